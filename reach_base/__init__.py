@@ -1,0 +1,3 @@
+"""Plain Python that every other package may use."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,121 @@
+"""The one JSON codec. Integers stay `int` and other numbers become `Decimal`, so no digit is lost."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal, DecimalException
+from typing import Any
+
+import simplejson
+
+from reach_base.problems import InvalidInput, Problem, field_path, printable, raise_if_any
+
+MAX_DEPTH = 64
+# Far beyond any id or amount, and small enough that arithmetic on a caller's number stays instant.
+MAX_DIGITS = 1000
+
+_INTEGER_LIMIT = 10**MAX_DIGITS
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_encoder = simplejson.JSONEncoder(separators=(",", ":"), ensure_ascii=False, encoding=None)  # type: ignore[arg-type]
+_decoder = simplejson.JSONDecoder(parse_float=Decimal)
+
+
+def dumps(value: Any) -> bytes:
+    # A service may send half a surrogate pair; `backslashreplace` writes it as the JSON escape it came as.
+    return _encoder.encode(value).encode("utf-8", "backslashreplace")
+
+
+def dumps_text(value: Any) -> str:
+    return dumps(value).decode()
+
+
+def pretty(value: Any) -> str:
+    return simplejson.dumps(value, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace").decode()
+
+
+def loads(data: bytes | str) -> Any:
+    """Parse JSON that a service sent or that we stored. Raises `InvalidInput`."""
+    return _decode(_decoder, data)
+
+
+def loads_strict(data: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
+    """Parse JSON from a caller, also refusing repeated keys and whatever `value_problems` finds."""
+    value = _decode(_strict_decoder, data)
+    raise_if_any(value_problems(value, max_depth))
+    return value
+
+
+def canonical(value: Any) -> bytes:
+    """Bytes that are equal for equal values, whatever the order of keys or the spelling of numbers."""
+    return dumps(_normalised(value))
+
+
+def number_text(number: int | Decimal) -> str:
+    """A number as plain digits, for places such as URLs where `1E-7` would be misread."""
+    return format(number, "f") if isinstance(number, Decimal) else str(number)
+
+
+def value_problems(value: Any, max_depth: int = MAX_DEPTH) -> list[Problem]:
+    """The first thing in a value that is too deep, too long a number, or text no database can hold."""
+    first = next(_problems(value, (), max_depth), None)
+    return [first] if first else []
+
+
+def _problems(value: Any, path: tuple[str | int, ...], max_depth: int) -> Iterator[Problem]:
+    if isinstance(value, str):
+        if found := _UNSTORABLE.search(value):
+            what = "a NUL character" if found[0] == "\x00" else "half of a surrogate pair"
+            yield Problem(field_path(path), f"contains {what}")
+    elif isinstance(value, dict | list):
+        if len(path) >= max_depth:
+            yield Problem(field_path(path[:4]), f"is nested more than {max_depth} levels deep")
+            return
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(key, str) and _UNSTORABLE.search(key):
+                yield from _problems(key, (*path, key), max_depth)
+            yield from _problems(item, (*path, key), max_depth)
+    elif _too_long(value):
+        yield Problem(field_path(path), f"is a number of more than {MAX_DIGITS} digits")
+
+
+def _too_long(value: Any) -> bool:
+    if isinstance(value, Decimal):
+        _, digits, exponent = value.as_tuple()
+        return not isinstance(exponent, int) or max(len(digits) + max(exponent, 0), -exponent) > MAX_DIGITS
+    return isinstance(value, int) and abs(value) >= _INTEGER_LIMIT
+
+
+def _decode(decoder: simplejson.JSONDecoder, data: bytes | str) -> Any:
+    try:
+        return decoder.decode(data if isinstance(data, str) else data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        cause = f"is not UTF-8 text (byte {error.start})"
+    except simplejson.JSONDecodeError as error:
+        cause = f"is not valid JSON: {error}"
+    except RecursionError:
+        cause = "is nested too deeply"
+    except (ValueError, DecimalException):
+        cause = f"holds a number of more than {MAX_DIGITS} digits"
+    raise InvalidInput(Problem("", cause))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise InvalidInput(Problem(printable(key), "is given twice"))
+        result[key] = value
+    return result
+
+
+_strict_decoder = simplejson.JSONDecoder(parse_float=Decimal, object_pairs_hook=_without_repeats)
+
+
+def _normalised(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _normalised(value[key]) for key in sorted(value)}
+    if isinstance(value, list | tuple):
+        return [_normalised(item) for item in value]
+    if isinstance(value, Decimal):
+        # `Decimal.normalize` would round to the context's 28 digits.
+        return int(value) if value == int(value) else Decimal(number_text(value).rstrip("0"))
+    return value

@@ -1,0 +1,56 @@
+"""How bad input is reported: the field, and what is wrong with it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+# Names come from callers, so a message quotes no more of one than a person would read.
+MAX_NAME_LENGTH = 80
+
+
+@dataclass(frozen=True)
+class Problem:
+    field: str
+    message: str
+
+    def under(self, parent: str) -> "Problem":
+        return Problem(join_path(parent, self.field), self.message)
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
+
+
+class InvalidInput(Exception):
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
+
+
+def raise_if_any(problems: Iterable[Problem]) -> None:
+    if found := tuple(problems):
+        raise InvalidInput(*found)
+
+
+def join_path(parent: str, child: str) -> str:
+    separator = "." if parent and child and not child.startswith("[") else ""
+    return f"{parent}{separator}{child}"
+
+
+def field_path(steps: Iterable[str | int]) -> str:
+    """`["items", 0, "sku"]` becomes `items[0].sku`."""
+    path = ""
+    for step in steps:
+        path = join_path(path, f"[{step}]" if isinstance(step, int) else printable(step))
+    return path
+
+
+def printable(text: str, limit: int = MAX_NAME_LENGTH) -> str:
+    """A caller's text, short and free of control characters, for use in a message."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
+    return shown + "…" if len(text) > limit else shown
+
+
+def suggestion(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str:
+    """`; did you mean 'x'?` when a valid name is close, else nothing."""
+    nearest = get_close_matches(name[:MAX_NAME_LENGTH].lower(), list(valid), n=1, cutoff=cutoff)
+    return f"; did you mean '{nearest[0]}'?" if nearest else ""

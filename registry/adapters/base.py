@@ -1,0 +1,114 @@
+"""The shape of an adapter. It makes one attempt; retries, limits, secrets and audit belong to its caller."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from reach_base.deadline import Deadline
+from reach_base.problems import Problem
+
+Config = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Login:
+    """A decrypted credential."""
+
+    type: str
+    config: Config
+    secret: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Limits:
+    reply_bytes: int = 16 * 1024 * 1024
+    http_connections: int = 200
+    sql_connections: int = 50
+
+
+@dataclass(frozen=True)
+class Attempt:
+    endpoint: Config
+    params: Mapping[str, Any]
+    deadline: Deadline
+    read_only: bool
+    login: Login | None = None
+    # Set for an idempotent write, and the same on each of its attempts.
+    idempotency_key: str | None = None
+    trace_headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reply:
+    # JSON values only, with numbers as `int` or `Decimal`.
+    value: Any
+    # Says what was left out when the adapter stopped early, as at a row cap.
+    truncated: str | None = None
+
+
+class Adapter(ABC):
+    """One instance serves one service, from many threads at once.
+
+    The `check_` methods run after the declared schemas have passed, and open no connection.
+    """
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    service_schema: ClassVar[dict[str, Any]]
+    endpoint_schema: ClassVar[dict[str, Any]]
+    # The credential types that it can present, each with the schema of its config.
+    credential_schemas: ClassVar[dict[str, dict[str, Any]]] = {}
+    # When false, `execute` runs on a thread of its own and is abandoned at the deadline.
+    keeps_deadline: ClassVar[bool] = False
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        self.config = config
+        self.limits = limits
+
+    @classmethod
+    @abstractmethod
+    def addresses(cls, config: Config) -> list[str]:
+        """Every place that would see the credential. A stored secret is bound to this list."""
+
+    @classmethod
+    def touches_host(cls, config: Config) -> bool:
+        """Whether the config names files or sockets of this machine, which only `reach apply` may do."""
+        return False
+
+    @classmethod
+    def default_action(cls, endpoint: Config) -> str:
+        return "write"
+
+    @classmethod
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        return ()
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        return ()
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        return ()
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        """Values that fit the schema but that this protocol cannot carry as plain data."""
+        return ()
+
+    @classmethod
+    def secrets_on_the_wire(cls, login: Login) -> list[str]:
+        """The forms in which the secret is sent, so that an echo of any of them is masked."""
+        return [login.secret]
+
+    @abstractmethod
+    def execute(self, attempt: Attempt) -> Reply:
+        """Send the request once. Raises a subclass of `AdapterError`."""
+
+    @abstractmethod
+    def probe(self, login: Login | None, deadline: Deadline) -> None:
+        """Check that the service can be reached, changing nothing. Raises a subclass of `AdapterError`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Drop idle connections. Attempts still running must be allowed to finish."""

@@ -1,0 +1,81 @@
+"""What an attempt can end in. The class says whether the service may have acted, which decides any resend."""
+
+from typing import Any
+
+
+class AdapterError(Exception):
+    """Messages and bodies are passed on whole: the caller masks secrets first and cuts afterwards."""
+
+    code = "service_error"
+    may_have_acted = True
+    # Whether the same attempt could succeed if repeated. The caller still decides if repeating is safe.
+    transient = True
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        transient: bool | None = None,
+        status: int | str | None = None,
+        content_type: str | None = None,
+        body: Any = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+        self.transient = self.transient if transient is None else transient
+        self.status = status
+        self.content_type = content_type
+        self.body = body
+        self.retry_after = retry_after
+
+
+class NotSent(AdapterError):
+    """No part of the request reached the service."""
+
+    code = "service_unreachable"
+    may_have_acted = False
+
+
+class NoAnswer(AdapterError):
+    """The request left, or may have, and no complete answer came back."""
+
+    code = "no_answer"
+
+
+class ServiceFault(AdapterError):
+    """The service answered that it had failed, or answered something unusable."""
+
+    code = "service_fault"
+
+
+class RolledBack(AdapterError):
+    """The service failed and is known to have undone the work, as a database does."""
+
+    code = "service_fault"
+    may_have_acted = False
+
+
+class Throttled(AdapterError):
+    """The service turned the request away until later."""
+
+    code = "service_throttled"
+    may_have_acted = False
+
+
+class AuthenticationRefused(AdapterError):
+    """The service did not accept the credential."""
+
+    code = "service_auth_failed"
+    may_have_acted = False
+    transient = False
+
+
+class BusinessRefusal(AdapterError):
+    """The service understood the request and said no."""
+
+    code = "service_refused"
+    may_have_acted = False
+    transient = False

@@ -1,0 +1,94 @@
+"""Finding, starting and stopping the real programs that tests run on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+# PostgreSQL and Gitea refuse to run as root.
+UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+def find_program(name, *folders):
+    """The program's path, or a skip that names it."""
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
+    return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=30, what="the condition"):
+    """Poll until the condition returns something true, and return that."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, f"waited {seconds} s for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def unprivileged_folder():
+    with tempfile.TemporaryDirectory(prefix="reach-test-") as folder:
+        if UNPRIVILEGED:
+            shutil.chown(folder, UNPRIVILEGED["user"])
+        yield Path(folder)
+
+
+class Program:
+    """A child in a process group of its own, with its output in a file."""
+
+    def __init__(self, command, log, stop_signal=signal.SIGTERM, **options):
+        self.log = Path(log)
+        self._stop_signal = stop_signal
+        with self.log.open("ab") as output:
+            self.process = subprocess.Popen(
+                [str(word) for word in command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                **options,
+            )
+
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def wait_for(self, condition, seconds=60):
+        def ready():
+            assert self.process.poll() is None, f"{self.process.args} ended:\n{self.output()}"
+            return condition()
+
+        return wait_until(ready, seconds, f"{self.process.args} (log: {self.log})")
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def stop(self):
+        self.process.send_signal(self._stop_signal)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(15)
+        self.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
