@@ -1,0 +1,5 @@
+"""Runs one SQL statement with bound parameters."""
+
+from registry.adapters.sql.adapter import SqlAdapter
+
+__all__ = ["SqlAdapter"]

@@ -1,0 +1,165 @@
+"""PostgreSQL. The statement runs on the driver's connection, which alone can stream any statement's rows."""
+
+import re
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+import psycopg
+from psycopg import generators
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
+from psycopg.types import TypeInfo
+from psycopg.types.array import register_array
+from sqlalchemy import Connection
+
+from reach_base.deadline import Deadline
+from registry.adapters.base import Reply
+from registry.adapters.errors import AdapterError, BusinessRefusal, RolledBack
+from registry.adapters.sql import postgres_connection, rows
+from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query, timed_out
+from registry.adapters.sql.postgres_values import SETTINGS, Arguments, as_text
+
+# If the gateway vanishes mid-call, the database frees its locks this long after the deadline.
+ABANDON_MILLISECONDS = 5000
+# Planning that took longer than this waited for a lock, and the wait comes off the statement's time.
+PROMPT_MILLISECONDS = 10
+
+_EMPTY_LISTS = {"IN": "= ANY ('{}')", "NOT IN": "<> ALL ('{}')"}
+_FORMATS = "".join(f"SET LOCAL {name} = {value}; " for name, value in SETTINGS.items())
+_ARRAY_TYPES = (
+    "SELECT typname, oid, typarray, typdelim FROM pg_catalog.pg_type WHERE typarray = ANY (%s::oid[])"
+)
+# Beginnings of SQLSTATEs, from the appendix "PostgreSQL Error Codes".
+_REFUSALS = ("22", "23", "27", "44", "P0")
+_CONFLICTS = ("40", "55P03")
+_OUTAGES = ("08", "25P03", "53", "57", "58", "XX")
+_COMMIT_IN_DOUBT = ("08", "40003", "57", "58", "XX")
+_LASTING_CODES = {"25006": "read_only_violation", "42501": "service_permission_denied"}
+
+
+class Postgres(Database):
+    driver = "postgresql+psycopg"
+    driver_error = psycopg.Error
+    engine_options = {"use_native_hstore": False}
+
+    def url_problems(self) -> Iterable[str]:
+        return postgres_connection.url_problems(self.url)
+
+    def address(self) -> str:
+        host = str(self.url.host).lower()
+        port = self.url.port or postgres_connection.DEFAULT_PORT
+        return f"postgresql://[{host}]:{port}" if ":" in host else f"postgresql://{host}:{port}"
+
+    def touches_host(self) -> bool:
+        return postgres_connection.names_files(self.url)
+
+    def connect(self, account: Account, deadline: Deadline) -> psycopg.Connection[Any]:
+        return postgres_connection.connect(self.url, account, deadline)
+
+    def run(self, connection: Connection, job: Job) -> Reply:
+        driver: Any = connection.connection.driver_connection
+        arguments = Arguments()
+        sql = job.statement.render(job.params, arguments.place, _EMPTY_LISTS)
+        allowed = job.milliseconds_left()
+        # Once a transaction has run a query, PostgreSQL refuses to make it writable.
+        begin = "BEGIN READ ONLY; SELECT 1" if job.read_only else "BEGIN"
+        driver.execute(f"{begin}; {_FORMATS}{_time_limits(job)}")
+        shape = _describe(driver, sql, arguments.names)
+        if allowed - job.milliseconds_left() > PROMPT_MILLISECONDS:
+            driver.execute(_time_limits(job))
+        reply = _reply(driver, sql, arguments.values, shape, job)
+        if not job.read_only:
+            if driver.info.transaction_status != TransactionStatus.INTRANS:
+                raise lasting_failure("bad_statement", "A statement may not control the transaction.")
+            # No timeout covers COMMIT, so deferred checks run now, while a failure is still a known outcome.
+            driver.execute(f"{_time_limits(job)}; SET CONSTRAINTS ALL IMMEDIATE")
+        return reply
+
+    def reset(self, connection: Connection) -> bool:
+        driver: Any = connection.connection.driver_connection
+        driver.rollback()
+        driver.execute("DISCARD ALL")
+        return True
+
+    def explain(self, error: psycopg.Error) -> AdapterError:
+        # The detail line is left out: it can quote a whole row, with columns that the caller may not see.
+        state, message = error.sqlstate, error.diag.message_primary or " ".join(str(error).split())
+        if state is None:
+            if isinstance(error, psycopg.OperationalError):
+                return RolledBack(f"The connection was lost, and nothing was changed: {message}")
+            return lasting_failure("bad_statement", message)
+        if state == "57014":
+            return timed_out()
+        if state.startswith(_CONFLICTS):
+            return RolledBack(message, code="lock_conflict", status=state)
+        if state.startswith(_REFUSALS) or error.diag.source_function == "exec_stmt_raise":
+            return BusinessRefusal(message, status=state)
+        if state.startswith(_OUTAGES):
+            return RolledBack(message, status=state)
+        return lasting_failure(_LASTING_CODES.get(state, "bad_statement"), message, state)
+
+    def refused_commit(self, error: psycopg.Error) -> bool:
+        answered = error.diag.severity_nonlocalized == "ERROR"
+        return answered and not str(error.sqlstate).startswith(_COMMIT_IN_DOUBT)
+
+
+def _time_limits(job: Job) -> str:
+    left = job.milliseconds_left()
+    return (
+        f"SET LOCAL statement_timeout = {left}; "
+        f"SET LOCAL idle_in_transaction_session_timeout = {left + ABANDON_MILLISECONDS}"
+    )
+
+
+def _describe(driver: psycopg.Connection[Any], sql: str, names: list[str]) -> PGresult:
+    """The types of the parameters and columns. Here the server also refuses more than one statement."""
+    driver.pgconn.send_prepare(b"", sql.encode())
+    try:
+        _answer(driver)
+    except (psycopg.errors.IndeterminateDatatype, psycopg.errors.AmbiguousParameter) as error:
+        cause = re.sub(
+            r"\$(\d+)", lambda found: f":{names[int(found[1]) - 1]}", str(error.diag.message_primary)
+        )
+        raise lasting_failure(
+            "bad_statement", f"{cause}; add a cast such as ::text", error.sqlstate
+        ) from None
+    driver.pgconn.send_describe_prepared(b"")
+    return _answer(driver)
+
+
+def _answer(driver: psycopg.Connection[Any]) -> PGresult:
+    result = driver.wait(generators.execute(driver.pgconn))[0]
+    if result.status != ExecStatus.COMMAND_OK:
+        raise psycopg.errors.error_from_result(result)
+    return result
+
+
+def _reply(driver: psycopg.Connection[Any], sql: str, values: list[Any], shape: PGresult, job: Job) -> Reply:
+    if job.read_only and not shape.nfields:
+        # A read-only transaction would still let DO, COPY TO and their like act outside the tables.
+        raise not_a_query()
+    with psycopg.RawCursor(driver) as cursor:
+        expected = [shape.param_type(index) for index in range(shape.nparams)]
+        elements = _element_types(cursor, {*expected, *map(shape.ftype, range(shape.nfields))})
+        texts = [as_text(value, elements.get(oid)) for value, oid in zip(values, expected, strict=True)]
+        job.require_time()
+        if not shape.nfields:
+            count = cursor.execute(sql, texts).rowcount
+            return Reply({"rows_affected": count if count >= 0 else None})
+        columns = [(shape.fname(index) or b"").decode() for index in range(shape.nfields)]
+        stream: Any = cursor.stream(sql, texts)
+        # Closing the stream early cancels the query.
+        with closing(stream):
+            return rows.collect(columns, stream, job)
+
+
+def _element_types(cursor: psycopg.RawCursor[Any], oids: set[int]) -> dict[int, int]:
+    """The element type of each array type. The cursor learns to read arrays of the database's own types."""
+    known = {oid: cursor.adapters.types.get(oid) for oid in oids}
+    elements = {oid: info.oid for oid, info in known.items() if info and info.array_oid == oid}
+    if unknown := [oid for oid, info in known.items() if not info]:
+        for name, element, array, delimiter in cursor.connection.execute(_ARRAY_TYPES, [unknown]):
+            register_array(TypeInfo(name, element, array, delimiter=delimiter), cursor)
+            elements[array] = element
+    return elements

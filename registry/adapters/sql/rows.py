@@ -1,0 +1,44 @@
+"""Turns a stream of rows into a reply, holding no more than the reply will."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.problems import printable
+from registry.adapters.base import Reply
+from registry.adapters.sql.database import Job, lasting_failure
+
+
+def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) -> Reply:
+    """A read stops at the first row past the cap. A write is read to its end, so that all of it happens."""
+    _refuse_repeats(columns)
+    kept: list[dict[str, Any]] = []
+    size = 1
+    count = 0
+    for count, row in enumerate(rows, 1):
+        job.require_time()
+        if count <= job.max_rows:
+            kept.append(dict(zip(columns, row, strict=True)))
+            size += len(exact_json.dumps(kept[-1])) + 1
+            if size > job.reply_bytes:
+                message = (
+                    f"The result is larger than {job.reply_bytes:,} bytes. Ask for fewer rows or columns."
+                )
+                raise lasting_failure("reply_too_large", message)
+        elif job.read_only:
+            return Reply(kept, f"Only the first {job.max_rows:,} rows are shown; the query has more.")
+    if count > job.max_rows:
+        note = f"The statement ran in full; only the first {job.max_rows:,} of its {count:,} rows are shown."
+        return Reply(kept, note)
+    return Reply(kept)
+
+
+def _refuse_repeats(columns: Sequence[str]) -> None:
+    # Inventing a name such as `phone_2` would take the value past a mask on `phone`.
+    for name, uses in Counter(columns).items():
+        if uses > 1:
+            message = (
+                f"The result has {uses} columns named '{printable(name)}'. Give each its own name with AS."
+            )
+            raise lasting_failure("bad_statement", message)

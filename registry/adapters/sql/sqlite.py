@@ -1,0 +1,182 @@
+"""SQLite: a file on this machine, opened afresh for each call."""
+
+import sqlite3
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+
+from reach_base import exact_json
+from reach_base.deadline import Deadline
+from registry.adapters.base import Reply
+from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, RolledBack
+from registry.adapters.sql import rows, values
+from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query, timed_out
+from registry.adapters.sql.statement import Bind
+
+# Virtual-machine steps between looks at the clock: well under a millisecond.
+PROGRESS_STEPS = 10_000
+
+_EMPTY_LISTS = {"IN": "IN ()", "NOT IN": "NOT IN ()"}
+_INTEGERS = range(-(2**63), 2**63)
+_LARGEST_EXACT_REAL = 2**53
+# These would leave the call's transaction, or reach another file.
+_DENIED = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT}
+_DESCRIBING_PRAGMAS = {
+    *("table_info", "table_xinfo", "table_list", "foreign_key_list"),
+    *("index_info", "index_xinfo", "index_list"),
+}
+# Allowed when they set nothing. Full-text and R*Tree tables ask for the first two.
+_READABLE_PRAGMAS = {"data_version", "page_size", "page_count", "user_version", "schema_version"}
+_REFUSALS = {sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG}
+_LOCKS = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}
+# SQLite files these under the same code as a syntax error, though a value causes them.
+_DATA_ERRORS = ("integer overflow", "malformed JSON")
+
+
+class _PlainConnection(sqlite3.Connection):
+    def create_function(self, *args: Any, **kwargs: Any) -> None:
+        """Decline SQLAlchemy's functions: its `floor` fails on NULL, and no deadline stops its `regexp`."""
+
+
+class Sqlite(Database):
+    driver = "sqlite+pysqlite"
+    driver_error = sqlite3.Error
+    probe = "SELECT count(*) FROM sqlite_master"
+
+    @property
+    def _path(self) -> Path:
+        return Path(self.url.database or "")
+
+    def url_problems(self) -> Iterator[str]:
+        if self.url.host or self.url.port or self.url.username or not self._path.is_absolute():
+            yield "must name a file by its absolute path, as in sqlite:////srv/stock.db (four slashes)"
+        if self.url.query:
+            yield "takes no options for SQLite"
+
+    def address(self) -> str:
+        return f"sqlite:///{self._path}"
+
+    def touches_host(self) -> bool:
+        return True
+
+    def connect(self, account: Account, deadline: Deadline) -> sqlite3.Connection:
+        # `rw` never creates the file. `ro` would also refuse to recover one whose last writer crashed.
+        location = f"{self._path.as_uri()}?mode=rw"
+        try:
+            return sqlite3.connect(location, deadline.remaining(), uri=True, factory=_PlainConnection)
+        except sqlite3.Error as error:
+            raise NotSent(f"The SQLite file is missing or cannot be opened: {error}") from None
+
+    def run(self, connection: Connection, job: Job) -> Reply:
+        sql, arguments = _bound(job)
+        driver: Any = connection.connection.driver_connection
+        connection.exec_driver_sql("PRAGMA query_only = ON" if job.read_only else "PRAGMA foreign_keys = ON")
+        _limit_lock_wait(connection, job)
+        connection.exec_driver_sql("BEGIN" if job.read_only else "BEGIN IMMEDIATE")
+        _limit_lock_wait(connection, job)
+        driver.set_authorizer(_authorize)
+        driver.set_progress_handler(job.deadline.passed, PROGRESS_STEPS)
+        try:
+            reply = _reply(connection, sql, arguments, job)
+        finally:
+            driver.set_authorizer(None)
+            driver.set_progress_handler(None, 0)
+        if not job.read_only:
+            _limit_lock_wait(connection, job)
+        return reply
+
+    def reset(self, connection: Connection) -> bool:
+        # Opening a file is cheap, and closing it is the only way to forget temporary tables and counters.
+        return False
+
+    def explain(self, error: sqlite3.Error) -> AdapterError:
+        code, message, status = _primary_code(error), str(error), getattr(error, "sqlite_errorname", None)
+        if code == sqlite3.SQLITE_INTERRUPT:
+            return timed_out()
+        if code in _REFUSALS or message in _DATA_ERRORS:
+            return BusinessRefusal(message, status=status)
+        if code in _LOCKS:
+            return RolledBack(message, code="lock_conflict", status=status)
+        if code == sqlite3.SQLITE_READONLY:
+            return lasting_failure("read_only_violation", message, status)
+        if code == sqlite3.SQLITE_AUTH:
+            message = "A statement may not attach files, change settings or control the transaction."
+            return lasting_failure("bad_statement", message, status)
+        if code is None and isinstance(error, sqlite3.OperationalError):
+            return lasting_failure(
+                "unexpected_reply", "A text value is not UTF-8; select it with CAST(x AS BLOB)."
+            )
+        if code in (None, sqlite3.SQLITE_ERROR):
+            return lasting_failure("bad_statement", message, status)
+        return RolledBack(message, status=status)
+
+    def refused_commit(self, error: sqlite3.Error) -> bool:
+        return _primary_code(error) in _LOCKS | _REFUSALS
+
+
+def _reply(connection: Connection, sql: str, arguments: tuple[Any, ...], job: Job) -> Reply:
+    with connection.exec_driver_sql(sql, arguments) as result:
+        if result.returns_rows:
+            return rows.collect(list(result.keys()), ([*map(_loaded, row)] for row in result), job)
+    if job.read_only:
+        raise not_a_query()
+    # The driver's own count misses a write that starts with WITH.
+    return Reply({"rows_affected": connection.exec_driver_sql("SELECT changes()").scalar_one()})
+
+
+def _limit_lock_wait(connection: Connection, job: Job) -> None:
+    connection.exec_driver_sql(f"PRAGMA busy_timeout = {job.milliseconds_left()}").close()
+
+
+def _authorize(action: int, name: str | None, argument: str | None, *_: str | None) -> int:
+    if action == sqlite3.SQLITE_PRAGMA:
+        pragma = str(name).lower()
+        allowed = pragma in _DESCRIBING_PRAGMAS or (pragma in _READABLE_PRAGMAS and argument is None)
+    else:
+        allowed = action not in _DENIED
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _primary_code(error: sqlite3.Error) -> int | None:
+    """None for an error of the Python driver's own."""
+    code = getattr(error, "sqlite_errorcode", None)
+    return code and code & 0xFF
+
+
+def _bound(job: Job) -> tuple[str, tuple[Any, ...]]:
+    arguments = []
+
+    def place(bind: Bind, value: Any, _index: int | None) -> str:
+        arguments.append(_argument(bind.name, value))
+        return "?"
+
+    sql = job.statement.render(job.params, place, _EMPTY_LISTS)
+    return sql, tuple(arguments)
+
+
+def _argument(name: str, value: Any) -> Any:
+    if values.is_blob(value):
+        return values.blob_bytes(value)
+    if isinstance(value, dict | list):
+        return exact_json.dumps_text(value)
+    if not isinstance(value, int | Decimal):
+        return value
+    fits_real = isinstance(value, Decimal) and Decimal(repr(float(value))) == value
+    fits_integer = value == int(value) and int(value) in _INTEGERS
+    if fits_real and not (fits_integer and abs(int(value)) > _LARGEST_EXACT_REAL):
+        return float(value)
+    if fits_integer:
+        return int(value)
+    message = (
+        f"{name}: has more digits than SQLite can hold in a number, and was refused rather than rounded."
+    )
+    raise BusinessRefusal(message, code="inexact_number")
+
+
+def _loaded(value: Any) -> Any:
+    if isinstance(value, float):
+        return values.number(repr(value))
+    return values.blob(value) if isinstance(value, bytes) else value

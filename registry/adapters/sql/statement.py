@@ -1,0 +1,124 @@
+"""Finds the `:name` parameters of a statement and puts a driver's placeholders in their place.
+
+SQLAlchemy's `text()` cannot do this: it takes `' :x'` for a parameter, and misses the one in `:id::int`.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from reach_base.problems import InvalidInput, Problem
+
+_OPENING = re.compile(r"""--|/\*|(?<![\w$])(?:[Ee]'|\$(?:[^\W\d]\w*)?\$)|['"`]""")
+# A doubled quote needs no rule of its own: it reads as two neighbouring literals.
+_REST_OF = {
+    "--": re.compile(r"[^\n]*"),
+    "E'": re.compile(r"(?:[^'\\]|\\.|'')*+'", re.DOTALL),
+    **{quote: re.compile(f"[^{quote}]*{quote}") for quote in "'\"`"},
+}
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_NAME = r"[^\W\d]\w*+"
+_BIND = re.compile(
+    rf"(?P<membership>\b(?:NOT\s+)?IN)\s*(?::(?P<bare>{_NAME})|\(\s*:(?P<bracketed>{_NAME})\s*\))"
+    rf"|(?<![\w:]):(?P<single>{_NAME})(?=(?P<null_test>\s+IS\s+(?:NOT\s+)?NULL\b)?)",
+    re.IGNORECASE,
+)
+_NUMBERED_PLACEHOLDER = re.compile(r"(?<![\w$])[$?]\d")
+
+
+@dataclass(frozen=True)
+class Bind:
+    name: str
+    # `IN` or `NOT IN` where the parameter is that operator's list, which then gets a placeholder an item.
+    membership: str | None = None
+    null_test: bool = False
+
+
+# Takes a value, and its position if it is an item of an IN list; gives the SQL that stands for it.
+Placeholder = Callable[[Bind, Any, int | None], str]
+
+
+@dataclass(frozen=True)
+class Statement:
+    parts: tuple[str | Bind, ...]
+
+    @property
+    def binds(self) -> list[Bind]:
+        return [part for part in self.parts if isinstance(part, Bind)]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(bind.name for bind in self.binds))
+
+    def render(self, params: Mapping[str, Any], place: Placeholder, empty_lists: Mapping[str, str]) -> str:
+        """The SQL for the driver. `empty_lists` spells `IN` and `NOT IN` over no items."""
+
+        def spell(bind: Bind) -> str:
+            value = params.get(bind.name)
+            if not bind.membership:
+                return place(bind, value, None)
+            places = [place(bind, item, index) for index, item in enumerate(list_items(value))]
+            return f"{bind.membership} ({', '.join(places)})" if places else empty_lists[bind.membership]
+
+        return "".join(part if isinstance(part, str) else spell(part) for part in self.parts)
+
+
+def list_items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> Statement:
+    """Raises `InvalidInput`."""
+    if "\x00" in text:
+        # A driver would run only what comes before it.
+        raise _refusal("contains a NUL character")
+    code = _code_only(text)
+    if not code.replace(";", "").strip():
+        raise _refusal("holds no SQL")
+    if _NUMBERED_PLACEHOLDER.search(code):
+        raise _refusal("has a numbered placeholder; write parameters as :name")
+    parts: list[str | Bind] = []
+    position = 0
+    for found in _BIND.finditer(code):
+        membership = found["membership"] and " ".join(found["membership"].upper().split())
+        name = found["bare"] or found["bracketed"] or found["single"]
+        parts += [text[position : found.start()], Bind(name, membership, bool(found["null_test"]))]
+        position = found.end()
+    return Statement((*parts, text[position:]))
+
+
+def _code_only(text: str) -> str:
+    """A copy of the same length with comments and quoted text blanked out."""
+    pieces = []
+    position = 0
+    while opening := _OPENING.search(text, position):
+        end = _end_of(opening[0], text, opening.end())
+        if end is None:
+            line = text.count("\n", 0, opening.start()) + 1
+            raise _refusal(f"never closes the {opening[0]} on line {line}")
+        filler = " " if opening[0] in ("--", "/*") else "'"
+        pieces += [text[position : opening.start()], filler * (end - opening.start())]
+        position = end
+    return "".join(pieces) + text[position:]
+
+
+def _end_of(opening: str, text: str, start: int) -> int | None:
+    if opening == "/*":
+        depth = 1
+        for mark in _COMMENT_MARK.finditer(text, start):
+            depth += 1 if mark[0] == "/*" else -1
+            if not depth:
+                return mark.end()
+        return None
+    if opening.startswith("$"):
+        closing = text.find(opening, start)
+        return closing + len(opening) if closing >= 0 else None
+    rest = _REST_OF[opening.upper()].match(text, start)
+    return rest.end() if rest else None
+
+
+def _refusal(cause: str) -> InvalidInput:
+    return InvalidInput(Problem("statement", cause))
