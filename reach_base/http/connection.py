@@ -1,0 +1,157 @@
+"""One connection. Opening and exchanging are separate steps, which is how "not sent" is known for sure."""
+
+import logging
+import ssl
+import time
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import httpcore
+
+from reach_base import __version__
+from reach_base.addresses import AddressRefused, resolve
+from reach_base.deadline import Deadline
+from reach_base.http.bodies import read_body
+from reach_base.http.errors import ReplyMissing, RequestNotSent, TransportError
+from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.stream import DeadlineStream
+from reach_base.http.tls import tls_context
+
+# For TCP, tunnel and TLS together. It allows two lost packets, and leaves a call time to try again.
+CONNECT_SECONDS = 5
+
+_DEFAULT_HEADERS = {"User-Agent": f"agent-reach/{__version__}", "Accept-Encoding": "gzip"}
+
+# At debug level httpcore logs each reply's headers, where a service may echo a credential.
+logging.getLogger("httpcore.http11").setLevel(logging.INFO)
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where connections go, and how they are secured."""
+
+    origin: Origin
+    proxy: Origin | None
+    ca_cert: str | None
+
+
+class Connection:
+    def __init__(self, route: Route, deadline: Deadline) -> None:
+        """Connect, or raise `RequestNotSent`."""
+        origin = route.origin
+        self._stream = _open(route, deadline)
+        self._origin = httpcore.Origin(origin.scheme.encode(), origin.host.encode(), origin.port)
+        self._http = httpcore.HTTP11Connection(self._origin, self._stream)
+        self._authority = origin.authority
+        # A proxy that forwards, and does not tunnel, is given the whole URL.
+        self._forward_to = str(origin) if route.proxy and origin.scheme == "http" else ""
+        self._last_used = time.monotonic()
+
+    def exchange(self, request: Request, deadline: Deadline, reply_bytes: int) -> Response:
+        self._stream.begin(deadline)
+        status = None
+        try:
+            with closing(self._http.handle_request(self._on_the_wire(request))) as reply:
+                status = reply.status
+                if self._forward_to and status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+                    raise _proxy_refusal(status)
+                headers = {name.decode().lower(): value.decode("latin-1") for name, value in reply.headers}
+                return Response(status, headers, read_body(reply.iter_stream(), status, headers, reply_bytes))
+        except (OSError, ValueError, httpcore.ProtocolError) as error:
+            # The cause is dropped, as the parser's messages quote header values.
+            raise self._failure(error, status) from None
+        finally:
+            self._last_used = time.monotonic()
+
+    def finished_cleanly(self) -> bool:
+        # Bytes past the end of one reply would be read as the next call's. httpcore does not look for them.
+        return self._http.is_idle() and not self._http._h11_state.trailing_data[0]
+
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self._last_used
+
+    def hung_up(self) -> bool:
+        """Between exchanges, all there can be to read is the peer's goodbye."""
+        return self._stream.readable()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _on_the_wire(self, request: Request) -> httpcore.Request:
+        given = {name.lower() for name in request.headers}
+        headers = {"Host": self._authority}
+        headers |= {name: value for name, value in _DEFAULT_HEADERS.items() if name.lower() not in given}
+        headers |= request.headers
+        if request.body is not None:
+            headers["Content-Length"] = str(len(request.body))
+        encoded = [(name.encode("ascii"), value.encode("latin-1")) for name, value in headers.items()]
+        url = _url(self._origin, self._forward_to + request.target)
+        return httpcore.Request(request.method, url, headers=encoded, content=request.body)
+
+    def _failure(self, error: Exception, status: int | None) -> TransportError:
+        timed_out = isinstance(error, TimeoutError)
+        if not self._stream.written:
+            if timed_out:
+                return RequestNotSent("The time ran out before the request was sent.", timed_out=True)
+            return RequestNotSent("The request's path or headers are not valid HTTP.", permanent=True)
+        if timed_out:
+            what = "did not finish its reply in time" if status else "did not answer in time"
+        elif isinstance(error, OSError):
+            what = f"broke the connection ({_cause(error)})"
+        else:
+            what = "sent an incomplete reply" if status else "gave no valid HTTP reply"
+        return ReplyMissing(f"{self._authority} {what}.", timed_out=timed_out, status=status)
+
+
+def _open(route: Route, deadline: Deadline) -> DeadlineStream:
+    peer = route.proxy or route.origin
+    failed = f"Could not connect to {route.origin.authority}"
+    failed += f" through the proxy {peer.authority}" if route.proxy else ""
+    try:
+        with ExitStack() as on_failure:
+            addresses = resolve(peer.host, peer.port, deadline)
+            stream = DeadlineStream.connect(addresses, peer.port, deadline.within(CONNECT_SECONDS))
+            on_failure.callback(stream.close)
+            if route.origin.scheme == "https":
+                if route.proxy:
+                    _tunnel(stream, route.origin)
+                stream.secure(tls_context(route.ca_cert), route.origin.host)
+            on_failure.pop_all()
+            return stream
+    except AddressRefused as error:
+        raise RequestNotSent(f"{failed}: {error}.", permanent=True) from None
+    except TimeoutError:
+        raise RequestNotSent(f"{failed} in time.", timed_out=True) from None
+    except ssl.SSLCertVerificationError as error:
+        cause = f"its certificate is not trusted ({error.verify_message})"
+        raise RequestNotSent(f"{failed}: {cause}.", permanent=True) from None
+    except OSError as error:
+        raise RequestNotSent(f"{failed}: {_cause(error)}.") from None
+    except httpcore.ProtocolError:
+        raise RequestNotSent(f"{failed}: the proxy gave no valid HTTP reply.") from None
+
+
+def _tunnel(stream: DeadlineStream, origin: Origin) -> None:
+    peer = httpcore.Origin(b"http", origin.host.encode(), origin.port)
+    target = origin.host_and_port
+    request = httpcore.Request("CONNECT", _url(peer, target), headers={"Host": target})
+    # The reply is left open, as closing it would close the stream that is now the tunnel.
+    status = httpcore.HTTP11Connection(peer, stream).handle_request(request).status
+    if not 200 <= status < 300:
+        raise _proxy_refusal(status)
+
+
+def _proxy_refusal(status: int) -> RequestNotSent:
+    passing = status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    return RequestNotSent(f"The proxy refused the connection with HTTP {status}.", permanent=not passing)
+
+
+def _url(origin: httpcore.Origin, target: str) -> httpcore.URL:
+    return httpcore.URL(scheme=origin.scheme, host=origin.host, port=origin.port, target=target.encode())
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed: {getattr(error, 'reason', None) or 'connection closed'}"
+    return error.strerror or type(error).__name__

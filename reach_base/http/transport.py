@@ -1,0 +1,64 @@
+"""Sends requests to one origin: once each, with no redirects, cookies, or settings from the environment."""
+
+import threading
+from functools import cached_property
+
+from reach_base.addresses import url_problem
+from reach_base.deadline import Deadline
+from reach_base.http.connection import Connection, Route
+from reach_base.http.errors import RequestNotSent
+from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.pool import IDLE_SECONDS, IdleConnections
+
+# A request that crosses the server's close cannot be told from one that ran. Servers keep an idle
+# connection for a second at the least, so a write takes none that is near that age.
+WRITE_IDLE_SECONDS = 0.8
+
+
+class HttpTransport:
+    """Safe to share between threads. Nothing is opened or loaded before the first request."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        reply_bytes: int,
+        max_connections: int,
+        ca_cert: str | None = None,
+        proxy: str | None = None,
+    ) -> None:
+        self._url = url
+        self._proxy = proxy
+        self._ca_cert = ca_cert
+        self._reply_bytes = reply_bytes
+        self._slots = threading.Semaphore(max_connections)
+        self._idle = IdleConnections()
+
+    @cached_property
+    def route(self) -> Route:
+        proxy = _checked_origin("The proxy's address", self._proxy) if self._proxy else None
+        return Route(_checked_origin("The address", self._url), proxy, self._ca_cert)
+
+    def send(self, request: Request, deadline: Deadline, *, read_only: bool = False) -> Response:
+        """The whole reply, whatever its status. Raises a subclass of `TransportError`."""
+        if not self._slots.acquire(timeout=deadline.remaining()):
+            raise RequestNotSent("No connection to the service became free in time.", timed_out=True)
+        try:
+            idle = self._idle.take(IDLE_SECONDS if read_only else WRITE_IDLE_SECONDS)
+            connection = idle or Connection(self.route, deadline)
+            try:
+                return connection.exchange(request, deadline, self._reply_bytes)
+            finally:
+                self._idle.put(connection)
+        finally:
+            self._slots.release()
+
+    def close(self) -> None:
+        """Drop idle connections. Running and later requests still work, and keep none."""
+        self._idle.close()
+
+
+def _checked_origin(subject: str, url: str) -> Origin:
+    if problem := url_problem(url):
+        raise RequestNotSent(f"{subject} {problem}.", permanent=True)
+    return Origin.of(url)

@@ -1,0 +1,5 @@
+"""REST and other plain HTTP services."""
+
+from registry.adapters.http.adapter import HttpAdapter
+
+__all__ = ["HttpAdapter"]

@@ -1,0 +1,95 @@
+"""What can be configured. Forms are generated from the titles and descriptions."""
+
+from typing import Any
+
+from reach_base.schemas import object_schema
+
+
+def _text(title: str, description: str) -> dict[str, Any]:
+    return {"title": title, "description": description, "type": "string", "minLength": 1}
+
+
+def _choice(title: str, description: str, *choices: str, **keywords: Any) -> dict[str, Any]:
+    return {"title": title, "description": description, "type": "string", "enum": list(choices), **keywords}
+
+
+def _table(title: str, description: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {"title": title, "description": description, "type": "object", "additionalProperties": values}
+
+
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_FIXED_HEADERS = _table("Fixed headers", "Sent with every request. Secrets belong in a credential.", _SCALAR)
+
+SERVICE = object_schema(
+    {
+        "base_url": _text("Base URL", "What every path is added to, such as https://crm.example/api."),
+        "headers": _FIXED_HEADERS,
+        "ca_cert": _text("Private CA", "PEM certificates to trust in place of the system's."),
+        "proxy": _text("Outbound proxy", "An HTTP proxy to connect through, such as http://proxy:3128."),
+    },
+    "base_url",
+)
+
+_PLACEMENT = object_schema(
+    {
+        "in": _choice(
+            "Place",
+            "Where the value goes. A body field, a file and the whole body are three different places.",
+            *("path", "query", "header", "body", "file", "whole_body"),
+        ),
+        "name": _text("Name at the service", "What the service calls it, if not the parameter's own name."),
+        "explode": {
+            "title": "Repeat for lists",
+            "description": "In a query or form, send a list as zone=n&zone=s. When off, as zone=n,s.",
+            "type": "boolean",
+            "default": True,
+        },
+    },
+    "in",
+)
+
+ENDPOINT = object_schema(
+    {
+        "method": _choice(
+            "Method",
+            "GET and HEAD count as reads unless the capability says otherwise.",
+            *("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"),
+            default="GET",
+        ),
+        "path": _text("Path", "Added to the base URL, with parameters in braces: /orders/{order_id}."),
+        "params": _table(
+            "Parameter mapping",
+            "Where parameters go. Any other goes to the query for GET, HEAD and DELETE, else to the body.",
+            _PLACEMENT,
+        ),
+        "query": _table("Fixed query values", "Sent with every request, beyond a caller's reach.", _SCALAR),
+        "headers": _FIXED_HEADERS,
+        "body_format": _choice(
+            "Body format",
+            "How the body is encoded. Left out, it is multipart if a parameter is a file, else JSON.",
+            *("json", "form", "multipart"),
+        ),
+        "reply": _choice(
+            "Expected reply",
+            "How a successful reply is read. Auto goes by its content type and takes HTML for an error.",
+            *("auto", "json", "text", "binary"),
+            default="auto",
+        ),
+    },
+    "path",
+)
+
+CREDENTIALS = {
+    "api_key": object_schema(
+        {
+            "location": _choice("Place", "Where the key is sent.", "header", "query", default="header"),
+            "name": _text("Name", "The header or query name, such as X-API-Key."),
+            "prefix": _text("Prefix", "Put before the key, with its space if it needs one: 'token '."),
+        },
+        "name",
+    ),
+    "bearer": object_schema({}),
+    "basic": object_schema(
+        {"username": _text("User name", "The secret is this user's password.")}, "username"
+    ),
+}

@@ -1,0 +1,63 @@
+"""What a status, or a failure of the transport, means for an attempt."""
+
+from http import HTTPStatus
+from typing import Any
+
+from reach_base.http.errors import ReplyMissing, ReplyTooLarge, RequestNotSent, TransportError
+from reach_base.http.messages import Response
+from registry.adapters.base import Reply
+from registry.adapters.errors import (
+    AdapterError,
+    AuthenticationRefused,
+    BusinessRefusal,
+    NoAnswer,
+    NotSent,
+    ServiceFault,
+    Throttled,
+)
+from registry.adapters.http.content import Unexpected, evidence_of, result_of
+
+
+def reply_of(response: Response, expected: str, secrets: list[str]) -> Reply:
+    if not 200 <= response.status < 300:
+        raise status_error(response)
+    try:
+        return Reply(result_of(response, expected, secrets))
+    except Unexpected as cause:
+        raise _unexpected(response, f"The reply {cause}.") from None
+
+
+def status_error(response: Response) -> AdapterError:
+    status = response.status
+    if status < 400:
+        return _unexpected(response, f"The service answered HTTP {status}, which holds no result.")
+    kind: type[AdapterError]
+    if status == HTTPStatus.UNAUTHORIZED:
+        kind, what = AuthenticationRefused, "did not accept the credential"
+    elif status == HTTPStatus.TOO_MANY_REQUESTS:
+        kind, what = Throttled, "is getting too many requests"
+    elif status == HTTPStatus.REQUEST_TIMEOUT or status >= 500:
+        kind, what = ServiceFault, "failed"
+    else:
+        kind, what = BusinessRefusal, "refused the request"
+    return kind(
+        f"The service {what} (HTTP {status}).", retry_after=response.retry_after, **_upstream(response)
+    )
+
+
+def transport_error(error: TransportError) -> AdapterError:
+    if isinstance(error, RequestNotSent | ReplyMissing):
+        kind = NotSent if isinstance(error, RequestNotSent) else NoAnswer
+        code = "timeout" if error.timed_out else None
+        return kind(str(error), code=code, transient=not error.permanent, status=error.status)
+    code = "reply_too_large" if isinstance(error, ReplyTooLarge) else "unexpected_reply"
+    return ServiceFault(str(error), code=code, transient=False, status=error.status)
+
+
+def _unexpected(response: Response, message: str) -> ServiceFault:
+    return ServiceFault(message, code="unexpected_reply", transient=False, **_upstream(response))
+
+
+def _upstream(response: Response) -> dict[str, Any]:
+    content_type = response.headers.get("content-type")
+    return {"status": response.status, "content_type": content_type, "body": evidence_of(response)}

@@ -1,0 +1,68 @@
+"""Reads follow redirects within the service's origin. Nothing else follows any."""
+
+from dataclasses import replace
+from http import HTTPStatus
+from urllib.parse import unquote_plus, urljoin, urlsplit
+
+from reach_base.addresses import url_problem
+from reach_base.deadline import Deadline
+from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.transport import HttpTransport
+from registry.adapters.errors import ServiceFault
+from registry.adapters.http.arguments import url_pair
+from registry.adapters.http.logins import Presented
+from registry.adapters.http.paths import encode_literal
+from registry.adapters.http.requests import with_query
+
+MAX_REDIRECTS = 5
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+
+
+def send_write(transport: HttpTransport, request: Request, deadline: Deadline) -> Response:
+    response = transport.send(request, deadline)
+    if response.status in _REDIRECTS:
+        raise _not_followed(response, "a write follows no redirect")
+    return response
+
+
+def send_read(
+    transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented
+) -> Response:
+    for _ in range(MAX_REDIRECTS + 1):
+        response = transport.send(request, deadline, read_only=True)
+        if response.status not in _REDIRECTS:
+            return response
+        request = _redirected(request, response, transport.route.origin, credential)
+    raise _not_followed(response, f"a read follows at most {MAX_REDIRECTS} redirects")
+
+
+def _redirected(request: Request, response: Response, origin: Origin, credential: Presented) -> Request:
+    # Servers put raw UTF-8 there, and headers are read as Latin-1.
+    location = response.headers.get("location", "").encode("latin-1")
+    try:
+        url = urljoin(f"{origin}{request.target}", location.decode().replace(" ", "%20"))
+    except ValueError:
+        url = ""
+    if not location or url_problem(url):
+        raise _not_followed(response, "it names no address that may be used")
+    if (destination := Origin.of(url)) != origin:
+        raise _not_followed(response, f"it leads to another origin, {destination}")
+    parts = urlsplit(url)
+    pairs = [
+        encode_literal(pair)
+        for pair in parts.query.split("&")
+        if pair and unquote_plus(pair.partition("=")[0]) not in credential.query
+    ]
+    pairs += [url_pair(name, key) for name, key in credential.query.items()]
+    target = with_query(encode_literal(parts.path or "/"), pairs)
+    # Browsers turn a POST into a GET on 301 and 302 as well, which would drop a search's parameters.
+    if response.status == HTTPStatus.SEE_OTHER and request.method != "HEAD":
+        headers = {name: value for name, value in request.headers.items() if name.lower() != "content-type"}
+        return Request("GET", target, headers)
+    return replace(request, target=target)
+
+
+def _not_followed(response: Response, reason: str) -> ServiceFault:
+    message = f"The service redirected with HTTP {response.status}, and {reason}."
+    return ServiceFault(message, code="redirect_not_followed", transient=False, status=response.status)

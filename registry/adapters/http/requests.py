@@ -1,0 +1,108 @@
+"""Builds the request for an attempt from its arguments, the fixed values and the credential."""
+
+from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
+
+import httpx
+
+from reach_base import exact_json
+from reach_base.http.messages import Request
+from reach_base.problems import Problem, printable
+from registry.adapters.base import Attempt, Config, Login
+from registry.adapters.errors import NotSent
+from registry.adapters.http.arguments import Arguments, scalar_text, url_pair
+from registry.adapters.http.endpoint import Endpoint
+from registry.adapters.http.logins import Presented, login_problems, present
+from registry.adapters.http.paths import encode_literal
+
+_ACCEPT = {"auto": "application/json, */*;q=0.8", "json": "application/json", "text": "*/*", "binary": "*/*"}
+_METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
+
+
+def checked_credential(login: Login | None) -> Presented:
+    if login:
+        _refuse(login_problems(login), "The credential cannot be sent", "invalid_credential")
+    return present(login)
+
+
+class RequestBuilder:
+    def __init__(self, service: Config) -> None:
+        self._base_path = encode_literal(urlsplit(service["base_url"]).path)
+        self._headers: Config = service.get("headers", {})
+
+    def probe(self, credential: Presented) -> Request:
+        target = with_query(self._base_path or "/", _pairs(credential.query))
+        return Request("GET", target, _merged({"Accept": "*/*"}, self._headers, credential.headers))
+
+    def call(self, endpoint: Endpoint, attempt: Attempt, credential: Presented) -> Request:
+        arguments = Arguments(endpoint, attempt.params)
+        problems = arguments.problems or self._shadowing(endpoint, attempt.params, credential)
+        _refuse(problems, "The parameters cannot be sent", "invalid_params")
+        body, content_type = _body(endpoint, arguments)
+        headers = _merged(
+            {"Accept": _ACCEPT[endpoint.reply]},
+            # A fixed Content-Type may name a JSON dialect, but would be a lie about any other body.
+            content_type,
+            self._headers,
+            endpoint.headers,
+            content_type if endpoint.body_format != "json" else {},
+            arguments.headers,
+            attempt.trace_headers,
+            _idempotency_header(attempt.idempotency_key),
+            credential.headers,
+        )
+        query = [*arguments.query, *_pairs({**endpoint.query, **credential.query})]
+        return Request(
+            endpoint.method, with_query(self._base_path.rstrip("/") + arguments.path, query), headers, body
+        )
+
+    def _shadowing(self, endpoint: Endpoint, params: Iterable[str], credential: Presented) -> list[Problem]:
+        """Only here are the endpoint, the service and the credential all known."""
+        headers = {**self._headers, **credential.headers}
+        return [
+            Problem(printable(param), "would replace the credential or a header that the service fixes")
+            for param in params
+            if endpoint.shadows(endpoint.placement(param), credential.query, headers)
+        ]
+
+
+def with_query(path: str, pairs: list[str]) -> str:
+    return f"{path}?{'&'.join(pairs)}" if pairs else path
+
+
+def _refuse(problems: Iterable[Problem], summary: str, code: str) -> None:
+    if first := next(iter(problems), None):
+        raise NotSent(f"{summary}: {first}.", code=code, transient=False)
+
+
+def _pairs(values: Config) -> list[str]:
+    return [url_pair(name, scalar_text(value)) for name, value in values.items()]
+
+
+def _merged(*layers: Config) -> dict[str, str]:
+    """A later layer replaces a header of an earlier one, in whatever case it is spelled."""
+    by_key = {name.lower(): (name, scalar_text(value)) for layer in layers for name, value in layer.items()}
+    return dict(by_key.values())
+
+
+def _idempotency_header(key: str | None) -> dict[str, str]:
+    if key is None:
+        return {}
+    # The IETF draft makes the value a structured-field string, which is quoted.
+    escaped = key.replace("\\", "\\\\").replace('"', '\\"')
+    return {"Idempotency-Key": f'"{escaped}"'}
+
+
+def _body(endpoint: Endpoint, arguments: Arguments) -> tuple[bytes | None, Mapping[str, str]]:
+    """The body, and its Content-Type header."""
+    whole = "whole_body" in endpoint.places
+    expected = endpoint.method in _METHODS_WITH_BODY
+    if arguments.parts:
+        encoded = httpx.Request("POST", "/", files=arguments.parts)
+        return encoded.read(), {"Content-Type": encoded.headers["Content-Type"]}
+    if arguments.form or (expected and endpoint.body_format == "form"):
+        return "&".join(arguments.form).encode(), {"Content-Type": "application/x-www-form-urlencoded"}
+    if arguments.json or (expected and endpoint.body_format == "json" and not whole):
+        value = arguments.json[""] if whole else arguments.json
+        return exact_json.dumps(value), {"Content-Type": "application/json"}
+    return b"" if expected else None, {}
