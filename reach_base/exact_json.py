@@ -49,6 +49,11 @@ def canonical(value: Any) -> bytes:
     return dumps(_normalised(value))
 
 
+def same(one: Any, other: Any) -> bool:
+    """Equality as JSON has it. To Python, `True == 1`."""
+    return one == other and canonical(one) == canonical(other)
+
+
 def number_text(number: int | Decimal) -> str:
     """A number as plain digits, for places such as URLs where `1E-7` would be misread."""
     return format(number, "f") if isinstance(number, Decimal) else str(number)

@@ -32,8 +32,11 @@ def raise_if_any(problems: Iterable[Problem]) -> None:
 
 
 def join_path(parent: str, child: str) -> str:
-    separator = "." if parent and child and not child.startswith("[") else ""
-    return f"{parent}{separator}{child}"
+    """A parent that ends in `: `, such as a file's name, brings its own separator."""
+    if not child:
+        return parent.removesuffix(": ")
+    joined = not parent or parent.endswith(": ") or child.startswith("[")
+    return parent + child if joined else f"{parent}.{child}"
 
 
 def field_path(steps: Iterable[str | int]) -> str:

@@ -27,7 +27,7 @@ _COMBINING = {"allOf", "anyOf", "oneOf", "if", "$ref", "dependentSchemas"}
 class Schema:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         # jsonschema goes back to its own inexact validator wherever it meets `$schema`.
-        rules = {key: value for key, value in schema.items() if key != "$schema"}
+        rules = {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
         self._validator = _ExactValidator(rules, registry=Registry())
 
     def problems(self, value: Any) -> list[Problem]:

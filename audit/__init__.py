@@ -1,0 +1,1 @@
+"""The record of what happened, the alerts it raises, and the keys that protect the store."""

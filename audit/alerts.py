@@ -1,0 +1,19 @@
+"""Raising and closing alerts."""
+
+import logging
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from audit.models import Alert
+
+logger = logging.getLogger(__name__)
+
+
+def raise_alert(kind: str, severity: Alert.Severity, message: str, task_id: str = "") -> None:
+    Alert.objects.create(kind=kind, severity=severity, message=message, task_id=task_id)
+    logger.warning("Alert: %s", message)
+
+
+def close_alerts(alerts: QuerySet[Alert], by: str) -> int:
+    return alerts.filter(closed_at=None).update(closed_at=timezone.now(), closed_by=by)

@@ -1,0 +1,74 @@
+"""Writes history entries, each with a MAC over everything it says."""
+
+import hmac
+from datetime import UTC
+from typing import Any
+
+from django.utils import timezone
+
+from audit import rows
+from audit.keyring import keyring
+from audit.models import Entry
+from reach_base import exact_json
+from reach_base.ids import new_id
+from reach_base.redaction import redact
+from reach_base.trimming import trim
+
+# Enough to see what was asked and answered. The whole payload is kept encrypted with the call.
+SUMMARY_BYTES = 2048
+
+# Part of the stored format: a change here makes every existing MAC wrong.
+_SIGNED_FIELDS = (
+    *(
+        "uid",
+        "kind",
+        "actor",
+        "subject",
+        "agent",
+        "capability",
+        "capability_version",
+        "service",
+        "credential",
+    ),
+    *("status", "code", "task_id", "request_id", "trace_id", "conversation_id", "inference_id"),
+    *("duration_ms", "attempts", "detail", "personal_digest"),
+)
+
+
+def prepare(kind: Entry.Kind, *, summary: dict[str, Any] | None = None, **fields: Any) -> Entry:
+    """A signed entry, for callers that want the work done before they open their transaction."""
+    shown = {name: _summarised(value) for name, value in (summary or {}).items()}
+    entry = Entry(uid=new_id(), at=timezone.now(), kind=kind.value, summary=shown, **fields)
+    entry.personal_digest = _personal_digest(entry)
+    entry.mac = _mac(entry)
+    return entry
+
+
+def record(kind: Entry.Kind, **fields: Any) -> None:
+    """Call this inside the transaction of the change it describes, so both happen or neither does."""
+    rows.insert(prepare(kind, **fields))
+
+
+def record_change(actor: str, subject: str, before: Any, after: Any) -> None:
+    status = "created" if before is None else "deleted" if after is None else "changed"
+    detail = {"before": before, "after": after}
+    record(Entry.Kind.CHANGE, actor=actor, subject=subject, status=status, detail=detail)
+
+
+def is_authentic(entry: Entry) -> bool:
+    expected = _mac(entry) + _personal_digest(entry)
+    return hmac.compare_digest(expected.encode(), (entry.mac + entry.personal_digest).encode())
+
+
+def _summarised(value: Any) -> Any:
+    shown, omitted = trim(redact(value), SUMMARY_BYTES)
+    return {"shortened": shown, "omitted": omitted} if omitted else shown
+
+
+def _personal_digest(entry: Entry) -> str:
+    return keyring.digest("entry personal data", exact_json.dumps([entry.uid, entry.user, entry.summary]))
+
+
+def _mac(entry: Entry) -> str:
+    signed = [entry.at.astimezone(UTC).isoformat(), *(getattr(entry, name) for name in _SIGNED_FIELDS)]
+    return keyring.digest("entry", exact_json.dumps(signed))

@@ -1,0 +1,99 @@
+from typing import Any, NoReturn
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from audit.fields import ExactJSONField
+
+
+class Entry(models.Model):
+    """One thing that happened. It names its subjects as text, so it stays readable after they are deleted."""
+
+    class Kind(models.TextChoices):
+        CALL = "call", _("Call")
+        REFUSAL = "refusal", _("Refusal")
+        DRY_RUN = "dry_run", _("Dry run")
+        LATE_OUTCOME = "late_outcome", _("Late outcome")
+        RESOLUTION = "resolution", _("Resolution")
+        CHANGE = "change", _("Configuration change")
+
+    uid = models.CharField(max_length=32)
+    at = models.DateTimeField(_("time"), db_index=True)
+    kind = models.CharField(max_length=20, choices=Kind)
+    actor = models.TextField(blank=True, help_text=_("The person or command that acted, if not an agent."))
+    subject = models.TextField(blank=True, help_text=_("What a configuration change was made to."))
+    agent = models.TextField(blank=True)
+    user = models.TextField(_("end user"), blank=True)
+    capability = models.TextField(blank=True)
+    capability_version = models.PositiveIntegerField(null=True, blank=True)
+    service = models.TextField(blank=True)
+    credential = models.TextField(blank=True)
+    status = models.CharField(max_length=20, blank=True)
+    code = models.TextField(_("error code"), blank=True)
+    task_id = models.CharField(max_length=32, blank=True)
+    request_id = models.TextField(blank=True)
+    trace_id = models.TextField(blank=True)
+    conversation_id = models.TextField(blank=True)
+    inference_id = models.TextField(blank=True)
+    duration_ms = models.BigIntegerField(_("duration (ms)"), null=True, blank=True)
+    attempts = models.PositiveIntegerField(default=0)
+    detail = ExactJSONField(default=dict, help_text=_("The decision, or the configuration before and after."))
+    summary = ExactJSONField(
+        default=dict, help_text=_("Parameters, result and error, redacted and shortened.")
+    )
+    # The MAC covers `user` and `summary` through this digest, so they can be erased with the MAC intact.
+    personal_digest = models.CharField(max_length=64)
+    mac = models.CharField(_("MAC"), max_length=64)
+
+    class Meta:
+        verbose_name = _("history entry")
+        verbose_name_plural = _("history")
+        default_permissions = ("view",)
+        indexes = [models.Index(fields=["task_id"], name="entry_by_task")]
+
+    def __str__(self) -> str:
+        return f"{self.get_kind_display()}: {self.capability or self.subject or self.code}"
+
+    def save(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("Entries are written once, by audit.entries.record.")
+
+
+class Alert(models.Model):
+    """Something that a person should look at."""
+
+    class Severity(models.TextChoices):
+        WARNING = "warning", _("Warning")
+        CRITICAL = "critical", _("Critical")
+
+    kind = models.CharField(max_length=40)
+    severity = models.CharField(max_length=10, choices=Severity)
+    message = models.TextField()
+    task_id = models.CharField(max_length=32, blank=True, db_index=True)
+    raised_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True, blank=True)
+    closed_by = models.TextField(blank=True)
+
+    class Meta:
+        default_permissions = ("view", "change")
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class DataKey(models.Model):
+    """A key that protects stored data, itself encrypted under a master key."""
+
+    class Purpose(models.TextChoices):
+        ENCRYPTION = "encryption"
+        SIGNING = "signing"
+
+    purpose = models.CharField(max_length=20, choices=Purpose)
+    master_key_id = models.CharField(max_length=8)
+    wrapped = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.purpose} key {self.pk}"

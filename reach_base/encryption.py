@@ -1,0 +1,56 @@
+"""AES-256-GCM, and the master keys that everything else hangs from."""
+
+import base64
+import binascii
+import hmac
+import os
+from dataclasses import dataclass, field
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+KEY_BYTES = 32
+NONCE_BYTES = 12
+
+
+class DecryptionFailed(Exception):
+    """The key is wrong, or the data was changed or moved from the place it was bound to."""
+
+
+def new_key() -> bytes:
+    return os.urandom(KEY_BYTES)
+
+
+def encrypt(key: bytes, plaintext: bytes, bound_to: str) -> bytes:
+    nonce = os.urandom(NONCE_BYTES)
+    return nonce + AESGCM(key).encrypt(nonce, plaintext, bound_to.encode())
+
+
+def decrypt(key: bytes, sealed: bytes, bound_to: str) -> bytes:
+    try:
+        return AESGCM(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], bound_to.encode())
+    except (InvalidTag, ValueError):
+        raise DecryptionFailed(bound_to) from None
+
+
+@dataclass(frozen=True)
+class MasterKey:
+    material: bytes = field(repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "MasterKey":
+        try:
+            material = base64.b64decode(text.replace("-", "+").replace("_", "/"), validate=True)
+        except (binascii.Error, ValueError):
+            material = b""
+        if len(material) != KEY_BYTES:
+            raise ValueError("a master key is 32 bytes in base64; `openssl rand -base64 32` makes one")
+        return cls(material)
+
+    @property
+    def id(self) -> str:
+        """Names the key in messages and rows without revealing it."""
+        return hmac.digest(self.material, b"key id", "sha256").hex()[:8]
+
+    def text(self) -> str:
+        return base64.b64encode(self.material).decode()

@@ -1,0 +1,106 @@
+"""Checks a JSON Schema that someone wrote, so that validating against it later cannot fail or fetch."""
+
+import re
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+from urllib.parse import unquote
+
+import regex
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+
+from reach_base.problems import Problem, field_path, printable, suggestion
+from reach_base.schema_messages import explain
+from reach_base.schemas import compile_pattern
+
+Path = tuple[str | int, ...]
+
+_ONE_SCHEMA = {
+    *("additionalProperties", "unevaluatedProperties", "propertyNames", "items", "unevaluatedItems"),
+    *("contains", "contentSchema", "not", "if", "then", "else"),
+}
+_SCHEMA_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+# These apply a schema to the value itself, not to a part of it, so a loop through them never ends.
+_IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"}
+_ANNOTATIONS = {
+    *("title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly"),
+    *("$comment", "contentEncoding", "contentMediaType"),
+}
+_KEYWORDS = (
+    {*Draft202012Validator.VALIDATORS, "minContains", "maxContains"} - {"$dynamicRef"}
+    | _ONE_SCHEMA
+    | _SCHEMA_MAPS
+    | _ANNOTATIONS
+)
+_ROOT_KEYWORDS = {"$schema", "$id"}
+_meta_validator = Draft202012Validator(Draft202012Validator.META_SCHEMA)
+
+
+def schema_problems(schema: Any) -> list[Problem]:
+    if error := best_match(_meta_validator.iter_errors(schema)):
+        return list(explain(error))
+    subschemas = dict(_walk(schema, ()))
+    by_pointer = {_pointer(path): path for path in subschemas}
+    problems = [problem for path, part in subschemas.items() for problem in _problems(part, path, by_pointer)]
+    return problems or _endless_references(subschemas, by_pointer)
+
+
+def _children(schema: Any) -> Iterator[tuple[Path, Any]]:
+    for keyword, value in schema.items() if isinstance(schema, dict) else ():
+        if keyword in _ONE_SCHEMA:
+            yield (keyword,), value
+        elif keyword in _SCHEMA_LISTS:
+            yield from (((keyword, index), item) for index, item in enumerate(value))
+        elif keyword in _SCHEMA_MAPS:
+            yield from (((keyword, name), item) for name, item in value.items())
+
+
+def _walk(schema: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    yield path, schema
+    for steps, child in _children(schema):
+        yield from _walk(child, path + steps)
+
+
+def _pointer(path: Path) -> str:
+    return "#" + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def _problems(schema: Any, path: Path, by_pointer: dict[str, Path]) -> Iterator[Problem]:
+    for keyword, value in schema.items() if isinstance(schema, dict) else ():
+        if message := _keyword_problem(keyword, value, not path, by_pointer):
+            yield Problem(field_path([*path, keyword]), message)
+
+
+def _keyword_problem(keyword: str, value: Any, at_root: bool, by_pointer: dict[str, Path]) -> str | None:
+    # A misspelt `maximum` would otherwise be a limit that silently does not exist.
+    if not (keyword in _KEYWORDS or keyword.startswith("x-") or (at_root and keyword in _ROOT_KEYWORDS)):
+        hint = suggestion(keyword, _KEYWORDS, cutoff=0.75) or "; names of your own must start with 'x-'"
+        return f"is not a supported JSON Schema 2020-12 keyword{hint}"
+    if keyword == "$ref" and not value.startswith("#"):
+        return "points outside this schema, and nothing is fetched; use a reference such as '#/$defs/Name'"
+    if keyword == "$ref" and unquote(value) not in by_pointer:
+        return f"'{printable(value)}' is not a part of this schema"
+    try:
+        if keyword == "pattern":
+            compile_pattern(value)
+        for pattern in value if keyword == "patternProperties" else ():
+            re.compile(pattern)
+    except (regex.error, re.error, OverflowError, RecursionError) as error:
+        return f"is not a valid regular expression: {error}"
+    return None
+
+
+def _endless_references(subschemas: dict[Path, Any], by_pointer: dict[str, Path]) -> list[Problem]:
+    leads_to = {
+        path: {path + steps for steps, _ in _children(schema) if steps[0] in _IN_PLACE}
+        | ({by_pointer[unquote(schema["$ref"])]} if isinstance(schema, dict) and "$ref" in schema else set())
+        for path, schema in subschemas.items()
+    }
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError as error:
+        start = next(path for path in error.args[1] if "$ref" in subschemas[path])
+        return [Problem(field_path([*start, "$ref"]), "leads back to itself without describing any value")]
+    return []

@@ -1,0 +1,85 @@
+"""Shortens a JSON value to a size, keeping it valid and saying what was left out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.problems import field_path
+
+ELLIPSIS = "…"
+MAX_NOTES = 10
+# With less room than this, a part of a value says nothing useful.
+MIN_ROOM = 16
+
+Path = tuple[str | int, ...]
+
+
+def trim(value: Any, max_bytes: int) -> tuple[Any, list[str]]:
+    """The value within `max_bytes` as JSON, and a note for each cut. Numbers are never shortened."""
+    if _size(value) <= max_bytes:
+        return value, []
+    notes: list[str] = []
+    shortened = _shorten(value, max(max_bytes, MIN_ROOM), (), notes)
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES:] = [f"and {len(notes) - MAX_NOTES} more cuts"]
+    return shortened, notes
+
+
+def _size(value: Any) -> int:
+    return len(exact_json.dumps(value))
+
+
+def _shorten(value: Any, room: int, path: Path, notes: list[str]) -> Any:
+    shortened: Any
+    if isinstance(value, str):
+        shortened = _start_of_text(value, room)
+        left_out, unit = len(value) - len(shortened) + len(ELLIPSIS), "characters"
+    elif isinstance(value, list):
+        shortened = list(_first_items(value, room, path, notes))
+        left_out, unit = len(value) - len(shortened), "items"
+    elif isinstance(value, dict):
+        shortened = _fields_that_fit(value, room, path, notes)
+        left_out, unit = len(value) - len(shortened), "fields"
+    else:
+        notes.append(f"{field_path(path) or 'the value'}: a long number left out")
+        return ELLIPSIS
+    if left_out:
+        notes.append(f"{field_path(path) or 'the value'}: {left_out} of {len(value)} {unit} left out")
+    return shortened
+
+
+def _start_of_text(text: str, room: int) -> str:
+    length = min(len(text) - 1, room)
+    while (size := _size(text[:length] + ELLIPSIS)) > room:
+        length = min(length - 1, length * room // size)
+    return text[:length] + ELLIPSIS
+
+
+def _first_items(items: list[Any], room: int, path: Path, notes: list[str]) -> Iterator[Any]:
+    """Whole records only, since half of one reads as a whole one; unless not even the first fits."""
+    used = len("[")
+    for index, item in enumerate(items):
+        used += _size(item) + len(",")
+        if used > room:
+            if index == 0 and room - len("[]") >= MIN_ROOM:
+                yield _shorten(item, room - len("[]"), (*path, 0), notes)
+            return
+        yield item
+
+
+def _fields_that_fit(fields: dict[str, Any], room: int, path: Path, notes: list[str]) -> dict[str, Any]:
+    """Small fields first, so that a total or a status survives the long list beside it."""
+    sizes = {name: _size(value) for name, value in fields.items()}
+    kept: dict[str, Any] = {}
+    room -= len("{")
+    for position, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        overhead = _size(name) + len(":,")
+        fair_share = max(room // (len(fields) - position), min(room, 8 * MIN_ROOM)) - overhead
+        if sizes[name] <= fair_share:
+            kept[name] = fields[name]
+        elif fair_share >= MIN_ROOM:
+            kept[name] = _shorten(fields[name], fair_share, (*path, name), notes)
+        else:
+            continue
+        room -= overhead + _size(kept[name])
+    return {name: kept[name] for name in fields if name in kept}
