@@ -1,0 +1,82 @@
+"""Reads the environment variables, and says plainly when one is wrong."""
+
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+
+import dj_database_url
+from django.core.exceptions import ImproperlyConfigured
+from platformdirs import user_data_path
+
+CLUSTER_VARIABLES = ("DATABASE_URL", "REDIS_URL", "REACH_MASTER_KEYS")
+
+
+def text(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def number(name: str, default: int) -> int:
+    value = text(name) or str(default)
+    if not value.isdecimal() or int(value) < 1:
+        raise ImproperlyConfigured(f"{name} must be a whole number above zero, not '{value}'.")
+    return int(value)
+
+
+def flag(name: str, default: bool) -> bool:
+    value = text(name).lower()
+    if value not in ("", "true", "1", "yes", "false", "0", "no"):
+        raise ImproperlyConfigured(f"{name} must be true or false, not '{value}'.")
+    return value in ("true", "1", "yes") if value else default
+
+
+def home() -> Path:
+    return Path(text("REACH_HOME") or user_data_path("agent-reach", appauthor=False)).expanduser().resolve()
+
+
+def is_cluster() -> bool:
+    if not (text("DATABASE_URL") or text("REDIS_URL")):
+        return False
+    if missing := [name for name in CLUSTER_VARIABLES if not text(name)]:
+        raise ImproperlyConfigured(
+            f"A cluster needs DATABASE_URL, REDIS_URL and REACH_MASTER_KEYS; not set: {', '.join(missing)}. "
+            "To run embedded, unset DATABASE_URL and REDIS_URL."
+        )
+    return True
+
+
+def postgres() -> dict[str, Any]:
+    _url("DATABASE_URL", ("postgres", "postgresql"), "postgresql://user:password@host/database")
+    try:
+        return dict(dj_database_url.parse(text("DATABASE_URL")))
+    except ValueError:
+        raise ImproperlyConfigured("DATABASE_URL cannot be read; percent-encode its password.") from None
+
+
+def redis_url() -> str:
+    _url("REDIS_URL", ("redis", "rediss"), "redis://host:6379/0")
+    return text("REDIS_URL")
+
+
+def public_url() -> SplitResult | None:
+    if not text("REACH_PUBLIC_URL"):
+        return None
+    url = _url("REACH_PUBLIC_URL", ("http", "https"), "https://reach.example.com")
+    if not url.hostname or url.path.strip("/") or url.query or url.fragment or url.username:
+        raise ImproperlyConfigured(
+            "REACH_PUBLIC_URL must be a scheme and host, as in https://reach.example.com."
+        )
+    # Browsers leave the default port out of the Origin header.
+    netloc = url.netloc.lower().removesuffix({"http": ":80", "https": ":443"}[url.scheme])
+    return url._replace(netloc=netloc, path="")
+
+
+def _url(name: str, schemes: tuple[str, ...], example: str) -> SplitResult:
+    # The value may hold a password, so the message never repeats it.
+    try:
+        url = urlsplit(text(name))
+        if url.scheme in schemes and url.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{name} must be a URL such as {example}.")

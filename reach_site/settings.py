@@ -1,0 +1,171 @@
+"""Every setting follows from a few environment variables, which docs/settings.md lists."""
+
+from pathlib import Path
+from typing import Any
+
+from reach_base import __version__
+from reach_site import environment
+from reach_site.console.appearance import UNFOLD  # noqa: F401
+
+KB, MB = 1024, 1024 * 1024
+
+REACH_HOME = environment.home()
+REACH_CLUSTER = environment.is_cluster()
+REACH_REDIS_URL = environment.redis_url() if REACH_CLUSTER else ""
+REACH_MASTER_KEYS = environment.text("REACH_MASTER_KEYS")
+REACH_INLINE = environment.flag("REACH_INLINE", True)
+
+REACH_MAX_REQUEST_BYTES = environment.number("REACH_MAX_REQUEST_BYTES", 1 * MB)
+REACH_MAX_REQUEST_DEPTH = environment.number("REACH_MAX_REQUEST_DEPTH", 64)
+REACH_MAX_REPLY_BYTES = environment.number("REACH_MAX_REPLY_BYTES", 16 * MB)
+REACH_MAX_RESULT_BYTES = environment.number("REACH_MAX_RESULT_BYTES", 32 * KB)
+REACH_MAX_FILE_BYTES = environment.number("REACH_MAX_FILE_BYTES", 32 * MB)
+REACH_MAX_CALLS = environment.number("REACH_MAX_CALLS", 1000)
+REACH_WORKER_THREADS = environment.number("REACH_WORKER_THREADS", 100)
+REACH_HTTP_CONNECTIONS = environment.number("REACH_HTTP_CONNECTIONS", 200)
+REACH_SQL_CONNECTIONS = environment.number("REACH_SQL_CONNECTIONS", 50)
+REACH_QUEUE_SECONDS = environment.number("REACH_QUEUE_SECONDS", 3600)
+# Long enough to ride out a pause of the process or the database, short enough to recover within 30 s.
+REACH_LEASE_SECONDS = environment.number("REACH_LEASE_SECONDS", 15)
+
+# `open_store` replaces this with a key derived from the store, so every process of a cluster has the same one.
+SECRET_KEY = ""
+DEBUG = False
+
+_public = environment.public_url()
+REACH_PUBLIC_URL = _public.geturl() if _public else ""
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]"]
+if _public:
+    ALLOWED_HOSTS.append(_public.netloc.removesuffix(f":{_public.port}"))
+    CSRF_TRUSTED_ORIGINS = [REACH_PUBLIC_URL]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = REACH_PUBLIC_URL.startswith("https:")
+# Cookies ignore ports, so Django's default names would clash with other sites on the same host.
+SESSION_COOKIE_NAME = "reach_session"
+CSRF_COOKIE_NAME = "reach_csrf"
+SESSION_COOKIE_AGE = 12 * 3600
+
+_database: dict[str, Any]
+if REACH_CLUSTER:
+    _database = environment.postgres()
+    _database["CONN_HEALTH_CHECKS"] = True
+    _database["OPTIONS"] = {
+        "connect_timeout": 5,
+        **_database.get("OPTIONS", {}),
+        # A connection is held for a statement or two, never while a service works, so a few serve many calls.
+        "pool": {
+            "min_size": 1,
+            "max_size": environment.number("REACH_DATABASE_CONNECTIONS", 10),
+            "timeout": 10,
+        },
+    }
+else:
+    _database = {
+        "ENGINE": "reach_site.sqlite",
+        "NAME": REACH_HOME / "reach.sqlite3",
+        "CONN_MAX_AGE": None,
+        "OPTIONS": {
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 30,
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+        },
+    }
+DATABASES = {"default": _database}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "reach_site",
+    "unfold",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "guardian",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "audit",
+    "registry",
+    "routing.calls",
+]
+
+# For pages only: the API has no cookies and skips all of these.
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "reach_site.urls"
+
+# A wheel carries the templates inside `reach_site`, where APP_DIRS finds them.
+_checkout = Path(__file__).resolve().parent.parent
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [] if (_checkout / "reach_site" / "templates").is_dir() else [_checkout / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+# Served straight from the installed packages, so there is no collectstatic step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+AUTH_USER_MODEL = "registry.Person"
+AUTHENTICATION_BACKENDS = ["registry.roles.RoleBackend", "guardian.backends.ObjectPermissionBackend"]
+ANONYMOUS_USER_NAME = None
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "admin:index"
+
+USE_TZ = True
+TIME_ZONE = "UTC"
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_PERMISSION_CLASSES": [],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "UNAUTHENTICATED_USER": None,
+    # The contract uses `?format=` for the shape of tool lists.
+    "URL_FORMAT_OVERRIDE": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Agent-Reach",
+    "DESCRIPTION": "Call a company's systems through one governed gate.",
+    "VERSION": __version__,
+    "OAS_VERSION": "3.1.0",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "POSTPROCESSING_HOOKS": ["routing.api.openapi.add_components"],
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        "reach_site": {"level": "INFO"},
+    },
+}

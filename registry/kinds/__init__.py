@@ -1,0 +1,20 @@
+"""The sections of a manifest, in the order they are written: each may refer to those before it."""
+
+from typing import Any
+
+from registry.kinds.agents import AgentKind
+from registry.kinds.base import Kind
+from registry.kinds.capabilities import CapabilityKind
+from registry.kinds.credentials import CredentialKind
+from registry.kinds.grants import GrantKind
+from registry.kinds.services import ServiceKind
+from registry.kinds.teams import TeamKind
+
+KINDS: dict[str, Kind[Any]] = {
+    kind.section: kind
+    for kind in (TeamKind(), ServiceKind(), CredentialKind(), CapabilityKind(), AgentKind(), GrantKind())
+}
+
+
+def kind_of(model: type) -> Kind[Any]:
+    return next(kind for kind in KINDS.values() if kind.model is model)

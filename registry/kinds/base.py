@@ -1,0 +1,144 @@
+"""A kind is one section of a manifest: its schema, and how its entries map to rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar
+
+from django.db.models import Model, QuerySet
+
+from reach_base import exact_json
+from reach_base.problems import InvalidInput, Problem, printable, suggestion
+from reach_base.schemas import Schema
+from registry.author import Author
+from registry.models import Configured, Person
+
+Document = dict[str, Any]
+Row = TypeVar("Row", bound=Configured)
+Other = TypeVar("Other", bound=Model)
+
+# Every model provider accepts a tool with such a name.
+NAME = {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_-]{0,63}$"}
+OPTIONAL_NAME = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_-]{0,63})?$", "default": ""}
+DESCRIPTION = {"type": "string", "maxLength": 4000, "default": ""}
+
+
+@dataclass
+class Writing:
+    """What the kinds share during one change."""
+
+    author: Author
+    # Things that are allowed, but that the author should know.
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """A row that does not fit the rest, as when it names something that does not exist."""
+
+    row: Configured
+    problem: Problem
+    # Whether deleting the row is harmless. If not, the change that led to it is refused.
+    removable: bool = True
+
+
+class Kind(Generic[Row]):
+    section: ClassVar[str]
+    label: ClassVar[str]
+    model: type[Row]
+    schema: ClassVar[Document]
+    # Fields that are stored in a column of the same name.
+    columns: ClassVar[tuple[str, ...]]
+    identity: ClassVar[tuple[str, ...]] = ("name",)
+    # Reserved names that this version would not enforce, and so refuses.
+    unsupported: ClassVar[tuple[str, ...]] = ()
+    owner_fields: ClassVar[frozenset[str]] = frozenset()
+
+    def rows(self) -> QuerySet[Row]:
+        return self.model._default_manager.all()
+
+    def owned_by(self, person: Person) -> QuerySet[Row]:
+        return self.rows().none()
+
+    def name_of(self, document: Document) -> str:
+        return " ".join(document[name] for name in self.identity)
+
+    def find(self, document: Document) -> Row | None:
+        return self.rows().filter(**{name: document[name] for name in self.identity}).first()
+
+    def problems(self, document: Any) -> list[Problem]:
+        """What can be told without the database, so that it costs no time under the write lock."""
+        if problems := exact_json.value_problems(document):
+            return problems
+        if isinstance(document, dict) and (
+            reserved := [name for name in self.unsupported if name in document]
+        ):
+            return [Problem(name, "is not supported by this version of Agent-Reach") for name in reserved]
+        return self._validator.problems(document) or list(self.check(self.with_defaults(document)))
+
+    def check(self, document: Document) -> Iterable[Problem]:
+        return ()
+
+    def with_defaults(self, document: Document) -> Document:
+        return self._defaults | document
+
+    def document(self, row: Row) -> Document:
+        """The row as a manifest entry, without secrets and without fields at their defaults."""
+        values = {name: getattr(row, name) for name in self.columns} | self.related_values(row)
+        return {
+            name: values[name]
+            for name in self.schema["properties"]
+            if values.get(name) is not None and values[name] != self._defaults.get(name)
+        }
+
+    def related_values(self, row: Row) -> Document:
+        return {}
+
+    def state(self, row: Row) -> Document:
+        """What is compared, shown and audited to tell that a row has changed."""
+        return self.document(row)
+
+    def save(self, row: Row, document: Document, writing: Writing) -> None:
+        """Write a checked entry, whose defaults are filled in, to a new or existing row."""
+        for name in self.columns:
+            setattr(row, name, document.get(name))
+        row.save()
+
+    def after_change(self, row: Row, writing: Writing) -> None:
+        """Runs only when saving made a difference."""
+
+    def delete(self, row: Row) -> None:
+        row.delete()
+
+    def misfits(self) -> Iterable[Misfit]:
+        """Runs last, when every entry is written and every pruned row is gone."""
+        return ()
+
+    def warnings(self) -> Iterable[str]:
+        """Runs last, and names rows that are valid but will not do what their author expects."""
+        return ()
+
+    @cached_property
+    def _validator(self) -> Schema:
+        return Schema(self.schema)
+
+    @cached_property
+    def _defaults(self) -> Document:
+        return {
+            name: rule["default"] for name, rule in self.schema["properties"].items() if "default" in rule
+        }
+
+
+def named(model: type[Other], name: str, field: str) -> Other:
+    """The row with this name, or an error about `field` that offers the nearest one."""
+    if row := model._default_manager.filter(name=name).first():
+        return row
+    raise InvalidInput(no_such(str(model._meta.verbose_name), name, field, all_names(model)))
+
+
+def all_names(model: type[Model]) -> set[str]:
+    return set(model._default_manager.values_list("name", flat=True))
+
+
+def no_such(label: str, name: str, field: str, known: Iterable[str]) -> Problem:
+    return Problem(field, f"there is no {label} named '{printable(name)}'{suggestion(name, known)}")

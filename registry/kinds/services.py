@@ -1,0 +1,59 @@
+from collections.abc import Iterator
+
+from django.db.models import QuerySet
+
+from reach_base.problems import InvalidInput, Problem
+from reach_base.schemas import Schema, object_schema
+from registry import ownership
+from registry.adapters import adapter_class, adapter_names
+from registry.kinds.base import DESCRIPTION, NAME, OPTIONAL_NAME, Document, Kind, Writing, named, no_such
+from registry.models import Person, Service, Team
+
+
+class ServiceKind(Kind[Service]):
+    section = "services"
+    label = "service"
+    model = Service
+    schema = object_schema(
+        {
+            "name": NAME,
+            "description": DESCRIPTION,
+            "adapter": {"type": "string"},
+            "config": {"type": "object"},
+            "team": OPTIONAL_NAME,
+            "enabled": {"type": "boolean", "default": True},
+        },
+        *("name", "adapter", "config"),
+    )
+    columns = ("name", "description", "adapter", "config", "enabled")
+    unsupported = ("health_check", "rate_limit")
+    owner_fields = frozenset({"description"})
+
+    def owned_by(self, person: Person) -> QuerySet[Service]:
+        return ownership.owned_services(person)
+
+    def check(self, document: Document) -> Iterator[Problem]:
+        if document["name"] == "workflow":
+            yield Problem("name", "'workflow' is reserved")
+        if document["adapter"] not in adapter_names():
+            yield no_such("adapter", document["adapter"], "adapter", adapter_names())
+            return
+        adapter, config = adapter_class(document["adapter"]), document["config"]
+        for problem in Schema(adapter.service_schema).problems(config) or adapter.check_service(config):
+            yield problem.under("config")
+
+    def related_values(self, row: Service) -> Document:
+        return {"team": row.team.name if row.team else ""}
+
+    def save(self, row: Service, document: Document, writing: Writing) -> None:
+        if row.pk and row.adapter != document["adapter"]:
+            raise InvalidInput(Problem("adapter", "cannot be changed; register a new service instead"))
+        reconfigured = row.config != document["config"]
+        touches_host = adapter_class(document["adapter"]).touches_host(document["config"])
+        if reconfigured and touches_host and not writing.author.on_host:
+            raise InvalidInput(Problem("config", "names files on the host, so only `reach apply` may set it"))
+        row.team = named(Team, document["team"], "team") if document["team"] else None
+        super().save(row, document, writing)
+
+    def after_change(self, row: Service, writing: Writing) -> None:
+        ownership.hand_to_team(row)

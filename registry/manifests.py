@@ -1,0 +1,97 @@
+"""Reads manifest files into items for `apply_changes`, and writes the registry back as one."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+
+from reach_base import exact_json, exact_yaml
+from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
+from registry.changes import Item
+from registry.kinds import KINDS
+
+SUFFIXES = (".yaml", ".yml", ".json")
+UNSUPPORTED_SECTIONS = ("rules", "workflows", "schedules", "channels")
+
+
+def read_manifests(paths: Iterable[Path]) -> list[Item]:
+    """Raises `InvalidInput` with the problems of every file."""
+    items: list[Item] = []
+    problems: list[Problem] = []
+    for path in manifest_files(paths):
+        try:
+            items += [item for manifest in _parse(path) for item in items_of(manifest, f"{path}: ")]
+        except InvalidInput as error:
+            problems += [problem.under(f"{path}: ") for problem in error.problems]
+    raise_if_any(problems)
+    return items
+
+
+def manifest_files(paths: Iterable[Path]) -> list[Path]:
+    """Files as given, and the manifests inside folders. Hidden ones are editors' and tools' own."""
+    files: dict[Path, Path] = {}
+    for path in paths:
+        found = [path]
+        if path.is_dir():
+            inside = (
+                file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and not file.is_dir()
+            )
+            found = sorted(file for file in inside if not _hidden(file.relative_to(path)))
+        if not found:
+            raise InvalidInput(Problem(str(path), "holds no .yaml, .yml or .json file"))
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def items_of(manifest: Any, origin: str = "") -> Iterator[Item]:
+    if not isinstance(manifest, dict):
+        raise InvalidInput(Problem("", f"must be a mapping with sections such as {', '.join(KINDS)}"))
+    if "name" in manifest or "endpoint_config" in manifest:
+        yield Item(KINDS["capabilities"], manifest, origin)
+        return
+    raise_if_any(_section_problems(manifest))
+    for section, entries in manifest.items():
+        for index, entry in enumerate(entries or ()):
+            yield Item(KINDS[section], entry, f"{origin}{section}[{index}]")
+
+
+def export_manifest() -> dict[str, list[Any]]:
+    sections = {section: [kind.document(row) for row in kind.rows()] for section, kind in KINDS.items()}
+    return {section: entries for section, entries in sections.items() if entries}
+
+
+def _hidden(path: Path) -> bool:
+    return any(part.startswith((".", "~$")) for part in path.parts)
+
+
+def _parse(path: Path) -> list[Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(settings.REACH_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(Problem("", f"cannot be read: {error.strerror}")) from None
+    if len(data) > settings.REACH_MAX_FILE_BYTES:
+        raise InvalidInput(
+            Problem("", f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes")
+        )
+    documents = (
+        [exact_json.loads_strict(data)] if path.suffix.lower() == ".json" else exact_yaml.load_all(data)
+    )
+    # A file that was truncated by accident must not read as "prune everything it held".
+    if all(document is None for document in documents):
+        raise InvalidInput(Problem("", "is empty"))
+    return [document for document in documents if document is not None]
+
+
+def _section_problems(manifest: dict[str, Any]) -> Iterator[Problem]:
+    for section, entries in manifest.items():
+        if section in KINDS:
+            if not isinstance(entries, list | None):
+                yield Problem(section, "must be a list")
+        elif section in UNSUPPORTED_SECTIONS:
+            yield Problem(section, "is not supported by this version of Agent-Reach")
+        else:
+            hint = suggestion(section, KINDS) or f"; the sections are {', '.join(KINDS)}"
+            yield Problem(printable(section), f"is not a known section{hint}")

@@ -1,0 +1,55 @@
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from registry.models.base import Configured, Named
+from registry.models.capabilities import Action
+from registry.models.people import Person
+
+
+class Agent(Named):
+    type = models.CharField(max_length=64, blank=True)
+    enabled = models.BooleanField(default=True)
+
+
+class Key(models.Model):
+    """An agent's or a person's API key. Only its hash is kept."""
+
+    agent = models.ForeignKey(Agent, models.CASCADE, null=True, blank=True, related_name="keys")
+    person = models.ForeignKey(Person, models.CASCADE, null=True, blank=True, related_name="keys")
+    prefix = models.CharField(max_length=12, editable=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    revoked_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        ordering = ["-created_at"]
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(agent__isnull=True) ^ Q(person__isnull=True), name="key_has_one_holder"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.prefix}…"
+
+
+class Grant(Configured):
+    class Effect(models.TextChoices):
+        ALLOW = "allow", _("Allow")
+        DENY = "deny", _("Deny")
+
+    subject = models.CharField(max_length=200)
+    action = models.CharField(max_length=10, choices=[*Action.choices, ("*", _("Any"))])
+    resource = models.CharField(max_length=200)
+    effect = models.CharField(max_length=5, choices=Effect, default=Effect.ALLOW)
+
+    class Meta:
+        ordering = ["subject", "resource", "action", "effect"]
+        constraints = [
+            models.UniqueConstraint(fields=["subject", "action", "resource", "effect"], name="grant_once")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.effect} {self.subject} {self.action} {self.resource}"

@@ -1,0 +1,72 @@
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from audit.fields import ExactJSONField
+from registry.models.base import Named
+from registry.models.services import Service
+
+
+class Action(models.TextChoices):
+    READ = "read", _("Read")
+    WRITE = "write", _("Write")
+    EXECUTE = "execute", _("Execute")
+
+
+class Capability(Named):
+    class State(models.TextChoices):
+        DRAFT = "draft", _("Draft")
+        SHADOW = "shadow", _("Shadow")
+        ACTIVE = "active", _("Active")
+        DISABLED = "disabled", _("Disabled")
+
+    tags = ExactJSONField(default=list)
+    action = models.CharField(max_length=10, choices=Action)
+    state = models.CharField(max_length=10, choices=State, default=State.ACTIVE)
+    input_schema = ExactJSONField(default=dict)
+    permission_required = models.CharField(_("grant label"), max_length=100, blank=True)
+    idempotent = models.BooleanField(default=False)
+    timeout_ms = models.PositiveIntegerField(_("timeout (ms)"), default=10_000)
+    retries = models.PositiveSmallIntegerField(default=2)
+    max_output_size = models.PositiveIntegerField(null=True, blank=True)
+    version = models.PositiveIntegerField(default=0, editable=False)
+
+    class Meta(Named.Meta):
+        verbose_name_plural = _("capabilities")
+
+
+class Route(models.Model):
+    """One way to carry out a capability."""
+
+    capability = models.ForeignKey(Capability, models.CASCADE, related_name="routes")
+    position = models.PositiveSmallIntegerField()
+    service = models.ForeignKey(Service, models.PROTECT, related_name="routes")
+    endpoint = ExactJSONField(default=dict)
+
+    class Meta:
+        ordering = ["position"]
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["capability", "position"], name="one_route_a_position")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.service}/{self.capability}"
+
+
+class CapabilityVersion(models.Model):
+    """A capability's manifest entry as it stood after one change."""
+
+    capability = models.ForeignKey(Capability, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField()
+    document = ExactJSONField()
+    author = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-number"]
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["capability", "number"], name="one_version_a_number")]
+
+    def __str__(self) -> str:
+        return f"{self.capability} v{self.number}"

@@ -1,0 +1,43 @@
+"""Which rows a person may see. Teams own services, and what belongs to a service follows it."""
+
+from django.db.models import QuerySet
+from guardian.shortcuts import assign_perm, get_objects_for_user
+
+from registry.models import Capability, Credential, Person, Route, Service, ServiceGroupPermission
+from registry.roles import Role, roles_of, sees_everything
+
+_OWNER_PERMISSIONS = ("registry.view_service", "registry.change_service")
+
+
+def hand_to_team(service: Service) -> None:
+    ServiceGroupPermission.objects.filter(content_object=service).delete()
+    if service.team:
+        for permission in _OWNER_PERMISSIONS:
+            assign_perm(permission, service.team.group, service)
+
+
+def owned_services(person: Person) -> QuerySet[Service]:
+    if Role.OWNER not in roles_of(person):
+        return Service.objects.none()
+    # By default guardian would take the role's model-wide permission to mean every row.
+    return get_objects_for_user(
+        person, _OWNER_PERMISSIONS, Service, accept_global_perms=False, with_superuser=False
+    )
+
+
+def owned_capabilities(person: Person) -> QuerySet[Capability]:
+    """Those whose routes all lead to the person's services."""
+    foreign_routes = Route.objects.exclude(service__in=owned_services(person))
+    return Capability.objects.exclude(pk__in=foreign_routes.values("capability"))
+
+
+def visible_services(person: Person) -> QuerySet[Service]:
+    return Service.objects.all() if sees_everything(person) else owned_services(person)
+
+
+def visible_capabilities(person: Person) -> QuerySet[Capability]:
+    return Capability.objects.all() if sees_everything(person) else owned_capabilities(person)
+
+
+def visible_credentials(person: Person) -> QuerySet[Credential]:
+    return Credential.objects.filter(service__in=visible_services(person))

@@ -1,0 +1,53 @@
+"""The four roles, and the Django permissions that each one carries."""
+
+from typing import Any
+
+from django.contrib.auth.backends import ModelBackend
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+
+class Role(models.TextChoices):
+    ADMIN = "admin", _("Admin")
+    OWNER = "owner", _("Owner")
+    APPROVER = "approver", _("Approver")
+    AUDITOR = "auditor", _("Auditor")
+
+
+# An admin holds every permission. An owner's reach only their teams' rows: see `registry.ownership`.
+_PERMISSIONS: dict[str, set[str]] = {
+    Role.OWNER: {
+        *("registry.view_service", "registry.change_service"),
+        *("registry.view_capability", "registry.change_capability"),
+        "registry.view_credential",
+    },
+    Role.APPROVER: {"calls.view_call", "calls.resolve_call"},
+}
+
+
+def roles_of(person: Any) -> frozenset[str]:
+    """Read once for each loaded person, which means once a request."""
+    if not person.is_active:
+        return frozenset()
+    if not hasattr(person, "_roles"):
+        person._roles = frozenset(person.groups.filter(name__in=Role.values).values_list("name", flat=True))
+    return person._roles
+
+
+def is_admin(person: Any) -> bool:
+    return Role.ADMIN in roles_of(person)
+
+
+def sees_everything(person: Any) -> bool:
+    return not roles_of(person).isdisjoint((Role.ADMIN, Role.AUDITOR))
+
+
+class RoleBackend(ModelBackend):
+    def has_perm(self, user_obj: Any, perm: str, obj: Any = None) -> bool:
+        if is_admin(user_obj) or (sees_everything(user_obj) and ".view_" in perm):
+            return True
+        return obj is None and any(perm in _PERMISSIONS.get(role, ()) for role in roles_of(user_obj))
+
+    def has_module_perms(self, user_obj: Any, app_label: str) -> bool:
+        held = (perm for role in roles_of(user_obj) for perm in _PERMISSIONS.get(role, ()))
+        return sees_everything(user_obj) or any(perm.startswith(f"{app_label}.") for perm in held)

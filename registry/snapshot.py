@@ -1,0 +1,76 @@
+"""An immutable in-process copy of the registry, so that a call costs one small query instead of a dozen."""
+
+import threading
+from dataclasses import dataclass, field
+
+from audit.keyring import keyring
+from registry import models
+from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, ServiceEntry
+from registry.version import current_version
+
+# SQLite allows only so many values in one `IN`.
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: int = -1
+    services: dict[str, ServiceEntry] = field(default_factory=dict)
+    capabilities: dict[str, CapabilityEntry] = field(default_factory=dict)
+    keys_by_digest: dict[str, KeyEntry] = field(default_factory=dict)
+    keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
+    grants_by_subject: dict[str, list[GrantEntry]] = field(default_factory=dict)
+
+
+_latest = Snapshot()
+_rebuilding = threading.Lock()
+
+
+def current_snapshot() -> Snapshot:
+    """The registry as it is now: anything committed before this call, by any process, is in it."""
+    global _latest
+    version = current_version()
+    if _latest.version != version:
+        with _rebuilding:
+            previous = _latest
+            # Building takes several queries, and a change between two of them would leave a mixture.
+            while _latest.version != (version := current_version()):
+                built = _build(version, previous)
+                if current_version() == version:
+                    _latest = built
+            _close_replaced(previous, _latest)
+    return _latest
+
+
+def _build(version: int, previous: Snapshot) -> Snapshot:
+    keyring.refresh()
+    agents = {agent.pk: AgentEntry.of(agent) for agent in models.Agent.objects.all()}
+    live_keys = models.Key.objects.filter(revoked_at=None).values_list("pk", "digest", "agent_id")
+    keys = {digest: KeyEntry(pk, agents[agent]) for pk, digest, agent in live_keys if agent in agents}
+    grants: dict[str, list[GrantEntry]] = {}
+    for grant in models.Grant.objects.all():
+        grants.setdefault(grant.subject, []).append(GrantEntry.of(grant))
+    services = {
+        service.name: ServiceEntry(service, previous.services.get(service.name))
+        for service in models.Service.objects.prefetch_related("credentials")
+    }
+    by_id = {key.id: key for key in keys.values()}
+    return Snapshot(version, services, _capabilities(previous), keys, by_id, grants)
+
+
+def _capabilities(previous: Snapshot) -> dict[str, CapabilityEntry]:
+    """Only what changed is loaded and compiled again."""
+    known = {(entry.id, entry.version): entry for entry in previous.capabilities.values()}
+    current = list(models.Capability.objects.order_by().values_list("pk", "version"))
+    entries = [known[key] for key in current if key in known]
+    changed = [pk for pk, version in current if (pk, version) not in known]
+    for start in range(0, len(changed), _BATCH):
+        rows = models.Capability.objects.filter(pk__in=changed[start : start + _BATCH])
+        entries += map(CapabilityEntry.of, rows.prefetch_related("routes__service"))
+    return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name)}
+
+
+def _close_replaced(previous: Snapshot, latest: Snapshot) -> None:
+    for name, service in previous.services.items():
+        if name not in latest.services or latest.services[name].adapter is not service.adapter:
+            service.adapter.close()
