@@ -1,0 +1,1 @@
+"""The entrances. Each is thin and ends at the gate."""

@@ -1,0 +1,110 @@
+"""Makes a request into a committed Call row, at most once."""
+
+import hashlib
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from audit import rows
+from audit.keyring import keyring
+from reach_base import exact_json
+from reach_base.ids import new_id
+from registry.compiled import CapabilityEntry
+from registry.snapshot import Snapshot
+from routing.calls.failures import Failure, Refusal
+from routing.calls.models import Call
+from routing.calls.request import CallRequest
+from routing.calls.states import Status
+from routing.calls.transitions import due_time
+from routing.policy.access import Caller, Decision
+
+
+def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
+    destinations = (snapshot.services[route.service].destination for route in capability.routes)
+    return hashlib.sha256(b"".join([capability.meaning, *destinations])).hexdigest()
+
+
+def new_call(
+    snapshot: Snapshot, caller: Caller, request: CallRequest, capability: CapabilityEntry, decision: Decision
+) -> Call:
+    """A queued call that is not saved yet."""
+    now, task_id = timezone.now(), new_id()
+    guarded = not (capability.is_read or capability.idempotent)
+    call = Call(
+        task_id=task_id,
+        request_id=request.request_id,
+        trace_id=request.trace_id,
+        agent_id=caller.agent.id,
+        agent=caller.agent.name,
+        key_id=caller.key.id,
+        user=request.user,
+        capability=capability.name,
+        capability_version=capability.version,
+        definition=definition_digest(snapshot, capability),
+        is_write=not capability.is_read,
+        idempotent=capability.idempotent,
+        fingerprint=_fingerprint(caller, request),
+        duplicate_guard=(task_id if request.allow_duplicate else "") if guarded else None,
+        status=Status.QUEUED.value,
+        timeout_ms=int(min(capability.timeout_ms, request.timeout_ms or capability.timeout_ms)),
+        route=decision.routes[0].position,
+        service=decision.routes[0].service,
+        created_at=now,
+        due_at=due_time(Status.QUEUED),
+        expires_at=now + timedelta(seconds=settings.REACH_QUEUE_SECONDS),
+    )
+    call.request = {"params": request.params, "context": request.context, "reasons": decision.reasons}
+    call.sealed_request = call.seal("request", call.request)
+    return call
+
+
+def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
+    """The call that this request repeats, if any."""
+    task_id = request.request_id and _find(
+        "agent_id = %s AND request_id = %s AND NOT (request_id = '')", caller.agent.id, request.request_id
+    )
+    if not task_id:
+        return None
+    call = Call.objects.get(pk=task_id)
+    if call.fingerprint != _fingerprint(caller, request):
+        message = "This request_id was already used with another capability, user or parameters."
+        raise Refusal(409, Failure("request_id_conflict", message, "Use a new request_id.", "gate"))
+    return call
+
+
+def open_duplicate(call: Call) -> str | None:
+    """The id of an identical write that is unfinished, or unknown and unresolved."""
+    if call.duplicate_guard != "":
+        return None
+    return _find("fingerprint = %s AND duplicate_guard IS NOT NULL", call.fingerprint)
+
+
+def duplicate_refusal(task_id: str) -> Refusal:
+    message = f"An identical write, task {task_id}, is unfinished or its outcome is unknown."
+    hint = f"Do not send it again. Get its outcome from /v1/tasks/{task_id}."
+    return Refusal(409, Failure("duplicate_write", message, hint, "gate", extra={"task_id": task_id}))
+
+
+def commit(call: Call, caller: Caller, request: CallRequest) -> Call:
+    """Insert the call and return it, or return the one that got its request_id first."""
+    while True:
+        with transaction.atomic():
+            # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
+            duplicate = open_duplicate(call)
+            if not duplicate and rows.insert(call):
+                return call
+        if earlier := earlier_call(caller, request):
+            return earlier
+        if duplicate:
+            raise duplicate_refusal(duplicate)
+
+
+def _fingerprint(caller: Caller, request: CallRequest) -> str:
+    identity = [caller.agent.id, request.user, request.capability, request.params]
+    return keyring.digest("call fingerprint", exact_json.canonical(identity))
+
+
+def _find(condition: str, *values: object) -> str | None:
+    return rows.first_value(f"SELECT task_id FROM calls_call WHERE {condition} LIMIT 1", values)

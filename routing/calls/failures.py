@@ -1,0 +1,93 @@
+"""Errors, written for a model to act on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from reach_base.problems import Problem, printable
+from reach_base.trimming import trim
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal
+from registry.compiled import ServiceEntry
+from routing.policy.access import Decision
+
+UPSTREAM_BODY_BYTES = 2048
+MESSAGE_LENGTH = 500
+
+TRY_AGAIN = "Nothing was changed. You may try again later, with a new request_id."
+ASK_AN_ADMIN = "Trying again will not help. Tell the user that an administrator has to look at this."
+DO_NOT_REPEAT = (
+    "The service may have carried this out. Do not repeat it; tell the user that a person will check."
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: str
+    message: str
+    hint: str
+    stage: str
+    kind: str = "business"
+    retryable: bool = False
+    retries_left: int = 0
+    side_effect: str = "none"
+    # Those of `fields`, `retry_after_ms`, `upstream` and `reasons` that apply.
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "extra"} | self.extra
+
+    def after_sending(self) -> "Failure":
+        """The same failure, for a write that may have reached the service."""
+        return replace(self, hint=DO_NOT_REPEAT, kind="system", retryable=False, side_effect="unknown")
+
+
+class Refusal(Exception):
+    """The request was not accepted. `status` is its HTTP status, whichever entrance it came by."""
+
+    def __init__(self, status: int, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.status = status
+        self.failure = failure
+        # Filled in once the refusal is in the history.
+        self.envelope: dict[str, Any] | None = None
+
+
+def bad_input(code: str, stage: str, hint: str, problems: Iterable[Problem]) -> Failure:
+    found = list(problems)
+    fields = [{"field": problem.field, "message": problem.message} for problem in found]
+    return Failure(code, "; ".join(map(str, found)), hint, stage, extra={"fields": fields})
+
+
+def denial(decision: Decision) -> Failure:
+    return Failure(
+        decision.code,
+        f"Not allowed: {'; '.join(decision.reasons)}.",
+        "Do not try another way round. Tell the user that this is not permitted.",
+        "policy",
+        extra={"reasons": decision.reasons},
+    )
+
+
+def service_failure(error: AdapterError, service: ServiceEntry, retries_left: int) -> Failure:
+    extra: dict[str, Any] = {}
+    if error.status is not None or error.body is not None:
+        body, omitted = trim(service.scrub(error.body), UPSTREAM_BODY_BYTES)
+        extra["upstream"] = {"status": error.status, "body": body, "truncated": bool(omitted)}
+        if error.content_type:
+            extra["upstream"]["content_type"] = printable(service.scrub(error.content_type))
+    if error.retry_after is not None:
+        extra["retry_after_ms"] = round(error.retry_after * 1000)
+    business = isinstance(error, BusinessRefusal)
+    hint = TRY_AGAIN if error.transient else ASK_AN_ADMIN
+    return Failure(
+        error.code,
+        f"{service.name}: {printable(service.scrub(error.message), MESSAGE_LENGTH)}",
+        "The service said no. Read its reason; the same request will get the same answer."
+        if business
+        else hint,
+        "credential" if isinstance(error, AuthenticationRefused) else "service",
+        "business" if business else "system",
+        retryable=error.transient,
+        retries_left=retries_left if error.transient else 0,
+        extra=extra,
+    )

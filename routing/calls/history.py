@@ -1,0 +1,94 @@
+"""What the history says about calls and refusals."""
+
+import logging
+from typing import Any
+
+from django.db import Error as DatabaseError
+from django.db import transaction
+
+from audit import entries, rows
+from audit.models import Entry
+from reach_base.encryption import DecryptionFailed
+from routing.calls.envelope import Envelope, envelope_without_call
+from routing.calls.failures import Refusal
+from routing.calls.models import Call
+from routing.calls.request import CallRequest
+from routing.calls.states import Status
+from routing.policy.access import Caller
+
+logger = logging.getLogger(__name__)
+
+
+def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any], **fields: Any) -> Entry:
+    try:
+        request = call.request
+    except DecryptionFailed:  # A damaged call must still be able to end.
+        request = {"params": None, "context": {}, "reasons": []}
+    error = outcome.get("error") or {}
+    return entries.prepare(
+        kind,
+        agent=call.agent,
+        capability=call.capability,
+        capability_version=call.capability_version,
+        service=call.service,
+        credential=call.credential,
+        status=status,
+        code=error.get("code", ""),
+        task_id=call.task_id,
+        request_id=call.request_id,
+        trace_id=call.trace_id,
+        duration_ms=call.duration_ms,
+        attempts=call.attempts,
+        detail={"reasons": error.get("reasons", request["reasons"])},
+        summary={
+            "params": request["params"],
+            **{name: part for name, part in outcome.items() if name != "meta"},
+        },
+        **_context_fields(request["context"]),
+        **fields,
+    )
+
+
+def record_dry_run(caller: Caller, request: CallRequest, service: str, reasons: list[str]) -> None:
+    _record_request(Entry.Kind.DRY_RUN, caller, request, {}, service=service, detail={"reasons": reasons})
+
+
+def refused(
+    refusal: Refusal, caller: Caller | None = None, request: CallRequest | None = None, actor: str = ""
+) -> Envelope:
+    """Record the refusal, once however many layers it passes through, and return its envelope."""
+    if refusal.envelope is None:
+        status = Status.DENIED.value if refusal.status in (401, 403) else Status.FAILED.value
+        error = refusal.failure.as_json()
+        refusal.envelope = envelope_without_call(request, status, error)
+        detail = {"reasons": error.get("reasons", [])}
+        try:
+            fields = {"actor": actor, "status": status, "code": error["code"], "detail": detail}
+            _record_request(Entry.Kind.REFUSAL, caller, request, {"error": error}, **fields)
+        except DatabaseError:
+            logger.exception("A refusal (%s) could not be recorded", error["code"])
+    return refusal.envelope
+
+
+def _record_request(
+    kind: Entry.Kind,
+    caller: Caller | None,
+    request: CallRequest | None,
+    summary: dict[str, Any],
+    **fields: Any,
+) -> None:
+    if request:
+        summary = {"params": request.params, **summary}
+        fields |= {"capability": request.capability, "request_id": request.request_id}
+        fields |= {"trace_id": request.trace_id, **_context_fields(request.context)}
+    entry = entries.prepare(kind, agent=caller.agent.name if caller else "", summary=summary, **fields)
+    with transaction.atomic():
+        rows.insert(entry)
+
+
+def _context_fields(context: dict[str, Any]) -> dict[str, str]:
+    return {
+        "user": context.get("user_id", ""),
+        "conversation_id": context.get("conversation_id", ""),
+        "inference_id": context.get("inference_id", ""),
+    }

@@ -1,0 +1,64 @@
+"""What can be done to a call from outside: cancelling it, and resolving an unknown outcome."""
+
+from contextlib import suppress
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit import rows
+from audit.alerts import close_alerts
+from audit.models import Alert, Entry
+from registry.models import Person
+from routing.calls import history, transitions
+from routing.calls.failures import Failure, Refusal, denial
+from routing.calls.models import Call
+from routing.calls.notices import announce_finished
+from routing.calls.states import Status
+from routing.policy.access import Decision
+
+_CANCELLED = Failure("cancelled", "The call was cancelled.", "Nothing was changed.", "execution")
+
+
+def cancel(task_id: str, actor: str = "") -> Call:
+    """Cancelling twice is harmless. Raises a `Refusal` when it is too late."""
+    while True:
+        call = Call.objects.get(pk=task_id)
+        if call.status == Status.CANCELLED:
+            return call
+        if call.finished or call.sending_mark:
+            message = f"The call has ended as {call.status}." if call.finished else "The write has been sent."
+            hint = f"Get its outcome from /v1/tasks/{task_id}."
+            side_effect = _side_effect(call)
+            raise Refusal(409, Failure("too_late_to_cancel", message, hint, "gate", side_effect=side_effect))
+        with suppress(transitions.Superseded):
+            transitions.fail(call, Status.CANCELLED, _CANCELLED, actor)
+            announce_finished(task_id)
+
+
+def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call:
+    """Record, once, what a person found out about an unknown outcome. The status stays `unknown`."""
+    if not person.has_perm("calls.resolve_call"):
+        raise Refusal(
+            403, denial(Decision(["only admins and approvers resolve calls"], code="not_permitted"))
+        )
+    resolution = Call.Resolution.APPLIED if applied else Call.Resolution.NOT_APPLIED
+    unresolved = Call.objects.filter(pk=task_id, status=Status.UNKNOWN, resolution="")
+    with transaction.atomic():
+        changes = {"resolution": resolution, "resolved_by": person.username, "resolved_at": timezone.now()}
+        if not unresolved.update(**changes, duplicate_guard=None):
+            message = "Only a call whose outcome is unknown can be resolved, and only once."
+            raise Refusal(409, Failure("not_resolvable", message, "Look at the call again.", "gate"))
+        call = Call.objects.get(pk=task_id)
+        rows.insert(
+            history.call_entry(
+                Entry.Kind.RESOLUTION, call, resolution.value, {"note": note}, actor=person.username
+            )
+        )
+        close_alerts(Alert.objects.filter(task_id=task_id), person.username)
+    return call
+
+
+def _side_effect(call: Call) -> str:
+    if call.is_write and call.status == Status.SUCCESS:
+        return "applied"
+    return "unknown" if call.sending_mark else "none"

@@ -1,0 +1,77 @@
+"""Runs in every server and worker: renews leases, sweeps, and reports that the process is alive.
+
+It does not depend on beat or the broker, because those are among the things whose loss it must survive.
+"""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from audit import master_keys
+from audit.rows import release_connection
+from routing.calls.leases import renew_leases
+from routing.calls.models import Process
+from routing.calls.sweeper import sweep
+
+logger = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 1
+REPORT_SECONDS = 5
+# Three missed reports mean that the process is gone.
+PRESUMED_DEAD_AFTER = timedelta(seconds=3 * REPORT_SECONDS)
+
+
+def live_processes() -> QuerySet[Process]:
+    return Process.objects.filter(seen_at__gt=timezone.now() - PRESUMED_DEAD_AFTER)
+
+
+class Keeper:
+    def __init__(self, role: str, url: str = "") -> None:
+        self._process = Process(name=f"{socket.gethostname()}:{os.getpid()}", role=role, url=url)
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        # A thread each, so that a long sweep cannot let leases lapse.
+        jobs = {
+            renew_leases: settings.REACH_LEASE_SECONDS / 4,
+            sweep: SWEEP_SECONDS,
+            self._report: REPORT_SECONDS,
+        }
+        for job, seconds in jobs.items():
+            self._threads.append(threading.Thread(target=self._repeat, args=(job, seconds), daemon=True))
+            self._threads[-1].start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join(REPORT_SECONDS)
+        _guarded(Process.objects.filter(pk=self._process.pk).delete)
+
+    def _repeat(self, job: Callable[[], object], seconds: float) -> None:
+        _guarded(job)
+        while not self._stopping.wait(seconds):
+            _guarded(job)
+
+    def _report(self) -> None:
+        self._process.seen_at = timezone.now()
+        self._process.master_key_ids = [key.id for key in master_keys.load()]
+        with transaction.atomic():
+            self._process.save()
+
+
+def _guarded(job: Callable[[], object]) -> None:
+    try:
+        job()
+    except Exception:
+        logger.exception("%s failed, and will be tried again", job.__name__)
+    finally:
+        release_connection()

@@ -1,0 +1,37 @@
+"""A running call holds a short lease, which its process renews for as long as it lives."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from django.db import transaction
+
+from reach_base.deadline import Deadline
+from routing.calls.models import Call
+from routing.calls.states import Status
+from routing.calls.transitions import due_time
+
+_BATCH = 500
+
+_held: dict[object, tuple[str, Deadline]] = {}
+
+
+@contextmanager
+def holding(task_id: str, deadline: Deadline) -> Iterator[None]:
+    token = object()
+    _held[token] = task_id, deadline
+    try:
+        yield
+    finally:
+        del _held[token]
+
+
+def renew_leases() -> None:
+    """A call past its deadline is not renewed, so even a thread that is stuck cannot keep it open."""
+    task_ids = (task_id for task_id, deadline in _held.copy().values() if not deadline.passed())
+    while batch := list(islice(task_ids, _BATCH)):
+        with transaction.atomic():
+            running = Call.objects.filter(pk__in=batch, status__in=(Status.RUNNING, Status.RETRYING))
+            # Skipping rows that others are changing keeps two renewals from deadlocking.
+            free = running.select_for_update(skip_locked=True).values("pk")
+            Call.objects.filter(pk__in=free).update(due_at=due_time(Status.RUNNING))

@@ -1,0 +1,127 @@
+from functools import cached_property
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
+
+from audit.fields import ExactJSONField
+from audit.keyring import keyring
+from reach_base import exact_json
+from routing.calls.states import UNFINISHED, Status
+
+
+class Call(models.Model):
+    """The truth about one accepted call. Change it through `routing.calls.transitions`."""
+
+    class Resolution(models.TextChoices):
+        APPLIED = "applied", _("It happened")
+        NOT_APPLIED = "not_applied", _("It did not happen")
+
+    task_id = models.CharField(primary_key=True, max_length=32)
+    request_id = models.TextField(blank=True)
+    trace_id = models.TextField()
+    # Ids and names rather than foreign keys: a call outlives its agent, key and capability.
+    agent_id = models.BigIntegerField()
+    agent = models.TextField()
+    key_id = models.BigIntegerField()
+    user = models.TextField(_("end user"), blank=True)
+    capability = models.TextField()
+    capability_version = models.PositiveIntegerField()
+    # What the capability did, and where, when the call was accepted. It runs only while that still holds.
+    definition = models.CharField(max_length=64)
+    is_write = models.BooleanField()
+    idempotent = models.BooleanField()
+    # A keyed digest of agent, user, capability and parameters.
+    fingerprint = models.CharField(max_length=64)
+    # Set while an identical write must be refused: blank normally, the task's id under `allow_duplicate`.
+    duplicate_guard = models.CharField(max_length=32, null=True)  # noqa: DJ001
+    sealed_request = models.BinaryField()
+    sealed_outcome = models.BinaryField(null=True)
+
+    status = models.CharField(max_length=20, choices=Status)
+    # Goes up with every change of state, and is what a compare-and-set compares.
+    revision = models.PositiveIntegerField(default=0)
+    timeout_ms = models.PositiveIntegerField()
+    route = models.PositiveSmallIntegerField(default=0)
+    service = models.TextField(blank=True)
+    credential = models.TextField(blank=True)
+    attempts = models.PositiveIntegerField(default=0)
+    # The sending mark: the number of the first attempt that may have reached the service, or 0.
+    sending_mark = models.PositiveIntegerField(default=0)
+    recoveries = models.PositiveSmallIntegerField(default=0)
+
+    created_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True)
+    # When the sweeper steps in: the end of a running call's lease, or the time to enqueue a queued one again.
+    due_at = models.DateTimeField(null=True)
+    # When a call that is still waiting gives up.
+    expires_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True)
+
+    resolution = models.CharField(max_length=12, choices=Resolution, blank=True)
+    resolved_by = models.TextField(blank=True)
+    resolved_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ("view",)
+        permissions = [("resolve_call", "Can record what became of a call whose outcome is unknown")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["agent_id", "request_id"], condition=~Q(request_id=""), name="request_id_once"
+            ),
+            models.UniqueConstraint(
+                fields=["fingerprint", "duplicate_guard"],
+                condition=Q(duplicate_guard__isnull=False),
+                name="open_write_once",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="call_due"),
+            models.Index(fields=["status"], condition=Q(status="unknown"), name="call_unknown"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.capability} by {self.agent}"
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+    @property
+    def duration_ms(self) -> int | None:
+        if self.started_at is None or self.finished_at is None:
+            return None
+        return max(0, round((self.finished_at - self.started_at).total_seconds() * 1000))
+
+    @cached_property
+    def request(self) -> dict[str, Any]:
+        """`params`, `context`, and the `reasons` for which the gate let it through."""
+        return self._open("request", self.sealed_request)
+
+    @cached_property
+    def outcome(self) -> dict[str, Any]:
+        """`result`, `error` and `meta`; empty until the call has finished."""
+        return {} if self.sealed_outcome is None else self._open("outcome", self.sealed_outcome)
+
+    def seal(self, part: str, value: dict[str, Any]) -> bytes:
+        return keyring.encrypt(exact_json.dumps(value), f"call:{self.task_id}:{part}")
+
+    def _open(self, part: str, sealed: bytes | memoryview) -> dict[str, Any]:
+        return exact_json.loads(keyring.decrypt(sealed, f"call:{self.task_id}:{part}"))
+
+
+class Process(models.Model):
+    """A running server or worker, as it last reported itself."""
+
+    name = models.TextField(primary_key=True)
+    role = models.CharField(max_length=10)
+    url = models.TextField(blank=True)
+    master_key_ids = ExactJSONField(default=list)
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.name}"

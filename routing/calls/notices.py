@@ -1,0 +1,51 @@
+"""Tells waiting requests that a call has finished. A lost notice costs a delay, as they also check the rows."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+import redis
+from django.conf import settings
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+CHANNEL = "reach:finished"
+RECONNECT_SECONDS = 1
+
+listeners: list[Callable[[str], None]] = []
+
+
+@cache
+def redis_client() -> redis.Redis:
+    # No retries and short timeouts: Redis being down must not hold up calls that do not need it.
+    return redis.Redis.from_url(
+        settings.REACH_REDIS_URL, socket_connect_timeout=1, socket_timeout=2, retry=Retry(NoBackoff(), 0)
+    )
+
+
+def announce_finished(task_id: str) -> None:
+    if settings.REACH_CLUSTER:
+        with suppress(redis.RedisError):
+            redis_client().publish(CHANNEL, task_id)
+    else:
+        _deliver(task_id)
+
+
+def relay_from_redis() -> None:
+    """Runs for the life of a cluster's web process, on a thread of its own."""
+    while True:
+        with (
+            suppress(redis.RedisError),
+            redis_client().pubsub(ignore_subscribe_messages=True) as subscription,
+        ):
+            subscription.subscribe(CHANNEL)
+            while True:
+                if message := subscription.get_message(timeout=10):
+                    _deliver(message["data"].decode())
+        time.sleep(RECONNECT_SECONDS)
+
+
+def _deliver(task_id: str) -> None:
+    for listener in listeners:
+        listener(task_id)

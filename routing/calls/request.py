@@ -1,0 +1,92 @@
+"""What a caller asks for, whichever entrance it came by."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from reach_base.ids import new_id
+from reach_base.problems import Problem
+from reach_base.schemas import Schema, object_schema
+from routing.calls.failures import Refusal, bad_input
+
+_W3C_TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
+_ID = {"type": "string", "minLength": 1, "maxLength": 200}
+# It goes on to services in a header, so it holds nothing that a header could misread.
+TRACE_ID_PATTERN = r"^[A-Za-z0-9._:/+=@-]{1,128}$"
+
+CALL_SCHEMA = object_schema(
+    {
+        "capability": _ID | {"description": "The name of the tool to call."},
+        "params": {"type": "object", "description": "Its parameters, as its input schema describes them."},
+        "request_id": _ID | {"description": "Repeating it returns the first call instead of making another."},
+        "trace_id": {"type": "string", "pattern": TRACE_ID_PATTERN, "description": "Groups related calls."},
+        "agent_id": _ID | {"description": "If given, must be the name of the key's agent."},
+        "context": object_schema(
+            {
+                "user_id": _ID | {"description": "The end user for whom the call is made."},
+                "conversation_id": _ID,
+                "inference_id": _ID,
+                "purpose": _ID,
+            }
+        ),
+        "timeout_ms": {"type": "integer", "minimum": 1, "description": "Can only shorten the tool's own."},
+        "async": {
+            "type": "boolean",
+            "description": "Answer 202 at once, and run the call in the background.",
+        },
+        "dry_run": {"type": "boolean", "description": "Run every check, and send nothing."},
+        "allow_duplicate": {"type": "boolean", "description": "Run a write though an identical one is open."},
+    },
+    "capability",
+)
+_validator = Schema(CALL_SCHEMA)
+
+
+@dataclass(frozen=True)
+class CallRequest:
+    capability: str
+    params: dict[str, Any] = field(default_factory=dict)
+    context: dict[str, Any] = field(default_factory=dict)
+    request_id: str = ""
+    trace_id: str = field(default_factory=new_id)
+    agent_id: str = ""
+    timeout_ms: int | None = None
+    background: bool = False
+    dry_run: bool = False
+    allow_duplicate: bool = False
+
+    @classmethod
+    def parse(cls, body: Any) -> "CallRequest":
+        body = without_nulls(body)
+        if isinstance(body, dict) and "context" in body:
+            body["context"] = without_nulls(body["context"])
+        if problems := _validator.problems(body):
+            raise malformed(*problems)
+        return cls(**{"background" if name == "async" else name: value for name, value in body.items()})
+
+    @property
+    def user(self) -> str:
+        return self.context.get("user_id", "")
+
+
+def without_nulls(value: Any) -> Any:
+    """Many clients write null for a field they leave out."""
+    return (
+        {name: item for name, item in value.items() if item is not None} if isinstance(value, dict) else value
+    )
+
+
+def malformed(*problems: Problem) -> Refusal:
+    named = (problem if problem.field else problem.under("body") for problem in problems)
+    return Refusal(
+        400, bad_input("malformed_request", "request", "Correct the request and send it again.", named)
+    )
+
+
+def trace_headers(trace_id: str) -> dict[str, str]:
+    """A trace id of another shape is hashed into W3C's, so that its calls still share one trace."""
+    w3c_id = (
+        trace_id if _W3C_TRACE_ID.fullmatch(trace_id) else hashlib.sha256(trace_id.encode()).hexdigest()[:32]
+    )
+    return {"traceparent": f"00-{w3c_id}-{new_id()[-16:]}-01", "X-Trace-Id": trace_id}

@@ -1,0 +1,55 @@
+"""Requeues or settles whatever a crash or a lost message left behind. Any number may run at once."""
+
+from contextlib import suppress
+
+from django.db import transaction
+from django.utils import timezone
+
+from routing.calls import tasks, transitions
+from routing.calls.failures import TRY_AGAIN, Failure
+from routing.calls.models import Call
+from routing.calls.notices import announce_finished
+from routing.calls.states import Status
+
+BATCH = 500
+# A call that takes its process down with it must not be run for ever.
+MAX_RECOVERIES = 3
+
+_EXPIRED = Failure("expired", "The call waited too long for a worker.", TRY_AGAIN, "queue", "system", True)
+_INTERRUPTED = Failure(
+    "interrupted",
+    "The process running this call stopped before it ended.",
+    TRY_AGAIN,
+    "execution",
+    "system",
+    True,
+)
+
+
+def sweep() -> None:
+    broker_is_up = True
+    for call in Call.objects.filter(due_at__lte=timezone.now()).order_by("due_at")[:BATCH]:
+        with suppress(transitions.Superseded):
+            _recover(call)
+            if call.finished:
+                announce_finished(call.task_id)
+            elif broker_is_up:
+                broker_is_up = tasks.enqueue(call.task_id)
+
+
+def make_everything_due() -> None:
+    """For the embedded server at start. It is the only one, so nobody holds a lease or a message."""
+    with transaction.atomic():
+        Call.objects.filter(due_at__isnull=False).update(due_at=timezone.now())
+
+
+def _recover(call: Call) -> None:
+    if call.status != Status.QUEUED:
+        if (call.sending_mark and not call.idempotent) or call.recoveries >= MAX_RECOVERIES:
+            transitions.fail(call, Status.FAILED, _INTERRUPTED)
+        else:
+            transitions.move(call, Status.QUEUED, recoveries=call.recoveries + 1)
+    elif call.expires_at <= timezone.now():
+        transitions.fail(call, Status.EXPIRED, _EXPIRED)
+    else:
+        transitions.postpone(call)

@@ -1,0 +1,57 @@
+"""The Celery task that executes every call. The broker carries a call's id and nothing else."""
+
+import logging
+from contextlib import suppress
+
+from celery import shared_task
+from django.db import Error as DatabaseError
+from django.utils import timezone
+from kombu.exceptions import OperationalError as BrokerError
+
+from audit.rows import release_connection
+from registry.snapshot import Snapshot
+from routing.calls import transitions
+from routing.calls.execution import execute
+from routing.calls.models import Call
+from routing.calls.notices import announce_finished
+from routing.calls.states import Status
+
+logger = logging.getLogger(__name__)
+
+
+@shared_task(name="reach.execute_call")
+def execute_call(task_id: str, from_gate: tuple[Call, Snapshot] | None = None) -> None:
+    """A web process that runs the task itself passes the call it has just inserted, already claimed."""
+    if from_gate:
+        execute(*from_gate)
+        return
+    try:
+        if call := _claim(task_id):
+            execute(call)
+            if call.finished:
+                announce_finished(task_id)
+    except DatabaseError:
+        logger.exception("Call %s could not be claimed; the sweeper will enqueue it again", task_id)
+    finally:
+        release_connection()
+
+
+def enqueue(task_id: str) -> bool:
+    """A failure loses nothing: the row stays queued, and the sweeper tries again."""
+    release_connection()
+    try:
+        execute_call.apply_async([task_id], retry=False)
+    except BrokerError as error:
+        logger.warning("The broker is unavailable, so call %s waits: %s", task_id, error)
+        return False
+    return True
+
+
+def _claim(task_id: str) -> Call | None:
+    call = Call.objects.filter(pk=task_id, status=Status.QUEUED).first()
+    if call is None or call.expires_at <= timezone.now():
+        return None
+    with suppress(transitions.Superseded):
+        transitions.move(call, Status.RUNNING, started_at=timezone.now())
+        return call
+    return None

@@ -1,0 +1,101 @@
+"""Every change to a Call is a compare-and-set, and its end commits together with its history entry."""
+
+import copy
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from audit import rows
+from audit.alerts import raise_alert
+from audit.models import Alert, Entry
+from routing.calls import history
+from routing.calls.failures import Failure
+from routing.calls.models import Call
+from routing.calls.states import MOVES, Status
+from routing.shaping.results import Result
+
+# A healthy broker delivers in milliseconds. After this long its message may be lost, and a second is harmless.
+REENQUEUE_AFTER = timedelta(seconds=10)
+
+
+class Superseded(Exception):
+    """Someone else changed the call first."""
+
+
+def due_time(status: Status) -> datetime:
+    lease = timedelta(seconds=settings.REACH_LEASE_SECONDS)
+    return timezone.now() + (REENQUEUE_AFTER if status == Status.QUEUED else lease)
+
+
+def move(call: Call, status: Status, **changes: Any) -> None:
+    """Commit a step that is not the last."""
+    changes = _changes(call, status, due_at=due_time(status), **changes)
+    with transaction.atomic():
+        _compare_and_set(call, changes)
+    vars(call).update(changes)
+
+
+def postpone(call: Call) -> None:
+    """Put off the sweeper's next look. The revision stays, so a worker that is claiming the call still wins."""
+    unchanged = {"task_id": call.task_id, "revision": call.revision, "due_at": call.due_at}
+    with transaction.atomic():
+        if not rows.update(Call, unchanged, {"due_at": min(due_time(Status.QUEUED), call.expires_at)}):
+            raise Superseded(call.task_id)
+
+
+def succeed(call: Call, result: Result) -> None:
+    meta: dict[str, Any] = {
+        "retrieved_at": timezone.now().isoformat(timespec="seconds").replace("+00:00", "Z"),
+        "record_count": result.record_count,
+    }
+    if result.omitted:
+        meta |= {"truncated": True, "omitted": list(result.omitted)}
+    finish(call, Status.SUCCESS, {"result": result.value, "meta": meta})
+
+
+def fail(call: Call, status: Status, failure: Failure, actor: str = "") -> None:
+    """While the sending mark stands, nothing but the service's own answer makes the outcome known."""
+    if call.sending_mark:
+        status, failure = Status.UNKNOWN, failure.after_sending()
+    finish(call, status, {"error": failure.as_json()}, actor)
+
+
+def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "") -> None:
+    changes = _changes(
+        call,
+        status,
+        finished_at=timezone.now(),
+        due_at=None,
+        sealed_outcome=call.seal("outcome", outcome),
+        duplicate_guard=call.duplicate_guard if status == Status.UNKNOWN else None,
+    )
+    ended = copy.copy(call)
+    vars(ended).update(changes)
+    entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
+    with transaction.atomic():
+        _compare_and_set(call, changes)
+        rows.insert(entry)
+        if status == Status.UNKNOWN:
+            message = (
+                f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
+            )
+            raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id)
+    vars(call).update(changes, outcome=outcome)
+
+
+def _changes(call: Call, status: Status, **changes: Any) -> dict[str, Any]:
+    if status not in MOVES.get(call.status, ()):
+        raise ValueError(f"A call cannot go from {call.status} to {status}.")
+    # An execution counts these in memory, and they are stored with whatever it commits next.
+    progress = {
+        name: getattr(call, name) for name in ("attempts", "sending_mark", "route", "service", "credential")
+    }
+    return progress | changes | {"status": status.value, "revision": call.revision + 1}
+
+
+def _compare_and_set(call: Call, changes: dict[str, Any]) -> None:
+    if not rows.update(Call, {"task_id": call.task_id, "revision": call.revision}, changes):
+        raise Superseded(call.task_id)

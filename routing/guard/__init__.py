@@ -1,0 +1,1 @@
+"""When and where an attempt is made."""
