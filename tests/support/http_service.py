@@ -79,9 +79,12 @@ def serve_on_loopback(handle):
 
     def accept():
         with listener:
-            while not stopping.is_set():
+            while True:
                 with suppress(ConnectionError):
                     connection, _ = listener.accept()
+                    if stopping.is_set():
+                        connection.close()
+                        return
                     connections.add(connection)
                     threading.Thread(target=run, args=[connection], daemon=True).start()
 

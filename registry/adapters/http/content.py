@@ -96,12 +96,18 @@ def _check_size(value: Any) -> None:
                 below += item.values()
             elif kind is list:
                 below += item
-            elif (kind is Decimal or (kind is int and item >> 64)) and exact_json.value_problems(item):
+            elif (kind is Decimal or kind is int) and _absurd(item):
                 raise Unexpected(f"holds a number of more than {exact_json.MAX_DIGITS} digits")
         if not below:
             return
         level = below
     raise Unexpected(f"is nested more than {MAX_REPLY_DEPTH} levels deep")
+
+
+def _absurd(number: int | Decimal) -> bool:
+    # A reply may hold millions of numbers, and their spelling clears nearly all far more cheaply.
+    text = str(number)
+    return ("E" in text or len(text) > exact_json.MAX_DIGITS) and bool(exact_json.value_problems(number))
 
 
 def _binary(response: Response, secrets: list[str]) -> dict[str, str]:
