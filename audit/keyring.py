@@ -92,9 +92,7 @@ def _unwrap(row: DataKey, masters: list[MasterKey]) -> bytes:
     try:
         return encryption.decrypt(master.material, bytes(row.wrapped), f"data key:{row.purpose}")
     except DecryptionFailed:
-        raise ImproperlyConfigured(
-            f"The stored {row} is damaged. Restore the database from a backup."
-        ) from None
+        raise ImproperlyConfigured(f"The stored {row} is damaged. Restore the database from a backup.") from None
 
 
 keyring = Keyring()

@@ -39,9 +39,7 @@ class Entry(models.Model):
     duration_ms = models.BigIntegerField(_("duration (ms)"), null=True, blank=True)
     attempts = models.PositiveIntegerField(default=0)
     detail = ExactJSONField(default=dict, help_text=_("The decision, or the configuration before and after."))
-    summary = ExactJSONField(
-        default=dict, help_text=_("Parameters, result and error, redacted and shortened.")
-    )
+    summary = ExactJSONField(default=dict, help_text=_("Parameters, result and error, redacted and shortened."))
     # The MAC covers `user` and `summary` through this digest, so they can be erased with the MAC intact.
     personal_digest = models.CharField(max_length=64)
     mac = models.CharField(_("MAC"), max_length=64)

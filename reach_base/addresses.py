@@ -14,9 +14,7 @@ from reach_base.deadline import Deadline, Overrun
 # The metadata services that are outside the link-local ranges: AWS and Google over IPv6, and Alibaba Cloud.
 _METADATA = frozenset(map(ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
 # IPv6 ranges whose last 32 bits are an IPv4 address: mapped, compatible, translated, and NAT64's two.
-_IPV4_CARRIERS = tuple(
-    map(ip_network, ("::ffff:0:0/96", "::/96", "::ffff:0:0:0/96", "64:ff9b::/96", "64:ff9b:1::/48"))
-)
+_IPV4_CARRIERS = tuple(map(ip_network, ("::ffff:0:0/96", "::/96", "::ffff:0:0:0/96", "64:ff9b::/96", "64:ff9b:1::/48")))
 # Parsers disagree about these, so a URL that holds one could be checked as one host and used as another.
 _AMBIGUOUS = re.compile(r"[\x00-\x20\x7f-\x9f\\]")
 _HOST_NAME = re.compile(r"[A-Za-z0-9_.-]+")

@@ -72,9 +72,7 @@ class _Builder:
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            raise _error(
-                event.start_mark, "uses an alias that is not defined above it, or that contains itself"
-            )
+            raise _error(event.start_mark, "uses an alias that is not defined above it, or that contains itself")
         value, size = self._anchors[event.anchor]
         self._values += size
         self._aliased += size

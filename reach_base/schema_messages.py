@@ -86,9 +86,7 @@ def _unknown_fields(path: list[str | int], value: dict[str, Any], schema: Any) -
 
 def _only_plausible_cause(error: ValidationError) -> ValidationError | None:
     """The error of the one alternative whose type fits the value, if there is just one."""
-    by_branch = {
-        cause.relative_schema_path[0]: cause for cause in reversed(error.context) if cause.schema_path
-    }
+    by_branch = {cause.relative_schema_path[0]: cause for cause in reversed(error.context) if cause.schema_path}
     for cause in error.context:
         if cause.validator == "type" and not cause.relative_path:
             by_branch.pop(cause.relative_schema_path[0], None)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -11,6 +12,8 @@ from typing import Any
 import regex
 from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from reach_base import exact_json
 from reach_base.problems import Problem
@@ -48,6 +51,27 @@ def closed(schema: Mapping[str, Any]) -> dict[str, Any]:
         **schema,
         "unevaluatedProperties" if _COMBINING & schema.keys() else "additionalProperties": False,
     }
+
+
+def declared_names(root: Mapping[str, Any]) -> list[str]:
+    """The top-level properties, including those that arrive through references and combinators."""
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+    names: dict[str, Any] = {}
+    seen: set[int] = set()
+    pending: list[Any] = [root]
+    while pending:
+        schema = pending.pop()
+        if not isinstance(schema, Mapping) or id(schema) in seen:
+            continue
+        seen.add(id(schema))
+        names.update(schema.get("properties", {}))
+        pending += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in schema.get(keyword, ())]
+        pending += [schema.get("then"), schema.get("else"), *schema.get("dependentSchemas", {}).values()]
+        if "$ref" in schema:
+            # A broken reference is reported by the check of the schema itself.
+            with suppress(Unresolvable):
+                pending.append(resolver.lookup(schema["$ref"]).contents)
+    return list(names)
 
 
 def object_schema(properties: Mapping[str, Any], *required: str) -> dict[str, Any]:

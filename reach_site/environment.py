@@ -63,9 +63,7 @@ def public_url() -> SplitResult | None:
         return None
     url = _url("REACH_PUBLIC_URL", ("http", "https"), "https://reach.example.com")
     if not url.hostname or url.path.strip("/") or url.query or url.fragment or url.username:
-        raise ImproperlyConfigured(
-            "REACH_PUBLIC_URL must be a scheme and host, as in https://reach.example.com."
-        )
+        raise ImproperlyConfigured("REACH_PUBLIC_URL must be a scheme and host, as in https://reach.example.com.")
     # Browsers leave the default port out of the Origin header.
     netloc = url.netloc.lower().removesuffix({"http": ":80", "https": ":443"}[url.scheme])
     return url._replace(netloc=netloc, path="")

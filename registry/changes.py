@@ -51,9 +51,7 @@ def apply_changes(
     dry_run: bool = False,
 ) -> Outcome:
     """Write the items and delete the rows. Raises `InvalidInput`, having changed nothing."""
-    raise_if_any(
-        problem.under(item.origin) for item in items for problem in item.kind.problems(item.document)
-    )
+    raise_if_any(problem.under(item.origin) for item in items for problem in item.kind.problems(item.document))
     raise_if_any(_repeated(items))
     with changing_registry():
         writer = _Writer(Writing(author), from_manifest)
@@ -109,9 +107,7 @@ class _Writer:
         try:
             kind.delete(row)
         except ProtectedError as error:
-            users = ", ".join(
-                sorted(f"{user._meta.verbose_name} {user}" for user in error.protected_objects)[:5]
-            )
+            users = ", ".join(sorted(f"{user._meta.verbose_name} {user}" for user in error.protected_objects)[:5])
             raise InvalidInput(Problem("", f"{kind.label} {row} is still used by {users}")) from None
         self._record(kind, before, None)
 
@@ -124,9 +120,7 @@ class _Writer:
                 elif misfit.removable:
                     self.delete(misfit.row)
                 else:
-                    problems.append(
-                        Problem("", f"{kind.label} '{misfit.row}' would break: {misfit.problem.message}")
-                    )
+                    problems.append(Problem("", f"{kind.label} '{misfit.row}' would break: {misfit.problem.message}"))
         raise_if_any(problems)
 
     def _write(self, item: Item) -> None:

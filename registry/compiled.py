@@ -84,12 +84,8 @@ class CapabilityEntry:
 
     @classmethod
     def of(cls, row: models.Capability) -> "CapabilityEntry":
-        same_name = {
-            name: getattr(row, name) for name in cls.__dataclass_fields__ if name not in ("label", "routes")
-        }
-        routes = tuple(
-            RouteEntry(route.position, route.service.name, route.endpoint) for route in row.routes.all()
-        )
+        same_name = {name: getattr(row, name) for name in cls.__dataclass_fields__ if name not in ("label", "routes")}
+        routes = tuple(RouteEntry(route.position, route.service.name, route.endpoint) for route in row.routes.all())
         return cls(**same_name, label=row.permission_required, routes=routes)
 
     @property
@@ -148,6 +144,4 @@ def _digest(value: Any) -> bytes:
 
 
 def _limits() -> Limits:
-    return Limits(
-        settings.REACH_MAX_REPLY_BYTES, settings.REACH_HTTP_CONNECTIONS, settings.REACH_SQL_CONNECTIONS
-    )
+    return Limits(settings.REACH_MAX_REPLY_BYTES, settings.REACH_HTTP_CONNECTIONS, settings.REACH_SQL_CONNECTIONS)

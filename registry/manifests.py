@@ -19,7 +19,7 @@ def read_manifests(paths: Iterable[Path]) -> list[Item]:
     """Raises `InvalidInput` with the problems of every file."""
     items: list[Item] = []
     problems: list[Problem] = []
-    for path in manifest_files(paths):
+    for path in _files(paths):
         try:
             items += [item for manifest in _parse(path) for item in items_of(manifest, f"{path}: ")]
         except InvalidInput as error:
@@ -28,21 +28,10 @@ def read_manifests(paths: Iterable[Path]) -> list[Item]:
     return items
 
 
-def manifest_files(paths: Iterable[Path]) -> list[Path]:
-    """Files as given, and the manifests inside folders. Hidden ones are editors' and tools' own."""
-    files: dict[Path, Path] = {}
-    for path in paths:
-        found = [path]
-        if path.is_dir():
-            inside = (
-                file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and not file.is_dir()
-            )
-            found = sorted(file for file in inside if not _hidden(file.relative_to(path)))
-        if not found:
-            raise InvalidInput(Problem(str(path), "holds no .yaml, .yml or .json file"))
-        for file in found:
-            files.setdefault(file.resolve(), file)
-    return list(files.values())
+def manifests_in(folder: Path) -> list[Path]:
+    """Hidden files are left out, as editors and tools keep their own there."""
+    files = (file for file in folder.rglob("*") if file.suffix.lower() in SUFFIXES and not file.is_dir())
+    return sorted(file for file in files if not _hidden(file.relative_to(folder)))
 
 
 def items_of(manifest: Any, origin: str = "") -> Iterator[Item]:
@@ -62,6 +51,17 @@ def export_manifest() -> dict[str, list[Any]]:
     return {section: entries for section, entries in sections.items() if entries}
 
 
+def _files(paths: Iterable[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in paths:
+        found = manifests_in(path) if path.is_dir() else [path]
+        if not found:
+            raise InvalidInput(Problem(str(path), "holds no .yaml, .yml or .json file"))
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
 def _hidden(path: Path) -> bool:
     return any(part.startswith((".", "~$")) for part in path.parts)
 
@@ -73,12 +73,8 @@ def _parse(path: Path) -> list[Any]:
     except OSError as error:
         raise InvalidInput(Problem("", f"cannot be read: {error.strerror}")) from None
     if len(data) > settings.REACH_MAX_FILE_BYTES:
-        raise InvalidInput(
-            Problem("", f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes")
-        )
-    documents = (
-        [exact_json.loads_strict(data)] if path.suffix.lower() == ".json" else exact_yaml.load_all(data)
-    )
+        raise InvalidInput(Problem("", f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes"))
+    documents = [exact_json.loads_strict(data)] if path.suffix.lower() == ".json" else exact_yaml.load_all(data)
     # A file that was truncated by accident must not read as "prune everything it held".
     if all(document is None for document in documents):
         raise InvalidInput(Problem("", "is empty"))

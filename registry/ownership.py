@@ -6,7 +6,7 @@ from guardian.shortcuts import assign_perm, get_objects_for_user
 from registry.models import Capability, Credential, Person, Route, Service, ServiceGroupPermission
 from registry.roles import Role, roles_of, sees_everything
 
-_OWNER_PERMISSIONS = ("registry.view_service", "registry.change_service")
+_OWNER_PERMISSIONS = ["registry.view_service", "registry.change_service"]
 
 
 def hand_to_team(service: Service) -> None:
@@ -20,9 +20,7 @@ def owned_services(person: Person) -> QuerySet[Service]:
     if Role.OWNER not in roles_of(person):
         return Service.objects.none()
     # By default guardian would take the role's model-wide permission to mean every row.
-    return get_objects_for_user(
-        person, _OWNER_PERMISSIONS, Service, accept_global_perms=False, with_superuser=False
-    )
+    return get_objects_for_user(person, _OWNER_PERMISSIONS, Service, accept_global_perms=False, with_superuser=False)
 
 
 def owned_capabilities(person: Person) -> QuerySet[Capability]:

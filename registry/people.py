@@ -53,9 +53,7 @@ def save_person(
 
 def add_role(author: Author, username: str, role: str, email: str | None = None) -> Person:
     with changing_registry():
-        held = Group.objects.filter(user__username=username, name__in=Role.values).values_list(
-            "name", flat=True
-        )
+        held = Group.objects.filter(user__username=username, name__in=Role.values).values_list("name", flat=True)
         return save_person(author, username, roles={*held, role}, email=email)
 
 

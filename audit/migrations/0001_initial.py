@@ -17,16 +17,12 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("kind", models.CharField(max_length=40)),
                 (
                     "severity",
-                    models.CharField(
-                        choices=[("warning", "Warning"), ("critical", "Critical")], max_length=10
-                    ),
+                    models.CharField(choices=[("warning", "Warning"), ("critical", "Critical")], max_length=10),
                 ),
                 ("message", models.TextField()),
                 ("task_id", models.CharField(blank=True, db_index=True, max_length=32)),
@@ -43,15 +39,11 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 (
                     "purpose",
-                    models.CharField(
-                        choices=[("encryption", "Encryption"), ("signing", "Signing")], max_length=20
-                    ),
+                    models.CharField(choices=[("encryption", "Encryption"), ("signing", "Signing")], max_length=20),
                 ),
                 ("master_key_id", models.CharField(max_length=8)),
                 ("wrapped", models.BinaryField()),
@@ -65,9 +57,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("uid", models.CharField(max_length=32)),
                 ("at", models.DateTimeField(db_index=True, verbose_name="time")),
@@ -87,9 +77,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "actor",
-                    models.TextField(
-                        blank=True, help_text="The person or command that acted, if not an agent."
-                    ),
+                    models.TextField(blank=True, help_text="The person or command that acted, if not an agent."),
                 ),
                 (
                     "subject",

@@ -70,9 +70,7 @@ class Kind(Generic[Row]):
         """What can be told without the database, so that it costs no time under the write lock."""
         if problems := exact_json.value_problems(document):
             return problems
-        if isinstance(document, dict) and (
-            reserved := [name for name in self.unsupported if name in document]
-        ):
+        if isinstance(document, dict) and (reserved := [name for name in self.unsupported if name in document]):
             return [Problem(name, "is not supported by this version of Agent-Reach") for name in reserved]
         return self._validator.problems(document) or list(self.check(self.with_defaults(document)))
 
@@ -124,9 +122,7 @@ class Kind(Generic[Row]):
 
     @cached_property
     def _defaults(self) -> Document:
-        return {
-            name: rule["default"] for name, rule in self.schema["properties"].items() if "default" in rule
-        }
+        return {name: rule["default"] for name, rule in self.schema["properties"].items() if "default" in rule}
 
 
 def named(model: type[Other], name: str, field: str) -> Other:

@@ -34,9 +34,7 @@ class CapabilityKind(Kind[Capability]):
             "state": {"enum": Capability.State.values, "default": "active"},
             "adapter": {"type": "string"},
             "input_schema": {"type": "object", "default": {"type": "object", "properties": {}}},
-            "endpoint_config": {
-                "anyOf": [_ROUTE, {"type": "array", "items": _ROUTE, "minItems": 1, "maxItems": 10}]
-            },
+            "endpoint_config": {"anyOf": [_ROUTE, {"type": "array", "items": _ROUTE, "minItems": 1, "maxItems": 10}]},
             "permission_required": {"type": "string", "pattern": r"^[^\s*]{0,100}$", "default": ""},
             "idempotent": {"type": "boolean", "default": False},
             "timeout_ms": {"type": "integer", "minimum": 1, "maximum": MAX_TIMEOUT_MS, "default": 10_000},
@@ -100,9 +98,9 @@ def _checked_route(field: str, config: Document, document: Document) -> Route:
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
     endpoint = {name: value for name, value in config.items() if name != "service"}
-    problems = _endpoint_schema(service.adapter).problems(endpoint) or adapter_class(
-        service.adapter
-    ).check_endpoint(endpoint, document["input_schema"])
+    problems = _endpoint_schema(service.adapter).problems(endpoint) or adapter_class(service.adapter).check_endpoint(
+        endpoint, document["input_schema"]
+    )
     raise_if_any(problem.under(field) for problem in problems)
     return Route(service=service, endpoint=endpoint)
 

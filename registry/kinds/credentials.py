@@ -66,9 +66,7 @@ class CredentialKind(Kind[Credential]):
         first: dict[tuple[int, str], Credential] = {}
         for row in self.rows().order_by("pk"):
             if (rival := first.setdefault((row.service_id, row.access), row)) is not row:
-                message = (
-                    f"{row.service} already has the {row.access} credential {rival}; replace or remove it"
-                )
+                message = f"{row.service} already has the {row.access} credential {rival}; replace or remove it"
                 yield Misfit(row, Problem("access", message), removable=False)
 
     def warnings(self) -> Iterator[str]:
@@ -80,9 +78,7 @@ def _config_problems(service: Service, document: Document) -> list[Problem]:
     schemas = adapter_class(service.adapter).credential_schemas
     if document["type"] not in schemas:
         return [Problem("type", f"must be one of {', '.join(schemas)} for the {service.adapter} adapter")]
-    return [
-        problem.under("config") for problem in Schema(schemas[document["type"]]).problems(document["config"])
-    ]
+    return [problem.under("config") for problem in Schema(schemas[document["type"]]).problems(document["config"])]
 
 
 def _stored_secret(row: Credential) -> str | None:
@@ -107,7 +103,5 @@ def _given_secret(row: Credential, document: Document, writing: Writing, can_kee
     if not variable:
         raise InvalidInput(Problem("secret", "is required; in a manifest, name its variable in secret_env"))
     if not writing.author.on_host:
-        raise InvalidInput(
-            Problem("secret_env", "reads the host's environment, so only `reach apply` may use it")
-        )
+        raise InvalidInput(Problem("secret_env", "reads the host's environment, so only `reach apply` may use it"))
     raise InvalidInput(Problem("secret_env", f"the environment variable {variable} is not set"))

@@ -29,9 +29,7 @@ class GrantKind(Kind[Grant]):
         if not _SUBJECT.fullmatch(document["subject"]):
             yield Problem("subject", "must be an agent's name, type:<agent type> or *")
         if not _RESOURCE.fullmatch(document["resource"]):
-            yield Problem(
-                "resource", "must be <service>/<capability>, where * matches any text, or label:<label>"
-            )
+            yield Problem("resource", "must be <service>/<capability>, where * matches any text, or label:<label>")
 
     def misfits(self) -> Iterator[Misfit]:
         """A grant goes with what it names, or a newcomer of the same name would inherit it."""

@@ -39,8 +39,6 @@ def people_named(usernames: list[str], field: str, writing: Writing) -> list[Per
                 person = save_person(writing.author, username)
             except InvalidInput as error:
                 raise InvalidInput(Problem(f"{field}[{index}]", error.problems[0].message)) from None
-            writing.notes.append(
-                f"{username} is new and cannot log in before `reach user {username} --role ...`"
-            )
+            writing.notes.append(f"{username} is new and cannot log in before `reach user {username} --role ...`")
         people.append(person)
     return people

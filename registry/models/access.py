@@ -26,9 +26,7 @@ class Key(models.Model):
     class Meta:
         ordering = ["-created_at"]
         constraints = [
-            models.CheckConstraint(
-                condition=Q(agent__isnull=True) ^ Q(person__isnull=True), name="key_has_one_holder"
-            )
+            models.CheckConstraint(condition=Q(agent__isnull=True) ^ Q(person__isnull=True), name="key_has_one_holder")
         ]
 
     def __str__(self) -> str:
@@ -47,9 +45,7 @@ class Grant(Configured):
 
     class Meta:
         ordering = ["subject", "resource", "action", "effect"]
-        constraints = [
-            models.UniqueConstraint(fields=["subject", "action", "resource", "effect"], name="grant_once")
-        ]
+        constraints = [models.UniqueConstraint(fields=["subject", "action", "resource", "effect"], name="grant_once")]
 
     def __str__(self) -> str:
         return f"{self.effect} {self.subject} {self.action} {self.resource}"

@@ -46,9 +46,7 @@ class Route(models.Model):
     class Meta:
         ordering = ["position"]
         default_permissions = ()
-        constraints = [
-            models.UniqueConstraint(fields=["capability", "position"], name="one_route_a_position")
-        ]
+        constraints = [models.UniqueConstraint(fields=["capability", "position"], name="one_route_a_position")]
 
     def __str__(self) -> str:
         return f"{self.service}/{self.capability}"

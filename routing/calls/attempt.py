@@ -50,7 +50,5 @@ def _execute(target: Target, attempt: Attempt) -> Reply | AdapterError:
         return error
     except Exception:
         # A driver's exception may quote the request, secret and all.
-        logger.error(
-            "The adapter of %s failed:\n%s", target.service.name, target.service.scrub(traceback.format_exc())
-        )
+        logger.error("The adapter of %s failed:\n%s", target.service.name, target.service.scrub(traceback.format_exc()))
         return NoAnswer("the adapter failed unexpectedly", code="internal_error", transient=False)

@@ -41,7 +41,7 @@ def call_envelope(call: Call) -> Envelope:
         **outcome.get("meta", {}),
     }
     if call.resolution:
-        error, meta["resolution"] = error | _RESOLVED[call.resolution], call.resolution
+        error, meta["resolution"] = outcome["error"] | _RESOLVED[call.resolution], call.resolution
     return {
         "request_id": call.request_id or None,
         "task_id": call.task_id,

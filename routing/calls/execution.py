@@ -79,9 +79,7 @@ class _Execution:
             raise
         except Exception:
             logger.exception("Call %s failed unexpectedly", call.task_id)
-            failure = Failure(
-                "internal_error", "Agent-Reach failed unexpectedly.", ASK_AN_ADMIN, "execution", "system"
-            )
+            failure = Failure("internal_error", "Agent-Reach failed unexpectedly.", ASK_AN_ADMIN, "execution", "system")
             self._store(partial(transitions.fail, call, Status.FAILED, failure))
 
     def _step(self) -> None:
@@ -151,9 +149,7 @@ class _Execution:
             raise Stopped(Status.FAILED, Failure("capability_changed", message, "", "policy"))
         self._store(partial(transitions.finish, self._call, Status.SHADOWED, {}))
 
-    def _commit_outcome(
-        self, target: Target, outcome: Reply | AdapterError, commit: Callable[[], None]
-    ) -> None:
+    def _commit_outcome(self, target: Target, outcome: Reply | AdapterError, commit: Callable[[], None]) -> None:
         try:
             self._store(commit)
         except Superseded:

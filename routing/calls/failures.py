@@ -15,9 +15,7 @@ MESSAGE_LENGTH = 500
 
 TRY_AGAIN = "Nothing was changed. You may try again later, with a new request_id."
 ASK_AN_ADMIN = "Trying again will not help. Tell the user that an administrator has to look at this."
-DO_NOT_REPEAT = (
-    "The service may have carried this out. Do not repeat it; tell the user that a person will check."
-)
+DO_NOT_REPEAT = "The service may have carried this out. Do not repeat it; tell the user that a person will check."
 
 
 @dataclass(frozen=True)
@@ -82,9 +80,7 @@ def service_failure(error: AdapterError, service: ServiceEntry, retries_left: in
     return Failure(
         error.code,
         f"{service.name}: {printable(service.scrub(error.message), MESSAGE_LENGTH)}",
-        "The service said no. Read its reason; the same request will get the same answer."
-        if business
-        else hint,
+        "The service said no. Read its reason; the same request will get the same answer." if business else hint,
         "credential" if isinstance(error, AuthenticationRefused) else "service",
         "business" if business else "system",
         retryable=error.transient,

@@ -41,9 +41,7 @@ def authenticate(snapshot: Snapshot, bearer: str) -> Caller:
         raise Refusal(401, Failure("unauthenticated", message, hint, "authentication"))
     caller = Caller(key)
     if not caller.agent.enabled:
-        refusal = Refusal(
-            403, denial(Decision([f"agent {caller.agent.name} is disabled"], code="agent_disabled"))
-        )
+        refusal = Refusal(403, denial(Decision([f"agent {caller.agent.name} is disabled"], code="agent_disabled")))
         history.refused(refusal, caller)
         raise refusal
     return caller
@@ -79,11 +77,10 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
         return Answer(call_envelope(stored))
     if inline:
         tasks.execute_call.run(call.task_id, (call, snapshot))
-        return Answer(call_envelope(call))
+        # It is unfinished here only if someone else took it over, as by cancelling it.
+        return Answer(call_envelope(call), 0 if call.finished else WORKER_GRACE_SECONDS)
     tasks.enqueue(call.task_id)
-    return Answer(
-        call_envelope(call), 0 if request.background else call.timeout_ms / 1000 + WORKER_GRACE_SECONDS
-    )
+    return Answer(call_envelope(call), 0 if request.background else call.timeout_ms / 1000 + WORKER_GRACE_SECONDS)
 
 
 def _find_capability(snapshot: Snapshot, caller: Caller, name: str) -> CapabilityEntry:
@@ -95,9 +92,7 @@ def _find_capability(snapshot: Snapshot, caller: Caller, name: str) -> Capabilit
     return capability
 
 
-def _check_params(
-    snapshot: Snapshot, capability: CapabilityEntry, decision: Decision, request: CallRequest
-) -> None:
+def _check_params(snapshot: Snapshot, capability: CapabilityEntry, decision: Decision, request: CallRequest) -> None:
     problems = capability.params_schema.problems(request.params) or [
         problem
         for route in decision.routes
@@ -114,7 +109,7 @@ def _dry_run(call: Call, caller: Caller, request: CallRequest, decision: Decisio
         raise admission.duplicate_refusal(duplicate)
     history.record_dry_run(caller, request, call.service, decision.reasons)
     meta = {"service": call.service, "dry_run": True, "reasons": decision.reasons}
-    return Answer(envelope_without_call(request, Status.SHADOWED.value, **meta))
+    return Answer(envelope_without_call(request, Status.SHADOWED.value, None, **meta))
 
 
 def _commit(call: Call, caller: Caller, request: CallRequest) -> Call:

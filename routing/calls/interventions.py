@@ -38,9 +38,7 @@ def cancel(task_id: str, actor: str = "") -> Call:
 def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call:
     """Record, once, what a person found out about an unknown outcome. The status stays `unknown`."""
     if not person.has_perm("calls.resolve_call"):
-        raise Refusal(
-            403, denial(Decision(["only admins and approvers resolve calls"], code="not_permitted"))
-        )
+        raise Refusal(403, denial(Decision(["only admins and approvers resolve calls"], code="not_permitted")))
     resolution = Call.Resolution.APPLIED if applied else Call.Resolution.NOT_APPLIED
     unresolved = Call.objects.filter(pk=task_id, status=Status.UNKNOWN, resolution="")
     with transaction.atomic():
@@ -50,9 +48,7 @@ def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call
             raise Refusal(409, Failure("not_resolvable", message, "Look at the call again.", "gate"))
         call = Call.objects.get(pk=task_id)
         rows.insert(
-            history.call_entry(
-                Entry.Kind.RESOLUTION, call, resolution.value, {"note": note}, actor=person.username
-            )
+            history.call_entry(Entry.Kind.RESOLUTION, call, resolution.value, {"note": note}, actor=person.username)
         )
         close_alerts(Alert.objects.filter(task_id=task_id), person.username)
     return call

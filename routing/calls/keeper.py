@@ -7,7 +7,8 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from django.conf import settings
@@ -33,39 +34,37 @@ def live_processes() -> QuerySet[Process]:
     return Process.objects.filter(seen_at__gt=timezone.now() - PRESUMED_DEAD_AFTER)
 
 
-class Keeper:
-    def __init__(self, role: str, url: str = "") -> None:
-        self._process = Process(name=f"{socket.gethostname()}:{os.getpid()}", role=role, url=url)
-        self._stopping = threading.Event()
-        self._threads: list[threading.Thread] = []
+@contextmanager
+def keeping(role: str, url: str = "") -> Iterator[None]:
+    process = Process(name=f"{socket.gethostname()}:{os.getpid()}", role=role, url=url)
+    stopping = threading.Event()
 
-    def start(self) -> None:
-        # A thread each, so that a long sweep cannot let leases lapse.
-        jobs = {
-            renew_leases: settings.REACH_LEASE_SECONDS / 4,
-            sweep: SWEEP_SECONDS,
-            self._report: REPORT_SECONDS,
-        }
-        for job, seconds in jobs.items():
-            self._threads.append(threading.Thread(target=self._repeat, args=(job, seconds), daemon=True))
-            self._threads[-1].start()
+    def report() -> None:
+        process.seen_at, process.master_key_ids = timezone.now(), [key.id for key in master_keys.load()]
+        with transaction.atomic():
+            process.save()
 
-    def stop(self) -> None:
-        self._stopping.set()
-        for thread in self._threads:
-            thread.join(REPORT_SECONDS)
-        _guarded(Process.objects.filter(pk=self._process.pk).delete)
-
-    def _repeat(self, job: Callable[[], object], seconds: float) -> None:
+    def repeat(job: Callable[[], object], seconds: float) -> None:
         _guarded(job)
-        while not self._stopping.wait(seconds):
+        while not stopping.wait(seconds):
             _guarded(job)
 
-    def _report(self) -> None:
-        self._process.seen_at = timezone.now()
-        self._process.master_key_ids = [key.id for key in master_keys.load()]
-        with transaction.atomic():
-            self._process.save()
+    # A thread each, so that a long sweep cannot let leases lapse.
+    jobs = [
+        (renew_leases, settings.REACH_LEASE_SECONDS / 4),
+        (sweep, SWEEP_SECONDS),
+        (report, REPORT_SECONDS),
+    ]
+    threads = [threading.Thread(target=repeat, args=job, daemon=True) for job in jobs]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join(REPORT_SECONDS)
+        _guarded(Process.objects.filter(pk=process.pk).delete)
 
 
 def _guarded(job: Callable[[], object]) -> None:

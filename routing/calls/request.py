@@ -72,21 +72,15 @@ class CallRequest:
 
 def without_nulls(value: Any) -> Any:
     """Many clients write null for a field they leave out."""
-    return (
-        {name: item for name, item in value.items() if item is not None} if isinstance(value, dict) else value
-    )
+    return {name: item for name, item in value.items() if item is not None} if isinstance(value, dict) else value
 
 
 def malformed(*problems: Problem) -> Refusal:
     named = (problem if problem.field else problem.under("body") for problem in problems)
-    return Refusal(
-        400, bad_input("malformed_request", "request", "Correct the request and send it again.", named)
-    )
+    return Refusal(400, bad_input("malformed_request", "request", "Correct the request and send it again.", named))
 
 
 def trace_headers(trace_id: str) -> dict[str, str]:
     """A trace id of another shape is hashed into W3C's, so that its calls still share one trace."""
-    w3c_id = (
-        trace_id if _W3C_TRACE_ID.fullmatch(trace_id) else hashlib.sha256(trace_id.encode()).hexdigest()[:32]
-    )
+    w3c_id = trace_id if _W3C_TRACE_ID.fullmatch(trace_id) else hashlib.sha256(trace_id.encode()).hexdigest()[:32]
     return {"traceparent": f"00-{w3c_id}-{new_id()[-16:]}-01", "X-Trace-Id": trace_id}

@@ -52,16 +52,12 @@ def permitted_targets(snapshot: Snapshot, call: Call, only_route: int | None = N
     return _with_credentials(snapshot, capability, routes)
 
 
-def _with_credentials(
-    snapshot: Snapshot, capability: CapabilityEntry, routes: list[RouteEntry]
-) -> dict[int, Target]:
+def _with_credentials(snapshot: Snapshot, capability: CapabilityEntry, routes: list[RouteEntry]) -> dict[int, Target]:
     targets, causes = {}, []
     for route in routes:
         service = snapshot.services[route.service]
         try:
-            targets[route.position] = Target(
-                capability, route, service, choose_credential(service, capability)
-            )
+            targets[route.position] = Target(capability, route, service, choose_credential(service, capability))
         except NoUsableCredential as cause:
             causes.append(str(cause))
     if not targets:

@@ -40,7 +40,7 @@ def enqueue(task_id: str) -> bool:
     """A failure loses nothing: the row stays queued, and the sweeper tries again."""
     release_connection()
     try:
-        execute_call.apply_async([task_id], retry=False)
+        execute_call.apply_async((task_id,), retry=False)
     except BrokerError as error:
         logger.warning("The broker is unavailable, so call %s waits: %s", task_id, error)
         return False

@@ -79,9 +79,7 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "")
         _compare_and_set(call, changes)
         rows.insert(entry)
         if status == Status.UNKNOWN:
-            message = (
-                f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
-            )
+            message = f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
             raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id)
     vars(call).update(changes, outcome=outcome)
 
@@ -90,9 +88,7 @@ def _changes(call: Call, status: Status, **changes: Any) -> dict[str, Any]:
     if status not in MOVES.get(call.status, ()):
         raise ValueError(f"A call cannot go from {call.status} to {status}.")
     # An execution counts these in memory, and they are stored with whatever it commits next.
-    progress = {
-        name: getattr(call, name) for name in ("attempts", "sending_mark", "route", "service", "credential")
-    }
+    progress = {name: getattr(call, name) for name in ("attempts", "sending_mark", "route", "service", "credential")}
     return progress | changes | {"status": status.value, "revision": call.revision + 1}
 
 

@@ -18,11 +18,7 @@ def visible_calls(person: Person) -> QuerySet[Call]:
     """Approvers see only what they may resolve."""
     if sees_everything(person):
         return Call.objects.all()
-    return (
-        Call.objects.filter(status=Status.UNKNOWN)
-        if person.has_perm("calls.resolve_call")
-        else Call.objects.none()
-    )
+    return Call.objects.filter(status=Status.UNKNOWN) if person.has_perm("calls.resolve_call") else Call.objects.none()
 
 
 def find_call(calls: QuerySet[Call], task_id: str) -> Call:

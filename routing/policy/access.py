@@ -52,9 +52,7 @@ def _granted_routes(snapshot: Snapshot, agent: AgentEntry, capability: Capabilit
     grants = [grant for subject in subjects for grant in snapshot.grants_by_subject.get(subject, ())]
     deciding = {route.position: _deciding_grant(grants, route, capability) for route in capability.routes}
     reasons = list(dict.fromkeys(f"grant '{grant.text}'" for grant in deciding.values() if grant))
-    routes = tuple(
-        route for route in capability.routes if (grant := deciding[route.position]) and grant.allows
-    )
+    routes = tuple(route for route in capability.routes if (grant := deciding[route.position]) and grant.allows)
     if routes:
         return Decision(reasons, routes)
     if reasons:
@@ -62,9 +60,7 @@ def _granted_routes(snapshot: Snapshot, agent: AgentEntry, capability: Capabilit
     return Decision([f"no grant lets {agent.name} {capability.action} {capability.name}"], code="not_granted")
 
 
-def _deciding_grant(
-    grants: list[GrantEntry], route: RouteEntry, capability: CapabilityEntry
-) -> GrantEntry | None:
+def _deciding_grant(grants: list[GrantEntry], route: RouteEntry, capability: CapabilityEntry) -> GrantEntry | None:
     """A denial wins."""
     covering = (grant for grant in grants if grant.covers(route.service, capability))
     return min(covering, key=lambda grant: grant.allows, default=None)

@@ -13,9 +13,7 @@ def choose_credential(service: ServiceEntry, capability: CapabilityEntry) -> Cre
     if not service.credentials:
         return None
     by_access = {credential.access: credential for credential in service.credentials}
-    chosen = (capability.is_read and by_access.get(Credential.Access.READ)) or by_access.get(
-        Credential.Access.WRITE
-    )
+    chosen = (capability.is_read and by_access.get(Credential.Access.READ)) or by_access.get(Credential.Access.WRITE)
     if not chosen:
         raise NoUsableCredential(f"{service.name} has no credential that may write")
     if chosen.stale:

@@ -56,9 +56,7 @@ def run_postgres():
         initdb = [programs / "initdb", "-D", "data", "--no-sync", *options]
         subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **UNPRIVILEGED)
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", server.port, "-k", folder]
-        with Program(
-            [*command, "-N", 300], folder / "log", signal.SIGINT, cwd=folder, **UNPRIVILEGED
-        ) as program:
+        with Program([*command, "-N", 300], folder / "log", signal.SIGINT, cwd=folder, **UNPRIVILEGED) as program:
             program.wait_for(server.accepts_connections)
             yield server
 

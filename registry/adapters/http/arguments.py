@@ -76,9 +76,7 @@ class Arguments:
             return ""
         path, astray = self._endpoint.path.fill(values)
         for placeholder in dict.fromkeys(astray):
-            self._refuse(
-                path_params[placeholder], "goes in the path, where a segment cannot be empty, . or .."
-            )
+            self._refuse(path_params[placeholder], "goes in the path, where a segment cannot be empty, . or ..")
         return path
 
     def _place(self, placement: Placement, value: Any) -> None:
@@ -130,9 +128,7 @@ def _pairs(placement: Placement, value: Any) -> list[str]:
 
 def _file(name: str, value: Any) -> Part:
     file = value if isinstance(value, dict) else {"data": value}
-    well_formed = (
-        "data" in file and file.keys() <= _FILE_FIELDS and file.get("encoding", "base64") == "base64"
-    )
+    well_formed = "data" in file and file.keys() <= _FILE_FIELDS and file.get("encoding", "base64") == "base64"
     filename = file.get("filename") or name
     content_type = file.get("content_type") or "application/octet-stream"
     if not well_formed or not all(isinstance(text, str) for text in (file["data"], filename, content_type)):

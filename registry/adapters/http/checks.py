@@ -7,6 +7,7 @@ from reach_base.addresses import url_problem
 from reach_base.http.tls import ca_cert_problem
 from reach_base.problems import Problem, field_path, printable, suggestion
 from reach_base.redaction import looks_secret
+from reach_base.schemas import declared_names
 from registry.adapters.base import Config
 from registry.adapters.http.arguments import scalar_text
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint, Placement
@@ -28,7 +29,7 @@ def service_problems(config: Config) -> Iterator[Problem]:
 
 def endpoint_problems(config: Config, input_schema: Config) -> Iterator[Problem]:
     endpoint = Endpoint(config)
-    declared = _declared(input_schema)
+    declared = declared_names(input_schema)
     yield from (Problem("path", problem) for problem in template_problems(config["path"]))
     yield from _placeholder_problems(endpoint, declared, _required(input_schema))
     yield from _fixed_header_problems(endpoint.headers)
@@ -48,9 +49,7 @@ def endpoint_problems(config: Config, input_schema: Config) -> Iterator[Problem]
 
 def _base_url_problem(url: str) -> str | None:
     if "?" in url or "#" in url:
-        return (
-            "must not contain ? or #; an endpoint's `query` holds fixed values, and a credential holds a key"
-        )
+        return "must not contain ? or #; an endpoint's `query` holds fixed values, and a credential holds a key"
     if problem := url_problem(url):
         return problem
     return "cannot hold placeholders; they go in an endpoint's path" if "{" in url else None
@@ -102,14 +101,6 @@ def _mapping_problem(endpoint: Endpoint, placement: Placement) -> str | None:
     return None
 
 
-def _declared(schema: Config) -> list[str]:
-    branches = _branches(schema, "allOf", "anyOf", "oneOf")
-    return [*schema.get("properties", {}), *(name for branch in branches for name in _declared(branch))]
-
-
 def _required(schema: Config) -> set[str]:
-    return set(schema.get("required", ())).union(*map(_required, _branches(schema, "allOf")))
-
-
-def _branches(schema: Config, *keywords: str) -> list[Config]:
-    return [branch for keyword in keywords for branch in schema.get(keyword, ()) if isinstance(branch, dict)]
+    branches = (branch for branch in schema.get("allOf", ()) if isinstance(branch, dict))
+    return set(schema.get("required", ())).union(*map(_required, branches))

@@ -89,7 +89,5 @@ CREDENTIALS = {
         "name",
     ),
     "bearer": object_schema({}),
-    "basic": object_schema(
-        {"username": _text("User name", "The secret is this user's password.")}, "username"
-    ),
+    "basic": object_schema({"username": _text("User name", "The secret is this user's password.")}, "username"),
 }

@@ -55,9 +55,7 @@ class Endpoint:
             return "has no place in the request, as another parameter is the whole body"
         if self.shadows(placement, self.query, self.headers):
             return "would replace a value that the endpoint fixes"
-        return (
-            header_name_problem(placement.name, for_parameter=True) if placement.place == "header" else None
-        )
+        return header_name_problem(placement.name, for_parameter=True) if placement.place == "header" else None
 
     def shadows(self, placement: Placement, query: Config, headers: Config) -> bool:
         if placement.place == "header":

@@ -40,9 +40,7 @@ def status_error(response: Response) -> AdapterError:
         kind, what = ServiceFault, "failed"
     else:
         kind, what = BusinessRefusal, "refused the request"
-    return kind(
-        f"The service {what} (HTTP {status}).", retry_after=response.retry_after, **_upstream(response)
-    )
+    return kind(f"The service {what} (HTTP {status}).", retry_after=response.retry_after, **_upstream(response))
 
 
 def transport_error(error: TransportError) -> AdapterError:

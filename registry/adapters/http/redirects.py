@@ -26,9 +26,7 @@ def send_write(transport: HttpTransport, request: Request, deadline: Deadline) -
     return response
 
 
-def send_read(
-    transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented
-) -> Response:
+def send_read(transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented) -> Response:
     for _ in range(MAX_REDIRECTS + 1):
         response = transport.send(request, deadline, read_only=True)
         if response.status not in _REDIRECTS:

@@ -52,9 +52,7 @@ class RequestBuilder:
             credential.headers,
         )
         query = [*arguments.query, *_pairs({**endpoint.query, **credential.query})]
-        return Request(
-            endpoint.method, with_query(self._base_path.rstrip("/") + arguments.path, query), headers, body
-        )
+        return Request(endpoint.method, with_query(self._base_path.rstrip("/") + arguments.path, query), headers, body)
 
     def _shadowing(self, endpoint: Endpoint, params: Iterable[str], credential: Presented) -> list[Problem]:
         """Only here are the endpoint, the service and the credential all known."""

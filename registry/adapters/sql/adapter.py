@@ -27,8 +27,7 @@ _URL = {
     "type": "string",
     "maxLength": 2000,
     "title": "Database URL",
-    "description": "postgresql://user@host:5432/name or sqlite:////path/to/file.db. "
-    "The password goes in a credential.",
+    "description": "postgresql://user@host:5432/name or sqlite:////path/to/file.db. The password goes in a credential.",
 }
 _STATEMENT = {
     "type": "string",

@@ -1,15 +1,11 @@
 """Checks that a statement, its input schema and a call's values belong together."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
-
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
 
 from reach_base import exact_json
 from reach_base.problems import Problem, field_path, printable, suggestion
+from reach_base.schemas import declared_names
 from registry.adapters.base import Config
 from registry.adapters.sql.statement import Statement, list_items
 from registry.adapters.sql.values import blob_bytes, is_blob
@@ -19,7 +15,7 @@ MAX_BOUND_VALUES = 30_000
 
 
 def declaration_problems(statement: Statement, input_schema: Config) -> Iterator[Problem]:
-    declared, used = _declared_names(input_schema), statement.names
+    declared, used = declared_names(input_schema), statement.names
     for name in used:
         if name not in declared:
             cause = f"uses :{printable(name)}, which input_schema does not declare"
@@ -57,24 +53,3 @@ def _item_problem(item: Any, compared: bool) -> str | None:
     elif compared and isinstance(item, dict | list):
         return "must be a single value, not a list or an object"
     return None
-
-
-def _declared_names(input_schema: Config) -> list[str]:
-    """The top-level properties, including those that arrive through references and combinators."""
-    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(input_schema))
-    names: dict[str, Any] = {}
-    seen: set[int] = set()
-    pending: list[Any] = [input_schema]
-    while pending:
-        schema = pending.pop()
-        if not isinstance(schema, Mapping) or id(schema) in seen:
-            continue
-        seen.add(id(schema))
-        names.update(schema.get("properties", {}))
-        pending += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in schema.get(keyword, ())]
-        pending += [schema.get("then"), schema.get("else"), *schema.get("dependentSchemas", {}).values()]
-        if "$ref" in schema:
-            # A broken reference is reported by the check of the schema itself.
-            with suppress(Unresolvable):
-                pending.append(resolver.lookup(schema["$ref"]).contents)
-    return list(names)

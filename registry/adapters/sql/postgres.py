@@ -27,9 +27,7 @@ PROMPT_MILLISECONDS = 10
 
 _EMPTY_LISTS = {"IN": "= ANY ('{}')", "NOT IN": "<> ALL ('{}')"}
 _FORMATS = "".join(f"SET LOCAL {name} = {value}; " for name, value in SETTINGS.items())
-_ARRAY_TYPES = (
-    "SELECT typname, oid, typarray, typdelim FROM pg_catalog.pg_type WHERE typarray = ANY (%s::oid[])"
-)
+_ARRAY_TYPES = "SELECT typname, oid, typarray, typdelim FROM pg_catalog.pg_type WHERE typarray = ANY (%s::oid[])"
 # Beginnings of SQLSTATEs, from the appendix "PostgreSQL Error Codes".
 _REFUSALS = ("22", "23", "27", "44", "P0")
 _CONFLICTS = ("40", "55P03")
@@ -118,12 +116,8 @@ def _describe(driver: psycopg.Connection[Any], sql: str, names: list[str]) -> PG
     try:
         _answer(driver)
     except (psycopg.errors.IndeterminateDatatype, psycopg.errors.AmbiguousParameter) as error:
-        cause = re.sub(
-            r"\$(\d+)", lambda found: f":{names[int(found[1]) - 1]}", str(error.diag.message_primary)
-        )
-        raise lasting_failure(
-            "bad_statement", f"{cause}; add a cast such as ::text", error.sqlstate
-        ) from None
+        cause = re.sub(r"\$(\d+)", lambda found: f":{names[int(found[1]) - 1]}", str(error.diag.message_primary))
+        raise lasting_failure("bad_statement", f"{cause}; add a cast such as ::text", error.sqlstate) from None
     driver.pgconn.send_describe_prepared(b"")
     return _answer(driver)
 

@@ -22,9 +22,7 @@ def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) -> 
             kept.append(dict(zip(columns, row, strict=True)))
             size += len(exact_json.dumps(kept[-1])) + 1
             if size > job.reply_bytes:
-                message = (
-                    f"The result is larger than {job.reply_bytes:,} bytes. Ask for fewer rows or columns."
-                )
+                message = f"The result is larger than {job.reply_bytes:,} bytes. Ask for fewer rows or columns."
                 raise lasting_failure("reply_too_large", message)
         elif job.read_only:
             return Reply(kept, f"Only the first {job.max_rows:,} rows are shown; the query has more.")
@@ -38,7 +36,5 @@ def _refuse_repeats(columns: Sequence[str]) -> None:
     # Inventing a name such as `phone_2` would take the value past a mask on `phone`.
     for name, uses in Counter(columns).items():
         if uses > 1:
-            message = (
-                f"The result has {uses} columns named '{printable(name)}'. Give each its own name with AS."
-            )
+            message = f"The result has {uses} columns named '{printable(name)}'. Give each its own name with AS."
             raise lasting_failure("bad_statement", message)

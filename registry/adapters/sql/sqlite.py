@@ -106,9 +106,7 @@ class Sqlite(Database):
             message = "A statement may not attach files, change settings or control the transaction."
             return lasting_failure("bad_statement", message, status)
         if code is None and isinstance(error, sqlite3.OperationalError):
-            return lasting_failure(
-                "unexpected_reply", "A text value is not UTF-8; select it with CAST(x AS BLOB)."
-            )
+            return lasting_failure("unexpected_reply", "A text value is not UTF-8; select it with CAST(x AS BLOB).")
         if code in (None, sqlite3.SQLITE_ERROR):
             return lasting_failure("bad_statement", message, status)
         return RolledBack(message, status=status)
@@ -170,9 +168,7 @@ def _argument(name: str, value: Any) -> Any:
         return float(value)
     if fits_integer:
         return int(value)
-    message = (
-        f"{name}: has more digits than SQLite can hold in a number, and was refused rather than rounded."
-    )
+    message = f"{name}: has more digits than SQLite can hold in a number, and was refused rather than rounded."
     raise BusinessRefusal(message, code="inexact_number")
 
 

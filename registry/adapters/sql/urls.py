@@ -23,17 +23,13 @@ def database_at(text: str) -> Database:
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
-        raise _refusal(
-            "must look like postgresql://user@host:5432/name or sqlite:////path/to/file.db"
-        ) from None
+        raise _refusal("must look like postgresql://user@host:5432/name or sqlite:////path/to/file.db") from None
     # In `host?password=a@b`, all before the @ is read as the user's name.
     if url.password is not None or "=" in (url.username or "") or any(map(looks_secret, url.query)):
         raise _refusal("must not contain a password; store it as a credential of type basic for this service")
     if url.drivername not in _DATABASES:
         raise _refusal("must start with postgresql:// or sqlite://; other databases are not supported yet")
-    if not "".join(
-        [text, url.username or "", url.database or "", *map(str, url.query.values())]
-    ).isprintable():
+    if not "".join([text, url.username or "", url.database or "", *map(str, url.query.values())]).isprintable():
         raise _refusal("must not contain control characters")
     database = _DATABASES[url.drivername](url)
     raise_if_any(Problem("url", cause) for cause in database.url_problems())

@@ -86,17 +86,11 @@ class Migration(migrations.Migration):
                 ("resolved_at", models.DateTimeField(null=True)),
             ],
             options={
-                "permissions": [
-                    ("resolve_call", "Can record what became of a call whose outcome is unknown")
-                ],
+                "permissions": [("resolve_call", "Can record what became of a call whose outcome is unknown")],
                 "default_permissions": ("view",),
                 "indexes": [
-                    models.Index(
-                        condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="call_due"
-                    ),
-                    models.Index(
-                        condition=models.Q(("status", "unknown")), fields=["status"], name="call_unknown"
-                    ),
+                    models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="call_due"),
+                    models.Index(condition=models.Q(("status", "unknown")), fields=["status"], name="call_unknown"),
                 ],
                 "constraints": [
                     models.UniqueConstraint(

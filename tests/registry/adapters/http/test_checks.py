@@ -51,10 +51,7 @@ def test_a_bad_service_is_refused_with_field_and_cause(config, field, cause):
 @pytest.mark.parametrize(
     ("endpoint", "field", "cause"),
     [
-        *(
-            ({"path": path}, "path", "one /")
-            for path in ("bins", "//other/", "http://other/", "@other", "{code}")
-        ),
+        *(({"path": path}, "path", "one /") for path in ("bins", "//other/", "http://other/", "@other", "{code}")),
         ({"path": "/bins?code={code}"}, "path", "must not contain ?"),
         ({"path": "/bins/../admin"}, "path", ". or .."),
         ({"path": "/bins/%2e%2E/admin"}, "path", ". or .."),
@@ -131,9 +128,7 @@ def test_the_manuals_example_passes_every_check():
     manifest = yaml.safe_load(re.search(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
     [service], [credential] = manifest["services"], manifest["credentials"]
     adapter = adapter_class(service["adapter"])
-    problems = Schema(adapter.service_schema).problems(service["config"]) + adapter.check_service(
-        service["config"]
-    )
+    problems = Schema(adapter.service_schema).problems(service["config"]) + adapter.check_service(service["config"])
     problems += Schema(adapter.credential_schemas[credential["type"]]).problems(credential["config"])
     problems += adapter.check_login(Login(credential["type"], credential["config"], "abc"))
     for capability in manifest["capabilities"]:

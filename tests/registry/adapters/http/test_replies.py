@@ -91,9 +91,7 @@ def test_a_head_request_has_no_result_whatever_its_headers_announce(service, cal
         ("auto", "text/plain; charset=martian", "hello", "charset"),
     ],
 )
-def test_a_200_that_is_not_what_was_expected_is_a_fault(
-    service, failure, expected, content_type, body, cause
-):
+def test_a_200_that_is_not_what_was_expected_is_a_fault(service, failure, expected, content_type, body, cause):
     service.on("*", "*", typed(content_type, body))
     error = failure(ServiceFault, {"reply": expected})
     assert (error.code, error.transient, error.may_have_acted) == ("unexpected_reply", False, True)

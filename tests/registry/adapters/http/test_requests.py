@@ -14,9 +14,7 @@ EXACT = {"id": 9007199254740995, "amount": Decimal("12345678901234567.10")}
 UPLOAD = {"method": "POST", "params": {"v": {"in": "file"}}}
 IN_HEADER = {"params": {"v": {"in": "header", "name": "X-Note"}}}
 
-seeded = settings(
-    derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
-)
+seeded = settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 def parts_of(request):
@@ -188,9 +186,7 @@ def test_a_multipart_body_needs_no_file(service, call):
         ({"params": {"v": {"in": "header", "name": "Host"}}}, {"v": "other"}, "cannot set Host"),
     ],
 )
-def test_a_value_that_its_place_cannot_carry_is_refused_and_reaches_nothing(
-    service, failure, endpoint, params, cause
-):
+def test_a_value_that_its_place_cannot_carry_is_refused_and_reaches_nothing(service, failure, endpoint, params, cause):
     problem = HttpAdapter.check_params({"path": "/x", **endpoint}, params)[0]
     assert problem.field == "v"
     assert cause in problem.message

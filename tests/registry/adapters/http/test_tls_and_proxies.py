@@ -86,9 +86,7 @@ def test_a_handshake_that_stalls_is_a_timeout_with_nothing_sent(failure):
 
 def test_a_reply_that_drips_over_tls_ends_at_the_deadline(secure, failure):
     secure.on("*", "*", Answer(json="x" * 500, drip=0.02))
-    assert (
-        failure(NoAnswer, config={"base_url": secure.url, "ca_cert": CA.pem}, seconds=0.5).code == "timeout"
-    )
+    assert failure(NoAnswer, config={"base_url": secure.url, "ca_cert": CA.pem}, seconds=0.5).code == "timeout"
 
 
 def test_plain_http_is_forwarded_by_the_proxy(service, proxy, call):
@@ -103,9 +101,7 @@ def test_https_goes_through_one_tunnel_that_hides_the_credential(secure, proxy, 
         adapter.execute(Attempt({"path": "/x"}, {}, Deadline.after(10), True, Login("bearer", {}, "hunter2")))
     assert proxy.seen.startswith(f"CONNECT 127.0.0.1:{secure.port} HTTP/1.1".encode())
     assert b"hunter2" not in proxy.seen
-    sent = [
-        (request.target, request.headers["Authorization"], request.connection) for request in secure.requests
-    ]
+    sent = [(request.target, request.headers["Authorization"], request.connection) for request in secure.requests]
     assert sent == [("/x", "Bearer hunter2", 1)] * 2
 
 

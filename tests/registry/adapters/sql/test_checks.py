@@ -64,14 +64,8 @@ def test_a_password_in_the_url_is_refused_without_being_quoted(url):
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
-        *(
-            (f"postgresql://db/shop?{name}=x", "not allowed")
-            for name in ("host", "hostaddr", "port", "dbname")
-        ),
-        *(
-            (f"postgresql://db/shop?{name}=x", "not allowed")
-            for name in ("service", "passfile", "sslkeylogfile")
-        ),
+        *((f"postgresql://db/shop?{name}=x", "not allowed") for name in ("host", "hostaddr", "port", "dbname")),
+        *((f"postgresql://db/shop?{name}=x", "not allowed") for name in ("service", "passfile", "sslkeylogfile")),
         ("postgresql:///shop", "must name one host"),
         ("postgresql://%2Fvar%2Frun/shop", "must name one host"),
         ("postgresql://a,b/shop", "must name one host"),

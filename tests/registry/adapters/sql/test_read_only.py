@@ -82,9 +82,7 @@ def test_sqlite_statements_cannot_change_settings_or_reach_other_files(lite, tmp
 
 
 def test_a_sqlite_read_may_describe_tables_and_search_full_text(lite):
-    lite.direct.executescript(
-        "CREATE VIRTUAL TABLE notes USING fts5(t); INSERT INTO notes VALUES ('red box')"
-    )
+    lite.direct.executescript("CREATE VIRTUAL TABLE notes USING fts5(t); INSERT INTO notes VALUES ('red box')")
     assert [row["name"] for row in lite.read("PRAGMA table_info(bins)")] == ["code", "qty"]
     assert lite.read("SELECT t FROM notes WHERE notes MATCH :word", {"word": "box"}) == [{"t": "red box"}]
 

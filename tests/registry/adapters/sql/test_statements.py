@@ -7,9 +7,7 @@ from tests.registry.adapters.sql.support import ENDLESS, UNTOUCHED
 
 
 def codes(stock, condition, **params):
-    return "".join(
-        row["code"] for row in stock.read(f"SELECT code FROM bins WHERE {condition} ORDER BY 1", params)
-    )
+    return "".join(row["code"] for row in stock.read(f"SELECT code FROM bins WHERE {condition} ORDER BY 1", params))
 
 
 def test_a_query_gives_a_list_of_row_objects(stock):
@@ -53,9 +51,7 @@ def test_optional_parameters_and_lists_filter_as_written(stock, condition, param
 
 
 def test_a_parameter_may_be_repeated_in_group_by(stock):
-    statement = (
-        "SELECT qty / :size AS band, count(*) AS n FROM bins GROUP BY qty / :size ORDER BY 1 LIMIT :size"
-    )
+    statement = "SELECT qty / :size AS band, count(*) AS n FROM bins GROUP BY qty / :size ORDER BY 1 LIMIT :size"
     assert stock.read(statement, {"size": 2}) == [{"band": 0, "n": 1}, {"band": 1, "n": 2}]
 
 

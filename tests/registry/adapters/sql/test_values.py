@@ -13,9 +13,7 @@ def assert_same(found, expected):
     assert repr(found) == repr(expected)
 
 
-@pytest.mark.parametrize(
-    "value", ["Zoë 🙂", "", 9007199254740995, -(2**63) + 1, Decimal("19.99"), None, BLOB]
-)
+@pytest.mark.parametrize("value", ["Zoë 🙂", "", 9007199254740995, -(2**63) + 1, Decimal("19.99"), None, BLOB])
 def test_a_value_comes_back_as_it_went(stock, value):
     assert_same(stock.value(":v", v=value), value)
 
@@ -29,9 +27,7 @@ def test_small_integers_multiply_without_overflow(stock):
 
 
 def test_a_postgres_row_is_stored_and_read_exactly(pg):
-    pg.direct.execute(
-        "CREATE TABLE t (name text, id numeric, amount numeric, day date, scan bytea, doc jsonb)"
-    )
+    pg.direct.execute("CREATE TABLE t (name text, id numeric, amount numeric, day date, scan bytea, doc jsonb)")
     row = {"name": "Zoë", "id": 10**30 + 1, "amount": AMOUNT, "day": "2026-02-28", "scan": BLOB}
     row["doc"] = [{"n": AMOUNT}, 2**70, None]
     pg.write("INSERT INTO t VALUES (:name, :id, :amount, :day, :scan, :doc)", row)

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# What depends on the store or the broker, and so runs both ways.
+CLUSTER_TESTS := tests/routing tests/audit tests/registry/test_changes.py tests/reach_site/test_crashes.py
+
+.PHONY: demo test test-cluster lint bench lock
+
+demo: .venv/installed  ## The sample shop, the API and the console
+	$(BIN)/reach demo
+
+test: .venv/installed-dev  ## On SQLite; what needs a missing server is skipped, with the reason
+	$(BIN)/pytest
+
+test-cluster: .venv/installed-dev  ## On PostgreSQL and Redis, with every call going to a worker
+	REACH_TEST_CLUSTER=1 $(BIN)/pytest $(CLUSTER_TESTS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	REACH_HOME=$$(mktemp -d) sh -c '$(BIN)/reach makemigrations --check --dry-run; s=$$?; rm -r $$REACH_HOME; exit $$s'
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks.load
+
+lock:  ## Needs uv
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
+		-c requirements.lock -o requirements-dev.lock
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: requirements.lock pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement requirements.lock --editable .
+	@touch $@
+
+.venv/installed-dev: requirements-dev.lock .venv/installed
+	$(BIN)/pip install --quiet --requirement requirements-dev.lock
+	@touch $@

@@ -1,0 +1,4 @@
+from reach_site.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""The server process: routes requests to the API or the pages, and runs the background threads."""
+
+import asyncio
+import signal
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+
+from reach_site import background
+from reach_site.bridge import ApiHandler, Bridge, ClientGone, Message, PageHandler, Receive, Send
+from routing.api.waiting import Waiters
+
+PAGE_THREADS = 32
+
+
+class Application:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._api = Bridge(ApiHandler(), settings.REACH_MAX_CALLS, settings.REACH_MAX_REQUEST_BYTES)
+        self._pages = Bridge(PageHandler(), PAGE_THREADS, settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
+        # Threads of their own, so that a busy server is not mistaken for a dead one.
+        self._probes = Bridge(ApiHandler(), PAGE_THREADS, 0)
+        self._waiters = Waiters()
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+        else:
+            with suppress(ClientGone):
+                await self._answer(scope, receive, send)
+
+    async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        bridge = self._probes if path in ("/healthz", "/readyz") else self._pages
+        bridge = self._api if path.startswith("/v1/") else bridge
+        response = await bridge.respond(scope, receive)
+        if wait := getattr(response, "wait", None):
+            await self._waiters.wait(wait.task_id, wait.seconds)
+            response = await bridge.run(wait.then)
+        await bridge.send(response, send)
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        running = ExitStack()
+        await asyncio.to_thread(running.enter_context, background.of_server(self._url))
+        self._waiters.start()
+        self._release_waiters_on_exit()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        await asyncio.to_thread(running.close)
+        await send({"type": "lifespan.shutdown.complete"})
+
+    def _release_waiters_on_exit(self) -> None:
+        """ASGI announces a shutdown only after the last request has ended, which is too late for this."""
+
+        def release_then(uvicorn_handler: Any, *args: Any) -> None:
+            self._waiters.close()
+            uvicorn_handler(*args)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, partial(release_then, signal.getsignal(number)))

@@ -1,0 +1,42 @@
+"""The threads that run beside a server or a worker."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from celery.beat import Service as Beat
+from django.conf import settings
+
+from reach_site.celery import app
+from routing.calls import notices, sweeper
+from routing.calls.keeper import keeping
+
+
+@contextmanager
+def of_server(url: str) -> Iterator[None]:
+    if settings.REACH_CLUSTER:
+        threading.Thread(target=notices.relay_from_redis, daemon=True).start()
+    else:
+        sweeper.make_everything_due()
+    # The keeper stops last, as calls that are draining still need their leases.
+    with keeping("server", url), nullcontext() if settings.REACH_CLUSTER else _embedded_celery():
+        yield
+
+
+@contextmanager
+def _embedded_celery() -> Iterator[None]:
+    ready = threading.Event()
+    worker: Any = app.WorkController(
+        ready_callback=lambda _: ready.set(), without_heartbeat=True, without_mingle=True, without_gossip=True
+    )
+    for target in (worker.start, Beat(app).start):
+        threading.Thread(target=target, daemon=True).start()
+    if not ready.wait(60):
+        raise RuntimeError("The embedded worker did not start.")
+    try:
+        yield
+    finally:
+        # Calls that are running finish. Queued ones stay in the database for the next start.
+        worker.consumer.cancel_task_queue(app.conf.task_default_queue)
+        worker.pool.stop()

@@ -1,0 +1,129 @@
+"""Runs synchronous Django under an ASGI server with one thread hop a request.
+
+Django's own ASGI handler hops several times, which halves the throughput.
+"""
+
+import asyncio
+import io
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from django.core.handlers.base import BaseHandler
+from django.core.handlers.exception import convert_exception_to_response
+from django.core.handlers.wsgi import WSGIRequest
+from django.http import HttpResponse, HttpResponseBase
+
+from audit.rows import release_connection
+from routing.api.base import BODY_TOO_LARGE
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class ClientGone(Exception):
+    pass
+
+
+class PageHandler(BaseHandler):
+    def __init__(self) -> None:
+        self.load_middleware()
+
+    def get_response(self, request: Any) -> Any:
+        if request.META[BODY_TOO_LARGE]:
+            return HttpResponse("The form is too large.", content_type="text/plain", status=413)
+        return super().get_response(request)
+
+
+class ApiHandler(BaseHandler):
+    """No middleware: the API has no sessions, cookies or redirects."""
+
+    def __init__(self) -> None:
+        none: list[Any] = []
+        self._view_middleware = self._template_response_middleware = self._exception_middleware = none
+        self._middleware_chain = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
+
+    def get_response(self, request: Any) -> Any:
+        request.urlconf = "routing.api.urls"
+        return super().get_response(request)
+
+
+class Bridge:
+    def __init__(self, handler: BaseHandler, threads: int, max_body: int) -> None:
+        self._handler = handler
+        self._threads = ThreadPoolExecutor(threads)
+        self._max_body = max_body
+
+    async def respond(self, scope: Message, receive: Receive) -> HttpResponseBase:
+        environ = _environ(scope)
+        body = await self._read_body(environ, receive)
+        environ |= {"wsgi.input": io.BytesIO(body or b""), "CONTENT_LENGTH": str(len(body or b""))}
+        environ[BODY_TOO_LARGE] = body is None
+        return await self.run(lambda: self._handler.get_response(WSGIRequest(environ)))
+
+    async def run(self, work: Callable[[], Any]) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, _then_release, work)
+
+    async def send(self, response: Any, send: Send) -> None:
+        headers = [*response.items(), *(("Set-Cookie", c.OutputString()) for c in response.cookies.values())]
+        if not response.streaming and "Content-Length" not in response:
+            headers.append(("Content-Length", str(len(response.content))))
+        encoded = [(name.encode("ascii"), value.encode("latin-1")) for name, value in headers]
+        await send({"type": "http.response.start", "status": response.status_code, "headers": encoded})
+        if response.streaming:
+            await self._stream(response, send)
+        await send({"type": "http.response.body", "body": b"" if response.streaming else response.content})
+
+    async def _stream(self, response: Any, send: Send) -> None:
+        chunks = iter(response)
+        try:
+            while (chunk := await self.run(lambda: next(chunks, None))) is not None:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        finally:
+            await self.run(response.close)
+
+    async def _read_body(self, environ: Message, receive: Receive) -> bytes | None:
+        """None as soon as it is known to be too large."""
+        if int(environ.get("CONTENT_LENGTH", 0)) > self._max_body:
+            return None
+        body = bytearray()
+        while True:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ClientGone
+            body += message.get("body", b"")
+            if len(body) > self._max_body:
+                return None
+            if not message.get("more_body"):
+                return bytes(body)
+
+
+def _then_release(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    finally:
+        release_connection()
+
+
+def _environ(scope: Message) -> Message:
+    host, port = scope.get("server") or ("localhost", 0)
+    environ = {
+        "REQUEST_METHOD": scope["method"],
+        "PATH_INFO": scope["path"].encode().decode("latin-1"),
+        "QUERY_STRING": scope["query_string"].decode("latin-1"),
+        "SERVER_NAME": host,
+        "SERVER_PORT": str(port),
+        "REMOTE_ADDR": (scope.get("client") or [""])[0],
+        "wsgi.url_scheme": scope["scheme"],
+    }
+    for raw_name, raw_value in scope["headers"]:
+        # With underscores allowed, a client could pass for a header that a proxy has set.
+        if b"_" in raw_name:
+            continue
+        name = raw_name.decode("latin-1").upper().replace("-", "_")
+        name = name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
+        value = raw_value.decode("latin-1")
+        separator = "; " if name == "HTTP_COOKIE" else ","
+        environ[name] = f"{environ[name]}{separator}{value}" if name in environ else value
+    return environ

@@ -1,0 +1,90 @@
+"""What `reach doctor` looks at."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from enum import StrEnum
+from functools import partial
+
+from django.conf import settings
+
+from audit import master_keys
+from audit.models import DataKey
+from reach_base.deadline import Deadline, Overrun
+from registry.adapters.errors import AdapterError
+from registry.compiled import ServiceEntry
+from registry.kinds import KINDS
+from registry.people import has_admin
+from registry.snapshot import current_snapshot
+from routing.api.probes import broker_works
+from routing.calls.keeper import live_processes
+from routing.calls.models import Call
+from routing.calls.states import Status
+
+PROBE_SECONDS = 5
+PROBES_AT_ONCE = 16
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    NOTE = "note"
+    PROBLEM = "PROBLEM"
+
+
+Finding = tuple[Verdict, str]
+
+
+def findings() -> Iterator[Finding]:
+    yield from _store()
+    yield from _processes()
+    if not has_admin():
+        yield Verdict.NOTE, "There is no admin. Create one with `reach user NAME --role admin`."
+    if not settings.REACH_PUBLIC_URL:
+        yield Verdict.NOTE, "REACH_PUBLIC_URL is not set, so the console answers only to localhost."
+    elif not settings.SESSION_COOKIE_SECURE:
+        yield Verdict.NOTE, "REACH_PUBLIC_URL is not https, so keys and passwords travel in clear."
+    yield from ((Verdict.NOTE, f"The {text}.") for kind in KINDS.values() for text in kind.warnings())
+    if unknown := Call.objects.filter(status=Status.UNKNOWN, resolution="").count():
+        yield Verdict.NOTE, f"Calls with an unknown outcome, waiting for a person: {unknown}."
+    services = [service for service in current_snapshot().services.values() if service.enabled]
+    with ThreadPoolExecutor(PROBES_AT_ONCE) as threads:
+        yield from threads.map(_service, services)
+
+
+def _store() -> Iterator[Finding]:
+    where = "PostgreSQL" if settings.REACH_CLUSTER else f"embedded, in {settings.REACH_HOME}"
+    yield Verdict.OK, f"The store is up to date ({where})."
+    in_use = DataKey.objects.latest("pk").master_key_id
+    yield Verdict.OK, f"Master key {in_use} from {master_keys.source()} opens it."
+    if master_keys.load()[0].id != in_use:
+        yield Verdict.NOTE, "The first master key is not in use yet. `reach rotate-keys` moves to it."
+    if not settings.REACH_MASTER_KEYS and master_keys.key_file().stat().st_mode & 0o077:
+        yield Verdict.PROBLEM, f"Other users can read {master_keys.key_file()}. Run chmod 600 on it."
+
+
+def _processes() -> Iterator[Finding]:
+    roles = list(live_processes().values_list("role", flat=True))
+    yield ((Verdict.OK, "A server is running.") if "server" in roles else (Verdict.NOTE, "No server is running."))
+    if not settings.REACH_CLUSTER:
+        return
+    yield (Verdict.OK, "Redis answers.") if broker_works() else (Verdict.PROBLEM, "Redis does not answer.")
+    if "worker" in roles:
+        yield Verdict.OK, f"Workers running: {roles.count('worker')}."
+    else:
+        verdict = Verdict.PROBLEM if "server" in roles else Verdict.NOTE
+        yield verdict, "No worker is running, so queued calls would wait. Start `reach worker`."
+
+
+def _service(service: ServiceEntry) -> Finding:
+    # A stale secret must not go to the new address, even in a probe.
+    if broken := [credential.name for credential in service.credentials if credential.stale or not credential.login]:
+        return (
+            Verdict.PROBLEM,
+            f"Service {service.name} needs the secret of {', '.join(broken)} entered again.",
+        )
+    for login in [credential.login for credential in service.credentials] or [None]:
+        deadline = Deadline.after(PROBE_SECONDS)
+        try:
+            deadline.run(partial(service.adapter.probe, login, deadline))
+        except (AdapterError, Overrun) as error:
+            return Verdict.PROBLEM, f"Service {service.name}: {service.scrub(str(error))}"
+    return Verdict.OK, f"Service {service.name} answers."

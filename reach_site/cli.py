@@ -1,0 +1,65 @@
+"""The `reach` command, which is the installed form of `manage.py`."""
+
+import os
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack
+
+import django
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import execute_from_command_line
+
+from reach_base import __version__
+from reach_base.problems import suggestion
+from reach_site.environment import CLUSTER_VARIABLES
+
+COMMANDS = {
+    "demo": "try it: a throwaway home, a sample shop and the server",
+    "serve": "run the API and the console",
+    "apply": "create or update what manifests describe",
+    "export": "write the registry as a manifest, without secrets",
+    "key": "make a key for an agent or a person",
+    "user": "create a person, or add a role",
+    "adapters": "list the protocols that services can use",
+    "doctor": "check the set-up",
+    "rotate-keys": "re-encrypt under a new master key",
+    "worker": "run a cluster's calls",
+    "beat": "schedule a cluster's periodic work",
+    "migrate": "upgrade the database",
+}
+DJANGO_COMMANDS = ("check", "dbshell", "makemigrations", "shell", "showmigrations")
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["help"]
+    if name == "help" and arguments:
+        name, arguments = arguments[0], ["--help"]
+    if name == "--version":
+        print(f"reach {__version__}")
+    elif name in ("help", "--help", "-h"):
+        print("usage: reach COMMAND [--help]\n")
+        print("\n".join(f"  {command:<12} {summary}" for command, summary in COMMANDS.items()))
+    elif name in COMMANDS or name in DJANGO_COMMANDS:
+        _run(name, arguments)
+    else:
+        sys.exit(f"reach: there is no command '{name}'{suggestion(name, COMMANDS) or '; see `reach help`'}")
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "reach_site.settings"
+    # Leaving by an exception lets locks be released and the demo's folder be removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if name in ("serve", "demo") else 128 + signal.SIGTERM))
+    with ExitStack() as cleanup:
+        if name == "demo":
+            # Before the settings are read, so that the demo can never touch a real installation.
+            for variable in CLUSTER_VARIABLES:
+                os.environ.pop(variable, None)
+            os.environ["REACH_HOME"] = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="reach-demo-"))
+        try:
+            django.setup()
+            execute_from_command_line(["reach", name.replace("-", "_"), *arguments])
+        except ImproperlyConfigured as error:
+            sys.exit(f"reach: {error}")
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)

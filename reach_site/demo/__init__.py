@@ -1,0 +1,1 @@
+"""A small shop, and an installation set up to reach it."""

@@ -1,0 +1,117 @@
+"""The systems behind the demo: an order service and a carrier over HTTP, and a stock database."""
+
+import secrets
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from reach_base import exact_json
+
+Response = tuple[int, Any]
+Routes = Callable[[str, list[str], Any], Response]
+
+ORDERS = [
+    ("A1001", "shipped", "C-17", "KETTLE-1", Decimal("49.90"), "SF100200300400"),
+    ("A1002", "paid", "C-17", "LAMP-2", Decimal("129.00"), None),
+    ("A1003", "delivered", "C-42", "DESK-9", Decimal("6400.00"), "SF100200300555"),
+]
+PARCELS = {
+    "SF100200300400": {"status": "in transit", "location": "Rotterdam depot", "days_to_delivery": 2},
+    "SF100200300555": {"status": "delivered", "location": "上海", "days_to_delivery": 0},
+}
+STOCK = [("KETTLE-1", "Steel kettle", 42), ("LAMP-2", "Reading lamp", 3), ("DESK-9", "Oak desk", 0)]
+
+
+@dataclass(frozen=True)
+class System:
+    url: str
+    secret: str = ""
+
+
+class Orders:
+    def __init__(self) -> None:
+        names = ("order_id", "status", "customer_id", "sku", "total", "tracking_number")
+        self._orders: dict[str, dict[str, Any]] = {
+            row[0]: {**dict(zip(names, row, strict=True)), "refunded": 0} for row in ORDERS
+        }
+        self._refunds = 0
+        self._lock = threading.Lock()
+
+    def __call__(self, method: str, path: list[str], body: Any) -> Response:
+        match method, path, body:
+            case "GET", ["orders", order_id], _ if order_id in self._orders:
+                return 200, self._orders[order_id]
+            case "POST", ["refunds"], {"order_id": str(order_id), "amount": amount} if order_id in self._orders:
+                return self._refund(self._orders[order_id], amount)
+        return 404, {"error": "no such order"}
+
+    def _refund(self, order: dict[str, Any], amount: Decimal) -> Response:
+        with self._lock:
+            if amount > (left := order["total"] - order["refunded"]):
+                return 422, {"error": "more than is left to refund", "refundable": left}
+            order["refunded"] += amount
+            self._refunds += 1
+            return 201, {"refund_id": f"R{self._refunds}", "order_id": order["order_id"], "amount": amount}
+
+
+def _carrier(method: str, path: list[str], _body: Any) -> Response:
+    match method, path:
+        case "GET", ["parcels", number] if number in PARCELS:
+            return 200, {"tracking_number": number, **PARCELS[number]}
+    return 404, {"error": "no such parcel"}
+
+
+@contextmanager
+def running_shop(folder: Path) -> Iterator[dict[str, System]]:
+    """The systems, by the names that the demo's manifest gives their services."""
+    with closing(sqlite3.connect(folder / "stock.db")) as database, database:
+        database.execute("CREATE TABLE stock (sku TEXT PRIMARY KEY, name TEXT, qty INTEGER CHECK (qty >= 0))")
+        database.executemany("INSERT INTO stock VALUES (?, ?, ?)", STOCK)
+    with (
+        _serving(Orders(), "X-API-Key", "") as shop,
+        _serving(_carrier, "Authorization", "Bearer ") as carrier,
+    ):
+        yield {"shop": shop, "logistics": carrier, "warehouse": System(f"sqlite:///{folder / 'stock.db'}")}
+
+
+@contextmanager
+def _serving(routes: Routes, key_header: str, key_prefix: str) -> Iterator[System]:
+    secret = secrets.token_urlsafe(24)
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_GET(self) -> None:
+            body = exact_json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or b"null")
+            status, answer = 401, {"error": "wrong key"}
+            if self.headers[key_header] == key_prefix + secret:
+                status, answer = routes(self.command, [unquote(part) for part in self.path.split("/")[1:]], body)
+            data = exact_json.dumps(answer)
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+        do_POST = do_GET
+
+        def log_message(self, *_: Any) -> None:
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 256
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        try:
+            yield System(f"http://127.0.0.1:{server.server_port}", secret)
+        finally:
+            server.shutdown()

@@ -1,0 +1,73 @@
+# The demo fills in each service's address and each credential's secret when it starts.
+teams:
+  - {name: customer-care, description: Runs the shop and talks to the carrier., members: [owner]}
+
+services:
+  - {name: shop, description: Orders and refunds., adapter: http, team: customer-care}
+  - {name: logistics, description: The carrier's parcel tracking., adapter: http, team: customer-care}
+  - {name: warehouse, description: The stock database., adapter: sql}
+
+credentials:
+  - {name: shop-key, service: shop, type: api_key, config: {location: header, name: X-API-Key}}
+  - {name: logistics-token, service: logistics, type: bearer, access: read}
+
+capabilities:
+  - name: query_order
+    description: Status, total and tracking number of one order. Use when a customer asks about an order.
+    tags: [shop, order]
+    input_schema:
+      type: object
+      required: [order_id]
+      properties:
+        order_id: {type: string, description: "The order number, such as A1001."}
+    endpoint_config: {service: shop, method: GET, path: "/orders/{order_id}"}
+
+  - name: track_parcel
+    description: Where a parcel is and when it will arrive. Needs the tracking number from query_order.
+    tags: [logistics]
+    input_schema:
+      type: object
+      required: [tracking_number]
+      properties:
+        tracking_number: {type: string}
+    endpoint_config: {service: logistics, method: GET, path: "/parcels/{tracking_number}"}
+
+  - name: refund_order
+    description: Pay some or all of an order's money back. Cannot be undone.
+    tags: [shop, payment]
+    input_schema:
+      type: object
+      required: [order_id, amount]
+      properties:
+        order_id: {type: string}
+        amount: {type: number, exclusiveMinimum: 0, multipleOf: 0.01}
+    endpoint_config: {service: shop, method: POST, path: /refunds}
+
+  - name: stock_level
+    description: Units in stock for one SKU.
+    tags: [stock]
+    action: read
+    input_schema:
+      type: object
+      required: [sku]
+      properties:
+        sku: {type: string, description: "Such as KETTLE-1."}
+    endpoint_config: {service: warehouse, statement: "SELECT sku, name, qty FROM stock WHERE sku = :sku"}
+
+  - name: adjust_stock
+    description: Add units to the stock of one SKU, or remove them with a negative number.
+    tags: [stock]
+    input_schema:
+      type: object
+      required: [sku, units]
+      properties:
+        sku: {type: string}
+        units: {type: integer}
+    endpoint_config: {service: warehouse, statement: "UPDATE stock SET qty = qty + :units WHERE sku = :sku"}
+
+agents:
+  - {name: support, type: assistant, description: Answers customers. May refund but not change stock.}
+
+grants:
+  - {subject: support, action: read, resource: "*/*"}
+  - {subject: support, action: write, resource: shop/refund_order}

@@ -1,0 +1,19 @@
+"""Periodic clean-up, which beat schedules."""
+
+from datetime import timedelta
+
+from celery import shared_task
+from django.contrib.sessions.backends.db import SessionStore
+from django.utils import timezone
+
+from audit.rows import release_connection
+from routing.calls.models import Process
+
+
+@shared_task(name="reach.clean_up")
+def clean_up() -> None:
+    try:
+        SessionStore.clear_expired()
+        Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()
+    finally:
+        release_connection()

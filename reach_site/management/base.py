@@ -1,0 +1,66 @@
+"""What the commands share: an open store, and failures as plain messages."""
+
+import argparse
+import sys
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError, CommandParser
+from django.db import Error as DatabaseError
+
+from reach_base.problems import InvalidInput
+from reach_site.cli import COMMANDS
+from reach_site.server import DEFAULT_PORT
+from reach_site.store import open_store
+from routing.calls.keeper import live_processes
+
+MAX_PROBLEMS_SHOWN = 50
+
+
+class ReachCommand(BaseCommand):
+    requires_system_checks = []
+    opens_store = True
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        name = subcommand.replace("_", "-")
+        self.help = self.help or f"{COMMANDS[name].capitalize()}."
+        return super().create_parser(prog_name, name, **kwargs)
+
+    def add_base_argument(self, parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> None:
+        kwargs["help"] = argparse.SUPPRESS
+        parser.add_argument(*args, **kwargs)
+
+    def execute(self, *args: Any, **options: Any) -> None:
+        try:
+            if self.opens_store:
+                open_store()
+            super().execute(*args, **options)
+        except InvalidInput as error:
+            sys.exit(describe_problems(error))
+        except CommandError as error:
+            sys.exit(f"reach: {error}")
+        except DatabaseError as error:
+            sys.exit(f"reach: the database cannot be used: {error}")
+
+    def say(self, text: str = "") -> None:
+        # Flushed, since a supervisor or a script may be waiting for this line.
+        print(text, flush=True)
+
+    def require_cluster(self) -> None:
+        if not settings.REACH_CLUSTER:
+            raise CommandError(
+                "This is for a cluster, which needs DATABASE_URL, REDIS_URL and REACH_MASTER_KEYS. "
+                "When embedded, `reach serve` does this work itself."
+            )
+
+
+def describe_problems(error: InvalidInput) -> str:
+    lines = [f"reach: {problem}" for problem in error.problems[:MAX_PROBLEMS_SHOWN]]
+    if len(error.problems) > MAX_PROBLEMS_SHOWN:
+        lines.append(f"reach: and {len(error.problems) - MAX_PROBLEMS_SHOWN} more problems")
+    return "\n".join([*lines, "Nothing was changed."])
+
+
+def console_url() -> str:
+    running = live_processes().filter(role="server").order_by("-seen_at").first()
+    return settings.REACH_PUBLIC_URL or (running.url if running else f"http://127.0.0.1:{DEFAULT_PORT}")

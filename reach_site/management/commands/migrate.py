@@ -1,0 +1,12 @@
+from typing import Any
+
+from reach_site.management.base import ReachCommand
+from reach_site.store import open_store
+
+
+class Command(ReachCommand):
+    opens_store = False
+
+    def handle(self, **_: Any) -> None:
+        open_store(upgrade=True)
+        self.say("The database is up to date.")

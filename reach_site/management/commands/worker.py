@@ -1,0 +1,17 @@
+from typing import Any
+
+from reach_site.celery import app
+from reach_site.management.base import ReachCommand
+from reach_site.server import allow_many_files
+from routing.calls.keeper import keeping
+
+
+class Command(ReachCommand):
+    def handle(self, **_: Any) -> None:
+        self.require_cluster()
+        allow_many_files()
+        worker = app.Worker(quiet=True, without_heartbeat=True, without_mingle=True, without_gossip=True)
+        with keeping("worker"):
+            self.say(f"The worker runs up to {app.conf.worker_concurrency} calls at once.")
+            worker.start()
+        raise SystemExit(worker.exitcode)

@@ -1,0 +1,55 @@
+"""Moves the store to a new master key while servers keep running."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.core.management import CommandError
+
+from audit import master_keys
+from audit.entries import record_change
+from audit.keyring import keyring
+from audit.models import DataKey
+from reach_base.encryption import DecryptionFailed
+from registry import secrets
+from registry.author import Author
+from registry.models import Credential
+from registry.version import changing_registry
+from routing.calls.keeper import live_processes
+
+
+@dataclass(frozen=True)
+class Rotation:
+    key_id: str
+    source: str
+    credentials: int
+
+
+def rotate_keys() -> Rotation:
+    # Moving the registry's version is what makes every process load the new data key.
+    with changing_registry():
+        old_id = DataKey.objects.latest("pk").master_key_id
+        if settings.REACH_MASTER_KEYS:
+            _check_everyone_has(master_keys.load()[0].id, old_id)
+        else:
+            master_keys.generate()
+        keyring.rotate()
+        encrypted = 0
+        for credential in Credential.objects.all():
+            # One that is already unreadable, which `reach doctor` reports, must not block a rotation.
+            with suppress(DecryptionFailed):
+                secrets.encrypt_again(credential)
+                encrypted += 1
+        new_id = master_keys.load()[0].id
+        record_change(Author.host().name, "master key", {"id": old_id}, {"id": new_id})
+    return Rotation(new_id, master_keys.source(), encrypted)
+
+
+def _check_everyone_has(new_id: str, old_id: str) -> None:
+    if new_id == old_id:
+        raise CommandError(
+            "The first key in REACH_MASTER_KEYS is already in use. Make one with `openssl rand -base64 32`, "
+            "put it first (new,old), restart every process with that, then run this again."
+        )
+    if behind := [str(process) for process in live_processes() if new_id not in process.master_key_ids]:
+        raise CommandError(f"Restart these with the new REACH_MASTER_KEYS first: {', '.join(behind)}.")

@@ -1,0 +1,101 @@
+"""Starts uvicorn. Imports no models, because each process of `--workers` loads this before Django is set up."""
+
+import resource
+import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import django
+import uvicorn
+from django.conf import settings
+from django.core.management import CommandError
+from filelock import FileLock, Timeout
+from uvicorn.supervisors import Multiprocess
+
+DEFAULT_PORT = 8900
+DRAIN_SECONDS = 30
+BACKLOG = 4096
+
+
+@contextmanager
+def listening(host: str, port: int) -> Iterator[socket.socket]:
+    with nullcontext() if settings.REACH_CLUSTER else _only_server(), _bind(host, port) as listener:
+        yield listener
+
+
+def local_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def serve(listener: socket.socket, workers: int = 1) -> None:
+    config = uvicorn.Config(
+        partial(_application, local_url(listener)),
+        factory=True,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        backlog=BACKLOG,
+        access_log=False,
+        server_header=False,
+        log_config=None,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+        # Longer than clients and proxies keep an idle connection, so that it is never we who close it on them.
+        timeout_keep_alive=75,
+    )
+    if workers > 1:
+        Multiprocess(config, sockets=[listener]).run()
+        return
+    server = uvicorn.Server(config)
+    server.run(sockets=[listener])
+    if not server.started:
+        raise CommandError("The server could not start; the cause is above.")
+
+
+def allow_many_files() -> None:
+    """A call in flight takes two sockets and, when embedded, two database files. Systems often allow 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 8 * settings.REACH_MAX_CALLS
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
+
+
+def _application(url: str) -> Any:
+    django.setup()
+    from reach_site.asgi import Application
+    from reach_site.store import open_store
+
+    # uvicorn calls this on its event loop, where Django refuses to query.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(open_store).result()
+    allow_many_files()
+    return Application(url)
+
+
+@contextmanager
+def _only_server() -> Iterator[None]:
+    lock = FileLock(settings.REACH_HOME / "server.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise CommandError(
+            f"Another server is already using {settings.REACH_HOME}. Stop it, or set another REACH_HOME."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except (OSError, OverflowError) as error:
+        raise CommandError(f"Cannot listen on {host}:{port}: {error}. Choose another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

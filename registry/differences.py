@@ -1,0 +1,39 @@
+"""A change to the registry, as lines for a person to read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.problems import join_path, printable
+from registry.changes import Change, Outcome
+
+MAX_VALUE_LENGTH = 200
+_ABSENT = object()
+
+
+def describe_outcome(outcome: Outcome) -> str:
+    lines = [line for change in outcome.changes for line in describe_change(change)]
+    lines += [f"Note: {note}." for note in outcome.notes]
+    count = len(outcome.changes)
+    return "\n".join([*lines, f"{count or 'No'} change{'' if count == 1 else 's'}."])
+
+
+def describe_change(change: Change) -> Iterator[str]:
+    sign = "+" if change.before is None else "-" if change.after is None else "~"
+    yield f"{sign} {change.label} {change.name}"
+    if sign == "~":
+        yield from (f"    {field}: {old} -> {new}" for field, old, new in changed_fields(change.before, change.after))
+
+
+def changed_fields(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, str, str]]:
+    """The path, old text and new text of each value that differs."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            inner = join_path(path, printable(name))
+            yield from changed_fields(before.get(name, _ABSENT), after.get(name, _ABSENT), inner)
+    elif not exact_json.same(before, after):
+        yield path, _text(before), _text(after)
+
+
+def _text(value: Any) -> str:
+    return "(not set)" if value is _ABSENT else printable(exact_json.dumps_text(value), MAX_VALUE_LENGTH)

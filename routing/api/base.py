@@ -1,0 +1,140 @@
+"""What every REST view shares: keys, exact JSON, and the envelope for every error."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.http import HttpRequest, HttpResponse
+from rest_framework.exceptions import MethodNotAllowed
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from reach_base import exact_json
+from reach_base.problems import InvalidInput
+from reach_base.schemas import Schema
+from registry.keys import person_with_key
+from registry.models import Person
+from registry.snapshot import Snapshot, current_snapshot
+from routing.calls import gate, history
+from routing.calls.envelope import Envelope, envelope_without_call
+from routing.calls.failures import Failure, Refusal
+from routing.calls.request import malformed
+from routing.calls.states import UNFINISHED, Status
+from routing.policy.access import Caller
+
+logger = logging.getLogger(__name__)
+
+# Set by the server in place of a body that it stopped reading.
+BODY_TOO_LARGE = "reach.body_too_large"
+
+
+class JsonReply(HttpResponse):
+    def __init__(self, value: Any, status: int = 200) -> None:
+        headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+        super().__init__(exact_json.dumps(value), content_type="application/json", status=status, headers=headers)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Asks the server to hold a reply, without a thread, until the call ends or the time is up."""
+
+    task_id: str
+    seconds: float
+    then: Callable[[], HttpResponse]
+
+
+class EnvelopeReply(JsonReply):
+    def __init__(self, envelope: Envelope, wait: Wait | None = None) -> None:
+        unfinished = envelope["status"] in UNFINISHED
+        super().__init__(envelope, 202 if unfinished else 200)
+        self.wait = wait if unfinished else None
+        if unfinished:
+            self["Location"] = f"/v1/tasks/{envelope['task_id']}"
+
+
+class ReachView(APIView):
+    caller: Caller | None = None
+    person: Person | None = None
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        """Replies are always JSON and the gate authenticates, so DRF has nothing to negotiate or check."""
+
+    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
+        return response
+
+    def options(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        raise MethodNotAllowed("OPTIONS")
+
+    def authenticate_agent(self) -> tuple[Snapshot, Caller]:
+        snapshot = current_snapshot()
+        self.caller = gate.authenticate(snapshot, self._bearer())
+        return snapshot, self.caller
+
+    def authenticate_person(self) -> Person:
+        self.person = person_with_key(self._bearer())
+        if self.person is None:
+            hint = "Send 'Authorization: Bearer <key>' with a key from `reach key --user NAME`."
+            raise Refusal(401, Failure("unauthenticated", "This needs a person's key.", hint, "authentication"))
+        return self.person
+
+    def json_body(self, schema: Schema | None = None) -> Any:
+        """Read as JSON whatever its content type: no cookie is accepted, so no form can be forged."""
+        if self.request.META.get(BODY_TOO_LARGE):
+            message = f"The body is larger than the limit of {settings.REACH_MAX_REQUEST_BYTES:,} bytes."
+            raise Refusal(413, Failure("request_too_large", message, "Send less in one call.", "request"))
+        try:
+            body = exact_json.loads_strict(self.request.META["wsgi.input"].read(), settings.REACH_MAX_REQUEST_DEPTH)
+        except InvalidInput as error:
+            raise malformed(*error.problems) from None
+        if schema and (problems := schema.problems(body)):
+            raise malformed(*problems)
+        return body
+
+    def query(self, schema: Schema) -> dict[str, str]:
+        values = dict(parse_qsl(self.request.META.get("QUERY_STRING", ""), keep_blank_values=True))
+        if problems := exact_json.value_problems(values) or schema.problems(values):
+            raise malformed(*problems)
+        return values
+
+    def handle_exception(self, exc: Exception) -> Any:
+        if isinstance(exc, MethodNotAllowed):
+            allowed = ", ".join(method for method in self.allowed_methods if method != "OPTIONS")
+            reply = error_reply(405, "method_not_allowed", "This route does not take that method.", f"Use {allowed}.")
+            reply["Allow"] = allowed
+            return reply
+        if isinstance(exc, DatabaseError):
+            logger.error("The database cannot be used: %s", exc)
+            exc = gate.store_unavailable()
+        if not isinstance(exc, Refusal):
+            raise exc
+        reply = JsonReply(history.refused(exc, self.caller, actor=str(self.person or "")), exc.status)
+        if exc.status == 401:
+            reply["WWW-Authenticate"] = "Bearer"
+        if (wait_ms := exc.failure.extra.get("retry_after_ms")) is not None:
+            reply["Retry-After"] = str(math.ceil(wait_ms / 1000))
+        return reply
+
+    def _bearer(self) -> str:
+        scheme, _, key = self.request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        return key.strip() if scheme.lower() == "bearer" else ""
+
+
+def error_reply(status: int, code: str, message: str, hint: str, **more: Any) -> JsonReply:
+    failure = Failure(code, message, hint, "request", **more)
+    return JsonReply(envelope_without_call(None, Status.FAILED.value, failure.as_json()), status)
+
+
+def no_such_route(request: HttpRequest, exception: Exception | None = None) -> HttpResponse:
+    hint = "Routes have no trailing slash. /v1/docs lists them."
+    return error_reply(404, "no_such_route", "There is no such route.", hint)
+
+
+def internal_error(request: HttpRequest) -> HttpResponse:
+    hint = "Send the same request again with the same request_id, to learn whether it ran."
+    message = "Agent-Reach failed unexpectedly."
+    return error_reply(500, "internal_error", message, hint, kind="system", side_effect="unknown")

@@ -1,0 +1,131 @@
+"""Making a call, following it, cancelling it and resolving it."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from django.db import Error as DatabaseError
+from django.http import HttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.request import Request
+
+from reach_base.problems import Problem
+from reach_base.schemas import Schema, object_schema
+from routing.api import openapi
+from routing.api.base import EnvelopeReply, ReachView, Wait
+from routing.calls import gate, interventions
+from routing.calls.envelope import Envelope, call_envelope
+from routing.calls.models import Call
+from routing.calls.request import CALL_SCHEMA, TRACE_ID_PATTERN, CallRequest, malformed, without_nulls
+from routing.calls.visibility import calls_of, find_call, visible_calls
+
+# Proxies commonly give up on a silent connection after a minute.
+MAX_WAIT_SECONDS = 55
+
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?")
+_TASK_QUERY = Schema(object_schema({"wait": {"type": "string", "pattern": r"^\d{1,9}(\.\d{1,9})?$"}}))
+_RESOLUTION = object_schema(
+    {
+        "applied": {"type": "boolean", "description": "Whether the service carried the write out."},
+        "note": {"type": "string", "maxLength": 1000, "description": "How you know."},
+    },
+    "applied",
+)
+
+
+class CallView(ReachView):
+    @extend_schema(
+        operation_id="call",
+        summary="Call a capability",
+        description="An accepted call answers 200 when finished and 202 when not, whatever its outcome.",
+        tags=["Calls"],
+        request={"application/json": CALL_SCHEMA | {"examples": [openapi.EXAMPLE_CALL]}},
+        parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")],
+        responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 409, 413, 422, 503),
+    )
+    def post(self, request: Request) -> HttpResponse:
+        snapshot, caller = self.authenticate_agent()
+        answer = gate.submit(snapshot, caller, CallRequest.parse(_with_headers(self.json_body(), request.META)))
+        envelope = answer.envelope
+        wait = Wait(envelope["task_id"], answer.wait_seconds, lambda: _latest(envelope))
+        return EnvelopeReply(envelope, wait if answer.wait_seconds else None)
+
+
+class TaskView(ReachView):
+    @extend_schema(
+        operation_id="get_task",
+        summary="Get a call's current envelope",
+        tags=["Calls"],
+        parameters=[
+            OpenApiParameter("wait", float, description=f"Wait up to this many seconds ({MAX_WAIT_SECONDS} at most).")
+        ],
+        responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 503),
+    )
+    def get(self, request: Request, task_id: str) -> HttpResponse:
+        def look() -> Envelope:
+            _, caller = self.authenticate_agent()
+            return call_envelope(find_call(calls_of(caller), task_id))
+
+        envelope = look()
+        seconds = min(float(self.query(_TASK_QUERY).get("wait", 0)), MAX_WAIT_SECONDS)
+        return EnvelopeReply(envelope, Wait(task_id, seconds, lambda: self._again(look)) if seconds else None)
+
+    def _again(self, look: Callable[[], Envelope]) -> HttpResponse:
+        """The key is checked anew, as it may have been revoked during the wait."""
+        try:
+            return EnvelopeReply(look())
+        except Exception as error:
+            return self.handle_exception(error)
+
+
+class CancelView(ReachView):
+    @extend_schema(
+        operation_id="cancel_task",
+        summary="Cancel a call",
+        description="A write that has been sent cannot be cancelled.",
+        tags=["Calls"],
+        request=None,
+        responses=openapi.envelopes(200, 401, 403, 404, 409, 503),
+    )
+    def post(self, request: Request, task_id: str) -> HttpResponse:
+        _, caller = self.authenticate_agent()
+        return EnvelopeReply(call_envelope(interventions.cancel(find_call(calls_of(caller), task_id).pk)))
+
+
+class ResolutionView(ReachView):
+    @extend_schema(
+        operation_id="resolve_task",
+        summary="Record what became of an unknown write",
+        description="Needs the key of an admin or approver.",
+        tags=["People"],
+        request={"application/json": _RESOLUTION},
+        responses=openapi.envelopes(200, 400, 401, 403, 404, 409, 413, 503),
+    )
+    def post(self, request: Request, task_id: str) -> HttpResponse:
+        person = self.authenticate_person()
+        body = self.json_body(Schema(_RESOLUTION))
+        call = find_call(visible_calls(person), task_id)
+        return EnvelopeReply(call_envelope(interventions.resolve(person, call.pk, **body)))
+
+
+def _latest(envelope: Envelope) -> HttpResponse:
+    """The call was accepted, so even without a database the reply must not look like a refusal."""
+    with suppress(DatabaseError):
+        envelope = call_envelope(Call.objects.get(pk=envelope["task_id"]))
+    return EnvelopeReply(envelope)
+
+
+def _with_headers(body: Any, headers: dict[str, Any]) -> Any:
+    if not isinstance(body, dict):
+        return body
+    body = without_nulls(body)
+    # The draft standard puts the key in quotes, and most clients do not.
+    key = headers.get("HTTP_IDEMPOTENCY_KEY", "").strip('"')
+    if key and body.setdefault("request_id", key) != key:
+        raise malformed(Problem("request_id", "differs from the Idempotency-Key header"))
+    if parent := _TRACEPARENT.fullmatch(headers.get("HTTP_TRACEPARENT", "")):
+        body.setdefault("trace_id", parent[1])
+    elif re.fullmatch(TRACE_ID_PATTERN, trace_id := headers.get("HTTP_X_TRACE_ID", "")):
+        body.setdefault("trace_id", trace_id)
+    return body

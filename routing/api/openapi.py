@@ -1,0 +1,93 @@
+"""The parts of the OpenAPI description that several routes share."""
+
+from typing import Any
+
+from drf_spectacular.utils import OpenApiResponse
+
+from routing.calls.states import Status
+
+EXAMPLE_CALL = {"capability": "query_order", "params": {"order_id": "A1001"}}
+NO_KEY: Any = [{}]
+
+_MEANINGS = {
+    200: "Finished. `status` gives the outcome.",
+    202: "Accepted and not finished.",
+    400: "Malformed request.",
+    401: "Missing, unknown or revoked key.",
+    403: "Not allowed.",
+    404: "No such capability or task.",
+    409: "Conflicts with an earlier call, or with the call's state.",
+    413: "The body is too large.",
+    422: "The parameters do not fit the capability.",
+    503: "Cannot be recorded now. See `Retry-After`.",
+}
+_TEXT, _COUNT, _FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+_TEXT_OR_NULL = {"type": ["string", "null"]}
+_TEXTS = {"type": "array", "items": _TEXT}
+
+
+def _object(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
+    return {"type": "object", "required": list(required), "properties": required | (optional or {})}
+
+
+_ERROR = _object(
+    {
+        **dict.fromkeys(("code", "message", "hint", "stage"), _TEXT),
+        "kind": {"enum": ["business", "system"]},
+        "retryable": _FLAG,
+        "retries_left": _COUNT,
+        "side_effect": {"enum": ["none", "applied", "unknown"]},
+    },
+    {
+        "fields": {"type": "array", "items": _object({"field": _TEXT, "message": _TEXT})},
+        "reasons": _TEXTS,
+        "retry_after_ms": _COUNT,
+        "task_id": _TEXT,
+        "upstream": _object({"status": {}, "body": {}, "truncated": _FLAG}, {"content_type": _TEXT}),
+    },
+)
+_META = _object(
+    {
+        **dict.fromkeys(("tool_name", "service", "retrieved_at"), _TEXT_OR_NULL),
+        "latency_ms": {"type": ["integer", "null"]},
+        **dict.fromkeys(("retry_count", "record_count"), _COUNT),
+        **dict.fromkeys(("truncated", "degraded"), _FLAG),
+    },
+    {
+        "omitted": _TEXTS,
+        "dry_run": _FLAG,
+        "reasons": _TEXTS,
+        "resolution": {"enum": ["applied", "not_applied"]},
+    },
+)
+_TOOL = _object({"name": _TEXT, "description": _TEXT, "input_schema": {"type": "object"}})
+_SCHEMAS = {
+    "Envelope": _object(
+        {
+            **dict.fromkeys(("request_id", "task_id", "trace_id"), _TEXT_OR_NULL),
+            "status": {"enum": Status.values},
+            "result": {},
+            "error": {"anyOf": [_ERROR, {"type": "null"}]},
+            "meta": _META,
+        }
+    ),
+    "Tools": _object({"tools": {"type": "array", "items": _TOOL}}),
+    "Probe": _object({"status": _TEXT}, {"database": _TEXT, "broker": _TEXT}),
+}
+
+
+def component(name: str, description: str = "") -> OpenApiResponse:
+    return OpenApiResponse({"$ref": f"#/components/schemas/{name}"}, description or name)
+
+
+def envelopes(*statuses: int) -> dict[int, OpenApiResponse]:
+    return {status: component("Envelope", _MEANINGS[status]) for status in statuses}
+
+
+def add_components(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    result["components"] = {
+        "schemas": _SCHEMAS,
+        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+    }
+    result["security"] = [{"key": []}]
+    return result

@@ -1,0 +1,60 @@
+"""Probes for load balancers and orchestrators. They need no key and reveal no names."""
+
+import redis
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.http import HttpResponse
+from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+
+from registry.snapshot import current_snapshot
+from routing.api import openapi
+from routing.api.base import JsonReply, ReachView
+from routing.calls.notices import redis_client
+
+
+class HealthView(ReachView):
+    @extend_schema(
+        operation_id="healthz",
+        summary="Whether the process is alive",
+        tags=["Probes"],
+        auth=openapi.NO_KEY,
+        responses={200: openapi.component("Probe")},
+    )
+    def get(self, request: Request) -> HttpResponse:
+        return JsonReply({"status": "ok"})
+
+
+class ReadinessView(ReachView):
+    @extend_schema(
+        operation_id="readyz",
+        summary="Whether the process can take calls",
+        tags=["Probes"],
+        auth=openapi.NO_KEY,
+        responses={200: openapi.component("Probe"), 503: openapi.component("Probe")},
+    )
+    def get(self, request: Request) -> HttpResponse:
+        database, broker = _database_works(), broker_works()
+        # Without the broker, calls whose caller waits still run, so the process is worth keeping in service.
+        ready = database and (broker or settings.REACH_INLINE)
+        report = {
+            "status": "unavailable" if not ready else "ok" if broker else "degraded",
+            "database": "ok" if database else "down",
+            "broker": "ok" if broker else "down",
+        }
+        return JsonReply(report, 200 if ready else 503)
+
+
+def broker_works() -> bool:
+    try:
+        return not settings.REACH_CLUSTER or bool(redis_client().ping())
+    except redis.RedisError:
+        return False
+
+
+def _database_works() -> bool:
+    try:
+        current_snapshot()
+    except DatabaseError:
+        return False
+    return True

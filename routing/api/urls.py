@@ -1,0 +1,18 @@
+from django.urls import path
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
+
+from routing.api import base, calls, probes, tools
+
+urlpatterns = [
+    path("v1/call", calls.CallView.as_view()),
+    path("v1/tasks/<str:task_id>", calls.TaskView.as_view()),
+    path("v1/tasks/<str:task_id>/cancel", calls.CancelView.as_view()),
+    path("v1/tasks/<str:task_id>/resolution", calls.ResolutionView.as_view()),
+    path("v1/tools", tools.ToolsView.as_view()),
+    path("v1/openapi.json", SpectacularJSONAPIView.as_view(urlconf=__name__)),
+    path("v1/docs", SpectacularSwaggerView.as_view(url="/v1/openapi.json")),
+    path("healthz", probes.HealthView.as_view()),
+    path("readyz", probes.ReadinessView.as_view()),
+]
+handler404 = base.no_such_route
+handler500 = base.internal_error

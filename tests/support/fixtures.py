@@ -1,0 +1,89 @@
+"""Fixtures for every test. Loaded once Django is set up."""
+
+import pytest
+from django.apps import apps
+from django.db import connection
+
+from reach_site.store import open_store
+from registry.models import Key
+from registry.version import changing_registry
+from routing.calls.models import Call
+from tests.support import cast
+from tests.support.api import Api
+from tests.support.databases import run_postgres
+from tests.support.http_service import run_http_service
+from tests.support.installation import Installation, new_store
+from tests.support.programs import wait_until
+
+_KEPT = {
+    "audit.DataKey",
+    "auth.Permission",
+    "contenttypes.ContentType",
+    "registry.RegistryVersion",
+    "calls.Process",
+}
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with run_postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _opened_store():
+    open_store()
+
+
+@pytest.fixture
+def store(_opened_store):
+    """The tests' own store, empty."""
+    yield
+    # Calls that a test left running must not write into the next one's history.
+    with changing_registry():
+        Key.objects.all().delete()
+    running = Call.objects.filter(status__in=["running", "retrying"])
+    wait_until(lambda: not running.exists(), what="the test's calls to end")
+    with changing_registry(), connection.cursor() as cursor:
+        for model in apps.get_models(include_auto_created=True):
+            if model._meta.label not in _KEPT:
+                cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
+
+
+@pytest.fixture(scope="session")
+def _running_server(request, _opened_store, tmp_path_factory):
+    with Installation(request.config.store, tmp_path_factory.mktemp("server")) as installation:
+        yield installation.start()
+
+
+@pytest.fixture
+def gateway(_running_server, store):
+    """A real server on the tests' own store. Whatever a test does, it must log no traceback."""
+    before = _running_server.logs().count("Traceback")
+    yield _running_server
+    assert _running_server.logs().count("Traceback") == before, _running_server.logs()[-6000:]
+
+
+@pytest.fixture
+def shop(store):
+    """A loopback service, registered with the familiar cast."""
+    with run_http_service() as service:
+        cast.configure(**cast.shop_manifest(service.url))
+        yield service
+
+
+@pytest.fixture
+def support(gateway, shop):
+    return Api(gateway.url, cast.agent_key("support"))
+
+
+@pytest.fixture
+def stranger(gateway, shop):
+    return Api(gateway.url, cast.agent_key("stranger"))
+
+
+@pytest.fixture
+def installation(tmp_path):
+    """A fresh installation with a store of its own and nothing running: for commands, restarts and crashes."""
+    with new_store(tmp_path / "home") as own_store, Installation(own_store, tmp_path) as fresh:
+        yield fresh
