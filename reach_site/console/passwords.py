@@ -1,0 +1,57 @@
+"""The page behind a one-time password link."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.auth.forms import SetPasswordForm
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.tokens import default_token_generator
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.http import urlsafe_base64_decode
+from django.utils.translation import gettext as _
+from django.views.decorators.cache import never_cache
+from unfold.widgets import INPUT_CLASSES
+
+from audit.entries import record_change
+from registry.models import Person
+
+
+class PasswordForm(SetPasswordForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for field in self.fields.values():
+            field.widget.attrs["class"] = " ".join(INPUT_CLASSES)
+
+
+# Django's own view would copy the token into the session, and let two racing requests both use it.
+@never_cache
+def set_password(request: HttpRequest, uidb64: str, token: str) -> HttpResponse:
+    context = admin.site.each_context(request) | {"title": _("Set your password")}
+    if person := _invited(uidb64, token):
+        form = PasswordForm(person, request.POST if request.method == "POST" else None)
+        if not form.is_valid():
+            return render(request, "console/set_password.html", context | {"form": form, "person": person})
+        if _replace_password(person, form.cleaned_data["new_password1"]):
+            messages.success(request, _("Your password is set. Log in as %(name)s.") % {"name": person})
+            return redirect("admin:login")
+    return render(request, "console/set_password.html", context, status=410)
+
+
+def _invited(uidb64: str, token: str) -> Person | None:
+    try:
+        person = Person.objects.filter(pk=int(urlsafe_base64_decode(uidb64)), is_active=True).first()
+    except ValueError:
+        return None
+    return person if default_token_generator.check_token(person, token) else None
+
+
+def _replace_password(person: Person, password: str) -> bool:
+    """Only while the password is still the one that the link was made for."""
+    hashed = make_password(password)  # Slow on purpose, so done before taking the write lock.
+    with transaction.atomic():
+        replaced = Person.objects.filter(pk=person.pk, password=person.password).update(password=hashed)
+        if replaced:
+            record_change(person.username, f"person {person.username}", {}, {"password": "set from a link"})
+    return bool(replaced)
