@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from celery.beat import Service as Beat
 from django.conf import settings
 
-from reach_site.celery import app
+from reach_site.celery import app, run_beat
 from routing.calls import notices, sweeper
 from routing.calls.keeper import keeping
 
@@ -30,7 +29,7 @@ def _embedded_celery() -> Iterator[None]:
     worker: Any = app.WorkController(
         ready_callback=lambda _: ready.set(), without_heartbeat=True, without_mingle=True, without_gossip=True
     )
-    for target in (worker.start, Beat(app).start):
+    for target in (worker.start, run_beat):
         threading.Thread(target=target, daemon=True).start()
     if not ready.wait(60):
         raise RuntimeError("The embedded worker did not start.")

@@ -1,6 +1,6 @@
 """The Celery app: Redis in a cluster, and a broker in this process's memory otherwise."""
 
-from celery import Celery
+from celery import Celery, beat
 from django.conf import settings
 
 from reach_site import housekeeping
@@ -20,8 +20,6 @@ app.conf.update(
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
-    # The schedule is fixed in code, so beat needs no file.
-    beat_scheduler="celery.beat:Scheduler",
     beat_schedule={"housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600}},
 )
 if settings.REACH_CLUSTER:
@@ -31,3 +29,8 @@ else:
     # By default this broker is polled once a second, and a worker at its prefetch limit stalls for two.
     app.conf.broker_transport_options = {"polling_interval": 0.01}
     app.conf.worker_prefetch_multiplier = 0
+
+
+def run_beat() -> None:
+    # The schedule is fixed in code. The default scheduler would keep files in the working folder.
+    beat.Service(app, scheduler_cls=beat.Scheduler).start()
