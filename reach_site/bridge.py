@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from django.core.exceptions import BadRequest
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.exception import convert_exception_to_response
 from django.core.handlers.wsgi import WSGIRequest
@@ -30,10 +31,14 @@ class PageHandler(BaseHandler):
     def __init__(self) -> None:
         self.load_middleware()
 
-    def get_response(self, request: Any) -> Any:
-        if request.META[BODY_TOO_LARGE]:
+    def __call__(self, environ: Message) -> HttpResponseBase:
+        if environ[BODY_TOO_LARGE]:
             return HttpResponse("The form is too large.", content_type="text/plain", status=413)
-        return super().get_response(request)
+        try:
+            request = WSGIRequest(environ)
+        except (ValueError, BadRequest):
+            return HttpResponse("The Content-Type cannot be read.", content_type="text/plain", status=400)
+        return self.get_response(request)
 
 
 class ApiHandler(BaseHandler):
@@ -44,13 +49,14 @@ class ApiHandler(BaseHandler):
         self._view_middleware = self._template_response_middleware = self._exception_middleware = none
         self._middleware_chain = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
 
-    def get_response(self, request: Any) -> Any:
+    def __call__(self, environ: Message) -> HttpResponseBase:
+        request: Any = WSGIRequest(environ | {"CONTENT_TYPE": "application/json"})
         request.urlconf = "routing.api.urls"
-        return super().get_response(request)
+        return self.get_response(request)
 
 
 class Bridge:
-    def __init__(self, handler: BaseHandler, threads: int, max_body: int) -> None:
+    def __init__(self, handler: Callable[[Message], HttpResponseBase], threads: int, max_body: int) -> None:
         self._handler = handler
         self._threads = ThreadPoolExecutor(threads)
         self._max_body = max_body
@@ -60,7 +66,7 @@ class Bridge:
         body = await self._read_body(environ, receive)
         environ |= {"wsgi.input": io.BytesIO(body or b""), "CONTENT_LENGTH": str(len(body or b""))}
         environ[BODY_TOO_LARGE] = body is None
-        return await self.run(lambda: self._handler.get_response(WSGIRequest(environ)))
+        return await self.run(lambda: self._handler(environ))
 
     async def run(self, work: Callable[[], Any]) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._threads, _then_release, work)

@@ -30,7 +30,7 @@ def sweep() -> None:
     broker_is_up = True
     for call in Call.objects.filter(due_at__lte=timezone.now()).order_by("due_at")[:BATCH]:
         with suppress(transitions.Superseded):
-            _recover(call)
+            recover(call)
             if call.finished:
                 announce_finished(call.task_id)
             elif broker_is_up:
@@ -43,7 +43,7 @@ def make_everything_due() -> None:
         Call.objects.filter(due_at__isnull=False).update(due_at=timezone.now())
 
 
-def _recover(call: Call) -> None:
+def recover(call: Call) -> None:
     if call.status != Status.QUEUED:
         if (call.sending_mark and not call.idempotent) or call.recoveries >= MAX_RECOVERIES:
             transitions.fail(call, Status.FAILED, _INTERRUPTED)

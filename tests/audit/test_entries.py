@@ -1,0 +1,41 @@
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from audit import entries
+from audit.models import Entry
+
+UNSIGNED = {"id"}
+
+
+@pytest.fixture
+def entry(store):
+    summary = {"params": {"amount": Decimal("1E+2"), "name": "Zoë"}}
+    entries.record(Entry.Kind.CALL, agent="support", user="u-1", duration_ms=3, summary=summary)
+    return Entry.objects.get()
+
+
+def test_an_entry_read_back_is_authentic(entry):
+    assert entries.is_authentic(entry)
+
+
+@pytest.mark.parametrize("field", [field.name for field in Entry._meta.fields if field.name not in UNSIGNED])
+def test_a_change_to_any_column_is_detected(entry, field):
+    value = getattr(entry, field)
+    other = {"at": entry.at + timedelta(microseconds=1)}.get(field) or {str: "x", dict: {"x": 1}}.get(type(value), 99)
+    Entry.objects.update(**{field: other})
+
+    assert not entries.is_authentic(Entry.objects.get())
+
+
+def test_an_entry_cannot_be_saved_again(entry):
+    with pytest.raises(TypeError):
+        entry.save()
+
+
+def test_a_long_summary_says_what_it_left_out(store):
+    entries.record(Entry.Kind.CALL, summary={"result": list(range(5000))})
+
+    shown = Entry.objects.get().summary["result"]
+    assert shown["omitted"] == [f"the value: {5000 - len(shown['shortened'])} of 5000 items left out"]
