@@ -1,0 +1,72 @@
+"""The home page: what needs attention, what exists, and the first steps."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
+
+from audit.admin.display import page_url
+from audit.models import Alert
+from reach_site.console.navigation import may_open, page_title
+from registry import secrets
+from registry.models import Agent, Capability, Credential, Grant, Key, Service
+from registry.roles import Role, is_admin, roles_of, sees_everything
+from routing.calls.admin import unresolved
+from routing.calls.models import Call
+
+_COUNTED = (Service, Capability, Credential, Agent, Grant)
+_FIRST_STEPS: dict[type[Model], tuple[Any, Any]] = {
+    Service: (_("Register a service"), _("Say where a system is. Add a credential if it needs a login.")),
+    Capability: (_("Describe a capability"), _("One thing that the service can do, as a tool.")),
+    Agent: (_("Add an agent"), _("The application that will call.")),
+    Grant: (_("Grant it access"), _("An agent can use nothing until a grant allows it.")),
+    Key: (_("Create its key"), _("The agent sends this with each call.")),
+}
+
+
+def home_context(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
+    roles = roles_of(request.user)
+    counts = [
+        (page_title(model), _visible(request, model).count(), page_url(model, "changelist"))
+        for model in _COUNTED
+        if may_open(request, model)
+    ]
+    limited_owner = Role.OWNER in roles and not sees_everything(request.user)
+    return context | {
+        "title": _("Home"),
+        "has_role": bool(roles),
+        "owns_nothing": limited_owner and not _visible(request, Service).exists(),
+        "attention": list(_attention(request)),
+        "counts": counts,
+        "steps": _first_steps() if is_admin(request.user) else [],
+    }
+
+
+def _visible(request: HttpRequest, model: type[Model]) -> QuerySet[Any]:
+    rows = admin.site.get_model_admin(model).get_queryset(request)
+    return rows if may_open(request, model) else rows.none()
+
+
+def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
+    if count := unresolved(_visible(request, Call)).count():
+        text = ngettext("%d call has an unknown outcome", "%d calls have an unknown outcome", count)
+        yield text % count, page_url(Call, "changelist", needs="resolution")
+    if count := _visible(request, Alert).filter(closed_at=None).count():
+        text = ngettext("%d alert is open", "%d alerts are open", count)
+        yield text % count, page_url(Alert, "changelist", state="open")
+    for credential in filter(secrets.is_stale, _visible(request, Credential)):
+        text = _("Credential %(name)s needs its secret again, because %(service)s has moved")
+        yield text % {"name": credential, "service": credential.service}, page_url(credential, "change", credential.pk)
+
+
+def _first_steps() -> list[dict[str, Any]]:
+    """Empty once every step is done."""
+    steps = [
+        {"title": title, "text": text, "url": page_url(model, "add"), "done": model._default_manager.exists()}
+        for model, (title, text) in _FIRST_STEPS.items()
+    ]
+    return [] if all(step["done"] for step in steps) else steps

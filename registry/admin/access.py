@@ -1,0 +1,57 @@
+"""Agents and their grants."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from audit.admin.display import lines, link, page_url, row_link
+from audit.admin.lists import badge_column
+from registry.admin.kinds import KindAdmin
+from registry.models import Agent, Grant, Key
+from registry.roles import is_admin
+
+
+@admin.register(Agent)
+class AgentAdmin(KindAdmin):
+    introduction = _("The applications that call. Each needs a key, and can use only what its grants allow.")
+    list_display = ("name", "summary", "type", "switch")
+    list_filter = ("enabled",)
+    fieldsets = (
+        (None, {"fields": ("name", "description", "type", "enabled")}),
+        (_("Access"), {"fields": ("grants", "keys")}),
+    )
+    labels = {"grants": _("Grants"), "keys": _("Keys")}
+    help_texts = {"type": _("Lets one grant, to type:NAME, cover every agent of this type.")}
+
+    def value_of(self, request: HttpRequest, row: Agent, name: str) -> Any:
+        if name == "grants":
+            grants = Grant.objects.filter(subject__in=["*", row.name, f"type:{row.type}"])
+            return _with_add_link(request, grants, link(page_url(Grant, "add", subject=row.name), _("Add a grant")))
+        if name == "keys":
+            new_key = link(page_url(Key, "add", holder=f"agent:{row.name}"), _("Create a key"))
+            return _with_add_link(request, row.keys.filter(revoked_at=None), new_key)
+        return super().value_of(request, row, name)
+
+    def goes_with(self, row: Agent) -> Iterator[Any]:
+        return (_("key %(key)s of %(agent)s") % {"key": key, "agent": row} for key in row.keys.all())
+
+
+@admin.register(Grant)
+class GrantAdmin(KindAdmin):
+    introduction = _("What each agent may call. Nothing is allowed without a grant, and a denial always wins.")
+    list_display = ("subject", badge_column("effect", _("effect")), "action", "resource")
+    list_filter = ("effect", "action")
+    search_fields = ("subject", "resource")
+    fieldsets = ((None, {"fields": ("subject", "effect", "action", "resource")}),)
+    help_texts = {
+        "subject": _("An agent's name, type:NAME for every agent of a type, or * for all."),
+        "action": _("Must match the capability's action. None implies another."),
+        "resource": _("SERVICE/CAPABILITY, where * matches any text, as in crm/*. Or label:NAME."),
+    }
+
+
+def _with_add_link(request: HttpRequest, rows: Any, add_link: str) -> str:
+    return lines([*map(row_link, rows), *([add_link] if is_admin(request.user) else [])])

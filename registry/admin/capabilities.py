@@ -1,0 +1,105 @@
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.template.loader import render_to_string
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
+
+from audit.admin.display import moment
+from audit.admin.lists import badge_column
+from registry.adapters import adapter_class
+from registry.admin.adapter_help import adapter_help
+from registry.admin.fields import Choices
+from registry.admin.kinds import KindAdmin
+from registry.admin.services import service_filter
+from registry.differences import changed_fields
+from registry.kinds.base import Document
+from registry.models import Action, Capability
+
+# Older changes are in the history.
+VERSIONS_SHOWN = 20
+
+
+@admin.register(Capability)
+class CapabilityAdmin(KindAdmin):
+    introduction = _("The tools that agents can call, each carried out by one or more services.")
+    list_display = (
+        *("name", "summary", "services"),
+        *(badge_column("action", _("action")), badge_column("state", _("state")), "version"),
+    )
+    list_filter = (service_filter("routes__service__name"), "state", "action")
+    search_fields = ("name", "description", "tags")
+    fieldsets = (
+        (None, {"fields": ("name", "description", "tags", "state")}),
+        (_("What it does"), {"fields": ("input_schema", "endpoint_config", "action")}),
+        (_("Behaviour"), {"fields": ("permission_required", "idempotent", "timeout_ms", "retries", "max_output_size")}),
+        (_("Versions"), {"fields": ("versions",)}),
+    )
+    labels = {"endpoint_config": _("Routes")}
+    help_texts = {
+        "description": _("Models choose a tool by this. Say when to use it, and what it changes."),
+        "tags": _("One a line."),
+        "input_schema": _("The parameters, as a JSON Schema in YAML or JSON."),
+        "endpoint_config": adapter_help(
+            _(
+                'YAML or JSON, such as {service: crm, method: GET, path: "/orders/{order_id}"}: a service, and the '
+                "settings of its adapter. For several routes give a list, best first."
+            ),
+            lambda adapter: {adapter.name: adapter.endpoint_schema},
+        ),
+        "action": _("Decides which grants apply. A read may be retried; a write is sent at most once."),
+        "permission_required": _("Lets one grant, to label:NAME, cover every capability with this label."),
+        "idempotent": _("Only if sending the same write twice does no harm."),
+        "max_output_size": _("Bytes of a result that a model is shown. Blank uses the gateway's limit."),
+    }
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Capability]:
+        return super().get_queryset(request).prefetch_related("routes__service")
+
+    def choices_for(self, name: str) -> Choices | None:
+        if name != "action":
+            return super().choices_for(name)
+        return [("", _("Automatic: read for HTTP GET and HEAD, else write")), *Action.choices]
+
+    def form_fields(self, request: HttpRequest, row: Capability | None) -> dict[str, forms.Field]:
+        fields = super().form_fields(request, row)
+        # Otherwise changing GET to POST would leave a write that is retried and that read grants allow.
+        if row and "action" in fields and _reads_by_default(row):
+            fields["action"].initial = ""
+        return fields
+
+    def document_from(self, form: forms.Form, row: Capability | None) -> Document:
+        document = super().document_from(form, row)
+        if form.cleaned_data.get("action") == "":
+            document.pop("action", None)
+        return document
+
+    def goes_with(self, row: Capability) -> Iterator[Any]:
+        text = ngettext("%(count)d version of %(name)s", "%(count)d versions of %(name)s", row.version)
+        yield text % {"count": row.version, "name": row}
+
+    @admin.display(description=_("services"))
+    def services(self, capability: Capability) -> str:
+        return ", ".join(dict.fromkeys(route.service.name for route in capability.routes.all()))
+
+    @admin.display(description=_("what changed"))
+    def versions(self, capability: Capability) -> str:
+        newest = list(capability.versions.all()[: VERSIONS_SHOWN + 1])
+        documents = [self.kind.with_defaults(version.document) for version in newest]
+        changes = [list(changed_fields(older, newer)) for newer, older in pairwise(documents)]
+        rows = [
+            (version, moment(version.created_at), changed)
+            for version, changed in zip(newest[:VERSIONS_SHOWN], [*changes, []], strict=False)
+        ]
+        return render_to_string("console/versions.html", {"rows": rows})
+
+
+def _reads_by_default(capability: Capability) -> bool:
+    routes = capability.routes.all()
+    implied = {adapter_class(route.service.adapter).default_action(route.endpoint) for route in routes}
+    return {capability.action, *implied} == {Action.READ}

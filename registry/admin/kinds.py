@@ -1,0 +1,198 @@
+"""The pages of a manifest kind. A form edits the row's manifest entry, and `apply_changes` writes it."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.utils import flatten_fieldsets
+from django.core.exceptions import PermissionDenied
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.text import Truncator, capfirst
+from django.utils.translation import gettext_lazy as _
+
+from audit.admin.display import badge, page_url, row_link
+from audit.admin.forms import SecretField
+from audit.admin.pages import Line
+from reach_base.problems import InvalidInput, Problem, raise_if_any
+from registry.admin.base import EditableAdmin, author_of, person_of
+from registry.admin.fields import Choices, field_for, implied_choices, is_list_of_texts
+from registry.changes import Item, Outcome, apply_changes
+from registry.kinds import kind_of
+from registry.kinds.base import Document, Kind
+from registry.roles import is_admin, sees_everything
+
+_NAME_HELP = _("Letters, digits, _ and -. It cannot be changed later.")
+
+
+class KindAdmin(EditableAdmin):
+    """Name a property of the kind's schema in `fieldsets`, and it gets a field that suits its type."""
+
+    actions = ("delete_selected",)
+    search_fields: tuple[str, ...] = ("name", "description")
+    labels: dict[str, Any] = {}
+    help_texts: dict[str, Any] = {}
+
+    @cached_property
+    def kind(self) -> Kind[Any]:
+        return kind_of(self.model)
+
+    def choices_for(self, name: str) -> Choices | None:
+        return implied_choices(self._rules[name], self._columns.get(name))
+
+    def document_from(self, form: forms.Form, row: Any) -> Document:
+        """The stored entry with the form's changes, so that whatever the form does not show survives."""
+        document = self.kind.document(row) if row else {}
+        for name in form.changed_data if row else form.fields:
+            if name in self._rules:
+                document[name] = form.cleaned_data[name]
+        return {name: value for name, value in document.items() if value not in (None, "")}
+
+    def goes_with(self, row: Any) -> Iterable[Any]:
+        """What deleting the row also removes, other than manifest entries."""
+        return ()
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return self.kind.rows() if sees_everything(request.user) else self.kind.owned_by(person_of(request))
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        if not self._editable_names(request, adding=False):
+            return False
+        owned = self.kind.owned_by(person_of(request))
+        return is_admin(request.user) or (owned.filter(pk=obj.pk) if obj else owned).exists()
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return is_admin(request.user)
+
+    def state_of(self, row: Any) -> Any:
+        return self.kind.state(row)
+
+    def history_subject(self, row: Any) -> str:
+        return f"{self.kind.label} {self.kind.name_of(self._values(row))}"
+
+    def notices(self, request: HttpRequest, row: Any) -> Iterator[Any]:
+        if row.from_manifest and self.has_change_permission(request, row):
+            yield _("This came from a manifest. Applying that manifest again will undo changes made here.")
+
+    def label_of(self, name: str) -> Any:
+        return self.labels.get(name) or super().label_of(name)
+
+    def value_of(self, request: HttpRequest, row: Any, name: str) -> Any:
+        if name not in self._rules:
+            return super().value_of(request, row, name)
+        if self._rules[name].get("writeOnly"):
+            return None
+        value = super().value_of(request, row, name) if name in self._columns else self._values(row).get(name)
+        if isinstance(value, Model):
+            may_open = request.user.has_perm(f"{value._meta.app_label}.view_{value._meta.model_name}")
+            return row_link(value) if may_open else str(value)
+        return ", ".join(value) if is_list_of_texts(self._rules[name]) else value
+
+    def form_fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
+        values = self._values(row)
+        return self.seen_field(row) | {
+            name: field_for(
+                self._rules[name],
+                values.get(name),
+                self.choices_for(name),
+                label=self.label_of(name),
+                help_text=self.help_texts.get(name, _NAME_HELP if name == "name" else ""),
+                required=name in self.kind.schema["required"],
+            )
+            for name in self._editable_names(request, adding=row is None)
+        }
+
+    def sections(self, request: HttpRequest, row: Any, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
+        # Saving again with the emptied box would quietly keep the old secret.
+        for field in form or ():
+            if isinstance(field.field, SecretField) and field.data and not field.errors:
+                field.form.add_error(field.name, _("Enter this again. It is never sent back to your browser."))
+        return super().sections(request, row, form)
+
+    def submit(self, request: HttpRequest, form: forms.Form, row: Any) -> HttpResponse:
+        document = self.document_from(form, row)
+        raise_if_any(self.kind.problems(document))
+        complete = self.kind.with_defaults(document)
+        with self.editing(request, form, row):
+            if row is None and self.kind.find(complete):
+                field = "name" if "name" in self.kind.identity else ""
+                raise InvalidInput(
+                    Problem(field, _("This %(kind)s already exists.") % {"kind": self.opts.verbose_name})
+                )
+            outcome = apply_changes(author_of(request), [Item(self.kind, document)])
+            saved = self.kind.find(complete)
+        if outcome.changes:
+            messages.success(request, _("Saved %(kind)s %(name)s.") % {"kind": self.opts.verbose_name, "name": saved})
+        else:
+            messages.info(request, _("Nothing was changed."))
+        for change in outcome.changes:
+            if change.after is None:
+                messages.warning(request, _("Also removed %(label)s %(name)s.") % vars(change))
+        _show_notes(request, outcome)
+        return redirect(page_url(self.model, "changelist"))
+
+    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        if not self.has_delete_permission(request):
+            raise PermissionDenied
+        row = self.visible_row(request, object_id)
+        return self._delete(request, [row.pk], confirmed=request.method == "POST", row=row)
+
+    @admin.action(description=_("Delete selected"), permissions=["delete"])
+    def delete_selected(self, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse:
+        return self._delete(request, list(rows.values_list("pk", flat=True)), confirmed="confirmed" in request.POST)
+
+    @admin.display(description=_("description"))
+    def summary(self, row: Any) -> str:
+        return Truncator(row.description).chars(70)
+
+    @admin.display(description=_("status"), ordering="enabled")
+    def switch(self, row: Any) -> str:
+        return badge("enabled", _("Enabled")) if row.enabled else badge("disabled", _("Disabled"))
+
+    def _delete(self, request: HttpRequest, ids: list[int], confirmed: bool, row: Any = None) -> HttpResponse:
+        rows = self.kind.rows().filter(pk__in=ids)
+        others = [item for doomed in rows for item in self.goes_with(doomed)]
+        try:
+            # A fresh queryset, which `apply_changes` reads once it holds the lock.
+            outcome = apply_changes(author_of(request), delete=rows.all(), dry_run=not confirmed)
+        except InvalidInput as error:
+            reasons = [capfirst(str(problem)) for problem in error.problems]
+            return self.render(request, "confirm", row, title=_("Cannot delete"), items=reasons, refused=True)
+        names = [f"{change.label} {change.name}" for change in outcome.changes]
+        if confirmed:
+            text = Truncator(", ".join(names) or _("nothing")).chars(300)
+            messages.success(request, _("Deleted %(names)s.") % {"names": text})
+            _show_notes(request, outcome)
+            return redirect(page_url(self.model, "changelist"))
+        question = _("All of this will be deleted for good. The history keeps its entries.")
+        context = {"items": [*names, *others], "notices": _notes(outcome), "selected": ids}
+        return self.render(request, "confirm", row, title=_("Delete"), question=question, **context)
+
+    def _editable_names(self, request: HttpRequest, adding: bool) -> list[str]:
+        names = [name for name in flatten_fieldsets(self.fieldsets) if name in self._rules]
+        if not is_admin(request.user):
+            names = [name for name in names if name in self.kind.owner_fields]
+        return names if adding else [name for name in names if name not in (*self.kind.identity, *self.readonly_fields)]
+
+    def _values(self, row: Any) -> Document:
+        return self.kind.with_defaults(self.kind.document(row) if row else {})
+
+    @cached_property
+    def _rules(self) -> Document:
+        return self.kind.schema["properties"]
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        return {field.name: field for field in self.opts.fields}
+
+
+def _notes(outcome: Outcome) -> list[str]:
+    return [f"{capfirst(note)}." for note in outcome.notes]
+
+
+def _show_notes(request: HttpRequest, outcome: Outcome) -> None:
+    for note in _notes(outcome):
+        messages.warning(request, note)

@@ -1,0 +1,140 @@
+"""People and their teams."""
+
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext_lazy as _
+
+from audit.admin.display import badge, lines, page_url, row_link, side_by_side
+from audit.admin.forms import SwitchField, TextField, TicksField
+from audit.admin.lists import choice_filter, column
+from audit.admin.pages import Operation
+from reach_base.problems import InvalidInput, Problem
+from registry.admin.base import EditableAdmin, author_of
+from registry.admin.fields import Choices, named_choices
+from registry.admin.kinds import KindAdmin
+from registry.models import Person, Team
+from registry.people import assigned_roles, password_link, save_person
+from registry.roles import Role
+
+_POWERS = {
+    Role.ADMIN: _("Admin: does everything"),
+    Role.OWNER: _("Owner: sees and describes their teams' services"),
+    Role.APPROVER: _("Approver: resolves calls whose outcome is unknown"),
+    Role.AUDITOR: _("Auditor: reads everything and changes nothing"),
+}
+
+
+@admin.register(Person)
+class PersonAdmin(EditableAdmin):
+    introduction = _("Who can log in, and in which roles. People are deactivated rather than deleted.")
+    list_display = ("username", "email", "roles", "state", column("last_login", _("last login")))
+    list_filter = (
+        choice_filter(
+            "role", _("role"), lambda request: Role.choices, lambda people, role: people.filter(groups__name=role)
+        ),
+        "is_active",
+    )
+    search_fields = ("username", "email")
+    fieldsets = ((None, {"fields": ("username", "email", "roles", "active", "state", "teams", "last_login")}),)
+    operations = (
+        Operation(
+            "invite",
+            _("New password link"),
+            _("Whoever opens the link can set this person's password. The current one works until then."),
+            "registry.change_person",
+            lambda person: person.is_active,
+        ),
+    )
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Person]:
+        return Person.objects.prefetch_related("groups")
+
+    def state_of(self, row: Person) -> Any:
+        return [row.email, row.is_active, assigned_roles(row)]
+
+    def history_subject(self, row: Person) -> str:
+        return f"person {row}"
+
+    def value_of(self, request: HttpRequest, row: Person, name: str) -> Any:
+        # Without a form, the state's badge says it.
+        return None if name == "active" else super().value_of(request, row, name)
+
+    def form_fields(self, request: HttpRequest, row: Person | None) -> dict[str, forms.Field]:
+        fields = self.seen_field(row) | {
+            "email": TextField(label=_("Email address"), required=False, initial=row and row.email),
+            "roles": TicksField(
+                label=_("Roles"), choices=list(_POWERS.items()), required=False, initial=row and assigned_roles(row)
+            ),
+        }
+        if row is None:
+            return fields | {"username": TextField(label=_("Username"), help_text=_("It cannot be changed later."))}
+        help_text = _("Turning this off ends their logins and revokes their keys.")
+        active = SwitchField(label=_("Active"), required=False, initial=row.is_active, help_text=help_text)
+        return fields | {"active": active}
+
+    def submit(self, request: HttpRequest, form: forms.Form, row: Person | None) -> HttpResponse:
+        given = form.cleaned_data
+        # Logging in normalises the name, so a taken one must be looked for in that form.
+        name = row.username if row else Person.normalize_username(given["username"])
+        with self.editing(request, form, row):
+            if row is None and Person.objects.filter(username=name).exists():
+                raise InvalidInput(Problem("username", _("This person already exists.")))
+            person = save_person(
+                author_of(request), name, roles=given["roles"], email=given["email"], active=given.get("active")
+            )
+        if row is None:
+            return self.invite(request, person)
+        messages.success(request, _("Saved person %(name)s.") % {"name": person})
+        return redirect(page_url(Person, "changelist"))
+
+    def invite(self, request: HttpRequest, person: Person) -> HttpResponse:
+        path = password_link(author_of(request), person)
+        return self.render(
+            request,
+            "shown_once",
+            person,
+            title=_("Password link for %(name)s") % {"name": person},
+            secret=request.build_absolute_uri(settings.REACH_PUBLIC_URL + path),
+            usage=_("Send it to them privately. It works once, for three days."),
+        )
+
+    @admin.display(description=_("roles"))
+    def roles(self, person: Person) -> str:
+        return side_by_side(*(badge(role, Role(role).label) for role in assigned_roles(person)))
+
+    @admin.display(description=_("state"))
+    def state(self, person: Person) -> str:
+        if not person.is_active:
+            return badge("deactivated", _("Deactivated"))
+        return badge("active", _("Active")) if person.has_usable_password() else badge("invited", _("No password yet"))
+
+    @admin.display(description=_("teams"))
+    def teams(self, person: Person) -> str:
+        return lines(map(row_link, Team.objects.filter(group__user=person)))
+
+
+@admin.register(Team)
+class TeamAdmin(KindAdmin):
+    introduction = _("A team owns services. Members with the owner role see those services and no others.")
+    list_display = ("name", "summary", "people")
+    fieldsets = ((None, {"fields": ("name", "description", "members", "services")}),)
+    labels = {"members": _("Members")}
+
+    def choices_for(self, name: str) -> Choices | None:
+        if name != "members":
+            return super().choices_for(name)
+        return named_choices(Person.objects.values_list("username", flat=True))
+
+    @admin.display(description=_("members"))
+    def people(self, team: Team) -> str:
+        return ", ".join(self.kind.related_values(team)["members"])
+
+    @admin.display(description=_("services"))
+    def services(self, team: Team) -> str:
+        return lines(map(row_link, team.services.all()))

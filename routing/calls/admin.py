@@ -1,0 +1,148 @@
+"""The console's call pages. They show what the history holds, and never decrypt a payload."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminRadioSelectWidget
+
+from audit.admin.display import badge, page_url, side_by_side
+from audit.admin.entries import recorded_lines
+from audit.admin.forms import LongTextField
+from audit.admin.lists import choice_filter, column, text_filter
+from audit.admin.pages import ConsoleAdmin, Line, Operation
+from audit.models import Entry
+from reach_base.problems import InvalidInput, Problem
+from registry.admin.base import person_of
+from routing.calls import interventions
+from routing.calls.failures import Refusal
+from routing.calls.models import Call
+from routing.calls.states import Status
+from routing.calls.visibility import visible_calls
+
+# A longer note would be shortened in the history, which is the only place that keeps it.
+MAX_NOTE_LENGTH = 500
+
+
+def unresolved(calls: QuerySet[Call]) -> QuerySet[Call]:
+    return calls.filter(status=Status.UNKNOWN, resolution="")
+
+
+@admin.register(Call)
+class CallAdmin(ConsoleAdmin):
+    introduction = _("Calls that the gate accepted. Refused requests are in the history.")
+    list_display = (column("created_at", _("time")), "capability", "agent", "user", "service", "outcome", "duration")
+    list_filter = (
+        choice_filter(
+            "needs",
+            _("attention needed"),
+            lambda request: [("resolution", _("Unknown and not resolved"))],
+            lambda calls, need: unresolved(calls),
+        ),
+        *("status", "created_at", text_filter("agent", _("agent")), text_filter("capability", _("capability"))),
+        text_filter("service", _("service")),
+    )
+    list_filter_submit = True
+    search_fields = ("task_id__exact", "request_id__exact", "trace_id__exact", "agent", "capability", "user")
+    search_help_text = _("Name or id")
+    # Ids begin with the time, and have an index.
+    ordering = ("-task_id",)
+    show_full_result_count = False
+    submit_label = _("Record what happened")
+    fieldsets = (
+        (
+            None,
+            {
+                "fields": (
+                    *("outcome", "capability", "capability_version", "agent", "user", "service", "credential"),
+                    *("created_at", "duration", "attempts", "task_id", "request_id", "trace_id"),
+                    *("resolved_by", "resolved_at"),
+                )
+            },
+        ),
+    )
+    operations = (
+        Operation(
+            "cancel",
+            _("Cancel call"),
+            _("The agent is told that the call was cancelled. A write that has been sent cannot be stopped."),
+            "calls.cancel_call",
+            lambda call: not call.finished and not call.sending_mark,
+        ),
+    )
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
+        return visible_calls(person_of(request)).defer("sealed_request", "sealed_outcome")
+
+    def has_change_permission(self, request: HttpRequest, obj: Call | None = None) -> bool:
+        return request.user.has_perm("calls.resolve_call")
+
+    def notices(self, request: HttpRequest, row: Call) -> Iterator[Any]:
+        if _needs_resolution(row):
+            yield _(
+                "This write was sent, but no clear answer came back. Someone has to check in the service whether it "
+                "happened. Until that is recorded, the agent cannot repeat it."
+            )
+        elif not row.finished:
+            yield _("This call has not finished. Its parameters and outcome appear here when it has.")
+
+    def sections(self, request: HttpRequest, row: Call, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
+        yield from super().sections(request, row, form)
+        for entry in Entry.objects.filter(task_id=row.task_id).order_by("id"):
+            title = _("Request and outcome (redacted)") if entry.kind == Entry.Kind.CALL else entry.get_kind_display()
+            if entry.kind == Entry.Kind.RESOLUTION:  # It repeats the parameters.
+                entry.summary, entry.detail = {"note": entry.summary.get("note")}, {}
+            yield title, recorded_lines(entry)
+        yield _("Resolve"), [Line(field) for field in form or ()]
+
+    def form_fields(self, request: HttpRequest, row: Call) -> dict[str, forms.Field]:
+        # A form sent for a call that someone else has just resolved still gets its answer.
+        if not _needs_resolution(row) and request.method != "POST":
+            return {}
+        return {
+            "resolution": forms.ChoiceField(
+                label=_("What happened"),
+                choices=Call.Resolution.choices,
+                widget=UnfoldAdminRadioSelectWidget,
+                help_text=_("This is recorded once and cannot be changed."),
+            ),
+            "note": LongTextField(
+                label=_("Note"), required=False, max_length=MAX_NOTE_LENGTH, help_text=_("How you found out.")
+            ),
+        }
+
+    def submit(self, request: HttpRequest, form: forms.Form, row: Call) -> HttpResponse:
+        applied = form.cleaned_data["resolution"] == Call.Resolution.APPLIED
+        try:
+            interventions.resolve(person_of(request), row.task_id, applied, form.cleaned_data["note"])
+        except Refusal as refusal:
+            raise InvalidInput(Problem("", str(refusal))) from None
+        messages.success(request, _("The resolution is recorded."))
+        return redirect(page_url(row, "change", row.pk))
+
+    def cancel(self, request: HttpRequest, call: Call) -> None:
+        try:
+            interventions.cancel(call.task_id, request.user.get_username())
+            messages.success(request, _("The call is cancelled."))
+        except Refusal as refusal:
+            messages.error(request, str(refusal))
+
+    @admin.display(description=_("status"), ordering="status")
+    def outcome(self, call: Call) -> str:
+        status = badge(call.status, call.get_status_display())
+        return (
+            side_by_side(status, badge(call.resolution, call.get_resolution_display())) if call.resolution else status
+        )
+
+    @admin.display(description=_("duration"))
+    def duration(self, call: Call) -> str:
+        return "" if call.duration_ms is None else _("%d ms") % call.duration_ms
+
+
+def _needs_resolution(call: Call) -> bool:
+    return call.status == Status.UNKNOWN and not call.resolution
