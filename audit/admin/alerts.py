@@ -1,7 +1,7 @@
 from django.contrib import admin, messages
 from django.db.models import F, QuerySet
 from django.http import HttpRequest
-from django.utils.text import Truncator
+from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
@@ -40,6 +40,9 @@ class AlertAdmin(ConsoleAdmin):
             lambda alert: alert.closed_at is None,
         ),
     )
+
+    def title_of(self, row: Alert) -> str:
+        return capfirst(row.kind.replace("_", " "))
 
     def has_close_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("audit.change_alert")

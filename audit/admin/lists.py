@@ -81,8 +81,9 @@ class ListAdmin(ModelAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Django allows any lookup on a row's own columns, by which a hash could be read a letter at a time."""
-        fields = (item for item in self.list_filter if isinstance(item, str))
-        own = (item.parameter_name for item in self.list_filter if isinstance(item, type))
+        filters: Any = self.list_filter
+        fields = (item for item in filters if isinstance(item, str))
+        own = (item.parameter_name for item in filters if not isinstance(item, str))
         return lookup in {*own, *(field + suffix for field in fields for suffix in _FILTER_SUFFIXES)}
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:

@@ -74,13 +74,16 @@ class ConsoleAdmin(ListAdmin):
         """The name under which the history records changes to the row, if it does."""
         return ""
 
+    def title_of(self, row: Any) -> Any:
+        return str(row)
+
     def value_of(self, request: HttpRequest, row: Any, name: str) -> Any:
         if method := getattr(self, name, None):
             return method(row)
         return getattr(row, f"get_{name}_display", lambda: getattr(row, name))()
 
     def label_of(self, name: str) -> Any:
-        return capfirst(label_for_field(name, self.model, self))  # type: ignore[call-overload]
+        return capfirst(str(label_for_field(name, self.model, self)))
 
     def sections(self, request: HttpRequest, row: Any, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
         for title, options in self.get_fieldsets(request, row):
@@ -141,7 +144,7 @@ class ConsoleAdmin(ListAdmin):
             request,
             "row",
             row,
-            title=str(row) if row else _("Add %(kind)s") % {"kind": self.opts.verbose_name},
+            title=self.title_of(row) if row else _("Add %(kind)s") % {"kind": self.opts.verbose_name},
             form=form,
             sections=[section for section in self.sections(request, row, form) if section[1]],
             notices=list(self.notices(request, row)) if row else [],

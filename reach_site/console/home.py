@@ -6,8 +6,8 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
+from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
-from django.utils.translation import ngettext
 
 from audit.admin.display import page_url
 from audit.models import Alert
@@ -59,7 +59,7 @@ def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
         text = ngettext("%d alert is open", "%d alerts are open", count)
         yield text % count, page_url(Alert, "changelist", state="open")
     for credential in filter(secrets.is_stale, _visible(request, Credential)):
-        text = _("Credential %(name)s needs its secret again, because %(service)s has moved")
+        text = gettext("Credential %(name)s needs its secret again, because %(service)s has moved")
         yield text % {"name": credential, "service": credential.service}, page_url(credential, "change", credential.pk)
 
 

@@ -44,6 +44,7 @@ class GrantAdmin(KindAdmin):
     introduction = _("What each agent may call. Nothing is allowed without a grant, and a denial always wins.")
     list_display = ("subject", badge_column("effect", _("effect")), "action", "resource")
     list_filter = ("effect", "action")
+    ordering = ("subject",)
     search_fields = ("subject", "resource")
     fieldsets = ((None, {"fields": ("subject", "effect", "action", "resource")}),)
     help_texts = {

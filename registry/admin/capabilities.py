@@ -4,7 +4,6 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils.translation import gettext_lazy as _
@@ -12,7 +11,6 @@ from django.utils.translation import ngettext
 
 from audit.admin.display import moment
 from audit.admin.lists import badge_column
-from registry.adapters import adapter_class
 from registry.admin.adapter_help import adapter_help
 from registry.admin.fields import Choices
 from registry.admin.kinds import KindAdmin
@@ -58,9 +56,6 @@ class CapabilityAdmin(KindAdmin):
         "max_output_size": _("Bytes of a result that a model is shown. Blank uses the gateway's limit."),
     }
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Capability]:
-        return super().get_queryset(request).prefetch_related("routes__service")
-
     def choices_for(self, name: str) -> Choices | None:
         if name != "action":
             return super().choices_for(name)
@@ -69,7 +64,7 @@ class CapabilityAdmin(KindAdmin):
     def form_fields(self, request: HttpRequest, row: Capability | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)
         # Otherwise changing GET to POST would leave a write that is retried and that read grants allow.
-        if row and "action" in fields and _reads_by_default(row):
+        if row and "action" in fields and self._reads_by_default(row):
             fields["action"].initial = ""
         return fields
 
@@ -98,8 +93,6 @@ class CapabilityAdmin(KindAdmin):
         ]
         return render_to_string("console/versions.html", {"rows": rows})
 
-
-def _reads_by_default(capability: Capability) -> bool:
-    routes = capability.routes.all()
-    implied = {adapter_class(route.service.adapter).default_action(route.endpoint) for route in routes}
-    return {capability.action, *implied} == {Action.READ}
+    def _reads_by_default(self, row: Capability) -> bool:
+        document = self.kind.with_defaults(self.kind.document(row))
+        return document.pop("action") == Action.READ and self.kind.matches(row, document)

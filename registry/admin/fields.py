@@ -53,7 +53,8 @@ def field_for(rule: Document, value: Any, choices: Choices | None, **options: An
         blank = [] if rule.get("default") else [("", _("Choose…") if options["required"] else _("None"))]
         return SelectField(choices=list(dict([*blank, *choices]).items()), initial=value, **options)
     if kind == "boolean":
-        return SwitchField(initial=value, **options | {"required": False})
+        options["required"] = False
+        return SwitchField(initial=value, **options)
     if kind == "integer":
         return forms.IntegerField(widget=UnfoldAdminIntegerFieldWidget, initial=value, **options)
     if kind == "string":

@@ -12,6 +12,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.text import Truncator, capfirst
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import badge, page_url, row_link
@@ -56,7 +57,8 @@ class KindAdmin(EditableAdmin):
         return ()
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return self.kind.rows() if sees_everything(request.user) else self.kind.owned_by(person_of(request))
+        rows = self.kind.rows()
+        return rows if sees_everything(request.user) else rows.filter(pk__in=self.kind.owned_by(person_of(request)))
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         if not self._editable_names(request, adding=False):
@@ -89,7 +91,7 @@ class KindAdmin(EditableAdmin):
         if isinstance(value, Model):
             may_open = request.user.has_perm(f"{value._meta.app_label}.view_{value._meta.model_name}")
             return row_link(value) if may_open else str(value)
-        return ", ".join(value) if is_list_of_texts(self._rules[name]) else value
+        return ", ".join(value or ()) if is_list_of_texts(self._rules[name]) else value
 
     def form_fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
         values = self._values(row)
@@ -116,16 +118,16 @@ class KindAdmin(EditableAdmin):
         document = self.document_from(form, row)
         raise_if_any(self.kind.problems(document))
         complete = self.kind.with_defaults(document)
+        name = self.kind.name_of(complete)
         with self.editing(request, form, row):
-            if row is None and self.kind.find(complete):
+            if row is None and name in self.kind.existing([complete]):
                 field = "name" if "name" in self.kind.identity else ""
                 raise InvalidInput(
                     Problem(field, _("This %(kind)s already exists.") % {"kind": self.opts.verbose_name})
                 )
             outcome = apply_changes(author_of(request), [Item(self.kind, document)])
-            saved = self.kind.find(complete)
         if outcome.changes:
-            messages.success(request, _("Saved %(kind)s %(name)s.") % {"kind": self.opts.verbose_name, "name": saved})
+            messages.success(request, _("Saved %(kind)s %(name)s.") % {"kind": self.opts.verbose_name, "name": name})
         else:
             messages.info(request, _("Nothing was changed."))
         for change in outcome.changes:
@@ -163,7 +165,7 @@ class KindAdmin(EditableAdmin):
             return self.render(request, "confirm", row, title=_("Cannot delete"), items=reasons, refused=True)
         names = [f"{change.label} {change.name}" for change in outcome.changes]
         if confirmed:
-            text = Truncator(", ".join(names) or _("nothing")).chars(300)
+            text = Truncator(", ".join(names) or gettext("nothing")).chars(300)
             messages.success(request, _("Deleted %(names)s.") % {"names": text})
             _show_notes(request, outcome)
             return redirect(page_url(self.model, "changelist"))

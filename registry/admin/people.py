@@ -8,6 +8,7 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import badge, lines, page_url, row_link, side_by_side
@@ -84,7 +85,7 @@ class PersonAdmin(EditableAdmin):
         name = row.username if row else Person.normalize_username(given["username"])
         with self.editing(request, form, row):
             if row is None and Person.objects.filter(username=name).exists():
-                raise InvalidInput(Problem("username", _("This person already exists.")))
+                raise InvalidInput(Problem("username", gettext("This person already exists.")))
             person = save_person(
                 author_of(request), name, roles=given["roles"], email=given["email"], active=given.get("active")
             )

@@ -86,7 +86,7 @@ class CallAdmin(ConsoleAdmin):
         if _needs_resolution(row):
             yield _(
                 "This write was sent, but no clear answer came back. Someone has to check in the service whether it "
-                "happened. Until that is recorded, the agent cannot repeat it."
+                "happened, and record that here. The agent has been told not to repeat it."
             )
         elif not row.finished:
             yield _("This call has not finished. Its parameters and outcome appear here when it has.")

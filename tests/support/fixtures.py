@@ -10,6 +10,7 @@ from registry.version import changing_registry
 from routing.calls.models import Call
 from tests.support import cast
 from tests.support.api import Api
+from tests.support.browser import browser, page  # noqa: F401
 from tests.support.databases import run_postgres
 from tests.support.http_service import run_http_service
 from tests.support.installation import Installation, new_store

@@ -1,0 +1,69 @@
+"""The console in a real browser: Debian's Chromium, driven by Playwright."""
+
+from contextlib import contextmanager
+
+import pytest
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
+from playwright.sync_api import sync_playwright
+
+from registry.models import Person
+from tests.support import cast
+from tests.support.programs import find_program
+
+PASSWORD = "plum-anchor-42-violin"
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One a module, because Playwright's event loop would get in the way of other tests' own."""
+    program = find_program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+
+
+@pytest.fixture
+def page(browser, gateway):
+    with open_page(browser, gateway.url) as opened:
+        yield opened
+
+
+@contextmanager
+def open_page(browser, url, **options):
+    """Takes paths relative to `url`. Fails on a script error, a missing file, or a request to anywhere else."""
+    faults = []
+
+    def note_outside(request):
+        if not request.url.startswith((f"{url}/", "data:")):
+            faults.append(f"outside request: {request.url}")
+
+    def note_missing(response):
+        if response.status >= 400 and response.request.resource_type != "document":
+            faults.append(f"{response.status}: {response.url}")
+
+    with browser.new_context(base_url=url, **options) as context:
+        context.set_default_timeout(15_000)
+        context.on("request", note_outside)
+        context.on("response", note_missing)
+        context.on("weberror", lambda error: faults.append(f"script error: {error.error}"))
+        yield context.new_page()
+    assert faults == []
+
+
+def log_in(page, name, password=PASSWORD):
+    page.goto("/admin/login/")
+    page.get_by_label("Username").fill(name)
+    page.get_by_label("Password").fill(password)
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_url("/admin/")
+
+
+def log_in_as_new(page, name, *roles):
+    quick_hash = PBKDF2PasswordHasher().encode(PASSWORD, "salt" * 6, iterations=1)
+    Person.objects.filter(pk=cast.person(name, *roles).pk).update(password=quick_hash)
+    log_in(page, name)
