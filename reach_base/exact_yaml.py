@@ -12,6 +12,8 @@ from reach_base.problems import InvalidInput, Problem, printable
 MAX_DEPTH = 200
 # Aliases may repeat this many values in all, which no honest file does and every alias bomb does.
 MAX_ALIASED_VALUES = 1_000_000
+# Long text counts as several values, or a few aliases of it could stand for gigabytes.
+CHARACTERS_A_VALUE = 32
 
 _CONSTANTS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -28,6 +30,8 @@ def load_all(data: bytes) -> list[Any]:
         return _Builder(data).documents()
     except yaml.MarkedYAMLError as error:
         cause = "; ".join(filter(None, (error.context, error.problem)))
+        if "cannot start any token" in cause:
+            cause = "indent with spaces, not tabs, and put text that starts with @, ` or % in quotes"
         raise _error(error.problem_mark, f"is not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         cause = f"is not UTF-8 text, or holds a control character (byte {error.position})"
@@ -62,6 +66,7 @@ class _Builder:
         self._values += 1
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event)
+            self._values += len(event.value) // CHARACTERS_A_VALUE
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._sequence(depth + 1)
         else:
@@ -92,6 +97,7 @@ class _Builder:
         while not isinstance(key := next(self._events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
                 raise _error(key.start_mark, "has a key that is not text; put text such as {id} in quotes")
+            self._values += len(key.value) // CHARACTERS_A_VALUE
             value = self._value(next(self._events), depth)
             if key.value == "<<" and not key.style:
                 for source in value if isinstance(value, list) else [value]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from django.db import transaction
@@ -13,8 +14,12 @@ from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.author import Author
 from registry.kinds import KINDS, kind_of
 from registry.kinds.base import Document, Kind, Writing
+from registry.kinds.grants import omitted_grant_notes
 from registry.models import Configured
 from registry.version import changing_registry
+
+# Each one costs a search for the nearest name, made while calls may be waiting for the write lock.
+MAX_MISFITS = 20
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,14 @@ def apply_changes(
         writer = _Writer(Writing(author), from_manifest)
         warned_before = set(_warnings())
         for kind in KINDS.values():
-            writer.write_all(item for item in items if item.kind is kind)
+            writer.write_all(kind, [item for item in items if item.kind is kind])
         for row in [*delete, *(writer.omitted_rows() if prune else ())]:
             author.require_admin()
             writer.delete(row)
         writer.settle_misfits()
         notes = [*writer.writing.notes, *(text for text in _warnings() if text not in warned_before)]
+        if from_manifest and not prune:
+            notes += omitted_grant_notes(writer.written_rows())
         if dry_run or not writer.changes:
             transaction.set_rollback(True)
     return Outcome(writer.changes, notes)
@@ -87,15 +94,22 @@ class _Writer:
         self._from_manifest = from_manifest
         self._origins: dict[Configured, str] = {}
 
-    def write_all(self, items: Iterable[Item]) -> None:
+    def write_all(self, kind: Kind[Any], items: list[Item]) -> None:
         """Stops after the first kind with problems, since those would only echo through the later kinds."""
         problems: list[Problem] = []
-        for item in items:
+        documents = [kind.with_defaults(item.document) for item in items]
+        existing = kind.existing(documents)
+        for item, document in zip(items, documents, strict=True):
+            row = existing.get(kind.name_of(document)) or kind.model(from_manifest=self._from_manifest)
             try:
-                self._write(item)
+                self._write(kind, row, document)
+                self._origins[row] = item.origin
             except InvalidInput as error:
                 problems += [problem.under(item.origin) for problem in error.problems]
         raise_if_any(problems)
+
+    def written_rows(self) -> set[Configured]:
+        return set(self._origins)
 
     def omitted_rows(self) -> list[Configured]:
         made = (row for kind in reversed(KINDS.values()) for row in kind.rows().filter(from_manifest=True))
@@ -112,9 +126,9 @@ class _Writer:
         self._record(kind, before, None)
 
     def settle_misfits(self) -> None:
-        problems = []
+        problems: list[Problem] = []
         for kind in KINDS.values():
-            for misfit in list(kind.misfits()):
+            for misfit in takewhile(lambda _: len(problems) < MAX_MISFITS, kind.misfits()):
                 if misfit.row in self._origins:
                     problems.append(misfit.problem.under(self._origins[misfit.row]))
                 elif misfit.removable:
@@ -123,19 +137,17 @@ class _Writer:
                     problems.append(Problem("", f"{kind.label} '{misfit.row}' would break: {misfit.problem.message}"))
         raise_if_any(problems)
 
-    def _write(self, item: Item) -> None:
-        kind, document = item.kind, item.kind.with_defaults(item.document)
-        row = kind.find(document) or kind.model(from_manifest=self._from_manifest)
-        before = kind.state(row) if row.pk else None
+    def _write(self, kind: Kind[Any], row: Configured, document: Document) -> None:
         # Comparing first keeps a large, mostly unchanged manifest from holding the write lock for long.
-        if before is None or not same(kind.with_defaults(before), document):
-            self._check_rights(kind, row, document)
-            kind.save(row, document, self.writing)
-            row = kind.rows().get(pk=row.pk)
-            if not same(before, after := kind.state(row)):
-                kind.after_change(row, self.writing)
-                self._record(kind, before, after)
-        self._origins[row] = item.origin
+        if row.pk and kind.matches(row, document):
+            return
+        before = kind.state(row) if row.pk else None
+        self._check_rights(kind, row, document)
+        kind.save(row, document, self.writing)
+        saved = kind.rows().get(pk=row.pk)
+        if not same(before, after := kind.state(saved)):
+            kind.after_change(saved, self.writing)
+            self._record(kind, before, after)
 
     def _check_rights(self, kind: Kind[Any], row: Configured, document: Document) -> None:
         author = self.writing.author

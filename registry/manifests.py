@@ -1,5 +1,6 @@
 """Reads manifest files into items for `apply_changes`, and writes the registry back as one."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from registry.changes import Item
 from registry.kinds import KINDS
 
 SUFFIXES = (".yaml", ".yml", ".json")
-UNSUPPORTED_SECTIONS = ("rules", "workflows", "schedules", "channels")
+UNSUPPORTED_SECTIONS = ("rules", "workflows", "schedules", "channels", "approvers")
 
 
 def read_manifests(paths: Iterable[Path]) -> list[Item]:
@@ -28,10 +29,18 @@ def read_manifests(paths: Iterable[Path]) -> list[Item]:
     return items
 
 
-def manifests_in(folder: Path) -> list[Path]:
-    """Hidden files are left out, as editors and tools keep their own there."""
-    files = (file for file in folder.rglob("*") if file.suffix.lower() in SUFFIXES and not file.is_dir())
-    return sorted(file for file in files if not _hidden(file.relative_to(folder)))
+def manifests_in(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """Linked folders are followed and unreadable ones are an error, or pruning would remove what they hold."""
+    if (real := folder.resolve()) in above:
+        return []
+    try:
+        # Editors and tools keep their own files under such names.
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+        folders = {path for path in paths if path.is_dir()}
+    except OSError as error:
+        raise InvalidInput(Problem(str(folder), f"cannot be read: {error.strerror}")) from None
+    files = [path for path in paths if path not in folders and path.suffix.lower() in SUFFIXES]
+    return files + [file for inner in sorted(folders) for file in manifests_in(inner, above | {real})]
 
 
 def items_of(manifest: Any, origin: str = "") -> Iterator[Item]:
@@ -52,18 +61,14 @@ def export_manifest() -> dict[str, list[Any]]:
 
 
 def _files(paths: Iterable[Path]) -> list[Path]:
-    files: dict[Path, Path] = {}
+    files: dict[str, Path] = {}
     for path in paths:
-        found = manifests_in(path) if path.is_dir() else [path]
+        found = manifests_in(path) if os.path.isdir(path) else [path]
         if not found:
             raise InvalidInput(Problem(str(path), "holds no .yaml, .yml or .json file"))
         for file in found:
-            files.setdefault(file.resolve(), file)
+            files.setdefault(os.path.realpath(file), file)
     return list(files.values())
-
-
-def _hidden(path: Path) -> bool:
-    return any(part.startswith((".", "~$")) for part in path.parts)
 
 
 def _parse(path: Path) -> list[Any]:

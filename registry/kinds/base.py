@@ -1,6 +1,6 @@
 """A kind is one section of a manifest: its schema, and how its entries map to rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
@@ -11,7 +11,7 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, printable, suggestion
 from reach_base.schemas import Schema
 from registry.author import Author
-from registry.models import Configured, Person
+from registry.models import Configured, Person, Service
 
 Document = dict[str, Any]
 Row = TypeVar("Row", bound=Configured)
@@ -30,6 +30,8 @@ class Writing:
     author: Author
     # Things that are allowed, but that the author should know.
     notes: list[str] = field(default_factory=list)
+    # Filled as capabilities are written, by when no service changes any more.
+    services: dict[str, Service] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,17 @@ class Kind(Generic[Row]):
     def name_of(self, document: Document) -> str:
         return " ".join(document[name] for name in self.identity)
 
-    def find(self, document: Document) -> Row | None:
-        return self.rows().filter(**{name: document[name] for name in self.identity}).first()
+    def existing(self, documents: Sequence[Document]) -> dict[str, Row]:
+        """The rows that these entries may be about, by `name_of`."""
+        rows = self.rows()
+        # Past this many, loading all is as quick, and stays within SQLite's limit on the values in a query.
+        if len(documents) <= 100:
+            rows = rows.filter(**{f"{name}__in": {entry[name] for entry in documents} for name in self.identity})
+        return {self.name_of(vars(row)): row for row in rows}
+
+    def matches(self, row: Row, document: Document) -> bool:
+        """Whether saving the entry would certainly change nothing."""
+        return exact_json.same(self.with_defaults(self.state(row)), document)
 
     def problems(self, document: Any) -> list[Problem]:
         """What can be told without the database, so that it costs no time under the write lock."""

@@ -1,11 +1,11 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 
-from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 from reach_base.schema_check import schema_problems
-from reach_base.schemas import Schema, object_schema
+from reach_base.schemas import Schema, closed, object_schema
 from registry import ownership
 from registry.adapters import adapter_class
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Writing, named
@@ -54,14 +54,14 @@ class CapabilityKind(Kind[Capability]):
     owner_fields = frozenset({"description", "tags"})
 
     def rows(self) -> QuerySet[Capability]:
-        return Capability.objects.prefetch_related("routes__service")
+        return Capability.objects.prefetch_related(Prefetch("routes", Route.objects.select_related("service")))
 
     def owned_by(self, person: Person) -> QuerySet[Capability]:
         return ownership.owned_capabilities(person)
 
     def check(self, document: Document) -> Iterator[Problem]:
         schema = document["input_schema"]
-        yield from (problem.under("input_schema") for problem in schema_problems(schema))
+        yield from (problem.under("input_schema") for problem in schema_problems(schema) or _undeclared(schema))
         if schema.get("type") != "object":
             yield Problem("input_schema.type", "must be 'object', because parameters are named")
 
@@ -69,13 +69,18 @@ class CapabilityKind(Kind[Capability]):
         routes = [{"service": route.service.name, **route.endpoint} for route in row.routes.all()]
         return {"endpoint_config": routes[0] if len(routes) == 1 else routes}
 
+    def matches(self, row: Capability, document: Document) -> bool:
+        routes = row.routes.all()
+        completed = {"action": _implied_action(routes)} | document
+        if {route.service.adapter for route in routes} == {document.get("adapter")}:
+            del completed["adapter"]
+        return super().matches(row, completed)
+
     def save(self, row: Capability, document: Document, writing: Writing) -> None:
-        routes = [_checked_route(field, config, document) for field, config in _route_configs(document)]
-        # A capability is a read only if every way of carrying it out is.
-        implied = {adapter_class(route.service.adapter).default_action(route.endpoint) for route in routes}
-        action = document.get("action", "read" if implied == {"read"} else "write")
-        super().save(row, document | {"action": action}, writing)
-        row.routes.all().delete()
+        routes = [_checked_route(field, config, document, writing) for field, config in _route_configs(document)]
+        if row.pk:
+            row.routes.all().delete()
+        super().save(row, {"action": _implied_action(routes)} | document, writing)
         for position, route in enumerate(routes):
             route.capability, route.position = row, position
         Route.objects.bulk_create(routes)
@@ -86,6 +91,15 @@ class CapabilityKind(Kind[Capability]):
         row.versions.create(number=row.version, document=self.document(row), author=writing.author.name)
 
 
+def _undeclared(schema: Document) -> Iterator[Problem]:
+    """Undeclared parameters are refused, so requiring one would refuse every call."""
+    if closed(schema).get("additionalProperties") is False and "patternProperties" not in schema:
+        declared = schema.get("properties", {})
+        for name in schema.get("required", ()):
+            if name not in declared:
+                yield Problem("required", f"'{printable(name)}' is not in properties{suggestion(name, declared)}")
+
+
 def _route_configs(document: Document) -> list[tuple[str, Document]]:
     config = document["endpoint_config"]
     if isinstance(config, dict):
@@ -93,8 +107,15 @@ def _route_configs(document: Document) -> list[tuple[str, Document]]:
     return [(f"endpoint_config[{index}]", item) for index, item in enumerate(config)]
 
 
-def _checked_route(field: str, config: Document, document: Document) -> Route:
-    service = named(Service, config["service"], f"{field}.service")
+def _implied_action(routes: Iterable[Route]) -> str:
+    """A capability is a read only if every way of carrying it out is."""
+    actions = {adapter_class(route.service.adapter).default_action(route.endpoint) for route in routes}
+    return "read" if actions == {"read"} else "write"
+
+
+def _checked_route(field: str, config: Document, document: Document, writing: Writing) -> Route:
+    name = config["service"]
+    service = writing.services[name] = writing.services.get(name) or named(Service, name, f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
     endpoint = {name: value for name, value in config.items() if name != "service"}

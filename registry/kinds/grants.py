@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
 from registry.kinds.base import Document, Kind, Misfit, all_names, no_such
-from registry.models import Action, Agent, Capability, Grant, Route, Service
+from registry.models import Action, Agent, Capability, Configured, Grant, Route, Service
 
 _SUBJECT = re.compile(r"\*|(type:)?[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _RESOURCE = re.compile(r"label:[^\s*]{1,100}|[A-Za-z0-9_*-]{1,64}/[A-Za-z0-9_*-]{1,64}")
@@ -60,6 +60,15 @@ class GrantKind(Kind[Grant]):
                 yield f"grant '{grant}' has no effect: no agent has that type"
             elif grant.action not in ("*", action):
                 yield f"grant '{grant}' has no effect: that capability's action is {action}"
+
+
+def omitted_grant_notes(written: set[Configured]) -> Iterator[str]:
+    """A grant has no name, so editing one adds another. Whoever narrowed it must learn that the old one stands."""
+    subjects = {row.subject for row in written if isinstance(row, Grant)}
+    subjects |= {row.name for row in written if isinstance(row, Agent)}
+    for grant in Grant.objects.filter(from_manifest=True):
+        if grant.subject in subjects and grant not in written:
+            yield f"grant '{grant}' from an earlier manifest is still in force; `reach apply --prune` removes it"
 
 
 def _label(grant: Grant) -> str:

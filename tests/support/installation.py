@@ -1,14 +1,17 @@
 """An Agent-Reach installation driven from outside, through the real `reach` command."""
 
 import base64
+import itertools
 import os
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psycopg
 
 from reach_base import exact_json
 from tests.support.databases import Postgres, Redis, run_postgres, run_redis
@@ -63,6 +66,7 @@ class Installation:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.programs = {}
+        self._starts = itertools.count(1)
 
     def run(self, *arguments, check=True, **variables):
         done = subprocess.run(
@@ -84,9 +88,25 @@ class Installation:
     def key(self, agent):
         return self.run("key", agent).stdout.strip()
 
+    def refuses(self, *arguments, **variables):
+        """What a command that must fail says."""
+        done = self.run(*arguments, check=False, **variables)
+        assert done.returncode != 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
+        return done.stderr
+
+    def rows(self, sql):
+        """Straight from the database, with nothing of the product in between."""
+        if self.store.postgres:
+            connection = psycopg.connect(self.store.variables["DATABASE_URL"])
+        else:
+            connection = sqlite3.connect(Path(self.variables["REACH_HOME"]) / "reach.sqlite3", timeout=30)
+        with closing(connection), connection:
+            return connection.execute(sql).fetchall()
+
     def spawn(self, name, *arguments):
         environment = outside_environment() | self.variables
-        self.programs[name] = Program([*REACH, *arguments], self.folder / f"{name}.log", env=environment)
+        log = self.folder / f"{name}-{next(self._starts)}.log"
+        self.programs[name] = Program([*REACH, *arguments], log, env=environment, cwd=self.folder)
         return self.programs[name]
 
     def start(self, *serve_options):
@@ -94,10 +114,19 @@ class Installation:
         server = self.spawn("server", "serve", "--port", self.port, *serve_options)
         if self.store.redis:
             self.spawn("beat", "beat")
-            worker = self.spawn("worker", "worker")
-            worker.wait_for(lambda: "calls at once" in worker.output())
+            self.start_worker()
         server.wait_for(self.is_ready)
         return self
+
+    def start_server(self, *options):
+        server = self.spawn("server", "serve", "--port", self.port, *options)
+        server.wait_for(self.is_ready)
+        return server
+
+    def start_worker(self, name="worker"):
+        worker = self.spawn(name, "worker")
+        worker.wait_for(lambda: "calls at once" in worker.output())
+        return worker
 
     def is_ready(self):
         with suppress(httpx.TransportError):
