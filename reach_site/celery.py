@@ -1,5 +1,8 @@
 """The Celery app: Redis in a cluster, and a broker in this process's memory otherwise."""
 
+import ssl
+from urllib.parse import urlsplit
+
 from celery import Celery, beat
 from django.conf import settings
 
@@ -23,8 +26,20 @@ app.conf.update(
     beat_schedule={"housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600}},
 )
 if settings.REACH_CLUSTER:
-    # Publishing fails fast, because the sweeper will enqueue the call again.
-    app.conf.broker_transport_options = {"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 5}
+    app.conf.broker_transport_options = {
+        # Publishing fails fast, because the sweeper will enqueue the call again.
+        "max_retries": 0,
+        "socket_connect_timeout": 1,
+        "socket_timeout": 5,
+        # The sweeper also replaces lost messages, so Redis need not track them. If it does, each acknowledgement
+        # that fails during an outage takes up a prefetch slot for good, until the worker takes no more calls.
+        "ack_emulation": False,
+    }
+    if urlsplit(settings.REACH_REDIS_URL).scheme == "rediss":
+        # Left to itself, kombu accepts any certificate.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+    # A worker takes a call only when it has a thread for it, and leaves the rest to other workers.
+    app.conf.update(task_acks_late=True, worker_prefetch_multiplier=1)
 else:
     # By default this broker is polled once a second, and a worker at its prefetch limit stalls for two.
     app.conf.broker_transport_options = {"polling_interval": 0.01}
