@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
 from audit import master_keys
-from audit.models import DataKey
+from audit.models import DataKey, Entry
 from reach_base import encryption
 from reach_base.encryption import DecryptionFailed, MasterKey
 
@@ -22,7 +22,7 @@ class Keyring:
 
     def open(self) -> None:
         """Load the keys, making them if the store is new. The caller holds the set-up lock."""
-        if not DataKey.objects.exists():
+        if not DataKey.objects.exists() and not Entry.objects.exists():
             if not settings.REACH_MASTER_KEYS and not master_keys.load():
                 master_keys.generate()
             with transaction.atomic():
@@ -34,6 +34,8 @@ class Keyring:
         """Pick up a key that a rotation in another process has added."""
         rows = list(DataKey.objects.all())
         encryption_rows = [row for row in rows if row.purpose == DataKey.Purpose.ENCRYPTION]
+        if not 0 < len(encryption_rows) < len(rows):
+            raise ImproperlyConfigured("The database has lost its data keys. Restore it from a backup.")
         if not self._signing_key or {row.pk for row in encryption_rows} != self._encryption_keys.keys():
             masters = master_keys.load()
             self._encryption_keys = {row.pk: _unwrap(row, masters) for row in encryption_rows}

@@ -61,5 +61,11 @@ def _run(name: str, arguments: list[str]) -> None:
             execute_from_command_line(["reach", name.replace("-", "_"), *arguments])
         except ImproperlyConfigured as error:
             sys.exit(f"reach: {error}")
+        except UnicodeEncodeError as error:
+            sys.exit(f"reach: {error.object[error.start : error.end]!a} is not {error.encoding} text.")
+        except BrokenPipeError:
+            # The reader, such as `head`, has left. Python would fail again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(128 + signal.SIGPIPE)
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)

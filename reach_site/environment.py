@@ -1,6 +1,7 @@
 """Reads the environment variables, and says plainly when one is wrong."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -31,7 +32,10 @@ def flag(name: str, default: bool) -> bool:
 
 
 def home() -> Path:
-    return Path(text("REACH_HOME") or user_data_path("agent-reach", appauthor=False)).expanduser().resolve()
+    try:
+        return Path(text("REACH_HOME") or user_data_path("agent-reach", appauthor=False)).expanduser().resolve()
+    except RuntimeError as error:
+        raise ImproperlyConfigured(f"REACH_HOME cannot be used: {error}") from None
 
 
 def is_cluster() -> bool:
@@ -46,7 +50,8 @@ def is_cluster() -> bool:
 
 
 def postgres() -> dict[str, Any]:
-    _url("DATABASE_URL", ("postgres", "postgresql"), "postgresql://user:password@host/database")
+    if not _url("DATABASE_URL", ("postgres", "postgresql"), "postgresql://user:password@host/database").path[1:]:
+        raise ImproperlyConfigured("DATABASE_URL must name a database, as in postgresql://host/database.")
     try:
         return dict(dj_database_url.parse(text("DATABASE_URL")))
     except ValueError:
@@ -54,7 +59,8 @@ def postgres() -> dict[str, Any]:
 
 
 def redis_url() -> str:
-    _url("REDIS_URL", ("redis", "rediss"), "redis://host:6379/0")
+    if not re.fullmatch(r"/?[0-9]*", _url("REDIS_URL", ("redis", "rediss"), "redis://host:6379/0").path):
+        raise ImproperlyConfigured("REDIS_URL must end in a database's number, as in redis://host:6379/0.")
     return text("REDIS_URL")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from reach_base import __version__
 from reach_site import environment
 from reach_site.console.appearance import UNFOLD  # noqa: F401
+from reach_site.log_filters import explain_refused_host
 
 KB, MB = 1024, 1024 * 1024
 
@@ -168,6 +169,7 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
+        "django.security.DisallowedHost": {"filters": [explain_refused_host]},
         "reach_site": {"level": "INFO"},
     },
 }

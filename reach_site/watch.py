@@ -1,4 +1,7 @@
-"""Applies a folder's manifests whenever they change."""
+"""Applies a folder's manifests whenever they change.
+
+It polls, because file events miss network and container mounts, and a link that is switched to a new folder.
+"""
 
 import logging
 import threading
@@ -6,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import watchfiles
 from django.core.management import CommandError
 from django.db import Error as DatabaseError
 
@@ -19,15 +21,18 @@ from registry.manifests import manifests_in, read_manifests
 
 logger = logging.getLogger(__name__)
 
+LOOK_SECONDS = 0.5
+
 
 @contextmanager
 def applying_changes(folder: Path) -> Iterator[None]:
     """A bad manifest stops the start. Later it is only logged, and the registry stays as it was."""
     if not folder.is_dir():
         raise CommandError(f"--watch needs a folder, and {folder} is not one.")
+    stamp = _stamp(folder)
     _apply(folder)
     stopping = threading.Event()
-    thread = threading.Thread(target=_watch, args=(folder, stopping), daemon=True)
+    thread = threading.Thread(target=_watch, args=(folder, stamp, stopping), daemon=True)
     thread.start()
     try:
         yield
@@ -36,25 +41,35 @@ def applying_changes(folder: Path) -> Iterator[None]:
         thread.join()
 
 
-def _watch(folder: Path, stopping: threading.Event) -> None:
-    # The first pass comes without any change, and catches an edit made while the watch was being set up.
-    pending = True
-    for changes in watchfiles.watch(folder, stop_event=stopping, rust_timeout=1000, yield_on_timeout=True):
-        if not (changes or pending):
+def _watch(folder: Path, handled: object, stopping: threading.Event) -> None:
+    latest = handled
+    while not stopping.wait(LOOK_SECONDS):
+        previous, latest = latest, _stamp(folder)
+        # Files that are still being written are left until they have stayed the same for one look.
+        if latest == handled or latest != previous:
             continue
-        pending = False
         try:
             _apply(folder)
         except InvalidInput as error:
             logger.error("The manifests in %s were not applied:\n%s", folder, error)
         except DatabaseError as error:
             logger.error("The manifests in %s will be applied when the database is back: %s", folder, error)
-            pending = True
+            continue
         finally:
             release_connection()
+        handled = latest
+
+
+def _stamp(folder: Path) -> object:
+    """Differs whenever a manifest was added, removed or written."""
+    try:
+        stats = {file: file.stat() for file in manifests_in(folder)}
+    except (InvalidInput, OSError) as error:
+        return str(error)
+    return {file: (stat.st_ino, stat.st_size, stat.st_ctime_ns) for file, stat in stats.items()}
 
 
 def _apply(folder: Path) -> None:
     outcome = apply_changes(Author.host(), read_manifests(manifests_in(folder)), from_manifest=True)
-    if outcome.changes:
+    if outcome.changes or outcome.notes:
         logger.info("Applied %s:\n%s", folder, describe_outcome(outcome))

@@ -7,12 +7,11 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.db import Error as DatabaseError
+from django.utils.text import capfirst
 
 from reach_base.problems import InvalidInput
 from reach_site.cli import COMMANDS
-from reach_site.server import DEFAULT_PORT
 from reach_site.store import open_store
-from routing.calls.keeper import live_processes
 
 MAX_PROBLEMS_SHOWN = 50
 
@@ -23,7 +22,7 @@ class ReachCommand(BaseCommand):
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         name = subcommand.replace("_", "-")
-        self.help = self.help or f"{COMMANDS[name].capitalize()}."
+        self.help = self.help or f"{capfirst(COMMANDS[name])}."
         return super().create_parser(prog_name, name, **kwargs)
 
     def add_base_argument(self, parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> None:
@@ -59,8 +58,3 @@ def describe_problems(error: InvalidInput) -> str:
     if len(error.problems) > MAX_PROBLEMS_SHOWN:
         lines.append(f"reach: and {len(error.problems) - MAX_PROBLEMS_SHOWN} more problems")
     return "\n".join([*lines, "Nothing was changed."])
-
-
-def console_url() -> str:
-    running = live_processes().filter(role="server").order_by("-seen_at").first()
-    return settings.REACH_PUBLIC_URL or (running.url if running else f"http://127.0.0.1:{DEFAULT_PORT}")

@@ -22,7 +22,9 @@ class Command(ReachCommand):
         parser.add_argument("--watch", type=Path, metavar="DIR", help="apply its manifests whenever they change")
 
     def handle(self, *, host: str, port: int, workers: int, watch: Path | None, **_: Any) -> None:
-        if workers < 1 or (workers > 1 and not settings.REACH_CLUSTER):
+        if workers < 1:
+            raise CommandError("--workers must be at least 1.")
+        if workers > 1 and not settings.REACH_CLUSTER:
             raise CommandError("The embedded store takes one process. Several need a cluster: see docs/operations.md.")
         with server.listening(host, port) as listener, applying_changes(watch) if watch else nullcontext():
             self._greet(settings.REACH_PUBLIC_URL or server.local_url(listener), host)
