@@ -19,14 +19,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	REACH_HOME=$$(mktemp -d) sh -c '$(BIN)/reach makemigrations --check --dry-run; s=$$?; rm -r $$REACH_HOME; exit $$s'
+	REACH_HOME=$$(mktemp -d) sh -c '$(BIN)/reach makemigrations --check --dry-run && $(BIN)/reach check --fail-level WARNING; s=$$?; rm -r $$REACH_HOME; exit $$s'
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.load
 
-lock:  ## Needs uv
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
+lock: .venv/installed-dev
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
 		-c requirements.lock -o requirements-dev.lock
 
 $(BIN)/pip:

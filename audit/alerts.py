@@ -2,6 +2,7 @@
 
 import logging
 
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -12,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 def raise_alert(kind: str, severity: Alert.Severity, message: str, task_id: str = "") -> None:
     Alert.objects.create(kind=kind, severity=severity, message=message, task_id=task_id)
-    logger.warning("Alert: %s", message)
+    transaction.on_commit(lambda: logger.warning("Alert: %s", message))
 
 
 def close_alerts(alerts: QuerySet[Alert], by: str) -> int:

@@ -4,10 +4,9 @@ import hashlib
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import transaction
 from django.utils import timezone
 
-from audit import rows
+from audit import group_commit, rows
 from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.ids import new_id
@@ -89,12 +88,16 @@ def duplicate_refusal(task_id: str) -> Refusal:
 
 def commit(call: Call, caller: Caller, request: CallRequest) -> Call:
     """Insert the call and return it, or return the one that got its request_id first."""
+
+    def insert() -> tuple[bool, str | None]:
+        # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
+        duplicate = open_duplicate(call)
+        return not duplicate and rows.insert(call), duplicate
+
     while True:
-        with transaction.atomic():
-            # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
-            duplicate = open_duplicate(call)
-            if not duplicate and rows.insert(call):
-                return call
+        inserted, duplicate = group_commit.commit(insert)
+        if inserted:
+            return call
         if earlier := earlier_call(caller, request):
             return earlier
         if duplicate:

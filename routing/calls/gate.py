@@ -115,8 +115,8 @@ def _dry_run(call: Call, caller: Caller, request: CallRequest, decision: Decisio
 def _commit(call: Call, caller: Caller, request: CallRequest) -> Call:
     try:
         return admission.commit(call, caller, request)
-    except DatabaseError:
-        logger.exception("A call could not be recorded, so it was not made")
+    except DatabaseError as error:
+        logger.error("A call could not be recorded, so it was not made: %s", error)
         # A commit whose confirmation was lost may still have happened, and the sweeper would then run the call.
         raise store_unavailable(side_effect="unknown" if call.is_write else "none") from None
 

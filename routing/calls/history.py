@@ -4,9 +4,8 @@ import logging
 from typing import Any
 
 from django.db import Error as DatabaseError
-from django.db import transaction
 
-from audit import entries, rows
+from audit import entries, group_commit, rows
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
 from routing.calls.envelope import Envelope, envelope_without_call
@@ -82,8 +81,7 @@ def _record_request(
         fields |= {"capability": request.capability, "request_id": request.request_id}
         fields |= {"trace_id": request.trace_id, **_context_fields(request.context)}
     entry = entries.prepare(kind, agent=caller.agent.name if caller else "", summary=summary, **fields)
-    with transaction.atomic():
-        rows.insert(entry)
+    group_commit.commit(lambda: rows.insert(entry))
 
 
 def _context_fields(context: dict[str, Any]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from audit import rows
+from audit import group_commit, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
 from routing.calls import history
@@ -33,8 +33,7 @@ def due_time(status: Status) -> datetime:
 def move(call: Call, status: Status, **changes: Any) -> None:
     """Commit a step that is not the last."""
     changes = _changes(call, status, due_at=due_time(status), **changes)
-    with transaction.atomic():
-        _compare_and_set(call, changes)
+    group_commit.commit(lambda: _compare_and_set(call, changes))
     vars(call).update(changes)
 
 
@@ -75,12 +74,15 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "")
     ended = copy.copy(call)
     vars(ended).update(changes)
     entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
-    with transaction.atomic():
+
+    def write() -> None:
         _compare_and_set(call, changes)
         rows.insert(entry)
         if status == Status.UNKNOWN:
             message = f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
             raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id)
+
+    group_commit.commit(write)
     vars(call).update(changes, outcome=outcome)
 
 

@@ -1,0 +1,53 @@
+"""A trigger makes the database refuse writes, as a full disk would."""
+
+from contextlib import contextmanager
+
+import pytest
+from django.db import connection
+
+from audit.models import Entry
+from routing.calls.models import Call
+from tests.support.cast import ORDER, REFUND
+
+
+@contextmanager
+def refusing_inserts(table):
+    if connection.vendor == "sqlite":
+        create = [f"CREATE TRIGGER refuse BEFORE INSERT ON {table} BEGIN SELECT RAISE(ABORT, 'disk full'); END"]
+        drop = "DROP TRIGGER refuse"
+    else:
+        create = [
+            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'",
+            f"CREATE TRIGGER refuse BEFORE INSERT ON {table} EXECUTE FUNCTION refuse()",
+        ]
+        drop = "DROP FUNCTION refuse CASCADE"
+    with connection.cursor() as cursor:
+        for statement in create:
+            cursor.execute(statement)
+        try:
+            yield
+        finally:
+            cursor.execute(drop)
+
+
+@pytest.mark.parametrize(("name", "params"), [("query_order", ORDER), ("refund_order", REFUND)])
+def test_no_record_no_call(support, shop, name, params):
+    with refusing_inserts("calls_call"):
+        reply = support.call(name, params, request_id="r-1")
+
+    assert (reply.outcome, reply.headers["Retry-After"]) == ((503, "failed", "store_unavailable"), "2")
+    assert shop.requests == []
+    assert support.call(name, params, request_id="r-1")["status"] == "success"
+
+
+def test_an_outcome_waits_for_its_entry_and_the_write_is_not_repeated(support, shop, held):
+    shop.on("POST", "/refunds", held)
+    reply = support.call("refund_order", REFUND, background=True)
+    held.wait_for()
+
+    with refusing_inserts("audit_entry"):
+        held.release()
+        assert support.task(reply, wait=0.6)["status"] == Call.objects.get().status == "running"
+
+    assert (support.finished(reply)["status"], len(shop.requests)) == ("success", 1)
+    assert Entry.objects.get(kind="call").status == "success"
