@@ -16,6 +16,7 @@ class Entry(models.Model):
         DRY_RUN = "dry_run", _("Dry run")
         LATE_OUTCOME = "late_outcome", _("Late outcome")
         RESOLUTION = "resolution", _("Resolution")
+        VOTE = "vote", _("Approval decision")
         CHANGE = "change", _("Configuration change")
 
     uid = models.CharField(max_length=32)
@@ -38,6 +39,7 @@ class Entry(models.Model):
     inference_id = models.TextField(blank=True)
     duration_ms = models.BigIntegerField(_("duration (ms)"), null=True, blank=True)
     attempts = models.PositiveIntegerField(default=0)
+    approvers = ExactJSONField(default=list)
     detail = ExactJSONField(default=dict, help_text=_("The decision, or the configuration before and after."))
     summary = ExactJSONField(default=dict, help_text=_("Parameters, result and error, redacted and shortened."))
     # The MAC covers `user` and `summary` through this digest, so they can be erased with the MAC intact.
@@ -48,7 +50,7 @@ class Entry(models.Model):
         verbose_name = _("history entry")
         verbose_name_plural = _("history")
         default_permissions = ("view",)
-        indexes = [models.Index(fields=["task_id"], name="entry_by_task")]
+        indexes = [models.Index(fields=["task_id"], name="entry_by_task"), models.Index(fields=["trace_id"], name="entry_by_trace")]
 
     def __str__(self) -> str:
         return f"{self.get_kind_display()}: {self.capability or self.subject or self.code}"
@@ -95,3 +97,49 @@ class DataKey(models.Model):
 
     def __str__(self) -> str:
         return f"{self.purpose} key {self.pk}"
+
+
+class Delivery(models.Model):
+    """One message in the outbox, and what became of it."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued", _("Waiting")
+        SUCCESS = "success", _("Delivered")
+        FAILED = "failed", _("Failed")
+        WITHDRAWN = "withdrawn", _("Withdrawn")
+
+    uid = models.CharField(_("message id"), max_length=32)
+    channel = models.CharField(max_length=64)
+    recipient = models.TextField(blank=True)
+    event = models.CharField(max_length=40)
+    about = models.CharField(max_length=32, blank=True, db_index=True)
+    # Emptied when the delivery ends.
+    sealed_message = models.BinaryField()
+    state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
+    attempts = models.PositiveIntegerField(default=0)
+    error = models.TextField(_("last error"), blank=True)
+    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    due_at = models.DateTimeField(_("next attempt"), null=True)
+    finished_at = models.DateTimeField(_("finished"), null=True)
+
+    class Meta:
+        verbose_name_plural = _("deliveries")
+        default_permissions = ("view",)
+        indexes = [models.Index(fields=["state", "channel", "due_at"], name="delivery_by_turn")]
+
+    def __str__(self) -> str:
+        return f"{self.event} to {self.channel}"
+
+
+class Lane(models.Model):
+    """Whose turn it is to send to a channel. One time serves as lease, rate limit and Retry-After."""
+
+    channel = models.CharField(max_length=64, primary_key=True)
+    free_at = models.DateTimeField()
+    holder = models.CharField(max_length=32, blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.channel

@@ -1,16 +1,20 @@
 """Write these through `registry.changes`, `people` or `keys`, which validate, audit and tell every process."""
 
-from registry.models.access import Agent, Grant, Key
+from registry.models.access import Agent, EndUser, Grant, Key, Rule
 from registry.models.base import Configured, RegistryVersion
-from registry.models.capabilities import Action, Capability, CapabilityVersion, Route
+from registry.models.capabilities import Action, Capability, CapabilityGroupPermission, CapabilityUserPermission, CapabilityVersion, Route, Sensitivity
+from registry.models.credentials import Credential
+from registry.models.channels import Channel
 from registry.models.people import Person, Team
-from registry.models.services import Credential, Service, ServiceGroupPermission, ServiceUserPermission
+from registry.models.services import Service, ServiceGroupPermission, ServiceUserPermission
 
 __all__ = [
     "Action",
+    "EndUser", "Rule", "Sensitivity", "CapabilityGroupPermission", "CapabilityUserPermission",
     "Agent",
     "Capability",
     "CapabilityVersion",
+    "Channel",
     "Configured",
     "Credential",
     "Grant",
