@@ -12,6 +12,9 @@ logger = logging.getLogger(__name__)
 
 
 def raise_alert(kind: str, severity: Alert.Severity, message: str, task_id: str = "") -> None:
+    """Does nothing while the same alert is still open."""
+    if Alert.objects.filter(kind=kind, message=message, task_id=task_id, closed_at=None).exists():
+        return
     Alert.objects.create(kind=kind, severity=severity, message=message, task_id=task_id)
     transaction.on_commit(lambda: logger.warning("Alert: %s", message))
 

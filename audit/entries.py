@@ -31,7 +31,7 @@ _SIGNED_FIELDS = (
         "credential",
     ),
     *("status", "code", "task_id", "request_id", "trace_id", "conversation_id", "inference_id"),
-    *("duration_ms", "attempts", "detail", "personal_digest"),
+    *("duration_ms", "attempts", "approvers", "detail", "personal_digest"),
 )
 
 

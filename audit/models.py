@@ -16,6 +16,7 @@ class Entry(models.Model):
         DRY_RUN = "dry_run", _("Dry run")
         LATE_OUTCOME = "late_outcome", _("Late outcome")
         RESOLUTION = "resolution", _("Resolution")
+        TOKEN = "token", _("Token minted")
         VOTE = "vote", _("Approval decision")
         CHANGE = "change", _("Configuration change")
 

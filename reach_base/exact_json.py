@@ -1,5 +1,6 @@
 """The one JSON codec. Integers stay `int` and other numbers become `Decimal`, so no digit is lost."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from decimal import Decimal, DecimalException
@@ -47,6 +48,10 @@ def loads_strict(data: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
 def canonical(value: Any) -> bytes:
     """Bytes that are equal for equal values, whatever the order of keys or the spelling of numbers."""
     return dumps(_normalised(value))
+
+
+def digest(value: Any) -> bytes:
+    return hashlib.sha256(canonical(value)).digest()
 
 
 def same(one: Any, other: Any) -> bool:

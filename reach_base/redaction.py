@@ -18,7 +18,7 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(pwd|pin|otp|cvv|cvc)($|_)|(?<!page_)(?<!next_)token$|密码|密钥"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
-_OWN_KEY = re.compile(r"reach_[A-Za-z0-9]{40}")
+_OWN_KEY = re.compile(r"reach_[A-Za-z0-9]{40}|(?<![\w-])eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}")
 
 
 def looks_secret(name: str) -> bool:
@@ -26,7 +26,7 @@ def looks_secret(name: str) -> bool:
 
 
 def redact(value: Any) -> Any:
-    """A copy without the values of secret-looking fields, and without Agent-Reach's own keys."""
+    """A copy without the values of secret-looking fields, and without Agent-Reach's keys or any JWT."""
     if isinstance(value, dict):
         return {redact(key): MASK if looks_secret(key) else redact(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -16,8 +16,8 @@ from registry.kinds import KINDS
 from registry.people import has_admin
 from registry.snapshot import current_snapshot
 from routing.api.probes import broker_works
-from routing.calls.keeper import live_processes
 from routing.calls.models import Call
+from routing.calls.processes import live_processes
 from routing.calls.states import Status
 
 PROBE_SECONDS = 5

@@ -15,7 +15,6 @@ from django.core.management import CommandError
 from filelock import FileLock, Timeout
 from uvicorn.supervisors import Multiprocess
 
-DEFAULT_PORT = 8900
 DRAIN_SECONDS = 30
 BACKLOG = 4096
 

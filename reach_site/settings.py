@@ -14,6 +14,7 @@ REACH_HOME = environment.home()
 REACH_CLUSTER = environment.is_cluster()
 REACH_REDIS_URL = environment.redis_url() if REACH_CLUSTER else ""
 REACH_MASTER_KEYS = environment.text("REACH_MASTER_KEYS")
+REACH_DEFAULT_PORT = 8900
 REACH_INLINE = environment.flag("REACH_INLINE", True)
 
 REACH_MAX_REQUEST_BYTES = environment.number("REACH_MAX_REQUEST_BYTES", 1 * MB)
@@ -26,6 +27,9 @@ REACH_WORKER_THREADS = environment.number("REACH_WORKER_THREADS", 100)
 REACH_HTTP_CONNECTIONS = environment.number("REACH_HTTP_CONNECTIONS", 200)
 REACH_SQL_CONNECTIONS = environment.number("REACH_SQL_CONNECTIONS", 50)
 REACH_QUEUE_SECONDS = environment.number("REACH_QUEUE_SECONDS", 3600)
+REACH_APPROVAL_SECONDS = environment.number("REACH_APPROVAL_SECONDS", 3600)
+REACH_RISK_APPROVE_AT = environment.number("REACH_RISK_APPROVE_AT", 60)
+REACH_RISK_DENY_AT = environment.number("REACH_RISK_DENY_AT", 80)
 # Long enough to ride out a pause of the process or the database, short enough to recover within 30 s.
 REACH_LEASE_SECONDS = environment.number("REACH_LEASE_SECONDS", 15)
 
@@ -89,6 +93,7 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
     "audit",
     "registry",
+    "approvals",
     "routing.calls",
 ]
 

@@ -67,6 +67,7 @@ def apply_changes(
             author.require_admin()
             writer.delete(row)
         writer.settle_misfits()
+        writer.add_replacements()
         notes = [*writer.writing.notes, *(text for text in _warnings() if text not in warned_before)]
         if from_manifest and not prune:
             notes += omitted_grant_notes(writer.written_rows())
@@ -136,6 +137,12 @@ class _Writer:
                 else:
                     problems.append(Problem("", f"{kind.label} '{misfit.row}' would break: {misfit.problem.message}"))
         raise_if_any(problems)
+
+    def add_replacements(self) -> None:
+        for kind in KINDS.values():
+            deleted = (change.before for change in self.changes if change.label == kind.label and not change.after)
+            for document in list(kind.replacements([kind.with_defaults(entry) for entry in deleted if entry])):
+                self._write(kind, kind.model(), kind.with_defaults(document))
 
     def _write(self, kind: Kind[Any], row: Configured, document: Document) -> None:
         # Comparing first keeps a large, mostly unchanged manifest from holding the write lock for long.

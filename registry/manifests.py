@@ -13,7 +13,7 @@ from registry.changes import Item
 from registry.kinds import KINDS
 
 SUFFIXES = (".yaml", ".yml", ".json")
-UNSUPPORTED_SECTIONS = ("rules", "workflows", "schedules", "channels", "approvers")
+UNSUPPORTED_SECTIONS = ("workflows", "schedules")
 
 
 def read_manifests(paths: Iterable[Path]) -> list[Item]:

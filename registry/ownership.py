@@ -3,14 +3,14 @@
 from django.db.models import QuerySet
 from guardian.shortcuts import assign_perm, get_objects_for_user
 
-from registry.models import Capability, Credential, Person, Route, Service, ServiceGroupPermission
+from registry.models import Capability, Credential, Person, Route, Service
 from registry.roles import Role, roles_of, sees_everything
 
 _OWNER_PERMISSIONS = ["registry.view_service", "registry.change_service"]
 
 
 def hand_to_team(service: Service) -> None:
-    ServiceGroupPermission.objects.filter(content_object=service).delete()
+    service.group_permissions.filter(permission__codename__in=["view_service", "change_service"]).delete()
     if service.team:
         for permission in _OWNER_PERMISSIONS:
             assign_perm(permission, service.team.group, service)

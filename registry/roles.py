@@ -21,7 +21,7 @@ _PERMISSIONS: dict[str, set[str]] = {
         *("registry.view_capability", "registry.change_capability"),
         "registry.view_credential",
     },
-    Role.APPROVER: {"calls.view_call", "calls.resolve_call"},
+    Role.APPROVER: {"calls.view_call", "calls.resolve_call", "approvals.decide_request"},
 }
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from audit.keyring import keyring
 from registry import models
-from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, ServiceEntry
+from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, RuleEntry, ServiceEntry, UserEntry
 from registry.version import current_version
 
 # SQLite allows only so many values in one `IN`.
@@ -20,6 +20,14 @@ class Snapshot:
     keys_by_digest: dict[str, KeyEntry] = field(default_factory=dict)
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
     grants_by_subject: dict[str, list[GrantEntry]] = field(default_factory=dict)
+    # The grants that allow an end user or group. What they cover is closed to everyone else.
+    user_grants: list[GrantEntry] = field(default_factory=list)
+    agents: dict[str, AgentEntry] = field(default_factory=dict)
+    users: dict[str, UserEntry] = field(default_factory=dict)
+    rules: list[RuleEntry] = field(default_factory=list)
+
+    def user(self, user_id: str) -> UserEntry | None:
+        return (self.users.get(user_id) or UserEntry(user_id)) if user_id else None
 
 
 _latest = Snapshot()
@@ -45,17 +53,29 @@ def current_snapshot() -> Snapshot:
 def _build(version: int, previous: Snapshot) -> Snapshot:
     keyring.refresh()
     agents = {agent.pk: AgentEntry.of(agent) for agent in models.Agent.objects.all()}
-    live_keys = models.Key.objects.filter(revoked_at=None).values_list("pk", "digest", "agent_id")
-    keys = {digest: KeyEntry(pk, agents[agent]) for pk, digest, agent in live_keys if agent in agents}
+    live_keys = models.Key.objects.filter(revoked_at=None).values_list("pk", "digest", "agent_id", "expires_at")
+    keys = [KeyEntry(pk, digest, agents[agent], expiry) for pk, digest, agent, expiry in live_keys if agent in agents]
     grants: dict[str, list[GrantEntry]] = {}
-    for grant in models.Grant.objects.all():
-        grants.setdefault(grant.subject, []).append(GrantEntry.of(grant))
-    services = {
-        service.name: ServiceEntry(service, previous.services.get(service.name))
-        for service in models.Service.objects.prefetch_related("credentials")
-    }
-    by_id = {key.id: key for key in keys.values()}
-    return Snapshot(version, services, _capabilities(previous), keys, by_id, grants)
+    user_grants: dict[tuple[str, str], GrantEntry] = {}
+    for row in models.Grant.objects.all():
+        grants.setdefault(row.subject, []).append(grant := GrantEntry.of(row))
+        if grant.allows and row.is_for_users:
+            user_grants[row.action, row.resource] = grant
+    return Snapshot(
+        version,
+        services={
+            service.name: ServiceEntry(service, previous.services.get(service.name))
+            for service in models.Service.objects.prefetch_related("credentials")
+        },
+        capabilities=_capabilities(previous),
+        keys_by_digest={key.digest: key for key in keys},
+        keys_by_id={key.id: key for key in keys},
+        grants_by_subject=grants,
+        user_grants=list(user_grants.values()),
+        agents={agent.name: agent for agent in agents.values()},
+        users={user.user_id: UserEntry.of(user) for user in models.EndUser.objects.select_related("person")},
+        rules=[RuleEntry.of(rule) for rule in models.Rule.objects.all()],
+    )
 
 
 def _capabilities(previous: Snapshot) -> dict[str, CapabilityEntry]:

@@ -81,6 +81,11 @@ class Adapter(ABC):
         return "write"
 
     @classmethod
+    def deletes(cls, endpoint: Config) -> bool:
+        """Whether the protocol itself calls this a deletion, which needs approval unless that is waived."""
+        return False
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
         return ()
 

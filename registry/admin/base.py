@@ -57,4 +57,4 @@ class EditableAdmin(ConsoleAdmin):
             yield
 
     def _digest(self, row: Any) -> str:
-        return hashlib.sha256(exact_json.canonical(self.state_of(row))).hexdigest()
+        return exact_json.digest(self.state_of(row)).hex()

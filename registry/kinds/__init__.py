@@ -5,14 +5,27 @@ from typing import Any
 from registry.kinds.agents import AgentKind
 from registry.kinds.base import Kind
 from registry.kinds.capabilities import CapabilityKind
+from registry.kinds.channels import ChannelKind
 from registry.kinds.credentials import CredentialKind
+from registry.kinds.end_users import EndUserKind
 from registry.kinds.grants import GrantKind
+from registry.kinds.rules import RuleKind
 from registry.kinds.services import ServiceKind
 from registry.kinds.teams import TeamKind
 
 KINDS: dict[str, Kind[Any]] = {
     kind.section: kind
-    for kind in (TeamKind(), ServiceKind(), CredentialKind(), CapabilityKind(), AgentKind(), GrantKind())
+    for kind in (
+        TeamKind(),
+        ServiceKind(),
+        CredentialKind(),
+        ChannelKind(),
+        CapabilityKind(),
+        AgentKind(),
+        EndUserKind(),
+        GrantKind(),
+        RuleKind(),
+    )
 }
 
 

@@ -13,8 +13,9 @@ class AgentKind(Kind[Agent]):
             "description": DESCRIPTION,
             "type": OPTIONAL_NAME,
             "enabled": {"type": "boolean", "default": True},
+            "requires_user": {"type": "boolean", "default": False},
         },
         "name",
     )
-    columns = ("name", "description", "type", "enabled")
+    columns = ("name", "description", "type", "enabled", "requires_user")
     unsupported = ("rate_limit",)

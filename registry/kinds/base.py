@@ -20,6 +20,7 @@ Other = TypeVar("Other", bound=Model)
 # Every model provider accepts a tool with such a name.
 NAME = {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_-]{0,63}$"}
 OPTIONAL_NAME = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_-]{0,63})?$", "default": ""}
+WORDS = {"type": "array", "items": {"type": "string", "minLength": 1, "maxLength": 64}, "maxItems": 50, "default": []}
 DESCRIPTION = {"type": "string", "maxLength": 4000, "default": ""}
 
 
@@ -118,6 +119,10 @@ class Kind(Generic[Row]):
 
     def delete(self, row: Row) -> None:
         row.delete()
+
+    def replacements(self, deleted: Sequence[Document]) -> Iterable[Document]:
+        """Entries to add so that deleting these does not open anything up."""
+        return ()
 
     def misfits(self) -> Iterable[Misfit]:
         """Runs last, when every entry is written and every pruned row is gone."""

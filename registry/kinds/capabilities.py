@@ -8,10 +8,14 @@ from reach_base.schema_check import schema_problems
 from reach_base.schemas import Schema, closed, object_schema
 from registry import ownership
 from registry.adapters import adapter_class
-from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Writing, named
-from registry.models import Action, Capability, Person, Route, Service
+from registry.approvers import approver_prefetches, eligible_approvers, named_approvers
+from registry.compiled import CapabilityEntry
+from registry.kinds.approvers import APPROVERS, set_approvers
+from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Writing, named
+from registry.models import Action, Capability, Person, Route, Sensitivity, Service
 
 MAX_TIMEOUT_MS = 600_000
+MAX_APPROVAL_SECONDS = 30 * 24 * 3600
 
 _ROUTE = {"type": "object", "required": ["service"], "properties": {"service": NAME}}
 
@@ -24,12 +28,7 @@ class CapabilityKind(Kind[Capability]):
         {
             "name": NAME,
             "description": DESCRIPTION,
-            "tags": {
-                "type": "array",
-                "items": {"type": "string", "minLength": 1, "maxLength": 64},
-                "maxItems": 50,
-                "default": [],
-            },
+            "tags": WORDS,
             "action": {"enum": Action.values},
             "state": {"enum": Capability.State.values, "default": "active"},
             "adapter": {"type": "string"},
@@ -40,21 +39,26 @@ class CapabilityKind(Kind[Capability]):
             "timeout_ms": {"type": "integer", "minimum": 1, "maximum": MAX_TIMEOUT_MS, "default": 10_000},
             "retries": {"type": "integer", "minimum": 0, "maximum": 10, "default": 2},
             "max_output_size": {"type": "integer", "minimum": 256, "maximum": 2**31 - 1},
+            "sensitivity": {"enum": Sensitivity.values, "default": "internal"},
+            "purposes": WORDS,
+            "requires_approval": {"type": "boolean"},
+            "approvers": APPROVERS,
+            "quorum": {"type": "integer", "minimum": 1, "maximum": 20, "default": 1},
+            "approval_expires_sec": {"type": "integer", "minimum": 1, "maximum": MAX_APPROVAL_SECONDS},
         },
         *("name", "endpoint_config"),
     )
     columns = (
         *("name", "description", "tags", "action", "state", "input_schema", "permission_required"),
         *("idempotent", "timeout_ms", "retries", "max_output_size"),
+        *("sensitivity", "purposes", "requires_approval", "quorum", "approval_expires_sec"),
     )
-    unsupported = (
-        *("requires_approval", "sensitivity", "purposes", "examples", "output_schema"),
-        *("rename", "mask", "summary_fields", "fallback", "cost"),
-    )
+    unsupported = ("examples", "output_schema", "rename", "mask", "summary_fields", "fallback", "cost")
     owner_fields = frozenset({"description", "tags"})
 
     def rows(self) -> QuerySet[Capability]:
-        return Capability.objects.prefetch_related(Prefetch("routes", Route.objects.select_related("service")))
+        routes = Prefetch("routes", Route.objects.select_related("service"))
+        return Capability.objects.prefetch_related(routes, *approver_prefetches(Capability))
 
     def owned_by(self, person: Person) -> QuerySet[Capability]:
         return ownership.owned_capabilities(person)
@@ -67,7 +71,7 @@ class CapabilityKind(Kind[Capability]):
 
     def related_values(self, row: Capability) -> Document:
         routes = [{"service": route.service.name, **route.endpoint} for route in row.routes.all()]
-        return {"endpoint_config": routes[0] if len(routes) == 1 else routes}
+        return {"endpoint_config": routes[0] if len(routes) == 1 else routes, "approvers": named_approvers(row)}
 
     def matches(self, row: Capability, document: Document) -> bool:
         routes = row.routes.all()
@@ -78,17 +82,28 @@ class CapabilityKind(Kind[Capability]):
 
     def save(self, row: Capability, document: Document, writing: Writing) -> None:
         routes = [_checked_route(field, config, document, writing) for field, config in _route_configs(document)]
-        if row.pk:
+        existed = bool(row.pk)
+        if existed:
             row.routes.all().delete()
         super().save(row, {"action": _implied_action(routes)} | document, writing)
         for position, route in enumerate(routes):
             route.capability, route.position = row, position
         Route.objects.bulk_create(routes)
+        if existed or document["approvers"]:
+            set_approvers(row, document["approvers"], writing)
 
     def after_change(self, row: Capability, writing: Writing) -> None:
         row.version += 1
         row.save(update_fields=["version"])
         row.versions.create(number=row.version, document=self.document(row), author=writing.author.name)
+
+    def warnings(self) -> Iterator[str]:
+        for row in self.rows().filter(requires_approval=False):
+            if cause := CapabilityEntry.of(row).held_by_default:
+                yield f"capability {row} runs without approval although it {cause}, as requires_approval is false"
+        for row in self.rows().filter(quorum__gt=1):
+            if (people := len(eligible_approvers(row))) < row.quorum:
+                yield f"quorum of {row.quorum} on capability {row} cannot be met: {people} may approve it"
 
 
 def _undeclared(schema: Document) -> Iterator[Problem]:

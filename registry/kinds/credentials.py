@@ -12,6 +12,8 @@ from registry import secrets
 from registry.adapters import adapter_class
 from registry.adapters.base import Login
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, named
+from registry.kinds.grants import SUBJECT, SUBJECT_FORMS
+from registry.kinds.mappings import mapping_misfits
 from registry.models import Credential, Service
 
 
@@ -26,13 +28,14 @@ class CredentialKind(Kind[Credential]):
             "service": NAME,
             "type": {"type": "string"},
             "access": {"enum": Credential.Access.values, "default": "write"},
+            "mapped_to": {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "default": []},
             "config": {"type": "object", "default": {}},
             "secret_env": {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "default": ""},
             "secret": {"type": "string", "minLength": 1, "maxLength": 65536, "writeOnly": True},
         },
         *("name", "service", "type"),
     )
-    columns = ("name", "description", "type", "access", "config", "secret_env")
+    columns = ("name", "description", "type", "access", "mapped_to", "config", "secret_env")
     unsupported = ("secret_file",)
 
     def rows(self) -> QuerySet[Credential]:
@@ -41,6 +44,9 @@ class CredentialKind(Kind[Credential]):
     def check(self, document: Document) -> Iterator[Problem]:
         if "secret" in document and document["secret_env"]:
             yield Problem("secret", "cannot be given together with secret_env")
+        for index, subject in enumerate(document["mapped_to"]):
+            if not SUBJECT.fullmatch(subject):
+                yield Problem(f"mapped_to[{index}]", SUBJECT_FORMS)
 
     def related_values(self, row: Credential) -> Document:
         return {"service": row.service.name}
@@ -63,11 +69,7 @@ class CredentialKind(Kind[Credential]):
 
     def misfits(self) -> Iterator[Misfit]:
         """Checked last, so that one manifest can replace a credential with another."""
-        first: dict[tuple[int, str], Credential] = {}
-        for row in self.rows().order_by("pk"):
-            if (rival := first.setdefault((row.service_id, row.access), row)) is not row:
-                message = f"{row.service} already has the {row.access} credential {rival}; replace or remove it"
-                yield Misfit(row, Problem("access", message), removable=False)
+        return mapping_misfits(self.rows().order_by("pk"))
 
     def warnings(self) -> Iterator[str]:
         for row in filter(secrets.is_stale, self.rows()):

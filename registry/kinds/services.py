@@ -6,6 +6,8 @@ from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema, object_schema
 from registry import ownership
 from registry.adapters import adapter_class, adapter_names
+from registry.approvers import approver_prefetches, named_approvers
+from registry.kinds.approvers import APPROVERS, set_approvers
 from registry.kinds.base import DESCRIPTION, NAME, OPTIONAL_NAME, Document, Kind, Writing, named, no_such
 from registry.models import Person, Service, Team
 
@@ -22,12 +24,17 @@ class ServiceKind(Kind[Service]):
             "config": {"type": "object"},
             "team": OPTIONAL_NAME,
             "enabled": {"type": "boolean", "default": True},
+            "credentials_by": {"enum": Service.CredentialsBy.values, "default": "shared"},
+            "approvers": APPROVERS,
         },
         *("name", "adapter", "config"),
     )
-    columns = ("name", "description", "adapter", "config", "enabled")
+    columns = ("name", "description", "adapter", "config", "enabled", "credentials_by")
     unsupported = ("health_check", "rate_limit")
     owner_fields = frozenset({"description"})
+
+    def rows(self) -> QuerySet[Service]:
+        return Service.objects.select_related("team").prefetch_related(*approver_prefetches(Service))
 
     def owned_by(self, person: Person) -> QuerySet[Service]:
         return ownership.owned_services(person)
@@ -43,7 +50,7 @@ class ServiceKind(Kind[Service]):
             yield problem.under("config")
 
     def related_values(self, row: Service) -> Document:
-        return {"team": row.team.name if row.team else ""}
+        return {"team": row.team.name if row.team else "", "approvers": named_approvers(row)}
 
     def save(self, row: Service, document: Document, writing: Writing) -> None:
         if row.pk and row.adapter != document["adapter"]:
@@ -54,6 +61,7 @@ class ServiceKind(Kind[Service]):
             raise InvalidInput(Problem("config", "names files on the host, so only `reach apply` may set it"))
         row.team = named(Team, document["team"], "team") if document["team"] else None
         super().save(row, document, writing)
+        set_approvers(row, document["approvers"], writing)
 
     def after_change(self, row: Service, writing: Writing) -> None:
         ownership.hand_to_team(row)

@@ -2,6 +2,7 @@ from django.contrib.auth.models import Group
 
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import object_schema
+from registry.approvers import approved_by
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Writing
 from registry.models import Person, Team
 from registry.people import save_person
@@ -22,23 +23,24 @@ class TeamKind(Kind[Team]):
     def save(self, row: Team, document: Document, writing: Writing) -> None:
         row.group = Group.objects.get_or_create(name=f"team:{document['name']}")[0]
         super().save(row, document, writing)
-        row.group.user_set.set(people_named(document["members"], "members", writing))
+        members = enumerate(document["members"])
+        row.group.user_set.set([person_named(name, f"members[{index}]", writing) for index, name in members])
 
     def delete(self, row: Team) -> None:
+        # With its last named approver gone, a tool would fall to every approver.
+        if guarded := approved_by(row.group):
+            raise InvalidInput(Problem("", f"team {row} is still an approver of {', '.join(guarded[:5])}"))
         row.delete()
         row.group.delete()
 
 
-def people_named(usernames: list[str], field: str, writing: Writing) -> list[Person]:
+def person_named(username: str, field: str, writing: Writing) -> Person:
     """Someone unknown is created with no role and no password, so that an export applies to a fresh store."""
-    people = []
-    for index, username in enumerate(usernames):
-        person = Person.objects.filter(username=username).first()
-        if person is None:
-            try:
-                person = save_person(writing.author, username)
-            except InvalidInput as error:
-                raise InvalidInput(Problem(f"{field}[{index}]", error.problems[0].message)) from None
-            writing.notes.append(f"{username} is new and cannot log in before `reach user {username} --role ...`")
-        people.append(person)
-    return people
+    if person := Person.objects.filter(username=username).first():
+        return person
+    try:
+        person = save_person(writing.author, username)
+    except InvalidInput as error:
+        raise InvalidInput(Problem(field, error.problems[0].message)) from None
+    writing.notes.append(f"{username} is new and cannot log in before `reach user {username} --role ...`")
+    return person

@@ -2,26 +2,38 @@
 
 from registry.models.access import Agent, EndUser, Grant, Key, Rule
 from registry.models.base import Configured, RegistryVersion
-from registry.models.capabilities import Action, Capability, CapabilityGroupPermission, CapabilityUserPermission, CapabilityVersion, Route, Sensitivity
-from registry.models.credentials import Credential
+from registry.models.capabilities import (
+    Action,
+    Capability,
+    CapabilityGroupPermission,
+    CapabilityUserPermission,
+    CapabilityVersion,
+    Route,
+    Sensitivity,
+)
 from registry.models.channels import Channel
+from registry.models.credentials import Credential
 from registry.models.people import Person, Team
 from registry.models.services import Service, ServiceGroupPermission, ServiceUserPermission
 
 __all__ = [
     "Action",
-    "EndUser", "Rule", "Sensitivity", "CapabilityGroupPermission", "CapabilityUserPermission",
     "Agent",
     "Capability",
+    "CapabilityGroupPermission",
+    "CapabilityUserPermission",
     "CapabilityVersion",
     "Channel",
     "Configured",
     "Credential",
+    "EndUser",
     "Grant",
     "Key",
     "Person",
     "RegistryVersion",
     "Route",
+    "Rule",
+    "Sensitivity",
     "Service",
     "ServiceGroupPermission",
     "ServiceUserPermission",

@@ -3,6 +3,7 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from audit.fields import ExactJSONField
 from registry.models.base import Configured, Named
 from registry.models.capabilities import Action
 from registry.models.people import Person
@@ -11,6 +12,23 @@ from registry.models.people import Person
 class Agent(Named):
     type = models.CharField(max_length=64, blank=True)
     enabled = models.BooleanField(default=True)
+    requires_user = models.BooleanField(_("must name its user"), default=False)
+
+
+class EndUser(Configured):
+    """Someone for whom agents act. Calls name them by `user_id`."""
+
+    user_id = models.CharField(_("user id"), max_length=200, unique=True)
+    groups = ExactJSONField(default=list)
+    level = models.PositiveSmallIntegerField(default=1)
+    enabled = models.BooleanField(default=True)
+    person = models.ForeignKey(Person, models.PROTECT, null=True, blank=True, related_name="end_users")
+
+    class Meta:
+        ordering = ["user_id"]
+
+    def __str__(self) -> str:
+        return self.user_id
 
 
 class Key(models.Model):
@@ -21,6 +39,8 @@ class Key(models.Model):
     prefix = models.CharField(max_length=12, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
+    expires_at = models.DateTimeField(null=True, editable=False)
+    last_used_at = models.DateTimeField(_("last used"), null=True, editable=False)
     revoked_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
@@ -38,7 +58,7 @@ class Grant(Configured):
         ALLOW = "allow", _("Allow")
         DENY = "deny", _("Deny")
 
-    subject = models.CharField(max_length=200)
+    subject = models.CharField(max_length=210)
     action = models.CharField(max_length=10, choices=[*Action.choices, ("*", _("Any"))])
     resource = models.CharField(max_length=200)
     effect = models.CharField(max_length=5, choices=Effect, default=Effect.ALLOW)
@@ -49,3 +69,17 @@ class Grant(Configured):
 
     def __str__(self) -> str:
         return f"{self.effect} {self.subject} {self.action} {self.resource}"
+
+    @property
+    def is_for_users(self) -> bool:
+        return self.subject.startswith(("user:", "group:"))
+
+
+class Rule(Named):
+    class Effect(models.TextChoices):
+        DENY = "deny", _("Deny")
+        APPROVE = "approve", _("Require approval")
+
+    capability = models.CharField(max_length=64, default="*")
+    when = models.TextField()
+    effect = models.CharField(max_length=10, choices=Effect)

@@ -1,6 +1,7 @@
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
 from audit.fields import ExactJSONField
 from registry.models.base import Named
@@ -11,6 +12,14 @@ class Action(models.TextChoices):
     READ = "read", _("Read")
     WRITE = "write", _("Write")
     EXECUTE = "execute", _("Execute")
+
+
+class Sensitivity(models.TextChoices):
+    PUBLIC = "public", _("Public")
+    INTERNAL = "internal", _("Internal")
+    CONFIDENTIAL = "confidential", _("Confidential")
+    FINANCIAL = "financial", _("Financial")
+    RESTRICTED = "restricted", _("Restricted")
 
 
 class Capability(Named):
@@ -29,10 +38,25 @@ class Capability(Named):
     timeout_ms = models.PositiveIntegerField(_("timeout (ms)"), default=10_000)
     retries = models.PositiveSmallIntegerField(default=2)
     max_output_size = models.PositiveIntegerField(null=True, blank=True)
+    sensitivity = models.CharField(max_length=12, choices=Sensitivity, default=Sensitivity.INTERNAL)
+    purposes = ExactJSONField(default=list)
+    # Null leaves it to the defaults, which hold deletions and sensitive calls. False waives those.
+    requires_approval = models.BooleanField(null=True, blank=True)
+    quorum = models.PositiveSmallIntegerField(default=1)
+    approval_expires_sec = models.PositiveIntegerField(_("approval expires after (s)"), null=True, blank=True)
     version = models.PositiveIntegerField(default=0, editable=False)
 
     class Meta(Named.Meta):
         verbose_name_plural = _("capabilities")
+        permissions = [("approve_capability", "Can approve calls of the capability")]
+
+
+class CapabilityUserPermission(UserObjectPermissionBase):
+    content_object = models.ForeignKey(Capability, models.CASCADE, related_name="user_permissions")
+
+
+class CapabilityGroupPermission(GroupObjectPermissionBase):
+    content_object = models.ForeignKey(Capability, models.CASCADE, related_name="group_permissions")
 
 
 class Route(models.Model):

@@ -8,32 +8,25 @@ from registry.models.people import Team
 
 
 class Service(Named):
+    class CredentialsBy(models.TextChoices):
+        SHARED = "shared", _("Shared: every call uses the same")
+        AGENT = "agent", _("By agent: each needs a mapping")
+        USER = "user", _("By end user: each needs a mapping")
+
     adapter = models.CharField(max_length=64)
     config = ExactJSONField(default=dict)
     team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="services")
     enabled = models.BooleanField(default=True)
+    credentials_by = models.CharField(_("credentials"), max_length=10, choices=CredentialsBy, default="shared")
+
+    class Meta(Named.Meta):
+        permissions = [("approve_service", "Can approve calls to the service")]
 
 
 # Direct foreign keys, because guardian's generic rows outlive the object they were about.
 class ServiceUserPermission(UserObjectPermissionBase):
-    content_object = models.ForeignKey(Service, models.CASCADE)
+    content_object = models.ForeignKey(Service, models.CASCADE, related_name="user_permissions")
 
 
 class ServiceGroupPermission(GroupObjectPermissionBase):
-    content_object = models.ForeignKey(Service, models.CASCADE)
-
-
-class Credential(Named):
-    class Access(models.TextChoices):
-        READ = "read", _("Reads only")
-        WRITE = "write", _("Reads and writes")
-
-    service = models.ForeignKey(Service, models.PROTECT, related_name="credentials")
-    type = models.CharField(max_length=32)
-    config = ExactJSONField(default=dict)
-    access = models.CharField(max_length=5, choices=Access, default=Access.WRITE)
-    secret_env = models.CharField(max_length=200, blank=True, editable=False)
-    sealed_secret = models.BinaryField()
-    secret_set_at = models.DateTimeField(null=True, editable=False)
-    # The addresses that the secret was given for. It cannot be decrypted for any others.
-    addresses = ExactJSONField(default=list, editable=False)
+    content_object = models.ForeignKey(Service, models.CASCADE, related_name="group_permissions")

@@ -21,11 +21,12 @@ from registry.keys import person_with_key
 from registry.models import Person
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import gate, history
+from routing.calls.authentication import authenticate
 from routing.calls.envelope import Envelope, envelope_without_call
 from routing.calls.failures import Failure, Refusal
-from routing.calls.request import malformed
+from routing.calls.request import malformed, without_nulls
 from routing.calls.states import UNFINISHED, Status
-from routing.policy.access import Caller
+from routing.policy.caller import Caller
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ class ReachView(APIView):
 
     def authenticate_agent(self) -> tuple[Snapshot, Caller]:
         snapshot = current_snapshot()
-        self.caller = gate.authenticate(snapshot, self._bearer())
+        self.caller = authenticate(snapshot, self._bearer())
         return snapshot, self.caller
 
     def authenticate_person(self) -> Person:
@@ -91,9 +92,9 @@ class ReachView(APIView):
             body = exact_json.loads_strict(self.request.META["wsgi.input"].read(), settings.REACH_MAX_REQUEST_DEPTH)
         except InvalidInput as error:
             raise malformed(*error.problems) from None
-        if schema and (problems := schema.problems(body)):
+        if schema and (problems := schema.problems(without_nulls(body))):
             raise malformed(*problems)
-        return body
+        return without_nulls(body)
 
     def query(self, schema: Schema) -> dict[str, str]:
         values = dict(parse_qsl(self.request.META.get("QUERY_STRING", ""), keep_blank_values=True))

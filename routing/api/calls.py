@@ -17,7 +17,7 @@ from routing.api.base import EnvelopeReply, ReachView, Wait
 from routing.calls import gate, interventions
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.models import Call
-from routing.calls.request import CALL_SCHEMA, TRACE_ID_PATTERN, CallRequest, malformed, without_nulls
+from routing.calls.request import CALL_SCHEMA, TRACE_ID_PATTERN, CallRequest, malformed
 from routing.calls.visibility import calls_of, find_call, visible_calls
 
 # Proxies commonly give up on a silent connection after a minute.
@@ -119,7 +119,6 @@ def _latest(envelope: Envelope) -> HttpResponse:
 def _with_headers(body: Any, headers: dict[str, Any]) -> Any:
     if not isinstance(body, dict):
         return body
-    body = without_nulls(body)
     # The draft standard puts the key in quotes, and most clients do not.
     key = headers.get("HTTP_IDEMPOTENCY_KEY", "").strip('"')
     if key and body.setdefault("request_id", key) != key:

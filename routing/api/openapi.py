@@ -42,6 +42,7 @@ _ERROR = _object(
         "fields": {"type": "array", "items": _object({"field": _TEXT, "message": _TEXT})},
         "reasons": _TEXTS,
         "retry_after_ms": _COUNT,
+        "risk_score": _COUNT,
         "task_id": _TEXT,
         "upstream": _object({"status": {}, "body": {}, "truncated": _FLAG}, {"content_type": _TEXT}),
     },
@@ -56,12 +57,31 @@ _META = _object(
     {
         "omitted": _TEXTS,
         "dry_run": _FLAG,
+        "risk_score": _COUNT,
+        "approval": _object({}, {"reasons": _TEXTS, "quorum": _COUNT, "expires_at": _TEXT, "notes": _TEXTS}),
         "reasons": _TEXTS,
         "resolution": {"enum": ["applied", "not_applied"]},
     },
 )
 _TOOL = _object({"name": _TEXT, "description": _TEXT, "input_schema": {"type": "object"}})
+_VOTE = _object({**dict.fromkeys(("person", "reason", "at"), _TEXT), "approve": _FLAG})
+_APPROVAL = _object(
+    {
+        **dict.fromkeys(("task_id", "trace_id", "state", "agent", "capability", "created_at", "expires_at"), _TEXT),
+        **dict.fromkeys(("user_id", "purpose", "description"), _TEXT_OR_NULL),
+        **dict.fromkeys(("quorum_reachable", "may_approve"), _FLAG),
+        "params": {"type": ["object", "null"]},
+        "routes": {"type": ["array", "null"]},
+        "reasons": _TEXTS,
+        "quorum": _COUNT,
+        "votes": {"type": "array", "items": _VOTE},
+        "earlier_calls": {"type": "array", "items": _object(dict.fromkeys(("at", "capability", "status"), _TEXT))},
+    }
+)
 _SCHEMAS = {
+    "Approval": _APPROVAL,
+    "Approvals": _object({"approvals": {"type": "array", "items": _APPROVAL}, "total": _COUNT}),
+    "Token": _object({"token": _TEXT, "expires_at": _TEXT}),
     "Envelope": _object(
         {
             **dict.fromkeys(("request_id", "task_id", "trace_id"), _TEXT_OR_NULL),

@@ -1,15 +1,18 @@
 """The tools that a caller may use."""
 
 from django.http import HttpResponse
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 
 from reach_base.schemas import Schema, object_schema
 from routing.api import openapi
 from routing.api.base import JsonReply, ReachView
-from routing.policy.access import usable_capabilities
+from routing.calls.authentication import in_context
+from routing.calls.failures import forbidden
+from routing.calls.request import ID
+from routing.policy.access import standing, usable_capabilities
 
-_QUERY = Schema(object_schema({}))
+_QUERY = Schema(object_schema({"user_id": ID}))
 
 
 class ToolsView(ReachView):
@@ -17,11 +20,14 @@ class ToolsView(ReachView):
         operation_id="list_tools",
         summary="List the tools this key may call",
         tags=["Tools"],
+        parameters=[OpenApiParameter("user_id", str, description="List what may be called for this end user.")],
         responses={200: openapi.component("Tools"), **openapi.envelopes(400, 401, 403, 503)},
     )
     def get(self, request: Request) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
-        self.query(_QUERY)
+        caller, _ = in_context(snapshot, caller, self.query(_QUERY))
+        if denial := standing(caller):
+            raise forbidden(denial)
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
             for tool in usable_capabilities(snapshot, caller)

@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
-from routing.api import base, calls, probes, tools
+from routing.api import approvals, base, calls, probes, tokens, tools
 
 urlpatterns = [
     path("v1/call", calls.CallView.as_view()),
@@ -9,6 +9,9 @@ urlpatterns = [
     path("v1/tasks/<str:task_id>/cancel", calls.CancelView.as_view()),
     path("v1/tasks/<str:task_id>/resolution", calls.ResolutionView.as_view()),
     path("v1/tools", tools.ToolsView.as_view()),
+    path("v1/tokens", tokens.TokensView.as_view()),
+    path("v1/approvals", approvals.ApprovalsView.as_view()),
+    path("v1/approvals/<str:task_id>/decision", approvals.DecisionView.as_view()),
     path("v1/openapi.json", SpectacularJSONAPIView.as_view(urlconf=__name__)),
     path("v1/docs", SpectacularSwaggerView.as_view(url="/v1/openapi.json")),
     path("healthz", probes.HealthView.as_view()),

@@ -6,6 +6,8 @@ from datetime import timedelta
 from django.conf import settings
 from django.utils import timezone
 
+from approvals import queue
+from approvals.models import ApprovalRequest
 from audit import group_commit, rows
 from audit.keyring import keyring
 from reach_base import exact_json
@@ -17,7 +19,8 @@ from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
 from routing.calls.transitions import due_time
-from routing.policy.access import Caller, Decision
+from routing.policy.caller import Caller
+from routing.policy.decision import Decision
 
 
 def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
@@ -37,7 +40,7 @@ def new_call(
         trace_id=request.trace_id,
         agent_id=caller.agent.id,
         agent=caller.agent.name,
-        key_id=caller.key.id,
+        key_id=caller.key.id if caller.key else 0,
         user=request.user,
         capability=capability.name,
         capability_version=capability.version,
@@ -54,7 +57,13 @@ def new_call(
         due_at=due_time(Status.QUEUED),
         expires_at=now + timedelta(seconds=settings.REACH_QUEUE_SECONDS),
     )
-    call.request = {"params": request.params, "context": request.context, "reasons": decision.reasons}
+    call.request = {
+        "params": request.params,
+        "context": request.context,
+        "reasons": decision.reasons,
+        "risk": decision.risk,
+        "routes": [route.position for route in decision.routes],
+    }
     call.sealed_request = call.seal("request", call.request)
     return call
 
@@ -86,13 +95,16 @@ def duplicate_refusal(task_id: str) -> Refusal:
     return Refusal(409, Failure("duplicate_write", message, hint, "gate", extra={"task_id": task_id}))
 
 
-def commit(call: Call, caller: Caller, request: CallRequest) -> Call:
+def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalRequest | None = None) -> Call:
     """Insert the call and return it, or return the one that got its request_id first."""
 
     def insert() -> tuple[bool, str | None]:
         # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
         duplicate = open_duplicate(call)
-        return not duplicate and rows.insert(call), duplicate
+        inserted = not duplicate and rows.insert(call)
+        if inserted and approval:
+            queue.open_request(approval)
+        return inserted, duplicate
 
     while True:
         inserted, duplicate = group_commit.commit(insert)

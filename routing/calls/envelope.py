@@ -40,6 +40,9 @@ def call_envelope(call: Call) -> Envelope:
         "retry_count": max(call.attempts - 1, 0),
         **outcome.get("meta", {}),
     }
+    if call.held:
+        approval = call.readable_request.get("approval", {})
+        meta["approval"] = {name: value for name, value in approval.items() if name != "approvers"}
     if call.resolution:
         error, meta["resolution"] = outcome["error"] | _RESOLVED[call.resolution], call.resolution
     return {

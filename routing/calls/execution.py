@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from django.db import Error as DatabaseError
@@ -24,7 +23,8 @@ from routing.calls.states import Status
 from routing.calls.targets import Stopped, Target, permitted_targets
 from routing.calls.transitions import Superseded
 from routing.guard.retries import RetryPlan
-from routing.policy.credentials import NoUsableCredential, choose_credential
+from routing.policy.caller import Caller
+from routing.policy.credentials import mapped_credential
 from routing.shaping.results import shape
 
 logger = logging.getLogger(__name__)
@@ -33,14 +33,13 @@ logger = logging.getLogger(__name__)
 STORE_PAUSES = (0.2, 1.0, 3.0)
 
 
-def start_inline(call: Call, snapshot: Snapshot, capability: CapabilityEntry) -> None:
+def start_inline(call: Call, snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> None:
     """Prepare an unsaved call so that its insert is also its claim, and a write's sending mark."""
     call.status, call.started_at = Status.RUNNING.value, timezone.now()
     call.due_at = transitions.due_time(Status.RUNNING)
     if call.is_write and capability.state == Capability.State.ACTIVE:
-        with suppress(NoUsableCredential):
-            credential = choose_credential(snapshot.services[call.service], capability)
-            call.credential, call.attempts, call.sending_mark = credential.name if credential else "", 1, 1
+        credential = mapped_credential(snapshot.services[call.service], capability, caller)
+        call.credential, call.attempts, call.sending_mark = credential.name if credential else "", 1, 1
 
 
 def execute(call: Call, gate_snapshot: Snapshot | None = None) -> None:
@@ -63,7 +62,7 @@ class _Execution:
         self._deadline = deadline
         self._plan: RetryPlan | None = None
         self._marked: tuple[int, int, str] | None = None
-        self._checked_by_gate = None if call.is_write else gate_snapshot
+        self._gate_snapshot = gate_snapshot
         if gate_snapshot and call.sending_mark:
             self._marked = (1, call.route, call.credential)
             call.attempts = call.sending_mark = 0
@@ -84,8 +83,10 @@ class _Execution:
 
     def _step(self) -> None:
         call = self._call
-        snapshot, self._checked_by_gate = self._checked_by_gate or current_snapshot(), None
-        targets = permitted_targets(snapshot, call, only_route=call.route if call.sending_mark else None)
+        # A write looks again after its commit. A read's first attempt follows the gate too closely to need that.
+        fresh_read = not (call.is_write or call.attempts)
+        snapshot = (fresh_read and self._gate_snapshot) or current_snapshot()
+        targets = permitted_targets(snapshot, call, judged=snapshot is self._gate_snapshot)
         capability = next(iter(targets.values())).capability
         if capability.state == Capability.State.SHADOW:
             self._end_shadowed()

@@ -8,7 +8,7 @@ from reach_base.problems import Problem, printable
 from reach_base.trimming import trim
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal
 from registry.compiled import ServiceEntry
-from routing.policy.access import Decision
+from routing.policy.decision import Decision
 
 UPSTREAM_BODY_BYTES = 2048
 MESSAGE_LENGTH = 500
@@ -16,6 +16,13 @@ MESSAGE_LENGTH = 500
 TRY_AGAIN = "Nothing was changed. You may try again later, with a new request_id."
 ASK_AN_ADMIN = "Trying again will not help. Tell the user that an administrator has to look at this."
 DO_NOT_REPEAT = "The service may have carried this out. Do not repeat it; tell the user that a person will check."
+
+_DENIAL_HINTS = {
+    "user_required": "The application must say for whom it calls, in user_id or with a task token.",
+    "rule_error": ASK_AN_ADMIN,
+    "no_credential": ASK_AN_ADMIN,
+    "approval_required": "Nothing was changed. Make the call again, with a new request_id, to ask for approval.",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,9 @@ class Failure:
         return replace(self, hint=DO_NOT_REPEAT, kind="system", retryable=False, side_effect="unknown")
 
 
+DAMAGED = Failure("record_damaged", "The call's record has been altered.", ASK_AN_ADMIN, "execution", "system")
+
+
 class Refusal(Exception):
     """The request was not accepted. `status` is its HTTP status, whichever entrance it came by."""
 
@@ -57,13 +67,13 @@ def bad_input(code: str, stage: str, hint: str, problems: Iterable[Problem]) -> 
 
 
 def denial(decision: Decision) -> Failure:
-    return Failure(
-        decision.code,
-        f"Not allowed: {'; '.join(decision.reasons)}.",
-        "Do not try another way round. Tell the user that this is not permitted.",
-        "policy",
-        extra={"reasons": decision.reasons},
-    )
+    hint = _DENIAL_HINTS.get(decision.code, "Do not try another way round. Tell the user that this is not permitted.")
+    extra = {"reasons": decision.reasons} | ({"risk_score": decision.risk} if decision.risk else {})
+    return Failure(decision.code, f"Not allowed: {'; '.join(decision.reasons)}.", hint, "policy", extra=extra)
+
+
+def forbidden(decision: Decision) -> Refusal:
+    return Refusal(403, denial(decision))
 
 
 def service_failure(error: AdapterError, service: ServiceEntry, retries_left: int) -> Failure:

@@ -1,28 +1,28 @@
 """What the history says about calls and refusals."""
 
 import logging
+from datetime import datetime
 from typing import Any
 
 from django.db import Error as DatabaseError
 
 from audit import entries, group_commit, rows
 from audit.models import Entry
-from reach_base.encryption import DecryptionFailed
+from reach_base.timestamps import timestamp
 from routing.calls.envelope import Envelope, envelope_without_call
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
-from routing.policy.access import Caller
+from routing.policy.caller import Caller, TokenScope
+from routing.policy.decision import Decision
 
 logger = logging.getLogger(__name__)
 
 
 def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any], **fields: Any) -> Entry:
-    try:
-        request = call.request
-    except DecryptionFailed:  # A damaged call must still be able to end.
-        request = {"params": None, "context": {}, "reasons": []}
+    request = call.readable_request
+    approval = request.get("approval", {})
     error = outcome.get("error") or {}
     return entries.prepare(
         kind,
@@ -38,18 +38,27 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
         trace_id=call.trace_id,
         duration_ms=call.duration_ms,
         attempts=call.attempts,
-        detail={"reasons": error.get("reasons", request["reasons"])},
+        approvers=approval.get("approvers", []),
+        detail=_decision(error.get("reasons", request.get("reasons")), approval.get("reasons"), request.get("risk")),
         summary={
-            "params": request["params"],
+            **_purpose(request.get("context", {})),
+            "params": request.get("params"),
             **{name: part for name, part in outcome.items() if name != "meta"},
         },
-        **_context_fields(request["context"]),
+        **_context_fields(request.get("context", {})),
         **fields,
     )
 
 
-def record_dry_run(caller: Caller, request: CallRequest, service: str, reasons: list[str]) -> None:
-    _record_request(Entry.Kind.DRY_RUN, caller, request, {}, service=service, detail={"reasons": reasons})
+def record_dry_run(caller: Caller, request: CallRequest, decision: Decision) -> None:
+    detail = _decision(decision.reasons, list(decision.holds), decision.risk)
+    _record_request(Entry.Kind.DRY_RUN, caller, request, {}, service=decision.routes[0].service, detail=detail)
+
+
+def record_token(caller: Caller, scope: TokenScope, expires_at: datetime) -> None:
+    capabilities = None if scope.capabilities is None else sorted(scope.capabilities)
+    detail = {"capabilities": capabilities, "expires_at": timestamp(expires_at)}
+    _record_request(Entry.Kind.TOKEN, caller, None, _purpose(vars(scope)), detail=detail)
 
 
 def refused(
@@ -60,7 +69,7 @@ def refused(
         status = Status.DENIED.value if refusal.status in (401, 403) else Status.FAILED.value
         error = refusal.failure.as_json()
         refusal.envelope = envelope_without_call(request, status, error)
-        detail = {"reasons": error.get("reasons", [])}
+        detail = _decision(error.get("reasons"), None, error.get("risk_score"))
         try:
             fields = {"actor": actor, "status": status, "code": error["code"], "detail": detail}
             _record_request(Entry.Kind.REFUSAL, caller, request, {"error": error}, **fields)
@@ -76,12 +85,23 @@ def _record_request(
     summary: dict[str, Any],
     **fields: Any,
 ) -> None:
+    if caller and caller.user:
+        fields["user"] = caller.user.id
     if request:
-        summary = {"params": request.params, **summary}
+        summary = {**_purpose(request.context), "params": request.params, **summary}
         fields |= {"capability": request.capability, "request_id": request.request_id}
-        fields |= {"trace_id": request.trace_id, **_context_fields(request.context)}
+        fields = {"trace_id": request.trace_id, **_context_fields(request.context), **fields}
     entry = entries.prepare(kind, agent=caller.agent.name if caller else "", summary=summary, **fields)
     group_commit.commit(lambda: rows.insert(entry))
+
+
+def _decision(reasons: list[str] | None, holds: list[str] | None, risk: int | None) -> dict[str, Any]:
+    parts = {"reasons": reasons, "held_because": holds, "risk_score": risk}
+    return {name: part for name, part in parts.items() if part}
+
+
+def _purpose(context: dict[str, Any]) -> dict[str, str]:
+    return {"purpose": context["purpose"]} if context.get("purpose") else {}
 
 
 def _context_fields(context: dict[str, Any]) -> dict[str, str]:

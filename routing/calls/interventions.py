@@ -10,11 +10,11 @@ from audit.alerts import close_alerts
 from audit.models import Alert, Entry
 from registry.models import Person
 from routing.calls import history, transitions
-from routing.calls.failures import Failure, Refusal, denial
+from routing.calls.failures import Failure, Refusal, forbidden
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
 from routing.calls.states import Status
-from routing.policy.access import Decision
+from routing.policy.decision import Decision
 
 _CANCELLED = Failure("cancelled", "The call was cancelled.", "Nothing was changed.", "execution")
 
@@ -38,7 +38,7 @@ def cancel(task_id: str, actor: str = "") -> Call:
 def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call:
     """Record, once, what a person found out about an unknown outcome. The status stays `unknown`."""
     if not person.has_perm("calls.resolve_call"):
-        raise Refusal(403, denial(Decision(["only admins and approvers resolve calls"], code="not_permitted")))
+        raise forbidden(Decision(["only admins and approvers resolve calls"], code="not_permitted"))
     resolution = Call.Resolution.APPLIED if applied else Call.Resolution.NOT_APPLIED
     unresolved = Call.objects.filter(pk=task_id, status=Status.UNKNOWN, resolution="")
     with transaction.atomic():

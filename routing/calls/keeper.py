@@ -9,29 +9,23 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from audit import master_keys
+from audit.outbox.courier import delivering
 from audit.rows import release_connection
+from registry import channels
 from routing.calls.leases import renew_leases
 from routing.calls.models import Process
+from routing.calls.processes import REPORT_SECONDS
 from routing.calls.sweeper import sweep
 
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 1
-REPORT_SECONDS = 5
-# Three missed reports mean that the process is gone.
-PRESUMED_DEAD_AFTER = timedelta(seconds=3 * REPORT_SECONDS)
-
-
-def live_processes() -> QuerySet[Process]:
-    return Process.objects.filter(seen_at__gt=timezone.now() - PRESUMED_DEAD_AFTER)
 
 
 @contextmanager
@@ -59,7 +53,8 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
     for thread in threads:
         thread.start()
     try:
-        yield
+        with delivering(channels.directory):
+            yield
     finally:
         stopping.set()
         for thread in threads:

@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from audit.fields import ExactJSONField
 from audit.keyring import keyring
 from reach_base import exact_json
+from reach_base.encryption import DecryptionFailed
 from routing.calls.states import UNFINISHED, Status
 
 
@@ -32,6 +33,8 @@ class Call(models.Model):
     definition = models.CharField(max_length=64)
     is_write = models.BooleanField()
     idempotent = models.BooleanField()
+    # Whether it had to wait for approval.
+    held = models.BooleanField(default=False)
     # A keyed digest of agent, user, capability and parameters.
     fingerprint = models.CharField(max_length=64)
     # Set while an identical write must be refused: blank normally, the task's id under `allow_duplicate`.
@@ -96,7 +99,7 @@ class Call(models.Model):
 
     @cached_property
     def request(self) -> dict[str, Any]:
-        """`params`, `context`, and the `reasons` for which the gate let it through."""
+        """`params`, `context`, the gate's `reasons` and `risk`, the `routes` it allowed, and any `approval`."""
         return self._open("request", self.sealed_request)
 
     @cached_property
@@ -104,11 +107,24 @@ class Call(models.Model):
         """`result`, `error` and `meta`; empty until the call has finished."""
         return {} if self.sealed_outcome is None else self._open("outcome", self.sealed_outcome)
 
+    @property
+    def readable_request(self) -> dict[str, Any]:
+        """Empty where `request` would raise, because a damaged call must still be able to end and be reported."""
+        try:
+            return self.request
+        except DecryptionFailed:
+            return {}
+
     def seal(self, part: str, value: dict[str, Any]) -> bytes:
-        return keyring.encrypt(exact_json.dumps(value), f"call:{self.task_id}:{part}")
+        return keyring.encrypt(exact_json.dumps(value), self._binding(part))
 
     def _open(self, part: str, sealed: bytes | memoryview) -> dict[str, Any]:
-        return exact_json.loads(keyring.decrypt(sealed, f"call:{self.task_id}:{part}"))
+        return exact_json.loads(keyring.decrypt(sealed, self._binding(part)))
+
+    def _binding(self, part: str) -> str:
+        """Editing the row cannot turn one call, or its approval, into another."""
+        identity = [self.agent_id, self.key_id, self.user, self.capability, self.definition]
+        return exact_json.dumps_text(["call", part, self.task_id, *identity, self.is_write, self.idempotent])
 
 
 class Process(models.Model):

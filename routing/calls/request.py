@@ -11,23 +11,23 @@ from reach_base.schemas import Schema, object_schema
 from routing.calls.failures import Refusal, bad_input
 
 _W3C_TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
-_ID = {"type": "string", "minLength": 1, "maxLength": 200}
+ID = {"type": "string", "minLength": 1, "maxLength": 200}
 # It goes on to services in a header, so it holds nothing that a header could misread.
 TRACE_ID_PATTERN = r"^[A-Za-z0-9._:/+=@-]{1,128}$"
 
 CALL_SCHEMA = object_schema(
     {
-        "capability": _ID | {"description": "The name of the tool to call."},
+        "capability": ID | {"description": "The name of the tool to call."},
         "params": {"type": "object", "description": "Its parameters, as its input schema describes them."},
-        "request_id": _ID | {"description": "Repeating it returns the first call instead of making another."},
+        "request_id": ID | {"description": "Repeating it returns the first call instead of making another."},
         "trace_id": {"type": "string", "pattern": TRACE_ID_PATTERN, "description": "Groups related calls."},
-        "agent_id": _ID | {"description": "If given, must be the name of the key's agent."},
+        "agent_id": ID | {"description": "If given, must be the name of the key's agent."},
         "context": object_schema(
             {
-                "user_id": _ID | {"description": "The end user for whom the call is made."},
-                "conversation_id": _ID,
-                "inference_id": _ID,
-                "purpose": _ID,
+                "user_id": ID | {"description": "The end user for whom the call is made."},
+                "conversation_id": ID,
+                "inference_id": ID,
+                "purpose": ID,
             }
         ),
         "timeout_ms": {"type": "integer", "minimum": 1, "description": "Can only shorten the tool's own."},

@@ -6,12 +6,14 @@ from django.utils.translation import gettext_lazy as _
 
 class Status(models.TextChoices):
     QUEUED = "queued", _("Queued")
+    AWAITING_APPROVAL = "awaiting_approval", _("Awaiting approval")
     RUNNING = "running", _("Running")
     RETRYING = "retrying", _("Retrying")
     SUCCESS = "success", _("Success")
     FAILED = "failed", _("Failed")
     UNKNOWN = "unknown", _("Unknown")
     DENIED = "denied", _("Denied")
+    REJECTED = "rejected", _("Rejected")
     EXPIRED = "expired", _("Expired")
     CANCELLED = "cancelled", _("Cancelled")
     SHADOWED = "shadowed", _("Shadowed")
@@ -20,6 +22,7 @@ class Status(models.TextChoices):
 _WITHOUT_ANSWER = {Status.FAILED, Status.UNKNOWN, Status.DENIED, Status.CANCELLED}
 
 MOVES: dict[str, set[Status]] = {
+    Status.AWAITING_APPROVAL: {Status.QUEUED, Status.REJECTED, Status.EXPIRED, Status.CANCELLED, Status.FAILED},
     Status.QUEUED: {Status.RUNNING, Status.EXPIRED, Status.SHADOWED, *_WITHOUT_ANSWER},
     Status.RUNNING: {
         *(Status.RUNNING, Status.RETRYING, Status.QUEUED, Status.SUCCESS, Status.SHADOWED),

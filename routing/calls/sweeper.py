@@ -5,6 +5,7 @@ from contextlib import suppress
 from django.db import transaction
 from django.utils import timezone
 
+from approvals import queue
 from routing.calls import tasks, transitions
 from routing.calls.failures import TRY_AGAIN, Failure
 from routing.calls.models import Call
@@ -16,6 +17,7 @@ BATCH = 500
 MAX_RECOVERIES = 3
 
 _EXPIRED = Failure("expired", "The call waited too long for a worker.", TRY_AGAIN, "queue", "system", True)
+_UNDECIDED = Failure("approval_expired", "Nobody approved the call in time.", TRY_AGAIN, "approval", retryable=True)
 _INTERRUPTED = Failure(
     "interrupted",
     "The process running this call stopped before it ended.",
@@ -33,7 +35,7 @@ def sweep() -> None:
             recover(call)
             if call.finished:
                 announce_finished(call.task_id)
-            elif broker_is_up:
+            elif call.status == Status.QUEUED and broker_is_up:
                 broker_is_up = tasks.enqueue(call.task_id)
 
 
@@ -44,12 +46,15 @@ def make_everything_due() -> None:
 
 
 def recover(call: Call) -> None:
-    if call.status != Status.QUEUED:
+    awaiting = call.status == Status.AWAITING_APPROVAL
+    if call.status in (Status.RUNNING, Status.RETRYING):
         if (call.sending_mark and not call.idempotent) or call.recoveries >= MAX_RECOVERIES:
             transitions.fail(call, Status.FAILED, _INTERRUPTED)
         else:
             transitions.move(call, Status.QUEUED, recoveries=call.recoveries + 1)
     elif call.expires_at <= timezone.now():
-        transitions.fail(call, Status.EXPIRED, _EXPIRED)
+        transitions.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _EXPIRED)
+    elif awaiting:
+        transitions.postpone(call, queue.remind_if_due(call.task_id) or call.expires_at)
     else:
-        transitions.postpone(call)
+        transitions.postpone(call, transitions.due_time(Status.QUEUED))

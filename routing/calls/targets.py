@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 from registry.compiled import CapabilityEntry, CredentialEntry, RouteEntry, ServiceEntry
+from registry.models import Capability
 from registry.snapshot import Snapshot
 from routing.calls.admission import definition_digest
-from routing.calls.failures import ASK_AN_ADMIN, Failure, denial
+from routing.calls.failures import ASK_AN_ADMIN, DAMAGED, Failure, denial
 from routing.calls.models import Call
 from routing.calls.states import Status
-from routing.policy.access import Caller, Decision, decide
-from routing.policy.credentials import NoUsableCredential, choose_credential
+from routing.policy.access import decide
+from routing.policy.caller import Caller
+from routing.policy.credentials import mapped_credential
+from routing.policy.decision import Decision
+from routing.policy.rules import judge
 
 
 class Stopped(Exception):
@@ -33,33 +37,51 @@ class Target:
         return self.credential.name if self.credential else ""
 
 
-def permitted_targets(snapshot: Snapshot, call: Call, only_route: int | None = None) -> dict[int, Target]:
-    """By route position, best first, and never empty. Raises `Stopped`."""
+def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> dict[int, Target]:
+    """By route position, best first, and never empty. Raises `Stopped`.
+
+    `judged` says that the rules of this very snapshot have already passed the call.
+    """
+    if not call.readable_request:
+        raise Stopped(Status.FAILED, DAMAGED)
     key = snapshot.keys_by_id.get(call.key_id)
-    if key is None:
-        raise _denied(Decision(["the key has been revoked"], code="key_revoked"))
+    if key is None or key.expired:
+        raise _denied(Decision(["the key has been revoked or has expired"], code="key_revoked"))
     capability = snapshot.capabilities.get(call.capability)
     if capability is None or definition_digest(snapshot, capability) != call.definition:
         message = f"{call.capability} or its service was changed after this call was accepted."
         hint = "Nothing was changed. Read the tool's definition again, and make a new call if it still fits."
         raise Stopped(Status.FAILED, Failure("capability_changed", message, hint, "policy", "system", True))
-    decision = decide(snapshot, Caller(key), capability)
+    caller = Caller(key.agent, key, user=snapshot.user(call.user))
+    decision = decide(snapshot, caller, capability)
+    if decision.routes and not judged:
+        decision = judge(snapshot, caller, capability, decision, call.request["params"], call.request["context"])
     if not decision.routes:
         raise _denied(decision)
-    routes = [route for route in decision.routes if only_route in (None, route.position)]
-    if not routes:
+    if decision.holds and capability.state != Capability.State.SHADOW and not _is_approved(call):
+        raise _denied(Decision([f"it now needs approval: {hold}" for hold in decision.holds], code="approval_required"))
+    # A grant given since the call was accepted opens no new route, as its approvers did not see that one.
+    open_routes = [call.route] if call.sending_mark else call.request["routes"]
+    if not (routes := [route for route in decision.routes if route.position in open_routes]):
         raise _denied(Decision([f"the route to {call.service} is no longer allowed"], code="not_granted"))
-    return _with_credentials(snapshot, capability, routes)
+    return _with_credentials(snapshot, caller, capability, routes)
 
 
-def _with_credentials(snapshot: Snapshot, capability: CapabilityEntry, routes: list[RouteEntry]) -> dict[int, Target]:
+def _is_approved(call: Call) -> bool:
+    return bool(call.request.get("approval", {}).get("approvers"))
+
+
+def _with_credentials(
+    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: list[RouteEntry]
+) -> dict[int, Target]:
     targets, causes = {}, []
     for route in routes:
         service = snapshot.services[route.service]
-        try:
-            targets[route.position] = Target(capability, route, service, choose_credential(service, capability))
-        except NoUsableCredential as cause:
-            causes.append(str(cause))
+        credential = mapped_credential(service, capability, caller)
+        if credential and credential.problem:
+            causes.append(credential.problem)
+        else:
+            targets[route.position] = Target(capability, route, service, credential)
     if not targets:
         message = f"No credential can be used: {'; '.join(causes)}."
         raise Stopped(Status.FAILED, Failure("no_credential", message, ASK_AN_ADMIN, "credential", "system"))

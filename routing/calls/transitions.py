@@ -8,9 +8,12 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from approvals import queue
+from approvals.models import ApprovalRequest
 from audit import group_commit, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
+from reach_base.timestamps import timestamp
 from routing.calls import history
 from routing.calls.failures import Failure
 from routing.calls.models import Call
@@ -37,17 +40,17 @@ def move(call: Call, status: Status, **changes: Any) -> None:
     vars(call).update(changes)
 
 
-def postpone(call: Call) -> None:
+def postpone(call: Call, until: datetime) -> None:
     """Put off the sweeper's next look. The revision stays, so a worker that is claiming the call still wins."""
     unchanged = {"task_id": call.task_id, "revision": call.revision, "due_at": call.due_at}
     with transaction.atomic():
-        if not rows.update(Call, unchanged, {"due_at": min(due_time(Status.QUEUED), call.expires_at)}):
+        if not rows.update(Call, unchanged, {"due_at": min(until, call.expires_at)}):
             raise Superseded(call.task_id)
 
 
 def succeed(call: Call, result: Result) -> None:
     meta: dict[str, Any] = {
-        "retrieved_at": timezone.now().isoformat(timespec="seconds").replace("+00:00", "Z"),
+        "retrieved_at": timestamp(timezone.now()),
         "record_count": result.record_count,
     }
     if result.omitted:
@@ -76,6 +79,9 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "")
     entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
 
     def write() -> None:
+        if call.status == Status.AWAITING_APPROVAL:
+            expired = status == Status.EXPIRED
+            queue.close(call.task_id, ApprovalRequest.State.EXPIRED if expired else ApprovalRequest.State.CANCELLED)
         _compare_and_set(call, changes)
         rows.insert(entry)
         if status == Status.UNKNOWN:

@@ -7,11 +7,16 @@ from registry.roles import sees_everything
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
-from routing.policy.access import Caller
+from routing.policy.caller import Caller
 
 
 def calls_of(caller: Caller) -> QuerySet[Call]:
-    return Call.objects.filter(agent_id=caller.agent.id)
+    """A token sees only what it could have asked for itself."""
+    calls = Call.objects.filter(agent_id=caller.agent.id)
+    if caller.token is None:
+        return calls
+    calls, covered = calls.filter(user=caller.token.user_id), caller.token.capabilities
+    return calls if covered is None else calls.filter(capability__in=covered)
 
 
 def visible_calls(person: Person) -> QuerySet[Call]:

@@ -1,41 +1,39 @@
-"""Decides whether a caller may use a capability. Nothing is allowed unless a grant says so."""
+"""Decides whether a caller may use a capability at all. Nothing is allowed unless a grant says so."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, RouteEntry
+from registry.compiled import CapabilityEntry, GrantEntry, RouteEntry
 from registry.models import Capability
 from registry.snapshot import Snapshot
+from routing.policy.caller import Caller
+from routing.policy.credentials import NotMapped, mapped_credential
+from routing.policy.decision import Decision
 
 
-@dataclass(frozen=True)
-class Caller:
-    key: KeyEntry
+def standing(caller: Caller) -> Decision | None:
+    """A denial that holds whatever the caller asks for."""
+    if not caller.agent.enabled:
+        return Decision([f"agent {caller.agent.name} is disabled"], code="agent_disabled")
+    if caller.user is None and caller.agent.requires_user:
+        return Decision([f"agent {caller.agent.name} must name its user in user_id"], code="user_required")
+    if caller.user and not caller.user.enabled:
+        return Decision(["the user is disabled"], code="user_disabled")
+    return None
 
-    @property
-    def agent(self) -> AgentEntry:
-        return self.key.agent
 
-
-@dataclass(frozen=True)
-class Decision:
-    reasons: list[str]
-    # The routes that the caller may take. With none, the call is denied and `code` says why.
-    routes: tuple[RouteEntry, ...] = ()
-    code: str = ""
+def outside_token(caller: Caller, name: str) -> Decision | None:
+    if caller.token and caller.token.capabilities is not None and name not in caller.token.capabilities:
+        return Decision(["the token does not cover this capability"], code="outside_token")
+    return None
 
 
 def decide(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> Decision:
-    if not caller.agent.enabled:
-        return Decision([f"agent {caller.agent.name} is disabled"], code="agent_disabled")
-    granted = _granted_routes(snapshot, caller.agent, capability)
-    if not granted.routes:
-        return granted
-    if capability.state not in (Capability.State.ACTIVE, Capability.State.SHADOW):
-        return Decision([f"{capability.name} is switched off"], code="capability_disabled")
-    routes = tuple(route for route in granted.routes if snapshot.services[route.service].enabled)
-    if not routes:
-        return Decision([f"service {granted.routes[0].service} is switched off"], code="service_disabled")
-    return Decision(granted.reasons, routes)
+    if denial := standing(caller) or outside_token(caller, capability.name):
+        return denial
+    by_route = [_decide_route(snapshot, caller, capability, route) for route in capability.routes]
+    deciding = [decision for decision in by_route if decision.routes] or by_route
+    reasons = dict.fromkeys(reason for decision in deciding for reason in decision.reasons)
+    return Decision(list(reasons), tuple(route for each in deciding for route in each.routes), deciding[0].code)
 
 
 def usable_capabilities(snapshot: Snapshot, caller: Caller) -> list[CapabilityEntry]:
@@ -47,20 +45,42 @@ def usable_capabilities(snapshot: Snapshot, caller: Caller) -> list[CapabilityEn
     ]
 
 
-def _granted_routes(snapshot: Snapshot, agent: AgentEntry, capability: CapabilityEntry) -> Decision:
-    subjects = (agent.name, f"type:{agent.type}", "*")
-    grants = [grant for subject in subjects for grant in snapshot.grants_by_subject.get(subject, ())]
-    deciding = {route.position: _deciding_grant(grants, route, capability) for route in capability.routes}
-    reasons = list(dict.fromkeys(f"grant '{grant.text}'" for grant in deciding.values() if grant))
-    routes = tuple(route for route in capability.routes if (grant := deciding[route.position]) and grant.allows)
-    if routes:
-        return Decision(reasons, routes)
-    if reasons:
-        return Decision([f"denied by {reason}" for reason in reasons], code="not_granted")
-    return Decision([f"no grant lets {agent.name} {capability.action} {capability.name}"], code="not_granted")
+def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision:
+    def deciding_grant(subjects: Iterable[str]) -> GrantEntry | None:
+        """A denial wins."""
+        grants = (grant for subject in subjects for grant in snapshot.grants_by_subject.get(subject, ()))
+        covering = (grant for grant in grants if grant.covers(route.service, capability))
+        return min(covering, key=lambda grant: grant.allows, default=None)
+
+    doing = f"{capability.action} {capability.name}"
+    if not (agents := deciding_grant(caller.agent.subjects)):
+        return Decision([f"no grant lets {caller.agent.name} {doing}"], code="not_granted")
+    users = deciding_grant(caller.user.subjects) if caller.user else None
+    if not agents.allows:
+        return Decision([f"denied by grant '{agents.text}'"], code="not_granted")
+    if users and not users.allows:
+        return Decision([f"denied by {_without_user_id(users)}"], code="user_not_granted")
+    if not users and any(grant.covers(route.service, capability) for grant in snapshot.user_grants):
+        if caller.user is None:
+            return Decision([f"only certain users may {doing}, and no user is named"], code="user_required")
+        return Decision([f"no grant lets the user {doing}"], code="user_not_granted")
+    reasons = [f"grant '{agents.text}'", *([_without_user_id(users)] if users else [])]
+    return _unavailable(snapshot, caller, capability, route) or Decision(reasons, (route,))
 
 
-def _deciding_grant(grants: list[GrantEntry], route: RouteEntry, capability: CapabilityEntry) -> GrantEntry | None:
-    """A denial wins."""
-    covering = (grant for grant in grants if grant.covers(route.service, capability))
-    return min(covering, key=lambda grant: grant.allows, default=None)
+def _unavailable(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision | None:
+    service = snapshot.services[route.service]
+    if capability.state not in (Capability.State.ACTIVE, Capability.State.SHADOW):
+        return Decision([f"{capability.name} is switched off"], code="capability_disabled")
+    if not service.enabled:
+        return Decision([f"service {service.name} is switched off"], code="service_disabled")
+    try:
+        mapped_credential(service, capability, caller)
+    except NotMapped as cause:
+        return Decision([str(cause)], code="no_credential")
+    return None
+
+
+def _without_user_id(grant: GrantEntry) -> str:
+    """Reasons are kept for good, and a user's id must be erasable."""
+    return f"the user's own grant on {grant.resource}" if " user:" in grant.text else f"grant '{grant.text}'"

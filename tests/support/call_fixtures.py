@@ -6,7 +6,8 @@ import pytest
 from django.utils import timezone
 
 from registry.snapshot import current_snapshot
-from routing.calls import admission, gate
+from routing.calls import admission
+from routing.calls.authentication import authenticate
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.policy.access import decide
@@ -27,7 +28,7 @@ def accepted(support):
 
     def accept(name, params, **columns):
         snapshot = current_snapshot()
-        caller, request = gate.authenticate(snapshot, support.key), CallRequest(name, params)
+        caller, request = authenticate(snapshot, support.key), CallRequest(name, params)
         capability = snapshot.capabilities[name]
         call = admission.new_call(snapshot, caller, request, capability, decide(snapshot, caller, capability))
         vars(call).update(columns)

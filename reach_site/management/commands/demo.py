@@ -13,12 +13,16 @@ from reach_site.management.base import ReachCommand
 class Command(ReachCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
-        parser.add_argument("--port", type=int, help=f"default: {server.DEFAULT_PORT}, or a free one if that is taken")
+        parser.add_argument(
+            "--port", type=int, help=f"default: {settings.REACH_DEFAULT_PORT}, or a free one if that is taken"
+        )
 
     def handle(self, *, host: str, port: int | None, **_: Any) -> None:
         with ExitStack() as running:
             try:
-                listener = running.enter_context(server.listening(host, server.DEFAULT_PORT if port is None else port))
+                listener = running.enter_context(
+                    server.listening(host, settings.REACH_DEFAULT_PORT if port is None else port)
+                )
             except CommandError:
                 if port is not None:
                     raise

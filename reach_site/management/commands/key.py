@@ -17,9 +17,10 @@ class Command(ReachCommand):
         holder = parser.add_mutually_exclusive_group(required=True)
         holder.add_argument("agent", nargs="?", metavar="AGENT", help="the agent that will use the key")
         holder.add_argument("--user", metavar="NAME", help="make a person's key instead")
+        parser.add_argument("--days", type=int, metavar="N", help="expire after this many days (default: never)")
 
-    def handle(self, *, agent: str | None, user: str | None, **_: Any) -> None:
+    def handle(self, *, agent: str | None, user: str | None, days: int | None, **_: Any) -> None:
         holder = Person.objects.filter(username=user).first() if agent is None else named(Agent, agent, "")
         if holder is None:
             raise CommandError(f"There is no person named '{user}'. `reach user` creates one.")
-        self.say(create_key(Author.host(), holder))
+        self.say(create_key(Author.host(), holder, days))

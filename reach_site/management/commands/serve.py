@@ -17,7 +17,7 @@ from registry.people import has_admin
 class Command(ReachCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
-        parser.add_argument("--port", type=int, default=server.DEFAULT_PORT, help="default: %(default)s")
+        parser.add_argument("--port", type=int, default=settings.REACH_DEFAULT_PORT, help="default: %(default)s")
         parser.add_argument("--workers", type=int, default=1, metavar="N", help="web processes, in a cluster")
         parser.add_argument("--watch", type=Path, metavar="DIR", help="apply its manifests whenever they change")
 

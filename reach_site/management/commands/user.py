@@ -1,14 +1,11 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.conf import settings
-
 from reach_site.management.base import ReachCommand
-from reach_site.server import DEFAULT_PORT
 from registry import people
 from registry.author import Author
 from registry.roles import Role
-from routing.calls.keeper import live_processes
+from routing.calls.processes import site_url
 
 
 class Command(ReachCommand):
@@ -26,9 +23,4 @@ class Command(ReachCommand):
         if not person.is_active:
             self.say("They are deactivated, and cannot log in until an admin activates them in the console.")
         self.say("This link sets the password. It works once, for three days:")
-        self.say(_console_url() + people.password_link(author, person))
-
-
-def _console_url() -> str:
-    running = live_processes().filter(role="server").order_by("-seen_at").first()
-    return settings.REACH_PUBLIC_URL or (running.url if running else f"http://127.0.0.1:{DEFAULT_PORT}")
+        self.say(site_url() + people.password_link(author, person))

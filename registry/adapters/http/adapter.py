@@ -46,6 +46,10 @@ class HttpAdapter(Adapter):
         return "read" if endpoint.get("method", "GET") in READ_METHODS else "write"
 
     @classmethod
+    def deletes(cls, endpoint: Config) -> bool:
+        return endpoint.get("method") == "DELETE"
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
         return list(checks.service_problems(config))
 

@@ -150,5 +150,5 @@ def test_a_write_is_not_sent_when_the_service_has_only_a_read_credential(support
 
     reply = support.call("refund_order", REFUND)
 
-    assert (reply.outcome, reply["error"]["side_effect"]) == ((200, "failed", "no_credential"), "none")
-    assert shop.requests == []
+    assert reply.outcome == (403, "denied", "no_credential")
+    assert (shop.requests, support.tool_names()) == ([], ["query_order"])

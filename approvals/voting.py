@@ -1,0 +1,77 @@
+"""A vote, the count and the call's release share one transaction, under the request's row lock."""
+
+from django.db import transaction
+from django.dispatch import Signal
+from django.utils import timezone
+
+from approvals import queue
+from approvals.models import ApprovalRequest, Vote
+from approvals.panel import Panel, panel_of
+from audit import entries
+from audit.models import Entry
+from registry.models import Person
+
+MAX_REASON_LENGTH = 500
+
+# Sent inside the deciding transaction, with `task_id`, `approved` and the `votes` that decided it.
+decided = Signal()
+
+
+class VoteRefused(Exception):
+    """`code` is `not_an_approver`, `own_call` or `already_decided`."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def vote(person: Person, task_id: str, approve: bool, reason: str = "") -> ApprovalRequest:
+    """One rejection decides. Repeating a vote changes nothing, and an approval can still become a rejection."""
+    with transaction.atomic():
+        request = queue.locked(task_id).get()
+        repeated = request.votes.filter(person=person, approve=approve).exists()
+        if repeated and not request.is_open:
+            return request
+        panel = panel_of(request)
+        _check(person, request, panel, approve)
+        if not repeated:
+            cast = {"approve": approve, "reason": reason, "at": timezone.now()}
+            request.votes.update_or_create(person=person, defaults=cast)
+            _record(person, request, approve, reason)
+        votes = counted_approvals(request, panel) if approve else list(request.votes.filter(approve=False))
+        if not approve or len(votes) >= panel.quorum:
+            queue.close(task_id, ApprovalRequest.State.APPROVED if approve else ApprovalRequest.State.REJECTED)
+            decided.send(ApprovalRequest, task_id=task_id, approved=approve, votes=votes)
+        return ApprovalRequest.objects.get(pk=task_id)
+
+
+def counted_approvals(request: ApprovalRequest, panel: Panel) -> list[Vote]:
+    """The vote of someone who has since lost the right does not count."""
+    return list(request.votes.filter(approve=True, person__in=panel.approvers).select_related("person"))
+
+
+def _check(person: Person, request: ApprovalRequest, panel: Panel, approve: bool) -> None:
+    if person not in panel.members:
+        raise VoteRefused("not_an_approver", f"You are not an approver of {request.capability}.")
+    if not request.is_open:
+        state = ApprovalRequest.State.EXPIRED if request.state == ApprovalRequest.State.PENDING else request.state
+        raise VoteRefused("already_decided", f"It is too late: the request is {state}.")
+    if approve and person not in panel.approvers:
+        raise VoteRefused("own_call", "This call was made for you, so someone else has to approve it.")
+
+
+def _record(person: Person, request: ApprovalRequest, approve: bool, reason: str) -> None:
+    entries.record(
+        Entry.Kind.VOTE,
+        actor=person.username,
+        status="approved" if approve else "rejected",
+        agent=request.agent,
+        user=request.user,
+        capability=request.capability,
+        service=request.services[0],
+        task_id=request.task_id,
+        trace_id=request.trace_id,
+        approvers=[person.username] if approve else [],
+        detail={"reasons": request.reasons},
+        summary={"note": reason},
+    )

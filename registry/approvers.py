@@ -1,0 +1,54 @@
+"""Who may decide on a capability's calls. Named approvers are guardian permissions on it or on its services."""
+
+from typing import Any
+
+from django.contrib.auth.models import Group
+from django.db.models import Prefetch, Q
+from guardian.shortcuts import get_users_with_perms
+
+from registry.models import Capability, CapabilityGroupPermission, Person, Service, ServiceGroupPermission
+from registry.roles import Role
+
+Guarded = Capability | Service
+
+
+def permission_name(model: type[Guarded] | Guarded) -> str:
+    return f"approve_{model._meta.model_name}"
+
+
+def approver_prefetches(model: type[Guarded]) -> list[Any]:
+    """For querysets whose rows go to `named_approvers`."""
+    return [
+        Prefetch(name, getattr(model, name).rel.related_model.objects.select_related("permission", holder))
+        for name, holder in (("user_permissions", "user"), ("group_permissions", "group"))
+    ]
+
+
+def named_approvers(row: Guarded) -> list[str]:
+    """People by their names, and teams as `team:NAME`."""
+    wanted = permission_name(row)
+    people: Any = row.user_permissions.all()
+    groups: Any = row.group_permissions.all()
+    return sorted(
+        [held.user.username for held in people if held.permission.codename == wanted]
+        + [held.group.name for held in groups if held.permission.codename == wanted]
+    )
+
+
+def eligible_approvers(capability: Capability) -> list[Person]:
+    """Admins, and those approvers whom the capability names; failing that, whom each of its services names."""
+    guards: list[Guarded] = [capability]
+    if not named_approvers(capability):
+        guards = [route.service for route in capability.routes.all() if named_approvers(route.service)]
+    approvers = Person.objects.filter(groups__name=Role.APPROVER)
+    for guard in guards:
+        named: Any = get_users_with_perms(guard, only_with_perms_in=[permission_name(guard)])
+        approvers = approvers.filter(pk__in=named.values("pk"))
+    return list(Person.objects.filter(Q(groups__name=Role.ADMIN) | Q(pk__in=approvers), is_active=True).distinct())
+
+
+def approved_by(group: Group) -> list[str]:
+    """The names of the services and capabilities that name this group as an approver."""
+    tables: Any = (ServiceGroupPermission, CapabilityGroupPermission)
+    held = (table.objects.filter(group=group, permission__codename__startswith="approve_") for table in tables)
+    return sorted(name for rows in held for name in rows.values_list("content_object__name", flat=True))

@@ -1,0 +1,71 @@
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.schemas import Schema, closed
+from registry import models
+from registry.adapters import adapter_class
+
+
+@dataclass(frozen=True)
+class RouteEntry:
+    position: int
+    service: str
+    endpoint: dict[str, Any]
+    deletes: bool
+
+    @classmethod
+    def of(cls, row: models.Route) -> "RouteEntry":
+        deletes = adapter_class(row.service.adapter).deletes(row.endpoint)
+        return cls(row.position, row.service.name, row.endpoint, deletes)
+
+
+@dataclass(frozen=True)
+class CapabilityEntry:
+    id: int
+    version: int
+    name: str
+    description: str
+    state: str
+    action: str
+    label: str
+    input_schema: dict[str, Any]
+    idempotent: bool
+    timeout_ms: int
+    retries: int
+    max_output_size: int | None
+    tags: list[str]
+    sensitivity: str
+    purposes: list[str]
+    requires_approval: bool | None
+    quorum: int
+    approval_expires_sec: int | None
+    routes: tuple[RouteEntry, ...]
+
+    @classmethod
+    def of(cls, row: models.Capability) -> "CapabilityEntry":
+        same_name = {name: getattr(row, name) for name in cls.__dataclass_fields__ if name not in ("label", "routes")}
+        return cls(**same_name, label=row.permission_required, routes=tuple(map(RouteEntry.of, row.routes.all())))
+
+    @property
+    def is_read(self) -> bool:
+        return self.action == models.Action.READ
+
+    @cached_property
+    def held_by_default(self) -> str:
+        """Why it needs approval unless an admin waives that, or nothing."""
+        if self.name.lower().startswith("delete_") or any(route.deletes for route in self.routes):
+            return "deletes something"
+        sensitive = self.sensitivity in (models.Sensitivity.FINANCIAL, models.Sensitivity.RESTRICTED)
+        return f"is marked {self.sensitivity}" if sensitive else ""
+
+    @cached_property
+    def params_schema(self) -> Schema:
+        return Schema(closed(self.input_schema))
+
+    @cached_property
+    def meaning(self) -> bytes:
+        """Changes whenever the same parameters could come to do something else."""
+        routes = [[route.service, route.endpoint] for route in self.routes]
+        return exact_json.digest([self.id, self.action, self.idempotent, self.input_schema, routes])

@@ -1,0 +1,24 @@
+"""Who is asking."""
+
+from dataclasses import dataclass
+
+from registry.compiled import AgentEntry, KeyEntry, UserEntry
+
+
+@dataclass(frozen=True)
+class TokenScope:
+    """What a task token fixes."""
+
+    user_id: str
+    purpose: str
+    # None allows whatever the key allows.
+    capabilities: frozenset[str] | None
+
+
+@dataclass(frozen=True)
+class Caller:
+    agent: AgentEntry
+    # None when a person asks what would happen.
+    key: KeyEntry | None = None
+    token: TokenScope | None = None
+    user: UserEntry | None = None

@@ -1,0 +1,16 @@
+"""A verdict that explains itself."""
+
+from dataclasses import dataclass
+
+from registry.compiled import RouteEntry
+
+
+@dataclass(frozen=True)
+class Decision:
+    reasons: list[str]
+    # The routes that the caller may take. With none, the call is denied and `code` says why.
+    routes: tuple[RouteEntry, ...] = ()
+    code: str = ""
+    # Why a person must approve first. Empty if nobody need.
+    holds: tuple[str, ...] = ()
+    risk: int = 0

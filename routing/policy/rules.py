@@ -1,0 +1,77 @@
+"""Judges what a permitted caller is asking for: let it run, hold it for approval, or deny it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from django.conf import settings
+
+from reach_base.conditions import ConditionError
+from registry.compiled import CapabilityEntry, RuleEntry, UserEntry
+from registry.kinds.rules import VARIABLES
+from registry.snapshot import Snapshot
+from routing.policy.caller import Caller
+from routing.policy.decision import Decision
+from routing.policy.risk import assess
+
+
+def judge(
+    snapshot: Snapshot,
+    caller: Caller,
+    capability: CapabilityEntry,
+    access: Decision,
+    params: dict[str, Any],
+    context: Mapping[str, Any],
+) -> Decision:
+    """`access` is the decision that lets the caller use the capability."""
+    risk = assess(capability, caller.user, context.get("purpose", ""))
+    if risk.score >= settings.REACH_RISK_DENY_AT:
+        return Decision([risk.explanation], code="risk_too_high", risk=risk.score)
+    holds = _standing_holds(capability)
+    rules = [rule for rule in snapshot.rules if rule.covers(capability)]
+    variables = _variables(caller, capability, params, context) if rules else {}
+    for rule in rules:
+        try:
+            applies = rule.condition.holds(variables)
+        except ConditionError as error:
+            return Decision([f"rule {rule.name} could not be checked: {error}"], code="rule_error", risk=risk.score)
+        if applies and rule.denies:
+            return Decision([f"denied by {_explained(rule)}"], code="denied_by_rule", risk=risk.score)
+        if applies:
+            holds.append(_explained(rule))
+    if risk.score >= settings.REACH_RISK_APPROVE_AT:
+        holds.append(risk.explanation)
+    return replace(access, holds=tuple(holds), risk=risk.score)
+
+
+def _standing_holds(capability: CapabilityEntry) -> list[str]:
+    if capability.requires_approval:
+        return [f"{capability.name} always needs approval"]
+    if capability.requires_approval is None and capability.held_by_default:
+        return [f"{capability.name} {capability.held_by_default}"]
+    return []
+
+
+def _explained(rule: RuleEntry) -> str:
+    """Not the condition itself, which would tell a model exactly how to slip under it."""
+    return f"rule {rule.name}: {rule.description.rstrip('.')}" if rule.description else f"rule {rule.name}"
+
+
+def _variables(
+    caller: Caller, capability: CapabilityEntry, params: dict[str, Any], context: Mapping[str, Any]
+) -> dict[str, Any]:
+    user = caller.user or UserEntry("")
+    return {
+        "params": params,
+        "context": {name: context.get(name, "") for name in VARIABLES["context"] or ()},
+        "agent": {"name": caller.agent.name, "type": caller.agent.type},
+        "user": {"id": user.id, "groups": list(user.groups), "level": user.level},
+        "capability": {
+            "name": capability.name,
+            "action": capability.action,
+            "sensitivity": capability.sensitivity,
+            "tags": capability.tags,
+            "label": capability.label,
+            "services": [route.service for route in capability.routes],
+        },
+    }
