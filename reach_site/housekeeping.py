@@ -6,6 +6,7 @@ from celery import shared_task
 from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
+from audit.outbox import queue
 from audit.rows import release_connection
 from routing.calls.models import Process
 
@@ -15,5 +16,6 @@ def clean_up() -> None:
     try:
         SessionStore.clear_expired()
         Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()
+        queue.prune()
     finally:
         release_connection()

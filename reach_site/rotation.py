@@ -11,11 +11,11 @@ from audit.entries import record_change
 from audit.keyring import keyring
 from audit.models import DataKey
 from reach_base.encryption import DecryptionFailed
-from registry import secrets
+from registry import channel_secrets, secrets
 from registry.author import Author
 from registry.models import Credential
 from registry.version import changing_registry
-from routing.calls.keeper import live_processes
+from routing.calls.processes import live_processes
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def rotate_keys() -> Rotation:
         else:
             master_keys.generate()
         keyring.rotate()
-        encrypted = 0
+        encrypted = channel_secrets.encrypt_all_again()
         for credential in Credential.objects.all():
             # One that is already unreadable, which `reach doctor` reports, must not block a rotation.
             with suppress(DecryptionFailed):

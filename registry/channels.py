@@ -1,13 +1,25 @@
-"""Which channels hear of an event."""
+"""Which channels hear of an event, and how each one is reached."""
 
+import time
 from collections.abc import Sequence
 
-from audit.outbox import queue
-from reach_base.messages import Message
+from django.db import transaction
+
+from audit.models import Delivery
+from audit.outbox import queue, turns
+from audit.rows import release_connection
+from reach_base.deadline import Deadline
+from reach_base.messages import SENDERS, Message
+from reach_base.messages.base import Sender, SendFailed, Target
+from reach_base.problems import InvalidInput, Problem
+from registry import channel_secrets
+from registry.author import Author
 from registry.models import Channel
 
 # Each event, and the name under which a channel subscribes to it.
 SUBSCRIPTIONS = {"approval.requested": "approvals", "approval.reminder": "approvals"}
+# Enough for one attempt and the pause before it.
+TEST_SECONDS = turns.SEND_SECONDS + 5
 
 
 def notify(
@@ -19,6 +31,36 @@ def notify(
         if subscription in channel.events and (not channel.services or set(channel.services) & set(service_names)):
             for recipient in _recipients(channel, emails):
                 queue.post(channel.name, event, message, recipient=recipient, about=about)
+
+
+def directory(name: str) -> tuple[Sender, Target]:
+    channel = Channel.objects.filter(name=name, enabled=True).first()
+    if channel is None:
+        raise SendFailed("The channel was disabled or deleted.", permanent=True)
+    if (secrets := channel_secrets.read(channel)) is None:
+        raise SendFailed("The channel's secrets cannot be decrypted; enter them again.", permanent=True)
+    host, port, security = channel_secrets.mail_server(channel)
+    plain = {field: channel.config.get(field, "") for field in ("proxy", "ca_cert", "username")}
+    target = Target(host=host, port=port, security=security, sender=channel.config.get("from", ""), **plain, **secrets)
+    return SENDERS[channel.type], target
+
+
+def send_test(author: Author, channel: Channel, link: str) -> list[Delivery]:
+    """Send a test through the outbox, within the rate limit, and wait for what becomes of it."""
+    author.require_admin()
+    recipients = _recipients(channel, [author.person.email] if author.person else [])
+    if not recipients:
+        raise InvalidInput(Problem("", "This channel has no fixed recipients, and you have no email address."))
+    facts = (("Channel", channel.name), ("Sent by", author.name))
+    message = Message("Test from Agent-Reach", facts, link, "Open the console")
+    with transaction.atomic():
+        ids = [queue.post(channel.name, queue.TEST_EVENT, message, recipient=each).pk for each in recipients]
+    deadline = Deadline.after(TEST_SECONDS)
+    while queue.waiting().filter(pk__in=ids).exists() and not deadline.passed():
+        turns.take_turn(channel.name, directory)
+        release_connection()
+        time.sleep(0.1)
+    return list(Delivery.objects.filter(pk__in=ids).order_by("pk"))
 
 
 def _recipients(channel: Channel, emails: Sequence[str]) -> list[str]:

@@ -17,6 +17,8 @@ from reach_base.messages.base import Envelope, Message
 # A test goes before the other messages, is tried once and raises no alert, because someone is watching it.
 TEST_EVENT = "test"
 KEPT_FOR = timedelta(days=30)
+# Longer than any vendor's gap between messages, so that an edit cannot break a rate limit.
+_SHORT_PAUSE = timedelta(seconds=4)
 
 # Wakes this process's courier. Those of other processes find the rows when they next look.
 news = threading.Event()
@@ -54,6 +56,13 @@ def withdraw(about: str) -> None:
 
 def withdraw_all(channel: str) -> None:
     finish(waiting().filter(channel=channel), Delivery.State.WITHDRAWN)
+
+
+def end_pause(channel: str) -> None:
+    """For a channel with new settings, which should not wait out the failures of the old ones."""
+    now = timezone.now()
+    Lane.objects.filter(pk=channel, holder="", free_at__gt=now + _SHORT_PAUSE).update(free_at=now + _SHORT_PAUSE)
+    waiting().filter(channel=channel).update(due_at=now)
 
 
 def prune() -> None:

@@ -10,8 +10,8 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import page_url
-from audit.models import Alert, Entry
-from registry.models import Agent, Capability, Credential, Grant, Key, Person, Service, Team
+from audit.models import Alert, Delivery, Entry
+from registry.models import Agent, Capability, Channel, Credential, Grant, Key, Person, Service, Team
 from routing.calls.models import Call
 
 # Each page, with the name of its Material Symbols icon.
@@ -19,6 +19,7 @@ _GROUPS: list[tuple[Any, dict[type[Model], str]]] = [
     (_("Activity"), {Call: "swap_horiz", Entry: "history", Alert: "notifications"}),
     (_("Tools"), {Service: "dns", Capability: "build", Credential: "lock"}),
     (_("Access"), {Agent: "smart_toy", Grant: "verified_user", Key: "key"}),
+    (_("Notifications"), {Channel: "campaign", Delivery: "outbox"}),
     (_("Organisation"), {Person: "person", Team: "groups"}),
 ]
 

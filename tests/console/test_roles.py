@@ -5,15 +5,15 @@ from django.contrib import admin as django_admin
 
 from audit.admin.display import page_url
 from audit.alerts import raise_alert
-from audit.models import Alert, Entry
+from audit.models import Alert, Delivery, Entry
 from registry.manifests import export_manifest
-from registry.models import Agent, Capability, Credential, Grant, Key, Person, Service, Team
+from registry.models import Agent, Capability, Channel, Credential, Grant, Key, Person, Service, Team
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, url
 from tests.support import cast
 
 pytestmark = pytest.mark.usefixtures("teams")
-MODELS = {Service, Capability, Credential, Agent, Grant, Key, Person, Team, Call, Entry, Alert}
+MODELS = {Service, Capability, Credential, Agent, Grant, Key, Person, Team, Call, Entry, Alert, Channel, Delivery}
 MAY_OPEN = {
     "admin": MODELS,
     "auditor": MODELS,
@@ -28,6 +28,8 @@ def rows():
     """One row of each kind that needs no server, and the owner's where that matters."""
     cast.agent_key("support")
     raise_alert("test", Alert.Severity.WARNING, "Look at this")
+    cast.configure(channels=[{"name": "ops", "type": "slack", "url": "http://127.0.0.1:9/hook"}])
+    Delivery.objects.create(channel="ops", event="test", state="failed")
     return [model.objects.first() for model in MODELS - {Call, Capability}] + [
         Capability.objects.get(name="query_order")
     ]

@@ -1,0 +1,49 @@
+"""Webhooks signed as Standard Webhooks. Their reader is a program, so values go as they are."""
+
+import base64
+import hmac
+import time
+
+from reach_base import exact_json
+from reach_base.deadline import Deadline
+from reach_base.messages import posting
+from reach_base.messages.base import Envelope, Sender, Target
+
+_PREFIX = "whsec_"
+
+
+def secret_problem(secret: str) -> str | None:
+    try:
+        valid = secret.startswith(_PREFIX) and 24 <= len(_key(secret)) <= 64
+    except ValueError:
+        valid = False
+    return None if valid else f"must be {_PREFIX} and then 24 to 64 bytes in base64, as from `openssl rand -base64 32`"
+
+
+def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
+    message = envelope.message
+    body = exact_json.dumps(
+        {
+            "type": envelope.event,
+            "timestamp": envelope.created_at.isoformat(),
+            "title": message.title,
+            "facts": [{"label": label, "value": value} for label, value in message.facts],
+            "link": message.link,
+            "data": message.data,
+        }
+    )
+    timestamp = str(int(time.time()))
+    digest = hmac.digest(_key(target.secret), f"{envelope.id}.{timestamp}.".encode() + body, "sha256")
+    headers = {
+        "webhook-id": envelope.id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+    }
+    posting.raise_for_status(posting.post(target, body, deadline, headers=headers))
+
+
+def _key(secret: str) -> bytes:
+    return base64.b64decode(secret.removeprefix(_PREFIX), validate=True)
+
+
+SENDER = Sender(send)

@@ -1,0 +1,116 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.translation import gettext_lazy as _
+
+from audit.admin.display import badge, lines, link, moment, page_url, side_by_side
+from audit.admin.pages import Operation
+from audit.models import Delivery
+from registry.admin.base import author_of
+from registry.admin.fields import Choices, named_choices
+from registry.admin.kinds import KindAdmin
+from registry.channels import SUBSCRIPTIONS, send_test
+from registry.kinds.base import Document, all_names
+from registry.kinds.channels import FIELDS, SECRETS
+from registry.models import Channel, Service
+
+RECENT_DELIVERIES = 10
+_KEPT = _("It is never shown again. When editing, leave it blank to keep the stored one.")
+
+
+@admin.register(Channel)
+class ChannelAdmin(KindAdmin):
+    introduction = _("Where the gateway tells people that it needs them: email, a group chat or a webhook.")
+    list_display = ("name", "summary", "type", "switch")
+    list_filter = ("type", "enabled")
+    readonly_fields = ("type",)
+    fieldsets = (
+        (None, {"fields": ("name", "description", "type", "enabled", "events", "services")}),
+        (_("Chat or webhook"), {"fields": ("url", "secret", "proxy")}),
+        (_("Email"), {"fields": ("host", "port", "security", "username", "password", "from", "to")}),
+        (_("Certificate"), {"fields": ("ca_cert",)}),
+        (_("Activity"), {"fields": ("recent",)}),
+    )
+    labels = {
+        "url": _("Webhook URL"),
+        "secret": _("Signing secret"),
+        "proxy": _("Outbound proxy"),
+        "host": _("Mail server"),
+        "port": _("Port"),
+        "security": _("Security"),
+        "username": _("User name"),
+        "password": _("Password"),
+        "from": _("From"),
+        "to": _("To"),
+        "ca_cert": _("CA certificate"),
+    }
+    help_texts = {
+        "services": _("Tick none to hear of every service."),
+        "url": _KEPT,
+        "secret": _("For a signed webhook (whsec_…), and for a Feishu or DingTalk bot that checks signatures."),
+        "proxy": _("Such as http://proxy:3128, if the gateway cannot connect directly."),
+        "port": _("Blank means 587 for starttls, 465 for tls and 25 for none."),
+        "password": _KEPT,
+        "to": _("One address a line. Leave it blank to write to each request's approvers."),
+        "ca_cert": _("In PEM, if the receiver's certificate comes from a private authority."),
+    }
+    operations = (
+        Operation(
+            "test",
+            _("Send a test"),
+            _("A short message goes to this channel now. An email channel without fixed recipients writes to you."),
+            "registry.change_channel",
+            lambda channel: channel.enabled,
+        ),
+    )
+
+    def choices_for(self, name: str) -> Choices | None:
+        if name == "events":
+            return named_choices(set(SUBSCRIPTIONS.values()))
+        return named_choices(all_names(Service)) if name == "services" else super().choices_for(name)
+
+    def form_fields(self, request: HttpRequest, row: Channel | None) -> dict[str, forms.Field]:
+        fields = super().form_fields(request, row)
+        return {name: field for name, field in fields.items() if row is None or _applies(name, row)}
+
+    def value_of(self, request: HttpRequest, row: Channel, name: str) -> Any:
+        if name in ("events", "services"):
+            return ", ".join(getattr(row, name))
+        return super().value_of(request, row, name) if _applies(name, row) else None
+
+    def document_from(self, form: forms.Form, row: Channel | None) -> Document:
+        document = super().document_from(form, row)
+        # A secret from the form is no longer the variable's, and another mail server needs one from the form.
+        replaced = {name for name in SECRETS if name in document}
+        if {"host", "port", "security"}.intersection(form.changed_data) or "username" not in document:
+            replaced.add("password")
+        return {name: value for name, value in document.items() if name not in {f"{each}_env" for each in replaced}}
+
+    def test(self, request: HttpRequest, channel: Channel) -> None:
+        for delivery in send_test(author_of(request), channel, request.build_absolute_uri(reverse("admin:index"))):
+            words = {"to": delivery.recipient or channel.name, "error": delivery.error}
+            if delivery.state == Delivery.State.SUCCESS:
+                messages.success(request, _("The test to %(to)s was accepted by the receiver.") % words)
+            elif delivery.state == Delivery.State.FAILED:
+                messages.error(request, _("The test to %(to)s failed. %(error)s") % words)
+            else:
+                text = _("The test to %(to)s has not gone yet: the channel is busy, or its receiver asked for a pause.")
+                messages.warning(request, text % words)
+
+    @admin.display(description=_("recent deliveries"))
+    def recent(self, channel: Channel) -> str:
+        return lines(
+            side_by_side(
+                link(page_url(each, "change", each.pk), moment(each.created_at)),
+                badge(each.state, each.get_state_display()),
+                *(each.event, each.recipient, each.error),
+            )
+            for each in Delivery.objects.filter(channel=channel.name).order_by("-pk")[:RECENT_DELIVERIES]
+        )
+
+
+def _applies(name: str, channel: Channel) -> bool:
+    return name in FIELDS[channel.type] or not any(name in fields for fields in FIELDS.values())
