@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # What depends on the store or the broker, and so runs both ways.
-CLUSTER_TESTS := tests/routing tests/audit tests/registry/test_changes.py tests/reach_site/test_crashes.py
+CLUSTER_TESTS := tests/routing tests/approvals tests/audit tests/registry/test_changes.py tests/reach_site/test_crashes.py
 
 .PHONY: demo test test-cluster lint bench lock
 

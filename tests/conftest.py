@@ -33,6 +33,7 @@ def pytest_configure(config):
     os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"
     django.setup()
     config.pluginmanager.import_plugin("tests.support.fixtures")
+    config.pluginmanager.import_plugin("tests.support.approval_fixtures")
     config.pluginmanager.import_plugin("tests.support.call_fixtures")
     config.store = store
 

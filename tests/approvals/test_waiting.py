@@ -1,0 +1,38 @@
+from tests.support.api import Api
+from tests.support.approval_fixtures import Approver
+from tests.support.cast import REFUND, configure, refund_order, shop_manifest
+from tests.support.http_service import run_http_service
+from tests.support.programs import wait_until
+
+SIGNING_SECRET = "whsec_" + "A" * 32
+
+
+def test_a_waiting_call_survives_a_kill(installation):
+    with run_http_service() as shop:
+        installation.apply(shop_manifest(shop.url) | {"capabilities": [refund_order(requires_approval=True)]})
+        installation.run("user", "first", "--role", "approver")
+        first = Approver(installation.url, installation.run("key", "--user", "first").stdout.strip())
+        support = Api(installation.url, installation.key("support"))
+        installation.start()
+        waiting = support.call("refund_order", REFUND)
+
+        installation.kill()
+        installation.start()
+
+        assert (support.task(waiting, wait=1.5)["status"], shop.requests) == ("awaiting_approval", [])
+        first.decide(waiting)
+        assert (support.finished(waiting)["status"], len(shop.requests)) == ("success", 1)
+
+
+def test_approvers_are_told_and_then_reminded_once_without_the_parameters(gateway, support, ask):
+    with run_http_service() as receiver:
+        configure(channels=[{"name": "hook", "type": "webhook", "url": receiver.url, "secret": SIGNING_SECRET}])
+
+        waiting = ask(REFUND | {"order_id": "private-order"}, approval_expires_sec=8)
+
+        wait_until(lambda: len(receiver.requests) == 2)
+        assert support.finished(waiting)["status"] == "expired"
+        assert [request.json()["type"] for request in receiver.requests] == ["approval.requested", "approval.reminder"]
+        for request in receiver.requests:
+            assert f"{gateway.url}/admin/approvals/{waiting['task_id']}/" in request.body.decode()
+            assert b"private-order" not in request.body
