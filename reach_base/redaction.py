@@ -1,13 +1,12 @@
 """Keeps secrets out of whatever is shown or stored in clear."""
 
 import base64
-import html
-import json
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
+from html.entities import html5
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 MASK = "[redacted]"
 # A shorter secret is masked only where it stands alone, or it would blot out parts of ordinary words.
@@ -38,10 +37,9 @@ class Scrubber:
     """Masks known secrets, in the spellings in which a service may echo them."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        spellings = {spelling for secret in secrets if secret for spelling in _spellings(secret)}
-        patterns = [_pattern(spelling) for spelling in sorted(spellings, key=len, reverse=True)]
-        self._pattern = re.compile("|".join(patterns)) if patterns else None
-        self._numbers = {spelling for spelling in spellings if spelling.isdigit()}
+        known = sorted(set(filter(None, secrets)), key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(_pattern, known))) if known else None
+        self._numbers = {secret for secret in known if secret.isdigit()}
 
     def __call__(self, value: Any) -> Any:
         return value if self._pattern is None else self._scrub(value, self._pattern)
@@ -58,23 +56,36 @@ class Scrubber:
         return value
 
 
-def _spellings(secret: str) -> set[str]:
-    in_urls = {quote(secret), quote(secret, safe=""), quote_plus(secret)}
-    in_json = json.dumps(secret)[1:-1]
+@lru_cache(maxsize=1024)
+def _pattern(secret: str) -> str:
     raw = secret.encode()
-    return {
-        secret,
-        *in_urls,
-        *(re.sub("%..", lambda escape: escape[0].lower(), spelling) for spelling in in_urls),
-        in_json,
-        in_json.replace("/", "\\/"),
-        html.escape(secret),
-        html.escape(secret).replace("&#x27;", "&#39;"),
-        base64.b64encode(raw).decode().rstrip("="),
-        base64.urlsafe_b64encode(raw).decode().rstrip("="),
-    }
+    escaped = "".join(map(_character_pattern, secret))
+    # UTF-16 that was taken for a narrower charset has a NUL beside each letter.
+    wide = "\x00".join(map(re.escape, secret))
+    if len(secret) < DISTINCTIVE_LENGTH:
+        return rf"(?<![A-Za-z0-9])(?:{escaped}|{wide}|{_base64_pattern(raw, 0)}[A-Za-z0-9]?)(?![A-Za-z0-9])"
+    return "|".join([escaped, wide, *(_base64_pattern(raw, offset) for offset in range(3))])
 
 
-def _pattern(spelling: str) -> str:
-    escaped = re.escape(spelling)
-    return escaped if len(spelling) >= DISTINCTIVE_LENGTH else rf"(?<![A-Za-z0-9]){escaped}(?![A-Za-z0-9])"
+@lru_cache
+def _character_pattern(character: str) -> str:
+    """The character, or its escape in a URL, JSON or HTML, also when escaped once more."""
+    if character.isascii() and character.isalnum():
+        return character
+    code, units = ord(character), character.encode("utf-16-be").hex(" ", 2).split()
+    names = [name for name, text in html5.items() if text == character and name.endswith(";")]
+    escapes = [
+        "".join(f"%(?:25)?{byte:02x}" for byte in character.encode()),
+        "".join(rf"\\{{1,4}}u{unit}" for unit in units),
+        rf"\\{{1,4}}x{code:02x}",
+        f"&(?:amp;)?(?:{'|'.join([f'#x0*{code:x};', f'#0*{code};', *names])})",
+    ]
+    short = {" ": r"|\+", "\n": r"|\\{1,4}n", "\r": r"|\\{1,4}r", "\t": r"|\\{1,4}t"}.get(character, "")
+    return rf"(?:(?i:{'|'.join(escapes)})|\\{{0,3}}{re.escape(character)}{short})"
+
+
+def _base64_pattern(raw: bytes, offset: int) -> str:
+    """Inside longer encoded text, the secret starts at one of three offsets. These letters depend on it alone."""
+    letters = base64.b64encode(bytes(offset) + raw).decode()[(offset * 8 + 5) // 6 : (offset + len(raw)) * 8 // 6]
+    alternatives = {"+": "(?:[+-]|%2[Bb])", "/": r"(?:\\?/|_|%2[Ff])"}
+    return "".join(alternatives.get(letter, letter) for letter in letters)

@@ -1,6 +1,5 @@
 """Checks a JSON Schema that someone wrote, so that validating against it later cannot fail or fetch."""
 
-import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -21,7 +20,7 @@ _ONE_SCHEMA = {
     *("contains", "contentSchema", "not", "if", "then", "else"),
 }
 _SCHEMA_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_SCHEMA_MAPS = {"properties", "dependentSchemas", "$defs", "definitions"}
 # These apply a schema to the value itself, not to a part of it, so a loop through them never ends.
 _IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"}
 _ANNOTATIONS = {
@@ -74,6 +73,8 @@ def _problems(schema: Any, path: Path, by_pointer: dict[str, Path]) -> Iterator[
 
 
 def _keyword_problem(keyword: str, value: Any, at_root: bool, by_pointer: dict[str, Path]) -> str | None:
+    if keyword == "patternProperties":  # jsonschema matches these with no time limit, holding the whole process.
+        return "is not supported; use propertyNames with a pattern, and additionalProperties for the values"
     # A misspelt `maximum` would otherwise be a limit that silently does not exist.
     if not (keyword in _KEYWORDS or keyword.startswith("x-") or (at_root and keyword in _ROOT_KEYWORDS)):
         hint = suggestion(keyword, _KEYWORDS, cutoff=0.75) or "; names of your own must start with 'x-'"
@@ -85,9 +86,7 @@ def _keyword_problem(keyword: str, value: Any, at_root: bool, by_pointer: dict[s
     try:
         if keyword == "pattern":
             compile_pattern(value)
-        for pattern in value if keyword == "patternProperties" else ():
-            re.compile(pattern)
-    except (regex.error, re.error, OverflowError, RecursionError) as error:
+    except (regex.error, OverflowError, RecursionError) as error:
         return f"is not a valid regular expression: {error}"
     return None
 

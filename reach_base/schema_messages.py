@@ -1,6 +1,5 @@
 """Words for schema errors. They never quote the value, which may be a secret or a megabyte long."""
 
-import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -78,7 +77,7 @@ def _message(keyword: str, rule: Any, error: ValidationError) -> str:
 def _unknown_fields(path: list[str | int], value: dict[str, Any], schema: Any) -> Iterator[Problem]:
     known = schema.get("properties", {})
     for name in value:
-        if name in known or any(re.search(pattern, name) for pattern in schema.get("patternProperties", ())):
+        if name in known:
             continue
         listed = f"; the fields are {', '.join(list(known)[:MAX_LISTED])}" if known else ""
         yield Problem(field_path([*path, name]), f"is not a known field{suggestion(name, known) or listed}")

@@ -15,7 +15,8 @@ from django.core.management import CommandError
 from filelock import FileLock, Timeout
 from uvicorn.supervisors import Multiprocess
 
-DRAIN_SECONDS = 30
+# Longer than any call may take: cutting one off would answer 500 to a write that then succeeds.
+DRAIN_SECONDS = 610
 BACKLOG = 4096
 
 

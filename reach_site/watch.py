@@ -13,15 +13,19 @@ from django.core.management import CommandError
 from django.db import Error as DatabaseError
 
 from audit.rows import release_connection
+from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from registry.author import Author
-from registry.changes import apply_changes
+from registry.changes import Item, apply_changes, check_items
 from registry.differences import describe_outcome
 from registry.manifests import manifests_in, read_manifests
+from registry.models import Grant
 
 logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.5
+
+Entries = dict[tuple[str, bytes], Item]
 
 
 @contextmanager
@@ -30,9 +34,10 @@ def applying_changes(folder: Path) -> Iterator[None]:
     if not folder.is_dir():
         raise CommandError(f"--watch needs a folder, and {folder} is not one.")
     stamp = _stamp(folder)
-    _apply(folder)
+    applied: Entries = {}
+    _apply(folder, applied)
     stopping = threading.Event()
-    thread = threading.Thread(target=_watch, args=(folder, stamp, stopping), daemon=True)
+    thread = threading.Thread(target=_watch, args=(folder, applied, stamp, stopping), daemon=True)
     thread.start()
     try:
         yield
@@ -41,7 +46,7 @@ def applying_changes(folder: Path) -> Iterator[None]:
         thread.join()
 
 
-def _watch(folder: Path, handled: object, stopping: threading.Event) -> None:
+def _watch(folder: Path, applied: Entries, handled: object, stopping: threading.Event) -> None:
     latest = handled
     while not stopping.wait(LOOK_SECONDS):
         previous, latest = latest, _stamp(folder)
@@ -49,7 +54,7 @@ def _watch(folder: Path, handled: object, stopping: threading.Event) -> None:
         if latest == handled or latest != previous:
             continue
         try:
-            _apply(folder)
+            _apply(folder, applied)
         except InvalidInput as error:
             logger.error("The manifests in %s were not applied:\n%s", folder, error)
         except DatabaseError as error:
@@ -69,7 +74,29 @@ def _stamp(folder: Path) -> object:
     return {file: (stat.st_ino, stat.st_size, stat.st_ctime_ns) for file, stat in stats.items()}
 
 
-def _apply(folder: Path) -> None:
-    outcome = apply_changes(Author.host(), read_manifests(manifests_in(folder)), from_manifest=True)
+def _apply(folder: Path, applied: Entries) -> None:
+    """Only edited entries are written, so that saving one file does not undo what was switched off in the console."""
+    items = read_manifests(manifests_in(folder))
+    entries = {(item.kind.section, exact_json.digest(item.document)): item for item in items}
+    edited = [item for key, item in entries.items() if key not in applied]
+    check_items(items)
+    outcome = apply_changes(
+        Author.host(), edited, delete=_withdrawn(applied, entries), from_manifest=True, edits_only=bool(applied)
+    )
+    applied.clear()
+    applied.update(entries)
     if outcome.changes or outcome.notes:
         logger.info("Applied %s:\n%s", folder, describe_outcome(outcome))
+
+
+def _withdrawn(before: Entries, after: Entries) -> Iterator[Grant]:
+    """Deleting a line that allows something revokes it. Removing anything else could widen access or lose data."""
+    was, now = (
+        {
+            item.kind.name_of(item.kind.with_defaults(item.document))
+            for item in entries.values()
+            if item.kind.model is Grant
+        }
+        for entries in (before, after)
+    )
+    yield from (grant for grant in Grant.objects.filter(effect=Grant.Effect.ALLOW) if str(grant) in was - now)

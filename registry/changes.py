@@ -53,11 +53,11 @@ def apply_changes(
     delete: Iterable[Configured] = (),
     from_manifest: bool = False,
     prune: bool = False,
+    edits_only: bool = False,
     dry_run: bool = False,
 ) -> Outcome:
     """Write the items and delete the rows. Raises `InvalidInput`, having changed nothing."""
-    raise_if_any(problem.under(item.origin) for item in items for problem in item.kind.problems(item.document))
-    raise_if_any(_repeated(items))
+    check_items(items)
     with changing_registry():
         writer = _Writer(Writing(author), from_manifest)
         warned_before = set(_warnings())
@@ -69,11 +69,16 @@ def apply_changes(
         writer.settle_misfits()
         writer.add_replacements()
         notes = [*writer.writing.notes, *(text for text in _warnings() if text not in warned_before)]
-        if from_manifest and not prune:
+        if from_manifest and not (prune or edits_only):
             notes += omitted_grant_notes(writer.written_rows())
         if dry_run or not writer.changes:
             transaction.set_rollback(True)
     return Outcome(writer.changes, notes)
+
+
+def check_items(items: Sequence[Item]) -> None:
+    raise_if_any(problem.under(item.origin) for item in items for problem in item.kind.problems(item.document))
+    raise_if_any(_repeated(items))
 
 
 def _warnings() -> list[str]:

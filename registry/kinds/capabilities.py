@@ -108,7 +108,7 @@ class CapabilityKind(Kind[Capability]):
 
 def _undeclared(schema: Document) -> Iterator[Problem]:
     """Undeclared parameters are refused, so requiring one would refuse every call."""
-    if closed(schema).get("additionalProperties") is False and "patternProperties" not in schema:
+    if closed(schema).get("additionalProperties") is False:
         declared = schema.get("properties", {})
         for name in schema.get("required", ()):
             if name not in declared:

@@ -61,5 +61,4 @@ class RuleKind(Kind[Rule]):
 
 def _takes_only_declared(schema: Document) -> bool:
     limits = closed(schema)
-    refuses_others = False in (limits.get("additionalProperties"), limits.get("unevaluatedProperties"))
-    return refuses_others and "patternProperties" not in schema
+    return False in (limits.get("additionalProperties"), limits.get("unevaluatedProperties"))

@@ -113,7 +113,11 @@ class ReachView(APIView):
             exc = gate.store_unavailable()
         if not isinstance(exc, Refusal):
             raise exc
-        reply = JsonReply(history.refused(exc, self.caller, actor=str(self.person or "")), exc.status)
+        envelope = history.refused(exc, self.caller, actor=str(self.person or ""))
+        if "task_id" in self.kwargs and exc.status != 409:
+            # Not being told about a call must not read as "it changed nothing".
+            envelope["error"] = envelope["error"] | {"side_effect": "unknown"}
+        reply = JsonReply(envelope, exc.status)
         if exc.status == 401:
             reply["WWW-Authenticate"] = "Bearer"
         if (wait_ms := exc.failure.extra.get("retry_after_ms")) is not None:

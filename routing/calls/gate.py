@@ -1,12 +1,9 @@
 """The one gate. Every entrance submits its calls here."""
 
-import logging
 from dataclasses import dataclass, replace
 
 from django.conf import settings
-from django.db import Error as DatabaseError
 
-from approvals.models import ApprovalRequest
 from audit import group_commit
 from audit.alerts import raise_alert
 from audit.models import Alert
@@ -21,11 +18,10 @@ from routing.calls.failures import Failure, Refusal, forbidden
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
+from routing.calls.targets import Stopped, with_credentials
 from routing.policy.access import outside_token
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
-
-logger = logging.getLogger(__name__)
 
 # How long past its timeout a waiting caller is held for a worker, before being told to poll.
 WORKER_GRACE_SECONDS = 5
@@ -62,13 +58,13 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     capability, decision = check(snapshot, caller, request)
     call = admission.new_call(snapshot, caller, request, capability, decision)
     if request.dry_run:
-        return _dry_run(call, caller, request, decision)
+        return _dry_run(snapshot, call, caller, request, decision)
     held = decision.holds and capability.state != Capability.State.SHADOW
     approval = holds.hold(call, capability, decision) if held else None
     inline = settings.REACH_INLINE and not request.background and not held
     if inline:
         start_inline(call, snapshot, caller, capability)
-    if (stored := _commit(call, caller, request, approval)) is not call or held:
+    if (stored := admission.commit(call, caller, request, approval)) is not call or held:
         return Answer(call_envelope(stored))
     if inline:
         tasks.execute_call.run(call.task_id, (call, snapshot))
@@ -83,34 +79,30 @@ def _alert_about_risk(caller: Caller, request: CallRequest, refusal: Refusal) ->
     group_commit.commit(lambda: raise_alert("risky_call", Alert.Severity.CRITICAL, message))
 
 
-def _dry_run(call: Call, caller: Caller, request: CallRequest, decision: Decision) -> Answer:
+def _dry_run(snapshot: Snapshot, call: Call, caller: Caller, request: CallRequest, decision: Decision) -> Answer:
     if duplicate := admission.open_duplicate(call):
         raise admission.duplicate_refusal(duplicate)
     history.record_dry_run(caller, request, decision)
     meta = {"service": call.service, "dry_run": True, "reasons": decision.reasons, "risk_score": decision.risk}
     if decision.holds:
         meta["approval"] = {"reasons": list(decision.holds)}
+    try:
+        with_credentials(snapshot, caller, snapshot.capabilities[call.capability], decision.routes)
+    except Stopped as stop:
+        return Answer(envelope_without_call(request, stop.status.value, stop.failure.as_json(), **meta))
     return Answer(envelope_without_call(request, Status.SHADOWED.value, None, **meta))
 
 
-def _commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalRequest | None) -> Call:
-    try:
-        return admission.commit(call, caller, request, approval)
-    except DatabaseError as error:
-        logger.error("A call could not be recorded, so it was not made: %s", error)
-        # A commit whose confirmation was lost may still have happened, and the sweeper would then run the call.
-        raise store_unavailable(side_effect="unknown" if call.is_write else "none") from None
-
-
-def store_unavailable(side_effect: str = "none") -> Refusal:
+def store_unavailable() -> Refusal:
+    """Its side effect is unknown: the request may repeat an earlier call, or its own commit may have gone through."""
     failure = Failure(
         "store_unavailable",
-        "Agent-Reach cannot use its database, and does nothing unrecorded.",
-        "Send the same request again shortly, with the same request_id.",
+        "Agent-Reach cannot use its database. It starts nothing unrecorded, and cannot say what became of a call.",
+        "Send the same request again shortly, with the same request_id. Do not make a new call.",
         "gate",
         "system",
         retryable=True,
-        side_effect=side_effect,
+        side_effect="unknown",
         extra={"retry_after_ms": 2000},
     )
     return Refusal(503, failure)

@@ -1,5 +1,6 @@
 """Checks an accepted call again before each attempt, and says where it may go."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from registry.compiled import CapabilityEntry, CredentialEntry, RouteEntry, ServiceEntry
@@ -64,15 +65,15 @@ def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> d
     open_routes = [call.route] if call.sending_mark else call.request["routes"]
     if not (routes := [route for route in decision.routes if route.position in open_routes]):
         raise _denied(Decision([f"the route to {call.service} is no longer allowed"], code="not_granted"))
-    return _with_credentials(snapshot, caller, capability, routes)
+    return with_credentials(snapshot, caller, capability, routes)
 
 
 def _is_approved(call: Call) -> bool:
     return bool(call.request.get("approval", {}).get("approvers"))
 
 
-def _with_credentials(
-    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: list[RouteEntry]
+def with_credentials(
+    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry]
 ) -> dict[int, Target]:
     targets, causes = {}, []
     for route in routes:

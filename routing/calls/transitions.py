@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
 from django.utils import timezone
 
 from approvals import queue
@@ -43,9 +42,8 @@ def move(call: Call, status: Status, **changes: Any) -> None:
 def postpone(call: Call, until: datetime) -> None:
     """Put off the sweeper's next look. The revision stays, so a worker that is claiming the call still wins."""
     unchanged = {"task_id": call.task_id, "revision": call.revision, "due_at": call.due_at}
-    with transaction.atomic():
-        if not rows.update(Call, unchanged, {"due_at": min(until, call.expires_at)}):
-            raise Superseded(call.task_id)
+    if not group_commit.commit(lambda: rows.update(Call, unchanged, {"due_at": min(until, call.expires_at)})):
+        raise Superseded(call.task_id)
 
 
 def succeed(call: Call, result: Result) -> None:

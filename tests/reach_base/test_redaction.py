@@ -1,16 +1,36 @@
+import base64
+import html
 import json
-from urllib.parse import quote_plus
+from urllib.parse import quote, quote_plus
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from reach_base.redaction import MASK, Scrubber, looks_secret, redact
 
 SECRET = 'p@ss word/"ü"'
 
 
-@pytest.mark.parametrize("spelling", [SECRET, quote_plus(SECRET), json.dumps(SECRET)[1:-1], "cEBzcyB3b3JkLyLDvCI"])
+SPELLINGS = [
+    *(SECRET, quote_plus(SECRET), quote(quote(SECRET)), html.escape(SECRET), html.escape(html.escape(SECRET))),
+    *(json.dumps(SECRET)[1:-1], json.dumps(json.dumps(SECRET)[1:-1])[1:-1], "\x00".join(SECRET)),
+    *(SECRET.replace("@", "\\u0040").replace("/", "\\/"), SECRET.replace("@", "&#X40;").replace("ü", "&uuml;")),
+]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_secret_is_masked_however_it_is_spelled(spelling):
     assert Scrubber([SECRET])({spelling: [f"<{spelling}>"]}) == {MASK: [f"<{MASK}>"]}
+
+
+@given(st.binary(max_size=9), st.text(min_size=8, max_size=30), st.binary(max_size=5), st.booleans())
+def test_a_secret_inside_base64_is_masked(before, secret, after, for_urls):
+    encoded = (base64.urlsafe_b64encode if for_urls else base64.b64encode)(before + secret.encode() + after).decode()
+
+    rest = Scrubber([secret])(encoded).replace(MASK, "").rstrip("=")
+
+    assert len(rest) <= len(before + after) * 4 // 3 + 4
 
 
 def test_a_short_secret_is_masked_only_where_it_stands_alone():

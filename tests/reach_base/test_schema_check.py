@@ -23,7 +23,7 @@ REFUSED = [
     ({"nullable": True}, "nullable", "must start with 'x-'"),
     ({"multipleOf": 0}, "multipleOf", "must be more than 0"),
     ({"pattern": "("}, "pattern", "not a valid regular expression"),
-    ({"patternProperties": {"(": {}}}, "patternProperties", "not a valid regular expression"),
+    ({"patternProperties": {"^a": {}}}, "patternProperties", "use propertyNames"),
     ({"items": {"$ref": "other.json"}}, "items.$ref", "nothing is fetched"),
     ({"items": {"$id": "urn:other"}}, "items.$id", "not a supported"),
     ({"$dynamicRef": "#a"}, "$dynamicRef", "not a supported"),

@@ -75,3 +75,19 @@ def test_watch_applies_good_edits_and_keeps_serving_through_bad_ones(embedded, s
     server.wait_for(lambda: "+ capability added" in server.output())
     assert api.call("added", cast.ORDER)["status"] == "success"
     assert server.output().count("were not applied") == 1
+
+
+def test_watch_revokes_a_deleted_grant_and_leaves_unedited_entries_alone(embedded, service):
+    path, manifest = embedded.folder / "manifests" / "shop.yaml", cast.shop_manifest(service.url)
+    path.parent.mkdir()
+    path.write_text(exact_yaml.dump(manifest | {"grants": [cast.grant(), cast.grant("stranger")]}))
+    server = embedded.start_server("--watch", path.parent)
+    support, stranger = (Api(embedded.url, embedded.key(agent)) for agent in ("support", "stranger"))
+    embedded.apply({"agents": [{"name": "support", "enabled": False}]})
+
+    path.write_text(exact_yaml.dump(manifest))
+
+    server.wait_for(lambda: "- grant allow stranger" in server.output())
+    assert [api.call("query_order", cast.ORDER).outcome[2] for api in (support, stranger)] == [
+        *("agent_disabled", "not_granted")
+    ]

@@ -1,5 +1,5 @@
 from audit.models import Entry
-from tests.support.cast import ORDER, REFUND
+from tests.support.cast import ORDER, REFUND, configure, refund_order
 from tests.support.http_service import Answer
 from tests.support.programs import wait_until
 
@@ -66,3 +66,13 @@ def test_cancelling_races_with_sending_and_exactly_one_wins(support, shop, in_pa
     assert set(statuses.values()) <= {"cancelled", "success"}
     paid = sorted(request.json()["amount"] for request in shop.requests)
     assert paid == [amount for amount, status in statuses.items() if status == "success"]
+
+
+def test_a_capability_put_in_shadow_stops_a_write_that_waits_to_retry(support, shop):
+    shop.on("POST", "/refunds", Answer(status=429, headers={"Retry-After": "1"}), Answer(json={}))
+    reply = support.call("refund_order", REFUND, background=True)
+    support.reaches(reply, "retrying")
+
+    configure(capabilities=[refund_order(state="shadow")])
+
+    assert (support.finished(reply)["status"], len(shop.requests)) == ("shadowed", 1)

@@ -51,3 +51,16 @@ def test_an_outcome_waits_for_its_entry_and_the_write_is_not_repeated(support, s
 
     assert (support.finished(reply)["status"], len(shop.requests)) == ("success", 1)
     assert Entry.objects.get(kind="call").status == "success"
+
+
+def test_without_its_database_the_gateway_does_not_claim_that_a_payment_changed_nothing(support):
+    paid = support.call("refund_order", REFUND, request_id="r-1")
+
+    with connection.cursor() as cursor:
+        cursor.execute("ALTER TABLE registry_registryversion RENAME TO hidden")
+        try:
+            replies = [support.task(paid), support.cancel(paid), support.call("refund_order", REFUND, request_id="r-1")]
+        finally:
+            cursor.execute("ALTER TABLE hidden RENAME TO registry_registryversion")
+
+    assert {(reply.http, reply["error"]["side_effect"]) for reply in replies} == {(503, "unknown")}

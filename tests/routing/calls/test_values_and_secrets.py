@@ -131,6 +131,7 @@ def test_a_changed_address_never_receives_the_old_credential(support, shop):
         configure(services=[http_service("shop", elsewhere.url)])
 
         assert support.call("refund_order", REFUND).outcome == (200, "failed", "no_credential")
+        assert support.call("refund_order", REFUND, dry_run=True).outcome == (200, "failed", "no_credential")
         # Not even for someone who can edit the database.
         Credential.objects.update(addresses=[elsewhere.url])
         configure(agents=[{"name": "anything"}])
