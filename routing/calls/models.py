@@ -52,6 +52,8 @@ class Call(models.Model):
     attempts = models.PositiveIntegerField(default=0)
     # The sending mark: the number of the first attempt that may have reached the service, or 0.
     sending_mark = models.PositiveIntegerField(default=0)
+    # Where the time went: see `routing.calls.timeline`. It holds nothing about a person.
+    timeline = ExactJSONField(default=list)
     recoveries = models.PositiveSmallIntegerField(default=0)
 
     created_at = models.DateTimeField()
