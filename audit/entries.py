@@ -1,6 +1,7 @@
 """Writes history entries, each with a MAC over everything it says."""
 
 import hmac
+import secrets
 from datetime import UTC
 from typing import Any
 
@@ -19,26 +20,17 @@ SUMMARY_BYTES = 2048
 
 # Part of the stored format: a change here makes every existing MAC wrong.
 _SIGNED_FIELDS = (
-    *(
-        "uid",
-        "kind",
-        "actor",
-        "subject",
-        "agent",
-        "capability",
-        "capability_version",
-        "service",
-        "credential",
-    ),
+    *("uid", "kind", "actor", "agent", "capability", "capability_version", "service", "credential"),
     *("status", "code", "task_id", "request_id", "trace_id", "conversation_id", "inference_id"),
-    *("duration_ms", "attempts", "approvers", "detail", "personal_digest"),
+    *("duration_ms", "attempts", "approvers", "personal_digest"),
 )
+PERSONAL_FIELDS = ("user", "subject", "detail", "summary")
 
 
 def prepare(kind: Entry.Kind, *, summary: dict[str, Any] | None = None, **fields: Any) -> Entry:
     """A signed entry, for callers that want the work done before they open their transaction."""
     shown = {name: _summarised(value) for name, value in (summary or {}).items()}
-    entry = Entry(uid=new_id(), at=timezone.now(), kind=kind.value, summary=shown, **fields)
+    entry = Entry(uid=new_id(), salt=secrets.token_hex(16), at=timezone.now(), kind=kind.value, summary=shown, **fields)
     entry.personal_digest = _personal_digest(entry)
     entry.mac = _mac(entry)
     return entry
@@ -56,8 +48,17 @@ def record_change(actor: str, subject: str, before: Any, after: Any) -> None:
 
 
 def is_authentic(entry: Entry) -> bool:
-    expected = _mac(entry) + _personal_digest(entry)
-    return hmac.compare_digest(expected.encode(), (entry.mac + entry.personal_digest).encode())
+    if entry.erasure_mac:
+        return same_mac(_mac(entry), entry.mac) and same_mac(erasure_mac(entry), entry.erasure_mac)
+    return same_mac(_mac(entry), entry.mac) and same_mac(_personal_digest(entry), entry.personal_digest)
+
+
+def erasure_mac(entry: Entry) -> str:
+    return keyring.digest("entry after erasure", _personal_data(entry))
+
+
+def same_mac(expected: str, stored: str) -> bool:
+    return hmac.compare_digest(expected.encode(), str(stored).encode())
 
 
 def _summarised(value: Any) -> Any:
@@ -66,7 +67,11 @@ def _summarised(value: Any) -> Any:
 
 
 def _personal_digest(entry: Entry) -> str:
-    return keyring.digest("entry personal data", exact_json.dumps([entry.uid, entry.user, entry.summary]))
+    return keyring.digest("entry personal data", _personal_data(entry))
+
+
+def _personal_data(entry: Entry) -> bytes:
+    return exact_json.dumps([entry.uid, entry.salt, *(getattr(entry, name) for name in PERSONAL_FIELDS)])
 
 
 def _mac(entry: Entry) -> str:

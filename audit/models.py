@@ -19,6 +19,13 @@ class Entry(models.Model):
         TOKEN = "token", _("Token minted")
         VOTE = "vote", _("Approval decision")
         CHANGE = "change", _("Configuration change")
+        LOGIN = "login", _("Login")
+        EXPORT = "export", _("Export")
+        PAYLOAD = "payload", _("Payload opened")
+        ERASURE = "erasure", _("Erasure")
+        PRUNING = "pruning", _("Pruning")
+        # `detail["count"]` says how many refusals it stands for.
+        FLOOD = "flood", _("Counted refusals")
 
     uid = models.CharField(max_length=32)
     at = models.DateTimeField(_("time"), db_index=True)
@@ -43,21 +50,61 @@ class Entry(models.Model):
     approvers = ExactJSONField(default=list)
     detail = ExactJSONField(default=dict, help_text=_("The decision, or the configuration before and after."))
     summary = ExactJSONField(default=dict, help_text=_("Parameters, result and error, redacted and shortened."))
-    # The MAC covers `user` and `summary` through this digest, so they can be erased with the MAC intact.
+    # The MAC covers the fields that can name a person through this digest, so they can be erased with the MAC intact.
     personal_digest = models.CharField(max_length=64)
+    # Erased with those fields, after which not even the key can test a guess against the digest.
+    salt = models.CharField(max_length=32, blank=True)
+    # Set by an erasure: a MAC over what it left of those fields.
+    erasure_mac = models.CharField(max_length=64, blank=True)
     mac = models.CharField(_("MAC"), max_length=64)
+    # The entry's place in the chain, which the sealer gives it. Positions start at 1 and have no gaps.
+    position = models.BigIntegerField(null=True, blank=True, unique=True)
+    link = models.CharField(max_length=65, blank=True)
 
     class Meta:
         verbose_name = _("history entry")
         verbose_name_plural = _("history")
         default_permissions = ("view",)
-        indexes = [models.Index(fields=["task_id"], name="entry_by_task"), models.Index(fields=["trace_id"], name="entry_by_trace")]
+        indexes = [
+            models.Index(fields=["id"], condition=models.Q(position=None), name="entry_unsealed"),
+            models.Index(fields=["task_id"], name="entry_by_task"),
+            models.Index(fields=["trace_id"], name="entry_by_trace"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.get_kind_display()}: {self.capability or self.subject or self.code}"
 
     def save(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("Entries are written once, by audit.entries.record.")
+
+
+class ChainHead(models.Model):
+    """The two ends of the chain, signed so that neither can be cut off unnoticed. There is one row."""
+
+    position = models.BigIntegerField(default=0)
+    link = models.CharField(max_length=65, blank=True)
+    pruned_position = models.BigIntegerField(default=0)
+    pruned_link = models.CharField(max_length=65, blank=True)
+    mac = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"entries {self.pruned_position + 1} to {self.position}"
+
+
+class Follower(models.Model):
+    """How far along the chain one reader of it has come. See `audit.followers`."""
+
+    name = models.CharField(max_length=64, primary_key=True)
+    position = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Alert(models.Model):

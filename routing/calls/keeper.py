@@ -14,10 +14,12 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from audit import master_keys
+from audit import followers, master_keys, sealing
 from audit.outbox.courier import delivering
 from audit.rows import release_connection
 from registry import channels
+from registry.logins.expiry import alert_about_expiry
+from registry.logins.tokens import finish_renewals
 from routing.calls.leases import renew_leases
 from routing.calls.models import Process
 from routing.calls.processes import REPORT_SECONDS
@@ -26,6 +28,7 @@ from routing.calls.sweeper import sweep
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 1
+EXPIRY_SECONDS = 60
 
 
 @contextmanager
@@ -48,6 +51,9 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (renew_leases, settings.REACH_LEASE_SECONDS / 4),
         (sweep, SWEEP_SECONDS),
         (report, REPORT_SECONDS),
+        (sealing.seal, sealing.SEAL_SECONDS),
+        (followers.keep_up, sealing.SEAL_SECONDS),
+        (alert_about_expiry, EXPIRY_SECONDS),
     ]
     threads = [threading.Thread(target=repeat, args=job, daemon=True) for job in jobs]
     for thread in threads:
@@ -56,6 +62,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         with delivering(channels.directory):
             yield
     finally:
+        finish_renewals()
         stopping.set()
         for thread in threads:
             thread.join(REPORT_SECONDS)

@@ -6,7 +6,8 @@ import pytest
 from audit import entries
 from audit.models import Entry
 
-UNSIGNED = {"id"}
+# The chain covers an entry's position and link.
+UNSIGNED = {"id", "position", "link"}
 
 
 @pytest.fixture

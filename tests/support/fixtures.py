@@ -46,6 +46,9 @@ def store(_opened_store):
     running = Call.objects.filter(status__in=["running", "retrying"])
     wait_until(lambda: not running.exists(), what="the test's calls to end")
     with changing_registry(), connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            # The server's sealer and followers lock these first, and would otherwise deadlock with the deletes.
+            cursor.execute("LOCK TABLE audit_chainhead, audit_follower IN EXCLUSIVE MODE")
         for model in apps.get_models(include_auto_created=True):
             if model._meta.label not in _KEPT:
                 cursor.execute(f'DELETE FROM "{model._meta.db_table}"')

@@ -1,0 +1,92 @@
+"""The keyed hash chain: its links, its signed head, and reading entries that someone may have tampered with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.db import DatabaseError
+from django.db.models import QuerySet
+
+from audit.entries import is_authentic, same_mac
+from audit.keyring import keyring
+from audit.models import ChainHead, Entry
+from reach_base import exact_json
+
+# Starts the link of an entry that was already false when the sealer came to it. It has a place, so that it cannot
+# vanish, but no link that would ever verify.
+REFUSED = "!"
+# Stands for the previous link when the head could not be trusted, which leaves the break in the chain for good.
+LOST_HEAD = "lost head"
+
+# What Django and the JSON codec raise for a column that holds something no entry was written with.
+_GARBLED = (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, DatabaseError)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A row of the history. `entry` is None if its columns cannot even be read."""
+
+    id: int
+    position: int | None
+    link: str
+    entry: Entry | None
+
+    @property
+    def is_authentic(self) -> bool:
+        try:
+            return self.entry is not None and is_authentic(self.entry)
+        except _GARBLED:
+            return False
+
+
+def link_after(previous: str, position: int, mac: str) -> str:
+    return keyring.digest("chain link", f"{previous} {position} {mac}".encode())
+
+
+def locked_head() -> ChainHead:
+    """Whoever holds this row is the only one sealing or pruning."""
+    return ChainHead.objects.select_for_update().get_or_create(pk=1)[0]
+
+
+def current_head() -> ChainHead:
+    return ChainHead.objects.filter(pk=1).first() or ChainHead(pk=1)
+
+
+def is_trusted(head: ChainHead) -> bool:
+    unused = _ends(head) == _ends(ChainHead()) and not head.mac
+    return unused or same_mac(_head_mac(head), head.mac)
+
+
+def save_head(head: ChainHead) -> None:
+    head.mac = _head_mac(head)
+    head.save()
+
+
+def read(entries: QuerySet[Entry]) -> list[Stored]:
+    """One garbled row must not hide the rows around it."""
+    try:
+        return [Stored(entry.pk, entry.position, entry.link, entry) for entry in entries]
+    except _GARBLED:
+        return [Stored(pk, *place, _readable(pk)) for pk, *place in entries.values_list("pk", "position", "link")]
+
+
+def first_positions(batch: Sequence[Stored]) -> dict[str, int]:
+    """Where each entry first stands in the chain, by uid. A copy has its original's time, which is indexed."""
+    times = [row.entry.at for row in batch if row.entry]
+    sealed = Entry.objects.filter(at__in=times).values_list("uid", "position")
+    places = sorted(((position, uid) for uid, position in sealed if isinstance(position, int)), reverse=True)
+    return {uid: position for position, uid in places}
+
+
+def _readable(pk: int) -> Entry | None:
+    try:
+        return Entry.objects.filter(pk=pk).first()
+    except _GARBLED:
+        return None
+
+
+def _ends(head: ChainHead) -> list[object]:
+    return [head.position, head.link, head.pruned_position, head.pruned_link]
+
+
+def _head_mac(head: ChainHead) -> str:
+    return keyring.digest("chain head", exact_json.dumps([str(part) for part in _ends(head)]))

@@ -1,0 +1,9 @@
+"""Tells whoever keeps copies of entries, such as the search index, to drop them. Sent inside the transaction."""
+
+from django.dispatch import Signal
+
+# With `entry_ids`: their `user`, `subject`, `detail` and `summary` have just lost what they said about a person.
+erased = Signal()
+
+# With `position`: the entries up to and including it are about to be deleted, and can still be read.
+pruned = Signal()
