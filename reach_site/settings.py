@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
+
 from reach_base import __version__
 from reach_site import environment
 from reach_site.console.appearance import UNFOLD  # noqa: F401
@@ -166,11 +168,14 @@ SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": ["routing.api.openapi.add_components"],
 }
 
+_formatters = {"text": {"()": "reach_base.logs.TextFormatter"}, "json": {"()": "reach_base.logs.JsonFormatter"}}
+if (_log_format := environment.text("REACH_LOG_FORMAT").lower() or "text") not in _formatters:
+    raise ImproperlyConfigured(f"REACH_LOG_FORMAT must be text or json, not '{_log_format}'.")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": _formatters,
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _log_format}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
