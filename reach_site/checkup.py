@@ -10,9 +10,12 @@ from django.conf import settings
 from audit import master_keys
 from audit.models import DataKey
 from reach_base.deadline import Deadline, Overrun
-from registry.adapters.errors import AdapterError
-from registry.compiled import ServiceEntry
+from registry.adapters.errors import AdapterError, AuthenticationRefused
+from registry.compiled import CredentialEntry, ServiceEntry
 from registry.kinds import KINDS
+from registry.logins.expiry import has_expired
+from registry.logins.source import LoginSource
+from registry.models import Credential
 from registry.people import has_admin
 from registry.snapshot import current_snapshot
 from routing.api.probes import broker_works
@@ -21,6 +24,7 @@ from routing.calls.processes import live_processes
 from routing.calls.states import Status
 
 PROBE_SECONDS = 5
+TOKEN_SECONDS = 15
 PROBES_AT_ONCE = 16
 
 
@@ -43,6 +47,8 @@ def findings() -> Iterator[Finding]:
     elif not settings.SESSION_COOKIE_SECURE:
         yield Verdict.NOTE, "REACH_PUBLIC_URL is not https, so keys and passwords travel in clear."
     yield from ((Verdict.NOTE, f"The {text}.") for kind in KINDS.values() for text in kind.warnings())
+    if expired := [row.name for row in Credential.objects.select_related("service") if has_expired(row)]:
+        yield Verdict.PROBLEM, f"Replace the expired secret or certificate of {', '.join(expired)}."
     if unknown := Call.objects.filter(status=Status.UNKNOWN, resolution="").count():
         yield Verdict.NOTE, f"Calls with an unknown outcome, waiting for a person: {unknown}."
     services = [service for service in current_snapshot().services.values() if service.enabled]
@@ -76,15 +82,28 @@ def _processes() -> Iterator[Finding]:
 
 def _service(service: ServiceEntry) -> Finding:
     # A stale secret must not go to the new address, even in a probe.
-    if broken := [credential.name for credential in service.credentials if credential.stale or not credential.login]:
+    if broken := [credential.name for credential in service.credentials if credential.problem]:
         return (
             Verdict.PROBLEM,
             f"Service {service.name} needs the secret of {', '.join(broken)} entered again.",
         )
-    for login in [credential.login for credential in service.credentials] or [None]:
-        deadline = Deadline.after(PROBE_SECONDS)
+    credentials: list[CredentialEntry | None] = [*service.credentials] or [None]
+    for credential in credentials:
         try:
-            deadline.run(partial(service.adapter.probe, login, deadline))
+            _probe(service, credential.source if credential else None)
         except (AdapterError, Overrun) as error:
-            return Verdict.PROBLEM, f"Service {service.name}: {service.scrub(str(error))}"
+            cause = service.scrub(service.scrub_recent(str(error), credential))
+            return Verdict.PROBLEM, f"Service {service.name}: {cause}"
     return Verdict.OK, f"Service {service.name} answers."
+
+
+def _probe(service: ServiceEntry, source: LoginSource | None, may_renew: bool = True) -> None:
+    prepared = source.obtain(Deadline.after(TOKEN_SECONDS)) if source else None
+    deadline = Deadline.after(PROBE_SECONDS)
+    try:
+        deadline.run(partial(service.adapter.probe, prepared.login if prepared else None, deadline))
+    except AuthenticationRefused:
+        if not (may_renew and source and prepared and prepared.token):
+            raise
+        source.discard(prepared)
+        _probe(service, source, may_renew=False)

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from audit.outbox import queue
 from audit.rows import release_connection
+from registry.logins.token_store import prune_tokens
 from routing.calls.models import Process
 
 
@@ -17,5 +18,6 @@ def clean_up() -> None:
         SessionStore.clear_expired()
         Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()
         queue.prune()
+        prune_tokens()
     finally:
         release_connection()

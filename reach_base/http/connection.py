@@ -1,6 +1,7 @@
 """One connection. Opening and exchanging are separate steps, which is how "not sent" is known for sure."""
 
 import logging
+import re
 import ssl
 import time
 from contextlib import ExitStack, closing
@@ -13,6 +14,7 @@ from reach_base import __version__
 from reach_base.addresses import AddressRefused, resolve
 from reach_base.deadline import Deadline
 from reach_base.http.bodies import read_body
+from reach_base.http.client_certificates import ClientCertificate
 from reach_base.http.errors import ReplyMissing, RequestNotSent, TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.stream import DeadlineStream
@@ -22,6 +24,7 @@ from reach_base.http.tls import tls_context
 CONNECT_SECONDS = 5
 
 _DEFAULT_HEADERS = {"User-Agent": f"agent-reach/{__version__}", "Accept-Encoding": "gzip"}
+_CERTIFICATE_ALERT = re.compile("ALERT_(.*CERTIFICATE|UNKNOWN_CA)")
 
 # At debug level httpcore logs each reply's headers, where a service may echo a credential.
 logging.getLogger("httpcore.http11").setLevel(logging.INFO)
@@ -37,10 +40,10 @@ class Route:
 
 
 class Connection:
-    def __init__(self, route: Route, deadline: Deadline) -> None:
+    def __init__(self, route: Route, deadline: Deadline, certificate: ClientCertificate | None) -> None:
         """Connect, or raise `RequestNotSent`."""
         origin = route.origin
-        self._stream = _open(route, deadline)
+        self._stream = _open(route, deadline, certificate)
         self._origin = httpcore.Origin(origin.scheme.encode(), origin.host.encode(), origin.port)
         self._http = httpcore.HTTP11Connection(self._origin, self._stream)
         self._authority = origin.authority
@@ -95,6 +98,11 @@ class Connection:
             if timed_out:
                 return RequestNotSent("The time ran out before the request was sent.", timed_out=True)
             return RequestNotSent("The request's path or headers are not valid HTTP.", permanent=True)
+        # In TLS 1.3 a client has begun to send before it hears that the handshake was refused.
+        if not status and isinstance(error, OSError) and _refuses_certificate(error):
+            return RequestNotSent(
+                f"{self._authority} wants another client certificate ({_cause(error)}).", permanent=True
+            )
         if timed_out:
             what = "did not finish its reply in time" if status else "did not answer in time"
         elif isinstance(error, OSError):
@@ -104,7 +112,7 @@ class Connection:
         return ReplyMissing(f"{self._authority} {what}.", timed_out=timed_out, status=status)
 
 
-def _open(route: Route, deadline: Deadline) -> DeadlineStream:
+def _open(route: Route, deadline: Deadline, certificate: ClientCertificate | None) -> DeadlineStream:
     peer = route.proxy or route.origin
     failed = f"Could not connect to {route.origin.authority}"
     failed += f" through the proxy {peer.authority}" if route.proxy else ""
@@ -116,7 +124,7 @@ def _open(route: Route, deadline: Deadline) -> DeadlineStream:
             if route.origin.scheme == "https":
                 if route.proxy:
                     _tunnel(stream, route.origin)
-                stream.secure(tls_context(route.ca_cert), route.origin.host)
+                stream.secure(tls_context(route.ca_cert, certificate), route.origin.host)
             on_failure.pop_all()
             return stream
     except AddressRefused as error:
@@ -127,7 +135,7 @@ def _open(route: Route, deadline: Deadline) -> DeadlineStream:
         cause = f"its certificate is not trusted ({error.verify_message})"
         raise RequestNotSent(f"{failed}: {cause}.", permanent=True) from None
     except OSError as error:
-        raise RequestNotSent(f"{failed}: {_cause(error)}.") from None
+        raise RequestNotSent(f"{failed}: {_cause(error)}.", permanent=_refuses_certificate(error)) from None
     except httpcore.ProtocolError:
         raise RequestNotSent(f"{failed}: the proxy gave no valid HTTP reply.") from None
 
@@ -149,6 +157,10 @@ def _proxy_refusal(status: int) -> RequestNotSent:
 
 def _url(origin: httpcore.Origin, target: str) -> httpcore.URL:
     return httpcore.URL(scheme=origin.scheme, host=origin.host, port=origin.port, target=target.encode())
+
+
+def _refuses_certificate(error: OSError) -> bool:
+    return isinstance(error, ssl.SSLError) and bool(_CERTIFICATE_ALERT.search(_cause(error)))
 
 
 def _cause(error: OSError) -> str:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
+from reach_base.http.client_certificates import ClientCertificate
 from reach_base.http.connection import Connection, Route
 from reach_base.http.errors import RequestNotSent
 from reach_base.http.messages import Origin, Request, Response
@@ -32,30 +33,44 @@ class HttpTransport:
         self._ca_cert = ca_cert
         self._reply_bytes = reply_bytes
         self._slots = threading.Semaphore(max_connections)
-        self._idle = IdleConnections()
+        # A connection speaks for the certificate that opened it, so each certificate has its own.
+        self._idle: dict[ClientCertificate | None, IdleConnections] = {}
+        self._closed = False
 
     @cached_property
     def route(self) -> Route:
         proxy = _checked_origin("The proxy's address", self._proxy) if self._proxy else None
         return Route(_checked_origin("The address", self._url), proxy, self._ca_cert)
 
-    def send(self, request: Request, deadline: Deadline, *, read_only: bool = False) -> Response:
+    def send(
+        self,
+        request: Request,
+        deadline: Deadline,
+        certificate: ClientCertificate | None = None,
+        *,
+        read_only: bool = False,
+    ) -> Response:
         """The whole reply, whatever its status. Raises a subclass of `TransportError`."""
         if not self._slots.acquire(timeout=deadline.remaining()):
             raise RequestNotSent("No connection to the service became free in time.", timed_out=True)
         try:
-            idle = self._idle.take(IDLE_SECONDS if read_only else WRITE_IDLE_SECONDS)
-            connection = idle or Connection(self.route, deadline)
+            pool = self._idle.get(certificate) or self._idle.setdefault(certificate, IdleConnections())
+            if self._closed:
+                pool.close()
+            idle = pool.take(IDLE_SECONDS if read_only else WRITE_IDLE_SECONDS)
+            connection = idle or Connection(self.route, deadline, certificate)
             try:
                 return connection.exchange(request, deadline, self._reply_bytes)
             finally:
-                self._idle.put(connection)
+                pool.put(connection)
         finally:
             self._slots.release()
 
     def close(self) -> None:
         """Drop idle connections. Running and later requests still work, and keep none."""
-        self._idle.close()
+        self._closed = True
+        for pool in list(self._idle.values()):
+            pool.close()
 
 
 def _checked_origin(subject: str, url: str) -> Origin:

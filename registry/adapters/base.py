@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, ClassVar
 
 from reach_base.deadline import Deadline
@@ -17,7 +18,30 @@ class Login:
 
     type: str
     config: Config
-    secret: str = field(repr=False)
+    secret: str = field(default="", repr=False)
+    refresh_token: str = field(default="", repr=False)
+    # For mutual TLS beside another login.
+    private_key: str = field(default="", repr=False)
+    # What the credential's issuer gave for the secret.
+    token: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class Issuer:
+    """A server that trades a credential's secret for a token."""
+
+    # The secret is bound to these, as it is to the service's.
+    addresses: list[str]
+    # How long one request may take.
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Token:
+    value: str = field(repr=False)
+    # Its lifetime, if the issuer stated one.
+    seconds: float | None = None
+    refresh_token: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
@@ -98,6 +122,25 @@ class Adapter(ABC):
         return ()
 
     @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        """What is wrong with where this login would go, for a service with this config."""
+        return ()
+
+    @classmethod
+    def secret_names(cls, type_: str, login_config: Config) -> list[str]:
+        """The fields of `Login` that such a credential must be given."""
+        return ["secret"]
+
+    @classmethod
+    def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
+        """If there is one, the caller gets a token with `fetch_token`, keeps it, and puts it in each login."""
+        return None
+
+    @classmethod
+    def login_expiry(cls, login_config: Config) -> datetime | None:
+        return None
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
         """Values that fit the schema but that this protocol cannot carry as plain data."""
         return ()
@@ -106,6 +149,10 @@ class Adapter(ABC):
     def secrets_on_the_wire(cls, login: Login) -> list[str]:
         """The forms in which the secret is sent, so that an echo of any of them is masked."""
         return [login.secret]
+
+    def fetch_token(self, login: Login, deadline: Deadline) -> Token:
+        """Ask the credential's issuer once. Raises `NoToken`."""
+        raise NotImplementedError
 
     @abstractmethod
     def execute(self, attempt: Attempt) -> Reply:

@@ -39,6 +39,27 @@ class NotSent(AdapterError):
     may_have_acted = False
 
 
+class NoLogin(NotSent):
+    """The credential could not be made ready."""
+
+    code = "no_credential"
+
+
+class NoToken(NoLogin):
+    """A token or ticket was not issued. The adapter masks any new one in the message, as the caller cannot."""
+
+    code = "token_unavailable"
+    # A replacement that came with an otherwise useless reply, and must be kept all the same.
+    refresh_token = ""
+
+
+class GrantRevoked(NoToken):
+    """The token server will never accept this grant again."""
+
+    code = "grant_revoked"
+    transient = False
+
+
 class NoAnswer(AdapterError):
     """The request left, or may have, and no complete answer came back."""
 

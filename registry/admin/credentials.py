@@ -19,6 +19,8 @@ from registry.admin.fields import Choices, named_choices
 from registry.admin.kinds import KindAdmin
 from registry.admin.services import moved_notice, service_filter
 from registry.kinds.base import Document
+from registry.kinds.credential_secrets import sources_of
+from registry.logins.expiry import expiry_notice, has_expired
 from registry.models import Credential
 
 
@@ -29,15 +31,26 @@ class CredentialAdmin(KindAdmin):
     list_filter = (service_filter("service__name"), "access")
     fieldsets = (
         (None, {"fields": ("name", "description", "service", "access", "mapped_to")}),
-        (_("Login"), {"fields": ("type", "config", "secret", "usable", "secret_set_at", "variable")}),
+        (_("Login"), {"fields": ("type", "config", "secret", "expires_at", "usable", "secret_set_at", "source")}),
+        (_("Further secrets"), {"fields": ("refresh_token", "private_key")}),
     )
-    labels = {"config": _("Settings"), "secret": _("Secret"), "mapped_to": _("Mapped to")}
+    labels = {
+        "config": _("Settings"),
+        "secret": _("Secret"),
+        "mapped_to": _("Mapped to"),
+        "refresh_token": _("First refresh token"),
+        "private_key": _("Private key"),
+        "expires_at": _("Expires"),
+    }
     help_texts = {
         "mapped_to": _(
             "Who uses it, if the service chooses credentials by agent or end user. One subject a line: "
             "an agent's name, type:assistant, user:alice or group:finance."
         ),
         "secret": _("The key, token or password. Leave it blank to keep the stored one."),
+        "refresh_token": _("Only for OAuth with grant_type: refresh_token. Leave it blank to keep the current one."),
+        "private_key": _("Only for mutual TLS beside another login, with a certificate in the settings."),
+        "expires_at": _("When the secret stops working, such as 2030-06-30. An alert is raised 14 days before."),
         "config": adapter_help(
             _("YAML or JSON, such as name: X-API-Key. This is shown to people, so keep the secret out of it."),
             lambda adapter: {f"{adapter.name}: {name}": schema for name, schema in adapter.credential_schemas.items()},
@@ -55,14 +68,17 @@ class CredentialAdmin(KindAdmin):
     def form_fields(self, request: HttpRequest, row: Credential | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)
         if row is None:
-            fields["secret"].required, fields["secret"].help_text = True, _("The key, token or password.")
+            fields["secret"].help_text = _("The key, token, password or private key. A public OAuth client has none.")
         return fields
 
     def document_from(self, form: forms.Form, row: Credential | None) -> Document:
         document = super().document_from(form, row)
-        # Each of these needs a secret from the form, which is then no longer the variable's.
-        if {"secret", "service", "type"}.intersection(form.changed_data):
-            document.pop("secret_env", None)
+        for name in secrets.SECRET_NAMES:
+            # Each of these needs a secret from the form, which is then no longer the variable's or the file's.
+            # The settings decide whether the further secrets are needed at all.
+            if {name, "service", "type", *(["config"] if name != "secret" else [])}.intersection(form.changed_data):
+                for source in sources_of(name)[1:]:
+                    document.pop(source, None)
         return document
 
     def state_of(self, row: Credential) -> Any:
@@ -76,8 +92,12 @@ class CredentialAdmin(KindAdmin):
 
     @admin.display(description=_("status"))
     def usable(self, credential: Credential) -> str:
-        return badge("moved", _("Service moved")) if secrets.is_stale(credential) else badge("ready", _("Stored"))
+        if secrets.is_stale(credential):
+            return badge("moved", _("Service moved"))
+        if expiry_notice(credential):
+            return badge("invalid", _("Expired")) if has_expired(credential) else badge("warning", _("Expires soon"))
+        return badge("ready", _("Follows a file") if credential.secret_file else _("Stored"))
 
-    @admin.display(description=_("read from the variable"))
-    def variable(self, credential: Credential) -> str:
-        return credential.secret_env
+    @admin.display(description=_("read from"))
+    def source(self, credential: Credential) -> str:
+        return credential.secret_file or credential.secret_env

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from django.conf import settings
 
@@ -9,6 +10,10 @@ from reach_base.redaction import Scrubber
 from registry import models, secrets
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter, Limits, Login
+from registry.logins.source import LoginSource
+
+# Masking costs a pass over the reply for each credential, and a service may have one for every end user.
+MASKED_TOGETHER = 10
 
 
 @dataclass(frozen=True)
@@ -16,24 +21,29 @@ class CredentialEntry:
     name: str
     access: str
     # None when the stored secret cannot be decrypted.
-    login: Login | None
+    source: LoginSource | None
     stale: bool
     mapped_to: frozenset[str]
 
     @classmethod
-    def of(cls, row: models.Credential) -> "CredentialEntry":
+    def of(cls, row: models.Credential, adapter: Adapter, previous: "CredentialEntry | None") -> "CredentialEntry":
+        source = previous.source if previous else None
         try:
-            login = Login(row.type, row.config, secrets.read_secret(row))
+            stored = Login(row.type, row.config, **secrets.read_secrets(row))
         except DecryptionFailed:
-            login = None
-        return cls(row.name, row.access, login, secrets.is_stale(row), frozenset(row.mapped_to))
+            source = None
+        else:
+            # Keeping the source keeps its token.
+            if not (source and source.serves(row, stored, adapter)):
+                source = LoginSource(row, stored, adapter, source)
+        return cls(row.name, row.access, source, secrets.is_stale(row), frozenset(row.mapped_to))
 
     @property
     def problem(self) -> str:
         """Why it cannot be used, or nothing."""
         if self.stale:
-            return f"its service has moved since the secret of {self.name} was entered"
-        return "" if self.login else f"the secret of {self.name} cannot be decrypted"
+            return f"its service or token server has moved since the secret of {self.name} was entered"
+        return "" if self.source else f"the secret of {self.name} cannot be decrypted"
 
 
 class ServiceEntry:
@@ -42,17 +52,32 @@ class ServiceEntry:
         self.enabled = row.enabled
         self.credentials_by = row.credentials_by
         self.destination = exact_json.digest([row.adapter, row.config])
-        self.credentials = [CredentialEntry.of(credential) for credential in row.credentials.all()]
         # Keeping the adapter keeps its open connections.
         self.adapter: Adapter = (
             previous.adapter
             if previous and previous.destination == self.destination
             else adapter_class(row.adapter)(row.config, _limits())
         )
+        self._by_name: dict[str, CredentialEntry] = {
+            each.name: CredentialEntry.of(each, self.adapter, previous.credential(each.name) if previous else None)
+            for each in row.credentials.all()
+        }
+        self.credentials = list(self._by_name.values())
+
+    def credential(self, name: str) -> CredentialEntry | None:
+        return self._by_name.get(name)
+
+    def scrub_recent(self, value: Any, used: CredentialEntry | None) -> Any:
+        """Mask what `scrub` cannot know: tokens, the secrets of followed files, and secrets that were just replaced."""
+        others = [each for each in self.credentials[:MASKED_TOGETHER] if each is not used]
+        for credential in [used, *others]:
+            if credential and credential.source:
+                value = credential.source.recent.scrub(value)
+        return value
 
     @cached_property
     def scrub(self) -> Scrubber:
-        logins = [credential.login for credential in self.credentials if credential.login]
+        logins = [credential.source.stored for credential in self.credentials if credential.source]
         return Scrubber(secret for login in logins for secret in self.adapter.secrets_on_the_wire(login))
 
 

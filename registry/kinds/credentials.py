@@ -1,20 +1,24 @@
-import os
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from django.db.models import QuerySet
 
 from audit.keyring import keyring
-from reach_base.encryption import DecryptionFailed
-from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.schemas import Schema, object_schema
+from reach_base.timestamps import timestamp
 from registry import secrets
 from registry.adapters import adapter_class
 from registry.adapters.base import Login
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, named
+from registry.kinds.credential_secrets import EntrySecrets, entry_secrets, source_problems
 from registry.kinds.grants import SUBJECT, SUBJECT_FORMS
 from registry.kinds.mappings import mapping_misfits
+from registry.logins.expiry import expiry_notice
 from registry.models import Credential, Service
+
+_VARIABLE = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "default": ""}
+_SECRET = {"type": "string", "minLength": 1, "maxLength": 65536, "writeOnly": True}
 
 
 class CredentialKind(Kind[Credential]):
@@ -30,26 +34,37 @@ class CredentialKind(Kind[Credential]):
             "access": {"enum": Credential.Access.values, "default": "write"},
             "mapped_to": {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "default": []},
             "config": {"type": "object", "default": {}},
-            "secret_env": {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "default": ""},
-            "secret": {"type": "string", "minLength": 1, "maxLength": 65536, "writeOnly": True},
+            "secret_env": _VARIABLE,
+            "secret_file": {"type": "string", "maxLength": 4096, "default": ""},
+            "secret": _SECRET,
+            "refresh_token_env": _VARIABLE,
+            "refresh_token": _SECRET,
+            "private_key_env": _VARIABLE,
+            "private_key": _SECRET,
+            "expires_at": {"type": "string", "maxLength": 40, "default": ""},
         },
         *("name", "service", "type"),
     )
-    columns = ("name", "description", "type", "access", "mapped_to", "config", "secret_env")
-    unsupported = ("secret_file",)
+    columns = (
+        *("name", "description", "type", "access", "mapped_to", "config"),
+        *("secret_env", "secret_file", "refresh_token_env", "private_key_env"),
+    )
 
     def rows(self) -> QuerySet[Credential]:
         return Credential.objects.select_related("service")
 
     def check(self, document: Document) -> Iterator[Problem]:
-        if "secret" in document and document["secret_env"]:
-            yield Problem("secret", "cannot be given together with secret_env")
+        yield from source_problems(document)
+        try:
+            _expiry(document["expires_at"])
+        except (ValueError, OverflowError):
+            yield Problem("expires_at", "must be a date or a time, such as 2030-06-30 or 2030-06-30T12:00:00Z")
         for index, subject in enumerate(document["mapped_to"]):
             if not SUBJECT.fullmatch(subject):
                 yield Problem(f"mapped_to[{index}]", SUBJECT_FORMS)
 
     def related_values(self, row: Credential) -> Document:
-        return {"service": row.service.name}
+        return {"service": row.service.name, "expires_at": timestamp(row.expires_at) if row.expires_at else ""}
 
     def state(self, row: Credential) -> Document:
         return self.document(row) | {"secret_set_at": row.secret_set_at and row.secret_set_at.isoformat()}
@@ -57,23 +72,33 @@ class CredentialKind(Kind[Credential]):
     def save(self, row: Credential, document: Document, writing: Writing) -> None:
         service = named(Service, document["service"], "service")
         raise_if_any(_config_problems(service, document))
-        stored = _stored_secret(row) if (row.service_id, row.type) == (service.pk, document["type"]) else None
-        given = _given_secret(row, document, writing, can_keep=stored is not None)
-        login = Login(document["type"], document["config"], given or stored or "")
-        raise_if_any(adapter_class(service.adapter).check_login(login))
-        row.service = service
+        adapter = adapter_class(service.adapter)
+        needed = adapter.secret_names(document["type"], document["config"])
+        entry = entry_secrets(row, service, document, needed, writing)
+        login = Login(document["type"], document["config"], **entry.values)
+        problems = [*adapter.check_login(login), *adapter.check_login_addresses(service.config, login)]
+        # A followed file that is away for now must not keep an admin from editing the rest.
+        raise_if_any(problem for problem in problems if entry.values.get(problem.field) != "")
+        file_changed = row.secret_file != document["secret_file"]
+        row.service, row.expires_at = service, _expiry(document["expires_at"])
         super().save(row, document, writing)
-        if given and (given != stored or secrets.is_stale(row)):
-            keyring.refresh()
-            secrets.store_secret(row, given)
+        _store_secrets(row, entry, file_changed)
+
+    def after_change(self, row: Credential, writing: Writing) -> None:
+        # Whatever the token server held against it may have been put right.
+        row.tokens.update(failures=0, error="")
 
     def misfits(self) -> Iterator[Misfit]:
         """Checked last, so that one manifest can replace a credential with another."""
         return mapping_misfits(self.rows().order_by("pk"))
 
     def warnings(self) -> Iterator[str]:
-        for row in filter(secrets.is_stale, self.rows()):
-            yield f"credential {row} is unusable until its secret is given again, because {row.service} has moved"
+        for row in self.rows():
+            if secrets.is_stale(row):
+                moved = secrets.moved(row)
+                yield f"credential {row} is unusable until its secret is given again, because {moved} has moved"
+            if notice := expiry_notice(row):
+                yield f"credential {row} {notice}"
 
 
 def _config_problems(service: Service, document: Document) -> list[Problem]:
@@ -83,27 +108,23 @@ def _config_problems(service: Service, document: Document) -> list[Problem]:
     return [problem.under("config") for problem in Schema(schemas[document["type"]]).problems(document["config"])]
 
 
-def _stored_secret(row: Credential) -> str | None:
-    try:
-        return secrets.read_secret(row)
-    except DecryptionFailed:
-        return None
+def _store_secrets(row: Credential, entry: EntrySecrets, file_changed: bool) -> None:
+    """A secret is bound to new addresses only when its author gives it, so that nobody can redirect one unseen."""
+    to_store = {name: value for name, value in entry.values.items() if not (name == "secret" and row.secret_file)}
+    stale = secrets.is_stale(row)
+    if stale and entry.kept and len(entry.kept) < len(entry.values):
+        raise InvalidInput(
+            *(Problem(name, "must be given again too, as an address has changed") for name in entry.kept)
+        )
+    rebind = not entry.kept and (stale or not entry.readable)
+    if rebind or file_changed or to_store != entry.stored:
+        keyring.refresh()
+        secrets.store_secrets(row, to_store, secrets.current_addresses(row) if rebind else row.addresses)
 
 
-def _given_secret(row: Credential, document: Document, writing: Writing, can_keep: bool) -> str | None:
-    """The secret that came with the entry, or None to keep the stored one."""
-    variable = document["secret_env"]
-    if "secret" in document:
-        return document["secret"]
-    if variable and writing.author.on_host and (value := os.environ.get(variable, "").strip("\r\n")):
-        raise_if_any(problem.under("secret_env") for problem in value_problems(value))
-        return value
-    if can_keep and variable in ("", row.secret_env):
-        if variable and writing.author.on_host:
-            writing.notes.append(f"{variable} is not set, so credential {row} keeps its stored secret")
+def _expiry(text: str) -> datetime | None:
+    """Raises `ValueError` or `OverflowError`."""
+    if not text:
         return None
-    if not variable:
-        raise InvalidInput(Problem("secret", "is required; in a manifest, name its variable in secret_env"))
-    if not writing.author.on_host:
-        raise InvalidInput(Problem("secret_env", "reads the host's environment, so only `reach apply` may use it"))
-    raise InvalidInput(Problem("secret_env", f"the environment variable {variable} is not set"))
+    at = datetime.fromisoformat(text)
+    return at.replace(tzinfo=at.tzinfo or UTC, microsecond=0).astimezone(UTC)

@@ -12,7 +12,7 @@ from registry.models.capabilities import (
     Sensitivity,
 )
 from registry.models.channels import Channel
-from registry.models.credentials import Credential
+from registry.models.credentials import Credential, StoredToken
 from registry.models.people import Person, Team
 from registry.models.services import Service, ServiceGroupPermission, ServiceUserPermission
 
@@ -37,5 +37,6 @@ __all__ = [
     "Service",
     "ServiceGroupPermission",
     "ServiceUserPermission",
+    "StoredToken",
     "Team",
 ]

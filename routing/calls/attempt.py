@@ -4,10 +4,12 @@ import logging
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
 
 from audit.rows import release_connection
 from reach_base.deadline import Deadline, Overrun
-from registry.adapters.base import Attempt, Reply
+from registry.adapters.base import Attempt, Login, Reply
 from registry.adapters.errors import AdapterError, NoAnswer, NotSent
 from routing.calls.models import Call
 from routing.calls.request import trace_headers
@@ -17,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def send(
-    call: Call, target: Target, deadline: Deadline, if_late: Callable[[Reply | AdapterError], None]
+    call: Call, target: Target, login: Login | None, deadline: Deadline, if_late: Callable[[Reply | AdapterError], None]
 ) -> Reply | AdapterError:
     """`if_late` gets the outcome of a driver that was abandoned and then ended after all."""
     if deadline.passed():
@@ -27,7 +29,7 @@ def send(
         params=call.request["params"],
         deadline=deadline,
         read_only=not call.is_write,
-        login=target.credential.login if target.credential else None,
+        login=login,
         idempotency_key=call.task_id if call.is_write and call.idempotent else None,
         trace_headers=trace_headers(call.trace_id),
     )
@@ -45,10 +47,21 @@ def send(
 
 def _execute(target: Target, attempt: Attempt) -> Reply | AdapterError:
     try:
-        return target.service.adapter.execute(attempt)
+        reply = target.service.adapter.execute(attempt)
+        return replace(reply, value=_masked(reply.value, target, attempt))
     except AdapterError as error:
+        said = [error.message, error.content_type, error.body]
+        error.message, error.content_type, error.body = _masked(said, target, attempt)
         return error
     except Exception:
         # A driver's exception may quote the request, secret and all.
-        logger.error("The adapter of %s failed:\n%s", target.service.name, target.service.scrub(traceback.format_exc()))
+        trace = target.service.scrub(_masked(traceback.format_exc(), target, attempt))
+        logger.error("The adapter of %s failed:\n%s", target.service.name, trace)
         return NoAnswer("the adapter failed unexpectedly", code="internal_error", transient=False)
+
+
+def _masked(value: Any, target: Target, attempt: Attempt) -> Any:
+    if attempt.login and target.credential and target.credential.source:
+        # However often it has been replaced while this attempt ran.
+        target.credential.source.remember(attempt.login)
+    return target.service.scrub_recent(value, target.credential)

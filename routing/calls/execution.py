@@ -18,6 +18,7 @@ from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import attempt, leases, transitions
 from routing.calls.failures import ASK_AN_ADMIN, Failure, service_failure
 from routing.calls.late_outcomes import record_late_outcome
+from routing.calls.logins import CallLogins
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, Target, permitted_targets
@@ -39,7 +40,9 @@ def start_inline(call: Call, snapshot: Snapshot, caller: Caller, capability: Cap
     call.due_at = transitions.due_time(Status.RUNNING)
     if call.is_write and capability.state == Capability.State.ACTIVE:
         credential = mapped_credential(snapshot.services[call.service], capability, caller)
-        call.credential, call.attempts, call.sending_mark = credential.name if credential else "", 1, 1
+        # One that must first wait for a token is marked after that, so that a crash meanwhile leaves it unsent.
+        if credential is None or (credential.source and credential.source.is_ready()):
+            call.credential, call.attempts, call.sending_mark = credential.name if credential else "", 1, 1
 
 
 def execute(call: Call, gate_snapshot: Snapshot | None = None) -> None:
@@ -63,6 +66,8 @@ class _Execution:
         self._plan: RetryPlan | None = None
         self._marked: tuple[int, int, str] | None = None
         self._gate_snapshot = gate_snapshot
+        self._logins = CallLogins(deadline)
+        self._waited = False
         if gate_snapshot and call.sending_mark:
             self._marked = (1, call.route, call.credential)
             call.attempts = call.sending_mark = 0
@@ -84,7 +89,7 @@ class _Execution:
     def _step(self) -> None:
         call = self._call
         # A write looks again after its commit. A read's first attempt follows the gate too closely to need that.
-        fresh_read = not (call.is_write or call.attempts)
+        fresh_read = not (call.is_write or call.attempts or self._waited)
         snapshot = (fresh_read and self._gate_snapshot) or current_snapshot()
         targets = permitted_targets(snapshot, call, judged=snapshot is self._gate_snapshot)
         capability = next(iter(targets.values())).capability
@@ -98,6 +103,9 @@ class _Execution:
             target.service.name,
             target.credential_name,
         )
+        if not self._logins.prepare(target):
+            self._wait_for_login(plan, target, list(targets))
+            return  # Check again, so that a revocation during that wait still stops the attempt.
         if self._announce_attempt():
             return  # Check again, so that a revocation during that commit still stops the attempt.
         outcome = self._send(target)
@@ -107,19 +115,43 @@ class _Execution:
                 outcome,
                 partial(transitions.succeed, call, shape(outcome, target.service, capability)),
             )
-        elif (pause := self._pause_before_repeat(plan, outcome, list(targets))) is None:
-            failure = service_failure(outcome, target.service, plan.retries_left)
-            self._commit_outcome(target, outcome, partial(transitions.fail, call, Status.FAILED, failure))
         else:
-            self._commit_outcome(target, outcome, partial(transitions.move, call, Status.RETRYING))
-            release_connection()
-            time.sleep(pause)
+            self._repeat_or_fail(plan, target, outcome, list(targets), partial(self._commit_outcome, target, outcome))
+
+    def _wait_for_login(self, plan: RetryPlan, target: Target, routes: list[int]) -> None:
+        call = self._call
+        if self._marked and self._marked[0] > call.attempts:
+            # Take back the mark of an attempt that has not left. Until the wait is over it can be cancelled again.
+            transitions.move(call, Status.RUNNING)
+        self._marked, self._waited = None, True
+        if error := self._logins.wait():
+            call.attempts += 1
+            self._repeat_or_fail(plan, target, error, routes, self._store)
+
+    def _repeat_or_fail(
+        self,
+        plan: RetryPlan,
+        target: Target,
+        error: AdapterError,
+        routes: list[int],
+        commit: Callable[[Callable[[], None]], None],
+    ) -> None:
+        call = self._call
+        if (pause := self._pause_before_repeat(plan, target, error, routes)) is None:
+            failure = service_failure(error, target.service, plan.retries_left)
+            commit(partial(transitions.fail, call, Status.FAILED, failure))
+            return
+        if call.status != Status.RETRYING:
+            commit(partial(transitions.move, call, Status.RETRYING))
+        release_connection()
+        time.sleep(pause)
 
     def _announce_attempt(self) -> bool:
         """Commit what must be on record before the next attempt, and say whether there was anything."""
         call = self._call
         upcoming = (call.attempts + 1, call.route, call.credential)
-        if call.status == Status.RUNNING and (self._marked == upcoming or not call.is_write):
+        # For a read that has waited, the commit is how it learns of a cancellation.
+        if call.status == Status.RUNNING and (self._marked == upcoming or not (call.is_write or self._waited)):
             return False
         attempts, mark = call.attempts, call.sending_mark
         announced_mark = (mark or attempts + 1) if call.is_write else 0
@@ -133,15 +165,21 @@ class _Execution:
         call.attempts += 1
         if call.is_write:
             call.sending_mark = earlier_mark or call.attempts
-        outcome = attempt.send(call, target, self._deadline, partial(record_late_outcome, call, target))
+        outcome = attempt.send(
+            call, target, self._logins.login, self._deadline, partial(record_late_outcome, call, target)
+        )
         if isinstance(outcome, AdapterError) and not outcome.may_have_acted:
             call.sending_mark = earlier_mark
         return outcome
 
-    def _pause_before_repeat(self, plan: RetryPlan, error: AdapterError, routes: list[int]) -> float | None:
+    def _pause_before_repeat(
+        self, plan: RetryPlan, target: Target, error: AdapterError, routes: list[int]
+    ) -> float | None:
         call = self._call
         if call.sending_mark and not call.idempotent:
             return None
+        if self._logins.renew_after(target, error):
+            return 0.0
         return plan.wait_after(call.route, error, [call.route] if call.sending_mark else routes)
 
     def _end_shadowed(self) -> None:

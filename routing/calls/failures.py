@@ -6,7 +6,7 @@ from typing import Any
 
 from reach_base.problems import Problem, printable
 from reach_base.trimming import trim
-from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NoLogin
 from registry.compiled import ServiceEntry
 from routing.policy.decision import Decision
 
@@ -91,7 +91,7 @@ def service_failure(error: AdapterError, service: ServiceEntry, retries_left: in
         error.code,
         f"{service.name}: {printable(service.scrub(error.message), MESSAGE_LENGTH)}",
         "The service said no. Read its reason; the same request will get the same answer." if business else hint,
-        "credential" if isinstance(error, AuthenticationRefused) else "service",
+        "credential" if isinstance(error, AuthenticationRefused | NoLogin) else "service",
         "business" if business else "system",
         retryable=error.transient,
         retries_left=retries_left if error.transient else 0,

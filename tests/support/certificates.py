@@ -29,6 +29,11 @@ class Authority:
             context.load_cert_chain(chain.name)
         return context
 
+    def client(self, name):
+        """A client's certificate and private key, as PEM."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        return self._issue(name, key), key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+
     def _issue(self, name, key, *extensions):
         now = datetime.now(UTC)
         builder = x509.CertificateBuilder(

@@ -1,18 +1,22 @@
 """Ties the parts together: check, build the request, send it, read the outcome."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from http import HTTPStatus
 from typing import Any
 
 from reach_base.deadline import Deadline
+from reach_base.http.client_certificates import chain_expiry
 from reach_base.http.errors import ReplyUnreadable, TransportError
 from reach_base.http.messages import Response
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS
-from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
-from registry.adapters.http import checks, config_schemas, logins, outcomes
+from registry.adapters.base import Adapter, Attempt, Config, Issuer, Limits, Login, Reply, Token
+from registry.adapters.errors import NoToken
+from registry.adapters.http import checks, config_schemas, issuers, login_checks, logins, outcomes
 from registry.adapters.http.arguments import Arguments
+from registry.adapters.http.credential_schemas import CREDENTIALS
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint
 from registry.adapters.http.redirects import send_read, send_write
 from registry.adapters.http.requests import RequestBuilder, checked_credential
@@ -23,7 +27,7 @@ class HttpAdapter(Adapter):
     description = "REST and other HTTP services"
     service_schema = config_schemas.SERVICE
     endpoint_schema = config_schemas.ENDPOINT
-    credential_schemas = config_schemas.CREDENTIALS
+    credential_schemas = CREDENTIALS
     keeps_deadline = True
 
     def __init__(self, config: Config, limits: Limits) -> None:
@@ -59,7 +63,23 @@ class HttpAdapter(Adapter):
 
     @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
-        return list(logins.login_problems(login))
+        return list(login_checks.login_problems(login))
+
+    @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        return list(login_checks.address_problems(config, login))
+
+    @classmethod
+    def secret_names(cls, type_: str, login_config: Config) -> list[str]:
+        return logins.secret_names(type_, login_config)
+
+    @classmethod
+    def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
+        return issuers.issuer_of(type_, login_config)
+
+    @classmethod
+    def login_expiry(cls, login_config: Config) -> datetime | None:
+        return chain_expiry(login_config["certificate"]) if "certificate" in login_config else None
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
@@ -69,6 +89,11 @@ class HttpAdapter(Adapter):
     def secrets_on_the_wire(cls, login: Login) -> list[str]:
         return logins.secrets_on_the_wire(login)
 
+    def fetch_token(self, login: Login, deadline: Deadline) -> Token:
+        if problem := next(login_checks.login_problems(login), None):
+            raise NoToken(str(problem), transient=False)
+        return issuers.fetch_token(self.config, login, deadline)
+
     def execute(self, attempt: Attempt) -> Reply:
         endpoint = Endpoint(attempt.endpoint)
         credential = checked_credential(attempt.login)
@@ -77,16 +102,17 @@ class HttpAdapter(Adapter):
             if attempt.read_only:
                 response = send_read(self._transport, request, attempt.deadline, credential)
             else:
-                response = send_write(self._transport, request, attempt.deadline)
+                response = send_write(self._transport, request, attempt.deadline, credential)
         except TransportError as error:
             raise outcomes.transport_error(error) from None
         secrets = self.secrets_on_the_wire(attempt.login) if attempt.login else []
         return outcomes.reply_of(response, endpoint.reply, secrets)
 
     def probe(self, login: Login | None, deadline: Deadline) -> None:
-        request = self._requests.probe(checked_credential(login))
+        credential = checked_credential(login)
+        request = credential.signed(self._requests.probe(credential))
         try:
-            response = self._transport.send(request, deadline, read_only=True)
+            response = self._transport.send(request, deadline, credential.certificate, read_only=True)
         except TransportError as error:
             if not (isinstance(error, ReplyUnreadable) and error.status):
                 raise outcomes.transport_error(error) from None

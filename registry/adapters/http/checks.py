@@ -18,7 +18,7 @@ _USE_A_CREDENTIAL = "looks like a secret; put it in a credential, which is store
 
 
 def service_problems(config: Config) -> Iterator[Problem]:
-    checks = {"base_url": _base_url_problem, "proxy": _proxy_problem, "ca_cert": ca_cert_problem}
+    checks = {"base_url": _base_url_problem, "proxy": proxy_problem, "ca_cert": ca_cert_problem}
     for name, check in checks.items():
         if name in config and (problem := check(config[name])):
             yield Problem(name, problem)
@@ -55,7 +55,7 @@ def _base_url_problem(url: str) -> str | None:
     return "cannot hold placeholders; they go in an endpoint's path" if "{" in url else None
 
 
-def _proxy_problem(url: str) -> str | None:
+def proxy_problem(url: str) -> str | None:
     if problem := url_problem(url):
         return problem
     parts = urlsplit(url)

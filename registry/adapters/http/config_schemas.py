@@ -5,39 +5,39 @@ from typing import Any
 from reach_base.schemas import object_schema
 
 
-def _text(title: str, description: str) -> dict[str, Any]:
+def text(title: str, description: str) -> dict[str, Any]:
     return {"title": title, "description": description, "type": "string", "minLength": 1}
 
 
-def _choice(title: str, description: str, *choices: str, **keywords: Any) -> dict[str, Any]:
+def choice(title: str, description: str, *choices: str, **keywords: Any) -> dict[str, Any]:
     return {"title": title, "description": description, "type": "string", "enum": list(choices), **keywords}
 
 
-def _table(title: str, description: str, values: dict[str, Any]) -> dict[str, Any]:
+def table(title: str, description: str, values: dict[str, Any]) -> dict[str, Any]:
     return {"title": title, "description": description, "type": "object", "additionalProperties": values}
 
 
-_SCALAR = {"type": ["string", "number", "boolean"]}
-_FIXED_HEADERS = _table("Fixed headers", "Sent with every request. Secrets belong in a credential.", _SCALAR)
+SCALAR = {"type": ["string", "number", "boolean"]}
+_FIXED_HEADERS = table("Fixed headers", "Sent with every request. Secrets belong in a credential.", SCALAR)
 
 SERVICE = object_schema(
     {
-        "base_url": _text("Base URL", "What every path is added to, such as https://crm.example/api."),
+        "base_url": text("Base URL", "What every path is added to, such as https://crm.example/api."),
         "headers": _FIXED_HEADERS,
-        "ca_cert": _text("Private CA", "PEM certificates to trust in place of the system's."),
-        "proxy": _text("Outbound proxy", "An HTTP proxy to connect through, such as http://proxy:3128."),
+        "ca_cert": text("Private CA", "PEM certificates to trust in place of the system's."),
+        "proxy": text("Outbound proxy", "An HTTP proxy to connect through, such as http://proxy:3128."),
     },
     "base_url",
 )
 
 _PLACEMENT = object_schema(
     {
-        "in": _choice(
+        "in": choice(
             "Place",
             "Where the value goes. A body field, a file and the whole body are three different places.",
             *("path", "query", "header", "body", "file", "whole_body"),
         ),
-        "name": _text("Name at the service", "What the service calls it, if not the parameter's own name."),
+        "name": text("Name at the service", "What the service calls it, if not the parameter's own name."),
         "explode": {
             "title": "Repeat for lists",
             "description": "In a query or form, send a list as zone=n&zone=s. When off, as zone=n,s.",
@@ -50,26 +50,26 @@ _PLACEMENT = object_schema(
 
 ENDPOINT = object_schema(
     {
-        "method": _choice(
+        "method": choice(
             "Method",
             "GET and HEAD count as reads unless the capability says otherwise.",
             *("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"),
             default="GET",
         ),
-        "path": _text("Path", "Added to the base URL, with parameters in braces: /orders/{order_id}."),
-        "params": _table(
+        "path": text("Path", "Added to the base URL, with parameters in braces: /orders/{order_id}."),
+        "params": table(
             "Parameter mapping",
             "Where parameters go. Any other goes to the query for GET, HEAD and DELETE, else to the body.",
             _PLACEMENT,
         ),
-        "query": _table("Fixed query values", "Sent with every request, beyond a caller's reach.", _SCALAR),
+        "query": table("Fixed query values", "Sent with every request, beyond a caller's reach.", SCALAR),
         "headers": _FIXED_HEADERS,
-        "body_format": _choice(
+        "body_format": choice(
             "Body format",
             "How the body is encoded. Left out, it is multipart if a parameter is a file, else JSON.",
             *("json", "form", "multipart"),
         ),
-        "reply": _choice(
+        "reply": choice(
             "Expected reply",
             "How a successful reply is read. Auto goes by its content type and takes HTML for an error.",
             *("auto", "json", "text", "binary"),
@@ -78,16 +78,3 @@ ENDPOINT = object_schema(
     },
     "path",
 )
-
-CREDENTIALS = {
-    "api_key": object_schema(
-        {
-            "location": _choice("Place", "Where the key is sent.", "header", "query", default="header"),
-            "name": _text("Name", "The header or query name, such as X-API-Key."),
-            "prefix": _text("Prefix", "Put before the key, with its space if it needs one: 'token '."),
-        },
-        "name",
-    ),
-    "bearer": object_schema({}),
-    "basic": object_schema({"username": _text("User name", "The secret is this user's password.")}, "username"),
-}

@@ -1,55 +1,74 @@
 """How each type of credential is presented."""
 
 import base64
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from reach_base.problems import Problem
-from registry.adapters.base import Login
-from registry.adapters.http.names import header_name_problem
+from reach_base.http.client_certificates import ClientCertificate
+from reach_base.http.messages import Request
+from registry.adapters.base import Config, Login
+from registry.adapters.http import oauth, signatures
+from registry.adapters.http.credential_schemas import with_defaults
 
 
 @dataclass(frozen=True, repr=False)
 class Presented:
     headers: dict[str, str] = field(default_factory=dict)
     query: dict[str, str] = field(default_factory=dict)
+    certificate: ClientCertificate | None = None
+    # The config and key of an HMAC credential.
+    signing: tuple[Config, str] | None = None
+
+    def signed(self, request: Request) -> Request:
+        return signatures.signed(request, *self.signing) if self.signing else request
 
 
 def present(login: Login | None) -> Presented:
     if login is None:
         return Presented()
-    if login.type == "basic":
-        return Presented({"Authorization": f"Basic {_basic_token(login)}"})
-    if login.type == "bearer":
-        return Presented({"Authorization": f"Bearer {login.secret}"})
-    key = {login.config["name"]: login.config.get("prefix", "") + login.secret}
-    return Presented(query=key) if _in_query(login) else Presented(headers=key)
+    config, certificate = login.config, client_certificate(login)
+    headers: dict[str, str] = {}
+    match login.type:
+        case "basic":
+            headers = {"Authorization": f"Basic {_basic_token(login)}"}
+        case "bearer":
+            headers = {"Authorization": f"Bearer {login.secret}"}
+        case "oauth2":
+            headers = {"Authorization": f"Bearer {login.token}"}
+        case "ticket":
+            headers = {config["header"]: config.get("prefix", "") + login.token}
+        case "api_key":
+            headers = {config["name"]: config.get("prefix", "") + login.secret}
+            if config.get("location") == "query":
+                return Presented(query=headers, certificate=certificate)
+        case "hmac":
+            config = with_defaults(login.type, config)
+            # Empty until the request is signed, but already beyond the reach of parameters.
+            headers = dict.fromkeys(signatures.header_names(config).values(), "")
+            return Presented(headers, certificate=certificate, signing=(config, login.secret))
+    return Presented(headers, certificate=certificate)
+
+
+def client_certificate(login: Login) -> ClientCertificate | None:
+    key = login.secret if login.type == "mtls" else login.private_key
+    return ClientCertificate(login.config["certificate"], key) if "certificate" in login.config else None
+
+
+def secret_names(type_: str, config: Config) -> list[str]:
+    needed = {
+        "secret": config.get("client_auth") != "none",
+        "refresh_token": config.get("grant_type") == "refresh_token",
+        "private_key": "certificate" in config and type_ != "mtls",
+    }
+    return [name for name, is_needed in needed.items() if is_needed]
 
 
 def secrets_on_the_wire(login: Login) -> list[str]:
-    return [login.secret, _basic_token(login)] if login.type == "basic" else [login.secret]
-
-
-def login_problems(login: Login) -> Iterator[Problem]:
-    in_header = login.type != "basic" and not _in_query(login)
-    texts = {"secret": login.secret} | {f"config.{name}": text for name, text in login.config.items()}
-    for name, text in texts.items():
-        if not text.isprintable():
-            yield Problem(name, "must not contain line breaks or control characters")
-        elif in_header and not text.isascii():
-            yield Problem(name, "goes in a header, so it can hold only ASCII text")
-    if in_header and (not login.secret or login.secret != login.secret.strip(" ")):
-        yield Problem("secret", "goes in a header, so it cannot be empty, or start or end with a space")
-    if in_header and login.config.get("prefix", "").startswith(" "):
-        yield Problem("config.prefix", "goes in a header, so it cannot start with a space")
-    if in_header and login.type == "api_key" and (problem := header_name_problem(login.config["name"])):
-        yield Problem("config.name", problem)
-    if ":" in login.config.get("username", ""):
-        yield Problem("config.username", "must not contain a colon, which is what ends it")
-
-
-def _in_query(login: Login) -> bool:
-    return login.config.get("location") == "query"
+    forms = [login.secret, login.token, login.refresh_token, login.private_key]
+    if login.type == "basic":
+        forms.append(_basic_token(login))
+    if login.type == "oauth2":
+        forms.append(oauth.basic_token(login))
+    return [form for form in forms if form]
 
 
 def _basic_token(login: Login) -> str:

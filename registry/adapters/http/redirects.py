@@ -19,8 +19,8 @@ MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
-def send_write(transport: HttpTransport, request: Request, deadline: Deadline) -> Response:
-    response = transport.send(request, deadline)
+def send_write(transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented) -> Response:
+    response = transport.send(credential.signed(request), deadline, credential.certificate)
     if response.status in _REDIRECTS:
         raise _not_followed(response, "a write follows no redirect")
     return response
@@ -28,7 +28,7 @@ def send_write(transport: HttpTransport, request: Request, deadline: Deadline) -
 
 def send_read(transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented) -> Response:
     for _ in range(MAX_REDIRECTS + 1):
-        response = transport.send(request, deadline, read_only=True)
+        response = transport.send(credential.signed(request), deadline, credential.certificate, read_only=True)
         if response.status not in _REDIRECTS:
             return response
         request = _redirected(request, response, transport.route.origin, credential)

@@ -12,7 +12,8 @@ from registry.adapters.base import Attempt, Config, Login
 from registry.adapters.errors import NotSent
 from registry.adapters.http.arguments import Arguments, scalar_text, url_pair
 from registry.adapters.http.endpoint import Endpoint
-from registry.adapters.http.logins import Presented, login_problems, present
+from registry.adapters.http.login_checks import login_problems
+from registry.adapters.http.logins import Presented, present
 from registry.adapters.http.paths import encode_literal
 
 _ACCEPT = {"auto": "application/json, */*;q=0.8", "json": "application/json", "text": "*/*", "binary": "*/*"}
