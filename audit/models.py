@@ -5,6 +5,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit.fields import ExactJSONField
+from audit.search import models as search  # noqa: F401
+from audit.statistics import models as statistics  # noqa: F401
 
 
 class Entry(models.Model):
@@ -24,6 +26,7 @@ class Entry(models.Model):
         PAYLOAD = "payload", _("Payload opened")
         ERASURE = "erasure", _("Erasure")
         PRUNING = "pruning", _("Pruning")
+        ALERT = "alert", _("Alert acknowledged")
         # `detail["count"]` says how many refusals it stands for.
         FLOOD = "flood", _("Counted refusals")
 
@@ -67,6 +70,7 @@ class Entry(models.Model):
         default_permissions = ("view",)
         indexes = [
             models.Index(fields=["id"], condition=models.Q(position=None), name="entry_unsealed"),
+            models.Index(fields=["kind"], condition=models.Q(status="deleted"), name="entry_deletions"),
             models.Index(fields=["task_id"], name="entry_by_task"),
             models.Index(fields=["trace_id"], name="entry_by_trace"),
         ]
@@ -94,6 +98,23 @@ class ChainHead(models.Model):
         return f"entries {self.pruned_position + 1} to {self.position}"
 
 
+class Verification(models.Model):
+    """How far the background verification has come, and what the last one found. There is one row."""
+
+    checked_at = models.DateTimeField(null=True)
+    # When every entry had last had its turn.
+    completed_at = models.DateTimeField(null=True)
+    newest = models.BigIntegerField(default=0)
+    revisited = models.BigIntegerField(default=0)
+    problem = models.TextField(blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.problem or f"verified up to entry {self.newest}"
+
+
 class Follower(models.Model):
     """How far along the chain one reader of it has come. See `audit.followers`."""
 
@@ -111,6 +132,7 @@ class Alert(models.Model):
     """Something that a person should look at."""
 
     class Severity(models.TextChoices):
+        INFO = "info", _("Info")
         WARNING = "warning", _("Warning")
         CRITICAL = "critical", _("Critical")
 
@@ -118,15 +140,27 @@ class Alert(models.Model):
     severity = models.CharField(max_length=10, choices=Severity)
     message = models.TextField()
     task_id = models.CharField(max_length=32, blank=True, db_index=True)
-    raised_at = models.DateTimeField(default=timezone.now)
-    closed_at = models.DateTimeField(null=True, blank=True)
+    service = models.TextField(blank=True)
+    link = models.TextField(blank=True)
+    # A digest of what the alert is about, set for as long as the same one must not be raised again.
+    standing = models.CharField(max_length=64, null=True, unique=True)
+    raised_at = models.DateTimeField(_("raised"), default=timezone.now)
+    seen_at = models.DateTimeField(_("last seen"), default=timezone.now)
+    # An alert is closed when someone acknowledges it, or when its cause is gone.
+    closed_at = models.DateTimeField(_("closed"), null=True, blank=True)
     closed_by = models.TextField(blank=True)
+    acknowledged = models.BooleanField(default=False)
 
     class Meta:
         default_permissions = ("view", "change")
+        indexes = [models.Index(fields=["severity"], condition=models.Q(closed_at=None), name="alert_open")]
 
     def __str__(self) -> str:
         return self.message
+
+    @property
+    def title(self) -> str:
+        return self.kind.replace("_", " ").capitalize()
 
 
 class DataKey(models.Model):

@@ -33,13 +33,13 @@ class Application:
 
     async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        bridge = self._probes if path in ("/healthz", "/readyz") else self._pages
+        bridge = self._probes if path in ("/healthz", "/readyz", "/metrics") else self._pages
         bridge = self._api if path.startswith("/v1/") else bridge
         response = await bridge.respond(scope, receive)
         if wait := getattr(response, "wait", None):
             await self._waiters.wait(wait.task_id, wait.seconds)
             response = await bridge.run(wait.then)
-        await bridge.send(response, send)
+        await bridge.send(response, receive, send)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

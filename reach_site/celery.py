@@ -8,6 +8,7 @@ from django.conf import settings
 
 from reach_site import housekeeping
 from routing.calls import tasks  # noqa: F401
+from routing.monitoring import schedule
 
 # Celery's Django fix-up would put the working folder on the import path and reconnect around every task.
 app = Celery("reach", fixups=[])
@@ -23,7 +24,10 @@ app.conf.update(
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
-    beat_schedule={"housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600}},
+    beat_schedule={
+        "housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600},
+        "monitoring": {"task": schedule.monitor.name, "schedule": schedule.TICK_SECONDS},
+    },
 )
 if settings.REACH_CLUSTER:
     app.conf.broker_transport_options = {

@@ -6,6 +6,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 
 from reach_base import __version__
+from reach_base.presets import PRESETS
 from reach_site import environment
 from reach_site.console.appearance import UNFOLD  # noqa: F401
 from reach_site.log_filters import explain_refused_host
@@ -34,6 +35,12 @@ REACH_RISK_APPROVE_AT = environment.number("REACH_RISK_APPROVE_AT", 60)
 REACH_RISK_DENY_AT = environment.number("REACH_RISK_DENY_AT", 80)
 # Long enough to ride out a pause of the process or the database, short enough to recover within 30 s.
 REACH_LEASE_SECONDS = environment.number("REACH_LEASE_SECONDS", 15)
+
+REACH_READ_DAYS = environment.number("REACH_READ_DAYS", 7)
+REACH_HISTORY_DAYS = environment.number("REACH_HISTORY_DAYS", 1) if environment.text("REACH_HISTORY_DAYS") else None
+REACH_REFUSALS_PER_MINUTE = environment.number("REACH_REFUSALS_PER_MINUTE", 10)
+REACH_REDACT = environment.some_of("REACH_REDACT", PRESETS)
+REACH_CHECKPOINT_FILE = Path(_file).absolute() if (_file := environment.text("REACH_CHECKPOINT_FILE")) else None
 
 # `open_store` replaces this with a key derived from the store, so every process of a cluster has the same one.
 SECRET_KEY = ""
@@ -97,6 +104,7 @@ INSTALLED_APPS = [
     "registry",
     "approvals",
     "routing.calls",
+    "routing.monitoring",
 ]
 
 # For pages only: the API has no cookies and skips all of these.

@@ -1,7 +1,7 @@
 """Which channels hear of an event, and how each one is reached."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from django.db import transaction
 
@@ -16,8 +16,8 @@ from registry import channel_secrets
 from registry.author import Author
 from registry.models import Channel
 
-# Each event, and the name under which a channel subscribes to it.
-SUBSCRIPTIONS = {"approval.requested": "approvals", "approval.reminder": "approvals"}
+# The first word of each event, and the name under which a channel subscribes to it.
+SUBSCRIPTIONS = {"approval": "approvals", "alert": "alerts", "report": "reports"}
 # Enough for one attempt and the pause before it.
 TEST_SECONDS = turns.SEND_SECONDS + 5
 
@@ -26,11 +26,19 @@ def notify(
     event: str, message: Message, *, service_names: Sequence[str] = (), emails: Sequence[str] = (), about: str = ""
 ) -> None:
     """Queue the message in the caller's transaction. Nothing is sent before that commits."""
-    subscription = SUBSCRIPTIONS[event]
-    for channel in Channel.objects.filter(enabled=True):
-        if subscription in channel.events and (not channel.services or set(channel.services) & set(service_names)):
-            for recipient in _recipients(channel, emails):
+    for channel in subscribers(event):
+        if hears_of(channel, service_names):
+            for recipient in recipients_of(channel, emails):
                 queue.post(channel.name, event, message, recipient=recipient, about=about)
+
+
+def subscribers(event: str) -> Iterator[Channel]:
+    subscription = SUBSCRIPTIONS[event.partition(".")[0]]
+    return (channel for channel in Channel.objects.filter(enabled=True) if subscription in channel.events)
+
+
+def hears_of(channel: Channel, service_names: Sequence[str]) -> bool:
+    return not channel.services or not set(channel.services).isdisjoint(service_names)
 
 
 def directory(name: str) -> tuple[Sender, Target]:
@@ -48,7 +56,7 @@ def directory(name: str) -> tuple[Sender, Target]:
 def send_test(author: Author, channel: Channel, link: str) -> list[Delivery]:
     """Send a test through the outbox, within the rate limit, and wait for what becomes of it."""
     author.require_admin()
-    recipients = _recipients(channel, [author.person.email] if author.person else [])
+    recipients = recipients_of(channel, [author.person.email] if author.person else [])
     if not recipients:
         raise InvalidInput(Problem("", "This channel has no fixed recipients, and you have no email address."))
     facts = (("Channel", channel.name), ("Sent by", author.name))
@@ -63,7 +71,7 @@ def send_test(author: Author, channel: Channel, link: str) -> list[Delivery]:
     return list(Delivery.objects.filter(pk__in=ids).order_by("pk"))
 
 
-def _recipients(channel: Channel, emails: Sequence[str]) -> list[str]:
+def recipients_of(channel: Channel, emails: Sequence[str]) -> list[str]:
     if channel.type != Channel.Type.EMAIL:
         return [""]
     return list(dict.fromkeys(filter(None, channel.config.get("to") or emails)))

@@ -1,59 +1,87 @@
+from typing import Any
+
 from django.contrib import admin, messages
-from django.db.models import F, QuerySet
+from django.core.exceptions import PermissionDenied
+from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest
-from django.utils.text import Truncator, capfirst
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from audit.admin.display import badge, call_link
-from audit.admin.lists import badge_column, choice_filter, column
+from audit.admin.lists import badge_column, choice_filter, column, text_filter
 from audit.admin.pages import ConsoleAdmin, Operation
-from audit.alerts import close_alerts
+from audit.alerts import acknowledge
 from audit.models import Alert
 
-_STATES = {"open": _("Open"), "closed": _("Closed")}
+_STATES = {"open": _("Open"), "acknowledged": _("Acknowledged"), "cleared": _("Cleared")}
+_IN_STATE = {
+    "open": Q(closed_at=None),
+    "acknowledged": Q(acknowledged=True),
+    "cleared": Q(closed_at__isnull=False, acknowledged=False),
+}
 
 
-@admin.register(Alert)
 class AlertAdmin(ConsoleAdmin):
-    introduction = _("Things that a person should look at.")
-    list_display = ("excerpt", badge_column("severity", _("severity")), "state", column("raised_at", _("raised")))
+    """Registered by a package that knows who owns which service."""
+
+    introduction = _("Things that a person should look at. An alert whose cause is gone is cleared by itself.")
+    list_display = (
+        *("excerpt", badge_column("severity", _("severity")), "state", "service"),
+        column("raised_at", _("raised")),
+    )
     list_filter = (
         choice_filter(
             "state",
             _("state"),
             lambda request: _STATES.items(),
-            lambda alerts, state: alerts.filter(closed_at__isnull=state == "open"),
+            lambda rows, state: rows.filter(_IN_STATE[state]) if state in _IN_STATE else rows.none(),
         ),
-        "severity",
+        *("severity", "kind", text_filter("service", _("service"))),
     )
+    list_filter_submit = True
     search_fields = ("message", "task_id__exact")
     ordering = (F("closed_at").desc(nulls_first=True), "-id")
-    actions = ("close_selected",)
-    fieldsets = ((None, {"fields": ("message", "severity", "state", "call", "raised_at", "closed_at", "closed_by")}),)
+    actions = ("acknowledge_selected",)
+    fieldsets = (
+        (None, {"fields": ("message", "severity", "state", "service", "call")}),
+        (_("Course"), {"fields": ("raised_at", "seen_at", "closed_at", "closed_by")}),
+    )
     operations = (
         Operation(
-            "close",
-            _("Close alert"),
-            _("It stays in the list, but no longer asks for attention."),
+            "acknowledge",
+            _("Acknowledge"),
+            _("It stops asking for attention and is not repeated for a while. The history records who did this."),
             "audit.change_alert",
             lambda alert: alert.closed_at is None,
         ),
     )
 
-    def title_of(self, row: Alert) -> str:
-        return capfirst(row.kind.replace("_", " "))
+    def answerable(self, request: HttpRequest, alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+        """Those that the person may acknowledge. An owner who is also an auditor sees more than these."""
+        raise NotImplementedError
 
-    def has_close_permission(self, request: HttpRequest) -> bool:
+    def title_of(self, row: Alert) -> str:
+        return row.title
+
+    def links(self, request: HttpRequest, row: Alert) -> list[tuple[Any, str]]:
+        return [(_("Look into it"), row.link)]
+
+    def history_subject(self, row: Alert) -> str:
+        return f"alert {row.pk}" if row.acknowledged else ""
+
+    def has_acknowledge_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("audit.change_alert")
 
-    def close(self, request: HttpRequest, alert: Alert) -> None:
-        self.close_selected(request, Alert.objects.filter(pk=alert.pk))
+    def acknowledge(self, request: HttpRequest, alert: Alert) -> None:
+        self.acknowledge_selected(request, Alert.objects.filter(pk=alert.pk))
 
-    @admin.action(description=_("Close selected alerts"), permissions=["close"])
-    def close_selected(self, request: HttpRequest, alerts: QuerySet[Alert]) -> None:
-        count = close_alerts(alerts, request.user.get_username())
-        messages.success(request, ngettext("Closed %d alert.", "Closed %d alerts.", count) % count)
+    @admin.action(description=_("Acknowledge selected alerts"), permissions=["acknowledge"])
+    def acknowledge_selected(self, request: HttpRequest, selected: QuerySet[Alert]) -> None:
+        if self.answerable(request, selected).count() < selected.count():
+            raise PermissionDenied
+        count = acknowledge(selected, request.user.get_username())
+        messages.success(request, ngettext("Acknowledged %d alert.", "Acknowledged %d alerts.", count) % count)
 
     @admin.display(description=_("message"))
     def excerpt(self, alert: Alert) -> str:
@@ -61,7 +89,7 @@ class AlertAdmin(ConsoleAdmin):
 
     @admin.display(description=_("state"))
     def state(self, alert: Alert) -> str:
-        state = "closed" if alert.closed_at else "open"
+        state = "acknowledged" if alert.acknowledged else "cleared" if alert.closed_at else "open"
         return badge(state, _STATES[state])
 
     @admin.display(description=_("task"))

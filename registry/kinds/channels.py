@@ -2,6 +2,7 @@ import os
 from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
+from audit.models import Alert
 from audit.outbox import queue
 from reach_base.addresses import url_problem
 from reach_base.exact_json import value_problems
@@ -20,6 +21,7 @@ _VARIABLE = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "
 _LINE = {"type": "string", "maxLength": 200, "default": ""}
 _LIST = {"type": "array", "uniqueItems": True, "default": []}
 _SETTINGS: Document = {
+    "min_severity": {"enum": Alert.Severity.values, "default": Alert.Severity.INFO.value},
     "url_env": _VARIABLE,
     "secret_env": _VARIABLE,
     "proxy": _LINE,
@@ -32,11 +34,12 @@ _SETTINGS: Document = {
     "to": _LIST | {"items": {"type": "string", "maxLength": 254}, "maxItems": 50},
     "ca_cert": {"type": "string", "maxLength": 65536, "default": ""},
 }
-_UNSIGNED = ("url", "url_env", "proxy", "ca_cert")
+_SHARED = ("min_severity", "ca_cert")
+_UNSIGNED = ("url", "url_env", "proxy", *_SHARED)
 _SIGNED = (*_UNSIGNED, "secret", "secret_env")
 # The settings and secrets that each type has.
 FIELDS = {
-    "email": ("host", "port", "security", "username", "password", "password_env", "from", "to", "ca_cert"),
+    "email": ("host", "port", "security", "username", "password", "password_env", "from", "to", *_SHARED),
     **dict.fromkeys(("slack", "wecom"), _UNSIGNED),
     **dict.fromkeys(("feishu", "dingtalk", "webhook"), _SIGNED),
 }

@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
-from routing.api import approvals, base, calls, probes, tokens, tools
+from routing.api import approvals, base, calls, history, metrics, probes, tokens, tools
 
 urlpatterns = [
     path("v1/call", calls.CallView.as_view()),
@@ -12,10 +12,13 @@ urlpatterns = [
     path("v1/tokens", tokens.TokensView.as_view()),
     path("v1/approvals", approvals.ApprovalsView.as_view()),
     path("v1/approvals/<str:task_id>/decision", approvals.DecisionView.as_view()),
+    path("v1/admin/history", history.SearchView.as_view()),
+    path("v1/admin/history/export", history.ExportView.as_view()),
     path("v1/openapi.json", SpectacularJSONAPIView.as_view(urlconf=__name__)),
     path("v1/docs", SpectacularSwaggerView.as_view(url="/v1/openapi.json")),
     path("healthz", probes.HealthView.as_view()),
     path("readyz", probes.ReadinessView.as_view()),
+    path("metrics", metrics.MetricsView.as_view()),
 ]
 handler404 = base.no_such_route
 handler500 = base.internal_error

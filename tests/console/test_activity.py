@@ -79,11 +79,11 @@ def test_history_is_filtered_and_searched(admin, support, stranger):
     assert found(q=allowed["trace_id"]) == ["query_order"]
 
 
-def test_alerts_are_closed_singly_or_together(admin):
+def test_alerts_are_acknowledged_singly_or_together(admin):
     for message in ("One", "Two", "Three"):
         raise_alert("test", Alert.Severity.WARNING, message)
     first, second, _ = Alert.objects.order_by("pk")
     assert "3 alerts are open" in admin.read("/admin/")
-    admin.submit(url(first, "close"))
-    admin.send("/admin/audit/alert/", action="close_selected", index=0, _selected_action=second.pk)
+    admin.submit(url(first, "acknowledge"))
+    admin.send("/admin/audit/alert/", action="acknowledge_selected", index=0, _selected_action=second.pk)
     assert list(Alert.objects.order_by("pk").values_list("closed_by", flat=True)) == ["ann", "ann", ""]

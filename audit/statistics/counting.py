@@ -1,0 +1,79 @@
+"""Turns history entries into tallies."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.db import connection
+
+from audit.models import Entry
+from audit.statistics.models import ATTEMPTED, LATENCY_BOUNDS_MS, UNTIMED, Outcome, Tally
+
+# Stands for every name that is not a capability's, as an agent can make up any number of them. No name has brackets.
+NO_SUCH_CAPABILITY = "(unknown)"
+KEPT_FOR = {
+    Tally.Span.FIVE_MINUTES: timedelta(hours=3),
+    Tally.Span.HOUR: timedelta(days=9),
+    Tally.Span.DAY: timedelta(days=400),
+}
+
+# A Monday, so that weeks begin on Mondays.
+_ORIGIN = datetime(1970, 1, 5, tzinfo=UTC)
+_COUNTED = (Entry.Kind.CALL, Entry.Kind.REFUSAL, Entry.Kind.FLOOD)
+_BY_STATUS = {
+    **{outcome.value: outcome for outcome in (Outcome.SUCCESS, Outcome.UNKNOWN, Outcome.DENIED, Outcome.SHADOWED)},
+    **dict.fromkeys(("rejected", "cancelled"), Outcome.STOPPED),
+}
+_KEY = "span, start, agent, capability, service, outcome, latency_bucket"
+# The ORM's upsert can replace a value, but not add to it.
+_ADD = f"""
+    INSERT INTO audit_tally ({_KEY}, calls, total_ms) VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)
+    ON CONFLICT ({_KEY}) DO UPDATE
+    SET calls = audit_tally.calls + excluded.calls, total_ms = audit_tally.total_ms + excluded.total_ms
+"""
+
+
+def start_of(at: datetime, seconds: int) -> datetime:
+    """When the span of that length which holds `at` began."""
+    return at - (at - _ORIGIN) % timedelta(seconds=seconds) if seconds else _ORIGIN
+
+
+def count(entries: Iterable[Entry], first_services: Mapping[str, str]) -> None:
+    """`first_services` has the capabilities that exist, and the service to charge when a call got no route."""
+    calls: Counter[tuple[Any, ...]] = Counter()
+    total_ms: Counter[tuple[Any, ...]] = Counter()
+    for entry in entries:
+        if entry.kind not in _COUNTED:
+            continue
+        outcome = outcome_of(entry)
+        real = entry.kind == Entry.Kind.CALL or not entry.capability or entry.capability in first_services
+        capability = entry.capability if real else NO_SUCH_CAPABILITY
+        service = entry.service or first_services.get(capability, "")
+        duration = entry.duration_ms if outcome in ATTEMPTED else None
+        bucket = UNTIMED if duration is None else bisect_left(LATENCY_BOUNDS_MS, duration)
+        for span in Tally.Span.values:
+            key = (span, start_of(entry.at, span), entry.agent, capability, service, outcome.value, bucket)
+            calls[key] += entry.detail["count"] if entry.kind == Entry.Kind.FLOOD else 1
+            total_ms[key] += duration or 0
+    stored = connection.ops.adapt_datetimefield_value
+    with connection.cursor() as cursor:
+        cursor.executemany(_ADD, [(key[0], stored(key[1]), *key[2:], calls[key], total_ms[key]) for key in calls])
+
+
+def outcome_of(entry: Entry) -> Outcome:
+    if entry.status in _BY_STATUS:
+        return _BY_STATUS[entry.status]
+    error = entry.summary.get("error", {})
+    kind = error.get("shortened", error).get("kind")
+    if entry.kind != Entry.Kind.CALL:
+        return Outcome.ERROR if kind == "system" and entry.code != "rate_limited" else Outcome.REFUSED
+    if kind != "business":
+        return Outcome.ERROR
+    return Outcome.DECLINED if entry.attempts else Outcome.STOPPED
+
+
+def prune(now: datetime) -> None:
+    for span, kept_for in KEPT_FOR.items():
+        Tally.objects.filter(span=span, start__lt=now - kept_for).delete()

@@ -1,0 +1,122 @@
+"""The charts of the home page. The template stretches the bars to fit, so all text stays outside the drawing."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from audit.statistics.counting import start_of
+from audit.statistics.figures import Figures, busiest, figures_by, tallies, total
+from audit.statistics.models import Outcome, Tally
+from routing.monitoring.statistics import of_services
+
+BUSIEST = 8
+
+
+@dataclass(frozen=True)
+class Period:
+    label: Any
+    span: Tally.Span
+    bars: int
+    time_format: str
+
+
+@dataclass(frozen=True)
+class Series:
+    label: Any
+    tone: str
+    value: Callable[[Figures], float | None]
+
+
+PERIODS = {
+    "day": Period(_("24 hours"), Tally.Span.HOUR, 24, "%m-%d %H:00"),
+    "week": Period(_("7 days"), Tally.Span.DAY, 7, "%Y-%m-%d"),
+    "month": Period(_("30 days"), Tally.Span.DAY, 30, "%Y-%m-%d"),
+}
+_VOLUME = (Series(_("Calls"), "main", lambda each: each.calls),)
+_FAILURES = (
+    Series(_("Errors"), "bad", lambda each: each.errors),
+    Series(_("Declined by the service"), "caution", lambda each: each.outcomes[Outcome.DECLINED]),
+    Series(_("Turned away"), "quiet", lambda each: each.turned_away),
+)
+_LATENCY = (
+    Series(_("95th percentile"), "light", lambda each: each.p95_ms),
+    Series(_("Median"), "main", lambda each: each.median_ms),
+)
+
+
+def activity(period: Period, services: list[str] | None) -> dict[str, Any]:
+    last = start_of(timezone.now(), period.span)
+    starts = [last - timedelta(seconds=back * period.span) for back in reversed(range(period.bars))]
+    rows = of_services(tallies(period.span, starts[0]), services)
+    whole, by_start = total(rows), figures_by(rows, "start")
+    bars = {start.strftime(period.time_format): by_start[start] for start in starts}
+    return {
+        "calls": whole.calls,
+        "charts": [
+            _chart(_("Calls"), number(whole.calls), _VOLUME, bars, number),
+            _chart(_("Error rate"), percent(whole.error_percent), _FAILURES, bars, number, stacked=True),
+            _chart(_("Latency, 95th percentile"), duration(whole.p95_ms), _LATENCY, bars, duration),
+        ],
+        "busiest": [
+            _busiest(_("Busiest agents"), _("Agent"), busiest(rows, "agent")),
+            _busiest(_("Busiest capabilities"), _("Capability"), busiest(rows.exclude(capability=""), "capability")),
+        ],
+    }
+
+
+def cells(figures: Figures) -> tuple[str, str, str]:
+    return number(figures.calls), percent(figures.error_percent), duration(figures.p95_ms)
+
+
+def number(value: float | None) -> str:
+    return f"{value or 0:,.0f}"
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else "<0.1%" if 0 < value < 0.1 else f"{value:.1f}%"
+
+
+def duration(ms: float | None) -> str:
+    return "-" if ms is None else f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
+
+
+def _busiest(title: Any, heading: Any, ranked: list[tuple[str, Figures]]) -> dict[str, Any]:
+    columns = heading, _("Calls"), _("Errors"), _("95th perc.")
+    rows = [(name, *cells(figures)) for name, figures in ranked[:BUSIEST]]
+    return {"title": title, "columns": columns, "rows": rows, "empty": _("None in this period")}
+
+
+def _chart(
+    title: Any,
+    headline: str,
+    series: tuple[Series, ...],
+    bars: dict[str, Figures],
+    shown: Callable[[float | None], str],
+    stacked: bool = False,
+) -> dict[str, Any]:
+    """Series that are not stacked cover one another, so the largest comes first."""
+    values = {time: [each.value(figures) for each in series] for time, figures in bars.items()}
+    heights = {time: [value or 0 for value in bar] for time, bar in values.items()}
+    peak = max(sum(bar) if stacked else max(bar) for bar in heights.values())
+    top = _round_up(peak)
+    columns = []
+    for time, bar in heights.items():
+        tops = [sum(bar[: index + 1]) if stacked else height for index, height in enumerate(bar)]
+        parts = [
+            {"tone": each.tone, "y": f"{100 - 100 * upper / top:.2f}", "height": f"{100 * height / top:.2f}"}
+            for each, upper, height in zip(series, tops, bar, strict=True)
+            if height
+        ]
+        texts = [(each.label, shown(value)) for each, value in zip(series, values[time], strict=True)]
+        columns.append({"time": time, "parts": parts, "texts": texts})
+    return {"title": title, "headline": headline, "series": series, "columns": columns, "top": peak and shown(top)}
+
+
+def _round_up(value: float) -> float:
+    power = 10 ** math.floor(math.log10(max(value, 1)))
+    return next(step * power for step in (1, 2, 3, 4, 5, 6, 8, 10) if step * power >= value)

@@ -1,0 +1,92 @@
+"""The usage report's page."""
+
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import INPUT_CLASSES
+
+from audit.admin.display import row_link
+from audit.statistics.counting import KEPT_FOR
+from audit.statistics.models import Outcome, Tally
+from reach_site.console.charts import cells, duration, number, percent
+from registry.admin.base import person_of
+from registry.roles import Role, roles_of, sees_everything
+from routing.monitoring.statistics import visible_service_names
+from routing.monitoring.usage import Usage, usage
+
+MAX_ROWS = 1000
+
+
+def _day_field(label: Any) -> forms.DateField:
+    return forms.DateField(label=label, widget=forms.DateInput({"type": "date", "class": " ".join(INPUT_CLASSES)}))
+
+
+class PeriodForm(forms.Form):
+    first_day = _day_field(_("First day"))
+    last_day = _day_field(_("Last day"))
+
+    def clean(self) -> None:
+        today, kept = timezone.now().date(), KEPT_FOR[Tally.Span.DAY]
+        first, last = self.cleaned_data.get("first_day"), self.cleaned_data.get("last_day")
+        if first and first <= today - kept:
+            self.add_error("first_day", _("Statistics are kept for %(days)d days.") % {"days": kept.days})
+        if last and last > today:
+            self.add_error("last_day", _("This is in the future."))
+        elif first and last and last < first:
+            self.add_error("last_day", _("This is before the first day."))
+
+
+def may_see_usage(request: HttpRequest) -> bool:
+    return sees_everything(request.user) or Role.OWNER in roles_of(request.user)
+
+
+def usage_page(request: HttpRequest) -> HttpResponse:
+    if not may_see_usage(request):
+        raise PermissionDenied
+    today = timezone.now().date()
+    form = PeriodForm({"first_day": str(today - timedelta(days=6)), "last_day": str(today)} | request.GET.dict())
+    context: dict[str, Any] = {"title": _("Usage"), "form": form}
+    if form.is_valid():
+        context |= _shown(usage(services=visible_service_names(person_of(request)), **form.cleaned_data))
+    return TemplateResponse(request, "console/usage.html", admin.site.each_context(request) | context)
+
+
+def _shown(report: Usage) -> dict[str, Any]:
+    whole = report.total
+    pairs = [(agent, capability or "-", *cells(each)) for (agent, capability), each in report.pairs]
+    failures = [
+        (
+            *(capability or "-", service or "-"),
+            *(number(each.outcomes[outcome]) for outcome in (Outcome.ERROR, Outcome.UNKNOWN, Outcome.DECLINED)),
+            *(number(each.outcomes[outcome]) for outcome in (Outcome.DENIED, Outcome.REFUSED)),
+        )
+        for (capability, service), each in report.failures
+    ]
+    pair_columns = _("Agent"), _("Capability"), _("Calls"), _("Error rate"), _("95th percentile")
+    failure_columns = _("Capability"), _("Service"), _("Errors"), _("Unknown"), _("Declined"), _("Denied"), _("Refused")
+    tables = [
+        _table(_("Agent by capability"), pair_columns, pairs, _("No calls on these days.")),
+        _table(_("Failures"), failure_columns, failures, _("Nothing failed on these days.")),
+    ]
+    if report.unused_grants is not None:
+        grants = [(row_link(grant), f"{grant.updated_at:%Y-%m-%d}") for grant in report.unused_grants]
+        tables.append(_table(_("Unused grants"), (_("Grant"), _("Since")), grants, _("No grant went unused.")))
+    counts = [
+        (_("Calls"), number(whole.calls)),
+        (_("Error rate"), percent(whole.error_percent)),
+        (_("Turned away"), number(whole.turned_away)),
+        (_("Latency, 95th percentile"), duration(whole.p95_ms)),
+    ]
+    return {"counts": counts, "tables": tables}
+
+
+def _table(title: Any, columns: tuple[Any, ...], rows: list[Any], empty: Any) -> dict[str, Any]:
+    more = max(0, len(rows) - MAX_ROWS)
+    return {"title": title, "columns": columns, "rows": rows[:MAX_ROWS], "more": more, "empty": empty}

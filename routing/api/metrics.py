@@ -1,0 +1,24 @@
+from django.http import HttpResponse
+from drf_spectacular.utils import extend_schema
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from rest_framework.request import Request
+
+from registry.roles import sees_everything
+from routing.api.base import ReachView
+from routing.calls.failures import forbidden
+from routing.monitoring.metrics import Metrics
+from routing.policy.decision import Decision
+
+
+class MetricsView(ReachView):
+    @extend_schema(
+        operation_id="metrics",
+        summary="Prometheus metrics, for the key of an admin or auditor",
+        tags=["Probes"],
+        responses={(200, "text/plain"): str},
+    )
+    def get(self, request: Request) -> HttpResponse:
+        if not sees_everything(self.authenticate_person()):
+            raise forbidden(Decision(["only admins and auditors read metrics"], code="not_permitted"))
+        headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+        return HttpResponse(generate_latest(Metrics()), content_type=CONTENT_TYPE_PLAIN_0_0_4, headers=headers)

@@ -1,0 +1,1 @@
+"""Watches the calls: statistics, checks, alert messages, the usage report, metrics and spans."""

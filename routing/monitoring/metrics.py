@@ -1,0 +1,74 @@
+"""Prometheus metrics. They come from the database, so every process reports the same for the whole installation."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import Any
+
+from django.db.models import Count, Max, Min, QuerySet
+from django.utils import timezone
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from audit.models import Alert, Entry
+from audit.outbox import queue
+from audit.statistics.figures import figures_by
+from audit.statistics.models import LATENCY_BOUNDS_MS, Outcome, PeriodicJob, Tally
+from routing.calls.models import Call
+from routing.calls.processes import live_processes
+from routing.calls.states import UNFINISHED, Status
+
+_BOUNDS = [*(floatToGoString(bound / 1000) for bound in LATENCY_BOUNDS_MS), "+Inf"]
+
+
+class Metrics(Collector):
+    def collect(self) -> Iterator[Metric]:
+        totals = Tally.objects.filter(span=Tally.Span.ALL_TIME)
+        yield _calls(totals)
+        yield _durations(totals)
+        # Every unfinished call has a due time, which has an index.
+        unfinished = Call.objects.filter(due_at__isnull=False)
+        yield _counted("reach_unfinished_calls", "Calls that have not ended.", unfinished, "status", UNFINISHED)
+        open_alerts = Alert.objects.filter(closed_at=None)
+        yield _counted("reach_open_alerts", "Alerts that are open.", open_alerts, "severity", Alert.Severity.values)
+        yield _counted("reach_processes", "Processes that are alive.", live_processes(), "role", ["server", "worker"])
+        unresolved = Call.objects.filter(status=Status.UNKNOWN, resolution="")
+        yield GaugeMetricFamily(
+            "reach_unresolved_calls", "Unknown outcomes that wait for a person.", unresolved.count()
+        )
+        yield GaugeMetricFamily("reach_outbox_messages", "Notifications not yet delivered.", queue.waiting().count())
+        unsealed = Entry.objects.filter(position=None).aggregate(count=Count("pk"), oldest=Min("at"))
+        yield GaugeMetricFamily("reach_unsealed_entries", "History entries not yet in the chain.", unsealed["count"])
+        age = (timezone.now() - unsealed["oldest"]).total_seconds() if unsealed["oldest"] else 0
+        yield GaugeMetricFamily("reach_sealing_delay_seconds", "The age of the oldest unsealed entry.", age)
+        last = PeriodicJob.objects.aggregate(last=Max("period_start"))["last"]
+        checked_at = last.timestamp() if last else 0
+        yield GaugeMetricFamily("reach_last_check_timestamp_seconds", "When the alert checks last ran.", checked_at)
+
+
+def _calls(totals: QuerySet[Tally]) -> Metric:
+    labels = ("agent", "capability", "service")
+    family = CounterMetricFamily("reach_calls", "Calls that ended or were turned away.", labels=[*labels, "outcome"])
+    for key, figures in figures_by(totals, *labels).items():
+        # Zeros too, since `rate` cannot see a series' first step.
+        for outcome in Outcome.values:
+            family.add_metric([*key, outcome], figures.outcomes[outcome])
+    return family
+
+
+def _durations(totals: QuerySet[Tally]) -> Metric:
+    labels, text = ("capability", "service"), "From the start of work to the outcome, over all attempts."
+    family = HistogramMetricFamily("reach_call_duration_seconds", text, labels=labels)
+    for key, figures in figures_by(totals, *labels).items():
+        if figures.latencies:
+            counts = accumulate(figures.latencies[index] for index in range(len(_BOUNDS)))
+            family.add_metric(key, list(zip(_BOUNDS, counts, strict=True)), figures.total_ms / 1000)
+    return family
+
+
+def _counted(name: str, text: str, rows: QuerySet[Any], label: str, values: Iterable[str]) -> Metric:
+    counts = dict(rows.values_list(label).annotate(Count("pk")))
+    family = GaugeMetricFamily(name, text, labels=[label])
+    for value in sorted(values):
+        family.add_metric([value], counts.get(value, 0))
+    return family

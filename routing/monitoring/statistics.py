@@ -1,0 +1,24 @@
+"""The part of the statistics that needs the registry: which names are real, and who may see which."""
+
+from django.db.models import QuerySet
+
+from audit.models import Entry
+from audit.statistics import counting
+from audit.statistics.models import Tally
+from registry.models import Person, Route
+from registry.ownership import owned_services
+from registry.roles import sees_everything
+
+
+def count_entries(entries: list[Entry]) -> None:
+    routes = Route.objects.filter(position=0, capability__name__in={entry.capability for entry in entries})
+    counting.count(entries, dict(routes.values_list("capability__name", "service__name")))
+
+
+def visible_service_names(person: Person) -> list[str] | None:
+    """None stands for everything, with what belongs to no service."""
+    return None if sees_everything(person) else list(owned_services(person).values_list("name", flat=True))
+
+
+def of_services(rows: QuerySet[Tally], services: list[str] | None) -> QuerySet[Tally]:
+    return rows if services is None else rows.filter(service__in=services)

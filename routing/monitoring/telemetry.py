@@ -1,0 +1,45 @@
+"""Decides whether calls are exported as OpenTelemetry spans. It works without the `otel` extra."""
+
+import os
+from datetime import timedelta
+from importlib.metadata import PackageNotFoundError, version
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
+from django.utils import timezone
+
+from audit.models import Entry
+
+# Switching the export on must not replay the whole history.
+OLDEST = timedelta(hours=1)
+
+
+def is_wanted() -> bool:
+    switched_off = _variable("SDK_DISABLED") == "true" or _variable("TRACES_EXPORTER") == "none"
+    if switched_off or not _exporter_setting("ENDPOINT"):
+        return False
+    if (protocol := _exporter_setting("PROTOCOL")) not in ("", "http/protobuf"):
+        raise ImproperlyConfigured(f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, not '{protocol}'.")
+    try:
+        version("opentelemetry-exporter-otlp-proto-http")
+    except PackageNotFoundError:
+        raise ImproperlyConfigured(
+            "OTEL_EXPORTER_OTLP_ENDPOINT is set, but the exporter is missing: pip install 'agent-reach[otel]'"
+        ) from None
+    return True
+
+
+def export_calls(entries: list[Entry]) -> None:
+    from routing.monitoring import spans
+
+    since = timezone.now() - OLDEST
+    if calls := [entry for entry in entries if entry.kind == Entry.Kind.CALL and entry.at > since]:
+        transaction.on_commit(lambda: spans.export(calls), robust=True)
+
+
+def _exporter_setting(name: str) -> str:
+    return _variable(f"EXPORTER_OTLP_TRACES_{name}") or _variable(f"EXPORTER_OTLP_{name}")
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"OTEL_{name}", "").strip().lower()
