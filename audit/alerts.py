@@ -88,13 +88,24 @@ def _raise(alerts: list[Alert]) -> None:
     )
     for start in range(0, len(alerts), _BATCH):
         batch = alerts[start : start + _BATCH]
+        for alert in batch:
+            alert.raised_at = alert.seen_at = now
         same = Alert.objects.filter(standing__in=[alert.standing for alert in batch])
         same.filter(quiet_is_over).update(standing=None)
         same.update(seen_at=now)
         new += _insert(batch, set(same.values_list("standing", flat=True)))
     if new:
-        raised.send(Alert, alerts=new)
+        _announce(new)
         transaction.on_commit(lambda: [logger.warning("Alert: %s", alert.message) for alert in new])
+
+
+def _announce(alerts: list[Alert]) -> None:
+    """The caller's transaction may be the end of a call, which must commit even if no message can be made."""
+    try:
+        with transaction.atomic():
+            raised.send(Alert, alerts=alerts)
+    except Exception:
+        logger.exception("An alert (%s) could not be queued for the channels", alerts[0].kind)
 
 
 def _insert(alerts: Iterable[Alert], standing: set[str | None]) -> list[Alert]:

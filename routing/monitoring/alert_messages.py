@@ -6,8 +6,8 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from django.utils.http import urlencode
 
-from audit.admin.display import page_url
 from audit.models import Alert, Delivery
 from audit.outbox import queue
 from reach_base.messages import Message
@@ -23,6 +23,8 @@ STORM_MESSAGES = 5
 STORM_WINDOW = timedelta(minutes=10)
 STORM_EVENT = "alert.storm"
 MAX_LISTED = 10
+# Spelt out, because the API's threads have routes of their own and cannot look up the console's.
+ALERTS_PAGE = "/admin/audit/alert/"
 
 
 def announce(alerts: list[Alert], **_: Any) -> None:
@@ -81,7 +83,7 @@ def _post(channel: str, recipient: str, alerts: list[Alert]) -> None:
         queue.post(channel, event, _message(alerts), recipient=recipient)
     elif not lately.filter(event=STORM_EVENT).exists():
         facts = (("Note", "Alerts are being raised faster than they are sent. The console lists them all."),)
-        link = site_url() + page_url(Alert, "changelist", state="open")
+        link = f"{site_url()}{ALERTS_PAGE}?state=open"
         queue.post(channel, STORM_EVENT, Message("More alerts", facts, link, "Open the alerts"), recipient=recipient)
 
 
@@ -90,7 +92,7 @@ def _message(alerts: list[Alert]) -> Message:
     facts = [("Alert", alert.message) for alert in listed]
     facts += [("More", str(len(alerts) - len(listed)))] if len(alerts) > len(listed) else []
     facts += [("Service", first.service)] if first.service else []
-    several = page_url(Alert, "changelist", state="open", kind__exact=first.kind, service=first.service)
+    several = urlencode({"state": "open", "kind__exact": first.kind, "service": first.service})
     data = {
         "kind": first.kind,
         "severity": first.severity,
@@ -98,5 +100,5 @@ def _message(alerts: list[Alert]) -> Message:
         "count": len(alerts),
         "alerts": [{"id": alert.pk, "message": alert.message, "task_id": alert.task_id or None} for alert in listed],
     }
-    link = site_url() + (several if alerts[1:] else page_url(first, "change", first.pk))
+    link = site_url() + ALERTS_PAGE + (f"?{several}" if alerts[1:] else f"{first.pk}/change/")
     return Message(f"{first.severity.capitalize()}: {first.title}", tuple(facts), link, "Open in the console", data)
