@@ -14,11 +14,12 @@ from django.utils.http import urlencode
 
 from reach_base import exact_yaml
 
+_ABOUT_APPROVAL = ("awaiting_approval", "pending", "approve", "waived")
 _TONES = {
-    "success": ("success", "active", "enabled", "allow", "valid", "ready", "created"),
+    "success": ("success", "active", "enabled", "allow", "valid", "ready", "created", "approved"),
     "info": ("queued", "running", "retrying", "read", "changed", "shadow", "applied", "not_applied"),
-    "warning": ("unknown", "warning", "write", "execute", "expired", "open", "invited"),
-    "danger": ("failed", "denied", "deny", "critical", "invalid", "moved", "deleted"),
+    "warning": ("unknown", "warning", "write", "execute", "expired", "open", "invited", *_ABOUT_APPROVAL),
+    "danger": ("failed", "denied", "deny", "critical", "invalid", "moved", "deleted", "rejected"),
 }
 
 

@@ -70,6 +70,10 @@ class ConsoleAdmin(ListAdmin):
         """What someone should know before reading or changing the row."""
         return ()
 
+    def links(self, request: HttpRequest, row: Any) -> Iterable[tuple[Any, str]]:
+        """The label and address of other pages about the row."""
+        return ()
+
     def history_subject(self, row: Any) -> str:
         """The name under which the history records changes to the row, if it does."""
         return ""
@@ -153,6 +157,7 @@ class ConsoleAdmin(ListAdmin):
         )
 
     def _buttons(self, request: HttpRequest, row: Any) -> Iterator[tuple[Any, str]]:
+        yield from self.links(request, row)
         yield _("History"), self._history_url(request, row)
         for operation in self.operations:
             if request.user.has_perm(operation.permission) and operation.applies(row):

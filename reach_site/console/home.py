@@ -5,14 +5,18 @@ from typing import Any
 
 from django.contrib import admin
 from django.db.models import Model, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
+from approvals.queue import waiting_for
 from audit.admin.display import page_url
 from audit.models import Alert
-from reach_site.console.navigation import may_open, page_title
+from reach_site.console.navigation import lives_in_queue, may_open, page_title
 from registry import secrets
+from registry.admin.base import person_of
 from registry.models import Agent, Capability, Credential, Grant, Key, Service
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from routing.calls.admin import unresolved
@@ -26,6 +30,10 @@ _FIRST_STEPS: dict[type[Model], tuple[Any, Any]] = {
     Grant: (_("Grant it access"), _("An agent can use nothing until a grant allows it.")),
     Key: (_("Create its key"), _("The agent sends this with each call.")),
 }
+
+
+def home(request: HttpRequest) -> HttpResponse:
+    return redirect("approvals:queue") if lives_in_queue(request) else admin.site.index(request)
 
 
 def home_context(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
@@ -51,16 +59,26 @@ def _visible(request: HttpRequest, model: type[Model]) -> QuerySet[Any]:
     return rows if may_open(request, model) else rows.none()
 
 
-def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
+def unknown_calls(request: HttpRequest) -> Iterator[tuple[str, str]]:
     if count := unresolved(_visible(request, Call)).count():
         text = ngettext("%d call has an unknown outcome", "%d calls have an unknown outcome", count)
         yield text % count, page_url(Call, "changelist", needs="resolution")
+
+
+def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
+    if count := waiting_for(person_of(request)).count():
+        text = ngettext("%d call is waiting for approval", "%d calls are waiting for approval", count)
+        yield text % count, reverse("approvals:queue")
+    yield from unknown_calls(request)
     if count := _visible(request, Alert).filter(closed_at=None).count():
         text = ngettext("%d alert is open", "%d alerts are open", count)
         yield text % count, page_url(Alert, "changelist", state="open")
     for credential in filter(secrets.is_stale, _visible(request, Credential)):
         text = gettext("Credential %(name)s needs its secret again, because %(service)s has moved")
-        yield text % {"name": credential, "service": credential.service}, page_url(credential, "change", credential.pk)
+        yield (
+            text % {"name": credential, "service": secrets.moved(credential)},
+            page_url(credential, "change", credential.pk),
+        )
 
 
 def _first_steps() -> list[dict[str, Any]]:

@@ -1,13 +1,23 @@
 from django.contrib import admin
-from django.urls import path
+from django.urls import include, path
 from django.views.defaults import page_not_found
 from django.views.generic import RedirectView
 
+from approvals.views import Hooks
+from reach_site.console.access_check import access_check
+from reach_site.console.endings import call_endings
 from reach_site.console.guards import find_page
+from reach_site.console.home import home, unknown_calls
 from reach_site.console.passwords import set_password
+from reach_site.console.usage import usage_page
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("admin/", admin.site.admin_view(home)),
+    path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_endings, unknown_calls)}),
+    path("admin/access-check/", admin.site.admin_view(access_check), name="access-check"),
+    path("admin/usage/", admin.site.admin_view(usage_page), name="usage"),
+    path("admin/integrity/", include("reach_site.console.integrity")),
     path("admin/set-password/<uidb64>/<token>/", set_password, name="set-password"),
     path("admin/search/", admin.site.admin_view(find_page)),
     # Django's "view on site" looks up any row for anyone logged in, and we have no site to view.

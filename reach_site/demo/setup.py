@@ -3,6 +3,7 @@
 import secrets
 import shlex
 from dataclasses import dataclass
+from decimal import Decimal
 from importlib.resources import files
 from typing import Any
 
@@ -18,6 +19,10 @@ from registry.manifests import items_of
 from registry.models import Agent, Person
 from registry.people import add_role
 from registry.roles import Role
+from registry.snapshot import current_snapshot
+from routing.calls.authentication import authenticate
+from routing.calls.gate import submit
+from routing.calls.request import CallRequest
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,33 @@ def install(systems: dict[str, System]) -> Demo:
     for credential in manifest["credentials"]:
         credential["secret"] = systems[credential["service"]].secret
     apply_changes(author, list(items_of(manifest)))
-    return Demo(create_key(author, Agent.objects.get(name="support")), password)
+    key = create_key(author, Agent.objects.get(name="support"))
+    _fill_queue(key)
+    return Demo(key, password)
+
+
+def _fill_queue(key: str) -> None:
+    """Real calls, which leave a refund and a deletion waiting."""
+    snapshot = current_snapshot()
+    caller = authenticate(snapshot, key)
+    complaint = {"user_id": "clerk-7", "purpose": "damaged_delivery"}
+    erasure = {"user_id": "supervisor-2", "purpose": "erasure_request"}
+    for request in (
+        CallRequest("query_order", {"order_id": "A1003"}, complaint, trace_id="ticket-311"),
+        CallRequest(
+            "refund_order", {"order_id": "A1003", "amount": Decimal("320.50")}, complaint, trace_id="ticket-311"
+        ),
+        CallRequest("delete_customer", {"customer_id": "C-58"}, erasure),
+    ):
+        submit(snapshot, caller, request)
 
 
 def welcome(demo: Demo, url: str) -> str:
-    def curl(capability: str, **params: Any) -> str:
-        body = shlex.quote(exact_json.dumps_text({"capability": capability, "params": params}))
-        return f"  curl -s {url}/v1/call -H 'Authorization: Bearer {demo.agent_key}' -d {body}"
+    login = f"-H 'Authorization: Bearer {demo.agent_key}'"
+
+    def curl(capability: str, **fields: Any) -> str:
+        body = shlex.quote(exact_json.dumps_text({"capability": capability, **fields}))
+        return f"  curl -s {url}/v1/call {login} -d {body}"
 
     return f"""
 The Agent-Reach demo is running. Ctrl-C stops it and deletes its data ({settings.REACH_HOME}).
@@ -55,13 +80,14 @@ The Agent-Reach demo is running. Ctrl-C stops it and deletes its data ({settings
 
 Look up an order as the agent "support":
 
-{curl("query_order", order_id="A1001")}
+{curl("query_order", params={"order_id": "A1001"})}
 
-Refund a part of it:
+Ask for a refund (a rule denies more than 5000). Poll with its task_id, and approve it in the console as "approver":
 
-{curl("refund_order", order_id="A1001", amount=10)}
+{curl("refund_order", params={"order_id": "A1001", "amount": 10})}
+  curl -s '{url}/v1/tasks/TASK_ID?wait=55' {login}
 
-Try something it has no grant for, then find the refusal in the console's history:
+Export every customer during a routine enquiry. It is refused, and "admin" finds an alert:
 
-{curl("adjust_stock", sku="LAMP-2", units=-1)}
+{curl("export_customers", context={"user_id": "clerk-7", "purpose": "order_enquiry"})}
 """

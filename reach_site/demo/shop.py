@@ -26,6 +26,7 @@ PARCELS = {
     "SF100200300400": {"status": "in transit", "location": "Rotterdam depot", "days_to_delivery": 2},
     "SF100200300555": {"status": "delivered", "location": "上海", "days_to_delivery": 0},
 }
+CUSTOMERS = {"C-17": "Harbour Café", "C-42": "Lantern Studio", "C-58": "Old Mill Bakery"}
 STOCK = [("KETTLE-1", "Steel kettle", 42), ("LAMP-2", "Reading lamp", 3), ("DESK-9", "Oak desk", 0)]
 
 
@@ -41,6 +42,7 @@ class Orders:
         self._orders: dict[str, dict[str, Any]] = {
             row[0]: {**dict(zip(names, row, strict=True)), "refunded": 0} for row in ORDERS
         }
+        self._customers = dict(CUSTOMERS)
         self._refunds = 0
         self._lock = threading.Lock()
 
@@ -50,6 +52,11 @@ class Orders:
                 return 200, self._orders[order_id]
             case "POST", ["refunds"], {"order_id": str(order_id), "amount": amount} if order_id in self._orders:
                 return self._refund(self._orders[order_id], amount)
+            case "GET", ["customers"], _:
+                return 200, [{"customer_id": key, "name": name} for key, name in self._customers.copy().items()]
+            case "DELETE", ["customers", customer_id], _:
+                found = self._customers.pop(customer_id, None)
+                return (200, {"deleted": customer_id}) if found else (404, {"error": "no such customer"})
         return 404, {"error": "no such order"}
 
     def _refund(self, order: dict[str, Any], amount: Decimal) -> Response:
@@ -101,7 +108,7 @@ def _serving(routes: Routes, key_header: str, key_prefix: str) -> Iterator[Syste
             self.end_headers()
             self.wfile.write(data)
 
-        do_POST = do_GET
+        do_POST = do_DELETE = do_GET
 
         def log_message(self, *_: Any) -> None:
             pass

@@ -3,7 +3,7 @@ teams:
   - {name: customer-care, description: Runs the shop and talks to the carrier., members: [owner]}
 
 services:
-  - {name: shop, description: Orders and refunds., adapter: http, team: customer-care}
+  - {name: shop, description: "Orders, refunds and customers.", adapter: http, team: customer-care}
   - {name: logistics, description: The carrier's parcel tracking., adapter: http, team: customer-care}
   - {name: warehouse, description: The stock database., adapter: sql}
 
@@ -39,9 +39,28 @@ capabilities:
       type: object
       required: [order_id, amount]
       properties:
-        order_id: {type: string}
-        amount: {type: number, exclusiveMinimum: 0, multipleOf: 0.01}
+        order_id: {type: string, description: The order to refund.}
+        amount: {type: number, exclusiveMinimum: 0, multipleOf: 0.01, description: In euros.}
     endpoint_config: {service: shop, method: POST, path: /refunds}
+    sensitivity: financial  # So it waits for approval.
+
+  - name: delete_customer  # A deletion waits for approval too.
+    description: Erase a customer's record. Cannot be undone.
+    tags: [shop, customer]
+    input_schema:
+      type: object
+      required: [customer_id]
+      properties:
+        customer_id: {type: string, description: The customer to erase.}
+    endpoint_config: {service: shop, method: DELETE, path: "/customers/{customer_id}"}
+    quorum: 2
+
+  - name: export_customers
+    description: The whole list of customers.
+    tags: [shop, customer]
+    endpoint_config: {service: shop, method: GET, path: /customers}
+    sensitivity: restricted
+    purposes: [compliance_audit]
 
   - name: stock_level
     description: Units in stock for one SKU.
@@ -66,8 +85,21 @@ capabilities:
     endpoint_config: {service: warehouse, statement: "UPDATE stock SET qty = qty + :units WHERE sku = :sku"}
 
 agents:
-  - {name: support, type: assistant, description: Answers customers. May refund but not change stock.}
+  - {name: support, type: assistant, description: Answers customers. May ask for refunds but not change stock.}
+
+end_users:
+  - {user_id: clerk-7, groups: [clerks]}
+  - {user_id: supervisor-2, groups: [supervisors], level: 3}
 
 grants:
   - {subject: support, action: read, resource: "*/*"}
   - {subject: support, action: write, resource: shop/refund_order}
+  - {subject: support, action: write, resource: shop/delete_customer}
+  - {subject: "group:supervisors", action: write, resource: shop/delete_customer}
+
+rules:
+  - name: refund-cap
+    description: Large refunds go through the finance team.
+    capability: refund_order
+    when: params.amount > 5000
+    effect: deny

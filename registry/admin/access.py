@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import lines, link, page_url, row_link
 from audit.admin.lists import badge_column
+from registry.admin.base import access_check_link
 from registry.admin.kinds import KindAdmin
 from registry.models import Agent, Grant, Key
 from registry.roles import is_admin
@@ -20,11 +21,17 @@ class AgentAdmin(KindAdmin):
     list_display = ("name", "summary", "type", "switch")
     list_filter = ("enabled",)
     fieldsets = (
-        (None, {"fields": ("name", "description", "type", "enabled")}),
+        (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
         (_("Access"), {"fields": ("grants", "keys")}),
     )
     labels = {"grants": _("Grants"), "keys": _("Keys")}
-    help_texts = {"type": _("Lets one grant, to type:NAME, cover every agent of this type.")}
+    help_texts = {
+        "type": _("Lets one grant, to type:NAME, cover every agent of this type."),
+        "requires_user": _("Refuses its calls unless they say for which end user they are made."),
+    }
+
+    def links(self, request: HttpRequest, row: Agent) -> list[tuple[Any, str]]:
+        return access_check_link(request, _("Can this agent do…?"), agent=row.name)
 
     def value_of(self, request: HttpRequest, row: Agent, name: str) -> Any:
         if name == "grants":
@@ -41,14 +48,19 @@ class AgentAdmin(KindAdmin):
 
 @admin.register(Grant)
 class GrantAdmin(KindAdmin):
-    introduction = _("What each agent may call. Nothing is allowed without a grant, and a denial always wins.")
+    introduction = _(
+        "What agents and end users may call. Nothing is allowed without a grant, and a denial always wins."
+    )
     list_display = ("subject", badge_column("effect", _("effect")), "action", "resource")
     list_filter = ("effect", "action")
     ordering = ("subject",)
     search_fields = ("subject", "resource")
     fieldsets = ((None, {"fields": ("subject", "effect", "action", "resource")}),)
     help_texts = {
-        "subject": _("An agent's name, type:NAME for every agent of a type, or * for all."),
+        "subject": _(
+            "An agent's name, type:NAME for every agent of a type, or * for all agents. Or end users, as user:ID or "
+            "group:NAME. Once a tool is granted to any end user, a call needs the user's grant as well as the agent's."
+        ),
         "action": _("Must match the capability's action. None implies another."),
         "resource": _("SERVICE/CAPABILITY, where * matches any text, as in crm/*. Or label:NAME."),
     }

@@ -1,12 +1,13 @@
 """What the registry's pages share: who is asking, and edits that cannot undo someone else's."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
 from django import forms
 from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from audit.admin.pages import ConsoleAdmin
@@ -14,7 +15,7 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem
 from registry.author import Author
 from registry.models import Person
-from registry.roles import is_admin
+from registry.roles import is_admin, sees_everything
 from registry.version import changing_registry
 
 
@@ -25,6 +26,10 @@ def person_of(request: HttpRequest) -> Person:
 
 def author_of(request: HttpRequest) -> Author:
     return Author.of(person_of(request))
+
+
+def access_check_link(request: HttpRequest, label: Any, **chosen: str) -> list[tuple[Any, str]]:
+    return [(label, f"{reverse('access-check')}?{urlencode(chosen)}")] if sees_everything(request.user) else []
 
 
 class EditableAdmin(ConsoleAdmin):

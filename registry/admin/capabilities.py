@@ -8,19 +8,27 @@ from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
+from unfold.widgets import UnfoldAdminSelectWidget
 
-from audit.admin.display import moment
+from audit.admin.display import badge, moment
 from audit.admin.lists import badge_column
 from registry.admin.adapter_help import adapter_help
-from registry.admin.fields import Choices
+from registry.admin.base import access_check_link
+from registry.admin.fields import Choices, approver_choices
 from registry.admin.kinds import KindAdmin
 from registry.admin.services import service_filter
+from registry.compiled import CapabilityEntry
 from registry.differences import changed_fields
 from registry.kinds.base import Document
 from registry.models import Action, Capability
 
 # Older changes are in the history.
 VERSIONS_SHOWN = 20
+_APPROVAL: dict[bool | None, Any] = {
+    None: _("Default: for deletions, and for financial or restricted data"),
+    True: _("Always"),
+    False: _("Waived: only when a rule or the risk score asks"),
+}
 
 
 @admin.register(Capability)
@@ -28,17 +36,19 @@ class CapabilityAdmin(KindAdmin):
     introduction = _("The tools that agents can call, each carried out by one or more services.")
     list_display = (
         *("name", "summary", "services"),
-        *(badge_column("action", _("action")), badge_column("state", _("state")), "version"),
+        *(badge_column("action", _("action")), badge_column("state", _("state")), "approval", "version"),
     )
-    list_filter = (service_filter("routes__service__name"), "state", "action")
+    list_filter = (service_filter("routes__service__name"), "state", "action", "sensitivity")
     search_fields = ("name", "description", "tags")
     fieldsets = (
         (None, {"fields": ("name", "description", "tags", "state")}),
         (_("What it does"), {"fields": ("input_schema", "endpoint_config", "action")}),
         (_("Behaviour"), {"fields": ("permission_required", "idempotent", "timeout_ms", "retries", "max_output_size")}),
+        (_("Risk"), {"fields": ("sensitivity", "purposes")}),
+        (_("Approval"), {"fields": ("requires_approval", "approvers", "quorum", "approval_expires_sec")}),
         (_("Versions"), {"fields": ("versions",)}),
     )
-    labels = {"endpoint_config": _("Routes")}
+    labels = {"endpoint_config": _("Routes"), "approvers": _("Approvers")}
     help_texts = {
         "description": _("Models choose a tool by this. Say when to use it, and what it changes."),
         "tags": _("One a line."),
@@ -54,9 +64,22 @@ class CapabilityAdmin(KindAdmin):
         "permission_required": _("Lets one grant, to label:NAME, cover every capability with this label."),
         "idempotent": _("Only if sending the same write twice does no harm."),
         "max_output_size": _("Bytes of a result that a model is shown. Blank uses the gateway's limit."),
+        "sensitivity": _("Raises the risk score. Financial and restricted also need approval by default."),
+        "purposes": _("What it is meant for, one a line. A call with another purpose, or none, scores a higher risk."),
+        "approvers": _("With none ticked, those of its services decide, or else any approver. Admins always may."),
+        "quorum": _("How many different people must approve. One rejection is enough."),
+        "approval_expires_sec": _("Blank uses the gateway's setting, which is an hour unless changed."),
     }
 
+    def links(self, request: HttpRequest, row: Capability) -> list[tuple[Any, str]]:
+        return access_check_link(request, _("Can an agent do this?"), capability=row.name)
+
+    def value_of(self, request: HttpRequest, row: Capability, name: str) -> Any:
+        return _APPROVAL[row.requires_approval] if name == "requires_approval" else super().value_of(request, row, name)
+
     def choices_for(self, name: str) -> Choices | None:
+        if name == "approvers":
+            return approver_choices()
         if name != "action":
             return super().choices_for(name)
         return [("", _("Automatic: read for HTTP GET and HEAD, else write")), *Action.choices]
@@ -66,6 +89,14 @@ class CapabilityAdmin(KindAdmin):
         # Otherwise changing GET to POST would leave a write that is retried and that read grants allow.
         if row and "action" in fields and self._reads_by_default(row):
             fields["action"].initial = ""
+        if "requires_approval" in fields:
+            choices = [("" if value is None else str(value), text) for value, text in _APPROVAL.items()]
+            fields["requires_approval"] = forms.NullBooleanField(
+                label=self.label_of("requires_approval"),
+                required=False,
+                initial=row.requires_approval if row else None,
+                widget=UnfoldAdminSelectWidget(choices=choices),
+            )
         return fields
 
     def document_from(self, form: forms.Form, row: Capability | None) -> Document:
@@ -81,6 +112,14 @@ class CapabilityAdmin(KindAdmin):
     @admin.display(description=_("services"))
     def services(self, capability: Capability) -> str:
         return ", ".join(dict.fromkeys(route.service.name for route in capability.routes.all()))
+
+    @admin.display(description=_("approval"))
+    def approval(self, capability: Capability) -> str:
+        if capability.requires_approval is False:
+            return badge("waived", _("Waived"))
+        if capability.requires_approval or CapabilityEntry.of(capability).held_by_default:
+            return ngettext("%d person", "%d people", capability.quorum) % capability.quorum
+        return ""
 
     @admin.display(description=_("what changed"))
     def versions(self, capability: Capability) -> str:

@@ -20,6 +20,8 @@ from audit.admin.forms import (
     YamlField,
 )
 from registry.kinds.base import Document, all_names
+from registry.models import Person, Team
+from registry.roles import Role
 
 Choices = Iterable[tuple[str, Any]]
 # Text that may be longer than this gets a box of several lines.
@@ -28,6 +30,16 @@ LINE_LENGTH = 200
 
 def named_choices(names: Iterable[str]) -> Choices:
     return [(name, name) for name in sorted(names)]
+
+
+def person_choices() -> Choices:
+    return named_choices(Person.objects.values_list("username", flat=True))
+
+
+def approver_choices() -> Choices:
+    people = Person.objects.filter(groups__name__in=(Role.APPROVER, Role.ADMIN), is_active=True)
+    teams = (f"team:{name}" for name in all_names(Team))
+    return [*named_choices({person.username for person in people}), *named_choices(teams)]
 
 
 def implied_choices(rule: Document, column: Any) -> Choices | None:
@@ -48,7 +60,8 @@ def field_for(rule: Document, value: Any, choices: Choices | None, **options: An
     if rule.get("writeOnly"):
         return SecretField(**options)
     if choices is not None and kind == "array":
-        return TicksField(choices=list(choices), initial=value, **options)
+        # What is stored stays on offer, or saving the form would drop it.
+        return TicksField(choices=list(dict([*choices, *named_choices(value or ())]).items()), initial=value, **options)
     if choices is not None:
         blank = [] if rule.get("default") else [("", _("Choose…") if options["required"] else _("None"))]
         return SelectField(choices=list(dict([*blank, *choices]).items()), initial=value, **options)

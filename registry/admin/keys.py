@@ -2,8 +2,11 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
 from audit.admin.display import badge
 from audit.admin.forms import SelectField
@@ -15,24 +18,29 @@ from registry.kinds.base import named
 from registry.models import Agent, Key, Person
 from registry.roles import is_admin
 
-_STATES = {"active": _("Active"), "revoked": _("Revoked")}
+_STATES = {"active": _("Active"), "expired": _("Expired"), "revoked": _("Revoked")}
+
+
+def _in_state(keys: QuerySet[Key], state: str) -> QuerySet[Key]:
+    keys = keys.filter(revoked_at__isnull=state != "revoked")
+    if state == "revoked":
+        return keys
+    return (keys.filter if state == "expired" else keys.exclude)(expires_at__lte=timezone.now())
 
 
 @admin.register(Key)
 class KeyAdmin(ConsoleAdmin):
     introduction = _("Keys for the API. Each is shown once, when it is made; only its hash is kept.")
-    list_display = ("key", "holder", "state", column("created_at", _("created")))
-    list_select_related = ("agent", "person")
-    list_filter = (
-        choice_filter(
-            "state",
-            _("state"),
-            lambda request: _STATES.items(),
-            lambda keys, state: keys.filter(revoked_at__isnull=state == "active"),
-        ),
+    list_display = (
+        *("key", "holder", "state", column("created_at", _("created"))),
+        *(column("expires_at", _("expires")), column("last_used_at", _("last used"))),
     )
+    list_select_related = ("agent", "person")
+    list_filter = (choice_filter("state", _("state"), lambda request: _STATES.items(), _in_state),)
     search_fields = ("prefix", "agent__name", "person__username")
-    fieldsets = ((None, {"fields": ("key", "holder", "state", "created_at", "revoked_at")}),)
+    fieldsets = (
+        (None, {"fields": ("key", "holder", "days", "state", "created_at", "expiry", "last_use", "revoked_at")}),
+    )
     submit_label = _("Create key")
     operations = (
         Operation(
@@ -50,6 +58,9 @@ class KeyAdmin(ConsoleAdmin):
     def history_subject(self, row: Key) -> str:
         return f"key {row}"
 
+    def value_of(self, request: HttpRequest, row: Key, name: str) -> Any:
+        return None if name == "days" else super().value_of(request, row, name)
+
     def form_fields(self, request: HttpRequest, row: None) -> dict[str, forms.Field]:
         choices: list[Any] = [
             ("", _("Choose…")),
@@ -57,7 +68,15 @@ class KeyAdmin(ConsoleAdmin):
             (_("People"), [(f"person:{person}", person.username) for person in Person.objects.filter(is_active=True)]),
         ]
         help_text = _("An agent's key makes calls. A person's key acts with that person's roles.")
-        return {"holder": SelectField(label=_("Holder"), choices=choices, help_text=help_text)}
+        return {
+            "holder": SelectField(label=_("Holder"), choices=choices, help_text=help_text),
+            "days": forms.IntegerField(
+                label=_("Valid for (days)"),
+                required=False,
+                widget=UnfoldAdminIntegerFieldWidget,
+                help_text=_("Blank makes a key that works until it is revoked."),
+            ),
+        }
 
     def submit(self, request: HttpRequest, form: forms.Form, row: None) -> HttpResponse:
         kind, name = form.cleaned_data["holder"].split(":")
@@ -66,7 +85,7 @@ class KeyAdmin(ConsoleAdmin):
             request,
             "shown_once",
             title=_("New key for %(holder)s") % {"holder": holder},
-            secret=create_key(author_of(request), holder),
+            secret=create_key(author_of(request), holder, form.cleaned_data["days"]),
             usage=_("Send it with each request, in the header Authorization: Bearer KEY."),
         )
 
@@ -84,5 +103,14 @@ class KeyAdmin(ConsoleAdmin):
 
     @admin.display(description=_("state"))
     def state(self, key: Key) -> str:
-        state = "revoked" if key.revoked_at else "active"
+        expired = key.expires_at and key.expires_at <= timezone.now()
+        state = "revoked" if key.revoked_at else "expired" if expired else "active"
         return badge(state, _STATES[state])
+
+    @admin.display(description=_("expires"))
+    def expiry(self, key: Key) -> Any:
+        return key.expires_at or _("Never")
+
+    @admin.display(description=_("last used"))
+    def last_use(self, key: Key) -> Any:
+        return key.last_used_at or _("Never")

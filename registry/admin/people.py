@@ -17,7 +17,7 @@ from audit.admin.lists import choice_filter, column
 from audit.admin.pages import Operation
 from reach_base.problems import InvalidInput, Problem
 from registry.admin.base import EditableAdmin, author_of
-from registry.admin.fields import Choices, named_choices
+from registry.admin.fields import Choices, person_choices
 from registry.admin.kinds import KindAdmin
 from registry.models import Person, Team
 from registry.people import assigned_roles, password_link, save_person
@@ -26,7 +26,7 @@ from registry.roles import Role
 _POWERS = {
     Role.ADMIN: _("Admin: does everything"),
     Role.OWNER: _("Owner: sees and describes their teams' services"),
-    Role.APPROVER: _("Approver: resolves calls whose outcome is unknown"),
+    Role.APPROVER: _("Approver: approves or rejects waiting calls, and resolves those whose outcome is unknown"),
     Role.AUDITOR: _("Auditor: reads everything and changes nothing"),
 }
 
@@ -42,7 +42,9 @@ class PersonAdmin(EditableAdmin):
         "is_active",
     )
     search_fields = ("username", "email")
-    fieldsets = ((None, {"fields": ("username", "email", "roles", "active", "state", "teams", "last_login")}),)
+    fieldsets = (
+        (None, {"fields": ("username", "email", "roles", "active", "state", "teams", "user_ids", "last_login")}),
+    )
     operations = (
         Operation(
             "invite",
@@ -115,6 +117,10 @@ class PersonAdmin(EditableAdmin):
             return badge("deactivated", _("Deactivated"))
         return badge("active", _("Active")) if person.has_usable_password() else badge("invited", _("No password yet"))
 
+    @admin.display(description=_("end-user ids"))
+    def user_ids(self, person: Person) -> str:
+        return lines(map(row_link, person.end_users.all())) or gettext("None linked. Link one under End users.")
+
     @admin.display(description=_("teams"))
     def teams(self, person: Person) -> str:
         return lines(map(row_link, Team.objects.filter(group__user=person)))
@@ -128,9 +134,7 @@ class TeamAdmin(KindAdmin):
     labels = {"members": _("Members")}
 
     def choices_for(self, name: str) -> Choices | None:
-        if name != "members":
-            return super().choices_for(name)
-        return named_choices(Person.objects.values_list("username", flat=True))
+        return person_choices() if name == "members" else super().choices_for(name)
 
     @admin.display(description=_("members"))
     def people(self, team: Team) -> str:

@@ -13,7 +13,7 @@ from registry import ownership, secrets
 from registry.adapters import adapter_class, adapter_names
 from registry.admin.adapter_help import adapter_help
 from registry.admin.base import person_of
-from registry.admin.fields import Choices, named_choices
+from registry.admin.fields import Choices, approver_choices, named_choices
 from registry.admin.kinds import KindAdmin
 from registry.models import Credential, Service
 
@@ -37,11 +37,19 @@ class ServiceAdmin(KindAdmin):
     readonly_fields = ("adapter",)
     fieldsets = (
         (None, {"fields": ("name", "description", "team", "enabled")}),
-        (_("Connection"), {"fields": ("adapter", "config", "credentials", "capabilities")}),
+        (_("Connection"), {"fields": ("adapter", "config", "credentials_by", "credentials", "capabilities")}),
+        (_("Approval"), {"fields": ("approvers",)}),
     )
-    labels = {"config": _("Settings"), "capabilities": _("Capabilities")}
+    labels = {
+        "config": _("Settings"),
+        "capabilities": _("Capabilities"),
+        "approvers": _("Approvers"),
+        "credentials_by": _("Choice of credential"),
+    }
     help_texts = {
         "team": _("Its owners can see the service and edit descriptions."),
+        "credentials_by": _("By agent or by end user, a caller with no mapped credential is refused."),
+        "approvers": _("For capabilities that name none. With none ticked, any approver decides. Admins always may."),
         "config": adapter_help(
             _("YAML or JSON, such as base_url: https://crm.example/api. Secrets belong in a credential."),
             lambda adapter: {adapter.name: adapter.service_schema},
@@ -49,6 +57,8 @@ class ServiceAdmin(KindAdmin):
     }
 
     def choices_for(self, name: str) -> Choices | None:
+        if name == "approvers":
+            return approver_choices()
         return named_choices(adapter_names()) if name == "adapter" else super().choices_for(name)
 
     def notices(self, request: HttpRequest, row: Service) -> Iterator[Any]:

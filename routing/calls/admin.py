@@ -1,4 +1,4 @@
-"""The console's call pages. They show what the history holds, and never decrypt a payload."""
+"""The console's call pages. Of a payload they show only what the history holds."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,10 +8,13 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminRadioSelectWidget
 
-from audit.admin.display import badge, page_url, side_by_side
+from approvals.models import ApprovalRequest
+from approvals.panel import panel_of
+from audit.admin.display import badge, lines, page_url, shown, side_by_side
 from audit.admin.entries import recorded_lines
 from audit.admin.forms import LongTextField
 from audit.admin.lists import choice_filter, column, text_filter
@@ -31,6 +34,11 @@ MAX_NOTE_LENGTH = 500
 
 def unresolved(calls: QuerySet[Call]) -> QuerySet[Call]:
     return calls.filter(status=Status.UNKNOWN, resolution="")
+
+
+def status_badges(call: Call) -> str:
+    status = badge(call.status, call.get_status_display())
+    return side_by_side(status, badge(call.resolution, call.get_resolution_display())) if call.resolution else status
 
 
 @admin.register(Call)
@@ -82,6 +90,11 @@ class CallAdmin(ConsoleAdmin):
     def has_change_permission(self, request: HttpRequest, obj: Call | None = None) -> bool:
         return request.user.has_perm("calls.resolve_call")
 
+    def links(self, request: HttpRequest, row: Call) -> Iterator[tuple[Any, str]]:
+        approval = ApprovalRequest.objects.filter(pk=row.pk).first()
+        if approval and request.user in panel_of(approval).members:
+            yield _("Approval"), reverse("approvals:request", args=[row.pk])
+
     def notices(self, request: HttpRequest, row: Call) -> Iterator[Any]:
         if _needs_resolution(row):
             yield _(
@@ -93,7 +106,13 @@ class CallAdmin(ConsoleAdmin):
 
     def sections(self, request: HttpRequest, row: Call, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
         yield from super().sections(request, row, form)
+        if row.held and not row.finished:
+            yield _("Approval"), _hold_lines(row)
         for entry in Entry.objects.filter(task_id=row.task_id).order_by("id"):
+            if entry.kind == Entry.Kind.VOTE:
+                vote = lines([side_by_side(badge(entry.status), shown(entry.at)), entry.summary.get("note", "")])
+                yield entry.get_kind_display(), [Line(label=entry.actor, value=vote)]
+                continue
             title = _("Request and outcome (redacted)") if entry.kind == Entry.Kind.CALL else entry.get_kind_display()
             if entry.kind == Entry.Kind.RESOLUTION:  # It repeats the parameters.
                 entry.summary, entry.detail = {"note": entry.summary.get("note")}, {}
@@ -134,14 +153,21 @@ class CallAdmin(ConsoleAdmin):
 
     @admin.display(description=_("status"), ordering="status")
     def outcome(self, call: Call) -> str:
-        status = badge(call.status, call.get_status_display())
-        return (
-            side_by_side(status, badge(call.resolution, call.get_resolution_display())) if call.resolution else status
-        )
+        return status_badges(call)
 
     @admin.display(description=_("duration"))
     def duration(self, call: Call) -> str:
         return "" if call.duration_ms is None else _("%d ms") % call.duration_ms
+
+
+def _hold_lines(call: Call) -> list[Line]:
+    """The history has these only once the call has finished."""
+    approval = call.readable_request.get("approval", {})
+    return [
+        Line(label=_("Held because"), value=lines(approval.get("reasons", ()))),
+        Line(label=_("Risk score"), value=shown(call.readable_request.get("risk"))),
+        Line(label=_("Quorum"), value=shown(approval.get("quorum"))),
+    ]
 
 
 def _needs_resolution(call: Call) -> bool:

@@ -7,17 +7,18 @@ from audit.admin.display import page_url
 from audit.alerts import raise_alert
 from audit.models import Alert, Delivery, Entry
 from registry.manifests import export_manifest
-from registry.models import Agent, Capability, Channel, Credential, Grant, Key, Person, Service, Team
+from registry.models import Agent, Capability, Channel, Credential, EndUser, Grant, Key, Person, Rule, Service, Team
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, url
 from tests.support import cast
 
 pytestmark = pytest.mark.usefixtures("teams")
 MODELS = {Service, Capability, Credential, Agent, Grant, Key, Person, Team, Call, Entry, Alert, Channel, Delivery}
+MODELS |= {EndUser, Rule}
 MAY_OPEN = {
     "admin": MODELS,
     "auditor": MODELS,
-    "owner": {Service, Capability, Credential},
+    "owner": {Service, Capability, Credential, Alert},
     "approver": {Call},
     None: set(),
 }
@@ -27,8 +28,9 @@ MAY_OPEN = {
 def rows():
     """One row of each kind that needs no server, and the owner's where that matters."""
     cast.agent_key("support")
-    raise_alert("test", Alert.Severity.WARNING, "Look at this")
+    raise_alert("test", Alert.Severity.WARNING, "Look at this", service="shop")
     cast.configure(channels=[{"name": "ops", "type": "slack", "url": "http://127.0.0.1:9/hook"}])
+    cast.configure(end_users=[{"user_id": "u-1"}], rules=[{"name": "never", "when": "false", "effect": "deny"}])
     Delivery.objects.create(channel="ops", event="test", state="failed")
     return [model.objects.first() for model in MODELS - {Call, Capability}] + [
         Capability.objects.get(name="query_order")
@@ -65,12 +67,14 @@ def test_only_admins_add_delete_and_operate(role, rows):
     token = {"csrfmiddlewaretoken": person.open_form("/admin/")["csrfmiddlewaretoken"]}
     before = everything()
     for row in rows:
+        if role == "owner" and isinstance(row, Alert):
+            continue  # Owners acknowledge the alerts of their own services.
         operations = [each.name for each in django_admin.site.get_model_admin(type(row)).operations]
         for path in [page_url(row, "add"), *(url(row, page) for page in ("delete", *operations))]:
             assert (person.get(path).status_code, person.post(path, token).status_code) == (403, 403), path
         if role != "owner" or not isinstance(row, Service | Capability):
             assert person.post(url(row), token).status_code == 403, row
-        for action in ("delete_selected", "close_selected"):
+        for action in ("delete_selected", "acknowledge_selected"):
             person.post(
                 page_url(row, "changelist"), token | {"action": action, "_selected_action": row.pk, "confirmed": ""}
             )
@@ -78,7 +82,11 @@ def test_only_admins_add_delete_and_operate(role, rows):
 
 
 def test_nothing_changes_by_get_without_a_token_or_without_a_login(admin, rows):
-    paths = [url(Agent.objects.first(), "delete"), url(Key.objects.get(), "revoke"), url(Alert.objects.get(), "close")]
+    paths = [
+        url(Agent.objects.first(), "delete"),
+        url(Key.objects.get(), "revoke"),
+        url(Alert.objects.get(), "acknowledge"),
+    ]
     before = everything()
     for path in [*paths, url(Person.objects.first(), "invite")]:
         assert (admin.get(path).status_code, admin.post(path).status_code) == (200, 403)

@@ -62,7 +62,7 @@ def test_the_installed_demo_does_what_it_prints_and_leaves_nothing(repository, t
     command = [venv / "bin/reach", "demo", "--port", 0]
 
     with Program(command, tmp_path / "demo.log", env=environment, cwd=scratch) as demo:
-        demo.wait_for(lambda: "adjust_stock" in demo.output())
+        demo.wait_for(lambda: "export_customers" in demo.output())
         check_curls(demo.output(), environment)
         check_pages(demo.output())
         demo.process.send_signal(stop)
@@ -74,9 +74,9 @@ def test_the_installed_demo_does_what_it_prints_and_leaves_nothing(repository, t
 
 def check_curls(printed, environment):
     curls = re.findall(r"^  (curl .*)", printed, re.MULTILINE)
-    order, refund, forbidden = (json.loads(run("sh", "-c", curl, env=environment)) for curl in curls)
+    order, refund, _, forbidden = (json.loads(run("sh", "-c", curl, env=environment)) for curl in curls)
     assert order["result"]["status"] == "shipped"
-    assert refund["result"] == {"refund_id": "R1", "order_id": "A1001", "amount": 10}
+    assert refund["status"] == "awaiting_approval"
     assert forbidden["status"] == "denied"
 
 

@@ -60,7 +60,7 @@ def log_in(page, name, password=PASSWORD):
     page.get_by_label("Username").fill(name)
     page.get_by_label("Password").fill(password)
     page.get_by_role("button", name="Log in").click()
-    page.wait_for_url("/admin/")
+    page.wait_for_url(lambda url: "/admin/login/" not in url)
 
 
 def log_in_as_new(page, name, *roles):

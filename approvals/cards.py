@@ -1,0 +1,156 @@
+"""One request as one person sees it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+from django.utils.timesince import timeuntil
+from django.utils.translation import gettext as _
+
+from approvals.context import earlier_calls
+from approvals.models import ApprovalRequest, Vote
+from approvals.panel import Panel, panel_of
+from approvals.readable import laid_out, visible_text
+from audit.admin.display import badge, moment
+from audit.models import Entry
+from reach_base.encryption import DecryptionFailed
+from registry.models import Person
+
+# A larger request is read and decided on its own page, so that a page of the queue stays small.
+LISTED_BYTES = 32 * 1024
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What has become of an approved call."""
+
+    shown: str
+    final: bool
+
+
+@dataclass
+class Card:
+    request: ApprovalRequest
+    person: Person
+    ending: Ending | None
+    registry_version: int
+    listed: bool
+
+    @cached_property
+    def is_open(self) -> bool:
+        return self.request.is_open
+
+    @cached_property
+    def votes(self) -> list[Vote]:
+        return list(self.request.votes.all())
+
+    @cached_property
+    def panel(self) -> Panel:
+        return panel_of(self.request)
+
+    @cached_property
+    def revision(self) -> str:
+        """Changes with the progress and with anyone's rights. Costs no query, and only a viewer is ever given it."""
+        votes = [(vote.person_id, vote.approve) for vote in self.votes]
+        facts = (self.request.pk, self.person.pk, self.state, votes, self.ending, self.registry_version)
+        return salted_hmac("approval card", repr(facts), algorithm="sha256").hexdigest()[:16]
+
+    @property
+    def is_visible(self) -> bool:
+        return self.person in self.panel.members or (not self.is_open and self.own_vote is not None)
+
+    @property
+    def is_settled(self) -> bool:
+        return not self.is_open and (self.ending is None or self.ending.final)
+
+    @property
+    def state(self) -> str:
+        overdue = self.request.state == ApprovalRequest.State.PENDING and not self.is_open
+        return ApprovalRequest.State.EXPIRED.value if overdue else self.request.state
+
+    @property
+    def state_badge(self) -> str:
+        return badge(self.state, ApprovalRequest.State(self.state).label)
+
+    @property
+    def time_left(self) -> str:
+        if not self.is_open:
+            return ""
+        seconds = int((self.request.expires_at - timezone.now()).total_seconds())
+        return _("%d s left") % seconds if seconds < 120 else _("%s left") % timeuntil(self.request.expires_at, depth=1)
+
+    @property
+    def asked_at(self) -> str:
+        return moment(self.request.created_at)
+
+    @property
+    def own_vote(self) -> Vote | None:
+        return next((vote for vote in self.votes if vote.person_id == self.person.pk), None)
+
+    @property
+    def approvals(self) -> int:
+        return sum(vote.approve and vote.person in self.panel.approvers for vote in self.votes)
+
+    @property
+    def is_own_call(self) -> bool:
+        return self.person not in self.panel.approvers
+
+    @property
+    def may_approve(self) -> bool:
+        # A vote can count again after its caster regains the right, and repeating it is then what releases the call.
+        useful = self.own_vote is None or self.approvals >= self.panel.quorum
+        return self.is_open and useful and not self.is_own_call and not self.is_damaged
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.listed and len(self.request.sealed_details or b"") > LISTED_BYTES
+
+    @cached_property
+    def is_damaged(self) -> bool:
+        try:
+            return self.is_open and not self.request.details
+        except DecryptionFailed:
+            return True
+
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        """Once closed, only the history's redacted summary is left."""
+        if self.is_open:
+            return {} if self.is_damaged else self.request.details
+        entry = Entry.objects.filter(task_id=self.request.pk, kind=Entry.Kind.CALL).first()
+        return entry.summary if entry else {}
+
+    @property
+    def user(self) -> str:
+        return self.request.user and visible_text(self.request.user)
+
+    @property
+    def purpose(self) -> str:
+        return visible_text(purpose) if (purpose := self.details.get("purpose")) else ""
+
+    @cached_property
+    def params(self) -> str:
+        params = self.details.get("params")
+        return laid_out(params, self.details.get("input_schema")) if params else ""
+
+    @property
+    def routes(self) -> list[tuple[str, str]]:
+        """Each service, with what is done there."""
+        return [
+            (route["service"], laid_out({name: value for name, value in route.items() if name != "service"}))
+            for route in self.details.get("routes", ())
+        ]
+
+    @cached_property
+    def earlier(self) -> list[dict[str, str]]:
+        return [
+            {
+                "at": moment(entry.at),
+                "capability": visible_text(entry.capability),
+                "status": badge(entry.status),
+                "summary": laid_out({name: part for name, part in entry.summary.items() if part is not None}),
+            }
+            for entry in earlier_calls(self.request)
+        ]

@@ -1,0 +1,144 @@
+"""The queue's pages. Only a POST decides."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.middleware.csrf import get_token
+from django.shortcuts import redirect
+from django.template.loader import render_to_string
+from django.template.response import TemplateResponse
+from django.utils.translation import gettext_lazy as _
+
+from approvals import queue, voting
+from approvals.cards import Card, Ending
+from approvals.models import ApprovalRequest
+from audit.admin.forms import LongTextField
+from registry.admin.base import person_of
+from registry.models import Person
+from registry.version import current_version
+
+PAGE_SIZE = 20
+# A page left open gains cards as others close. It follows no more than this many at once.
+MAX_FOLLOWED = 3 * PAGE_SIZE
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What the pages need from the packages above, which know calls."""
+
+    endings: Callable[[list[str]], dict[str, Ending]]
+    # The text and address of whatever else waits for an approver.
+    other_work: Callable[[HttpRequest], Iterable[tuple[str, str]]]
+
+
+class DecisionForm(forms.Form):
+    decision = forms.ChoiceField(label=_("Decision"), choices=[("approve", _("Approve")), ("reject", _("Reject"))])
+    reason = LongTextField(label=_("Reason"), required=False, max_length=voting.MAX_REASON_LENGTH)
+
+
+def may_decide(request: HttpRequest) -> bool:
+    return request.user.has_perm("approvals.decide_request")
+
+
+def queue_page(request: HttpRequest, hooks: Hooks) -> HttpResponse:
+    page = _waiting_page(request)
+    context = {"cards": _cards(request, hooks, page.object_list, listed=True), "page": page}
+    return _page(request, "queue", _("Approvals"), context | {"other_work": list(hooks.other_work(request))})
+
+
+def request_page(request: HttpRequest, task_id: str, hooks: Hooks) -> HttpResponse:
+    """Someone else's request looks the same as none."""
+    card = next(iter(_cards(request, hooks, ApprovalRequest.objects.filter(pk=task_id))), None)
+    if card is None or not card.is_visible:
+        raise Http404
+    if request.method == "POST":
+        refusal = _decide(request, task_id)
+        if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
+            return JsonResponse({"refusal": refusal})
+        if not refusal:
+            return redirect("approvals:request", task_id)
+        messages.error(request, refusal)
+    return _page(request, "request", _("Approval"), {"card": card, "reason": request.POST.get("reason", "")})
+
+
+def updates(request: HttpRequest, hooks: Hooks) -> HttpResponse:
+    """What has changed for the cards in `shown`, each `TASK_ID:REVISION`. With `page`, also the cards it has gained."""
+    shown = dict(each.partition(":")[::2] for each in request.GET.getlist("shown")[:MAX_FOLLOWED])
+    changes: dict[str, Any] = dict.fromkeys(shown, _withdrawn())
+    for card in _cards(request, hooks, ApprovalRequest.objects.filter(pk__in=shown)):
+        if card.revision == shown[card.request.pk]:
+            changes[card.request.pk] = {"timeLeft": card.time_left}
+        elif card.is_visible:
+            changes[card.request.pk] = _progress(card)
+    # Logging in again, in another tab, changes the token.
+    answer: dict[str, Any] = {"changes": changes, "token": get_token(request)}
+    if "page" in request.GET:
+        page = _waiting_page(request)
+        new = [pk for pk in page.object_list.values_list("pk", flat=True) if pk not in shown]
+        gained = ApprovalRequest.objects.filter(pk__in=new[: MAX_FOLLOWED - len(shown)]).order_by("expires_at")
+        cards = _cards(request, hooks, gained, listed=True)
+        answer["cards"] = [_part(request, "card", card=card) for card in cards]
+        answer["summary"] = _part(request, "summary", page=page, other_work=hooks.other_work(request))
+    return JsonResponse(answer)
+
+
+def _decide(request: HttpRequest, task_id: str) -> str:
+    """Why the vote was not taken, if it was not."""
+    form = DecisionForm(request.POST)
+    if not form.is_valid():
+        return " ".join(f"{field.label}: {error}" for field in form for error in field.errors)
+    approve, reason = form.cleaned_data["decision"] == "approve", form.cleaned_data["reason"].strip()
+    try:
+        voting.vote(person_of(request), task_id, approve, reason)
+    except voting.VoteRefused as refusal:
+        return str(refusal)
+    return ""
+
+
+def _approver(request: HttpRequest) -> Person:
+    if not may_decide(request):
+        raise PermissionDenied
+    return person_of(request)
+
+
+def _waiting_page(request: HttpRequest) -> Any:
+    waiting = queue.waiting_for(_approver(request)).order_by("expires_at", "pk")
+    return Paginator(waiting, PAGE_SIZE).get_page(request.GET.get("page"))
+
+
+def _cards(request: HttpRequest, hooks: Hooks, rows: QuerySet[ApprovalRequest], listed: bool = False) -> list[Card]:
+    person, version = _approver(request), current_version()
+    found = list(rows.prefetch_related("votes__person"))
+    endings = hooks.endings([row.pk for row in found if row.state == ApprovalRequest.State.APPROVED])
+    return [Card(row, person, endings.get(row.pk), version, listed) for row in found]
+
+
+def _progress(card: Card) -> dict[str, Any]:
+    return {
+        "progress": render_to_string("approvals/progress.html", {"card": card}),
+        "timeLeft": card.time_left,
+        "revision": "" if card.is_settled else card.revision,
+        "approve": card.may_approve,
+        "reject": card.is_open,
+    }
+
+
+def _withdrawn() -> dict[str, Any]:
+    progress = render_to_string("approvals/progress.html")
+    return {"progress": progress, "timeLeft": "", "revision": "", "approve": False, "reject": False}
+
+
+def _part(request: HttpRequest, name: str, **context: Any) -> str:
+    return render_to_string(f"approvals/{name}.html", context | {"max_reason": voting.MAX_REASON_LENGTH}, request)
+
+
+def _page(request: HttpRequest, name: str, title: Any, context: dict[str, Any]) -> HttpResponse:
+    shared = admin.site.each_context(request) | {"title": title, "max_reason": voting.MAX_REASON_LENGTH}
+    return TemplateResponse(request, f"approvals/{name}.html", shared | context)

@@ -1,0 +1,73 @@
+"""The real `reach demo`, used as its welcome says."""
+
+import json
+import re
+import subprocess
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import log_in, open_page
+from tests.support.installation import REACH, outside_environment
+from tests.support.programs import Program, find_program
+
+ENVIRONMENT = outside_environment() | {"no_proxy": "127.0.0.1"}
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    find_program("curl")
+    with Program([*REACH, "demo", "--port", 0], tmp_path_factory.mktemp("demo") / "log", env=ENVIRONMENT) as program:
+        program.wait_for(lambda: "export_customers" in program.output())
+        printed = program.output()
+        url, password = re.search(r"Console +(\S+)/admin/", printed)[1], re.search(r"Password +(\S+)", printed)[1]
+        httpx.get(f"{url}/healthz", trust_env=False, timeout=60).raise_for_status()
+        _, refund, poll, export = re.findall(r"^  (curl .*)", printed, re.MULTILINE)
+        yield SimpleNamespace(url=url, password=password, refund=refund, poll=poll, export=export)
+    assert "Traceback" not in program.output()
+
+
+def start(curl):
+    return subprocess.Popen(["sh", "-c", curl], env=ENVIRONMENT, stdout=subprocess.PIPE)
+
+
+def reply(process):
+    return json.loads(process.communicate(timeout=60)[0])
+
+
+def test_a_refund_waits_is_approved_in_the_browser_and_ends_the_long_poll(demo, browser):
+    refund = reply(start(demo.refund))
+    assert refund["status"] == "awaiting_approval"
+    with start(demo.poll.replace("TASK_ID", refund["task_id"])) as polling, open_page(browser, demo.url) as page:
+        log_in(page, "approver", demo.password)
+        expect(page).to_have_url("/admin/approvals/")
+        card = page.get_by_role("article").filter(has_text="A1001")
+        assert polling.poll() is None
+        card.get_by_role("button", name="Approve").click()
+        assert reply(polling)["result"] == {"refund_id": "R1", "order_id": "A1001", "amount": 10}
+        expect(card).to_contain_text("Success", timeout=15_000)
+
+
+def test_the_waiting_deletion_needs_two_people(demo, browser):
+    for name, progress in (("approver", "1 of 2 approvals"), ("admin", "Success")):
+        with open_page(browser, demo.url) as page:
+            log_in(page, name, demo.password)
+            page.goto("/admin/approvals/")
+            expect(page.get_by_role("article").filter(has_text="320.50")).to_contain_text("query_order")
+            card = page.get_by_role("article").filter(has_text="C-58")
+            card.get_by_role("button", name="Approve").click()
+            expect(card).to_contain_text(progress, timeout=15_000)
+
+
+def test_a_refund_over_the_cap_is_denied(demo):
+    assert reply(start(demo.refund.replace('"amount":10', '"amount":5000.01')))["error"]["code"] == "denied_by_rule"
+
+
+def test_a_bulk_export_during_an_enquiry_is_refused_with_an_alert(demo, browser):
+    assert reply(start(demo.export))["error"]["code"] == "risk_too_high"
+    with open_page(browser, demo.url) as page:
+        log_in(page, "admin", demo.password)
+        page.get_by_text("1 alert is open").click()
+        expect(page.get_by_text("support was refused export_customers")).to_be_visible()
