@@ -51,4 +51,7 @@ def _capabilities() -> QuerySet[Capability]:
 
 def _is_user(person: Person, user_id: str, linked: set[int | None]) -> bool:
     """A matching name or address counts too, so that forgetting to link someone is not a loophole."""
-    return person.pk in linked or user_id.strip().casefold() in (person.username.casefold(), person.email.casefold())
+    return person.pk in linked or user_id.strip().casefold() in {
+        person.username.casefold(),
+        person.email.casefold(),
+    } - {""}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import cel
@@ -76,6 +77,9 @@ class Condition:
         if not isinstance(result, bool):
             raise ConditionError("it gave neither true nor false")
         return result
+
+
+compiled = lru_cache(maxsize=4096)(Condition)
 
 
 def _literal(text: str) -> int | Decimal:

@@ -1,5 +1,6 @@
 """One point in time by which a piece of work must end."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,8 @@ class Overrun(Exception):
 @dataclass(frozen=True)
 class Deadline:
     at: float
+    # Earlier than `at` when time must be left to try elsewhere, should no connection be made.
+    connect_by: float = math.inf
 
     @classmethod
     def after(cls, seconds: float) -> "Deadline":
@@ -34,6 +37,9 @@ class Deadline:
 
     def within(self, seconds: float) -> "Deadline":
         return Deadline(min(self.at, time.monotonic() + seconds))
+
+    def for_connecting(self) -> "Deadline":
+        return Deadline(min(self.at, self.connect_by))
 
     def run(self, work: Callable[[], T]) -> T:
         """Run work that cannot be interrupted on a thread of its own, and abandon it at the deadline."""

@@ -13,12 +13,14 @@ from reach_site.bridge import ApiHandler, Bridge, ClientGone, Message, PageHandl
 from routing.api.waiting import Waiters
 
 PAGE_THREADS = 32
+# Left for refusals and polls when every call that a process may run is running.
+SPARE_THREADS = 32
 
 
 class Application:
     def __init__(self, url: str) -> None:
         self._url = url
-        self._api = Bridge(ApiHandler(), settings.REACH_MAX_CALLS, settings.REACH_MAX_REQUEST_BYTES)
+        self._api = Bridge(ApiHandler(), settings.REACH_MAX_CALLS + SPARE_THREADS, settings.REACH_MAX_REQUEST_BYTES)
         self._pages = Bridge(PageHandler(), PAGE_THREADS, settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
         # Threads of their own, so that a busy server is not mistaken for a dead one.
         self._probes = Bridge(ApiHandler(), PAGE_THREADS, 0)

@@ -25,6 +25,8 @@ class Snapshot:
     agents: dict[str, AgentEntry] = field(default_factory=dict)
     users: dict[str, UserEntry] = field(default_factory=dict)
     rules: list[RuleEntry] = field(default_factory=list)
+    # The scope and name of each emergency stop.
+    pauses: frozenset[tuple[str, str]] = frozenset()
 
     def user(self, user_id: str) -> UserEntry | None:
         return (self.users.get(user_id) or UserEntry(user_id)) if user_id else None
@@ -75,6 +77,7 @@ def _build(version: int, previous: Snapshot) -> Snapshot:
         agents={agent.name: agent for agent in agents.values()},
         users={user.user_id: UserEntry.of(user) for user in models.EndUser.objects.select_related("person")},
         rules=[RuleEntry.of(rule) for rule in models.Rule.objects.all()],
+        pauses=frozenset(models.Pause.objects.values_list("scope", "name")),
     )
 
 

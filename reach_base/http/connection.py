@@ -19,6 +19,7 @@ from reach_base.http.errors import ReplyMissing, RequestNotSent, TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.stream import DeadlineStream
 from reach_base.http.tls import tls_context
+from reach_base.phases import phase
 
 # For TCP, tunnel and TLS together. It allows two lost packets, and leaves a call time to try again.
 CONNECT_SECONDS = 5
@@ -60,7 +61,8 @@ class Connection:
                 if self._forward_to and status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
                     raise _proxy_refusal(status)
                 headers = {name.decode().lower(): value.decode("latin-1") for name, value in reply.headers}
-                return Response(status, headers, read_body(reply.iter_stream(), status, headers, reply_bytes))
+                with phase("transfer"):
+                    return Response(status, headers, read_body(reply.iter_stream(), status, headers, reply_bytes))
         except (OSError, ValueError, httpcore.ProtocolError) as error:
             # The cause is dropped, as the parser's messages quote header values.
             raise self._failure(error, status) from None

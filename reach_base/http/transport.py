@@ -10,6 +10,7 @@ from reach_base.http.connection import Connection, Route
 from reach_base.http.errors import RequestNotSent
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.pool import IDLE_SECONDS, IdleConnections
+from reach_base.phases import phase
 
 # A request that crosses the server's close cannot be told from one that ran. Servers keep an idle
 # connection for a second at the least, so a write takes none that is near that age.
@@ -58,13 +59,17 @@ class HttpTransport:
             if self._closed:
                 pool.close()
             idle = pool.take(IDLE_SECONDS if read_only else WRITE_IDLE_SECONDS)
-            connection = idle or Connection(self.route, deadline, certificate)
+            connection = idle or self._connect(deadline, certificate)
             try:
                 return connection.exchange(request, deadline, self._reply_bytes)
             finally:
                 pool.put(connection)
         finally:
             self._slots.release()
+
+    def _connect(self, deadline: Deadline, certificate: ClientCertificate | None) -> Connection:
+        with phase("connect"):
+            return Connection(self.route, deadline.for_connecting(), certificate)
 
     def close(self) -> None:
         """Drop idle connections. Running and later requests still work, and keep none."""

@@ -110,6 +110,11 @@ class Adapter(ABC):
         return False
 
     @classmethod
+    def pool_size(cls, limits: Limits) -> int:
+        """How many attempts it can make at once without one waiting for another."""
+        return limits.http_connections
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
         return ()
 

@@ -2,11 +2,12 @@ import fnmatch
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property
+from typing import Any
 
 from django.utils import timezone
 
-from reach_base.conditions import Condition
+from reach_base.conditions import Condition, compiled
 from registry import models
 from registry.compiled.capabilities import CapabilityEntry
 
@@ -18,10 +19,11 @@ class AgentEntry:
     type: str
     enabled: bool
     requires_user: bool
+    rate_limit: dict[str, Any] | None
 
     @classmethod
     def of(cls, row: models.Agent) -> "AgentEntry":
-        return cls(row.pk, row.name, row.type, row.enabled, row.requires_user)
+        return cls(row.pk, row.name, row.type, row.enabled, row.requires_user, row.rate_limit)
 
     @property
     def subjects(self) -> tuple[str, ...]:
@@ -100,7 +102,4 @@ class RuleEntry:
 
     @property
     def condition(self) -> Condition:
-        return _compiled(self.when)
-
-
-_compiled = lru_cache(maxsize=4096)(Condition)
+        return compiled(self.when)

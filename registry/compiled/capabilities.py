@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +14,22 @@ class RouteEntry:
     position: int
     service: str
     endpoint: dict[str, Any]
+    # The route's fields that are the guard's and not the adapter's.
+    options: dict[str, Any]
     deletes: bool
 
     @classmethod
     def of(cls, row: models.Route) -> "RouteEntry":
         deletes = adapter_class(row.service.adapter).deletes(row.endpoint)
-        return cls(row.position, row.service.name, row.endpoint, deletes)
+        return cls(row.position, row.service.name, row.endpoint, row.options, deletes)
+
+    @property
+    def priority(self) -> int:
+        return self.options.get("priority", self.position)
+
+    @property
+    def job_interval(self) -> int:
+        return int(self.options["job"].get("interval_sec", 2))
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,11 @@ class CapabilityEntry:
     requires_approval: bool | None
     quorum: int
     approval_expires_sec: int | None
+    rate_limit: dict[str, Any] | None
+    adaptive_timeout: dict[str, Any] | None
+    retry_later_sec: list[int] | None
+    fallback: dict[str, Any] | None
+    cost: int | Decimal | None
     routes: tuple[RouteEntry, ...]
 
     @classmethod
@@ -67,5 +83,5 @@ class CapabilityEntry:
     @cached_property
     def meaning(self) -> bytes:
         """Changes whenever the same parameters could come to do something else."""
-        routes = [[route.service, route.endpoint] for route in self.routes]
+        routes = [[route.service, route.endpoint, route.options] for route in self.routes]
         return exact_json.digest([self.id, self.action, self.idempotent, self.input_schema, routes])

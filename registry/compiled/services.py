@@ -48,15 +48,20 @@ class CredentialEntry:
 
 class ServiceEntry:
     def __init__(self, row: models.Service, previous: "ServiceEntry | None") -> None:
+        self.id = row.pk
         self.name = row.name
+        self.rate_limit = row.rate_limit
+        self.health_check = row.health_check or {}
         self.enabled = row.enabled
         self.credentials_by = row.credentials_by
         self.destination = exact_json.digest([row.adapter, row.config])
+        self.identity = f"{row.pk}:{self.destination.hex()[:16]}"
+        self.limits, pools = _limits(row)
         # Keeping the adapter keeps its open connections.
         self.adapter: Adapter = (
             previous.adapter
-            if previous and previous.destination == self.destination
-            else adapter_class(row.adapter)(row.config, _limits())
+            if previous and (previous.destination, previous.adapter.limits) == (self.destination, pools)
+            else adapter_class(row.adapter)(row.config, pools)
         )
         self._by_name: dict[str, CredentialEntry] = {
             each.name: CredentialEntry.of(each, self.adapter, previous.credential(each.name) if previous else None)
@@ -81,5 +86,11 @@ class ServiceEntry:
         return Scrubber(secret for login in logins for secret in self.adapter.secrets_on_the_wire(login))
 
 
-def _limits() -> Limits:
-    return Limits(settings.REACH_MAX_REPLY_BYTES, settings.REACH_HTTP_CONNECTIONS, settings.REACH_SQL_CONNECTIONS)
+def _limits(row: models.Service) -> tuple[dict[str, int], Limits]:
+    """A call with a slot never waits for a connection, so nothing can come between its last check and its sending."""
+    pools = Limits(settings.REACH_MAX_REPLY_BYTES, settings.REACH_HTTP_CONNECTIONS, settings.REACH_SQL_CONNECTIONS)
+    running = min(settings.REACH_SERVICE_RUNNING, adapter_class(row.adapter).pool_size(pools))
+    limits = {"running": running, "waiting": settings.REACH_SERVICE_WAITING, "queued": settings.REACH_SERVICE_QUEUED}
+    limits |= {name: int(value) for name, value in (row.limits or {}).items()}
+    needed = limits["running"] + 1  # One for probes.
+    return limits, Limits(pools.reply_bytes, max(pools.http_connections, needed), max(pools.sql_connections, needed))

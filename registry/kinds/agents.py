@@ -1,5 +1,6 @@
 from reach_base.schemas import object_schema
 from registry.kinds.base import DESCRIPTION, NAME, OPTIONAL_NAME, Kind
+from registry.kinds.guarding import RATE_LIMIT
 from registry.models import Agent
 
 
@@ -14,8 +15,8 @@ class AgentKind(Kind[Agent]):
             "type": OPTIONAL_NAME,
             "enabled": {"type": "boolean", "default": True},
             "requires_user": {"type": "boolean", "default": False},
+            "rate_limit": RATE_LIMIT,
         },
         "name",
     )
-    columns = ("name", "description", "type", "enabled", "requires_user")
-    unsupported = ("rate_limit",)
+    columns = ("name", "description", "type", "enabled", "requires_user", "rate_limit")

@@ -10,14 +10,14 @@ from registry import ownership
 from registry.adapters import adapter_class
 from registry.approvers import approver_prefetches, eligible_approvers, named_approvers
 from registry.compiled import CapabilityEntry
+from registry.kinds import guarding
 from registry.kinds.approvers import APPROVERS, set_approvers
-from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Writing, named
+from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit, Writing, named
 from registry.models import Action, Capability, Person, Route, Sensitivity, Service
 
-MAX_TIMEOUT_MS = 600_000
 MAX_APPROVAL_SECONDS = 30 * 24 * 3600
 
-_ROUTE = {"type": "object", "required": ["service"], "properties": {"service": NAME}}
+_ROUTE = {"type": "object", "required": ["service"], "properties": {"service": NAME, **guarding.ROUTE_OPTIONS}}
 
 
 class CapabilityKind(Kind[Capability]):
@@ -36,7 +36,7 @@ class CapabilityKind(Kind[Capability]):
             "endpoint_config": {"anyOf": [_ROUTE, {"type": "array", "items": _ROUTE, "minItems": 1, "maxItems": 10}]},
             "permission_required": {"type": "string", "pattern": r"^[^\s*]{0,100}$", "default": ""},
             "idempotent": {"type": "boolean", "default": False},
-            "timeout_ms": {"type": "integer", "minimum": 1, "maximum": MAX_TIMEOUT_MS, "default": 10_000},
+            "timeout_ms": {"type": "integer", "minimum": 1, "maximum": guarding.MAX_TIMEOUT_MS, "default": 10_000},
             "retries": {"type": "integer", "minimum": 0, "maximum": 10, "default": 2},
             "max_output_size": {"type": "integer", "minimum": 256, "maximum": 2**31 - 1},
             "sensitivity": {"enum": Sensitivity.values, "default": "internal"},
@@ -45,6 +45,7 @@ class CapabilityKind(Kind[Capability]):
             "approvers": APPROVERS,
             "quorum": {"type": "integer", "minimum": 1, "maximum": 20, "default": 1},
             "approval_expires_sec": {"type": "integer", "minimum": 1, "maximum": MAX_APPROVAL_SECONDS},
+            **guarding.CAPABILITY_FIELDS,
         },
         *("name", "endpoint_config"),
     )
@@ -52,8 +53,9 @@ class CapabilityKind(Kind[Capability]):
         *("name", "description", "tags", "action", "state", "input_schema", "permission_required"),
         *("idempotent", "timeout_ms", "retries", "max_output_size"),
         *("sensitivity", "purposes", "requires_approval", "quorum", "approval_expires_sec"),
+        *guarding.CAPABILITY_FIELDS,
     )
-    unsupported = ("examples", "output_schema", "rename", "mask", "summary_fields", "fallback", "cost")
+    unsupported = ("examples", "output_schema", "rename", "mask", "summary_fields")
     owner_fields = frozenset({"description", "tags"})
 
     def rows(self) -> QuerySet[Capability]:
@@ -70,7 +72,7 @@ class CapabilityKind(Kind[Capability]):
             yield Problem("input_schema.type", "must be 'object', because parameters are named")
 
     def related_values(self, row: Capability) -> Document:
-        routes = [{"service": route.service.name, **route.endpoint} for route in row.routes.all()]
+        routes = [{"service": route.service.name, **route.endpoint, **route.options} for route in row.routes.all()]
         return {"endpoint_config": routes[0] if len(routes) == 1 else routes, "approvers": named_approvers(row)}
 
     def matches(self, row: Capability, document: Document) -> bool:
@@ -82,10 +84,12 @@ class CapabilityKind(Kind[Capability]):
 
     def save(self, row: Capability, document: Document, writing: Writing) -> None:
         routes = [_checked_route(field, config, document, writing) for field, config in _route_configs(document)]
+        document = {"action": _implied_action(routes)} | document
+        raise_if_any(guarding.capability_problems(document))
         existed = bool(row.pk)
         if existed:
             row.routes.all().delete()
-        super().save(row, {"action": _implied_action(routes)} | document, writing)
+        super().save(row, document, writing)
         for position, route in enumerate(routes):
             route.capability, route.position = row, position
         Route.objects.bulk_create(routes)
@@ -96,6 +100,9 @@ class CapabilityKind(Kind[Capability]):
         row.version += 1
         row.save(update_fields=["version"])
         row.versions.create(number=row.version, document=self.document(row), author=writing.author.name)
+
+    def misfits(self) -> Iterator[Misfit]:
+        return guarding.fallback_misfits()
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows().filter(requires_approval=False):
@@ -133,12 +140,20 @@ def _checked_route(field: str, config: Document, document: Document, writing: Wr
     service = writing.services[name] = writing.services.get(name) or named(Service, name, f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
-    endpoint = {name: value for name, value in config.items() if name != "service"}
-    problems = _endpoint_schema(service.adapter).problems(endpoint) or adapter_class(service.adapter).check_endpoint(
-        endpoint, document["input_schema"]
-    )
+    options = {name: value for name, value in config.items() if name in guarding.ROUTE_OPTIONS}
+    endpoint = {name: value for name, value in config.items() if name != "service" and name not in options}
+    problems = [*_endpoint_problems(service, endpoint, document["input_schema"]), *guarding.option_problems(options)]
+    if job := options.get("job"):
+        problems += [
+            each.under("job.poll") for each in _endpoint_problems(service, job["poll"], guarding.poll_schema(job))
+        ]
     raise_if_any(problem.under(field) for problem in problems)
-    return Route(service=service, endpoint=endpoint)
+    return Route(service=service, endpoint=endpoint, options=options)
+
+
+def _endpoint_problems(service: Service, endpoint: Document, input_schema: Document) -> Iterable[Problem]:
+    adapter = adapter_class(service.adapter)
+    return _endpoint_schema(service.adapter).problems(endpoint) or adapter.check_endpoint(endpoint, input_schema)
 
 
 @cache

@@ -9,6 +9,7 @@ from registry.adapters import adapter_class, adapter_names
 from registry.approvers import approver_prefetches, named_approvers
 from registry.kinds.approvers import APPROVERS, set_approvers
 from registry.kinds.base import DESCRIPTION, NAME, OPTIONAL_NAME, Document, Kind, Writing, named, no_such
+from registry.kinds.guarding import SERVICE_FIELDS
 from registry.models import Person, Service, Team
 
 
@@ -26,11 +27,11 @@ class ServiceKind(Kind[Service]):
             "enabled": {"type": "boolean", "default": True},
             "credentials_by": {"enum": Service.CredentialsBy.values, "default": "shared"},
             "approvers": APPROVERS,
+            **SERVICE_FIELDS,
         },
         *("name", "adapter", "config"),
     )
-    columns = ("name", "description", "adapter", "config", "enabled", "credentials_by")
-    unsupported = ("health_check", "rate_limit")
+    columns = ("name", "description", "adapter", "config", "enabled", "credentials_by", *SERVICE_FIELDS)
     owner_fields = frozenset({"description"})
 
     def rows(self) -> QuerySet[Service]:

@@ -13,6 +13,8 @@ from registry.models.capabilities import (
 )
 from registry.models.channels import Channel
 from registry.models.credentials import Credential, StoredToken
+from registry.models.imports import ImportedOperation
+from registry.models.pauses import Pause
 from registry.models.people import Person, Team
 from registry.models.services import Service, ServiceGroupPermission, ServiceUserPermission
 
@@ -28,7 +30,9 @@ __all__ = [
     "Credential",
     "EndUser",
     "Grant",
+    "ImportedOperation",
     "Key",
+    "Pause",
     "Person",
     "RegistryVersion",
     "Route",

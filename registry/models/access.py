@@ -12,6 +12,7 @@ from registry.models.people import Person
 class Agent(Named):
     type = models.CharField(max_length=64, blank=True)
     enabled = models.BooleanField(default=True)
+    rate_limit = ExactJSONField(null=True, blank=True)
     requires_user = models.BooleanField(_("must name its user"), default=False)
 
 

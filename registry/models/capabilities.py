@@ -44,6 +44,11 @@ class Capability(Named):
     requires_approval = models.BooleanField(null=True, blank=True)
     quorum = models.PositiveSmallIntegerField(default=1)
     approval_expires_sec = models.PositiveIntegerField(_("approval expires after (s)"), null=True, blank=True)
+    rate_limit = ExactJSONField(null=True, blank=True)
+    adaptive_timeout = ExactJSONField(null=True, blank=True)
+    retry_later_sec = ExactJSONField(null=True, blank=True)
+    fallback = ExactJSONField(null=True, blank=True)
+    cost = ExactJSONField(null=True, blank=True)
     version = models.PositiveIntegerField(default=0, editable=False)
 
     class Meta(Named.Meta):
@@ -66,6 +71,7 @@ class Route(models.Model):
     position = models.PositiveSmallIntegerField()
     service = models.ForeignKey(Service, models.PROTECT, related_name="routes")
     endpoint = ExactJSONField(default=dict)
+    options = ExactJSONField(default=dict)
 
     class Meta:
         ordering = ["position"]

@@ -17,6 +17,9 @@ class Service(Named):
     config = ExactJSONField(default=dict)
     team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="services")
     enabled = models.BooleanField(default=True)
+    rate_limit = ExactJSONField(null=True, blank=True)
+    limits = ExactJSONField(null=True, blank=True)
+    health_check = ExactJSONField(null=True, blank=True)
     credentials_by = models.CharField(_("credentials"), max_length=10, choices=CredentialsBy, default="shared")
 
     class Meta(Named.Meta):

@@ -42,7 +42,7 @@ class CallView(ReachView):
         tags=["Calls"],
         request={"application/json": CALL_SCHEMA | {"examples": [openapi.EXAMPLE_CALL]}},
         parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")],
-        responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 409, 413, 422, 503),
+        responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 409, 413, 422, 429, 503),
     )
     def post(self, request: Request) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()

@@ -19,7 +19,8 @@ _MEANINGS = {
     409: "Conflicts with an earlier call, or with the call's state.",
     413: "The body is too large.",
     422: "The parameters do not fit the capability.",
-    503: "Cannot be recorded now. See `Retry-After`.",
+    429: "A rate limit is reached. See `Retry-After`.",
+    503: "Paused, too busy, or cannot be recorded now. See `Retry-After`.",
 }
 _TEXT, _COUNT, _FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 _TEXT_OR_NULL = {"type": ["string", "null"]}
@@ -56,6 +57,10 @@ _META = _object(
     },
     {
         "omitted": _TEXTS,
+        "budget_left_ms": _COUNT,
+        "degraded_because": _TEXT,
+        "fallback": _TEXT,
+        "fallback_task_id": _TEXT,
         "dry_run": _FLAG,
         "risk_score": _COUNT,
         "approval": _object({}, {"reasons": _TEXTS, "quorum": _COUNT, "expires_at": _TEXT, "notes": _TEXTS}),

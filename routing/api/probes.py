@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from registry.snapshot import current_snapshot
 from routing.api import openapi
 from routing.api.base import JsonReply, ReachView
-from routing.calls.notices import redis_client
+from routing.guard.shared import redis_client
 
 
 class HealthView(ReachView):

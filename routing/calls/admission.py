@@ -1,5 +1,6 @@
 """Makes a request into a committed Call row, at most once."""
 
+import copy
 import hashlib
 from datetime import timedelta
 
@@ -14,13 +15,21 @@ from reach_base import exact_json
 from reach_base.ids import new_id
 from registry.compiled import CapabilityEntry
 from registry.snapshot import Snapshot
+from routing.calls import tombstones
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
+from routing.calls.sensitive import marks_of
 from routing.calls.states import Status
 from routing.calls.transitions import due_time
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
+
+# One statement, so that a call that is being pruned is seen in one table or the other.
+_TASK_OF_REQUEST = (
+    "SELECT task_id FROM calls_call WHERE agent_id = %s AND request_id = %s AND NOT (request_id = '') "
+    "UNION ALL SELECT task_id FROM calls_tombstone WHERE request_digest = %s"
+)
 
 
 def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
@@ -29,7 +38,12 @@ def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
 
 
 def new_call(
-    snapshot: Snapshot, caller: Caller, request: CallRequest, capability: CapabilityEntry, decision: Decision
+    snapshot: Snapshot,
+    caller: Caller,
+    request: CallRequest,
+    capability: CapabilityEntry,
+    decision: Decision,
+    budget_ms: int | None = None,
 ) -> Call:
     """A queued call that is not saved yet."""
     now, task_id = timezone.now(), new_id()
@@ -50,7 +64,7 @@ def new_call(
         fingerprint=_fingerprint(caller, request),
         duplicate_guard=(task_id if request.allow_duplicate else "") if guarded else None,
         status=Status.QUEUED.value,
-        timeout_ms=int(min(capability.timeout_ms, request.timeout_ms or capability.timeout_ms)),
+        timeout_ms=int(min(filter(None, (capability.timeout_ms, request.timeout_ms, budget_ms)))),
         route=decision.routes[0].position,
         service=decision.routes[0].service,
         created_at=now,
@@ -64,18 +78,27 @@ def new_call(
         "risk": decision.risk,
         "routes": [route.position for route in decision.routes],
     }
+    optional = {"background": request.background, "budget_ms": budget_ms, "fallback_for": request.fallback_for}
+    call.request |= {name: value for name, value in optional.items() if value}
+    if caller.token and caller.token.capabilities is not None:
+        call.request["token_covers"] = sorted(caller.token.capabilities)
+    if marks_of(capability).anywhere:
+        # The history is written later, when the capability may have changed or gone.
+        call.request["input_schema"] = capability.input_schema
     call.sealed_request = call.seal("request", call.request)
     return call
 
 
 def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
     """The call that this request repeats, if any."""
-    task_id = request.request_id and _find(
-        "agent_id = %s AND request_id = %s AND NOT (request_id = '')", caller.agent.id, request.request_id
-    )
-    if not task_id:
+    if not request.request_id:
         return None
-    call = Call.objects.get(pk=task_id)
+    identity = caller.agent.id, request.request_id
+    if not (task_id := rows.first_value(_TASK_OF_REQUEST, [*identity, tombstones.request_digest(*identity)])):
+        return None
+    if (call := Call.objects.filter(pk=task_id).first()) is None:
+        tombstones.refuse_if_retired(*identity)
+        return None
     if call.fingerprint != _fingerprint(caller, request):
         message = "This request_id was already used with another capability, user or parameters."
         raise Refusal(409, Failure("request_id_conflict", message, "Use a new request_id.", "gate"))
@@ -97,11 +120,13 @@ def duplicate_refusal(task_id: str) -> Refusal:
 
 def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalRequest | None = None) -> Call:
     """Insert the call and return it, or return the one that got its request_id first."""
+    row = copy.copy(call)
+    vars(row).update(call.announcement if call.announced else {})
 
     def insert() -> tuple[bool, str | None]:
         # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
         duplicate = open_duplicate(call)
-        inserted = not duplicate and rows.insert(call)
+        inserted = not duplicate and rows.insert(row)
         if inserted and approval:
             queue.open_request(approval)
         return inserted, duplicate

@@ -1,53 +1,82 @@
-"""One attempt through an adapter, held to the call's deadline."""
+"""One attempt through an adapter, held to its deadline, and what the guard learns from it."""
 
 import logging
+import time
 import traceback
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 from audit.rows import release_connection
+from reach_base import phases
 from reach_base.deadline import Deadline, Overrun
 from registry.adapters.base import Attempt, Login, Reply
-from registry.adapters.errors import AdapterError, NoAnswer, NotSent
+from registry.adapters.errors import AdapterError, NoAnswer, NotSent, Throttled
+from routing.calls import timeline
+from routing.calls.late_outcomes import record_late_outcome
 from routing.calls.models import Call
 from routing.calls.request import trace_headers
 from routing.calls.targets import Target
+from routing.guard import replies, timeouts
+from routing.guard.monitors import monitor_of
+from routing.guard.seats import Seat
+from routing.guard.slots import Place
 
 logger = logging.getLogger(__name__)
 
+# A timeout after this long is the service's doing, however little time the call allowed it.
+SLOW_SECONDS = 5
 
-def send(
-    call: Call, target: Target, login: Login | None, deadline: Deadline, if_late: Callable[[Reply | AdapterError], None]
-) -> Reply | AdapterError:
-    """`if_late` gets the outcome of a driver that was abandoned and then ended after all."""
+Outcome = Reply | AdapterError
+
+
+def send(call: Call, target: Target, login: Login | None, deadline: Deadline, seat: Seat) -> Outcome:
     if deadline.passed():
         return NotSent("the time ran out before the request was sent", code="timeout")
     attempt = Attempt(
-        endpoint=target.route.endpoint,
-        params=call.request["params"],
+        endpoint=target.route.options["job"]["poll"] if call.polling else target.route.endpoint,
+        params=call.request["job" if call.polling else "params"],
         deadline=deadline,
-        read_only=not call.is_write,
+        read_only=not call.sends_write,
         login=login,
-        idempotency_key=call.task_id if call.is_write and call.idempotent else None,
-        trace_headers=trace_headers(call.trace_id),
+        idempotency_key=call.task_id if call.sends_write and call.idempotent else None,
+        trace_headers=trace_headers(call.trace_id, call.task_id),
     )
     # Held through the service's work, a few slow calls would take the whole pool.
     release_connection()
+    started, spent = time.monotonic(), dict[str, float]()
+    outcome = _within_deadline(call, target, attempt, seat, spent)
+    if isinstance(outcome, Reply) and not call.polling:
+        outcome = replies.tested(target.route, outcome)
+    seconds = time.monotonic() - started
+    _observe(target, outcome, seconds, seat.is_trial)
+    said = outcome.code if isinstance(outcome, AdapterError) else "success"
+    detail = {"service": target.service.name, "outcome": said, **timeline.phase_lengths(dict(spent))}
+    timeline.add(call, "poll" if call.polling else "attempt", seconds, **detail)
+    return outcome
+
+
+def _within_deadline(call: Call, target: Target, attempt: Attempt, seat: Seat, spent: dict[str, float]) -> Outcome:
     if target.service.adapter.keeps_deadline:
-        return _execute(target, attempt)
+        return _execute(target, attempt, spent)
+
+    def ended_after_all(future: Future[Outcome], slot: Place | None) -> None:
+        if slot:
+            slot.leave()
+        record_late_outcome(call, target, future.result())
+
     try:
-        return deadline.run(lambda: _execute(target, attempt))
+        return attempt.deadline.run(lambda: _execute(target, attempt, spent))
     except Overrun as overrun:
-        abandoned: Future[Reply | AdapterError] = overrun.future
-        abandoned.add_done_callback(lambda future: if_late(future.result()))
-        return NoAnswer(f"no answer within {call.timeout_ms} ms", code="timeout")
+        slot = seat.hand_over_slot()
+        overrun.future.add_done_callback(lambda future: ended_after_all(future, slot))
+        return NoAnswer("no answer in time", code="timeout")
 
 
-def _execute(target: Target, attempt: Attempt) -> Reply | AdapterError:
+def _execute(target: Target, attempt: Attempt, spent: dict[str, float]) -> Outcome:
     try:
-        reply = target.service.adapter.execute(attempt)
+        with phases.recording_into(spent):
+            reply = target.service.adapter.execute(attempt)
         return replace(reply, value=_masked(reply.value, target, attempt))
     except AdapterError as error:
         said = [error.message, error.content_type, error.body]
@@ -65,3 +94,18 @@ def _masked(value: Any, target: Target, attempt: Attempt) -> Any:
         # However often it has been replaced while this attempt ran.
         target.credential.source.remember(attempt.login)
     return target.service.scrub_recent(value, target.credential)
+
+
+def _observe(target: Target, outcome: Outcome, seconds: float, trial: bool) -> None:
+    """Only the service's own failures count against it, or one caller could open the breaker on everyone."""
+    capability, failed = target.capability, False
+    if isinstance(outcome, AdapterError):
+        fair_ms = capability.adaptive_timeout["min_ms"] if capability.adaptive_timeout else capability.timeout_ms
+        if outcome.code == "timeout" and seconds < min(SLOW_SECONDS, int(fair_ms) / 2000):
+            return
+        failed = outcome.code == NotSent.code or (outcome.transient and not isinstance(outcome, Throttled))
+        if not (failed or outcome.may_have_acted or outcome.status):
+            return  # It was stopped on our side.
+    monitor_of(target.service).observe(seconds, failed, trial)
+    if isinstance(outcome, Reply) or outcome.code == "timeout":
+        timeouts.note_latency(capability, target.service, seconds)

@@ -1,56 +1,53 @@
-"""Runs a claimed call to its end. This is where a write is kept from being sent twice."""
+"""Runs a claimed call. This is where a write is kept from being sent twice.
+
+In memory, `call.sending_mark` says whether the write may have reached the service. The row is one step ahead:
+`transitions.announce` marks it before each attempt, and whatever is committed next replaces that with the truth.
+"""
 
 import logging
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from django.db import Error as DatabaseError
-from django.utils import timezone
 
 from audit.rows import release_connection
+from reach_base import logs
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
-from registry.adapters.errors import AdapterError
-from registry.compiled import CapabilityEntry
+from registry.adapters.errors import AdapterError, NotSent
 from registry.models import Capability
 from registry.snapshot import Snapshot, current_snapshot
-from routing.calls import attempt, leases, transitions
-from routing.calls.failures import ASK_AN_ADMIN, Failure, service_failure
+from routing.calls import attempt, endings, jobs, leases, timeline, transitions
+from routing.calls.failures import INTERNAL_ERROR
 from routing.calls.late_outcomes import record_late_outcome
 from routing.calls.logins import CallLogins
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, Target, permitted_targets
 from routing.calls.transitions import Superseded
+from routing.guard.monitors import monitor_of
+from routing.guard.pauses import Paused
+from routing.guard.rate_limits import take_tokens
 from routing.guard.retries import RetryPlan
-from routing.policy.caller import Caller
-from routing.policy.credentials import mapped_credential
-from routing.shaping.results import shape
+from routing.guard.routes import ranked
+from routing.guard.seats import Seat
+from routing.guard.timeouts import attempt_deadline
+from routing.shaping.results import InvalidResult, shape
 
 logger = logging.getLogger(__name__)
 
-# A service's answer exists only in memory until it is stored, so a database that blinks is waited for.
-STORE_PAUSES = (0.2, 1.0, 3.0)
+
+class HeldBack(NotSent):
+    """The guard let no request go."""
 
 
-def start_inline(call: Call, snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> None:
-    """Prepare an unsaved call so that its insert is also its claim, and a write's sending mark."""
-    call.status, call.started_at = Status.RUNNING.value, timezone.now()
-    call.due_at = transitions.due_time(Status.RUNNING)
-    if call.is_write and capability.state == Capability.State.ACTIVE:
-        credential = mapped_credential(snapshot.services[call.service], capability, caller)
-        # One that must first wait for a token is marked after that, so that a crash meanwhile leaves it unsent.
-        if credential is None or (credential.source and credential.source.is_ready()):
-            call.credential, call.attempts, call.sending_mark = credential.name if credential else "", 1, 1
-
-
-def execute(call: Call, gate_snapshot: Snapshot | None = None) -> None:
-    """`gate_snapshot` is given when the call comes straight from the gate, and so has never been sent."""
+def execute(call: Call, seat: Seat, gate_snapshot: Snapshot | None = None) -> None:
+    """Returns when the call has ended or is queued again. `gate_snapshot` is given if it comes from the gate."""
     deadline = Deadline.after(call.timeout_ms / 1000)
-    with leases.holding(call.task_id, deadline):
+    with logs.about(call.trace_id, call.task_id), leases.holding(call.task_id, deadline):
         try:
-            _Execution(call, deadline, gate_snapshot).run()
+            _Execution(call, seat, deadline, gate_snapshot).run()
         except Superseded:
             pass
         except DatabaseError:
@@ -58,148 +55,172 @@ def execute(call: Call, gate_snapshot: Snapshot | None = None) -> None:
 
 
 class _Execution:
-    """`call.sending_mark` is what this execution knows; `_marked` is the attempt that the row last announced."""
-
-    def __init__(self, call: Call, deadline: Deadline, gate_snapshot: Snapshot | None) -> None:
+    def __init__(self, call: Call, seat: Seat, deadline: Deadline, gate_snapshot: Snapshot | None) -> None:
         self._call = call
+        self._seat = seat
         self._deadline = deadline
-        self._plan: RetryPlan | None = None
-        self._marked: tuple[int, int, str] | None = None
         self._gate_snapshot = gate_snapshot
         self._logins = CallLogins(deadline)
+        self._plan = RetryPlan(deadline, lambda route: monitor_of(self._targets[route].service).spend_retry())
+        self._targets: dict[int, Target] = {}
+        # The gate took a token for the first attempt.
+        self._has_token = not call.attempts
         self._waited = False
-        if gate_snapshot and call.sending_mark:
-            self._marked = (1, call.route, call.credential)
-            call.attempts = call.sending_mark = 0
 
     def run(self) -> None:
         call = self._call
         try:
-            while not call.finished:
+            while call.status in (Status.RUNNING, Status.RETRYING):
                 self._step()
         except Stopped as stop:
-            self._store(partial(transitions.fail, call, stop.status, stop.failure))
+            endings.stop(call, stop.status, stop.failure)
+        except Paused as pause:
+            timeline.add(call, "paused", outcome=str(pause))
+            transitions.move(call, Status.QUEUED)
         except (Superseded, DatabaseError):
             raise
         except Exception:
             logger.exception("Call %s failed unexpectedly", call.task_id)
-            failure = Failure("internal_error", "Agent-Reach failed unexpectedly.", ASK_AN_ADMIN, "execution", "system")
-            self._store(partial(transitions.fail, call, Status.FAILED, failure))
+            endings.stop(call, Status.FAILED, INTERNAL_ERROR)
 
     def _step(self) -> None:
+        """Whenever it has waited or committed it returns, so that the last thing before sending is always a check."""
+        call, target = self._call, self._check_and_choose()
+        if target.capability.state == Capability.State.SHADOW:
+            endings.shadow(call)
+            return
+        try:
+            if self._waited_for_turn(target) or self._announced():
+                return
+        except AdapterError as error:
+            timeline.add(call, "held_back", service=target.service.name, outcome=error.code)
+            self._after_error(target, error)
+            return
+        outcome = self._send(target)
+        try:
+            self._settle(target, outcome)
+        except Superseded:
+            record_late_outcome(call, target, outcome)
+            raise
+
+    def _check_and_choose(self) -> Target:
         call = self._call
-        # A write looks again after its commit. A read's first attempt follows the gate too closely to need that.
+        # A read's first attempt follows the gate too closely to need another look.
         fresh_read = not (call.is_write or call.attempts or self._waited)
         snapshot = (fresh_read and self._gate_snapshot) or current_snapshot()
         targets = permitted_targets(snapshot, call, judged=snapshot is self._gate_snapshot)
-        capability = next(iter(targets.values())).capability
-        if capability.state == Capability.State.SHADOW:
-            self._end_shadowed()
-            return
-        plan = self._plan = self._plan or RetryPlan(capability.retries, self._deadline)
-        target = targets[plan.next_route(list(targets))]
-        call.route, call.service, call.credential = (
-            target.route.position,
-            target.service.name,
-            target.credential_name,
-        )
+        order = ranked(snapshot, [target.route for target in targets.values()])
+        self._targets = {route.position: targets[route.position] for route in order}
+        target = targets[call.route if call.route in targets else self._plan.next_route(list(self._targets))]
+        call.route, call.service, call.credential = target.route.position, target.service.name, target.credential_name
+        return target
+
+    def _waited_for_turn(self, target: Target) -> bool:
+        """Raises an `AdapterError` if this route cannot be taken now."""
+        service, seat = target.service, self._seat
+        if not seat.passes_breaker(service):
+            wait = max(1.0, monitor_of(service).health.open_until - time.time())
+            raise HeldBack("it keeps failing, and is being left to recover", code="circuit_open", retry_after=wait)
+        if not self._has_token and (exceeded := take_tokens(service)):
+            raise HeldBack("its rate limit is reached", code="rate_limited", retry_after=exceeded.seconds)
+        self._has_token = True
+        if not seat.take_slot(service):
+            # With another route to go to, the call does not stand in line for this one.
+            patience = Deadline.after(0) if self._plan.has_untried(self._other_routes()) else self._deadline
+            with self._waiting("slot"):
+                if not seat.wait_for_slot(service, patience):
+                    raise HeldBack("all of its slots stayed busy", code="service_busy")
+            return True
+        seat.leave_line()
         if not self._logins.prepare(target):
-            self._wait_for_login(plan, target, list(targets))
-            return  # Check again, so that a revocation during that wait still stops the attempt.
-        if self._announce_attempt():
-            return  # Check again, so that a revocation during that commit still stops the attempt.
-        outcome = self._send(target)
-        if isinstance(outcome, Reply):
-            self._commit_outcome(
-                target,
-                outcome,
-                partial(transitions.succeed, call, shape(outcome, target.service, capability)),
-            )
-        else:
-            self._repeat_or_fail(plan, target, outcome, list(targets), partial(self._commit_outcome, target, outcome))
+            with self._waiting("login"):
+                if error := self._logins.wait():
+                    raise error
+            return True
+        return False
 
-    def _wait_for_login(self, plan: RetryPlan, target: Target, routes: list[int]) -> None:
-        call = self._call
-        if self._marked and self._marked[0] > call.attempts:
-            # Take back the mark of an attempt that has not left. Until the wait is over it can be cancelled again.
+    @contextmanager
+    def _waiting(self, kind: str) -> Iterator[None]:
+        call, started = self._call, time.monotonic()
+        if call.announced:
+            # Takes back the mark of an attempt that has not left, so a crash or a cancel meanwhile is clean.
             transitions.move(call, Status.RUNNING)
-        self._marked, self._waited = None, True
-        if error := self._logins.wait():
-            call.attempts += 1
-            self._repeat_or_fail(plan, target, error, routes, self._store)
-
-    def _repeat_or_fail(
-        self,
-        plan: RetryPlan,
-        target: Target,
-        error: AdapterError,
-        routes: list[int],
-        commit: Callable[[Callable[[], None]], None],
-    ) -> None:
-        call = self._call
-        if (pause := self._pause_before_repeat(plan, target, error, routes)) is None:
-            failure = service_failure(error, target.service, plan.retries_left)
-            commit(partial(transitions.fail, call, Status.FAILED, failure))
-            return
-        if call.status != Status.RETRYING:
-            commit(partial(transitions.move, call, Status.RETRYING))
+        self._waited = True
         release_connection()
-        time.sleep(pause)
+        try:
+            yield
+        finally:
+            timeline.add(call, kind, time.monotonic() - started, service=call.service)
 
-    def _announce_attempt(self) -> bool:
+    def _announced(self) -> bool:
         """Commit what must be on record before the next attempt, and say whether there was anything."""
         call = self._call
-        upcoming = (call.attempts + 1, call.route, call.credential)
         # For a read that has waited, the commit is how it learns of a cancellation.
-        if call.status == Status.RUNNING and (self._marked == upcoming or not (call.is_write or self._waited)):
+        needed = call.sends_write or self._waited or call.status != Status.RUNNING
+        if not needed or call.announced == call.next_attempt:
             return False
-        attempts, mark = call.attempts, call.sending_mark
-        announced_mark = (mark or attempts + 1) if call.is_write else 0
-        transitions.move(call, Status.RUNNING, attempts=attempts + 1, sending_mark=announced_mark)
-        self._marked, call.attempts, call.sending_mark = upcoming, attempts, mark
+        transitions.announce(call)
         return True
 
-    def _send(self, target: Target) -> Reply | AdapterError:
-        call = self._call
-        earlier_mark = call.sending_mark
-        call.attempts += 1
-        if call.is_write:
+    def _send(self, target: Target) -> attempt.Outcome:
+        call, earlier_mark = self._call, self._call.sending_mark
+        if not self._plan.has_tried(call.route):
+            monitor_of(target.service).earn_retry()
+        can_move_on = self._plan.has_untried(self._other_routes()) or endings.falls_back_on_call(call, target)
+        deadline = attempt_deadline(self._deadline, target.capability, target.service, can_move_on)
+        call.announced = None
+        call.attempts += not call.polling
+        if call.sends_write:
             call.sending_mark = earlier_mark or call.attempts
-        outcome = attempt.send(
-            call, target, self._logins.login, self._deadline, partial(record_late_outcome, call, target)
-        )
+        outcome = attempt.send(call, target, self._logins.login, deadline, self._seat)
+        self._seat.leave()
         if isinstance(outcome, AdapterError) and not outcome.may_have_acted:
             call.sending_mark = earlier_mark
         return outcome
 
-    def _pause_before_repeat(
-        self, plan: RetryPlan, target: Target, error: AdapterError, routes: list[int]
-    ) -> float | None:
+    def _settle(self, target: Target, outcome: attempt.Outcome) -> None:
+        if isinstance(outcome, Reply) and "job" in target.route.options:
+            if (ended := jobs.follow(self._call, target.route, outcome)) is None:
+                return
+            outcome = ended
+        if isinstance(outcome, Reply):
+            try:
+                endings.succeed(self._call, shape(outcome, target.service, target.capability))
+                return
+            except InvalidResult as error:
+                outcome = error
+        self._after_error(target, outcome)
+
+    def _after_error(self, target: Target, error: AdapterError) -> None:
+        call, self._has_token = self._call, False
+        self._seat.leave()
+        if (pause := self._pause_before_repeat(target, error)) is None:
+            endings.give_up(call, target, error, self._plan.retries_left(target.capability), self._deadline)
+            return
+        if call.status != Status.RETRYING:
+            endings.store(lambda: transitions.move(call, Status.RETRYING))
+        if pause:
+            release_connection()
+            time.sleep(pause)
+            timeline.add(call, "backoff", pause)
+
+    def _pause_before_repeat(self, target: Target, error: AdapterError) -> float | None:
+        """None to give up. Otherwise `call.route` is where to go next."""
         call = self._call
-        if call.sending_mark and not call.idempotent:
+        if call.sends_write and call.sending_mark and not call.idempotent:
             return None
         if self._logins.renew_after(target, error):
             return 0.0
-        return plan.wait_after(call.route, error, [call.route] if call.sending_mark else routes)
+        if call.polling:
+            return None
+        routes = [call.route, *self._other_routes()]
+        worth_waiting = error.transient and error.code not in ("circuit_open", "service_busy")
+        pause = self._plan.wait_after(call.route, error, worth_waiting, routes, target.capability)
+        if pause is not None:
+            call.route = self._plan.next_route(routes)
+        return pause
 
-    def _end_shadowed(self) -> None:
-        if self._call.sending_mark:
-            message = f"{self._call.capability} was put in shadow between two attempts."
-            raise Stopped(Status.FAILED, Failure("capability_changed", message, "", "policy"))
-        self._store(partial(transitions.finish, self._call, Status.SHADOWED, {}))
-
-    def _commit_outcome(self, target: Target, outcome: Reply | AdapterError, commit: Callable[[], None]) -> None:
-        try:
-            self._store(commit)
-        except Superseded:
-            record_late_outcome(self._call, target, outcome)
-            raise
-
-    def _store(self, commit: Callable[[], None]) -> None:
-        for pause in STORE_PAUSES:
-            try:
-                return commit()
-            except DatabaseError:
-                release_connection()
-                time.sleep(pause)
-        return commit()
+    def _other_routes(self) -> list[int]:
+        """A write that may have been sent stays on its route."""
+        call = self._call
+        return [] if call.sending_mark or call.polling else [route for route in self._targets if route != call.route]

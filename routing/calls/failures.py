@@ -15,6 +15,7 @@ MESSAGE_LENGTH = 500
 
 TRY_AGAIN = "Nothing was changed. You may try again later, with a new request_id."
 ASK_AN_ADMIN = "Trying again will not help. Tell the user that an administrator has to look at this."
+APPLIED_ALL_THE_SAME = "The write was carried out, and only its reply is unusable. Do not repeat it."
 DO_NOT_REPEAT = "The service may have carried this out. Do not repeat it; tell the user that a person will check."
 
 _DENIAL_HINTS = {
@@ -47,6 +48,7 @@ class Failure:
 
 
 DAMAGED = Failure("record_damaged", "The call's record has been altered.", ASK_AN_ADMIN, "execution", "system")
+INTERNAL_ERROR = Failure("internal_error", "Agent-Reach failed unexpectedly.", ASK_AN_ADMIN, "execution", "system")
 
 
 class Refusal(Exception):

@@ -1,5 +1,6 @@
 """The one gate. Every entrance submits its calls here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from django.conf import settings
@@ -7,24 +8,29 @@ from django.conf import settings
 from audit import group_commit
 from audit.alerts import raise_alert
 from audit.models import Alert
+from reach_base import logs
+from reach_base.deadline import Deadline
+from registry.compiled import CapabilityEntry, RouteEntry
 from registry.models import Capability
 from registry.snapshot import Snapshot
-from routing.calls import admission, history, holds, tasks
+from routing.calls import admission, capacity, history, holds, tasks
 from routing.calls.authentication import in_context, require_key
 from routing.calls.checks import check
+from routing.calls.claims import claim_at_gate
 from routing.calls.envelope import Envelope, call_envelope, envelope_without_call
-from routing.calls.execution import start_inline
 from routing.calls.failures import Failure, Refusal, forbidden
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, with_credentials
+from routing.guard.seats import Seat
 from routing.policy.access import outside_token
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
 
 # How long past its timeout a waiting caller is held for a worker, before being told to poll.
 WORKER_GRACE_SECONDS = 5
+LAST_LOOK_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     try:
         caller, context = in_context(snapshot, caller, request.context)
         request = replace(request, context=context)
-        return _submit(snapshot, caller, request)
+        with logs.about(request.trace_id):
+            return _submit(snapshot, caller, request)
     except Refusal as refusal:
         history.refused(refusal, caller, request)
         if refusal.failure.code == "risk_too_high" and not request.dry_run:
@@ -56,22 +63,47 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     if not outside_token(caller, request.capability) and (earlier := admission.earlier_call(caller, request)):
         return Answer(call_envelope(earlier))
     capability, decision = check(snapshot, caller, request)
-    call = admission.new_call(snapshot, caller, request, capability, decision)
+    routes = capacity.unpaused(snapshot, caller, capability, decision.routes)
+    call = admission.new_call(snapshot, caller, request, capability, decision, capacity.time_left(caller, request))
     if request.dry_run:
         return _dry_run(snapshot, call, caller, request, decision)
     held = decision.holds and capability.state != Capability.State.SHADOW
+    if held and request.fallback_for:
+        raise forbidden(Decision(["a fallback cannot wait for approval"], code="approval_required"))
+    if request.fallback_for or (settings.REACH_INLINE and not request.background and not held):
+        return _run_now(snapshot, caller, request, capability, routes, call)
+    _route(call, capacity.admit(snapshot, caller, capability, routes, None))
     approval = holds.hold(call, capability, decision) if held else None
-    inline = settings.REACH_INLINE and not request.background and not held
-    if inline:
-        start_inline(call, snapshot, caller, capability)
     if (stored := admission.commit(call, caller, request, approval)) is not call or held:
         return Answer(call_envelope(stored))
-    if inline:
-        tasks.execute_call.run(call.task_id, (call, snapshot))
-        # It is unfinished here only if someone else took it over, as by cancelling it.
-        return Answer(call_envelope(call), 0 if call.finished else WORKER_GRACE_SECONDS)
     tasks.enqueue(call.task_id)
     return Answer(call_envelope(call), 0 if request.background else call.timeout_ms / 1000 + WORKER_GRACE_SECONDS)
+
+
+def _run_now(
+    snapshot: Snapshot,
+    caller: Caller,
+    request: CallRequest,
+    capability: CapabilityEntry,
+    routes: Sequence[RouteEntry],
+    call: Call,
+) -> Answer:
+    seat, deadline = Seat(), Deadline.after(call.timeout_ms / 1000)
+    try:
+        with capacity.thread_of_process():
+            _route(call, capacity.admit(snapshot, caller, capability, routes, seat))
+            claim_at_gate(call, snapshot, caller, capability, seat)
+            if (stored := admission.commit(call, caller, request)) is not call:
+                return Answer(call_envelope(stored))
+            tasks.execute_call.run(call.task_id, (call, seat, snapshot))
+    finally:
+        seat.leave()
+    # It is unfinished here if it waits for a job, was paused, or was taken over, as by cancelling it.
+    return Answer(call_envelope(call), 0 if call.finished else max(deadline.remaining(), LAST_LOOK_SECONDS))
+
+
+def _route(call: Call, route: RouteEntry) -> None:
+    call.route, call.service = route.position, route.service
 
 
 def _alert_about_risk(caller: Caller, request: CallRequest, refusal: Refusal) -> None:

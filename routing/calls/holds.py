@@ -13,7 +13,7 @@ from approvals.models import ApprovalRequest, Vote
 from reach_base.encryption import DecryptionFailed
 from reach_base.timestamps import timestamp
 from registry.compiled import CapabilityEntry
-from routing.calls import tasks, transitions
+from routing.calls import tasks, timeline, transitions
 from routing.calls.failures import DAMAGED, Failure
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
@@ -72,6 +72,7 @@ def carry_out_decision(task_id: str, approved: bool, votes: list[Vote], **_: Any
 def _release(call: Call, approvers: list[str], notes: list[str]) -> None:
     # Sealed together with the parameters, the approval can be neither forged nor moved to others.
     call.request["approval"] |= {"approvers": approvers, "notes": notes}
+    timeline.add_wait(call, "approval")
     transitions.move(
         call,
         Status.QUEUED,

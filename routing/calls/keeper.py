@@ -14,7 +14,8 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from audit import followers, master_keys, sealing
+from audit import checkpoints, followers, master_keys, sealing
+from audit.floods import FLUSH_SECONDS, floods
 from audit.outbox.courier import delivering
 from audit.rows import release_connection
 from registry import channels
@@ -24,6 +25,7 @@ from routing.calls.leases import renew_leases
 from routing.calls.models import Process
 from routing.calls.processes import REPORT_SECONDS
 from routing.calls.sweeper import sweep
+from routing.guard import monitors, slots
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +51,14 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
     # A thread each, so that a long sweep cannot let leases lapse.
     jobs = [
         (renew_leases, settings.REACH_LEASE_SECONDS / 4),
+        (slots.renew_places, settings.REACH_LEASE_SECONDS / 4),
+        (monitors.sync, monitors.SYNC_SECONDS),
         (sweep, SWEEP_SECONDS),
         (report, REPORT_SECONDS),
         (sealing.seal, sealing.SEAL_SECONDS),
         (followers.keep_up, sealing.SEAL_SECONDS),
+        (floods.flush_due, FLUSH_SECONDS),
+        (checkpoints.keep_checkpoint, checkpoints.CHECKPOINT_SECONDS),
         (alert_about_expiry, EXPIRY_SECONDS),
     ]
     threads = [threading.Thread(target=repeat, args=job, daemon=True) for job in jobs]
@@ -66,6 +72,8 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         stopping.set()
         for thread in threads:
             thread.join(REPORT_SECONDS)
+        for last_job in (floods.flush, sealing.seal, checkpoints.keep_checkpoint):
+            _guarded(last_job)
         _guarded(Process.objects.filter(pk=process.pk).delete)
 
 

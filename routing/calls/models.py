@@ -19,6 +19,10 @@ class Call(models.Model):
         APPLIED = "applied", _("It happened")
         NOT_APPLIED = "not_applied", _("It did not happen")
 
+    class Wait(models.TextChoices):
+        RETRY = "retry"
+        JOB = "job"
+
     task_id = models.CharField(primary_key=True, max_length=32)
     request_id = models.TextField(blank=True)
     trace_id = models.TextField()
@@ -41,6 +45,8 @@ class Call(models.Model):
     duplicate_guard = models.CharField(max_length=32, null=True)  # noqa: DJ001
     sealed_request = models.BinaryField()
     sealed_outcome = models.BinaryField(null=True)
+    # Set only when the result in the outcome was cut for size: `seal("full result", {"result": ...})`.
+    sealed_full_result = models.BinaryField(null=True)
 
     status = models.CharField(max_length=20, choices=Status)
     # Goes up with every change of state, and is what a compare-and-set compares.
@@ -54,7 +60,12 @@ class Call(models.Model):
     sending_mark = models.PositiveIntegerField(default=0)
     # Where the time went: see `routing.calls.timeline`. It holds nothing about a person.
     timeline = ExactJSONField(default=list)
+    timeline_pruned = models.BooleanField(default=False)
     recoveries = models.PositiveSmallIntegerField(default=0)
+    # Why it last went back to the queue, not to run again before `not_before`.
+    waits_for = models.CharField(max_length=5, choices=Wait, blank=True)
+    not_before = models.DateTimeField(null=True)
+    deferrals = models.PositiveSmallIntegerField(default=0)
 
     created_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True)
@@ -67,6 +78,9 @@ class Call(models.Model):
     resolution = models.CharField(max_length=12, choices=Resolution, blank=True)
     resolved_by = models.TextField(blank=True)
     resolved_at = models.DateTimeField(null=True)
+
+    # Not a column: the `next_attempt` that the row has been told of, until that attempt is made or called off.
+    announced: tuple[int, int, str] | None = None
 
     class Meta:
         default_permissions = ("view",)
@@ -84,6 +98,8 @@ class Call(models.Model):
         indexes = [
             models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="call_due"),
             models.Index(fields=["status"], condition=Q(status="unknown"), name="call_unknown"),
+            models.Index(fields=["service"], condition=Q(status="queued"), name="call_queued"),
+            models.Index(fields=["created_at"], condition=Q(timeline_pruned=False), name="call_to_prune"),
         ]
 
     def __str__(self) -> str:
@@ -92,6 +108,25 @@ class Call(models.Model):
     @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def polling(self) -> bool:
+        """Whether its request has started a job, so that all it still does is ask after that."""
+        return self.waits_for == self.Wait.JOB
+
+    @property
+    def sends_write(self) -> bool:
+        return self.is_write and not self.polling
+
+    @property
+    def next_attempt(self) -> tuple[int, int, str]:
+        return self.attempts + 1, self.route, self.credential
+
+    @property
+    def announcement(self) -> dict[str, int]:
+        """What the row must say before the next attempt leaves."""
+        mark = (self.sending_mark or self.attempts + 1) if self.is_write else 0
+        return {"attempts": self.attempts + (not self.polling), "sending_mark": mark}
 
     @property
     def duration_ms(self) -> int | None:
@@ -108,6 +143,11 @@ class Call(models.Model):
     def outcome(self) -> dict[str, Any]:
         """`result`, `error` and `meta`; empty until the call has finished."""
         return {} if self.sealed_outcome is None else self._open("outcome", self.sealed_outcome)
+
+    @property
+    def full_result(self) -> Any:
+        sealed = self.sealed_full_result
+        return (self.outcome if sealed is None else self._open("full result", sealed)).get("result")
 
     @property
     def readable_request(self) -> dict[str, Any]:
@@ -127,6 +167,22 @@ class Call(models.Model):
         """Editing the row cannot turn one call, or its approval, into another."""
         identity = [self.agent_id, self.key_id, self.user, self.capability, self.definition]
         return exact_json.dumps_text(["call", part, self.task_id, *identity, self.is_write, self.idempotent])
+
+
+class Tombstone(models.Model):
+    """What is left of a write that was pruned or erased: enough to refuse its request_id."""
+
+    request_digest = models.CharField(primary_key=True, max_length=64)
+    task_id = models.CharField(max_length=32)
+    status = models.CharField(max_length=20, choices=Status)
+    applied = models.BooleanField()
+    finished_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.task_id
 
 
 class Process(models.Model):

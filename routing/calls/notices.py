@@ -3,25 +3,16 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 
 import redis
 from django.conf import settings
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+
+from routing.guard.shared import redis_client
 
 CHANNEL = "reach:finished"
 RECONNECT_SECONDS = 1
 
 listeners: list[Callable[[str], None]] = []
-
-
-@cache
-def redis_client() -> redis.Redis:
-    # No retries and short timeouts: Redis being down must not hold up calls that do not need it.
-    return redis.Redis.from_url(
-        settings.REACH_REDIS_URL, socket_connect_timeout=1, socket_timeout=2, retry=Retry(NoBackoff(), 0)
-    )
 
 
 def announce_finished(task_id: str) -> None:

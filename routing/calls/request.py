@@ -28,6 +28,12 @@ CALL_SCHEMA = object_schema(
                 "conversation_id": ID,
                 "inference_id": ID,
                 "purpose": ID,
+                "budget_ms": {
+                    "type": "integer",
+                    "minimum": 1,
+                    "maximum": 10**9,
+                    "description": "For all calls of the trace.",
+                },
             }
         ),
         "timeout_ms": {"type": "integer", "minimum": 1, "description": "Can only shorten the tool's own."},
@@ -55,6 +61,10 @@ class CallRequest:
     background: bool = False
     dry_run: bool = False
     allow_duplicate: bool = False
+    # Whether the caller chose the trace id. One made up here can have no earlier calls.
+    names_trace: bool = False
+    # The task for which this call stands in.
+    fallback_for: str = ""
 
     @classmethod
     def parse(cls, body: Any) -> "CallRequest":
@@ -63,7 +73,8 @@ class CallRequest:
             body["context"] = without_nulls(body["context"])
         if problems := _validator.problems(body):
             raise malformed(*problems)
-        return cls(**{"background" if name == "async" else name: value for name, value in body.items()})
+        fields = {"background" if name == "async" else name: value for name, value in body.items()}
+        return cls(**fields, names_trace="trace_id" in body)
 
     @property
     def user(self) -> str:
@@ -80,7 +91,10 @@ def malformed(*problems: Problem) -> Refusal:
     return Refusal(400, bad_input("malformed_request", "request", "Correct the request and send it again.", named))
 
 
-def trace_headers(trace_id: str) -> dict[str, str]:
+def w3c_trace_id(trace_id: str) -> str:
     """A trace id of another shape is hashed into W3C's, so that its calls still share one trace."""
-    w3c_id = trace_id if _W3C_TRACE_ID.fullmatch(trace_id) else hashlib.sha256(trace_id.encode()).hexdigest()[:32]
-    return {"traceparent": f"00-{w3c_id}-{new_id()[-16:]}-01", "X-Trace-Id": trace_id}
+    return trace_id if _W3C_TRACE_ID.fullmatch(trace_id) else hashlib.sha256(trace_id.encode()).hexdigest()[:32]
+
+
+def trace_headers(trace_id: str, task_id: str) -> dict[str, str]:
+    return {"traceparent": f"00-{w3c_trace_id(trace_id)}-{task_id[-16:]}-01", "X-Trace-Id": trace_id}

@@ -18,6 +18,7 @@ MAX_RECOVERIES = 3
 
 _EXPIRED = Failure("expired", "The call waited too long for a worker.", TRY_AGAIN, "queue", "system", True)
 _UNDECIDED = Failure("approval_expired", "Nobody approved the call in time.", TRY_AGAIN, "approval", retryable=True)
+_JOB_TOO_LONG = Failure("job_timeout", "The service's job did not end in time.", TRY_AGAIN, "service", "system", True)
 _INTERRUPTED = Failure(
     "interrupted",
     "The process running this call stopped before it ended.",
@@ -48,13 +49,15 @@ def make_everything_due() -> None:
 def recover(call: Call) -> None:
     awaiting = call.status == Status.AWAITING_APPROVAL
     if call.status in (Status.RUNNING, Status.RETRYING):
-        if (call.sending_mark and not call.idempotent) or call.recoveries >= MAX_RECOVERIES:
+        if (call.sending_mark and call.sends_write and not call.idempotent) or call.recoveries >= MAX_RECOVERIES:
             transitions.fail(call, Status.FAILED, _INTERRUPTED)
         else:
             transitions.move(call, Status.QUEUED, recoveries=call.recoveries + 1)
     elif call.expires_at <= timezone.now():
-        transitions.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _EXPIRED)
+        transitions.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _JOB_TOO_LONG if call.polling else _EXPIRED)
     elif awaiting:
         transitions.postpone(call, queue.remind_if_due(call.task_id) or call.expires_at)
+    elif call.not_before and call.not_before > timezone.now():
+        transitions.postpone(call, call.not_before)
     else:
         transitions.postpone(call, transitions.due_time(Status.QUEUED))

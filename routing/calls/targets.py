@@ -10,6 +10,7 @@ from routing.calls.admission import definition_digest
 from routing.calls.failures import ASK_AN_ADMIN, DAMAGED, Failure, denial
 from routing.calls.models import Call
 from routing.calls.states import Status
+from routing.guard.pauses import open_routes
 from routing.policy.access import decide
 from routing.policy.caller import Caller
 from routing.policy.credentials import mapped_credential
@@ -39,7 +40,7 @@ class Target:
 
 
 def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> dict[int, Target]:
-    """By route position, best first, and never empty. Raises `Stopped`.
+    """By route position, best first, and never empty. Raises `Stopped` or `Paused`.
 
     `judged` says that the rules of this very snapshot have already passed the call.
     """
@@ -62,10 +63,10 @@ def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> d
     if decision.holds and capability.state != Capability.State.SHADOW and not _is_approved(call):
         raise _denied(Decision([f"it now needs approval: {hold}" for hold in decision.holds], code="approval_required"))
     # A grant given since the call was accepted opens no new route, as its approvers did not see that one.
-    open_routes = [call.route] if call.sending_mark else call.request["routes"]
-    if not (routes := [route for route in decision.routes if route.position in open_routes]):
+    allowed = [call.route] if call.sending_mark or call.polling else call.request["routes"]
+    if not (routes := [route for route in decision.routes if route.position in allowed]):
         raise _denied(Decision([f"the route to {call.service} is no longer allowed"], code="not_granted"))
-    return with_credentials(snapshot, caller, capability, routes)
+    return with_credentials(snapshot, caller, capability, open_routes(snapshot, call.agent, call.sends_write, routes))
 
 
 def _is_approved(call: Call) -> bool:

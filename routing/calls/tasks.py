@@ -1,38 +1,39 @@
 """The Celery task that executes every call. The broker carries a call's id and nothing else."""
 
 import logging
-from contextlib import suppress
 
 from celery import shared_task
 from django.db import Error as DatabaseError
-from django.utils import timezone
 from kombu.exceptions import OperationalError as BrokerError
 
 from audit.rows import release_connection
 from registry.snapshot import Snapshot
-from routing.calls import transitions
+from routing.calls.claims import claim_from_queue
 from routing.calls.execution import execute
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
-from routing.calls.states import Status
+from routing.guard import slots
+from routing.guard.seats import Seat
 
 logger = logging.getLogger(__name__)
 
 
 @shared_task(name="reach.execute_call")
-def execute_call(task_id: str, from_gate: tuple[Call, Snapshot] | None = None) -> None:
+def execute_call(task_id: str, from_gate: tuple[Call, Seat, Snapshot] | None = None) -> None:
     """A web process that runs the task itself passes the call it has just inserted, already claimed."""
     if from_gate:
         execute(*from_gate)
         return
+    seat = Seat()
     try:
-        if call := _claim(task_id):
-            execute(call)
+        if call := claim_from_queue(task_id, seat):
+            execute(call, seat)
             if call.finished:
                 announce_finished(task_id)
     except DatabaseError:
         logger.exception("Call %s could not be claimed; the sweeper will enqueue it again", task_id)
     finally:
+        seat.leave()
         release_connection()
 
 
@@ -47,11 +48,4 @@ def enqueue(task_id: str) -> bool:
     return True
 
 
-def _claim(task_id: str) -> Call | None:
-    call = Call.objects.filter(pk=task_id, status=Status.QUEUED).first()
-    if call is None or call.expires_at <= timezone.now():
-        return None
-    with suppress(transitions.Superseded):
-        transitions.move(call, Status.RUNNING, started_at=timezone.now())
-        return call
-    return None
+slots.on_free.append(enqueue)

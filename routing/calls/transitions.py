@@ -12,12 +12,10 @@ from approvals.models import ApprovalRequest
 from audit import group_commit, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
-from reach_base.timestamps import timestamp
-from routing.calls import history
+from routing.calls import history, timeline
 from routing.calls.failures import Failure
 from routing.calls.models import Call
 from routing.calls.states import MOVES, Status
-from routing.shaping.results import Result
 
 # A healthy broker delivers in milliseconds. After this long its message may be lost, and a second is harmless.
 REENQUEUE_AFTER = timedelta(seconds=10)
@@ -34,9 +32,22 @@ def due_time(status: Status) -> datetime:
 
 def move(call: Call, status: Status, **changes: Any) -> None:
     """Commit a step that is not the last."""
-    changes = _changes(call, status, due_at=due_time(status), **changes)
-    group_commit.commit(lambda: _compare_and_set(call, changes))
-    vars(call).update(changes)
+    vars(call).update(_commit_move(call, status, {"due_at": due_time(status)} | changes), announced=None)
+
+
+def announce(call: Call) -> None:
+    """Mark the row for the next attempt. In memory the call stays as it is until that attempt is made."""
+    ahead = call.announcement
+    changes = _commit_move(call, Status.RUNNING, {"due_at": due_time(Status.RUNNING)} | ahead)
+    vars(call).update({name: value for name, value in changes.items() if name not in ahead})
+    call.announced = call.next_attempt
+
+
+def defer(call: Call, waits_for: Call.Wait, seconds: float, **changes: Any) -> None:
+    """Back to the queue, from where the sweeper will enqueue it when its time has come."""
+    then = timezone.now() + timedelta(seconds=seconds)
+    due_at = min(then, changes.get("expires_at", call.expires_at))
+    move(call, Status.QUEUED, waits_for=waits_for.value, not_before=then, due_at=due_at, recoveries=0, **changes)
 
 
 def postpone(call: Call, until: datetime) -> None:
@@ -46,30 +57,24 @@ def postpone(call: Call, until: datetime) -> None:
         raise Superseded(call.task_id)
 
 
-def succeed(call: Call, result: Result) -> None:
-    meta: dict[str, Any] = {
-        "retrieved_at": timestamp(timezone.now()),
-        "record_count": result.record_count,
-    }
-    if result.omitted:
-        meta |= {"truncated": True, "omitted": list(result.omitted)}
-    finish(call, Status.SUCCESS, {"result": result.value, "meta": meta})
-
-
-def fail(call: Call, status: Status, failure: Failure, actor: str = "") -> None:
+def fail(call: Call, status: Status, failure: Failure, actor: str = "", meta: dict[str, Any] | None = None) -> None:
     """While the sending mark stands, nothing but the service's own answer makes the outcome known."""
     if call.sending_mark:
         status, failure = Status.UNKNOWN, failure.after_sending()
-    finish(call, status, {"error": failure.as_json()}, actor)
+    finish(call, status, {"error": failure.as_json(), "meta": meta or {}}, actor)
 
 
-def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "") -> None:
+def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "", full_result: Any = None) -> None:
+    """`full_result` is given when the outcome holds only a part of it."""
+    if call.status in (Status.QUEUED, Status.AWAITING_APPROVAL):
+        timeline.add_wait(call, "queue" if call.status == Status.QUEUED else "approval")
     changes = _changes(
         call,
         status,
         finished_at=timezone.now(),
         due_at=None,
         sealed_outcome=call.seal("outcome", outcome),
+        sealed_full_result=None if full_result is None else call.seal("full result", {"result": full_result}),
         duplicate_guard=call.duplicate_guard if status == Status.UNKNOWN else None,
     )
     ended = copy.copy(call)
@@ -84,17 +89,28 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "")
         rows.insert(entry)
         if status == Status.UNKNOWN:
             message = f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
-            raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id)
+            raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)
+        elif call.deferrals and status in (Status.FAILED, Status.EXPIRED):
+            message = f"{call} was given up after {call.deferrals} later retries."
+            raise_alert("retries_exhausted", Alert.Severity.WARNING, message, call.task_id, service=call.service)
 
     group_commit.commit(write)
     vars(call).update(changes, outcome=outcome)
+
+
+def _commit_move(call: Call, status: Status, changes: dict[str, Any]) -> dict[str, Any]:
+    changes = _changes(call, status, **changes)
+    group_commit.commit(lambda: _compare_and_set(call, changes))
+    return changes
 
 
 def _changes(call: Call, status: Status, **changes: Any) -> dict[str, Any]:
     if status not in MOVES.get(call.status, ()):
         raise ValueError(f"A call cannot go from {call.status} to {status}.")
     # An execution counts these in memory, and they are stored with whatever it commits next.
-    progress = {name: getattr(call, name) for name in ("attempts", "sending_mark", "route", "service", "credential")}
+    progress = {
+        name: getattr(call, name) for name in ("attempts", "sending_mark", "route", "service", "credential", "timeline")
+    }
     return progress | changes | {"status": status.value, "revision": call.revision + 1}
 
 

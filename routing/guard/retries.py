@@ -1,40 +1,53 @@
 """Which route a call tries next, and after how long. Whether it is safe to repeat is the caller's question."""
 
+import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from reach_base.deadline import Deadline
 from registry.adapters.errors import AdapterError, BusinessRefusal
+from registry.compiled import CapabilityEntry
 
 FIRST_BACKOFF = 0.2
 LONGEST_BACKOFF = 1.6
 
 
 class RetryPlan:
-    """Every route is tried once, best first. Only going back to one uses up a retry."""
+    """Every route is tried once, best first. Only going back to one is a retry, and `budget_allows` must agree."""
 
-    def __init__(self, retries: int, deadline: Deadline) -> None:
-        self.retries_left = retries
+    def __init__(self, deadline: Deadline, budget_allows: Callable[[int], bool]) -> None:
         self._deadline = deadline
-        self._backoff = FIRST_BACKOFF
+        self._budget_allows = budget_allows
+        self._retries = 0
         # For each route that has failed: when it may be tried again.
         self._ready_at: dict[int, float] = {}
+
+    def retries_left(self, capability: CapabilityEntry) -> int:
+        return max(0, capability.retries - self._retries)
+
+    def has_tried(self, route: int) -> bool:
+        return route in self._ready_at
+
+    def has_untried(self, routes: Sequence[int]) -> bool:
+        return not all(map(self.has_tried, routes))
 
     def next_route(self, routes: Sequence[int]) -> int:
         return min(routes, key=lambda route: self._ready_at.get(route, 0.0))
 
-    def wait_after(self, route: int, error: AdapterError, routes: Sequence[int]) -> float | None:
+    def wait_after(
+        self, route: int, error: AdapterError, worth_waiting: bool, routes: Sequence[int], capability: CapabilityEntry
+    ) -> float | None:
         """Seconds until the next attempt on one of `routes`, or None to give up."""
         if isinstance(error, BusinessRefusal) or self._deadline.passed():
             return None
-        pause = max(error.retry_after or 0.0, self._backoff * random.uniform(0.75, 1.0))
-        self._ready_at[route] = time.monotonic() + pause if error.transient else float("inf")
-        ready_at = self._ready_at.get(self.next_route(routes))
-        if ready_at is None:
+        backoff = min(FIRST_BACKOFF * 2**self._retries, LONGEST_BACKOFF) * random.uniform(0.75, 1.0)
+        pause = max(error.retry_after or 0.0, backoff)
+        self._ready_at[route] = time.monotonic() + pause if worth_waiting else math.inf
+        if not self.has_tried(following := self.next_route(routes)):
             return 0.0
-        if not self.retries_left or ready_at >= self._deadline.at:
+        ready_at = self._ready_at[following]
+        if not self.retries_left(capability) or ready_at >= self._deadline.at or not self._budget_allows(following):
             return None
-        self.retries_left -= 1
-        self._backoff = min(self._backoff * 2, LONGEST_BACKOFF)
+        self._retries += 1
         return max(0.0, ready_at - time.monotonic())

@@ -15,7 +15,7 @@ from opentelemetry.trace import StatusCode, Tracer
 
 from audit.models import Entry
 from reach_base import __version__
-from routing.calls.request import trace_headers
+from routing.calls.request import w3c_trace_id
 from routing.calls.states import Status
 
 # The SDK would keep a stopping process waiting for a dead collector.
@@ -28,7 +28,7 @@ class _IdsOfCall(IdGenerator):
     """Those that the service got in `traceparent`, so that its own spans hang below this one."""
 
     def generate_trace_id(self) -> int:
-        return int(trace_headers(_call.get().trace_id)["traceparent"].split("-")[1], 16)
+        return int(w3c_trace_id(_call.get().trace_id), 16)
 
     def generate_span_id(self) -> int:
         return int(_call.get().task_id[-16:], 16)

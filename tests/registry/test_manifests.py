@@ -51,7 +51,7 @@ BAD_YAML = [
     ("agents: [{name: a b}]", "agents[0].name: must match the pattern"),
     ("agents: [{name: a, enabled: no}]", "agents[0].enabled: must be true or false"),
     ("agents: [{name: a}, {name: a}]", "agents[1]: agent 'a' is also defined at m.yaml: agents[0]"),
-    ("agents: [{name: a, rate_limit: {}}]", "agents[0].rate_limit: is not supported by this version"),
+    ("agents: [{name: a, rate_limit: {}}]", "agents[0].rate_limit.capacity: is required"),
     ("workflows: []", "workflows: is not supported by this version"),
     ('agents: [{name: a, description: "a\\0"}]', "agents[0].description: contains a NUL character"),
     ("agents: [{name: a", "line 2, column 1: is not valid YAML"),
@@ -64,7 +64,7 @@ BAD_YAML = [
     ("grants: [{subject: a, action: read, resource: '*/*'}]", "grants[0].subject: there is no agent named 'a'"),
     ("grants: [{subject: '*', action: read, resource: crm}]", "grants[0].resource: must be <service>/<capability>"),
     ("teams: [{name: t, members: ['a b']}]", "teams[0].members[0]: Enter a valid username"),
-    (with_capability(cost=1), "capabilities[0].cost: is not supported"),
+    (with_capability(examples=[]), "capabilities[0].examples: is not supported"),
     (with_capability(adapter="sql"), "capabilities[0].adapter: must be 'http'"),
     (with_capability(input_schema={"type": "array"}), "capabilities[0].input_schema.type: must be 'object'"),
     (

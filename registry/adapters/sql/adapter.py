@@ -63,6 +63,10 @@ class SqlAdapter(Adapter):
         self._pools = Pools(self._database, limits.sql_connections)
 
     @classmethod
+    def pool_size(cls, limits: Limits) -> int:
+        return limits.sql_connections
+
+    @classmethod
     def addresses(cls, config: Config) -> list[str]:
         return [database_at(config["url"]).address()]
 
@@ -104,7 +108,7 @@ class SqlAdapter(Adapter):
             read_only=attempt.read_only,
             max_rows=int(attempt.endpoint.get("max_rows", DEFAULT_MAX_ROWS)),
             reply_bytes=self.limits.reply_bytes,
-            deadline=Deadline(attempt.deadline.at - margin),
+            deadline=Deadline(attempt.deadline.at - margin, attempt.deadline.connect_by),
         )
         with self._pools.connection(self._account(attempt.login), job.deadline) as connection:
             try:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from reach_base.deadline import Deadline
+from reach_base.phases import phase
 from registry.adapters.errors import NotSent
 from registry.adapters.sql.database import Account, Database
 
@@ -86,7 +87,8 @@ class Pools:
             raise NotSent(f"All {self._size} connections to the database stayed busy.", code="service_busy")
         try:
             pool = self._pool_for(account)
-            connection = pool.take(deadline)
+            with phase("connect"):
+                connection = pool.take(deadline.for_connecting())
             try:
                 yield connection
             finally:

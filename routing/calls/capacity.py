@@ -1,0 +1,86 @@
+"""Sheds load at the gate, before anything is recorded or any thread is tied up."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import ceil
+
+from django.conf import settings
+
+from audit import rows
+from registry.compiled import CapabilityEntry, RouteEntry, ServiceEntry
+from registry.snapshot import Snapshot
+from routing.calls.failures import Failure, Refusal
+from routing.calls.request import CallRequest
+from routing.guard import budgets
+from routing.guard.pauses import Paused, open_routes
+from routing.guard.rate_limits import Exceeded, take_tokens
+from routing.guard.routes import ranked
+from routing.guard.seats import Seat
+from routing.policy.caller import Caller
+
+BUSY_SECONDS = 1
+PAUSED_SECONDS = 60
+
+_threads = threading.Semaphore(settings.REACH_MAX_CALLS)
+
+
+def unpaused(
+    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry]
+) -> Sequence[RouteEntry]:
+    try:
+        return open_routes(snapshot, caller.agent.name, not capability.is_read, routes)
+    except Paused as pause:
+        raise _later(503, "paused", f"An operator has paused {pause}.", PAUSED_SECONDS) from None
+
+
+def time_left(caller: Caller, request: CallRequest) -> int | None:
+    """What the trace's budget has left, if it has one."""
+    budget = None if request.dry_run else request.context.get("budget_ms")
+    if request.fallback_for or not (request.names_trace or budget):
+        return None
+    if (left := budgets.time_left(caller.agent.id, request.trace_id, budget and int(budget))) == 0:
+        hint = "Make no more calls for this task. Answer with what you have."
+        raise Refusal(409, Failure("budget_exhausted", "The trace has used up its time budget.", hint, "guard"))
+    return left
+
+
+@contextmanager
+def thread_of_process() -> Iterator[None]:
+    if not _threads.acquire(blocking=False):
+        raise _later(503, "overloaded", "Agent-Reach is running as many calls as it can.", BUSY_SECONDS)
+    try:
+        yield
+    finally:
+        _threads.release()
+
+
+def admit(
+    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry], seat: Seat | None
+) -> RouteEntry:
+    """The best route that has room and tokens. With a `seat` the call is to run now, and otherwise to be queued."""
+    exceeded: list[Exceeded] = []
+    services = [(route, snapshot.services[route.service]) for route in ranked(snapshot, routes)]
+    for has_room in (seat.take_slot, seat.join_line) if seat else (_has_room_in_queue,):
+        for route, service in services:
+            if has_room(service):
+                if not (limit := take_tokens(caller.agent, capability, service)):
+                    return route
+                exceeded.append(limit)
+        if exceeded:
+            soonest = min(exceeded, key=lambda limit: limit.seconds)
+            raise _later(429, "rate_limited", f"The rate limit of {soonest.whose} is reached.", soonest.seconds)
+    raise _later(503, "service_busy", f"{routes[0].service} has as many calls waiting as it may.", BUSY_SECONDS)
+
+
+def _has_room_in_queue(service: ServiceEntry) -> bool:
+    queued = rows.first_value(
+        "SELECT count(*) FROM calls_call WHERE status = 'queued' AND service = %s", [service.name]
+    )
+    return queued < service.limits["queued"]
+
+
+def _later(status: int, code: str, message: str, seconds: float) -> Refusal:
+    hint = "Nothing was changed. Wait for retry_after_ms, then send the same request again."
+    extra = {"retry_after_ms": ceil(seconds * 1000)}
+    return Refusal(status, Failure(code, message, hint, "guard", "system", retryable=True, extra=extra))

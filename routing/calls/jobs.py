@@ -1,0 +1,31 @@
+"""A service that answers with a job. The call goes back to the queue between looks, and so holds no thread."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from registry.adapters.base import Reply
+from registry.adapters.errors import AdapterError
+from registry.compiled import RouteEntry
+from routing.calls import endings, transitions
+from routing.calls.models import Call
+from routing.guard import replies
+
+DEFAULT_TIMEOUT_SECONDS = 3600
+
+
+def follow(call: Call, route: RouteEntry, reply: Reply) -> Reply | AdapterError | None:
+    """The job's outcome, or None once the call is queued for its next look."""
+    changes = {}
+    if call.polling:
+        if outcome := replies.job_outcome(route, reply):
+            return outcome
+    elif isinstance(params := replies.job_params(route, reply), AdapterError):
+        return params
+    else:
+        call.request["job"] = params
+        seconds = int(route.options["job"].get("timeout_sec", DEFAULT_TIMEOUT_SECONDS))
+        expires_at = timezone.now() + timedelta(seconds=seconds)
+        changes = {"sealed_request": call.seal("request", call.request), "expires_at": expires_at}
+    endings.store(lambda: transitions.defer(call, Call.Wait.JOB, route.job_interval, **changes))
+    return None

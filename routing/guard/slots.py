@@ -1,0 +1,101 @@
+"""Limits how many calls a service runs at once, and how many wait, so that a slow one cannot take every thread."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from reach_base.deadline import Deadline
+from reach_base.ids import new_id
+from registry.compiled import ServiceEntry
+from routing.guard.shared import local_state, with_state
+
+# How often the first in line looks for a slot that another process has freed.
+LOOK_SECONDS = 0.025
+
+# Called with the id of a parked call when a slot comes free.
+on_free: list[Callable[[str], object]] = []
+
+_held: set[tuple[str, str]] = set()
+_lines: dict[str, deque[threading.Event]] = {}
+_lines_lock = threading.Lock()
+
+
+class Place:
+    """One of a limited number, across the cluster."""
+
+    def __init__(self, key: str) -> None:
+        self._key, self._holder = key, new_id()
+
+    @classmethod
+    def take(cls, key: str, limit: int) -> "Place | None":
+        place = cls(key)
+        if not with_state(lambda state: state.enter(key, place._holder, limit)):
+            return None
+        _held.add((key, place._holder))
+        return place
+
+    def leave(self) -> None:
+        """Harmless when repeated."""
+        if (self._key, self._holder) not in _held:
+            return
+        _held.discard((self._key, self._holder))
+        # It may have been taken while Redis was down, so both are told.
+        parked = {with_state(lambda state: state.leave(self._key, self._holder))}
+        parked.add(local_state.leave(self._key, self._holder) if local_state.count(self._key) else None)
+        _wake_first(self._key)
+        for task_id in filter(None, parked):
+            for callback in on_free:
+                callback(task_id)
+
+
+def take_slot(service: ServiceEntry) -> Place | None:
+    """Nobody overtakes a call that is already waiting in this process."""
+    return None if _lines.get(_running(service)) else Place.take(_running(service), service.limits["running"])
+
+
+def join_line(service: ServiceEntry) -> Place | None:
+    return Place.take(f"waiting:{service.id}", service.limits["waiting"])
+
+
+def wait_for_slot(service: ServiceEntry, deadline: Deadline) -> Place | None:
+    """For a call that has joined the line."""
+    key, turn = _running(service), threading.Event()
+    with _lines_lock:
+        line = _lines.setdefault(key, deque())
+        line.append(turn)
+    try:
+        while not deadline.passed():
+            turn.clear()
+            first = line[0] is turn
+            if first and (slot := Place.take(key, service.limits["running"])):
+                return slot
+            turn.wait(min(LOOK_SECONDS, deadline.remaining()) if first else deadline.remaining())
+        return None
+    finally:
+        with _lines_lock:
+            line.remove(turn)
+        _wake_first(key)
+
+
+def park(service: ServiceEntry, task_id: str) -> None:
+    """Have `on_free` called with the id when one of the service's calls ends. Until then it holds no thread."""
+    with_state(lambda state: state.park(_running(service), task_id))
+
+
+def running_calls(service: ServiceEntry) -> int:
+    return with_state(lambda state: state.count(_running(service)))
+
+
+def renew_places() -> None:
+    if held := list(_held):
+        with_state(lambda state: state.renew(held))
+
+
+def _running(service: ServiceEntry) -> str:
+    return f"running:{service.id}"
+
+
+def _wake_first(key: str) -> None:
+    with _lines_lock:
+        if line := _lines.get(key):
+            line[0].set()
