@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db import DatabaseError
-from django.db.models import QuerySet
+from django.db import OperationalError
+from django.db.models import Max, QuerySet
 
 from audit.entries import is_authentic, same_mac
 from audit.keyring import keyring
 from audit.models import ChainHead, Entry
 from reach_base import exact_json
+from reach_base.problems import InvalidInput
 
 # Starts the link of an entry that was already false when the sealer came to it. It has a place, so that it cannot
 # vanish, but no link that would ever verify.
 REFUSED = "!"
 # Stands for the previous link when the head could not be trusted, which leaves the break in the chain for good.
 LOST_HEAD = "lost head"
+# No real chain gets this far, and one that went on from a planted position would overflow.
+_MAX_POSITION = 2**62
 
 # What Django and the JSON codec raise for a column that holds something no entry was written with.
-_GARBLED = (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, DatabaseError)
+_GARBLED = (InvalidInput, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, OperationalError)
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,14 @@ class Stored:
             return False
 
 
-def link_after(previous: str, position: int, mac: str) -> str:
-    return keyring.digest("chain link", f"{previous} {position} {mac}".encode())
+def link_after(previous: str, position: int, entry_id: int, mac: str) -> str:
+    """It covers the id too, since lists are sorted by that."""
+    return keyring.digest("chain link", f"{previous} {position} {entry_id} {mac}".encode())
+
+
+def last_position() -> int:
+    """By the entries themselves, for when the head cannot be believed."""
+    return Entry.objects.filter(position__range=(1, _MAX_POSITION)).aggregate(last=Max("position"))["last"] or 0
 
 
 def locked_head() -> ChainHead:
@@ -64,9 +73,10 @@ def save_head(head: ChainHead) -> None:
 def read(entries: QuerySet[Entry]) -> list[Stored]:
     """One garbled row must not hide the rows around it."""
     try:
-        return [Stored(entry.pk, entry.position, entry.link, entry) for entry in entries]
+        return [Stored(entry.pk, entry.position, str(entry.link), entry) for entry in entries]
     except _GARBLED:
-        return [Stored(pk, *place, _readable(pk)) for pk, *place in entries.values_list("pk", "position", "link")]
+        places = entries.values_list("pk", "position", "link")
+        return [Stored(pk, position, str(link), _readable(pk)) for pk, position, link in places]
 
 
 def first_positions(batch: Sequence[Stored]) -> dict[str, int]:
@@ -80,6 +90,11 @@ def first_positions(batch: Sequence[Stored]) -> dict[str, int]:
 def _readable(pk: int) -> Entry | None:
     try:
         return Entry.objects.filter(pk=pk).first()
+    except OperationalError as error:
+        # SQLite reports a column that is not UTF-8 as it does a failing disk, which is no fault of the entry.
+        if "decode" not in str(error):
+            raise
+        return None
     except _GARBLED:
         return None
 

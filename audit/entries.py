@@ -2,9 +2,11 @@
 
 import hmac
 import secrets
+from collections.abc import Collection
 from datetime import UTC
 from typing import Any
 
+from django.conf import settings
 from django.utils import timezone
 
 from audit import rows
@@ -12,8 +14,7 @@ from audit.keyring import keyring
 from audit.models import Entry
 from reach_base import exact_json
 from reach_base.ids import new_id
-from reach_base.redaction import redact
-from reach_base.trimming import trim
+from reach_base.summaries import Summariser
 
 # Enough to see what was asked and answered. The whole payload is kept encrypted with the call.
 SUMMARY_BYTES = 2048
@@ -27,9 +28,15 @@ _SIGNED_FIELDS = (
 PERSONAL_FIELDS = ("user", "subject", "detail", "summary")
 
 
-def prepare(kind: Entry.Kind, *, summary: dict[str, Any] | None = None, **fields: Any) -> Entry:
-    """A signed entry, for callers that want the work done before they open their transaction."""
-    shown = {name: _summarised(value) for name, value in (summary or {}).items()}
+def prepare(
+    kind: Entry.Kind, *, summary: dict[str, Any] | None = None, hidden: Collection[tuple[str, str]] = (), **fields: Any
+) -> Entry:
+    """A signed entry, for callers that want the work done before they open their transaction.
+
+    `hidden` is what `hide_fields` took out of the parameters, which the rest of the summary must not echo.
+    """
+    summarise = Summariser(settings.REACH_REDACT, hidden)
+    shown = {name: _summarised(summarise, value) for name, value in (summary or {}).items()}
     entry = Entry(uid=new_id(), salt=secrets.token_hex(16), at=timezone.now(), kind=kind.value, summary=shown, **fields)
     entry.personal_digest = _personal_digest(entry)
     entry.mac = _mac(entry)
@@ -61,8 +68,8 @@ def same_mac(expected: str, stored: str) -> bool:
     return hmac.compare_digest(expected.encode(), str(stored).encode())
 
 
-def _summarised(value: Any) -> Any:
-    shown, omitted = trim(redact(value), SUMMARY_BYTES)
+def _summarised(summarise: Summariser, value: Any) -> Any:
+    shown, omitted = summarise(value, SUMMARY_BYTES)
     return {"shortened": shown, "omitted": omitted} if omitted else shown
 
 

@@ -24,7 +24,7 @@ def follow(name: str, function: Callable[[list[Entry]], object]) -> None:
     """Have `function` called with each batch of sealed entries, once and in order. Register in `AppConfig.ready`.
 
     It runs in the transaction that moves its cursor, in any one process. If it raises, it gets the batch again later.
-    Entries that the sealer refused are left out.
+    Entries that were altered, forged or copied are left out.
     """
     _functions[name] = function
 
@@ -45,6 +45,16 @@ def keep_up() -> None:
 def slowest_position() -> int | None:
     """How far every follower has come, or None if there are no followers."""
     return min(_positions(list(_functions)).values(), default=None)
+
+
+def hold_all() -> None:
+    """Keep every follower waiting until this transaction ends."""
+    for name in sorted(_functions):
+        _locked(name)
+
+
+def _locked(name: str) -> Follower:
+    return Follower.objects.select_for_update().get_or_create(name=name)[0]
 
 
 def _positions(names: list[str]) -> dict[str, int]:
@@ -69,11 +79,14 @@ def _run(names: list[str]) -> dict[str, Exception]:
 def _advance(name: str, end: int) -> bool:
     """Hand over one batch, and say whether there may be another."""
     with transaction.atomic():
-        cursor = Follower.objects.select_for_update().get_or_create(name=name)[0]
-        batch = chain.read(Entry.objects.filter(position__gt=cursor.position).order_by("position")[:BATCH])
+        cursor = _locked(name)
+        batch = chain.read(
+            Entry.objects.filter(position__range=(cursor.position + 1, end)).order_by("position")[:BATCH]
+        )
         if not batch:
             return False
-        if entries := [row.entry for row in batch if row.entry and not row.link.startswith(chain.REFUSED)]:
+        sound = (row for row in batch if row.is_authentic and not row.link.startswith(chain.REFUSED))
+        if entries := [row.entry for row in sound if row.entry]:
             _functions[name](entries)
         cursor.position = batch[-1].position or 0
         cursor.save(update_fields=["position"])

@@ -4,7 +4,6 @@ Entries are taken as they become visible, not by a cursor over ids: on PostgreSQ
 """
 
 from django.db import connection, transaction
-from django.db.models import Max
 
 from audit import chain
 from audit.alerts import raise_alert
@@ -13,8 +12,6 @@ from audit.models import Alert, ChainHead, Entry
 SEAL_SECONDS = 1
 # On SQLite, calls wait for the write lock while a batch is sealed. This many take about as long as a few commits.
 BATCH = 100
-
-ALERT_KIND = "failed_verification"
 
 
 def seal() -> None:
@@ -35,29 +32,34 @@ def _seal_batch() -> int:
         for row in batch:
             head.position += 1
             if row.entry and row.is_authentic and row.entry.uid not in seen:
-                head.link = chain.link_after(head.link, head.position, row.entry.mac)
+                head.link = chain.link_after(head.link, head.position, row.id, row.entry.mac)
                 seen.add(row.entry.uid)
             else:
-                head.link, refused = chain.REFUSED + chain.link_after(head.link, head.position, ""), True
+                head.link, refused = chain.REFUSED + chain.link_after(head.link, head.position, row.id, ""), True
             places.append((head.position, head.link, row.id))
         with connection.cursor() as cursor:
             cursor.executemany('UPDATE audit_entry SET "position" = %s, link = %s WHERE id = %s', places)
         chain.save_head(head)
         if refused:
-            _alert("A history entry was altered, forged or copied before it was sealed.")
+            alert("An entry was altered, forged or copied before it was sealed.")
     return len(batch)
 
 
 def _check_head(head: ChainHead) -> None:
     """Signing a head that someone has moved would cover their tracks, so the chain goes on with a visible break."""
-    last = Entry.objects.aggregate(last=Max("position"))["last"] or 0
+    last = chain.last_position()
     if not chain.is_trusted(head):
         head.pruned_position, head.pruned_link = 0, ""
     elif last <= head.position:
         return
     head.position, head.link = last, chain.LOST_HEAD
-    _alert("The record of where the history ends was altered or removed.")
+    alert("The record of where the history ends was altered or removed.")
 
 
-def _alert(message: str) -> None:
-    raise_alert(ALERT_KIND, Alert.Severity.CRITICAL, f"{message} Run `reach audit verify`.")
+def alert(problem: str) -> None:
+    """After the commit, so that trouble with alerts cannot stop the sealer."""
+
+    def raise_it() -> None:
+        raise_alert("failed_verification", Alert.Severity.CRITICAL, f"The history does not verify. {problem}")
+
+    transaction.on_commit(raise_it, robust=True)

@@ -17,11 +17,23 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(pwd|pin|otp|cvv|cvc)($|_)|(?<!page_)(?<!next_)token$|密码|密钥"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
-_OWN_KEY = re.compile(r"reach_[A-Za-z0-9]{40}|(?<![\w-])eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}")
+_OWN_KEY = re.compile(r"reach_[A-Za-z0-9]{40}|(?<![\w-])eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}", re.ASCII)
+# Each call repeats the same few names. A caller can also send a name a megabyte long, which must not be kept.
+_REMEMBERED_NAME_LENGTH = 64
 
 
 def looks_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(_WORD_BREAK.sub("_", name).lower()))
+    return (_looks_secret if len(name) <= _REMEMBERED_NAME_LENGTH else _looks_secret.__wrapped__)(name)
+
+
+@lru_cache(maxsize=4096)
+def _looks_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(in_words(name)))
+
+
+def in_words(name: str) -> str:
+    """`apiKey` and `API-Key` become `api_key`."""
+    return _WORD_BREAK.sub("_", name).lower()
 
 
 def redact(value: Any) -> Any:

@@ -25,6 +25,7 @@ app.conf.update(
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
     beat_schedule={
+        "history": {"task": housekeeping.tend_history.name, "schedule": housekeeping.HISTORY_SECONDS},
         "housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600},
         "monitoring": {"task": schedule.monitor.name, "schedule": schedule.TICK_SECONDS},
     },

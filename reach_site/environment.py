@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -29,6 +30,14 @@ def flag(name: str, default: bool) -> bool:
     if value not in ("", "true", "1", "yes", "false", "0", "no"):
         raise ImproperlyConfigured(f"{name} must be true or false, not '{value}'.")
     return value in ("true", "1", "yes") if value else default
+
+
+def some_of(name: str, choices: Collection[str]) -> list[str]:
+    """All of them by default."""
+    words = text(name).lower().replace(",", " ").split() or list(choices)
+    if words != ["none"] and not set(words) <= set(choices):
+        raise ImproperlyConfigured(f"{name} must be 'none' or some of {', '.join(choices)}, not '{text(name)}'.")
+    return [choice for choice in choices if choice in words]
 
 
 def home() -> Path:

@@ -1,15 +1,22 @@
 """Periodic clean-up, which beat schedules."""
 
+import logging
 from datetime import timedelta
 
 from celery import shared_task
 from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
+from audit import verification
 from audit.outbox import queue
 from audit.rows import release_connection
 from registry.logins.token_store import prune_tokens
 from routing.calls.models import Process
+from routing.calls.retention import apply_retention
+
+logger = logging.getLogger(__name__)
+
+HISTORY_SECONDS = 300
 
 
 @shared_task(name="reach.clean_up")
@@ -19,5 +26,15 @@ def clean_up() -> None:
         Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()
         queue.prune()
         prune_tokens()
+    finally:
+        release_connection()
+
+
+@shared_task(name="reach.tend_history")
+def tend_history() -> None:
+    try:
+        verification.verify_some()
+        if obstacle := apply_retention("retention").entries.obstacle:
+            logger.warning("Some old history entries were kept. %s", obstacle)
     finally:
         release_connection()

@@ -8,4 +8,5 @@ class CallsConfig(AppConfig):
 
     def ready(self) -> None:
         # Approvals know no calls, so this side listens for their decisions.
-        import routing.calls.holds  # noqa: F401
+        import routing.calls.holds
+        import routing.calls.retention  # noqa: F401

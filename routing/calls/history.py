@@ -7,25 +7,33 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from audit import entries, group_commit, rows
+from audit.floods import Sort, floods
 from audit.models import Entry
+from reach_base.sensitive_fields import hide_fields
 from reach_base.timestamps import timestamp
 from routing.calls.envelope import Envelope, envelope_without_call
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
+from routing.calls.sensitive import hide_unchecked
 from routing.calls.states import Status
 from routing.policy.caller import Caller, TokenScope
 from routing.policy.decision import Decision
 
 logger = logging.getLogger(__name__)
 
+# Anyone can cause the first, and the second is what an agent in a loop gets.
+_FLOOD_STATUSES = (401, 429)
+
 
 def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any], **fields: Any) -> Entry:
     request = call.readable_request
     approval = request.get("approval", {})
     error = outcome.get("error") or {}
+    params, hidden = hide_fields(request.get("params"), request.get("input_schema"))
     return entries.prepare(
         kind,
+        hidden=hidden,
         agent=call.agent,
         capability=call.capability,
         capability_version=call.capability_version,
@@ -42,7 +50,7 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
         detail=_decision(error.get("reasons", request.get("reasons")), approval.get("reasons"), request.get("risk")),
         summary={
             **_purpose(request.get("context", {})),
-            "params": request.get("params"),
+            "params": params,
             **{name: part for name, part in outcome.items() if name != "meta"},
         },
         **_context_fields(request.get("context", {})),
@@ -69,6 +77,8 @@ def refused(
         status = Status.DENIED.value if refusal.status in (401, 403) else Status.FAILED.value
         error = refusal.failure.as_json()
         refusal.envelope = envelope_without_call(request, status, error)
+        if refusal.status in _FLOOD_STATUSES and not floods.admits(_sort(status, error["code"], caller, request)):
+            return refusal.envelope
         detail = _decision(error.get("reasons"), None, error.get("risk_score"))
         try:
             fields = {"actor": actor, "status": status, "code": error["code"], "detail": detail}
@@ -88,11 +98,16 @@ def _record_request(
     if caller and caller.user:
         fields["user"] = caller.user.id
     if request:
-        summary = {**_purpose(request.context), "params": request.params, **summary}
+        params, fields["hidden"] = hide_unchecked(request)
+        summary = {**_purpose(request.context), "params": params, **summary}
         fields |= {"capability": request.capability, "request_id": request.request_id}
         fields = {"trace_id": request.trace_id, **_context_fields(request.context), **fields}
     entry = entries.prepare(kind, agent=caller.agent.name if caller else "", summary=summary, **fields)
     group_commit.commit(lambda: rows.insert(entry))
+
+
+def _sort(status: str, code: str, caller: Caller | None, request: CallRequest | None) -> Sort:
+    return Sort(status, code, caller.agent.name if caller else "", request.capability if request else "")
 
 
 def _decision(reasons: list[str] | None, holds: list[str] | None, risk: int | None) -> dict[str, Any]:

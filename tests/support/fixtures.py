@@ -57,6 +57,8 @@ def store(_opened_store):
 @pytest.fixture(scope="session")
 def _running_server(request, _opened_store, tmp_path_factory):
     with Installation(request.config.store, tmp_path_factory.mktemp("server")) as installation:
+        # Or one test's refusals would be counted, not stored, because of those before it.
+        installation.variables["REACH_REFUSALS_PER_MINUTE"] = "100000"
         yield installation.start()
 
 

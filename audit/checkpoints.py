@@ -1,0 +1,101 @@
+"""Signed notes of where the chain ended, one a line. Kept outside the database, they show that it was rolled back."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from django.conf import settings
+from django.utils import timezone
+
+from audit import chain, sealing
+from audit.entries import same_mac
+from audit.faults import BATCH, Fault
+from audit.keyring import keyring
+from audit.models import Entry
+from reach_base import exact_json
+from reach_base.problems import InvalidInput, Problem
+from reach_base.timestamps import timestamp
+
+# What was sealed since the last checkpoint is what a rollback can hide. At this rate a busy year takes 23 MB.
+CHECKPOINT_SECONDS = 300
+_MAX_LINE_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    position: int
+    link: str
+    at: str
+    mac: str = ""
+
+    def signed(self) -> "Checkpoint":
+        return replace(self, mac=keyring.digest("checkpoint", exact_json.dumps([self.position, self.link, self.at])))
+
+    def line(self) -> str:
+        return exact_json.dumps_text(asdict(self))
+
+
+def make_checkpoint() -> Checkpoint:
+    sealing.seal()
+    head = chain.current_head()
+    if not chain.is_trusted(head):
+        raise InvalidInput(Problem("", "the record of where the history ends was altered; run `reach audit verify`"))
+    return Checkpoint(head.position, head.link, timestamp(timezone.now())).signed()
+
+
+def keep_checkpoint() -> None:
+    """Add a line to the configured file, if the history has grown and still agrees with the last one."""
+    path: Path | None = settings.REACH_CHECKPOINT_FILE
+    if path is None:
+        return
+    with path.open("a+b") as file:
+        file.seek(max(0, file.tell() - _MAX_LINE_BYTES))
+        tail = file.read()
+        last = _parsed(tail.strip().rpartition(b"\n")[2])
+        if last and (fault := next(_faults_against([last]), None)):
+            sealing.alert(str(fault))
+            return
+        checkpoint = make_checkpoint()
+        if checkpoint.position > (last.position if last else 0):
+            start = "" if not tail or tail.endswith(b"\n") else "\n"
+            file.write(f"{start}{checkpoint.line()}\n".encode())
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def compare_with_file(path: Path) -> Iterator[tuple[int, list[Fault]]]:
+    """For each batch of lines: how many checkpoints it held, and what is wrong."""
+    with path.open("rb") as file:
+        lines = enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1)
+        while batch := list(islice(lines, BATCH)):
+            parsed = {number: _parsed(line) for number, line in batch if line.strip()}
+            signed = [checkpoint for checkpoint in parsed.values() if checkpoint]
+            unsigned = [
+                Fault(0, f"Line {number} of {path} is not a checkpoint signed by this installation.")
+                for number, checkpoint in parsed.items()
+                if checkpoint is None
+            ]
+            yield len(signed), [*unsigned, *_faults_against(signed)]
+
+
+def _parsed(line: bytes) -> Checkpoint | None:
+    try:
+        checkpoint = Checkpoint(**exact_json.loads(line))
+    except (InvalidInput, TypeError):
+        return None
+    return checkpoint if same_mac(checkpoint.signed().mac, checkpoint.mac) else None
+
+
+def _faults_against(checkpoints: list[Checkpoint]) -> Iterator[Fault]:
+    positions = [checkpoint.position for checkpoint in checkpoints]
+    links = dict(Entry.objects.filter(position__in=positions).values_list("position", "link"))
+    head = chain.current_head()
+    pruned_position, pruned_link = (head.pruned_position, head.pruned_link) if chain.is_trusted(head) else (0, "")
+    links[pruned_position] = pruned_link
+    for checkpoint in checkpoints:
+        position = checkpoint.position
+        if position >= pruned_position and links.get(position) != checkpoint.link:
+            what = "is not the one in" if position in links else "is missing, though it is in"
+            yield Fault(position, f"Entry {position} {what} the checkpoint of {checkpoint.at}.")

@@ -1,0 +1,94 @@
+"""Walks along the chain, a batch at a time, and says what is wrong with it.
+
+Sealing and pruning go on meanwhile. The head is always read after the rows, so it explains whatever they did.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from audit import chain
+from audit.entries import same_mac
+from audit.models import ChainHead, Entry
+
+BATCH = 500
+
+
+@dataclass(frozen=True)
+class Fault:
+    position: int
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass
+class Place:
+    """How far a walk has come. The link is None where the entry at that position is missing."""
+
+    position: int
+    link: str | None
+
+
+def faults_at_ends(head: ChainHead) -> Iterator[Fault]:
+    if not chain.is_trusted(head):
+        yield Fault(chain.last_position() + 1, "The record of where the history begins and ends was altered.")
+        return
+    for row in chain.read(Entry.objects.filter(position__lte=head.pruned_position).order_by("position")[:1]):
+        yield _fault(row, "stands before the start of the history")
+    last = chain.read(Entry.objects.filter(position__gt=head.position).order_by("-position")[:1])
+    if last and not (isinstance(last[0].position, int) and last[0].position <= chain.current_head().position):
+        yield _fault(last[0], "stands after the recorded end of the history")
+
+
+def faults_between(after: int, end: int) -> Iterator[Fault]:
+    """Of the entries after one position, up to and including another."""
+    place = Place(after, Entry.objects.filter(position=after).values_list("link", flat=True).first())
+    while place.position < end:
+        start = place.position
+        batch = chain.read(Entry.objects.filter(position__gt=start, position__lte=end).order_by("position")[:BATCH])
+        head = chain.current_head()
+        if chain.is_trusted(head) and head.pruned_position >= start:
+            place = Place(head.pruned_position, head.pruned_link)
+        yield from faults_of(batch, place)
+        if place.position == start:
+            yield _missing(start + 1, end)
+            return
+
+
+def faults_of(batch: list[chain.Stored], place: Place) -> Iterator[Fault]:
+    """Moves `place` to the end of the batch."""
+    first_positions = chain.first_positions(batch)
+    for row in batch:
+        if not isinstance(row.position, int):
+            yield _fault(row, "has a position that the sealer never gives")
+        elif row.position > place.position:
+            if row.position > place.position + 1:
+                yield _missing(place.position + 1, row.position - 1)
+                place.link = None
+            if problem := _problem(row, row.position, place.link, first_positions):
+                yield _fault(row, problem)
+            place.position, place.link = row.position, row.link
+
+
+def _problem(row: chain.Stored, position: int, previous: str | None, first_positions: dict[str, int]) -> str | None:
+    if row.entry is None or not row.is_authentic:
+        return "was altered or forged"
+    if (original := first_positions.get(row.entry.uid, position)) < position:
+        return f"is a copy of entry {original}"
+    if row.link.startswith(chain.REFUSED):
+        return "had been altered, forged or copied when it was sealed"
+    if previous is not None and same_mac(chain.link_after(previous, position, row.id, row.entry.mac), row.link):
+        return None
+    if same_mac(chain.link_after(chain.LOST_HEAD, position, row.id, row.entry.mac), row.link):
+        return "follows a break: the recorded end of the history was altered, and entries before it may be gone"
+    return None if previous is None else "is not where it was sealed: entries were reordered or replaced"
+
+
+def _fault(row: chain.Stored, problem: str) -> Fault:
+    position = row.position if isinstance(row.position, int) else 0
+    return Fault(position, f"Entry {row.position!r:.40} (id {row.id}) {problem}.")
+
+
+def _missing(first: int, last: int) -> Fault:
+    return Fault(first, f"Entry {first} is missing." if first == last else f"Entries {first} to {last} are missing.")

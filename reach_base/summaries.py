@@ -1,0 +1,126 @@
+"""Makes the short, redacted copy of a value that may be stored in clear."""
+
+import html
+import json
+import re
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+from os.path import commonprefix
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from reach_base.presets import PRESETS
+from reach_base.redaction import DISTINCTIVE_LENGTH, MASK, in_words, looks_secret, redact
+from reach_base.trimming import ELLIPSIS, trim
+
+# How far past a cut to read, to see whether it went through something. The longest such thing is a JWT.
+LOOKAHEAD = 8192
+# Each hidden value is looked for in each text. With more than this many, no text is shown.
+MAX_HIDDEN = 500
+# A shorter value turns up by chance, so it is an echo only under the same name.
+MIN_ECHO_LENGTH = 3
+# An echo is known by this much of its start, since the rest may have been cut off.
+ECHO_START = 24
+
+# Digits that have no telling shape, such as 4155550123, are known by their field's name.
+_PERSONAL_NAMES = {
+    "phones": re.compile(r"phone|(^|_)(mobile|tel|fax)($|_)|手机|电话"),
+    "cards": re.compile(r"card_?(number|num|no)$|(credit|debit|bank)_?card$|(^|_)pan$|卡号"),
+    "id_numbers": re.compile(r"(^|_)ssn$|social_security|(national|resident)_id$|id_card|身份证"),
+}
+_WHOLE_NUMBER = re.compile(r"[\d +().-]{7,25}[Xx]?")
+# And digits that have a telling shape by chance are spared by it.
+_BUSINESS_NAME = re.compile(
+    r"(^|_)(order|tracking|waybill|invoice|transaction|trade|sku)(_?(id|no|number)s?)?$"
+    r"|(^|_)(amount|total|price|balance)$|[订运]单号?$|金额$"
+)
+
+
+class Summariser:
+    """`hidden` holds the name and text of values that must not show anywhere, as `hide_fields` gives them."""
+
+    def __init__(self, presets: Collection[str], hidden: Collection[tuple[str, str]] = ()) -> None:
+        self._masks = [mask for name, mask in PRESETS.items() if name in presets]
+        self._personal_names = [pattern for name, pattern in _PERSONAL_NAMES.items() if name in presets]
+        self._hidden = hidden
+        self._shows_nothing = len(hidden) > MAX_HIDDEN
+        self._echoes = [] if self._shows_nothing else _spellings(text for _, text in hidden)
+
+    def __call__(self, value: Any, max_bytes: int) -> tuple[Any, list[str]]:
+        """Like `trim`. It cuts first, so that only what is kept has to be searched."""
+        kept, notes = trim(value, max_bytes)
+        return self._redacted(kept, value, ""), [self._text(note) for note in notes]
+
+    def _redacted(self, kept: Any, whole: Any, name: str) -> Any:
+        if isinstance(kept, dict):
+            return {
+                self._text(key): MASK if looks_secret(key) else self._redacted(item, whole[key], key)
+                for key, item in kept.items()
+            }
+        if isinstance(kept, list):
+            return [self._redacted(item, original, name) for item, original in zip(kept, whole, strict=False)]
+        if kept is not whole and isinstance(whole, str):
+            return self._start_of(whole, len(kept) - len(ELLIPSIS))
+        return self._scalar(kept, name)
+
+    def _scalar(self, value: Any, name: str) -> Any:
+        if value is None:
+            return None
+        text = str(value)
+        if self._shows_nothing or (name, text) in self._hidden:
+            return MASK
+        if _WHOLE_NUMBER.fullmatch(text):
+            words = in_words(name)
+            if any(pattern.search(words) for pattern in self._personal_names):
+                return MASK
+            if _BUSINESS_NAME.search(words):
+                return value if self._without_echoes(text) == text else MASK
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, bool) or not isinstance(value, int | Decimal):
+            return value
+        # A number as short as a phone's is more often an amount or an id. Longer ones have checksums.
+        shown = self._text(text) if len(text) > len("8613800138000") else self._without_echoes(text)
+        return value if shown == text else MASK
+
+    def _start_of(self, text: str, length: int) -> str:
+        """Where the cut went through something to be masked, the two readings differ from its start."""
+        if self._shows_nothing:
+            return MASK
+        readings = [self._text(text[:length]), self._text(text[: length + LOOKAHEAD])]
+        return commonprefix(readings) + ELLIPSIS  # noqa: RUF071
+
+    def _text(self, text: str) -> str:
+        text = redact(self._without_echoes(text))
+        for mask in self._masks:
+            text = mask(text)
+        return text
+
+    def _without_echoes(self, text: str) -> str:
+        spans = sorted(span for echo in self._echoes if echo[:ECHO_START] in text for span in _places(echo, text))
+        pieces, done = [], 0
+        for start, end in spans:
+            if start >= done:
+                pieces += [text[done:start], MASK]
+            done = max(done, end)
+        return "".join([*pieces, text[done:]])
+
+
+def _spellings(texts: Iterable[str]) -> list[str]:
+    """As they are, and as a service may write them back in JSON, a URL or HTML."""
+    found = set()
+    for text in texts:
+        if len(text) >= MIN_ECHO_LENGTH and text not in ("True", "False"):
+            escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
+            found |= {text, *escaped, quote(text), quote(text, safe=""), quote_plus(text), html.escape(text)}
+    return list(found)
+
+
+def _places(echo: str, text: str) -> Iterable[tuple[int, int]]:
+    start = text.find(echo[:ECHO_START])
+    while start >= 0:
+        end = start + len(echo)
+        neighbours = text[start - 1 : start] + text[end : end + 1]
+        if len(echo) >= DISTINCTIVE_LENGTH or not any(letter.isascii() and letter.isalnum() for letter in neighbours):
+            yield start, end
+        start = text.find(echo[:ECHO_START], end)

@@ -1,0 +1,146 @@
+"""Whether the history verifies and how long it is kept; and the pages that open a payload and erase an end user."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import path, reverse
+from django.utils.translation import gettext as _
+
+from audit import chain, verification
+from audit.admin.display import badge, call_link, lines, shown, side_by_side
+from audit.admin.forms import TextField, add_problems
+from audit.admin.pages import Line
+from audit.models import Entry
+from reach_base.problems import InvalidInput
+from registry.admin.base import person_of
+from registry.author import Author
+from registry.roles import is_admin, sees_everything
+from routing.calls.erasure import Erased, erase_user
+from routing.calls.payloads import open_payload
+from routing.calls.request import ID
+
+MAX_REASON_LENGTH = 500
+
+
+def integrity(request: HttpRequest) -> HttpResponse:
+    if not sees_everything(request.user):
+        raise PermissionDenied
+    buttons = [(_("Open a payload"), reverse("payload"))]
+    if is_admin(request.user):
+        buttons.append((_("Erase an end user"), reverse("erasure")))
+    sections = [(_("Verification"), list(_verification())), (_("What is kept"), list(_retention()))]
+    return _page(request, _("Integrity and privacy"), sections=sections, buttons=buttons)
+
+
+def payload(request: HttpRequest) -> HttpResponse:
+    if not sees_everything(request.user):
+        raise PermissionDenied
+    form = _form(
+        request,
+        task_id=TextField(label=_("Task id"), max_length=32),
+        reason=TextField(label=_("Reason"), required=False, max_length=MAX_REASON_LENGTH),
+    )
+    if form.is_valid():
+        try:
+            parts = open_payload(person_of(request), **form.cleaned_data)
+        except InvalidInput as error:
+            add_problems(form, error.problems)
+        else:
+            found = [Line(label=_("Task"), value=call_link(form.cleaned_data["task_id"])), *_parts(parts)]
+            notice = _("This is not redacted. The history says that you opened it.")
+            return _page(request, _("Full payload"), sections=[(None, found)], notices=[notice])
+    notice = _("This shows a call's parameters and result in full, without redaction. The history will record it.")
+    return _form_page(request, _("Open a payload"), form, notice)
+
+
+def erasure(request: HttpRequest) -> HttpResponse:
+    if not is_admin(request.user):
+        raise PermissionDenied
+    exactly: dict[str, Any] = {"max_length": ID["maxLength"], "strip": False}
+    form = _form(
+        request,
+        user_id=TextField(label=_("User id"), help_text=_("Exactly as calls name the end user."), **exactly),
+        again=TextField(label=_("User id again"), **exactly),
+    )
+    if form.is_valid() and form.cleaned_data["again"] != form.cleaned_data["user_id"]:
+        form.add_error("again", _("The two ids differ."))
+    if form.is_valid():
+        try:
+            erased = erase_user(Author.of(person_of(request)), form.cleaned_data["user_id"])
+        except InvalidInput as error:
+            add_problems(form, error.problems)
+        else:
+            return _page(request, _("The erasure is done"), sections=[(None, list(_erased(erased)))])
+    notice = _(
+        "This removes the user's calls with their payloads and approvals, and takes their id and summaries out of "
+        "the history. It cannot be undone, and does not reach backups or exports."
+    )
+    return _form_page(request, _("Erase an end user"), form, notice)
+
+
+def _verification() -> Iterator[Line]:
+    state, head = verification.current_state(), chain.current_head()
+    if state.problem:
+        verdict = side_by_side(badge("invalid", _("Does not verify")), state.problem)
+    else:
+        verdict = badge("valid", _("No fault found")) if state.checked_at else badge("", _("Not checked yet"))
+    yield Line(label=_("Result"), value=verdict)
+    yield Line(label=_("Last check"), value=shown(state.checked_at))
+    yield Line(label=_("Last full round"), value=shown(state.completed_at))
+    yield Line(label=_("Sealed"), value=shown(str(head) if head.position else None))
+    yield Line(label=_("Waiting to be sealed"), value=Entry.objects.filter(position=None).count())
+    no_file = _("None is configured. Set REACH_CHECKPOINT_FILE, so that a rollback of the database shows.")
+    yield Line(label=_("Checkpoint file"), value=shown(str(settings.REACH_CHECKPOINT_FILE or no_file)))
+    yield Line(label=_("To be sure"), value=_("Run “reach audit verify”. This page itself comes from the database."))
+
+
+def _retention() -> Iterator[Line]:
+    history_days = settings.REACH_HISTORY_DAYS
+    kept = _("%d days") % history_days if history_days else _("No limit")
+    yield Line(label=_("Entries, and payloads of writes"), value=kept)
+    yield Line(label=_("Reads and timelines"), value=_("%d days") % settings.REACH_READ_DAYS)
+    presets = [name.replace("_", " ") for name in settings.REACH_REDACT]
+    yield Line(label=_("Redacted in entries"), value=", ".join([_("sensitive fields"), _("secrets"), *presets]))
+
+
+def _parts(parts: dict[str, Any]) -> Iterator[Line]:
+    labels = {"params": _("Parameters"), "purpose": _("Purpose"), "result": _("Result"), "error": _("Error")}
+    yield from (Line(label=labels[name], value=shown(part)) for name, part in parts.items() if part is not None)
+
+
+def _erased(erased: Erased) -> Iterator[Line]:
+    yield Line(label=_("Entries erased from"), value=erased.entries)
+    yield Line(label=_("Calls removed"), value=erased.calls)
+    if erased.still_named_by:
+        advice = _("Remove these, then erase again:")
+        yield Line(label=_("Still in the configuration"), value=lines([advice, *erased.still_named_by]))
+
+
+def _form(request: HttpRequest, **fields: forms.Field) -> forms.Form:
+    # A link may fill in the task, but never whom to erase.
+    initial = {"task_id": request.GET.get("task_id", "")}
+    form = forms.Form(request.POST if request.method == "POST" else None, initial=initial)
+    form.fields = fields
+    return form
+
+
+def _form_page(request: HttpRequest, title: str, form: forms.Form, notice: str) -> HttpResponse:
+    sections = [(None, [Line(field) for field in form])]
+    return _page(request, title, form=form, sections=sections, notices=[notice], submit_label=title)
+
+
+def _page(request: HttpRequest, title: str, **context: Any) -> HttpResponse:
+    return TemplateResponse(request, "console/row.html", admin.site.each_context(request) | {"title": title} | context)
+
+
+urlpatterns = [
+    path("", admin.site.admin_view(integrity), name="integrity"),
+    path("payload/", admin.site.admin_view(payload), name="payload"),
+    path("erase/", admin.site.admin_view(erasure), name="erasure"),
+]

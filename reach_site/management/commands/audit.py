@@ -1,0 +1,99 @@
+from argparse import ArgumentParser
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandError
+
+from audit import checkpoints, verification
+from reach_site.management.base import ReachCommand
+from reach_site.management.history_export import add_export_arguments, export_history
+from registry.author import Author
+from routing.calls.erasure import erase_user
+from routing.calls.retention import apply_retention
+
+
+@dataclass(frozen=True)
+class Action:
+    help: str
+    # Takes the command, and the options as keywords.
+    run: Callable[..., None]
+    add_arguments: Callable[[ArgumentParser], object] = lambda parser: None
+
+
+def _verify(command: ReachCommand, *, files: list[Path], **_: Any) -> None:
+    configured = settings.REACH_CHECKPOINT_FILE
+    files = files or ([configured] if configured and configured.exists() else [])
+    try:
+        report = verification.verify(files)
+    except OSError as error:
+        raise CommandError(f"The checkpoints cannot be read: {error}") from None
+    for fault in report.faults:
+        command.say(str(fault))
+    if report.faults:
+        raise CommandError(f"The history does not verify. {report.problem}")
+    intact = f"Entries {report.first} to {report.last} are intact."
+    command.say(intact if report.last >= report.first else "The history is empty.")
+    if files:
+        command.say(f"Checkpoints that agree: {report.checkpoints}.")
+    else:
+        command.say("No checkpoints were checked, so a rollback of the whole database would not show.")
+
+
+def _verify_arguments(parser: ArgumentParser) -> None:
+    meaning = "check against this file too; may be repeated (default: REACH_CHECKPOINT_FILE)"
+    parser.add_argument(
+        "--checkpoints", dest="files", action="append", default=[], type=Path, metavar="FILE", help=meaning
+    )
+
+
+def _checkpoint(command: ReachCommand, **_: Any) -> None:
+    command.say(checkpoints.make_checkpoint().line())
+
+
+def _erase(command: ReachCommand, *, user_id: str, **_: Any) -> None:
+    erased = erase_user(Author.host(), user_id)
+    command.say(f"Entries erased from: {erased.entries}. Calls removed: {erased.calls}.")
+    if erased.still_named_by:
+        command.say("The configuration still names this user. Remove these, then erase again:")
+        command.say("\n".join(f"  {name}" for name in erased.still_named_by))
+
+
+def _erase_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("user_id", metavar="USER_ID", help="the id by which calls name the end user")
+
+
+def _prune(command: ReachCommand, *, past_damage: bool, **_: Any) -> None:
+    removed = apply_retention(Author.host().name, past_damage)
+    command.say(f"Reads removed: {removed.reads}. Timelines of other calls dropped: {removed.timelines}.")
+    if settings.REACH_HISTORY_DAYS is None:
+        command.say("Entries are kept, since REACH_HISTORY_DAYS is not set.")
+    else:
+        command.say(f"Entries removed: {removed.entries.count}.")
+    if removed.entries.obstacle:
+        raise CommandError(f"Some old entries were kept. {removed.entries.obstacle}")
+
+
+def _prune_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--past-damage", action="store_true", help="also remove old entries that do not verify")
+
+
+ACTIONS = {
+    "verify": Action("seal what is pending and check the chain", _verify, _verify_arguments),
+    "export": Action("write history to standard output, oldest first", export_history, add_export_arguments),
+    "checkpoint": Action("print a signed checkpoint, to keep outside the database", _checkpoint),
+    "erase": Action("erase one end user's data; this cannot be undone", _erase, _erase_arguments),
+    "prune": Action("apply the retention settings now", _prune, _prune_arguments),
+}
+
+
+class Command(ReachCommand):
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+        for name, action in ACTIONS.items():
+            action.add_arguments(actions.add_parser(name, help=action.help, description=action.help))
+
+    def handle(self, *, action: str, **options: Any) -> None:
+        ACTIONS[action].run(self, **options)

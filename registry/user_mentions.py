@@ -1,0 +1,43 @@
+"""Where the configuration, and its history, names an end user."""
+
+import re
+from typing import Any
+
+from audit.erasure import ERASED
+from registry.kinds import kind_of
+from registry.models import Credential, EndUser, Grant, Rule
+
+
+def configuration_naming(user_id: str) -> list[str]:
+    subject = f"user:{user_id}"
+    rows = [
+        *EndUser.objects.filter(user_id=user_id),
+        *Grant.objects.filter(subject=subject),
+        *(credential for credential in Credential.objects.all() if subject in credential.mapped_to),
+        *(rule for rule in Rule.objects.all() if _without_literal(rule.when, user_id) != rule.when),
+    ]
+    return [f"{kind_of(type(row)).label} {row}" for row in rows]
+
+
+def change_without(user_id: str, subject: str, detail: Any) -> tuple[str, Any]:
+    """A configuration entry's subject and detail. An agent or service that has the same name is left alone."""
+    if subject == f"end user {user_id}":
+        return f"end user {ERASED}", {}
+    grant = rf"\A(grant \w+ user:){re.escape(user_id)}(?= \S+ \S+\Z)"
+    return re.sub(grant, rf"\1{ERASED}", subject), _without(detail, user_id)
+
+
+def _without(value: Any, user_id: str, name: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _without(item, user_id, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without(item, user_id, name) for item in value]
+    if value == f"user:{user_id}":
+        return f"user:{ERASED}"
+    return _without_literal(value, user_id) if name == "when" and isinstance(value, str) else value
+
+
+def _without_literal(condition: str, user_id: str) -> str:
+    if not re.search(r"user\.id|user_id", condition):
+        return condition
+    return re.sub(rf"""(["']){re.escape(user_id)}\1""", rf"\1{ERASED}\1", condition)

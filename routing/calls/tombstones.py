@@ -1,0 +1,61 @@
+"""Removes calls for good. A write leaves a tombstone, so that its request_id cannot run again."""
+
+from collections.abc import Iterable
+
+from django.db.models import Q, QuerySet
+
+from approvals.models import ApprovalRequest
+from audit.keyring import keyring
+from audit.models import Delivery
+from audit.outbox import queue as outbox
+from reach_base.timestamps import timestamp
+from routing.calls.failures import Failure, Refusal
+from routing.calls.models import Call, Tombstone
+from routing.calls.states import Status
+
+# Someone or something still has work to do on these.
+OPEN = Q(finished_at=None) | Q(status=Status.UNKNOWN, resolution="")
+
+
+def request_digest(agent_id: int, request_id: str) -> str:
+    """The caller chose the id, which may therefore name a person."""
+    return keyring.digest("request id", f"{agent_id} {request_id}".encode())
+
+
+def remove_calls(task_ids: Iterable[str]) -> int:
+    """Those that are settled, with their approvals and undelivered messages. Call it in a transaction."""
+    columns = ("agent_id", "request_id", "is_write", "status", "resolution", "finished_at")
+    calls = list(Call.objects.filter(pk__in=task_ids).exclude(OPEN).only(*columns))
+    ids = [call.pk for call in calls]
+    tombstones = [_tombstone(call) for call in calls if call.is_write and call.request_id]
+    Tombstone.objects.bulk_create(tombstones, ignore_conflicts=True)
+    ApprovalRequest.objects.filter(pk__in=ids).delete()
+    outbox.finish(outbox.waiting().filter(about__in=ids), Delivery.State.WITHDRAWN)
+    Call.objects.filter(pk__in=ids).delete()
+    return len(ids)
+
+
+def first_ids(calls: QuerySet[Call], count: int) -> list[str]:
+    return list(calls.values_list("pk", flat=True)[:count])
+
+
+def refuse_if_retired(agent_id: int, request_id: str) -> None:
+    if tombstone := Tombstone.objects.filter(pk=request_digest(agent_id, request_id)).first():
+        message = (
+            f"This request_id was used by task {tombstone.task_id}, which ended as {tombstone.status} "
+            f"at {timestamp(tombstone.finished_at)}. Its record is no longer kept."
+        )
+        hint = "It was not run again. Use a new request_id only if you mean to make a new call."
+        side_effect, extra = "applied" if tombstone.applied else "none", {"task_id": tombstone.task_id}
+        raise Refusal(409, Failure("request_id_retired", message, hint, "gate", side_effect=side_effect, extra=extra))
+
+
+def _tombstone(call: Call) -> Tombstone:
+    assert call.finished_at
+    return Tombstone(
+        request_digest=request_digest(call.agent_id, call.request_id),
+        task_id=call.task_id,
+        status=call.status,
+        applied=call.status == Status.SUCCESS or call.resolution == Call.Resolution.APPLIED,
+        finished_at=call.finished_at,
+    )

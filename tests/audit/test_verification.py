@@ -1,0 +1,158 @@
+import pytest
+from django.db import connection
+from django.test import override_settings
+
+from audit import chain, checkpoints, faults, followers, sealing, verification
+from audit.models import Alert, ChainHead, Entry
+from tests.support.history import copy_of, tamper, write
+
+
+@pytest.fixture(autouse=True)
+def _ten_entries(store, monkeypatch):
+    monkeypatch.setattr(faults, "BATCH", 4)
+    monkeypatch.setattr(sealing, "BATCH", 3)
+    write(10)
+
+
+def edit(assignment, position=5):
+    return f"UPDATE audit_entry SET {assignment} WHERE position = {position}"
+
+
+def delete(condition):
+    return f"DELETE FROM audit_entry WHERE position {condition}"
+
+
+def head_says(column, position):
+    link = f"(SELECT link FROM audit_entry WHERE position = {position})"
+    return f"UPDATE audit_chainhead SET {column}position = {position}, {column}link = {link}"
+
+
+def alerts():
+    return Alert.objects.filter(kind="failed_verification", severity="critical")
+
+
+def first_fault(*files):
+    fault = verification.verify(files).faults[0]
+    assert alerts().exists()
+    return fault.position, fault.text
+
+
+def test_an_untouched_history_verifies_with_what_was_pending():
+    write(2, seal=False)
+
+    report = verification.verify()
+
+    assert (report.first, report.last, report.faults, alerts().count()) == (1, 12, [], 0)
+    assert list(Entry.objects.order_by("pk").values_list("position", flat=True)) == list(range(1, 13))
+
+
+ATTACKS = {
+    "edit": ([edit("agent = 'other'")], 5, "altered"),
+    "edit a summary": ([edit("summary = '{}'")], 5, "altered"),
+    "garble": ([edit("detail = 'not json'")], 5, "altered"),
+    "pass blanking off as erasure": ([edit("summary = '{}', salt = '', erasure_mac = mac")], 5, "altered"),
+    "delete": ([delete("= 5")], 5, "missing"),
+    "delete and close the gap": (
+        [delete("= 9"), edit("position = 9", 10), head_says("", 9)],
+        9,
+        "not where it was sealed",
+    ),
+    "reorder": ([edit("position = 99"), edit("position = 5", 6), edit("position = 6", 99)], 5, "reordered"),
+    "reorder by id": ([edit("id = id + 100")], 5, "reordered"),
+    "have an entry sealed again": ([edit("position = NULL")], 5, "missing"),
+    "duplicate": ([copy_of(5)], 11, "copy of entry 5"),
+    "plant before the start": ([copy_of(5), "UPDATE audit_entry SET position = 0 WHERE link = ''"], 0, "before"),
+    "plant after the end": ([copy_of(5), "UPDATE audit_entry SET position = 50 WHERE link = ''"], 50, "after"),
+    "truncate the tail": ([delete("> 7")], 8, "8 to 10 are missing"),
+    "truncate the tail and move the head": ([delete("> 7"), head_says("", 7)], 8, "ends was altered"),
+    "truncate the tail and drop the head": ([delete("> 7"), "DELETE FROM audit_chainhead"], 7, "after the recorded"),
+    "truncate the start": ([delete("< 4")], 1, "1 to 3 are missing"),
+    "forge a prune": ([head_says("pruned_", 3), delete("< 4")], 1, "1 to 3 are missing"),
+    "delete everything": ([delete("> 0")], 1, "1 to 10 are missing"),
+}
+
+
+@pytest.mark.parametrize("attack", ATTACKS)
+def test_tampering_is_named_and_further_sealing_does_not_cover_it(attack):
+    statements, position, words = ATTACKS[attack]
+    tamper(*statements)
+
+    found, text = first_fault()
+
+    assert found == position and words in text, text
+    write(4)
+    assert verification.verify().faults and not Entry.objects.filter(position=None).exists()
+
+
+@pytest.mark.parametrize("change", ["at = 'never'", "position = 'x'", "position = 4.5", "agent = CAST(x'ff' AS TEXT)"])
+def test_a_column_of_the_wrong_type_is_a_fault_and_stops_nothing(change):
+    if connection.vendor == "postgresql":
+        change = "at = 'infinity'"
+    tamper(edit(change))
+    write(2)
+    followers.catch_up()
+
+    assert verification.verify().faults and chain.current_head().position == 12
+
+
+@pytest.mark.parametrize("change", ["agent = 'other'", "summary = '{'"])
+def test_the_sealer_neither_blesses_a_false_entry_nor_stops_at_it(change, monkeypatch):
+    seen = []
+    monkeypatch.setattr(followers, "_functions", {"test": seen.extend})
+    tamper(copy_of(1), f"UPDATE audit_entry SET uid = 'new', {change} WHERE link = ''")
+    write(2)
+    followers.catch_up()
+
+    assert alerts().count() == 1 and [entry.position for entry in seen[-3:]] == [10, 12, 13]
+    assert [fault.position for fault in verification.verify().faults] == [11]
+
+
+def test_an_entry_edited_for_the_sealer_and_restored_afterwards_still_shows():
+    tamper(edit("position = NULL, agent = 'other'", 10))
+    sealing.seal()
+    tamper(edit("agent = 'support'", 11))
+
+    assert "when it was sealed" in verification.verify().faults[-1].text
+
+
+def test_background_verification_comes_round_to_an_old_entry_and_remembers_the_fault(monkeypatch):
+    monkeypatch.setattr(verification, "SLICE", 3)
+    verification.verify()
+    tamper(edit("agent = 'other'"))
+
+    found = [len(verification.verify_some().faults) for _ in range(4)]
+
+    assert (found, alerts().count()) == ([0, 1, 0, 0], 1)
+    assert "Entry 5" in verification.current_state().problem
+
+
+@pytest.fixture
+def kept(tmp_path):
+    with override_settings(REACH_CHECKPOINT_FILE=tmp_path / "checkpoints"):
+        checkpoints.keep_checkpoint()
+        yield tmp_path / "checkpoints"
+
+
+@pytest.mark.parametrize(("written_since", "words"), [(0, "is missing"), (5, "is not the one")])
+def test_only_a_checkpoint_shows_a_rollback(kept, written_since, words):
+    earlier_head = ChainHead.objects.get()
+    write(3)
+    checkpoints.keep_checkpoint()
+    checkpoints.keep_checkpoint()
+    assert verification.verify([kept]).checkpoints == 2
+    tamper(delete("> 10"))
+    earlier_head.save()
+    write(written_since)
+    assert not verification.verify().faults
+
+    checkpoints.keep_checkpoint()
+
+    assert alerts().exists() and len(kept.read_text().splitlines()) == 2
+    position, text = first_fault(kept)
+    assert position == 13 and words in text
+
+
+def test_a_checkpoint_cannot_be_forged(kept):
+    kept.write_text(kept.read_text().replace('"position":10', '"position":9') + "[1]\n")
+
+    assert [fault.text[:6] for fault in verification.verify([kept]).faults] == ["Line 1", "Line 2"]

@@ -1,0 +1,67 @@
+"""A process that writes, seals, follows, erases, prunes and verifies the history all at once. It fails on any fault."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import django
+from django.db import connection, transaction
+from django.utils import timezone
+
+
+def note(batch):
+    with connection.cursor() as cursor:
+        rows = [(entry.position, entry.pk) for entry in batch]
+        cursor.executemany("INSERT INTO followed (place, entry_id) VALUES (%s, %s)", rows)
+
+
+def main():
+    from audit import chain, entries, faults, followers, pruning, sealing, verification
+    from audit.models import Entry
+    from reach_site.store import open_store
+    from registry.author import Author
+    from routing.calls.erasure import erase_user
+
+    open_store()
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(1)")
+        cursor.execute("CREATE TABLE IF NOT EXISTS followed (turn serial, place bigint, entry_id bigint)")
+    followers.follow("test", note)
+    faults.BATCH = pruning.BATCH = sealing.BATCH = 7
+
+    def write(seed):
+        chance = random.Random(seed)
+        written = 0
+        # However slow the machine, the other jobs must get to work while entries are being written.
+        while (written := written + 1) <= 60 or chain.current_head().pruned_position < 100:
+            assert written < 1000, "pruning got nowhere"
+            with transaction.atomic():
+                entries.record(Entry.Kind.CALL, user=chance.choice("ab"), summary={"params": {"n": seed}})
+                # Entries with higher ids commit meanwhile, and some ids are never used.
+                time.sleep(chance.random() / 12)
+                transaction.set_rollback(chance.random() < 0.1)
+
+    def verify():
+        assert not (found := verification.verify().faults + verification.verify_some().faults), found
+
+    def prune():
+        pruning.prune_entries("test", timezone.now() - timedelta(seconds=0.5), lambda task_ids: ())
+
+    def repeat(job):
+        while not all(writer.done() for writer in writers):
+            job()
+            time.sleep(0.02)
+        job()
+
+    with ThreadPoolExecutor(9) as threads:
+        writers = [threads.submit(write, seed) for seed in range(4)]
+        jobs = (sealing.seal, followers.catch_up, verify, prune, lambda: erase_user(Author.host(), "a"))
+        for running in [*writers, *[threads.submit(repeat, job) for job in jobs]]:
+            running.result()
+    verify()
+
+
+if __name__ == "__main__":
+    django.setup()
+    main()

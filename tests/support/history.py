@@ -1,0 +1,49 @@
+"""Writing history, and changing it as someone with only the database could."""
+
+from contextlib import contextmanager
+from datetime import timedelta
+from unittest import mock
+
+from django.db import connection, transaction
+from django.utils import timezone
+
+from audit import entries, followers, sealing
+from audit.models import Entry
+
+_COPIED = ", ".join(f'"{field.column}"' for field in Entry._meta.fields if field.name not in ("id", "position", "link"))
+
+
+def write(count, seal=True, **fields):
+    with transaction.atomic():
+        for _ in range(count):
+            entries.record(Entry.Kind.CALL, **{"agent": "support", "summary": {"params": {"amount": 25}}} | fields)
+    if seal:
+        sealing.seal()
+
+
+def tamper(*statements):
+    with transaction.atomic(), connection.cursor() as cursor:
+        for statement in statements:
+            cursor.execute(statement)
+
+
+def copy_of(position):
+    return (
+        f"INSERT INTO audit_entry ({_COPIED}, link) SELECT {_COPIED}, '' FROM audit_entry WHERE position = {position}"
+    )
+
+
+@contextmanager
+def days_later(days):
+    """In this process only."""
+    followers.catch_up()
+    real = timezone.now
+    with mock.patch.object(timezone, "now", lambda: real() + timedelta(days=days)):
+        yield
+
+
+def stored_in_clear():
+    """Everything in the database, as text."""
+    with connection.cursor() as cursor:
+        tables = connection.introspection.table_names()
+        return " ".join(str(cursor.execute(f'SELECT * FROM "{table}"').fetchall()) for table in tables)
