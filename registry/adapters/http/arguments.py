@@ -4,21 +4,15 @@ import base64
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
-from reach_base import exact_json
 from reach_base.problems import Problem, printable
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint, Placement
 from registry.adapters.http.names import header_value_problem
+from registry.adapters.http.values import Unfit, fields_of, items_of, joined, pieces_of, text_of, url_pairs
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
 # The same fields as a binary reply has, so that one call's download can be another's upload.
 _FILE_FIELDS = {"data", "filename", "content_type", "encoding"}
-_WHERE = {"path": "the path", "query": "the query", "header": "a header", "body": "a form"}
-
-
-class Unfit(Exception):
-    """A value cannot go in its place."""
 
 
 class Part(NamedTuple):
@@ -29,16 +23,6 @@ class Part(NamedTuple):
     content_type: str | None
 
 
-def scalar_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return value if isinstance(value, str) else exact_json.number_text(value)
-
-
-def url_pair(name: str, *texts: str) -> str:
-    return f"{quote(name, safe='')}={','.join(quote(text, safe='') for text in texts)}"
-
-
 class Arguments:
     """The pieces of a request. They are complete only if `problems` is empty."""
 
@@ -47,10 +31,11 @@ class Arguments:
         self.problems: list[Problem] = []
         self.query: list[str] = []
         self.headers: dict[str, str] = {}
-        # A body is in one of these three, by its format. The whole body is the field named "".
+        # A body is in one of these four, by its format. The whole body is the field named "".
         self.json: dict[str, Any] = {}
         self.form: list[str] = []
         self.parts: list[tuple[str, Part]] = []
+        self.raw: Part | None = None
         self.path = self._fill_path(params)
         for param, value in params.items():
             placement = endpoint.placement(param)
@@ -69,7 +54,7 @@ class Arguments:
         values = {}
         for placeholder, param in path_params.items():
             try:
-                values[placeholder] = _text(params.get(param), "path")
+                values[placeholder] = pieces_of(self._endpoint.placement(param), params.get(param))
             except Unfit as unfit:
                 self._refuse(param, str(unfit))
         if self.problems:
@@ -80,50 +65,39 @@ class Arguments:
         return path
 
     def _place(self, placement: Placement, value: Any) -> None:
-        place, name, _ = placement
+        place, name = placement.place, placement.name
         body_format = self._endpoint.body_format
-        if place == "whole_body":
+        if place == "whole_body" and body_format == "json":
             self.json[""] = value
         elif place == "body" and body_format == "json":
             self.json[name] = value
         elif place == "path" or value is None:
             return
+        elif place == "whole_body":
+            self.raw = _file(name, value) if body_format == "binary" else _plain_text(value)
         elif place == "header":
-            self.headers[name] = _text(value, place)
+            self.headers[name] = joined(placement, value)
             if problem := header_value_problem(self.headers[name]):
                 raise Unfit(problem)
         elif place == "query":
-            if value == [] and placement.explode and self._endpoint.method not in READ_METHODS:
+            pairs = url_pairs(placement, value)
+            if value == [] and not pairs and self._endpoint.method not in READ_METHODS:
                 # It would vanish from the request, and "delete these none" would read as "delete all".
                 raise Unfit("goes in the query, which cannot carry an empty list")
-            self.query += _pairs(placement, value)
+            self.query += pairs
         elif place == "file":
-            self.parts += [(name, _file(name, item)) for item in _items(value)]
+            self.parts += [(name, _file(name, item)) for item in items_of(value)]
         elif body_format == "form":
-            self.form += _pairs(placement, value)
+            self.form += url_pairs(placement, value)
         else:
-            self.parts += [(name, Part(None, _text(item, place).encode(), None)) for item in _items(value)]
+            content_type = "application/json" if placement.style == "json" else None
+            self.parts += [(to, Part(None, text.encode(), content_type)) for to, text in fields_of(placement, value)]
 
 
-def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _text(value: Any, place: str) -> str:
-    if value is None or isinstance(value, dict | list):
-        lists = ", or a list of those" if place in ("query", "body") else ""
-        raise Unfit(f"goes in {_WHERE[place]}, so it must be text, a number, true or false{lists}")
-    text = scalar_text(value)
-    if not text.isascii() and (problems := exact_json.value_problems(text)):
-        raise Unfit(problems[0].message)
-    return text
-
-
-def _pairs(placement: Placement, value: Any) -> list[str]:
-    texts = [_text(item, placement.place) for item in _items(value)]
-    if placement.explode:
-        return [url_pair(placement.name, text) for text in texts]
-    return [url_pair(placement.name, *texts)]
+def _plain_text(value: Any) -> Part:
+    if not isinstance(value, str):
+        raise Unfit("is the whole body, so it must be text")
+    return Part(None, text_of(value, "body").encode(), "text/plain; charset=utf-8")
 
 
 def _file(name: str, value: Any) -> Part:

@@ -9,10 +9,10 @@ from reach_base.problems import Problem, field_path, printable, suggestion
 from reach_base.redaction import looks_secret
 from reach_base.schemas import declared_names
 from registry.adapters.base import Config
-from registry.adapters.http.arguments import scalar_text
-from registry.adapters.http.endpoint import READ_METHODS, Endpoint, Placement
+from registry.adapters.http.endpoint import FORM_FORMATS, READ_METHODS, Endpoint, Placement
 from registry.adapters.http.names import header_name_problem, header_value_problem, shadows_header
 from registry.adapters.http.paths import template_problems
+from registry.adapters.http.values import scalar_text
 
 _USE_A_CREDENTIAL = "looks like a secret; put it in a credential, which is stored encrypted and never shown"
 
@@ -35,7 +35,7 @@ def endpoint_problems(config: Config, input_schema: Config) -> Iterator[Problem]
     yield from _fixed_header_problems(endpoint.headers)
     for name in filter(looks_secret, endpoint.query):
         yield Problem(field_path(["query", name]), _USE_A_CREDENTIAL)
-    if endpoint.body_format != "json" and shadows_header("Content-Type", endpoint.headers):
+    if endpoint.body_format in FORM_FORMATS and shadows_header("Content-Type", endpoint.headers):
         yield Problem("headers", f"cannot set Content-Type for a {endpoint.body_format} body")
     for param in dict.fromkeys([*endpoint.mapped, *declared]):
         placement = endpoint.placement(param)
@@ -92,12 +92,20 @@ def _mapping_problem(endpoint: Endpoint, placement: Placement) -> str | None:
         return f"goes to the body, which a {endpoint.method} request does not have"
     if place == "file" and endpoint.body_format != "multipart":
         return "is a file, which needs body_format multipart"
-    if place == "whole_body" and endpoint.body_format != "json":
-        return "is the whole body, which needs body_format json"
+    if place == "whole_body" and endpoint.body_format in FORM_FORMATS:
+        return "is the whole body, which needs body_format json, text or binary"
     if place == "whole_body" and sum(other.place == place for other in endpoint.mapped.values()) > 1:
         return "is not the only parameter that is the whole body"
-    if not placement.explode and place != "query" and (place, endpoint.body_format) != ("body", "form"):
-        return "sets explode, which applies only in a query or a form"
+    return _spelling_problem(placement, place == "query" or (place == "body" and endpoint.body_format in FORM_FORMATS))
+
+
+def _spelling_problem(placement: Placement, is_field: bool) -> str | None:
+    if not placement.explode and not (is_field or placement.place in ("path", "header")):
+        return "sets explode, which applies only in a path, a query, a header or a form"
+    if placement.delimiter != "comma" and (placement.explode or not is_field):
+        return "sets delimiter, which applies only in a query or a form, with explode off"
+    if placement.style != "plain" and not (placement.explode and is_field):
+        return "sets style, which applies only in a query or a form, with explode on"
     return None
 
 

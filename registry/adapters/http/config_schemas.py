@@ -40,10 +40,22 @@ _PLACEMENT = object_schema(
         "name": text("Name at the service", "What the service calls it, if not the parameter's own name."),
         "explode": {
             "title": "Repeat for lists",
-            "description": "In a query or form, send a list as zone=n&zone=s. When off, as zone=n,s.",
+            "description": "Send a list as zone=n&zone=s. When off, as n,s, which also fits a path or a header.",
             "type": "boolean",
             "default": True,
         },
+        "delimiter": choice(
+            "Delimiter",
+            "What joins a list that is not repeated, in a query or form.",
+            *("comma", "space", "pipe", "tab"),
+            default="comma",
+        ),
+        "style": choice(
+            "Style for objects",
+            "In a query or form, send an object as filter[zone]=n (brackets) or as JSON text.",
+            *("plain", "brackets", "json"),
+            default="plain",
+        ),
     },
     "in",
 )
@@ -67,7 +79,7 @@ ENDPOINT = object_schema(
         "body_format": choice(
             "Body format",
             "How the body is encoded. Left out, it is multipart if a parameter is a file, else JSON.",
-            *("json", "form", "multipart"),
+            *("json", "form", "multipart", "text", "binary"),
         ),
         "reply": choice(
             "Expected reply",

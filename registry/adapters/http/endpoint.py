@@ -7,12 +7,16 @@ from registry.adapters.http.names import header_key, header_name_problem, shadow
 from registry.adapters.http.paths import path_template
 
 READ_METHODS = ("GET", "HEAD")
+FORM_FORMATS = ("form", "multipart")
+RAW_FORMATS = ("text", "binary")
 
 
 class Placement(NamedTuple):
     place: str
     name: str
     explode: bool = True
+    delimiter: str = "comma"
+    style: str = "plain"
 
     @property
     def slot(self) -> tuple[str, str]:
@@ -30,7 +34,7 @@ class Endpoint:
         self.headers: Config = config.get("headers", {})
         self.reply: str = config.get("reply", "auto")
         self.mapped = {
-            param: Placement(rule["in"], rule.get("name", param), rule.get("explode", True))
+            param: Placement(rule["in"], **{"name": param} | {name: rule[name] for name in rule.keys() - {"in"}})
             for param, rule in config.get("params", {}).items()
         }
         self.places = {placement.place for placement in self.mapped.values()}
@@ -53,6 +57,8 @@ class Endpoint:
             return f"would be sent in the same place as '{owner}'"
         if placement.place in ("body", "file") and "whole_body" in self.places:
             return "has no place in the request, as another parameter is the whole body"
+        if placement.place == "body" and self.body_format in RAW_FORMATS:
+            return f"has no place in the request, as a {self.body_format} body has no fields"
         if self.shadows(placement, self.query, self.headers):
             return "would replace a value that the endpoint fixes"
         return header_name_problem(placement.name, for_parameter=True) if placement.place == "header" else None
@@ -61,5 +67,5 @@ class Endpoint:
         if placement.place == "header":
             return shadows_header(placement.name, headers)
         # Many frameworks merge a form's fields with the query's.
-        in_form = placement.place in ("body", "file") and self.body_format != "json"
+        in_form = placement.place in ("body", "file") and self.body_format in FORM_FORMATS
         return (in_form or placement.place == "query") and shadows_field(placement.name, query)

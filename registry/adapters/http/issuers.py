@@ -15,11 +15,11 @@ from reach_base.redaction import Scrubber, redact
 from registry.adapters.base import Config, Issuer, Login, Token
 from registry.adapters.errors import GrantRevoked, NoToken
 from registry.adapters.http import oauth
-from registry.adapters.http.arguments import scalar_text, url_pair
 from registry.adapters.http.content import evidence_of
 from registry.adapters.http.credential_schemas import with_defaults
 from registry.adapters.http.logins import client_certificate, secrets_on_the_wire
 from registry.adapters.http.paths import encode_literal
+from registry.adapters.http.values import scalar_text, url_pair
 
 # The largest tokens are a few kilobytes, and servers refuse headers not much longer.
 REPLY_BYTES = 256 * 1024

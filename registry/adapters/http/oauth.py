@@ -8,8 +8,8 @@ from authlib.oauth2.client import DEFAULT_HEADERS
 from authlib.oauth2.rfc6749.parameters import prepare_token_request
 
 from registry.adapters.base import Login
-from registry.adapters.http.arguments import scalar_text
 from registry.adapters.http.credential_schemas import with_defaults
+from registry.adapters.http.values import scalar_text
 
 OWN_PARAMETERS = ("grant_type", "scope", "client_id", "client_secret", "refresh_token")
 

@@ -23,12 +23,12 @@ class PathTemplate:
             pieces[::2] = map(encode_literal, pieces[::2])
         self.placeholders = list(dict.fromkeys(_PLACEHOLDER.findall(path)))
 
-    def fill(self, values: Mapping[str, str]) -> tuple[str, list[str]]:
-        """The path, and the placeholders whose values would make it lead somewhere else."""
+    def fill(self, values: Mapping[str, list[str]]) -> tuple[str, list[str]]:
+        """The path, with lists joined by commas, and the placeholders whose values would make it lead elsewhere."""
         segments, astray = [], []
         for pieces in self._segments:
             filled = pieces.copy()
-            filled[1::2] = [quote(values[name], safe="") for name in pieces[1::2]]
+            filled[1::2] = [",".join(quote(text, safe="") for text in values[name]) for name in pieces[1::2]]
             segments.append("".join(filled))
             if len(pieces) > 1 and _meaning(segments[-1]) in ("", *_DOT_SEGMENTS):
                 astray += pieces[1::2]

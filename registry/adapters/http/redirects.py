@@ -9,10 +9,10 @@ from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from registry.adapters.errors import ServiceFault
-from registry.adapters.http.arguments import url_pair
 from registry.adapters.http.logins import Presented
 from registry.adapters.http.paths import encode_literal
 from registry.adapters.http.requests import with_query
+from registry.adapters.http.values import url_pair
 
 MAX_REDIRECTS = 5
 

@@ -10,11 +10,12 @@ from reach_base.http.messages import Request
 from reach_base.problems import Problem, printable
 from registry.adapters.base import Attempt, Config, Login
 from registry.adapters.errors import NotSent
-from registry.adapters.http.arguments import Arguments, scalar_text, url_pair
+from registry.adapters.http.arguments import Arguments
 from registry.adapters.http.endpoint import Endpoint
 from registry.adapters.http.login_checks import login_problems
 from registry.adapters.http.logins import Presented, present
 from registry.adapters.http.paths import encode_literal
+from registry.adapters.http.values import scalar_text, url_pair
 
 _ACCEPT = {"auto": "application/json, */*;q=0.8", "json": "application/json", "text": "*/*", "binary": "*/*"}
 _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
@@ -42,11 +43,11 @@ class RequestBuilder:
         body, content_type = _body(endpoint, arguments)
         headers = _merged(
             {"Accept": _ACCEPT[endpoint.reply]},
-            # A fixed Content-Type may name a JSON dialect, but would be a lie about any other body.
+            # The service's fixed Content-Type may name a JSON dialect, but would be a lie about any other body.
             content_type,
             self._headers,
-            endpoint.headers,
             content_type if endpoint.body_format != "json" else {},
+            endpoint.headers,
             arguments.headers,
             attempt.trace_headers,
             _idempotency_header(attempt.idempotency_key),
@@ -96,6 +97,8 @@ def _body(endpoint: Endpoint, arguments: Arguments) -> tuple[bytes | None, Mappi
     """The body, and its Content-Type header."""
     whole = "whole_body" in endpoint.places
     expected = endpoint.method in _METHODS_WITH_BODY
+    if arguments.raw:
+        return arguments.raw.content, {"Content-Type": str(arguments.raw.content_type)}
     if arguments.parts:
         encoded = httpx.Request("POST", "/", files=arguments.parts)
         return encoded.read(), {"Content-Type": encoded.headers["Content-Type"]}
