@@ -1,0 +1,105 @@
+import re
+from argparse import ArgumentParser
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from reach_base import exact_json
+from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
+from reach_site.management.base import ReachCommand
+from registry.author import Author
+from registry.differences import describe_outcome
+from registry.importers import Candidate, Preview, Standing, import_operations, preview, read_file
+from registry.models import Credential
+
+
+class Command(ReachCommand):
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("source", metavar="SOURCE", help="an OpenAPI or Postman file, or its URL")
+        parser.add_argument("--service", required=True, metavar="NAME", help="the service, created if it is new")
+        parser.add_argument("--base-url", default="", metavar="URL", help="its address, if not the description's")
+        parser.add_argument("--activate", action="store_true", help="make the drafts active")
+        parser.add_argument(
+            "--only",
+            action="append",
+            default=[],
+            metavar="PATTERN",
+            help="import only this name, tag or 'GET /path'; * matches anything; may be repeated",
+        )
+        parser.add_argument("--dry-run", action="store_true", help="print the difference and change nothing")
+
+    def handle(
+        self, *, source: str, service: str, base_url: str, activate: bool, only: list[str], dry_run: bool, **_: Any
+    ) -> None:
+        author = Author.host()
+        with _progress_bar() as bar:
+            step = bar.add_task("Reading", total=None)
+            content = source if re.match(r"\w+://", source) else read_file(Path(source))
+            track = partial(bar.track, task_id=step)
+            found = preview(author, content, service, base_url=base_url, track=track)
+            listed = _matching(found.candidates, only)
+            if not (keys := [candidate.key for candidate in listed if candidate.entry]):
+                reasons = (
+                    Problem(candidate.key, candidate.reason or "is gone from the source") for candidate in listed
+                )
+                raise InvalidInput(Problem("", "no operation can be imported"), *reasons)
+            bar.add_task("Saving", total=None)
+            outcome = import_operations(author, found, keys, activate=activate, dry_run=dry_run)
+        self.say(f"{printable(found.title) or service} ({found.format}) at {found.base_url}")
+        self.say(describe_outcome(outcome))
+        self.say("\n".join([*_remarks(listed), _totals(listed), *_next_steps(found, listed, activate)]))
+        if dry_run:
+            self.say("This was a dry run, so nothing was changed.")
+
+
+def _progress_bar() -> Progress:
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+def _matching(candidates: list[Candidate], patterns: list[str]) -> list[Candidate]:
+    def matches(candidate: Candidate, pattern: str) -> bool:
+        labels = (candidate.name, candidate.key, *candidate.draft.get("tags", ()))
+        return any(label == pattern or fnmatchcase(label.lower(), pattern.lower()) for label in labels)
+
+    names = [candidate.name for candidate in candidates]
+    raise_if_any(
+        Problem("--only", f"no operation matches '{printable(pattern)}'{suggestion(pattern, names)}")
+        for pattern in patterns
+        if not any(matches(candidate, pattern) for candidate in candidates)
+    )
+    return [one for one in candidates if not patterns or any(matches(one, pattern) for pattern in patterns)]
+
+
+def _remarks(candidates: list[Candidate]) -> Iterator[str]:
+    for one in candidates:
+        for conflict in one.conflicts:
+            yield f"Conflict in {one.name}, {conflict.field}: kept {conflict.kept}; the source has {conflict.source}"
+        if one.standing in (Standing.NEW, Standing.CHANGED):
+            yield from (f"Note on {one.name}: {note}." for note in one.notes)
+        elif one.standing is Standing.GONE:
+            yield f"Gone from the source, and kept here: {one.name} ({one.key})"
+        elif one.standing is Standing.SKIPPED:
+            yield f"Skipped {one.key}: {one.reason}."
+
+
+def _totals(candidates: list[Candidate]) -> str:
+    counts = Counter(candidate.standing for candidate in candidates)
+    return (
+        "Operations: " + ", ".join(f"{counts[standing]} {standing}" for standing in Standing if counts[standing]) + "."
+    )
+
+
+def _next_steps(found: Preview, listed: list[Candidate], activate: bool) -> Iterator[str]:
+    if found.login and not Credential.objects.filter(service__name=found.service).exists():
+        login = printable(exact_json.dumps_text(found.login), 400)
+        yield f"The service has no credential yet. Its description asks for {login}."
+    if not activate and any(candidate.standing is Standing.NEW for candidate in listed):
+        yield "New capabilities are drafts, which agents cannot call. Activate them in the console, or with --activate."

@@ -1,0 +1,7 @@
+"""Turns an API's description into draft capabilities: `preview` it, then `import_operations` that were chosen."""
+
+from registry.importers.previews import Candidate, Preview, Standing, preview
+from registry.importers.saving import import_operations
+from registry.importers.sources import Source, read_file
+
+__all__ = ["Candidate", "Preview", "Source", "Standing", "import_operations", "preview", "read_file"]

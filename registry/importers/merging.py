@@ -1,0 +1,90 @@
+"""The three-way merge of importing again: the source's changes come in, and the owner's edits stay."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from reach_base.exact_json import same
+from reach_base.problems import join_path, printable
+from registry.adapters.http.endpoint import READ_METHODS
+from registry.differences import changed_fields
+from registry.importers.drafts import entry_problem
+from registry.kinds.base import Document
+
+# These only make sense together.
+_REQUEST = ("input_schema", "endpoint_config", "action")
+_UNORDERED = ("required", "tags")
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Conflict:
+    field: str
+    kept: str
+    source: str
+
+
+def merge(base: Document | None, current: Document, draft: Document) -> tuple[Document, list[Conflict]]:
+    """The entry to save. Without a base nothing is known to be unedited, so every difference is a conflict."""
+    ours = {name: current[name] for name in draft}
+    if base is None:
+        return current, _conflicts(ours, draft)
+    conflicts: list[Conflict] = []
+    merged = current | _merged(base, ours, draft, "", conflicts)
+    if not any(conflict.field.startswith("endpoint_config") for conflict in conflicts):
+        merged |= _settled_request(merged, current, draft)
+        if same(merged, current) or not entry_problem(merged):
+            return merged, conflicts
+    # Half of each side's request might not work, or might send a value to the wrong place.
+    kept = {name: current[name] for name in _REQUEST}
+    changed = [f"{field}." for field, _, _ in changed_fields(base, draft)]
+    held_back = [
+        conflict
+        for conflict in _conflicts(kept, {name: draft[name] for name in _REQUEST})
+        if any(field.startswith(f"{conflict.field}.") or conflict.field.startswith(field) for field in changed)
+    ]
+    return merged | kept, list(dict.fromkeys([*conflicts, *held_back]))
+
+
+def _merged(base: Any, ours: Any, theirs: Any, path: str, conflicts: list[Conflict]) -> Any:
+    if _equal(base, theirs) or _equal(ours, theirs):
+        return ours
+    if _equal(base, ours):
+        return theirs
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        earlier = base if isinstance(base, dict) else {}
+        fields = {}
+        for name in ours | theirs:
+            before, mine, new = (side.get(name, _ABSENT) for side in (earlier, ours, theirs))
+            fields[name] = _merged(before, mine, new, join_path(path, printable(name)), conflicts)
+        return {name: value for name, value in fields.items() if value is not _ABSENT}
+    sides: list[Any] = [[] if side is _ABSENT else side for side in (base, ours, theirs)]
+    if path.rpartition(".")[2] in _UNORDERED and all(isinstance(side, list) for side in sides):
+        before, mine, new = sides
+        kept = [item for item in mine if item in new or item not in before]
+        return kept + [item for item in new if item not in before and item not in kept]
+    # Wrapped, so that a missing value reads as not set.
+    kept_value, source_value = ({} if side is _ABSENT else {"": side} for side in (ours, theirs))
+    conflicts += _conflicts(kept_value, source_value, path)
+    return ours
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return one is other or (one is not _ABSENT and other is not _ABSENT and same(one, other))
+
+
+def _conflicts(ours: Document, theirs: Document, path: str = "") -> list[Conflict]:
+    return [Conflict(*difference) for difference in changed_fields(ours, theirs, path)]
+
+
+def _settled_request(merged: Document, current: Document, draft: Document) -> Document:
+    route, before = merged["endpoint_config"], current["endpoint_config"]
+    if not isinstance(route, dict):
+        return {}
+    # A parameter that the source dropped and the owner keeps must go where it went before.
+    dropped = merged["input_schema"].get("properties", {}).keys() - draft["input_schema"]["properties"].keys()
+    if kept := {name: place for name, place in before.get("params", {}).items() if name in dropped}:
+        route = route | {"params": route.get("params", {}) | kept}
+    # Someone's word that a POST only reads does not cover the operation that replaces it.
+    moved = any(route.get(name) != before.get(name) for name in ("method", "path"))
+    unproven = moved and merged["action"] == "read" and route.get("method", "GET") not in READ_METHODS
+    return {"endpoint_config": route, "action": "write" if unproven else merged["action"]}

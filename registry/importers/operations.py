@@ -1,0 +1,168 @@
+"""What every reader makes of a description: operations, with their arguments and the place of each."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from reach_base.problems import printable
+from reach_base.redaction import looks_secret
+from registry.adapters.http.endpoint import Endpoint
+from registry.adapters.http.names import header_key, header_name_problem
+from registry.adapters.http.values import scalar_text
+from registry.kinds.base import Document
+
+MAX_KEY_LENGTH = 400
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+FILE = {"type": ["string", "object"], "description": "A file: base64 text, or {data, filename, content_type}."}
+
+# A page cursor is often called a token too, so a query name has to be plainer than a header's.
+_KEY_IN_QUERY = re.compile(r"(x_?)?(api|access|app|client|private|subscription)_?(key|token|secret)|auth_?token")
+_SENT_FOR_THE_CALLER = {
+    *("accept", "accept-encoding", "connection", "content-length", "content-type", "host", "user-agent"),
+    *("traceparent", "tracestate", "x-trace-id"),
+}
+
+
+class Unusable(Exception):
+    """An operation cannot become a capability. The message is the reason, and follows "it"."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    place: str
+    schema: Document
+    required: bool = False
+    # The rest of its entry in the endpoint's `params`, such as `explode`.
+    options: Document = field(default_factory=dict)
+
+
+@dataclass
+class Operation:
+    method: str
+    path: str
+    # The source's own name for it, if it has one.
+    identifier: str = ""
+    # These tell apart requests with the same method and path.
+    variant: str = ""
+    repeat: int = 0
+    description: str = ""
+    tags: list[str] = field(default_factory=list)
+    server: str = ""
+    # The method and path are added to `endpoint` when the draft is made.
+    input_schema: Document = field(default_factory=dict)
+    endpoint: Document = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    skipped: str = ""
+
+    @property
+    def key(self) -> str:
+        key = printable(f"{self.method} {self.path}" + (f" ({self.variant})" if self.variant else ""), MAX_KEY_LENGTH)
+        return f"{key} #{self.repeat}" if self.repeat else key
+
+    @property
+    def alias(self) -> str:
+        """What it is still known by after its key has changed."""
+        shape = re.sub(r"\{[^{}]*\}", "{}", self.path)
+        alias = self.identifier if self.identifier and not self.variant else f"{self.method} {shape}"
+        return printable(alias, MAX_KEY_LENGTH)
+
+    def leave_out(self, name: str, reason: str, *, required: bool) -> None:
+        if required:
+            raise Unusable(f"needs '{printable(name)}', which {reason}")
+        self.notes.append(f"'{printable(name)}' is left out, as it {reason}")
+
+    def takes(self, name: str, place: str, *, required: bool, credential: bool = False) -> bool:
+        """Whether a parameter is the caller's to give."""
+        if credential or is_credential(name, place):
+            self.leave_out(name, "belongs to the credential", required=False)
+        elif place == "cookie":
+            self.leave_out(name, "is a cookie", required=required)
+        elif place != "header":
+            return True
+        elif header_key(name) == "idempotency-key":
+            self.leave_out(name, "is sent for you once the capability is marked idempotent", required=False)
+        elif header_name_problem(name, for_parameter=True) and header_key(name) not in _SENT_FOR_THE_CALLER:
+            self.leave_out(name, "is a header that a caller may not set", required=required)
+        else:
+            return header_key(name) not in _SENT_FOR_THE_CALLER
+        return False
+
+    def set_arguments(self, arguments: list[Argument]) -> None:
+        """Gives each a name of its own, and maps those that would not reach their place by default."""
+        unmapped = Endpoint({"method": self.method, "path": self.path})
+        properties: Document = {}
+        required, params = [], {}
+        for argument in sorted(arguments, key=lambda argument: argument.place != "path"):
+            name = argument.name
+            while name in properties:
+                name = f"{argument.place.removeprefix('whole_')}_{name}"
+            properties[name] = argument.schema
+            if argument.required:
+                required.append(name)
+            renamed = {"name": argument.name} if name != argument.name and argument.place != "whole_body" else {}
+            if renamed or argument.options or unmapped.placement(name).place != argument.place:
+                params[name] = {"in": argument.place, **renamed, **argument.options}
+        self.input_schema = {"type": "object", **({"required": required} if required else {}), "properties": properties}
+        if params:
+            self.endpoint["params"] = params
+
+    def fix_header(self, name: str, value: str) -> None:
+        self.endpoint.setdefault("headers", {})[name] = value
+
+    def raw_body(self, media_type: str, *, binary: bool, required: bool) -> Argument:
+        self.endpoint["body_format"] = "binary" if binary else "text"
+        if "*" not in media_type:
+            self.fix_header("Content-Type", media_type)
+        schema = FILE if binary else {"type": "string", "description": f"The request's body, as {media_type}."}
+        return Argument("body", "whole_body", schema, required)
+
+
+@dataclass(frozen=True)
+class Description:
+    format: str
+    title: str
+    # Only a path, or empty, if the description names no host.
+    base_url: str
+    # The `type` and `config` of a credential, without any secret.
+    login: Document | None
+    operations: list[Operation]
+
+
+def is_credential(name: str, place: str) -> bool:
+    if place == "query":
+        return bool(_KEY_IN_QUERY.fullmatch(header_key(name).replace("-", "_")))
+    return place == "header" and (looks_secret(name) or header_key(name).endswith(("-auth", "subscription-key")))
+
+
+def api_key_login(name: str, place: str) -> Document:
+    return {"type": "api_key", "config": {"location": place, "name": name}}
+
+
+def is_json(media_type: str) -> bool:
+    return bool(re.fullmatch(r"(application|text)/(.+\+|x-)?json", bare_type(media_type)))
+
+
+def bare_type(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()
+
+
+# Descriptions in the wild put anything anywhere. These are for parts whose absence does no harm.
+
+
+def as_mapping(value: Any) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_flag(value: Any, default: bool = False) -> bool:
+    """YAML's `yes` and `no` arrive as text, as does a quoted "true"."""
+    return default if value is None else as_text(value).lower() in ("true", "yes", "on")
+
+
+def as_text(value: Any) -> str:
+    """Unquoted YAML turns a name such as 200 into a number."""
+    return "" if value is None or isinstance(value, dict | list) else scalar_text(value)

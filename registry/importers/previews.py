@@ -1,0 +1,164 @@
+"""The first step of an import: what each operation would become. It changes nothing."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from reach_base.exact_json import same
+from registry import ownership
+from registry.author import Author
+from registry.differences import changed_fields
+from registry.importers.drafts import draft_of, entry_problem
+from registry.importers.merging import Conflict, merge
+from registry.importers.names import alternatives, wanted_names
+from registry.importers.operations import Description, Operation
+from registry.importers.records import base_of, current_entries, matched_records
+from registry.importers.services import completed_base_url, existing_service, suggested_base_url
+from registry.importers.sources import Source, fetch, read_description
+from registry.kinds.base import Document
+from registry.models import Capability, ImportedOperation, Route
+
+
+class Standing(StrEnum):
+    NEW = "new"
+    UNCHANGED = "unchanged"
+    CHANGED = "changed"
+    GONE = "gone"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    # Such as `GET /orders/{id}`. Operations are chosen by it.
+    key: str
+    standing: Standing
+    name: str = ""
+    alias: str = ""
+    # Why it was skipped.
+    reason: str = ""
+    notes: list[str] = field(default_factory=list)
+    # The manifest entry that importing would write, and the one that is there now.
+    entry: Document = field(default_factory=dict)
+    current: Document | None = None
+    conflicts: list[Conflict] = field(default_factory=list)
+    # The source's own draft, now and as of the last import.
+    draft: Document = field(default_factory=dict)
+    base: Document | None = None
+
+    @property
+    def differences(self) -> list[tuple[str, str, str]]:
+        """The path, old text and new text of each field that importing would change."""
+        return list(changed_fields(self.current, self.entry)) if self.standing is Standing.CHANGED else []
+
+
+@dataclass(frozen=True)
+class Preview:
+    service: str
+    format: str
+    title: str
+    # What the service will have: the one given, else its present one, else the suggestion.
+    base_url: str
+    present_base_url: str
+    suggested_base_url: str
+    # The `type` and `config` of the credential that the description asks for.
+    login: Document | None
+    candidates: list[Candidate]
+
+    @property
+    def importable(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.entry]
+
+
+Tracker = Callable[[list[Operation]], Iterable[Operation]]
+
+
+def preview(
+    author: Author, source: Source | str, service: str, *, base_url: str = "", track: Tracker = iter
+) -> Preview:
+    """`source` is a file's content or a URL. `track` may wrap the operations to show progress.
+
+    Raises `InvalidInput` if the description cannot be read at all.
+    """
+    row = existing_service(author, service)
+    source = fetch(author, source, row) if isinstance(source, str) else source
+    description = read_description(source)
+    suggested = suggested_base_url(description, source)
+    present = row.config["base_url"] if row else ""
+    address = completed_base_url(base_url, description) if base_url else present or suggested
+    planner = _Planner(author, service, description, address.rstrip("/"))
+    candidates = [*map(planner.candidate, track(description.operations)), *planner.gone()]
+    return Preview(
+        service, description.format, description.title, address, present, suggested, description.login, candidates
+    )
+
+
+class _Planner:
+    def __init__(self, author: Author, service: str, description: Description, address: str) -> None:
+        self._service, self._title = service, description.title
+        # Choosing another of the description's servers as the base URL imports that server's operations.
+        servers = {operation.server for operation in description.operations}
+        self._server = address if address and address in servers else description.base_url
+        self._wanted = wanted_names(description.operations)
+        in_service = set(Route.objects.filter(service__name=service).values_list("capability__name", flat=True))
+        self._taken = set(Capability.objects.values_list("name", flat=True))
+        if author.person and not author.is_admin:
+            self._closed = in_service - set(ownership.owned_capabilities(author.person).values_list("name", flat=True))
+        else:
+            self._closed = set()
+        self._current = current_entries(in_service)
+        # A name that has since passed to another service's capability is no longer ours.
+        elsewhere = self._taken - in_service
+        self._records = [
+            one for one in ImportedOperation.objects.filter(service=service) if one.capability not in elsewhere
+        ]
+        self._matched = matched_records(description, self._records)
+        self._recorded = {record.capability for record in self._records}
+        awaited = ImportedOperation.objects.filter(proposed_digest__gt="").values_list("capability", flat=True)
+        self._taken |= {*awaited, *(record.capability for record in self._matched.values())}
+
+    def candidate(self, operation: Operation) -> Candidate:
+        record = self._matched.get(operation.key)
+        skipped = Candidate(operation.key, Standing.SKIPPED, record.capability if record else "")
+        if operation.skipped:
+            return replace(skipped, reason=f"it {operation.skipped}")
+        if not f"{operation.server}/".startswith(f"{self._server}/"):
+            return replace(skipped, reason="it is on another server; import it into a service with that base URL")
+        draft = draft_of(
+            replace(operation, path=operation.server.removeprefix(self._server) + operation.path), self._service
+        )
+        name = record.capability if record else self._name(operation, draft)
+        if name in self._closed:
+            return replace(skipped, reason="its capability also uses another team's service")
+        found = Candidate(operation.key, Standing.NEW, name, operation.alias, notes=operation.notes, draft=draft)
+        current = self._current.get(name)
+        base = base_of(record) if record and current else None
+        entry = {"name": name, "state": Capability.State.DRAFT.value, **draft}
+        if not same(base, draft) and (problem := entry_problem(entry)):
+            return replace(skipped, reason=str(problem))
+        if current is None:
+            return replace(found, entry=entry)
+        entry, conflicts = merge(base, current, draft)
+        standing = Standing.UNCHANGED if same(entry, current) and not conflicts else Standing.CHANGED
+        return replace(found, standing=standing, entry=entry, current=current, conflicts=conflicts, base=base)
+
+    def gone(self) -> list[Candidate]:
+        still_there = {record.pk for record in self._matched.values()}
+        return [
+            Candidate(record.key, Standing.GONE, record.capability)
+            for record in self._records
+            if record.pk not in still_there and record.source == self._title and record.capability in self._current
+        ]
+
+    def _name(self, operation: Operation, draft: Document) -> str:
+        choices = alternatives(self._wanted[operation.key], self._service)
+        name = next(name for name in choices if name not in self._taken or self._is_twin(name, draft))
+        self._taken.add(name)
+        self._recorded.add(name)
+        return name
+
+    def _is_twin(self, name: str, draft: Document) -> bool:
+        """The same operation, registered another way, as by applying an export to a new store."""
+        route = self._current.get(name, {}).get("endpoint_config")
+        if name in self._recorded or not isinstance(route, dict):
+            return False
+        return all(({"method": "GET"} | route)[part] == draft["endpoint_config"][part] for part in ("method", "path"))

@@ -1,0 +1,99 @@
+"""The second step of an import: the chosen operations go through the one validated write."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from django.db import transaction
+from django.utils import timezone
+
+from reach_base.exact_json import same
+from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
+from registry.author import Author
+from registry.changes import Item, Outcome, apply_changes
+from registry.importers.drafts import CAPABILITIES
+from registry.importers.previews import Candidate, Preview
+from registry.importers.records import current_entries, request_digest
+from registry.importers.services import SERVICES, existing_service, service_entry
+from registry.kinds.base import Document
+from registry.models import Capability, ImportedOperation
+from registry.version import changing_registry
+
+_STALE = "was changed after the preview; preview the import again"
+
+
+def import_operations(
+    author: Author,
+    preview: Preview,
+    keys: Collection[str],
+    *,
+    activate: bool = False,
+    team: str = "",
+    dry_run: bool = False,
+) -> Outcome:
+    """Write the candidates with these keys, and the service if it is new (owned by `team`) or has a new address.
+
+    Raises `InvalidInput`, having changed nothing.
+    """
+    by_key = {candidate.key: candidate for candidate in preview.importable}
+    raise_if_any(
+        Problem(printable(key), "is not an operation that can be imported") for key in keys if key not in by_key
+    )
+    chosen = [by_key[key] for key in dict.fromkeys(keys)]
+    entries = {candidate.name: _activated(candidate.entry) if activate else candidate.entry for candidate in chosen}
+    items = [
+        Item(CAPABILITIES, entries[one.name], f"{one.key}: ")
+        for one in chosen
+        if not same(entries[one.name], one.current)
+    ]
+    with changing_registry():
+        started = timezone.now()
+        row = existing_service(author, preview.service)
+        if (row.config["base_url"] if row else "") != preview.present_base_url:
+            raise InvalidInput(Problem("service", _STALE))
+        _check_unchanged(chosen)
+        if service := service_entry(row, preview.service, preview.base_url, preview.title, team):
+            items.insert(0, Item(SERVICES, service, "service"))
+        outcome = apply_changes(author, items)
+        _record(preview, chosen, started)
+        if dry_run:
+            transaction.set_rollback(True)
+    return outcome
+
+
+def _activated(entry: Document) -> Document:
+    """A capability that someone disabled or put in shadow stays so."""
+    return entry | {"state": Capability.State.ACTIVE.value} if entry["state"] == Capability.State.DRAFT else entry
+
+
+def _check_unchanged(chosen: list[Candidate]) -> None:
+    """An entry merged from an older one would undo the edit, or replace a capability that has taken its name."""
+    present = current_entries(candidate.name for candidate in chosen)
+    raise_if_any(
+        Problem(candidate.name, _STALE)
+        for candidate in chosen
+        if not same(present.get(candidate.name), candidate.current)
+    )
+
+
+def _record(preview: Preview, chosen: list[Candidate], at: datetime) -> None:
+    written = current_entries(candidate.name for candidate in chosen)
+    records = []
+    for candidate in chosen:
+        digest = request_digest(candidate.entry)
+        in_effect = candidate.name in written and request_digest(written[candidate.name]) == digest
+        record = ImportedOperation(
+            service=preview.service,
+            capability=candidate.name,
+            source=preview.title,
+            key=candidate.key,
+            alias=candidate.alias,
+            base=candidate.draft if in_effect else candidate.base,
+            proposed=None if in_effect else candidate.draft,
+            proposed_digest="" if in_effect else digest,
+            imported_at=at,
+        )
+        records.append(record)
+    fields = ["service", "source", "key", "alias", "base", "proposed", "proposed_digest", "imported_at"]
+    ImportedOperation.objects.bulk_create(
+        records, batch_size=100, update_conflicts=True, unique_fields=["capability"], update_fields=fields
+    )
