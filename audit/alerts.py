@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from datetime import timedelta
+from functools import partial
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -96,7 +97,8 @@ def _raise(alerts: list[Alert]) -> None:
         new += _insert(batch, set(same.values_list("standing", flat=True)))
     if new:
         _announce(new)
-        transaction.on_commit(lambda: [logger.warning("Alert: %s", alert.message) for alert in new])
+    for alert in new:
+        transaction.on_commit(partial(logger.warning, "Alert: %s", alert.message))
 
 
 def _announce(alerts: list[Alert]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
 
 from audit.statistics.counting import start_of
 from audit.statistics.figures import Figures, busiest, figures_by, tallies, total
@@ -40,7 +41,7 @@ PERIODS = {
 _VOLUME = (Series(_("Calls"), "main", lambda each: each.calls),)
 _FAILURES = (
     Series(_("Errors"), "bad", lambda each: each.errors),
-    Series(_("Declined by the service"), "caution", lambda each: each.outcomes[Outcome.DECLINED]),
+    Series(_("Declined"), "caution", lambda each: each.outcomes[Outcome.DECLINED]),
     Series(_("Turned away"), "quiet", lambda each: each.turned_away),
 )
 _LATENCY = (
@@ -58,8 +59,8 @@ def activity(period: Period, services: list[str] | None) -> dict[str, Any]:
     return {
         "calls": whole.calls,
         "charts": [
-            _chart(_("Calls"), number(whole.calls), _VOLUME, bars, number),
-            _chart(_("Error rate"), percent(whole.error_percent), _FAILURES, bars, number, stacked=True),
+            _chart(_("Calls"), number(whole.calls), _VOLUME, bars, _calls),
+            _chart(_("Error rate"), percent(whole.error_percent), _FAILURES, bars, _calls, stacked=True),
             _chart(_("Latency, 95th percentile"), duration(whole.p95_ms), _LATENCY, bars, duration),
         ],
         "busiest": [
@@ -83,6 +84,10 @@ def percent(value: float | None) -> str:
 
 def duration(ms: float | None) -> str:
     return "-" if ms is None else f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
+
+
+def _calls(count: float | None) -> str:
+    return ngettext("%s call", "%s calls", int(count or 0)) % number(count)
 
 
 def _busiest(title: Any, heading: Any, ranked: list[tuple[str, Figures]]) -> dict[str, Any]:
@@ -119,4 +124,4 @@ def _chart(
 
 def _round_up(value: float) -> float:
     power = 10 ** math.floor(math.log10(max(value, 1)))
-    return next(step * power for step in (1, 2, 3, 4, 5, 6, 8, 10) if step * power >= value)
+    return next(step * power for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if step * power >= value)

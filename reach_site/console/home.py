@@ -1,10 +1,10 @@
-"""The home page: what needs attention, what exists, and the first steps."""
+"""The home page: the first steps, what needs attention, how the calls are going, and what exists."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Model, QuerySet
+from django.db.models import Case, Model, QuerySet, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -12,16 +12,20 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from approvals.queue import waiting_for
-from audit.admin.display import page_url
+from audit.admin.display import badge, page_url
 from audit.models import Alert
+from reach_site.console.charts import PERIODS, activity
 from reach_site.console.navigation import lives_in_queue, may_open, page_title
+from reach_site.console.usage import may_see_usage
 from registry import secrets
 from registry.admin.base import person_of
 from registry.models import Agent, Capability, Credential, Grant, Key, Service
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from routing.calls.admin import unresolved
 from routing.calls.models import Call
+from routing.monitoring.statistics import visible_service_names
 
+ALERTS_SHOWN = 3
 _COUNTED = (Service, Capability, Credential, Agent, Grant)
 _FIRST_STEPS: dict[type[Model], tuple[Any, Any]] = {
     Service: (_("Register a service"), _("Say where a system is. Add a credential if it needs a login.")),
@@ -44,11 +48,16 @@ def home_context(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any
         if may_open(request, model)
     ]
     limited_owner = Role.OWNER in roles and not sees_everything(request.user)
+    period = PERIODS.get(request.GET.get("period", ""), PERIODS["day"])
     return context | {
         "title": _("Home"),
         "has_role": bool(roles),
         "owns_nothing": limited_owner and not _visible(request, Service).exists(),
         "attention": list(_attention(request)),
+        "alerts": _gravest_alerts(request),
+        "periods": PERIODS,
+        "period": period,
+        "activity": may_see_usage(request) and activity(period, visible_service_names(person_of(request))),
         "counts": counts,
         "steps": _first_steps() if is_admin(request.user) else [],
     }
@@ -70,15 +79,24 @@ def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
         text = ngettext("%d call is waiting for approval", "%d calls are waiting for approval", count)
         yield text % count, reverse("approvals:queue")
     yield from unknown_calls(request)
-    if count := _visible(request, Alert).filter(closed_at=None).count():
-        text = ngettext("%d alert is open", "%d alerts are open", count)
-        yield text % count, page_url(Alert, "changelist", state="open")
     for credential in filter(secrets.is_stale, _visible(request, Credential)):
         text = gettext("Credential %(name)s needs its secret again, because %(service)s has moved")
         yield (
             text % {"name": credential, "service": secrets.moved(credential)},
             page_url(credential, "change", credential.pk),
         )
+    if count := _visible(request, Alert).filter(closed_at=None).count():
+        text = ngettext("%d alert is open", "%d alerts are open", count)
+        yield text % count, page_url(Alert, "changelist", state="open")
+
+
+def _gravest_alerts(request: HttpRequest) -> list[tuple[str, str, str]]:
+    gravity = Case(*(When(severity=severity, then=rank) for rank, severity in enumerate(Alert.Severity.values)))
+    alerts = _visible(request, Alert).filter(closed_at=None).order_by(gravity.desc(), "-pk")[:ALERTS_SHOWN]
+    return [
+        (badge(alert.severity, alert.get_severity_display()), alert.message, page_url(alert, "change", alert.pk))
+        for alert in alerts
+    ]
 
 
 def _first_steps() -> list[dict[str, Any]]:

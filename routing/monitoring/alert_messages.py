@@ -92,7 +92,7 @@ def _message(alerts: list[Alert]) -> Message:
     facts = [("Alert", alert.message) for alert in listed]
     facts += [("More", str(len(alerts) - len(listed)))] if len(alerts) > len(listed) else []
     facts += [("Service", first.service)] if first.service else []
-    several = urlencode({"state": "open", "kind__exact": first.kind, "service": first.service})
+    several = urlencode({"state": "open", "kind": first.kind, "service": first.service})
     data = {
         "kind": first.kind,
         "severity": first.severity,

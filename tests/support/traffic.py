@@ -1,0 +1,32 @@
+"""Statistics for calls that were never made, at any time in the past."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit.models import Entry
+from audit.statistics.models import PeriodicJob
+from routing.monitoring.schedule import run_due_jobs
+from routing.monitoring.statistics import count_entries
+
+ENDINGS = {
+    "success": {"status": "success"},
+    "error": {"status": "failed", "summary": {"error": {"kind": "system"}}},
+    "declined": {"status": "failed", "summary": {"error": {"kind": "business"}}},
+    "denied": {"status": "denied", "kind": "refusal"},
+}
+
+
+def calls(number, ending="success", *, ago=timedelta(), **fields):
+    usual = {"kind": "call", "agent": "support", "capability": "query_order", "attempts": 1, "duration_ms": 40}
+    entry = Entry(**usual | {"at": timezone.now() - ago} | ENDINGS[ending] | fields)
+    with transaction.atomic():
+        count_entries([entry] * number)
+
+
+def run_checks():
+    """All of them, due or not."""
+    with transaction.atomic():
+        PeriodicJob.objects.exclude(name="usage_report").delete()
+        run_due_jobs(timezone.now())
