@@ -7,7 +7,7 @@ from typing import Any
 
 from reach_base.redaction import Scrubber
 
-# The stored secret, the token in use, and those before them. An attempt adds its own again if it outlasts these.
+# Those used last are kept. An attempt adds its own again when it ends, however long it took.
 GENERATIONS = 6
 
 
@@ -20,13 +20,15 @@ class RecentSecrets:
     def remember(self, secrets: Iterable[str]) -> None:
         generation = frozenset(secrets)
         with self._lock:
-            if generation not in self._generations:
-                self._generations.append(generation)
+            if generation in self._generations:
+                self._generations.remove(generation)
+            else:
                 self._scrubber = None
+            self._generations.append(generation)
 
     def scrub(self, value: Any) -> Any:
         with self._lock:
-            # The first is the stored secret, which the service's own scrubber masks.
+            # A lone one is the stored secret, which the service's own scrubber masks.
             if len(self._generations) < 2:
                 return value
             scrubber = self._scrubber = self._scrubber or Scrubber(frozenset().union(*self._generations))

@@ -17,6 +17,7 @@ from registry.adapters.errors import NoLogin
 from registry.author import Author
 from registry.logins import files, source
 from registry.logins.expiry import alert_about_expiry
+from registry.logins.masks import RecentSecrets
 from registry.models import Credential
 from registry.secrets import read_secret
 from registry.snapshot import current_snapshot
@@ -81,6 +82,14 @@ def test_a_secret_that_was_just_replaced_is_still_masked(support, shop, held):
     cast.configure(credentials=[cast.shop_key(secret="its-replacement")])
     held.release()
     assert support.finished(in_flight)["result"] == support.call("query_order", ORDER)["result"] == ["[redacted]"]
+
+
+def test_a_secret_in_use_is_not_pushed_out_of_the_masks_by_newer_ones():
+    recent = RecentSecrets()
+    for number in range(20):
+        recent.remember(["long-lived-secret"])
+        recent.remember([f"token-{number}-value"])
+        assert recent.scrub("long-lived-secret") == "[redacted]"
 
 
 def test_a_file_is_followed_and_its_secrets_are_masked(support, shop, mounted):
