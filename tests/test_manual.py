@@ -5,8 +5,9 @@ import re
 import pytest
 
 from reach_base import exact_yaml
-from registry.manifests import export_manifest
-from tests.support.cast import configure, http_service, refund_order
+from registry.changes import apply_changes
+from registry.manifests import export_manifest, items_of
+from tests.support.cast import HOST, configure, http_service, refund_order
 from tests.support.installation import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
@@ -25,7 +26,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/approvals.md", "docs/rules.md", "docs/identity.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/approvals.md", "docs/rules.md", "docs/identity.md", "docs/resilience.md"])
 def test_the_manifests_on_a_page_apply(store, monkeypatch, name):
     route = {"service": "crm", "method": "POST", "path": "/refunds"}
     configure(services=[http_service("crm", "http://127.0.0.1:9")], capabilities=[refund_order(endpoint_config=route)])
@@ -34,5 +35,5 @@ def test_the_manifests_on_a_page_apply(store, monkeypatch, name):
     for block in blocks:
         for variable in re.findall(r"secret_env: (\w+)", block):
             monkeypatch.setenv(variable, "a-secret")
-        assert configure(**exact_yaml.load_all(block.encode())[0]).changes
+        assert apply_changes(HOST, list(items_of(exact_yaml.load_all(block.encode())[0]))).changes
     assert configure(**export_manifest()).changes == []

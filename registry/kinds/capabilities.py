@@ -147,6 +147,8 @@ def _checked_route(field: str, config: Document, document: Document, writing: Wr
         problems += [
             each.under("job.poll") for each in _endpoint_problems(service, job["poll"], guarding.poll_schema(job))
         ]
+        if adapter_class(service.adapter).deletes(job["poll"]):
+            problems.append(Problem("job.poll", "is repeated freely, so it must not delete"))
     raise_if_any(problem.under(field) for problem in problems)
     return Route(service=service, endpoint=endpoint, options=options)
 

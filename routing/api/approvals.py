@@ -10,6 +10,7 @@ from approvals import queue, voting
 from approvals.context import earlier_calls
 from approvals.models import ApprovalRequest
 from approvals.panel import panel_of
+from reach_base.encryption import DecryptionFailed
 from reach_base.schemas import Schema, object_schema
 from reach_base.timestamps import timestamp
 from registry.models import Person
@@ -74,7 +75,11 @@ def _approver(person: Person) -> Person:
 
 
 def _described(request: ApprovalRequest, person: Person) -> dict[str, Any]:
-    panel, details = panel_of(request), request.details
+    panel = panel_of(request)
+    try:
+        details = request.details
+    except DecryptionFailed:  # One damaged request must not hide the others.
+        details = {}
     return {
         **{name: getattr(request, name) for name in ("task_id", "trace_id", "state", "agent", "capability")},
         "user_id": request.user or None,
@@ -85,7 +90,7 @@ def _described(request: ApprovalRequest, person: Person) -> dict[str, Any]:
         "reasons": request.reasons,
         "quorum": panel.quorum,
         "quorum_reachable": panel.can_reach_quorum,
-        "may_approve": request.is_open and person in panel.approvers,
+        "may_approve": request.is_open and bool(details) and person in panel.approvers,
         "votes": [
             {"person": vote.person.username, "approve": vote.approve, "reason": vote.reason, "at": timestamp(vote.at)}
             for vote in request.votes.select_related("person")

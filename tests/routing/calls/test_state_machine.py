@@ -49,6 +49,7 @@ MISHAPS = st.sampled_from([None, None, cancel, lose_lease])
 )
 def test_every_run_ends_once_and_tells_the_truth(shop, accepted, monkeypatch, idempotent, before, script):
     monkeypatch.setattr("routing.guard.retries.FIRST_BACKOFF", 0)
+    monkeypatch.setattr("routing.guard.monitors._monitors", {})
     configure(capabilities=[refund_order(idempotent=idempotent)])
     task_id = accepted("refund_order", REFUND | {"order_id": new_id()})["task_id"]
     steps, given_answers = iter(script), []
