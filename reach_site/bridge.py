@@ -71,22 +71,28 @@ class Bridge:
     async def run(self, work: Callable[[], Any]) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._threads, _then_release, work)
 
-    async def send(self, response: Any, send: Send) -> None:
+    async def send(self, response: Any, receive: Receive, send: Send) -> None:
         headers = [*response.items(), *(("Set-Cookie", c.OutputString()) for c in response.cookies.values())]
         if not response.streaming and "Content-Length" not in response:
             headers.append(("Content-Length", str(len(response.content))))
         encoded = [(name.encode("ascii"), value.encode("latin-1")) for name, value in headers]
         await send({"type": "http.response.start", "status": response.status_code, "headers": encoded})
         if response.streaming:
-            await self._stream(response, send)
+            await self._stream(response, receive, send)
         await send({"type": "http.response.body", "body": b"" if response.streaming else response.content})
 
-    async def _stream(self, response: Any, send: Send) -> None:
+    async def _stream(self, response: Any, receive: Receive, send: Send) -> None:
         chunks = iter(response)
+        # Sending to a client that has left does nothing, and raises nothing. Only this tells.
+        gone = asyncio.ensure_future(_disconnect(receive))
         try:
             while (chunk := await self.run(lambda: next(chunks, None))) is not None:
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                if gone.done():
+                    raise ClientGone
+                if chunk:
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
         finally:
+            gone.cancel()
             await self.run(response.close)
 
     async def _read_body(self, environ: Message, receive: Receive) -> bytes | None:
@@ -103,6 +109,11 @@ class Bridge:
                 return None
             if not message.get("more_body"):
                 return bytes(body)
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def _then_release(work: Callable[[], Any]) -> Any:

@@ -2,17 +2,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest
-from django.utils.text import Truncator, capfirst
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
+from django.urls import URLPattern, path
+from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_POST
 
-from audit.admin.display import badge, call_link, lines, shown, side_by_side
-from audit.admin.lists import column, text_filter
+from audit.admin.display import badge, call_link, lines, page_url, shown, side_by_side
 from audit.admin.pages import ConsoleAdmin, Line
+from audit.admin.search_page import filters_in, search_context, trace_link
 from audit.entries import is_authentic
+from audit.export.streaming import download
 from audit.models import Entry
+from audit.search.scope import Scope, scope_of
 from reach_base.problems import InvalidInput
 
 _PARTS = {
@@ -21,6 +27,9 @@ _PARTS = {
     "error": _("Error"),
     "note": _("Note"),
     "reasons": _("Reasons"),
+    "held_because": _("Held because"),
+    "risk_score": _("Risk score"),
+    "approvers": _("Approved by"),
     "before": _("Before"),
     "after": _("After"),
 }
@@ -28,9 +37,13 @@ _PARTS = {
 
 def recorded_lines(entry: Entry) -> list[Line]:
     """What the entry holds beyond its columns, which was redacted before it was stored."""
+    parts = entry.summary | entry.detail | {"approvers": ", ".join(entry.approvers)}
     return [
-        Line(label=_PARTS.get(name, capfirst(name)), value=lines(part) if name == "reasons" and part else shown(part))
-        for name, part in (entry.summary | entry.detail).items()
+        Line(
+            label=_PARTS.get(name, capfirst(name.replace("_", " "))),
+            value=lines(part) if name in ("reasons", "held_because") else shown(part),
+        )
+        for name, part in parts.items()
         if part not in (None, "", [])
     ]
 
@@ -38,64 +51,75 @@ def recorded_lines(entry: Entry) -> list[Line]:
 @admin.register(Entry)
 class EntryAdmin(ConsoleAdmin):
     introduction = _("Every call, refusal and change of configuration. Entries are signed and cannot be edited.")
-    list_display = (column("at", _("time")), "kind", "who", "what", "outcome", "code")
-    list_filter = (
-        *("kind", "at", text_filter("status", _("status")), text_filter("agent", _("agent"))),
-        *(text_filter("capability", _("capability")), text_filter("service", _("service"))),
-        *(text_filter("user", _("end user")), text_filter("actor", _("person"))),
-        text_filter("subject", _("what was changed")),
-    )
-    list_filter_submit = True
-    search_fields = (
-        *("task_id__exact", "request_id__exact", "trace_id__exact"),
-        *("agent", "actor", "capability", "subject"),
-    )
-    search_help_text = _("Name or id")
-    ordering = ("-id",)
-    show_full_result_count = False
     fieldsets = (
         (None, {"fields": ("at", "kind", "outcome", "code", "actor", "subject", "agent", "user", "signature")}),
         (
             _("Call"),
             {
                 "fields": (
-                    *("capability", "capability_version", "service", "credential", "duration_ms", "call"),
+                    *("capability", "capability_version", "service", "credential", "duration_ms", "task_id"),
                     *("request_id", "trace_id", "conversation_id", "inference_id"),
                 )
             },
         ),
     )
 
+    def has_view_permission(self, request: HttpRequest, obj: Entry | None = None) -> bool:
+        return scope_of(request.user) is not None
+
+    def get_urls(self) -> list[URLPattern]:
+        export = self.admin_site.admin_view(require_POST(self._export))
+        return [path("export/", export, name="audit_entry_export"), *super().get_urls()]
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Entry]:
-        return super().get_queryset(request).defer("detail", "summary")
+        return super().get_queryset(request).defer("detail", "summary", "approvers")
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Entry | None:
+        entry = super().get_object(request, object_id)
+        return entry if entry and _scope(request).covers(entry) else None
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        scope = _scope(request)
+        if request.method == "POST":
+            raise PermissionDenied
+        introduction = self.introduction if scope.services is None else _("Calls to your teams' services.")
+        context = search_context(request, scope)
+        return self.render(request, "history_search", title=_("History"), introduction=introduction, **context)
+
+    def value_of(self, request: HttpRequest, row: Entry, name: str) -> Any:
+        if name == "task_id" and request.user.has_perm("calls.view_call"):
+            return call_link(row.task_id)
+        return trace_link(row.trace_id) if name == "trace_id" else super().value_of(request, row, name)
 
     def sections(self, request: HttpRequest, row: Entry, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
         try:
-            row.refresh_from_db(fields=["detail", "summary"])
+            row.refresh_from_db(fields=["detail", "summary", "approvers"])
             recorded = recorded_lines(row)
         except (InvalidInput, TypeError):  # Tampering left something unreadable, and the signature will say so.
-            row.detail, row.summary, recorded = None, None, []
+            row.detail, row.summary, row.approvers, recorded = None, None, None, []
         yield from super().sections(request, row, form)
         yield _("Recorded"), recorded
-
-    @admin.display(description=_("who"))
-    def who(self, entry: Entry) -> str:
-        return entry.actor or entry.agent
-
-    @admin.display(description=_("what"))
-    def what(self, entry: Entry) -> str:
-        return Truncator(entry.capability or entry.subject).chars(70)
 
     @admin.display(description=_("status"))
     def outcome(self, entry: Entry) -> str:
         return entry.status and badge(entry.status)
-
-    @admin.display(description=_("task"))
-    def call(self, entry: Entry) -> str:
-        return call_link(entry.task_id)
 
     @admin.display(description=_("signature (MAC)"))
     def signature(self, entry: Entry) -> str:
         if is_authentic(entry):
             return badge("valid", _("Valid"))
         return side_by_side(badge("invalid", _("Not valid")), _("This entry was altered after it was written."))
+
+    def _export(self, request: HttpRequest) -> HttpResponseBase:
+        scope, actor = _scope(request), request.user.get_username()
+        try:
+            return download(actor, filters_in(request.GET), scope, request.POST.get("format", ""))
+        except InvalidInput as error:
+            messages.error(request, str(error))
+            return redirect(page_url(Entry, "changelist"))
+
+
+def _scope(request: HttpRequest) -> Scope:
+    if (scope := scope_of(request.user)) is None:
+        raise PermissionDenied
+    return scope

@@ -61,7 +61,7 @@ def test_only_an_admin_cancels(admin, support, shop):
 
 @pytest.mark.parametrize("change", ["actor = 'eve'", "summary = '{\"a\": 1}'", "detail = 'broken'", "detail = '[]'"])
 def test_an_altered_entry_is_marked(admin, change):
-    path = url(Entry.objects.get())
+    path = url(Entry.objects.get(kind="change"))
     assert "Not valid" not in admin.read(path)
     with connection.cursor() as cursor:
         cursor.execute(f"UPDATE audit_entry SET {change}")
@@ -73,10 +73,10 @@ def test_history_is_filtered_and_searched(admin, support, stranger):
     stranger.call("refund_order", cast.REFUND)
 
     def found(**query):
-        return [entry.capability for entry in admin.get("/admin/audit/entry/", query).context_data["cl"].result_list]
+        return [row["entry"].capability for row in admin.get("/admin/audit/entry/", query).context_data["rows"]]
 
-    assert found(kind__exact="refusal") == found(agent="stranger", status="denied") == ["refund_order"]
-    assert found(q=allowed["trace_id"]) == ["query_order"]
+    assert found(kind="refusal") == found(agent="stranger", status="denied") == ["refund_order"]
+    assert found(trace_id=allowed["trace_id"]) == ["query_order"]
 
 
 def test_alerts_are_acknowledged_singly_or_together(admin):

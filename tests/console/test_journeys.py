@@ -73,9 +73,10 @@ def test_an_admin_deletes_ticked_rows_and_finds_it_in_the_history(page, shop):
     assert [agent.name for agent in Agent.objects.all()] == ["support"]
 
     page.goto("/admin/audit/entry/")
-    page.locator("a", has_text="Filters").first.click()
+    page.get_by_text("People and ids").click()
     page.locator("input[name=actor]").fill("ann")
-    page.get_by_role("button", name="Apply Filters").click()
+    page.get_by_label("Kind").select_option("change")
+    page.get_by_role("button", name="Search", exact=True).click()
     expect(page.locator("#result_list tbody tr")).to_have_count(1)
     expect(page.locator("#result_list")).to_contain_text("agent stranger")
 

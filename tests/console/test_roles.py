@@ -45,7 +45,9 @@ def visitor(role):
 
 
 def everything():
-    return export_manifest(), [list(model.objects.values()) for model in (Key, Person, Alert, Entry)]
+    # A server that an earlier test started may be sealing the entries, which leaves their MACs alone.
+    macs = set(Entry.objects.values_list("mac"))
+    return export_manifest(), macs, [list(model.objects.values()) for model in (Key, Person, Alert)]
 
 
 def test_every_registered_page_is_covered_here():

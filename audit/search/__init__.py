@@ -1,0 +1,1 @@
+"""Finding history entries. The page, the API and the export all go through `finding`."""

@@ -1,0 +1,153 @@
+"""For `benchmarks.history`: grows the store of the environment to a size, times searches in it, and prints JSON."""
+
+import json
+import random
+import statistics
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import django
+from django.db import connection, transaction
+
+START = datetime(2025, 1, 1, tzinfo=UTC)
+# The history grows by getting longer, so a day holds the same at every size.
+ENTRIES_A_DAY = 2_500
+BATCH = 25_000
+RUNS = 21
+AGENTS = [f"agent-{number}" for number in range(12)]
+TOOLS = [("query_order", "crm"), ("refund_order", "billing"), ("stock_level", "warehouse"), ("add_note", "crm")]
+STATUSES = ["success"] * 92 + ["failed"] * 5 + ["denied"] * 2 + ["unknown"]
+REASONS = ["parcel arrived damaged", "wrong size", "late delivery", "customer changed address", "包裹破损申请退款"]
+
+
+def order_number(number):
+    return f"A-{100_000 + number}/{number % 3 + 1}"
+
+
+def trace_id(number):
+    return f"{number // 4:012x}{number // 4 * 0x9E3779B97F4A7C15 % 16**20:020x}"
+
+
+def call(number, chance):
+    """With the fields of an entry. It is not signed, since neither searching nor exporting checks that."""
+    (capability, service), status = chance.choice(TOOLS), chance.choice(STATUSES)
+    params = {"order_id": order_number(number)}
+    if capability in ("refund_order", "add_note"):
+        params |= {"amount": chance.randrange(1, 500), "reason": chance.choice(REASONS)}
+    noise = f"{chance.getrandbits(256):064x}"
+    return SimpleNamespace(
+        **dict.fromkeys(("pk", "id", "position"), number),
+        **dict.fromkeys(("uid", "task_id"), f"{number:012x}{noise[:20]}"),
+        **dict.fromkeys(("mac", "link", "personal_digest"), noise),
+        **dict.fromkeys(("actor", "subject", "erasure_mac"), ""),
+        at=START + timedelta(days=number / ENTRIES_A_DAY),
+        kind="call",
+        agent=chance.choice(AGENTS),
+        user=f"u-{chance.randrange(5000)}",
+        capability=capability,
+        capability_version=1,
+        service=service,
+        credential=f"{service}-key",
+        status=status,
+        code="" if status == "success" else "service_error",
+        request_id=noise[20:44],
+        trace_id=trace_id(number),
+        conversation_id=f"c-{number // 12}",
+        inference_id=f"i-{number // 2}",
+        duration_ms=chance.randrange(20, 900),
+        attempts=1,
+        approvers=["amy"] if capability == "refund_order" else [],
+        detail={"reasons": [f"granted on {service}/*"]},
+        summary={"params": params, "result": {"status": "shipped", "carrier": "Parcelco", "tracking": noise[44:]}},
+        salt=noise[32:],
+    )
+
+
+def insert(calls):
+    from audit.fields import ExactJSONField
+    from audit.models import Entry
+
+    fields = Entry._meta.concrete_fields
+    columns = []
+    for field in fields:
+        values = [getattr(each, field.name) for each in calls]
+        if field.name == "at":
+            values = map(connection.ops.adapt_datetimefield_value, values)
+        columns.append(map(field.get_prep_value, values) if isinstance(field, ExactJSONField) else values)
+    table = f"""audit_entry ({", ".join(f'"{field.column}"' for field in fields)})"""
+    rows = zip(*columns, strict=True)
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.executemany(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(fields))})", rows)
+        else:
+            with cursor.copy(f"COPY {table} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+            cursor.execute("SELECT setval(pg_get_serial_sequence('audit_entry', 'id'), %s)", [calls[-1].id])
+
+
+def grow(size):
+    from audit import chain, followers
+    from audit.models import Entry, Follower
+    from audit.search import index
+
+    followers.catch_up()
+    started, first = time.perf_counter(), Entry.objects.count() + 1
+    for start in range(first, size + 1, BATCH):
+        chance = random.Random(start)
+        calls = [call(number, chance) for number in range(start, min(start + BATCH, size + 1))]
+        with transaction.atomic():
+            insert(calls)
+            index.add(calls)
+    # As if the sealer and every follower had already been through them.
+    with transaction.atomic():
+        head = chain.locked_head()
+        head.position = size
+        chain.save_head(head)
+        for name in followers._functions:
+            Follower.objects.update_or_create(name=name, defaults={"position": size})
+    with connection.cursor() as cursor:
+        # What autovacuum would have done by now. Nothing analyses the embedded store.
+        cursor.execute("ANALYZE" if connection.vendor == "postgresql" else "PRAGMA wal_checkpoint(TRUNCATE)")
+    print(f"Grew {connection.vendor} to {size:,} in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+
+
+def searches():
+    """Each with the least that it must find. What is rare lies among the oldest entries, furthest from the top."""
+    day = (START + timedelta(days=1)).date().isoformat()
+    return {
+        "By trace": ({"trace_id": trace_id(1000)}, 4),
+        "By agent and day": ({"agent": AGENTS[3], "since": day, "until": day}, 50),
+        "By status": ({"status": "unknown"}, 50),
+        "By a rare order number": ({"q": order_number(1001)}, 1),
+        "By a common word": ({"q": "damaged"}, 50),
+    }
+
+
+def first_page_ms(asked, expected):
+    from audit.search.filters import read_filters
+    from audit.search.finding import search
+    from audit.search.scope import EVERYTHING
+
+    times = []
+    for _ in range(RUNS):
+        started = time.perf_counter()
+        page = search(read_filters(asked.items()), EVERYTHING)
+        times.append((time.perf_counter() - started) * 1000)
+        assert len(page.entries) >= expected, (asked, len(page.entries))
+    return statistics.median(times)
+
+
+def main():
+    django.setup()
+    from reach_site.store import open_store
+
+    open_store()
+    grow(int(sys.argv[1]))
+    print(json.dumps({f"{name} (ms)": first_page_ms(*search) for name, search in searches().items()}))
+
+
+if __name__ == "__main__":
+    main()
