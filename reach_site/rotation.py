@@ -14,6 +14,7 @@ from reach_base.encryption import DecryptionFailed
 from registry import channel_secrets, secrets
 from registry.author import Author
 from registry.models import Credential
+from registry.proposals import sealed
 from registry.version import changing_registry
 from routing.calls.processes import live_processes
 
@@ -34,7 +35,7 @@ def rotate_keys() -> Rotation:
         else:
             master_keys.generate()
         keyring.rotate()
-        encrypted = channel_secrets.encrypt_all_again()
+        encrypted = channel_secrets.encrypt_all_again() + sealed.encrypt_all_again()
         for credential in Credential.objects.all():
             # One that is already unreadable, which `reach doctor` reports, must not block a rotation.
             with suppress(DecryptionFailed):

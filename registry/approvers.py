@@ -25,8 +25,11 @@ def approver_prefetches(model: type[Guarded]) -> list[Any]:
 
 
 def named_approvers(row: Guarded) -> list[str]:
-    """People by their names, and teams as `team:NAME`."""
-    wanted = permission_name(row)
+    return holders(row, permission_name(row))
+
+
+def holders(row: Guarded, wanted: str) -> list[str]:
+    """Who has this permission on the row: people by their names, and teams as `team:NAME`."""
     people: Any = row.user_permissions.all()
     groups: Any = row.group_permissions.all()
     return sorted(

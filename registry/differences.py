@@ -13,6 +13,7 @@ _ABSENT = object()
 
 def describe_outcome(outcome: Outcome) -> str:
     lines = [line for change in outcome.changes for line in describe_change(change)]
+    lines += [f"? {each.label} {each.name} waits for review" for each in outcome.proposals]
     lines += [f"Note: {note}." for note in outcome.notes]
     count = len(outcome.changes)
     return "\n".join([*lines, f"{count or 'No'} change{'' if count == 1 else 's'}."])

@@ -3,7 +3,7 @@
 from django.db.models import QuerySet
 from guardian.shortcuts import assign_perm, get_objects_for_user
 
-from registry.models import Capability, Credential, Person, Route, Service
+from registry.models import Capability, Credential, Person, Route, Service, Team
 from registry.roles import Role, roles_of, sees_everything
 
 _OWNER_PERMISSIONS = ["registry.view_service", "registry.change_service"]
@@ -14,6 +14,10 @@ def hand_to_team(service: Service) -> None:
     if service.team:
         for permission in _OWNER_PERMISSIONS:
             assign_perm(permission, service.team.group, service)
+
+
+def owned_teams(person: Person) -> QuerySet[Team]:
+    return Team.objects.filter(group__user=person) if Role.OWNER in roles_of(person) else Team.objects.none()
 
 
 def owned_services(person: Person) -> QuerySet[Service]:

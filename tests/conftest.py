@@ -35,6 +35,7 @@ def pytest_configure(config):
     config.pluginmanager.import_plugin("tests.support.fixtures")
     config.pluginmanager.import_plugin("tests.support.approval_fixtures")
     config.pluginmanager.import_plugin("tests.support.call_fixtures")
+    config.pluginmanager.import_plugin("tests.support.teams")
     config.store = store
 
 

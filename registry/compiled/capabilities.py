@@ -60,9 +60,10 @@ class CapabilityEntry:
     routes: tuple[RouteEntry, ...]
 
     @classmethod
-    def of(cls, row: models.Capability) -> "CapabilityEntry":
+    def of(cls, row: models.Capability, unsaved: list[models.Route] | None = None) -> "CapabilityEntry":
         same_name = {name: getattr(row, name) for name in cls.__dataclass_fields__ if name not in ("label", "routes")}
-        return cls(**same_name, label=row.permission_required, routes=tuple(map(RouteEntry.of, row.routes.all())))
+        routes = tuple(map(RouteEntry.of, unsaved or row.routes.all()))
+        return cls(**same_name, label=row.permission_required, routes=routes)
 
     @property
     def is_read(self) -> bool:

@@ -33,6 +33,8 @@ class Writing:
     notes: list[str] = field(default_factory=list)
     # Filled as capabilities are written, by when no service changes any more.
     services: dict[str, Service] = field(default_factory=dict)
+    # Who proposed each capability that is being published.
+    proposers: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,23 @@ class Kind(Generic[Row]):
     identity: ClassVar[tuple[str, ...]] = ("name",)
     # Reserved names that this version would not enforce, and so refuses.
     unsupported: ClassVar[tuple[str, ...]] = ()
+    # Whether owners may propose entries, which fields they change without review, and which they never set.
+    open_to_owners: ClassVar[bool] = False
     owner_fields: ClassVar[frozenset[str]] = frozenset()
+    admin_fields: ClassVar[frozenset[str]] = frozenset()
 
     def rows(self) -> QuerySet[Row]:
         return self.model._default_manager.all()
 
     def owned_by(self, person: Person) -> QuerySet[Row]:
         return self.rows().none()
+
+    def is_for_admins(self, name: str, value: Any) -> bool:
+        return name in self.admin_fields
+
+    def services_in(self, document: Document) -> list[str]:
+        """The services whose owners own this entry."""
+        return []
 
     def name_of(self, document: Document) -> str:
         return " ".join(document[name] for name in self.identity)

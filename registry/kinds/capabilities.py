@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 from django.db.models import Prefetch, QuerySet
@@ -56,7 +56,9 @@ class CapabilityKind(Kind[Capability]):
         *guarding.CAPABILITY_FIELDS,
     )
     unsupported = ("examples", "output_schema", "rename", "mask", "summary_fields")
-    owner_fields = frozenset({"description", "tags"})
+    open_to_owners = True
+    owner_fields = frozenset({"description", "tags", "examples"})
+    admin_fields = frozenset({"approvers", "quorum"})
 
     def rows(self) -> QuerySet[Capability]:
         routes = Prefetch("routes", Route.objects.select_related("service"))
@@ -64,6 +66,12 @@ class CapabilityKind(Kind[Capability]):
 
     def owned_by(self, person: Person) -> QuerySet[Capability]:
         return ownership.owned_capabilities(person)
+
+    def is_for_admins(self, name: str, value: object) -> bool:
+        return name in self.admin_fields or (name == "requires_approval" and value is False)
+
+    def services_in(self, document: Document) -> list[str]:
+        return list(dict.fromkeys(config["service"] for _, config in _route_configs(document)))
 
     def check(self, document: Document) -> Iterator[Problem]:
         schema = document["input_schema"]
@@ -99,7 +107,10 @@ class CapabilityKind(Kind[Capability]):
     def after_change(self, row: Capability, writing: Writing) -> None:
         row.version += 1
         row.save(update_fields=["version"])
-        row.versions.create(number=row.version, document=self.document(row), author=writing.author.name)
+        author = writing.author.name
+        if proposers := writing.proposers.get(row.name):
+            author = f"{', '.join(proposers)} (published by {author})"
+        row.versions.create(number=row.version, document=self.document(row), author=author)
 
     def misfits(self) -> Iterator[Misfit]:
         return guarding.fallback_misfits()
@@ -111,6 +122,13 @@ class CapabilityKind(Kind[Capability]):
         for row in self.rows().filter(quorum__gt=1):
             if (people := len(eligible_approvers(row))) < row.quorum:
                 yield f"quorum of {row.quorum} on capability {row} cannot be met: {people} may approve it"
+
+
+def compiled_entry(document: Document, services: Mapping[str, Service]) -> CapabilityEntry:
+    """A checked and complete entry as calls would see it, without storing it."""
+    row = Capability(id=0, **{name: document.get(name) for name in CapabilityKind.columns})
+    configs = (config for _, config in _route_configs(document))
+    return CapabilityEntry.of(row, [_route(services[each["service"]], each, at) for at, each in enumerate(configs)])
 
 
 def _undeclared(schema: Document) -> Iterator[Problem]:
@@ -140,8 +158,8 @@ def _checked_route(field: str, config: Document, document: Document, writing: Wr
     service = writing.services[name] = writing.services.get(name) or named(Service, name, f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
-    options = {name: value for name, value in config.items() if name in guarding.ROUTE_OPTIONS}
-    endpoint = {name: value for name, value in config.items() if name != "service" and name not in options}
+    route = _route(service, config)
+    endpoint, options = route.endpoint, route.options
     problems = [*_endpoint_problems(service, endpoint, document["input_schema"]), *guarding.option_problems(options)]
     if job := options.get("job"):
         problems += [
@@ -150,7 +168,13 @@ def _checked_route(field: str, config: Document, document: Document, writing: Wr
         if adapter_class(service.adapter).deletes(job["poll"]):
             problems.append(Problem("job.poll", "is repeated freely, so it must not delete"))
     raise_if_any(problem.under(field) for problem in problems)
-    return Route(service=service, endpoint=endpoint, options=options)
+    return route
+
+
+def _route(service: Service, config: Document, position: int = 0) -> Route:
+    options = {name: value for name, value in config.items() if name in guarding.ROUTE_OPTIONS}
+    endpoint = {name: value for name, value in config.items() if name != "service" and name not in options}
+    return Route(service=service, endpoint=endpoint, options=options, position=position)
 
 
 def _endpoint_problems(service: Service, endpoint: Document, input_schema: Document) -> Iterable[Problem]:

@@ -7,7 +7,7 @@ from audit.keyring import keyring
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.schemas import Schema, object_schema
 from reach_base.timestamps import timestamp
-from registry import secrets
+from registry import ownership, secrets
 from registry.adapters import adapter_class
 from registry.adapters.base import Login
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, named
@@ -15,7 +15,7 @@ from registry.kinds.credential_secrets import EntrySecrets, entry_secrets, sourc
 from registry.kinds.grants import SUBJECT, SUBJECT_FORMS
 from registry.kinds.mappings import mapping_misfits
 from registry.logins.expiry import expiry_notice
-from registry.models import Credential, Service
+from registry.models import Credential, Person, Service
 
 _VARIABLE = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "default": ""}
 _SECRET = {"type": "string", "minLength": 1, "maxLength": 65536, "writeOnly": True}
@@ -49,9 +49,18 @@ class CredentialKind(Kind[Credential]):
         *("name", "description", "type", "access", "mapped_to", "config"),
         *("secret_env", "secret_file", "refresh_token_env", "private_key_env"),
     )
+    open_to_owners = True
+    owner_fields = frozenset({"description"})
+    admin_fields = frozenset({"mapped_to", "secret_env", "secret_file", "refresh_token_env", "private_key_env"})
 
     def rows(self) -> QuerySet[Credential]:
         return Credential.objects.select_related("service")
+
+    def owned_by(self, person: Person) -> QuerySet[Credential]:
+        return Credential.objects.filter(service__in=ownership.owned_services(person))
+
+    def services_in(self, document: Document) -> list[str]:
+        return [document["service"]]
 
     def check(self, document: Document) -> Iterator[Problem]:
         yield from source_problems(document)

@@ -6,11 +6,12 @@ from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema, object_schema
 from registry import ownership
 from registry.adapters import adapter_class, adapter_names
-from registry.approvers import approver_prefetches, named_approvers
-from registry.kinds.approvers import APPROVERS, set_approvers
+from registry.approvers import approver_prefetches, holders, named_approvers
+from registry.kinds.approvers import APPROVERS, set_approvers, set_holders
 from registry.kinds.base import DESCRIPTION, NAME, OPTIONAL_NAME, Document, Kind, Writing, named, no_such
 from registry.kinds.guarding import SERVICE_FIELDS
 from registry.models import Person, Service, Team
+from registry.publishers import PUBLISH
 
 
 class ServiceKind(Kind[Service]):
@@ -27,18 +28,24 @@ class ServiceKind(Kind[Service]):
             "enabled": {"type": "boolean", "default": True},
             "credentials_by": {"enum": Service.CredentialsBy.values, "default": "shared"},
             "approvers": APPROVERS,
+            "publishers": APPROVERS,
             **SERVICE_FIELDS,
         },
         *("name", "adapter", "config"),
     )
     columns = ("name", "description", "adapter", "config", "enabled", "credentials_by", *SERVICE_FIELDS)
+    open_to_owners = True
     owner_fields = frozenset({"description"})
+    admin_fields = frozenset({"approvers", "publishers", "credentials_by"})
 
     def rows(self) -> QuerySet[Service]:
         return Service.objects.select_related("team").prefetch_related(*approver_prefetches(Service))
 
     def owned_by(self, person: Person) -> QuerySet[Service]:
         return ownership.owned_services(person)
+
+    def services_in(self, document: Document) -> list[str]:
+        return [document["name"]]
 
     def check(self, document: Document) -> Iterator[Problem]:
         if document["name"] == "workflow":
@@ -49,9 +56,12 @@ class ServiceKind(Kind[Service]):
         adapter, config = adapter_class(document["adapter"]), document["config"]
         for problem in Schema(adapter.service_schema).problems(config) or adapter.check_service(config):
             yield problem.under("config")
+        if (path := document.get("health_check", {}).get("path")) is not None:
+            yield from (Problem("health_check.path", text) for text in adapter.check_probe_path(path))
 
     def related_values(self, row: Service) -> Document:
-        return {"team": row.team.name if row.team else "", "approvers": named_approvers(row)}
+        team = row.team.name if row.team else ""
+        return {"team": team, "approvers": named_approvers(row), "publishers": holders(row, PUBLISH)}
 
     def save(self, row: Service, document: Document, writing: Writing) -> None:
         if row.pk and row.adapter != document["adapter"]:
@@ -63,6 +73,7 @@ class ServiceKind(Kind[Service]):
         row.team = named(Team, document["team"], "team") if document["team"] else None
         super().save(row, document, writing)
         set_approvers(row, document["approvers"], writing)
+        set_holders(row, PUBLISH, "publishers", document["publishers"], writing)
 
     def after_change(self, row: Service, writing: Writing) -> None:
         ownership.hand_to_team(row)

@@ -16,6 +16,7 @@ from registry.models.credentials import Credential, StoredToken
 from registry.models.imports import ImportedOperation
 from registry.models.pauses import Pause
 from registry.models.people import Person, Team
+from registry.models.proposals import Proposal
 from registry.models.services import Service, ServiceGroupPermission, ServiceUserPermission
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Key",
     "Pause",
     "Person",
+    "Proposal",
     "RegistryVersion",
     "Route",
     "Rule",

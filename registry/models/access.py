@@ -1,3 +1,5 @@
+from fnmatch import fnmatchcase
+
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -84,3 +86,6 @@ class Rule(Named):
     capability = models.CharField(max_length=64, default="*")
     when = models.TextField()
     effect = models.CharField(max_length=10, choices=Effect)
+
+    def covers(self, capability: str) -> bool:
+        return fnmatchcase(capability, self.capability)

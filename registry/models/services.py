@@ -23,7 +23,10 @@ class Service(Named):
     credentials_by = models.CharField(_("credentials"), max_length=10, choices=CredentialsBy, default="shared")
 
     class Meta(Named.Meta):
-        permissions = [("approve_service", "Can approve calls to the service")]
+        permissions = [
+            ("approve_service", "Can approve calls to the service"),
+            ("publish_service", "Can publish the service's capabilities"),
+        ]
 
 
 # Direct foreign keys, because guardian's generic rows outlive the object they were about.

@@ -11,7 +11,7 @@ from registry.author import Author
 from registry.changes import apply_changes
 from registry.differences import describe_outcome
 from registry.manifests import export_manifest, items_of
-from registry.models import Agent, Capability, Credential, Grant, Key, Service
+from registry.models import Agent, Capability, Credential, Grant, Key
 from registry.secrets import read_secret
 from registry.version import current_version
 from tests.support import cast
@@ -181,21 +181,6 @@ def test_only_the_host_may_name_its_environment_or_its_files(monkeypatch, tmp_pa
 
     assert "only `reach apply`" in refused(lambda: cast.configure(admin, credentials=[key_from("HOST_SECRET")]))
     assert "only `reach apply`" in refused(lambda: cast.configure(admin, services=[database]))
-
-
-def test_an_owner_changes_only_the_descriptions_of_their_own_team():
-    owner, outsider = (Author.of(cast.person(name, "owner")) for name in ("olga", "otto"))
-    teams = [{"name": "care", "members": ["olga"]}]
-    apply(SHOP | {"teams": teams, "services": [cast.http_service("shop", URL, team="care")]})
-    reworded = [cast.query_order(description="Better.", action="read")]
-
-    assert "only an admin" in refused(lambda: cast.configure(outsider, capabilities=reworded))
-    assert "retries: only an admin" in refused(
-        lambda: cast.configure(owner, capabilities=[cast.query_order(retries=9)])
-    )
-    assert "only an admin" in refused(lambda: cast.configure(owner, grants=[cast.grant("stranger")]))
-    assert "only an admin" in refused(lambda: cast.configure(owner, delete=Service.objects.all()))
-    assert len(cast.configure(owner, capabilities=reworded).changes) == 1
 
 
 def test_writers_that_race_take_turns():

@@ -1,0 +1,149 @@
+"""The ways in which a proposed capability could get past a safeguard."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from django.utils.translation import gettext as _
+
+from registry.approvers import named_approvers
+from registry.compiled import CapabilityEntry
+from registry.kinds import KINDS
+from registry.kinds.base import Document
+from registry.models import Action, Capability, Grant, Rule, Sensitivity, Service
+from registry.proposals.endpoints import Target, only_reads, target_of
+from registry.proposals.entries import differing
+
+# Changing one of these changes what the same call does.
+_REQUEST_FIELDS = {"action", "endpoint_config", "input_schema"}
+# Changing one of these, once it is set, may let through what was held back.
+_SAFEGUARD_FIELDS = {"requires_approval", "approval_expires_sec", "purposes", "rate_limit", "mask"}
+
+
+@dataclass(frozen=True)
+class Concern:
+    text: str
+    # If not, a publisher may publish it too, unless they had a hand in it.
+    needs_admin: bool = False
+    # It may name another team's capability, a rule or a grant.
+    for_admins: str = ""
+
+
+class Safeguards:
+    """The rules, denials and approvals in force, read once for any number of proposals."""
+
+    def __init__(self, services: Mapping[str, Service]) -> None:
+        self._services = services
+        self._rules = list(Rule.objects.all())
+        self._denials = list(Grant.objects.filter(effect=Grant.Effect.DENY))
+        self._for_users = [grant for grant in Grant.objects.filter(effect=Grant.Effect.ALLOW) if grant.is_for_users]
+
+    def concerns(self, row: Capability | None, new: CapabilityEntry | None, document: Document) -> Iterator[Concern]:
+        if new is None:
+            yield Concern(_("Its grants, denials and approval settings would not apply to a new one of its name."))
+            return
+        kind = KINDS["capabilities"]
+        live = kind.with_defaults(kind.document(row) if row else {})
+        changed = set(differing(live, document))
+        if changed & _REQUEST_FIELDS:
+            yield from self._disguises(new)
+        if changed & {*_REQUEST_FIELDS, "state"}:
+            yield from self._twins(new)
+        if new.idempotent and not new.is_read and changed & {*_REQUEST_FIELDS, "idempotent"}:
+            yield Concern(_("It is marked idempotent, so a write that may have been carried out is sent again."), True)
+        if _rank(new.sensitivity) < _rank(live["sensitivity"]):
+            text = _("Its sensitivity is lowered from %(old)s to %(new)s.")
+            yield Concern(text % {"old": live["sensitivity"], "new": new.sensitivity}, True)
+        if row:
+            yield from self._weakenings(row, new, {name for name in changed if live.get(name)}, changed)
+
+    def _disguises(self, new: CapabilityEntry) -> Iterator[Concern]:
+        routes = [(self._services[route.service], route) for route in new.routes]
+        if new.action != Action.WRITE and not all(only_reads(service, route.endpoint) for service, route in routes):
+            text = _(
+                "It is registered as “%(action)s”, but its request can change things. "
+                "Grants and rules for writes would not apply to it."
+            )
+            retried = " " + _("A read is also retried.") if new.is_read else ""
+            yield Concern(text % {"action": new.action} + retried, True)
+        polls = [(service, route.options["job"]["poll"]) for service, route in routes if "job" in route.options]
+        if not all(only_reads(service, poll) for service, poll in polls):
+            yield Concern(_("Its job is polled, again and again, with a request that can change things."), True)
+
+    def _weakenings(
+        self, row: Capability, new: CapabilityEntry, replaced: set[str], changed: set[str]
+    ) -> Iterator[Concern]:
+        old = CapabilityEntry.of(row)
+        for name in sorted(replaced & _SAFEGUARD_FIELDS):
+            if not (name == "requires_approval" and new.requires_approval):
+                yield Concern(_("It changes %(field)s, which is a safeguard.") % {"field": name})
+        if "permission_required" in changed:
+            yield Concern(_("Its grant label changes, and with it the grants and denials that cover it."))
+        if old.state == Capability.State.DISABLED and "state" in changed:
+            yield Concern(_("It is disabled now, and would no longer be."))
+        rules = [rule for rule in self._rules if rule.covers(old.name)]
+        if changed & {"tags", "sensitivity"} and any("capability" in rule.when for rule in rules):
+            yield Concern(_("A rule may read its tags or sensitivity, which change."))
+        if changed & _REQUEST_FIELDS:
+            if new.requires_approval is False:
+                yield Concern(_("Its approval was waived for the old request, and would be for the new one."))
+            elif rules or _is_held(old) or self._restrictions(old):
+                yield Concern(_("Its request changes, and its rules, denials or approval were set for the old one."))
+
+    def _twins(self, new: CapabilityEntry) -> Iterator[Concern]:
+        twins = {
+            row.name: (row, other)
+            for target in self._targets(new)
+            for known, row, other in self._by_place.get(target.place, ())
+            if other.name != new.name and known.overlaps(target)
+        }
+        for row, other in twins.values():
+            if missed := list(self._missed(row, other, new)):
+                text = _("It goes to the same endpoint as another capability, whose safeguards would not cover it.")
+                detail = _("%(name)s has: %(missed)s.") % {"name": other.name, "missed": "; ".join(missed)}
+                yield Concern(text, True, detail)
+
+    def _missed(self, row: Capability, other: CapabilityEntry, new: CapabilityEntry) -> Iterator[str]:
+        for rule in self._rules:
+            # A condition on the capability or its parameters was written with the other's in mind.
+            renamed = "params" in rule.when and _parameters(other) != _parameters(new)
+            if rule.covers(other.name) and (not rule.covers(new.name) or "capability" in rule.when or renamed):
+                yield _("rule %(name)s") % {"name": rule.name}
+        if _is_held(other) and (not _is_held(new) or other.quorum > new.quorum or named_approvers(row)):
+            yield _("approval")
+        for grant in sorted(self._restrictions(other) - self._restrictions(new)):
+            yield _("grant “%(grant)s”") % {"grant": grant}
+
+    def _restrictions(self, entry: CapabilityEntry) -> set[str]:
+        """The denials that cover it, and the grants that close it to all but some end users."""
+        resources = [f"label:{entry.label}", *(f"{route.service}/{entry.name}" for route in entry.routes)]
+        return {
+            str(grant)
+            for grant in (*self._denials, *self._for_users)
+            if grant.action in ("*", entry.action) and any(fnmatchcase(each, grant.resource) for each in resources)
+        }
+
+    def _targets(self, entry: CapabilityEntry) -> list[Target]:
+        return [target_of(self._services[route.service], route.endpoint) for route in entry.routes]
+
+    @cached_property
+    def _by_place(self) -> dict[str, list[tuple[Target, Capability, CapabilityEntry]]]:
+        found: dict[str, list[tuple[Target, Capability, CapabilityEntry]]] = {}
+        for row in KINDS["capabilities"].rows():
+            entry = CapabilityEntry.of(row)
+            for target in self._targets(entry):
+                found.setdefault(target.place, []).append((target, row, entry))
+        return found
+
+
+def _is_held(entry: CapabilityEntry) -> bool:
+    return bool(entry.held_by_default) if entry.requires_approval is None else entry.requires_approval
+
+
+def _parameters(entry: CapabilityEntry) -> list[object]:
+    return [set(entry.input_schema.get("properties", ())), [route.endpoint.get("params") for route in entry.routes]]
+
+
+def _rank(sensitivity: str) -> int:
+    return Sensitivity.values.index(sensitivity)

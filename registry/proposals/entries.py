@@ -1,0 +1,102 @@
+"""The entry that a proposal stands for now, given what has happened to its live row since."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.db.models import QuerySet
+
+from reach_base.exact_json import same
+from registry.kinds import KINDS
+from registry.kinds.base import Document, Kind
+from registry.models import Proposal
+
+# A section and a name.
+Key = tuple[str, str]
+
+
+def pending() -> QuerySet[Proposal]:
+    return Proposal.objects.filter(status=Proposal.Status.PENDING)
+
+
+def by_key(proposals: Iterable[Proposal]) -> dict[Key, Proposal]:
+    return {(proposal.section, proposal.name): proposal for proposal in proposals}
+
+
+def live_rows(keys: Iterable[Key]) -> dict[Key, Any]:
+    wanted: dict[str, list[Document]] = {}
+    for section, name in keys:
+        wanted.setdefault(section, []).append({"name": name})
+    return {
+        (section, name): row
+        for section, documents in wanted.items()
+        for name, row in KINDS[section].existing(documents).items()
+    }
+
+
+def entry_of(kind: Kind[Any], row: Any) -> Document | None:
+    """With its defaults filled in."""
+    return kind.with_defaults(kind.document(row)) if row else None
+
+
+def differing(one: Document, other: Document) -> list[str]:
+    return [name for name in one | other if not same(one.get(name), other.get(name))]
+
+
+def overlaid(document: Document, source: Document, names: Iterable[str]) -> Document:
+    """The document, with these fields as the source has them or lacks them."""
+    taken = set(names)
+    chosen = {name: source if name in taken else document for name in document | source}
+    return {name: holder[name] for name, holder in chosen.items() if name in holder}
+
+
+def merged(proposal: Proposal, live: Document | None) -> Document | None:
+    """Only the fields that the proposal changes are taken from it, so that it undoes nobody's later edit."""
+    if proposal.document is None or proposal.base is None or live is None:
+        return proposal.document
+    return overlaid(live, proposal.document, differing(proposal.base, proposal.document))
+
+
+def conflicts(proposal: Proposal, live: Document | None) -> list[str]:
+    """The fields that both the proposal and someone else have changed, in different ways."""
+    if proposal.document is None or proposal.base is None or live is None:
+        return []
+    both = set(differing(proposal.base, proposal.document)) & set(differing(proposal.base, live))
+    return [name for name in differing(proposal.document, live) if name in both]
+
+
+def working_entry(kind: Kind[Any], name: str) -> Document | None:
+    """The live entry with its pending changes, or a pending new one. The caller checks who may see it."""
+    live = entry_of(kind, kind.rows().filter(name=name).first())
+    proposal = pending().filter(section=kind.section, name=name).first()
+    return (merged(proposal, live) if proposal else None) or live
+
+
+def fallback_of(document: Document | None) -> str | None:
+    return (document or {}).get("fallback", {}).get("capability")
+
+
+def builds_on(key: Key, document: Document | None, waiting: dict[Key, Proposal]) -> list[Proposal]:
+    """The pending proposals without which this entry, or this deletion, cannot be judged."""
+    section, name = key
+    if document is None:
+        found = [each for each in waiting.values() if section == "services" and name in each.services]
+    elif section == "credentials":
+        found = [each for each in waiting.values() if document["service"] in each.services]
+        found = [each for each in found if each.section != "capabilities"]
+    else:
+        keys = [("services", service) for service in KINDS[section].services_in(document)]
+        keys.append(("capabilities", fallback_of(document) or ""))
+        found = [waiting[each] for each in keys if each in waiting and waiting[each].base is None]
+    return [each for each in found if (each.section, each.name) != key]
+
+
+def foundations(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]) -> list[Proposal]:
+    """All that these build on, directly or not, other than themselves."""
+    found: dict[Key, Proposal] = {}
+    queue = list(entries.items())
+    while queue:
+        for key, proposal in by_key(builds_on(*queue.pop(), waiting)).items():
+            if key not in entries and key not in found:
+                found[key] = proposal
+                queue.append((key, proposal.document))
+    return list(found.values())

@@ -1,0 +1,93 @@
+"""Deciding on proposals. Each function is all or nothing, and raises `InvalidInput`."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from reach_base.exact_json import value_problems
+from reach_base.problems import InvalidInput, Problem, raise_if_any
+from registry.author import Author
+from registry.models import Credential, Proposal
+from registry.proposals.asking import writes_of
+from registry.proposals.closing import close, close_orphans
+from registry.proposals.entries import pending
+from registry.proposals.review import Review, reviews_of
+from registry.proposals.scope import own_proposals, reviewable
+from registry.secrets import current_addresses
+from registry.version import changing_registry
+from registry.writer import Outcome, Writer, check_items, warnings
+
+MAX_REASON_LENGTH = 2000
+
+
+def publish(author: Author, seen: Mapping[int, str]) -> Outcome:
+    """`seen` has the id of each proposal, with the token of the review that the author was shown."""
+    with changing_registry():
+        reviews = reviews_of(_chosen(_reviewable(author), seen))
+        raise_if_any(problem for review in reviews for problem in _refusals(author, review, seen))
+        proposals = [review.proposal for review in reviews]
+        items, doomed = writes_of(proposals)
+        check_items(items)
+        warned = set(warnings())
+        writer = Writer(author)
+        writer.writing.proposers = {each.name: each.authors for each in proposals if each.section == "capabilities"}
+        writer.write(items, doomed)
+        raise_if_any(problem for review in reviews for problem in _misdirected(review))
+        for proposal in proposals:
+            close(author, proposal, Proposal.Status.PUBLISHED)
+        close_orphans(author)
+        if not author.is_admin:
+            return Outcome([change for change in writer.changes if change.label == "capability"])
+        return Outcome(writer.changes, [*writer.writing.notes, *(text for text in warnings() if text not in warned)])
+
+
+def decline(author: Author, ids: Collection[int], reason: str) -> None:
+    if not reason.strip() or len(reason) > MAX_REASON_LENGTH:
+        text = _("Say why, in at most %(count)d characters, so that the owner knows what to change.")
+        raise InvalidInput(Problem("reason", text % {"count": MAX_REASON_LENGTH}))
+    raise_if_any(value_problems({"reason": reason}))
+    with changing_registry():
+        for proposal in _chosen(_reviewable(author), ids):
+            close(author, proposal, Proposal.Status.DECLINED, reason.strip())
+        close_orphans(author)
+
+
+def withdraw(author: Author, ids: Collection[int]) -> None:
+    with changing_registry():
+        own = own_proposals(author.person) if author.person else Proposal.objects.none()
+        for proposal in _chosen(own & pending(), ids):
+            close(author, proposal, Proposal.Status.WITHDRAWN)
+        close_orphans(author)
+
+
+def _reviewable(author: Author) -> QuerySet[Proposal]:
+    return reviewable(author.person) if author.person else pending()
+
+
+def _chosen(allowed: QuerySet[Proposal], ids: Collection[int]) -> list[Proposal]:
+    wanted = set(ids)
+    if not wanted:
+        raise InvalidInput(Problem("", _("Choose at least one proposal.")))
+    found = [proposal for proposal in allowed if proposal.pk in wanted]
+    if len(found) < len(wanted):
+        raise InvalidInput(Problem("", _("A proposal is no longer waiting, or is not yours to decide on.")))
+    return found
+
+
+def _refusals(author: Author, review: Review, seen: Mapping[int, str]) -> Iterator[Problem]:
+    subject = str(review.proposal)
+    if review.token != seen[review.proposal.pk]:
+        yield Problem(subject, _("This, or what it affects, has changed since you opened it. Review it again."))
+    elif refusal := review.refusal(author):
+        yield Problem(subject, refusal)
+    for needed in review.needs:
+        if needed.base is None and needed.section != "credentials" and review.after and needed.pk not in seen:
+            yield Problem(subject, _("It needs %(other)s, which is not published yet.") % {"other": needed})
+
+
+def _misdirected(review: Review) -> Iterator[Problem]:
+    """A secret that was given for a pending address must not be bound to the present one."""
+    proposal = review.proposal
+    if review.new_secrets and current_addresses(Credential.objects.get(name=proposal.name)) != proposal.addresses:
+        yield Problem(str(proposal), _("Its secret is for its service's new address. Publish the two together."))

@@ -1,0 +1,115 @@
+"""What an owner may ask for, and who sees a proposal."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from reach_base.addresses import url_problem
+from reach_base.exact_json import same
+from reach_base.http.messages import Origin
+from reach_base.problems import Problem
+from registry import ownership
+from registry.author import Author
+from registry.kinds.base import Document, Kind, no_such
+from registry.models import Person, Proposal, Team
+from registry.proposals.entries import Key, by_key, fallback_of, pending
+from registry.publishers import published_by
+from registry.roles import is_admin, sees_everything
+
+
+def own_proposals(person: Person) -> QuerySet[Proposal]:
+    teams = ownership.owned_teams(person)
+    foreign = Team.objects.exclude(pk__in=teams)
+    return Proposal.objects.filter(pk__in=teams.values("proposals")).exclude(teams__in=foreign)
+
+
+def reviewable(person: Person) -> QuerySet[Proposal]:
+    """The pending proposals that the person may decide on."""
+    if is_admin(person):
+        return pending()
+    if not (services := published_by(person)):
+        return Proposal.objects.none()
+    candidates = pending().filter(section="capabilities")
+    return candidates.filter(
+        pk__in=[pk for pk, concerned in candidates.values_list("pk", "services") if services.issuperset(concerned)]
+    )
+
+
+def visible_proposals(person: Person) -> QuerySet[Proposal]:
+    if sees_everything(person):
+        return Proposal.objects.all()
+    return Proposal.objects.filter(Q(pk__in=own_proposals(person)) | Q(pk__in=reviewable(person)))
+
+
+def may_fetch(author: Author, url: str) -> bool:
+    """Whether a description may be fetched from here. An owner's must be at one of their published services."""
+    if url_problem(url):
+        return False
+    if author.person is None or author.is_admin:
+        return True
+    accepted = (service.config.get("base_url") for service in ownership.owned_services(author.person))
+    return Origin.of(url) in [Origin.of(address) for address in accepted if address]
+
+
+class Scope:
+    """An owner's teams, with what they own and what they have asked for. Its messages name nothing else."""
+
+    def __init__(self, person: Person) -> None:
+        self._person = person
+        self.teams = {team.name: team for team in ownership.owned_teams(person)}
+        self.waiting = by_key(own_proposals(person).filter(status=Proposal.Status.PENDING))
+        # Each with the name of its team.
+        self.services: dict[str, str] = dict(ownership.owned_services(person).values_list("name", "team__name"))
+        for proposal in self.waiting.values():
+            if proposal.section == "services":
+                self.services |= proposal.services
+
+    @cached_property
+    def capabilities(self) -> set[str]:
+        live = ownership.owned_capabilities(self._person).values_list("name", flat=True)
+        return {*live, *(name for section, name in self.waiting if section == "capabilities")}
+
+    def is_foreign(self, kind: Kind[Any], name: str, live: Document | None) -> bool:
+        """Whether someone else has this name, or has asked for it."""
+        if live and not self.services.keys() >= set(kind.services_in(live)):
+            return True
+        return (kind.section, name) in self._all_waiting and (kind.section, name) not in self.waiting
+
+    def completed(self, kind: Kind[Any], document: Document, live: Document | None) -> Document:
+        """What an admin has set stays as it is when an owner's entry leaves it out."""
+        kept = {name: value for name, value in (live or {}).items() if kind.is_for_admins(name, value)}
+        if kind.section == "services" and not document.get("team"):
+            only_team = next(iter(self.teams)) if len(self.teams) == 1 else ""
+            document = document | {"team": live["team"] if live else only_team}
+        replaced = [f"{name}_{source}" for name in document for source in ("env", "file")]
+        return kind.with_defaults({name: kept[name] for name in kept if name not in replaced} | document)
+
+    def problems(self, kind: Kind[Any], document: Document, live: Document | None) -> Iterator[Problem]:
+        present = live or kind.with_defaults({})
+        for name, value in document.items():
+            # A secret that is typed in takes the place of the variable or file that it came from.
+            replaced = value == "" and name.rpartition("_")[0] in document
+            if kind.is_for_admins(name, value) and not same(value, present.get(name)) and not replaced:
+                yield Problem(name, "only an admin may set this")
+        if kind.section == "services":
+            yield from self._team_problems(document["team"], live)
+            return
+        field = "service" if kind.section == "credentials" else "endpoint_config"
+        for service in kind.services_in(document):
+            if service not in self.services:
+                yield no_such("service", service, field, self.services)
+        fallback = fallback_of(document)
+        if fallback and fallback != fallback_of(live) and fallback not in self.capabilities:
+            yield no_such("capability", fallback, "fallback.capability", self.capabilities)
+
+    def _team_problems(self, team: str, live: Document | None) -> Iterator[Problem]:
+        if live and team != live["team"]:
+            yield Problem("team", "only an admin may hand a service to another team")
+        elif team not in self.teams:
+            yield Problem("team", f"must be one of your teams: {', '.join(self.teams)}")
+
+    @cached_property
+    def _all_waiting(self) -> set[Key]:
+        return set(pending().values_list("section", "name"))

@@ -1,0 +1,174 @@
+"""Writes entries to their rows and audits each. It asks for no rights: go through `registry.changes`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+from django.db.models import ProtectedError
+
+from audit.entries import record_change
+from reach_base.exact_json import same
+from reach_base.problems import InvalidInput, Problem, raise_if_any
+from registry.author import Author
+from registry.kinds import KINDS, kind_of
+from registry.kinds.base import Document, Kind, Misfit, Writing
+from registry.models import Configured, Route
+
+# Each one costs a search for the nearest name, made while calls may be waiting for the write lock.
+MAX_MISFITS = 20
+
+
+@dataclass(frozen=True)
+class Item:
+    """One entry to write."""
+
+    kind: Kind[Any]
+    document: Any
+    # Where it came from, such as `crm.yaml: services[0]`. Problems are reported under it.
+    origin: str = ""
+
+
+@dataclass(frozen=True)
+class Change:
+    label: str
+    name: str
+    before: Document | None
+    after: Document | None
+
+
+@dataclass(frozen=True)
+class Proposed(Change):
+    """A change that waits for review."""
+
+    id: int
+    # The names of the secrets that it brings.
+    secrets: list[str]
+    # False if it was waiting already, just as it is.
+    fresh: bool
+
+
+@dataclass
+class Outcome:
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    proposals: list[Proposed] = field(default_factory=list)
+
+
+def check_items(items: Sequence[Item]) -> None:
+    raise_if_any(problem.under(item.origin) for item in items for problem in item.kind.problems(item.document))
+    raise_if_any(_repeated(items))
+
+
+def warnings() -> list[str]:
+    return [text for kind in KINDS.values() for text in kind.warnings()]
+
+
+def _repeated(items: Sequence[Item]) -> Iterable[Problem]:
+    first: dict[tuple[str, str], Item] = {}
+    for item in items:
+        name = item.kind.name_of(item.kind.with_defaults(item.document))
+        if (earlier := first.setdefault((item.kind.section, name), item)) is not item:
+            yield Problem(item.origin, f"{item.kind.label} '{name}' is also defined at {earlier.origin}")
+
+
+class Writer:
+    def __init__(self, author: Author, from_manifest: bool = False) -> None:
+        self.writing = Writing(author)
+        self.changes: list[Change] = []
+        self._from_manifest = from_manifest
+        self._origins: dict[Configured, str] = {}
+
+    def write(self, items: Sequence[Item], delete: Iterable[Configured] = (), prune: bool = False) -> None:
+        """The caller holds the registry's lock, and rolls back if this raises."""
+        for kind in KINDS.values():
+            self._write_all(kind, [item for item in items if item.kind is kind])
+        order = [kind.model for kind in reversed(KINDS.values())]
+        for row in sorted(delete, key=lambda row: order.index(type(row))):
+            self._delete(row)
+        for row in self._omitted_rows() if prune else ():
+            self._delete(row)
+        self._settle_misfits()
+        self._add_replacements()
+
+    def _write_all(self, kind: Kind[Any], items: list[Item]) -> None:
+        """Stops after the first kind with problems, since those would only echo through the later kinds."""
+        problems: list[Problem] = []
+        documents = [kind.with_defaults(item.document) for item in items]
+        existing = kind.existing(documents)
+        for item, document in zip(items, documents, strict=True):
+            row = existing.get(kind.name_of(document)) or kind.model(from_manifest=self._from_manifest)
+            try:
+                self._write(kind, row, document)
+                self._origins[row] = item.origin
+            except InvalidInput as error:
+                problems += [problem.under(item.origin) for problem in error.problems]
+        raise_if_any(problems)
+
+    def written_rows(self) -> set[Configured]:
+        return set(self._origins)
+
+    def _omitted_rows(self) -> list[Configured]:
+        made = (row for kind in reversed(KINDS.values()) for row in kind.rows().filter(from_manifest=True))
+        return [row for row in made if row not in self._origins]
+
+    def _delete(self, row: Configured) -> None:
+        kind = kind_of(type(row))
+        before = kind.state(row)
+        try:
+            kind.delete(row)
+        except ProtectedError as error:
+            users = ", ".join(sorted({self._mention(user) for user in error.protected_objects})[:5])
+            raise InvalidInput(Problem("", f"{kind.label} {row} is still used by {users}")) from None
+        self._record(kind, before, None)
+
+    def _settle_misfits(self) -> None:
+        problems: list[Problem] = []
+        for kind in KINDS.values():
+            for misfit in takewhile(lambda _: len(problems) < MAX_MISFITS, kind.misfits()):
+                if misfit.row in self._origins:
+                    problems.append(Problem(misfit.problem.field, self._cause(misfit)).under(self._origins[misfit.row]))
+                elif misfit.removable:
+                    self._delete(misfit.row)
+                elif self._may_name(misfit.row):
+                    problems.append(Problem("", f"{kind.label} '{misfit.row}' would break: {self._cause(misfit)}"))
+                else:
+                    problems.append(Problem("", f"a {kind.label} that only an admin may change would break"))
+        raise_if_any(problems)
+
+    def _may_name(self, row: Any) -> bool:
+        author = self.writing.author
+        if author.person is None or author.is_admin:
+            return True
+        row = row.capability if isinstance(row, Route) else row
+        return kind_of(type(row)).owned_by(author.person).filter(pk=row.pk).exists()
+
+    def _mention(self, row: Any) -> str:
+        return f"{row._meta.verbose_name} {row}" if self._may_name(row) else "something that only an admin may change"
+
+    def _cause(self, misfit: Misfit) -> str:
+        """A hint is drawn from every team's names."""
+        message = misfit.problem.message
+        return message if self.writing.author.is_admin else message.partition("; did you mean")[0]
+
+    def _add_replacements(self) -> None:
+        for kind in KINDS.values():
+            deleted = (change.before for change in self.changes if change.label == kind.label and not change.after)
+            for document in list(kind.replacements([kind.with_defaults(entry) for entry in deleted if entry])):
+                self._write(kind, kind.model(), kind.with_defaults(document))
+
+    def _write(self, kind: Kind[Any], row: Configured, document: Document) -> None:
+        # Comparing first keeps a large, mostly unchanged manifest from holding the write lock for long.
+        if row.pk and kind.matches(row, document):
+            return
+        before = kind.state(row) if row.pk else None
+        kind.save(row, document, self.writing)
+        saved = kind.rows().get(pk=row.pk)
+        if not same(before, after := kind.state(saved)):
+            kind.after_change(saved, self.writing)
+            self._record(kind, before, after)
+
+    def _record(self, kind: Kind[Any], before: Document | None, after: Document | None) -> None:
+        name = kind.name_of(kind.with_defaults(after or before or {}))
+        self.changes.append(Change(kind.label, name, before, after))
+        record_change(self.writing.author.name, f"{kind.label} {name}", before, after)
