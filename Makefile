@@ -23,6 +23,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.load
+	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.imports
 
 lock: .venv/installed-dev

@@ -32,7 +32,7 @@ def open_request(request: ApprovalRequest) -> None:
             f"Calls of {request.capability} wait for {panel.quorum} approval(s), and only {len(panel.approvers)} "
             "people may give one. Add approvers, or they will expire."
         )
-        raise_alert("quorum_unreachable", Alert.Severity.WARNING, message)
+        raise_alert("quorum_unreachable", Alert.Severity.WARNING, message, service=request.services[0])
 
 
 def remind_if_due(task_id: str) -> datetime | None:

@@ -4,17 +4,10 @@ python -m benchmarks.load [--seconds 5] [--cluster]
 """
 
 import argparse
-import os
-import platform
-import sys
-import tempfile
-from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
+from benchmarks.rig import running_rig
 from benchmarks.traffic import http_request, measure
-from tests.support.installation import Installation, new_store
-from tests.support.programs import Program, free_port, listening
 
 # The kind of call, the service's own time in ms, and the number of callers.
 RUNS = [("read", 0, 1), ("write", 0, 1), ("read", 0, 20), ("write", 0, 20), ("read", 35, 20), ("read", 35, 200)]
@@ -35,8 +28,6 @@ def manifest(port):
         "services": [{"name": "shop", "adapter": "http", "config": {"base_url": f"http://127.0.0.1:{port}"}}],
         "credentials": [{"name": "token", "service": "shop", "type": "bearer", "secret": "benchmark-token"}],
         "capabilities": capabilities,
-        "agents": [{"name": "agent"}],
-        "grants": [{"subject": "agent", "action": "*", "resource": "shop/*"}],
     }
 
 
@@ -54,16 +45,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=5, help="for each row and side")
     parser.add_argument("--cluster", action="store_true", help="PostgreSQL and Redis instead of the embedded store")
     options = parser.parse_args()
-    with ExitStack() as running:
-        folder, port = Path(running.enter_context(tempfile.TemporaryDirectory())), free_port()
-        service = running.enter_context(Program([sys.executable, "-m", "benchmarks.service", port], folder / "log"))
-        service.wait_for(lambda: listening(port))
-        store = running.enter_context(new_store(folder / "home", options.cluster))
-        gateway = running.enter_context(Installation(store, folder))
-        gateway.variables["REACH_INLINE"] = "true"
+    with running_rig(options.cluster) as rig:
+        (port, _), gateway, key = rig.start_service(), rig.gateway, rig.key
         gateway.apply(manifest(port))
-        key = gateway.start().key("agent")
-        print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
         print("| Call | Service | Callers | Direct calls/s | Gateway calls/s | Ratio | Added p50 | Gateway p99 |")
         print("|---|--:|--:|--:|--:|--:|--:|--:|")
         for kind, delay, callers in RUNS:

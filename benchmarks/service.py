@@ -1,16 +1,34 @@
-"""A service that costs almost nothing, so that what is measured is the gateway. `/MS/...` answers after MS ms."""
+"""A service that costs almost nothing, so that what is measured is the gateway. Its first path segment is:
+
+a number                answers after that many ms
+flaky, dead             503 for a seeded 6% of requests; for all
+hang                    never answers
+drip-head, drip-body    sends that part in small pieces, over 4 s
+count                   says how many other requests it has had
+"""
 
 import asyncio
+import random
 import sys
 
 import httptools
 import uvloop
 
 BODY = b'{"status":"shipped","order_id":"A1","total":49.90,"tracking_number":"SF100200300400"}'
-REPLY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
+DRIP_SECONDS = 4
+
+
+def head(status, body):
+    return b"HTTP/1.1 %d -\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % (status, len(body))
+
+
+HEAD, UNAVAILABLE = head(200, BODY), head(503, b"")
 
 
 class Service(asyncio.Protocol):
+    requests = 0
+    chance = random.Random(6)
+
     def connection_made(self, transport):
         self.transport = transport
         self.parser = httptools.HttpRequestParser(self)
@@ -19,17 +37,33 @@ class Service(asyncio.Protocol):
         self.parser.feed_data(data)
 
     def on_url(self, url):
-        self.delay = int(url.split(b"/")[1]) / 1000
+        self.kind = url.split(b"/")[1].decode()
 
     def on_message_complete(self):
-        if self.delay:
-            asyncio.get_running_loop().call_later(self.delay, self.answer)
-        else:
-            self.answer()
+        Service.requests += self.kind != "count"
+        if self.kind.isdigit():
+            self.send(HEAD + BODY, int(self.kind) / 1000)
+        elif self.kind in ("flaky", "dead"):
+            self.send(UNAVAILABLE if self.kind == "dead" or self.chance.random() < 0.06 else HEAD + BODY)
+        elif self.kind == "drip-head":
+            self.drip(b"", HEAD, BODY)
+        elif self.kind == "drip-body":
+            self.drip(HEAD, BODY, b"")
+        elif self.kind == "count":
+            count = b"%d" % Service.requests
+            self.send(head(200, count) + count)
 
-    def answer(self):
-        if not self.transport.is_closing():
-            self.transport.write(REPLY)
+    def drip(self, before, slowly, after):
+        self.send(before)
+        for index in range(len(slowly)):
+            self.send(slowly[index : index + 1], DRIP_SECONDS * index / len(slowly))
+        self.send(after, DRIP_SECONDS)
+
+    def send(self, data, delay=0):
+        if delay:
+            asyncio.get_running_loop().call_later(delay, self.send, data)
+        elif not self.transport.is_closing():
+            self.transport.write(data)
 
 
 async def main(port):

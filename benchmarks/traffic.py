@@ -30,11 +30,9 @@ def measure(port, make_request, expected, connections, seconds):
     async def caller(until, latencies):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         while (start := time.perf_counter()) < until:
-            writer.write(make_request(next(_numbers)))
-            head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(_LENGTH.search(head)[1]))
+            body = await _exchange(reader, writer, make_request(next(_numbers)))
             if not all(part in body for part in expected):
-                raise RuntimeError(f"Not a success: {head + body!r}")
+                raise RuntimeError(f"Not a success: {body!r}")
             latencies.append(time.perf_counter() - start)
         writer.close()
 
@@ -48,3 +46,33 @@ def measure(port, make_request, expected, connections, seconds):
 
     uvloop.run(run(min(seconds, 1)))  # Warms up threads and connections.
     return uvloop.run(run(seconds))
+
+
+def send_all(port, request, connections, count):
+    """Send the request `count` times. Gives each one's seconds and body, which is empty if the connection failed."""
+    remaining, replies = iter(range(count)), []
+
+    async def caller():
+        streams = None
+        for _ in remaining:
+            start, body = time.perf_counter(), b""
+            try:
+                streams = streams or await asyncio.open_connection("127.0.0.1", port)
+                body = await _exchange(*streams, request)
+            except (OSError, asyncio.IncompleteReadError):
+                streams = None
+            replies.append((time.perf_counter() - start, body))
+        if streams:
+            streams[1].close()
+
+    async def run():
+        await asyncio.wait_for(asyncio.gather(*(caller() for _ in range(connections))), 600)
+
+    uvloop.run(run())
+    return replies
+
+
+async def _exchange(reader, writer, request):
+    writer.write(request)
+    head = await reader.readuntil(b"\r\n\r\n")
+    return await reader.readexactly(int(_LENGTH.search(head)[1]))

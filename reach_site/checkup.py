@@ -3,28 +3,24 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
-from functools import partial
 
 from django.conf import settings
 
 from audit import master_keys
 from audit.models import DataKey
-from reach_base.deadline import Deadline, Overrun
-from registry.adapters.errors import AdapterError, AuthenticationRefused
+from registry.adapters.errors import AdapterError
 from registry.compiled import CredentialEntry, ServiceEntry
 from registry.kinds import KINDS
 from registry.logins.expiry import has_expired
-from registry.logins.source import LoginSource
-from registry.models import Credential
+from registry.models import Credential, Pause
 from registry.people import has_admin
 from registry.snapshot import current_snapshot
 from routing.api.probes import broker_works
 from routing.calls.models import Call
 from routing.calls.processes import live_processes
 from routing.calls.states import Status
+from routing.guard import probes
 
-PROBE_SECONDS = 5
-TOKEN_SECONDS = 15
 PROBES_AT_ONCE = 16
 
 
@@ -49,6 +45,7 @@ def findings() -> Iterator[Finding]:
     yield from ((Verdict.NOTE, f"The {text}.") for kind in KINDS.values() for text in kind.warnings())
     if expired := [row.name for row in Credential.objects.select_related("service") if has_expired(row)]:
         yield Verdict.PROBLEM, f"Replace the expired secret or certificate of {', '.join(expired)}."
+    yield from ((Verdict.NOTE, f"Paused: {pause}. `reach resume` lifts that.") for pause in Pause.objects.all())
     if unknown := Call.objects.filter(status=Status.UNKNOWN, resolution="").count():
         yield Verdict.NOTE, f"Calls with an unknown outcome, waiting for a person: {unknown}."
     services = [service for service in current_snapshot().services.values() if service.enabled]
@@ -90,20 +87,8 @@ def _service(service: ServiceEntry) -> Finding:
     credentials: list[CredentialEntry | None] = [*service.credentials] or [None]
     for credential in credentials:
         try:
-            _probe(service, credential.source if credential else None)
-        except (AdapterError, Overrun) as error:
+            probes.look(service, credential)
+        except AdapterError as error:
             cause = service.scrub(service.scrub_recent(str(error), credential))
             return Verdict.PROBLEM, f"Service {service.name}: {cause}"
     return Verdict.OK, f"Service {service.name} answers."
-
-
-def _probe(service: ServiceEntry, source: LoginSource | None, may_renew: bool = True) -> None:
-    prepared = source.obtain(Deadline.after(TOKEN_SECONDS)) if source else None
-    deadline = Deadline.after(PROBE_SECONDS)
-    try:
-        deadline.run(partial(service.adapter.probe, prepared.login if prepared else None, deadline))
-    except AuthenticationRefused:
-        if not (may_renew and source and prepared and prepared.token):
-            raise
-        source.discard(prepared)
-        _probe(service, source, may_renew=False)

@@ -22,6 +22,8 @@ COMMANDS = {
     "export": "write the registry as a manifest, without secrets",
     "key": "make a key for an agent or a person",
     "user": "create a person, or add a role",
+    "pause": "stop an agent, a service or all writes at once",
+    "resume": "lift a pause",
     "audit": "verify, checkpoint, prune or erase from the history",
     "adapters": "list the protocols that services can use",
     "doctor": "check the set-up",

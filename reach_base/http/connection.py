@@ -50,10 +50,12 @@ class Connection:
         self._authority = origin.authority
         # A proxy that forwards, and does not tunnel, is given the whole URL.
         self._forward_to = str(origin) if route.proxy and origin.scheme == "http" else ""
+        self._used = False
         self._last_used = time.monotonic()
 
     def exchange(self, request: Request, deadline: Deadline, reply_bytes: int) -> Response:
         self._stream.begin(deadline)
+        self._used = True
         status = None
         try:
             with closing(self._http.handle_request(self._on_the_wire(request))) as reply:
@@ -71,7 +73,7 @@ class Connection:
 
     def finished_cleanly(self) -> bool:
         # Bytes past the end of one reply would be read as the next call's. httpcore does not look for them.
-        return self._http.is_idle() and not self._http._h11_state.trailing_data[0]
+        return not self._used or (self._http.is_idle() and not self._http._h11_state.trailing_data[0])
 
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_used

@@ -55,9 +55,7 @@ class HttpTransport:
         if not self._slots.acquire(timeout=deadline.remaining()):
             raise RequestNotSent("No connection to the service became free in time.", timed_out=True)
         try:
-            pool = self._idle.get(certificate) or self._idle.setdefault(certificate, IdleConnections())
-            if self._closed:
-                pool.close()
+            pool = self._pool(certificate)
             idle = pool.take(IDLE_SECONDS if read_only else WRITE_IDLE_SECONDS)
             connection = idle or self._connect(deadline, certificate)
             try:
@@ -66,6 +64,16 @@ class HttpTransport:
                 pool.put(connection)
         finally:
             self._slots.release()
+
+    def open_connection(self, deadline: Deadline, certificate: ClientCertificate | None = None) -> None:
+        """Connect now, for a later request to use. Raises `RequestNotSent`."""
+        self._pool(certificate).put(self._connect(deadline, certificate))
+
+    def _pool(self, certificate: ClientCertificate | None) -> IdleConnections:
+        pool = self._idle.get(certificate) or self._idle.setdefault(certificate, IdleConnections())
+        if self._closed:
+            pool.close()
+        return pool
 
     def _connect(self, deadline: Deadline, certificate: ClientCertificate | None) -> Connection:
         with phase("connect"):

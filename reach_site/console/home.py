@@ -15,14 +15,15 @@ from approvals.queue import waiting_for
 from audit.admin.display import badge, page_url
 from audit.models import Alert
 from reach_site.console.charts import PERIODS, activity
+from reach_site.console.health import visible_pauses
 from reach_site.console.navigation import lives_in_queue, may_open, page_title
 from reach_site.console.usage import may_see_usage
 from registry import secrets
 from registry.admin.base import person_of
 from registry.models import Agent, Capability, Credential, Grant, Key, Service
 from registry.roles import Role, is_admin, roles_of, sees_everything
-from routing.calls.admin import unresolved
 from routing.calls.models import Call
+from routing.calls.visibility import unresolved
 from routing.monitoring.statistics import visible_service_names
 
 ALERTS_SHOWN = 3
@@ -71,10 +72,12 @@ def _visible(request: HttpRequest, model: type[Model]) -> QuerySet[Any]:
 def unknown_calls(request: HttpRequest) -> Iterator[tuple[str, str]]:
     if count := unresolved(_visible(request, Call)).count():
         text = ngettext("%d call has an unknown outcome", "%d calls have an unknown outcome", count)
-        yield text % count, page_url(Call, "changelist", needs="resolution")
+        yield text % count, page_url(Call, "unknown")
 
 
 def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
+    for pause in visible_pauses(request):
+        yield gettext("Paused: %(what)s") % {"what": pause}, reverse("health")
     if count := waiting_for(person_of(request)).count():
         text = ngettext("%d call is waiting for approval", "%d calls are waiting for approval", count)
         yield text % count, reverse("approvals:queue")

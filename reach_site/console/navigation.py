@@ -14,10 +14,12 @@ from approvals.queue import waiting_for
 from approvals.views import may_decide
 from audit.admin.display import page_url
 from audit.models import Alert, Delivery, Entry
+from reach_site.console.health import may_see_health
 from reach_site.console.usage import may_see_usage
 from registry.admin.base import person_of
 from registry.models import Agent, Capability, Channel, Credential, EndUser, Grant, Key, Person, Rule, Service, Team
 from registry.roles import Role, roles_of, sees_everything
+from routing.calls.admin.display import tabs
 from routing.calls.models import Call
 
 # Each page, with the name of its Material Symbols icon.
@@ -47,12 +49,19 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
     groups: list[dict[str, Any]] = [{"items": list(_own_pages(request))}]
     for title, icons in _GROUPS:
         items = [
-            {"title": page_title(model), "icon": icon, "link": page_url(model, "changelist")}
+            {"title": page_title(model), "icon": icon, "link": link}
             for model, icon in icons.items()
-            if may_open(request, model)
+            if (link := _first_page(request, model))
         ]
         groups.append({"title": title, "items": items})
     return groups
+
+
+def _first_page(request: HttpRequest, model: type[Model]) -> str:
+    """Blank if the person may open none. Of the calls, an owner has only the live board."""
+    if model is Call:
+        return next((url for _label, url in tabs(request)), "")
+    return page_url(model, "changelist") if may_open(request, model) else ""
 
 
 def _own_pages(request: HttpRequest) -> Iterator[dict[str, Any]]:
@@ -63,6 +72,8 @@ def _own_pages(request: HttpRequest) -> Iterator[dict[str, Any]]:
         # The approval pages change without reloading, so there the count would go stale.
         count = 0 if request.path.startswith(link) else waiting_for(person_of(request)).count()
         yield {"title": _("Approvals"), "icon": "how_to_reg", "link": link, "badge": count}
+    if may_see_health(request):
+        yield {"title": _("Health"), "icon": "monitor_heart", "link": reverse("health")}
     if may_see_usage(request):
         yield {"title": _("Usage"), "icon": "bar_chart", "link": reverse("usage")}
     if sees_everything(request.user):

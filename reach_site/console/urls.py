@@ -9,6 +9,7 @@ from reach_site.console.endings import call_endings
 from reach_site.console.guards import find_page
 from reach_site.console.home import home, unknown_calls
 from reach_site.console.passwords import set_password
+from reach_site.console.traces.views import trace_page
 from reach_site.console.usage import usage_page
 
 urlpatterns = [
@@ -16,7 +17,9 @@ urlpatterns = [
     path("admin/", admin.site.admin_view(home)),
     path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_endings, unknown_calls)}),
     path("admin/access-check/", admin.site.admin_view(access_check), name="access-check"),
+    path("admin/traces/", admin.site.admin_view(trace_page), name="trace"),
     path("admin/usage/", admin.site.admin_view(usage_page), name="usage"),
+    path("admin/health/", include("reach_site.console.health")),
     path("admin/integrity/", include("reach_site.console.integrity")),
     path("admin/set-password/<uidb64>/<token>/", set_password, name="set-password"),
     path("admin/search/", admin.site.admin_view(find_page)),

@@ -119,6 +119,11 @@ class Adapter(ABC):
         return ()
 
     @classmethod
+    def check_probe_path(cls, path: str) -> Iterable[str]:
+        """What is wrong with a health check's `path`."""
+        return ["is not used by this adapter, which has a probe of its own"]
+
+    @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
         return ()
 
@@ -164,8 +169,12 @@ class Adapter(ABC):
         """Send the request once. Raises a subclass of `AdapterError`."""
 
     @abstractmethod
-    def probe(self, login: Login | None, deadline: Deadline) -> None:
-        """Check that the service can be reached, changing nothing. Raises a subclass of `AdapterError`."""
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        """Check that the service works, changing nothing. Raises a subclass of `AdapterError`."""
+
+    def connect(self, login: Login | None, deadline: Deadline) -> None:
+        """Open a connection for later calls, asking as little of the service as the protocol allows."""
+        self.probe(login, deadline)
 
     def close(self) -> None:  # noqa: B027
         """Drop idle connections. Attempts still running must be allowed to finish."""

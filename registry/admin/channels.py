@@ -28,13 +28,14 @@ class ChannelAdmin(KindAdmin):
     list_filter = ("type", "enabled")
     readonly_fields = ("type",)
     fieldsets = (
-        (None, {"fields": ("name", "description", "type", "enabled", "events", "services")}),
+        (None, {"fields": ("name", "description", "type", "enabled", "events", "min_severity", "services")}),
         (_("Chat or webhook"), {"fields": ("url", "secret", "proxy")}),
         (_("Email"), {"fields": ("host", "port", "security", "username", "password", "from", "to")}),
         (_("Certificate"), {"fields": ("ca_cert",)}),
         (_("Activity"), {"fields": ("recent",)}),
     )
     labels = {
+        "min_severity": _("Alerts from severity"),
         "url": _("Webhook URL"),
         "secret": _("Signing secret"),
         "proxy": _("Outbound proxy"),
@@ -77,7 +78,7 @@ class ChannelAdmin(KindAdmin):
         return {name: field for name, field in fields.items() if row is None or _applies(name, row)}
 
     def value_of(self, request: HttpRequest, row: Channel, name: str) -> Any:
-        if name in ("events", "services"):
+        if name in ("events", "min_severity", "services"):
             return ", ".join(getattr(row, name))
         return super().value_of(request, row, name) if _applies(name, row) else None
 

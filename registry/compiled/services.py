@@ -51,7 +51,7 @@ class ServiceEntry:
         self.id = row.pk
         self.name = row.name
         self.rate_limit = row.rate_limit
-        self.health_check = row.health_check or {}
+        self.health_check = row.health_check
         self.enabled = row.enabled
         self.credentials_by = row.credentials_by
         self.destination = exact_json.digest([row.adapter, row.config])

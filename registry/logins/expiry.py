@@ -45,4 +45,5 @@ def alert_about_expiry() -> None:
         unannounced = Credential.objects.filter(pk=credential.pk, expiry_announced=credential.expiry_announced)
         with transaction.atomic():
             if unannounced.update(expiry_announced=notice):
-                raise_alert(kind, severity, f"Credential {credential} of {credential.service} {notice}.")
+                message = f"Credential {credential} of {credential.service} {notice}."
+                raise_alert(kind, severity, message, service=credential.service.name)

@@ -17,6 +17,7 @@ _MEANINGS = {
     403: "Not allowed.",
     404: "No such capability or task.",
     409: "Conflicts with an earlier call, or with the call's state.",
+    410: "The result has been pruned or erased.",
     413: "The body is too large.",
     422: "The parameters do not fit the capability.",
     429: "A rate limit is reached. See `Retry-After`.",
@@ -24,6 +25,7 @@ _MEANINGS = {
 }
 _TEXT, _COUNT, _FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 _TEXT_OR_NULL = {"type": ["string", "null"]}
+_COUNT_OR_NULL = {"type": ["integer", "null"]}
 _TEXTS = {"type": "array", "items": _TEXT}
 
 
@@ -57,6 +59,11 @@ _META = _object(
     },
     {
         "omitted": _TEXTS,
+        "masked": _TEXTS,
+        "summary": _TEXT,
+        "next": _TEXT_OR_NULL,
+        "page_bytes": _COUNT,
+        "page": _object({"path": {"type": "array"}, **dict.fromkeys(("offset", "total"), _COUNT_OR_NULL)}),
         "budget_left_ms": _COUNT,
         "degraded_because": _TEXT,
         "fallback": _TEXT,
@@ -68,7 +75,10 @@ _META = _object(
         "resolution": {"enum": ["applied", "not_applied"]},
     },
 )
-_TOOL = _object({"name": _TEXT, "description": _TEXT, "input_schema": {"type": "object"}})
+_TOOL = _object(
+    {"name": _TEXT, "description": _TEXT, "input_schema": {"type": "object"}, "quality": _COUNT},
+    {"cost": {"type": "number"}},
+)
 _VOTE = _object({**dict.fromkeys(("person", "reason", "at"), _TEXT), "approve": _FLAG})
 _APPROVAL = _object(
     {

@@ -1,16 +1,22 @@
 """The tools that a caller may use."""
 
+from typing import Any
+
 from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 
 from reach_base.schemas import Schema, object_schema
+from registry.compiled import CapabilityEntry
+from registry.snapshot import Snapshot
 from routing.api import openapi
 from routing.api.base import JsonReply, ReachView
 from routing.calls.authentication import in_context
 from routing.calls.failures import forbidden
 from routing.calls.request import ID
-from routing.policy.access import standing, usable_capabilities
+from routing.guard.routes import quality
+from routing.policy.access import decide, standing, usable_capabilities
+from routing.policy.caller import Caller
 
 _QUERY = Schema(object_schema({"user_id": ID}))
 
@@ -28,8 +34,15 @@ class ToolsView(ReachView):
         caller, _ = in_context(snapshot, caller, self.query(_QUERY))
         if denial := standing(caller):
             raise forbidden(denial)
-        tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
-            for tool in usable_capabilities(snapshot, caller)
-        ]
-        return JsonReply({"tools": tools})
+        return JsonReply({"tools": [_listed(snapshot, caller, tool) for tool in usable_capabilities(snapshot, caller)]})
+
+
+def _listed(snapshot: Snapshot, caller: Caller, tool: CapabilityEntry) -> dict[str, Any]:
+    listed = {
+        "name": tool.name,
+        "description": tool.description,
+        "input_schema": tool.input_schema,
+        "quality": quality(snapshot, decide(snapshot, caller, tool).routes),
+        "cost": tool.cost,
+    }
+    return {name: value for name, value in listed.items() if value is not None}

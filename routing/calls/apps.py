@@ -9,4 +9,5 @@ class CallsConfig(AppConfig):
     def ready(self) -> None:
         # Approvals know no calls, so this side listens for their decisions.
         import routing.calls.holds
-        import routing.calls.retention  # noqa: F401
+        import routing.calls.retention
+        import routing.calls.sweeper  # noqa: F401

@@ -82,10 +82,10 @@ def _execute(target: Target, attempt: Attempt, spent: dict[str, float]) -> Outco
         said = [error.message, error.content_type, error.body]
         error.message, error.content_type, error.body = _masked(said, target, attempt)
         return error
-    except Exception:
-        # A driver's exception may quote the request, secret and all.
-        trace = target.service.scrub(_masked(traceback.format_exc(), target, attempt))
-        logger.error("The adapter of %s failed:\n%s", target.service.name, trace)
+    except Exception as error:
+        # A driver's exception may quote the request, secret and all, so only its place and type are logged.
+        trace = "".join(traceback.format_tb(error.__traceback__))
+        logger.error("The adapter of %s failed:\n%s%s", target.service.name, trace, type(error).__name__)
         return NoAnswer("the adapter failed unexpectedly", code="internal_error", transient=False)
 
 

@@ -25,7 +25,7 @@ from routing.calls.leases import renew_leases
 from routing.calls.models import Process
 from routing.calls.processes import REPORT_SECONDS
 from routing.calls.sweeper import sweep
-from routing.guard import monitors, slots
+from routing.guard import monitors, probes, slots
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +53,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (renew_leases, settings.REACH_LEASE_SECONDS / 4),
         (slots.renew_places, settings.REACH_LEASE_SECONDS / 4),
         (monitors.sync, monitors.SYNC_SECONDS),
+        (probes.probe_due, probes.TICK_SECONDS),
         (sweep, SWEEP_SECONDS),
         (report, REPORT_SECONDS),
         (sealing.seal, sealing.SEAL_SECONDS),
@@ -62,6 +63,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (alert_about_expiry, EXPIRY_SECONDS),
     ]
     threads = [threading.Thread(target=repeat, args=job, daemon=True) for job in jobs]
+    threads.append(threading.Thread(target=_guarded, args=[probes.warm_up], daemon=True))
     for thread in threads:
         thread.start()
     try:

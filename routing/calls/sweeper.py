@@ -1,11 +1,14 @@
 """Requeues or settles whatever a crash or a lost message left behind. Any number may run at once."""
 
 from contextlib import suppress
+from typing import Any
 
 from django.db import transaction
+from django.dispatch import receiver
 from django.utils import timezone
 
 from approvals import queue
+from registry.pauses import resumed
 from routing.calls import tasks, transitions
 from routing.calls.failures import TRY_AGAIN, Failure
 from routing.calls.models import Call
@@ -44,6 +47,13 @@ def make_everything_due() -> None:
     """For the embedded server at start. It is the only one, so nobody holds a lease or a message."""
     with transaction.atomic():
         Call.objects.filter(due_at__isnull=False).update(due_at=timezone.now())
+
+
+@receiver(resumed)
+def release_held_calls(**_: Any) -> None:
+    """So that they start at the next sweep, and not up to ten seconds later."""
+    queued = Call.objects.filter(status=Status.QUEUED).select_for_update(skip_locked=True)
+    Call.objects.filter(pk__in=queued.values("pk")).update(due_at=timezone.now())
 
 
 def recover(call: Call) -> None:

@@ -24,3 +24,8 @@ def ranked(snapshot: Snapshot, routes: Sequence[RouteEntry]) -> list[RouteEntry]
         return (0 if score > HEALTHY_ABOVE else 100 - score, route.priority, load)
 
     return sorted(routes, key=rank)
+
+
+def quality(snapshot: Snapshot, routes: Sequence[RouteEntry]) -> int:
+    """The score of the best of these routes."""
+    return max(monitor_of(snapshot.services[route.service]).health.score(time.time()) for route in routes)

@@ -58,6 +58,10 @@ class HttpAdapter(Adapter):
         return list(checks.service_problems(config))
 
     @classmethod
+    def check_probe_path(cls, path: str) -> Iterable[str]:
+        return [problem.message for problem in cls.check_endpoint({"path": path}, {"type": "object"})]
+
+    @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
         return list(checks.endpoint_problems(endpoint, input_schema))
 
@@ -108,17 +112,24 @@ class HttpAdapter(Adapter):
         secrets = self.secrets_on_the_wire(attempt.login) if attempt.login else []
         return outcomes.reply_of(response, endpoint.reply, secrets)
 
-    def probe(self, login: Login | None, deadline: Deadline) -> None:
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         credential = checked_credential(login)
-        request = credential.signed(self._requests.probe(credential))
+        request = credential.signed(self._requests.probe(credential, path or ""))
         try:
             response = self._transport.send(request, deadline, credential.certificate, read_only=True)
         except TransportError as error:
             if not (isinstance(error, ReplyUnreadable) and error.status):
                 raise outcomes.transport_error(error) from None
             response = Response(error.status, {}, b"")  # Only the status matters here.
-        if response.status >= 500 or response.status == HTTPStatus.UNAUTHORIZED:
+        # A base URL need not be a page, but a health check's path must be.
+        if response.status >= (400 if path else 500) or response.status == HTTPStatus.UNAUTHORIZED:
             raise outcomes.status_error(response)
+
+    def connect(self, login: Login | None, deadline: Deadline) -> None:
+        try:
+            self._transport.open_connection(deadline, checked_credential(login).certificate)
+        except TransportError as error:
+            raise outcomes.transport_error(error) from None
 
     def close(self) -> None:
         self._transport.close()

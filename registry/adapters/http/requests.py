@@ -32,8 +32,11 @@ class RequestBuilder:
         self._base_path = encode_literal(urlsplit(service["base_url"]).path)
         self._headers: Config = service.get("headers", {})
 
-    def probe(self, credential: Presented) -> Request:
-        target = with_query(self._base_path or "/", _pairs(credential.query))
+    def probe(self, credential: Presented, path: str) -> Request:
+        target = with_query(
+            (self._base_path.rstrip("/") + encode_literal(path) if path else self._base_path) or "/",
+            _pairs(credential.query),
+        )
         return Request("GET", target, _merged({"Accept": "*/*"}, self._headers, credential.headers))
 
     def call(self, endpoint: Endpoint, attempt: Attempt, credential: Presented) -> Request:

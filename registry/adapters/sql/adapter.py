@@ -123,7 +123,7 @@ class SqlAdapter(Adapter):
                 self._commit(connection)
             return reply
 
-    def probe(self, login: Login | None, deadline: Deadline) -> None:
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         self.execute(Attempt({"statement": self._database.probe}, {}, deadline, read_only=True, login=login))
 
     def close(self) -> None:

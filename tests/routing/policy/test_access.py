@@ -38,7 +38,7 @@ def test_a_key_limited_to_two_tools_cannot_call_or_list_a_third(stranger, shop):
     assert stranger.call("query_invoice", ORDER).http == 403
     assert (stranger.tool_names(), shop.requests) == (["query_order", "refund_order"], [])
     listed = stranger.get("/v1/tools")["tools"][0]
-    assert listed == {name: query_order()[name] for name in ("name", "description", "input_schema")}
+    assert listed == {name: query_order()[name] for name in ("name", "description", "input_schema")} | {"quality": 100}
 
 
 def test_one_sequential_caller_is_never_rate_limited(support):

@@ -1,0 +1,130 @@
+"""Each service's score, breaker, latency and load; and the emergency stop."""
+
+import time
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import path
+from django.utils.translation import gettext as _
+
+from audit.admin.display import badge, moment, row_link
+from audit.admin.forms import SelectField, TextField, add_problems
+from audit.admin.pages import Line
+from reach_base.problems import InvalidInput
+from registry import ownership, pauses
+from registry.admin.base import author_of, person_of
+from registry.compiled import ServiceEntry
+from registry.models import Pause, Service
+from registry.roles import is_admin, sees_everything
+from registry.snapshot import Snapshot, current_snapshot
+from routing.guard.health import HEALTHY_ABOVE
+from routing.guard.monitors import monitor_of
+from routing.guard.slots import running_calls
+
+
+def may_see_health(request: HttpRequest) -> bool:
+    return request.user.has_perm("registry.view_service")
+
+
+def visible_pauses(request: HttpRequest) -> list[Pause]:
+    """An owner sees those that stop their own services."""
+    if sees_everything(request.user):
+        return list(Pause.objects.all())
+    own = Pause.objects.filter(
+        scope=Pause.Scope.SERVICE, name__in=ownership.owned_services(person_of(request)).values("name")
+    )
+    return list(own | Pause.objects.filter(scope=Pause.Scope.WRITES)) if may_see_health(request) else []
+
+
+def health_page(request: HttpRequest) -> HttpResponse:
+    if not may_see_health(request):
+        raise PermissionDenied
+    snapshot = current_snapshot()
+    services = (row for row in ownership.visible_services(person_of(request)) if row.name in snapshot.services)
+    context = {
+        "title": _("Health"),
+        "rows": sorted(
+            (_row(snapshot, row, snapshot.services[row.name]) for row in services), key=lambda row: row["rank"]
+        ),
+        "pauses": [(pause, moment(pause.paused_at)) for pause in visible_pauses(request)],
+        "may_pause": is_admin(request.user),
+    }
+    return TemplateResponse(request, "console/health.html", admin.site.each_context(request) | context)
+
+
+def pause_page(request: HttpRequest) -> HttpResponse:
+    if not is_admin(request.user):
+        raise PermissionDenied
+    snapshot = current_snapshot()
+    choices: list[Any] = [
+        ("writes:", _("All writes")),
+        (_("Services"), [(f"service:{name}", name) for name in snapshot.services]),
+        (_("Agents"), [(f"agent:{name}", name) for name in snapshot.agents]),
+    ]
+    form = forms.Form(request.POST if request.method == "POST" else None, initial={"what": request.GET.get("what")})
+    form.fields = {
+        "what": SelectField(label=_("Stop"), choices=choices),
+        "reason": TextField(label=_("Reason"), required=False),
+    }
+    if form.is_valid():
+        scope, name = form.cleaned_data["what"].split(":")
+        try:
+            pauses.pause(author_of(request), scope, name, form.cleaned_data["reason"])
+            return redirect("health")
+        except InvalidInput as error:
+            add_problems(form, error.problems)
+    context = {
+        "title": _("Emergency stop"),
+        "form": form,
+        "sections": [(None, [Line(field) for field in form])],
+        "notices": [_("New calls are refused and queued ones are held. A request that has left is not recalled.")],
+        "submit_label": _("Pause now"),
+    }
+    return TemplateResponse(request, "console/row.html", admin.site.each_context(request) | context)
+
+
+def resume(request: HttpRequest, pk: int) -> HttpResponse:
+    if not is_admin(request.user):
+        raise PermissionDenied
+    if request.method != "POST":
+        raise Http404
+    # By id, so that a stale page cannot lift a later pause of the same thing.
+    if (pause := Pause.objects.filter(pk=pk).first()) and pauses.resume(author_of(request), pause.scope, pause.name):
+        messages.success(request, _("Resumed %(what)s.") % {"what": pause})
+    return redirect("health")
+
+
+def _row(snapshot: Snapshot, row: Service, service: ServiceEntry) -> dict[str, Any]:
+    health, now = monitor_of(service).health, time.time()
+    score, breaker = health.score(now), health.breaker(now)
+    paused = ("service", service.name) in snapshot.pauses
+    if paused or not service.enabled:
+        state = badge("warning", _("Paused")) if paused else badge("disabled", _("Disabled"))
+    elif score > HEALTHY_ABOVE:
+        state = badge("success", _("Healthy")) if health.seen_at else badge("", _("No calls yet"))
+    else:
+        state = badge("warning", _("Degraded")) if breaker == "closed" else badge("failed", _("Failing"))
+    return {
+        "rank": (not service.enabled, score, service.name),
+        "name": service.name,
+        "link": row_link(row),
+        "state": state,
+        "paused": paused,
+        "score": score,
+        "breaker": {"closed": _("Closed"), "open": _("Open"), "half_open": _("Half open")}[breaker],
+        "latency": f"{health.latency * 1000:,.0f} ms" if health.seen_at else "-",
+        "failures": f"{health.failure_rate_at(now):.0%}" if health.seen_at else "-",
+        "load": f"{running_calls(service)} / {service.limits['running']}",
+    }
+
+
+urlpatterns = [
+    path("", admin.site.admin_view(health_page), name="health"),
+    path("pause/", admin.site.admin_view(pause_page), name="pause"),
+    path("resume/<int:pk>/", admin.site.admin_view(resume), name="resume"),
+]

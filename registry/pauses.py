@@ -1,0 +1,42 @@
+"""The emergency stop."""
+
+from django.dispatch import Signal
+
+from audit.entries import record_change
+from reach_base.problems import InvalidInput, Problem
+from registry.author import Author
+from registry.kinds.base import named
+from registry.models import Agent, Pause, Service
+from registry.version import changing_registry
+
+MAX_REASON_LENGTH = 500
+
+# Sent in the transaction that lifts a pause.
+resumed = Signal()
+
+
+def pause(author: Author, scope: str, name: str = "", reason: str = "") -> bool:
+    """False if that was paused already."""
+    author.require_admin()
+    if len(reason) > MAX_REASON_LENGTH:
+        raise InvalidInput(Problem("reason", f"must be at most {MAX_REASON_LENGTH} characters long"))
+    with changing_registry():
+        if scope != Pause.Scope.WRITES:
+            named(Agent if scope == Pause.Scope.AGENT else Service, name, "")
+        row, created = Pause.objects.get_or_create(
+            scope=scope, name=name, defaults={"reason": reason, "paused_by": author.name}
+        )
+        if created:
+            record_change(author.name, f"pause of {row}", None, {"reason": reason})
+    return created
+
+
+def resume(author: Author, scope: str, name: str = "") -> bool:
+    """False if that was not paused."""
+    author.require_admin()
+    with changing_registry():
+        if row := Pause.objects.filter(scope=scope, name=name).first():
+            record_change(author.name, f"pause of {row}", {"reason": row.reason}, None)
+            row.delete()
+            resumed.send(Pause)
+    return row is not None
