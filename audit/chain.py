@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db import OperationalError
+from django.db import DataError, OperationalError
 from django.db.models import Max, QuerySet
 
 from audit.entries import is_authentic, same_mac
@@ -21,7 +21,16 @@ LOST_HEAD = "lost head"
 _MAX_POSITION = 2**62
 
 # What Django and the JSON codec raise for a column that holds something no entry was written with.
-_GARBLED = (InvalidInput, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, OperationalError)
+_GARBLED = (
+    InvalidInput,
+    ValueError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    DataError,
+    OperationalError,
+)
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,16 @@ BATCH = 100
 
 
 def seal() -> None:
-    """Seal whatever is waiting."""
-    while Entry.objects.filter(position=None).exists() and _seal_batch() == BATCH:
+    """Seal whatever is waiting now. What comes meanwhile is left, or under load this might never return."""
+    newest = Entry.objects.filter(position=None).order_by("-pk").values_list("pk", flat=True).first()
+    while newest is not None and _seal_batch(newest) == BATCH:
         pass
 
 
-def _seal_batch() -> int:
+def _seal_batch(newest: int) -> int:
     with transaction.atomic():
         head = chain.locked_head()
-        batch = chain.read(Entry.objects.filter(position=None).order_by("pk")[:BATCH])
+        batch = chain.read(Entry.objects.filter(position=None, pk__lte=newest).order_by("pk")[:BATCH])
         if not batch:
             return 0
         _check_head(head)

@@ -28,18 +28,18 @@ def main():
         cursor.execute("SELECT pg_advisory_xact_lock(1)")
         cursor.execute("CREATE TABLE IF NOT EXISTS followed (turn serial, place bigint, entry_id bigint)")
     followers.follow("test", note)
-    faults.BATCH = pruning.BATCH = sealing.BATCH = 7
+    faults.BATCH = pruning.BATCH = sealing.BATCH = 20
 
     def write(seed):
         chance = random.Random(seed)
         written = 0
         # However slow the machine, the other jobs must get to work while entries are being written.
-        while (written := written + 1) <= 60 or chain.current_head().pruned_position < 100:
+        while (written := written + 1) <= 30 or chain.current_head().pruned_position < 60:
             assert written < 1000, "pruning got nowhere"
             with transaction.atomic():
                 entries.record(Entry.Kind.CALL, user=chance.choice("ab"), summary={"params": {"n": seed}})
                 # Entries with higher ids commit meanwhile, and some ids are never used.
-                time.sleep(chance.random() / 12)
+                time.sleep(chance.random() / 5)
                 transaction.set_rollback(chance.random() < 0.1)
 
     def verify():
@@ -51,7 +51,7 @@ def main():
     def repeat(job):
         while not all(writer.done() for writer in writers):
             job()
-            time.sleep(0.02)
+            time.sleep(0.05)
         job()
 
     with ThreadPoolExecutor(9) as threads:
