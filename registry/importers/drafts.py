@@ -39,7 +39,7 @@ def entry_problem(entry: Document) -> Problem | None:
         CAPABILITIES.problems(_without_sound_parameters(entry)) and CAPABILITIES.problems(entry)
     )
     if not problems and isinstance(route := entry["endpoint_config"], dict):
-        endpoint = {name: value for name, value in route.items() if name != "service"}
+        endpoint = {name: value for name, value in route.items() if name in HttpAdapter.endpoint_schema["properties"]}
         problems = _ENDPOINT.problems(endpoint) or list(HttpAdapter.check_endpoint(endpoint, entry["input_schema"]))
     return next(iter(problems), None)
 

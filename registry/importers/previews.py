@@ -5,18 +5,19 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from reach_base.exact_json import same
-from registry import ownership
 from registry.author import Author
 from registry.differences import changed_fields
-from registry.importers.drafts import draft_of, entry_problem
+from registry.importers.drafts import CAPABILITIES, draft_of, entry_problem
+from registry.importers.holdings import Holdings
 from registry.importers.merging import Conflict, merge
 from registry.importers.names import alternatives, wanted_names
 from registry.importers.operations import Description, Operation
-from registry.importers.records import base_of, current_entries, matched_records
-from registry.importers.services import completed_base_url, existing_service, suggested_base_url
+from registry.importers.records import base_of, matched_records
+from registry.importers.services import base_url_of, completed_base_url, existing_service, suggested_base_url
 from registry.importers.sources import Source, fetch, read_description
 from registry.kinds.base import Document
 from registry.models import Capability, ImportedOperation, Route
+from registry.proposals.entries import pending
 
 
 class Standing(StrEnum):
@@ -79,13 +80,13 @@ def preview(
 
     Raises `InvalidInput` if the description cannot be read at all.
     """
-    row = existing_service(author, service)
-    source = fetch(author, source, row) if isinstance(source, str) else source
+    holdings = Holdings(author)
+    present = base_url_of(existing_service(holdings, service))
+    source = fetch(author, source, service) if isinstance(source, str) else source
     description = read_description(source)
     suggested = suggested_base_url(description, source)
-    present = row.config["base_url"] if row else ""
     address = completed_base_url(base_url, description) if base_url else present or suggested
-    planner = _Planner(author, service, description, address.rstrip("/"))
+    planner = _Planner(holdings, service, description, address.rstrip("/"))
     candidates = [*map(planner.candidate, track(description.operations)), *planner.gone()]
     return Preview(
         service, description.format, description.title, address, present, suggested, description.login, candidates
@@ -93,28 +94,24 @@ def preview(
 
 
 class _Planner:
-    def __init__(self, author: Author, service: str, description: Description, address: str) -> None:
-        self._service, self._title = service, description.title
+    def __init__(self, holdings: Holdings, service: str, description: Description, address: str) -> None:
+        self._holdings, self._service, self._title = holdings, service, description.title
         # Choosing another of the description's servers as the base URL imports that server's operations.
         servers = {operation.server for operation in description.operations}
         self._server = address if address and address in servers else description.base_url
         self._wanted = wanted_names(description.operations)
         in_service = set(Route.objects.filter(service__name=service).values_list("capability__name", flat=True))
-        self._taken = set(Capability.objects.values_list("name", flat=True))
-        if author.person and not author.is_admin:
-            self._closed = in_service - set(ownership.owned_capabilities(author.person).values_list("name", flat=True))
-        else:
-            self._closed = set()
-        self._current = current_entries(in_service)
+        live = set(Capability.objects.values_list("name", flat=True))
+        asked = dict(pending().filter(section=CAPABILITIES.section).values_list("name", "services"))
+        in_service |= {name for name, services in asked.items() if service in services}
+        self._current = holdings.entries(CAPABILITIES, in_service)
         # A name that has since passed to another service's capability is no longer ours.
-        elsewhere = self._taken - in_service
-        self._records = [
-            one for one in ImportedOperation.objects.filter(service=service) if one.capability not in elsewhere
-        ]
+        elsewhere = (live | asked.keys()) - in_service
+        records = ImportedOperation.objects.filter(service=service).select_related("proposal")
+        self._records = [record for record in records if record.capability not in elsewhere]
         self._matched = matched_records(description, self._records)
         self._recorded = {record.capability for record in self._records}
-        awaited = ImportedOperation.objects.filter(proposed_digest__gt="").values_list("capability", flat=True)
-        self._taken |= {*awaited, *(record.capability for record in self._matched.values())}
+        self._taken = {*live, *asked, *(record.capability for record in self._matched.values())}
 
     def candidate(self, operation: Operation) -> Candidate:
         record = self._matched.get(operation.key)
@@ -127,11 +124,11 @@ class _Planner:
             replace(operation, path=operation.server.removeprefix(self._server) + operation.path), self._service
         )
         name = record.capability if record else self._name(operation, draft)
-        if name in self._closed:
+        current = self._current.get(name)
+        if self._holdings.is_foreign(CAPABILITIES, name, current):
             return replace(skipped, reason="its capability also uses another team's service")
         found = Candidate(operation.key, Standing.NEW, name, operation.alias, notes=operation.notes, draft=draft)
-        current = self._current.get(name)
-        base = base_of(record) if record and current else None
+        base = base_of(record, self._holdings) if record and current else None
         entry = {"name": name, "state": Capability.State.DRAFT.value, **draft}
         if not same(base, draft) and (problem := entry_problem(entry)):
             return replace(skipped, reason=str(problem))

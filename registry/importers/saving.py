@@ -1,21 +1,20 @@
 """The second step of an import: the chosen operations go through the one validated write."""
 
 from collections.abc import Collection
-from datetime import datetime
 
 from django.db import transaction
-from django.utils import timezone
 
 from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
 from registry.author import Author
 from registry.changes import Item, Outcome, apply_changes
 from registry.importers.drafts import CAPABILITIES
+from registry.importers.holdings import Holdings
 from registry.importers.previews import Candidate, Preview
-from registry.importers.records import current_entries, request_digest
-from registry.importers.services import SERVICES, existing_service, service_entry
+from registry.importers.services import SERVICES, base_url_of, existing_service, service_entry
 from registry.kinds.base import Document
 from registry.models import Capability, ImportedOperation
+from registry.proposals.entries import pending
 from registry.version import changing_registry
 
 _STALE = "was changed after the preview; preview the import again"
@@ -46,15 +45,15 @@ def import_operations(
         if not same(entries[one.name], one.current)
     ]
     with changing_registry():
-        started = timezone.now()
-        row = existing_service(author, preview.service)
-        if (row.config["base_url"] if row else "") != preview.present_base_url:
+        holdings = Holdings(author)
+        present = existing_service(holdings, preview.service)
+        if base_url_of(present) != preview.present_base_url:
             raise InvalidInput(Problem("service", _STALE))
-        _check_unchanged(chosen)
-        if service := service_entry(row, preview.service, preview.base_url, preview.title, team):
+        _check_unchanged(holdings, chosen)
+        if service := service_entry(present, preview.service, preview.base_url, preview.title, team):
             items.insert(0, Item(SERVICES, service, "service"))
         outcome = apply_changes(author, items)
-        _record(preview, chosen, started)
+        _record(preview, chosen, Holdings(author))
         if dry_run:
             transaction.set_rollback(True)
     return outcome
@@ -65,9 +64,9 @@ def _activated(entry: Document) -> Document:
     return entry | {"state": Capability.State.ACTIVE.value} if entry["state"] == Capability.State.DRAFT else entry
 
 
-def _check_unchanged(chosen: list[Candidate]) -> None:
+def _check_unchanged(holdings: Holdings, chosen: list[Candidate]) -> None:
     """An entry merged from an older one would undo the edit, or replace a capability that has taken its name."""
-    present = current_entries(candidate.name for candidate in chosen)
+    present = holdings.entries(CAPABILITIES, (candidate.name for candidate in chosen))
     raise_if_any(
         Problem(candidate.name, _STALE)
         for candidate in chosen
@@ -75,25 +74,28 @@ def _check_unchanged(chosen: list[Candidate]) -> None:
     )
 
 
-def _record(preview: Preview, chosen: list[Candidate], at: datetime) -> None:
-    written = current_entries(candidate.name for candidate in chosen)
+def _record(preview: Preview, chosen: list[Candidate], holdings: Holdings) -> None:
+    earlier = dict(
+        ImportedOperation.objects.filter(service=preview.service, proposal__in=pending()).values_list(
+            "capability", "base"
+        )
+    )
     records = []
     for candidate in chosen:
-        digest = request_digest(candidate.entry)
-        in_effect = candidate.name in written and request_digest(written[candidate.name]) == digest
         record = ImportedOperation(
             service=preview.service,
             capability=candidate.name,
             source=preview.title,
             key=candidate.key,
             alias=candidate.alias,
-            base=candidate.draft if in_effect else candidate.base,
-            proposed=None if in_effect else candidate.draft,
-            proposed_digest="" if in_effect else digest,
-            imported_at=at,
+            base=candidate.draft,
         )
+        if proposal := holdings.waiting.get((CAPABILITIES.section, candidate.name)):
+            # The base stays that of the live capability, also over several imports into one proposal.
+            record.base = earlier.get(candidate.name, candidate.base)
+            record.proposal, record.proposed = proposal, candidate.draft
         records.append(record)
-    fields = ["service", "source", "key", "alias", "base", "proposed", "proposed_digest", "imported_at"]
+    fields = ["service", "source", "key", "alias", "base", "proposed", "proposal"]
     ImportedOperation.objects.bulk_create(
         records, batch_size=100, update_conflicts=True, unique_fields=["capability"], update_fields=fields
     )

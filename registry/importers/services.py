@@ -5,24 +5,27 @@ from urllib.parse import urljoin, urlsplit
 from reach_base.addresses import url_problem
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.schemas import Schema
-from registry.author import Author
+from registry.importers.holdings import Holdings
 from registry.importers.operations import Description
 from registry.importers.sources import Source
 from registry.kinds import KINDS
 from registry.kinds.base import NAME, Document
-from registry.models import Service
 
 SERVICES = KINDS["services"]
 
 
-def existing_service(author: Author, name: str) -> Service | None:
+def existing_service(holdings: Holdings, name: str) -> Document | None:
     raise_if_any(problem.under("service") for problem in Schema(NAME).problems(name))
-    service = SERVICES.rows().filter(name=name).first()
-    if service and author.person and not author.is_admin and service not in SERVICES.owned_by(author.person):
+    service = holdings.entries(SERVICES, [name]).get(name)
+    if holdings.is_foreign(SERVICES, name, service):
         raise InvalidInput(Problem("service", f"the name '{name}' belongs to another team"))
-    if service and service.adapter != "http":
-        raise InvalidInput(Problem("service", f"{name} uses the {service.adapter} adapter, and this needs http"))
+    if service and service["adapter"] != "http":
+        raise InvalidInput(Problem("service", f"{name} uses the {service['adapter']} adapter, and this needs http"))
     return service
+
+
+def base_url_of(service: Document | None) -> str:
+    return service["config"]["base_url"] if service else ""
 
 
 def suggested_base_url(description: Description, source: Source) -> str:
@@ -42,12 +45,12 @@ def completed_base_url(given: str, description: Description) -> str:
     return given.rstrip("/") + description.base_url if only_a_path and not urlsplit(given).path.strip("/") else given
 
 
-def service_entry(row: Service | None, name: str, base_url: str, title: str, team: str) -> Document | None:
+def service_entry(present: Document | None, name: str, base_url: str, title: str, team: str) -> Document | None:
     """What to write so that the service exists at this address, if anything."""
-    if row:
-        if base_url.rstrip("/") == row.config["base_url"].rstrip("/"):
+    if present:
+        if base_url.rstrip("/") == base_url_of(present).rstrip("/"):
             return None
-        return SERVICES.document(row) | {"config": row.config | {"base_url": base_url}}
+        return present | {"config": present["config"] | {"base_url": base_url}}
     if not base_url:
         raise InvalidInput(
             Problem("base_url", "is required, as the description does not give a whole address (--base-url)")

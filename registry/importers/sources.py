@@ -27,6 +27,7 @@ from registry.importers.openapi.reader import read_openapi
 from registry.importers.operations import Description, as_mapping, as_text
 from registry.importers.postman.reader import read_postman
 from registry.models import Service
+from registry.proposals.scope import may_fetch
 
 # Frameworks build a large description on request, which can take them tens of seconds.
 FETCH_SECONDS = 60
@@ -68,14 +69,15 @@ def read_file(path: Path) -> Source:
         raise InvalidInput(Problem(str(path), f"cannot be read: {error.strerror}")) from None
 
 
-def fetch(author: Author, url: str, service: Service | None) -> Source:
+def fetch(author: Author, url: str, service: str) -> Source:
     """No credential is sent. At the service's own address, its private CA and proxy apply."""
     if problem := url_problem(url):
         raise InvalidInput(Problem("url", problem))
-    origin, parts = Origin.of(url), urlsplit(url)
-    config = service.config if service and Origin.of(service.config["base_url"]) == origin else {}
-    if not (config or author.is_admin):
+    if not may_fetch(author, url):
         raise InvalidInput(Problem("url", "is not at an address that an admin has accepted; upload the file instead"))
+    origin, parts = Origin.of(url), urlsplit(url)
+    live = Service.objects.filter(name=service, adapter="http").first()
+    config = live.config if live and Origin.of(live.config["base_url"]) == origin else {}
     target = encode_literal((parts.path or "/") + (f"?{parts.query}" if parts.query else ""))
     request = Request("GET", target, {"Accept": "application/json, application/yaml, */*;q=0.8"})
     name = f"{origin}{parts.path}"

@@ -17,10 +17,9 @@ class ImportedOperation(models.Model):
     alias = models.TextField()
     # The draft that the capability was last brought in line with.
     base = ExactJSONField(null=True)
-    # A later draft whose write has not taken effect yet, and the digest by which to know it when it has.
+    # A later draft that an owner imported, and the proposal that waits with it.
     proposed = ExactJSONField(null=True)
-    proposed_digest = models.CharField(max_length=64, blank=True)
-    imported_at = models.DateTimeField()
+    proposal = models.ForeignKey("registry.Proposal", models.SET_NULL, null=True, related_name="+")
 
     class Meta:
         default_permissions = ()

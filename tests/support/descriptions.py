@@ -53,9 +53,9 @@ def previewed(description, service="depot", base_url=NOWHERE, author=HOST, name=
     return preview(author, Source(data, name), service, base_url=base_url)
 
 
-def imported(description, *arguments, activate=False, **options):
-    found = previewed(description, *arguments, **options)
-    import_operations(HOST, found, [candidate.key for candidate in found.importable], activate=activate)
+def imported(description, *, activate=False, author=HOST, **options):
+    found = previewed(description, author=author, **options)
+    import_operations(author, found, [candidate.key for candidate in found.importable], activate=activate)
     return found
 
 

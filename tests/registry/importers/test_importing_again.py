@@ -2,10 +2,12 @@ import pytest
 
 from reach_base.problems import InvalidInput
 from registry.author import Author
-from registry.changes import Outcome
 from registry.importers import import_operations
-from registry.importers.records import current_entries
+from registry.kinds import KINDS
 from registry.models import Capability, ImportedOperation, Service
+from registry.proposals import publishing
+from registry.proposals.entries import pending, working_entry
+from registry.proposals.review import reviews_of
 from tests.support import cast
 from tests.support.descriptions import INTEGER, NOWHERE, TEXT, imported, only, openapi, operation, parameter, previewed
 
@@ -19,7 +21,7 @@ def bins(*parameters, path="/bins", method="get", **fields):
 
 
 def stored():
-    return current_entries(["bins"])["bins"]
+    return working_entry(KINDS["capabilities"], "bins")
 
 
 def edit(**fields):
@@ -128,15 +130,39 @@ def test_the_services_address_moves_only_when_one_is_given():
     assert Service.objects.get().config == {"base_url": f"{NOWHERE}/v2"}
 
 
-def test_a_change_is_offered_again_until_it_has_taken_effect(monkeypatch):
-    imported(bins())
-    with monkeypatch.context() as waiting:
-        waiting.setattr("registry.importers.saving.apply_changes", lambda *_: Outcome())
-        (proposed,) = imported(bins(ZONE)).candidates
-    assert only(bins(ZONE)).standing == "changed"
-    cast.configure(capabilities=[proposed.entry])
-    edit_parameters()
-    assert only(bins(ZONE)).standing == "unchanged"
+@pytest.fixture
+def owner():
+    person = cast.person("olga", "owner")
+    cast.configure(teams=[{"name": "stores", "members": ["olga"]}])
+    return Author.of(person)
+
+
+def publish_all():
+    publishing.publish(cast.HOST, {review.proposal.pk: review.token for review in reviews_of(pending())})
+
+
+def test_an_owners_import_waits_and_their_pending_edits_survive_the_next(owner):
+    imported(bins(ZONE), author=owner)
+    assert not (Service.objects.exists() or Capability.objects.exists())
+    cast.configure(owner, capabilities=[stored() | {"description": "Mine."}])
+
+    assert imported(bins(ZONE, SIZE), author=owner, base_url="").candidates[0].standing == "changed"
+    publish_all()
+
+    row = Capability.objects.get()
+    assert (row.description, list(row.input_schema["properties"])) == ("Mine.", ["zone", "size"])
+    edit_parameters(zone=TEXT)
+    assert only(bins(ZONE, SIZE)).standing == "unchanged"
+
+
+def test_changes_that_were_declined_are_offered_again(owner):
+    imported(bins(), author=owner)
+    publish_all()
+    imported(bins(ZONE), author=owner)
+    imported(bins(ZONE, SIZE), author=owner)
+    assert only(bins(ZONE, SIZE), author=owner).standing == "unchanged"
+    publishing.decline(cast.HOST, [pending().get().pk], "Not yet.")
+    assert list(only(bins(ZONE, SIZE), author=owner).entry["input_schema"]["properties"]) == ["zone", "size"]
 
 
 def test_a_refused_import_leaves_nothing():

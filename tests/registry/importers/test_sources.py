@@ -138,18 +138,15 @@ def test_the_size_limit_holds_for_uploads_and_urls(depot, monkeypatch):
         preview(cast.HOST, depot.url, "depot")
 
 
-def test_an_owner_fetches_only_from_their_own_services_address(depot):
+def test_an_owner_fetches_only_from_an_accepted_address_and_sees_no_other_teams_service(depot):
     owner = Author.of(cast.person("olga", "owner"))
-    services = [cast.http_service("depot", depot.url, team="stores"), cast.http_service("near", NOWHERE, team="stores")]
-    cast.configure(teams=[{"name": "stores", "members": ["olga"]}], services=services)
-    cast.configure(services=[cast.http_service("theirs", depot.url)])
+    cast.configure(teams=[{"name": "stores", "members": ["olga"]}], services=[cast.http_service("theirs", NOWHERE)])
+    cast.configure(owner, services=[cast.http_service("depot", depot.url)])
     depot.on("GET", "*", Answer(json=SMALL))
-    for service, cause in {
-        "near": "an admin has accepted",
-        "new": "an admin has accepted",
-        "theirs": "another team",
-    }.items():
-        with pytest.raises(InvalidInput, match=cause):
-            preview(owner, depot.url, service)
+    with pytest.raises(InvalidInput, match="an admin has accepted"):
+        preview(owner, depot.url, "depot")
+    with pytest.raises(InvalidInput, match="another team"):
+        previewed(SMALL, "theirs", author=owner)
     assert depot.requests == []
+    cast.configure(services=[cast.http_service("depot", depot.url, team="stores")])
     assert preview(owner, depot.url, "depot").candidates[0].name == "bins"
