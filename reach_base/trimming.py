@@ -16,7 +16,7 @@ Path = tuple[str | int, ...]
 
 def trim(value: Any, max_bytes: int) -> tuple[Any, list[str]]:
     """The value within `max_bytes` as JSON, and a note for each cut. Numbers are never shortened."""
-    if _size(value) <= max_bytes:
+    if json_size(value) <= max_bytes:
         return value, []
     notes: list[str] = []
     shortened = _shorten(value, max(max_bytes, MIN_ROOM), (), notes)
@@ -25,14 +25,22 @@ def trim(value: Any, max_bytes: int) -> tuple[Any, list[str]]:
     return shortened, notes
 
 
-def _size(value: Any) -> int:
+def json_size(value: Any) -> int:
     return len(exact_json.dumps(value))
+
+
+def fitting_length(text: str, room: int, ending: str = "") -> int:
+    """How many characters of the text, followed by `ending`, stay within `room` as JSON."""
+    length = min(len(text), room)
+    while (size := json_size(text[:length] + ending)) > room:
+        length = min(length - 1, length * room // size)
+    return length
 
 
 def _shorten(value: Any, room: int, path: Path, notes: list[str]) -> Any:
     shortened: Any
     if isinstance(value, str):
-        shortened = _start_of_text(value, room)
+        shortened = value[: fitting_length(value[:-1], room, ELLIPSIS)] + ELLIPSIS
         left_out, unit = len(value) - len(shortened) + len(ELLIPSIS), "characters"
     elif isinstance(value, list):
         shortened = list(_first_items(value, room, path, notes))
@@ -48,18 +56,11 @@ def _shorten(value: Any, room: int, path: Path, notes: list[str]) -> Any:
     return shortened
 
 
-def _start_of_text(text: str, room: int) -> str:
-    length = min(len(text) - 1, room)
-    while (size := _size(text[:length] + ELLIPSIS)) > room:
-        length = min(length - 1, length * room // size)
-    return text[:length] + ELLIPSIS
-
-
 def _first_items(items: list[Any], room: int, path: Path, notes: list[str]) -> Iterator[Any]:
     """Whole records only, since half of one reads as a whole one; unless not even the first fits."""
     used = len("[")
     for index, item in enumerate(items):
-        used += _size(item) + len(",")
+        used += json_size(item) + len(",")
         if used > room:
             if index == 0 and room - len("[]") >= MIN_ROOM:
                 yield _shorten(item, room - len("[]"), (*path, 0), notes)
@@ -69,11 +70,11 @@ def _first_items(items: list[Any], room: int, path: Path, notes: list[str]) -> I
 
 def _fields_that_fit(fields: dict[str, Any], room: int, path: Path, notes: list[str]) -> dict[str, Any]:
     """Small fields first, so that a total or a status survives the long list beside it."""
-    sizes = {name: _size(value) for name, value in fields.items()}
+    sizes = {name: json_size(value) for name, value in fields.items()}
     kept: dict[str, Any] = {}
     room -= len("{")
     for position, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
-        overhead = _size(name) + len(":,")
+        overhead = json_size(name) + len(":,")
         fair_share = max(room // (len(fields) - position), min(room, 8 * MIN_ROOM)) - overhead
         if sizes[name] <= fair_share:
             kept[name] = fields[name]
@@ -81,5 +82,5 @@ def _fields_that_fit(fields: dict[str, Any], room: int, path: Path, notes: list[
             kept[name] = _shorten(fields[name], fair_share, (*path, name), notes)
         else:
             continue
-        room -= overhead + _size(kept[name])
+        room -= overhead + json_size(kept[name])
     return {name: kept[name] for name in fields if name in kept}

@@ -19,6 +19,7 @@ from registry.admin.kinds import KindAdmin
 from registry.admin.services import service_filter
 from registry.compiled import CapabilityEntry
 from registry.differences import changed_fields
+from registry.kinds import shaping
 from registry.kinds.base import Document
 from registry.models import Action, Capability
 
@@ -41,9 +42,10 @@ class CapabilityAdmin(KindAdmin):
     list_filter = (service_filter("routes__service__name"), "state", "action", "sensitivity")
     search_fields = ("name", "description", "tags")
     fieldsets = (
-        (None, {"fields": ("name", "description", "tags", "state")}),
+        (None, {"fields": ("name", "description", "examples", "tags", "state")}),
         (_("What it does"), {"fields": ("input_schema", "endpoint_config", "action")}),
-        (_("Behaviour"), {"fields": ("permission_required", "idempotent", "timeout_ms", "retries", "max_output_size")}),
+        (_("Behaviour"), {"fields": ("permission_required", "idempotent", "timeout_ms", "retries")}),
+        (_("Result"), {"fields": tuple(shaping.CAPABILITY_FIELDS)}),
         (_("Risk"), {"fields": ("sensitivity", "purposes")}),
         (_("Approval"), {"fields": ("requires_approval", "approvers", "quorum", "approval_expires_sec")}),
         (_("Versions"), {"fields": ("versions",)}),
@@ -63,6 +65,12 @@ class CapabilityAdmin(KindAdmin):
         "action": _("Decides which grants apply. A read may be retried; a write is sent at most once."),
         "permission_required": _("Lets one grant, to label:NAME, cover every capability with this label."),
         "idempotent": _("Only if sending the same write twice does no harm."),
+        "examples": _("Requests that it answers, as a user would put them, one a line."),
+        "rename": _("New names for the service's fields, such as {cust.tel: phone}. The settings below use those."),
+        "output_schema": _("A JSON Schema that each reply must fit, once renamed."),
+        "mask": _("What models must not see, such as [customer.phone, {preset: emails}, {pattern: 'ACC-[0-9]+'}]."),
+        "summary_fields": _("The only fields to show, one a line, such as items.sku. Blank shows all."),
+        "summary_template": _("One line about the result, such as: Order {id} has {#items} items."),
         "max_output_size": _("Bytes of a result that a model is shown. Blank uses the gateway's limit."),
         "sensitivity": _("Raises the risk score. Financial and restricted also need approval by default."),
         "purposes": _("What it is meant for, one a line. A call with another purpose, or none, scores a higher risk."),

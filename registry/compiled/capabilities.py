@@ -7,6 +7,8 @@ from reach_base import exact_json
 from reach_base.schemas import Schema, closed
 from registry import models
 from registry.adapters import adapter_class
+from registry.compiled.shaping import Shaping
+from registry.compiled.shown_schema import shown_schema
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,13 @@ class CapabilityEntry:
     idempotent: bool
     timeout_ms: int
     retries: int
+    rename: dict[str, str] | None
+    output_schema: dict[str, Any] | None
+    mask: list[str | dict[str, str]] | None
+    summary_fields: list[str]
+    summary_template: str
     max_output_size: int | None
+    examples: list[str]
     tags: list[str]
     sensitivity: str
     purposes: list[str]
@@ -80,6 +88,15 @@ class CapabilityEntry:
     @cached_property
     def params_schema(self) -> Schema:
         return Schema(closed(self.input_schema))
+
+    @cached_property
+    def shaping(self) -> Shaping:
+        return Shaping.of(vars(self))
+
+    @cached_property
+    def shown_schema(self) -> dict[str, Any] | None:
+        """The output schema to advertise: the one that results fit once they are shaped."""
+        return shown_schema(self.shaping)
 
     @cached_property
     def meaning(self) -> bytes:

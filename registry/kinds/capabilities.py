@@ -10,7 +10,7 @@ from registry import ownership
 from registry.adapters import adapter_class
 from registry.approvers import approver_prefetches, eligible_approvers, named_approvers
 from registry.compiled import CapabilityEntry
-from registry.kinds import guarding
+from registry.kinds import guarding, shaping
 from registry.kinds.approvers import APPROVERS, set_approvers
 from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit, Writing, named
 from registry.models import Action, Capability, Person, Route, Sensitivity, Service
@@ -29,6 +29,7 @@ class CapabilityKind(Kind[Capability]):
             "name": NAME,
             "description": DESCRIPTION,
             "tags": WORDS,
+            "examples": WORDS | {"items": {"type": "string", "minLength": 1, "maxLength": 500}},
             "action": {"enum": Action.values},
             "state": {"enum": Capability.State.values, "default": "active"},
             "adapter": {"type": "string"},
@@ -38,7 +39,7 @@ class CapabilityKind(Kind[Capability]):
             "idempotent": {"type": "boolean", "default": False},
             "timeout_ms": {"type": "integer", "minimum": 1, "maximum": guarding.MAX_TIMEOUT_MS, "default": 10_000},
             "retries": {"type": "integer", "minimum": 0, "maximum": 10, "default": 2},
-            "max_output_size": {"type": "integer", "minimum": 256, "maximum": 2**31 - 1},
+            **shaping.CAPABILITY_FIELDS,
             "sensitivity": {"enum": Sensitivity.values, "default": "internal"},
             "purposes": WORDS,
             "requires_approval": {"type": "boolean"},
@@ -51,11 +52,11 @@ class CapabilityKind(Kind[Capability]):
     )
     columns = (
         *("name", "description", "tags", "action", "state", "input_schema", "permission_required"),
-        *("idempotent", "timeout_ms", "retries", "max_output_size"),
+        *("idempotent", "timeout_ms", "retries", "examples"),
+        *shaping.CAPABILITY_FIELDS,
         *("sensitivity", "purposes", "requires_approval", "quorum", "approval_expires_sec"),
         *guarding.CAPABILITY_FIELDS,
     )
-    unsupported = ("examples", "output_schema", "rename", "mask", "summary_fields")
     open_to_owners = True
     owner_fields = frozenset({"description", "tags", "examples"})
     admin_fields = frozenset({"approvers", "quorum"})
@@ -78,6 +79,7 @@ class CapabilityKind(Kind[Capability]):
         yield from (problem.under("input_schema") for problem in schema_problems(schema) or _undeclared(schema))
         if schema.get("type") != "object":
             yield Problem("input_schema.type", "must be 'object', because parameters are named")
+        yield from shaping.capability_problems(document)
 
     def related_values(self, row: Capability) -> Document:
         routes = [{"service": route.service.name, **route.endpoint, **route.options} for route in row.routes.all()]

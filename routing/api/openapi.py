@@ -77,7 +77,7 @@ _META = _object(
 )
 _TOOL = _object(
     {"name": _TEXT, "description": _TEXT, "input_schema": {"type": "object"}, "quality": _COUNT},
-    {"cost": {"type": "number"}},
+    {"cost": {"type": "number"}, "output_schema": {"type": "object"}, "examples": _TEXTS},
 )
 _VOTE = _object({**dict.fromkeys(("person", "reason", "at"), _TEXT), "approve": _FLAG})
 _APPROVAL = _object(

@@ -42,6 +42,8 @@ def _listed(snapshot: Snapshot, caller: Caller, tool: CapabilityEntry) -> dict[s
         "name": tool.name,
         "description": tool.description,
         "input_schema": tool.input_schema,
+        "output_schema": tool.shown_schema,
+        "examples": tool.examples or None,
         "quality": quality(snapshot, decide(snapshot, caller, tool).routes),
         "cost": tool.cost,
     }

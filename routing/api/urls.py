@@ -1,11 +1,12 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
-from routing.api import approvals, base, calls, history, metrics, probes, tokens, tools
+from routing.api import approvals, base, calls, history, metrics, probes, results, tokens, tools
 
 urlpatterns = [
     path("v1/call", calls.CallView.as_view()),
     path("v1/tasks/<str:task_id>", calls.TaskView.as_view()),
+    path("v1/tasks/<str:task_id>/result", results.ResultView.as_view()),
     path("v1/tasks/<str:task_id>/cancel", calls.CancelView.as_view()),
     path("v1/tasks/<str:task_id>/resolution", calls.ResolutionView.as_view()),
     path("v1/tools", tools.ToolsView.as_view()),

@@ -17,10 +17,13 @@ from registry.adapters.errors import AdapterError, BusinessRefusal
 from routing.calls import fallbacks, transitions
 from routing.calls.failures import APPLIED_ALL_THE_SAME, Failure, service_failure
 from routing.calls.models import Call
+from routing.calls.paging import page_link
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, Target
 from routing.guard import budgets
-from routing.shaping.results import InvalidResult, Result
+from routing.shaping import pages
+from routing.shaping.errors import InvalidResult
+from routing.shaping.results import Result
 
 # A service's answer exists only in memory until it is stored, so a database that blinks is waited for.
 STORE_PAUSES = (0.2, 1.0, 3.0)
@@ -30,6 +33,8 @@ def succeed(call: Call, result: Result) -> None:
     meta = {"retrieved_at": timestamp(timezone.now()), "record_count": result.record_count, **result.meta}
     if result.omitted:
         meta |= {"truncated": True, "omitted": list(result.omitted)}
+    if result.full is not None:
+        meta["next"] = page_link(call, pages.START)
     outcome = {"result": result.value, "meta": meta | _budget_left(call)}
     store(lambda: transitions.finish(call, Status.SUCCESS, outcome, full_result=result.full))
 
@@ -48,7 +53,7 @@ def shadow(call: Call) -> None:
 
 def give_up(call: Call, target: Target, error: AdapterError, retries_left: int, deadline: Deadline) -> None:
     """Every route and retry that the deadline allows has failed."""
-    failure = service_failure(error, target.service, retries_left)
+    failure = service_failure(error, target.service, target.capability, retries_left)
     if isinstance(error, InvalidResult) and call.is_write:
         applied = replace(failure, side_effect="applied", hint=APPLIED_ALL_THE_SAME)
         outcome = {"error": applied.as_json(), "meta": _budget_left(call)}

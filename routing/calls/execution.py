@@ -33,7 +33,8 @@ from routing.guard.retries import RetryPlan
 from routing.guard.routes import ranked
 from routing.guard.seats import Seat
 from routing.guard.timeouts import attempt_deadline
-from routing.shaping.results import InvalidResult, shape
+from routing.shaping.errors import InvalidResult
+from routing.shaping.results import shape
 
 logger = logging.getLogger(__name__)
 

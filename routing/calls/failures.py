@@ -7,8 +7,9 @@ from typing import Any
 from reach_base.problems import Problem, printable
 from reach_base.trimming import trim
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NoLogin
-from registry.compiled import ServiceEntry
+from registry.compiled import CapabilityEntry, ServiceEntry
 from routing.policy.decision import Decision
+from routing.shaping.masking import masked_error
 
 UPSTREAM_BODY_BYTES = 2048
 MESSAGE_LENGTH = 500
@@ -78,10 +79,13 @@ def forbidden(decision: Decision) -> Refusal:
     return Refusal(403, denial(decision))
 
 
-def service_failure(error: AdapterError, service: ServiceEntry, retries_left: int) -> Failure:
+def service_failure(
+    error: AdapterError, service: ServiceEntry, capability: CapabilityEntry, retries_left: int
+) -> Failure:
+    message, body = masked_error(error, service.scrub, capability.shaping)
     extra: dict[str, Any] = {}
     if error.status is not None or error.body is not None:
-        body, omitted = trim(service.scrub(error.body), UPSTREAM_BODY_BYTES)
+        body, omitted = trim(body, UPSTREAM_BODY_BYTES)
         extra["upstream"] = {"status": error.status, "body": body, "truncated": bool(omitted)}
         if error.content_type:
             extra["upstream"]["content_type"] = printable(service.scrub(error.content_type))
@@ -91,7 +95,7 @@ def service_failure(error: AdapterError, service: ServiceEntry, retries_left: in
     hint = TRY_AGAIN if error.transient else ASK_AN_ADMIN
     return Failure(
         error.code,
-        f"{service.name}: {printable(service.scrub(error.message), MESSAGE_LENGTH)}",
+        f"{service.name}: {printable(message, MESSAGE_LENGTH)}",
         "The service said no. Read its reason; the same request will get the same answer." if business else hint,
         "credential" if isinstance(error, AuthenticationRefused | NoLogin) else "service",
         "business" if business else "system",

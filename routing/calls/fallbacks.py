@@ -1,19 +1,24 @@
 """A stand-in for a read that failed: a fixed value, or another capability's result. Always marked `degraded`."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from reach_base.deadline import Deadline
+from reach_base.trimming import trim
+from registry.compiled import CapabilityEntry
 from registry.snapshot import current_snapshot
 from routing.calls import timeline
+from routing.calls.envelope import Envelope
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
 from routing.calls.targets import Target
 from routing.policy.caller import Caller, TokenScope
-from routing.shaping.results import Result
+from routing.shaping.errors import InvalidResult
+from routing.shaping.results import Result, shape_stand_in
 
 
 def fallback_of(call: Call, target: Target) -> dict[str, Any]:
@@ -25,14 +30,18 @@ def stand_in(call: Call, target: Target, failure: Failure, deadline: Deadline) -
     fallback, started = fallback_of(call, target), time.monotonic()
     if not fallback:
         return None
-    name = fallback.get("capability")
-    result = _call_other(call, name, deadline) if name else Result.whole(fallback["value"])
+    name, result = fallback.get("capability"), None
+    with suppress(InvalidResult):
+        if not name:
+            result = shape_stand_in(fallback["value"], target.capability, fixed=True)
+        elif envelope := _call_other(call, name, deadline):
+            result = _taken_over(envelope, target.capability)
     timeline.add(call, "fallback", time.monotonic() - started, outcome="success" if result else "failed")
     marks = {"degraded": True, "degraded_because": failure.code, "fallback": name or "fixed value"}
     return replace(result, meta=result.meta | marks) if result else None
 
 
-def _call_other(call: Call, name: str, deadline: Deadline) -> Result | None:
+def _call_other(call: Call, name: str, deadline: Deadline) -> Envelope | None:
     """An ordinary call through the gate, as the same caller, so a fallback gives no rights."""
     from routing.calls import gate  # The gate runs executions, which end here.
 
@@ -50,8 +59,17 @@ def _call_other(call: Call, name: str, deadline: Deadline) -> Result | None:
         envelope = gate.submit(snapshot, caller, request).envelope
     except Refusal:
         return None
-    if envelope["status"] != Status.SUCCESS:
-        return None
-    meta = envelope["meta"]
+    return envelope if envelope["status"] == Status.SUCCESS else None
+
+
+def _taken_over(envelope: Envelope, capability: CapabilityEntry) -> Result:
+    """The other call's result is taken uncut, so that this call has pages of its own."""
+    value, meta = envelope["result"], envelope["meta"]
+    notes = meta.get("omitted", [])
+    if "page_bytes" in meta:
+        value = Call.objects.get(pk=envelope["task_id"]).full_result
+        _, cuts = trim(value, meta["page_bytes"])
+        notes = [note for note in notes if note not in cuts]
+    result = shape_stand_in(value, capability, fixed=False, masked=meta.get("masked", ()))
     own = {"service": meta["service"], "fallback_task_id": envelope["task_id"]}
-    return Result(envelope["result"], meta["record_count"], tuple(meta.get("omitted", ())), meta=own)
+    return replace(result, omitted=(*notes, *result.omitted), meta=result.meta | own)

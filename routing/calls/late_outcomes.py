@@ -16,7 +16,8 @@ from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.calls.targets import Target
 from routing.guard import replies
-from routing.shaping.results import InvalidResult, shape
+from routing.shaping.errors import InvalidResult
+from routing.shaping.results import shape
 
 
 def record_late_outcome(call: Call, target: Target, outcome: Reply | AdapterError) -> None:
@@ -29,7 +30,7 @@ def record_late_outcome(call: Call, target: Target, outcome: Reply | AdapterErro
             parts = {"result": shape(outcome, target.service, target.capability).value}
     else:
         status = Status.UNKNOWN if call.is_write and outcome.may_have_acted else Status.FAILED
-        parts = {"error": service_failure(outcome, target.service, 0).as_json()}
+        parts = {"error": service_failure(outcome, target.service, target.capability, 0).as_json()}
     try:
         with transaction.atomic():
             rows.insert(history.call_entry(Entry.Kind.LATE_OUTCOME, call, status.value, parts))

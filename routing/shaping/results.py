@@ -1,21 +1,27 @@
 """Turns a service's reply into what the model is shown."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django.conf import settings
 
+from reach_base.field_paths import Path, overlaps, parse_path, path_text
+from reach_base.schemas import Schema
 from reach_base.trimming import trim
 from registry.adapters.base import Reply
-from registry.adapters.errors import ServiceFault
 from registry.compiled import CapabilityEntry, ServiceEntry
+from registry.compiled.shaping import Shaping
+from routing.shaping import fields
+from routing.shaping.errors import InvalidResult
+from routing.shaping.masking import Masker
+from routing.shaping.summaries import summary_of
 
+# Keys can be data, so there may be any number of masked places. Past this many characters their parents are named.
+MAX_MASKED_LENGTH = 2000
 
-class InvalidResult(ServiceFault):
-    """The service answered, and the answer is not what the capability promises."""
-
-    code = "invalid_result"
-    transient = False
+# Is told each stage's manifest field, and the value after it.
+Watcher = Callable[[str, Any], None]
 
 
 @dataclass(frozen=True)
@@ -29,15 +35,77 @@ class Result:
     # More for the envelope's `meta`.
     meta: dict[str, Any] = field(default_factory=dict)
 
-    @classmethod
-    def whole(cls, value: Any) -> "Result":
-        return cls(value, len(value) if isinstance(value, list) else int(value is not None))
-
 
 def shape(reply: Reply, service: ServiceEntry, capability: CapabilityEntry) -> Result:
     """Raises `InvalidResult`."""
-    # Masking comes first: a cut through a secret would leave a part that no longer matches.
-    value = service.scrub(reply.value)
-    shown, omitted = trim(value, capability.max_output_size or settings.REACH_MAX_RESULT_BYTES)
-    notes = (*filter(None, [reply.truncated]), *omitted)
-    return replace(Result.whole(shown), omitted=notes, full=value if omitted else None)
+    # Secrets go first: a cut or a mask through one would leave a part that no longer matches.
+    result = run_stages(service.scrub(reply.value), capability.shaping, capability.max_output_size)
+    return replace(result, omitted=(reply.truncated, *result.omitted)) if reply.truncated else result
+
+
+def shape_stand_in(value: Any, capability: CapabilityEntry, *, fixed: bool, masked: Iterable[str] = ()) -> Result:
+    """A fallback's value, held to what the capability that it stands in for promises. Raises `InvalidResult`."""
+    # Another capability may have masked it already, so it has to fit only the schema that is advertised.
+    shaping = replace(capability.shaping, output_schema=None, renames={} if fixed else capability.shaping.renames)
+    earlier = [shaping.new_path(parse_path(text)) if text else () for text in masked]
+    result = run_stages(value, shaping, capability.max_output_size, already_masked=earlier)
+    if Schema(capability.shown_schema or {}).problems(result.value if result.full is None else result.full):
+        raise InvalidResult("The fallback's result does not fit output_schema.")
+    return result
+
+
+def run_stages(
+    value: Any,
+    shaping: Shaping,
+    max_output_size: int | None,
+    watch: Watcher = lambda _stage, _value: None,
+    already_masked: Iterable[Path] = (),
+) -> Result:
+    """Raises `InvalidResult`."""
+    meta: dict[str, Any] = {}
+    try:
+        whole, places = _checked_and_masked(value, shaping, watch)
+        value = fields.picked(whole, shaping.kept)
+    except TimeoutError:
+        raise InvalidResult("The reply is withheld, as a mask's pattern took too long over it.") from None
+    except RecursionError:
+        raise InvalidResult("The reply is nested too deeply to be shaped.") from None
+    if shaping.kept:
+        watch("summary_fields", value)
+    if masked := [path for path in (*already_masked, *places) if overlaps(path, shaping.kept)]:
+        meta["masked"] = _named(masked)
+    if shaping.template:
+        meta["summary"] = summary_of(value, shaping.template)
+        watch("summary_template", meta["summary"])
+    page_bytes = int(max_output_size or settings.REACH_MAX_RESULT_BYTES)
+    shown, omitted = trim(value, page_bytes)
+    watch("max_output_size", shown)
+    if omitted:
+        meta["page_bytes"] = page_bytes
+    count = fields.record_count(shown, whole)
+    return Result(shown, count, tuple(omitted), value if omitted else None, meta)
+
+
+def _checked_and_masked(value: Any, shaping: Shaping, watch: Watcher) -> tuple[Any, Iterable[Path]]:
+    if shaping.renames:
+        value = fields.renamed(value, shaping.renames)
+        watch("rename", value)
+    if shaping.output_schema is not None:
+        fields.validate(value, shaping)
+        watch("output_schema", value)
+    if not shaping.masks:
+        return value, ()
+    masker = Masker(shaping.declared_names)
+    value = masker.masked(value, shaping.masks)
+    watch("mask", value)
+    return value, masker.places
+
+
+def _named(paths: list[Path]) -> list[str]:
+    """The empty path is the result itself."""
+    depth = max(map(len, paths))
+    while True:
+        names = list(dict.fromkeys(path_text(path[:depth]) for path in paths))
+        if sum(map(len, names)) <= MAX_MASKED_LENGTH:
+            return names
+        depth -= 1

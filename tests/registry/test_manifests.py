@@ -64,7 +64,7 @@ BAD_YAML = [
     ("grants: [{subject: a, action: read, resource: '*/*'}]", "grants[0].subject: there is no agent named 'a'"),
     ("grants: [{subject: '*', action: read, resource: crm}]", "grants[0].resource: must be <service>/<capability>"),
     ("teams: [{name: t, members: ['a b']}]", "teams[0].members[0]: Enter a valid username"),
-    (with_capability(examples=[]), "capabilities[0].examples: is not supported"),
+    (with_capability(mask=["items[0].sku"]), "capabilities[0].mask[0]: takes no $, * or [ ]"),
     (with_capability(adapter="sql"), "capabilities[0].adapter: must be 'http'"),
     (with_capability(input_schema={"type": "array"}), "capabilities[0].input_schema.type: must be 'object'"),
     (

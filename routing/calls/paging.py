@@ -1,0 +1,57 @@
+"""The rest of a result that was cut, read from the stored call."""
+
+import hmac
+import re
+
+from audit.keyring import keyring
+from reach_base.problems import Problem
+from routing.calls.envelope import Envelope, call_envelope
+from routing.calls.failures import Failure, Refusal
+from routing.calls.models import Call
+from routing.calls.request import malformed
+from routing.calls.visibility import calls_of, find_call
+from routing.policy.caller import Caller
+from routing.shaping.pages import NoSuchPage, Position, page_at
+
+_CURSOR = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})+)-([0-9a-f]{12})")
+_NOT_OURS = Problem("cursor", "is not one of this task's; follow meta.next as it is")
+_GONE = Failure(
+    "result_gone",
+    "This task's result is no longer kept: it has been pruned or erased.",
+    "If it was a read, make the call again. Do not repeat a write to see its result.",
+    "gate",
+)
+
+
+def page_link(call: Call, position: Position) -> str:
+    cursor = f"{'.'.join(map(str, position))}-{_proof(call.agent_id, call.task_id)}"
+    return f"/v1/tasks/{call.task_id}/result?cursor={cursor}"
+
+
+def result_page(caller: Caller, task_id: str, cursor: str | None) -> Envelope:
+    """Without a cursor, the first page, which is the call's own envelope. Raises `Refusal`."""
+    parts = _CURSOR.fullmatch(cursor or "")
+    issued = parts and task_id.isalnum() and hmac.compare_digest(parts[2], _proof(caller.agent.id, task_id))
+    if issued and not Call.objects.filter(pk=task_id).exists():
+        raise Refusal(410, _GONE)
+    call = find_call(calls_of(caller), task_id)
+    envelope = call_envelope(call)
+    if cursor is None:
+        return envelope
+    meta = envelope["meta"]
+    if not (parts and issued and "page_bytes" in meta):
+        raise malformed(_NOT_OURS)
+    try:
+        page = page_at(call.full_result, envelope["result"], tuple(map(int, parts[1].split("."))), meta["page_bytes"])
+    except NoSuchPage:
+        raise malformed(_NOT_OURS) from None
+    del meta["omitted"]
+    meta["record_count"] = len(page.value) if isinstance(page.value, list) else 0
+    meta["page"] = {"path": list(page.path), "offset": page.offset, "total": page.total}
+    meta["next"] = page.next and page_link(call, page.next)
+    return envelope | {"result": page.value}
+
+
+def _proof(agent_id: int, task_id: str) -> str:
+    """A removed call leaves nothing behind. This shows that the agent had it, so "gone" is told from "never was"."""
+    return keyring.digest("result cursor", f"{agent_id} {task_id}".encode())[:12]

@@ -1,0 +1,83 @@
+"""Renames, checks, picks and counts the fields of a result."""
+
+import re
+from typing import Any
+
+from reach_base.field_paths import Path, Tree, path_text
+from reach_base.problems import Problem, printable
+from reach_base.redaction import in_words
+from registry.compiled.shaping import Shaping
+from routing.shaping.errors import InvalidResult
+
+_LIST_NAMES = {"items", "rows", "results", "records", "entries", "data", "value", "list"}
+_ABOUT_A_LIST = re.compile(
+    r"(total|count|size|limit|offset|skip|start|ok|success|object|meta|links|paging|pagination|truncated)"
+    r"|total_(count|size|items|results|records|rows)|(.*_)?(pages?|cursor|next|prev|previous|more)(_.*)?"
+)
+
+
+def renamed(value: Any, renames: dict[Path, str]) -> Any:
+    parents = {old[:depth] for old in renames for depth in range(len(old))}
+
+    def rename(part: Any, path: Path) -> Any:
+        if path not in parents or not isinstance(part, dict | list):
+            return part
+        if isinstance(part, list):
+            return [rename(item, path) for item in part]
+        fields = {}
+        for old, item in part.items():
+            if (name := renames.get((*path, old), old)) in fields:
+                taken = printable(path_text((*path, name)))
+                raise InvalidResult(f"The reply cannot be renamed, as two of its fields would be '{taken}'.")
+            fields[name] = rename(item, (*path, old))
+        return fields
+
+    return rename(value, ())
+
+
+def validate(value: Any, shaping: Shaping) -> None:
+    if not (problems := shaping.validator.problems(value)):
+        return
+    if shaping.masks:
+        problems = [_without_data(problem, shaping.declared_names) for problem in problems]
+    # In a reply of the wrong shape, paths cannot be trusted to find what must not be shown.
+    body = None if shaping.masks or shaping.kept else value
+    raise InvalidResult(f"The reply does not fit output_schema: {'; '.join(map(str, problems))}.", body=body)
+
+
+def picked(value: Any, kept: Tree) -> Any:
+    if kept and isinstance(value, list):
+        return [picked(item, kept) for item in value]
+    if kept and isinstance(value, dict):
+        return {name: picked(item, kept[name]) for name, item in value.items() if name in kept}
+    return value
+
+
+def record_count(shown: Any, whole: Any) -> int:
+    """How many records are shown. `whole` still has the fields that tell a list's wrapper from a record."""
+    if isinstance(whole, dict) and (name := _wrapped_list(whole)) is not None:
+        return len(shown.get(name, ()))
+    return len(shown) if isinstance(shown, list) else int(shown is not None)
+
+
+def _wrapped_list(fields: dict[str, Any]) -> str | None:
+    """An order has `items` too, so everything beside the list must be about the list."""
+    lists = [name for name, value in fields.items() if isinstance(value, list)]
+    if len(lists) != 1:
+        return None
+    name = lists[0]
+    holds_records = name.lower() in _LIST_NAMES or all(isinstance(item, dict) for item in fields[name])
+    alone = all(other == name or _ABOUT_A_LIST.fullmatch(in_words(other[:64]).lstrip("_")) for other in fields)
+    return name if holds_records and alone else None
+
+
+def _without_data(problem: Problem, declared: frozenset[str]) -> Problem:
+    """A problem quotes no value, but it does quote keys, and those that the schema does not name may be data."""
+    steps = []
+    for step in problem.field.split(".") if problem.field else ():
+        if (name := re.sub(r"(\[\d{1,7}\])+$", "", step)) and name not in declared:
+            steps.append("(a field)")
+            break
+        steps.append(step)
+    quotes_keys = problem.message.startswith("Unevaluated")
+    return Problem(".".join(steps), "has fields that are not allowed" if quotes_keys else problem.message)
