@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -27,6 +28,11 @@ class Item:
     document: Any
     # Where it came from, such as `crm.yaml: services[0]`. Problems are reported under it.
     origin: str = ""
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        """Remembered, so that a caller can have this slow part done before taking the write lock."""
+        return [problem.under(self.origin) for problem in self.kind.problems(self.document)]
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Outcome:
 
 
 def check_items(items: Sequence[Item]) -> None:
-    raise_if_any(problem.under(item.origin) for item in items for problem in item.kind.problems(item.document))
+    raise_if_any(problem for item in items for problem in item.problems)
     raise_if_any(_repeated(items))
 
 

@@ -7,7 +7,7 @@ from django.db import transaction
 from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
 from registry.author import Author
-from registry.changes import Item, Outcome, apply_changes
+from registry.changes import Item, Outcome, apply_changes, check_items
 from registry.importers.drafts import CAPABILITIES
 from registry.importers.holdings import Holdings
 from registry.importers.previews import Candidate, Preview
@@ -44,6 +44,7 @@ def import_operations(
         for one in chosen
         if not same(entries[one.name], one.current)
     ]
+    check_items(items)
     with changing_registry():
         holdings = Holdings(author)
         present = existing_service(holdings, preview.service)
