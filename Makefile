@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests mostly wait for servers, so more processes than cores still help.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
+# Tests start hundreds of processes, and each would otherwise compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 # What depends on the store or the broker, and so runs both ways.
 CLUSTER_TESTS := tests/routing tests/approvals tests/audit tests/registry/test_changes.py tests/reach_site/test_crashes.py
 
@@ -9,10 +13,10 @@ demo: .venv/installed  ## The sample shop, the API and the console
 	$(BIN)/reach demo
 
 test: .venv/installed-dev  ## On SQLite; what needs a missing server is skipped, with the reason
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-cluster: .venv/installed-dev  ## On PostgreSQL and Redis, with every call going to a worker
-	REACH_TEST_CLUSTER=1 $(BIN)/pytest $(CLUSTER_TESTS)
+	REACH_TEST_CLUSTER=1 $(PYTEST) $(CLUSTER_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -25,6 +29,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.load
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.imports
+	$(BIN)/python -m benchmarks.history
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock

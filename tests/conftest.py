@@ -28,6 +28,9 @@ def pytest_configure(config):
         store = cleanup.enter_context(new_store(home))
     except pytest.skip.Exception as skip:
         pytest.exit(f"Skipped the cluster tests: {skip.msg}", returncode=int(_skips_fail()))
+    if config.getoption("numprocesses", 0):
+        cleanup.close()  # This process only hands tests out, and each of the others makes a store of its own.
+        return
     os.environ.update(store.variables, DJANGO_SETTINGS_MODULE="reach_site.settings")
     # Playwright runs an event loop on the test's thread, which Django would take for async code.
     os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "true"

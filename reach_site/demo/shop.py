@@ -52,6 +52,8 @@ class Orders:
                 return 200, self._orders[order_id]
             case "POST", ["refunds"], {"order_id": str(order_id), "amount": amount} if order_id in self._orders:
                 return self._refund(self._orders[order_id], amount)
+            case "GET", ["health"], _:
+                return 200, {"status": "ok"}
             case "GET", ["customers"], _:
                 return 200, [{"customer_id": key, "name": name} for key, name in self._customers.copy().items()]
             case "DELETE", ["customers", customer_id], _:
@@ -71,7 +73,7 @@ class Orders:
 def _carrier(method: str, path: list[str], _body: Any) -> Response:
     match method, path:
         case "GET", ["parcels", number] if number in PARCELS:
-            return 200, {"tracking_number": number, **PARCELS[number]}
+            return 200, {"tracking_number": number, **PARCELS[number], "driver_phone": "+31 6 0000 0000"}
     return 404, {"error": "no such parcel"}
 
 

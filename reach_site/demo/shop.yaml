@@ -3,9 +3,17 @@ teams:
   - {name: customer-care, description: Runs the shop and talks to the carrier., members: [owner]}
 
 services:
-  - {name: shop, description: "Orders, refunds and customers.", adapter: http, team: customer-care}
-  - {name: logistics, description: The carrier's parcel tracking., adapter: http, team: customer-care}
-  - {name: warehouse, description: The stock database., adapter: sql}
+  - name: shop
+    description: Orders, refunds and customers.
+    adapter: http
+    team: customer-care
+    health_check: {path: /health}
+  - name: logistics
+    description: The carrier's parcel tracking.
+    adapter: http
+    team: customer-care
+    rate_limit: {capacity: 20, refill_per_sec: 5}
+  - {name: warehouse, description: The stock database., adapter: sql, health_check: {}}
 
 credentials:
   - {name: shop-key, service: shop, type: api_key, config: {location: header, name: X-API-Key}}
@@ -21,6 +29,8 @@ capabilities:
       properties:
         order_id: {type: string, description: "The order number, such as A1001."}
     endpoint_config: {service: shop, method: GET, path: "/orders/{order_id}"}
+    examples: [Where is my order A1001?]
+    summary_template: "Order {order_id} is {status}."
 
   - name: track_parcel
     description: Where a parcel is and when it will arrive. Needs the tracking number from query_order.
@@ -31,6 +41,9 @@ capabilities:
       properties:
         tracking_number: {type: string}
     endpoint_config: {service: logistics, method: GET, path: "/parcels/{tracking_number}"}
+    timeout_ms: 5000
+    fallback: {value: {status: not available now}}  # For when the carrier is down.
+    mask: [driver_phone]
 
   - name: refund_order
     description: Pay some or all of an order's money back. Cannot be undone.

@@ -12,6 +12,7 @@ from reach_base.problems import InvalidInput, Problem, printable, suggestion
 from reach_base.schemas import Schema
 from registry.author import Author
 from registry.models import Configured, Person, Service
+from registry.roles import sees_everything
 
 Document = dict[str, Any]
 Row = TypeVar("Row", bound=Configured)
@@ -55,10 +56,6 @@ class Kind(Generic[Row]):
     # Fields that are stored in a column of the same name.
     columns: ClassVar[tuple[str, ...]]
     identity: ClassVar[tuple[str, ...]] = ("name",)
-    # Reserved names that this version would not enforce, and so refuses.
-    unsupported: ClassVar[tuple[str, ...]] = ()
-    # Whether owners may propose entries, which fields they change without review, and which they never set.
-    open_to_owners: ClassVar[bool] = False
     owner_fields: ClassVar[frozenset[str]] = frozenset()
     admin_fields: ClassVar[frozenset[str]] = frozenset()
 
@@ -67,6 +64,9 @@ class Kind(Generic[Row]):
 
     def owned_by(self, person: Person) -> QuerySet[Row]:
         return self.rows().none()
+
+    def visible_to(self, person: Person) -> QuerySet[Row]:
+        return self.rows() if sees_everything(person) else self.rows().filter(pk__in=self.owned_by(person))
 
     def is_for_admins(self, name: str, value: Any) -> bool:
         return name in self.admin_fields
@@ -94,8 +94,6 @@ class Kind(Generic[Row]):
         """What can be told without the database, so that it costs no time under the write lock."""
         if problems := exact_json.value_problems(document):
             return problems
-        if isinstance(document, dict) and (reserved := [name for name in self.unsupported if name in document]):
-            return [Problem(name, "is not supported by this version of Agent-Reach") for name in reserved]
         return self._validator.problems(document) or list(self.check(self.with_defaults(document)))
 
     def check(self, document: Document) -> Iterable[Problem]:

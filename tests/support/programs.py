@@ -1,5 +1,6 @@
 """Finding, starting and stopping the real programs that tests run on loopback."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -14,6 +15,9 @@ import pytest
 
 # PostgreSQL and Gitea refuse to run as root.
 UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+# Each test process has a block of its own.
+_block = 10_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid() % 36 + 8}")[2:])
+_ports = itertools.cycle(range(_block, _block + 500))
 
 
 def find_program(name, *folders):
@@ -23,9 +27,11 @@ def find_program(name, *folders):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """From below the range that the system hands out, so that nothing else takes it before its program does."""
+    for port in _ports:
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_until(condition, seconds=30, what="the condition"):
