@@ -56,6 +56,8 @@ class Kind(Generic[Row]):
     # Fields that are stored in a column of the same name.
     columns: ClassVar[tuple[str, ...]]
     identity: ClassVar[tuple[str, ...]] = ("name",)
+    # Whether owners may propose entries, which fields they change without review, and which they never set.
+    open_to_owners: ClassVar[bool] = False
     owner_fields: ClassVar[frozenset[str]] = frozenset()
     admin_fields: ClassVar[frozenset[str]] = frozenset()
 
