@@ -3,7 +3,7 @@
 from approvals.cards import Ending
 from audit.admin.display import side_by_side
 from audit.models import Entry
-from routing.calls.admin import status_badges
+from routing.calls.admin.display import status_badges
 from routing.calls.models import Call
 
 

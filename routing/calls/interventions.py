@@ -9,11 +9,13 @@ from audit import rows
 from audit.alerts import close_alerts
 from audit.models import Alert, Entry
 from registry.models import Person
+from registry.roles import is_admin
 from routing.calls import history, transitions
 from routing.calls.failures import Failure, Refusal, forbidden
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
 from routing.calls.states import Status
+from routing.calls.visibility import answerable_calls, unresolved
 from routing.policy.decision import Decision
 
 _CANCELLED = Failure("cancelled", "The call was cancelled.", "Nothing was changed.", "execution")
@@ -39,11 +41,13 @@ def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call
     """Record, once, what a person found out about an unknown outcome. The status stays `unknown`."""
     if not person.has_perm("calls.resolve_call"):
         raise forbidden(Decision(["only admins and approvers resolve calls"], code="not_permitted"))
+    if not is_admin(person) and not answerable_calls(person).filter(pk=task_id).exists():
+        reason = "an approver resolves only unknown calls of tools they may approve, and none made for them"
+        raise forbidden(Decision([reason], code="not_permitted"))
     resolution = Call.Resolution.APPLIED if applied else Call.Resolution.NOT_APPLIED
-    unresolved = Call.objects.filter(pk=task_id, status=Status.UNKNOWN, resolution="")
     with transaction.atomic():
         changes = {"resolution": resolution, "resolved_by": person.username, "resolved_at": timezone.now()}
-        if not unresolved.update(**changes, duplicate_guard=None):
+        if not unresolved(Call.objects.filter(pk=task_id)).update(**changes, duplicate_guard=None):
             message = "Only a call whose outcome is unknown can be resolved, and only once."
             raise Refusal(409, Failure("not_resolvable", message, "Look at the call again.", "gate"))
         call = Call.objects.get(pk=task_id)

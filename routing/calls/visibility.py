@@ -1,9 +1,11 @@
 """Who may see a call."""
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
-from registry.models import Person
-from registry.roles import sees_everything
+from audit.search.scope import Scope
+from registry.approvers import approver_prefetches, eligible_approvers
+from registry.models import Capability, EndUser, Person
+from registry.roles import is_admin, sees_everything
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
@@ -21,9 +23,42 @@ def calls_of(caller: Caller) -> QuerySet[Call]:
 
 def visible_calls(person: Person) -> QuerySet[Call]:
     """Approvers see only what they may resolve."""
-    if sees_everything(person):
+    return Call.objects.all() if sees_everything(person) else answerable_calls(person)
+
+
+def answerable_calls(person: Person) -> QuerySet[Call]:
+    """The unknown calls that are this person's to resolve, whether or not that has been done.
+
+    An admin's include those made for them, or a sole admin's would block the same write for ever.
+    """
+    unknown = Call.objects.filter(status=Status.UNKNOWN)
+    if is_admin(person):
+        return unknown
+    if not person.has_perm("calls.resolve_call"):
+        return unknown.none()
+    concerned = Capability.objects.filter(name__in=unknown.values("capability"))
+    concerned = concerned.prefetch_related("routes__service", *approver_prefetches(Capability))
+    theirs = unknown.filter(capability__in=[row.name for row in concerned if person in eligible_approvers(row)])
+    return theirs.exclude(user__in=_users_who_are(person, theirs))
+
+
+def calls_in(scope: Scope) -> QuerySet[Call]:
+    """The calls whose history the scope covers."""
+    if scope.services is None:
         return Call.objects.all()
-    return Call.objects.filter(status=Status.UNKNOWN) if person.has_perm("calls.resolve_call") else Call.objects.none()
+    covered = Q(pk__in=[])
+    for service, freed in scope.services.items():
+        covered |= Q(service=service, created_at__gt=freed) if freed else Q(service=service)
+    return Call.objects.filter(covered)
+
+
+def unfinished(calls: QuerySet[Call]) -> QuerySet[Call]:
+    """Exactly these have a time at which the sweeper looks at them, and that has an index."""
+    return calls.filter(due_at__isnull=False)
+
+
+def unresolved(calls: QuerySet[Call]) -> QuerySet[Call]:
+    return calls.filter(status=Status.UNKNOWN, resolution="")
 
 
 def find_call(calls: QuerySet[Call], task_id: str) -> Call:
@@ -33,3 +68,10 @@ def find_call(calls: QuerySet[Call], task_id: str) -> Call:
         hint = "Use the task_id from the reply to the call, with a key of the same agent."
         raise Refusal(404, Failure("no_such_task", "There is no such task.", hint, "gate"))
     return call
+
+
+def _users_who_are(person: Person, calls: QuerySet[Call]) -> list[str]:
+    """As for approvals, a matching name or address counts as well as a link. SQLite folds only ASCII's case."""
+    linked = EndUser.objects.filter(person=person).values_list("user_id", flat=True)
+    names = {name.strip().casefold() for name in (person.username, person.email, *linked) if name}
+    return [user for user in calls.values_list("user", flat=True).distinct() if user.strip().casefold() in names]

@@ -54,7 +54,7 @@ def test_an_approver_resolves_an_unknown_call_from_the_home_page(page, support, 
     reply = support.finished(support.call("refund_order", cast.REFUND))
     log_in_as_new(page, "amy", "approver")
     page.get_by_text("1 call has an unknown outcome").click()
-    page.locator("#result_list tbody a").click()
+    page.get_by_role("link", name="Resolve").click()
     expect(page.get_by_text("amount: 25")).to_be_visible()
     page.get_by_label("It did not happen").check()
     page.get_by_role("button", name="Record what happened").click()

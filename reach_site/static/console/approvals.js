@@ -1,44 +1,22 @@
 // Keeps the approval pages current. A card is never moved, resized or removed by an update, and its form is never
 // replaced: so what was typed stays, and no other request's Approve button can slide under the pointer.
 
-const POLL_MS = 3000;
-const GIVE_UP_MS = 20000;
+import { ask, keepCurrent } from "./polling.js";
 
 const list = document.getElementById("requests");
 const refusal = document.getElementById("refusal");
-let timer;
-let latestPoll = 0;
+const poll = keepCurrent(updatesUrl, show);
 let lastSummary;
 
-async function ask(url, options) {
-  const response = await fetch(url, {
-    headers: { Accept: "application/json" },
-    redirect: "manual",
-    signal: AbortSignal.timeout(GIVE_UP_MS),
-    ...options,
-  });
-  const loggedOut = response.type === "opaqueredirect";
-  document.getElementById("logged-out").hidden = !loggedOut;
-  if (!loggedOut && !response.ok) throw new Error(`HTTP ${response.status}`);
-  return loggedOut ? null : response.json();
-}
-
-async function poll() {
-  clearTimeout(timer);
-  if (document.hidden) return;
-  const thisPoll = ++latestPoll;
+function updatesUrl() {
   const url = new URL(list.dataset.updates, location.href);
   for (const card of list.children) {
     if (card.dataset.revision) url.searchParams.append("shown", `${card.id}:${card.dataset.revision}`);
   }
-  const answer = await ask(url).catch(() => undefined);
-  if (thisPoll !== latestPoll) return;
-  timer = setTimeout(poll, POLL_MS);
-  document.getElementById("offline").hidden = answer !== undefined;
-  if (answer) show(answer);
+  return url;
 }
 
-function show({ changes, token, cards = [], summary }) {
+function show({ changes, cards = [], summary }) {
   for (const [id, change] of Object.entries(changes)) update(document.getElementById(id), change);
   for (const html of cards) {
     const card = document.createRange().createContextualFragment(html).firstElementChild;
@@ -47,7 +25,6 @@ function show({ changes, token, cards = [], summary }) {
     if (known) known.dataset.revision = "stale";
     else list.append(card);
   }
-  for (const input of document.getElementsByName("csrfmiddlewaretoken")) input.value = token;
   if (summary !== lastSummary) document.getElementById("summary").innerHTML = lastSummary = summary;
 }
 
@@ -78,5 +55,3 @@ list.addEventListener("submit", async (event) => {
 });
 
 refusal.addEventListener("click", () => (refusal.hidden = true));
-document.addEventListener("visibilitychange", poll);
-timer = setTimeout(poll, POLL_MS);

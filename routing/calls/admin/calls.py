@@ -1,4 +1,4 @@
-"""The console's call pages. Of a payload they show only what the history holds."""
+"""The list of calls and a call's own page."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,50 +8,34 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
+from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import UnfoldAdminRadioSelectWidget
+from django.views.decorators.http import require_POST
 
 from approvals.models import ApprovalRequest
 from approvals.panel import panel_of
 from audit.admin.display import badge, lines, page_url, shown, side_by_side
 from audit.admin.entries import recorded_lines
-from audit.admin.forms import LongTextField
-from audit.admin.lists import choice_filter, column, text_filter
+from audit.admin.lists import column, text_filter
 from audit.admin.pages import ConsoleAdmin, Line, Operation
 from audit.models import Entry
 from reach_base.problems import InvalidInput, Problem
 from registry.admin.base import person_of
 from routing.calls import interventions
+from routing.calls.admin import board, bulk, unknown
+from routing.calls.admin.display import status_badges, tabs, trace_url
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
-from routing.calls.visibility import visible_calls
-
-# A longer note would be shortened in the history, which is the only place that keeps it.
-MAX_NOTE_LENGTH = 500
-
-
-def unresolved(calls: QuerySet[Call]) -> QuerySet[Call]:
-    return calls.filter(status=Status.UNKNOWN, resolution="")
-
-
-def status_badges(call: Call) -> str:
-    status = badge(call.status, call.get_status_display())
-    return side_by_side(status, badge(call.resolution, call.get_resolution_display())) if call.resolution else status
+from routing.calls.visibility import answerable_calls, visible_calls
 
 
 @admin.register(Call)
 class CallAdmin(ConsoleAdmin):
     introduction = _("Calls that the gate accepted. Refused requests are in the history.")
+    list_before_template = "calls/above_list.html"
     list_display = (column("created_at", _("time")), "capability", "agent", "user", "service", "outcome", "duration")
     list_filter = (
-        choice_filter(
-            "needs",
-            _("attention needed"),
-            lambda request: [("resolution", _("Unknown and not resolved"))],
-            lambda calls, need: unresolved(calls),
-        ),
         *("status", "created_at", text_filter("agent", _("agent")), text_filter("capability", _("capability"))),
         text_filter("service", _("service")),
     )
@@ -78,19 +62,36 @@ class CallAdmin(ConsoleAdmin):
         Operation(
             "cancel",
             _("Cancel call"),
-            _("The agent is told that the call was cancelled. A write that has been sent cannot be stopped."),
+            bulk.CANCELLING,
             "calls.cancel_call",
             lambda call: not call.finished and not call.sending_mark,
         ),
     )
 
+    def get_urls(self) -> list[URLPattern]:
+        views = {
+            "live": board.live_board,
+            "unknown": unknown.unknown_queue,
+            "cancel_selected": require_POST(bulk.cancel_selected),
+            "resolve_selected": require_POST(bulk.resolve_selected),
+        }
+        guarded = self.admin_site.admin_view
+        own = [path(f"{name}/", guarded(view), name=f"calls_call_{name}") for name, view in views.items()]
+        return own + super().get_urls()
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        return super().changelist_view(request, {"tabs": tabs(request)})
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
         return visible_calls(person_of(request)).defer("sealed_request", "sealed_outcome")
 
     def has_change_permission(self, request: HttpRequest, obj: Call | None = None) -> bool:
-        return request.user.has_perm("calls.resolve_call")
+        if obj is None or obj.status != Status.UNKNOWN:
+            return request.user.has_perm("calls.resolve_call")
+        return answerable_calls(person_of(request)).filter(pk=obj.pk).exists()
 
     def links(self, request: HttpRequest, row: Call) -> Iterator[tuple[Any, str]]:
+        yield _("Trace"), trace_url(request, row.trace_id)
         approval = ApprovalRequest.objects.filter(pk=row.pk).first()
         if approval and request.user in panel_of(approval).members:
             yield _("Approval"), reverse("approvals:request", args=[row.pk])
@@ -117,28 +118,16 @@ class CallAdmin(ConsoleAdmin):
             if entry.kind == Entry.Kind.RESOLUTION:  # It repeats the parameters.
                 entry.summary, entry.detail = {"note": entry.summary.get("note")}, {}
             yield title, recorded_lines(entry)
-        yield _("Resolve"), [Line(field) for field in form or ()]
+        clues = [unknown.look_for(row)] if _needs_resolution(row) else []
+        yield _("Resolve"), [*clues, *(Line(field) for field in form or ())]
 
     def form_fields(self, request: HttpRequest, row: Call) -> dict[str, forms.Field]:
         # A form sent for a call that someone else has just resolved still gets its answer.
-        if not _needs_resolution(row) and request.method != "POST":
-            return {}
-        return {
-            "resolution": forms.ChoiceField(
-                label=_("What happened"),
-                choices=Call.Resolution.choices,
-                widget=UnfoldAdminRadioSelectWidget,
-                help_text=_("This is recorded once and cannot be changed."),
-            ),
-            "note": LongTextField(
-                label=_("Note"), required=False, max_length=MAX_NOTE_LENGTH, help_text=_("How you found out.")
-            ),
-        }
+        return bulk.resolution_fields() if _needs_resolution(row) or request.method == "POST" else {}
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Call) -> HttpResponse:
-        applied = form.cleaned_data["resolution"] == Call.Resolution.APPLIED
         try:
-            interventions.resolve(person_of(request), row.task_id, applied, form.cleaned_data["note"])
+            bulk.resolve_as_answered(request, row, form.cleaned_data)
         except Refusal as refusal:
             raise InvalidInput(Problem("", str(refusal))) from None
         messages.success(request, _("The resolution is recorded."))

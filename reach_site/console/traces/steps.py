@@ -1,0 +1,149 @@
+"""The steps of one call: the spans of its timeline, and the moments that its history entries add."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext
+
+from audit.models import Entry
+from audit.search.scope import Scope
+from reach_site.console.traces.reading import Record
+from registry.snapshot import Snapshot
+from routing.calls.models import Call
+from routing.calls.states import Status
+from routing.calls.waiting import wait_of
+
+# A job may have been polled a hundred times. The middle of such a timeline becomes one step.
+MAX_SPANS = 30
+
+# Each kind's label, and how it is drawn. Only `work` and `event` keep the time scale from being compressed.
+_SPANS = {
+    "approval": (gettext_lazy("Waiting for approval"), "person"),
+    "queue": (gettext_lazy("In the queue"), "idle"),
+    "slot": (gettext_lazy("Waiting for a slot"), "idle"),
+    "login": (gettext_lazy("Logging in"), "work"),
+    "attempt": (gettext_lazy("Attempt"), "work"),
+    "poll": (gettext_lazy("Asking after the job"), "work"),
+    "backoff": (gettext_lazy("Pause before a retry"), "idle"),
+    "held_back": (gettext_lazy("Held back"), "event"),
+    "paused": (gettext_lazy("Paused"), "event"),
+    "fallback": (gettext_lazy("Fallback"), "work"),
+    "omitted": (gettext_lazy("Later steps were not recorded"), "event"),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    style: str
+    start: datetime
+    length: timedelta = timedelta()
+    note: str = ""
+    failed: bool = False
+    # Milliseconds of connect, wait and transfer, where the driver measured them.
+    phases: tuple[int, ...] = ()
+    is_open: bool = False
+
+    @property
+    def end(self) -> datetime:
+        return self.start + self.length
+
+
+def steps_of(record: Record, scope: Scope, snapshot: Snapshot) -> list[Step]:
+    call, moments = record.call, []
+    spans = _folded(list(_spans(call, scope))) if call else []
+    if call and not call.finished:
+        spans.append(_so_far(call, spans, snapshot))
+    for entry in record.entries:
+        if entry.kind != Entry.Kind.CALL:
+            moments.append(_moment(entry))
+            continue
+        spans = spans or list(_outline(entry))
+        if entry.status != Status.SUCCESS:
+            moments.append(_ending(entry))
+    # Not sorted: times are rounded, and would sometimes put a span before the one it followed.
+    return list(heapq.merge(spans, moments, key=lambda step: step.start))
+
+
+def _spans(call: Call, scope: Scope) -> Iterator[Step]:
+    attempts = 0
+    for span in call.timeline:
+        label, style = _SPANS.get(span["kind"], (span["kind"], "work"))
+        start, length = call.created_at + _ms(span["at"]), _ms(span["ms"])
+        if span["kind"] == "attempt":
+            attempts += 1
+            label = f"{label} {attempts}"
+        service, outcome = span.get("service", ""), span.get("outcome", "")
+        if scope.services is not None and service and service not in scope.services:
+            yield Step(str(label), style, start, length, _("another team's service"))
+        elif span["kind"] == "paused":
+            # What was paused may be another team's service.
+            yield Step(str(label), style, start, note=outcome if scope.services is None else "")
+        else:
+            note = ": ".join(filter(None, (service, outcome)))
+            yield Step(str(label), style, start, length, note, outcome not in ("", "success"), _phases(span))
+
+
+def _phases(span: dict[str, Any]) -> tuple[int, ...]:
+    if "connect_ms" not in span and "transfer_ms" not in span:
+        return ()
+    connect, transfer = span.get("connect_ms", 0), span.get("transfer_ms", 0)
+    return connect, max(0, span["ms"] - connect - transfer), transfer
+
+
+def _folded(steps: list[Step]) -> list[Step]:
+    if len(steps) <= MAX_SPANS:
+        return steps
+    kept = MAX_SPANS // 2 - 1
+    middle = steps[kept:-kept]
+    label = ngettext("%d more step", "%d more steps", len(middle)) % len(middle)
+    failures = sum(step.failed for step in middle)
+    note = _("%d of them failed") % failures if failures else ""
+    return [*steps[:kept], Step(label, "idle", middle[0].start, middle[-1].end - middle[0].start, note), *steps[-kept:]]
+
+
+def _so_far(call: Call, steps: list[Step], snapshot: Snapshot) -> Step:
+    start = max((step.end for step in steps), default=call.created_at)
+    style = {Status.AWAITING_APPROVAL: "person", Status.RUNNING: "work"}.get(Status(call.status), "idle")
+    length = max(timedelta(), timezone.now() - start)
+    return Step(_("Still waiting for"), style, start, length, wait_of(call, snapshot).what, is_open=True)
+
+
+def _outline(entry: Entry) -> Iterator[Step]:
+    """Without a timeline, the entry still tells when the call ended and how long it ran, and its id when it began."""
+    accepted = datetime.fromtimestamp(int((entry.task_id or entry.uid)[:12], 16) / 1000, UTC)
+    ran = _ms(entry.duration_ms or 0)
+    # The id's millisecond and the commit leave a small gap in every call.
+    if (waited := entry.at - ran - accepted) > _ms(50):
+        label, style = (_("Approval and queue"), "person") if entry.approvers else (_("Waiting"), "idle")
+        yield Step(label, style, accepted, waited)
+    if entry.duration_ms is not None:
+        note = ngettext("%d attempt", "%d attempts", entry.attempts) % entry.attempts
+        yield Step(_("Running"), "work", entry.at - ran, ran, note, bool(entry.code))
+
+
+def _ending(entry: Entry) -> Step:
+    label = _("Ended by %(person)s") % {"person": entry.actor} if entry.actor else _("Ended")
+    return Step(label, "event", entry.at, note=entry.code or entry.status, failed=bool(entry.code))
+
+
+def _moment(entry: Entry) -> Step:
+    who, note = {"person": entry.actor}, entry.summary.get("note") or ""
+    note = str(note["shortened"]) if isinstance(note, dict) else note
+    if entry.kind == Entry.Kind.VOTE:
+        approved = entry.status == "approved"
+        label = _("Approved by %(person)s") if approved else _("Rejected by %(person)s")
+        return Step(label % who, "event", entry.at, note=note, failed=not approved)
+    if entry.kind == Entry.Kind.RESOLUTION:
+        note = ": ".join(filter(None, (str(Call.Resolution(entry.status).label), note)))
+        return Step(_("Resolved by %(person)s") % who, "event", entry.at, note=note)
+    return Step(entry.get_kind_display(), "event", entry.at, note=entry.code or entry.status, failed=bool(entry.code))
+
+
+def _ms(count: int) -> timedelta:
+    return timedelta(milliseconds=count)

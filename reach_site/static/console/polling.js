@@ -1,0 +1,41 @@
+// Asks the server for news while the tab is visible, and says so when the page has fallen out of date.
+
+const POLL_MS = 3000;
+const GIVE_UP_MS = 20000;
+
+// The answer's JSON, or null if the login has ended.
+export async function ask(url, options) {
+  const response = await fetch(url, {
+    headers: { Accept: "application/json" },
+    redirect: "manual",
+    signal: AbortSignal.timeout(GIVE_UP_MS),
+    ...options,
+  });
+  const loggedOut = response.type === "opaqueredirect";
+  document.getElementById("logged-out").hidden = !loggedOut;
+  if (!loggedOut && !response.ok) throw new Error(`HTTP ${response.status}`);
+  return loggedOut ? null : response.json();
+}
+
+// Returns a function that asks at once.
+export function keepCurrent(nextUrl, show) {
+  let timer = setTimeout(poll, POLL_MS);
+  let latestPoll = 0;
+
+  async function poll() {
+    clearTimeout(timer);
+    if (document.hidden) return;
+    const thisPoll = ++latestPoll;
+    const answer = await ask(nextUrl()).catch(() => undefined);
+    if (thisPoll !== latestPoll) return;
+    timer = setTimeout(poll, POLL_MS);
+    document.getElementById("offline").hidden = answer !== undefined;
+    if (!answer) return;
+    show(answer);
+    // Logging in again, in another tab, changes the token.
+    for (const input of document.getElementsByName("csrfmiddlewaretoken")) input.value = answer.token;
+  }
+
+  document.addEventListener("visibilitychange", poll);
+  return poll;
+}

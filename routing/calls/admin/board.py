@@ -1,0 +1,64 @@
+"""The live board of unfinished calls."""
+
+from typing import Any
+
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.middleware.csrf import get_token
+from django.template.loader import render_to_string
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from audit.admin.display import page_url
+from audit.search.scope import scope_of
+from registry.roles import sees_everything
+from registry.snapshot import Snapshot, current_snapshot
+from routing.calls.admin.bulk import MAX_SELECTED
+from routing.calls.admin.display import call_page, length, status_badges, trace_url
+from routing.calls.models import Call
+from routing.calls.states import UNFINISHED, Status
+from routing.calls.visibility import calls_in, unfinished
+from routing.calls.waiting import wait_of
+
+_FILTERS = ("status", "service", "agent")
+
+
+def live_board(request: HttpRequest) -> HttpResponse:
+    """The page's script asks the same address for JSON."""
+    context = _board(request)
+    if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
+        html = render_to_string("calls/live_rows.html", context, request)
+        return JsonResponse({"html": html, "token": get_token(request)})
+    return call_page(request, "live", _("Live calls"), **context)
+
+
+def _board(request: HttpRequest) -> dict[str, Any]:
+    if (scope := scope_of(request.user)) is None:
+        raise PermissionDenied
+    chosen = {name: value for name in _FILTERS if (value := request.GET.get(name))}
+    calls = unfinished(calls_in(scope)).filter(**{name: value for name, value in chosen.items() if name != "status"})
+    counts = dict(calls.values_list("status").annotate(Count("pk")))
+    listed = calls.filter(**chosen).defer("sealed_request", "timeline").order_by("created_at", "pk")
+    page, snapshot = Paginator(listed, MAX_SELECTED).get_page(request.GET.get("page")), current_snapshot()
+    return {
+        "counts": [(status.value, status.label, counts.get(status, 0)) for status in Status if status in UNFINISHED],
+        "chosen": chosen,
+        "page": page,
+        "rows": [_row(request, call, snapshot) for call in page],
+        "may_cancel": request.user.has_perm("calls.cancel_call"),
+    }
+
+
+def _row(request: HttpRequest, call: Call, snapshot: Snapshot) -> dict[str, Any]:
+    now, wait = timezone.now(), wait_of(call, snapshot)
+    return {
+        "call": call,
+        "url": page_url(call, "change", call.pk) if sees_everything(request.user) else "",
+        "status": status_badges(call),
+        "waits_for": wait.what,
+        "left": wait.until and length(wait.until - now),
+        "age": length(now - call.created_at),
+        "trace": trace_url(request, call.trace_id),
+    }

@@ -1,0 +1,124 @@
+"""Cancelling or resolving several calls. Each is recorded by itself, and one that is too late stops no other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminRadioSelectWidget
+
+from audit.admin.display import badge, page_url
+from audit.admin.forms import LongTextField
+from audit.models import Entry
+from reach_base import exact_json
+from registry.admin.base import person_of
+from routing.calls import interventions
+from routing.calls.admin.display import call_page
+from routing.calls.admin.unknown import recorded_outcomes
+from routing.calls.failures import Refusal
+from routing.calls.models import Call
+from routing.calls.visibility import answerable_calls
+
+# One page of the live board.
+MAX_SELECTED = 100
+# A longer note would be shortened in the history, which is the only place that keeps it.
+MAX_NOTE_LENGTH = 500
+CANCELLING = _("The agent is told that the call was cancelled. A write that has been sent cannot be stopped.")
+
+
+@dataclass(frozen=True)
+class _Action:
+    title: Any
+    consequence: Any
+    done: Any
+    permission: str
+    # The view that the calls were selected in.
+    origin: str
+
+
+_CANCEL = _Action(_("Cancel these calls"), CANCELLING, _("Cancelled"), "calls.cancel_call", "live")
+_RESOLVE = _Action(
+    _("Record what happened"),
+    _("The same answer is recorded for each of these calls. After that, an identical write is accepted again."),
+    *(_("Recorded"), "calls.resolve_call", "unknown"),
+)
+
+
+def resolution_fields() -> dict[str, forms.Field]:
+    return {
+        "resolution": forms.ChoiceField(
+            label=_("What happened"),
+            choices=Call.Resolution.choices,
+            widget=UnfoldAdminRadioSelectWidget,
+            help_text=_("This is recorded once and cannot be changed."),
+        ),
+        "note": LongTextField(
+            label=_("Note"), required=False, max_length=MAX_NOTE_LENGTH, help_text=_("How you found out.")
+        ),
+    }
+
+
+def resolve_as_answered(request: HttpRequest, call: Call, answers: dict[str, str]) -> Call:
+    applied = answers["resolution"] == Call.Resolution.APPLIED
+    return interventions.resolve(person_of(request), call.pk, applied, answers["note"])
+
+
+def cancel_selected(request: HttpRequest) -> HttpResponse:
+    actor = request.user.get_username()
+    return _run(request, _CANCEL, Call.objects.all(), {}, lambda call, answers: interventions.cancel(call.pk, actor))
+
+
+def resolve_selected(request: HttpRequest) -> HttpResponse:
+    calls, fields = answerable_calls(person_of(request)), resolution_fields()
+    return _run(request, _RESOLVE, calls, fields, lambda call, answers: resolve_as_answered(request, call, answers))
+
+
+def _run(
+    request: HttpRequest,
+    action: _Action,
+    allowed: QuerySet[Call],
+    fields: dict[str, forms.Field],
+    act: Callable[[Call, dict[str, str]], Call],
+) -> HttpResponse:
+    if not request.user.has_perm(action.permission):
+        raise PermissionDenied
+    ids, back = _selected(request), page_url(Call, action.origin)
+    if not ids:
+        messages.error(request, _("Select at least one call."))
+        return redirect(back)
+    found = allowed.defer("sealed_request", "sealed_outcome", "sealed_full_result", "timeline").in_bulk(ids)
+    outcomes = recorded_outcomes(list(found))
+    rows = [{"id": each, "call": found.get(each), **_reminders(outcomes.get(each, []))} for each in ids]
+    form = forms.Form(request.POST if "confirmed" in request.POST else None)
+    form.fields = fields
+    if not form.is_valid():
+        return call_page(request, "confirm", action.title, action=action, rows=rows, form=form, back=back)
+    for row in rows:
+        try:
+            row["done"] = bool(row["call"] and act(row["call"], form.cleaned_data))
+        except Refusal as refusal:
+            row |= {"done": False, "refusal": str(refusal)}
+    rows.sort(key=lambda row: row["done"])
+    done = sum(row["done"] for row in rows)
+    return call_page(request, "done", action.title, action=action, rows=rows, done=done, back=back)
+
+
+def _reminders(entries: list[Entry]) -> dict[str, Any]:
+    """What tells a call from the others, and a late answer that may have come since it was selected."""
+    return {
+        "params": exact_json.dumps_text(entries[0].summary.get("params")) if entries else "",
+        "late": [badge(entry.status) for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME],
+    }
+
+
+def _selected(request: HttpRequest) -> list[str]:
+    ids = list(dict.fromkeys(request.POST.getlist("selected")))
+    if len(ids) > MAX_SELECTED or not all(each.isalnum() and len(each) <= 32 for each in ids):
+        raise BadRequest(f"Select up to {MAX_SELECTED} calls by their task ids.")
+    return ids
