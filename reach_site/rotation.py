@@ -12,6 +12,7 @@ from audit.keyring import keyring
 from audit.models import DataKey
 from reach_base.encryption import DecryptionFailed
 from registry import channel_secrets, secrets
+from registry.accounts import totp
 from registry.author import Author
 from registry.models import Credential
 from registry.proposals import sealed
@@ -35,6 +36,7 @@ def rotate_keys() -> Rotation:
         else:
             master_keys.generate()
         keyring.rotate()
+        totp.encrypt_all_again()
         encrypted = channel_secrets.encrypt_all_again() + sealed.encrypt_all_again()
         for credential in Credential.objects.all():
             # One that is already unreadable, which `reach doctor` reports, must not block a rotation.

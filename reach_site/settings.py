@@ -8,7 +8,9 @@ from django.core.exceptions import ImproperlyConfigured
 from reach_base import __version__
 from reach_base.presets import PRESETS
 from reach_site import environment
-from reach_site.console.appearance import UNFOLD  # noqa: F401
+from reach_site.accounts.settings import *  # noqa: F403
+from reach_site.accounts.settings import SSO_APPS, SSO_MIDDLEWARE
+from reach_site.console.appearance import UNFOLD
 from reach_site.log_filters import explain_refused_host
 
 KB, MB = 1024, 1024 * 1024
@@ -25,6 +27,9 @@ REACH_MAX_REQUEST_DEPTH = environment.number("REACH_MAX_REQUEST_DEPTH", 64)
 REACH_MAX_REPLY_BYTES = environment.number("REACH_MAX_REPLY_BYTES", 16 * MB)
 REACH_MAX_RESULT_BYTES = environment.number("REACH_MAX_RESULT_BYTES", 32 * KB)
 REACH_MAX_FILE_BYTES = environment.number("REACH_MAX_FILE_BYTES", 32 * MB)
+# An upload may hold secrets, so it never goes to a temporary file. The extra is for the rest of its form.
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
+FILE_UPLOAD_MAX_MEMORY_SIZE = REACH_MAX_FILE_BYTES + 64 * KB
 REACH_MAX_CALLS = environment.number("REACH_MAX_CALLS", 1000)
 REACH_WORKER_THREADS = environment.number("REACH_WORKER_THREADS", 1000)
 REACH_SERVICE_RUNNING = environment.number("REACH_SERVICE_RUNNING", 100)
@@ -55,11 +60,6 @@ ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]"]
 if _public:
     ALLOWED_HOSTS.append(_public.netloc.removesuffix(f":{_public.port}"))
     CSRF_TRUSTED_ORIGINS = [REACH_PUBLIC_URL]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = REACH_PUBLIC_URL.startswith("https:")
-# Cookies ignore ports, so Django's default names would clash with other sites on the same host.
-SESSION_COOKIE_NAME = "reach_session"
-CSRF_COOKIE_NAME = "reach_csrf"
-SESSION_COOKIE_AGE = 12 * 3600
 
 _database: dict[str, Any]
 if REACH_CLUSTER:
@@ -105,13 +105,16 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
     "audit",
     "registry",
+    "registry.accounts",
     "approvals",
     "routing.calls",
     "routing.monitoring",
+    *SSO_APPS,
 ]
 
 # For pages only: the API has no cookies and skips all of these.
 MIDDLEWARE = [
+    "reach_site.accounts.middleware.page_headers",
     "django.middleware.security.SecurityMiddleware",
     "reach_site.console.guards.refuse_nul",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -119,10 +122,13 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "reach_site.accounts.middleware.check_login",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    *SSO_MIDDLEWARE,
 ]
 ROOT_URLCONF = "reach_site.urls"
+UNFOLD["ACCOUNT"] = {"navigation": "reach_site.accounts.menu.account_links"}
 
 # A wheel carries the templates inside `reach_site`, where APP_DIRS finds them.
 _checkout = Path(__file__).resolve().parent.parent
@@ -144,17 +150,6 @@ TEMPLATES = [
 # Served straight from the installed packages, so there is no collectstatic step.
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
-
-AUTH_USER_MODEL = "registry.Person"
-AUTHENTICATION_BACKENDS = ["registry.roles.RoleBackend", "guardian.backends.ObjectPermissionBackend"]
-ANONYMOUS_USER_NAME = None
-AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
-    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
-    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
-]
-LOGIN_URL = "admin:login"
-LOGIN_REDIRECT_URL = "admin:index"
 
 USE_TZ = True
 TIME_ZONE = "UTC"

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.contrib.auth.models import Group
-from django.contrib.auth.tokens import default_token_generator
 from django.core.exceptions import ValidationError
 from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
@@ -12,8 +11,9 @@ from django.utils.http import urlsafe_base64_encode
 from audit.entries import record_change
 from reach_base.problems import InvalidInput, Problem
 from registry import keys
+from registry.accounts.sessions import end_logins, link_tokens
 from registry.author import Author
-from registry.models import Person
+from registry.models import Person, Team
 from registry.roles import Role
 from registry.version import changing_registry
 
@@ -23,10 +23,11 @@ def save_person(
     username: str,
     *,
     roles: Iterable[str] | None = None,
+    teams: Iterable[str] | None = None,
     email: str | None = None,
     active: bool | None = None,
 ) -> Person:
-    """Create the person if new, and set what is given. Deactivating also revokes their keys."""
+    """Create the person if new, and set what is given. Deactivating also ends their logins and keys."""
     author.require_admin()
     with changing_registry():
         person = Person.objects.filter(username=username).first() or Person(username=username, is_staff=True)
@@ -40,9 +41,15 @@ def save_person(
         if roles is not None:
             person.groups.remove(*Group.objects.filter(name__in=Role.values))
             person.groups.add(*(Group.objects.get_or_create(name=Role(role).value)[0] for role in roles))
+        if teams is not None:
+            person.groups.remove(*Group.objects.filter(team__isnull=False))
+            person.groups.add(*Group.objects.filter(team__name__in=teams))
         after = _document(person)
         if person == author.person and not (person.is_active and Role.ADMIN in after["roles"]):
             raise InvalidInput(Problem("roles", "you cannot end your own admin access; ask another admin"))
+        # On reactivating too, for a login that was under way when they were deactivated.
+        if before and before["active"] != person.is_active:
+            end_logins(person)
         if not person.is_active:
             for key in person.keys.all():
                 keys.revoke_key(author, key)
@@ -62,12 +69,23 @@ def assigned_roles(person: Person) -> list[str]:
     return sorted(group.name for group in person.groups.all() if group.name in Role.values)
 
 
+def team_names(person: Person) -> list[str]:
+    return sorted(Team.objects.filter(group__user=person).values_list("name", flat=True))
+
+
+def uses_sso(person: Person) -> bool:
+    return hasattr(person, "sso")
+
+
 def password_link(author: Author, person: Person) -> str:
     """A path at which the person sets a password. It stops working once they have, or after three days."""
     author.require_admin()
+    # A password would outlast their removal at the provider.
+    if uses_sso(person):
+        raise InvalidInput(Problem("", f"{person} uses single sign-on, so has no password and the provider's roles"))
     record_change(author.name, f"password link for {person.username}", None, {"person": person.username})
     uid = urlsafe_base64_encode(str(person.pk).encode())
-    return reverse("set-password", args=[uid, default_token_generator.make_token(person)])
+    return reverse("set-password", args=[uid, link_tokens.make_token(person)])
 
 
 def has_admin() -> bool:
@@ -83,4 +101,5 @@ def _validate(person: Person) -> None:
 
 
 def _document(person: Person) -> dict[str, Any]:
-    return {"email": person.email, "active": person.is_active, "roles": assigned_roles(person)}
+    document = {"email": person.email, "active": person.is_active, "roles": assigned_roles(person)}
+    return document | ({"teams": teams} if (teams := team_names(person)) else {})

@@ -1,20 +1,24 @@
-"""The page behind a one-time password link."""
+"""The page behind a one-time password link, and the one that changes a password."""
 
 from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.auth.forms import SetPasswordForm
 from django.contrib.auth.hashers import make_password
-from django.contrib.auth.tokens import default_token_generator
+from django.contrib.auth.views import PasswordChangeView
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse_lazy
 from django.utils.http import urlsafe_base64_decode
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
+from unfold.forms import AdminOwnPasswordChangeForm
 from unfold.widgets import INPUT_CLASSES
 
 from audit.entries import record_change
+from reach_site.accounts.guesses import GuessForm, own_password_allowances, remember_browser
+from registry.accounts.sessions import link_tokens
 from registry.models import Person
 
 
@@ -23,6 +27,38 @@ class PasswordForm(SetPasswordForm):
         super().__init__(*args, **kwargs)
         for field in self.fields.values():
             field.widget.attrs["class"] = " ".join(INPUT_CLASSES)
+
+
+class ChangeForm(GuessForm, AdminOwnPasswordChangeForm):
+    def clean_old_password(self) -> str:
+        with self.guess(self.user.username, own_password_allowances(self.user)):
+            return super().clean_old_password()
+
+    def save(self) -> Person:
+        # Saving every field would undo a deactivation made while the password was being hashed.
+        super().save(commit=False).save(update_fields=["password"])
+        return self.user
+
+
+class ChangePassword(PasswordChangeView):
+    """A session holds a digest of the password, so all but this one end."""
+
+    form_class = ChangeForm
+    success_url = reverse_lazy("admin:password_change_done")
+
+    def get_form(self, form_class: Any = None) -> ChangeForm:
+        form: Any = super().get_form(form_class)
+        form.request = self.request
+        return form
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return admin.site.each_context(self.request) | super().get_context_data(**kwargs)
+
+    def form_valid(self, form: Any) -> HttpResponse:
+        return remember_browser(super().form_valid(form), form.user)
+
+    def form_invalid(self, form: Any) -> HttpResponse:
+        return form.with_status(super().form_invalid(form))
 
 
 # Django's own view would copy the token into the session, and let two racing requests both use it.
@@ -35,7 +71,8 @@ def set_password(request: HttpRequest, uidb64: str, token: str) -> HttpResponse:
             return render(request, "console/set_password.html", context | {"form": form, "person": person})
         if _replace_password(person, form.cleaned_data["new_password1"]):
             messages.success(request, _("Your password is set. Log in as %(name)s.") % {"name": person})
-            return redirect("admin:login")
+            # This is how someone gets in while others keep guessing at their name.
+            return remember_browser(redirect("admin:login"), person)
     return render(request, "console/set_password.html", context, status=410)
 
 
@@ -44,7 +81,7 @@ def _invited(uidb64: str, token: str) -> Person | None:
         person = Person.objects.filter(pk=int(urlsafe_base64_decode(uidb64)), is_active=True).first()
     except ValueError:
         return None
-    return person if default_token_generator.check_token(person, token) else None
+    return person if link_tokens.check_token(person, token) else None
 
 
 def _replace_password(person: Person, password: str) -> bool:
@@ -53,5 +90,6 @@ def _replace_password(person: Person, password: str) -> bool:
     with transaction.atomic():
         replaced = Person.objects.filter(pk=person.pk, password=person.password).update(password=hashed)
         if replaced:
+            person.password = hashed
             record_change(person.username, f"person {person.username}", {}, {"password": "set from a link"})
     return bool(replaced)

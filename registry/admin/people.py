@@ -16,11 +16,12 @@ from audit.admin.forms import SwitchField, TextField, TicksField
 from audit.admin.lists import choice_filter, column
 from audit.admin.pages import Operation
 from reach_base.problems import InvalidInput, Problem
+from registry.accounts import totp
 from registry.admin.base import EditableAdmin, author_of
 from registry.admin.fields import Choices, person_choices
 from registry.admin.kinds import KindAdmin
 from registry.models import Person, Team
-from registry.people import assigned_roles, password_link, save_person
+from registry.people import assigned_roles, password_link, save_person, uses_sso
 from registry.roles import Role
 
 _POWERS = {
@@ -43,7 +44,8 @@ class PersonAdmin(EditableAdmin):
     )
     search_fields = ("username", "email")
     fieldsets = (
-        (None, {"fields": ("username", "email", "roles", "active", "state", "teams", "user_ids", "last_login")}),
+        (None, {"fields": ("username", "email", "roles", "active", "state", "teams", "user_ids")}),
+        (_("Login"), {"fields": ("identity", "two_step", "last_login")}),
     )
     operations = (
         Operation(
@@ -51,12 +53,19 @@ class PersonAdmin(EditableAdmin):
             _("New password link"),
             _("Whoever opens the link can set this person's password. The current one works until then."),
             "registry.change_person",
-            lambda person: person.is_active,
+            lambda person: person.is_active and not uses_sso(person),
+        ),
+        Operation(
+            "reset_totp",
+            _("Reset two-step login"),
+            _("This logs them out, and their app and recovery codes stop working. Be sure that it is they who ask."),
+            "registry.change_person",
+            totp.is_on,
         ),
     )
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Person]:
-        return Person.objects.prefetch_related("groups")
+        return Person.objects.select_related("sso").prefetch_related("groups")
 
     def state_of(self, row: Person) -> Any:
         return [row.email, row.is_active, assigned_roles(row)]
@@ -79,7 +88,8 @@ class PersonAdmin(EditableAdmin):
             return fields | {"username": TextField(label=_("Username"), help_text=_("It cannot be changed later."))}
         help_text = _("Turning this off ends their logins and revokes their keys.")
         active = SwitchField(label=_("Active"), required=False, initial=row.is_active, help_text=help_text)
-        return fields | {"active": active}
+        # The provider sets the rest at each login.
+        return (self.seen_field(row) if uses_sso(row) else fields) | {"active": active}
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Person | None) -> HttpResponse:
         given = form.cleaned_data
@@ -89,7 +99,7 @@ class PersonAdmin(EditableAdmin):
             if row is None and Person.objects.filter(username=name).exists():
                 raise InvalidInput(Problem("username", gettext("This person already exists.")))
             person = save_person(
-                author_of(request), name, roles=given["roles"], email=given["email"], active=given.get("active")
+                author_of(request), name, roles=given.get("roles"), email=given.get("email"), active=given.get("active")
             )
         if row is None:
             return self.invite(request, person)
@@ -107,6 +117,20 @@ class PersonAdmin(EditableAdmin):
             usage=_("Send it to them privately. It works once, for three days."),
         )
 
+    def reset_totp(self, request: HttpRequest, person: Person) -> None:
+        totp.turn_off(author_of(request), person)
+        messages.success(request, _("Two-step login is reset for %(name)s.") % {"name": person})
+
+    @admin.display(description=_("single sign-on"))
+    def identity(self, person: Person) -> str:
+        if not uses_sso(person):
+            return ""
+        return lines([str(person.sso), gettext("Their roles and email address follow the provider at each login.")])
+
+    @admin.display(description=_("two-step login"))
+    def two_step(self, person: Person) -> str:
+        return badge("enabled", _("On")) if totp.is_on(person) else badge("off", _("Off"))
+
     @admin.display(description=_("roles"))
     def roles(self, person: Person) -> str:
         return side_by_side(*(badge(role, Role(role).label) for role in assigned_roles(person)))
@@ -115,7 +139,8 @@ class PersonAdmin(EditableAdmin):
     def state(self, person: Person) -> str:
         if not person.is_active:
             return badge("deactivated", _("Deactivated"))
-        return badge("active", _("Active")) if person.has_usable_password() else badge("invited", _("No password yet"))
+        can_log_in = person.has_usable_password() or uses_sso(person)
+        return badge("active", _("Active")) if can_log_in else badge("invited", _("No password yet"))
 
     @admin.display(description=_("end-user ids"))
     def user_ids(self, person: Person) -> str:

@@ -17,6 +17,9 @@ _OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+# Chromium says nothing itself about a refused `eval` whose error is caught.
+_REPORT_VIOLATIONS = """document.addEventListener("securitypolicyviolation", (event) =>
+    console.error(`Content Security Policy: ${event.effectiveDirective} refused ${event.blockedURI} on ${location}`))"""
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +38,7 @@ def page(browser, gateway):
 
 @contextmanager
 def open_page(browser, url, **options):
-    """Takes paths relative to `url`. Fails on a script error, a missing file, or a request to anywhere else."""
+    """Takes paths relative to `url`. Fails on a script error, a CSP violation, a missing file or an outside request."""
     faults = []
 
     def note_outside(request):
@@ -46,13 +49,19 @@ def open_page(browser, url, **options):
         if response.status >= 400 and response.request.resource_type != "document":
             faults.append(f"{response.status}: {response.url}")
 
+    def note_violation(message):
+        if "Content Security Policy" in message.text:
+            faults.append(f"CSP violation: {message.text}")
+
     with browser.new_context(base_url=url, **options) as context:
         context.set_default_timeout(15_000)
         context.on("request", note_outside)
         context.on("response", note_missing)
+        context.on("console", note_violation)
+        context.add_init_script(_REPORT_VIOLATIONS)
         context.on("weberror", lambda error: faults.append(f"script error: {error.error}"))
         yield context.new_page()
-    assert faults == []
+    assert faults == [], faults
 
 
 def log_in(page, name, password=PASSWORD):

@@ -1,0 +1,75 @@
+"""The one way into a session. A password and single sign-on both end in `admit`, so neither skips the code."""
+
+import time
+from typing import Any
+
+from django.conf import settings
+from django.contrib import admin, auth, messages
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.translation import gettext as _
+
+from reach_site.accounts.forms import CodeForm
+from reach_site.accounts.guesses import remember_browser
+from reach_site.console.login import LoginForm
+from registry.accounts import totp
+from registry.accounts.sessions import login_stamp
+from registry.models import Person
+
+# Long enough to find a phone or the recovery codes.
+CODE_SECONDS = 600
+_HALFWAY = "awaiting_code"
+
+
+def login_page(request: HttpRequest) -> HttpResponse:
+    posted = request.method == "POST"
+    if not posted and admin.site.has_permission(request):
+        return HttpResponseRedirect(destination(request))
+    form = LoginForm(request=request, data=request.POST if posted and settings.REACH_PASSWORD_LOGIN else None)
+    if form.is_valid():
+        return admit(request, form.get_user(), destination(request))
+    context = {"sso": bool(settings.REACH_OIDC), "passwords": settings.REACH_PASSWORD_LOGIN}
+    return form.with_status(
+        page(request, "admin/login.html", title=_("Log in"), form=form, next=destination(request), **context)
+    )
+
+
+def code_page(request: HttpRequest) -> HttpResponse:
+    halfway = request.session.get(_HALFWAY, {})
+    person = Person.objects.filter(pk=halfway.get("person"), is_active=True).first()
+    if not person or halfway["until"] < time.time() or halfway["stamp"] != login_stamp(person):
+        messages.error(request, _("That login has expired. Please start again."))
+        return redirect("admin:login")
+    form = CodeForm(request, person)
+    if form.is_valid():
+        del request.session[_HALFWAY]
+        return _log_in(request, person, halfway["next"])
+    return form.with_status(page(request, "accounts/code.html", title=_("Two-step login"), form=form, person=person))
+
+
+def admit(request: HttpRequest, person: Person, next_url: str) -> HttpResponse:
+    """For someone who has given their password, or whom the provider has vouched for."""
+    if not totp.is_on(person):
+        return _log_in(request, person, next_url)
+    request.session.flush()
+    until = time.time() + CODE_SECONDS
+    request.session[_HALFWAY] = {"person": person.pk, "stamp": login_stamp(person), "until": until, "next": next_url}
+    return redirect("login-code")
+
+
+def destination(request: HttpRequest) -> str:
+    """`next`, if it is one of our own pages."""
+    asked = request.POST.get("next") or request.GET.get("next", "")
+    is_ours = url_has_allowed_host_and_scheme(asked, request.get_host(), settings.SESSION_COOKIE_SECURE)
+    return asked if is_ours else reverse("admin:index")
+
+
+def page(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
+    return render(request, template, admin.site.each_context(request) | context)
+
+
+def _log_in(request: HttpRequest, person: Person, next_url: str) -> HttpResponse:
+    auth.login(request, person, "registry.roles.RoleBackend")
+    return remember_browser(HttpResponseRedirect(next_url), person)

@@ -1,0 +1,109 @@
+"""Whose allowance a guess at a password or code comes out of, and how a form reports that it is spent."""
+
+import ipaddress
+import math
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib.auth import user_login_failed
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import ngettext
+
+from registry.accounts.sessions import login_stamp
+from registry.accounts.throttle import Allowance, Throttled, guessing
+from registry.models import Person
+
+GUESSES = 5
+# An office shares one address.
+GUESSES_AN_ADDRESS = 20
+# A code has only six digits, so a patient guesser needs a longer limit too.
+CODE_GUESSES_A_DAY = 20
+BROWSER_REMEMBERED = timedelta(days=365)
+
+
+def login_allowances(request: HttpRequest, username: str) -> list[Allowance]:
+    """A browser that the person has used has its own, which nobody else's guessing can spend."""
+    person = Person.objects.filter(username=username).first()
+    if person and (browser := _known_browser(request, person)):
+        return [Allowance(f"browser:{browser}", GUESSES)]
+    return [
+        Allowance(f"name:{username}", GUESSES),
+        Allowance(f"address:{network_of(request.META.get('REMOTE_ADDR', ''))}", GUESSES_AN_ADDRESS),
+    ]
+
+
+def own_password_allowances(person: Person) -> list[Allowance]:
+    return [Allowance(f"own password:{login_stamp(person)}", GUESSES)]
+
+
+def code_allowances(person: Person) -> list[Allowance]:
+    """Only someone with the password can spend these, and a new password starts them afresh."""
+    stamp = login_stamp(person)
+    return [Allowance(f"code:{stamp}", GUESSES), Allowance(f"codes:{stamp}", CODE_GUESSES_A_DAY, timedelta(days=1))]
+
+
+def network_of(address: str) -> str:
+    """One IPv6 subscriber has a whole /64."""
+    try:
+        parsed = ipaddress.ip_address(address)
+    except ValueError:
+        return ""
+    if isinstance(parsed, ipaddress.IPv6Address):
+        return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
+    return str(parsed)
+
+
+def remember_browser(response: HttpResponse, person: Person) -> HttpResponse:
+    response.set_signed_cookie(
+        settings.REACH_BROWSER_COOKIE_NAME,
+        secrets.token_hex(16),
+        salt=person.get_session_auth_hash(),
+        max_age=BROWSER_REMEMBERED,
+        secure=settings.SESSION_COOKIE_SECURE,
+        httponly=True,
+        samesite="Lax",
+    )
+    return response
+
+
+def record_failure(request: HttpRequest, username: str) -> None:
+    user_login_failed.send(__name__, credentials={"username": username}, request=request)
+
+
+class GuessForm(forms.Form):
+    """A form that checks a password or a code."""
+
+    request: Any
+    retry_after = 0
+
+    @contextmanager
+    def guess(self, username: str, allowances: Sequence[Allowance]) -> Iterator[None]:
+        try:
+            with guessing(allowances):
+                yield
+        except Throttled as throttled:
+            record_failure(self.request, username)
+            self.retry_after = throttled.seconds
+            minutes = math.ceil(throttled.seconds / 60)
+            message = ngettext(
+                "Too many failed attempts. Try again in %(minutes)d minute.",
+                "Too many failed attempts. Try again in %(minutes)d minutes.",
+                minutes,
+            )
+            raise forms.ValidationError(message % {"minutes": minutes}) from None
+
+    def with_status(self, response: HttpResponse) -> HttpResponse:
+        if self.retry_after:
+            response.status_code = 429
+            response["Retry-After"] = str(self.retry_after)
+        return response
+
+
+def _known_browser(request: HttpRequest, person: Person) -> str | None:
+    name, salt = settings.REACH_BROWSER_COOKIE_NAME, person.get_session_auth_hash()
+    return request.get_signed_cookie(name, None, salt, BROWSER_REMEMBERED)

@@ -1,0 +1,63 @@
+"""The settings for logins, cookies and page headers, which docs/login.md explains."""
+
+import os
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from reach_site import environment
+from reach_site.accounts import variables
+
+_public = environment.public_url()
+_https = bool(_public and _public.scheme == "https")
+
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
+CSRF_COOKIE_HTTPONLY = True
+SESSION_COOKIE_AGE = 12 * 3600
+# Cookies ignore ports, so Django's default names would clash with other sites on the same host.
+# Browsers let no sibling domain, and no plain HTTP page, set a name that starts with `__Host-`.
+_prefix = "__Host-reach" if _https else "reach"
+SESSION_COOKIE_NAME = f"{_prefix}_session"
+CSRF_COOKIE_NAME = f"{_prefix}_csrf"
+REACH_BROWSER_COOKIE_NAME = f"{_prefix}_browser"
+
+# Unfold and Swagger UI both write inline styles.
+_POLICY = (
+    "default-src 'self'; script-src {scripts}; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+REACH_DOCS_HEADERS = {
+    "Content-Security-Policy": _POLICY.format(scripts="'self'"),
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+    # Django's own setting would send nothing behind a proxy that ends TLS.
+    **({"Strict-Transport-Security": f"max-age={365 * 24 * 3600}"} if _https else {}),
+}
+# Unfold's Alpine compiles the expressions in its attributes.
+REACH_PAGE_HEADERS = REACH_DOCS_HEADERS | {"Content-Security-Policy": _POLICY.format(scripts="'self' 'unsafe-eval'")}
+
+# Uvicorn reads this, and would otherwise believe the X-Forwarded-For of anything on loopback.
+os.environ["FORWARDED_ALLOW_IPS"] = ",".join(variables.networks("REACH_TRUSTED_PROXIES"))
+
+AUTH_USER_MODEL = "registry.Person"
+AUTHENTICATION_BACKENDS = ["registry.roles.RoleBackend", "guardian.backends.ObjectPermissionBackend"]
+ANONYMOUS_USER_NAME = None
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "admin:index"
+
+REACH_REQUIRE_TOTP = environment.flag("REACH_REQUIRE_TOTP", False)
+REACH_PASSWORD_LOGIN = environment.flag("REACH_PASSWORD_LOGIN", True)
+REACH_OIDC: Any = variables.oidc()
+if not (REACH_PASSWORD_LOGIN or REACH_OIDC):
+    raise ImproperlyConfigured("With REACH_PASSWORD_LOGIN off and no REACH_OIDC_ISSUER, nobody could log in.")
+
+# allauth is loaded only where it is used, and only speaks the protocol: it gets no tables and no pages.
+SSO_APPS = ["allauth", "allauth.account", "allauth.socialaccount", "reach_site.accounts.sso"] if REACH_OIDC else []
+SSO_MIDDLEWARE = ["allauth.account.middleware.AccountMiddleware"] if REACH_OIDC else []
+MIGRATION_MODULES = {"account": None, "socialaccount": None}

@@ -1,0 +1,80 @@
+"""The page on which people turn their own two-step login on and off."""
+
+import textwrap
+from urllib.parse import parse_qs, urlsplit
+
+import segno
+from django.conf import settings
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from reach_site.accounts.entering import page
+from reach_site.accounts.forms import WRONG_CODE, CodeForm, SetupForm
+from registry.accounts import totp
+from registry.accounts.sessions import mark_session
+from registry.admin.base import person_of
+from registry.author import Author
+from registry.models import Person
+
+_OFFERED = "offered_authenticator"
+
+
+def two_step_page(request: HttpRequest) -> HttpResponse:
+    person = person_of(request)
+    return _manage(request, person) if totp.is_on(person) else _set_up(request, person)
+
+
+def _set_up(request: HttpRequest, person: Person) -> HttpResponse:
+    # Kept, so that reloading the page does not undo a scan.
+    sealed = bytes.fromhex(request.session.setdefault(_OFFERED, totp.new_sealed_secret(person).hex()))
+    form = SetupForm(request, person)
+    if form.is_valid():
+        if codes := totp.turn_on(person, sealed, form.cleaned_data["code"]):
+            del request.session[_OFFERED]
+            _stay_logged_in(request, person)
+            return _show_recovery_codes(request, _("Two-step login is on. These are your recovery codes"), codes)
+        form.add_error("code", WRONG_CODE)
+    uri = totp.setup_uri(person, sealed)
+    return _form_page(
+        request,
+        "accounts/two_step_setup.html",
+        form,
+        picture=segno.make_qr(uri).svg_data_uri(scale=4, light="white"),
+        secret=" ".join(textwrap.wrap(parse_qs(urlsplit(uri).query)["secret"][0], 4)),
+    )
+
+
+def _manage(request: HttpRequest, person: Person) -> HttpResponse:
+    turning_off = "turn_off" in request.POST
+    if turning_off and settings.REACH_REQUIRE_TOTP:
+        raise PermissionDenied
+    form = CodeForm(request, person)
+    if not form.is_valid():
+        return _form_page(request, "accounts/two_step.html", form, left=totp.recovery_codes_left(person))
+    if not turning_off:
+        return _show_recovery_codes(request, _("Your new recovery codes"), totp.replace_recovery_codes(person))
+    totp.turn_off(Author.of(person), person)
+    _stay_logged_in(request, person)
+    messages.success(request, _("Two-step login is off."))
+    return redirect("admin:index")
+
+
+def _stay_logged_in(request: HttpRequest, person: Person) -> None:
+    """Under a new key, so that a copy of the old cookie ends with the other sessions."""
+    request.session.cycle_key()
+    mark_session(request, person)
+
+
+def _form_page(request: HttpRequest, template: str, form: CodeForm | SetupForm, **context: object) -> HttpResponse:
+    shared = {"title": _("Two-step login"), "form": form, "required": settings.REACH_REQUIRE_TOTP}
+    return form.with_status(page(request, template, **shared, **context))
+
+
+def _show_recovery_codes(request: HttpRequest, title: str, codes: list[str]) -> HttpResponse:
+    usage = _("Each logs you in once when you do not have your phone. Keep them apart from your password.")
+    back = reverse("admin:index")
+    return page(request, "console/shown_once.html", title=title, secret="\n".join(codes), usage=usage, back=back)

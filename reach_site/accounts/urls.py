@@ -1,0 +1,17 @@
+from django.conf import settings
+from django.contrib import admin
+from django.urls import URLPattern, URLResolver, include, path
+
+from reach_site.accounts.entering import code_page, login_page
+from reach_site.accounts.two_step import two_step_page
+from reach_site.console.passwords import ChangePassword
+
+# The first two stand in front of the admin site's own.
+urlpatterns: list[URLPattern | URLResolver] = [
+    path("login/", login_page),
+    path("password_change/", admin.site.admin_view(ChangePassword.as_view())),
+    path("login/code/", code_page, name="login-code"),
+    path("two-step/", admin.site.admin_view(two_step_page), name="two-step"),
+]
+if settings.REACH_OIDC:
+    urlpatterns.append(path("login/sso/", include("reach_site.accounts.sso.views")))

@@ -1,0 +1,47 @@
+from django.conf import settings
+from django.db import models
+
+
+class Generation(models.Model):
+    """Sessions and password links work only while this is the number that they were made under. No row means 0."""
+
+    person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
+    number = models.PositiveIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"generation {self.number} of {self.person}"
+
+
+class Authenticator(models.Model):
+    """Exists while the person has two-step login on."""
+
+    person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
+    sealed_secret = models.BinaryField()
+    # The time step of the last code that was accepted. Only later ones will be.
+    last_step = models.BigIntegerField()
+    recovery_digests = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"authenticator of {self.person}"
+
+
+class SsoIdentity(models.Model):
+    person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="sso")
+    issuer = models.TextField()
+    subject = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_person_an_identity")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} at {self.issuer}"
+
+
+class GuessCount(models.Model):
+    # A keyed digest, since what was typed as a name may be a password.
+    key = models.CharField(max_length=64, primary_key=True)
+    count = models.PositiveIntegerField(default=0)
+    ends_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.count} guesses until {self.ends_at}"
