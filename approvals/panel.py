@@ -6,8 +6,9 @@ from django.db.models import QuerySet
 
 from approvals.models import ApprovalRequest
 from registry.approvers import approver_prefetches, eligible_approvers
-from registry.models import Capability, EndUser, Person
+from registry.models import Capability, Person
 from registry.roles import Role, is_admin
+from registry.user_links import people_behind
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ def panel_of(request: ApprovalRequest) -> Panel:
     capability = _capabilities().filter(name=request.capability).first()
     admins = Person.objects.filter(groups__name=Role.ADMIN, is_active=True)
     members = eligible_approvers(capability) if capability else list(admins)
-    linked = EndUser.objects.filter(user_id__iexact=request.user).values_list("person_id", flat=True)
-    approvers = [person for person in members if not (request.user and _is_user(person, request.user, set(linked)))]
+    own = people_behind(request.user, members)
+    approvers = [person for person in members if person not in own]
     # Raising a quorum applies to what is waiting. Lowering it does not.
     return Panel(members, approvers, max(request.quorum, capability.quorum if capability else 1))
 
@@ -47,11 +48,3 @@ def visible_requests(person: Person) -> QuerySet[ApprovalRequest]:
 
 def _capabilities() -> QuerySet[Capability]:
     return Capability.objects.prefetch_related("routes__service", *approver_prefetches(Capability))
-
-
-def _is_user(person: Person, user_id: str, linked: set[int | None]) -> bool:
-    """A matching name or address counts too, so that forgetting to link someone is not a loophole."""
-    return person.pk in linked or user_id.strip().casefold() in {
-        person.username.casefold(),
-        person.email.casefold(),
-    } - {""}

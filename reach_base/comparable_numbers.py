@@ -74,4 +74,5 @@ def _double(number: Number) -> float:
 
 
 def _is_int64(number: Number) -> bool:
-    return -(2**63) <= number < 2**63 and number == int(number)
+    # Not the lowest, whose negation the engine wraps round without an error.
+    return -(2**63) < number < 2**63 and number == int(number)

@@ -64,7 +64,9 @@ def new_call(
         fingerprint=_fingerprint(caller, request),
         duplicate_guard=(task_id if request.allow_duplicate else "") if guarded else None,
         status=Status.QUEUED.value,
-        timeout_ms=int(min(filter(None, (capability.timeout_ms, request.timeout_ms, budget_ms)))),
+        timeout_ms=int(
+            min(filter(None, (capability.timeout_ms, request.timeout_ms, capability.is_read and budget_ms)))
+        ),
         route=decision.routes[0].position,
         service=decision.routes[0].service,
         created_at=now,
@@ -82,6 +84,8 @@ def new_call(
     call.request |= {name: value for name, value in optional.items() if value}
     if caller.token and caller.token.capabilities is not None:
         call.request["token_covers"] = sorted(caller.token.capabilities)
+    if caller.trial:
+        call.request["trial"] = caller.trial[1]
     if marks_of(capability).anywhere:
         # The history is written later, when the capability may have changed or gone.
         call.request["input_schema"] = capability.input_schema

@@ -10,8 +10,10 @@ from typing import Any
 from audit.rows import release_connection
 from reach_base import phases
 from reach_base.deadline import Deadline, Overrun
+from reach_base.http.connection import CONNECT_SECONDS
 from registry.adapters.base import Attempt, Login, Reply
 from registry.adapters.errors import AdapterError, NoAnswer, NotSent, Throttled
+from registry.compiled import CapabilityEntry
 from routing.calls import timeline
 from routing.calls.late_outcomes import record_late_outcome
 from routing.calls.models import Call
@@ -23,9 +25,6 @@ from routing.guard.seats import Seat
 from routing.guard.slots import Place
 
 logger = logging.getLogger(__name__)
-
-# A timeout after this long is the service's doing, however little time the call allowed it.
-SLOW_SECONDS = 5
 
 Outcome = Reply | AdapterError
 
@@ -49,7 +48,7 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
     if isinstance(outcome, Reply) and not call.polling:
         outcome = replies.tested(target.route, outcome)
     seconds = time.monotonic() - started
-    _observe(target, outcome, seconds, seat.is_trial)
+    _observe(call, target, outcome, seconds, seat.is_trial)
     said = outcome.code if isinstance(outcome, AdapterError) else "success"
     detail = {"service": target.service.name, "outcome": said, **timeline.phase_lengths(dict(spent))}
     timeline.add(call, "poll" if call.polling else "attempt", seconds, **detail)
@@ -96,12 +95,11 @@ def _masked(value: Any, target: Target, attempt: Attempt) -> Any:
     return target.service.scrub_recent(value, target.credential)
 
 
-def _observe(target: Target, outcome: Outcome, seconds: float, trial: bool) -> None:
+def _observe(call: Call, target: Target, outcome: Outcome, seconds: float, trial: bool) -> None:
     """Only the service's own failures count against it, or one caller could open the breaker on everyone."""
     capability, failed = target.capability, False
     if isinstance(outcome, AdapterError):
-        fair_ms = capability.adaptive_timeout["min_ms"] if capability.adaptive_timeout else capability.timeout_ms
-        if outcome.code == "timeout" and seconds < min(SLOW_SECONDS, int(fair_ms) / 2000):
+        if outcome.code == "timeout" and not _had_fair_time(call, capability, outcome, seconds):
             return
         failed = outcome.code == NotSent.code or (outcome.transient and not isinstance(outcome, Throttled))
         if not (failed or outcome.may_have_acted or outcome.status):
@@ -109,3 +107,10 @@ def _observe(target: Target, outcome: Outcome, seconds: float, trial: bool) -> N
     monitor_of(target.service).observe(seconds, failed, trial)
     if isinstance(outcome, Reply) or outcome.code == "timeout":
         timeouts.note_latency(capability, target.service, seconds)
+
+
+def _had_fair_time(call: Call, capability: CapabilityEntry, error: AdapterError, seconds: float) -> bool:
+    if isinstance(error, NotSent) and seconds >= CONNECT_SECONDS:
+        return True
+    usual_ms = capability.adaptive_timeout["min_ms"] if capability.adaptive_timeout else capability.timeout_ms
+    return call.timeout_ms >= capability.timeout_ms and seconds * 1000 >= int(usual_ms) / 2

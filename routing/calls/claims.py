@@ -23,7 +23,7 @@ def claim_at_gate(call: Call, snapshot: Snapshot, caller: Caller, capability: Ca
     """Prepare an unsaved call so that its insert is also its claim, and if it can leave at once its sending mark."""
     call.status, call.started_at = Status.RUNNING.value, timezone.now()
     call.due_at = transitions.due_time(Status.RUNNING)
-    service = snapshot.services[call.service]
+    call.paid_for, service = call.service, snapshot.services[call.service]
     if call.is_write and capability.state == Capability.State.ACTIVE and seat.has_slot(service):
         credential = mapped_credential(service, capability, caller)
         if credential is None or (credential.source and credential.source.is_ready()):
@@ -33,24 +33,34 @@ def claim_at_gate(call: Call, snapshot: Snapshot, caller: Caller, capability: Ca
 
 def claim_from_queue(task_id: str, seat: Seat) -> Call | None:
     """None if the call is someone else's, not due, paused, or parked until its service has a slot."""
-    call, now = Call.objects.filter(pk=task_id, status=Status.QUEUED).first(), timezone.now()
-    if call is None or call.expires_at <= now or (call.not_before and call.not_before > now):
+    call, now = Call.objects.filter(pk=task_id).first(), timezone.now()
+    if call is None:
         return None
-    snapshot = current_snapshot()
+    snapshot, call.paid_for = current_snapshot(), "" if call.attempts else call.service
+    if call.status != Status.QUEUED or call.expires_at <= now or (call.not_before and call.not_before > now):
+        _pass_turn_on(snapshot, call)
+        return None
     try:
         routes = ranked(snapshot, [target.route for target in permitted_targets(snapshot, call).values()])
         if (route := _seat_or_park(snapshot, routes, task_id, seat)) is None:
             return None
         call.route, call.service = route.position, route.service
     except Paused:
+        _pass_turn_on(snapshot, call)
         return None
     except Stopped:
-        pass  # It needs no slot to end, and the execution will find the same.
+        _pass_turn_on(snapshot, call)  # It needs no slot to end, and the execution will find the same.
     timeline.add_wait(call, "queue")
     with suppress(transitions.Superseded):
         transitions.move(call, Status.RUNNING, started_at=call.started_at if call.polling else now)
         return call
     return None
+
+
+def _pass_turn_on(snapshot: Snapshot, call: Call) -> None:
+    """This call may have been woken for a free slot, which it does not need."""
+    if service := snapshot.services.get(call.service):
+        slots.wake_parked(service)
 
 
 def _seat_or_park(snapshot: Snapshot, routes: list[RouteEntry], task_id: str, seat: Seat) -> RouteEntry | None:

@@ -26,13 +26,13 @@ from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, Target, permitted_targets
 from routing.calls.transitions import Superseded
+from routing.guard import budgets, timeouts
 from routing.guard.monitors import monitor_of
 from routing.guard.pauses import Paused
 from routing.guard.rate_limits import take_tokens
 from routing.guard.retries import RetryPlan
 from routing.guard.routes import ranked
 from routing.guard.seats import Seat
-from routing.guard.timeouts import attempt_deadline
 from routing.shaping.errors import InvalidResult
 from routing.shaping.results import shape
 
@@ -45,6 +45,10 @@ class HeldBack(NotSent):
 
 def execute(call: Call, seat: Seat, gate_snapshot: Snapshot | None = None) -> None:
     """Returns when the call has ended or is queued again. `gate_snapshot` is given if it comes from the gate."""
+    if not gate_snapshot and "budget_ms" in call.readable_request and not (call.is_write or call.polling):
+        # Other calls of the trace may have spent more while this one was queued.
+        left = budgets.time_left(call.agent_id, call.trace_id, None)
+        call.timeout_ms = call.timeout_ms if left is None else min(call.timeout_ms, left)
     deadline = Deadline.after(call.timeout_ms / 1000)
     with logs.about(call.trace_id, call.task_id), leases.holding(call.task_id, deadline):
         try:
@@ -64,8 +68,6 @@ class _Execution:
         self._logins = CallLogins(deadline)
         self._plan = RetryPlan(deadline, lambda route: monitor_of(self._targets[route].service).spend_retry())
         self._targets: dict[int, Target] = {}
-        # The gate took a token for the first attempt.
-        self._has_token = not call.attempts
         self._waited = False
 
     def run(self) -> None:
@@ -118,16 +120,19 @@ class _Execution:
 
     def _waited_for_turn(self, target: Target) -> bool:
         """Raises an `AdapterError` if this route cannot be taken now."""
-        service, seat = target.service, self._seat
+        call, service, seat = self._call, target.service, self._seat
         if not seat.passes_breaker(service):
             wait = max(1.0, monitor_of(service).health.open_until - time.time())
             raise HeldBack("it keeps failing, and is being left to recover", code="circuit_open", retry_after=wait)
-        if not self._has_token and (exceeded := take_tokens(service)):
+        if call.paid_for != service.name and (exceeded := take_tokens(service)):
             raise HeldBack("its rate limit is reached", code="rate_limited", retry_after=exceeded.seconds)
-        self._has_token = True
+        call.paid_for = service.name
+        if (last_moment := self._last_moment(target)).passed():
+            raise HeldBack("too little time was left to send the request", code="timeout")
+        patience = timeouts.own_share(last_moment, self._can_move_on(target))
         if not seat.take_slot(service):
             # With another route to go to, the call does not stand in line for this one.
-            patience = Deadline.after(0) if self._plan.has_untried(self._other_routes()) else self._deadline
+            patience = Deadline.after(0) if self._plan.has_untried(self._other_routes()) else patience
             with self._waiting("slot"):
                 if not seat.wait_for_slot(service, patience):
                     raise HeldBack("all of its slots stayed busy", code="service_busy")
@@ -135,10 +140,20 @@ class _Execution:
         seat.leave_line()
         if not self._logins.prepare(target):
             with self._waiting("login"):
-                if error := self._logins.wait():
+                if error := self._logins.wait(patience):
                     raise error
             return True
         return False
+
+    def _last_moment(self, target: Target) -> Deadline:
+        if not self._call.sends_write:
+            return self._deadline
+        return timeouts.latest_start(
+            self._deadline, self._call.timeout_ms / 1000, monitor_of(target.service).health.latency
+        )
+
+    def _can_move_on(self, target: Target) -> bool:
+        return self._plan.has_untried(self._other_routes()) or endings.falls_back_on_call(self._call, target)
 
     @contextmanager
     def _waiting(self, kind: str) -> Iterator[None]:
@@ -167,9 +182,10 @@ class _Execution:
         call, earlier_mark = self._call, self._call.sending_mark
         if not self._plan.has_tried(call.route):
             monitor_of(target.service).earn_retry()
-        can_move_on = self._plan.has_untried(self._other_routes()) or endings.falls_back_on_call(call, target)
-        deadline = attempt_deadline(self._deadline, target.capability, target.service, can_move_on)
-        call.announced = None
+        deadline = timeouts.attempt_deadline(
+            self._deadline, target.capability, target.service, self._can_move_on(target)
+        )
+        call.announced, call.paid_for = None, ""
         call.attempts += not call.polling
         if call.sends_write:
             call.sending_mark = earlier_mark or call.attempts
@@ -177,6 +193,7 @@ class _Execution:
         self._seat.leave()
         if isinstance(outcome, AdapterError) and not outcome.may_have_acted:
             call.sending_mark = earlier_mark
+        call.pinned |= call.is_write and not isinstance(outcome, NotSent)
         return outcome
 
     def _settle(self, target: Target, outcome: attempt.Outcome) -> None:
@@ -193,7 +210,7 @@ class _Execution:
         self._after_error(target, outcome)
 
     def _after_error(self, target: Target, error: AdapterError) -> None:
-        call, self._has_token = self._call, False
+        call, self._waited = self._call, True
         self._seat.leave()
         if (pause := self._pause_before_repeat(target, error)) is None:
             endings.give_up(call, target, error, self._plan.retries_left(target.capability), self._deadline)
@@ -215,13 +232,15 @@ class _Execution:
         if call.polling:
             return None
         routes = [call.route, *self._other_routes()]
-        worth_waiting = error.transient and error.code not in ("circuit_open", "service_busy")
+        worth_waiting = error.transient and (error.code == "rate_limited" or not isinstance(error, HeldBack))
         pause = self._plan.wait_after(call.route, error, worth_waiting, routes, target.capability)
+        if pause and pause >= self._last_moment(target).remaining():
+            return None
         if pause is not None:
             call.route = self._plan.next_route(routes)
         return pause
 
     def _other_routes(self) -> list[int]:
-        """A write that may have been sent stays on its route."""
+        """A write that has left stays on its route."""
         call = self._call
-        return [] if call.sending_mark or call.polling else [route for route in self._targets if route != call.route]
+        return [] if call.stays_on_route else [route for route in self._targets if route != call.route]

@@ -30,11 +30,11 @@ class CallLogins:
             self._source, self._prepared = source, source.at_hand() if source else None
         return source is None or self._prepared is not None
 
-    def wait(self) -> NoLogin | None:
+    def wait(self, deadline: Deadline) -> NoLogin | None:
         assert self._source
         self._waited_with = self._source.configured()
         try:
-            self._prepared = self._source.obtain(self._deadline)
+            self._prepared = self._source.obtain(deadline)
         except NoLogin as error:
             return error
         return None

@@ -61,6 +61,8 @@ class Call(models.Model):
     # Where the time went: see `routing.calls.timeline`. It holds nothing about a person.
     timeline = ExactJSONField(default=list)
     timeline_pruned = models.BooleanField(default=False)
+    # Set once a write has reached a service, even one that turned it away. It then tries no other.
+    pinned = models.BooleanField(default=False)
     recoveries = models.PositiveSmallIntegerField(default=0)
     # Why it last went back to the queue, not to run again before `not_before`.
     waits_for = models.CharField(max_length=5, choices=Wait, blank=True)
@@ -81,6 +83,8 @@ class Call(models.Model):
 
     # Not a column: the `next_attempt` that the row has been told of, until that attempt is made or called off.
     announced: tuple[int, int, str] | None = None
+    # Nor is this: the service whose rate limit has already been charged for the next attempt.
+    paid_for = ""
 
     class Meta:
         default_permissions = ("view",)
@@ -117,6 +121,10 @@ class Call(models.Model):
     @property
     def sends_write(self) -> bool:
         return self.is_write and not self.polling
+
+    @property
+    def stays_on_route(self) -> bool:
+        return bool(self.sending_mark or self.pinned or self.polling)
 
     @property
     def next_attempt(self) -> tuple[int, int, str]:

@@ -28,6 +28,6 @@ MOVES: dict[str, set[Status]] = {
         *(Status.RUNNING, Status.RETRYING, Status.QUEUED, Status.SUCCESS, Status.SHADOWED),
         *_WITHOUT_ANSWER,
     },
-    Status.RETRYING: {Status.RUNNING, Status.QUEUED, Status.SHADOWED, *_WITHOUT_ANSWER},
+    Status.RETRYING: {Status.RUNNING, Status.QUEUED, Status.SUCCESS, Status.SHADOWED, *_WITHOUT_ANSWER},
 }
 UNFINISHED = frozenset(MOVES)

@@ -16,6 +16,7 @@ from routing.policy.caller import Caller
 from routing.policy.credentials import mapped_credential
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
+from routing.policy.trials import TrialDenied, decide_trial, tester
 
 
 class Stopped(Exception):
@@ -46,16 +47,7 @@ def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> d
     """
     if not call.readable_request:
         raise Stopped(Status.FAILED, DAMAGED)
-    key = snapshot.keys_by_id.get(call.key_id)
-    if key is None or key.expired:
-        raise _denied(Decision(["the key has been revoked or has expired"], code="key_revoked"))
-    capability = snapshot.capabilities.get(call.capability)
-    if capability is None or definition_digest(snapshot, capability) != call.definition:
-        message = f"{call.capability} or its service was changed after this call was accepted."
-        hint = "Nothing was changed. Read the tool's definition again, and make a new call if it still fits."
-        raise Stopped(Status.FAILED, Failure("capability_changed", message, hint, "policy", "system", True))
-    caller = Caller(key.agent, key, user=snapshot.user(call.user))
-    decision = decide(snapshot, caller, capability)
+    caller, capability, decision = (_trial_access if "trial" in call.request else _agent_access)(snapshot, call)
     if decision.routes and not judged:
         decision = judge(snapshot, caller, capability, decision, call.request["params"], call.request["context"])
     if not decision.routes:
@@ -63,10 +55,36 @@ def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> d
     if decision.holds and capability.state != Capability.State.SHADOW and not _is_approved(call):
         raise _denied(Decision([f"it now needs approval: {hold}" for hold in decision.holds], code="approval_required"))
     # A grant given since the call was accepted opens no new route, as its approvers did not see that one.
-    allowed = [call.route] if call.sending_mark or call.polling else call.request["routes"]
+    allowed = [call.route] if call.stays_on_route else call.request["routes"]
     if not (routes := [route for route in decision.routes if route.position in allowed]):
         raise _denied(Decision([f"the route to {call.service} is no longer allowed"], code="not_granted"))
     return with_credentials(snapshot, caller, capability, open_routes(snapshot, call.agent, call.sends_write, routes))
+
+
+def _agent_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEntry, Decision]:
+    key = snapshot.keys_by_id.get(call.key_id)
+    if key is None or key.expired:
+        raise _denied(Decision(["the key has been revoked or has expired"], code="key_revoked"))
+    capability = _unchanged(snapshot, call, snapshot.capabilities.get(call.capability))
+    caller = Caller(key.agent, key, user=snapshot.user(call.user))
+    return caller, capability, decide(snapshot, caller, capability)
+
+
+def _trial_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEntry, Decision]:
+    try:
+        caller = tester(call.agent_id, call.request["trial"])
+        capability, decision = decide_trial(snapshot, caller, call.request["params"])
+    except TrialDenied as denied:
+        raise _denied(denied.decision) from None
+    return caller, _unchanged(snapshot, call, capability), decision
+
+
+def _unchanged(snapshot: Snapshot, call: Call, capability: CapabilityEntry | None) -> CapabilityEntry:
+    if capability is None or definition_digest(snapshot, capability) != call.definition:
+        message = f"{call.capability} or its service was changed after this call was accepted."
+        hint = "Nothing was changed. Read the tool's definition again, and make a new call if it still fits."
+        raise Stopped(Status.FAILED, Failure("capability_changed", message, hint, "policy", "system", True))
+    return capability
 
 
 def _is_approved(call: Call) -> bool:

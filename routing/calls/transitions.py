@@ -109,7 +109,8 @@ def _changes(call: Call, status: Status, **changes: Any) -> dict[str, Any]:
         raise ValueError(f"A call cannot go from {call.status} to {status}.")
     # An execution counts these in memory, and they are stored with whatever it commits next.
     progress = {
-        name: getattr(call, name) for name in ("attempts", "sending_mark", "route", "service", "credential", "timeline")
+        name: getattr(call, name)
+        for name in ("attempts", "sending_mark", "route", "service", "credential", "timeline", "pinned")
     }
     return progress | changes | {"status": status.value, "revision": call.revision + 1}
 

@@ -4,8 +4,9 @@ from django.db.models import Q, QuerySet
 
 from audit.search.scope import Scope
 from registry.approvers import approver_prefetches, eligible_approvers
-from registry.models import Capability, EndUser, Person
+from registry.models import Capability, Person
 from registry.roles import is_admin, sees_everything
+from registry.user_links import folded, user_ids_of
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
@@ -71,7 +72,5 @@ def find_call(calls: QuerySet[Call], task_id: str) -> Call:
 
 
 def _users_who_are(person: Person, calls: QuerySet[Call]) -> list[str]:
-    """As for approvals, a matching name or address counts as well as a link. SQLite folds only ASCII's case."""
-    linked = EndUser.objects.filter(person=person).values_list("user_id", flat=True)
-    names = {name.strip().casefold() for name in (person.username, person.email, *linked) if name}
-    return [user for user in calls.values_list("user", flat=True).distinct() if user.strip().casefold() in names]
+    names = user_ids_of([person])[person]
+    return [user for user in calls.values_list("user", flat=True).distinct() if folded(user) in names]

@@ -4,6 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+from django.conf import settings
+
 from reach_base.deadline import Deadline
 from reach_base.ids import new_id
 from registry.compiled import ServiceEntry
@@ -39,13 +41,7 @@ class Place:
         if (self._key, self._holder) not in _held:
             return
         _held.discard((self._key, self._holder))
-        # It may have been taken while Redis was down, so both are told.
-        parked = {with_state(lambda state: state.leave(self._key, self._holder))}
-        parked.add(local_state.leave(self._key, self._holder) if local_state.count(self._key) else None)
-        _wake_first(self._key)
-        for task_id in filter(None, parked):
-            for callback in on_free:
-                callback(task_id)
+        _leave(self._key, self._holder)
 
 
 def take_slot(service: ServiceEntry) -> Place | None:
@@ -82,6 +78,10 @@ def park(service: ServiceEntry, task_id: str) -> None:
     with_state(lambda state: state.park(_running(service), task_id))
 
 
+def wake_parked(service: ServiceEntry) -> None:
+    _leave(_running(service), "")
+
+
 def running_calls(service: ServiceEntry) -> int:
     return with_state(lambda state: state.count(_running(service)))
 
@@ -93,6 +93,16 @@ def renew_places() -> None:
 
 def _running(service: ServiceEntry) -> str:
     return f"running:{service.id}"
+
+
+def _leave(key: str, holder: str) -> None:
+    # The place may have been taken while Redis was down, so both are told.
+    parked = {with_state(lambda state: state.leave(key, holder))}
+    parked.add(local_state.leave(key, holder) if settings.REACH_CLUSTER else None)
+    _wake_first(key)
+    for task_id in filter(None, parked):
+        for callback in on_free:
+            callback(task_id)
 
 
 def _wake_first(key: str) -> None:

@@ -23,18 +23,27 @@ class _Latency:
 _latencies: dict[tuple[int, int], _Latency] = {}
 
 
+def own_share(deadline: Deadline, has_alternative: bool) -> Deadline:
+    return deadline.within(deadline.remaining() * (1 - SHARE_FOR_NEXT)) if has_alternative else deadline
+
+
+def latest_start(deadline: Deadline, timeout: float, latency: float) -> Deadline:
+    """A write that leaves with too little time to be answered would end `unknown` on a healthy service."""
+    return Deadline(deadline.at - min(max(2 * latency, timeout / 4), timeout * 3 / 4))
+
+
 def attempt_deadline(
     deadline: Deadline, capability: CapabilityEntry, service: ServiceEntry, has_alternative: bool
 ) -> Deadline:
     """A write that has left is never cut short, since that would only turn its outcome into `unknown`."""
-    own_share = deadline.within(deadline.remaining() * (1 - SHARE_FOR_NEXT)) if has_alternative else deadline
+    share = own_share(deadline, has_alternative)
     if not capability.is_read:
-        return Deadline(deadline.at, connect_by=own_share.at)
+        return Deadline(deadline.at, connect_by=share.at)
     if not (bounds := capability.adaptive_timeout):
-        return own_share
+        return share
     latency, longest = _latencies.get((capability.id, service.id)), int(bounds["max_ms"]) / 1000
     usual = 2 * latency.mean + 4 * latency.deviation if latency and latency.samples >= MIN_SAMPLES else longest
-    return own_share.within(min(longest, max(int(bounds["min_ms"]) / 1000, usual)))
+    return share.within(min(longest, max(int(bounds["min_ms"]) / 1000, usual)))
 
 
 def note_latency(capability: CapabilityEntry, service: ServiceEntry, seconds: float) -> None:

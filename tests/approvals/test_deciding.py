@@ -92,9 +92,10 @@ def test_an_owner_cannot_waive_approval(shop):
         capabilities=[financial],
     )
 
-    for change in ({"requires_approval": False}, {"sensitivity": "public"}, {"approvers": ["maker"]}):
+    for change in ({"requires_approval": False}, {"approvers": ["maker"]}):
         with pytest.raises(InvalidInput, match="only an admin"):
             configure(owner, capabilities=[financial | change])
+    assert configure(owner, capabilities=[financial | {"sensitivity": "public"}]).changes == [], "it waits for review"
 
 
 def test_a_quorum_needs_different_people(support, shop, ask, approver):
@@ -184,7 +185,7 @@ def test_approving_races_with_rejecting_and_cancelling_and_the_record_agrees(sup
         }
 
 
-@pytest.mark.parametrize("user_id", ["emp-42", "EMP-42", "Boss", "boss@example.com"])
+@pytest.mark.parametrize("user_id", ["emp-42", "EMP-42 ", "Boss", "boss@example.com"])
 def test_nobody_approves_a_call_made_for_them(support, ask, approver, user_id):
     boss, other = approver("boss", "admin"), approver("other")
     save_person(HOST, "boss", email="boss@example.com")

@@ -28,9 +28,9 @@ def find_program(name, *folders):
 
 def free_port():
     """From below the range that the system hands out, so that nothing else takes it before its program does."""
-    for port in _ports:
+    while True:
         with socket.socket() as listener, suppress(OSError):
-            listener.bind(("127.0.0.1", port))
+            listener.bind(("127.0.0.1", port := next(_ports)))
             return port
 
 

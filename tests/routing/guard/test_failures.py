@@ -1,6 +1,7 @@
 import socket
 import time
 from contextlib import ExitStack
+from decimal import Decimal
 
 import pytest
 
@@ -204,3 +205,50 @@ def test_a_write_that_may_have_arrived_is_retried_later_only_if_idempotent(suppo
 
     assert (support.finished(support.call("refund_order", REFUND, background=True))["status"]) == status
     assert len(shop.requests) == sent
+
+
+def test_a_fallback_answers_when_every_breaker_is_open(support, shop, backup):
+    configure(capabilities=[on_both(query_order(retries=0, fallback={"value": "later"}))])
+    for service in (shop, backup):
+        service.on("GET", "*", DOWN)
+
+    replies = [support.call("query_order", ORDER) for _ in range(12)]
+
+    assert ({reply["result"] for reply in replies}, replies[-1]["meta"]["degraded_because"]) == (
+        {"later"},
+        "circuit_open",
+    )
+
+
+@pytest.mark.parametrize("status", [401, 429])
+def test_a_write_that_was_turned_away_does_not_move_on(support, shop, backup, status):
+    configure(capabilities=[on_both(refund_order(retries=0))])
+    shop.on("POST", "*", Answer(status=status))
+
+    assert (support.call("refund_order", REFUND)["status"], backup.requests) == ("failed", [])
+
+
+def test_queued_calls_keep_to_each_routes_rate_limit(support, shop, backup):
+    once = {"capacity": 1, "refill_per_sec": Decimal("0.001")}
+    configure(services=[http_service("shop", shop.url, rate_limit=once)], capabilities=[on_both(query_order())])
+
+    for _ in range(4):
+        assert support.finished(support.call("query_order", ORDER, background=True))["status"] == "success"
+
+    assert (len(shop.requests), len(backup.requests)) == (1, 3)
+
+
+def test_a_read_that_has_only_been_held_back_is_checked_again(support, shop, backup, in_parallel):
+    slowly = {"capacity": 1, "refill_per_sec": Decimal("0.3")}
+    route = query_order()["endpoint_config"] | {"service": "backup"}
+    configure(services=[http_service("backup", backup.url, rate_limit=slowly)], capabilities=[query_order(retries=0)])
+    configure(capabilities=[on_both(query_order(name="either")), query_order(name="drain", endpoint_config=route)])
+    shop.on("GET", "*", DOWN)
+    for name in ["query_order"] * 10 + ["drain"]:
+        support.call(name, ORDER)
+    caller = in_parallel.submit(support.call, "either", ORDER)
+    wait_until(Call.objects.filter(status="retrying").exists)
+
+    configure(delete=Grant.objects.all())
+
+    assert (support.finished(caller.result())["status"], len(backup.requests)) == ("denied", 1)

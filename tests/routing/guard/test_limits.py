@@ -5,7 +5,7 @@ import pytest
 
 from registry.models import Grant
 from routing.calls.models import Call
-from tests.support.cast import ORDER, REFUND, configure, grant, http_service, query_order
+from tests.support.cast import ORDER, REFUND, configure, grant, http_service, query_order, refund_order
 from tests.support.http_service import HANG, Answer, run_http_service
 from tests.support.installation import CLUSTER
 from tests.support.programs import wait_until
@@ -114,3 +114,38 @@ def test_a_budget_spans_the_calls_of_a_trace(support, shop):
     assert Call.objects.get(pk=second["task_id"]).timeout_ms == left
     assert (third.outcome, len(shop.requests)) == ((409, "failed", "budget_exhausted"), 2)
     assert "budget_left_ms" not in support.call("refund_order", REFUND, trace_id="t-2")["meta"]
+
+
+def test_a_write_is_not_sent_with_too_little_time_to_be_answered(support, shop, in_parallel):
+    configure(
+        services=[http_service("shop", shop.url, limits={"running": 1})], capabilities=[refund_order(timeout_ms=2500)]
+    )
+    shop.on("POST", "*", Answer(json={}, delay=0.9))
+
+    def refund(amount):
+        return support.finished(support.call("refund_order", REFUND | {"amount": amount}))["status"]
+
+    statuses = list(in_parallel.map(refund, range(4)))
+
+    assert ("unknown" in statuses, statuses.count("success")) == (False, len(shop.requests))
+
+
+def test_a_budget_never_cuts_a_write_short_and_binds_queued_reads(support, shop):
+    configure(services=[http_service("shop", shop.url, limits={"running": 1})])
+    shop.on("*", "*", Answer(json={}, delay=0.5))
+    assert support.call("refund_order", REFUND, context={"budget_ms": 100})["status"] == "success"
+
+    budgeted = {"trace_id": "t-1", "context": {"budget_ms": 900}, "background": True}
+    queued = [support.call("query_order", ORDER, **budgeted) for _ in range(4)]
+
+    assert [support.finished(reply)["status"] for reply in queued if reply.http == 202].count("success") <= 2
+
+
+def test_a_cancelled_call_passes_its_turn_on(support, one_slot, held):
+    first, second = (support.call("query_order", ORDER, background=True) for _ in range(2))
+    assert support.task(second, wait=0.3)["status"] == "queued"
+    support.cancel(first)
+
+    held.release()
+
+    assert support.task(second, wait=7)["status"] == "success"
