@@ -78,7 +78,7 @@ class ChannelAdmin(KindAdmin):
         return {name: field for name, field in fields.items() if row is None or _applies(name, row)}
 
     def value_of(self, request: HttpRequest, row: Channel, name: str) -> Any:
-        if name in ("events", "min_severity", "services"):
+        if name in ("events", "services"):
             return ", ".join(getattr(row, name))
         return super().value_of(request, row, name) if _applies(name, row) else None
 

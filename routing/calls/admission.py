@@ -19,7 +19,7 @@ from routing.calls import tombstones
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
-from routing.calls.sensitive import marks_of
+from routing.calls.sensitive import marked_schemas
 from routing.calls.states import Status
 from routing.calls.transitions import due_time
 from routing.policy.caller import Caller
@@ -86,9 +86,7 @@ def new_call(
         call.request["token_covers"] = sorted(caller.token.capabilities)
     if caller.trial:
         call.request["trial"] = caller.trial[1]
-    if marks_of(capability).anywhere:
-        # The history is written later, when the capability may have changed or gone.
-        call.request["input_schema"] = capability.input_schema
+    call.request |= marked_schemas(capability)
     call.sealed_request = call.seal("request", call.request)
     return call
 

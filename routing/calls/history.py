@@ -15,7 +15,7 @@ from routing.calls.envelope import Envelope, envelope_without_call
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
-from routing.calls.sensitive import hide_unchecked
+from routing.calls.sensitive import hide_in_outcome, hide_unchecked
 from routing.calls.states import Status
 from routing.policy.caller import Caller, TokenScope
 from routing.policy.decision import Decision
@@ -31,9 +31,13 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
     approval = request.get("approval", {})
     error = outcome.get("error") or {}
     params, hidden = hide_fields(request.get("params"), request.get("input_schema"))
+    # A console test's result is the raw reply, which no mask has been applied to.
+    unrecorded = ("meta", "result") if "trial" in request else ("meta",)
+    recorded = {name: part for name, part in outcome.items() if name not in unrecorded}
+    recorded, in_result = hide_in_outcome(recorded, request.get("output_schema"))
     return entries.prepare(
         kind,
-        hidden=hidden,
+        hidden=hidden | in_result,
         agent=call.agent,
         capability=call.capability,
         capability_version=call.capability_version,
@@ -51,7 +55,7 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
         summary={
             **_purpose(request.get("context", {})),
             "params": params,
-            **{name: part for name, part in outcome.items() if name != "meta"},
+            **recorded,
         },
         **_context_fields(request.get("context", {})),
         **fields,

@@ -1,4 +1,4 @@
-"""Which parameters the registry's schemas mark as sensitive."""
+"""Which parameters and results the registry's schemas mark as sensitive."""
 
 from typing import Any
 
@@ -7,18 +7,44 @@ from registry.compiled import CapabilityEntry
 from registry.snapshot import current_snapshot
 from routing.calls.request import CallRequest
 
-_known: dict[str, tuple[CapabilityEntry, Marks]] = {}
+Hidden = set[tuple[str, str]]
+
+_known: dict[str, tuple[CapabilityEntry, Marks, Marks]] = {}
 
 
 def marks_of(capability: CapabilityEntry) -> Marks:
+    return _marks(capability)[0]
+
+
+def marked_schemas(capability: CapabilityEntry) -> dict[str, Any]:
+    """For a call to keep. Its history is written later, when the capability may have changed or gone."""
+    on_input, on_output = _marks(capability)
+    schemas = {
+        "input_schema": on_input.anywhere and capability.input_schema,
+        "output_schema": on_output.anywhere and capability.shaping.output_schema,
+    }
+    return {name: schema for name, schema in schemas.items() if schema}
+
+
+def hide_in_outcome(outcome: dict[str, Any], schema: dict[str, Any] | None) -> tuple[dict[str, Any], Hidden]:
+    """An error may quote a reply that does not have the schema's shape, so names alone count too."""
+    if schema is None:
+        return outcome, set()
+    names = Marks(schema).names
+    parts = {name: hide_fields(part, schema if name == "result" else None, names) for name, part in outcome.items()}
+    return {name: part for name, (part, _) in parts.items()}, set().union(*(hidden for _, hidden in parts.values()))
+
+
+def _marks(capability: CapabilityEntry) -> tuple[Marks, Marks]:
     """Worked out once for each version of a capability."""
     known = _known.get(capability.name)
     if known is None or known[0] is not capability:
-        known = _known[capability.name] = capability, Marks(capability.input_schema)
-    return known[1]
+        on_output = Marks(capability.shaping.output_schema or {})
+        known = _known[capability.name] = capability, Marks(capability.input_schema), on_output
+    return known[1:]
 
 
-def hide_unchecked(request: CallRequest) -> tuple[Any, set[tuple[str, str]]]:
+def hide_unchecked(request: CallRequest) -> tuple[Any, Hidden]:
     """A refused request may have a field in the wrong place or the tool's name misspelt, so names alone count too."""
     capabilities = current_snapshot().capabilities
     if capability := capabilities.get(request.capability):

@@ -21,9 +21,10 @@ from audit.admin.pages import ConsoleAdmin, Line, Operation
 from audit.models import Entry
 from reach_base.problems import InvalidInput, Problem
 from registry.admin.base import person_of
+from registry.roles import sees_everything
 from routing.calls import interventions
 from routing.calls.admin import board, bulk, unknown
-from routing.calls.admin.display import status_badges, tabs, trace_url
+from routing.calls.admin.display import status_badges, trace_url
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
@@ -79,9 +80,6 @@ class CallAdmin(ConsoleAdmin):
         own = [path(f"{name}/", guarded(view), name=f"calls_call_{name}") for name, view in views.items()]
         return own + super().get_urls()
 
-    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        return super().changelist_view(request, {"tabs": tabs(request)})
-
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
         return visible_calls(person_of(request)).defer("sealed_request", "sealed_outcome")
 
@@ -92,6 +90,8 @@ class CallAdmin(ConsoleAdmin):
 
     def links(self, request: HttpRequest, row: Call) -> Iterator[tuple[Any, str]]:
         yield _("Trace"), trace_url(request, row.trace_id)
+        if row.finished and sees_everything(request.user):
+            yield _("Open payload"), f"{reverse('payload')}?task_id={row.pk}"
         approval = ApprovalRequest.objects.filter(pk=row.pk).first()
         if approval and request.user in panel_of(approval).members:
             yield _("Approval"), reverse("approvals:request", args=[row.pk])

@@ -140,3 +140,14 @@ def test_a_changed_address_never_receives_the_old_credential(support, shop):
 
         configure(credentials=[shop_key(secret="given-for-the-new-address")])
         assert support.call("query_order", ORDER)["status"] == "success"
+
+
+def test_a_result_field_marked_sensitive_reaches_the_agent_but_not_the_history(support, shop):
+    schema = {"type": "object", "required": ["id"], "properties": {"diagnosis": {"x-sensitive": True}}}
+    configure(capabilities=[query_order(output_schema=schema)])
+    shop.on("GET", "*", Answer(json={"id": 1, "diagnosis": "measles"}), Answer(json={"diagnosis": "measles"}))
+
+    good, invalid = (support.call("query_order", ORDER) for _ in range(2))
+
+    assert (good["result"]["diagnosis"], invalid["error"]["code"]) == ("measles", "invalid_result")
+    assert "measles" not in everything_stored()
