@@ -8,6 +8,10 @@ from registry.models import Person
 from registry.roles import is_admin
 
 
+class NotPermitted(InvalidInput):
+    """It is refused for who asks, whatever it says."""
+
+
 @dataclass(frozen=True)
 class Author:
     name: str
@@ -35,4 +39,4 @@ class Author:
 
     def require_admin(self) -> None:
         if not self.is_admin:
-            raise InvalidInput(Problem("", "only an admin may make this change"))
+            raise NotPermitted(Problem("", "only an admin may make this change"))

@@ -17,7 +17,7 @@ from registry.author import Author
 from registry.models import Channel
 
 # The first word of each event, and the name under which a channel subscribes to it.
-SUBSCRIPTIONS = {"approval": "approvals", "alert": "alerts", "report": "reports"}
+SUBSCRIPTIONS = {"approval": "approvals", "alert": "alerts", "report": "reports", "review": "reviews"}
 # Enough for one attempt and the pause before it.
 TEST_SECONDS = turns.SEND_SECONDS + 5
 

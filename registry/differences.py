@@ -8,12 +8,11 @@ from reach_base.problems import join_path, printable
 from registry.changes import Change, Outcome
 
 MAX_VALUE_LENGTH = 200
-_ABSENT = object()
+ABSENT = object()
 
 
 def describe_outcome(outcome: Outcome) -> str:
     lines = [line for change in outcome.changes for line in describe_change(change)]
-    lines += [f"? {each.label} {each.name} waits for review" for each in outcome.proposals]
     lines += [f"Note: {note}." for note in outcome.notes]
     count = len(outcome.changes)
     return "\n".join([*lines, f"{count or 'No'} change{'' if count == 1 else 's'}."])
@@ -26,15 +25,20 @@ def describe_change(change: Change) -> Iterator[str]:
         yield from (f"    {field}: {old} -> {new}" for field, old, new in changed_fields(change.before, change.after))
 
 
-def changed_fields(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, str, str]]:
+def changed_fields(before: Any, after: Any) -> Iterator[tuple[str, str, str]]:
     """The path, old text and new text of each value that differs."""
+    return ((path, _text(old), _text(new)) for path, old, new in changed_values(before, after))
+
+
+def changed_values(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The path and both sides of each value that differs. One side may be `ABSENT`."""
     if isinstance(before, dict) and isinstance(after, dict):
         for name in before | after:
-            inner = join_path(path, printable(name))
-            yield from changed_fields(before.get(name, _ABSENT), after.get(name, _ABSENT), inner)
+            inner = join_path(path, printable(name, len(name)))
+            yield from changed_values(before.get(name, ABSENT), after.get(name, ABSENT), inner)
     elif not exact_json.same(before, after):
-        yield path, _text(before), _text(after)
+        yield path, before, after
 
 
 def _text(value: Any) -> str:
-    return "(not set)" if value is _ABSENT else printable(exact_json.dumps_text(value), MAX_VALUE_LENGTH)
+    return "(not set)" if value is ABSENT else printable(exact_json.dumps_text(value), MAX_VALUE_LENGTH)

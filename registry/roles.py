@@ -20,6 +20,7 @@ _PERMISSIONS: dict[str, set[str]] = {
         *("registry.view_service", "registry.change_service"),
         *("registry.view_capability", "registry.change_capability"),
         "registry.view_credential",
+        *("registry.view_proposal", "registry.withdraw_proposal"),
         *("audit.view_alert", "audit.change_alert"),
     },
     Role.APPROVER: {"calls.view_call", "calls.resolve_call", "approvals.decide_request"},

@@ -3,10 +3,13 @@
 import threading
 from dataclasses import dataclass, field
 
+from django.db.models import F
+
+from audit.entries import record_change
 from audit.keyring import keyring
 from registry import models
 from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, RuleEntry, ServiceEntry, UserEntry
-from registry.version import current_version
+from registry.version import changing_registry, current_version
 
 # SQLite allows only so many values in one `IN`.
 _BATCH = 500
@@ -15,6 +18,7 @@ _BATCH = 500
 @dataclass(frozen=True)
 class Snapshot:
     version: int = -1
+    refreshes: int = 0
     services: dict[str, ServiceEntry] = field(default_factory=dict)
     capabilities: dict[str, CapabilityEntry] = field(default_factory=dict)
     keys_by_digest: dict[str, KeyEntry] = field(default_factory=dict)
@@ -52,6 +56,14 @@ def current_snapshot() -> Snapshot:
     return _latest
 
 
+def refresh_everywhere(actor: str) -> None:
+    """For after a change that was made in the database itself. Each process reloads at its next request."""
+    with changing_registry():
+        models.RegistryVersion.objects.update(refreshes=F("refreshes") + 1)
+        version = current_version()
+        record_change(actor, "snapshot", {"version": version - 1}, {"version": version})
+
+
 def _build(version: int, previous: Snapshot) -> Snapshot:
     keyring.refresh()
     agents = {agent.pk: AgentEntry.of(agent) for agent in models.Agent.objects.all()}
@@ -63,13 +75,15 @@ def _build(version: int, previous: Snapshot) -> Snapshot:
         grants.setdefault(row.subject, []).append(grant := GrantEntry.of(row))
         if grant.allows and row.is_for_users:
             user_grants[row.action, row.resource] = grant
+    refreshes = models.RegistryVersion.objects.values_list("refreshes", flat=True).first() or 0
     return Snapshot(
         version,
+        refreshes,
         services={
             service.name: ServiceEntry(service, previous.services.get(service.name))
             for service in models.Service.objects.prefetch_related("credentials")
         },
-        capabilities=_capabilities(previous),
+        capabilities=_capabilities(previous if previous.refreshes == refreshes else Snapshot()),
         keys_by_digest={key.digest: key for key in keys},
         keys_by_id={key.id: key for key in keys},
         grants_by_subject=grants,

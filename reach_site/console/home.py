@@ -21,6 +21,7 @@ from reach_site.console.usage import may_see_usage
 from registry import secrets
 from registry.admin.base import person_of
 from registry.models import Agent, Capability, Credential, Grant, Key, Service
+from registry.proposals.scope import reviewable
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from routing.calls.models import Call
 from routing.calls.visibility import unresolved
@@ -81,6 +82,9 @@ def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
     if count := waiting_for(person_of(request)).count():
         text = ngettext("%d call is waiting for approval", "%d calls are waiting for approval", count)
         yield text % count, reverse("approvals:queue")
+    if count := reviewable(person_of(request)).count():
+        text = ngettext("%d proposal is waiting for review", "%d proposals are waiting for review", count)
+        yield text % count, reverse("reviews")
     yield from unknown_calls(request)
     for credential in filter(secrets.is_stale, _visible(request, Credential)):
         text = gettext("Credential %(name)s needs its secret again, because %(service)s has moved")

@@ -1,6 +1,7 @@
-"""The sidebar, which offers each person only what they can open."""
+"""The sidebar and the tabs of its entries, which offer each person only what they can open."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from django.contrib import admin
@@ -8,28 +9,35 @@ from django.db.models import Model
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.text import capfirst
-from django.utils.translation import gettext_lazy as _
+from django.utils.translation import gettext as _
 
 from approvals.queue import waiting_for
 from approvals.views import may_decide
 from audit.admin.display import page_url
 from audit.models import Alert, Delivery, Entry
+from reach_site.console.guided.workspace import may_register
 from reach_site.console.health import may_see_health
+from reach_site.console.importing.views import may_import
+from reach_site.console.reviews.views import may_review
 from reach_site.console.usage import may_see_usage
+from registry import models
 from registry.admin.base import person_of
-from registry.models import Agent, Capability, Channel, Credential, EndUser, Grant, Key, Person, Rule, Service, Team
+from registry.proposals.scope import reviewable
 from registry.roles import Role, roles_of, sees_everything
-from routing.calls.admin.display import tabs
-from routing.calls.models import Call
+from routing.calls.admin.display import tabs as call_tabs
 
-# Each page, with the name of its Material Symbols icon.
-_GROUPS: list[tuple[Any, dict[type[Model], str]]] = [
-    (_("Activity"), {Call: "swap_horiz", Entry: "history", Alert: "notifications"}),
-    (_("Tools"), {Service: "dns", Capability: "build", Credential: "lock"}),
-    (_("Access"), {Agent: "smart_toy", EndUser: "badge", Grant: "verified_user", Rule: "rule", Key: "key"}),
-    (_("Notifications"), {Channel: "campaign", Delivery: "outbox"}),
-    (_("Organisation"), {Person: "person", Team: "groups"}),
-]
+
+@dataclass(frozen=True)
+class Tab:
+    title: str
+    link: str
+    count: int = 0
+    # Where it has pages that are not under its link.
+    also: tuple[str, ...] = ()
+
+
+# What is false stands for a page that the person may not open.
+Offered = list[Tab | bool]
 
 
 def may_open(request: HttpRequest, model: type[Model]) -> bool:
@@ -46,36 +54,69 @@ def lives_in_queue(request: HttpRequest) -> bool:
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
-    groups: list[dict[str, Any]] = [{"items": list(_own_pages(request))}]
-    for title, icons in _GROUPS:
-        items = [
-            {"title": page_title(model), "icon": icon, "link": link}
-            for model, icon in icons.items()
-            if (link := _first_page(request, model))
-        ]
-        groups.append({"title": title, "items": items})
-    return groups
+    """In unfold's form. `admin/base.html` shows the tabs of the active entry."""
+    entries = [
+        (title, icon, [tab for tab in offered if isinstance(tab, Tab)]) for title, icon, offered in _entries(request)
+    ]
+    current = _current(request.path, [tab for _title, _icon, tabs in entries for tab in tabs])
+    items = [
+        {
+            "title": title,
+            "icon": icon,
+            "link": tabs[0].link,
+            "badge": sum(tab.count for tab in tabs),
+            "active": current in tabs,
+            "tabs": [(tab, tab == current) for tab in tabs],
+        }
+        for title, icon, tabs in entries
+        if tabs
+    ]
+    return [{"items": items}]
 
 
-def _first_page(request: HttpRequest, model: type[Model]) -> str:
-    """Blank if the person may open none. Of the calls, an owner has only the live board."""
-    if model is Call:
-        return next((url for _label, url in tabs(request)), "")
-    return page_url(model, "changelist") if may_open(request, model) else ""
+def _current(path: str, tabs: list[Tab]) -> Tab | None:
+    """The one with the longest address that the path is under. Every path is under the home page's."""
+    home = reverse("admin:index")
+    places = {place: tab for tab in tabs for place in (tab.link, *tab.also)}
+    above = [place for place in places if path == place or (place != home and path.startswith(place))]
+    return places[max(above, key=len)] if above else None
 
 
-def _own_pages(request: HttpRequest) -> Iterator[dict[str, Any]]:
-    if not lives_in_queue(request):
-        yield {"title": _("Home"), "icon": "home", "link": reverse("admin:index")}
-    if may_decide(request):
-        link = reverse("approvals:queue")
-        # The approval pages change without reloading, so there the count would go stale.
-        count = 0 if request.path.startswith(link) else waiting_for(person_of(request)).count()
-        yield {"title": _("Approvals"), "icon": "how_to_reg", "link": link, "badge": count}
-    if may_see_health(request):
-        yield {"title": _("Health"), "icon": "monitor_heart", "link": reverse("health")}
-    if may_see_usage(request):
-        yield {"title": _("Usage"), "icon": "bar_chart", "link": reverse("usage")}
-    if sees_everything(request.user):
-        yield {"title": _("Check access"), "icon": "help", "link": reverse("access-check")}
-        yield {"title": _("Integrity"), "icon": "fact_check", "link": reverse("integrity")}
+def _entries(request: HttpRequest) -> Iterator[tuple[str, str, Offered]]:
+    """Each with the name of its Material Symbols icon."""
+
+    def page(title: str, name: str, offered: bool = True) -> Tab | bool:
+        return offered and Tab(title, reverse(name))
+
+    def lists(*listed: type[Model]) -> Offered:
+        return [may_open(request, model) and Tab(page_title(model), page_url(model, "changelist")) for model in listed]
+
+    sees_all = sees_everything(request.user)
+    yield _("Home"), "home", [page(_("Home"), "admin:index", not lives_in_queue(request))]
+    yield _("Approvals"), "how_to_reg", [may_decide(request) and _approvals(request)]
+    yield _("Calls"), "swap_horiz", [Tab(title, link) for title, link in call_tabs(request)]
+    yield _("Health"), "monitor_heart", [page(_("Status"), "health", may_see_health(request)), *lists(Alert)]
+    history = [
+        may_open(request, Entry) and Tab(_("Search"), page_url(Entry, "changelist"), also=(reverse("trace"),)),
+        page(_("Usage"), "usage", may_see_usage(request)),
+        page(_("Integrity"), "integrity", sees_all),
+    ]
+    yield _("History"), "history", history
+    yield _("Catalogue"), "menu_book", [page(_("Catalogue"), "catalogue")]
+    tools = [
+        *lists(models.Capability, models.Service, models.Credential),
+        page(_("Import"), "import", may_import(request)),
+        may_review(request) and Tab(_("Reviews"), reverse("reviews"), reviewable(person_of(request)).count()),
+        *lists(models.Proposal),
+    ]
+    yield _("Tools"), "build", tools
+    access = lists(models.Agent, models.Grant, models.Rule, models.EndUser, models.Key)
+    yield _("Access"), "verified_user", [*access, page(_("Check access"), "access-check", sees_all)]
+    yield _("Settings"), "settings", lists(models.Person, models.Team, models.Channel, Delivery)
+    yield _("Register a tool"), "add_circle", [page(_("Register a tool"), "register:start", may_register(request))]
+
+
+def _approvals(request: HttpRequest) -> Tab:
+    link = reverse("approvals:queue")
+    # The approval pages change without reloading, so there the count would go stale.
+    return Tab(_("Approvals"), link, 0 if request.path.startswith(link) else waiting_for(person_of(request)).count())

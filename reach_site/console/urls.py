@@ -5,21 +5,28 @@ from django.views.generic import RedirectView
 
 from approvals.views import Hooks
 from reach_site.console.access_check import access_check
+from reach_site.console.catalogue.views import catalogue
 from reach_site.console.endings import call_endings
 from reach_site.console.guards import find_page
 from reach_site.console.home import home, unknown_calls
 from reach_site.console.passwords import set_password
+from reach_site.console.reviews.views import review_queue
 from reach_site.console.traces.views import trace_page
 from reach_site.console.usage import usage_page
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/", admin.site.admin_view(home)),
+    path("admin/", include("reach_site.accounts.urls")),
     path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_endings, unknown_calls)}),
+    path("admin/catalogue/", admin.site.admin_view(catalogue), name="catalogue"),
+    path("admin/import/", include("reach_site.console.importing.views")),
+    path("admin/reviews/", admin.site.admin_view(review_queue), name="reviews"),
     path("admin/access-check/", admin.site.admin_view(access_check), name="access-check"),
     path("admin/traces/", admin.site.admin_view(trace_page), name="trace"),
     path("admin/usage/", admin.site.admin_view(usage_page), name="usage"),
     path("admin/health/", include("reach_site.console.health")),
+    path("admin/register/", include("reach_site.console.guided.urls")),
     path("admin/integrity/", include("reach_site.console.integrity")),
     path("admin/set-password/<uidb64>/<token>/", set_password, name="set-password"),
     path("admin/search/", admin.site.admin_view(find_page)),

@@ -4,9 +4,31 @@ from django.contrib import admin
 from django.contrib.auth import admin as _registers_group  # noqa: F401
 from django.contrib.auth.models import Group
 
-from registry.admin import access, capabilities, channels, credentials, end_users, keys, people, rules, services
+from registry.admin import (
+    access,
+    capabilities,
+    channels,
+    credentials,
+    end_users,
+    keys,
+    people,
+    proposals,
+    rules,
+    services,
+)
 
-__all__ = ["access", "capabilities", "channels", "credentials", "end_users", "keys", "people", "rules", "services"]
+__all__ = [
+    "access",
+    "capabilities",
+    "channels",
+    "credentials",
+    "end_users",
+    "keys",
+    "people",
+    "proposals",
+    "rules",
+    "services",
+]
 
 # Groups hold roles and teams, which change only through their own audited pages.
 admin.site.unregister(Group)

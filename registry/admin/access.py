@@ -23,6 +23,7 @@ class AgentAdmin(KindAdmin):
     fieldsets = (
         (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
         (_("Access"), {"fields": ("grants", "keys")}),
+        (_("Limits"), {"fields": ("rate_limit",)}),
     )
     labels = {"grants": _("Grants"), "keys": _("Keys")}
     help_texts = {

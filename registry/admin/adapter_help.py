@@ -13,12 +13,17 @@ from registry.adapters.base import Adapter
 from registry.kinds.base import Document
 
 
-def _render(introduction: Any, schemas_of: Callable[[type[Adapter]], dict[str, Document]]) -> str:
+def _render(
+    introduction: Any,
+    schemas_of: Callable[[type[Adapter]], dict[str, Document]],
+    shared: dict[Any, Document] | None = None,
+) -> str:
     groups = [
         (title, list(_settings(schema)))
         for name in adapter_names()
         for title, schema in schemas_of(adapter_class(name)).items()
     ]
+    groups += [(title, list(_settings(schema))) for title, schema in (shared or {}).items()]
     return render_to_string("console/adapter_help.html", {"introduction": introduction, "groups": groups})
 
 

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -6,25 +7,31 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 from django.template.loader import render_to_string
+from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 from unfold.widgets import UnfoldAdminSelectWidget
 
-from audit.admin.display import badge, moment
+from audit.admin.display import badge, moment, page_url
 from audit.admin.lists import badge_column
 from registry.admin.adapter_help import adapter_help
-from registry.admin.base import access_check_link
+from registry.admin.base import access_check_link, person_of
+from registry.admin.drafting import Draft
 from registry.admin.fields import Choices, approver_choices
+from registry.admin.guard_help import ROUTE_HELP
 from registry.admin.kinds import KindAdmin
 from registry.admin.services import service_filter
+from registry.admin.versions import versions_page
 from registry.compiled import CapabilityEntry
 from registry.differences import changed_fields
-from registry.kinds import shaping
+from registry.kinds import guarding, shaping
 from registry.kinds.base import Document
 from registry.models import Action, Capability
+from registry.roles import is_admin
+from registry.rollback import visible_versions
 
-# Older changes are in the history.
-VERSIONS_SHOWN = 20
+# The rest are on the page of versions.
+VERSIONS_SHOWN = 5
 _APPROVAL: dict[bool | None, Any] = {
     None: _("Default: for deletions, and for financial or restricted data"),
     True: _("Always"),
@@ -42,18 +49,20 @@ class CapabilityAdmin(KindAdmin):
     list_filter = (service_filter("routes__service__name"), "state", "action", "sensitivity")
     search_fields = ("name", "description", "tags")
     fieldsets = (
-        (None, {"fields": ("name", "description", "examples", "tags", "state")}),
+        (None, {"fields": ("name", "description", "examples", "tags", "state", "visibility")}),
         (_("What it does"), {"fields": ("input_schema", "endpoint_config", "action")}),
         (_("Behaviour"), {"fields": ("permission_required", "idempotent", "timeout_ms", "retries")}),
         (_("Result"), {"fields": tuple(shaping.CAPABILITY_FIELDS)}),
         (_("Risk"), {"fields": ("sensitivity", "purposes")}),
         (_("Approval"), {"fields": ("requires_approval", "approvers", "quorum", "approval_expires_sec")}),
+        (_("Limits and failures"), {"fields": tuple(guarding.CAPABILITY_FIELDS)}),
         (_("Versions"), {"fields": ("versions",)}),
     )
-    labels = {"endpoint_config": _("Routes"), "approvers": _("Approvers")}
+    labels = {"endpoint_config": _("Routes"), "approvers": _("Approvers"), "versions": _("What changed")}
     help_texts = {
         "description": _("Models choose a tool by this. Say when to use it, and what it changes."),
         "tags": _("One a line."),
+        "visibility": _("Who finds it in the catalogue. Grants alone decide which agents may call it."),
         "input_schema": _("The parameters, as a JSON Schema in YAML or JSON."),
         "endpoint_config": adapter_help(
             _(
@@ -61,6 +70,7 @@ class CapabilityAdmin(KindAdmin):
                 "settings of its adapter. For several routes give a list, best first."
             ),
             lambda adapter: {adapter.name: adapter.endpoint_schema},
+            {_("any route"): ROUTE_HELP},
         ),
         "action": _("Decides which grants apply. A read may be retried; a write is sent at most once."),
         "permission_required": _("Lets one grant, to label:NAME, cover every capability with this label."),
@@ -80,9 +90,16 @@ class CapabilityAdmin(KindAdmin):
     }
 
     def links(self, request: HttpRequest, row: Capability) -> list[tuple[Any, str]]:
-        return access_check_link(request, _("Can an agent do this?"), capability=row.name)
+        versions = (_("Versions"), page_url(row, "versions", row.pk))
+        return [*access_check_link(request, _("Can an agent do this?"), capability=row.name), versions]
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(partial(versions_page, self))
+        return [path("<object_id>/versions/", view, name="registry_capability_versions"), *super().get_urls()]
 
     def value_of(self, request: HttpRequest, row: Capability, name: str) -> Any:
+        if name == "versions":
+            return self._recent_versions(request, row)
         return _APPROVAL[row.requires_approval] if name == "requires_approval" else super().value_of(request, row, name)
 
     def choices_for(self, name: str) -> Choices | None:
@@ -94,15 +111,18 @@ class CapabilityAdmin(KindAdmin):
 
     def form_fields(self, request: HttpRequest, row: Capability | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)
+        shown = Draft(request, self.kind, row).values
         # Otherwise changing GET to POST would leave a write that is retried and that read grants allow.
-        if row and "action" in fields and self._reads_by_default(row):
+        if row and "action" in fields and self._reads_by_default(row, shown):
             fields["action"].initial = ""
         if "requires_approval" in fields:
-            choices = [("" if value is None else str(value), text) for value, text in _APPROVAL.items()]
+            present = shown.get("requires_approval")
+            offered = [value for value in _APPROVAL if value is not False or present is False or is_admin(request.user)]
+            choices = [("" if value is None else str(value), _APPROVAL[value]) for value in offered]
             fields["requires_approval"] = forms.NullBooleanField(
                 label=self.label_of("requires_approval"),
                 required=False,
-                initial=row.requires_approval if row else None,
+                initial=present,
                 widget=UnfoldAdminSelectWidget(choices=choices),
             )
         return fields
@@ -129,9 +149,8 @@ class CapabilityAdmin(KindAdmin):
             return ngettext("%d person", "%d people", capability.quorum) % capability.quorum
         return ""
 
-    @admin.display(description=_("what changed"))
-    def versions(self, capability: Capability) -> str:
-        newest = list(capability.versions.all()[: VERSIONS_SHOWN + 1])
+    def _recent_versions(self, request: HttpRequest, capability: Capability) -> str:
+        newest = visible_versions(person_of(request), capability)[: VERSIONS_SHOWN + 1]
         documents = [self.kind.with_defaults(version.document) for version in newest]
         changes = [list(changed_fields(older, newer)) for newer, older in pairwise(documents)]
         rows = [
@@ -140,6 +159,7 @@ class CapabilityAdmin(KindAdmin):
         ]
         return render_to_string("console/versions.html", {"rows": rows})
 
-    def _reads_by_default(self, row: Capability) -> bool:
-        document = self.kind.with_defaults(self.kind.document(row))
+    def _reads_by_default(self, row: Capability, shown: Document) -> bool:
+        request = {name: shown[name] for name in ("action", "endpoint_config")}
+        document = self.kind.with_defaults(self.kind.document(row)) | request
         return document.pop("action") == Action.READ and self.kind.matches(row, document)

@@ -74,4 +74,4 @@ def field_for(rule: Document, value: Any, choices: Choices | None, **options: An
         return (LongTextField if rule.get("maxLength", 0) > LINE_LENGTH else TextField)(initial=value, **options)
     if is_list_of_texts(rule):
         return LinesField(initial="\n".join(value or ()), **options)
-    return YamlField(initial="" if value in (None, {}) else yaml_text(value), **options)
+    return YamlField(initial="" if value is None or value == {} == rule.get("default") else yaml_text(value), **options)

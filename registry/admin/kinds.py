@@ -19,14 +19,19 @@ from audit.admin.display import badge, page_url, row_link
 from audit.admin.forms import SecretField
 from audit.admin.pages import Line
 from reach_base.problems import InvalidInput, Problem, raise_if_any
+from registry.admin import guard_help
 from registry.admin.base import EditableAdmin, author_of, person_of
+from registry.admin.diffs import notes_of, report_rest
+from registry.admin.drafting import Draft, review_notices
 from registry.admin.fields import Choices, field_for, implied_choices, is_list_of_texts
 from registry.changes import Item, Outcome, apply_changes
 from registry.kinds import kind_of
 from registry.kinds.base import Document, Kind
-from registry.roles import is_admin, sees_everything
+from registry.models import Proposal
+from registry.ownership import owned_teams
+from registry.roles import is_admin
 
-_NAME_HELP = _("Letters, digits, _ and -. It cannot be changed later.")
+_SHARED_HELP = {"name": _("Letters, digits, _ and -. It cannot be changed later."), **guard_help.HELP_TEXTS}
 
 
 class KindAdmin(EditableAdmin):
@@ -57,17 +62,17 @@ class KindAdmin(EditableAdmin):
         return ()
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        rows = self.kind.rows()
-        return rows if sees_everything(request.user) else rows.filter(pk__in=self.kind.owned_by(person_of(request)))
+        return self.kind.visible_to(person_of(request))
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return is_admin(request.user) or (self.kind.open_to_owners and owned_teams(person_of(request)).exists())
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        if not self._editable_names(request, adding=False):
-            return False
-        owned = self.kind.owned_by(person_of(request))
-        return is_admin(request.user) or (owned.filter(pk=obj.pk) if obj else owned).exists()
+        return bool(self._editable_names(request, adding=False)) and self.has_delete_permission(request, obj)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return is_admin(request.user)
+        owned = self.kind.owned_by(person_of(request))
+        return is_admin(request.user) or (owned.filter(pk=obj.pk) if obj else owned).exists()
 
     def state_of(self, row: Any) -> Any:
         return self.kind.state(row)
@@ -76,11 +81,14 @@ class KindAdmin(EditableAdmin):
         return f"{self.kind.label} {self.kind.name_of(self._values(row))}"
 
     def notices(self, request: HttpRequest, row: Any) -> Iterator[Any]:
-        if row.from_manifest and self.has_change_permission(request, row):
+        editable = self.has_change_permission(request, row)
+        if self.kind.open_to_owners:
+            yield from review_notices(request, self.kind, row, editable)
+        if row.from_manifest and editable:
             yield _("This came from a manifest. Applying that manifest again will undo changes made here.")
 
     def label_of(self, name: str) -> Any:
-        return self.labels.get(name) or super().label_of(name)
+        return self.labels.get(name) or guard_help.LABELS.get(name) or super().label_of(name)
 
     def value_of(self, request: HttpRequest, row: Any, name: str) -> Any:
         if name not in self._rules:
@@ -94,18 +102,22 @@ class KindAdmin(EditableAdmin):
         return ", ".join(value or ()) if is_list_of_texts(self._rules[name]) else value
 
     def form_fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
-        values = self._values(row)
-        return self.seen_field(row) | {
-            name: field_for(
-                self._rules[name],
-                values.get(name),
-                self.choices_for(name),
-                label=self.label_of(name),
-                help_text=self.help_texts.get(name, _NAME_HELP if name == "name" else ""),
-                required=name in self.kind.schema["required"],
-            )
-            for name in self._editable_names(request, adding=row is None)
-        }
+        draft = Draft(request, self.kind, row)
+        return (
+            self.seen_field(row)
+            | draft.hidden_fields()
+            | {
+                name: field_for(
+                    self._rules[name],
+                    draft.values.get(name),
+                    self.choices_for(name) if (own := draft.choices_for(name)) is None else own,
+                    label=self.label_of(name),
+                    help_text=(_SHARED_HELP | self.help_texts).get(name, ""),
+                    required=name in self.kind.schema["required"],
+                )
+                for name in self._editable_names(request, adding=row is None)
+            }
+        )
 
     def sections(self, request: HttpRequest, row: Any, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
         # Saving again with the emptied box would quietly keep the old secret.
@@ -115,7 +127,8 @@ class KindAdmin(EditableAdmin):
         return super().sections(request, row, form)
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Any) -> HttpResponse:
-        document = self.document_from(form, row)
+        draft = Draft(request, self.kind, row)
+        document = draft.completed(form, self.document_from(form, row))
         raise_if_any(self.kind.problems(document))
         complete = self.kind.with_defaults(document)
         name = self.kind.name_of(complete)
@@ -125,21 +138,23 @@ class KindAdmin(EditableAdmin):
                 raise InvalidInput(
                     Problem(field, _("This %(kind)s already exists.") % {"kind": self.opts.verbose_name})
                 )
+            draft.check_current(form, name)
             outcome = apply_changes(author_of(request), [Item(self.kind, document)])
         if outcome.changes:
             messages.success(request, _("Saved %(kind)s %(name)s.") % {"kind": self.opts.verbose_name, "name": name})
-        else:
+        elif not outcome.proposals:
             messages.info(request, _("Nothing was changed."))
         for change in outcome.changes:
             if change.after is None:
                 messages.warning(request, _("Also removed %(label)s %(name)s.") % vars(change))
-        _show_notes(request, outcome)
-        return redirect(page_url(self.model, "changelist"))
+        return self._finish(request, outcome)
 
     def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
         if not self.has_delete_permission(request):
             raise PermissionDenied
         row = self.visible_row(request, object_id)
+        if not self.has_delete_permission(request, row):
+            raise PermissionDenied
         return self._delete(request, [row.pk], confirmed=request.method == "POST", row=row)
 
     @admin.action(description=_("Delete selected"), permissions=["delete"])
@@ -165,18 +180,26 @@ class KindAdmin(EditableAdmin):
             return self.render(request, "confirm", row, title=_("Cannot delete"), items=reasons, refused=True)
         names = [f"{change.label} {change.name}" for change in outcome.changes]
         if confirmed:
-            text = Truncator(", ".join(names) or gettext("nothing")).chars(300)
-            messages.success(request, _("Deleted %(names)s.") % {"names": text})
-            _show_notes(request, outcome)
-            return redirect(page_url(self.model, "changelist"))
+            if not outcome.proposals:
+                text = Truncator(", ".join(names) or gettext("nothing")).chars(300)
+                messages.success(request, _("Deleted %(names)s.") % {"names": text})
+            return self._finish(request, outcome)
         question = _("All of this will be deleted for good. The history keeps its entries.")
-        context = {"items": [*names, *others], "notices": _notes(outcome), "selected": ids}
+        if outcome.proposals:
+            names = [f"{each.label} {each.name}" for each in outcome.proposals]
+            question = _("This is sent for review. Once it is published, all of this is deleted for good.")
+        context = {"items": [*names, *others], "notices": notes_of(outcome), "selected": ids}
         return self.render(request, "confirm", row, title=_("Delete"), question=question, **context)
+
+    def _finish(self, request: HttpRequest, outcome: Outcome) -> HttpResponse:
+        report_rest(request, outcome)
+        return redirect(page_url(Proposal if outcome.proposals else self.model, "changelist"))
 
     def _editable_names(self, request: HttpRequest, adding: bool) -> list[str]:
         names = [name for name in flatten_fieldsets(self.fieldsets) if name in self._rules]
         if not is_admin(request.user):
-            names = [name for name in names if name in self.kind.owner_fields]
+            reserved = self.kind.admin_fields | (set() if adding else {"team"})
+            names = [name for name in names if self.kind.open_to_owners and name not in reserved]
         return names if adding else [name for name in names if name not in (*self.kind.identity, *self.readonly_fields)]
 
     def _values(self, row: Any) -> Document:
@@ -189,12 +212,3 @@ class KindAdmin(EditableAdmin):
     @cached_property
     def _columns(self) -> dict[str, Any]:
         return {field.name: field for field in self.opts.fields}
-
-
-def _notes(outcome: Outcome) -> list[str]:
-    return [f"{capfirst(note)}." for note in outcome.notes]
-
-
-def _show_notes(request: HttpRequest, outcome: Outcome) -> None:
-    for note in _notes(outcome):
-        messages.warning(request, note)

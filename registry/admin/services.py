@@ -13,9 +13,11 @@ from registry import ownership, secrets
 from registry.adapters import adapter_class, adapter_names
 from registry.admin.adapter_help import adapter_help
 from registry.admin.base import person_of
-from registry.admin.fields import Choices, approver_choices, named_choices
+from registry.admin.fields import Choices, approver_choices, named_choices, person_choices
 from registry.admin.kinds import KindAdmin
-from registry.models import Credential, Service
+from registry.kinds.base import all_names
+from registry.kinds.guarding import SERVICE_FIELDS
+from registry.models import Credential, Service, Team
 
 
 def service_filter(lookup: str) -> type[admin.SimpleListFilter]:
@@ -38,16 +40,21 @@ class ServiceAdmin(KindAdmin):
     fieldsets = (
         (None, {"fields": ("name", "description", "team", "enabled")}),
         (_("Connection"), {"fields": ("adapter", "config", "credentials_by", "credentials", "capabilities")}),
-        (_("Approval"), {"fields": ("approvers",)}),
+        (_("Who decides"), {"fields": ("approvers", "publishers")}),
+        (_("Limits and health"), {"fields": tuple(SERVICE_FIELDS)}),
     )
     labels = {
         "config": _("Settings"),
         "capabilities": _("Capabilities"),
         "approvers": _("Approvers"),
+        "publishers": _("Publishers"),
         "credentials_by": _("Choice of credential"),
     }
     help_texts = {
-        "team": _("Its owners can see the service and edit descriptions."),
+        "team": _("Its owners see the service, edit descriptions and propose other changes."),
+        "publishers": _(
+            "Besides admins, they publish proposed capabilities of this service. They accept no addresses."
+        ),
         "credentials_by": _("By agent or by end user, a caller with no mapped credential is refused."),
         "approvers": _("For capabilities that name none. With none ticked, any approver decides. Admins always may."),
         "config": adapter_help(
@@ -59,6 +66,8 @@ class ServiceAdmin(KindAdmin):
     def choices_for(self, name: str) -> Choices | None:
         if name == "approvers":
             return approver_choices()
+        if name == "publishers":
+            return [*person_choices(), *named_choices(f"team:{team}" for team in all_names(Team))]
         return named_choices(adapter_names()) if name == "adapter" else super().choices_for(name)
 
     def notices(self, request: HttpRequest, row: Service) -> Iterator[Any]:
@@ -83,6 +92,6 @@ class ServiceAdmin(KindAdmin):
 def moved_notice(credential: Credential) -> str:
     addresses = ", ".join(secrets.current_addresses(credential))
     return _(
-        "The service has moved to %(addresses)s. Credential %(name)s is not sent there until an admin enters "
-        "its secret again."
+        "The service has moved to %(addresses)s. Credential %(name)s is not sent there until "
+        "its secret is entered again."
     ) % {"addresses": addresses, "name": credential}

@@ -5,6 +5,8 @@ class RegistryVersion(models.Model):
     """One row, whose number moves with every change that could affect a call."""
 
     number = models.BigIntegerField(default=0)
+    # How often someone has asked every process to keep nothing that it had compiled.
+    refreshes = models.BigIntegerField(default=0)
 
     class Meta:
         default_permissions = ()

@@ -1,6 +1,7 @@
 """An owner's write: wording takes effect, and the rest is tried out, rolled back and kept as proposals."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from registry.kinds.base import Document, Kind
 from registry.models import Configured, Person, Proposal, Rule
 from registry.proposals import entries, sealed
 from registry.proposals.closing import close, close_orphans
+from registry.proposals.notifications import announce
 from registry.proposals.scope import Scope
 from registry.secrets import SECRET_NAMES, current_addresses
 from registry.writer import Item, Outcome, Proposed, Writer
@@ -56,6 +58,10 @@ def ask(author: Author, person: Person, items: Sequence[Item], delete: Sequence[
     for each, entry in reworded:
         each.live = entry
     stored = [_keep(author, scope, each, each in trials, outcome) for each in requests]
+    if any(stored):
+        close_orphans(author)
+    if fresh := {each.id for each in outcome.proposals if each.fresh}:
+        announce(author, [proposal for proposal in entries.pending() if proposal.pk in fresh])
     return outcome, any(stored) or bool(outcome.changes)
 
 
@@ -102,7 +108,8 @@ def _rehearse(author: Author, scope: Scope, requests: list[_Request]) -> list[st
     items, doomed = writes_of(beneath)
     inherited = {each.key: _pending_secrets(each, scope) for each in requests}
     items += [Item(each.kind, each.document | inherited[each.key], each.origin) for each in requests if each.document]
-    doomed += [each.row for each in requests if each.document is None]
+    # Copies, since deleting a row clears its id even if that is rolled back.
+    doomed += [copy(each.row) for each in requests if each.document is None]
     credentials = KINDS["credentials"]
     with transaction.atomic():
         warned = set(credentials.warnings())
@@ -154,7 +161,6 @@ def _keep(author: Author, scope: Scope, request: _Request, tried: bool, outcome:
         if proposal:
             close(author, proposal, Proposal.Status.WITHDRAWN)
             outcome.notes.append(f"the proposal for {proposal} is withdrawn, as this asks for what is live")
-            close_orphans(author)
         return bool(proposal)
     proposal = proposal or Proposal(section=request.kind.section, name=request.name)
     fresh = not (proposal.pk and _says(proposal, request))

@@ -18,7 +18,7 @@ from registry.proposals.entries import differing
 # Changing one of these changes what the same call does.
 _REQUEST_FIELDS = {"action", "endpoint_config", "input_schema"}
 # Changing one of these, once it is set, may let through what was held back.
-_SAFEGUARD_FIELDS = {"requires_approval", "approval_expires_sec", "purposes", "rate_limit", "mask"}
+_SAFEGUARD_FIELDS = {"requires_approval", "approval_expires_sec", "purposes", "rate_limit", "mask", "summary_fields"}
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,8 @@ class Safeguards:
         for name in sorted(replaced & _SAFEGUARD_FIELDS):
             if not (name == "requires_approval" and new.requires_approval):
                 yield Concern(_("It changes %(field)s, which is a safeguard.") % {"field": name})
+        if old.mask and changed & {"rename", "endpoint_config"}:
+            yield Concern(_("Its masks name fields of the reply, which may now be called something else."))
         if "permission_required" in changed:
             yield Concern(_("Its grant label changes, and with it the grants and denials that cover it."))
         if old.state == Capability.State.DISABLED and "state" in changed:
@@ -112,6 +114,8 @@ class Safeguards:
                 yield _("rule %(name)s") % {"name": rule.name}
         if _is_held(other) and (not _is_held(new) or other.quorum > new.quorum or named_approvers(row)):
             yield _("approval")
+        if other.mask and (other.mask, other.rename) != (new.mask, new.rename):
+            yield _("masks")
         for grant in sorted(self._restrictions(other) - self._restrictions(new)):
             yield _("grant “%(grant)s”") % {"grant": grant}
 

@@ -1,7 +1,8 @@
 from django.urls import path
-from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
+from drf_spectacular.views import SpectacularJSONAPIView
 
-from routing.api import approvals, base, calls, history, metrics, probes, results, tokens, tools
+from routing.api import admin, admin_lists, approvals, base, calls, history, metrics, probes, results, tokens, tools
+from routing.api.docs_page import DocsView
 
 urlpatterns = [
     path("v1/call", calls.CallView.as_view()),
@@ -13,10 +14,13 @@ urlpatterns = [
     path("v1/tokens", tokens.TokensView.as_view()),
     path("v1/approvals", approvals.ApprovalsView.as_view()),
     path("v1/approvals/<str:task_id>/decision", approvals.DecisionView.as_view()),
+    path("v1/admin/apply", admin.ApplyView.as_view()),
+    path("v1/admin/snapshot", admin.SnapshotView.as_view()),
+    *admin_lists.routes(),
     path("v1/admin/history", history.SearchView.as_view()),
     path("v1/admin/history/export", history.ExportView.as_view()),
     path("v1/openapi.json", SpectacularJSONAPIView.as_view(urlconf=__name__)),
-    path("v1/docs", SpectacularSwaggerView.as_view(url="/v1/openapi.json")),
+    path("v1/docs", DocsView.as_view()),
     path("healthz", probes.HealthView.as_view()),
     path("readyz", probes.ReadinessView.as_view()),
     path("metrics", metrics.MetricsView.as_view()),

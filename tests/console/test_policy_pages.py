@@ -25,7 +25,7 @@ def test_each_choice_of_approval_is_saved_and_survives_other_edits(admin, owner)
     for choice, stored in (("False", False), ("True", True), ("", None)):
         admin.submit(url(refund()), requires_approval=choice)
         admin.submit(url(refund()), description=f"Edited {choice}")
-        owner.submit(url(refund()), tags=f"tag{choice}", requires_approval=str(not stored), quorum=9)
+        owner.submit(url(refund()), tags=f"tag{choice}", requires_approval="" if stored else "True", quorum=9)
         assert (refund().requires_approval, refund().quorum, refund().tags) == (stored, 1, [f"tag{choice}"])
 
 

@@ -6,8 +6,22 @@ from django.contrib import admin as django_admin
 from audit.admin.display import page_url
 from audit.alerts import raise_alert
 from audit.models import Alert, Delivery, Entry
+from registry.author import Author
 from registry.manifests import export_manifest
-from registry.models import Agent, Capability, Channel, Credential, EndUser, Grant, Key, Person, Rule, Service, Team
+from registry.models import (
+    Agent,
+    Capability,
+    Channel,
+    Credential,
+    EndUser,
+    Grant,
+    Key,
+    Person,
+    Proposal,
+    Rule,
+    Service,
+    Team,
+)
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, url
 from tests.support import cast
@@ -15,11 +29,11 @@ from tests.support.searching import write
 
 pytestmark = pytest.mark.usefixtures("teams")
 MODELS = {Service, Capability, Credential, Agent, Grant, Key, Person, Team, Call, Entry, Alert, Channel, Delivery}
-MODELS |= {EndUser, Rule}
+MODELS |= {EndUser, Rule, Proposal}
 MAY_OPEN = {
     "admin": MODELS,
     "auditor": MODELS,
-    "owner": {Service, Capability, Credential, Alert, Entry},
+    "owner": {Service, Capability, Credential, Proposal, Alert, Entry},
     "approver": {Call},
     None: set(),
 }
@@ -33,6 +47,7 @@ def rows():
     cast.configure(channels=[{"name": "ops", "type": "slack", "url": "http://127.0.0.1:9/hook"}])
     cast.configure(end_users=[{"user_id": "u-1"}], rules=[{"name": "never", "when": "false", "effect": "deny"}])
     Delivery.objects.create(channel="ops", event="test", state="failed")
+    cast.configure(Author.of(cast.person("olga", "owner")), capabilities=[cast.refund_order(retries=9)])
     write("r-1", service="shop")
     return [model.objects.first() for model in MODELS - {Call, Capability, Entry}] + [
         Capability.objects.get(name="query_order"),
@@ -59,9 +74,10 @@ def test_each_role_is_offered_and_can_open_only_its_pages(role, rows):
     person = visitor(role)
     home = person.read("/admin/")
     assert ("You have no role yet" in home) == (role is None)
+    offered = home + "".join(person.read(entry["link"]) for entry in person.sidebar() if len(entry["tabs"]) > 1)
     for model in MODELS:
         path, allowed = page_url(model, "changelist"), model in MAY_OPEN[role]
-        assert (f'href="{path}"' in home, person.get(path).status_code) == (allowed, 200 if allowed else 403), model
+        assert (f'href="{path}"' in offered, person.get(path).status_code) == (allowed, 200 if allowed else 403), model
     for row in rows:
         assert person.get(url(row)).status_code == (200 if type(row) in MAY_OPEN[role] else 403), row
 
@@ -72,13 +88,12 @@ def test_only_admins_add_delete_and_operate(role, rows):
     token = {"csrfmiddlewaretoken": person.open_form("/admin/")["csrfmiddlewaretoken"]}
     before = everything()
     for row in rows:
-        if role == "owner" and isinstance(row, Alert):
-            continue  # Owners acknowledge the alerts of their own services.
+        if role == "owner" and isinstance(row, Alert | Service | Capability | Credential | Proposal):
+            continue  # Owners acknowledge the alerts of their own services, and propose changes.
         operations = [each.name for each in django_admin.site.get_model_admin(type(row)).operations]
         for path in [page_url(row, "add"), *(url(row, page) for page in ("delete", *operations))]:
             assert (person.get(path).status_code, person.post(path, token).status_code) == (403, 403), path
-        if role != "owner" or not isinstance(row, Service | Capability):
-            assert person.post(url(row), token).status_code == 403, row
+        assert person.post(url(row), token).status_code == 403, row
         for action in ("delete_selected", "acknowledge_selected"):
             person.post(
                 page_url(row, "changelist"), token | {"action": action, "_selected_action": row.pk, "confirmed": ""}
@@ -115,7 +130,7 @@ def test_an_owner_finds_no_trace_of_another_teams_rows(owner):
             assert [answer.status_code for answer in answers] == [404, 404, 404]
 
 
-def test_an_owner_changes_only_descriptions_and_tags(owner):
+def test_an_owner_directly_changes_only_descriptions_and_tags(owner):
     row = Capability.objects.get(name="refund_order")
     owner.submit(url(row), description="Better", tags="money\r\nshop", action="read", idempotent="on", state="draft")
     row.refresh_from_db()

@@ -1,6 +1,6 @@
 import pytest
 
-from audit.models import Entry
+from audit.models import Delivery, Entry
 from registry.changes import apply_changes
 from registry.manifests import export_manifest, items_of
 from registry.models import Capability, Credential, Proposal, Service
@@ -92,9 +92,8 @@ def test_a_pending_secret_cannot_be_read_for_other_addresses(staff):
     assert sealed.secrets_of(waiting("depot-key")[0]) == {}
 
 
-@pytest.mark.parametrize(
-    "sections",
-    [
+def test_what_is_for_admins_cannot_even_be_proposed(staff):
+    for sections in (
         {"grants": [cast.grant("stranger")]},
         {"rules": [{"name": "open", "when": "false", "effect": "deny"}]},
         {"agents": [{"name": "mine"}]},
@@ -109,11 +108,18 @@ def test_a_pending_secret_cannot_be_read_for_other_addresses(staff):
         {"credentials": [cast.shop_key(mapped_to=["support"])]},
         {"credentials": [{"name": "k", "service": "shop", "type": "bearer", "secret_env": "HOME"}]},
         {"credentials": [{"name": "k", "service": "shop", "type": "bearer", "secret_file": "/srv/key"}]},
-    ],
-)
-def test_what_is_for_admins_cannot_even_be_proposed(staff, sections):
-    assert "only an admin" in refusal(cast.configure, staff.owner, **sections)
+    ):
+        assert "only an admin" in refusal(cast.configure, staff.owner, **sections), sections
     assert waiting() == []
+
+
+def test_a_channel_hears_of_a_proposal_once(staff):
+    cast.configure(channels=[{"name": "ops", "type": "slack", "url": f"{SHOP_URL}/hook", "events": ["reviews"]}])
+
+    for _ in range(2):
+        cast.configure(staff.owner, **depot())
+
+    assert list(Delivery.objects.values_list("channel", "event")) == [("ops", "review.requested")]
 
 
 def test_an_owner_cannot_name_the_hosts_files_or_another_team(staff, tmp_path):

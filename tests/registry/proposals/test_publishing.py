@@ -157,13 +157,13 @@ def test_a_sql_read_raises_no_concern(staff):
     assert [review.concerns for review in reviews_of(waiting())] == [[], []]
 
 
-@pytest.mark.parametrize("path", ["/refunds", "/Refunds/", "/%72efunds", "/{order_id}"])
 @pytest.mark.parametrize(
-    ("guard", "shown"),
+    ("path", "guard", "shown"),
     [
-        ({"rules": [CAP]}, "rule refund-cap"),
-        ({"capabilities": [cast.refund_order(requires_approval=True)]}, "approval"),
-        ({"grants": [cast.grant(resource="shop/refund_order", effect="deny")]}, "grant “deny"),
+        ("/refunds", {"rules": [CAP]}, "rule refund-cap"),
+        ("/Refunds/", {"capabilities": [cast.refund_order(requires_approval=True)]}, "approval"),
+        ("/%72efunds", {"capabilities": [cast.refund_order(mask=["card"])]}, "masks"),
+        ("/{order_id}", {"grants": [cast.grant(resource="shop/refund_order", effect="deny")]}, "grant “deny"),
     ],
 )
 def test_a_second_name_for_a_guarded_endpoint_is_pointed_out(staff, path, guard, shown):

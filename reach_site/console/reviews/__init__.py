@@ -1,0 +1,1 @@
+"""The review queue, where proposals are published or declined."""

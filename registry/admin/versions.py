@@ -1,0 +1,63 @@
+"""Compares two versions of a capability, and rolls back to one."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+
+from audit.admin.display import page_url
+from reach_base.problems import InvalidInput, Problem
+from registry.admin.base import author_of, person_of
+from registry.admin.diffs import diff_table, report_rest
+from registry.admin.kinds import KindAdmin
+from registry.models import Capability, CapabilityVersion
+from registry.rollback import roll_back, visible_versions
+from registry.version import changing_registry
+
+
+def versions_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
+    row = pages.visible_row(request, object_id)
+    versions = {str(version.number): version for version in visible_versions(person_of(request), row)}
+    numbers = list(versions)
+    try:
+        old = versions[request.GET.get("from", numbers[:2][-1])]
+        new = versions[request.GET.get("to", numbers[0])]
+    except KeyError:
+        raise Http404 from None
+    may_change = pages.has_change_permission(request, row)
+    if request.method == "POST":
+        if not may_change:
+            raise PermissionDenied
+        try:
+            return _roll_back(request, row, new)
+        except InvalidInput as error:
+            messages.error(request, str(error))
+    context: dict[str, Any] = {
+        "title": _("Versions of %(name)s") % {"name": row},
+        "versions": versions.values(),
+        "old": old,
+        "new": new,
+        "difference": diff_table(pages.kind, old.document, new.document),
+        # Only where the table shows just what rolling back would do.
+        "may_roll_back": may_change and old.number == row.version and new != old,
+        "may_change": may_change,
+    }
+    return pages.render(request, "compare", row, **context)
+
+
+def _roll_back(request: HttpRequest, row: Capability, version: CapabilityVersion) -> HttpResponse:
+    with changing_registry():
+        present = Capability.objects.filter(pk=row.pk).values_list("version", flat=True).first()
+        if request.GET.get("from") != str(present):
+            raise InvalidInput(Problem("", _("It has changed since you opened this page. Compare again.")))
+        outcome = roll_back(author_of(request), row, version.number)
+    if outcome.changes:
+        text = _("Restored the wording of version %d.") if outcome.proposals else _("Rolled back to version %d.")
+        messages.success(request, text % version.number)
+    elif not outcome.proposals:
+        messages.info(request, _("Nothing was changed."))
+    report_rest(request, outcome)
+    return redirect(page_url(row, "change", row.pk))
