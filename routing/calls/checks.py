@@ -10,12 +10,12 @@ from routing.policy.access import decide, usable_capabilities
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
+from routing.policy.trials import TrialDenied, decide_trial
 
 
 def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
     """Raises a `Refusal`, or gives the decision that lets the call run or holds it for approval."""
-    capability = _find_capability(snapshot, caller, request.capability)
-    access = decide(snapshot, caller, capability)
+    capability, access = _access(snapshot, caller, request)
     if not access.routes:
         raise forbidden(access)
     _check_params(snapshot, capability, access, request)
@@ -23,6 +23,16 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[Cap
     if not decision.routes:
         raise forbidden(decision)
     return capability, decision
+
+
+def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
+    if caller.trial is None:
+        capability = _find_capability(snapshot, caller, request.capability)
+        return capability, decide(snapshot, caller, capability)
+    try:
+        return decide_trial(snapshot, caller, request.params)
+    except TrialDenied as denied:
+        raise forbidden(denied.decision) from None
 
 
 def _find_capability(snapshot: Snapshot, caller: Caller, name: str) -> CapabilityEntry:

@@ -43,8 +43,9 @@ class Answer:
 def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     """Check, record and start a call. Raises a `Refusal` that is already in the history."""
     try:
-        caller, context = in_context(snapshot, caller, request.context)
-        request = replace(request, context=context)
+        if caller.trial is None:
+            caller, context = in_context(snapshot, caller, request.context)
+            request = replace(request, context=context)
         with logs.about(request.trace_id):
             return _submit(snapshot, caller, request)
     except Refusal as refusal:

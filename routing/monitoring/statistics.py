@@ -8,9 +8,11 @@ from audit.statistics.models import Tally
 from registry.models import Person, Route
 from registry.ownership import owned_services
 from registry.roles import sees_everything
+from routing.policy.trials import TESTER_PREFIX
 
 
 def count_entries(entries: list[Entry]) -> None:
+    entries = [entry for entry in entries if not entry.agent.startswith(TESTER_PREFIX)]
     routes = Route.objects.filter(position=0, capability__name__in={entry.capability for entry in entries})
     counting.count(entries, dict(routes.values_list("capability__name", "service__name")))
 

@@ -65,10 +65,10 @@ def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntr
             return Decision([f"only certain users may {doing}, and no user is named"], code="user_required")
         return Decision([f"no grant lets the user {doing}"], code="user_not_granted")
     reasons = [f"grant '{agents.text}'", *([_without_user_id(users)] if users else [])]
-    return _unavailable(snapshot, caller, capability, route) or Decision(reasons, (route,))
+    return unavailable(snapshot, caller, capability, route) or Decision(reasons, (route,))
 
 
-def _unavailable(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision | None:
+def unavailable(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision | None:
     service = snapshot.services[route.service]
     if capability.state not in (Capability.State.ACTIVE, Capability.State.SHADOW):
         return Decision([f"{capability.name} is switched off"], code="capability_disabled")

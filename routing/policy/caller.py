@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from registry.compiled import AgentEntry, KeyEntry, UserEntry
+from registry.kinds.base import Document
+from registry.models import Person
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,5 @@ class Caller:
     key: KeyEntry | None = None
     token: TokenScope | None = None
     user: UserEntry | None = None
+    # For a console test: the person, and the definition that they are trying.
+    trial: tuple[Person, Document] | None = None

@@ -27,7 +27,7 @@ def judge(
     risk = assess(capability, caller.user, context.get("purpose", ""))
     if risk.score >= settings.REACH_RISK_DENY_AT:
         return Decision([risk.explanation], code="risk_too_high", risk=risk.score)
-    holds = _standing_holds(capability)
+    holds = [*access.holds, *_standing_holds(capability)]
     rules = [rule for rule in snapshot.rules if rule.covers(capability)]
     variables = _variables(caller, capability, params, context) if rules else {}
     for rule in rules:

@@ -1,0 +1,59 @@
+"""A person's test of a tool: an ordinary call through the gate, which carries its definition with it."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+
+from reach_base.exact_json import value_problems
+from reach_base.problems import raise_if_any
+from registry.author import Author
+from registry.changes import Item, apply_changes
+from registry.kinds import KINDS
+from registry.kinds.base import Document
+from registry.models import Person
+from registry.snapshot import current_snapshot
+from routing.calls import gate
+from routing.calls.failures import forbidden
+from routing.calls.models import Call
+from routing.calls.request import CallRequest
+from routing.policy.trials import TrialDenied, decide_trial, tester
+
+# With no shaping the result is the raw reply. With no fallback, later retry or `idempotent`, a write goes once.
+_TESTED = (
+    *("name", "description", "action", "input_schema", "timeout_ms", "retries"),
+    *("tags", "sensitivity", "purposes", "requires_approval"),
+)
+
+
+class ConsoleTest:
+    def __init__(self, person: Person, document: Document, params: dict[str, Any]) -> None:
+        """Tests the entry's first route. Raises `InvalidInput` for what the person could not save."""
+        routes = document["endpoint_config"]
+        self.document = {name: document[name] for name in _TESTED if name in document}
+        self.document["endpoint_config"] = routes[0] if isinstance(routes, list) else routes
+        raise_if_any(value_problems(params))
+        apply_changes(Author.of(person), [Item(KINDS["capabilities"], self.document)], dry_run=True)
+        self._person, self._params = person, params
+
+    def sends_write(self) -> bool:
+        """True also when that cannot be told."""
+        try:
+            caller = tester(-self._person.pk, self.document)
+            return not decide_trial(current_snapshot(), caller, self._params)[0].is_read
+        except TrialDenied:
+            return True
+
+    def run(self, request_id: str) -> str:
+        """The task's id. Raises `Refusal`."""
+        # As the call's user, the person cannot approve it.
+        request = CallRequest(self.document["name"], self._params, {"user_id": self._person.username}, request_id)
+        try:
+            caller = tester(-self._person.pk, self.document)
+        except TrialDenied as denied:
+            raise forbidden(denied.decision) from None
+        return gate.submit(current_snapshot(), caller, request).envelope["task_id"]
+
+
+def tests_by(person: Person) -> QuerySet[Call]:
+    """Newest first. Each has a request id, which is what the index covers."""
+    return Call.objects.filter(agent_id=-person.pk).exclude(request_id="").order_by("-created_at")

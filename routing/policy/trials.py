@@ -1,0 +1,118 @@
+"""Whether a person may test a definition that need not be published. It is worked out anew before each attempt."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from registry.compiled import AgentEntry, CapabilityEntry, UserEntry
+from registry.kinds import KINDS
+from registry.kinds.base import Document
+from registry.kinds.capabilities import compiled_entry
+from registry.models import Action, Capability, EndUser, Person, Service
+from registry.ownership import owned_services
+from registry.proposals.endpoints import only_reads, target_of
+from registry.roles import is_admin
+from registry.snapshot import Snapshot
+from routing.policy.access import standing, unavailable
+from routing.policy.caller import Caller
+from routing.policy.decision import Decision
+
+# No agent's name has a colon, and no agent's id is negative, so no key can see or repeat a test.
+TESTER_PREFIX = "console:"
+# A test cannot loosen these for a tool that exists.
+_SAFEGUARDS = ("tags", "label", "sensitivity", "purposes", "requires_approval", "quorum", "rate_limit")
+
+
+class TrialDenied(Exception):
+    def __init__(self, reason: str, code: str = "not_granted") -> None:
+        super().__init__(reason)
+        self.decision = Decision([reason], code=code)
+
+
+def tester(agent_id: int, document: Document) -> Caller:
+    """`agent_id` is the negative of the person's id. Raises `TrialDenied`."""
+    if (person := Person.objects.filter(pk=-agent_id, is_active=True).first()) is None:
+        raise TrialDenied("the person who asked for the test is no longer active", "user_disabled")
+    agent = AgentEntry(agent_id, TESTER_PREFIX + person.username, "console", True, False, None)
+    linked = EndUser.objects.filter(person=person).first()
+    return Caller(agent, user=UserEntry.of(linked) if linked else None, trial=(person, document))
+
+
+def decide_trial(snapshot: Snapshot, caller: Caller, params: Mapping[str, Any]) -> tuple[CapabilityEntry, Decision]:
+    """Takes the place of looking the name up and of its grants. Raises `TrialDenied`."""
+    assert caller.trial
+    person, document = caller.trial
+    usable = {row.name: row for row in (Service.objects.all() if is_admin(person) else owned_services(person))}
+    live, name = snapshot.capabilities.get(document["name"]), document["endpoint_config"]["service"]
+    if name not in usable or name not in snapshot.services:
+        raise TrialDenied(f"{name} is not a service of {person.username}'s with an accepted address")
+    if live and any(route.service not in usable for route in live.routes):
+        raise TrialDenied(f"{live.name} is another team's tool")
+    capability = _compiled(snapshot, usable[name], document, params)
+    if live:
+        capability = replace(capability, **{field: getattr(live, field) for field in _SAFEGUARDS})
+    route = capability.routes[0]
+    if denial := standing(caller) or _denial(snapshot, caller, capability):
+        return capability, denial
+    trusted = is_admin(person) or _is_published(capability, live)
+    holds = () if trusted else tuple(_holds(snapshot, usable[name], capability))
+    allowed = Decision([f"console test by {person.username}"], (route,), holds=holds)
+    return capability, unavailable(snapshot, caller, capability, route) or allowed
+
+
+def _compiled(snapshot: Snapshot, service: Service, document: Document, params: Mapping[str, Any]) -> CapabilityEntry:
+    complete = KINDS["capabilities"].with_defaults({"action": Action.WRITE.value} | document)
+    capability = compiled_entry(complete, {service.name: service})
+    route = capability.routes[0]
+    action = document.get("action") or snapshot.services[service.name].adapter.default_action(route.endpoint)
+    polls = [route.options["job"]["poll"]] if "job" in route.options else []
+    # A parameter can override the method too.
+    harmless = all(only_reads(service, each) for each in ({**route.endpoint, "given": dict(params)}, *polls))
+    # Some services change things on a GET, which only the tool that is registered for it can tell.
+    reads = (
+        action == Action.READ and harmless and all(twin.is_read for twin in _twins(snapshot, service, route.endpoint))
+    )
+    return replace(capability, action=(Action.READ if reads else Action.WRITE).value)
+
+
+def _holds(snapshot: Snapshot, service: Service, tested: CapabilityEntry) -> Iterator[str]:
+    """Why an owner's test of something unpublished waits for approval."""
+    route = tested.routes[0]
+    if not tested.is_read:
+        yield "it tests a write that is not published, which rules for other tools do not cover"
+        if "job" in route.options:
+            yield f"it then asks after its job with {route.options['job']['poll']}"
+    elif any(_is_guarded(snapshot, twin, tested) for twin in _twins(snapshot, service, route.endpoint)):
+        yield "it sends the same request as a tool that has rules or needs approval"
+
+
+def _twins(snapshot: Snapshot, service: Service, endpoint: Document) -> Iterator[CapabilityEntry]:
+    """The tools, other than drafts, that send the same request."""
+    target = target_of(service, endpoint)
+    for tool in snapshot.capabilities.values():
+        routes = (route for route in tool.routes if route.service == service.name)
+        if tool.state != Capability.State.DRAFT and any(
+            target.overlaps(target_of(service, route.endpoint)) for route in routes
+        ):
+            yield tool
+
+
+def _is_guarded(snapshot: Snapshot, twin: CapabilityEntry, tested: CapabilityEntry) -> bool:
+    """Whether testing under another name would get round something."""
+    held = twin.held_by_default if twin.requires_approval is None else twin.requires_approval
+    ruled = any(rule.covers(twin) and not rule.covers(tested) for rule in snapshot.rules)
+    return twin.name != tested.name and bool(held or ruled)
+
+
+def _denial(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> Decision | None:
+    subjects = (*caller.agent.subjects, *(caller.user.subjects if caller.user else ()))
+    grants = (grant for subject in subjects for grant in snapshot.grants_by_subject.get(subject, ()))
+    if any(not grant.allows and grant.covers(capability.routes[0].service, capability) for grant in grants):
+        return Decision([f"a grant denies {capability.name} to you"], code="not_granted")
+    return None
+
+
+def _is_published(tested: CapabilityEntry, live: CapabilityEntry | None) -> bool:
+    if live is None or live.state != Capability.State.ACTIVE:
+        return False
+    return replace(live, id=0, action=tested.action, idempotent=False, routes=live.routes[:1]).meaning == tested.meaning
