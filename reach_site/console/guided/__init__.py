@@ -1,0 +1,1 @@
+"""The guided form: from an address or a curl command to a tested tool."""

@@ -1,0 +1,110 @@
+"""Step two: how to log in. A secret goes from the request to the store, and nowhere else."""
+
+import re
+from typing import Any
+
+from django import forms
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from django.views.decorators.debug import sensitive_post_parameters
+
+from audit.admin.forms import LongTextField, SecretField
+from reach_base.problems import InvalidInput, Problem
+from reach_site.console.guided.schema_fields import SchemaFields, has_lines, show_problems
+from reach_site.console.guided.workspace import Workspace
+from registry.adapters import adapter_class
+from registry.adapters.base import Adapter
+from registry.kinds.base import NAME, Document
+from registry.kinds.credential_secrets import sources_of
+
+# In the session: what a pasted command said of a login for which it had only a placeholder.
+PASTED_LOGIN = "register login"
+_SECRET_LABELS = {
+    "secret": gettext_lazy("Secret"),
+    "refresh_token": gettext_lazy("Refresh token"),
+    "private_key": gettext_lazy("Private key"),
+}
+
+
+class _UnechoedTextarea(forms.Textarea):
+    def format_value(self, value: Any) -> None:
+        return None
+
+
+@sensitive_post_parameters()
+def credential_page(request: HttpRequest, service: str) -> HttpResponse:
+    workspace = Workspace(request)
+    adapter = adapter_class(workspace.entry("services", service)["adapter"])
+    pasted = request.session.get(PASTED_LOGIN, {}).get(service, {})
+    tool = request.GET.get("tool", "")
+    comes_from_tool = re.fullmatch(NAME["pattern"], tool)
+    onward = reverse("register:tool", args=[tool]) if comes_from_tool else reverse("register:new-tool", args=[service])
+    if not adapter.credential_schemas:
+        return redirect(onward)
+    names = workspace.credentials(service)
+    stored = workspace.entry("credentials", names[0]) if names else {}
+    known = stored or pasted
+    type_ = request.GET.get("type") or known.get("type") or next(iter(adapter.credential_schemas))
+    if type_ not in adapter.credential_schemas:
+        raise Http404
+    form = forms.Form(request.POST if request.method == "POST" else None)
+    current = known["config"] if known.get("type") == type_ else {}
+    config = SchemaFields(form, "config", adapter.credential_schemas[type_], current)
+    secrets = _secret_fields(adapter, type_, is_stored=stored.get("type") == type_)
+    form.fields |= secrets
+    if form.is_valid():
+        entry = stored or {"name": workspace.free_name("credentials", f"{service}-key"), "service": service}
+        given = {name: form.cleaned_data[name] for name in secrets if form.cleaned_data[name]}
+        replaced = {source: "" for name in given for source in sources_of(name)[1:]}
+        try:
+            workspace.save(credentials=entry | {"type": type_, "config": config.values()} | replaced | given)
+        except InvalidInput as error:
+            plain = (Problem(each.field, each.message.partition("; in a manifest")[0]) for each in error.problems)
+            show_problems(form, plain)
+        else:
+            request.session.pop(PASTED_LOGIN, None)
+            return redirect(onward)
+    shown = [form[name] for name in secrets if name == "secret" or form[name].errors]
+    return workspace.page(
+        "credential",
+        _("Credential for %s") % service,
+        service,
+        step="credential",
+        form=form,
+        config=config,
+        secrets=shown,
+        more_secrets=[form[name] for name in secrets if form[name] not in shown],
+        types=list(adapter.credential_schemas),
+        type=type_,
+        names=names,
+        onward=onward,
+    )
+
+
+def _secret_fields(adapter: type[Adapter], type_: str, is_stored: bool) -> dict[str, forms.Field]:
+    """Every secret that some setting of this type can call for."""
+    schema = adapter.credential_schemas[type_]
+    rules: Document = schema.get("properties", {})
+    settings = [{}, *({name: value} for name, rule in rules.items() for value in rule.get("enum", [""]))]
+    needed = {name for config in settings for name in adapter.secret_names(type_, config)}
+    # A login that is only a certificate has its key as the secret, and a one-line box would drop its line breaks.
+    keys = {"private_key", *("secret" for name in schema.get("required", ()) if has_lines(rules[name]))}
+    help_text = _("Leave it blank to keep the stored one.") if is_stored else _("Stored encrypted, and never shown.")
+    fields: dict[str, forms.Field] = {}
+    for name, label in _SECRET_LABELS.items():
+        if name in needed:
+            options: dict[str, Any] = {"label": label, "required": False, "help_text": help_text}
+            fields[name] = (
+                LongTextField(style="reach-code-input", **options) if name in keys else SecretField(**options)
+            )
+            if name in keys:
+                unecho(fields[name])
+    return fields
+
+
+def unecho(field: forms.Field) -> None:
+    """Keep a text box from sending what was typed back to the browser."""
+    field.widget = _UnechoedTextarea(field.widget.attrs | {"autocomplete": "off"})

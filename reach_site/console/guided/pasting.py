@@ -1,0 +1,143 @@
+"""Makes a draft of an HTTP tool from a pasted request. Its values become examples, never part of the definition."""
+
+import re
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from django.utils.translation import gettext as _
+
+from reach_base import exact_json
+from reach_base.curl import CurlRequest, Pairs
+from reach_base.inferred_schemas import infer_schema
+from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.redaction import DISTINCTIVE_LENGTH, redact
+from reach_site.console.guided.pasted_logins import carries_secret, is_placeholder, logins_in, looks_random
+from reach_site.console.guided.schema_fields import text_of
+from registry.adapters.http.endpoint import READ_METHODS
+from registry.adapters.http.names import header_name_problem
+from registry.importers.operations import bare_type, is_json
+from registry.kinds.base import Document
+
+_FROM_A_BROWSER = re.compile(
+    "sec-.*|user-agent|referer|origin|accept-language|cache-control|pragma|priority|dnt|if-.*|x-requested-with"
+    "|upgrade-insecure-requests|authority|content-type|.*request-id"
+)
+_NAMED_SEGMENT = re.compile(r"\{+([\w-]+)\}+|:(\w+)|<([\w-]+)>|\$\{?([A-Z_]+)\}?")
+_VERSION = re.compile(r"v\d[\w.]{0,9}|\d\.\d|[a-z]+\d|\d{4}-\d\d")
+# Short and with no leading zero, since a longer one is an id or a phone number.
+_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,5})(\.[0-9]{1,9})?")
+
+
+class Pasted:
+    def __init__(self, request: CurlRequest, base_path: str = "") -> None:
+        """`base_path` is the part of the request's path that belongs to the service. Raises `InvalidInput`."""
+        self.notes: list[str] = []
+        self.examples: dict[str, str] = {}
+        self.schema: Document = {"type": "object", "properties": {}}
+        self.endpoint: Document = {"method": request.method}
+        logins = list(logins_in(request))
+        self.login = logins[0][1] if logins else None
+        self._secrets = [login["secret"] for _name, login in logins if len(login["secret"]) >= DISTINCTIVE_LENGTH]
+        self._default_place = "query" if request.method in (*READ_METHODS, "DELETE") else "body"
+        self._read_path(request.path.removeprefix(base_path) or "/")
+        self._read_fields([pair for pair in request.query if not carries_secret(pair[0], "query")], "query")
+        self._read_body(request)
+        dropped = [*self._read_headers(request.headers), *(name for name, _login in logins[1:])]
+        self._note_omissions(request, dropped)
+
+    def _read_path(self, path: str) -> None:
+        segments = path.split("/")
+        for at, segment in enumerate(map(unquote, segments)):
+            named = _NAMED_SEGMENT.fullmatch(segment)
+            is_id = re.search(r"[\d@]", segment) and not _VERSION.fullmatch(segment)
+            if named or is_id or self._may_be_secret(segment):
+                owner = segments[at - 1].removesuffix("s") if segments[at - 1].isalpha() else ""
+                wanted = named[named.lastindex or 0] if named else f"{owner}_id".lstrip("_")
+                name = self._add(wanted, {"type": "string"}, None if named else segment, "path")
+                self.schema.setdefault("required", []).append(name)
+                segments[at] = f"{{{name}}}"
+        self.endpoint["path"] = "/".join(segments)
+
+    def _read_fields(self, pairs: Pairs, place: str) -> None:
+        grouped: dict[str, list[str]] = {}
+        for name, text in pairs:
+            grouped.setdefault(name, []).append(text)
+        for name, texts in grouped.items():
+            is_id = re.search(r"(^|_)(id|code|no|zip)s?$|[a-z]Ids?$", name)
+            typed = not is_id and all(map(_LITERAL.fullmatch, texts))
+            values = [exact_json.loads(text) for text in texts] if typed else texts
+            value = values if len(values) > 1 or name.endswith("[]") else values[0]
+            self._add(name, infer_schema(value, nullable=False), value, place)
+
+    def _read_body(self, request: CurlRequest) -> None:
+        stated = next((value for name, value in request.headers if name.lower() == "content-type"), "")
+        if request.parts:
+            self.endpoint["body_format"] = "multipart"
+            self._read_fields([(name, text) for name, text in request.parts if text is not None], "body")
+            for name in (name for name, text in request.parts if text is None):
+                self._add(name, {"type": "string", "description": "A file, in base64."}, None, "file")
+        elif not request.body:
+            return
+        elif is_json(stated) or (not stated and request.body.lstrip().startswith(("{", "["))):
+            self._read_json(request.body)
+        elif bare_type(stated) in ("", "application/x-www-form-urlencoded") and "=" in request.body:
+            self.endpoint["body_format"] = "form"
+            self._read_fields(parse_qsl(request.body, keep_blank_values=True), "body")
+        elif bare_type(stated).startswith("multipart/"):
+            self.endpoint["body_format"] = "multipart"
+            self.notes.append(_("The multipart body was not read. Add its fields as parameters."))
+        else:
+            self.endpoint["body_format"] = "text"
+            self._add("body", {"type": "string"}, None, "whole_body")
+        if bare_type(stated) not in ("", "application/json") and self.endpoint.get("body_format", "text") == "text":
+            self.endpoint["headers"] = {"Content-Type": stated}
+
+    def _read_json(self, text: str) -> None:
+        try:
+            body = exact_json.loads_strict(text)
+        except InvalidInput:
+            raise InvalidInput(Problem("", "has a body that is not valid JSON")) from None
+        fields, place = (body, "body") if isinstance(body, dict) else ({"body": body}, "whole_body")
+        for name, value in fields.items():
+            self._add(name, infer_schema(value, nullable=False), value, place)
+
+    def _read_headers(self, headers: Pairs) -> list[str]:
+        """Returns the names of those that may hold a secret, but are no login."""
+        dropped = []
+        for name, value in headers:
+            key = name.lower()
+            if _FROM_A_BROWSER.fullmatch(key) or header_name_problem(name) or (key == "accept" and "*/*" in value):
+                continue
+            if re.search("[cx]srf", key) or (not carries_secret(name, "header") and self._may_be_secret(value)):
+                dropped.append(name)
+            elif not carries_secret(name, "header"):
+                self.endpoint.setdefault("headers", {})[name] = value
+        return dropped
+
+    def _add(self, wanted: str, rule: Document, example: Any, place: str) -> str:
+        name = re.sub(r"[^\w.-]+", "_", wanted).strip("_") or place
+        while name in self.schema["properties"]:
+            name = f"{place}_{name}"
+        self.schema["properties"][name] = rule
+        if place != "path" and (place != self._default_place or name != wanted):
+            renamed = {"name": wanted} if name != wanted and place != "whole_body" else {}
+            self.endpoint.setdefault("params", {})[name] = {"in": place, **renamed}
+        if redact({wanted: example}) != {wanted: example} or self._may_be_secret(text_of(example)):
+            self.notes.append(_("The value of %s may be a secret, and was not kept.") % printable(name))
+        elif example is not None:
+            self.examples[name] = text_of(example)
+        return name
+
+    def _may_be_secret(self, text: str) -> bool:
+        return looks_random(text) or any(secret in text for secret in self._secrets if not is_placeholder(secret))
+
+    def _note_omissions(self, request: CurlRequest, dropped: list[str]) -> None:
+        if "cookie" in request.unused or any(name.lower() == "cookie" for name, _value in request.headers):
+            self.notes.append(_("Cookies were dropped: a browser's login expires. Ask the service for an API key."))
+        if dropped:
+            text = _("These may hold secrets and were dropped, as a call uses one credential: %s.")
+            self.notes.append(text % ", ".join(map(printable, dropped)))
+        if request.names_file:
+            self.notes.append(_("The command names a file, which was not read. Add its fields as parameters."))
+        if unused := [f"--{name}" for name in request.unused if name != "cookie"]:
+            self.notes.append(_("These options were left out: %s.") % ", ".join(unused))

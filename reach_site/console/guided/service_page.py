@@ -1,0 +1,62 @@
+"""Step one: where the service is."""
+
+from django import forms
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from audit.admin.forms import SelectField, TextField
+from reach_base.problems import InvalidInput
+from reach_site.console.guided.schema_fields import SchemaFields, show_problems
+from reach_site.console.guided.workspace import Workspace
+from registry.adapters import adapter_class, adapter_names
+from registry.admin.fields import named_choices
+from registry.kinds.base import NAME, Document
+
+
+def name_field(label: str, example: str, required: bool = True) -> forms.Field:
+    rule = _("Letters, digits, _ and -, such as %s.") % example
+    return forms.RegexField(
+        NAME["pattern"],
+        strip=True,
+        widget=TextField.widget,
+        label=label,
+        required=required,
+        help_text=f"{rule} {_('It cannot be changed later.')}",
+        error_messages={"invalid": rule},
+    )
+
+
+def team_fields(workspace: Workspace) -> dict[str, forms.Field]:
+    """None where there is nothing to choose."""
+    if len(workspace.teams) <= (not workspace.is_admin):
+        return {}
+    choices = [*([("", _("None"))] if workspace.is_admin else []), *named_choices(workspace.teams)]
+    return {"team": SelectField(label=_("Team"), choices=choices, required=False, help_text=_("Owns a new service."))}
+
+
+def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> HttpResponse:
+    workspace = Workspace(request)
+    if not name and adapter not in adapter_names():
+        raise Http404
+    entry: Document = workspace.entry("services", name) if name else {"adapter": adapter, "config": {}}
+    form = forms.Form(request.POST if request.method == "POST" else None)
+    if not name:
+        form.fields |= {"name": name_field(_("Service name"), "crm"), **team_fields(workspace)}
+    own = list(form.fields)
+    config = SchemaFields(form, "config", adapter_class(entry["adapter"]).service_schema, entry["config"])
+    if form.is_valid():
+        document = entry | {field: form.cleaned_data[field] for field in own} | {"config": config.values()}
+        try:
+            if not name:
+                workspace.require_free("services", form.cleaned_data["name"])
+            workspace.save(services=document)
+        except InvalidInput as error:
+            show_problems(form, error.problems)
+        else:
+            return redirect(reverse("register:credential", args=[document["name"]], query=request.GET))
+    title = _("Service %s") % name if name else _("New service")
+    return workspace.page(
+        "service", title, name, step="service", form=form, own=[form[field] for field in own], config=config
+    )

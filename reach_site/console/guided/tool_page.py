@@ -1,0 +1,171 @@
+"""The remaining steps, on one page: describe, endpoint, parameters, test, result, publish."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.middleware.csrf import get_token
+from django.shortcuts import redirect
+from django.template.loader import render_to_string
+from django.utils.translation import gettext as _
+
+from audit.keyring import keyring
+from reach_base import exact_json
+from reach_base.ids import new_id
+from reach_base.problems import InvalidInput, Problem
+from reach_site.console.guided.advice import advice_on
+from reach_site.console.guided.replies import TestReply
+from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm
+from reach_site.console.guided.workspace import Workspace
+from registry.adapters import adapter_class
+from registry.kinds import KINDS
+from registry.kinds.base import Document
+from registry.models import Action, Capability, Service
+from registry.proposals.endpoints import only_reads
+from routing.calls import interventions
+from routing.calls.console_tests import ConsoleTest, tests_by
+from routing.calls.failures import Refusal
+
+# In the session: the values, other than secrets, of the command that was pasted last.
+PASTED_VALUES = "register values"
+_KIND = KINDS["capabilities"]
+
+
+def tool_page(request: HttpRequest, service: str = "", name: str = "") -> HttpResponse:
+    workspace = Workspace(request)
+    blank = _KIND.with_defaults({"state": Capability.State.DRAFT.value, "endpoint_config": {"service": service}})
+    return _ToolPage(workspace, workspace.entry("capabilities", name) if name else blank).respond()
+
+
+class _ToolPage:
+    def __init__(self, workspace: Workspace, entry: Document) -> None:
+        self._workspace, self._entry, request = workspace, entry, workspace.request
+        self._service = _KIND.services_in(entry)[0]
+        proposed = workspace.entry("services", self._service)
+        self._accepted = workspace.live("services", self._service)
+        self._config = (self._accepted or proposed)["config"]
+        self._adapter = adapter_class(proposed["adapter"])
+        name = entry.get("name", "")
+        self._live = workspace.live("capabilities", name)
+        self._may_be_draft = self._live is None or self._live["state"] == Capability.State.DRAFT
+        self._data = request.POST.copy() if request.method == "POST" else None
+        self._form = ToolForm(self._data, entry, self._adapter, request.session.get(PASTED_VALUES, {}).get(name, {}))
+        self._revision = self._form.initial["revision"] = exact_json.digest(entry).hex()
+        tests = tests_by(workspace.person).filter(service=self._service)
+        if self._data is None:
+            self._call = tests.filter(capability=name).first()
+            self._form.initial["task"] = self._call and self._call.pk
+        else:
+            task = self._data.get("task", "")
+            self._call = tests.filter(pk=task).first() if task.isalnum() else None
+        self._document = entry | {"name": name} if self._data is None else self._form.document()
+        self._shown: dict[str, Any] = {}
+
+    def respond(self) -> HttpResponse:
+        pressed = self._workspace.request.POST
+        action = "test" if "confirmed" in pressed else pressed.get("do")
+        if action == "refresh":
+            panels = self._panels()
+            parts = {name: render_to_string(f"guided/{name}.html", panels) for name in ("advice", "outcome", "shaped")}
+            return JsonResponse({"parts": parts, "token": get_token(self._workspace.request)})
+        try:
+            if action == "test":
+                self._test(pressed.get("confirmed", ""))
+            elif action == "cancel" and self._call:
+                with suppress(Refusal):  # It has ended or left meanwhile, which the page then shows.
+                    interventions.cancel(self._call.pk)
+                self._call.refresh_from_db()
+            elif action in ("draft", "publish") and self._form.is_complete():
+                return self._save(publish=action == "publish")
+        except InvalidInput as error:
+            self._form.refuse(error.problems)
+        name = self._entry.get("name")
+        return self._workspace.page(
+            "tool",
+            _("Tool %s") % name if name else _("New tool"),
+            self._service,
+            step="tool",
+            tool_name=name,
+            was_tested=action in ("test", "cancel"),
+            form=self._form,
+            has_errors=self._data is not None and not self._form.is_complete(),
+            addresses=self._adapter.addresses(self._config),
+            presets=TIMEOUT_PRESETS,
+            may_be_draft=self._may_be_draft,
+            in_review=("capabilities", name) in self._workspace.waiting and self._entry["state"] != "draft",
+            **self._panels(),
+            **self._shown,
+        )
+
+    def _test(self, confirmed: str) -> None:
+        params = self._form.test_values()
+        if not self._form.is_complete():
+            return
+        if self._accepted is None:
+            self._shown["refusal"] = _("Nothing was sent: an admin has yet to accept this service's address.")
+            return
+        self._require_own_name()
+        test = ConsoleTest(self._workspace.person, self._document, params)
+        request_id = confirmed.partition(".")[0]
+        # A confirmation covers what was shown, and repeating it repeats the request id, so the write goes once.
+        if confirmed != _confirmation(request_id, test, params):
+            request_id = new_id()
+            if test.sends_write():
+                request = {"endpoint": test.document["endpoint_config"], "parameters": params}
+                self._shown |= {"confirmation": _confirmation(request_id, test, params)}
+                self._shown["request_shown"] = exact_json.pretty(request)
+                return
+        try:
+            self._call = tests_by(self._workspace.person).get(pk=test.run(request_id))
+        except Refusal as refusal:
+            self._shown["refusal"] = _("Nothing was sent. %s") % refusal.failure.message
+        else:
+            self._resubmit_with("task", self._call.pk)
+
+    def _save(self, publish: bool) -> HttpResponse:
+        workspace, name = self._workspace, self._document["name"]
+        self._require_own_name()
+        if "name" in self._entry and self._form.cleaned_data["revision"] != self._revision:
+            self._resubmit_with("revision", self._revision)
+            text = _("This tool was changed since you opened it. Reload to see how, or save again to overwrite that.")
+            raise InvalidInput(Problem("", text))
+        document = TestReply(self._call, self._document).with_schema(self._form.cleaned_data["output_schema"])
+        if self._may_be_draft:
+            document["state"] = (Capability.State.ACTIVE if publish else Capability.State.DRAFT).value
+        outcome = workspace.save(capabilities=document)
+        if self._may_be_draft and not publish:
+            text = _("The draft of %s is saved. You can leave, and come back to it from “Register a tool”.")
+        elif outcome.proposals:
+            text = _("%s is sent for review. Agents get it once it is published and granted.")
+        else:
+            text = _("%s is published. An agent needs a grant to call it.") if self._may_be_draft else _("Saved %s.")
+        messages.success(workspace.request, text % name)
+        return redirect("register:tool", name)
+
+    def _require_own_name(self) -> None:
+        if "name" not in self._entry:
+            self._workspace.require_free("capabilities", self._document["name"])
+
+    def _resubmit_with(self, field: str, value: str) -> None:
+        assert self._data is not None
+        self._data[field] = value
+
+    def _panels(self) -> dict[str, Any]:
+        document = self._document
+        routes = document["endpoint_config"]
+        route = routes if isinstance(routes, dict) else routes[0]
+        action = document.get("action") or self._adapter.default_action(route)
+        is_write = action != Action.READ or not only_reads(Service(adapter=self._adapter.name), route)
+        reply = TestReply(self._call, document)
+        return {
+            "advice": list(advice_on(document, is_write, self._workspace.descriptions())),
+            "test": reply.state(),
+            "shaped": reply.shaped(self._form["output_schema"].value() or ""),
+        }
+
+
+def _confirmation(request_id: str, test: ConsoleTest, params: Document) -> str:
+    return (
+        f"{request_id}.{keyring.digest('test confirmation', exact_json.canonical([request_id, test.document, params]))}"
+    )

@@ -1,0 +1,109 @@
+"""What one person may work on, and how their work is saved. Every page reaches the registry through this."""
+
+from itertools import count
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+
+from reach_base.problems import InvalidInput, Problem
+from registry.admin.base import author_of, person_of
+from registry.changes import Item, Outcome, apply_changes
+from registry.kinds import KINDS
+from registry.kinds.base import Document, all_names
+from registry.models import Capability, Credential, Service, Team
+from registry.ownership import owned_capabilities, visible_capabilities
+from registry.proposals import entries
+from registry.proposals.scope import Scope
+from registry.roles import Role, roles_of
+
+
+def may_register(request: HttpRequest) -> bool:
+    return not roles_of(request.user).isdisjoint((Role.ADMIN, Role.OWNER))
+
+
+class Workspace:
+    """An owner works on their pending proposals. An admin does not, as saving would publish them unreviewed."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        if not may_register(request):
+            raise PermissionDenied
+        self.request, self.person, self._author = request, person_of(request), author_of(request)
+        self.is_admin = self._author.is_admin
+        scope = None if self.is_admin else Scope(self.person)
+        self.waiting = scope.waiting if scope else {}
+        self.services = sorted(scope.services if scope else all_names(Service))
+        self.teams = sorted(scope.teams if scope else all_names(Team))
+
+    def entry(self, section: str, name: str) -> Document:
+        """Someone else's looks the same as none."""
+        kind, proposal = KINDS[section], self.waiting.get((section, name))
+        live = self.live(section, name)
+        document = (proposal and entries.merged(proposal, live)) or live
+        concerned = {service for each in (live, document) if each for service in kind.services_in(each)}
+        if document is None or not concerned.issubset(self.services):
+            raise Http404
+        return document
+
+    def live(self, section: str, name: str) -> Document | None:
+        return entries.entry_of(KINDS[section], KINDS[section].rows().filter(name=name).first())
+
+    def credentials(self, service: str) -> list[str]:
+        live = Credential.objects.filter(service__name=service).values_list("name", flat=True)
+        proposed = (name for name, entry in self.proposed("credentials").items() if entry["service"] == service)
+        return sorted({*live, *proposed})
+
+    def proposed(self, section: str) -> dict[str, Document]:
+        return {name: each.document for (at, name), each in self.waiting.items() if at == section and each.document}
+
+    def descriptions(self) -> dict[str, str]:
+        live = dict(visible_capabilities(self.person).values_list("name", "description"))
+        return live | {name: entry["description"] for name, entry in self.proposed("capabilities").items()}
+
+    def tools(self) -> QuerySet[Capability]:
+        return Capability.objects.all() if self.is_admin else owned_capabilities(self.person)
+
+    def unfinished(self) -> list[tuple[str, str]]:
+        """Tools, each with `draft` or `pending`."""
+        drafts = self.tools().filter(state=Capability.State.DRAFT).order_by("-pk").values_list("name", flat=True)
+        proposed = {
+            name: "draft" if entry["state"] == Capability.State.DRAFT else "pending"
+            for name, entry in self.proposed("capabilities").items()
+        }
+        return [*proposed.items(), *((name, "draft") for name in drafts if name not in proposed)]
+
+    def is_taken(self, section: str, name: str) -> bool:
+        return entries.working_entry(KINDS[section], name) is not None
+
+    def require_free(self, section: str, name: str, field: str = "name") -> None:
+        """A write is an upsert, so a new entry would silently replace the one of its name."""
+        if self.is_taken(section, name):
+            raise InvalidInput(Problem(field, _("This name is taken. Choose another.")))
+
+    def free_name(self, section: str, wanted: str) -> str:
+        names = (f"{wanted[:60]}-{number}" if number > 1 else wanted[:64] for number in count(1))
+        return next(name for name in names if not self.is_taken(section, name))
+
+    def save(self, **documents: Document) -> Outcome:
+        """By section. With several, problems are reported under their kind's label."""
+        items = [
+            Item(KINDS[section], document, f"{KINDS[section].label}: " if len(documents) > 1 else "")
+            for section, document in documents.items()
+        ]
+        outcome = apply_changes(self._author, items)
+        for note in outcome.notes:
+            messages.warning(self.request, capfirst(note))
+        return outcome
+
+    def page(self, template: str, title: str, service: str = "", **context: Any) -> HttpResponse:
+        context |= {"title": title, "service": service, "is_admin": self.is_admin}
+        context["service_proposal"] = self.waiting.get(("services", service))
+        context["credential_waits"] = any(each["service"] == service for each in self.proposed("credentials").values())
+        return TemplateResponse(
+            self.request, f"guided/{template}.html", admin.site.each_context(self.request) | context
+        )
