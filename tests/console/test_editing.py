@@ -198,7 +198,7 @@ def test_a_credential_whose_service_moved_is_flagged_until_its_secret_is_given_a
 
 def test_users_text_stays_text(admin):
     admin.submit(url(query_order()), description="</textarea><script>net > 0; A && B")
-    entry = Entry.objects.get(actor="ann")
+    entry = Entry.objects.get(actor="ann", kind=Entry.Kind.CHANGE)
     for path in ("/admin/registry/capability/", url(query_order()), url(entry)):
         assert "&lt;/textarea&gt;&lt;script&gt;net &gt; 0; A &amp;&amp; B" in admin.read(path)
         assert "<script>net" not in admin.read(path)
