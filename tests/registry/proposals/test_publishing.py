@@ -1,10 +1,12 @@
 import pytest
 
-from reach_site.rotation import rotate_keys
+from audit.keyring import keyring
 from registry import secrets
 from registry.models import Capability, Credential, Proposal, Service
 from registry.proposals.publishing import decline, publish
 from registry.proposals.review import reviews_of
+from registry.proposals.sealed import encrypt_all_again
+from registry.version import changing_registry
 from tests.support import cast
 from tests.support.teams import DEPOT_URL, NEW_SECRET, SHOP_URL, depot, opened, publish_now, refusal, waiting
 
@@ -21,7 +23,9 @@ def test_publishing_writes_everything_and_keeps_who_asked(staff):
     cast.configure(staff.owner, **depot())
     assert [review.new_addresses for review in reviews_of(waiting())] == [[DEPOT_URL], [], []]
     sealed = waiting("depot-key")[0].sealed_secrets
-    rotate_keys()
+    with changing_registry():
+        keyring.rotate()
+        assert encrypt_all_again() == 1
     assert bytes(waiting("depot-key")[0].sealed_secrets)[:4] != bytes(sealed)[:4]
 
     publish_now(staff.admin)
