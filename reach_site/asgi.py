@@ -10,6 +10,7 @@ from django.conf import settings
 
 from reach_site import background
 from reach_site.bridge import ApiHandler, Bridge, ClientGone, Message, PageHandler, Receive, Send
+from reach_site.uploads import UPLOAD_PATH, UploadBridge
 from routing.api.waiting import Waiters
 
 PAGE_THREADS = 32
@@ -21,7 +22,9 @@ class Application:
     def __init__(self, url: str) -> None:
         self._url = url
         self._api = Bridge(ApiHandler(), settings.REACH_MAX_CALLS + SPARE_THREADS, settings.REACH_MAX_REQUEST_BYTES)
-        self._pages = Bridge(PageHandler(), PAGE_THREADS, settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
+        pages = PageHandler()
+        self._pages = Bridge(pages, PAGE_THREADS, settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
+        self._uploads = UploadBridge(pages, self._pages)
         # Threads of their own, so that a busy server is not mistaken for a dead one.
         self._probes = Bridge(ApiHandler(), PAGE_THREADS, 0)
         self._waiters = Waiters()
@@ -37,6 +40,7 @@ class Application:
         path = scope["path"]
         bridge = self._probes if path in ("/healthz", "/readyz", "/metrics") else self._pages
         bridge = self._api if path.startswith("/v1/") else bridge
+        bridge = self._uploads if (scope["method"], path) == ("POST", UPLOAD_PATH) else bridge
         response = await bridge.respond(scope, receive)
         if wait := getattr(response, "wait", None):
             await self._waiters.wait(wait.task_id, wait.seconds)

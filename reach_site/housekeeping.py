@@ -10,6 +10,8 @@ from django.utils import timezone
 from audit import verification
 from audit.outbox import queue
 from audit.rows import release_connection
+from reach_site.console.importing.holding import prune_uploads
+from registry.accounts.throttle import prune_guesses
 from registry.logins.token_store import prune_tokens
 from routing.calls.models import Process
 from routing.calls.retention import apply_retention
@@ -26,6 +28,8 @@ def clean_up() -> None:
         Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()
         queue.prune()
         prune_tokens()
+        prune_uploads()
+        prune_guesses()
     finally:
         release_connection()
 

@@ -32,6 +32,7 @@ class CapabilityKind(Kind[Capability]):
             "examples": WORDS | {"items": {"type": "string", "minLength": 1, "maxLength": 500}},
             "action": {"enum": Action.values},
             "state": {"enum": Capability.State.values, "default": "active"},
+            "visibility": {"enum": Capability.Visibility.values, "default": "everyone"},
             "adapter": {"type": "string"},
             "input_schema": {"type": "object", "default": {"type": "object", "properties": {}}},
             "endpoint_config": {"anyOf": [_ROUTE, {"type": "array", "items": _ROUTE, "minItems": 1, "maxItems": 10}]},
@@ -52,7 +53,7 @@ class CapabilityKind(Kind[Capability]):
     )
     columns = (
         *("name", "description", "tags", "action", "state", "input_schema", "permission_required"),
-        *("idempotent", "timeout_ms", "retries", "examples"),
+        *("idempotent", "timeout_ms", "retries", "examples", "visibility"),
         *shaping.CAPABILITY_FIELDS,
         *("sensitivity", "purposes", "requires_approval", "quorum", "approval_expires_sec"),
         *guarding.CAPABILITY_FIELDS,

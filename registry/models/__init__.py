@@ -18,6 +18,7 @@ from registry.models.pauses import Pause
 from registry.models.people import Person, Team
 from registry.models.proposals import Proposal
 from registry.models.services import Service, ServiceGroupPermission, ServiceUserPermission
+from registry.models.uploads import HeldUpload
 
 __all__ = [
     "Action",
@@ -31,6 +32,7 @@ __all__ = [
     "Credential",
     "EndUser",
     "Grant",
+    "HeldUpload",
     "ImportedOperation",
     "Key",
     "Pause",

@@ -29,10 +29,15 @@ class Capability(Named):
         ACTIVE = "active", _("Active")
         DISABLED = "disabled", _("Disabled")
 
+    class Visibility(models.TextChoices):
+        EVERYONE = "everyone", _("Everyone who can log in")
+        TEAM = "team", _("Its team, admins and auditors")
+
     tags = ExactJSONField(default=list)
     examples = ExactJSONField(default=list)
     action = models.CharField(max_length=10, choices=Action)
     state = models.CharField(max_length=10, choices=State, default=State.ACTIVE)
+    visibility = models.CharField(max_length=10, choices=Visibility, default=Visibility.EVERYONE)
     input_schema = ExactJSONField(default=dict)
     permission_required = models.CharField(_("grant label"), max_length=100, blank=True)
     idempotent = models.BooleanField(default=False)

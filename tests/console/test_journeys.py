@@ -10,7 +10,9 @@ from tests.support.http_service import Answer, run_http_service
 
 
 def add(page, section, **values):
-    page.locator("#nav-sidebar-apps").get_by_role("link", name=section).click()
+    entry = "Tools" if section in ("Services", "Credentials", "Capabilities") else "Access"
+    page.locator("#nav-sidebar-apps").get_by_role("link", name=entry).click()
+    page.locator(".reach-tabs").get_by_role("link", name=section).click()
     page.locator("a.addlink").click()
     for name, value in values.items():
         field = page.locator(f"#id_{name}")

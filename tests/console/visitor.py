@@ -53,6 +53,9 @@ class Visitor(Client):
         assert response.status_code == 200, (path, response.status_code)
         return response.text
 
+    def sidebar(self, path="/admin/"):
+        return self.get(path, follow=True).context_data["sidebar_navigation"][0]["items"]
+
     def open_form(self, path):
         return _Inputs(self.read(path)).values
 

@@ -53,5 +53,5 @@ def tabs(request: HttpRequest) -> list[tuple[str, str]]:
 
 
 def call_page(request: HttpRequest, template: str, title: Any, **context: Any) -> HttpResponse:
-    shared = admin.site.each_context(request) | {"title": title, "tabs": tabs(request)}
+    shared = admin.site.each_context(request) | {"title": title}
     return TemplateResponse(request, f"calls/{template}.html", shared | context)

@@ -1,0 +1,1 @@
+"""The catalogue of published tools, for everyone who can log in."""

@@ -1,0 +1,139 @@
+from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import path
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from audit.admin.display import page_url
+from audit.admin.forms import add_problems
+from reach_base.problems import InvalidInput, Problem
+from reach_site.console.importing import holding
+from reach_site.console.importing.forms import SourceForm, too_large
+from reach_site.console.importing.rows import listing
+from registry.admin.base import author_of, person_of
+from registry.admin.diffs import report_rest
+from registry.changes import Outcome
+from registry.importers import Preview, import_operations, preview
+from registry.importers.holdings import Holdings
+from registry.importers.services import existing_service
+from registry.models import Capability, Credential, Proposal
+from registry.ownership import owned_teams
+from registry.roles import is_admin
+
+MAX_PROBLEMS_SHOWN = 20
+
+
+def may_import(request: HttpRequest) -> bool:
+    return is_admin(request.user) or owned_teams(person_of(request)).exists()
+
+
+def source_page(request: HttpRequest) -> HttpResponse:
+    if not may_import(request):
+        raise PermissionDenied
+    if request.method != "POST":
+        form = SourceForm(person_of(request), initial={"service": request.GET.get("service")})
+        return _page(request, "source", form=form, problems=[too_large()] if "too_large" in request.GET else [])
+    form = SourceForm(person_of(request), request.POST, request.FILES)
+    if form.is_valid():
+        try:
+            return redirect("import-preview", _previewed(request, form))
+        except InvalidInput as error:
+            new = not form.cleaned_data["service"]
+            problems = error.problems[:MAX_PROBLEMS_SHOWN]
+            add_problems(
+                form, (replace(one, field="name") if new and one.field == "service" else one for one in problems)
+            )
+    form.keep_upload()
+    return _page(request, "source", form=form, problems=form.non_field_errors())
+
+
+def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
+    if not may_import(request):
+        raise PermissionDenied
+    if not (held := _still_theirs(request, token)):
+        messages.error(request, _("That preview has expired or was already used. Choose the file again."))
+        return redirect("import")
+    found, team = held
+    ticked, problems = None, []
+    if "discard" in request.POST:
+        holding.discard(person_of(request), token)
+        return redirect("import")
+    if request.method == "POST":
+        keys = _chosen(request, found)
+        ticked = keys.keys()
+        try:
+            if not keys:
+                raise InvalidInput(Problem("", _("Tick at least one operation.")))
+            outcome = import_operations(author_of(request), found, list(keys.values()), team=team)
+            holding.discard(person_of(request), token)
+            return _go_on(request, found, outcome)
+        except InvalidInput as error:
+            problems = [capfirst(str(problem)) for problem in error.problems[:MAX_PROBLEMS_SHOWN]]
+    reviewed = not is_admin(request.user)
+    return _page(request, "preview", preview=found, problems=problems, reviewed=reviewed, **listing(found, ticked))
+
+
+def _previewed(request: HttpRequest, form: SourceForm) -> UUID:
+    values = form.cleaned_data
+    service = values["service"] or values["name"]
+    found = preview(author_of(request), form.upload or values["url"], service, base_url=values["base_url"])
+    if not found.base_url:
+        raise InvalidInput(Problem("base_url", _("The description gives no whole address, so enter it here.")))
+    if found.present_base_url and not values["service"]:
+        raise InvalidInput(Problem("name", _("This name is taken.")))
+    return holding.hold_preview(person_of(request), found, values["team"])
+
+
+def _still_theirs(request: HttpRequest, token: UUID) -> tuple[Preview, str] | None:
+    """A preview shows the service's capabilities, and the service may have passed to another team since."""
+    held = holding.held_preview(person_of(request), token)
+    try:
+        if held:
+            existing_service(Holdings(author_of(request)), held[0].service)
+    except InvalidInput:
+        return None
+    return held
+
+
+def _chosen(request: HttpRequest, found: Preview) -> dict[int, str]:
+    """The ticks come as one field, since Django refuses a form of over a thousand."""
+    offered = {str(number): one.key for number, one in enumerate(found.importable)}
+    numbers = request.POST.get("chosen", "").split()
+    if not offered.keys() >= set(numbers):
+        raise BadRequest
+    return {int(number): offered[number] for number in numbers}
+
+
+def _go_on(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpResponse:
+    """To the list from which the imported capabilities are refined."""
+    if count := sum(change.label == "capability" for change in outcome.changes):
+        text = ngettext("Imported %d capability.", "Imported %d capabilities.", count) % count
+        messages.success(request, f"{text} {_('New ones are drafts: open one to refine it and make it active.')}")
+    elif not outcome.proposals and not outcome.changes:
+        messages.info(request, _("Nothing was changed."))
+    report_rest(request, outcome)
+    if found.login and not Credential.objects.filter(service__name=found.service).exists():
+        text = _("The description asks for a credential of type %(type)s. Add one for %(service)s under Credentials.")
+        messages.warning(request, text % {"type": found.login["type"], "service": found.service})
+    if outcome.proposals:
+        return redirect(page_url(Proposal, "changelist", status__exact=Proposal.Status.PENDING))
+    return redirect(page_url(Capability, "changelist", service=found.service))
+
+
+def _page(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
+    shared = admin.site.each_context(request) | {"title": _("Import an API")}
+    return TemplateResponse(request, f"importing/{template}.html", shared | context)
+
+
+urlpatterns = [
+    path("", admin.site.admin_view(source_page), name="import"),
+    path("<uuid:token>/", admin.site.admin_view(preview_page), name="import-preview"),
+]
