@@ -1,11 +1,14 @@
 """The keyed hash chain: its links, its signed head, and reading entries that someone may have tampered with."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from django.db import DataError, OperationalError
 from django.db.models import Max, QuerySet
 
+from audit.anchors import Anchors, last_seen
 from audit.entries import is_authentic, same_mac
 from audit.keyring import keyring
 from audit.models import ChainHead, Entry
@@ -42,7 +45,7 @@ class Stored:
     link: str
     entry: Entry | None
 
-    @property
+    @cached_property
     def is_authentic(self) -> bool:
         try:
             return self.entry is not None and is_authentic(self.entry)
@@ -70,8 +73,23 @@ def current_head() -> ChainHead:
 
 
 def is_trusted(head: ChainHead) -> bool:
-    unused = _ends(head) == _ends(ChainHead()) and not head.mac
-    return unused or same_mac(_head_mac(head), head.mac)
+    return same_mac(_head_mac(head), head.mac)
+
+
+def begin() -> None:
+    """Done once, with the making of the signing key, so that a missing head never passes for a new one."""
+    save_head(ChainHead(pk=1, chain_id=secrets.token_hex(4)))
+
+
+def note_end() -> None:
+    """The entries that this process writes from now on are anchored to where the chain ends."""
+    if is_trusted(head := current_head()):
+        last_seen.note(head)
+
+
+def anchors_of(batch: Sequence[Stored], head: ChainHead) -> Anchors:
+    authentic = (row.entry for row in batch if row.entry and row.is_authentic)
+    return Anchors(authentic, head.chain_id if is_trusted(head) else "")
 
 
 def save_head(head: ChainHead) -> None:
@@ -89,9 +107,9 @@ def read(entries: QuerySet[Entry]) -> list[Stored]:
 
 
 def first_positions(batch: Sequence[Stored]) -> dict[str, int]:
-    """Where each entry first stands in the chain, by uid. A copy has its original's time, which is indexed."""
-    times = [row.entry.at for row in batch if row.entry]
-    sealed = Entry.objects.filter(at__in=times).values_list("uid", "position")
+    """Where each entry first stands in the chain, by uid."""
+    uids = [row.entry.uid for row in batch if row.entry]
+    sealed = Entry.objects.filter(uid__in=uids).values_list("uid", "position")
     places = sorted(((position, uid) for uid, position in sealed if isinstance(position, int)), reverse=True)
     return {uid: position for position, uid in places}
 
@@ -109,7 +127,7 @@ def _readable(pk: int) -> Entry | None:
 
 
 def _ends(head: ChainHead) -> list[object]:
-    return [head.position, head.link, head.pruned_position, head.pruned_link]
+    return [head.chain_id, head.position, head.link, head.pruned_position, head.pruned_link]
 
 
 def _head_mac(head: ChainHead) -> str:

@@ -21,6 +21,9 @@ from reach_base.timestamps import timestamp
 # What was sealed since the last checkpoint is what a rollback can hide. At this rate a busy year takes 23 MB.
 CHECKPOINT_SECONDS = 300
 _MAX_LINE_BYTES = 1024
+# How far back to look for the last whole line. A full disk can tear one after another.
+_TAIL_BYTES = 65_536
+_LINE_START = b'{"position":'
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,9 @@ def keep_checkpoint() -> None:
     if path is None:
         return
     with path.open("a+b") as file:
-        file.seek(max(0, file.tell() - _MAX_LINE_BYTES))
+        file.seek(max(0, file.tell() - _TAIL_BYTES))
         tail = file.read()
-        last = _parsed(tail.strip().rpartition(b"\n")[2])
+        last = next(filter(None, map(_parsed, reversed(tail.splitlines()))), None)
         if last and (fault := next(_faults_against([last]), None)):
             sealing.alert(str(fault))
             return
@@ -70,7 +73,7 @@ def compare_with_file(path: Path) -> Iterator[tuple[int, list[Fault]]]:
     with path.open("rb") as file:
         lines = enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1)
         while batch := list(islice(lines, BATCH)):
-            parsed = {number: _parsed(line) for number, line in batch if line.strip()}
+            parsed = {number: _parsed(line) for number, line in batch if not _is_torn(line)}
             signed = [checkpoint for checkpoint in parsed.values() if checkpoint]
             unsigned = [
                 Fault(0, f"Line {number} of {path} is not a checkpoint signed by this installation.")
@@ -80,9 +83,16 @@ def compare_with_file(path: Path) -> Iterator[tuple[int, list[Fault]]]:
             yield len(signed), [*unsigned, *_faults_against(signed)]
 
 
+def _is_torn(line: bytes) -> bool:
+    """A crash leaves the start of a line, or zeros. Passing over it helps no forger, who could as well delete it."""
+    text = line.strip(b"\0 \t\r\n")
+    return _LINE_START.startswith(text[: len(_LINE_START)]) and not text.endswith(b"}")
+
+
 def _parsed(line: bytes) -> Checkpoint | None:
     try:
-        checkpoint = Checkpoint(**exact_json.loads(line))
+        # A shell's `>>` continues a torn line.
+        checkpoint = Checkpoint(**exact_json.loads(line[max(0, line.rfind(_LINE_START)) :]))
     except (InvalidInput, TypeError):
         return None
     return checkpoint if same_mac(checkpoint.signed().mac, checkpoint.mac) else None

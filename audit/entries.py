@@ -10,6 +10,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from audit import rows
+from audit.anchors import last_seen
 from audit.keyring import keyring
 from audit.models import Entry
 from reach_base import exact_json
@@ -23,7 +24,7 @@ SUMMARY_BYTES = 2048
 _SIGNED_FIELDS = (
     *("uid", "kind", "actor", "agent", "capability", "capability_version", "service", "credential"),
     *("status", "code", "task_id", "request_id", "trace_id", "conversation_id", "inference_id"),
-    *("duration_ms", "attempts", "approvers", "personal_digest"),
+    *("duration_ms", "attempts", "approvers", "personal_digest", "anchor"),
 )
 PERSONAL_FIELDS = ("user", "subject", "detail", "summary")
 
@@ -38,6 +39,10 @@ def prepare(
     summarise = Summariser(settings.REACH_REDACT, hidden)
     shown = {name: _summarised(summarise, value) for name, value in (summary or {}).items()}
     entry = Entry(uid=new_id(), salt=secrets.token_hex(16), at=timezone.now(), kind=kind.value, summary=shown, **fields)
+    # What is signed must be what will be read back, and the number `-0e0`, for one, comes back as `0`.
+    stored = exact_json.dumps([entry.approvers, entry.detail, entry.summary])
+    entry.approvers, entry.detail, entry.summary = exact_json.loads(stored)
+    entry.anchor = last_seen.anchor
     entry.personal_digest = _personal_digest(entry)
     entry.mac = _mac(entry)
     return entry

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from audit import chain
+from audit.anchors import Anchors
 from audit.entries import same_mac
 from audit.models import ChainHead, Entry
 
@@ -50,15 +51,15 @@ def faults_between(after: int, end: int) -> Iterator[Fault]:
         head = chain.current_head()
         if chain.is_trusted(head) and head.pruned_position >= start:
             place = Place(head.pruned_position, head.pruned_link)
-        yield from faults_of(batch, place)
+        yield from faults_of(batch, place, head)
         if place.position == start:
             yield _missing(start + 1, end)
             return
 
 
-def faults_of(batch: list[chain.Stored], place: Place) -> Iterator[Fault]:
+def faults_of(batch: list[chain.Stored], place: Place, head: ChainHead) -> Iterator[Fault]:
     """Moves `place` to the end of the batch."""
-    first_positions = chain.first_positions(batch)
+    first_positions, anchors = chain.first_positions(batch), chain.anchors_of(batch, head)
     for row in batch:
         if not isinstance(row.position, int):
             yield _fault(row, "has a position that the sealer never gives")
@@ -66,18 +67,22 @@ def faults_of(batch: list[chain.Stored], place: Place) -> Iterator[Fault]:
             if row.position > place.position + 1:
                 yield _missing(place.position + 1, row.position - 1)
                 place.link = None
-            if problem := _problem(row, row.position, place.link, first_positions):
+            if problem := _problem(row, row.position, place.link, first_positions, anchors):
                 yield _fault(row, problem)
             place.position, place.link = row.position, row.link
 
 
-def _problem(row: chain.Stored, position: int, previous: str | None, first_positions: dict[str, int]) -> str | None:
+def _problem(
+    row: chain.Stored, position: int, previous: str | None, first_positions: dict[str, int], anchors: Anchors
+) -> str | None:
     if row.entry is None or not row.is_authentic:
         return "was altered or forged"
     if (original := first_positions.get(row.entry.uid, position)) < position:
         return f"is a copy of entry {original}"
     if row.link.startswith(chain.REFUSED):
         return "had been altered, forged or copied when it was sealed"
+    if not anchors.hold(row.entry, position):
+        return "was written after entries that have since been removed or sealed again"
     if previous is not None and same_mac(chain.link_after(previous, position, row.id, row.entry.mac), row.link):
         return None
     if same_mac(chain.link_after(chain.LOST_HEAD, position, row.id, row.entry.mac), row.link):

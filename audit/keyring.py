@@ -22,13 +22,18 @@ class Keyring:
 
     def open(self) -> None:
         """Load the keys, making them if the store is new. The caller holds the set-up lock."""
+        from audit import chain  # It signs with these keys.
+
         if not DataKey.objects.exists() and not Entry.objects.exists():
             if not settings.REACH_MASTER_KEYS and not master_keys.load():
                 master_keys.generate()
             with transaction.atomic():
                 for purpose in DataKey.Purpose.values:
                     _wrap(DataKey(purpose=purpose), encryption.new_key(), master_keys.load()[0])
+                self.refresh()
+                chain.begin()
         self.refresh()
+        chain.note_end()
 
     def refresh(self) -> None:
         """Pick up a key that a rotation in another process has added."""

@@ -59,6 +59,8 @@ class Entry(models.Model):
     salt = models.CharField(max_length=32, blank=True)
     # Set by an erasure: a MAC over what it left of those fields.
     erasure_mac = models.CharField(max_length=64, blank=True)
+    # Where the chain ended when the entry was written. See `audit.anchors`.
+    anchor = models.CharField(max_length=64, blank=True)
     mac = models.CharField(_("MAC"), max_length=64)
     # The entry's place in the chain, which the sealer gives it. Positions start at 1 and have no gaps.
     position = models.BigIntegerField(null=True, blank=True, unique=True)
@@ -70,13 +72,13 @@ class Entry(models.Model):
         default_permissions = ("view",)
         indexes = [
             models.Index(fields=["id"], condition=models.Q(position=None), name="entry_unsealed"),
-            models.Index(fields=["kind"], condition=models.Q(status="deleted"), name="entry_deletions"),
+            models.Index(fields=["uid"], name="entry_by_uid"),
             models.Index(fields=["task_id"], name="entry_by_task"),
             models.Index(fields=["trace_id"], name="entry_by_trace"),
         ]
 
     def __str__(self) -> str:
-        return f"{self.get_kind_display()}: {self.capability or self.subject or self.code}"
+        return f"{self.get_kind_display()}: {self.capability or self.subject or self.code or self.actor}"
 
     def save(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("Entries are written once, by audit.entries.record.")
@@ -85,6 +87,8 @@ class Entry(models.Model):
 class ChainHead(models.Model):
     """The two ends of the chain, signed so that neither can be cut off unnoticed. There is one row."""
 
+    # An anchor says nothing about another chain. Blank once the head has been lost, and then every anchor counts.
+    chain_id = models.CharField(max_length=8, blank=True)
     position = models.BigIntegerField(default=0)
     link = models.CharField(max_length=65, blank=True)
     pruned_position = models.BigIntegerField(default=0)
@@ -143,7 +147,7 @@ class Alert(models.Model):
     service = models.TextField(blank=True)
     link = models.TextField(blank=True)
     # A digest of what the alert is about, set for as long as the same one must not be raised again.
-    standing = models.CharField(max_length=64, null=True, unique=True)
+    standing = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
     raised_at = models.DateTimeField(_("raised"), default=timezone.now)
     seen_at = models.DateTimeField(_("last seen"), default=timezone.now)
     # An alert is closed when someone acknowledges it, or when its cause is gone.

@@ -37,7 +37,7 @@ def prune_entries(
             waiting = Entry.objects.filter(position__range=(head.pruned_position + 1, head.position))
             batch = chain.read(waiting.order_by("position")[:BATCH])
             old = list(takewhile(lambda row: not (row.entry and row.is_authentic and row.entry.at >= before), batch))
-            faults = list(faults_of(old, Place(head.pruned_position, head.pruned_link)))
+            faults = list(faults_of(old, Place(head.pruned_position, head.pruned_link), head))
             stops = _stops(old, open_tasks)
             # Pruning an entry that does not verify would destroy the evidence, and anyone can make one look old.
             if faults and not past_damage:

@@ -19,6 +19,7 @@ def seal() -> None:
     newest = Entry.objects.filter(position=None).order_by("-pk").values_list("pk", flat=True).first()
     while newest is not None and _seal_batch(newest) == BATCH:
         pass
+    transaction.on_commit(chain.note_end)
 
 
 def _seal_batch(newest: int) -> int:
@@ -29,20 +30,26 @@ def _seal_batch(newest: int) -> int:
             return 0
         _check_head(head)
         seen = set(chain.first_positions(batch))
-        places, refused = [], False
+        anchors = chain.anchors_of(batch, head)
+        places, refused, adrift = [], False, False
         for row in batch:
             head.position += 1
             if row.entry and row.is_authentic and row.entry.uid not in seen:
+                if not anchors.hold(row.entry, head.position):
+                    head.link, adrift = chain.LOST_HEAD, True
                 head.link = chain.link_after(head.link, head.position, row.id, row.entry.mac)
                 seen.add(row.entry.uid)
             else:
                 head.link, refused = chain.REFUSED + chain.link_after(head.link, head.position, row.id, ""), True
+            anchors.links[head.position] = head.link
             places.append((head.position, head.link, row.id))
         with connection.cursor() as cursor:
             cursor.executemany('UPDATE audit_entry SET "position" = %s, link = %s WHERE id = %s', places)
         chain.save_head(head)
         if refused:
             alert("An entry was altered, forged or copied before it was sealed.")
+        if adrift:
+            alert("The history was put back to an earlier state, or sealed a second time.")
     return len(batch)
 
 
@@ -50,7 +57,7 @@ def _check_head(head: ChainHead) -> None:
     """Signing a head that someone has moved would cover their tracks, so the chain goes on with a visible break."""
     last = chain.last_position()
     if not chain.is_trusted(head):
-        head.pruned_position, head.pruned_link = 0, ""
+        head.chain_id, head.pruned_position, head.pruned_link = "", 0, ""
     elif last <= head.position:
         return
     head.position, head.link = last, chain.LOST_HEAD

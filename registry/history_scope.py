@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from audit.search.scope import EVERYTHING, Scope, calls_to
+from audit.search.scope import EVERYTHING, Scope
 from registry.ownership import owned_services
 from registry.roles import Role, roles_of, sees_everything
 
@@ -14,5 +14,5 @@ def history_scope(person: Any) -> Scope | None:
     if Role.OWNER not in roles_of(person):
         return None
     if not hasattr(person, "_history_scope"):
-        person._history_scope = calls_to(owned_services(person).values_list("name", flat=True))
+        person._history_scope = Scope(dict(owned_services(person).values_list("name", "created_at")))
     return person._history_scope

@@ -57,8 +57,8 @@ class EntryAdmin(ConsoleAdmin):
             _("Call"),
             {
                 "fields": (
-                    *("capability", "capability_version", "service", "credential", "duration_ms", "task_id"),
-                    *("request_id", "trace_id", "conversation_id", "inference_id"),
+                    *("capability", "capability_version", "service", "credential", "duration_ms", "attempts"),
+                    *("task_id", "request_id", "trace_id", "conversation_id", "inference_id"),
                 )
             },
         ),

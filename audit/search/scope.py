@@ -1,11 +1,9 @@
 """Which entries a person may read. Roles and teams live above this package, which registers the rule."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-
-from django.db.models import Max
 
 from audit.models import Entry
 
@@ -14,17 +12,15 @@ _ABOUT_CALLS = (Entry.Kind.CALL, Entry.Kind.DRY_RUN, Entry.Kind.LATE_OUTCOME, En
 
 @dataclass(frozen=True)
 class Scope:
-    # Each service whose calls may be read, and when an earlier one of that name was deleted. None is no limit.
-    services: dict[str, datetime | None] | None
+    # Each service whose calls may be read, and when it was created. None is no limit.
+    services: dict[str, datetime] | None
 
     def covers(self, entry: Entry) -> bool:
         if self.services is None:
             return True
         if entry.kind not in _ABOUT_CALLS or entry.service not in self.services:
             return False
-        freed = self.services[entry.service]
-        # A call to the earlier service may end, or be resolved, after its name has been taken again.
-        return freed is None or (entry.at > freed and not _began_before(entry.task_id, freed))
+        return is_since(entry, self.services[entry.service])
 
 
 EVERYTHING = Scope(None)
@@ -41,15 +37,9 @@ def scope_of(person: Any) -> Scope | None:
     return _rules[0](person)
 
 
-def calls_to(services: Iterable[str]) -> Scope:
-    """Entries name a service as text, so its calls are those since the name was last freed.
-
-    Pruning takes the oldest entries first: when a deletion's entry has gone, so have the calls before it.
-    """
-    subjects = {f"service {name}": name for name in services}
-    deletions = Entry.objects.filter(kind=Entry.Kind.CHANGE, status="deleted", subject__in=subjects)
-    freed = dict(deletions.values_list("subject").annotate(Max("at")))
-    return Scope({name: freed.get(subject) for subject, name in subjects.items()})
+def is_since(entry: Entry, created_at: datetime) -> bool:
+    """A call to an earlier service of the same name may end, or be resolved, after the name has been taken again."""
+    return entry.at > created_at and not _began_before(entry.task_id, created_at)
 
 
 def _began_before(task_id: str, moment: datetime) -> bool:

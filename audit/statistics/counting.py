@@ -9,6 +9,7 @@ from typing import Any
 from django.db import connection
 
 from audit.models import Entry
+from audit.search.scope import is_since
 from audit.statistics.models import ATTEMPTED, LATENCY_BOUNDS_MS, UNTIMED, Outcome, Tally
 
 # Stands for every name that is not a capability's, as an agent can make up any number of them. No name has brackets.
@@ -26,10 +27,10 @@ _BY_STATUS = {
     **{outcome.value: outcome for outcome in (Outcome.SUCCESS, Outcome.UNKNOWN, Outcome.DENIED, Outcome.SHADOWED)},
     **dict.fromkeys(("rejected", "cancelled"), Outcome.STOPPED),
 }
-_KEY = "span, start, agent, capability, service, outcome, latency_bucket"
+_KEY = "span, start, agent, capability, service, service_id, outcome, latency_bucket"
 # The ORM's upsert can replace a value, but not add to it.
 _ADD = f"""
-    INSERT INTO audit_tally ({_KEY}, calls, total_ms) VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)
+    INSERT INTO audit_tally ({_KEY}, calls, total_ms) VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
     ON CONFLICT ({_KEY}) DO UPDATE
     SET calls = audit_tally.calls + excluded.calls, total_ms = audit_tally.total_ms + excluded.total_ms
 """
@@ -40,8 +41,13 @@ def start_of(at: datetime, seconds: int) -> datetime:
     return at - (at - _ORIGIN) % timedelta(seconds=seconds) if seconds else _ORIGIN
 
 
-def count(entries: Iterable[Entry], first_services: Mapping[str, str]) -> None:
-    """`first_services` has the capabilities that exist, and the service to charge when a call got no route."""
+def count(
+    entries: Iterable[Entry], first_services: Mapping[str, str], services: Mapping[str, tuple[int, datetime]]
+) -> None:
+    """`first_services` has the capabilities that exist, and the service to charge when a call got no route.
+
+    `services` has the id and creation time of each that exists.
+    """
     calls: Counter[tuple[Any, ...]] = Counter()
     total_ms: Counter[tuple[Any, ...]] = Counter()
     for entry in entries:
@@ -51,10 +57,12 @@ def count(entries: Iterable[Entry], first_services: Mapping[str, str]) -> None:
         real = entry.kind == Entry.Kind.CALL or not entry.capability or entry.capability in first_services
         capability = entry.capability if real else NO_SUCH_CAPABILITY
         service = entry.service or first_services.get(capability, "")
+        known = services.get(service)
+        service_id = known[0] if known and is_since(entry, known[1]) else 0
         duration = entry.duration_ms if outcome in ATTEMPTED else None
         bucket = UNTIMED if duration is None else bisect_left(LATENCY_BOUNDS_MS, duration)
         for span in Tally.Span.values:
-            key = (span, start_of(entry.at, span), entry.agent, capability, service, outcome.value, bucket)
+            key = (span, start_of(entry.at, span), entry.agent, capability, service, service_id, outcome.value, bucket)
             calls[key] += entry.detail["count"] if entry.kind == Entry.Kind.FLOOD else 1
             total_ms[key] += duration or 0
     stored = connection.ops.adapt_datetimefield_value

@@ -42,6 +42,8 @@ class Tally(models.Model):
     agent = models.TextField()
     capability = models.TextField()
     service = models.TextField()
+    # Tells apart services that had the same name within one span. 0 if the service was gone.
+    service_id = models.BigIntegerField(default=0)
     outcome = models.CharField(max_length=10, choices=Outcome)
     latency_bucket = models.SmallIntegerField()
     calls = models.BigIntegerField()
@@ -51,7 +53,7 @@ class Tally(models.Model):
         default_permissions = ()
         constraints = [
             models.UniqueConstraint(
-                fields=["span", "start", "agent", "capability", "service", "outcome", "latency_bucket"],
+                fields=["span", "start", "agent", "capability", "service", "service_id", "outcome", "latency_bucket"],
                 name="tally_once",
             )
         ]

@@ -1,4 +1,5 @@
 from django.db import models
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
@@ -21,6 +22,8 @@ class Service(Named):
     limits = ExactJSONField(null=True, blank=True)
     health_check = ExactJSONField(null=True, blank=True)
     credentials_by = models.CharField(_("credentials"), max_length=10, choices=CredentialsBy, default="shared")
+    # Records name a service as text. Those from before this time are about an earlier one of the same name.
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
 
     class Meta(Named.Meta):
         permissions = [

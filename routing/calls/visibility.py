@@ -48,8 +48,8 @@ def calls_in(scope: Scope) -> QuerySet[Call]:
     if scope.services is None:
         return Call.objects.all()
     covered = Q(pk__in=[])
-    for service, freed in scope.services.items():
-        covered |= Q(service=service, created_at__gt=freed) if freed else Q(service=service)
+    for service, created_at in scope.services.items():
+        covered |= Q(service=service, created_at__gt=created_at)
     return Call.objects.filter(covered)
 
 

@@ -1,5 +1,5 @@
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest
 
 from audit.admin.alerts import AlertAdmin
@@ -17,4 +17,5 @@ class OwnedAlertAdmin(AlertAdmin):
 
     def answerable(self, request: HttpRequest, alerts: QuerySet[Alert]) -> QuerySet[Alert]:
         person = person_of(request)
-        return alerts if is_admin(person) else alerts.filter(service__in=owned_services(person).values("name"))
+        theirs = owned_services(person).filter(name=OuterRef("service"), created_at__lte=OuterRef("raised_at"))
+        return alerts if is_admin(person) else alerts.filter(Exists(theirs))

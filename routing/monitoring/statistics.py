@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 from audit.models import Entry
 from audit.statistics import counting
 from audit.statistics.models import Tally
-from registry.models import Person, Route
+from registry.models import Person, Route, Service
 from registry.ownership import owned_services
 from registry.roles import sees_everything
 from routing.policy.trials import TESTER_PREFIX
@@ -14,7 +14,10 @@ from routing.policy.trials import TESTER_PREFIX
 def count_entries(entries: list[Entry]) -> None:
     entries = [entry for entry in entries if not entry.agent.startswith(TESTER_PREFIX)]
     routes = Route.objects.filter(position=0, capability__name__in={entry.capability for entry in entries})
-    counting.count(entries, dict(routes.values_list("capability__name", "service__name")))
+    first_services = dict(routes.values_list("capability__name", "service__name"))
+    named = Service.objects.filter(name__in={*first_services.values(), *(entry.service for entry in entries)})
+    services = {name: (pk, created_at) for name, pk, created_at in named.values_list("name", "pk", "created_at")}
+    counting.count(entries, first_services, services)
 
 
 def visible_service_names(person: Person) -> list[str] | None:
@@ -23,4 +26,6 @@ def visible_service_names(person: Person) -> list[str] | None:
 
 
 def of_services(rows: QuerySet[Tally], services: list[str] | None) -> QuerySet[Tally]:
-    return rows if services is None else rows.filter(service__in=services)
+    return (
+        rows if services is None else rows.filter(service_id__in=Service.objects.filter(name__in=services).values("pk"))
+    )

@@ -46,6 +46,7 @@ def test_an_untouched_history_verifies_with_what_was_pending():
     assert list(Entry.objects.order_by("pk").values_list("position", flat=True)) == list(range(1, 13))
 
 
+UNSEAL = "UPDATE audit_entry SET position = NULL, link = ''"
 ATTACKS = {
     "edit": ([edit("agent = 'other'")], 5, "altered"),
     "edit a summary": ([edit("summary = '{}'")], 5, "altered"),
@@ -65,7 +66,13 @@ ATTACKS = {
     "plant after the end": ([copy_of(5), "UPDATE audit_entry SET position = 50 WHERE link = ''"], 50, "after"),
     "truncate the tail": ([delete("> 7")], 8, "8 to 10 are missing"),
     "truncate the tail and move the head": ([delete("> 7"), head_says("", 7)], 8, "ends was altered"),
-    "truncate the tail and drop the head": ([delete("> 7"), "DELETE FROM audit_chainhead"], 7, "after the recorded"),
+    "truncate the tail and drop the head": ([delete("> 7"), "DELETE FROM audit_chainhead"], 8, "ends was altered"),
+    "drop the head and have the rest sealed again": (
+        [delete("= 5"), UNSEAL, "DELETE FROM audit_chainhead"],
+        1,
+        "follows a break",
+    ),
+    "delete everything with the head": ([delete("> 0"), "DELETE FROM audit_chainhead"], 1, "ends was altered"),
     "truncate the start": ([delete("< 4")], 1, "1 to 3 are missing"),
     "forge a prune": ([head_says("pruned_", 3), delete("< 4")], 1, "1 to 3 are missing"),
     "delete everything": ([delete("> 0")], 1, "1 to 10 are missing"),
@@ -142,6 +149,7 @@ def test_only_a_checkpoint_shows_a_rollback(kept, written_since, words):
     assert verification.verify([kept]).checkpoints == 2
     tamper(delete("> 10"))
     earlier_head.save()
+    chain.note_end()
     write(written_since)
     assert not verification.verify().faults
 
@@ -156,3 +164,42 @@ def test_a_checkpoint_cannot_be_forged(kept):
     kept.write_text(kept.read_text().replace('"position":10', '"position":9') + "[1]\n")
 
     assert [fault.text[:6] for fault in verification.verify([kept]).faults] == ["Line 1", "Line 2"]
+
+
+@pytest.mark.parametrize("change", [delete("= 12"), edit("id = id + 100", 11), edit("id = -id", 12)])
+def test_an_old_head_does_not_get_a_changed_history_sealed_again(change):
+    earlier_head = ChainHead.objects.get()
+    write(3)
+    write(3)
+    tamper(change, f"{UNSEAL} WHERE position > 10")
+    earlier_head.save()
+
+    sealing.seal()
+
+    assert alerts().exists()
+    assert "removed or sealed again" in first_fault()[1]
+
+
+def test_a_copy_is_found_however_its_time_is_spelt():
+    if connection.vendor == "sqlite":
+        tamper(edit("at = replace(at, ' ', 'T')"))
+    tamper(copy_of(5))
+
+    assert "copy of entry 5" in first_fault()[1]
+
+
+@pytest.mark.parametrize("torn", ['{"pos', '{"position":11,"link":"ab', "\0\0\0"])
+def test_a_torn_checkpoint_is_no_fault_and_hides_no_rollback(kept, torn):
+    earlier_head = ChainHead.objects.get()
+    kept.write_text(kept.read_text() + torn)
+    write(3)
+    checkpoints.keep_checkpoint()
+    kept.write_text(kept.read_text() + torn)
+    report = verification.verify([kept])
+    assert (report.checkpoints, report.faults) == (2, [])
+    tamper(delete("> 10"))
+    earlier_head.save()
+
+    checkpoints.keep_checkpoint()
+
+    assert "Entry 13 is missing" in alerts().get().message

@@ -89,9 +89,6 @@ def test_an_owner_sees_only_their_services_calls_and_an_approver_none(shop, owne
     cast.configure(grants=[cast.grant(resource="vault/*")])
     parked(), parked("open_vault")
     parked(created_at=timezone.now() - timedelta(minutes=1), user="of-an-earlier-shop")
-    Entry.objects.bulk_create(
-        [Entry(kind="change", status="deleted", subject="service shop", at=timezone.now() - timedelta(seconds=50))]
-    )
     assert f'href="{BOARD}"' in owner.read("/admin/")
     assert waits(owner) == ["A worker"]
     assert "vault" not in owner.read(BOARD) + owner.get(BOARD, headers={"Accept": "application/json"}).text

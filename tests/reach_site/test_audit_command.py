@@ -34,7 +34,7 @@ def test_a_server_seals_counts_floods_and_leaves_a_checkpoint(embedded, tmp_path
     assert embedded.run("audit", "verify").stdout == "Entries 1 to 12 are intact.\nCheckpoints that agree: 1.\n"
     embedded.rows("DELETE FROM audit_entry")
     embedded.rows("DELETE FROM audit_chainhead")
-    assert "Entry 11 is missing, though it is in the checkpoint" in embedded.refuses("audit", "verify")
+    assert "ends was altered. Faults in all: 2." in embedded.refuses("audit", "verify")
     assert embedded.rows("SELECT severity FROM audit_alert") == [("critical",)]
 
 

@@ -4,6 +4,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
+from audit import chain
 from reach_site.store import open_store
 from registry.models import Key
 from registry.version import changing_registry
@@ -52,6 +53,8 @@ def store(_opened_store):
         for model in apps.get_models(include_auto_created=True):
             if model._meta.label not in _KEPT:
                 cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
+        chain.begin()
+    chain.note_end()
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from audit.models import Entry
 from audit.statistics.models import PeriodicJob
+from registry.models import Service
 from routing.monitoring.schedule import run_due_jobs
 from routing.monitoring.statistics import count_entries
 
@@ -22,6 +23,7 @@ def calls(number, ending="success", *, ago=timedelta(), **fields):
     usual = {"kind": "call", "agent": "support", "capability": "query_order", "attempts": 1, "duration_ms": 40}
     entry = Entry(**usual | {"at": timezone.now() - ago} | ENDINGS[ending] | fields)
     with transaction.atomic():
+        Service.objects.filter(created_at__gte=entry.at).update(created_at=entry.at - timedelta(seconds=1))
         count_entries([entry] * number)
 
 

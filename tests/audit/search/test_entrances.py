@@ -5,9 +5,14 @@ from decimal import Decimal
 import pytest
 from jsonschema import validate
 
-from audit.models import Entry
+from audit import followers
+from audit.alerts import raise_alert
+from audit.models import Alert, Entry
+from audit.statistics.figures import total
+from audit.statistics.models import Tally
 from reach_base.ids import new_id
 from registry.models import Service
+from routing.monitoring.statistics import of_services
 from tests.console.visitor import Visitor, url
 from tests.support import cast
 from tests.support.http_service import Answer
@@ -82,12 +87,25 @@ def test_the_owner_of_a_reused_name_reads_none_of_the_earlier_services_calls(sto
     service = cast.http_service("shop", "http://127.0.0.1:9")
     cast.configure(services=[service])
     write("earlier", service="shop", task_id=(earlier := new_id()))
+    followers.catch_up()
+    raise_alert("error_rate", Alert.Severity.WARNING, "About the earlier one", service="shop")
     cast.configure(delete=[Service.objects.get()])
     owner = approver("olga", "owner")
     cast.configure(teams=[{"name": "care", "members": ["olga"]}], services=[service | {"team": "care"}])
     write("resolved late", service="shop", task_id=earlier, kind=Entry.Kind.RESOLUTION)
     write("later", service="shop", task_id=new_id())
     assert [entry["request_id"] for entry in owner.get(SEARCH)["entries"]] == ["later"]
+    followers.catch_up()
+    days = Tally.objects.filter(span=Tally.Span.DAY)
+    assert (total(days).calls, total(of_services(days, ["shop"])).calls) == (2, 1)
+    raise_alert("error_rate", Alert.Severity.WARNING, "About the later one", service="shop")
+    alerts = Visitor("olga", "owner").read("/admin/audit/alert/")
+    assert "the later one" in alerts and "the earlier one" not in alerts
+
+
+def test_an_entrys_page_shows_its_attempts(store):
+    write("retried", attempts=7531)
+    assert "7531" in Visitor("aud", "auditor").read(url(Entry.objects.get(request_id="retried"))).replace(",", "")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from audit.pruning import prune_entries
 from audit.search import finding, index, postings
 from audit.search.filters import EXACT_FILTERS, read_filters
 from audit.search.models import Period, Posting
-from audit.search.scope import EVERYTHING, calls_to
+from audit.search.scope import EVERYTHING, Scope
 from audit.search.words import Parameters, wanted_in
 from reach_base.problems import InvalidInput
 from routing.calls.erasure import erase_user
@@ -193,7 +193,7 @@ def test_no_search_counts_or_scans_a_table_that_grows_with_each_entry():
     with CaptureQueriesContext(connection) as queries:
         for name, value in values.items():
             found(**{name: value})
-            found(calls_to(["x"]), **{"agent": "x", "until": "2999-01-01", name: value})
+            found(Scope({"x": timezone.now()}), **{"agent": "x", "until": "2999-01-01", name: value})
     asked = {query["sql"] for query in queries if "audit_entry" in query["sql"] or "audit_posting" in query["sql"]}
     assert len(asked) > len(values)
     with transaction.atomic(), connection.cursor() as cursor:
