@@ -30,8 +30,7 @@ def cancel(task_id: str, actor: str = "") -> Call:
         if call.finished or call.sending_mark:
             message = f"The call has ended as {call.status}." if call.finished else "The write has been sent."
             hint = f"Get its outcome from /v1/tasks/{task_id}."
-            side_effect = _side_effect(call)
-            raise Refusal(409, Failure("too_late_to_cancel", message, hint, "gate", side_effect=side_effect))
+            raise Refusal(409, Failure("too_late_to_cancel", message, hint, "gate", side_effect=call.side_effect))
         with suppress(transitions.Superseded):
             transitions.fail(call, Status.CANCELLED, _CANCELLED, actor)
             announce_finished(task_id)
@@ -56,9 +55,3 @@ def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call
         )
         close_alerts(Alert.objects.filter(task_id=task_id), person.username)
     return call
-
-
-def _side_effect(call: Call) -> str:
-    if call.is_write and call.status == Status.SUCCESS:
-        return "applied"
-    return "unknown" if call.sending_mark else "none"

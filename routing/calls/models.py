@@ -142,6 +142,21 @@ class Call(models.Model):
             return None
         return max(0, round((self.finished_at - self.started_at).total_seconds() * 1000))
 
+    @property
+    def side_effect(self) -> str:
+        """As far as is known now: `none`, `applied` or `unknown`."""
+        if self.resolution:
+            return "applied" if self.resolution == self.Resolution.APPLIED else "none"
+        if not self.is_write:
+            return "none"
+        if self.status == Status.SUCCESS:
+            return "applied"
+        try:
+            error = self.outcome.get("error")
+        except DecryptionFailed:
+            return "unknown"
+        return error["side_effect"] if error else "unknown" if self.sending_mark else "none"
+
     @cached_property
     def request(self) -> dict[str, Any]:
         """`params`, `context`, the gate's `reasons` and `risk`, the `routes` it allowed, and any `approval`."""
@@ -178,12 +193,12 @@ class Call(models.Model):
 
 
 class Tombstone(models.Model):
-    """What is left of a write that was pruned or erased: enough to refuse its request_id."""
+    """What is left of a write or held call that was pruned or erased: enough to refuse its request_id."""
 
     request_digest = models.CharField(primary_key=True, max_length=64)
     task_id = models.CharField(max_length=32)
     status = models.CharField(max_length=20, choices=Status)
-    applied = models.BooleanField()
+    side_effect = models.CharField(max_length=10, default="unknown")
     finished_at = models.DateTimeField()
 
     class Meta:

@@ -1,4 +1,4 @@
-"""Removes calls for good. A write leaves a tombstone, so that its request_id cannot run again."""
+"""Removes calls for good. A write or held call leaves a tombstone, so that its request_id cannot run again."""
 
 from collections.abc import Iterable
 
@@ -24,10 +24,9 @@ def request_digest(agent_id: int, request_id: str) -> str:
 
 def remove_calls(task_ids: Iterable[str]) -> int:
     """Those that are settled, with their approvals and undelivered messages. Call it in a transaction."""
-    columns = ("agent_id", "request_id", "is_write", "status", "resolution", "finished_at")
-    calls = list(Call.objects.filter(pk__in=task_ids).exclude(OPEN).only(*columns))
+    calls = list(Call.objects.filter(pk__in=task_ids).exclude(OPEN).defer("sealed_request", "sealed_full_result"))
     ids = [call.pk for call in calls]
-    tombstones = [_tombstone(call) for call in calls if call.is_write and call.request_id]
+    tombstones = [_tombstone(call) for call in calls if (call.is_write or call.held) and call.request_id]
     Tombstone.objects.bulk_create(tombstones, ignore_conflicts=True)
     ApprovalRequest.objects.filter(pk__in=ids).delete()
     outbox.finish(outbox.waiting().filter(about__in=ids), Delivery.State.WITHDRAWN)
@@ -46,7 +45,7 @@ def refuse_if_retired(agent_id: int, request_id: str) -> None:
             f"at {timestamp(tombstone.finished_at)}. Its record is no longer kept."
         )
         hint = "It was not run again. Use a new request_id only if you mean to make a new call."
-        side_effect, extra = "applied" if tombstone.applied else "none", {"task_id": tombstone.task_id}
+        side_effect, extra = tombstone.side_effect, {"task_id": tombstone.task_id}
         raise Refusal(409, Failure("request_id_retired", message, hint, "gate", side_effect=side_effect, extra=extra))
 
 
@@ -56,6 +55,6 @@ def _tombstone(call: Call) -> Tombstone:
         request_digest=request_digest(call.agent_id, call.request_id),
         task_id=call.task_id,
         status=call.status,
-        applied=call.status == Status.SUCCESS or call.resolution == Call.Resolution.APPLIED,
+        side_effect=call.side_effect,
         finished_at=call.finished_at,
     )

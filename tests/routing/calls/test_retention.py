@@ -8,7 +8,7 @@ from audit.models import Entry
 from audit.verification import verify
 from routing.calls import interventions, retention
 from routing.calls.models import Call
-from tests.support.cast import ORDER, REFUND, configure, person, query_order
+from tests.support.cast import ORDER, REFUND, configure, person, query_order, refund_order
 from tests.support.history import days_later, tamper, write
 from tests.support.http_service import Answer
 
@@ -124,3 +124,27 @@ def test_an_entry_made_to_look_old_is_not_pruned_unless_an_operator_says_so(stor
     assert pruned.count == 2 and "Entry 3" in pruned.obstacle and verify().faults
     assert prune(31, history_days=30, past_damage=True).entries.count == 1
     assert "Entry 3" in Entry.objects.latest("pk").detail["damage"][0] and not verify().faults
+
+
+def test_a_write_whose_reply_was_unusable_is_remembered_as_applied(support, shop):
+    configure(capabilities=[refund_order(output_schema={"required": ["id"]})])
+    shop.on("POST", "/refunds", Answer(json={}))
+    first = support.call("refund_order", REFUND, request_id="r-1")
+    assert support.cancel(first)["error"]["side_effect"] == "applied"
+
+    prune(40, 30)
+
+    error = support.call("refund_order", REFUND, request_id="r-1")["error"]
+    assert (error["code"], error["side_effect"], len(shop.requests)) == ("request_id_retired", "applied", 1)
+
+
+def test_an_approved_read_that_was_pruned_does_not_run_again(support, shop, approver):
+    configure(capabilities=[query_order(requires_approval=True)])
+    shop.on("GET", "/orders/*", Answer(json={}))
+    approver().decide(first := support.call("query_order", ORDER, request_id="r-1"))
+    support.finished(first)
+
+    prune(40, 30)
+
+    error = support.call("query_order", ORDER, request_id="r-1")["error"]
+    assert (error["code"], error["side_effect"]) == ("request_id_retired", "none")
