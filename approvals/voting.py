@@ -9,6 +9,10 @@ from approvals.models import ApprovalRequest, Vote
 from approvals.panel import Panel, panel_of
 from audit import entries
 from audit.models import Entry
+from reach_base.encryption import DecryptionFailed
+from reach_base.sensitive_fields import hide_fields
+from reach_base.summaries import Summariser
+from reach_base.trimming import json_size
 from registry.models import Person
 
 MAX_REASON_LENGTH = 500
@@ -35,6 +39,7 @@ def vote(person: Person, task_id: str, approve: bool, reason: str = "") -> Appro
         panel = panel_of(request)
         _check(person, request, panel, approve)
         if not repeated:
+            reason = _without_sensitive_values(reason, request)
             cast = {"approve": approve, "reason": reason, "at": timezone.now()}
             request.votes.update_or_create(person=person, defaults=cast)
             _record(person, request, approve, reason)
@@ -58,6 +63,15 @@ def _check(person: Person, request: ApprovalRequest, panel: Panel, approve: bool
         raise VoteRefused("already_decided", f"It is too late: the request is {state}.")
     if approve and person not in panel.approvers:
         raise VoteRefused("own_call", "This call was made for you, so someone else has to approve it.")
+
+
+def _without_sensitive_values(reason: str, request: ApprovalRequest) -> str:
+    """The approver is shown them, and the reason is stored in clear, with the vote and in the history."""
+    try:
+        _, hidden = hide_fields(request.details.get("params"), request.details.get("input_schema"))
+    except DecryptionFailed:  # Then they were shown none.
+        return reason
+    return Summariser((), hidden)(reason, json_size(reason))[0] if reason and hidden else reason
 
 
 def _record(person: Person, request: ApprovalRequest, approve: bool, reason: str) -> None:

@@ -13,9 +13,11 @@ MASK = "[redacted]"
 DISTINCTIVE_LENGTH = 8
 
 _SECRET_NAME = re.compile(
-    r"passw(or)?d|passphrase|secret|authorization|credential|cookie|(api|access|private)_?key"
+    r"passw(or)?d|passphrase|passcode|secret|authorization|credential|cookie|(api|access|private)_?key"
     r"|(^|_)(pwd|pin|otp|cvv|cvc)($|_)|(?<!page_)(?<!next_)token$|密码|密钥"
 )
+_LABEL_KEYS = frozenset(("name", "Name", "key", "Key"))
+_VALUE_KEYS = frozenset(("value", "Value", "values", "Values"))
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 _OWN_KEY = re.compile(r"reach_[A-Za-z0-9]{40}|(?<![\w-])eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}", re.ASCII)
 # Each call repeats the same few names. A caller can also send a name a megabyte long, which must not be kept.
@@ -31,6 +33,16 @@ def _looks_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(in_words(name)))
 
 
+def secret_keys(fields: dict[str, Any]) -> set[str]:
+    """Those that look secret, and the value in a pair such as `{"name": "Authorization", "value": ...}`."""
+    keys = set(filter(looks_secret, fields))
+    if values := fields.keys() & _VALUE_KEYS:
+        labels = (fields[key] for key in fields.keys() & _LABEL_KEYS)
+        if any(isinstance(label, str) and looks_secret(label) for label in labels):
+            keys |= values
+    return keys
+
+
 def in_words(name: str) -> str:
     """`apiKey` and `API-Key` become `api_key`."""
     return _WORD_BREAK.sub("_", name).lower()
@@ -39,7 +51,8 @@ def in_words(name: str) -> str:
 def redact(value: Any) -> Any:
     """A copy without the values of secret-looking fields, and without Agent-Reach's keys or any JWT."""
     if isinstance(value, dict):
-        return {redact(key): MASK if looks_secret(key) else redact(item) for key, item in value.items()}
+        secret = secret_keys(value)
+        return {redact(key): MASK if key in secret else redact(item) for key, item in value.items()}
     if isinstance(value, list):
         return [redact(item) for item in value]
     return _OWN_KEY.sub(MASK, value) if isinstance(value, str) else value

@@ -9,7 +9,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from reach_base.redaction import MASK, looks_secret
+from reach_base.redaction import MASK, secret_keys
 
 Rules = Mapping[str, Any]
 
@@ -66,14 +66,15 @@ def hide_fields(value: Any, schema: Rules | None, names: Collection[str] = ()) -
     """A copy without the marked, named and secret-looking fields, and the name and text of each value taken out."""
     hidden: set[tuple[str, str]] = set()
 
-    def without(part: Any, name: str, marks: Marks | None) -> Any:
+    def without(part: Any, name: str, marks: Marks | None, is_secret: bool = False) -> Any:
         marks = marks if marks and marks.anywhere else None
         # Text where the schema has marked parts is most likely those parts, written as JSON.
-        if name in names or looks_secret(name) or (marks and (marks.here or isinstance(part, str))):
+        if name in names or is_secret or (marks and (marks.here or isinstance(part, str))):
             hidden.update(_leaves(part, name))
             return MASK
         if isinstance(part, dict):
-            return {key: without(item, key, marks and marks.field(key)) for key, item in part.items()}
+            secret = secret_keys(part)
+            return {key: without(item, key, marks and marks.field(key), key in secret) for key, item in part.items()}
         if isinstance(part, list):
             return [
                 without(item, "", marks and marks.item(index)) if marks or isinstance(item, dict | list) else item

@@ -10,7 +10,8 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from reach_base.presets import PRESETS
-from reach_base.redaction import DISTINCTIVE_LENGTH, MASK, in_words, looks_secret, redact
+from reach_base.redaction import DISTINCTIVE_LENGTH, MASK, in_words, redact, secret_keys
+from reach_base.secrets_in_text import without_written_secrets
 from reach_base.trimming import ELLIPSIS, trim
 
 # How far past a cut to read, to see whether it went through something. The longest such thing is a JWT.
@@ -51,19 +52,20 @@ class Summariser:
         kept, notes = trim(value, max_bytes)
         return self._redacted(kept, value, ""), [self._text(note) for note in notes]
 
-    def _redacted(self, kept: Any, whole: Any, name: str) -> Any:
+    def _redacted(self, kept: Any, whole: Any, name: str, parent: str = "") -> Any:
         if isinstance(kept, dict):
+            secret = secret_keys(whole)
             return {
-                self._text(key): MASK if looks_secret(key) else self._redacted(item, whole[key], key)
+                self._text(key): MASK if key in secret else self._redacted(item, whole[key], key, name)
                 for key, item in kept.items()
             }
         if isinstance(kept, list):
-            return [self._redacted(item, original, name) for item, original in zip(kept, whole, strict=False)]
+            return [self._redacted(item, original, name, parent) for item, original in zip(kept, whole, strict=False)]
         if kept is not whole and isinstance(whole, str):
             return self._start_of(whole, len(kept) - len(ELLIPSIS))
-        return self._scalar(kept, name)
+        return self._scalar(kept, name, parent)
 
-    def _scalar(self, value: Any, name: str) -> Any:
+    def _scalar(self, value: Any, name: str, parent: str) -> Any:
         if value is None:
             return None
         text = str(value)
@@ -71,10 +73,12 @@ class Summariser:
             return MASK
         if _WHOLE_NUMBER.fullmatch(text):
             words = in_words(name)
-            if any(pattern.search(words) for pattern in self._personal_names):
+            if self._is_personal(words):
                 return MASK
             if _BUSINESS_NAME.search(words):
                 return value if self._without_echoes(text) == text else MASK
+            if parent and (self._is_personal(above := in_words(parent)) or self._is_personal(f"{above}_{words}")):
+                return MASK
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, bool) or not isinstance(value, int | Decimal):
@@ -82,6 +86,9 @@ class Summariser:
         # A number as short as a phone's is more often an amount or an id. Longer ones have checksums.
         shown = self._text(text) if len(text) > len("8613800138000") else self._without_echoes(text)
         return value if shown == text else MASK
+
+    def _is_personal(self, words: str) -> bool:
+        return any(pattern.search(words) for pattern in self._personal_names)
 
     def _start_of(self, text: str, length: int) -> str:
         """Where the cut went through something to be masked, the two readings differ from its start."""
@@ -91,7 +98,7 @@ class Summariser:
         return commonprefix(readings) + ELLIPSIS  # noqa: RUF071
 
     def _text(self, text: str) -> str:
-        text = redact(self._without_echoes(text))
+        text = without_written_secrets(redact(self._without_echoes(text)))
         for mask in self._masks:
             text = mask(text)
         return text

@@ -84,6 +84,8 @@ def new_call(
     call.request |= {name: value for name, value in optional.items() if value}
     if caller.token and caller.token.capabilities is not None:
         call.request["token_covers"] = sorted(caller.token.capabilities)
+    if request.primary:
+        call.request["primary"] = request.primary
     if caller.trial:
         call.request["trial"] = caller.trial[1]
     call.request |= marked_schemas(capability)

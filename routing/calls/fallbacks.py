@@ -34,14 +34,14 @@ def stand_in(call: Call, target: Target, failure: Failure, deadline: Deadline) -
     with suppress(InvalidResult):
         if not name:
             result = shape_stand_in(fallback["value"], target.capability, fixed=True)
-        elif envelope := _call_other(call, name, deadline):
+        elif envelope := _call_other(call, target.capability, name, deadline):
             result = _taken_over(envelope, target.capability)
     timeline.add(call, "fallback", time.monotonic() - started, outcome="success" if result else "failed")
     marks = {"degraded": True, "degraded_because": failure.code, "fallback": name or "fixed value"}
     return replace(result, meta=result.meta | marks) if result else None
 
 
-def _call_other(call: Call, name: str, deadline: Deadline) -> Envelope | None:
+def _call_other(call: Call, capability: CapabilityEntry, name: str, deadline: Deadline) -> Envelope | None:
     """An ordinary call through the gate, as the same caller, so a fallback gives no rights."""
     from routing.calls import gate  # The gate runs executions, which end here.
 
@@ -52,8 +52,17 @@ def _call_other(call: Call, name: str, deadline: Deadline) -> Envelope | None:
     scope = None if covered is None else TokenScope(call.user, context.get("purpose", ""), frozenset(covered))
     caller = Caller(key.agent, key, scope, snapshot.user(call.user))
     timeout_ms = max(1, int(deadline.remaining() * 1000))
+    # The other reply need not have the shape in which this capability's paths would find what they hide.
+    hides_reply = bool(capability.shaping.masks or capability.shaping.kept or "output_schema" in call.request)
+    primary = {"input_schema": call.request.get("input_schema"), "hides_reply": hides_reply}
     request = CallRequest(
-        name, call.request["params"], context, trace_id=call.trace_id, timeout_ms=timeout_ms, fallback_for=call.task_id
+        name,
+        call.request["params"],
+        context,
+        trace_id=call.trace_id,
+        timeout_ms=timeout_ms,
+        fallback_for=call.task_id,
+        primary=primary,
     )
     try:
         envelope = gate.submit(snapshot, caller, request).envelope

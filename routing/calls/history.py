@@ -9,13 +9,14 @@ from django.db import Error as DatabaseError
 from audit import entries, group_commit, rows
 from audit.floods import Sort, floods
 from audit.models import Entry
+from reach_base.redaction import MASK
 from reach_base.sensitive_fields import hide_fields
 from reach_base.timestamps import timestamp
 from routing.calls.envelope import Envelope, envelope_without_call
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
-from routing.calls.sensitive import hide_in_outcome, hide_unchecked
+from routing.calls.sensitive import Hidden, hide_in_outcome, hide_unchecked
 from routing.calls.states import Status
 from routing.policy.caller import Caller, TokenScope
 from routing.policy.decision import Decision
@@ -30,11 +31,8 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
     request = call.readable_request
     approval = request.get("approval", {})
     error = outcome.get("error") or {}
-    params, hidden = hide_fields(request.get("params"), request.get("input_schema"))
-    # A console test's result is the raw reply, which no mask has been applied to.
-    unrecorded = ("meta", "result") if "trial" in request else ("meta",)
-    recorded = {name: part for name, part in outcome.items() if name not in unrecorded}
-    recorded, in_result = hide_in_outcome(recorded, request.get("output_schema"))
+    params, hidden = hide_params(request)
+    recorded, in_result = hide_in_outcome(_recordable(outcome, request), request.get("output_schema"))
     return entries.prepare(
         kind,
         hidden=hidden | in_result,
@@ -60,6 +58,12 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
         **_context_fields(request.get("context", {})),
         **fields,
     )
+
+
+def hide_params(request: dict[str, Any]) -> tuple[Any, Hidden]:
+    """Of a call's stored request."""
+    params, hidden = hide_fields(request.get("params"), request.get("input_schema"))
+    return _hide_as_primary(params, hidden, request.get("primary", {}))
 
 
 def record_dry_run(caller: Caller, request: CallRequest, decision: Decision) -> None:
@@ -102,12 +106,34 @@ def _record_request(
     if caller and caller.user:
         fields["user"] = caller.user.id
     if request:
-        params, fields["hidden"] = hide_unchecked(request)
+        params, fields["hidden"] = _hide_as_primary(*hide_unchecked(request), request.primary)
         summary = {**_purpose(request.context), "params": params, **summary}
         fields |= {"capability": request.capability, "request_id": request.request_id}
         fields = {"trace_id": request.trace_id, **_context_fields(request.context), **fields}
     entry = entries.prepare(kind, agent=caller.agent.name if caller else "", summary=summary, **fields)
     group_commit.commit(lambda: rows.insert(entry))
+
+
+def _hide_as_primary(params: Any, hidden: Hidden, primary: dict[str, Any]) -> tuple[Any, Hidden]:
+    """A fallback is given the parameters of the call that it stands in for."""
+    if not (schema := primary.get("input_schema")):
+        return params, hidden
+    params, more = hide_fields(params, schema)
+    return params, hidden | more
+
+
+def _recordable(outcome: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
+    parts = {name: part for name, part in outcome.items() if name != "meta"}
+    if task_id := outcome.get("meta", {}).get("fallback_task_id"):
+        # The result came from another service, which this one's owners may not be allowed to read.
+        return {"answered_by_task": task_id}
+    # No mask has been applied to a console test's reply, nor the primary's masks to a fallback's.
+    if "trial" in request or request.get("primary", {}).get("hides_reply"):
+        parts.pop("result", None)
+        if (error := parts.get("error")) and error["stage"] in ("service", "credential"):
+            upstream = {"upstream": error["upstream"] | {"body": MASK}} if "upstream" in error else {}
+            parts["error"] = error | {"message": MASK} | upstream
+    return parts
 
 
 def _sort(status: str, code: str, caller: Caller | None, request: CallRequest | None) -> Sort:

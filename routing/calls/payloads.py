@@ -11,7 +11,9 @@ from reach_base.encryption import DecryptionFailed
 from reach_base.problems import InvalidInput, Problem
 from registry.models import Person
 from registry.roles import sees_everything
+from routing.calls.history import hide_params
 from routing.calls.models import Call
+from routing.calls.sensitive import hide_in_outcome
 
 _NAMED = ("agent", "user", "capability", "capability_version", "service", "task_id", "trace_id")
 
@@ -32,7 +34,9 @@ def open_payload(person: Person, task_id: str, reason: str = "") -> dict[str, An
         }
     except DecryptionFailed:
         raise InvalidInput(Problem("task_id", "the call's record has been altered, and cannot be opened")) from None
+    outcome = {part: payload[part] for part in ("result", "error")}
+    hidden = hide_params(call.request)[1] | hide_in_outcome(outcome, call.request.get("output_schema"))[1]
     about = {name: getattr(call, name) for name in _NAMED}
     with transaction.atomic():
-        entries.record(Entry.Kind.PAYLOAD, actor=person.username, summary={"note": reason}, **about)
+        entries.record(Entry.Kind.PAYLOAD, actor=person.username, summary={"note": reason}, hidden=hidden, **about)
     return payload

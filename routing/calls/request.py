@@ -65,6 +65,8 @@ class CallRequest:
     names_trace: bool = False
     # The task for which this call stands in.
     fallback_for: str = ""
+    # What that task keeps out of the history: its marked `input_schema`, and whether it `hides_reply` in part.
+    primary: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, body: Any) -> "CallRequest":

@@ -5,10 +5,12 @@ from typing import Any
 
 from reach_base.field_paths import Path, Tree, path_text
 from reach_base.problems import Problem, printable
-from reach_base.redaction import in_words
+from reach_base.redaction import MASK, in_words
 from registry.compiled.shaping import Shaping
 from routing.shaping.errors import InvalidResult
 
+# Many services give an object's id in place of the object.
+_ID = re.compile(r"[\w.-]*")
 _LIST_NAMES = {"items", "rows", "results", "records", "entries", "data", "value", "list"}
 _ABOUT_A_LIST = re.compile(
     r"(total|count|size|limit|offset|skip|start|ok|success|object|meta|links|paging|pagination|truncated)"
@@ -26,7 +28,8 @@ def renamed(value: Any, renames: dict[Path, str]) -> Any:
             return [rename(item, path) for item in part]
         fields = {}
         for old, item in part.items():
-            if (name := renames.get((*path, old), old)) in fields:
+            name = renames.get((*path, old), str(old))
+            if name in fields:
                 taken = printable(path_text((*path, name)))
                 raise InvalidResult(f"The reply cannot be renamed, as two of its fields would be '{taken}'.")
             fields[name] = rename(item, (*path, old))
@@ -45,11 +48,15 @@ def validate(value: Any, shaping: Shaping) -> None:
     raise InvalidResult(f"The reply does not fit output_schema: {'; '.join(map(str, problems))}.", body=body)
 
 
-def picked(value: Any, kept: Tree) -> Any:
+def picked(value: Any, kept: Tree, path: Path = ()) -> Any:
+    """Raises `InvalidResult` for text in place of an object, which would bring along all the fields written in it."""
+    if kept and isinstance(value, str) and value not in ("", MASK) and not (path and _ID.fullmatch(value)):
+        place = f"'{printable(path_text(path))}' in the reply" if path else "The reply"
+        raise InvalidResult(f"{place} is text, from which summary_fields cannot pick fields.")
     if kept and isinstance(value, list):
-        return [picked(item, kept) for item in value]
+        return [picked(item, kept, path) for item in value]
     if kept and isinstance(value, dict):
-        return {name: picked(item, kept[name]) for name, item in value.items() if name in kept}
+        return {name: picked(item, kept[name], (*path, name)) for name, item in value.items() if name in kept}
     return value
 
 

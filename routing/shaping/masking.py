@@ -24,8 +24,9 @@ _BARE_NUMBER = re.compile(r"[\d +().-]{7,25}[Xx]?")
 class Masker:
     """Masks one value. Raises `TimeoutError` if the patterns take too long over it."""
 
-    def __init__(self, declared_names: frozenset[str]) -> None:
-        self._declared_names = declared_names
+    def __init__(self, shaping: Shaping) -> None:
+        self._declared_names = shaping.declared_names
+        self._renames = shaping.renames
         self._seconds_left = PATTERN_SECONDS
         # Where something was hidden, in order.
         self.places: dict[Path, None] = {}
@@ -72,7 +73,9 @@ class Masker:
 
     def _scalar(self, value: Any, masks: Masks, name: str) -> Any:
         if isinstance(value, str):
-            return MASK if any(_spells_out(value, mask.path) for mask in masks) else self._text(value, masks, name)
+            # Nothing inside a text has been renamed.
+            names = _with_old_names({mask.path[-1] for mask in masks if mask.path}, self._renames)
+            return MASK if any(_spells_out(value, each) for each in names) else self._text(value, masks, name)
         if isinstance(value, bool):
             return value
         return value if self._text(str(value), masks, name, value) == str(value) else MASK
@@ -112,13 +115,13 @@ def masked_error(error: AdapterError, scrub: Callable[[Any], Any], shaping: Shap
     if not shaping.masks or isinstance(error, InvalidResult):
         return message, body
     names = {mask.path[-1] for mask in shaping.masks if not (mask.pattern or mask.preset)}
-    names |= {old[-1] for old, new in shaping.renames.items() if new in names}
+    names = _with_old_names(names, shaping.renames)
     everywhere = tuple(Mask((), mask.pattern, mask.preset) for mask in shaping.masks if mask.pattern or mask.preset)
     try:
         echoes = {text for text in _texts_under(body, names) if len(text) >= MIN_ECHO_LENGTH}
         if len(echoes) <= MAX_HIDDEN:
             said = _without_fields([message, body], names, echoes)
-            message, body = Masker(shaping.declared_names).masked(said, everywhere)
+            message, body = Masker(shaping).masked(said, everywhere)
             return message, body
     except (TimeoutError, RecursionError):
         pass
@@ -135,11 +138,15 @@ def _by_presets(text: str, presets: list[str], name: str, number: Any) -> str:
     return text
 
 
-def _spells_out(text: str, path: Path) -> bool:
+def _with_old_names(names: set[str], renames: dict[Path, str]) -> set[str]:
+    return names and names | {old[-1] for old, new in renames.items() if new in names}
+
+
+def _spells_out(text: str, field: str) -> bool:
     """Whether text that stands where an object was expected has the field in it, as JSON, XML or CSV would."""
-    if not path or path[-1] not in text:
+    if field not in text:
         return False
-    name = re.escape(path[-1])
+    name = re.escape(field)
     as_key = rf"(?<!\w){name}[\\\"')]{{0,4}} ?[:=>]|<(\w+:)?{name}\s"
     as_column = rf"(?:^|[,;\t|])\"?{name}\"?[,;\t|\r\n]"
     return bool(re.search(f"{as_key}|{as_column}", text))
@@ -162,6 +169,6 @@ def _without_fields(value: Any, names: set[str], echoes: set[str]) -> Any:
     if isinstance(value, list):
         return [_without_fields(item, names, echoes) for item in value]
     if isinstance(value, str):
-        tells = any(echo in value for echo in echoes) or any(_spells_out(value, (name,)) for name in names)
+        tells = any(echo in value for echo in echoes) or any(_spells_out(value, name) for name in names)
         return MASK if tells else value
     return MASK if value is not None and str(value) in echoes else value

@@ -95,7 +95,7 @@ def _checked_and_masked(value: Any, shaping: Shaping, watch: Watcher) -> tuple[A
         watch("output_schema", value)
     if not shaping.masks:
         return value, ()
-    masker = Masker(shaping.declared_names)
+    masker = Masker(shaping)
     value = masker.masked(value, shaping.masks)
     watch("mask", value)
     return value, masker.places

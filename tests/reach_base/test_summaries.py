@@ -101,3 +101,27 @@ def test_a_harmless_value_is_only_shortened(value, size):
     shown, notes = Summariser(PRESETS)(value, size)
 
     assert len(exact_json.dumps(shown)) <= size and (notes or shown == value)
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ('{"password": "a\\"b", "id": 1}', '{"password": "#", "id": 1}'),
+        (json.dumps(json.dumps({"token": 'a"b', "id": 1})), json.dumps(json.dumps({"token": "#", "id": 1}))),
+        ('{"id": 1, "secret": {"a": "b"}}', '{"id": 1, "secret": #'),
+        ("https://u:pw@h/x?api_key=k&page=2", "https://#@h/x?api_key=#&page=2"),
+        ("Accept: a\nAuthorization: Bearer x\nHost: h", "Accept: a\nAuthorization: #\nHost: h"),
+        ([{"name": "Authorization", "value": "Bearer x"}], [{"name": "Authorization", "value": "#"}]),
+        ({"passcode": "x"}, {"passcode": "#"}),
+        ({"phone": {"number": "4155550123", "price": 1234567}}, {"phone": {"number": "#", "price": 1234567}}),
+    ],
+)
+def test_secrets_are_found_in_text_pairs_and_nested_fields(value, shown):
+    assert json.dumps(summary(value)) == json.dumps(shown).replace("#", MASK)
+
+
+@pytest.mark.parametrize(
+    "value", ["password: is required", "https://h/a?page_token=2", {"name": "Accept", "value": "text/csv"}]
+)
+def test_what_only_resembles_a_written_secret_is_kept(value):
+    assert summary(value) == value

@@ -149,3 +149,13 @@ def test_only_an_own_accepted_service_can_be_tested(people, shop):
     cast.configure(people.owner, **depot(shop.url))
     assert refused(people.owner, depot()["capabilities"][0], cast.ORDER) == "not_granted"
     assert sent(shop) == []
+
+
+def test_an_error_is_shown_to_the_tester_and_kept_out_of_the_history(shop):
+    shop.on("GET", "/orders/*", Answer(status=409, json={"message": "ext-77", "phone": "ext-77"}))
+
+    reply = ended(ConsoleTest(cast.person("ann", "admin"), NEW_READ, cast.ORDER).run(new_id()))
+
+    recorded = Entry.objects.get(task_id=reply["task_id"]).summary
+    assert "ext-77" in str(reply["error"]) and "ext-77" not in str(recorded)
+    assert recorded["error"]["upstream"]["status"] == 409

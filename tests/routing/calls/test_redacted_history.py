@@ -3,7 +3,8 @@ import pytest
 from audit.models import Entry
 from reach_base.redaction import MASK
 from registry.models import Capability
-from tests.support.cast import configure, refund_order
+from routing.calls.payloads import open_payload
+from tests.support.cast import configure, grant, http_service, person, query_order, refund_order
 from tests.support.history import stored_in_clear
 from tests.support.http_service import Answer
 
@@ -54,3 +55,49 @@ def test_a_call_is_redacted_by_the_schema_it_was_made_under(support, ask):
 
     assert support.cancel(waiting)["status"] == "cancelled"
     assert IBAN not in stored_in_clear()
+
+
+def test_the_reasons_that_people_give_do_not_repeat_a_sensitive_value(support, ask, approver):
+    waiting = ask(PARAMS, input_schema=SCHEMA)
+
+    approver().decide(waiting, False, reason=f"{IBAN} is not theirs")
+    open_payload(person("aud", "auditor"), waiting["task_id"], f"{IBAN} is not theirs")
+
+    notes = [entry.summary["note"] for entry in Entry.objects.filter(kind__in=["vote", "payload"])]
+    assert notes == [f"{MASK} is not theirs"] * 2 and IBAN not in stored_in_clear()
+
+
+def fall_back(shop, answer, granted=True, **primary):
+    route = {"service": "depot", "method": "GET", "path": "/copies/{order_id}"}
+    unmarked = {"type": "object", "required": ["order_id"], "properties": {"order_id": {"type": "string"}}}
+    configure(
+        services=[http_service("depot", shop.url)],
+        grants=[grant(resource="depot/*")] if granted else [],
+        capabilities=[
+            query_order(name="copy", input_schema=unmarked, endpoint_config=route),
+            query_order(retries=0, fallback={"capability": "copy"}, **primary),
+        ],
+    )
+    shop.on("GET", "/orders/*", Answer(status=500))
+    shop.on("GET", "/copies/*", answer)
+
+
+@pytest.mark.parametrize(("status", "granted"), [(200, True), (409, True), (200, False)])
+def test_a_fallback_records_nothing_that_its_primary_hides(support, shop, status, granted):
+    schema = {"type": "object", "required": ["order_id"], "properties": {"order_id": {}, "iban": {"x-sensitive": True}}}
+    fall_back(shop, Answer(status=status, json={"phone": "ext-77"}), granted, input_schema=schema, mask=["phone"])
+
+    support.call("query_order", {"order_id": "A1", "iban": IBAN})
+
+    assert Entry.objects.get(capability="copy").summary["params"] == {"order_id": "A1", "iban": MASK}
+    assert IBAN not in stored_in_clear() and "ext-77" not in stored_in_clear()
+
+
+def test_a_fallbacks_result_is_recorded_only_under_the_service_that_gave_it(support, shop):
+    fall_back(shop, Answer(json={"shelf": 7}))
+
+    reply = support.call("query_order", {"order_id": "A1"})
+
+    primary, other = (Entry.objects.get(kind="call", service=name) for name in ("shop", "depot"))
+    assert reply["result"] == other.summary["result"] == {"shelf": 7}
+    assert primary.summary == {"params": {"order_id": "A1"}, "answered_by_task": other.task_id}

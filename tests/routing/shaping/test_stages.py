@@ -187,3 +187,21 @@ def test_a_summary_is_one_line_in_which_data_stays_data():
 )
 def test_records_are_counted_inside_a_wrapper_and_not_inside_a_record(value, count):
     assert shaped(value).record_count == count
+
+
+def test_a_renamed_field_is_masked_in_text_by_its_old_name():
+    assert shaped("id,tel\n1,ext-77\n", rename={"tel": "phone"}, mask=["phone"]).value == MASK
+    assert shaped({"cust": '{"tel":"ext-77"}'}, rename={"cust.tel": "phone"}, mask=["cust.phone"]).value == {
+        "cust": MASK
+    }
+
+
+@pytest.mark.parametrize("value", ["id,salary\n1,99999\n", ["1,99999"], {"boss": '{"id":1,"salary":99999}'}])
+def test_summary_fields_refuses_text_that_it_cannot_pick_from(value):
+    seen = preview(value, {"summary_fields": ["id", "boss.id"]})
+
+    assert seen.result is None and "is text" in seen.error and "99999" not in seen.error
+
+
+def test_summary_fields_keeps_an_id_given_in_place_of_its_object():
+    assert shaped({"boss": "usr_1", "salary": 1}, summary_fields=["boss.id"]).value == {"boss": "usr_1"}
