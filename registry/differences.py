@@ -25,9 +25,9 @@ def describe_change(change: Change) -> Iterator[str]:
         yield from (f"    {field}: {old} -> {new}" for field, old, new in changed_fields(change.before, change.after))
 
 
-def changed_fields(before: Any, after: Any) -> Iterator[tuple[str, str, str]]:
+def changed_fields(before: Any, after: Any, under: str = "") -> Iterator[tuple[str, str, str]]:
     """The path, old text and new text of each value that differs."""
-    return ((path, _text(old), _text(new)) for path, old, new in changed_values(before, after))
+    return ((path, _text(old), _text(new)) for path, old, new in changed_values(before, after, under))
 
 
 def changed_values(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
