@@ -7,7 +7,7 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 from django.template.loader import render_to_string
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 from unfold.widgets import UnfoldAdminSelectWidget
@@ -91,7 +91,9 @@ class CapabilityAdmin(KindAdmin):
 
     def links(self, request: HttpRequest, row: Capability) -> list[tuple[Any, str]]:
         versions = (_("Versions"), page_url(row, "versions", row.pk))
-        return [*access_check_link(request, _("Can an agent do this?"), capability=row.name), versions]
+        guided = reverse("register:tool", args=[row.name]) if self.has_change_permission(request, row) else ""
+        checks = access_check_link(request, _("Can an agent do this?"), capability=row.name)
+        return [(_("Guided form and test"), guided), *checks, versions]
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(partial(versions_page, self))

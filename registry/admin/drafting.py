@@ -76,4 +76,4 @@ def review_notices(request: HttpRequest, kind: Kind[Any], row: Any, editable: bo
             text += " " + _("The form shows what is proposed.") if owners_form else ""
         yield format_html("{} {}", text, link(page_url(proposal, "change", proposal.pk), _("See the proposal")))
     elif owners_form:
-        yield _("Descriptions and tags change at once. Any other change is sent for review.")
+        yield _("Wording changes at once. Any other change is sent for review.")
