@@ -27,7 +27,8 @@ def login_page(request: HttpRequest) -> HttpResponse:
     posted = request.method == "POST"
     if not posted and admin.site.has_permission(request):
         return HttpResponseRedirect(destination(request))
-    form = LoginForm(request=request, data=request.POST if posted and settings.REACH_PASSWORD_LOGIN else None)
+    data = request.POST if posted and settings.REACH_PASSWORD_LOGIN else None
+    form = LoginForm(request=request, data=data)  # type: ignore[call-arg]
     if form.is_valid():
         return admit(request, form.get_user(), destination(request))
     context = {"sso": bool(settings.REACH_OIDC), "passwords": settings.REACH_PASSWORD_LOGIN}

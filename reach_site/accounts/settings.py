@@ -1,7 +1,6 @@
 """The settings for logins, cookies and page headers, which docs/login.md explains."""
 
 import os
-from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -53,7 +52,7 @@ LOGIN_REDIRECT_URL = "admin:index"
 
 REACH_REQUIRE_TOTP = environment.flag("REACH_REQUIRE_TOTP", False)
 REACH_PASSWORD_LOGIN = environment.flag("REACH_PASSWORD_LOGIN", True)
-REACH_OIDC: Any = variables.oidc()
+REACH_OIDC = variables.oidc()
 if not (REACH_PASSWORD_LOGIN or REACH_OIDC):
     raise ImproperlyConfigured("With REACH_PASSWORD_LOGIN off and no REACH_OIDC_ISSUER, nobody could log in.")
 

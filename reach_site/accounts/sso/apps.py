@@ -1,9 +1,11 @@
+from typing import cast
+
 from django.apps import AppConfig, apps
 from django.conf import settings
 from django.contrib import admin
 from django.core.exceptions import ImproperlyConfigured
 
-from reach_site.accounts.variables import TEAM_PREFIX
+from reach_site.accounts.variables import TEAM_PREFIX, Oidc
 
 
 class SsoConfig(AppConfig):
@@ -12,7 +14,7 @@ class SsoConfig(AppConfig):
     def ready(self) -> None:
         from registry.roles import Role
 
-        for group, values in settings.REACH_OIDC.groups.items():
+        for group, values in cast(Oidc, settings.REACH_OIDC).groups.items():
             for value in values:
                 if value not in Role.values and not (value.startswith(TEAM_PREFIX) and value != TEAM_PREFIX):
                     raise ImproperlyConfigured(

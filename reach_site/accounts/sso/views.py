@@ -1,6 +1,7 @@
 """The way to the identity provider, and the way back."""
 
 import logging
+from typing import cast
 
 from allauth.socialaccount.providers.oauth2.client import OAuth2Error
 from django.conf import settings
@@ -16,9 +17,12 @@ from reach_site.accounts.entering import admit, destination
 from reach_site.accounts.guesses import record_failure
 from reach_site.accounts.sso.people import Refused, person_for
 from reach_site.accounts.sso.provider import Provider
+from reach_site.accounts.variables import Oidc
 
 logger = logging.getLogger(__name__)
 
+# These pages exist only when it is set.
+_OIDC = cast(Oidc, settings.REACH_OIDC)
 # allauth reads the provider's documents without checking their shape.
 _FAULTS = (RequestException, OAuth2Error, KeyError, TypeError, ValueError, AttributeError)
 
@@ -27,13 +31,13 @@ _FAULTS = (RequestException, OAuth2Error, KeyError, TypeError, ValueError, Attri
 def start(request: HttpRequest) -> HttpResponse:
     next_url = destination(request)
     try:
-        return Provider(request, settings.REACH_OIDC).send_away(next_url)
+        return Provider(request, _OIDC).send_away(next_url)
     except _FAULTS as fault:
         return _back(request, _explain(fault), next_url)
 
 
 def callback(request: HttpRequest) -> HttpResponse:
-    provider = Provider(request, settings.REACH_OIDC)
+    provider = Provider(request, _OIDC)
     if "code" not in request.GET:
         logger.warning("Single sign-on ended with %.200r.", request.GET.get("error"))
         return _back(request, _("The sign-on provider did not log you in."), destination(request))
@@ -56,7 +60,7 @@ def callback(request: HttpRequest) -> HttpResponse:
 def _explain(fault: Exception) -> str:
     # The cause may quote the provider's reply, which may quote our request.
     cause = f"{type(fault).__name__}: {fault}" + (f" ({fault.__cause__})" if fault.__cause__ else "")
-    logger.warning("Single sign-on failed. %.500r", cause.replace(settings.REACH_OIDC.client_secret, "***"))
+    logger.warning("Single sign-on failed. %.500r", cause.replace(_OIDC.client_secret, "***"))
     if isinstance(fault, RequestException):
         return _("The sign-on provider cannot be reached. Try again shortly, or tell an admin.")
     return _("The sign-on provider's answer could not be used. An admin will find the cause in the server's log.")
