@@ -26,7 +26,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/approvals.md", "docs/rules.md", "docs/identity.md", "docs/resilience.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/approvals.md", "docs/rules.md", "docs/identity.md", "docs/resilience.md"]
+)
 def test_the_manifests_on_a_page_apply(store, monkeypatch, name):
     route = {"service": "crm", "method": "POST", "path": "/refunds"}
     configure(services=[http_service("crm", "http://127.0.0.1:9")], capabilities=[refund_order(endpoint_config=route)])
