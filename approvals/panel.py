@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
+from django.db.models import Max, QuerySet
 
 from approvals.models import ApprovalRequest
 from registry.approvers import approver_prefetches, eligible_approvers
 from registry.models import Capability, Person
 from registry.roles import Role, is_admin
 from registry.user_links import people_behind
+
+# The reason that marks a test of something unpublished. Its name is the tester's choice, so it selects no approvers.
+UNREVIEWED = "this is an unreviewed request, and the rules of other tools have not been applied to it"
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,19 @@ class Panel:
 
 
 def panel_of(request: ApprovalRequest) -> Panel:
-    capability = _capabilities().filter(name=request.capability).first()
+    unreviewed = UNREVIEWED in request.reasons
+    capability = None if unreviewed else _capabilities().filter(name=request.capability).first()
     admins = Person.objects.filter(groups__name=Role.ADMIN, is_active=True)
     members = eligible_approvers(capability) if capability else list(admins)
     own = people_behind(request.user, members)
     approvers = [person for person in members if person not in own]
+    quorum = highest_quorum(request.services) if unreviewed else capability.quorum if capability else 1
     # Raising a quorum applies to what is waiting. Lowering it does not.
-    return Panel(members, approvers, max(request.quorum, capability.quorum if capability else 1))
+    return Panel(members, approvers, max(request.quorum, quorum))
+
+
+def highest_quorum(services: list[str]) -> int:
+    return Capability.objects.filter(routes__service__name__in=services).aggregate(most=Max("quorum"))["most"] or 1
 
 
 def visible_requests(person: Person) -> QuerySet[ApprovalRequest]:
@@ -43,7 +52,9 @@ def visible_requests(person: Person) -> QuerySet[ApprovalRequest]:
     waiting = ApprovalRequest.objects.filter(state=ApprovalRequest.State.PENDING).values("capability")
     theirs = [row.name for row in _capabilities().filter(name__in=waiting) if person in eligible_approvers(row)]
     voted = ApprovalRequest.objects.filter(pk__in=person.votes.values("request")).exclude(state="pending")
-    return ApprovalRequest.objects.filter(capability__in=theirs) | voted
+    named = ApprovalRequest.objects.filter(capability__in=theirs)
+    unreviewed = [pk for pk, reasons in named.values_list("pk", "reasons") if UNREVIEWED in reasons]
+    return named.exclude(pk__in=unreviewed) | voted
 
 
 def _capabilities() -> QuerySet[Capability]:

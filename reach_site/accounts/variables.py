@@ -19,6 +19,7 @@ class Oidc:
     client_id: str
     client_secret: str = field(repr=False)
     scopes: list[str]
+    name_claim: str
     groups_claim: str
     # For each of the provider's groups, role names and `team:NAME`s.
     groups: dict[str, list[str]]
@@ -48,6 +49,7 @@ def oidc() -> Oidc | None:
         client_id=text("REACH_OIDC_CLIENT_ID"),
         client_secret=text("REACH_OIDC_CLIENT_SECRET"),
         scopes=["openid", *scopes],
+        name_claim=text("REACH_OIDC_NAME_CLAIM") or "preferred_username",
         groups_claim=text("REACH_OIDC_GROUPS_CLAIM") or "groups",
         groups=_groups(),
     )

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 
+from audit.entries import record_change
 from reach_base import exact_json, exact_yaml
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
@@ -74,13 +75,16 @@ def fetch(author: Author, url: str, service: str) -> Source:
     if problem := url_problem(url):
         raise InvalidInput(Problem("url", problem))
     if not may_fetch(author, url):
-        raise InvalidInput(Problem("url", "is not at an address that an admin has accepted; upload the file instead"))
+        cause = "is not at an address that an admin has accepted for a service of yours, or that is paused or disabled"
+        raise InvalidInput(Problem("url", f"{cause}; upload the file instead"))
     origin, parts = Origin.of(url), urlsplit(url)
     live = Service.objects.filter(name=service, adapter="http").first()
     config = live.config if live and Origin.of(live.config["base_url"]) == origin else {}
     target = encode_literal((parts.path or "/") + (f"?{parts.query}" if parts.query else ""))
     request = Request("GET", target, {"Accept": "application/json, application/yaml, */*;q=0.8"})
     name = f"{origin}{parts.path}"
+    record_change(author.name, f"import into {printable(service)}", {}, {"fetched": name})
+    deadline = Deadline.after(FETCH_SECONDS)
     transport = HttpTransport(
         url,
         reply_bytes=settings.REACH_MAX_FILE_BYTES,
@@ -90,11 +94,15 @@ def fetch(author: Author, url: str, service: str) -> Source:
     )
     try:
         with closing(transport):
-            response = send_read(transport, request, Deadline.after(FETCH_SECONDS), present(None))
+            if author.person is None or author.is_admin:
+                response = send_read(transport, request, deadline, present(None))
+            else:  # A redirect could lead to a path that an owner may not fetch.
+                response = transport.send(request, deadline, None, read_only=True)
     except (TransportError, ServiceFault) as error:
         raise InvalidInput(Problem(name, f"cannot be fetched. {error}")) from None
     if response.status != 200:
         hint = "; if it needs a login, download it and import the file" if response.status in (401, 403) else ""
+        hint = "; give the URL that it redirects to" if 300 <= response.status < 400 else hint
         raise InvalidInput(Problem(name, f"answered HTTP {response.status}{hint}"))
     return Source(response.body, name, fetched=True)
 

@@ -8,12 +8,13 @@ from functools import cached_property
 from django.utils.translation import gettext as _
 
 from registry.approvers import named_approvers
-from registry.compiled import CapabilityEntry
+from registry.compiled import CapabilityEntry, GrantEntry, RuleEntry
 from registry.kinds import KINDS
 from registry.kinds.base import Document
 from registry.models import Action, Capability, Grant, Rule, Sensitivity, Service
 from registry.proposals.endpoints import Target, only_reads, target_of
 from registry.proposals.entries import differing
+from registry.proposals.guarded import Guards, doubts, is_held, is_stopped
 
 # Changing one of these changes what the same call does.
 _REQUEST_FIELDS = {"action", "endpoint_config", "input_schema"}
@@ -43,8 +44,7 @@ class Safeguards:
         if new is None:
             yield Concern(_("Its grants, denials and approval settings would not apply to a new one of its name."))
             return
-        kind = KINDS["capabilities"]
-        live = kind.with_defaults(kind.document(row) if row else {})
+        live = _live_entry(row)
         changed = set(differing(live, document))
         if changed & _REQUEST_FIELDS:
             yield from self._disguises(new)
@@ -57,6 +57,13 @@ class Safeguards:
             yield Concern(text % {"old": live["sensitivity"], "new": new.sensitivity}, True)
         if row:
             yield from self._weakenings(row, new, {name for name in changed if live.get(name)}, changed)
+
+    def needs_second_person(self, row: Capability | None, new: CapabilityEntry, document: Document) -> bool:
+        """Whether it puts a request to use that its own author may not vouch for."""
+        changed = set(differing(_live_entry(row), document))
+        leaves_draft = row is not None and row.state == Capability.State.DRAFT and "state" in changed
+        is_new = leaves_draft or bool(changed & _REQUEST_FIELDS)
+        return is_new and any(doubts(new, self._services, self._guarded_servers))
 
     def _disguises(self, new: CapabilityEntry) -> Iterator[Concern]:
         routes = [(self._services[route.service], route) for route in new.routes]
@@ -90,7 +97,7 @@ class Safeguards:
         if changed & _REQUEST_FIELDS:
             if new.requires_approval is False:
                 yield Concern(_("Its approval was waived for the old request, and would be for the new one."))
-            elif rules or _is_held(old) or self._restrictions(old):
+            elif rules or is_held(old) or self._restrictions(old):
                 yield Concern(_("Its request changes, and its rules, denials or approval were set for the old one."))
 
     def _twins(self, new: CapabilityEntry) -> Iterator[Concern]:
@@ -112,8 +119,10 @@ class Safeguards:
             renamed = "params" in rule.when and _parameters(other) != _parameters(new)
             if rule.covers(other.name) and (not rule.covers(new.name) or "capability" in rule.when or renamed):
                 yield _("rule %(name)s") % {"name": rule.name}
-        if _is_held(other) and (not _is_held(new) or other.quorum > new.quorum or named_approvers(row)):
+        if is_held(other) and (not is_held(new) or other.quorum > new.quorum or named_approvers(row)):
             yield _("approval")
+        if is_stopped(other):
+            yield _("the state %(state)s") % {"state": other.state}
         if other.mask and (other.mask, other.rename) != (new.mask, new.rename):
             yield _("masks")
         for grant in sorted(self._restrictions(other) - self._restrictions(new)):
@@ -129,20 +138,32 @@ class Safeguards:
         }
 
     def _targets(self, entry: CapabilityEntry) -> list[Target]:
-        return [target_of(self._services[route.service], route.endpoint) for route in entry.routes]
+        requests = [(route.service, route.endpoint) for route in entry.routes]
+        requests += [(route.service, route.options["job"]["poll"]) for route in entry.routes if "job" in route.options]
+        return [target_of(self._services[service], endpoint) for service, endpoint in requests]
+
+    @cached_property
+    def _tools(self) -> list[tuple[Capability, CapabilityEntry]]:
+        return [(row, CapabilityEntry.of(row)) for row in KINDS["capabilities"].rows()]
+
+    @cached_property
+    def _guarded_servers(self) -> set[str]:
+        rules = [RuleEntry.of(rule) for rule in self._rules]
+        restrictions = [GrantEntry.of(grant) for grant in (*self._denials, *self._for_users)]
+        return Guards(self._services, [entry for _row, entry in self._tools], rules, restrictions).guarded_servers()
 
     @cached_property
     def _by_place(self) -> dict[str, list[tuple[Target, Capability, CapabilityEntry]]]:
         found: dict[str, list[tuple[Target, Capability, CapabilityEntry]]] = {}
-        for row in KINDS["capabilities"].rows():
-            entry = CapabilityEntry.of(row)
+        for row, entry in self._tools:
             for target in self._targets(entry):
                 found.setdefault(target.place, []).append((target, row, entry))
         return found
 
 
-def _is_held(entry: CapabilityEntry) -> bool:
-    return bool(entry.held_by_default) if entry.requires_approval is None else entry.requires_approval
+def _live_entry(row: Capability | None) -> Document:
+    kind = KINDS["capabilities"]
+    return kind.with_defaults(kind.document(row) if row else {})
 
 
 def _parameters(entry: CapabilityEntry) -> list[object]:

@@ -34,12 +34,22 @@ def only_reads(service: Service, endpoint: Config) -> bool:
     return by_default and not _METHOD_OVERRIDE.search(exact_json.dumps_text(endpoint))
 
 
+def server_of(service: Service) -> str:
+    if service.adapter == "http":
+        return str(Origin.of(service.config["base_url"]))
+    return str(adapter_class(service.adapter).addresses(service.config))
+
+
+def path_steps(path: str) -> list[str]:
+    """As a lenient server reads them: whatever their case, escapes, slashes and `;` parameters."""
+    steps = (step.partition(";")[0] for step in re.split(r"[/\\]", unquote(path).lower()))
+    return [step for step in steps if step not in ("", ".")]
+
+
 def target_of(service: Service, endpoint: Config) -> Target:
-    """Errs towards calling two endpoints the same, as servers differ about case, escapes and slashes."""
+    """Errs towards calling two endpoints the same. It serves warnings, and cannot prove that two differ."""
     if service.adapter != "http":
-        address = adapter_class(service.adapter).addresses(service.config)
-        return Target(str(address), tuple(re.findall(r"\w+", exact_json.canonical(endpoint).decode().lower())))
-    base_url = service.config["base_url"]
-    path = f"{urlsplit(base_url).path}/{endpoint['path']}"
-    steps = (None if "{" in step else unquote(step).lower() for step in path.split("/") if step)
-    return Target(f"{endpoint.get('method', 'GET')} {Origin.of(base_url)}", tuple(steps))
+        return Target(server_of(service), tuple(re.findall(r"\w+", exact_json.canonical(endpoint).decode().lower())))
+    steps = path_steps(f"{urlsplit(service.config['base_url']).path}/{endpoint['path']}")
+    method = endpoint.get("method", "GET").replace("HEAD", "GET")
+    return Target(f"{method} {server_of(service)}", tuple(None if "{" in step else step for step in steps))

@@ -34,6 +34,7 @@ class Review:
     new_addresses: list[str] = field(default_factory=list)
     new_secrets: list[str] = field(default_factory=list)
     concerns: list[Concern] = field(default_factory=list)
+    needs_second_person: bool = False
     # Why nobody can publish it as it stands.
     obstacles: list[str] = field(default_factory=list)
     token: str = ""
@@ -44,8 +45,8 @@ class Review:
             return " ".join(self.obstacles)
         if any(concern.needs_admin for concern in self.concerns):
             return _("Only an admin may publish this.")
-        if self.concerns and author.name in self.proposal.authors:
-            return _("Someone else must publish this, as you proposed it and it may weaken a safeguard.")
+        if (self.concerns or self.needs_second_person) and author.name in self.proposal.authors:
+            return _("Someone else must publish this, as you proposed it and it may weaken or get round a safeguard.")
         return ""
 
 
@@ -80,6 +81,8 @@ class _Reviewer:
         if kind.section == "capabilities":
             review.capability = compiled_entry(after, self._services) if after else None
             review.concerns = self._concerns(review)
+            if review.capability and after:
+                review.needs_second_person = self._safeguards.needs_second_person(row, review.capability, after)
             names = kind.services_in(after) if after else []
             review.addresses = [address for name in names for address in _addresses(self._services[name])]
         elif after:

@@ -1,8 +1,10 @@
 """What an owner may ask for, and who sees a proposal."""
 
+import posixpath
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.db.models import Q, QuerySet
 
@@ -13,7 +15,8 @@ from reach_base.problems import Problem
 from registry import ownership
 from registry.author import Author
 from registry.kinds.base import Document, Kind, no_such
-from registry.models import Person, Proposal, Team
+from registry.models import Pause, Person, Proposal, Service, Team
+from registry.proposals.endpoints import path_steps
 from registry.proposals.entries import Key, by_key, fallback_of, pending
 from registry.publishers import published_by
 from registry.roles import is_admin, sees_everything
@@ -49,8 +52,23 @@ def may_fetch(author: Author, url: str) -> bool:
         return False
     if author.person is None or author.is_admin:
         return True
-    accepted = (service.config.get("base_url") for service in ownership.owned_services(author.person))
-    return Origin.of(url) in [Origin.of(address) for address in accepted if address]
+    paused = Pause.objects.filter(scope=Pause.Scope.SERVICE).values("name")
+    usable = set(ownership.owned_services(author.person).filter(enabled=True).exclude(name__in=paused))
+    bases = {
+        service: path_steps(urlsplit(service.config["base_url"]).path)
+        for service in Service.objects.filter(adapter="http")
+        if Origin.of(service.config["base_url"]) == Origin.of(url)
+    }
+    written = path_steps(urlsplit(url).path)
+    # Servers differ about whether `..` climbs.
+    resolved = path_steps(posixpath.normpath("/" + "/".join(written)))
+    return all(usable & _closest(bases, steps) for steps in (written, resolved))
+
+
+def _closest(bases: dict[Service, list[str]], steps: list[str]) -> set[Service]:
+    """The services that a path belongs to: those with the longest base above it, or all if it is under none."""
+    above = [base for base in bases.values() if steps[: len(base)] == base]
+    return {service for service, base in bases.items() if not above or base == max(above, key=len)}
 
 
 class Scope:

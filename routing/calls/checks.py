@@ -10,7 +10,7 @@ from routing.policy.access import decide, usable_capabilities
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
-from routing.policy.trials import TrialDenied, decide_trial
+from routing.policy.trials import TrialDenied, decide_trial, marked_if_unreviewed
 
 
 def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
@@ -22,7 +22,7 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[Cap
     decision = judge(snapshot, caller, capability, access, request.params, request.context)
     if not decision.routes:
         raise forbidden(decision)
-    return capability, decision
+    return capability, marked_if_unreviewed(snapshot, capability, decision) if caller.trial else decision
 
 
 def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:

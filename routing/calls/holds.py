@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from approvals import queue, voting
 from approvals.models import ApprovalRequest, Vote
+from approvals.panel import UNREVIEWED, highest_quorum
 from reach_base.encryption import DecryptionFailed
 from reach_base.timestamps import timestamp
 from registry.compiled import CapabilityEntry
@@ -29,13 +30,15 @@ def hold(call: Call, capability: CapabilityEntry, decision: Decision) -> Approva
     call.expires_at = call.created_at + timedelta(seconds=seconds)
     call.due_at = queue.reminder_time(call.created_at, call.expires_at)
     expires_at = timestamp(call.expires_at)
-    call.request["approval"] = {"reasons": list(decision.holds), "quorum": capability.quorum, "expires_at": expires_at}
+    services = [route.service for route in decision.routes]
+    quorum = highest_quorum(services) if UNREVIEWED in decision.holds else capability.quorum
+    call.request["approval"] = {"reasons": list(decision.holds), "quorum": quorum, "expires_at": expires_at}
     call.sealed_request = call.seal("request", call.request)
     request = ApprovalRequest(
         **{name: getattr(call, name) for name in ("task_id", "trace_id", "agent", "user", "capability")},
-        services=[route.service for route in decision.routes],
+        services=services,
         reasons=list(decision.holds),
-        quorum=capability.quorum,
+        quorum=quorum,
         site_url=site_url(),
         created_at=call.created_at,
         remind_at=call.due_at,

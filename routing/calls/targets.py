@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from approvals.panel import UNREVIEWED
 from registry.compiled import CapabilityEntry, CredentialEntry, RouteEntry, ServiceEntry
 from registry.models import Capability
 from registry.snapshot import Snapshot
@@ -16,7 +17,7 @@ from routing.policy.caller import Caller
 from routing.policy.credentials import mapped_credential
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
-from routing.policy.trials import TrialDenied, decide_trial, tester
+from routing.policy.trials import TrialDenied, decide_trial, marked_if_unreviewed, tester
 
 
 class Stopped(Exception):
@@ -52,7 +53,9 @@ def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> d
         decision = judge(snapshot, caller, capability, decision, call.request["params"], call.request["context"])
     if not decision.routes:
         raise _denied(decision)
-    if decision.holds and capability.state != Capability.State.SHADOW and not _is_approved(call):
+    if caller.trial:
+        decision = marked_if_unreviewed(snapshot, capability, decision)
+    if decision.holds and capability.state != Capability.State.SHADOW and not _is_approved(call, decision):
         raise _denied(Decision([f"it now needs approval: {hold}" for hold in decision.holds], code="approval_required"))
     # A grant given since the call was accepted opens no new route, as its approvers did not see that one.
     allowed = [call.route] if call.stays_on_route else call.request["routes"]
@@ -87,8 +90,12 @@ def _unchanged(snapshot: Snapshot, call: Call, capability: CapabilityEntry | Non
     return capability
 
 
-def _is_approved(call: Call) -> bool:
-    return bool(call.request.get("approval", {}).get("approvers"))
+def _is_approved(call: Call, decision: Decision) -> bool:
+    approval = call.request.get("approval", {})
+    # A tool's own approvers cannot vouch for a test that has since stopped being that tool.
+    if UNREVIEWED in decision.holds and UNREVIEWED not in approval.get("reasons", ()):
+        return False
+    return bool(approval.get("approvers"))
 
 
 def with_credentials(

@@ -1,16 +1,18 @@
 """Whether a person may test a definition that need not be published. It is worked out anew before each attempt."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from approvals.panel import UNREVIEWED
 from registry.compiled import AgentEntry, CapabilityEntry, UserEntry
 from registry.kinds import KINDS
 from registry.kinds.base import Document
 from registry.kinds.capabilities import compiled_entry
 from registry.models import Action, Capability, EndUser, Person, Service
 from registry.ownership import owned_services
-from registry.proposals.endpoints import only_reads, target_of
+from registry.proposals.endpoints import only_reads
+from registry.proposals.guarded import Guards, doubts
 from registry.roles import is_admin
 from registry.snapshot import Snapshot
 from routing.policy.access import standing, unavailable
@@ -48,60 +50,52 @@ def decide_trial(snapshot: Snapshot, caller: Caller, params: Mapping[str, Any]) 
         raise TrialDenied(f"{name} is not a service of {person.username}'s with an accepted address")
     if live and any(route.service not in usable for route in live.routes):
         raise TrialDenied(f"{live.name} is another team's tool")
-    capability = _compiled(snapshot, usable[name], document, params)
+    capability = _compiled(snapshot, usable[name], document)
+    capability = replace(capability, action=_judged_action(usable[name], capability, live, params))
     if live:
         capability = replace(capability, **{field: getattr(live, field) for field in _SAFEGUARDS})
     route = capability.routes[0]
     if denial := standing(caller) or _denial(snapshot, caller, capability):
         return capability, denial
     trusted = is_admin(person) or _is_published(capability, live)
-    holds = () if trusted else tuple(_holds(snapshot, usable[name], capability))
+    holds = () if trusted else _holds(snapshot, capability)
     allowed = Decision([f"console test by {person.username}"], (route,), holds=holds)
     return capability, unavailable(snapshot, caller, capability, route) or allowed
 
 
-def _compiled(snapshot: Snapshot, service: Service, document: Document, params: Mapping[str, Any]) -> CapabilityEntry:
+def marked_if_unreviewed(snapshot: Snapshot, tested: CapabilityEntry, decision: Decision) -> Decision:
+    """A test that waits, for whatever reason, goes to the admins unless it is of a published tool."""
+    if not decision.holds or _is_published(tested, snapshot.capabilities.get(tested.name)):
+        return decision
+    return replace(decision, holds=(UNREVIEWED, *decision.holds))
+
+
+def _compiled(snapshot: Snapshot, service: Service, document: Document) -> CapabilityEntry:
     complete = KINDS["capabilities"].with_defaults({"action": Action.WRITE.value} | document)
     capability = compiled_entry(complete, {service.name: service})
-    route = capability.routes[0]
-    action = document.get("action") or snapshot.services[service.name].adapter.default_action(route.endpoint)
+    implied = snapshot.services[service.name].adapter.default_action(capability.routes[0].endpoint)
+    return replace(capability, action=document.get("action") or implied)
+
+
+def _judged_action(
+    service: Service, tested: CapabilityEntry, live: CapabilityEntry | None, params: Mapping[str, Any]
+) -> str:
+    """Rules and denials may name the live tool's action, so a test cannot shed it."""
+    if live and (not live.is_read or _is_published(tested, live)):
+        return live.action
+    route = tested.routes[0]
     polls = [route.options["job"]["poll"]] if "job" in route.options else []
     # A parameter can override the method too.
     harmless = all(only_reads(service, each) for each in ({**route.endpoint, "given": dict(params)}, *polls))
-    # Some services change things on a GET, which only the tool that is registered for it can tell.
-    reads = (
-        action == Action.READ and harmless and all(twin.is_read for twin in _twins(snapshot, service, route.endpoint))
-    )
-    return replace(capability, action=(Action.READ if reads else Action.WRITE).value)
+    return Action.WRITE.value if tested.is_read and not harmless else tested.action
 
 
-def _holds(snapshot: Snapshot, service: Service, tested: CapabilityEntry) -> Iterator[str]:
+def _holds(snapshot: Snapshot, tested: CapabilityEntry) -> tuple[str, ...]:
     """Why an owner's test of something unpublished waits for approval."""
-    route = tested.routes[0]
-    if not tested.is_read:
-        yield "it tests a write that is not published, which rules for other tools do not cover"
-        if "job" in route.options:
-            yield f"it then asks after its job with {route.options['job']['poll']}"
-    elif any(_is_guarded(snapshot, twin, tested) for twin in _twins(snapshot, service, route.endpoint)):
-        yield "it sends the same request as a tool that has rules or needs approval"
-
-
-def _twins(snapshot: Snapshot, service: Service, endpoint: Document) -> Iterator[CapabilityEntry]:
-    """The tools, other than drafts, that send the same request."""
-    target = target_of(service, endpoint)
-    for tool in snapshot.capabilities.values():
-        routes = (route for route in tool.routes if route.service == service.name)
-        if tool.state != Capability.State.DRAFT and any(
-            target.overlaps(target_of(service, route.endpoint)) for route in routes
-        ):
-            yield tool
-
-
-def _is_guarded(snapshot: Snapshot, twin: CapabilityEntry, tested: CapabilityEntry) -> bool:
-    """Whether testing under another name would get round something."""
-    held = twin.held_by_default if twin.requires_approval is None else twin.requires_approval
-    ruled = any(rule.covers(twin) and not rule.covers(tested) for rule in snapshot.rules)
-    return twin.name != tested.name and bool(held or ruled)
+    services = {row.name: row for row in Service.objects.all()}
+    denials = [grant for grants in snapshot.grants_by_subject.values() for grant in grants if not grant.allows]
+    guards = Guards(services, snapshot.capabilities.values(), snapshot.rules, [*denials, *snapshot.user_grants])
+    return tuple(doubts(tested, services, guards.guarded_servers()))
 
 
 def _denial(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> Decision | None:
@@ -115,4 +109,4 @@ def _denial(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> 
 def _is_published(tested: CapabilityEntry, live: CapabilityEntry | None) -> bool:
     if live is None or live.state != Capability.State.ACTIVE:
         return False
-    return replace(live, id=0, action=tested.action, idempotent=False, routes=live.routes[:1]).meaning == tested.meaning
+    return replace(live, id=0, idempotent=False, routes=live.routes[:1]).meaning == tested.meaning

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 from django.contrib.sessions.models import Session
 
+from audit.models import Entry
 from reach_base.exact_json import same
 from reach_base.schemas import object_schema
 from reach_base.wording import estimate_tokens
@@ -136,15 +137,38 @@ def test_a_pasted_secret_goes_to_the_store_and_nowhere_else(admin, option, type_
     assert secret not in str(everywhere)
 
 
+@pytest.mark.parametrize(
+    "option",
+    [
+        "-H 'Authentication: Bearer %s'",
+        "-H 'X-Who: Token %s'",
+        "-H 'X-Pass: %s'",
+        "-H 'X-Shop: %s'",
+        "-u '%s:api_token'",
+        "-u '%s:$PASSWORD'",
+        "-d 'user=bo&pass=%s'",
+        "-d 'auth=%s'",
+        "-d 'who=Bearer %s'",
+        """--json '{"login": {"key": "%s"}}'""",
+    ],
+)
+def test_a_short_secret_under_an_odd_name_is_nowhere_in_clear(owner, option):
+    secret = "k3yAbc123xyz"
+    page = owner.submit(START, name="orders", service_name="fresh", command=f"curl {NOWHERE}/a {option % secret}")
+    proposed = list(Proposal.objects.values_list("name", "document"))
+    assert "orders" in dict(proposed)
+    assert secret not in str([page.text, dict(owner.session), proposed, list(Entry.objects.values())])
+
+
 def test_a_paste_fills_in_the_path_and_typed_parameters(owner):
     body = '{"id": 7, "rush": true, "lines": [{"sku": "A"}], "password": "hush"}'
-    command = f"curl -X PUT '{NOWHERE}/v2/orders/A17?limit=5&id=007' -H 'X-Shop: north' --json '{body}'"
+    command = f"curl -X PUT '{NOWHERE}/v2/orders/A17?limit=5&id=007' -H 'Shop-Version: 2' --json '{body}'"
     page = owner.submit(START, name="edit_order", command=command)
     assert stored("edit_order")["endpoint_config"] == {
         "service": "shop",
         "method": "PUT",
         "path": "/v2/orders/{order_id}",
-        "headers": {"X-Shop": "north"},
+        "headers": {"Shop-Version": "2"},
         "params": {"limit": {"in": "query"}, "id": {"in": "query"}, "body_id": {"in": "body", "name": "id"}},
     }
     rows = [form.initial for form in page.context_data["form"].parameters.formset]

@@ -39,7 +39,7 @@ def person_for(oidc: Oidc, claims: dict[str, Any]) -> Person:
     given = {value for group in groups_in(claims, oidc.groups_claim) for value in oidc.groups.get(group, ())}
     identity = {"issuer": claims["iss"], "subject": str(claims["sub"])}
     with transaction.atomic():
-        person = _known(identity) or (_create(identity, claims) if given else None)
+        person = _known(identity) or (_create(oidc, identity, claims) if given else None)
         if person and person.is_active:
             person = _follow(oidc, person, given, _email(claims))
             if not given:
@@ -65,19 +65,19 @@ def _known(identity: dict[str, str]) -> Person | None:
     return found.person if found else None
 
 
-def _create(identity: dict[str, str], claims: dict[str, Any]) -> Person:
+def _create(oidc: Oidc, identity: dict[str, str], claims: dict[str, Any]) -> Person:
     with changing_registry():
         # Writers take turns from here, and the one before may have been this person's other tab.
         if person := _known(identity):
             return person
-        person = save_person(PROVIDER, _free_name(claims), email=_email(claims))
+        person = save_person(PROVIDER, _free_name(oidc, claims), email=_email(claims))
         SsoIdentity.objects.create(person=person, **identity)
         record_change(PROVIDER.name, f"person {person}", {}, {"single_sign_on": identity})
     return person
 
 
-def _free_name(claims: dict[str, Any]) -> str:
-    wanted = Person.normalize_username(str(claims.get("preferred_username") or _email(claims) or claims["sub"]))
+def _free_name(oidc: Oidc, claims: dict[str, Any]) -> str:
+    wanted = Person.normalize_username(str(claims.get(oidc.name_claim) or claims["sub"]))
     base = re.sub(r"[^\w.@+-]", "-", wanted)[:NAME_LENGTH]
     names = itertools.chain([base, f"{base}-sso"], (f"{base}-sso-{number}" for number in itertools.count(2)))
     return next(name for name in names if not Person.objects.filter(username__iexact=name).exists())

@@ -11,7 +11,13 @@ from reach_base.curl import CurlRequest, Pairs
 from reach_base.inferred_schemas import infer_schema
 from reach_base.problems import InvalidInput, Problem, printable
 from reach_base.redaction import DISTINCTIVE_LENGTH, redact
-from reach_site.console.guided.pasted_logins import carries_secret, is_placeholder, logins_in, looks_random
+from reach_site.console.guided.pasted_logins import (
+    carries_secret,
+    holds_secret,
+    is_placeholder,
+    logins_in,
+    looks_random,
+)
 from reach_site.console.guided.schema_fields import text_of
 from registry.adapters.http.endpoint import READ_METHODS
 from registry.adapters.http.names import header_name_problem
@@ -22,6 +28,8 @@ _FROM_A_BROWSER = re.compile(
     "sec-.*|user-agent|referer|origin|accept-language|cache-control|pragma|priority|dnt|if-.*|x-requested-with"
     "|upgrade-insecure-requests|authority|content-type|.*request-id"
 )
+# Any other header may hold a secret, under a name that nobody can foresee.
+_FIXED_HEADER = re.compile("accept|prefer|(.*-)?version")
 _NAMED_SEGMENT = re.compile(r"\{+([\w-]+)\}+|:(\w+)|<([\w-]+)>|\$\{?([A-Z_]+)\}?")
 _VERSION = re.compile(r"v\d[\w.]{0,9}|\d\.\d|[a-z]+\d|\d{4}-\d\d")
 # Short and with no leading zero, since a longer one is an id or a phone number.
@@ -104,14 +112,23 @@ class Pasted:
     def _read_headers(self, headers: Pairs) -> list[str]:
         """Returns the names of those that may hold a secret, but are no login."""
         dropped = []
-        for name, value in headers:
-            key = name.lower()
+        for key, (name, value) in {pair[0].lower(): pair for pair in headers}.items():
             if _FROM_A_BROWSER.fullmatch(key) or header_name_problem(name) or (key == "accept" and "*/*" in value):
                 continue
-            if re.search("[cx]srf", key) or (not carries_secret(name, "header") and self._may_be_secret(value)):
+            if re.search("[cx]srf", key):
                 dropped.append(name)
-            elif not carries_secret(name, "header"):
+            elif holds_secret(value) or carries_secret(name, "header"):
+                continue
+            elif self._may_be_secret(value):
+                dropped.append(name)
+            elif _FIXED_HEADER.fullmatch(key):
                 self.endpoint.setdefault("headers", {})[name] = value
+            elif header_name_problem(name, for_parameter=True):
+                dropped.append(name)
+            else:
+                self._add(name, {"type": "string"}, None, "header")
+                text = _("The header %s is now a parameter, without its value. If that is no secret, make it fixed.")
+                self.notes.append(text % printable(name))
         return dropped
 
     def _add(self, wanted: str, rule: Document, example: Any, place: str) -> str:
@@ -122,7 +139,8 @@ class Pasted:
         if place != "path" and (place != self._default_place or name != wanted):
             renamed = {"name": wanted} if name != wanted and place != "whole_body" else {}
             self.endpoint.setdefault("params", {})[name] = {"in": place, **renamed}
-        if redact({wanted: example}) != {wanted: example} or self._may_be_secret(text_of(example)):
+        field = {wanted: example}
+        if redact(field) != field or holds_secret(field) or self._may_be_secret(text_of(example)):
             self.notes.append(_("The value of %s may be a secret, and was not kept.") % printable(name))
         elif example is not None:
             self.examples[name] = text_of(example)

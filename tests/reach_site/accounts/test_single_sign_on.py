@@ -13,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from audit.models import Entry
 from reach_base.problems import InvalidInput
 from reach_site.accounts import variables
-from reach_site.accounts.sso.people import groups_in
+from reach_site.accounts.sso.people import groups_in, person_for
 from registry.accounts.models import SsoIdentity
 from registry.models import Person
 from registry.people import assigned_roles, password_link, save_person, team_names
@@ -230,3 +230,12 @@ def test_groups_are_found_under_a_path_or_a_url():
     claims = {"realm_access": {"roles": ["a", 1, {}]}, "https://example.com/groups": "b", "sub": "s"}
     names = ["realm_access.roles", "https://example.com/groups", "sub.groups", "groups"]
     assert [groups_in(claims, name) for name in names] == [["a"], ["b"], [], []]
+
+
+@pytest.mark.parametrize(("extra", "name"), [({"staff_id": "e17"}, "e17"), ({}, "s-1")])
+def test_a_name_comes_from_the_chosen_claim_or_the_subject(store, monkeypatch, extra, name):
+    for variable, value in (oidc_variables("https://id.test") | {"REACH_OIDC_NAME_CLAIM": "staff_id"}).items():
+        monkeypatch.setenv(variable, value)
+    claims = {"iss": "https://id.test", "sub": "s-1", "groups": ["audit"]}
+    editable = {"preferred_username": "cfo", "email": "cfo@example.com"}
+    assert person_for(variables.oidc(), claims | editable | extra).username == name

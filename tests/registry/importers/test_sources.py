@@ -4,10 +4,12 @@ import codecs
 
 import pytest
 
+from audit.models import Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from registry.author import Author
 from registry.importers import preview
+from registry.pauses import pause
 from tests.support import cast
 from tests.support.descriptions import NOWHERE, TEXT, only, openapi, operation, previewed, record, ref
 from tests.support.http_service import Answer, run_http_service
@@ -150,3 +152,27 @@ def test_an_owner_fetches_only_from_an_accepted_address_and_sees_no_other_teams_
     assert depot.requests == []
     cast.configure(services=[cast.http_service("depot", depot.url, team="stores")])
     assert preview(owner, depot.url, "depot").candidates[0].name == "bins"
+
+
+def test_an_owners_fetch_is_recorded_and_keeps_off_other_teams_paths_and_stopped_services(depot):
+    owner = Author.of(cast.person("olga", "owner"))
+    own = cast.http_service("depot", depot.url, team="stores")
+    services = [own, cast.http_service("theirs", f"{depot.url}/hr")]
+    cast.configure(teams=[{"name": "stores", "members": ["olga"]}], services=services)
+    depot.on("GET", "/moved", Answer(status=302, headers={"Location": "/hr/pay"}))
+
+    def refused(path, cause="upload the file instead"):
+        with pytest.raises(InvalidInput, match=cause):
+            preview(owner, depot.url + path, "depot")
+
+    for path in ("/hr/pay", "/HR;x/pay", "/a/../%68r/pay"):
+        refused(path)
+    refused("/moved?token=hush", "redirects to")
+    cast.configure(services=[own | {"enabled": False}])
+    refused("/api.json")
+    cast.configure(services=[own | {"enabled": True}])
+    pause(cast.HOST, "service", "depot")
+    refused("/api.json")
+    assert [request.path for request in depot.requests] == ["/moved"]
+    entry = Entry.objects.get(subject="import into depot")
+    assert (entry.actor, entry.detail["after"]) == ("olga", {"fetched": f"{depot.url}/moved"})

@@ -165,6 +165,7 @@ def test_a_sql_read_raises_no_concern(staff):
     ("path", "guard", "shown"),
     [
         ("/refunds", {"rules": [CAP]}, "rule refund-cap"),
+        ("/refunds;x", {"capabilities": [cast.refund_order(state="disabled")]}, "the state disabled"),
         ("/Refunds/", {"capabilities": [cast.refund_order(requires_approval=True)]}, "approval"),
         ("/%72efunds", {"capabilities": [cast.refund_order(mask=["card"])]}, "masks"),
         ("/{order_id}", {"grants": [cast.grant(resource="shop/refund_order", effect="deny")]}, "grant “deny"),
@@ -194,3 +195,26 @@ def test_declining_needs_a_reason_and_keeps_it(staff):
     decline(staff.admin, opened(), "Too many.")
 
     assert list(Proposal.objects.values_list("status", "reason", "decided_by")) == [("declined", "Too many.", "ann")]
+
+
+@pytest.mark.parametrize(
+    "route", [{"method": "HEAD", "path": "/orders/1"}, {"job": JOB | {"poll": {"path": "/orders/{id}"}}}]
+)
+def test_a_head_or_a_poll_of_a_guarded_read_is_pointed_out(staff, route):
+    cast.configure(capabilities=[cast.query_order(mask=["card"])])
+    entry = cast.query_order(name="peek", endpoint_config={"service": "shop", "path": "/x"} | route)
+    cast.configure(staff.owner, capabilities=[entry])
+
+    assert "query_order has: masks" in concerns()
+
+
+def test_a_publisher_publishes_their_own_request_only_if_it_reads_an_unguarded_service(staff):
+    read = cast.query_order(name="peek", endpoint_config={"service": "shop", "path": "/x"})
+    write = cast.refund_order(name="pay", endpoint_config=REFUNDS | {"path": "/y"})
+    cast.configure(staff.publisher, capabilities=[read, read | {"name": "peek_again"}, write])
+
+    assert "Someone else must publish" in refusal(publish_now, staff.publisher, "pay")
+    assert len(publish_now(staff.publisher, "peek").changes) == 1
+    cast.configure(rules=[CAP])
+    assert "Someone else must publish" in refusal(publish_now, staff.publisher, "peek_again")
+    assert len(publish_now(staff.admin).changes) == 2

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from approvals.panel import UNREVIEWED, visible_requests
 from approvals.voting import VoteRefused, vote
 from audit.models import Entry
 from audit.statistics.models import Tally
@@ -159,3 +160,80 @@ def test_an_error_is_shown_to_the_tester_and_kept_out_of_the_history(shop):
     recorded = Entry.objects.get(task_id=reply["task_id"]).summary
     assert "ext-77" in str(reply["error"]) and "ext-77" not in str(recorded)
     assert recorded["error"]["upstream"]["status"] == 409
+
+
+@pytest.mark.parametrize("action", ["execute", "write"])
+@pytest.mark.parametrize(
+    ("guard", "code"),
+    [
+        ({"rules": [{"name": "no", "when": "capability.action == 'execute'", "effect": "deny"}]}, "denied_by_rule"),
+        ({"grants": [cast.grant("*", action="execute", effect="deny")]}, "not_granted"),
+    ],
+)
+def test_a_test_keeps_the_live_action(people, shop, action, guard, code):
+    cast.configure(capabilities=[cast.refund_order(action="execute")], **guard)
+    assert (refused(people.owner, cast.refund_order(action=action), cast.REFUND), sent(shop)) == (code, [])
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        {"rules": [{"name": "no", "when": "capability.name == 'refund_order'", "effect": "deny"}]},
+        {"grants": [cast.grant("*", resource="shop/refund_order", effect="deny")]},
+        {"grants": [cast.grant("group:finance", resource="shop/refund_order")]},
+        {"capabilities": [cast.refund_order(requires_approval=True)]},
+        {"capabilities": [cast.refund_order(state="disabled")]},
+        {"capabilities": [cast.refund_order(state="shadow")]},
+        {"capabilities": [cast.refund_order(mask=["card"])]},
+        {"capabilities": [cast.refund_order(sensitivity="confidential")]},
+        {"capabilities": [cast.refund_order(action="write", endpoint_config={"service": "shop", "path": "/pay"})]},
+    ],
+)
+def test_an_unpublished_read_waits_if_any_tool_of_the_service_is_guarded(people, shop, guard):
+    cast.configure(**guard)
+    assert (run(people.owner, NEW_READ, cast.ORDER)["status"], sent(shop)) == ("awaiting_approval", [])
+
+
+def test_a_guarded_tool_of_another_service_on_the_origin_counts(people, shop):
+    theirs = cast.refund_order(name="pay", mask=["card"], endpoint_config={"service": "till", "path": "/pay"})
+    cast.configure(services=[cast.http_service("till", f"{shop.url}/till")], capabilities=[theirs])
+    assert (run(people.owner, NEW_READ, cast.ORDER)["status"], sent(shop)) == ("awaiting_approval", [])
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"headers": {"X-Original-URL": "/pay"}},
+        {"params": {"order_id": {"in": "header", "name": "X-Tenant"}}},
+        {"job": {"poll": {"path": "/jobs/{id}"}, "params": {"id": "id"}, "done_when": "true"}},
+    ],
+)
+def test_an_unpublished_read_with_headers_or_a_job_waits(people, shop, extra):
+    document = NEW_READ | {"endpoint_config": {"service": "shop", "path": "/x"} | extra}
+    assert (run(people.owner, document, cast.ORDER)["status"], sent(shop)) == ("awaiting_approval", [])
+
+
+def test_an_unpublished_test_borrows_no_approvers(people, shop, gateway):
+    amy, second = cast.person("amy", "approver"), cast.person("abe", "admin")
+    note = cast.refund_order(name="add_note", approvers=["amy"])
+    cast.configure(capabilities=[cast.refund_order(quorum=2), note])
+    disguised = NEW_WRITE | {"name": "add_note", "endpoint_config": {"service": "shop", "method": "PUT", "path": "/x"}}
+    task_id = run(people.owner, disguised, cast.REFUND)["task_id"]
+    assert not visible_requests(amy).exists()
+    with pytest.raises(VoteRefused, match="not an approver"):
+        vote(amy, task_id, approve=True)
+    request = vote(people.admin.person, task_id, approve=True)
+    assert (request.state, request.quorum, request.reasons[0], sent(shop)) == ("pending", 2, UNREVIEWED, [])
+    vote(second, task_id, approve=True)
+    ended(task_id)
+    assert sent(shop) == [("PUT", "/x")]
+
+
+def test_a_tools_approver_cannot_release_its_test_once_it_is_disabled(people, shop, gateway):
+    amy = cast.person("amy", "approver")
+    tool = cast.refund_order(requires_approval=True, approvers=["amy"])
+    cast.configure(capabilities=[tool])
+    task_id = run(people.owner, cast.refund_order(), cast.REFUND)["task_id"]
+    cast.configure(capabilities=[tool | {"state": "disabled"}])
+    vote(amy, task_id, approve=True)
+    assert (ended(task_id)["status"], sent(shop)) == ("denied", [])
