@@ -78,7 +78,7 @@ def ask_to_test_a_write_as_a_read(owner, url):
     owner.get_by_label("Kind of call").select_option("read")
     press(owner, "Run the test")
     press(owner, "Send the write")
-    expect(owner.locator("#outcome")).to_contain_text("tests a write that is not published")
+    expect(owner.locator("#outcome")).to_contain_text("this is an unreviewed request")
 
 
 def test_an_owner_registers_a_tool_by_form_and_an_agent_calls_it(page, browser, gateway, approver):
