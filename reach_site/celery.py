@@ -6,10 +6,6 @@ from urllib.parse import urlsplit
 from celery import Celery, beat
 from django.conf import settings
 
-from reach_site import housekeeping
-from routing.calls import tasks  # noqa: F401
-from routing.monitoring import schedule
-
 # Celery's Django fix-up would put the working folder on the import path and reconnect around every task.
 app = Celery("reach", fixups=[])
 app.set_default()
@@ -24,11 +20,8 @@ app.conf.update(
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
-    beat_schedule={
-        "history": {"task": housekeeping.tend_history.name, "schedule": housekeeping.HISTORY_SECONDS},
-        "housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600},
-        "monitoring": {"task": schedule.monitor.name, "schedule": schedule.TICK_SECONDS},
-    },
+    # Only a worker loads these, which keeps commands quick to start.
+    imports=["routing.calls.tasks", "routing.monitoring.schedule", "reach_site.housekeeping"],
 )
 if settings.REACH_CLUSTER:
     app.conf.broker_transport_options = {
@@ -52,5 +45,13 @@ else:
 
 
 def run_beat() -> None:
+    from reach_site import housekeeping
+    from routing.monitoring import schedule
+
+    app.conf.beat_schedule = {
+        "history": {"task": housekeeping.tend_history.name, "schedule": housekeeping.HISTORY_SECONDS},
+        "housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600},
+        "monitoring": {"task": schedule.monitor.name, "schedule": schedule.TICK_SECONDS},
+    }
     # The schedule is fixed in code. The default scheduler would keep files in the working folder.
     beat.Service(app, scheduler_cls=beat.Scheduler).start()

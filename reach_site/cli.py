@@ -1,5 +1,6 @@
 """The `reach` command, which is the installed form of `manage.py`."""
 
+import gc
 import os
 import signal
 import sys
@@ -61,7 +62,7 @@ def _run(name: str, arguments: list[str]) -> None:
                 os.environ.pop(variable, None)
             os.environ["REACH_HOME"] = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="reach-demo-"))
         try:
-            django.setup()
+            _set_up_django()
             execute_from_command_line(["reach", name.replace("-", "_"), *arguments])
         except ImproperlyConfigured as error:
             sys.exit(f"reach: {error}")
@@ -73,3 +74,11 @@ def _run(name: str, arguments: list[str]) -> None:
             sys.exit(128 + signal.SIGPIPE)
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
+
+
+def _set_up_django() -> None:
+    """What is loaded here lives as long as the process, so the collector need never look at it."""
+    gc.disable()
+    django.setup()
+    gc.freeze()
+    gc.enable()

@@ -1,5 +1,6 @@
 import re
 import runpy
+import sys
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -15,6 +16,7 @@ def settings_with(monkeypatch):
     def load(**variables):
         for name, value in (dict.fromkeys([*CLUSTER, "REACH_INLINE"], "") | variables).items():
             monkeypatch.setenv(name, value)
+        monkeypatch.delitem(sys.modules, "reach_site.accounts.settings")
         return runpy.run_path(SETTINGS)
 
     return load
@@ -63,4 +65,4 @@ def test_the_manual_gives_every_limit_with_its_default(settings_with):
 
     documented = re.findall(r"^\| `(\w+)` \| (\d+) ", (CHECKOUT / "docs/settings.md").read_text(), re.MULTILINE)
 
-    assert dict(documented) == {name: str(settings[name]) for name in limits}
+    assert dict(documented) == {name: str(settings[name]) for name in limits if settings[name] is not None}

@@ -27,12 +27,13 @@ def test_twelve_callers_in_two_processes_cause_one_refresh(tmp_path, outside, in
         Installation(store, tmp_path / "home") as second,
     ):
         second.folder.mkdir(exist_ok=True)
-        first.apply(cast.shop_manifest(shop.url) | {"credentials": [tokens.refreshing_credential()]})
         for each in (first, second):
             each.variables["REACH_INLINE"] = "true"
             each.spawn("server", "serve", "--port", each.port)
-        key = first.key("support")
         wait_until(lambda: first.is_ready() and second.is_ready(), 90)
+        # Only now, or the servers would fetch a token as they warm up.
+        first.apply(cast.shop_manifest(shop.url) | {"credentials": [tokens.refreshing_credential()]})
+        key = first.key("support")
         apis = [Api(each.url, key) for each in (first, second)]
         tokens.expires_in = 1
         assert apis[0].call("query_order", ORDER)["status"] == "success"
@@ -49,9 +50,9 @@ def test_a_crash_during_a_token_fetch_leaves_the_write_unsent(installation, outs
     shop, tokens = outside
     installation.variables["REACH_LEASE_SECONDS"] = "2"
     manifest = cast.shop_manifest(shop.url) | {"credentials": [tokens.credential()]}
+    installation.start()
     installation.apply(manifest)
     api = Api(installation.url, installation.key("support"))
-    installation.start()
     tokens.service.on("POST", "/token", held, tokens.issue)
     in_parallel.submit(api.call, "refund_order", REFUND, request_id="r-1")
     held.wait_for()
