@@ -11,6 +11,7 @@ from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.policy.caller import Caller
+from routing.policy.trials import TESTER_PREFIX
 
 
 def calls_of(caller: Caller) -> QuerySet[Call]:
@@ -40,6 +41,8 @@ def answerable_calls(person: Person) -> QuerySet[Call]:
     concerned = Capability.objects.filter(name__in=unknown.values("capability"))
     concerned = concerned.prefetch_related("routes__service", *approver_prefetches(Capability))
     theirs = unknown.filter(capability__in=[row.name for row in concerned if person in eligible_approvers(row)])
+    # A console test only borrows its name, so that tool's approvers have no say in it.
+    theirs = theirs.exclude(agent__startswith=TESTER_PREFIX)
     return theirs.exclude(user__in=_users_who_are(person, theirs))
 
 

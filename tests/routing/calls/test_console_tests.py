@@ -17,6 +17,7 @@ from routing.calls.envelope import call_envelope
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.tasks import execute_call
+from routing.calls.visibility import answerable_calls
 from routing.monitoring.statistics import count_entries
 from tests.support import cast
 from tests.support.http_service import Answer
@@ -101,6 +102,18 @@ def test_an_approved_write_goes_once_and_its_twin_is_refused_until_that_is_resol
     assert ended(task_id)["status"] == "unknown"
     assert refused(people.owner, document, cast.REFUND) == "duplicate_write"
     assert sent(shop) == [("POST", "/refunds")]
+
+
+def test_the_approvers_of_a_borrowed_name_cannot_resolve_its_test(people, shop):
+    shop.on("POST", "/payouts", Answer(status=502))
+    document = cast.refund_order(endpoint_config={"service": "shop", "method": "POST", "path": "/payouts"})
+    task_id = run(people.owner, document, cast.REFUND)["task_id"]
+    vote(people.admin.person, task_id, approve=True)
+    assert ended(task_id)["status"] == "unknown"
+    assert [answerable_calls(each).count() for each in (cast.person("checker", "approver"), people.admin.person)] == [
+        0,
+        1,
+    ]
 
 
 def test_a_published_write_and_an_admins_need_no_approval_but_obey_rules(people, shop):
