@@ -5,7 +5,8 @@ from decimal import Decimal
 import pytest
 
 from audit.models import Entry
-from tests.support.cast import configure, grant
+from tests.support.cast import configure, grant, query_order
+from tests.support.http_service import Answer
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -80,3 +81,13 @@ def test_the_row_cap_is_visible(support, warehouse):
 def test_an_endless_statement_ends_at_the_deadline(support, warehouse):
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
     assert run(support, endless, timeout_ms=300).outcome == (200, "failed", "timeout")
+
+
+def test_a_read_fails_over_from_an_api_to_the_database(support, shop, warehouse):
+    query = {"service": "warehouse", "statement": "SELECT qty FROM bins WHERE owner = :order_id"}
+    configure(capabilities=[query_order(action="read", endpoint_config=[query_order()["endpoint_config"], query])])
+    shop.on("GET", "*", Answer(status=503))
+
+    reply = support.call("query_order", {"order_id": "Al"})
+
+    assert (reply["result"], reply["meta"]["service"], len(shop.requests)) == ([{"qty": 7}], "warehouse", 1)
