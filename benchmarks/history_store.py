@@ -40,7 +40,7 @@ def call(number, chance):
     return SimpleNamespace(
         **dict.fromkeys(("pk", "id", "position"), number),
         **dict.fromkeys(("uid", "task_id"), f"{number:012x}{noise[:20]}"),
-        **dict.fromkeys(("mac", "link", "personal_digest"), noise),
+        **dict.fromkeys(("mac", "link", "anchor", "personal_digest"), noise),
         **dict.fromkeys(("actor", "subject", "erasure_mac"), ""),
         at=START + timedelta(days=number / ENTRIES_A_DAY),
         kind="call",
@@ -58,7 +58,7 @@ def call(number, chance):
         inference_id=f"i-{number // 2}",
         duration_ms=chance.randrange(20, 900),
         attempts=1,
-        approvers=["amy"] if capability == "refund_order" else [],
+        approvers=["approver"] if capability == "refund_order" else [],
         detail={"reasons": [f"granted on {service}/*"]},
         summary={"params": params, "result": {"status": "shipped", "carrier": "Parcelco", "tracking": noise[44:]}},
         salt=noise[32:],
