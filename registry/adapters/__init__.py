@@ -1,21 +1,16 @@
-"""One module or package a protocol."""
+"""One package a protocol, each with its `ADAPTER`. The plain modules here are what they share."""
 
 from functools import cache
-from pkgutil import resolve_name
+from pkgutil import iter_modules, resolve_name
 
 from registry.adapters.base import Adapter
 
-# Imported on first use, so that a process loads only the drivers it needs.
-_ADAPTERS = {
-    "http": "registry.adapters.http:HttpAdapter",
-    "sql": "registry.adapters.sql:SqlAdapter",
-}
-
 
 def adapter_names() -> list[str]:
-    return sorted(_ADAPTERS)
+    return sorted(module.name for module in iter_modules(__path__) if module.ispkg)
 
 
 @cache
 def adapter_class(name: str) -> type[Adapter]:
-    return resolve_name(_ADAPTERS[name])
+    """Imported on first use, so that a process loads only the drivers it needs."""
+    return resolve_name(f"{__name__}.{name}:ADAPTER")

@@ -2,4 +2,4 @@
 
 from registry.adapters.http.adapter import HttpAdapter
 
-__all__ = ["HttpAdapter"]
+ADAPTER = HttpAdapter

@@ -2,4 +2,4 @@
 
 from registry.adapters.sql.adapter import SqlAdapter
 
-__all__ = ["SqlAdapter"]
+ADAPTER = SqlAdapter
