@@ -11,26 +11,17 @@ from jsonschema.exceptions import best_match
 
 from reach_base.problems import Problem, field_path, printable, suggestion
 from reach_base.schema_messages import explain
+from reach_base.schema_parts import IN_PLACE, ONE_SCHEMA, SCHEMA_MAPS, Path, children, walk
 from reach_base.schemas import compile_pattern
 
-Path = tuple[str | int, ...]
-
-_ONE_SCHEMA = {
-    *("additionalProperties", "unevaluatedProperties", "propertyNames", "items", "unevaluatedItems"),
-    *("contains", "contentSchema", "not", "if", "then", "else"),
-}
-_SCHEMA_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_SCHEMA_MAPS = {"properties", "dependentSchemas", "$defs", "definitions"}
-# These apply a schema to the value itself, not to a part of it, so a loop through them never ends.
-_IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"}
 _ANNOTATIONS = {
     *("title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly"),
     *("$comment", "contentEncoding", "contentMediaType"),
 }
 _KEYWORDS = (
     {*Draft202012Validator.VALIDATORS, "minContains", "maxContains"} - {"$dynamicRef"}
-    | _ONE_SCHEMA
-    | _SCHEMA_MAPS
+    | ONE_SCHEMA
+    | SCHEMA_MAPS
     | _ANNOTATIONS
 )
 _ROOT_KEYWORDS = {"$schema", "$id"}
@@ -40,26 +31,10 @@ _meta_validator = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 def schema_problems(schema: Any) -> list[Problem]:
     if error := best_match(_meta_validator.iter_errors(schema)):
         return list(explain(error))
-    subschemas = dict(_walk(schema, ()))
+    subschemas = dict(walk(schema))
     by_pointer = {_pointer(path): path for path in subschemas}
     problems = [problem for path, part in subschemas.items() for problem in _problems(part, path, by_pointer)]
     return problems or _endless_references(subschemas, by_pointer)
-
-
-def _children(schema: Any) -> Iterator[tuple[Path, Any]]:
-    for keyword, value in schema.items() if isinstance(schema, dict) else ():
-        if keyword in _ONE_SCHEMA:
-            yield (keyword,), value
-        elif keyword in _SCHEMA_LISTS:
-            yield from (((keyword, index), item) for index, item in enumerate(value))
-        elif keyword in _SCHEMA_MAPS:
-            yield from (((keyword, name), item) for name, item in value.items())
-
-
-def _walk(schema: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    yield path, schema
-    for steps, child in _children(schema):
-        yield from _walk(child, path + steps)
 
 
 def _pointer(path: Path) -> str:
@@ -93,7 +68,7 @@ def _keyword_problem(keyword: str, value: Any, at_root: bool, by_pointer: dict[s
 
 def _endless_references(subschemas: dict[Path, Any], by_pointer: dict[str, Path]) -> list[Problem]:
     leads_to = {
-        path: {path + steps for steps, _ in _children(schema) if steps[0] in _IN_PLACE}
+        path: {path + steps for steps, _ in children(schema) if steps[0] in IN_PLACE}
         | ({by_pointer[unquote(schema["$ref"])]} if isinstance(schema, dict) and "$ref" in schema else set())
         for path, schema in subschemas.items()
     }

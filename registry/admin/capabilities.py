@@ -49,7 +49,7 @@ class CapabilityAdmin(KindAdmin):
     list_filter = (service_filter("routes__service__name"), "state", "action", "sensitivity")
     search_fields = ("name", "description", "tags")
     fieldsets = (
-        (None, {"fields": ("name", "description", "examples", "tags", "state", "visibility")}),
+        (None, {"fields": ("name", "description", "examples", "triggers", "tags", "state", "visibility")}),
         (_("What it does"), {"fields": ("input_schema", "endpoint_config", "action")}),
         (_("Behaviour"), {"fields": ("permission_required", "idempotent", "timeout_ms", "retries")}),
         (_("Result"), {"fields": tuple(shaping.CAPABILITY_FIELDS)}),
@@ -76,6 +76,10 @@ class CapabilityAdmin(KindAdmin):
         "permission_required": _("Lets one grant, to label:NAME, cover every capability with this label."),
         "idempotent": _("Only if sending the same write twice does no harm."),
         "examples": _("Requests that it answers, as a user would put them, one a line."),
+        "triggers": _(
+            "Requests to route straight here, such as [{keywords: [order, status]}, "
+            "{pattern: 'order (?P<order_id>A[0-9]+)'}]. A named group fills in that parameter."
+        ),
         "rename": _("New names for the service's fields, such as {cust.tel: phone}. The settings below use those."),
         "output_schema": _("A JSON Schema that each reply must fit, once renamed."),
         "mask": _("What models must not see, such as [customer.phone, {preset: emails}, {pattern: 'ACC-[0-9]+'}]."),

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from reach_base import exact_json
+from reach_base.aliases import Aliases
 from reach_base.schemas import Schema, closed
 from registry import models
 from registry.adapters import adapter_class
@@ -54,6 +55,7 @@ class CapabilityEntry:
     summary_template: str
     max_output_size: int | None
     examples: list[str]
+    triggers: list[dict[str, Any]]
     tags: list[str]
     sensitivity: str
     purposes: list[str]
@@ -88,6 +90,10 @@ class CapabilityEntry:
     @cached_property
     def params_schema(self) -> Schema:
         return Schema(closed(self.input_schema))
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        return Aliases(self.input_schema)
 
     @cached_property
     def shaping(self) -> Shaping:

@@ -10,7 +10,7 @@ from registry import ownership
 from registry.adapters import adapter_class
 from registry.approvers import approver_prefetches, eligible_approvers, named_approvers
 from registry.compiled import CapabilityEntry
-from registry.kinds import guarding, shaping
+from registry.kinds import guarding, shaping, triggers
 from registry.kinds.approvers import APPROVERS, set_approvers
 from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit, Writing, named
 from registry.models import Action, Capability, Person, Route, Sensitivity, Service
@@ -30,6 +30,7 @@ class CapabilityKind(Kind[Capability]):
             "description": DESCRIPTION,
             "tags": WORDS,
             "examples": WORDS | {"items": {"type": "string", "minLength": 1, "maxLength": 500}},
+            "triggers": triggers.FIELD,
             "action": {"enum": Action.values},
             "state": {"enum": Capability.State.values, "default": "active"},
             "visibility": {"enum": Capability.Visibility.values, "default": "everyone"},
@@ -53,7 +54,7 @@ class CapabilityKind(Kind[Capability]):
     )
     columns = (
         *("name", "description", "tags", "action", "state", "input_schema", "permission_required"),
-        *("idempotent", "timeout_ms", "retries", "examples", "visibility"),
+        *("idempotent", "timeout_ms", "retries", "examples", "triggers", "visibility"),
         *shaping.CAPABILITY_FIELDS,
         *("sensitivity", "purposes", "requires_approval", "quorum", "approval_expires_sec"),
         *guarding.CAPABILITY_FIELDS,
@@ -77,7 +78,9 @@ class CapabilityKind(Kind[Capability]):
 
     def check(self, document: Document) -> Iterator[Problem]:
         schema = document["input_schema"]
-        yield from (problem.under("input_schema") for problem in schema_problems(schema) or _undeclared(schema))
+        broken = schema_problems(schema)
+        yield from (problem.under("input_schema") for problem in broken or _undeclared(schema))
+        yield from () if broken else triggers.problems(document)
         if schema.get("type") != "object":
             yield Problem("input_schema.type", "must be 'object', because parameters are named")
         yield from shaping.capability_problems(document)

@@ -35,6 +35,7 @@ class Capability(Named):
 
     tags = ExactJSONField(default=list)
     examples = ExactJSONField(default=list)
+    triggers = ExactJSONField(default=list)
     action = models.CharField(max_length=10, choices=Action)
     state = models.CharField(max_length=10, choices=State, default=State.ACTIVE)
     visibility = models.CharField(max_length=10, choices=Visibility, default=Visibility.EVERYONE)

@@ -44,6 +44,7 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     """Check, record and start a call. Raises a `Refusal` that is already in the history."""
     try:
         if caller.trial is None:
+            request = _without_aliases(snapshot, request)
             caller, context = in_context(snapshot, caller, request.context)
             request = replace(request, context=context)
         with logs.about(request.trace_id):
@@ -53,6 +54,14 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
         if refusal.failure.code == "risk_too_high" and not request.dry_run:
             _alert_about_risk(caller, request, refusal)
         raise
+
+
+def _without_aliases(snapshot: Snapshot, request: CallRequest) -> CallRequest:
+    """First of all, so that rules, approvers, the duplicate guard and the history see only the real names."""
+    capability = snapshot.capabilities.get(request.capability)
+    if capability is None or not capability.aliases.by_name:
+        return request
+    return replace(request, params=capability.aliases.restore(request.params))
 
 
 def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:

@@ -1,0 +1,65 @@
+"""The schemas inside a JSON Schema."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+Path = tuple[str | int, ...]
+
+ONE_SCHEMA = {
+    *("additionalProperties", "unevaluatedProperties", "propertyNames", "items", "unevaluatedItems"),
+    *("contains", "contentSchema", "not", "if", "then", "else"),
+}
+SCHEMA_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
+SCHEMA_MAPS = {"properties", "dependentSchemas", "$defs", "definitions"}
+# These apply a schema to the value itself, not to a part of it, so a loop through them never ends.
+IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"}
+
+
+def children(schema: Any) -> Iterator[tuple[Path, Any]]:
+    for keyword, value in schema.items() if isinstance(schema, dict) else ():
+        if keyword in ONE_SCHEMA:
+            yield (keyword,), value
+        elif keyword in SCHEMA_LISTS:
+            yield from (((keyword, index), item) for index, item in enumerate(value))
+        elif keyword in SCHEMA_MAPS:
+            yield from (((keyword, name), item) for name, item in value.items())
+
+
+def walk(schema: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    yield path, schema
+    for steps, child in children(schema):
+        yield from walk(child, path + steps)
+
+
+def with_children(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """A copy in which each schema directly inside has been through `change`."""
+    changed = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in ONE_SCHEMA:
+            changed[keyword] = change(value)
+        elif keyword in SCHEMA_LISTS:
+            changed[keyword] = [change(item) for item in value]
+        elif keyword in SCHEMA_MAPS:
+            changed[keyword] = {name: change(item) for name, item in value.items()}
+    return changed
+
+
+def referred(root: Mapping[str, Any], reference: str) -> Any:
+    """What a `$ref` of a checked schema points to."""
+    target: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
+    return target
+
+
+def applying(root: Mapping[str, Any], schemas: list[Any]) -> list[dict[str, Any]]:
+    """These, and every schema that they may apply to the same value."""
+    found: dict[int, dict[str, Any]] = {}
+    pending = schemas[::-1]
+    while pending:
+        if isinstance(schema := pending.pop(), dict) and id(schema) not in found:
+            found[id(schema)] = schema
+            pending += [child for steps, child in children(schema) if steps[0] in IN_PLACE][::-1]
+            pending += [referred(root, schema["$ref"])] if "$ref" in schema else []
+    return list(found.values())

@@ -1,0 +1,48 @@
+"""Matches a request against an owner's keywords and pattern."""
+
+import unicodedata
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import regex
+
+# A request is a few sentences, so a pattern that takes longer is backtracking without end.
+PATTERN_SECONDS = 0.05
+
+# Scripts that are written without spaces have a boundary at every character.
+_LETTER = r"[[\p{L}\p{N}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]]"
+_INSIDE_WORD = regex.compile(rf"(?<={_LETTER})(?={_LETTER})", regex.V1)
+
+
+@lru_cache(maxsize=65536)
+def compile_trigger(pattern: str) -> "regex.Pattern[str]":
+    return regex.compile(pattern, regex.IGNORECASE)
+
+
+def folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def splits_word(text: str, position: int) -> bool:
+    return bool(_INSIDE_WORD.match(text, position))
+
+
+class Request:
+    def __init__(self, text: str) -> None:
+        self._text, self._folded = text, folded(text)
+
+    def match(self, trigger: Mapping[str, Any]) -> dict[str, str] | None:
+        """The pattern's named groups, if the request has every keyword and fits the pattern. Raises `TimeoutError`."""
+        if not all(self._has(folded(keyword)) for keyword in trigger.get("keywords", ())):
+            return None
+        if "pattern" not in trigger:
+            return {}
+        found = compile_trigger(trigger["pattern"]).search(self._text, timeout=PATTERN_SECONDS)
+        return found and {name: text for name, text in found.groupdict().items() if text}
+
+    def _has(self, keyword: str) -> bool:
+        start = self._folded.find(keyword)
+        while start >= 0 and any(splits_word(self._folded, at) for at in (start, start + len(keyword))):
+            start = self._folded.find(keyword, start + 1)
+        return start >= 0

@@ -1,0 +1,1 @@
+"""Finds capabilities from words, and describes them to models."""

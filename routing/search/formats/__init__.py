@@ -1,0 +1,1 @@
+"""Tools as each model provider wants them."""

@@ -1,0 +1,110 @@
+"""Gemini takes a subset of OpenAPI 3.0. Rules that it lacks are put into words, and still enforced on the call."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.schema_parts import referred
+
+Schema = dict[str, Any]
+
+# References are written out, which can multiply a schema's size.
+MAX_EXPANSIONS = 200
+
+_BY_TYPE = {
+    "string": ("minLength", "maxLength", "pattern"),
+    "number": ("minimum", "maximum"),
+    "integer": ("minimum", "maximum"),
+    "array": ("minItems", "maxItems"),
+    "object": ("minProperties", "maxProperties"),
+}
+_IN_WORDS = {
+    "exclusiveMinimum": "More than {}.",
+    "exclusiveMaximum": "Less than {}.",
+    "multipleOf": "A multiple of {}.",
+    "format": "Format: {}.",
+    "default": "Default: {}.",
+}
+_ANY_VALUE = ["string", "number", "boolean", "object"]
+
+
+class _Converter:
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        self._expansions = 0
+
+    def convert(self, part: Any, inside: tuple[str, ...] = ()) -> Schema:
+        part, inside = self._inlined(part, inside)
+        words = " ".join(filter(None, (part.get("description"), *_words(part))))
+        described = {"description": words} if words else {}
+        types = _types(part)
+        if branches := part.get("anyOf") or part.get("oneOf"):
+            shared = {key: value for key, value in part.items() if key not in ("anyOf", "oneOf", "description")}
+            options = [self.convert({"allOf": [shared, branch]}, inside) for branch in branches if branch is not False]
+        else:
+            options = [self._of_type(part, each, inside) for each in types]
+        nullable = {"nullable": True} if any(each.get("type") == "null" for each in options) else {}
+        options = [each for each in options if each.get("type") != "null"] or [{"type": "null"}]
+        if len(options) == 1:
+            return options[0] | described | (nullable if options[0].get("type") != "null" else {})
+        return {"anyOf": options} | described | nullable
+
+    def _of_type(self, part: Schema, type_: str, inside: tuple[str, ...]) -> Schema:
+        converted = {"type": type_} | {key: part[key] for key in _BY_TYPE.get(type_, ()) if key in part}
+        if type_ == "string" and (texts := [each for each in _choices(part) if isinstance(each, str)]) and all(texts):
+            converted["enum"] = texts
+        if type_ == "array":
+            first = part.get("prefixItems")
+            converted["items"] = self.convert(part.get("items") or ({"anyOf": first} if first else {}), inside)
+        allowed = {name: rule for name, rule in part.get("properties", {}).items() if rule is not False}
+        if type_ == "object" and allowed:
+            converted["properties"] = {name: self.convert(rule, inside) for name, rule in allowed.items()}
+            if required := [name for name in part.get("required", ()) if name in allowed]:
+                converted["required"] = required
+        return converted
+
+    def _inlined(self, part: Any, inside: tuple[str, ...]) -> tuple[Schema, tuple[str, ...]]:
+        """With its reference and `allOf` merged in. A schema that holds itself ends in its bare type."""
+        if not isinstance(part, dict):
+            return {}, inside
+        merged = {key: value for key, value in part.items() if key not in ("$ref", "allOf")}
+        others, within = list(part.get("allOf", ())), inside
+        if reference := part.get("$ref"):
+            target, self._expansions = referred(self._root, reference), self._expansions + 1
+            if isinstance(target, dict) and (reference in inside or self._expansions > MAX_EXPANSIONS):
+                target = {"type": _types(target)}
+            others, within = [*others, target], (*inside, reference)
+        inside = within
+        for other, deeper in (self._inlined(each, within) for each in others):
+            properties = dict(merged.get("properties", {}))
+            for name, rule in other.get("properties", {}).items():
+                properties[name] = {"allOf": [properties[name], rule]} if name in properties else rule
+            required = list(dict.fromkeys([*merged.get("required", ()), *other.get("required", ())]))
+            merged, inside = other | merged | {"properties": properties, "required": required}, (*inside, *deeper)
+        return merged, tuple(dict.fromkeys(inside))
+
+
+def gemini_schema(schema: Schema) -> Schema:
+    return _Converter(schema).convert(schema)
+
+
+def _choices(part: Schema) -> list[Any]:
+    return [part["const"]] if "const" in part else part.get("enum", [])
+
+
+def _types(part: Schema) -> list[str]:
+    if declared := part.get("type"):
+        return [declared] if isinstance(declared, str) else declared
+    names = {str: "string", bool: "boolean", type(None): "null", dict: "object", list: "array"}
+    implied = dict.fromkeys(names.get(type(each), "number") for each in _choices(part))
+    return list(implied) or (["object"] if part.get("properties") else ["array"] if "items" in part else _ANY_VALUE)
+
+
+def _words(part: Schema) -> Iterator[str]:
+    if part.get("anyOf") or part.get("oneOf"):
+        return  # Each branch says it.
+    if any(each is not None and not (each and isinstance(each, str)) for each in _choices(part)):
+        yield f"One of {exact_json.dumps(_choices(part)).decode()}."
+    if part.get("uniqueItems"):
+        yield "No item twice."
+    yield from (text.format(exact_json.dumps(part[key]).decode()) for key, text in _IN_WORDS.items() if key in part)
