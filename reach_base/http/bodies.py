@@ -1,7 +1,7 @@
 """Takes in a reply's body, never holding much more of it than the limit."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from reach_base.http.errors import ReplyMissing, ReplyTooLarge, ReplyUnreadable
 
@@ -12,7 +12,13 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _PIECE_BYTES = 256 * 1024
 
 
-def read_body(chunks: Iterable[bytes], status: int, headers: Mapping[str, str], limit: int) -> bytes:
+def read_body(
+    chunks: Iterable[bytes],
+    status: int,
+    headers: Mapping[str, str],
+    limit: int,
+    enough: Callable[[bytes], bool] | None = None,
+) -> bytes:
     if encoding := headers.get("content-encoding"):
         chunks = _decompressed(chunks, encoding, status)
     announced = 0 if encoding else int(headers.get("content-length", 0))
@@ -22,6 +28,8 @@ def read_body(chunks: Iterable[bytes], status: int, headers: Mapping[str, str], 
         if max(size, announced) > limit:
             raise ReplyTooLarge(f"The reply is over the limit of {limit:,} bytes.", status=status)
         pieces.append(piece)
+        if enough and enough(piece):
+            break
     return b"".join(pieces)
 
 

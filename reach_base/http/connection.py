@@ -64,7 +64,8 @@ class Connection:
                     raise _proxy_refusal(status)
                 headers = {name.decode().lower(): value.decode("latin-1") for name, value in reply.headers}
                 with phase("transfer"):
-                    return Response(status, headers, read_body(reply.iter_stream(), status, headers, reply_bytes))
+                    body = read_body(reply.iter_stream(), status, headers, reply_bytes, request.enough)
+                return Response(status, headers, body)
         except (OSError, ValueError, httpcore.ProtocolError) as error:
             # The cause is dropped, as the parser's messages quote header values.
             raise self._failure(error, status) from None

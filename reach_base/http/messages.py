@@ -1,7 +1,7 @@
 """What is sent, what comes back, and where to."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
@@ -44,6 +44,8 @@ class Request:
     target: str = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     body: bytes | None = field(default=None, repr=False)
+    # For a reply that is a stream with no end: shown each piece of the body, it says when enough has come.
+    enough: Callable[[bytes], bool] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

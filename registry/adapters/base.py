@@ -1,11 +1,13 @@
 """The shape of an adapter. It makes one attempt; retries, limits, secrets and audit belong to its caller."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar
 
+from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.problems import Problem
 
@@ -71,6 +73,20 @@ class Reply:
     truncated: str | None = None
 
 
+@dataclass(frozen=True)
+class Target:
+    """Where an endpoint leads."""
+
+    place: str
+    # None stands for a step that a parameter fills.
+    steps: tuple[str | None, ...]
+
+    def overlaps(self, other: "Target") -> bool:
+        pairs = zip(self.steps, other.steps, strict=False)
+        alike = (self.place, len(self.steps)) == (other.place, len(other.steps))
+        return alike and all(None in (mine, theirs) or mine == theirs for mine, theirs in pairs)
+
+
 class Adapter(ABC):
     """One instance serves one service, from many threads at once.
 
@@ -85,6 +101,8 @@ class Adapter(ABC):
     credential_schemas: ClassVar[dict[str, dict[str, Any]]] = {}
     # When false, `execute` runs on a thread of its own and is abandoned at the deadline.
     keeps_deadline: ClassVar[bool] = False
+    # Whether any endpoint that is run as a read is kept from writing, as in a read-only transaction.
+    enforces_read_only: ClassVar[bool] = False
 
     def __init__(self, config: Config, limits: Limits) -> None:
         self.config = config
@@ -101,8 +119,38 @@ class Adapter(ABC):
         return False
 
     @classmethod
+    def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
+        """Likewise for an endpoint, such as one that chooses a program's arguments."""
+        return False
+
+    @classmethod
+    def login_touches_host(cls, config: Config, login_config: Config) -> bool:
+        """Likewise for a credential, such as one that sets a program's environment."""
+        return False
+
+    @classmethod
+    def server(cls, config: Config) -> str:
+        """The same for services that lead to one server, where a safeguard on any tool counts for all."""
+        return str(cls.addresses(config))
+
+    @classmethod
+    def target(cls, config: Config, endpoint: Config) -> Target:
+        """Errs towards calling two endpoints the same. It warns reviewers, and cannot prove that two differ."""
+        return Target(cls.server(config), tuple(re.findall(r"\w+", exact_json.canonical(endpoint).decode().lower())))
+
+    @classmethod
+    def header_names(cls, endpoint: Config) -> list[str]:
+        """A header may change who is asking or for what, so an owner's endpoint that sets one is reviewed."""
+        return list(endpoint.get("headers", ()))
+
+    @classmethod
     def default_action(cls, endpoint: Config) -> str:
         return "write"
+
+    @classmethod
+    def only_reads(cls, endpoint: Config) -> bool:
+        """Whether calling it as a read is known to change nothing."""
+        return cls.enforces_read_only or cls.default_action(endpoint) == "read"
 
     @classmethod
     def deletes(cls, endpoint: Config) -> bool:

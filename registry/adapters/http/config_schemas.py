@@ -30,6 +30,12 @@ SERVICE = object_schema(
     "base_url",
 )
 
+
+def service_schema(title: str, description: str, /, *required: str, **more: dict[str, Any]) -> dict[str, Any]:
+    """For a protocol that rides on HTTP, with its own words for `base_url` and any settings of its own."""
+    return object_schema(SERVICE["properties"] | {"base_url": text(title, description), **more}, "base_url", *required)
+
+
 _PLACEMENT = object_schema(
     {
         "in": choice(

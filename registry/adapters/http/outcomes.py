@@ -24,13 +24,13 @@ def reply_of(response: Response, expected: str, secrets: list[str]) -> Reply:
     try:
         return Reply(result_of(response, expected, secrets))
     except Unexpected as cause:
-        raise _unexpected(response, f"The reply {cause}.") from None
+        raise unexpected_reply(response, f"The reply {cause}.") from None
 
 
 def status_error(response: Response) -> AdapterError:
     status = response.status
     if status < 400:
-        return _unexpected(response, f"The service answered HTTP {status}, which holds no result.")
+        return unexpected_reply(response, f"The service answered HTTP {status}, which holds no result.")
     kind: type[AdapterError]
     if status == HTTPStatus.UNAUTHORIZED:
         kind, what = AuthenticationRefused, "did not accept the credential"
@@ -52,7 +52,7 @@ def transport_error(error: TransportError) -> AdapterError:
     return ServiceFault(str(error), code=code, transient=False, status=error.status)
 
 
-def _unexpected(response: Response, message: str) -> ServiceFault:
+def unexpected_reply(response: Response, message: str) -> ServiceFault:
     return ServiceFault(message, code="unexpected_reply", transient=False, **_upstream(response))
 
 

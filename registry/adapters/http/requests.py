@@ -1,6 +1,7 @@
 """Builds the request for an attempt from its arguments, the fixed values and the credential."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import httpx
@@ -33,11 +34,18 @@ class RequestBuilder:
         self._headers: Config = service.get("headers", {})
 
     def probe(self, credential: Presented, path: str) -> Request:
-        target = with_query(
-            (self._base_path.rstrip("/") + encode_literal(path) if path else self._base_path) or "/",
-            _pairs(credential.query),
-        )
-        return Request("GET", target, _merged({"Accept": "*/*"}, self._headers, credential.headers))
+        headers = _merged({"Accept": "*/*"}, self._headers, credential.headers)
+        return Request("GET", self._target(path, credential), headers)
+
+    def message(self, attempt: Attempt, bare: Request, credential: Presented) -> Request:
+        """Completes another protocol's request, whose target is a path under the base URL."""
+        idempotency = _idempotency_header(attempt.idempotency_key)
+        headers = _merged(self._headers, bare.headers, attempt.trace_headers, idempotency, credential.headers)
+        return replace(bare, target=self._target(bare.target, credential), headers=headers)
+
+    def _target(self, path: str, credential: Presented) -> str:
+        whole = self._base_path.rstrip("/") + encode_literal(path) if path else self._base_path
+        return with_query(whole or "/", _pairs(credential.query))
 
     def call(self, endpoint: Endpoint, attempt: Attempt, credential: Presented) -> Request:
         arguments = Arguments(endpoint, attempt.params)
@@ -70,7 +78,7 @@ class RequestBuilder:
 
 
 def with_query(path: str, pairs: list[str]) -> str:
-    return f"{path}?{'&'.join(pairs)}" if pairs else path
+    return f"{path}{'&' if '?' in path else '?'}{'&'.join(pairs)}" if pairs else path
 
 
 def _refuse(problems: Iterable[Problem], summary: str, code: str) -> None:

@@ -1,0 +1,122 @@
+"""What every protocol that rides on HTTP shares: the service's config, its credentials and its connections."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from http import HTTPStatus
+
+from reach_base.deadline import Deadline
+from reach_base.http.client_certificates import chain_expiry
+from reach_base.http.errors import ReplyUnreadable, TransportError
+from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.transport import HttpTransport
+from reach_base.problems import Problem
+from registry.adapters.base import Adapter, Attempt, Config, Issuer, Limits, Login, Token
+from registry.adapters.errors import NoToken
+from registry.adapters.http import checks, config_schemas, issuers, login_checks, logins, outcomes
+from registry.adapters.http.credential_schemas import CREDENTIALS
+from registry.adapters.http.redirects import send_read, send_write
+from registry.adapters.http.requests import RequestBuilder, checked_credential
+
+
+class OverHttp(Adapter):
+    """A subclass adds its name, its description, its endpoint's schema and `execute`."""
+
+    service_schema = config_schemas.SERVICE
+    credential_schemas = CREDENTIALS
+    keeps_deadline = True
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        super().__init__(config, limits)
+        self._requests = RequestBuilder(config)
+        self._transport = HttpTransport(
+            config["base_url"],
+            reply_bytes=limits.reply_bytes,
+            max_connections=limits.http_connections,
+            ca_cert=config.get("ca_cert"),
+            proxy=config.get("proxy"),
+        )
+
+    @classmethod
+    def addresses(cls, config: Config) -> list[str]:
+        return [config[name] for name in ("base_url", "proxy") if name in config]
+
+    @classmethod
+    def server(cls, config: Config) -> str:
+        return str(Origin.of(config["base_url"]))
+
+    @classmethod
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        return list(checks.service_problems(config))
+
+    @classmethod
+    def check_probe_path(cls, path: str) -> Iterable[str]:
+        return [problem.message for problem in checks.endpoint_problems({"path": path}, {"type": "object"})]
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        return list(login_checks.login_problems(login))
+
+    @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        return list(login_checks.address_problems(config, login))
+
+    @classmethod
+    def secret_names(cls, type_: str, login_config: Config) -> list[str]:
+        return logins.secret_names(type_, login_config)
+
+    @classmethod
+    def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
+        return issuers.issuer_of(type_, login_config)
+
+    @classmethod
+    def login_expiry(cls, login_config: Config) -> datetime | None:
+        return chain_expiry(login_config["certificate"]) if "certificate" in login_config else None
+
+    @classmethod
+    def secrets_on_the_wire(cls, login: Login) -> list[str]:
+        return logins.secrets_on_the_wire(login)
+
+    def fetch_token(self, login: Login, deadline: Deadline) -> Token:
+        if problem := next(login_checks.login_problems(login), None):
+            raise NoToken(str(problem), transient=False)
+        return issuers.fetch_token(self.config, login, deadline)
+
+    def post(self, attempt: Attempt, body: bytes, headers: Mapping[str, str], path: str = "") -> Response:
+        """`send` for a protocol that posts one message."""
+        return self.send(self.request(attempt, "POST", path, headers, body), attempt)
+
+    def request(
+        self, attempt: Attempt, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> Request:
+        """To the base URL and `path`, with the service's fixed headers, the trace headers and the credential."""
+        return self._requests.message(attempt, Request(method, path, headers, body), checked_credential(attempt.login))
+
+    def send(self, request: Request, attempt: Attempt) -> Response:
+        """The reply, whatever its status. Only a read follows redirects. Raises a subclass of `AdapterError`."""
+        send = send_read if attempt.read_only else send_write
+        try:
+            return send(self._transport, request, attempt.deadline, logins.present(attempt.login))
+        except TransportError as error:
+            raise outcomes.transport_error(error) from None
+
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        credential = checked_credential(login)
+        request = credential.signed(self._requests.probe(credential, path or ""))
+        try:
+            response = self._transport.send(request, deadline, credential.certificate, read_only=True)
+        except TransportError as error:
+            if not (isinstance(error, ReplyUnreadable) and error.status):
+                raise outcomes.transport_error(error) from None
+            response = Response(error.status, {}, b"")  # Only the status matters here.
+        # A base URL need not be a page, but a health check's path must be.
+        if response.status >= (400 if path else 500) or response.status == HTTPStatus.UNAUTHORIZED:
+            raise outcomes.status_error(response)
+
+    def connect(self, login: Login | None, deadline: Deadline) -> None:
+        try:
+            self._transport.open_connection(deadline, checked_credential(login).certificate)
+        except TransportError as error:
+            raise outcomes.transport_error(error) from None
+
+    def close(self) -> None:
+        self._transport.close()
