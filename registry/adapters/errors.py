@@ -3,6 +3,11 @@
 from typing import Any
 
 
+def install_hint(extra: str) -> str:
+    """Worded to follow the name of what needs the extra."""
+    return f'needs a driver that is not installed; run pip install ".[{extra}]" in the Agent-Reach clone and restart'
+
+
 class AdapterError(Exception):
     """Messages and bodies are passed on whole: the caller masks secrets first and cuts afterwards."""
 

@@ -105,4 +105,5 @@ _DEFAULTS = {
 
 
 def with_defaults(type_: str, config: Any) -> dict[str, Any]:
-    return {**_DEFAULTS[type_], **config}
+    # A protocol that rides on HTTP may have types of its own.
+    return {**_DEFAULTS.get(type_, {}), **config}
