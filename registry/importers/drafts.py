@@ -1,13 +1,13 @@
 """An operation as a manifest entry, and whether an entry could be saved."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from reach_base import exact_json
 from reach_base.problems import Problem
 from reach_base.schema_check import schema_problems
 from reach_base.schemas import Schema
-from registry.adapters.http import HttpAdapter
+from registry.adapters import adapter_class
 from registry.importers.operations import Operation
 from registry.importers.prose import MAX_DESCRIPTION_LENGTH, one_line
 from registry.kinds import KINDS
@@ -17,31 +17,36 @@ CAPABILITIES = KINDS["capabilities"]
 MAX_TAGS = 10
 MAX_TAG_LENGTH = 64
 
-_ENDPOINT = Schema(HttpAdapter.endpoint_schema)
 
-
-def draft_of(operation: Operation, service: str) -> Document:
+def draft_of(operation: Operation, service: str, adapter: str) -> Document:
     """The fields that a description decides. All others belong to the owner."""
-    endpoint = {"method": operation.method, "path": operation.path, **operation.endpoint}
+    request = {"method": operation.method, "path": operation.path} if adapter == "http" else {}
+    endpoint = request | operation.endpoint
     tags = dict.fromkeys(one_line(tag)[:MAX_TAG_LENGTH] for tag in operation.tags)
     return {
         "description": operation.description or _stand_in_description(operation),
         "tags": list(filter(None, tags))[:MAX_TAGS],
-        "action": HttpAdapter.default_action(endpoint),
+        "action": adapter_class(adapter).default_action(endpoint),
         "input_schema": operation.input_schema,
         "endpoint_config": {"service": service, **endpoint},
     }
 
 
-def entry_problem(entry: Document) -> Problem | None:
+def entry_problem(entry: Document, adapter: str) -> Problem | None:
     """The checks of the real write that need no database. Of several routes, that write checks each."""
     problems = exact_json.value_problems(entry) or (
         CAPABILITIES.problems(_without_sound_parameters(entry)) and CAPABILITIES.problems(entry)
     )
     if not problems and isinstance(route := entry["endpoint_config"], dict):
-        endpoint = {name: value for name, value in route.items() if name in HttpAdapter.endpoint_schema["properties"]}
-        problems = _ENDPOINT.problems(endpoint) or list(HttpAdapter.check_endpoint(endpoint, entry["input_schema"]))
+        kind = adapter_class(adapter)
+        endpoint = {name: value for name, value in route.items() if name in kind.endpoint_schema["properties"]}
+        problems = _endpoint(adapter).problems(endpoint) or list(kind.check_endpoint(endpoint, entry["input_schema"]))
     return next(iter(problems), None)
+
+
+@cache
+def _endpoint(adapter: str) -> Schema:
+    return Schema(adapter_class(adapter).endpoint_schema)
 
 
 def _without_sound_parameters(entry: Document) -> Document:

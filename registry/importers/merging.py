@@ -5,9 +5,10 @@ from typing import Any
 
 from reach_base.exact_json import same
 from reach_base.problems import join_path, printable
-from registry.adapters.http.endpoint import READ_METHODS
+from registry.adapters import adapter_class
 from registry.differences import changed_fields
 from registry.importers.drafts import entry_problem
+from registry.importers.formats import Format
 from registry.kinds.base import Document
 
 # These only make sense together.
@@ -23,16 +24,18 @@ class Conflict:
     source: str
 
 
-def merge(base: Document | None, current: Document, draft: Document) -> tuple[Document, list[Conflict]]:
+def merge(base: Document | None, current: Document, draft: Document, form: Format) -> tuple[Document, list[Conflict]]:
     """The entry to save. Without a base nothing is known to be unedited, so every difference is a conflict."""
+    current = _following(current, draft, form)
     ours = {name: current[name] for name in draft}
     if base is None:
         return current, _conflicts(ours, draft)
+    base = _following(base, draft, form)
     conflicts: list[Conflict] = []
     merged = current | _merged(base, ours, draft, "", conflicts)
     if not any(conflict.field.startswith("endpoint_config") for conflict in conflicts):
-        merged |= _settled_request(merged, current, draft)
-        if same(merged, current) or not entry_problem(merged):
+        merged |= _settled_request(merged, current, draft, form)
+        if same(merged, current) or not entry_problem(merged, form.adapter):
             return merged, conflicts
     # Half of each side's request might not work, or might send a value to the wrong place.
     kept = {name: current[name] for name in _REQUEST}
@@ -43,6 +46,17 @@ def merge(base: Document | None, current: Document, draft: Document) -> tuple[Do
         if any(field.startswith(f"{conflict.field}.") or conflict.field.startswith(field) for field in changed)
     ]
     return merged | kept, list(dict.fromkeys([*conflicts, *held_back]))
+
+
+def _following(entry: Document, draft: Document, form: Format) -> Document:
+    source, routes = draft["endpoint_config"], entry["endpoint_config"]
+    followed = {name: source[name] for name in form.source_fields if name in source}
+
+    def updated(route: Document) -> Document:
+        alike = all(route.get(name) == source.get(name) for name in ("service", *form.identity_fields))
+        return route | followed if alike else route
+
+    return entry | {"endpoint_config": updated(routes) if isinstance(routes, dict) else list(map(updated, routes))}
 
 
 def _merged(base: Any, ours: Any, theirs: Any, path: str, conflicts: list[Conflict]) -> Any:
@@ -76,15 +90,16 @@ def _conflicts(ours: Document, theirs: Document, path: str = "") -> list[Conflic
     return [Conflict(*difference) for difference in changed_fields(ours, theirs, path)]
 
 
-def _settled_request(merged: Document, current: Document, draft: Document) -> Document:
+def _settled_request(merged: Document, current: Document, draft: Document, form: Format) -> Document:
     route, before = merged["endpoint_config"], current["endpoint_config"]
     if not isinstance(route, dict):
         return {}
     # A parameter that the source dropped and the owner keeps must go where it went before.
-    dropped = merged["input_schema"].get("properties", {}).keys() - draft["input_schema"]["properties"].keys()
-    if kept := {name: place for name, place in before.get("params", {}).items() if name in dropped}:
+    dropped = merged["input_schema"].get("properties", {}).keys() - draft["input_schema"].get("properties", {}).keys()
+    places = before.get("params", {}) if form.adapter == "http" else {}
+    if kept := {name: place for name, place in places.items() if name in dropped}:
         route = route | {"params": route.get("params", {}) | kept}
     # Someone's word that a POST only reads does not cover the operation that replaces it.
-    moved = any(route.get(name) != before.get(name) for name in ("method", "path"))
-    unproven = moved and merged["action"] == "read" and route.get("method", "GET") not in READ_METHODS
+    moved = any(route.get(name) != before.get(name) for name in form.identity_fields)
+    unproven = moved and merged["action"] == "read" and adapter_class(form.adapter).default_action(route) != "read"
     return {"endpoint_config": route, "action": "write" if unproven else merged["action"]}

@@ -39,6 +39,7 @@ class Argument:
 
 @dataclass
 class Operation:
+    # In another protocol than HTTP, the kind of operation and its full name, as in `query order`.
     method: str
     path: str
     # The source's own name for it, if it has one.
@@ -49,7 +50,7 @@ class Operation:
     description: str = ""
     tags: list[str] = field(default_factory=list)
     server: str = ""
-    # The method and path are added to `endpoint` when the draft is made.
+    # For HTTP, the method and path are added to `endpoint` when the draft is made.
     input_schema: Document = field(default_factory=dict)
     endpoint: Document = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -127,6 +128,8 @@ class Description:
     # The `type` and `config` of a credential, without any secret.
     login: Document | None
     operations: list[Operation]
+    # What the service's config needs beside its address, such as the WSDL itself.
+    config: Document = field(default_factory=dict)
 
 
 def is_credential(name: str, place: str) -> bool:

@@ -7,14 +7,24 @@ from enum import StrEnum
 from reach_base.exact_json import same
 from registry.author import Author
 from registry.differences import changed_fields
+from registry.importers.asking import ask
 from registry.importers.drafts import CAPABILITIES, draft_of, entry_problem
+from registry.importers.fetching import fetch
+from registry.importers.formats import Format, askable_adapters
 from registry.importers.holdings import Holdings
 from registry.importers.merging import Conflict, merge
 from registry.importers.names import alternatives, wanted_names
 from registry.importers.operations import Description, Operation
+from registry.importers.reading import read_description
 from registry.importers.records import base_of, matched_records
-from registry.importers.services import base_url_of, completed_base_url, existing_service, suggested_base_url
-from registry.importers.sources import Source, fetch, read_description
+from registry.importers.services import (
+    base_url_of,
+    completed_base_url,
+    config_digest,
+    existing_service,
+    suggested_base_url,
+)
+from registry.importers.sources import Source
 from registry.kinds.base import Document
 from registry.models import Capability, ImportedOperation, Route
 from registry.proposals.entries import pending
@@ -64,6 +74,11 @@ class Preview:
     # The `type` and `config` of the credential that the description asks for.
     login: Document | None
     candidates: list[Candidate]
+    adapter: str
+    # The fields of the service's config that importing would set or change, apart from its address.
+    config: Document
+    # A digest of the service's config as it was. Empty for a new service.
+    present_config: str
 
     @property
     def importable(self) -> list[Candidate]:
@@ -74,27 +89,59 @@ Tracker = Callable[[list[Operation]], Iterable[Operation]]
 
 
 def preview(
-    author: Author, source: Source | str, service: str, *, base_url: str = "", track: Tracker = iter
+    author: Author,
+    source: Source | str | None,
+    service: str,
+    *,
+    base_url: str = "",
+    adapter: str = "",
+    track: Tracker = iter,
 ) -> Preview:
-    """`source` is a file's content or a URL. `track` may wrap the operations to show progress.
+    """`source` is a file's content or a URL. Without one the service is asked, as it is when the URL is its own
+    or an `adapter` is named. `track` may wrap the operations to show progress.
 
     Raises `InvalidInput` if the description cannot be read at all.
     """
     holdings = Holdings(author)
-    present = base_url_of(existing_service(holdings, service))
-    source = fetch(author, source, service) if isinstance(source, str) else source
-    description = read_description(source)
-    suggested = suggested_base_url(description, source)
+    existing = existing_service(holdings, service)
+    present = base_url_of(existing)
+    if isinstance(source, str) and _is_a_service(source, existing, adapter):
+        source, base_url = None, source
+    if source is None:
+        form, description = ask(author, service, existing, adapter, base_url)
+        suggested = ""
+    else:
+        source = fetch(author, source, service) if isinstance(source, str) else source
+        form, description = read_description(source, existing)
+        suggested = suggested_base_url(description, source, form.adapter)
     address = completed_base_url(base_url, description) if base_url else present or suggested
-    planner = _Planner(holdings, service, description, address.rstrip("/"))
+    planner = _Planner(holdings, service, form, description, address.rstrip("/"))
     candidates = [*map(planner.candidate, track(description.operations)), *planner.gone()]
+    config = existing["config"] if existing else {}
     return Preview(
-        service, description.format, description.title, address, present, suggested, description.login, candidates
+        service=service,
+        format=description.format,
+        title=description.title,
+        base_url=address,
+        present_base_url=present,
+        suggested_base_url=suggested,
+        login=description.login,
+        candidates=candidates,
+        adapter=form.adapter,
+        config={name: value for name, value in description.config.items() if not same(value, config.get(name))},
+        present_config=config_digest(existing),
     )
 
 
+def _is_a_service(url: str, existing: Document | None, adapter: str) -> bool:
+    if existing and url.rstrip("/") == base_url_of(existing).rstrip("/"):
+        adapter = existing["adapter"]
+    return adapter in askable_adapters()
+
+
 class _Planner:
-    def __init__(self, holdings: Holdings, service: str, description: Description, address: str) -> None:
+    def __init__(self, holdings: Holdings, service: str, form: Format, description: Description, address: str) -> None:
+        self._format = form
         self._holdings, self._service, self._title = holdings, service, description.title
         # Choosing another of the description's servers as the base URL imports that server's operations.
         servers = {operation.server for operation in description.operations}
@@ -118,11 +165,10 @@ class _Planner:
         skipped = Candidate(operation.key, Standing.SKIPPED, record.capability if record else "")
         if operation.skipped:
             return replace(skipped, reason=f"it {operation.skipped}")
-        if not f"{operation.server}/".startswith(f"{self._server}/"):
+        if self._format.adapter == "http" and not f"{operation.server}/".startswith(f"{self._server}/"):
             return replace(skipped, reason="it is on another server; import it into a service with that base URL")
-        draft = draft_of(
-            replace(operation, path=operation.server.removeprefix(self._server) + operation.path), self._service
-        )
+        placed = replace(operation, path=operation.server.removeprefix(self._server) + operation.path)
+        draft = draft_of(placed, self._service, self._format.adapter)
         name = record.capability if record else self._name(operation, draft)
         current = self._current.get(name)
         if self._holdings.is_foreign(CAPABILITIES, name, current):
@@ -130,11 +176,11 @@ class _Planner:
         found = Candidate(operation.key, Standing.NEW, name, operation.alias, notes=operation.notes, draft=draft)
         base = base_of(record, self._holdings) if record and current else None
         entry = {"name": name, "state": Capability.State.DRAFT.value, **draft}
-        if not same(base, draft) and (problem := entry_problem(entry)):
+        if not same(base, draft) and (problem := entry_problem(entry, self._format.adapter)):
             return replace(skipped, reason=str(problem))
         if current is None:
             return replace(found, entry=entry)
-        entry, conflicts = merge(base, current, draft)
+        entry, conflicts = merge(base, current, draft, self._format)
         standing = Standing.UNCHANGED if same(entry, current) and not conflicts else Standing.CHANGED
         return replace(found, standing=standing, entry=entry, current=current, conflicts=conflicts, base=base)
 
@@ -158,4 +204,5 @@ class _Planner:
         route = self._current.get(name, {}).get("endpoint_config")
         if name in self._recorded or not isinstance(route, dict):
             return False
-        return all(({"method": "GET"} | route)[part] == draft["endpoint_config"][part] for part in ("method", "path"))
+        route = {"method": "GET"} | route
+        return all(route.get(part) == draft["endpoint_config"].get(part) for part in self._format.identity_fields)

@@ -11,7 +11,14 @@ from registry.changes import Item, Outcome, apply_changes, check_items
 from registry.importers.drafts import CAPABILITIES
 from registry.importers.holdings import Holdings
 from registry.importers.previews import Candidate, Preview
-from registry.importers.services import SERVICES, base_url_of, existing_service, service_entry
+from registry.importers.services import (
+    SERVICES,
+    base_url_of,
+    config_digest,
+    existing_service,
+    require_adapter,
+    service_entry,
+)
 from registry.kinds.base import Document
 from registry.models import Capability, ImportedOperation
 from registry.proposals.entries import pending
@@ -29,7 +36,7 @@ def import_operations(
     team: str = "",
     dry_run: bool = False,
 ) -> Outcome:
-    """Write the candidates with these keys, and the service if it is new (owned by `team`) or has a new address.
+    """Write the candidates with these keys, and the service if it is new (owned by `team`) or its config changes.
 
     Raises `InvalidInput`, having changed nothing.
     """
@@ -48,10 +55,13 @@ def import_operations(
     with changing_registry():
         holdings = Holdings(author)
         present = existing_service(holdings, preview.service)
-        if base_url_of(present) != preview.present_base_url:
+        if (config_digest(present), base_url_of(present)) != (preview.present_config, preview.present_base_url):
             raise InvalidInput(Problem("service", _STALE))
+        require_adapter(preview.adapter, present)
         _check_unchanged(holdings, chosen)
-        if service := service_entry(present, preview.service, preview.base_url, preview.title, team):
+        wanted = {"name": preview.service, "description": preview.title[:300], "team": team}
+        wanted |= {"adapter": preview.adapter, "config": preview.config}
+        if service := service_entry(present, wanted, preview.base_url):
             items.insert(0, Item(SERVICES, service, "service"))
         outcome = apply_changes(author, items)
         _record(preview, chosen, Holdings(author))

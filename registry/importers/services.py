@@ -3,8 +3,12 @@
 from urllib.parse import urljoin, urlsplit
 
 from reach_base.addresses import url_problem
+from reach_base.exact_json import digest, same
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.schemas import Schema
+from registry.adapters import adapter_class
+from registry.adapters.base import Config
+from registry.importers.formats import formats
 from registry.importers.holdings import Holdings
 from registry.importers.operations import Description
 from registry.importers.sources import Source
@@ -19,22 +23,39 @@ def existing_service(holdings: Holdings, name: str) -> Document | None:
     service = holdings.entries(SERVICES, [name]).get(name)
     if holdings.is_foreign(SERVICES, name, service):
         raise InvalidInput(Problem("service", f"the name '{name}' belongs to another team"))
-    if service and service["adapter"] != "http":
-        raise InvalidInput(Problem("service", f"{name} uses the {service['adapter']} adapter, and this needs http"))
     return service
 
 
+def require_adapter(adapter: str, service: Document | None) -> None:
+    if service and service["adapter"] != adapter:
+        cause = f"{service['name']} uses the {service['adapter']} adapter, and this needs {adapter}"
+        raise InvalidInput(Problem("service", cause))
+    adapter_class(adapter)
+
+
+def address_in(adapter: str, config: Config) -> str:
+    """Empty for a service without a URL, such as a program on the host."""
+    return config.get(formats()[adapter].address_field, "") if adapter in formats() else ""
+
+
 def base_url_of(service: Document | None) -> str:
-    return service["config"]["base_url"] if service else ""
+    return address_in(service["adapter"], service["config"]) if service else ""
 
 
-def suggested_base_url(description: Description, source: Source) -> str:
+def config_digest(service: Document | None) -> str:
+    return digest(service["config"]).hex() if service else ""
+
+
+def suggested_base_url(description: Description, source: Source, adapter: str) -> str:
     """Empty unless it is a whole address that may be used."""
     try:
-        url = urljoin(source.name if source.fetched else "https:", description.base_url or "/").rstrip("/")
+        url = urljoin(source.name if source.fetched else "https:", description.base_url or "/")
     except ValueError:
         return ""
-    return "" if url_problem(url) or set(url) & set("{?#") else url
+    if url_problem(url) or set(url) & set("{?#"):
+        return ""
+    # Only HTTP adds paths to it. The others post to the address as it stands, so it cannot be guessed.
+    return url.rstrip("/") if adapter == "http" else url if description.base_url else ""
 
 
 def completed_base_url(given: str, description: Description) -> str:
@@ -45,14 +66,15 @@ def completed_base_url(given: str, description: Description) -> str:
     return given.rstrip("/") + description.base_url if only_a_path and not urlsplit(given).path.strip("/") else given
 
 
-def service_entry(present: Document | None, name: str, base_url: str, title: str, team: str) -> Document | None:
-    """What to write so that the service exists at this address, if anything."""
+def service_entry(present: Document | None, wanted: Document, base_url: str) -> Document | None:
+    """What to write so that the service exists at this address with the wanted config, if anything."""
+    address = {formats()[wanted["adapter"]].address_field: base_url}
     if present:
-        if base_url.rstrip("/") == base_url_of(present).rstrip("/"):
-            return None
-        return present | {"config": present["config"] | {"base_url": base_url}}
+        moved = base_url.rstrip("/") != base_url_of(present).rstrip("/")
+        config = present["config"] | wanted["config"] | (address if moved else {})
+        return None if same(config, present["config"]) else present | {"config": config}
     if not base_url:
         raise InvalidInput(
             Problem("base_url", "is required, as the description does not give a whole address (--base-url)")
         )
-    return {"name": name, "description": title[:300], "adapter": "http", "config": {"base_url": base_url}, "team": team}
+    return wanted | {"config": address | wanted["config"]}

@@ -14,6 +14,7 @@ from reach_base.schemas import Schema
 from reach_site.console.importing import holding
 from registry.admin.fields import named_choices
 from registry.importers import Source
+from registry.importers.formats import askable_adapters, formats, readable_files
 from registry.kinds.base import NAME, all_names
 from registry.models import Person, Service, Team
 from registry.proposals.scope import Scope
@@ -25,12 +26,17 @@ def too_large() -> str:
     return gettext("The file is larger than the limit of %(limit)s.") % {"limit": limit}
 
 
+def _can_ask(values: dict[str, Any]) -> bool:
+    if service := values.get("service"):
+        return not Service.objects.filter(name=service).exclude(adapter__in=askable_adapters()).exists()
+    return bool(values.get("adapter"))
+
+
 class SourceForm(forms.Form):
     file = forms.FileField(
         label=_("File"),
         required=False,
         widget=UnfoldAdminFileFieldWidget,
-        help_text=_("OpenAPI 2.0, 3.0 or 3.1 in JSON or YAML, or Postman 2.0 or 2.1."),
     )
     # A browser forgets the chosen file when a form comes back with an error.
     kept = forms.UUIDField(required=False, widget=forms.HiddenInput)
@@ -40,6 +46,9 @@ class SourceForm(forms.Form):
     base_url = TextField(
         label=_("Base URL"), required=False, max_length=2000, help_text=_("Blank takes it from the description.")
     )
+    adapter = SelectField(
+        label=_("Ask it as"), required=False, help_text=_("With no file, a new service is asked at its base URL.")
+    )
     team = SelectField(label=_("Team"), required=False)
 
     def __init__(self, person: Person, *args: Any, **options: Any) -> None:
@@ -48,23 +57,26 @@ class SourceForm(forms.Form):
         self.upload: Source | None = None
         fields: Any = self.fields
         fields["file"].widget.attrs |= {"data-limit": settings.REACH_MAX_FILE_BYTES, "data-too-large": too_large()}
+        fields["file"].help_text = f"{readable_files()}."
         if is_admin(person):
+            fields["adapter"].choices = [("", _("Do not ask")), *named_choices(askable_adapters())]
             self._services = set(all_names(Service))
             fields["team"].choices = [("", _("None")), *named_choices(all_names(Team))]
         else:
+            del fields["adapter"]
             scope = Scope(person)
             self._services = set(scope.services)
             fields["team"].choices = named_choices(scope.teams)
             fields["url"].help_text = _("Fetched without a login, and only from one of your published services.")
             fields["name"].help_text = _("Such as crm or order-system. It waits for an admin to accept its address.")
-        not_http = Service.objects.exclude(adapter="http").values_list("name", flat=True)
-        fields["service"].choices = [("", _("A new service")), *named_choices(self._services.difference(not_http))]
+        others = Service.objects.exclude(adapter__in=formats()).values_list("name", flat=True)
+        fields["service"].choices = [("", _("A new service")), *named_choices(self._services.difference(others))]
 
     def clean(self) -> None:
         values = self.cleaned_data
         self._find_source(values)
         if values.get("service"):
-            values.update(base_url="", team="")
+            values.update(base_url="", team="", adapter="")
         elif "service" in values and "name" in values:
             self._check_name(values["name"])
 
@@ -87,7 +99,7 @@ class SourceForm(forms.Form):
             self.upload = Source(file.read(), file.name)
             if url:
                 self.add_error("url", _("Give a file or a URL, not both."))
-        elif not (self.upload or url or self.has_error("file") or self.has_error("url")):
+        elif not (self.upload or url or self.has_error("file") or self.has_error("url") or _can_ask(values)):
             self.add_error("file", _("Choose a file, or give a URL."))
 
     def _check_name(self, name: str) -> None:

@@ -22,6 +22,7 @@ from registry.admin.base import author_of, person_of
 from registry.admin.diffs import report_rest
 from registry.changes import Outcome
 from registry.importers import Preview, import_operations, preview
+from registry.importers.formats import askable_adapters
 from registry.importers.holdings import Holdings
 from registry.importers.services import existing_service
 from registry.models import Capability, Credential, Proposal
@@ -84,10 +85,11 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
 def _previewed(request: HttpRequest, form: SourceForm) -> UUID:
     values = form.cleaned_data
     service = values["service"] or values["name"]
-    found = preview(author_of(request), form.upload or values["url"], service, base_url=values["base_url"])
-    if not found.base_url:
+    source = form.upload or values["url"] or None
+    found = preview(author_of(request), source, service, base_url=values["base_url"], adapter=values.get("adapter", ""))
+    if not (found.base_url or found.present_config):
         raise InvalidInput(Problem("base_url", _("The description gives no whole address, so enter it here.")))
-    if found.present_base_url and not values["service"]:
+    if found.present_config and not values["service"]:
         raise InvalidInput(Problem("name", _("This name is taken.")))
     return holding.hold_preview(person_of(request), found, values["team"])
 
@@ -129,7 +131,7 @@ def _go_on(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpRespon
 
 
 def _page(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
-    shared = admin.site.each_context(request) | {"title": _("Import an API")}
+    shared = admin.site.each_context(request) | {"title": _("Import an API"), "askable": askable_adapters()}
     return TemplateResponse(request, f"importing/{template}.html", shared | context)
 
 

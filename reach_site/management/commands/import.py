@@ -16,14 +16,18 @@ from reach_site.management.base import ReachCommand
 from registry.author import Author
 from registry.differences import describe_outcome
 from registry.importers import Candidate, Preview, Standing, import_operations, preview, read_file
+from registry.importers.formats import askable_adapters
 from registry.models import Credential
 
 
 class Command(ReachCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("source", metavar="SOURCE", help="an OpenAPI or Postman file, or its URL")
+        parser.add_argument(
+            "source", metavar="SOURCE", nargs="?", help="a description's file or URL; left out, the service is asked"
+        )
         parser.add_argument("--service", required=True, metavar="NAME", help="the service, created if it is new")
         parser.add_argument("--base-url", default="", metavar="URL", help="its address, if not the description's")
+        parser.add_argument("--adapter", choices=askable_adapters(), help="SOURCE is a running service of this kind")
         parser.add_argument("--activate", action="store_true", help="make the drafts active")
         parser.add_argument(
             "--only",
@@ -34,15 +38,14 @@ class Command(ReachCommand):
         )
         parser.add_argument("--dry-run", action="store_true", help="print the difference and change nothing")
 
-    def handle(
-        self, *, source: str, service: str, base_url: str, activate: bool, only: list[str], dry_run: bool, **_: Any
-    ) -> None:
+    def handle(self, *, service: str, activate: bool, only: list[str], dry_run: bool, **options: Any) -> None:
+        source, base_url, adapter = options["source"], options["base_url"], options["adapter"] or ""
         author = Author.host()
         with _progress_bar() as bar:
             step = bar.add_task("Reading", total=None)
-            content = source if re.match(r"\w+://", source) else read_file(Path(source))
+            content = source if source is None or re.match(r"\w+://", source) else read_file(Path(source))
             track = partial(bar.track, task_id=step)
-            found = preview(author, content, service, base_url=base_url, track=track)
+            found = preview(author, content, service, base_url=base_url, adapter=adapter, track=track)
             listed = _matching(found.candidates, only)
             if not (keys := [candidate.key for candidate in listed if candidate.entry]):
                 reasons = (
@@ -51,7 +54,7 @@ class Command(ReachCommand):
                 raise InvalidInput(Problem("", "no operation can be imported"), *reasons)
             bar.add_task("Saving", total=None)
             outcome = import_operations(author, found, keys, activate=activate, dry_run=dry_run)
-        self.say(f"{printable(found.title) or service} ({found.format}) at {found.base_url}")
+        self.say(f"{printable(found.title) or service} ({found.format}) at {found.base_url or 'this host'}")
         self.say(describe_outcome(outcome))
         self.say("\n".join([*_remarks(listed), _totals(listed), *_next_steps(found, listed, activate)]))
         if dry_run:

@@ -35,5 +35,5 @@ def test_nearly_every_operation_becomes_a_valid_capability(store, name, count):
 
 @pytest.mark.parametrize("name", ["axis-interop-rpc.wsdl", "bingads-customerbilling.wsdl"])
 def test_a_wsdl_file_is_named_as_one(store, name):
-    with pytest.raises(InvalidInput, match="looks like a WSDL file"):
+    with pytest.raises(InvalidInput, match="looks like an XML file"):
         preview(HOST, read_file(published_description(name)), "api")

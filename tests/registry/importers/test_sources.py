@@ -61,7 +61,7 @@ def aliases(levels):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b'<?xml version="1.0"?><definitions xmlns="http://schemas.xmlsoap.org/wsdl/"/>', "looks like a WSDL file"),
+        (b'<?xml version="1.0"?><orders/>', "looks like an XML file. These can be imported: OpenAPI"),
         (b"\n<!DOCTYPE html><html>", "looks like an HTML page"),
         (b"PK\x03\x04", "archive"),
         (b"asyncapi: 3.0.0", "AsyncAPI"),
