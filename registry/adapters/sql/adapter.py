@@ -56,6 +56,7 @@ class SqlAdapter(Adapter):
     service_schema = object_schema({"url": _URL}, "url")
     endpoint_schema = object_schema({"statement": _STATEMENT, "max_rows": _MAX_ROWS}, "statement")
     credential_schemas = {"basic": object_schema({"username": _USERNAME})}
+    enforces_read_only = True
 
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
