@@ -7,17 +7,22 @@ import string
 import time
 from datetime import timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from audit import group_commit
 from audit.entries import record_change
-from reach_base.problems import InvalidInput, Problem
-from registry.author import Author
-from registry.models import Agent, Key, Person
+from reach_base.problems import InvalidInput, Problem, printable
+from registry.author import Author, NotPermitted
+from registry.models import Agent, EndUser, Key, Person
 from registry.version import changing_registry
 
 PREFIX_LENGTH = 12
 MAX_VALID_DAYS = 3650
+# A personal key lies in a file on a laptop, so it always expires.
+PERSONAL_DAYS = 90
+MAX_PERSONAL_DAYS = 365
+MAX_PERSONAL_KEYS = 20
 # Recording every use would cost each call a commit.
 LAST_USE_SECONDS = 60
 
@@ -33,25 +38,53 @@ def create_key(author: Author, holder: Agent | Person, valid_days: int | None = 
     author.require_admin()
     if isinstance(holder, Person) and not holder.is_active:
         raise InvalidInput(Problem("person", f"{holder} is deactivated"))
-    if valid_days is not None and not 1 <= valid_days <= MAX_VALID_DAYS:
-        raise InvalidInput(Problem("days", f"must be between 1 and {MAX_VALID_DAYS}"))
-    expires_at = timezone.now() + timedelta(days=valid_days) if valid_days else None
-    secret = "reach_" + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(40))
+    if valid_days is not None:
+        _check_days(valid_days, MAX_VALID_DAYS)
+    return _issue(author, Key(person=holder) if isinstance(holder, Person) else Key(agent=holder), valid_days)
+
+
+def personal_choices(person: Person) -> list[tuple[Agent, EndUser]]:
+    """Only an admin's link says which end user a person is. A like name does not, as people may choose theirs."""
+    users = EndUser.objects.filter(person=person, person__is_active=True, enabled=True)
+    return [
+        (agent, user) for agent in Agent.objects.filter(enabled=True) for user in users if agent.allows_key_of(user)
+    ]
+
+
+def create_personal_key(
+    author: Author, person: Person, agent: str, user_id: str = "", label: str = "", valid_days: int = PERSONAL_DAYS
+) -> str:
+    """It calls as the agent, for the person alone. `user_id` is needed only if they are several end users."""
+    if not author.on_host and author.person != person:
+        raise NotPermitted(Problem("", "a personal key is made by its own person"))
+    _check_days(valid_days, MAX_PERSONAL_DAYS)
     with changing_registry():
-        key = holder.keys.create(prefix=secret[:PREFIX_LENGTH], digest=key_digest(secret), expires_at=expires_at)
-        record_change(author.name, f"key {key}", None, _document(key))
-    return secret
+        choices = [pair for pair in personal_choices(person) if pair[0].name == agent and user_id in ("", str(pair[1]))]
+        if not choices:
+            cause = f"an end user must have `person: {person}` and be among the agent's personal_keys"
+            raise NotPermitted(Problem("agent", f"{person} may not have a key for '{printable(agent)}': {cause}"))
+        if len(choices) > 1:
+            raise InvalidInput(Problem("", f"{person} is several end users, and must choose one on their own page"))
+        if personal_keys(person).filter(revoked_at=None, expires_at__gt=timezone.now()).count() >= MAX_PERSONAL_KEYS:
+            raise InvalidInput(Problem("", f"a person can have {MAX_PERSONAL_KEYS} personal keys; revoke one first"))
+        return _issue(author, Key(agent=choices[0][0], person=person, end_user=choices[0][1], label=label), valid_days)
+
+
+def personal_keys(person: Person) -> QuerySet[Key]:
+    return person.keys.filter(end_user__isnull=False).select_related("agent", "end_user")
 
 
 def revoke_key(author: Author, key: Key) -> None:
-    author.require_admin()
+    if not (key.end_user_id and key.person == author.person):
+        author.require_admin()
     with changing_registry():
         if Key.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=timezone.now()):
             record_change(author.name, f"key {key}", _document(key), _document(key) | {"revoked": True})
 
 
 def person_with_key(secret: str) -> Person | None:
-    keys = Key.objects.filter(digest=key_digest(secret), revoked_at=None, person__is_active=True)
+    """Never for a personal key, which a model may hold."""
+    keys = Key.objects.filter(digest=key_digest(secret), revoked_at=None, person__is_active=True, agent=None)
     key = keys.exclude(expires_at__lte=timezone.now()).select_related("person").first()
     if key is None:
         return None
@@ -66,6 +99,22 @@ def note_use(key_id: int) -> None:
         group_commit.commit(lambda: Key.objects.filter(pk=key_id).update(last_used_at=timezone.now()))
 
 
-def _document(key: Key) -> dict[str, object]:
-    holder: dict[str, object] = {"agent": str(key.agent)} if key.agent else {"person": str(key.person)}
-    return holder | {"expires_at": key.expires_at.isoformat()} if key.expires_at else holder
+def _check_days(days: int, most: int) -> None:
+    if not 1 <= days <= most:
+        raise InvalidInput(Problem("days", f"must be between 1 and {most}"))
+
+
+def _issue(author: Author, key: Key, valid_days: int | None) -> str:
+    secret = "reach_" + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(40))
+    key.prefix, key.digest = secret[:PREFIX_LENGTH], key_digest(secret)
+    key.expires_at = timezone.now() + timedelta(days=valid_days) if valid_days else None
+    with changing_registry():
+        key.save()
+        record_change(author.name, f"key {key}", None, _document(key))
+    return secret
+
+
+def _document(key: Key) -> dict[str, str]:
+    """Without the end user, whose id must be erasable."""
+    parts = {"agent": key.agent, "person": key.person, "expires_at": key.expires_at and key.expires_at.isoformat()}
+    return {name: str(part) for name, part in parts.items() if part}

@@ -67,8 +67,7 @@ def refresh_everywhere(actor: str) -> None:
 def _build(version: int, previous: Snapshot) -> Snapshot:
     keyring.refresh()
     agents = {agent.pk: AgentEntry.of(agent) for agent in models.Agent.objects.all()}
-    live_keys = models.Key.objects.filter(revoked_at=None).values_list("pk", "digest", "agent_id", "expires_at")
-    keys = [KeyEntry(pk, digest, agents[agent], expiry) for pk, digest, agent, expiry in live_keys if agent in agents]
+    keys = _keys(agents)
     grants: dict[str, list[GrantEntry]] = {}
     user_grants: dict[tuple[str, str], GrantEntry] = {}
     for row in models.Grant.objects.all():
@@ -93,6 +92,15 @@ def _build(version: int, previous: Snapshot) -> Snapshot:
         rules=[RuleEntry.of(rule) for rule in models.Rule.objects.all()],
         pauses=frozenset(models.Pause.objects.values_list("scope", "name")),
     )
+
+
+def _keys(agents: dict[int, AgentEntry]) -> list[KeyEntry]:
+    live = models.Key.objects.filter(revoked_at=None).select_related("agent", "person", "end_user")
+    return [
+        KeyEntry(key.pk, key.digest, agents[key.agent_id], key.expires_at, key.end_user.user_id if key.end_user else "")
+        for key in live
+        if key.agent_id in agents and not key.suspended
+    ]
 
 
 def _capabilities(previous: Snapshot) -> dict[str, CapabilityEntry]:

@@ -21,6 +21,10 @@ from registry.roles import is_admin
 _STATES = {"active": _("Active"), "expired": _("Expired"), "revoked": _("Revoked")}
 
 
+def state_badge(key: Key) -> str:
+    return badge(key.state, (_STATES | {"suspended": _("Suspended")})[key.state])
+
+
 def _in_state(keys: QuerySet[Key], state: str) -> QuerySet[Key]:
     keys = keys.filter(revoked_at__isnull=state != "revoked")
     if state == "revoked":
@@ -35,11 +39,14 @@ class KeyAdmin(ConsoleAdmin):
         *("key", "holder", "state", column("created_at", _("created"))),
         *(column("expires_at", _("expires")), column("last_used_at", _("last used"))),
     )
-    list_select_related = ("agent", "person")
+    list_select_related = ("agent", "person", "end_user")
     list_filter = (choice_filter("state", _("state"), lambda request: _STATES.items(), _in_state),)
     search_fields = ("prefix", "agent__name", "person__username")
     fieldsets = (
-        (None, {"fields": ("key", "holder", "days", "state", "created_at", "expiry", "last_use", "revoked_at")}),
+        (
+            None,
+            {"fields": ("key", "holder", "label", "days", "state", "created_at", "expiry", "last_use", "revoked_at")},
+        ),
     )
     submit_label = _("Create key")
     operations = (
@@ -99,13 +106,13 @@ class KeyAdmin(ConsoleAdmin):
 
     @admin.display(description=_("holder"))
     def holder(self, key: Key) -> str:
+        if key.end_user_id:
+            return _("agent %(agent)s, for %(person)s alone") % {"agent": key.agent, "person": key.person}
         return (_("agent %s") % key.agent) if key.agent else (_("person %s") % key.person)
 
     @admin.display(description=_("state"))
     def state(self, key: Key) -> str:
-        expired = key.expires_at and key.expires_at <= timezone.now()
-        state = "revoked" if key.revoked_at else "expired" if expired else "active"
-        return badge(state, _STATES[state])
+        return state_badge(key)
 
     @admin.display(description=_("expires"))
     def expiry(self, key: Key) -> Any:

@@ -56,6 +56,8 @@ class KeyEntry:
     digest: str
     agent: AgentEntry
     expires_at: datetime | None
+    # The end user whom a personal key fixes.
+    user_id: str = ""
 
     @property
     def expired(self) -> bool:

@@ -16,6 +16,12 @@ class Agent(Named):
     enabled = models.BooleanField(default=True)
     rate_limit = ExactJSONField(null=True, blank=True)
     requires_user = models.BooleanField(_("must name its user"), default=False)
+    # The end users who may make a key of their own for this agent: `user:ID`, `group:NAME` or `*`.
+    personal_keys = ExactJSONField(default=list, blank=True)
+
+    def allows_key_of(self, user: "EndUser") -> bool:
+        subjects = {"*", f"user:{user.user_id}", *(f"group:{group}" for group in user.groups)}
+        return not subjects.isdisjoint(self.personal_keys)
 
 
 class EndUser(Configured):
@@ -35,10 +41,12 @@ class EndUser(Configured):
 
 
 class Key(models.Model):
-    """An agent's or a person's API key. Only its hash is kept."""
+    """An agent's or a person's API key, or a personal key, which has both and an end user. Only its hash is kept."""
 
     agent = models.ForeignKey(Agent, models.CASCADE, null=True, blank=True, related_name="keys")
     person = models.ForeignKey(Person, models.CASCADE, null=True, blank=True, related_name="keys")
+    end_user = models.ForeignKey(EndUser, models.CASCADE, null=True, blank=True, related_name="keys")
+    label = models.CharField(max_length=64, blank=True)
     prefix = models.CharField(max_length=12, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
@@ -49,11 +57,32 @@ class Key(models.Model):
     class Meta:
         ordering = ["-created_at"]
         constraints = [
-            models.CheckConstraint(condition=Q(agent__isnull=True) ^ Q(person__isnull=True), name="key_has_one_holder")
+            models.CheckConstraint(
+                condition=Q(agent__isnull=False, person__isnull=True, end_user__isnull=True)
+                | Q(agent__isnull=True, person__isnull=False, end_user__isnull=True)
+                | Q(agent__isnull=False, person__isnull=False, end_user__isnull=False),
+                name="key_is_of_one_kind",
+            )
         ]
 
     def __str__(self) -> str:
         return f"{self.prefix}…"
+
+    @property
+    def suspended(self) -> bool:
+        """A personal key works only for as long as its person could make it again."""
+        if not (self.agent and self.person and self.end_user):
+            return False
+        theirs = self.person.is_active and self.end_user.person_id == self.person_id
+        return not (theirs and self.agent.allows_key_of(self.end_user))
+
+    @property
+    def state(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        if self.expires_at and self.expires_at <= timezone.now():
+            return "expired"
+        return "suspended" if self.suspended else "active"
 
 
 class Grant(Configured):

@@ -8,7 +8,7 @@ from registry.snapshot import Snapshot
 from routing.calls import history
 from routing.calls.failures import Failure, Refusal, forbidden
 from routing.policy import tokens
-from routing.policy.caller import Caller
+from routing.policy.caller import Caller, TokenScope
 from routing.policy.decision import Decision
 
 
@@ -20,6 +20,8 @@ def authenticate(snapshot: Snapshot, bearer: str) -> Caller:
         message = "The key or token is unknown, expired or revoked." if bearer else "The request has no key."
         hint = "Send the header 'Authorization: Bearer <key>'. `reach key AGENT` makes a key."
         raise Refusal(401, Failure("unauthenticated", message, hint, "authentication"))
+    if key.user_id:
+        scope = TokenScope(key.user_id, "", None)
     caller = Caller(key.agent, key, scope, snapshot.user(scope.user_id) if scope else None)
     if not caller.agent.enabled:
         raise _recorded(Decision([f"agent {caller.agent.name} is disabled"], code="agent_disabled"), caller)
@@ -30,19 +32,23 @@ def authenticate(snapshot: Snapshot, bearer: str) -> Caller:
 
 
 def in_context(snapshot: Snapshot, caller: Caller, context: dict[str, Any]) -> tuple[Caller, dict[str, Any]]:
-    """A key's holder may name any user. A token has settled the user, and the purpose if it has one."""
+    """An agent key's holder may name any user. A token or a personal key has settled the user and the purpose."""
     if caller.token is None:
         return replace(caller, user=snapshot.user(context.get("user_id", ""))), context
     fixed = {"user_id": caller.token.user_id, "purpose": caller.token.purpose}
     for name, value in fixed.items():
         if context.get(name, value) != value:
-            raise forbidden(Decision([f"the token fixes {name}"], code="outside_token"))
+            raise forbidden(Decision([f"the {_narrowed(caller)} fixes {name}"], code="outside_token"))
     return caller, context | {name: value for name, value in fixed.items() if value}
 
 
 def require_key(caller: Caller, what: str) -> None:
     if caller.token:
-        raise forbidden(Decision([f"{what} needs the agent's key, not a token"], code="key_required"))
+        raise forbidden(Decision([f"{what} needs the agent's key, not a {_narrowed(caller)}"], code="key_required"))
+
+
+def _narrowed(caller: Caller) -> str:
+    return "personal key" if caller.key and caller.key.user_id else "token"
 
 
 def _recorded(decision: Decision, caller: Caller) -> Refusal:

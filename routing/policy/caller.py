@@ -9,7 +9,7 @@ from registry.models import Person
 
 @dataclass(frozen=True)
 class TokenScope:
-    """What a task token fixes."""
+    """What a task token or a personal key fixes."""
 
     user_id: str
     purpose: str

@@ -1,0 +1,70 @@
+"""The page on which people make and revoke their own keys, for a desktop MCP client."""
+
+from django import forms
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminIntegerFieldWidget
+
+from audit.admin.display import shown
+from audit.admin.forms import SelectField, TextField, add_problems
+from reach_base import exact_json
+from reach_base.problems import InvalidInput
+from reach_site.accounts.entering import page
+from registry import keys
+from registry.admin.base import author_of, person_of
+from registry.admin.keys import state_badge
+from registry.models import Key
+from routing.calls.processes import site_url
+
+
+class KeyForm(forms.Form):
+    agent = SelectField(label=_("Agent"), help_text=_("The key can use the tools that this agent may use for you."))
+    label = TextField(label=_("Name"), max_length=64, required=False, help_text=_("Where it will be, such as Laptop."))
+    days = forms.IntegerField(
+        label=_("Valid for (days)"), initial=keys.PERSONAL_DAYS, widget=UnfoldAdminIntegerFieldWidget
+    )
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request.POST if request.method == "POST" else None)
+        self.offered = [
+            (f"{agent}:{user}", _("%(agent)s, as %(user)s") % {"agent": agent, "user": user})
+            for agent, user in keys.personal_choices(person_of(request))
+        ]
+        self.fields["agent"].choices = self.offered  # type: ignore[attr-defined]
+
+
+def personal_keys_page(request: HttpRequest) -> HttpResponse:
+    own = keys.personal_keys(person_of(request)).filter(revoked_at=None)
+    if "revoke" in request.POST:
+        return _revoke(request, next((key for key in own if str(key.pk) == request.POST["revoke"]), None))
+    form = KeyForm(request)
+    if form.is_valid():
+        try:
+            return _create(request, **form.cleaned_data)
+        except InvalidInput as error:
+            add_problems(form, error.problems)
+    rows = [(key, state_badge(key), shown(key.expires_at), shown(key.last_used_at or _("Never"))) for key in own]
+    return page(request, "accounts/personal_keys.html", title=_("Personal keys"), form=form, rows=rows)
+
+
+def _create(request: HttpRequest, agent: str, label: str, days: int) -> HttpResponse:
+    name, user_id = agent.split(":", 1)
+    secret = keys.create_personal_key(author_of(request), person_of(request), name, user_id, label, days)
+    server = {"type": "http", "url": f"{site_url()}/mcp", "headers": {"Authorization": f"Bearer {secret}"}}
+    return page(
+        request,
+        "accounts/personal_key_made.html",
+        title=_("Your new key for %(agent)s") % {"agent": name},
+        secret=secret,
+        configuration=exact_json.pretty({"mcpServers": {"agent-reach": server}}),
+    )
+
+
+def _revoke(request: HttpRequest, key: Key | None) -> HttpResponse:
+    if key is None:
+        raise Http404
+    keys.revoke_key(author_of(request), key)
+    messages.success(request, _("The key is revoked."))
+    return redirect("personal-keys")
