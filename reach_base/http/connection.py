@@ -62,10 +62,14 @@ class Connection:
                 status = reply.status
                 if self._forward_to and status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
                     raise _proxy_refusal(status)
-                headers = {name.decode().lower(): value.decode("latin-1") for name, value in reply.headers}
+                lines = [(name.decode().lower(), value.decode("latin-1")) for name, value in reply.headers]
+                headers = dict(lines)
+                # A Link header may be split over lines, and means what they do together.
+                if links := [value for name, value in lines if name == "link"]:
+                    headers["link"] = ", ".join(links)
                 with phase("transfer"):
                     body = read_body(reply.iter_stream(), status, headers, reply_bytes, request.enough)
-                return Response(status, headers, body)
+                return Response(status, headers, body, tuple(value for name, value in lines if name == "set-cookie"))
         except (OSError, ValueError, httpcore.ProtocolError) as error:
             # The cause is dropped, as the parser's messages quote header values.
             raise self._failure(error, status) from None

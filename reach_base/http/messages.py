@@ -51,9 +51,11 @@ class Request:
 @dataclass(frozen=True)
 class Response:
     status: int
-    # By lower-case name. Of a repeated header, the last one counts.
+    # By lower-case name. Of a repeated header other than Link, the last one counts.
     headers: Mapping[str, str] = field(repr=False)
     body: bytes = field(repr=False)
+    # Every Set-Cookie line.
+    cookies: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def retry_after(self) -> float | None:
