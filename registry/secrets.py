@@ -41,6 +41,8 @@ def encrypt_again(credential: Credential) -> None:
 
 def current_addresses(credential: Credential) -> list[str]:
     adapter = adapter_class(credential.service.adapter)
+    if adapter.unavailable:
+        return credential.addresses  # Nothing is sent, and the secret will serve again once the adapter is back.
     issuer = adapter.issuer(credential.type, credential.config)
     return adapter.addresses(credential.service.config) + (issuer.addresses if issuer else [])
 

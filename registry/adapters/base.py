@@ -103,6 +103,8 @@ class Adapter(ABC):
     keeps_deadline: ClassVar[bool] = False
     # Whether any endpoint that is run as a read is kept from writing, as in a read-only transaction.
     enforces_read_only: ClassVar[bool] = False
+    # Set only on the stand-in for an adapter that cannot be loaded: why, and what to do.
+    unavailable: ClassVar[str] = ""
 
     def __init__(self, config: Config, limits: Limits) -> None:
         self.config = config
@@ -132,6 +134,11 @@ class Adapter(ABC):
     def server(cls, config: Config) -> str:
         """The same for services that lead to one server, where a safeguard on any tool counts for all."""
         return str(cls.addresses(config))
+
+    @classmethod
+    def base_url(cls, config: Config) -> str | None:
+        """If the service speaks HTTP, where. Its owners may import descriptions from there."""
+        return None
 
     @classmethod
     def target(cls, config: Config, endpoint: Config) -> Target:
@@ -173,6 +180,11 @@ class Adapter(ABC):
 
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        return ()
+
+    @classmethod
+    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
+        """Why a capability with this endpoint cannot have this action, as when a mutation is called a read."""
         return ()
 
     @classmethod

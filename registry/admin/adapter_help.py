@@ -8,9 +8,18 @@ from django.utils.functional import lazy
 from django.utils.safestring import SafeString
 
 from reach_base import exact_json
-from registry.adapters import adapter_class, adapter_names
+from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
 from registry.kinds.base import Document
+from registry.models import Service
+from registry.proposals.entries import pending
+
+
+def adapters_in_use() -> list[type[Adapter]]:
+    """Those of services, published or proposed. Loading the others would import every driver."""
+    proposed = pending().filter(section="services").values_list("document", flat=True)
+    names = {*Service.objects.values_list("adapter", flat=True), *(entry["adapter"] for entry in proposed if entry)}
+    return [adapter for adapter in map(adapter_class, sorted(names)) if not adapter.unavailable]
 
 
 def _render(
@@ -18,10 +27,11 @@ def _render(
     schemas_of: Callable[[type[Adapter]], dict[str, Document]],
     shared: dict[Any, Document] | None = None,
 ) -> str:
+    titled = [pair for adapter in adapters_in_use() for pair in schemas_of(adapter).items()]
+    # Adapters that ride on HTTP share its credentials' schemas.
+    schemas = {id(schema): schema for _title, schema in titled}.values()
     groups = [
-        (title, list(_settings(schema)))
-        for name in adapter_names()
-        for title, schema in schemas_of(adapter_class(name)).items()
+        (", ".join(title for title, each in titled if each is schema), list(_settings(schema))) for schema in schemas
     ]
     groups += [(title, list(_settings(schema))) for title, schema in (shared or {}).items()]
     return render_to_string("console/adapter_help.html", {"introduction": introduction, "groups": groups})
@@ -40,5 +50,8 @@ def _settings(schema: Document, prefix: str = "") -> Iterator[Document]:
             "choices": rule.get("enum", ()),
             "default": exact_json.dumps_text(rule["default"]).strip('"') if "default" in rule else "",
         }
+        yield from _settings(rule, f"{prefix}{name}.")
+        if isinstance(inner := rule.get("items"), dict):
+            yield from _settings(inner, f"{prefix}{name}[].")
         if isinstance(inner := rule.get("additionalProperties"), dict):
             yield from _settings(inner, f"{prefix}{name}.<name>.")

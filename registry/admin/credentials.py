@@ -12,8 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from audit.admin.display import badge
 from audit.admin.lists import column
 from registry import ownership, secrets
-from registry.adapters import adapter_class, adapter_names
-from registry.admin.adapter_help import adapter_help
+from registry.admin.adapter_help import adapter_help, adapters_in_use
 from registry.admin.base import person_of
 from registry.admin.fields import Choices, named_choices
 from registry.admin.kinds import KindAdmin
@@ -63,7 +62,7 @@ class CredentialAdmin(KindAdmin):
     def choices_for(self, name: str) -> Choices | None:
         if name != "type":
             return super().choices_for(name)
-        return named_choices({type_ for each in adapter_names() for type_ in adapter_class(each).credential_schemas})
+        return named_choices({type_ for adapter in adapters_in_use() for type_ in adapter.credential_schemas})
 
     def form_fields(self, request: HttpRequest, row: Credential | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)

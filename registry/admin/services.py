@@ -58,7 +58,10 @@ class ServiceAdmin(KindAdmin):
         "credentials_by": _("By agent or by end user, a caller with no mapped credential is refused."),
         "approvers": _("For capabilities that name none. With none ticked, any approver decides. Admins always may."),
         "config": adapter_help(
-            _("YAML or JSON, such as base_url: https://crm.example/api. Secrets belong in a credential."),
+            _(
+                "YAML or JSON, such as base_url: https://crm.example/api. Secrets belong in a credential. "
+                "“Register a tool” has a form for each adapter's settings."
+            ),
             lambda adapter: {adapter.name: adapter.service_schema},
         ),
     }
@@ -71,6 +74,8 @@ class ServiceAdmin(KindAdmin):
         return named_choices(adapter_names()) if name == "adapter" else super().choices_for(name)
 
     def notices(self, request: HttpRequest, row: Service) -> Iterator[Any]:
+        if cause := adapter_class(row.adapter).unavailable:
+            yield _("Its calls fail: %s.") % cause
         yield from (moved_notice(credential) for credential in row.credentials.all() if secrets.is_stale(credential))
         yield from super().notices(request, row)
 

@@ -1,3 +1,4 @@
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,10 @@ from reach_base.redaction import Scrubber
 from registry import models, secrets
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter, Limits, Login
+from registry.adapters.unavailable import stand_in
 from registry.logins.source import LoginSource
+
+logger = logging.getLogger(__name__)
 
 # Masking costs a pass over the reply for each credential, and a service may have one for every end user.
 MASKED_TOGETHER = 10
@@ -61,7 +65,7 @@ class ServiceEntry:
         self.adapter: Adapter = (
             previous.adapter
             if previous and (previous.destination, previous.adapter.limits) == (self.destination, pools)
-            else adapter_class(row.adapter)(row.config, pools)
+            else _new_adapter(row, pools)
         )
         self._by_name: dict[str, CredentialEntry] = {
             each.name: CredentialEntry.of(each, self.adapter, previous.credential(each.name) if previous else None)
@@ -84,6 +88,15 @@ class ServiceEntry:
     def scrub(self) -> Scrubber:
         logins = [credential.source.stored for credential in self.credentials if credential.source]
         return Scrubber(secret for login in logins for secret in self.adapter.secrets_on_the_wire(login))
+
+
+def _new_adapter(row: models.Service, pools: Limits) -> Adapter:
+    try:
+        return adapter_class(row.adapter)(row.config, pools)
+    except Exception as error:
+        # Every request waits for the snapshot that this is a part of.
+        logger.exception("The adapter of %s could not be set up", row.name)
+        return stand_in(row.adapter, f"could not be set up ({type(error).__name__})")(row.config, pools)
 
 
 def _limits(row: models.Service) -> tuple[dict[str, int], Limits]:

@@ -10,6 +10,7 @@ from reach_base.timestamps import timestamp
 from registry import ownership, secrets
 from registry.adapters import adapter_class
 from registry.adapters.base import Login
+from registry.kinds.adapters import HOST_ONLY, installed_adapter
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, named
 from registry.kinds.credential_secrets import EntrySecrets, entry_secrets, source_problems
 from registry.kinds.grants import SUBJECT, SUBJECT_FORMS
@@ -80,8 +81,12 @@ class CredentialKind(Kind[Credential]):
 
     def save(self, row: Credential, document: Document, writing: Writing) -> None:
         service = named(Service, document["service"], "service")
+        adapter = installed_adapter(service, "service")
         raise_if_any(_config_problems(service, document))
-        adapter = adapter_class(service.adapter)
+        unchanged = (row.service_id, row.type, row.config) == (service.pk, document["type"], document["config"])
+        touches_host = adapter.login_touches_host(service.config, document["config"])
+        if touches_host and not (unchanged or writing.author.on_host):
+            raise InvalidInput(Problem("config", HOST_ONLY))
         needed = adapter.secret_names(document["type"], document["config"])
         entry = entry_secrets(row, service, document, needed, writing)
         login = Login(document["type"], document["config"], **entry.values)
@@ -112,6 +117,8 @@ class CredentialKind(Kind[Credential]):
 
 def _config_problems(service: Service, document: Document) -> list[Problem]:
     schemas = adapter_class(service.adapter).credential_schemas
+    if not schemas:
+        return [Problem("service", f"takes no credential, as the {service.adapter} adapter has no login")]
     if document["type"] not in schemas:
         return [Problem("type", f"must be one of {', '.join(schemas)} for the {service.adapter} adapter")]
     return [problem.under("config") for problem in Schema(schemas[document["type"]]).problems(document["config"])]

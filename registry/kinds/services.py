@@ -54,6 +54,9 @@ class ServiceKind(Kind[Service]):
             yield no_such("adapter", document["adapter"], "adapter", adapter_names())
             return
         adapter, config = adapter_class(document["adapter"]), document["config"]
+        if adapter.unavailable:
+            yield Problem("adapter", adapter.unavailable)
+            return
         for problem in Schema(adapter.service_schema).problems(config) or adapter.check_service(config):
             yield problem.under("config")
         if (path := document.get("health_check", {}).get("path")) is not None:
@@ -69,7 +72,9 @@ class ServiceKind(Kind[Service]):
         reconfigured = row.config != document["config"]
         touches_host = adapter_class(document["adapter"]).touches_host(document["config"])
         if reconfigured and touches_host and not writing.author.on_host:
-            raise InvalidInput(Problem("config", "names files on the host, so only `reach apply` may set it"))
+            raise InvalidInput(
+                Problem("config", "names files or programs on the host, so only `reach apply` may set it")
+            )
         row.team = named(Team, document["team"], "team") if document["team"] else None
         super().save(row, document, writing)
         set_approvers(row, document["approvers"], writing)

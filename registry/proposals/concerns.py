@@ -7,12 +7,13 @@ from functools import cached_property
 
 from django.utils.translation import gettext as _
 
+from registry.adapters.base import Target
 from registry.approvers import named_approvers
 from registry.compiled import CapabilityEntry, GrantEntry, RuleEntry
 from registry.kinds import KINDS
 from registry.kinds.base import Document
 from registry.models import Action, Capability, Grant, Rule, Sensitivity, Service
-from registry.proposals.endpoints import Target, only_reads, target_of
+from registry.proposals.endpoints import only_reads, target_of
 from registry.proposals.entries import differing
 from registry.proposals.guarded import Guards, doubts, is_held, is_stopped
 

@@ -6,6 +6,7 @@ Servers take many spellings for one endpoint, so a safeguard on any tool counts 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from registry.adapters import adapter_class
 from registry.compiled import CapabilityEntry, GrantEntry, RouteEntry, RuleEntry
 from registry.models import Capability, Sensitivity, Service
 from registry.proposals.endpoints import only_reads, server_of
@@ -45,7 +46,8 @@ def doubts(tool: CapabilityEntry, services: Mapping[str, Service], guarded_serve
     for route in tool.routes:
         if server_of(services[route.service]) in guarded_servers:
             yield f"a tool at the address of {route.service} has safeguards"
-        if headers := sorted(name for name in _header_names(route) if name.lower() not in _PLAIN_HEADERS):
+        names = adapter_class(services[route.service].adapter).header_names(route.endpoint)
+        if headers := sorted(name for name in names if name.lower() not in _PLAIN_HEADERS):
             yield f"it sets the headers {', '.join(headers)}"
         if "job" in route.options:
             yield f"it then asks after its job with {route.options['job']['poll']}"
@@ -60,12 +62,4 @@ def is_stopped(tool: CapabilityEntry) -> bool:
 
 
 def _passes_for_a_read(service: Service, route: RouteEntry) -> bool:
-    # A database refuses a write that is run as a read.
-    return service.adapter != "sql" and only_reads(service, route.endpoint)
-
-
-def _header_names(route: RouteEntry) -> Iterator[str]:
-    yield from route.endpoint.get("headers", ())
-    for name, placement in route.endpoint.get("params", {}).items():
-        if placement.get("in") == "header":
-            yield placement.get("name", name)
+    return not adapter_class(service.adapter).enforces_read_only and only_reads(service, route.endpoint)

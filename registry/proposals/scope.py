@@ -13,10 +13,11 @@ from reach_base.exact_json import same
 from reach_base.http.messages import Origin
 from reach_base.problems import Problem
 from registry import ownership
+from registry.adapters import adapter_class
+from registry.adapters.http.targets import path_steps
 from registry.author import Author
 from registry.kinds.base import Document, Kind, no_such
 from registry.models import Pause, Person, Proposal, Service, Team
-from registry.proposals.endpoints import path_steps
 from registry.proposals.entries import Key, by_key, fallback_of, pending
 from registry.publishers import published_by
 from registry.roles import is_admin, sees_everything
@@ -54,10 +55,11 @@ def may_fetch(author: Author, url: str) -> bool:
         return True
     paused = Pause.objects.filter(scope=Pause.Scope.SERVICE).values("name")
     usable = set(ownership.owned_services(author.person).filter(enabled=True).exclude(name__in=paused))
+    urls = {service: adapter_class(service.adapter).base_url(service.config) for service in Service.objects.all()}
     bases = {
-        service: path_steps(urlsplit(service.config["base_url"]).path)
-        for service in Service.objects.filter(adapter="http")
-        if Origin.of(service.config["base_url"]) == Origin.of(url)
+        service: path_steps(urlsplit(base).path)
+        for service, base in urls.items()
+        if base and Origin.of(base) == Origin.of(url)
     }
     written = path_steps(urlsplit(url).path)
     # Servers differ about whether `..` climbs.

@@ -11,7 +11,6 @@ from audit.models import Entry
 from reach_base.exact_json import same
 from reach_base.schemas import object_schema
 from reach_base.wording import estimate_tokens
-from registry import adapters
 from registry.adapters.base import Adapter, Reply
 from registry.kinds import KINDS
 from registry.models import Credential, Proposal, Service
@@ -19,7 +18,7 @@ from registry.proposals.entries import working_entry
 from registry.secrets import read_secrets
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, _Inputs, errors
-from tests.support import cast
+from tests.support import cast, plugins
 from tests.support.programs import wait_until
 
 START = "/admin/register/"
@@ -74,11 +73,15 @@ class PigeonAdapter(Adapter):
         pass
 
 
-def test_a_made_up_adapter_needs_no_form_code(admin, monkeypatch):
-    monkeypatch.setitem(adapters._ADAPTERS, "pigeon", f"{__name__}:PigeonAdapter")
+@pytest.fixture
+def pigeon(tmp_path):
+    with plugins.installed(tmp_path, PigeonAdapter.description, pigeon=f"{__name__}:PigeonAdapter"):
+        yield
+
+
+def test_a_made_up_adapter_needs_no_form_code(pigeon, admin):
     assert "Messages by bird." in admin.read(START)
     config = {"config.loft": "roof", "config.wind.knots": "2.50", "config.wind.gusty": "false"}
-    # As an owner's proposals, so that a server that another test started never has to load it.
     owner = Visitor("olga", "owner")
     cast.configure(teams=[{"name": "care", "members": ["olga"]}])
     owner.submit(f"{START}new/pigeon/", name="post", **config)

@@ -38,6 +38,8 @@ class _UnechoedTextarea(forms.Textarea):
 def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     workspace = Workspace(request)
     adapter = adapter_class(workspace.entry("services", service)["adapter"])
+    if adapter.unavailable:
+        return workspace.unavailable_page(adapter)
     pasted = request.session.get(PASTED_LOGIN, {}).get(service, {})
     tool = request.GET.get("tool", "")
     comes_from_tool = re.fullmatch(NAME["pattern"], tool)

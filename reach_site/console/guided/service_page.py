@@ -41,11 +41,14 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
     if not name and adapter not in adapter_names():
         raise Http404
     entry: Document = workspace.entry("services", name) if name else {"adapter": adapter, "config": {}}
+    chosen = adapter_class(entry["adapter"])
+    if chosen.unavailable:
+        return workspace.unavailable_page(chosen)
     form = forms.Form(request.POST if request.method == "POST" else None)
     if not name:
         form.fields |= {"name": name_field(_("Service name"), "crm"), **team_fields(workspace)}
     own = list(form.fields)
-    config = SchemaFields(form, "config", adapter_class(entry["adapter"]).service_schema, entry["config"])
+    config = SchemaFields(form, "config", chosen.service_schema, entry["config"])
     if form.is_valid():
         document = entry | {field: form.cleaned_data[field] for field in own} | {"config": config.values()}
         try:
@@ -56,7 +59,7 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
             show_problems(form, error.problems)
         else:
             return redirect(reverse("register:credential", args=[document["name"]], query=request.GET))
-    title = _("Service %s") % name if name else _("New service")
+    title = _("Service %s") % name if name else _("New %s service") % chosen.name
     return workspace.page(
         "service", title, name, step="service", form=form, own=[form[field] for field in own], config=config
     )

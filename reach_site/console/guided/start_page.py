@@ -22,7 +22,8 @@ from reach_site.console.guided.schema_fields import show_problems
 from reach_site.console.guided.service_page import name_field, team_fields
 from reach_site.console.guided.tool_page import PASTED_VALUES
 from reach_site.console.guided.workspace import Workspace
-from registry.adapters import adapter_class, adapter_names
+from registry.adapters import adapter_names, adapter_summary
+from registry.adapters.http import HttpAdapter
 from registry.kinds.base import Document
 from registry.models import Service
 
@@ -46,7 +47,7 @@ def start_page(request: HttpRequest) -> HttpResponse:
         _("Register a tool"),
         form=form,
         has_no_team=not (workspace.is_admin or workspace.teams),
-        adapters=[(name, adapter_class(name).description) for name in adapter_names()],
+        adapters=[(name, adapter_summary(name)) for name in adapter_names()],
         services=[(name, ("services", name) in workspace.waiting) for name in workspace.services],
         tools=workspace.tools().order_by("name").values_list("name", flat=True),
         drafts=[(name, badge(state, labels[state])) for name, state in workspace.unfinished()[:LISTED_DRAFTS]],
@@ -72,7 +73,7 @@ def _paste(workspace: Workspace, command: str, name: str, service_name: str, tea
         service, base_path = service_name or workspace.free_name("services", _host_name(request)), ""
         workspace.require_free("services", service, "service_name")
         config = {"base_url": request.origin}
-        documents["services"] = {"name": service, "adapter": "http", "config": config, "team": team}
+        documents["services"] = {"name": service, "team": team, "adapter": HttpAdapter.name, "config": config}
     pasted = Pasted(request, base_path)
     login = pasted.login
     if login and workspace.credentials(service):
@@ -103,9 +104,13 @@ def _paste(workspace: Workspace, command: str, name: str, service_name: str, tea
 
 def _service_at(workspace: Workspace, request: CurlRequest) -> tuple[str, str]:
     """The person's service whose address the request starts with, and that address's path."""
-    live = Service.objects.filter(adapter="http", name__in=workspace.services).values_list("name", "config")
-    configs = dict(live) | {name: entry["config"] for name, entry in workspace.proposed("services").items()}
-    bases = {name: urlsplit(config.get("base_url", "").rstrip("/")) for name, config in configs.items()}
+    live = Service.objects.filter(name__in=workspace.services).values("name", "adapter", "config")
+    entries = {entry["name"]: dict(entry) for entry in live} | workspace.proposed("services")
+    bases = {
+        name: urlsplit(entry["config"]["base_url"].rstrip("/"))
+        for name, entry in entries.items()
+        if entry["adapter"] == HttpAdapter.name
+    }
     found = [
         (name, base.path)
         for name, base in bases.items()

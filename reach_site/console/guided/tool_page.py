@@ -14,6 +14,7 @@ from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.ids import new_id
 from reach_base.problems import InvalidInput, Problem
+from reach_base.schemas import Schema
 from reach_site.console.guided.advice import advice_on
 from reach_site.console.guided.replies import TestReply
 from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm
@@ -21,8 +22,8 @@ from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class
 from registry.kinds import KINDS
 from registry.kinds.base import Document
-from registry.models import Action, Capability, Service
-from registry.proposals.endpoints import only_reads
+from registry.kinds.guarding import ROUTE_OPTIONS
+from registry.models import Action, Capability
 from routing.calls import interventions
 from routing.calls.console_tests import ConsoleTest, tests_by
 from routing.calls.failures import Refusal
@@ -63,6 +64,8 @@ class _ToolPage:
         self._shown: dict[str, Any] = {}
 
     def respond(self) -> HttpResponse:
+        if self._adapter.unavailable:
+            return self._workspace.unavailable_page(self._adapter)
         pressed = self._workspace.request.POST
         action = "test" if "confirmed" in pressed else pressed.get("do")
         if action == "refresh":
@@ -155,8 +158,13 @@ class _ToolPage:
         document = self._document
         routes = document["endpoint_config"]
         route = routes if isinstance(routes, dict) else routes[0]
-        action = document.get("action") or self._adapter.default_action(route)
-        is_write = action != Action.READ or not only_reads(Service(adapter=self._adapter.name), route)
+        endpoint = {name: value for name, value in route.items() if name != "service" and name not in ROUTE_OPTIONS}
+        # An adapter is asked only about a whole endpoint, and this one may be half typed.
+        if Schema(self._adapter.endpoint_schema).problems(endpoint):
+            is_write = document.get("action", Action.READ) != Action.READ
+        else:
+            action = document.get("action") or self._adapter.default_action(endpoint)
+            is_write = action != Action.READ or not self._adapter.only_reads(endpoint)
         reply = TestReply(self._call, document)
         return {
             "advice": list(advice_on(document, is_write, self._workspace.descriptions())),

@@ -12,6 +12,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from reach_base.problems import InvalidInput, Problem
+from registry.adapters.base import Adapter
 from registry.admin.base import author_of, person_of
 from registry.changes import Item, Outcome, apply_changes
 from registry.kinds import KINDS
@@ -99,6 +100,9 @@ class Workspace:
         for note in outcome.notes:
             messages.warning(self.request, capfirst(note))
         return outcome
+
+    def unavailable_page(self, adapter: type[Adapter]) -> HttpResponse:
+        return self.page("unavailable", _("The adapter cannot be used"), cause=adapter.unavailable)
 
     def page(self, template: str, title: str, service: str = "", **context: Any) -> HttpResponse:
         context |= {"title": title, "service": service, "is_admin": self.is_admin}

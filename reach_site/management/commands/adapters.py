@@ -1,7 +1,8 @@
+import sys
 from typing import Any
 
 from reach_site.management.base import ReachCommand
-from registry.adapters import adapter_names
+from registry.adapters import adapter_class, adapter_names
 
 
 class Command(ReachCommand):
@@ -9,3 +10,7 @@ class Command(ReachCommand):
 
     def handle(self, **_: Any) -> None:
         self.say("\n".join(adapter_names()))
+        # Apart from the names, which scripts read.
+        for name in adapter_names():
+            if cause := adapter_class(name).unavailable:
+                print(f"reach: {cause}", file=sys.stderr)

@@ -45,6 +45,10 @@ class OverHttp(Adapter):
         return str(Origin.of(config["base_url"]))
 
     @classmethod
+    def base_url(cls, config: Config) -> str | None:
+        return config["base_url"]
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
         return list(checks.service_problems(config))
 
