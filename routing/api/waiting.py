@@ -1,4 +1,4 @@
-"""Lets requests wait for a call to end on the event loop, holding no thread and no connection."""
+"""Lets requests wait for a call to end or change on the event loop, holding no thread and no connection."""
 
 import asyncio
 from contextlib import suppress
@@ -8,15 +8,17 @@ from django.db import Error as DatabaseError
 from audit.rows import release_connection
 from routing.calls import notices
 from routing.calls.models import Call
+from routing.calls.states import UNFINISHED
 
-# A notice can be lost with Redis. One query for all waiters catches those.
+# A notice can be lost with Redis. One query for all waiters catches those, and the changes before the end.
 CHECK_SECONDS = 0.5
 _BATCH = 500
 
 
 class Waiters:
     def __init__(self) -> None:
-        self._events: dict[str, set[asyncio.Event]] = {}
+        # By task, each with the revision that its waiter has seen, or None if only the end will do.
+        self._events: dict[str, dict[asyncio.Event, int | None]] = {}
         self._closed = False
 
     def start(self) -> None:
@@ -30,15 +32,17 @@ class Waiters:
         for task_id in list(self._events):
             self._notice(task_id)
 
-    async def wait(self, task_id: str, seconds: float) -> None:
+    async def wait(self, task_id: str, seconds: float, revision: int | None = None) -> None:
+        """Until the call ends or, given a revision, has another. Closing does not cut that kind short."""
         event = asyncio.Event()
-        self._events.setdefault(task_id, set()).add(event)
+        self._events.setdefault(task_id, {})[event] = revision
         try:
-            if not self._closed and not await asyncio.to_thread(_finished_among, [task_id]):
+            if not self._closed or revision is not None:
+                await self._check([task_id])
                 with suppress(TimeoutError):
                     await asyncio.wait_for(event.wait(), seconds)
         finally:
-            self._events[task_id].discard(event)
+            del self._events[task_id][event]
             if not self._events[task_id]:
                 del self._events[task_id]
 
@@ -55,13 +59,18 @@ class Waiters:
             await asyncio.sleep(CHECK_SECONDS)
             waited_for = list(self._events)
             for start in range(0, len(waited_for), _BATCH):
-                for task_id in await asyncio.to_thread(_finished_among, waited_for[start : start + _BATCH]):
-                    self._wake(task_id)
+                await self._check(waited_for[start : start + _BATCH])
+
+    async def _check(self, task_ids: list[str]) -> None:
+        for task_id, revision, status in await asyncio.to_thread(_states_of, task_ids):
+            for event, seen in self._events.get(task_id, {}).items():
+                if status not in UNFINISHED or (seen is not None and seen < revision):
+                    event.set()
 
 
-def _finished_among(task_ids: list[str]) -> list[str]:
+def _states_of(task_ids: list[str]) -> list[tuple[str, int, str]]:
     try:
-        return list(Call.objects.filter(pk__in=task_ids, finished_at__isnull=False).values_list("pk", flat=True))
+        return list(Call.objects.filter(pk__in=task_ids).values_list("pk", "revision", "status"))
     except DatabaseError:
         return []
     finally:

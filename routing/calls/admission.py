@@ -73,6 +73,7 @@ def new_call(
         due_at=due_time(Status.QUEUED),
         expires_at=now + timedelta(seconds=settings.REACH_QUEUE_SECONDS),
     )
+    call.listener = request.listener
     call.request = {
         "params": request.params,
         "context": request.context,

@@ -16,6 +16,7 @@ from registry.adapters.errors import AdapterError, NoAnswer, NotSent, Throttled
 from registry.compiled import CapabilityEntry
 from routing.calls import timeline
 from routing.calls.late_outcomes import record_late_outcome
+from routing.calls.listeners import Opened
 from routing.calls.models import Call
 from routing.calls.request import trace_headers
 from routing.calls.targets import Target
@@ -44,11 +45,14 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
     # Held through the service's work, a few slow calls would take the whole pool.
     release_connection()
     started, spent = time.monotonic(), dict[str, float]()
+    # How fast a message that has already come is handed over says nothing about the service.
+    at_hand = call.listener and call.listener.has_message_from(target)
     outcome = _within_deadline(call, target, attempt, seat, spent)
-    if isinstance(outcome, Reply) and not call.polling:
+    if isinstance(outcome, Reply) and not (call.polling or isinstance(outcome, Opened)):
         outcome = replies.tested(target.route, outcome)
     seconds = time.monotonic() - started
-    _observe(call, target, outcome, seconds, seat.is_trial)
+    if not at_hand:
+        _observe(call, target, outcome, seconds, seat.is_trial)
     said = outcome.code if isinstance(outcome, AdapterError) else "success"
     detail = {"service": target.service.name, "outcome": said, **timeline.phase_lengths(dict(spent))}
     timeline.add(call, "poll" if call.polling else "attempt", seconds, **detail)
@@ -57,7 +61,7 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
 
 def _within_deadline(call: Call, target: Target, attempt: Attempt, seat: Seat, spent: dict[str, float]) -> Outcome:
     if target.service.adapter.keeps_deadline:
-        return _execute(target, attempt, spent)
+        return _execute(call, target, attempt, spent)
 
     def ended_after_all(future: Future[Outcome], slot: Place | None) -> None:
         if slot:
@@ -65,17 +69,17 @@ def _within_deadline(call: Call, target: Target, attempt: Attempt, seat: Seat, s
         record_late_outcome(call, target, future.result())
 
     try:
-        return attempt.deadline.run(lambda: _execute(target, attempt, spent))
+        return attempt.deadline.run(lambda: _execute(call, target, attempt, spent))
     except Overrun as overrun:
         slot = seat.hand_over_slot()
         overrun.future.add_done_callback(lambda future: ended_after_all(future, slot))
         return NoAnswer("no answer in time", code="timeout")
 
 
-def _execute(target: Target, attempt: Attempt, spent: dict[str, float]) -> Outcome:
+def _execute(call: Call, target: Target, attempt: Attempt, spent: dict[str, float]) -> Outcome:
     try:
         with phases.recording_into(spent):
-            reply = target.service.adapter.execute(attempt)
+            reply = call.listener.execute(target, attempt) if call.listener else target.service.adapter.execute(attempt)
         return replace(reply, value=_masked(reply.value, target, attempt))
     except AdapterError as error:
         said = [error.message, error.content_type, error.body]

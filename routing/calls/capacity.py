@@ -48,11 +48,15 @@ def time_left(caller: Caller, request: CallRequest) -> int | None:
 @contextmanager
 def thread_of_process() -> Iterator[None]:
     if not _threads.acquire(blocking=False):
-        raise _later(503, "overloaded", "Agent-Reach is running as many calls as it can.", BUSY_SECONDS)
+        raise overloaded("running as many calls")
     try:
         yield
     finally:
         _threads.release()
+
+
+def overloaded(doing: str) -> Refusal:
+    return _later(503, "overloaded", f"Agent-Reach is {doing} as it can.", BUSY_SECONDS)
 
 
 def admit(

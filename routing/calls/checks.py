@@ -1,5 +1,7 @@
 """Every check that a request must pass. They change nothing, so asking "would this run?" uses the same ones."""
 
+from dataclasses import replace
+
 from reach_base.problems import printable, suggestion
 from registry.compiled import CapabilityEntry
 from registry.models import Capability
@@ -18,10 +20,15 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[Cap
     capability, access = _access(snapshot, caller, request)
     if not access.routes:
         raise forbidden(access)
+    if request.subscribed:
+        access = _subscribable(snapshot, capability, access, request)
     _check_params(snapshot, capability, access, request)
     decision = judge(snapshot, caller, capability, access, request.params, request.context)
     if not decision.routes:
         raise forbidden(decision)
+    if request.subscribed and decision.holds:
+        reasons = [f"a subscription cannot wait for approval: {hold}" for hold in decision.holds]
+        raise forbidden(Decision(reasons, code="not_subscribable"))
     return capability, marked_if_unreviewed(snapshot, capability, decision) if caller.trial else decision
 
 
@@ -33,6 +40,16 @@ def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[C
         return decide_trial(snapshot, caller, request.params)
     except TrialDenied as denied:
         raise forbidden(denied.decision) from None
+
+
+def _subscribable(snapshot: Snapshot, capability: CapabilityEntry, access: Decision, request: CallRequest) -> Decision:
+    if not capability.is_read:
+        raise forbidden(Decision([f"{capability.name} is not a read"], code="not_subscribable"))
+    if request.listener is None:
+        return access
+    if not (routes := request.listener.routes(snapshot, access.routes)):
+        raise forbidden(Decision([f"no feed of {capability.name} is granted"], code="not_granted"))
+    return replace(access, routes=routes)
 
 
 def _find_capability(snapshot: Snapshot, caller: Caller, name: str) -> CapabilityEntry:

@@ -21,6 +21,7 @@ from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import attempt, endings, jobs, leases, timeline, transitions
 from routing.calls.failures import INTERNAL_ERROR
 from routing.calls.late_outcomes import record_late_outcome
+from routing.calls.listeners import Opened
 from routing.calls.logins import CallLogins
 from routing.calls.models import Call
 from routing.calls.states import Status
@@ -34,7 +35,7 @@ from routing.guard.retries import RetryPlan
 from routing.guard.routes import ranked
 from routing.guard.seats import Seat
 from routing.shaping.errors import InvalidResult
-from routing.shaping.results import shape
+from routing.shaping.results import Result, shape
 
 logger = logging.getLogger(__name__)
 
@@ -197,6 +198,9 @@ class _Execution:
         return outcome
 
     def _settle(self, target: Target, outcome: attempt.Outcome) -> None:
+        if isinstance(outcome, Opened):
+            endings.succeed(self._call, Result())
+            return
         if isinstance(outcome, Reply) and "job" in target.route.options:
             if (ended := jobs.follow(self._call, target.route, outcome)) is None:
                 return

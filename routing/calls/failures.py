@@ -23,6 +23,7 @@ _DENIAL_HINTS = {
     "user_required": "The application must say for whom it calls, in user_id or with a task token.",
     "rule_error": ASK_AN_ADMIN,
     "no_credential": ASK_AN_ADMIN,
+    "not_subscribable": "Only a read that needs no approval can be subscribed to. Make a single call instead.",
     "approval_required": "Nothing was changed. Make the call again, with a new request_id, to ask for approval.",
 }
 

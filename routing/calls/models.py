@@ -9,6 +9,7 @@ from audit.fields import ExactJSONField
 from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
+from routing.calls.listeners import Listener
 from routing.calls.states import UNFINISHED, Status
 
 
@@ -85,6 +86,8 @@ class Call(models.Model):
     announced: tuple[int, int, str] | None = None
     # Nor is this: the service whose rate limit has already been charged for the next attempt.
     paid_for = ""
+    # Nor this: the feed that answers in place of the adapter, in the process of the subscription that made the call.
+    listener: Listener | None = None
 
     class Meta:
         default_permissions = ("view",)

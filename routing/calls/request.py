@@ -9,6 +9,7 @@ from reach_base.ids import new_id
 from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
 from routing.calls.failures import Refusal, bad_input
+from routing.calls.listeners import Listener
 
 _W3C_TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 ID = {"type": "string", "minLength": 1, "maxLength": 200}
@@ -67,6 +68,9 @@ class CallRequest:
     fallback_for: str = ""
     # What that task keeps out of the history: its marked `input_schema`, and whether it `hides_reply` in part.
     primary: dict[str, Any] = field(default_factory=dict)
+    # Whether a subscription makes it, and that subscription's hold on the feed if the capability is one.
+    subscribed: bool = False
+    listener: Listener | None = None
 
     @classmethod
     def parse(cls, body: Any) -> "CallRequest":

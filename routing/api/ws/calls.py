@@ -1,0 +1,78 @@
+"""Making a call, following it and cancelling it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from registry.snapshot import Snapshot
+from routing.api.ws.connection import Connection
+from routing.api.ws.messages import Id, Incoming
+from routing.calls import gate, interventions
+from routing.calls.envelope import Envelope, call_envelope
+from routing.calls.failures import Refusal
+from routing.calls.request import CallRequest
+from routing.calls.states import UNFINISHED
+from routing.calls.visibility import calls_of, find_call
+from routing.policy.caller import Caller
+
+# A change ends the wait at once. This only limits how long a call that has vanished goes unnoticed.
+LOOK_SECONDS = 60
+STORE_PAUSE_SECONDS = 2
+
+
+async def call(connection: Connection, incoming: Incoming) -> None:
+    def submit(snapshot: Snapshot, caller: Caller) -> gate.Answer:
+        return gate.submit(snapshot, caller, CallRequest.parse(incoming.fields()))
+
+    answer = await connection.as_caller(submit)
+    await _follow(connection, incoming.id, answer.envelope, answer.wait_seconds)
+
+
+async def watch(connection: Connection, incoming: Incoming) -> None:
+    def look(_: Snapshot, caller: Caller) -> Envelope:
+        return call_envelope(find_call(calls_of(caller), incoming.fields()["task_id"]))
+
+    await _follow(connection, incoming.id, await connection.as_caller(look))
+
+
+async def cancel(connection: Connection, incoming: Incoming) -> None:
+    def stop(_: Snapshot, caller: Caller) -> Envelope:
+        return call_envelope(interventions.cancel(find_call(calls_of(caller), incoming.fields()["task_id"]).pk))
+
+    await connection.push("result", incoming.id, await connection.as_caller(stop))
+
+
+async def progress(connection: Connection, envelope: Envelope, patience: float = 0) -> AsyncIterator[Envelope]:
+    """What REST would answer, and then each later status. The last one is the call's end."""
+    task_id, revision = envelope["task_id"], -1
+
+    def look(_: Snapshot, caller: Caller) -> tuple[int, Envelope]:
+        row = find_call(calls_of(caller), task_id)
+        return row.revision, call_envelope(row)
+
+    async def latest() -> tuple[int, Envelope]:
+        try:
+            return await connection.as_caller(look)
+        except Refusal as refusal:
+            if refusal.status != 503:
+                raise
+        # The call was accepted, and goes on without us.
+        await asyncio.sleep(STORE_PAUSE_SECONDS)
+        return revision, envelope
+
+    if patience and envelope["status"] in UNFINISHED:
+        await connection.waiters.wait(task_id, patience)
+        revision, envelope = await latest()
+    yield envelope
+    while (told := envelope["status"]) in UNFINISHED:
+        await connection.waiters.wait(task_id, LOOK_SECONDS, revision)
+        revision, envelope = await latest()
+        if envelope["status"] != told:
+            yield envelope
+
+
+async def _follow(connection: Connection, id_: Id, first: Envelope, patience: float = 0) -> None:
+    try:
+        async for envelope in progress(connection, first, patience):
+            await connection.push("status" if envelope["status"] in UNFINISHED else "result", id_, envelope)
+    except Refusal as refusal:
+        await connection.refuse(id_, refusal, about_earlier_call=True)

@@ -1,0 +1,133 @@
+"""Reads a logged-in client's messages, and gives each request a task of its own."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from reach_base.problems import Problem
+from registry.snapshot import Snapshot
+from routing.api.base import FAILED_UNEXPECTEDLY
+from routing.api.ws import calls, subscriptions
+from routing.api.ws.connection import Connection, Event, first_of, settled
+from routing.api.ws.messages import Id, Incoming
+from routing.calls.envelope import envelope_without_call
+from routing.calls.failures import Failure, Refusal, forbidden
+from routing.calls.request import malformed
+from routing.calls.states import Status
+from routing.policy.caller import Caller
+from routing.policy.decision import Decision
+
+logger = logging.getLogger(__name__)
+
+Receive = Callable[[], Awaitable[Event]]
+Handler = Callable[[Connection, Incoming], Awaitable[None]]
+
+# Calls and subscriptions together. With one message each, this is also the bound on what waits to be sent.
+MAX_OPEN = 100
+
+_LASTING: dict[str, Handler] = {"call": calls.call, "watch": calls.watch, "subscribe": subscriptions.subscribe}
+_TOO_MANY = Failure(
+    "too_many_open",
+    f"A connection may have {MAX_OPEN} calls and subscriptions open at once.",
+    "Nothing was changed. Send it again when one has ended, or use another connection.",
+    "guard",
+    "system",
+    retryable=True,
+    extra={"retry_after_ms": 1000},
+)
+
+
+async def next_message(receive: Receive) -> Incoming | None:
+    """None once the client has gone."""
+    event = await receive()
+    if event["type"] != "websocket.receive":
+        return None
+    return Incoming.of(event["bytes"] if event.get("text") is None else event["text"])
+
+
+class Session:
+    def __init__(self, connection: Connection, caller: Caller) -> None:
+        self._connection = connection
+        self._holder = _holder(caller)
+        self._by_id: dict[Id, tuple[str, asyncio.Task[None]]] = {}
+        # Also those that were stopped, and still wait for their thread.
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def serve(self, receive: Receive) -> None:
+        """Calls go on when the client has gone. Those running in this process are waited for, as a shutdown must."""
+        try:
+            await first_of(self._read(receive), self._connection.ended.wait())
+        finally:
+            self._connection.ended.set()
+            for task in self._tasks:
+                task.cancel()
+            await settled(*self._tasks)
+
+    async def _read(self, receive: Receive) -> None:
+        """What is answered here holds up the reading, so a client that floods is slowed and not buffered."""
+        brief = {"auth": self._renew, "cancel": calls.cancel, "unsubscribe": self._unsubscribe}
+        while incoming := await next_message(receive):
+            if incoming.type not in _LASTING or incoming.id is None:
+                await self._handle(brief.get(incoming.type, _refuse_malformed), incoming)
+            elif incoming.id in self._by_id or len(self._tasks) >= MAX_OPEN:
+                await self._handle(self._refuse_opening, incoming)
+            else:
+                task = asyncio.create_task(self._handle(_LASTING[incoming.type], incoming))
+                self._by_id[incoming.id] = incoming.type, task
+                self._tasks.add(task)
+                task.add_done_callback(partial(self._forget, incoming.id))
+
+    async def _handle(self, handler: Handler, incoming: Incoming) -> None:
+        try:
+            await handler(self._connection, incoming)
+        except Refusal as refusal:
+            await self._connection.refuse(incoming.id, refusal, incoming.type in ("watch", "cancel"))
+        except Exception:
+            logger.exception("A WebSocket request failed unexpectedly")
+            envelope = envelope_without_call(None, Status.FAILED.value, FAILED_UNEXPECTEDLY.as_json())
+            await self._connection.push("refused", incoming.id, envelope | {"http_status": 500})
+
+    def _forget(self, id_: Id, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if id_ in self._by_id and self._by_id[id_][1] is task:
+            del self._by_id[id_]
+
+    async def _refuse_opening(self, connection: Connection, incoming: Incoming) -> None:
+        if incoming.id not in self._by_id:
+            await connection.turn_away(Refusal(429, _TOO_MANY))
+        try:
+            await connection.turn_away(malformed(Problem("id", "is that of a request that is still open")))
+        except Refusal as refusal:
+            # Under that id, it would read as the end of the other request.
+            await connection.refuse(None, refusal)
+
+    async def _unsubscribe(self, connection: Connection, incoming: Incoming) -> None:
+        """Harmless when the subscription has just ended by itself."""
+        await connection.as_caller(lambda *_: incoming.fields())
+        if incoming.id in self._by_id and self._by_id[incoming.id][0] == "subscribe":
+            self._by_id.pop(incoming.id)[1].cancel()
+            await asyncio.sleep(0)  # Lets the cancellation spread, so that no update follows the answer.
+        await connection.push("unsubscribed", incoming.id)
+
+    async def _renew(self, connection: Connection, incoming: Incoming) -> None:
+        """Lets a connection outlive its token."""
+
+        def require_same_holder(_: Snapshot, caller: Caller) -> None:
+            if _holder(caller) != self._holder:
+                raise forbidden(Decision(["a connection keeps its agent and user"], code="wrong_agent"))
+
+        bearer = await connection.as_caller(lambda *_: incoming.fields()["key"])
+        await connection.as_caller(require_same_holder, bearer)
+        connection.bearer = bearer
+        subscriptions.check_again([connection])
+        await connection.push("ready", incoming.id, {"agent": self._holder[0]})
+
+
+async def _refuse_malformed(connection: Connection, incoming: Incoming) -> None:
+    await connection.as_caller(lambda *_: incoming.fields())
+    await connection.turn_away(malformed(Problem("id", "must be text or a whole number without a decimal point")))
+
+
+def _holder(caller: Caller) -> tuple[str, str]:
+    return caller.agent.name, caller.user.id if caller.user else ""
