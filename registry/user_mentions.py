@@ -5,7 +5,7 @@ from typing import Any
 
 from audit.erasure import ERASED
 from registry.kinds import kind_of
-from registry.models import Credential, EndUser, Grant, Rule
+from registry.models import Agent, Credential, EndUser, Grant, Rule
 
 
 def configuration_naming(user_id: str) -> list[str]:
@@ -13,6 +13,7 @@ def configuration_naming(user_id: str) -> list[str]:
     rows = [
         *EndUser.objects.filter(user_id=user_id),
         *Grant.objects.filter(subject=subject),
+        *(agent for agent in Agent.objects.all() if subject in agent.personal_keys),
         *(credential for credential in Credential.objects.all() if subject in credential.mapped_to),
         *(rule for rule in Rule.objects.all() if _without_literal(rule.when, user_id) != rule.when),
     ]

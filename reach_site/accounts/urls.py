@@ -3,6 +3,7 @@ from django.contrib import admin
 from django.urls import URLPattern, URLResolver, include, path
 
 from reach_site.accounts.entering import code_page, login_page
+from reach_site.accounts.personal_keys import personal_keys_page
 from reach_site.accounts.two_step import two_step_page
 from reach_site.console.passwords import ChangePassword
 
@@ -12,6 +13,7 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("password_change/", admin.site.admin_view(ChangePassword.as_view())),
     path("login/code/", code_page, name="login-code"),
     path("two-step/", admin.site.admin_view(two_step_page), name="two-step"),
+    path("personal-keys/", admin.site.admin_view(personal_keys_page), name="personal-keys"),
 ]
 if settings.REACH_OIDC:
     urlpatterns.append(path("login/sso/", include("reach_site.accounts.sso.views")))

@@ -22,13 +22,16 @@ class AgentAdmin(KindAdmin):
     list_filter = ("enabled",)
     fieldsets = (
         (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
-        (_("Access"), {"fields": ("grants", "keys")}),
+        (_("Access"), {"fields": ("grants", "keys", "personal_keys")}),
         (_("Limits"), {"fields": ("rate_limit",)}),
     )
     labels = {"grants": _("Grants"), "keys": _("Keys")}
     help_texts = {
         "type": _("Lets one grant, to type:NAME, cover every agent of this type."),
         "requires_user": _("Refuses its calls unless they say for which end user they are made."),
+        "personal_keys": _(
+            "Who may make a key of their own for this agent: user:ID, group:NAME, or * for all end users."
+        ),
     }
 
     def links(self, request: HttpRequest, row: Agent) -> list[tuple[Any, str]]:

@@ -128,6 +128,10 @@ def test_user_adds_roles_and_links_to_the_running_server(installation):
     assert link.startswith(f"{installation.url}/")
     assert 'type="password"' in httpx.get(link, follow_redirects=True, trust_env=False).text
     assert installation.run("key", "--user", "ann").stdout.startswith("reach_")
+    user = {"user_id": "emp-1", "person": "ann"}
+    installation.apply({"agents": [{"name": "desk", "personal_keys": ["user:emp-1"]}], "end_users": [user]})
+    personal = installation.run("key", "desk", "--user", "ann").stdout.strip()
+    assert "personal key" in Api(installation.url, personal).post("/v1/tokens", {})["error"]["message"]
 
 
 def test_doctor_fails_for_a_service_that_is_down_and_a_key_that_others_can_read(embedded, service):

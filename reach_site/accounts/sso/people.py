@@ -15,6 +15,7 @@ from reach_site.accounts.variables import TEAM_PREFIX, Oidc
 from registry.accounts.models import SsoIdentity
 from registry.accounts.sessions import end_logins
 from registry.author import Author
+from registry.keys import personal_keys, revoke_key
 from registry.models import Person, Team
 from registry.people import assigned_roles, save_person, team_names
 from registry.roles import Role
@@ -44,6 +45,8 @@ def person_for(oidc: Oidc, claims: dict[str, Any]) -> Person:
             person = _follow(oidc, person, given, _email(claims))
             if not given:
                 end_logins(person)
+                for key in personal_keys(person):
+                    revoke_key(PROVIDER, key)
     if person and not person.is_active:
         raise Refused(_("Your account here is deactivated. Ask an admin."), person)
     if not (person and given):

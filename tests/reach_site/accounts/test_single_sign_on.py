@@ -15,6 +15,7 @@ from reach_base.problems import InvalidInput
 from reach_site.accounts import variables
 from reach_site.accounts.sso.people import groups_in, person_for
 from registry.accounts.models import SsoIdentity
+from registry.keys import create_personal_key
 from registry.models import Person
 from registry.people import assigned_roles, password_link, save_person, team_names
 from tests.console.visitor import Visitor, url
@@ -146,8 +147,12 @@ def test_someone_with_no_mapped_group_gets_in_nowhere(sign_on):
     assert "None of your groups" in stranger.last.text and not is_in(stranger) and not Person.objects.exists()
 
     earlier = sign_on("s-1", ["it"])
+    user = {"user_id": "emp-1", "person": Person.objects.get().username}
+    cast.configure(agents=[{"name": "desk", "personal_keys": ["*"]}], end_users=[user])
+    create_personal_key(cast.HOST, Person.objects.get(), "desk")
     assert is_in(earlier) and not is_in(sign_on("s-1", []))
     assert not is_in(earlier) and assigned_roles(Person.objects.get()) == []
+    assert Person.objects.get().keys.get().revoked_at
 
 
 def test_an_identity_never_takes_over_an_account_by_name_email_or_subject(sign_on):
