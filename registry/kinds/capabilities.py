@@ -11,6 +11,7 @@ from registry.adapters import adapter_class
 from registry.approvers import approver_prefetches, eligible_approvers, named_approvers
 from registry.compiled import CapabilityEntry
 from registry.kinds import guarding, shaping, triggers
+from registry.kinds.adapters import installed_adapter, require_host_for_routes
 from registry.kinds.approvers import APPROVERS, set_approvers
 from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit, Writing, named
 from registry.models import Action, Capability, Person, Route, Sensitivity, Service
@@ -98,6 +99,7 @@ class CapabilityKind(Kind[Capability]):
 
     def save(self, row: Capability, document: Document, writing: Writing) -> None:
         routes = [_checked_route(field, config, document, writing) for field, config in _route_configs(document)]
+        require_host_for_routes(row, routes, document, writing)
         document = {"action": _implied_action(routes)} | document
         raise_if_any(guarding.capability_problems(document))
         existed = bool(row.pk)
@@ -164,9 +166,13 @@ def _checked_route(field: str, config: Document, document: Document, writing: Wr
     service = writing.services[name] = writing.services.get(name) or named(Service, name, f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
+    installed_adapter(service, f"{field}.service")
     route = _route(service, config)
     endpoint, options = route.endpoint, route.options
     problems = [*_endpoint_problems(service, endpoint, document["input_schema"]), *guarding.option_problems(options)]
+    if "action" in document and not problems:
+        refusals = adapter_class(service.adapter).check_action(endpoint, document["action"])
+        raise_if_any(Problem("action", text) for text in refusals)
     if job := options.get("job"):
         problems += [
             each.under("job.poll") for each in _endpoint_problems(service, job["poll"], guarding.poll_schema(job))

@@ -77,7 +77,10 @@ def probe_due() -> None:
 
 def _reachable(snapshot: Snapshot) -> list[ServiceEntry]:
     return [
-        each for each in snapshot.services.values() if each.enabled and ("service", each.name) not in snapshot.pauses
+        each
+        for each in snapshot.services.values()
+        # A driver that this process lacks says nothing of the service's health.
+        if each.enabled and ("service", each.name) not in snapshot.pauses and not each.adapter.unavailable
     ]
 
 

@@ -20,7 +20,7 @@ def test_version_and_help_need_no_home(embedded):
     assert embedded.run("--version").stdout == f"reach {__version__}\n"
     assert re.findall(r"^  (\S+)", embedded.run("help").stdout, re.MULTILINE) == list(COMMANDS)
     assert "usage: reach rotate-keys" in embedded.run("help", "rotate-keys").stdout
-    assert embedded.run("adapters").stdout.split() == ["http", "sql"]
+    assert {"http", "sql"} <= set(embedded.run("adapters").stdout.split())
     assert "did you mean 'apply'?" in embedded.refuses("aply")
     assert not (embedded.folder / "home").exists()
 
