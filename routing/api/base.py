@@ -33,6 +33,18 @@ logger = logging.getLogger(__name__)
 # Set by the server in place of a body that it stopped reading.
 BODY_TOO_LARGE = "reach.body_too_large"
 
+NO_SUCH_ROUTE = Failure(
+    "no_such_route", "There is no such route.", "Routes have no trailing slash. /v1/docs lists them.", "request"
+)
+FAILED_UNEXPECTEDLY = Failure(
+    "internal_error",
+    "Agent-Reach failed unexpectedly.",
+    "Send the same request again with the same request_id, to learn whether it ran.",
+    "request",
+    "system",
+    side_effect="unknown",
+)
+
 
 class JsonReply(HttpResponse):
     def __init__(self, value: Any, status: int = 200) -> None:
@@ -118,28 +130,37 @@ class ReachView(APIView):
             # Not being told about a call must not read as "it changed nothing".
             envelope["error"] = envelope["error"] | {"side_effect": "unknown"}
         reply = JsonReply(envelope, exc.status)
-        if exc.status == 401:
-            reply["WWW-Authenticate"] = "Bearer"
-        if (wait_ms := exc.failure.extra.get("retry_after_ms")) is not None:
-            reply["Retry-After"] = str(math.ceil(wait_ms / 1000))
+        for name, value in refusal_headers(exc).items():
+            reply[name] = value
         return reply
 
     def _bearer(self) -> str:
-        scheme, _, key = self.request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-        return key.strip() if scheme.lower() == "bearer" else ""
+        return bearer_in(self.request.META.get("HTTP_AUTHORIZATION", ""))
+
+
+def bearer_in(authorization: str) -> str:
+    scheme, _, key = authorization.partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else ""
+
+
+def refusal_headers(refusal: Refusal) -> dict[str, str]:
+    headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+    if (wait_ms := refusal.failure.extra.get("retry_after_ms")) is not None:
+        headers["Retry-After"] = str(math.ceil(wait_ms / 1000))
+    return headers
 
 
 def error_reply(status: int, code: str, message: str, hint: str, **more: Any) -> JsonReply:
-    failure = Failure(code, message, hint, "request", **more)
+    return _failure_reply(status, Failure(code, message, hint, "request", **more))
+
+
+def _failure_reply(status: int, failure: Failure) -> JsonReply:
     return JsonReply(envelope_without_call(None, Status.FAILED.value, failure.as_json()), status)
 
 
 def no_such_route(request: HttpRequest, exception: Exception | None = None) -> HttpResponse:
-    hint = "Routes have no trailing slash. /v1/docs lists them."
-    return error_reply(404, "no_such_route", "There is no such route.", hint)
+    return _failure_reply(404, NO_SUCH_ROUTE)
 
 
 def internal_error(request: HttpRequest) -> HttpResponse:
-    hint = "Send the same request again with the same request_id, to learn whether it ran."
-    message = "Agent-Reach failed unexpectedly."
-    return error_reply(500, "internal_error", message, hint, kind="system", side_effect="unknown")
+    return _failure_reply(500, FAILED_UNEXPECTEDLY)

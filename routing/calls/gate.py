@@ -44,7 +44,7 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     """Check, record and start a call. Raises a `Refusal` that is already in the history."""
     try:
         if caller.trial is None:
-            request = _without_aliases(snapshot, request)
+            request = without_aliases(snapshot, request)
             caller, context = in_context(snapshot, caller, request.context)
             request = replace(request, context=context)
         with logs.about(request.trace_id):
@@ -56,7 +56,7 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
         raise
 
 
-def _without_aliases(snapshot: Snapshot, request: CallRequest) -> CallRequest:
+def without_aliases(snapshot: Snapshot, request: CallRequest) -> CallRequest:
     """First of all, so that rules, approvers, the duplicate guard and the history see only the real names."""
     capability = snapshot.capabilities.get(request.capability)
     if capability is None or not capability.aliases.by_name:
@@ -80,7 +80,7 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     held = decision.holds and capability.state != Capability.State.SHADOW
     if held and request.fallback_for:
         raise forbidden(Decision(["a fallback cannot wait for approval"], code="approval_required"))
-    if request.fallback_for or (settings.REACH_INLINE and not request.background and not held):
+    if request.fallback_for or request.listener or (settings.REACH_INLINE and not request.background and not held):
         return _run_now(snapshot, caller, request, capability, routes, call)
     _route(call, capacity.admit(snapshot, caller, capability, routes, None))
     approval = holds.hold(call, capability, decision) if held else None
