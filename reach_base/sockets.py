@@ -1,0 +1,57 @@
+"""TCP connections for protocols other than HTTP: to checked addresses only, and ended at a deadline."""
+
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+
+from reach_base.addresses import resolve
+from reach_base.deadline import Deadline
+
+
+def connect(host: str, port: int, deadline: Deadline) -> socket.socket:
+    """A blocking socket. Raises `AddressRefused` or `OSError`."""
+    addresses = resolve(host, port, deadline)
+    while True:
+        if not (seconds := deadline.remaining()):
+            raise TimeoutError
+        try:
+            # An address that never answers must leave time for the others.
+            connected = socket.create_connection((addresses[0], port), seconds / len(addresses))
+        except OSError:
+            if not (addresses := addresses[1:]):
+                raise
+        else:
+            connected.settimeout(None)
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return connected
+
+
+@contextmanager
+def cut_off_at(deadline: Deadline, connected: socket.socket) -> Iterator[None]:
+    """A socket's own timeout starts again with each byte, so a dripping peer could hold a call for ever."""
+    # A copy, because TLS takes the original over.
+    with connected.dup() as copy:
+        watchdog = threading.Timer(deadline.remaining(), _shut_down, [copy])
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            yield
+        finally:
+            watchdog.cancel()
+            watchdog.join()
+
+
+@lru_cache(maxsize=64)
+def tls_context(ca_cert: str) -> ssl.SSLContext:
+    """The HTTP transport's contexts will not do, since they announce HTTP in the handshake."""
+    context = ssl.create_default_context(cadata=ca_cert or None)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+def _shut_down(connection: socket.socket) -> None:
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,65 @@
+"""Between JSON values and the bytes of a file, a message or a program's input and output."""
+
+import base64
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.http.messages import Response
+from registry.adapters.errors import ServiceFault
+from registry.adapters.http.content import Unexpected, result_of
+from registry.adapters.placeholders import text_of, unfit
+
+FORMATS = ("text", "json", "binary")
+CONTENT_TYPES = {"text": "text/plain; charset=utf-8", "json": "application/json", "binary": "application/octet-stream"}
+
+
+def encoded(name: str, value: Any, format_: str, encoding: str = "utf-8") -> bytes:
+    """A parameter's bytes. Raises `InvalidInput`."""
+    if format_ == "binary":
+        labelled = isinstance(value, dict) and value.get("encoding") == "base64"
+        try:
+            return base64.b64decode(value.get("data") if labelled else value, validate=True)
+        except (TypeError, ValueError):
+            raise unfit(name, 'must be base64, alone or as {"encoding": "base64", "data": ...}') from None
+    text = exact_json.dumps_text(value) if format_ == "json" else text_of(name, {name: value})
+    try:
+        return text.encode(encoding)
+    except UnicodeError:
+        raise unfit(name, f"has a character that {encoding} cannot hold") from None
+
+
+def decoded(data: bytes, format_: str, subject: str, encoding: str = "utf-8") -> Any:
+    """`subject` begins the message of the `ServiceFault` that says why the bytes are not in this format."""
+    if format_ == "binary":
+        return blob(data)
+    try:
+        text = data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        raise _unreadable(f"{subject} is not {encoding} text; it is binary, or in another encoding.") from None
+    if "\x00" in text:
+        raise _unreadable(
+            f"{subject} holds NUL characters, as binary data and UTF-16 do, so it is not {encoding} text."
+        )
+    try:
+        return text if format_ == "text" else result_of(Response(200, {}, text.encode()), "json", [])
+    except Unexpected as cause:
+        raise _unreadable(f"{subject} {cause}.") from None
+
+
+def text_or_blob(data: bytes) -> str | dict[str, str]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return blob(data)
+
+
+def blob(data: bytes) -> dict[str, str]:
+    return {"encoding": "base64", "data": base64.b64encode(data).decode()}
+
+
+def too_large(subject: str, limit: int) -> ServiceFault:
+    return ServiceFault(f"{subject} is over the limit of {limit:,} bytes.", code="reply_too_large", transient=False)
+
+
+def _unreadable(message: str) -> ServiceFault:
+    return ServiceFault(message, code="unexpected_reply", transient=False)

@@ -1,0 +1,90 @@
+"""Settings with parameters in braces, such as `orders.{region}`. `{{region}}` is the text `{region}` itself."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.problems import InvalidInput, Problem, printable, suggestion
+from reach_base.schemas import declared_names
+from registry.adapters.base import Config
+from registry.adapters.http.values import scalar_text
+
+_NAME = r"[^\W\d][\w-]*"
+_PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
+
+# Is given a parameter's name and text, and returns what to put in its place. It may raise `InvalidInput`.
+Escape = Callable[[str, str], str]
+
+
+def names_in(*templates: str) -> list[str]:
+    return list(dict.fromkeys(found[2] for each in templates for found in _PLACEHOLDER.finditer(each) if found[2]))
+
+
+def leads(template: str) -> Iterator[tuple[str, str]]:
+    """Each parameter's name, with all that is written before it."""
+    return ((found[2], template[: found.start()]) for found in _PLACEHOLDER.finditer(template) if found[2])
+
+
+def sole_name(template: str) -> str | None:
+    """The parameter, if the template is nothing else."""
+    found = _PLACEHOLDER.fullmatch(template)
+    return found[2] if found else None
+
+
+def fill(template: str, params: Mapping[str, Any], escape: Escape = lambda _name, text: text) -> str:
+    """In one pass, so a value that looks like a placeholder stays as it is. Raises `InvalidInput`."""
+    return _PLACEHOLDER.sub(lambda found: found[1] or escape(found[2], text_of(found[2], params)), template)
+
+
+def text_of(name: str, params: Mapping[str, Any]) -> str:
+    if (value := params.get(name)) is None:
+        raise unfit(name, "is required")
+    if isinstance(value, dict | list):
+        raise unfit(name, "must be text, a number, true or false")
+    if problems := exact_json.value_problems(value):
+        raise unfit(name, problems[0].message)
+    return scalar_text(value)
+
+
+def unfit(name: str, message: str) -> InvalidInput:
+    return InvalidInput(Problem(name, message))
+
+
+def problems_of(check: Callable[..., object], *arguments: Any) -> list[Problem]:
+    """Lets the code that builds a request also be its check."""
+    try:
+        check(*arguments)
+    except InvalidInput as error:
+        return list(error.problems)
+    return []
+
+
+def undeclared(used: Mapping[str, Iterable[str]], input_schema: Config) -> Iterator[Problem]:
+    """`used` has the parameters that each field of an endpoint uses."""
+    declared = declared_names(input_schema)
+    for field, names in used.items():
+        for name in names:
+            if name not in declared:
+                cause = f"needs the parameter '{printable(name)}', which input_schema does not declare"
+                yield Problem(field, cause + suggestion(name, declared))
+
+
+def declaration_problems(used: Mapping[str, Iterable[str]], input_schema: Config) -> list[Problem]:
+    """For an endpoint that has no place for any other parameter."""
+    known = {name for names in used.values() for name in names}
+    dropped = [printable(name) for name in declared_names(input_schema) if name not in known]
+    unused = (Problem("", f"never uses the parameter '{name}', so its value would be dropped") for name in dropped)
+    return [*undeclared(used, input_schema), *unused]
+
+
+def refuse_unused(params: Mapping[str, Any], used: Iterable[str]) -> None:
+    if dropped := sorted(params.keys() - set(used)):
+        raise unfit(printable(dropped[0]), "is not used by this tool")
+
+
+def misplaced(endpoint: Config, fields: Mapping[str, Iterable[str]]) -> list[Problem]:
+    """The settings that its operation would ignore. `fields` has those of each operation."""
+    operation = endpoint["operation"]
+    foreign = endpoint.keys() - {"operation", *fields[operation]}
+    return [Problem(name, f"does not apply to the operation '{operation}'") for name in sorted(foreign)]
