@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Enum, auto
 from typing import Any
 
 from reach_base.deadline import Deadline
@@ -13,7 +14,7 @@ class Message:
     """The title and facts may hold anyone's text. The link must be the gateway's own."""
 
     title: str
-    # Lines of a label and a value.
+    # Lines of a label, which may be empty, and a value.
     facts: tuple[tuple[str, str], ...] = ()
     link: str = ""
     link_label: str = ""
@@ -54,13 +55,33 @@ class Sender:
     send: Callable[[Target, Envelope, Deadline], None]
     # The pause between messages that keeps a channel within its vendor's rate limit.
     gap_seconds: float = 0
+    # The text that it would send, if it cuts a long one.
+    shown: Callable[[Message], str] | None = None
+
+
+class Outcome(Enum):
+    """Only after `UNKNOWN` may the message have been delivered."""
+
+    NOT_SENT = auto()
+    LOGIN_REFUSED = auto()
+    REFUSED = auto()
+    THROTTLED = auto()
+    UNKNOWN = auto()
 
 
 class SendFailed(Exception):
     """Its text holds no secret, and may be stored and shown."""
 
-    def __init__(self, message: str, *, permanent: bool = False, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        permanent: bool = False,
+        retry_after: float | None = None,
+        outcome: Outcome = Outcome.UNKNOWN,
+    ) -> None:
         super().__init__(message)
+        self.outcome = outcome
         # Repeating cannot help until someone changes the set-up.
         self.permanent = permanent
         # For how many seconds the receiver wants no message at all.

@@ -7,12 +7,12 @@ import time
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.messages import posting, text
-from reach_base.messages.base import Envelope, Sender, Target
+from reach_base.messages.base import Envelope, Outcome, Sender, Target
 
 # The whole request may have 20,000 bytes, and JSON's escapes can double the text.
 TEXT_BYTES = 9000
 # Keyword, signature, clock or IP address refused; unknown token; too large.
-_PERMANENT = ("310000", "400101", "460101")
+_PERMANENT = {"310000": Outcome.REFUSED, "400101": Outcome.LOGIN_REFUSED, "460101": Outcome.REFUSED}
 # A robot that sent too much is blocked for ten minutes.
 _PAUSES = {"410100": 600}
 
@@ -29,4 +29,4 @@ def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
 
 
 # 20 messages a minute.
-SENDER = Sender(send, gap_seconds=3.1)
+SENDER = Sender(send, gap_seconds=3.1, shown=lambda message: text.whole_text(message, TEXT_BYTES))

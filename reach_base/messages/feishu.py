@@ -8,12 +8,12 @@ from typing import Any
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.messages import posting, text
-from reach_base.messages.base import Envelope, Sender, Target
+from reach_base.messages.base import Envelope, Outcome, Sender, Target
 
 # The whole request may have 20 KB, and JSON's escapes can double the text.
 FACTS_BYTES = 8000
 # Malformed, wrong signature or clock, and keyword missing.
-_PERMANENT = ("9499", "19021", "19024")
+_PERMANENT = {"9499": Outcome.REFUSED, "19021": Outcome.LOGIN_REFUSED, "19024": Outcome.REFUSED}
 _PAUSES = {"11232": posting.THROTTLED_SECONDS}
 
 
@@ -42,4 +42,4 @@ def _plain(words: str) -> dict[str, str]:
 
 
 # 100 messages a minute.
-SENDER = Sender(send, gap_seconds=0.65)
+SENDER = Sender(send, gap_seconds=0.65, shown=lambda message: text.facts_of(message, FACTS_BYTES))

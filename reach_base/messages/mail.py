@@ -5,16 +5,17 @@ import re
 import smtplib
 import socket
 import ssl
-import threading
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from email.message import EmailMessage
 from email.policy import SMTP
-from functools import lru_cache
+from typing import Any
 
-from reach_base.addresses import AddressRefused, resolve
+from reach_base import sockets
+from reach_base.addresses import AddressRefused
 from reach_base.deadline import Deadline
 from reach_base.messages import text
-from reach_base.messages.base import Envelope, Sender, SendFailed, Target
+from reach_base.messages.base import Envelope, Outcome, Sender, SendFailed, Target
 from reach_base.problems import printable
 from reach_base.redaction import Scrubber
 
@@ -22,6 +23,7 @@ from reach_base.redaction import Scrubber
 PORTS = {"starttls": 587, "tls": 465, "none": 25}
 TEXT_BYTES = 20_000
 
+_LOGIN_REQUIRED = 530
 _ADDRESS = re.compile(r"(?!.*=\?)[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*@[\w-]+(\.[\w-]+)*", re.ASCII)
 # Seven bits pass through every server.
 _POLICY = SMTP.clone(cte_type="7bit")
@@ -33,24 +35,41 @@ def address_problem(address: str) -> str | None:
 
 def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
     if problem := address_problem(envelope.recipient):
-        raise SendFailed(f"The recipient {problem}.", permanent=True)
+        raise SendFailed(f"The recipient {problem}.", permanent=True, outcome=Outcome.NOT_SENT)
+    with _session(target, deadline) as client:
+        client.sendmail(target.sender, [envelope.recipient], _letter(target, envelope))
+
+
+def check(target: Target, deadline: Deadline) -> None:
+    """Connect and log in, sending no mail. Raises `SendFailed`."""
+    with _session(target, deadline) as client:
+        client.ehlo_or_helo_if_needed()
+
+
+@contextmanager
+def _session(target: Target, deadline: Deadline) -> Iterator["_Client"]:
+    client = None
     try:
         with ExitStack() as cleanup:
             client = cleanup.enter_context(closing(_Client(target, deadline, cleanup)))
             if target.security == "starttls":
-                client.starttls(context=_tls_context(target.ca_cert))
+                client.starttls(context=sockets.tls_context(target.ca_cert))
             if target.username:
                 client.login(target.username, target.password)
-            client.sendmail(target.sender, [envelope.recipient], _letter(target, envelope))
+            yield client
             # The server has taken the message, so a bad goodbye must not send it again.
             with suppress(OSError):
                 client.quit()
     except (AddressRefused, OSError) as error:
-        raise _failure(target, error, deadline) from None
+        failure = _failure(target, error, deadline)
+        failure.outcome = _outcome(error, letter_left=bool(client and client.letter_left))
+        raise failure from None
 
 
 class _Client(smtplib.SMTP):
     """Connects only to checked addresses, and is cut off at the deadline however slowly the server drips."""
+
+    letter_left = False
 
     def __init__(self, target: Target, deadline: Deadline, cleanup: ExitStack) -> None:
         self._target, self._deadline, self._cleanup = target, deadline, cleanup
@@ -58,37 +77,15 @@ class _Client(smtplib.SMTP):
         super().__init__(target.host, target.port, local_hostname=socket.gethostname())
 
     def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
-        connected = self._cleanup.enter_context(_connect(resolve(host, port, self._deadline), port, self._deadline))
-        connected.settimeout(None)
-        # A copy, because TLS takes the original over.
-        watchdog = threading.Timer(self._deadline.remaining(), _cut_off, [self._cleanup.enter_context(connected.dup())])
-        watchdog.daemon = True
-        watchdog.start()
-        self._cleanup.callback(watchdog.cancel)
+        connected = self._cleanup.enter_context(sockets.connect(host, port, self._deadline.for_connecting()))
+        self._cleanup.enter_context(sockets.cut_off_at(self._deadline, connected))
         if self._target.security == "tls":
-            return _tls_context(self._target.ca_cert).wrap_socket(connected, server_hostname=host)
+            return sockets.tls_context(self._target.ca_cert).wrap_socket(connected, server_hostname=host)
         return connected
 
-
-def _connect(addresses: list[str], port: int, deadline: Deadline) -> socket.socket:
-    *earlier, last = addresses
-    for address in earlier:
-        with suppress(OSError):
-            return socket.create_connection((address, port), deadline.remaining() / len(addresses))
-    return socket.create_connection((last, port), deadline.remaining())
-
-
-def _cut_off(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
-
-
-@lru_cache(maxsize=16)
-def _tls_context(ca_cert: str) -> ssl.SSLContext:
-    """The HTTP transport's contexts will not do, since they announce HTTP in the handshake."""
-    context = ssl.create_default_context(cadata=ca_cert or None)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    return context
+    def data(self, msg: Any) -> tuple[int, bytes]:
+        self.letter_left = True
+        return super().data(msg)
 
 
 def _letter(target: Target, envelope: Envelope) -> bytes:
@@ -122,4 +119,19 @@ def _failure(target: Target, error: Exception, deadline: Deadline) -> SendFailed
     return SendFailed(f"{server} could not be used: {cause.rstrip('.')}.", permanent=unfit)
 
 
-SENDER = Sender(send)
+def _outcome(error: Exception, letter_left: bool) -> Outcome:
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        code = next(iter(error.recipients.values()))[0]
+    elif isinstance(error, smtplib.SMTPAuthenticationError | smtplib.SMTPSenderRefused | smtplib.SMTPDataError):
+        code = error.smtp_code
+    else:
+        code = 0
+    if code < 400:
+        return Outcome.UNKNOWN if letter_left else Outcome.NOT_SENT
+    if code < 500:
+        return Outcome.THROTTLED
+    refused_login = isinstance(error, smtplib.SMTPAuthenticationError) or code == _LOGIN_REQUIRED
+    return Outcome.LOGIN_REFUSED if refused_login else Outcome.REFUSED
+
+
+SENDER = Sender(send, shown=lambda message: text.whole_text(message, TEXT_BYTES))

@@ -1,17 +1,17 @@
 """What the senders that speak HTTP share. The URL is a credential, so no error quotes any part of it."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from http import HTTPStatus
 from urllib.parse import unquote, urlencode, urlsplit
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
-from reach_base.http.errors import TransportError
+from reach_base.http.errors import RequestNotSent, TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
-from reach_base.messages.base import SendFailed, Target
+from reach_base.messages.base import Outcome, SendFailed, Target
 from reach_base.problems import InvalidInput, printable
 from reach_base.redaction import DISTINCTIVE_LENGTH, Scrubber
 
@@ -19,6 +19,18 @@ REPLY_BYTES = 1024 * 1024
 REASON_LENGTH = 200
 # Vendors count by the minute, so that is the wait when one throttles and names none.
 THROTTLED_SECONDS = 60
+
+_OUTCOMES = {401: Outcome.LOGIN_REFUSED, 408: Outcome.UNKNOWN, 429: Outcome.THROTTLED}
+
+
+def transport_to(target: Target) -> HttpTransport:
+    return HttpTransport(
+        target.url,
+        reply_bytes=REPLY_BYTES,
+        max_connections=1,
+        ca_cert=target.ca_cert or None,
+        proxy=target.proxy or None,
+    )
 
 
 def post(
@@ -33,15 +45,8 @@ def post(
     whole_query = "&".join(filter(None, (parts.query, urlencode(query or {}))))
     path = (parts.path or "/") + (whole_query and f"?{whole_query}")
     request = Request("POST", path, {"Content-Type": "application/json; charset=utf-8", **(headers or {})}, body)
-    transport = HttpTransport(
-        target.url,
-        reply_bytes=REPLY_BYTES,
-        max_connections=1,
-        ca_cert=target.ca_cert or None,
-        proxy=target.proxy or None,
-    )
     try:
-        with closing(transport):
+        with closing(transport_to(target)) as transport:
             return transport.send(request, deadline)
     except TransportError as error:
         if error.status and 200 <= error.status < 300 and not error.timed_out:
@@ -50,7 +55,8 @@ def post(
         # Some receivers put the secret in the host name.
         origin = Origin.of(target.url)
         text = Scrubber([origin.host])(str(error).replace(origin.authority, "the receiver", 1))
-        raise SendFailed(text[0].upper() + text[1:], permanent=error.permanent) from None
+        outcome = Outcome.NOT_SENT if isinstance(error, RequestNotSent) else Outcome.UNKNOWN
+        raise SendFailed(text[0].upper() + text[1:], permanent=error.permanent, outcome=outcome) from None
 
 
 def raise_for_status(response: Response, reason: str = "") -> None:
@@ -61,14 +67,15 @@ def raise_for_status(response: Response, reason: str = "") -> None:
         wait = THROTTLED_SECONDS
     passing = status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
     text = f"The receiver answered HTTP {status}{reason and f' ({reason})'}."
-    raise SendFailed(text, permanent=not passing, retry_after=wait if passing else None)
+    outcome = _OUTCOMES.get(status, Outcome.REFUSED if 400 <= status < 500 else Outcome.UNKNOWN)
+    raise SendFailed(text, permanent=not passing, retry_after=wait if passing else None, outcome=outcome)
 
 
 def raise_for_code(
     target: Target,
     response: Response,
     fields: tuple[str, str],
-    permanent: Collection[str],
+    permanent: Mapping[str, Outcome],
     pauses: Mapping[str, float],
 ) -> None:
     """For vendors that put a code and a reason, named by `fields`, in the body. An unknown code is tried again."""
@@ -82,7 +89,9 @@ def raise_for_code(
         raise unconfirmed(response)
     if (code := str(code)) != "0":
         text = f"The receiver answered with error {quoted(target, f'{code} ({reason})' if reason else code)}."
-        raise SendFailed(text, permanent=code in permanent, retry_after=response.retry_after or pauses.get(code))
+        outcome = permanent.get(code, Outcome.THROTTLED if code in pauses else Outcome.UNKNOWN)
+        wait = response.retry_after or pauses.get(code)
+        raise SendFailed(text, permanent=code in permanent, retry_after=wait, outcome=outcome)
 
 
 def unconfirmed(response: Response) -> SendFailed:

@@ -31,4 +31,4 @@ def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
 
 
 # One message a second.
-SENDER = Sender(send, gap_seconds=1)
+SENDER = Sender(send, gap_seconds=1, shown=lambda message: text.facts_of(message, SECTION_LENGTH))

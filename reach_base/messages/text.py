@@ -42,7 +42,8 @@ def facts_of(message: Message, limit: int) -> str:
     """At most `limit` bytes. The longest values are cut first, so that one cannot push the others out."""
     longest = VALUE_BYTES
     while True:
-        text = "\n".join(f"{inert(label, longest)}: {inert(value, longest)}" for label, value in message.facts)
+        lines = ((label and f"{inert(label, longest)}: ") + inert(value, longest) for label, value in message.facts)
+        text = "\n".join(lines)
         if len(text.encode()) <= limit or longest <= _SHORTEST_VALUE_BYTES:
             return _cut(text, limit)
         longest = longest * 3 // 4

@@ -3,11 +3,11 @@
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.messages import posting, text
-from reach_base.messages.base import Envelope, Sender, Target
+from reach_base.messages.base import Envelope, Outcome, Sender, Target
 
 TEXT_BYTES = 2048
 # Too large or invalid, and unknown key.
-_PERMANENT = ("40058", "93000")
+_PERMANENT = {"40058": Outcome.REFUSED, "93000": Outcome.LOGIN_REFUSED}
 _PAUSES = {"45009": posting.THROTTLED_SECONDS}
 
 
@@ -18,4 +18,4 @@ def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
 
 
 # 20 messages a minute.
-SENDER = Sender(send, gap_seconds=3.1)
+SENDER = Sender(send, gap_seconds=3.1, shown=lambda message: text.whole_text(message, TEXT_BYTES))
