@@ -12,6 +12,7 @@ from reach_site import background
 from reach_site.bridge import ApiHandler, Bridge, ClientGone, Message, PageHandler, Receive, Send
 from reach_site.uploads import UPLOAD_PATH, UploadBridge
 from routing.api.waiting import Waiters
+from routing.api.ws import WebSocketEntrance
 
 PAGE_THREADS = 32
 # Left for refusals and polls when every call that a process may run is running.
@@ -28,10 +29,13 @@ class Application:
         # Threads of their own, so that a busy server is not mistaken for a dead one.
         self._probes = Bridge(ApiHandler(), PAGE_THREADS, 0)
         self._waiters = Waiters()
+        self._sockets = WebSocketEntrance(self._api.run, self._waiters)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._live(receive, send)
+        elif scope["type"] == "websocket":
+            await self._sockets(scope, receive, send)
         else:
             with suppress(ClientGone):
                 await self._answer(scope, receive, send)

@@ -38,7 +38,10 @@ def serve(listener: socket.socket, workers: int = 1) -> None:
         factory=True,
         workers=workers,
         lifespan="on",
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=settings.REACH_MAX_REQUEST_BYTES,
+        # Compressing secrets together with text that others choose would let their sizes give them away.
+        ws_per_message_deflate=False,
         backlog=BACKLOG,
         access_log=False,
         server_header=False,
