@@ -44,7 +44,7 @@ class Connection:
     def __init__(self, route: Route, deadline: Deadline, certificate: ClientCertificate | None) -> None:
         """Connect, or raise `RequestNotSent`."""
         origin = route.origin
-        self._stream = _open(route, deadline, certificate)
+        self._stream = open_stream(route, deadline, certificate)
         self._origin = httpcore.Origin(origin.scheme.encode(), origin.host.encode(), origin.port)
         self._http = httpcore.HTTP11Connection(self._origin, self._stream)
         self._authority = origin.authority
@@ -121,7 +121,7 @@ class Connection:
         return ReplyMissing(f"{self._authority} {what}.", timed_out=timed_out, status=status)
 
 
-def _open(route: Route, deadline: Deadline, certificate: ClientCertificate | None) -> DeadlineStream:
+def open_stream(route: Route, deadline: Deadline, certificate: ClientCertificate | None) -> DeadlineStream:
     peer = route.proxy or route.origin
     failed = f"Could not connect to {route.origin.authority}"
     failed += f" through the proxy {peer.authority}" if route.proxy else ""

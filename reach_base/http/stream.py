@@ -61,6 +61,9 @@ class DeadlineStream(httpcore.NetworkStream):
         poll.register(self._socket, select.POLLIN)
         return bool(poll.poll(0))
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def close(self) -> None:
         self._socket.close()
 
