@@ -98,8 +98,7 @@ class ReachView(APIView):
     def json_body(self, schema: Schema | None = None) -> Any:
         """Read as JSON whatever its content type: no cookie is accepted, so no form can be forged."""
         if self.request.META.get(BODY_TOO_LARGE):
-            message = f"The body is larger than the limit of {settings.REACH_MAX_REQUEST_BYTES:,} bytes."
-            raise Refusal(413, Failure("request_too_large", message, "Send less in one call.", "request"))
+            raise too_large()
         try:
             body = exact_json.loads_strict(self.request.META["wsgi.input"].read(), settings.REACH_MAX_REQUEST_DEPTH)
         except InvalidInput as error:
@@ -141,6 +140,11 @@ class ReachView(APIView):
 def bearer_in(authorization: str) -> str:
     scheme, _, key = authorization.partition(" ")
     return key.strip() if scheme.lower() == "bearer" else ""
+
+
+def too_large() -> Refusal:
+    message = f"The body is larger than the limit of {settings.REACH_MAX_REQUEST_BYTES:,} bytes."
+    return Refusal(413, Failure("request_too_large", message, "Send less in one call.", "request"))
 
 
 def refusal_headers(refusal: Refusal) -> dict[str, str]:

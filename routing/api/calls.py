@@ -46,7 +46,7 @@ class CallView(ReachView):
     )
     def post(self, request: Request) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
-        answer = gate.submit(snapshot, caller, CallRequest.parse(_with_headers(self.json_body(), request.META)))
+        answer = gate.submit(snapshot, caller, CallRequest.parse(with_headers(self.json_body(), request.META)))
         envelope = answer.envelope
         wait = Wait(envelope["task_id"], answer.wait_seconds, lambda: _latest(envelope))
         return EnvelopeReply(envelope, wait if answer.wait_seconds else None)
@@ -116,7 +116,7 @@ def _latest(envelope: Envelope) -> HttpResponse:
     return EnvelopeReply(envelope)
 
 
-def _with_headers(body: Any, headers: dict[str, Any]) -> Any:
+def with_headers(body: Any, headers: dict[str, Any]) -> Any:
     if not isinstance(body, dict):
         return body
     # The draft standard puts the key in quotes, and most clients do not.
