@@ -3,9 +3,11 @@
 import base64
 import hmac
 import time
+from typing import Any
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
+from reach_base.http.messages import Response
 from reach_base.messages import posting
 from reach_base.messages.base import Envelope, Sender, Target
 
@@ -22,16 +24,13 @@ def secret_problem(secret: str) -> str | None:
 
 def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
     message = envelope.message
-    body = exact_json.dumps(
-        {
-            "type": envelope.event,
-            "timestamp": envelope.created_at.isoformat(),
-            "title": message.title,
-            "facts": [{"label": label, "value": value} for label, value in message.facts],
-            "link": message.link,
-            "data": message.data,
-        }
-    )
+    facts = [{"label": label, "value": value} for label, value in message.facts]
+    fields = {"title": message.title, "facts": facts, "link": message.link, "data": message.data}
+    posting.raise_for_status(post_signed(target, envelope, fields, deadline))
+
+
+def post_signed(target: Target, envelope: Envelope, fields: dict[str, Any], deadline: Deadline) -> Response:
+    body = exact_json.dumps({"type": envelope.event, "timestamp": envelope.created_at.isoformat(), **fields})
     timestamp = str(int(time.time()))
     digest = hmac.digest(_key(target.secret), f"{envelope.id}.{timestamp}.".encode() + body, "sha256")
     headers = {
@@ -39,7 +38,7 @@ def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
         "webhook-timestamp": timestamp,
         "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
     }
-    posting.raise_for_status(posting.post(target, body, deadline, headers=headers))
+    return posting.post(target, body, deadline, headers=headers)
 
 
 def _key(secret: str) -> bytes:

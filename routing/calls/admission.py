@@ -63,6 +63,7 @@ def new_call(
         idempotent=capability.idempotent,
         fingerprint=_fingerprint(caller, request),
         duplicate_guard=(task_id if request.allow_duplicate else "") if guarded else None,
+        callback_url=request.callback_url,
         status=Status.QUEUED.value,
         timeout_ms=int(
             min(filter(None, (capability.timeout_ms, request.timeout_ms, capability.is_read and budget_ms)))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from reach_base.problems import printable, suggestion
+from registry import callbacks
 from registry.compiled import CapabilityEntry
 from registry.models import Capability
 from registry.snapshot import Snapshot
@@ -20,6 +21,9 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[Cap
     capability, access = _access(snapshot, caller, request)
     if not access.routes:
         raise forbidden(access)
+    if request.callback_url and not callbacks.is_registered(caller.agent.id, request.callback_url):
+        reason = f"callback_url is not one of the addresses registered for {caller.agent.name}"
+        raise forbidden(Decision([reason], code="callback_not_registered"))
     if request.subscribed:
         access = _subscribable(snapshot, capability, access, request)
     _check_params(snapshot, capability, access, request)

@@ -24,6 +24,7 @@ _DENIAL_HINTS = {
     "rule_error": ASK_AN_ADMIN,
     "no_credential": ASK_AN_ADMIN,
     "not_subscribable": "Only a read that needs no approval can be subscribed to. Make a single call instead.",
+    "callback_not_registered": "Nothing was changed. Leave callback_url out, or have an administrator register it.",
     "approval_required": "Nothing was changed. Make the call again, with a new request_id, to ask for approval.",
 }
 

@@ -54,4 +54,5 @@ def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call
             history.call_entry(Entry.Kind.RESOLUTION, call, resolution.value, {"note": note}, actor=person.username)
         )
         close_alerts(Alert.objects.filter(task_id=task_id), person.username)
+        transitions.call_back(call, "call.resolved")
     return call

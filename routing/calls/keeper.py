@@ -18,7 +18,7 @@ from audit import checkpoints, followers, master_keys, sealing
 from audit.floods import FLUSH_SECONDS, floods
 from audit.outbox.courier import delivering
 from audit.rows import release_connection
-from registry import channels
+from registry import callbacks
 from registry.logins.expiry import alert_about_expiry
 from registry.logins.tokens import finish_renewals
 from routing.calls.leases import renew_leases
@@ -67,7 +67,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
     for thread in threads:
         thread.start()
     try:
-        with delivering(channels.directory):
+        with delivering(callbacks.directory):
             yield
     finally:
         finish_renewals()

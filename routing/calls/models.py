@@ -44,6 +44,8 @@ class Call(models.Model):
     fingerprint = models.CharField(max_length=64)
     # Set while an identical write must be refused: blank normally, the task's id under `allow_duplicate`.
     duplicate_guard = models.CharField(max_length=32, null=True)  # noqa: DJ001
+    # One of the agent's registered addresses. Not sealed, so that the end of a damaged call is announced too.
+    callback_url = models.TextField(blank=True)
     sealed_request = models.BinaryField()
     sealed_outcome = models.BinaryField(null=True)
     # Set only when the result in the outcome was cut for size: `seal("full result", {"result": ...})`.

@@ -42,6 +42,12 @@ CALL_SCHEMA = object_schema(
             "type": "boolean",
             "description": "Answer 202 at once, and run the call in the background.",
         },
+        "callback_url": {
+            "type": "string",
+            "minLength": 1,
+            "maxLength": 2000,
+            "description": "Where to post the envelope when the call ends: an address registered for the agent.",
+        },
         "dry_run": {"type": "boolean", "description": "Run every check, and send nothing."},
         "allow_duplicate": {"type": "boolean", "description": "Run a write though an identical one is open."},
     },
@@ -60,6 +66,7 @@ class CallRequest:
     agent_id: str = ""
     timeout_ms: int | None = None
     background: bool = False
+    callback_url: str = ""
     dry_run: bool = False
     allow_duplicate: bool = False
     # Whether the caller chose the trace id. One made up here can have no earlier calls.

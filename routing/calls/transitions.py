@@ -1,4 +1,4 @@
-"""Every change to a Call is a compare-and-set, and its end commits together with its history entry."""
+"""Every change to a Call is a compare-and-set, and its end commits together with its history entry and callback."""
 
 import copy
 from datetime import datetime, timedelta
@@ -12,7 +12,9 @@ from approvals.models import ApprovalRequest
 from audit import group_commit, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
+from registry import callbacks
 from routing.calls import history, timeline
+from routing.calls.envelope import call_envelope
 from routing.calls.failures import Failure
 from routing.calls.models import Call
 from routing.calls.states import MOVES, Status
@@ -78,7 +80,7 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "",
         duplicate_guard=call.duplicate_guard if status == Status.UNKNOWN else None,
     )
     ended = copy.copy(call)
-    vars(ended).update(changes)
+    vars(ended).update(changes, outcome=outcome)
     entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
 
     def write() -> None:
@@ -87,6 +89,7 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "",
             queue.close(call.task_id, ApprovalRequest.State.EXPIRED if expired else ApprovalRequest.State.CANCELLED)
         _compare_and_set(call, changes)
         rows.insert(entry)
+        call_back(ended, "call.finished")
         if status == Status.UNKNOWN:
             message = f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
             raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)
@@ -96,6 +99,12 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "",
 
     group_commit.commit(write)
     vars(call).update(changes, outcome=outcome)
+
+
+def call_back(call: Call, event: str) -> None:
+    """In the transaction that makes the event true, so that neither can exist without the other."""
+    if call.callback_url:
+        callbacks.post(call.agent_id, call.agent, call.callback_url, event, call_envelope(call), about=call.task_id)
 
 
 def _commit_move(call: Call, status: Status, changes: dict[str, Any]) -> dict[str, Any]:
