@@ -1,0 +1,1 @@
+"""Publishes Python functions as capabilities."""

@@ -1,0 +1,87 @@
+"""Operations are generators that yield what they need done, so that one text serves with and without `async`."""
+
+import asyncio
+import time
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import httpx
+
+T = TypeVar("T")
+# More than a model asks for in one turn, and well under the 100 connections of an httpx client.
+MAX_PARALLEL = 16
+
+
+@dataclass(frozen=True)
+class Send:
+    """Answered with the response, or with the `httpx.RequestError` that took its place."""
+
+    method: str
+    url: str
+    options: Any
+
+
+@dataclass(frozen=True)
+class Sleep:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Together:
+    """Answered with each operation's result, in order."""
+
+    operations: list["Steps[Any]"]
+
+
+Steps = Generator[Send | Sleep | Together, Any, T]
+
+
+def run(steps: Steps[T], http: httpx.Client) -> T:
+    answer: Any = None
+    while True:
+        try:
+            step, answer = steps.send(answer), None
+        except StopIteration as end:
+            return end.value
+        match step:
+            case Send():
+                try:
+                    answer = http.request(step.method, step.url, **step.options)
+                except httpx.RequestError as error:
+                    answer = error
+            case Sleep():
+                time.sleep(step.seconds)
+            case Together():
+                with ThreadPoolExecutor(MAX_PARALLEL) as threads:
+                    answer = list(threads.map(lambda each: run(each, http), step.operations))
+
+
+async def run_async(steps: Steps[T], http: httpx.AsyncClient) -> T:
+    answer: Any = None
+    while True:
+        try:
+            step, answer = steps.send(answer), None
+        except StopIteration as end:
+            return end.value
+        match step:
+            case Send():
+                try:
+                    answer = await http.request(step.method, step.url, **step.options)
+                except httpx.RequestError as error:
+                    answer = error
+            case Sleep():
+                await asyncio.sleep(step.seconds)
+            case Together():
+                answer = await _gather(step.operations, http)
+
+
+async def _gather(operations: list[Steps[T]], http: httpx.AsyncClient) -> list[T]:
+    places = asyncio.Semaphore(MAX_PARALLEL)
+
+    async def in_turn(steps: Steps[T]) -> T:
+        async with places:
+            return await run_async(steps, http)
+
+    return await asyncio.gather(*map(in_turn, operations))
