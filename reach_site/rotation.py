@@ -11,7 +11,7 @@ from audit.entries import record_change
 from audit.keyring import keyring
 from audit.models import DataKey
 from reach_base.encryption import DecryptionFailed
-from registry import channel_secrets, secrets
+from registry import callbacks, channel_secrets, secrets
 from registry.accounts import totp
 from registry.author import Author
 from registry.models import Credential
@@ -37,7 +37,7 @@ def rotate_keys() -> Rotation:
             master_keys.generate()
         keyring.rotate()
         totp.encrypt_all_again()
-        encrypted = channel_secrets.encrypt_all_again() + sealed.encrypt_all_again()
+        encrypted = channel_secrets.encrypt_all_again() + callbacks.encrypt_all_again() + sealed.encrypt_all_again()
         for credential in Credential.objects.all():
             # One that is already unreadable, which `reach doctor` reports, must not block a rotation.
             with suppress(DecryptionFailed):

@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import lines, link, page_url, row_link
 from audit.admin.lists import badge_column
+from registry.admin.agent_callbacks import WithCallbacks
 from registry.admin.base import access_check_link
 from registry.admin.kinds import KindAdmin
 from registry.models import Agent, Grant, Key
@@ -16,7 +17,7 @@ from registry.roles import is_admin
 
 
 @admin.register(Agent)
-class AgentAdmin(KindAdmin):
+class AgentAdmin(WithCallbacks):
     introduction = _("The applications that call. Each needs a key, and can use only what its grants allow.")
     list_display = ("name", "summary", "type", "switch")
     list_filter = ("enabled",)
@@ -24,9 +25,10 @@ class AgentAdmin(KindAdmin):
         (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
         (_("Access"), {"fields": ("grants", "keys", "personal_keys")}),
         (_("Limits"), {"fields": ("rate_limit",)}),
+        WithCallbacks.CALLBACKS,
     )
-    labels = {"grants": _("Grants"), "keys": _("Keys")}
-    help_texts = {
+    labels = WithCallbacks.labels | {"grants": _("Grants"), "keys": _("Keys")}
+    help_texts = WithCallbacks.help_texts | {
         "type": _("Lets one grant, to type:NAME, cover every agent of this type."),
         "requires_user": _("Refuses its calls unless they say for which end user they are made."),
         "personal_keys": _(

@@ -1,35 +1,33 @@
-import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from urllib.parse import urlsplit
 
 from audit.models import Alert
 from audit.outbox import queue
 from reach_base.addresses import url_problem
-from reach_base.exact_json import value_problems
 from reach_base.http.tls import ca_cert_problem
 from reach_base.messages import mail, webhook
-from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import object_schema
 from registry import channel_secrets
 from registry.channels import SUBSCRIPTIONS
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, all_names, no_such
+from registry.kinds.secret_variables import SECRET, VARIABLE, from_environment
 from registry.models import Channel, Service
 
 SECRETS = ("url", "secret", "password")
-_SECRET = {"type": "string", "minLength": 1, "maxLength": 2000, "writeOnly": True}
-_VARIABLE = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "default": ""}
 _LINE = {"type": "string", "maxLength": 200, "default": ""}
 _LIST = {"type": "array", "uniqueItems": True, "default": []}
 _SETTINGS: Document = {
     "min_severity": {"enum": Alert.Severity.values, "default": Alert.Severity.INFO.value},
-    "url_env": _VARIABLE,
-    "secret_env": _VARIABLE,
+    "url_env": VARIABLE,
+    "secret_env": VARIABLE,
     "proxy": _LINE,
     "host": _LINE,
     "port": {"type": "integer", "minimum": 1, "maximum": 65535},
     "security": {"enum": list(mail.PORTS), "default": "starttls"},
     "username": _LINE,
-    "password_env": _VARIABLE,
+    "password_env": VARIABLE,
     "from": _LINE,
     "to": _LIST | {"items": {"type": "string", "maxLength": 254}, "maxItems": 50},
     "ca_cert": {"type": "string", "maxLength": 65536, "default": ""},
@@ -59,7 +57,7 @@ class ChannelKind(Kind[Channel]):
             | {"items": {"type": "string", "enum": sorted(set(SUBSCRIPTIONS.values()))}, "default": ["approvals"]},
             "services": _LIST | {"items": NAME},
             **_SETTINGS,
-            **dict.fromkeys(SECRETS, _SECRET),
+            **dict.fromkeys(SECRETS, SECRET),
         },
         *("name", "type"),
     )
@@ -92,7 +90,9 @@ class ChannelKind(Kind[Channel]):
         for name, required in _secrets_of(document).items():
             variable = document[f"{name}_env"]
             kept = (stored or {}).get(name) if variable in ("", earlier.get(f"{name}_env")) else None
-            if value := document.get(name) or _from_environment(document, name, writing, bool(kept)) or kept:
+            check = partial(_value_problem, document["type"], name)
+            given = document.get(name) or from_environment(self.label, document, name, writing, bool(kept), check)
+            if value := given or kept:
                 secrets[name] = value
             elif required:
                 again = "must be entered again" if row.pk and stored is None else "is required"
@@ -131,25 +131,6 @@ def _secrets_of(document: Document) -> dict[str, bool]:
         return {"password": True} if document["username"] else {}
     signing = {"secret": document["type"] == Channel.Type.WEBHOOK} if "secret" in FIELDS[document["type"]] else {}
     return {"url": True} | signing
-
-
-def _from_environment(document: Document, name: str, writing: Writing, can_keep: bool) -> str | None:
-    field = f"{name}_env"
-    if not (variable := document[field]):
-        return None
-    if not writing.author.on_host:
-        if can_keep:
-            return None
-        raise InvalidInput(Problem(field, "reads the host's environment, so only `reach apply` may use it"))
-    if value := os.environ.get(variable, "").strip("\r\n"):
-        raise_if_any(problem.under(field) for problem in value_problems(value))
-        if problem := _value_problem(document["type"], name, value):
-            raise InvalidInput(Problem(field, f"the value of {variable} {problem}"))
-        return value
-    if not can_keep:
-        raise InvalidInput(Problem(field, f"the environment variable {variable} is not set"))
-    writing.notes.append(f"{variable} is not set, so channel {document['name']} keeps its stored {name}")
-    return None
 
 
 def _mail_problems(document: Document) -> Iterator[Problem]:

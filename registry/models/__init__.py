@@ -2,6 +2,7 @@
 
 from registry.models.access import Agent, EndUser, Grant, Key, Rule
 from registry.models.base import Configured, RegistryVersion
+from registry.models.callbacks import Callbacks
 from registry.models.capabilities import (
     Action,
     Capability,
@@ -23,6 +24,7 @@ from registry.models.uploads import HeldUpload
 __all__ = [
     "Action",
     "Agent",
+    "Callbacks",
     "Capability",
     "CapabilityGroupPermission",
     "CapabilityUserPermission",
