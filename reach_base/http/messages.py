@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -56,6 +57,10 @@ class Response:
     body: bytes = field(repr=False)
     # Every Set-Cookie line.
     cookies: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def is_passing_failure(self) -> bool:
+        return self.status >= 500 or self.status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
     @property
     def retry_after(self) -> float | None:

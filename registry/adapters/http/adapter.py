@@ -1,8 +1,10 @@
 """Ties the parts together: check, build the request, send it, read the outcome."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
+from reach_base.http.messages import Origin
 from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS
 from registry.adapters.base import Attempt, Config, Reply, Target
@@ -10,6 +12,8 @@ from registry.adapters.http import checks, config_schemas, outcomes, targets
 from registry.adapters.http.arguments import Arguments
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint
+from registry.adapters.http.page_turns import Turner, rule_problems
+from registry.adapters.http.pages import read_pages
 from registry.adapters.http.requests import checked_credential
 
 
@@ -41,7 +45,14 @@ class HttpAdapter(OverHttp):
 
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        return list(checks.endpoint_problems(endpoint, input_schema))
+        paging = rule_problems(endpoint["pages"], Endpoint(endpoint)) if "pages" in endpoint else ()
+        return [*checks.endpoint_problems(endpoint, input_schema), *(problem.under("pages") for problem in paging)]
+
+    @classmethod
+    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
+        if "pages" in endpoint and action != "read":
+            return ["must be read to follow pages, as a write is sent only once"]
+        return ()
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
@@ -49,6 +60,12 @@ class HttpAdapter(OverHttp):
 
     def execute(self, attempt: Attempt) -> Reply:
         endpoint = Endpoint(attempt.endpoint)
-        response = self.send(self._requests.call(endpoint, attempt, checked_credential(attempt.login)), attempt)
+        credential = checked_credential(attempt.login)
+        request = self._requests.call(endpoint, attempt, credential)
+        if rule := attempt.endpoint.get("pages"):
+            turner = Turner(rule, Origin.of(self.config["base_url"]), credential)
+            # A console test may run as a write what is registered as a read.
+            max_pages = int(rule.get("max_pages", config_schemas.DEFAULT_MAX_PAGES)) if attempt.read_only else 1
+            return read_pages(request, partial(self.send, attempt=attempt), turner, max_pages, self.limits.reply_bytes)
         secrets = self.secrets_on_the_wire(attempt.login) if attempt.login else []
-        return outcomes.reply_of(response, endpoint.reply, secrets)
+        return outcomes.reply_of(self.send(request, attempt), endpoint.reply, secrets)

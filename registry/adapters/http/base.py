@@ -12,7 +12,7 @@ from reach_base.http.transport import HttpTransport
 from reach_base.problems import Problem
 from registry.adapters.base import Adapter, Attempt, Config, Issuer, Limits, Login, Token
 from registry.adapters.errors import NoToken
-from registry.adapters.http import checks, config_schemas, issuers, login_checks, logins, outcomes
+from registry.adapters.http import checks, config_schemas, cookie_login, issuers, login_checks, logins, outcomes
 from registry.adapters.http.credential_schemas import CREDENTIALS
 from registry.adapters.http.redirects import send_read, send_write
 from registry.adapters.http.requests import RequestBuilder, checked_credential
@@ -83,6 +83,8 @@ class OverHttp(Adapter):
     def fetch_token(self, login: Login, deadline: Deadline) -> Token:
         if problem := next(login_checks.login_problems(login), None):
             raise NoToken(str(problem), transient=False)
+        if login.type == "cookie":
+            return cookie_login.log_in(self._transport, login, deadline)
         return issuers.fetch_token(self.config, login, deadline)
 
     def post(self, attempt: Attempt, body: bytes, headers: Mapping[str, str], path: str = "") -> Response:
@@ -105,6 +107,8 @@ class OverHttp(Adapter):
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         credential = checked_credential(login)
+        if credential.session:
+            credential.session.confirm(self._transport, deadline, credential.certificate)
         request = credential.signed(self._requests.probe(credential, path or ""))
         try:
             response = self._transport.send(request, deadline, credential.certificate, read_only=True)

@@ -66,6 +66,34 @@ _PLACEMENT = object_schema(
     "in",
 )
 
+DEFAULT_MAX_PAGES = 10
+
+_PAGES = object_schema(
+    {
+        "by": choice("Follow by", "How the service leads to its next page.", "link", "cursor", "page", "offset"),
+        "items": text("List's field", "Where a reply has the list, such as data.rows. Left out, it is the reply."),
+        "next": text("Next page's field", "Where a reply has the next cursor, or the link if no Link header does."),
+        "more": text("More pages' field", "Where a reply says whether more follow, such as has_more."),
+        "param": text("Paging parameter", "What the service calls it, if not cursor, page or offset."),
+        "in": choice("Parameter's place", "Where the paging parameter goes.", "query", "body", default="query"),
+        "start": {
+            "title": "First position",
+            "description": "Left out, pages count from 1 and offsets from 0.",
+            "type": "integer",
+            "minimum": 0,
+        },
+        "max_pages": {
+            "title": "Page limit",
+            "description": "The most pages to read. The reply says when it stopped early.",
+            "type": "integer",
+            "minimum": 1,
+            "maximum": 1000,
+            "default": DEFAULT_MAX_PAGES,
+        },
+    },
+    "by",
+) | {"title": "Pages", "description": "Read a list over several pages, and join them."}
+
 ENDPOINT = object_schema(
     {
         "method": choice(
@@ -93,6 +121,7 @@ ENDPOINT = object_schema(
             *("auto", "json", "text", "binary"),
             default="auto",
         ),
+        "pages": _PAGES,
     },
     "path",
 )

@@ -7,7 +7,7 @@ from registry.adapters.http.config_schemas import SCALAR, choice, table, text
 
 _CERTIFICATE = text("Client certificate", "The PEM chain for mutual TLS, the client's own certificate first.")
 _PREFIX = text("Prefix", "Put before the value, with its space if it needs one: 'token '.")
-_ISSUER = {
+_ISSUER: dict[str, dict[str, Any]] = {
     "params": table("Extra parameters", "Sent with each request for a token, such as audience.", SCALAR),
     "ca_cert": text("Private CA", "PEM certificates to trust at this URL, in place of the system's."),
     "proxy": text("Outbound proxy", "An HTTP proxy for this URL. Left out, it is the service's."),
@@ -74,6 +74,23 @@ CREDENTIALS = {
             **_ISSUER,
         },
         *("login_url", "header"),
+    ),
+    "cookie": _credential(
+        {
+            "login_url": text("Login URL", "Where the login form is posted, on the service's own origin."),
+            "check_url": text("Check URL", "A small page that turns away anyone who is not logged in."),
+            "username": text("User name", "The secret is this user's password."),
+            "form_url": text("Form URL", "The page that gives out the first CSRF token, if not the login URL."),
+            "username_field": _text_or("username", "User name's field", "What the form calls the user name."),
+            "secret_field": _text_or("password", "Password's field", "What the form calls the password."),
+            "csrf_field": _text_or("csrfmiddlewaretoken", "CSRF field", "The form's hidden field with the token."),
+            "csrf_cookie": _text_or("csrftoken", "CSRF cookie", "The cookie with the token, if the site sets one."),
+            "csrf_header": _text_or("X-CSRFToken", "CSRF header", "Carries the token on each call."),
+            "body_format": choice("Body format", "Of the login request.", "form", "json", default="form"),
+            "params": _ISSUER["params"] | {"description": "More fields for the login form."},
+            "timeout_ms": _ISSUER["timeout_ms"] | {"description": "For a whole login, whatever the call's timeout."},
+        },
+        *("login_url", "check_url", "username"),
     ),
     "hmac": _credential(
         {

@@ -1,9 +1,7 @@
 """Trades a credential's secret for an OAuth token or a ticket."""
 
 from contextlib import closing, suppress
-from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlsplit
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
@@ -18,13 +16,13 @@ from registry.adapters.http import oauth
 from registry.adapters.http.content import evidence_of
 from registry.adapters.http.credential_schemas import with_defaults
 from registry.adapters.http.logins import client_certificate, secrets_on_the_wire
-from registry.adapters.http.paths import encode_literal
+from registry.adapters.http.paths import request_target
 from registry.adapters.http.values import scalar_text, url_pair
 
 # The largest tokens are a few kilobytes, and servers refuse headers not much longer.
 REPLY_BYTES = 256 * 1024
 
-_URL_FIELDS = {"oauth2": "token_url", "ticket": "login_url"}
+_URL_FIELDS = {"oauth2": "token_url", "ticket": "login_url", "cookie": "login_url"}
 
 
 def issuer_of(type_: str, config: Config) -> Issuer | None:
@@ -37,7 +35,7 @@ def issuer_of(type_: str, config: Config) -> Issuer | None:
 def fetch_token(service: Config, login: Login, deadline: Deadline) -> Token:
     config = with_defaults(login.type, login.config)
     is_oauth = login.type == "oauth2"
-    headers, body = oauth.token_request(login) if is_oauth else _login_request(config, login.secret)
+    headers, body = oauth.token_request(login) if is_oauth else login_request(config, login.secret)
     response = _post(service, login, headers, body, deadline)
     reply = _json_of(response)
     field = "access_token" if is_oauth else config["ticket_field"]
@@ -54,7 +52,7 @@ def fetch_token(service: Config, login: Login, deadline: Deadline) -> Token:
     raise error
 
 
-def _login_request(config: Config, secret: str) -> tuple[dict[str, str], bytes]:
+def login_request(config: Config, secret: str) -> tuple[dict[str, str], bytes]:
     fields = {**config.get("params", {}), config["secret_field"]: secret}
     if config["body_format"] == "json":
         content_type, body = "application/json", exact_json.dumps(fields)
@@ -66,8 +64,6 @@ def _login_request(config: Config, secret: str) -> tuple[dict[str, str], bytes]:
 
 def _post(service: Config, login: Login, headers: dict[str, str], body: bytes, deadline: Deadline) -> Response:
     url = login.config[_URL_FIELDS[login.type]]
-    parts = urlsplit(url)
-    target = encode_literal(parts.path or "/") + (f"?{encode_literal(parts.query)}" if parts.query else "")
     # A service's private CA says nothing about a token server elsewhere.
     inherited_ca = service.get("ca_cert") if Origin.of(url) == Origin.of(service["base_url"]) else None
     transport = HttpTransport(
@@ -79,7 +75,9 @@ def _post(service: Config, login: Login, headers: dict[str, str], body: bytes, d
     )
     try:
         with closing(transport):
-            return transport.send(Request("POST", target, headers, body), deadline, client_certificate(login))
+            return transport.send(
+                Request("POST", request_target(url), headers, body), deadline, client_certificate(login)
+            )
     except TransportError as error:
         raise NoToken(str(error).removesuffix("."), transient=not error.permanent) from None
 
@@ -93,7 +91,7 @@ def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber) 
         message += f" ({redact(scrub(': '.join(said)))})"
     elif 200 <= status < 300:
         message += f" with no {printable(field)} in a JSON reply"
-    passing = status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    passing = response.is_passing_failure
     if code == "invalid_grant" and not passing:
         return GrantRevoked(message)
     return NoToken(message, transient=passing, retry_after=response.retry_after)

@@ -1,10 +1,12 @@
 """What the config schemas cannot say about a credential."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
 from reach_base.addresses import url_problem
 from reach_base.http.client_certificates import chain_problem, key_problem
+from reach_base.http.messages import Origin
 from reach_base.http.tls import ca_cert_problem
 from reach_base.problems import Problem, field_path
 from reach_base.redaction import looks_secret
@@ -16,6 +18,7 @@ from registry.adapters.http.logins import client_certificate
 from registry.adapters.http.names import header_name_problem, shadows_header
 
 _SEVERAL_LINES = ("certificate", "ca_cert", "string_to_sign")
+_LOGIN_FIELDS = ("secret_field", "username_field", "csrf_field")
 _SHOWN = "looks like a secret, and config is shown to people"
 
 
@@ -24,7 +27,7 @@ def login_problems(login: Login) -> Iterator[Problem]:
     yield from _text_problems(login, config)
     yield from _header_name_problems(login.type, config)
     yield from _certificate_problems(login)
-    if ":" in config.get("username", ""):
+    if login.type == "basic" and ":" in config["username"]:
         yield Problem("config.username", "must not contain a colon, which is what ends it")
     if login.type == "hmac" and (problem := signatures.template_problem(config)):
         yield Problem("config.string_to_sign", problem)
@@ -36,11 +39,13 @@ def address_problems(service: Config, login: Login) -> Iterator[Problem]:
     config = with_defaults(login.type, login.config)
     if "certificate" in config and urlsplit(service["base_url"]).scheme != "https":
         yield Problem("config.certificate", "needs a service whose base_url starts with https://")
-    checks = {"token_url": _url_problem, "login_url": _url_problem, "proxy": proxy_problem, "ca_cert": ca_cert_problem}
+    on_site = partial(_off_site_problem, service) if login.type == "cookie" else _url_problem
+    checks: dict[str, Callable[[str], str | None]] = dict.fromkeys(("login_url", "form_url", "check_url"), on_site)
+    checks |= {"token_url": _url_problem, "proxy": proxy_problem, "ca_cert": ca_cert_problem}
     for name, check in checks.items():
         if name in config and (problem := check(config[name])):
             yield Problem(f"config.{name}", problem)
-    taken = oauth.OWN_PARAMETERS if login.type == "oauth2" else [config.get("secret_field")]
+    taken = oauth.OWN_PARAMETERS if login.type == "oauth2" else [config.get(name) for name in _LOGIN_FIELDS]
     for name in config.get("params", {}):
         if name in taken or looks_secret(name):
             problem = "is set by another field of the credential" if name in taken else _SHOWN
@@ -77,6 +82,8 @@ def _header_name_problems(type_: str, config: Config) -> Iterator[Problem]:
     names = signatures.header_names(config) if type_ == "hmac" else {}
     if type_ == "ticket":
         names["header"] = config["header"]
+    if type_ == "cookie":
+        names["csrf_header"] = config["csrf_header"]
     if config.get("location") == "header":
         names["name"] = config["name"]
     earlier: list[str] = []
@@ -93,6 +100,13 @@ def _certificate_problems(login: Login) -> Iterator[Problem]:
         yield Problem("config.certificate", problem)
     elif problem := key_problem(certificate):
         yield Problem("secret" if login.type == "mtls" else "private_key", problem)
+
+
+def _off_site_problem(service: Config, url: str) -> str | None:
+    if problem := _url_problem(url):
+        return problem
+    origin = Origin.of(service["base_url"])
+    return None if Origin.of(url) == origin else f"must be at {origin}, as cookies go only to the site that set them"
 
 
 def _url_problem(url: str) -> str | None:

@@ -8,6 +8,7 @@ from reach_base.http.messages import Request
 from registry.adapters.base import Config, Login
 from registry.adapters.http import oauth, signatures
 from registry.adapters.http.credential_schemas import with_defaults
+from registry.adapters.http.sessions import Session
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,6 +18,7 @@ class Presented:
     certificate: ClientCertificate | None = None
     # The config and key of an HMAC credential.
     signing: tuple[Config, str] | None = None
+    session: Session | None = None
 
     def signed(self, request: Request) -> Request:
         return signatures.signed(request, *self.signing) if self.signing else request
@@ -36,6 +38,9 @@ def present(login: Login | None) -> Presented:
             headers = {"Authorization": f"Bearer {login.token}"}
         case "ticket":
             headers = {config["header"]: config.get("prefix", "") + login.token}
+        case "cookie":
+            session = Session.of(login.token)
+            return Presented(session.headers, certificate=certificate, session=session)
         case "api_key":
             headers = {config["name"]: config.get("prefix", "") + login.secret}
             if config.get("location") == "query":
@@ -68,6 +73,8 @@ def secrets_on_the_wire(login: Login) -> list[str]:
         forms.append(_basic_token(login))
     if login.type == "oauth2":
         forms.append(oauth.basic_token(login))
+    if login.type == "cookie" and login.token:
+        forms += Session.of(login.token).secrets
     return [form for form in forms if form]
 
 

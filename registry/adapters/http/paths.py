@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 _PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 _STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
@@ -13,6 +13,11 @@ _DOT_SEGMENTS = (".", "..")
 def encode_literal(text: str) -> str:
     """Escape what a URL cannot hold, leaving its structure and its escapes as they are."""
     return quote(text, safe="/%:@!$&'()*+,;=?")
+
+
+def request_target(url: str) -> str:
+    parts = urlsplit(url)
+    return encode_literal(parts.path or "/") + (f"?{encode_literal(parts.query)}" if parts.query else "")
 
 
 class PathTemplate:

@@ -117,7 +117,7 @@ def test_every_field_has_the_words_for_a_form():
     def fields(schema):
         for field in schema.get("properties", {}).values():
             yield field
-            yield from fields(field.get("additionalProperties", {}))
+            yield from fields(field.get("additionalProperties") or field)
 
     schemas = [
         HttpAdapter.service_schema,
