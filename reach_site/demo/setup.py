@@ -29,6 +29,7 @@ from routing.calls.request import CallRequest
 class Demo:
     agent_key: str
     password: str
+    stock_api_url: str
 
 
 def install(systems: dict[str, System]) -> Demo:
@@ -38,13 +39,13 @@ def install(systems: dict[str, System]) -> Demo:
     Person.objects.update(password=make_password(password))
     (manifest,) = exact_yaml.load_all(files(__package__).joinpath("shop.yaml").read_bytes())
     for service in manifest["services"]:
-        service["config"] = {"url" if service["adapter"] == "sql" else "base_url": systems[service["name"]].url}
+        service["config"] = dict.fromkeys(service["config"], systems[service["name"]].url)
     for credential in manifest["credentials"]:
         credential["secret"] = systems[credential["service"]].secret
     apply_changes(author, list(items_of(manifest)))
     key = create_key(author, Agent.objects.get(name="support"))
     _fill_queue(key)
-    return Demo(key, password)
+    return Demo(key, password, systems["stock-api"].url)
 
 
 def _fill_queue(key: str) -> None:
@@ -86,6 +87,12 @@ Ask for a refund (a rule denies more than 5000). Poll with its task_id, and appr
 
 {curl("refund_order", params={"order_id": "A1001", "amount": 10})}
   curl -s '{url}/v1/tasks/TASK_ID?wait=55' {login}
+
+Ask for stock, switch the stock API off, and ask again. The answer is the same, and meta.service shows that it has
+failed over from HTTP to SQL:
+
+{curl("stock_level", params={"sku": "KETTLE-1"})}
+  curl -s -X POST {demo.stock_api_url}/switch/off
 
 Export every customer during a routine enquiry. It is refused, and "admin" finds an alert:
 

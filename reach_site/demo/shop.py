@@ -1,4 +1,4 @@
-"""The systems behind the demo: an order service and a carrier over HTTP, and a stock database."""
+"""The systems behind the demo: an order service and a carrier over HTTP, and a stock database with an API."""
 
 import secrets
 import sqlite3
@@ -77,21 +77,44 @@ def _carrier(method: str, path: list[str], _body: Any) -> Response:
     return 404, {"error": "no such parcel"}
 
 
+class StockApi:
+    """A front for the stock database, with a switch that stages an outage."""
+
+    def __init__(self, database: Path) -> None:
+        self._database = database
+        self._is_on = True
+
+    def __call__(self, method: str, path: list[str], _body: Any) -> Response:
+        match method, path:
+            case "POST", ["switch", "on" | "off" as position]:
+                self._is_on = position == "on"
+                return 200, {"stock_api": position}
+            case _ if not self._is_on:
+                return 503, {"error": "down for maintenance"}
+            case "GET", ["stock", sku]:
+                with closing(sqlite3.connect(self._database)) as database:
+                    database.row_factory = sqlite3.Row
+                    return 200, [dict(row) for row in database.execute("SELECT * FROM stock WHERE sku = ?", [sku])]
+        return 404, {"error": "no such page"}
+
+
 @contextmanager
 def running_shop(folder: Path) -> Iterator[dict[str, System]]:
     """The systems, by the names that the demo's manifest gives their services."""
-    with closing(sqlite3.connect(folder / "stock.db")) as database, database:
+    stock = folder / "stock.db"
+    with closing(sqlite3.connect(stock)) as database, database:
         database.execute("CREATE TABLE stock (sku TEXT PRIMARY KEY, name TEXT, qty INTEGER CHECK (qty >= 0))")
         database.executemany("INSERT INTO stock VALUES (?, ?, ?)", STOCK)
     with (
         _serving(Orders(), "X-API-Key", "") as shop,
         _serving(_carrier, "Authorization", "Bearer ") as carrier,
+        _serving(StockApi(stock)) as stock_api,
     ):
-        yield {"shop": shop, "logistics": carrier, "warehouse": System(f"sqlite:///{folder / 'stock.db'}")}
+        yield {"shop": shop, "logistics": carrier, "stock-api": stock_api, "warehouse": System(f"sqlite:///{stock}")}
 
 
 @contextmanager
-def _serving(routes: Routes, key_header: str, key_prefix: str) -> Iterator[System]:
+def _serving(routes: Routes, key_header: str = "", key_prefix: str = "") -> Iterator[System]:
     secret = secrets.token_urlsafe(24)
 
     class Handler(BaseHTTPRequestHandler):
@@ -101,7 +124,7 @@ def _serving(routes: Routes, key_header: str, key_prefix: str) -> Iterator[Syste
         def do_GET(self) -> None:
             body = exact_json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or b"null")
             status, answer = 401, {"error": "wrong key"}
-            if self.headers[key_header] == key_prefix + secret:
+            if not key_header or self.headers[key_header] == key_prefix + secret:
                 status, answer = routes(self.command, [unquote(part) for part in self.path.split("/")[1:]], body)
             data = exact_json.dumps(answer)
             self.send_response(status)

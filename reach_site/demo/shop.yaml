@@ -1,4 +1,4 @@
-# The demo fills in each service's address and each credential's secret when it starts.
+# The demo fills in each service's ADDRESS and each credential's secret when it starts.
 teams:
   - {name: customer-care, description: Runs the shop and talks to the carrier., members: [owner]}
 
@@ -6,14 +6,17 @@ services:
   - name: shop
     description: Orders, refunds and customers.
     adapter: http
+    config: {base_url: ADDRESS}
     team: customer-care
     health_check: {path: /health}
   - name: logistics
     description: The carrier's parcel tracking.
     adapter: http
+    config: {base_url: ADDRESS}
     team: customer-care
     rate_limit: {capacity: 20, refill_per_sec: 5}
-  - {name: warehouse, description: The stock database., adapter: sql, health_check: {}}
+  - {name: stock-api, description: The API in front of the stock database., adapter: http, config: {base_url: ADDRESS}}
+  - {name: warehouse, description: The stock database., adapter: sql, config: {url: ADDRESS}, health_check: {}}
 
 credentials:
   - {name: shop-key, service: shop, type: api_key, config: {location: header, name: X-API-Key}}
@@ -84,7 +87,9 @@ capabilities:
       required: [sku]
       properties:
         sku: {type: string, description: "Such as KETTLE-1."}
-    endpoint_config: {service: warehouse, statement: "SELECT sku, name, qty FROM stock WHERE sku = :sku"}
+    endpoint_config:  # Best first: when the API fails, the same call goes to the database.
+      - {service: stock-api, method: GET, path: "/stock/{sku}"}
+      - {service: warehouse, statement: "SELECT sku, name, qty FROM stock WHERE sku = :sku"}
 
   - name: adjust_stock
     description: Add units to the stock of one SKU, or remove them with a negative number.

@@ -24,8 +24,9 @@ def demo(tmp_path_factory):
         printed = program.output()
         url, password = re.search(r"Console +(\S+)/admin/", printed)[1], re.search(r"Password +(\S+)", printed)[1]
         httpx.get(f"{url}/healthz", trust_env=False, timeout=60).raise_for_status()
-        _, refund, poll, export = re.findall(r"^  (curl .*)", printed, re.MULTILINE)
-        yield SimpleNamespace(url=url, password=password, refund=refund, poll=poll, export=export)
+        names = ("order", "refund", "poll", "stock", "outage", "export")
+        curls = dict(zip(names, re.findall(r"^  (curl .*)", printed, re.MULTILINE), strict=True))
+        yield SimpleNamespace(url=url, password=password, **curls)
     assert "Traceback" not in program.output()
 
 
@@ -63,6 +64,13 @@ def test_the_waiting_deletion_needs_two_people(demo, browser):
 
 def test_a_refund_over_the_cap_is_denied(demo):
     assert reply(start(demo.refund.replace('"amount":10', '"amount":5000.01')))["error"]["code"] == "denied_by_rule"
+
+
+def test_stock_fails_over_from_http_to_sql(demo):
+    before, _, after = (reply(start(curl)) for curl in (demo.stock, demo.outage, demo.stock))
+
+    assert before["result"] == after["result"] == [{"sku": "KETTLE-1", "name": "Steel kettle", "qty": 42}]
+    assert (before["meta"]["service"], after["meta"]["service"]) == ("stock-api", "warehouse")
 
 
 def test_a_bulk_export_during_an_enquiry_is_refused_with_an_alert(demo, browser):
