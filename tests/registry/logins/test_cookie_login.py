@@ -1,26 +1,20 @@
 """Logging in by form to a real Django site."""
 
-import sys
-
 import httpx
 import pytest
 
 from reach_base.problems import InvalidInput
 from reach_base.redaction import MASK
 from tests.support import cast, django_site
-from tests.support.installation import CHECKOUT, outside_environment
-from tests.support.programs import Program, free_port, listening
+from tests.support.sites import run_site
 
 LOGIN = "/accounts/login/"
 
 
 @pytest.fixture(scope="module")
 def running_site(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("site"), free_port()
-    command = [sys.executable, "-m", django_site.__name__, port, folder / "site.sqlite3"]
-    with Program(command, folder / "log", env=outside_environment(), cwd=CHECKOUT) as server:
-        server.wait_for(lambda: listening(port))
-        yield f"http://127.0.0.1:{port}"
+    with run_site(django_site, tmp_path_factory.mktemp("site")) as url:
+        yield url
 
 
 @pytest.fixture

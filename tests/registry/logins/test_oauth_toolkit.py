@@ -1,22 +1,16 @@
 """Both grants against django-oauth-toolkit."""
 
-import sys
-
 import httpx
 import pytest
 
 from tests.support import cast, oauth_toolkit
-from tests.support.installation import CHECKOUT, outside_environment
-from tests.support.programs import Program, free_port, listening
+from tests.support.sites import run_site
 
 
 @pytest.fixture(scope="module")
 def toolkit(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("toolkit"), free_port()
-    command = [sys.executable, "-m", oauth_toolkit.__name__, port, folder / "oauth.sqlite3"]
-    with Program(command, folder / "log", env=outside_environment(), cwd=CHECKOUT) as server:
-        server.wait_for(lambda: listening(port))
-        yield f"http://127.0.0.1:{port}"
+    with run_site(oauth_toolkit, tmp_path_factory.mktemp("toolkit")) as url:
+        yield url
 
 
 def use(url, config, **secrets):
