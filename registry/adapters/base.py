@@ -202,6 +202,11 @@ class Adapter(ABC):
         return ["secret"]
 
     @classmethod
+    def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
+        """How a form asks for one of those: a `title`, a `description`, and a `maxLength` if it has several lines."""
+        return {}
+
+    @classmethod
     def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
         """If there is one, the caller gets a token with `fetch_token`, keeps it, and puts it in each login."""
         return None

@@ -31,9 +31,9 @@ def _render(
     # Adapters that ride on HTTP share its credentials' schemas.
     schemas = {id(schema): schema for _title, schema in titled}.values()
     groups = [
-        (", ".join(title for title, each in titled if each is schema), list(_settings(schema))) for schema in schemas
+        (", ".join(title for title, each in titled if each is schema), list(settings_of(schema))) for schema in schemas
     ]
-    groups += [(title, list(_settings(schema))) for title, schema in (shared or {}).items()]
+    groups += [(title, list(settings_of(schema))) for title, schema in (shared or {}).items()]
     return render_to_string("console/adapter_help.html", {"introduction": introduction, "groups": groups})
 
 
@@ -41,7 +41,7 @@ def _render(
 adapter_help = lazy(_render, SafeString)
 
 
-def _settings(schema: Document, prefix: str = "") -> Iterator[Document]:
+def settings_of(schema: Document, prefix: str = "") -> Iterator[Document]:
     for name, rule in schema.get("properties", {}).items():
         yield {
             "name": prefix + name,
@@ -50,8 +50,8 @@ def _settings(schema: Document, prefix: str = "") -> Iterator[Document]:
             "choices": rule.get("enum", ()),
             "default": exact_json.dumps_text(rule["default"]).strip('"') if "default" in rule else "",
         }
-        yield from _settings(rule, f"{prefix}{name}.")
+        yield from settings_of(rule, f"{prefix}{name}.")
         if isinstance(inner := rule.get("items"), dict):
-            yield from _settings(inner, f"{prefix}{name}[].")
+            yield from settings_of(inner, f"{prefix}{name}[].")
         if isinstance(inner := rule.get("additionalProperties"), dict):
-            yield from _settings(inner, f"{prefix}{name}.<name>.")
+            yield from settings_of(inner, f"{prefix}{name}.<name>.")

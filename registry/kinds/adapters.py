@@ -9,7 +9,8 @@ from registry.adapters.base import Adapter
 from registry.kinds.base import Document, Writing
 from registry.models import Capability, Route, Service
 
-HOST_ONLY = "decides what is run or read on the host, so only `reach apply` may set it"
+APPLY_ONLY = "on the host, so only `reach apply` may set it"
+HOST_ONLY = f"decides what is run or read {APPLY_ONLY}"
 
 
 def installed_adapter(service: Service, field: str) -> type[Adapter]:

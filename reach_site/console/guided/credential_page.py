@@ -13,7 +13,8 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from audit.admin.forms import LongTextField, SecretField
 from reach_base.problems import InvalidInput, Problem
-from reach_site.console.guided.schema_fields import SchemaFields, has_lines, show_problems
+from reach_site.console.guided.schema_fields import SchemaFields, show_problems
+from reach_site.console.guided.value_fields import has_lines
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
@@ -69,7 +70,7 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
         else:
             request.session.pop(PASTED_LOGIN, None)
             return redirect(onward)
-    shown = [form[name] for name in secrets if name == "secret" or form[name].errors]
+    shown = [form[name] for name in secrets if name in adapter.secret_names(type_, current) or form[name].errors]
     return workspace.page(
         "credential",
         _("Credential for %s") % service,
@@ -98,7 +99,11 @@ def _secret_fields(adapter: type[Adapter], type_: str, is_stored: bool) -> dict[
     fields: dict[str, forms.Field] = {}
     for name, label in _SECRET_LABELS.items():
         if name in needed:
-            options: dict[str, Any] = {"label": label, "required": False, "help_text": help_text}
+            rule = adapter.secret_schema(type_, name)
+            words = f"{rule.get('description', '')} {help_text}".lstrip()
+            options: dict[str, Any] = {"label": rule.get("title", label), "required": False, "help_text": words}
+            if rule:
+                keys = keys | {name} if has_lines(rule) else keys - {name}
             fields[name] = (
                 LongTextField(style="reach-code-input", **options) if name in keys else SecretField(**options)
             )

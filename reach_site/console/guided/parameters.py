@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from audit.admin.forms import LongTextField, SelectField, TextField
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
-from reach_site.console.guided.schema_fields import text_of, types_of
+from reach_site.console.guided.value_fields import text_of, types_of
 from registry.kinds.base import Document
 
 # Django reads at most 1,000 fields of a request. Further parameters are kept as they are.

@@ -20,6 +20,8 @@ from registry.kinds import KINDS
 from registry.kinds.base import Document
 from registry.models import Action, Sensitivity
 
+# Which of an endpoint's settings are needed often depends on its operation, so only a long list is folded.
+UNFOLDED_SETTINGS = 9
 # Each with its timeout in milliseconds and its retries.
 TIMEOUT_PRESETS = [
     (gettext_lazy("Query"), 3000, 1),
@@ -48,7 +50,8 @@ class ToolForm(forms.Form):
         self._placements = placements_field(adapter.endpoint_schema)
         rules = dict(adapter.endpoint_schema.get("properties", {}))
         table = rules.pop(self._placements, None)
-        self.endpoint = SchemaFields(self, "endpoint_config", adapter.endpoint_schema | {"properties": rules}, route)
+        settings = adapter.endpoint_schema | {"properties": rules}
+        self.endpoint = SchemaFields(self, "endpoint_config", settings, route, UNFOLDED_SETTINGS)
         places = table["additionalProperties"]["properties"]["in"]["enum"] if table else []
         schema = entry["input_schema"]
         self.parameters = Parameters(data, schema, route.get(self._placements, {}), places, values)

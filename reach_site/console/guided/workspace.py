@@ -11,17 +11,20 @@ from django.template.response import TemplateResponse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
+from audit.admin.display import yaml_text
 from reach_base.problems import InvalidInput, Problem
 from registry.adapters.base import Adapter
 from registry.admin.base import author_of, person_of
 from registry.changes import Item, Outcome, apply_changes
 from registry.kinds import KINDS
+from registry.kinds.adapters import APPLY_ONLY
 from registry.kinds.base import Document, all_names
 from registry.models import Capability, Credential, Service, Team
 from registry.ownership import owned_capabilities, visible_capabilities
 from registry.proposals import entries
 from registry.proposals.scope import Scope
 from registry.roles import Role, roles_of
+from registry.secrets import SECRET_NAMES
 
 
 def may_register(request: HttpRequest) -> bool:
@@ -40,6 +43,8 @@ class Workspace:
         self.waiting = scope.waiting if scope else {}
         self.services = sorted(scope.services if scope else all_names(Service))
         self.teams = sorted(scope.teams if scope else all_names(Team))
+        # What was just refused because only the host may write it.
+        self._manifest: Document = {}
 
     def entry(self, section: str, name: str) -> Document:
         """Someone else's looks the same as none."""
@@ -96,7 +101,12 @@ class Workspace:
             Item(KINDS[section], document, f"{KINDS[section].label}: " if len(documents) > 1 else "")
             for section, document in documents.items()
         ]
-        outcome = apply_changes(self._author, items)
+        try:
+            outcome = apply_changes(self._author, items)
+        except InvalidInput as error:
+            if any(problem.message.endswith(APPLY_ONLY) for problem in error.problems):
+                self._manifest = {section: [_for_apply(section, each)] for section, each in documents.items()}
+            raise
         for note in outcome.notes:
             messages.warning(self.request, capfirst(note))
         return outcome
@@ -106,8 +116,18 @@ class Workspace:
 
     def page(self, template: str, title: str, service: str = "", **context: Any) -> HttpResponse:
         context |= {"title": title, "service": service, "is_admin": self.is_admin}
+        context["manifest"] = yaml_text(self._manifest) if self._manifest else ""
         context["service_proposal"] = self.waiting.get(("services", service))
         context["credential_waits"] = any(each["service"] == service for each in self.proposed("credentials").values())
         return TemplateResponse(
             self.request, f"guided/{template}.html", admin.site.each_context(self.request) | context
         )
+
+
+def _for_apply(section: str, document: Document) -> Document:
+    """Without its defaults, and with a variable in the place of each secret."""
+    defaults = KINDS[section].with_defaults({})
+    entry = {
+        name: value for name, value in document.items() if name not in SECRET_NAMES and value != defaults.get(name)
+    }
+    return {"name": entry["name"]} | entry | {f"{name}_env": name.upper() for name in SECRET_NAMES if name in document}
