@@ -1,0 +1,5 @@
+"""Web pages with no API, operated in Chromium."""
+
+from registry.adapters.browser.adapter import BrowserAdapter
+
+ADAPTER = BrowserAdapter

@@ -1,0 +1,199 @@
+"""Ties the parts together: a proxy and a browser context for each visit, held to its deadline."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from typing import Any, TypeVar
+
+from playwright.async_api import BrowserContext, Error
+
+from reach_base import exact_json
+from reach_base.deadline import Deadline
+from reach_base.http.messages import Origin
+from reach_base.http.transport import HttpTransport
+from reach_base.problems import Problem
+from reach_base.redaction import Scrubber
+from reach_base.schemas import MAX_PROBLEMS
+from registry.adapters.base import Attempt, Config, Issuer, Limits, Login, Reply, Token
+from registry.adapters.browser import checks, schemas, sessions
+from registry.adapters.browser.chromium import CHROMIUM
+from registry.adapters.browser.effects import Effects
+from registry.adapters.browser.proxy import Proxy
+from registry.adapters.browser.steps import ACTING, LOOKING, kind_of
+from registry.adapters.browser.traffic import Traffic
+from registry.adapters.browser.visit import Script, Visit
+from registry.adapters.errors import AdapterError, NoAnswer, NoToken, NotSent
+from registry.adapters.http import logins
+from registry.adapters.http.base import OverHttp
+from registry.adapters.payloads import too_large
+
+T = TypeVar("T")
+
+# Each is a process of a hundred megabytes or more. A service's `limits.running` changes it.
+VISITS_AT_ONCE = 4
+LOGIN_SECONDS = 30
+
+
+class BrowserAdapter(OverHttp):
+    name = "browser"
+    description = "Web pages with no API, operated in Chromium"
+    service_schema = schemas.SERVICE
+    endpoint_schema = schemas.ENDPOINT
+    credential_schemas = schemas.CREDENTIALS
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        super().__init__(config, limits)
+        options = {"ca_cert": config.get("ca_cert"), "proxy": config.get("proxy")}
+        self._origin = Origin.of(config["base_url"])
+        self._transports = {self._origin: self._transport} | {
+            Origin.of(url): HttpTransport(
+                url, reply_bytes=limits.reply_bytes, max_connections=limits.http_connections, **options
+            )
+            for url in config.get("origins", ())
+            if Origin.of(url) != self._origin
+        }
+
+    @classmethod
+    def addresses(cls, config: Config) -> list[str]:
+        return [*super().addresses(config), *config.get("origins", ())]
+
+    @classmethod
+    def default_action(cls, endpoint: Config) -> str:
+        looks = all(kind_of(step) in LOOKING for step in endpoint["steps"])
+        return "read" if looks and not endpoint.get("reading_paths") else "write"
+
+    @classmethod
+    def pool_size(cls, limits: Limits) -> int:
+        return VISITS_AT_ONCE
+
+    @classmethod
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        return list(checks.service_problems(config))
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        return list(checks.endpoint_problems(endpoint, input_schema))
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        return list(checks.param_problems(endpoint, params))[:MAX_PROBLEMS]
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        return super().check_login(login) if login.type == "basic" else ()
+
+    @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        if login.type == "password" and "login_steps" not in config:
+            yield Problem("type", "needs a service with login_steps, which say where the password is typed")
+
+    @classmethod
+    def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
+        return Issuer([], LOGIN_SECONDS) if type_ == "password" else None
+
+    @classmethod
+    def secrets_on_the_wire(cls, login: Login) -> list[str]:
+        if login.type == "basic":
+            return logins.secrets_on_the_wire(login)
+        return [login.secret, *(sessions.secrets_in(login.token) if login.token else ())]
+
+    def fetch_token(self, login: Login, deadline: Deadline) -> Token:
+        if "login_steps" not in self.config:
+            raise NoToken("The service has no login_steps.", transient=False)
+        params = {"username": login.config["username"], "password": login.secret}
+        script = Script(self.config["login_steps"], params, self.config.get("login_refused_when"))
+        traffic = self._traffic(deadline, Effects(read_only=False))
+        try:
+            state = self._visit(script, traffic, lambda _, context: context.storage_state())
+        except AdapterError as error:
+            said = f" It said: {Scrubber([login.secret])(error.body)}" if isinstance(error.body, str) else ""
+            # A password that was sent and led nowhere is not tried over and over, which could lock the account.
+            passing = error.transient and not error.may_have_acted
+            raise NoToken(f"Logging in failed. {error.message}{said}", transient=passing) from None
+        return Token(sessions.token_of(state), sessions.SESSION_SECONDS)
+
+    def execute(self, attempt: Attempt) -> Reply:
+        endpoint, login = attempt.endpoint, attempt.login
+        if problem := next(checks.param_problems(endpoint, attempt.params), None):
+            raise NotSent(f"The parameters cannot be sent: {problem}.", code="invalid_params", transient=False)
+        steps = endpoint["steps"]
+        script = Script(steps, attempt.params, endpoint.get("refused_when"), self.config.get("logged_out_when"))
+        clicks = any(kind_of(step) in ACTING for step in steps)
+        effects = Effects(attempt.read_only, not (attempt.read_only or clicks))
+        traffic = self._traffic(attempt.deadline, effects, endpoint.get("reading_paths", ()), login)
+        return Reply(self._visit(script, traffic, self._result, **self._presented(login)))
+
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        super().probe(_for_http(login), deadline, path)
+        self._visit(Script([], {}), self._traffic(deadline, Effects(read_only=True)), self._result)
+
+    def connect(self, login: Login | None, deadline: Deadline) -> None:
+        super().connect(None, deadline)
+
+    def close(self) -> None:
+        for transport in self._transports.values():
+            transport.close()
+
+    def _presented(self, login: Login | None) -> dict[str, Any]:
+        if login and login.type == "basic":
+            account = {"username": login.config["username"], "password": login.secret}
+            return {"http_credentials": account | {"origin": str(self._origin)}}
+        return {"storage_state": sessions.state_of(login.token)} if login else {}
+
+    def _traffic(
+        self, deadline: Deadline, effects: Effects, reading_paths: Sequence[str] = (), login: Login | None = None
+    ) -> Traffic:
+        return Traffic(
+            self._transports, deadline, self.limits.reply_bytes, effects, reading_paths, login.type if login else None
+        )
+
+    async def _result(self, visit: Visit, context: BrowserContext) -> dict[str, Any]:
+        if len(exact_json.dumps(visit.result)) > self.limits.reply_bytes:
+            raise too_large("The result", self.limits.reply_bytes)
+        # The site may have replaced a session cookie during the visit, and the caller cannot know the new one.
+        return Scrubber(sessions.secret_values(await context.cookies()))(visit.result)
+
+    def _visit(
+        self, script: Script, traffic: Traffic, finish: Callable[[Visit, BrowserContext], Awaitable[T]], **options: Any
+    ) -> T:
+        visit = Visit(self.config["base_url"], script, traffic)
+
+        async def work(context: BrowserContext) -> T:
+            await visit.run(context)
+            return await finish(visit, context)
+
+        with closing(Proxy(traffic)) as proxy:
+            done = CHROMIUM.submit(
+                work,
+                # Without the bypass rule, Chromium would go to loopback and link-local addresses directly.
+                proxy={"server": proxy.url, "bypass": "<-loopback>"},
+                ignore_https_errors=True,
+                accept_downloads=False,
+                service_workers="block",
+                **options,
+            )
+            either: list[Future[Any]] = [done, traffic.failure]
+            wait(either, traffic.deadline.remaining(), FIRST_COMPLETED)
+        try:
+            return _outcome(done, visit, traffic)
+        except AdapterError as error:
+            raise traffic.effects.meaning_of(error) from None
+
+
+def _outcome(done: Future[T], visit: Visit, traffic: Traffic) -> T:
+    unfinished = done.cancel()
+    if traffic.failure.done():
+        raise traffic.failure.result()
+    if unfinished and not visit.doing:
+        raise NotSent("Chromium did not open a page in time.", code="timeout")
+    if unfinished:
+        kept_from = f" The page was kept from {', '.join(list(traffic.kept_from)[:5])}." if traffic.kept_from else ""
+        raise NoAnswer(f"{visit.doing} did not finish in time.{kept_from}", code="timeout")
+    try:
+        return done.result()
+    except Error:
+        raise NoAnswer("Chromium failed.", code="browser_failed") from None
+
+
+def _for_http(login: Login | None) -> Login | None:
+    return login if login and login.type == "basic" else None

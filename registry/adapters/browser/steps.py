@@ -1,0 +1,63 @@
+"""A declared step, and the address that an `open` leads to. A parameter only ever supplies a value."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from registry.adapters.base import Config
+from registry.adapters.http.paths import PathTemplate, encode_literal, template_problems
+from registry.adapters.http.values import scalar_text
+
+# Each kind of step, with what else it may say.
+OPTIONS = {
+    "open": (),
+    "fill": ("param", "value", "frame"),
+    "select": ("param", "value", "frame"),
+    "check": ("param", "value", "frame"),
+    "click": ("confirm", "frame"),
+    "press": ("key", "confirm", "frame"),
+    "wait": ("frame",),
+    "extract": ("as", "each", "fields", "attribute", "frame"),
+}
+ENTERING = ("fill", "select", "check")
+ACTING = ("click", "press")
+LOOKING = ("open", "wait", "extract")
+
+_PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+
+
+def kind_of(step: Config) -> str:
+    return next(kind for kind in OPTIONS if kind in step)
+
+
+def value_of(step: Config, params: Mapping[str, Any]) -> Any:
+    """None for a parameter that was left out."""
+    return params.get(step["param"]) if "param" in step else step["value"]
+
+
+class Address:
+    """Such as `/orders/{id}?tab={tab}`, or `/#/orders/{id}` for a page that routes by its fragment."""
+
+    def __init__(self, template: str) -> None:
+        self._parts = [part.partition("?") for part in template.split("#", 1)]
+        self.placeholders = list(dict.fromkeys(_PLACEHOLDER.findall(template)))
+
+    def fill(self, params: Mapping[str, Any]) -> tuple[str, list[str]]:
+        """The address, and the placeholders whose values would make it lead elsewhere."""
+        texts = {name: scalar_text(params[name]) for name in self.placeholders}
+        filled, astray = [], []
+        for path, mark, query in self._parts:
+            path, misleading = PathTemplate(path).fill({name: [text] for name, text in texts.items()})
+            pieces = _PLACEHOLDER.split(query)
+            pieces[::2] = map(encode_literal, pieces[::2])
+            pieces[1::2] = [quote(texts[name], safe="") for name in pieces[1::2]]
+            filled.append(path + mark + "".join(pieces))
+            astray += misleading
+        return "#".join(filled), astray
+
+    def problems(self) -> Iterator[str]:
+        yield from template_problems(self._parts[0][0])
+        pairs = (pair for _, _, query in self._parts for pair in query.split("&"))
+        if any("{" in pair.partition("=")[0] for pair in pairs):
+            yield "has a placeholder in the name of a query field; a parameter can only be a value"

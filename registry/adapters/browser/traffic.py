@@ -1,0 +1,174 @@
+"""Decides on each request of one visit, sends it, and notices when the answer spoils the visit."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from http import HTTPStatus
+
+from reach_base.deadline import Deadline
+from reach_base.http.connection import open_stream
+from reach_base.http.errors import TransportError
+from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.stream import DeadlineStream
+from reach_base.http.transport import HttpTransport
+from reach_base.problems import printable
+from registry.adapters.browser.effects import Effects
+from registry.adapters.browser.page_text import page_text
+from registry.adapters.errors import AdapterError, NotSent, ServiceFault
+from registry.adapters.http import outcomes
+from registry.adapters.payloads import too_large
+
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+
+_STOPPED = Response(HTTPStatus.BAD_GATEWAY, {}, b"")
+# After these a browser sends the same request again, body and all.
+_REPEATING = (HTTPStatus.TEMPORARY_REDIRECT, HTTPStatus.PERMANENT_REDIRECT)
+
+
+class Traffic:
+    """Used from the proxy's threads. Once it has ended nothing more is sent, so its `effects` are final."""
+
+    def __init__(
+        self,
+        transports: Mapping[Origin, HttpTransport],
+        deadline: Deadline,
+        reply_bytes: int,
+        effects: Effects,
+        reading_paths: Sequence[str],
+        login_type: str | None,
+    ) -> None:
+        self.deadline = deadline
+        self.reply_bytes = reply_bytes
+        self.effects = effects
+        self.origins = list(transports)
+        self.failure: Future[AdapterError] = Future()
+        self.ended = False
+        # The hosts that pages asked for in vain.
+        self.kept_from: dict[str, None] = {}
+        # Requests with an unsafe method: those that have come, and those that are still out.
+        self.posts = self.unanswered = 0
+        self._transports = transports
+        self._reading_paths = [path.split("/") for path in reading_paths]
+        self._login_type = login_type
+        self._frame_bytes = 0
+        self._lock = threading.RLock()
+
+    def end(self) -> None:
+        with self._lock:
+            self.ended = True
+
+    def fail(self, error: AdapterError) -> None:
+        """The first failure ends the visit."""
+        with self._lock, suppress(InvalidStateError):
+            if not self.ended:
+                self.ended = True
+                self.failure.set_result(error)
+
+    def refuse(self, place: str) -> Response:
+        self.kept_from[printable(place)] = None
+        return _STOPPED
+
+    def send(self, origin: Origin, request: Request) -> Response:
+        posting = request.method not in SAFE_METHODS
+        with self._lock:
+            if not self._admits(origin, request, posting):
+                return _STOPPED
+            self.posts += posting
+            self.unanswered += posting
+        try:
+            response = self._transports[origin].send(request, self.deadline, read_only=not posting)
+            error = self._error_in(request, response, posting)
+        except TransportError as cause:
+            response, error = _STOPPED, outcomes.transport_error(cause)
+        with self._lock:
+            challenged = self._is_challenge(origin, request, response)
+            if error and posting and not (error.may_have_acted or self.ended):
+                self.effects.turned_away(self._submits(request))
+            if error and not challenged and (posting or not _is_decoration(request)):
+                self.fail(error)
+            self.unanswered -= posting
+        return _STOPPED if self.ended else response
+
+    def open_socket(self, origin: Origin, request: Request) -> DeadlineStream | None:
+        """What is said over a WebSocket is not known, so opening one counts as posting."""
+        with self._lock:
+            if not self._admits(origin, request, posting=True):
+                return None
+        try:
+            stream = open_stream(self._transports[origin].route, self.deadline, None)
+        except TransportError as error:
+            self.fail(outcomes.transport_error(error))
+            return None
+        stream.begin(self.deadline)
+        return stream
+
+    def passes_frames(self, size: int) -> bool:
+        with self._lock:
+            self._frame_bytes += size
+            if self._frame_bytes > self.reply_bytes:
+                self.fail(too_large("What the page's WebSockets carried", self.reply_bytes))
+            return not self.ended
+
+    def _admits(self, origin: Origin, request: Request, posting: bool) -> bool:
+        if origin not in self._transports:
+            self.refuse(str(origin))
+            return False
+        submits = posting and self._submits(request)
+        if submits and self.effects.read_only:
+            what = "opened a WebSocket to" if request.method == "GET" else f"sent a {request.method} to"
+            message = (
+                f"The page {what} {_path(request)}, which a read may not do. "
+                "If that changes nothing, list the path in reading_paths; otherwise make the capability a write."
+            )
+            self.fail(NotSent(message, code="read_only", transient=False))
+        if not self.ended:
+            self.effects.sending(posting, submits)
+        return not self.ended
+
+    def _submits(self, request: Request) -> bool:
+        path = _path(request).split("/")
+        return not any(len(path) == len(each) and all(map(fnmatchcase, path, each)) for each in self._reading_paths)
+
+    def _is_challenge(self, origin: Origin, request: Request, response: Response) -> bool:
+        """Chromium sends a Basic password only when asked for it, and only to the first origin."""
+        asks = (
+            response.status == HTTPStatus.UNAUTHORIZED
+            and "basic" in response.headers.get("www-authenticate", "").lower()
+        )
+        return (
+            asks
+            and self._login_type == "basic"
+            and origin == self.origins[0]
+            and "Authorization" not in request.headers
+        )
+
+    def _error_in(self, request: Request, response: Response, posting: bool) -> AdapterError | None:
+        status = response.status
+        if status in _REPEATING and posting and self._submits(request):
+            message = f"The service redirected with HTTP {status}, and a submission is not sent twice."
+            return ServiceFault(message, code="redirect_not_followed", transient=False, status=status)
+        # A script may well ask for what is not there, and go on.
+        expected = status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE) and not (posting or _is_page(request))
+        # A login page's script may ask who is logged in.
+        expected |= status == HTTPStatus.UNAUTHORIZED and not (posting or _is_page(request) or self._login_type)
+        if status < 400 or expected:
+            return None
+        error = outcomes.status_error(response)
+        if "html" in (error.content_type or "") and isinstance(error.body, str):
+            error.body = page_text(error.body)
+        return error
+
+
+def _path(request: Request) -> str:
+    return request.target.partition("?")[0]
+
+
+def _is_page(request: Request) -> bool:
+    return "Upgrade-Insecure-Requests" in request.headers
+
+
+def _is_decoration(request: Request) -> bool:
+    """A page without one of its pictures still says the same."""
+    return request.headers.get("Accept", "").startswith("image/")

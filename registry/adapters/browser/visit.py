@@ -1,0 +1,134 @@
+"""Carries out steps on a page. Playwright's own messages quote what was typed, so none is passed on."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from playwright.async_api import BrowserContext, Dialog, Error, Locator, Request
+
+from reach_base.addresses import url_problem
+from reach_base.deadline import Deadline
+from reach_base.http.messages import Origin
+from reach_base.problems import printable
+from registry.adapters.base import Config
+from registry.adapters.browser import elements
+from registry.adapters.browser.steps import ACTING, ENTERING, Address, kind_of, value_of
+from registry.adapters.browser.traffic import SAFE_METHODS, Traffic
+from registry.adapters.errors import AuthenticationRefused, BusinessRefusal, ServiceFault
+
+# From a script's call to its request's arrival at the proxy, on a busy machine.
+ARRIVAL_SECONDS = 2
+
+_CAUSES = {
+    "strict mode violation": "matches more than one element",
+    "while parsing": "has a selector that is not valid",
+    "Download is starting": "leads to a download, which is never saved",
+    "Element is not an": "names an element that cannot take a value in this way",
+    "Not a checkbox": "names an element that cannot be ticked",
+    "Malformed value": "has a value that the field does not take",
+    "Cannot type text": "has a value that the field does not take",
+}
+
+
+@dataclass(frozen=True)
+class Script:
+    steps: list[Config]
+    params: Mapping[str, Any]
+    refused_when: str | None = None
+    logged_out_when: str | None = None
+
+
+class Visit:
+    def __init__(self, base_url: str, script: Script, traffic: Traffic) -> None:
+        self._base_url = base_url.rstrip("/")
+        self._script = script
+        self._traffic = traffic
+        self._posts_seen = 0
+        self._confirms = False
+        self.result: dict[str, Any] = {}
+        # The step that is under way, in words.
+        self.doing = ""
+
+    async def run(self, context: BrowserContext) -> None:
+        context.set_default_timeout(0)  # The caller cancels at the deadline.
+        context.on("request", self._notice)
+        context.on("dialog", self._answer)
+        self._page = await context.new_page()
+        self._main_frame = self._page.main_frame
+        for number, step in enumerate(self._script.steps, 1):
+            kind = kind_of(step)
+            self.doing = f"Step {number} ({kind} {printable(step[kind])})"
+            try:
+                await self._take(kind, step)
+                await self._answers()
+            except elements.Unfit as unfit:
+                raise unfit.kind(f"{self.doing} {unfit}.", code=unfit.code, transient=False) from None
+            except Error as error:
+                cause = next((text for sign, text in _CAUSES.items() if sign in error.message), None)
+                message = f"{self.doing} {cause or 'failed in the browser'}."
+                raise ServiceFault(message, code="step_failed", transient=cause is None) from None
+
+    async def _take(self, kind: str, step: Config) -> None:
+        if kind == "open":
+            await self._page.goto(self._base_url + Address(step[kind]).fill(self._script.params)[0])
+        elif kind in ENTERING:
+            if (value := value_of(step, self._script.params)) is not None:
+                await elements.enter(await self._find(step), kind, value)
+        elif kind in ACTING:
+            element = await self._find(step)
+            if kind == "click":
+                await element.click(trial=True)  # Waiting for a button that is disabled or covered does nothing.
+            self._confirms, self._traffic.effects.touched = step.get("confirm", False), True
+            await (element.click() if kind == "click" else element.press(step["key"]))
+        elif kind == "extract":
+            self.result[step["as"]] = await elements.read(await self._find(step), step, self._traffic.reply_bytes)
+        else:
+            await self._find(step)
+
+    async def _find(self, step: Config) -> Locator:
+        """Waits for the step's element, or for a sign that it will not come."""
+        kind, script = kind_of(step), self._script
+        scope = self._page.frame_locator(step["frame"]) if "frame" in step else self._page
+        element = scope.locator(step[kind])
+        # An empty list takes no room on the page, and a hidden field none either.
+        hidden_too = "each" in step or "attribute" in step
+        awaited = element if hidden_too else element.filter(visible=True)
+        refusal, login_form = (
+            scope.locator(selector).filter(visible=True) if selector else None
+            for selector in (script.refused_when, script.logged_out_when)
+        )
+        for sign in filter(None, (refusal, login_form)):
+            awaited = awaited.or_(sign)
+        await awaited.first.wait_for(state="attached")
+        await self._page.wait_for_load_state("domcontentloaded")
+        if login_form and await login_form.count():
+            raise AuthenticationRefused("The site asks for a login.")
+        if refusal and (reasons := await refusal.all_inner_texts()):
+            self._traffic.effects.turned_away()
+            raise BusinessRefusal("The site refused.", body="\n".join(reasons))
+        return element if hidden_too else element.filter(visible=True)
+
+    async def _answers(self) -> None:
+        """A step is not over while something that it posted may still fail."""
+        traffic, patience = self._traffic, Deadline.after(ARRIVAL_SECONDS)
+        while traffic.unanswered or (traffic.posts < self._posts_seen and not patience.passed()):
+            await asyncio.sleep(0.01)
+        self._posts_seen = traffic.posts
+
+    def _notice(self, request: Request) -> None:
+        start = "/".join(request.url.split("/", 3)[:3])
+        if not url_problem(start) and Origin.of(start) in self._traffic.origins:
+            self._posts_seen += request.method not in SAFE_METHODS
+            return
+        # A popup has no frame yet.
+        with suppress(Error):
+            if request.is_navigation_request() and request.frame is self._main_frame:
+                message = f"The page led to {printable(start)}, which is not among the service's origins."
+                self._traffic.fail(ServiceFault(message, code="redirect_not_followed", transient=False))
+
+    async def _answer(self, dialog: Dialog) -> None:
+        with suppress(Error):
+            agreed = dialog.type == "beforeunload" or (dialog.type == "confirm" and self._confirms)
+            await (dialog.accept() if agreed else dialog.dismiss())

@@ -1,0 +1,40 @@
+"""Applies a manifest, such as the one on an adapter's page of the manual, and calls through the real gate."""
+
+import re
+from contextlib import contextmanager
+
+from django.test import override_settings
+
+from reach_base import exact_yaml
+from registry.snapshot import current_snapshot
+from routing.calls import gate
+from routing.calls.authentication import authenticate
+from routing.calls.request import CallRequest
+from tests.support import cast
+from tests.support.installation import CHECKOUT
+
+
+def example_of(adapter, replacements):
+    text = re.search(r"```yaml\n(.*?)```", (CHECKOUT / f"docs/adapters/{adapter}.md").read_text(), re.DOTALL)[1]
+    for old, new in replacements.items():
+        assert old in text
+        text = text.replace(old, new)
+    return exact_yaml.load_all(text.encode())[0]
+
+
+@contextmanager
+def calling(manifest):
+    """Gives a function from a capability and its parameters to the envelope."""
+
+    def call(capability, /, **params):
+        snapshot = current_snapshot()
+        with override_settings(REACH_INLINE=True):
+            return gate.submit(snapshot, authenticate(snapshot, key), CallRequest(capability, params)).envelope
+
+    cast.configure(**manifest, agents=[{"name": "support"}], grants=[cast.grant(resource="*/*")])
+    key = cast.agent_key("support")
+    try:
+        yield call
+    finally:
+        for service in current_snapshot().services.values():
+            service.adapter.close()
