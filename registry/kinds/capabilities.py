@@ -166,18 +166,18 @@ def _checked_route(field: str, config: Document, document: Document, writing: Wr
     service = writing.services[name] = writing.services.get(name) or named(Service, name, f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
-    installed_adapter(service, f"{field}.service")
+    adapter = installed_adapter(service, f"{field}.service")
     route = _route(service, config)
     endpoint, options = route.endpoint, route.options
     problems = [*_endpoint_problems(service, endpoint, document["input_schema"]), *guarding.option_problems(options)]
-    if "action" in document and not problems:
-        refusals = adapter_class(service.adapter).check_action(endpoint, document["action"])
-        raise_if_any(Problem("action", text) for text in refusals)
+    if not problems:
+        action = document.get("action") or adapter.default_action(endpoint)
+        raise_if_any(Problem("action", text) for text in adapter.check_action(endpoint, action))
     if job := options.get("job"):
         problems += [
             each.under("job.poll") for each in _endpoint_problems(service, job["poll"], guarding.poll_schema(job))
         ]
-        if adapter_class(service.adapter).deletes(job["poll"]):
+        if adapter.deletes(job["poll"]):
             problems.append(Problem("job.poll", "is repeated freely, so it must not delete"))
     raise_if_any(problem.under(field) for problem in problems)
     return route

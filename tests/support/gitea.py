@@ -13,6 +13,7 @@ CONFIG = """
 [server]
 HTTP_ADDR = 127.0.0.1
 HTTP_PORT = {port}
+ROOT_URL = http://127.0.0.1:{port}/
 DISABLE_SSH = true
 OFFLINE_MODE = true
 [database]
