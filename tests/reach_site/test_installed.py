@@ -74,7 +74,7 @@ def test_the_installed_demo_does_what_it_prints_and_leaves_nothing(repository, t
 
 def check_curls(printed, environment):
     curls = re.findall(r"^  (curl .*)", printed, re.MULTILINE)
-    order, refund, _, forbidden = (json.loads(run("sh", "-c", curl, env=environment)) for curl in curls)
+    order, refund, *_, forbidden = (json.loads(run("sh", "-c", curl, env=environment)) for curl in curls)
     assert order["result"]["status"] == "shipped"
     assert refund["status"] == "awaiting_approval"
     assert forbidden["status"] == "denied"
