@@ -19,15 +19,19 @@ class Authority:
 
     def server_context(self, *names):
         """For a server with these DNS names, or else for 127.0.0.1."""
-        subjects = [x509.DNSName(name) for name in names] or [x509.IPAddress(ip_address("127.0.0.1"))]
-        key = ec.generate_private_key(ec.SECP256R1())
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        with tempfile.NamedTemporaryFile() as chain:
-            chain.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-            chain.write(self._issue("Test server", key, x509.SubjectAlternativeName(subjects)).encode())
+        with tempfile.NamedTemporaryFile("w") as chain:
+            chain.write(self.server_pem(*names))
             chain.flush()
             context.load_cert_chain(chain.name)
         return context
+
+    def server_pem(self, *names):
+        """Such a server's private key and certificate, for a program that reads them from a file."""
+        subjects = [x509.DNSName(name) for name in names] or [x509.IPAddress(ip_address("127.0.0.1"))]
+        key = ec.generate_private_key(ec.SECP256R1())
+        private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+        return private + self._issue("Test server", key, x509.SubjectAlternativeName(subjects))
 
     def client(self, name):
         """A client's certificate and private key, as PEM."""
