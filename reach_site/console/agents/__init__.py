@@ -1,0 +1,1 @@
+"""An agent's page: what it can and cannot do, and how to connect it."""
