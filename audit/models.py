@@ -16,6 +16,7 @@ class Entry(models.Model):
         CALL = "call", _("Call")
         REFUSAL = "refusal", _("Refusal")
         DRY_RUN = "dry_run", _("Dry run")
+        SEARCH = "search", _("Tool search")
         LATE_OUTCOME = "late_outcome", _("Late outcome")
         RESOLUTION = "resolution", _("Resolution")
         TOKEN = "token", _("Token minted")

@@ -24,8 +24,12 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def splits_word(text: str, position: int) -> bool:
-    return bool(_INSIDE_WORD.match(text, position))
+def has_phrase(text: str, phrase: str) -> bool:
+    """As whole words. Both are `folded`."""
+    start = text.find(phrase) if phrase else -1
+    while start >= 0 and any(_INSIDE_WORD.match(text, at) for at in (start, start + len(phrase))):
+        start = text.find(phrase, start + 1)
+    return start >= 0
 
 
 class Request:
@@ -34,15 +38,9 @@ class Request:
 
     def match(self, trigger: Mapping[str, Any]) -> dict[str, str] | None:
         """The pattern's named groups, if the request has every keyword and fits the pattern. Raises `TimeoutError`."""
-        if not all(self._has(folded(keyword)) for keyword in trigger.get("keywords", ())):
+        if not all(has_phrase(self._folded, folded(keyword)) for keyword in trigger.get("keywords", ())):
             return None
         if "pattern" not in trigger:
             return {}
         found = compile_trigger(trigger["pattern"]).search(self._text, timeout=PATTERN_SECONDS)
         return found and {name: text for name, text in found.groupdict().items() if text}
-
-    def _has(self, keyword: str) -> bool:
-        start = self._folded.find(keyword)
-        while start >= 0 and any(splits_word(self._folded, at) for at in (start, start + len(keyword))):
-            start = self._folded.find(keyword, start + 1)
-        return start >= 0

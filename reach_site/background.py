@@ -10,6 +10,7 @@ from django.conf import settings
 from reach_site.celery import app, run_beat
 from routing.calls import notices, sweeper
 from routing.calls.keeper import keeping
+from routing.search.indexer import indexing
 
 
 @contextmanager
@@ -19,7 +20,7 @@ def of_server(url: str) -> Iterator[None]:
     else:
         sweeper.make_everything_due()
     # The keeper stops last, as calls that are draining still need their leases.
-    with keeping("server", url), nullcontext() if settings.REACH_CLUSTER else _embedded_celery():
+    with keeping("server", url), indexing(), nullcontext() if settings.REACH_CLUSTER else _embedded_celery():
         yield
 
 

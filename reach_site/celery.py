@@ -21,7 +21,7 @@ app.conf.update(
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
     # Only a worker loads these, which keeps commands quick to start.
-    imports=["routing.calls.tasks", "routing.monitoring.schedule", "reach_site.housekeeping"],
+    imports=["routing.calls.tasks", "routing.search.tasks", "routing.monitoring.schedule", "reach_site.housekeeping"],
 )
 if settings.REACH_CLUSTER:
     app.conf.broker_transport_options = {
@@ -47,10 +47,12 @@ else:
 def run_beat() -> None:
     from reach_site import housekeeping
     from routing.monitoring import schedule
+    from routing.search import tasks as search
 
     app.conf.beat_schedule = {
         "history": {"task": housekeeping.tend_history.name, "schedule": housekeeping.HISTORY_SECONDS},
         "housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600},
+        "examples": {"task": search.draft_examples.name, "schedule": search.TICK_SECONDS},
         "monitoring": {"task": schedule.monitor.name, "schedule": schedule.TICK_SECONDS},
     }
     # The schedule is fixed in code. The default scheduler would keep files in the working folder.

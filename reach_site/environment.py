@@ -25,6 +25,13 @@ def number(name: str, default: int) -> int:
     return int(value)
 
 
+def fraction(name: str, default: float) -> float:
+    value = text(name) or str(default)
+    if not re.fullmatch(r"[01]|0?\.[0-9]+|1\.0*", value):
+        raise ImproperlyConfigured(f"{name} must be a number from 0 to 1, such as {default}, not '{value}'.")
+    return float(value)
+
+
 def flag(name: str, default: bool) -> bool:
     value = text(name).lower()
     if value not in ("", "true", "1", "yes", "false", "0", "no"):
@@ -82,6 +89,17 @@ def public_url() -> SplitResult | None:
     # Browsers leave the default port out of the Origin header.
     netloc = url.netloc.lower().removesuffix({"http": ":80", "https": ":443"}[url.scheme])
     return url._replace(netloc=netloc, path="")
+
+
+def model_url(name: str, model_name: str) -> str:
+    """The base of an OpenAI-compatible server."""
+    if not text(name):
+        return ""
+    if _url(name, ("http", "https"), "http://127.0.0.1:8080/v1").username is not None:
+        raise ImproperlyConfigured(f"{name} must not hold a login; put the key in {name.removesuffix('URL')}KEY.")
+    if not text(model_name):
+        raise ImproperlyConfigured(f"{name} is set, so {model_name} must name the model to ask for.")
+    return text(name)
 
 
 def _url(name: str, schemes: tuple[str, ...], example: str) -> SplitResult:

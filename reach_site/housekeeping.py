@@ -15,6 +15,7 @@ from registry.accounts.throttle import prune_guesses
 from registry.logins.token_store import prune_tokens
 from routing.calls.models import Process
 from routing.calls.retention import apply_retention
+from routing.search.learning import prune_searches
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ def clean_up() -> None:
         prune_tokens()
         prune_uploads()
         prune_guesses()
+        prune_searches()
     finally:
         release_connection()
 

@@ -44,6 +44,16 @@ REACH_RISK_DENY_AT = environment.number("REACH_RISK_DENY_AT", 80)
 # Long enough to ride out a pause of the process or the database, short enough to recover within 30 s.
 REACH_LEASE_SECONDS = environment.number("REACH_LEASE_SECONDS", 15)
 
+REACH_ENCODER_URL = environment.model_url("REACH_ENCODER_URL", "REACH_ENCODER")
+REACH_ENCODER = environment.text("REACH_ENCODER") or "Xenova/all-MiniLM-L6-v2"
+REACH_ENCODER_KEY = environment.text("REACH_ENCODER_KEY")
+REACH_LLM_URL = environment.model_url("REACH_LLM_URL", "REACH_LLM_MODEL")
+REACH_LLM_MODEL = environment.text("REACH_LLM_MODEL")
+REACH_LLM_KEY = environment.text("REACH_LLM_KEY")
+REACH_LLM_SECONDS = environment.number("REACH_LLM_SECONDS", 10)
+REACH_ROUTE_CONFIDENCE = environment.fraction("REACH_ROUTE_CONFIDENCE", 0.7)
+REACH_ROUTE_FIT = environment.fraction("REACH_ROUTE_FIT", 0.3)
+
 REACH_READ_DAYS = environment.number("REACH_READ_DAYS", 7)
 REACH_HISTORY_DAYS = environment.number("REACH_HISTORY_DAYS", 1) if environment.text("REACH_HISTORY_DAYS") else None
 REACH_REFUSALS_PER_MINUTE = environment.number("REACH_REFUSALS_PER_MINUTE", 10)
@@ -108,6 +118,7 @@ INSTALLED_APPS = [
     "registry.accounts",
     "approvals",
     "routing.calls",
+    "routing.search",
     "routing.monitoring",
     *SSO_APPS,
 ]

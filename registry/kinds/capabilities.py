@@ -17,6 +17,7 @@ from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit
 from registry.models import Action, Capability, Person, Route, Sensitivity, Service
 
 MAX_APPROVAL_SECONDS = 30 * 24 * 3600
+MAX_EXAMPLE_LENGTH = 500
 
 _ROUTE = {"type": "object", "required": ["service"], "properties": {"service": NAME, **guarding.ROUTE_OPTIONS}}
 
@@ -30,7 +31,7 @@ class CapabilityKind(Kind[Capability]):
             "name": NAME,
             "description": DESCRIPTION,
             "tags": WORDS,
-            "examples": WORDS | {"items": {"type": "string", "minLength": 1, "maxLength": 500}},
+            "examples": WORDS | {"items": {"type": "string", "minLength": 1, "maxLength": MAX_EXAMPLE_LENGTH}},
             "triggers": triggers.FIELD,
             "action": {"enum": Action.values},
             "state": {"enum": Capability.State.values, "default": "active"},

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl
@@ -107,8 +107,11 @@ class ReachView(APIView):
             raise malformed(*problems)
         return without_nulls(body)
 
-    def query(self, schema: Schema) -> dict[str, str]:
-        values = dict(parse_qsl(self.request.META.get("QUERY_STRING", ""), keep_blank_values=True))
+    def query(self, schema: Schema, lists: Collection[str] = ()) -> dict[str, str]:
+        """The names in `lists` may be repeated, which is read as one value with commas."""
+        values: dict[str, str] = {}
+        for name, value in parse_qsl(self.request.META.get("QUERY_STRING", ""), keep_blank_values=True):
+            values[name] = f"{values[name]},{value}" if name in lists and name in values else value
         if problems := exact_json.value_problems(values) or schema.problems(values):
             raise malformed(*problems)
         return values

@@ -48,7 +48,7 @@ class CallView(ReachView):
         snapshot, caller = self.authenticate_agent()
         answer = gate.submit(snapshot, caller, CallRequest.parse(with_headers(self.json_body(), request.META)))
         envelope = answer.envelope
-        wait = Wait(envelope["task_id"], answer.wait_seconds, lambda: _latest(envelope))
+        wait = Wait(envelope["task_id"], answer.wait_seconds, lambda: EnvelopeReply(latest(envelope)))
         return EnvelopeReply(envelope, wait if answer.wait_seconds else None)
 
 
@@ -109,11 +109,11 @@ class ResolutionView(ReachView):
         return EnvelopeReply(call_envelope(interventions.resolve(person, call.pk, **body)))
 
 
-def _latest(envelope: Envelope) -> HttpResponse:
+def latest(envelope: Envelope) -> Envelope:
     """The call was accepted, so even without a database the reply must not look like a refusal."""
     with suppress(DatabaseError):
         envelope = call_envelope(Call.objects.get(pk=envelope["task_id"]))
-    return EnvelopeReply(envelope)
+    return envelope
 
 
 def with_headers(body: Any, headers: dict[str, Any]) -> Any:
@@ -123,8 +123,12 @@ def with_headers(body: Any, headers: dict[str, Any]) -> Any:
     key = headers.get("HTTP_IDEMPOTENCY_KEY", "").strip('"')
     if key and body.setdefault("request_id", key) != key:
         raise malformed(Problem("request_id", "differs from the Idempotency-Key header"))
-    if parent := _TRACEPARENT.fullmatch(headers.get("HTTP_TRACEPARENT", "")):
-        body.setdefault("trace_id", parent[1])
-    elif re.fullmatch(TRACE_ID_PATTERN, trace_id := headers.get("HTTP_X_TRACE_ID", "")):
+    if trace_id := header_trace_id(headers):
         body.setdefault("trace_id", trace_id)
     return body
+
+
+def header_trace_id(headers: dict[str, Any]) -> str:
+    if parent := _TRACEPARENT.fullmatch(headers.get("HTTP_TRACEPARENT", "")):
+        return parent[1]
+    return trace_id if re.fullmatch(TRACE_ID_PATTERN, trace_id := headers.get("HTTP_X_TRACE_ID", "")) else ""

@@ -5,6 +5,9 @@ from typing import Any
 from drf_spectacular.utils import OpenApiResponse
 
 from routing.calls.states import Status
+from routing.search.asking import PROPOSED
+from routing.search.finding import Verdict
+from routing.search.indexer import Mode
 
 EXAMPLE_CALL = {"capability": "query_order", "params": {"order_id": "A1001"}}
 NO_KEY: Any = [{}]
@@ -77,7 +80,7 @@ _META = _object(
 )
 _TOOL = _object(
     {"name": _TEXT, "description": _TEXT, "input_schema": {"type": "object"}, "quality": _COUNT},
-    {"cost": {"type": "number"}, "output_schema": {"type": "object"}, "examples": _TEXTS},
+    {"cost": {"type": "number"}, "output_schema": {"type": "object"}, "tags": _TEXTS, "examples": _TEXTS},
 )
 _VOTE = _object({**dict.fromkeys(("person", "reason", "at"), _TEXT), "approve": _FLAG})
 _APPROVAL = _object(
@@ -93,21 +96,45 @@ _APPROVAL = _object(
         "earlier_calls": {"type": "array", "items": _object(dict.fromkeys(("at", "capability", "status"), _TEXT))},
     }
 )
+_ENVELOPE = {
+    **dict.fromkeys(("request_id", "task_id", "trace_id"), _TEXT_OR_NULL),
+    "status": {"enum": Status.values},
+    "result": {},
+    "error": {"anyOf": [_ERROR, {"type": "null"}]},
+    "meta": _META,
+}
+_ROUTE = {
+    "verdict": {"enum": [verdict.value for verdict in Verdict]},
+    "choice": _TEXT_OR_NULL,
+    "confidence": {"type": "number"},
+    "strategy": {"enum": ["rule", "hybrid", "lexical", "llm"]},
+    "candidates": {
+        "type": "array",
+        "items": _object({"name": _TEXT, "description": _TEXT, "score": {"type": "number"}}),
+    },
+}
 _SCHEMAS = {
     "Approval": _APPROVAL,
     "Approvals": _object({"approvals": {"type": "array", "items": _APPROVAL}, "total": _COUNT}),
     "Token": _object({"token": _TEXT, "expires_at": _TEXT}),
-    "Envelope": _object(
+    "Envelope": _object(_ENVELOPE),
+    "Tools": _object(
         {
-            **dict.fromkeys(("request_id", "task_id", "trace_id"), _TEXT_OR_NULL),
-            "status": {"enum": Status.values},
-            "result": {},
-            "error": {"anyOf": [_ERROR, {"type": "null"}]},
-            "meta": _META,
-        }
+            "tools": {
+                "type": "array",
+                "items": {"anyOf": [_TOOL, {"type": "object", "description": "As `format` says."}]},
+            }
+        },
+        {"trace_id": _TEXT, "prompt": _TEXT},
     ),
-    "Tools": _object({"tools": {"type": "array", "items": _TOOL}}),
-    "Probe": _object({"status": _TEXT}, {"database": _TEXT, "broker": _TEXT}),
+    "Route": _object({"trace_id": _TEXT, **_ROUTE}),
+    "Asked": _object(
+        _ENVELOPE | {"status": {"enum": [*Status.values, PROPOSED]}, "route": _object(_ROUTE)},
+        dict.fromkeys(("call", "proposed_call"), _object({"capability": _TEXT, "params": {"type": "object"}})),
+    ),
+    "Probe": _object(
+        {"status": _TEXT}, {"database": _TEXT, "broker": _TEXT, "search": {"enum": [mode.value for mode in Mode]}}
+    ),
 }
 
 

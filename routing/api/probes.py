@@ -7,10 +7,11 @@ from django.http import HttpResponse
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 
-from registry.snapshot import current_snapshot
+from registry.snapshot import Snapshot, current_snapshot
 from routing.api import openapi
 from routing.api.base import JsonReply, ReachView
 from routing.guard.shared import redis_client
+from routing.search.indexer import indexer
 
 
 class HealthView(ReachView):
@@ -34,13 +35,15 @@ class ReadinessView(ReachView):
         responses={200: openapi.component("Probe"), 503: openapi.component("Probe")},
     )
     def get(self, request: Request) -> HttpResponse:
-        database, broker = _database_works(), broker_works()
+        snapshot, broker = _snapshot(), broker_works()
+        database = snapshot is not None
         # Without the broker, calls whose caller waits still run, so the process is worth keeping in service.
         ready = database and (broker or settings.REACH_INLINE)
         report = {
             "status": "unavailable" if not ready else "ok" if broker else "degraded",
             "database": "ok" if database else "down",
             "broker": "ok" if broker else "down",
+            "search": indexer.mode(snapshot).value,
         }
         return JsonReply(report, 200 if ready else 503)
 
@@ -52,9 +55,8 @@ def broker_works() -> bool:
         return False
 
 
-def _database_works() -> bool:
+def _snapshot() -> Snapshot | None:
     try:
-        current_snapshot()
+        return current_snapshot()
     except DatabaseError:
-        return False
-    return True
+        return None

@@ -1,4 +1,4 @@
-"""The tools that a caller may use."""
+"""The tools that a caller may use, or the few of them that fit a request."""
 
 from typing import Any
 
@@ -6,45 +6,74 @@ from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 
+from reach_base.ids import new_id
 from reach_base.schemas import Schema, object_schema
 from registry.compiled import CapabilityEntry
 from registry.snapshot import Snapshot
 from routing.api import openapi
 from routing.api.base import JsonReply, ReachView
+from routing.api.calls import header_trace_id
 from routing.calls.authentication import in_context
-from routing.calls.failures import forbidden
-from routing.calls.request import ID
+from routing.calls.request import ID, TRACE_ID_PATTERN
 from routing.guard.routes import quality
-from routing.policy.access import decide, standing, usable_capabilities
+from routing.policy.access import decide
 from routing.policy.caller import Caller
+from routing.search.formats.tools import FORMATS, plain_tool
+from routing.search.listing import all_tools
+from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS, Query
+from routing.search.searching import search_tools
 
-_QUERY = Schema(object_schema({"user_id": ID}))
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    "q": {"type": "string", "maxLength": MAX_QUERY_LENGTH, "description": "A request in words. Blank lists all."},
+    "limit": {
+        "type": "string",
+        "pattern": "^[1-9][0-9]{0,8}$",
+        "description": f"How many to return. With `q`, never more than {MAX_RESULTS}.",
+    },
+    "tag": {"type": "string", "maxLength": 1000, "description": "Only tools with one of these, separated by commas."},
+    "format": {"enum": list(FORMATS), "description": "The shape that a model provider takes."},
+    "user_id": ID | {"description": "List what may be called for this end user."},
+    "conversation_id": ID | {"description": "Recorded with the search."},
+    "trace_id": {"type": "string", "pattern": TRACE_ID_PATTERN, "description": "The trace in which a search appears."},
+}
+_QUERY = Schema(object_schema(_PARAMETERS))
 
 
 class ToolsView(ReachView):
     @extend_schema(
         operation_id="list_tools",
-        summary="List the tools this key may call",
+        summary="List or search the tools this key may call",
         tags=["Tools"],
-        parameters=[OpenApiParameter("user_id", str, description="List what may be called for this end user.")],
-        responses={200: openapi.component("Tools"), **openapi.envelopes(400, 401, 403, 503)},
+        parameters=[
+            OpenApiParameter(name, rule, description=rule["description"]) for name, rule in _PARAMETERS.items()
+        ],
+        responses={200: openapi.component("Tools"), **openapi.envelopes(400, 401, 403, 429, 503)},
     )
     def get(self, request: Request) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
-        caller, _ = in_context(snapshot, caller, self.query(_QUERY))
-        if denial := standing(caller):
-            raise forbidden(denial)
-        return JsonReply({"tools": [_listed(snapshot, caller, tool) for tool in usable_capabilities(snapshot, caller)]})
+        asked = self.query(_QUERY, lists=["tag"])
+        stated = {name: asked[name] for name in ("user_id", "conversation_id") if name in asked}
+        caller, context = in_context(snapshot, caller, stated)
+        tags, limit = (
+            [tag.strip() for tag in asked.get("tag", "").split(",") if tag.strip()],
+            int(asked.get("limit", 0)),
+        )
+        if text := asked.get("q", "").strip():
+            more = {"trace_id": asked.get("trace_id") or header_trace_id(request.META) or new_id()}
+            tools = search_tools(snapshot, caller, Query(text, tags, limit or MAX_RESULTS, more["trace_id"], context))
+        else:
+            more, tools = {}, all_tools(snapshot, caller, tags)[: limit or None]
+        if "format" in asked:
+            return JsonReply(FORMATS[asked["format"]](tools) | more)
+        return JsonReply({"tools": [_listed(snapshot, caller, tool) for tool in tools], **more})
 
 
 def _listed(snapshot: Snapshot, caller: Caller, tool: CapabilityEntry) -> dict[str, Any]:
-    listed = {
-        "name": tool.name,
-        "description": tool.description,
-        "input_schema": tool.input_schema,
+    optional = {
         "output_schema": tool.shown_schema,
+        "tags": tool.tags or None,
         "examples": tool.examples or None,
         "quality": quality(snapshot, decide(snapshot, caller, tool).routes),
         "cost": tool.cost,
     }
-    return {name: value for name, value in listed.items() if value is not None}
+    return plain_tool(tool) | {name: value for name, value in optional.items() if value is not None}

@@ -1,7 +1,20 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 
-from routing.api import admin, admin_lists, approvals, base, calls, history, metrics, probes, results, tokens, tools
+from routing.api import (
+    admin,
+    admin_lists,
+    approvals,
+    base,
+    calls,
+    history,
+    metrics,
+    probes,
+    results,
+    tokens,
+    tools,
+    words,
+)
 from routing.api.docs_page import DocsView
 
 urlpatterns = [
@@ -11,6 +24,8 @@ urlpatterns = [
     path("v1/tasks/<str:task_id>/cancel", calls.CancelView.as_view()),
     path("v1/tasks/<str:task_id>/resolution", calls.ResolutionView.as_view()),
     path("v1/tools", tools.ToolsView.as_view()),
+    path("v1/route", words.RouteView.as_view()),
+    path("v1/ask", words.AskView.as_view()),
     path("v1/tokens", tokens.TokensView.as_view()),
     path("v1/approvals", approvals.ApprovalsView.as_view()),
     path("v1/approvals/<str:task_id>/decision", approvals.DecisionView.as_view()),

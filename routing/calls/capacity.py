@@ -59,6 +59,15 @@ def overloaded(doing: str) -> Refusal:
     return _later(503, "overloaded", f"Agent-Reach is {doing} as it can.", BUSY_SECONDS)
 
 
+@contextmanager
+def room_to_search(caller: Caller) -> Iterator[None]:
+    """Searches have the agent's rate limit, in a bucket of their own, and share the process's threads with calls."""
+    if limit := take_tokens(caller.agent, use="search"):
+        raise _later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
+    with thread_of_process():
+        yield
+
+
 def admit(
     snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry], seat: Seat | None
 ) -> RouteEntry:

@@ -55,7 +55,7 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
             "params": params,
             **recorded,
         },
-        **_context_fields(request.get("context", {})),
+        **context_fields(request.get("context", {})),
         **fields,
     )
 
@@ -109,7 +109,7 @@ def _record_request(
         params, fields["hidden"] = _hide_as_primary(*hide_unchecked(request), request.primary)
         summary = {**_purpose(request.context), "params": params, **summary}
         fields |= {"capability": request.capability, "request_id": request.request_id}
-        fields = {"trace_id": request.trace_id, **_context_fields(request.context), **fields}
+        fields = {"trace_id": request.trace_id, **context_fields(request.context), **fields}
     entry = entries.prepare(kind, agent=caller.agent.name if caller else "", summary=summary, **fields)
     group_commit.commit(lambda: rows.insert(entry))
 
@@ -149,7 +149,7 @@ def _purpose(context: dict[str, Any]) -> dict[str, str]:
     return {"purpose": context["purpose"]} if context.get("purpose") else {}
 
 
-def _context_fields(context: dict[str, Any]) -> dict[str, str]:
+def context_fields(context: dict[str, Any]) -> dict[str, str]:
     return {
         "user": context.get("user_id", ""),
         "conversation_id": context.get("conversation_id", ""),

@@ -16,13 +16,13 @@ class Exceeded:
     seconds: float
 
 
-def take_tokens(*subjects: Limited) -> Exceeded | None:
+def take_tokens(*subjects: Limited, use: str = "rate") -> Exceeded | None:
     """From all or from none, so that a refusal by one limit does not use up another."""
     limited = [(f"{_LABELS[type(each)]} {each.name}", each.id, each.rate_limit) for each in subjects if each.rate_limit]
     if not limited:
         return None
     buckets = [
-        Bucket(f"rate:{name}:{pk}", float(limit["capacity"]), float(limit["refill_per_sec"]))
+        Bucket(f"{use}:{name}:{pk}", float(limit["capacity"]), float(limit["refill_per_sec"]))
         for name, pk, limit in limited
     ]
     seconds, (name, _, _) = max(zip(with_state(lambda state: state.take_tokens(buckets)), limited, strict=True))

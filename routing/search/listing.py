@@ -1,16 +1,90 @@
-"""The tools that a caller is shown."""
+"""The tools that a caller is shown. Everything that lists, ranks or routes starts here."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 
 from registry.compiled import CapabilityEntry
+from registry.models import Capability
 from registry.snapshot import Snapshot
 from routing.calls.failures import forbidden
-from routing.policy.access import standing, usable_capabilities
+from routing.policy.access import decide, outside_token, standing, usable_capabilities
 from routing.policy.caller import Caller
+
+REMEMBERED = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Permitted:
+    """The same object for as long as the answer holds, so that what is derived from it can be kept."""
+
+    snapshot: Snapshot
+    # By name.
+    tools: list[CapabilityEntry]
+
+    @cached_property
+    def with_triggers(self) -> list[CapabilityEntry]:
+        return [tool for tool in self.tools if tool.triggers]
+
+
+@dataclass(frozen=True)
+class _Asker:
+    """Equal for callers whom grants and credentials cannot tell apart, such as most of an agent's users."""
+
+    key: Hashable
+    caller: Caller = field(compare=False)
+
+
+class _Answers:
+    """Deciding on each of ten thousand tools takes far longer than ranking them."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        credentials = (each for service in snapshot.services.values() for each in service.credentials)
+        self._named = {*snapshot.grants_by_subject, *(subject for each in credentials for subject in each.mapped_to)}
+        self._granted = lru_cache(REMEMBERED)(self._granted_to)
+        self._narrowed = lru_cache(REMEMBERED)(self._narrowed_for)
+
+    def of(self, caller: Caller, tags: frozenset[str]) -> Permitted:
+        subjects = caller.user and tuple(subject for subject in caller.user.subjects if subject in self._named)
+        granted = self._granted(_Asker((caller.agent.name, subjects), replace(caller, token=None)))
+        covered = caller.token and caller.token.capabilities
+        return granted if covered is None and not tags else self._narrowed(granted, _Asker(covered, caller), tags)
+
+    def _granted_to(self, asker: _Asker) -> Permitted:
+        return Permitted(self.snapshot, usable_capabilities(self.snapshot, asker.caller))
+
+    def _narrowed_for(self, granted: Permitted, asker: _Asker, tags: frozenset[str]) -> Permitted:
+        tools = (tool for tool in granted.tools if _is_tagged(tool, tags))
+        return Permitted(self.snapshot, [tool for tool in tools if not outside_token(asker.caller, tool.name)])
+
+
+_answers = _Answers(Snapshot())
+
+
+def permitted(snapshot: Snapshot, caller: Caller, tags: Collection[str] = ()) -> Permitted:
+    """Those with any of the tags. Raises a `Refusal` for a caller who may use nothing at all."""
+    global _answers
+    if denial := standing(caller):
+        raise forbidden(denial)
+    if (answers := _answers).snapshot is not snapshot:
+        answers = _answers = _Answers(snapshot)
+    return answers.of(caller, _folded(tags))
 
 
 def all_tools(snapshot: Snapshot, caller: Caller, tags: Collection[str] = ()) -> list[CapabilityEntry]:
-    """By name. Raises a `Refusal` for a caller who may use nothing at all."""
-    if denial := standing(caller):
-        raise forbidden(denial)
-    return [tool for tool in usable_capabilities(snapshot, caller) if not tags or set(tags) & set(tool.tags)]
+    return list(permitted(snapshot, caller, tags).tools)
+
+
+def in_shadow(snapshot: Snapshot, caller: Caller, tags: Collection[str] = ()) -> list[CapabilityEntry]:
+    """Those that the caller would be shown if they were active. For people only."""
+    shadows = (tool for tool in snapshot.capabilities.values() if tool.state == Capability.State.SHADOW)
+    return [tool for tool in shadows if _is_tagged(tool, _folded(tags)) and decide(snapshot, caller, tool).routes]
+
+
+def _folded(tags: Collection[str]) -> frozenset[str]:
+    return frozenset(map(str.casefold, tags))
+
+
+def _is_tagged(tool: CapabilityEntry, tags: frozenset[str]) -> bool:
+    return not tags or not tags.isdisjoint(map(str.casefold, tool.tags))

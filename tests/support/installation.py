@@ -42,7 +42,8 @@ class Store:
 
 @contextmanager
 def new_store(home, cluster=CLUSTER):
-    variables = {"REACH_HOME": str(home)}
+    # No test fetches a model unless it asks for one.
+    variables = {"REACH_HOME": str(home), "REACH_ENCODER": "none"}
     if not cluster:
         yield Store(variables)
         return

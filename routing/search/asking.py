@@ -1,0 +1,101 @@
+"""From a request in words to a call through the gate. Only reads run; a write comes back as a proposal."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reach_base.problems import Problem
+from reach_base.schemas import declared_names
+from registry.compiled import CapabilityEntry
+from registry.snapshot import Snapshot
+from routing.calls import gate
+from routing.calls.envelope import Envelope, envelope_without_call
+from routing.calls.failures import Failure, bad_input
+from routing.calls.request import CallRequest
+from routing.calls.sensitive import marked_schemas
+from routing.calls.states import Status
+from routing.policy.caller import Caller
+from routing.search import filling
+from routing.search.confidence import CONSIDERED
+from routing.search.finding import Finding, Verdict
+from routing.search.listing import permitted
+from routing.search.query import Query
+from routing.search.searching import route
+
+# Gives the registry and the caller as they are now.
+Authenticate = Callable[[], tuple[Snapshot, Caller]]
+
+PROPOSED = "proposed"
+# Another read may stand in if it scored at least this share of the chosen one's score.
+CLOSE = 0.7
+
+_NOT_ROUTED = {
+    Verdict.NO_FIT: Failure("no_fit", "No tool fits this request.", "Tell the user that this cannot be done.", "route"),
+    Verdict.UNSURE: Failure(
+        "ambiguous",
+        "It is not clear which tool is meant.",
+        "Call one of route.candidates by name, or ask the user what they mean.",
+        "route",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Asked:
+    finding: Finding
+    # The call that was made or is proposed. Without a choice, it names no capability.
+    request: CallRequest
+    answer: gate.Answer
+
+
+def ask(authenticate: Authenticate, query: Query, request: CallRequest) -> Asked:
+    """`request` has all but the capability. Raises a `Refusal` that is already in the history."""
+    finding = route(*authenticate(), query, "ask")
+    if (tool := finding.choice) is None:
+        return Asked(finding, request, _not_called(request, _NOT_ROUTED[finding.verdict]))
+    params = filling.fill(tool, query.text, request.params, finding.triggered.get(tool.name, {}))
+    request = replace(request, capability=tool.name, params=params)
+    if names := filling.missing(tool, params):
+        problems = [Problem(name, "is required, and the request does not give it") for name in names]
+        failure = bad_input("missing_params", "validation", "Ask the user, then send them in params.", problems)
+        return Asked(finding, request, _not_called(request, failure))
+    # A language model takes seconds, in which a key may be revoked or the tool made a write.
+    snapshot, caller = authenticate()
+    now = snapshot.capabilities.get(tool.name, tool)
+    if now.is_read and tool.is_read:
+        return Asked(finding, request, gate.submit(snapshot, caller, request))
+    checked = gate.submit(snapshot, caller, replace(request, dry_run=True, request_id="")).envelope
+    return Asked(finding, request, gate.Answer(checked if checked["error"] else checked | {"status": PROPOSED}))
+
+
+def with_stand_in(asked: Asked, authenticate: Authenticate, query: Query, ending: Envelope) -> Envelope:
+    """If the read failed through no fault of the request, the result of the next tool that could answer it."""
+    error = ending["error"]
+    if ending["status"] != Status.FAILED or not ending["task_id"] or error["kind"] != "system":
+        return ending
+    (snapshot, caller), (first, *others) = authenticate(), asked.finding.candidates[:CONSIDERED]
+    usable = {tool.name: tool for tool in permitted(snapshot, caller, query.tags).tools}
+    close = (usable.get(each.tool.name) for each in others if each.score >= CLOSE * first.score)
+    if not (
+        other := next((tool for tool in close if tool and _can_stand_in(tool, first.tool, asked.request.params)), None)
+    ):
+        return ending
+    primary = {"input_schema": marked_schemas(first.tool).get("input_schema")}
+    request = replace(
+        asked.request, capability=other.name, request_id="", fallback_for=ending["task_id"], primary=primary
+    )
+    if (envelope := gate.submit(snapshot, caller, request).envelope)["status"] != Status.SUCCESS:
+        return ending
+    marks = {"degraded": True, "degraded_because": error["code"], "fallback": other.name}
+    return envelope | {"request_id": ending["request_id"], "meta": envelope["meta"] | marks}
+
+
+def _can_stand_in(other: CapabilityEntry, tool: CapabilityEntry, params: Mapping[str, Any]) -> bool:
+    """It must take every parameter, or it would answer a wider question, and promise the same result."""
+    takes_them = set(params) <= set(declared_names(other.input_schema)) and not other.params_schema.problems(params)
+    return other.is_read and takes_them and tool.shown_schema in (None, other.shown_schema)
+
+
+def _not_called(request: CallRequest, failure: Failure) -> gate.Answer:
+    name = request.capability or None
+    return gate.Answer(envelope_without_call(request, Status.FAILED.value, failure.as_json(), tool_name=name))

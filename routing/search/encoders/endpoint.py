@@ -1,0 +1,44 @@
+"""An OpenAI-compatible embeddings endpoint."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from routing.search.encoders.base import Encoder, EncoderFailed, Encoding, unit
+from routing.search.lexical import Floats
+from routing.search.model_api import ModelApi, ModelApiFailed
+
+# An agent is waiting, and words alone give it a fair answer at once.
+REQUEST_SECONDS = 2
+BATCH_SECONDS = 30
+# Within what the common servers take at their defaults.
+BATCH = 32
+MAX_LENGTH = 1500
+
+
+class EndpointEncoder(Encoder):
+    def __init__(self, url: str, model: str, key: str) -> None:
+        self._api = ModelApi(url, model, key)
+        self._width = 0
+        self._width = self._post(["width"], BATCH_SECONDS).shape[1]
+        self.identity = f"{url} {model} {self._width}"
+
+    def encode(self, texts: Sequence[str]) -> Floats:
+        return np.concatenate([self._post(texts[at : at + BATCH], BATCH_SECONDS) for at in range(0, len(texts), BATCH)])
+
+    def encode_request(self, text: str) -> Encoding:
+        return Encoding(self._post([text], REQUEST_SECONDS)[0])
+
+    def _post(self, texts: Sequence[str], seconds: float) -> Floats:
+        body = {"input": [text[:MAX_LENGTH] for text in texts], "encoding_format": "float"}
+        try:
+            items = sorted(self._api.post("embeddings", body, seconds)["data"], key=lambda item: item.get("index", 0))
+            vectors = np.array([item["embedding"] for item in items], np.float32)
+            count, width = vectors.shape
+        except ModelApiFailed as error:
+            raise EncoderFailed(str(error)) from None
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise EncoderFailed("its answer is not a list of embeddings") from None
+        if count != len(texts) or not width or self._width not in (0, width) or not np.isfinite(vectors).all():
+            raise EncoderFailed("its answer does not have one usable embedding for each text")
+        return unit(vectors)

@@ -1,0 +1,92 @@
+"""Takes a tool's parameters from a request. A value that the request does not give is left out, never made up."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import regex
+
+from reach_base import exact_json
+from reach_base.problems import InvalidInput
+from reach_base.schema_parts import applying
+from reach_base.schemas import Schema, compile_pattern, declared_names
+from reach_base.triggers import PATTERN_SECONDS, folded, has_phrase
+from registry.compiled import CapabilityEntry
+from routing.search import llm
+
+# A value has no spaces or quotes and ends before a sentence's punctuation. Chinese runs up to it without a space.
+_WORD = regex.compile(r"""[^\s\p{Han}"'“”‘’「」()（）\[\],，、。;；!！?？：]+""")
+# A pattern that ordinary words fit says nothing about which word is meant.
+_ORDINARY = ("the", "order", "Show", "status", "available")
+_NUMBER = regex.compile(r"(?<![A-Za-z0-9.])-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?")
+_DATES = ("date", "date-time", "time")
+
+
+def fill(tool: CapabilityEntry, text: str, given: Mapping[str, Any], groups: Mapping[str, str]) -> dict[str, Any]:
+    """What the caller gave comes first, then a trigger's groups, the schema's patterns and the language model."""
+    root, names = tool.input_schema, declared_names(tool.input_schema)
+    rules = {name: _rules_of(root, [root], name) for name in names}
+    params = {name: _typed(value, rules[name]) for name, value in groups.items()} | tool.aliases.restore(dict(given))
+    params |= _by_pattern(text, {name: rules[name] for name in names if name not in params}, params)
+    if llm.is_set() and (wanted := [name for name in names if name not in params]):
+        with suppress(llm.NoAnswer):
+            offered = llm.fill(text, tool)
+            params |= {
+                name: offered[name]
+                for name in wanted
+                if name in offered and _is_grounded(offered[name], root, rules[name], folded(text))
+            }
+    return params
+
+
+def missing(tool: CapabilityEntry, params: Mapping[str, Any]) -> list[str]:
+    return [name for name in tool.input_schema.get("required", ()) if name not in params]
+
+
+def _rules_of(root: Mapping[str, Any], parents: list[Any], name: str) -> list[dict[str, Any]]:
+    return applying(root, [part.get("properties", {}).get(name) for part in applying(root, parents)])
+
+
+def _typed(text: str, rules: list[dict[str, Any]]) -> Any:
+    """Text that is not of the declared type stays text, for validation to name."""
+    if types := [rule["type"] for rule in rules if "type" in rule]:
+        allowed = Schema({"anyOf": [{"type": each} for each in types]})
+        with suppress(InvalidInput):
+            if allowed.problems(text) and not allowed.problems(value := exact_json.loads_strict(text)):
+                return value
+    return text
+
+
+def _by_pattern(text: str, rules: dict[str, list[dict[str, Any]]], taken: Mapping[str, Any]) -> dict[str, str]:
+    """Only where one word fits one parameter, and no other word or parameter does."""
+    words = {word.rstrip(".:") for word in _WORD.findall(text)} - {str(value) for value in taken.values()}
+    fitting = {name: set(_fitting(words, parts)) for name, parts in rules.items()}
+    claimed = [word for found in fitting.values() for word in found]
+    return {name: word for name, found in fitting.items() for word in found if len(found) == claimed.count(word) == 1}
+
+
+def _fitting(words: set[str], rules: list[dict[str, Any]]) -> Iterator[str]:
+    with suppress(TimeoutError):
+        for pattern in (compile_pattern(rule["pattern"]) for rule in rules if "pattern" in rule):
+            if not any(pattern.fullmatch(word, timeout=PATTERN_SECONDS) for word in _ORDINARY):
+                yield from [word for word in words if word and pattern.fullmatch(word, timeout=PATTERN_SECONDS)]
+
+
+def _is_grounded(value: Any, root: Mapping[str, Any], rules: list[dict[str, Any]], text: str) -> bool:
+    """Texts and numbers must stand in the request. Choices, switches and dates have to be read from its sense."""
+    if isinstance(value, dict):
+        parts = [(item, _rules_of(root, rules, name)) for name, item in value.items()]
+    elif isinstance(value, list):
+        parts = [(item, applying(root, [rule.get("items") for rule in rules])) for item in value]
+    elif value is None or value == "":
+        return False
+    elif isinstance(value, bool) or any(
+        "enum" in each or "const" in each or each.get("format") in _DATES for each in rules
+    ):
+        return True
+    elif isinstance(value, str):
+        return has_phrase(text, folded(value))
+    else:
+        return any(Decimal(number.replace(",", "")) == value for number in _NUMBER.findall(text))
+    return bool(parts) and all(_is_grounded(item, root, own, text) for item, own in parts)

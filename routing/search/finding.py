@@ -1,0 +1,89 @@
+"""What a request finds among a caller's tools: by the owners' triggers first, and then by ranking."""
+
+import logging
+import time
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from django.conf import settings
+
+from reach_base.triggers import Request
+from registry.compiled import CapabilityEntry
+from routing.search.confidence import chances
+from routing.search.index import View, index_of
+from routing.search.listing import Permitted
+from routing.search.query import MAX_RESULTS
+from routing.search.ranking import Candidate, Ranking, rank
+
+logger = logging.getLogger(__name__)
+
+# For all patterns together, should many of them backtrack.
+TRIGGER_SECONDS = 0.5
+# A tool is left out of a shortlist if it scores below the first figure, or below the second and far behind the best.
+HOPELESS, WEAK, FAR_BEHIND = 0.1, 0.25, 0.2
+
+
+class Verdict(StrEnum):
+    CHOSEN = "chosen"
+    UNSURE = "unsure"
+    NO_FIT = "no_fit"
+
+
+@dataclass(frozen=True)
+class Finding:
+    view: View
+    # Best first, without those that are clearly irrelevant.
+    candidates: list[Candidate]
+    verdict: Verdict
+    # That the first candidate is the right one.
+    confidence: float
+    # `rule`, `hybrid`, `lexical` or `llm`.
+    strategy: str
+    # The tools whose triggers matched, each with what its pattern's groups caught.
+    triggered: dict[str, dict[str, str]]
+
+    @property
+    def choice(self) -> CapabilityEntry | None:
+        return self.candidates[0].tool if self.verdict == Verdict.CHOSEN else None
+
+
+def find(permitted: Permitted, text: str) -> Finding:
+    view = index_of(permitted.snapshot).view(permitted)
+    triggered = {text.strip(): {}} if text.strip() in view.places else _triggered(permitted, text)
+    ranking = rank(view, text, triggered)
+    first = [each for each in ranking.candidates if each.tool.name in triggered]
+    others = [each for each in _relevant(ranking) if each.tool.name not in triggered]
+    # Between several triggers, ranking decides.
+    confidence, fit = (
+        (1.0, 1.0) if len(first) == 1 else chances(replace(ranking, candidates=first or ranking.candidates))
+    )
+    candidates = [*first, *others][:MAX_RESULTS]
+    if not candidates or (not first and fit < settings.REACH_ROUTE_FIT):
+        verdict = Verdict.NO_FIT
+    else:
+        verdict = Verdict.CHOSEN if confidence >= settings.REACH_ROUTE_CONFIDENCE else Verdict.UNSURE
+    strategy = "rule" if first else "hybrid" if ranking.hybrid else "lexical"
+    return Finding(view, candidates, verdict, confidence if candidates else 0, strategy, triggered)
+
+
+def _triggered(permitted: Permitted, text: str) -> dict[str, dict[str, str]]:
+    request, until = Request(text), time.monotonic() + TRIGGER_SECONDS
+    found: dict[str, dict[str, str]] = {}
+    for tool in permitted.with_triggers:
+        for trigger in tool.triggers:
+            if "pattern" in trigger and time.monotonic() > until:
+                continue
+            try:
+                if (groups := request.match(trigger)) is not None:
+                    found[tool.name] = groups | found.get(tool.name, {})
+            except TimeoutError:
+                logger.warning("A trigger of %s takes too long to match, and was passed over", tool.name)
+    return found
+
+
+def _relevant(ranking: Ranking) -> list[Candidate]:
+    """Without a model, every tool that shares a word is kept, as nothing says that it is irrelevant."""
+    if not ranking.hybrid or not ranking.candidates:
+        return ranking.candidates
+    least = max(HOPELESS, min(WEAK, ranking.candidates[0].score - FAR_BEHIND))
+    return [each for each in ranking.candidates if each.score >= least]

@@ -1,0 +1,40 @@
+"""Posts to an OpenAI-compatible server that the operator has named."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from audit.rows import release_connection
+from reach_base import exact_json
+from reach_base.deadline import Deadline
+from reach_base.http.errors import TransportError
+from reach_base.http.messages import Request
+from reach_base.http.transport import HttpTransport
+from reach_base.problems import InvalidInput
+
+REPLY_BYTES = 16 * 1024 * 1024
+CONNECTIONS = 32
+
+
+class ModelApiFailed(Exception):
+    """It never quotes the reply, which may repeat the key or a user's words."""
+
+
+class ModelApi:
+    def __init__(self, url: str, model: str, key: str) -> None:
+        self._url, self._model = urlsplit(url), model
+        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        self._transport = HttpTransport(url, reply_bytes=REPLY_BYTES, max_connections=CONNECTIONS)
+
+    def post(self, route: str, body: dict[str, Any], seconds: float) -> Any:
+        target = f"{self._url.path.rstrip('/')}/{route}{self._url.query and f'?{self._url.query}'}"
+        request = Request("POST", target, self._headers, exact_json.dumps({"model": self._model, **body}))
+        release_connection()
+        try:
+            response = self._transport.send(request, Deadline.after(seconds))
+            if response.status != 200:
+                raise ModelApiFailed(f"it answered HTTP {response.status}")
+            return exact_json.loads(response.body)
+        except TransportError as error:
+            raise ModelApiFailed(str(error).rstrip(".")) from None
+        except (InvalidInput, ValueError, RecursionError):
+            raise ModelApiFailed("its answer is not JSON") from None

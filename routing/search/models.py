@@ -1,0 +1,96 @@
+from django.db import models
+from django.utils import timezone
+
+from audit.fields import ExactJSONField
+from registry.models import Capability
+
+
+class ToolVector(models.Model):
+    capability = models.OneToOneField(Capability, models.CASCADE, primary_key=True, related_name="+")
+    # A digest of the model and the texts that gave it.
+    source = models.CharField(max_length=64)
+    vector = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.source
+
+
+class RecentSearch(models.Model):
+    """A search from the history, kept while a call may follow it or, if it found nothing, for people to learn from."""
+
+    entry_id = models.BigIntegerField(primary_key=True)
+    at = models.DateTimeField()
+    agent = models.TextField()
+    user = models.TextField(blank=True)
+    trace_id = models.TextField()
+    # As redacted in the history.
+    text = models.TextField()
+    # The names of its best candidates.
+    candidates = ExactJSONField(default=list)
+    missed = models.BooleanField()
+    followed = models.BooleanField(default=False)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["missed", "at"], name="search_by_outcome"),
+            models.Index(fields=["trace_id"], name="search_by_trace"),
+        ]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class SuggestedExample(models.Model):
+    capability = models.ForeignKey(Capability, models.CASCADE, related_name="+")
+    # Blank once someone has decided. The digest stays, so that they are not asked again.
+    text = models.TextField(blank=True)
+    digest = models.CharField(max_length=64)
+    # The search that first gave it. None if a model wrote it.
+    entry_id = models.BigIntegerField(null=True, db_index=True)
+    times = models.PositiveIntegerField(default=1)
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["capability", "digest"], name="suggested_once")]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Drafting(models.Model):
+    """Says that a model has been asked for this tool's examples."""
+
+    capability = models.OneToOneField(Capability, models.CASCADE, primary_key=True, related_name="+")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+
+class SearchTally(models.Model):
+    """How many alike searches there have ever been."""
+
+    via = models.CharField(max_length=10)
+    strategy = models.CharField(max_length=10)
+    verdict = models.CharField(max_length=10)
+    latency_bucket = models.SmallIntegerField()
+    searches = models.BigIntegerField(default=0)
+    total_ms = models.BigIntegerField(default=0)
+    shown_tokens = models.BigIntegerField(default=0)
+    whole_list_tokens = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["via", "strategy", "verdict", "latency_bucket"], name="search_tally_once")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.searches} {self.via} {self.verdict}"

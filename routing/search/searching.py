@@ -1,0 +1,105 @@
+"""Searching and routing for an agent. Every entrance comes here, so each search is limited and recorded alike."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.conf import settings
+
+from audit import entries, group_commit, rows
+from audit.models import Entry
+from reach_base.redaction import MASK
+from registry.compiled import CapabilityEntry
+from registry.snapshot import Snapshot
+from routing.calls import capacity, history
+from routing.calls.failures import Refusal
+from routing.calls.sensitive import marks_of
+from routing.policy.caller import Caller
+from routing.search import llm
+from routing.search.confidence import CONSIDERED
+from routing.search.finding import Finding, Verdict, find
+from routing.search.listing import Permitted, permitted
+from routing.search.query import Query
+from routing.search.ranking import Candidate
+
+# A request that ranks a tool this high may well hold that tool's parameters.
+LIKELY_MEANT = 3
+
+
+def search_tools(snapshot: Snapshot, caller: Caller, query: Query) -> list[CapabilityEntry]:
+    """Best first. Raises a `Refusal` that is already in the history."""
+    with _admitted(snapshot, caller, query, "tools") as search:
+        finding = find(search.permitted, query.text)
+        shown = finding.candidates[: query.limit]
+        search.record(finding, shown)
+    return [each.tool for each in shown]
+
+
+def route(snapshot: Snapshot, caller: Caller, query: Query, via: str = "route") -> Finding:
+    """Raises a `Refusal` that is already in the history."""
+    with _admitted(snapshot, caller, query, via) as search:
+        finding = settled(find(search.permitted, query.text), query.text)
+        search.record(finding, finding.candidates[:CONSIDERED])
+    return finding
+
+
+def settled(finding: Finding, text: str) -> Finding:
+    """A close call goes to the language model, if there is one. When that fails, the ranking's answer stands."""
+    if finding.verdict != Verdict.UNSURE or not llm.is_set():
+        return finding
+    offered = finding.candidates[: min(len(finding.triggered) or CONSIDERED, CONSIDERED)]
+    with suppress(llm.NoAnswer):
+        name = llm.choose(text, [each.tool for each in offered])
+        chosen_first = sorted(finding.candidates, key=lambda each: each.tool.name != name)
+        # Its confidence has not been measured, so a choice claims only the least that a choice needs.
+        verdict, confidence = (Verdict.CHOSEN, settings.REACH_ROUTE_CONFIDENCE) if name else (Verdict.NO_FIT, 0)
+        return replace(finding, candidates=chosen_first, verdict=verdict, confidence=confidence, strategy="llm")
+    return finding
+
+
+@dataclass(frozen=True)
+class _Search:
+    caller: Caller
+    query: Query
+    via: str
+    permitted: Permitted
+    started: float
+
+    def record(self, finding: Finding, shown: list[Candidate]) -> None:
+        # Nothing says which words of a request are the values of a sensitive parameter.
+        is_sensitive = any(marks_of(each.tool).anywhere for each in finding.candidates[:LIKELY_MEANT])
+        is_routed = self.via != "tools"
+        detail: dict[str, Any] = {
+            "via": self.via,
+            "strategy": finding.strategy,
+            "confidence_percent": round(100 * finding.confidence),
+            "candidates": [each.tool.name for each in shown],
+            "shown_tokens": 0 if is_routed else sum(each.document.tokens for each in shown),
+            "whole_list_tokens": 0 if is_routed else finding.view.tokens,
+        }
+        entry = entries.prepare(
+            Entry.Kind.SEARCH,
+            agent=self.caller.agent.name,
+            capability=finding.choice.name if is_routed and finding.choice else "",
+            status=finding.verdict.value if is_routed or finding.verdict == Verdict.NO_FIT else "found",
+            trace_id=self.query.trace_id,
+            duration_ms=round(1000 * (time.monotonic() - self.started)),
+            detail=detail,
+            summary={"query": MASK if is_sensitive else self.query.text},
+            **history.context_fields(self.query.context),
+        )
+        group_commit.commit(lambda: rows.insert(entry))
+
+
+@contextmanager
+def _admitted(snapshot: Snapshot, caller: Caller, query: Query, via: str) -> Iterator[_Search]:
+    started = time.monotonic()
+    try:
+        tools = permitted(snapshot, caller, query.tags)
+        with capacity.room_to_search(caller):
+            yield _Search(caller, query, via, tools, started)
+    except Refusal as refusal:
+        history.refused(refusal, caller)
+        raise

@@ -1,0 +1,103 @@
+"""Each tool's vector: computed once, stored, and held in one matrix for scanning."""
+
+import hashlib
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from django.db import transaction
+from numpy.typing import NDArray
+
+from registry.models import Capability
+from routing.search.documents import Document
+from routing.search.encoders.base import Encoder, unit
+from routing.search.lexical import Floats
+from routing.search.models import ToolVector
+
+BATCH = 16
+_IDS_A_READ = 500
+_STORED_AS = "<f2"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    documents: list[Document]
+    # All zeros where a vector is still to come.
+    vectors: Floats
+    ready: NDArray[np.bool_]
+    example_counts: Floats
+
+
+class Vectors:
+    """Any thread may read. One thread fills it."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self._by_digest: dict[bytes, bytes] = {}
+        self._matrix: tuple[dict[bytes, bytes], Matrix] | None = None
+
+    def matrix(self, documents: list[Document]) -> Matrix:
+        known, kept = self._by_digest, self._matrix
+        if kept and kept[0] is known and kept[1].documents is documents:
+            return kept[1]
+        stored = [known.get(document.digest) for document in documents]
+        blank = bytes(len(next(iter(known.values()), b"\0\0")))
+        halves = np.frombuffer(b"".join(each or blank for each in stored), _STORED_AS)
+        matrix = Matrix(
+            documents,
+            halves.reshape(len(documents), len(blank) // 2).astype(np.float32),
+            np.array([each is not None for each in stored], bool),
+            np.array([len(document.tool.examples) for document in documents], np.float32),
+        )
+        self._matrix = known, matrix
+        return matrix
+
+    def fill(self, documents: list[Document], seconds: float) -> bool:
+        """Read or compute what is missing, for about this long. Says whether every tool now has its vector."""
+        until = time.monotonic() + seconds
+        if not (missing := [document for document in documents if document.digest not in self._by_digest]):
+            return True
+        found = self._read(missing)
+        missing = [document for document in missing if document.digest not in found]
+        # So that the servers of a cluster seldom compute the same ones.
+        random.shuffle(missing)
+        try:
+            while missing and time.monotonic() < until:
+                found |= self._compute(missing[:BATCH])
+                del missing[:BATCH]
+        finally:
+            known = self._by_digest | found
+            self._by_digest = {each.digest: known[each.digest] for each in documents if each.digest in known}
+        return not missing
+
+    def _read(self, documents: Sequence[Document]) -> dict[bytes, bytes]:
+        wanted = {self._source(document): document for document in documents}
+        ids, found = [document.tool.id for document in documents], {}
+        for at in range(0, len(ids), _IDS_A_READ):
+            rows = ToolVector.objects.filter(pk__in=ids[at : at + _IDS_A_READ]).values_list("source", "vector")
+            found |= {wanted[source].digest: bytes(vector) for source, vector in rows if source in wanted}
+        return found
+
+    def _compute(self, documents: Sequence[Document]) -> dict[bytes, bytes]:
+        texts = [(document.descriptions(), document.tool.examples) for document in documents]
+        encoded = iter(self.encoder.encode([text for own, examples in texts for text in (*own, *examples)]))
+        rows = []
+        for document, (own, examples) in zip(documents, texts, strict=True):
+            # The description counts as much as one example, since examples are worded as requests are.
+            described = unit(np.sum([next(encoded) for _ in own], axis=0))
+            vector = unit(described + sum(next(encoded) for _ in examples)).astype(_STORED_AS).tobytes()
+            rows.append(ToolVector(capability_id=document.tool.id, source=self._source(document), vector=vector))
+        with transaction.atomic():
+            existing = set(Capability.objects.filter(pk__in=[row.pk for row in rows]).values_list("pk", flat=True))
+            ToolVector.objects.bulk_create(
+                [row for row in rows if row.pk in existing],
+                update_conflicts=True,
+                unique_fields=["capability"],
+                update_fields=["source", "vector"],
+            )
+        return {document.digest: bytes(row.vector) for document, row in zip(documents, rows, strict=True)}
+
+    def _source(self, document: Document) -> str:
+        return hashlib.sha256(self.encoder.identity.encode() + document.digest).hexdigest()
