@@ -11,6 +11,7 @@ from django.conf import settings
 from reach_site import background
 from reach_site.bridge import ApiHandler, Bridge, ClientGone, Message, PageHandler, Receive, Send
 from reach_site.uploads import UPLOAD_PATH, UploadBridge
+from routing.api.mcp.entrance import McpEntrance
 from routing.api.waiting import Waiters
 from routing.api.ws import WebSocketEntrance
 
@@ -29,6 +30,7 @@ class Application:
         # Threads of their own, so that a busy server is not mistaken for a dead one.
         self._probes = Bridge(ApiHandler(), PAGE_THREADS, 0)
         self._waiters = Waiters()
+        self._mcp = McpEntrance(self._api.run, self._waiters)
         self._sockets = WebSocketEntrance(self._api.run, self._waiters)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -42,6 +44,9 @@ class Application:
 
     async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:
         path = scope["path"]
+        if path in ("/mcp", "/mcp/"):
+            await self._mcp.answer(await self._api.read(scope, receive), send)
+            return
         bridge = self._probes if path in ("/healthz", "/readyz", "/metrics") else self._pages
         bridge = self._api if path.startswith("/v1/") else bridge
         bridge = self._uploads if (scope["method"], path) == ("POST", UPLOAD_PATH) else bridge

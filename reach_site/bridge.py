@@ -62,11 +62,16 @@ class Bridge:
         self._max_body = max_body
 
     async def respond(self, scope: Message, receive: Receive) -> HttpResponseBase:
+        environ = await self.read(scope, receive)
+        return await self.run(lambda: self._handler(environ))
+
+    async def read(self, scope: Message, receive: Receive) -> Message:
+        """The request in WSGI's form."""
         environ = _environ(scope)
         body = await self._read_body(environ, receive)
         environ |= {"wsgi.input": io.BytesIO(body or b""), "CONTENT_LENGTH": str(len(body or b""))}
         environ[BODY_TOO_LARGE] = body is None
-        return await self.run(lambda: self._handler(environ))
+        return environ
 
     async def run(self, work: Callable[[], Any]) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._threads, _then_release, work)

@@ -1,0 +1,85 @@
+"""`tools/call`: a capability through the gate, or one of the gateway's own tools."""
+
+from contextlib import suppress
+from functools import partial
+
+from django.db import Error as DatabaseError
+
+from routing.api.mcp import own_tools, tasks
+from routing.api.mcp.exchange import Exchange, Json
+from routing.api.mcp.listing import search_report
+from routing.api.mcp.requests import call_request
+from routing.api.mcp.results import call_result, tool_result
+from routing.calls import gate
+from routing.calls.envelope import Envelope, call_envelope
+from routing.calls.failures import Refusal
+from routing.calls.models import Call
+from routing.calls.paging import result_page
+from routing.calls.states import UNFINISHED
+
+
+async def call_tool(exchange: Exchange) -> Json:
+    """A refusal is a result too, as clients show a model only those."""
+    params = exchange.message["params"]
+    name, arguments = params["name"], params.get("arguments") or {}
+    try:
+        if name not in own_tools.NAMES:
+            return await _call(exchange, name, arguments)
+        arguments = await exchange.do(partial(own_tools.checked_arguments, name, arguments))
+        if name == own_tools.CALL:
+            return await _call(exchange, arguments["name"], arguments.get("arguments", {}))
+        if name == own_tools.SEARCH:
+            return await exchange.do(lambda: tool_result(search_report(exchange, arguments)))
+        return await _outcome(exchange, arguments)
+    except Refusal as refusal:
+        assert refusal.envelope
+        error, meta = refusal.envelope["error"], refusal.envelope["meta"]
+        # Not being told about a call must not read as "it changed nothing".
+        error = error | {"side_effect": "unknown"} if name == own_tools.OUTCOME else error
+        return call_result(refusal.envelope | {"error": error, "meta": meta | {"tool_name": meta["tool_name"] or name}})
+
+
+async def _call(exchange: Exchange, name: str, arguments: Json) -> Json:
+    def submit() -> gate.Answer | Json:
+        answer = gate.submit(exchange.snapshot, exchange.caller, call_request(exchange, name, arguments))
+        return answer if answer.envelope["status"] in UNFINISHED else _result(exchange, answer.envelope)
+
+    answer = await exchange.do(submit)
+    if not isinstance(answer, gate.Answer):
+        return answer
+    if answer.wait_seconds:
+        await exchange.waiters.wait(answer.envelope["task_id"], answer.wait_seconds)
+    return await exchange.do(partial(_latest, exchange, answer.envelope))
+
+
+def _latest(exchange: Exchange, envelope: Envelope) -> Json:
+    """The call was accepted, so even without a database the reply must not look like a refusal."""
+    with suppress(DatabaseError):
+        call = Call.objects.get(pk=envelope["task_id"])
+        envelope = call_envelope(call)
+        if not call.finished and tasks.declared(exchange):
+            return tasks.created(call)
+    return _result(exchange, envelope)
+
+
+def _result(exchange: Exchange, envelope: Envelope) -> Json:
+    # Shaping has checked the whole result. It may since have been cut, or be a repeat's from an older schema.
+    doubtful = envelope["meta"]["truncated"] or envelope["request_id"]
+    return call_result(
+        envelope, exchange.snapshot.capabilities.get(envelope["meta"]["tool_name"]) if doubtful else None
+    )
+
+
+async def _outcome(exchange: Exchange, arguments: Json) -> Json:
+    task_id, seconds = arguments["task_id"], int(arguments["wait_seconds"])
+
+    def look() -> Json:
+        return call_result(result_page(exchange.caller, task_id, arguments.get("cursor") or None))
+
+    result = await exchange.do(look)
+    if seconds and result["structuredContent"]["status"] in UNFINISHED:
+        await exchange.waiters.wait(task_id, seconds)
+        # The key may have been revoked during the wait.
+        await exchange.do(exchange.authenticate)
+        return await exchange.do(look)
+    return result

@@ -1,0 +1,114 @@
+"""The HTTP side of `/mcp`: origin, key, limits and exact JSON. The SDK's own transport would round numbers."""
+
+import asyncio
+import importlib
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+
+from reach_base import exact_json
+from reach_base.problems import InvalidInput, printable
+from routing.api.base import BODY_TOO_LARGE, refusal_headers, too_large
+from routing.api.mcp.exchange import REFUSED, Exchange, Json, Reply, Run, rpc_error, rpc_refusal
+from routing.api.waiting import Waiters
+from routing.calls.failures import Failure, Refusal
+from routing.calls.request import malformed
+
+Send = Callable[[Json], Awaitable[None]]
+
+PARSE_ERROR = -32700
+# Progress keeps clients and proxies from giving up. The pause doubles from the first to the longest.
+FIRST_PAUSE_SECONDS = 0.1
+LONGEST_PAUSE_SECONDS = 5
+
+_LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
+
+
+class McpEntrance:
+    def __init__(self, run: Run, waiters: Waiters) -> None:
+        self._run = run
+        self._waiters = waiters
+
+    async def answer(self, environ: Json, send: Send) -> None:
+        if environ["REQUEST_METHOD"] != "POST":
+            error = rpc_error(None, REFUSED, "This server keeps no sessions or streams. Use POST.")
+            return await _send(send, Reply(405, error, {"Allow": "POST"}))
+        exchange = Exchange(environ, self._run, self._waiters)
+        try:
+            protocol = await exchange.do(partial(_admit, exchange))
+        except Refusal as refusal:
+            return await _send(send, _refused(exchange, refusal))
+        if (token := _progress_token(exchange)) is None:
+            return await _send(send, await protocol.serve(exchange))
+        return await _send_with_progress(send, asyncio.ensure_future(protocol.serve(exchange)), token)
+
+
+def _admit(exchange: Exchange) -> Any:
+    """Reads the message, and gives the module that serves it."""
+    origin = exchange.headers.get("origin")
+    if origin is not None and not (_LOOPBACK.fullmatch(origin) or (origin and origin == settings.REACH_PUBLIC_URL)):
+        message = f"Pages from {printable(origin)} may not use this server."
+        hint = "Connect from outside a browser. If that is this server's address, set REACH_PUBLIC_URL."
+        raise Refusal(403, Failure("origin_refused", message, hint, "request"))
+    exchange.authenticate()
+    if exchange.environ[BODY_TOO_LARGE]:
+        raise too_large()
+    body = exchange.environ["wsgi.input"].read()
+    try:
+        exchange.message = exact_json.loads_strict(body, settings.REACH_MAX_REQUEST_DEPTH)
+    except InvalidInput as error:
+        # If it has an id, the client can tell which request was refused.
+        with suppress(InvalidInput):
+            exchange.message = exact_json.loads(body)
+        raise malformed(*error.problems) from None
+    return importlib.import_module("routing.api.mcp.protocol")
+
+
+def _refused(exchange: Exchange, refusal: Refusal) -> Reply:
+    code = PARSE_ERROR if refusal.status == 400 else REFUSED
+    return Reply(refusal.status, rpc_refusal(exchange.message, code, refusal), refusal_headers(refusal))
+
+
+def _progress_token(exchange: Exchange) -> str | int | None:
+    match exchange.message:
+        case {"id": _, "method": "tools/call", "params": {"_meta": {"progressToken": str() | int() as token}}}:
+            return token if "text/event-stream" in exchange.headers.get("accept", "") else None
+    return None
+
+
+async def _send(send: Send, reply: Reply) -> None:
+    body = b"" if reply.body is None else exact_json.dumps(reply.body)
+    kind = {"Content-Type": "application/json"} if body else {}
+    await _start(send, reply.status, reply.headers | kind | {"Content-Length": str(len(body))})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def _send_with_progress(send: Send, serving: asyncio.Future[Reply], token: str | int) -> None:
+    """A quick call gets plain JSON. A slow one gets a stream, which tells the seconds that it has taken."""
+    pause = waited = FIRST_PAUSE_SECONDS
+    await asyncio.wait([serving], timeout=pause)
+    if serving.done():
+        return await _send(send, serving.result())
+    await _start(send, 200, {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+    while not serving.done():
+        params = {"progressToken": token, "progress": round(waited, 1), "message": "Waiting for the result"}
+        await send(_event({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}, more=True))
+        await asyncio.wait([serving], timeout=pause)
+        waited += pause
+        pause = min(waited, LONGEST_PAUSE_SECONDS)
+    return await send(_event(serving.result().body, more=False))
+
+
+async def _start(send: Send, status: int, headers: dict[str, str]) -> None:
+    headers = headers | {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": status, "headers": encoded})
+
+
+def _event(message: Json | None, *, more: bool) -> Json:
+    event = b"event: message\ndata: %b\n\n" % exact_json.dumps(message)
+    return {"type": "http.response.body", "body": event, "more_body": more}

@@ -1,0 +1,95 @@
+"""One authenticated MCP message, and the way its work gets off the event loop."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from django.db import Error as DatabaseError
+
+from registry.snapshot import Snapshot, current_snapshot
+from routing.api.base import bearer_in
+from routing.api.waiting import Waiters
+from routing.calls import gate, history
+from routing.calls.authentication import authenticate
+from routing.calls.failures import Refusal
+from routing.policy.caller import Caller
+
+logger = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+Run = Callable[[Callable[[], Any]], Awaitable[Any]]
+T = TypeVar("T")
+
+# The code for a refusal of ours that is no tool's result. JSON-RPC leaves this range to applications.
+REFUSED = -31000
+
+
+@dataclass
+class Exchange:
+    environ: Json
+    run: Run
+    waiters: Waiters
+    message: Any = None
+    snapshot: Snapshot = field(init=False)
+    _caller: Caller | None = None
+    # The SDK would write a decimal as text, so the parts of a result that hold users' values go round it.
+    exact: Json = field(default_factory=dict)
+
+    @property
+    def caller(self) -> Caller:
+        assert self._caller
+        return self._caller
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        named = ((name, value) for name, value in self.environ.items() if name.startswith("HTTP_"))
+        return {name.removeprefix("HTTP_").replace("_", "-").lower(): value for name, value in named}
+
+    @property
+    def meta(self) -> Json:
+        meta = (self.message.get("params") or {}).get("_meta")
+        return meta if isinstance(meta, dict) else {}
+
+    def authenticate(self) -> None:
+        self.snapshot = current_snapshot()
+        self._caller = authenticate(self.snapshot, bearer_in(self.headers.get("authorization", "")))
+
+    async def do(self, work: Callable[[], T]) -> T:
+        """On a thread. A `Refusal` comes out recorded, and with its envelope."""
+        return await self.run(lambda: self._recording(work))
+
+    async def record(self, refusal: Refusal) -> None:
+        await self.run(lambda: history.refused(refusal, self._caller))
+
+    def _recording(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        except DatabaseError as error:
+            logger.error("The database cannot be used: %s", error)
+            refusal = gate.store_unavailable()
+        except Refusal as refused:
+            refusal = refused
+        history.refused(refusal, self._caller)
+        raise refusal
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    # None for a notification's.
+    body: Json | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+def rpc_error(message: Any, code: int, text: str, data: Any = None) -> Json:
+    """`message` is the request, as far as it could be read."""
+    asked = message.get("id") if isinstance(message, dict) else None
+    error = {"code": code, "message": text} | ({} if data is None else {"data": data})
+    return {"jsonrpc": "2.0", "id": asked if type(asked) in (str, int) else None, "error": error}
+
+
+def rpc_refusal(message: Any, code: int, refusal: Refusal) -> Json:
+    text = f"{refusal.failure.message.rstrip('.')}. {refusal.failure.hint}"
+    return rpc_error(message, code, text, refusal.envelope)

@@ -1,0 +1,62 @@
+"""The tools that an MCP client is shown."""
+
+from urllib.parse import parse_qsl
+
+from django.utils import timezone
+
+from reach_base.problems import Problem
+from reach_base.timestamps import timestamp
+from registry.compiled import CapabilityEntry
+from routing.api.mcp import own_tools
+from routing.api.mcp.exchange import Exchange, Json
+from routing.api.mcp.output_schemas import output_schema
+from routing.api.mcp.requests import call_request
+from routing.calls.authentication import in_context
+from routing.calls.request import malformed
+from routing.search.formats.tools import mcp_tool
+from routing.search.listing import all_tools
+from routing.search.query import Query
+from routing.search.searching import search_tools
+
+# Past this many, a list crowds a model's context, and some clients drop the rest.
+MAX_LISTED = 40
+
+
+def listed_tools(exchange: Exchange) -> list[Json]:
+    mode = dict(parse_qsl(exchange.environ["QUERY_STRING"])).get("tools")
+    if mode not in (None, "all", "search"):
+        raise malformed(Problem("tools", "in the URL must be all or search"))
+    caller, _ = in_context(exchange.snapshot, exchange.caller, call_request(exchange, "tools/list").context)
+    tools = all_tools(exchange.snapshot, caller)
+    short = mode == "search" or (mode is None and len(tools) > MAX_LISTED)
+    # A capability that has the name of one of ours is reached through the call tool.
+    listed = [] if short else [_described(tool) for tool in tools if tool.name not in own_tools.NAMES]
+    finding = own_tools.finding_tools(tools) if len(listed) < len(tools) else []
+    return [*listed, *finding, own_tools.outcome_tool()]
+
+
+def search_report(exchange: Exchange, arguments: Json) -> Json:
+    request = call_request(exchange, own_tools.SEARCH)
+    caller, context = in_context(exchange.snapshot, exchange.caller, request.context)
+    query = Query(arguments["query"], limit=int(arguments["limit"]), trace_id=request.trace_id, context=context)
+    found = search_tools(exchange.snapshot, caller, query)
+    return {
+        "tool_name": own_tools.SEARCH,
+        "status": "success",
+        "retrieved_at": timestamp(timezone.now()),
+        "record_count": len(found),
+        "result": list(map(mcp_tool, found)),
+        "hint": f"If one fits, call it through {own_tools.CALL}. If none does, try other words, or tell the user.",
+    }
+
+
+def _described(tool: CapabilityEntry) -> Json:
+    described = mcp_tool(tool)
+    schema = described["inputSchema"]
+    # Revision 2025-11-25 wants an object for each property, and clients refuse the whole list otherwise.
+    properties = {
+        name: rule if isinstance(rule, dict) else {} if rule else {"not": {}}
+        for name, rule in schema["properties"].items()
+    }
+    described["inputSchema"] = schema | {"type": "object", "properties": properties}
+    return described if tool.shown_schema is None else described | {"outputSchema": output_schema(tool.shown_schema)}

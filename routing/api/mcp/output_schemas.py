@@ -1,0 +1,50 @@
+"""The output schema that a tool advertises: that of a whole report, which every outcome fits."""
+
+from typing import Any
+
+from reach_base.schema_parts import referred, with_children
+from routing.api.mcp.exchange import Json
+
+# A client throws away a result that fails its check, even that of a write. So only these are advertised, which
+# all validators read alike. Others assert `format`, divide in floating point, or have another dialect of patterns.
+_PORTABLE = {
+    *("type", "title", "description", "enum", "const", "properties", "required", "additionalProperties"),
+    *("items", "minItems", "maxItems", "minLength", "maxLength", "minimum", "maximum", "allOf", "anyOf", "$ref"),
+}
+_REPORT = {
+    "tool_name": {"type": "string"},
+    "status": {"type": "string", "description": "Only success has a result."},
+    "task_id": {"type": "string"},
+    "retrieved_at": {"type": ["string", "null"]},
+    "record_count": {"type": "integer"},
+    "partial_result": {"description": "Instead of result, when that was cut so that it no longer fits its schema."},
+    "truncated": {"type": "boolean"},
+    "degraded": {"type": "boolean", "description": "The service failed, and the result is a stand-in."},
+    "error": {"type": "object"},
+    "hint": {"type": "string"},
+}
+
+
+def output_schema(of_result: Json) -> Json:
+    names: dict[str, str] = {}
+    definitions: Json = {}
+
+    def portable(schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        kept = {keyword: rule for keyword, rule in schema.items() if keyword in _PORTABLE}
+        if "oneOf" in schema:
+            kept.setdefault("anyOf", schema["oneOf"])
+        if "prefixItems" in schema:
+            kept.pop("items", None)
+        if reference := kept.get("$ref"):
+            if reference not in names:
+                names[reference] = name = f"part{len(names) + 1}"
+                definitions[name] = portable(referred(of_result, reference))
+            kept["$ref"] = f"#/$defs/{names[reference]}"
+        return with_children(kept, portable)
+
+    properties = _REPORT | {"result": portable(of_result)}
+    required = ["tool_name", "status", "retrieved_at", "record_count"]
+    schema = {"type": "object", "properties": properties, "required": required}
+    return schema | ({"$defs": definitions} if definitions else {})

@@ -1,0 +1,88 @@
+"""The three tools that the gateway itself offers."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from reach_base.schemas import Schema, object_schema
+from registry.compiled import CapabilityEntry
+from routing.api.calls import MAX_WAIT_SECONDS
+from routing.api.mcp.exchange import Json
+from routing.calls.failures import Refusal, bad_input
+from routing.calls.request import ID, without_nulls
+from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS
+
+SEARCH, CALL, OUTCOME = "reach_search_tools", "reach_call_tool", "reach_get_outcome"
+TOPICS_NAMED = 30
+
+_READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
+_INPUTS = {
+    SEARCH: object_schema(
+        {
+            "query": {
+                "type": "string",
+                "pattern": r"\S",
+                "maxLength": MAX_QUERY_LENGTH,
+                "description": "What you need to do, in words.",
+            },
+            "limit": {"type": "integer", "minimum": 1, "maximum": 50, "default": MAX_RESULTS},
+        },
+        "query",
+    ),
+    CALL: object_schema(
+        {
+            "name": ID | {"description": f"A name that {SEARCH} gave."},
+            "arguments": {"type": "object", "description": "As that tool's inputSchema describes them."},
+        },
+        "name",
+    ),
+    OUTCOME: object_schema(
+        {
+            "task_id": ID | {"description": "From the result of the call."},
+            "wait_seconds": {
+                "type": "integer",
+                "minimum": 0,
+                "maximum": MAX_WAIT_SECONDS,
+                "default": 20,
+                "description": "How long to wait for an unfinished call.",
+            },
+            "cursor": {"type": "string", "maxLength": 4000, "description": "A result's next_cursor, to read on."},
+        },
+        "task_id",
+    ),
+}
+_VALIDATORS = {name: Schema(schema) for name, schema in _INPUTS.items()}
+NAMES = frozenset(_INPUTS)
+
+
+def outcome_tool() -> Json:
+    description = (
+        "Get the outcome of an earlier call that was waiting for approval or still running, "
+        "or more of a result that was cut. It never runs the call again."
+    )
+    return _tool(OUTCOME, description, _READS)
+
+
+def finding_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:
+    """The call tool is marked as the most dangerous of those that it can reach."""
+    topics = [tag for tag, _ in Counter(tag for tool in tools for tag in tool.tags).most_common(TOPICS_NAMED)]
+    search = f"Find the tools for a task among the {len(tools)} that you may use. Gives their names and input schemas."
+    reads = all(tool.is_read for tool in tools)
+    repeatable = all(tool.is_read or tool.idempotent for tool in tools)
+    hints = {"readOnlyHint": reads, "destructiveHint": not reads, "idempotentHint": repeatable}
+    return [
+        _tool(SEARCH, f"{search} Topics: {', '.join(topics)}." if topics else search, _READS),
+        _tool(CALL, f"Call a tool that {SEARCH} found.", hints),
+    ]
+
+
+def checked_arguments(name: str, arguments: Json) -> Json:
+    """With the defaults filled in. Raises a `Refusal`."""
+    arguments = without_nulls(arguments)
+    if problems := _VALIDATORS[name].problems(arguments):
+        raise Refusal(422, bad_input("invalid_params", "validation", "Correct them and call again.", problems))
+    properties = _INPUTS[name]["properties"]
+    return {field: rule["default"] for field, rule in properties.items() if "default" in rule} | arguments
+
+
+def _tool(name: str, description: str, hints: dict[str, bool]) -> Json:
+    return {"name": name, "description": description, "inputSchema": _INPUTS[name], "annotations": hints}

@@ -1,0 +1,62 @@
+"""A call's envelope as a tool result: a report for the model, and in `_meta` what only its host needs."""
+
+from reach_base import exact_json
+from reach_base.schemas import Schema
+from registry.compiled import CapabilityEntry
+from routing.api.mcp.attachments import detached
+from routing.api.mcp.exchange import Json
+from routing.api.mcp.own_tools import OUTCOME, SEARCH
+from routing.calls.envelope import Envelope
+from routing.calls.states import UNFINISHED, Status
+
+_GROUNDS = ("tool_name", "retrieved_at", "record_count")
+_FOR_THE_HOST = ("service", "latency_ms", "retry_count", "page_bytes", "fallback_task_id", "budget_left_ms")
+_FOLLOW = f"Do not repeat the call. Get its outcome from {OUTCOME}, with the task_id."
+_HINTS = {
+    **dict.fromkeys(UNFINISHED, f"It has not finished. {_FOLLOW}"),
+    Status.AWAITING_APPROVAL: f"Nothing has been done yet: tell the user that a person must approve this. {_FOLLOW}",
+    Status.SHADOWED: "This was only a rehearsal. Nothing was sent or changed, and there is no result.",
+}
+_CUT = f"The result is incomplete. For the rest, call {OUTCOME} with the task_id, and next_cursor as its cursor."
+# In place of hints that name REST routes.
+_ERROR_HINTS = {
+    "no_such_capability": f"Use a listed tool, or one that {SEARCH} finds if that is listed.",
+    "duplicate_write": _FOLLOW,
+}
+
+
+def call_result(envelope: Envelope, advertised: CapabilityEntry | None = None) -> Json:
+    """With a tool, the result is checked against the schema that it advertises."""
+    report, meta = _report(envelope), envelope["meta"]
+    schema = advertised and advertised.shown_schema
+    if schema and "result" in report and Schema(schema).problems(report["result"]):
+        report["partial_result"] = report.pop("result")
+    for_host = {name: envelope[name] for name in ("request_id", "trace_id")}
+    return tool_result(report) | {"_meta": for_host | {name: meta[name] for name in _FOR_THE_HOST if name in meta}}
+
+
+def tool_result(report: Json) -> Json:
+    text = exact_json.dumps_text(report)
+    files: list[Json] = []
+    if '"base64"' in text and "task_id" in report:
+        shown, files = detached(report, report["task_id"])
+        text = exact_json.dumps_text(shown)
+    content = [{"type": "text", "text": text}, *files]
+    return {"content": content, "structuredContent": report, "isError": "error" in report}
+
+
+def _report(envelope: Envelope) -> Json:
+    meta, status = envelope["meta"], envelope["status"]
+    report = {name: meta[name] for name in _GROUNDS} | {"status": status}
+    if envelope["task_id"]:
+        report["task_id"] = envelope["task_id"]
+    report |= {name: value for name, value in meta.items() if value and name not in (*_FOR_THE_HOST, "next")}
+    if link := meta.get("next"):
+        report |= {"next_cursor": link.partition("cursor=")[2], "hint": _CUT}
+    if status == Status.SUCCESS:
+        report["result"] = envelope["result"]
+    elif error := envelope["error"]:
+        report["error"] = error | {"hint": _ERROR_HINTS.get(error["code"], error["hint"])}
+    else:
+        report["hint"] = _HINTS[status]
+    return report

@@ -1,0 +1,118 @@
+"""What an MCP client is listed, and the results that it gets."""
+
+import base64
+from decimal import Decimal
+
+from hypothesis import given, settings
+from jsonschema import Draft7Validator
+
+from reach_base import exact_json
+from reach_base.schemas import Schema
+from routing.api.mcp.output_schemas import output_schema
+from tests.support.cast import ORDER, REFUND, configure, grant, query_order, refund_order
+from tests.support.http_service import Answer
+from tests.support.mcp import HANDSHAKE, Mcp
+from tests.support.values import json_values
+
+OWN = ["reach_search_tools", "reach_call_tool", "reach_get_outcome"]
+LINES = {"type": "array", "minItems": 30, "items": {"$ref": "#/$defs/Line"}, "$defs": {"Line": {"required": ["sku"]}}}
+GROUNDS = {"tool_name": "t", "status": "success", "retrieved_at": None, "record_count": 0}
+
+
+def test_a_list_is_the_callers_own_with_honest_hints_and_exact_schemas(gateway, mcp, stranger):
+    amount = {"type": "number", "maximum": Decimal("12345678901234567.10"), "default": None}
+    schema = {"type": "object", "properties": {"amount": amount, "anything": True}}
+    configure(capabilities=[refund_order(input_schema=schema)], grants=[grant("user:ann", "read")])
+    tools = Mcp(gateway.url, mcp.api.key, HANDSHAKE).tools(context={"user_id": "ann"})
+    assert tools["query_order"]["annotations"]["readOnlyHint"]
+    hints = tools["refund_order"]["annotations"]
+    assert (hints["readOnlyHint"], hints["destructiveHint"], hints["idempotentHint"]) == (False, True, False)
+    assert tools["refund_order"]["inputSchema"]["properties"] == {"amount": amount, "anything": {}}
+    assert list(mcp.tools()) == ["refund_order", "reach_get_outcome"]
+    assert list(Mcp(gateway.url, stranger.key).tools()) == ["reach_get_outcome"]
+    configure(agents=[{"name": "support", "requires_user": True}])
+    assert "must name its user" in mcp.send("tools/list")["error"]["message"]
+
+
+def test_many_tools_are_searched_and_called_instead_of_listed(gateway, mcp, shop):
+    many = [query_order(name=f"report_{number}", description="A report.", tags=["sales"]) for number in range(40)]
+    configure(capabilities=many, grants=[grant(action="write", effect="deny")])
+    tools = mcp.tools()
+    assert list(tools) == OWN and "sales" in tools[OWN[0]]["description"]
+    assert tools["reach_call_tool"]["annotations"]["readOnlyHint"]
+    found = mcp.call("reach_search_tools", {"query": "status of one order, or pay its money back", "limit": 50})
+    assert found["result"][0]["name"] == "query_order" and found["record_count"] == len(found["result"])
+    assert "refund_order" not in str(found)
+    assert mcp.call("reach_call_tool", {"name": "query_order", "arguments": ORDER})["tool_name"] == "query_order"
+    assert mcp.call("reach_call_tool", {"name": "refund_order", "arguments": REFUND})["status"] == "denied"
+    assert mcp.call("reach_search_tools", {"query": " "})["error"]["fields"][0]["field"] == "query"
+    assert len(shop.requests) == 1
+    assert len(Mcp(gateway.url, mcp.api.key, path="/mcp?tools=all").tools()) == 42
+
+
+def test_the_call_tool_is_as_dangerous_as_what_it_reaches(gateway, support):
+    tools = Mcp(gateway.url, support.key, path="/mcp?tools=search").tools()
+    assert list(tools) == OWN and tools["reach_call_tool"]["annotations"]["destructiveHint"]
+    assert "all or search" in Mcp(gateway.url, support.key, path="/mcp?tools=x").send("tools/list")["error"]["message"]
+
+
+def test_a_capability_cannot_pose_as_one_of_the_gateways_tools(mcp, shop):
+    configure(capabilities=[query_order(name="reach_get_outcome")])
+    names = [tool["name"] for tool in mcp.send("tools/list")["result"]["tools"]]
+    assert names == ["query_order", "refund_order", *OWN]
+    assert mcp.call("reach_get_outcome", ORDER)["error"]["code"] == "invalid_params" and shop.requests == []
+    assert mcp.call("reach_call_tool", {"name": "reach_get_outcome", "arguments": ORDER})["status"] == "success"
+
+
+def test_every_kind_of_result_is_grounded_and_fits_the_advertised_schema(mcp, shop):
+    lines = [{"sku": number} for number in range(30)]
+
+    def report(answer, meta=None, **fields):
+        configure(capabilities=[query_order(**{"output_schema": LINES, "retries": 0} | fields)])
+        shop.on("GET", "/orders/*", answer)
+        result = mcp.result("query_order", ORDER, **meta or {})
+        found = result["structuredContent"]
+        assert exact_json.loads(result["content"][0]["text"]) == found and found["tool_name"] == "query_order"
+        assert Schema(mcp.tools()["query_order"]["outputSchema"]).problems(found) == []
+        assert result["isError"] == ("error" in found)
+        return found
+
+    whole = report(Answer(json=lines), {"request_id": "r-1"})
+    assert (whole["result"], whole["record_count"]) == (lines, 30) and whole["retrieved_at"]
+    assert Schema(mcp.tools()["query_order"]["outputSchema"]).problems(whole | {"result": [{}] * 30})
+    assert report(None, {"request_id": "r-1"}, output_schema={"type": "object"})["partial_result"] == lines
+    assert report(Answer(status=503), fallback={"value": lines})["degraded"]
+    assert report(Answer(json=[]))["status"] == "failed"
+    assert report(None, requires_approval=True)["status"] == "awaiting_approval"
+
+    page = report(Answer(json=lines), max_output_size=256)
+    read = page["partial_result"]
+    assert page["truncated"] and "result" not in page and len(read) == page["record_count"] < 30
+    while "next_cursor" in page:
+        page = mcp.outcome(page, cursor=page["next_cursor"])
+        read += page["result"]
+    assert read == lines
+
+
+@settings(max_examples=40)
+@given(json_values)
+def test_whatever_fits_a_schema_fits_it_as_advertised_even_to_an_older_validator(value):
+    branches = [
+        {"type": "array", "prefixItems": [{"type": ["integer", "null"]}], "items": {"type": "string"}},
+        {"type": "object", "additionalProperties": {"$ref": "#"}},
+        {"type": "string", "pattern": "^a"},
+        {"type": "string", "not": {"$ref": "#/oneOf/2"}},
+        {"type": ["null", "boolean"]},
+    ]
+    if not Schema(schema := {"oneOf": branches}).problems(value):
+        Draft7Validator(output_schema(schema)).validate(GROUNDS | {"result": value})
+
+
+def test_a_whole_file_is_attached_and_a_cut_one_is_not(mcp, shop):
+    picture = b"\x89PNG\r\n\x1a\n" + bytes(600)
+    shop.on("GET", "/orders/*", Answer(body=picture, headers={"Content-Type": "image/png"}))
+    text, image = mcp.result("query_order", ORDER)["content"]
+    assert (image["type"], image["mimeType"], base64.b64decode(image["data"])) == ("image", "image/png", picture)
+    assert image["data"] not in text["text"]
+    configure(capabilities=[query_order(max_output_size=256)])
+    assert len(mcp.result("query_order", ORDER)["content"]) == 1
