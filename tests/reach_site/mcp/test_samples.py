@@ -1,0 +1,96 @@
+"""Every sample in docs/mcp.md runs, which also drives the official clients on both revisions."""
+
+import json
+import re
+import subprocess
+import sys
+from decimal import Decimal
+
+import pytest
+
+from audit.models import Entry
+from tests.support.cast import REFUND, configure, query_order, refund_order
+from tests.support.http_service import Answer
+from tests.support.installation import CHECKOUT, outside_environment
+from tests.support.mcp import NODE_FOLDER, Mcp, find_node
+from tests.support.programs import Program, find_program
+
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (CHECKOUT / "docs/mcp.md").read_text(), re.DOTALL)
+SAMPLES = dict(BLOCKS)
+# Clients would refuse a fitting result over the last two, were they advertised.
+ORDER_SCHEMA = {
+    "type": "object",
+    "required": ["status"],
+    "properties": {
+        "status": {"minLength": 300},
+        "total": {"multipleOf": Decimal("0.01")},
+        "placed": {"type": "string", "format": "date-time"},
+    },
+}
+# In place of a sample's search and call.
+DIRECT = {
+    "python": 'for name in "whole", "cut", "held": print((await call(name, {"order_id": "A1"}))["status"])',
+    "js": 'for (const name of ["whole", "cut", "held"]) console.log((await call(name, {order_id: "A1"})).status)',
+}
+
+
+@pytest.fixture
+def environment(gateway, support):
+    return outside_environment() | {"URL": gateway.url, "KEY": support.key, "NO_PROXY": "*", "no_proxy": "*"}
+
+
+def test_there_are_no_other_samples():
+    assert [language for language, _ in BLOCKS] == ["json", "python", "js", "sh"]
+
+
+def command_for(language, code):
+    return [sys.executable, "-c", code] if language == "python" else [find_node(), "--input-type=module", "-e", code]
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("language", ["python", "js"])
+def test_an_official_client_lists_searches_calls_and_completes_an_approval(
+    environment, shop, approver, tmp_path, language, mode
+):
+    configure(capabilities=[refund_order(requires_approval=True)])
+    command, person = command_for(language, SAMPLES[language].replace('"auto"', f'"{mode}"')), approver()
+
+    with Program(command, tmp_path / "output", env=environment, cwd=NODE_FOLDER) as client:
+        [waiting] = client.wait_for(person.queue)
+        assert shop.requests == []
+        person.decide(waiting)
+        assert client.process.wait(60) == 0, client.output()
+
+    assert client.output() == "reach_search_tools reach_call_tool reach_get_outcome\nrefund_order success\n"
+    assert [request.json() for request in shop.requests] == [REFUND]
+    assert Entry.objects.get(kind="call", capability="refund_order").request_id == "refund-A1"
+
+
+@pytest.mark.parametrize("language", ["python", "js"])
+def test_an_official_client_accepts_whole_cut_and_pending_results_of_listed_tools(environment, shop, language):
+    variants = {"whole": {}, "cut": {"max_output_size": 256}, "held": {"requires_approval": True}}
+    configure(capabilities=[query_order(name=name, output_schema=ORDER_SCHEMA, **variants[name]) for name in variants])
+    order = {"status": "s" * 300, "total": Decimal("19.99"), "placed": "yesterday"}
+    shop.on("GET", "/orders/A1", Answer(json=order))
+    code = re.sub(
+        r"(const )?found = .*refund.{0,2}status.{0,2}\)", DIRECT[language], SAMPLES[language], flags=re.DOTALL
+    )
+    command = command_for(language, code.replace("?tools=search", ""))
+
+    done = subprocess.run(command, env=environment, cwd=NODE_FOLDER, capture_output=True, text=True, timeout=60)
+
+    listed = "cut held query_order refund_order whole reach_get_outcome"
+    assert (done.stdout, done.stderr) == (f"{listed}\nsuccess\nsuccess\nawaiting_approval\n", "")
+
+
+def test_the_desktop_entry_connects(gateway, support):
+    text = SAMPLES["json"].replace("http://127.0.0.1:8900", gateway.url).replace("KEY", support.key)
+    server = json.loads(text)["mcpServers"]["agent-reach"]
+    assert Mcp(gateway.url, None, path=server["url"]).send("tools/list", headers=server["headers"])["result"]["tools"]
+
+
+def test_the_curl_command_names_its_request_and_user(environment):
+    find_program("curl")
+    done = subprocess.run(["sh", "-c", SAMPLES["sh"]], env=environment, capture_output=True, check=True)
+    assert json.loads(done.stdout)["result"]["structuredContent"]["status"] == "success"
+    assert Entry.objects.filter(kind="call", request_id="r-1", user="emp-42").exists()
