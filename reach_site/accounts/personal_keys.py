@@ -9,9 +9,9 @@ from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
 from audit.admin.display import shown
 from audit.admin.forms import SelectField, TextField, add_problems
-from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from reach_site.accounts.entering import page
+from reach_site.console.agents.snippets import mcp_snippets
 from registry import keys
 from registry.admin.base import author_of, person_of
 from registry.admin.keys import state_badge
@@ -52,13 +52,12 @@ def personal_keys_page(request: HttpRequest) -> HttpResponse:
 def _create(request: HttpRequest, agent: str, label: str, days: int) -> HttpResponse:
     name, user_id = agent.split(":", 1)
     secret = keys.create_personal_key(author_of(request), person_of(request), name, user_id, label, days)
-    server = {"type": "http", "url": f"{site_url()}/mcp", "headers": {"Authorization": f"Bearer {secret}"}}
     return page(
         request,
         "accounts/personal_key_made.html",
         title=_("Your new key for %(agent)s") % {"agent": name},
         secret=secret,
-        configuration=exact_json.pretty({"mcpServers": {"agent-reach": server}}),
+        snippets=mcp_snippets(site_url()),
     )
 
 

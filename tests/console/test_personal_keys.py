@@ -1,6 +1,5 @@
 import pytest
 
-from reach_base import exact_json
 from registry.keys import create_personal_key
 from registry.models import Key, Person
 from tests.console.test_people_and_keys import shown_once
@@ -28,8 +27,7 @@ def test_a_person_makes_a_key_uses_it_and_revokes_it(bob, page, gateway):
     page.get_by_label("Name").fill("<b>Laptop</b>")
     page.get_by_role("button", name="Create key").click()
     laptop = Api(gateway.url, page.locator("#shown-once").inner_text())
-    server = exact_json.loads(page.locator("#configuration").inner_text())["mcpServers"]["agent-reach"]
-    assert (server["url"], server["headers"]) == (f"{gateway.url}/mcp", {"Authorization": f"Bearer {laptop.key}"})
+    assert f"{gateway.url}/mcp" in page.locator("#connect").inner_text()
     assert laptop.tool_names() == ["query_order", "refund_order"]
     page.get_by_role("link", name="Done").click()
     page.get_by_role("row", name="<b>Laptop</b>").get_by_role("button", name="Revoke").click()
