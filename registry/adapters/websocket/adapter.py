@@ -1,0 +1,154 @@
+"""Each attempt has a connection of its own, so a reply can never be taken for another call's."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from reach_base.deadline import Deadline
+from reach_base.http.connection import open_stream
+from reach_base.http.errors import TransportError
+from reach_base.phases import phase
+from reach_base.problems import InvalidInput, Problem
+from registry.adapters import placeholders
+from registry.adapters.base import Attempt, Config, Limits, Login, Reply
+from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent
+from registry.adapters.feeds import Feed, FeedAdapter
+from registry.adapters.http import logins, outcomes
+from registry.adapters.http.base import OverHttp
+from registry.adapters.http.requests import with_query
+from registry.adapters.websocket import checks, config_schemas, messages
+from registry.adapters.websocket.feed import WebSocketFeed
+from registry.adapters.websocket.messages import Outgoing
+from registry.adapters.websocket.wire import Wire
+
+LOGIN_MESSAGE = "login_message"
+
+
+class WebSocketAdapter(OverHttp, FeedAdapter):
+    name = "websocket"
+    description = "WebSocket services: request and reply, or a pushed feed"
+    service_schema = config_schemas.SERVICE
+    endpoint_schema = config_schemas.ENDPOINT
+    credential_schemas = OverHttp.credential_schemas | {LOGIN_MESSAGE: config_schemas.LOGIN_MESSAGE}
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        super().__init__(checks.as_http(config), limits)
+
+    @classmethod
+    def server(cls, config: Config) -> str:
+        return super().server(checks.as_http(config))
+
+    @classmethod
+    def base_url(cls, config: Config) -> str | None:
+        return super().base_url(checks.as_http(config))
+
+    @classmethod
+    def default_action(cls, endpoint: Config) -> str:
+        return "write" if "message" in endpoint else "read"
+
+    @classmethod
+    def is_feed(cls, endpoint: Config) -> bool:
+        return endpoint.get("feed", False)
+
+    @classmethod
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        return list(checks.service_problems(config))
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        return list(checks.endpoint_problems(endpoint, input_schema))
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        by_message = login.type == LOGIN_MESSAGE
+        return list(checks.login_message_problems(login.config)) if by_message else super().check_login(login)
+
+    @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        if login.type == LOGIN_MESSAGE:
+            return ()
+        return list(map(checks.reworded, super().check_login_addresses(checks.as_http(config), login)))
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        return placeholders.problems_of(Outgoing.of, endpoint, params)
+
+    def execute(self, attempt: Attempt) -> Reply:
+        with closing(self._ask(attempt)) as wire, phase("transfer"):
+            return _first_reply(wire, self._reader(attempt.endpoint, attempt.login), attempt.deadline)
+
+    def open_feed(self, attempt: Attempt) -> Feed:
+        return WebSocketFeed(self._ask(attempt), self._reader(attempt.endpoint, attempt.login))
+
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        try:
+            self._open(Attempt({}, {}, deadline, True, login), Outgoing(path or "", [], None)).close()
+        except AdapterError as error:
+            # The URL need not take connections itself, but a health check's path must.
+            answered = isinstance(error.status, int) and error.status < HTTPStatus.INTERNAL_SERVER_ERROR
+            if path or not answered or isinstance(error, AuthenticationRefused):
+                raise
+
+    def connect(self, login: Login | None, deadline: Deadline) -> None:
+        """No connection is kept, so there is none to open ahead."""
+
+    def _ask(self, attempt: Attempt) -> Wire:
+        try:
+            outgoing = Outgoing.of(attempt.endpoint, attempt.params)
+        except InvalidInput as error:
+            raise NotSent(f"The parameters cannot be sent: {error}.", code="invalid_params", transient=False) from None
+        return self._open(attempt, outgoing)
+
+    def _open(self, attempt: Attempt, outgoing: Outgoing) -> Wire:
+        by_message = attempt.login if attempt.login and attempt.login.type == LOGIN_MESSAGE else None
+        attempt = replace(attempt, login=None) if by_message else attempt
+        request, credential = self.request(attempt, "GET", outgoing.path, {}), logins.present(attempt.login)
+        request = credential.signed(replace(request, target=with_query(request.target, outgoing.query)))
+        with ExitStack() as on_failure:
+            try:
+                with phase("connect"):
+                    route = self._transport.route
+                    stream = open_stream(route, attempt.deadline.for_connecting(), credential.certificate)
+            except TransportError as error:
+                raise outcomes.transport_error(error) from None
+            wire = Wire(stream, route.origin, self.config.get("subprotocol"), self.limits.reply_bytes)
+            on_failure.callback(wire.close)
+            if refusal := wire.shake_hands(request, attempt.deadline):
+                raise _unsent(outcomes.status_error(refusal))
+            if by_message:
+                self._log_in(wire, by_message, attempt.deadline)
+            if outgoing.message is not None:
+                wire.send(outgoing.message, attempt.deadline)
+            on_failure.pop_all()
+            return wire
+
+    def _log_in(self, wire: Wire, login: Login, deadline: Deadline) -> None:
+        try:
+            wire.send(messages.encoded(login.config["message"], {"secret": login.secret}), deadline)
+            answer = _first_reply(wire, self._reader(login.config, login), deadline).value
+            if not messages.holds(login.config, "success_when", answer):
+                raise AuthenticationRefused("The service did not accept the credential.", body=answer)
+        except AdapterError as error:
+            if error.code == "no_answer" and error.status and not error.transient:
+                raise AuthenticationRefused(error.message, status=error.status, body=error.body) from None
+            raise _unsent(error) from None
+
+    def _reader(self, settings: Config, login: Login | None) -> Callable[[bytes], Reply | None]:
+        return partial(messages.reply_in, settings=settings, secrets=self.secrets_on_the_wire(login) if login else [])
+
+
+def _first_reply(wire: Wire, reply_in: Callable[[bytes], Reply | None], deadline: Deadline) -> Reply:
+    while (reply := reply_in(wire.receive(deadline))) is None:
+        pass
+    return reply
+
+
+def _unsent(error: AdapterError) -> AdapterError:
+    """For a failure before the call's own message, whatever it would mean after."""
+    if not error.may_have_acted:
+        return error
+    details = {name: getattr(error, name) for name in ("transient", "status", "content_type", "body", "retry_after")}
+    return NotSent(error.message, code=None if error.transient and error.code != "timeout" else error.code, **details)

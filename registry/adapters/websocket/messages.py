@@ -1,0 +1,101 @@
+"""Fills parameters into a handshake and a message, and reads what comes back."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.conditions import ConditionError, compiled
+from reach_base.http.messages import Response
+from reach_base.problems import raise_if_any
+from registry.adapters import placeholders
+from registry.adapters.base import Config, Reply
+from registry.adapters.errors import ServiceFault
+from registry.adapters.http.arguments import Arguments
+from registry.adapters.http.content import Unexpected, result_of
+from registry.adapters.http.endpoint import Endpoint
+from registry.adapters.http.paths import path_template
+from registry.adapters.http.values import scalar_text, url_pair
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    path: str
+    query: list[str]
+    message: bytes | None
+
+    @classmethod
+    def of(cls, endpoint: Config, params: Mapping[str, Any]) -> "Outgoing":
+        """Raises `InvalidInput`."""
+        used = names_used(endpoint)
+        placeholders.refuse_unused(params, (name for names in used.values() for name in names))
+        path = ""
+        if "path" in endpoint:
+            arguments = Arguments(Endpoint({"path": endpoint["path"]}), {n: params.get(n) for n in used["path"]})
+            raise_if_any(arguments.problems)
+            path = arguments.path
+        query = [
+            url_pair(name, placeholders.fill(scalar_text(value), params))
+            for name, value in endpoint.get("query", {}).items()
+            if not _is_left_out(value, params)
+        ]
+        return cls(path, query, encoded(endpoint["message"], params) if "message" in endpoint else None)
+
+
+def encoded(template: Any, params: Mapping[str, Any]) -> bytes:
+    return exact_json.dumps(_filled(template, params))
+
+
+def names_used(endpoint: Config) -> dict[str, list[str]]:
+    """The parameters in each field of an endpoint."""
+    in_path = list(path_template(endpoint["path"]).placeholders) if "path" in endpoint else []
+    return {"path": in_path} | {field: names_in(endpoint.get(field)) for field in ("query", "message")}
+
+
+def names_in(template: Any) -> list[str]:
+    return placeholders.names_in(*(text for _, text in texts_in(template)))
+
+
+def texts_in(template: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in it, with the nearest key above that text."""
+    if isinstance(template, str):
+        yield key, template
+    elif isinstance(template, dict):
+        for name, item in template.items():
+            yield from texts_in(item, name)
+    elif isinstance(template, list):
+        for item in template:
+            yield from texts_in(item, key)
+
+
+def reply_in(data: bytes, settings: Config, secrets: list[str]) -> Reply | None:
+    """None for a message that `reply_when` skips."""
+    try:
+        value = result_of(Response(200, {}, data), settings.get("reply", "json"), secrets)
+    except Unexpected as cause:
+        raise ServiceFault(f"The message {cause}.", code="unexpected_reply", transient=False) from None
+    return Reply(value) if "reply_when" not in settings or holds(settings, "reply_when", value) else None
+
+
+def holds(settings: Config, field: str, value: Any) -> bool:
+    try:
+        return compiled(settings[field]).holds({"result": value})
+    except ConditionError as error:
+        message = f"A message cannot be tested by {field}: {error}."
+        raise ServiceFault(message, code="unexpected_reply", transient=False, body=value) from None
+
+
+def _filled(template: Any, params: Mapping[str, Any]) -> Any:
+    """A text that is only a placeholder takes the value as it is. Keys are never filled."""
+    if isinstance(template, dict):
+        return {name: _filled(item, params) for name, item in template.items() if not _is_left_out(item, params)}
+    if isinstance(template, list):
+        return [_filled(item, params) for item in template]
+    if not isinstance(template, str):
+        return template
+    name = placeholders.sole_name(template)
+    return params[name] if name and name in params else placeholders.fill(template, params)
+
+
+def _is_left_out(template: Any, params: Mapping[str, Any]) -> bool:
+    return isinstance(template, str) and placeholders.sole_name(template) not in (None, *params)
