@@ -25,10 +25,12 @@ SILENCE_SECONDS = 5
 _PASSING = (429, 503)
 
 _live: set["_Subscription"] = set()
+# A change to the registry wakes every subscription at once, which must not take a thread for each.
+_checking = asyncio.Semaphore(8)
 
 
 async def subscribe(connection: Connection, incoming: Incoming) -> None:
-    """Ends only by being refused or cancelled."""
+    """Lasts until it is refused or cancelled, or the client has gone."""
 
     def parse(_: Snapshot, __: Caller) -> tuple[CallRequest, float]:
         fields = incoming.fields()
@@ -66,7 +68,7 @@ class _Subscription:
         self._told = b""
 
     async def deliver(self) -> None:
-        while True:
+        while not self.connection.ended.is_set():
             try:
                 await self._take_turn()
             except Refusal as refusal:
@@ -81,7 +83,8 @@ class _Subscription:
             await self.unchecked.wait()
             self.unchecked.clear()
             try:
-                await self.connection.as_caller(self._check)
+                async with _checking:
+                    await self.connection.as_caller(self._check)
             except Refusal as refusal:
                 if refusal.status not in _PASSING:
                     raise
