@@ -86,7 +86,7 @@ class Connection:
 
     async def refuse(self, id_: Id, refusal: Refusal, about_earlier_call: bool = False) -> None:
         assert refusal.envelope
-        fields = refusal.envelope | {"http_status": refusal.status}
+        fields: dict[str, Any] = refusal.envelope | {"http_status": refusal.status}
         if about_earlier_call and refusal.status != 409:
             # Not being told about a call must not read as "it changed nothing".
             fields["error"] = fields["error"] | {"side_effect": "unknown"}

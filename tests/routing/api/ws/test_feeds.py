@@ -127,3 +127,15 @@ def test_a_feed_is_closed_with_its_subscription_or_connection(gateway, support, 
         wait_until(lambda: len(prices.listeners) == 1)
 
     wait_until(lambda: not prices.listeners)
+
+
+def test_a_login_message_is_a_credential_like_any_other(support, prices):
+    config = {"message": {"do": "login", "token": "{secret}"}, "success_when": "result.ok"}
+    login = {"name": "prices-key", "service": "prices", "type": "login_message", "secret": SECRET, "config": config}
+    configure(
+        services=[{"name": "prices", "adapter": "websocket", "config": {"base_url": f"{prices.url}/open"}}],
+        credentials=[login],
+    )
+
+    assert support.call("quote", {"sku": SECRET})["result"] == {"do": "quote", "sku": "[redacted]"}
+    assert prices.messages[0] == {"do": "login", "token": SECRET}
