@@ -1,7 +1,6 @@
 """Answers "can this agent do this?" with the gate's own checks. Nothing is sent, and nothing is stored."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from django import forms
@@ -18,6 +17,7 @@ from audit.admin.display import badge, lines, side_by_side
 from audit.admin.forms import SelectField, TextField, YamlField
 from audit.admin.pages import Line
 from reach_base import exact_json
+from reach_site.console.agents.abilities import before_rules
 from registry.admin.fields import named_choices
 from registry.compiled import CapabilityEntry, RuleEntry
 from registry.models import Capability, Rule
@@ -27,12 +27,10 @@ from routing.calls.authentication import in_context
 from routing.calls.checks import check
 from routing.calls.failures import Refusal
 from routing.calls.request import ID, CallRequest
-from routing.policy.access import decide
 from routing.policy.caller import Caller
 from routing.policy.credentials import mapped_credential
 from routing.policy.decision import Decision
 from routing.policy.risk import assess
-from routing.policy.rules import judge
 
 
 class ParamsField(YamlField):
@@ -104,8 +102,7 @@ def _decision(
     snapshot: Snapshot, caller: Caller, tool: CapabilityEntry, params: dict[str, Any] | None, context: dict[str, Any]
 ) -> Decision:
     if params is None:
-        access = decide(snapshot, caller, tool)
-        return judge(replace(snapshot, rules=[]), caller, tool, access, {}, context) if access.routes else access
+        return before_rules(snapshot, caller, tool, context)
     try:
         return check(snapshot, caller, CallRequest(tool.name, params, context))[1]
     except Refusal as refusal:

@@ -5,6 +5,7 @@ from django.views.generic import RedirectView
 
 from approvals.views import Hooks
 from reach_site.console.access_check import access_check
+from reach_site.console.agents.views import agent_page
 from reach_site.console.catalogue.views import catalogue
 from reach_site.console.endings import call_endings
 from reach_site.console.guards import find_page
@@ -23,6 +24,7 @@ urlpatterns = [
     path("admin/import/", include("reach_site.console.importing.views")),
     path("admin/reviews/", admin.site.admin_view(review_queue), name="reviews"),
     path("admin/access-check/", admin.site.admin_view(access_check), name="access-check"),
+    path("admin/registry/agent/named/<name>/", admin.site.admin_view(agent_page), name="agent-page"),
     path("admin/traces/", admin.site.admin_view(trace_page), name="trace"),
     path("admin/usage/", admin.site.admin_view(usage_page), name="usage"),
     path("admin/health/", include("reach_site.console.health")),
