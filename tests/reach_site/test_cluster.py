@@ -14,6 +14,7 @@ from tests.support.api import Api
 from tests.support.certificates import Authority
 from tests.support.http_service import run_http_service
 from tests.support.installation import master_key
+from tests.support.mcp import HANDSHAKE, Mcp
 from tests.support.payments import hold_requests, open_shop, paid_orders, pay
 from tests.support.programs import free_port, wait_until
 
@@ -67,26 +68,37 @@ def test_a_worker_frozen_past_its_lease_leaves_an_unknown_and_then_a_late_outcom
     assert paid_orders(service) == ["A1"]
 
 
-def test_a_revocation_stops_the_next_request_in_every_web_process(cluster, service):
+def test_web_processes_need_no_session_and_a_revocation_stops_the_next_request_in_each(cluster, service):
     cluster.variables["REACH_INLINE"] = "true"
     api = open_shop(cluster, service)
     server = cluster.start_server("--workers", 2)
     server.wait_for(lambda: len(cluster.rows("SELECT 1 FROM calls_process")) == 2)
     pids = [int(name.rpartition(":")[2]) for (name,) in cluster.rows("SELECT name FROM calls_process")]
 
-    def outcomes():
+    def by_rest():
+        return Api(cluster.url, api.key).call("query_order", cast.ORDER).outcome[:2]
+
+    def handshake():
+        hello = {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+        return Mcp(cluster.url, api.key, HANDSHAKE).send("initialize", **hello)["result"]["protocolVersion"]
+
+    def by_mcp():
+        return Mcp(cluster.url, api.key, HANDSHAKE).call("query_order", cast.ORDER)["status"]
+
+    def outcomes(requests=(by_rest, by_rest)):
         """One from each process: while the other is stopped, only it can accept a new connection."""
-        for other in pids:
+        for other, request in zip(pids, requests, strict=True):
             os.kill(other, signal.SIGSTOP)
             try:
-                yield Api(cluster.url, api.key).call("query_order", cast.ORDER).outcome[:2]
+                yield request()
             finally:
                 os.kill(other, signal.SIGCONT)
 
     assert list(outcomes()) == [(200, "success")] * 2
+    assert list(outcomes([handshake, by_mcp])) == [HANDSHAKE, "success"]
     cluster.apply({"grants": [cast.grant(effect="deny")]})
     assert list(outcomes()) == [(403, "denied")] * 2
-    assert len(service.requests) == 2
+    assert len(service.requests) == 3
 
     server.process.terminate()
     assert server.process.wait(30) == 0
