@@ -165,6 +165,14 @@ class Adapter(ABC):
         return False
 
     @classmethod
+    def own_job(cls, endpoint: Config) -> dict[str, Any] | None:
+        """For a protocol whose replies are jobs: the route's `job`, unless the route has one.
+
+        With `may_end_at_once`, a first reply for which `done_when` holds is the result.
+        """
+        return None
+
+    @classmethod
     def pool_size(cls, limits: Limits) -> int:
         """How many attempts it can make at once without one waiting for another."""
         return limits.http_connections

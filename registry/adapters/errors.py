@@ -65,6 +65,18 @@ class GrantRevoked(NoToken):
     transient = False
 
 
+class HeldForReview(NotSent):
+    """The service no longer describes the operation as a person accepted it."""
+
+    code = "held_for_review"
+    transient = False
+
+    def __init__(self, message: str, change: str) -> None:
+        super().__init__(message)
+        # Differs from one change to the next.
+        self.change = change
+
+
 class NoAnswer(AdapterError):
     """The request left, or may have, and no complete answer came back."""
 

@@ -23,8 +23,9 @@ class RouteEntry:
 
     @classmethod
     def of(cls, row: models.Route) -> "RouteEntry":
-        deletes = adapter_class(row.service.adapter).deletes(row.endpoint)
-        return cls(row.position, row.service.name, row.endpoint, row.options, deletes)
+        adapter = adapter_class(row.service.adapter)
+        options = ({"job": job} if (job := adapter.own_job(row.endpoint)) else {}) | row.options
+        return cls(row.position, row.service.name, row.endpoint, options, adapter.deletes(row.endpoint))
 
     @property
     def priority(self) -> int:

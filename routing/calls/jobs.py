@@ -17,12 +17,12 @@ DEFAULT_TIMEOUT_SECONDS = 3600
 def follow(call: Call, route: RouteEntry, reply: Reply) -> Reply | AdapterError | None:
     """The job's outcome, or None once the call is queued for its next look."""
     changes = {}
-    if call.polling:
-        if outcome := replies.job_outcome(route, reply):
-            return outcome
-    elif isinstance(params := replies.job_params(route, reply), AdapterError):
-        return params
-    else:
+    may_have_ended = call.polling or route.options["job"].get("may_end_at_once")
+    if may_have_ended and (outcome := replies.job_outcome(route, reply)):
+        return outcome
+    if not call.polling:
+        if isinstance(params := replies.job_params(route, reply), AdapterError):
+            return params
         call.request["job"] = params
         seconds = int(route.options["job"].get("timeout_sec", DEFAULT_TIMEOUT_SECONDS))
         expires_at = timezone.now() + timedelta(seconds=seconds)
