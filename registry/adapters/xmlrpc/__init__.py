@@ -1,0 +1,5 @@
+"""Calls an XML-RPC method."""
+
+from registry.adapters.xmlrpc.adapter import XmlRpcAdapter
+
+ADAPTER = XmlRpcAdapter

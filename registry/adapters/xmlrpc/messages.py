@@ -1,0 +1,110 @@
+"""The standard library's XML-RPC codec, made exact and kept from resolving entities."""
+
+import base64
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+from xml.parsers.expat import ExpatError
+from xmlrpc.client import MAXINT, MININT, Fault, Marshaller, ResponseError, Unmarshaller
+
+from defusedxml.xmlrpc import DefusedExpatParser
+
+from reach_base import exact_json
+from reach_base.problems import field_path
+from registry.adapters.http.content import MAX_REPLY_DEPTH
+from registry.adapters.payloads import blob, encoded
+from registry.adapters.remote_calls import Path, refused
+
+TYPES = ("dateTime", "base64", "double")
+
+
+class Unreadable(Exception):
+    pass
+
+
+def typed(value: Any, types: Mapping[str, str], path: Path = ()) -> Any:
+    """With dates and bytes where `types` names them. Raises `InvalidInput`."""
+    kind = types.get(next((step for step in reversed(path) if isinstance(step, str)), ""))
+    if isinstance(value, list):
+        return [typed(item, types, (*path, place)) for place, item in enumerate(value)]
+    if kind and value is not None:
+        return {"dateTime": _date, "base64": _bytes, "double": _double}[kind](value, path)
+    if isinstance(value, dict):
+        return {key: typed(item, types, (*path, key)) for key, item in value.items()}
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise refused(path, "is beyond XML-RPC's 64-bit integers")
+    return value
+
+
+def call(method: str, arguments: list[Any]) -> bytes:
+    # A parser would turn a bare carriage return into a line feed.
+    params = _Writer(allow_none=True).dumps(tuple(arguments)).replace("\r", "&#13;")
+    return f'<?xml version="1.0"?>\n<methodCall><methodName>{method}</methodName>\n{params}</methodCall>'.encode()
+
+
+def result(body: bytes, charset: str | None) -> Any:
+    """Raises `Fault` or `Unreadable`."""
+    reader = _Reader()
+    parser = DefusedExpatParser(reader, forbid_dtd=True)
+    try:
+        parser.feed(body.decode(charset) if charset else body)
+        parser.close()
+        values = list(reader.close())
+    except Fault as fault:
+        values = [fault.faultCode, fault.faultString]
+        raise (Unreadable() if exact_json.value_problems(values) else fault) from None
+    except (ExpatError, ResponseError, ValueError, TypeError, LookupError, ArithmeticError):
+        raise Unreadable from None
+    if reader.getmethodname() or len(values) > 1 or exact_json.value_problems(values, MAX_REPLY_DEPTH):
+        raise Unreadable
+    return values[0] if values else None
+
+
+def _date(value: Any, path: Path) -> datetime:
+    try:
+        moment = datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        raise refused(path, "must be a date and time such as 2026-01-31T09:30:00") from None
+    if moment.tzinfo or re.search(r"[.,]0*[1-9]", value):
+        raise refused(path, "must have no time zone or fraction of a second, as XML-RPC has neither")
+    return moment
+
+
+def _bytes(value: Any, path: Path) -> bytes:
+    return encoded(field_path(path), value, "binary")
+
+
+def _double(value: Any, path: Path) -> Decimal:
+    if isinstance(value, bool) or not isinstance(value, int | Decimal):
+        raise refused(path, "must be a number")
+    return Decimal(value)
+
+
+class _Writer(Marshaller):
+    def _number(self, value: int | Decimal, write: Callable[[str], object]) -> None:
+        tag = "double" if isinstance(value, Decimal) else "int" if MININT <= value <= MAXINT else "i8"
+        write(f"<value><{tag}>{exact_json.number_text(value)}</{tag}></value>\n")
+
+    dispatch: Any = {**Marshaller.dispatch, int: _number, Decimal: _number}
+
+
+def _reads(convert: Callable[[str], Any]) -> Callable[[Unmarshaller, str], None]:
+    def end(reader: Unmarshaller, text: str) -> None:
+        reader.append(convert(text.strip()))
+
+    return end
+
+
+class _Reader(Unmarshaller):
+    dispatch: Any = {
+        **Unmarshaller.dispatch,
+        **dict.fromkeys(
+            ("double", "float", "bigdecimal"),
+            _reads(lambda text: number if (number := Decimal(text)).is_finite() else text),
+        ),
+        "base64": _reads(lambda text: blob(base64.b64decode("".join(text.split()), validate=True))),
+        # Only the dashes are added, as some servers append a zone or a fraction.
+        "dateTime.iso8601": _reads(lambda text: re.sub(r"^(\d{4})(\d\d)(\d\d)(?=T)", r"\1-\2-\3", text)),
+    }
