@@ -51,11 +51,11 @@ def ask(author: Author, name: str, present: Document | None, adapter: str, url: 
     record = partial(record_change, author.name, f"import into {name}", {})
     if published:
         credential = _credential(published)
-        record({"asked": address or name, "credential": credential.name if credential else None})
+        record({"asked": address or name, "as": credential.name if credential else None})
         with about(name):
             return found, _masked_answer(found, published, credential)
     with closing(_unregistered(found, present, url)) as unregistered:
-        record({"asked": url, "credential": None})
+        record({"asked": url, "as": None})
         with about(name):
             try:
                 return found, numbered(_discover(found, unregistered, None))

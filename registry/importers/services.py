@@ -30,7 +30,8 @@ def require_adapter(adapter: str, service: Document | None) -> None:
     if service and service["adapter"] != adapter:
         cause = f"{service['name']} uses the {service['adapter']} adapter, and this needs {adapter}"
         raise InvalidInput(Problem("service", cause))
-    adapter_class(adapter)
+    if cause := adapter_class(adapter).unavailable:
+        raise InvalidInput(Problem("", cause))
 
 
 def address_in(adapter: str, config: Config) -> str:

@@ -16,7 +16,9 @@ from tests.console.conftest import NOWHERE
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast
 from tests.support.browser import log_in_as_new
+from tests.support.graphql_shop import GraphqlShop
 from tests.support.http_service import Answer, run_http_service
+from tests.support.remote_calls import register, run_behind_http
 
 IMPORT = "/admin/import/"
 
@@ -96,6 +98,17 @@ def test_an_owner_cannot_import_for_another_team(owner):
     cast.configure(services=[cast.http_service("shop", NOWHERE, team="vault-team")])
     assert "list_bins" not in owner.read(preview) + owner.send(preview, chosen="0").text
     assert not Proposal.objects.exists()
+
+
+def test_with_no_file_or_url_the_service_is_asked(admin):
+    with run_behind_http(GraphqlShop()) as shop:
+        assert "Choose a file" in admin.submit(IMPORT, name="erp", **shop.config).text
+        assert "with its credential first" in admin.submit(IMPORT, name="erp", adapter="graphql", **shop.config).text
+        register("graphql", shop.config)
+        preview = admin.submit(IMPORT, service="erp")
+    assert "<code>mutation refund</code>" in preview.text
+    admin.send(place(preview), chosen="0")
+    assert drafts() == ["order"]
 
 
 def test_an_owner_has_only_an_accepted_address_fetched(owner):

@@ -14,7 +14,9 @@ from tests.support import cast
 from tests.support.api import Api
 from tests.support.descriptions import NOWHERE, openapi, operation, parameter
 from tests.support.gitea import run_gitea
+from tests.support.graphql_shop import GraphqlShop
 from tests.support.installation import REACH, Installation
+from tests.support.remote_calls import register, run_behind_http
 
 PATHS = {
     "/bins": {"get": operation("list_bins", tags=["Bins"]), "post": operation("add_bin"), "trace": {}},
@@ -39,6 +41,14 @@ def test_a_dry_run_prints_what_would_happen_and_changes_nothing(reach):
     assert "Skipped TRACE /bins: it uses TRACE" in done.stdout
     assert done.stderr == ""
     assert not (Service.objects.exists() or ImportedOperation.objects.exists())
+
+
+def test_with_no_source_the_service_is_asked(reach):
+    with run_behind_http(GraphqlShop()) as shop:
+        register("graphql", shop.config)
+        done = reach.run("import", "--service", "erp", "--only", "query order", "--activate")
+    assert f"erp (GraphQL) at {shop.config['base_url']}" in done.stdout
+    assert states() == {"order": "active"}
 
 
 def test_chosen_operations_become_drafts_and_importing_again_prints_the_difference(reach):

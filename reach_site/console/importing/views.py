@@ -71,7 +71,7 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
         keys = _chosen(request, found)
         ticked = keys.keys()
         try:
-            if not keys:
+            if not (keys or (found.config and found.present_config)):
                 raise InvalidInput(Problem("", _("Tick at least one operation.")))
             outcome = import_operations(author_of(request), found, list(keys.values()), team=team)
             holding.discard(person_of(request), token)

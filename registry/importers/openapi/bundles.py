@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem
 from registry.importers.openapi.references import once, steps_of, without
-from registry.importers.openapi.schemas import ANNOTATIONS, ONE_SCHEMA, SCHEMA_LISTS, Converter
+from registry.importers.openapi.schemas import ANNOTATIONS, ONE_SCHEMA, SCHEMA_LISTS
 from registry.importers.operations import Unusable
 from registry.kinds.base import Document
 
@@ -24,8 +24,8 @@ SHORT_DEFINITION = 200
 
 
 class Bundler:
-    def __init__(self, converter: Converter) -> None:
-        self._definition = converter.definition
+    def __init__(self, definition: Callable[[str], Document]) -> None:
+        self._definition = definition
         self._sizes: dict[str, int] = {}
         self._flat: dict[str, Document] = {}
         self._parts = self._characters = 0

@@ -29,6 +29,7 @@ from registry.importers.operations import (
     is_json,
 )
 from registry.importers.prose import describe_operation, one_line
+from registry.importers.typed_schemas import skipped_if_unusable
 from registry.kinds.base import Document
 
 
@@ -51,7 +52,7 @@ class _Reader:
         self._is_swagger = is_swagger
         self._references = References(document)
         converter = Converter(self._references)
-        self._bundler = Bundler(converter)
+        self._bundler = Bundler(converter.definition)
         self._arguments = ArgumentReader(converter, self._bundler)
         self.security = Security(document)
         self.raw_operations: list[Document] = []
@@ -72,12 +73,8 @@ class _Reader:
             yield Operation("WEBHOOK", name, skipped="is sent by the service, not to it")
 
     def _operation(self, operation: Operation, item: Document, raw: Any) -> Operation:
-        try:
+        with skipped_if_unusable(operation):
             self._fill(operation, item, self._references.mapping(raw, "a definition"))
-        except Unusable as reason:
-            operation.skipped = str(reason)
-        except RecursionError:
-            operation.skipped = "has schemas that are nested too deeply"
         return operation
 
     def _fill(self, operation: Operation, item: Document, raw: Document) -> None:

@@ -1,0 +1,1 @@
+"""Reads GraphQL schemas."""

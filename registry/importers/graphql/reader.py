@@ -1,0 +1,95 @@
+"""Each field of the query and mutation types becomes an operation, whose parameters are the field's arguments."""
+
+from typing import Any
+
+from graphql import (
+    GraphQLError,
+    GraphQLSchema,
+    build_client_schema,
+    build_schema,
+    get_nullable_type,
+    is_enum_type,
+    is_input_object_type,
+    is_list_type,
+    is_required_argument,
+)
+
+from reach_base.problems import InvalidInput, Problem, printable
+from registry.importers.graphql.selections import selection
+from registry.importers.operations import Description, Operation
+from registry.importers.prose import describe_operation
+from registry.importers.typed_schemas import NamedSchemas, described, nullable, record, skipped_if_unusable
+from registry.kinds.base import Document
+
+_SCALARS: dict[str, Document] = {
+    "String": {"type": "string"},
+    "ID": {"type": ["string", "integer"]},
+    "Int": {"type": "integer"},
+    "Float": {"type": "number"},
+    "Boolean": {"type": "boolean"},
+}
+
+
+def read_schema(given: Any) -> Description:
+    """From the result of introspection, or the bytes of a file in the schema language."""
+    schema, schemas = _built(given), NamedSchemas()
+    roots = {"query": schema.query_type, "mutation": schema.mutation_type}
+    operations = [
+        _operation(schema, schemas, kind, name, field)
+        for kind, root in roots.items()
+        for name, field in (root.fields if root else {}).items()
+    ]
+    return Description("GraphQL", "", "", None, operations)
+
+
+def _built(given: Any) -> GraphQLSchema:
+    try:
+        if isinstance(given, bytes):
+            # Files of a federated or annotated schema use directives that they do not declare.
+            return build_schema(given.decode("utf-8-sig"), assume_valid=True)
+        return build_client_schema(given, assume_valid=True)
+    except UnicodeDecodeError:
+        cause = "is not UTF-8 text"
+    except GraphQLError as error:
+        place = f" (line {error.locations[0].line})" if error.locations else ""
+        cause = f"is not a valid GraphQL schema{place}: {printable(error.message, 200)}"
+    except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
+        cause = f"is not a valid GraphQL schema: {printable(str(error), 200)}"
+    raise InvalidInput(Problem("", cause))
+
+
+def _operation(schema: GraphQLSchema, schemas: NamedSchemas, kind: str, name: str, field: Any) -> Operation:
+    operation = Operation(kind, name, identifier=name, description=describe_operation("", field.description or ""))
+    operation.tags = [kind, *(["deprecated"] if field.deprecation_reason is not None else [])]
+    with skipped_if_unusable(operation):
+        operation.input_schema = schemas.bundle(_inputs(schemas, field.args))
+        variables = ", ".join(f"${each}: {_variable_type(argument)}" for each, argument in field.args.items())
+        arguments = ", ".join(f"{each}: ${each}" for each in field.args)
+        call = f"{name}({arguments})" if arguments else name
+        head = f"{kind} {name}({variables})" if variables else f"{kind} {name}"
+        operation.endpoint = {"query": f"{head} {{ {call}{selection(schema, field.type)} }}"}
+    return operation
+
+
+def _variable_type(argument: Any) -> str:
+    """An argument with a default takes a variable that may be left out."""
+    return str(argument.type if is_required_argument(argument) else get_nullable_type(argument.type))
+
+
+def _inputs(schemas: NamedSchemas, inputs: dict[str, Any]) -> Document:
+    properties = {name: described(_value(schemas, each.type), each.description) for name, each in inputs.items()}
+    return record(properties, [name for name, each in inputs.items() if is_required_argument(each)])
+
+
+def _value(schemas: NamedSchemas, declared: Any) -> Document:
+    kind = get_nullable_type(declared)
+    if is_list_type(kind):
+        schema = {"type": "array", "items": _value(schemas, kind.of_type)}
+    elif is_input_object_type(kind):
+        return schemas.reference(kind.name, lambda: _inputs(schemas, kind.fields))
+    elif is_enum_type(kind):
+        schema = {"type": "string", "enum": list(kind.values)}
+    else:
+        schema = _SCALARS.get(kind.name) or described({"description": f"({kind.name})"}, kind.description)
+    # To a mutation, null often means "clear this field".
+    return nullable(schema) if kind is declared else schema
