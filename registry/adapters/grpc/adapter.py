@@ -1,0 +1,176 @@
+"""Ties the parts together: find the method, build its message, call it, read the reply."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+
+from reach_base.deadline import Deadline
+from reach_base.phases import phase
+from reach_base.problems import InvalidInput, Problem, field_path
+from reach_base.schemas import object_schema
+from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
+from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault
+from registry.adapters.grpc import descriptors, values
+from registry.adapters.grpc.calls import HEALTH, Calls
+from registry.adapters.grpc.channels import Channels
+from registry.adapters.http.base import OverHttp
+from registry.adapters.http.config_schemas import SERVICE, text
+from registry.adapters.http.credential_schemas import CREDENTIALS
+from registry.adapters.http.requests import checked_credential
+from registry.adapters.http.values import scalar_text
+from registry.adapters.remote_calls import before_sending, sending_params
+
+# How soon a method that the server has changed is noticed.
+REFLECTION_SECONDS = 60
+# A health check's reply whose one field, the status, is SERVING.
+_SERVING = b"\x08\x01"
+_METADATA_NAME = re.compile(r"(?!grpc-|content-type$)[a-z0-9_.-]+(?<!-bin)", re.IGNORECASE)
+_NOT_METADATA = "must be ASCII text, under a name that neither starts with grpc- nor ends with -bin"
+
+
+class GrpcAdapter(OverHttp):
+    """gRPC is HTTP/2, so its credentials are HTTP's. Its connections are its own."""
+
+    name = "grpc"
+    description = "gRPC services, by unary calls"
+    service_schema = object_schema(
+        {
+            "base_url": text("Address", "https://host:port with TLS, or http://host:port without."),
+            "descriptor_set": text("Descriptor set", "In base64; an import stores it. Left out, reflection is used.")
+            | {"maxLength": 16_000_000},
+            "headers": SERVICE["properties"]["headers"] | {"title": "Fixed metadata"},
+            "ca_cert": SERVICE["properties"]["ca_cert"],
+        },
+        "base_url",
+    )
+    endpoint_schema = object_schema(
+        {"method": text("Method", "Its full name, such as shop.v1.Orders/GetOrder.") | {"pattern": r"^[\w.]+/\w+$"}},
+        "method",
+    )
+    credential_schemas = {name: CREDENTIALS[name] for name in ("api_key", "bearer", "basic", "oauth2", "mtls")}
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        super().__init__(config, limits)
+        self._channels = Channels(config, limits.reply_bytes)
+        self._reflected: dict[str, tuple[float, DescriptorPool]] = {}
+
+    @classmethod
+    def target(cls, config: Config, endpoint: Config) -> Target:
+        return Target(cls.server(config), (endpoint["method"],))
+
+    @classmethod
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        problems = list(super().check_service(config))
+        if not problems and urlsplit(config["base_url"]).path.strip("/"):
+            problems.append(Problem("base_url", "must have no path"))
+        for name, value in config.get("headers", {}).items():
+            if not (_METADATA_NAME.fullmatch(name) and re.fullmatch("[ -~]*", scalar_text(value))):
+                problems.append(Problem(field_path(["headers", name]), _NOT_METADATA))
+        try:
+            if "descriptor_set" in config:
+                descriptors.pool_of(descriptors.files_in(config["descriptor_set"]))
+        except InvalidInput as error:
+            problems += [problem.under("descriptor_set") for problem in error.problems]
+        return problems
+
+    @classmethod
+    def check_probe_path(cls, path: str) -> Iterable[str]:
+        return ["is not used by this adapter, which asks gRPC's health service"]
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        if login.config.get("location") == "query":
+            return [Problem("config.location", "must be header, as gRPC has no query")]
+        if login.type == "api_key" and not _METADATA_NAME.fullmatch(login.config["name"]):
+            return [Problem("config.name", "is not a name for text metadata")]
+        return super().check_login(login)
+
+    def execute(self, attempt: Attempt) -> Reply:
+        name = attempt.endpoint["method"]
+        with self._calls(attempt, knock=not attempt.read_only) as calls:
+            method = self._method(calls, name)
+            with sending_params():
+                request = values.message_of(attempt.params, method.input_type)
+                if missing := request.FindInitializationErrors():
+                    raise InvalidInput(Problem(missing[0], "is required"))
+            if attempt.deadline.passed():
+                raise NotSent("The time ran out before the call was sent.", code="timeout")
+            return _reply(method, calls.unary(name, request.SerializeToString()))
+
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        with self._calls(Attempt({}, {}, deadline, read_only=True, login=login)) as calls:
+            try:
+                status = calls.unary(HEALTH, b"")
+            except BusinessRefusal:
+                return  # A server without the health service has still answered.
+        if not status.startswith(_SERVING):
+            raise ServiceFault("The service's health check says that it is not serving.")
+
+    def connect(self, login: Login | None, deadline: Deadline) -> None:
+        with self._calls(Attempt({}, {}, deadline, read_only=True, login=login), knock=True):
+            pass
+
+    def discover(self, login: Login | None, deadline: Deadline) -> tuple[list[str], list[FileDescriptorProto]]:
+        """The names of its services, apart from gRPC's own, and the files that describe them."""
+        with self._calls(Attempt({}, {}, deadline, read_only=True, login=login)) as calls:
+            names = [name for name in calls.service_names() if not name.startswith("grpc.")]
+            self._reflected.clear()
+            return names, calls.files_of(names)
+
+    def close(self) -> None:
+        super().close()
+        self._channels.close()
+
+    @contextmanager
+    def _calls(self, attempt: Attempt, *, knock: bool = False) -> Iterator[Calls]:
+        credential = checked_credential(attempt.login)
+        key = {"idempotency-key": attempt.idempotency_key} if attempt.idempotency_key else {}
+        layers = (self.config.get("headers", {}), attempt.trace_headers, key, credential.headers)
+        metadata = {name.lower(): scalar_text(value) for layer in layers for name, value in layer.items()}
+        with self._channels.line(credential.certificate, attempt.deadline.for_connecting()) as line:
+            calls = Calls(line, tuple(metadata.items()), attempt.deadline, self.limits.reply_bytes)
+            if knock or not line.has_answered:
+                with phase("connect"):
+                    calls.knock()
+            yield calls
+
+    def _method(self, calls: Calls, name: str) -> MethodDescriptor:
+        try:
+            pool = self._stored if "descriptor_set" in self.config else self._reflect(calls, name.partition("/")[0])
+            return descriptors.unary_method(pool, name)
+        except InvalidInput as error:
+            raise NotSent(f"The method cannot be called: {error}", code="no_description", transient=False) from None
+
+    @cached_property
+    def _stored(self) -> DescriptorPool:
+        return descriptors.pool_of(descriptors.files_in(self.config["descriptor_set"]))
+
+    def _reflect(self, calls: Calls, service: str) -> DescriptorPool:
+        if not (known := self._reflected.get(service)) or known[0] < time.monotonic():
+            with before_sending("The service did not describe the method."):
+                pool = descriptors.pool_of(calls.files_of([service]))
+            known = self._reflected[service] = (time.monotonic() + REFLECTION_SECONDS, pool)
+        return known[1]
+
+
+def _reply(method: Any, data: bytes) -> Reply:
+    try:
+        message = GetMessageClass(method.output_type).FromString(data)
+        whole = message.ByteSize()
+        message.DiscardUnknownFields()
+        left_out = "fields that the service's descriptors lack" if message.ByteSize() < whole else None
+        return Reply(values.value_of(message), truncated=left_out)
+    except (DecodeError, json_format.Error, TypeError, ValueError):
+        problem = f"The reply cannot be read as a {method.output_type.full_name}."
+        raise ServiceFault(problem, code="unexpected_reply", transient=False) from None

@@ -1,0 +1,143 @@
+"""Protobuf's JSON mapping, with every integer a number and no digit lost on the way."""
+
+import re
+import struct
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from registry.adapters.remote_calls import Path, refused
+
+INTEGERS = {
+    FieldDescriptor.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
+    FieldDescriptor.CPPTYPE_UINT32: (0, 2**32 - 1),
+    FieldDescriptor.CPPTYPE_INT64: (-(2**63), 2**63 - 1),
+    FieldDescriptor.CPPTYPE_UINT64: (0, 2**64 - 1),
+}
+FLOATS = (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE)
+# These messages are written as any JSON value, an object and a list.
+FREE_FORM = ("google.protobuf.Value", "google.protobuf.Struct", "google.protobuf.ListValue")
+WRAPPERS = "google/protobuf/wrappers.proto"
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]*={0,2}")
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+
+# Given a plain value, its field (None inside a free-form value) and its path.
+Rewrite = Callable[[Any, Any, Path], Any]
+
+
+def message_of(params: Mapping[str, Any], descriptor: Descriptor) -> Message:
+    """Raises `InvalidInput`."""
+    value = params.get("value") if is_one_value(descriptor) else dict(params)
+    if is_one_value(descriptor) and params.keys() != {"value"}:
+        raise refused((), f"a {descriptor.name} is given as the one parameter, value")
+    plain, message = _message(value, descriptor, _sent, ()), GetMessageClass(descriptor)()
+    try:
+        return json_format.ParseDict(plain, message, descriptor_pool=descriptor.file.pool)
+    except json_format.ParseError as error:
+        raise refused((), " ".join(str(error).split()).rstrip(".")) from None
+
+
+def value_of(message: Message) -> Any:
+    descriptor: Any = message.DESCRIPTOR
+    plain = json_format.MessageToDict(
+        message,
+        always_print_fields_with_no_presence=True,
+        preserving_proto_field_name=True,
+        descriptor_pool=descriptor.file.pool,
+    )
+    return _message(plain, descriptor, _received, ())
+
+
+def is_one_value(descriptor: Descriptor) -> bool:
+    """Whether its JSON form is something other than its fields, as a Timestamp's is text."""
+    return descriptor.file.package == "google.protobuf" and descriptor.name != "Empty"
+
+
+def is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+
+
+def _message(value: Any, descriptor: Any, rewrite: Rewrite, path: Path) -> Any:
+    if descriptor.file.name == WRAPPERS:
+        return _item(value, descriptor.fields_by_name["value"], rewrite, path)
+    if descriptor.full_name in FREE_FORM:
+        return _free_form(value, rewrite, path)
+    if not isinstance(value, dict):
+        if value is not None and not is_one_value(descriptor):
+            raise refused(path, "must be an object")
+        return value
+    if descriptor.full_name == "google.protobuf.Any" and "@type" in value:
+        try:
+            descriptor = descriptor.file.pool.FindMessageTypeByName(str(value["@type"]).rpartition("/")[2])
+        except KeyError:
+            raise refused((*path, "@type"), "is not a type that the service describes") from None
+        if is_one_value(descriptor):
+            return value | {"value": _message(value.get("value"), descriptor, rewrite, (*path, "value"))}
+    fields = {name: field for field in descriptor.fields for name in (field.json_name, field.name)}
+    return {
+        name: _field(item, fields[name], rewrite, (*path, name)) if name in fields else item
+        for name, item in value.items()
+    }
+
+
+def _field(value: Any, field: Any, rewrite: Rewrite, path: Path) -> Any:
+    if is_map(field) and isinstance(value, dict):
+        entry = field.message_type.fields_by_name["value"]
+        return {key: _item(item, entry, rewrite, (*path, key)) for key, item in value.items()}
+    if field.is_repeated and isinstance(value, list):
+        return [_item(item, field, rewrite, (*path, place)) for place, item in enumerate(value)]
+    return _item(value, field, rewrite, path)
+
+
+def _item(value: Any, field: Any, rewrite: Rewrite, path: Path) -> Any:
+    if field.message_type:
+        return _message(value, field.message_type, rewrite, path)
+    return None if value is None else rewrite(value, field, path)
+
+
+def _free_form(value: Any, rewrite: Rewrite, path: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _free_form(item, rewrite, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_free_form(item, rewrite, (*path, place)) for place, item in enumerate(value)]
+    return rewrite(value, None, path)
+
+
+def _sent(value: Any, field: Any, path: Path) -> Any:
+    is_number = isinstance(value, int | Decimal) and not isinstance(value, bool)
+    if (is_number and field is None) or (field and field.cpp_type in FLOATS and value not in _NOT_FINITE):
+        if not is_number:
+            raise refused(path, "must be a number")
+        return _exact_float(value, bool(field and field.cpp_type == FieldDescriptor.CPPTYPE_FLOAT), path)
+    if field and (field.cpp_type in INTEGERS or (field.enum_type and not isinstance(value, str))):
+        # The library would read "9007199254740995.0" through a float.
+        if not (value == int(value) if is_number else isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,20}", value)):
+            raise refused(path, "must be a whole number")
+        return int(value)
+    if field and field.type == FieldDescriptor.TYPE_BYTES and not (isinstance(value, str) and _BASE64.fullmatch(value)):
+        raise refused(path, "must be base64 text")
+    return value
+
+
+def _exact_float(number: int | Decimal, single: bool, path: Path) -> float:
+    """One whose shortest spelling is the number, so 0.1 passes and a twentieth digit does not."""
+    try:
+        held = struct.unpack("<f", struct.pack("<f", float(number)))[0] if single else float(number)
+        spellings = [f"{held:.{digits}g}" for digits in range(1, 10)] if single else [repr(held)]
+        if number == Decimal(held) or number in map(Decimal, spellings):
+            return held
+    except OverflowError:
+        pass
+    raise refused(path, f"does not fit a {32 if single else 64}-bit floating-point field without losing digits")
+
+
+def _received(value: Any, field: Any, _path: Path) -> Any:
+    if isinstance(value, float):
+        return Decimal(repr(value))
+    return int(value) if field and field.cpp_type in INTEGERS else value
