@@ -165,7 +165,7 @@ class _Planner:
         skipped = Candidate(operation.key, Standing.SKIPPED, record.capability if record else "")
         if operation.skipped:
             return replace(skipped, reason=f"it {operation.skipped}")
-        if self._format.adapter == "http" and not f"{operation.server}/".startswith(f"{self._server}/"):
+        if not self._is_served(operation.server):
             return replace(skipped, reason="it is on another server; import it into a service with that base URL")
         placed = replace(operation, path=operation.server.removeprefix(self._server) + operation.path)
         draft = draft_of(placed, self._service, self._format.adapter)
@@ -191,6 +191,11 @@ class _Planner:
             for record in self._records
             if record.pk not in still_there and record.source == self._title and record.capability in self._current
         ]
+
+    def _is_served(self, server: str) -> bool:
+        if self._format.adapter == "http":
+            return f"{server}/".startswith(f"{self._server}/")
+        return server in ("", self._server.rstrip("/"))
 
     def _name(self, operation: Operation, draft: Document) -> str:
         choices = alternatives(self._wanted[operation.key], self._service)

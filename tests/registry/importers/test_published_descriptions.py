@@ -2,7 +2,6 @@
 
 import pytest
 
-from reach_base.problems import InvalidInput
 from registry.importers import import_operations, preview, read_file
 from registry.models import Capability
 from tests.support.cast import HOST
@@ -31,9 +30,3 @@ def test_nearly_every_operation_becomes_a_valid_capability(store, name, count):
     keys = [candidate.key for candidate in found.importable[:: count // MAX_SAVED + 1]]
     import_operations(HOST, found, keys)
     assert Capability.objects.filter(state="draft").count() == len(keys)
-
-
-@pytest.mark.parametrize("name", ["axis-interop-rpc.wsdl", "bingads-customerbilling.wsdl"])
-def test_a_wsdl_file_is_named_as_one(store, name):
-    with pytest.raises(InvalidInput, match="looks like an XML file"):
-        preview(HOST, read_file(published_description(name)), "api")

@@ -1,0 +1,155 @@
+"""Ties the parts together: find the operation in the WSDL, write the envelope, send it, read the reply."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from reach_base.addresses import url_problem
+from reach_base.deadline import Deadline
+from reach_base.http.messages import Origin, Response
+from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.schemas import object_schema
+from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
+from registry.adapters.errors import NotSent
+from registry.adapters.http import outcomes
+from registry.adapters.http.base import OverHttp
+from registry.adapters.http.config_schemas import choice, service_schema, table, text
+from registry.adapters.http.paths import encode_literal
+from registry.adapters.method_calls import fixed_secrets, names_used
+from registry.adapters.placeholders import undeclared
+from registry.adapters.remote_calls import before_sending, sending_params, xml_text_problems
+from registry.adapters.soap import credentials, replies
+from registry.adapters.soap.documents import gathered, invalid
+from registry.adapters.soap.requests import request_of
+from registry.adapters.soap.wsdl import Call, Wsdl, wsdl_of
+
+# How soon a WSDL that the server has changed is noticed.
+WSDL_SECONDS = 300
+
+_DOCUMENT = {"type": "string", "minLength": 1, "maxLength": 32_000_000}
+_CODES = {"type": "array", "items": {"type": "string", "minLength": 1}}
+
+
+class SoapAdapter(OverHttp):
+    name = "soap"
+    description = "SOAP 1.1 and 1.2 services"
+    service_schema = service_schema(
+        "SOAP URL",
+        "Where envelopes are posted, without ?wsdl.",
+        version=choice("SOAP version", "Left out, it is 1.1 if the WSDL offers both.", "1.1", "1.2"),
+        wsdl=text("WSDL", "Its text; an import stores it. Left out, it is read from the URL with ?wsdl.") | _DOCUMENT,
+        wsdl_parts=table("Imported documents", "The text of what the WSDL imports, by location.", _DOCUMENT),
+        refusal_codes=_CODES
+        | {"title": "Refusal codes", "description": "Fault codes, such as Server, that always mean nothing was done."},
+        login_codes=_CODES | {"title": "Login codes", "description": "Fault codes that mean a refused credential."},
+    )
+    endpoint_schema = object_schema(
+        {
+            "operation": text("Operation", "Its name in the WSDL, such as GetOrder."),
+            "port_type": text("Port type", "Needed only if several have an operation of this name."),
+            "headers": table("SOAP headers", 'By name, each a fixed value or "{name}" for a parameter.', {}),
+        },
+        "operation",
+    )
+    credential_schemas = OverHttp.credential_schemas | credentials.SCHEMAS
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        super().__init__(config, limits)
+        self._fetched: tuple[float, Wsdl] | None = None
+
+    @classmethod
+    def target(cls, config: Config, endpoint: Config) -> Target:
+        return Target(cls.server(config), (endpoint["operation"].lower(),))
+
+    @classmethod
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        try:
+            if "wsdl" in config and not wsdl_of(config).ports(config):
+                raise invalid(f"has no binding for SOAP {config.get('version', '1.1 or 1.2')} over HTTP")
+        except InvalidInput as error:
+            return [problem.under("wsdl") for problem in error.problems]
+        return super().check_service(config)
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        headers = endpoint.get("headers", {})
+        unfilled = undeclared({"headers": names_used(headers)}, input_schema)
+        return [*unfilled, *xml_text_problems(dict(endpoint)), *fixed_secrets(headers, ("headers",))]
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        return list(xml_text_problems(dict(params)))
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        return credentials.login_problems(login) if login.type in credentials.SCHEMAS else super().check_login(login)
+
+    @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        return () if login.type in credentials.SCHEMAS else super().check_login_addresses(config, login)
+
+    @classmethod
+    def secrets_on_the_wire(cls, login: Login) -> list[str]:
+        return super().secrets_on_the_wire(login) + (
+            credentials.secrets_of(login) if login.type == "soap_header" else []
+        )
+
+    def execute(self, attempt: Attempt) -> Reply:
+        call = self._call(attempt)
+        with sending_params():
+            body, headers = request_of(call, attempt, self.config["base_url"])
+        return replies.reply_of(self.post(attempt, body, headers), call, self.config, self.limits.reply_bytes)
+
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        if path:
+            super().probe(login, deadline, path)
+            return
+        # Many servers answer a GET with a fault, and so with HTTP 500, which still shows that they work.
+        response = self._get("?wsdl", login, deadline)
+        failed = response.status >= HTTPStatus.INTERNAL_SERVER_ERROR and replies.envelope_of(response)[0] is None
+        if failed or response.status == HTTPStatus.UNAUTHORIZED:
+            raise outcomes.status_error(response)
+
+    def discover(self, login: Login | None, deadline: Deadline) -> dict[str, Any]:
+        """The `wsdl` and `wsdl_parts` that the service publishes. Raises `InvalidInput` too."""
+
+        def load(location: str) -> bytes:
+            if (response := self._get(location, login, deadline)).status != HTTPStatus.OK:
+                raise outcomes.status_error(response)
+            return response.body
+
+        self._fetched = None
+        return gathered(load("?wsdl"), load, self.limits.reply_bytes)
+
+    def _call(self, attempt: Attempt) -> Call:
+        try:
+            wsdl = self._stored if "wsdl" in self.config else self._published(attempt)
+            return wsdl.find(self.config, attempt.endpoint)
+        except InvalidInput as error:
+            raise NotSent(f"The service's WSDL {error}", code="no_description", transient=False) from None
+
+    @cached_property
+    def _stored(self) -> Wsdl:
+        return wsdl_of(self.config)
+
+    def _published(self, attempt: Attempt) -> Wsdl:
+        if not (known := self._fetched) or known[0] < time.monotonic():
+            with before_sending("The service did not give its WSDL, so it needs an import from a file."):
+                wsdl = wsdl_of(self.discover(attempt.login, attempt.deadline))
+            known = self._fetched = (time.monotonic() + WSDL_SECONDS, wsdl)
+        return known[1]
+
+    def _get(self, location: str, login: Login | None, deadline: Deadline) -> Response:
+        own = self.config["base_url"]
+        url = urlsplit(named := urljoin(own, location.replace(" ", "%20")))
+        # Behind a proxy, a server names its documents by a host that only it knows. Only the path is used here.
+        if url_problem(named) or (Origin.of(named) != Origin.of(own) and url.path != urlsplit(own).path):
+            raise InvalidInput(Problem(printable(named.partition("?")[0], 200), "is at another origin"))
+        attempt = Attempt({}, {}, deadline, read_only=True, login=login)
+        request = self.request(attempt, "GET", "", {"Accept": "text/xml, */*;q=0.8"})
+        query = "&".join(filter(None, (encode_literal(url.query), request.target.partition("?")[2])))
+        return self.send(replace(request, target=encode_literal(url.path or "/") + (query and f"?{query}")), attempt)
