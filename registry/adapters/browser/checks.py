@@ -12,7 +12,7 @@ from registry.adapters.browser.steps import ENTERING, OPTIONS, Address, kind_of
 from registry.adapters.http import checks
 from registry.adapters.placeholders import declaration_problems
 
-_LOGIN_PARAMS = {"properties": {"username": {}, "password": {}}}
+_LOGIN_PARAMS: Config = {"properties": {"username": {}, "password": {}}}
 
 
 def service_problems(config: Config) -> Iterator[Problem]:

@@ -15,11 +15,16 @@ class Effects:
     submissions: int = 0
     # Something was done that a site may act on without any such request, as through a link.
     touched: bool = False
+    # The steps have gone on past something that may have acted, so no later refusal can be about that.
+    lasting: bool = False
 
     def sending(self, posting: bool, submits: bool) -> None:
         self.posts += posting
         self.submissions += submits
         self.touched |= self.acts_by_looking
+
+    def going_on(self) -> None:
+        self.lasting |= bool(self.submissions) or (self.acts_by_looking and self.touched)
 
     def turned_away(self, submits: bool = True) -> None:
         """The site did not take what was sent last."""
@@ -33,9 +38,9 @@ class Effects:
             if not (self.posts or self.touched):
                 return error
             # Neither a retry nor a new login may send the form again.
-            lasting = not error.transient and error.code != "service_auth_failed"
-            return error if lasting else _as(ServiceFault, error, transient=False)
-        if not (self.submissions or self.touched):
+            final = not error.transient and error.code != "service_auth_failed"
+            return error if final else _as(ServiceFault, error, transient=False)
+        if not (self.submissions or self.touched or self.lasting):
             return _as(NotSent, error, error.transient) if error.may_have_acted else error
         if error.may_have_acted:
             return error
@@ -44,4 +49,4 @@ class Effects:
 
 def _as(kind: type[AdapterError], error: AdapterError, transient: bool) -> AdapterError:
     evidence = {"status": error.status, "content_type": error.content_type, "body": error.body}
-    return kind(error.message, code=error.code, transient=transient, **evidence)  # type: ignore[arg-type]
+    return kind(error.message, code=error.code, transient=transient, **evidence)

@@ -9,7 +9,7 @@ class _Words(HTMLParser):
         self.words: list[str] = []
 
     def handle_data(self, data: str) -> None:
-        if self.cdata_elem not in ("script", "style"):  # type: ignore[attr-defined]
+        if self.cdata_elem not in ("script", "style"):
             self.words += data.split()
 
 

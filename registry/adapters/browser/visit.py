@@ -72,6 +72,7 @@ class Visit:
 
     async def _take(self, kind: str, step: Config) -> None:
         if kind == "open":
+            self._traffic.effects.going_on()
             await self._page.goto(self._base_url + Address(step[kind]).fill(self._script.params)[0])
         elif kind in ENTERING:
             if (value := value_of(step, self._script.params)) is not None:
@@ -94,7 +95,7 @@ class Visit:
         element = scope.locator(step[kind])
         # An empty list takes no room on the page, and a hidden field none either.
         hidden_too = "each" in step or "attribute" in step
-        awaited = element if hidden_too else element.filter(visible=True)
+        awaited = element = element if hidden_too else element.filter(visible=True)
         refusal, login_form = (
             scope.locator(selector).filter(visible=True) if selector else None
             for selector in (script.refused_when, script.logged_out_when)
@@ -108,7 +109,8 @@ class Visit:
         if refusal and (reasons := await refusal.all_inner_texts()):
             self._traffic.effects.turned_away()
             raise BusinessRefusal("The site refused.", body="\n".join(reasons))
-        return element if hidden_too else element.filter(visible=True)
+        self._traffic.effects.going_on()
+        return element
 
     async def _answers(self) -> None:
         """A step is not over while something that it posted may still fail."""

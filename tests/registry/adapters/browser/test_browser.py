@@ -1,6 +1,8 @@
 """In one file, so that one Chromium serves them all. Both sites are servers of our own on loopback."""
 
+import os
 import re
+import signal
 import socket
 import threading
 from contextlib import closing
@@ -257,10 +259,11 @@ def test_a_submission_is_sent_once_and_its_answer_decides(site, visits, answer, 
     assert (error.may_have_acted, error.body, len(posts(site))) == (acted, body, 1)
 
 
-def test_a_refusal_after_an_earlier_submission_is_not_a_clean_one(site, visits):
+@pytest.mark.parametrize("next_page", [form("/second"), page("<a id=send href=/second>Next</a>")])
+def test_a_refusal_after_an_earlier_submission_is_not_a_clean_one(site, visits, next_page):
     site.on("GET", "/", form("/first"))
-    site.on("POST", "/first", form("/second"))
-    site.on("POST", "/second", page("<p class=error>No</p>"))
+    site.on("POST", "/first", next_page)
+    site.on("*", "/second", page("<p class=error>No</p>"))
 
     error = visits.error(sending("/", {"click": "#send"}, refused_when=".error"))
 
@@ -388,6 +391,19 @@ def test_visits_share_no_cookies_and_a_new_session_cookie_is_masked(site, visits
 
     assert [visits.reply(looking("/")).value for _ in range(2)] == [{"out": f"{MASK} Europe/Berlin"}] * 2
     assert [each.headers["Cookie"] for each in site.requests] == [None, None]
+
+
+def test_chromium_is_started_again_after_a_crash(site, visits):
+    async def crash(context):
+        session = await context.browser.new_browser_cdp_session()
+        processes = (await session.send("SystemInfo.getProcessInfo"))["processInfo"]
+        os.kill(next(each["id"] for each in processes if each["type"] == "browser"), signal.SIGKILL)
+        await context.wait_for_event("close")
+
+    site.on("GET", "/", page("<p id=out>Back</p>"))
+    CHROMIUM.submit(crash).result(30)
+
+    assert visits.reply(looking("/")).value == {"out": "Back"}
 
 
 def test_a_missing_chromium_is_named(site, monkeypatch, tmp_path):
