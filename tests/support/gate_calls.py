@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from django.test import override_settings
 
 from reach_base import exact_yaml
+from registry.importers import import_operations, preview
 from registry.snapshot import current_snapshot
 from routing.calls import gate
 from routing.calls.authentication import authenticate
@@ -20,6 +21,13 @@ def example_of(adapter, replacements):
         assert old in text
         text = text.replace(old, new)
     return exact_yaml.load_all(text.encode())[0]
+
+
+def import_all(service, source=None, **options):
+    """Imports and activates all that the source, or else the service itself, describes. Returns the preview."""
+    found = preview(cast.HOST, source, service, **options)
+    import_operations(cast.HOST, found, [each.key for each in found.importable], activate=True)
+    return found
 
 
 @contextmanager
