@@ -1,0 +1,150 @@
+"""Ties the parts together: find the login's session, check the tool's definition, and call it once."""
+
+import shlex
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from reach_base import exact_json
+from reach_base.deadline import Deadline
+from reach_base.problems import Problem
+from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Target
+from registry.adapters.errors import NotSent
+from registry.adapters.http.base import OverHttp
+from registry.adapters.mcp import pins, results, schemas
+from registry.adapters.mcp.messages import Channel, Message
+from registry.adapters.mcp.over_http import HttpChannel
+from registry.adapters.mcp.session import ErrorAnswer, Link, Session
+from registry.adapters.mcp.stdio import StdioChannel
+from registry.adapters.remote_calls import before_sending
+
+# One for each credential, and a service may have one for every end user. Those used last are kept.
+MAX_SESSIONS = 1000
+MAX_PROGRAMS = 16
+
+
+class McpAdapter(OverHttp):
+    name = "mcp"
+    description = "The tools of an MCP server, over HTTP or stdio"
+    service_schema = schemas.SERVICE
+    endpoint_schema = schemas.ENDPOINT
+    credential_schemas = OverHttp.credential_schemas | {"env": schemas.ENV_CREDENTIAL}
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        self._stdio = self.touches_host(config)
+        (Adapter if self._stdio else OverHttp).__init__(self, config, limits)
+        self._sessions: OrderedDict[bytes, Session] = OrderedDict()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    @classmethod
+    def touches_host(cls, config: Config) -> bool:
+        return "program" in config
+
+    @classmethod
+    def login_touches_host(cls, config: Config, login_config: Config) -> bool:
+        return cls.touches_host(config)
+
+    @classmethod
+    def addresses(cls, config: Config) -> list[str]:
+        if cls.touches_host(config):
+            return [shlex.join([config["program"], *config.get("args", ())])]
+        return super().addresses(config)
+
+    @classmethod
+    def server(cls, config: Config) -> str:
+        return config["program"] if cls.touches_host(config) else super().server(config)
+
+    @classmethod
+    def base_url(cls, config: Config) -> str | None:
+        return config.get("base_url")
+
+    @classmethod
+    def target(cls, config: Config, endpoint: Config) -> Target:
+        return Target(cls.server(config), (endpoint["tool"],))
+
+    @classmethod
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        return list(schemas.service_problems(config))
+
+    @classmethod
+    def check_probe_path(cls, path: str) -> Iterable[str]:
+        return Adapter.check_probe_path(path)
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        if login.type == "env":
+            return exact_json.value_problems({"secret": login.secret})
+        return super().check_login(login)
+
+    @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        if (login.type == "env") != cls.touches_host(config):
+            return [Problem("type", "must be env for a program, and any other for a URL")]
+        return () if login.type == "env" else super().check_login_addresses(config, login)
+
+    def execute(self, attempt: Attempt) -> Reply:
+        session = self._session(attempt.login)
+        try:
+            with before_sending("The tool's definition could not be checked."):
+                link, tools = session.tools(replace(attempt, idempotency_key=None))
+            return Reply(self._call(link, pins.accepted_tool(attempt.endpoint, tools), attempt))
+        finally:
+            self._release(session)
+
+    def list_tools(self, login: Login | None, deadline: Deadline) -> list[Message]:
+        session = self._session(login)
+        try:
+            return session.tools(Attempt({}, {}, deadline, read_only=True, login=login))[1]
+        finally:
+            self._release(session)
+
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        self.list_tools(login, deadline)
+
+    def connect(self, login: Login | None, deadline: Deadline) -> None:
+        if self._stdio:
+            self.probe(login, deadline)
+        else:
+            super().connect(login, deadline)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, sessions = True, list(self._sessions.values())
+            self._sessions.clear()
+        for session in sessions:
+            session.close()
+        if not self._stdio:
+            super().close()
+
+    def _call(self, link: Link, tool: Message, attempt: Attempt) -> object:
+        try:
+            return results.value_of(link.call(tool, attempt), attempt)
+        except ErrorAnswer as error:
+            raise results.failure_of(error, attempt) from None
+
+    def _session(self, login: Login | None) -> Session:
+        """A server may keep what one login did or may see, so none serves another."""
+        if login and (login.type == "env") != self._stdio:
+            raise NotSent("The credential's type does not fit the service.", code="invalid_credential", transient=False)
+        key = exact_json.digest(login and [login.type, dict(login.config), login.secret, login.refresh_token])
+
+        def open_channel() -> Channel:
+            return StdioChannel(self.config, login, self.limits.reply_bytes) if self._stdio else HttpChannel(self)
+
+        with self._lock:
+            session = self._sessions.pop(key, None)
+            session = session or Session(open_channel, self.config.get("revision", "auto"), self.limits.reply_bytes)
+            if not self._closed:
+                self._sessions[key] = session
+            if len(self._sessions) > (MAX_PROGRAMS if self._stdio else MAX_SESSIONS):
+                self._sessions.popitem(last=False)[1].close()
+        return session
+
+    def _release(self, session: Session) -> None:
+        """One that was dropped while in use may have started a program since."""
+        with self._lock:
+            dropped = session not in self._sessions.values()
+        if dropped:
+            session.close()

@@ -1,0 +1,157 @@
+"""One login's conversation with a server, in whichever revision the server speaks."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+from uuid import uuid4
+
+from mcp.shared.inbound import encode_header_value, find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, PROTOCOL_VERSION_META_KEY
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+
+from reach_base import __version__, exact_json
+from registry.adapters.base import Attempt
+from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
+from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION, Channel, Message
+from registry.adapters.payloads import too_large
+
+MAX_PAGES = 100
+
+_CLIENT = {"name": "agent-reach", "version": __version__}
+_ENVELOPE = {
+    PROTOCOL_VERSION_META_KEY: STATELESS_REVISION,
+    CLIENT_INFO_META_KEY: _CLIENT,
+    CLIENT_CAPABILITIES_META_KEY: {},
+}
+
+
+class ErrorAnswer(ServiceFault):
+    """A JSON-RPC error, which is its `body`."""
+
+    transient = False
+
+
+@dataclass(frozen=True)
+class Link:
+    """A channel, and the revision that is spoken over it."""
+
+    channel: Channel
+    revision: str
+
+    def ask(self, method: str, params: Message, attempt: Attempt, headers: dict[str, str] | None = None) -> Message:
+        routing, meta = {"MCP-Protocol-Version": self.revision}, {}
+        if self.revision == STATELESS_REVISION:
+            routing, meta = routing | {"Mcp-Method": method} | (headers or {}), dict(_ENVELOPE)
+        meta |= {name: value for name, value in attempt.trace_headers.items() if name == "traceparent"}
+        params = params | ({"_meta": meta} if meta else {})
+        message = {"jsonrpc": "2.0", "id": uuid4().hex, "method": method, "params": params}
+        answer = self.channel.exchange(message, attempt, {} if method == "initialize" else routing)
+        if isinstance(answer.get("error"), dict):
+            raise ErrorAnswer(f"The server answered {method} with an error.", body=answer["error"])
+        if not isinstance(answer["result"], dict):
+            raise unusable(f"The server's answer to {method} is not an object.")
+        return answer["result"]
+
+    def call(self, tool: Message, attempt: Attempt) -> Message:
+        arguments, schema = dict(attempt.params), tool.get("inputSchema")
+        # The revision has a client repeat the name and marked arguments in headers, encoded so that they stay text.
+        mirrored = {} if find_invalid_x_mcp_header(schema) else x_mcp_header_map(schema)
+        headers = {"Mcp-Name": encode_header_value(tool["name"]), **mcp_param_headers(mirrored, arguments)}
+        return self.ask("tools/call", {"name": tool["name"], "arguments": arguments}, attempt, headers)
+
+    def tools(self, attempt: Attempt, limit: int) -> list[Message]:
+        tools: list[Message] = []
+        params: Message = {}
+        size = 0
+        for _ in range(MAX_PAGES):
+            page = self.ask("tools/list", params, attempt)
+            if not isinstance(page.get("tools"), list):
+                raise unusable("The server's answer to tools/list holds no list.")
+            tools += [tool for tool in page["tools"] if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
+            if not page.get("nextCursor"):
+                return tools
+            if (size := size + len(exact_json.dumps(page))) > limit:
+                raise too_large("The server's list of tools", limit)
+            params = {"cursor": page["nextCursor"]}
+        raise unusable(f"The server's list of tools has over {MAX_PAGES} pages.")
+
+
+class Session:
+    def __init__(self, open_channel: Callable[[], Channel], revision: str, reply_bytes: int) -> None:
+        self._open_channel = open_channel
+        self._revision = revision
+        self._reply_bytes = reply_bytes
+        self._channel: Channel | None = None
+        self._link: Link | None = None
+        self._connecting = threading.Lock()
+
+    def tools(self, attempt: Attempt) -> tuple[Link, list[Message]]:
+        """What the server offers now, and the link over which it said so."""
+        known = self._link
+        link = self.link(attempt)
+        try:
+            return link, link.tools(attempt, self._reply_bytes)
+        except AdapterError as error:
+            # The server may have been restarted, or replaced by one of another revision.
+            forgotten = error.code == "session_ended" or error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
+            if link is not known or not (forgotten or isinstance(error, ErrorAnswer)):
+                raise
+        link.channel.close()
+        link = self.link(attempt)
+        return link, link.tools(attempt, self._reply_bytes)
+
+    def link(self, attempt: Attempt) -> Link:
+        if not self._connecting.acquire(timeout=attempt.deadline.remaining()):
+            raise NotSent("The server did not start a session in time.", code="timeout")
+        try:
+            if not (self._link and self._link.channel.usable):
+                self._link = self._negotiate(attempt)
+            return self._link
+        finally:
+            self._connecting.release()
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+
+    def _usable_channel(self) -> Channel:
+        """A program that was slow to start is kept for the next try."""
+        if not (self._channel and self._channel.usable):
+            self._channel = self._open_channel()
+        return self._channel
+
+    def _negotiate(self, attempt: Attempt) -> Link:
+        if self._revision != HANDSHAKE_REVISION:
+            stateless = Link(self._usable_channel(), STATELESS_REVISION)
+            if self._revision == STATELESS_REVISION or _discovers(stateless, attempt):
+                return stateless
+        channel = self._usable_channel()
+        offer = {"protocolVersion": HANDSHAKE_REVISION, "capabilities": {}, "clientInfo": _CLIENT}
+        try:
+            agreed: Any = Link(channel, HANDSHAKE_REVISION).ask("initialize", offer, attempt).get("protocolVersion")
+            if agreed not in HANDSHAKE_PROTOCOL_VERSIONS:
+                raise unusable("The server speaks no revision of MCP that is known here.")
+            ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+            channel.exchange(ready, attempt, {"MCP-Protocol-Version": agreed})
+        except AdapterError as error:
+            if error.code != "timeout" or self._revision == "auto":
+                channel.close()
+            raise
+        return Link(channel, agreed)
+
+
+def _discovers(link: Link, attempt: Attempt) -> bool:
+    """An older server answers with an error of some kind, and some programs exit."""
+    try:
+        revisions = link.ask("server/discover", {}, attempt).get("supportedVersions")
+    except AdapterError as error:
+        if isinstance(error, ErrorAnswer | BusinessRefusal) or error.code in ("server_ended", "session_ended"):
+            return False
+        raise
+    return isinstance(revisions, list) and STATELESS_REVISION in revisions
+
+
+def unusable(message: str) -> ServiceFault:
+    return ServiceFault(message, code="unexpected_reply", transient=False)
