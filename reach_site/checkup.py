@@ -20,6 +20,9 @@ from routing.calls.models import Call
 from routing.calls.processes import live_processes
 from routing.calls.states import Status
 from routing.guard import probes
+from routing.search import llm
+from routing.search.encoders.base import EncoderFailed
+from routing.search.encoders.configured import NotDownloaded, is_wanted, load_encoder
 
 PROBES_AT_ONCE = 16
 
@@ -36,6 +39,7 @@ Finding = tuple[Verdict, str]
 def findings() -> Iterator[Finding]:
     yield from _store()
     yield from _processes()
+    yield from _search()
     if not has_admin():
         yield Verdict.NOTE, "There is no admin. Create one with `reach user NAME --role admin`."
     if not settings.REACH_PUBLIC_URL:
@@ -75,6 +79,25 @@ def _processes() -> Iterator[Finding]:
     else:
         verdict = Verdict.PROBLEM if "server" in roles else Verdict.NOTE
         yield verdict, "No worker is running, so queued calls would wait. Start `reach worker`."
+
+
+def _search() -> Iterator[Finding]:
+    model = settings.REACH_ENCODER
+    if not is_wanted():
+        yield Verdict.NOTE, "Search is lexical, since REACH_ENCODER is none."
+    else:
+        try:
+            load_encoder(may_download=False)
+            yield Verdict.OK, f"Search uses words and the model {model}."
+        except EncoderFailed as error:
+            verdict = Verdict.NOTE if isinstance(error, NotDownloaded) else Verdict.PROBLEM
+            yield verdict, f"Search is lexical, because the model {model} cannot be used: {error}."
+    if llm.is_set():
+        try:
+            llm.check()
+            yield Verdict.OK, f"The language model {settings.REACH_LLM_MODEL} answers."
+        except llm.NoAnswer as error:
+            yield Verdict.PROBLEM, f"The language model {settings.REACH_LLM_MODEL} cannot be used: {error}."
 
 
 def _service(service: ServiceEntry) -> Finding:

@@ -15,6 +15,7 @@ from approvals.queue import waiting_for
 from audit.admin.display import badge, page_url
 from audit.models import Alert
 from reach_site.console.charts import PERIODS, activity
+from reach_site.console.finding.mode import model_problem
 from reach_site.console.health import visible_pauses
 from reach_site.console.navigation import lives_in_queue, may_open, page_title
 from reach_site.console.usage import may_see_usage
@@ -86,6 +87,8 @@ def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
         text = ngettext("%d proposal is waiting for review", "%d proposals are waiting for review", count)
         yield text % count, reverse("reviews")
     yield from unknown_calls(request)
+    if sees_everything(request.user) and (problem := model_problem()):
+        yield problem, reverse("playground")
     for credential in filter(secrets.is_stale, _visible(request, Credential)):
         text = gettext("Credential %(name)s needs its secret again, because %(service)s has moved")
         yield (

@@ -25,6 +25,7 @@ from registry.admin.base import person_of
 from registry.proposals.scope import reviewable
 from registry.roles import Role, roles_of, sees_everything
 from routing.calls.admin.display import tabs as call_tabs
+from routing.search.suggestions import open_suggestions
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,13 @@ def _entries(request: HttpRequest) -> Iterator[tuple[str, str, Offered]]:
         *lists(models.Proposal),
     ]
     yield _("Tools"), "build", tools
+    finding = [
+        page(_("Playground"), "playground", sees_all),
+        page(_("Found nothing"), "misses", may_see_usage(request)),
+        may_register(request)
+        and Tab(_("Examples"), reverse("suggested-examples"), open_suggestions(person_of(request)).count()),
+    ]
+    yield _("Tool search"), "manage_search", finding
     access = lists(models.Agent, models.Grant, models.Rule, models.EndUser, models.Key)
     yield _("Access"), "verified_user", [*access, page(_("Check access"), "access-check", sees_all)]
     yield _("Settings"), "settings", lists(models.Person, models.Team, models.Channel, Delivery)

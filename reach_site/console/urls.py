@@ -27,6 +27,7 @@ urlpatterns = [
     path("admin/registry/agent/named/<name>/", admin.site.admin_view(agent_page), name="agent-page"),
     path("admin/traces/", admin.site.admin_view(trace_page), name="trace"),
     path("admin/usage/", admin.site.admin_view(usage_page), name="usage"),
+    path("admin/finding/", include("reach_site.console.finding.urls")),
     path("admin/health/", include("reach_site.console.health")),
     path("admin/register/", include("reach_site.console.guided.urls")),
     path("admin/integrity/", include("reach_site.console.integrity")),

@@ -20,7 +20,7 @@ from routing.policy.access import decide
 from routing.policy.caller import Caller
 from routing.search.formats.tools import FORMATS, plain_tool
 from routing.search.listing import all_tools
-from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS, Query
+from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS, Query, split_tags
 from routing.search.searching import search_tools
 
 _PARAMETERS: dict[str, dict[str, Any]] = {
@@ -54,10 +54,7 @@ class ToolsView(ReachView):
         asked = self.query(_QUERY, lists=["tag"])
         stated = {name: asked[name] for name in ("user_id", "conversation_id") if name in asked}
         caller, context = in_context(snapshot, caller, stated)
-        tags, limit = (
-            [tag.strip() for tag in asked.get("tag", "").split(",") if tag.strip()],
-            int(asked.get("limit", 0)),
-        )
+        tags, limit = split_tags(asked.get("tag", "")), int(asked.get("limit", 0))
         if text := asked.get("q", "").strip():
             more = {"trace_id": asked.get("trace_id") or header_trace_id(request.META) or new_id()}
             tools = search_tools(snapshot, caller, Query(text, tags, limit or MAX_RESULTS, more["trace_id"], context))

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from django.db.models import Sum
+from django.urls import reverse
 
 from audit.admin.display import page_url
 from audit.alerts import new_alert
@@ -39,7 +40,7 @@ def low_traffic(now: datetime) -> list[Alert]:
             f"{name} has not been called in {IDLE_FOR.days} days. Improve its description, grant it, or switch it off.",
             key=name,
             service=service,
-            link=page_url(Capability, "change", pk),
+            link=f"{reverse('misses')}?tool={name}",
         )
         for pk, name, service in routes.order_by("capability__name").values_list(
             "capability", "capability__name", "service__name"

@@ -1,10 +1,11 @@
 """Prometheus metrics. They come from the database, so every process reports the same for the whole installation."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
-from django.db.models import Count, Max, Min, QuerySet
+from django.db.models import Count, Max, Min, QuerySet, Sum
 from django.utils import timezone
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -17,8 +18,8 @@ from audit.statistics.models import LATENCY_BOUNDS_MS, Outcome, PeriodicJob, Tal
 from routing.calls.models import Call
 from routing.calls.processes import live_processes
 from routing.calls.states import UNFINISHED, Status
-
-_BOUNDS = [*(floatToGoString(bound / 1000) for bound in LATENCY_BOUNDS_MS), "+Inf"]
+from routing.search import tallies
+from routing.search.models import SearchTally
 
 
 class Metrics(Collector):
@@ -26,6 +27,7 @@ class Metrics(Collector):
         totals = Tally.objects.filter(span=Tally.Span.ALL_TIME)
         yield _calls(totals)
         yield _durations(totals)
+        yield from _searches()
         # Every unfinished call has a due time, which has an index.
         unfinished = Call.objects.filter(due_at__isnull=False)
         yield _counted("reach_unfinished_calls", "Calls that have not ended.", unfinished, "status", UNFINISHED)
@@ -61,9 +63,31 @@ def _durations(totals: QuerySet[Tally]) -> Metric:
     family = HistogramMetricFamily("reach_call_duration_seconds", text, labels=labels)
     for key, figures in figures_by(totals, *labels).items():
         if figures.latencies:
-            counts = accumulate(figures.latencies[index] for index in range(len(_BOUNDS)))
-            family.add_metric(key, list(zip(_BOUNDS, counts, strict=True)), figures.total_ms / 1000)
+            family.add_metric(key, _buckets(LATENCY_BOUNDS_MS, figures.latencies), figures.total_ms / 1000)
     return family
+
+
+def _searches() -> Iterator[Metric]:
+    rows, labels = SearchTally.objects.all(), ("via", "strategy", "verdict")
+    searches = CounterMetricFamily("reach_searches", "Requests in words, by what they found.", labels=labels)
+    for *key, count in rows.values_list(*labels).annotate(Sum("searches")):
+        searches.add_metric(key, count)
+    yield searches
+    times = HistogramMetricFamily("reach_search_duration_seconds", "Time to search or route.", labels=["via"])
+    for via, total_ms in rows.values_list("via").annotate(Sum("total_ms")):
+        counts = Counter(dict(rows.filter(via=via).values_list("latency_bucket").annotate(Sum("searches"))))
+        times.add_metric([via], _buckets(tallies.LATENCY_BOUNDS_MS, counts), total_ms / 1000)
+    yield times
+    text = "Estimated tokens of the shortlists shown, and of the whole lists that they stood for."
+    tokens = CounterMetricFamily("reach_context_tokens", text, labels=["list"])
+    for name, total in rows.aggregate(shown=Sum("shown_tokens"), whole=Sum("whole_list_tokens")).items():
+        tokens.add_metric([name], total or 0)
+    yield tokens
+
+
+def _buckets(bounds_ms: Sequence[int], counts: Counter[int]) -> list[tuple[str, int]]:
+    bounds = [*(floatToGoString(bound / 1000) for bound in bounds_ms), "+Inf"]
+    return list(zip(bounds, accumulate(counts[index] for index in range(len(bounds))), strict=True))
 
 
 def _counted(name: str, text: str, rows: QuerySet[Any], label: str, values: Iterable[str]) -> Metric:

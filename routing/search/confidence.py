@@ -7,6 +7,11 @@ from routing.search.ranking import Ranking
 
 # "Something fits" means that one of this many does.
 CONSIDERED = 5
+# The first's log odds against all its rivals come from their scores, in steps of this size.
+HYBRID_SPREAD, LEXICAL_SPREAD = 0.08, 0.025
+# "None of them" is a rival too, with a score of this many steps.
+NO_TOOL = 3
+MAX_ODDS = 6
 
 
 @dataclass(frozen=True)
@@ -17,24 +22,21 @@ class Weights:
     something_fits: tuple[float, ...]
 
 
-HYBRID = Weights(first_is_right=(0,) * 9, something_fits=(0,) * 9)
-LEXICAL = Weights(first_is_right=(0,) * 9, something_fits=(0,) * 9)
+HYBRID = Weights(first_is_right=(-0.8, 0.49, 5.81, 0.19, -0.83), something_fits=(-0.32, 0.25, 7.22, 0.41, -1.13))
+LEXICAL = Weights(first_is_right=(0.5, 0.43, 0.0, 0.38, -0.98), something_fits=(0.85, 0.24, 0.0, 0.64, -1.13))
 
 
 def signals(ranking: Ranking) -> list[float]:
     first, *others = ranking.candidates
-    lead = first.score - max(others[0].score if others else 0, 0)
-    next_words = max((each.words for each in others), default=0)
+    spread = HYBRID_SPREAD if ranking.hybrid else LEXICAL_SPREAD
+    rivals = [(score - first.score) / spread for score in (NO_TOOL * spread, *(each.score for each in others))]
+    odds = -max(rivals) - math.log(sum(math.exp(each - max(rivals)) for each in rivals))
     return [
         1,
+        max(-MAX_ODDS, min(odds, MAX_ODDS)),
         first.meaning,
-        first.meaning - max((each.meaning for each in others), default=0),
-        math.log1p(first.words),
-        math.log1p(first.words) - math.log1p(next_words),
-        math.sqrt(max(lead, 0)),
-        min(max(lead, 0) / max(first.score, 0.01), 1),
+        first.words / math.sqrt(ranking.term_count or 1),
         math.log1p(ranking.term_count),
-        math.log(ranking.tool_count),
     ]
 
 

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 # For all patterns together, should many of them backtrack.
 TRIGGER_SECONDS = 0.5
 # A tool is left out of a shortlist if it scores below the first figure, or below the second and far behind the best.
-HOPELESS, WEAK, FAR_BEHIND = 0.1, 0.25, 0.2
+HOPELESS, WEAK, FAR_BEHIND = 0.1, 0.25, 0.3
 
 
 class Verdict(StrEnum):

@@ -16,3 +16,7 @@ class Query:
     limit: int = MAX_RESULTS
     trace_id: str = ""
     context: dict[str, Any] = field(default_factory=dict)
+
+
+def split_tags(text: str) -> list[str]:
+    return [tag.strip() for tag in text.split(",") if tag.strip()]

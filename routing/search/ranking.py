@@ -16,13 +16,15 @@ from routing.search.terms import terms
 from routing.search.vectors import Matrix, Vectors
 
 # A few shared words are a hint and many are proof, so their weight grows with their number.
-WORDS, WORDS_SQUARED = 0.008, 0.0003
+WORDS, WORDS_SQUARED = 0.012, 0.0003
 # The token nearest to a tool finds it in a request that asks for several things, where the mean blurs it.
-NEAREST_TOKEN = 0.5
-# Between equals, a tool from the catalogue's main business beats an oddity.
-TYPICALITY = 0.2
-# Examples bring a tool nearer to every request, not only to its own. This takes that back, in full from five up.
+NEAREST_TOKEN = 0.45
+# Between equals, a tool from the catalogue's main business beats an oddity. A few tools have no main business.
+TYPICALITY, FULL_TYPICALITY_AT = 0.4, 200
+# Examples bring a tool nearer to every request, not only to its own. This takes that back.
 EXAMPLE_HANDICAP, FULL_HANDICAP_AT = 0.09, 8
+# They are whole requests, so single tokens then count for less.
+EXAMPLES_OVER_TOKENS = 0.7
 # How many are scored token by token.
 FINALISTS = 48
 
@@ -84,12 +86,13 @@ def _with_meaning(
     rescaled, ready = vectors.encoder.rescaled, matrix.ready[view.rows]
     whole = rescaled((matrix.vectors @ request.whole)[view.rows])
     examples = np.minimum(matrix.example_counts[view.rows] / FULL_HANDICAP_AT, 1)
-    rest = by_words + TYPICALITY * _typicality(view, vectors, matrix) - EXAMPLE_HANDICAP * examples
+    typical = TYPICALITY * min(len(view.rows) / FULL_TYPICALITY_AT, 1) * _typicality(view, vectors, matrix)
+    rest = by_words + typical - EXAMPLE_HANDICAP * examples
     finalists = _best(np.where(ready, whole, _likely(by_words, RELATED)) + rest, places)
     meaning = whole[finalists]
     if request.parts is not None:
         nearest = rescaled((matrix.vectors[view.rows[finalists]] @ request.parts.T).max(axis=1))
-        meaning += NEAREST_TOKEN * (1 - examples[finalists] / 2) * (nearest - meaning)
+        meaning += NEAREST_TOKEN * (1 - EXAMPLES_OVER_TOKENS * examples[finalists]) * (nearest - meaning)
     if not (known := ready[finalists]).all():
         meaning = np.where(known, meaning, _likely(by_words, meaning[known].max(initial=RELATED))[finalists])
     return finalists, meaning, meaning + rest[finalists]

@@ -14,7 +14,7 @@ from routing.calls.visibility import calls_in, unfinished
 MAX_ENTRIES = 50_000
 
 _KINDS = (
-    *(Entry.Kind.CALL, Entry.Kind.REFUSAL, Entry.Kind.DRY_RUN),
+    *(Entry.Kind.CALL, Entry.Kind.REFUSAL, Entry.Kind.DRY_RUN, Entry.Kind.SEARCH),
     *(Entry.Kind.VOTE, Entry.Kind.LATE_OUTCOME, Entry.Kind.RESOLUTION),
 )
 _LISTING_COLUMNS = ("uid", "at", "kind", "agent", "service", "task_id", "position", "link")

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from audit.models import Entry
 from audit.search.scope import Scope
+from reach_base.problems import printable
 from reach_site.console.traces.reading import Record
 from registry.snapshot import Snapshot
 from routing.calls.models import Call
@@ -139,6 +140,10 @@ def _moment(entry: Entry) -> Step:
         approved = entry.status == "approved"
         label = _("Approved by %(person)s") if approved else _("Rejected by %(person)s")
         return Step(label % who, "event", entry.at, note=note, failed=not approved)
+    if entry.kind == Entry.Kind.SEARCH:
+        took, asked = _ms(entry.duration_ms or 0), entry.summary.get("query", "")
+        note = printable(asked["shortened"] if isinstance(asked, dict) else asked)
+        return Step(_("Searching"), "work", entry.at - took, took, note, entry.status == "no_fit")
     if entry.kind == Entry.Kind.RESOLUTION:
         note = ": ".join(filter(None, (str(Call.Resolution(entry.status).label), note)))
         return Step(_("Resolved by %(person)s") % who, "event", entry.at, note=note)

@@ -19,9 +19,12 @@ from routing.calls.admin.display import length
 # As many as the stylesheet has.
 AGENT_COLOURS = 6
 
-_REQUESTS = (Entry.Kind.CALL, Entry.Kind.REFUSAL, Entry.Kind.DRY_RUN)
+_REQUESTS = (Entry.Kind.CALL, Entry.Kind.REFUSAL, Entry.Kind.DRY_RUN, Entry.Kind.SEARCH)
 _PARTS = {
     "purpose": gettext_lazy("Purpose"),
+    "query": gettext_lazy("Request"),
+    "strategy": gettext_lazy("Strategy"),
+    "candidates": gettext_lazy("Candidates"),
     "params": gettext_lazy("Parameters"),
     "result": gettext_lazy("Result"),
     "error": gettext_lazy("Error"),

@@ -19,7 +19,7 @@ _YARDSTICK = {
     "who is the manager of the sales team": "find employee: Look up staff, their role and department.",
 }
 # What the default model gives them. Every weight and threshold is on this scale.
-UNRELATED, RELATED = 0.05, 0.55
+UNRELATED, RELATED = 0.037, 0.456
 
 
 class EncoderFailed(Exception):

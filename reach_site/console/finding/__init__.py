@@ -1,0 +1,1 @@
+"""Pages about how agents find tools: the playground, what found nothing, and suggested examples."""
