@@ -1,8 +1,8 @@
 """Tells people of a tool that its service has changed. Importing again shows the change, and accepts it."""
 
 from contextlib import suppress
-from urllib.parse import urlencode
 
+from django.conf import settings
 from django.db import Error as DatabaseError
 from django.urls import reverse
 
@@ -18,7 +18,8 @@ def ask_for_review(target: Target, held: HeldForReview) -> None:
         f"{capability} is not called on {service}. {held.message} "
         f"To see the change: `reach import --service {service} --only {capability} --dry-run`."
     )
-    link = f"{reverse('import')}?{urlencode({'service': service})}"
+    # An API request has routes of its own, without the console's.
+    link = reverse("import", settings.ROOT_URLCONF, query={"service": service})
     # That nothing was sent is known, and must still be stored. The next call raises the alert.
     with suppress(DatabaseError):
         key = f"{service}/{capability}/{held.change}"
