@@ -33,7 +33,7 @@ def connect(host: str, port: int, deadline: Deadline) -> socket.socket:
 def cut_off_at(deadline: Deadline, connected: socket.socket) -> Iterator[None]:
     """A socket's own timeout starts again with each byte, so a dripping peer could hold a call for ever."""
     # A copy, because TLS takes the original over.
-    with connected.dup() as copy:
+    with socket.fromfd(connected.fileno(), connected.family, connected.type) as copy:
         watchdog = threading.Timer(deadline.remaining(), _shut_down, [copy])
         watchdog.daemon = True
         watchdog.start()

@@ -83,8 +83,10 @@ def refuse_unused(params: Mapping[str, Any], used: Iterable[str]) -> None:
         raise unfit(printable(dropped[0]), "is not used by this tool")
 
 
-def misplaced(endpoint: Config, fields: Mapping[str, Iterable[str]]) -> list[Problem]:
+def misplaced(endpoint: Config, fields: Mapping[str, Iterable[str]], schema: Config) -> list[Problem]:
     """The settings that its operation would ignore. `fields` has those of each operation."""
     operation = endpoint["operation"]
-    foreign = endpoint.keys() - {"operation", *fields[operation]}
+    # A form's list of choices can be put back to its default, but not emptied.
+    chosen = {name for name, value in endpoint.items() if value != schema["properties"][name].get("default")}
+    foreign = chosen - {"operation", *fields[operation]}
     return [Problem(name, f"does not apply to the operation '{operation}'") for name in sorted(foreign)]

@@ -19,6 +19,8 @@ from registry.adapters.base import Config, Login
 from registry.adapters.errors import NotSent
 from registry.adapters.http.config_schemas import SERVICE, text
 
+_MARGIN_SECONDS = 0.2
+
 CA_CERT = SERVICE["properties"]["ca_cert"]
 USER_AND_PASSWORD = object_schema({"username": text("User name", "The secret is this user's password.")}, "username")
 
@@ -74,6 +76,11 @@ class Server:
             if isinstance(error, TimeoutError) or deadline.for_connecting().passed():
                 raise NotSent(f"{failed} in time.", code="timeout") from None
             raise NotSent(f"{failed}: {cause_of(error)}.") from None
+
+
+def ahead_of(deadline: Deadline) -> Deadline:
+    """For an adapter that is abandoned at the deadline: stopping sooner leaves time to say how far it got."""
+    return Deadline(deadline.at - min(_MARGIN_SECONDS, deadline.remaining() / 10), deadline.connect_by)
 
 
 def cause_of(error: Exception) -> str:
