@@ -1,0 +1,5 @@
+"""Programs on the gateway's host."""
+
+from registry.adapters.command.adapter import CommandAdapter
+
+ADAPTER = CommandAdapter

@@ -1,0 +1,72 @@
+"""Builds a program's argument list, in which no value can become an option."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from reach_base.problems import Problem
+from registry.adapters.base import Config
+from registry.adapters.placeholders import fill, leads, names_in, unfit
+
+# Linux takes 128 KB in one argument, and as little as that in all.
+MAX_ARGUMENT_BYTES = 100_000
+_END_OF_OPTIONS = "--"
+_OPTION_SIGNS = ("-", "+")
+
+
+def templates_of(endpoint: Config) -> list[str]:
+    return [template for item in endpoint.get("args", ()) for template in _group(item)]
+
+
+def template_problems(endpoint: Config) -> Iterator[Problem]:
+    for template in templates_of(endpoint):
+        if template == _END_OF_OPTIONS:
+            return
+        for name, lead in leads(template):
+            if lead in _OPTION_SIGNS or (lead.startswith("--") and "=" not in lead):
+                yield Problem("args", f"lets {{{name}}} choose an option; write it as --option={{{name}}}")
+
+
+def arguments_of(endpoint: Config, params: Mapping[str, Any]) -> list[str]:
+    """Raises `InvalidInput`."""
+    arguments: list[str] = []
+    options_ended, size = False, 0
+    for item in endpoint.get("args", ()):
+        for values in _repeats(item, params):
+            for template in _group(item):
+                arguments.append(argument := fill(template, values))
+                size += len(argument.encode()) + 1
+                if names := names_in(template):
+                    _check(names[0], template, argument, options_ended, size)
+                options_ended |= template == _END_OF_OPTIONS
+    return arguments
+
+
+def _group(item: str | list[str]) -> list[str]:
+    return [item] if isinstance(item, str) else item
+
+
+def _repeats(item: str | list[str], params: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The values for each time that an argument or a group is written."""
+    names, optional = names_in(*_group(item)), isinstance(item, list)
+    missing = [name for name in names if params.get(name) in (None, [])]
+    if optional and missing:
+        if given := [name for name in names if name not in missing]:
+            raise unfit(missing[0], f"is required together with {given[0]}")
+        return []
+    if len(names) != 1 or not isinstance(values := params.get(names[0]), list):
+        return [params]
+    if not values:
+        # Given no operand, many programs act on everything.
+        raise unfit(names[0], "must have at least one item")
+    return [{names[0]: value} for value in values]
+
+
+def _check(name: str, template: str, argument: str, options_ended: bool, size: int) -> None:
+    if size > MAX_ARGUMENT_BYTES:
+        raise unfit(name, f"is too long: the arguments may have {MAX_ARGUMENT_BYTES:,} bytes in all")
+    lead = next(leads(template))[1]
+    # Programs that read more arguments from @file do so even after `--`.
+    if not lead and argument.startswith("@" if options_ended else ("@", *_OPTION_SIGNS)):
+        raise unfit(name, f"cannot start with {argument[0]}, which the program could take for an option")
+    if lead.startswith("-") and argument == lead and not lead.endswith("="):
+        raise unfit(name, "cannot be empty, or its option would take the next argument")

@@ -1,0 +1,78 @@
+"""Runs a program in a process group of its own, which does not outlive the call."""
+
+import os
+import select
+import selectors
+import signal
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from reach_base.deadline import Deadline
+from registry.adapters.errors import NoAnswer, NotSent
+from registry.adapters.payloads import too_large
+
+_PIECE_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Ending:
+    # Negative for a signal.
+    status: int
+    output: bytes
+    errors: bytes
+
+
+def run(
+    command: list[str], cwd: str, environment: Mapping[str, str], stdin: bytes, deadline: Deadline, limit: int
+) -> Ending:
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            command, cwd=cwd, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
+        )
+    except OSError as error:
+        raise NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None
+    with process:
+        try:
+            output, errors = _exchange(process, stdin, deadline, limit)
+            return Ending(process.wait(deadline.remaining()), output, errors)
+        except (TimeoutError, subprocess.TimeoutExpired):
+            raise NoAnswer("The program did not finish in time, and was killed.", code="timeout") from None
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline, limit: int) -> tuple[bytes, bytes]:
+    """`communicate` would keep any amount of output."""
+    assert process.stdin and process.stdout and process.stderr
+    unsent, output, errors = memoryview(stdin), bytearray(), bytearray()
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        selector.register(process.stdout, selectors.EVENT_READ, output)
+        selector.register(process.stderr, selectors.EVENT_READ, errors)
+        while selector.get_map():
+            if deadline.passed():
+                raise TimeoutError
+            for key, _ in selector.select(deadline.remaining()):
+                if key.fileobj is process.stdin:
+                    if not (unsent := _feed(key.fd, unsent)):
+                        selector.unregister(process.stdin)
+                        process.stdin.close()
+                elif piece := os.read(key.fd, _PIECE_BYTES):
+                    key.data.extend(piece)
+                else:
+                    selector.unregister(key.fileobj)
+            if len(output) + len(errors) > limit:
+                raise too_large("The program's output", limit)
+    return bytes(output), bytes(errors)
+
+
+def _feed(pipe: int, unsent: memoryview) -> memoryview:
+    """What is left to send. A program need not read its input."""
+    try:
+        return unsent[os.write(pipe, unsent[: select.PIPE_BUF]) :]
+    except BrokenPipeError:
+        return unsent[:0]
