@@ -1,0 +1,5 @@
+"""Searches of an LDAP directory."""
+
+from registry.adapters.ldap.adapter import LdapAdapter
+
+ADAPTER = LdapAdapter

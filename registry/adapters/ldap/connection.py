@@ -1,0 +1,125 @@
+"""One bound connection, and what the directory's errors mean."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from urllib.parse import quote
+
+import ldap
+from ldap.extop import ExtendedRequest
+from ldap.ldapobject import SimpleLDAPObject
+
+from reach_base import sockets
+from reach_base.deadline import Deadline
+from registry.adapters import payloads
+from registry.adapters.base import Config, Login
+from registry.adapters.errors import (
+    AdapterError,
+    AuthenticationRefused,
+    BusinessRefusal,
+    NoAnswer,
+    NotSent,
+    ServiceFault,
+)
+from registry.adapters.ldap.relay import Relay
+from registry.adapters.servers import Server
+
+PORTS = {"ldap": 389, "ldaps": 636}
+
+_GREETING_BYTES = 64 * 1024
+_START_TLS = "1.3.6.1.4.1.1466.20037"
+# Should libldap ever open a connection of its own, this is where it would go.
+_NOWHERE = f"ldapi://{quote(os.devnull, safe='')}"
+_LOGIN_REFUSALS = (
+    *(ldap.INVALID_CREDENTIALS, ldap.INAPPROPRIATE_AUTH, ldap.AUTH_METHOD_NOT_SUPPORTED),
+    *(ldap.STRONG_AUTH_REQUIRED, ldap.CONFIDENTIALITY_REQUIRED),
+)
+_FAULTS = (ldap.BUSY, ldap.UNAVAILABLE, ldap.OTHER, ldap.OPERATIONS_ERROR, ldap.PROTOCOL_ERROR)
+
+
+@contextmanager
+def bound(config: Config, login: Login | None, deadline: Deadline, limit: int) -> Iterator[SimpleLDAPObject]:
+    """Turns whatever libldap raises within it into a subclass of `AdapterError`."""
+    server = Server.at(config["url"], PORTS)
+    with ExitStack() as cleanup:
+        connected = cleanup.enter_context(server.connect(deadline))
+        cleanup.enter_context(sockets.cut_off_at(deadline, connected))
+        with server.connecting(deadline):
+            if upgrades := server.scheme == "ldap" and config.get("starttls", True):
+                _ask_for_tls(connected)
+            if upgrades or server.scheme == "ldaps":
+                connected = cleanup.enter_context(server.secure(connected, config))
+        relay = cleanup.enter_context(closing(Relay(connected, limit)))
+        directory = cleanup.enter_context(_client(relay.descriptor))
+        with server.connecting(deadline):
+            _bind(directory, login)
+        try:
+            yield directory
+        except ldap.LDAPError as error:
+            raise payloads.too_large("The reply", limit) if relay.overflowed else _failure(error, deadline) from None
+
+
+@contextmanager
+def _client(descriptor: int) -> Iterator[SimpleLDAPObject]:
+    directory = SimpleLDAPObject(_NOWHERE, fileno=descriptor)
+    try:
+        # Whatever the host's ldap.conf says. A referral would take the password to another server.
+        for option in (ldap.OPT_REFERRALS, ldap.OPT_DEREF, ldap.OPT_SIZELIMIT, ldap.OPT_TIMELIMIT):
+            directory.set_option(option, 0)
+        yield directory
+    finally:
+        with suppress(ldap.LDAPError):
+            directory.unbind_ext()
+
+
+def _ask_for_tls(connected: socket.socket) -> None:
+    relay = Relay(connected, _GREETING_BYTES)
+    # The relay closes first, since the connection must outlive this client.
+    with _client(relay.descriptor) as directory, closing(relay):
+        try:
+            directory.extop_s(ExtendedRequest(_START_TLS, None))
+        except ldap.SERVER_DOWN:
+            raise EOFError from None
+        except ldap.LDAPError as error:
+            cause = f"The directory does not offer StartTLS ({_words(error)}). Use ldaps://, or set starttls to false."
+            raise NotSent(cause, transient=False) from None
+
+
+def _bind(directory: SimpleLDAPObject, login: Login | None) -> None:
+    if login and not login.secret:
+        raise AuthenticationRefused("The password is empty, which a directory would take for an anonymous login.")
+    try:
+        directory.simple_bind_s(*((login.config["username"], login.secret) if login else ("", "")))
+    except ldap.SERVER_DOWN:
+        raise EOFError from None
+    except _FAULTS as error:
+        raise NotSent(f"The directory could not check the login: {_words(error)}.") from None
+    except ldap.LDAPError as error:
+        raise AuthenticationRefused(f"The directory refused the login: {_words(error)}.", status=_code(error)) from None
+
+
+def _failure(error: Exception, deadline: Deadline) -> AdapterError:
+    code = _code(error)
+    if deadline.passed() or isinstance(error, ldap.TIMELIMIT_EXCEEDED):
+        return NoAnswer("The directory did not answer in time.", code="timeout")
+    if isinstance(error, ldap.SERVER_DOWN):
+        return NoAnswer("The directory broke the connection.")
+    if isinstance(error, _LOGIN_REFUSALS):
+        return AuthenticationRefused(f"The directory wants another login: {_words(error)}.", status=code)
+    # libldap's own codes are negative.
+    if code < 0 or isinstance(error, _FAULTS):
+        return ServiceFault(f"The directory failed: {_words(error)}.", status=code)
+    return BusinessRefusal(f"The directory refused the search: {_words(error)}.", status=code)
+
+
+def _code(error: Exception) -> int:
+    return int(_details(error).get("result", -1))
+
+
+def _words(error: Exception) -> str:
+    return ", ".join(str(_details(error)[part]) for part in ("desc", "info") if _details(error).get(part))
+
+
+def _details(error: Exception) -> Config:
+    return error.args[0] if error.args and isinstance(error.args[0], dict) else {"desc": type(error).__name__}
