@@ -1,0 +1,134 @@
+"""A channel for one attempt, and what the broker's errors mean.
+
+Nothing is pooled. When a connection ends, however it ends, the broker takes back all that it had handed over.
+"""
+
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import amqp
+from amqp import sasl
+from amqp.exceptions import AMQPError
+from amqp.transport import TCPTransport
+
+from reach_base import sockets
+from reach_base.deadline import Deadline
+from registry.adapters.base import Config, Login
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NoAnswer, NotSent
+from registry.adapters.servers import Server, cause_of
+
+PORTS = {"amqp": 5672, "amqps": 5671}
+_LOGIN_REFUSALS = (403, 530)
+# Access refused, not found, locked, and a precondition such as the size of a message.
+_REFUSALS = (403, 404, 405, 406)
+_GOODBYE_SECONDS = 1
+
+
+class Overflow(Exception):
+    """More came than the reply may hold."""
+
+
+class _Transport(TCPTransport):
+    """Over a socket that is already checked and secured."""
+
+    def __init__(self, connected: socket.socket, limit: int) -> None:
+        super().__init__("unused")
+        self.sock, self.room = connected, limit
+
+    def _connect(self, *_: Any) -> None:
+        pass
+
+    def _set_socket_options(self, _settings: Any) -> None:
+        """The library's own would drop a connection whose peer reads nothing for one second."""
+
+    def _read(self, count: int, *arguments: Any) -> bytes:
+        self.room -= count
+        if self.room < 0:
+            raise Overflow
+        return super()._read(count, *arguments)  # type: ignore[misc]
+
+
+class _Connection(amqp.Connection):
+    # With `connection.blocked`, the library polls before each publish in a way that TLS takes for an error.
+    negotiate_capabilities = {"consumer_cancel_notify": True, "authentication_failure_close": True}
+
+    def __init__(self, transport: _Transport, **options: Any) -> None:
+        super().__init__(client_properties={"connection_name": "agent-reach"}, **options)
+        self._given_transport = transport
+
+    def Transport(self, *_: Any, **__: Any) -> _Transport:
+        return self._given_transport
+
+
+class Session:
+    def __init__(self, connection: _Connection, deadline: Deadline) -> None:
+        self.connection, self.deadline = connection, deadline
+        # The published type stubs lack much of it.
+        self.channel: Any = connection.channel()
+        self.channel.auto_decode = False
+        # Set just before the step that changes something, and once the broker has confirmed it.
+        self.sent = self.confirmed = False
+
+    def allow(self, size: int) -> None:
+        """How many more bytes may come."""
+        self.connection.transport.room = size
+
+
+@contextmanager
+def session(config: Config, login: Login | None, deadline: Deadline, limit: int) -> Iterator[Session]:
+    """Turns whatever the library raises within it into a subclass of `AdapterError`."""
+    if login is None:
+        # The library would try guest/guest, or the host's Kerberos ticket.
+        raise AuthenticationRefused("The broker needs a credential with a user name and password.")
+    server = Server.at(config["url"], PORTS)
+    with ExitStack() as cleanup:
+        connected = cleanup.enter_context(server.connect(deadline))
+        cleanup.enter_context(sockets.cut_off_at(deadline, connected))
+        with server.connecting(deadline):
+            if server.scheme == "amqps":
+                connected = cleanup.enter_context(server.secure(connected, config))
+            opened = _open(server, _Transport(connected, limit), login, deadline)
+        try:
+            yield opened
+        except (AMQPError, OSError) as error:
+            raise _failure(error, opened) from None
+        finally:
+            # The broker logs a warning for each client that leaves without a goodbye.
+            with suppress(AMQPError, OSError, Overflow), sockets.cut_off_at(_goodbye(deadline), connected):
+                opened.connection.close()
+
+
+def body_of(message: amqp.Message) -> bytes:
+    """The library gives an empty one as text."""
+    return message.body if isinstance(message.body, bytes) else b""
+
+
+def _goodbye(deadline: Deadline) -> Deadline:
+    return deadline.within(min(_GOODBYE_SECONDS, deadline.remaining() / 2))
+
+
+def _open(server: Server, transport: _Transport, login: Login, deadline: Deadline) -> Session:
+    authentication = sasl.PLAIN(login.config["username"], login.secret)
+    connection = _Connection(transport, authentication=authentication, virtual_host=server.path[1:] or "/")
+    try:
+        connection.connect()
+        return Session(connection, deadline)
+    except Overflow:
+        raise NotSent(f"{server.authority} does not speak AMQP 0-9-1.", transient=False) from None
+    except AMQPError as error:
+        if error.reply_code in _LOGIN_REFUSALS:
+            cause = f"The broker refused the login: {error.reply_text}"
+            raise AuthenticationRefused(cause, status=error.reply_code) from None
+        raise NotSent(f"Could not connect to {server.authority}: {error}") from None
+
+
+def _failure(error: Exception, opened: Session) -> AdapterError:
+    if isinstance(error, AMQPError) and error.reply_code in _REFUSALS and not opened.confirmed:
+        return BusinessRefusal(f"The broker refused: {error.reply_text}", status=error.reply_code)
+    kind = NoAnswer if opened.sent else NotSent
+    if opened.deadline.passed():
+        what = "The broker took the request, and no reply came" if opened.confirmed else "The broker did not answer"
+        return kind(f"{what} in time.", code="timeout")
+    return kind(f"The connection to the broker broke: {cause_of(error)}.")

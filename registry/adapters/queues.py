@@ -1,0 +1,70 @@
+"""What the message brokers share: how parameters become a message, and a message a result."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from reach_base import exact_json
+from reach_base.problems import Problem
+from registry.adapters import payloads, placeholders
+from registry.adapters.base import Config
+from registry.adapters.errors import ServiceFault
+from registry.adapters.http.config_schemas import choice, table, text
+
+DEFAULT_MAX_MESSAGES = 10
+MAX_MESSAGES = 1000
+
+SENDING_FIELDS = {
+    "body": text("Body", "The parameter that is the whole message. Left out, it is all of them as a JSON object."),
+    "format": choice("Format", "How a message's body is written and read.", *payloads.FORMATS, default="json"),
+    "headers": table("Headers", "Sent with each message, with parameters in braces.", {"type": "string"}),
+}
+READING_FIELDS = {
+    "max_messages": {
+        "title": "Message limit",
+        "description": "The most messages that one call returns.",
+        "type": "integer",
+        "minimum": 1,
+        "maximum": MAX_MESSAGES,
+        "default": DEFAULT_MAX_MESSAGES,
+    }
+}
+
+
+def sending_problems(endpoint: Config, input_schema: Config, key_field: str) -> Iterable[Problem]:
+    used = _used(endpoint, key_field)
+    if "body" in endpoint:
+        return placeholders.declaration_problems(used, input_schema)
+    if endpoint.get("format", "json") != "json":
+        return [Problem("body", "is required unless the format is json")]
+    return placeholders.undeclared(used, input_schema)
+
+
+def body_of(endpoint: Config, params: Mapping[str, Any], key_field: str) -> bytes:
+    """Raises `InvalidInput`."""
+    if (name := endpoint.get("body")) is None:
+        return exact_json.dumps(dict(params))
+    placeholders.refuse_unused(params, (each for names in _used(endpoint, key_field).values() for each in names))
+    if name not in params:
+        raise placeholders.unfit(name, "is required")
+    return payloads.encoded(name, params[name], endpoint.get("format", "json"))
+
+
+def headers_of(endpoint: Config, params: Mapping[str, Any]) -> dict[str, str]:
+    """Raises `InvalidInput`."""
+    return {name: placeholders.fill(template, params) for name, template in endpoint.get("headers", {}).items()}
+
+
+def shown_body(data: bytes, endpoint: Config) -> dict[str, Any]:
+    """One message that is not in the endpoint's format must not make those around it unreadable."""
+    try:
+        return {"body": payloads.decoded(data, endpoint.get("format", "json"), "The body")}
+    except ServiceFault as error:
+        return {"body": payloads.text_or_blob(data), "unreadable": error.message}
+
+
+def _used(endpoint: Config, key_field: str) -> dict[str, list[str]]:
+    return {
+        key_field: placeholders.names_in(endpoint.get(key_field, "")),
+        "headers": placeholders.names_in(*endpoint.get("headers", {}).values()),
+        "body": [endpoint["body"]] if "body" in endpoint else [],
+    }
