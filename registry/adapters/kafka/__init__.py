@@ -1,0 +1,5 @@
+"""Kafka topics."""
+
+from registry.adapters.kafka.adapter import KafkaAdapter
+
+ADAPTER = KafkaAdapter
