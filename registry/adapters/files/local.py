@@ -1,0 +1,92 @@
+"""A folder of this host. Each step is opened from the one before, so a link swapped in meanwhile is not followed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from registry.adapters import payloads
+from registry.adapters.errors import BusinessRefusal, NotSent
+from registry.adapters.files import store
+from registry.adapters.files.paths import Steps
+from registry.adapters.files.store import FILE, FOLDER, Entry, Store, Visit
+
+_FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY
+
+
+class LocalStore(Store):
+    def entries(self, visit: Visit, folder: Steps, after: str, count: int) -> list[Entry]:
+        with self._folder(visit, folder) as opened, os.scandir(opened) as listing:
+            return store.first(filter(None, (_entry(opened, each.name) for each in listing)), after, count)
+
+    def read(self, visit: Visit, path: Steps) -> bytes:
+        with self._folder(visit, path[:-1]) as folder:
+            store.require(_entry(folder, path[-1]), FILE, path)
+            with open(path[-1], "rb", opener=partial(_open, folder)) as file:
+                data = file.read(self.limit + 1)
+        if len(data) > self.limit:
+            raise payloads.too_large("The file", self.limit)
+        return data
+
+    def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:
+        name, temporary = path[-1], store.temporary_name()
+        with self._folder(visit, path[:-1], make=True) as folder:
+            store.require_writable(earlier := _entry(folder, name), path, overwrite)
+            try:
+                with open(temporary, "xb", opener=partial(_open, folder)) as file:
+                    if earlier:
+                        os.fchmod(file.fileno(), os.lstat(name, dir_fd=folder).st_mode & 0o777)
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                if visit.deadline.passed():
+                    raise TimeoutError
+                # Unlike a rename, a link fails if the name has been taken meanwhile.
+                (os.replace if overwrite else os.link)(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+            except FileExistsError:
+                raise store.already_there(path) from None
+            finally:
+                with suppress(OSError):
+                    os.unlink(temporary, dir_fd=folder)
+            # Some file systems cannot sync a folder, and the file is in place by now.
+            with suppress(OSError):
+                os.fsync(folder)
+
+    def check(self, visit: Visit) -> None:
+        with self._folder(visit, ()):
+            pass
+
+    @contextmanager
+    def _folder(self, visit: Visit, path: Steps, make: bool = False) -> Iterator[int]:
+        try:
+            folder = os.open(self.config["root"], _FOLDER_FLAGS)
+        except OSError as error:
+            raise NotSent(f"The root cannot be opened: {error.strerror}.") from None
+        with ExitStack() as cleanup:
+            cleanup.callback(os.close, folder)
+            try:
+                for depth, name in enumerate(path, 1):
+                    if make and not _entry(folder, name):
+                        with suppress(FileExistsError):
+                            os.mkdir(name, dir_fd=folder)
+                    store.require(_entry(folder, name), FOLDER, path[:depth])
+                    folder = _open(folder, name, _FOLDER_FLAGS)
+                    cleanup.callback(os.close, folder)
+                yield folder
+            except (PermissionError, FileNotFoundError) as error:
+                raise BusinessRefusal(f"The file system refused: {error.strerror}.") from None
+            except OSError as error:
+                raise store.broken(str(error.strerror), visit.deadline, renaming=False) from None
+
+
+def _open(folder: int, name: str, flags: int) -> int:
+    # Without O_NONBLOCK, opening a named pipe would wait for ever.
+    return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=folder)
+
+
+def _entry(folder: int, name: str) -> Entry | None:
+    try:
+        status = os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+    return Entry.of(name, status.st_mode, status.st_size, status.st_mtime)

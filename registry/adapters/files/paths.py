@@ -1,0 +1,65 @@
+"""Turns an endpoint's path and a call's values into steps, none of which can lead out of the root."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from reach_base.problems import Problem
+from registry.adapters import placeholders
+from registry.adapters.base import Config
+
+Steps = tuple[str, ...]
+
+MAX_NAME_BYTES = 255
+# S3 takes 1,024 with the root.
+MAX_PATH_BYTES = 800
+# Line breaks would end an FTP command, and servers on Windows read a backslash as a slash.
+_FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
+# Windows drops these endings, so `.. ` would be the parent there. A colon names a drive or a hidden stream.
+_WINDOWS = re.compile(r"[. ]\Z|\A |\A[A-Za-z]:|:\$")
+
+
+def template_problems(endpoint: Config) -> Iterator[Problem]:
+    names = placeholders.names_in(endpoint.get("path", ""))
+    for problem in placeholders.problems_of(steps_of, endpoint, dict.fromkeys(names, "xx")):
+        yield Problem("path", problem.message)
+
+
+def steps_of(endpoint: Config, params: Mapping[str, Any]) -> Steps:
+    """Raises `InvalidInput`."""
+    template, lists = endpoint.get("path", ""), endpoint["operation"] == "list"
+    folder, _, last = template.rpartition("/")
+    if lists and (optional := placeholders.sole_name(last)) and params.get(optional) is None:
+        template = folder
+
+    def checked(name: str, text: str) -> str:
+        text = text.removesuffix("/") if lists else text
+        if not text:
+            raise placeholders.unfit(name, "cannot be empty")
+        if "/" in text and not endpoint.get("subfolders"):
+            raise placeholders.unfit(name, "must be one name, without a slash")
+        return text
+
+    path = placeholders.fill(template.removesuffix("/") if lists else template, params, checked)
+    steps = tuple(path.split("/")) if path or not lists else ()
+    too_long = f"makes a path of over {MAX_PATH_BYTES} bytes" if len(path.encode()) > MAX_PATH_BYTES else None
+    if problem := next(filter(None, [too_long, *map(_step_problem, steps)]), None):
+        raise placeholders.unfit(", ".join(placeholders.names_in(template)), problem)
+    return steps
+
+
+def is_hidden(name: str) -> bool:
+    """Such as `.ssh` and `.env`, the parent folder, and a file that is still being written."""
+    return name.startswith(".")
+
+
+def _step_problem(name: str) -> str | None:
+    if not name:
+        return "must be a path within the root, with no slash at either end and none doubled"
+    if is_hidden(name):
+        return "cannot have a name that starts with a dot"
+    if _FORBIDDEN.search(name):
+        return "cannot hold a backslash or a control character"
+    if _WINDOWS.search(name):
+        return "cannot have a name that starts with a space or a drive letter, ends with a space or a dot, or holds :$"
+    return f"cannot have a name of over {MAX_NAME_BYTES} bytes" if len(name.encode()) > MAX_NAME_BYTES else None

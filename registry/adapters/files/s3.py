@@ -1,0 +1,137 @@
+"""A prefix in an S3 bucket.
+
+botocore only signs, with the key that it is handed. No session or client of its own is ever made,
+so nothing looks for the host's AWS credentials, and nothing resends a request.
+"""
+
+import logging
+from contextlib import suppress
+from datetime import datetime
+from http import HTTPStatus
+from mimetypes import guess_type
+from urllib.parse import quote, unquote_plus, urlencode, urlsplit
+from xml.etree.ElementTree import Element, ParseError
+
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+from defusedxml.ElementTree import fromstring
+
+from reach_base.http.errors import TransportError
+from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.transport import HttpTransport
+from registry.adapters.base import Config, Limits
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault, Throttled
+from registry.adapters.files import store
+from registry.adapters.files.paths import Steps
+from registry.adapters.files.roots import DEFAULT_REGION, bucket_of
+from registry.adapters.files.store import FILE, FOLDER, Entry, Store, Visit
+from registry.adapters.http import outcomes
+
+# At debug level it logs each signature.
+logging.getLogger("botocore.auth").setLevel(logging.INFO)
+
+_LOGIN_REFUSALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
+_PAGE_KEYS = 1000
+
+
+class S3Store(Store):
+    def __init__(self, config: Config, limits: Limits) -> None:
+        super().__init__(config, limits)
+        self._bucket = bucket_of(config)
+        self._transport = HttpTransport(
+            self._bucket.url,
+            reply_bytes=limits.reply_bytes,
+            max_connections=limits.http_connections,
+            ca_cert=config.get("ca_cert"),
+            proxy=config.get("proxy"),
+        )
+
+    def entries(self, visit: Visit, folder: Steps, after: str, count: int) -> list[Entry]:
+        prefix, found = "".join(f"{step}/" for step in (*self._bucket.prefix, *folder)), []
+        query = {"list-type": "2", "delimiter": "/", "encoding-type": "url", "prefix": prefix}
+        query |= {"max-keys": str(min(count + 1, _PAGE_KEYS))} | ({"start-after": prefix + after} if after else {})
+        while True:
+            response = self._send(visit, "GET", None, query=query)
+            if (page := _xml(response)) is None or not page.tag.endswith("ListBucketResult"):
+                raise outcomes.unexpected_reply(response, "The reply is not a bucket's listing.")
+            found += [entry for entry in _entries(page, prefix) if entry.name and entry.follows(after)]
+            if len(found) >= count or not (token := page.findtext("{*}NextContinuationToken")):
+                return store.first(found, after, count)
+            query["continuation-token"] = token
+
+    def read(self, visit: Visit, path: Steps) -> bytes:
+        return self._send(visit, "GET", path).body
+
+    def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:
+        media_type, compression = guess_type(quote(path[-1]))
+        headers = {"Content-Type": media_type if media_type and not compression else "application/octet-stream"}
+        self._send(visit, "PUT", path, headers=headers | ({} if overwrite else {"If-None-Match": "*"}), body=data)
+
+    def check(self, visit: Visit) -> None:
+        self.entries(visit, (), "", 1)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _send(
+        self,
+        visit: Visit,
+        method: str,
+        path: Steps | None,
+        query: dict[str, str] | None = None,
+        headers: dict[str, str] | None = None,
+        body: bytes | None = None,
+    ) -> Response:
+        key = "/" + quote("/".join((*self._bucket.prefix, *path))) if path else ""
+        target = urlsplit(self._bucket.url).path + key or "/"
+        target += f"?{urlencode(query, quote_via=quote)}" if query else ""
+        signed = AWSRequest(method, str(Origin.of(self._bucket.url)) + target, headers, body)
+        if login := visit.login:
+            key_pair = Credentials(login.config["access_key_id"], login.secret)
+            S3SigV4Auth(key_pair, "s3", self.config.get("region", DEFAULT_REGION)).add_auth(signed)
+        try:
+            request = Request(method, target, dict(signed.headers.items()), body)
+            response = self._transport.send(request, visit.deadline, read_only=method == "GET")
+        except TransportError as error:
+            raise outcomes.transport_error(error) from None
+        if response.status != HTTPStatus.OK:
+            raise _failure(response, path or ())
+        return response
+
+
+def _xml(response: Response) -> Element | None:
+    with suppress(ParseError, ValueError, LookupError):
+        return fromstring(response.body, forbid_dtd=True)
+    return None
+
+
+def _entries(page: Element, prefix: str) -> list[Entry]:
+    def name(element: Element, tag: str) -> str:
+        key = element.findtext(tag, "")
+        # A server that ignores `encoding-type` sends keys as they are.
+        return (unquote_plus(key) if page.findtext("{*}EncodingType") == "url" else key).removeprefix(prefix)
+
+    entries = [Entry(name(each, "{*}Prefix").removesuffix("/"), FOLDER) for each in page.iterfind("{*}CommonPrefixes")]
+    for each in page.iterfind("{*}Contents"):
+        modified = datetime.fromisoformat(each.findtext("{*}LastModified", "")).replace(microsecond=0)
+        entries.append(Entry(name(each, "{*}Key"), FILE, int(each.findtext("{*}Size", "0")), modified))
+    return entries
+
+
+def _failure(response: Response, path: Steps) -> AdapterError:
+    if (said := _xml(response)) is None or not (code := said.findtext("{*}Code")):
+        return outcomes.status_error(response)
+    if code == "NoSuchKey":
+        return store.not_found(path)
+    if response.status == HTTPStatus.PRECONDITION_FAILED:
+        return store.already_there(path)
+    kind: type[AdapterError] = ServiceFault
+    if code in _LOGIN_REFUSALS or response.status == HTTPStatus.UNAUTHORIZED:
+        kind = AuthenticationRefused
+    elif response.status == HTTPStatus.TOO_MANY_REQUESTS:
+        kind = Throttled
+    elif response.status < 500:
+        kind = BusinessRefusal
+    words = said.findtext("{*}Message", "").rstrip(".")
+    return kind(f"S3 answered {code}: {words}.", status=response.status, retry_after=response.retry_after)

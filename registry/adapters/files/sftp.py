@@ -1,0 +1,113 @@
+"""A folder on an SSH server whose key is known."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import paramiko
+
+from reach_base import sockets
+from reach_base.phases import phase
+from registry.adapters import ssh
+from registry.adapters.errors import AuthenticationRefused, NotSent
+from registry.adapters.files.remote import RemoteStore, Session
+from registry.adapters.files.roots import root_of
+from registry.adapters.files.store import FOLDER, Entry, Visit
+from registry.adapters.servers import cause_of
+
+
+class Refused(Exception):
+    """The server answered with an error."""
+
+
+class _Client(paramiko.SFTPClient):
+    def _convert_status(self, msg: paramiko.Message) -> None:
+        """paramiko raises the same `OSError` for a server's no as for a broken connection."""
+        try:
+            super()._convert_status(msg)  # type: ignore[misc]
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise Refused(cause_of(error)) from None
+
+
+class SftpSession(Session):
+    refusals = (Refused, FileNotFoundError)
+    failures = (Refused, OSError, EOFError, UnicodeError, paramiko.SSHException, paramiko.SFTPError)
+
+    def __init__(self, client: paramiko.SFTPClient, root: str) -> None:
+        self._client, self._folder = client, root
+
+    def entries(self) -> Iterator[Entry]:
+        return (_entry(each.filename, each) for each in self._client.listdir_iter(self._folder))
+
+    def entry(self, name: str) -> Entry | None:
+        try:
+            return _entry(name, self._client.lstat(self._path(name)))
+        except FileNotFoundError:
+            return None
+
+    def enter(self, name: str) -> None:
+        self._folder = self._path(name)
+
+    def make_folder(self, name: str) -> None:
+        self._client.mkdir(self._path(name))
+
+    def download(self, name: str, most: int) -> bytes:
+        with self._client.open(self._path(name), "rb") as file:
+            size = file.stat().st_size or 0
+            if size < most:
+                file.prefetch(size)
+            data = file.read(most)
+        # paramiko takes a connection that ends for the end of the file.
+        if len(data) < min(size, most):
+            raise EOFError("the file came only in part")
+        return data
+
+    def upload(self, name: str, data: bytes, replaces: str | None) -> None:
+        with self._client.open(self._path(name), "wbx") as file:
+            if replaces and (mode := self._client.lstat(self._path(replaces)).st_mode):
+                file.chmod(mode & 0o777)
+            file.write(data)
+        # paramiko passes over an error in closing.
+        if self._client.lstat(self._path(name)).st_size != len(data):
+            raise EOFError("the file arrived only in part")
+
+    def rename(self, old: str, new: str, overwrite: bool) -> None:
+        (self._client.posix_rename if overwrite else self._client.rename)(self._path(old), self._path(new))
+
+    def remove(self, name: str) -> None:
+        self._client.remove(self._path(name))
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self._folder, name)
+
+
+class SftpStore(RemoteStore):
+    @contextmanager
+    def session(self, visit: Visit) -> Iterator[Session]:
+        root, login = root_of(self.config), visit.login
+        if login is None:
+            raise AuthenticationRefused("The SSH server needs a credential.")
+        secret = {"private_key" if login.type == "ssh_key" else "password": login.secret}
+        with phase("connect"):
+            connecting, user = visit.deadline.for_connecting(), login.config["username"]
+            transport = ssh.connect(root.host, root.port, self.config["host_key"], user, connecting, **secret)
+        connected: Any = transport.sock
+        with closing(transport), sockets.cut_off_at(visit.deadline, connected):
+            try:
+                client = _Client.from_transport(transport)
+                assert client
+                # Without a path, the root is the user's own folder.
+                status = client.stat(folder := root.path or ".")
+            except SftpSession.failures as error:
+                code = "timeout" if visit.deadline.passed() else None
+                raise NotSent(f"The root cannot be opened: {cause_of(error)}.", code=code) from None
+            if _entry("", status).type != FOLDER:
+                raise NotSent("The root is not a folder.", transient=False)
+            yield SftpSession(client, folder)
+
+
+def _entry(name: str, status: paramiko.SFTPAttributes) -> Entry:
+    return Entry.of(name, status.st_mode, status.st_size, status.st_mtime)

@@ -1,0 +1,110 @@
+"""What each kind of storage offers, and the refusals that they share."""
+
+import heapq
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+
+from reach_base.deadline import Deadline
+from registry.adapters.base import Config, Limits, Login
+from registry.adapters.errors import AdapterError, BusinessRefusal, NoAnswer, RolledBack
+from registry.adapters.files.paths import Steps, is_hidden
+
+FILE, FOLDER, LINK, OTHER = "file", "folder", "link", "other"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    type: str
+    size: int | None = None
+    modified: datetime | None = None
+
+    @classmethod
+    def of(cls, name: str, mode: int | None, size: int | None, seconds: float | None) -> "Entry":
+        """From what `lstat` says."""
+        types = {FILE: S_ISREG, FOLDER: S_ISDIR, LINK: S_ISLNK}
+        type_ = next((each for each, test in types.items() if test(mode or 0)), OTHER)
+        return cls(name, type_, size, None if seconds is None else datetime.fromtimestamp(int(seconds), UTC))
+
+    @property
+    def listed_name(self) -> str:
+        """With the slash, every store lists in the order of S3's keys."""
+        return f"{self.name}/" if self.type == FOLDER else self.name
+
+    def follows(self, after: str) -> bool:
+        return not is_hidden(self.name) and self.listed_name > after
+
+
+@dataclass(frozen=True)
+class Visit:
+    login: Login | None
+    deadline: Deadline
+
+
+class Store(ABC):
+    """Its methods raise subclasses of `AdapterError`, and follow no link below the root."""
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        self.config, self.limit = config, limits.reply_bytes
+
+    @abstractmethod
+    def entries(self, visit: Visit, folder: Steps, after: str, count: int) -> list[Entry]:
+        """The first `count` that follow `after`, in order."""
+
+    @abstractmethod
+    def read(self, visit: Visit, path: Steps) -> bytes: ...
+
+    @abstractmethod
+    def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:
+        """Makes missing folders. The file appears whole or not at all."""
+
+    @abstractmethod
+    def check(self, visit: Visit) -> None:
+        """That the root can be reached."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+def first(entries: Iterable[Entry], after: str, count: int) -> list[Entry]:
+    return heapq.nsmallest(count, (each for each in entries if each.follows(after)), lambda each: each.listed_name)
+
+
+def temporary_name() -> str:
+    """Hidden, so that whoever collects the folder's files does not take half of one."""
+    return f".reach-{uuid.uuid4().hex}.part"
+
+
+def require(entry: Entry | None, type_: str, path: Steps) -> Entry:
+    if entry is None:
+        raise not_found(path)
+    if entry.type == LINK:
+        raise BusinessRefusal(f"{'/'.join(path)} is a link, and links are not followed.", code="link_refused")
+    if entry.type != type_:
+        raise BusinessRefusal(f"{'/'.join(path)} is not a {type_}.")
+    return entry
+
+
+def require_writable(entry: Entry | None, path: Steps, overwrite: bool) -> None:
+    if entry and require(entry, FILE, path) and not overwrite:
+        raise already_there(path)
+
+
+def not_found(path: Steps) -> BusinessRefusal:
+    return BusinessRefusal(f"{'/'.join(path)} does not exist.", code="file_not_found")
+
+
+def already_there(path: Steps) -> BusinessRefusal:
+    return BusinessRefusal(f"{'/'.join(path)} already exists, and this tool replaces no file.", code="file_exists")
+
+
+def broken(cause: str, deadline: Deadline, renaming: bool) -> AdapterError:
+    """Until its last step, the renaming, a write has changed no file."""
+    kind = NoAnswer if renaming else RolledBack
+    if deadline.passed():
+        return kind("The storage did not finish in time.", code="timeout")
+    return kind(f"The storage failed: {cause}.")
