@@ -49,7 +49,7 @@ def _operation(name: str, definition: Document) -> Operation:
 def _input_schema(offered: Document) -> Document:
     """Servers write several drafts of JSON Schema, as OpenAPI descriptions do."""
     converter = Converter(References(offered))
-    bundler = Bundler(converter)
+    bundler = Bundler(converter.definition)
     return {"type": "object", "properties": {}} | bundler.bundle(bundler.flat(converter.convert(offered)))
 
 

@@ -6,16 +6,16 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.urls import reverse
 
-from audit.alerts import raise_alert
+from audit.alerts import close_alerts, raise_alert
 from audit.models import Alert
 from registry.adapters.errors import HeldForReview
-from routing.calls.targets import Target
+
+KIND = "tool_changed"
 
 
-def ask_for_review(target: Target, held: HeldForReview) -> None:
-    service, capability = target.service.name, target.capability.name
+def ask_for_review(service: str, capability: str, held: HeldForReview) -> None:
     message = (
-        f"{capability} is not called on {service}. {held.message} "
+        f"{_opening(capability)} {service}. {held.message} "
         f"To see the change: `reach import --service {service} --only {capability} --dry-run`."
     )
     # An API request has routes of its own, without the console's.
@@ -23,4 +23,13 @@ def ask_for_review(target: Target, held: HeldForReview) -> None:
     # That nothing was sent is known, and must still be stored. The next call raises the alert.
     with suppress(DatabaseError):
         key = f"{service}/{capability}/{held.change}"
-        raise_alert("tool_changed", Alert.Severity.WARNING, message, key=key, service=service, link=link)
+        raise_alert(KIND, Alert.Severity.WARNING, message, key=key, service=service, link=link)
+
+
+def close_review(capability: str, by: str) -> None:
+    """For after any change to it. If it is still held, its next call says so again."""
+    close_alerts(Alert.objects.filter(kind=KIND, standing__isnull=False, message__startswith=_opening(capability)), by)
+
+
+def _opening(capability: str) -> str:
+    return f"{capability} is not called on"
