@@ -24,7 +24,7 @@ def draft_of(operation: Operation, service: str, adapter: str) -> Document:
     endpoint = request | operation.endpoint
     tags = dict.fromkeys(one_line(tag)[:MAX_TAG_LENGTH] for tag in operation.tags)
     return {
-        "description": operation.description or _stand_in_description(operation),
+        "description": operation.description or _stand_in_description(operation, adapter),
         "tags": list(filter(None, tags))[:MAX_TAGS],
         "action": adapter_class(adapter).default_action(endpoint),
         "input_schema": operation.input_schema,
@@ -63,7 +63,8 @@ def _is_sound(schema: bytes) -> bool:
     return b'"$ref"' not in schema and not schema_problems(exact_json.loads(schema))
 
 
-def _stand_in_description(operation: Operation) -> str:
+def _stand_in_description(operation: Operation, adapter: str) -> str:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[_.-]", " ", operation.identifier).strip().capitalize()
     request = f"{operation.method} {operation.path}"
-    return one_line(f"{words} ({request})" if words else request)[:MAX_DESCRIPTION_LENGTH]
+    text = f"{words} ({request})" if words and adapter == "http" else words or request
+    return one_line(text)[:MAX_DESCRIPTION_LENGTH]

@@ -18,7 +18,7 @@ from registry.adapters.http.logins import present
 from registry.adapters.http.paths import encode_literal
 from registry.adapters.http.redirects import send_read
 from registry.author import Author
-from registry.importers.formats import askable_adapters
+from registry.importers.formats import asking_hint
 from registry.importers.services import address_in
 from registry.importers.sources import Source
 from registry.models import Service
@@ -66,7 +66,7 @@ def _download(author: Author, url: str, service: str, deadline: Deadline) -> byt
             else:  # A redirect could lead to a path that an owner may not fetch.
                 response = transport.send(request, deadline, None, read_only=True)
     except (TransportError, ServiceFault) as error:
-        raise InvalidInput(Problem(_name(url), f"cannot be fetched. {error}")) from None
+        raise InvalidInput(Problem(_name(url), f"cannot be fetched. {error} {asking_hint()}")) from None
     if response.status != 200:
         raise InvalidInput(Problem(_name(url), f"answered HTTP {response.status}{_hint(response.status)}"))
     return response.body
@@ -87,6 +87,4 @@ def _hint(status: int) -> str:
         return "; if it needs a login, download it and import the file"
     if 300 <= status < 400:
         return "; give the URL that it redirects to"
-    if status in (400, 405, 406):
-        return f"; if it is a service and not a file, name its adapter ({', '.join(askable_adapters())})"
-    return ""
+    return f". {asking_hint()}"

@@ -1,5 +1,6 @@
 """The first step of an import: what each operation would become. It changes nothing."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -106,7 +107,8 @@ def preview(
     existing = existing_service(holdings, service)
     present = base_url_of(existing)
     if isinstance(source, str) and _is_a_service(source, existing, adapter):
-        source, base_url = None, source
+        base_url = source
+        source = None
     if source is None:
         form, description = ask(author, service, existing, adapter, base_url)
         suggested = ""
@@ -134,6 +136,8 @@ def preview(
 
 
 def _is_a_service(url: str, existing: Document | None, adapter: str) -> bool:
+    if re.search(r"(?i)\?|\.(json|wsdl|xml|pb)$", url):
+        return False
     if existing and url.rstrip("/") == base_url_of(existing).rstrip("/"):
         adapter = existing["adapter"]
     return adapter in askable_adapters()

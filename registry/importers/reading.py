@@ -8,7 +8,7 @@ from dataclasses import replace
 from django.conf import settings
 
 from reach_base.problems import InvalidInput, Problem, printable
-from registry.importers.formats import Format, formats, readable_files
+from registry.importers.formats import Format, asking_hint, formats, readable_files
 from registry.importers.operations import Description
 from registry.importers.services import require_adapter
 from registry.importers.sources import Source
@@ -51,5 +51,6 @@ def _format_of(source: Source) -> Format:
         return found
     finding = source.finding
     if finding.message.startswith(("looks like", "is not an API")):
-        finding = replace(finding, message=f"{finding.message}. These can be imported: {readable_files()}")
+        hint = f" {asking_hint()}" if source.fetched else ""
+        finding = replace(finding, message=f"{finding.message}. These can be imported: {readable_files()}.{hint}")
     raise InvalidInput(finding)

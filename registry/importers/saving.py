@@ -59,7 +59,7 @@ def import_operations(
             raise InvalidInput(Problem("service", _STALE))
         require_adapter(preview.adapter, present)
         _check_unchanged(holdings, chosen)
-        wanted = {"name": preview.service, "description": preview.title[:300], "team": team}
+        wanted: Document = {"name": preview.service, "description": preview.title[:300], "team": team}
         wanted |= {"adapter": preview.adapter, "config": preview.config}
         if service := service_entry(present, wanted, preview.base_url):
             items.insert(0, Item(SERVICES, service, "service"))

@@ -37,7 +37,8 @@ def reply_of(response: Response, operation: StoredOperation) -> Reply:
 
 
 def _failure(response: Response, answer: dict[str, Any], operation: StoredOperation, partly_done: bool) -> AdapterError:
-    errors, said = answer["errors"], {"status": response.status, "body": answer}
+    errors = answer["errors"]
+    said: dict[str, Any] = {"status": response.status, "body": answer}
     codes = set(map(_code, errors))
     paths = [error["path"] for error in errors if isinstance(error.get("path"), list)]
     # Null data also hides the result of a field that ran before the one that failed.

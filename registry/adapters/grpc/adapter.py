@@ -101,7 +101,7 @@ class GrpcAdapter(OverHttp):
         with self._calls(attempt, knock=not attempt.read_only) as calls:
             method = self._method(calls, name)
             with sending_params():
-                request = values.message_of(attempt.params, method.input_type)
+                request: Any = values.message_of(attempt.params, method.input_type)
                 if missing := request.FindInitializationErrors():
                     raise InvalidInput(Problem(missing[0], "is required"))
             if attempt.deadline.passed():

@@ -130,7 +130,7 @@ def _exact_float(number: int | Decimal, single: bool, path: Path) -> float:
     try:
         held = struct.unpack("<f", struct.pack("<f", float(number)))[0] if single else float(number)
         spellings = [f"{held:.{digits}g}" for digits in range(1, 10)] if single else [repr(held)]
-        if number == Decimal(held) or number in map(Decimal, spellings):
+        if number == Decimal(held) or any(number == Decimal(each) for each in spellings):
             return held
     except OverflowError:
         pass

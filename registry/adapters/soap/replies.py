@@ -56,7 +56,7 @@ def envelope_of(response: Response) -> tuple[Any, str | None]:
         root = parse(response.body, declared_charset(response))
     except InvalidInput:
         return None, None
-    used = set()
+    used: set[str] = set()
     for node in list(root.iter("{http://www.w3.org/2004/08/xop/include}Include")):
         if (name := f"<{unquote(node.get('href', '').removeprefix('cid:'))}>") not in attachments.keys() - used:
             return None, None
@@ -107,7 +107,8 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int) 
     detail = next((node for node in fault if local_name(node).lower() == "detail"), None)
     if detail is not None and (value := reader.value(detail)):
         body["detail"] = value
-    steps, said = body["code"].split("."), {"status": status, "body": body}
+    steps = body["code"].split(".")
+    said: dict[str, Any] = {"status": status, "body": body}
     if _LOGIN_CODES.intersection(steps) or _listed(steps, config.get("login_codes", ())):
         return AuthenticationRefused("The service did not accept the credential.", **said)
     # Many toolkits blame the server for every fault. One that the WSDL declares is an answer, not a crash.

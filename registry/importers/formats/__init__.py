@@ -19,3 +19,7 @@ def readable_files() -> str:
 
 def askable_adapters() -> list[str]:
     return [name for name, each in formats().items() if each.asks]
+
+
+def asking_hint() -> str:
+    return f"If this is a running service and not a file, name its adapter: {', '.join(askable_adapters())}."

@@ -37,7 +37,8 @@ class GrpcFormat(Format):
     def discover(self, adapter: Any, login: Login | None, deadline: Deadline) -> Description:
         from registry.importers.grpc.reader import read_reflection
 
-        return read_reflection(*adapter.discover(login, deadline), adapter.config)
+        names, files = adapter.discover(login, deadline)
+        return read_reflection(names, files, adapter.config)
 
 
 FORMAT = GrpcFormat()

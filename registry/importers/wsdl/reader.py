@@ -57,16 +57,18 @@ def _operation(
             call = wsdl.call(port, name)
         except (ValueError, InvalidInput):
             raise Unusable("has a message that the WSDL does not define, or no request") from None
-        root = _body(call, schemas)
+        root, left_out = _body(call, schemas), []
         for header, element in call.headers.items():
             paths = _secret_paths(call, header, element)
             secrets |= dict.fromkeys(paths)
             if paths or in_words(header) in _WHO_IS_ASKING:
-                operation.leave_out(header, "belongs to the credential", required=False)
+                left_out.append(printable(header))
                 continue
             param = f"header_{header}" if header in root["properties"] else header
             root["properties"][param] = schemas.value(element.type)
             operation.endpoint.setdefault("headers", {})[header] = f"{{{param}}}"
+        if left_out:
+            operation.notes.append(f"these headers are left to the credential: {', '.join(left_out)}")
         operation.input_schema = schemas.bundle(root)
     return operation
 

@@ -56,7 +56,7 @@ class Schemas(NamedSchemas):
 
     def fields(self, kind: Any, type_name: str = "") -> Document:
         found = self._types.record(kind)
-        properties = {TYPE_KEY: {"enum": [type_name]}} if type_name else {}
+        properties: Document = {TYPE_KEY: {"enum": [type_name]}} if type_name else {}
         required = list(properties)
         rivals = [name for name, member in found.members.items() if member.in_choice and not member.repeated]
         for name, member in found.members.items():

@@ -60,6 +60,8 @@ def test_another_address_never_gets_the_credential(erp):
 
 def test_an_admin_makes_a_service_by_asking_it(erp):
     erp.on("POST", "/open", erp.shop)
+    with pytest.raises(InvalidInput, match=r"name its adapter: .*graphql"):
+        import_all(f"{erp.url}/open")
     import_all(f"{erp.url}/open", adapter="graphql")
     assert (Service.objects.get().config, Capability.objects.count()) == ({"base_url": f"{erp.url}/open"}, 2)
 

@@ -167,6 +167,14 @@ def test_any_parameters_make_an_envelope_or_are_refused(params):
         assert etree.fromstring(body).find("{*}Body/{urn:bank}Pay/amount").get("currency") is not None
 
 
+def test_addressing_headers_are_sent_if_the_wsdl_asks_for_them(service):
+    asks = '<UsingAddressing xmlns="http://www.w3.org/2006/05/addressing/wsdl"/><operation name="Pay">'
+    text = wsdl().replace('<operation name="Pay"><input>', f'{asks}<soap:operation soapAction="urn:pay"/><input>')
+    outcome(service, envelope("<Paid/>"), text=text)
+    header = etree.fromstring(service.requests[-1].body).find("{*}Header")
+    assert (header.findtext("{*}Action"), header.findtext("{*}To")) == ("urn:pay", service.url)
+
+
 def test_an_mtom_attachment_is_read_into_its_place(service):
     scan = '<scan><x:Include xmlns:x="http://www.w3.org/2004/08/xop/include" href="cid:a%40b"/></scan>'
     root = f"--b\r\nContent-Type: application/xop+xml\r\n\r\n{envelope(f'<Paid>{scan}</Paid>')}\r\n"
