@@ -4,7 +4,7 @@ import ast
 import logging
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from importlib.resources import files
+from pathlib import Path
 from pkgutil import iter_modules
 
 from registry.adapters.base import Adapter
@@ -24,7 +24,7 @@ def adapter_summary(name: str) -> str:
     """Its package's first line, which can be read without importing a driver."""
     if package := _entry_points()[name].dist:
         return str(package.metadata.json.get("summary", package.name))
-    source = files(__name__).joinpath(name, "__init__.py").read_bytes()
+    source = Path(__file__).parent.joinpath(name, "__init__.py").read_bytes()
     return (ast.get_docstring(ast.parse(source)) or "").partition("\n")[0]
 
 
