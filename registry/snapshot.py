@@ -1,7 +1,9 @@
 """An immutable in-process copy of the registry, so that a call costs one small query instead of a dozen."""
 
 import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from django.db.models import F
 
@@ -35,6 +37,9 @@ class Snapshot:
     def user(self, user_id: str) -> UserEntry | None:
         return (self.users.get(user_id) or UserEntry(user_id)) if user_id else None
 
+
+# Each is given the agents by id, and yields keys that nobody can present: what the gateway itself calls with.
+key_sources: list[Callable[[dict[int, AgentEntry]], Iterable[KeyEntry]]] = []
 
 _latest = Snapshot()
 _rebuilding = threading.Lock()
@@ -84,7 +89,7 @@ def _build(version: int, previous: Snapshot) -> Snapshot:
         },
         capabilities=_capabilities(previous if previous.refreshes == refreshes else Snapshot()),
         keys_by_digest={key.digest: key for key in keys},
-        keys_by_id={key.id: key for key in keys},
+        keys_by_id={key.id: key for key in chain(keys, *(source(agents) for source in key_sources))},
         grants_by_subject=grants,
         user_grants=list(user_grants.values()),
         agents={agent.name: agent for agent in agents.values()},

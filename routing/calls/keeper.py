@@ -32,6 +32,9 @@ logger = logging.getLogger(__name__)
 SWEEP_SECONDS = 1
 EXPIRY_SECONDS = 60
 
+# What the layers above want repeated, each with its pause in seconds.
+more_jobs: list[tuple[Callable[[], object], float]] = []
+
 
 @contextmanager
 def keeping(role: str, url: str = "") -> Iterator[None]:
@@ -61,6 +64,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (floods.flush_due, FLUSH_SECONDS),
         (checkpoints.keep_checkpoint, checkpoints.CHECKPOINT_SECONDS),
         (alert_about_expiry, EXPIRY_SECONDS),
+        *more_jobs,
     ]
     threads = [threading.Thread(target=repeat, args=job, daemon=True) for job in jobs]
     threads.append(threading.Thread(target=_guarded, args=[probes.warm_up], daemon=True))
