@@ -27,7 +27,7 @@ def describe_change(change: Change) -> Iterator[str]:
 
 def changed_fields(before: Any, after: Any, under: str = "") -> Iterator[tuple[str, str, str]]:
     """The path, old text and new text of each value that differs."""
-    return ((path, _text(old), _text(new)) for path, old, new in changed_values(before, after, under))
+    return ((path, _text(old, path), _text(new, path)) for path, old, new in changed_values(before, after, under))
 
 
 def changed_values(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -40,5 +40,9 @@ def changed_values(before: Any, after: Any, path: str = "") -> Iterator[tuple[st
         yield path, before, after
 
 
-def _text(value: Any) -> str:
-    return "(not set)" if value is ABSENT else printable(exact_json.dumps_text(value), MAX_VALUE_LENGTH)
+def _text(value: Any, path: str) -> str:
+    if value is ABSENT:
+        return "(not set)"
+    text = exact_json.dumps_text(value)
+    # Whoever accepts a tool's new definition must be able to read all of it.
+    return printable(text, len(text) if path.startswith("endpoint_config.definition") else MAX_VALUE_LENGTH)

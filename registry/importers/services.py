@@ -76,6 +76,6 @@ def service_entry(present: Document | None, wanted: Document, base_url: str) -> 
         return None if same(config, present["config"]) else present | {"config": config}
     if not base_url:
         raise InvalidInput(
-            Problem("base_url", "is required, as the description does not give a whole address (--base-url)")
+            Problem("base_url", "is required, as the description gives no whole address that can be taken (--base-url)")
         )
     return wanted | {"config": address | wanted["config"]}

@@ -9,6 +9,7 @@ from reach_base.schemas import Schema, closed, object_schema
 from registry import ownership
 from registry.adapters import adapter_class
 from registry.approvers import approver_prefetches, eligible_approvers, named_approvers
+from registry.changed_tools import close_review
 from registry.compiled import CapabilityEntry
 from registry.kinds import guarding, shaping, triggers
 from registry.kinds.adapters import installed_adapter, require_host_for_routes
@@ -120,6 +121,8 @@ class CapabilityKind(Kind[Capability]):
         if proposers := writing.proposers.get(row.name):
             author = f"{', '.join(proposers)} (published by {author})"
         row.versions.create(number=row.version, document=self.document(row), author=author)
+        if row.version > 1:
+            close_review(row.name, writing.author.name)
 
     def misfits(self) -> Iterator[Misfit]:
         return guarding.fallback_misfits()

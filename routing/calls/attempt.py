@@ -12,7 +12,8 @@ from reach_base import phases
 from reach_base.deadline import Deadline, Overrun
 from reach_base.http.connection import CONNECT_SECONDS
 from registry.adapters.base import Attempt, Login, Reply
-from registry.adapters.errors import AdapterError, NoAnswer, NotSent, Throttled
+from registry.adapters.errors import AdapterError, HeldForReview, NoAnswer, NotSent, Throttled
+from registry.changed_tools import ask_for_review
 from registry.compiled import CapabilityEntry
 from routing.calls import timeline
 from routing.calls.late_outcomes import record_late_outcome
@@ -53,6 +54,8 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
     seconds = time.monotonic() - started
     if not at_hand:
         _observe(call, target, outcome, seconds, seat.is_trial)
+    if isinstance(outcome, HeldForReview):
+        ask_for_review(target.service.name, target.capability.name, outcome)
     said = outcome.code if isinstance(outcome, AdapterError) else "success"
     detail = {"service": target.service.name, "outcome": said, **timeline.phase_lengths(dict(spent))}
     timeline.add(call, "poll" if call.polling else "attempt", seconds, **detail)
