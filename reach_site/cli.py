@@ -19,7 +19,7 @@ COMMANDS = {
     "demo": "try it: a throwaway home, a sample shop and the server",
     "serve": "run the API and the console",
     "apply": "create or update what manifests describe",
-    "import": "make draft capabilities from an OpenAPI or Postman file",
+    "import": "make draft capabilities from an API's description, or by asking a service",
     "export": "write the registry as a manifest, without secrets",
     "key": "make a key for an agent or a person",
     "user": "create a person, or add a role",
