@@ -227,9 +227,10 @@ def test_a_message_that_got_no_answer_is_not_sent_again(scripted, store, capabil
 
 @pytest.mark.parametrize(
     ("answer", "code"),
-    [(Answer(json={"error": {"code": -32001}}), "task_lost"), (task_in("CANCELED"), "task_failed")],
+    [(Answer(json={"error": {"code": -32001}}), "task_lost"), (task_in("REJECTED"), "service_refused")],
 )
-def test_a_task_that_is_lost_or_cancelled_may_have_done_some_of_its_work(scripted, gateway, answer, code):
+def test_a_task_that_is_lost_or_rejected_later_may_have_done_some_work(scripted, gateway, monkeypatch, answer, code):
+    monkeypatch.setattr("registry.adapters.a2a.adapter.QUICK_PAUSES", [])
     scripted.on("POST", "/", task_in("SUBMITTED"), answer)
 
     with calling(registered(scripted.url)) as call:

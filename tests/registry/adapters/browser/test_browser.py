@@ -1,7 +1,6 @@
 """In one file, so that one Chromium serves them all. Both sites are servers of our own on loopback."""
 
 import os
-import re
 import signal
 import socket
 import threading
@@ -406,10 +405,15 @@ def test_chromium_is_started_again_after_a_crash(site, visits):
     assert visits.reply(looking("/")).value == {"out": "Back"}
 
 
-def test_a_missing_chromium_is_named(site, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("variable", "words"),
+    [("PATH", "is not on PATH"), ("REACH_CHROMIUM", "does not name"), ("REACH_CHROMIUM_SANDBOX", "no sandbox as root")],
+)
+def test_a_chromium_that_is_missing_or_would_have_no_sandbox_is_named(site, monkeypatch, tmp_path, variable, words):
     monkeypatch.setattr("registry.adapters.browser.adapter.CHROMIUM", Chromium())
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    monkeypatch.setenv(variable, str(tmp_path))
     attempt = Attempt(looking("/").endpoint, {}, Deadline.after(20), read_only=True)
 
-    with pytest.raises(NotSent, match=re.escape("Chromium is not on PATH. Install it, or give its path")):
+    with pytest.raises(NotSent, match=words):
         BrowserAdapter({"base_url": site.url}, Limits()).execute(attempt)
