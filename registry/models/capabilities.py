@@ -61,11 +61,21 @@ class Capability(Named):
     retry_later_sec = ExactJSONField(null=True, blank=True)
     fallback = ExactJSONField(null=True, blank=True)
     cost = ExactJSONField(null=True, blank=True)
+    # Only a workflow has these, and it has no routes.
+    steps = ExactJSONField(null=True, blank=True)
+    result = ExactJSONField(null=True, blank=True)
     version = models.PositiveIntegerField(default=0, editable=False)
 
     class Meta(Named.Meta):
         verbose_name_plural = _("capabilities")
         permissions = [("approve_capability", "Can approve calls of the capability")]
+
+
+class Workflow(Capability):
+    """A capability that is carried out by calling others."""
+
+    class Meta:
+        proxy = True
 
 
 class CapabilityUserPermission(UserObjectPermissionBase):
