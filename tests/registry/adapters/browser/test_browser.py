@@ -125,8 +125,27 @@ def visits(site):
         yield driver
 
 
+class KeepingLogins(Driver):
+    """Logs in once for each account, as the gateway does."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._logins = {}
+
+    def login(self, adapter, credential):
+        if (key := (adapter, credential["secret"])) not in self._logins:
+            self._logins[key] = super().login(adapter, credential)
+        return self._logins[key]
+
+
 class TestContract(Contract):
     adapter = "browser"
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def driver(cls, subject):
+        with closing(KeepingLogins(BrowserAdapter, subject)) as driver:
+            yield driver
 
     @pytest.fixture(scope="class")
     @classmethod
