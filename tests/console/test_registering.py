@@ -27,7 +27,7 @@ def publish_everything(admin):
 
 def describe_by_hand(owner, url):
     owner.goto("/admin/register/")
-    owner.get_by_role("link", name="HTTP").click()
+    owner.get_by_role("link", name="HTTP REST").click()
     owner.get_by_label("Service name").fill("crm")
     owner.get_by_label("Base URL").fill(url)
     press(owner, "Save and continue")

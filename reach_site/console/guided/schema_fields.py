@@ -17,12 +17,14 @@ from registry.kinds.base import Document
 class SchemaFields:
     """Adds a field to the form for each property. It is named by its path, as problems are."""
 
-    def __init__(self, form: forms.Form, prefix: str, schema: Document, current: Document, unfolded: int = 0) -> None:
-        """With no more than `unfolded` fields, all are shown."""
+    def __init__(
+        self, form: forms.Form, prefix: str, schema: Document, current: Document, unfolded: int = 0, leads: bool = False
+    ) -> None:
+        """With no more than `unfolded` fields, all are shown. With `leads`, the first always is."""
         self._form, self._current = form, current
         self._paths: dict[str, tuple[str, ...]] = {}
         self._main: list[str] = []
-        for path, rule, value, required, main in _properties(schema, current):
+        for path, rule, value, required, main in _properties(schema, current, leads=leads):
             name = ".".join(filter(None, (prefix, *path)))
             form.fields[name], self._paths[name] = value_field(rule, value, rule["title"], required), path
             self._main += [name] if main else []
@@ -67,11 +69,11 @@ def show_problems(form: forms.Form, problems: Iterable[Problem]) -> None:
 
 
 def _properties(
-    schema: Document, current: Document, needed: bool = True
+    schema: Document, current: Document, needed: bool = True, leads: bool = False
 ) -> Iterator[tuple[tuple[str, ...], Document, Any, bool, bool]]:
     properties = schema.get("properties", {})
     required = set(schema.get("required", ()) if needed else ())
-    last_needed = max((at for at, name in enumerate(properties) if name in required), default=-1)
+    last_needed = max((at for at, name in enumerate(properties) if name in required), default=0 if leads else -1)
     for at, (name, rule) in enumerate(properties.items()):
         value = current.get(name)
         rule = {"title": capfirst(name.replace("_", " "))} | rule

@@ -48,7 +48,7 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
     if not name:
         form.fields |= {"name": name_field(_("Service name"), "crm"), **team_fields(workspace)}
     own = list(form.fields)
-    config = SchemaFields(form, "config", chosen.service_schema, entry["config"])
+    config = SchemaFields(form, "config", chosen.service_schema, entry["config"], leads=True)
     if form.is_valid():
         document = entry | {field: form.cleaned_data[field] for field in own} | {"config": config.values()}
         try:
@@ -61,5 +61,12 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
             return redirect(reverse("register:credential", args=[document["name"]], query=request.GET))
     title = _("Service %s") % name if name else _("New %s service") % chosen.name
     return workspace.page(
-        "service", title, name, step="service", form=form, own=[form[field] for field in own], config=config
+        "service",
+        title,
+        name,
+        step="service",
+        form=form,
+        own=[form[field] for field in own],
+        config=config,
+        about=chosen.description,
     )

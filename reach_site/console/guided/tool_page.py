@@ -20,6 +20,7 @@ from reach_site.console.guided.replies import TestReply
 from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class
+from registry.importers.formats import formats
 from registry.kinds import KINDS
 from registry.kinds.base import Document
 from registry.kinds.guarding import ROUTE_OPTIONS
@@ -90,6 +91,7 @@ class _ToolPage:
             self._service,
             step="tool",
             tool_name=name,
+            can_import=not name and self._adapter.name in formats(),
             was_tested=action in ("test", "cancel"),
             form=self._form,
             has_errors=self._data is not None and not self._form.is_complete(),

@@ -111,11 +111,11 @@ def value_field(rule: Document, value: Any, label: str, required: bool) -> forms
 
 def _yaml_help(rule: Document) -> str:
     is_list = types_of(rule) == {"array"}
-    shape = _("A list in YAML or JSON, such as [a, b].") if is_list else _("In YAML or JSON.")
+    shape = _("A list, in YAML or JSON.") if is_list else _("In YAML or JSON.")
     entry = rule.get("items" if is_list else "additionalProperties")
     settings = list(settings_of(entry)) if isinstance(entry, dict) else []
     if settings and is_list:
-        shape = _("A list in YAML or JSON, each entry on a line such as - {name: value}.")
+        shape = _("In YAML or JSON, such as one “- {name: value}” a line.")
     context = {"introduction": f"{rule.get('description', '')} {shape}"}
     return render_to_string(
         "console/adapter_help.html", context | {"groups": [(_("an entry"), settings)] * bool(settings)}
