@@ -1,0 +1,41 @@
+"""What no adapter may lack. Its tests and pages are read as text, so this holds whichever tests are run."""
+
+import ast
+import re
+import tomllib
+
+import pytest
+
+from registry.adapters import adapter_names, adapter_summary
+from tests.support.installation import CHECKOUT
+
+DOCS = CHECKOUT / "docs/adapters"
+
+
+@pytest.fixture(scope="module")
+def subjects():
+    """The `adapter` of each test class that derives from `Contract`."""
+    sources = (path.read_text() for path in (CHECKOUT / "tests").rglob("*.py"))
+    classes = (node for text in sources if "Contract" in text for node in ast.parse(text).body)
+    return {
+        ast.literal_eval(line.value)
+        for node in classes
+        if isinstance(node, ast.ClassDef) and any("Contract" in ast.unparse(base) for base in node.bases)
+        for line in node.body
+        if isinstance(line, ast.Assign) and ast.unparse(line.targets[0]) == "adapter"
+    }
+
+
+@pytest.mark.parametrize("name", adapter_names())
+def test_it_is_a_subject_of_the_contract_suite(subjects, name):
+    assert name in subjects
+
+
+@pytest.mark.parametrize("name", adapter_names())
+def test_it_has_a_page_with_an_example_and_a_row_that_names_its_extra(name):
+    extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    row = re.search(rf"^\| \[`{name}`]\({name}\.md\) \|.*\|(.*)\|$", (DOCS / "README.md").read_text(), re.MULTILINE)
+
+    assert f"adapter: {name}" in (DOCS / f"{name}.md").read_text()
+    assert row and (f"`{name}`" in row[1]) == (name in extras)
+    assert adapter_summary(name)
