@@ -30,6 +30,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.search
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock

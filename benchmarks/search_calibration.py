@@ -16,7 +16,7 @@ from routing.search.ranking import rank
 # Most agents have far fewer tools than these sets, so each request is also put to a small catalogue.
 SMALL_SIZES = (1, 2, 3, 5, 10, 20, 50, 150)
 # In this share of those, its own tools are missing.
-SHARE_WITHOUT_FIT = 0.3
+SHARE_WITHOUT_FIT = 0.2
 THRESHOLDS = (0.7, 0.8, 0.85, 0.9)
 
 

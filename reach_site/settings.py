@@ -52,7 +52,7 @@ REACH_LLM_MODEL = environment.text("REACH_LLM_MODEL")
 REACH_LLM_KEY = environment.text("REACH_LLM_KEY")
 REACH_LLM_SECONDS = environment.number("REACH_LLM_SECONDS", 10)
 REACH_ROUTE_CONFIDENCE = environment.fraction("REACH_ROUTE_CONFIDENCE", 0.85)
-REACH_ROUTE_FIT = environment.fraction("REACH_ROUTE_FIT", 0.2)
+REACH_ROUTE_FIT = environment.fraction("REACH_ROUTE_FIT", 0.45)
 
 REACH_READ_DAYS = environment.number("REACH_READ_DAYS", 7)
 REACH_HISTORY_DAYS = environment.number("REACH_HISTORY_DAYS", 1) if environment.text("REACH_HISTORY_DAYS") else None

@@ -12,6 +12,8 @@ HYBRID_SPREAD, LEXICAL_SPREAD = 0.08, 0.025
 # "None of them" is a rival too, with a score of this many steps.
 NO_TOOL = 3
 MAX_ODDS = 6
+# A lead of this share of the score is hardly one.
+TIE = 0.025
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,12 @@ class Weights:
     something_fits: tuple[float, ...]
 
 
-HYBRID = Weights(first_is_right=(-0.8, 0.49, 5.81, 0.19, -0.83), something_fits=(-0.32, 0.25, 7.22, 0.41, -1.13))
-LEXICAL = Weights(first_is_right=(0.5, 0.43, 0.0, 0.38, -0.98), something_fits=(0.85, 0.24, 0.0, 0.64, -1.13))
+HYBRID = Weights(
+    first_is_right=(-0.39, 0.49, 5.84, 0.19, -0.81, -0.07), something_fits=(0.14, 0.27, 7.09, 0.39, -1.14, -0.03)
+)
+LEXICAL = Weights(
+    first_is_right=(1.06, 0.39, 0.0, 0.45, -0.94, -0.17), something_fits=(1.3, 0.22, 0.0, 0.69, -1.1, -0.12)
+)
 
 
 def signals(ranking: Ranking) -> list[float]:
@@ -37,6 +43,7 @@ def signals(ranking: Ranking) -> list[float]:
         first.meaning,
         first.words / math.sqrt(ranking.term_count or 1),
         math.log1p(ranking.term_count),
+        math.log(ranking.tool_count),
     ]
 
 
@@ -46,7 +53,13 @@ def chances(ranking: Ranking) -> tuple[float, float]:
         return 0, 0
     weights, seen = HYBRID if ranking.hybrid else LEXICAL, signals(ranking)
     right = _logistic(weights.first_is_right, seen)
-    return right, max(right, _logistic(weights.something_fits, seen))
+    return min(right, _apart(ranking)), max(right, _logistic(weights.something_fits, seen))
+
+
+def _apart(ranking: Ranking) -> float:
+    """However well two tools fit, a tie between them is a coin toss."""
+    first, second, *_ = [*(max(each.score, 0) for each in ranking.candidates), 0]
+    return _logistic((1 / TIE,), [(first - second) / first if first else 0])
 
 
 def _logistic(weights: tuple[float, ...], seen: list[float]) -> float:

@@ -22,9 +22,7 @@ NEAREST_TOKEN = 0.45
 # Between equals, a tool from the catalogue's main business beats an oddity. A few tools have no main business.
 TYPICALITY, FULL_TYPICALITY_AT = 0.4, 200
 # Examples bring a tool nearer to every request, not only to its own. This takes that back.
-EXAMPLE_HANDICAP, FULL_HANDICAP_AT = 0.09, 8
-# They are whole requests, so single tokens then count for less.
-EXAMPLES_OVER_TOKENS = 0.7
+EXAMPLE_HANDICAP, HALF_HANDICAP_AT, MAX_HANDICAP_AT = 0.18, 4.5, 12
 # How many are scored token by token.
 FINALISTS = 48
 
@@ -85,14 +83,16 @@ def _with_meaning(
 ) -> tuple[NDArray[np.intp], Floats, Floats]:
     rescaled, ready = vectors.encoder.rescaled, matrix.ready[view.rows]
     whole = rescaled((matrix.vectors @ request.whole)[view.rows])
-    examples = np.minimum(matrix.example_counts[view.rows] / FULL_HANDICAP_AT, 1)
+    counts = np.minimum(matrix.example_counts[view.rows], MAX_HANDICAP_AT)
+    examples = counts / (counts + HALF_HANDICAP_AT)
     typical = TYPICALITY * min(len(view.rows) / FULL_TYPICALITY_AT, 1) * _typicality(view, vectors, matrix)
-    rest = by_words + typical - EXAMPLE_HANDICAP * examples
+    rest = by_words + typical - EXAMPLE_HANDICAP * (examples - examples.mean())
     finalists = _best(np.where(ready, whole, _likely(by_words, RELATED)) + rest, places)
     meaning = whole[finalists]
     if request.parts is not None:
         nearest = rescaled((matrix.vectors[view.rows[finalists]] @ request.parts.T).max(axis=1))
-        meaning += NEAREST_TOKEN * (1 - EXAMPLES_OVER_TOKENS * examples[finalists]) * (nearest - meaning)
+        # Examples are whole requests, so against them a single token counts for less.
+        meaning += NEAREST_TOKEN * (1 - examples[finalists]) * (nearest - meaning)
     if not (known := ready[finalists]).all():
         meaning = np.where(known, meaning, _likely(by_words, meaning[known].max(initial=RELATED))[finalists])
     return finalists, meaning, meaning + rest[finalists]

@@ -13,7 +13,7 @@ from tests.support.browser import log_in, open_page
 from tests.support.installation import REACH, outside_environment
 from tests.support.programs import Program, find_program
 
-ENVIRONMENT = outside_environment() | {"no_proxy": "127.0.0.1"}
+ENVIRONMENT = outside_environment() | {"no_proxy": "127.0.0.1", "REACH_ENCODER": "none"}
 
 
 @pytest.fixture(scope="module")

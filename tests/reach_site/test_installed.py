@@ -54,6 +54,7 @@ def test_the_installed_demo_does_what_it_prints_and_leaves_nothing(repository, t
     run(*uv, "pip", "install", "--python", venv, "--constraint", CHECKOUT / "requirements.lock", package)
     environment = outside_environment() | {
         "PYTHONPATH": "",
+        "REACH_ENCODER": "none",
         "TMPDIR": str(scratch),
         "REACH_HOME": str(scratch / "real-home"),
         "DATABASE_URL": f"postgresql://127.0.0.1:{free_port()}/real",

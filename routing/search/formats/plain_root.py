@@ -34,7 +34,8 @@ def _merged(root: Schema, part: Any, done: dict[int, tuple[Schema, list[str]]]) 
     for always in [*part.get("allOf", ()), *([referred(root, part["$ref"])] if "$ref" in part else ())]:
         more, needed = _merged(root, always, done)
         properties, required = more | properties, required + needed
-    conditional = [part.get("then"), part.get("else"), *part.get("dependentSchemas", {}).values(), {}]
+    # The last stands for none of them applying.
+    conditional = [part.get("then"), part.get("else"), *part.get("dependentSchemas", {}).values(), True]
     for branches in filter(None, (*map(part.get, _CHOICES), conditional)):
         options = [_merged(root, branch, done) for branch in branches]
         for name in dict.fromkeys(name for offered, _ in options for name in offered if name not in properties):
