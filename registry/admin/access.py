@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import lines, link, page_url, row_link
@@ -19,7 +20,7 @@ from registry.roles import is_admin
 @admin.register(Agent)
 class AgentAdmin(WithCallbacks):
     introduction = _("The applications that call. Each needs a key, and can use only what its grants allow.")
-    list_display = ("name", "summary", "type", "switch")
+    list_display = ("name", "summary", "type", "switch", "overview")
     list_filter = ("enabled",)
     fieldsets = (
         (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
@@ -37,7 +38,12 @@ class AgentAdmin(WithCallbacks):
     }
 
     def links(self, request: HttpRequest, row: Agent) -> list[tuple[Any, str]]:
-        return access_check_link(request, _("Can this agent do…?"), agent=row.name)
+        overview = (_("Its tools, and how to connect"), reverse("agent-page", args=[row.name]))
+        return [overview, *access_check_link(request, _("Can this agent do…?"), agent=row.name)]
+
+    @admin.display(description="")
+    def overview(self, row: Agent) -> str:
+        return link(reverse("agent-page", args=[row.name]), _("Its tools, and how to connect"))
 
     def value_of(self, request: HttpRequest, row: Agent, name: str) -> Any:
         if name == "grants":

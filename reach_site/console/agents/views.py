@@ -1,5 +1,5 @@
 from collections import Counter
-from typing import Any
+from typing import Any, cast
 
 from django.conf import settings
 from django.contrib import admin
@@ -21,6 +21,7 @@ from routing.calls.request import ID
 from routing.policy.caller import Caller
 
 PAGE_SIZE = 50
+MAX_LENGTH = cast(int, ID["maxLength"])
 
 
 def agent_page(request: HttpRequest, name: str) -> HttpResponse:
@@ -31,7 +32,7 @@ def agent_page(request: HttpRequest, name: str) -> HttpResponse:
         raise Http404
     # A POST, to keep a user's id out of addresses and proxies' logs.
     typed = {field: request.POST.get(field, "").strip() for field in ("user_id", "purpose", "q")}
-    too_long = any(len(value) > ID["maxLength"] for value in typed.values())
+    too_long = any(len(value) > MAX_LENGTH for value in typed.values())
     stated = {field: typed[field] for field in ("user_id", "purpose") if typed[field] and not too_long}
     caller, context = in_context(snapshot, Caller(agent), stated)
     abilities = [ability(snapshot, caller, tool, context) for tool in snapshot.capabilities.values()]
@@ -48,7 +49,7 @@ def agent_page(request: HttpRequest, name: str) -> HttpResponse:
         "buttons": buttons,
         "typed": typed,
         "too_long": too_long,
-        "max_length": ID["maxLength"],
+        "max_length": MAX_LENGTH,
         "counts": [(_badge(verdict), counts[verdict]) for verdict in Verdict if counts[verdict]],
         "page": page,
         "rows": [_row(request, name, each) for each in page],
