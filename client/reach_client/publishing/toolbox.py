@@ -33,7 +33,7 @@ class Toolbox:
             raise ValueError(
                 "The secret must be 16 or more ASCII characters without spaces: see secrets.token_urlsafe."
             )
-        self._service = {"name": service, "adapter": "http", "health_check": {"path": "/health"}} | settings
+        self._service: Json = {"name": service, "adapter": "http", "health_check": {"path": "/health"}} | settings
         self._secret = secret
         self._functions: dict[str, Published] = {}
         self.wsgi = WsgiApp(self._functions, secret)
@@ -43,7 +43,9 @@ class Toolbox:
     def tool(self, function: F, /) -> F: ...
 
     @overload
-    def tool(self, *, action: Literal["read", "write", "execute"] = "write", **settings: Any) -> Callable[[F], F]: ...
+    def tool(
+        self, /, *, action: Literal["read", "write", "execute"] = "write", **settings: Any
+    ) -> Callable[[F], F]: ...
 
     def tool(self, function: Any = None, /, *, action: str = "write", **settings: Any) -> Any:
         """Publish a function, which stays as it is. `settings` are fields of a capability's manifest entry."""
