@@ -4,12 +4,13 @@ import base64
 import io
 import logging
 import re
-import socket
 from contextlib import ExitStack, suppress
 
 import paramiko
+from paramiko.pkey import UnknownKeyType
 
-from reach_base.addresses import AddressRefused, resolve
+from reach_base import sockets
+from reach_base.addresses import AddressRefused
 from reach_base.deadline import Deadline, Overrun
 from registry.adapters.errors import AuthenticationRefused, NotSent
 
@@ -21,7 +22,7 @@ _PUBLIC_KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+(AAAA[A-Z
 
 def host_key_problem(text: str) -> str | None:
     """Worded to follow a field's name."""
-    with suppress(ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
+    with suppress(ValueError, paramiko.SSHException, UnknownKeyType):
         if _public_keys(text):
             return None
     return "must hold the server's public key, such as `ssh-ed25519 AAAA...`, as `ssh-keyscan HOST` prints it"
@@ -37,7 +38,7 @@ def connect(
     """A session, for the caller to close. Raises `NotSent` or `AuthenticationRefused`."""
     try:
         with ExitStack() as on_failure:
-            session = paramiko.Transport(on_failure.enter_context(_socket(host, port, deadline)))
+            session = paramiko.Transport(on_failure.enter_context(sockets.connect(host, port, deadline)))
             on_failure.callback(session.close)
             deadline.run(lambda: _check_identity(session, _public_keys(host_key)))
             deadline.run(lambda: _log_in(session, username, password, private_key))
@@ -49,23 +50,6 @@ def connect(
     except (OSError, EOFError, paramiko.SSHException) as error:
         raise NotSent(f"Could not connect to the SSH server: {str(error) or 'it hung up'}") from None
     return session
-
-
-def _socket(host: str, port: int, deadline: Deadline) -> socket.socket:
-    addresses = resolve(host, port, deadline)
-    while True:
-        if not (seconds := deadline.remaining()):
-            raise TimeoutError
-        # An address that never answers must leave time for the others.
-        seconds /= len(addresses)
-        try:
-            connected = socket.create_connection((addresses.pop(0), port), seconds)
-        except OSError:
-            if not addresses:
-                raise
-        else:
-            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return connected
 
 
 def _check_identity(session: paramiko.Transport, known: list[paramiko.PKey]) -> None:

@@ -50,6 +50,9 @@ class Sshd:
     authorized_keys: Path
     program: Program
 
+    def jump_settings(self):
+        return {"jump_host": f"ssh://127.0.0.1:{self.port}", "jump_host_key": self.host_key}
+
     def logins(self):
         return self.program.output().count("Accepted publickey")
 

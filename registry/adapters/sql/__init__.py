@@ -1,4 +1,4 @@
-"""Runs one SQL statement with bound parameters."""
+"""A PostgreSQL, MySQL, MariaDB or SQLite database, by one SQL statement."""
 
 from registry.adapters.sql.adapter import SqlAdapter
 

@@ -10,8 +10,9 @@ from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import object_schema
+from registry.adapters import jump_hosts
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
-from registry.adapters.errors import NoAnswer
+from registry.adapters.errors import NoAnswer, NotSent
 from registry.adapters.sql import parameters
 from registry.adapters.sql.database import Account, Job
 from registry.adapters.sql.pools import Pools
@@ -27,7 +28,8 @@ _URL = {
     "type": "string",
     "maxLength": 2000,
     "title": "Database URL",
-    "description": "postgresql://user@host:5432/name or sqlite:////path/to/file.db. The password goes in a credential.",
+    "description": "postgresql://user@host/name, mysql://user@host/name (MariaDB too) or sqlite:////path/to/file.db. "
+    "The password goes in a credential.",
 }
 _STATEMENT = {
     "type": "string",
@@ -52,15 +54,17 @@ _USERNAME = {
 
 class SqlAdapter(Adapter):
     name = "sql"
-    description = "One SQL statement with bound parameters, on PostgreSQL or SQLite."
-    service_schema = object_schema({"url": _URL}, "url")
+    description = "One SQL statement with bound parameters, on PostgreSQL, MySQL, MariaDB or SQLite."
+    service_schema = object_schema({"url": _URL, **jump_hosts.SETTINGS}, "url")
     endpoint_schema = object_schema({"statement": _STATEMENT, "max_rows": _MAX_ROWS}, "statement")
-    credential_schemas = {"basic": object_schema({"username": _USERNAME})}
+    credential_schemas = {"basic": object_schema({"username": _USERNAME}), **jump_hosts.CREDENTIALS}
     enforces_read_only = True
 
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._database = database_at(config["url"])
+        self._database.jump = self.jump = jump_hosts.JumpHost.of(config)
+        self._unavailable = self._database.driver_problem()
         self._pools = Pools(self._database, limits.sql_connections)
 
     @classmethod
@@ -69,7 +73,11 @@ class SqlAdapter(Adapter):
 
     @classmethod
     def addresses(cls, config: Config) -> list[str]:
-        return [database_at(config["url"]).address()]
+        return [database_at(config["url"]).address(), *jump_hosts.addresses(config)]
+
+    @classmethod
+    def server(cls, config: Config) -> str:
+        return database_at(config["url"]).address()
 
     @classmethod
     def touches_host(cls, config: Config) -> bool:
@@ -79,12 +87,20 @@ class SqlAdapter(Adapter):
             return False  # Such a URL is never used, and `check_service` says why.
 
     @classmethod
+    def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
+        """Where nothing keeps a read from writing, an owner's statement could not be trusted as one."""
+        return not database_at(config["url"]).enforces_read_only
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
         try:
-            database_at(config["url"])
+            database = database_at(config["url"])
         except InvalidInput as error:
             return error.problems
-        return ()
+        if "jump_host" in config and not database.takes_jump_host:
+            return [Problem("jump_host", "works only with PostgreSQL, MySQL and MariaDB")]
+        cause = database.driver_problem()
+        return [Problem("url", cause)] if cause else list(jump_hosts.service_problems(config))
 
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
@@ -98,10 +114,20 @@ class SqlAdapter(Adapter):
         return exact_json.value_problems({"secret": login.secret, "config": dict(login.config)})
 
     @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        return list(jump_hosts.login_problems(config, login)) if login.type == jump_hosts.CREDENTIAL_TYPE else ()
+
+    @classmethod
+    def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
+        return jump_hosts.SECRET if type_ == jump_hosts.CREDENTIAL_TYPE else {}
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
         return list(dict.fromkeys(parameters.value_problems(parse(endpoint["statement"]), params)))
 
     def execute(self, attempt: Attempt) -> Reply:
+        if self._unavailable:
+            raise NotSent(f"The database {self._unavailable}.", code="adapter_unavailable", transient=False)
         margin = min(MAX_MARGIN_SECONDS, attempt.deadline.remaining() * MARGIN_SHARE)
         job = Job(
             statement=parse(attempt.endpoint["statement"]),
@@ -120,7 +146,6 @@ class SqlAdapter(Adapter):
             except self._database.driver_error as error:
                 raise self._database.explain(error) from None
             if not job.read_only:
-                job.require_time()
                 self._commit(connection)
             return reply
 
@@ -129,6 +154,8 @@ class SqlAdapter(Adapter):
 
     def close(self) -> None:
         self._pools.close()
+        if self.jump:
+            self.jump.close()
 
     def _account(self, login: Login | None) -> Account:
         if login is None:
@@ -137,7 +164,7 @@ class SqlAdapter(Adapter):
 
     def _commit(self, connection: Connection) -> None:
         try:
-            connection.exec_driver_sql("COMMIT")
+            self._database.commit(connection)
         except DBAPIError as error:
             if self._database.refused_commit(error.orig):
                 raise self._database.explain(error.orig) from None

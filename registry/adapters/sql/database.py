@@ -10,6 +10,7 @@ from sqlalchemy import URL, Connection
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, RolledBack
+from registry.adapters.jump_hosts import JumpHost
 from registry.adapters.sql.statement import Statement
 
 
@@ -42,18 +43,26 @@ class Database(ABC):
     """One service's database. Connections are in autocommit mode, and `run` opens the transaction."""
 
     # The SQLAlchemy dialect and driver.
-    driver: ClassVar[str]
+    driver: str
     driver_error: ClassVar[type[Exception]]
-    engine_options: ClassVar[dict[str, Any]] = {}
+    engine_options: ClassVar[dict[str, Any]] = {"isolation_level": "AUTOCOMMIT"}
+    enforces_read_only: ClassVar[bool] = True
     # A query that works whenever the database does.
-    probe: ClassVar[str] = "SELECT 1"
+    probe = "SELECT 1"
+
+    takes_jump_host: ClassVar[bool] = False
 
     def __init__(self, url: URL) -> None:
         self.url = url
+        self.jump: JumpHost | None = None
 
     @abstractmethod
     def url_problems(self) -> Iterable[str]:
         """Worded to follow the field's name, and never quoting the URL."""
+
+    def driver_problem(self) -> str | None:
+        """Why this installation cannot speak to it."""
+        return None
 
     @abstractmethod
     def address(self) -> str: ...
@@ -67,7 +76,10 @@ class Database(ABC):
 
     @abstractmethod
     def run(self, connection: Connection, job: Job) -> Reply:
-        """Begin a transaction and run the statement. A write is left ready for COMMIT."""
+        """Begin a transaction and run the statement. A write that ended in time is left ready to commit."""
+
+    def commit(self, connection: Connection) -> None:
+        connection.exec_driver_sql("COMMIT")
 
     @abstractmethod
     def reset(self, connection: Connection) -> bool:

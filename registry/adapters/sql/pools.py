@@ -33,7 +33,6 @@ class _Pool:
             max_overflow=0,
             pool_pre_ping=True,
             pool_use_lifo=True,
-            isolation_level="AUTOCOMMIT",
             hide_parameters=True,
             **database.engine_options,
         )

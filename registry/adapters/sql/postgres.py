@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, RolledBack
-from registry.adapters.sql import postgres_connection, rows
+from registry.adapters.sql import postgres_connection, rows, server_urls
 from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query, timed_out
 from registry.adapters.sql.postgres_values import SETTINGS, Arguments, as_text
 
@@ -39,21 +39,20 @@ _LASTING_CODES = {"25006": "read_only_violation", "42501": "service_permission_d
 class Postgres(Database):
     driver = "postgresql+psycopg"
     driver_error = psycopg.Error
-    engine_options = {"use_native_hstore": False}
+    engine_options = Database.engine_options | {"use_native_hstore": False}
+    takes_jump_host = True
 
     def url_problems(self) -> Iterable[str]:
-        return postgres_connection.url_problems(self.url)
+        return server_urls.url_problems(self.url, postgres_connection.OPTIONS)
 
     def address(self) -> str:
-        host = str(self.url.host).lower()
-        port = self.url.port or postgres_connection.DEFAULT_PORT
-        return f"postgresql://[{host}]:{port}" if ":" in host else f"postgresql://{host}:{port}"
+        return server_urls.address("postgresql", self.url, postgres_connection.DEFAULT_PORT)
 
     def touches_host(self) -> bool:
-        return postgres_connection.names_files(self.url)
+        return server_urls.names_files(self.url)
 
     def connect(self, account: Account, deadline: Deadline) -> psycopg.Connection[Any]:
-        return postgres_connection.connect(self.url, account, deadline)
+        return postgres_connection.connect(self.url, account, deadline, self.jump)
 
     def run(self, connection: Connection, job: Job) -> Reply:
         driver: Any = connection.connection.driver_connection
@@ -72,6 +71,7 @@ class Postgres(Database):
                 raise lasting_failure("bad_statement", "A statement may not control the transaction.")
             # No timeout covers COMMIT, so deferred checks run now, while a failure is still a known outcome.
             driver.execute(f"{_time_limits(job)}; SET CONSTRAINTS ALL IMMEDIATE")
+            job.require_time()
         return reply
 
     def reset(self, connection: Connection) -> bool:

@@ -2,32 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
 import psycopg
 from sqlalchemy import URL
 
-from reach_base.addresses import AddressRefused, host_problem, resolve
 from reach_base.deadline import Deadline, Overrun
 from registry.adapters.errors import AuthenticationRefused, NotSent
+from registry.adapters.jump_hosts import JumpHost
+from registry.adapters.sql import server_urls
 from registry.adapters.sql.database import Account
 from registry.adapters.sql.postgres_values import LOADERS
 
 DEFAULT_PORT = 5432
 
 # Only listed options pass, so none can redirect the connection: not host, hostaddr, service or passfile.
-_FILE_OPTIONS = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
-_SYSTEM_ROOTS = ("sslrootcert", "system")
-_CHOICES = {
+OPTIONS = {
     "sslmode": ("disable", "allow", "prefer", "require", "verify-ca", "verify-full"),
     "channel_binding": ("disable", "prefer", "require"),
     "target_session_attrs": ("any", "read-write", "read-only", "primary", "standby", "prefer-standby"),
+    **dict.fromkeys(("application_name", "options", *server_urls.FILE_OPTIONS), ()),
 }
-_OPTIONS = (*_CHOICES, "application_name", "options", *_FILE_OPTIONS)
-# libpq reads a slash or an @ as a local socket, and a comma as a list of hosts.
-_ONE_HOST = re.compile(r"[\w.-]+|[0-9A-Fa-f:.]+", re.ASCII)
 # libpq gives no SQLSTATE for a failed login, so its words are all there is to go by.
 _LOGIN_REFUSED = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in"
@@ -55,47 +51,21 @@ _DEFAULTS = {
 }
 
 
-def url_problems(url: URL) -> Iterator[str]:
-    if not url.host or not _ONE_HOST.fullmatch(url.host):
-        yield "must name one host; local sockets and lists of hosts are not supported"
-    elif problem := host_problem(url.host):
-        yield problem
-    if url.port is not None and not 0 < url.port < 65536:
-        yield "must have a port from 1 to 65535"
-    if not url.database:
-        yield "must name a database, as in postgresql://user@host/name"
-    if not url.query.keys() <= set(_OPTIONS):
-        yield f"has an option that is not allowed; the options are {', '.join(_OPTIONS)}"
-    for name in _OPTIONS:
-        value = url.query.get(name)
-        if isinstance(value, tuple):
-            yield f"gives {name} twice"
-        elif value and name in _CHOICES and value not in _CHOICES[name]:
-            yield f"must set {name} to one of {', '.join(_CHOICES[name])}"
-
-
-def names_files(url: URL) -> bool:
-    return any(name in _FILE_OPTIONS and (name, value) != _SYSTEM_ROOTS for name, value in url.query.items())
-
-
-def connect(url: URL, account: Account, deadline: Deadline) -> psycopg.Connection[Any]:
-    if not account.username:
-        raise AuthenticationRefused("No database user is named. Give one in the credential or in the URL.")
-    port = url.port or DEFAULT_PORT
-    try:
-        addresses = resolve(str(url.host), port, deadline)
-    except AddressRefused as error:
-        raise NotSent(str(error), code="address_refused", transient=False) from None
-    except OSError as error:
-        raise NotSent(f"Could not look up {url.host}: {error}") from None
+def connect(url: URL, account: Account, deadline: Deadline, jump: JumpHost | None) -> psycopg.Connection[Any]:
+    user, port = server_urls.require_user(account), url.port or DEFAULT_PORT
+    if jump:
+        # libpq cannot be handed a socket. It still checks the certificate against `host`.
+        addresses, port = ["127.0.0.1"], jump.forward(str(url.host), port, deadline)
+    else:
+        addresses = server_urls.look_up(str(url.host), port, deadline)
     settings = {
         **_DEFAULTS,
-        **({"sslmode": "verify-full"} if _SYSTEM_ROOTS in url.query.items() else {}),
+        **({"sslmode": "verify-full"} if server_urls.trusts_system(url) else {}),
         **url.query,
         "host": url.host,
         "port": port,
         "dbname": url.database,
-        "user": account.username,
+        "user": user,
         "password": account.password or "",
     }
     for tried, address in enumerate(addresses):

@@ -1,0 +1,144 @@
+"""A service's SSH jump host: its settings, its credential, and connections through it. paramiko is loaded on use."""
+
+import base64
+import hashlib
+import re
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from reach_base.addresses import url_problem
+from reach_base.deadline import Deadline
+from reach_base.http.errors import RequestNotSent
+from reach_base.problems import Problem
+from reach_base.schemas import object_schema
+from registry.adapters.base import Config, Login
+from registry.adapters.errors import NotSent, install_hint
+
+if TYPE_CHECKING:
+    from registry.adapters.tunnels import Tunnels
+
+CREDENTIAL_TYPE = "jump_host"
+SETTINGS = {
+    "jump_host": {
+        "type": "string",
+        "title": "SSH jump host",
+        "description": "To connect through, such as ssh://bastion:22. Its login is a credential of type jump_host.",
+    },
+    "jump_host_key": {
+        "type": "string",
+        "maxLength": 10_000,
+        "title": "Jump host's public key",
+        "description": "As ssh-keyscan prints it. A server with any other key is refused.",
+    },
+}
+_USERNAME = {"type": "string", "minLength": 1, "title": "User name", "description": "The account on the jump host."}
+_METHOD = {
+    "type": "string",
+    "enum": ["key", "password"],
+    "default": "key",
+    "title": "The secret is a",
+    "description": "A private key without a passphrase, or the account's password.",
+}
+SECRET = {"title": "Private key or password", "description": "For the jump host.", "maxLength": 65536}
+CREDENTIALS = {CREDENTIAL_TYPE: object_schema({"username": _USERNAME, "method": _METHOD}, "username")}
+
+
+class JumpHost:
+    """The only way to its service: whatever is missing or fails, nothing is sent directly instead."""
+
+    def __init__(self, config: Config) -> None:
+        # Set by whoever holds the service's credentials. Raises `NoLogin`.
+        self.login: Callable[[Deadline], Login] = _no_login
+        self._tunnels: Tunnels | None = None
+        if _installed():
+            from registry.adapters import tunnels
+
+            host, port = _place(config)
+            self._tunnels = tunnels.Tunnels(host, port, config["jump_host_key"], lambda deadline: self.login(deadline))
+
+    @classmethod
+    def of(cls, config: Config) -> "JumpHost | None":
+        return cls(config) if "jump_host" in config else None
+
+    def connect(self, host: str, port: int, deadline: Deadline) -> socket.socket:
+        """Raises `NotSent`."""
+        return self._usable().connect(host, port, deadline)
+
+    def connect_for_http(self, host: str, port: int, deadline: Deadline) -> socket.socket:
+        try:
+            return self.connect(host, port, deadline)
+        except NotSent as error:
+            raise RequestNotSent(
+                error.message, permanent=not error.transient, timed_out=error.code == "timeout"
+            ) from None
+
+    def forward(self, host: str, port: int, deadline: Deadline) -> int:
+        """A port of 127.0.0.1 that leads there, for a driver that cannot be handed a socket. Raises `NotSent`."""
+        return self._usable().forward(host, port, deadline)
+
+    def close(self) -> None:
+        if self._tunnels:
+            self._tunnels.close()
+
+    def _usable(self) -> "Tunnels":
+        if not self._tunnels:
+            raise NotSent(f"The jump host {install_hint('ssh')}.", code="adapter_unavailable", transient=False)
+        return self._tunnels
+
+
+def addresses(config: Config) -> list[str]:
+    """With its keys' fingerprints, since another key at the same address is another server."""
+    if "jump_host" not in config:
+        return []
+    fingerprints = []
+    for key in re.findall(r"\sAAAA[A-Za-z0-9+/=]+", config.get("jump_host_key", "")):
+        with suppress(ValueError):
+            digest = hashlib.sha256(base64.b64decode(key)).digest()
+            fingerprints.append(f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}")
+    return [f"{config['jump_host']} ({', '.join(sorted(fingerprints))})"]
+
+
+def service_problems(config: Config) -> Iterator[Problem]:
+    if "jump_host" not in config:
+        if "jump_host_key" in config:
+            yield Problem("jump_host_key", "has no effect without jump_host")
+        return
+    scheme, _, rest = config["jump_host"].partition("://")
+    if scheme != "ssh" or re.search("[/?#]", rest):
+        yield Problem("jump_host", "must look like ssh://bastion:22")
+    elif problem := url_problem(f"http://{rest}"):
+        yield Problem("jump_host", problem)
+    if not _installed():
+        yield Problem("jump_host", install_hint("ssh"))
+        return
+    from registry.adapters import ssh
+
+    if problem := ssh.host_key_problem(config.get("jump_host_key", "")):
+        yield Problem("jump_host_key", problem)
+
+
+def login_problems(config: Config, login: Login) -> Iterator[Problem]:
+    if "jump_host" not in config:
+        yield Problem("type", "is for a service that has a jump_host")
+    elif _installed() and login.config.get("method", "key") == "key":
+        from registry.adapters import ssh
+
+        if problem := ssh.private_key_problem(login.secret):
+            yield Problem("secret", problem)
+
+
+def _installed() -> bool:
+    return bool(find_spec("paramiko"))
+
+
+def _place(config: Config) -> tuple[str, int]:
+    parts = urlsplit(config["jump_host"])
+    return str(parts.hostname), parts.port or 22
+
+
+def _no_login(_deadline: Deadline) -> Login:
+    raise NotSent(f"The service has no credential of type {CREDENTIAL_TYPE}.", code="no_credential", transient=False)

@@ -1,0 +1,62 @@
+"""MySQL and MariaDB. A URL can be read without the driver, which is an extra."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from sqlalchemy import Connection
+
+from reach_base import sockets
+from reach_base.deadline import Deadline
+from registry.adapters.base import Reply
+from registry.adapters.errors import AdapterError, install_hint
+from registry.adapters.sql import server_urls
+from registry.adapters.sql.database import Account, Database, Job
+
+if INSTALLED := bool(find_spec("pymysql")):
+    import pymysql
+
+    from registry.adapters.sql import mysql_calls, mysql_connection, mysql_errors
+
+DEFAULT_PORT = 3306
+
+# Named as PostgreSQL's are. No other passes, so none can read an option file or turn on LOAD DATA LOCAL.
+_OPTIONS = {"sslmode": ("disable", "prefer", "require", "verify-full"), "sslrootcert": (), "sslcert": (), "sslkey": ()}
+
+
+class MySql(Database):
+    driver = "mysql+pymysql"
+    driver_error = pymysql.Error if INSTALLED else Exception
+    takes_jump_host = True
+
+    def url_problems(self) -> Iterator[str]:
+        yield from server_urls.url_problems(self.url, _OPTIONS)
+        if "sslrootcert" in self.url.query and self.url.query.get("sslmode", "verify-full") != "verify-full":
+            yield "has sslrootcert, which only sslmode=verify-full uses"
+
+    def driver_problem(self) -> str | None:
+        return None if INSTALLED else install_hint("mysql")
+
+    def address(self) -> str:
+        return server_urls.address("mysql", self.url, DEFAULT_PORT)
+
+    def touches_host(self) -> bool:
+        return server_urls.names_files(self.url)
+
+    def connect(self, account: Account, deadline: Deadline) -> Any:
+        url = self.url.set(port=self.url.port or DEFAULT_PORT)
+        return mysql_connection.connect(url, account, deadline, self.jump.connect if self.jump else sockets.connect)
+
+    def run(self, connection: Connection, job: Job) -> Reply:
+        driver: Any = connection.connection.driver_connection
+        return mysql_calls.run(driver, job)
+
+    def reset(self, connection: Connection) -> bool:
+        driver: Any = connection.connection.driver_connection
+        return driver.forget_call()
+
+    def explain(self, error: Any) -> AdapterError:
+        return mysql_errors.explain(error)
+
+    def refused_commit(self, error: Any) -> bool:
+        return mysql_errors.number_of(error) in mysql_errors.CONFLICTS

@@ -1,0 +1,148 @@
+"""Opens a connection to MySQL or MariaDB, and does with it what PyMySQL has no public call for."""
+
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import pymysql
+from pymysql.constants import CLIENT
+from pymysql.cursors import Cursor
+from sqlalchemy import URL
+
+from reach_base.addresses import AddressRefused
+from reach_base.deadline import Deadline, Overrun
+from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent
+from registry.adapters.sql import mysql_errors, server_urls
+from registry.adapters.sql.database import Account
+from registry.adapters.sql.mysql_values import CONVERSIONS
+
+# How long a server may take over what is not a statement's own work: a ping, a rollback, giving up.
+PATIENCE_SECONDS = 5
+GIVE_UP_SECONDS = 2
+
+_RESET_CONNECTION = 0x1F
+_WHICH_SERVER = "SELECT @@hostname, @@port, @@server_id"
+
+
+class Session(pymysql.Connection):
+    # Opens another connection like this one.
+    again: Callable[[Deadline], "Session"]
+    # What the base class has, and its type stubs lack.
+    _result: Any
+    _read_timeout: float
+    _write_timeout: float
+    _execute_command: Any
+    _read_ok_packet: Any
+    _force_close: Any
+    server_version: str
+
+    _server: Any = None
+    _interrupted = False
+
+    @property
+    def is_mariadb(self) -> bool:
+        return "MariaDB" in self.server_version
+
+    def rows(self, sql: str) -> tuple[tuple[Any, ...], ...]:
+        with Cursor(self) as cursor:
+            cursor.execute(sql)
+            return cursor.fetchall()
+
+    def wait_at_most(self, seconds: float) -> None:
+        self._read_timeout = self._write_timeout = seconds
+
+    @contextmanager
+    def stopped_at(self, deadline: Deadline) -> Iterator[None]:
+        """For what the server cannot time itself, and must be told on another connection to stop."""
+        self._server = self._server or self.rows(_WHICH_SERVER)
+        ended = threading.Event()
+        timer = threading.Timer(deadline.remaining(), self._interrupt, [ended])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            ended.set()
+            # An order to stop may still be on its way, and must not meet the next call.
+            self._interrupted = deadline.passed()
+
+    def _interrupt(self, ended: threading.Event) -> None:
+        with suppress(AdapterError, pymysql.Error), closing(self.again(Deadline.after(PATIENCE_SECONDS))) as other:
+            # Behind a load balancer, the same number may be someone else's call on another server.
+            if other.rows(_WHICH_SERVER) == self._server and not ended.is_set():
+                other.rows(f"KILL QUERY {self.thread_id():d}")
+                # A procedure can take that for the end of one of its steps, and go on.
+                if not ended.wait(GIVE_UP_SECONDS):
+                    other.rows(f"KILL CONNECTION {self.thread_id():d}")
+
+    def drop_unread_rows(self) -> None:
+        """Hanging up is the only way to stop rows that are on their way. The driver would read them all."""
+        if self._result and self._result.unbuffered_active:
+            self._result.unbuffered_active = False
+            self._force_close()
+        if self._result and not self.open:
+            self._result.has_next = False
+
+    def forget_call(self) -> bool:
+        """Rolls back, and drops variables, locks and temporary tables. False if it cannot serve another call."""
+        if self._interrupted or not self.open:
+            return False
+        self.wait_at_most(PATIENCE_SECONDS)
+        self._execute_command(_RESET_CONNECTION, "")
+        self._read_ok_packet()
+        return True
+
+
+def connect(
+    url: URL, account: Account, deadline: Deadline, dial: Callable[[str, int, Deadline], socket.socket]
+) -> Session:
+    user = server_urls.require_user(account)
+    try:
+        session = Session(
+            host=url.host,
+            user=user,
+            # As text, the driver would send it in Latin-1.
+            password=(account.password or "").encode(),
+            database=url.database,
+            conv=CONVERSIONS,
+            # Counts the rows that an UPDATE matched, as other databases do.
+            client_flag=CLIENT.FOUND_ROWS,
+            autocommit=True,
+            read_timeout=PATIENCE_SECONDS,
+            write_timeout=PATIENCE_SECONDS,
+            program_name="agent-reach",
+            defer_connect=True,
+            **_tls(url),
+        )
+        connected = dial(str(url.host), url.port or 0, deadline)
+        try:
+            deadline.run(lambda: session.connect(connected))
+        except Overrun as overrun:
+            overrun.future.add_done_callback(lambda _: session.close())
+            raise TimeoutError("no answer in time") from None
+    except AddressRefused as error:
+        raise NotSent(str(error), code="address_refused", transient=False) from None
+    except (OSError, RuntimeError, pymysql.Error) as error:
+        cause = error.args[-1] if isinstance(error, pymysql.Error) else error
+        if mysql_errors.number_of(error) in mysql_errors.REFUSED_LOGINS:
+            raise AuthenticationRefused(f"The database refused the login: {cause}") from None
+        raise NotSent(f"Could not connect to the database: {cause}") from None
+    session.again = lambda later: connect(url, account, later, dial)
+    return session
+
+
+def _tls(url: URL) -> dict[str, Any]:
+    options: Any = url.query
+    mode = options.get("sslmode", "verify-full" if "sslrootcert" in options else "prefer")
+    if mode == "disable" or (mode == "prefer" and "sslcert" not in options):
+        return {"ssl_disabled": mode == "disable"}
+    context = ssl.create_default_context(cafile=None if server_urls.trusts_system(url) else options.get("sslrootcert"))
+    if mode != "verify-full":
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if "sslcert" in options:
+        context.load_cert_chain(options["sslcert"], options.get("sslkey"), password="")
+    return {"ssl": context}
