@@ -2,8 +2,10 @@
 
 import logging
 import re
+import socket
 import ssl
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -24,6 +26,8 @@ from reach_base.phases import phase
 # For TCP, tunnel and TLS together. It allows two lost packets, and leaves a call time to try again.
 CONNECT_SECONDS = 5
 
+Dial = Callable[[str, int, Deadline], socket.socket]
+
 _DEFAULT_HEADERS = {"User-Agent": f"agent-reach/{__version__}", "Accept-Encoding": "gzip"}
 _CERTIFICATE_ALERT = re.compile("ALERT_(.*CERTIFICATE|UNKNOWN_CA)")
 
@@ -38,6 +42,8 @@ class Route:
     origin: Origin
     proxy: Origin | None
     ca_cert: str | None
+    # Makes the connection, where that is not for this machine to do. Raises `RequestNotSent`.
+    dial: Dial | None = None
 
 
 class Connection:
@@ -127,8 +133,11 @@ def open_stream(route: Route, deadline: Deadline, certificate: ClientCertificate
     failed += f" through the proxy {peer.authority}" if route.proxy else ""
     try:
         with ExitStack() as on_failure:
-            addresses = resolve(peer.host, peer.port, deadline)
-            stream = DeadlineStream.connect(addresses, peer.port, deadline.within(CONNECT_SECONDS))
+            if route.dial:
+                stream = DeadlineStream(route.dial(peer.host, peer.port, deadline), deadline.within(CONNECT_SECONDS))
+            else:
+                addresses = resolve(peer.host, peer.port, deadline)
+                stream = DeadlineStream.connect(addresses, peer.port, deadline.within(CONNECT_SECONDS))
             on_failure.callback(stream.close)
             if route.origin.scheme == "https":
                 if route.proxy:

@@ -6,7 +6,7 @@ from functools import cached_property
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.client_certificates import ClientCertificate
-from reach_base.http.connection import Connection, Route
+from reach_base.http.connection import Connection, Dial, Route
 from reach_base.http.errors import RequestNotSent
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.pool import IDLE_SECONDS, IdleConnections
@@ -28,9 +28,11 @@ class HttpTransport:
         max_connections: int,
         ca_cert: str | None = None,
         proxy: str | None = None,
+        dial: Dial | None = None,
     ) -> None:
         self._url = url
         self._proxy = proxy
+        self._dial = dial
         self._ca_cert = ca_cert
         self._reply_bytes = reply_bytes
         self._slots = threading.Semaphore(max_connections)
@@ -41,7 +43,7 @@ class HttpTransport:
     @cached_property
     def route(self) -> Route:
         proxy = _checked_origin("The proxy's address", self._proxy) if self._proxy else None
-        return Route(_checked_origin("The address", self._url), proxy, self._ca_cert)
+        return Route(_checked_origin("The address", self._url), proxy, self._ca_cert, self._dial)
 
     def send(
         self,

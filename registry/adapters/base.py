@@ -5,11 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.problems import Problem
+
+if TYPE_CHECKING:
+    from registry.adapters.jump_hosts import JumpHost
 
 Config = Mapping[str, Any]
 
@@ -105,6 +108,8 @@ class Adapter(ABC):
     enforces_read_only: ClassVar[bool] = False
     # Set only on the stand-in for an adapter that cannot be loaded: why, and what to do.
     unavailable: ClassVar[str] = ""
+    # Set by an adapter that connects through one, so that its caller can supply the login.
+    jump: "JumpHost | None" = None
 
     def __init__(self, config: Config, limits: Limits) -> None:
         self.config = config

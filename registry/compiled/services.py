@@ -6,11 +6,13 @@ from typing import Any
 from django.conf import settings
 
 from reach_base import exact_json
+from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
 from reach_base.redaction import Scrubber
 from registry import models, secrets
-from registry.adapters import adapter_class
+from registry.adapters import adapter_class, jump_hosts
 from registry.adapters.base import Adapter, Limits, Login
+from registry.adapters.errors import NoLogin
 from registry.adapters.unavailable import stand_in
 from registry.logins.source import LoginSource
 
@@ -49,6 +51,12 @@ class CredentialEntry:
             return f"its service or token server has moved since the secret of {self.name} was entered"
         return "" if self.source else f"the secret of {self.name} cannot be decrypted"
 
+    def login(self, deadline: Deadline) -> Login:
+        """For one that no call chooses, as a jump host's. Raises `NoLogin`."""
+        if self.problem or not self.source:
+            raise NoLogin(f"The jump host's credential cannot be used: {self.problem}.", transient=False)
+        return self.source.obtain(deadline).login
+
 
 class ServiceEntry:
     def __init__(self, row: models.Service, previous: "ServiceEntry | None") -> None:
@@ -61,15 +69,18 @@ class ServiceEntry:
         self.destination = exact_json.digest([row.adapter, row.config])
         self.identity = f"{row.pk}:{self.destination.hex()[:16]}"
         self.limits, pools = _limits(row)
-        # Keeping the adapter keeps its open connections.
-        self.adapter: Adapter = (
-            previous.adapter
-            if previous and (previous.destination, previous.adapter.limits) == (self.destination, pools)
-            else _new_adapter(row, pools)
-        )
+        rows = list(row.credentials.all())
+        jump_row = next((each for each in rows if each.type == jump_hosts.CREDENTIAL_TYPE), None)
+        # Keeping the adapter keeps its open connections, which must not outlive the login that let them through.
+        self._adapter_basis: tuple[Any, ...] = (self.destination, pools, jump_row and _login_state(jump_row))
+        kept = previous if previous and previous._adapter_basis == self._adapter_basis else None
+        self.adapter: Adapter = kept.adapter if kept else _new_adapter(row, pools)
+        if jump_row and self.adapter.jump and not kept:
+            self.adapter.jump.login = CredentialEntry.of(jump_row, self.adapter, None).login
         self._by_name: dict[str, CredentialEntry] = {
             each.name: CredentialEntry.of(each, self.adapter, previous.credential(each.name) if previous else None)
-            for each in row.credentials.all()
+            for each in rows
+            if each is not jump_row
         }
         self.credentials = list(self._by_name.values())
 
@@ -88,6 +99,10 @@ class ServiceEntry:
     def scrub(self) -> Scrubber:
         logins = [credential.source.stored for credential in self.credentials if credential.source]
         return Scrubber(secret for login in logins for secret in self.adapter.secrets_on_the_wire(login))
+
+
+def _login_state(row: models.Credential) -> tuple[Any, ...]:
+    return row.pk, row.config, row.secret_file, row.secret_set_at, row.addresses
 
 
 def _new_adapter(row: models.Service, pools: Limits) -> Adapter:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from reach_base.problems import Problem
+from registry.adapters import jump_hosts
 from registry.kinds.base import Misfit, all_names, no_such
 from registry.models import Agent, Credential, Service
 
@@ -11,11 +12,22 @@ def mapping_misfits(credentials: Iterable[Credential]) -> Iterator[Misfit]:
     agents = all_names(Agent)
     claimed: dict[tuple[int, str, str], Credential] = {}
     for row in credentials:
+        if row.type == jump_hosts.CREDENTIAL_TYPE:
+            rival = claimed.setdefault((row.service_id, row.type, ""), row)
+            if problem := _jump_problem(row, rival):
+                yield Misfit(row, problem, removable=False)
+            continue
         shared = row.service.credentials_by == Service.CredentialsBy.SHARED
         for subject in row.mapped_to or ([""] if shared else []):
             rival = claimed.setdefault((row.service_id, row.access, subject), row)
             if problem := _subject_problem(row, subject, agents) or _rivalry(row, rival, subject):
                 yield Misfit(row, problem, removable=False)
+
+
+def _jump_problem(row: Credential, rival: Credential) -> Problem | None:
+    if row.mapped_to:
+        return Problem("mapped_to", "must be empty, as every call goes through the jump host with this one login")
+    return None if rival is row else Problem("type", f"{row.service} already has the jump host's credential {rival}")
 
 
 def _subject_problem(row: Credential, subject: str, agents: set[str]) -> Problem | None:

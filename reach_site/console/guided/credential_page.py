@@ -18,6 +18,7 @@ from reach_site.console.guided.value_fields import has_lines
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
+from registry.adapters.jump_hosts import CREDENTIAL_TYPE as JUMP
 from registry.kinds.base import NAME, Document
 from registry.kinds.credential_secrets import sources_of
 
@@ -47,11 +48,17 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     onward = reverse("register:tool", args=[tool]) if comes_from_tool else reverse("register:new-tool", args=[service])
     if not adapter.credential_schemas:
         return redirect(onward)
-    names = workspace.credentials(service)
-    stored = workspace.entry("credentials", names[0]) if names else {}
+    entries = {name: workspace.entry("credentials", name) for name in workspace.credentials(service)}
+    has_jump = "jump_host" in workspace.entry("services", service)["config"]
+    types = [each for each in adapter.credential_schemas if has_jump or each != JUMP]
+    # The jump host's login is asked for first, and is a credential beside the service's own.
+    lacks_jump = has_jump and all(entry["type"] != JUMP for entry in entries.values())
+    for_jump = request.GET.get("type", JUMP if lacks_jump else "") == JUMP
+    names = [name for name, entry in entries.items() if (entry["type"] == JUMP) == for_jump]
+    stored = entries[names[0]] if names else {}
     known = stored or pasted
-    type_ = request.GET.get("type") or known.get("type") or next(iter(adapter.credential_schemas))
-    if type_ not in adapter.credential_schemas:
+    type_ = JUMP if for_jump else request.GET.get("type") or known.get("type") or types[0]
+    if type_ not in types:
         raise Http404
     form = forms.Form(request.POST if request.method == "POST" else None)
     current = known["config"] if known.get("type") == type_ else {}
@@ -59,7 +66,10 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     secrets = _secret_fields(adapter, type_, is_stored=stored.get("type") == type_)
     form.fields |= secrets
     if form.is_valid():
-        entry = stored or {"name": workspace.free_name("credentials", f"{service}-key"), "service": service}
+        entry = stored or {
+            "name": workspace.free_name("credentials", f"{service}-jump" if for_jump else f"{service}-key"),
+            "service": service,
+        }
         given = {name: form.cleaned_data[name] for name in secrets if form.cleaned_data[name]}
         replaced = {source: "" for name in given for source in sources_of(name)[1:]}
         try:
@@ -68,6 +78,8 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
             plain = (Problem(each.field, each.message.partition("; in a manifest")[0]) for each in error.problems)
             show_problems(form, plain)
         else:
+            if for_jump and lacks_jump:
+                return redirect(request.path + (f"?tool={tool}" if comes_from_tool else ""))
             request.session.pop(PASTED_LOGIN, None)
             return redirect(onward)
     shown = [form[name] for name in secrets if name in adapter.secret_names(type_, current) or form[name].errors]
@@ -80,7 +92,7 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
         config=config,
         secrets=shown,
         more_secrets=[form[name] for name in secrets if form[name] not in shown],
-        types=list(adapter.credential_schemas),
+        types=types,
         type=type_,
         names=names,
         onward=onward,

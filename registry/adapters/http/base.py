@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from http import HTTPStatus
+from typing import Any
 
 from reach_base.deadline import Deadline
 from reach_base.http.client_certificates import chain_expiry
@@ -10,6 +11,7 @@ from reach_base.http.errors import ReplyUnreadable, TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import Problem
+from registry.adapters import jump_hosts
 from registry.adapters.base import Adapter, Attempt, Config, Issuer, Limits, Login, Token
 from registry.adapters.errors import NoToken
 from registry.adapters.http import checks, config_schemas, cookie_login, issuers, login_checks, logins, outcomes
@@ -22,23 +24,25 @@ class OverHttp(Adapter):
     """A subclass adds its name, its description, its endpoint's schema and `execute`."""
 
     service_schema = config_schemas.SERVICE
-    credential_schemas = CREDENTIALS
+    credential_schemas = CREDENTIALS | jump_hosts.CREDENTIALS
     keeps_deadline = True
 
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._requests = RequestBuilder(config)
+        self.jump = jump_hosts.JumpHost.of(config)
         self._transport = HttpTransport(
             config["base_url"],
             reply_bytes=limits.reply_bytes,
             max_connections=limits.http_connections,
             ca_cert=config.get("ca_cert"),
             proxy=config.get("proxy"),
+            dial=self.jump.connect_for_http if self.jump else None,
         )
 
     @classmethod
     def addresses(cls, config: Config) -> list[str]:
-        return [config[name] for name in ("base_url", "proxy") if name in config]
+        return [config[name] for name in ("base_url", "proxy") if name in config] + jump_hosts.addresses(config)
 
     @classmethod
     def server(cls, config: Config) -> str:
@@ -46,7 +50,8 @@ class OverHttp(Adapter):
 
     @classmethod
     def base_url(cls, config: Config) -> str | None:
-        return config["base_url"]
+        # An import is fetched from here, where the same name may be quite another server.
+        return None if "jump_host" in config else config["base_url"]
 
     @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
@@ -58,11 +63,17 @@ class OverHttp(Adapter):
 
     @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
-        return list(login_checks.login_problems(login))
+        return [] if login.type == jump_hosts.CREDENTIAL_TYPE else list(login_checks.login_problems(login))
 
     @classmethod
     def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        if login.type == jump_hosts.CREDENTIAL_TYPE:
+            return list(jump_hosts.login_problems(config, login))
         return list(login_checks.address_problems(config, login))
+
+    @classmethod
+    def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
+        return jump_hosts.SECRET if type_ == jump_hosts.CREDENTIAL_TYPE else {}
 
     @classmethod
     def secret_names(cls, type_: str, login_config: Config) -> list[str]:
@@ -85,7 +96,7 @@ class OverHttp(Adapter):
             raise NoToken(str(problem), transient=False)
         if login.type == "cookie":
             return cookie_login.log_in(self._transport, login, deadline)
-        return issuers.fetch_token(self.config, login, deadline)
+        return issuers.fetch_token(self.config, login, deadline, self.jump.connect_for_http if self.jump else None)
 
     def post(self, attempt: Attempt, body: bytes, headers: Mapping[str, str], path: str = "") -> Response:
         """`send` for a protocol that posts one message."""
@@ -128,3 +139,5 @@ class OverHttp(Adapter):
 
     def close(self) -> None:
         self._transport.close()
+        if self.jump:
+            self.jump.close()

@@ -8,6 +8,7 @@ from reach_base.http.tls import ca_cert_problem
 from reach_base.problems import Problem, field_path, printable, suggestion
 from reach_base.redaction import looks_secret
 from reach_base.schemas import declared_names
+from registry.adapters import jump_hosts
 from registry.adapters.base import Config
 from registry.adapters.http.endpoint import FORM_FORMATS, READ_METHODS, Endpoint, Placement
 from registry.adapters.http.names import header_name_problem, header_value_problem, shadows_header
@@ -25,6 +26,7 @@ def service_problems(config: Config) -> Iterator[Problem]:
     if "ca_cert" in config and config["base_url"].lower().startswith("http:"):
         yield Problem("ca_cert", "has no effect, as base_url does not start with https://")
     yield from _fixed_header_problems(config.get("headers", {}))
+    yield from jump_hosts.service_problems(config)
 
 
 def endpoint_problems(config: Config, input_schema: Config) -> Iterator[Problem]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from reach_base.schemas import object_schema
+from registry.adapters import jump_hosts
 
 
 def text(title: str, description: str) -> dict[str, Any]:
@@ -26,6 +27,7 @@ SERVICE = object_schema(
         "headers": _FIXED_HEADERS,
         "ca_cert": text("Private CA", "PEM certificates to trust in place of the system's."),
         "proxy": text("Outbound proxy", "An HTTP proxy to connect through, such as http://proxy:3128."),
+        **jump_hosts.SETTINGS,
     },
     "base_url",
 )

@@ -5,6 +5,7 @@ from typing import Any
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
+from reach_base.http.connection import Dial
 from reach_base.http.errors import TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
@@ -32,11 +33,11 @@ def issuer_of(type_: str, config: Config) -> Issuer | None:
     return Issuer(addresses, float(with_defaults(type_, config)["timeout_ms"]) / 1000)
 
 
-def fetch_token(service: Config, login: Login, deadline: Deadline) -> Token:
+def fetch_token(service: Config, login: Login, deadline: Deadline, dial: Dial | None = None) -> Token:
     config = with_defaults(login.type, login.config)
     is_oauth = login.type == "oauth2"
     headers, body = oauth.token_request(login) if is_oauth else login_request(config, login.secret)
-    response = _post(service, login, headers, body, deadline)
+    response = _post(service, login, headers, body, deadline, dial)
     reply = _json_of(response)
     field = "access_token" if is_oauth else config["ticket_field"]
     value = _at(reply, field)
@@ -62,7 +63,9 @@ def login_request(config: Config, secret: str) -> tuple[dict[str, str], bytes]:
     return {"Accept": "application/json", "Content-Type": content_type}, body
 
 
-def _post(service: Config, login: Login, headers: dict[str, str], body: bytes, deadline: Deadline) -> Response:
+def _post(
+    service: Config, login: Login, headers: dict[str, str], body: bytes, deadline: Deadline, dial: Dial | None
+) -> Response:
     url = login.config[_URL_FIELDS[login.type]]
     # A service's private CA says nothing about a token server elsewhere.
     inherited_ca = service.get("ca_cert") if Origin.of(url) == Origin.of(service["base_url"]) else None
@@ -72,6 +75,7 @@ def _post(service: Config, login: Login, headers: dict[str, str], body: bytes, d
         max_connections=1,
         ca_cert=login.config.get("ca_cert", inherited_ca),
         proxy=login.config.get("proxy", service.get("proxy")),
+        dial=dial,
     )
     try:
         with closing(transport):

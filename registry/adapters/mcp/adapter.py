@@ -58,7 +58,7 @@ class McpAdapter(OverHttp):
 
     @classmethod
     def base_url(cls, config: Config) -> str | None:
-        return config.get("base_url")
+        return None if cls.touches_host(config) else super().base_url(config)
 
     @classmethod
     def target(cls, config: Config, endpoint: Config) -> Target:
