@@ -43,14 +43,14 @@ class Condition:
             where = f" at line {place[1]}, column {place[2]}" if place else ""
             raise ConditionError(f"is not valid CEL{where}") from None
         self._code = _STRING.sub("''", source)
-        self._variables = set(self._program.variables())
+        self.variables = set(self._program.variables())
         self._functions = {name: _ADDED[name] for name in self._program.functions() if name in _ADDED}
         self._literals = [_literal(sign + text) for text in _NUMBER.findall(self._code) for sign in ("", "-")]
 
     def mistakes(self, fields: Mapping[str, Collection[str] | None]) -> Iterator[str]:
         """Names that cannot exist. `fields` has each variable's fields, or None where any may occur."""
         loop_variables = set(_LOOP_VARIABLE.findall(self._code))
-        for name in sorted(self._variables - fields.keys() - _TYPE_NAMES - loop_variables):
+        for name in sorted(self.variables - fields.keys() - _TYPE_NAMES - loop_variables):
             yield f"uses '{name}', which is none of {', '.join(fields)}"
         for name in self._program.functions():
             if name.isidentifier() and name not in _BUILT_IN and name not in _ADDED:
@@ -60,7 +60,7 @@ class Condition:
                 yield f"uses {variable}.{name}, which does not exist{suggestion(name, known)}"
 
     def holds(self, variables: Mapping[str, Any]) -> bool:
-        used = {name: value for name, value in variables.items() if name in self._variables}
+        used = {name: value for name, value in variables.items() if name in self.variables}
         try:
             result = self._program.execute(cel.Context(comparable(used, self._literals), self._functions))
         except TooClose:

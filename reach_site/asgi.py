@@ -52,7 +52,7 @@ class Application:
         bridge = self._uploads if (scope["method"], path) == ("POST", UPLOAD_PATH) else bridge
         response = await bridge.respond(scope, receive)
         if wait := getattr(response, "wait", None):
-            await self._waiters.wait(wait.task_id, wait.seconds)
+            await self._waiters.wait(wait.task_id, wait.seconds, until_held=wait.until_held)
             response = await bridge.run(wait.then)
         await bridge.send(response, receive, send)
 

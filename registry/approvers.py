@@ -13,7 +13,7 @@ Guarded = Capability | Service
 
 
 def permission_name(model: type[Guarded] | Guarded) -> str:
-    return f"approve_{model._meta.model_name}"
+    return f"approve_{model._meta.concrete_model._meta.model_name}"  # type: ignore[union-attr]
 
 
 def approver_prefetches(model: type[Guarded]) -> list[Any]:

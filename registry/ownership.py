@@ -28,9 +28,9 @@ def owned_services(person: Person) -> QuerySet[Service]:
 
 
 def owned_capabilities(person: Person) -> QuerySet[Capability]:
-    """Those whose routes all lead to the person's services."""
+    """Those whose routes all lead to the person's services. A workflow has none, and is no owner's."""
     foreign_routes = Route.objects.exclude(service__in=owned_services(person))
-    return Capability.objects.exclude(pk__in=foreign_routes.values("capability"))
+    return Capability.objects.filter(steps__isnull=True).exclude(pk__in=foreign_routes.values("capability"))
 
 
 def visible_services(person: Person) -> QuerySet[Service]:

@@ -11,6 +11,7 @@ from registry.models.capabilities import (
     CapabilityVersion,
     Route,
     Sensitivity,
+    Workflow,
 )
 from registry.models.channels import Channel
 from registry.models.credentials import Credential, StoredToken
@@ -49,4 +50,5 @@ __all__ = [
     "ServiceUserPermission",
     "StoredToken",
     "Team",
+    "Workflow",
 ]

@@ -59,6 +59,7 @@ class Wait:
     task_id: str
     seconds: float
     then: Callable[[], HttpResponse]
+    until_held: bool = False
 
 
 class EnvelopeReply(JsonReply):

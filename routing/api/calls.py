@@ -47,9 +47,7 @@ class CallView(ReachView):
     def post(self, request: Request) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
         answer = gate.submit(snapshot, caller, CallRequest.parse(with_headers(self.json_body(), request.META)))
-        envelope = answer.envelope
-        wait = Wait(envelope["task_id"], answer.wait_seconds, lambda: EnvelopeReply(latest(envelope)))
-        return EnvelopeReply(envelope, wait if answer.wait_seconds else None)
+        return reply_to(answer)
 
 
 class TaskView(ReachView):
@@ -83,10 +81,10 @@ class CancelView(ReachView):
     @extend_schema(
         operation_id="cancel_task",
         summary="Cancel a call",
-        description="A write that has been sent cannot be cancelled.",
+        description="A write that has been sent cannot be cancelled. A workflow answers 202 while it undoes its steps.",
         tags=["Calls"],
         request=None,
-        responses=openapi.envelopes(200, 401, 403, 404, 409, 503),
+        responses=openapi.envelopes(200, 202, 401, 403, 404, 409, 503),
     )
     def post(self, request: Request, task_id: str) -> HttpResponse:
         _, caller = self.authenticate_agent()
@@ -107,6 +105,12 @@ class ResolutionView(ReachView):
         body = self.json_body(Schema(_RESOLUTION))
         call = find_call(visible_calls(person), task_id)
         return EnvelopeReply(call_envelope(interventions.resolve(person, call.pk, **body)))
+
+
+def reply_to(answer: gate.Answer) -> HttpResponse:
+    envelope = answer.envelope
+    wait = Wait(envelope["task_id"], answer.wait_seconds, lambda: EnvelopeReply(latest(envelope)), until_held=True)
+    return EnvelopeReply(envelope, wait if answer.wait_seconds else None)
 
 
 def latest(envelope: Envelope) -> Envelope:

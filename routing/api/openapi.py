@@ -50,6 +50,8 @@ _ERROR = _object(
         "retry_after_ms": _COUNT,
         "risk_score": _COUNT,
         "task_id": _TEXT,
+        "step": _TEXT,
+        "not_undone": _TEXTS,
         "upstream": _object({"status": {}, "body": {}, "truncated": _FLAG}, {"content_type": _TEXT}),
     },
 )
@@ -68,6 +70,8 @@ _META = _object(
         "page_bytes": _COUNT,
         "page": _object({"path": {"type": "array"}, **dict.fromkeys(("offset", "total"), _COUNT_OR_NULL)}),
         "budget_left_ms": _COUNT,
+        "steps": {"type": "array", "items": _object(dict.fromkeys(("id", "capability", "status"), _TEXT))},
+        "waiting_for": {"type": "array", "items": _object(dict.fromkeys(("step", "task_id", "needs"), _TEXT))},
         "degraded_because": _TEXT,
         "fallback": _TEXT,
         "fallback_task_id": _TEXT,

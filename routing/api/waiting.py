@@ -15,10 +15,16 @@ CHECK_SECONDS = 0.5
 _BATCH = 500
 
 
+class _Waiter(asyncio.Event):
+    def __init__(self, until_held: bool) -> None:
+        super().__init__()
+        self.until_held = until_held
+
+
 class Waiters:
     def __init__(self) -> None:
         # By task, each with the revision that its waiter has seen, or None if only the end will do.
-        self._events: dict[str, dict[asyncio.Event, int | None]] = {}
+        self._events: dict[str, dict[_Waiter, int | None]] = {}
         self._closed = False
 
     def start(self) -> None:
@@ -32,9 +38,12 @@ class Waiters:
         for task_id in list(self._events):
             self._notice(task_id)
 
-    async def wait(self, task_id: str, seconds: float, revision: int | None = None) -> None:
-        """Until the call ends or, given a revision, has another. Closing does not cut that kind short."""
-        event = asyncio.Event()
+    async def wait(self, task_id: str, seconds: float, revision: int | None = None, until_held: bool = False) -> None:
+        """Until the call ends or, given a revision, has another. Closing does not cut that kind short.
+
+        `until_held` is for the request that made the call, which is not kept waiting for a person.
+        """
+        event = _Waiter(until_held)
         self._events.setdefault(task_id, {})[event] = revision
         try:
             if not self._closed or revision is not None:
@@ -62,15 +71,16 @@ class Waiters:
                 await self._check(waited_for[start : start + _BATCH])
 
     async def _check(self, task_ids: list[str]) -> None:
-        for task_id, revision, status in await asyncio.to_thread(_states_of, task_ids):
+        for task_id, revision, status, waits_for in await asyncio.to_thread(_states_of, task_ids):
+            held = waits_for in (Call.Wait.VOTE, Call.Wait.CHECK)
             for event, seen in self._events.get(task_id, {}).items():
-                if status not in UNFINISHED or (seen is not None and seen < revision):
+                if status not in UNFINISHED or (seen is not None and seen < revision) or (held and event.until_held):
                     event.set()
 
 
-def _states_of(task_ids: list[str]) -> list[tuple[str, int, str]]:
+def _states_of(task_ids: list[str]) -> list[tuple[str, int, str, str]]:
     try:
-        return list(Call.objects.filter(pk__in=task_ids).values_list("pk", "revision", "status"))
+        return list(Call.objects.filter(pk__in=task_ids).values_list("pk", "revision", "status", "waits_for"))
     except DatabaseError:
         return []
     finally:

@@ -27,5 +27,6 @@ def ranked(snapshot: Snapshot, routes: Sequence[RouteEntry]) -> list[RouteEntry]
 
 
 def quality(snapshot: Snapshot, routes: Sequence[RouteEntry]) -> int:
-    """The score of the best of these routes."""
-    return max(monitor_of(snapshot.services[route.service]).health.score(time.time()) for route in routes)
+    """The score of the best of these routes. A workflow's leads to no service that could fail."""
+    services = (snapshot.services[route.service] for route in routes if route.service in snapshot.services)
+    return max((monitor_of(service).health.score(time.time()) for service in services), default=100)

@@ -72,7 +72,7 @@ class Workspace:
         return live | {name: entry["description"] for name, entry in self.proposed("capabilities").items()}
 
     def tools(self) -> QuerySet[Capability]:
-        return Capability.objects.all() if self.is_admin else owned_capabilities(self.person)
+        return Capability.objects.filter(steps=None) if self.is_admin else owned_capabilities(self.person)
 
     def unfinished(self) -> list[tuple[str, str]]:
         """Tools, each with `draft` or `pending`."""

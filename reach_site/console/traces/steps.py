@@ -34,6 +34,7 @@ _SPANS = {
     "held_back": (gettext_lazy("Held back"), "event"),
     "paused": (gettext_lazy("Paused"), "event"),
     "fallback": (gettext_lazy("Fallback"), "work"),
+    "steps": (gettext_lazy("Running its steps"), "idle"),
     "omitted": (gettext_lazy("Later steps were not recorded"), "event"),
 }
 
