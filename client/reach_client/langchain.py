@@ -15,7 +15,7 @@ try:
     from langchain_core.runnables import ensure_config
     from langchain_core.tools import BaseTool
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("Install the extra: pip install 'agent-reach-client[langchain]'") from error
+    raise ModuleNotFoundError("Run pip install './client[langchain]' in the Agent-Reach clone.") from error
 
 
 def langchain_tools(

@@ -36,7 +36,11 @@ def code_snippets(url: str, read: CapabilityEntry | None, context: dict[str, str
         python.append("print(reach.tools())")
     return [
         Snippet("curl", _("In a shell, with the key in REACH_KEY."), "\n".join(curl)),
-        Snippet("Python", _("With the package agent-reach-client, and the key in REACH_KEY."), "\n".join(python)),
+        Snippet(
+            "Python",
+            _("After pip install ./client in the Agent-Reach clone, with the key in REACH_KEY."),
+            "\n".join(python),
+        ),
     ]
 
 
