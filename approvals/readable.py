@@ -9,6 +9,7 @@ from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext as _
 
 from reach_base.exact_json import number_text
+from reach_base.schema_parts import anchored
 
 _LIKE_LATIN = r"[\p{Cyrillic}\p{Greek}]"
 _UNSEEN = r"[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc]--[ ]]"
@@ -86,8 +87,10 @@ def _resolved(schema: Any, root: Any) -> dict[str, Any]:
     if not isinstance(schema, dict):
         return {}
     reference = schema.get("$ref")
-    if not (isinstance(reference, str) and reference.partition("/")[0] == "#"):
+    if not isinstance(reference, str):
         return schema
+    if reference.partition("/")[0] != "#":
+        return (anchored(root, reference) or {}) | schema
     target = root
     for step in reference.split("/")[1:]:
         target = _part(target, step)

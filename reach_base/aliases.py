@@ -11,7 +11,8 @@ from reach_base.schema_parts import applying, referred, walk, with_children
 # Gemini's rule, which is the strictest.
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _BY_NAME = ("properties", "dependentSchemas", "dependentRequired")
-_DEFINITIONS = ("$defs", "definitions")
+# What references point to is copied, and two copies may not share an anchor.
+_TARGETS = ("$defs", "definitions", "$anchor")
 
 
 class Aliases:
@@ -31,7 +32,7 @@ class Aliases:
         def rewrite(part: Any) -> Any:
             if not isinstance(part, dict):
                 return part
-            new = self._renamed(with_children({k: v for k, v in part.items() if k not in _DEFINITIONS}, rewrite))
+            new = self._renamed(with_children({k: v for k, v in part.items() if k not in _TARGETS}, rewrite))
             if "$ref" in part:
                 target = referred(self._root, part["$ref"])
                 name = re.sub(r"[^\w.-]", "_", part["$ref"].rpartition("/")[2], flags=re.ASCII)

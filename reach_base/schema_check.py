@@ -11,12 +11,12 @@ from jsonschema.exceptions import best_match
 
 from reach_base.problems import Problem, field_path, printable, suggestion
 from reach_base.schema_messages import explain
-from reach_base.schema_parts import IN_PLACE, ONE_SCHEMA, SCHEMA_MAPS, Path, children, walk
+from reach_base.schema_parts import IN_PLACE, ONE_SCHEMA, SCHEMA_MAPS, Path, anchors, children, walk
 from reach_base.schemas import compile_pattern
 
 _ANNOTATIONS = {
     *("title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly"),
-    *("$comment", "contentEncoding", "contentMediaType"),
+    *("$anchor", "$comment", "contentEncoding", "contentMediaType"),
 }
 _KEYWORDS = (
     {*Draft202012Validator.VALIDATORS, "minContains", "maxContains"} - {"$dynamicRef"}
@@ -33,6 +33,9 @@ def schema_problems(schema: Any) -> list[Problem]:
         return list(explain(error))
     subschemas = dict(walk(schema))
     by_pointer = {_pointer(path): path for path in subschemas}
+    for name, path, _ in anchors(schema):
+        if by_pointer.setdefault(name, path) != path:
+            return [Problem(field_path([*path, "$anchor"]), "is already the name of another part")]
     problems = [problem for path, part in subschemas.items() for problem in _problems(part, path, by_pointer)]
     return problems or _endless_references(subschemas, by_pointer)
 
@@ -56,7 +59,7 @@ def _keyword_problem(keyword: str, value: Any, at_root: bool, by_pointer: dict[s
         return f"is not a supported JSON Schema 2020-12 keyword{hint}"
     if keyword == "$ref" and not value.startswith("#"):
         return "points outside this schema, and nothing is fetched; use a reference such as '#/$defs/Name'"
-    if keyword == "$ref" and unquote(value) not in by_pointer:
+    if keyword == "$ref" and (unquote(value) if value.startswith("#/") else value) not in by_pointer:
         return f"'{printable(value)}' is not a part of this schema"
     try:
         if keyword == "pattern":

@@ -45,8 +45,22 @@ def with_children(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> di
     return changed
 
 
+def anchors(root: Any) -> Iterator[tuple[str, Path, dict[str, Any]]]:
+    """The parts that have a name of their own, each after the `$ref` that uses it."""
+    named = ((path, part) for path, part in walk(root) if isinstance(part, dict) and "$anchor" in part)
+    return ((f"#{part['$anchor']}", path, part) for path, part in named)
+
+
+def anchored(root: Any, reference: str) -> dict[str, Any] | None:
+    if reference.partition("/")[0] == "#":
+        return None
+    return next((part for name, _, part in anchors(root) if name == reference), None)
+
+
 def referred(root: Mapping[str, Any], reference: str) -> Any:
     """What a `$ref` of a checked schema points to."""
+    if (part := anchored(root, reference)) is not None:
+        return part
     target: Any = root
     for step in unquote(reference).split("/")[1:]:
         target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]

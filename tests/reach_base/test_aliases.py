@@ -47,6 +47,16 @@ def test_references_survive_renaming_and_recursion():
     assert aliases.restore({"child": {"child": {"a_b": "x"}}}) == {"child": {"child": {"a b": "x"}}}
 
 
+def test_a_reference_to_an_anchor_means_the_same_under_aliases():
+    line = object_schema({"a b": TEXT}) | {"$anchor": "line"}
+    schema = {"$id": "urn:order", "properties": {"first": line, "second": {"$ref": "#line"}}}
+    aliases = Aliases(schema)
+    assert aliases.restore({"second": {"a_b": "x"}}) == {"second": {"a b": "x"}}
+    for rules, name in ((schema, "a b"), (aliases.schema(), "a_b")):
+        assert not Schema(rules).problems({"second": {name: "x"}}) and Schema(rules).problems({"second": {name: 1}})
+    assert "$anchor" not in str(aliases.schema())
+
+
 def test_a_name_in_another_script_is_kept_in_the_description():
     [rule] = Aliases(object_schema({"订单号": TEXT})).schema()["properties"].values()
     assert rule["description"] == "订单号"

@@ -13,6 +13,7 @@ ACCEPTED = [
     {"$schema": "http://json-schema.org/draft-07/schema#", "$id": "urn:order", "type": "object"},
     {"properties": {"parent": {"$ref": "#"}, "$ref": {"type": "string"}, "maximun": True}},
     {"$defs": {"a/b c": {"type": "string"}}, "items": {"$ref": "#/$defs/a~1b%20c"}},
+    {"$defs": {"a": {"$anchor": "word", "type": "string"}}, "items": {"$ref": "#word"}},
     {"const": {"$ref": "https://example.invalid/only-data"}, "pattern": r"^\p{L}+$"},
 ]
 REFUSED = [
@@ -28,6 +29,9 @@ REFUSED = [
     ({"items": {"$id": "urn:other"}}, "items.$id", "not a supported"),
     ({"$dynamicRef": "#a"}, "$dynamicRef", "not a supported"),
     ({"$ref": "#/$defs/gone"}, "$ref", "not a part of this schema"),
+    ({"$ref": "#gone"}, "$ref", "not a part of this schema"),
+    ({"$anchor": "a", "items": {"$anchor": "a"}}, "items.$anchor", "already the name"),
+    ({"$anchor": "a", "not": {"$ref": "#a"}}, "not.$ref", "leads back to itself"),
     ({"allOf": [{"$ref": "#"}]}, "allOf[0].$ref", "leads back to itself"),
 ]
 

@@ -8,6 +8,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from reach_base import exact_json
+from reach_base.schema_parts import referred
 
 # A schema may refer to itself.
 MAX_DEPTH = 3
@@ -68,7 +69,7 @@ def _resolved(root: Part, given: Any) -> Part:
     part = given if isinstance(given, dict) else {}
     if len(choices := [one for one in _alternatives(part) if one.get("type") != "null"]) == 1:
         part = choices[0] | {name: value for name, value in part.items() if name not in ("anyOf", "oneOf")}
-    target = root.get("$defs", {}).get(part.get("$ref", "").removeprefix("#/$defs/"))
+    target = referred(root, part["$ref"]) if "$ref" in part else None
     return target | part if isinstance(target, dict) else part
 
 
