@@ -11,6 +11,7 @@ from reach_base.schema_parts import walk
 from reach_base.wording import estimate_tokens
 from registry.compiled import CapabilityEntry
 from routing.search.formats.tools import plain_tool
+from routing.search.privacy import takes_secrets
 from routing.search.terms import spelled_out, terms
 
 # How much a term counts in each place, a description's being 1.
@@ -68,6 +69,10 @@ class Document:
     def tokens(self) -> int:
         """What listing it costs a model."""
         return estimate_tokens(exact_json.dumps_text(plain_tool(self.tool)))
+
+    @cached_property
+    def takes_secrets(self) -> bool:
+        return takes_secrets(self.tool.input_schema)
 
     def _parameters(self) -> list[Parameter]:
         parts = (part for _, part in walk(self.tool.input_schema) if isinstance(part, dict))

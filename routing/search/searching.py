@@ -15,12 +15,12 @@ from registry.compiled import CapabilityEntry
 from registry.snapshot import Snapshot
 from routing.calls import capacity, history
 from routing.calls.failures import Refusal
-from routing.calls.sensitive import marks_of
 from routing.policy.caller import Caller
 from routing.search import llm
 from routing.search.confidence import CONSIDERED
 from routing.search.finding import Finding, Verdict, find
 from routing.search.listing import Permitted, permitted
+from routing.search.privacy import without_stated_secret
 from routing.search.query import Query
 from routing.search.ranking import Candidate
 
@@ -69,7 +69,7 @@ class _Search:
 
     def record(self, finding: Finding, shown: list[Candidate]) -> None:
         # Nothing says which words of a request are the values of a sensitive parameter.
-        is_sensitive = any(marks_of(each.tool).anywhere for each in finding.candidates[:LIKELY_MEANT])
+        is_sensitive = any(each.document.takes_secrets for each in finding.candidates[:LIKELY_MEANT])
         is_routed = self.via != "tools"
         detail: dict[str, Any] = {
             "via": self.via,
@@ -87,7 +87,7 @@ class _Search:
             trace_id=self.query.trace_id,
             duration_ms=round(1000 * (time.monotonic() - self.started)),
             detail=detail,
-            summary={"query": MASK if is_sensitive else self.query.text},
+            summary={"query": MASK if is_sensitive else without_stated_secret(self.query.text)},
             **history.context_fields(self.query.context),
         )
         group_commit.commit(lambda: rows.insert(entry))

@@ -15,14 +15,18 @@ from registry.ownership import owned_capabilities
 from registry.roles import is_admin
 from registry.version import changing_registry
 from routing.search.models import SuggestedExample
+from routing.search.privacy import takes_secrets
 
 MAX_OPEN = 20
 
 
 def suggest(name: str, text: str, entry_id: int | None = None) -> None:
     text = " ".join(text.split())
-    found = Capability.objects.filter(name=name).values_list("pk", "examples").first()
+    found = Capability.objects.filter(name=name).values_list("pk", "examples", "input_schema").first()
     if not found or not 0 < len(text) <= MAX_EXAMPLE_LENGTH or folded(text) in map(folded, [name, *found[1]]):
+        return
+    # However low the tool ranked, the request led to a call of it, and so may hold its secret.
+    if entry_id is not None and takes_secrets(found[2]):
         return
     own = SuggestedExample.objects.filter(capability=found[0])
     if not own.filter(digest=_digest(text)).update(times=F("times") + 1) and own.exclude(text="").count() < MAX_OPEN:

@@ -67,6 +67,23 @@ def test_a_search_followed_by_a_successful_call_of_what_it_found_is_suggested(to
     assert examples("track_parcel") == []
 
 
+def test_a_request_that_led_to_a_tool_with_a_secret_is_not_suggested(tools):
+    cast.configure(capabilities=[tool("unlock", "Opens the office door, even on holidays.", "pin")])
+    searched("public holidays 4821")
+    called("unlock")
+    assert (RecentSearch.objects.get().followed, suggestions()) == (True, [])
+
+
+def test_a_long_request_can_be_read_whole_on_a_phone_before_it_is_accepted(page, tools):
+    searched("parcel " + "and so on " * 12 + "for Ann Example")
+    called("track_parcel")
+    page.set_viewport_size({"width": 390, "height": 800})
+    log_in_as_new(page, "ann", "admin")
+    page.goto(EXAMPLES)
+    box = page.locator("[name=text]")
+    assert box.evaluate("box => box.scrollWidth <= box.clientWidth && box.scrollHeight <= box.clientHeight + 1")
+
+
 def test_an_owner_accepts_or_dismisses_only_their_own_and_is_not_asked_again(tools, owner):
     def use():
         for text, name in {"my parcel": "track_parcel", "weather": "get_forecast", "bank": "vault_holidays"}.items():

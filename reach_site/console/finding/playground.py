@@ -1,5 +1,6 @@
 """Shows what a request would find for any agent. Nothing is called, and nothing is stored."""
 
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -52,7 +53,7 @@ def _fields(snapshot: Snapshot) -> dict[str, forms.Field]:
         "text": TextField(label=_("Request"), max_length=MAX_QUERY_LENGTH),
         "agent": SelectField(label=_("Agent"), choices=named_choices(snapshot.agents)),
         "user_id": TextField(label=_("End user"), required=False, max_length=ID["maxLength"]),
-        "tags": TextField(label=_("Tags"), required=False, help_text=_("Only tools with one of these: crm, order.")),
+        "tags": TextField(label=_("Tags"), required=False, help_text=_("Narrows the search. Separate with commas.")),
     }
 
 
@@ -75,9 +76,9 @@ def _answer(snapshot: Snapshot, text: str, agent: str, user_id: str, tags: str) 
         "empty": _("None of this agent's tools is relevant."),
     }
     counts = [
-        (_("Confidence"), f"{finding.confidence:.0%}"),
+        (_("Confidence"), f"{math.floor(100 * finding.confidence)}%"),
         (_("Tools shown"), _("%(some)d of %(all)d") % {"some": len(finding.candidates), "all": len(offered.tools)}),
-        (_("Tokens saved, of %(all)s") % {"all": f"{whole:,}"}, f"{whole - shown:,}"),
+        (_("Tokens saved of %(all)s") % {"all": f"{whole:,}"}, f"{whole - shown:,}"),
         (_("Time"), f"{ms:.0f} ms"),
     ]
     return {"lines": list(_lines(finding, text)), "counts": counts, "table": table}

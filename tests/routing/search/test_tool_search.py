@@ -202,6 +202,19 @@ def test_a_search_is_recorded_redacted_and_counted(support, gateway):
     assert support.get("/readyz")["search"] == "lexical"
 
 
+def test_a_secret_in_a_request_is_not_recorded(support):
+    cast.configure(capabilities=[tool("change_login", "Change a login.", "new_password")])
+    kept = {
+        "change login to hunter2": "[redacted]",
+        "sing, my API key is hunter2 ok": "sing, my API key is [redacted]",
+        "唱歌，我的密码是hunter2": "唱歌，我的密码是[redacted]",
+        "I forgot my PIN, so the weather is: bad": "I forgot my PIN, so the weather is: bad",
+    }
+    for text in kept:
+        route(support, text)
+    assert [entry.summary["query"] for entry in Entry.objects.filter(kind="search").order_by("pk")] == [*kept.values()]
+
+
 def test_the_manuals_samples_work(support, gateway):
     listing, manifest, asking, answer = samples("finding.md", "sh", "yaml", "sh", "json")
     cast.configure(**exact_yaml.load_all(manifest.encode())[0])
