@@ -85,6 +85,22 @@ def test_references_that_multiply_stay_small_for_gemini():
     assert len(exact_json.dumps(shown("gemini", schema))) < 30_000
 
 
+def test_choices_that_multiply_stay_small_for_gemini():
+    schema = {"type": "string"}
+    for _ in range(9):
+        schema = {"type": "object", "properties": {"a": schema}, "oneOf": [{"minProperties": n} for n in range(3)]}
+    assert len(exact_json.dumps(shown("gemini", schema))) < 200_000
+
+
+@pytest.mark.parametrize("format_", PROVIDERS)
+def test_a_long_chain_of_references_does_not_break_the_list(format_):
+    chain = {
+        f"n{at}": {"properties": {"next": {"anyOf": [{"$ref": f"#/$defs/n{at + 1}"}, {"type": "null"}]}}}
+        for at in range(210)
+    }
+    assert shown(format_, {"type": "object", "$ref": "#/$defs/n0", "$defs": chain | {"n210": {}}})
+
+
 def test_a_long_description_is_cut_visibly_for_openai_alone():
     long = [entry({"type": "object"}, "word " * 700)]
     assert FORMATS["openai"](long)["tools"][0]["function"]["description"].endswith("…")

@@ -10,6 +10,8 @@ Schema = dict[str, Any]
 
 # References are written out, which can multiply a schema's size.
 MAX_EXPANSIONS = 200
+# So can choices, as each branch repeats what they share. Past either limit, a part is given as its bare type.
+MAX_PARTS, MAX_DEPTH = 3000, 24
 
 _BY_TYPE = {
     "string": ("minLength", "maxLength", "pattern"),
@@ -31,10 +33,18 @@ _ANY_VALUE = ["string", "number", "boolean", "object"]
 class _Converter:
     def __init__(self, root: Schema) -> None:
         self._root = root
-        self._expansions = 0
+        self._expansions = self._parts = self._depth = 0
 
     def convert(self, part: Any, inside: tuple[str, ...] = ()) -> Schema:
         part, inside = self._inlined(part, inside)
+        self._parts, self._depth = self._parts + 1, self._depth + 1
+        if self._parts > MAX_PARTS or self._depth > MAX_DEPTH:
+            part = {key: part[key] for key in ("description", "enum") if key in part} | {"type": _types(part)}
+        converted = self._converted(part, inside)
+        self._depth -= 1
+        return converted
+
+    def _converted(self, part: Schema, inside: tuple[str, ...]) -> Schema:
         words = " ".join(filter(None, (part.get("description"), *_words(part))))
         described = {"description": words} if words else {}
         types = _types(part)
