@@ -1,5 +1,6 @@
 """Matches a request against an owner's keywords and pattern."""
 
+import time
 import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
@@ -42,5 +43,14 @@ class Request:
             return None
         if "pattern" not in trigger:
             return {}
-        found = compile_trigger(trigger["pattern"]).search(self._text, timeout=PATTERN_SECONDS)
-        return found and {name: text for name, text in found.groupdict().items() if text}
+        pattern, until = compile_trigger(trigger["pattern"]), time.thread_time() + PATTERN_SECONDS
+        caught: list[dict[str, str]] = []
+        for found in pattern.finditer(self._text, timeout=PATTERN_SECONDS):
+            if not pattern.groupindex:
+                return {}
+            if time.thread_time() > until:
+                raise TimeoutError
+            caught.append(found.groupdict())
+        # A group that caught two different values does not say which is meant.
+        values = {name: {each[name] for each in caught if each[name]} for name in pattern.groupindex}
+        return {name: texts.pop() for name, texts in values.items() if len(texts) == 1} if caught else None

@@ -19,7 +19,7 @@ from routing.calls.envelope import Envelope
 from routing.calls.failures import Refusal
 from routing.calls.request import CALL_SCHEMA, CallRequest, malformed
 from routing.policy.caller import Caller
-from routing.search.asking import Asked, ask, with_stand_in
+from routing.search.asking import PROPOSED, Asked, ask, with_stand_in
 from routing.search.confidence import CONSIDERED
 from routing.search.finding import Finding
 from routing.search.query import MAX_QUERY_LENGTH, Query
@@ -106,9 +106,13 @@ class AskView(_WordsView):
 
 def _about(asked: Asked) -> dict[str, Any]:
     about: dict[str, Any] = {"route": _described(asked.finding)}
-    if asked.request.capability:
-        name = "call" if asked.answer.envelope["task_id"] else "proposed_call"
-        about[name] = {"capability": asked.request.capability, "params": asked.request.params}
+    request, envelope = asked.request, asked.answer.envelope
+    call = {"capability": request.capability, "params": request.params}
+    if envelope["task_id"]:
+        about["call"] = call
+    elif envelope["status"] == PROPOSED:
+        # Without its context it would run for no user, and so not as it was checked.
+        about["proposed_call"] = call | {"context": request.context, "trace_id": request.trace_id}
     return about
 
 

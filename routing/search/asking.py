@@ -26,7 +26,7 @@ from routing.search.searching import route
 Authenticate = Callable[[], tuple[Snapshot, Caller]]
 
 PROPOSED = "proposed"
-# Another read may stand in if it scored at least this share of the chosen one's score.
+# Another read may stand in if the lower of the two scores is at least this share of the higher.
 CLOSE = 0.7
 
 _NOT_ROUTED = {
@@ -75,7 +75,7 @@ def with_stand_in(asked: Asked, authenticate: Authenticate, query: Query, ending
         return ending
     (snapshot, caller), (first, *others) = authenticate(), asked.finding.candidates[:CONSIDERED]
     usable = {tool.name: tool for tool in permitted(snapshot, caller, query.tags).tools}
-    close = (usable.get(each.tool.name) for each in others if each.score >= CLOSE * first.score)
+    close = (usable.get(each.tool.name) for each in others if _are_close(each.score, first.score))
     if not (
         other := next((tool for tool in close if tool and _can_stand_in(tool, first.tool, asked.request.params)), None)
     ):
@@ -88,6 +88,11 @@ def with_stand_in(asked: Asked, authenticate: Authenticate, query: Query, ending
         return ending
     marks = {"degraded": True, "degraded_because": error["code"], "fallback": other.name}
     return envelope | {"request_id": ending["request_id"], "meta": envelope["meta"] | marks}
+
+
+def _are_close(*scores: float) -> bool:
+    """A trigger or the language model can choose a tool that scored far below one which means something else."""
+    return min(scores) >= CLOSE * max(scores) > 0
 
 
 def _can_stand_in(other: CapabilityEntry, tool: CapabilityEntry, params: Mapping[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import regex
@@ -14,11 +15,16 @@ from reach_base.schemas import Schema, compile_pattern, declared_names
 from reach_base.triggers import PATTERN_SECONDS, folded, has_phrase
 from registry.compiled import CapabilityEntry
 from routing.search import llm
+from routing.search.terms import spelled_out
 
 # A value has no spaces or quotes and ends before a sentence's punctuation. Chinese runs up to it without a space.
 _WORD = regex.compile(r"""[^\s\p{Han}"'“”‘’「」()（）\[\],，、。;；!！?？：]+""")
 # A pattern that ordinary words fit says nothing about which word is meant.
-_ORDINARY = ("the", "order", "Show", "status", "available")
+_ORDINARY = ("my", "the", "what", "order", "Show", "status", "available")
+# One that these fit would take the 3 of "my last 3 orders" for an order's number.
+_COUNTS = ("3", "10", "100")
+# What may stand between a parameter's name and its value.
+_LABEL_END = r"(?:[\s_]*(?:id|number|no|is)\b)*[\s.:=#：]*"
 _NUMBER = regex.compile(r"(?<![A-Za-z0-9.])-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?")
 _DATES = ("date", "date-time", "time")
 
@@ -31,11 +37,12 @@ def fill(tool: CapabilityEntry, text: str, given: Mapping[str, Any], groups: Map
     params |= _by_pattern(text, {name: rules[name] for name in names if name not in params}, params)
     if llm.is_set() and (wanted := [name for name in names if name not in params]):
         with suppress(llm.NoAnswer):
-            offered = llm.fill(text, tool)
+            (offered, quotes), said = llm.fill(text, tool), folded(text)
+            quoted = {name for name, words in quotes.items() if has_phrase(said, folded(words))}
             params |= {
                 name: offered[name]
                 for name in wanted
-                if name in offered and _is_grounded(offered[name], root, rules[name], folded(text))
+                if name in offered and _is_grounded(offered[name], root, rules[name], said, name in quoted)
             }
     return params
 
@@ -60,33 +67,45 @@ def _typed(text: str, rules: list[dict[str, Any]]) -> Any:
 
 def _by_pattern(text: str, rules: dict[str, list[dict[str, Any]]], taken: Mapping[str, Any]) -> dict[str, str]:
     """Only where one word fits one parameter, and no other word or parameter does."""
-    words = {word.rstrip(".:") for word in _WORD.findall(text)} - {str(value) for value in taken.values()}
-    fitting = {name: set(_fitting(words, parts)) for name, parts in rules.items()}
+    words = {word.rstrip(".:") for word in _WORD.findall(text)} - {"I", "A", "a", *map(str, taken.values())}
+    fitting = {name: set(_fitting(words, parts, name, text)) for name, parts in rules.items()}
     claimed = [word for found in fitting.values() for word in found]
     return {name: word for name, found in fitting.items() for word in found if len(found) == claimed.count(word) == 1}
 
 
-def _fitting(words: set[str], rules: list[dict[str, Any]]) -> Iterator[str]:
+def _fitting(words: set[str], rules: list[dict[str, Any]], name: str, text: str) -> Iterator[str]:
     with suppress(TimeoutError):
         for pattern in (compile_pattern(rule["pattern"]) for rule in rules if "pattern" in rule):
-            if not any(pattern.fullmatch(word, timeout=PATTERN_SECONDS) for word in _ORDINARY):
-                yield from [word for word in words if word and pattern.fullmatch(word, timeout=PATTERN_SECONDS)]
+            fits = partial(pattern.fullmatch, timeout=PATTERN_SECONDS)
+            if any(map(fits, _ORDINARY)):
+                continue
+            found = {word for word in words if word and fits(word)}
+            numbers = set(filter(str.isdecimal, found)) if any(map(fits, _COUNTS)) else set()
+            # With one number named, another may still be a second value.
+            yield from found if any(_is_named(number, name, text) for number in numbers) else found - numbers
 
 
-def _is_grounded(value: Any, root: Mapping[str, Any], rules: list[dict[str, Any]], text: str) -> bool:
-    """Texts and numbers must stand in the request. Choices, switches and dates have to be read from its sense."""
+def _is_named(number: str, name: str, text: str) -> bool:
+    """As 17 is for `order_id` in "order 17" and "order number: 17"."""
+    label = regex.sub(r" (id|number|no)$", "", folded(spelled_out(name)))
+    spaced = r"[\s_-]*".join(map(regex.escape, label.split()))
+    return bool(regex.search(rf"(?<![a-z]){spaced}{_LABEL_END}{number}(?![0-9])", text, regex.IGNORECASE))
+
+
+def _is_grounded(value: Any, root: Mapping[str, Any], rules: list[dict[str, Any]], text: str, is_quoted: bool) -> bool:
+    """A value must stand in the request. A choice, switch or date may instead be read from words that do."""
     if isinstance(value, dict):
         parts = [(item, _rules_of(root, rules, name)) for name, item in value.items()]
     elif isinstance(value, list):
         parts = [(item, applying(root, [rule.get("items") for rule in rules])) for item in value]
     elif value is None or value == "":
         return False
-    elif isinstance(value, bool) or any(
-        "enum" in each or "const" in each or each.get("format") in _DATES for each in rules
-    ):
+    elif isinstance(value, bool):
+        return is_quoted
+    elif any("const" in each or (is_quoted and ("enum" in each or each.get("format") in _DATES)) for each in rules):
         return True
     elif isinstance(value, str):
         return has_phrase(text, folded(value))
     else:
         return any(Decimal(number.replace(",", "")) == value for number in _NUMBER.findall(text))
-    return bool(parts) and all(_is_grounded(item, root, own, text) for item, own in parts)
+    return bool(parts) and all(_is_grounded(item, root, own, text, is_quoted) for item, own in parts)

@@ -19,6 +19,14 @@ class ModelApiFailed(Exception):
     """It never quotes the reply, which may repeat the key or a user's words."""
 
 
+class NoReply(ModelApiFailed):
+    """The time ran out."""
+
+
+class InputRefused(ModelApiFailed):
+    """It works, and will not take this input, most likely for its length."""
+
+
 class ModelApi:
     def __init__(self, url: str, model: str, key: str) -> None:
         self._url, self._model = urlsplit(url), model
@@ -32,9 +40,10 @@ class ModelApi:
         try:
             response = self._transport.send(request, Deadline.after(seconds))
             if response.status != 200:
-                raise ModelApiFailed(f"it answered HTTP {response.status}")
+                kind = InputRefused if response.status in (400, 413, 422) else ModelApiFailed
+                raise kind(f"it answered HTTP {response.status}")
             return exact_json.loads(response.body)
         except TransportError as error:
-            raise ModelApiFailed(str(error).rstrip(".")) from None
+            raise (NoReply if error.timed_out else ModelApiFailed)(str(error).rstrip(".")) from None
         except (InvalidInput, ValueError, RecursionError):
             raise ModelApiFailed("its answer is not JSON") from None

@@ -1,6 +1,7 @@
 """The optional language model, played by a scripted OpenAI-compatible server."""
 
 from datetime import date
+from unittest.mock import patch
 
 import pytest
 from django.test import override_settings
@@ -13,7 +14,8 @@ from routing.calls.failures import Refusal
 from routing.calls.request import CallRequest
 from routing.search.asking import ask
 from routing.search.filling import fill
-from routing.search.models import SuggestedExample
+from routing.search.model_api import ModelApi
+from routing.search.models import Drafting, SuggestedExample
 from routing.search.query import Query
 from routing.search.searching import route
 from routing.search.tasks import draft_examples
@@ -68,10 +70,13 @@ def test_only_values_that_the_request_gives_are_taken_from_it(llm, store):
     text, number = {"type": "string"}, {"type": "number"}
     properties = {"city": text, "hotel": text, "guests": number, "budget": number, "nights": number, "part": text}
     properties |= {"day": text | {"format": "date"}, "bed": {"enum": ["twin"]}, "pets": {"type": "array"}, "note": text}
+    properties |= {"view": {"enum": ["sea"]}, "smoking": {"type": "boolean"}, "until": properties["day"]}
     cast.configure(**cast.shop_manifest("http://127.0.0.1:9"))
     cast.configure(capabilities=[tool("rooms", "Rooms.", properties=properties)])
     given = {"city": "New York", "guests": 2, "budget": 1500, "day": str(date.min), "bed": "twin", "pets": ["dog"]}
-    llm.says(given | {"hotel": "Ritz", "nights": 1, "part": "or", "undeclared": "dog", "note": "dog"})
+    quotes = {"day": "tomorrow", "bed": "two beds", "hotel": "rooms", "view": "by the sea", "smoking": 1}
+    guessed = {"view": "sea", "smoking": False, "until": str(date.max), "$quotes": quotes}
+    llm.says(given | guessed | {"hotel": "Ritz", "nights": 1, "part": "or", "undeclared": "dog", "note": "dog"})
     request = "rooms in new york tomorrow, 2 people and a dog, two beds, under 1,500"
     assert fill(current_snapshot().capabilities["rooms"], request, {"note": "mine"}, {}) == given | {"note": "mine"}
 
@@ -105,3 +110,23 @@ def test_it_drafts_examples_once_for_a_new_tool_without_any(llm, shop):
         ("query_order", "Where is my order?")
     ]
     assert (len(llm.requests), current_snapshot().capabilities["query_order"].examples) == (2, [])
+
+
+def test_a_tool_that_it_refuses_does_not_hold_up_the_others(llm, shop):
+    llm.on("POST", "*", Answer(status=400), said({"examples": ["Where is my order?"]}))
+    for _ in range(2):
+        draft_examples()
+    assert (len(llm.requests), SuggestedExample.objects.count(), Drafting.objects.count()) == (2, 1, 2)
+
+
+def test_one_that_hangs_is_left_alone_for_a_while(llm, as_support):
+    llm.on("POST", "*", HANG)
+    with (
+        override_settings(REACH_ROUTE_FIT=0, REACH_LLM_SECONDS=0.1),
+        patch.object(ModelApi, "post", autospec=True, side_effect=ModelApi.post) as post,
+    ):
+        assert {route(*as_support(), Query("public holidays")).verdict for _ in range(5)} == {"unsure"}
+    assert post.call_count == 3
+    llm.says({"tool": "holidays_3"})
+    with override_settings(REACH_ROUTE_FIT=0), patch("routing.search.llm.time", monotonic=lambda: float("inf")):
+        assert route(*as_support(), Query("public holidays")).strategy == "llm"

@@ -4,7 +4,9 @@ from decimal import Decimal
 
 import pytest
 
+from registry.snapshot import current_snapshot
 from routing.calls.models import Call
+from routing.search.filling import fill
 from tests.support import cast
 from tests.support.finding import catalogue, tool
 from tests.support.http_service import Answer
@@ -59,6 +61,44 @@ def test_a_write_is_proposed_with_exact_values_and_never_run(support, shop):
     assert (ask(support, "refund 0.5 on A1").http, ask(support, "refund lots on A1").http) == (403, 422)
     assert not Call.objects.exists() and shop.requests == []
     assert support.post("/v1/call", reply["proposed_call"])["status"] == "awaiting_approval"
+
+
+def test_a_proposal_keeps_its_user_and_trace_and_is_made_only_for_a_checked_write(support):
+    cast.configure(capabilities=[cast.refund_order(requires_approval=True)])
+    assert not any("proposed_call" in ask(support, text).text for text in ("refund_order", "track parcel"))
+    known = {"params": {"order_id": "A1", "amount": 5}, "context": {"user_id": "u-1"}, "trace_id": "t-1"}
+    support.post("/v1/call", ask(support, "refund_order", **known)["proposed_call"])
+    assert list(Call.objects.values_list("user", "trace_id")) == [("u-1", "t-1")]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "value"),
+    [
+        ("^[0-9]+$", "lookup my last 3 orders", None),
+        ("^[0-9]+$", "lookup order 17", "17"),
+        ("^[0-9]+$", "lookup Order number: 17.", "17"),
+        ("^[0-9]+$", "lookup order 17 or 18", None),
+        ("^[0-9]{5}$", "lookup 10017", "10017"),
+        ("^[A-Z0-9-]+$", "lookup, I want 3 of KETTLE-1", "KETTLE-1"),
+        ("^[a-z]{2}$", "lookup it", None),
+    ],
+)
+def test_a_count_or_a_small_word_is_not_taken_for_a_value(shop, pattern, text, value):
+    cast.configure(capabilities=[tool("lookup", "Lookup.", properties={"order_id": {"pattern": pattern}})])
+    assert fill(current_snapshot().capabilities["lookup"], text, {}, {}).get("order_id") == value
+
+
+def test_a_trigger_that_catches_two_values_takes_neither(support, shop):
+    cast.configure(capabilities=[tool("get_forecast", "Weather.", "city", triggers=[{"pattern": r"in (?P<city>\w+)"}])])
+    assert ask(support, "not in Oslo but in Rome").outcome == (200, "failed", "missing_params")
+    assert ask(support, "in Rome, yes in Rome")["call"]["params"] == {"city": "Rome"}
+
+
+def test_what_a_trigger_overruled_does_not_stand_in(support, shop):
+    cast.configure(capabilities=[tool("parcels", "Parcels.", triggers=[{"pattern": "WISMO"}], retries=0)])
+    shop.on("GET", "/parcels", Answer(status=503, json={}))
+    assert ask(support, "WISMO unpaid invoices")["status"] == "failed"
+    assert [request.path for request in shop.requests] == ["/parcels"]
 
 
 def test_nothing_is_called_when_no_tool_is_chosen(support, shop):
