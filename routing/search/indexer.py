@@ -50,7 +50,7 @@ class Indexer:
         done = index.snapshot is snapshot and index.documents is self._complete
         return Mode.HYBRID if done else Mode.INDEXING
 
-    def step(self) -> bool:
+    def step(self, stopping: threading.Event | None = None) -> bool:
         """Do some of what there is to do, and say whether more is waiting."""
         documents = index_of(current_snapshot()).documents
         if not is_wanted() or time.monotonic() < self._retry_at or (self._complete is documents and not self.problem):
@@ -61,7 +61,7 @@ class Indexer:
                 encoder = load_encoder(may_download=True)
                 if self._vectors is None or self._vectors.encoder.identity != encoder.identity:
                     self._vectors = Vectors(encoder)
-            self._complete = documents if self._vectors.fill(documents, SLICE_SECONDS) else None
+            self._complete = documents if self._vectors.fill(documents, SLICE_SECONDS, stopping) else None
         except EncoderFailed as error:
             self.give_up(error)
             return False
@@ -71,6 +71,8 @@ class Indexer:
 
     def give_up(self, error: EncoderFailed) -> None:
         """For a while, so that an endpoint that hangs does not slow every search."""
+        if time.monotonic() < self._retry_at:
+            return  # The requests that were under way fail together, and are one failure.
         if not self.problem:
             logger.warning("Search is by words alone. The model %s cannot be used: %s", settings.REACH_ENCODER, error)
         self._pause = min(max(2 * self._pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
@@ -88,7 +90,7 @@ def indexing() -> Iterator[None]:
         more = True
         while not stopping.wait(0 if more else TICK_SECONDS):
             try:
-                more = indexer.step()
+                more = indexer.step(stopping)
             except Exception:
                 logger.exception("Indexing for search failed, and will be tried again")
                 more = False

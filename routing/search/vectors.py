@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ class Vectors:
         self._matrix = known, matrix
         return matrix
 
-    def fill(self, documents: list[Document], seconds: float) -> bool:
+    def fill(self, documents: list[Document], seconds: float, stopping: threading.Event | None = None) -> bool:
         """Read or compute what is missing, for about this long. Says whether every tool now has its vector."""
         until = time.monotonic() + seconds
         if not (missing := [document for document in documents if document.digest not in self._by_digest]):
@@ -64,7 +65,7 @@ class Vectors:
         # So that the servers of a cluster seldom compute the same ones.
         random.shuffle(missing)
         try:
-            while missing and time.monotonic() < until:
+            while missing and time.monotonic() < until and not (stopping and stopping.is_set()):
                 found |= self._compute(missing[:BATCH])
                 del missing[:BATCH]
         finally:

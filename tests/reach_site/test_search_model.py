@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from pathlib import Path
 from unittest.mock import patch
 
@@ -9,8 +10,9 @@ import pytest
 from django.test import override_settings
 
 from routing.search import ranking
+from routing.search.encoders.base import EncoderFailed
 from routing.search.encoders.local import LocalEncoder, download, downloaded
-from routing.search.indexer import Indexer
+from routing.search.indexer import FIRST_RETRY_SECONDS, Indexer
 from routing.search.models import ToolVector
 from tests.support import cast
 from tests.support.api import Api
@@ -109,6 +111,8 @@ def test_an_endpoint_serves_whatever_its_scale_and_words_serve_while_it_is_down(
     local = LocalEncoder(model)
 
     def embed(request):
+        if max(map(len, request.json()["input"])) > 512:
+            return Answer(status=413)
         # As with some models, every two texts get a cosine above 0.8.
         rows = [[2.5, *row] for row in local.encode(request.json()["input"]).tolist()]
         return Answer(json={"data": [{"index": index, "embedding": row} for index, row in enumerate(rows)][::-1]})
@@ -119,6 +123,7 @@ def test_an_endpoint_serves_whatever_its_scale_and_words_serve_while_it_is_down(
             indexer.step()
             assert {text: names(found(text))[0] for text in BY_MEANING} == BY_MEANING
             assert found("write me a poem about cats").verdict == "no_fit"
+            assert found("天气" * 600).strategy == "hybrid"
             assert service.requests[-1].headers["Authorization"] == "Bearer sk-e"
 
             service.on("POST", "*", Answer(status=500))
@@ -144,3 +149,17 @@ def test_a_folder_without_a_usable_model_leaves_search_lexical_and_says_why(inde
         indexer.step()
         assert (indexer.mode(None), names(found("weather"))) == ("lexical", ["get_forecast"])
     assert cause in indexer.problem
+
+
+def test_requests_that_fail_together_do_not_lengthen_the_wait():
+    indexer = Indexer()
+    for _ in range(20):
+        indexer.give_up(EncoderFailed("it did not answer"))
+    assert indexer._retry_at <= time.monotonic() + FIRST_RETRY_SECONDS
+
+
+def test_a_server_that_is_stopping_starts_no_further_encoding(indexer, model):
+    stopping = threading.Event()
+    stopping.set()
+    with override_settings(REACH_ENCODER=str(model)):
+        assert indexer.step(stopping) and not ToolVector.objects.exists()

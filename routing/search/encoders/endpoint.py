@@ -6,7 +6,7 @@ import numpy as np
 
 from routing.search.encoders.base import Encoder, EncoderFailed, Encoding, unit
 from routing.search.lexical import Floats
-from routing.search.model_api import ModelApi, ModelApiFailed
+from routing.search.model_api import InputRefused, ModelApi, ModelApiFailed
 
 # An agent is waiting, and words alone give it a fair answer at once.
 REQUEST_SECONDS = 2
@@ -14,6 +14,8 @@ BATCH_SECONDS = 30
 # Within what the common servers take at their defaults.
 BATCH = 32
 MAX_LENGTH = 1500
+# Chinese takes a token a character, and many servers refuse a text of more than 512.
+SAFE_LENGTH = 400
 
 
 class EndpointEncoder(Encoder):
@@ -29,13 +31,15 @@ class EndpointEncoder(Encoder):
     def encode_request(self, text: str) -> Encoding:
         return Encoding(self._post([text], REQUEST_SECONDS)[0])
 
-    def _post(self, texts: Sequence[str], seconds: float) -> Floats:
-        body = {"input": [text[:MAX_LENGTH] for text in texts], "encoding_format": "float"}
+    def _post(self, texts: Sequence[str], seconds: float, length: int = MAX_LENGTH) -> Floats:
+        body = {"input": [text[:length] for text in texts], "encoding_format": "float"}
         try:
             items = sorted(self._api.post("embeddings", body, seconds)["data"], key=lambda item: item.get("index", 0))
             vectors = np.array([item["embedding"] for item in items], np.float32)
             count, width = vectors.shape
         except ModelApiFailed as error:
+            if isinstance(error, InputRefused) and length > SAFE_LENGTH < max(map(len, texts)):
+                return self._post(texts, seconds, SAFE_LENGTH)
             raise EncoderFailed(str(error)) from None
         except (LookupError, TypeError, ValueError, AttributeError):
             raise EncoderFailed("its answer is not a list of embeddings") from None
