@@ -8,6 +8,7 @@ from reach_base.aliases import Aliases
 from reach_base.schemas import Schema, closed
 from registry import models
 from registry.adapters import adapter_class
+from registry.compiled.flows import WORKFLOW, Flow
 from registry.compiled.shaping import Shaping
 from registry.compiled.shown_schema import shown_schema
 
@@ -34,6 +35,10 @@ class RouteEntry:
     @property
     def job_interval(self) -> int:
         return int(self.options["job"].get("interval_sec", 2))
+
+
+# A workflow's one route. It leads to no entry of `Snapshot.services`.
+BY_STEPS = RouteEntry(0, WORKFLOW, {}, {}, False)
 
 
 @dataclass(frozen=True)
@@ -68,17 +73,23 @@ class CapabilityEntry:
     retry_later_sec: list[int] | None
     fallback: dict[str, Any] | None
     cost: int | Decimal | None
+    steps: list[dict[str, Any]] | None
+    result: Any
     routes: tuple[RouteEntry, ...]
 
     @classmethod
     def of(cls, row: models.Capability, unsaved: list[models.Route] | None = None) -> "CapabilityEntry":
         same_name = {name: getattr(row, name) for name in cls.__dataclass_fields__ if name not in ("label", "routes")}
-        routes = tuple(map(RouteEntry.of, unsaved or row.routes.all()))
+        routes = (BY_STEPS,) if row.steps else tuple(map(RouteEntry.of, unsaved or row.routes.all()))
         return cls(**same_name, label=row.permission_required, routes=routes)
 
     @property
     def is_read(self) -> bool:
         return self.action == models.Action.READ
+
+    @cached_property
+    def flow(self) -> Flow | None:
+        return Flow(vars(self)) if self.steps else None
 
     @cached_property
     def held_by_default(self) -> str:

@@ -12,6 +12,7 @@ from registry.kinds.grants import GrantKind
 from registry.kinds.rules import RuleKind
 from registry.kinds.services import ServiceKind
 from registry.kinds.teams import TeamKind
+from registry.kinds.workflows import WorkflowKind
 
 KINDS: dict[str, Kind[Any]] = {
     kind.section: kind
@@ -21,6 +22,7 @@ KINDS: dict[str, Kind[Any]] = {
         CredentialKind(),
         ChannelKind(),
         CapabilityKind(),
+        WorkflowKind(),
         AgentKind(),
         EndUserKind(),
         GrantKind(),

@@ -15,7 +15,7 @@ from registry.kinds import guarding, shaping, triggers
 from registry.kinds.adapters import installed_adapter, require_host_for_routes
 from registry.kinds.approvers import APPROVERS, set_approvers
 from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit, Writing, named
-from registry.models import Action, Capability, Person, Route, Sensitivity, Service
+from registry.models import Action, Capability, Person, Route, Sensitivity, Service, Workflow
 
 MAX_APPROVAL_SECONDS = 30 * 24 * 3600
 MAX_EXAMPLE_LENGTH = 500
@@ -68,7 +68,7 @@ class CapabilityKind(Kind[Capability]):
 
     def rows(self) -> QuerySet[Capability]:
         routes = Prefetch("routes", Route.objects.select_related("service"))
-        return Capability.objects.prefetch_related(routes, *approver_prefetches(Capability))
+        return Capability.objects.filter(steps__isnull=True).prefetch_related(routes, *approver_prefetches(Capability))
 
     def owned_by(self, person: Person) -> QuerySet[Capability]:
         return ownership.owned_capabilities(person)
@@ -80,12 +80,7 @@ class CapabilityKind(Kind[Capability]):
         return list(dict.fromkeys(config["service"] for _, config in _route_configs(document)))
 
     def check(self, document: Document) -> Iterator[Problem]:
-        schema = document["input_schema"]
-        broken = schema_problems(schema)
-        yield from (problem.under("input_schema") for problem in broken or _undeclared(schema))
-        yield from () if broken else triggers.problems(document)
-        if schema.get("type") != "object":
-            yield Problem("input_schema.type", "must be 'object', because parameters are named")
+        yield from list(input_problems(document)) or triggers.problems(document)
         yield from shaping.capability_problems(document)
 
     def related_values(self, row: Capability) -> Document:
@@ -100,6 +95,7 @@ class CapabilityKind(Kind[Capability]):
         return super().matches(row, completed)
 
     def save(self, row: Capability, document: Document, writing: Writing) -> None:
+        require_free_name(row, document["name"])
         routes = [_checked_route(field, config, document, writing) for field, config in _route_configs(document)]
         require_host_for_routes(row, routes, document, writing)
         document = {"action": _implied_action(routes)} | document
@@ -115,12 +111,10 @@ class CapabilityKind(Kind[Capability]):
             set_approvers(row, document["approvers"], writing)
 
     def after_change(self, row: Capability, writing: Writing) -> None:
-        row.version += 1
-        row.save(update_fields=["version"])
         author = writing.author.name
         if proposers := writing.proposers.get(row.name):
             author = f"{', '.join(proposers)} (published by {author})"
-        row.versions.create(number=row.version, document=self.document(row), author=author)
+        new_version(row, self.document(row), author)
         if row.version > 1:
             close_review(row.name, writing.author.name)
 
@@ -134,6 +128,26 @@ class CapabilityKind(Kind[Capability]):
         for row in self.rows().filter(quorum__gt=1):
             if (people := len(eligible_approvers(row))) < row.quorum:
                 yield f"quorum of {row.quorum} on capability {row} cannot be met: {people} may approve it"
+
+
+def input_problems(document: Document) -> Iterator[Problem]:
+    schema = document["input_schema"]
+    yield from (problem.under("input_schema") for problem in schema_problems(schema) or _undeclared(schema))
+    if schema.get("type") != "object":
+        yield Problem("input_schema.type", "must be 'object', because parameters are named")
+
+
+def require_free_name(row: Capability, name: str) -> None:
+    """Capabilities and workflows are called alike, so they share their names."""
+    if not row.pk and Capability.objects.filter(name=name).exists():
+        other = "capability" if isinstance(row, Workflow) else "workflow"
+        raise InvalidInput(Problem("name", f"is taken by a {other}"))
+
+
+def new_version(row: Capability, document: Document, author: str) -> None:
+    row.version += 1
+    row.save(update_fields=["version"])
+    row.versions.create(number=row.version, document=document, author=author)
 
 
 def compiled_entry(document: Document, services: Mapping[str, Service]) -> CapabilityEntry:

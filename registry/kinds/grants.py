@@ -3,6 +3,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
+from registry.compiled.flows import WORKFLOW
 from registry.kinds.base import Document, Kind, Misfit, all_names, no_such
 from registry.models import Action, Agent, Capability, Configured, EndUser, Grant, Route, Service
 
@@ -68,8 +69,9 @@ class GrantKind(Kind[Grant]):
 
 
 def _misfits(grants: Iterable[Grant]) -> Iterator[Misfit]:
-    agents, services, capabilities = all_names(Agent), all_names(Service), all_names(Capability)
+    agents, services, capabilities = all_names(Agent), all_names(Service) | {WORKFLOW}, all_names(Capability)
     routes = set(Route.objects.values_list("service__name", "capability__name"))
+    routes |= {(WORKFLOW, name) for name in Capability.objects.exclude(steps=None).values_list("name", flat=True)}
     for grant in grants:
         service, _, capability = ("*/*" if _label(grant) else grant.resource).partition("/")
         # Dropping the denial of a capability that has only moved could let calls through.

@@ -14,6 +14,7 @@ from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.ids import new_id
 from registry.compiled import CapabilityEntry
+from registry.compiled.flows import PLAN
 from registry.snapshot import Snapshot
 from routing.calls import tombstones
 from routing.calls.failures import Failure, Refusal
@@ -22,6 +23,7 @@ from routing.calls.request import CallRequest
 from routing.calls.sensitive import marked_schemas
 from routing.calls.states import Status
 from routing.calls.transitions import due_time
+from routing.calls.visibility import scope_digest
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
 
@@ -33,6 +35,8 @@ _TASK_OF_REQUEST = (
 
 
 def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
+    if capability.flow:
+        return exact_json.digest(capability.flow.definition).hex()
     destinations = (snapshot.services[route.service].destination for route in capability.routes)
     return hashlib.sha256(b"".join([capability.meaning, *destinations])).hexdigest()
 
@@ -46,8 +50,9 @@ def new_call(
     budget_ms: int | None = None,
 ) -> Call:
     """A queued call that is not saved yet."""
-    now, task_id = timezone.now(), new_id()
-    guarded = not (capability.is_read or capability.idempotent)
+    now, step = timezone.now(), request.step
+    task_id, writes = step.task_id if step else new_id(), writes_of(snapshot, capability)
+    guarded = not all(write.idempotent for write in writes)
     call = Call(
         task_id=task_id,
         request_id=request.request_id,
@@ -58,12 +63,13 @@ def new_call(
         user=request.user,
         capability=capability.name,
         capability_version=capability.version,
-        definition=definition_digest(snapshot, capability),
-        is_write=not capability.is_read,
+        definition=scope_digest(caller) if capability.name == PLAN else definition_digest(snapshot, capability),
+        is_write=bool(writes),
         idempotent=capability.idempotent,
         fingerprint=_fingerprint(caller, request),
-        duplicate_guard=(task_id if request.allow_duplicate else "") if guarded else None,
+        duplicate_guard=(task_id if request.allow_duplicate or step else "") if guarded else None,
         callback_url=request.callback_url,
+        run_id=step.run_id if step else "",
         status=Status.QUEUED.value,
         timeout_ms=int(
             min(filter(None, (capability.timeout_ms, request.timeout_ms, capability.is_read and budget_ms)))
@@ -90,9 +96,32 @@ def new_call(
         call.request["primary"] = request.primary
     if caller.trial:
         call.request["trial"] = caller.trial[1]
+    if request.started_by:
+        call.request["reasons"] = [*decision.reasons, f"started in the console by {request.started_by}"]
+    if step:
+        reasons = [*decision.reasons, f"step {step.key} of task {step.run_id}"]
+        call.request |= {"reasons": reasons, "within": step.within, "hidden": step.hidden}
     call.request |= marked_schemas(capability)
     call.sealed_request = call.seal("request", call.request)
     return call
+
+
+def writes_of(snapshot: Snapshot, capability: CapabilityEntry) -> list[CapabilityEntry]:
+    """What calling it may change things with: itself, or a workflow's steps at any depth."""
+    called = reached_by(snapshot, capability) if capability.flow else [capability]
+    return [each for each in called if not (each.is_read or each.flow)]
+
+
+def reached_by(snapshot: Snapshot, workflow: CapabilityEntry) -> list[CapabilityEntry]:
+    found: dict[str, CapabilityEntry] = {}
+    pending = [workflow]
+    while pending:
+        flow = pending.pop().flow
+        for name in (flow.capabilities - found.keys()) if flow else ():
+            if called := snapshot.capabilities.get(name):
+                found[name] = called
+                pending.append(called)
+    return list(found.values())
 
 
 def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
@@ -141,6 +170,8 @@ def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalR
         inserted, duplicate = group_commit.commit(insert)
         if inserted:
             return call
+        if request.step:
+            return Call.objects.get(pk=call.pk)
         if earlier := earlier_call(caller, request):
             return earlier
         if duplicate:

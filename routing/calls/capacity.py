@@ -9,6 +9,7 @@ from django.conf import settings
 
 from audit import rows
 from registry.compiled import CapabilityEntry, RouteEntry, ServiceEntry
+from registry.compiled.flows import WORKFLOW
 from registry.snapshot import Snapshot
 from routing.calls.failures import Failure, Refusal
 from routing.calls.request import CallRequest
@@ -25,11 +26,9 @@ PAUSED_SECONDS = 60
 _threads = threading.Semaphore(settings.REACH_MAX_CALLS)
 
 
-def unpaused(
-    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry]
-) -> Sequence[RouteEntry]:
+def unpaused(snapshot: Snapshot, caller: Caller, is_write: bool, routes: Sequence[RouteEntry]) -> Sequence[RouteEntry]:
     try:
-        return open_routes(snapshot, caller.agent.name, not capability.is_read, routes)
+        return open_routes(snapshot, caller.agent.name, is_write, routes)
     except Paused as pause:
         raise _later(503, "paused", f"An operator has paused {pause}.", PAUSED_SECONDS) from None
 
@@ -84,6 +83,15 @@ def admit(
             soonest = min(exceeded, key=lambda limit: limit.seconds)
             raise _later(429, "rate_limited", f"The rate limit of {soonest.whose} is reached.", soonest.seconds)
     raise _later(503, "service_busy", f"{routes[0].service} has as many calls waiting as it may.", BUSY_SECONDS)
+
+
+def admit_run(caller: Caller, workflow: CapabilityEntry, nested: bool) -> None:
+    """Runs that wait for a person take no room. A nested one has its parent's, or parents could wait for ever."""
+    busy = "SELECT count(*) FROM calls_call WHERE status = 'queued' AND service = %s AND waits_for IN ('', 'steps')"
+    if not nested and rows.first_value(busy, [WORKFLOW]) >= settings.REACH_SERVICE_QUEUED:
+        raise overloaded("running as many workflows")
+    if limit := take_tokens(caller.agent, workflow):
+        raise _later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
 
 
 def _has_room_in_queue(service: ServiceEntry) -> bool:

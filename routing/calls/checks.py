@@ -5,11 +5,14 @@ from dataclasses import replace
 from reach_base.problems import printable, suggestion
 from registry import callbacks
 from registry.compiled import CapabilityEntry
+from registry.compiled.flows import PLAN
 from registry.models import Capability
 from registry.snapshot import Snapshot
+from routing.calls import plans
 from routing.calls.failures import Failure, Refusal, bad_input, forbidden
 from routing.calls.request import CallRequest
-from routing.policy.access import decide, usable_capabilities
+from routing.calls.run_admission import as_accepted
+from routing.policy.access import decide, usable_capabilities, withdrawn
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
@@ -24,6 +27,9 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[Cap
     if request.callback_url and not callbacks.is_registered(caller.agent.id, request.callback_url):
         reason = f"callback_url is not one of the addresses registered for {caller.agent.name}"
         raise forbidden(Decision([reason], code="callback_not_registered"))
+    if capability.name == PLAN:
+        plans.check_fit(snapshot, capability)
+        return capability, access
     if request.subscribed:
         access = _subscribable(snapshot, capability, access, request)
     _check_params(snapshot, capability, access, request)
@@ -38,7 +44,14 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[Cap
 
 def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
     if caller.trial is None:
-        capability = _find_capability(snapshot, caller, request.capability)
+        if request.capability == PLAN and not request.subscribed:
+            capability = plans.compiled(snapshot, caller, request)
+        else:
+            capability = _find_capability(snapshot, caller, request.capability)
+        if step := request.step:
+            capability = as_accepted(snapshot, capability, step)
+            if denial := withdrawn(snapshot, caller, step.within):
+                raise forbidden(denial)
         return capability, decide(snapshot, caller, capability)
     try:
         return decide_trial(snapshot, caller, request.params)
@@ -68,7 +81,7 @@ def _find_capability(snapshot: Snapshot, caller: Caller, name: str) -> Capabilit
 def _check_params(snapshot: Snapshot, capability: CapabilityEntry, decision: Decision, request: CallRequest) -> None:
     problems = capability.params_schema.problems(request.params) or [
         problem
-        for route in decision.routes
+        for route in (() if capability.flow else decision.routes)
         for problem in snapshot.services[route.service].adapter.check_params(route.endpoint, request.params)
     ]
     if problems:

@@ -7,7 +7,7 @@ from django.utils import timezone
 from registry.compiled import CapabilityEntry, RouteEntry
 from registry.models import Capability
 from registry.snapshot import Snapshot, current_snapshot
-from routing.calls import timeline, transitions
+from routing.calls import runs, timeline, transitions
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, permitted_targets
@@ -32,9 +32,12 @@ def claim_at_gate(call: Call, snapshot: Snapshot, caller: Caller, capability: Ca
 
 
 def claim_from_queue(task_id: str, seat: Seat) -> Call | None:
-    """None if the call is someone else's, not due, paused, or parked until its service has a slot."""
+    """None if the call is a workflow's run, someone else's, not due, paused, or parked until its service has a slot."""
     call, now = Call.objects.filter(pk=task_id).first(), timezone.now()
     if call is None:
+        return None
+    if call.is_run:
+        runs.advance(task_id)
         return None
     snapshot, call.paid_for = current_snapshot(), "" if call.attempts else call.service
     if call.status != Status.QUEUED or call.expires_at <= now or (call.not_before and call.not_before > now):

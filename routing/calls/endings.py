@@ -30,13 +30,17 @@ STORE_PAUSES = (0.2, 1.0, 3.0)
 
 
 def succeed(call: Call, result: Result) -> None:
+    outcome = {"result": result.value, "meta": meta_of(call, result) | _budget_left(call)}
+    store(lambda: transitions.finish(call, Status.SUCCESS, outcome, full_result=result.full))
+
+
+def meta_of(call: Call, result: Result) -> dict[str, Any]:
     meta = {"retrieved_at": timestamp(timezone.now()), "record_count": result.record_count, **result.meta}
     if result.omitted:
         meta |= {"truncated": True, "omitted": list(result.omitted)}
     if result.full is not None:
         meta["next"] = page_link(call, pages.START)
-    outcome = {"result": result.value, "meta": meta | _budget_left(call)}
-    store(lambda: transitions.finish(call, Status.SUCCESS, outcome, full_result=result.full))
+    return meta
 
 
 def stop(call: Call, status: Status, failure: Failure) -> None:

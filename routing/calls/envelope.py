@@ -4,7 +4,6 @@ from typing import Any
 
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
-from routing.calls.states import Status
 
 Envelope = dict[str, Any]
 
@@ -18,7 +17,6 @@ _EMPTY_META = {
     "truncated": False,
     "degraded": False,
 }
-_WHILE_DEFERRED = {Call.Wait.RETRY.value: Status.RETRYING.value, Call.Wait.JOB.value: Status.RUNNING.value}
 _RESOLVED = {
     Call.Resolution.APPLIED.value: {
         "side_effect": "applied",
@@ -51,7 +49,7 @@ def call_envelope(call: Call) -> Envelope:
         "request_id": call.request_id or None,
         "task_id": call.task_id,
         "trace_id": call.trace_id,
-        "status": _WHILE_DEFERRED.get(call.waits_for, call.status) if call.status == Status.QUEUED else call.status,
+        "status": call.shown_status,
         "result": outcome.get("result"),
         "error": error,
         "meta": meta,

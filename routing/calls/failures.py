@@ -51,6 +51,8 @@ class Failure:
 
 
 DAMAGED = Failure("record_damaged", "The call's record has been altered.", ASK_AN_ADMIN, "execution", "system")
+CANCELLED = Failure("cancelled", "The call was cancelled.", "Nothing was changed.", "execution")
+EXPIRED = Failure("expired", "The call waited too long for a worker.", TRY_AGAIN, "queue", "system", True)
 INTERNAL_ERROR = Failure("internal_error", "Agent-Reach failed unexpectedly.", ASK_AN_ADMIN, "execution", "system")
 
 
@@ -75,6 +77,12 @@ def denial(decision: Decision) -> Failure:
     hint = _DENIAL_HINTS.get(decision.code, "Do not try another way round. Tell the user that this is not permitted.")
     extra = {"reasons": decision.reasons} | ({"risk_score": decision.risk} if decision.risk else {})
     return Failure(decision.code, f"Not allowed: {'; '.join(decision.reasons)}.", hint, "policy", extra=extra)
+
+
+def changed(capability: str) -> Failure:
+    message = f"{capability} or its service was changed after this call was accepted."
+    hint = "Nothing was changed. Read the tool's definition again, and make a new call if it still fits."
+    return Failure("capability_changed", message, hint, "policy", "system", True)
 
 
 def forbidden(decision: Decision) -> Refusal:

@@ -10,13 +10,13 @@ from reach_base.trimming import trim
 from registry.compiled import CapabilityEntry
 from registry.snapshot import current_snapshot
 from routing.calls import timeline
+from routing.calls.authentication import caller_of
 from routing.calls.envelope import Envelope
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
 from routing.calls.targets import Target
-from routing.policy.caller import Caller, TokenScope
 from routing.shaping.errors import InvalidResult
 from routing.shaping.results import Result, shape_stand_in
 
@@ -46,15 +46,13 @@ def _call_other(call: Call, capability: CapabilityEntry, name: str, deadline: De
     from routing.calls import gate  # The gate runs executions, which end here.
 
     snapshot, context = current_snapshot(), call.request["context"]
-    if deadline.passed() or (key := snapshot.keys_by_id.get(call.key_id)) is None:
+    if deadline.passed() or (caller := caller_of(snapshot, call)) is None:
         return None
-    covered = call.request.get("token_covers")
-    scope = None if covered is None else TokenScope(call.user, context.get("purpose", ""), frozenset(covered))
-    caller = Caller(key.agent, key, scope, snapshot.user(call.user))
     timeout_ms = max(1, int(deadline.remaining() * 1000))
     # The other reply need not have the shape in which this capability's paths would find what they hide.
     hides_reply = bool(capability.shaping.masks or capability.shaping.kept or "output_schema" in call.request)
     primary = {"input_schema": call.request.get("input_schema"), "hides_reply": hides_reply}
+    primary |= {"hidden": hidden} if (hidden := call.request.get("hidden")) else {}
     request = CallRequest(
         name,
         call.request["params"],

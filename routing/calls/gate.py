@@ -13,7 +13,7 @@ from reach_base.deadline import Deadline
 from registry.compiled import CapabilityEntry, RouteEntry
 from registry.models import Capability
 from registry.snapshot import Snapshot
-from routing.calls import admission, capacity, history, holds, tasks
+from routing.calls import admission, capacity, history, holds, run_admission, runs, tasks
 from routing.calls.authentication import in_context, require_key
 from routing.calls.checks import check
 from routing.calls.claims import claim_at_gate
@@ -73,21 +73,33 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     if not outside_token(caller, request.capability) and (earlier := admission.earlier_call(caller, request)):
         return Answer(call_envelope(earlier))
     capability, decision = check(snapshot, caller, request)
-    routes = capacity.unpaused(snapshot, caller, capability, decision.routes)
-    call = admission.new_call(snapshot, caller, request, capability, decision, capacity.time_left(caller, request))
+    routes: Sequence[RouteEntry] = decision.routes
+    # A step is accepted during a pause, and waits in the queue like the rest of what was accepted before it.
+    if not request.step:
+        routes = capacity.unpaused(snapshot, caller, bool(admission.writes_of(snapshot, capability)), routes)
+    new = run_admission.new_run if capability.flow else admission.new_call
+    call = new(snapshot, caller, request, capability, decision, capacity.time_left(caller, request))
     if request.dry_run:
         return _dry_run(snapshot, call, caller, request, decision)
     held = decision.holds and capability.state != Capability.State.SHADOW
     if held and request.fallback_for:
         raise forbidden(Decision(["a fallback cannot wait for approval"], code="approval_required"))
-    if request.fallback_for or request.listener or (settings.REACH_INLINE and not request.background and not held):
+    waited_for = not (request.background or held or request.step)
+    if capability.flow:
+        capacity.admit_run(caller, capability, nested=bool(request.step))
+    elif request.fallback_for or request.listener or (settings.REACH_INLINE and waited_for):
         return _run_now(snapshot, caller, request, capability, routes, call)
-    _route(call, capacity.admit(snapshot, caller, capability, routes, None))
+    else:
+        _route(call, capacity.admit(snapshot, caller, capability, routes, None))
     approval = holds.hold(call, capability, decision) if held else None
-    if (stored := admission.commit(call, caller, request, approval)) is not call or held:
+    if (stored := admission.commit(call, caller, request, approval)) is not call or held or request.step:
+        # A step is in its run's transaction, after which the run enqueues it.
         return Answer(call_envelope(stored))
-    tasks.enqueue(call.task_id)
-    return Answer(call_envelope(call), 0 if request.background else call.timeout_ms / 1000 + WORKER_GRACE_SECONDS)
+    if capability.flow and waited_for:
+        runs.advance(call.task_id)
+    else:
+        tasks.enqueue(call.task_id)
+    return Answer(call_envelope(call), call.timeout_ms / 1000 + WORKER_GRACE_SECONDS if waited_for else 0)
 
 
 def _run_now(
@@ -129,7 +141,8 @@ def _dry_run(snapshot: Snapshot, call: Call, caller: Caller, request: CallReques
     if decision.holds:
         meta["approval"] = {"reasons": list(decision.holds)}
     try:
-        with_credentials(snapshot, caller, snapshot.capabilities[call.capability], decision.routes)
+        if not call.is_run:
+            with_credentials(snapshot, caller, snapshot.capabilities[call.capability], decision.routes)
     except Stopped as stop:
         return Answer(envelope_without_call(request, stop.status.value, stop.failure.as_json(), **meta))
     return Answer(envelope_without_call(request, Status.SHADOWED.value, None, **meta))

@@ -16,7 +16,7 @@ from routing.calls.envelope import Envelope, envelope_without_call
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
-from routing.calls.sensitive import Hidden, hide_in_outcome, hide_unchecked
+from routing.calls.sensitive import Hidden, hide_in_outcome, hide_unchecked, pairs
 from routing.calls.states import Status
 from routing.policy.caller import Caller, TokenScope
 from routing.policy.decision import Decision
@@ -63,7 +63,7 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
 def hide_params(request: dict[str, Any]) -> tuple[Any, Hidden]:
     """Of a call's stored request."""
     params, hidden = hide_fields(request.get("params"), request.get("input_schema"))
-    return _hide_as_primary(params, hidden, request.get("primary", {}))
+    return _hide_as_primary(params, hidden | pairs(request.get("hidden", ())), request.get("primary", {}))
 
 
 def record_dry_run(caller: Caller, request: CallRequest, decision: Decision) -> None:
@@ -107,6 +107,7 @@ def _record_request(
         fields["user"] = caller.user.id
     if request:
         params, fields["hidden"] = _hide_as_primary(*hide_unchecked(request), request.primary)
+        fields["hidden"] |= pairs(request.step.hidden if request.step else ())
         summary = {**_purpose(request.context), "params": params, **summary}
         fields |= {"capability": request.capability, "request_id": request.request_id}
         fields = {"trace_id": request.trace_id, **context_fields(request.context), **fields}
@@ -116,6 +117,7 @@ def _record_request(
 
 def _hide_as_primary(params: Any, hidden: Hidden, primary: dict[str, Any]) -> tuple[Any, Hidden]:
     """A fallback is given the parameters of the call that it stands in for."""
+    hidden = hidden | pairs(primary.get("hidden", ()))
     if not (schema := primary.get("input_schema")):
         return params, hidden
     params, more = hide_fields(params, schema)

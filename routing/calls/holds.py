@@ -14,7 +14,7 @@ from approvals.panel import UNREVIEWED, highest_quorum
 from reach_base.encryption import DecryptionFailed
 from reach_base.timestamps import timestamp
 from registry.compiled import CapabilityEntry
-from routing.calls import tasks, timeline, transitions
+from routing.calls import runs, tasks, timeline, transitions
 from routing.calls.failures import DAMAGED, Failure
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
@@ -44,13 +44,14 @@ def hold(call: Call, capability: CapabilityEntry, decision: Decision) -> Approva
         remind_at=call.due_at,
         expires_at=call.expires_at,
     )
+    steps = capability.flow.definition if capability.flow else {}
     request.seal_details(
         {
             "params": call.request["params"],
             "purpose": call.request["context"].get("purpose", ""),
             "description": capability.description,
             "input_schema": capability.input_schema,
-            "routes": [{"service": route.service, **route.endpoint} for route in decision.routes],
+            "routes": [{"service": route.service, **route.endpoint, **steps} for route in decision.routes],
         }
     )
     return request
@@ -69,6 +70,9 @@ def carry_out_decision(task_id: str, approved: bool, votes: list[Vote], **_: Any
             transitions.fail(call, Status.REJECTED, failure, votes[0].person.username)
     except DecryptionFailed:
         transitions.fail(call, Status.FAILED, DAMAGED)
+    if not call.finished:
+        # Before the step is enqueued, so that whoever polls the run is no longer told that it waits.
+        runs.wake(call.run_id)
     transaction.on_commit(lambda: announce_finished(task_id) if call.finished else tasks.enqueue(task_id))
 
 

@@ -10,29 +10,31 @@ from audit.alerts import close_alerts
 from audit.models import Alert, Entry
 from registry.models import Person
 from registry.roles import is_admin
-from routing.calls import history, transitions
-from routing.calls.failures import Failure, Refusal, forbidden
+from routing.calls import history, runs, transitions
+from routing.calls.failures import CANCELLED, Failure, Refusal, forbidden
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
 from routing.calls.states import Status
 from routing.calls.visibility import answerable_calls, unresolved
 from routing.policy.decision import Decision
 
-_CANCELLED = Failure("cancelled", "The call was cancelled.", "Nothing was changed.", "execution")
-
 
 def cancel(task_id: str, actor: str = "") -> Call:
-    """Cancelling twice is harmless. Raises a `Refusal` when it is too late."""
+    """Cancelling twice is harmless. Raises a `Refusal` when it is too late. A run may be left undoing its steps."""
     while True:
         call = Call.objects.get(pk=task_id)
         if call.status == Status.CANCELLED:
             return call
-        if call.finished or call.sending_mark:
+        if not call.can_be_cancelled:
             message = f"The call has ended as {call.status}." if call.finished else "The write has been sent."
             hint = f"Get its outcome from /v1/tasks/{task_id}."
             raise Refusal(409, Failure("too_late_to_cancel", message, hint, "gate", side_effect=call.side_effect))
+        if call.sealed_progress is not None:
+            if runs.ask_to_stop(call, actor):
+                return Call.objects.get(pk=task_id)
+            continue
         with suppress(transitions.Superseded):
-            transitions.fail(call, Status.CANCELLED, _CANCELLED, actor)
+            transitions.fail(call, Status.CANCELLED, CANCELLED, actor)
             announce_finished(task_id)
 
 
@@ -55,4 +57,5 @@ def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call
         )
         close_alerts(Alert.objects.filter(task_id=task_id), person.username)
         transitions.call_back(call, "call.resolved")
+        runs.wake(call.run_id)
     return call

@@ -9,6 +9,7 @@ from registry.adapters.base import Attempt, Reply
 from registry.adapters.errors import AdapterError
 from registry.adapters.feeds import Feed, FeedAdapter
 from registry.compiled import RouteEntry
+from registry.compiled.flows import WORKFLOW
 from registry.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ class Opened(Reply):
 
 
 def is_feed(snapshot: Snapshot, route: RouteEntry) -> bool:
-    adapter = snapshot.services[route.service].adapter
+    adapter = None if route.service == WORKFLOW else snapshot.services[route.service].adapter
     return isinstance(adapter, FeedAdapter) and adapter.is_feed(route.endpoint)
 
 

@@ -9,6 +9,7 @@ from audit.fields import ExactJSONField
 from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
+from registry.compiled.flows import WORKFLOW
 from routing.calls.listeners import Listener
 from routing.calls.states import UNFINISHED, Status
 
@@ -23,6 +24,10 @@ class Call(models.Model):
     class Wait(models.TextChoices):
         RETRY = "retry"
         JOB = "job"
+        # A workflow's run waits for its steps, for an approval of one, or for an unknown one to be resolved.
+        STEPS = "steps"
+        VOTE = "vote"
+        CHECK = "check"
 
     task_id = models.CharField(primary_key=True, max_length=32)
     request_id = models.TextField(blank=True)
@@ -50,6 +55,9 @@ class Call(models.Model):
     sealed_outcome = models.BinaryField(null=True)
     # Set only when the result in the outcome was cut for size: `seal("full result", {"result": ...})`.
     sealed_full_result = models.BinaryField(null=True)
+    # For a workflow's run, how far it has got. For one of its steps, the run's task id.
+    sealed_progress = models.BinaryField(null=True)
+    run_id = models.CharField(max_length=32, blank=True)
 
     status = models.CharField(max_length=20, choices=Status)
     # Goes up with every change of state, and is what a compare-and-set compares.
@@ -108,6 +116,7 @@ class Call(models.Model):
             models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="call_due"),
             models.Index(fields=["status"], condition=Q(status="unknown"), name="call_unknown"),
             models.Index(fields=["service"], condition=Q(status="queued"), name="call_queued"),
+            models.Index(fields=["task_id"], condition=Q(service=WORKFLOW), name="call_run"),
             models.Index(fields=["created_at"], condition=Q(timeline_pruned=False), name="call_to_prune"),
         ]
 
@@ -117,6 +126,25 @@ class Call(models.Model):
     @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def is_run(self) -> bool:
+        return self.service == WORKFLOW
+
+    @property
+    def waits_for_person(self) -> bool:
+        paused = self.status == Status.QUEUED and self.waits_for in (self.Wait.VOTE, self.Wait.CHECK)
+        return paused or self.status == Status.AWAITING_APPROVAL
+
+    @property
+    def can_be_cancelled(self) -> bool:
+        """A run can undo what it has sent."""
+        return not self.finished and (self.is_run or not self.sending_mark)
+
+    @property
+    def shown_status(self) -> str:
+        """To its caller, a call that is back in the queue is still under way."""
+        return _WHILE_DEFERRED.get(self.waits_for, self.status) if self.status == Status.QUEUED else self.status
 
     @property
     def polling(self) -> bool:
@@ -169,8 +197,12 @@ class Call(models.Model):
 
     @cached_property
     def outcome(self) -> dict[str, Any]:
-        """`result`, `error` and `meta`; empty until the call has finished."""
+        """`result`, `error` and `meta`. Until the call has finished it is empty, but for a run's `meta`."""
         return {} if self.sealed_outcome is None else self._open("outcome", self.sealed_outcome)
+
+    @property
+    def progress(self) -> dict[str, Any]:
+        return {} if self.sealed_progress is None else self._open("progress", self.sealed_progress)
 
     @property
     def full_result(self) -> Any:
@@ -195,6 +227,13 @@ class Call(models.Model):
         """Editing the row cannot turn one call, or its approval, into another."""
         identity = [self.agent_id, self.key_id, self.user, self.capability, self.definition]
         return exact_json.dumps_text(["call", part, self.task_id, *identity, self.is_write, self.idempotent])
+
+
+_WHILE_DEFERRED = {
+    Call.Wait.RETRY.value: Status.RETRYING.value,
+    Call.Wait.VOTE.value: Status.AWAITING_APPROVAL.value,
+    **dict.fromkeys((Call.Wait.JOB.value, Call.Wait.STEPS.value, Call.Wait.CHECK.value), Status.RUNNING.value),
+}
 
 
 class Tombstone(models.Model):

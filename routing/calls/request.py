@@ -57,6 +57,26 @@ _validator = Schema(CALL_SCHEMA)
 
 
 @dataclass(frozen=True)
+class StepOf:
+    """What makes a call a step of a workflow's run."""
+
+    run_id: str
+    # Which of the run's calls it is.
+    key: str
+    # The workflows that must still be granted when it is sent.
+    within: list[str]
+    # What the run was accepted with: see `routing.calls.run_admission`.
+    pinned: dict[str, Any]
+    # The name and text of each sensitive value that the run has met.
+    hidden: list[list[str]]
+
+    @property
+    def task_id(self) -> str:
+        """The same whoever works it out, so the primary key lets each step be made only once."""
+        return self.run_id[:12] + hashlib.sha256(f"{self.run_id} {self.key}".encode()).hexdigest()[:20]
+
+
+@dataclass(frozen=True)
 class CallRequest:
     capability: str
     params: dict[str, Any] = field(default_factory=dict)
@@ -78,6 +98,9 @@ class CallRequest:
     # Whether a subscription makes it, and that subscription's hold on the feed if the capability is one.
     subscribed: bool = False
     listener: Listener | None = None
+    step: StepOf | None = None
+    # The admin who made the call in the agent's name, from the console.
+    started_by: str = ""
 
     @classmethod
     def parse(cls, body: Any) -> "CallRequest":

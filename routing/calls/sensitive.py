@@ -1,15 +1,29 @@
 """Which parameters and results the registry's schemas mark as sensitive."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from reach_base.references import ABSENT, NotText, Reference
 from reach_base.sensitive_fields import Marks, hide_fields
+from reach_base.summaries import MAX_HIDDEN
 from registry.compiled import CapabilityEntry
+from registry.compiled.flows import INPUT
 from registry.snapshot import current_snapshot
 from routing.calls.request import CallRequest
 
 Hidden = set[tuple[str, str]]
 
 _known: dict[str, tuple[CapabilityEntry, Marks, Marks]] = {}
+
+
+def pairs(stored: Iterable[Sequence[str]]) -> Hidden:
+    return {(name, text) for name, text in stored}
+
+
+def storable(hidden: Hidden) -> list[list[str]]:
+    """One more than the history can look for is enough to make it show no text at all."""
+    return [list(pair) for pair in sorted(hidden)[: MAX_HIDDEN + 1]]
 
 
 def marks_of(capability: CapabilityEntry) -> Marks:
@@ -44,10 +58,30 @@ def _marks(capability: CapabilityEntry) -> tuple[Marks, Marks]:
     return known[1:]
 
 
+def bound_for_marks(capabilities: Mapping[str, CapabilityEntry], workflow: CapabilityEntry, given: Any) -> Hidden:
+    """The values that a workflow or plan will put into its steps' marked parameters, as far as is known before."""
+
+    def known(reference: Reference) -> Any:
+        value = reference.follow(given) if reference.root == INPUT else ABSENT
+        return "" if value is ABSENT or value is None else value
+
+    hidden: Hidden = set()
+    for step in workflow.flow.steps.values() if workflow.flow else ():
+        for each in step.invocations:
+            if (called := capabilities.get(each.capability)) and (called.flow or marks_of(called).anywhere):
+                with suppress(NotText):
+                    params = each.params.fill(known)
+                    hidden |= hide_fields(params, called.input_schema)[1] | bound_for_marks(
+                        capabilities, called, params
+                    )
+    return hidden
+
+
 def hide_unchecked(request: CallRequest) -> tuple[Any, Hidden]:
     """A refused request may have a field in the wrong place or the tool's name misspelt, so names alone count too."""
     capabilities = current_snapshot().capabilities
     if capability := capabilities.get(request.capability):
         marks = marks_of(capability)
-        return hide_fields(request.params, capability.input_schema if marks.anywhere else None, marks.names)
+        params, hidden = hide_fields(request.params, capability.input_schema if marks.anywhere else None, marks.names)
+        return params, hidden | bound_for_marks(capabilities, capability, request.params)
     return hide_fields(request.params, None, {name for each in capabilities.values() for name in marks_of(each).names})

@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from approvals import queue
 from registry.pauses import resumed
-from routing.calls import tasks, transitions
-from routing.calls.failures import TRY_AGAIN, Failure
+from routing.calls import runs, tasks, transitions
+from routing.calls.failures import EXPIRED, TRY_AGAIN, Failure
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
 from routing.calls.states import Status
@@ -19,7 +19,6 @@ BATCH = 500
 # A call that takes its process down with it must not be run for ever.
 MAX_RECOVERIES = 3
 
-_EXPIRED = Failure("expired", "The call waited too long for a worker.", TRY_AGAIN, "queue", "system", True)
 _UNDECIDED = Failure("approval_expired", "Nobody approved the call in time.", TRY_AGAIN, "approval", retryable=True)
 _JOB_TOO_LONG = Failure("job_timeout", "The service's job did not end in time.", TRY_AGAIN, "service", "system", True)
 _INTERRUPTED = Failure(
@@ -35,6 +34,9 @@ _INTERRUPTED = Failure(
 def sweep() -> None:
     broker_is_up = True
     for call in Call.objects.filter(due_at__lte=timezone.now()).order_by("due_at")[:BATCH]:
+        if call.sealed_progress is not None:
+            runs.advance(call.task_id)
+            continue
         with suppress(transitions.Superseded):
             recover(call)
             if call.finished:
@@ -64,7 +66,7 @@ def recover(call: Call) -> None:
         else:
             transitions.move(call, Status.QUEUED, recoveries=call.recoveries + 1)
     elif call.expires_at <= timezone.now():
-        transitions.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _JOB_TOO_LONG if call.polling else _EXPIRED)
+        transitions.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _JOB_TOO_LONG if call.polling else EXPIRED)
     elif awaiting:
         transitions.postpone(call, queue.remind_if_due(call.task_id) or call.expires_at)
     elif call.not_before and call.not_before > timezone.now():

@@ -8,16 +8,18 @@ from registry.compiled import CapabilityEntry, CredentialEntry, RouteEntry, Serv
 from registry.models import Capability
 from registry.snapshot import Snapshot
 from routing.calls.admission import definition_digest
-from routing.calls.failures import ASK_AN_ADMIN, DAMAGED, Failure, denial
+from routing.calls.failures import ASK_AN_ADMIN, DAMAGED, Failure, changed, denial
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.guard.pauses import open_routes
-from routing.policy.access import decide
+from routing.policy.access import decide, withdrawn
 from routing.policy.caller import Caller
 from routing.policy.credentials import mapped_credential
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
 from routing.policy.trials import TrialDenied, decide_trial, marked_if_unreviewed, tester
+
+KEY_REVOKED = Decision(["the key has been revoked or has expired"], code="key_revoked")
 
 
 class Stopped(Exception):
@@ -67,10 +69,11 @@ def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> d
 def _agent_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEntry, Decision]:
     key = snapshot.keys_by_id.get(call.key_id)
     if key is None or key.expired:
-        raise _denied(Decision(["the key has been revoked or has expired"], code="key_revoked"))
+        raise _denied(KEY_REVOKED)
     capability = _unchanged(snapshot, call, snapshot.capabilities.get(call.capability))
     caller = Caller(key.agent, key, user=snapshot.user(call.user))
-    return caller, capability, decide(snapshot, caller, capability)
+    revoked = withdrawn(snapshot, caller, call.request["within"]) if call.run_id else None
+    return caller, capability, revoked or decide(snapshot, caller, capability)
 
 
 def _trial_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEntry, Decision]:
@@ -84,9 +87,7 @@ def _trial_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEnt
 
 def _unchanged(snapshot: Snapshot, call: Call, capability: CapabilityEntry | None) -> CapabilityEntry:
     if capability is None or definition_digest(snapshot, capability) != call.definition:
-        message = f"{call.capability} or its service was changed after this call was accepted."
-        hint = "Nothing was changed. Read the tool's definition again, and make a new call if it still fits."
-        raise Stopped(Status.FAILED, Failure("capability_changed", message, hint, "policy", "system", True))
+        raise Stopped(Status.FAILED, changed(call.capability))
     return capability
 
 
@@ -101,6 +102,8 @@ def _is_approved(call: Call, decision: Decision) -> bool:
 def with_credentials(
     snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry]
 ) -> dict[int, Target]:
+    if capability.flow:
+        return {}
     targets, causes = {}, []
     for route in routes:
         service = snapshot.services[route.service]

@@ -7,6 +7,7 @@ A span is a dict of `kind`, `at` (ms since the call was accepted), `ms`, and wha
     attempt, poll     a request                           service, outcome, and connect_ms and transfer_ms if any
     backoff           the pause before a retry
     held_back         no request was made                 service, outcome (circuit_open, rate_limited, ...)
+    steps             a workflow's run, whose steps are calls of their own
     paused, fallback                                      outcome
 """
 

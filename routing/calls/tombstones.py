@@ -9,12 +9,14 @@ from audit.keyring import keyring
 from audit.models import Delivery
 from audit.outbox import queue as outbox
 from reach_base.timestamps import timestamp
+from registry.compiled.flows import WORKFLOW
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call, Tombstone
 from routing.calls.states import Status
 
-# Someone or something still has work to do on these.
-OPEN = Q(finished_at=None) | Q(status=Status.UNKNOWN, resolution="")
+_UNDER_WAY = Call.objects.filter(status=Status.QUEUED, service=WORKFLOW).values("pk")
+# Someone or something still has work to do on these. A run needs its steps' results for as long as it lasts.
+OPEN = Q(finished_at=None) | Q(status=Status.UNKNOWN, resolution="") | Q(run_id__in=_UNDER_WAY)
 
 
 def request_digest(agent_id: int, request_id: str) -> str:

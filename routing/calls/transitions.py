@@ -13,7 +13,7 @@ from audit import group_commit, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
 from registry import callbacks
-from routing.calls import history, timeline
+from routing.calls import history, runs, timeline
 from routing.calls.envelope import call_envelope
 from routing.calls.failures import Failure
 from routing.calls.models import Call
@@ -66,7 +66,9 @@ def fail(call: Call, status: Status, failure: Failure, actor: str = "", meta: di
     finish(call, status, {"error": failure.as_json(), "meta": meta or {}}, actor)
 
 
-def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "", full_result: Any = None) -> None:
+def finish(
+    call: Call, status: Status, outcome: dict[str, Any], actor: str = "", full_result: Any = None, **more: Any
+) -> None:
     """`full_result` is given when the outcome holds only a part of it."""
     if call.status in (Status.QUEUED, Status.AWAITING_APPROVAL):
         timeline.add_wait(call, "queue" if call.status == Status.QUEUED else "approval")
@@ -78,6 +80,7 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "",
         sealed_outcome=call.seal("outcome", outcome),
         sealed_full_result=None if full_result is None else call.seal("full result", {"result": full_result}),
         duplicate_guard=call.duplicate_guard if status == Status.UNKNOWN else None,
+        **more,
     )
     ended = copy.copy(call)
     vars(ended).update(changes, outcome=outcome)
@@ -90,6 +93,7 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "",
         _compare_and_set(call, changes)
         rows.insert(entry)
         call_back(ended, "call.finished")
+        runs.make_due(call.run_id)
         if status == Status.UNKNOWN:
             message = f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
             raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)
@@ -99,6 +103,7 @@ def finish(call: Call, status: Status, outcome: dict[str, Any], actor: str = "",
 
     group_commit.commit(write)
     vars(call).update(changes, outcome=outcome)
+    runs.advance(call.run_id)
 
 
 def call_back(call: Call, event: str) -> None:

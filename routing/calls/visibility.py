@@ -3,7 +3,9 @@
 from django.db.models import Q, QuerySet
 
 from audit.search.scope import Scope
+from reach_base import exact_json
 from registry.approvers import approver_prefetches, eligible_approvers
+from registry.compiled.flows import PLAN
 from registry.models import Capability, Person
 from registry.roles import is_admin, sees_everything
 from registry.user_links import folded, user_ids_of
@@ -20,7 +22,14 @@ def calls_of(caller: Caller) -> QuerySet[Call]:
     if caller.token is None:
         return calls
     calls, covered = calls.filter(user=caller.token.user_id), caller.token.capabilities
-    return calls if covered is None else calls.filter(capability__in=covered)
+    own_plans = Q(capability=PLAN, definition=scope_digest(caller))
+    return calls if covered is None else calls.filter(Q(capability__in=covered) | own_plans)
+
+
+def scope_digest(caller: Caller) -> str:
+    """A plan's steps are in its parameters, so its `definition` is this instead: which tools it was allowed."""
+    covered = caller.token and caller.token.capabilities
+    return exact_json.digest(None if covered is None else sorted(covered)).hex()
 
 
 def visible_calls(person: Person) -> QuerySet[Call]:

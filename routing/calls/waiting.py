@@ -23,6 +23,9 @@ class Wait:
 def wait_of(call: Call, snapshot: Snapshot) -> Wait:
     if call.status == Status.AWAITING_APPROVAL:
         return Wait(_("A person's approval"), call.expires_at)
+    if call.is_run and call.waits_for:
+        people = {Call.Wait.VOTE.value: _("Approval of a step"), Call.Wait.CHECK.value: _("Resolution of a step")}
+        return Wait(people.get(call.waits_for, _("Its steps")))
     return _in_queue(call, snapshot) if call.status == Status.QUEUED else Wait(_in_process(call))
 
 

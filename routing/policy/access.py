@@ -1,13 +1,18 @@
 """Decides whether a caller may use a capability at all. Nothing is allowed unless a grant says so."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from registry.compiled import CapabilityEntry, GrantEntry, RouteEntry
+from registry.compiled.capabilities import BY_STEPS
+from registry.compiled.flows import PLAN, Flow
 from registry.models import Capability
 from registry.snapshot import Snapshot
 from routing.policy.caller import Caller
 from routing.policy.credentials import NotMapped, mapped_credential
 from routing.policy.decision import Decision
+
+SWITCHED_OFF = ("capability_disabled", "service_disabled")
 
 
 def standing(caller: Caller) -> Decision | None:
@@ -28,12 +33,24 @@ def outside_token(caller: Caller, name: str) -> Decision | None:
 
 
 def decide(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> Decision:
+    if capability.flow:
+        return _decide_workflow(snapshot, caller, capability, capability.flow)
     if denial := standing(caller) or outside_token(caller, capability.name):
         return denial
     by_route = [_decide_route(snapshot, caller, capability, route) for route in capability.routes]
     deciding = [decision for decision in by_route if decision.routes] or by_route
     reasons = dict.fromkeys(reason for decision in deciding for reason in decision.reasons)
     return Decision(list(reasons), tuple(route for each in deciding for route in each.routes), deciding[0].code)
+
+
+def withdrawn(snapshot: Snapshot, caller: Caller, workflows: Iterable[str]) -> Decision | None:
+    """A denial if one of these workflows, which are running, is no longer the caller's to run."""
+    for name in workflows:
+        if (workflow := snapshot.capabilities.get(name)) is None:
+            return Decision([f"{name} has been deleted"], code="workflow_withdrawn")
+        if not (decision := _decide_route(snapshot, caller, workflow, BY_STEPS)).routes:
+            return replace(decision, code="workflow_withdrawn")
+    return None
 
 
 def usable_capabilities(snapshot: Snapshot, caller: Caller) -> list[CapabilityEntry]:
@@ -43,6 +60,32 @@ def usable_capabilities(snapshot: Snapshot, caller: Caller) -> list[CapabilityEn
         for capability in snapshot.capabilities.values()
         if capability.state == Capability.State.ACTIVE and decide(snapshot, caller, capability).routes
     ]
+
+
+def _decide_workflow(snapshot: Snapshot, caller: Caller, workflow: CapabilityEntry, flow: Flow) -> Decision:
+    """It must not start what it cannot finish or undo. A plan needs no grant but those of its steps."""
+    if workflow.name == PLAN:
+        own = standing(caller) or Decision(["each step is granted"], (BY_STEPS,))
+    else:
+        denial = standing(caller) or outside_token(caller, workflow.name)
+        own = denial or _decide_route(snapshot, caller, workflow, BY_STEPS)
+    for step in flow.steps.values() if own.routes else ():
+        may_do_without = workflow.name != PLAN and (step.optional or step.when is not None)
+        for forward in filter(None, (step.main, step.alternative)):
+            decision, what = _decide_named(snapshot, caller, forward.capability), f"step {step.id}"
+            if decision.routes and forward.undo:
+                decision, what = _decide_named(snapshot, caller, forward.undo.capability), f"undoing {what}"
+            elif may_do_without or (step.alternative and decision.code in SWITCHED_OFF):
+                continue
+            if not decision.routes:
+                return Decision([f"{what}: {reason}" for reason in decision.reasons], code=decision.code)
+    return own
+
+
+def _decide_named(snapshot: Snapshot, caller: Caller, name: str) -> Decision:
+    if (capability := snapshot.capabilities.get(name)) is None:
+        return Decision([f"{name} has been deleted"], code="capability_disabled")
+    return decide(snapshot, caller, capability)
 
 
 def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision:
@@ -69,9 +112,11 @@ def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntr
 
 
 def unavailable(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision | None:
-    service = snapshot.services[route.service]
     if capability.state not in (Capability.State.ACTIVE, Capability.State.SHADOW):
         return Decision([f"{capability.name} is switched off"], code="capability_disabled")
+    if capability.flow:
+        return None
+    service = snapshot.services[route.service]
     if not service.enabled:
         return Decision([f"service {service.name} is switched off"], code="service_disabled")
     try:

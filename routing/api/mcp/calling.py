@@ -48,7 +48,7 @@ async def _call(exchange: Exchange, name: str, arguments: Json) -> Json:
     if not isinstance(answer, gate.Answer):
         return answer
     if answer.wait_seconds:
-        await exchange.waiters.wait(answer.envelope["task_id"], answer.wait_seconds)
+        await exchange.waiters.wait(answer.envelope["task_id"], answer.wait_seconds, until_held=True)
     return await exchange.do(partial(_latest, exchange, answer.envelope))
 
 

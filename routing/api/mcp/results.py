@@ -17,6 +17,7 @@ _HINTS = {
     Status.AWAITING_APPROVAL: f"Nothing has been done yet: tell the user that a person must approve this. {_FOLLOW}",
     Status.SHADOWED: "This was only a rehearsal. Nothing was sent or changed, and there is no result.",
 }
+_PAUSED = f"Some steps may have been done. Tell the user that the rest waits for a person. {_FOLLOW}"
 _CUT = f"The result is incomplete. For the rest, call {OUTCOME} with the task_id, and next_cursor as its cursor."
 # In place of hints that name REST routes.
 _ERROR_HINTS = {
@@ -57,6 +58,8 @@ def _report(envelope: Envelope) -> Json:
         report["result"] = envelope["result"]
     elif error := envelope["error"]:
         report["error"] = error | {"hint": _ERROR_HINTS.get(error["code"], error["hint"])}
+    elif "waiting_for" in meta:
+        report["hint"] = _PAUSED
     else:
         report["hint"] = _HINTS[status]
     return report

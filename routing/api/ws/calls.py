@@ -38,7 +38,8 @@ async def cancel(connection: Connection, incoming: Incoming) -> None:
     def stop(_: Snapshot, caller: Caller) -> Envelope:
         return call_envelope(interventions.cancel(find_call(calls_of(caller), incoming.fields()["task_id"]).pk))
 
-    await connection.push("result", incoming.id, await connection.as_caller(stop))
+    # A workflow may first have steps to undo.
+    await _follow(connection, incoming.id, await connection.as_caller(stop))
 
 
 async def progress(connection: Connection, envelope: Envelope, patience: float = 0) -> AsyncIterator[Envelope]:
@@ -60,7 +61,7 @@ async def progress(connection: Connection, envelope: Envelope, patience: float =
         return revision, envelope
 
     if patience and envelope["status"] in UNFINISHED:
-        await connection.waiters.wait(task_id, patience)
+        await connection.waiters.wait(task_id, patience, until_held=True)
         revision, envelope = await latest()
     yield envelope
     while (told := envelope["status"]) in UNFINISHED:

@@ -65,7 +65,7 @@ class CallAdmin(ConsoleAdmin):
             _("Cancel call"),
             bulk.CANCELLING,
             "calls.cancel_call",
-            lambda call: not call.finished and not call.sending_mark,
+            lambda call: call.can_be_cancelled,
         ),
     )
 
@@ -90,6 +90,8 @@ class CallAdmin(ConsoleAdmin):
 
     def links(self, request: HttpRequest, row: Call) -> Iterator[tuple[Any, str]]:
         yield _("Trace"), trace_url(request, row.trace_id)
+        if (row.is_run or row.run_id) and sees_everything(request.user):
+            yield _("Run"), reverse("admin:workflows_run_change", args=[row.pk if row.is_run else row.run_id])
         if row.finished and sees_everything(request.user):
             yield _("Open payload"), f"{reverse('payload')}?task_id={row.pk}"
         approval = ApprovalRequest.objects.filter(pk=row.pk).first()
@@ -135,8 +137,8 @@ class CallAdmin(ConsoleAdmin):
 
     def cancel(self, request: HttpRequest, call: Call) -> None:
         try:
-            interventions.cancel(call.task_id, request.user.get_username())
-            messages.success(request, _("The call is cancelled."))
+            ended = interventions.cancel(call.task_id, request.user.get_username()).finished
+            messages.success(request, _("The call is cancelled.") if ended else _("The run is undoing its steps."))
         except Refusal as refusal:
             messages.error(request, str(refusal))
 

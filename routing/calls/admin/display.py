@@ -13,10 +13,12 @@ from django.utils.translation import gettext as _
 from audit.admin.display import badge, page_url, side_by_side
 from audit.search.scope import scope_of
 from routing.calls.models import Call
+from routing.calls.states import Status
 
 
 def status_badges(call: Call) -> str:
-    status = badge(call.status, call.get_status_display())
+    shown = Status(call.shown_status if call.is_run else call.status)
+    status = badge(shown.value, shown.label)
     return side_by_side(status, badge(call.resolution, call.get_resolution_display())) if call.resolution else status
 
 

@@ -1,0 +1,51 @@
+"""A plan is a workflow that a request brings in its parameters. It is checked as a saved one is."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache, partial
+
+from reach_base.problems import Problem
+from reach_base.schemas import Schema, object_schema
+from registry.compiled import CapabilityEntry
+from registry.compiled.flows import INPUT, PLAN
+from registry.kinds import flows
+from registry.kinds.guarding import MAX_TIMEOUT_MS
+from registry.models import Action, Capability
+from registry.snapshot import Snapshot
+from routing.calls.failures import Refusal, bad_input
+from routing.calls.request import CallRequest
+from routing.policy.access import usable_capabilities
+from routing.policy.caller import Caller
+
+PLAN_FIELDS = flows.FIELDS | {INPUT: {"type": "object", "description": "Values for ${input.NAME}, taken as they are."}}
+_VALIDATOR = Schema(object_schema(PLAN_FIELDS, "steps"))
+_HINT = "Nothing was changed. Correct the plan and send it again."
+
+
+def compiled(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CapabilityEntry:
+    """Raises a `Refusal`."""
+    plan = request.params
+    _refuse_if_any(_VALIDATOR.problems(plan) or flows.own_problems(plan, None))
+    row = Capability(id=0, name=PLAN, action=Action.EXECUTE.value, steps=plan["steps"], result=plan.get("result"))
+    timeout_ms = min(request.timeout_ms or flows.DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
+    entry = replace(CapabilityEntry.of(row), timeout_ms=timeout_ms)
+    assert entry.flow
+    known = cache(lambda: [each.name for each in usable_capabilities(snapshot, caller)])
+    _refuse_if_any(flows.unknown_capabilities(entry.flow, partial(_published, snapshot), known))
+    return entry
+
+
+def check_fit(snapshot: Snapshot, plan: CapabilityEntry) -> None:
+    """After the grants, since its problems tell what the tools take."""
+    assert plan.flow
+    _refuse_if_any(flows.fit_problems(PLAN, plan.flow, partial(_published, snapshot)))
+
+
+def _published(snapshot: Snapshot, name: str) -> CapabilityEntry | None:
+    found = snapshot.capabilities.get(name)
+    return None if found is None or found.state == Capability.State.DRAFT else found
+
+
+def _refuse_if_any(problems: Iterable[Problem]) -> None:
+    if found := list(problems):
+        raise Refusal(422, bad_input("invalid_plan", "validation", _HINT, found))

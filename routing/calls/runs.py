@@ -1,0 +1,42 @@
+"""How the rest of a call's life reaches a workflow's run. Each function does nothing when given no run's id.
+
+A run is a queued call that holds no thread. `routing.workflows` moves it on, and registers itself here.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit import group_commit, rows
+from routing.calls.models import Call
+from routing.calls.states import Status
+
+engines: list[Callable[[str], None]] = []
+
+
+def make_due(run_id: str) -> None:
+    """In the transaction that changes a step, so that the sweeper carries on if this process does not."""
+    if run_id:
+        rows.update(Call, {"task_id": run_id, "status": Status.QUEUED.value}, {"due_at": timezone.now()})
+
+
+def advance(run_id: str) -> None:
+    """At once, or when the open transaction has committed. It sends nothing itself, and never raises."""
+    if run_id:
+        transaction.on_commit(partial(engines[0], run_id))
+
+
+def wake(run_id: str) -> None:
+    make_due(run_id)
+    advance(run_id)
+
+
+def ask_to_stop(run: Call, actor: str) -> bool:
+    """False if the run has changed since it was read."""
+    progress = run.seal("progress", run.progress | {"cancelled_by": actor})
+    changes = {"sealed_progress": progress, "revision": run.revision + 1, "due_at": timezone.now()}
+    if asked := group_commit.commit(lambda: rows.update(Call, {"task_id": run.pk, "revision": run.revision}, changes)):
+        advance(run.pk)
+    return asked

@@ -1,0 +1,1 @@
+"""Runs workflows and plans: calls whose work is to make other calls."""

@@ -1,0 +1,5 @@
+"""The console's pages for workflows and their runs."""
+
+from routing.workflows.admin import runs, workflows
+
+__all__ = ["runs", "workflows"]

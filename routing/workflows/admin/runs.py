@@ -1,0 +1,136 @@
+"""The list of runs, and a run's live graph with what each step was sent and gave."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.middleware.csrf import get_token
+from django.template.loader import render_to_string
+from django.urls import reverse
+from django.utils.translation import gettext_lazy as _
+
+from audit.admin.display import badge, moment, page_url, shown
+from audit.admin.lists import column, text_filter
+from audit.admin.pages import ConsoleAdmin, Operation
+from audit.models import Entry
+from reach_base.encryption import DecryptionFailed
+from registry.compiled.flows import WORKFLOW
+from routing.calls import history
+from routing.calls.admin.calls import CallAdmin
+from routing.calls.admin.display import length, status_badges, trace_url
+from routing.calls.models import Call
+from routing.workflows import reports
+from routing.workflows.admin.graph import STATUS_LABELS, drawn
+from routing.workflows.models import Run
+from routing.workflows.progress import Progress, Record
+from routing.workflows.turns import flow_of
+
+# With more calls than this, the page lists only those of the step that was chosen in the graph.
+CALLS_SHOWN = 30
+_PARTS = {"params": _("Input"), "result": _("Output"), "error": _("Error")}
+
+
+@admin.register(Run)
+class RunAdmin(ConsoleAdmin):
+    introduction = _("Calls of workflows, and the plans that agents composed themselves.")
+    list_display = (
+        column("created_at", _("time")),
+        column("capability", _("workflow")),
+        "agent",
+        "user",
+        "outcome",
+        "duration",
+    )
+    list_filter = ("created_at", text_filter("agent", _("agent")), text_filter("capability", _("workflow")))
+    list_filter_submit = True
+    search_fields, search_help_text = CallAdmin.search_fields, CallAdmin.search_help_text
+    ordering = ("-task_id",)
+    show_full_result_count = False
+    operations = (
+        Operation(
+            "cancel",
+            _("Cancel run"),
+            _("No further step starts. Writes that have left are waited for, and finished steps are compensated."),
+            "calls.cancel_call",
+            lambda run: run.can_be_cancelled,
+        ),
+    )
+    cancel, outcome, duration = CallAdmin.cancel, CallAdmin.outcome, CallAdmin.duration
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
+        return Run.objects.filter(service=WORKFLOW).defer("sealed_request", "sealed_full_result", "sealed_progress")
+
+    def changeform_view(self, request: HttpRequest, object_id: str | None = None, *_: Any, **__: Any) -> HttpResponse:
+        """The page's script asks the same address for JSON."""
+        if object_id is None or request.method == "POST":
+            return super().changeform_view(request, object_id)
+        run = self.visible_row(request, object_id)
+        buttons = [button for button in self._buttons(request, run) if button[1]]
+        context = {"title": str(run), "buttons": buttons, **_described(run, request.GET.get("step", ""))}
+        if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
+            html = render_to_string("workflows/run.html", context, request)
+            return JsonResponse({"html": html, "token": get_token(request)})
+        return self.render(request, "run", run, **context)
+
+    def links(self, request: HttpRequest, row: Run) -> Iterator[tuple[Any, str]]:
+        yield _("Outer run"), row.run_id and page_url(Run, "change", row.run_id)
+        yield _("Call"), page_url(Call, "change", row.pk)
+        yield _("Trace"), trace_url(request, row.trace_id)
+
+
+def _described(run: Call, chosen: str) -> dict[str, Any]:
+    about = {"run": run, "status": status_badges(run), "began": moment(run.created_at)}
+    about["took"] = run.duration_ms is not None and length(timedelta(milliseconds=run.duration_ms))
+    try:
+        flow, progress = flow_of(run), Progress.of(run.progress)
+    except DecryptionFailed:
+        return about | {"damaged": True}
+    lines = {line["id"]: line for line in reports.trace_of(flow, progress)["steps"]}
+    records = list(progress.records.values())
+    if too_many := len(records) > CALLS_SHOWN:
+        records = [record for record in records if record.step == chosen]
+    task_ids = [run.pk, *(record.task_id for record in records if record.task_id)]
+    calls = Call.objects.defer("sealed_full_result").in_bulk(task_ids)
+    entries = {entry.task_id: entry for entry in Entry.objects.filter(kind=Entry.Kind.CALL, task_id__in=task_ids)}
+    firsts = {record.step: record for record in reversed(records)}
+    return about | {
+        "graph": drawn(flow, lines),
+        "parts": _parts(run, entries.get(run.pk)),
+        "waits": [wait | {"url": _where_to_act(wait)} for wait in progress.waits()],
+        "too_many": too_many,
+        "calls": [
+            _call(record, calls.get(record.task_id), entries.get(record.task_id))
+            | {"is_first": firsts[record.step] is record}
+            for record in records
+        ],
+    }
+
+
+def _where_to_act(wait: dict[str, str]) -> str:
+    if wait["needs"] == "approval":
+        return reverse("approvals:request", args=[wait["task_id"]])
+    return page_url(Call, "change", wait["task_id"])
+
+
+def _call(record: Record, call: Call | None, entry: Entry | None) -> dict[str, Any]:
+    # A call that was never accepted has no summary, and its message may quote what it was given.
+    never_made = [(_PARTS["error"], shown(record.error["code"]))] if record.error and not record.task_id else []
+    return {
+        "record": record,
+        "status": status_badges(call) if call else badge(record.status, STATUS_LABELS[record.status]),
+        "began": call and moment(call.started_at or call.created_at),
+        "took": record.ms and length(timedelta(milliseconds=record.ms)),
+        "url": call and page_url(Run if call.is_run else Call, "change", call.pk),
+        "parts": never_made or _parts(call, entry),
+    }
+
+
+def _parts(call: Call | None, entry: Entry | None) -> list[tuple[Any, str]]:
+    """Redacted as in the history. Opening the whole payload is recorded, so that is left to the call's page."""
+    if entry is None and call and not call.finished:
+        entry = history.call_entry(Entry.Kind.CALL, call, call.status, {})
+    summary = entry.summary if entry else {}
+    return [(label, shown(summary[name])) for name, label in _PARTS.items() if summary.get(name) is not None]

@@ -1,0 +1,181 @@
+"""Decides what a run does next. It changes only the `Progress` that it is given, and uses no database."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from registry.compiled.flows import ITEM, Flow, Invocation, Step
+from routing.calls.failures import CANCELLED
+from routing.calls.states import Status
+from routing.policy.access import SWITCHED_OFF
+from routing.workflows import undoing
+from routing.workflows.progress import SKIPPED, Ending, Progress, Record, Role, key_of
+from routing.workflows.values import StepFailed, Values
+
+# Starting calls holds the run's row, and on SQLite the database, so a wide step takes several turns.
+STARTS_A_TURN, BYTES_A_TURN = 25, 2**20
+# After these the caller may do no more, so not even an optional step is passed over.
+_FATAL = ("key_revoked", "workflow_withdrawn", "agent_disabled", "user_disabled")
+
+
+@dataclass(frozen=True)
+class Start:
+    record: Record
+    params: dict[str, Any]
+    # What is left of the run's budget. A compensation has its own time.
+    timeout_ms: int | None
+
+
+class Planner:
+    def __init__(
+        self, flow: Flow, progress: Progress, values: Values, budget_ms: int, writes: Callable[[str], bool], now_ms: int
+    ) -> None:
+        self._flow, self._progress, self._values = flow, progress, values
+        self._budget_ms, self._writes, self._now_ms = budget_ms, writes, now_ms
+        self._starts: list[Start] = []
+        self._bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._starts) >= STARTS_A_TURN or self._bytes >= BYTES_A_TURN
+
+    def starts(self) -> list[Start]:
+        """The calls to make now. Their records are not yet in the progress."""
+        progress = self._progress
+        if progress.cancelled_by is not None:
+            progress.failure = progress.failure or CANCELLED.as_json()
+        for step in self._flow.order:
+            if progress.failure or step.id in progress.endings:
+                continue
+            if all(name in progress.endings for name in self._flow.after[step.id]):
+                self._go_on_with(step)
+        if progress.failure:
+            self._starts, self._bytes = [], 0
+            self._undo_next()
+        return self._starts
+
+    def _go_on_with(self, step: Step) -> None:
+        progress = self._progress
+        spent = max((progress.endings[name].spent_ms for name in self._flow.after[step.id]), default=0)
+        if step.id not in progress.widths and not self._begin(step, spent):
+            return
+        records = [self._go_on_with_item(step, item, spent) for item in progress.items_of(step.id)]
+        if all(record and not record.is_open for record in records):
+            self._end(step, spent)
+
+    def _begin(self, step: Step, spent: int) -> bool:
+        progress, values = self._progress, self._values
+        if progress.is_paused:
+            return False
+        try:
+            on_skipped_branch = any(
+                progress.endings[name].status == SKIPPED for name in step.fed_by & self._flow.steps.keys()
+            )
+            if on_skipped_branch or (step.when and ITEM not in step.when.variables and not values.holds(step.when, {})):
+                progress.endings[step.id] = Ending(SKIPPED, spent, values.degraded(self._inputs(step, step.main)))
+                return False
+            progress.widths[step.id] = len(values.items(step)) if step.for_each else None
+        except StepFailed as error:
+            progress.widths[step.id] = None
+            self._refuse(Record(step.id, None, Role.MAIN, step.main.capability), error)
+        return True
+
+    def _go_on_with_item(self, step: Step, item: int | None, spent: int) -> Record | None:
+        """None while its call has yet to be made."""
+        record = self._forward(step, item, Role.MAIN, step.main, spent)
+        if record and step.alternative and _may_be_replaced(record):
+            record = self._forward(step, item, Role.ALTERNATIVE, step.alternative, spent + record.ms)
+        if record and record.has_failed and record.error and (not step.optional or record.error["code"] in _FATAL):
+            message = f"Step {record.key} ({record.capability}) failed: {record.error['message']}"
+            self._progress.failure = self._progress.failure or record.error | {"message": message, "step": step.id}
+        return record
+
+    def _forward(self, step: Step, item: int | None, role: Role, invocation: Invocation, spent: int) -> Record | None:
+        progress, values = self._progress, self._values
+        if record := progress.records.get(key_of(step.id, item, role)):
+            return record
+        if progress.failure or self.is_full or self._is_deferred(step.id) or progress.is_paused:
+            return None
+        record, local = Record(step.id, item, role, invocation.capability), values.local(step, item)
+        try:
+            if step.when and ITEM in step.when.variables and not values.holds(step.when, local):
+                record.status = SKIPPED
+                progress.add(record)
+                return record
+            if spent >= self._budget_ms:
+                raise StepFailed("timeout", f"The run has used up its time budget of {self._budget_ms} ms.")
+            record.degraded = self._require_real(invocation, self._inputs(step, invocation))
+            if invocation.undo:
+                self._require_undoable(step, invocation.undo, local)
+            filled = values.params(invocation.params, local)
+            self._bytes += filled.size
+            self._starts.append(Start(record, filled.value, self._budget_ms - spent))
+        except StepFailed as error:
+            return self._refuse(record, error)
+        return None
+
+    def _end(self, step: Step, spent: int) -> None:
+        progress = self._progress
+        records = progress.outcomes(step.id)
+        mains = (progress.records[key_of(step.id, each.item)] for each in records)
+        spent += max(
+            (each.ms + (0 if each is main else main.ms) for each, main in zip(records, mains, strict=True)), default=0
+        )
+        if progress.widths[step.id] is None and records[0].has_failed:
+            progress.endings[step.id] = Ending(Status.FAILED.value, spent)
+            return
+        causes = [self._values.degraded(self._inputs(step, step.main)) if step.for_each else ""]
+        causes += (each.degraded for each in records)
+        if step.for_each and any(each.status not in (Status.SUCCESS, SKIPPED) for each in records):
+            causes.append("items_missing")
+        progress.endings[step.id] = Ending(Status.SUCCESS.value, spent, next(filter(None, causes), ""))
+
+    def _undo_next(self) -> None:
+        """One at a time, the last first, and only when it is known what has been done."""
+        progress = self._progress
+        if progress.open_records():
+            return
+        for undo in undoing.owed(self._flow, progress, self._values):
+            if self._is_deferred(key_of(undo.record.step, None, Role.UNDO)):
+                return
+            try:
+                self._starts.append(Start(undo.record, undo.params(), None))
+                return
+            except StepFailed as error:
+                self._refuse(undo.record, error)
+
+    def _refuse(self, record: Record, error: StepFailed) -> Record:
+        record.status, record.error = Status.FAILED.value, error.failure.as_json()
+        self._progress.add(record)
+        return record
+
+    def _require_real(self, invocation: Invocation, inputs: set[str]) -> str:
+        """A read may go on from a degraded result, and is then degraded itself."""
+        if (cause := self._values.degraded(inputs)) and self._writes(invocation.capability):
+            source = next(name for name in sorted(inputs) if self._values.degraded([name]))
+            message = f"{invocation.capability} is a write, and the result of {source} is degraded ({cause})."
+            raise StepFailed("degraded_input", message)
+        return cause
+
+    def _require_undoable(self, step: Step, undo: Invocation, local: dict[str, Any]) -> None:
+        """As far as that can be told before the step has a result."""
+        others = [reference for reference in undo.params.references if reference.root != step.id]
+        self._require_real(undo, {reference.root for reference in others})
+        self._values.require(others, local)
+
+    def _inputs(self, step: Step, invocation: Invocation) -> set[str]:
+        references = [*invocation.params.references, *(step.for_each.references if step.for_each else ())]
+        return {*(reference.root for reference in references), *(step.when.variables if step.when else ())}
+
+    def _is_deferred(self, name: str) -> bool:
+        return name in self._progress.deferred and self._progress.deferred[name][1] > self._now_ms
+
+
+def _may_be_replaced(record: Record) -> bool:
+    """Not after a person's or the policy's no, which an alternative would get round, nor if something was done."""
+    if not (record.has_failed and record.error) or record.side_effect != "none":
+        return False
+    if record.error["code"] in SWITCHED_OFF:
+        return True
+    said_no = record.error["stage"] in ("policy", "approval") or record.error["code"] == CANCELLED.code
+    return not said_no and record.error["stage"] != "workflow"

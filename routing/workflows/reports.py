@@ -1,0 +1,97 @@
+"""What the caller is told of a run: the declared result or the error, and a compact trace."""
+
+from typing import Any
+
+from reach_base.field_paths import path_text
+from registry.compiled.flows import Flow, Step
+from registry.compiled.shaping import Shaping
+from routing.calls.failures import CANCELLED
+from routing.calls.states import Status
+from routing.shaping.errors import InvalidResult
+from routing.shaping.results import Result, run_stages
+from routing.workflows import undoing
+from routing.workflows.progress import SKIPPED, Progress, Record, Role
+from routing.workflows.values import StepFailed, Values
+
+PENDING, NOT_RUN, UNDONE, UNDO_FAILED = "pending", "not_run", "compensated", "compensation_failed"
+
+_ALL_UNDONE = "The steps that had been done were undone."
+_LEFT = "Some steps were carried out and not undone: see not_undone. Do not repeat the call; tell the user."
+
+
+def trace_of(flow: Flow, progress: Progress) -> dict[str, Any]:
+    """For the envelope's `meta`. It holds nothing that a service said."""
+    by_step: dict[str, list[Record]] = {name: [] for name in flow.steps}
+    for record in progress.records.values():
+        by_step[record.step].append(record)
+    steps = [_line(step, by_step[step.id], progress) for step in flow.steps.values()]
+    return {"steps": steps} | ({"waiting_for": waits} if (waits := list(progress.waits())) else {})
+
+
+def result_of(flow: Flow, progress: Progress, values: Values, max_output_size: int | None) -> Result:
+    """Raises `StepFailed`."""
+    filled = values.result()
+    try:
+        result = run_stages(filled.value, Shaping.of({}), max_output_size)
+    except InvalidResult as error:
+        raise StepFailed(error.code, error.message) from None
+    if masked := [path_text(_names(reference.place)) for reference in filled.masked]:
+        result.meta["masked"] = list(dict.fromkeys(masked))
+    read = {reference.root for reference in flow.result.references} & flow.steps.keys()
+    lacking = [
+        name for name in read if any(each.status not in (Status.SUCCESS, SKIPPED) for each in progress.outcomes(name))
+    ]
+    if cause := values.degraded(flow.steps) or ("step_without_result" if lacking else ""):
+        result.meta.update(degraded=True, degraded_because=cause)
+    return result
+
+
+def error_of(flow: Flow, progress: Progress) -> tuple[Status, dict[str, Any]]:
+    assert progress.failure
+    error = progress.failure | {"side_effect": "none"}
+    if left := undoing.not_undone(flow, progress):
+        error |= {"side_effect": "applied", "retryable": False, "hint": _LEFT, "not_undone": left}
+    elif any(record.role == Role.UNDO for record in progress.records.values()):
+        error["hint"] = f"{_ALL_UNDONE} {error['hint']}".removesuffix(f" {CANCELLED.hint}")
+    cancelled = error["code"] == CANCELLED.code and "step" not in error
+    return Status.CANCELLED if cancelled else Status.FAILED, error
+
+
+def _line(step: Step, records: list[Record], progress: Progress) -> dict[str, Any]:
+    outcomes = progress.outcomes(step.id)
+    line: dict[str, Any] = {"id": step.id, "capability": step.main.capability}
+    line["status"] = _status(step.id, records, outcomes, progress)
+    if ms := max((record.ms for record in outcomes), default=0):
+        line["latency_ms"] = ms
+    if (width := progress.widths.get(step.id)) is not None:
+        line["items"] = width
+    if step.alternative and any(record.role == Role.ALTERNATIVE for record in outcomes):
+        line["on_error"] = step.alternative.capability
+    if error := next((record.error for record in outcomes if record.has_failed), None):
+        line["code"] = error["code"]
+    return line
+
+
+def _status(name: str, records: list[Record], outcomes: list[Record], progress: Progress) -> str:
+    if under_way := {record.status for record in records if record.is_open}:
+        return next((each.value for each in (Status.UNKNOWN, Status.AWAITING_APPROVAL) if each in under_way), "running")
+    undos = [record for record in records if record.role == Role.UNDO]
+    if any(record.has_failed for record in undos):
+        return UNDO_FAILED
+    failed = next((record for record in outcomes if record.has_failed), None)
+    ending = progress.endings.get(name)
+    if failed and not (ending and ending.status == Status.SUCCESS and not progress.failure):
+        return Status.FAILED.value if failed.status == Status.UNKNOWN else failed.status
+    if undos:
+        return UNDONE
+    if ending:
+        return ending.status
+    if not outcomes:
+        return NOT_RUN if progress.failure else PENDING
+    if len(outcomes) == len(progress.items_of(name)):
+        return Status.SUCCESS.value
+    return Status.CANCELLED.value if progress.failure else Status.RUNNING.value
+
+
+def _names(place: tuple[str | int, ...]) -> tuple[str, ...]:
+    return tuple(step for step in place if isinstance(step, str))

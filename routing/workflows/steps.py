@@ -1,0 +1,150 @@
+"""A run's steps as calls: making them through the gate, and reading what has become of them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.conf import settings
+
+from reach_base.trimming import trim
+from registry.compiled.flows import PLAN
+from registry.snapshot import Snapshot
+from routing.calls import gate, history
+from routing.calls.authentication import caller_of
+from routing.calls.envelope import Envelope, call_envelope
+from routing.calls.failures import ASK_AN_ADMIN, Failure, Refusal, forbidden
+from routing.calls.models import Call
+from routing.calls.request import CallRequest, StepOf
+from routing.calls.sensitive import Hidden, hide_in_outcome, pairs, storable
+from routing.calls.states import Status
+from routing.calls.targets import KEY_REVOKED
+from routing.workflows.planning import Start
+from routing.workflows.progress import Progress, Record, Role, key_of
+
+_SHADOWED = Failure("shadowed", "It is in shadow, so nothing was sent.", ASK_AN_ADMIN, "policy")
+_NOT_APPLIED = "A person has confirmed that it was not carried out."
+
+
+class Steps:
+    def __init__(self, run: Call, progress: Progress) -> None:
+        self._run, self._progress = run, progress
+        self._calls: dict[str, Call] = {}
+
+    def catch_up(self) -> None:
+        """Bring the open records up to date."""
+        records = {record.task_id: record for record in self._progress.open_records()}
+        self._load(records)
+        for call in sorted(self._calls.values(), key=lambda call: call.finished_at or call.created_at):
+            self._observe(records[call.pk], call)
+
+    def result_of(self, record: Record) -> Any:
+        """Masked as for the caller, but not cut for size."""
+        if record.task_id not in self._calls:
+            self._load(each.task_id for each in self._progress.outcomes(record.step) if each.task_id)
+        return self._calls[record.task_id].full_result
+
+    def make(self, snapshot: Snapshot, start: Start, now_ms: int) -> None:
+        """In the transaction that stores the progress, so that the call exists exactly if its record does."""
+        record, progress = start.record, self._progress
+        waiting = key_of(record.step, None, Role.UNDO) if record.role == Role.UNDO else record.step
+        since, until = progress.deferred.get(waiting, (now_ms, now_ms))
+        if until > now_ms:
+            return
+        try:
+            envelope = self._submit(snapshot, start)
+        except Refusal as refusal:
+            if refusal.status in (429, 503) and now_ms - since < settings.REACH_QUEUE_SECONDS * 1000:
+                until = min(
+                    now_ms + refusal.failure.extra["retry_after_ms"], since + settings.REACH_QUEUE_SECONDS * 1000
+                )
+                progress.deferred[waiting] = [since, until]
+                return
+            assert refusal.envelope
+            envelope = refusal.envelope
+        progress.deferred.pop(waiting, None)
+        if envelope["task_id"]:
+            record.task_id = envelope["task_id"]
+            _note_waiting(record, envelope["status"], [])
+        else:
+            record.status, record.error = envelope["status"], envelope["error"]
+        progress.add(record)
+
+    def _submit(self, snapshot: Snapshot, start: Start) -> Envelope:
+        run, record = self._run, start.record
+        stored, undoes = run.request, record.role == Role.UNDO
+        # What has been done is undone even if the workflow has been switched off, or its time has run out.
+        within = [] if undoes else [name for name in (*stored.get("within", ()), run.capability) if name != PLAN]
+        pinned = {"flows": stored["pinned"]["flows"]} if undoes else stored["pinned"]
+        # Cutting a write short would only make its outcome unknown.
+        called = snapshot.capabilities.get(record.capability)
+        timeout_ms = start.timeout_ms if called and (called.is_read or called.flow) else None
+        request = CallRequest(
+            record.capability,
+            start.params,
+            {name: value for name, value in stored["context"].items() if name != "budget_ms"},
+            trace_id=run.trace_id,
+            timeout_ms=timeout_ms,
+            background=undoes or run.held or stored.get("background", False),
+            names_trace=stored["in_trace_budget"] and not undoes,
+            step=StepOf(run.task_id, record.key, within, pinned, self._progress.hidden),
+        )
+        if (caller := caller_of(snapshot, run)) is None:
+            refusal = forbidden(KEY_REVOKED)
+            history.refused(refusal, None, request)
+            raise refusal
+        return gate.submit(snapshot, caller, request).envelope
+
+    def _load(self, task_ids: Iterable[str]) -> None:
+        if wanted := set(task_ids) - self._calls.keys():
+            self._calls |= {call.pk: call for call in Call.objects.filter(pk__in=wanted)}
+            if wanted - self._calls.keys():
+                raise LookupError(f"A step of run {self._run.pk} is missing from the database.")
+
+    def _observe(self, record: Record, call: Call) -> None:
+        record.nested = call.is_run
+        if not call.finished:
+            _note_waiting(record, call.shown_status, call.outcome.get("meta", {}).get("waiting_for", []))
+            return
+        envelope = call_envelope(call)
+        record.status, record.side_effect, record.waits = call.status, call.side_effect, []
+        record.error = _SHADOWED.as_json() if call.status == Status.SHADOWED else envelope["error"]
+        if call.resolution:
+            record.error = (
+                None if record.is_done else envelope["error"] | {"message": _NOT_APPLIED, "code": "not_applied"}
+            )
+        elif record.is_open:
+            record.waits = [{"step": record.key, "task_id": call.pk, "needs": "resolution"}]
+        record.ms, record.degraded = _work_ms(call), record.degraded or _degraded(call, envelope["meta"])
+        if call.is_run:
+            inner = Progress.of(call.progress)
+            record.ms, record.handed_up, record.lasting = inner.spent_ms, inner.handed_up, inner.lasting
+        if hidden := _hidden_in(call):
+            self._progress.hidden = storable(hidden | pairs(self._progress.hidden))
+        self._progress.add(record)
+
+
+def _note_waiting(record: Record, status: str, inside: list[dict[str, str]]) -> None:
+    """Only what concerns the run is kept, so that a step's retries do not have it stored again."""
+    held = status == Status.AWAITING_APPROVAL
+    record.status = status if held else Status.RUNNING.value
+    own = [{"step": record.key, "task_id": record.task_id, "needs": "approval"}] if held else []
+    record.waits = [wait | {"step": f"{record.key}/{wait['step']}"} for wait in inside] or own
+
+
+def _work_ms(call: Call) -> int:
+    """Without the time in a queue, with a person, or in a process that had died."""
+    return sum(span["ms"] for span in call.timeline if span["kind"] not in ("queue", "approval"))
+
+
+def _degraded(call: Call, meta: dict[str, Any]) -> str:
+    if meta["degraded"]:
+        return meta["degraded_because"]
+    # Such as rows past a query's limit. Unlike what was cut for size, the run does not have these either.
+    cuts = trim(call.full_result, meta["page_bytes"])[1] if "page_bytes" in meta else []
+    return "incomplete_result" if set(meta.get("omitted", ())) - set(cuts) else ""
+
+
+def _hidden_in(call: Call) -> Hidden:
+    hidden = history.hide_params(call.request)[1] | pairs(call.progress.get("hidden", ()))
+    if schema := call.request.get("output_schema"):
+        hidden |= hide_in_outcome({"result": call.full_result, "error": call.outcome.get("error")}, schema)[1]
+    return hidden
