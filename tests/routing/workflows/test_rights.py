@@ -1,0 +1,173 @@
+"""A workflow gives no rights of its own, and is a call like any other."""
+
+import time
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from audit.models import Entry
+from reach_base import exact_json
+from reach_base.problems import InvalidInput
+from registry.models import Grant
+from routing.calls.erasure import erase_user
+from routing.calls.models import Call
+from routing.calls.retention import apply_retention
+from tests.support import cast
+from tests.support.api import Api
+from tests.support.flows import bodies, define, sent, statuses, step, tool, undo, waited_for, workflow
+from tests.support.http_service import Answer
+from tests.support.mcp import Mcp
+from tests.support.sockets import open_socket
+
+RESERVE_THEN_ASK = [step("reserve", compensate=undo()), step("held", needs=["reserve"], on_error=undo("pay"))]
+
+
+def token(gateway, support, *capabilities):
+    minted = support.post("/v1/tokens", {"user_id": "u1", "capabilities": list(capabilities)})
+    return Api(gateway.url, minted["token"])
+
+
+@pytest.mark.parametrize("resource", ["workflow/flow", "shop/pay", "shop/undo"])
+def test_nothing_starts_without_the_grants_to_finish_and_to_undo(support, shop, resource):
+    define(step("reserve", compensate=undo()), step("pay", needs=["reserve"]))
+    assert "flow" in support.tool_names()
+
+    cast.configure(grants=[cast.grant(resource=resource, effect="deny")])
+
+    assert support.call("flow").outcome == (403, "denied", "not_granted")
+    assert "flow" not in support.tool_names() and sent(shop) == []
+
+
+def test_each_step_is_judged_and_recorded_as_the_caller(support, shop):
+    define(step("look"), step("pay", params={"amount": "${input.amount}"}, needs=["look"], on_error=undo("ship")))
+    cast.configure(rules=[{"name": "cap", "capability": "pay", "when": "params.amount > 5", "effect": "deny"}])
+
+    reply = support.call("flow", {"amount": 6}, context={"user_id": "u1"}, trace_id="t")
+
+    assert (reply.outcome, sent(shop)) == ((200, "failed", "denied_by_rule"), ["look"])
+    recorded = Entry.objects.filter(trace_id="t", agent="support", user="u1").values_list("capability", "status")
+    assert sorted(recorded) == [("flow", "failed"), ("look", "success"), ("pay", "denied")]
+
+
+def test_a_token_must_cover_the_steps_too(gateway, support, shop):
+    define(step("look"), step("pay", when="input.pay"))
+
+    narrow, wider = token(gateway, support, "flow"), token(gateway, support, "flow", "look")
+
+    assert (narrow.call("flow").outcome, narrow.tool_names()) == ((403, "denied", "outside_token"), [])
+    assert wider.call("flow", {"pay": True}).outcome == (200, "failed", "outside_token")
+    assert "pay" not in sent(shop)
+
+
+def test_a_step_waits_for_approval_on_no_ones_clock_and_the_run_keeps_its_definition(support, shop, approver):
+    cast.configure(workflows=[workflow(step("ship", params={"v": 1}), name="inner")])
+    define(step("held"), step("inner", needs=["held"]), timeout_ms=1000)
+    reply = support.call("flow")
+    assert (reply.outcome, sent(shop)) == ((202, "awaiting_approval", None), [])
+
+    cast.configure(workflows=[workflow(step("pay")), workflow(step("ship", params={"v": 2}), name="inner")])
+    time.sleep(1)
+    approver().decide(waited_for(reply))
+
+    assert support.finished(reply)["status"] == "success"
+    assert (sent(shop), bodies(shop, "ship")) == (["held", "ship"], [{"v": 1}])
+
+
+def test_a_rejected_step_has_no_alternative_and_undoes_the_rest(support, shop, approver):
+    define(*RESERVE_THEN_ASK)
+    reply = support.call("flow")
+
+    approver().decide(waited_for(reply), approve=False)
+
+    assert (support.finished(reply).outcome, sent(shop)) == ((200, "failed", "rejected"), ["reserve", "undo"])
+
+
+def test_revoking_the_workflow_stops_a_step_that_was_waiting(support, shop, approver):
+    define(*RESERVE_THEN_ASK)
+    reply = support.call("flow")
+
+    cast.configure(delete=Grant.objects.filter(resource="workflow/*"))
+    approver().decide(waited_for(reply))
+
+    assert (support.finished(reply).outcome, sent(shop)) == ((200, "failed", "workflow_withdrawn"), ["reserve", "undo"])
+
+
+def test_an_approved_run_does_what_was_approved_or_nothing(support, shop, approver):
+    define(step("pay"), requires_approval=True)
+    first, second, person = support.call("flow", {"n": 1}), support.call("flow", {"n": 2}), approver()
+    assert person.queue()[0]["routes"][0]["steps"] == [step("pay")]
+
+    define(step("ship"), requires_approval=True)
+    person.decide(first)
+    assert support.finished(first)["status"] == "success"
+    cast.configure(capabilities=[tool("elsewhere") | {"name": "pay"}])
+    person.decide(second)
+
+    assert (support.finished(second).outcome, sent(shop)) == ((200, "failed", "capability_changed"), ["pay"])
+
+
+def test_a_repeated_request_id_runs_once_and_rehearsals_send_nothing(support, shop, in_parallel):
+    define(step("pay"), step("again", "pay"))
+    assert support.call("flow", dry_run=True)["status"] == "shadowed"
+
+    replies = list(in_parallel.map(lambda _: support.call("flow", request_id="r"), range(4)))
+
+    assert len({reply["task_id"] for reply in replies}) == 1
+    assert support.finished(replies[0])["status"] == "success"
+    define(step("pay"), state="shadow")
+    assert (support.call("flow")["status"], sent(shop)) == ("shadowed", ["pay", "pay"])
+
+
+def test_it_is_found_and_called_through_every_entrance_but_never_by_asking(gateway, support, shop, approver):
+    define(step("look"), step("held", needs=["look"]), description="Settle an insurance claim.")
+    assert support.get("/v1/tools", q="settle my insurance claim")["tools"][0]["name"] == "flow"
+    assert support.post("/v1/ask", {"query": "settle an insurance claim"})["task_id"] is None and sent(shop) == []
+
+    over_mcp = Mcp(gateway.url, support.key).call("flow", {"n": 1})
+    assert over_mcp["status"] == "awaiting_approval" and "Some steps" in over_mcp["hint"]
+    with open_socket(gateway.url, support.key) as socket:
+        first = socket.call("flow", {"n": 2})
+        assert first.outcome == (202, "awaiting_approval", None)
+        approver().decide(waited_for(first))
+        assert statuses(socket.finished(first)) == {"look": "success", "held": "success"}
+
+
+def test_a_value_that_is_sensitive_anywhere_in_a_run_is_nowhere_in_clear(support, shop):
+    def marked(name):
+        return {"type": "object", "additionalProperties": True, "properties": {name: {"x-sensitive": True}}}
+
+    shop.on("GET", "/look", Answer(json={"iban": "from-the-reply"}))
+    define(
+        step("look"),
+        step("pay", params={"a": "${look.iban}", "b": "${input.pin}"}),
+        step("ship", params={"door": "${input.gate}"}, needs=["pay"]),
+        tools=[tool("look", "GET", output_schema=marked("iban")), tool("ship", input_schema=marked("door"))],
+        input_schema=marked("pin"),
+        result="${pay}",
+    )
+
+    reply = support.call("flow", {"pin": "from-the-input", "gate": "from-the-step"})
+
+    assert reply["result"] == {"a": "from-the-reply", "b": "from-the-input"}
+    assert "from-the" not in exact_json.dumps_text([entry.summary for entry in Entry.objects.all()])
+    stored = (
+        bytes(value) if isinstance(value, memoryview) else value for row in Call.objects.values_list() for value in row
+    )
+    assert "from-the" not in repr(list(stored))
+
+
+def test_a_run_keeps_its_steps_from_retention_and_is_erased_with_its_user(support, shop, approver):
+    define(step("look"), step("held", needs=["look"]), result="${look}")
+    reply = support.call("flow", context={"user_id": "u1"})
+    long_ago = timezone.now() - timedelta(days=20)
+    Call.objects.filter(capability="look").update(created_at=long_ago, finished_at=long_ago)
+
+    assert apply_retention("test").reads == 0
+    with pytest.raises(InvalidInput, match="must first end"):
+        erase_user(cast.HOST, "u1")
+    approver().decide(waited_for(reply))
+
+    assert support.finished(reply)["result"] == {"ok": True}
+    assert apply_retention("test").reads == 1
+    assert (erase_user(cast.HOST, "u1").calls, Call.objects.count()) == (2, 0)

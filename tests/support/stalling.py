@@ -1,0 +1,62 @@
+"""`reach`, with runs that come to a halt at the point their trace id names, such as `marked:pay:1`, to be killed there.
+
+Each leaves a file named after its trace id in the working folder when it gets there.
+"""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import django
+
+
+def reached(point, trace_id, capability):
+    if found := trace_id.startswith(f"{point}:{capability}:"):
+        Path(f"{trace_id}.reached").touch()
+    return found
+
+
+def install():
+    from routing.calls import attempt, endings, tasks
+    from routing.calls.models import Call
+    from routing.workflows.steps import Steps
+    from routing.workflows.turns import Turn
+
+    claim, send, succeed, take, make = tasks.claim_from_queue, attempt.send, endings.succeed, Turn.take, Steps.make
+
+    def halt_at(point, call):
+        if reached(point, call.trace_id, call.capability):
+            threading.Event().wait()
+
+    def claim_unless_queued(task_id, seat):
+        call = Call.objects.get(pk=task_id)
+        return None if reached("queued", call.trace_id, call.capability) else claim(task_id, seat)
+
+    def take_unless_ended(turn):
+        ended = Call.objects.filter(run_id=turn._run.pk).exclude(finished_at=None)
+        return not any(reached("ended", call.trace_id, call.capability) for call in ended) and take(turn)
+
+    def make_and_die(steps, snapshot, start, now_ms):
+        make(steps, snapshot, start, now_ms)
+        if reached("uncommitted", steps._run.trace_id, start.record.capability):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    tasks.claim_from_queue, Turn.take, Steps.make = claim_unless_queued, take_unless_ended, make_and_die
+    attempt.send = lambda call, *more: halt_at("marked", call) or send(call, *more)
+    endings.succeed = lambda call, result: halt_at("answered", call) or succeed(call, result)
+
+
+if __name__ == "__main__":
+    from reach_site.cli import main
+
+    set_up = django.setup
+
+    def set_up_and_install(*arguments, **options):
+        django.setup = set_up
+        set_up(*arguments, **options)
+        install()
+
+    django.setup = set_up_and_install
+    sys.exit(main())
