@@ -65,6 +65,8 @@ class GraphqlShop:
 
     def refund(self, _info, order, amount):
         self.refunds.append((order, amount))
+        if order == "unmailed":
+            raise ConnectionError("the mail server is down")
         return {"id": "R1", "receipt": None if order == "broken" else "paid"}
 
     def echo(self, _info, value):

@@ -22,7 +22,16 @@ _HEADERS = {"Content-Type": "application/json", "Accept": "application/graphql-r
 class GraphqlAdapter(OverHttp):
     name = "graphql"
     description = "GraphQL services, by stored queries and mutations"
-    service_schema = service_schema("GraphQL URL", "Where operations are posted, such as https://crm.example/graphql.")
+    service_schema = service_schema(
+        "GraphQL URL",
+        "Where operations are posted, such as https://crm.example/graphql.",
+        refusal_codes={
+            "title": "Refusal codes",
+            "description": "Error codes, such as INSUFFICIENT_FUNDS, that always mean no, with nothing done.",
+            "type": "array",
+            "items": {"type": "string", "minLength": 1},
+        },
+    )
     endpoint_schema = object_schema(
         {
             "query": text("Operation", "One query or mutation. Its variables are the parameters.")
@@ -74,7 +83,7 @@ class GraphqlAdapter(OverHttp):
             message = "This capability is a read, and its operation is a mutation."
             raise NotSent(message, code="read_only", transient=False)
         body = exact_json.dumps({"query": operation.text, "variables": dict(attempt.params)})
-        return reply_of(self.post(attempt, body, _HEADERS), operation)
+        return reply_of(self.post(attempt, body, _HEADERS), operation, self.config.get("refusal_codes", ()))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         if path:

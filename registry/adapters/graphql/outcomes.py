@@ -1,6 +1,8 @@
 """What a reply's `errors` mean. A mutation counts as refused only if no part of it can have run."""
 
 import re
+from collections.abc import Iterable
+from http import HTTPStatus
 from typing import Any
 
 from reach_base.http.messages import Response
@@ -8,12 +10,18 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault, Throttled
 from registry.adapters.graphql.operations import StoredOperation
 from registry.adapters.http import outcomes
+from registry.adapters.http.content import evidence_of
 
 # GraphQL keeps names with two underscores for itself, so no field of the data has this one.
 ERRORS = "__errors"
 
-_LOGIN_CODES = {"UNAUTHENTICATED", "INVALID-JWT"}
+_LOGIN_CODES = {"UNAUTHENTICATED", "INVALID_JWT"}
 _THROTTLE_CODES = {"THROTTLED", "RATE_LIMITED"}
+# Servers give these on purpose. Any other code may be that of an exception that nothing caught.
+_REFUSAL_CODES = {
+    *("BAD_USER_INPUT", "BAD_REQUEST", "FORBIDDEN", "UNAUTHORIZED", "PERMISSION_DENIED", "ACCESS_DENIED", "NOT_FOUND"),
+    *("GRAPHQL_PARSE_FAILED", "GRAPHQL_VALIDATION_FAILED", "VALIDATION_FAILED", "VALIDATIONERROR"),
+}
 _CRASH_CODES = re.compile("INTERNAL|UNEXPECTED|UNAVAILABLE|TIMEOUT|DEADLINE|DOWNSTREAM|SUBREQUEST")
 _CRASH_WORDS = re.compile("(?i)cannot return null|internal (server )?error|unexpected error")
 # With a path, these say that a resolver returned what does not fit the schema. Without, that a variable does not.
@@ -22,10 +30,14 @@ _MISFIT_WORDS = re.compile(
 )
 
 
-def reply_of(response: Response, operation: StoredOperation) -> Reply:
-    answer = outcomes.reply_of(response, "json", []).value
+def reply_of(response: Response, operation: StoredOperation, refusal_codes: Iterable[str]) -> Reply:
+    # Some servers answer 400 whenever the data is null, whatever has run.
+    bad_request = response.status == HTTPStatus.BAD_REQUEST
+    answer = evidence_of(response) if bad_request else outcomes.reply_of(response, "json", []).value
     data, errors = (answer.get("data"), answer.get("errors") or []) if isinstance(answer, dict) else (None, [])
     well_formed = isinstance(errors, list) and all(isinstance(error, dict) for error in errors)
+    if bad_request and not (well_formed and errors):
+        raise outcomes.status_error(response)
     if not (well_formed and (isinstance(data, dict) or (data is None and errors))):
         raise outcomes.unexpected_reply(response, "The reply is not a GraphQL response.")
     if not errors:
@@ -33,24 +45,31 @@ def reply_of(response: Response, operation: StoredOperation) -> Reply:
     answered = [value is not None for name, value in (data or {}).items() if name != "__typename"]
     if data and answered and (any if operation.is_query else all)(answered):
         return Reply(data | {ERRORS: errors}, truncated=f"some fields failed and are null; see {ERRORS}")
-    raise _failure(response, answer, operation, partly_done=any(answered))
+    raise _failure(response, answer, operation, any(answered), set(map(_spelt, refusal_codes)))
 
 
-def _failure(response: Response, answer: dict[str, Any], operation: StoredOperation, partly_done: bool) -> AdapterError:
+def _failure(
+    response: Response, answer: dict[str, Any], operation: StoredOperation, partly_done: bool, own_refusals: set[str]
+) -> AdapterError:
     errors = answer["errors"]
     said: dict[str, Any] = {"status": response.status, "body": answer}
     codes = set(map(_code, errors))
     paths = [error["path"] for error in errors if isinstance(error.get("path"), list)]
+    started = bool(paths) or answer.get("data") is not None
     # Null data also hides the result of a field that ran before the one that failed.
-    ran = partly_done or any(len(path) > 1 for path in paths) or (bool(paths) and len(operation.fields) != 1)
+    ran = partly_done or any(len(path) > 1 for path in paths) or (started and len(operation.fields) != 1)
     if ran and not operation.is_query:
         return ServiceFault("The mutation ran, at least in part, and then failed.", transient=False, **said)
     if codes <= _LOGIN_CODES:
         return AuthenticationRefused("The service did not accept the credential.", **said)
-    if codes <= _THROTTLE_CODES and (operation.is_query or not paths):
+    if codes <= _THROTTLE_CODES and (operation.is_query or not started):
         return Throttled("The service is getting too many requests.", retry_after=response.retry_after, **said)
-    if any(map(_is_a_crash, errors)):
+    if any(_is_a_crash(error) for error in errors if _code(error) not in own_refusals):
         return ServiceFault("The service failed while it ran the operation.", **said)
+    # A reply has no `data` if the request was invalid. Some servers give null, and point to the mistake in the text.
+    invalid = not started and ("data" not in answer or all(error.get("locations") for error in errors))
+    if not (operation.is_query or invalid or codes <= _REFUSAL_CODES | own_refusals):
+        return ServiceFault("The mutation reported an error, perhaps after it had acted.", transient=False, **said)
     return BusinessRefusal("The service refused the operation.", **said)
 
 
@@ -62,4 +81,8 @@ def _is_a_crash(error: dict[str, Any]) -> bool:
 
 def _code(error: dict[str, Any]) -> str:
     more = error["extensions"] if isinstance(error.get("extensions"), dict) else {}
-    return str(more.get("code") or more.get("classification") or error.get("type") or "").upper()
+    return _spelt(str(more.get("code") or more.get("classification") or error.get("type") or ""))
+
+
+def _spelt(code: str) -> str:
+    return code.upper().replace("-", "_")

@@ -21,7 +21,8 @@ class GraphqlFormat(Format):
 
     def recognises(self, source: Source) -> bool:
         named = source.name.lower().endswith((".graphql", ".graphqls", ".gql")) and not source.fetched
-        written = _SCHEMA_LANGUAGE.search(source.data.removeprefix(codecs.BOM_UTF8))
+        # Another kind of description may quote a schema in its prose.
+        written = _SCHEMA_LANGUAGE.search(source.data.removeprefix(codecs.BOM_UTF8)) and "info" not in source.document
         return bool(_introspection(source) or named or written)
 
     def read(self, source: Source, config: Config) -> Description:

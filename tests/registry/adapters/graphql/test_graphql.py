@@ -1,4 +1,5 @@
 import codecs
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -48,7 +49,7 @@ def subject(service):
         service,
         success=run(order, {"id": "A1"}, expect={"order": {"status": "SHIPPED"}}),
         bad_parameter=run("{ leak }", {"other": 1}, input_schema=anything),
-        refusal=run('mutation { fail(message: "period closed") }', expect="period closed"),
+        refusal=run('mutation { fail(message: "period closed", code: "BAD_USER_INPUT") }', expect="period closed"),
         slow=run("mutation { slow }"),
         dropped=run("mutation { dropped }"),
         oversized=run("{ large }"),
@@ -117,6 +118,9 @@ def test_a_partial_result_comes_with_its_errors(driver):
         ('{ fail(message: "no", code: "THROTTLED") }', Throttled, 0),
         ('mutation { fail(message: "no", code: "INTERNAL_SERVER_ERROR") }', ServiceFault, 0),
         ("mutation { close }", ServiceFault, 0),
+        ('mutation { fail(message: "no", code: "FORBIDDEN") }', BusinessRefusal, 0),
+        ('mutation { fail(message: "no", code: "ECONNRESET") }', ServiceFault, 0),
+        ('mutation { refund(order: "unmailed", amount: 5) { id } }', ServiceFault, 1),
         ('mutation { refund(order: "broken", amount: 5) { receipt } }', ServiceFault, 1),
         (REFUND[:-1] + 'fail(message: "no", code: "UNAUTHENTICATED") }', ServiceFault, 1),
         (REFUND[:-1] + "close }", ServiceFault, 1),
@@ -125,6 +129,28 @@ def test_a_partial_result_comes_with_its_errors(driver):
 def test_errors_in_a_200_are_a_refusal_only_if_nothing_can_have_run(driver, query, kind, refunds):
     error = driver.error(run(query))
     assert (type(error), error.status, len(SHOP.refunds)) == (kind, 200, refunds) and error.body["errors"]
+
+
+def test_the_services_own_refusal_codes_mean_that_nothing_was_done(service, driver):
+    case = run('mutation { fail(message: "no", code: "no-funds") }')
+    assert driver.error(case).may_have_acted
+    assert type(driver.error(replace(case, config=service.config | {"refusal_codes": ["no-funds"]}))) is BusinessRefusal
+
+
+@pytest.mark.parametrize(
+    ("status", "reply", "acted"),
+    [
+        (200, {"data": None, "errors": [{"message": "Something went wrong, perhaps a timeout"}]}, True),
+        (200, {"data": {"refund": None}, "errors": [{"message": "No", "locations": [{"line": 1}]}]}, True),
+        (200, {"data": {"refund": None}, "errors": [{"message": "No", "extensions": {"code": "THROTTLED"}}]}, True),
+        (400, {"data": None, "errors": [{"message": "No", "path": ["refund", "id"]}]}, True),
+        (400, {"errors": [{"message": "Unknown field"}]}, False),
+        (403, {"message": "No"}, False),
+    ],
+)
+def test_other_servers_ways_of_saying_that_a_mutation_had_started(service, driver, status, reply, acted):
+    error = driver.error(run(REFUND, config=scripted(service, Answer(status=status, json=reply))))
+    assert (error.may_have_acted, error.status) == (acted, status)
 
 
 @pytest.mark.parametrize("reply", [{}, [], {"data": None}, {"data": 1}, {"errors": "no"}])
@@ -172,3 +198,8 @@ def test_a_schemas_file_gives_what_introspection_does(service, store):
 def test_a_flawed_schema_is_refused_with_the_cause(store, data, cause):
     with pytest.raises(InvalidInput, match=cause):
         previewed(data, name="api.graphql")
+
+
+def test_an_openapi_description_that_quotes_a_schema_is_not_taken_for_one(store):
+    text = b"openapi: 3.0.3\ninfo:\n  description: |\n    type Query {\npaths: {/orders: {get: {}}}\n"
+    assert previewed(text, name="api.yaml").adapter == "http"
