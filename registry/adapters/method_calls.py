@@ -14,7 +14,7 @@ from registry.adapters.errors import AdapterError, AuthenticationRefused, Busine
 from registry.adapters.http import config_schemas, outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.placeholders import declaration_problems, sole_name
-from registry.adapters.remote_calls import Path
+from registry.adapters.remote_calls import Path, names_a_crash
 
 _CODES = {"type": "array", "items": {"type": "integer"}}
 
@@ -92,7 +92,7 @@ class MethodCalls(OverHttp):
         said: dict[str, Any] = {"status": response.status, "body": body}
         if code in self.config.get("login_codes", ()):
             return AuthenticationRefused("The service did not accept the credential.", **said)
-        if crashed and code not in self.config.get("refusal_codes", ()):
+        if (crashed or names_a_crash(code)) and code not in self.config.get("refusal_codes", ()):
             return ServiceFault("The service failed while it ran the method.", **said)
         return BusinessRefusal("The service refused the call.", **said)
 

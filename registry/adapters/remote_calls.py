@@ -13,6 +13,15 @@ from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSen
 Path = tuple[str | int, ...]
 
 _NOT_XML_TEXT = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_CRASH_CODES = re.compile(
+    r"(?i)^5\d\d$|^(server|receiver|system)$|(server|system).?(error|fault|exception)|internal|unexpected|unhandled"
+    r"|unknown.?(error|exception)|runtime|timed?.?out|deadline|(service|server).?unavailable|bad.?gateway"
+)
+
+
+def names_a_crash(code: Any) -> bool:
+    """Whether a service's own fault code tells of a failure, which may have come after it acted."""
+    return bool(_CRASH_CODES.search(str(code)))
 
 
 def refused(path: Path, cause: str) -> InvalidInput:

@@ -13,6 +13,8 @@ from registry.adapters.method_calls import ARGUMENTS, METHOD, MethodCalls, fille
 
 # The specification's "internal error", and the range that it keeps for a server's own errors.
 _CRASHES = (-32603, *range(-32099, -31999))
+# The request could not be read, or names no method that takes these arguments.
+_NEVER_RAN = (-32700, -32600, -32601, -32602)
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json"}
 
 
@@ -36,7 +38,8 @@ class JsonRpcAdapter(MethodCalls):
         # The id is null if the server could not read the request. A proxy's own error has none.
         error = answer.get("error") if answer.get("id", "") in (identifier, None) else None
         if isinstance(error, dict) and isinstance(code := error.get("code"), int):
-            raise self.fault(code, error, response, crashed=code in _CRASHES)
+            doubtful = answer["id"] is None or response.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+            raise self.fault(code, error, response, crashed=code not in _NEVER_RAN if doubtful else code in _CRASHES)
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
             raise outcomes.status_error(response)
         if answer.get("id") != identifier or error is not None or "result" not in answer:

@@ -102,7 +102,8 @@ class SoapAdapter(OverHttp):
         call = self._call(attempt)
         with sending_params():
             body, headers = request_of(call, attempt, self.config["base_url"])
-        return replies.reply_of(self.post(attempt, body, headers), call, self.config, self.limits.reply_bytes)
+        response = self.post(attempt, body, headers)
+        return replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt.deadline)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         if path:

@@ -6,6 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from reach_base import exact_json
+from reach_base.deadline import Deadline
+from registry.adapters.errors import NoAnswer
 from registry.adapters.http.content import Unexpected
 from registry.adapters.soap.standard_schemas import ENCODING, XSI
 from registry.adapters.soap.types import TEXT_KEY, TYPE_KEY, Form, Record, Types, local_name
@@ -21,17 +23,19 @@ _PLUMBING = re.compile(rf"\{{({re.escape(XSI)}|http://schemas\.xmlsoap\.org/soap
 
 
 class Reader:
-    """For one reply. Its methods raise `Unexpected`."""
+    """For one reply. Its methods raise `Unexpected`, or `NoAnswer` at the deadline."""
 
-    def __init__(self, types: Types, envelope: Any, encoded: bool, limit: int) -> None:
+    def __init__(self, types: Types, envelope: Any, encoded: bool, limit: int, deadline: Deadline) -> None:
         self._types = types
         # SOAP encoding may write a value once and point to it, any number of times.
         self._targets = {f"#{node.get('id')}": node for node in envelope.iterfind(".//*[@id]")} if encoded else {}
         self._room = limit
+        self._deadline = deadline
 
     def value(self, node: Any, declared: Any = None, depth: int = 0) -> Any:
         node = self._targets.get(node.get("href"), node)
-        self._spend(4 + len(local_name(node)) + len(node.text or "") + sum(map(len, node.values())), depth)
+        texts = [local_name(node), node.text, *(child.tail for child in node), *map(local_name, node.keys())]
+        self._spend(4 + sum(map(len, filter(None, texts + node.values()))), depth)
         if node.get(f"{{{XSI}}}nil") in ("true", "1"):
             return None
         kind = self._kind(node, declared)
@@ -101,3 +105,5 @@ class Reader:
             raise Unexpected(f"is nested more than {MAX_DEPTH} levels deep, or refers to itself")
         if self._room < 0 and self._targets:
             raise Unexpected("has references that expand beyond the limit for a reply")
+        if self._targets and self._deadline.passed():
+            raise NoAnswer("The reply's references could not be followed in time.", code="timeout")

@@ -7,13 +7,14 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
 
+from reach_base.deadline import Deadline
 from reach_base.http.messages import Response
 from reach_base.problems import InvalidInput
 from registry.adapters.base import Config, Reply
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault
 from registry.adapters.http import outcomes
 from registry.adapters.http.content import Unexpected
-from registry.adapters.remote_calls import declared_charset
+from registry.adapters.remote_calls import declared_charset, names_a_crash
 from registry.adapters.soap.documents import parse
 from registry.adapters.soap.reading import Reader
 from registry.adapters.soap.requests import ENVELOPES
@@ -23,11 +24,9 @@ from registry.adapters.soap.wsdl import Call
 HEADERS_KEY = "@headers"
 
 _LOGIN_CODES = {"FailedAuthentication", "InvalidSecurity", "InvalidSecurityToken", "FailedCheck"}
-# The server's own failure, which may have come after it acted.
-_CRASH_CODES = {"Server", "Receiver", "InternalServiceFault", ""}
 
 
-def reply_of(response: Response, call: Call, config: Config, limit: int) -> Reply:
+def reply_of(response: Response, call: Call, config: Config, limit: int, deadline: Deadline) -> Reply:
     envelope, left_out = envelope_of(response)
     body = None if envelope is None else envelope.find("{*}Body")
     fault = None if body is None else body.find(body.tag.removesuffix("Body") + "Fault")
@@ -39,7 +38,7 @@ def reply_of(response: Response, call: Call, config: Config, limit: int) -> Repl
     try:
         if body is None:
             raise Unexpected("is not a SOAP envelope")
-        reader = Reader(call.types, envelope, call.encoded, limit)
+        reader = Reader(call.types, envelope, call.encoded, limit, deadline)
         if fault is not None:
             raise _error(fault, reader, call, config, response.status)
         return Reply(_result(envelope, body, reader, call), truncated=left_out)
@@ -113,7 +112,9 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int) 
         return AuthenticationRefused("The service did not accept the credential.", **said)
     # Many toolkits blame the server for every fault. One that the WSDL declares is an answer, not a crash.
     declared = detail is not None and any(local_name(node) in call.fault_names for node in detail)
-    if steps[0] in _CRASH_CODES and not declared and not _listed(steps, config.get("refusal_codes", ())):
+    crashed = not declared and (not steps[0] or names_a_crash(steps[0]))
+    # A fault comes with 400 or 500. A higher status is a proxy's, which cannot know what the service did.
+    if (crashed or status > HTTPStatus.INTERNAL_SERVER_ERROR) and not _listed(steps, config.get("refusal_codes", ())):
         return ServiceFault("The service failed while it ran the operation.", **said)
     return BusinessRefusal("The service refused the operation.", **said)
 

@@ -86,10 +86,11 @@ def _header_values(call: Call, attempt: Attempt) -> dict[str, Any]:
 
 
 def _write_undeclared(parent: Any, name: str, value: Any) -> None:
-    if not QUALIFIED.fullmatch(name):
-        raise refused(("headers", name), "is not a valid name for an element")
     for item in value if isinstance(value, list) else [value]:
-        node = etree.SubElement(parent, name)
+        try:
+            node = etree.SubElement(parent, name)
+        except ValueError:
+            raise refused(("headers", name), "is not a valid name for an element") from None
         if isinstance(item, Mapping):
             for field, inner in item.items():
                 _write_undeclared(node, f"{{{etree.QName(name).namespace}}}{field}", inner)

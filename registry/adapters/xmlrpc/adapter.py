@@ -18,8 +18,10 @@ from registry.adapters.xmlrpc import messages
 
 # Internal, application, system and transport errors, by the fault code convention that servers share.
 _CRASHES = (-32603, -32500, -32400, -32300)
-# How Python's servers report an exception that nothing caught.
-_UNCAUGHT = re.compile(r"<(class|type) '|Traceback \(most recent call last\)")
+# How the servers of Python, Ruby and Java report an exception that nothing caught.
+_UNCAUGHT = re.compile(
+    r"<(class|type) '|Traceback \(most recent call last\)|Uncaught exception|Failed to invoke method|javax?\.[a-z]+\."
+)
 
 
 class XmlRpcAdapter(MethodCalls):

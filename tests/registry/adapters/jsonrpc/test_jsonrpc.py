@@ -112,14 +112,19 @@ def test_an_errors_code_says_whether_the_service_may_have_acted(service, driver,
     assert type(error) is kind and "code" in error.body
 
 
-def failed(status):
-    return lambda request: Answer(status=status, json={"id": request.json()["id"], "error": {"code": 9}})
+def failed(status, code=9):
+    return lambda request: Answer(status=status, json={"id": request.json()["id"], "error": {"code": code}})
 
 
 @pytest.mark.parametrize(
     ("reply", "kind"),
     [
-        (failed(500), BusinessRefusal),
+        (failed(500), ServiceFault),
+        (failed(500, -32601), BusinessRefusal),
+        (failed(200, 500), ServiceFault),
+        (failed(409), BusinessRefusal),
+        (Answer(json={"id": None, "error": {"code": 9}}), ServiceFault),
+        (Answer(json={"id": None, "error": {"code": -32700}}), BusinessRefusal),
         (failed(429), Throttled),
         (Answer(status=502, json={"error": {"code": 502}}), ServiceFault),
         (Answer(json={"jsonrpc": "2.0", "id": "another", "result": 1}), ServiceFault),

@@ -6,14 +6,25 @@ from decimal import Decimal
 import pytest
 from lxml import etree
 
+from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
 from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault
 from registry.adapters.soap import ADAPTER
+from registry.adapters.soap.requests import ENVELOPES
 from registry.models import Service
 from tests.support import cast
 from tests.support.contract import Contract
 from tests.support.contract_calls import Driver
-from tests.support.remote_calls import apply_example, import_all, register, run_behind_http, subject_at, through_gate
+from tests.support.http_service import Answer
+from tests.support.remote_calls import (
+    apply_example,
+    import_all,
+    register,
+    run_behind_http,
+    scripted,
+    subject_at,
+    through_gate,
+)
 from tests.support.soap_shop import soap_shop
 from tests.support.subjects import SECRET, Case
 
@@ -135,6 +146,24 @@ def test_what_does_not_fit_the_wsdl_is_refused_unsent(driver, order, cause):
 def test_a_servers_fault_is_a_refusal_only_if_it_is_declared(service, driver, fault, codes, kind):
     error = driver.error(act(fault, config=service.config | {"refusal_codes": codes}))
     assert (type(error), error.status, error.body["message"]) == (kind, 500, "period closed")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "acted"),
+    [(500, "NoFunds", False), (500, "UNKNOWN_EXCEPTION", True), (500, "SERVER", True), (504, "Client", True)],
+)
+def test_a_fault_of_the_services_own_or_a_proxys_may_be_a_crash(service, driver, status, code, acted):
+    fault = f"<s:Fault><faultcode>s:{code}</faultcode></s:Fault>"
+    body = f'<s:Envelope xmlns:s="{ENVELOPES["1.1"]}"><s:Body>{fault}</s:Body></s:Envelope>'
+    described = driver.adapter(service.config).discover(None, Deadline.after(20))
+    config = scripted(service, Answer(status=status, body=body)) | described
+    assert driver.error(act("pay", config=config)).may_have_acted is acted
+
+
+def test_a_field_that_cannot_name_an_element_is_refused_unsent(driver):
+    before = driver.received()
+    error = driver.error(call("Whose", {"origin": {"m²": 1}}, {"{urn:trace}Origin": "{origin}"}))
+    assert (error.code, driver.received()) == ("invalid_params", before)
 
 
 def test_asking_the_service_gives_capabilities_that_work(service, store):

@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from lxml import etree
 
+from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
 from registry.adapters.base import Attempt
-from registry.adapters.errors import BusinessRefusal
+from registry.adapters.errors import BusinessRefusal, NoAnswer
 from registry.adapters.soap import ADAPTER
+from registry.adapters.soap.reading import Reader
 from registry.adapters.soap.requests import request_of
 from registry.adapters.soap.wsdl import wsdl_of
 from registry.importers import Source, preview, read_file
@@ -136,6 +138,14 @@ def test_references_are_followed_but_not_without_end(service):
     assert read(twice(0, 1) + '<m id="1">5</m>').value == {"return": [5, 5]}
     assert "refers to itself" in read(twice(0, 0)).message
     assert "expand beyond" in read("".join(twice(level, level + 1) for level in range(40))).message
+    mixed = f'<m id="8"><b/>{"x" * 10_000}</m>'
+    assert "expand beyond" in read("".join(twice(level, level + 1) for level in range(8)) + mixed).message
+
+
+def test_references_are_not_followed_past_the_deadline():
+    root = etree.fromstring('<r><a href="#0"/><m id="0"/></r>')
+    with pytest.raises(NoAnswer, match="in time"):
+        Reader(wsdl_of({"wsdl": wsdl()}).types, root, True, 10**9, Deadline.after(0)).value(root)
 
 
 def test_a_reply_keeps_every_digit_and_whatever_the_wsdl_lacks(service):

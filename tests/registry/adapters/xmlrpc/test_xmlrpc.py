@@ -118,7 +118,15 @@ def test_a_value_that_would_change_on_the_way_is_refused_unsent(driver, params):
 
 @pytest.mark.parametrize(
     ("case", "kind"),
-    [(call("crash"), ServiceFault), (call("refuse", {}, [-32603]), ServiceFault), (call("refuse"), BusinessRefusal)],
+    [
+        (call("crash"), ServiceFault),
+        (call("refuse", {}, [-32603]), ServiceFault),
+        (call("refuse", {}, [0, "Failed to invoke method pay in class Till: null"]), ServiceFault),
+        (call("refuse", {}, [2, "Uncaught exception divided by 0 in method pay"]), ServiceFault),
+        (call("refuse", {}, ["Server", "Illegal division by zero"]), ServiceFault),
+        (call("refuse", {}, [500]), ServiceFault),
+        (call("refuse"), BusinessRefusal),
+    ],
 )
 def test_an_uncaught_exception_is_not_a_refusal(driver, case, kind):
     assert type(driver.error(case)) is kind
