@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -29,6 +30,7 @@ from registry.adapters.http.config_schemas import SERVICE, text
 from registry.adapters.http.credential_schemas import CREDENTIALS
 from registry.adapters.http.requests import checked_credential
 from registry.adapters.http.values import scalar_text
+from registry.adapters.payloads import too_large
 from registry.adapters.remote_calls import before_sending, sending_params
 
 # How soon a method that the server has changed is noticed.
@@ -106,7 +108,7 @@ class GrpcAdapter(OverHttp):
                     raise InvalidInput(Problem(missing[0], "is required"))
             if attempt.deadline.passed():
                 raise NotSent("The time ran out before the call was sent.", code="timeout")
-            return _reply(method, calls.unary(name, request.SerializeToString()))
+            return _reply(method, calls.unary(name, request.SerializeToString()), self.limits.reply_bytes)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         with self._calls(Attempt({}, {}, deadline, read_only=True, login=login)) as calls:
@@ -164,9 +166,12 @@ class GrpcAdapter(OverHttp):
         return known[1]
 
 
-def _reply(method: Any, data: bytes) -> Reply:
+def _reply(method: Any, data: bytes, limit: int) -> Reply:
     try:
         message = GetMessageClass(method.output_type).FromString(data)
+        # An empty message takes two bytes, and becomes an object with all of its fields.
+        if any(size > limit for size in accumulate(values.default_sizes(message))):
+            raise too_large("The reply, with its fields' defaults,", limit)
         whole = message.ByteSize()
         message.DiscardUnknownFields()
         left_out = "fields that the service's descriptors lack" if message.ByteSize() < whole else None

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -52,6 +52,17 @@ def value_of(message: Message) -> Any:
         descriptor_pool=descriptor.file.pool,
     )
     return _message(plain, descriptor, _received, ())
+
+
+def default_sizes(message: Any) -> Iterator[int]:
+    """For each message in it, about how much `value_of` adds for the fields that were not sent."""
+    sent = dict(message.ListFields())
+    yield sum(len(each.name) + 5 for each in message.DESCRIPTOR.fields if not (each in sent or each.has_presence))
+    for field, value in sent.items():
+        if field.message_type:
+            items = value.values() if is_map(field) else value if field.is_repeated else [value]
+            for item in items:
+                yield from default_sizes(item) if isinstance(item, Message) else ()
 
 
 def is_one_value(descriptor: Descriptor) -> bool:

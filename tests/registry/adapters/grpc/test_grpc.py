@@ -271,3 +271,7 @@ def test_a_file_that_is_not_a_whole_descriptor_set_says_what_to_do(descriptor_se
     ):
         with pytest.raises(InvalidInput, match=cause):
             previewed(data)
+
+
+def test_a_small_reply_cannot_grow_past_the_limit_by_its_defaults(driver):
+    assert driver.error(call("Echo", {"parts": [{}] * 1000})).code == "reply_too_large"
