@@ -32,6 +32,7 @@ class HttpChannel:
         self._lock = threading.Lock()
 
     def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
+        writes = message.get("method") == "tools/call" and not attempt.read_only
         # As a write, it follows no redirect, so a wrong URL shows before any tool is called.
         attempt = self._latest = replace(attempt, read_only=False)
         with self._lock:
@@ -39,7 +40,7 @@ class HttpChannel:
                 raise NotSent("The session has ended.", code="session_ended")
             self._running += 1
         try:
-            return self._exchange(message, attempt, headers)
+            return self._exchange(message, attempt, headers, writes)
         finally:
             with self._lock:
                 self._running -= 1
@@ -49,7 +50,7 @@ class HttpChannel:
         self.usable = False
         self._leave_if_done()
 
-    def _exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
+    def _exchange(self, message: Message, attempt: Attempt, headers: dict[str, str], writes: bool) -> Message:
         def answers(other: Message) -> bool:
             if reply := answer_to(other):
                 with suppress(AdapterError):
@@ -63,9 +64,15 @@ class HttpChannel:
             attempt, "POST", "", _HEADERS | self._session | headers, exact_json.dumps(message)
         )
         response = self._service.send(replace(request, enough=events.feed), attempt)
+        # The newer revision gives some errors these statuses, even when a tool raises them halfway through.
+        if writes and response.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
+            answer = parsed(response.body)
+            if is_answer(answer) and answer.get("id") == message["id"]:
+                return answer
         if response.status == HTTPStatus.NOT_FOUND and self._session:
             self.usable, self._session = False, {}
-            raise NotSent("The server has ended the session.", code="session_ended")
+            if not writes:
+                raise NotSent("The server has ended the session.", code="session_ended")
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
             raise outcomes.status_error(response)
         if message.get("method") == "initialize" and "mcp-session-id" in response.headers:

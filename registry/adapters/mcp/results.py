@@ -7,11 +7,12 @@ from reach_base import exact_json
 from registry.adapters import payloads
 from registry.adapters.base import Attempt
 from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault
-from registry.adapters.mcp.messages import METHOD_NOT_FOUND, Message
+from registry.adapters.mcp.messages import Message
 from registry.adapters.mcp.session import ErrorAnswer, unusable
 
-# The request could not be read or routed. "Invalid params" is not here: servers also say it of a tool's own output.
-_NEVER_RAN = (-32700, -32600, METHOD_NOT_FOUND, -32020, -32022)
+# The request's text, headers or revision were wrong. "Invalid request", "method not found" and "invalid params" are not
+# here: servers also say them when a tool's question to the client is declined, or its output does not fit.
+_NEVER_RAN = (-32700, -32020, -32022)
 _INTERNAL_ERROR = -32603
 
 

@@ -48,6 +48,10 @@ class Line(BaseModel):
     parts: list["Line"] = []
 
 
+class Receipt(BaseModel):
+    wanted: bool
+
+
 class Shop:
     def __init__(self):
         self.calls, self.revisions = [], set()
@@ -70,6 +74,8 @@ class Shop:
         async def misbehave(how: str, ctx: Context) -> str:
             self.calls.append(how)
             await anyio.sleep(30 * (how == "slow"))
+            if how == "ask":
+                await ctx.elicit("Send a receipt?", Receipt)
             said = {"large": "x" * REPLY_CAP, "closed": "period closed"}.get(how, ctx.headers["authorization"])
             if how in ("closed", "leak in error"):
                 raise ToolError(said)
@@ -167,6 +173,11 @@ class TestContract(Contract):
                 numbers=echo,
                 leaks=(misbehaving("leak"), misbehaving("leak in error")),
             )
+
+    def test_a_write_that_stops_at_a_question_may_have_acted(self, subject, driver, running_shop):
+        case = Case(subject.slow.endpoint | {"errors_change_nothing": False}, {"how": "ask"})
+
+        assert (driver.error(case).may_have_acted, running_shop.calls[-1]) == (True, "ask")
 
     def test_the_revision_that_is_spoken(self, subject, driver, running_shop):
         driver.reply(subject.success)
@@ -304,7 +315,9 @@ def test_events_do_not_depend_on_how_the_stream_is_cut(end, cuts):
 @pytest.mark.parametrize(
     ("answer", "kind"),
     [
-        ({"error": {"code": -32601, "message": "No such method"}}, BusinessRefusal),
+        ({"error": {"code": -32020, "message": "A header does not match"}}, BusinessRefusal),
+        (lambda identifier: Answer(status=400, json={"id": identifier, "error": {"code": -32602}}), ServiceFault),
+        (Answer(status=400, json={"id": None, "error": {"code": -32600}}), BusinessRefusal),
         ({"error": {"code": -32602, "message": "Output validation error"}}, ServiceFault),
         ({"error": {"code": -32603, "message": "Crashed"}}, ServiceFault),
         ({"result": {"resultType": "input_required", "requestState": "x"}}, ServiceFault),
@@ -318,6 +331,22 @@ def test_a_write_is_known_to_have_done_nothing_only_if_it_never_ran(scripted, an
     script(scripted, answer)
 
     assert (type(scripted.driver.error(ANY)), len(calls_at(scripted))) == (kind, 1)
+
+
+@pytest.mark.parametrize(("action", "again"), [("read", True), ("write", False)])
+def test_only_a_read_is_repeated_when_its_session_ends_under_it(scripted, action, again):
+    def respond(request):
+        message = request.json()
+        if message["method"] == "tools/call":
+            return Answer(status=404)
+        result = {"protocolVersion": "2025-11-25", "tools": [{"name": "any"}]}
+        return Answer(json={"id": message.get("id"), "result": result}, headers={"Mcp-Session-Id": "S1"})
+
+    scripted.on("POST", "/", respond)
+
+    error = scripted.driver.error(replace(ANY, action=action))
+
+    assert (isinstance(error, NotSent), error.transient, error.may_have_acted) == (again, again, False)
 
 
 def test_a_failure_to_list_tools_is_a_call_that_was_not_sent(scripted):
