@@ -73,10 +73,11 @@ class A2aAdapter(OverHttp):
 
     def execute(self, attempt: Attempt) -> Reply:
         if _COLLECTS in attempt.endpoint:
-            task = self._collect(attempt.params["task_id"], attempt)
+            looks = [self._collect(attempt.params["task_id"], attempt)]
         else:
-            task = self._after_a_moment(self._hand_over(attempt), attempt)
-        return Reply(tasks.checked(task, attempt.endpoint.get("conversation", False)))
+            looks = self._for_a_moment(self._hand_over(attempt), attempt)
+        worked = any(look["state"] == "working" for look in looks)
+        return Reply(tasks.checked(looks[-1], attempt.endpoint.get("conversation", False), worked))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         """Asks for a task that does not exist, which tries the URL, the interface and the credential."""
@@ -110,16 +111,17 @@ class A2aAdapter(OverHttp):
                 error.transient = False
             raise
 
-    def _after_a_moment(self, task: dict[str, Any], attempt: Attempt) -> dict[str, Any]:
-        """Never fails: the task must be put on record, and the job that follows it asks again."""
+    def _for_a_moment(self, task: dict[str, Any], attempt: Attempt) -> list[dict[str, Any]]:
+        """The task at each look. Never fails: it must be put on record, and the job that follows it asks again."""
+        looks = [task]
         moment = attempt.deadline.within(min(QUICK_SECONDS, attempt.deadline.remaining() / 2))
         with suppress(AdapterError):
             for pause in QUICK_PAUSES:
-                if task["state"] not in tasks.UNDER_WAY or moment.remaining() < pause:
+                if looks[-1]["state"] not in tasks.UNDER_WAY or moment.remaining() < pause:
                     break
                 time.sleep(pause)
-                task = self._collect(task["task_id"], replace(attempt, deadline=moment))
-        return task
+                looks.append(self._collect(task["task_id"], replace(attempt, deadline=moment)))
+        return looks
 
     def _collect(self, task_id: str, attempt: Attempt) -> dict[str, Any]:
         try:

@@ -32,12 +32,12 @@ def summary_of(answer: Any) -> dict[str, Any]:
     raise ServiceFault("The reply is neither a task nor a message.", code="unexpected_reply", transient=False)
 
 
-def checked(task: dict[str, Any], conversation: bool) -> dict[str, Any]:
+def checked(task: dict[str, Any], conversation: bool, worked: bool) -> dict[str, Any]:
     """No error from here is transient, as the task has been accepted."""
     state = task["state"]
     if state in (*UNDER_WAY, "completed") or (state == "input_required" and conversation):
         return task
-    if state == "rejected" and not task["artifacts"]:
+    if state == "rejected" and not (worked or task["artifacts"]):
         raise BusinessRefusal("The agent rejected the task.", body=task)
     message, code = _ENDINGS.get(state, ("The agent's task is in a state that is not known.", "unexpected_reply"))
     raise ServiceFault(message, code=code, transient=False, body=task)

@@ -239,6 +239,14 @@ def test_a_task_that_is_lost_or_rejected_later_may_have_done_some_work(scripted,
     assert (ended["status"], ended["error"]["code"], len(sends_at(scripted))) == ("unknown", code, 1)
 
 
+def test_a_task_that_is_rejected_just_after_it_was_seen_working_may_have_done_some_work(scripted, monkeypatch):
+    monkeypatch.setattr("registry.adapters.a2a.adapter.QUICK_SECONDS", 10)
+    scripted.on("POST", "/", task_in("WORKING"), task_in("REJECTED"))
+
+    with closing(Driver(A2aAdapter, Subject({"base_url": scripted.url}, None))) as driver:
+        assert driver.error(told("x")).may_have_acted
+
+
 def test_a_reply_that_is_no_task_is_not_a_result(scripted):
     scripted.on("POST", "/", lambda request: Answer(json={"id": request.json()["id"], "result": {"ok": True}}))
 
