@@ -177,6 +177,7 @@ class BrowserAdapter(OverHttp):
         try:
             return _outcome(done, visit, traffic)
         except AdapterError as error:
+            error.body = Scrubber(sessions.secrets_set_by(traffic.cookies))(error.body)
             raise traffic.effects.meaning_of(error) from None
 
 

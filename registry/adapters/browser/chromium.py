@@ -76,7 +76,7 @@ class Chromium:
             self._tasks.add(closing := asyncio.create_task(self._close(opening)))
             closing.add_done_callback(self._tasks.discard)
 
-    async def _new_context(self, options: dict[str, Any]) -> BrowserContext:
+    async def _new_context(self, options: dict[str, Any], again: bool = True) -> BrowserContext:
         async with self._changing:
             if not (self._browser and self._browser.is_connected()):
                 await self._shut_down()
@@ -85,9 +85,11 @@ class Chromium:
         try:
             return await browser.new_context(**options)
         except Exception:
-            # Playwright raises a bare `Exception` once its driver is gone, and still calls the browser connected.
+            # Playwright raises a bare `Exception` once its driver is gone, and is slow to notice any crash.
             self._browser = None if self._browser is browser else self._browser
-            raise NotSent("Chromium has stopped working, and will be started again.", code="browser_failed") from None
+        if not again:
+            raise NotSent("Chromium has stopped working, and will be started again.", code="browser_failed")
+        return await self._new_context(options, again=False)
 
     async def _close(self, opening: asyncio.Task[BrowserContext]) -> None:
         with suppress(Exception):

@@ -15,6 +15,8 @@ class Effects:
     submissions: int = 0
     # Something was done that a site may act on without any such request, as through a link.
     touched: bool = False
+    # A request has left since then.
+    followed: bool = False
     # The steps have gone on past something that may have acted, so no later refusal can be about that.
     lasting: bool = False
 
@@ -22,15 +24,17 @@ class Effects:
         self.posts += posting
         self.submissions += submits
         self.touched |= self.acts_by_looking
+        self.followed |= self.touched
 
     def going_on(self) -> None:
-        self.lasting |= bool(self.submissions) or (self.acts_by_looking and self.touched)
+        self.lasting |= bool(self.submissions) or self.followed
 
     def turned_away(self, submits: bool = True) -> None:
         """The site did not take what was sent last."""
         self.posts = max(0, self.posts - 1)
-        self.submissions = max(0, self.submissions - submits)
-        self.touched = False
+        if submits:
+            self.submissions = max(0, self.submissions - 1)
+            self.touched = self.followed = False
 
     def meaning_of(self, error: AdapterError) -> AdapterError:
         """The error as it holds for the whole visit, and not only for one request or step."""

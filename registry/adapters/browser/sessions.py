@@ -41,5 +41,15 @@ def secret_values(items: Iterable[Mapping[str, Any]]) -> list[str]:
     ]
 
 
+def secrets_set_by(lines: Iterable[str]) -> list[str]:
+    """In Set-Cookie lines."""
+    cookies = []
+    for line in lines:
+        pair, *attributes = (part.strip() for part in line.split(";"))
+        name, _, value = pair.partition("=")
+        cookies.append({"name": name, "value": value.strip('"'), "httpOnly": "httponly" in map(str.lower, attributes)})
+    return secret_values(cookies)
+
+
 def _names_a_session(name: str) -> bool:
     return looks_secret(name) or any(word in in_words(name) for word in ("sess", "sid", "auth", "token", "jwt"))

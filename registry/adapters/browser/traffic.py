@@ -49,6 +49,8 @@ class Traffic:
         self.kept_from: dict[str, None] = {}
         # Requests with an unsafe method: those that have come, and those that are still out.
         self.posts = self.unanswered = 0
+        # Each Set-Cookie line that has come.
+        self.cookies: list[str] = []
         self._transports = transports
         self._reading_paths = [path.split("/") for path in reading_paths]
         self._login_type = login_type
@@ -83,6 +85,7 @@ class Traffic:
         except TransportError as cause:
             response, error = _STOPPED, outcomes.transport_error(cause)
         with self._lock:
+            self.cookies += response.cookies
             challenged = self._is_challenge(origin, request, response)
             if error and posting and not (error.may_have_acted or self.ended):
                 self.effects.turned_away(self._submits(request))

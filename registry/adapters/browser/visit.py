@@ -107,7 +107,9 @@ class Visit:
         if login_form and await login_form.count():
             raise AuthenticationRefused("The site asks for a login.")
         if refusal and (reasons := await refusal.all_inner_texts()):
-            self._traffic.effects.turned_away()
+            # It is not the answer to a submission that is still out.
+            if not self._traffic.unanswered:
+                self._traffic.effects.turned_away()
             raise BusinessRefusal("The site refused.", body="\n".join(reasons))
         self._traffic.effects.going_on()
         return element

@@ -23,8 +23,8 @@ from tests.support.contract import Contract
 from tests.support.contract_calls import Driver
 from tests.support.gate_calls import calling, example_of
 from tests.support.http_service import HANG, RESET, Answer, run_http_service
-from tests.support.programs import find_program, free_port
-from tests.support.subjects import AWKWARD_TEXTS, REPLY_CAP, SECRET, Case, Subject
+from tests.support.programs import find_program, free_port, wait_until
+from tests.support.subjects import AWKWARD_TEXTS, EXACT_NUMBERS, REPLY_CAP, SECRET, Case, Subject
 
 LOGIN_FORM = """<form method=post action=/login><input id=user name=user>
     <input id=password name=password type=password><button id=log-in>Log in</button></form>"""
@@ -71,6 +71,21 @@ def sending(path, *steps, params=None, **endpoint):
 
 def looking(path, **fields):
     return Case({"steps": [{"open": path}, READ_OUT]}, **fields)
+
+
+def echoed(site, visits, values):
+    """Each is typed into a field of its own, posted, and read from the next page."""
+
+    def echo(request):
+        texts = (escape(text).replace("\r", "&#13;") for text in fields_of(request).values())
+        return page("<ul>" + "".join(f'<li title="{text}">' for text in texts))
+
+    params = {f"v{number}": value for number, value in enumerate(values)}
+    site.on("GET", "/", form("/echo", "".join(f"<textarea name={name}></textarea>" for name in params)))
+    site.on("POST", "/echo", echo)
+    case = sending("/", *({"fill": f"[name={name}]", "param": name} for name in params), params=params)
+    case.endpoint["steps"][-1] = {"extract": "ul", "as": "out", "each": "li", "attribute": "title"}
+    return case.pick(visits.reply(case).value)
 
 
 class Portal:
@@ -150,20 +165,14 @@ class TestContract(Contract):
     @pytest.fixture(scope="class")
     @classmethod
     def subject(cls):
-        def echo(text):
-            return page(f'<p id=out title="{escape(text).replace(chr(13), "&#13;")}">Done</p>')
-
         with run_http_service() as site:
             Portal(site)
-            site.on("GET", "/form/*", lambda it: form(it.path[5:], "<textarea name=value></textarea>"))
-            site.on("POST", "/echo", lambda request: echo(fields_of(request)["value"]))
+            site.on("GET", "/form/*", lambda it: form(it.path[5:]))
             site.on("POST", "/closed", page("<p class=error>period closed</p>"))
             site.on("POST", "/slow", HANG)
             site.on("POST", "/dropped", RESET)
             site.on("GET", "/large", page("x" * REPLY_CAP))
             site.on("GET", "/leak/*", lambda it: page(f"<p id=out>{SECRET} {it.headers['Cookie']}", int(it.path[-3:])))
-            echoing = sending("/form/echo", {"fill": "textarea", "param": "value"})
-            echoing.endpoint["steps"][-1] = READ_OUT | {"attribute": "title"}
             yield Subject(
                 config={"base_url": site.url, **LOGIN},
                 credential={"type": "password", "config": {"username": "robot"}, "secret": SECRET},
@@ -175,10 +184,15 @@ class TestContract(Contract):
                 slow=sending("/form/slow"),
                 dropped=sending("/form/dropped"),
                 oversized=looking("/large"),
-                text=echoing,
-                numbers=echoing,
                 leaks=(looking("/leak/200"), looking("/leak/500")),
             )
+
+    # A visit is costly, so these two put all their values into one form.
+    def test_awkward_text(self, site, visits):
+        assert echoed(site, visits, AWKWARD_TEXTS) == AWKWARD_TEXTS
+
+    def test_exact_values(self, site, visits):
+        assert echoed(site, visits, EXACT_NUMBERS) == list(map(str, EXACT_NUMBERS))
 
 
 def test_the_manuals_example_logs_in_once_and_again_when_the_session_has_ended(site, store, monkeypatch):
@@ -286,6 +300,35 @@ def test_a_refusal_after_an_earlier_submission_is_not_a_clean_one(site, visits, 
     error = visits.error(sending("/", {"click": "#send"}, refused_when=".error"))
 
     assert (error.may_have_acted, error.body) == (True, "No")
+
+
+def test_a_write_is_not_repeated_for_a_new_login_once_it_has_followed_a_link(site, visits):
+    site.on("GET", "/", page("<a id=send href=/approve>Approve</a>"))
+    site.on("GET", "/approve", form("/note"))
+    site.on("POST", "/note", page("Who?", 401))
+
+    assert visits.error(sending("/", {"click": "#send"})).may_have_acted
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "fetch('/pay').then(() => fetch('/quote', {method: 'POST'}))",
+        "setTimeout(() => fetch('/hangs', {method: 'POST'}), 300); fetch('/late').then(() => no.hidden = false)",
+    ],
+    ids=["of a request that only reads", "while the submission is out"],
+)
+def test_a_refusal_that_is_not_the_submissions_is_not_a_clean_one(site, visits, script):
+    site.on("GET", "/", page(f'<p id=no hidden>No</p><button id=send onclick="{script}">Go</button>'))
+    site.on("GET", "/pay", page("Paid"))
+    site.on("POST", "/quote", page("No", 422))
+    site.on("POST", "/hangs", HANG)
+    site.on("GET", "/late", lambda _: wait_until(lambda: posts(site)) and page("Late"))
+
+    # The second goes on waiting if its submission is seen before the click has ended.
+    error = visits.error(sending("/", reading_paths=["/quote"], refused_when="#no"), seconds=10)
+
+    assert error.may_have_acted and posts(site)
 
 
 def test_a_write_does_not_succeed_while_what_its_script_posted_fails(site, visits):
@@ -411,12 +454,19 @@ def test_visits_share_no_cookies_and_a_new_session_cookie_is_masked(site, visits
     assert [each.headers["Cookie"] for each in site.requests] == [None, None]
 
 
+def test_a_new_session_cookie_is_masked_in_an_error_too(site, visits):
+    site.on("GET", "/", page("Cookie: 0123456789abcdef", 500, **{"Set-Cookie": "id=0123456789abcdef; httponly"}))
+
+    assert visits.error(looking("/")).body == f"Cookie: {MASK}"
+
+
 def test_chromium_is_started_again_after_a_crash(site, visits):
     async def crash(context):
         session = await context.browser.new_browser_cdp_session()
         processes = (await session.send("SystemInfo.getProcessInfo"))["processInfo"]
         os.kill(next(each["id"] for each in processes if each["type"] == "browser"), signal.SIGKILL)
-        await context.wait_for_event("close")
+        # As it is for a moment after every crash.
+        context.browser.is_connected = lambda: True
 
     site.on("GET", "/", page("<p id=out>Back</p>"))
     CHROMIUM.submit(crash).result(30)
