@@ -118,6 +118,7 @@ INSTALLED_APPS = [
     "registry.accounts",
     "approvals",
     "routing.calls",
+    "routing.workflows",
     "routing.search",
     "routing.monitoring",
     *SSO_APPS,

@@ -13,7 +13,7 @@ from registry.changes import Item
 from registry.kinds import KINDS
 
 SUFFIXES = (".yaml", ".yml", ".json")
-UNSUPPORTED_SECTIONS = ("workflows", "schedules")
+UNSUPPORTED_SECTIONS = ("schedules",)
 
 
 def read_manifests(paths: Iterable[Path]) -> list[Item]:

@@ -26,6 +26,7 @@ def roll_back(author: Author, capability: Capability, number: int) -> Outcome:
     if version is None:
         raise InvalidInput(Problem("version", f"{capability} has no version {number}"))
     entry = version.document
+    kind = KINDS["workflows"] if capability.steps else _KIND
     if not author.is_admin:
         entry = {name: value for name, value in entry.items() if not _KIND.is_for_admins(name, value)}
-    return apply_changes(author, [Item(_KIND, entry)])
+    return apply_changes(author, [Item(kind, entry)])

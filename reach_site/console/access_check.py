@@ -91,7 +91,7 @@ def _answer(
         yield Line(label=_("Held because"), value=lines(decision.holds))
         yield Line(label=_("Approvers"), value=_approvers(tool, given["user_id"]))
     yield Line(label=_("Risk"), value=assess(tool, caller.user, given["purpose"]).explanation)
-    if decision.routes:
+    if decision.routes and not tool.flow:
         routes = (_credential(snapshot, caller, tool, route.service) for route in decision.routes)
         yield Line(label=_("Credential"), value=lines(routes))
     if unchecked:

@@ -5,7 +5,8 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext_lazy as _
@@ -24,9 +25,9 @@ from registry.admin.services import service_filter
 from registry.admin.versions import versions_page
 from registry.compiled import CapabilityEntry
 from registry.differences import changed_fields
-from registry.kinds import guarding, shaping
+from registry.kinds import guarding, kind_of, shaping
 from registry.kinds.base import Document
-from registry.models import Action, Capability
+from registry.models import Action, Capability, Workflow
 from registry.roles import is_admin
 from registry.rollback import visible_versions
 
@@ -98,6 +99,13 @@ class CapabilityAdmin(KindAdmin):
         guided = reverse("register:tool", args=[row.name]) if self.has_change_permission(request, row) else ""
         checks = access_check_link(request, _("Can an agent do this?"), capability=row.name)
         return [(_("Guided form and test"), guided), *checks, versions]
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        """Links to a tool need not know whether it is a workflow."""
+        workflows = kind_of(Workflow).visible_to(person_of(request))
+        if object_id.isdecimal() and len(object_id) < 19 and workflows.filter(pk=object_id).exists():
+            return redirect(page_url(Workflow, "change", object_id))
+        return super().change_view(request, object_id, *args, **kwargs)
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(partial(versions_page, self))

@@ -9,6 +9,7 @@ from routing.api import (
     calls,
     history,
     metrics,
+    plans,
     probes,
     results,
     tokens,
@@ -19,6 +20,7 @@ from routing.api.docs_page import DocsView
 
 urlpatterns = [
     path("v1/call", calls.CallView.as_view()),
+    path("v1/plans", plans.PlansView.as_view()),
     path("v1/tasks/<str:task_id>", calls.TaskView.as_view()),
     path("v1/tasks/<str:task_id>/result", results.ResultView.as_view()),
     path("v1/tasks/<str:task_id>/cancel", calls.CancelView.as_view()),

@@ -5,7 +5,8 @@ from django.db.models import QuerySet
 from audit.models import Entry
 from audit.statistics import counting
 from audit.statistics.models import Tally
-from registry.models import Person, Route, Service
+from registry.compiled.flows import PLAN, WORKFLOW
+from registry.models import Person, Route, Service, Workflow
 from registry.ownership import owned_services
 from registry.roles import sees_everything
 from routing.policy.trials import TESTER_PREFIX
@@ -15,6 +16,8 @@ def count_entries(entries: list[Entry]) -> None:
     entries = [entry for entry in entries if not entry.agent.startswith(TESTER_PREFIX)]
     routes = Route.objects.filter(position=0, capability__name__in={entry.capability for entry in entries})
     first_services = dict(routes.values_list("capability__name", "service__name"))
+    workflows = Workflow.objects.exclude(steps=None).filter(name__in={entry.capability for entry in entries})
+    first_services |= dict.fromkeys([PLAN, *workflows.values_list("name", flat=True)], WORKFLOW)
     named = Service.objects.filter(name__in={*first_services.values(), *(entry.service for entry in entries)})
     services = {name: (pk, created_at) for name, pk, created_at in named.values_list("name", "pk", "created_at")}
     counting.count(entries, first_services, services)

@@ -56,7 +56,10 @@ class _Answers:
 
     def _narrowed_for(self, granted: Permitted, asker: _Asker, tags: frozenset[str]) -> Permitted:
         tools = (tool for tool in granted.tools if _is_tagged(tool, tags))
-        return Permitted(self.snapshot, [tool for tool in tools if not outside_token(asker.caller, tool.name)])
+        covered = (tool for tool in tools if not outside_token(asker.caller, tool.name))
+        # A token must cover a workflow's steps too.
+        usable = [tool for tool in covered if not tool.flow or decide(self.snapshot, asker.caller, tool).routes]
+        return Permitted(self.snapshot, usable)
 
 
 _answers = _Answers(Snapshot())

@@ -54,13 +54,14 @@ def dismiss(suggestion: SuggestedExample) -> None:
 
 def add_example(person: Person, name: str, text: str) -> None:
     """An ordinary change, with its version and its history entry. Raises `InvalidInput`."""
-    text, kind = " ".join(text.split()), KINDS["capabilities"]
+    text = " ".join(text.split())
     with changing_registry():
         if (row := editable_tools(person).filter(name=name).first()) is None:
             raise InvalidInput(Problem("capability", "is not one of yours"))
         if folded(text) not in map(folded, row.examples):
+            kind = KINDS["workflows" if row.steps else "capabilities"]
             document = kind.document(row) | {"examples": [*row.examples, text]}
-            apply_changes(Author.of(person), list(items_of({"capabilities": [document]})), edits_only=True)
+            apply_changes(Author.of(person), list(items_of({kind.section: [document]})), edits_only=True)
 
 
 def _digest(text: str) -> str:
