@@ -105,7 +105,8 @@ def _paste(workspace: Workspace, command: str, name: str, service_name: str, tea
 def _service_at(workspace: Workspace, request: CurlRequest) -> tuple[str, str]:
     """The person's service whose address the request starts with, and that address's path."""
     live = Service.objects.filter(name__in=workspace.services).values("name", "adapter", "config")
-    entries = {entry["name"]: dict(entry) for entry in live} | workspace.proposed("services")
+    entries: dict[str, Document] = {entry["name"]: dict(entry) for entry in live}
+    entries |= workspace.proposed("services")
     bases = {
         name: urlsplit(entry["config"]["base_url"].rstrip("/"))
         for name, entry in entries.items()
