@@ -119,6 +119,7 @@ def test_a_partial_result_comes_with_its_errors(driver):
         ('mutation { fail(message: "no", code: "INTERNAL_SERVER_ERROR") }', ServiceFault, 0),
         ("mutation { close }", ServiceFault, 0),
         ('mutation { fail(message: "no", code: "FORBIDDEN") }', BusinessRefusal, 0),
+        ('mutation { fail(message: "no", code: "UNAUTHENTICATED") }', BusinessRefusal, 0),
         ('mutation { fail(message: "no", code: "ECONNRESET") }', ServiceFault, 0),
         ('mutation { refund(order: "unmailed", amount: 5) { id } }', ServiceFault, 1),
         ('mutation { refund(order: "broken", amount: 5) { receipt } }', ServiceFault, 1),
