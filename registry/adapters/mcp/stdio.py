@@ -23,6 +23,8 @@ SILENT_SECONDS = 60
 GRACE_SECONDS = 2
 # A program that cannot start says why at once.
 KEPT_ERROR_BYTES = 4096
+# Messages that nobody waits on, and that a server has yet to take. Any more are dropped.
+MAX_UNTOLD = 16
 
 _INHERITED = ("PATH", "HOME", "LANG")
 
@@ -36,6 +38,7 @@ class StdioChannel:
         self._asked_at: float | None = None
         self._errors = b""
         self._lock, self._writing = threading.Lock(), threading.Lock()
+        self._untold = threading.Semaphore(MAX_UNTOLD)
         self._process = _start(config, login)
         assert self._process.stdin
         self._input = self._process.stdin
@@ -99,8 +102,10 @@ class StdioChannel:
         def write() -> None:
             with suppress(AdapterError):
                 self._write(message, Deadline.after(GRACE_SECONDS))
+            self._untold.release()
 
-        threading.Thread(target=write, name="mcp-stdio", daemon=True).start()
+        if self._untold.acquire(blocking=False):
+            threading.Thread(target=write, name="mcp-stdio", daemon=True).start()
 
     def _read(self, output: IO[bytes]) -> None:
         with output:

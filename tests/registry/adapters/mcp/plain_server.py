@@ -8,8 +8,9 @@ import os
 import re
 import subprocess
 import sys
+import time
 
-TOOLS = ["order", "echo", "closed", "slow", "exit", "large", "leak", "surroundings", "ask", "spawn"]
+TOOLS = ["order", "echo", "closed", "slow", "exit", "large", "leak", "surroundings", "ask", "flood", "spawn"]
 
 
 def send(message, raw="null"):
@@ -37,6 +38,12 @@ def call(request, line):
         send({"id": 1, "method": "ping"})
         send({"id": 2, "method": "roots/list"})
         value = {str(each.pop("id")): each for each in (json.loads(input()), json.loads(input()))}
+    if name == "flood":
+        # Their answers fill the pipe, which is never read again.
+        for number in range(300):
+            send({"id": f"{number:04000}", "method": "ping"})
+        send({"id": request["id"], "result": {"content": []}})
+        return time.sleep(60)
     if name == "spawn":
         value = {"pids": [os.getpid(), subprocess.Popen(["sleep", "60"]).pid]}
     others = {"large": "x" * 70_000, "leak": os.environ.get("KEY"), "surroundings": sorted(os.environ)}

@@ -1,4 +1,5 @@
 import sys
+import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -103,6 +104,14 @@ def test_a_server_may_ping_and_is_given_nothing_else(driver):
     answers = driver.reply(tool("ask")).value
 
     assert (answers["1"]["result"], answers["2"]["error"]["code"]) == ({}, -32601)
+
+
+def test_a_flood_of_pings_takes_few_threads(driver):
+    before = threading.active_count()
+
+    driver.reply(tool("flood"))
+
+    assert threading.active_count() - before < 50
 
 
 def test_a_server_that_exits_when_asked_its_revision_is_taken_for_an_older_one(driver, tmp_path):
