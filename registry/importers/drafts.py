@@ -8,6 +8,7 @@ from reach_base.problems import Problem
 from reach_base.schema_check import schema_problems
 from reach_base.schemas import Schema
 from registry.adapters import adapter_class
+from registry.importers.formats import formats
 from registry.importers.operations import Operation
 from registry.importers.prose import MAX_DESCRIPTION_LENGTH, one_line
 from registry.kinds import KINDS
@@ -20,7 +21,7 @@ MAX_TAG_LENGTH = 64
 
 def draft_of(operation: Operation, service: str, adapter: str) -> Document:
     """The fields that a description decides. All others belong to the owner."""
-    request = {"method": operation.method, "path": operation.path} if adapter == "http" else {}
+    request = {"method": operation.method, "path": operation.path} if formats()[adapter].has_paths else {}
     endpoint = request | operation.endpoint
     tags = dict.fromkeys(one_line(tag)[:MAX_TAG_LENGTH] for tag in operation.tags)
     return {
@@ -66,5 +67,5 @@ def _is_sound(schema: bytes) -> bool:
 def _stand_in_description(operation: Operation, adapter: str) -> str:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[_.-]", " ", operation.identifier).strip().capitalize()
     request = f"{operation.method} {operation.path}"
-    text = f"{words} ({request})" if words and adapter == "http" else words or request
+    text = f"{words} ({request})" if words and formats()[adapter].has_paths else words or request
     return one_line(text)[:MAX_DESCRIPTION_LENGTH]

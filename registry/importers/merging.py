@@ -96,7 +96,7 @@ def _settled_request(merged: Document, current: Document, draft: Document, form:
         return {}
     # A parameter that the source dropped and the owner keeps must go where it went before.
     dropped = merged["input_schema"].get("properties", {}).keys() - draft["input_schema"].get("properties", {}).keys()
-    places = before.get("params", {}) if form.adapter == "http" else {}
+    places = before.get("params", {}) if form.has_paths else {}
     if kept := {name: place for name, place in places.items() if name in dropped}:
         route = route | {"params": route.get("params", {}) | kept}
     # Someone's word that a POST only reads does not cover the operation that replaces it.

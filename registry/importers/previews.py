@@ -197,7 +197,7 @@ class _Planner:
         ]
 
     def _is_served(self, server: str) -> bool:
-        if self._format.adapter == "http":
+        if self._format.has_paths:
             return f"{server}/".startswith(f"{self._server}/")
         return server in ("", self._server.rstrip("/"))
 

@@ -56,7 +56,7 @@ def suggested_base_url(description: Description, source: Source, adapter: str) -
     if url_problem(url) or set(url) & set("{?#"):
         return ""
     # Only HTTP adds paths to it. The others post to the address as it stands, so it cannot be guessed.
-    return url.rstrip("/") if adapter == "http" else url if description.base_url else ""
+    return url.rstrip("/") if formats()[adapter].has_paths else url if description.base_url else ""
 
 
 def completed_base_url(given: str, description: Description) -> str:

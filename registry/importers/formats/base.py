@@ -20,6 +20,8 @@ class Format:
     files: ClassVar[str] = ""
     # Whether it has `discover`.
     asks: ClassVar[bool] = False
+    # Whether an operation is a method and a path under the service's URL, with a place for each parameter.
+    has_paths: ClassVar[bool] = False
     # The field of the service's config that holds its URL.
     address_field: ClassVar[str] = "base_url"
     # The fields of an endpoint that say which operation it is.

@@ -15,6 +15,7 @@ from registry.kinds.base import Document
 class HttpFormat(Format):
     adapter = "http"
     files = "OpenAPI 2.0, 3.0 and 3.1; Postman collections 2.0 and 2.1"
+    has_paths = True
     identity_fields = ("method", "path")
 
     def recognises(self, source: Source) -> bool:
