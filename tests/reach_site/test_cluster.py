@@ -5,6 +5,7 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 import redis
@@ -17,6 +18,7 @@ from tests.support.installation import master_key
 from tests.support.mcp import HANDSHAKE, Mcp
 from tests.support.payments import hold_requests, open_shop, paid_orders, pay
 from tests.support.programs import free_port, wait_until
+from tests.support.sockets import open_socket
 
 
 def test_calls_outlive_redis_and_need_no_beat(cluster, service):
@@ -74,6 +76,8 @@ def test_web_processes_need_no_session_and_a_revocation_stops_the_next_request_i
     server = cluster.start_server("--workers", 2)
     server.wait_for(lambda: len(cluster.rows("SELECT 1 FROM calls_process")) == 2)
     pids = [int(name.rpartition(":")[2]) for (name,) in cluster.rows("SELECT name FROM calls_process")]
+    # The supervisor would replace a process that is stopped for some seconds, as on a loaded machine.
+    server.process.send_signal(signal.SIGSTOP)
 
     def by_rest():
         return Api(cluster.url, api.key).call("query_order", cast.ORDER).outcome[:2]
@@ -96,10 +100,23 @@ def test_web_processes_need_no_session_and_a_revocation_stops_the_next_request_i
 
     assert list(outcomes()) == [(200, "success")] * 2
     assert list(outcomes([handshake, by_mcp])) == [HANDSHAKE, "success"]
-    cluster.apply({"grants": [cast.grant(effect="deny")]})
-    assert list(outcomes()) == [(403, "denied")] * 2
-    assert len(service.requests) == 3
+    with ExitStack() as stack:
+        first, second = sockets = list(outcomes([lambda: stack.enter_context(open_socket(cluster.url, api.key))] * 2))
+        # With no worker, a background call stays queued.
+        refund = {"capability": "refund_order", "params": cast.REFUND, "request_id": "r-1", "async": True}
+        made, repeated = (socket.ask("call", **refund) for socket in sockets)
+        assert (made["status"], made["task_id"]) == ("queued", repeated["task_id"])
+        second.ask("cancel", task_id=made["task_id"])
+        assert first.finished(made)["status"] == second.finished(repeated)["status"] == "cancelled"
 
+        subscribed = {socket: socket.subscribe("query_order", cast.ORDER, interval_sec=3600) for socket in sockets}
+        assert [socket.next(id_)["status"] for socket, id_ in subscribed.items()] == ["success"] * 2
+        cluster.apply({"grants": [cast.grant(effect="deny")]})
+        assert list(outcomes()) == [(403, "denied")] * 2
+        assert [socket.next(id_).outcome for socket, id_ in subscribed.items()] == [(403, "denied", "not_granted")] * 2
+    assert len(service.requests) == 5
+
+    server.process.send_signal(signal.SIGCONT)
     server.process.terminate()
     assert server.process.wait(30) == 0
     assert cluster.rows("SELECT name FROM calls_process") == []

@@ -70,6 +70,7 @@ def test_a_missing_extra_gives_the_install_command_and_breaks_nothing_else(insta
     assert INSTALL in doctor and "Service shop answers" in doctor and "secret" not in doctor
     assert "Traceback" not in installation.logs()
     assert not DRIVERS.intersection(seen["modules"])
+    assert "mcp_types" not in seen["modules"], "the SDK is loaded by the first request to /mcp"
 
 
 @pytest.mark.parametrize(
