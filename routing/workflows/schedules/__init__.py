@@ -1,0 +1,1 @@
+"""Calls that the gateway makes by itself, at set times, as a named agent."""

@@ -1,0 +1,62 @@
+"""What an admin can do to a schedule besides editing it."""
+
+from datetime import datetime
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit.entries import record_change
+from reach_base.problems import InvalidInput, Problem
+from registry.author import Author
+from registry.version import changing_registry
+from routing.calls.failures import Refusal
+from routing.workflows.schedules import runs
+from routing.workflows.schedules.keys import new_key_id
+from routing.workflows.schedules.models import Run, Schedule, locked
+
+
+def run_now(author: Author, schedule: Schedule) -> Run:
+    """One run besides the ticks, also of a schedule that is paused or disabled. It may not overlap either."""
+    author.require_admin()
+    with transaction.atomic():
+        schedule = _current(schedule)
+        if call := runs.blocking_call(schedule):
+            state = "must first be resolved" if call.finished else "has not ended"
+            raise InvalidInput(Problem("", f"The last run, task {call.task_id}, {state}. Nothing was started."))
+        try:
+            run = runs.start(schedule, timezone.now(), author.name)
+        except Refusal as refusal:
+            # Raised outside, so that the refusal stays in the history.
+            problem = Problem("", refusal.failure.message)
+        else:
+            record_change(author.name, f"schedule {schedule}", {}, {"run_now": run.task_id})
+            return run
+    raise InvalidInput(problem)
+
+
+def set_paused(author: Author, schedule: Schedule, paused: bool) -> None:
+    """Pausing also stops whatever has not been sent yet. Applying a manifest does not undo it."""
+    author.require_admin()
+    with changing_registry():
+        schedule = _current(schedule)
+        if paused == bool(schedule.paused_by):
+            return
+        schedule.paused_by = author.name if paused else ""
+        if paused:
+            schedule.key_id = new_key_id()
+        schedule.next_at, schedule.not_before = first_tick(schedule), None
+        schedule.save(update_fields=["paused_by", "key_id", "next_at", "not_before"])
+        record_change(author.name, f"schedule {schedule}", {"paused": not paused}, {"paused": paused})
+
+
+def first_tick(schedule: Schedule) -> datetime | None:
+    """For one that starts, or starts again. Nothing from before is made up for, or run a second time."""
+    now = timezone.now()
+    running = schedule.enabled and not schedule.paused_by
+    return schedule.timing.after(max(now, schedule.done_until or now)) if running else None
+
+
+def _current(schedule: Schedule) -> Schedule:
+    if current := locked(schedule.pk):
+        return current
+    raise InvalidInput(Problem("", f"Schedule {schedule} was deleted."))

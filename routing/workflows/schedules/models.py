@@ -1,0 +1,95 @@
+from zoneinfo import ZoneInfo
+
+from django.db import models
+from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
+
+from audit.fields import ExactJSONField
+from registry.models import Agent
+from registry.models.base import Named
+from routing.calls.states import Status
+from routing.workflows.schedules.timing import Timing
+
+
+class Schedule(Named):
+    """Whatever changes a schedule or its runs holds the lock on this row, and saves only its own columns."""
+
+    enabled = models.BooleanField(default=True)
+    cron = models.CharField(max_length=200, blank=True)
+    interval_sec = models.PositiveIntegerField(null=True, blank=True)
+    time_zone = models.CharField(max_length=64)
+    catch_up_sec = models.PositiveIntegerField()
+    alert_after = models.PositiveSmallIntegerField()
+
+    agent = models.ForeignKey(Agent, models.PROTECT, related_name="schedules")
+    capability = models.CharField(max_length=64)
+    params = ExactJSONField(default=dict)
+    user_id = models.CharField(max_length=200, blank=True)
+    purpose = models.CharField(max_length=200, blank=True)
+
+    callback_url = models.TextField(blank=True)
+    channels = ExactJSONField(default=list)
+    only_changes = models.BooleanField(default=False)
+    only_when = models.TextField(blank=True)
+
+    # The rest is state, which no manifest describes.
+    # The id of its standing key: see `routing.workflows.schedules.keys`.
+    key_id = models.BigIntegerField(unique=True)
+    paused_by = models.TextField(blank=True)
+    # The first tick that has not been dealt with. None while it is paused or disabled.
+    next_at = models.DateTimeField(null=True, db_index=True)
+    # Set while that tick waits to be offered to the gate again.
+    not_before = models.DateTimeField(null=True)
+    # The latest time up to which ticks have been dealt with, by whichever host's clock.
+    done_until = models.DateTimeField(null=True)
+    failures = models.PositiveIntegerField(default=0)
+    # A keyed digest of the last run's outcome.
+    last_outcome = models.CharField(max_length=64, blank=True)
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(ZoneInfo(self.time_zone), self.cron, self.interval_sec)
+
+    @property
+    def context(self) -> dict[str, str]:
+        return {name: value for name in ("user_id", "purpose") if (value := getattr(self, name))}
+
+
+class Run(models.Model):
+    """What became of a tick. Its parameters and result are in its call."""
+
+    class Omitted(models.TextChoices):
+        SKIPPED = "skipped", _("Skipped")
+        MISSED = "missed", _("Missed")
+
+    schedule = models.ForeignKey(Schedule, models.CASCADE, related_name="runs")
+    due_at = models.DateTimeField()
+    # Who asked for it, if it was no tick.
+    started_by = models.TextField(blank=True)
+    # Blank if no call was accepted.
+    task_id = models.CharField(max_length=32, blank=True)
+    # The call's, as it was accepted and then as it ended.
+    status = models.CharField(max_length=20, choices=[*Status.choices, *Omitted.choices])
+    code = models.TextField(blank=True)
+    # Ticks that are skipped one after another share a row.
+    ticks = models.PositiveIntegerField(default=1)
+    ended_at = models.DateTimeField(null=True)
+    # Whether its outcome was queued for the callback and channels, and is offered to followers.
+    delivered = models.BooleanField(default=False)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["schedule"], condition=Q(ended_at=None), name="one_open_run")]
+        indexes = [
+            models.Index(fields=["schedule", "id"], name="run_in_order"),
+            models.Index(fields=["schedule", "id"], condition=Q(delivered=True), name="run_delivered"),
+            models.Index(fields=["schedule", "ended_at"], name="run_to_prune"),
+        ]
+
+    def __str__(self) -> str:
+        return f"run {self.pk}"
+
+
+def locked(schedule_id: int) -> Schedule | None:
+    """The row as it is now, held until the transaction ends. None if it was deleted."""
+    return Schedule.objects.select_for_update().filter(pk=schedule_id).first()
