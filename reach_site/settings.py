@@ -119,6 +119,7 @@ INSTALLED_APPS = [
     "approvals",
     "routing.calls",
     "routing.workflows",
+    "routing.workflows.schedules",
     "routing.search",
     "routing.monitoring",
     *SSO_APPS,

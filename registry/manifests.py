@@ -13,7 +13,6 @@ from registry.changes import Item
 from registry.kinds import KINDS
 
 SUFFIXES = (".yaml", ".yml", ".json")
-UNSUPPORTED_SECTIONS = ("schedules",)
 
 
 def read_manifests(paths: Iterable[Path]) -> list[Item]:
@@ -91,8 +90,6 @@ def _section_problems(manifest: dict[str, Any]) -> Iterator[Problem]:
         if section in KINDS:
             if not isinstance(entries, list | None):
                 yield Problem(section, "must be a list")
-        elif section in UNSUPPORTED_SECTIONS:
-            yield Problem(section, "is not supported by this version of Agent-Reach")
         else:
             hint = suggestion(section, KINDS) or f"; the sections are {', '.join(KINDS)}"
             yield Problem(printable(section), f"is not a known section{hint}")

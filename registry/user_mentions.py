@@ -4,14 +4,14 @@ import re
 from typing import Any
 
 from audit.erasure import ERASED
-from registry.kinds import kind_of
-from registry.models import Agent, Credential, EndUser, Grant, Rule
+from registry.kinds import KINDS, kind_of
+from registry.models import Agent, Credential, Grant, Rule
 
 
 def configuration_naming(user_id: str) -> list[str]:
     subject = f"user:{user_id}"
     rows = [
-        *EndUser.objects.filter(user_id=user_id),
+        *(row for kind in KINDS.values() if "user_id" in kind.columns for row in kind.rows().filter(user_id=user_id)),
         *Grant.objects.filter(subject=subject),
         *(agent for agent in Agent.objects.all() if subject in agent.personal_keys),
         *(credential for credential in Credential.objects.all() if subject in credential.mapped_to),
@@ -35,6 +35,8 @@ def _without(value: Any, user_id: str, name: str = "") -> Any:
         return [_without(item, user_id, name) for item in value]
     if value == f"user:{user_id}":
         return f"user:{ERASED}"
+    if name == "user_id" and value == user_id:
+        return ERASED
     return _without_literal(value, user_id) if name == "when" and isinstance(value, str) else value
 
 

@@ -27,6 +27,7 @@ from registry.roles import Role, roles_of, sees_everything
 from routing.calls.admin.display import tabs as call_tabs
 from routing.search.suggestions import open_suggestions
 from routing.workflows.models import Run
+from routing.workflows.schedules.models import Schedule
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def _entries(request: HttpRequest) -> Iterator[tuple[str, str, Offered]]:
         and Tab(_("Examples"), reverse("suggested-examples"), open_suggestions(person_of(request)).count()),
     ]
     yield _("Tool search"), "manage_search", finding
-    yield _("Workflows"), "account_tree", lists(models.Workflow, Run)
+    yield _("Workflows"), "account_tree", lists(models.Workflow, Run, Schedule)
     access = lists(models.Agent, models.Grant, models.Rule, models.EndUser, models.Key)
     yield _("Access"), "verified_user", [*access, page(_("Check access"), "access-check", sees_all)]
     yield _("Settings"), "settings", lists(models.Person, models.Team, models.Channel, Delivery)

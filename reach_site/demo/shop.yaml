@@ -104,6 +104,7 @@ capabilities:
 
 agents:
   - {name: support, type: assistant, description: Answers customers. May ask for refunds but not change stock.}
+  - {name: stock-watcher, description: Has no key and only runs on a schedule.}
 
 end_users:
   - {user_id: clerk-7, groups: [clerks]}
@@ -113,6 +114,7 @@ grants:
   - {subject: support, action: read, resource: "*/*"}
   - {subject: support, action: write, resource: shop/refund_order}
   - {subject: support, action: write, resource: shop/delete_customer}
+  - {subject: stock-watcher, action: read, resource: "*/stock_level"}
   - {subject: "group:supervisors", action: write, resource: shop/delete_customer}
 
 rules:
@@ -121,3 +123,13 @@ rules:
     capability: refund_order
     when: params.amount > 5000
     effect: deny
+
+schedules:
+  - name: hourly_stock
+    description: Pulls the stock of kettles every hour, and tells its followers when that has changed.
+    cron: "0 * * * *"
+    time_zone: Europe/Berlin
+    agent: stock-watcher
+    capability: stock_level
+    params: {sku: KETTLE-1}
+    only_changes: true

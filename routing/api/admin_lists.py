@@ -24,6 +24,8 @@ from routing.api.admin import list_of, not_permitted, record
 from routing.api.base import JsonReply, ReachView
 from routing.guard.health import HEALTHY_ABOVE
 from routing.guard.monitors import monitor_of
+from routing.workflows.schedules.models import Schedule
+from routing.workflows.schedules.standing import standing
 
 PAGE_SIZE = 100
 
@@ -81,6 +83,8 @@ def _standing(row: Any) -> Document:
     """What is known of a row besides its manifest entry."""
     if isinstance(row, Service):
         return {"health": _health(row)}
+    if isinstance(row, Schedule):
+        return standing(row)
     if isinstance(row, Credential):
         return {"secret_set_at": row.secret_set_at and timestamp(row.secret_set_at), "stale": secrets.is_stale(row)}
     return {"version": row.version} if isinstance(row, Capability) else {}

@@ -23,13 +23,15 @@ from registry.models import (
     Team,
 )
 from routing.calls.models import Call
+from routing.workflows.schedules.models import Schedule
 from tests.console.visitor import Visitor, url
 from tests.support import cast
+from tests.support.schedules import schedule
 from tests.support.searching import write
 
 pytestmark = pytest.mark.usefixtures("teams")
 MODELS = {Service, Capability, Credential, Agent, Grant, Key, Person, Team, Call, Entry, Alert, Channel, Delivery}
-MODELS |= {EndUser, Rule, Proposal}
+MODELS |= {EndUser, Rule, Proposal, Schedule}
 MAY_OPEN = {
     "admin": MODELS,
     "auditor": MODELS,
@@ -46,6 +48,7 @@ def rows():
     raise_alert("test", Alert.Severity.WARNING, "Look at this", service="shop")
     cast.configure(channels=[{"name": "ops", "type": "slack", "url": "http://127.0.0.1:9/hook"}])
     cast.configure(end_users=[{"user_id": "u-1"}], rules=[{"name": "never", "when": "false", "effect": "deny"}])
+    schedule()
     Delivery.objects.create(channel="ops", event="test", state="failed")
     cast.configure(Author.of(cast.person("olga", "owner")), capabilities=[cast.refund_order(retries=9)])
     write("r-1", service="shop")

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import log_in, open_page
 from tests.support.installation import REACH, outside_environment
-from tests.support.programs import Program, find_program
+from tests.support.programs import Program, find_program, wait_until
 
 ENVIRONMENT = outside_environment() | {"no_proxy": "127.0.0.1", "REACH_ENCODER": "none"}
 
@@ -36,6 +36,21 @@ def start(curl):
 
 def reply(process):
     return json.loads(process.communicate(timeout=60)[0])
+
+
+def test_the_hourly_stock_pull_can_be_run_now(demo, browser):
+    with open_page(browser, demo.url) as page:
+        log_in(page, "admin", demo.password)
+        page.goto("/admin/schedules/schedule/")
+        page.get_by_role("link", name="hourly_stock").click()
+        page.get_by_role("link", name="Run now").click()
+        page.get_by_role("button", name="Run now").click()
+
+        def has_succeeded():
+            page.reload()
+            return page.locator(".reach-line", has_text="Started by admin", has=page.get_by_text("Success")).count()
+
+        wait_until(has_succeeded)
 
 
 def test_a_refund_waits_is_approved_in_the_browser_and_ends_the_long_poll(demo, browser):

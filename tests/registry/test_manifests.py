@@ -52,7 +52,6 @@ BAD_YAML = [
     ("agents: [{name: a, enabled: no}]", "agents[0].enabled: must be true or false"),
     ("agents: [{name: a}, {name: a}]", "agents[1]: agent 'a' is also defined at m.yaml: agents[0]"),
     ("agents: [{name: a, rate_limit: {}}]", "agents[0].rate_limit.capacity: is required"),
-    ("schedules: []", "schedules: is not supported by this version"),
     ('agents: [{name: a, description: "a\\0"}]', "agents[0].description: contains a NUL character"),
     ("agents: [{name: a", "line 2, column 1: is not valid YAML"),
     ("agents: [{name: Zoë}]".encode("latin-1"), "is not UTF-8 text"),
