@@ -70,7 +70,7 @@ class Gateway:
         for tried in range(self.retries + 1):
             answer = yield Send(method, self.url + path, options)
             status = answer.status_code if isinstance(answer, httpx.Response) else 0
-            reply = _reply_in(answer, loads) if status else None
+            reply = _reply_in(answer, loads, is_call="request_id" in (body or {})) if status else None
             if reply is not None and status < 400:
                 return status, reply
             error = reply["error"] if reply else {}
@@ -102,11 +102,11 @@ def without_none(values: Json) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _reply_in(response: httpx.Response, loads: Callable[[bytes], Any]) -> Json | None:
+def _reply_in(response: httpx.Response, loads: Callable[[bytes], Any], *, is_call: bool) -> Json | None:
     """None for what something in between answered, such as a proxy's error page."""
     with suppress(ValueError):
         match loads(response.content):
-            case dict(reply) if response.is_success:
+            case dict(reply) if response.is_success and (not is_call or {"status", "meta"} <= reply.keys()):
                 return reply
             case {"status": str(), "error": dict(), "meta": dict()} as reply if response.is_error:
                 return dict(reply)

@@ -91,6 +91,21 @@ def test_with_every_reply_lost_the_request_id_finds_the_outcome(reach, key, prox
     assert len(shop.requests) == 1
 
 
+def test_a_model_whose_reply_was_lost_is_told_not_to_write_again(reach, key, proxy, shop):
+    proxy.on("POST", "/v1/call", proxy.passing(RESET))
+    asked = {"id": "c", "function": {"name": "refund_order", "arguments": exact.dumps(REFUND)}}
+    told = exact.loads(Reach(proxy.url, key, retries=0).answer([asked])[0]["content"])
+    assert told["status"] == "unknown" and "do not call it again" in told["error"]["hint"]
+    assert reach.call("refund_order", REFUND, request_id=told["request_id"]).ok and len(shop.requests) == 1
+
+
+def test_json_from_something_in_between_is_not_taken_for_an_outcome(key, proxy, shop):
+    proxy.on("POST", "/v1/call", proxy.passing(Answer(json={"status": "success"})))
+    with pytest.raises(Unreachable, match="not as Agent-Reach does") as lost:
+        Reach(proxy.url, key).call("refund_order", REFUND)
+    assert (lost.value.outcome.status, len(shop.requests)) == ("unknown", 1)
+
+
 def test_a_refusal_after_a_lost_reply_does_not_claim_that_nothing_happened(key, proxy, shop):
     def revoke_and_pass(request):
         with changing_registry():

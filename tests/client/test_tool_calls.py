@@ -76,6 +76,8 @@ def test_anthropic_gets_one_message_that_marks_errors_but_not_waiting(reach):
     pending = shown(message["content"])[1]
     assert (reach.wait(pending["task_id"], 0).status, "result" in pending) == ("awaiting_approval", False)
     assert "not happened yet" in pending["hint"]
+    repeat = shown(reach.answer(chat(("refund_order", exact.dumps(REFUND)))))[0]["error"]
+    assert repeat["task_id"] == pending["task_id"] and "do not call it again" in repeat["hint"]
 
 
 def test_a_call_cut_off_by_the_token_limit_is_not_run(reach, shop):
