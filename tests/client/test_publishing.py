@@ -14,6 +14,7 @@ import uvicorn
 from reach_client import Reach, Refuse, Refused, Toolbox, current_call, exact
 from reach_client.publishing.hints import Shapes
 
+from reach_base.schema_check import schema_problems
 from reach_base.schemas import Schema
 from registry.keys import create_key
 from registry.models import Person, Service
@@ -43,6 +44,19 @@ class Note(TypedDict):
 class Folder(pydantic.BaseModel):
     price: Decimal
     inside: list["Folder"] = []
+
+
+class Box(pydantic.BaseModel):
+    kind: Literal["box"]
+
+
+class Tube(pydantic.BaseModel):
+    kind: Literal["tube"]
+
+
+class Parcel(pydantic.BaseModel):
+    discriminator: str = ""
+    packing: Box | Tube = pydantic.Field(discriminator="kind")
 
 
 @dataclass
@@ -103,6 +117,13 @@ def serving(toolbox, kind="wsgi"):
 
 def as_person(gateway, name):
     return Reach(gateway.url, create_key(cast.HOST, Person.objects.get(username=name)))
+
+
+def test_a_tagged_union_has_a_schema_that_the_gateway_accepts():
+    shapes = Shapes()
+    schema = shapes.whole(shapes.of(Parcel))
+    assert schema_problems(schema) == [] and "discriminator" in schema["properties"]
+    assert [bool(Schema(schema).problems({"packing": {"kind": kind}})) for kind in ("tube", "bag")] == [False, True]
 
 
 @pytest.mark.parametrize(

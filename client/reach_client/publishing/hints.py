@@ -104,11 +104,21 @@ class Shapes:
         return shape
 
     def _pydantic(self, model: Any) -> Shape:
-        schema = model.model_json_schema(mode="serialization" if self._of_result else "validation")
+        schema = _standard(model.model_json_schema(mode="serialization" if self._of_result else "validation"))
         for name, definition in schema.pop("$defs", {}).items():
             if self._definitions.setdefault(name, definition) != definition:
                 raise TypeError(f"two different models are named {name}")
         return Shape(schema, model.model_validate)
+
+
+def _standard(schema: Any) -> Any:
+    """Without OpenAPI's `discriminator`, which the gateway would refuse. The `oneOf` beside it says the same."""
+    if isinstance(schema, list):
+        return list(map(_standard, schema))
+    if not isinstance(schema, dict):
+        return schema
+    tagged = isinstance(schema.get("oneOf"), list)
+    return {key: _standard(part) for key, part in schema.items() if not (tagged and key == "discriminator")}
 
 
 def _keywords(notes: Sequence[Any]) -> Json:
