@@ -17,6 +17,12 @@ from routing.calls.models import Call
 from routing.calls.paging import result_page
 from routing.calls.states import UNFINISHED
 
+# A model cannot send a request_id, so its repeat would be a second write.
+_UNREPEATABLE = {
+    "retryable": False,
+    "hint": "It may have been carried out. Do not call it again: tell the user to check whether it was.",
+}
+
 
 async def call_tool(exchange: Exchange) -> Json:
     """A refusal is a result too, as clients show a model only those."""
@@ -34,9 +40,17 @@ async def call_tool(exchange: Exchange) -> Json:
     except Refusal as refusal:
         assert refusal.envelope
         error, meta = refusal.envelope["error"], refusal.envelope["meta"]
-        # Not being told about a call must not read as "it changed nothing".
-        error = error | {"side_effect": "unknown"} if name == own_tools.OUTCOME else error
+        if name == own_tools.OUTCOME:
+            # Not being told about a call must not read as "it changed nothing".
+            error = error | {"side_effect": "unknown"}
+        elif error["side_effect"] == "unknown" and _may_write(exchange, name, arguments):
+            error = error | _UNREPEATABLE
         return call_result(refusal.envelope | {"error": error, "meta": meta | {"tool_name": meta["tool_name"] or name}})
+
+
+def _may_write(exchange: Exchange, name: str, arguments: Json) -> bool:
+    tool = exchange.snapshot.capabilities.get(arguments["name"] if name == own_tools.CALL else name)
+    return tool is not None and not (tool.is_read or tool.idempotent)
 
 
 async def _call(exchange: Exchange, name: str, arguments: Json) -> Json:
@@ -71,10 +85,11 @@ def _result(exchange: Exchange, envelope: Envelope) -> Json:
 
 
 async def _outcome(exchange: Exchange, arguments: Json) -> Json:
-    task_id, seconds = arguments["task_id"], int(arguments["wait_seconds"])
+    task_id, seconds, cursor = arguments["task_id"], int(arguments["wait_seconds"]), arguments.get("cursor") or None
 
     def look() -> Json:
-        return call_result(result_page(exchange.caller, task_id, arguments.get("cursor") or None))
+        page = result_page(exchange.caller, task_id, cursor)
+        return call_result(page, None if cursor else exchange.snapshot.capabilities.get(page["meta"]["tool_name"]))
 
     result = await exchange.do(look)
     if seconds and result["structuredContent"]["status"] in UNFINISHED:

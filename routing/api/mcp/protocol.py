@@ -26,7 +26,7 @@ from routing.search.formats.tools import mcp_tool
 logger = logging.getLogger(__name__)
 
 _UNEXPECTED = (
-    "Agent-Reach failed unexpectedly. If this was a call, it may have run: repeat it only with its request_id."
+    "Agent-Reach failed unexpectedly. If this was a call that changes something, it may have: do not repeat it."
 )
 _HTTP = TransportContext(kind="streamable-http", can_send_request=False)
 

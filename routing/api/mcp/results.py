@@ -37,13 +37,22 @@ def call_result(envelope: Envelope, advertised: CapabilityEntry | None = None) -
 
 
 def tool_result(report: Json) -> Json:
+    return {"content": _content(report), "structuredContent": report, "isError": "error" in report}
+
+
+def _content(report: Json) -> list[Json]:
+    # Prose reads better without JSON's escapes. With a brace in it, a service's text could pose as a report.
+    if isinstance(prose := report.get("result"), str) and prose.strip() and "{" not in prose:
+        return [_text(prose), _text(exact_json.dumps_text(report | {"result": "(the text before this)"}))]
     text = exact_json.dumps_text(report)
-    files: list[Json] = []
-    if '"base64"' in text and "task_id" in report:
-        shown, files = detached(report, report["task_id"])
-        text = exact_json.dumps_text(shown)
-    content = [{"type": "text", "text": text}, *files]
-    return {"content": content, "structuredContent": report, "isError": "error" in report}
+    if '"base64"' not in text or "task_id" not in report:
+        return [_text(text)]
+    shown, files = detached(report, report["task_id"])
+    return [_text(exact_json.dumps_text(shown)), *files]
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
 def _report(envelope: Envelope) -> Json:

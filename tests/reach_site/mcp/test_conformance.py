@@ -24,7 +24,7 @@ PARAMETERS = {
 SCHEMAS = {name: {"properties": properties} for name, properties in PARAMETERS.items()}
 SCHEMAS["json_schema_2020_12_tool"] = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
-    "$defs": {"address": {"type": "object"}},
+    "$defs": {"address": {"$anchor": "address", "type": "object"}},
     "properties": {"address": {"$ref": "#/$defs/address"}, "phone": {"type": "string"}, "email": {"type": "string"}},
     "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
     "if": {"required": ["address"]},
@@ -39,7 +39,7 @@ def file_of(kind):
 
 
 ANSWERS = {
-    "greet": Answer(json="Hello!"),
+    "greet": lambda request: Answer(json=f"Hello, {request.query.get('name', [''])[0]}!"),
     # Those that ask for a minute are there to be cancelled.
     "slow_compute": lambda request: HANG if request.query.get("seconds") == ["60"] else Answer(json="done", delay=0.2),
     "failing_job": Answer(status=422),
@@ -88,21 +88,28 @@ def not_applying():
     return re.findall(r"`(.*?)`", " ".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE)))
 
 
-@pytest.mark.parametrize("revision", REVISIONS)
-def test_every_check_passes_but_those_that_the_manual_lists(url, revision, tmp_path):
-    command = [find_node(), SUITE, "server", "--url", url, "--requirements", revision, "--output-dir", tmp_path]
+def is_named(failure, pattern):
+    return any(fnmatchcase(name, pattern) for name in failure[:2])
+
+
+def failures(node, url, revision, folder):
+    command = [node, SUITE, "server", "--url", url, "--requirements", revision, "--output-dir", folder]
     done = subprocess.run(command, cwd=NODE_FOLDER, capture_output=True, text=True, timeout=300)
     scenarios = {
         re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", path.parent.name)[1]: json.loads(path.read_text())
-        for path in tmp_path.glob("*/checks.json")
+        for path in folder.glob("*/checks.json")
     }
     assert len(scenarios) == {MODERN: 50, HANDSHAKE: 33}[revision], done.stdout + done.stderr
-    excused = not_applying()
-    failed = [
-        (scenario, check["id"], check.get("errorMessage"))
+    return [
+        (scenario, check["id"], revision, check.get("errorMessage"))
         for scenario, checks in scenarios.items()
         for check in checks
         if check["status"] == "FAILURE"
-        and not any(fnmatchcase(name, pattern) for name in (scenario, check["id"]) for pattern in excused)
     ]
-    assert failed == []
+
+
+def test_on_both_revisions_every_check_passes_but_just_those_that_the_manual_lists(url, tmp_path, in_parallel):
+    runs = [in_parallel.submit(failures, find_node(), url, revision, tmp_path / revision) for revision in REVISIONS]
+    failed, excused = [each for run in runs for each in run.result()], not_applying()
+    assert [each for each in failed if not any(is_named(each, pattern) for pattern in excused)] == []
+    assert [pattern for pattern in excused if not any(is_named(each, pattern) for each in failed)] == []

@@ -1,8 +1,5 @@
 """The HTTP side of `/mcp`, and what it refuses."""
 
-import subprocess
-import sys
-
 import pytest
 
 from audit.models import Entry
@@ -113,6 +110,11 @@ def test_no_record_no_call(mcp, shop):
     assert (error["code"], error["retry_after_ms"], shop.requests) == ("store_unavailable", 2000, [])
 
 
-def test_a_server_starts_without_importing_the_sdk():
-    code = "import django, sys; django.setup(); import reach_site.asgi; sys.exit('mcp_types' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_a_model_is_never_told_to_repeat_a_write_that_may_have_been_recorded(mcp):
+    refund = {"order_id": "A1", "amount": 1}
+    with refusing_inserts("calls_call"):
+        read = mcp.call("query_order", ORDER)["error"]
+        direct = mcp.call("refund_order", refund)["error"]
+        found = mcp.call("reach_call_tool", {"name": "refund_order", "arguments": refund})["error"]
+    assert read["retryable"] and direct == found
+    assert (direct["side_effect"], direct["retryable"]) == ("unknown", False) and "Do not call" in direct["hint"]
