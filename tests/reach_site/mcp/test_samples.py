@@ -1,10 +1,11 @@
 """Every sample in docs/mcp.md runs, which also drives the official clients on both revisions."""
 
+import io
 import json
 import re
 import subprocess
-import sys
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support.cast import REFUND, configure, query_order, refund_order
 from tests.support.http_service import Answer
 from tests.support.installation import CHECKOUT, outside_environment
 from tests.support.mcp import NODE_FOLDER, Mcp, find_node
-from tests.support.programs import Program, find_program
+from tests.support.programs import find_program, wait_until
 
 BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (CHECKOUT / "docs/mcp.md").read_text(), re.DOTALL)
 SAMPLES = dict(BLOCKS)
@@ -43,31 +44,44 @@ def test_there_are_no_other_samples():
     assert [language for language, _ in BLOCKS] == ["json", "python", "js", "sh"]
 
 
-def command_for(language, code):
-    return [sys.executable, "-c", code] if language == "python" else [find_node(), "--input-type=module", "-e", code]
+@pytest.fixture
+def start(environment, in_parallel, monkeypatch):
+    """Gives a future of what a program prints. Python runs in this process, as importing the SDK takes seconds."""
+    for name in ("URL", "KEY", "NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(name, environment[name])
+
+    def python(code):
+        output = io.StringIO()
+        exec(code, {"print": partial(print, file=output)})
+        return output.getvalue()
+
+    def js(node, code):
+        command = [node, "--input-type=module", "-e", code]
+        done = subprocess.run(command, env=environment, cwd=NODE_FOLDER, capture_output=True, text=True, timeout=60)
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    return lambda language, code: in_parallel.submit(python if language == "python" else partial(js, find_node()), code)
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 @pytest.mark.parametrize("language", ["python", "js"])
-def test_an_official_client_lists_searches_calls_and_completes_an_approval(
-    environment, shop, approver, tmp_path, language, mode
-):
+def test_an_official_client_lists_searches_calls_and_completes_an_approval(start, shop, approver, language, mode):
     configure(capabilities=[refund_order(requires_approval=True)])
-    command, person = command_for(language, SAMPLES[language].replace('"auto"', f'"{mode}"')), approver()
+    person = approver()
 
-    with Program(command, tmp_path / "output", env=environment, cwd=NODE_FOLDER) as client:
-        [waiting] = client.wait_for(person.queue)
-        assert shop.requests == []
-        person.decide(waiting)
-        assert client.process.wait(60) == 0, client.output()
+    client = start(language, SAMPLES[language].replace('"auto"', f'"{mode}"'))
+    [waiting] = wait_until(lambda: [client.result()] if client.done() else person.queue(), 60)
+    assert shop.requests == []
+    person.decide(waiting)
 
-    assert client.output() == "reach_search_tools reach_call_tool reach_get_outcome\nrefund_order success\n"
+    assert client.result(60) == "reach_search_tools reach_call_tool reach_get_outcome\nrefund_order success\n"
     assert [request.json() for request in shop.requests] == [REFUND]
     assert Entry.objects.get(kind="call", capability="refund_order").request_id == "refund-A1"
 
 
 @pytest.mark.parametrize("language", ["python", "js"])
-def test_an_official_client_accepts_whole_cut_and_pending_results_of_listed_tools(environment, shop, language):
+def test_an_official_client_accepts_whole_cut_and_pending_results_of_listed_tools(start, shop, language):
     variants = {"whole": {}, "cut": {"max_output_size": 256}, "held": {"requires_approval": True}}
     configure(capabilities=[query_order(name=name, output_schema=ORDER_SCHEMA, **variants[name]) for name in variants])
     order = {"status": "s" * 300, "total": Decimal("19.99"), "placed": "yesterday"}
@@ -75,12 +89,11 @@ def test_an_official_client_accepts_whole_cut_and_pending_results_of_listed_tool
     code = re.sub(
         r"(const )?found = .*refund.{0,2}status.{0,2}\)", DIRECT[language], SAMPLES[language], flags=re.DOTALL
     )
-    command = command_for(language, code.replace("?tools=search", ""))
 
-    done = subprocess.run(command, env=environment, cwd=NODE_FOLDER, capture_output=True, text=True, timeout=60)
+    printed = start(language, code.replace("?tools=search", "")).result(60)
 
     listed = "cut held query_order refund_order whole reach_get_outcome"
-    assert (done.stdout, done.stderr) == (f"{listed}\nsuccess\nsuccess\nawaiting_approval\n", "")
+    assert printed == f"{listed}\nsuccess\nsuccess\nawaiting_approval\n"
 
 
 def test_the_desktop_entry_connects(gateway, support):
