@@ -76,8 +76,8 @@ def test_an_official_client_lists_searches_calls_and_completes_an_approval(start
     person.decide(waiting)
 
     assert client.result(60) == "reach_search_tools reach_call_tool reach_get_outcome\nrefund_order success\n"
-    assert [request.json() for request in shop.requests] == [REFUND]
-    assert Entry.objects.get(kind="call", capability="refund_order").request_id == "refund-A1"
+    assert [request.json() for request in shop.requests] == [REFUND | {"order_id": "A1001"}]
+    assert Entry.objects.get(kind="call", capability="refund_order").request_id == "refund-A1001"
 
 
 @pytest.mark.parametrize("language", ["python", "js"])
