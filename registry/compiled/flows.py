@@ -44,6 +44,7 @@ class Step:
     main: Invocation
     alternative: Invocation | None
     when: conditions.Condition | None
+    when_text: str
     for_each: Template | None
     max_items: int
     optional: bool
@@ -63,6 +64,7 @@ class Step:
             Invocation.of(entry),
             Invocation.of(entry["on_error"], "on_error.") if "on_error" in entry else None,
             when,
+            entry.get("when", ""),
             None if items is None else _template(items, "for_each"),
             int(entry.get("max_items", most)),
             entry.get("optional", False),

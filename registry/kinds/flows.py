@@ -84,7 +84,7 @@ def declared_fields(schema: Document) -> list[str] | None:
 
 
 def _spelling_problems(entries: list[Document]) -> Iterator[Problem]:
-    seen = set()
+    seen: set[str] = set()
     for index, entry in enumerate(entries):
         problems = []
         if entry["id"] in (INPUT, ITEM, *seen):

@@ -64,7 +64,7 @@ class WorkflowKind(Kind[Workflow]):
         @cache
         def find(name: str) -> CapabilityEntry | None:
             row = Capability.objects.filter(name=name).first()
-            return row and CapabilityEntry.of(row)
+            return CapabilityEntry.of(row) if row else None
 
         for row in self.rows().prefetch_related(None):
             flow, known = Flow(vars(row)), partial(all_names, Capability)

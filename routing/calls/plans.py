@@ -1,8 +1,10 @@
 """A plan is a workflow that a request brings in its parameters. It is checked as a saved one is."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
@@ -19,13 +21,15 @@ from routing.policy.caller import Caller
 
 PLAN_FIELDS = flows.FIELDS | {INPUT: {"type": "object", "description": "Values for ${input.NAME}, taken as they are."}}
 _VALIDATOR = Schema(object_schema(PLAN_FIELDS, "steps"))
+# CEL cannot be interrupted, and a few nested loops would keep a process busy for ever.
+_LOOP = re.compile(r"\b(?:all|exists\w*|map|filter)(?:\s|//[^\n]*+)*+\(")
 _HINT = "Nothing was changed. Correct the plan and send it again."
 
 
 def compiled(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CapabilityEntry:
     """Raises a `Refusal`."""
     plan = request.params
-    _refuse_if_any(_VALIDATOR.problems(plan) or flows.own_problems(plan, None))
+    _refuse_if_any(_VALIDATOR.problems(plan) or flows.own_problems(plan, None) or _loops(plan))
     row = Capability(id=0, name=PLAN, action=Action.EXECUTE.value, steps=plan["steps"], result=plan.get("result"))
     timeout_ms = min(request.timeout_ms or flows.DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
     entry = replace(CapabilityEntry.of(row), timeout_ms=timeout_ms)
@@ -39,6 +43,13 @@ def check_fit(snapshot: Snapshot, plan: CapabilityEntry) -> None:
     """After the grants, since its problems tell what the tools take."""
     assert plan.flow
     _refuse_if_any(flows.fit_problems(PLAN, plan.flow, partial(_published, snapshot)))
+
+
+def _loops(plan: dict[str, Any]) -> Iterator[Problem]:
+    for index, step in enumerate(plan["steps"]):
+        if _LOOP.search(step.get("when", "")):
+            message = f"step {step['id']}: a plan's condition cannot use all, exists, map or filter; use for_each"
+            yield Problem(f"steps[{index}].when", message)
 
 
 def _published(snapshot: Snapshot, name: str) -> CapabilityEntry | None:

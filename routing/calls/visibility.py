@@ -28,7 +28,7 @@ def calls_of(caller: Caller) -> QuerySet[Call]:
 
 def scope_digest(caller: Caller) -> str:
     """A plan's steps are in its parameters, so its `definition` is this instead: which tools it was allowed."""
-    covered = caller.token and caller.token.capabilities
+    covered = caller.token.capabilities if caller.token else None
     return exact_json.digest(None if covered is None else sorted(covered)).hex()
 
 

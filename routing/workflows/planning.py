@@ -71,7 +71,7 @@ class Planner:
             on_skipped_branch = any(
                 progress.endings[name].status == SKIPPED for name in step.fed_by & self._flow.steps.keys()
             )
-            if on_skipped_branch or (step.when and ITEM not in step.when.variables and not values.holds(step.when, {})):
+            if on_skipped_branch or (step.when and ITEM not in step.when.variables and not values.holds(step, {})):
                 progress.endings[step.id] = Ending(SKIPPED, spent, values.degraded(self._inputs(step, step.main)))
                 return False
             progress.widths[step.id] = len(values.items(step)) if step.for_each else None
@@ -98,7 +98,7 @@ class Planner:
             return None
         record, local = Record(step.id, item, role, invocation.capability), values.local(step, item)
         try:
-            if step.when and ITEM in step.when.variables and not values.holds(step.when, local):
+            if step.when and ITEM in step.when.variables and not values.holds(step, local):
                 record.status = SKIPPED
                 progress.add(record)
                 return record

@@ -101,7 +101,8 @@ class Progress:
     def of(cls, stored: dict[str, Any]) -> "Progress":
         records = (Record(**each) for each in stored.get("records", ()))
         endings = {name: Ending(*each) for name, each in stored.get("endings", {}).items()}
-        return cls(**stored | {"records": {record.key: record for record in records}, "endings": endings})
+        plain = {name: value for name, value in stored.items() if name not in ("records", "endings")}
+        return cls(records={record.key: record for record in records}, endings=endings, **plain)
 
     def as_json(self) -> dict[str, Any]:
         # It is written after every step, so what is at its default is left out.

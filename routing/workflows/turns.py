@@ -54,7 +54,7 @@ class Turn:
         self._earlier_waits = list(self._progress.waits())
         self._steps = Steps(run, self._progress)
         given = run.request["params"].get(INPUT, {}) if run.capability == PLAN else run.request["params"]
-        self._values = Values(self._flow, self._progress, given, self._steps.result_of)
+        self._values = Values(self._flow, self._progress, given, self._steps.result_of, run.capability == PLAN)
 
     def take(self) -> bool:
         """Whether another turn is called for at once. Raises `Superseded` if someone else has taken this one."""

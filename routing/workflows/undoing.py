@@ -28,7 +28,7 @@ def hand_up(flow: Flow, progress: Progress, values: Values) -> None:
     """Filled in now, since the results that they read may be pruned once this run has ended."""
     for undo in owed(flow, progress, values):
         try:
-            outcome = {"params": undo.params()}
+            outcome: dict[str, Any] = {"params": undo.params()}
         except StepFailed as error:
             outcome = {"error": [error.failure.code, error.failure.message]}
         progress.handed_up.append({"key": undo.record.key, "capability": undo.record.capability, **outcome})

@@ -1,5 +1,6 @@
 """Gives references and conditions their values, and refuses to let a stand-in pass for the real thing."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any
 from django.conf import settings
 
 from reach_base import exact_json
-from reach_base.conditions import Condition, ConditionError
+from reach_base.conditions import ConditionError
 from reach_base.redaction import MASK
 from reach_base.references import ABSENT, NotText, Reference, Template
 from registry.compiled.flows import INPUT, ITEM, Flow, Step
@@ -36,7 +37,10 @@ class Filled:
 class Values:
     """`local` is what only one call can read: its `item`, and for a compensation the result that it undoes."""
 
-    def __init__(self, flow: Flow, progress: Progress, given: Any, result_of: Callable[[Record], Any]) -> None:
+    def __init__(
+        self, flow: Flow, progress: Progress, given: Any, result_of: Callable[[Record], Any], is_plan: bool = False
+    ) -> None:
+        self._is_plan = is_plan
         self._flow, self._progress, self._result_of = flow, progress, result_of
         self._known: dict[str, Any] = {INPUT: given}
         self._items: dict[str, list[Any]] = {}
@@ -76,15 +80,22 @@ class Values:
     def own_result(self, record: Record) -> Any:
         return self._result_of(record) if record.status == Status.SUCCESS else ABSENT
 
-    def holds(self, condition: Condition, local: dict[str, Any]) -> bool:
+    def holds(self, step: Step, local: dict[str, Any]) -> bool:
         """A condition reads a masked field if taking those away changes its answer."""
+        condition = step.when
+        assert condition
         names = condition.variables & {INPUT, *local, *self._progress.endings}
         variables = {name: None if (value := self._root(name, local)) is ABSENT else value for name in names}
+        text = exact_json.dumps_text(variables)
+        # Each mention may copy its variable, and a plan's author is not trusted with the process's memory.
+        mentions = sum(word in names for word in re.findall(r"[A-Za-z_]\w*", step.when_text))
+        if self._is_plan and len(text) * mentions > (limit := settings.REACH_MAX_REQUEST_BYTES):
+            raise StepFailed("too_large", f"Its condition reads more than {limit:,} bytes.")
         try:
             answer = condition.holds(variables)
         except ConditionError as error:
             raise StepFailed("condition_error", f"Its condition could not be checked: {error}.") from None
-        if MASK not in exact_json.dumps_text(variables):
+        if MASK not in text:
             return answer
         with suppress(ConditionError):
             if condition.holds(_unmasked_part(variables)) == answer:

@@ -59,6 +59,7 @@ class WorkflowAdmin(KindAdmin):
             "on_error and compensate."
         ),
         "result": _('What the agent gets, such as {status: "${order.status}"}. Blank gives the last steps\' results.'),
+        "approvers": _("With none ticked, any approver decides. Admins always may."),
         "timeout_ms": _("For the work of all steps. Time with a person or in a queue does not count."),
         "requires_approval": _("Steps that need approval wait for it either way."),
     }
@@ -103,7 +104,7 @@ class WorkflowAdmin(KindAdmin):
 
     @admin.display(description=_("steps"))
     def step_count(self, workflow: Workflow) -> int:
-        return len(workflow.steps)
+        return len(workflow.steps or ())
 
     def _preview(self, request: HttpRequest) -> HttpResponse:
         if not is_admin(request.user):

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections import Counter
 
 import redis
@@ -39,6 +40,13 @@ def manifest(url):
     }
 
 
+def start_up(installation):
+    """Without a cluster's beat, which recovery must not need."""
+    installation.start_server()
+    if installation.store.redis:
+        installation.start_worker()
+
+
 class Insurer:
     def __init__(self, folder):
         self.received, self.killed, self._folder = [], threading.Event(), folder
@@ -71,6 +79,7 @@ def test_killed_at_any_point_a_claim_ends_or_pauses_and_pays_at_most_once(instal
                     "SELECT task_id FROM calls_call WHERE status = 'awaiting_approval'"
                 ):
                     assert person.post(f"/v1/approvals/{task_id}/decision", {"approve": True}).http == 200
+                time.sleep(0.2)  # Each look opens a connection.
                 return condition()
 
             wait_until(approve, 90)
@@ -80,7 +89,7 @@ def test_killed_at_any_point_a_claim_ends_or_pauses_and_pays_at_most_once(instal
 
         with monkeypatch.context() as patch:
             patch.setattr(installing, "REACH", [sys.executable, "-m", "tests.support.stalling"])
-            installation.start()
+            start_up(installation)
         runs = {trace: start(trace) for trace in TRACES}
         approve_until(lambda: reached() == set(TRACES))
         runs[LAST] = start(LAST)
@@ -91,7 +100,7 @@ def test_killed_at_any_point_a_claim_ends_or_pauses_and_pays_at_most_once(instal
         if installation.store.redis:
             redis.Redis.from_url(installation.store.redis.url).flushall()
 
-        installation.start()
+        start_up(installation)
         busy = "SELECT 1 FROM calls_call WHERE finished_at IS NULL AND waits_for <> 'check'"
         approve_until(lambda: not installation.rows(busy))
 

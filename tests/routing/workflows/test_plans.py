@@ -32,6 +32,8 @@ def test_a_bad_or_ungranted_plan_reaches_nothing(support, stranger, shop):
         ([step("pay", needs=["ship"]), step("ship", needs=["pay"])], 422, "waits for itself"),
         ([step("pay"), step("a", "shipp")], 422, "step a: there is no capability named 'shipp'; did you mean 'ship'"),
         ([step("pay"), step("a", "query_order")], 422, "step a: query_order requires 'order_id'"),
+        ([step("pay", when="[1].all(x, true)")], 422, "step pay: a plan's condition cannot use all"),
+        ([step("pay", when="[1].all // so\n(x, true)")], 422, "step pay"),
         ([step("pay", compensate=undo())], 403, "undoing step pay"),
         ([step("pay"), step("undo", optional=True)], 403, "step undo"),
     ):
@@ -39,6 +41,8 @@ def test_a_bad_or_ungranted_plan_reaches_nothing(support, stranger, shop):
         assert (reply.http, reply["task_id"]) == (status, None) and said in reply["error"]["message"], reply
     assert "did you mean" not in plan(stranger, step("shipp")).text
     assert "order_id" not in plan(stranger, step("query_order")).text
+    doubling = step("pay", when="size(input.a + input.a + input.a) > 0")
+    assert plan(support, doubling, input={"a": "x" * 400_000}).outcome == (200, "failed", "too_large")
     assert sent(shop) == []
 
 

@@ -1,23 +1,31 @@
 """A workflow gives no rights of its own, and is a call like any other."""
 
 import time
+from contextlib import suppress
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
+from django.db import connection, transaction
 from django.utils import timezone
 
-from audit.models import Entry
+from audit.models import Delivery, Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
-from registry.models import Grant
+from registry import pauses
+from registry.models import Grant, Pause
 from routing.calls.erasure import erase_user
 from routing.calls.models import Call
 from routing.calls.retention import apply_retention
+from routing.calls.transitions import Superseded
+from routing.workflows.turns import Turn
 from tests.support import cast
 from tests.support.api import Api
 from tests.support.flows import bodies, define, sent, statuses, step, tool, undo, waited_for, workflow
 from tests.support.http_service import Answer
 from tests.support.mcp import Mcp
+from tests.support.programs import wait_until
+from tests.support.receivers import SECRET
 from tests.support.sockets import open_socket
 
 RESERVE_THEN_ASK = [step("reserve", compensate=undo()), step("held", needs=["reserve"], on_error=undo("pay"))]
@@ -131,6 +139,64 @@ def test_it_is_found_and_called_through_every_entrance_but_never_by_asking(gatew
         assert first.outcome == (202, "awaiting_approval", None)
         approver().decide(waited_for(first))
         assert statuses(socket.finished(first)) == {"look": "success", "held": "success"}
+
+
+def test_a_callback_is_posted_for_the_run_and_for_none_of_its_steps(support, shop):
+    url = f"{shop.url}/callback"
+    cast.configure(agents=[{"name": "support", "callback_urls": [url], "callback_secret": SECRET}])
+    define(step("look"), step("pay", needs=["look"]), result="${look}")
+
+    reply = support.call("flow", background=True, callback_url=url)
+
+    (event,) = wait_until(lambda: bodies(shop, "callback"))
+    assert (event["data"]["task_id"], event["data"]["result"]) == (reply["task_id"], {"ok": True})
+    assert Delivery.objects.count() == 1
+
+
+def test_a_pause_of_writes_holds_a_run_under_way_and_lets_one_that_only_reads_go(support, shop, held):
+    shop.on("GET", "/look", held)
+    cast.configure(workflows=[workflow(step("peek"), name="reading")])
+    define(step("look"), step("pay", needs=["look"]))
+    reply = support.call("flow", background=True)
+    held.wait_for()
+
+    pauses.pause(cast.HOST, Pause.Scope.WRITES)
+    held.release()
+
+    wait_until(Call.objects.filter(capability="pay").exists)
+    assert support.call("flow", {"n": 2}).outcome == (503, "failed", "paused")
+    assert (support.call("reading")["status"], sent(shop)) == ("success", ["look", "peek"])
+    pauses.resume(cast.HOST, Pause.Scope.WRITES)
+    assert support.finished(reply)["status"] == "success"
+
+
+def test_turns_that_race_make_each_step_once(support, shop, approver, in_parallel):
+    define(step("held"), step("pay", params={"n": "${item}"}, for_each=[1, 2, 3], needs=["held"]))
+    reply = support.call("flow")
+    run = Call.objects.filter(pk=reply["task_id"])
+
+    def take_turns(_):
+        """As other processes would, sharing no lock with the server or each other."""
+        while row := run.filter(finished_at=None).first():
+            with suppress(Superseded):
+                Turn(row).take()
+            time.sleep(0.002)
+        connection.close()
+
+    def leave_to_sweeper(task_id):
+        """The embedded broker is in the server's memory."""
+        with transaction.atomic():
+            Call.objects.filter(pk=task_id, status="queued").update(due_at=timezone.now())
+        return True
+
+    with patch("routing.calls.tasks.enqueue", leave_to_sweeper):
+        rivals = in_parallel.map(take_turns, range(3))
+        approver().decide(waited_for(reply))
+        list(rivals)
+
+    assert support.task(reply)["status"] == "success"
+    assert sorted(body["n"] for body in bodies(shop, "pay")) == [1, 2, 3]
+    assert Entry.objects.filter(kind="call", capability="flow").count() == 1
 
 
 def test_a_value_that_is_sensitive_anywhere_in_a_run_is_nowhere_in_clear(support, shop):
