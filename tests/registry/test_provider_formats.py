@@ -101,6 +101,13 @@ def test_a_long_chain_of_references_does_not_break_the_list(format_):
     assert shown(format_, {"type": "object", "$ref": "#/$defs/n0", "$defs": chain | {"n210": {}}})
 
 
+@pytest.mark.parametrize("format_", ["anthropic", "gemini"])
+def test_references_that_lead_only_to_references_do_not_break_the_list(format_):
+    chain = {f"n{at}": {"allOf": [{"$ref": f"#/$defs/n{at + 1}"}]} for at in range(600)} | {"n600": {}}
+    start = {"$ref": "#/$defs/n0"}
+    assert "a" in shown(format_, {"type": "object", "properties": {"a": start}, "$defs": chain} | start)["properties"]
+
+
 def test_a_long_description_is_cut_visibly_for_openai_alone():
     long = [entry({"type": "object"}, "word " * 700)]
     assert FORMATS["openai"](long)["tools"][0]["function"]["description"].endswith("…")

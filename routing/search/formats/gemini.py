@@ -5,6 +5,7 @@ from typing import Any
 
 from reach_base import exact_json
 from reach_base.schema_parts import referred
+from routing.search.formats.plain_root import MAX_CHAIN
 
 Schema = dict[str, Any]
 
@@ -81,7 +82,8 @@ class _Converter:
         others, within = list(part.get("allOf", ())), inside
         if reference := part.get("$ref"):
             target, self._expansions = referred(self._root, reference), self._expansions + 1
-            if isinstance(target, dict) and (reference in inside or self._expansions > MAX_EXPANSIONS):
+            is_too_far = self._expansions > MAX_EXPANSIONS or len(inside) > MAX_CHAIN
+            if isinstance(target, dict) and (reference in inside or is_too_far):
                 target = {"type": _types(target)}
             others, within = [*others, target], (*inside, reference)
         inside = within

@@ -8,6 +8,9 @@ from reach_base.schema_parts import applying, referred, with_children
 
 Schema = dict[str, Any]
 
+# References that lead only to further references are followed this far, well short of Python's own limit.
+MAX_CHAIN = 100
+
 _KEPT = ("description", "additionalProperties", "minProperties", "maxProperties", "$defs")
 _CHOICES = {"oneOf": "Give exactly one of these sets", "anyOf": "Give at least one of these sets"}
 
@@ -23,21 +26,23 @@ def plain_root(schema: Schema) -> Schema:
     return _with_items(plain)
 
 
-def _merged(root: Schema, part: Any, done: dict[int, tuple[Schema, list[str]]]) -> tuple[Schema, list[str]]:
+def _merged(
+    root: Schema, part: Any, done: dict[int, tuple[Schema, list[str]]], depth: int = 0
+) -> tuple[Schema, list[str]]:
     """Every property that some branch allows, and those that every branch requires."""
-    if not isinstance(part, dict):
+    if not isinstance(part, dict) or depth > MAX_CHAIN:
         return {}, []
     if id(part) in done:
         return done[id(part)]
     properties = {name: rule for name, rule in part.get("properties", {}).items() if rule is not False}
     required = list(part.get("required", ()))
     for always in [*part.get("allOf", ()), *([referred(root, part["$ref"])] if "$ref" in part else ())]:
-        more, needed = _merged(root, always, done)
+        more, needed = _merged(root, always, done, depth + 1)
         properties, required = more | properties, required + needed
     # The last stands for none of them applying.
     conditional = [part.get("then"), part.get("else"), *part.get("dependentSchemas", {}).values(), True]
     for branches in filter(None, (*map(part.get, _CHOICES), conditional)):
-        options = [_merged(root, branch, done) for branch in branches]
+        options = [_merged(root, branch, done, depth + 1) for branch in branches]
         for name in dict.fromkeys(name for offered, _ in options for name in offered if name not in properties):
             properties[name] = _either(offered[name] for offered, _ in options if name in offered)
         required += [name for name in options[0][1] if all(name in needed for _, needed in options)]
