@@ -52,7 +52,7 @@ class ToolsView(ReachView):
     def get(self, request: Request) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
         asked = self.query(_QUERY, lists=["tag"])
-        stated = {name: asked[name] for name in ("user_id", "conversation_id") if name in asked}
+        stated: dict[str, Any] = {name: asked[name] for name in ("user_id", "conversation_id") if name in asked}
         caller, context = in_context(snapshot, caller, stated)
         tags, limit = split_tags(asked.get("tag", "")), int(asked.get("limit", 0))
         if text := asked.get("q", "").strip():

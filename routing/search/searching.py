@@ -79,6 +79,7 @@ class _Search:
             "shown_tokens": 0 if is_routed else sum(each.document.tokens for each in shown),
             "whole_list_tokens": 0 if is_routed else finding.view.tokens,
         }
+        whose: dict[str, Any] = history.context_fields(self.query.context)
         entry = entries.prepare(
             Entry.Kind.SEARCH,
             agent=self.caller.agent.name,
@@ -88,7 +89,7 @@ class _Search:
             duration_ms=round(1000 * (time.monotonic() - self.started)),
             detail=detail,
             summary={"query": MASK if is_sensitive else without_stated_secret(self.query.text)},
-            **history.context_fields(self.query.context),
+            **whose,
         )
         group_commit.commit(lambda: rows.insert(entry))
 

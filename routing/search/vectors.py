@@ -75,7 +75,8 @@ class Vectors:
 
     def _read(self, documents: Sequence[Document]) -> dict[bytes, bytes]:
         wanted = {self._source(document): document for document in documents}
-        ids, found = [document.tool.id for document in documents], {}
+        ids = [document.tool.id for document in documents]
+        found: dict[bytes, bytes] = {}
         for at in range(0, len(ids), _IDS_A_READ):
             rows = ToolVector.objects.filter(pk__in=ids[at : at + _IDS_A_READ]).values_list("source", "vector")
             found |= {wanted[source].digest: bytes(vector) for source, vector in rows if source in wanted}

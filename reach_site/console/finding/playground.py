@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.contrib import admin
@@ -52,7 +52,7 @@ def _fields(snapshot: Snapshot) -> dict[str, forms.Field]:
     return {
         "text": TextField(label=_("Request"), max_length=MAX_QUERY_LENGTH),
         "agent": SelectField(label=_("Agent"), choices=named_choices(snapshot.agents)),
-        "user_id": TextField(label=_("End user"), required=False, max_length=ID["maxLength"]),
+        "user_id": TextField(label=_("End user"), required=False, max_length=cast(int, ID["maxLength"])),
         "tags": TextField(label=_("Tags"), required=False, help_text=_("Narrows the search. Separate with commas.")),
     }
 

@@ -48,7 +48,8 @@ class Encoder(ABC):
     def rescaled(self, cosines: Floats) -> Floats:
         """As the default model would give them. Some models put every pair of texts above 0.7."""
         unrelated, related = self.yardstick
-        return (cosines - unrelated) * ((RELATED - UNRELATED) / (related - unrelated)) + UNRELATED
+        stretch = np.float32((RELATED - UNRELATED) / (related - unrelated))
+        return (cosines - np.float32(unrelated)) * stretch + np.float32(UNRELATED)
 
     @cached_property
     def yardstick(self) -> tuple[float, float]:

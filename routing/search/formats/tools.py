@@ -38,7 +38,7 @@ def mcp_tool(tool: CapabilityEntry) -> Json:
         "destructiveHint": not tool.is_read,
         "idempotentHint": tool.is_read or tool.idempotent,
     }
-    schema = {"properties": {}} | closed(tool.aliases.schema() if tool.aliases.by_name else tool.input_schema)
+    schema: Json = {"properties": {}} | closed(tool.aliases.schema() if tool.aliases.by_name else tool.input_schema)
     return {"name": tool.name, "description": tool.description, "inputSchema": schema, "annotations": hints}
 
 
