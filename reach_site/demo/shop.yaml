@@ -33,6 +33,7 @@ capabilities:
         order_id: {type: string, description: "The order number, such as A1001."}
     endpoint_config: {service: shop, method: GET, path: "/orders/{order_id}"}
     examples: [Where is my order A1001?]
+    triggers: [{pattern: '\b(?:where is|status of) (?:my )?order (?P<order_id>A[0-9]+)'}]
     summary_template: "Order {order_id} is {status}."
 
   - name: track_parcel

@@ -36,6 +36,7 @@ def _object(required: dict[str, Any], optional: dict[str, Any] | None = None) ->
     return {"type": "object", "required": list(required), "properties": required | (optional or {})}
 
 
+_CALLED = {"capability": _TEXT, "params": {"type": "object"}}
 _ERROR = _object(
     {
         **dict.fromkeys(("code", "message", "hint", "stage"), _TEXT),
@@ -134,7 +135,10 @@ _SCHEMAS = {
     "Route": _object({"trace_id": _TEXT, **_ROUTE}),
     "Asked": _object(
         _ENVELOPE | {"status": {"enum": [*Status.values, PROPOSED]}, "route": _object(_ROUTE)},
-        dict.fromkeys(("call", "proposed_call"), _object({"capability": _TEXT, "params": {"type": "object"}})),
+        {
+            "call": _object(_CALLED),
+            "proposed_call": _object(_CALLED | {"context": {"type": "object"}, "trace_id": _TEXT}),
+        },
     ),
     "Probe": _object(
         {"status": _TEXT}, {"database": _TEXT, "broker": _TEXT, "search": {"enum": [mode.value for mode in Mode]}}
