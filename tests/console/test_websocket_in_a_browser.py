@@ -4,7 +4,7 @@ from tests.support.samples import samples
 
 def test_the_manuals_script_logs_in_with_a_token_and_gets_an_update(page, gateway, support, shop):
     _, script, _ = samples("websocket.md", "python", "js", "jsonl")
-    shop.on("GET", "/orders/A1", Answer(json={"status": "shipped"}))
+    shop.on("GET", "/orders/A1001", Answer(json={"status": "shipped"}))
     token = support.post("/v1/tokens", {"user_id": "u-7"})["token"]
     page.goto(f"{gateway.url}/healthz")
 

@@ -14,7 +14,7 @@ PYTHON, JAVASCRIPT, EXCHANGE = samples("websocket.md", "python", "js", "jsonl")
 
 @pytest.fixture(autouse=True)
 def _shipped(shop):
-    shop.on("GET", "/orders/A1", Answer(json={"status": "shipped"}))
+    shop.on("GET", "/orders/A1001", Answer(json={"status": "shipped"}))
 
 
 def test_the_python_client_prints_the_result(gateway, support):
