@@ -9,6 +9,7 @@ from django.conf import settings
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from reach_base.schemas import Schema, object_schema
+from registry.kinds.base import NAME
 from routing.calls.request import CALL_SCHEMA, ID, malformed, without_nulls
 
 Id = str | int | None
@@ -17,6 +18,7 @@ Fields = dict[str, Any]
 _HEAD = {"type": {}, "id": ID | {"type": ["string", "integer"]}}
 _SUBSCRIBED = {name: CALL_SCHEMA["properties"][name] for name in ("capability", "params", "trace_id", "timeout_ms")}
 _INTERVAL = {"type": "number", "minimum": 1, "maximum": 86_400}
+_RUN_NUMBER = {"type": "integer", "minimum": 0, "maximum": 2**63 - 1}
 _SCHEMAS = {
     "auth": object_schema(_HEAD | {"key": {"type": "string"}}, "key"),
     # The gate's own parser checks the rest of a call, and the context of a subscription.
@@ -24,6 +26,7 @@ _SCHEMAS = {
     "watch": object_schema(_HEAD | {"task_id": ID}, "id", "task_id"),
     "cancel": object_schema(_HEAD | {"task_id": ID}, "id", "task_id"),
     "subscribe": object_schema(_HEAD | _SUBSCRIBED | {"context": {}, "interval_sec": _INTERVAL}, "id", "capability"),
+    "follow": object_schema(_HEAD | {"schedule": NAME, "after": _RUN_NUMBER}, "id", "schedule"),
     "unsubscribe": object_schema(_HEAD, "id"),
 }
 _TYPED = Schema({"type": "object", "required": ["type"], "properties": {"type": {"enum": list(_SCHEMAS)}}})

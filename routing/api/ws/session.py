@@ -8,7 +8,7 @@ from functools import partial
 from reach_base.problems import Problem
 from registry.snapshot import Snapshot
 from routing.api.base import FAILED_UNEXPECTEDLY
-from routing.api.ws import calls, subscriptions
+from routing.api.ws import calls, schedules, subscriptions
 from routing.api.ws.connection import Connection, Event, first_of, settled
 from routing.api.ws.messages import Id, Incoming
 from routing.calls.envelope import envelope_without_call
@@ -26,7 +26,8 @@ Handler = Callable[[Connection, Incoming], Awaitable[None]]
 # Calls and subscriptions together. With one message each, this is also the bound on what waits to be sent.
 MAX_OPEN = 100
 
-_LASTING: dict[str, Handler] = {"call": calls.call, "watch": calls.watch, "subscribe": subscriptions.subscribe}
+_SUBSCRIBING: dict[str, Handler] = {"subscribe": subscriptions.subscribe, "follow": schedules.follow}
+_LASTING: dict[str, Handler] = {"call": calls.call, "watch": calls.watch, **_SUBSCRIBING}
 _TOO_MANY = Failure(
     "too_many_open",
     f"A connection may have {MAX_OPEN} calls and subscriptions open at once.",
@@ -105,7 +106,7 @@ class Session:
     async def _unsubscribe(self, connection: Connection, incoming: Incoming) -> None:
         """Harmless when the subscription has just ended by itself."""
         await connection.as_caller(lambda *_: incoming.fields())
-        if incoming.id in self._by_id and self._by_id[incoming.id][0] == "subscribe":
+        if incoming.id in self._by_id and self._by_id[incoming.id][0] in _SUBSCRIBING:
             self._by_id.pop(incoming.id)[1].cancel()
             await asyncio.sleep(0)  # Lets the cancellation spread, so that no update follows the answer.
         await connection.push("unsubscribed", incoming.id)
