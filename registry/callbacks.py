@@ -76,9 +76,11 @@ def encrypt_all_again() -> int:
 
 
 def _target(row: Callbacks, url: str) -> Target:
-    live = row.agent.keys.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()), revoked_at=None)
+    # The address is the application's, so someone's personal key says nothing for it.
+    own = row.agent.keys.filter(end_user=None)
+    live = own.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()), revoked_at=None)
     # Both can be put right, so the message waits. An agent that only runs on schedules never had a key to lose.
-    if row.agent.keys.exists() and not live.exists():
+    if own.exists() and not live.exists():
         raise SendFailed("Every key of the agent is revoked or has expired.")
     if not (secret := read_secret(row)):
         raise SendFailed("The agent's callback secret cannot be decrypted; enter it again.")

@@ -9,7 +9,7 @@ from audit.models import Alert, Delivery, Entry
 from audit.outbox import queue, turns
 from reach_base import exact_json, exact_yaml
 from registry import callbacks
-from registry.keys import revoke_key
+from registry.keys import create_personal_key, revoke_key
 from registry.models import Agent, Grant, Key
 from routing.calls import interventions
 from routing.calls.erasure import erase_user
@@ -222,6 +222,10 @@ def test_a_call_that_ends_after_a_revocation_tells_nobody(receiver, ask):
 def test_an_agent_with_no_live_key_is_told_nothing_until_it_has_one(receiver, ask):
     task_id = ask(request={"callback_url": receiver.url})["task_id"]
     revoke_key(HOST, Key.objects.get(agent__name="support"))
+    bob = person("bob")
+    configure(end_users=[{"user_id": "emp-42", "person": "bob"}])
+    receiver.register(personal_keys=["*"])
+    create_personal_key(HOST, bob, "support")
 
     interventions.cancel(task_id)
     send_what_waits()
