@@ -141,7 +141,7 @@ def test_what_was_learnt_goes_with_its_user_and_with_time(tools):
 def test_a_search_appears_in_its_trace(tools, admin):
     searched("<b>parcel</b> where")
     page = admin.read("/admin/traces/", id="t-1")
-    assert "Tool search" in page and "&lt;b&gt;parcel&lt;/b&gt; where" in page and "track_parcel" in page
+    assert "0 calls, 1 search" in page and "&lt;b&gt;parcel&lt;/b&gt; where" in page and "track_parcel" in page
 
 
 def test_who_may_open_what(tools, owner):

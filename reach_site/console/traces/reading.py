@@ -30,6 +30,7 @@ class Item:
     key: str
     agent: str
     entry_ids: list[int] = field(default_factory=list)
+    is_search: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def list_trace(trace_id: str, scope: Scope) -> Listing:
         if entry := row.entry if row.entry and row.entry.at else None:
             if scope.covers(entry):
                 key = str(entry.task_id or entry.uid)
-                items.setdefault(key, Item(key, entry.agent)).entry_ids.append(row.id)
+                item = items.setdefault(key, Item(key, entry.agent, is_search=entry.kind == Entry.Kind.SEARCH))
+                item.entry_ids.append(row.id)
         elif scope.services is None:
             items[f"unreadable-{row.id}"] = Item(f"unreadable-{row.id}", "", [row.id])
     return Listing([items[key] for key in sorted(items)], MAX_ENTRIES if len(stored) > MAX_ENTRIES else None)

@@ -56,6 +56,8 @@ def _trace(request: HttpRequest, scope: Scope, whole_part: bool) -> dict[str, An
     return waterfall(read_records(list(shown), scope), scope, [name for name, _count in agents]) | {
         "trace_id": trace_id,
         "agent": agent,
+        "searches": (searches := sum(item.is_search for item in items)),
+        "call_count": len(items) - searches,
         "agents": agents[:MAX_AGENTS_OFFERED],
         "agent_count": len(agents),
         "page": shown,
