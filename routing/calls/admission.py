@@ -100,7 +100,7 @@ def new_call(
         call.request["reasons"] = [*decision.reasons, f"started in the console by {request.started_by}"]
     if step:
         reasons = [*decision.reasons, f"step {step.key} of task {step.run_id}"]
-        call.request |= {"reasons": reasons, "within": step.within, "hidden": step.hidden}
+        call.request |= {"reasons": reasons, "within": step.within, "hidden": step.hidden, "guarded": step.guarded}
     call.request |= marked_schemas(capability)
     call.sealed_request = call.seal("request", call.request)
     return call
@@ -142,6 +142,8 @@ def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
 
 def open_duplicate(call: Call) -> str | None:
     """The id of an identical write that is unfinished, or unknown and unresolved."""
+    if call.duplicate_guard and call.request.get("guarded"):
+        return _find("fingerprint = %s AND duplicate_guard IS NOT NULL AND run_id <> %s", call.fingerprint, call.run_id)
     if call.duplicate_guard != "":
         return None
     return _find("fingerprint = %s AND duplicate_guard IS NOT NULL", call.fingerprint)
@@ -170,7 +172,7 @@ def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalR
         inserted, duplicate = group_commit.commit(insert)
         if inserted:
             return call
-        if request.step:
+        if request.step and not duplicate:
             return Call.objects.get(pk=call.pk)
         if earlier := earlier_call(caller, request):
             return earlier

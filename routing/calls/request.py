@@ -69,6 +69,8 @@ class StepOf:
     pinned: dict[str, Any]
     # The name and text of each sensitive value that the run has met.
     hidden: list[list[str]]
+    # A model writes a plan, and could otherwise wrap a write in one to get past the duplicate guard.
+    guarded: bool
 
     @property
     def task_id(self) -> str:

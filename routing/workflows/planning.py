@@ -177,5 +177,8 @@ def _may_be_replaced(record: Record) -> bool:
         return False
     if record.error["code"] in SWITCHED_OFF:
         return True
-    said_no = record.error["stage"] in ("policy", "approval") or record.error["code"] == CANCELLED.code
+    said_no = record.error["stage"] in ("policy", "approval") or record.error["code"] in (
+        CANCELLED.code,
+        "duplicate_write",
+    )
     return not said_no and record.error["stage"] != "workflow"

@@ -74,6 +74,7 @@ class Steps:
         # What has been done is undone even if the workflow has been switched off, or its time has run out.
         within = [] if undoes else [name for name in (*stored.get("within", ()), run.capability) if name != PLAN]
         pinned = {"flows": stored["pinned"]["flows"]} if undoes else stored["pinned"]
+        guarded = run.capability == PLAN and run.duplicate_guard == "" and not undoes
         # Cutting a write short would only make its outcome unknown.
         called = snapshot.capabilities.get(record.capability)
         timeout_ms = start.timeout_ms if called and (called.is_read or called.flow) else None
@@ -85,7 +86,7 @@ class Steps:
             timeout_ms=timeout_ms,
             background=undoes or run.held or stored.get("background", False),
             names_trace=stored["in_trace_budget"] and not undoes,
-            step=StepOf(run.task_id, record.key, within, pinned, self._progress.hidden),
+            step=StepOf(run.task_id, record.key, within, pinned, self._progress.hidden, guarded),
         )
         if (caller := caller_of(snapshot, run)) is None:
             refusal = forbidden(KEY_REVOKED)

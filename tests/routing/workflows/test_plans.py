@@ -3,6 +3,7 @@
 from tests.support import cast
 from tests.support.api import Api
 from tests.support.flows import bodies, sent, step, undo, waited_for
+from tests.support.http_service import RESET, Answer
 
 
 def plan(api, *steps, **fields):
@@ -44,6 +45,16 @@ def test_a_bad_or_ungranted_plan_reaches_nothing(support, stranger, shop):
     doubling = step("pay", when="size(input.a + input.a + input.a) > 0")
     assert plan(support, doubling, input={"a": "x" * 400_000}).outcome == (200, "failed", "too_large")
     assert sent(shop) == []
+
+
+def test_a_plan_is_no_way_round_the_duplicate_guard(support, shop):
+    shop.on("POST", "/pay", RESET, Answer(json={}))
+    assert support.call("pay")["status"] == "unknown"
+
+    assert plan(support, step("pay", on_error=undo("ship"))).outcome == (200, "failed", "duplicate_write")
+    assert plan(support, step("pay"), allow_duplicate=True)["status"] == "success"
+    assert plan(support, step("reserve", for_each=[1, 2]))["status"] == "success"
+    assert sent(shop) == ["pay", "pay", "reserve", "reserve"]
 
 
 def test_a_token_runs_and_sees_only_plans_within_its_scope(gateway, support, shop):
