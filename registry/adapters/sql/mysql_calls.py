@@ -27,6 +27,9 @@ _CONTAINED = {"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "DESCRIBE", "INSERT",
 _OUTSIDE = re.compile(r"/\*M?!|\b(?:OUTFILE|DUMPFILE)\b", re.IGNORECASE | re.ASCII)
 # Mere warnings to the server: GROUP_CONCAT was cut, text was read as 0, a long value became NULL.
 _WRONG_RESULTS = {1260, 1292, 1301}
+# Likewise under IGNORE or in a CAST: a value was clamped, cut or replaced to fit.
+_WRONG_RESULTS |= {1264, 1265, 1366, 1406}
+_NOT_ALL_UNDONE = 1196
 
 
 def run(session: Session, job: Job) -> Reply:
@@ -79,6 +82,7 @@ def _begin(session: Session, job: Job, sql: str, arguments: dict[str, str]) -> N
         # Or a value that does not fit its column would be cut to fit.
         "sql_mode": "CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')",
         "sql_select_limit": 2**64 - 1,
+        "max_error_count": 1024,
         "group_concat_max_len": job.reply_bytes,
         "lock_wait_timeout": left // 1000 + 1,
         # If the gateway vanishes mid-call, the database then frees its locks.
@@ -133,6 +137,9 @@ def _finish(session: Session, cursor: Any) -> None:
 def _undo(session: Session, is_call: bool) -> bool:
     """Whether all of a failed write is known to be undone."""
     with suppress(pymysql.Error):
+        # After a deadlock the server has rolled back by itself, and warned then.
+        if any(number == _NOT_ALL_UNDONE for _, number, _ in session.rows("SHOW WARNINGS")):
+            return False
         if is_call:
             # It is gone if the procedure ended the transaction, which it may have done by committing.
             session.rows("RELEASE SAVEPOINT reach")

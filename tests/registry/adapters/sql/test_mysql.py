@@ -139,6 +139,9 @@ def test_nothing_is_cut_or_guessed_silently(my):
     assert fails(my, BusinessRefusal, "SELECT :n", {"n": 10**65}).code == "inexact_number"
     assert "too long" in fails(my, BusinessRefusal, "INSERT INTO bins VALUES (:code, 1)", {"code": "x" * 10}).message
     assert fails(my, BusinessRefusal, "SELECT * FROM bins WHERE qty - 1 = :qty", {"qty": "many"}, True).status == 1292
+    assert fails(my, BusinessRefusal, "INSERT IGNORE INTO bins VALUES (:code, 1)", {"code": "x" * 10}).status == 1265
+    assert fails(my, BusinessRefusal, "SELECT CAST(:n AS decimal(3, 1))", {"n": 123456}, True).status == 1264
+    assert (my.write("INSERT IGNORE INTO bins VALUES ('a', 9)"), my.quantities()) == ({"rows_affected": 0}, UNTOUCHED)
     assert len(my.value(f"(SELECT group_concat(repeat('x', 500)) FROM {DIGITS} AS t)")) == 5009
     my.reopen(reply_bytes=1000)
     assert "cut" in fails(my, BusinessRefusal, f"SELECT length(group_concat(repeat('x', 500))) FROM {DIGITS} t").message
@@ -190,6 +193,26 @@ def test_a_write_that_could_not_be_undone_says_so(my):
         error = fails(my, ServiceFault, statement)
         assert (error.code, error.may_have_acted, error.transient) == ("not_rolled_back", True, False)
     assert (my.quantities(), my.read("SELECT * FROM old")) == ([0, 0, 0], [{"id": 1}])
+
+
+@pytest.mark.parametrize("engine", ["InnoDB", "MyISAM"])
+def test_a_deadlock_is_worth_retrying_only_if_all_was_undone(my, engine):
+    my.direct.execute(f"CREATE TABLE log (code text) ENGINE = {engine}")
+    my.direct.execute("CREATE TRIGGER logs AFTER UPDATE ON bins FOR EACH ROW INSERT INTO log VALUES (NEW.code)")
+    my.direct.execute("CREATE TABLE ballast (n int)")
+    my.direct.execute("BEGIN")
+    # The server gives up the transaction that has done less, in either kind of table.
+    my.direct.execute(f"INSERT INTO ballast SELECT n FROM {DIGITS} AS t")
+    my.direct.execute("INSERT INTO log VALUES (NULL)")
+    my.direct.execute("SELECT * FROM bins WHERE code = 'c' FOR UPDATE")
+    with ThreadPoolExecutor(1) as threads:
+        failing = threads.submit(fails, my, AdapterError, EMPTY)
+        wait_until(lambda: my.direct.execute("SHOW STATUS LIKE 'Innodb_row_lock_current_waits'").fetchone()[1] != "0")
+        my.direct.execute("SELECT * FROM bins WHERE code = 'a' FOR UPDATE")
+        my.direct.execute("ROLLBACK")
+    error, kept = failing.result(), bool(my.read("SELECT * FROM log WHERE code = 'a'"))
+    assert (error.status, kept) == (1213, engine == "MyISAM")
+    assert (error.may_have_acted, error.transient) == (kept, not kept)
 
 
 def test_sleeping_spinning_and_waiting_for_a_lock_end_with_the_deadline(my, monkeypatch):
