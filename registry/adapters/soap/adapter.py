@@ -12,9 +12,10 @@ from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, Response
 from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.redaction import Scrubber
 from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
-from registry.adapters.errors import NotSent
+from registry.adapters.errors import AdapterError, NotSent
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.config_schemas import choice, service_schema, table, text
@@ -102,8 +103,16 @@ class SoapAdapter(OverHttp):
         call = self._call(attempt)
         with sending_params():
             body, headers = request_of(call, attempt, self.config["base_url"])
-        response = self.post(attempt, body, headers)
-        return replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt.deadline)
+        # Each request has its own digest, so the caller cannot know to mask it.
+        masked = Scrubber(credentials.digests_in(body) if attempt.login and attempt.login.type == "wsse" else ())
+        try:
+            response = self.post(attempt, body, headers)
+            reply = replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt.deadline)
+        except AdapterError as error:
+            error.message, error.body = masked([error.message, error.body])
+            error.args = (error.message,)
+            raise
+        return replace(reply, value=masked(reply.value))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         if path:

@@ -1,5 +1,6 @@
 """The credentials that go inside the envelope."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -16,6 +17,7 @@ from registry.adapters.remote_calls import xml_text_problems
 
 # What servers allow by default.
 TIMESTAMP_LIFE = timedelta(minutes=5)
+_DIGEST = re.compile(rb'#PasswordDigest">([^<]+)<')
 
 SCHEMAS = {
     "wsse": object_schema(
@@ -76,3 +78,8 @@ def add_username_token(envelope: Any, login: Login) -> None:
         security.append(WSU.Timestamp(WSU.Created(created), WSU.Expires(expires)))
     digest = login.config.get("password_type") == "digest"
     UsernameToken(login.config["username"], login.secret, use_digest=digest, zulu_timestamp=True).apply(envelope, {})
+
+
+def digests_in(request: bytes) -> list[str]:
+    """With its nonce, a digest logs in, and tests guesses at the password."""
+    return [digest.decode() for digest in _DIGEST.findall(request)]

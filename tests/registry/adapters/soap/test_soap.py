@@ -8,6 +8,7 @@ from lxml import etree
 
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
+from reach_base.redaction import MASK
 from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault
 from registry.adapters.soap import ADAPTER
 from registry.adapters.soap.requests import ENVELOPES
@@ -99,6 +100,20 @@ def test_a_password_digest_keeps_the_password_off_the_wire(service, subject, dri
     assert driver.outcome(subject.success, digest).value == FOUND
     sent = service.requests[-1].body
     assert SECRET.encode() not in sent and etree.fromstring(sent).findtext(".//{*}Timestamp/{*}Expires")
+
+
+@pytest.mark.parametrize("status", [200, 500, 502])
+def test_an_echoed_password_digest_is_masked(service, driver, status):
+    def echo(request):
+        sent.append(etree.fromstring(request.body).findtext(".//{*}Password"))
+        part = "Fault><faultstring>{}</faultstring></s:Fault" if status == 500 else "Echo><said>{}</said></s:Echo"
+        body = f'<s:Envelope xmlns:s="{ENVELOPES["1.1"]}"><s:Body><s:{part.format(sent[0])}></s:Body></s:Envelope>'
+        return Answer(status=status, body=body)
+
+    sent, described = [], driver.adapter(service.config).discover(None, Deadline.after(20))
+    digest = WSSE | {"config": {"username": "gateway", "password_type": "digest"}}
+    shown = str(vars(driver.outcome(act("pay", config=scripted(service, echo) | described), digest)))
+    assert sent[0] not in shown and MASK in shown
 
 
 def test_headers_carry_fixed_values_parameters_and_a_credential(service, driver):
