@@ -17,19 +17,21 @@ from registry.adapters.errors import ServiceFault
 from registry.adapters.http.logins import present
 from registry.adapters.http.paths import encode_literal
 from registry.adapters.http.redirects import send_read
+from registry.adapters.jump_hosts import JumpHost
 from registry.author import Author
 from registry.importers.formats import asking_hint
 from registry.importers.services import address_in
 from registry.importers.sources import Source
 from registry.models import Service
 from registry.proposals.scope import may_fetch
+from registry.snapshot import current_snapshot
 
 # Frameworks build a large description on request, which can take them tens of seconds.
 FETCH_SECONDS = 60
 
 
 def fetch(author: Author, url: str, service: str) -> Source:
-    """No credential is sent. At the service's own address, its private CA and proxy apply."""
+    """No credential is sent. At the service's own address, its private CA, proxy and jump host apply."""
     deadline = Deadline.after(FETCH_SECONDS)
     data = _download(author, url, service, deadline)
     return Source(data, _name(url), fetched=True, part=partial(_part, author, url, service, deadline))
@@ -49,6 +51,7 @@ def _download(author: Author, url: str, service: str, deadline: Deadline) -> byt
         cause = "is not at an address that an admin has accepted for a service of yours, or that is paused or disabled"
         raise InvalidInput(Problem("url", f"{cause}; upload the file instead"))
     parts, config = urlsplit(url), _config_at(Origin.of(url), service)
+    jump = _jump_host(author, service) if "jump_host" in config else None
     target = encode_literal((parts.path or "/") + (f"?{parts.query}" if parts.query else ""))
     request = Request("GET", target, {"Accept": "application/json, application/yaml, */*;q=0.8"})
     record_change(author.name, f"import into {printable(service)}", {}, {"fetched": _name(url)})
@@ -58,6 +61,7 @@ def _download(author: Author, url: str, service: str, deadline: Deadline) -> byt
         max_connections=1,
         ca_cert=config.get("ca_cert"),
         proxy=config.get("proxy"),
+        dial=jump.connect_for_http if jump else None,
     )
     try:
         with closing(transport):
@@ -76,6 +80,15 @@ def _config_at(origin: Origin, service: str) -> dict[str, str]:
     live = Service.objects.filter(name=service).first()
     address = address_in(live.adapter, live.config) if live else ""
     return live.config if live and not url_problem(address) and Origin.of(address) == origin else {}
+
+
+def _jump_host(author: Author, service: str) -> JumpHost:
+    """From here, the same address may be quite another server."""
+    entry = current_snapshot().services.get(service)
+    if not (author.is_admin and entry and entry.adapter.jump):
+        cause = "is behind the service's jump host, which only an admin may fetch through; upload the file instead"
+        raise InvalidInput(Problem("url", cause))
+    return entry.adapter.jump
 
 
 def _name(url: str) -> str:

@@ -13,6 +13,8 @@ from reach_base.problems import InvalidInput
 from registry.adapters import adapter_class, jump_hosts
 from registry.adapters.base import Attempt, Limits, Login
 from registry.adapters.errors import NoAnswer, NotSent, RolledBack
+from registry.author import Author
+from registry.importers.previews import preview
 from registry.models import Credential
 from registry.snapshot import current_snapshot
 from routing.calls import gate
@@ -96,6 +98,26 @@ def test_without_its_credential_nothing_is_sent_by_an_open_tunnel_or_directly(le
     cast.configure(delete=[Credential.objects.get(name="ledger-jump")])
     assert "no credential of type jump_host" in list_accounts()["error"]["message"]
     assert len(service.requests) == 1
+
+
+def test_a_description_at_its_address_is_fetched_through_it_or_not_at_all(ledger, sshd, service):
+    paths = {"/totals": {"get": {"operationId": "totals"}}}
+    service.on("GET", "/openapi.json", Answer(json={"openapi": "3.1.0", "paths": paths}))
+    before, url = sshd.logins(), f"{service.url}/openapi.json"
+    assert (len(preview(cast.HOST, url, "ledger").importable), sshd.logins()) == (1, before + 1)
+    cast.configure(delete=[Credential.objects.get(name="ledger-jump")])
+    with pytest.raises(InvalidInput, match="no credential of type jump_host"):
+        preview(cast.HOST, url, "ledger")
+    assert len(service.requests) == 1
+
+
+def test_an_owner_cannot_open_it_by_having_a_direct_service_of_the_same_address(ledger, service):
+    own = [cast.http_service("direct", service.url), *ledger["services"]]
+    owner = Author.of(cast.person("olga", "owner"))
+    cast.configure(teams=[{"name": "books", "members": ["olga"]}], services=[each | {"team": "books"} for each in own])
+    with pytest.raises(InvalidInput, match="only an admin"):
+        preview(owner, f"{service.url}/openapi.json", "ledger")
+    assert service.requests == []
 
 
 def test_another_host_key_needs_each_secret_again(ledger, sshd, service):
