@@ -22,6 +22,8 @@ _PUBLIC_KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+(AAAA[A-Z
 
 def host_key_problem(text: str) -> str | None:
     """Worded to follow a field's name."""
+    if any(_PUBLIC_KEY.search(line) for line in text.splitlines() if line.lstrip().startswith(("#", "@"))):
+        return "has a key in a comment or after a mark such as @revoked, which would be trusted; remove that line"
     with suppress(ValueError, paramiko.SSHException, UnknownKeyType):
         if _public_keys(text):
             return None

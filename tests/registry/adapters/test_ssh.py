@@ -31,6 +31,12 @@ def test_any_of_the_servers_keys_identifies_it(sshd):
             assert session.is_authenticated()
 
 
+@pytest.mark.parametrize("mark", ["# old:", "  #", "@revoked *", "@cert-authority *.example"])
+def test_a_key_that_is_commented_out_or_revoked_is_refused(sshd, mark):
+    host_key = f"{key_pair()[1]}\n{mark} {sshd.host_key}"
+    assert "remove that line" in ssh.host_key_problem(host_key)
+
+
 def test_each_kind_of_private_key_logs_in_however_it_was_pasted(sshd):
     for key in (None, ec.generate_private_key(ec.SECP384R1()), rsa.generate_private_key(65537, 2048)):
         private, public = key_pair(key)
