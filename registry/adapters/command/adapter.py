@@ -8,6 +8,7 @@ from typing import Any
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.problems import Problem, printable
+from reach_base.redaction import DISTINCTIVE_LENGTH
 from reach_base.schemas import object_schema
 from registry.adapters import payloads, placeholders
 from registry.adapters.base import Adapter, Attempt, Config, Login, Reply
@@ -107,6 +108,12 @@ class CommandAdapter(Adapter):
     @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
         return exact_json.value_problems({"secret": login.secret})
+
+    @classmethod
+    def secrets_on_the_wire(cls, login: Login) -> list[str]:
+        # The output may be split into lines before it is masked.
+        lines = (line.strip() for line in login.secret.splitlines())
+        return [login.secret, *(line for line in lines if len(line) >= DISTINCTIVE_LENGTH)]
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:

@@ -1,6 +1,7 @@
 """Builds a program's argument list, in which no value can become an option."""
 
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 from reach_base.problems import Problem
@@ -18,9 +19,9 @@ def templates_of(endpoint: Config) -> list[str]:
 
 
 def template_problems(endpoint: Config) -> Iterator[Problem]:
-    for template in templates_of(endpoint):
-        if template == _END_OF_OPTIONS:
-            return
+    # Within a group, the end of options may be left out.
+    options = takewhile(lambda item: item != _END_OF_OPTIONS, endpoint.get("args", ()))
+    for template in (template for item in options for template in _group(item)):
         for name, lead in leads(template):
             if lead in _OPTION_SIGNS or (lead.startswith("--") and "=" not in lead):
                 yield Problem("args", f"lets {{{name}}} choose an option; write it as --option={{{name}}}")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
+from reach_base.redaction import MASK
 from registry.adapters.command import ADAPTER
 from registry.adapters.command.arguments import arguments_of
 from registry.adapters.errors import NotSent, ServiceFault
@@ -15,7 +16,7 @@ from registry.author import Author
 from tests.support import cast
 from tests.support.adapter_checks import endpoint_problems, service_problems
 from tests.support.contract import Contract
-from tests.support.contract_calls import Driver
+from tests.support.contract_calls import Driver, Gate
 from tests.support.gate_calls import calling, example_of
 from tests.support.programs import find_program, wait_until
 from tests.support.subjects import SECRET, Case, Subject
@@ -105,6 +106,16 @@ def test_nothing_of_the_gateways_environment_is_inherited(driver, monkeypatch):
     assert names - {"PWD", "SHLVL", "_"} == {"PATH", "LANG", "REGION", "TOKEN"}
 
 
+def test_a_secret_of_several_lines_is_masked_in_output_that_is_split_into_lines(store):
+    lines = ["first-line-of-a-key-1a2b3c", "second-line-of-a-key-4d5e6f"]
+    credential = {"type": "api_key", "config": {"name": "KEY"}, "secret": "\n".join(lines)}
+    subject = Subject({"program": find_program("printenv")}, None, credential)
+
+    envelope = Gate("command", subject, {"show": Case({"args": ["KEY"], "output": "lines"})}).call("show")
+
+    assert envelope["result"] == [MASK, MASK]
+
+
 def test_input_larger_than_a_pipe_arrives_whether_or_not_it_is_read(driver):
     text = "é" * 200_000
 
@@ -183,6 +194,8 @@ def test_unsafe_settings_are_refused_on_saving():
     assert "write a script" in service_problems("command", program="/bin/bash")
     assert "variable" in service_problems("command", program="/bin/grep", env={"A=B": "c"})
     assert "choose an option" in endpoint_problems("command", {"args": ["--{a}"]}, "a")
+    assert "choose an option" in endpoint_problems("command", {"args": [["--", "{b}"], "-{a}"]}, "a", "b")
+    assert not endpoint_problems("command", {"args": ["--", "-{a}"]}, "a")
     assert "did you mean 'name'" in endpoint_problems("command", {"args": ["{nme}"]}, "name")
     assert "would be dropped" in endpoint_problems("command", {}, "name")
     assert "two meanings" in endpoint_problems("command", {"refusal_codes": [0]})
