@@ -12,6 +12,8 @@ from registry.adapters.base import Config
 from registry.adapters.errors import NotSent
 from registry.adapters.servers import Server
 
+MAX_ANSWER_BYTES = 256 * 1024
+
 
 class Client(ftplib.FTP):
     """Every connection goes to the address that was checked, whatever the server proposes."""
@@ -19,10 +21,23 @@ class Client(ftplib.FTP):
     def __init__(self, server: Server, config: Config, deadline: Deadline, cleanup: ExitStack) -> None:
         super().__init__()
         self._server, self._deadline, self._cleanup = server, deadline, cleanup
+        self._room = MAX_ANSWER_BYTES
         self._context = sockets.tls_context(config.get("ca_cert", "")) if config.get("starttls", True) else None
         connected = self._watched(server.connect(deadline), cleanup)
         self.af, self._address = connected.family, connected.getpeername()[0]
         self._use(connected)
+
+    def getline(self) -> str:
+        """ftplib limits a line, but not the lines of an answer."""
+        line = super().getline()
+        self._room -= len(line) + 1
+        if self._room < 0:
+            raise ftplib.error_proto(f"its answer is over {MAX_ANSWER_BYTES:,} bytes")
+        return line
+
+    def getresp(self) -> str:
+        self._room = MAX_ANSWER_BYTES
+        return super().getresp()
 
     def greet(self) -> None:
         self.getresp()

@@ -2,10 +2,11 @@
 
 import posixpath
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import paramiko
+from paramiko.sftp import CMD_CLOSE, CMD_NAME, CMD_OPENDIR, CMD_READDIR
 
 from reach_base import sockets
 from reach_base.phases import phase
@@ -22,6 +23,9 @@ class Refused(Exception):
 
 
 class _Client(paramiko.SFTPClient):
+    # What the base class has, and its type stubs lack.
+    _request: Any
+
     def _convert_status(self, msg: paramiko.Message) -> None:
         """paramiko raises the same `OSError` for a server's no as for a broken connection."""
         try:
@@ -31,16 +35,31 @@ class _Client(paramiko.SFTPClient):
         except OSError as error:
             raise Refused(cause_of(error)) from None
 
+    def entries(self, folder: str) -> Iterator[Entry]:
+        """paramiko's own listing fails whole at one name that is not UTF-8."""
+        handle = self._request(CMD_OPENDIR, folder)[1].get_binary()
+        with suppress(EOFError):
+            while True:
+                kind, names = self._request(CMD_READDIR, handle)
+                if kind != CMD_NAME:
+                    raise paramiko.SFTPError("it sent no listing")
+                for _ in range(names.get_int()):
+                    name, _long_name = names.get_binary(), names.get_binary()
+                    status = paramiko.SFTPAttributes._from_msg(names)  # type: ignore[attr-defined]
+                    yield _entry(name.decode(errors="backslashreplace"), status)
+        # This fails if it was the connection that ended, and not the listing.
+        self._request(CMD_CLOSE, handle)
+
 
 class SftpSession(Session):
     refusals = (Refused, FileNotFoundError)
     failures = (Refused, OSError, EOFError, UnicodeError, paramiko.SSHException, paramiko.SFTPError)
 
-    def __init__(self, client: paramiko.SFTPClient, root: str) -> None:
+    def __init__(self, client: _Client, root: str) -> None:
         self._client, self._folder = client, root
 
     def entries(self) -> Iterator[Entry]:
-        return (_entry(each.filename, each) for each in self._client.listdir_iter(self._folder))
+        return self._client.entries(self._folder)
 
     def entry(self, name: str) -> Entry | None:
         try:
@@ -98,7 +117,7 @@ class SftpStore(RemoteStore):
         with closing(transport), sockets.cut_off_at(visit.deadline, connected):
             try:
                 client = _Client.from_transport(transport)
-                assert client
+                assert isinstance(client, _Client)
                 # Without a path, the root is the user's own folder.
                 status = client.stat(folder := root.path or ".")
             except SftpSession.failures as error:

@@ -69,6 +69,13 @@ def test_an_old_server_gets_no_password_until_tls_is_waived_and_cannot_redirect_
     assert entries == [{"name": "file", "type": "file", "size": 4, "modified": None}]
 
 
+def test_an_answer_of_too_many_lines_is_not_read_to_its_end(tmp_path):
+    with run_ftp(tmp_path, banner="\r\n".join(["Welcome. " * 100] * 400)) as (port, _):
+        error = driver_for(port, starttls=False).error(listing("/"))
+
+    assert isinstance(error, NotSent) and "answer is over" in error.message
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [

@@ -1,3 +1,4 @@
+import os
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
@@ -7,7 +8,7 @@ import pytest
 from registry.adapters.files import ADAPTER
 from tests.support.adapter_checks import service_problems
 from tests.support.contract_calls import Driver
-from tests.support.file_cases import FolderContract, read, with_cases, write
+from tests.support.file_cases import FolderContract, listing, read, with_cases, write
 from tests.support.fronts import Front, run_front
 from tests.support.programs import free_port
 from tests.support.sshd import key_pair, run_sshd
@@ -83,6 +84,13 @@ class TestContract(FolderContract):
         error = driver.error(replace(write("order", "half", overwrite=True), during=breaking))
 
         assert not error.may_have_acted and (root / "order").read_text() == "shipped"
+
+    def test_a_name_that_is_not_utf_8_does_not_hide_its_folder(self, driver, root):
+        (root / "old").mkdir()
+        for name in (b"caf\xe9.csv", b"plain.csv"):
+            (root / "old" / os.fsdecode(name)).touch()
+
+        assert [each["name"] for each in driver.reply(listing("old")).value] == ["caf\\xe9.csv", "plain.csv"]
 
     def test_a_replaced_file_keeps_its_permissions(self, driver, root):
         (root / "private").touch(0o600)
