@@ -26,6 +26,11 @@ _RECEIPT = re.compile("[0-9a-f]{24}")
 # Only a quorum queue adds it.
 _DELIVERY_COUNT = "x-delivery-count"
 _SHOWN_PROPERTIES = ("message_id", "correlation_id", "content_type", "content_encoding", "type", "timestamp")
+_UNREADABLE = "has properties that cannot be read, such as an id that is not UTF-8 text"
+
+
+class _Unreadable(Exception):
+    """The library gave up on a message, and cannot go on to the next."""
 
 
 def read(session: Session, attempt: Attempt, counting_queues: set[str]) -> Reply:
@@ -35,7 +40,7 @@ def read(session: Session, attempt: Attempt, counting_queues: set[str]) -> Reply
     waiting = 0
     try:
         for _ in range(int(attempt.endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES))):
-            if (message := session.channel.basic_get(queue)) is None:
+            if (message := _next(session, queue)) is None:
                 waiting = 0
                 break
             if _DELIVERY_COUNT in (message.headers or ()):
@@ -47,6 +52,10 @@ def read(session: Session, attempt: Attempt, counting_queues: set[str]) -> Reply
         if not messages:
             raise
         note = "the next message would not fit the reply"
+    except _Unreadable:
+        if not messages:
+            raise RolledBack(f"The first message {_UNREADABLE}.", code="unexpected_reply", transient=False) from None
+        note = f"the next message {_UNREADABLE}"
     return Reply({"messages": messages, "remaining": waiting}, note)
 
 
@@ -55,7 +64,7 @@ def acknowledge(session: Session, attempt: Attempt, message_bytes: int) -> Reply
     try:
         for _ in range(queues.MAX_MESSAGES):
             session.allow(message_bytes)
-            if not wanted.total() or (message := session.channel.basic_get(attempt.endpoint["queue"])) is None:
+            if not wanted.total() or (message := _next(session, attempt.endpoint["queue"])) is None:
                 break
             if wanted[receipt := _receipt(message)]:
                 wanted[receipt] -= 1
@@ -63,6 +72,9 @@ def acknowledge(session: Session, attempt: Attempt, message_bytes: int) -> Reply
     except Overflow:
         cause = f"Nothing was removed: a message of over {message_bytes:,} bytes comes before one of these."
         raise RolledBack(cause, code="reply_too_large", transient=False) from None
+    except _Unreadable:
+        cause = f"Nothing was removed: a message before one of these {_UNREADABLE}."
+        raise RolledBack(cause, code="unexpected_reply", transient=False) from None
     session.allow(message_bytes)
     session.sent = True
     for tag in tags:
@@ -81,6 +93,13 @@ def receipts_of(params: Mapping[str, Any]) -> list[str]:
     if not all(isinstance(each, str) and _RECEIPT.fullmatch(each) for each in receipts):
         raise placeholders.unfit(RECEIPTS, "must hold receipts exactly as they came with the messages")
     return receipts
+
+
+def _next(session: Session, queue: str) -> Any:
+    try:
+        return session.channel.basic_get(queue)
+    except (ValueError, OverflowError):
+        raise _Unreadable from None
 
 
 def _refuse_if_counting(attempt: Attempt, counting_queues: set[str]) -> None:

@@ -203,6 +203,18 @@ def test_odd_messages_are_shown_and_can_be_removed(broker, driver):
     assert driver.reply(acknowledge(queue, *messages)).value["removed"] == 3
 
 
+def test_a_message_with_an_id_that_is_not_text_is_named_and_hides_none_before_it(broker, driver):
+    queue = broker.queue(b"1", Message(b"2", correlation_id=b"\xff\xfe"))
+
+    reply = driver.reply(read(queue))
+    assert bodies(reply.value) == [1] and "properties" in reply.truncated
+
+    [first] = reply.value["messages"]
+    assert broker.holds(queue, 2) and not driver.error(acknowledge(queue, first, first)).may_have_acted
+    assert broker.holds(queue, 2) and driver.reply(acknowledge(queue, first)).value["removed"] == 1
+    assert driver.error(read(queue)).code == "unexpected_reply" and broker.holds(queue, 1)
+
+
 def test_reads_do_not_use_up_a_quorum_queues_delivery_limit(broker, driver):
     queue = broker.queue(b"1", **{"x-queue-type": "quorum", "x-delivery-limit": 3})
 
