@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
+from django.core.exceptions import ObjectDoesNotExist
 from django.db.models import F
 
 from audit.entries import record_change
@@ -54,7 +55,12 @@ def current_snapshot() -> Snapshot:
             previous = _latest
             # Building takes several queries, and a change between two of them would leave a mixture.
             while _latest.version != (version := current_version()):
-                built = _build(version, previous)
+                try:
+                    built = _build(version, previous)
+                except (ObjectDoesNotExist, KeyError):
+                    if current_version() == version:
+                        raise
+                    continue
                 if current_version() == version:
                     _latest = built
             _close_replaced(previous, _latest)
