@@ -31,6 +31,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.workflows
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock

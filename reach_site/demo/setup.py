@@ -42,7 +42,8 @@ def install(systems: dict[str, System]) -> Demo:
         service["config"] = dict.fromkeys(service["config"], systems[service["name"]].url)
     for credential in manifest["credentials"]:
         credential["secret"] = systems[credential["service"]].secret
-    apply_changes(author, list(items_of(manifest)))
+    (workflows,) = exact_yaml.load_all(files(__package__).joinpath("workflows.yaml").read_bytes())
+    apply_changes(author, [*items_of(manifest), *items_of(workflows)])
     key = create_key(author, Agent.objects.get(name="support"))
     _fill_queue(key)
     return Demo(key, password, systems["stock-api"].url)
@@ -93,6 +94,12 @@ failed over from HTTP to SQL:
 
 {curl("stock_level", params={"sku": "KETTLE-1"})}
   curl -s -X POST {demo.stock_api_url}/switch/off
+
+Run a workflow: an order, then its parcel. Then a claim, whose payout waits for "approver". The step after it fails
+for order A1002, so the payout is recalled; with A1001 it succeeds. "admin" can watch under Workflows, Runs:
+
+{curl("follow_up_order", params={"order_id": "A1001"})}
+{curl("settle_claim", params={"customer_id": "C-17", "order_id": "A1002", "amount": 20})}
 
 Export every customer during a routine enquiry. It is refused, and "admin" finds an alert:
 

@@ -44,6 +44,7 @@ class Orders:
         }
         self._customers = dict(CUSTOMERS)
         self._refunds = 0
+        self._payouts: dict[str, dict[str, Any]] = {}
         self._lock = threading.Lock()
 
     def __call__(self, method: str, path: list[str], body: Any) -> Response:
@@ -52,6 +53,21 @@ class Orders:
                 return 200, self._orders[order_id]
             case "POST", ["refunds"], {"order_id": str(order_id), "amount": amount} if order_id in self._orders:
                 return self._refund(self._orders[order_id], amount)
+            case "POST", ["payouts"], {"order_id": str(order_id)} if order_id in self._orders:
+                return self._pay_claim(self._orders[order_id], body)
+            case "POST", ["payouts", payout_id, "recall"], _:
+                if payout_id not in self._payouts:
+                    return 404, {"error": "no such payout"}
+                self._payouts[payout_id]["status"] = "recalled"
+                return 200, self._payouts[payout_id]
+            case "POST", ["collections"], {"order_id": str(order_id)} if order_id in self._orders:
+                shipped = self._orders[order_id]["tracking_number"]
+                return (201, {"day": "tomorrow"}) if shipped else (422, {"error": "nothing has been shipped yet"})
+            case "GET", ["customers", customer_id], _:
+                name = self._customers.get(customer_id)
+                return (
+                    (200, {"customer_id": customer_id, "name": name}) if name else (404, {"error": "no such customer"})
+                )
             case "GET", ["health"], _:
                 return 200, {"status": "ok"}
             case "GET", ["customers"], _:
@@ -60,6 +76,14 @@ class Orders:
                 found = self._customers.pop(customer_id, None)
                 return (200, {"deleted": customer_id}) if found else (404, {"error": "no such customer"})
         return 404, {"error": "no such order"}
+
+    def _pay_claim(self, order: dict[str, Any], claim: dict[str, Any]) -> Response:
+        if claim["customer_id"] != order["customer_id"] or claim["amount"] > order["total"]:
+            return 422, {"error": "not this customer's order, or more than it cost"}
+        with self._lock:
+            payout_id = f"P{len(self._payouts) + 1}"
+            self._payouts[payout_id] = {"payout_id": payout_id, **claim, "status": "paid"}
+            return 201, self._payouts[payout_id]
 
     def _refund(self, order: dict[str, Any], amount: Decimal) -> Response:
         with self._lock:

@@ -4,14 +4,14 @@ from registry.models import Capability
 from tests.console.visitor import Visitor, url
 
 pytestmark = pytest.mark.usefixtures("teams")
-WORK = ["Calls", "Health", "History", "Catalogue", "Tools"]
+WORK = ["Calls", "Health", "History", "Catalogue", "Tools", "Tool search"]
 
 
 @pytest.mark.parametrize(
     ("roles", "titles"),
     [
-        (["admin"], ["Home", "Approvals", *WORK, "Access", "Settings", "Register a tool"]),
-        (["auditor"], ["Home", *WORK, "Access", "Settings"]),
+        (["admin"], ["Home", "Approvals", *WORK, "Workflows", "Access", "Settings", "Register a tool"]),
+        (["auditor"], ["Home", *WORK, "Workflows", "Access", "Settings"]),
         (["owner"], ["Home", *WORK, "Register a tool"]),
         (["approver"], ["Approvals", "Calls", "Catalogue"]),
         ([], ["Home", "Catalogue"]),

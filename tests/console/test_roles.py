@@ -21,17 +21,20 @@ from registry.models import (
     Rule,
     Service,
     Team,
+    Workflow,
 )
 from routing.calls.models import Call
+from routing.workflows.models import Run
 from routing.workflows.schedules.models import Schedule
 from tests.console.visitor import Visitor, url
 from tests.support import cast
+from tests.support.flows import step, workflow
 from tests.support.schedules import schedule
 from tests.support.searching import write
 
 pytestmark = pytest.mark.usefixtures("teams")
 MODELS = {Service, Capability, Credential, Agent, Grant, Key, Person, Team, Call, Entry, Alert, Channel, Delivery}
-MODELS |= {EndUser, Rule, Proposal, Schedule}
+MODELS |= {EndUser, Rule, Proposal, Schedule, Workflow, Run}
 MAY_OPEN = {
     "admin": MODELS,
     "auditor": MODELS,
@@ -49,10 +52,12 @@ def rows():
     cast.configure(channels=[{"name": "ops", "type": "slack", "url": "http://127.0.0.1:9/hook"}])
     cast.configure(end_users=[{"user_id": "u-1"}], rules=[{"name": "never", "when": "false", "effect": "deny"}])
     schedule()
+    cast.configure(workflows=[workflow(step("query_order", params=cast.ORDER))])
     Delivery.objects.create(channel="ops", event="test", state="failed")
     cast.configure(Author.of(cast.person("olga", "owner")), capabilities=[cast.refund_order(retries=9)])
     write("r-1", service="shop")
-    return [model.objects.first() for model in MODELS - {Call, Capability, Entry}] + [
+    return [model.objects.first() for model in MODELS - {Call, Run, Capability, Workflow, Entry}] + [
+        Workflow.objects.get(name="flow"),
         Capability.objects.get(name="query_order"),
         Entry.objects.get(request_id="r-1"),
     ]

@@ -24,7 +24,7 @@ def demo(tmp_path_factory):
         printed = program.output()
         url, password = re.search(r"Console +(\S+)/admin/", printed)[1], re.search(r"Password +(\S+)", printed)[1]
         httpx.get(f"{url}/healthz", trust_env=False, timeout=60).raise_for_status()
-        names = ("order", "refund", "poll", "stock", "outage", "export")
+        names = ("order", "refund", "poll", "stock", "outage", "follow_up", "claim", "export")
         curls = dict(zip(names, re.findall(r"^  (curl .*)", printed, re.MULTILINE), strict=True))
         yield SimpleNamespace(url=url, password=password, **curls)
     assert "Traceback" not in program.output()
@@ -75,6 +75,26 @@ def test_the_waiting_deletion_needs_two_people(demo, browser):
             card = page.get_by_role("article").filter(has_text="C-58")
             card.get_by_role("button", name="Approve").click()
             expect(card).to_contain_text(progress, timeout=15_000)
+
+
+def test_an_order_is_followed_up_with_its_parcel_if_it_has_one(demo):
+    shipped, paid = (reply(start(demo.follow_up.replace("A1001", order)))["result"] for order in ("A1001", "A1002"))
+
+    assert (shipped["parcel"]["location"], paid) == ("Rotterdam depot", {"status": "paid", "parcel": None})
+
+
+def test_a_claim_is_paid_once_approved_and_recalled_if_its_last_step_fails(demo, browser):
+    endings = []
+    with open_page(browser, demo.url) as page:
+        log_in(page, "approver", demo.password)
+        for order in ("A1001", "A1002"):
+            claim = reply(start(demo.claim.replace("A1002", order)))
+            page.goto(f"/admin/approvals/{claim['meta']['waiting_for'][0]['task_id']}/")
+            page.get_by_role("button", name="Approve").click()
+            endings.append(reply(start(demo.poll.replace("TASK_ID", claim["task_id"]))))
+
+    assert endings[0]["result"] == {"customer": "Harbour Café", "payout_id": "P1", "collection": "tomorrow"}
+    assert [step["status"] for step in endings[1]["meta"]["steps"]] == ["success", "success", "compensated", "failed"]
 
 
 def test_a_refund_over_the_cap_is_denied(demo):
