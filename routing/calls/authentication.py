@@ -32,9 +32,9 @@ def authenticate(snapshot: Snapshot, bearer: str) -> Caller:
     return caller
 
 
-def caller_of(snapshot: Snapshot, call: Call) -> Caller | None:
+def caller_of(snapshot: Snapshot, call: Call, other_key_id: int | None = None) -> Caller | None:
     """For making further calls on behalf of one that was accepted. None if its key no longer holds."""
-    if (key := snapshot.keys_by_id.get(call.key_id)) is None or key.expired:
+    if (key := snapshot.keys_by_id.get(other_key_id or call.key_id)) is None or key.expired:
         return None
     covered, purpose = call.request.get("token_covers"), call.request["context"].get("purpose", "")
     scope = None if covered is None else TokenScope(call.user, purpose, frozenset(covered))

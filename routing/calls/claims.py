@@ -9,6 +9,7 @@ from registry.models import Capability
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import runs, timeline, transitions
 from routing.calls.models import Call
+from routing.calls.reading import call_by_id
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, permitted_targets
 from routing.guard import slots
@@ -33,7 +34,7 @@ def claim_at_gate(call: Call, snapshot: Snapshot, caller: Caller, capability: Ca
 
 def claim_from_queue(task_id: str, seat: Seat) -> Call | None:
     """None if the call is a workflow's run, someone else's, not due, paused, or parked until its service has a slot."""
-    call, now = Call.objects.filter(pk=task_id).first(), timezone.now()
+    call, now = call_by_id(task_id), timezone.now()
     if call is None:
         return None
     if call.is_run:

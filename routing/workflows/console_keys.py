@@ -1,4 +1,4 @@
-"""What a run that an admin starts in the console calls with: for each agent, a key that nobody can present."""
+"""For each agent, a key that nobody can present: for runs started in the console, and for undoing a schedule's."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,12 @@ from registry.compiled import AgentEntry, KeyEntry
 _FIRST_ID = -(2**40)
 
 
+def id_of(agent_id: int) -> int:
+    return _FIRST_ID - agent_id
+
+
 def of_agent(agent: AgentEntry) -> KeyEntry:
-    return KeyEntry(_FIRST_ID - agent.id, "", agent, None)
+    return KeyEntry(id_of(agent.id), "", agent, None)
 
 
 def of_agents(agents: dict[int, AgentEntry]) -> Iterator[KeyEntry]:

@@ -18,6 +18,7 @@ from routing.calls.authentication import caller_of
 from routing.calls.failures import DAMAGED, EXPIRED, INTERNAL_ERROR, Failure, Refusal, denial
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
+from routing.calls.reading import call_by_id
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED
 from routing.policy.access import decide
@@ -55,7 +56,7 @@ def _take_news(run_id: str) -> bool:
 
 def _turn(run_id: str) -> bool:
     """Whether to take another."""
-    if (run := Call.objects.filter(pk=run_id, status=Status.QUEUED).first()) is None:
+    if (run := call_by_id(run_id)) is None or run.status != Status.QUEUED:
         return False
     with logs.about(run.trace_id, run_id):
         try:

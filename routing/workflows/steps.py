@@ -13,10 +13,13 @@ from routing.calls.authentication import caller_of
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.failures import ASK_AN_ADMIN, Failure, Refusal, forbidden
 from routing.calls.models import Call
+from routing.calls.reading import calls_by_id
 from routing.calls.request import CallRequest, StepOf
 from routing.calls.sensitive import Hidden, hide_in_outcome, pairs, storable
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED
+from routing.policy.caller import Caller
+from routing.workflows import console_keys
 from routing.workflows.planning import Start
 from routing.workflows.progress import Progress, Record, Role, key_of
 
@@ -52,11 +55,9 @@ class Steps:
         try:
             envelope = self._submit(snapshot, start)
         except Refusal as refusal:
-            if refusal.status in (429, 503) and now_ms - since < settings.REACH_QUEUE_SECONDS * 1000:
-                until = min(
-                    now_ms + refusal.failure.extra["retry_after_ms"], since + settings.REACH_QUEUE_SECONDS * 1000
-                )
-                progress.deferred[waiting] = [since, until]
+            too_late = since + settings.REACH_QUEUE_SECONDS * 1000
+            if now_ms < too_late and (wait_ms := _wait_ms(refusal, record, now_ms - since)):
+                progress.deferred[waiting] = [since, min(now_ms + wait_ms, too_late)]
                 return
             assert refusal.envelope
             envelope = refusal.envelope
@@ -74,7 +75,7 @@ class Steps:
         # What has been done is undone even if the workflow has been switched off, or its time has run out.
         within = [] if undoes else [name for name in (*stored.get("within", ()), run.capability) if name != PLAN]
         pinned = {"flows": stored["pinned"]["flows"]} if undoes else stored["pinned"]
-        guarded = run.capability == PLAN and run.duplicate_guard == "" and not undoes
+        guarded = run.capability == PLAN and run.duplicate_guard == ""
         # Cutting a write short would only make its outcome unknown.
         called = snapshot.capabilities.get(record.capability)
         timeout_ms = start.timeout_ms if called and (called.is_read or called.flow) else None
@@ -88,7 +89,7 @@ class Steps:
             names_trace=stored["in_trace_budget"] and not undoes,
             step=StepOf(run.task_id, record.key, within, pinned, self._progress.hidden, guarded),
         )
-        if (caller := caller_of(snapshot, run)) is None:
+        if (caller := _caller(snapshot, run, undoes)) is None:
             refusal = forbidden(KEY_REVOKED)
             history.refused(refusal, None, request)
             raise refusal
@@ -96,7 +97,7 @@ class Steps:
 
     def _load(self, task_ids: Iterable[str]) -> None:
         if wanted := set(task_ids) - self._calls.keys():
-            self._calls |= {call.pk: call for call in Call.objects.filter(pk__in=wanted)}
+            self._calls |= calls_by_id(wanted)
             if wanted - self._calls.keys():
                 raise LookupError(f"A step of run {self._run.pk} is missing from the database.")
 
@@ -121,6 +122,20 @@ class Steps:
         if hidden := _hidden_in(call):
             self._progress.hidden = storable(hidden | pairs(self._progress.hidden))
         self._progress.add(record)
+
+
+def _caller(snapshot: Snapshot, run: Call, undoes: bool) -> Caller | None:
+    """A schedule's key goes with the schedule. As it cannot have leaked, its agent may still undo what was done."""
+    if undoes and run.key_id < 0:
+        return caller_of(snapshot, run, console_keys.id_of(run.agent_id))
+    return caller_of(snapshot, run)
+
+
+def _wait_ms(refusal: Refusal, record: Record, waited_ms: int) -> int:
+    """Zero if the refusal is final. Each one is an entry in the history, so a long wait asks ever less often."""
+    if refusal.failure.code == "duplicate_write" and record.role == Role.UNDO:
+        return max(waited_ms, 500)
+    return refusal.failure.extra["retry_after_ms"] if refusal.status in (429, 503) else 0
 
 
 def _note_waiting(record: Record, status: str, inside: list[dict[str, str]]) -> None:

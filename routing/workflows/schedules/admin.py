@@ -75,8 +75,8 @@ class ScheduleAdmin(KindAdmin):
             "pause",
             _("Pause"),
             _(
-                "No run starts until you resume it. What has not been sent yet is stopped, "
-                "so a workflow that is under way can neither go on nor undo its steps."
+                "No run starts until you resume it, and a call that has not been sent yet is stopped. "
+                "A workflow that has begun runs to its end, unless you cancel that run."
             ),
             _CHANGE,
             lambda schedule: not schedule.paused_by,

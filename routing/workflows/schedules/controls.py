@@ -11,7 +11,7 @@ from registry.author import Author
 from registry.version import changing_registry
 from routing.calls.failures import Refusal
 from routing.workflows.schedules import runs
-from routing.workflows.schedules.keys import new_key_id
+from routing.workflows.schedules.keys import key_id_at_rest
 from routing.workflows.schedules.models import Run, Schedule, locked
 
 
@@ -35,7 +35,7 @@ def run_now(author: Author, schedule: Schedule) -> Run:
 
 
 def set_paused(author: Author, schedule: Schedule, paused: bool) -> None:
-    """Pausing also stops whatever has not been sent yet. Applying a manifest does not undo it."""
+    """Pausing also stops a run that has not begun. Applying a manifest does not undo it."""
     author.require_admin()
     with changing_registry():
         schedule = _current(schedule)
@@ -43,7 +43,7 @@ def set_paused(author: Author, schedule: Schedule, paused: bool) -> None:
             return
         schedule.paused_by = author.name if paused else ""
         if paused:
-            schedule.key_id = new_key_id()
+            schedule.key_id = key_id_at_rest(schedule)
         schedule.next_at, schedule.not_before = first_tick(schedule), None
         schedule.save(update_fields=["paused_by", "key_id", "next_at", "not_before"])
         record_change(author.name, f"schedule {schedule}", {"paused": not paused}, {"paused": paused})

@@ -16,7 +16,7 @@ from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writi
 from registry.models import Agent, Capability, Channel, Grant
 from routing.workflows.schedules import alerts, delivery
 from routing.workflows.schedules.controls import first_tick
-from routing.workflows.schedules.keys import new_key_id
+from routing.workflows.schedules.keys import key_id_at_rest, new_key_id
 from routing.workflows.schedules.models import Schedule, locked
 from routing.workflows.schedules.timing import cron_problem, zone_names
 
@@ -90,8 +90,10 @@ class ScheduleKind(Kind[Schedule]):
             value = document.get(name)
             setattr(row, name, int(value) if value and self.schema["properties"][name]["type"] == "integer" else value)
         # Any other edit lets an open run end as it began, so that a workflow is not left half done.
-        if "agent" in changed or ("enabled" in changed and not row.enabled):
+        if "agent" in changed:
             row.key_id = new_key_id()
+        elif "enabled" in changed and not row.enabled:
+            row.key_id = key_id_at_rest(row)
         if changed & _TIMING:
             row.next_at, row.not_before = first_tick(row), None
         if changed & (_CALL | _DELIVERY):

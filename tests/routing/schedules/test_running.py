@@ -130,15 +130,25 @@ def test_a_call_that_has_not_left_is_stopped(shop, approver, how):
     assert Call.objects.count() == (2 if how == "resumed" else 1) and shop.requests == []
 
 
-@pytest.mark.parametrize("paused", [False, True])
-def test_a_workflows_steps_inherit_the_standing_key(shop, approver, paused):
+@pytest.mark.parametrize(
+    ("how", "status", "last"),
+    [
+        ("paused", "success", "held"),
+        ("disabled", "success", "held"),
+        ("deleted", "failed", "undo"),
+        ("other agent", "failed", "undo"),
+    ],
+)
+def test_a_workflow_that_has_begun_is_finished_or_undone(shop, approver, how, status, last):
     flows.stock_shop(shop)
-    flows.define(flows.step("look"), flows.step("held", needs=["look"]))
+    flows.define(flows.step("reserve", compensate=flows.undo()), flows.step("held", needs=["reserve"]))
     row, run = schedule(capability="flow", params={}), take_tick()
     Call.objects.update(due_at=timezone.now())
     waiting = wait_until(Call.objects.filter(status="awaiting_approval", capability="held").first)
     assert take_tick().status == "skipped" and (waiting.agent, waiting.key_id) == ("support", row.key_id)
-    controls.set_paused(HOST, row, paused)
+    STOPS[how][0](row)
     approver().decide(vars(waiting))
-    wait_until(Call.objects.filter(pk=run.task_id).exclude(finished_at=None).exists)
-    assert (ended(run).status == "success", flows.sent(shop)) == (not paused, ["look"] if paused else ["look", "held"])
+    call = wait_until(Call.objects.filter(pk=run.task_id).exclude(finished_at=None).first)
+    assert (call.status, flows.sent(shop)) == (status, ["reserve", last])
+    assert set(Call.objects.values_list("agent", flat=True)) == {"support"}
+    assert not Schedule.objects.filter(agent__name="support", next_at__isnull=False)
