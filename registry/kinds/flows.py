@@ -92,6 +92,8 @@ def _spelling_problems(entries: list[Document]) -> Iterator[Problem]:
         seen.add(entry["id"])
         if "max_items" in entry and "for_each" not in entry:
             problems.append(Problem("max_items", "needs for_each"))
+        elif isinstance(listed := entry.get("for_each"), list) and len(listed) > entry.get("max_items", MAX_ITEMS):
+            problems.append(Problem("for_each", "has more items than max_items"))
         try:
             items = Step.of(entry).for_each
             if items and isinstance(items.source, str) and not items.is_reference:

@@ -163,6 +163,10 @@ def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalR
     def insert() -> tuple[bool, str | None]:
         # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
         duplicate = open_duplicate(call)
+        if call.duplicate_guard and call.request.get("guarded"):
+            # The index covers a plan's write too, but for a repeat of one of its own.
+            sibling = _find("fingerprint = %s AND duplicate_guard = '' AND run_id = %s", call.fingerprint, call.run_id)
+            row.duplicate_guard = call.task_id if sibling else ""
         inserted = not duplicate and rows.insert(row)
         if inserted and approval:
             queue.open_request(approval)
@@ -172,8 +176,8 @@ def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalR
         inserted, duplicate = group_commit.commit(insert)
         if inserted:
             return call
-        if request.step and not duplicate:
-            return Call.objects.get(pk=call.pk)
+        if request.step and not duplicate and (made := Call.objects.filter(pk=call.pk).first()):
+            return made
         if earlier := earlier_call(caller, request):
             return earlier
         if duplicate:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import product
 from typing import Any
 
 from reach_base.references import ABSENT, NotText, Reference
 from reach_base.sensitive_fields import Marks, hide_fields
 from reach_base.summaries import MAX_HIDDEN
 from registry.compiled import CapabilityEntry
-from registry.compiled.flows import INPUT
+from registry.compiled.flows import INPUT, ITEM, Step
 from registry.snapshot import current_snapshot
 from routing.calls.request import CallRequest
 
@@ -61,19 +63,24 @@ def _marks(capability: CapabilityEntry) -> tuple[Marks, Marks]:
 def bound_for_marks(capabilities: Mapping[str, CapabilityEntry], workflow: CapabilityEntry, given: Any) -> Hidden:
     """The values that a workflow or plan will put into its steps' marked parameters, as far as is known before."""
 
-    def known(reference: Reference) -> Any:
-        value = reference.follow(given) if reference.root == INPUT else ABSENT
+    def known(item: Any, reference: Reference) -> Any:
+        value = reference.follow({INPUT: given, ITEM: item}.get(reference.root, ABSENT))
         return "" if value is ABSENT or value is None else value
+
+    def items_of(step: Step) -> list[Any]:
+        with suppress(NotText):
+            if step.for_each and isinstance(items := step.for_each.fill(partial(known, None)), list) and items:
+                return items[: step.max_items]
+        return [None]
 
     hidden: Hidden = set()
     for step in workflow.flow.steps.values() if workflow.flow else ():
-        for each in step.invocations:
+        for each, item in product(step.invocations, items_of(step)):
             if (called := capabilities.get(each.capability)) and (called.flow or marks_of(called).anywhere):
                 with suppress(NotText):
-                    params = each.params.fill(known)
-                    hidden |= hide_fields(params, called.input_schema)[1] | bound_for_marks(
-                        capabilities, called, params
-                    )
+                    params = each.params.fill(partial(known, item))
+                    hidden |= hide_fields(params, called.input_schema)[1]
+                    hidden |= bound_for_marks(capabilities, called, params)
     return hidden
 
 

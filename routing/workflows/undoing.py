@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from reach_base.references import Template
-from registry.compiled.flows import Flow, Invocation, Step
+from registry.compiled.flows import ITEM, Flow, Invocation, Step
 from routing.calls.states import Status
 from routing.workflows.progress import Progress, Record, Role
 from routing.workflows.values import StepFailed, Values
@@ -64,6 +64,8 @@ def _declared(flow: Flow, done: Record) -> Invocation | None:
 
 
 def _filled(values: Values, step: Step, done: Record, template: Template) -> dict[str, Any]:
+    if done.degraded and any(reference.root in (step.id, ITEM) for reference in template.references):
+        raise StepFailed("degraded_input", f"The result of {done.key} is degraded ({done.degraded}).")
     return values.params(template, values.local(step, done.item) | {step.id: values.own_result(done)}).value
 
 

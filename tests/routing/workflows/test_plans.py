@@ -1,9 +1,20 @@
 """Steps that an agent composes itself."""
 
+from unittest.mock import patch
+
+import pytest
+
+from audit.models import Entry
+from registry.snapshot import current_snapshot
+from routing.calls import gate
+from routing.calls.authentication import authenticate
+from routing.calls.failures import Refusal
+from routing.calls.request import CallRequest
 from tests.support import cast
 from tests.support.api import Api
-from tests.support.flows import bodies, sent, step, undo, waited_for
+from tests.support.flows import bodies, sent, statuses, step, tool, undo, waited_for
 from tests.support.http_service import RESET, Answer
+from tests.support.programs import wait_until
 
 
 def plan(api, *steps, **fields):
@@ -33,6 +44,7 @@ def test_a_bad_or_ungranted_plan_reaches_nothing(support, stranger, shop):
         ([step("pay", needs=["ship"]), step("ship", needs=["pay"])], 422, "waits for itself"),
         ([step("pay"), step("a", "shipp")], 422, "step a: there is no capability named 'shipp'; did you mean 'ship'"),
         ([step("pay"), step("a", "query_order")], 422, "step a: query_order requires 'order_id'"),
+        ([step("pay", for_each=[1, 2], max_items=1)], 422, "step pay: has more items than max_items"),
         ([step("pay", when="[1].all(x, true)")], 422, "step pay: a plan's condition cannot use all"),
         ([step("pay", when="[1].all // so\n(x, true)")], 422, "step pay"),
         ([step("pay", compensate=undo())], 403, "undoing step pay"),
@@ -55,6 +67,48 @@ def test_a_plan_is_no_way_round_the_duplicate_guard(support, shop):
     assert plan(support, step("pay"), allow_duplicate=True)["status"] == "success"
     assert plan(support, step("reserve", for_each=[1, 2]))["status"] == "success"
     assert sent(shop) == ["pay", "pay", "reserve", "reserve"]
+
+
+def test_nor_is_its_compensation_which_waits_for_the_identical_write(support, shop, approver):
+    shop.on("POST", "/pay", RESET, Answer(json={}))
+    shop.on("GET", "/peek", Answer(status=400))
+    unknown = support.call("pay")
+
+    reply = plan(support, step("look", compensate=undo("pay")), step("peek", needs=["look"]), **{"async": True})
+
+    wait_until(Entry.objects.filter(code="duplicate_write").exists)
+    assert (support.task(reply).http, sent(shop)) == (202, ["pay", "look", "peek"])
+    approver().post(f"/v1/tasks/{unknown['task_id']}/resolution", {"applied": False})
+    assert (statuses(support.finished(reply))["look"], sent(shop)[3:]) == ("compensated", ["pay"])
+
+
+def test_the_unique_index_stops_a_plans_write_that_the_lookup_has_missed(support, shop, approver):
+    """As on PostgreSQL, when the two are in transactions at the same time."""
+    waiting = waited_for(plan(support, step("held")))
+    caller = authenticate(current_snapshot(), support.key)
+
+    with patch("routing.calls.admission._find", side_effect=[None, waiting["task_id"]]), pytest.raises(Refusal):
+        gate.submit(current_snapshot(), caller, CallRequest("held", {}, {}))
+
+    assert len(approver().queue()) == 1
+
+
+def test_a_sensitive_value_written_into_a_plan_stays_out_of_the_history(support, shop):
+    marked = {"type": "object", "properties": {"pin": {"type": "string", "x-sensitive": True}}}
+    cast.configure(capabilities=[tool("pay", input_schema=marked)])
+    pay, through_input = step("pay", params={"pin": "secret-1"}), step("pay", params={"pin": "${input.pin}"})
+
+    assert plan(support, pay)["status"] == "success"
+    assert (
+        plan(support, through_input | {"params": {"pin": "${item}"}, "for_each": ["secret-2"]})["status"] == "success"
+    )
+    assert plan(support, pay, dry_run=True)["status"] == "shadowed"
+    never_reached = step("pay", params={"pin": "${item.n}"}, for_each="${input.cards}", when="false")
+    assert plan(support, never_reached, input={"cards": [{"n": "secret-4"}]})["status"] == "success"
+    assert plan(support, pay, step("nothing")).http == 422
+    assert plan(support, through_input, step("nothing"), input={"pin": "secret-3"}).http == 422
+
+    assert "secret-" not in str([entry.summary for entry in Entry.objects.all()])
 
 
 def test_a_token_runs_and_sees_only_plans_within_its_scope(gateway, support, shop):

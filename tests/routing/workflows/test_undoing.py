@@ -2,6 +2,7 @@
 
 import pytest
 
+from audit.keyring import KEY_ID_BYTES, keyring
 from audit.models import Alert
 from registry.models import Key
 from registry.version import changing_registry
@@ -109,6 +110,19 @@ def test_an_unknown_step_pauses_the_run_until_it_is_resolved(support, shop, appr
     assert approver().post(f"/v1/tasks/{wait['task_id']}/resolution", {"applied": applied}).http == 200
     assert support.finished(reply)["status"] == status
     assert sent(shop) == ["reserve", "pay", *calls]
+
+
+def test_a_run_is_undone_across_a_rotation_of_the_keys(support, shop, approver):
+    define(RESERVE, step("held", needs=["reserve"]))
+    reply = support.call("flow")
+    before = bytes(Call.objects.get(pk=reply["task_id"]).sealed_progress[:KEY_ID_BYTES])
+
+    with changing_registry():
+        keyring.rotate()
+    approver().decide(waited_for(reply), approve=False)
+
+    assert (support.finished(reply)["error"]["code"], undone(shop)) == ("rejected", ["R"])
+    assert bytes(Call.objects.get(pk=reply["task_id"]).sealed_progress[:KEY_ID_BYTES]) != before
 
 
 def test_a_revoked_key_stops_the_run_and_what_it_cannot_undo_alerts(support, shop, held):
