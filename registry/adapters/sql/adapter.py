@@ -13,7 +13,7 @@ from reach_base.schemas import object_schema
 from registry.adapters import jump_hosts
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
 from registry.adapters.errors import NoAnswer, NotSent
-from registry.adapters.sql import parameters
+from registry.adapters.sql import parameters, server_urls
 from registry.adapters.sql.database import Account, Job
 from registry.adapters.sql.pools import Pools
 from registry.adapters.sql.statement import parse
@@ -73,7 +73,9 @@ class SqlAdapter(Adapter):
 
     @classmethod
     def addresses(cls, config: Config) -> list[str]:
-        return [database_at(config["url"]).address(), *jump_hosts.addresses(config)]
+        database = database_at(config["url"])
+        # Asking for less TLS could show the password to the network, so it must be given again.
+        return [database.address() + server_urls.protection(database.url), *jump_hosts.addresses(config)]
 
     @classmethod
     def server(cls, config: Config) -> str:

@@ -41,6 +41,12 @@ def address(scheme: str, url: URL, default_port: int) -> str:
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{url.port or default_port}"
 
 
+def protection(url: URL) -> str:
+    """How much TLS the URL insists on, worded to follow its address."""
+    mode = url.query.get("sslmode", "verify-full" if "sslrootcert" in url.query else "")
+    return f" with sslmode {mode}" if mode in ("require", "verify-ca", "verify-full") else ""
+
+
 def names_files(url: URL) -> bool:
     return any(name in FILE_OPTIONS and (name, value) != _SYSTEM_ROOTS for name, value in url.query.items())
 

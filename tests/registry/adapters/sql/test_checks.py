@@ -31,12 +31,12 @@ def test_is_registered_with_schemas_that_a_form_can_be_made_from():
     ("url", "address", "touches_host"),
     [
         ("postgresql://app@DB.internal/shop", "postgresql://db.internal:5432", False),
-        ("postgres://10.0.0.5:6432/shop?sslmode=require", "postgresql://10.0.0.5:6432", False),
-        ("postgresql://[::1]/shop?sslrootcert=system", "postgresql://[::1]:5432", False),
-        ("postgresql://db/shop?sslrootcert=/etc/ca.pem", "postgresql://db:5432", True),
+        ("postgres://10.0.0.5:6432/shop?sslmode=require", "postgresql://10.0.0.5:6432 with sslmode require", False),
+        ("postgresql://[::1]/shop?sslrootcert=system", "postgresql://[::1]:5432 with sslmode verify-full", False),
+        ("postgresql://db/shop?sslrootcert=/etc/ca.pem", "postgresql://db:5432 with sslmode verify-full", True),
         ("postgresql://db/shop?sslcert=/a&sslkey=/b", "postgresql://db:5432", True),
-        ("mariadb://app@DB/shop?sslrootcert=system", "mysql://db:3306", False),
-        ("mysql://db:3307/shop?sslrootcert=/etc/ca.pem", "mysql://db:3307", True),
+        ("mariadb://app@DB/shop?sslrootcert=system", "mysql://db:3306 with sslmode verify-full", False),
+        ("mysql://db:3307/shop?sslrootcert=/etc/ca.pem", "mysql://db:3307 with sslmode verify-full", True),
         ("sqlite:////srv/stock.db", "sqlite:////srv/stock.db", True),
     ],
 )
