@@ -3,7 +3,6 @@
 It does not depend on beat or the broker, because those are among the things whose loss it must survive.
 """
 
-import logging
 import os
 import socket
 import threading
@@ -17,17 +16,15 @@ from django.utils import timezone
 from audit import checkpoints, followers, master_keys, sealing
 from audit.floods import FLUSH_SECONDS, floods
 from audit.outbox.courier import delivering
-from audit.rows import release_connection
 from registry import callbacks
 from registry.logins.expiry import alert_about_expiry
 from registry.logins.tokens import finish_renewals
+from routing.calls.guarded_jobs import guarded
 from routing.calls.leases import renew_leases
 from routing.calls.models import Process
 from routing.calls.processes import REPORT_SECONDS
 from routing.calls.sweeper import sweep
 from routing.guard import monitors, probes, slots
-
-logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 1
 EXPIRY_SECONDS = 60
@@ -47,9 +44,9 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
             process.save()
 
     def repeat(job: Callable[[], object], seconds: float) -> None:
-        _guarded(job)
+        guarded(job)
         while not stopping.wait(seconds):
-            _guarded(job)
+            guarded(job)
 
     # A thread each, so that a long sweep cannot let leases lapse.
     jobs = [
@@ -67,7 +64,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         *more_jobs,
     ]
     threads = [threading.Thread(target=repeat, args=job, daemon=True) for job in jobs]
-    threads.append(threading.Thread(target=_guarded, args=[probes.warm_up], daemon=True))
+    threads.append(threading.Thread(target=guarded, args=[probes.warm_up], daemon=True))
     for thread in threads:
         thread.start()
     try:
@@ -79,14 +76,5 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         for thread in threads:
             thread.join(REPORT_SECONDS)
         for last_job in (floods.flush, sealing.seal, checkpoints.keep_checkpoint):
-            _guarded(last_job)
-        _guarded(Process.objects.filter(pk=process.pk).delete)
-
-
-def _guarded(job: Callable[[], object]) -> None:
-    try:
-        job()
-    except Exception:
-        logger.exception("%s failed, and will be tried again", job.__name__)
-    finally:
-        release_connection()
+            guarded(last_job)
+        guarded(Process.objects.filter(pk=process.pk).delete)

@@ -11,6 +11,7 @@ from django.conf import settings
 
 from audit.rows import release_connection
 from registry.snapshot import Snapshot, current_snapshot
+from routing.calls.guarded_jobs import guarded
 from routing.search.documents import Document
 from routing.search.encoders.base import EncoderFailed
 from routing.search.encoders.configured import is_wanted, load_encoder
@@ -86,16 +87,12 @@ indexer = Indexer()
 def indexing() -> Iterator[None]:
     stopping = threading.Event()
 
+    def index_tools() -> bool:
+        return indexer.step(stopping)
+
     def work() -> None:
-        more = True
-        while not stopping.wait(0 if more else TICK_SECONDS):
-            try:
-                more = indexer.step(stopping)
-            except Exception:
-                logger.exception("Indexing for search failed, and will be tried again")
-                more = False
-            finally:
-                release_connection()
+        while not stopping.wait(0 if guarded(index_tools) else TICK_SECONDS):
+            pass
 
     thread = threading.Thread(target=work, name="indexer", daemon=True)
     thread.start()

@@ -53,7 +53,8 @@ def test_an_outcome_waits_for_its_entry_and_the_write_is_not_repeated(support, s
     assert Entry.objects.get(kind="call").status == "success"
 
 
-def test_without_its_database_the_gateway_does_not_claim_that_a_payment_changed_nothing(support):
+def test_without_its_database_the_gateway_does_not_claim_that_a_payment_changed_nothing(support, gateway):
+    gateway.expects_outage = True
     paid = support.call("refund_order", REFUND, request_id="r-1")
 
     with connection.cursor() as cursor:
