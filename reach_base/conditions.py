@@ -6,9 +6,6 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-import cel
-from cel.stdlib import STDLIB_FUNCTIONS
-
 from reach_base.comparable_numbers import TooClose, comparable
 from reach_base.problems import printable, suggestion
 
@@ -20,7 +17,7 @@ _BUILT_IN = {
     *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
     *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
 }
-_ADDED = {name: STDLIB_FUNCTIONS[name] for name in ("lowerAscii", "upperAscii", "trim", "split", "min", "max", "sum")}
+_ADDED = ("lowerAscii", "upperAscii", "trim", "split", "min", "max", "sum")
 _TYPE_NAMES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"}
 
 _STRING = re.compile(r"""[rR]("[^"]*"|'[^']*')|"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|//.*""")
@@ -34,6 +31,10 @@ class ConditionError(Exception):
 
 class Condition:
     def __init__(self, source: str) -> None:
+        # It loads its own command line, which would add a tenth to the start of every command.
+        import cel.stdlib
+
+        self._context = cel.Context
         if len(source) > MAX_LENGTH:
             raise ConditionError(f"is longer than {MAX_LENGTH} characters")
         try:
@@ -44,7 +45,9 @@ class Condition:
             raise ConditionError(f"is not valid CEL{where}") from None
         self._code = _STRING.sub("''", source)
         self.variables = set(self._program.variables())
-        self._functions = {name: _ADDED[name] for name in self._program.functions() if name in _ADDED}
+        self._functions = {
+            name: cel.stdlib.STDLIB_FUNCTIONS[name] for name in self._program.functions() if name in _ADDED
+        }
         self._literals = [_literal(sign + text) for text in _NUMBER.findall(self._code) for sign in ("", "-")]
 
     def mistakes(self, fields: Mapping[str, Collection[str] | None]) -> Iterator[str]:
@@ -62,7 +65,7 @@ class Condition:
     def holds(self, variables: Mapping[str, Any]) -> bool:
         used = {name: value for name, value in variables.items() if name in self.variables}
         try:
-            result = self._program.execute(cel.Context(comparable(used, self._literals), self._functions))
+            result = self._program.execute(self._context(comparable(used, self._literals), self._functions))
         except TooClose:
             raise ConditionError("it was given numbers too close together to compare exactly") from None
         except KeyError as error:
