@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tests mostly wait for servers, so more processes than cores still help.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
+PYTEST := $(BIN)/pytest --dist loadfile
 # Tests start hundreds of processes, and each would otherwise compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 # What depends on the store or the broker, and so runs both ways.
@@ -13,10 +13,10 @@ demo: .venv/installed  ## The sample shop, the API and the console
 	$(BIN)/reach demo
 
 test: .venv/installed-dev  ## On SQLite; what needs a missing server is skipped, with the reason
-	$(PYTEST)
+	$(PYTEST) --numprocesses 3
 
 test-cluster: .venv/installed-dev  ## On PostgreSQL and Redis, with every call going to a worker
-	REACH_TEST_CLUSTER=1 $(PYTEST) $(CLUSTER_TESTS)
+	REACH_TEST_CLUSTER=1 $(PYTEST) --numprocesses 2 $(CLUSTER_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from audit import followers
 from registry.keys import create_key
+from routing.search.models import SearchTally
 from tests.support import cast, traffic
 from tests.support.api import Api
 from tests.support.http_service import Answer
@@ -69,6 +70,7 @@ def test_histograms_are_cumulative_and_labels_stay_text(scrape):
 
 
 def test_the_sample_rules_and_the_manual_use_only_metrics_that_exist(scrape):
+    SearchTally.objects.create(via="route", strategy="lexical", verdict="no_fit", latency_bucket=0, searches=1)
     traffic.calls(1)
     samples = scrape()
     [group] = yaml.safe_load(RULES.read_text())["groups"]

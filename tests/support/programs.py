@@ -15,9 +15,10 @@ import pytest
 
 # PostgreSQL and Gitea refuse to run as root.
 UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
-# Each test process has a block of its own.
-_block = 10_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid() % 36 + 8}")[2:])
-_ports = itertools.cycle(range(_block, _block + 500))
+# Each test process has a block of its own, also when both suites run at once.
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid() % 36 + 8}")[2:])
+_block = 10_000 + 500 * _worker + (250 if os.environ.get("REACH_TEST_CLUSTER") else 0)
+_ports = itertools.cycle(range(_block, _block + 250))
 
 
 def find_program(name, *folders):
