@@ -1,4 +1,6 @@
 from django.apps import AppConfig
+from django.contrib import admin
+from django.contrib.admin import sites
 
 
 class SiteConfig(AppConfig):
@@ -7,3 +9,7 @@ class SiteConfig(AppConfig):
     def ready(self) -> None:
         # Any process may enqueue a call, and without our app Celery would use a default broker of its own.
         import reach_site.celery  # noqa: F401
+        from reach_site.console.site import ConsoleSite
+
+        # As unfold does with its own. This app comes first, so nothing has been registered yet.
+        admin.site = sites.site = ConsoleSite()
