@@ -15,6 +15,7 @@ from contextlib import nullcontext
 from statistics import fmean
 
 from benchmarks.catalogues import SETS, caller, catalogue, lines, register, remember_encodings, sample, without_model
+from registry.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.snapshot import current_snapshot
 from routing.search.finding import Verdict, find
 from routing.search.index import latest_index
@@ -120,7 +121,7 @@ def cell(value):
 def examples():
     tools, queries, given = lines("toole", "tools"), lines("toole", "queries"), defaultdict(list)
     for example in lines("toole", "examples"):
-        given[example["relevant"][0]].append(example["query"])
+        given[example["relevant"][0]].append(example["query"][:MAX_EXAMPLE_LENGTH])
 
     def top_ones(chosen, count=10):
         register([tool | {"examples": given[tool["name"]][:count] if tool["name"] in chosen else []} for tool in tools])
