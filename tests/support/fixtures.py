@@ -2,7 +2,7 @@
 
 import pytest
 from django.apps import apps
-from django.db import connection
+from django.db import IntegrityError, OperationalError, connection
 
 from audit import chain
 from reach_site.store import open_store
@@ -46,15 +46,24 @@ def store(_opened_store):
         Key.objects.all().delete()
     running = Call.objects.filter(status__in=["running", "retrying"])
     wait_until(lambda: not running.exists(), what="the test's calls to end")
-    with changing_registry(), connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            # The server's sealer and followers lock these first, and would otherwise deadlock with the deletes.
-            cursor.execute("LOCK TABLE audit_chainhead, audit_follower IN EXCLUSIVE MODE")
-        for model in apps.get_models(include_auto_created=True):
-            if model._meta.label not in _KEPT:
-                cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
-        chain.begin()
+    wait_until(_emptied, what="the store to be emptied")
     chain.note_end()
+
+
+def _emptied():
+    """The server is still at work, and deleting from every table can deadlock with any of its jobs."""
+    try:
+        with changing_registry(), connection.cursor() as cursor:
+            if connection.vendor == "postgresql":
+                # Its ticker, sealer and followers lock these first.
+                cursor.execute("LOCK TABLE schedules_schedule, audit_chainhead, audit_follower IN EXCLUSIVE MODE")
+            for model in apps.get_models(include_auto_created=True):
+                if model._meta.label not in _KEPT:
+                    cursor.execute(f'DELETE FROM "{model._meta.db_table}"')
+            chain.begin()
+    except (OperationalError, IntegrityError):
+        return False
+    return True
 
 
 @pytest.fixture(scope="session")
