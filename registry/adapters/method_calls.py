@@ -14,9 +14,11 @@ from registry.adapters.errors import AdapterError, AuthenticationRefused, Busine
 from registry.adapters.http import config_schemas, outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.placeholders import declaration_problems, sole_name
-from registry.adapters.remote_calls import Path, names_a_crash
+from registry.adapters.remote_calls import Path, in_doubt, names_a_crash
 
 _CODES = {"type": "array", "items": {"type": "integer"}}
+# The request could not be read, or names no method that takes these arguments. Both protocols use these codes.
+NEVER_RAN = (-32700, -32600, -32601, -32602)
 
 METHOD = config_schemas.text("Method", "The method's full name, such as orders.get.")
 ARGUMENTS = {
@@ -86,14 +88,17 @@ class MethodCalls(OverHttp):
             if path or error.status != HTTPStatus.NOT_IMPLEMENTED:
                 raise
 
-    def fault(self, code: Any, body: Any, response: Response, *, crashed: bool) -> AdapterError:
+    def fault(self, code: Any, body: Any, response: Response, *, crashed: bool, read_only: bool) -> AdapterError:
         if response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS):
             return outcomes.status_error(response)
         said: dict[str, Any] = {"status": response.status, "body": body}
         if code in self.config.get("login_codes", ()):
             return AuthenticationRefused("The service did not accept the credential.", **said)
-        if (crashed or names_a_crash(code)) and code not in self.config.get("refusal_codes", ()):
-            return ServiceFault("The service failed while it ran the method.", **said)
+        if code not in self.config.get("refusal_codes", ()):
+            if crashed or names_a_crash(code):
+                return ServiceFault("The service failed while it ran the method.", **said)
+            if not (read_only or code in NEVER_RAN or outcomes.is_refusal(response.status)):
+                return in_doubt(**said)
         return BusinessRefusal("The service refused the call.", **said)
 
 

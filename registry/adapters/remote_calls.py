@@ -8,7 +8,7 @@ from typing import Any
 
 from reach_base.http.messages import Response
 from reach_base.problems import InvalidInput, Problem, field_path
-from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent, Throttled
+from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent, ServiceFault, Throttled
 
 Path = tuple[str | int, ...]
 
@@ -22,6 +22,12 @@ _CRASH_CODES = re.compile(
 def names_a_crash(code: Any) -> bool:
     """Whether a service's own fault code tells of a failure, which may have come after it acted."""
     return bool(_CRASH_CODES.search(str(code)))
+
+
+def in_doubt(**said: Any) -> ServiceFault:
+    """For a write's error that is not known to be a refusal. A service may report one halfway through."""
+    message = "The service reported an error, perhaps after it had acted: its code is not among the refusal_codes."
+    return ServiceFault(message, transient=False, **said)
 
 
 def refused(path: Path, cause: str) -> InvalidInput:

@@ -27,6 +27,11 @@ def reply_of(response: Response, expected: str, secrets: list[str]) -> Reply:
         raise unexpected_reply(response, f"The reply {cause}.") from None
 
 
+def is_refusal(status: int) -> bool:
+    """Whether the service is taken to have done nothing."""
+    return 400 <= status < 500 and status != HTTPStatus.REQUEST_TIMEOUT
+
+
 def status_error(response: Response) -> AdapterError:
     status = response.status
     if status < 400:
@@ -36,10 +41,10 @@ def status_error(response: Response) -> AdapterError:
         kind, what = AuthenticationRefused, "did not accept the credential"
     elif status == HTTPStatus.TOO_MANY_REQUESTS:
         kind, what = Throttled, "is getting too many requests"
-    elif status == HTTPStatus.REQUEST_TIMEOUT or status >= 500:
-        kind, what = ServiceFault, "failed"
-    else:
+    elif is_refusal(status):
         kind, what = BusinessRefusal, "refused the request"
+    else:
+        kind, what = ServiceFault, "failed"
     return kind(f"The service {what} (HTTP {status}).", retry_after=response.retry_after, **_upstream(response))
 
 

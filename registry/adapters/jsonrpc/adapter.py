@@ -9,12 +9,18 @@ from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Reply
 from registry.adapters.http import outcomes
 from registry.adapters.http.content import evidence_of
-from registry.adapters.method_calls import ARGUMENTS, METHOD, MethodCalls, filled, service_schema, with_secret
+from registry.adapters.method_calls import (
+    ARGUMENTS,
+    METHOD,
+    NEVER_RAN,
+    MethodCalls,
+    filled,
+    service_schema,
+    with_secret,
+)
 
 # The specification's "internal error", and the range that it keeps for a server's own errors.
 _CRASHES = (-32603, *range(-32099, -31999))
-# The request could not be read, or names no method that takes these arguments.
-_NEVER_RAN = (-32700, -32600, -32601, -32602)
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json"}
 
 
@@ -39,7 +45,8 @@ class JsonRpcAdapter(MethodCalls):
         error = answer.get("error") if answer.get("id", "") in (identifier, None) else None
         if isinstance(error, dict) and isinstance(code := error.get("code"), int):
             doubtful = answer["id"] is None or response.status >= HTTPStatus.INTERNAL_SERVER_ERROR
-            raise self.fault(code, error, response, crashed=code not in _NEVER_RAN if doubtful else code in _CRASHES)
+            crashed = code not in NEVER_RAN if doubtful else code in _CRASHES
+            raise self.fault(code, error, response, crashed=crashed, read_only=attempt.read_only)
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
             raise outcomes.status_error(response)
         if answer.get("id") != identifier or error is not None or "result" not in answer:

@@ -45,7 +45,7 @@ class SoapAdapter(OverHttp):
         wsdl=text("WSDL", "Its text; an import stores it. Left out, it is read from the URL with ?wsdl.") | _DOCUMENT,
         wsdl_parts=table("Imported documents", "The text of what the WSDL imports, by location.", _DOCUMENT),
         refusal_codes=_CODES
-        | {"title": "Refusal codes", "description": "Fault codes, such as Server, that always mean nothing was done."},
+        | {"title": "Refusal codes", "description": "Fault codes, or names of faults, that mean nothing was done."},
         login_codes=_CODES | {"title": "Login codes", "description": "Fault codes that mean a refused credential."},
     )
     endpoint_schema = object_schema(
@@ -107,7 +107,7 @@ class SoapAdapter(OverHttp):
         masked = Scrubber(credentials.digests_in(body) if attempt.login and attempt.login.type == "wsse" else ())
         try:
             response = self.post(attempt, body, headers)
-            reply = replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt.deadline)
+            reply = replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt)
         except AdapterError as error:
             error.message, error.body = masked([error.message, error.body])
             error.args = (error.message,)

@@ -7,14 +7,13 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
 
-from reach_base.deadline import Deadline
 from reach_base.http.messages import Response
 from reach_base.problems import InvalidInput
-from registry.adapters.base import Config, Reply
+from registry.adapters.base import Attempt, Config, Reply
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault
 from registry.adapters.http import outcomes
 from registry.adapters.http.content import Unexpected
-from registry.adapters.remote_calls import declared_charset, names_a_crash
+from registry.adapters.remote_calls import declared_charset, in_doubt, names_a_crash
 from registry.adapters.soap.documents import parse
 from registry.adapters.soap.reading import Reader
 from registry.adapters.soap.requests import ENVELOPES
@@ -24,9 +23,11 @@ from registry.adapters.soap.wsdl import Call
 HEADERS_KEY = "@headers"
 
 _LOGIN_CODES = {"FailedAuthentication", "InvalidSecurity", "InvalidSecurityToken", "FailedCheck"}
+# By the specification, the message was at fault and was not processed.
+_REFUSAL_CODES = {"Client", "Sender", "VersionMismatch", "MustUnderstand", "DataEncodingUnknown"}
 
 
-def reply_of(response: Response, call: Call, config: Config, limit: int, deadline: Deadline) -> Reply:
+def reply_of(response: Response, call: Call, config: Config, limit: int, attempt: Attempt) -> Reply:
     envelope, left_out = envelope_of(response)
     body = None if envelope is None else envelope.find("{*}Body")
     fault = None if body is None else body.find(body.tag.removesuffix("Body") + "Fault")
@@ -38,9 +39,9 @@ def reply_of(response: Response, call: Call, config: Config, limit: int, deadlin
     try:
         if body is None:
             raise Unexpected("is not a SOAP envelope")
-        reader = Reader(call.types, envelope, call.encoded, limit, deadline)
+        reader = Reader(call.types, envelope, call.encoded, limit, attempt.deadline)
         if fault is not None:
-            raise _error(fault, reader, call, config, response.status)
+            raise _error(fault, reader, call, config, response.status, attempt.read_only)
         return Reply(_result(envelope, body, reader, call), truncated=left_out)
     except Unexpected as cause:
         raise outcomes.unexpected_reply(response, f"The reply {cause}.") from None
@@ -99,7 +100,7 @@ def _result(envelope: Any, body: Any, reader: Reader, call: Call) -> Any:
     return (value or {}) | {HEADERS_KEY: headers} if headers else value
 
 
-def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int) -> AdapterError:
+def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, read_only: bool) -> AdapterError:
     nodes = [*fault.iterfind("{*}faultcode"), *fault.iterfind("{*}Code//{*}Value")]
     codes = [(node.text or "").strip().rpartition(":")[2] for node in nodes] or [""]
     body = {"code": ".".join(codes), "message": fault.findtext("{*}faultstring") or fault.findtext("{*}Reason/*")}
@@ -110,12 +111,16 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int) 
     said: dict[str, Any] = {"status": status, "body": body}
     if _LOGIN_CODES.intersection(steps) or _listed(steps, config.get("login_codes", ())):
         return AuthenticationRefused("The service did not accept the credential.", **said)
-    # Many toolkits blame the server for every fault. One that the WSDL declares is an answer, not a crash.
-    declared = detail is not None and any(local_name(node) in call.fault_names for node in detail)
-    crashed = not declared and (not steps[0] or names_a_crash(steps[0]))
-    # A fault comes with 400 or 500. A higher status is a proxy's, which cannot know what the service did.
-    if (crashed or status > HTTPStatus.INTERNAL_SERVER_ERROR) and not _listed(steps, config.get("refusal_codes", ())):
-        return ServiceFault("The service failed while it ran the operation.", **said)
+    # Many toolkits blame the server for every fault. One that the WSDL declares is an answer, though maybe a late one.
+    declared = [] if detail is None else [name for name in map(local_name, detail) if name in call.fault_names]
+    refusals = config.get("refusal_codes", ())
+    if not (_listed(steps, refusals) or any(name in refusals for name in declared)):
+        crashed = not declared and (not steps[0] or names_a_crash(steps[0]))
+        # A fault comes with 400 or 500. A higher status is a proxy's, which cannot know what the service did.
+        if crashed or status > HTTPStatus.INTERNAL_SERVER_ERROR:
+            return ServiceFault("The service failed while it ran the operation.", **said)
+        if not (read_only or steps[0] in _REFUSAL_CODES or outcomes.is_refusal(status)):
+            return in_doubt(**said)
     return BusinessRefusal("The service refused the operation.", **said)
 
 

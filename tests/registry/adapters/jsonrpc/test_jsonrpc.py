@@ -59,7 +59,7 @@ def subject(service):
         service,
         success=call("orders.get", {"order_id": "A1"}, expect="shipped", pick=lambda order: order["status"]),
         bad_parameter=call("arguments", {"other": 1}, [], input_schema={"additionalProperties": True}),
-        refusal=call("refuse", expect="period closed"),
+        refusal=call("refuse", expect="period closed", config=service.config | {"refusal_codes": [4001]}),
         slow=call("slow"),
         dropped=call("dropped"),
         oversized=call("large"),
@@ -110,6 +110,13 @@ def test_an_endpoint_that_would_drop_a_parameter_or_holds_a_secret_is_refused():
 def test_an_errors_code_says_whether_the_service_may_have_acted(service, driver, method, params, codes, kind):
     error = driver.error(call(method, params, config=service.config | codes))
     assert type(error) is kind and "code" in error.body
+
+
+def test_a_code_of_the_services_own_refuses_a_read_and_leaves_a_write_in_doubt(driver):
+    read, write = (driver.error(call("refuse", action=action)) for action in ("read", "write"))
+
+    assert type(read) is BusinessRefusal
+    assert (write.may_have_acted, write.transient, write.body["code"]) == (True, False, 4001)
 
 
 def failed(status, code=9):

@@ -150,22 +150,30 @@ def test_what_does_not_fit_the_wsdl_is_refused_unsent(driver, order, cause):
 
 
 @pytest.mark.parametrize(
-    ("fault", "codes", "kind"),
+    ("fault", "action", "codes", "kind"),
     [
-        ("Server PeriodClosed", [], BusinessRefusal),
-        ("Server", [], ServiceFault),
-        ("Server stackTrace", [], ServiceFault),
-        ("Server.Locked", ["Locked"], BusinessRefusal),
+        ("Server PeriodClosed", "read", [], BusinessRefusal),
+        ("Server PeriodClosed", "write", [], ServiceFault),
+        ("Server PeriodClosed", "write", ["PeriodClosed"], BusinessRefusal),
+        ("Server", "read", [], ServiceFault),
+        ("Server stackTrace", "read", [], ServiceFault),
+        ("Server.Locked", "write", ["Locked"], BusinessRefusal),
     ],
 )
-def test_a_servers_fault_is_a_refusal_only_if_it_is_declared(service, driver, fault, codes, kind):
-    error = driver.error(act(fault, config=service.config | {"refusal_codes": codes}))
+def test_a_servers_fault_is_a_refusal_if_listed_or_declared_for_a_read(service, driver, fault, action, codes, kind):
+    error = driver.error(act(fault, action=action, config=service.config | {"refusal_codes": codes}))
     assert (type(error), error.status, error.body["message"]) == (kind, 500, "period closed")
 
 
 @pytest.mark.parametrize(
     ("status", "code", "acted"),
-    [(500, "NoFunds", False), (500, "UNKNOWN_EXCEPTION", True), (500, "SERVER", True), (504, "Client", True)],
+    [
+        (500, "NoFunds", True),
+        (500, "MustUnderstand", False),
+        (500, "UNKNOWN_EXCEPTION", True),
+        (500, "SERVER", True),
+        (504, "Client", True),
+    ],
 )
 def test_a_fault_of_the_services_own_or_a_proxys_may_be_a_crash(service, driver, status, code, acted):
     fault = f"<s:Fault><faultcode>s:{code}</faultcode></s:Fault>"

@@ -68,7 +68,7 @@ def subject(service):
         service,
         success=call("echo", {"id": "A1", "note": None}, expect={"id": "A1", "note": None}),
         bad_parameter=call("echo", {"id": "bell\x07"}),
-        refusal=call("refuse", expect="period closed"),
+        refusal=call("refuse", expect="period closed", config=service.config | {"refusal_codes": [7]}),
         slow=call("slow"),
         dropped=call("dropped"),
         oversized=call("large"),
@@ -125,10 +125,12 @@ def test_a_value_that_would_change_on_the_way_is_refused_unsent(driver, params):
         (call("refuse", {}, [2, "Uncaught exception divided by 0 in method pay"]), ServiceFault),
         (call("refuse", {}, ["Server", "Illegal division by zero"]), ServiceFault),
         (call("refuse", {}, [500]), ServiceFault),
-        (call("refuse"), BusinessRefusal),
+        (call("refuse"), ServiceFault),
+        (call("refuse", action="read"), BusinessRefusal),
+        (call("refuse", {}, [-32602]), BusinessRefusal),
     ],
 )
-def test_an_uncaught_exception_is_not_a_refusal(driver, case, kind):
+def test_neither_an_uncaught_exception_nor_a_writes_unlisted_code_is_a_refusal(driver, case, kind):
     assert type(driver.error(case)) is kind
 
 
