@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 import pymysql
+from pymysql.constants import FIELD_TYPE
 from pymysql.cursors import SSCursor
 
 from reach_base.problems import InvalidInput
@@ -30,6 +31,8 @@ _WRONG_RESULTS = {1260, 1292, 1301}
 # Likewise under IGNORE or in a CAST: a value was clamped, cut or replaced to fit.
 _WRONG_RESULTS |= {1264, 1265, 1366, 1406}
 _NOT_ALL_UNDONE = 1196
+# The scale of a column that was declared with no number of places.
+_FLOATING = 31
 
 
 def run(session: Session, job: Job) -> Reply:
@@ -104,6 +107,7 @@ def _execute(session: Session, job: Job, variables: list[str], is_call: bool) ->
     try:
         cursor.execute("EXECUTE reach" + (f" USING {', '.join(variables)}" if variables else ""))
         if cursor.description:
+            _refuse_rounded_columns(cursor.description)
             stream = ([*map(loaded, row)] for row in cursor.fetchall_unbuffered())
             reply = rows.collect([column[0] for column in cursor.description], stream, job)
         elif job.read_only:
@@ -121,6 +125,14 @@ def _execute(session: Session, job: Job, variables: list[str], is_call: bool) ->
     # Interrupted, some functions return early and report no error.
     job.require_time()
     return reply
+
+
+def _refuse_rounded_columns(description: Any) -> None:
+    """The server writes six digits of a FLOAT, so 1234.567 arrives as 1234.57, and nothing shows that it was cut."""
+    for name, kind, *_, scale, _nullable in description:
+        if kind == FIELD_TYPE.FLOAT and scale >= _FLOATING:
+            message = f"The database would round the FLOAT column {name} to six digits; select CAST(x AS DOUBLE)."
+            raise lasting_failure("inexact_number", message)
 
 
 def _finish(session: Session, cursor: Any) -> None:

@@ -100,6 +100,17 @@ class TestContract(Contract):
             )
 
 
+def test_a_float_column_is_refused_rather_than_rounded(my):
+    my.direct.execute("CREATE TABLE weights (loose float, fixed float(10,3), wide double)")
+    my.direct.execute("INSERT INTO weights VALUES (1234.5625, 1234.567, 1234.5678901)")
+
+    for statement, read_only in (("SELECT * FROM weights", True), ("DELETE FROM weights RETURNING loose", False)):
+        error = fails(my, RolledBack, statement, read_only=read_only)
+        assert error.code == "inexact_number" and "loose" in error.message
+    [row] = my.call("SELECT CAST(loose AS DOUBLE) AS loose, fixed, wide FROM weights").value
+    assert row == {"loose": Decimal("1234.5625"), "fixed": Decimal("1234.567"), "wide": Decimal("1234.5678901")}
+
+
 def test_a_read_cannot_change_anything(my, server):
     my.direct.execute(f"CREATE PROCEDURE slip() BEGIN COMMIT; START TRANSACTION READ WRITE; {EMPTY}; COMMIT; END")
     my.direct.execute(f"CREATE FUNCTION empty_bins() RETURNS int DETERMINISTIC BEGIN {EMPTY}; RETURN 1; END")
