@@ -100,7 +100,7 @@ class AmqpAdapter(Adapter):
             with connection.session(self.config, attempt.login, attempt.deadline, limit) as session:
                 match attempt.endpoint["operation"]:
                     case "read":
-                        return reading.read(session, attempt, self._counting_queues)
+                        return reading.read(session, attempt, limit, self._counting_queues)
                     case "acknowledge":
                         return reading.acknowledge(session, attempt, limit)
                     case "request":

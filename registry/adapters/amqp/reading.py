@@ -13,69 +13,50 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from amqp import Message
-
 from reach_base import exact_json
 from registry.adapters import payloads, placeholders, queues
-from registry.adapters.amqp.connection import Overflow, Session, body_of
+from registry.adapters.amqp.connection import Session
+from registry.adapters.amqp.deliveries import HEADERS, Delivery, next_delivery
 from registry.adapters.base import Attempt, Reply
-from registry.adapters.errors import NotSent, RolledBack
+from registry.adapters.errors import NotSent
 
 RECEIPTS = "receipts"
 _RECEIPT = re.compile("[0-9a-f]{24}")
-# Only a quorum queue adds it.
-_DELIVERY_COUNT = "x-delivery-count"
 _SHOWN_PROPERTIES = ("message_id", "correlation_id", "content_type", "content_encoding", "type", "timestamp")
-_UNREADABLE = "has properties that cannot be read, such as an id that is not UTF-8 text"
 
 
-class _Unreadable(Exception):
-    """The library gave up on a message, and cannot go on to the next."""
-
-
-def read(session: Session, attempt: Attempt, counting_queues: set[str]) -> Reply:
+def read(session: Session, attempt: Attempt, limit: int, counting_queues: set[str]) -> Reply:
     """`counting_queues` remembers those that may drop a message once it has been shown too often."""
-    queue, messages, note = attempt.endpoint["queue"], [], None
+    queue, messages, notes = attempt.endpoint["queue"], [], []
     _refuse_if_counting(attempt, counting_queues)
-    waiting = 0
-    try:
-        for _ in range(int(attempt.endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES))):
-            if (message := _next(session, queue)) is None:
-                waiting = 0
-                break
-            if _DELIVERY_COUNT in (message.headers or ()):
-                counting_queues.add(queue)
-                _refuse_if_counting(attempt, counting_queues)
-            messages.append(_shown(message, attempt))
-            waiting = message.delivery_info["message_count"]
-    except Overflow:
-        if not messages:
-            raise
-        note = "the next message would not fit the reply"
-    except _Unreadable:
-        if not messages:
-            raise RolledBack(f"The first message {_UNREADABLE}.", code="unexpected_reply", transient=False) from None
-        note = f"the next message {_UNREADABLE}"
-    return Reply({"messages": messages, "remaining": waiting}, note)
+    waiting, room = 0, limit
+    for _ in range(int(attempt.endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES))):
+        if (message := next_delivery(session, queue, limit)) is None:
+            waiting = 0
+            break
+        if message.is_counted:
+            counting_queues.add(queue)
+            _refuse_if_counting(attempt, counting_queues)
+        room -= message.kept_bytes
+        if room < 0 and messages:
+            notes.append("the next message would not fit the reply")
+            break
+        if message.body is None:
+            notes.append(f"each body of over {limit:,} bytes")
+        messages.append(_shown(message, attempt))
+        waiting = message.waiting
+    return Reply({"messages": messages, "remaining": waiting}, "; ".join(dict.fromkeys(notes)) or None)
 
 
-def acknowledge(session: Session, attempt: Attempt, message_bytes: int) -> Reply:
+def acknowledge(session: Session, attempt: Attempt, limit: int) -> Reply:
     wanted, tags = Counter(receipts_of(attempt.params)), []
-    try:
-        for _ in range(queues.MAX_MESSAGES):
-            session.allow(message_bytes)
-            if not wanted.total() or (message := _next(session, attempt.endpoint["queue"])) is None:
-                break
-            if wanted[receipt := _receipt(message)]:
-                wanted[receipt] -= 1
-                tags.append(message.delivery_tag)
-    except Overflow:
-        cause = f"Nothing was removed: a message of over {message_bytes:,} bytes comes before one of these."
-        raise RolledBack(cause, code="reply_too_large", transient=False) from None
-    except _Unreadable:
-        cause = f"Nothing was removed: a message before one of these {_UNREADABLE}."
-        raise RolledBack(cause, code="unexpected_reply", transient=False) from None
-    session.allow(message_bytes)
+    for _ in range(queues.MAX_MESSAGES):
+        if not wanted.total() or (message := next_delivery(session, attempt.endpoint["queue"], limit)) is None:
+            break
+        if wanted[receipt := _receipt(message)]:
+            wanted[receipt] -= 1
+            tags.append(message.tag)
+    session.allow(limit)
     session.sent = True
     for tag in tags:
         session.channel.basic_ack(tag)
@@ -95,36 +76,28 @@ def receipts_of(params: Mapping[str, Any]) -> list[str]:
     return receipts
 
 
-def _next(session: Session, queue: str) -> Any:
-    try:
-        return session.channel.basic_get(queue)
-    except (ValueError, OverflowError):
-        raise _Unreadable from None
-
-
 def _refuse_if_counting(attempt: Attempt, counting_queues: set[str]) -> None:
     if attempt.read_only and attempt.endpoint["queue"] in counting_queues:
         cause = "This queue counts each look towards its delivery limit, so the capability needs `action: write`."
         raise NotSent(cause, code="read_only_violation", transient=False)
 
 
-def _shown(message: Message, attempt: Attempt) -> dict[str, Any]:
+def _shown(message: Delivery, attempt: Attempt) -> dict[str, Any]:
     properties = {name: message.properties[name] for name in _SHOWN_PROPERTIES if name in message.properties}
+    unshown = {"body": None, "unreadable": "The body is too large for a reply."}
     return {
         "receipt": _receipt(message),
-        "routing_key": message.delivery_info["routing_key"],
+        "routing_key": message.routing_key,
         **properties,
-        "headers": _as_json(message.headers or {}),
-        **queues.shown_body(body_of(message), attempt.endpoint),
+        "headers": _as_json(message.properties.get(HEADERS, {})),
+        **(unshown if message.body is None else queues.shown_body(message.body, attempt.endpoint)),
     }
 
 
-def _receipt(message: Message) -> str:
+def _receipt(message: Delivery) -> str:
     """The same on every delivery. Two messages share one only if nothing tells them apart."""
-    headers = {name: value for name, value in (message.headers or {}).items() if name != _DELIVERY_COUNT}
-    route = [message.delivery_info[name] for name in ("exchange", "routing_key")]
-    described = exact_json.digest(_as_json([route, message.properties | {"application_headers": headers}]))
-    return hashlib.sha256(described + body_of(message)).hexdigest()[:24]
+    described = exact_json.digest(_as_json([message.exchange, message.routing_key, message.lasting_properties]))
+    return hashlib.sha256(described + message.body_digest).hexdigest()[:24]
 
 
 def _as_json(value: Any) -> Any:

@@ -104,7 +104,7 @@ def subject(broker):
             refusal=replace(publish(orders, exchange="missing"), expect="no exchange 'missing'"),
             slow=replace(publish(orders), during=front.hanging),
             dropped=replace(publish(orders), during=front.dropping),
-            oversized=read(broker.queue(b"x" * REPLY_CAP)),
+            oversized=read(broker.queue(b"x" * (REPLY_CAP + 1))),
             text=echoed,
             numbers=echoed,
             leaks=(read(broker.queue(SECRET)),),
@@ -203,16 +203,30 @@ def test_odd_messages_are_shown_and_can_be_removed(broker, driver):
     assert driver.reply(acknowledge(queue, *messages)).value["removed"] == 3
 
 
-def test_a_message_with_an_id_that_is_not_text_is_named_and_hides_none_before_it(broker, driver):
-    queue = broker.queue(b"1", Message(b"2", correlation_id=b"\xff\xfe"))
+class BeyondTheCalendar(Message):
+    """With a time in its headers that is given in milliseconds."""
 
-    reply = driver.reply(read(queue))
-    assert bodies(reply.value) == [1] and "properties" in reply.truncated
+    def _serialize_properties(self):
+        table = b"\x02atT" + (1_900_000_000_000).to_bytes(8)
+        return b"\x20\x00" + len(table).to_bytes(4) + table
 
-    [first] = reply.value["messages"]
-    assert broker.holds(queue, 2) and not driver.error(acknowledge(queue, first, first)).may_have_acted
-    assert broker.holds(queue, 2) and driver.reply(acknowledge(queue, first)).value["removed"] == 1
-    assert driver.error(read(queue)).code == "unexpected_reply" and broker.holds(queue, 1)
+
+@pytest.mark.parametrize("arguments", [{}, {"x-queue-type": "quorum"}], ids=["classic", "quorum"])
+def test_an_unreadable_message_holds_up_none_behind_it_and_can_be_removed(broker, driver, arguments):
+    odd = [Message(b"1", correlation_id=b"\xff\xfe"), BeyondTheCalendar(b"2"), b"x" * (5 * REPLY_CAP)]
+    queue = broker.queue(*odd, b"4", **arguments)
+
+    reply = driver.reply(replace(read(queue), action="write"))
+
+    odd_id, odd_time, large, last = reply.value["messages"]
+    assert bodies(reply.value) == [1, 2, None, 4] and "too large" in large["unreadable"] and reply.truncated
+    assert (odd_id["correlation_id"]["data"], odd_time["headers"]["encoding"]) == ("//4=", "base64")
+    assert broker.holds(queue, 4) and driver.reply(acknowledge(queue, last)).value["removed"] == 1
+    assert broker.holds(queue, 3) and driver.reply(acknowledge(queue, odd_id, odd_time, large)).value["removed"] == 3
+
+
+def test_a_read_of_a_missing_queue_is_refused(driver):
+    assert isinstance(driver.error(read("missing")), BusinessRefusal)
 
 
 def test_reads_do_not_use_up_a_quorum_queues_delivery_limit(broker, driver):
