@@ -128,7 +128,7 @@ class CommandAdapter(Adapter):
         value = payloads.decoded(ending.output, "text" if output == "lines" else output, "The program's output")
         if output == "lines":
             value = re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", value)) if value else []
-        return Reply(value)
+        return Reply(value, "any later output of a process that the program left running" if ending.cut_short else None)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         program = self.config["program"]

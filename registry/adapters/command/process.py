@@ -14,6 +14,10 @@ from registry.adapters.errors import NoAnswer, NotSent
 from registry.adapters.payloads import too_large
 
 _PIECE_BYTES = 64 * 1024
+# How often to look whether the program has ended, while its output stays open.
+_LOOK_SECONDS = 0.1
+# How long a child, such as a `tee`, may then go on writing the program's output.
+_LINGER_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Ending:
     status: int
     output: bytes
     errors: bytes
+    # Whether a child still had the output open when it was killed.
+    cut_short: bool
 
 
 def run(
@@ -36,8 +42,7 @@ def run(
         raise NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None
     with process:
         try:
-            output, errors = _exchange(process, stdin, deadline, limit)
-            return Ending(process.wait(deadline.remaining()), output, errors)
+            return _exchange(process, stdin, deadline, limit)
         except (TimeoutError, subprocess.TimeoutExpired):
             raise NoAnswer("The program did not finish in time, and was killed.", code="timeout") from None
         finally:
@@ -45,7 +50,7 @@ def run(
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline, limit: int) -> tuple[bytes, bytes]:
+def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline, limit: int) -> Ending:
     """`communicate` would keep any amount of output."""
     assert process.stdin and process.stdout and process.stderr
     unsent, output, errors = memoryview(stdin), bytearray(), bytearray()
@@ -53,10 +58,10 @@ def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline
         selector.register(process.stdin, selectors.EVENT_WRITE)
         selector.register(process.stdout, selectors.EVENT_READ, output)
         selector.register(process.stderr, selectors.EVENT_READ, errors)
-        while selector.get_map():
-            if deadline.passed():
-                raise TimeoutError
-            for key, _ in selector.select(deadline.remaining()):
+        while selector.get_map() and not deadline.passed():
+            if process.returncode is None and process.poll() is not None:
+                deadline = deadline.within(_LINGER_SECONDS)
+            for key, _ in selector.select(min(deadline.remaining(), _LOOK_SECONDS)):
                 if key.fileobj is process.stdin:
                     if not (unsent := _feed(key.fd, unsent)):
                         selector.unregister(process.stdin)
@@ -67,7 +72,8 @@ def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline
                     selector.unregister(key.fileobj)
             if len(output) + len(errors) > limit:
                 raise too_large("The program's output", limit)
-    return bytes(output), bytes(errors)
+        cut_short = process.stdout in selector.get_map()
+    return Ending(process.wait(deadline.remaining()), bytes(output), bytes(errors), cut_short)
 
 
 def _feed(pipe: int, unsent: memoryview) -> memoryview:

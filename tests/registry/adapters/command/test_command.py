@@ -31,6 +31,8 @@ case $1 in
   crash) kill -9 $$ ;;
   flood) yes ;;
   detach) sleep 60 > /dev/null 2>&1 & echo $! > child ;;
+  linger) echo started; sleep 60 & ;;
+  relay) (sleep 0.1; echo late) & ;;
   say) printf %s "$3" ;;
   leak) echo "$TOKEN"; exit "$2" ;;
   variables) env ;;
@@ -96,6 +98,13 @@ def test_no_child_outlives_the_call(driver, folder, mode):
     wait_until(lambda: driver.outcome(run(mode), seconds=0.3) and child.read_text())
 
     wait_until(lambda: not is_running(int(child.read_text())), 10, "the child to be killed")
+
+
+def test_a_child_that_keeps_the_output_open_is_waited_for_only_briefly(driver):
+    lingering, relayed = (driver.reply(run(mode)) for mode in ("linger", "relay"))
+
+    assert lingering.value == "started\n" and "left running" in lingering.truncated
+    assert (relayed.value, relayed.truncated) == ("late\n", None)
 
 
 def test_nothing_of_the_gateways_environment_is_inherited(driver, monkeypatch):
