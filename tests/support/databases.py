@@ -26,6 +26,11 @@ class Postgres:
         self.port = port
         self._numbers = itertools.count()
 
+    def start(self):
+        """For a server from `run_postgres`, also after its `program` has been stopped."""
+        self.program = self.launch()
+        self.program.wait_for(self.accepts_connections)
+
     def url(self, database="postgres"):
         return f"postgresql://{self.user}:{self.password}@127.0.0.1:{self.port}/{database}"
 
@@ -56,9 +61,13 @@ def run_postgres():
         initdb = [programs / "initdb", "-D", "data", "--no-sync", *options]
         subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **UNPRIVILEGED)
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", server.port, "-k", folder]
-        with Program([*command, "-N", 300], folder / "log", signal.SIGINT, cwd=folder, **UNPRIVILEGED) as program:
-            program.wait_for(server.accepts_connections)
+        command += ["-N", 300]
+        server.launch = lambda: Program(command, folder / "log", signal.SIGINT, cwd=folder, **UNPRIVILEGED)
+        try:
+            server.start()
             yield server
+        finally:
+            server.program.stop()
 
 
 class Redis:
