@@ -1,5 +1,6 @@
 """The console in a real browser: Debian's Chromium, driven by Playwright."""
 
+import shutil
 from contextlib import contextmanager
 
 import pytest
@@ -25,7 +26,8 @@ _REPORT_VIOLATIONS = """document.addEventListener("securitypolicyviolation", (ev
 @pytest.fixture(scope="module")
 def browser():
     """One a module, because Playwright's event loop would get in the way of other tests' own."""
-    program = find_program("chromium")
+    # The same engine without the browser around it, for half the work.
+    program = shutil.which("chromium-headless-shell") or find_program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
 
