@@ -12,7 +12,7 @@ import django
 import pytest
 from hypothesis import settings
 
-from tests.support.installation import STORE_VARIABLES, new_store
+from tests.support.installation import STORE_VARIABLES, new_store, quick_starts
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -40,6 +40,7 @@ def pytest_configure(config):
     config.pluginmanager.import_plugin("tests.support.call_fixtures")
     config.pluginmanager.import_plugin("tests.support.teams")
     config.store = store
+    cleanup.enter_context(quick_starts())
 
 
 def pytest_sessionfinish(session):

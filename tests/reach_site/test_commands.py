@@ -47,6 +47,8 @@ def test_the_manual_describes_every_command():
     ],
 )
 def test_a_mistake_gets_a_plain_message(embedded, arguments, message):
+    embedded.make_tables()
+
     assert message in embedded.refuses(*arguments)
 
 

@@ -1,9 +1,12 @@
-"""Throwaway PostgreSQL and Redis servers."""
+"""Throwaway PostgreSQL and Redis servers, and copies of a database."""
 
+import atexit
 import itertools
 import signal
+import sqlite3
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 import psycopg
@@ -22,13 +25,18 @@ class Postgres:
     user = "reach"
     password = "pg-Passw0rd-for-tests"
 
-    def __init__(self, port):
-        self.port = port
+    def __init__(self, folder):
+        self.port = free_port()
+        self.program = None
+        self._folder = folder
         self._numbers = itertools.count()
 
     def start(self):
-        """For a server from `run_postgres`, also after its `program` has been stopped."""
-        self.program = self.launch()
+        """Also after its `program` has been stopped."""
+        command = [_postgres_program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", self._folder]
+        self.program = Program(
+            [*command, "-N", 300], self._folder / "log", signal.SIGINT, cwd=self._folder, **UNPRIVILEGED
+        )
         self.program.wait_for(self.accepts_connections)
 
     def url(self, database="postgres"):
@@ -53,21 +61,75 @@ class Postgres:
 
 @contextmanager
 def run_postgres():
-    programs = Path(find_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])).parent
-    server = Postgres(free_port())
     with unprivileged_folder() as folder:
-        (folder / "password").write_text(server.password)
-        options = ["-U", server.user, "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale"]
-        initdb = [programs / "initdb", "-D", "data", "--no-sync", *options]
-        subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **UNPRIVILEGED)
-        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", server.port, "-k", folder]
-        command += ["-N", 300]
-        server.launch = lambda: Program(command, folder / "log", signal.SIGINT, cwd=folder, **UNPRIVILEGED)
+        subprocess.run(["cp", "-pR", _new_data_folder(), folder], check=True, cwd=folder, **UNPRIVILEGED)
+        server = Postgres(folder)
         try:
             server.start()
             yield server
         finally:
-            server.program.stop()
+            if server.program:
+                server.program.stop()
+
+
+def _postgres_program(name):
+    initdb = find_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])
+    return Path(initdb).with_name(name)
+
+
+@cache
+def _new_data_folder():
+    """Made once, since a copy costs a tenth as much."""
+    cleanup = ExitStack()
+    atexit.register(cleanup.close)
+    folder = cleanup.enter_context(unprivileged_folder())
+    (folder / "password").write_text(Postgres.password)
+    options = ["-U", Postgres.user, "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale"]
+    initdb = [_postgres_program("initdb"), "-D", "data", "--no-sync", *options]
+    subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **UNPRIVILEGED)
+    return folder / "data"
+
+
+class PostgresDatabase:
+    def __init__(self, url):
+        self._url = url
+
+    def is_new(self):
+        with psycopg.connect(self._url) as connection:
+            return not connection.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'public'").fetchone()
+
+    def dump(self):
+        return subprocess.run([_postgres_program("pg_dump"), self._url], check=True, capture_output=True).stdout
+
+    def load(self, dump):
+        command = [
+            _postgres_program("psql"),
+            "--no-psqlrc",
+            "--single-transaction",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-f",
+            "-",
+            self._url,
+        ]
+        subprocess.run(command, input=dump, check=True, capture_output=True)
+
+
+class SqliteFile:
+    def __init__(self, path):
+        self._path = path
+
+    def is_new(self):
+        return not self._path.exists()
+
+    def dump(self):
+        with closing(sqlite3.connect(self._path)) as connection:
+            return connection.serialize()
+
+    def load(self, dump):
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path.touch(mode=0o600)
+        self._path.write_bytes(dump)
 
 
 class Redis:

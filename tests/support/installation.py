@@ -6,6 +6,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +15,23 @@ import httpx
 import psycopg
 
 from reach_base import exact_json
-from tests.support.databases import Postgres, Redis, run_postgres, run_redis
-from tests.support.programs import Program, free_port
+from tests.support.databases import Postgres, PostgresDatabase, Redis, SqliteFile, run_postgres, run_redis
+from tests.support.launcher import Launcher
+from tests.support.programs import Program, free_port, listening, start_process
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CLUSTER = bool(os.environ.get("REACH_TEST_CLUSTER"))
 STORE_VARIABLES = ("REACH_", "DATABASE_URL", "REDIS_URL")
 REACH = [sys.executable, str(CHECKOUT / "manage.py")]
+# Tables alone: `reach migrate` would also make the keys, which every store must have of its own.
+_MAKE_TABLES = """
+from django.core.management import call_command
+from django.core.management.commands import migrate
+call_command(migrate.Command(), verbosity=0, skip_checks=True)
+"""
+_PLACES = ("REACH_HOME", "DATABASE_URL")
+_empty_tables = {}
+_launchers = []
 
 
 def master_key():
@@ -33,11 +44,36 @@ def outside_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(own)}
 
 
+@contextmanager
+def quick_starts():
+    """Meanwhile, installations fork their processes. Not for benchmarks: forks share memory."""
+    with Launcher(REACH[1], outside_environment()) as launcher:
+        _launchers.append(launcher)
+        yield
+        _launchers.remove(launcher)
+
+
+def _start_reach(command, **options):
+    """Python and the libraries have read the launcher's environment, so any other needs a start from nothing."""
+    for launcher in _launchers:
+        differing = {name for name, _ in launcher.environment.items() ^ options["env"].items()}
+        if command[:2] == launcher.command and all(
+            name.startswith((*STORE_VARIABLES, "PYTEST_")) for name in differing
+        ):
+            return launcher.start(command, **options)
+    return start_process(command, **options)
+
+
 @dataclass
 class Store:
     variables: dict
     postgres: Postgres | None = None
     redis: Redis | None = None
+
+    def database(self):
+        if self.postgres:
+            return PostgresDatabase(self.variables["DATABASE_URL"])
+        return SqliteFile(Path(self.variables["REACH_HOME"]) / "reach.sqlite3")
 
 
 @contextmanager
@@ -70,18 +106,35 @@ class Installation:
         self._starts = itertools.count(1)
 
     def run(self, *arguments, check=True, **variables):
-        done = subprocess.run(
-            [*REACH, *map(str, arguments)],
-            env=outside_environment() | self.variables | variables,
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        command, environment = [*REACH, *map(str, arguments)], outside_environment() | self.variables | variables
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            process = _start_reach(command, stdout=out, stderr=err, env=environment, cwd=self.folder)
+            try:
+                process.wait(120)
+            finally:
+                process.kill()
+            out.seek(0)
+            err.seek(0)
+            done = subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
+    def make_tables(self):
+        """Gives a store that nothing has opened yet a copy of empty tables, which is quicker than migrating it."""
+        if self.programs or any(self.variables.get(name) != self.store.variables.get(name) for name in _PLACES):
+            return
+        database = self.store.database()
+        if not database.is_new():
+            return
+        if copy := _empty_tables.get(type(database)):
+            database.load(copy)
+        else:
+            database.load(b"")
+            self.run("shell", "--no-imports", "-c", _MAKE_TABLES)
+            _empty_tables[type(database)] = database.dump()
+
     def apply(self, manifest, *options, **keywords):
+        self.make_tables()
         path = self.folder / "manifest.json"
         path.write_bytes(exact_json.dumps(manifest))
         return self.run("apply", path, *options, **keywords)
@@ -107,11 +160,12 @@ class Installation:
     def spawn(self, name, *arguments):
         environment = outside_environment() | self.variables
         log = self.folder / f"{name}-{next(self._starts)}.log"
-        self.programs[name] = Program([*REACH, *arguments], log, env=environment, cwd=self.folder)
+        self.programs[name] = Program([*REACH, *arguments], log, start=_start_reach, env=environment, cwd=self.folder)
         return self.programs[name]
 
     def start(self, *serve_options):
         """The server, and in a cluster a worker and beat."""
+        self.make_tables()
         server = self.spawn("server", "serve", "--port", self.port, *serve_options)
         if self.store.redis:
             self.spawn("beat", "beat")
@@ -131,7 +185,7 @@ class Installation:
 
     def is_ready(self):
         with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/readyz", trust_env=False, verify=False).is_success
+            return listening(self.port) and httpx.get(f"{self.url}/readyz", trust_env=False, verify=False).is_success
         return False
 
     def kill(self):

@@ -57,21 +57,18 @@ def unprivileged_folder():
         yield Path(folder)
 
 
+def start_process(command, **options):
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+
+
 class Program:
     """A child in a process group of its own, with its output in a file."""
 
-    def __init__(self, command, log, stop_signal=signal.SIGTERM, **options):
+    def __init__(self, command, log, stop_signal=signal.SIGTERM, start=start_process, **options):
         self.log = Path(log)
         self._stop_signal = stop_signal
         with self.log.open("ab") as output:
-            self.process = subprocess.Popen(
-                [str(word) for word in command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-                **options,
-            )
+            self.process = start([str(word) for word in command], stdout=output, stderr=output, **options)
 
     def output(self):
         return self.log.read_text(errors="replace")
