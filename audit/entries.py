@@ -38,7 +38,8 @@ def prepare(
     """
     summarise = Summariser(settings.REACH_REDACT, hidden)
     shown = {name: _summarised(summarise, value) for name, value in (summary or {}).items()}
-    entry = Entry(uid=new_id(), salt=secrets.token_hex(16), at=timezone.now(), kind=kind.value, summary=shown, **fields)
+    own = {"uid": new_id(), "salt": secrets.token_hex(16), "at": timezone.now(), "kind": kind.value, "summary": shown}
+    entry = rows.new(Entry, **own, **fields)
     # What is signed must be what will be read back, and the number `-0e0`, for one, comes back as `0`.
     stored = exact_json.dumps([entry.approvers, entry.detail, entry.summary])
     entry.approvers, entry.detail, entry.summary = exact_json.loads(stored)

@@ -2,20 +2,26 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections, transaction
+from django.db import DEFAULT_DB_ALIAS, OperationalError, connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from audit import shared_connections
 
 T = TypeVar("T")
 
 
 class _Job:
+    done = False
+    result: Any = None
+    error: Exception | None = None
+
     def __init__(self, work: Callable[[], Any]) -> None:
         self.work = work
-        self.outcome: Future[Any] = Future()
-        # Set when the job is done, or when it is this thread's turn to commit for everyone.
-        self.wake = threading.Event()
+        # Released when the job is done, or when it is this thread's turn to commit for everyone.
+        self.wake = threading.Lock()
+        self.wake.acquire()
 
 
 _jobs: list[_Job] = []
@@ -27,8 +33,8 @@ def commit(work: Callable[[], T]) -> T:
 
     It may run on another thread, and again after a rollback, so it must do nothing but use the database.
     """
-    connection = connections[DEFAULT_DB_ALIAS]
-    if connection.vendor != "sqlite" or connection.in_atomic_block:
+    own = connections[DEFAULT_DB_ALIAS]
+    if not shared_connections.can_stand_in_for(own):
         with transaction.atomic():
             return work()
     job = _Job(work)
@@ -36,41 +42,44 @@ def commit(work: Callable[[], T]) -> T:
         _jobs.append(job)
         first = len(_jobs) == 1
     if not first:
-        job.wake.wait()
-    if not job.outcome.done():
-        _lead()
-    return job.outcome.result()
+        job.wake.acquire()
+    if not job.done:
+        _lead(own)
+    if job.error:
+        raise job.error
+    return job.result
 
 
-def _lead() -> None:
+def _lead(own: BaseDatabaseWrapper) -> None:
     batch = _jobs.copy()
     try:
+        connections[DEFAULT_DB_ALIAS] = shared_connections.writer()
         _run(batch)
     finally:
+        connections[DEFAULT_DB_ALIAS] = own
         with _jobs_lock:
             del _jobs[: len(batch)]
             successor = _jobs[:1]
         for job in batch:
-            job.outcome.cancel()  # Has no effect unless the leader was interrupted.
-        for job in successor + batch:
-            job.wake.set()
+            if not job.done:
+                job.done, job.error = True, OperationalError("the commit was interrupted")
+        for job in successor + batch[1:]:
+            job.wake.release()
 
 
 def _run(batch: list[_Job]) -> None:
     while batch:
-        results: list[Any] = []
-        working = False
+        working = None
         try:
             with transaction.atomic():
-                working = True
-                for job in batch:
-                    results.append(job.work())
-                working = False
+                for working in batch:
+                    working.result = working.work()
+                working = None
         except Exception as error:
             # One job's error is its own, and the rest go again. A failure to begin or commit is everyone's.
-            for job in [batch[len(results)]] if working else batch:
-                job.outcome.set_exception(error)
+            for job in [working] if working else batch:
+                job.done, job.error = True, error
         else:
-            for job, result in zip(batch, results, strict=True):
-                job.outcome.set_result(result)
-        batch = [job for job in batch if not job.outcome.done()]
+            for job in batch:
+                job.done = True
+        batch = [job for job in batch if not job.done]

@@ -1,6 +1,5 @@
 """Makes a request into a committed Call row, at most once."""
 
-import copy
 import hashlib
 from datetime import timedelta
 
@@ -53,7 +52,8 @@ def new_call(
     now, step = timezone.now(), request.step
     task_id, writes = step.task_id if step else new_id(), writes_of(snapshot, capability)
     guarded = not all(write.idempotent for write in writes)
-    call = Call(
+    call = rows.new(
+        Call,
         task_id=task_id,
         request_id=request.request_id,
         trace_id=request.trace_id,
@@ -157,8 +157,7 @@ def duplicate_refusal(task_id: str) -> Refusal:
 
 def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalRequest | None = None) -> Call:
     """Insert the call and return it, or return the one that got its request_id first."""
-    row = copy.copy(call)
-    vars(row).update(call.announcement if call.announced else {})
+    row = rows.changed_copy(call, call.announcement if call.announced else {})
 
     def insert() -> tuple[bool, str | None]:
         # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.

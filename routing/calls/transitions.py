@@ -1,6 +1,5 @@
 """Every change to a Call is a compare-and-set, and its end commits together with its history entry and callback."""
 
-import copy
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -82,8 +81,7 @@ def finish(
         duplicate_guard=call.duplicate_guard if status == Status.UNKNOWN else None,
         **more,
     )
-    ended = copy.copy(call)
-    vars(ended).update(changes, outcome=outcome)
+    ended = rows.changed_copy(call, changes | {"outcome": outcome})
     entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
 
     def write() -> None:
