@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from django.db import transaction
 
-from audit import chain, sealing
+from audit import chain, rows, sealing
 from audit.models import Entry, Follower
 
 logger = logging.getLogger(__name__)
@@ -49,12 +49,16 @@ def slowest_position() -> int | None:
 
 def hold_all() -> None:
     """Keep every follower waiting until this transaction ends."""
-    for name in sorted(_functions):
-        _locked(name)
+    _locked(list(_functions))
 
 
-def _locked(name: str) -> Follower:
-    return Follower.objects.select_for_update().get_or_create(name=name)[0]
+def _locked(names: list[str]) -> dict[str, int]:
+    """Their positions. The rows are always locked in one order."""
+    cursors = Follower.objects.select_for_update().filter(name__in=names).order_by("name")
+    if len(positions := dict(cursors.values_list("name", "position"))) == len(names):
+        return positions
+    Follower.objects.bulk_create([Follower(name=name) for name in sorted(names)], ignore_conflicts=True)
+    return dict(cursors.values_list("name", "position"))
 
 
 def _positions(names: list[str]) -> dict[str, int]:
@@ -62,32 +66,44 @@ def _positions(names: list[str]) -> dict[str, int]:
 
 
 def _run(names: list[str]) -> dict[str, Exception]:
-    """They take turns, so that one with a long way to go does not hold up the rest."""
+    """Those at one position share a batch. The groups take turns, so one with far to go does not hold up the rest."""
     errors: dict[str, Exception] = {}
     end = chain.current_head().position if names else 0
-    behind = [name for name, position in _positions(names).items() if position < end]
-    while behind:
-        name = behind.pop(0)
-        try:
-            if _advance(name, end):
-                behind.append(name)
-        except Exception as error:
-            errors[name] = error
+    positions = _positions(names)
+    while groups := _behind(positions, end):
+        positions = {}
+        for group in groups:
+            try:
+                positions |= _advance(group, end, errors)
+            except Exception as error:
+                errors |= dict.fromkeys(group, error)
     return errors
 
 
-def _advance(name: str, end: int) -> bool:
-    """Hand over one batch, and say whether there may be another."""
+def _behind(positions: dict[str, int], end: int) -> list[list[str]]:
+    places = sorted({position for position in positions.values() if position < end}, reverse=True)
+    return [[name for name, position in positions.items() if position == place] for place in places]
+
+
+def _advance(names: list[str], end: int, errors: dict[str, Exception]) -> dict[str, int]:
+    """Hand over one batch, and give the positions of those that may want another."""
     with transaction.atomic():
-        cursor = _locked(name)
-        batch = chain.read(
-            Entry.objects.filter(position__range=(cursor.position + 1, end)).order_by("position")[:BATCH]
-        )
+        # Another process may have moved some of them meanwhile.
+        positions = _locked(names)
+        start = min(positions.values())
+        batch = chain.read(Entry.objects.filter(position__range=(start + 1, end)).order_by("position")[:BATCH])
         if not batch:
-            return False
+            return {}
         sound = (row for row in batch if row.is_authentic and not row.link.startswith(chain.REFUSED))
-        if entries := [row.entry for row in sound if row.entry]:
-            _functions[name](entries)
-        cursor.position = batch[-1].position or 0
-        cursor.save(update_fields=["position"])
-    return cursor.position < end
+        entries, last = [row.entry for row in sound if row.entry], batch[-1].position or 0
+        for name in [name for name, position in positions.items() if position == start]:
+            try:
+                with transaction.atomic():
+                    if entries:
+                        _functions[name](entries)
+                    rows.update(Follower, {"name": name}, {"position": last})
+                positions[name] = last
+            except Exception as error:
+                errors[name] = error
+                del positions[name]
+    return positions
