@@ -74,12 +74,20 @@ class Keyring:
         return _derive(self._signing_key, use)
 
     def digest(self, use: str, data: bytes) -> str:
-        return hmac.digest(self.derive(use), data, "sha256").hex()
+        mac = _keyed(self.derive(use)).copy()
+        mac.update(data)
+        return mac.hexdigest()
 
 
 @lru_cache
 def _derive(signing_key: bytes, use: str) -> bytes:
     return hmac.digest(signing_key, use.encode(), "sha256")
+
+
+@lru_cache
+def _keyed(key: bytes) -> hmac.HMAC:
+    """`hmac.digest` would look the algorithm up each time, and hand the interpreter to another thread."""
+    return hmac.new(key, digestmod="sha256")
 
 
 def _wrap(row: DataKey, material: bytes, master: MasterKey) -> None:

@@ -5,6 +5,7 @@ import binascii
 import hmac
 import os
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -17,18 +18,22 @@ class DecryptionFailed(Exception):
     """The key is wrong, or the data was changed or moved from the place it was bound to."""
 
 
+# There are only ever a few keys, and preparing one takes longer than encrypting a call with it.
+_cipher = lru_cache(maxsize=64)(AESGCM)
+
+
 def new_key() -> bytes:
     return os.urandom(KEY_BYTES)
 
 
 def encrypt(key: bytes, plaintext: bytes, bound_to: str) -> bytes:
     nonce = os.urandom(NONCE_BYTES)
-    return nonce + AESGCM(key).encrypt(nonce, plaintext, bound_to.encode())
+    return nonce + _cipher(key).encrypt(nonce, plaintext, bound_to.encode())
 
 
 def decrypt(key: bytes, sealed: bytes, bound_to: str) -> bytes:
     try:
-        return AESGCM(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], bound_to.encode())
+        return _cipher(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], bound_to.encode())
     except (InvalidTag, ValueError):
         raise DecryptionFailed(bound_to) from None
 
