@@ -9,7 +9,7 @@ from typing import Any
 from django.conf import settings
 
 from reach_site import background
-from reach_site.bridge import ApiHandler, Bridge, ClientGone, Message, PageHandler, Receive, Send
+from reach_site.bridge import Bridge, ClientGone, Message, PageHandler, Receive, Send, api_handler
 from reach_site.uploads import UPLOAD_PATH, UploadBridge
 from routing.api.mcp.entrance import McpEntrance
 from routing.api.waiting import Waiters
@@ -23,12 +23,12 @@ SPARE_THREADS = 32
 class Application:
     def __init__(self, url: str) -> None:
         self._url = url
-        self._api = Bridge(ApiHandler(), settings.REACH_MAX_CALLS + SPARE_THREADS, settings.REACH_MAX_REQUEST_BYTES)
+        self._api = Bridge(api_handler, settings.REACH_MAX_CALLS + SPARE_THREADS, settings.REACH_MAX_REQUEST_BYTES)
         pages = PageHandler()
         self._pages = Bridge(pages, PAGE_THREADS, settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
         self._uploads = UploadBridge(pages, self._pages)
         # Threads of their own, so that a busy server is not mistaken for a dead one.
-        self._probes = Bridge(ApiHandler(), PAGE_THREADS, 0)
+        self._probes = Bridge(api_handler, PAGE_THREADS, 0)
         self._waiters = Waiters()
         self._mcp = McpEntrance(self._api.run, self._waiters)
         self._sockets = WebSocketEntrance(self._api.run, self._waiters)

@@ -5,18 +5,22 @@ Django's own ASGI handler hops several times, which halves the throughput.
 
 import asyncio
 import io
+import logging
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 from django.core.exceptions import BadRequest
 from django.core.handlers.base import BaseHandler
-from django.core.handlers.exception import convert_exception_to_response
 from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse, HttpResponseBase
+from django.urls import Resolver404, ResolverMatch, resolve
 
 from audit.rows import release_connection
-from routing.api.base import BODY_TOO_LARGE
+from routing.api.base import BODY_TOO_LARGE, internal_error, no_such_route
+
+logger = logging.getLogger(__name__)
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -41,18 +45,25 @@ class PageHandler(BaseHandler):
         return self.get_response(request)
 
 
-class ApiHandler(BaseHandler):
-    """No middleware: the API has no sessions, cookies or redirects."""
+def api_handler(environ: Message) -> HttpResponseBase:
+    """Without Django's handler and middleware: the API has no sessions, cookies or redirects."""
+    request = WSGIRequest(environ | {"CONTENT_TYPE": "application/json"})
+    if not (route := _api_route(request.path_info)):
+        return no_such_route()
+    try:
+        response = route.func(request, **route.kwargs)
+        return response.render() if hasattr(response, "render") else response
+    except Exception:
+        logger.exception("%s failed unexpectedly", route.route)
+        return internal_error()
 
-    def __init__(self) -> None:
-        none: list[Any] = []
-        self._view_middleware = self._template_response_middleware = self._exception_middleware = none
-        self._middleware_chain = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
 
-    def __call__(self, environ: Message) -> HttpResponseBase:
-        request: Any = WSGIRequest(environ | {"CONTENT_TYPE": "application/json"})
-        request.urlconf = "routing.api.urls"
-        return self.get_response(request)
+@lru_cache(maxsize=64)
+def _api_route(path: str) -> ResolverMatch | None:
+    try:
+        return resolve(path, "routing.api.urls")
+    except Resolver404:
+        return None
 
 
 class Bridge:

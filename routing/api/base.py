@@ -9,9 +9,8 @@ from urllib.parse import parse_qsl
 
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpResponse
 from rest_framework.exceptions import MethodNotAllowed
-from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from reach_base import exact_json
@@ -75,14 +74,15 @@ class ReachView(APIView):
     caller: Caller | None = None
     person: Person | None = None
 
-    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        """Replies are always JSON and the gate authenticates, so DRF has nothing to negotiate or check."""
-
-    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
-        return response
-
-    def options(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        raise MethodNotAllowed("OPTIONS")
+    def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        """Replies are always JSON and the gate authenticates, so DRF has nothing to parse, negotiate or check."""
+        method = request.method.lower()
+        try:
+            if method == "options" or method not in self.http_method_names or not hasattr(self, method):
+                raise MethodNotAllowed(request.method)
+            return getattr(self, method)(request, *args, **kwargs)
+        except Exception as error:
+            return self.handle_exception(error)
 
     def authenticate_agent(self) -> tuple[Snapshot, Caller]:
         snapshot = current_snapshot()
@@ -166,9 +166,9 @@ def _failure_reply(status: int, failure: Failure) -> JsonReply:
     return JsonReply(envelope_without_call(None, Status.FAILED.value, failure.as_json()), status)
 
 
-def no_such_route(request: HttpRequest, exception: Exception | None = None) -> HttpResponse:
+def no_such_route() -> HttpResponse:
     return _failure_reply(404, NO_SUCH_ROUTE)
 
 
-def internal_error(request: HttpRequest) -> HttpResponse:
+def internal_error() -> HttpResponse:
     return _failure_reply(500, FAILED_UNEXPECTEDLY)

@@ -5,7 +5,6 @@ from routing.api import (
     admin,
     admin_lists,
     approvals,
-    base,
     calls,
     history,
     metrics,
@@ -42,5 +41,3 @@ urlpatterns = [
     path("readyz", probes.ReadinessView.as_view()),
     path("metrics", metrics.MetricsView.as_view()),
 ]
-handler404 = base.no_such_route
-handler500 = base.internal_error
