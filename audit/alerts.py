@@ -25,6 +25,8 @@ QUIET_FOR = {
     Alert.Severity.WARNING: timedelta(days=1),
     Alert.Severity.CRITICAL: timedelta(hours=1),
 }
+# Longer than any of those, so that pruning brings no alert back early.
+KEPT_FOR = timedelta(days=90)
 # SQLite allows only so many values in one `IN`.
 _BATCH = 500
 
@@ -79,6 +81,10 @@ def acknowledge(alerts: QuerySet[Alert], by: str) -> int:
             entries.record(Entry.Kind.ALERT, actor=by, status="acknowledged", detail=detail, **about)
             count += 1
     return count
+
+
+def prune_alerts() -> None:
+    Alert.objects.filter(closed_at__lt=timezone.now() - KEPT_FOR).delete()
 
 
 @transaction.atomic

@@ -8,11 +8,13 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
 from audit import verification
+from audit.alerts import prune_alerts
 from audit.outbox import queue
 from audit.rows import release_connection
 from reach_site.console.importing.holding import prune_uploads
 from registry.accounts.throttle import prune_guesses
 from registry.logins.token_store import prune_tokens
+from registry.proposals.closing import prune_proposals
 from routing.calls.models import Process
 from routing.calls.retention import apply_retention
 from routing.search.learning import prune_searches
@@ -28,6 +30,8 @@ def clean_up() -> None:
         SessionStore.clear_expired()
         Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()
         queue.prune()
+        prune_alerts()
+        prune_proposals()
         prune_tokens()
         prune_uploads()
         prune_guesses()

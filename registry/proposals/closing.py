@@ -1,5 +1,7 @@
 """Ends proposals: the one way, and the ones that nothing could publish any more."""
 
+from datetime import timedelta
+
 from django.utils import timezone
 
 from audit.entries import record_change
@@ -7,6 +9,9 @@ from registry.author import Author
 from registry.kinds import KINDS
 from registry.models import Proposal, Service
 from registry.proposals.entries import by_key, live_rows, pending
+
+# For its authors to read why. The history keeps the decision, and what was published.
+KEPT_FOR = timedelta(days=90)
 
 
 def close(author: Author, proposal: Proposal, status: Proposal.Status, reason: str = "") -> None:
@@ -39,3 +44,7 @@ def close_orphans(author: Author) -> None:
         else:
             continue
         close(author, proposal, Proposal.Status.DECLINED, reason)
+
+
+def prune_proposals() -> None:
+    Proposal.objects.filter(decided_at__lt=timezone.now() - KEPT_FOR).delete()
