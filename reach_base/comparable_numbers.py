@@ -27,10 +27,15 @@ def comparable(value: Any, literals: Iterable[Number]) -> Any:
     taken = {*by_double, *literals_by_double}
     moved: dict[Number, float] = {}
     for double, numbers in by_double.items():
-        fixed = [*literals_by_double.get(double, ()), *(int(number) for number in numbers if _is_int64(number))]
+        fixed = [*literals_by_double.get(double, ()), *(int(number) for number in numbers if is_int64(number))]
         if len(numbers.union(fixed)) > 1:
             moved |= _spread(double, numbers, fixed, taken)
     return _converted(value, moved)
+
+
+def fits_double(number: Number) -> bool:
+    """Whether a double keeps all its digits, and is not so large that adding to it could lose a whole unit."""
+    return Decimal(number).is_finite() and abs(double := _double(number)) < 2**53 and Decimal(repr(double)) == number
 
 
 def _spread(double: float, numbers: set[Number], fixed: list[Number], taken: set[float]) -> dict[Number, float]:
@@ -65,7 +70,7 @@ def _converted(value: Any, moved: dict[Number, float]) -> Any:
     if isinstance(value, list):
         return [_converted(item, moved) for item in value]
     if isinstance(value, int | Decimal) and not isinstance(value, bool):
-        return int(value) if _is_int64(value) else moved.get(value, _double(value))
+        return int(value) if is_int64(value) else moved.get(value, _double(value))
     return value
 
 
@@ -73,6 +78,6 @@ def _double(number: Number) -> float:
     return float(Decimal(number))  # Unlike `float(int)`, this gives infinity instead of raising.
 
 
-def _is_int64(number: Number) -> bool:
+def is_int64(number: Number) -> bool:
     # Not the lowest, whose negation the engine wraps round without an error.
     return -(2**63) < number < 2**63 and number == int(number)

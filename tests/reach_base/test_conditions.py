@@ -1,4 +1,5 @@
 import operator
+from contextlib import nullcontext
 from decimal import Decimal
 
 import pytest
@@ -48,6 +49,32 @@ def test_a_comparison_is_right_or_refused_but_never_wrong(literal, offsets, symb
     except ConditionError:
         assert abs(a) > 2**52 or a != b, "only crowded numbers may be refused"
         assume(False)
+
+
+def test_a_sum_is_rounded_only_once():
+    assert holds("sum(params.lines) > 5000", lines=[10**18, Decimal("5000.5"), -(10**18)])
+    assert holds("sum(params.lines) == 0.3", lines=[Decimal("0.1"), Decimal("0.2")])
+
+
+@pytest.mark.parametrize(
+    ("source", "amount", "refused"),
+    [
+        ("params.amount > 50 * 100", Decimal("5000.0000000000000001"), True),
+        ("params['amount'] + 1.0 > 5000", Decimal("4999.0000000000000001"), True),
+        ("sum(params.amount) > 5000", [Decimal("1e20"), 6000, Decimal("-1e20")], True),
+        ("double(params.amount) > 5000", "5000.0000000000000001", True),
+        ("double(params.amount) - 1e18 > 5000", 10**18 + 5001, True),
+        ("double(params.amount) > 5000", "NaN", True),
+        ("double(params.amount) > 5000", "19.99", False),
+        ("params.amount * 2.0 > 5000", Decimal("0.30000000000000004"), False),
+        ("params.amount > -5000 && params.amount > 1e-5", Decimal("5000.0000000000000001"), False),
+    ],
+)
+def test_a_number_that_arithmetic_would_round_is_refused(source, amount, refused):
+    variables = {"params": {"amount": amount, "unnamed": Decimal("0.12345678901234567890")}}
+
+    with pytest.raises(ConditionError, match="too many digits") if refused else nullcontext():
+        Condition(source).refuse_rounding(variables)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,14 @@ def test_a_deny_rule_compares_exactly(support, shop, amount, http):
     assert len(shop.requests) == (http == 200)
 
 
+def test_no_amount_is_rounded_under_a_rule_that_computes(support, shop):
+    configure(rules=[rule("params.amount > 50 * 100")])
+
+    reply = support.call("refund_order", REFUND | {"amount": Decimal("5000.0000000000000001")})
+
+    assert (reply.outcome, shop.requests) == ((403, "denied", "rule_error"), [])
+
+
 def test_a_denial_explains_itself_in_the_error_the_history_and_a_dry_run(support):
     configure(rules=[rule("params.amount > 10", description="Large refunds go through finance.")])
     reasons = ["denied by rule cap: Large refunds go through finance"]
