@@ -32,6 +32,10 @@ class Writing:
     author: Author
     # Things that are allowed, but that the author should know.
     notes: list[str] = field(default_factory=list)
+    # Whether a watcher makes the change, with nobody reading what it says.
+    unattended: bool = False
+    # The services whose entries came with the change, so that its author has seen their addresses.
+    named_services: set[str] = field(default_factory=set)
     # Filled as capabilities are written, by when no service changes any more.
     services: dict[str, Service] = field(default_factory=dict)
     # Who proposed each capability that is being published.
