@@ -6,7 +6,7 @@ from django.db import transaction
 
 from registry.author import Author
 from registry.kinds.grants import omitted_grant_notes
-from registry.models import Configured
+from registry.models import Configured, Service
 from registry.proposals.asking import ask
 from registry.proposals.closing import close_orphans
 from registry.version import changing_registry
@@ -23,6 +23,7 @@ def apply_changes(
     from_manifest: bool = False,
     prune: bool = False,
     edits_only: bool = False,
+    unattended: bool = False,
     dry_run: bool = False,
 ) -> Outcome:
     """Write the items and delete the rows. Raises `InvalidInput`, having changed nothing.
@@ -38,6 +39,8 @@ def apply_changes(
         else:
             warned = set(warnings())
             writer = Writer(author, from_manifest)
+            writer.writing.unattended = unattended
+            writer.writing.named_services = {item.document["name"] for item in items if item.kind.model is Service}
             writer.write(items, delete, prune)
             outcome = Outcome(writer.changes, writer.writing.notes)
             outcome.notes += [text for text in warnings() if text not in warned]
