@@ -38,7 +38,7 @@ def not_permitted(reason: str) -> Refusal:
     return forbidden(Decision([reason], code="not_permitted"))
 
 
-_MANIFEST = object_schema({"dry_run": _FLAG, **{section: list_of({"type": "object"}) for section in KINDS}})
+_MANIFEST = object_schema({"dry_run": _FLAG, **{section: list_of(kind.schema) for section, kind in KINDS.items()}})
 _CHANGE = {"label": _TEXT, "name": _TEXT, "before": _ENTRY, "after": _ENTRY}
 _OUTCOME = record(
     dry_run=_FLAG,

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.urls import URLPattern, path
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 
 from reach_base.schemas import Schema, object_schema
@@ -54,10 +54,7 @@ def _route(name: str, for_owners: bool, rows_for: Rows, describe: Callable[[Any]
             summary=f"List {name.replace('_', ' ')}",
             description=f"No secret is included. Needs the key of an admin or auditor{owners}.",
             tags=["Admin"],
-            parameters=[
-                OpenApiParameter("offset", int),
-                OpenApiParameter("limit", int, description="At most 1000", default=PAGE_SIZE),
-            ],
+            parameters=[openapi.OFFSET, openapi.page_size(PAGE_SIZE, 1000)],
             responses={
                 200: record(**{name: list_of({"type": "object"})}, total={"type": "integer"}),
                 **openapi.envelopes(400, 401, 403, 503),

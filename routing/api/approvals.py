@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.http import HttpResponse
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 
 from approvals import queue, voting
@@ -37,7 +37,7 @@ class ApprovalsView(ReachView):
         summary="List the calls that wait for this person",
         description=f"Most urgent first, {PAGE_SIZE} at a time. Needs the key of an admin or approver.",
         tags=["People"],
-        parameters=[OpenApiParameter("offset", int)],
+        parameters=[openapi.OFFSET],
         responses={200: openapi.component("Approvals"), **openapi.envelopes(400, 401, 403, 503)},
     )
     def get(self, request: Request) -> HttpResponse:

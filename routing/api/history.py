@@ -70,7 +70,7 @@ class SearchView(_HistoryView):
         parameters=[
             *_FILTERS,
             OpenApiParameter("cursor", str, description="The `next_cursor` of the page before"),
-            OpenApiParameter("limit", int, description=f"At most {MAX_PAGE_SIZE}", default=PAGE_SIZE),
+            openapi.page_size(PAGE_SIZE, MAX_PAGE_SIZE),
         ],
         responses={200: _PAGE, **_REFUSALS},
     )

@@ -4,6 +4,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from rest_framework.request import Request
 
 from registry.roles import sees_everything
+from routing.api import openapi
 from routing.api.base import ReachView
 from routing.calls.failures import forbidden
 from routing.monitoring.metrics import Metrics
@@ -15,7 +16,7 @@ class MetricsView(ReachView):
         operation_id="metrics",
         summary="Prometheus metrics, for the key of an admin or auditor",
         tags=["Probes"],
-        responses={(200, "text/plain"): str},
+        responses={(200, "text/plain"): str, **openapi.envelopes(401, 403, 503)},
     )
     def get(self, request: Request) -> HttpResponse:
         if not sees_everything(self.authenticate_person()):

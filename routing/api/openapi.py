@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drf_spectacular.utils import OpenApiResponse
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from routing.calls.states import Status
 from routing.search.asking import PROPOSED
@@ -11,6 +11,7 @@ from routing.search.indexer import Mode
 
 EXAMPLE_CALL = {"capability": "query_order", "params": {"order_id": "A1001"}}
 NO_KEY: Any = [{}]
+OFFSET = OpenApiParameter("offset", {"type": "integer", "minimum": 0, "maximum": 10**9 - 1}, default=0)
 
 _MEANINGS = {
     200: "Finished. `status` gives the outcome.",
@@ -148,6 +149,10 @@ _SCHEMAS = {
 
 def component(name: str, description: str = "") -> OpenApiResponse:
     return OpenApiResponse({"$ref": f"#/components/schemas/{name}"}, description or name)
+
+
+def page_size(default: int, most: int) -> OpenApiParameter:
+    return OpenApiParameter("limit", {"type": "integer", "minimum": 1, "maximum": most}, default=default)
 
 
 def envelopes(*statuses: int) -> dict[int, OpenApiResponse]:
