@@ -1,16 +1,15 @@
 """One connection. Opening and exchanging are separate steps, which is how "not sent" is known for sure."""
 
-import logging
 import re
 import socket
 import ssl
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from http import HTTPStatus
 
-import httpcore
+import h11
 
 from reach_base import __version__
 from reach_base.addresses import AddressRefused, resolve
@@ -21,6 +20,7 @@ from reach_base.http.errors import ReplyMissing, RequestNotSent, TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.stream import DeadlineStream
 from reach_base.http.tls import tls_context
+from reach_base.http.wire import Wire
 from reach_base.phases import phase
 
 # For TCP, tunnel and TLS together. It allows two lost packets, and leaves a call time to try again.
@@ -30,9 +30,6 @@ Dial = Callable[[str, int, Deadline], socket.socket]
 
 _DEFAULT_HEADERS = {"User-Agent": f"agent-reach/{__version__}", "Accept-Encoding": "gzip"}
 _CERTIFICATE_ALERT = re.compile("ALERT_(.*CERTIFICATE|UNKNOWN_CA)")
-
-# At debug level httpcore logs each reply's headers, where a service may echo a credential.
-logging.getLogger("httpcore.http11").setLevel(logging.INFO)
 
 
 @dataclass(frozen=True)
@@ -51,8 +48,7 @@ class Connection:
         """Connect, or raise `RequestNotSent`."""
         origin = route.origin
         self._stream = open_stream(route, deadline, certificate)
-        self._origin = httpcore.Origin(origin.scheme.encode(), origin.host.encode(), origin.port)
-        self._http = httpcore.HTTP11Connection(self._origin, self._stream)
+        self._wire = Wire(self._stream)
         self._authority = origin.authority
         # A proxy that forwards, and does not tunnel, is given the whole URL.
         self._forward_to = str(origin) if route.proxy and origin.scheme == "http" else ""
@@ -64,27 +60,28 @@ class Connection:
         self._used = True
         status = None
         try:
-            with closing(self._http.handle_request(self._on_the_wire(request))) as reply:
-                status = reply.status
-                if self._forward_to and status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
-                    raise _proxy_refusal(status)
-                lines = [(name.decode().lower(), value.decode("latin-1")) for name, value in reply.headers]
-                headers = dict(lines)
-                # A Link header may be split over lines, and means what they do together.
-                if links := [value for name, value in lines if name == "link"]:
-                    headers["link"] = ", ".join(links)
-                with phase("transfer"):
-                    body = read_body(reply.iter_stream(), status, headers, reply_bytes, request.enough)
-                return Response(status, headers, body, tuple(value for name, value in lines if name == "set-cookie"))
-        except (OSError, ValueError, httpcore.ProtocolError) as error:
+            head = self._wire.ask(
+                request.method, self._forward_to + request.target, self._headers(request), request.body
+            )
+            status = head.status_code
+            if self._forward_to and status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+                raise _proxy_refusal(status)
+            lines = [(name.decode().lower(), value.decode("latin-1")) for name, value in head.headers.raw_items()]
+            headers = dict(lines)
+            # A Link header may be split over lines, and means what they do together.
+            if "link" in headers:
+                headers["link"] = ", ".join(value for name, value in lines if name == "link")
+            with phase("transfer"):
+                body = read_body(self._wire.body(), status, headers, reply_bytes, request.enough)
+            return Response(status, headers, body, tuple(value for name, value in lines if name == "set-cookie"))
+        except (OSError, ValueError, h11.ProtocolError) as error:
             # The cause is dropped, as the parser's messages quote header values.
             raise self._failure(error, status) from None
         finally:
             self._last_used = time.monotonic()
 
     def finished_cleanly(self) -> bool:
-        # Bytes past the end of one reply would be read as the next call's. httpcore does not look for them.
-        return not self._used or (self._http.is_idle() and not self._http._h11_state.trailing_data[0])
+        return not self._used or self._wire.can_ask_again()
 
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_used
@@ -94,18 +91,16 @@ class Connection:
         return self._stream.readable()
 
     def close(self) -> None:
-        self._http.close()
+        self._stream.close()
 
-    def _on_the_wire(self, request: Request) -> httpcore.Request:
+    def _headers(self, request: Request) -> dict[str, str]:
         given = {name.lower() for name in request.headers}
         headers = {"Host": self._authority}
         headers |= {name: value for name, value in _DEFAULT_HEADERS.items() if name.lower() not in given}
         headers |= request.headers
         if request.body is not None:
             headers["Content-Length"] = str(len(request.body))
-        encoded = [(name.encode("ascii"), value.encode("latin-1")) for name, value in headers.items()]
-        url = _url(self._origin, self._forward_to + request.target)
-        return httpcore.Request(request.method, url, headers=encoded, content=request.body)
+        return headers
 
     def _failure(self, error: Exception, status: int | None) -> TransportError:
         timed_out = isinstance(error, TimeoutError)
@@ -154,16 +149,13 @@ def open_stream(route: Route, deadline: Deadline, certificate: ClientCertificate
         raise RequestNotSent(f"{failed}: {cause}.", permanent=True) from None
     except OSError as error:
         raise RequestNotSent(f"{failed}: {_cause(error)}.", permanent=_refuses_certificate(error)) from None
-    except httpcore.ProtocolError:
+    except h11.ProtocolError:
         raise RequestNotSent(f"{failed}: the proxy gave no valid HTTP reply.") from None
 
 
 def _tunnel(stream: DeadlineStream, origin: Origin) -> None:
-    peer = httpcore.Origin(b"http", origin.host.encode(), origin.port)
     target = origin.host_and_port
-    request = httpcore.Request("CONNECT", _url(peer, target), headers={"Host": target})
-    # The reply is left open, as closing it would close the stream that is now the tunnel.
-    status = httpcore.HTTP11Connection(peer, stream).handle_request(request).status
+    status = Wire(stream).ask("CONNECT", target, {"Host": target}).status_code
     if not 200 <= status < 300:
         raise _proxy_refusal(status)
 
@@ -171,10 +163,6 @@ def _tunnel(stream: DeadlineStream, origin: Origin) -> None:
 def _proxy_refusal(status: int) -> RequestNotSent:
     passing = status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
     return RequestNotSent(f"The proxy refused the connection with HTTP {status}.", permanent=not passing)
-
-
-def _url(origin: httpcore.Origin, target: str) -> httpcore.URL:
-    return httpcore.URL(scheme=origin.scheme, host=origin.host, port=origin.port, target=target.encode())
 
 
 def _refuses_certificate(error: OSError) -> bool:

@@ -1,4 +1,4 @@
-"""A stack of idle connections. httpcore's pool scans all of its own, under one lock, for each request."""
+"""A stack of idle connections. httpx's pool scans all of its own, under one lock, for each request."""
 
 import threading
 from collections import deque

@@ -1,4 +1,4 @@
-"""A socket for httpcore whose every operation ends by one deadline.
+"""A socket whose every operation ends by one deadline.
 
 A plain timeout starts again with each byte, so a dripping peer could hold a call for ever.
 """
@@ -7,12 +7,14 @@ import select
 import socket
 import ssl
 
-import httpcore
-
 from reach_base.deadline import Deadline
 
 
-class DeadlineStream(httpcore.NetworkStream):
+class PeerStoppedReading(OSError):
+    """What it sent before that can still be read."""
+
+
+class DeadlineStream:
     """Raises `OSError`, which is a `TimeoutError` at the deadline."""
 
     def __init__(self, connected: socket.socket, deadline: Deadline) -> None:
@@ -41,11 +43,11 @@ class DeadlineStream(httpcore.NetworkStream):
         self._socket.settimeout(_time_left(self._deadline))
         self._socket = context.wrap_socket(self._socket, server_hostname=host.rstrip("."))
 
-    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+    def read(self, max_bytes: int) -> bytes:
         self._socket.settimeout(_time_left(self._deadline))
         return self._socket.recv(max_bytes)
 
-    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+    def write(self, buffer: bytes) -> None:
         unsent = memoryview(buffer)
         while unsent:
             self._socket.settimeout(_time_left(self._deadline))
@@ -53,8 +55,7 @@ class DeadlineStream(httpcore.NetworkStream):
             try:
                 unsent = unsent[self._socket.send(unsent) :]
             except (ConnectionError, ssl.SSLError) as error:
-                # On this error httpcore reads on: a service may refuse an upload and hang up halfway.
-                raise httpcore.WriteError from error
+                raise PeerStoppedReading from error
 
     def readable(self) -> bool:
         poll = select.poll()

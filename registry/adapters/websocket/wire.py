@@ -4,7 +4,6 @@ import logging
 from collections import deque
 from contextlib import suppress
 
-import httpcore
 from websockets import ClientProtocol, CloseCode, Frame, Opcode, PayloadTooBig, Subprotocol, http11
 from websockets.protocol import State
 from websockets.uri import WebSocketURI
@@ -25,7 +24,6 @@ _PASSING_CLOSES = (
     *(CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY, CloseCode.NO_STATUS_RCVD, CloseCode.INTERNAL_ERROR),
     *(CloseCode.SERVICE_RESTART, CloseCode.TRY_AGAIN_LATER, CloseCode.BAD_GATEWAY),
 )
-_BROKEN = (OSError, httpcore.WriteError)
 
 # At debug level the protocol logs the handshake and every message, credential and all.
 _logger = logging.getLogger(__name__)
@@ -65,7 +63,7 @@ class Wire:
                 self.read()
         except TimeoutError:
             raise NotSent(f"{failed} in time.", code="timeout") from None
-        except _BROKEN:
+        except OSError:
             raise NotSent(f"{failed}: the connection broke.") from None
         if (answer := self._answer) and answer.status_code != 101:
             named = {name.lower(): value for name, value in answer.headers.raw_items()}
@@ -82,7 +80,7 @@ class Wire:
         self._protocol.send_text(message)
         try:
             self._flush()
-        except _BROKEN as error:
+        except OSError as error:
             raise self.failure(error, NoAnswer if self.stream.written else NotSent) from None
 
     def receive(self, deadline: Deadline) -> bytes:
@@ -90,7 +88,7 @@ class Wire:
         try:
             while not self._messages and self.is_open:
                 self.read()
-        except _BROKEN as error:
+        except OSError as error:
             raise self.failure(error) from None
         if (message := self.take()) is None:
             raise self.ending()
@@ -117,12 +115,12 @@ class Wire:
                     self._messages.append(bytes(self._pieces))
                     self._pieces.clear()
         # A service may answer and hang up at once, and its answer must not be lost over our goodbye.
-        with suppress(*_BROKEN):
+        with suppress(OSError):
             self._flush()
 
     def ping(self) -> None:
         self._protocol.send_ping(b"")
-        with suppress(*_BROKEN):
+        with suppress(OSError):
             self._flush()
 
     def ending(self) -> AdapterError:
@@ -147,7 +145,7 @@ class Wire:
         if self.is_open:
             self.stream.begin(Deadline.after(GOODBYE_SECONDS))
             self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
-            with suppress(*_BROKEN):
+            with suppress(OSError):
                 self._flush()
         self.stream.close()
 
