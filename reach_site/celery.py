@@ -28,7 +28,7 @@ if settings.REACH_CLUSTER:
         # Publishing fails fast, because the sweeper will enqueue the call again.
         "max_retries": 0,
         "socket_connect_timeout": 1,
-        "socket_timeout": 5,
+        "socket_timeout": 2,
         # The sweeper also replaces lost messages, so Redis need not track them. If it does, each acknowledgement
         # that fails during an outage takes up a prefetch slot for good, until the worker takes no more calls.
         "ack_emulation": False,

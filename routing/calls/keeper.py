@@ -20,11 +20,12 @@ from registry import callbacks
 from registry.logins.expiry import alert_about_expiry
 from registry.logins.tokens import finish_renewals
 from routing.calls.guarded_jobs import guarded
+from routing.calls.kept_answers import store_kept_answers, warn_of_lost_answers
 from routing.calls.leases import renew_leases
 from routing.calls.models import Process
 from routing.calls.processes import REPORT_SECONDS
-from routing.calls.sweeper import sweep
-from routing.guard import monitors, probes, slots
+from routing.calls.sweeper import sweep, watch_redis
+from routing.guard import monitors, probes, shared, slots
 
 SWEEP_SECONDS = 1
 EXPIRY_SECONDS = 60
@@ -55,6 +56,8 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (monitors.sync, monitors.SYNC_SECONDS),
         (probes.probe_due, probes.TICK_SECONDS),
         (sweep, SWEEP_SECONDS),
+        (store_kept_answers, SWEEP_SECONDS),
+        (watch_redis, shared.WATCH_SECONDS),
         (report, REPORT_SECONDS),
         (sealing.seal, sealing.SEAL_SECONDS),
         (followers.keep_up, sealing.SEAL_SECONDS),
@@ -75,6 +78,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         stopping.set()
         for thread in threads:
             thread.join(REPORT_SECONDS)
-        for last_job in (floods.flush, sealing.seal, checkpoints.keep_checkpoint):
+        for last_job in (store_kept_answers, floods.flush, sealing.seal, checkpoints.keep_checkpoint):
             guarded(last_job)
+        warn_of_lost_answers()
         guarded(Process.objects.filter(pk=process.pk).delete)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import redis
 from django.conf import settings
 
-from routing.guard.shared import redis_client
+from routing.guard.shared import note_redis_failure, redis_client, redis_is_up
 
 CHANNEL = "reach:finished"
 RECONNECT_SECONDS = 1
@@ -16,11 +16,13 @@ listeners: list[Callable[[str], None]] = []
 
 
 def announce_finished(task_id: str) -> None:
-    if settings.REACH_CLUSTER:
-        with suppress(redis.RedisError):
-            redis_client().publish(CHANNEL, task_id)
-    else:
+    if not (settings.REACH_CLUSTER and redis_is_up()):
         _deliver(task_id)
+        return
+    try:
+        redis_client().publish(CHANNEL, task_id)
+    except redis.RedisError as error:
+        note_redis_failure(error)
 
 
 def relay_from_redis() -> None:

@@ -1,19 +1,23 @@
 """Requeues or settles whatever a crash or a lost message left behind. Any number may run at once."""
 
+import math
+import time
 from contextlib import suppress
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 from django.dispatch import receiver
 from django.utils import timezone
 
 from approvals import queue
 from registry.pauses import resumed
-from routing.calls import runs, tasks, transitions
+from routing.calls import kept_answers, runs, tasks, transitions
 from routing.calls.failures import EXPIRED, TRY_AGAIN, Failure
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
 from routing.calls.states import Status
+from routing.guard.shared import redis_is_back
 
 BATCH = 500
 # A call that takes its process down with it must not be run for ever.
@@ -30,10 +34,33 @@ _INTERRUPTED = Failure(
     True,
 )
 
+_patient_until = 0.0
+
 
 def sweep() -> None:
+    global _patient_until
+    try:
+        _sweep(spare_running=time.monotonic() < _patient_until)
+    except kept_answers.OUTAGES:
+        # Nobody can renew a lease during an outage, so afterwards each process gets the time of one to do so.
+        _patient_until = math.inf
+        raise
+    _patient_until = min(_patient_until, time.monotonic() + settings.REACH_LEASE_SECONDS)
+
+
+def watch_redis() -> None:
+    """Its messages may be gone, and none was sent to it while it was down."""
+    if redis_is_back():
+        with transaction.atomic():
+            release_held_calls()
+
+
+def _sweep(spare_running: bool) -> None:
     broker_is_up = True
-    for call in Call.objects.filter(due_at__lte=timezone.now()).order_by("due_at")[:BATCH]:
+    due = Call.objects.filter(due_at__lte=timezone.now()).exclude(pk__in=kept_answers.kept_task_ids())
+    if spare_running:
+        due = due.exclude(status__in=(Status.RUNNING, Status.RETRYING))
+    for call in due.order_by("due_at")[:BATCH]:
         if call.sealed_progress is not None:
             runs.advance(call.task_id)
             continue

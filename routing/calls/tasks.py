@@ -1,10 +1,12 @@
 """The Celery task that executes every call. The broker carries a call's id and nothing else."""
 
 import logging
+import threading
 
 from celery import shared_task
 from django.db import Error as DatabaseError
 from kombu.exceptions import OperationalError as BrokerError
+from redis import RedisError
 
 from audit.rows import release_connection
 from registry.snapshot import Snapshot
@@ -14,8 +16,12 @@ from routing.calls.models import Call
 from routing.calls.notices import announce_finished
 from routing.guard import slots
 from routing.guard.seats import Seat
+from routing.guard.shared import note_redis_failure, redis_is_up
 
 logger = logging.getLogger(__name__)
+
+# As many as Celery has connections. Waiting here and not for one of those, a call learns that the broker has failed.
+_publishers = threading.Semaphore(10)
 
 
 @shared_task(name="reach.execute_call")
@@ -40,12 +46,14 @@ def execute_call(task_id: str, from_gate: tuple[Call, Seat, Snapshot] | None = N
 def enqueue(task_id: str) -> bool:
     """A failure loses nothing: the row stays queued, and the sweeper tries again."""
     release_connection()
-    try:
-        execute_call.apply_async((task_id,), retry=False)
-    except BrokerError as error:
-        logger.warning("The broker is unavailable, so call %s waits: %s", task_id, error)
+    if not redis_is_up():
         return False
-    return True
+    with _publishers:
+        try:
+            return redis_is_up() and bool(execute_call.apply_async((task_id,), retry=False))
+        except (BrokerError, RedisError) as error:
+            note_redis_failure(error)
+            return False
 
 
 slots.on_free.append(enqueue)
