@@ -18,6 +18,7 @@ from registry.snapshot import current_snapshot
 from routing.api.probes import broker_works
 from routing.calls.models import Call
 from routing.calls.processes import live_processes
+from routing.calls.room import has_room
 from routing.calls.states import Status
 from routing.guard import probes
 from routing.search import llm
@@ -60,6 +61,8 @@ def findings() -> Iterator[Finding]:
 def _store() -> Iterator[Finding]:
     where = "PostgreSQL" if settings.REACH_CLUSTER else f"embedded, in {settings.REACH_HOME}"
     yield Verdict.OK, f"The store is up to date ({where})."
+    if not has_room():
+        yield Verdict.PROBLEM, "The store's disk is full, and a call that cannot be recorded is refused. Make room."
     in_use = DataKey.objects.latest("pk").master_key_id
     yield Verdict.OK, f"Master key {in_use} from {master_keys.source()} opens it."
     if master_keys.load()[0].id != in_use:
@@ -73,7 +76,11 @@ def _processes() -> Iterator[Finding]:
     yield ((Verdict.OK, "A server is running.") if "server" in roles else (Verdict.NOTE, "No server is running."))
     if not settings.REACH_CLUSTER:
         return
-    yield (Verdict.OK, "Redis answers.") if broker_works() else (Verdict.PROBLEM, "Redis does not answer.")
+    yield (
+        (Verdict.OK, "Redis answers.")
+        if broker_works()
+        else (Verdict.PROBLEM, "Redis does not answer, or takes no writes.")
+    )
     if "worker" in roles:
         yield Verdict.OK, f"Workers running: {roles.count('worker')}."
     else:

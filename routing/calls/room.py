@@ -1,0 +1,45 @@
+"""Whether the store can still grow. One that is full goes on answering reads, so only a write can tell."""
+
+import errno
+import os
+import tempfile
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import connection, transaction
+from psycopg.errors import DiskFull, InsufficientPrivilege
+
+# More than a usual call adds to all its tables and indexes.
+TRIAL_BYTES = 256 * 1024
+# What PostgreSQL takes for a row of one integer.
+_ROW_BYTES = 36
+
+
+def has_room() -> bool:
+    """Raises a `DatabaseError` if the store cannot be written for another reason."""
+    return _database_has_room() if settings.REACH_CLUSTER else _home_has_room()
+
+
+def _home_has_room() -> bool:
+    try:
+        with tempfile.TemporaryFile(dir=settings.REACH_HOME) as trial:
+            trial.write(os.urandom(TRIAL_BYTES))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return False
+        raise DatabaseError(f"REACH_HOME cannot be written: {error.strerror}") from error
+    return True
+
+
+def _database_has_room() -> bool:
+    """A temporary table is on the database's own disk, writes no log, and gives its pages back at once."""
+    try:
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS reach_room (filler integer) ON COMMIT DELETE ROWS")
+            cursor.execute("INSERT INTO reach_room SELECT generate_series(1, %s)", [TRIAL_BYTES // _ROW_BYTES])
+    except DatabaseError as error:
+        if not isinstance(error.__cause__, DiskFull | InsufficientPrivilege):
+            raise
+        # A role that may not make temporary tables has no way to tell.
+        return not isinstance(error.__cause__, DiskFull)
+    return True
