@@ -12,12 +12,21 @@ import django
 import uvicorn
 from django.conf import settings
 from django.core.management import CommandError
+from django.db import connections
 from filelock import FileLock, Timeout
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.supervisors import Multiprocess
 
 # Longer than any call may take: cutting one off would answer 500 to a write that then succeeds.
 DRAIN_SECONDS = 610
 BACKLOG = 4096
+
+
+class _DrainingWebSocket(WebSocketsSansIOProtocol):
+    def shutdown(self) -> None:
+        """An open one is left to its session, which closes it once its calls are answered."""
+        if self.close_sent or not self.handshake_complete or self.initial_response is not None:
+            super().shutdown()
 
 
 @contextmanager
@@ -38,7 +47,7 @@ def serve(listener: socket.socket, workers: int = 1) -> None:
         factory=True,
         workers=workers,
         lifespan="on",
-        ws="websockets-sansio",
+        ws=_DrainingWebSocket,
         ws_max_size=settings.REACH_MAX_REQUEST_BYTES,
         # Compressing secrets together with text that others choose would let their sizes give them away.
         ws_per_message_deflate=False,
@@ -67,6 +76,19 @@ def allow_many_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
 
 
+def limit_idle_transactions() -> None:
+    """A process that freezes or loses its network inside a transaction would keep its locks, and stall all others.
+
+    Not for commands, some of which have reason to leave a transaction open for long.
+    """
+    if settings.REACH_CLUSTER:
+        database: Any = connections["default"]
+        options = database.settings_dict["OPTIONS"]
+        limit = f"-c idle_in_transaction_session_timeout={2 * settings.REACH_LEASE_SECONDS}s"
+        options["options"] = f"{limit} {options.get('options', '')}"
+        database.close_pool()
+
+
 def _application(url: str) -> Any:
     django.setup()
     from reach_site.asgi import Application
@@ -74,6 +96,7 @@ def _application(url: str) -> Any:
 
     # uvicorn calls this on its event loop, where Django refuses to query.
     with ThreadPoolExecutor(1) as thread:
+        thread.submit(limit_idle_transactions).result()
         thread.submit(open_store).result()
     allow_many_files()
     return Application(url)

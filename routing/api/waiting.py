@@ -26,6 +26,8 @@ class Waiters:
         # By task, each with the revision that its waiter has seen, or None if only the end will do.
         self._events: dict[str, dict[_Waiter, int | None]] = {}
         self._closed = False
+        # For those who have more to do at a shutdown than stop waiting.
+        self.closing = asyncio.Event()
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -35,6 +37,7 @@ class Waiters:
     def close(self) -> None:
         """Answer everyone now, so that a shutdown does not wait for long polls. Safe in a signal handler."""
         self._closed = True
+        self._loop.call_soon_threadsafe(self.closing.set)
         for task_id in list(self._events):
             self._notice(task_id)
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from reach_site.celery import app
 from reach_site.management.base import ReachCommand
-from reach_site.server import allow_many_files
+from reach_site.server import allow_many_files, limit_idle_transactions
 from routing.calls.keeper import keeping
 
 
@@ -10,6 +10,7 @@ class Command(ReachCommand):
     def handle(self, **_: Any) -> None:
         self.require_cluster()
         allow_many_files()
+        limit_idle_transactions()
         worker = app.Worker(quiet=True, without_heartbeat=True, without_mingle=True, without_gossip=True)
         with keeping("worker"):
             self.say(f"The worker runs up to {app.conf.worker_concurrency} calls at once.")

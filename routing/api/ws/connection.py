@@ -27,6 +27,7 @@ Run = Callable[[Callable[[], Any]], Awaitable[Any]]
 # A client that takes nothing for this long is dropped, which ends what is being kept for it.
 SEND_SECONDS = 10
 POLICY_VIOLATION = 1008
+SERVICE_RESTART = 1012
 
 
 class LoggedOut(Refusal):
@@ -38,6 +39,8 @@ class Connection:
         self.waiters = waiters
         self.bearer = ""
         self.ended = asyncio.Event()
+        # The calls that have had no message yet, which a shutdown waits for.
+        self.unanswered: set[Id] = set()
         self._send = send
         self._run = run
         self._sending = asyncio.Lock()
@@ -83,6 +86,7 @@ class Connection:
         """Waits while the client is behind, so a request or subscription never has more than one message pending."""
         text = exact_json.dumps_text({"type": type_, "id": id_, **(fields or {})})
         await self._write({"type": "websocket.send", "text": text})
+        self.unanswered.discard(id_)
 
     async def refuse(self, id_: Id, refusal: Refusal, about_earlier_call: bool = False) -> None:
         assert refusal.envelope
@@ -94,8 +98,8 @@ class Connection:
         if isinstance(refusal, LoggedOut):
             await self.close(refusal.failure.code)
 
-    async def close(self, reason: str) -> None:
-        await self._write({"type": "websocket.close", "code": POLICY_VIOLATION, "reason": reason})
+    async def close(self, reason: str, code: int = POLICY_VIOLATION) -> None:
+        await self._write({"type": "websocket.close", "code": code, "reason": reason})
 
     async def _write(self, event: Event) -> None:
         async with self._sending:

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from reach_base.problems import Problem
 from registry.snapshot import Snapshot
 from routing.api.base import FAILED_UNEXPECTEDLY
 from routing.api.ws import calls, schedules, subscriptions
-from routing.api.ws.connection import Connection, Event, first_of, settled
+from routing.api.ws.connection import SERVICE_RESTART, Connection, Event, first_of, settled
 from routing.api.ws.messages import Id, Incoming
 from routing.calls.envelope import envelope_without_call
 from routing.calls.failures import Failure, Refusal, forbidden
@@ -25,6 +26,7 @@ Handler = Callable[[Connection, Incoming], Awaitable[None]]
 
 # Calls and subscriptions together. With one message each, this is also the bound on what waits to be sent.
 MAX_OPEN = 100
+DRAIN_LOOK_SECONDS = 0.05
 
 _SUBSCRIBING: dict[str, Handler] = {"subscribe": subscriptions.subscribe, "follow": schedules.follow}
 _LASTING: dict[str, Handler] = {"call": calls.call, "watch": calls.watch, **_SUBSCRIBING}
@@ -36,6 +38,12 @@ _TOO_MANY = Failure(
     "system",
     retryable=True,
     extra={"retry_after_ms": 1000},
+)
+_STOPPING = replace(
+    _TOO_MANY,
+    code="shutting_down",
+    message="This server is shutting down.",
+    hint="Nothing was changed. Send it again on a new connection.",
 )
 
 
@@ -58,12 +66,19 @@ class Session:
     async def serve(self, receive: Receive) -> None:
         """Calls go on when the client has gone. Those running in this process are waited for, as a shutdown must."""
         try:
-            await first_of(self._read(receive), self._connection.ended.wait())
+            await first_of(self._read(receive), self._connection.ended.wait(), self._drain())
         finally:
             self._connection.ended.set()
             for task in self._tasks:
                 task.cancel()
             await settled(*self._tasks)
+
+    async def _drain(self) -> None:
+        """At a shutdown, each call first gets the answer that it would get over REST."""
+        await self._connection.waiters.closing.wait()
+        while self._connection.unanswered:
+            await asyncio.sleep(DRAIN_LOOK_SECONDS)
+        await self._connection.close(_STOPPING.code, SERVICE_RESTART)
 
     async def _read(self, receive: Receive) -> None:
         """What is answered here holds up the reading, so a client that floods is slowed and not buffered."""
@@ -73,7 +88,11 @@ class Session:
                 await self._handle(brief.get(incoming.type, _refuse_malformed), incoming)
             elif incoming.id in self._by_id or len(self._tasks) >= MAX_OPEN:
                 await self._handle(self._refuse_opening, incoming)
+            elif self._connection.waiters.closing.is_set():
+                await self._handle(_refuse_while_stopping, incoming)
             else:
+                if incoming.type == "call":
+                    self._connection.unanswered.add(incoming.id)
                 task = asyncio.create_task(self._handle(_LASTING[incoming.type], incoming))
                 self._by_id[incoming.id] = incoming.type, task
                 self._tasks.add(task)
@@ -123,6 +142,10 @@ class Session:
         connection.bearer = bearer
         subscriptions.check_again([connection])
         await connection.push("ready", incoming.id, {"agent": self._holder[0]})
+
+
+async def _refuse_while_stopping(connection: Connection, _: Incoming) -> None:
+    await connection.turn_away(Refusal(503, _STOPPING))
 
 
 async def _refuse_malformed(connection: Connection, incoming: Incoming) -> None:
