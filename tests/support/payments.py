@@ -23,8 +23,8 @@ def paid_orders(service):
     return sorted(request.json()["order_id"] for request in service.requests if request.path == "/refunds")
 
 
-def hold_requests(service):
+def hold_requests(service, answer=None):
     """Every request from now on waits until what this returns is released."""
-    held = Held()
+    held = Held(answer)
     service.on("*", "*", held)
     return held

@@ -1,0 +1,196 @@
+"""An agent's application, its model and the people who approve and resolve, carrying on through every fault."""
+
+import random
+import time
+from dataclasses import dataclass, field
+
+import httpx
+
+from tests.chaos.bank import CAP
+from tests.support.api import Api
+
+# No errand takes nearly as long, unless a call never ends.
+ERRAND_SECONDS = 240
+# How often each kind of errand comes up.
+KINDS = {
+    "read": 4,
+    "payment": 3,
+    "background_payment": 2,
+    "repeated_request": 1,
+    "model_retry": 1,
+    "idempotent_write": 2,
+    "cancelled_payment": 1,
+    "denied_payment": 1,
+    "approved": 1,
+    "rejected": 1,
+    "workflow": 1,
+    "approved_workflow": 1,
+    "compensated_workflow": 1,
+}
+
+
+@dataclass(frozen=True)
+class Told:
+    """What the gateway said about a request."""
+
+    request_id: str
+    tool: str
+    ref: str
+    task_id: str | None
+    status: str
+    side_effect: str | None
+
+
+@dataclass
+class Notes:
+    """What the callers did and heard."""
+
+    told: set = field(default_factory=set)
+    amounts: dict = field(default_factory=dict)
+    # When the approver first said yes, by task.
+    approved_at: dict = field(default_factory=dict)
+    # The kind of each errand, and whether it ended as it would have without faults.
+    errands: list = field(default_factory=list)
+    surprises: list = field(default_factory=list)
+
+
+class Doors:
+    """Every server, as the agent and as a person."""
+
+    def __init__(self, urls, agent_key, person_key):
+        self.agent, self.person = ([Api(url, key) for url in urls] for key in (agent_key, person_key))
+
+
+class Errand:
+    """Each kind is a method, which says whether it got what it came for."""
+
+    def __init__(self, ref, seed, doors, bank, notes):
+        self._ref, self._doors, self._bank, self._notes = ref, doors, bank, notes
+        self._chance = random.Random(f"{seed} {ref}")
+        self._params = {"ref": ref, "amount": self._chance.randint(1, CAP)}
+        self._in_background = self._chance.random() < 0.5
+        self._give_up = time.monotonic() + ERRAND_SECONDS
+        self._approves, self._tries = True, 0
+
+    def run(self, kind):
+        try:
+            self._notes.errands.append((kind, getattr(self, kind)()))
+        except Exception as error:
+            self._notes.surprises.append(f"{kind} {self._ref}: {error!r}")
+
+    def read(self):
+        return self._follow(self._call("balance"))["result"] == {"ref": self._ref}
+
+    def payment(self):
+        return self._as_a_model("pay", self._call("pay", background=False))
+
+    def background_payment(self):
+        return self._as_a_model("pay", self._call("pay", background=True))
+
+    def repeated_request(self):
+        first = self._call("pay", background=True)
+        self._call("pay", again=True, background=False)
+        ended = self._follow(first)
+        return self._call("pay", again=True)["status"] == ended["status"] == "success"
+
+    def model_retry(self):
+        """An impatient model asks again under a new id, while the bank has yet to answer."""
+        with self._bank.holding(lambda line, _: line.ref == self._ref):
+            first, second = self._call("pay", background=True), self._call("pay", background=True)
+        if second["task_id"]:
+            self._follow(second)
+        return self._follow(first)["status"] == "success" and second.outcome[2] == "duplicate_write"
+
+    def idempotent_write(self):
+        return self._follow(self._call("reserve"))["status"] == "success"
+
+    def cancelled_payment(self):
+        reply = self._call("pay", background=True)
+        self._send(self._doors.agent, lambda api: api.cancel(reply))
+        return self._follow(reply)["status"] in ("cancelled", "success")
+
+    def denied_payment(self):
+        self._params["amount"] += CAP
+        return self._call("pay").outcome[:2] == (403, "denied")
+
+    def approved(self):
+        return self._as_a_model("pay_out", self._call("pay_out"))
+
+    def rejected(self):
+        self._approves = False
+        return self._follow(self._call("pay_out"))["status"] == "rejected"
+
+    def workflow(self):
+        return self._follow(self._call("transfer"))["status"] == "success"
+
+    def approved_workflow(self):
+        return self._follow(self._call("settle"))["status"] == "success"
+
+    def compensated_workflow(self):
+        """Its last step is rejected by the approver, or refused by the bank."""
+        self._approves = False
+        tool = self._chance.choice(["transfer", "settle"])
+        self._params |= {"closed": True} if tool == "transfer" else {}
+        return any(step["status"] == "compensated" for step in self._follow(self._call(tool))["meta"]["steps"])
+
+    def _as_a_model(self, tool, reply):
+        """Whatever went wrong, it tries again under a new id. Only the gateway keeps that from paying twice."""
+        while (ended := self._follow(reply))["status"] != "success":
+            if ended["status"] == "unknown":
+                assert (again := self._call(tool)).outcome[2] == "duplicate_write", again
+                if self._resolve(ended["task_id"]):
+                    return True
+            reply = self._call(tool)
+        return True
+
+    def _call(self, tool, again=False, background=None):
+        self._tries += not again
+        request_id, background = f"{self._ref}/{self._tries}", self._in_background if background is None else background
+        self._notes.amounts[self._ref] = self._params["amount"]
+        options = {"request_id": request_id, "background": background}
+        return self._note(self._send(self._doors.agent, lambda api: api.call(tool, self._params, **options)))
+
+    def _follow(self, reply):
+        """To the call's end, doing on the way whatever needs a person."""
+        assert reply["task_id"], reply
+        while reply.http == 202:
+            waits = reply["meta"].get("waiting_for") or []
+            if reply["status"] == "awaiting_approval" and not waits:
+                self._decide(reply["task_id"])
+            for wait in waits:
+                (self._decide if wait["needs"] == "approval" else self._resolve)(wait["task_id"])
+            reply = self._note(self._send(self._doors.agent, lambda api, last=reply: api.task(last, wait=2)))
+        assert reply.http == 200, reply
+        return reply
+
+    def _decide(self, task_id):
+        if self._approves:
+            time.sleep(0.2)  # Time for a call that did not wait to show itself.
+            self._notes.approved_at.setdefault(task_id, time.monotonic())
+        self._as_person(f"/v1/approvals/{task_id}/decision", {"approve": self._approves})
+
+    def _resolve(self, task_id):
+        self._as_person(f"/v1/tasks/{task_id}/resolution", {"applied": (applied := self._bank.settle(task_id))})
+        return applied
+
+    def _as_person(self, path, body):
+        # A 409 is the answer to a repeat, after the first reply was lost.
+        assert (reply := self._send(self._doors.person, lambda api: api.post(path, body))).http in (200, 409), reply
+
+    def _send(self, apis, request):
+        """The same request to any server, until one has an answer."""
+        while True:
+            assert time.monotonic() < self._give_up, "it never ended"
+            try:
+                if (reply := request(self._chance.choice(apis))).http != 503:
+                    assert reply.http < 500, reply
+                    return reply
+            except httpx.TransportError:
+                pass
+            time.sleep(0.3)
+
+    def _note(self, reply):
+        side_effect = reply["error"] and reply["error"]["side_effect"]
+        told = reply["request_id"], reply["meta"]["tool_name"], self._ref, reply["task_id"], reply["status"]
+        self._notes.told.add(Told(*told, side_effect))
+        return reply
