@@ -1,6 +1,5 @@
 """Probes for load balancers and orchestrators. They need no key and reveal no names."""
 
-import redis
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.http import HttpResponse
@@ -10,7 +9,8 @@ from rest_framework.request import Request
 from registry.snapshot import Snapshot, current_snapshot
 from routing.api import openapi
 from routing.api.base import JsonReply, ReachView
-from routing.guard.shared import redis_client
+from routing.calls.room import has_room
+from routing.guard.shared import redis_works
 from routing.search.indexer import indexer
 
 
@@ -35,13 +35,12 @@ class ReadinessView(ReachView):
         responses={200: openapi.component("Probe"), 503: openapi.component("Probe")},
     )
     def get(self, request: Request) -> HttpResponse:
-        snapshot, broker = _snapshot(), broker_works()
-        database = snapshot is not None
+        (snapshot, database), broker = _database(), broker_works()
         # Without the broker, calls whose caller waits still run, so the process is worth keeping in service.
-        ready = database and (broker or settings.REACH_INLINE)
+        ready = database == "ok" and (broker or settings.REACH_INLINE)
         report = {
             "status": "unavailable" if not ready else "ok" if broker else "degraded",
-            "database": "ok" if database else "down",
+            "database": database,
             "broker": "ok" if broker else "down",
             "search": indexer.mode(snapshot).value,
         }
@@ -49,14 +48,11 @@ class ReadinessView(ReachView):
 
 
 def broker_works() -> bool:
-    try:
-        return not settings.REACH_CLUSTER or bool(redis_client().ping())
-    except redis.RedisError:
-        return False
+    return not settings.REACH_CLUSTER or redis_works()
 
 
-def _snapshot() -> Snapshot | None:
+def _database() -> tuple[Snapshot | None, str]:
     try:
-        return current_snapshot()
+        return current_snapshot(), "ok" if has_room() else "full"
     except DatabaseError:
-        return None
+        return None, "down"
