@@ -77,12 +77,19 @@ if REACH_CLUSTER:
     _database["CONN_HEALTH_CHECKS"] = True
     _database["OPTIONS"] = {
         "connect_timeout": 5,
+        # A host that has vanished is noticed within half a minute, and not after the system's two hours.
+        "keepalives_idle": 10,
+        "keepalives_interval": 5,
+        "keepalives_count": 3,
+        "tcp_user_timeout": 25_000,
         **_database.get("OPTIONS", {}),
         # A connection is held for a statement or two, never while a service works, so a few serve many calls.
         "pool": {
             "min_size": 1,
             "max_size": environment.number("REACH_DATABASE_CONNECTIONS", 10),
             "timeout": 10,
+            # Its pauses between attempts double until then. By default they would outlast an outage by minutes.
+            "reconnect_timeout": 10,
         },
     }
 else:
