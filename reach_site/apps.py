@@ -10,6 +10,10 @@ class SiteConfig(AppConfig):
         # Any process may enqueue a call, and without our app Celery would use a default broker of its own.
         import reach_site.celery  # noqa: F401
         from reach_site.console.site import ConsoleSite
+        from reach_site.running import schema_watch
+        from routing.calls.keeper import more_jobs
+        from routing.calls.processes import REPORT_SECONDS
 
         # As unfold does with its own. This app comes first, so nothing has been registered yet.
         admin.site = sites.site = ConsoleSite()
+        more_jobs.append((schema_watch.stop_if_changed, REPORT_SECONDS))

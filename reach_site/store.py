@@ -1,20 +1,19 @@
 """Makes the database and its keys ready. Every command and server calls `open_store` first."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import call_command
-from django.core.management.commands import migrate
-from django.db import DatabaseError, connection
-from django.db.migrations.executor import MigrationExecutor
+from django.db import DatabaseError, connection, transaction
 from filelock import FileLock
 
 from audit.keyring import keyring
 from audit.rows import release_connection
+from reach_site import schema
+from reach_site.running import nothing_running, schema_watch
 
 # Any number will do, so long as every process uses the same one.
 SETUP_LOCK_ID = 0x7265616368
@@ -22,10 +21,19 @@ SETUP_LOCK_ID = 0x7265616368
 
 def open_store(upgrade: bool = False) -> None:
     """Create or migrate the store and load its keys. Raises `ImproperlyConfigured` with a plain message."""
+    with setting_up():
+        _migrate(upgrade)
+        keyring.open()
+        schema_watch.begin()
+    settings.SECRET_KEY = keyring.derive("sessions").hex()
+
+
+@contextmanager
+def setting_up() -> Iterator[None]:
+    """Until it ends, every other process waits to open the store."""
     try:
-        with _postgres_lock() if settings.REACH_CLUSTER else _home_lock():
-            _migrate(upgrade)
-            keyring.open()
+        with _postgres_lock() if settings.REACH_CLUSTER else home_lock():
+            yield
     except (DatabaseError, psycopg.Error) as error:
         where = "at DATABASE_URL" if settings.REACH_CLUSTER else connection.settings_dict["NAME"]
         raise ImproperlyConfigured(f"The database {where} cannot be used: {str(error).strip()}") from error
@@ -33,29 +41,42 @@ def open_store(upgrade: bool = False) -> None:
         raise ImproperlyConfigured(f"REACH_HOME cannot be used: {error}") from error
     finally:
         release_connection()
-    settings.SECRET_KEY = keyring.derive("sessions").hex()
+
+
+@contextmanager
+def changing_schema(purpose: str) -> Iterator[None]:
+    """One transaction, with nothing else running. For use within `setting_up`."""
+    # SQLite changes a schema only with its checks off, and does not turn them off in a transaction.
+    with nothing_running(purpose), connection.constraint_checks_disabled(), transaction.atomic():
+        yield
+
+
+def place() -> str:
+    return "at DATABASE_URL" if settings.REACH_CLUSTER else f"in {settings.REACH_HOME}"
 
 
 def _migrate(upgrade: bool) -> None:
-    executor = MigrationExecutor(connection)
-    applied, known = executor.loader.applied_migrations.keys(), executor.loader.graph.nodes.keys()
-    if applied - known:
-        raise ImproperlyConfigured("The database was written by a newer Agent-Reach. Install that version.")
-    if not known - applied:
+    schema.require_usable(applied := schema.applied())
+    if applied == schema.known():
         return
     # Other processes of a cluster may still run the old code, so only its operator changes its schema.
     if settings.REACH_CLUSTER and applied and not upgrade:
         raise ImproperlyConfigured("The database needs upgrading. Stop the cluster and run `reach migrate`.")
-    call_command(migrate.Command(), interactive=False, verbosity=0, skip_checks=True)
+    with changing_schema("upgrade the database"):
+        schema.upgrade()
+
+
+def embedded_database() -> Path:
+    return settings.REACH_HOME / "reach.sqlite3"
 
 
 @contextmanager
-def _home_lock() -> Iterator[None]:
+def home_lock() -> Iterator[None]:
     settings.REACH_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(settings.REACH_HOME / "setup.lock"):
         # SQLite gives its journal files the mode of the database.
-        if not os.path.exists(database := connection.settings_dict["NAME"]):
-            database.touch(mode=0o600)
+        if not embedded_database().exists():
+            embedded_database().touch(mode=0o600)
         yield
 
 
