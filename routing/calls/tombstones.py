@@ -17,6 +17,8 @@ from routing.calls.states import Status
 _UNDER_WAY = Call.objects.filter(status=Status.QUEUED, service=WORKFLOW).values("pk")
 # Someone or something still has work to do on these. A run needs its steps' results for as long as it lasts.
 OPEN = Q(finished_at=None) | Q(status=Status.UNKNOWN, resolution="") | Q(run_id__in=_UNDER_WAY)
+# In place of a task id, for a call that was made after the backup that was restored.
+LOST_TASK = "lost"
 
 
 def request_digest(agent_id: int, request_id: str) -> str:
@@ -48,6 +50,8 @@ def refuse_if_retired(agent_id: int, request_id: str) -> None:
         )
         hint = "It was not run again. Use a new request_id only if you mean to make a new call."
         side_effect, extra = tombstone.side_effect, {"task_id": tombstone.task_id}
+        if tombstone.task_id == LOST_TASK:
+            message, extra = "This request_id was used by a write that was carried out. A restore lost its record.", {}
         raise Refusal(409, Failure("request_id_retired", message, hint, "gate", side_effect=side_effect, extra=extra))
 
 

@@ -1,0 +1,83 @@
+"""Makes a store that has gone back in time safe to start."""
+
+from dataclasses import asdict, dataclass
+
+from django.conf import settings
+from django.contrib.sessions.models import Session
+
+from audit import chain, checkpoints
+from audit.alerts import raise_alert
+from audit.entries import record_change
+from audit.models import Alert
+from audit.outbox import queue as outbox
+from reach_base.ids import new_id
+from registry.accounts.sessions import end_logins
+from registry.author import Author
+from registry.keys import revoke_key
+from registry.models import Credential, Key, Pause, Person
+from registry.pauses import pause
+from registry.version import changing_registry
+from routing.calls.restored import end_what_may_have_run
+from routing.workflows.schedules.restored import skip_passed_ticks
+
+
+@dataclass(frozen=True)
+class Restored:
+    # What happened after this time is lost.
+    as_of: str
+    last_sealed_entry: int
+    # Whether REACH_CHECKPOINT_FILE knows of entries that the store does not have.
+    behind_checkpoints: bool
+    waiting_messages: int
+    unknown_calls: int
+    skipped_schedules: list[str]
+    revoked_keys: int
+    # Their refresh tokens may have been spent since.
+    refreshing_credentials: list[str]
+
+
+def make_safe(as_of: str, revoke_keys: bool) -> Restored:
+    """In the transaction of the restore, so that the store never exists without these."""
+    author = Author.host()
+    with changing_registry():
+        pause(author, Pause.Scope.WRITES, reason=f"Restored to {as_of}. Check what was done since, then resume.")
+        _end_all_logins()
+        refreshing = Credential.objects.filter(tokens__refreshes=True).distinct().order_by("name")
+        restored = Restored(
+            as_of,
+            last_sealed_entry=chain.current_head().position,
+            behind_checkpoints=_is_behind_checkpoints(),
+            waiting_messages=outbox.waiting().count(),
+            unknown_calls=end_what_may_have_run(author.name),
+            skipped_schedules=skip_passed_ticks(),
+            revoked_keys=_revoke_all_keys(author) if revoke_keys else 0,
+            refreshing_credentials=list(refreshing.values_list("name", flat=True)),
+        )
+        record_change(author.name, "restore", None, asdict(restored))
+        message = f"The store was restored to {as_of}, and knows nothing of what was done since. Writes were paused."
+        raise_alert("restored", Alert.Severity.CRITICAL, message, key=new_id())
+    return restored
+
+
+def _end_all_logins() -> None:
+    """A session that was ended since, or a password link that was used, would work again."""
+    Session.objects.all().delete()
+    for person in Person.objects.all():
+        end_logins(person)
+
+
+def _revoke_all_keys(author: Author) -> int:
+    keys = list(Key.objects.filter(revoked_at=None))
+    for key in keys:
+        revoke_key(author, key)
+    return len(keys)
+
+
+def _is_behind_checkpoints() -> bool:
+    """The file is evidence of what was lost, so it is only read."""
+    if (path := settings.REACH_CHECKPOINT_FILE) is None:
+        return False
+    try:
+        return any(faults for _, faults in checkpoints.compare_with_file(path))
+    except OSError:  # It may have been lost with the store, and must not stand in the way of the restore.
+        return False

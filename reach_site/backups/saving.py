@@ -1,0 +1,43 @@
+"""Makes a backup. It only reads, and does not upgrade the store first, so a new version can back up an old store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.core.management import CommandError
+from django.db import connection
+
+from reach_site import schema
+from reach_site.backups import archive
+from reach_site.backups.contents import Contents
+from reach_site.backups.reading import master_key_ids, read_store
+from reach_site.store import embedded_database, place, setting_up
+
+
+def back_up(path: Path) -> Contents:
+    # An empty backup of the wrong place, made every night, would be found out only when it was needed.
+    no_store = CommandError(f"There is no store {place()} to back up.")
+    if not (settings.REACH_CLUSTER or embedded_database().exists()):
+        raise no_store
+    with setting_up():
+        if not master_key_ids(connection):
+            raise no_store
+    with _one_moment():
+        schema.require_usable(applied := schema.applied())
+        # A session's key is the cookie itself, with which a reader of the backup could log in.
+        contents = read_store(connection, applied, left_out=[Session._meta.db_table])
+        archive.write(path, contents)
+    return contents
+
+
+@contextmanager
+def _one_moment() -> Iterator[None]:
+    """Not `atomic`, which on SQLite would take the write lock and so hold up every call."""
+    with connection.cursor() as cursor:
+        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if settings.REACH_CLUSTER else "BEGIN")
+    try:
+        yield
+    finally:
+        connection.close()
