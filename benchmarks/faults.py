@@ -9,11 +9,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import httpx
 
-from benchmarks.rig import Rig, running_rig
-from benchmarks.traffic import http_request, measure, send_all
+from benchmarks.rig import Rig, requests_seen, running_rig
+from benchmarks.tables import print_machine
+from benchmarks.traffic import closed_loop, http_request, send_all
 
 SUCCESS = b'"status":"success"'
 DEADLINE_MS = 1000
@@ -40,7 +42,7 @@ def share(replies, part):
 
 
 def received(port):
-    return int(httpx.get(f"http://127.0.0.1:{port}/count", trust_env=False).text)
+    return requests_seen(port).total()
 
 
 def flaky(rig, calls):
@@ -70,6 +72,12 @@ def killed_route(rig, calls):
     yield f"A route is killed halfway: failed reads of {calls:,}", *map("{:,}".format, failed), "none"
 
 
+def p99_ms(port, request, seconds):
+    load = partial(closed_loop, port, lambda _: request, lambda _, __, body: b"shipped" in body, 5)
+    load(min(seconds, 1))  # Warms up threads and connections.
+    return load(seconds).all_succeeded().percentile_ms(0.99)
+
+
 def hanging_neighbour(rig, seconds):
     (port, _), (hung_port, hung) = rig.start_service(), rig.start_service()
     healthy, stuck = (
@@ -80,7 +88,7 @@ def hanging_neighbour(rig, seconds):
     runs = [(port, http_request("GET", "/35")), (rig.gateway.port, healthy)]
 
     def p99s():
-        return [measure(at, lambda _, sent=sent: sent, [b"shipped"], 5, seconds).p99_ms for at, sent in runs]
+        return [p99_ms(at, sent, seconds) for at, sent in runs]
 
     usual = p99s()
     with ExitStack() as callers:
@@ -144,6 +152,8 @@ def main():
     parser.add_argument("--calls", type=int, default=10_000)
     parser.add_argument("--cluster", action="store_true", help="PostgreSQL and Redis instead of the embedded store")
     options = parser.parse_args()
+    print_machine()
+    print()
     with running_rig(options.cluster) as rig:
         print("| Fault and measure | Direct | Gateway | Target |\n|---|--:|--:|---|")
         fewer = options.calls // 5

@@ -1,4 +1,7 @@
-"""For `benchmarks.history`: grows the store of the environment to a size, times searches in it, and prints JSON."""
+"""Grows the store of the environment to a size. Then it times searches in it and prints JSON, or adds the calls' rows.
+
+python -m benchmarks.history_store SIZE [--with-calls]
+"""
 
 import json
 import random
@@ -108,10 +111,36 @@ def grow(size):
         chain.save_head(head)
         for name in followers._functions:
             Follower.objects.update_or_create(name=name, defaults={"position": size})
+    settle()
+    print(f"Grew {connection.vendor} to {size:,} in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+
+
+def add_call_rows(size):
+    """A copy of the one real call's row for each generated entry, with that entry's values in the indexed columns."""
+    from routing.calls.models import Call
+
+    own = {"task_id": "task_id", "request_id": "request_id", "trace_id": "trace_id", "fingerprint": "mac"}
+    columns = [field.column for field in Call._meta.concrete_fields]
+    values = [f"entry.{own[name]}" if name in own else f'model."{name}"' for name in columns]
+    table, model = Call._meta.db_table, Call.objects.get().pk
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.execute("PRAGMA cache_size = -500000")
+        for start in range(0, size, 4 * BATCH):
+            cursor.execute(
+                f"""INSERT INTO {table} ({", ".join(f'"{name}"' for name in columns)}) SELECT {", ".join(values)}
+                FROM audit_entry entry, {table} model WHERE model.task_id = %s AND entry.task_id <> model.task_id
+                AND entry.kind = 'call' AND entry.id > %s AND entry.id <= %s""",
+                [model, start, start + 4 * BATCH],
+            )
+    settle()
+    print(f"It has {Call.objects.count():,} calls' rows", file=sys.stderr)
+
+
+def settle():
     with connection.cursor() as cursor:
         # What autovacuum would have done by now. Nothing analyses the embedded store.
         cursor.execute("ANALYZE" if connection.vendor == "postgresql" else "PRAGMA wal_checkpoint(TRUNCATE)")
-    print(f"Grew {connection.vendor} to {size:,} in {time.perf_counter() - started:.0f} s", file=sys.stderr)
 
 
 def searches():
@@ -145,8 +174,11 @@ def main():
     from reach_site.store import open_store
 
     open_store()
-    grow(int(sys.argv[1]))
-    print(json.dumps({f"{name} (ms)": first_page_ms(*search) for name, search in searches().items()}))
+    grow(size := int(sys.argv[1]))
+    if "--with-calls" in sys.argv:
+        add_call_rows(size)
+    else:
+        print(json.dumps({f"{name} (ms)": first_page_ms(*search) for name, search in searches().items()}))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """A service that costs almost nothing, so that what is measured is the gateway. Its first path segment is:
 
-a number                answers after that many ms
+a number                answers after that many ms, about the order that the next segment names
 flaky, dead             503 for a seeded 6% of requests; for all
 hang                    never answers
 drip-head, drip-body    sends that part in small pieces, over 4 s
-count                   says how many other requests it has had
+health...               answers at once
+count                   says how many requests it has had for each of those paths' first segments
 """
 
 import asyncio
+import json
 import random
 import sys
+from collections import Counter
 
 import httptools
 import uvloop
@@ -26,7 +29,7 @@ HEAD, UNAVAILABLE = head(200, BODY), head(503, b"")
 
 
 class Service(asyncio.Protocol):
-    requests = 0
+    requests = Counter()
     chance = random.Random(6)
 
     def connection_made(self, transport):
@@ -37,12 +40,16 @@ class Service(asyncio.Protocol):
         self.parser.feed_data(data)
 
     def on_url(self, url):
-        self.kind = url.split(b"/")[1].decode()
+        _, kind, self.order, *_ = *url.partition(b"?")[0].split(b"/"), b"A1"
+        self.kind = kind.decode()
 
     def on_message_complete(self):
-        Service.requests += self.kind != "count"
+        self.requests[self.kind] += self.kind != "count"
         if self.kind.isdigit():
-            self.send(HEAD + BODY, int(self.kind) / 1000)
+            body = BODY.replace(b"A1", self.order)
+            self.send(head(200, body) + body, int(self.kind) / 1000)
+        elif self.kind.startswith("health"):
+            self.send(HEAD + BODY)
         elif self.kind in ("flaky", "dead"):
             self.send(UNAVAILABLE if self.kind == "dead" or self.chance.random() < 0.06 else HEAD + BODY)
         elif self.kind == "drip-head":
@@ -50,7 +57,7 @@ class Service(asyncio.Protocol):
         elif self.kind == "drip-body":
             self.drip(HEAD, BODY, b"")
         elif self.kind == "count":
-            count = b"%d" % Service.requests
+            count = json.dumps(self.requests).encode()
             self.send(head(200, count) + count)
 
     def drip(self, before, slowly, after):

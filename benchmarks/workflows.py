@@ -8,6 +8,7 @@ import statistics
 import time
 
 from benchmarks.rig import running_rig
+from benchmarks.tables import print_machine
 from tests.support.api import Api
 
 SLOW_MS = 200
@@ -53,6 +54,8 @@ def main():
     parser.add_argument("--runs", type=int, default=15, help="for each row")
     parser.add_argument("--cluster", action="store_true", help="PostgreSQL and Redis instead of the embedded store")
     options = parser.parse_args()
+    print_machine()
+    print()
     with running_rig(options.cluster) as rig:
         rig.gateway.apply(manifest(rig.start_service()[0]))
         api = Api(rig.gateway.url, rig.key)

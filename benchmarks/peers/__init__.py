@@ -1,0 +1,1 @@
+"""Agent-Reach beside FastMCP and ContextForge."""
