@@ -1,20 +1,26 @@
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping
 
 from django.db.models import Prefetch, QuerySet
 
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 from reach_base.schema_check import schema_problems
-from reach_base.schemas import Schema, closed, object_schema
+from reach_base.schemas import closed, object_schema
 from registry import ownership
-from registry.adapters import adapter_class
 from registry.approvers import approver_prefetches, eligible_approvers, named_approvers
 from registry.changed_tools import close_review
 from registry.compiled import CapabilityEntry
 from registry.kinds import guarding, shaping, triggers
-from registry.kinds.adapters import installed_adapter, require_host_for_routes
+from registry.kinds.adapters import require_host_for_routes
 from registry.kinds.approvers import APPROVERS, set_approvers
-from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit, Writing, named
+from registry.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit, Writing
+from registry.kinds.routes import (
+    checked_route,
+    config_of,
+    implied_action,
+    route_configs,
+    route_of,
+    routes_kept_without_driver,
+)
 from registry.models import Action, Capability, Person, Route, Sensitivity, Service, Workflow
 
 MAX_APPROVAL_SECONDS = 30 * 24 * 3600
@@ -77,28 +83,31 @@ class CapabilityKind(Kind[Capability]):
         return name in self.admin_fields or (name == "requires_approval" and value is False)
 
     def services_in(self, document: Document) -> list[str]:
-        return list(dict.fromkeys(config["service"] for _, config in _route_configs(document)))
+        return list(dict.fromkeys(config["service"] for _, config in route_configs(document)))
 
     def check(self, document: Document) -> Iterator[Problem]:
         yield from list(input_problems(document)) or triggers.problems(document)
         yield from shaping.capability_problems(document)
 
     def related_values(self, row: Capability) -> Document:
-        routes = [{"service": route.service.name, **route.endpoint, **route.options} for route in row.routes.all()]
+        routes = [config_of(route) for route in row.routes.all()]
         return {"endpoint_config": routes[0] if len(routes) == 1 else routes, "approvers": named_approvers(row)}
 
     def matches(self, row: Capability, document: Document) -> bool:
         routes = row.routes.all()
-        completed = {"action": _implied_action(routes)} | document
+        completed = {"action": implied_action(routes)} | document
         if {route.service.adapter for route in routes} == {document.get("adapter")}:
             del completed["adapter"]
         return super().matches(row, completed)
 
     def save(self, row: Capability, document: Document, writing: Writing) -> None:
         require_free_name(row, document["name"])
-        routes = [_checked_route(field, config, document, writing) for field, config in _route_configs(document)]
+        if routes := routes_kept_without_driver(row, document):
+            document = {"action": row.action} | document
+        else:
+            routes = [checked_route(field, config, document, writing) for field, config in route_configs(document)]
         require_host_for_routes(row, routes, document, writing)
-        document = {"action": _implied_action(routes)} | document
+        document = {"action": implied_action(routes)} | document
         raise_if_any(guarding.capability_problems(document))
         existed = bool(row.pk)
         if existed:
@@ -153,8 +162,8 @@ def new_version(row: Capability, document: Document, author: str) -> None:
 def compiled_entry(document: Document, services: Mapping[str, Service]) -> CapabilityEntry:
     """A checked and complete entry as calls would see it, without storing it."""
     row = Capability(id=0, **{name: document.get(name) for name in CapabilityKind.columns})
-    configs = (config for _, config in _route_configs(document))
-    return CapabilityEntry.of(row, [_route(services[each["service"]], each, at) for at, each in enumerate(configs)])
+    configs = (config for _, config in route_configs(document))
+    return CapabilityEntry.of(row, [route_of(services[each["service"]], each, at) for at, each in enumerate(configs)])
 
 
 def _undeclared(schema: Document) -> Iterator[Problem]:
@@ -164,54 +173,3 @@ def _undeclared(schema: Document) -> Iterator[Problem]:
         for name in schema.get("required", ()):
             if name not in declared:
                 yield Problem("required", f"'{printable(name)}' is not in properties{suggestion(name, declared)}")
-
-
-def _route_configs(document: Document) -> list[tuple[str, Document]]:
-    config = document["endpoint_config"]
-    if isinstance(config, dict):
-        return [("endpoint_config", config)]
-    return [(f"endpoint_config[{index}]", item) for index, item in enumerate(config)]
-
-
-def _implied_action(routes: Iterable[Route]) -> str:
-    """A capability is a read only if every way of carrying it out is."""
-    actions = {adapter_class(route.service.adapter).default_action(route.endpoint) for route in routes}
-    return "read" if actions == {"read"} else "write"
-
-
-def _checked_route(field: str, config: Document, document: Document, writing: Writing) -> Route:
-    name = config["service"]
-    service = writing.services[name] = writing.services.get(name) or named(Service, name, f"{field}.service")
-    if document.get("adapter", service.adapter) != service.adapter:
-        raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
-    adapter = installed_adapter(service, f"{field}.service")
-    route = _route(service, config)
-    endpoint, options = route.endpoint, route.options
-    problems = [*_endpoint_problems(service, endpoint, document["input_schema"]), *guarding.option_problems(options)]
-    if not problems:
-        action = document.get("action") or adapter.default_action(endpoint)
-        raise_if_any(Problem("action", text) for text in adapter.check_action(endpoint, action))
-    if job := options.get("job"):
-        problems += [
-            each.under("job.poll") for each in _endpoint_problems(service, job["poll"], guarding.poll_schema(job))
-        ]
-        if adapter.deletes(job["poll"]):
-            problems.append(Problem("job.poll", "is repeated freely, so it must not delete"))
-    raise_if_any(problem.under(field) for problem in problems)
-    return route
-
-
-def _route(service: Service, config: Document, position: int = 0) -> Route:
-    options = {name: value for name, value in config.items() if name in guarding.ROUTE_OPTIONS}
-    endpoint = {name: value for name, value in config.items() if name != "service" and name not in options}
-    return Route(service=service, endpoint=endpoint, options=options, position=position)
-
-
-def _endpoint_problems(service: Service, endpoint: Document, input_schema: Document) -> Iterable[Problem]:
-    adapter = adapter_class(service.adapter)
-    return _endpoint_schema(service.adapter).problems(endpoint) or adapter.check_endpoint(endpoint, input_schema)
-
-
-@cache
-def _endpoint_schema(adapter: str) -> Schema:
-    return Schema(adapter_class(adapter).endpoint_schema)

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from django.db.models import QuerySet
 
+from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema, object_schema
 from registry import ownership
@@ -50,17 +51,9 @@ class ServiceKind(Kind[Service]):
     def check(self, document: Document) -> Iterator[Problem]:
         if document["name"] == "workflow":
             yield Problem("name", "'workflow' is reserved")
-        if document["adapter"] not in adapter_names():
-            yield no_such("adapter", document["adapter"], "adapter", adapter_names())
-            return
-        adapter, config = adapter_class(document["adapter"]), document["config"]
-        if adapter.unavailable:
-            yield Problem("adapter", adapter.unavailable)
-            return
-        for problem in Schema(adapter.service_schema).problems(config) or adapter.check_service(config):
-            yield problem.under("config")
-        if (path := document.get("health_check", {}).get("path")) is not None:
-            yield from (Problem("health_check.path", text) for text in adapter.check_probe_path(path))
+        # Or a service whose driver has gone could not even be switched off.
+        if (problems := list(_connection_problems(document))) and not _keeps_its_connection(document):
+            yield from problems
 
     def related_values(self, row: Service) -> Document:
         team = row.team.name if row.team else ""
@@ -82,3 +75,28 @@ class ServiceKind(Kind[Service]):
 
     def after_change(self, row: Service, writing: Writing) -> None:
         ownership.hand_to_team(row)
+
+
+def _connection_problems(document: Document) -> Iterator[Problem]:
+    if document["adapter"] not in adapter_names():
+        yield no_such("adapter", document["adapter"], "adapter", adapter_names())
+        return
+    adapter, config = adapter_class(document["adapter"]), document["config"]
+    if adapter.unavailable:
+        yield Problem("adapter", adapter.unavailable)
+        return
+    for problem in Schema(adapter.service_schema).problems(config) or adapter.check_service(config):
+        yield problem.under("config")
+    if (path := _probe_path(document.get("health_check"))) is not None:
+        yield from (Problem("health_check.path", text) for text in adapter.check_probe_path(path))
+
+
+def _keeps_its_connection(document: Document) -> bool:
+    row = Service.objects.filter(name=document["name"], adapter=document["adapter"]).first()
+    if row is None or _probe_path(row.health_check) != _probe_path(document.get("health_check")):
+        return False
+    return exact_json.same(row.config, document["config"])
+
+
+def _probe_path(health_check: Document | None) -> str | None:
+    return (health_check or {}).get("path")
