@@ -81,7 +81,12 @@ def _apply(folder: Path, applied: Entries) -> None:
     edited = [item for key, item in entries.items() if key not in applied]
     check_items(items)
     outcome = apply_changes(
-        Author.host(), edited, delete=_withdrawn(applied, entries), from_manifest=True, edits_only=bool(applied)
+        Author.host(),
+        edited,
+        delete=_withdrawn(applied, entries),
+        from_manifest=True,
+        edits_only=bool(applied),
+        unattended=True,
     )
     applied.clear()
     applied.update(entries)

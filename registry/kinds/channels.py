@@ -83,6 +83,7 @@ class ChannelKind(Kind[Channel]):
     def save(self, row: Channel, document: Document, writing: Writing) -> None:
         if row.pk and row.type != document["type"]:
             raise InvalidInput(Problem("type", "cannot be changed; add a new channel instead"))
+        old_password = (channel_secrets.read(row) or {}).get("password") if row.pk else None
         earlier, row.config = row.config, _given_settings(document)
         # Read under the new settings, so a password given for another mail server is not among them.
         stored = channel_secrets.read(row) if row.pk else None
@@ -92,6 +93,8 @@ class ChannelKind(Kind[Channel]):
             kept = (stored or {}).get(name) if variable in ("", earlier.get(f"{name}_env")) else None
             check = partial(_value_problem, document["type"], name)
             given = document.get(name) or from_environment(self.label, document, name, writing, bool(kept), check)
+            if stored is None and variable and given and given == old_password:
+                _follow_to_new_server(row, variable, writing)
             if value := given or kept:
                 secrets[name] = value
             elif required:
@@ -119,6 +122,14 @@ class ChannelKind(Kind[Channel]):
         for row in self.rows():
             if channel_secrets.read(row) is None:
                 yield f"channel {row} is unusable until its secrets are given again"
+
+
+def _follow_to_new_server(row: Channel, variable: str, writing: Writing) -> None:
+    """A variable that is merely still set is no decision to send the password elsewhere."""
+    if writing.unattended:
+        cause = f"{variable} holds the password of another mail server; to send it to this one, run `reach apply`"
+        raise InvalidInput(Problem("password_env", cause))
+    writing.notes.append(f"the password of channel {row} now goes to another mail server, {row.config['host']}")
 
 
 def _given_settings(document: Document) -> Document:

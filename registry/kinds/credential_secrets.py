@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from audit.keyring import keyring
 from reach_base.encryption import DecryptionFailed
 from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput, Problem, raise_if_any
@@ -23,6 +24,8 @@ class EntrySecrets:
     values: dict[str, str] = field(default_factory=dict)
     # The names of those that the author did not give.
     kept: list[str] = field(default_factory=list)
+    # The names of those that the host's variables or files still hold as they were before.
+    reread: list[str] = field(default_factory=list)
 
 
 def sources_of(name: str) -> tuple[str, ...]:
@@ -45,22 +48,47 @@ def entry_secrets(
     raise_if_any(
         Problem(source, "is not used with this type and config") for source in unneeded if document.get(source)
     )
-    stored = None
-    if (row.service_id, row.type) == (service.pk, document["type"]):
+    earlier = None
+    if row.pk:
         with suppress(DecryptionFailed):
-            stored = secrets.read_secrets(row)
+            earlier = secrets.read_secrets(row)
+    stored = earlier if (row.service_id, row.type) == (service.pk, document["type"]) else None
     entry = EntrySecrets(stored or {}, readable=stored is not None)
     for name in needed:
         if name == "secret" and document["secret_file"]:
             unchanged = entry.readable and row.secret_file == document["secret_file"]
             entry.values[name] = _from_file(document["secret_file"], writing, unchanged)
-            given = writing.author.on_host
+            given, as_before = writing.author.on_host, row.secret_file == document["secret_file"]
         else:
             value = _given(name, row, document, writing, can_keep=name in entry.stored)
             entry.values[name], given = value or entry.stored[name], bool(value)
+            as_before = name not in document and value in (earlier or {}).values()
         if not given:
             entry.kept.append(name)
+        elif as_before:
+            entry.reread.append(name)
     return entry
+
+
+def store_entry_secrets(row: Credential, entry: EntrySecrets, file_changed: bool, writing: Writing) -> None:
+    """A secret is bound to new addresses only when its author gives it, so that nobody can redirect one unseen."""
+    to_store = {name: value for name, value in entry.values.items() if not (name == "secret" and row.secret_file)}
+    stale, kept = secrets.is_stale(row), entry.kept
+    if stale and entry.reread:
+        old, new = (", ".join(addresses) for addresses in (row.addresses, secrets.current_addresses(row)))
+        # A variable that is merely still set is no decision to send the secret elsewhere.
+        if writing.unattended or row.service.name not in writing.named_services:
+            kept = [*kept, *entry.reread]
+            how = f"run `reach apply` on its entry together with that of service {row.service}"
+            writing.notes.append(f"credential {row} was given for {old}; to send the same secret to {new}, {how}")
+        else:
+            writing.notes.append(f"credential {row} was given for {old}, and the same secret now goes to {new}")
+    if stale and kept and len(kept) < len(entry.values):
+        raise InvalidInput(*(Problem(name, "must be given again too, as an address has changed") for name in kept))
+    rebind = not kept and (stale or not entry.readable)
+    if rebind or file_changed or to_store != entry.stored:
+        keyring.refresh()
+        secrets.store_secrets(row, to_store, secrets.current_addresses(row) if rebind else row.addresses)
 
 
 def _from_file(path: str, writing: Writing, unchanged: bool) -> str:

@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 
 from django.db.models import QuerySet
 
-from audit.keyring import keyring
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.schemas import Schema, object_schema
 from reach_base.timestamps import timestamp
@@ -12,13 +11,13 @@ from registry.adapters import adapter_class
 from registry.adapters.base import Login
 from registry.kinds.adapters import HOST_ONLY, installed_adapter
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, named
-from registry.kinds.credential_secrets import EntrySecrets, entry_secrets, source_problems
+from registry.kinds.credential_secrets import entry_secrets, source_problems, store_entry_secrets
 from registry.kinds.grants import SUBJECT, SUBJECT_FORMS
 from registry.kinds.mappings import mapping_misfits
+from registry.kinds.secret_variables import VARIABLE
 from registry.logins.expiry import expiry_notice
 from registry.models import Credential, Person, Service
 
-_VARIABLE = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "default": ""}
 _SECRET = {"type": "string", "minLength": 1, "maxLength": 65536, "writeOnly": True}
 
 
@@ -35,12 +34,12 @@ class CredentialKind(Kind[Credential]):
             "access": {"enum": Credential.Access.values, "default": "write"},
             "mapped_to": {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "default": []},
             "config": {"type": "object", "default": {}},
-            "secret_env": _VARIABLE,
+            "secret_env": VARIABLE,
             "secret_file": {"type": "string", "maxLength": 4096, "default": ""},
             "secret": _SECRET,
-            "refresh_token_env": _VARIABLE,
+            "refresh_token_env": VARIABLE,
             "refresh_token": _SECRET,
-            "private_key_env": _VARIABLE,
+            "private_key_env": VARIABLE,
             "private_key": _SECRET,
             "expires_at": {"type": "string", "maxLength": 40, "default": ""},
         },
@@ -81,6 +80,11 @@ class CredentialKind(Kind[Credential]):
 
     def save(self, row: Credential, document: Document, writing: Writing) -> None:
         service = named(Service, document["service"], "service")
+        if (cause := adapter_class(service.adapter).unavailable) and _keeps_its_login(row, service, document):
+            writing.notes.append(f"credential {row} keeps its stored secrets, as {cause}")
+            row.expires_at = _expiry(document["expires_at"])
+            super().save(row, document, writing)
+            return
         adapter = installed_adapter(service, "service")
         raise_if_any(_config_problems(service, document))
         unchanged = (row.service_id, row.type, row.config) == (service.pk, document["type"], document["config"])
@@ -96,7 +100,7 @@ class CredentialKind(Kind[Credential]):
         file_changed = row.secret_file != document["secret_file"]
         row.service, row.expires_at = service, _expiry(document["expires_at"])
         super().save(row, document, writing)
-        _store_secrets(row, entry, file_changed)
+        store_entry_secrets(row, entry, file_changed, writing)
 
     def after_change(self, row: Credential, writing: Writing) -> None:
         # Whatever the token server held against it may have been put right.
@@ -115,6 +119,13 @@ class CredentialKind(Kind[Credential]):
                 yield f"credential {row} {notice}"
 
 
+def _keeps_its_login(row: Credential, service: Service, document: Document) -> bool:
+    """Whether the entry changes nothing that an adapter would have to check."""
+    fields = ("type", "config", "secret_file", *(f"{name}_env" for name in secrets.SECRET_NAMES))
+    same = row.service_id == service.pk and all(getattr(row, name) == document[name] for name in fields)
+    return same and not document.keys() & secrets.SECRET_NAMES
+
+
 def _config_problems(service: Service, document: Document) -> list[Problem]:
     schemas = adapter_class(service.adapter).credential_schemas
     if not schemas:
@@ -122,20 +133,6 @@ def _config_problems(service: Service, document: Document) -> list[Problem]:
     if document["type"] not in schemas:
         return [Problem("type", f"must be one of {', '.join(schemas)} for the {service.adapter} adapter")]
     return [problem.under("config") for problem in Schema(schemas[document["type"]]).problems(document["config"])]
-
-
-def _store_secrets(row: Credential, entry: EntrySecrets, file_changed: bool) -> None:
-    """A secret is bound to new addresses only when its author gives it, so that nobody can redirect one unseen."""
-    to_store = {name: value for name, value in entry.values.items() if not (name == "secret" and row.secret_file)}
-    stale = secrets.is_stale(row)
-    if stale and entry.kept and len(entry.kept) < len(entry.values):
-        raise InvalidInput(
-            *(Problem(name, "must be given again too, as an address has changed") for name in entry.kept)
-        )
-    rebind = not entry.kept and (stale or not entry.readable)
-    if rebind or file_changed or to_store != entry.stored:
-        keyring.refresh()
-        secrets.store_secrets(row, to_store, secrets.current_addresses(row) if rebind else row.addresses)
 
 
 def _expiry(text: str) -> datetime | None:

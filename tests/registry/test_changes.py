@@ -12,7 +12,7 @@ from registry.changes import apply_changes
 from registry.differences import describe_outcome
 from registry.manifests import export_manifest, items_of
 from registry.models import Agent, Capability, Credential, Grant, Key
-from registry.secrets import read_secret
+from registry.secrets import is_stale, read_secret
 from registry.version import current_version
 from tests.support import cast
 
@@ -156,6 +156,29 @@ def test_a_secret_is_read_from_the_environment_and_kept_when_that_is_unset(monke
     assert "SHOP_KEY is not set, so credential shop-key keeps its stored secret" in apply(manifest)
 
     assert read_secret(Credential.objects.get()) == "second-secret"
+
+
+@pytest.mark.parametrize("source", ["secret_env", "secret_file"])
+def test_the_hosts_old_secret_follows_a_service_only_when_applied_with_it_by_hand(monkeypatch, tmp_path, source):
+    monkeypatch.setenv("SHOP_KEY", "first-secret")
+    (file := tmp_path / "key").write_text("first-secret")
+    credentials = {"credentials": [key_from("") | {source: "SHOP_KEY" if source == "secret_env" else str(file)}]}
+    apply(SHOP | credentials)
+    moved = cast.shop_manifest("http://127.0.0.1:19") | credentials
+
+    for printed in (apply(moved, unattended=True), apply(credentials)):
+        assert "run `reach apply` on its entry together" in printed and is_stale(Credential.objects.get())
+
+    assert "the same secret now goes to http://127.0.0.1:19" in apply(moved)
+    assert not is_stale(Credential.objects.get())
+
+
+def test_a_new_secret_follows_its_service_unattended(monkeypatch):
+    for url, secret in ((URL, "first-secret"), ("http://127.0.0.1:19", "second-secret")):
+        monkeypatch.setenv("SHOP_KEY", secret)
+        apply(cast.shop_manifest(url) | {"credentials": [key_from("SHOP_KEY")]}, unattended=True)
+
+    assert not is_stale(Credential.objects.get())
 
 
 def test_a_stored_secret_does_not_follow_its_credential_to_another_service():

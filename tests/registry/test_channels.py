@@ -3,9 +3,10 @@ import pytest
 from audit.models import Entry
 from reach_base.problems import InvalidInput
 from registry.author import Author
+from registry.changes import apply_changes
 from registry.channels import directory
 from registry.kinds import KINDS
-from registry.manifests import export_manifest
+from registry.manifests import export_manifest, items_of
 from registry.models import Channel, Service
 from tests.support import cast
 from tests.support.receivers import PASSWORD, SECRET, TOKEN
@@ -49,6 +50,16 @@ def test_a_password_does_not_follow_its_channel_to_another_server(move):
     cast.configure(channels=[MAIL])
     assert "password: must be entered again" in refusal(BARE_MAIL | move)
     assert cast.configure(channels=[MAIL | move]).changes
+
+
+def test_a_password_in_a_variable_follows_its_channel_only_when_applied_by_hand(monkeypatch):
+    monkeypatch.setenv("MAIL_PASSWORD", PASSWORD)
+    cast.configure(channels=[entry := BARE_MAIL | {"password_env": "MAIL_PASSWORD"}])
+    moved = {"channels": [entry | {"port": 2525}]}
+
+    with pytest.raises(InvalidInput, match="holds the password of another mail server"):
+        apply_changes(cast.HOST, list(items_of(moved)), unattended=True)
+    assert "now goes to another mail server" in cast.configure(**moved).notes[0]
 
 
 def test_secrets_copied_from_another_row_are_useless():

@@ -102,3 +102,29 @@ def test_an_adapter_that_fails_to_start_or_is_removed_spares_the_other_services(
     cast.configure(services=[cast.http_service("shop", shop.url, description="Still editable.")])
     with pytest.raises(InvalidInput, match="the fragile adapter is not installed"):
         cast.configure(capabilities=[{"name": "odd", "endpoint_config": {"service": "odd", "path": "/"}}])
+
+
+def test_what_needs_a_missing_driver_can_be_switched_off_but_not_redirected(shop, tmp_path):
+    service = cast.http_service("odd", shop.url, adapter="fragile")
+    tool = {"name": "odd", "endpoint_config": {"service": "odd", "method": "GET", "path": "/"}}
+    credential = cast.shop_key(name="odd-key", service="odd")
+    with plugins.installed(tmp_path, fragile=f"{__name__}:Fragile"):
+        cast.configure(services=[service], credentials=[credential], capabilities=[tool])
+    del credential["secret"]
+
+    outcome = cast.configure(
+        services=[service | {"enabled": False}],
+        credentials=[credential | {"access": "read"}],
+        capabilities=[tool | {"state": "disabled"}],
+    )
+
+    service_now, credential_now, tool_now = (change.after for change in outcome.changes)
+    assert (service_now["enabled"], credential_now["access"]) == (False, "read")
+    assert (tool_now["state"], tool_now["action"]) == ("disabled", "read")
+    for sections in (
+        {"services": [service | {"config": {"base_url": f"{shop.url}/other"}}]},
+        {"credentials": [credential | {"secret": "another"}]},
+        {"capabilities": [tool | {"action": "write"}]},
+    ):
+        with pytest.raises(InvalidInput, match="adapter"):
+            cast.configure(**sections)

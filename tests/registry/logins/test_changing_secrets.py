@@ -124,7 +124,7 @@ def test_only_the_host_names_a_file_and_an_admin_cannot_send_it_elsewhere(suppor
     moved = cast.http_service("shop", f"{shop.url}/elsewhere")
     cast.configure(admin, services=[moved], credentials=[following(mounted, description="Edited")])
     assert (support.call("query_order", ORDER)["error"]["code"], shop.requests) == ("no_credential", [])
-    cast.configure(credentials=[following(mounted)])
+    cast.configure(services=[moved], credentials=[following(mounted)])
     assert support.call("query_order", ORDER)["status"] == "success"
 
 
