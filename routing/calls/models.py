@@ -47,8 +47,10 @@ class Call(models.Model):
     held = models.BooleanField(default=False)
     # A keyed digest of agent, user, capability and parameters.
     fingerprint = models.CharField(max_length=64)
-    # Set while an identical write must be refused: blank normally, the task's id under `allow_duplicate`.
+    # Set while an identical write is a repeat of this one: blank normally, the task's id beside another.
     duplicate_guard = models.CharField(max_length=32, null=True)  # noqa: DJ001
+    # For an idempotent write that repeats an open one, that call's key: see `routing.calls.upstream_keys`.
+    upstream_key = models.CharField(max_length=32, blank=True, default="")
     # One of the agent's registered addresses. Not sealed, so that the end of a damaged call is announced too.
     callback_url = models.TextField(blank=True)
     sealed_request = models.BinaryField()
@@ -154,6 +156,10 @@ class Call(models.Model):
     @property
     def sends_write(self) -> bool:
         return self.is_write and not self.polling
+
+    @property
+    def idempotency_key(self) -> str:
+        return self.upstream_key or self.task_id
 
     @property
     def stays_on_route(self) -> bool:

@@ -48,7 +48,7 @@ def recorded_outcomes(task_ids: list[str]) -> dict[str, list[Entry]]:
 
 def look_for(call: Call) -> Line:
     """The task id, and the headers by which an HTTP service's own log knows the request."""
-    headers = {"Idempotency-Key": f'"{call.task_id}"'} if call.idempotent else {}
+    headers = {"Idempotency-Key": f'"{call.idempotency_key}"'} if call.idempotent else {}
     sent = [f"{name}: {value}" for name, value in (headers | trace_headers(call.trace_id, call.task_id)).items()]
     parts = [_("Task %(id)s. Over HTTP it was sent with:") % {"id": call.task_id}, format_html(_CODE, "\n".join(sent))]
     return Line(label=_("Look for"), value=lines(parts))
