@@ -29,6 +29,14 @@ class _DrainingWebSocket(WebSocketsSansIOProtocol):
             super().shutdown()
 
 
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        """While any copy of the listener is open, new connections are left hanging, and a proxy tries no other."""
+        super().terminate_all()
+        for listener in self.sockets:
+            listener.close()
+
+
 @contextmanager
 def listening(host: str, port: int) -> Iterator[socket.socket]:
     with nullcontext() if settings.REACH_CLUSTER else _only_server(), _bind(host, port) as listener:
@@ -56,11 +64,13 @@ def serve(listener: socket.socket, workers: int = 1) -> None:
         server_header=False,
         log_config=None,
         timeout_graceful_shutdown=DRAIN_SECONDS,
+        # The supervisor kills a process that is silent for this long, which makes its writes in flight `unknown`.
+        timeout_worker_healthcheck=2 * settings.REACH_LEASE_SECONDS,
         # Longer than clients and proxies keep an idle connection, so that it is never we who close it on them.
         timeout_keep_alive=75,
     )
     if workers > 1:
-        Multiprocess(config, sockets=[listener]).run()
+        _Supervisor(config, sockets=[listener]).run()
         return
     server = uvicorn.Server(config)
     server.run(sockets=[listener])
