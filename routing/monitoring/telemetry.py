@@ -9,6 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from audit.models import Entry
+from registry.adapters.errors import install_hint
 
 # Switching the export on must not replay the whole history.
 OLDEST = timedelta(hours=1)
@@ -24,7 +25,7 @@ def is_wanted() -> bool:
         version("opentelemetry-exporter-otlp-proto-http")
     except PackageNotFoundError:
         raise ImproperlyConfigured(
-            "OTEL_EXPORTER_OTLP_ENDPOINT is set, but the exporter is missing: pip install 'agent-reach[otel]'"
+            f"OTEL_EXPORTER_OTLP_ENDPOINT is set, but the export {install_hint('otel')}."
         ) from None
     return True
 

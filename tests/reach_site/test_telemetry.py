@@ -63,7 +63,7 @@ def test_settings_that_cannot_work_are_refused_plainly(monkeypatch, installation
     assert not telemetry.is_wanted()
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:9")
     monkeypatch.setattr(telemetry, "version", lambda name: metadata.version(f"{name}-not-installed"))
-    with pytest.raises(ImproperlyConfigured, match=r"pip install 'agent-reach\[otel\]'"):
+    with pytest.raises(ImproperlyConfigured, match=r'pip install "\.\[otel\]"'):
         telemetry.is_wanted()
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
     with pytest.raises(ImproperlyConfigured, match="must be http/protobuf"):
