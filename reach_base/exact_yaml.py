@@ -38,8 +38,8 @@ def load_all(data: bytes) -> list[Any]:
         raise InvalidInput(Problem("", cause)) from None
 
 
-def dump(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+def dump(value: Any, width: int = 110) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=width)
 
 
 class _Builder:

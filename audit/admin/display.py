@@ -14,6 +14,8 @@ from django.utils.http import urlencode
 
 from reach_base import exact_yaml
 
+# The browser wraps long lines, and would leave those that YAML had folded ragged.
+_UNFOLDED = 10**9
 _ABOUT_APPROVAL = ("awaiting_approval", "pending", "approve", "waived")
 _TONES = {
     "success": ("success", "active", "enabled", "allow", "valid", "ready", "created", "approved"),
@@ -37,7 +39,7 @@ def moment(at: datetime) -> str:
 
 def yaml_text(value: Any) -> str:
     # The library ends a lone scalar with a marker that would read as "cut short".
-    return exact_yaml.dump(value).removesuffix("\n...\n")
+    return exact_yaml.dump(value, _UNFOLDED).removesuffix("\n...\n")
 
 
 def as_yaml(value: Any) -> str:
