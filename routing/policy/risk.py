@@ -32,7 +32,7 @@ def assess(capability: CapabilityEntry, user: UserEntry | None, purpose: str) ->
     if (level := user.level if user else 1) < level_needed:
         parts[f"user level {level} of {level_needed}"] = (level_needed - level) * POINTS_PER_MISSING_LEVEL
     if capability.purposes and purpose not in capability.purposes:
-        cause = "a purpose that the tool is not for" if purpose else "no purpose stated"
+        cause = "the wrong purpose" if purpose else "no purpose stated"
         parts[cause] = POINTS_FOR_WRONG_PURPOSE if purpose else POINTS_FOR_NO_PURPOSE
     score = min(100, sum(parts.values()))
     return Risk(score, f"risk score {score} ({', '.join(f'{cause} +{value}' for cause, value in parts.items())})")

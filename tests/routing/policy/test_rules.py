@@ -115,7 +115,7 @@ def test_a_bulk_export_of_restricted_data_during_an_enquiry_is_refused_and_raise
         reply = export(purpose="order_enquiry", user_id="senior")
 
     assert (reply.outcome, reply["error"]["risk_score"]) == ((403, "denied", "risk_too_high"), 85)
-    assert reply["error"]["reasons"] == ["risk score 85 (restricted data +35, a purpose that the tool is not for +50)"]
+    assert reply["error"]["reasons"] == ["risk score 85 (restricted data +35, the wrong purpose +50)"]
     assert (Alert.objects.get().kind, shop.requests) == ("risky_call", [])
     assert Entry.objects.filter(code="risk_too_high").last().detail["risk_score"] == 85
 
