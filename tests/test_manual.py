@@ -1,21 +1,27 @@
-"""The manual's links lead somewhere, and its manifests apply."""
+"""The manual's links lead somewhere, its manifests apply, and its lists are complete."""
 
 import re
 
 import pytest
 
+from docs.screenshots import IMAGES, SHOTS
 from reach_base import exact_yaml
 from registry.changes import apply_changes
 from registry.manifests import export_manifest, items_of
 from tests.support.cast import HOST, configure, http_service, refund_order
 from tests.support.installation import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
+DOCS = CHECKOUT / "docs"
+PAGES = [CHECKOUT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def linked(page, extension):
+    return {(page.parent / path).resolve() for path in re.findall(rf"]\(([^):]+\.{extension})[#)]", page.read_text())}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -39,3 +45,26 @@ def test_the_manifests_on_a_page_apply(store, monkeypatch, name):
             monkeypatch.setenv(variable, "a-secret")
         assert apply_changes(HOST, list(items_of(exact_yaml.load_all(block.encode())[0]))).changes
     assert configure(**export_manifest()).changes == []
+
+
+def test_the_index_leads_to_every_page():
+    listed = {path for index in (DOCS / "README.md", DOCS / "adapters/README.md") for path in linked(index, "md")}
+
+    assert set(PAGES) - listed == {CHECKOUT / "README.md", DOCS / "README.md"}
+
+
+def test_every_image_is_shown_and_is_one_that_the_script_takes():
+    shown = {path for page in PAGES for path in linked(page, "png")}
+
+    assert shown == set(IMAGES.iterdir()) == {IMAGES / name for name in SHOTS}
+
+
+def test_the_runbook_has_every_alert():
+    rules = re.findall(r"- alert: (\w+)", (CHECKOUT / "deploy/prometheus-rules.yml").read_text())
+    packages = ("reach_site", "routing", "approvals", "registry", "audit")
+    source = "".join(path.read_text() for package in packages for path in (CHECKOUT / package).rglob("*.py"))
+    kinds = re.findall(r'(?:raise|new)_alert\(\s*"(\w+)"', source)
+    rows = "".join(re.findall(r"^\| (.*?) \|", (DOCS / "runbook.md").read_text(), re.MULTILINE))
+
+    assert re.findall(r"`(Reach\w+)`", rows) == rules
+    assert kinds and [kind for kind in kinds if f"`{kind}`" not in rows] == []

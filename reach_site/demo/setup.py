@@ -80,6 +80,10 @@ The Agent-Reach demo is running. Ctrl-C stops it and deletes its data ({settings
   Password  {demo.password}
   API       {url}/v1/docs
 
+To follow docs/quickstart.md and the manual's other samples, paste this into a second terminal:
+
+  export URL={shlex.quote(url)} KEY={demo.agent_key} DEMO={shlex.quote(str(settings.REACH_HOME))}
+
 Look up an order as the agent "support":
 
 {curl("query_order", params={"order_id": "A1001"})}

@@ -1,4 +1,4 @@
-"""The real `reach demo`, used as its welcome says."""
+"""The real `reach demo`, used as its welcome and the manual say."""
 
 import json
 import re
@@ -9,9 +9,12 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from reach_base import exact_json
 from tests.support.browser import log_in, open_page
 from tests.support.installation import REACH, outside_environment
-from tests.support.programs import Program, find_program, wait_until
+from tests.support.programs import Program, find_program, free_port, listening, wait_until
+from tests.support.samples import assert_like, samples
+from tests.support.terminal import terminal
 
 ENVIRONMENT = outside_environment() | {"no_proxy": "127.0.0.1", "REACH_ENCODER": "none"}
 
@@ -26,7 +29,8 @@ def demo(tmp_path_factory):
         httpx.get(f"{url}/healthz", trust_env=False, timeout=60).raise_for_status()
         names = ("order", "refund", "poll", "stock", "outage", "follow_up", "claim", "export")
         curls = dict(zip(names, re.findall(r"^  (curl .*)", printed, re.MULTILINE), strict=True))
-        yield SimpleNamespace(url=url, password=password, **curls)
+        variables = re.search(r"^  (export .*)", printed, re.MULTILINE)[1]
+        yield SimpleNamespace(url=url, password=password, variables=variables, **curls)
     assert "Traceback" not in program.output()
 
 
@@ -114,3 +118,39 @@ def test_a_bulk_export_during_an_enquiry_is_refused_with_an_alert(demo, browser)
         log_in(page, "admin", demo.password)
         page.get_by_text("1 alert is open").click()
         expect(page.get_by_text("support was refused export_customers")).to_be_visible()
+
+
+def test_the_quick_start_goes_as_written(demo, browser, tmp_path):
+    languages = ("sh", "sh", "json", "sh", "json", "sh", "json", "json", "sh")
+    search, order, found, too_much, denied, refund, waiting, paid, audit = samples("quickstart.md", *languages)
+
+    with terminal(tmp_path) as run, open_page(browser, demo.url) as page:
+        run(demo.variables)
+        assert "query_order" in [tool["name"] for tool in json.loads(run(search))["tools"]]
+        for command, shown in ((order, found), (too_much, denied), (refund, waiting)):
+            assert_like(exact_json.loads(shown), exact_json.loads(run(command)))
+        log_in(page, "approver", demo.password)
+        card = page.get_by_role("article").filter(has_text="19.99")
+        card.get_by_role("button", name="Approve").click()
+        expect(card).to_contain_text("Success", timeout=15_000)
+        assert_like(exact_json.loads(paid), exact_json.loads(run(refund)))
+        assert exact_json.loads(run(order))["result"]["refunded"] == exact_json.loads(paid)["result"]["amount"]
+        audited = run(audit)
+
+    entries = [json.loads(line) for line in audited.splitlines() if line.startswith("{")]
+    assert [entry["status"] for entry in entries if entry["kind"] == "call"] == ["success"]
+    assert "are intact" in audited
+
+
+def test_the_page_on_callbacks_goes_as_written(demo, tmp_path):
+    port = free_port()
+    page = samples("callbacks.md", "yaml", "sh", "python", "sh", "json")
+    manifest, register, receiver, call, _ = (text.replace("9100", str(port)) for text in page)
+    (tmp_path / "callback.yaml").write_text(manifest)
+    (tmp_path / "receiver.py").write_text(receiver)
+
+    with terminal(tmp_path) as run:
+        run(f"{demo.variables}\n{register}\npython receiver.py > received &")
+        wait_until(lambda: listening(port))
+        run(call)
+        assert "'total': Decimal('49.90')" in wait_until((tmp_path / "received").read_text)

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook
 
 from audit.models import Alert, Delivery, Entry
 from audit.outbox import queue, turns
-from reach_base import exact_json, exact_yaml
+from reach_base import exact_json
 from registry import callbacks
 from registry.keys import create_personal_key, revoke_key
 from registry.models import Agent, Grant, Key
@@ -19,7 +19,7 @@ from tests.support.contract_calls import everything_stored
 from tests.support.http_service import RESET, Answer, run_http_service
 from tests.support.programs import wait_until
 from tests.support.receivers import SECRET
-from tests.support.samples import assert_like, run_sample, samples
+from tests.support.samples import assert_like, samples
 
 
 class Receiver:
@@ -67,24 +67,16 @@ def send_what_waits():
         turns.take_turn(lane, callbacks.directory)
 
 
-def test_the_manual_from_secret_to_verified_envelope(support, shop, receiver, monkeypatch):
-    page = samples("callbacks.md", "sh", "yaml", "sh", "json", "python")
-    make_secret, manifest, call, body, code = (
-        text.replace("https://app.example.com/reach", receiver.url) for text in page
-    )
-    secret = run_sample("sh", "-c", make_secret)
-    monkeypatch.setenv("SUPPORT_CALLBACK_SECRET", secret)
-    configure(**exact_yaml.load_all(manifest.encode())[0])
+def test_a_callback_holds_the_exact_envelope_in_the_form_that_the_manual_shows(support, shop, receiver):
+    *_, shown = samples("callbacks.md", "yaml", "sh", "python", "sh", "json")
     result = {"status": "shipped", "total": Decimal("12345678901234567.10")}
-    shop.on("GET", "/orders/A1", Answer(json=result))
+    shop.on("GET", "*", Answer(json=result))
 
-    reply = exact_json.loads(run_sample("sh", "-c", call, URL=str(support.http.base_url), KEY=support.key))
+    reply = support.call("query_order", ORDER, callback_url=receiver.url)
 
-    [request] = wait_until(lambda: receiver.service.requests)
-    exec(code, defined := {})
-    envelope = defined["envelope_in"](request.body, dict(request.headers), secret.strip())
-    assert envelope == support.task(reply) and envelope["result"] == result
-    assert_like(exact_json.loads(body), request.json())
+    [event] = receiver.events(1)
+    assert event["data"] == support.task(reply) and event["data"]["result"] == result
+    assert_like(exact_json.loads(shown), event)
 
 
 def test_every_kind_of_ending_is_announced_once(support, shop, receiver, ask, approver, accepted, deliver):
