@@ -15,7 +15,7 @@ from reach_base.ids import new_id
 from registry.compiled import CapabilityEntry
 from registry.compiled.flows import PLAN
 from registry.snapshot import Snapshot
-from routing.calls import tombstones
+from routing.calls import tombstones, upstream_keys
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
@@ -51,7 +51,6 @@ def new_call(
     """A queued call that is not saved yet."""
     now, step = timezone.now(), request.step
     task_id, writes = step.task_id if step else new_id(), writes_of(snapshot, capability)
-    guarded = not all(write.idempotent for write in writes)
     call = rows.new(
         Call,
         task_id=task_id,
@@ -67,7 +66,7 @@ def new_call(
         is_write=bool(writes),
         idempotent=capability.idempotent,
         fingerprint=_fingerprint(caller, request),
-        duplicate_guard=(task_id if request.allow_duplicate or step else "") if guarded else None,
+        duplicate_guard=(task_id if request.allow_duplicate or step else "") if writes else None,
         callback_url=request.callback_url,
         run_id=step.run_id if step else "",
         status=Status.QUEUED.value,
@@ -142,6 +141,8 @@ def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
 
 def open_duplicate(call: Call) -> str | None:
     """The id of an identical write that is unfinished, or unknown and unresolved."""
+    if call.idempotent:
+        return None
     if call.duplicate_guard and call.request.get("guarded"):
         return _find("fingerprint = %s AND duplicate_guard IS NOT NULL AND run_id <> %s", call.fingerprint, call.run_id)
     if call.duplicate_guard != "":
@@ -162,7 +163,10 @@ def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalR
     def insert() -> tuple[bool, str | None]:
         # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
         duplicate = open_duplicate(call)
-        if call.duplicate_guard and call.request.get("guarded"):
+        if call.idempotent and (call.duplicate_guard == "" or (call.is_write and call.request.get("guarded"))):
+            row.upstream_key = upstream_keys.inherited_key(call)
+            row.duplicate_guard = call.task_id if row.upstream_key else call.duplicate_guard
+        elif call.duplicate_guard and call.request.get("guarded"):
             # The index covers a plan's write too, but for a repeat of one of its own.
             sibling = _find("fingerprint = %s AND duplicate_guard = '' AND run_id = %s", call.fingerprint, call.run_id)
             row.duplicate_guard = call.task_id if sibling else ""
@@ -174,6 +178,7 @@ def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalR
     while True:
         inserted, duplicate = group_commit.commit(insert)
         if inserted:
+            call.upstream_key, call.duplicate_guard = row.upstream_key, row.duplicate_guard
             return call
         if request.step and not duplicate and (made := Call.objects.filter(pk=call.pk).first()):
             return made

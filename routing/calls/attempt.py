@@ -40,7 +40,7 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
         deadline=deadline,
         read_only=not call.sends_write,
         login=login,
-        idempotency_key=call.task_id if call.sends_write and call.idempotent else None,
+        idempotency_key=call.idempotency_key if call.sends_write and call.idempotent else None,
         trace_headers=trace_headers(call.trace_id, call.task_id),
     )
     # Held through the service's work, a few slow calls would take the whole pool.

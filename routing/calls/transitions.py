@@ -12,7 +12,7 @@ from audit import group_commit, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
 from registry import callbacks
-from routing.calls import history, runs, timeline
+from routing.calls import history, runs, timeline, upstream_keys
 from routing.calls.envelope import call_envelope
 from routing.calls.failures import Failure
 from routing.calls.models import Call
@@ -92,6 +92,8 @@ def finish(
         rows.insert(entry)
         call_back(ended, "call.finished")
         runs.make_due(call.run_id)
+        if status == Status.SUCCESS and call.is_write and call.idempotent:
+            upstream_keys.retire_key(call)
         if status == Status.UNKNOWN:
             message = f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
             raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)

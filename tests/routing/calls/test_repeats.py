@@ -129,3 +129,39 @@ def test_nobody_else_resolves(gateway, support, unknown):
 
     assert [resolve(gateway, key, unknown, applied=False).http for key in keys] == [401, 403, 404]
     assert support.call("refund_order", REFUND).http == 409
+
+
+def keys_sent(shop):
+    return [request.headers["Idempotency-Key"].strip('"') for request in shop.requests]
+
+
+def test_an_idempotent_write_is_repeated_under_its_key_until_it_succeeds(support, shop):
+    configure(capabilities=[refund_order(idempotent=True, retries=0)])
+    shop.on("POST", "/refunds", Answer(status=502), Answer(status=502), Answer(json={}))
+
+    first, *_, anew = replies = [support.call("refund_order", REFUND) for _ in range(4)]
+
+    assert [reply["status"] for reply in replies] == ["unknown", "unknown", "success", "success"]
+    assert keys_sent(shop) == [first["task_id"]] * 3 + [anew["task_id"]]
+
+
+def test_identical_idempotent_writes_that_race_share_a_key_unless_meant_twice(support, shop, in_parallel):
+    configure(capabilities=[refund_order(idempotent=True, retries=0)])
+    shop.on("POST", "/refunds", Answer(status=502))
+
+    list(in_parallel.map(lambda _: support.call("refund_order", REFUND), range(4)))
+    meant = support.call("refund_order", REFUND, allow_duplicate=True)
+
+    *shared, own = keys_sent(shop)
+    assert (len(shared), len(set(shared)), own) == (4, 1, meant["task_id"])
+
+
+def test_a_workflow_of_idempotent_writes_is_not_run_again_while_one_is_in_doubt(support, shop):
+    workflow = {"name": "settle", "steps": [{"id": "pay", "capability": "refund_order", "params": REFUND}]}
+    grants = [grant(action="execute", resource="workflow/settle")]
+    configure(capabilities=[refund_order(idempotent=True, retries=0)], workflows=[workflow], grants=grants)
+    shop.on("POST", "/refunds", Answer(status=502))
+
+    first = support.call("settle", background=True)
+
+    assert support.call("settle")["error"]["task_id"] == first["task_id"]
