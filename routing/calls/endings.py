@@ -14,7 +14,7 @@ from audit.rows import release_connection
 from reach_base.deadline import Deadline
 from reach_base.timestamps import timestamp
 from registry.adapters.errors import AdapterError, BusinessRefusal
-from routing.calls import fallbacks, transitions
+from routing.calls import fallbacks, kept_answers, transitions
 from routing.calls.failures import APPLIED_ALL_THE_SAME, Failure, service_failure
 from routing.calls.models import Call
 from routing.calls.paging import page_link
@@ -27,6 +27,13 @@ from routing.shaping.results import Result
 
 # A service's answer exists only in memory until it is stored, so a database that blinks is waited for.
 STORE_PAUSES = (0.2, 1.0, 3.0)
+
+
+class Unstored(DatabaseError):
+    """The database is out for longer than a caller should wait. `commit` can be tried again."""
+
+    def __init__(self, commit: Callable[[], None]) -> None:
+        self.commit = commit
 
 
 def succeed(call: Call, result: Result) -> None:
@@ -86,7 +93,10 @@ def store(commit: Callable[[], None]) -> None:
         except DatabaseError:
             release_connection()
             time.sleep(pause)
-    return commit()
+    try:
+        return commit()
+    except kept_answers.OUTAGES as error:
+        raise Unstored(commit) from error
 
 
 def _next_delay(call: Call, target: Target) -> float:

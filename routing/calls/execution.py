@@ -20,7 +20,7 @@ from registry.models import Capability
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import attempt, endings, jobs, leases, timeline, transitions
 from routing.calls.failures import INTERNAL_ERROR
-from routing.calls.late_outcomes import record_late_outcome
+from routing.calls.late_outcomes import keep_outcome, record_late_outcome
 from routing.calls.listeners import Opened
 from routing.calls.logins import CallLogins
 from routing.calls.models import Call
@@ -106,6 +106,9 @@ class _Execution:
         except Superseded:
             record_late_outcome(call, target, outcome)
             raise
+        except endings.Unstored as unstored:
+            keep_outcome(call, target, outcome, unstored.commit)
+            raise Superseded(call.task_id) from None  # The keeper has it now.
 
     def _check_and_choose(self) -> Target:
         call = self._call
