@@ -1,7 +1,7 @@
 """Makes the database and its keys ready. Every command and server calls `open_store` first."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -14,6 +14,7 @@ from audit.keyring import keyring
 from audit.rows import release_connection
 from reach_site import schema
 from reach_site.running import nothing_running, schema_watch
+from routing.calls.room import has_room
 
 # Any number will do, so long as every process uses the same one.
 SETUP_LOCK_ID = 0x7265616368
@@ -36,7 +37,7 @@ def setting_up() -> Iterator[None]:
             yield
     except (DatabaseError, psycopg.Error) as error:
         where = "at DATABASE_URL" if settings.REACH_CLUSTER else connection.settings_dict["NAME"]
-        raise ImproperlyConfigured(f"The database {where} cannot be used: {str(error).strip()}") from error
+        raise ImproperlyConfigured(f"The database {where} cannot be used: {_cause(error)}") from error
     except OSError as error:
         raise ImproperlyConfigured(f"REACH_HOME cannot be used: {error}") from error
     finally:
@@ -86,3 +87,11 @@ def _postgres_lock() -> Iterator[None]:
     with psycopg.connect(**connection.get_connection_params(), autocommit=True) as lock_holder:
         lock_holder.execute("SELECT pg_advisory_lock(%s)", [SETUP_LOCK_ID])
         yield
+
+
+def _cause(error: Exception) -> str:
+    """Of a disk too full to open the database on, SQLite says only "disk I/O error"."""
+    with suppress(DatabaseError):
+        if not (settings.REACH_CLUSTER or has_room()):
+            return f"its disk is full ({error})"
+    return str(error).strip()
