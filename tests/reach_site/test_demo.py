@@ -136,6 +136,11 @@ def test_the_quick_start_goes_as_written(demo, browser, tmp_path):
         assert_like(exact_json.loads(paid), exact_json.loads(run(refund)))
         assert exact_json.loads(run(order))["result"]["refunded"] == exact_json.loads(paid)["result"]["amount"]
         audited = run(audit)
+    with open_page(browser, demo.url) as page:
+        log_in(page, "auditor", demo.password)
+        page.goto("/admin/audit/entry/?q=A1002")
+        for capability, status in (("query_order", "Success"), ("refund_order", "Denied"), ("refund_order", "Success")):
+            expect(page.get_by_role("row", name=capability).filter(has_text=status).first).to_contain_text("Trace")
 
     entries = [json.loads(line) for line in audited.splitlines() if line.startswith("{")]
     assert [entry["status"] for entry in entries if entry["kind"] == "call"] == ["success"]
