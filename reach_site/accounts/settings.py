@@ -9,6 +9,16 @@ from reach_site.accounts import variables
 
 _public = environment.public_url()
 _https = bool(_public and _public.scheme == "https")
+_proxies = variables.networks("REACH_TRUSTED_PROXIES")
+
+# Uvicorn reads this, and would otherwise believe the X-Forwarded-For of anything on loopback.
+os.environ["FORWARDED_ALLOW_IPS"] = ",".join(_proxies)
+# Only a trusted proxy can say that a request came by TLS. Without one, every page would redirect to itself.
+SECURE_SSL_REDIRECT = _https and bool(_proxies)
+SECURE_SSL_HOST = _public.netloc if _public else None
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _https else 0
+# These ask for HSTS on subdomains and in browsers' preload lists. Both would bind hosts that are not ours.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
 CSRF_COOKIE_HTTPONLY = True
@@ -30,14 +40,11 @@ REACH_DOCS_HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
-    # Django's own setting would send nothing behind a proxy that ends TLS.
-    **({"Strict-Transport-Security": f"max-age={365 * 24 * 3600}"} if _https else {}),
+    # Django itself sends this only behind a trusted proxy.
+    **({"Strict-Transport-Security": f"max-age={SECURE_HSTS_SECONDS}"} if _https else {}),
 }
 # Unfold's Alpine compiles the expressions in its attributes.
 REACH_PAGE_HEADERS = REACH_DOCS_HEADERS | {"Content-Security-Policy": _POLICY.format(scripts="'self' 'unsafe-eval'")}
-
-# Uvicorn reads this, and would otherwise believe the X-Forwarded-For of anything on loopback.
-os.environ["FORWARDED_ALLOW_IPS"] = ",".join(variables.networks("REACH_TRUSTED_PROXIES"))
 
 AUTH_USER_MODEL = "registry.Person"
 AUTHENTICATION_BACKENDS = ["registry.roles.RoleBackend", "guardian.backends.ObjectPermissionBackend"]
