@@ -102,7 +102,9 @@ class Errand:
         return self._follow(first)["status"] == "success" and second.outcome[2] == "duplicate_write"
 
     def idempotent_write(self):
-        return self._follow(self._call("reserve"))["status"] == "success"
+        """Being harmless to repeat, it may be made again under a new id, which is a write with a key of its own."""
+        replies = [self._call("reserve") for _ in range(self._chance.choice([1, 1, 2]))]
+        return {self._follow(reply)["status"] for reply in replies} == {"success"}
 
     def cancelled_payment(self):
         reply = self._call("pay", background=True)

@@ -33,7 +33,8 @@ class Evidence:
 
 
 def duplicated(evidence):
-    applied = Counter((line.tool, line.ref) for line in evidence.ledger if line.applied)
+    done = [line for line in evidence.ledger if line.applied]
+    applied = Counter((line.tool, line.span if line.tool in IDEMPOTENT else line.ref) for line in done)
     yield from (f"{tool} {ref} was carried out {count} times" for (tool, ref), count in applied.items() if count > 1)
     sent = Counter(line.span for line in evidence.ledger if not (line.throttled or line.tool in IDEMPOTENT))
     yield from (f"task ...{span} was sent {count} times" for span, count in sent.items() if count > 1)
