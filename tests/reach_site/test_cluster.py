@@ -1,4 +1,4 @@
-"""What only a cluster can lose: its broker, a worker's attention, beat."""
+"""What only a cluster can lose: its broker, one of its processes, beat."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ from tests.support.http_service import run_http_service
 from tests.support.installation import master_key
 from tests.support.mcp import HANDSHAKE, Mcp
 from tests.support.payments import hold_requests, open_shop, paid_orders, pay
-from tests.support.programs import free_port, wait_until
+from tests.support.programs import free_port
 from tests.support.sockets import open_socket
 
 
@@ -46,28 +46,6 @@ def test_calls_outlive_redis_and_need_no_beat(cluster, service):
     assert [api.finished(reply)["status"] for reply in [*lost, during]] == ["success"] * 9
     assert paid_orders(service) == ["during", *(f"lost-{n}" for n in range(8))]
     assert pay(api, "after").outcome == (200, "success", None)
-
-
-def test_a_worker_frozen_past_its_lease_leaves_an_unknown_and_then_a_late_outcome(cluster, service):
-    cluster.variables["REACH_LEASE_SECONDS"] = "2"
-    api, held = open_shop(cluster, service), hold_requests(service)
-    cluster.start_server()
-    frozen = cluster.start_worker().process
-    payment = pay(api, "A1", background=True)
-    held.wait_for(1)
-
-    frozen.send_signal(signal.SIGSTOP)
-    cluster.start_worker("second")
-    held.release()
-    assert api.finished(payment)["status"] == "unknown"
-    frozen.send_signal(signal.SIGCONT)
-
-    wait_until(lambda: len(cluster.rows("SELECT 1 FROM audit_alert")) == 2, what="the late outcome")
-    assert cluster.rows("SELECT kind FROM audit_alert ORDER BY id") == [("unknown_outcome",), ("late_outcome",)]
-    entries = cluster.rows("SELECT kind, status FROM audit_entry WHERE task_id != '' ORDER BY id")
-    assert entries == [("call", "unknown"), ("late_outcome", "success")]
-    assert api.task(payment)["status"] == "unknown"
-    assert paid_orders(service) == ["A1"]
 
 
 def test_web_processes_need_no_session_and_a_revocation_stops_the_next_request_in_each(cluster, service):

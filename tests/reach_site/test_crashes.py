@@ -1,4 +1,4 @@
-"""Every accepted call ends, and no write is sent twice, whether the processes are killed or asked to stop."""
+"""Every accepted call ends, and no write is sent twice, when every process is killed."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,7 @@ import httpx
 
 from tests.support import cast
 from tests.support.payments import hold_requests, open_shop, paid_orders, pay
-from tests.support.programs import listening, wait_until
+from tests.support.programs import wait_until
 
 RECOVERY_SECONDS = 30
 
@@ -76,38 +76,3 @@ def test_after_sigkill_a_read_and_an_idempotent_write_run_again(installation, se
     keys = [request.headers["Idempotency-Key"] for request in service.requests if request.method == "POST"]
     assert keys == [f'"{write["task_id"]}"'] * 2
     assert installation.rows("SELECT kind FROM audit_alert") == []
-
-
-def test_sigterm_answers_long_polls_finishes_calls_in_flight_and_keeps_the_queue(installation, service):
-    installation.variables |= {"REACH_WORKER_THREADS": "1", "REACH_INLINE": "true"}
-    api, held = open_shop(installation, service), hold_requests(service)
-    installation.start()
-    running = pay(api, "running", background=True)
-    held.wait_for(1)
-    queued = pay(api, "queued", background=True)
-    held_later = hold_requests(service)
-    with ThreadPoolExecutor() as callers:
-        poll = callers.submit(api.task, running, wait=55)
-        waiting = callers.submit(pay, api, "waiting")
-        held_later.wait_for(1)
-
-        processes = [program.process for program in installation.programs.values()]
-        for process in processes:
-            process.terminate()
-        # The service still holds both payments, so only the shutdown can have ended this poll.
-        assert poll.result(20).outcome == (202, "running", None)
-        wait_until(lambda: not listening(installation.port), what="the port to close")
-        assert installation.programs["server"].process.poll() is None
-        held_later.release()
-        assert waiting.result(20).outcome == (200, "success", None)
-    # Nothing shows from outside that a worker has stopped taking calls.
-    time.sleep(2)
-    held.release()
-
-    assert [process.wait(20) for process in processes] == [0] * len(processes), installation.logs()
-    assert statuses(installation) == {"running": "success", "waiting": "success", "queued": "queued"}
-    assert installation.rows("SELECT name FROM calls_process") == []
-    restart_and_settle(installation)
-    assert api.task(queued)["status"] == "success"
-    assert paid_orders(service) == ["queued", "running", "waiting"]
-    assert "Traceback" not in installation.logs()

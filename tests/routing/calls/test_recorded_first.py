@@ -1,11 +1,13 @@
 """A trigger makes the database refuse writes, as a full disk would."""
 
+import copy
 from contextlib import contextmanager
 
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 
-from audit.models import Entry
+from audit.models import Alert, Entry
+from routing.calls import tasks, transitions
 from routing.calls.models import Call
 from tests.support.cast import ORDER, REFUND
 
@@ -51,6 +53,23 @@ def test_an_outcome_waits_for_its_entry_and_the_write_is_not_repeated(support, s
 
     assert (support.finished(reply)["status"], len(shop.requests)) == ("success", 1)
     assert Entry.objects.get(kind="call").status == "success"
+
+
+def test_an_outcome_whose_commit_lost_only_its_reply_is_not_taken_for_a_late_one(shop, accepted, monkeypatch):
+    finish = transitions.finish
+
+    def finish_unheard(call, *more, **options):
+        monkeypatch.undo()
+        finish(copy.copy(call), *more, **options)
+        raise OperationalError("server closed the connection unexpectedly")
+
+    task_id = accepted("refund_order", REFUND, due_at=None)["task_id"]
+    monkeypatch.setattr(transitions, "finish", finish_unheard)
+
+    tasks.execute_call.run(task_id)
+
+    assert list(Entry.objects.filter(task_id=task_id).values_list("kind", "status")) == [("call", "success")]
+    assert (Alert.objects.count(), len(shop.requests), transitions.finish) == (0, 1, finish)
 
 
 def test_without_its_database_the_gateway_does_not_claim_that_a_payment_changed_nothing(support, gateway):
