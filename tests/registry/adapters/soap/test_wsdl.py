@@ -11,7 +11,7 @@ from lxml import etree
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
 from registry.adapters.base import Attempt
-from registry.adapters.errors import BusinessRefusal, NoAnswer
+from registry.adapters.errors import NoAnswer
 from registry.adapters.soap import ADAPTER
 from registry.adapters.soap.reading import Reader
 from registry.adapters.soap.requests import request_of
@@ -200,7 +200,7 @@ def test_a_fault_inside_a_200_is_still_one(service):
     error = outcome(
         service, Answer(body=envelope(fault).encode("gbk"), headers={"Content-Type": "text/xml; charset=gbk"})
     )
-    assert (type(error), error.body) == (BusinessRefusal, {"code": "Limit", "message": "超额", "detail": {"max": "5"}})
+    assert (type(error), error.body) == (ServiceFault, {"code": "Limit", "message": "超额", "detail": {"max": "5"}})
 
 
 def test_no_entity_is_read_in_a_reply_or_a_wsdl(service, store, tmp_path):
