@@ -1,6 +1,7 @@
 """Turns an API's description into draft capabilities: `preview` it, then `import_operations` that were chosen."""
 
-from registry.importers.previews import Candidate, Preview, Standing, preview
+from registry.importers.candidates import Candidate, Standing
+from registry.importers.previews import Preview, preview
 from registry.importers.saving import import_operations
 from registry.importers.sources import Source, read_file
 

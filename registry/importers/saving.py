@@ -8,9 +8,10 @@ from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
 from registry.author import Author
 from registry.changes import Item, Outcome, apply_changes, check_items
+from registry.importers.candidates import Candidate
 from registry.importers.drafts import CAPABILITIES
 from registry.importers.holdings import Holdings
-from registry.importers.previews import Candidate, Preview
+from registry.importers.previews import Preview
 from registry.importers.services import (
     SERVICES,
     base_url_of,

@@ -1,19 +1,16 @@
 """From a type hint to its JSON Schema, and to the function that makes that type of a JSON value."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date, datetime, time
-from decimal import Decimal
 from enum import Enum
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
 
-from reach_client import exact
 from reach_client.exact import Json
+from reach_client.publishing.shapes import PLAIN, Shape, either, many, named, one_of, only, read_at
 
 _TEXT_FORMATS: dict[type, tuple[str, Callable[[str], Any]]] = {
     date: ("date", date.fromisoformat),
@@ -21,13 +18,6 @@ _TEXT_FORMATS: dict[type, tuple[str, Callable[[str], Any]]] = {
     time: ("time", time.fromisoformat),
     UUID: ("uuid", UUID),
 }
-
-
-@dataclass(frozen=True)
-class Shape:
-    schema: Json
-    # Raises `ValueError`.
-    read: Callable[[Any], Any]
 
 
 class Shapes:
@@ -49,20 +39,20 @@ class Shapes:
         if origin in (Required, NotRequired):
             return self.of(arguments[0])
         if origin in (Union, UnionType):
-            return _either([self.of(each) for each in arguments])
+            return either([self.of(each) for each in arguments])
         if origin is Literal:
-            return _one_of(arguments)
+            return one_of(arguments)
         if origin in (list, Sequence, set, frozenset) or (origin is tuple and arguments[1:] in ((), (...,))):
-            return _many(self.of(arguments[0] if arguments else Any), list if origin is Sequence else origin)
+            return many(self.of(arguments[0] if arguments else Any), list if origin is Sequence else origin)
         if origin in (dict, Mapping) and arguments[:1] in ((), (str,)):
-            return _named(self.of(arguments[1] if arguments else Any))
-        if hint in _PLAIN:
-            return _PLAIN[hint]
+            return named(self.of(arguments[1] if arguments else Any))
+        if hint in PLAIN:
+            return PLAIN[hint]
         if hint in _TEXT_FORMATS:
             name, parse = _TEXT_FORMATS[hint]
-            return Shape({"type": "string", "format": name}, lambda value: parse(_only(str, "text", value)))
+            return Shape({"type": "string", "format": name}, lambda value: parse(only(str, "text", value)))
         if isinstance(hint, type) and issubclass(hint, Enum):
-            return _one_of(list(hint))
+            return one_of(list(hint))
         if hasattr(hint, "model_json_schema"):
             return self._pydantic(hint)
         if isinstance(hint, type) and (dataclasses.is_dataclass(hint) or hasattr(hint, "__required_keys__")):
@@ -74,12 +64,12 @@ class Shapes:
         needed = [name for name in shapes if name in required]
 
         def read(value: Any) -> Any:
-            given = _only(dict, "an object", value)
+            given = only(dict, "an object", value)
             for name in given.keys() - shapes.keys():
                 raise ValueError(f"{name}: is not expected")
             for name in set(needed) - given.keys():
                 raise ValueError(f"{name}: is required")
-            return make(**{name: _read_at(name, shapes[name], item) for name, item in given.items()})
+            return make(**{name: read_at(name, shapes[name], item) for name, item in given.items()})
 
         schema: Json = {"type": "object", "properties": {name: shape.schema for name, shape in shapes.items()}}
         closed = {} if self._of_result else {"additionalProperties": False}
@@ -129,82 +119,3 @@ def _keywords(notes: Sequence[Any]) -> Json:
             raise TypeError(f"Annotated takes a description or a dict of JSON Schema keywords, not {note!r}")
         keywords |= {"description": note} if isinstance(note, str) else note
     return keywords
-
-
-def _only(kind: Any, words: str, value: Any) -> Any:
-    if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
-        raise ValueError(f"must be {words}")
-    return value
-
-
-def _decimal(value: Any) -> Decimal:
-    return Decimal(_only(int | Decimal, "a number", value))
-
-
-def _integer(value: Any) -> int:
-    # The gateway passes no longer number, and 1E+999999999 would take minutes to write out.
-    if (number := _decimal(value)).adjusted() > 1000 or number != number.to_integral_value():
-        raise ValueError("must be a whole number")
-    return int(number)
-
-
-def _float(value: Any) -> float:
-    if not math.isfinite(number := float(_decimal(value))):
-        raise ValueError("is too large")
-    return number
-
-
-def _read_at(place: str | int, shape: Shape, value: Any) -> Any:
-    try:
-        return shape.read(value)
-    except ValueError as error:
-        raise ValueError(f"{place}: {error}") from None
-
-
-def _either(shapes: list[Shape]) -> Shape:
-    def read(value: Any) -> Any:
-        # A float comes last, as it alone may lose digits.
-        for shape in sorted(shapes, key=lambda shape: shape.read is _float):
-            with suppress(ValueError):
-                return shape.read(value)
-        return shapes[0].read(value)
-
-    return Shape({"anyOf": [shape.schema for shape in shapes]}, read)
-
-
-def _one_of(choices: Sequence[Any]) -> Shape:
-    values = [exact.loads(exact.dumps(choice)) for choice in choices]
-
-    def read(value: Any) -> Any:
-        for choice, expected in zip(choices, values, strict=True):
-            if value == expected and isinstance(value, bool) == isinstance(expected, bool):
-                return choice
-        raise ValueError(f"must be one of {exact.dumps(values)}")
-
-    typed = {"type": "string"} if all(isinstance(value, str) for value in values) else {}
-    return Shape(typed | {"enum": values}, read)
-
-
-def _many(item: Shape, make: Callable[[Any], Any]) -> Shape:
-    def read(value: Any) -> Any:
-        return make(_read_at(at, item, each) for at, each in enumerate(_only(list, "a list", value)))
-
-    return Shape({"type": "array", "items": item.schema}, read)
-
-
-def _named(item: Shape) -> Shape:
-    def read(value: Any) -> Json:
-        return {name: _read_at(name, item, each) for name, each in _only(dict, "an object", value).items()}
-
-    return Shape({"type": "object", "additionalProperties": item.schema or True}, read)
-
-
-_PLAIN = {
-    Any: Shape({}, lambda value: value),
-    NoneType: Shape({"type": "null"}, lambda value: _only(NoneType, "null", value)),
-    bool: Shape({"type": "boolean"}, lambda value: _only(bool, "true or false", value)),
-    str: Shape({"type": "string"}, lambda value: _only(str, "text", value)),
-    int: Shape({"type": "integer"}, _integer),
-    float: Shape({"type": "number"}, _float),
-    Decimal: Shape({"type": "number"}, _decimal),
-}
