@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from reach_base.exact_json import value_problems
-from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.problems import Problem, invalid, raise_if_any
 from reach_base.shell_words import split_words
 
 MAX_LENGTH = 100_000
@@ -66,11 +66,11 @@ class CurlRequest:
 def parse_curl(command: str) -> CurlRequest:
     """Raises `InvalidInput`, whose message holds no value from the command."""
     if len(command) > MAX_LENGTH:
-        raise _bad(f"is longer than {MAX_LENGTH:,} characters")
+        raise invalid(f"is longer than {MAX_LENGTH:,} characters")
     words = split_words(re.sub(r"\A[\s\ufeff]*(\$|(PS |[A-Z]:\\)[^>\n]*>|>) *", "", command.lstrip("\ufeff")))
     raise_if_any(Problem("", problem.message) for problem in value_problems(words))
     if not words or words[0].lower() not in ("curl", "curl.exe"):
-        raise _bad("must start with curl; in a browser, choose “Copy as cURL”")
+        raise invalid("must start with curl; in a browser, choose “Copy as cURL”")
     options = list(_options(words[1:]))
     given = dict(options)
     request = CurlRequest(user=given.get("user"), unused=sorted(given.keys() & (_UNUSED_VALUES | _UNUSED_FLAGS)))
@@ -93,7 +93,7 @@ def _options(words: list[str]) -> Iterator[tuple[str, str]]:
 
     def value_of(option: str) -> str:
         if (value := next(rest, None)) is None:
-            raise _bad(f"ends before the value of {option}")
+            raise invalid(f"ends before the value of {option}")
         return value
 
     for word in rest:
@@ -101,12 +101,12 @@ def _options(words: list[str]) -> Iterator[tuple[str, str]]:
             name, equals, attached = word[2:].partition("=")
             if name not in _WITH_VALUE | _FLAGS:
                 shown = f" --{name}" if re.fullmatch("[a-z.-]{1,30}", name) else ""
-                raise _bad(f"has an option{shown} that is not understood; remove it")
+                raise invalid(f"has an option{shown} that is not understood; remove it")
             yield name, attached if equals or name in _FLAGS else value_of(word)
         elif word.startswith("-"):
             for at, letter in enumerate(word[1:], 2):
                 if letter not in _SHORT:
-                    raise _bad(f"has an option -{letter} that is not understood; remove it")
+                    raise invalid(f"has an option -{letter} that is not understood; remove it")
                 if _SHORT[letter] in _WITH_VALUE:
                     yield _SHORT[letter], word[at:] or value_of(f"-{letter}")
                     break
@@ -117,14 +117,14 @@ def _options(words: list[str]) -> Iterator[tuple[str, str]]:
 
 def _read_url(request: CurlRequest, urls: list[str]) -> None:
     if len(urls) != 1:
-        raise _bad("must have exactly one URL; check its quotes" if urls else "has no URL")
+        raise invalid("must have exactly one URL; check its quotes" if urls else "has no URL")
     try:
         parts = urlsplit(urls[0] if re.match(r"\w+://", urls[0]) else f"http://{urls[0]}")
         _ = parts.port
     except ValueError:
-        raise _bad("has a URL that cannot be read") from None
+        raise invalid("has a URL that cannot be read") from None
     if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:-]+", parts.hostname or ""):
-        raise _bad("must have an http or https URL with a real host, not a variable")
+        raise invalid("must have an http or https URL with a real host, not a variable")
     request.origin, request.path = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", parts.path or "/"
     request.query = parse_qsl(parts.query, keep_blank_values=True)
     if parts.username and request.user is None:
@@ -157,7 +157,3 @@ def _encoded(request: CurlRequest, value: str) -> str:
         request.names_file = True
         return f"{value.partition('@')[0]}="
     return f"{name}={quote(text, safe='')}".lstrip("=") if equals else quote(value, safe="")
-
-
-def _bad(message: str) -> InvalidInput:
-    return InvalidInput(Problem("", message))

@@ -57,3 +57,8 @@ def suggestion(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str:
     """`; did you mean 'x'?` when a valid name is close, else nothing."""
     nearest = get_close_matches(name[:MAX_NAME_LENGTH].lower(), list(valid), n=1, cutoff=cutoff)
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def invalid(cause: str) -> InvalidInput:
+    """For a problem with the whole of the input."""
+    return InvalidInput(Problem("", cause))

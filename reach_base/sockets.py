@@ -1,5 +1,6 @@
 """TCP connections for protocols other than HTTP: to checked addresses only, and ended at a deadline."""
 
+import os
 import socket
 import ssl
 import threading
@@ -50,6 +51,23 @@ def tls_context(ca_cert: str) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=ca_cert or None)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
+
+
+def is_own_connection(source: tuple[str, int], destination: tuple[str, int]) -> bool:
+    """Whether a socket of this process made that connection. Any user of the machine can connect to loopback."""
+    for name in sorted(map(int, os.listdir("/dev/fd")), reverse=True):
+        with suppress(OSError):
+            # Borrowed, not duplicated: closing a copy of a file's descriptor would drop this process's locks on it.
+            borrowed = socket.socket(fileno=name)
+            try:
+                if borrowed.type == socket.SOCK_STREAM and (borrowed.getsockname(), borrowed.getpeername()) == (
+                    source,
+                    destination,
+                ):
+                    return True
+            finally:
+                borrowed.detach()
+    return False
 
 
 def _shut_down(connection: socket.socket) -> None:

@@ -57,6 +57,8 @@ def _create(request: HttpRequest, agent: str, label: str, days: int) -> HttpResp
         "accounts/personal_key_made.html",
         title=_("Your new key for %(agent)s") % {"agent": name},
         secret=secret,
+        usage=_("Whoever has this key can call in your name."),
+        back=request.path,
         snippets=mcp_snippets(site_url()),
     )
 

@@ -117,3 +117,8 @@ class BusinessRefusal(AdapterError):
     code = "service_refused"
     may_have_acted = False
     transient = False
+
+
+def unusable(message: str, **said: Any) -> ServiceFault:
+    """For a reply that is not what was asked for, and would not be if asked again."""
+    return ServiceFault(message, code="unexpected_reply", transient=False, **said)

@@ -5,7 +5,7 @@ from typing import Any
 
 from reach_base import exact_json
 from reach_base.http.messages import Response
-from registry.adapters.errors import ServiceFault
+from registry.adapters.errors import ServiceFault, unusable
 from registry.adapters.http.content import Unexpected, result_of
 from registry.adapters.placeholders import text_of, unfit
 
@@ -35,15 +35,13 @@ def decoded(data: bytes, format_: str, subject: str, encoding: str = "utf-8") ->
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeError:
-        raise _unreadable(f"{subject} is not {encoding} text; it is binary, or in another encoding.") from None
+        raise unusable(f"{subject} is not {encoding} text; it is binary, or in another encoding.") from None
     if "\x00" in text:
-        raise _unreadable(
-            f"{subject} holds NUL characters, as binary data and UTF-16 do, so it is not {encoding} text."
-        )
+        raise unusable(f"{subject} holds NUL characters, as binary data and UTF-16 do, so it is not {encoding} text.")
     try:
         return text if format_ == "text" else result_of(Response(200, {}, text.encode()), "json", [])
     except Unexpected as cause:
-        raise _unreadable(f"{subject} {cause}.") from None
+        raise unusable(f"{subject} {cause}.") from None
 
 
 def text_or_blob(data: bytes) -> str | dict[str, str]:
@@ -59,7 +57,3 @@ def blob(data: bytes) -> dict[str, str]:
 
 def too_large(subject: str, limit: int) -> ServiceFault:
     return ServiceFault(f"{subject} is over the limit of {limit:,} bytes.", code="reply_too_large", transient=False)
-
-
-def _unreadable(message: str) -> ServiceFault:
-    return ServiceFault(message, code="unexpected_reply", transient=False)

@@ -1,6 +1,5 @@
 """Connections through one SSH server. They share a session, and each ends in a real socket, as TLS and drivers need."""
 
-import os
 import socket
 import threading
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import paramiko
 from reach_base.addresses import host_problem
 from reach_base.deadline import Deadline, Overrun
 from reach_base.http.connection import CONNECT_SECONDS
+from reach_base.sockets import is_own_connection
 from registry.adapters import ssh
 from registry.adapters.base import Login
 from registry.adapters.errors import AuthenticationRefused, NotSent
@@ -131,7 +131,7 @@ class Tunnels:
                         break
                     continue
                 try:
-                    if not _is_ours(peer, listener.getsockname()):
+                    if not is_own_connection(peer, listener.getsockname()):
                         raise NotSent("Only this process may use its tunnel.")
                     tunnel = self._open(host, port, Deadline.after(CONNECT_SECONDS)) if used else first
                 except NotSent:
@@ -188,23 +188,6 @@ class Tunnels:
             # As a refusal by the service, it would have the service's own token thrown away.
             message = "The jump host did not accept its credential."
             raise NotSent(message, code="jump_host_refused", transient=False) from None
-
-
-def _is_ours(source: tuple[str, int], destination: tuple[str, int]) -> bool:
-    """Whether a socket of this process made that connection. Any user of the machine can connect to loopback."""
-    for name in sorted(map(int, os.listdir("/dev/fd")), reverse=True):
-        with suppress(OSError):
-            # Borrowed, not duplicated: closing a copy of a file's descriptor would drop this process's locks on it.
-            borrowed = socket.socket(fileno=name)
-            try:
-                if borrowed.type == socket.SOCK_STREAM and (borrowed.getsockname(), borrowed.getpeername()) == (
-                    source,
-                    destination,
-                ):
-                    return True
-            finally:
-                borrowed.detach()
-    return False
 
 
 def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:

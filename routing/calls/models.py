@@ -134,11 +134,6 @@ class Call(models.Model):
         return self.service == WORKFLOW
 
     @property
-    def waits_for_person(self) -> bool:
-        paused = self.status == Status.QUEUED and self.waits_for in (self.Wait.VOTE, self.Wait.CHECK)
-        return paused or self.status == Status.AWAITING_APPROVAL
-
-    @property
     def can_be_cancelled(self) -> bool:
         """A run can undo what it has sent."""
         return not self.finished and (self.is_run or not self.sending_mark)

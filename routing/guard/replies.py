@@ -4,7 +4,7 @@ from typing import Any
 
 from reach_base.conditions import ConditionError, compiled
 from registry.adapters.base import Reply
-from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault
+from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault, unusable
 from registry.compiled import RouteEntry
 
 
@@ -49,4 +49,4 @@ def _holds(condition: str | None, reply: Reply) -> bool:
 
 
 def _unreadable(message: str, reply: Reply) -> ServiceFault:
-    return ServiceFault(message, code="unexpected_reply", transient=False, body=reply.value)
+    return unusable(message, body=reply.value)

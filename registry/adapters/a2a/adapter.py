@@ -13,7 +13,7 @@ from reach_base.schemas import MAX_PROBLEMS, declared_names
 from registry.adapters.a2a import messages, schemas, tasks
 from registry.adapters.a2a.wire import Wire
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
-from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
+from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault, unusable
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
 
@@ -130,5 +130,5 @@ class A2aAdapter(OverHttp):
             message = "The agent accepted the task, and now does not tell of it."
             raise ServiceFault(message, code="task_lost", transient=False, body=error.body) from None
         if task["task_id"] != task_id:
-            raise ServiceFault("The agent answered with another task.", code="unexpected_reply", transient=False)
+            raise unusable("The agent answered with another task.")
         return task

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from registry.adapters.errors import BusinessRefusal, ServiceFault
+from registry.adapters.errors import BusinessRefusal, ServiceFault, unusable
 
 UNDER_WAY = ("submitted", "working", "unspecified", "unknown")
 # A caller is given the task in these states. In any other that is not under way, the call has failed.
@@ -29,7 +29,7 @@ def summary_of(answer: Any) -> dict[str, Any]:
             return _summary(state, identifier, answer, status.get("message"), artifacts)
         case {"parts": list()}:
             return _summary("completed", answer.get("taskId"), answer, answer, [])
-    raise ServiceFault("The reply is neither a task nor a message.", code="unexpected_reply", transient=False)
+    raise unusable("The reply is neither a task nor a message.")
 
 
 def checked(task: dict[str, Any], conversation: bool, worked: bool) -> dict[str, Any]:

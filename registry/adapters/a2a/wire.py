@@ -9,7 +9,7 @@ from uuid import uuid4
 from reach_base import exact_json
 from registry.adapters.a2a.messages import in_old_spelling
 from registry.adapters.base import Attempt
-from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault
+from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault, unusable
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.paths import path_template
@@ -51,7 +51,7 @@ class Wire:
             return self._rpc(method, {"id": task_id, "historyLength": 0}, attempt)
         path, astray = path_template("/tasks/{id}").fill({"id": [task_id]})
         if astray:
-            raise ServiceFault("The task's id cannot go in a path.", code="unexpected_reply", transient=False)
+            raise unusable("The task's id cannot go in a path.")
         return self._http("GET", f"{self._tenant_path}{path}?historyLength=0", None, attempt)
 
     def _rpc(self, method: str, params: dict[str, Any], attempt: Attempt) -> Any:
@@ -67,7 +67,7 @@ class Wire:
                 raise ServiceFault("The agent failed.", body=error)
             case {"id": answered, "result": result} if answered == identifier:
                 return result
-        raise ServiceFault("The reply is not the answer to this request.", code="unexpected_reply", transient=False)
+        raise unusable("The reply is not the answer to this request.")
 
     def _http(self, method: str, path: str, message: Any, attempt: Attempt) -> Any:
         headers = {"Accept": "application/json", "A2A-Version": "0.3" if self._interface == "jsonrpc-0.3" else "1.0"}

@@ -27,9 +27,9 @@ _SHOWN_PROPERTIES = ("message_id", "correlation_id", "content_type", "content_en
 
 def read(session: Session, attempt: Attempt, limit: int, counting_queues: set[str]) -> Reply:
     """`counting_queues` remembers those that may drop a message once it has been shown too often."""
-    queue, messages, notes = attempt.endpoint["queue"], [], []
     _refuse_if_counting(attempt, counting_queues)
-    waiting, room = 0, limit
+    messages: list[dict[str, Any]] = []
+    queue, notes, waiting, room = attempt.endpoint["queue"], [], 0, limit
     for _ in range(int(attempt.endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES))):
         if (message := next_delivery(session, queue, limit)) is None:
             waiting = 0

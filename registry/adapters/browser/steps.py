@@ -1,12 +1,11 @@
 """A declared step, and the address that an `open` leads to. A parameter only ever supplies a value."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
 from registry.adapters.base import Config
-from registry.adapters.http.paths import PathTemplate, encode_literal, template_problems
+from registry.adapters.http.paths import PLACEHOLDER, PathTemplate, encode_literal, template_problems
 from registry.adapters.http.values import scalar_text
 
 # Each kind of step, with what else it may say.
@@ -24,8 +23,6 @@ ENTERING = ("fill", "select", "check")
 ACTING = ("click", "press")
 LOOKING = ("open", "wait", "extract")
 
-_PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
-
 
 def kind_of(step: Config) -> str:
     return next(kind for kind in OPTIONS if kind in step)
@@ -41,7 +38,7 @@ class Address:
 
     def __init__(self, template: str) -> None:
         self._parts = [part.partition("?") for part in template.split("#", 1)]
-        self.placeholders = list(dict.fromkeys(_PLACEHOLDER.findall(template)))
+        self.placeholders = list(dict.fromkeys(PLACEHOLDER.findall(template)))
 
     def fill(self, params: Mapping[str, Any]) -> tuple[str, list[str]]:
         """The address, and the placeholders whose values would make it lead elsewhere."""
@@ -49,7 +46,7 @@ class Address:
         filled, astray = [], []
         for path, mark, query in self._parts:
             path, misleading = PathTemplate(path).fill({name: [text] for name, text in texts.items()})
-            pieces = _PLACEHOLDER.split(query)
+            pieces = PLACEHOLDER.split(query)
             pieces[::2] = map(encode_literal, pieces[::2])
             pieces[1::2] = [quote(texts[name], safe="") for name in pieces[1::2]]
             filled.append(path + mark + "".join(pieces))

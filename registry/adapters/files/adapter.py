@@ -10,7 +10,7 @@ from reach_base.problems import Problem
 from reach_base.schemas import declared_names
 from registry.adapters import payloads, placeholders, servers
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
-from registry.adapters.errors import NoLogin, NotSent, ServiceFault, install_hint
+from registry.adapters.errors import NoLogin, NotSent, install_hint, unusable
 from registry.adapters.files import paths, roots, settings
 from registry.adapters.files.paths import Steps
 from registry.adapters.files.store import FILE, Entry, Store, Visit
@@ -113,7 +113,7 @@ class FilesAdapter(Adapter):
         if endpoint["operation"] == "read":
             format_, encoding = endpoint.get("format", "text"), endpoint.get("encoding", "utf-8")
             if not (content := store.read(visit, path)).strip() and format_ == "json":
-                raise ServiceFault("The file is empty, so it is not JSON.", code="unexpected_reply", transient=False)
+                raise unusable("The file is empty, so it is not JSON.")
             return Reply(payloads.decoded(content, format_, "The file", encoding))
         most = int(endpoint.get("max_entries", settings.DEFAULT_MAX_ENTRIES))
         entries = store.entries(visit, path, after, most + 1)

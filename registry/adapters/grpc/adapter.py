@@ -21,7 +21,7 @@ from reach_base.phases import phase
 from reach_base.problems import InvalidInput, Problem, field_path
 from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
-from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault
+from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault, unusable
 from registry.adapters.grpc import descriptors, values
 from registry.adapters.grpc.calls import HEALTH, Calls
 from registry.adapters.grpc.channels import Channels
@@ -178,4 +178,4 @@ def _reply(method: Any, data: bytes, limit: int) -> Reply:
         return Reply(values.value_of(message), truncated=left_out)
     except (DecodeError, json_format.Error, TypeError, ValueError):
         problem = f"The reply cannot be read as a {method.output_type.full_name}."
-        raise ServiceFault(problem, code="unexpected_reply", transient=False) from None
+        raise unusable(problem) from None

@@ -19,7 +19,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
-from reach_base.problems import InvalidInput, Problem, printable, suggestion
+from reach_base.problems import invalid, printable, suggestion
 
 _MODULES = (any_pb2, descriptor_pb2, duration_pb2, empty_pb2, field_mask_pb2, struct_pb2, timestamp_pb2, wrappers_pb2)
 WELL_KNOWN = {each.DESCRIPTOR.name: FileDescriptorProto.FromString(each.DESCRIPTOR.serialized_pb) for each in _MODULES}
@@ -33,7 +33,7 @@ def files_in(descriptor_set: bytes | str) -> list[FileDescriptorProto]:
     except (DecodeError, ValueError):
         files = []
     if not files:
-        raise _invalid("is not a descriptor set, as protoc --descriptor_set_out writes it")
+        raise invalid("is not a descriptor set, as protoc --descriptor_set_out writes it")
     return files
 
 
@@ -43,10 +43,10 @@ def pool_of(files: Iterable[FileDescriptorProto]) -> DescriptorPool:
     try:
         for name in TopologicalSorter({name: file.dependency for name, file in by_name.items()}).static_order():
             if name not in by_name:
-                raise _invalid(f"lacks {printable(str(name))}, which it imports; give protoc --include_imports")
+                raise invalid(f"lacks {printable(str(name))}, which it imports; give protoc --include_imports")
             pool.Add(by_name[name])
     except (CycleError, TypeError) as error:
-        raise _invalid(f"holds descriptors that do not fit together: {printable(str(error), 200)}") from None
+        raise invalid(f"holds descriptors that do not fit together: {printable(str(error), 200)}") from None
     return pool
 
 
@@ -56,13 +56,9 @@ def unary_method(pool: DescriptorPool, name: str) -> MethodDescriptor:
     try:
         methods = pool.FindServiceByName(service).methods_by_name
     except KeyError:
-        raise _invalid(f"there is no service {service}") from None
+        raise invalid(f"there is no service {service}") from None
     if method not in methods:
-        raise _invalid(f"{service} has no method {method}{suggestion(method, methods)}")
+        raise invalid(f"{service} has no method {method}{suggestion(method, methods)}")
     if methods[method].client_streaming or methods[method].server_streaming:
-        raise _invalid(f"{name} streams, and only unary methods can be called")
+        raise invalid(f"{name} streams, and only unary methods can be called")
     return methods[method]
-
-
-def _invalid(cause: str) -> InvalidInput:
-    return InvalidInput(Problem("", cause))

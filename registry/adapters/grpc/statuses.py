@@ -17,6 +17,7 @@ from registry.adapters.errors import (
     ServiceFault,
     Throttled,
 )
+from registry.adapters.payloads import too_large
 
 _RETRY_INFO = f"type.googleapis.com/{error_details_pb2.RetryInfo.DESCRIPTOR.full_name}"
 _REFUSALS = {
@@ -39,8 +40,7 @@ def error_of(failure: grpc.RpcError, reply_bytes: int) -> AdapterError:
         return NoAnswer(f"No answer came ({code.name}).", **said)
     if code is StatusCode.RESOURCE_EXHAUSTED:
         if "larger than max" in text and (str(reply_bytes) in text or "Decompressed" in text):
-            message = f"The reply is larger than the limit of {reply_bytes:,} bytes."
-            return ServiceFault(message, code="reply_too_large", transient=False)
+            return too_large("The reply", reply_bytes)
         # The code alone is also given when a method has run and its reply is too large to send.
         if delay := next((each.get("retry_delay") for each in details if each.get("@type") == _RETRY_INFO), None):
             seconds = max(0, float(delay.removesuffix("s")))

@@ -14,6 +14,7 @@ from registry.adapters.errors import (
     NotSent,
     ServiceFault,
     Throttled,
+    unusable,
 )
 from registry.adapters.http.content import Unexpected, evidence_of, result_of
 
@@ -58,7 +59,7 @@ def transport_error(error: TransportError) -> AdapterError:
 
 
 def unexpected_reply(response: Response, message: str) -> ServiceFault:
-    return ServiceFault(message, code="unexpected_reply", transient=False, **_upstream(response))
+    return unusable(message, **_upstream(response))
 
 
 def _upstream(response: Response) -> dict[str, Any]:

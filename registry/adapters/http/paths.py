@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit
 
-_PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 _STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 _DOT_SEGMENTS = (".", "..")
 
@@ -23,10 +23,10 @@ def request_target(url: str) -> str:
 class PathTemplate:
     def __init__(self, path: str) -> None:
         # Each segment is a list in which literal text and placeholders take turns.
-        self._segments = [_PLACEHOLDER.split(segment) for segment in path.split("/")]
+        self._segments = [PLACEHOLDER.split(segment) for segment in path.split("/")]
         for pieces in self._segments:
             pieces[::2] = map(encode_literal, pieces[::2])
-        self.placeholders = list(dict.fromkeys(_PLACEHOLDER.findall(path)))
+        self.placeholders = list(dict.fromkeys(PLACEHOLDER.findall(path)))
 
     def fill(self, values: Mapping[str, list[str]]) -> tuple[str, list[str]]:
         """The path, with lists joined by commas, and the placeholders whose values would make it lead elsewhere."""
@@ -46,7 +46,7 @@ def path_template(path: str) -> PathTemplate:
 
 
 def template_problems(path: str) -> Iterator[str]:
-    literal = _PLACEHOLDER.sub("x", path)
+    literal = PLACEHOLDER.sub("x", path)
     if not path.startswith("/") or path.startswith("//"):
         yield "must start with one /, as it is added to the service's base_url"
     if "?" in literal or "#" in literal:

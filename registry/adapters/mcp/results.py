@@ -6,9 +6,9 @@ from typing import Any
 from reach_base import exact_json
 from registry.adapters import payloads
 from registry.adapters.base import Attempt
-from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault
+from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault, unusable
 from registry.adapters.mcp.messages import Message
-from registry.adapters.mcp.session import ErrorAnswer, unusable
+from registry.adapters.mcp.session import ErrorAnswer
 
 # The request's text, headers or revision were wrong. "Invalid request", "method not found" and "invalid params" are not
 # here: servers also say them when a tool's question to the client is declined, or its output does not fit.

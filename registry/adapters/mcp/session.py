@@ -13,7 +13,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from reach_base import __version__, exact_json
 from registry.adapters.base import Attempt
-from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
+from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault, unusable
 from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION, Channel, Message
 from registry.adapters.payloads import too_large
 
@@ -151,7 +151,3 @@ def _discovers(link: Link, attempt: Attempt) -> bool:
             return False
         raise
     return isinstance(revisions, list) and STATELESS_REVISION in revisions
-
-
-def unusable(message: str) -> ServiceFault:
-    return ServiceFault(message, code="unexpected_reply", transient=False)

@@ -11,7 +11,7 @@ from urllib.parse import urljoin, urlsplit
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, Response
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import InvalidInput, Problem, invalid, printable
 from reach_base.redaction import Scrubber
 from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
@@ -24,7 +24,7 @@ from registry.adapters.method_calls import fixed_secrets, names_used
 from registry.adapters.placeholders import undeclared
 from registry.adapters.remote_calls import before_sending, sending_params, xml_text_problems
 from registry.adapters.soap import credentials, replies
-from registry.adapters.soap.documents import gathered, invalid
+from registry.adapters.soap.documents import gathered
 from registry.adapters.soap.requests import request_of
 from registry.adapters.soap.wsdl import Call, Wsdl, wsdl_of
 

@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 
 from lxml import etree
 
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import InvalidInput, invalid, printable
 from registry.adapters.soap.standard_schemas import LOCATIONS, WSDL, XSD
 
 MAX_PARTS = 200
@@ -50,10 +50,6 @@ def gathered(data: bytes, load: Callable[[str], bytes], limit: int) -> dict[str,
                 node.set(attribute, names[named])
         texts[names[location]] = etree.tostring(root, encoding="unicode")
     return {"wsdl": texts.pop(""), "wsdl_parts": texts}
-
-
-def invalid(cause: str) -> InvalidInput:
-    return InvalidInput(Problem("", cause))
 
 
 def _parse_part(content: bytes, location: str) -> Any:

@@ -12,9 +12,9 @@ from zeep import Settings
 from zeep.wsdl import Document
 from zeep.wsdl.bindings.soap import Soap12Binding, SoapBinding
 
-from reach_base.problems import InvalidInput, printable, suggestion
+from reach_base.problems import InvalidInput, invalid, printable, suggestion
 from registry.adapters.base import Config
-from registry.adapters.soap.documents import invalid, parse
+from registry.adapters.soap.documents import parse
 from registry.adapters.soap.standard_schemas import APACHE, APACHE_MAP, SCHEMAS, WSDL, XSD
 from registry.adapters.soap.types import Types
 

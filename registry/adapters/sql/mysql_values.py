@@ -8,6 +8,7 @@ from pymysql.constants import FIELD_TYPE
 
 from reach_base import exact_json
 from registry.adapters.errors import BusinessRefusal
+from registry.adapters.payloads import blob
 from registry.adapters.sql import values
 
 # The widest DECIMAL that both have.
@@ -26,7 +27,7 @@ CONVERSIONS: dict[Any, Any] = {
 
 
 def loaded(value: Any) -> Any:
-    return values.blob(value) if isinstance(value, bytes) else value
+    return blob(value) if isinstance(value, bytes) else value
 
 
 def literal(name: str, value: Any) -> str:

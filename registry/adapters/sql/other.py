@@ -14,6 +14,7 @@ from reach_base.addresses import host_problem
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
+from registry.adapters.payloads import blob
 from registry.adapters.sql import rows, server_urls, values
 from registry.adapters.sql.database import Account, Database, Job, not_a_query
 from registry.adapters.sql.statement import Bind, Statement
@@ -130,7 +131,7 @@ def _loaded(value: Any) -> Any:
         case float() | Decimal():
             return values.number(str(value))
         case bytes() | bytearray() | memoryview():
-            return values.blob(bytes(value))
+            return blob(bytes(value))
         case date() | time():
             return value.isoformat()
         case list() | tuple():

@@ -13,6 +13,7 @@ from psycopg.types.string import TextLoader
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
+from registry.adapters.payloads import blob
 from registry.adapters.sql import values
 from registry.adapters.sql.database import lasting_failure
 from registry.adapters.sql.statement import Bind
@@ -112,7 +113,7 @@ def _loaders() -> AdaptersMap:
         **dict.fromkeys(("numeric", "float4", "float8"), values.number),
         **dict.fromkeys(("date", "time", "timetz", "timestamp", "timestamptz"), _moment),
         **dict.fromkeys(("json", "jsonb"), _json),
-        "bytea": lambda text: values.blob(bytes.fromhex(text[2:])),
+        "bytea": lambda text: blob(bytes.fromhex(text[2:])),
     }
     adapters = AdaptersMap(psycopg.adapters)
     for info in builtin_types:

@@ -12,6 +12,7 @@ from reach_base import exact_json
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, RolledBack
+from registry.adapters.payloads import blob
 from registry.adapters.sql import rows, values
 from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query, timed_out
 from registry.adapters.sql.statement import Bind
@@ -175,4 +176,4 @@ def _argument(name: str, value: Any) -> Any:
 def _loaded(value: Any) -> Any:
     if isinstance(value, float):
         return values.number(repr(value))
-    return values.blob(value) if isinstance(value, bytes) else value
+    return blob(value) if isinstance(value, bytes) else value

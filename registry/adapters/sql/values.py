@@ -5,10 +5,6 @@ from decimal import Decimal
 from typing import Any
 
 
-def blob(data: bytes) -> dict[str, str]:
-    return {"encoding": "base64", "data": base64.b64encode(data).decode()}
-
-
 def is_blob(value: Any) -> bool:
     return (
         isinstance(value, dict)

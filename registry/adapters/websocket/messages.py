@@ -10,7 +10,7 @@ from reach_base.http.messages import Response
 from reach_base.problems import raise_if_any
 from registry.adapters import placeholders
 from registry.adapters.base import Config, Reply
-from registry.adapters.errors import ServiceFault
+from registry.adapters.errors import unusable
 from registry.adapters.http.arguments import Arguments
 from registry.adapters.http.content import Unexpected, result_of
 from registry.adapters.http.endpoint import Endpoint
@@ -73,7 +73,7 @@ def reply_in(data: bytes, settings: Config, secrets: list[str]) -> Reply | None:
     try:
         value = result_of(Response(200, {}, data), settings.get("reply", "json"), secrets)
     except Unexpected as cause:
-        raise ServiceFault(f"The message {cause}.", code="unexpected_reply", transient=False) from None
+        raise unusable(f"The message {cause}.") from None
     return Reply(value) if "reply_when" not in settings or holds(settings, "reply_when", value) else None
 
 
@@ -82,7 +82,7 @@ def holds(settings: Config, field: str, value: Any) -> bool:
         return compiled(settings[field]).holds({"result": value})
     except ConditionError as error:
         message = f"A message cannot be tested by {field}: {error}."
-        raise ServiceFault(message, code="unexpected_reply", transient=False, body=value) from None
+        raise unusable(message, body=value) from None
 
 
 def _filled(template: Any, params: Mapping[str, Any]) -> Any:

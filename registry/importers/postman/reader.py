@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reach_base.problems import printable
+from registry.adapters.http.config_schemas import SCALAR
 from registry.adapters.http.endpoint import READ_METHODS
 from registry.adapters.http.names import header_key
 from registry.adapters.http.paths import path_template
@@ -31,7 +32,6 @@ from registry.importers.prose import describe_field, describe_operation, one_lin
 from registry.kinds.base import Document
 
 # Examples show no types outside JSON, and all of these are sent as text.
-_SCALAR = {"type": ["string", "number", "boolean"]}
 _RAW_TYPES = {"json": "application/json", "xml": "application/xml", "html": "text/html"}
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 
@@ -112,7 +112,7 @@ class _Reader:
         return not unfit
 
     def _field(self, entries: list[Document], *, repeats: bool = False) -> Document:
-        schema: Document = {"type": "array", "items": _SCALAR} if repeats and len(entries) > 1 else _SCALAR
+        schema: Document = {"type": "array", "items": SCALAR} if repeats and len(entries) > 1 else SCALAR
         description = describe_field(self.text(entries[0].get("description"))) if entries else ""
         return schema | {"description": description} if description else schema
 

@@ -3,19 +3,14 @@ from decimal import Decimal
 from urllib.parse import quote
 
 import pytest
-from django.apps import apps
 
 from audit.models import Entry
 from registry.models import Credential
 from tests.support.cast import ORDER, REFUND, SHOP_SECRET, configure, http_service, query_order, refund_order, shop_key
+from tests.support.contract_calls import everything_stored
 from tests.support.http_service import Answer, run_http_service
 
 JSON = {"Content-Type": "application/json"}
-
-
-def everything_stored():
-    rows = (row for model in apps.get_models() for row in model._default_manager.values_list())
-    return "".join(repr(bytes(value) if isinstance(value, memoryview) else value) for row in rows for value in row)
 
 
 @pytest.mark.parametrize("background", [False, True])
