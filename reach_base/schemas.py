@@ -16,6 +16,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from reach_base import exact_json
+from reach_base.pattern_time import matched_within
 from reach_base.problems import Problem
 from reach_base.schema_messages import explain
 
@@ -91,8 +92,10 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
 
 
 def _pattern(_validator: Any, pattern: str, value: Any, _schema: Any) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not compile_pattern(pattern).search(value, timeout=PATTERN_SECONDS):
-        yield ValidationError("pattern")
+    if isinstance(value, str):
+        compiled = compile_pattern(pattern)
+        if not matched_within(PATTERN_SECONDS, lambda limit: compiled.search(value, timeout=limit)):
+            yield ValidationError("pattern")
 
 
 def _multiple_of(validator: Any, step: Any, value: Any, _schema: Any) -> Iterator[ValidationError]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import regex
 
+from reach_base.pattern_time import matched_within
+
 # A request is a few sentences, so a pattern that takes longer is backtracking without end.
 PATTERN_SECONDS = 0.05
 
@@ -43,9 +45,13 @@ class Request:
             return None
         if "pattern" not in trigger:
             return {}
-        pattern, until = compile_trigger(trigger["pattern"]), time.thread_time() + PATTERN_SECONDS
+        pattern = compile_trigger(trigger["pattern"])
+        return matched_within(PATTERN_SECONDS, lambda limit: self._groups(pattern, limit))
+
+    def _groups(self, pattern: "regex.Pattern[str]", seconds: float) -> dict[str, str] | None:
+        until = time.thread_time() + seconds
         caught: list[dict[str, str]] = []
-        for found in pattern.finditer(self._text, timeout=PATTERN_SECONDS):
+        for found in pattern.finditer(self._text, timeout=seconds):
             if not pattern.groupindex:
                 return {}
             if time.thread_time() > until:

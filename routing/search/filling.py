@@ -9,6 +9,7 @@ from typing import Any
 import regex
 
 from reach_base import exact_json
+from reach_base.pattern_time import matched_within
 from reach_base.problems import InvalidInput
 from reach_base.schema_parts import applying
 from reach_base.schemas import Schema, compile_pattern, declared_names
@@ -76,13 +77,17 @@ def _by_pattern(text: str, rules: dict[str, list[dict[str, Any]]], taken: Mappin
 def _fitting(words: set[str], rules: list[dict[str, Any]], name: str, text: str) -> Iterator[str]:
     with suppress(TimeoutError):
         for pattern in (compile_pattern(rule["pattern"]) for rule in rules if "pattern" in rule):
-            fits = partial(pattern.fullmatch, timeout=PATTERN_SECONDS)
+            fits = partial(_fits, pattern)
             if any(map(fits, _ORDINARY)):
                 continue
             found = {word for word in words if word and fits(word)}
             numbers = set(filter(str.isdecimal, found)) if any(map(fits, _COUNTS)) else set()
             # With one number named, another may still be a second value.
             yield from found if any(_is_named(number, name, text) for number in numbers) else found - numbers
+
+
+def _fits(pattern: "regex.Pattern[str]", word: str) -> bool:
+    return bool(matched_within(PATTERN_SECONDS, lambda limit: pattern.fullmatch(word, timeout=limit)))
 
 
 def _is_named(number: str, name: str, text: str) -> bool:

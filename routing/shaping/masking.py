@@ -7,6 +7,7 @@ from typing import Any
 
 from reach_base import exact_json
 from reach_base.field_paths import Path
+from reach_base.pattern_time import matched_within
 from reach_base.presets import PRESETS
 from reach_base.redaction import MASK, looks_secret
 from reach_base.schemas import PATTERN_SECONDS, compile_pattern
@@ -104,7 +105,10 @@ class Masker:
         if self._seconds_left <= 0:
             raise TimeoutError
         compiled, started = compile_pattern(pattern), time.thread_time()
-        spans = [match.span() for match in compiled.finditer(text, timeout=self._seconds_left) if match[0]]
+        spans = matched_within(
+            self._seconds_left,
+            lambda limit: [found.span() for found in compiled.finditer(text, timeout=limit) if found[0]],
+        )
         self._seconds_left -= time.thread_time() - started
         return spans
 

@@ -1,7 +1,9 @@
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 
+from reach_base import schemas
 from reach_base.schemas import Schema, closed
 
 
@@ -49,3 +51,16 @@ def test_a_closed_schema_knows_fields_declared_in_its_branches():
 def test_a_message_names_the_field_and_never_quotes_the_value():
     schema = {"properties": {"lines": {"items": {"anyOf": [{"type": "null"}, {"type": "string", "maxLength": 3}]}}}}
     assert problems(schema, {"lines": ["ok", "hunter2"]}) == ["lines[1]: must be at most 3 characters long"]
+
+
+def test_a_pattern_is_not_blamed_for_time_that_other_threads_took(monkeypatch):
+    overtaken = Mock(**{"search.side_effect": [TimeoutError, TimeoutError, "a match"]})
+    monkeypatch.setattr(schemas, "compile_pattern", lambda _: overtaken)
+
+    assert problems({"pattern": r"^\d$"}, "2") == []
+
+
+def test_a_pattern_that_backtracks_without_end_is_given_up():
+    (problem,) = problems({"pattern": "^(a|aa)+$"}, "a" * 100 + "!")
+
+    assert "takes too long" in problem
