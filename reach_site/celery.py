@@ -39,8 +39,8 @@ if settings.REACH_CLUSTER:
     # A worker takes a call only when it has a thread for it, and leaves the rest to other workers.
     app.conf.update(task_acks_late=True, worker_prefetch_multiplier=1)
 else:
-    # By default this broker is polled once a second, and a worker at its prefetch limit stalls for two.
-    app.conf.broker_transport_options = {"polling_interval": 0.01}
+    app.conf.broker_transport = "reach_site.memory_broker:Transport"
+    # A worker at its prefetch limit would stall for two seconds.
     app.conf.worker_prefetch_multiplier = 0
 
 
