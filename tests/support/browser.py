@@ -4,10 +4,12 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from django.conf import settings
 from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from playwright.sync_api import sync_playwright
 
 from registry.models import Person
+from tests.console.visitor import Visitor
 from tests.support import cast
 from tests.support.programs import find_program
 
@@ -75,6 +77,11 @@ def log_in(page, name, password=PASSWORD):
 
 
 def log_in_as_new(page, name, *roles):
+    """Ends on the home page. It skips the form, which `log_in` uses, and the slow hash that the server then makes."""
     quick_hash = PBKDF2PasswordHasher().encode(PASSWORD, "salt" * 6, iterations=1)
     Person.objects.filter(pk=cast.person(name, *roles).pk).update(password=quick_hash)
-    log_in(page, name)
+    cookie = Visitor(name, *roles).cookies[settings.SESSION_COOKIE_NAME]
+    page.context.add_cookies(
+        [{"name": cookie.key, "value": cookie.value, "domain": "127.0.0.1", "path": "/", "httpOnly": True}]
+    )
+    page.goto("/admin/")
