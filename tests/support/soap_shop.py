@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import logging
+import math
 import sys
 import warnings
 
@@ -21,6 +22,9 @@ with warnings.catch_warnings(action="ignore"):
     from spyne.server.wsgi import WsgiApplication
 
 NAMESPACE = "urn:shop"
+
+# Or Spyne searches this whole process for garbage after nearly every request.
+spyne.const.MIN_GC_INTERVAL = math.inf
 
 # The server's own log, which quotes its messages, is not the gateway's.
 logging.getLogger("spyne").setLevel(logging.CRITICAL + 1)
