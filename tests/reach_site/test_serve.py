@@ -13,7 +13,8 @@ def login_page(installation, **headers):
 
 
 def test_the_first_start_says_what_to_do_next_and_leaves_nothing_in_the_working_folder(embedded):
-    server = embedded.start_server()
+    server = embedded.spawn("server", "serve", "--port", embedded.port)
+    server.wait_for(embedded.is_ready)
 
     assert embedded.url in server.output()
     assert "reach user NAME --role admin" in server.output()

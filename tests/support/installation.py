@@ -174,6 +174,7 @@ class Installation:
         return self
 
     def start_server(self, *options):
+        self.make_tables()
         server = self.spawn("server", "serve", "--port", self.port, *options)
         server.wait_for(self.is_ready)
         return server
