@@ -11,7 +11,7 @@ from lxml import etree
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
 from registry.adapters.base import Attempt
-from registry.adapters.errors import NoAnswer
+from registry.adapters.errors import NoAnswer, ServiceFault
 from registry.adapters.soap import ADAPTER
 from registry.adapters.soap.reading import Reader
 from registry.adapters.soap.requests import request_of
