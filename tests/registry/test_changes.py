@@ -6,7 +6,9 @@ from django.test.utils import CaptureQueriesContext
 
 from audit.entries import is_authentic
 from audit.models import Entry
+from reach_base import exact_yaml
 from reach_base.problems import InvalidInput
+from reach_site.watch import applying_changes
 from registry.author import Author
 from registry.changes import apply_changes
 from registry.differences import describe_outcome
@@ -173,12 +175,17 @@ def test_the_hosts_old_secret_follows_a_service_only_when_applied_with_it_by_han
     assert not is_stale(Credential.objects.get())
 
 
-def test_a_new_secret_follows_its_service_unattended(monkeypatch):
-    for url, secret in ((URL, "first-secret"), ("http://127.0.0.1:19", "second-secret")):
+def test_a_watched_folder_sends_only_a_new_secret_to_a_new_address(monkeypatch, tmp_path):
+    def stale_after_watching(url, secret):
         monkeypatch.setenv("SHOP_KEY", secret)
-        apply(cast.shop_manifest(url) | {"credentials": [key_from("SHOP_KEY")]}, unattended=True)
+        manifest = cast.shop_manifest(url) | {"credentials": [key_from("SHOP_KEY")]}
+        (tmp_path / "shop.yaml").write_text(exact_yaml.dump(manifest))
+        with applying_changes(tmp_path):
+            return is_stale(Credential.objects.get())
 
-    assert not is_stale(Credential.objects.get())
+    assert not stale_after_watching(URL, "first-secret")
+    assert stale_after_watching("http://127.0.0.1:19", "first-secret")
+    assert not stale_after_watching("http://127.0.0.1:19", "second-secret")
 
 
 def test_a_stored_secret_does_not_follow_its_credential_to_another_service():
