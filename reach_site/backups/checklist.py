@@ -1,6 +1,5 @@
 """What an operator is told after a restore."""
 
-import textwrap
 from collections.abc import Iterator
 
 from django.conf import settings
@@ -9,16 +8,12 @@ from reach_site.backups.safeguards import Restored
 
 
 def checklist(restored: Restored) -> str:
-    steps = (
-        textwrap.fill(step, 100, initial_indent=f"{number}. ", subsequent_indent="   ", break_on_hyphens=False)
-        for number, step in enumerate(_steps(restored), 1)
-    )
     return "\n".join(
         [
             f"Restored to {restored.as_of}. All writes are paused, and everyone is logged out.",
             f"Unfinished writes that are now unknown: {restored.unknown_calls}.",
             "\nBefore `reach resume --writes`:",
-            *steps,
+            *(f"{number}. {step}" for number, step in enumerate(_steps(restored), 1)),
         ]
     )
 

@@ -3,7 +3,6 @@
 from itertools import chain, islice
 from typing import Any
 
-import psycopg
 from django.core.management import CommandError
 from django.db import DataError, IntegrityError, connection
 from django.db.migrations.recorder import MigrationRecorder
@@ -40,8 +39,8 @@ def load(contents: Contents) -> int:
     models, count = schema.models_of(contents.schema), 0
     for table in contents.tables:
         try:
-            count += _fill(models[table.name], table)
-        except (DataError, IntegrityError, psycopg.DataError, psycopg.IntegrityError) as error:
+            count += fill(models[table.name], table)
+        except (DataError, IntegrityError) as error:
             raise CommandError(f"A row of {table.name} was refused, so nothing was loaded: {error}") from None
     connection.check_constraints()
     schema.upgrade()
@@ -51,6 +50,26 @@ def load(contents: Contents) -> int:
         # Until it has statistics, PostgreSQL would plan for tables that are empty.
         _execute(f"ANALYZE {', '.join(map(connection.ops.quote_name, schema.models_of(schema.known())))}")
     return count
+
+
+def fill(model: type[Model], table: Table) -> int:
+    fields = {field.column: field for field in model._meta.local_concrete_fields}
+    rows = values.loaded([fields[column] for column in table.columns], table.rows)
+    name, columns = connection.ops.quote_name(table.name), ", ".join(map(connection.ops.quote_name, table.columns))
+    # A migration may have made rows that the contents have too.
+    _execute(f"DELETE FROM {name}")
+    with connection.wrap_database_errors, connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            for first in rows:
+                with cursor.copy(f"COPY {name} ({columns}) FROM STDIN") as copy:
+                    for row in chain([first], islice(rows, ROWS_A_COPY)):
+                        copy.write_row(row)
+        else:
+            # Django's own cursor would keep every row in memory.
+            marks = ", ".join("?" * len(table.columns))
+            connection.connection.executemany(f"INSERT INTO {name} ({columns}) VALUES ({marks})", rows)
+    _continue_ids(model, table)
+    return model._base_manager.count()
 
 
 def _drop_unused_store() -> None:
@@ -63,24 +82,6 @@ def _drop_unused_store() -> None:
         _execute(connection.SchemaEditorClass.sql_delete_table % {"table": connection.ops.quote_name(name)})
     if applied:
         MigrationRecorder(connection).flush()
-
-
-def _fill(model: type[Model], table: Table) -> int:
-    fields = {field.column: field for field in model._meta.local_concrete_fields}
-    rows = values.loaded([fields[column] for column in table.columns], table.rows)
-    name, columns = connection.ops.quote_name(table.name), ", ".join(map(connection.ops.quote_name, table.columns))
-    # A migration may have made rows that the contents have too.
-    _execute(f"DELETE FROM {name}")
-    with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            for first in rows:
-                with cursor.copy(f"COPY {name} ({columns}) FROM STDIN") as copy:
-                    for row in chain([first], islice(rows, ROWS_A_COPY)):
-                        copy.write_row(row)
-        else:
-            cursor.executemany(f"INSERT INTO {name} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})", rows)
-    _continue_ids(model, table)
-    return model._base_manager.count()
 
 
 def _continue_ids(model: type[Model], table: Table) -> None:

@@ -9,12 +9,13 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, transaction
 from django.db.migrations.recorder import MigrationRecorder
+from django.utils import timezone
 
 from audit.entries import record_change
 from reach_base.timestamps import timestamp
 from reach_site import schema
 from reach_site.backups.loading import load, require_master_keys
-from reach_site.backups.reading import read_store
+from reach_site.backups.reading import reading
 from reach_site.backups.safeguards import Restored, make_safe
 from reach_site.running import no_embedded_server
 from reach_site.store import changing_schema, embedded_database, home_lock, setting_up
@@ -36,11 +37,11 @@ def move() -> Moved:
     # The old store commits first. A crash in between leaves neither able to run the calls, and never both.
     with setting_up(), changing_schema("move a store in"), _embedded_store() as (old, applied):
         schema.require_usable(had := applied.keys() - {schema.MOVED}, "embedded store")
-        contents = read_store(old, had)
-        if not contents.master_key_ids:
-            raise CommandError(f"The store in {settings.REACH_HOME} has no data keys, so there is nothing to move.")
-        require_master_keys(contents, f"The store in {settings.REACH_HOME}")
-        rows = load(contents)
+        with reading(old, had, timezone.now()) as contents:
+            if not contents.master_key_ids:
+                raise CommandError(f"The store in {settings.REACH_HOME} has no data keys, so there is nothing to move.")
+            require_master_keys(contents, f"The store in {settings.REACH_HOME}")
+            rows = load(contents)
         record_change(Author.host().name, "store", {"database": "SQLite"}, {"database": "PostgreSQL"})
         if earlier := applied.get(schema.MOVED):
             return Moved(rows, make_safe(timestamp(earlier.applied), revoke_keys=False))

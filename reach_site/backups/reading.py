@@ -1,11 +1,12 @@
 """Reads every table of a store, a row at a time. The migrations say which there are, so none can be forgotten."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
 from typing import Any
 
 from django.core.management import CommandError
 from django.db.models import Model
-from django.utils import timezone
 
 from audit.models import DataKey
 from reach_base.timestamps import timestamp
@@ -14,15 +15,19 @@ from reach_site.backups import values
 from reach_site.backups.contents import Contents, Table
 
 
-def read_store(database: Any, applied: schema.Schema, left_out: Collection[str] = ()) -> Contents:
+@contextmanager
+def reading(
+    database: Any, applied: schema.Schema, as_of: datetime, left_out: Collection[str] = ()
+) -> Iterator[Contents]:
     """In a transaction that sees one moment. The tables in `left_out` are given without their rows."""
     models = schema.models_of(applied)
     if database.vendor == "postgresql":
         with database.cursor() as cursor:
             # A migration waits for this, as a table that it rewrote would look empty from here.
             cursor.execute(f"LOCK TABLE {', '.join(map(database.ops.quote_name, models))} IN ACCESS SHARE MODE")
-    tables = (_table(database, model, name in left_out) for name, model in sorted(models.items()))
-    return Contents(timestamp(timezone.now()), applied, master_key_ids(database), tables)
+    # A table that was left half read would keep the connection busy, and the rollback waiting.
+    with closing(_tables(database, models, left_out)) as tables:
+        yield Contents(timestamp(as_of), applied, master_key_ids(database), tables)
 
 
 def master_key_ids(database: Any) -> list[str]:
@@ -32,12 +37,14 @@ def master_key_ids(database: Any) -> list[str]:
     return sorted(set(DataKey.objects.using(database.alias).values_list("master_key_id", flat=True)))
 
 
-def _table(database: Any, model: type[Model], left_out: bool) -> Table:
-    name, columns = model._meta.db_table, [str(field.column) for field in model._meta.local_concrete_fields]
-    return Table(name, columns, _last_id(database, model), iter(()) if left_out else _rows(database, model, columns))
+def _tables(database: Any, models: dict[str, type[Model]], left_out: Collection[str]) -> Generator[Table, None, None]:
+    for name, model in sorted(models.items()):
+        columns = [str(field.column) for field in model._meta.local_concrete_fields]
+        with closing(_rows(database, model, columns)) as rows:
+            yield Table(name, columns, _last_id(database, model), iter(()) if name in left_out else rows)
 
 
-def _rows(database: Any, model: type[Model], columns: list[str]) -> Iterator[list[Any]]:
+def _rows(database: Any, model: type[Model], columns: list[str]) -> Generator[list[Any], None, None]:
     name, quoted = model._meta.db_table, database.ops.quote_name
     query = f"SELECT {', '.join(map(quoted, columns))} FROM {quoted(name)}"
     with database.wrap_database_errors, database.cursor() as cursor:

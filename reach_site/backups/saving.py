@@ -1,18 +1,20 @@
 """Makes a backup. It only reads, and does not upgrade the store first, so a new version can back up an old store."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.core.management import CommandError
-from django.db import connection
+from django.db import Error, connection
+from django.utils import timezone
 
+from audit.rows import release_connection
 from reach_site import schema
 from reach_site.backups import archive
 from reach_site.backups.contents import Contents
-from reach_site.backups.reading import master_key_ids, read_store
+from reach_site.backups.reading import master_key_ids, reading
 from reach_site.store import embedded_database, place, setting_up
 
 
@@ -24,11 +26,12 @@ def back_up(path: Path) -> Contents:
     with setting_up():
         if not master_key_ids(connection):
             raise no_store
+    as_of = timezone.now()
     with _one_moment():
         schema.require_usable(applied := schema.applied())
         # A session's key is the cookie itself, with which a reader of the backup could log in.
-        contents = read_store(connection, applied, left_out=[Session._meta.db_table])
-        archive.write(path, contents)
+        with reading(connection, applied, as_of, left_out=[Session._meta.db_table]) as contents:
+            archive.write(path, contents)
     return contents
 
 
@@ -40,4 +43,7 @@ def _one_moment() -> Iterator[None]:
     try:
         yield
     finally:
-        connection.close()
+        # Nothing was written, so only the reason why it ended matters.
+        with suppress(Error):
+            connection.rollback()
+        release_connection()

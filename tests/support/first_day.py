@@ -1,4 +1,4 @@
-"""Sets the shop up in one process, and prints its keys. Run with `reach shell`, given SHOP_URL."""
+"""Sets the shop up in one process, and prints its keys. Run with `reach shell`, given REACH_TEST_SHOP."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from tests.support import cast
 from tests.support.flows import step, tool, undo, workflow
 
 open_store()
-manifest = cast.shop_manifest(os.environ["SHOP_URL"])
+manifest = cast.shop_manifest(os.environ["REACH_TEST_SHOP"])
 manifest["capabilities"] = [
     cast.query_order(timeout_ms=120_000),
     cast.refund_order(timeout_ms=120_000),

@@ -75,7 +75,8 @@ def past(tmp_path_factory):
     folder = tmp_path_factory.mktemp("past")
     with run_http_service() as service, embedded_in(folder) as old:
         home, checkpoints, backup = folder / "home", folder / "checkpoints", folder / "reach.backup"
-        setup = old.run("shell", "-v0", "-c", "import tests.support.first_day", SHOP_URL=service.url)
+        old.make_tables()
+        setup = old.run("shell", "-v0", "-c", "import tests.support.first_day", REACH_TEST_SHOP=service.url)
         keys = json.loads(setup.stdout)
         old.variables |= {"REACH_SERVICE_RUNNING": "1", "REACH_CHECKPOINT_FILE": str(checkpoints)}
         server, api, admin = old.start_server(), Api(old.url, keys["support"]), Approver(old.url, keys["admin"])
@@ -203,6 +204,19 @@ def test_a_move_keeps_every_row_of_every_table_and_retires_the_old_store(moved):
     assert "was moved to PostgreSQL" in moved.old.refuses("serve", "--port", moved.old.port)
 
 
+def test_a_store_that_was_moved_is_used_again_only_as_a_restore(moved, postgres, tmp_path):
+    again, back = moved.cluster_on(postgres.create_database()), embedded_in(tmp_path)
+    shutil.copytree(moved.old.folder / "home", tmp_path / "home")
+
+    assert "counts as a restore" in again.run("move").stdout
+    back.run("restore", "--in-place")
+
+    for store in (again, back):
+        assert store.rows("SELECT scope FROM registry_pause") == [("writes",)]
+        assert store.rows("SELECT 1 FROM calls_call WHERE is_write AND finished_at IS NULL") == []
+    assert back.rows("SELECT 1 FROM django_migrations WHERE app = 'reach'") == []
+
+
 def test_a_database_put_back_with_other_tools_is_made_safe_in_place(moved, past):
     restored = moved.snapshot
     restored.rows("UPDATE schedules_schedule SET next_at = next_at - interval '1 year' RETURNING 1")
@@ -236,7 +250,7 @@ def test_a_moved_store_carries_on_and_is_backed_up_and_upgraded_as_a_cluster(mov
     assert calls["paid"]["task_id"] in admin.get("/v1/admin/history", q="订单").text
 
     later = install_next_version(tmp_path)
-    cluster.run("backup", backup := tmp_path / "cluster.backup", **later)
+    assert cluster.run("backup", backup := tmp_path / "cluster.backup", **later).stderr == ""
     refusal = cluster.refuses("migrate", **later)
     assert all(f":{process.pid}" in refusal for process in processes)
 

@@ -1,7 +1,8 @@
-"""What a backup and a restore refuse, tried in this process on the tests' own store."""
+"""What a backup file holds, and what is refused, tried in this process on the tests' own store."""
 
 import gzip
 import os
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -11,10 +12,11 @@ from django.core.management import CommandError
 from django.db import connection, transaction
 
 from audit import master_keys
+from audit.models import Verification
 from reach_site import schema
 from reach_site.backups import archive, values
 from reach_site.backups.contents import Table
-from reach_site.backups.loading import load
+from reach_site.backups.loading import fill, load
 from reach_site.backups.restoring import checked_backup
 from reach_site.backups.saving import back_up
 from registry.models import Agent
@@ -40,6 +42,23 @@ def test_a_backup_has_every_table_and_column_and_can_carry_every_kind_of_field(b
     for model in apps.get_models(include_auto_created=True):
         assert model._meta.db_table in saved
         assert list(values.dumped(model._meta.local_concrete_fields, [])) == []
+
+
+def test_no_table_has_to_fit_in_memory(store, tmp_path):
+    rows = ([number, None, None, 0, 0, f"{number:20000}"] for number in range(1, 1001))
+    columns = ["id", "checked_at", "completed_at", "newest", "revisited", "problem"]
+    tracemalloc.start()
+    try:
+        with transaction.atomic():
+            assert fill(Verification, Table("audit_verification", columns, 0, rows)) == 1000
+        back_up(tmp_path / "large")
+        read = {table.name: sum(1 for _ in table.rows) for table in archive.read(tmp_path / "large").tables}
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert read["audit_verification"] == 1000
+    assert peak < 1000 * 20000 / 2
 
 
 def repacked(change):
@@ -111,5 +130,9 @@ def test_a_restore_that_fails_midway_changes_nothing(backup, tmp_path):
     keys = ",".join(key.text() for key in master_keys.load())
 
     with new_store(tmp_path / "home", cluster=False) as store, Installation(store, tmp_path) as fresh:
+        fresh.make_tables()
+        fresh.run("migrate")
+        own_keys = fresh.rows("SELECT * FROM audit_datakey")
         assert "A row of registry_service was refused" in fresh.refuses("restore", backup, REACH_MASTER_KEYS=keys)
-        assert fresh.rows("SELECT name FROM sqlite_master") == []
+        assert fresh.rows("SELECT * FROM audit_datakey") == own_keys
+        assert fresh.rows("SELECT 1 FROM registry_agent") == []
