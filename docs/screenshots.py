@@ -29,7 +29,7 @@ class Shot:
 
 SHOTS = {
     "approval.png": Shot("approver", "/admin/approvals/", 793),
-    "home.png": Shot("admin", "/admin/", 690),
+    "home.png": Shot("admin", "/admin/", 676),
     "register.png": Shot("owner", "/admin/register/tools/track_parcel/", 780),
     "trace.png": Shot("auditor", f"/admin/traces/?id={TICKET['trace_id']}", 750),
     "health.png": Shot("admin", "/admin/health/", 660),
