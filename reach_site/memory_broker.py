@@ -17,8 +17,9 @@ class Channel(memory.Channel):
 
 class Transport(memory.Transport):
     Channel = Channel
+    cycle: Any
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
         """Delivers one message, or returns when there may be one. Celery calls this in a loop."""
         # Cleared before looking, so that a message which comes in between ends the wait.
         _arrived.clear()
