@@ -33,7 +33,8 @@ class Gitea:
 
     def get(self, path):
         """Ask Gitea itself, with nothing in between."""
-        return httpx.get(self.api_url + path, headers={"Authorization": f"Bearer {self.token}"}, trust_env=False)
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return httpx.get(self.api_url + path, headers=headers, trust_env=False, verify=False)
 
     def answers(self):
         with suppress(httpx.TransportError):

@@ -37,10 +37,12 @@ def free_port():
 
 def wait_until(condition, seconds=30, what="the condition"):
     """Poll until the condition returns something true, and return that."""
-    give_up = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < give_up, f"waited {seconds} s for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"waited {seconds} s for {what}"
+        # Each look may cost a query or a request, so a long wait looks less often.
+        time.sleep(min(0.02 + waited / 10, 0.2))
     return value
 
 
