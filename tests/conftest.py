@@ -3,6 +3,7 @@
 With REACH_TEST_CLUSTER set, that store is PostgreSQL and Redis, and every call goes to a worker.
 """
 
+import gc
 import os
 import tempfile
 from contextlib import ExitStack
@@ -41,6 +42,17 @@ def pytest_configure(config):
     config.pluginmanager.import_plugin("tests.support.teams")
     config.store = store
     cleanup.enter_context(quick_starts())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import lives as long as the process, so the collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_sessionfinish(session):
