@@ -13,49 +13,51 @@ def call_with(params):
     return b'{"capability": "query_order", "params": ' + params + b"}"
 
 
-@pytest.mark.parametrize(
-    ("body", "status", "message"),
-    [
-        (b"", 400, "body: is not valid JSON"),
-        (b'{"capability": "query_order",}', 400, "line 1 column"),
-        (b"\xff\xfe{\x00}\x00", 400, "body: is not UTF-8 text"),
-        (b"[]", 400, "body: must be an object, not a list"),
-        (b"{}", 400, "capability: is required"),
-        (b'{"capability": 7}', 400, "capability: must be a string, not a number"),
-        (b'{"capability": "a", "parms": {}}', 400, "parms: is not a known field; did you mean 'params'?"),
-        (b'{"capability": "a", "async": "yes"}', 400, "async: must be true or false, not a string"),
-        (b'{"capability": "a", "timeout_ms": 0}', 400, "timeout_ms: must be at least 1"),
-        (b'{"capability": "a", "context": {"user_id": 7}}', 400, "context.user_id: must be a string"),
-        (b'{"capability": "a", "trace_id": "a\\r\\nX-Admin: 1"}', 400, "trace_id: must match"),
-        (b'{"capability": "a", "trace_id": "a\\n"}', 400, "trace_id: must match"),
-        (b'{"capability": "a\\u0000"}', 400, "capability: contains a NUL character"),
-        (call_with(b"[]"), 400, "params: must be an object"),
-        (call_with(b'{"order_id": "\\u0000"}'), 400, "params.order_id: contains a NUL character"),
-        (call_with(b'{"a\\u0000": 1}'), 400, "params.a\\x00: contains a NUL character"),
-        (call_with(b'{"order_id": "\\ud800"}'), 400, "params.order_id: contains half of a surrogate pair"),
-        (call_with(b'{"order_id": "a", "order_id": "b"}'), 400, "order_id: is given twice"),
-        (call_with(b'{"order_id": NaN}'), 400, "is not valid JSON"),
-        (call_with(b'{"order_id": 1e999999999}'), 400, "params.order_id: is a number of more than 1000 digits"),
-        (call_with(b'{"order_id": 1e99999999999999999999999}'), 400, "more than 1000 digits"),
-        (call_with(b'{"order_id": ' + b"9" * 900_000 + b"}"), 400, "more than 1000 digits"),
-        (call_with(b'{"a": ' + b"[" * 63 + b"]" * 63 + b"}"), 400, "is nested more than 64 levels deep"),
-        (call_with(b"[" * 500_000), 400, "is nested too deeply"),
-        (call_with(b'{"order_id": "' + b"x" * 2**20 + b'"}'), 413, "limit of 1,048,576 bytes"),
-        (call_with(b"{}"), 422, "order_id: is required"),
-        (call_with(b'{"order_id": 7}'), 422, "order_id: must be a string, not a number"),
-        (call_with(b'{"order_id": "a", "admin": true}'), 422, "admin: is not a known field; the fields are order_id"),
-        (call_with(b'{"order_id": ".."}'), 422, "order_id: "),
-        (b'{"capability": "query_ordr"}', 404, "did you mean 'query_order'?"),
-    ],
-    ids=lambda value: repr(value)[:60],
-)
-def test_bad_input_is_refused_with_its_cause_and_recorded(support, shop, body, status, message):
-    reply = support.post("/v1/call", body)
+BAD_BODIES = [
+    (b"", 400, "body: is not valid JSON"),
+    (b'{"capability": "query_order",}', 400, "line 1 column"),
+    (b"\xff\xfe{\x00}\x00", 400, "body: is not UTF-8 text"),
+    (b"[]", 400, "body: must be an object, not a list"),
+    (b"{}", 400, "capability: is required"),
+    (b'{"capability": 7}', 400, "capability: must be a string, not a number"),
+    (b'{"capability": "a", "parms": {}}', 400, "parms: is not a known field; did you mean 'params'?"),
+    (b'{"capability": "a", "async": "yes"}', 400, "async: must be true or false, not a string"),
+    (b'{"capability": "a", "timeout_ms": 0}', 400, "timeout_ms: must be at least 1"),
+    (b'{"capability": "a", "context": {"user_id": 7}}', 400, "context.user_id: must be a string"),
+    (b'{"capability": "a", "trace_id": "a\\r\\nX-Admin: 1"}', 400, "trace_id: must match"),
+    (b'{"capability": "a", "trace_id": "a\\n"}', 400, "trace_id: must match"),
+    (b'{"capability": "a\\u0000"}', 400, "capability: contains a NUL character"),
+    (call_with(b"[]"), 400, "params: must be an object"),
+    (call_with(b'{"order_id": "\\u0000"}'), 400, "params.order_id: contains a NUL character"),
+    (call_with(b'{"a\\u0000": 1}'), 400, "params.a\\x00: contains a NUL character"),
+    (call_with(b'{"order_id": "\\ud800"}'), 400, "params.order_id: contains half of a surrogate pair"),
+    (call_with(b'{"order_id": "a", "order_id": "b"}'), 400, "order_id: is given twice"),
+    (call_with(b'{"order_id": NaN}'), 400, "is not valid JSON"),
+    (call_with(b'{"order_id": 1e999999999}'), 400, "params.order_id: is a number of more than 1000 digits"),
+    (call_with(b'{"order_id": 1e99999999999999999999999}'), 400, "more than 1000 digits"),
+    (call_with(b'{"order_id": ' + b"9" * 900_000 + b"}"), 400, "more than 1000 digits"),
+    (call_with(b'{"a": ' + b"[" * 63 + b"]" * 63 + b"}"), 400, "is nested more than 64 levels deep"),
+    (call_with(b"[" * 500_000), 400, "is nested too deeply"),
+    (call_with(b'{"order_id": "' + b"x" * 2**20 + b'"}'), 413, "limit of 1,048,576 bytes"),
+    (call_with(b"{}"), 422, "order_id: is required"),
+    (call_with(b'{"order_id": 7}'), 422, "order_id: must be a string, not a number"),
+    (call_with(b'{"order_id": "a", "admin": true}'), 422, "admin: is not a known field; the fields are order_id"),
+    (call_with(b'{"order_id": ".."}'), 422, "order_id: "),
+    (b'{"capability": "query_ordr"}', 404, "did you mean 'query_order'?"),
+]
 
-    assert (reply.http, reply["status"]) == (status, "failed")
-    assert message in reply["error"]["message"]
-    assert (shop.requests, Call.objects.count()) == ([], 0)
-    assert is_authentic(Entry.objects.get(kind="refusal", code=reply["error"]["code"]))
+
+def test_bad_input_is_refused_with_its_cause_and_recorded(support, shop, subtests):
+    for body, status, message in BAD_BODIES:
+        with subtests.test(repr(body)[:60]):
+            earlier = list(Entry.objects.values_list("pk", flat=True))
+
+            reply = support.post("/v1/call", body)
+
+            assert (reply.http, reply["status"]) == (status, "failed")
+            assert message in reply["error"]["message"]
+            assert (shop.requests, Call.objects.count()) == ([], 0)
+            assert is_authentic(Entry.objects.exclude(pk__in=earlier).get(kind="refusal", code=reply["error"]["code"]))
 
 
 def test_a_body_without_a_length_is_refused_once_it_passes_the_limit(support):
