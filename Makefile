@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tests mostly wait for servers, so more processes than cores still help.
-PYTEST := $(BIN)/pytest --dist loadfile
+# Left to itself, xdist starts last the files with the fewest tests, which are the slowest.
+# Several libraries bring pytest plugins that no test uses, and that each process would load.
+PYTEST := $(BIN)/pytest --disable-plugin-autoload -p xdist -p hypothesispytest --dist loadfile --no-loadscope-reorder
 # Tests start hundreds of processes, and each would otherwise compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 # What depends on the store or the broker, and so runs both ways.
 CLUSTER_TESTS := tests/routing tests/approvals tests/audit tests/registry/test_changes.py tests/reach_site/test_crashes.py
 
-.PHONY: demo test test-cluster lint bench lock
+.PHONY: demo test test-cluster lint chaos bench soak bench-all screenshots lock
 
 demo: .venv/installed  ## The sample shop, the API and the console
 	$(BIN)/reach demo
@@ -25,13 +27,25 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 	REACH_HOME=$$(mktemp -d) sh -c '$(BIN)/reach makemigrations --check --dry-run && $(BIN)/reach check --fail-level WARNING; s=$$?; rm -r $$REACH_HOME; exit $$s'
 
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos $(CHAOS)
+
 bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks.load
+	$(BIN)/python -m benchmarks.peers $(PEERS)
+	$(BIN)/python -m benchmarks.scale
+
+soak: .venv/installed-dev
+	$(BIN)/python -m benchmarks.soak
+
+bench-all: bench soak
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.workflows
+
+screenshots: .venv/installed-dev
+	$(BIN)/python -m docs.screenshots
 
 lock: .venv/installed-dev
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.lock
