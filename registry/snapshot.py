@@ -1,18 +1,19 @@
 """An immutable in-process copy of the registry, so that a call costs one small query instead of a dozen."""
 
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
 from itertools import chain
 
-from django.core.exceptions import ObjectDoesNotExist
 from django.db.models import F
 
 from audit.entries import record_change
 from audit.keyring import keyring
 from registry import models
 from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, RuleEntry, ServiceEntry, UserEntry
-from registry.version import changing_registry, current_version
+from registry.version import changing_registry, current_version, read_unlocked
 
 # SQLite allows only so many values in one `IN`.
 _BATCH = 500
@@ -22,6 +23,9 @@ _BATCH = 500
 class Snapshot:
     version: int = -1
     refreshes: int = 0
+    capability_edits: int = 0
+    # The id and time of the newest version of any capability.
+    last_edit: tuple[int, datetime] | None = None
     services: dict[str, ServiceEntry] = field(default_factory=dict)
     capabilities: dict[str, CapabilityEntry] = field(default_factory=dict)
     keys_by_digest: dict[str, KeyEntry] = field(default_factory=dict)
@@ -55,12 +59,7 @@ def current_snapshot() -> Snapshot:
             previous = _latest
             # Building takes several queries, and a change between two of them would leave a mixture.
             while _latest.version != (version := current_version()):
-                try:
-                    built = _build(version, previous)
-                except (ObjectDoesNotExist, KeyError):
-                    if current_version() == version:
-                        raise
-                    continue
+                built = read_unlocked(partial(_build, version, previous))
                 if current_version() == version:
                     _latest = built
             _close_replaced(previous, _latest)
@@ -77,6 +76,20 @@ def refresh_everywhere(actor: str) -> None:
 
 def _build(version: int, previous: Snapshot) -> Snapshot:
     keyring.refresh()
+    refreshes, edits = models.RegistryVersion.objects.values_list("refreshes", "capability_edits").first() or (0, 0)
+    kept = previous if previous.refreshes == refreshes else Snapshot()
+    only_capabilities = 0 <= kept.version < version and version - kept.version == edits - kept.capability_edits
+    return replace(
+        kept if only_capabilities else _all_but_capabilities(previous),
+        version=version,
+        refreshes=refreshes,
+        capability_edits=edits,
+        last_edit=models.CapabilityVersion.objects.order_by("-pk").values_list("pk", "created_at").first(),
+        capabilities=_edited_capabilities(kept) or _compared_capabilities(kept),
+    )
+
+
+def _all_but_capabilities(previous: Snapshot) -> Snapshot:
     agents = {agent.pk: AgentEntry.of(agent) for agent in models.Agent.objects.all()}
     keys = _keys(agents)
     grants: dict[str, list[GrantEntry]] = {}
@@ -85,15 +98,11 @@ def _build(version: int, previous: Snapshot) -> Snapshot:
         grants.setdefault(row.subject, []).append(grant := GrantEntry.of(row))
         if grant.allows and row.is_for_users:
             user_grants[row.action, row.resource] = grant
-    refreshes = models.RegistryVersion.objects.values_list("refreshes", flat=True).first() or 0
     return Snapshot(
-        version,
-        refreshes,
         services={
             service.name: ServiceEntry(service, previous.services.get(service.name))
             for service in models.Service.objects.prefetch_related("credentials")
         },
-        capabilities=_capabilities(previous if previous.refreshes == refreshes else Snapshot()),
         keys_by_digest={key.digest: key for key in keys},
         keys_by_id={key.id: key for key in chain(keys, *(source(agents) for source in key_sources))},
         grants_by_subject=grants,
@@ -114,15 +123,36 @@ def _keys(agents: dict[int, AgentEntry]) -> list[KeyEntry]:
     ]
 
 
-def _capabilities(previous: Snapshot) -> dict[str, CapabilityEntry]:
+def _edited_capabilities(previous: Snapshot) -> dict[str, CapabilityEntry] | None:
+    """Without reading the others, as each edit adds a version and writers take turns. None after a deletion."""
+    if previous.last_edit is None:
+        return None
+    since = models.CapabilityVersion.objects.filter(pk__gte=previous.last_edit[0]).order_by("pk")
+    versions = list(since.values_list("pk", "created_at", "capability"))
+    if not versions or versions[0][:2] != previous.last_edit:
+        return None
+    edited = _compiled(list({capability for *_, capability in versions[1:]}))
+    entries = previous.capabilities | {entry.name: entry for entry in edited}
+    if len(entries) != models.Capability.objects.count():
+        return None
+    return entries if len(entries) == len(previous.capabilities) else _by_name(entries.values())
+
+
+def _compared_capabilities(previous: Snapshot) -> dict[str, CapabilityEntry]:
     """Only what changed is loaded and compiled again."""
     known = {(entry.id, entry.version): entry for entry in previous.capabilities.values()}
     current = list(models.Capability.objects.order_by().values_list("pk", "version"))
     entries = [known[key] for key in current if key in known]
-    changed = [pk for pk, version in current if (pk, version) not in known]
-    for start in range(0, len(changed), _BATCH):
-        rows = models.Capability.objects.filter(pk__in=changed[start : start + _BATCH])
-        entries += map(CapabilityEntry.of, rows.prefetch_related("routes__service"))
+    return _by_name(chain(entries, _compiled([pk for pk, version in current if (pk, version) not in known])))
+
+
+def _compiled(ids: list[int]) -> Iterator[CapabilityEntry]:
+    for start in range(0, len(ids), _BATCH):
+        rows = models.Capability.objects.filter(pk__in=ids[start : start + _BATCH])
+        yield from map(CapabilityEntry.of, rows.prefetch_related("routes__service"))
+
+
+def _by_name(entries: Iterable[CapabilityEntry]) -> dict[str, CapabilityEntry]:
     return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name)}
 
 

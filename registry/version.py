@@ -1,17 +1,32 @@
 """The counter by which every process notices that the registry has changed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import transaction
 from django.db.models import F
 
 from audit.rows import first_value
 from registry.models import RegistryVersion
 
+T = TypeVar("T")
+
 
 def current_version() -> int:
     return first_value("SELECT number FROM registry_registryversion") or 0
+
+
+def read_unlocked(read: Callable[[], T]) -> T:
+    """For a reading of several queries. It starts again if a change took away a row between two of them."""
+    while True:
+        version = current_version()
+        try:
+            return read()
+        except (ObjectDoesNotExist, KeyError):
+            if current_version() == version:
+                raise
 
 
 @contextmanager
@@ -21,3 +36,11 @@ def changing_registry() -> Iterator[None]:
         RegistryVersion.objects.get_or_create(pk=1)
         RegistryVersion.objects.update(number=F("number") + 1)
         yield
+
+
+def note_capability_edit() -> None:
+    """Say of one move of the counter, in its transaction, that only capabilities were changed under it.
+
+    Any other move, also one that is nested in this or around it, still has every process load all the rest again.
+    """
+    RegistryVersion.objects.update(capability_edits=F("capability_edits") + 1)

@@ -14,7 +14,7 @@ from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.author import Author
 from registry.kinds import KINDS, kind_of
 from registry.kinds.base import Document, Kind, Misfit, Writing
-from registry.models import Configured, Route
+from registry.models import Capability, Configured, Route
 
 # Each one costs a search for the nearest name, made while calls may be waiting for the write lock.
 MAX_MISFITS = 20
@@ -66,8 +66,19 @@ def check_items(items: Sequence[Item]) -> None:
     raise_if_any(_repeated(items))
 
 
-def warnings() -> list[str]:
-    return [text for kind in KINDS.values() for text in kind.warnings()]
+def warnings(written: Iterable[Kind[Any]] | None = None) -> list[str]:
+    """All, or at least those that writing entries of these kinds can bring."""
+    kinds = KINDS.values() if written is None else _affected_by(written)
+    return [text for kind in kinds for text in kind.warnings()]
+
+
+def only_capabilities(kinds: Iterable[Kind[Any]]) -> bool:
+    return all(issubclass(kind.model, Capability) for kind in kinds)
+
+
+def _affected_by(written: Iterable[Kind[Any]]) -> list[Kind[Any]]:
+    narrow = only_capabilities(written)
+    return [kind for kind in KINDS.values() if kind.depends_on_capabilities or not narrow]
 
 
 def _repeated(items: Sequence[Item]) -> Iterable[Problem]:
@@ -82,6 +93,8 @@ class Writer:
     def __init__(self, author: Author, from_manifest: bool = False) -> None:
         self.writing = Writing(author)
         self.changes: list[Change] = []
+        # The kinds of which a row was saved or deleted, even to no effect.
+        self.touched: set[Kind[Any]] = set()
         self._from_manifest = from_manifest
         self._origins: dict[Configured, str] = {}
 
@@ -111,16 +124,27 @@ class Writer:
                 problems += [problem.under(item.origin) for problem in error.problems]
         raise_if_any(problems)
 
+    def keep(self, item: Item, row: Configured) -> None:
+        """Count as written an entry that is known to be in place."""
+        self._origins[row] = item.origin
+
     def written_rows(self) -> set[Configured]:
         return set(self._origins)
 
     def _omitted_rows(self) -> list[Configured]:
-        made = (row for kind in reversed(KINDS.values()) for row in kind.rows().filter(from_manifest=True))
-        return [row for row in made if row not in self._origins]
+        omitted: list[Configured] = []
+        for kind in reversed(KINDS.values()):
+            written = {row.pk for row in self._origins if type(row) is kind.model}
+            ids = [
+                pk for pk in kind.rows().filter(from_manifest=True).values_list("pk", flat=True) if pk not in written
+            ]
+            omitted += map(kind.rows().in_bulk(ids).__getitem__, ids)
+        return omitted
 
     def _delete(self, row: Configured) -> None:
         kind = kind_of(type(row))
         before = kind.state(row)
+        self.touched.add(kind)
         try:
             kind.delete(row)
         except ProtectedError as error:
@@ -130,7 +154,7 @@ class Writer:
 
     def _settle_misfits(self) -> None:
         problems: list[Problem] = []
-        for kind in KINDS.values():
+        for kind in _affected_by(self.touched):
             for misfit in takewhile(lambda _: len(problems) < MAX_MISFITS, kind.misfits()):
                 if misfit.row in self._origins:
                     problems.append(Problem(misfit.problem.field, self._cause(misfit)).under(self._origins[misfit.row]))
@@ -164,10 +188,10 @@ class Writer:
                 self._write(kind, kind.model(), kind.with_defaults(document))
 
     def _write(self, kind: Kind[Any], row: Configured, document: Document) -> None:
-        # Comparing first keeps a large, mostly unchanged manifest from holding the write lock for long.
         if row.pk and kind.matches(row, document):
             return
         before = kind.state(row) if row.pk else None
+        self.touched.add(kind)
         kind.save(row, document, self.writing)
         saved = kind.rows().get(pk=row.pk)
         if not same(before, after := kind.state(saved)):

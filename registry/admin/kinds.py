@@ -1,6 +1,7 @@
 """The pages of a manifest kind. A form edits the row's manifest entry, and `apply_changes` writes it."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -132,14 +133,18 @@ class KindAdmin(EditableAdmin):
         raise_if_any(self.kind.problems(document))
         complete = self.kind.with_defaults(document)
         name = self.kind.name_of(complete)
-        with self.editing(request, form, row):
-            if row is None and name in self.kind.existing([complete]):
-                field = "name" if "name" in self.kind.identity else ""
-                raise InvalidInput(
-                    Problem(field, _("This %(kind)s already exists.") % {"kind": self.opts.verbose_name})
-                )
-            draft.check_current(form, name)
-            outcome = apply_changes(author_of(request), [Item(self.kind, document)])
+
+        @contextmanager
+        def as_the_form_showed_it() -> Iterator[None]:
+            with self.editing(request, form, row):
+                if row is None and name in self.kind.existing([complete]):
+                    field = "name" if "name" in self.kind.identity else ""
+                    message = _("This %(kind)s already exists.") % {"kind": self.opts.verbose_name}
+                    raise InvalidInput(Problem(field, message))
+                draft.check_current(form, name)
+                yield
+
+        outcome = apply_changes(author_of(request), [Item(self.kind, document)], lock=as_the_form_showed_it)
         if outcome.changes:
             messages.success(request, _("Saved %(kind)s %(name)s.") % {"kind": self.opts.verbose_name, "name": name})
         elif not outcome.proposals:

@@ -64,6 +64,8 @@ class Kind(Generic[Row]):
     open_to_owners: ClassVar[bool] = False
     owner_fields: ClassVar[frozenset[str]] = frozenset()
     admin_fields: ClassVar[frozenset[str]] = frozenset()
+    # False if no change to a capability can give its rows a misfit or a warning.
+    depends_on_capabilities: ClassVar[bool] = True
 
     def rows(self) -> QuerySet[Row]:
         return self.model._default_manager.all()
@@ -95,6 +97,10 @@ class Kind(Generic[Row]):
     def matches(self, row: Row, document: Document) -> bool:
         """Whether saving the entry would certainly change nothing."""
         return exact_json.same(self.with_defaults(self.state(row)), document)
+
+    def is_in_place(self, row: Row, document: Document, writing: Writing) -> bool:
+        """As `matches`, but it need hold only while the entry's services stay as they are. It writes nothing."""
+        return self.matches(row, document)
 
     def problems(self, document: Any) -> list[Problem]:
         """What can be told without the database, so that it costs no time under the write lock."""

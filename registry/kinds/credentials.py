@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 from django.db.models import QuerySet
 
+from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.schemas import Schema, object_schema
 from reach_base.timestamps import timestamp
@@ -52,6 +53,7 @@ class CredentialKind(Kind[Credential]):
     open_to_owners = True
     owner_fields = frozenset({"description"})
     admin_fields = frozenset({"mapped_to", "secret_env", "secret_file", "refresh_token_env", "private_key_env"})
+    depends_on_capabilities = False
 
     def rows(self) -> QuerySet[Credential]:
         return Credential.objects.select_related("service")
@@ -77,6 +79,17 @@ class CredentialKind(Kind[Credential]):
 
     def state(self, row: Credential) -> Document:
         return self.document(row) | {"secret_set_at": row.secret_set_at and row.secret_set_at.isoformat()}
+
+    def is_in_place(self, row: Credential, document: Document, writing: Writing) -> bool:
+        adapter = adapter_class(row.service.adapter)
+        public = {name: value for name, value in document.items() if name not in secrets.SECRET_NAMES}
+        if adapter.unavailable or secrets.is_stale(row) or not same(self.with_defaults(self.document(row)), public):
+            return False
+        try:
+            entry = entry_secrets(row, row.service, document, adapter.secret_names(row.type, row.config), writing)
+        except InvalidInput:
+            return False
+        return entry.readable and entry.values == entry.stored and not row.secret_file
 
     def save(self, row: Credential, document: Document, writing: Writing) -> None:
         service = named(Service, document["service"], "service")

@@ -1,17 +1,21 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from django.db.models import QuerySet
+
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
 from registry.compiled.flows import WORKFLOW
 from registry.kinds.base import Document, Kind, Misfit, all_names, no_such
-from registry.models import Action, Agent, Capability, Configured, EndUser, Grant, Route, Service
+from registry.models import Action, Agent, Capability, Configured, EndUser, Grant, Service
 
 SUBJECT = re.compile(r"\*|(type:)?[A-Za-z_][A-Za-z0-9_-]{0,63}|group:.{1,64}|user:.{1,200}")
 SUBJECT_FORMS = "must be an agent's name, type:<agent type>, *, user:<user id> or group:<group>"
 # No end user can be in this group.
 NOBODY = "group:nobody"
 _RESOURCE = re.compile(r"label:[^\s*]{1,100}|[A-Za-z0-9_*-]{1,64}/[A-Za-z0-9_*-]{1,64}")
+# SQLite allows only so many values in one `IN`.
+_MAX_VALUES = 900
 
 
 class GrantKind(Kind[Grant]):
@@ -47,15 +51,17 @@ class GrantKind(Kind[Grant]):
 
     def misfits(self) -> Iterator[Misfit]:
         """A grant goes with what it names, or a newcomer of the same name would inherit it."""
-        return _misfits(self.rows())
+        return _misfits(list(self.rows()))
 
     def warnings(self) -> Iterator[str]:
-        labels = set(Capability.objects.values_list("permission_required", flat=True))
+        grants = list(self.rows())
+        labelled = _capabilities_with("permission_required", map(_label, grants))
+        labels = set(labelled.values_list("permission_required", flat=True))
         types = set(Agent.objects.values_list("type", flat=True))
         groups = {group for groups in EndUser.objects.values_list("groups", flat=True).distinct() for group in groups}
-        actions = dict(Capability.objects.values_list("name", "action"))
-        for grant in self.rows():
-            action = actions.get(grant.resource.partition("/")[2], grant.action)
+        actions = dict(_named_by(grants).values_list("name", "action"))
+        for grant in grants:
+            action = actions.get(_capability(grant), grant.action)
             if grant.subject == NOBODY:
                 yield f"grant '{grant}' keeps that closed to end users without a grant; delete it to open it to all"
             elif grant.subject.startswith("group:") and grant.subject.removeprefix("group:") not in groups:
@@ -68,10 +74,11 @@ class GrantKind(Kind[Grant]):
                 yield f"grant '{grant}' has no effect: that capability's action is {action}"
 
 
-def _misfits(grants: Iterable[Grant]) -> Iterator[Misfit]:
-    agents, services, capabilities = all_names(Agent), all_names(Service) | {WORKFLOW}, all_names(Capability)
-    routes = set(Route.objects.values_list("service__name", "capability__name"))
-    routes |= {(WORKFLOW, name) for name in Capability.objects.exclude(steps=None).values_list("name", flat=True)}
+def _misfits(grants: list[Grant]) -> Iterator[Misfit]:
+    agents, services, named = all_names(Agent), all_names(Service) | {WORKFLOW}, _named_by(grants)
+    # Only a workflow has no route.
+    routes = {(service or WORKFLOW, name) for service, name in named.values_list("routes__service__name", "name")}
+    capabilities = {name for _, name in routes}
     for grant in grants:
         service, _, capability = ("*/*" if _label(grant) else grant.resource).partition("/")
         # Dropping the denial of a capability that has only moved could let calls through.
@@ -81,7 +88,7 @@ def _misfits(grants: Iterable[Grant]) -> Iterator[Misfit]:
         elif "*" not in service and service not in services:
             yield Misfit(grant, no_such("service", service, "resource", services), removable)
         elif "*" not in capability and capability not in capabilities:
-            yield Misfit(grant, no_such("capability", capability, "resource", capabilities))
+            yield Misfit(grant, no_such("capability", capability, "resource", all_names(Capability)))
         elif "*" not in service + capability and (service, capability) not in routes:
             yield Misfit(grant, Problem("resource", f"{capability} has no route to {service}"), removable)
 
@@ -93,6 +100,20 @@ def omitted_grant_notes(written: set[Configured]) -> Iterator[str]:
     for grant in Grant.objects.filter(from_manifest=True):
         if grant.subject in subjects and grant not in written:
             yield f"grant '{grant}' from an earlier manifest is still in force; `reach apply --prune` removes it"
+
+
+def _named_by(grants: list[Grant]) -> QuerySet[Capability]:
+    return _capabilities_with("name", map(_capability, grants))
+
+
+def _capabilities_with(column: str, values: Iterable[str]) -> QuerySet[Capability]:
+    """At least the rows with these values. Reading thousands of others would keep calls waiting for the write lock."""
+    wanted, rows = set(values) - {""}, Capability.objects.order_by()
+    return rows.filter(**{f"{column}__in": wanted}) if len(wanted) <= _MAX_VALUES else rows
+
+
+def _capability(grant: Grant) -> str:
+    return grant.resource.partition("/")[2]
 
 
 def _label(grant: Grant) -> str:

@@ -7,6 +7,8 @@ class RegistryVersion(models.Model):
     number = models.BigIntegerField(default=0)
     # How often someone has asked every process to keep nothing that it had compiled.
     refreshes = models.BigIntegerField(default=0)
+    # How many of the changes touched nothing but capabilities. After those, a process keeps all the rest.
+    capability_edits = models.BigIntegerField(default=0, db_default=0)
 
     class Meta:
         default_permissions = ()
