@@ -15,6 +15,7 @@ class Result:
     cpu_seconds: float = 0
     # What was left to do in the background after the last reply.
     backlog_seconds: float = 0
+    repeats: int = 0
 
     @property
     def per_second(self):
@@ -34,7 +35,10 @@ class Contestant:
     def measure(self, tool, load):
         before = requests_seen(self.service_port).total()
         result = self._run(tool, load)
-        require_count("requests at the service", requests_seen(self.service_port).total() - before, [result.run])
+        seen = requests_seen(self.service_port).total() - before
+        require_count("requests at the service", seen, [result.run], result.repeats)
+        if result.repeats:
+            progress(f"The gateway made {result.repeats} attempts beyond its calls' first.")
         return result
 
     def _run(self, tool, load):
@@ -50,6 +54,7 @@ class Entrance(Contestant):
         self._pids = rig.pids + rig.database_pids()
 
     def _run(self, tool, load):
+        earlier = self._rig.newest_entry()
         with self._rig.recording() as runs:
             before = processes.cpu_seconds(self._pids)
             runs.append(load(*self._traffic(self._rig.gateway.port, self._rig.key, tool)))
@@ -57,7 +62,7 @@ class Entrance(Contestant):
             self._rig.drain()
             drained = processes.cpu_seconds(self._pids)
         # By the clock, most of the wait is the sealer and its followers sleeping until their next turn.
-        return Result(runs[0], drained - before, drained - answered)
+        return Result(runs[0], drained - before, drained - answered, self._rig.repeats_since(earlier))
 
 
 class Rival(Contestant):

@@ -79,6 +79,13 @@ class Rig:
     def value(self, sql):
         return self.gateway.rows(sql)[0][0]
 
+    def newest_entry(self):
+        return self.value("SELECT max(id) FROM audit_entry")
+
+    def repeats_since(self, entry):
+        """How many attempts the history admits to, beyond each call's first."""
+        return self.value(f"SELECT coalesce(sum(attempts - 1), 0) FROM audit_entry WHERE id > {entry} AND attempts > 1")
+
     def drain(self):
         """Wait until every entry is sealed, and the search index and all else that follows the history have it."""
         wait_for(lambda: self.value(_BACKLOG) == 0, 300, "the history to be sealed and indexed")
@@ -86,7 +93,7 @@ class Rig:
     @contextmanager
     def recording(self):
         """Yields a list for the runs that are made inside, and then checks that each success has a sealed entry."""
-        before, runs = self.value("SELECT max(id) FROM audit_entry"), []
+        before, runs = self.newest_entry(), []
         yield runs
         self.drain()
         sealed = self.value(
@@ -96,10 +103,10 @@ class Rig:
         require_count("sealed entries", sealed, runs)
 
 
-def require_count(what, count, runs):
+def require_count(what, count, runs, repeats=0):
     """A call that failed for its caller may still have been made."""
     successes, failures = sum(run.successes for run in runs), sum(len(run.failures) for run in runs)
-    if not successes <= count <= successes + failures:
+    if not successes <= count <= successes + failures + repeats:
         raise SystemExit(f"{successes} calls succeeded and {failures} failed, but there are {count} {what}.")
 
 

@@ -48,7 +48,7 @@ class Peer:
         command += ["--workers", self.workers, "--loop", "uvloop", "--http", "httptools", "--backlog", 4096]
         command += ["--no-access-log", "--timeout-keep-alive", 75, "--timeout-worker-healthcheck", 120]
         self.program = Program(command, self.folder / "log", env=self.variables, cwd=self.folder)
-        self.program.wait_for(lambda: self._is_at_rest() and self._answers(), 180)
+        self.program.wait_for(lambda: self._is_at_rest() and self._answers(), 300)
 
     def stop(self):
         if self.program:

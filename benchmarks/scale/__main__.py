@@ -19,6 +19,7 @@ def main():
     add("--seconds", type=float, default=3, help="of each run that is compared")
     add("--rounds", type=int, default=5)
     add("--capabilities", type=int, default=10_000)
+    add("--rate", type=float, default=50, help="calls a second while a capability is edited")
     add("--entries", type=int, default=1_000_000)
     add("--crowd", type=int, default=1000, help="simultaneous calls")
     add("--services", type=int, default=500, help="that are probed")

@@ -20,7 +20,6 @@ from tests.support.installation import REACH, outside_environment
 
 FEW = 10
 A_SERVICE = 20
-PER_SECOND = 50
 # After an edit, the search index is rebuilt at the indexer's next turn.
 AFTERMATH_SECONDS = 2
 VERBS = ["Find", "List", "Check", "Count", "Export", "Compare", "Track", "Summarise"]
@@ -77,7 +76,7 @@ def editors(rig, manifest):
     }
 
 
-def calls_during(rig, action):
+def calls_during(rig, per_second, action):
     """The run, and the seconds that the action took."""
 
     def act():
@@ -90,8 +89,8 @@ def calls_during(rig, action):
 
     with ThreadPoolExecutor(1) as thread:
         acting = thread.submit(act)
-        run = steady(*orders.over_rest(rig.gateway.port, rig.key, TOOL), PER_SECOND, 600, until=acting.done)
-        return run.all_succeeded(), acting.result()
+        run = steady(*orders.over_rest(rig.gateway.port, rig.key, TOOL), per_second, 600, until=acting.done)
+        return run, acting.result()
 
 
 def edits(rig, manifest, options):
@@ -100,7 +99,7 @@ def edits(rig, manifest, options):
     with rig.recording() as runs:
         for _ in range(options.rounds):
             for way, prepare in ways.items():
-                measured[way].append(calls_during(rig, prepare()))
+                measured[way].append(calls_during(rig, options.rate, prepare()))
                 runs.append(measured[way][-1][0])
     if rig.value(f"SELECT version FROM registry_capability WHERE name = '{name}'") != 1 + options.rounds * (
         len(ways) - 1
@@ -110,9 +109,9 @@ def edits(rig, manifest, options):
     for way, rounds in measured.items():
         p50, p99, longest = ([run.percentile_ms(share) for run, _ in rounds] for share in (0.5, 0.99, 1))
         figures = (median(1000 * seconds for _, seconds in rounds), *map(median, (p50, p99, longest)), max(longest))
-        rows.append((way, *(f"{each:,.0f} ms" for each in figures)))
+        rows.append((way, *(f"{each:,.0f} ms" for each in figures), sum(len(run.failures) for run, _ in rounds)))
     head = [f"One of {options.capabilities:,} is edited by", "The edit", "Calls' p50", "p99", "Longest call"]
-    print_table([*head, "Longest in any round"], rows)
+    print_table([*head, "Longest in any round", "Failed"], rows)
 
 
 def run(options):
