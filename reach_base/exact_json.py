@@ -29,6 +29,11 @@ def dumps_text(value: Any) -> str:
     return dumps(value).decode()
 
 
+def as_text(value: Any) -> str:
+    """Text as itself, and any other value as JSON."""
+    return value if isinstance(value, str) else dumps_text(value)
+
+
 def pretty(value: Any) -> str:
     return simplejson.dumps(value, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace").decode()
 

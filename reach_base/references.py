@@ -106,4 +106,4 @@ def _filled(part: Any, value_of: Callable[[Reference], Any]) -> Any:
 def _spelt(reference: Reference, value: Any) -> str:
     if value is None or value is ABSENT or isinstance(value, dict | list):
         raise NotText(reference.text)
-    return value if isinstance(value, str) else exact_json.dumps_text(value)
+    return exact_json.as_text(value)

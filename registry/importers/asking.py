@@ -118,6 +118,6 @@ def _discover(found: Format, adapter: Adapter, credential: CredentialEntry | Non
 
 
 def _failure(message: str, body: Any) -> InvalidInput:
-    evidence = body if isinstance(body, str) else exact_json.dumps_text(body)
+    evidence = exact_json.as_text(body)
     said = f" It said: {printable(evidence, MAX_EVIDENCE_LENGTH)}" if body else ""
     return InvalidInput(Problem("", f"did not describe itself. {printable(message, 1000)}{said}"))

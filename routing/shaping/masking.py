@@ -163,7 +163,7 @@ def _texts_under(value: Any, names: set[str], inside: bool = False) -> set[str]:
         return set().union(*(_texts_under(item, names, inside) for item in value))
     if not inside or value is None or isinstance(value, bool):
         return set()
-    return {value if isinstance(value, str) else exact_json.dumps_text(value)}
+    return {exact_json.as_text(value)}
 
 
 def _without_fields(value: Any, names: set[str], echoes: set[str]) -> Any:

@@ -33,5 +33,5 @@ def _filled(placeholder: Placeholder, value: Any) -> str:
 
 
 def _text(value: Any) -> str:
-    text = value if isinstance(value, str) else exact_json.dumps_text(value)
+    text = exact_json.as_text(value)
     return text[:MAX_VALUE_LENGTH] + ELLIPSIS if len(text) > MAX_VALUE_LENGTH else text

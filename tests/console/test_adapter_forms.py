@@ -6,8 +6,8 @@ import pytest
 
 from audit.admin.display import yaml_text
 from audit.admin.forms import LinesField, YamlField
-from reach_base import exact_yaml
-from reach_site.console.guided.value_fields import PairsField, text_of
+from reach_base import exact_json, exact_yaml
+from reach_site.console.guided.value_fields import PairsField
 from registry.adapters import adapter_class, adapter_names
 from tests.console.test_guided_form import START, stored
 from tests.console.visitor import _Inputs, errors
@@ -30,9 +30,13 @@ def typed(form, prefix, settings):
         elif isinstance(field, YamlField):
             values[path] = yaml_text(value)
         elif isinstance(field, PairsField):
-            values[path] = "\n".join(f"{key}: {text_of(item)}" for key, item in value.items())
+            values[path] = "\n".join(f"{key}: {exact_json.as_text(item)}" for key, item in value.items())
         else:
-            values[path] = "\n".join(map(text_of, value)) if isinstance(field, LinesField) else text_of(value)
+            values[path] = (
+                "\n".join(map(exact_json.as_text, value))
+                if isinstance(field, LinesField)
+                else exact_json.as_text(value)
+            )
     return values
 
 
@@ -48,7 +52,11 @@ def complete(schema, settings):
     tables = {
         name: settings[name] for name in settings.keys() & {"headers", "query"} if isinstance(settings[name], dict)
     }
-    return defaults | settings | {name: {key: text_of(table[key]) for key in table} for name, table in tables.items()}
+    return (
+        defaults
+        | settings
+        | {name: {key: exact_json.as_text(table[key]) for key in table} for name, table in tables.items()}
+    )
 
 
 @pytest.mark.parametrize("name", adapter_names())

@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from audit.admin.forms import LongTextField, SelectField, TextField
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
-from reach_site.console.guided.value_fields import text_of, types_of
+from reach_site.console.guided.value_fields import types_of
 from registry.kinds.base import Document
 
 # Django reads at most 1,000 fields of a request. Further parameters are kept as they are.
@@ -134,7 +134,7 @@ def _row(name: str, rule: Any, schema: Document, placement: Document) -> Documen
         "type": type_,
         "description": rule.get("description", ""),
         "required": name in schema.get("required", ()),
-        "choices": "\n".join(map(text_of, choices)),
+        "choices": "\n".join(map(exact_json.as_text, choices)),
         "place": placement.get("in", ""),
         "sent_as": placement.get("name", ""),
     }
@@ -163,7 +163,7 @@ def _rule(row: Document, before: Document, stored: Any) -> Any:
         holder = rule
         if type_.endswith("[]"):
             holder = rule["items"] = dict(rule["items"])
-        known = {text_of(choice): choice for choice in holder.get("enum", ())}
+        known = {exact_json.as_text(choice): choice for choice in holder.get("enum", ())}
         lines = dict.fromkeys(filter(None, map(str.strip, row["choices"].split("\n"))))
         _set(holder, "enum", [known[line] if line in known else _value(line, type_.strip("[]")) for line in lines])
     return rule

@@ -18,7 +18,6 @@ from reach_site.console.guided.pasted_logins import (
     logins_in,
     looks_random,
 )
-from reach_site.console.guided.value_fields import text_of
 from registry.adapters.http.endpoint import READ_METHODS
 from registry.adapters.http.names import header_name_problem
 from registry.importers.operations import bare_type, is_json
@@ -140,10 +139,10 @@ class Pasted:
             renamed = {"name": wanted} if name != wanted and place != "whole_body" else {}
             self.endpoint.setdefault("params", {})[name] = {"in": place, **renamed}
         field = {wanted: example}
-        if redact(field) != field or holds_secret(field) or self._may_be_secret(text_of(example)):
+        if redact(field) != field or holds_secret(field) or self._may_be_secret(exact_json.as_text(example)):
             self.notes.append(_("The value of %s may be a secret, and was not kept.") % printable(name))
         elif example is not None:
-            self.examples[name] = text_of(example)
+            self.examples[name] = exact_json.as_text(example)
         return name
 
     def _may_be_secret(self, text: str) -> bool:

@@ -20,10 +20,6 @@ _SCALARS = {"string", "number", "integer", "boolean"}
 _LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
 
 
-def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else exact_json.dumps_text(value)
-
-
 def types_of(rule: Any) -> set[str]:
     stated = rule.get("type", ()) if isinstance(rule, dict) else ()
     return {stated} if isinstance(stated, str) else set(stated)
@@ -38,7 +34,7 @@ class PairsField(LongTextField):
 
     def __init__(self, rule: Document, table: Document, help_text: str, **options: Any) -> None:
         self._table, self._as_text = table, "string" in types_of(rule)
-        initial = "\n".join(f"{name}: {text_of(value)}" for name, value in table.items())
+        initial = "\n".join(f"{name}: {exact_json.as_text(value)}" for name, value in table.items())
         help_text = f"{help_text} {_('One a line, as name: value.')}"
         super().__init__(rows=2, style="reach-code-input", initial=initial, help_text=help_text, **options)
 
@@ -53,14 +49,14 @@ class PairsField(LongTextField):
         return table
 
     def _value(self, name: str, text: str) -> Any:
-        if name in self._table and text_of(self._table[name]) == text:
+        if name in self._table and exact_json.as_text(self._table[name]) == text:
             return self._table[name]
         return exact_json.loads(text) if _LITERAL.fullmatch(text) and not self._as_text else text
 
 
 class EnumField(SelectField):
     def __init__(self, rule: Document, value: Any, **options: Any) -> None:
-        self._values = {text_of(each): each for each in rule.get("enum", (True, False))}
+        self._values = {exact_json.as_text(each): each for each in rule.get("enum", (True, False))}
         labels = {"true": _("Yes"), "false": _("No")} | rule.get("labels", {})
         choices = [(text, labels.get(text, text)) for text in self._values]
         blank = (
@@ -69,7 +65,9 @@ class EnumField(SelectField):
             else [("", _("Choose…") if options["required"] else rule.get("blank", _("Automatic")))]
         )
         value = rule.get("default") if value is None else value
-        super().__init__(choices=[*blank, *choices], initial="" if value is None else text_of(value), **options)
+        super().__init__(
+            choices=[*blank, *choices], initial="" if value is None else exact_json.as_text(value), **options
+        )
 
     def clean(self, value: Any) -> Any:
         return self._values.get(super().clean(value))
@@ -78,7 +76,7 @@ class EnumField(SelectField):
 class NumbersField(LinesField):
     def __init__(self, numbers: list[Any], help_text: str, **options: Any) -> None:
         help_text = f"{help_text} {_('One a line.')}"
-        super().__init__(rows=2, initial="\n".join(map(text_of, numbers)), help_text=help_text, **options)
+        super().__init__(rows=2, initial="\n".join(map(exact_json.as_text, numbers)), help_text=help_text, **options)
 
     def clean(self, value: Any) -> list[Any]:
         # What is no number stays text, for the schema to refuse.

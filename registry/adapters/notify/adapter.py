@@ -140,12 +140,8 @@ def _envelope(endpoint: Config, params: Mapping[str, Any], id_: str) -> Envelope
             raise placeholders.unfit(name, "must make one plain ASCII address, such as ann@example.com")
     used = placeholders.names_in(*endpoint.values())
     facts = [("", line) for line in body.splitlines()]
-    facts += [(name, _as_text(value)) for name, value in params.items() if name not in used]
+    facts += [(name, exact_json.as_text(value)) for name, value in params.items() if name not in used]
     return Envelope(id_, EVENT, datetime.now(UTC), Message(title, tuple(facts), data=dict(params)), recipient)
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else exact_json.dumps_text(value)
 
 
 def _refuse_if_cut(message: Message, shown: str) -> None:

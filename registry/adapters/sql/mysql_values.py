@@ -42,5 +42,5 @@ def literal(name: str, value: Any) -> str:
         return exact_json.number_text(value)
     if values.is_blob(value):
         return f"_binary X'{values.blob_bytes(value).hex()}'"
-    text = value if isinstance(value, str) else exact_json.dumps_text(value)
+    text = exact_json.as_text(value)
     return f"_utf8mb4 X'{text.encode().hex()}'"
