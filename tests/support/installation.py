@@ -22,7 +22,7 @@ from tests.support.programs import Program, free_port, listening, start_process
 CHECKOUT = Path(__file__).resolve().parents[2]
 CLUSTER = bool(os.environ.get("REACH_TEST_CLUSTER"))
 STORE_VARIABLES = ("REACH_", "DATABASE_URL", "REDIS_URL")
-REACH = [sys.executable, str(CHECKOUT / "manage.py")]
+REACH = _MANAGE = [sys.executable, str(CHECKOUT / "manage.py")]
 # Tables alone: `reach migrate` would also make the keys, which every store must have of its own.
 _MAKE_TABLES = """
 from django.core.management import call_command
@@ -47,21 +47,23 @@ def outside_environment():
 @contextmanager
 def quick_starts():
     """Meanwhile, installations fork their processes. Not for benchmarks: forks share memory."""
-    with Launcher(REACH[1], outside_environment()) as launcher:
+    with Launcher() as launcher:
         _launchers.append(launcher)
         yield
         _launchers.remove(launcher)
 
 
 def _start_reach(command, **options):
-    """Python and the libraries have read the launcher's environment, so any other needs a start from nothing."""
-    for launcher in _launchers:
-        differing = {name for name, _ in launcher.environment.items() ^ options["env"].items()}
-        if command[:2] == launcher.command and all(
-            name.startswith((*STORE_VARIABLES, "PYTEST_")) for name in differing
-        ):
-            return launcher.start(command, **options)
+    """A fork, unless the test has a command or foreign variables of its own, for which that would save nothing."""
+    usual = _foreign(os.environ)
+    if _launchers and command[:2] == _MANAGE and _foreign(options["env"]) == usual:
+        return _launchers[-1].start(command, imported_under=usual, **options)
     return start_process(command, **options)
+
+
+def _foreign(environment):
+    own = (*STORE_VARIABLES, "DJANGO_", "PYTEST_")
+    return {name: value for name, value in environment.items() if not name.startswith(own)}
 
 
 @dataclass

@@ -33,41 +33,49 @@ _NUMBER = struct.Struct("i")
 class Launcher:
     """Use as a context manager."""
 
-    def __init__(self, script, environment):
-        self.command, self.environment = [sys.executable, str(script)], environment
-        self._process, self._lock = None, threading.Lock()
+    def __init__(self):
+        self._process, self._environment, self._lock = None, None, threading.Lock()
 
-    def start(self, command, *, stdout, stderr, env, cwd):
-        """As `subprocess.Popen` with a new session and no input. The outputs are open files."""
+    def start(self, command, *, stdout, stderr, env, cwd, imported_under):
+        """As `subprocess.Popen` of Python and a script, with a new session and no input. The outputs are open files.
+
+        `imported_under` is the part of the environment that Python and the libraries must have seen as they started.
+        """
         ours, theirs = socket.socketpair()
         with self._lock, theirs:
-            if not self._process:
-                self._begin()
+            if imported_under != self._environment:
+                self._end()
+                self._begin(imported_under)
             socket.send_fds(self._requests, [b"."], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
         ours.sendall(json.dumps([command[1:], env, str(cwd)]).encode())
         ours.shutdown(socket.SHUT_WR)
         return Fork(command, ours)
 
-    def _begin(self):
+    def _begin(self, environment):
+        self._environment = environment
         self._requests, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", __file__, str(theirs.fileno())],
-                env=self.environment,
+                env=environment,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
+    def _end(self):
+        """Its forks go on."""
         if self._process:
             self._requests.close()
             self._process.kill()
             self._process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._end()
 
 
 class Fork:
