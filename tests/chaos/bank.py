@@ -38,6 +38,8 @@ class Line:
     at: float
     # Turned away with a 429, after which a write may be sent again.
     throttled: bool = False
+    # Answered as done, because a write with the same Idempotency-Key had been carried out.
+    replayed: bool = False
 
 
 def span_of(task_id):
@@ -120,7 +122,7 @@ class Bank(HttpService):
             number = self._arrivals[tool, order["ref"]] = self._arrivals.get((tool, order["ref"]), 0) + 1
             chance = random.Random(f"{self._seed} {tool} {order['ref']} {number}")
             _, applied, answer = chance.choices(FATES, [fate[0] for fate in FATES])[0]
-            if key in self._keys:
+            if replayed := key in self._keys:
                 applied, answer = False, FATES[0][2]
             elif order.get("closed") or span in self._stopped_spans:
                 applied, answer = False, REFUSED
@@ -128,7 +130,7 @@ class Bank(HttpService):
                 self._applied.add(span)
                 self._keys |= {key} - {None}
             throttled = answer != RESET and answer.status == 429
-            line = Line(tool, order["ref"], order["amount"], span, applied, time.monotonic(), throttled)
+            line = Line(tool, order["ref"], order["amount"], span, applied, time.monotonic(), throttled, replayed)
             self.ledger.append(line)
         for matches, held, released in list(self._holds):
             if matches(line, self._caller.port):

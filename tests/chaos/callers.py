@@ -102,8 +102,11 @@ class Errand:
         return self._follow(first)["status"] == "success" and second.outcome[2] == "duplicate_write"
 
     def idempotent_write(self):
-        """Being harmless to repeat, it may be made again under a new id, which is a write with a key of its own."""
-        replies = [self._call("reserve") for _ in range(self._chance.choice([1, 1, 2]))]
+        """A model's retry of this one is let through, with a key that tells the bank it is the same."""
+        if self._chance.random() < 0.6:
+            return self._follow(self._call("reserve"))["status"] == "success"
+        with self._bank.holding(lambda line, _: line.ref == self._ref):
+            replies = [self._call("reserve", background=True) for _ in range(2)]
         return {self._follow(reply)["status"] for reply in replies} == {"success"}
 
     def cancelled_payment(self):

@@ -33,8 +33,7 @@ class Evidence:
 
 
 def duplicated(evidence):
-    done = [line for line in evidence.ledger if line.applied]
-    applied = Counter((line.tool, line.span if line.tool in IDEMPOTENT else line.ref) for line in done)
+    applied = Counter((line.tool, line.ref) for line in evidence.ledger if line.applied)
     yield from (f"{tool} {ref} was carried out {count} times" for (tool, ref), count in applied.items() if count > 1)
     sent = Counter(line.span for line in evidence.ledger if not (line.throttled or line.tool in IDEMPOTENT))
     yield from (f"task ...{span} was sent {count} times" for span, count in sent.items() if count > 1)
@@ -63,7 +62,7 @@ def unrecorded(evidence):
 
 
 def misreported(evidence):
-    applied = {line.span for line in evidence.ledger if line.applied}
+    applied = {line.span for line in evidence.ledger if line.applied or line.replayed}
     for row in evidence.rows:
         happened = span_of(row.task_id) in applied
         if row.tool in WRITES and row.status != "unknown" and happened != (row.status == "success"):

@@ -17,6 +17,7 @@ CALLS = [
     ("lost", "pay", "c", "unknown", True),
     ("released", "pay_out", "d", "success", True),
     ("reserved", "reserve", "e", "success", True),
+    ("again", "reserve", "e", "success", False),
     ("turned-down", "pay_out", "f", "rejected", None),
     ("run", "transfer", "g", "failed", None),
     ("taken", "debit", "g", "success", True),
@@ -37,7 +38,7 @@ def told(task_id, **changes):
 
 @pytest.fixture
 def evidence():
-    repeats = [line("paid", applied=False, throttled=True), line("reserved", applied=False)]
+    repeats = [line("paid", applied=False, throttled=True), line("again", replayed=True)]
     notes = Notes(
         told={told(call[0]) for call in CALLS[:-2]},
         amounts=dict.fromkeys("abcdefg", 25),
@@ -60,7 +61,7 @@ def rewrite(evidence, task_id, **changes):
 
 DOCTORINGS = [
     ("duplicated", "carried out 2 times", lambda run: run.ledger.append(line("paid", span="lost"))),
-    ("duplicated", "carried out 2 times", lambda run: run.ledger.append(line("reserved"))),
+    ("duplicated", "carried out 2 times", lambda run: rewrite(run, "again", applied=True)),
     ("duplicated", "sent 2 times", lambda run: run.ledger.append(line("lost", applied=False))),
     ("duplicated", "became 2 tasks", lambda run: run.notes.told.add(told("lost", request_id="paid/1"))),
     ("unapproved", "without approval", lambda run: run.ledger.append(line("turned-down", applied=False))),
