@@ -88,6 +88,8 @@ class Kind(Generic[Row]):
 
     def existing(self, documents: Sequence[Document]) -> dict[str, Row]:
         """The rows that these entries may be about, by `name_of`."""
+        if not documents:
+            return {}
         rows = self.rows()
         # Past this many, loading all is as quick, and stays within SQLite's limit on the values in a query.
         if len(documents) <= 100:
