@@ -8,11 +8,21 @@ from django.db import transaction
 from registry.author import Author
 from registry.comparison import Comparison, compare
 from registry.kinds.grants import omitted_grant_notes
-from registry.models import Configured
+from registry.models import Configured, Service
 from registry.proposals.asking import ask
 from registry.proposals.closing import close_orphans
 from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
-from registry.writer import Change, Item, Outcome, Proposed, Writer, check_items, only_capabilities, warnings
+from registry.writer import (
+    Change,
+    Item,
+    Outcome,
+    Proposed,
+    Writer,
+    check_items,
+    load_checks,
+    only_capabilities,
+    warnings,
+)
 
 __all__ = ["Change", "Item", "Outcome", "Proposed", "apply_changes", "check_items"]
 
@@ -47,17 +57,19 @@ def apply_changes(
     comparison = read_unlocked(lambda: compare(author, items))
     kinds = {item.kind for item in comparison.to_write} if delete == () and not prune else None
     warned = set(read_unlocked(lambda: warnings(kinds)))
+    if author.on_host:
+        read_unlocked(lambda: load_checks(kinds))
     with lock():
         if current_version() != version + 1:  # Someone else came in between.
             comparison, kinds, warned = Comparison(list(items)), None, set(warnings())
         writer = Writer(author, from_manifest)
-        for item, row in comparison.in_place:
-            writer.keep(item, row)
+        writer.writing.unattended = unattended
+        writer.writing.named_services = {item.document["name"] for item in items if item.kind.model is Service}
+        writer.keep(comparison.in_place)
         writer.write(comparison.to_write, delete, prune)
         outcome = Outcome(writer.changes, comparison.notes + writer.writing.notes)
-        standing = (
-            list(omitted_grant_notes(writer.written_rows())) if from_manifest and not (prune or edits_only) else []
-        )
+        may_omit = from_manifest and not (prune or edits_only)
+        standing = list(omitted_grant_notes(writer.written_rows())) if may_omit else []
         if writer.changes:
             close_orphans(author)
         rehearsed = warnings(kinds) if dry_run else []

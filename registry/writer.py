@@ -68,16 +68,21 @@ def check_items(items: Sequence[Item]) -> None:
 
 def warnings(written: Iterable[Kind[Any]] | None = None) -> list[str]:
     """All, or at least those that writing entries of these kinds can bring."""
-    kinds = KINDS.values() if written is None else _affected_by(written)
-    return [text for kind in kinds for text in kind.warnings()]
+    return [text for kind in _affected_by(written) for text in kind.warnings()]
+
+
+def load_checks(written: Iterable[Kind[Any]] | None) -> None:
+    """The first search for misfits imports CEL and compiles each condition, which takes longer than most changes."""
+    for kind in _affected_by(written):
+        next(iter(kind.misfits()), None)
 
 
 def only_capabilities(kinds: Iterable[Kind[Any]]) -> bool:
     return all(issubclass(kind.model, Capability) for kind in kinds)
 
 
-def _affected_by(written: Iterable[Kind[Any]]) -> list[Kind[Any]]:
-    narrow = only_capabilities(written)
+def _affected_by(written: Iterable[Kind[Any]] | None) -> list[Kind[Any]]:
+    narrow = written is not None and only_capabilities(written)
     return [kind for kind in KINDS.values() if kind.depends_on_capabilities or not narrow]
 
 
@@ -124,9 +129,9 @@ class Writer:
                 problems += [problem.under(item.origin) for problem in error.problems]
         raise_if_any(problems)
 
-    def keep(self, item: Item, row: Configured) -> None:
-        """Count as written an entry that is known to be in place."""
-        self._origins[row] = item.origin
+    def keep(self, in_place: Iterable[tuple[Item, Configured]]) -> None:
+        """Count as written the entries whose rows are known to match them."""
+        self._origins |= {row: item.origin for item, row in in_place}
 
     def written_rows(self) -> set[Configured]:
         return set(self._origins)

@@ -97,7 +97,7 @@ def omitted_grant_notes(written: set[Configured]) -> Iterator[str]:
     """A grant has no name, so editing one adds another. Whoever narrowed it must learn that the old one stands."""
     subjects = {row.subject for row in written if isinstance(row, Grant)}
     subjects |= {row.name for row in written if isinstance(row, Agent)}
-    for grant in Grant.objects.filter(from_manifest=True):
+    for grant in Grant.objects.filter(from_manifest=True) if subjects else ():
         if grant.subject in subjects and grant not in written:
             yield f"grant '{grant}' from an earlier manifest is still in force; `reach apply --prune` removes it"
 

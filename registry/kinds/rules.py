@@ -1,7 +1,7 @@
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
-from reach_base.conditions import MAX_LENGTH, Condition, ConditionError
+from reach_base.conditions import MAX_LENGTH, Condition, ConditionError, compiled
 from reach_base.problems import Problem
 from reach_base.schemas import closed, declared_names, object_schema
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, all_names, no_such
@@ -48,7 +48,7 @@ class RuleKind(Kind[Rule]):
             if (schema := schemas.get(rule.capability)) is None:
                 yield Misfit(rule, no_such("capability", rule.capability, "capability", all_names(Capability)), False)
             elif _takes_only_declared(schema):
-                for mistake in Condition(rule.when).mistakes(VARIABLES | {"params": declared_names(schema)}):
+                for mistake in compiled(rule.when).mistakes(VARIABLES | {"params": declared_names(schema)}):
                     yield Misfit(rule, Problem("when", mistake), removable=False)
 
     def warnings(self) -> Iterator[str]:
