@@ -39,6 +39,11 @@ def require_usable(schema: Schema, what: str = "database") -> None:
 
 def models_of(schema: Schema) -> dict[str, type[Model]]:
     """By table, as they were then."""
+    return _models_of(frozenset(schema))
+
+
+@cache
+def _models_of(schema: frozenset[tuple[str, str]]) -> dict[str, type[Model]]:
     labels = {app for app, _ in schema}
     then = _loader().project_state(sorted(schema)).apps.get_models(include_auto_created=True)
     return {model._meta.db_table: model for model in then if model._meta.app_label in labels and not model._meta.proxy}

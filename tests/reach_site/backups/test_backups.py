@@ -23,7 +23,7 @@ from tests.support.databases import run_redis
 from tests.support.flows import waited_for
 from tests.support.holding import Held
 from tests.support.http_service import Answer, run_http_service
-from tests.support.installation import Installation, Store, master_key, new_store
+from tests.support.installation import Installation, Store, new_store
 from tests.support.next_version import install_next_version
 from tests.support.payments import pay
 from tests.support.programs import wait_until
@@ -112,12 +112,8 @@ def test_a_backup_is_private_names_its_key_and_holds_no_secret(past):
     assert not [each for each in (*secrets, base64.b64encode(cast.SHOP_SECRET.encode()).decode()) if each in text]
 
 
-def test_a_restore_refuses_a_running_server_and_another_key(past, tmp_path):
-    message = embedded_in(tmp_path).refuses("restore", past.backup, REACH_MASTER_KEYS=master_key())
-
+def test_a_restore_refuses_a_running_server(past):
     assert f"Stop the server that is using {past.home} to restore" in past.refusal
-    assert "The backup needs master key" in message
-    assert not (tmp_path / "home").exists()
 
 
 def test_nothing_that_was_paid_since_a_backup_is_paid_again(past, tmp_path):
@@ -128,7 +124,7 @@ def test_nothing_that_was_paid_since_a_backup_is_paid_again(past, tmp_path):
         new.start_server()
 
         assert "Unfinished writes that are now unknown: 6." in said
-        assert "knows of history that this store lacks" in " ".join(said.split())
+        assert "knows of history that this store lacks" in said
         assert pay(api, "since").outcome == (503, "failed", "paused")
         assert admin.queue() == []
         assert admin.decide(past.calls["awaiting"]).http == 409
@@ -250,7 +246,9 @@ def test_a_moved_store_carries_on_and_is_backed_up_and_upgraded_as_a_cluster(mov
     assert calls["paid"]["task_id"] in admin.get("/v1/admin/history", q="订单").text
 
     later = install_next_version(tmp_path)
-    assert cluster.run("backup", backup := tmp_path / "cluster.backup", **later).stderr == ""
+    backup = tmp_path / "cluster.backup"
+    assert cluster.run("backup", backup, **later).stderr == ""
+    assert "Stop the cluster and run `reach migrate`" in cluster.refuses("worker", **later)
     refusal = cluster.refuses("migrate", **later)
     assert all(f":{process.pid}" in refusal for process in processes)
 
@@ -259,7 +257,6 @@ def test_a_moved_store_carries_on_and_is_backed_up_and_upgraded_as_a_cluster(mov
     cluster.run("migrate", **later)
     assert [process.wait(60) for process in processes] == [0, 0]
     assert cluster.logs().count("was migrated or restored while this process ran") == 2
-    assert "written by a newer Agent-Reach" in cluster.refuses("worker")
 
     other = moved.cluster_on(postgres.create_database())
     other.run("restore", backup, **later)

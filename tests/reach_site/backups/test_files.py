@@ -3,6 +3,7 @@
 import gzip
 import os
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -10,17 +11,20 @@ from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.db import connection, transaction
+from django.test import override_settings
 
 from audit import master_keys
 from audit.models import Verification
+from reach_base.encryption import MasterKey
 from reach_site import schema
 from reach_site.backups import archive, values
 from reach_site.backups.contents import Table
 from reach_site.backups.loading import fill, load
-from reach_site.backups.restoring import checked_backup
+from reach_site.backups.restoring import checked_backup, restore
 from reach_site.backups.saving import back_up
 from registry.models import Agent
-from tests.support.installation import Installation, new_store
+from tests.support import cast
+from tests.support.installation import Installation, master_key, new_store
 
 
 @pytest.fixture
@@ -44,15 +48,33 @@ def test_a_backup_has_every_table_and_column_and_can_carry_every_kind_of_field(b
         assert list(values.dumped(model._meta.local_concrete_fields, [])) == []
 
 
-def test_no_table_has_to_fit_in_memory(store, tmp_path):
+def test_a_backup_is_of_one_moment_and_holds_up_no_writer(backup, monkeypatch):
+    def add_agent():
+        cast.configure(agents=[{"name": "latecomer"}])
+        connection.close()
+
+    def write_after_a_change(path, contents, write=archive.write):
+        with ThreadPoolExecutor(1) as other_thread:
+            other_thread.submit(add_agent).result()
+        write(path, contents)
+
+    monkeypatch.setattr(archive, "write", write_after_a_change)
+    back_up(backup)
+
+    assert Agent.objects.filter(name="latecomer").exists()
+    text = gzip.decompress(backup.read_bytes())
+    assert (b"stranger" in text, b"latecomer" in text) == (True, False)
+
+
+def test_no_table_has_to_fit_in_memory(backup):
     rows = ([number, None, None, 0, 0, f"{number:20000}"] for number in range(1, 1001))
     columns = ["id", "checked_at", "completed_at", "newest", "revisited", "problem"]
     tracemalloc.start()
     try:
         with transaction.atomic():
             assert fill(Verification, Table("audit_verification", columns, 0, rows)) == 1000
-        back_up(tmp_path / "large")
-        read = {table.name: sum(1 for _ in table.rows) for table in archive.read(tmp_path / "large").tables}
+        back_up(backup)
+        read = {table.name: sum(1 for _ in table.rows) for table in archive.read(backup).tables}
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -97,6 +119,16 @@ def test_a_backup_from_a_newer_version_is_refused(backup):
         checked_backup(backup)
 
 
+def test_a_restore_without_the_master_key_leaves_no_trace(backup, tmp_path):
+    needed, other = master_keys.load()[0].id, master_key()
+    for keys, found in (("", "is missing or empty"), (other, f"holds only {MasterKey.parse(other).id}")):
+        elsewhere = override_settings(REACH_HOME=tmp_path / "new", REACH_MASTER_KEYS=keys)
+        with elsewhere, pytest.raises(CommandError, match=f"needs master key {needed}, but .* {found}"):
+            restore(backup, revoke_keys=False)
+
+    assert not (tmp_path / "new").exists()
+
+
 def test_a_store_that_holds_data_is_not_overwritten(backup):
     with transaction.atomic():
         with pytest.raises(CommandError, match="already holds data"):
@@ -131,8 +163,7 @@ def test_a_restore_that_fails_midway_changes_nothing(backup, tmp_path):
 
     with new_store(tmp_path / "home", cluster=False) as store, Installation(store, tmp_path) as fresh:
         fresh.make_tables()
-        fresh.run("migrate")
-        own_keys = fresh.rows("SELECT * FROM audit_datakey")
+        before = fresh.rows("SELECT * FROM django_migrations")
         assert "A row of registry_service was refused" in fresh.refuses("restore", backup, REACH_MASTER_KEYS=keys)
-        assert fresh.rows("SELECT * FROM audit_datakey") == own_keys
+        assert fresh.rows("SELECT * FROM django_migrations") == before
         assert fresh.rows("SELECT 1 FROM registry_agent") == []
