@@ -80,8 +80,11 @@ def _break_things(cluster, bank, traffic, chance, calls, rate, say):
         calm_until = len(traffic.notes.errands) + chance.uniform(0.5, 3) * rate
         wait_until(lambda until=calm_until: len(traffic.notes.errands) >= until, 300, "errands to end")
         say(f"{traffic.calls():>7,} calls  {fault}")
-        getattr(saboteur, fault)()
-        faults[fault] += 1
+        try:
+            getattr(saboteur, fault)()
+            faults[fault] += 1
+        except AssertionError as error:  # The ledger may say more about why.
+            traffic.notes.surprises.append(f"{fault}: {error!r}")
     return faults
 
 
