@@ -1,6 +1,7 @@
 """Calls after a restore. Whatever was unfinished in the backup may have gone on in the time that was lost."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from django.db import transaction
 from django.db.models import Q
@@ -28,6 +29,7 @@ _RESTORED = Failure(
     "system",
     True,
 )
+_RUN_RESTORED = replace(_RESTORED, message=f"{_RESTORED.message} Steps that it shows as not started may have run.")
 
 
 def end_what_may_have_run(actor: str) -> int:
@@ -45,7 +47,7 @@ def end_what_may_have_run(actor: str) -> int:
             transitions.move(call, Status.QUEUED)
         if call.is_write:
             call.sending_mark = call.sending_mark or call.attempts + 1
-        transitions.fail(call, Status.FAILED, _RESTORED, actor)
+        transitions.fail(call, Status.FAILED, _RUN_RESTORED if call.is_run else _RESTORED, actor)
         unknown += call.status == Status.UNKNOWN
     return unknown
 

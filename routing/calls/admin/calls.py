@@ -101,7 +101,7 @@ class CallAdmin(ConsoleAdmin):
     def notices(self, request: HttpRequest, row: Call) -> Iterator[Any]:
         if _needs_resolution(row):
             yield _(
-                "This write was sent, but no clear answer came back. Someone has to check in the service whether it "
+                "This write may have been sent, and its outcome is not known. Someone has to check whether it "
                 "happened, and record that here. The agent has been told not to repeat it."
             )
         elif not row.finished:

@@ -88,6 +88,8 @@ def _described(run: Call, chosen: str) -> dict[str, Any]:
         flow, progress = flow_of(run), Progress.of(run.progress)
     except DecryptionFailed:
         return about | {"damaged": True}
+    if run.finished:
+        _catch_up(progress)
     lines = {line["id"]: line for line in reports.trace_of(flow, progress)["steps"]}
     records = list(progress.records.values())
     if too_many := len(records) > CALLS_SHOWN:
@@ -107,6 +109,13 @@ def _described(run: Call, chosen: str) -> dict[str, Any]:
             for record in records
         ],
     }
+
+
+def _catch_up(progress: Progress) -> None:
+    """A run that was ended from outside, as by a restore, never heard what became of its open steps."""
+    records = {record.task_id: record for record in progress.open_records()}
+    for task_id, status in Call.objects.filter(pk__in=records).values_list("pk", "status"):
+        records[task_id].status, records[task_id].waits = status, []
 
 
 def _where_to_act(wait: dict[str, str]) -> str:
