@@ -43,6 +43,8 @@ def test_no_page_breaks_the_policy_or_logs_an_error(page, shop, support):
             visit(inner)
 
     assert "script-src 'self';" in page.goto("/v1/docs").headers["content-security-policy"]
+    # Swagger UI takes seconds of CPU to draw the operation.
+    page.set_default_timeout(90_000)
     page.get_by_text("/v1/call", exact=True).first.click()
     page.get_by_role("button", name="Try it out").wait_for()
     assert errors == []
