@@ -65,14 +65,19 @@ def probe_due() -> None:
     now, services = time.monotonic(), _reachable(current_snapshot())
     for identity in _due_at.keys() - {service.identity for service in services}:
         del _due_at[identity]
-    for service in services:
+    # The longest overdue first, so that when not all can be probed in time it is not always the same that wait.
+    for service in sorted(services, key=lambda each: _due_at.get(each.identity, now)):
         interval = int((service.health_check or {}).get("interval_sec", DEFAULT_INTERVAL))
         # The first is spread out, so that many services are not all probed in one second.
         due = _due_at.get(service.identity) or now + interval * random.uniform(0.5, 1)
         _due_at[service.identity] = min(due, now + interval)
-        if due <= now and service.identity not in _busy and _threads.acquire(blocking=False):
+        if due <= now and service.identity not in _busy and _thread_by(now + TICK_SECONDS):
             _due_at[service.identity] = now + interval
             _in_background(service, partial(_probe_once_for_all, service, interval))
+
+
+def _thread_by(moment: float) -> bool:
+    return _threads.acquire(timeout=max(0, moment - time.monotonic()))
 
 
 def _reachable(snapshot: Snapshot) -> list[ServiceEntry]:

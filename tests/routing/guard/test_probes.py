@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from reach_base.problems import InvalidInput
@@ -52,3 +54,18 @@ def test_a_server_warms_up_at_start(installation):
 def test_a_health_checks_path_is_checked_when_saved(shop, path):
     with pytest.raises(InvalidInput, match=r"health_check\.path"):
         configure(services=[http_service("shop", shop.url, health_check={"path": path})])
+
+
+def test_with_more_due_than_threads_all_are_probed_and_the_longest_overdue_first(shop, monkeypatch):
+    names = ["first", "second", "third"]
+    checks = {name: {"path": f"/{name}", "interval_sec": 600} for name in names}
+    configure(services=[http_service(name, shop.url, health_check=checks[name]) for name in names])
+    services = current_snapshot().services
+    monkeypatch.setattr(probes, "_due_at", {services[name].identity: -1 - at for at, name in enumerate(names)})
+    monkeypatch.setattr(probes, "_threads", threading.Semaphore(1))
+    monkeypatch.setattr(probes, "TICK_SECONDS", 30)
+
+    probes.probe_due()
+
+    wait_until(lambda: len(shop.requests) == 3)
+    assert [request.path for request in shop.requests] == ["/third", "/second", "/first"]
