@@ -22,7 +22,7 @@ FROM base
 ARG EXTRAS
 RUN packages=; \
     case "$EXTRAS" in *ldap*) packages="libldap-2.5-0 libldap-common libsasl2-2";; esac; \
-    case "$EXTRAS" in *browser*) packages="$packages chromium-headless-shell fonts-liberation";; esac; \
+    case "$EXTRAS" in *browser*) packages="$packages chromium-headless-shell fonts-liberation libatomic1";; esac; \
     if [ -n "$packages" ]; then \
         apt-get update && apt-get install -y --no-install-recommends $packages && rm -r /var/lib/apt/lists/*; \
     fi
