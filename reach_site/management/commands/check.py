@@ -6,7 +6,7 @@ from reach_site.store import open_store
 
 
 class Command(check.Command):
-    def handle(self, *app_labels: str, **options: Any) -> None:
+    def handle(self, *app_labels: Any, **options: Any) -> None:
         # The deployment checks judge SECRET_KEY, which comes from the store.
         if options["deploy"]:
             open_store()
