@@ -13,6 +13,8 @@ app.conf.update(
     broker_url=settings.REACH_REDIS_URL or "memory://localhost",
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
+    # Otherwise a worker exits when Redis answers with an error, as it does when out of memory.
+    broker_channel_error_retry=True,
     task_default_queue="reach",
     task_ignore_result=True,
     worker_pool="threads",

@@ -143,6 +143,19 @@ def test_without_redis_queued_work_waits_and_then_runs_once(shop, outage):
     assert paid_orders(service) == [f"{name}-{kind}" for kind in ("approved", "later", "run-1", "run-2", "scheduled")]
 
 
+def test_a_worker_outlives_reconnecting_to_a_redis_that_is_out_of_memory(shop):
+    cluster, _, api, _ = shop
+    worker = cluster.programs["worker"]
+    assert api.finished(pay(api, "before", background=True))["status"] == "success"
+    before = worker.output().count("OutOfMemoryError")
+
+    with out_of_memory(cluster.store.redis), redis.Redis.from_url(cluster.store.redis.url) as client:
+        client.client_kill_filter(_type="normal")
+        worker.wait_for(lambda: worker.output().count("OutOfMemoryError") > before)
+
+    assert api.finished(pay(api, "after", background=True))["status"] == "success"
+
+
 def test_calls_do_not_each_wait_for_a_redis_that_hangs(shop):
     """Whoever waits for it gives up in the end, and leaves a connection behind for it to count."""
     cluster, service, api, _ = shop
