@@ -83,8 +83,11 @@ class Rig:
         return self.value("SELECT max(id) FROM audit_entry")
 
     def repeats_since(self, entry):
-        """How many attempts the history admits to, beyond each call's first."""
-        return self.value(f"SELECT coalesce(sum(attempts - 1), 0) FROM audit_entry WHERE id > {entry} AND attempts > 1")
+        """The retries that the history admits to, and the times that a call was run again after losing its lease."""
+        return self.value(
+            "SELECT coalesce(sum(entry.attempts - 1 + recoveries), 0) FROM audit_entry entry JOIN calls_call"
+            f" USING (task_id) WHERE entry.id > {entry} AND kind = 'call' AND entry.attempts > 0"
+        )
 
     def drain(self):
         """Wait until every entry is sealed, and the search index and all else that follows the history have it."""
