@@ -33,13 +33,17 @@ class Steering:
         self._dice = random.Random(seed)
         self._visited = set()
 
+    def note(self, case, status):
+        # Some boundary cases go without the key, and so never reach their route.
+        if status != 401:
+            self._visited.add((case.method, case.path))
+
     def steer(self, case):
         case.body = _read(case.body) if isinstance(case.body, bytes) else case.body
         case.query = dict(case.query or {})
         ending = case.path.rpartition("/")[2]
         if (case.method, case.path) not in self._visited:
             # One plain request, so that each route's success is checked whatever the seed.
-            self._visited.add((case.method, case.path))
             case.query, case.headers = {}, {}
             if ending in PLAIN_BODIES:
                 case.body, case.media_type = PLAIN_BODIES[ending], "application/json"

@@ -46,9 +46,9 @@ def site(tmp_path_factory):
         yield SimpleNamespace(gateway=gateway, shop=shop, unknown=unknown, **apis)
 
 
-def fuzz(site, api, examples, **filters):
+def fuzz(site, api, examples, boundaries=False, **filters):
     """Counts the replies by operation and HTTP status."""
-    phases = {"examples": True, "fuzzing": True, "coverage": bool(DEEP), "stateful": False}
+    phases = {"examples": True, "fuzzing": True, "coverage": boundaries, "stateful": False}
     config = schemathesis.Config.from_dict(
         {
             "seed": SEED,
@@ -73,6 +73,7 @@ def fuzz(site, api, examples, **filters):
     @schema.hook
     def after_call(_context, case, response):
         replies[case.operation.label, response.status_code] += 1
+        steering.note(case, response.status_code)
 
     try:
         faults = dict(faults_in(from_schema(schema).execute()))
@@ -102,7 +103,7 @@ def never_answered(replies, *statuses):
 
 
 def test_an_agents_routes(site):
-    replies = fuzz(site, site.agent, DEEP or 20, path_regex=f"^(?!.*({PEOPLES_ROUTES}))")
+    replies = fuzz(site, site.agent, DEEP or 20, bool(DEEP), path_regex=f"^(?!.*({PEOPLES_ROUTES}))")
 
     assert never_answered(replies, 200, 202) == set()
     assert replies["POST /v1/call", 202] and replies["POST /v1/plans", 202]
@@ -116,7 +117,7 @@ def test_an_owners_routes(site):
 
 
 def test_an_admins_routes(site):
-    replies = fuzz(site, site.admin, DEEP or 10, path_regex=PEOPLES_ROUTES)
+    replies = fuzz(site, site.admin, DEEP or 10, bool(DEEP), path_regex=PEOPLES_ROUTES)
 
     assert never_answered(replies, 200, 202) == set()
     assert {400, 404} <= {status for _, status in replies}
