@@ -7,7 +7,6 @@ import asyncio
 import io
 import logging
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
@@ -17,7 +16,7 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse, HttpResponseBase
 from django.urls import Resolver404, ResolverMatch, resolve
 
-from audit.rows import release_connection
+from reach_site.threads import Threads
 from routing.api.base import BODY_TOO_LARGE, internal_error, no_such_route
 
 logger = logging.getLogger(__name__)
@@ -69,7 +68,7 @@ def _api_route(path: str) -> ResolverMatch | None:
 class Bridge:
     def __init__(self, handler: Callable[[Message], HttpResponseBase], threads: int, max_body: int) -> None:
         self._handler = handler
-        self._threads = ThreadPoolExecutor(threads)
+        self._threads = Threads(threads)
         self._max_body = max_body
 
     async def respond(self, scope: Message, receive: Receive) -> HttpResponseBase:
@@ -85,7 +84,7 @@ class Bridge:
         return environ
 
     async def run(self, work: Callable[[], Any]) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, _then_release, work)
+        return await self._threads.run(work)
 
     async def send(self, response: Any, receive: Receive, send: Send) -> None:
         headers = [*response.items(), *(("Set-Cookie", c.OutputString()) for c in response.cookies.values())]
@@ -130,13 +129,6 @@ class Bridge:
 async def _disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-def _then_release(work: Callable[[], Any]) -> Any:
-    try:
-        return work()
-    finally:
-        release_connection()
 
 
 def _environ(scope: Message) -> Message:
