@@ -6,12 +6,11 @@ from collections.abc import Callable
 
 from django.db import transaction
 
-from audit import chain, rows, sealing
+from audit import chain, pacing, rows, sealing
 from audit.models import Entry, Follower
 
 logger = logging.getLogger(__name__)
 
-# On SQLite, calls wait for the write lock while a follower works on a batch.
 BATCH = 100
 # A follower that failed will probably fail again, and should not fill the log meanwhile.
 RETRY_SECONDS = 15
@@ -37,7 +36,8 @@ def catch_up() -> None:
 
 
 def keep_up() -> None:
-    for name, error in _run([name for name in _functions if _retry_at.get(name, 0) <= time.monotonic()]).items():
+    due = [name for name in _functions if _retry_at.get(name, 0) <= time.monotonic()]
+    for name, error in _run(due, paced=True).items():
         _retry_at[name] = time.monotonic() + RETRY_SECONDS
         logger.error("The history's follower '%s' failed, and will be tried again", name, exc_info=error)
 
@@ -65,16 +65,19 @@ def _positions(names: list[str]) -> dict[str, int]:
     return dict.fromkeys(names, 0) | dict(Follower.objects.filter(name__in=names).values_list("name", "position"))
 
 
-def _run(names: list[str]) -> dict[str, Exception]:
+def _run(names: list[str], paced: bool = False) -> dict[str, Exception]:
     """Those at one position share a batch. The groups take turns, so one with far to go does not hold up the rest."""
     errors: dict[str, Exception] = {}
     end = chain.current_head().position if names else 0
     positions = _positions(names)
+    size = pacing.batch_size(end - min(positions.values(), default=0), BATCH) if paced else BATCH
     while groups := _behind(positions, end):
         positions = {}
         for group in groups:
+            if paced:
+                pacing.wait_for_turn()
             try:
-                positions |= _advance(group, end, errors)
+                positions |= _advance(group, end, size, errors)
             except Exception as error:
                 errors |= dict.fromkeys(group, error)
     return errors
@@ -85,13 +88,13 @@ def _behind(positions: dict[str, int], end: int) -> list[list[str]]:
     return [[name for name, position in positions.items() if position == place] for place in places]
 
 
-def _advance(names: list[str], end: int, errors: dict[str, Exception]) -> dict[str, int]:
+def _advance(names: list[str], end: int, size: int, errors: dict[str, Exception]) -> dict[str, int]:
     """Hand over one batch, and give the positions of those that may want another."""
     with transaction.atomic():
         # Another process may have moved some of them meanwhile.
         positions = _locked(names)
         start = min(positions.values())
-        batch = chain.read(Entry.objects.filter(position__range=(start + 1, end)).order_by("position")[:BATCH])
+        batch = chain.read(Entry.objects.filter(position__range=(start + 1, end)).order_by("position")[:size])
         if not batch:
             return {}
         sound = (row for row in batch if row.is_authentic and not row.link.startswith(chain.REFUSED))

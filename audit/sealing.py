@@ -5,27 +5,37 @@ Entries are taken as they become visible, not by a cursor over ids: on PostgreSQ
 
 from django.db import connection, transaction
 
-from audit import chain
+from audit import chain, pacing, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, ChainHead, Entry
 
 SEAL_SECONDS = 1
-# On SQLite, calls wait for the write lock while a batch is sealed. This many take about as long as a few commits.
 BATCH = 100
 
+_WAITING = 'SELECT count(*) FROM (SELECT 1 FROM audit_entry WHERE "position" IS NULL LIMIT %s) AS waiting'
 
-def seal() -> None:
+
+def seal(*, paced: bool = False) -> None:
     """Seal whatever is waiting now. What comes meanwhile is left, or under load this might never return."""
     newest = Entry.objects.filter(position=None).order_by("-pk").values_list("pk", flat=True).first()
-    while newest is not None and _seal_batch(newest) == BATCH:
-        pass
+    if newest is not None:
+        size = pacing.batch_size(rows.first_value(_WAITING, [BATCH * pacing.BATCHES]), BATCH) if paced else BATCH
+        while True:
+            if paced:
+                pacing.wait_for_turn()
+            if _seal_batch(newest, size) < size:
+                break
     transaction.on_commit(chain.note_end)
 
 
-def _seal_batch(newest: int) -> int:
+def keep_up() -> None:
+    seal(paced=True)
+
+
+def _seal_batch(newest: int, size: int) -> int:
     with transaction.atomic():
         head = chain.locked_head()
-        batch = chain.read(Entry.objects.filter(position=None, pk__lte=newest).order_by("pk")[:BATCH])
+        batch = chain.read(Entry.objects.filter(position=None, pk__lte=newest).order_by("pk")[:size])
         if not batch:
             return 0
         _check_head(head)

@@ -59,7 +59,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (store_kept_answers, SWEEP_SECONDS),
         (watch_redis, shared.WATCH_SECONDS),
         (report, REPORT_SECONDS),
-        (sealing.seal, sealing.SEAL_SECONDS),
+        (sealing.keep_up, sealing.SEAL_SECONDS),
         (followers.keep_up, sealing.SEAL_SECONDS),
         (floods.flush_due, FLUSH_SECONDS),
         (checkpoints.keep_checkpoint, checkpoints.CHECKPOINT_SECONDS),
