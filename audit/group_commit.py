@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, OperationalError, connections, transaction
@@ -28,14 +29,15 @@ _jobs: list[_Job] = []
 _jobs_lock = threading.Lock()
 
 
-def commit(work: Callable[[], T]) -> T:
+def commit(work: Callable[[], T], *, one_write: bool = False) -> T:
     """Run `work` in a transaction and return once that is durable.
 
     It may run on another thread, and again after a rollback, so it must do nothing but use the database.
+    With `one_write` it makes at most one change and locks nothing, so PostgreSQL is spared BEGIN and COMMIT.
     """
     own = connections[DEFAULT_DB_ALIAS]
     if not shared_connections.can_stand_in_for(own):
-        with transaction.atomic():
+        with nullcontext() if one_write and not own.in_atomic_block else transaction.atomic():
             return work()
     job = _Job(work)
     with _jobs_lock:

@@ -74,7 +74,7 @@ if _public:
 _database: dict[str, Any]
 if REACH_CLUSTER:
     _database = environment.postgres()
-    _database["CONN_HEALTH_CHECKS"] = True
+    _database["ENGINE"] = "reach_site.postgres"
     _database["OPTIONS"] = {
         "connect_timeout": 5,
         # A host that has vanished is noticed within half a minute, and not after the system's two hours.
@@ -100,7 +100,8 @@ else:
         "OPTIONS": {
             "transaction_mode": "IMMEDIATE",
             "timeout": 30,
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+            # A checkpoint delays the call that comes to it. At the default of 1,000 pages, that is one call in fifty.
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=4000",
         },
     }
 DATABASES = {"default": _database}

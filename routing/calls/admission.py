@@ -176,7 +176,7 @@ def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalR
         return inserted, duplicate
 
     while True:
-        inserted, duplicate = group_commit.commit(insert)
+        inserted, duplicate = group_commit.commit(insert, one_write=approval is None)
         if inserted:
             call.upstream_key, call.duplicate_guard = row.upstream_key, row.duplicate_guard
             return call
