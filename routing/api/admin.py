@@ -3,9 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
-from rest_framework.request import Request
 
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema, object_schema
@@ -63,7 +62,7 @@ class ApplyView(ReachView):
             422: openapi.component("Envelope", "The manifest is not valid. `error.fields` says where."),
         },
     )
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: HttpRequest) -> HttpResponse:
         person = self.authenticate_person()
         if roles_of(person).isdisjoint((Role.ADMIN, Role.OWNER)):
             raise not_permitted("only admins and owners apply manifests")
@@ -93,7 +92,7 @@ class SnapshotView(ReachView):
         tags=["Admin"],
         responses={200: OpenApiResponse(_SNAPSHOT, "The snapshot"), **openapi.envelopes(401, 403, 503)},
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         if not sees_everything(self.authenticate_person()):
             raise not_permitted("only admins and auditors read the snapshot")
         return JsonReply(_described(current_snapshot()))
@@ -106,7 +105,7 @@ class SnapshotView(ReachView):
         request=None,
         responses={200: OpenApiResponse(_SNAPSHOT, "The new snapshot"), **openapi.envelopes(401, 403, 503)},
     )
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: HttpRequest) -> HttpResponse:
         if not is_admin(person := self.authenticate_person()):
             raise not_permitted("only admins refresh the snapshot")
         refresh_everywhere(person.username)

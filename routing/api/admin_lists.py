@@ -5,10 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from django.db.models import QuerySet
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 from drf_spectacular.utils import extend_schema
-from rest_framework.request import Request
 
 from reach_base.schemas import Schema, object_schema
 from reach_base.timestamps import timestamp
@@ -60,7 +59,7 @@ def _route(name: str, for_owners: bool, rows_for: Rows, describe: Callable[[Any]
                 **openapi.envelopes(400, 401, 403, 503),
             },
         )
-        def get(self, request: Request) -> HttpResponse:
+        def get(self, request: HttpRequest) -> HttpResponse:
             person = self.authenticate_person()
             if not (sees_everything(person) or (for_owners and Role.OWNER in roles_of(person))):
                 raise not_permitted(f"your roles do not let you list {name}")

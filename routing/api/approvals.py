@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
-from rest_framework.request import Request
 
 from approvals import queue, voting
 from approvals.context import earlier_calls
@@ -40,7 +39,7 @@ class ApprovalsView(ReachView):
         parameters=[openapi.OFFSET],
         responses={200: openapi.component("Approvals"), **openapi.envelopes(400, 401, 403, 503)},
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         person = _approver(self.authenticate_person())
         offset, waiting = int(self.query(_QUERY).get("offset", 0)), queue.waiting_for(person)
         page = [_described(each, person) for each in waiting[offset : offset + PAGE_SIZE]]
@@ -55,7 +54,7 @@ class DecisionView(ReachView):
         request={"application/json": _DECISION},
         responses={200: openapi.component("Approval"), **openapi.envelopes(400, 401, 403, 404, 409, 413, 503)},
     )
-    def post(self, request: Request, task_id: str) -> HttpResponse:
+    def post(self, request: HttpRequest, task_id: str) -> HttpResponse:
         person = _approver(self.authenticate_person())
         body = self.json_body(Schema(_DECISION))
         if not (task_id.isalnum() and ApprovalRequest.objects.filter(pk=task_id).exists()):

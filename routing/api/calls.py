@@ -6,9 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from django.db import Error as DatabaseError
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.request import Request
 
 from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
@@ -44,7 +43,7 @@ class CallView(ReachView):
         parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")],
         responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 409, 413, 422, 429, 503),
     )
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: HttpRequest) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
         answer = gate.submit(snapshot, caller, CallRequest.parse(with_headers(self.json_body(), request.META)))
         return reply_to(answer)
@@ -60,7 +59,7 @@ class TaskView(ReachView):
         ],
         responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 503),
     )
-    def get(self, request: Request, task_id: str) -> HttpResponse:
+    def get(self, request: HttpRequest, task_id: str) -> HttpResponse:
         def look() -> Envelope:
             _, caller = self.authenticate_agent()
             return call_envelope(find_call(calls_of(caller), task_id))
@@ -86,7 +85,7 @@ class CancelView(ReachView):
         request=None,
         responses=openapi.envelopes(200, 202, 401, 403, 404, 409, 503),
     )
-    def post(self, request: Request, task_id: str) -> HttpResponse:
+    def post(self, request: HttpRequest, task_id: str) -> HttpResponse:
         _, caller = self.authenticate_agent()
         return EnvelopeReply(call_envelope(interventions.cancel(find_call(calls_of(caller), task_id).pk)))
 
@@ -100,7 +99,7 @@ class ResolutionView(ReachView):
         request={"application/json": _RESOLUTION},
         responses=openapi.envelopes(200, 400, 401, 403, 404, 409, 413, 503),
     )
-    def post(self, request: Request, task_id: str) -> HttpResponse:
+    def post(self, request: HttpRequest, task_id: str) -> HttpResponse:
         person = self.authenticate_person()
         body = self.json_body(Schema(_RESOLUTION))
         call = find_call(visible_calls(person), task_id)

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import parse_qsl
 
-from django.http import HttpResponseBase
+from django.http import HttpRequest, HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.request import Request
 
 from audit.export.formats import FIELDS, FORMATS, as_json
 from audit.export.streaming import download
@@ -74,7 +73,7 @@ class SearchView(_HistoryView):
         ],
         responses={200: _PAGE, **_REFUSALS},
     )
-    def get(self, request: Request) -> HttpResponseBase:
+    def get(self, request: HttpRequest) -> HttpResponseBase:
         scope = self.reader_scope()
         with _refusing_bad_input():
             filters, options = self.asked("cursor", "limit")
@@ -92,7 +91,7 @@ class ExportView(_HistoryView):
         responses={(200, form.content_type.partition(";")[0]): OpenApiTypes.STR for form in FORMATS.values()}
         | _REFUSALS,
     )
-    def get(self, request: Request) -> HttpResponseBase:
+    def get(self, request: HttpRequest) -> HttpResponseBase:
         scope = self.reader_scope()
         with _refusing_bad_input():
             filters, options = self.asked("format")

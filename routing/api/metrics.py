@@ -1,7 +1,6 @@
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from rest_framework.request import Request
 
 from registry.roles import sees_everything
 from routing.api import openapi
@@ -18,7 +17,7 @@ class MetricsView(ReachView):
         tags=["Probes"],
         responses={(200, "text/plain"): str, **openapi.envelopes(401, 403, 503)},
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         if not sees_everything(self.authenticate_person()):
             raise forbidden(Decision(["only admins and auditors read metrics"], code="not_permitted"))
         headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}

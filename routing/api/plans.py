@@ -1,8 +1,7 @@
 """Running steps that an agent composed itself."""
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.request import Request
 
 from reach_base.schemas import Schema, object_schema
 from registry.compiled.flows import PLAN
@@ -37,7 +36,7 @@ class PlansView(ReachView):
         parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")],
         responses=openapi.envelopes(200, 202, 400, 401, 403, 409, 413, 422, 429, 503),
     )
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: HttpRequest) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
         body = self.json_body(_VALIDATOR)
         params = {name: body.pop(name) for name in PLAN_FIELDS if name in body}

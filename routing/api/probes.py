@@ -2,9 +2,8 @@
 
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
-from rest_framework.request import Request
 
 from registry.snapshot import Snapshot, current_snapshot
 from routing.api import openapi
@@ -22,7 +21,7 @@ class HealthView(ReachView):
         auth=openapi.NO_KEY,
         responses={200: openapi.component("Probe")},
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         return JsonReply({"status": "ok"})
 
 
@@ -34,7 +33,7 @@ class ReadinessView(ReachView):
         auth=openapi.NO_KEY,
         responses={200: openapi.component("Probe"), 503: openapi.component("Probe")},
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         (snapshot, database), broker = _database(), broker_works()
         # Without the broker, calls whose caller waits still run, so the process is worth keeping in service.
         ready = database == "ok" and (broker or settings.REACH_INLINE)

@@ -1,8 +1,7 @@
 """Paging through a result that was cut."""
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.request import Request
 
 from reach_base.schemas import Schema, object_schema
 from routing.api import openapi
@@ -21,6 +20,6 @@ class ResultView(ReachView):
         parameters=[OpenApiParameter("cursor", str, description="From `meta.next`. Leave it out for the first page.")],
         responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 410, 503),
     )
-    def get(self, request: Request, task_id: str) -> HttpResponse:
+    def get(self, request: HttpRequest, task_id: str) -> HttpResponse:
         _, caller = self.authenticate_agent()
         return EnvelopeReply(result_page(caller, task_id, self.query(_QUERY).get("cursor")))

@@ -1,8 +1,7 @@
 """Minting task tokens."""
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
-from rest_framework.request import Request
 
 from reach_base.problems import printable
 from reach_base.schemas import Schema, object_schema
@@ -41,7 +40,7 @@ class TokensView(ReachView):
         request={"application/json": _BODY},
         responses={200: openapi.component("Token"), **openapi.envelopes(400, 401, 403, 413, 503)},
     )
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: HttpRequest) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
         require_key(caller, "minting a token")
         body = self.json_body(_validator)

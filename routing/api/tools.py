@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.request import Request
 
 from reach_base.ids import new_id
 from reach_base.schemas import Schema, object_schema
@@ -49,7 +48,7 @@ class ToolsView(ReachView):
         ],
         responses={200: openapi.component("Tools"), **openapi.envelopes(400, 401, 403, 429, 503)},
     )
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: HttpRequest) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
         asked = self.query(_QUERY, lists=["tag"])
         stated: dict[str, Any] = {name: asked[name] for name in ("user_id", "conversation_id") if name in asked}

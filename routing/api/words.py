@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from django.db import Error as DatabaseError
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
-from rest_framework.request import Request
 
 from reach_base.schemas import Schema, object_schema
 from registry.snapshot import Snapshot
@@ -67,7 +66,7 @@ class RouteView(_WordsView):
         request={"application/json": _ROUTE},
         responses={200: openapi.component("Route"), **openapi.envelopes(400, 401, 403, 413, 429, 503)},
     )
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: HttpRequest) -> HttpResponse:
         snapshot, caller, query, *_ = self.read(_ROUTE)
         return JsonReply({"trace_id": query.trace_id, **_described(route(snapshot, caller, query))})
 
@@ -84,7 +83,7 @@ class AskView(_WordsView):
             **openapi.envelopes(400, 401, 403, 404, 409, 413, 422, 429, 503),
         },
     )
-    def post(self, request: Request) -> HttpResponse:
+    def post(self, request: HttpRequest) -> HttpResponse:
         *_, query, call, may_stand_in = self.read(_ASK)
         asked = ask(lambda: self._caller_now(query), query, call)
 
