@@ -21,11 +21,11 @@ _VALUE_KEYS = frozenset(("value", "Value", "values", "Values"))
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 _OWN_KEY = re.compile(r"reach_[A-Za-z0-9]{40}|(?<![\w-])eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}", re.ASCII)
 # Each call repeats the same few names. A caller can also send a name a megabyte long, which must not be kept.
-_REMEMBERED_NAME_LENGTH = 64
+REMEMBERED_NAME_LENGTH = 64
 
 
 def looks_secret(name: str) -> bool:
-    return (_looks_secret if len(name) <= _REMEMBERED_NAME_LENGTH else _looks_secret.__wrapped__)(name)
+    return (_looks_secret if len(name) <= REMEMBERED_NAME_LENGTH else _looks_secret.__wrapped__)(name)
 
 
 @lru_cache(maxsize=4096)

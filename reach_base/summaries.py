@@ -3,14 +3,15 @@
 import html
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
+from functools import lru_cache
 from os.path import commonprefix
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from reach_base.presets import PRESETS
-from reach_base.redaction import DISTINCTIVE_LENGTH, MASK, in_words, redact, secret_keys
+from reach_base.redaction import DISTINCTIVE_LENGTH, MASK, REMEMBERED_NAME_LENGTH, in_words, redact, secret_keys
 from reach_base.secrets_in_text import without_written_secrets
 from reach_base.trimming import ELLIPSIS, trim
 
@@ -41,7 +42,7 @@ class Summariser:
     """`hidden` holds the name and text of values that must not show anywhere, as `hide_fields` gives them."""
 
     def __init__(self, presets: Collection[str], hidden: Collection[tuple[str, str]] = ()) -> None:
-        self._masks = [mask for name, mask in PRESETS.items() if name in presets]
+        self._masks = tuple(mask for name, mask in PRESETS.items() if name in presets)
         self._personal_names = [pattern for name, pattern in _PERSONAL_NAMES.items() if name in presets]
         self._hidden = hidden
         self._shows_nothing = len(hidden) > MAX_HIDDEN
@@ -56,7 +57,7 @@ class Summariser:
         if isinstance(kept, dict):
             secret = secret_keys(whole)
             return {
-                self._text(key): MASK if key in secret else self._redacted(item, whole[key], key, name)
+                self._key(key): MASK if key in secret else self._redacted(item, whole[key], key, name)
                 for key, item in kept.items()
             }
         if isinstance(kept, list):
@@ -97,13 +98,17 @@ class Summariser:
         readings = [self._text(text[:length]), self._text(text[: length + LOOKAHEAD])]
         return commonprefix(readings) + ELLIPSIS  # noqa: RUF071
 
+    def _key(self, key: str) -> str:
+        if self._echoes or len(key) > REMEMBERED_NAME_LENGTH:
+            return self._text(key)
+        return _masked_name(key, self._masks)
+
     def _text(self, text: str) -> str:
-        text = without_written_secrets(redact(self._without_echoes(text)))
-        for mask in self._masks:
-            text = mask(text)
-        return text
+        return _masked(self._without_echoes(text), self._masks)
 
     def _without_echoes(self, text: str) -> str:
+        if not self._echoes:
+            return text
         spans = sorted(span for echo in self._echoes if echo[:ECHO_START] in text for span in _places(echo, text))
         pieces, done = [], 0
         for start, end in spans:
@@ -111,6 +116,16 @@ class Summariser:
                 pieces += [text[done:start], MASK]
             done = max(done, end)
         return "".join([*pieces, text[done:]])
+
+
+def _masked(text: str, masks: tuple[Callable[[str], str], ...]) -> str:
+    text = without_written_secrets(redact(text))
+    for mask in masks:
+        text = mask(text)
+    return text
+
+
+_masked_name = lru_cache(maxsize=4096)(_masked)
 
 
 def _spellings(texts: Iterable[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The server process: routes requests to the API or the pages, and runs the background threads."""
 
 import asyncio
+import gc
 import signal
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -18,6 +19,8 @@ from routing.api.ws import WebSocketEntrance
 PAGE_THREADS = 32
 # Left for refusals and polls when every call that a process may run is running.
 SPARE_THREADS = 32
+# How many new objects start a garbage collection. The calls in flight alone keep more than Python's default alive.
+YOUNG_OBJECTS = 10_000
 
 
 class Application:
@@ -61,6 +64,7 @@ class Application:
         running = ExitStack()
         await asyncio.to_thread(running.enter_context, background.of_server(self._url))
         self._waiters.start()
+        gc.set_threshold(YOUNG_OBJECTS)
         self._release_waiters_on_exit()
         await send({"type": "lifespan.startup.complete"})
         await receive()
