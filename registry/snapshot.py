@@ -13,6 +13,7 @@ from audit.entries import record_change
 from audit.keyring import keyring
 from registry import models
 from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, RuleEntry, ServiceEntry, UserEntry
+from registry.compiled.lookup import Grants, Rules
 from registry.version import changing_registry, current_version, read_unlocked
 
 # SQLite allows only so many values in one `IN`.
@@ -30,12 +31,12 @@ class Snapshot:
     capabilities: dict[str, CapabilityEntry] = field(default_factory=dict)
     keys_by_digest: dict[str, KeyEntry] = field(default_factory=dict)
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
-    grants_by_subject: dict[str, list[GrantEntry]] = field(default_factory=dict)
+    grants_by_subject: dict[str, Grants] = field(default_factory=dict)
     # The grants that allow an end user or group. What they cover is closed to everyone else.
-    user_grants: list[GrantEntry] = field(default_factory=list)
+    user_grants: Grants = field(default_factory=Grants)
     agents: dict[str, AgentEntry] = field(default_factory=dict)
     users: dict[str, UserEntry] = field(default_factory=dict)
-    rules: list[RuleEntry] = field(default_factory=list)
+    rules: Rules = field(default_factory=Rules)
     # The scope and name of each emergency stop.
     pauses: frozenset[tuple[str, str]] = frozenset()
 
@@ -105,11 +106,11 @@ def _all_but_capabilities(previous: Snapshot) -> Snapshot:
         },
         keys_by_digest={key.digest: key for key in keys},
         keys_by_id={key.id: key for key in chain(keys, *(source(agents) for source in key_sources))},
-        grants_by_subject=grants,
-        user_grants=list(user_grants.values()),
+        grants_by_subject={subject: Grants(entries) for subject, entries in grants.items()},
+        user_grants=Grants(user_grants.values()),
         agents={agent.name: agent for agent in agents.values()},
         users={user.user_id: UserEntry.of(user) for user in models.EndUser.objects.select_related("person")},
-        rules=[RuleEntry.of(rule) for rule in models.Rule.objects.all()],
+        rules=Rules(map(RuleEntry.of, models.Rule.objects.all())),
         pauses=frozenset(models.Pause.objects.values_list("scope", "name")),
     )
 

@@ -41,6 +41,10 @@ def catalogue(port, count):
         manifest["capabilities"].append(
             orders.capability_entry(TOOL, service, name=f"tool_{number}", description=description)
         )
+        # The worst case: the measured agent has a grant of its own for each, and every tenth has a rule.
+        manifest["grants"].append({"subject": "agent", "action": "read", "resource": f"{service}/tool_{number}"})
+        if number % 10 == 0:
+            manifest["rules"].append(manifest["rules"][0] | {"name": f"rule-{number}", "capability": f"tool_{number}"})
     return manifest
 
 

@@ -83,7 +83,7 @@ def _answer(
     caller, context = in_context(snapshot, Caller(snapshot.agents[agent]), stated)
     tool = snapshot.capabilities[capability]
     decision = _decision(snapshot, caller, tool, params, context)
-    unchecked = [rule for rule in snapshot.rules if rule.covers(tool)] if params is None and decision.routes else []
+    unchecked = snapshot.rules.covering(tool) if params is None and decision.routes else []
     proviso = _("unless a rule below applies") if unchecked else ""
     yield Line(label=_("Verdict"), value=side_by_side(_verdict(tool, decision), proviso))
     yield Line(label=_("Reasons"), value=lines(decision.reasons))

@@ -91,8 +91,8 @@ def _decide_named(snapshot: Snapshot, caller: Caller, name: str) -> Decision:
 def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision:
     def deciding_grant(subjects: Iterable[str]) -> GrantEntry | None:
         """A denial wins."""
-        grants = (grant for subject in subjects for grant in snapshot.grants_by_subject.get(subject, ()))
-        covering = (grant for grant in grants if grant.covers(route.service, capability))
+        held = filter(None, map(snapshot.grants_by_subject.get, subjects))
+        covering = (grant for grants in held for grant in grants.covering(route.service, capability))
         return min(covering, key=lambda grant: grant.allows, default=None)
 
     doing = f"{capability.action} {capability.name}"
@@ -103,7 +103,7 @@ def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntr
         return Decision([f"denied by grant '{agents.text}'"], code="not_granted")
     if users and not users.allows:
         return Decision([f"denied by {_without_user_id(users)}"], code="user_not_granted")
-    if not users and any(grant.covers(route.service, capability) for grant in snapshot.user_grants):
+    if not users and snapshot.user_grants and snapshot.user_grants.covering(route.service, capability):
         if caller.user is None:
             return Decision([f"only certain users may {doing}, and no user is named"], code="user_required")
         return Decision([f"no grant lets the user {doing}"], code="user_not_granted")

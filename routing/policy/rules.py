@@ -28,7 +28,7 @@ def judge(
     if risk.score >= settings.REACH_RISK_DENY_AT:
         return Decision([risk.explanation], code="risk_too_high", risk=risk.score)
     holds = [*access.holds, *_standing_holds(capability)]
-    rules = [rule for rule in snapshot.rules if rule.covers(capability)]
+    rules = snapshot.rules.covering(capability)
     variables = _variables(caller, capability, params, context) if rules else {}
     for rule in rules:
         try:

@@ -7,6 +7,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from registry.compiled import CapabilityEntry, RuleEntry
+from registry.compiled.lookup import Rules
 from registry.models import Capability
 from registry.snapshot import Snapshot
 from routing.calls.targets import Stopped, with_credentials
@@ -35,14 +36,14 @@ class Ability:
 
 def before_rules(snapshot: Snapshot, caller: Caller, tool: CapabilityEntry, context: dict[str, Any]) -> Decision:
     access = decide(snapshot, caller, tool)
-    return judge(replace(snapshot, rules=[]), caller, tool, access, {}, context) if access.routes else access
+    return judge(replace(snapshot, rules=Rules()), caller, tool, access, {}, context) if access.routes else access
 
 
 def ability(snapshot: Snapshot, caller: Caller, tool: CapabilityEntry, context: dict[str, Any]) -> Ability:
     decision = before_rules(snapshot, caller, tool, context)
     if not decision.routes:
         return Ability(tool, Verdict.DENIED, list(decision.reasons), [])
-    rules = [rule for rule in snapshot.rules if rule.covers(tool)]
+    rules = snapshot.rules.covering(tool)
     try:
         routes = open_routes(snapshot, caller.agent.name, not tool.is_read, decision.routes)
         if tool.state == Capability.State.SHADOW:

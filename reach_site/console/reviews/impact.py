@@ -7,6 +7,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from registry.compiled import AgentEntry, CapabilityEntry, RuleEntry, UserEntry
+from registry.compiled.lookup import Rules
 from registry.models import Agent, Capability, Service
 from registry.snapshot import Snapshot
 from routing.policy.access import decide
@@ -62,4 +63,4 @@ def _granted(snapshot: Snapshot, capability: CapabilityEntry) -> list[str]:
 
 def _holds(snapshot: Snapshot, capability: CapabilityEntry) -> tuple[str, ...]:
     caller = Caller(AgentEntry.of(Agent(pk=0, name="")))
-    return judge(replace(snapshot, rules=[]), caller, capability, Decision([]), {}, {}).holds
+    return judge(replace(snapshot, rules=Rules()), caller, capability, Decision([]), {}, {}).holds
