@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from django.db import connection
 from django.db.models import Max, Min
 
 from audit import chain, followers, sealing, signals
@@ -19,6 +20,11 @@ COLUMN_FILTERS = ("task_id", "trace_id")
 # A search by time looks at up to this many entries too many at each end.
 PERIOD = 256
 _ENTRIES_A_READ = 500
+_WIDEN = """
+    INSERT INTO audit_period AS known (number, earliest, latest) VALUES (%s, %s, %s) ON CONFLICT (number) DO UPDATE SET
+    earliest = CASE WHEN excluded.earliest < known.earliest THEN excluded.earliest ELSE known.earliest END,
+    latest = CASE WHEN excluded.latest > known.latest THEN excluded.latest ELSE known.latest END
+"""
 
 
 def connect() -> None:
@@ -68,12 +74,9 @@ def _widen_periods(entries: Iterable[Entry]) -> None:
     times = defaultdict(list)
     for entry in entries:
         times[entry.pk // PERIOD].append(entry.at)
-    for known in Period.objects.filter(number__in=list(times)):
-        times[known.number] += [known.earliest, known.latest]
-    periods = [Period(number, min(moments), max(moments)) for number, moments in times.items()]
-    Period.objects.bulk_create(
-        periods, update_conflicts=True, unique_fields=["number"], update_fields=["earliest", "latest"]
-    )
+    stored = connection.ops.adapt_datetimefield_value
+    with connection.cursor() as cursor:
+        cursor.executemany(_WIDEN, [(number, stored(min(each)), stored(max(each))) for number, each in times.items()])
 
 
 def _after_erasure(entry_ids: Iterable[int], **_: Any) -> None:

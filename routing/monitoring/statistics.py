@@ -1,5 +1,8 @@
 """The part of the statistics that needs the registry: which names are real, and who may see which."""
 
+from datetime import datetime
+from functools import lru_cache
+
 from django.db.models import QuerySet
 
 from audit.models import Entry
@@ -9,18 +12,29 @@ from registry.compiled.flows import PLAN, WORKFLOW
 from registry.models import Person, Route, Service, Workflow
 from registry.ownership import owned_services
 from registry.roles import sees_everything
+from registry.version import current_version
 from routing.policy.trials import TESTER_PREFIX
 
 
 def count_entries(entries: list[Entry]) -> None:
     entries = [entry for entry in entries if not entry.agent.startswith(TESTER_PREFIX)]
-    routes = Route.objects.filter(position=0, capability__name__in={entry.capability for entry in entries})
+    capabilities, services = (
+        frozenset(getattr(entry, name) for entry in entries) for name in ("capability", "service")
+    )
+    counting.count(entries, *_registered(current_version(), capabilities, services))
+
+
+@lru_cache(maxsize=1)
+def _registered(
+    _version: int, capabilities: frozenset[str], services: frozenset[str]
+) -> tuple[dict[str, str], dict[str, tuple[int, datetime]]]:
+    """Remembered, as a busy gateway's next batch often names the same few."""
+    routes = Route.objects.filter(position=0, capability__name__in=capabilities)
     first_services = dict(routes.values_list("capability__name", "service__name"))
-    workflows = Workflow.objects.exclude(steps=None).filter(name__in={entry.capability for entry in entries})
+    workflows = Workflow.objects.exclude(steps=None).filter(name__in=capabilities)
     first_services |= dict.fromkeys([PLAN, *workflows.values_list("name", flat=True)], WORKFLOW)
-    named = Service.objects.filter(name__in={*first_services.values(), *(entry.service for entry in entries)})
-    services = {name: (pk, created_at) for name, pk, created_at in named.values_list("name", "pk", "created_at")}
-    counting.count(entries, first_services, services)
+    named = Service.objects.filter(name__in={*first_services.values(), *services})
+    return first_services, {name: (pk, since) for name, pk, since in named.values_list("name", "pk", "created_at")}
 
 
 def visible_service_names(person: Person) -> list[str] | None:
