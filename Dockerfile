@@ -26,6 +26,8 @@ RUN packages=; \
     if [ -n "$packages" ]; then \
         apt-get update && apt-get install -y --no-install-recommends $packages && rm -r /var/lib/apt/lists/*; \
     fi
+# The base image has no bytecode and its user cannot write any, so every health check would compile the library again.
+RUN python -m compileall -q -x '/tests?/' /usr/local/lib/python3.11
 RUN groupadd --gid 10001 reach \
     && useradd --uid 10001 --gid reach --home-dir /var/lib/reach --shell /usr/sbin/nologin reach \
     && install -d -m 700 -o reach -g reach /var/lib/reach

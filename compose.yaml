@@ -40,6 +40,8 @@ services:
   worker:
     <<: *reach
     command: [worker]
+    # Not left to `--scale`, which the next `up` forgets.
+    deploy: {replicas: "${WORKERS:-1}"}
     healthcheck: {test: [CMD, reach-healthcheck, worker], interval: 30s, timeout: 15s, start_period: 120s}
 
   beat:

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from tests.deploy import image
+from tests.support.databases import postgres_program
 from tests.support.installation import CHECKOUT, master_key
 from tests.support.programs import UNPRIVILEGED, Program, find_program, free_port
 
@@ -29,8 +30,8 @@ def compose_config(folder, variables):
 class Stack:
     def __init__(self, folder, **settings):
         self._folder, self.programs = folder, {}
-        initdb = find_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])
-        self._path = f"{image.build(folder)}:{Path(initdb).parent}:{Path(find_program('redis-cli')).parent}:/usr/bin"
+        servers = postgres_program("initdb").parent, Path(find_program("redis-cli")).parent
+        self._path = ":".join(map(str, (image.build(folder), *servers, "/usr/bin")))
         ports = {"8900": free_port(), "5432": free_port(), "6379": free_port()}
         self.url, self._postgres_port = f"http://127.0.0.1:{ports['8900']}", ports["5432"]
 

@@ -36,9 +36,19 @@ def test_nothing_runs_as_root_or_is_published_beyond_loopback(tmp_path):
     assert users == dict.fromkeys(OURS, "10001:10001") | {"postgres": "postgres", "redis": "redis"}
     ports = [(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", ())]
     assert ports == [("web", "127.0.0.1")]
+    assert all(service["read_only"] and service["cap_drop"] == ["ALL"] for service in services.values())
     for name in OURS:
         minutes, seconds = re.fullmatch(r"(\d+)m(\d+)s", services[name]["stop_grace_period"]).groups()
         assert 60 * int(minutes) + int(seconds) > DRAIN_SECONDS
+
+
+def test_the_env_file_sets_the_workers_and_the_extras_and_keeps_a_quoted_secret(tmp_path):
+    chosen = {"WORKERS": "3", "EXTRAS": "ldap", "SHOP_KEY": "'a$b #c'"}
+    worker = json.loads(compose_config(tmp_path, new_secrets() | chosen).stdout)["services"]["worker"]
+
+    assert (worker["deploy"]["replicas"], worker["build"]["args"]) == (3, {"EXTRAS": "ldap"})
+    # Compose prints each dollar sign doubled, so that its output can be read again.
+    assert worker["environment"]["SHOP_KEY"] == "a$$b #c"
 
 
 @pytest.fixture

@@ -27,10 +27,13 @@ LONGEST_CALL = int(os.environ.get("REACH_TEST_LONGEST_CALL", 1))
 LOGIN, IMPORT = "/admin/login/", "/admin/import/"
 
 
+def form_token(client, path):
+    return {"csrfmiddlewaretoken": re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', client.get(path).text)[1]}
+
+
 def submit(client, path, files=None, **fields):
-    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', client.get(path).text)[1]
     origin = {"Origin": str(client.base_url)}
-    return client.post(path, data=fields | {"csrfmiddlewaretoken": token}, files=files, headers=origin)
+    return client.post(path, data=fields | form_token(client, path), files=files, headers=origin)
 
 
 def call(client, capability, params, **options):
@@ -71,8 +74,7 @@ def test_the_console_has_secure_cookies_and_takes_only_its_own_forms(site):
     assert home.headers.get_list("Strict-Transport-Security") == ["max-age=31536000"]
 
     add = "/admin/registry/team/add/"
-    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', site.browser.get(add).text)[1]
-    forged = {"name": "forged", "csrfmiddlewaretoken": token}
+    forged = {"name": "forged"} | form_token(site.browser, add)
     assert site.browser.post(add, data=forged, headers={"Origin": "https://other.example"}).status_code == 403
     assert submit(site.browser, add, name="care").status_code == 302
     assert site.gateway.rows("SELECT name FROM registry_team") == [("care",)]

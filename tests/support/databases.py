@@ -33,7 +33,7 @@ class Postgres:
 
     def start(self):
         """Also after its `program` has been stopped."""
-        command = [_postgres_program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", self._folder]
+        command = [postgres_program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", self._folder]
         self.program = Program(
             [*command, "-N", 300], self._folder / "log", signal.SIGINT, cwd=self._folder, **UNPRIVILEGED
         )
@@ -72,7 +72,7 @@ def run_postgres():
                 server.program.stop()
 
 
-def _postgres_program(name):
+def postgres_program(name):
     initdb = find_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])
     return Path(initdb).with_name(name)
 
@@ -85,7 +85,7 @@ def _new_data_folder():
     folder = cleanup.enter_context(unprivileged_folder())
     (folder / "password").write_text(Postgres.password)
     options = ["-U", Postgres.user, "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale"]
-    initdb = [_postgres_program("initdb"), "-D", "data", "--no-sync", *options]
+    initdb = [postgres_program("initdb"), "-D", "data", "--no-sync", *options]
     subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **UNPRIVILEGED)
     return folder / "data"
 
@@ -99,11 +99,11 @@ class PostgresDatabase:
             return not connection.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'public'").fetchone()
 
     def dump(self):
-        return subprocess.run([_postgres_program("pg_dump"), self._url], check=True, capture_output=True).stdout
+        return subprocess.run([postgres_program("pg_dump"), self._url], check=True, capture_output=True).stdout
 
     def load(self, dump):
         command = [
-            _postgres_program("psql"),
+            postgres_program("psql"),
             "--no-psqlrc",
             "--single-transaction",
             "-v",
