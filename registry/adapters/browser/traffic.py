@@ -125,7 +125,7 @@ class Traffic:
                 f"The page {what} {_path(request)}, which a read may not do. "
                 "If that changes nothing, list the path in reading_paths; otherwise make the capability a write."
             )
-            self.fail(NotSent(message, code="read_only", transient=False))
+            self.fail(NotSent(message, code="read_only_violation", transient=False))
         if not self.ended:
             self.effects.sending(posting, submits)
         return not self.ended

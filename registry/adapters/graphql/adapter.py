@@ -81,7 +81,7 @@ class GraphqlAdapter(OverHttp):
         operation = stored_operation(attempt.endpoint["query"])
         if attempt.read_only and not operation.is_query:
             message = "This capability is a read, and its operation is a mutation."
-            raise NotSent(message, code="read_only", transient=False)
+            raise NotSent(message, code="read_only_violation", transient=False)
         body = exact_json.dumps({"query": operation.text, "variables": dict(attempt.params)})
         return reply_of(self.post(attempt, body, _HEADERS), operation, self.config.get("refusal_codes", ()))
 

@@ -345,7 +345,7 @@ def test_a_read_cannot_submit(site, visits):
 
     error = visits.error(replace(sending("/", reading_paths=["/orders/*"]), action="read"))
 
-    assert (error.code, error.transient, posts(site)) == ("read_only", False, [])
+    assert (error.code, error.transient, posts(site)) == ("read_only_violation", False, [])
     assert "POST to /orders/7/cancel" in error.message
 
 
@@ -426,7 +426,7 @@ def test_a_websocket_of_the_service_works_and_counts_as_a_submission(site, visit
         site.on("GET", "/", page(f"<p id=out></p><script>{script}</script>"))
         case = looking("/", config={"base_url": site.url, "origins": [f"http://{place}"]})
 
-        assert (visits.error(case).code, heard) == ("read_only", [])
+        assert (visits.error(case).code, heard) == ("read_only_violation", [])
         assert (visits.reply(replace(case, action="write")).value, heard) == ({"out": "Hello"}, ["Hi"])
 
 
