@@ -24,6 +24,12 @@ def linked(page, extension):
     return {(page.parent / path).resolve() for path in re.findall(rf"]\(([^):]+\.{extension})[#)]", page.read_text())}
 
 
+def in_source(pattern):
+    packages = ("reach_site", "routing", "approvals", "registry", "audit")
+    paths = (path for package in packages for path in (CHECKOUT / package).rglob("*.py"))
+    return {found for path in paths for found in re.findall(pattern, path.read_text())}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -59,11 +65,16 @@ def test_every_image_is_shown_and_is_one_that_the_script_takes():
     assert shown == set(IMAGES.iterdir()) == {IMAGES / name for name in SHOTS}
 
 
+def test_the_manual_names_every_error_code():
+    codes = in_source(r'(?:\bcode=|\bFailure\(\s*|error_reply\(\s*\d+,\s*)"(\w+)"')
+    manual = "".join(page.read_text() for page in PAGES)
+
+    assert codes and {code for code in codes if f"`{code}`" not in manual} == set()
+
+
 def test_the_runbook_has_every_alert():
     rules = re.findall(r"- alert: (\w+)", (CHECKOUT / "deploy/prometheus-rules.yml").read_text())
-    packages = ("reach_site", "routing", "approvals", "registry", "audit")
-    source = "".join(path.read_text() for package in packages for path in (CHECKOUT / package).rglob("*.py"))
-    kinds = re.findall(r'(?:raise|new)_alert\(\s*"(\w+)"', source)
+    kinds = in_source(r'(?:raise|new)_alert\(\s*"(\w+)"')
     rows = "".join(re.findall(r"^\| (.*?) \|", (DOCS / "runbook.md").read_text(), re.MULTILINE))
 
     assert re.findall(r"`(Reach\w+)`", rows) == rules

@@ -15,6 +15,6 @@ def test_the_call_gets_the_envelope_and_the_command_resolves_an_unknown_write(ga
 
     unknown = support.call("refund_order", REFUND)
     printed = run_sample(
-        "sh", "-c", resolve, URL=gateway.url, TASK=unknown["task_id"], KEY=approver("ada", "admin").key
+        "sh", "-c", resolve, URL=gateway.url, TASK=unknown["task_id"], PERSON_KEY=approver("ada", "admin").key
     )
     assert exact_json.loads(printed)["meta"]["resolution"] == "not_applied"
