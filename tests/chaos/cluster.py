@@ -6,8 +6,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.databases import run_postgres, run_redis
-from tests.support.installation import Installation, Store, master_key
+from tests.support.installation import Installation, new_store
 from tests.support.programs import free_port
 
 SERVERS, WORKERS = ["web-1", "web-2"], ["worker-1", "worker-2"]
@@ -47,16 +46,11 @@ class Cluster(Installation):
 
 @contextmanager
 def run_cluster(folder):
-    with run_postgres() as postgres, run_redis() as redis:
-        variables = {
-            "DATABASE_URL": postgres.url(postgres.create_database()),
-            "REDIS_URL": redis.url,
-            "REACH_MASTER_KEYS": master_key(),
-            "REACH_HOME": str(folder / "home"),
-            "REACH_ENCODER": "none",
+    with new_store(folder / "home", cluster=True) as store, Cluster(store, folder) as cluster:
+        cluster.variables |= {
+            "REACH_INLINE": "true",
             "REACH_LEASE_SECONDS": str(LEASE_SECONDS),
             # Few, so that a queue builds up in Redis for a fault to lose.
             "REACH_WORKER_THREADS": "6",
         }
-        with Cluster(Store(variables, postgres, redis), folder) as cluster:
-            yield cluster
+        yield cluster
