@@ -15,7 +15,7 @@ from audit.faults import BATCH, Fault
 from audit.keyring import keyring
 from audit.models import Entry
 from reach_base import exact_json
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import InvalidInput, invalid
 from reach_base.timestamps import timestamp
 
 # What was sealed since the last checkpoint is what a rollback can hide. At this rate a busy year takes 23 MB.
@@ -44,7 +44,7 @@ def make_checkpoint() -> Checkpoint:
     sealing.seal()
     head = chain.current_head()
     if not chain.is_trusted(head):
-        raise InvalidInput(Problem("", "the record of where the history ends was altered; run `reach audit verify`"))
+        raise invalid("the record of where the history ends was altered; run `reach audit verify`")
     return Checkpoint(head.position, head.link, timestamp(timezone.now())).signed()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import simplejson
 
-from reach_base.problems import InvalidInput, Problem, field_path, printable, raise_if_any
+from reach_base.problems import InvalidInput, Problem, field_path, invalid, printable, raise_if_any
 
 MAX_DEPTH = 64
 # Far beyond any id or amount, and small enough that arithmetic on a caller's number stays instant.
@@ -110,7 +110,7 @@ def _decode(decoder: simplejson.JSONDecoder, data: bytes | str) -> Any:
         cause = "is nested too deeply"
     except (ValueError, DecimalException):
         cause = f"holds a number of more than {MAX_DIGITS} digits"
-    raise InvalidInput(Problem("", cause))
+    raise invalid(cause)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from reach_base.exact_json import MAX_DIGITS, number_text
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import InvalidInput, Problem, invalid, printable
 
 MAX_DEPTH = 200
 # Aliases may repeat this many values in all, which no honest file does and every alias bomb does.
@@ -35,7 +35,7 @@ def load_all(data: bytes) -> list[Any]:
         raise _error(error.problem_mark, f"is not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         cause = f"is not UTF-8 text, or holds a control character (byte {error.position})"
-        raise InvalidInput(Problem("", cause)) from None
+        raise invalid(cause) from None
 
 
 def dump(value: Any, width: int = 110) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import invalid
 
 # `shlex` knows neither $'...', which browsers write, nor Windows.
 _POSIX = re.compile(
@@ -30,7 +30,7 @@ def split_words(command: str) -> list[str]:
     at, in_word = 0, False
     while at < len(text):
         if not (piece := pieces.match(text, at)):
-            raise InvalidInput(Problem("", "has a quote that is never closed"))
+            raise invalid("has a quote that is never closed")
         kind, at = piece.lastgroup or "", piece.end()
         if kind == "bare" and piece[0] in _NEXT_COMMAND and (not in_word or piece[0] in "|;"):
             break

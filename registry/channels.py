@@ -11,7 +11,7 @@ from audit.rows import release_connection
 from reach_base.deadline import Deadline
 from reach_base.messages import SENDERS, Message
 from reach_base.messages.base import Sender, SendFailed, Target
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import invalid
 from registry import channel_secrets
 from registry.author import Author
 from registry.models import Channel
@@ -58,7 +58,7 @@ def send_test(author: Author, channel: Channel, link: str) -> list[Delivery]:
     author.require_admin()
     recipients = recipients_of(channel, [author.person.email] if author.person else [])
     if not recipients:
-        raise InvalidInput(Problem("", "This channel has no fixed recipients, and you have no email address."))
+        raise invalid("This channel has no fixed recipients, and you have no email address.")
     facts = (("Channel", channel.name), ("Sent by", author.name))
     message = Message("Test from Agent-Reach", facts, link, "Open the console")
     with transaction.atomic():

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from audit import group_commit
 from audit.entries import record_change
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import InvalidInput, Problem, invalid, printable
 from registry.author import Author, NotPermitted
 from registry.models import Agent, EndUser, Key, Person
 from registry.version import changing_registry
@@ -64,9 +64,9 @@ def create_personal_key(
             cause = f"an end user must have `person: {person}` and be among the agent's personal_keys"
             raise NotPermitted(Problem("agent", f"{person} may not have a key for '{printable(agent)}': {cause}"))
         if len(choices) > 1:
-            raise InvalidInput(Problem("", f"{person} is several end users, and must choose one on their own page"))
+            raise invalid(f"{person} is several end users, and must choose one on their own page")
         if personal_keys(person).filter(revoked_at=None, expires_at__gt=timezone.now()).count() >= MAX_PERSONAL_KEYS:
-            raise InvalidInput(Problem("", f"a person can have {MAX_PERSONAL_KEYS} personal keys; revoke one first"))
+            raise invalid(f"a person can have {MAX_PERSONAL_KEYS} personal keys; revoke one first")
         return _issue(author, Key(agent=choices[0][0], person=person, end_user=choices[0][1], label=label), valid_days)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 
 from reach_base import exact_json, exact_yaml
-from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
+from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any, suggestion
 from registry.changes import Item
 from registry.kinds import KINDS
 
@@ -44,7 +44,7 @@ def manifests_in(folder: Path, above: frozenset[Path] = frozenset()) -> list[Pat
 
 def items_of(manifest: Any, origin: str = "") -> Iterator[Item]:
     if not isinstance(manifest, dict):
-        raise InvalidInput(Problem("", f"must be a mapping with sections such as {', '.join(KINDS)}"))
+        raise invalid(f"must be a mapping with sections such as {', '.join(KINDS)}")
     if "name" in manifest or "endpoint_config" in manifest:
         yield Item(KINDS["capabilities"], manifest, origin)
         return
@@ -75,13 +75,13 @@ def _parse(path: Path) -> list[Any]:
         with path.open("rb") as file:
             data = file.read(settings.REACH_MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise InvalidInput(Problem("", f"cannot be read: {error.strerror}")) from None
+        raise invalid(f"cannot be read: {error.strerror}") from None
     if len(data) > settings.REACH_MAX_FILE_BYTES:
-        raise InvalidInput(Problem("", f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes"))
+        raise invalid(f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes")
     documents = [exact_json.loads_strict(data)] if path.suffix.lower() == ".json" else exact_yaml.load_all(data)
     # A file that was truncated by accident must not read as "prune everything it held".
     if all(document is None for document in documents):
-        raise InvalidInput(Problem("", "is empty"))
+        raise invalid("is empty")
     return [document for document in documents if document is not None]
 
 

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
 
 from audit.entries import record_change
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import InvalidInput, Problem, invalid
 from registry import keys
 from registry.accounts.sessions import end_logins, link_tokens
 from registry.author import Author
@@ -82,7 +82,7 @@ def password_link(author: Author, person: Person) -> str:
     author.require_admin()
     # A password would outlast their removal at the provider.
     if uses_sso(person):
-        raise InvalidInput(Problem("", f"{person} uses single sign-on, so has no password and the provider's roles"))
+        raise invalid(f"{person} uses single sign-on, so has no password and the provider's roles")
     record_change(author.name, f"password link for {person.username}", None, {"person": person.username})
     uid = urlsafe_base64_encode(str(person.pk).encode())
     return reverse("set-password", args=[uid, link_tokens.make_token(person)])

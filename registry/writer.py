@@ -10,7 +10,7 @@ from django.db.models import ProtectedError
 
 from audit.entries import record_change
 from reach_base.exact_json import same
-from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
 from registry.author import Author
 from registry.kinds import KINDS, kind_of
 from registry.kinds.base import Document, Kind, Misfit, Writing
@@ -154,7 +154,7 @@ class Writer:
             kind.delete(row)
         except ProtectedError as error:
             users = ", ".join(sorted({self._mention(user) for user in error.protected_objects})[:5])
-            raise InvalidInput(Problem("", f"{kind.label} {row} is still used by {users}")) from None
+            raise invalid(f"{kind.label} {row} is still used by {users}") from None
         self._record(kind, before, None)
 
     def _settle_misfits(self) -> None:

@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 
 from audit.admin.pages import ConsoleAdmin
 from reach_base import exact_json
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import invalid
 from registry.author import Author
 from registry.models import Person
 from registry.roles import is_admin, sees_everything
@@ -58,7 +58,7 @@ class EditableAdmin(ConsoleAdmin):
                         "This was changed by someone else after you opened it, so nothing was saved. "
                         "Copy what you need from below, open it again and repeat your edit."
                     )
-                    raise InvalidInput(Problem("", message))
+                    raise invalid(message)
             yield
 
     def _digest(self, row: Any) -> str:

@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 from audit.admin.display import link, page_url
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import invalid
 from registry.admin.base import person_of
 from registry.admin.fields import Choices, named_choices
 from registry.kinds.base import Document, Kind
@@ -53,7 +53,7 @@ class Draft:
         """Under the registry's lock: saving must not replace a proposal that the form did not show."""
         if self._is_owners and form.cleaned_data["draft"] != self._stamp(self._pending(name)):
             text = _("A proposal of this name has been made, changed or decided meanwhile. See Proposals.")
-            raise InvalidInput(Problem("", text))
+            raise invalid(text)
 
     def _pending(self, name: str) -> Proposal | None:
         return (own_proposals(self._person) & entries.pending()).filter(section=self._kind.section, name=name).first()

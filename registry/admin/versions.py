@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from audit.admin.display import page_url
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import InvalidInput, invalid
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import diff_table, report_rest
 from registry.admin.kinds import KindAdmin
@@ -52,7 +52,7 @@ def _roll_back(request: HttpRequest, row: Capability, version: CapabilityVersion
     with changing_registry():
         present = Capability.objects.filter(pk=row.pk).values_list("version", flat=True).first()
         if request.GET.get("from") != str(present):
-            raise InvalidInput(Problem("", _("It has changed since you opened this page. Compare again.")))
+            raise invalid(_("It has changed since you opened this page. Compare again."))
         outcome = roll_back(author_of(request), row, version.number)
     if outcome.changes:
         text = _("Restored the wording of version %d.") if outcome.proposals else _("Rolled back to version %d.")

@@ -11,7 +11,7 @@ from audit.entries import record_change
 from audit.rows import release_connection
 from reach_base import exact_json
 from reach_base.deadline import Deadline, Overrun
-from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
+from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any
 from reach_base.schemas import Schema
 from registry import ownership
 from registry.adapters import adapter_class
@@ -36,7 +36,7 @@ def ask(author: Author, name: str, present: Document | None, adapter: str, url: 
     adapter = adapter or (present["adapter"] if present else "")
     if adapter not in askable_adapters():
         cause = f"the {printable(adapter)} adapter cannot ask a service" if adapter else f"there is no service {name}"
-        raise InvalidInput(Problem("", f"{cause}; give a file or URL, or one of {', '.join(askable_adapters())}"))
+        raise invalid(f"{cause}; give a file or URL, or one of {', '.join(askable_adapters())}")
     require_adapter(adapter, present)
     found, snapshot = formats()[adapter], current_snapshot()
     live = snapshot.services.get(name)
@@ -120,4 +120,4 @@ def _discover(found: Format, adapter: Adapter, credential: CredentialEntry | Non
 def _failure(message: str, body: Any) -> InvalidInput:
     evidence = exact_json.as_text(body)
     said = f" It said: {printable(evidence, MAX_EVIDENCE_LENGTH)}" if body else ""
-    return InvalidInput(Problem("", f"did not describe itself. {printable(message, 1000)}{said}"))
+    return invalid(f"did not describe itself. {printable(message, 1000)}{said}")

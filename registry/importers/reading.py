@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from django.conf import settings
 
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import InvalidInput, invalid, printable
 from registry.importers.formats import Format, asking_hint, formats, readable_files
 from registry.importers.operations import Description
 from registry.importers.services import require_adapter
@@ -27,7 +27,7 @@ def read_description(source: Source, service: Document | None) -> tuple[Format, 
 def numbered(description: Description) -> Description:
     """With a key of its own for each operation."""
     if not description.operations:
-        raise InvalidInput(Problem("", "describes no operations"))
+        raise invalid("describes no operations")
     seen: Counter[str] = Counter()
     for operation in description.operations:
         seen[key := operation.key] += 1
@@ -46,7 +46,7 @@ def about(name: str) -> Iterator[None]:
 
 def _format_of(source: Source) -> Format:
     if len(source.data) > settings.REACH_MAX_FILE_BYTES:
-        raise InvalidInput(Problem("", f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes"))
+        raise invalid(f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes")
     if found := next((each for each in formats().values() if each.recognises(source)), None):
         return found
     finding = source.finding

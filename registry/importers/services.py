@@ -4,7 +4,7 @@ from urllib.parse import urljoin, urlsplit
 
 from reach_base.addresses import url_problem
 from reach_base.exact_json import digest, same
-from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
 from reach_base.schemas import Schema
 from registry.adapters import adapter_class
 from registry.adapters.base import Config
@@ -31,7 +31,7 @@ def require_adapter(adapter: str, service: Document | None) -> None:
         cause = f"{service['name']} uses the {service['adapter']} adapter, and this needs {adapter}"
         raise InvalidInput(Problem("service", cause))
     if cause := adapter_class(adapter).unavailable:
-        raise InvalidInput(Problem("", cause))
+        raise invalid(cause)
 
 
 def address_in(adapter: str, config: Config) -> str:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from django.conf import settings
 
 from reach_base import exact_json, exact_yaml
-from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
+from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any
 from registry.importers.operations import as_mapping
 from registry.kinds.base import Document
 
@@ -90,14 +90,12 @@ def _parse(data: bytes, name: str) -> Any:
     start = data[:4096].removeprefix(codecs.BOM_UTF8)
     for what, pattern in _LOOKS.items():
         if re.match(pattern, start):
-            raise InvalidInput(Problem("", f"looks like {what}"))
+            raise invalid(f"looks like {what}")
     if start.lstrip().startswith((b"{", b"[")) and not name.lower().endswith((".yaml", ".yml")):
         return exact_json.loads_strict(data, exact_yaml.MAX_DEPTH)
     documents = [document for document in exact_yaml.load_all(data) if document is not None]
     if len(documents) != 1:
-        raise InvalidInput(
-            Problem("", "holds several YAML documents; import one at a time" if documents else "is empty")
-        )
+        raise invalid("holds several YAML documents; import one at a time" if documents else "is empty")
     # Aliases can nest deeper than the text does.
     raise_if_any(exact_json.value_problems(documents[0], exact_yaml.MAX_DEPTH))
     return documents[0]

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from reach_base.conditions import MAX_LENGTH
-from reach_base.problems import InvalidInput, Problem, field_path, printable, suggestion
+from reach_base.problems import InvalidInput, Problem, field_path, invalid, printable, suggestion
 from reach_base.references import Template
 from reach_base.schemas import MAX_PROBLEMS, closed, declared_names, object_schema
 from registry.compiled import CapabilityEntry
@@ -153,7 +153,7 @@ def _size_problems(name: str, flow: Flow, find: Find) -> list[Problem]:
             try:
                 total += step.max_items * sum(cost(each.capability, path) for each in step.invocations)
                 if total > MAX_CALLS:
-                    raise InvalidInput(Problem("", f"may take a run past {MAX_CALLS} calls; lower a max_items"))
+                    raise invalid(f"may take a run past {MAX_CALLS} calls; lower a max_items")
             except InvalidInput as error:
                 raise InvalidInput(_in_step(flow, step.id, error.problems[0])) if inner is flow else error from None
         return total
@@ -162,9 +162,9 @@ def _size_problems(name: str, flow: Flow, find: Find) -> list[Problem]:
         if (entry := find(called)) is None or entry.flow is None:
             return 1
         if called in path:
-            raise InvalidInput(Problem("", f"leads to a workflow that calls itself: {' -> '.join((*path, called))}"))
+            raise invalid(f"leads to a workflow that calls itself: {' -> '.join((*path, called))}")
         if len(path) == MAX_NESTING:
-            raise InvalidInput(Problem("", f"nests workflows more than {MAX_NESTING} deep"))
+            raise invalid(f"nests workflows more than {MAX_NESTING} deep")
         if (key := (called, len(path))) not in sizes:
             sizes[key] = 1 + most_calls(entry.flow, (*path, called))
         return sizes[key]

@@ -1,6 +1,6 @@
 from django.contrib.auth.models import Group
 
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import InvalidInput, Problem, invalid
 from reach_base.schemas import object_schema
 from registry.approvers import approved_by
 from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Writing
@@ -29,7 +29,7 @@ class TeamKind(Kind[Team]):
     def delete(self, row: Team) -> None:
         # With its last named approver gone, a tool would fall to every approver.
         if guarded := approved_by(row.group):
-            raise InvalidInput(Problem("", f"team {row} is still an approver of {', '.join(guarded[:5])}"))
+            raise invalid(f"team {row} is still an approver of {', '.join(guarded[:5])}")
         row.delete()
         row.group.delete()
 

@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from reach_base.exact_json import value_problems
-from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
 from registry.author import Author
 from registry.models import Credential, Proposal
 from registry.proposals.asking import writes_of
@@ -68,10 +68,10 @@ def _reviewable(author: Author) -> QuerySet[Proposal]:
 def _chosen(allowed: QuerySet[Proposal], ids: Collection[int]) -> list[Proposal]:
     wanted = set(ids)
     if not wanted:
-        raise InvalidInput(Problem("", _("Choose at least one proposal.")))
+        raise invalid(_("Choose at least one proposal."))
     found = [proposal for proposal in allowed if proposal.pk in wanted]
     if len(found) < len(wanted):
-        raise InvalidInput(Problem("", _("A proposal is no longer waiting, or is not yours to decide on.")))
+        raise invalid(_("A proposal is no longer waiting, or is not yours to decide on."))
     return found
 
 

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from reach_base import exact_json
 from reach_base.curl import CurlRequest, Pairs
 from reach_base.inferred_schemas import infer_schema
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import InvalidInput, invalid, printable
 from reach_base.redaction import DISTINCTIVE_LENGTH, redact
 from reach_site.console.guided.pasted_logins import (
     carries_secret,
@@ -103,7 +103,7 @@ class Pasted:
         try:
             body = exact_json.loads_strict(text)
         except InvalidInput:
-            raise InvalidInput(Problem("", "has a body that is not valid JSON")) from None
+            raise invalid("has a body that is not valid JSON") from None
         fields, place = (body, "body") if isinstance(body, dict) else ({"body": body}, "whole_body")
         for name, value in fields.items():
             self._add(name, infer_schema(value, nullable=False), value, place)

@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.ids import new_id
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import InvalidInput, invalid
 from reach_base.schemas import Schema
 from reach_site.console.guided.advice import advice_on
 from reach_site.console.guided.replies import TestReply
@@ -134,7 +134,7 @@ class _ToolPage:
         if "name" in self._entry and self._form.cleaned_data["revision"] != self._revision:
             self._resubmit_with("revision", self._revision)
             text = _("This tool was changed since you opened it. Reload to see how, or save again to overwrite that.")
-            raise InvalidInput(Problem("", text))
+            raise invalid(text)
         document = TestReply(self._call, self._document).with_schema(self._form.cleaned_data["output_schema"])
         if self._may_be_draft:
             document["state"] = (Capability.State.ACTIVE if publish else Capability.State.DRAFT).value

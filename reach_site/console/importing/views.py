@@ -14,7 +14,7 @@ from django.utils.translation import ngettext
 
 from audit.admin.display import page_url
 from audit.admin.forms import add_problems
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import InvalidInput, Problem, invalid
 from reach_site.console.importing import holding
 from reach_site.console.importing.forms import SourceForm, too_large
 from reach_site.console.importing.rows import listing
@@ -72,7 +72,7 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
         ticked = keys.keys()
         try:
             if not (keys or (found.config and found.present_config)):
-                raise InvalidInput(Problem("", _("Tick at least one operation.")))
+                raise invalid(_("Tick at least one operation."))
             outcome = import_operations(author_of(request), found, list(keys.values()), team=team)
             holding.discard(person_of(request), token)
             return _go_on(request, found, outcome)

@@ -6,7 +6,7 @@ from typing import Any
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import invalid, printable
 from registry.adapters.base import Config, Login
 from registry.importers.formats.base import Format
 from registry.importers.openapi.security import Security
@@ -56,7 +56,7 @@ class A2aFormat(Format):
 
     def discover(self, adapter: Any, login: Login | None, deadline: Deadline) -> Description:
         if not _is_card(card := as_mapping(adapter.card(login, deadline))):
-            raise InvalidInput(Problem("", "did not answer with an agent card"))
+            raise invalid("did not answer with an agent card")
         return _described(card, adapter.config, "")
 
 
@@ -66,9 +66,7 @@ def _is_card(document: Document) -> bool:
 
 def _described(card: Document, config: Config, fetched_from: str) -> Description:
     if not (interfaces := _interfaces(card)):
-        raise InvalidInput(
-            Problem("", "offers neither JSON-RPC nor, in A2A 1.0, HTTP+JSON at an address that may be used")
-        )
+        raise invalid("offers neither JSON-RPC nor, in A2A 1.0, HTTP+JSON at an address that may be used")
     present = {"interface": "jsonrpc", "tenant": "", **config}
     if "base_url" in config:
         # The service stays where it is, and keeps its interface unless the card names only others for that URL.

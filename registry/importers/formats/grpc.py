@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from reach_base.deadline import Deadline
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import invalid
 from registry.adapters.base import Config, Login
 from registry.importers.formats.base import Format
 from registry.importers.operations import Description
@@ -31,7 +31,7 @@ class GrpcFormat(Format):
 
         if not _DESCRIPTOR_SET.match(source.data):
             command = "protoc --include_imports --include_source_info --descriptor_set_out=api.pb FILE.proto"
-            raise InvalidInput(Problem("", f"is a .proto source; import the descriptor set that this makes: {command}"))
+            raise invalid(f"is a .proto source; import the descriptor set that this makes: {command}")
         return read_descriptor_set(source.data, config)
 
     def discover(self, adapter: Any, login: Login | None, deadline: Deadline) -> Description:

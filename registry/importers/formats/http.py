@@ -2,7 +2,7 @@
 
 import re
 
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import InvalidInput, Problem, invalid, printable
 from registry.adapters.base import Config
 from registry.importers.formats.base import Format
 from registry.importers.openapi.reader import read_openapi
@@ -24,7 +24,7 @@ class HttpFormat(Format):
     def read(self, source: Source, config: Config) -> Description:
         if version := _version(source.document):
             if not re.match(r"(2|3)$|(2\.0|3\.[01])(\.|$)", version):
-                raise InvalidInput(Problem("", f"is OpenAPI {printable(version, 20)}, and not 2.0, 3.0 or 3.1"))
+                raise invalid(f"is OpenAPI {printable(version, 20)}, and not 2.0, 3.0 or 3.1")
             return read_openapi(source.document, version)
         if collection := _collection(source.document):
             return read_postman(collection)

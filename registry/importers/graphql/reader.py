@@ -14,7 +14,7 @@ from graphql import (
     is_required_argument,
 )
 
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import invalid, printable
 from registry.importers.graphql.selections import selection
 from registry.importers.operations import Description, Operation
 from registry.importers.prose import describe_operation
@@ -55,7 +55,7 @@ def _built(given: Any) -> GraphQLSchema:
         cause = f"is not a valid GraphQL schema{place}: {printable(error.message, 200)}"
     except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
         cause = f"is not a valid GraphQL schema: {printable(str(error), 200)}"
-    raise InvalidInput(Problem("", cause))
+    raise invalid(cause)
 
 
 def _operation(schema: GraphQLSchema, schemas: NamedSchemas, kind: str, name: str, field: Any) -> Operation:

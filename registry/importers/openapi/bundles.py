@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from reach_base import exact_json
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import invalid
 from registry.importers.openapi.references import once, steps_of, without
 from registry.importers.openapi.schemas import ANNOTATIONS, ONE_SCHEMA, SCHEMA_LISTS
 from registry.importers.operations import Unusable
@@ -82,7 +82,7 @@ class Bundler:
         self._characters += characters
         if self._parts > MAX_FILE_PARTS or self._characters > MAX_FILE_CHARACTERS:
             limits = f"{MAX_FILE_PARTS:,} parts or {MAX_FILE_CHARACTERS:,} characters"
-            raise InvalidInput(Problem("", f"has references that expand to schemas of over {limits} in all"))
+            raise invalid(f"has references that expand to schemas of over {limits} in all")
 
     def _check_size(self, schema: Document) -> None:
         if self._size(schema) > MAX_EXPANDED_PARTS:

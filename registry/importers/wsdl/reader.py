@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from reach_base.problems import InvalidInput, Problem, printable
+from reach_base.problems import InvalidInput, invalid, printable
 from reach_base.redaction import in_words, looks_secret
 from registry.adapters.base import Config
 from registry.adapters.soap.requests import is_unwrapped
@@ -25,11 +25,11 @@ def read_wsdl(documents: Document, config: Config, *, keep: bool) -> Description
     ports = list({port.interface: port for port in reversed(wsdl.ports(config))}.values())
     ports.sort(key=wsdl.ports(config).index)
     if not ports:
-        raise InvalidInput(Problem("", f"has no binding for SOAP {config.get('version', '1.1 or 1.2')} over HTTP"))
+        raise invalid(f"has no binding for SOAP {config.get('version', '1.1 or 1.2')} over HTTP")
     if "wsdl" in config and not {port.interface for port in ports} & {
         port.interface for port in wsdl_of(config).ports({})
     }:
-        raise InvalidInput(Problem("", "would replace the service's WSDL with an unrelated one; use a new service"))
+        raise invalid("would replace the service's WSDL with an unrelated one; use a new service")
     schemas, named = Schemas(wsdl.types), [(port, name) for port in ports for name in wsdl.operation_names(port)]
     uses = Counter(name for _, name in named)
     secrets: dict[str, None] = {}

@@ -13,7 +13,7 @@ from audit.admin.forms import SelectField, TextField, YamlField
 from audit.admin.pages import Line
 from reach_base import exact_json
 from reach_base.ids import new_id
-from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.problems import InvalidInput, invalid, raise_if_any
 from registry.admin.fields import named_choices
 from registry.admin.kinds import KindAdmin
 from registry.models import Workflow
@@ -78,7 +78,7 @@ def _start(
     snapshot: Snapshot, row: Workflow, person: str, request_id: str, agent: str, params: Any, **context: str
 ) -> str:
     if not isinstance(params := {} if params is None else params, dict):
-        raise InvalidInput(Problem("", _("Give the parameters' names with their values, such as order_id: A1.")))
+        raise invalid(_("Give the parameters' names with their values, such as order_id: A1."))
     raise_if_any(exact_json.value_problems(params))
     key = console_keys.of_agent(snapshot.agents[agent])
     stated = {name: value for name, value in context.items() if value}

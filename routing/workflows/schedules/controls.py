@@ -6,7 +6,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from audit.entries import record_change
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import InvalidInput, Problem, invalid
 from registry.author import Author
 from registry.version import changing_registry
 from routing.calls.failures import Refusal
@@ -22,7 +22,7 @@ def run_now(author: Author, schedule: Schedule) -> Run:
         schedule = _current(schedule)
         if call := runs.blocking_call(schedule):
             state = "must first be resolved" if call.finished else "has not ended"
-            raise InvalidInput(Problem("", f"The last run, task {call.task_id}, {state}. Nothing was started."))
+            raise invalid(f"The last run, task {call.task_id}, {state}. Nothing was started.")
         try:
             run = runs.start(schedule, timezone.now(), author.name)
         except Refusal as refusal:
@@ -59,4 +59,4 @@ def first_tick(schedule: Schedule) -> datetime | None:
 def _current(schedule: Schedule) -> Schedule:
     if current := locked(schedule.pk):
         return current
-    raise InvalidInput(Problem("", f"Schedule {schedule} was deleted."))
+    raise invalid(f"Schedule {schedule} was deleted.")
