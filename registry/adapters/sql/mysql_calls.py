@@ -31,6 +31,7 @@ _WRONG_RESULTS = {1260, 1292, 1301}
 # Likewise under IGNORE or in a CAST: a value was clamped, cut or replaced to fit.
 _WRONG_RESULTS |= {1264, 1265, 1366, 1406}
 _NOT_ALL_UNDONE = 1196
+_WARNINGS_KEPT = 1024
 # The scale of a column that was declared with no number of places.
 _FLOATING = 31
 
@@ -85,7 +86,6 @@ def _begin(session: Session, job: Job, sql: str, arguments: dict[str, str]) -> N
         # Or a value that does not fit its column would be cut to fit.
         "sql_mode": "CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')",
         "sql_select_limit": 2**64 - 1,
-        "max_error_count": 1024,
         "group_concat_max_len": job.reply_bytes,
         "lock_wait_timeout": left // 1000 + 1,
         # If the gateway vanishes mid-call, the database then frees its locks.
@@ -94,6 +94,9 @@ def _begin(session: Session, job: Job, sql: str, arguments: dict[str, str]) -> N
         "@reach": literal("statement", sql),
         **arguments,
     }
+    # MySQL lets only administrators set this, and keeps as many by default.
+    if session.is_mariadb or int(session.rows("SELECT @@max_error_count")[0][0]) < _WARNINGS_KEPT:
+        settings["max_error_count"] = _WARNINGS_KEPT
     session.rows("SET NAMES utf8mb4, " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
     session.rows("START TRANSACTION READ ONLY" if job.read_only else "START TRANSACTION")
     if not job.read_only:

@@ -100,11 +100,13 @@ class TestContract(Contract):
             )
 
 
-def test_a_float_column_is_refused_rather_than_rounded(my):
+def test_a_float_column_is_refused_rather_than_rounded(my, server):
     my.direct.execute("CREATE TABLE weights (loose float, fixed float(10,3), wide double)")
     my.direct.execute("INSERT INTO weights VALUES (1234.5625, 1234.567, 1234.5678901)")
 
-    for statement, read_only in (("SELECT * FROM weights", True), ("DELETE FROM weights RETURNING loose", False)):
+    # Only MariaDB has RETURNING.
+    writes = [] if server.is_mysql else [("DELETE FROM weights RETURNING loose", False)]
+    for statement, read_only in [("SELECT * FROM weights", True), *writes]:
         error = fails(my, RolledBack, statement, read_only=read_only)
         assert error.code == "inexact_number" and "loose" in error.message
     [row] = my.call("SELECT CAST(loose AS DOUBLE) AS loose, fixed, wide FROM weights").value
