@@ -55,13 +55,13 @@ def apply_changes(
     # On SQLite every call waits for the lock, so as much as can be is done before and after it.
     version = current_version()
     comparison = read_unlocked(lambda: compare(author, items))
-    kinds = {item.kind for item in comparison.to_write} if delete == () and not prune else None
-    warned = set(read_unlocked(lambda: warnings(kinds)))
+    edits = comparison.to_write if delete == () and not prune else None
+    warned = set(read_unlocked(lambda: warnings(edits)))
     if author.on_host:
-        read_unlocked(lambda: load_checks(kinds))
+        read_unlocked(lambda: load_checks(edits))
     with lock():
         if current_version() != version + 1:  # Someone else came in between.
-            comparison, kinds, warned = Comparison(list(items)), None, set(warnings())
+            comparison, edits, warned = Comparison(list(items)), None, set(warnings())
         writer = Writer(author, from_manifest)
         writer.writing.unattended = unattended
         writer.writing.named_services = {item.document["name"] for item in items if item.kind.model is Service}
@@ -72,10 +72,10 @@ def apply_changes(
         standing = list(omitted_grant_notes(writer.written_rows())) if may_omit else []
         if writer.changes:
             close_orphans(author)
-        rehearsed = warnings(kinds) if dry_run else []
+        rehearsed = warnings(edits) if dry_run else []
         _conclude(bool(writer.changes) and not dry_run, only_capabilities(writer.touched))
     if writer.changes:
-        present = rehearsed if dry_run else read_unlocked(lambda: warnings(kinds))
+        present = rehearsed if dry_run else read_unlocked(lambda: warnings(edits))
         outcome.notes += [text for text in present if text not in warned]
     outcome.notes += standing
     return outcome

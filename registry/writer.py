@@ -18,6 +18,8 @@ from registry.models import Capability, Configured, Route
 
 # Each one costs a search for the nearest name, made while calls may be waiting for the write lock.
 MAX_MISFITS = 20
+# Up to this many edited capabilities, only the grants and rules that name them are checked again.
+FEW_EDITS = 50
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,14 @@ def check_items(items: Sequence[Item]) -> None:
     raise_if_any(_repeated(items))
 
 
-def warnings(written: Iterable[Kind[Any]] | None = None) -> list[str]:
-    """All, or at least those that writing entries of these kinds can bring."""
-    return [text for kind in _affected_by(written) for text in kind.warnings()]
+def warnings(written: Sequence[Item] | None = None) -> list[str]:
+    """All, or at least those that writing these entries can bring."""
+    return [text for kind in _affected_by_items(written) for text in kind.warnings()]
 
 
-def load_checks(written: Iterable[Kind[Any]] | None) -> None:
+def load_checks(written: Sequence[Item] | None) -> None:
     """The first search for misfits imports CEL and compiles each condition, which takes longer than most changes."""
-    for kind in _affected_by(written):
+    for kind in _affected_by_items(written):
         next(iter(kind.misfits()), None)
 
 
@@ -81,9 +83,18 @@ def only_capabilities(kinds: Iterable[Kind[Any]]) -> bool:
     return all(issubclass(kind.model, Capability) for kind in kinds)
 
 
-def _affected_by(written: Iterable[Kind[Any]] | None) -> list[Kind[Any]]:
-    narrow = written is not None and only_capabilities(written)
-    return [kind for kind in KINDS.values() if kind.depends_on_capabilities or not narrow]
+def _affected_by_items(written: Sequence[Item] | None) -> list[Kind[Any]]:
+    if written is None:
+        return list(KINDS.values())
+    names = {item.kind.name_of(item.kind.with_defaults(item.document)) for item in written}
+    return _affected_by({item.kind for item in written}, names)
+
+
+def _affected_by(written: Iterable[Kind[Any]], names: set[str]) -> list[Kind[Any]]:
+    if not only_capabilities(written):
+        return list(KINDS.values())
+    kinds = [kind for kind in KINDS.values() if kind.depends_on_capabilities]
+    return [kind.near(names) for kind in kinds] if len(names) <= FEW_EDITS else kinds
 
 
 def _repeated(items: Sequence[Item]) -> Iterable[Problem]:
@@ -159,7 +170,7 @@ class Writer:
 
     def _settle_misfits(self) -> None:
         problems: list[Problem] = []
-        for kind in _affected_by(self.touched):
+        for kind in _affected_by(self.touched, self._changed_names()):
             for misfit in takewhile(lambda _: len(problems) < MAX_MISFITS, kind.misfits()):
                 if misfit.row in self._origins:
                     problems.append(Problem(misfit.problem.field, self._cause(misfit)).under(self._origins[misfit.row]))
@@ -170,6 +181,10 @@ class Writer:
                 else:
                     problems.append(Problem("", f"a {kind.label} that only an admin may change would break"))
         raise_if_any(problems)
+
+    def _changed_names(self) -> set[str]:
+        states = (state for change in self.changes for state in (change.before, change.after) if state)
+        return {state["name"] for state in states if "name" in state}
 
     def _may_name(self, row: Any) -> bool:
         author = self.writing.author

@@ -1,11 +1,12 @@
 """A kind is one section of a manifest: its schema, and how its entries map to rows."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from functools import cached_property, partial
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, printable, suggestion
@@ -147,6 +148,16 @@ class Kind(Generic[Row]):
     def replacements(self, deleted: Sequence[Document]) -> Iterable[Document]:
         """Entries to add so that deleting these does not open anything up."""
         return ()
+
+    def bearing_on(self, capabilities: Collection[str]) -> Q:
+        """At least the rows whose misfits and warnings an edit of these capabilities alone can change."""
+        return Q()
+
+    def near(self, capabilities: Collection[str]) -> Self:
+        """For those two checks: this kind, with only such rows."""
+        narrowed = copy.copy(self)
+        vars(narrowed)["rows"] = partial(self.rows().filter, self.bearing_on(capabilities))
+        return narrowed
 
     def misfits(self) -> Iterable[Misfit]:
         """Runs last, when every entry is written and every pruned row is gone."""

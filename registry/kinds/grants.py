@@ -1,7 +1,7 @@
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
@@ -48,6 +48,10 @@ class GrantKind(Kind[Grant]):
             closing = [Grant(subject=NOBODY, action=action, resource=resource) for action, resource in sorted(revoked)]
             pointless = [misfit.row for misfit in _misfits(closing)]
             yield from (self.document(row) for row in closing if row not in pointless)
+
+    def bearing_on(self, capabilities: Collection[str]) -> Q:
+        naming = (Q(resource__endswith=f"/{name}") for name in capabilities)
+        return Q(Q(resource__startswith="label:"), *naming, _connector=Q.OR)
 
     def misfits(self) -> Iterator[Misfit]:
         """A grant goes with what it names, or a newcomer of the same name would inherit it."""

@@ -1,6 +1,8 @@
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
+from django.db.models import Q
+
 from reach_base.conditions import MAX_LENGTH, Condition, ConditionError, compiled
 from reach_base.problems import Problem
 from reach_base.schemas import closed, declared_names, object_schema
@@ -38,6 +40,9 @@ class RuleKind(Kind[Rule]):
             yield from (Problem("when", text) for text in Condition(document["when"]).mistakes(VARIABLES))
         except ConditionError as error:
             yield Problem("when", str(error))
+
+    def bearing_on(self, capabilities: Collection[str]) -> Q:
+        return Q(capability__in=capabilities) | Q(capability__contains="*")
 
     def misfits(self) -> Iterator[Misfit]:
         """A rule is never dropped for you: a capability that is renamed would otherwise lose its limits."""

@@ -6,6 +6,7 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
+from reach_base.problems import InvalidInput
 from registry.changes import apply_changes
 from registry.manifests import items_of
 from registry.models import Capability, Grant
@@ -137,3 +138,15 @@ def test_a_new_secret_beside_an_edited_capability_reaches_the_snapshot():
     apply({"credentials": [cast.shop_key(secret="another-secret")], "capabilities": [query_order(timeout_ms=1)]})
 
     assert current_snapshot().services["shop"].credential("shop-key").source.stored.secret == "another-secret"
+
+
+def test_an_edit_is_checked_against_its_own_grants_and_rules_among_others():
+    rule = {"name": "cap", "capability": "refund_order", "when": "params.amount > 5", "effect": "deny"}
+    grants = [cast.grant(action="read", resource="shop/query_order"), cast.grant(resource="shop/refund_order")]
+    apply({"rules": [rule], "grants": grants})
+
+    notes = apply({"capabilities": [query_order(action="write")]}).notes
+    with pytest.raises(InvalidInput, match="rule 'cap' would break"):
+        apply({"capabilities": [cast.refund_order(input_schema={"type": "object", "properties": {}})]})
+
+    assert [note for note in notes if "shop/query_order" in note and "has no effect" in note]
