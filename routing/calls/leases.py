@@ -1,9 +1,11 @@
 """A running call holds a short lease, which its process renews for as long as it lives."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+from django.conf import settings
 from django.db import transaction
 
 from reach_base.deadline import Deadline
@@ -24,6 +26,12 @@ def holding(task_id: str, deadline: Deadline) -> Iterator[None]:
         yield
     finally:
         del _held[token]
+
+
+def held_task_ids() -> set[str]:
+    """The calls whose lease would still stand, had this process made every renewal on time."""
+    earliest = time.monotonic() - settings.REACH_LEASE_SECONDS
+    return {task_id for task_id, deadline in _held.copy().values() if deadline.at > earliest}
 
 
 def renew_leases() -> None:

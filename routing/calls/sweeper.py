@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from approvals import queue
 from registry.pauses import resumed
-from routing.calls import kept_answers, runs, tasks, transitions
+from routing.calls import kept_answers, leases, runs, tasks, transitions
 from routing.calls.failures import EXPIRED, TRY_AGAIN, Failure
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
@@ -60,7 +60,12 @@ def _sweep(spare_running: bool) -> None:
     due = Call.objects.filter(due_at__lte=timezone.now()).exclude(pk__in=kept_answers.kept_task_ids())
     if spare_running:
         due = due.exclude(status__in=(Status.RUNNING, Status.RETRYING))
-    for call in due.order_by("due_at")[:BATCH]:
+    calls = list(due.order_by("due_at")[:BATCH])
+    # Under load a renewal can be late, but a process needs no lease to know that it is alive.
+    own = leases.held_task_ids() | kept_answers.kept_task_ids()
+    for call in calls:
+        if call.task_id in own and call.status != Status.QUEUED:
+            continue
         if call.sealed_progress is not None:
             runs.advance(call.task_id)
             continue

@@ -1,9 +1,12 @@
 """Each test leaves a row as a crash at one point would, and lets the server's own sweeper find it."""
 
 import pytest
+from django.db import transaction
 from django.utils import timezone
 
 from audit.models import Alert, Entry
+from reach_base.deadline import Deadline
+from routing.calls import leases, sweeper
 from routing.calls.models import Call
 from tests.support.cast import ORDER, REFUND, configure, http_service, refund_order
 from tests.support.http_service import run_http_service
@@ -83,12 +86,26 @@ def test_a_live_call_has_its_lease_renewed(support, shop, held):
     assert support.finished(reply)["status"] == "success"
 
 
+@pytest.mark.parametrize(("seconds_left", "status"), [(60, "running"), (-60, "unknown")])
+def test_a_process_that_is_late_with_a_renewal_gives_up_its_own_call_only_if_stuck(accepted, seconds_left, status):
+    task_id = accepted("refund_order", REFUND, due_at=None, **SENT)["task_id"]
+
+    # Uncommitted, the lapse is hidden from the server, which is another process.
+    with leases.holding(task_id, Deadline.after(seconds_left)), transaction.atomic():
+        Call.objects.update(due_at=timezone.now())
+        sweeper.sweep()
+        found = Call.objects.get().status
+        transaction.set_rollback(True)
+
+    assert found == status
+
+
 def test_an_answer_after_the_lease_is_recorded_and_raises_an_alert(support, shop, held):
     shop.on("POST", "/refunds", held)
     reply = support.call("refund_order", REFUND, background=True)
     held.wait_for()
-    # Again and again, as the call's process is alive and may renew in between.
-    wait_until(lambda: not Call.objects.filter(finished_at=None).update(due_at=timezone.now()))
+    # As another process does when the lease has run out.
+    sweeper.recover(Call.objects.get())
 
     held.release()
 
