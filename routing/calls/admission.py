@@ -2,6 +2,7 @@
 
 import hashlib
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
@@ -158,27 +159,27 @@ def duplicate_refusal(task_id: str) -> Refusal:
 
 def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalRequest | None = None) -> Call:
     """Insert the call and return it, or return the one that got its request_id first."""
-    row = rows.changed_copy(call, call.announcement if call.announced else {})
+    ahead = call.announcement if call.announced else {}
 
-    def insert() -> tuple[bool, str | None]:
+    def insert() -> tuple[bool, str | None, dict[str, Any]]:
+        changes: dict[str, Any] = {}
         # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
         duplicate = open_duplicate(call)
         if call.idempotent and (call.duplicate_guard == "" or (call.is_write and call.request.get("guarded"))):
-            row.upstream_key = upstream_keys.inherited_key(call)
-            row.duplicate_guard = call.task_id if row.upstream_key else call.duplicate_guard
+            changes = upstream_keys.inheritance(call)
         elif call.duplicate_guard and call.request.get("guarded"):
             # The index covers a plan's write too, but for a repeat of one of its own.
             sibling = _find("fingerprint = %s AND duplicate_guard = '' AND run_id = %s", call.fingerprint, call.run_id)
-            row.duplicate_guard = call.task_id if sibling else ""
-        inserted = not duplicate and rows.insert(row)
+            changes = {"duplicate_guard": call.task_id if sibling else ""}
+        inserted = not duplicate and rows.insert(rows.changed_copy(call, ahead | changes))
         if inserted and approval:
             queue.open_request(approval)
-        return inserted, duplicate
+        return inserted, duplicate, changes
 
     while True:
-        inserted, duplicate = group_commit.commit(insert, one_write=approval is None)
+        inserted, duplicate, changes = group_commit.commit(insert, one_write=approval is None)
         if inserted:
-            call.upstream_key, call.duplicate_guard = row.upstream_key, row.duplicate_guard
+            vars(call).update(changes)
             return call
         if request.step and not duplicate and (made := Call.objects.filter(pk=call.pk).first()):
             return made

@@ -74,7 +74,7 @@ class Call(models.Model):
     # Where the time went: see `routing.calls.timeline`. It holds nothing about a person.
     timeline = ExactJSONField(default=list)
     timeline_pruned = models.BooleanField(default=False)
-    # Set once a write has reached a service, even one that turned it away. It then tries no other.
+    # Set once a write, or one that it repeats, has reached a service, even to be turned away. It then tries no other.
     pinned = models.BooleanField(default=False)
     recoveries = models.PositiveSmallIntegerField(default=0)
     # Why it last went back to the queue, not to run again before `not_before`.

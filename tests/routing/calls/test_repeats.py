@@ -7,8 +7,8 @@ from audit.models import Alert, Entry
 from registry.keys import create_key
 from registry.models import Grant
 from tests.support.api import Api
-from tests.support.cast import HOST, ORDER, REFUND, configure, grant, person, refund_order
-from tests.support.http_service import Answer
+from tests.support.cast import HOST, ORDER, REFUND, configure, grant, http_service, person, refund_order
+from tests.support.http_service import Answer, run_http_service
 
 
 def test_a_repeated_request_id_returns_the_first_call(support, shop):
@@ -143,6 +143,27 @@ def test_an_idempotent_write_is_repeated_under_its_key_until_it_succeeds(support
 
     assert [reply["status"] for reply in replies] == ["unknown", "unknown", "success", "success"]
     assert keys_sent(shop) == [first["task_id"]] * 3 + [anew["task_id"]]
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_the_repeat_of_an_idempotent_write_in_doubt_goes_to_no_other_service(support, shop, background):
+    routes = [{"service": name, "method": "POST", "path": "/refunds"} for name in ("shop", "spare")]
+    routes = [route | {"priority": priority} for priority, route in enumerate(routes, 1)]
+    # Two failures in a row put the spare first.
+    shop.on("POST", "/refunds", Answer(status=502), Answer(status=502), Answer(json={}))
+    with run_http_service() as spare:
+        spare.on("POST", "/refunds", Answer(json={}))
+        configure(
+            services=[http_service("spare", spare.url)],
+            capabilities=[refund_order(idempotent=True, retries=1, endpoint_config=routes)],
+            grants=[grant(action="write", resource="spare/refund_order")],
+        )
+        first = support.call("refund_order", REFUND)
+
+        repeat = support.finished(support.call("refund_order", REFUND, background=background))
+
+        assert (first["status"], repeat["status"], spare.requests) == ("unknown", "success", [])
+        assert keys_sent(shop) == [first["task_id"]] * 3
 
 
 def test_identical_idempotent_writes_that_race_share_a_key_unless_meant_twice(support, shop, in_parallel):
