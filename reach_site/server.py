@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import django
+import psycopg
 import uvicorn
 from django.conf import settings
 from django.core.management import CommandError
@@ -35,6 +36,19 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
         for listener in self.sockets:
             listener.close()
+
+
+class _LimitedConnection(psycopg.Connection[Any]):
+    @classmethod
+    def connect(cls, *arguments: Any, **options: Any) -> Any:
+        """Not by libpq's `options`, which would replace PGOPTIONS, and which PgBouncer refuses."""
+        connection = super().connect(*arguments, **options)
+        connection.execute(
+            "SELECT set_config(name, %s, false) FROM pg_settings "
+            "WHERE name = 'idle_in_transaction_session_timeout' AND source <> 'client'",
+            [f"{2 * settings.REACH_LEASE_SECONDS}s"],
+        )
+        return connection
 
 
 @contextmanager
@@ -93,9 +107,7 @@ def limit_idle_transactions() -> None:
     """
     if settings.REACH_CLUSTER:
         database: Any = connections["default"]
-        options = database.settings_dict["OPTIONS"]
-        limit = f"-c idle_in_transaction_session_timeout={2 * settings.REACH_LEASE_SECONDS}s"
-        options["options"] = f"{limit} {options.get('options', '')}"
+        database.settings_dict["OPTIONS"]["pool"]["connection_class"] = _LimitedConnection
         database.close_pool()
 
 

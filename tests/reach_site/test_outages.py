@@ -239,3 +239,19 @@ def test_a_worker_that_freezes_while_it_holds_a_lock_stalls_nobody_for_long(shop
     wait_until(lambda: len(history_of(cluster, payment)) == 2, what="the late outcome")
     assert history_of(cluster, payment) == [("call", "unknown"), ("late_outcome", "success")]
     assert paid_orders(service) == ["locked"]
+
+
+SHOW_SETTINGS = """
+from django.db import connection
+from reach_site.server import limit_idle_transactions
+limit_idle_transactions()
+query = "SELECT current_setting('search_path'), current_setting('idle_in_transaction_session_timeout')"
+print(*connection.cursor().execute(query).fetchone())
+"""
+
+
+@pytest.mark.parametrize(("own", "limit"), [("", "10s"), ("-c idle_in_transaction_session_timeout=7s", "7s")])
+def test_the_limit_on_idle_transactions_leaves_the_operators_options_alone(running, own, limit):
+    shown = running[0].run("shell", "-v0", "-c", SHOW_SETTINGS, PGOPTIONS=f"-c search_path=reach,public {own}")
+
+    assert shown.stdout.split() == ["reach,public", limit]
