@@ -26,12 +26,14 @@ def back_up(path: Path) -> Contents:
     with setting_up():
         if not master_key_ids(connection):
             raise no_store
-    as_of = timezone.now()
-    with _one_moment():
         schema.require_usable(applied := schema.applied())
-        # A session's key is the cookie itself, with which a reader of the backup could log in.
-        with reading(connection, applied, as_of, left_out=[Session._meta.db_table]) as contents:
-            archive.write(path, contents)
+    as_of = timezone.now()
+    # A session's key is the cookie itself, with which a reader of the backup could log in.
+    with _one_moment(), reading(connection, applied, as_of, left_out=[Session._meta.db_table]) as contents:
+        # A query any earlier would fix the moment before the tables are locked, and let a migration come in between.
+        if schema.applied() != applied:
+            raise CommandError("The store was upgraded as the backup began, so nothing was written. Run it again.")
+        archive.write(path, contents)
     return contents
 
 

@@ -6,6 +6,7 @@ import json
 import shutil
 import sqlite3
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -213,8 +214,24 @@ def test_a_store_that_was_moved_is_used_again_only_as_a_restore(moved, postgres,
     assert back.rows("SELECT 1 FROM django_migrations WHERE app = 'reach'") == []
 
 
-def test_a_database_put_back_with_other_tools_is_made_safe_in_place(moved, past):
-    restored = moved.snapshot
+def test_a_backup_that_a_migration_overtakes_is_refused_and_not_left_with_empty_tables(moved, postgres, tmp_path):
+    cluster = moved.cluster_on(postgres.create_database())
+    cluster.store.database().load(moved.snapshot.store.database().dump())
+    blocked = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'LOCK TABLE%'"
+
+    with ThreadPoolExecutor() as threads, psycopg.connect(cluster.variables["DATABASE_URL"]) as migration:
+        migration.execute("ALTER TABLE calls_call ALTER attempts TYPE bigint")
+        migration.execute("INSERT INTO django_migrations (app, name, applied) VALUES ('calls', 'next', now())")
+        refusal = threads.submit(cluster.refuses, "backup", tmp_path / "backup")
+        wait_until(lambda: cluster.rows(blocked), 60, "the backup to ask for its locks")
+
+    assert "was upgraded as the backup began" in refusal.result()
+    assert not (tmp_path / "backup").exists()
+
+
+def test_a_database_put_back_with_other_tools_is_made_safe_in_place(moved, past, postgres):
+    restored = moved.cluster_on(postgres.create_database())
+    restored.store.database().load(moved.snapshot.store.database().dump())
     restored.rows("UPDATE schedules_schedule SET next_at = next_at - interval '1 year' RETURNING 1")
 
     said = restored.run("restore", "--in-place", "--revoke-keys").stdout
@@ -227,6 +244,14 @@ def test_a_database_put_back_with_other_tools_is_made_safe_in_place(moved, past)
     assert restored.rows("SELECT status FROM schedules_run") == [("missed",)]
     assert restored.rows("SELECT 1 FROM registry_key WHERE revoked_at IS NULL") == []
     assert restored.rows("SELECT 1 FROM django_session") == []
+
+    with restored:
+        before, api = len(past.service.requests), Api(restored.url, restored.key("support"))
+        restored.start_server()
+        assert pay(api, "put back").outcome == (503, "failed", "paused")
+        restored.run("resume", "--writes")
+        assert [pay(api, order)["status"] for order in ("queued", "put back")] == ["unknown", "success"]
+        assert writes(past.service, before) == ["put back"]
 
 
 def test_a_moved_store_carries_on_and_is_backed_up_and_upgraded_as_a_cluster(moved, past, postgres, tmp_path):
