@@ -96,6 +96,7 @@ def test_a_process_that_is_late_with_a_renewal_gives_up_its_own_call_only_if_stu
         sweeper.sweep()
         found = Call.objects.get().status
         transaction.set_rollback(True)
+    Call.objects.all().delete()
 
     assert found == status
 
