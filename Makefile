@@ -42,7 +42,9 @@ bench-all: bench soak
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.search_calibration
 	$(BIN)/python -m benchmarks.workflows
+	$(BIN)/python -m benchmarks.disk
 
 screenshots: .venv/installed-dev
 	$(BIN)/python -m docs.screenshots

@@ -93,7 +93,7 @@ def serve(listener: socket.socket, workers: int = 1) -> None:
 
 
 def allow_many_files() -> None:
-    """A call in flight takes two sockets and, when embedded, two database files. Systems often allow 1,024."""
+    """A call in flight takes two sockets or more, and systems often allow 1,024 files in all."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 8 * settings.REACH_MAX_CALLS
     with suppress(ValueError, OSError):
