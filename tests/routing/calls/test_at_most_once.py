@@ -90,7 +90,7 @@ def test_a_retry_after_beyond_the_deadline_is_passed_to_the_caller(support, shop
 
 
 def test_a_revocation_stops_a_write_that_is_waiting_to_be_retried(support, shop):
-    shop.on("POST", "/refunds", Answer(status=429, headers={"Retry-After": "2"}), DONE)
+    shop.on("POST", "/refunds", Answer(status=429, headers={"Retry-After": "3"}), DONE)
     reply = support.call("refund_order", REFUND, background=True)
     support.reaches(reply, "retrying")
 

@@ -31,7 +31,7 @@ def test_a_write_that_was_sent_cannot_be_cancelled(support, shop, held):
 
 
 def test_a_write_cancelled_while_waiting_to_retry_is_not_sent_again(support, shop, in_parallel):
-    shop.on("POST", "/refunds", Answer(status=429, headers={"Retry-After": "2"}), Answer(json={}))
+    shop.on("POST", "/refunds", Answer(status=429, headers={"Retry-After": "3"}), Answer(json={}))
     caller = in_parallel.submit(support.call, "refund_order", REFUND, request_id="r-1")
     wait_until(lambda: shop.requests)
     reply = support.call("refund_order", REFUND, request_id="r-1")
@@ -69,7 +69,7 @@ def test_cancelling_races_with_sending_and_exactly_one_wins(support, shop, in_pa
 
 
 def test_a_capability_put_in_shadow_stops_a_write_that_waits_to_retry(support, shop):
-    shop.on("POST", "/refunds", Answer(status=429, headers={"Retry-After": "1"}), Answer(json={}))
+    shop.on("POST", "/refunds", Answer(status=429, headers={"Retry-After": "3"}), Answer(json={}))
     reply = support.call("refund_order", REFUND, background=True)
     support.reaches(reply, "retrying")
 

@@ -32,7 +32,7 @@ def test_a_pause_refuses_new_calls_and_holds_accepted_ones(support, shop, ask, a
 
 
 def test_a_pause_catches_a_write_between_two_attempts(support, shop):
-    shop.on("POST", "*", Answer(status=429, headers={"Retry-After": "2"}), Answer(json={}))
+    shop.on("POST", "*", Answer(status=429, headers={"Retry-After": "3"}), Answer(json={}))
     reply = support.call("refund_order", REFUND, background=True)
     support.reaches(reply, "retrying")
 
