@@ -64,7 +64,7 @@ class _Subscription:
         self._call = partial(subscriptions.call_again, request=request, listener=self.listener)
         self._check = partial(subscriptions.check_again, request=request, listener=self.listener)
         self._stirred = asyncio.Event()
-        self._accepted = False
+        self._accepted = asyncio.Event()
         self._told = b""
 
     async def deliver(self) -> None:
@@ -72,13 +72,15 @@ class _Subscription:
             try:
                 await self._take_turn()
             except Refusal as refusal:
-                if not (self._accepted and refusal.status in _PASSING and refusal.envelope):
+                if not (self._accepted.is_set() and refusal.status in _PASSING and refusal.envelope):
                     raise
                 await self._tell_if_new(refusal.envelope, subscriptions.outcome_digest(refusal.envelope))
                 await self._doze(refusal.failure.extra["retry_after_ms"] / 1000)
 
     async def keep_checking(self) -> None:
         """So that a subscription ends with its grant, however far off its next call is."""
+        # Until then the first call is being checked, and one refusal would be recorded twice.
+        await self._accepted.wait()
         while True:
             await self.unchecked.wait()
             self.unchecked.clear()
@@ -97,8 +99,8 @@ class _Subscription:
         await connection.run(listener.listen)
         earlier_feed, waiting = listener.feed, listener.pushed
         answer = await connection.as_caller(self._call)
-        if not self._accepted:
-            self._accepted = True
+        if not self._accepted.is_set():
+            self._accepted.set()
             await connection.push("subscribed", self._id)
         *_, envelope = [each async for each in progress(connection, answer.envelope, answer.wait_seconds)]
         opened = listener.feed not in (None, earlier_feed)
