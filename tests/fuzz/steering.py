@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
@@ -31,25 +32,27 @@ class Steering:
     def __init__(self, site, seed):
         self._agent, self._url, self._unknown = site.agent, site.shop.url, site.unknown
         self._dice = random.Random(seed)
-        self._visited = set()
+        self._visits = Counter()
 
     def note(self, case, status):
         # Some boundary cases go without the key, and so never reach their route.
         if status != 401:
-            self._visited.add((case.method, case.path))
+            self._visits[case.method, case.path] += 1
 
     def steer(self, case):
         case.body = _read(case.body) if isinstance(case.body, bytes) else case.body
         case.query = dict(case.query or {})
         ending = case.path.rpartition("/")[2]
-        if (case.method, case.path) not in self._visited:
-            # One plain request, so that each route's success is checked whatever the seed.
+        visits = self._visits[case.method, case.path]
+        if visits < (2 if "{task_id}" in case.path else 1):
+            # Plain requests, so that each route's success, and then its 404, is checked whatever the seed.
             case.query, case.headers = {}, {}
             if ending in PLAIN_BODIES:
                 case.body, case.media_type = PLAIN_BODIES[ending], "application/json"
-            self._name_a_task(case, TASK_FOR.get(ending, "query_order"))
-            if ending == "resolution":
-                case.path_parameters = {"task_id": self._unknown["task_id"]}
+            if visits or ending == "resolution":
+                case.path_parameters = {"task_id": "0" * 32 if visits else self._unknown["task_id"]}
+            else:
+                self._name_a_task(case, TASK_FOR.get(ending, "query_order"))
         elif self._dice.random() < 0.75:
             self._name_a_task(
                 case, self._dice.choice([self._dice.choice(list(CALLS)), TASK_FOR.get(ending, "add_note")])

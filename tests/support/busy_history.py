@@ -9,15 +9,17 @@ import django
 from django.db import connection, transaction
 from django.utils import timezone
 
+from tests.support.programs import wait_until
+
 
 def note(batch):
     with connection.cursor() as cursor:
-        rows = [(entry.position, entry.pk) for entry in batch]
-        cursor.executemany("INSERT INTO followed (place, entry_id) VALUES (%s, %s)", rows)
+        places = [(entry.position, entry.pk) for entry in batch]
+        cursor.executemany("INSERT INTO followed (place, entry_id) VALUES (%s, %s)", places)
 
 
 def main():
-    from audit import chain, entries, faults, followers, pruning, sealing, verification
+    from audit import chain, entries, faults, followers, pruning, rows, sealing, verification
     from audit.models import Entry
     from reach_site.store import open_store
     from registry.author import Author
@@ -42,6 +44,13 @@ def main():
                 time.sleep(chance.random() / 5)
                 transaction.set_rollback(chance.random() < 0.1)
 
+    def write_late():
+        """Commits only when an entry with a higher id has been sealed and followed."""
+        with transaction.atomic():
+            entries.record(Entry.Kind.CALL, user="b")
+            overtaken = "SELECT 1 FROM followed WHERE entry_id > lastval()"
+            wait_until(lambda: rows.first_value(overtaken), 60, "a later entry to be followed")
+
     def verify():
         assert not (found := verification.verify().faults + verification.verify_some().faults), found
 
@@ -55,7 +64,7 @@ def main():
         job()
 
     with ThreadPoolExecutor(9) as threads:
-        writers = [threads.submit(write, seed) for seed in range(4)]
+        writers = [threads.submit(write_late), *(threads.submit(write, seed) for seed in range(3))]
         jobs = (sealing.seal, followers.catch_up, verify, prune, lambda: erase_user(Author.host(), "a"))
         for running in [*writers, *[threads.submit(repeat, job) for job in jobs]]:
             running.result()

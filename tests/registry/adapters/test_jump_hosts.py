@@ -120,11 +120,12 @@ def test_an_owner_cannot_open_it_by_having_a_direct_service_of_the_same_address(
     assert service.requests == []
 
 
-def test_another_host_key_needs_each_secret_again(ledger, sshd, service):
+def test_another_host_key_needs_each_secret_again(ledger, sshd, service, monkeypatch):
     before = sshd.logins()
     ledger["services"][0]["config"]["jump_host_key"] = sshd.second_host_key
     cast.configure(services=ledger["services"])
     assert list_accounts()["error"]["code"] == "no_credential"
+    monkeypatch.setenv("LEDGER_KEY", "ledger-token-5678")
     cast.configure(credentials=ledger["credentials"][1:])
     assert "ledger-jump was entered" in list_accounts()["error"]["message"]
     assert (service.requests, sshd.logins()) == ([], before)
