@@ -16,7 +16,13 @@ MAX_DIGITS = 1000
 
 _INTEGER_LIMIT = 10**MAX_DIGITS
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_encoder = simplejson.JSONEncoder(separators=(",", ":"), ensure_ascii=False, encoding=None)  # type: ignore[arg-type]
+_encoder = simplejson.JSONEncoder(
+    separators=(",", ":"),
+    ensure_ascii=False,
+    encoding=None,  # type: ignore[arg-type]
+    # Asking every list and object whether it is a named tuple would take as long as writing it.
+    namedtuple_as_object=False,
+)
 _decoder = simplejson.JSONDecoder(parse_float=Decimal)
 
 
