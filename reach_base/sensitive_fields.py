@@ -65,24 +65,36 @@ class Marks:
 def hide_fields(value: Any, schema: Rules | None, names: Collection[str] = ()) -> tuple[Any, set[tuple[str, str]]]:
     """A copy without the marked, named and secret-looking fields, and the name and text of each value taken out."""
     hidden: set[tuple[str, str]] = set()
+    return _without(value, "", Marks(schema) if schema else None, names, hidden), hidden
 
-    def without(part: Any, name: str, marks: Marks | None, is_secret: bool = False) -> Any:
-        marks = marks if marks and marks.anywhere else None
-        # Text where the schema has marked parts is most likely those parts, written as JSON.
-        if name in names or is_secret or (marks and (marks.here or isinstance(part, str))):
-            hidden.update(_leaves(part, name))
-            return MASK
-        if isinstance(part, dict):
-            secret = secret_keys(part)
-            return {key: without(item, key, marks and marks.field(key), key in secret) for key, item in part.items()}
-        if isinstance(part, list):
-            return [
-                without(item, "", marks and marks.item(index)) if marks or isinstance(item, dict | list) else item
-                for index, item in enumerate(part)
-            ]
-        return part
 
-    return without(value, "", Marks(schema) if schema else None), hidden
+def _without(
+    part: Any,
+    name: str,
+    marks: Marks | None,
+    names: Collection[str],
+    hidden: set[tuple[str, str]],
+    is_secret: bool = False,
+) -> Any:
+    marks = marks if marks and marks.anywhere else None
+    # Text where the schema has marked parts is most likely those parts, written as JSON.
+    if name in names or is_secret or (marks and (marks.here or isinstance(part, str))):
+        hidden.update(_leaves(part, name))
+        return MASK
+    if isinstance(part, dict):
+        secret = secret_keys(part)
+        return {
+            key: _without(item, key, marks and marks.field(key), names, hidden, key in secret)
+            for key, item in part.items()
+        }
+    if isinstance(part, list):
+        return [
+            _without(item, "", marks and marks.item(index), names, hidden)
+            if marks or isinstance(item, dict | list)
+            else item
+            for index, item in enumerate(part)
+        ]
+    return part
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:

@@ -65,6 +65,8 @@ class Application:
         await asyncio.to_thread(running.enter_context, background.of_server(self._url))
         self._waiters.start()
         gc.set_threshold(YOUNG_OBJECTS)
+        # What is loaded by now stays, and looking through it would stop every call for a tenth of a second.
+        gc.freeze()
         self._release_waiters_on_exit()
         await send({"type": "lifespan.startup.complete"})
         await receive()

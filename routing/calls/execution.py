@@ -67,7 +67,7 @@ class _Execution:
         self._deadline = deadline
         self._gate_snapshot = gate_snapshot
         self._logins = CallLogins(deadline)
-        self._plan = RetryPlan(deadline, lambda route: monitor_of(self._targets[route].service).spend_retry())
+        self._plan = RetryPlan(deadline)
         self._targets: dict[int, Target] = {}
         self._waited = False
 
@@ -240,12 +240,15 @@ class _Execution:
             return None
         routes = [call.route, *self._other_routes()]
         worth_waiting = error.transient and (error.code == "rate_limited" or not isinstance(error, HeldBack))
-        pause = self._plan.wait_after(call.route, error, worth_waiting, routes, target.capability)
+        pause = self._plan.wait_after(call.route, error, worth_waiting, routes, target.capability, self._spend_retry)
         if pause and pause >= self._last_moment(target).remaining():
             return None
         if pause is not None:
             call.route = self._plan.next_route(routes)
         return pause
+
+    def _spend_retry(self, route: int) -> bool:
+        return monitor_of(self._targets[route].service).spend_retry()
 
     def _other_routes(self) -> list[int]:
         """A write that has left stays on its route."""

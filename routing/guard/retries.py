@@ -16,9 +16,8 @@ LONGEST_BACKOFF = 1.6
 class RetryPlan:
     """Every route is tried once, best first. Only going back to one is a retry, and `budget_allows` must agree."""
 
-    def __init__(self, deadline: Deadline, budget_allows: Callable[[int], bool]) -> None:
+    def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
-        self._budget_allows = budget_allows
         self._retries = 0
         # For each route that has failed: when it may be tried again.
         self._ready_at: dict[int, float] = {}
@@ -36,7 +35,13 @@ class RetryPlan:
         return min(routes, key=lambda route: self._ready_at.get(route, 0.0))
 
     def wait_after(
-        self, route: int, error: AdapterError, worth_waiting: bool, routes: Sequence[int], capability: CapabilityEntry
+        self,
+        route: int,
+        error: AdapterError,
+        worth_waiting: bool,
+        routes: Sequence[int],
+        capability: CapabilityEntry,
+        budget_allows: Callable[[int], bool],
     ) -> float | None:
         """Seconds until the next attempt on one of `routes`, or None to give up."""
         if isinstance(error, BusinessRefusal) or self._deadline.passed():
@@ -47,7 +52,7 @@ class RetryPlan:
         if not self.has_tried(following := self.next_route(routes)):
             return 0.0
         ready_at = self._ready_at[following]
-        if not self.retries_left(capability) or ready_at >= self._deadline.at or not self._budget_allows(following):
+        if not self.retries_left(capability) or ready_at >= self._deadline.at or not budget_allows(following):
             return None
         self._retries += 1
         return max(0.0, ready_at - time.monotonic())

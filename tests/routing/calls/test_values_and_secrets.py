@@ -1,4 +1,5 @@
 import base64
+import gc
 from decimal import Decimal
 from urllib.parse import quote
 
@@ -6,8 +7,10 @@ import pytest
 
 from audit.models import Entry
 from registry.models import Credential
+from routing.calls.models import Call
 from tests.support.cast import ORDER, REFUND, SHOP_SECRET, configure, http_service, query_order, refund_order, shop_key
 from tests.support.contract_calls import everything_stored
+from tests.support.gate_calls import calling
 from tests.support.http_service import Answer, run_http_service
 
 JSON = {"Content-Type": "application/json"}
@@ -146,3 +149,16 @@ def test_a_result_field_marked_sensitive_reaches_the_agent_but_not_the_history(s
 
     assert (good["result"]["diagnosis"], invalid["error"]["code"]) == ("measles", "invalid_result")
     assert "measles" not in everything_stored()
+
+
+def test_a_calls_values_leave_memory_when_it_ends_and_not_at_some_later_collection(store):
+    with run_http_service() as shop, calling({"services": [http_service("shop", shop.url)]}) as call:
+        configure(capabilities=[query_order()])
+        gc.disable()
+        try:
+            envelope = call("query_order", **ORDER)
+            kept = [each for each in gc.get_objects() if type(each) is Call and each.pk == envelope["task_id"]]
+        finally:
+            gc.enable()
+
+    assert (envelope["status"], kept) == ("success", [])
