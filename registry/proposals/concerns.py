@@ -10,10 +10,11 @@ from django.utils.translation import gettext as _
 from registry.adapters.base import Target
 from registry.approvers import named_approvers
 from registry.compiled import CapabilityEntry, GrantEntry, RuleEntry
+from registry.compiled.lookup import Grants, Rules
 from registry.kinds import KINDS
 from registry.kinds.base import Document
-from registry.models import Action, Capability, Grant, Rule, Sensitivity, Service
-from registry.proposals.endpoints import only_reads, target_of
+from registry.models import Action, Capability, Grant, Route, Rule, Sensitivity, Service
+from registry.proposals.endpoints import only_reads, server_of, target_of
 from registry.proposals.entries import differing
 from registry.proposals.guarded import Guards, doubts, is_held, is_stopped
 
@@ -40,6 +41,10 @@ class Safeguards:
         self._rules = list(Rule.objects.all())
         self._denials = list(Grant.objects.filter(effect=Grant.Effect.DENY))
         self._for_users = [grant for grant in Grant.objects.filter(effect=Grant.Effect.ALLOW) if grant.is_for_users]
+        # Only the tools at a proposal's own servers can matter to it, and there may be thousands elsewhere.
+        self._tools: dict[str, list[tuple[Capability, CapabilityEntry]]] = {}
+        self._guarded: dict[str, bool] = {}
+        self._targets_of_tools: dict[str, list[Target]] = {}
 
     def concerns(self, row: Capability | None, new: CapabilityEntry | None, document: Document) -> Iterator[Concern]:
         if new is None:
@@ -64,7 +69,7 @@ class Safeguards:
         changed = set(differing(_live_entry(row), document))
         leaves_draft = row is not None and row.state == Capability.State.DRAFT and "state" in changed
         is_new = leaves_draft or bool(changed & _REQUEST_FIELDS)
-        return is_new and any(doubts(new, self._services, self._guarded_servers))
+        return is_new and any(doubts(new, self._services, set(filter(self._is_guarded, self._servers(new)))))
 
     def _disguises(self, new: CapabilityEntry) -> Iterator[Concern]:
         routes = [(self._services[route.service], route) for route in new.routes]
@@ -102,11 +107,13 @@ class Safeguards:
                 yield Concern(_("Its request changes, and its rules, denials or approval were set for the old one."))
 
     def _twins(self, new: CapabilityEntry) -> Iterator[Concern]:
+        own = self._targets(new)
         twins = {
             row.name: (row, other)
-            for target in self._targets(new)
-            for known, row, other in self._by_place.get(target.place, ())
-            if other.name != new.name and known.overlaps(target)
+            for server in self._servers(new)
+            for row, other in self._tools_at(server)
+            if other.name != new.name
+            and any(known.overlaps(target) for known in self._known_targets(other) for target in own)
         }
         for row, other in twins.values():
             if missed := list(self._missed(row, other, new)):
@@ -143,23 +150,33 @@ class Safeguards:
         requests += [(route.service, route.options["job"]["poll"]) for route in entry.routes if "job" in route.options]
         return [target_of(self._services[service], endpoint) for service, endpoint in requests]
 
-    @cached_property
-    def _tools(self) -> list[tuple[Capability, CapabilityEntry]]:
-        return [(row, CapabilityEntry.of(row)) for row in KINDS["capabilities"].rows()]
+    def _known_targets(self, tool: CapabilityEntry) -> list[Target]:
+        if tool.name not in self._targets_of_tools:
+            self._targets_of_tools[tool.name] = self._targets(tool)
+        return self._targets_of_tools[tool.name]
+
+    def _servers(self, entry: CapabilityEntry) -> list[str]:
+        return [self._server_of_service[route.service] for route in entry.routes]
+
+    def _tools_at(self, server: str) -> list[tuple[Capability, CapabilityEntry]]:
+        if server not in self._tools:
+            names = [name for name, its in self._server_of_service.items() if its == server]
+            there = Route.objects.filter(service__name__in=names).values("capability")
+            rows = KINDS["capabilities"].rows().filter(pk__in=there)
+            self._tools[server] = [(row, CapabilityEntry.of(row)) for row in rows]
+        return self._tools[server]
+
+    def _is_guarded(self, server: str) -> bool:
+        if server not in self._guarded:
+            tools = [entry for _row, entry in self._tools_at(server)]
+            rules = Rules(map(RuleEntry.of, self._rules))
+            restrictions = Grants(map(GrantEntry.of, (*self._denials, *self._for_users)))
+            self._guarded[server] = server in Guards(self._services, tools, rules, restrictions).guarded_servers()
+        return self._guarded[server]
 
     @cached_property
-    def _guarded_servers(self) -> set[str]:
-        rules = [RuleEntry.of(rule) for rule in self._rules]
-        restrictions = [GrantEntry.of(grant) for grant in (*self._denials, *self._for_users)]
-        return Guards(self._services, [entry for _row, entry in self._tools], rules, restrictions).guarded_servers()
-
-    @cached_property
-    def _by_place(self) -> dict[str, list[tuple[Target, Capability, CapabilityEntry]]]:
-        found: dict[str, list[tuple[Target, Capability, CapabilityEntry]]] = {}
-        for row, entry in self._tools:
-            for target in self._targets(entry):
-                found.setdefault(target.place, []).append((target, row, entry))
-        return found
+    def _server_of_service(self) -> dict[str, str]:
+        return {name: server_of(service) for name, service in self._services.items()}
 
 
 def _live_entry(row: Capability | None) -> Document:

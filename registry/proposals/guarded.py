@@ -3,11 +3,12 @@
 Servers take many spellings for one endpoint, so a safeguard on any tool counts for its whole server.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from registry.adapters import adapter_class
-from registry.compiled import CapabilityEntry, GrantEntry, RouteEntry, RuleEntry
+from registry.compiled import CapabilityEntry, RouteEntry
+from registry.compiled.lookup import Grants, Rules
 from registry.models import Capability, Sensitivity, Service
 from registry.proposals.endpoints import only_reads, server_of
 
@@ -18,9 +19,9 @@ _PLAIN_HEADERS = {"accept", "content-type"}
 class Guards:
     services: Mapping[str, Service]
     tools: Iterable[CapabilityEntry]
-    rules: Sequence[RuleEntry]
+    rules: Rules
     # The denials, and the grants that close a tool to all but some end users.
-    restrictions: Sequence[GrantEntry]
+    restrictions: Grants
 
     def guarded_servers(self) -> set[str]:
         names = {route.service for tool in self.tools if self._is_guarded(tool) for route in tool.routes}
@@ -33,8 +34,8 @@ class Guards:
             or is_stopped(tool)
             or bool(tool.mask or tool.purposes)
             or tool.sensitivity not in (Sensitivity.PUBLIC, Sensitivity.INTERNAL)
-            or any(rule.covers(tool) for rule in self.rules)
-            or any(grant.covers(route.service, tool) for grant in self.restrictions for route in tool.routes)
+            or bool(self.rules.covering(tool))
+            or any(self.restrictions.covering(route.service, tool) for route in tool.routes)
             or (not tool.is_read and any(_passes_for_a_read(service, route) for service, route in routes))
         )
 

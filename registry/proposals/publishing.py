@@ -15,31 +15,48 @@ from registry.proposals.entries import pending
 from registry.proposals.review import Review, reviews_of
 from registry.proposals.scope import own_proposals, reviewable
 from registry.secrets import current_addresses
-from registry.version import changing_registry
-from registry.writer import Outcome, Writer, check_items, warnings
+from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
+from registry.writer import Outcome, Writer, check_items, only_capabilities, warnings
 
 MAX_REASON_LENGTH = 2000
 
 
+class _Plan:
+    """What publishing these proposals involves. Working it out changes nothing."""
+
+    def __init__(self, proposals: list[Proposal]) -> None:
+        self.reviews = reviews_of(proposals)
+        self.items, self.doomed = writes_of(review.proposal for review in self.reviews)
+        self.warned = set(self.warnings())
+
+    def warnings(self) -> list[str]:
+        return warnings(None if self.doomed else self.items)
+
+
 def publish(author: Author, seen: Mapping[int, str]) -> Outcome:
     """`seen` has the id of each proposal, with the token of the review that the author was shown."""
+    # On SQLite every call waits for the lock, so as much as can be is done before and after it.
+    version = current_version()
+    plan = read_unlocked(lambda: _Plan(_chosen(_reviewable(author), seen)))
     with changing_registry():
-        reviews = reviews_of(_chosen(_reviewable(author), seen))
-        raise_if_any(problem for review in reviews for problem in _refusals(author, review, seen))
-        proposals = [review.proposal for review in reviews]
-        items, doomed = writes_of(proposals)
-        check_items(items)
-        warned = set(warnings())
+        proposals = _chosen(_reviewable(author), seen)
+        if current_version() != version + 1:  # Someone else came in between.
+            plan = _Plan(proposals)
+        raise_if_any(problem for review in plan.reviews for problem in _refusals(author, review, seen))
+        check_items(plan.items)
         writer = Writer(author)
         writer.writing.proposers = {each.name: each.authors for each in proposals if each.section == "capabilities"}
-        writer.write(items, doomed)
-        raise_if_any(problem for review in reviews for problem in _misdirected(review))
-        for proposal in proposals:
-            close(author, proposal, Proposal.Status.PUBLISHED)
+        writer.write(plan.items, plan.doomed)
+        raise_if_any(problem for review in plan.reviews for problem in _misdirected(review))
+        for review in plan.reviews:
+            close(author, review.proposal, Proposal.Status.PUBLISHED)
         close_orphans(author)
-        if not author.is_admin:
-            return Outcome([change for change in writer.changes if change.label == "capability"])
-        return Outcome(writer.changes, [*writer.writing.notes, *(text for text in warnings() if text not in warned)])
+        if only_capabilities(writer.touched):
+            note_capability_edit()
+    if not author.is_admin:
+        return Outcome([change for change in writer.changes if change.label == "capability"])
+    brought = [text for text in read_unlocked(plan.warnings) if text not in plan.warned]
+    return Outcome(writer.changes, [*writer.writing.notes, *brought])
 
 
 def decline(author: Author, ids: Collection[int], reason: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from approvals.panel import UNREVIEWED
 from registry.compiled import AgentEntry, CapabilityEntry, UserEntry
+from registry.compiled.lookup import Grants
 from registry.kinds import KINDS
 from registry.kinds.base import Document
 from registry.kinds.capabilities import compiled_entry
@@ -94,7 +95,7 @@ def _holds(snapshot: Snapshot, tested: CapabilityEntry) -> tuple[str, ...]:
     """Why an owner's test of something unpublished waits for approval."""
     services = {row.name: row for row in Service.objects.all()}
     denials = [grant for grants in snapshot.grants_by_subject.values() for grant in grants if not grant.allows]
-    guards = Guards(services, snapshot.capabilities.values(), snapshot.rules, [*denials, *snapshot.user_grants])
+    guards = Guards(services, snapshot.capabilities.values(), snapshot.rules, Grants([*denials, *snapshot.user_grants]))
     return tuple(doubts(tested, services, guards.guarded_servers()))
 
 

@@ -3,9 +3,11 @@ import pytest
 from audit.keyring import keyring
 from registry import secrets
 from registry.models import Capability, Credential, Proposal, Service
+from registry.proposals import publishing
 from registry.proposals.publishing import decline, publish
 from registry.proposals.review import reviews_of
 from registry.proposals.sealed import encrypt_all_again
+from registry.snapshot import current_snapshot
 from registry.version import changing_registry
 from tests.support import cast
 from tests.support.teams import DEPOT_URL, NEW_SECRET, SHOP_URL, depot, opened, publish_now, refusal, waiting
@@ -76,6 +78,39 @@ def test_what_changed_after_the_page_was_opened_is_not_published(staff, who, sec
 
     assert "changed since you opened it" in refusal(publish, staff.admin, page)
     assert Capability.objects.get(name="query_order").retries == 2
+
+
+def test_nor_is_what_changed_while_the_lock_was_waited_for(staff, monkeypatch):
+    cast.configure(staff.owner, capabilities=[cast.query_order(retries=9)])
+
+    def after_the_owner():
+        cast.configure(staff.owner, capabilities=[cast.query_order(retries=10)])
+        return changing_registry()
+
+    monkeypatch.setattr(publishing, "changing_registry", after_the_owner)
+
+    assert "changed since you opened it" in refusal(publish_now, staff.admin)
+    assert Capability.objects.get(name="query_order").retries == 2
+
+
+def test_publishing_a_capability_reloads_nothing_else(staff):
+    cast.configure(staff.owner, capabilities=[cast.query_order(retries=9)])
+    before = current_snapshot()
+
+    publish_now(staff.admin)
+
+    assert current_snapshot().capabilities["query_order"].retries == 9
+    assert current_snapshot().services is before.services
+
+
+def test_a_second_name_is_pointed_out_on_another_service_at_the_same_server(staff):
+    cast.configure(rules=[CAP], services=[cast.http_service("till", f"{SHOP_URL}/", team="care")])
+
+    cast.configure(
+        staff.owner, capabilities=[cast.refund_order(name="pay", endpoint_config=REFUNDS | {"service": "till"})]
+    )
+
+    assert "refund_order has: rule refund-cap" in concerns()
 
 
 def test_publishing_keeps_an_admins_later_change_to_other_fields(staff):
