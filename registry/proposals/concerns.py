@@ -13,10 +13,11 @@ from registry.compiled import CapabilityEntry, GrantEntry, RuleEntry
 from registry.compiled.lookup import Grants, Rules
 from registry.kinds import KINDS
 from registry.kinds.base import Document
-from registry.models import Action, Capability, Grant, Route, Rule, Sensitivity, Service
+from registry.models import Action, Capability, Grant, Rule, Sensitivity, Service
 from registry.proposals.endpoints import only_reads, server_of, target_of
 from registry.proposals.entries import differing
 from registry.proposals.guarded import Guards, doubts, is_held, is_stopped
+from registry.snapshot import current_snapshot
 
 # Changing one of these changes what the same call does.
 _REQUEST_FIELDS = {"action", "endpoint_config", "input_schema"}
@@ -34,15 +35,16 @@ class Concern:
 
 
 class Safeguards:
-    """The rules, denials and approvals in force, read once for any number of proposals."""
+    """The rules, denials and approvals in force, read once for any number of proposals.
+
+    Not for use under the registry's lock, where the snapshot would be built from what may be rolled back.
+    """
 
     def __init__(self, services: Mapping[str, Service]) -> None:
         self._services = services
         self._rules = list(Rule.objects.all())
         self._denials = list(Grant.objects.filter(effect=Grant.Effect.DENY))
         self._for_users = [grant for grant in Grant.objects.filter(effect=Grant.Effect.ALLOW) if grant.is_for_users]
-        # Only the tools at a proposal's own servers can matter to it, and there may be thousands elsewhere.
-        self._tools: dict[str, list[tuple[Capability, CapabilityEntry]]] = {}
         self._guarded: dict[str, bool] = {}
         self._targets_of_tools: dict[str, list[Target]] = {}
 
@@ -109,25 +111,25 @@ class Safeguards:
     def _twins(self, new: CapabilityEntry) -> Iterator[Concern]:
         own = self._targets(new)
         twins = {
-            row.name: (row, other)
+            other.name: other
             for server in self._servers(new)
-            for row, other in self._tools_at(server)
+            for other in self._tools_by_server.get(server, ())
             if other.name != new.name
             and any(known.overlaps(target) for known in self._known_targets(other) for target in own)
         }
-        for row, other in twins.values():
-            if missed := list(self._missed(row, other, new)):
+        for other in twins.values():
+            if missed := list(self._missed(other, new)):
                 text = _("It goes to the same endpoint as another capability, whose safeguards would not cover it.")
                 detail = _("%(name)s has: %(missed)s.") % {"name": other.name, "missed": "; ".join(missed)}
                 yield Concern(text, True, detail)
 
-    def _missed(self, row: Capability, other: CapabilityEntry, new: CapabilityEntry) -> Iterator[str]:
+    def _missed(self, other: CapabilityEntry, new: CapabilityEntry) -> Iterator[str]:
         for rule in self._rules:
             # A condition on the capability or its parameters was written with the other's in mind.
             renamed = "params" in rule.when and _parameters(other) != _parameters(new)
             if rule.covers(other.name) and (not rule.covers(new.name) or "capability" in rule.when or renamed):
                 yield _("rule %(name)s") % {"name": rule.name}
-        if is_held(other) and (not is_held(new) or other.quorum > new.quorum or named_approvers(row)):
+        if is_held(other) and (not is_held(new) or other.quorum > new.quorum or _names_approvers(other)):
             yield _("approval")
         if is_stopped(other):
             yield _("the state %(state)s") % {"state": other.state}
@@ -158,17 +160,9 @@ class Safeguards:
     def _servers(self, entry: CapabilityEntry) -> list[str]:
         return [self._server_of_service[route.service] for route in entry.routes]
 
-    def _tools_at(self, server: str) -> list[tuple[Capability, CapabilityEntry]]:
-        if server not in self._tools:
-            names = [name for name, its in self._server_of_service.items() if its == server]
-            there = Route.objects.filter(service__name__in=names).values("capability")
-            rows = KINDS["capabilities"].rows().filter(pk__in=there)
-            self._tools[server] = [(row, CapabilityEntry.of(row)) for row in rows]
-        return self._tools[server]
-
     def _is_guarded(self, server: str) -> bool:
         if server not in self._guarded:
-            tools = [entry for _row, entry in self._tools_at(server)]
+            tools = self._tools_by_server.get(server, ())
             rules = Rules(map(RuleEntry.of, self._rules))
             restrictions = Grants(map(GrantEntry.of, (*self._denials, *self._for_users)))
             self._guarded[server] = server in Guards(self._services, tools, rules, restrictions).guarded_servers()
@@ -177,6 +171,19 @@ class Safeguards:
     @cached_property
     def _server_of_service(self) -> dict[str, str]:
         return {name: server_of(service) for name, service in self._services.items()}
+
+    @cached_property
+    def _tools_by_server(self) -> dict[str, list[CapabilityEntry]]:
+        """Only those at a proposal's own servers can matter to it, and there may be thousands elsewhere."""
+        found: dict[str, list[CapabilityEntry]] = {}
+        for tool in current_snapshot().capabilities.values():
+            for server in () if tool.flow else set(self._servers(tool)):
+                found.setdefault(server, []).append(tool)
+        return found
+
+
+def _names_approvers(tool: CapabilityEntry) -> bool:
+    return bool(named_approvers(Capability.objects.get(pk=tool.id)))
 
 
 def _live_entry(row: Capability | None) -> Document:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
@@ -19,6 +20,7 @@ from registry.version import changing_registry, current_version, note_capability
 from registry.writer import Outcome, Writer, check_items, only_capabilities, warnings
 
 MAX_REASON_LENGTH = 2000
+TRIES = 10
 
 
 class _Plan:
@@ -35,28 +37,37 @@ class _Plan:
 
 def publish(author: Author, seen: Mapping[int, str]) -> Outcome:
     """`seen` has the id of each proposal, with the token of the review that the author was shown."""
-    # On SQLite every call waits for the lock, so as much as can be is done before and after it.
-    version = current_version()
-    plan = read_unlocked(lambda: _Plan(_chosen(_reviewable(author), seen)))
-    with changing_registry():
-        proposals = _chosen(_reviewable(author), seen)
-        if current_version() != version + 1:  # Someone else came in between.
-            plan = _Plan(proposals)
-        raise_if_any(problem for review in plan.reviews for problem in _refusals(author, review, seen))
-        check_items(plan.items)
-        writer = Writer(author)
-        writer.writing.proposers = {each.name: each.authors for each in proposals if each.section == "capabilities"}
-        writer.write(plan.items, plan.doomed)
-        raise_if_any(problem for review in plan.reviews for problem in _misdirected(review))
-        for review in plan.reviews:
-            close(author, review.proposal, Proposal.Status.PUBLISHED)
-        close_orphans(author)
-        if only_capabilities(writer.touched):
-            note_capability_edit()
+    for _try in range(TRIES):
+        # On SQLite every call waits for the lock, so as much as can be is done before and after it.
+        version = current_version()
+        plan = read_unlocked(lambda: _Plan(_chosen(_reviewable(author), seen)))
+        with changing_registry():
+            if current_version() == version + 1:
+                writer = _carry_out(author, plan, seen)
+                break
+            transaction.set_rollback(True)  # Someone else came in between.
+    else:
+        raise invalid(_("Others keep changing the configuration. Nothing was published: try again."))
     if not author.is_admin:
         return Outcome([change for change in writer.changes if change.label == "capability"])
     brought = [text for text in read_unlocked(plan.warnings) if text not in plan.warned]
     return Outcome(writer.changes, [*writer.writing.notes, *brought])
+
+
+def _carry_out(author: Author, plan: _Plan, seen: Mapping[int, str]) -> Writer:
+    proposals = _chosen(_reviewable(author), seen)
+    raise_if_any(problem for review in plan.reviews for problem in _refusals(author, review, seen))
+    check_items(plan.items)
+    writer = Writer(author)
+    writer.writing.proposers = {each.name: each.authors for each in proposals if each.section == "capabilities"}
+    writer.write(plan.items, plan.doomed)
+    raise_if_any(problem for review in plan.reviews for problem in _misdirected(review))
+    for review in plan.reviews:
+        close(author, review.proposal, Proposal.Status.PUBLISHED)
+    close_orphans(author)
+    if only_capabilities(writer.touched):
+        note_capability_edit()
+    return writer
 
 
 def decline(author: Author, ids: Collection[int], reason: str) -> None:

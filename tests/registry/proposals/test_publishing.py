@@ -7,7 +7,7 @@ from registry.proposals import publishing
 from registry.proposals.publishing import decline, publish
 from registry.proposals.review import reviews_of
 from registry.proposals.sealed import encrypt_all_again
-from registry.snapshot import current_snapshot
+from registry.snapshot import current_snapshot, refresh_everywhere
 from registry.version import changing_registry
 from tests.support import cast
 from tests.support.teams import DEPOT_URL, NEW_SECRET, SHOP_URL, depot, opened, publish_now, refusal, waiting
@@ -91,6 +91,19 @@ def test_nor_is_what_changed_while_the_lock_was_waited_for(staff, monkeypatch):
 
     assert "changed since you opened it" in refusal(publish_now, staff.admin)
     assert Capability.objects.get(name="query_order").retries == 2
+
+
+def test_publishing_gives_up_if_someone_always_comes_in_between(staff, monkeypatch):
+    cast.configure(staff.owner, capabilities=[cast.query_order(retries=9)])
+
+    def after_someone():
+        refresh_everywhere("someone")
+        return changing_registry()
+
+    monkeypatch.setattr(publishing, "changing_registry", after_someone)
+
+    assert "try again" in refusal(publish_now, staff.admin)
+    assert (Capability.objects.get(name="query_order").retries, len(waiting())) == (2, 1)
 
 
 def test_publishing_a_capability_reloads_nothing_else(staff):
