@@ -44,6 +44,8 @@ class Seat:
     def wait_for_slot(self, service: ServiceEntry, deadline: Deadline) -> bool:
         if self.join_line(service):
             self._slot = slots.wait_for_slot(service, deadline)
+        if self._slot:
+            self.leave_line()
         return self._slot is not None
 
     def leave_line(self) -> None:

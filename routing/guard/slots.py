@@ -50,7 +50,9 @@ def take_slot(service: ServiceEntry) -> Place | None:
 
 
 def join_line(service: ServiceEntry) -> Place | None:
-    return Place.take(f"waiting:{service.id}", service.limits["waiting"])
+    """Those in line take free slots one after another. Until they have, that many more may join."""
+    key, limit = f"waiting:{service.id}", service.limits["waiting"]
+    return Place.take(key, limit) or Place.take(key, limit + max(0, service.limits["running"] - running_calls(service)))
 
 
 def wait_for_slot(service: ServiceEntry, deadline: Deadline) -> Place | None:
