@@ -9,6 +9,7 @@ class SiteConfig(AppConfig):
     def ready(self) -> None:
         # Any process may enqueue a call, and without our app Celery would use a default broker of its own.
         import reach_site.celery  # noqa: F401
+        from reach_site import allocator
         from reach_site.console.site import ConsoleSite
         from reach_site.running import schema_watch
         from routing.calls.keeper import more_jobs
@@ -17,3 +18,4 @@ class SiteConfig(AppConfig):
         # As unfold does with its own. This app comes first, so nothing has been registered yet.
         admin.site = sites.site = ConsoleSite()
         more_jobs.append((schema_watch.stop_if_changed, REPORT_SECONDS))
+        more_jobs.append((allocator.give_back_free_memory, allocator.TRIM_SECONDS))

@@ -18,6 +18,8 @@ from filelock import FileLock, Timeout
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.supervisors import Multiprocess
 
+from reach_site import allocator
+
 # Longer than any call may take: cutting one off would answer 500 to a write that then succeeds.
 DRAIN_SECONDS = 610
 BACKLOG = 4096
@@ -112,6 +114,7 @@ def limit_idle_transactions() -> None:
 
 
 def _application(url: str) -> Any:
+    allocator.use_one_heap()
     django.setup()
     from reach_site.asgi import Application
     from reach_site.store import open_store

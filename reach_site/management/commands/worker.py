@@ -1,5 +1,6 @@
 from typing import Any
 
+from reach_site import allocator
 from reach_site.celery import app
 from reach_site.management.base import ReachCommand
 from reach_site.server import allow_many_files, limit_idle_transactions
@@ -9,6 +10,7 @@ from routing.calls.keeper import keeping
 class Command(ReachCommand):
     def handle(self, **_: Any) -> None:
         self.require_cluster()
+        allocator.use_one_heap()
         allow_many_files()
         limit_idle_transactions()
         worker = app.Worker(quiet=True, without_heartbeat=True, without_mingle=True, without_gossip=True)
