@@ -62,6 +62,8 @@ def complete(schema, settings):
 @pytest.mark.parametrize("name", adapter_names())
 def test_the_example_of_each_adapter_can_be_typed_in(owner, name):
     adapter, manifest = adapter_class(name), example(name)
+    if adapter.unavailable:
+        pytest.skip(adapter.unavailable)
     service = manifest["services"][0]
     config = complete(adapter.service_schema, service["config"])
 

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 
 from tests.support.installation import CHECKOUT, outside_environment
+from tests.support.programs import require_package_index
 
 WHOLE_BUILD = bool(os.environ.get("REACH_TEST_WHOLE_BUILD"))
 
@@ -41,6 +42,7 @@ def copy_context(folder):
 
 def build(folder):
     """Gives the folder of its programs."""
+    require_package_index()
     context, venv = folder / "context", folder / "opt"
     copy_context(context)
     (_, extras), *_ = stages()[0]

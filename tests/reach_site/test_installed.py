@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from tests.support.installation import CHECKOUT, outside_environment
-from tests.support.programs import Program, find_program, free_port
+from tests.support.programs import Program, find_program, free_port, require_package_index
 
 
 def run(*command, **options):
@@ -24,6 +24,7 @@ def run(*command, **options):
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The checkout as it is now, committed to a repository of its own."""
+    require_package_index()
     git, copy = find_program("git"), tmp_path_factory.mktemp("repository")
     ignored = shutil.ignore_patterns(".*", "__pycache__", "build", "dist")
     shutil.copytree(CHECKOUT, copy, ignore=ignored, dirs_exist_ok=True)

@@ -60,9 +60,10 @@ def test_any_schema_is_valid_for_every_provider(root, branches, node):
 
 @pytest.mark.parametrize("name", ["bfcl", "acebench-zh"])
 def test_published_tools_are_valid_for_gemini(name):
-    if not (data := os.environ.get("REACH_TEST_DATA")):
-        pytest.skip("REACH_TEST_DATA is not set")
-    for line in Path(data, "routing", name, "tools.jsonl").read_bytes().splitlines():
+    data = os.environ.get("REACH_TEST_DATA")
+    if not data or not (tools := Path(data, "routing", name, "tools.jsonl")).exists():
+        pytest.skip(f"REACH_TEST_DATA does not name a folder that holds routing/{name}")
+    for line in tools.read_bytes().splitlines():
         schema = exact_json.loads(line)["input_schema"]
         assert len((shown("gemini", schema) or {}).get("properties", ())) == len(schema.get("properties", ()))
 

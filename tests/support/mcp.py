@@ -1,6 +1,7 @@
 """`/mcp` on the wire, with exact numbers, and the Node programs that speak it."""
 
 import itertools
+import subprocess
 
 import pytest
 
@@ -17,7 +18,11 @@ def find_node():
     """Run it in `NODE_FOLDER`."""
     if not (NODE_FOLDER / "node_modules").exists():
         pytest.skip("run `npm ci` in tests/support/node, with Node 22")
-    return find_program("node")
+    node = find_program("node")
+    version = subprocess.run([node, "--version"], capture_output=True, text=True, check=True).stdout.strip()
+    if int(version.removeprefix("v").partition(".")[0]) < 22:
+        pytest.skip(f"Node 22 is needed, and {node} is {version}")
+    return node
 
 
 class Mcp:

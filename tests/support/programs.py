@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -25,6 +26,13 @@ def find_program(name, *folders):
     """The program's path, or a skip that names it."""
     path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
     return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
+
+
+def require_package_index():
+    """Skips unless uv can reach an index. It does not read pip's settings, so a mirror that serves pip may not do."""
+    command = [sys.executable, "-m", "uv", "pip", "compile", "--no-cache", "-"]
+    if subprocess.run(command, input=b"hatchling", capture_output=True).returncode:
+        pytest.skip("uv cannot reach a package index")
 
 
 def free_port():

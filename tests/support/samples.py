@@ -5,6 +5,7 @@ import re
 import subprocess
 
 from tests.support.installation import CHECKOUT
+from tests.support.programs import find_program
 
 
 def samples(page, *languages):
@@ -16,6 +17,8 @@ def samples(page, *languages):
 
 def run_sample(*command, **variables):
     """What it prints."""
+    if "curl " in command[-1]:
+        find_program("curl")
     environment = os.environ | {"NO_PROXY": "*", "no_proxy": "*"} | variables
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
