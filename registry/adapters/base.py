@@ -66,6 +66,9 @@ class Attempt:
     # Set for an idempotent write, and the same on each of its attempts.
     idempotency_key: str | None = None
     trace_headers: Mapping[str, str] = field(default_factory=dict)
+    # The same for all calls of one agent for one end user, and empty for a probe. Nobody outside the gateway can
+    # work it out, so it may serve as a key.
+    caller: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
@@ -181,6 +184,11 @@ class Adapter(ABC):
     def pool_size(cls, limits: Limits) -> int:
         """How many attempts it can make at once without one waiting for another."""
         return limits.http_connections
+
+    @classmethod
+    def default_slots(cls, config: Config, limits: Limits) -> int:
+        """How many calls such a service runs at once, unless its `limits.running` says otherwise."""
+        return cls.pool_size(limits)
 
     @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:

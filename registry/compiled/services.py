@@ -117,7 +117,7 @@ def _new_adapter(row: models.Service, pools: Limits) -> Adapter:
 def _limits(row: models.Service) -> tuple[dict[str, int], Limits]:
     """A call with a slot never waits for a connection, so nothing can come between its last check and its sending."""
     pools = Limits(settings.REACH_MAX_REPLY_BYTES, settings.REACH_HTTP_CONNECTIONS, settings.REACH_SQL_CONNECTIONS)
-    running = min(settings.REACH_SERVICE_RUNNING, adapter_class(row.adapter).pool_size(pools))
+    running = min(settings.REACH_SERVICE_RUNNING, adapter_class(row.adapter).default_slots(row.config, pools))
     limits = {"running": running, "waiting": settings.REACH_SERVICE_WAITING, "queued": settings.REACH_SERVICE_QUEUED}
     limits |= {name: int(value) for name, value in (row.limits or {}).items()}
     needed = limits["running"] + 1  # One for probes.

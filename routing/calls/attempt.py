@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
+from audit.keyring import keyring
 from audit.rows import release_connection
 from reach_base import phases
 from reach_base.deadline import Deadline, Overrun
@@ -42,6 +43,7 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
         login=login,
         idempotency_key=call.idempotency_key if call.sends_write and call.idempotent else None,
         trace_headers=trace_headers(call.trace_id, call.task_id),
+        caller=keyring.digest("caller", f"{call.agent_id}:{call.user}".encode()),
     )
     # Held through the service's work, a few slow calls would take the whole pool.
     release_connection()

@@ -33,16 +33,24 @@ def import_all(service, source=None, **options):
 @contextmanager
 def calling(manifest):
     """Gives a function from a capability and its parameters to the envelope."""
-
-    def call(capability, /, **params):
-        snapshot = current_snapshot()
-        with override_settings(REACH_INLINE=True):
-            return gate.submit(snapshot, authenticate(snapshot, key), CallRequest(capability, params)).envelope
-
     cast.configure(**manifest, agents=[{"name": "support"}], grants=[cast.grant(resource="*/*")])
-    key = cast.agent_key("support")
     try:
-        yield call
+        yield _calls_with(cast.agent_key("support"), {})
     finally:
         for service in current_snapshot().services.values():
             service.adapter.close()
+
+
+def caller(agent, user=""):
+    """Like the function that `calling` gives, for another agent or for an end user."""
+    cast.configure(agents=[{"name": agent}], grants=[cast.grant(agent, resource="*/*")])
+    return _calls_with(cast.agent_key(agent), {"user_id": user} if user else {})
+
+
+def _calls_with(key, context):
+    def call(capability, /, **params):
+        snapshot, request = current_snapshot(), CallRequest(capability, params, dict(context))
+        with override_settings(REACH_INLINE=True):
+            return gate.submit(snapshot, authenticate(snapshot, key), request).envelope
+
+    return call

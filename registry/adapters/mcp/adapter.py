@@ -1,8 +1,6 @@
-"""Ties the parts together: find the login's session, check the tool's definition, and call it once."""
+"""Ties the parts together: find the caller's session, check the tool's definition, and call it once."""
 
 import shlex
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -16,10 +14,11 @@ from registry.adapters.mcp import pins, results, schemas
 from registry.adapters.mcp.messages import Channel, Message
 from registry.adapters.mcp.over_http import HttpChannel
 from registry.adapters.mcp.session import ErrorAnswer, Link, Session
+from registry.adapters.mcp.session_pool import SessionPool
 from registry.adapters.mcp.stdio import StdioChannel
 from registry.adapters.remote_calls import before_sending
 
-# One for each credential, and a service may have one for every end user. Those used last are kept.
+# For each service, in each process.
 MAX_SESSIONS = 1000
 MAX_PROGRAMS = 16
 
@@ -34,9 +33,8 @@ class McpAdapter(OverHttp):
     def __init__(self, config: Config, limits: Limits) -> None:
         self._stdio = self.touches_host(config)
         (Adapter if self._stdio else OverHttp).__init__(self, config, limits)
-        self._sessions: OrderedDict[bytes, Session] = OrderedDict()
-        self._closed = False
-        self._lock = threading.Lock()
+        size = MAX_PROGRAMS if self._stdio else MAX_SESSIONS
+        self._sessions = SessionPool(self._open_session, size, shared=config.get("shared_session", False))
 
     @classmethod
     def touches_host(cls, config: Config) -> bool:
@@ -65,6 +63,11 @@ class McpAdapter(OverHttp):
         return Target(cls.server(config), (endpoint["tool"],))
 
     @classmethod
+    def default_slots(cls, config: Config, limits: Limits) -> int:
+        program_per_caller = cls.touches_host(config) and not config.get("shared_session")
+        return MAX_PROGRAMS if program_per_caller else super().default_slots(config, limits)
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
         return list(schemas.service_problems(config))
 
@@ -85,20 +88,15 @@ class McpAdapter(OverHttp):
         return () if login.type == "env" else super().check_login_addresses(config, login)
 
     def execute(self, attempt: Attempt) -> Reply:
-        session = self._session(attempt.login)
-        try:
+        with self._sessions.session(attempt) as session:
             with before_sending("The tool's definition could not be checked."):
                 link, tools = session.tools(replace(attempt, idempotency_key=None))
             return Reply(self._call(link, pins.accepted_tool(attempt.endpoint, tools), attempt))
-        finally:
-            self._release(session)
 
     def list_tools(self, login: Login | None, deadline: Deadline) -> list[Message]:
-        session = self._session(login)
-        try:
-            return session.tools(Attempt({}, {}, deadline, read_only=True, login=login))[1]
-        finally:
-            self._release(session)
+        attempt = Attempt({}, {}, deadline, read_only=True, login=login)
+        with self._sessions.session(attempt) as session:
+            return session.tools(attempt)[1]
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         self.list_tools(login, deadline)
@@ -110,11 +108,7 @@ class McpAdapter(OverHttp):
             super().connect(login, deadline)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed, sessions = True, list(self._sessions.values())
-            self._sessions.clear()
-        for session in sessions:
-            session.close()
+        self._sessions.close()
         if not self._stdio:
             super().close()
 
@@ -124,27 +118,11 @@ class McpAdapter(OverHttp):
         except ErrorAnswer as error:
             raise results.failure_of(error, attempt) from None
 
-    def _session(self, login: Login | None) -> Session:
-        """A server may keep what one login did or may see, so none serves another."""
+    def _open_session(self, login: Login | None) -> Session:
         if login and (login.type == "env") != self._stdio:
             raise NotSent("The credential's type does not fit the service.", code="invalid_credential", transient=False)
-        key = exact_json.digest(login and [login.type, dict(login.config), login.secret, login.refresh_token])
 
         def open_channel() -> Channel:
             return StdioChannel(self.config, login, self.limits.reply_bytes) if self._stdio else HttpChannel(self)
 
-        with self._lock:
-            session = self._sessions.pop(key, None)
-            session = session or Session(open_channel, self.config.get("revision", "auto"), self.limits.reply_bytes)
-            if not self._closed:
-                self._sessions[key] = session
-            if len(self._sessions) > (MAX_PROGRAMS if self._stdio else MAX_SESSIONS):
-                self._sessions.popitem(last=False)[1].close()
-        return session
-
-    def _release(self, session: Session) -> None:
-        """One that was dropped while in use may have started a program since."""
-        with self._lock:
-            dropped = session not in self._sessions.values()
-        if dropped:
-            session.close()
+        return Session(open_channel, self.config.get("revision", "auto"), self.limits.reply_bytes)

@@ -26,9 +26,16 @@ _REVISION = choice(
     *("auto", STATELESS_REVISION, HANDSHAKE_REVISION),
     default="auto",
 )
+_SHARED_SESSION = {
+    "title": "Callers share a session",
+    "description": "Only for a server that keeps nothing between calls. If off, each agent and end user has their own.",
+    "type": "boolean",
+    "default": False,
+}
+_EITHER_KIND = {"revision": _REVISION, "shared_session": _SHARED_SESSION}
 
 SERVICE: dict[str, Any] = config_schemas.service_schema(
-    "Server URL", "Of its Streamable HTTP endpoint, such as https://tools.example/mcp.", **_STDIO, revision=_REVISION
+    "Server URL", "Of its Streamable HTTP endpoint, such as https://tools.example/mcp.", **_STDIO, **_EITHER_KIND
 ) | {"required": []}
 
 ENDPOINT = object_schema(
@@ -58,7 +65,7 @@ def service_problems(config: Config) -> Iterator[Problem]:
     if ("base_url" in config) == ("program" in config):
         yield Problem("base_url", "or else `program` is required, and not both")
         return
-    other_kind = _STDIO.keys() if "base_url" in config else config.keys() - {*_STDIO, "revision"}
+    other_kind = _STDIO.keys() if "base_url" in config else config.keys() - {*_STDIO, *_EITHER_KIND}
     for name in sorted(config.keys() & other_kind):
         yield Problem(name, f"applies only with {'program' if 'base_url' in config else 'base_url'}")
     if "base_url" in config:

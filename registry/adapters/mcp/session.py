@@ -1,4 +1,4 @@
-"""One login's conversation with a server, in whichever revision the server speaks."""
+"""One caller's conversation with a server, in whichever revision the server speaks."""
 
 import threading
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """A server that runs on this host, and exchanges one message a line over its standard input and output."""
 
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -25,7 +26,12 @@ GRACE_SECONDS = 2
 KEPT_ERROR_BYTES = 4096
 # Messages that nobody waits on, and that a server has yet to take. Any more are dropped.
 MAX_UNTOLD = 16
+# A program is ended once a single message has this many times the reply limit, as it may never stop.
+MAX_SKIPPED_REPLIES = 64
 
+# The gateway's request ids are 32 hex digits. Inside a JSON string, the quotes would be escaped.
+_REQUEST_ID = re.compile(rb'"id"\s{0,8}:\s{0,8}"([0-9a-f]{32})"')
+_REQUEST_ID_BYTES = 64
 _INHERITED = ("PATH", "HOME", "LANG")
 
 
@@ -109,7 +115,11 @@ class StdioChannel:
 
     def _read(self, output: IO[bytes]) -> None:
         with output:
-            while (line := output.readline(self._reply_bytes + 1)).endswith(b"\n"):
+            while line := output.readline(self._reply_bytes + 1):
+                if not line.endswith(b"\n"):
+                    if len(line) > self._reply_bytes and self._skip_oversized(line, output):
+                        continue
+                    break
                 message = parsed(line)
                 if reply := answer_to(message):
                     self._tell(reply)
@@ -119,19 +129,33 @@ class StdioChannel:
         self._kill()
         self._error_reader.join(GRACE_SECONDS)
         with self._lock:
-            # Whose answer was too long cannot be told.
             for answer in self._waiting.values():
                 ended = NoAnswer("The server's program has ended.", code="server_ended", body=self._last_words())
-                over = len(line) > self._reply_bytes
-                answer.set_exception(too_large("A message of the server", self._reply_bytes) if over else ended)
+                answer.set_exception(ended)
             self._waiting.clear()
         self._stop_if_done()
 
+    def _skip_oversized(self, piece: bytes, output: IO[bytes]) -> bool:
+        """Discard the rest of a message, and fail only the call that it answers. False if the message never ends."""
+        for _ in range(MAX_SKIPPED_REPLIES):
+            for found in _REQUEST_ID.finditer(piece):
+                if answer := self._answered_call(found[1].decode()):
+                    answer.set_exception(too_large("The server's answer", self._reply_bytes))
+            if piece.endswith(b"\n"):
+                return True
+            if not (following := output.readline(self._reply_bytes)):
+                break
+            piece = piece[-_REQUEST_ID_BYTES:] + following
+        return False
+
     def _deliver(self, message: Message) -> None:
+        if answer := self._answered_call(str(message.get("id"))):
+            answer.set_result(message)
+
+    def _answered_call(self, request_id: str) -> Future[Message] | None:
         with self._lock:
             self._answered, self._asked_at = True, None
-            if answer := self._waiting.pop(str(message.get("id")), None):
-                answer.set_result(message)
+            return self._waiting.pop(request_id, None)
 
     def _read_errors(self, errors: IO[bytes]) -> None:
         with errors:

@@ -11,6 +11,8 @@ import sys
 import time
 
 TOOLS = ["order", "echo", "closed", "slow", "exit", "large", "leak", "surroundings", "ask", "flood", "spawn"]
+TOOLS += ["remember", "held", "release", "large_id_last", "endless"]
+remembered, held = [], []
 
 
 def send(message, raw="null"):
@@ -44,6 +46,19 @@ def call(request, line):
             send({"id": f"{number:04000}", "method": "ping"})
         send({"id": request["id"], "result": {"content": []}})
         return time.sleep(60)
+    if name == "remember":
+        remembered.append(request["params"]["arguments"]["note"])
+        value = {"notes": remembered, "pid": os.getpid()}
+    if name == "held":
+        return held.append(request["id"])
+    while name == "release" and held:
+        send({"id": held.pop(), "result": {"content": [], "structuredContent": value}})
+    if name == "large_id_last":
+        # As the TypeScript SDK orders the fields. The text quotes the id of a call that is still waiting.
+        text = json.dumps({"id": held[0]}) + "x" * request["params"]["arguments"]["size"]
+        return send({"result": {"content": [{"type": "text", "text": text}]}, "id": request["id"]})
+    while name == "endless":
+        sys.stdout.write("x" * 70_000)
     if name == "spawn":
         value = {"pids": [os.getpid(), subprocess.Popen(["sleep", "60"]).pid]}
     others = {"large": "x" * 70_000, "leak": os.environ.get("KEY"), "surroundings": sorted(os.environ)}

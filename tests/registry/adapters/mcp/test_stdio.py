@@ -1,18 +1,22 @@
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
+from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
+from registry.adapters.base import Attempt, Limits
 from registry.adapters.errors import NotSent
 from registry.adapters.mcp import McpAdapter
 from tests.support import cast
 from tests.support.contract import Contract
 from tests.support.contract_calls import Driver
+from tests.support.gate_calls import caller, calling
 from tests.support.programs import wait_until
-from tests.support.subjects import SECRET, Case, Subject
+from tests.support.subjects import REPLY_CAP, SECRET, Case, Subject
 
 SERVER = str(Path(__file__).with_name("plain_server.py"))
 CREDENTIAL = {"type": "env", "config": {"name": "KEY"}, "secret": SECRET}
@@ -80,6 +84,63 @@ def test_each_credential_has_one_program_and_closing_ends_it_with_its_children(d
     driver.close()
 
     wait_until(lambda: not any(map(is_running, first + again + other)), what="the programs to end")
+
+
+@pytest.mark.parametrize(
+    ("settings", "seen"),
+    [({}, [["a"], ["b"], ["c"], ["a", "d"]]), ({"shared_session": True}, ["a", "ab", "abc", "abcd"])],
+)
+def test_what_a_server_keeps_for_one_caller_is_shown_to_no_other(store, tmp_path, settings, seen):
+    service = {"name": "notes", "adapter": "mcp", "config": config_for(tmp_path / "calls", **settings)}
+    capability = {
+        "name": "remember",
+        "input_schema": {"type": "object", "properties": {"note": {"type": "string"}}},
+        "endpoint_config": {"service": "notes", **tool("remember").endpoint},
+    }
+    with calling({"services": [service], "capabilities": [capability]}):
+        ann = caller("support", "ann")
+        callers = [ann, caller("support", "bob"), caller("other", "ann"), ann]
+
+        notes = [call("remember", note=note)["result"]["notes"] for call, note in zip(callers, "abcd", strict=True)]
+
+    assert notes == [list(each) for each in seen]
+
+
+def test_beyond_the_most_programs_an_idle_one_is_ended_and_never_a_busy_one(tmp_path, monkeypatch):
+    def call(who, name):
+        attempt = Attempt(tool(name).endpoint, {"note": who}, Deadline.after(20), False, caller=who)
+        return adapter.execute(attempt).value
+
+    monkeypatch.setattr("registry.adapters.mcp.adapter.MAX_PROGRAMS", 1)
+    log = tmp_path / "calls"
+    with closing(McpAdapter(config_for(log), Limits())) as adapter, ThreadPoolExecutor() as pool:
+        first, held = call("ann", "remember")["pid"], pool.submit(call, "ann", "held")
+        wait_until(lambda: "held" in log.read_text())
+
+        other = call("bob", "remember")["pid"]
+        wait_until(lambda: not is_running(other))
+        call("ann", "release")
+
+        assert (held.result(), call("ann", "remember")["pid"]) == ({"status": "shipped"}, first)
+
+
+def test_a_message_over_the_limit_fails_only_the_call_that_it_answers(driver, tmp_path):
+    driver.reply(tool("order"))
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(driver.reply, tool("held"))
+        wait_until(lambda: "held" in (tmp_path / "calls").read_text())
+
+        # With one of these sizes, the id lies across two pieces of the message.
+        oversized = [tool("large_id_last", {"size": 2 * REPLY_CAP - short}) for short in range(60, 200, 20)]
+        codes = {driver.error(case).code for case in [tool("large"), *oversized]}
+        driver.reply(tool("release"))
+
+        assert (codes, held.result().value) == ({"reply_too_large"}, {"status": "shipped"})
+
+
+def test_a_program_whose_message_never_ends_is_replaced(driver):
+    assert driver.error(tool("endless")).code == "server_ended"
+    assert driver.reply(tool("order")).value == {"status": "shipped"}
 
 
 def test_a_call_that_times_out_is_cancelled_and_holds_up_no_other(driver, tmp_path):
