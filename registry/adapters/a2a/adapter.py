@@ -10,7 +10,7 @@ from uuid import uuid4
 from reach_base.deadline import Deadline
 from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS, declared_names
-from registry.adapters.a2a import messages, schemas, tasks
+from registry.adapters.a2a import messages, schemas, signed_ids, tasks
 from registry.adapters.a2a.wire import Wire
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault, unusable
@@ -72,12 +72,16 @@ class A2aAdapter(OverHttp):
         return list(messages.param_problems(endpoint, params))[:MAX_PROBLEMS]
 
     def execute(self, attempt: Attempt) -> Reply:
+        conversation = attempt.endpoint.get("conversation", False)
         if _COLLECTS in attempt.endpoint:
-            looks = [self._collect(attempt.params["task_id"], attempt)]
+            # The gateway stored this id itself, so there is nothing to verify.
+            task_id = attempt.params["task_id"]
+            looks = [self._collect(signed_ids.without_signature(task_id) if conversation else task_id, attempt)]
         else:
             looks = self._for_a_moment(self._hand_over(attempt), attempt)
         worked = any(look["state"] == "working" for look in looks)
-        return Reply(tasks.checked(looks[-1], attempt.endpoint.get("conversation", False), worked))
+        task = signed_ids.signed(looks[-1], self.config, attempt) if conversation else looks[-1]
+        return Reply(tasks.checked(task, conversation, worked))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         """Asks for a task that does not exist, which tries the URL, the interface and the credential."""
@@ -102,7 +106,9 @@ class A2aAdapter(OverHttp):
     def _hand_over(self, attempt: Attempt) -> dict[str, Any]:
         if problem := next(messages.param_problems(attempt.endpoint, attempt.params), None):
             raise NotSent(f"The parameters cannot be sent: {problem}.", code="invalid_params", transient=False)
-        message = messages.message_of(attempt.endpoint, attempt.params, attempt.idempotency_key or str(uuid4()))
+        conversation = attempt.endpoint.get("conversation")
+        params = signed_ids.verified_params(self.config, attempt) if conversation else attempt.params
+        message = messages.message_of(attempt.endpoint, params, attempt.idempotency_key or str(uuid4()))
         try:
             return tasks.summary_of(self._wire.send_message(message, attempt))
         except AdapterError as error:

@@ -27,7 +27,7 @@ from tests.support.api import Api
 from tests.support.asgi_server import behind_bearer, run_asgi
 from tests.support.contract import Contract
 from tests.support.contract_calls import Driver
-from tests.support.gate_calls import calling, example_of, import_all
+from tests.support.gate_calls import caller, calling, example_of, import_all
 from tests.support.http_service import HANG, RESET, Answer, run_http_service
 from tests.support.programs import free_port
 from tests.support.subjects import EXACT_NUMBERS, REPLY_CAP, SECRET, Case, Subject
@@ -193,6 +193,47 @@ def test_the_manuals_example(agent, gateway):
         [{"name": "report", "content": {"supplier": "Acme"}}],
     )
     assert parts.get_text_parts(agent.messages[-1].parts) == ["Report on the supplier named in the data."]
+
+
+def conversing(url):
+    schema = {
+        "type": "object",
+        "properties": {name: {"type": "string"} for name in ("message", "task_id", "context_id")},
+    }
+    route = {"service": "research", "poll_sec": 1, "conversation": True}
+    return registered(url, input_schema=schema, endpoint_config=route)
+
+
+def test_only_the_caller_who_began_a_conversation_can_continue_it(agent, gateway, monkeypatch):
+    # Each task is then followed as a job, whose looks must use the agent's own id.
+    monkeypatch.setattr("registry.adapters.a2a.adapter.QUICK_PAUSES", [])
+    with calling(conversing(f"{agent.url}/a2a")):
+        ann, strangers = caller("support", "ann"), [caller("support", "bob"), caller("support"), caller("other", "ann")]
+        api = Api(gateway.url, cast.agent_key("support"))
+        question = api.finished(ann("ask", message="ask"))["result"]
+        ids, first = {name: question[name] for name in ("task_id", "context_id")}, agent.messages[-1]
+
+        refused = [stranger("ask", message="Evil", **{name: ids[name]}) for stranger in strangers for name in ids]
+        refused += [ann("ask", message="Evil", task_id=each) for each in (first.task_id, ids["context_id"], "é")]
+
+        assert {(each["status"], each["error"]["code"]) for each in refused} == {("failed", "invalid_params")}
+        assert agent.messages[-1] is first
+        answered = api.finished(ann("ask", message="Acme", **ids))["result"]
+
+    assert answered["task_id"] == ids["task_id"]
+    assert (agent.messages[-1].task_id, agent.messages[-1].context_id) == (first.task_id, first.context_id)
+
+
+def test_an_id_from_one_agent_continues_nothing_at_another(scripted):
+    scripted.on("POST", "/*", task_in("INPUT_REQUIRED"))
+    schema = {"type": "object", "properties": {"message": {}, "task_id": {}}}
+    asking = Case({"conversation": True}, {"message": "x"}, input_schema=schema)
+
+    with closing(Driver(A2aAdapter, Subject({"base_url": f"{scripted.url}/one"}, None))) as driver:
+        params = {"message": "x", "task_id": driver.reply(asking).value["task_id"]}
+        error = driver.error(replace(asking, params=params, config={"base_url": f"{scripted.url}/two"}))
+
+    assert (error.code, len(scripted.requests)) == ("invalid_params", 1)
 
 
 def test_a_task_that_outlasts_the_calls_timeout_is_collected_later(agent, gateway):
