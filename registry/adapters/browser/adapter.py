@@ -63,8 +63,9 @@ class BrowserAdapter(OverHttp):
         return "read" if looks and not endpoint.get("reading_paths") else "write"
 
     @classmethod
-    def pool_size(cls, limits: Limits) -> int:
-        return VISITS_AT_ONCE
+    def default_slots(cls, config: Config, limits: Limits) -> int:
+        # Visits share the login's session, where a site may keep which record is open until its form is sent.
+        return 1 if "login_steps" in config else VISITS_AT_ONCE
 
     @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from html import escape
@@ -21,7 +22,7 @@ from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault
 from tests.support.certificates import Authority
 from tests.support.contract import Contract
 from tests.support.contract_calls import Driver
-from tests.support.gate_calls import calling, example_of
+from tests.support.gate_calls import caller, calling, example_of
 from tests.support.http_service import HANG, RESET, Answer, run_http_service
 from tests.support.programs import find_program, free_port, wait_until
 from tests.support.subjects import AWKWARD_TEXTS, EXACT_NUMBERS, REPLY_CAP, SECRET, Case, Subject
@@ -207,6 +208,31 @@ def test_the_manuals_example_logs_in_once_and_again_when_the_session_has_ended(s
     assert [each["result"] for each in refunds] == [{"receipt": "R-17"}] * 3
     assert [fields_of(each)["amount"] for each in posts(site, "/refunds")] == ["5", "6", "7"]
     assert len(posts(site, "/login")) == 2
+
+
+def test_calls_that_share_a_login_do_not_act_on_each_others_open_record(site, store, monkeypatch):
+    """The site keeps the open order in its session, and its form names none."""
+
+    def open_order(request):
+        opened.append(request.path.rpartition("/")[2])
+        if len(opened) == 1:
+            second_opened.wait(2)
+        else:
+            second_opened.set()
+        return portal._order(request)
+
+    monkeypatch.setenv("PORTAL_PASSWORD", SECRET)
+    portal, opened, second_opened = Portal(site), [], threading.Event()
+    site.on("GET", "/orders/*", open_order)
+    site.on("POST", "/refunds", lambda _: page(f"<p id=receipt>{opened[-1]}</p>"))
+
+    with calling(example_of("browser", {"https://portal.example": site.url})), ThreadPoolExecutor() as pool:
+        calls = [
+            pool.submit(call, "refund_order", order_id=order, amount=1)
+            for order, call in [("A1", caller("support", "ann")), ("B2", caller("support", "bob"))]
+        ]
+
+        assert [each.result()["result"]["receipt"] for each in calls] == ["A1", "B2"]
 
 
 def test_every_kind_of_step(site, visits):
