@@ -14,6 +14,9 @@ _BY_NAME = ("properties", "dependentSchemas", "dependentRequired")
 # What references point to is copied, and two copies may not share an anchor.
 _TARGETS = ("$defs", "definitions", "$anchor")
 
+# For the ids of some schemas, all that they apply to one value and the names in those. A list's items share an entry.
+_Known = dict[tuple[int, ...], tuple[list[dict[str, Any]], set[str]]]
+
 
 class Aliases:
     def __init__(self, schema: Mapping[str, Any]) -> None:
@@ -51,20 +54,25 @@ class Aliases:
 
     def restore(self, params: dict[str, Any]) -> dict[str, Any]:
         """With the service's own names. Only declared names are touched, so free-form data stays as it is."""
-        return self._restored(params, [self._root]) if self.by_name else params
+        return self._restored(params, [self._root], {}) if self.by_name else params
 
-    def _restored(self, value: Any, schemas: list[Any]) -> Any:
-        if not isinstance(value, dict | list) or not (parts := applying(self._root, schemas)):
+    def _restored(self, value: Any, schemas: list[Any], known: _Known) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        if (place := tuple(map(id, schemas))) not in known:
+            parts = applying(self._root, schemas)
+            known[place] = parts, {name for part in parts for name in _names_in(part)}
+        parts, declared = known[place]
+        if not parts:
             return value
         if isinstance(value, list):
-            return [self._restored(item, list(_of_item(parts, index))) for index, item in enumerate(value)]
-        declared = {name for part in parts for name in _names_in(part)}
+            return [self._restored(item, list(_of_item(parts, index)), known) for index, item in enumerate(value)]
         restored = {}
         for key, item in value.items():
             name = self._by_alias.get(key, key)
             # Given both, neither may silently replace the other.
             name = name if name in declared and name not in value else key
-            restored[name] = self._restored(item, list(_of_property(parts, name)))
+            restored[name] = self._restored(item, list(_of_property(parts, name)), known)
         return restored
 
     def _renamed(self, part: dict[str, Any]) -> dict[str, Any]:

@@ -3,12 +3,21 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+# Some milliseconds of work. An ordinary reply needs less, so one that arrives at the last moment is still used.
+STEPS_BETWEEN_LOOKS = 5000
+
+
+class OutOfTime(Exception):
+    """Work on a value was stopped at the deadline."""
 
 
 class Overrun(Exception):
@@ -55,3 +64,32 @@ class Deadline:
         if not wait([future], self.remaining()).done:
             raise Overrun(future)
         return future.result()
+
+
+@dataclass
+class _Watch:
+    deadline: Deadline
+    steps_to_next_look: int = STEPS_BETWEEN_LOOKS
+
+
+_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
+
+
+@contextmanager
+def enforced(deadline: Deadline) -> Iterator[None]:
+    """Make `checkpoint` stop this thread's work once the deadline has passed."""
+    outer = _watch.set(_Watch(deadline))
+    try:
+        yield
+    finally:
+        _watch.reset(outer)
+
+
+def checkpoint(steps: int = 1) -> None:
+    """Raise `OutOfTime` if an enforced deadline has passed. A loop over a reply calls this for each value."""
+    if watch := _watch.get():
+        watch.steps_to_next_look -= steps
+        if watch.steps_to_next_look < 0:
+            watch.steps_to_next_look = STEPS_BETWEEN_LOOKS
+            if watch.deadline.passed():
+                raise OutOfTime

@@ -1,8 +1,8 @@
 """Words for schema errors. They never quote the value, which may be a secret or a megabyte long."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 from jsonschema import ValidationError
 
@@ -41,19 +41,47 @@ _MESSAGES = {
 }
 
 
-def explain(error: ValidationError) -> Iterator[Problem]:
+# The errors that a value has in each form of an `anyOf` or `oneOf`.
+Forms = list[list[ValidationError]]
+
+
+class UnknownFields(ValidationError):
+    """`unevaluatedProperties: false` has met a field that is not among the `known`."""
+
+    def __init__(self, known: Collection[str]) -> None:
+        super().__init__("unevaluatedProperties")
+        self.known = known
+
+
+def _forms_in_context(error: ValidationError) -> Forms:
+    forms: Forms = [[] for _ in cast(list[Any], error.validator_value)]
+    for cause in error.context:
+        forms[int(cause.relative_schema_path[0])].append(cause)
+    return forms
+
+
+def explain(
+    error: ValidationError, forms_of: Callable[[ValidationError], Forms] = _forms_in_context
+) -> Iterator[Problem]:
     path = list(error.absolute_path)
     keyword = str(error.validator)
     rule: Any = error.validator_value
     value: Any = error.instance
     if keyword == "required":
         yield from (Problem(field_path([*path, name]), "is required") for name in rule if name not in value)
+    elif isinstance(error, UnknownFields):
+        yield from _unknown_fields(path, value, error.known)
     elif keyword == "additionalProperties":
-        yield from _unknown_fields(path, value, error.schema)
-    elif keyword in ("anyOf", "oneOf") and (cause := _only_plausible_cause(error)):
-        yield from explain(cause)
-    else:
+        yield from _unknown_fields(path, value, cast(Any, error.schema).get("properties", {}))
+    elif keyword not in ("anyOf", "oneOf"):
         yield Problem(field_path(path), _message(keyword, rule, error))
+    elif not all(forms := forms_of(error)):
+        yield Problem(field_path(path), "fits more than one of the allowed forms, and must fit exactly one")
+    elif isinstance(meant := _meant_form(error, forms), Problem):
+        yield meant
+    else:
+        for cause in meant:
+            yield from explain(cause, forms_of)
 
 
 def _message(keyword: str, rule: Any, error: ValidationError) -> str:
@@ -67,15 +95,14 @@ def _message(keyword: str, rule: Any, error: ValidationError) -> str:
         return f"must match the pattern {rule}"
     if (keyword, rule) in (("minLength", 1), ("minItems", 1)):
         return "must not be empty"
-    if keyword in ("unevaluatedProperties", "dependentRequired"):
-        return printable(error.message, 300)  # These two name fields and quote no value.
+    if keyword == "dependentRequired":
+        return printable(error.message, 300)  # It names fields and quotes no value.
     if error.validator is None:
         return "is not allowed"
     return _MESSAGES.get(keyword, f"breaks the schema's '{keyword}' rule").format(exact_json.dumps_text(rule))
 
 
-def _unknown_fields(path: list[str | int], value: dict[str, Any], schema: Any) -> Iterator[Problem]:
-    known = schema.get("properties", {})
+def _unknown_fields(path: list[str | int], value: dict[str, Any], known: Collection[str]) -> Iterator[Problem]:
     for name in value:
         if name in known:
             continue
@@ -83,13 +110,53 @@ def _unknown_fields(path: list[str | int], value: dict[str, Any], schema: Any) -
         yield Problem(field_path([*path, name]), f"is not a known field{suggestion(name, known) or listed}")
 
 
-def _only_plausible_cause(error: ValidationError) -> ValidationError | None:
-    """The error of the one alternative whose type fits the value, if there is just one."""
-    by_branch = {cause.relative_schema_path[0]: cause for cause in reversed(error.context) if cause.schema_path}
-    for cause in error.context:
-        if cause.validator == "type" and not cause.relative_path:
-            by_branch.pop(cause.relative_schema_path[0], None)
-    return next(iter(by_branch.values())) if len(by_branch) == 1 else None
+def _meant_form(error: ValidationError, forms: Forms) -> list[ValidationError] | Problem:
+    """The errors of the form that the value was meant to have, or else what can be said of all the forms.
+
+    Forms are ruled out by their type, then by a fixed field such as `op`, then by the fields that they require.
+    """
+    path = list(error.absolute_path)
+
+    def breaking(keyword: str, below: int) -> list[ValidationError | None]:
+        depth = len(path) + below
+        return [
+            next((each for each in form if _keyword(each) == keyword and len(each.absolute_path) == depth), None)
+            for form in forms
+        ]
+
+    general = _MESSAGES[str(error.validator)]
+    for keyword, below in (("type", 0), ("const", 1), ("required", 0)):
+        causes = breaking(keyword, below)
+        if not (left := [form for form, cause in zip(forms, causes, strict=True) if cause is None]):
+            if len(forms) > 1 and (shared := _shared_problem(keyword, list(filter(None, causes)), general)):
+                return shared
+        elif len(forms := left) == 1:
+            break
+    return forms[0] if len(forms) == 1 else Problem(field_path(path), general)
+
+
+def _keyword(error: ValidationError) -> str:
+    """OpenAPI 3.0 has no `const`, and writes an `enum` of one."""
+    is_fixed = error.validator == "enum" and len(cast(list[Any], error.validator_value)) == 1
+    return "const" if is_fixed else str(error.validator)
+
+
+def _shared_problem(keyword: str, causes: list[Any], general: str) -> Problem | None:
+    """One problem for the errors of one kind, one from each form, if they are about the same place."""
+    first, *others = causes
+    if any(cause.absolute_path != first.absolute_path for cause in others):
+        return None
+    if keyword == "required":
+        missing = ([name for name in cause.validator_value if name not in first.instance] for cause in causes)
+        needs = dict.fromkeys(" and ".join(f"'{name}'" for name in names[:MAX_LISTED]) for names in missing)
+        message = f"{general}, which need {', or '.join(list(needs)[:MAX_LISTED])}{', …' * (len(needs) > MAX_LISTED)}"
+    elif keyword == "type":
+        types = ([rule] if isinstance(rule := cause.validator_value, str) else rule for cause in causes)
+        message = _message("type", list(dict.fromkeys(name for names in types for name in names)), first)
+    else:
+        fixed = [cause.validator_value[0] if cause.validator == "enum" else cause.validator_value for cause in causes]
+        message = _message("enum", list({exact_json.canonical(each): each for each in fixed}.values()), first)
+    return Problem(field_path(first.absolute_path), message)
 
 
 def _type_name(value: Any) -> str:

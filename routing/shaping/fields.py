@@ -6,6 +6,7 @@ from typing import Any
 from reach_base.field_paths import Path, Tree, path_text
 from reach_base.problems import Problem, printable
 from reach_base.redaction import MASK, in_words
+from reach_base.schemas import MAX_REPLY_STEPS
 from registry.compiled.shaping import Shaping
 from routing.shaping.errors import InvalidResult
 
@@ -39,7 +40,7 @@ def renamed(value: Any, renames: dict[Path, str]) -> Any:
 
 
 def validate(value: Any, shaping: Shaping) -> None:
-    if not (problems := shaping.validator.problems(value)):
+    if not (problems := shaping.validator.problems(value, MAX_REPLY_STEPS)):
         return
     if shaping.masks:
         problems = [_without_data(problem, shaping.declared_names) for problem in problems]
@@ -86,5 +87,4 @@ def _without_data(problem: Problem, declared: frozenset[str]) -> Problem:
             steps.append("(a field)")
             break
         steps.append(step)
-    quotes_keys = problem.message.startswith("Unevaluated")
-    return Problem(".".join(steps), "has fields that are not allowed" if quotes_keys else problem.message)
+    return Problem(".".join(steps), problem.message)

@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 
 from reach_base.field_paths import Path, overlaps, parse_path, path_text
-from reach_base.schemas import Schema
+from reach_base.schemas import MAX_REPLY_STEPS, Schema
 from reach_base.trimming import trim
 from registry.adapters.base import Reply
 from registry.compiled import CapabilityEntry, ServiceEntry
@@ -49,7 +49,8 @@ def shape_stand_in(value: Any, capability: CapabilityEntry, *, fixed: bool, mask
     shaping = replace(capability.shaping, output_schema=None, renames={} if fixed else capability.shaping.renames)
     earlier = [shaping.new_path(parse_path(text)) if text else () for text in masked]
     result = run_stages(value, shaping, capability.max_output_size, already_masked=earlier)
-    if Schema(capability.shown_schema or {}).problems(result.value if result.full is None else result.full):
+    whole = result.value if result.full is None else result.full
+    if Schema(capability.shown_schema or {}).problems(whole, MAX_REPLY_STEPS):
         raise InvalidResult("The fallback's result does not fit output_schema.")
     return result
 

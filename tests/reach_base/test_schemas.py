@@ -45,7 +45,7 @@ def test_a_closed_schema_knows_fields_declared_in_its_branches():
     schema = closed({"allOf": [{"properties": {"a": {}}}]})
 
     assert not problems(schema, {"a": 1})
-    assert "'b'" in problems(schema, {"a": 1, "b": 2})[0]
+    assert problems(schema, {"a": 1, "b": 2}) == ["b: is not a known field; the fields are a"]
 
 
 def test_a_message_names_the_field_and_never_quotes_the_value():
