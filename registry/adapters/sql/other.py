@@ -16,7 +16,7 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
 from registry.adapters.payloads import blob
 from registry.adapters.sql import rows, server_urls, values
-from registry.adapters.sql.database import Account, Database, Job, not_a_query
+from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query
 from registry.adapters.sql.statement import Bind, Statement
 
 
@@ -69,6 +69,9 @@ class Other(Database):
             raise NotSent(f"Could not connect to the database: {error}") from None
 
     def run(self, connection: Connection, job: Job) -> Reply:
+        if job.read_only and job.statement.visibly_writes:
+            # It would be rolled back, and yet return its rows as if it had been done.
+            raise lasting_failure("read_only_violation", "The statement changes data, so it cannot be a read.")
         sql, arguments = _bound(job)
         job.require_time()
         try:

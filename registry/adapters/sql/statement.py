@@ -25,6 +25,11 @@ _BIND = re.compile(
     rf"|(?<![\w:]):(?P<single>{_NAME})(?=(?P<null_test>\s+IS\s+(?:NOT\s+)?NULL\b)?)",
     re.IGNORECASE,
 )
+# Where a statement or a nested one begins. Functions and join hints of the same names do not count.
+_CHANGE = re.compile(
+    r"(?:^|[();])\s*(?:INSERT|UPDATE|UPSERT|DELETE|MERGE|TRUNCATE|CREATE|ALTER|DROP)\s++(?!\(|JOIN\b|UNION\b)",
+    re.IGNORECASE,
+)
 _NUMBERED_PLACEHOLDER = re.compile(r"(?<![\w$])[$?]\d")
 
 
@@ -43,6 +48,8 @@ Placeholder = Callable[[Bind, Any, int | None], str]
 @dataclass(frozen=True)
 class Statement:
     parts: tuple[str | Bind, ...]
+    # Whether its text shows that it changes something. What a function or a procedure does cannot be seen.
+    visibly_writes: bool = False
 
     @property
     def binds(self) -> list[Bind]:
@@ -87,7 +94,7 @@ def parse(text: str) -> Statement:
         name = found["bare"] or found["bracketed"] or found["single"]
         parts += [text[position : found.start()], Bind(name, membership, bool(found["null_test"]))]
         position = found.end()
-    return Statement((*parts, text[position:]))
+    return Statement((*parts, text[position:]), visibly_writes=bool(_CHANGE.search(code)))
 
 
 def _code_only(text: str) -> str:

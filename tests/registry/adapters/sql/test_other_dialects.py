@@ -1,6 +1,5 @@
 """PostgreSQL under a name that the adapter does not know stands for any other dialect."""
 
-from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -29,9 +28,26 @@ def test_values_are_bound_and_come_back_exact(other):
     assert other.call("SELECT * FROM bins", max_rows=2).truncated
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "/* all */ update bins SET qty = 0 RETURNING qty",
+        "WITH gone AS (DELETE FROM bins RETURNING qty) SELECT * FROM gone",
+        "WITH zero AS (SELECT 0 AS n) UPDATE bins SET qty = n FROM zero RETURNING qty",
+    ],
+)
+def test_a_write_that_is_declared_a_read_is_refused_and_not_reported_as_done(other, statement):
+    with pytest.raises(AdapterError) as raised:
+        other.read(statement)
+
+    assert (raised.value.code, other.quantities()) == ("read_only_violation", UNTOUCHED)
+
+
+def test_a_read_may_mention_the_words_of_a_write(other):
+    assert other.read("SELECT '; DELETE FROM bins' AS \"(update it)\", 1 AS updated FROM bins LIMIT 1 FOR UPDATE")
+
+
 def test_only_a_write_that_ends_well_and_in_time_is_committed(other):
-    with suppress(AdapterError):
-        other.read("UPDATE bins SET qty = 0 RETURNING qty")
     with pytest.raises(BusinessRefusal):
         other.write("UPDATE bins SET qty = 2 - qty")
     with pytest.raises(AdapterError, match=r"time"):
