@@ -13,6 +13,8 @@ from reach_base.deadline import Deadline, Overrun
 
 # The metadata services that are outside the link-local ranges: AWS and Google over IPv6, and Alibaba Cloud.
 _METADATA = frozenset(map(ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
+# Their well-known names, for a proxy or a jump host, which looks a name up where the answer cannot be checked.
+_METADATA_NAMES = frozenset(("metadata.google.internal", "metadata.goog", "instance-data.ec2.internal"))
 # IPv6 ranges whose last 32 bits are an IPv4 address: mapped, compatible, translated, and NAT64's two.
 _IPV4_CARRIERS = tuple(map(ip_network, ("::ffff:0:0/96", "::/96", "::ffff:0:0:0/96", "64:ff9b::/96", "64:ff9b:1::/48")))
 # Parsers disagree about these, so a URL that holds one could be checked as one host and used as another.
@@ -51,11 +53,11 @@ def url_problem(url: str) -> str | None:
 
 
 def host_problem(host: str) -> str | None:
-    """Why this host is refused. A name passes here, and what it resolves to is checked on connecting."""
-    address = _literal(_plain_host(host))
+    """Why this host is refused. What a name resolves to is checked on connecting."""
+    address = _literal(plain := _plain_host(host))
     if isinstance(address, IPv6Address) and any(address in carrier for carrier in _IPV4_CARRIERS):
         address = IPv4Address(address.packed[-4:])
-    if address and (address.is_link_local or address in _METADATA):
+    if plain.lower() in _METADATA_NAMES or (address and (address.is_link_local or address in _METADATA)):
         return "is a link-local or cloud metadata address, which is never allowed"
     return None
 

@@ -20,6 +20,8 @@ FORBIDDEN = [
     "%31%36%39.254.169.254",
     "１６９。２５４。１６９。２５４",
     "100.100.100.200",
+    "metadata.google.internal",
+    "Metadata.Google.Internal.",
     "[fe80::1]",
     "[FEBF::1]",
     "[fe80::1%25eth0]",
