@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from reach_base import exact_json
@@ -54,6 +55,8 @@ class Limits:
     reply_bytes: int = 16 * 1024 * 1024
     http_connections: int = 200
     sql_connections: int = 50
+    # The gateway's own folder, with its master key and store, whose files no call may touch.
+    home: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,11 @@ class Adapter(ABC):
     @classmethod
     def login_touches_host(cls, config: Config, login_config: Config) -> bool:
         """Likewise for a credential, such as one that sets a program's environment."""
+        return False
+
+    @classmethod
+    def runs_program(cls, config: Config) -> bool:
+        """Whether its replies come from a program of this machine, which can read whatever the gateway can."""
         return False
 
     @classmethod

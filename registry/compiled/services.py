@@ -1,10 +1,11 @@
 import logging
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 from django.conf import settings
 
+from audit import master_keys
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
@@ -93,12 +94,21 @@ class ServiceEntry:
         for credential in [used, *others]:
             if credential and credential.source:
                 value = credential.source.recent.scrub(value)
+        if self.adapter.runs_program(self.adapter.config):
+            # Read each time, as a rotation may just have added one.
+            value = _master_key_scrubber(tuple(key.text() for key in master_keys.load()))(value)
         return value
 
     @cached_property
     def scrub(self) -> Scrubber:
         logins = [credential.source.stored for credential in self.credentials if credential.source]
         return Scrubber(secret for login in logins for secret in self.adapter.secrets_on_the_wire(login))
+
+
+@lru_cache(maxsize=1)
+def _master_key_scrubber(keys: tuple[str, ...]) -> Scrubber:
+    """A key may be written in either alphabet of base64."""
+    return Scrubber([*keys, *(key.replace("+", "-").replace("/", "_") for key in keys)])
 
 
 def _login_state(row: models.Credential) -> tuple[Any, ...]:
@@ -121,4 +131,5 @@ def _limits(row: models.Service) -> tuple[dict[str, int], Limits]:
     limits = {"running": running, "waiting": settings.REACH_SERVICE_WAITING, "queued": settings.REACH_SERVICE_QUEUED}
     limits |= {name: int(value) for name, value in (row.limits or {}).items()}
     needed = limits["running"] + 1  # One for probes.
-    return limits, Limits(pools.reply_bytes, max(pools.http_connections, needed), max(pools.sql_connections, needed))
+    http, sql = max(pools.http_connections, needed), max(pools.sql_connections, needed)
+    return limits, replace(pools, http_connections=http, sql_connections=sql, home=settings.REACH_HOME)

@@ -87,6 +87,10 @@ class CommandAdapter(Adapter):
         return True
 
     @classmethod
+    def runs_program(cls, config: Config) -> bool:
+        return True
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterator[Problem]:
         for name in ("program", "cwd"):
             if not os.path.isabs(config.get(name, "/")):

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from registry.adapters import payloads
+from registry.adapters.base import Config, Limits
 from registry.adapters.errors import BusinessRefusal, NotSent
 from registry.adapters.files import store
 from registry.adapters.files.paths import Steps
@@ -15,6 +16,10 @@ _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY
 
 
 class LocalStore(Store):
+    def __init__(self, config: Config, limits: Limits) -> None:
+        super().__init__(config, limits)
+        self._home = limits.home
+
     def entries(self, visit: Visit, folder: Steps, after: str, count: int) -> list[Entry]:
         with self._folder(visit, folder) as opened, os.scandir(opened) as listing:
             return store.first(filter(None, (_entry(opened, each.name) for each in listing)), after, count)
@@ -72,6 +77,10 @@ class LocalStore(Store):
                     store.require(_entry(folder, name), FOLDER, path[:depth])
                     folder = _open(folder, name, _FOLDER_FLAGS)
                     cleanup.callback(os.close, folder)
+                if self._home and self._home.exists() and os.path.samestat(os.fstat(folder), self._home.stat()):
+                    raise BusinessRefusal(
+                        "That is the gateway's own folder, whose files no tool may list, read or write."
+                    )
                 yield folder
             except (PermissionError, FileNotFoundError) as error:
                 raise BusinessRefusal(f"The file system refused: {error.strerror}.") from None

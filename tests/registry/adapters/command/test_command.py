@@ -1,4 +1,4 @@
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from audit import master_keys
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
 from reach_base.redaction import MASK
@@ -222,3 +223,15 @@ def test_the_manuals_example_runs_and_only_the_host_can_change_it(store, tmp_pat
     manifest["capabilities"][0]["endpoint_config"]["args"][-1] = "other.log"
     with pytest.raises(InvalidInput, match="only `reach apply`"):
         cast.configure(Author.of(cast.person("ada", "admin")), **manifest)
+
+
+@pytest.mark.parametrize("output", ["text", "binary"])
+def test_a_program_that_is_led_to_the_master_key_does_not_show_it(store, tmp_path, output):
+    key = master_keys.load()[0].text()
+    (copy := tmp_path / "settings").write_text(f"before {key} after")
+    case = other("cat", {"args": ["{path}"], "output": output}, path=str(copy))
+
+    with closing(Gate("command", Subject(case.config, None), {"show": case})) as gate:
+        result = gate.call("show")["result"]
+
+    assert result == f"before {MASK} after" if output == "text" else MASK in result["data"]

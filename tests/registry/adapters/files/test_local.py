@@ -6,6 +6,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 import pytest
+from django.test import override_settings
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +17,7 @@ from registry.adapters.files.paths import steps_of
 from registry.author import Author
 from tests.support import cast
 from tests.support.adapter_checks import endpoint_problems, service_problems
-from tests.support.contract_calls import Driver, manifest_of
+from tests.support.contract_calls import Driver, Gate, manifest_of
 from tests.support.file_cases import FolderContract, listing, read, with_cases, write
 from tests.support.subjects import Subject
 
@@ -139,3 +140,18 @@ def test_only_the_host_changes_which_local_files_a_tool_reaches(store, subject):
         cast.configure(
             Author.of(cast.person("ada", "admin")), **manifest_of("files", subject, {"tool": read("secret")})
         )
+
+
+def test_the_gateways_own_files_are_out_of_reach_under_a_root_that_holds_them(store, tmp_path):
+    (home := tmp_path / "reach").mkdir()
+    (home / "reach.sqlite3").write_text("the store")
+    (tmp_path / "note").write_text("open")
+    refused = {"list": listing("reach"), "read": read("reach/reach.sqlite3")}
+    refused["write"] = write("reach/reach.sqlite3", overwrite=True)
+
+    with override_settings(REACH_HOME=home):
+        gate = Gate("files", Subject({"root": str(tmp_path)}, None), refused | {"beside": read("note")})
+
+        assert all("gateway's own folder" in str(gate.call(name)["error"]) for name in refused)
+        assert gate.call("beside")["result"] == "open"
+    assert (home / "reach.sqlite3").read_text() == "the store"
