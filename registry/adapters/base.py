@@ -80,6 +80,10 @@ class Reply:
     value: Any
     # Says what was left out when the adapter stopped early, as at a row cap.
     truncated: str | None = None
+    # Set for stored content, such as a file's. It says nothing about whether the call succeeded.
+    is_content: bool = False
+    # Set when a write's reply was read with a second request, so that a failure in it may be that request's own.
+    redirected: bool = False
 
 
 @dataclass(frozen=True)
