@@ -74,7 +74,7 @@ def warnings(written: Sequence[Item] | None = None) -> list[str]:
 
 
 def load_checks(written: Sequence[Item] | None) -> None:
-    """The first search for misfits imports CEL and compiles each condition, which takes longer than most changes."""
+    """The first search for misfits compiles each condition, which can take longer than most changes."""
     for kind in _affected_by_items(written):
         next(iter(kind.misfits()), None)
 

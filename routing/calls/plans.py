@@ -21,7 +21,7 @@ from routing.policy.caller import Caller
 
 PLAN_FIELDS = flows.FIELDS | {INPUT: {"type": "object", "description": "Values for ${input.NAME}, taken as they are."}}
 _VALIDATOR = Schema(object_schema(PLAN_FIELDS, "steps"))
-# CEL cannot be interrupted, and a few nested loops would keep a process busy for ever.
+# One evaluation is bounded, but a plan could ask for a slow one for each item of each step.
 _LOOP = re.compile(r"\b(?:all|exists\w*|map|filter)(?:\s|//[^\n]*+)*+\(")
 _HINT = "Nothing was changed. Correct the plan and send it again."
 

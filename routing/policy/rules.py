@@ -32,7 +32,6 @@ def judge(
     variables = _variables(caller, capability, params, context) if rules else {}
     for rule in rules:
         try:
-            rule.condition.refuse_rounding(variables)
             applies = rule.condition.holds(variables)
         except ConditionError as error:
             return Decision([f"rule {rule.name} could not be checked: {error}"], code="rule_error", risk=risk.score)

@@ -26,7 +26,17 @@ def test_no_amount_is_rounded_under_a_rule_that_computes(support, shop):
 
     reply = support.call("refund_order", REFUND | {"amount": Decimal("5000.0000000000000001")})
 
-    assert (reply.outcome, shop.requests) == ((403, "denied", "rule_error"), [])
+    assert (reply.outcome, shop.requests) == ((403, "denied", "denied_by_rule"), [])
+
+
+@pytest.mark.parametrize(
+    ("when", "http"), [("double(params.amount) * double(100) >= 115.0", 403), ("0.1 + 0.2 > 0.3", 200)]
+)
+def test_a_rule_computes_with_decimals_exactly(support, shop, when, http):
+    configure(rules=[rule(when)])
+
+    assert support.call("refund_order", REFUND | {"amount": Decimal("1.15")}).http == http
+    assert len(shop.requests) == (http == 200)
 
 
 def test_a_denial_explains_itself_in_the_error_the_history_and_a_dry_run(support):
