@@ -15,6 +15,7 @@ import httpx
 import psycopg
 
 from reach_base import exact_json
+from tests.support import transplant
 from tests.support.databases import Postgres, PostgresDatabase, Redis, SqliteFile, run_postgres, run_redis
 from tests.support.launcher import Launcher
 from tests.support.programs import Program, free_port, listening, start_process
@@ -23,6 +24,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 CLUSTER = bool(os.environ.get("REACH_TEST_CLUSTER"))
 STORE_VARIABLES = ("REACH_", "DATABASE_URL", "REDIS_URL")
 REACH = _MANAGE = [sys.executable, str(CHECKOUT / "manage.py")]
+TRANSPLANT = [sys.executable, transplant.__file__]
 # Tables alone: `reach migrate` would also make the keys, which every store must have of its own.
 _MAKE_TABLES = """
 from django.core.management import call_command
@@ -56,7 +58,7 @@ def quick_starts():
 def _start_reach(command, **options):
     """A fork, unless the test has a command or foreign variables of its own, for which that would save nothing."""
     usual = _foreign(os.environ)
-    if _launchers and command[:2] == _MANAGE and _foreign(options["env"]) == usual:
+    if _launchers and command[:2] in (_MANAGE, TRANSPLANT) and _foreign(options["env"]) == usual:
         return _launchers[-1].start(command, imported_under=usual, **options)
     return start_process(command, **options)
 
@@ -96,9 +98,10 @@ def new_store(home, cluster=CLUSTER):
 
 
 class Installation:
-    """Use as a context manager. `variables` may be changed between starts."""
+    """Use as a context manager. `variables` may be changed between starts, and `command` stands in for `reach`."""
 
-    def __init__(self, store, folder):
+    def __init__(self, store, folder, command=None):
+        self.command = command
         self.store = store
         self.variables = dict(store.variables)
         self.folder = folder
@@ -108,7 +111,7 @@ class Installation:
         self._starts = itertools.count(1)
 
     def run(self, *arguments, check=True, **variables):
-        command, environment = [*REACH, *map(str, arguments)], outside_environment() | self.variables | variables
+        command, environment = self._command(arguments), outside_environment() | self.variables | variables
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             process = _start_reach(command, stdout=out, stderr=err, env=environment, cwd=self.folder)
             try:
@@ -120,6 +123,9 @@ class Installation:
             done = subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
+
+    def _command(self, arguments):
+        return [*(self.command or REACH), *map(str, arguments)]
 
     def make_tables(self):
         """Gives a store that nothing has opened yet a copy of empty tables, which is quicker than migrating it."""
@@ -162,7 +168,9 @@ class Installation:
     def spawn(self, name, *arguments):
         environment = outside_environment() | self.variables
         log = self.folder / f"{name}-{next(self._starts)}.log"
-        self.programs[name] = Program([*REACH, *arguments], log, start=_start_reach, env=environment, cwd=self.folder)
+        self.programs[name] = Program(
+            self._command(arguments), log, start=_start_reach, env=environment, cwd=self.folder
+        )
         return self.programs[name]
 
     def start(self, *serve_options):
