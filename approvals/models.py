@@ -6,7 +6,7 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from audit.fields import ExactJSONField
+from audit.fields import EncryptedTextField, ExactJSONField
 from audit.keyring import keyring
 from reach_base import exact_json
 from registry.models import Person
@@ -69,7 +69,7 @@ class Vote(models.Model):
     request = models.ForeignKey(ApprovalRequest, models.CASCADE, related_name="votes")
     person = models.ForeignKey(Person, models.PROTECT, related_name="votes")
     approve = models.BooleanField()
-    reason = models.TextField(blank=True)
+    reason = EncryptedTextField(blank=True)
     at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -66,7 +66,7 @@ def _check(person: Person, request: ApprovalRequest, panel: Panel, approve: bool
 
 
 def _without_sensitive_values(reason: str, request: ApprovalRequest) -> str:
-    """The approver is shown them, and the reason is stored in clear, with the vote and in the history."""
+    """The approver is shown them, and the reason is shown to others, with the vote and in the history."""
     try:
         _, hidden = hide_fields(request.details.get("params"), request.details.get("input_schema"))
     except DecryptionFailed:  # Then they were shown none.

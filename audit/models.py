@@ -4,7 +4,8 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from audit.fields import ExactJSONField
+from audit.data_keys import DataKey  # noqa: F401
+from audit.fields import EncryptedJSONField, EncryptedTextField, ExactJSONField
 from audit.search import models as search  # noqa: F401
 from audit.statistics import models as statistics  # noqa: F401
 
@@ -53,7 +54,7 @@ class Entry(models.Model):
     attempts = models.PositiveIntegerField(default=0)
     approvers = ExactJSONField(default=list)
     detail = ExactJSONField(default=dict, help_text=_("The decision, or the configuration before and after."))
-    summary = ExactJSONField(default=dict, help_text=_("Parameters, result and error, redacted and shortened."))
+    summary = EncryptedJSONField(default=dict, help_text=_("Parameters, result and error, redacted and shortened."))
     # The MAC covers the fields that can name a person through this digest, so they can be erased with the MAC intact.
     personal_digest = models.CharField(max_length=64)
     # Erased with those fields, after which not even the key can test a guess against the digest.
@@ -168,24 +169,6 @@ class Alert(models.Model):
         return self.kind.replace("_", " ").capitalize()
 
 
-class DataKey(models.Model):
-    """A key that protects stored data, itself encrypted under a master key."""
-
-    class Purpose(models.TextChoices):
-        ENCRYPTION = "encryption"
-        SIGNING = "signing"
-
-    purpose = models.CharField(max_length=20, choices=Purpose)
-    master_key_id = models.CharField(max_length=8)
-    wrapped = models.BinaryField()
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"{self.purpose} key {self.pk}"
-
-
 class Delivery(models.Model):
     """One message in the outbox, and what became of it."""
 
@@ -204,7 +187,8 @@ class Delivery(models.Model):
     sealed_message = models.BinaryField()
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     attempts = models.PositiveIntegerField(default=0)
-    error = models.TextField(_("last error"), blank=True)
+    # A receiver's refusal may quote the message.
+    error = EncryptedTextField(_("last error"), blank=True)
     created_at = models.DateTimeField(_("created"), default=timezone.now)
     due_at = models.DateTimeField(_("next attempt"), null=True)
     finished_at = models.DateTimeField(_("finished"), null=True)

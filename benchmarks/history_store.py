@@ -69,7 +69,7 @@ def call(number, chance):
 
 
 def insert(calls):
-    from audit.fields import ExactJSONField
+    from audit.fields import EncryptedField, ExactJSONField
     from audit.models import Entry
 
     fields = Entry._meta.concrete_fields
@@ -78,7 +78,8 @@ def insert(calls):
         values = [getattr(each, field.name) for each in calls]
         if field.name == "at":
             values = map(connection.ops.adapt_datetimefield_value, values)
-        columns.append(map(field.get_prep_value, values) if isinstance(field, ExactJSONField) else values)
+        is_json = isinstance(field, ExactJSONField | EncryptedField)
+        columns.append(map(field.get_prep_value, values) if is_json else values)
     table = f"""audit_entry ({", ".join(f'"{field.column}"' for field in fields)})"""
     rows = zip(*columns, strict=True)
     with connection.cursor() as cursor:

@@ -38,6 +38,16 @@ _RESIDENT_ID = re.compile(
     rf"{_START}[1-8]\d{{5}}(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])\d{{3}}[\dXx]{_END}", re.ASCII
 )
 _SOCIAL_SECURITY = re.compile(rf"{_START}(?!000|666|9)\d{{3}}([ -])(?!00)\d\d\1(?!0000)\d{{4}}{_END}", re.ASCII)
+_IBAN_COUNTRIES = (
+    "AD|AE|AL|AT|AZ|BA|BE|BG|BH|BI|BR|BY|CH|CR|CY|CZ|DE|DJ|DK|DO|EE|EG|ES|FI|FK|FO|FR|GB|GE|GI|GL|GR|GT|HN|HR|HU|IE|IL|"
+    "IQ|IS|IT|JO|KW|KZ|LB|LC|LI|LT|LU|LV|LY|MC|MD|ME|MK|MN|MR|MT|MU|NI|NL|NO|OM|PK|PL|PS|PT|QA|RO|RS|RU|SA|SC|SD|SE|SI|"
+    "SK|SM|SO|ST|SV|TL|TN|TR|UA|VA|VG|XK|YE"
+)
+_IBAN = re.compile(
+    rf"(?=[A-Z]{{2}}\d)\b(?:{_IBAN_COUNTRIES})\d\d(?:[A-Z\d]{{11,30}}|(?: [A-Z\d]{{4}}){{2,7}}(?: [A-Z\d]{{1,3}})?)\b",
+    re.ASCII,
+)
+_SHORTEST_IBAN = 15
 
 
 def mask_phones(text: str) -> str:
@@ -57,13 +67,29 @@ def mask_id_numbers(text: str) -> str:
     return _SOCIAL_SECURITY.sub(MASK, text)
 
 
+def mask_ibans(text: str) -> str:
+    return _IBAN.sub(_masked_iban, text) if len(text) >= _SHORTEST_IBAN else text
+
+
 # In the order in which to apply them: an address may hold a phone number, and a card's groups may look like one.
 PRESETS: dict[str, Callable[[str], str]] = {
     "emails": mask_emails,
+    "ibans": mask_ibans,
     "id_numbers": mask_id_numbers,
     "cards": mask_cards,
     "phones": mask_phones,
 }
+
+
+def _masked_iban(match: re.Match[str]) -> str:
+    """The last groups may be words that follow it, such as a currency. The check is ISO 7064 MOD 97-10."""
+    groups = match[0].split(" ")
+    for count in range(len(groups), 0, -1):
+        iban = "".join(groups[:count])
+        digits = "".join(str(int(character, 36)) for character in iban[4:] + iban[:4])
+        if len(iban) >= _SHORTEST_IBAN and int(digits) % 97 == 1:
+            return " ".join([MASK, *groups[count:]])
+    return match[0]
 
 
 def _masked_card(match: re.Match[str]) -> str:

@@ -1,8 +1,8 @@
-"""Keeps secrets out of whatever is shown or stored in clear."""
+"""Keeps secrets, and people's bank and identity details, out of what is shown or recorded."""
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import lru_cache
 from html.entities import html5
@@ -11,10 +11,28 @@ from typing import Any
 MASK = "[redacted]"
 # A shorter secret is masked only where it stands alone, or it would blot out parts of ordinary words.
 DISTINCTIVE_LENGTH = 8
+# This many bytes give at least seven letters of base64, which do not turn up by chance.
+_DISTINCTIVE_IN_BASE64 = 6
+# An escape such as `%3D` or `\n` ends in a letter or digit, and yet is no part of the word after it.
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{2})|(?<=%25[0-9A-Fa-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4}))"
 
 _SECRET_NAME = re.compile(
     r"passw(or)?d|passphrase|passcode|secret|authorization|credential|cookie|(api|access|private)_?key"
     r"|(^|_)(pwd|pin|otp|cvv|cvc)($|_)|(?<!page_)(?<!next_)token$|密码|密钥"
+)
+# These are nobody's login, so a service's configuration may name them, but the history does not show them.
+_PRIVATE_NAME = re.compile(
+    r"""(?:
+        [ib]ban | bank_?(?:account|acct|acc|details) | (?:account|acct|routing)_?(?:no|nr|num|number) | sort_?code
+      | passport(?:_?id)? | driv(?:er|er_?s|ing)_?licen[cs]e(?:_?id)? | tax(?:payer)?_?(?:id|no|number) | aadhaa?r
+      | national_?insurance | (?:^|_)(?:id|identity|nhs)_?(?:no|number) | identity_?(?:card|document)
+      | (?:security|challenge|recovery)_?(?:question_?)?answer | security_?question | maiden_?name
+      | (?:^|_)dob | date_?of_?birth | birth_?(?:date|day)
+    )(?:_?(?:no|nr|num|number|code))?s?(?:_?\d+)?$
+    | (?:[银銀]行|[收付]款|[对對]公)[账帐賬帳][号號户戶] | [银銀]行卡 | [护護]照 | [驾駕][驶駛]?[证證照]
+    | [证證]件[号號] | 社保[号號] | [税稅][号號] | 纳税人识别号
+    | 密保 | 安全(?:问题|問題|答案) | 出生(?:日期|年月) | 生日""",
+    re.VERBOSE,
 )
 _LABEL_KEYS = frozenset(("name", "Name", "key", "Key"))
 _VALUE_KEYS = frozenset(("value", "Value", "values", "Values"))
@@ -33,12 +51,23 @@ def _looks_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(in_words(name)))
 
 
-def secret_keys(fields: dict[str, Any]) -> set[str]:
-    """Those that look secret, and the value in a pair such as `{"name": "Authorization", "value": ...}`."""
-    keys = set(filter(looks_secret, fields))
+def looks_sensitive(name: str) -> bool:
+    """Whether it looks like the name of a secret, or of a person's bank or identity details."""
+    return (_looks_sensitive if len(name) <= REMEMBERED_NAME_LENGTH else _looks_sensitive.__wrapped__)(name)
+
+
+@lru_cache(maxsize=4096)
+def _looks_sensitive(name: str) -> bool:
+    words = in_words(name)
+    return bool(_SECRET_NAME.search(words) or _PRIVATE_NAME.search(words[-REMEMBERED_NAME_LENGTH:]))
+
+
+def keys_to_hide(fields: dict[str, Any], is_telling: Callable[[str], bool] = looks_sensitive) -> set[str]:
+    """Those with a telling name, and the value in a pair such as `{"name": "Authorization", "value": ...}`."""
+    keys = set(filter(is_telling, fields))
     if values := fields.keys() & _VALUE_KEYS:
         labels = (fields[key] for key in fields.keys() & _LABEL_KEYS)
-        if any(isinstance(label, str) and looks_secret(label) for label in labels):
+        if any(isinstance(label, str) and is_telling(label) for label in labels):
             keys |= values
     return keys
 
@@ -51,7 +80,7 @@ def in_words(name: str) -> str:
 def redact(value: Any) -> Any:
     """A copy without the values of secret-looking fields, and without Agent-Reach's keys or any JWT."""
     if isinstance(value, dict):
-        secret = secret_keys(value)
+        secret = keys_to_hide(value, looks_secret)
         return {redact(key): MASK if key in secret else redact(item) for key, item in value.items()}
     if isinstance(value, list):
         return [redact(item) for item in value]
@@ -87,9 +116,11 @@ def _pattern(secret: str) -> str:
     escaped = "".join(map(_character_pattern, secret))
     # UTF-16 that was taken for a narrower charset has a NUL beside each letter.
     wide = "\x00".join(map(re.escape, secret))
-    if len(secret) < DISTINCTIVE_LENGTH:
-        return rf"(?<![A-Za-z0-9])(?:{escaped}|{wide}|{_base64_pattern(raw, 0)}[A-Za-z0-9]?)(?![A-Za-z0-9])"
-    return "|".join([escaped, wide, *(_base64_pattern(raw, offset) for offset in range(3))])
+    encoded = [_base64_pattern(raw, offset) for offset in range(3)]
+    if len(secret) >= DISTINCTIVE_LENGTH:
+        return "|".join([escaped, wide, *encoded])
+    alone = rf"{_WORD_START}(?:{escaped}|{wide}|{encoded[0]}[A-Za-z0-9]?)(?![A-Za-z0-9])"
+    return "|".join([alone, *encoded]) if len(raw) >= _DISTINCTIVE_IN_BASE64 else alone
 
 
 @lru_cache

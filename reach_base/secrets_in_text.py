@@ -1,11 +1,11 @@
-"""Masks secrets that are written out inside a text: in JSON, a URL, a form or a header. It reads the text once."""
+"""Masks sensitive values that are written out inside a text: in JSON, a URL, a form or a header, in one reading."""
 
 import re
 
-from reach_base.redaction import MASK, looks_secret
+from reach_base.redaction import MASK, looks_sensitive
 
-# `name=` or `"name":`. A bare `name:` is more often prose, as in "password: is required".
-_NAME = re.compile(r"""(?<![\w.-])([\w.-]++)(?:\\*+["']\s*+:\s*+|=)""")
+# `name=`, `"name":` or `"A few words":`. A bare `name:` is more often prose, as in "password: is required".
+_NAME = re.compile(r"""((?<=["'])[\w.-]++(?: [\w.-]++){1,3}(?=\\*+["'])|(?<![\w.-])[\w.-]++)(?:\\*+["']\s*+:\s*+|=)""")
 _QUOTE = re.compile(r"""\\*+["']""")
 _BARE_VALUE = re.compile(r"[^\s&]*")
 _URL_LOGIN = re.compile(r"(?:(?<=://)|(?<=:\\/\\/))[^\s/?#\"]+(?=@)")
@@ -18,7 +18,7 @@ def without_written_secrets(text: str) -> str:
     pieces, done, position = [], 0, 0
     while name := _NAME.search(text, position):
         position = name.end()
-        if looks_secret(name[1]):
+        if looks_sensitive(name[1]):
             start, position = _value_at(text, position)
             pieces += [text[done:start], MASK if position > start else ""]
             done = position

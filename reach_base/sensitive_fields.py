@@ -1,4 +1,4 @@
-"""Finds the parts of a value that its schema marks as sensitive, or whose names look secret."""
+"""Finds the parts of a value that its schema marks as sensitive, or whose names look so."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -9,7 +9,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from reach_base.redaction import MASK, secret_keys
+from reach_base.redaction import MASK, keys_to_hide
 
 Rules = Mapping[str, Any]
 
@@ -63,7 +63,7 @@ class Marks:
 
 
 def hide_fields(value: Any, schema: Rules | None, names: Collection[str] = ()) -> tuple[Any, set[tuple[str, str]]]:
-    """A copy without the marked, named and secret-looking fields, and the name and text of each value taken out."""
+    """A copy without the marked, named and sensitive-looking fields, and the name and text of each value taken out."""
     hidden: set[tuple[str, str]] = set()
     return _without(value, "", Marks(schema) if schema else None, names, hidden), hidden
 
@@ -82,7 +82,7 @@ def _without(
         hidden.update(_leaves(part, name))
         return MASK
     if isinstance(part, dict):
-        secret = secret_keys(part)
+        secret = keys_to_hide(part)
         return {
             key: _without(item, key, marks and marks.field(key), names, hidden, key in secret)
             for key, item in part.items()

@@ -1,4 +1,4 @@
-"""Makes the short, redacted copy of a value that may be stored in clear."""
+"""Makes the short, redacted copy of a value that the history shows."""
 
 import html
 import json
@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from reach_base.presets import PRESETS
-from reach_base.redaction import DISTINCTIVE_LENGTH, MASK, REMEMBERED_NAME_LENGTH, in_words, redact, secret_keys
+from reach_base.redaction import DISTINCTIVE_LENGTH, MASK, REMEMBERED_NAME_LENGTH, in_words, keys_to_hide, redact
 from reach_base.secrets_in_text import without_written_secrets
 from reach_base.trimming import ELLIPSIS, trim
 
@@ -55,7 +55,7 @@ class Summariser:
 
     def _redacted(self, kept: Any, whole: Any, name: str, parent: str = "") -> Any:
         if isinstance(kept, dict):
-            secret = secret_keys(whole)
+            secret = keys_to_hide(whole)
             return {
                 self._key(key): MASK if key in secret else self._redacted(item, whole[key], key, name)
                 for key, item in kept.items()

@@ -64,10 +64,9 @@ def _claim(channel: str, holder: str) -> Delivery | None:
 
 def _give_up_old(channel: str) -> None:
     old = queue.waiting().filter(channel=channel, created_at__lte=timezone.now() - GIVE_UP_AFTER)
-    reason = "It was not delivered in time, and was given up."
-    old.filter(error="").update(error=reason)
+    old.filter(error="").update(error="It was not delivered in time, and was given up.")
     if queue.finish(old, Delivery.State.FAILED):
-        _alert(channel, reason)
+        _alert(channel)
 
 
 def _attempt(delivery: Delivery, directory: Directory) -> tuple[SendFailed | None, float]:
@@ -113,15 +112,16 @@ def _settle(delivery: Delivery, holder: str, failure: SendFailed | None, gap: fl
         due_at = max(free_at, now + _backoff(delivery.attempts))
         worrying = row.update(error=str(failure), due_at=due_at) and due_at - delivery.created_at > ALERT_AFTER
     if worrying:
-        _alert(delivery.channel, str(failure))
+        _alert(delivery.channel)
 
 
 def _backoff(earlier_attempts: int) -> timedelta:
     return timedelta(seconds=min(FIRST_BACKOFF * 2**earlier_attempts, LONGEST_BACKOFF) * random.uniform(0.75, 1))
 
 
-def _alert(channel: str, reason: str) -> None:
+def _alert(channel: str) -> None:
     """The caller holds the lane, so two processes cannot both find that there is no alert yet."""
     kind, opening = "delivery_failed", f"Messages to channel {channel} are not getting through."
     if not Alert.objects.filter(kind=kind, closed_at=None, message__startswith=opening).exists():
-        raise_alert(kind, Alert.Severity.WARNING, f"{opening} {reason}")
+        # Without the receiver's words, which may quote the message. Alerts are stored in clear and sent on.
+        raise_alert(kind, Alert.Severity.WARNING, f"{opening} The console's Deliveries page has the last error.")

@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils import timezone
 
-from audit.fields import ExactJSONField
+from audit.fields import EncryptedTextField, ExactJSONField
 from registry.models import Capability
 
 
@@ -27,7 +27,7 @@ class RecentSearch(models.Model):
     user = models.TextField(blank=True)
     trace_id = models.TextField()
     # As redacted in the history.
-    text = models.TextField()
+    text = EncryptedTextField()
     # The names of its best candidates.
     candidates = ExactJSONField(default=list)
     missed = models.BooleanField()
@@ -47,7 +47,7 @@ class RecentSearch(models.Model):
 class SuggestedExample(models.Model):
     capability = models.ForeignKey(Capability, models.CASCADE, related_name="+")
     # Blank once someone has decided. The digest stays, so that they are not asked again.
-    text = models.TextField(blank=True)
+    text = EncryptedTextField(blank=True)
     digest = models.CharField(max_length=64)
     # The search that first gave it. None if a model wrote it.
     entry_id = models.BigIntegerField(null=True, db_index=True)

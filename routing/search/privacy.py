@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from reach_base.redaction import MASK, looks_secret
+from reach_base.redaction import MASK, looks_sensitive
 from reach_base.schema_parts import walk
 from reach_base.sensitive_fields import Marks
 
@@ -15,13 +15,13 @@ _NAME_LENGTH = 24
 def takes_secrets(schema: dict[str, Any]) -> bool:
     """Whether the history would hide one of these parameters."""
     names = (name for _, part in walk(schema) if isinstance(part, dict) for name in part.get("properties", ()))
-    return Marks(schema).anywhere or any(map(looks_secret, names))
+    return Marks(schema).anywhere or any(map(looks_sensitive, names))
 
 
 def without_stated_secret(text: str) -> str:
     """Cut after words such as "my password is", since nothing says where the secret ends."""
     for found in _INTRODUCES.finditer(text):
         before = text[max(found.start() - _NAME_LENGTH, 0) : found.start()]
-        if looks_secret(" ".join(re.findall(r"\w+", before)[-2:])):
+        if looks_sensitive(" ".join(re.findall(r"\w+", before)[-2:])):
             return text[: found.end()] + MASK
     return text

@@ -9,7 +9,7 @@ from reach_base import exact_json
 from reach_base.field_paths import Path
 from reach_base.pattern_time import matched_within
 from reach_base.presets import PRESETS
-from reach_base.redaction import MASK, looks_secret
+from reach_base.redaction import MASK, looks_sensitive
 from reach_base.schemas import PATTERN_SECONDS, compile_pattern
 from reach_base.summaries import MAX_HIDDEN, MIN_ECHO_LENGTH, Summariser
 from registry.adapters.errors import AdapterError
@@ -135,7 +135,7 @@ def masked_error(error: AdapterError, scrub: Callable[[Any], Any], shaping: Shap
 def _by_presets(text: str, presets: list[str], name: str, number: Any) -> str:
     if _BARE_NUMBER.fullmatch(text):
         # As in the history, the field's name tells a phone number from a tracking number.
-        field = {"" if looks_secret(name) else name[-64:]: text if number is None else number}
+        field = {"" if looks_sensitive(name) else name[-64:]: text if number is None else number}
         return str(*Summariser(presets)(field, 1024)[0].values())
     for preset in presets:
         text = PRESETS[preset](text)

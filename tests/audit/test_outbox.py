@@ -17,6 +17,7 @@ from reach_site.housekeeping import clean_up
 from registry.channels import directory, notify
 from registry.models import Channel
 from tests.support import cast
+from tests.support.history import database_dump
 from tests.support.http_service import HANG, Answer
 from tests.support.programs import wait_until
 from tests.support.receivers import SECRET, TOKEN, channel, run_mail_server, run_vendors
@@ -132,7 +133,8 @@ def test_a_lasting_failure_raises_one_alert_and_is_given_up(vendors):
     assert states() == ["queued"] * 2
     let_pass(hours=6)
     wait_until(lambda: states() == ["failed"] * 2)
-    assert "HTTP 500" in Alert.objects.get().message
+    assert "channel webhook" in Alert.objects.get().message
+    assert "HTTP 500" in Delivery.objects.first().error and "HTTP 500" not in database_dump()
 
 
 def test_withdrawing_drops_only_what_still_waits_about_that_task(vendors):

@@ -37,6 +37,16 @@ def test_a_short_secret_is_masked_only_where_it_stands_alone():
     assert Scrubber(["cat"])("key=cat in the catalogue") == f"key={MASK} in the catalogue"
 
 
+@pytest.mark.parametrize("before", ["pw%3D", "pw%253D", "pw:\\n", "\\u0022"])
+def test_a_short_secret_is_masked_after_an_escaped_separator(before):
+    assert Scrubber(["hunter2"])(f"{before}hunter2") == before + MASK
+
+
+@pytest.mark.parametrize("before", [b"ann:", b"anna:", b"annie:"])
+def test_a_short_password_is_masked_inside_base64(before):
+    assert MASK in Scrubber(["hunter2"])(base64.b64encode(before + b"hunter2 and more").decode())
+
+
 def test_a_secret_echoed_as_a_number_is_masked():
     assert Scrubber(["482913"])({"pin": 482913, "qty": 48}) == {"pin": MASK, "qty": 48}
 

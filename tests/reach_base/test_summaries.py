@@ -50,6 +50,30 @@ def test_a_marked_part_sent_as_json_text_or_in_the_wrong_place_is_hidden():
     assert hide_fields(value, SCHEMA, Marks(SCHEMA).names)[0] == {"who": MASK, "born": MASK}
 
 
+PRIVATE_NAMES = [
+    *("iban", "IBAN", "payeeIban", "IBANNumber", "bank_account", "BankAccountNo", "bank-acct", "accountNumber"),
+    *("routing_number", "sortCode", "passport", "passport_no", "PassportNumber", "driversLicense", "tax_id"),
+    *("driving_licence_no", "idNumber", "security_answer", "securityAnswer2", "mothers_maiden_name", "dob"),
+    *("customerDOB", "date_of_birth", "DateOfBirth", "birthdate", "birthday", "Date of birth"),
+    *("银行账号", "銀行帳戶", "收款账户", "护照号码", "驾驶证号", "证件号码", "密保答案", "出生日期", "生日"),
+]
+
+
+@pytest.mark.parametrize("name", PRIVATE_NAMES)
+def test_bank_and_identity_details_are_known_by_their_name(name):
+    value = {name: "E1234", "form": [{"name": name, "value": "E1234"}], "text": f'{{"{name}": "E1234"}}'}
+
+    assert "E1234" not in str(summary(value))
+    assert (name, "E1234") in hide_fields(value, None)[1]
+
+
+@pytest.mark.parametrize(
+    "name", ["account", "account_id", "bank_account_id", "bank", "adobe", "answer", "iban_verified", "tax", "valid_no"]
+)
+def test_names_that_only_resemble_them_are_kept(name):
+    assert summary({name: "E1234"}) == {name: "E1234"}
+
+
 def test_a_hidden_value_is_masked_where_it_is_echoed():
     secret = 'zü "open" sesame'
     echoes = [secret, json.dumps(secret)[1:-1], quote_plus(secret)]

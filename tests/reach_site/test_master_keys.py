@@ -125,7 +125,7 @@ def test_the_database_files_hold_no_secret_and_no_key(embedded, service):
 
     stored = b"".join(file.read_bytes() for file in embedded.folder.glob("home/reach.sqlite3*"))
 
-    assert b"findable-order" in stored
+    assert b"findable-order" in stored  # As the request id.
     for secret in (cast.SHOP_SECRET.encode(), api.key.encode(), master, base64.b64decode(master)):
         assert secret not in stored and secret not in embedded.logs().encode()
 

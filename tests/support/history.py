@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from unittest import mock
 
+from django.apps import apps
 from django.db import connection, transaction
 from django.utils import timezone
 
@@ -43,6 +44,13 @@ def days_later(days):
 
 
 def stored_in_clear():
+    """What the database shows, and what readers of the history and the console see without opening a payload."""
+    columns = [(model, field) for model in apps.get_models() for field in model._meta.fields]
+    encrypted = [(model, field.name) for model, field in columns if type(field).__name__.startswith("Encrypted")]
+    return " ".join([database_dump(), *(str(list(model.objects.values_list(name))) for model, name in encrypted)])
+
+
+def database_dump():
     """Everything in the database, as text."""
     with connection.cursor() as cursor:
         tables = connection.introspection.table_names()

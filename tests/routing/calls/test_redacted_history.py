@@ -5,16 +5,16 @@ from reach_base.redaction import MASK
 from registry.models import Capability
 from routing.calls.payloads import open_payload
 from tests.support.cast import configure, grant, http_service, person, query_order, refund_order
-from tests.support.history import stored_in_clear
+from tests.support.history import database_dump, stored_in_clear
 from tests.support.http_service import Answer
 
-IBAN = "DE-savings-account"
+TARGET = "the-savings-account"
 SCHEMA = {
     "type": "object",
     "properties": {"order_id": {"type": "string"}, "payees": {"type": "array", "items": {"$ref": "#/$defs/Payee"}}},
-    "$defs": {"Payee": {"type": "object", "properties": {"iban": {"type": "string", "x-sensitive": True}}}},
+    "$defs": {"Payee": {"type": "object", "properties": {"target": {"type": "string", "x-sensitive": True}}}},
 }
-PARAMS = {"order_id": "SF100200300400", "payees": [{"iban": IBAN, "note": "电话13800138000"}]}
+PARAMS = {"order_id": "SF100200300400", "payees": [{"target": TARGET, "note": "电话13800138000"}]}
 
 
 @pytest.fixture(autouse=True)
@@ -24,21 +24,21 @@ def _marked(shop):
 
 @pytest.mark.parametrize("status", [200, 422])
 def test_the_agent_and_service_see_what_the_history_does_not(support, shop, status):
-    shop.on("POST", "/refunds", Answer(status=status, json={"said": f"paid to {IBAN}"}))
+    shop.on("POST", "/refunds", Answer(status=status, json={"said": f"paid to {TARGET}"}))
 
     reply = support.call("refund_order", PARAMS)
 
-    assert IBAN in reply.text and shop.requests[0].json() == PARAMS
+    assert TARGET in reply.text and shop.requests[0].json() == PARAMS
     shown = Entry.objects.get(kind="call").summary["params"]
-    assert shown == PARAMS | {"payees": [{"iban": MASK, "note": f"电话{MASK}"}]}
-    assert IBAN not in stored_in_clear()
+    assert shown == PARAMS | {"payees": [{"target": MASK, "note": f"电话{MASK}"}]}
+    assert TARGET not in stored_in_clear()
 
 
 @pytest.mark.parametrize(
     ("name", "params", "options"),
     [
         ("refund_order", PARAMS | {"order_id": 1}, {}),
-        ("refund_order", {"iban": IBAN}, {}),
+        ("refund_order", {"target": TARGET}, {}),
         ("refund_ordr", PARAMS, {}),
         ("refund_order", PARAMS, {"dry_run": True}),
     ],
@@ -46,7 +46,29 @@ def test_the_agent_and_service_see_what_the_history_does_not(support, shop, stat
 def test_refusals_and_dry_runs_are_redacted_too(support, name, params, options):
     support.call(name, params, **options)
 
-    assert MASK in str(Entry.objects.get(capability=name).summary) and IBAN not in stored_in_clear()
+    assert MASK in str(Entry.objects.get(capability=name).summary) and TARGET not in stored_in_clear()
+
+
+def test_bank_and_identity_details_are_redacted_without_being_marked(support, shop):
+    details = {
+        "iban": "zq-1",
+        "bank_account": {"number": 31926819},
+        "passport_no": "zq-3",
+        "security_answer": "zq-4",
+        "dob": "1970-02-03",
+    }
+    shop.on("GET", "/orders/*", Answer(json={"status": "paid", "payer": details}))
+
+    assert support.call("query_order", {"order_id": "A1"})["result"]["payer"] == details
+
+    shown = Entry.objects.get(kind="call").summary["result"]
+    assert shown == {"status": "paid", "payer": dict.fromkeys(details, MASK)}
+
+
+def test_an_approvers_reason_is_encrypted(support, ask, approver):
+    approver().decide(ask(), False, reason="They are in hospital")
+
+    assert "hospital" in stored_in_clear() and "hospital" not in database_dump()
 
 
 def test_a_call_is_redacted_by_the_schema_it_was_made_under(support, ask):
@@ -54,17 +76,17 @@ def test_a_call_is_redacted_by_the_schema_it_was_made_under(support, ask):
     configure(delete=[Capability.objects.get(name="refund_order")])
 
     assert support.cancel(waiting)["status"] == "cancelled"
-    assert IBAN not in stored_in_clear()
+    assert TARGET not in stored_in_clear()
 
 
 def test_the_reasons_that_people_give_do_not_repeat_a_sensitive_value(support, ask, approver):
     waiting = ask(PARAMS, input_schema=SCHEMA)
 
-    approver().decide(waiting, False, reason=f"{IBAN} is not theirs")
-    open_payload(person("aud", "auditor"), waiting["task_id"], f"{IBAN} is not theirs")
+    approver().decide(waiting, False, reason=f"{TARGET} is not theirs")
+    open_payload(person("aud", "auditor"), waiting["task_id"], f"{TARGET} is not theirs")
 
     notes = [entry.summary["note"] for entry in Entry.objects.filter(kind__in=["vote", "payload"])]
-    assert notes == [f"{MASK} is not theirs"] * 2 and IBAN not in stored_in_clear()
+    assert notes == [f"{MASK} is not theirs"] * 2 and TARGET not in stored_in_clear()
 
 
 def fall_back(shop, answer, granted=True, **primary):
@@ -84,13 +106,17 @@ def fall_back(shop, answer, granted=True, **primary):
 
 @pytest.mark.parametrize(("status", "granted"), [(200, True), (409, True), (200, False)])
 def test_a_fallback_records_nothing_that_its_primary_hides(support, shop, status, granted):
-    schema = {"type": "object", "required": ["order_id"], "properties": {"order_id": {}, "iban": {"x-sensitive": True}}}
+    schema = {
+        "type": "object",
+        "required": ["order_id"],
+        "properties": {"order_id": {}, "target": {"x-sensitive": True}},
+    }
     fall_back(shop, Answer(status=status, json={"phone": "ext-77"}), granted, input_schema=schema, mask=["phone"])
 
-    support.call("query_order", {"order_id": "A1", "iban": IBAN})
+    support.call("query_order", {"order_id": "A1", "target": TARGET})
 
-    assert Entry.objects.get(capability="copy").summary["params"] == {"order_id": "A1", "iban": MASK}
-    assert IBAN not in stored_in_clear() and "ext-77" not in stored_in_clear()
+    assert Entry.objects.get(capability="copy").summary["params"] == {"order_id": "A1", "target": MASK}
+    assert TARGET not in stored_in_clear() and "ext-77" not in stored_in_clear()
 
 
 def test_a_fallbacks_result_is_recorded_only_under_the_service_that_gave_it(support, shop):

@@ -142,12 +142,12 @@ def test_a_value_that_is_sensitive_anywhere_in_a_run_is_nowhere_in_clear(support
     def marked(name):
         return {"type": "object", "additionalProperties": True, "properties": {name: {"x-sensitive": True}}}
 
-    shop.on("GET", "/look", Answer(json={"iban": "from-the-reply"}))
+    shop.on("GET", "/look", Answer(json={"payee": "from-the-reply"}))
     define(
         step("look"),
-        step("pay", params={"a": "${look.iban}", "b": "${input.pin}"}),
+        step("pay", params={"a": "${look.payee}", "b": "${input.pin}"}),
         step("ship", params={"door": "${input.gate}"}, needs=["pay"]),
-        tools=[tool("look", "GET", output_schema=marked("iban")), tool("ship", input_schema=marked("door"))],
+        tools=[tool("look", "GET", output_schema=marked("payee")), tool("ship", input_schema=marked("door"))],
         input_schema=marked("pin"),
         result="${pay}",
     )

@@ -20,7 +20,7 @@ def test_only_what_the_agent_could_see_change_is_delivered_and_every_look_is_rec
     first, second = socket.next(masked), socket.next(masked)
     assert (first["type"], first["result"]["at"], second["result"]["at"]) == ("update", "a", "b")
     assert first["result"]["phone"] == second["result"]["phone"] not in "12"
-    assert Entry.objects.filter(kind="call", summary__icontains="A1").count() >= 3
+    assert sum("A1" in str(entry.summary) for entry in Entry.objects.filter(kind="call")) >= 3
     assert socket.next(long)["result"] == socket.next(long)["result"]
     assert [socket.next(failing)["status"] for _ in range(2)] == ["failed", "success"]
 
