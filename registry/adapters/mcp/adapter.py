@@ -45,6 +45,10 @@ class McpAdapter(OverHttp):
         return cls.touches_host(config)
 
     @classmethod
+    def runs_program(cls, config: Config) -> bool:
+        return cls.touches_host(config)
+
+    @classmethod
     def addresses(cls, config: Config) -> list[str]:
         if cls.touches_host(config):
             return [shlex.join([config["program"], *config.get("args", ())])]
@@ -64,7 +68,7 @@ class McpAdapter(OverHttp):
 
     @classmethod
     def default_slots(cls, config: Config, limits: Limits) -> int:
-        program_per_caller = cls.touches_host(config) and not config.get("shared_session")
+        program_per_caller = cls.runs_program(config) and not config.get("shared_session")
         return MAX_PROGRAMS if program_per_caller else super().default_slots(config, limits)
 
     @classmethod

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from audit import master_keys
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
+from reach_base.redaction import MASK
 from registry.adapters.base import Attempt, Limits
 from registry.adapters.errors import NotSent
 from registry.adapters.mcp import McpAdapter
 from tests.support import cast
 from tests.support.contract import Contract
-from tests.support.contract_calls import Driver
+from tests.support.contract_calls import Driver, Gate
 from tests.support.gate_calls import caller, calling
 from tests.support.programs import wait_until
 from tests.support.subjects import REPLY_CAP, SECRET, Case, Subject
@@ -74,6 +76,13 @@ def test_a_program_inherits_none_of_the_gateways_settings(driver, monkeypatch):
     names = set(driver.reply(tool("surroundings")).value["surroundings"])
 
     assert {"KEY", "PATH"} <= names <= {"KEY", "PATH", "HOME", "LANG", "LC_CTYPE"}
+
+
+def test_a_program_does_not_show_the_master_key(store, tmp_path):
+    echo = tool("echo", {"value": master_keys.load()[0].text()})
+
+    with closing(Gate("mcp", Subject(config_for(tmp_path / "calls"), None), {"echo": echo})) as gate:
+        assert gate.call("echo")["result"] == {"value": MASK}
 
 
 def test_each_credential_has_one_program_and_closing_ends_it_with_its_children(driver):
