@@ -12,6 +12,7 @@ from django.conf import settings
 from reach_site import background
 from reach_site.bridge import Bridge, ClientGone, Message, PageHandler, Receive, Send, api_handler
 from reach_site.uploads import UPLOAD_PATH, UploadBridge
+from routing.api.delivery import delivering
 from routing.api.mcp.entrance import McpEntrance
 from routing.api.waiting import Waiters
 from routing.api.ws import WebSocketEntrance
@@ -48,7 +49,7 @@ class Application:
     async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:
         path = scope["path"]
         if path in ("/mcp", "/mcp/"):
-            await self._mcp.answer(await self._api.read(scope, receive), send)
+            await self._mcp.answer(await self._api.read(scope, receive), receive, send)
             return
         bridge = self._probes if path in ("/healthz", "/readyz", "/metrics") else self._pages
         bridge = self._api if path.startswith("/v1/") else bridge
@@ -57,7 +58,8 @@ class Application:
         if wait := getattr(response, "wait", None):
             await self._waiters.wait(wait.task_id, wait.seconds, until_held=wait.until_held)
             response = await bridge.run(wait.then)
-        await bridge.send(response, receive, send)
+        async with delivering(getattr(response, "receipt_for", ""), receive):
+            await bridge.send(response, receive, send)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

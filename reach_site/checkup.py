@@ -19,7 +19,7 @@ from routing.api.probes import broker_works
 from routing.calls.models import Call
 from routing.calls.processes import live_processes
 from routing.calls.room import has_room
-from routing.calls.states import Status
+from routing.calls.visibility import unresolved
 from routing.guard import probes
 from routing.search import llm
 from routing.search.encoders.base import EncoderFailed
@@ -51,8 +51,8 @@ def findings() -> Iterator[Finding]:
     if expired := [row.name for row in Credential.objects.select_related("service") if has_expired(row)]:
         yield Verdict.PROBLEM, f"Replace the expired secret or certificate of {', '.join(expired)}."
     yield from ((Verdict.NOTE, f"Paused: {pause}. `reach resume` lifts that.") for pause in Pause.objects.all())
-    if unknown := Call.objects.filter(status=Status.UNKNOWN, resolution="").count():
-        yield Verdict.NOTE, f"Calls with an unknown outcome, waiting for a person: {unknown}."
+    if unknown := unresolved(Call.objects.all()).count():
+        yield Verdict.NOTE, f"Calls that are unknown or left effects, waiting for a person: {unknown}."
     services = [service for service in current_snapshot().services.values() if service.enabled]
     with ThreadPoolExecutor(PROBES_AT_ONCE) as threads:
         yield from threads.map(_service, services)

@@ -11,6 +11,7 @@ _GROUNDING = ("tool_name", "retrieved_at", "record_count")
 _CAVEATS = ("truncated", "omitted", "degraded", "masked", "summary")
 _PENDING = "This has not happened yet, and may still. Say so, and do not call the tool again for it."
 _UNREPEATABLE = "It may have been carried out, or may still be. If it changes anything, do not call it again: say so."
+_ALREADY_DONE = "This was already done, and error.earlier is that call's outcome. Carry on from it."
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ class Outcome:
         if self.ok:
             return exact.dumps(shown | {"result": self.envelope["result"]})
         rest = {"task_id": self.task_id, "error": self.error, "hint": None if self.finished else _PENDING}
-        if self.error and (self.error.get("side_effect") == "unknown" or self.error.get("code") == "duplicate_write"):
+        if self.error and (earlier := self.error.get("earlier")) and earlier["status"] == "success":
+            told = exact.loads(Outcome(earlier).for_model())
+            rest["error"] = self.error | {"hint": _ALREADY_DONE, "earlier": told}
+        elif self.error and (self.error.get("side_effect") == "unknown" or self.error.get("code") == "duplicate_write"):
             # A program is told to repeat the request_id or to poll. A model can do neither, and would write twice.
             rest |= {"error": self.error | {"retryable": False, "hint": _UNREPEATABLE}, "request_id": self.request_id}
         return exact.dumps(shown | {name: value for name, value in rest.items() if value})

@@ -73,7 +73,7 @@ def _visible(request: HttpRequest, model: type[Model]) -> QuerySet[Any]:
 
 def unknown_calls(request: HttpRequest) -> Iterator[tuple[str, str]]:
     if count := unresolved(_visible(request, Call)).count():
-        text = ngettext("%d call has an unknown outcome", "%d calls have an unknown outcome", count)
+        text = ngettext("%d call needs to be resolved", "%d calls need to be resolved", count)
         yield text % count, page_url(Call, "unknown")
 
 

@@ -15,6 +15,10 @@ HELP_TEXTS: dict[str, Any] = {
     "adaptive_timeout": _("For reads: cuts a slow attempt short and retries. Such as {min_ms: 200, max_ms: 5000}."),
     "retry_later_sec": _("For background calls that have run out of retries: the delays, such as [30, 300, 1800]."),
     "fallback": _("For reads, when every route has failed: {capability: NAME} of another read, or {value: ...}."),
+    "repeat_window_sec": _(
+        "For writes: how long after a success an identical call over MCP is refused, unless the model asks for a "
+        "repeat. Blank is 300, and 0 switches this off."
+    ),
     "cost": _("A number that agents see beside the tool, in a unit of your choosing."),
 }
 _ROUTE_OPTIONS = {

@@ -12,6 +12,10 @@ from registry.compiled.flows import WORKFLOW, Flow
 from registry.compiled.shaping import Shaping
 from registry.compiled.shown_schema import shown_schema
 
+# Longer than MCP clients wait for an answer before their model tries again.
+DEFAULT_REPEAT_WINDOW_SECONDS = 300
+MAX_REPEAT_WINDOW_SECONDS = 24 * 3600
+
 
 @dataclass(frozen=True)
 class RouteEntry:
@@ -72,6 +76,7 @@ class CapabilityEntry:
     adaptive_timeout: dict[str, Any] | None
     retry_later_sec: list[int] | None
     fallback: dict[str, Any] | None
+    repeat_window_sec: int | None
     cost: int | Decimal | None
     steps: list[dict[str, Any]] | None
     result: Any
@@ -86,6 +91,11 @@ class CapabilityEntry:
     @property
     def is_read(self) -> bool:
         return self.action == models.Action.READ
+
+    @property
+    def repeat_window(self) -> int:
+        """For how many seconds after a success an identical write from a model is refused."""
+        return DEFAULT_REPEAT_WINDOW_SECONDS if self.repeat_window_sec is None else self.repeat_window_sec
 
     @cached_property
     def flow(self) -> Flow | None:

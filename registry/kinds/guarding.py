@@ -7,6 +7,7 @@ from typing import Any
 from reach_base.conditions import MAX_LENGTH, Condition, ConditionError
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
+from registry.compiled.capabilities import MAX_REPEAT_WINDOW_SECONDS
 from registry.kinds.base import NAME, Document, Misfit, all_names, no_such
 from registry.models import Action, Capability
 
@@ -39,6 +40,7 @@ CAPABILITY_FIELDS = {
     ),
     "retry_later_sec": {"type": "array", "items": _whole(1, DAY), "minItems": 1, "maxItems": 20},
     "fallback": object_schema({"capability": NAME, "value": {}}) | {"minProperties": 1, "maxProperties": 1},
+    "repeat_window_sec": _whole(0, MAX_REPEAT_WINDOW_SECONDS),
     "cost": {"type": "number", "minimum": 0},
 }
 # These sit in a route beside the adapter's own fields, and mean the same for every adapter.

@@ -18,7 +18,7 @@ _AS_FOR_CAPABILITIES = CapabilityKind.schema["properties"]
 _DESCRIBING = ("name", "description", "tags", "examples", "state", "visibility", "input_schema")
 _GOVERNING = (
     *("permission_required", "max_output_size", "sensitivity", "purposes"),
-    *("requires_approval", "approvers", "quorum", "approval_expires_sec", "rate_limit"),
+    *("requires_approval", "approvers", "quorum", "approval_expires_sec", "rate_limit", "repeat_window_sec"),
 )
 
 

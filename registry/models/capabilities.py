@@ -60,6 +60,8 @@ class Capability(Named):
     adaptive_timeout = ExactJSONField(null=True, blank=True)
     retry_later_sec = ExactJSONField(null=True, blank=True)
     fallback = ExactJSONField(null=True, blank=True)
+    # Null leaves it at the default, and 0 switches it off.
+    repeat_window_sec = models.PositiveIntegerField(_("repeat window (s)"), null=True, blank=True)
     cost = ExactJSONField(null=True, blank=True)
     # Only a workflow has these, and it has no routes.
     steps = ExactJSONField(null=True, blank=True)

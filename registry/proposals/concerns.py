@@ -93,6 +93,8 @@ class Safeguards:
         for name in sorted(replaced & _SAFEGUARD_FIELDS):
             if not (name == "requires_approval" and new.requires_approval):
                 yield Concern(_("It changes %(field)s, which is a safeguard.") % {"field": name})
+        if new.repeat_window < old.repeat_window and not new.is_read:
+            yield Concern(_("Its repeat window is shortened, so a model's blind retry is sent again sooner."))
         if old.mask and changed & {"rename", "endpoint_config"}:
             yield Concern(_("Its masks name fields of the reply, which may now be called something else."))
         if "permission_required" in changed:

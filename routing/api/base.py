@@ -21,7 +21,7 @@ from registry.models import Person
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import gate, history
 from routing.calls.authentication import authenticate
-from routing.calls.envelope import Envelope, envelope_without_call
+from routing.calls.envelope import Envelope, awaiting_receipt, envelope_without_call
 from routing.calls.failures import Failure, Refusal
 from routing.calls.request import malformed, without_nulls
 from routing.calls.states import UNFINISHED, Status
@@ -65,6 +65,7 @@ class EnvelopeReply(JsonReply):
     def __init__(self, envelope: Envelope, wait: Wait | None = None) -> None:
         unfinished = envelope["status"] in UNFINISHED
         super().__init__(envelope, 202 if unfinished else 200)
+        self.receipt_for = awaiting_receipt(envelope)
         self.wait = wait if unfinished else None
         if unfinished:
             self["Location"] = f"/v1/tasks/{envelope['task_id']}"

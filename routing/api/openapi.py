@@ -52,6 +52,8 @@ _ERROR = _object(
         "retry_after_ms": _COUNT,
         "risk_score": _COUNT,
         "task_id": _TEXT,
+        "repeatable": _FLAG,
+        "earlier": {"type": "object", "description": "For `duplicate_write`, the envelope of the earlier call."},
         "step": _TEXT,
         "not_undone": _TEXTS,
         "upstream": _object({"status": {}, "body": {}, "truncated": _FLAG}, {"content_type": _TEXT}),

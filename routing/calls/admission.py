@@ -2,7 +2,6 @@
 
 import hashlib
 from datetime import timedelta
-from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
@@ -16,7 +15,8 @@ from reach_base.ids import new_id
 from registry.compiled import CapabilityEntry
 from registry.compiled.flows import PLAN
 from registry.snapshot import Snapshot
-from routing.calls import tombstones, upstream_keys
+from routing.calls import tombstones
+from routing.calls.duplicates import DuplicateWrite, Guard, repeat_id
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
@@ -51,7 +51,8 @@ def new_call(
 ) -> Call:
     """A queued call that is not saved yet."""
     now, step = timezone.now(), request.step
-    task_id, writes = step.task_id if step else new_id(), writes_of(snapshot, capability)
+    task_id = step.task_id if step else repeat_id(request.repeat_of) if request.repeat_of else new_id()
+    writes = writes_of(snapshot, capability)
     call = rows.new(
         Call,
         task_id=task_id,
@@ -67,7 +68,7 @@ def new_call(
         is_write=bool(writes),
         idempotent=capability.idempotent,
         fingerprint=_fingerprint(caller, request),
-        duplicate_guard=(task_id if request.allow_duplicate or step else "") if writes else None,
+        unheard=bool(writes) and request.from_client,
         callback_url=request.callback_url,
         run_id=step.run_id if step else "",
         status=Status.QUEUED.value,
@@ -100,7 +101,7 @@ def new_call(
         call.request["reasons"] = [*decision.reasons, f"started in the console by {request.started_by}"]
     if step:
         reasons = [*decision.reasons, f"step {step.key} of task {step.run_id}"]
-        call.request |= {"reasons": reasons, "within": step.within, "hidden": step.hidden, "guarded": step.guarded}
+        call.request |= {"reasons": reasons, "within": step.within, "hidden": step.hidden}
     call.request |= marked_schemas(capability)
     call.sealed_request = call.seal("request", call.request)
     return call
@@ -140,59 +141,33 @@ def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
     return call
 
 
-def open_duplicate(call: Call) -> str | None:
-    """The id of an identical write that is unfinished, or unknown and unresolved."""
-    if call.idempotent:
-        return None
-    if call.duplicate_guard and call.request.get("guarded"):
-        return _find("fingerprint = %s AND duplicate_guard IS NOT NULL AND run_id <> %s", call.fingerprint, call.run_id)
-    if call.duplicate_guard != "":
-        return None
-    return _find("fingerprint = %s AND duplicate_guard IS NOT NULL", call.fingerprint)
-
-
-def duplicate_refusal(task_id: str) -> Refusal:
-    message = f"An identical write, task {task_id}, is unfinished or its outcome is unknown."
-    hint = f"Do not send it again. Get its outcome from /v1/tasks/{task_id}."
-    return Refusal(409, Failure("duplicate_write", message, hint, "gate", extra={"task_id": task_id}))
-
-
-def commit(call: Call, caller: Caller, request: CallRequest, approval: ApprovalRequest | None = None) -> Call:
-    """Insert the call and return it, or return the one that got its request_id first."""
+def commit(guard: Guard, caller: Caller, request: CallRequest, approval: ApprovalRequest | None = None) -> Call:
+    """Insert the guard's call and return it, or return the one that got its request_id first. Raises a `Refusal`."""
+    call = guard.call
     ahead = call.announcement if call.announced else {}
 
-    def insert() -> tuple[bool, str | None, dict[str, Any]]:
-        changes: dict[str, Any] = {}
-        # The unique index settles races; the lookup also sees writes made with `allow_duplicate`.
-        duplicate = open_duplicate(call)
-        if call.idempotent and (call.duplicate_guard == "" or (call.is_write and call.request.get("guarded"))):
-            changes = upstream_keys.inheritance(call)
-        elif call.duplicate_guard and call.request.get("guarded"):
-            # The index covers a plan's write too, but for a repeat of one of its own.
-            sibling = _find("fingerprint = %s AND duplicate_guard = '' AND run_id = %s", call.fingerprint, call.run_id)
-            changes = {"duplicate_guard": call.task_id if sibling else ""}
-        inserted = not duplicate and rows.insert(rows.changed_copy(call, ahead | changes))
+    def insert() -> tuple[bool, Call | None]:
+        blocker, call.duplicate_guard = guard.make_way()
+        inserted = not blocker and rows.insert(rows.changed_copy(call, ahead))
         if inserted and approval:
             queue.open_request(approval)
-        return inserted, duplicate, changes
+        return inserted, blocker
 
     while True:
-        inserted, duplicate, changes = group_commit.commit(insert, one_write=approval is None)
+        inserted, blocker = group_commit.commit(insert, one_write=approval is None)
         if inserted:
-            vars(call).update(changes)
             return call
-        if request.step and not duplicate and (made := Call.objects.filter(pk=call.pk).first()):
-            return made
         if earlier := earlier_call(caller, request):
             return earlier
-        if duplicate:
-            raise duplicate_refusal(duplicate)
+        # The id of a step or of a deliberate repeat is derived, so that it can be made only once.
+        if (request.step or request.repeat_of) and (made := Call.objects.filter(pk=call.pk).first()):
+            if request.step:
+                return made
+            raise DuplicateWrite(made, is_repeat=True)
+        if blocker and not guard.lifts(blocker):
+            raise DuplicateWrite(blocker)
 
 
 def _fingerprint(caller: Caller, request: CallRequest) -> str:
     identity = [caller.agent.id, request.user, request.capability, request.params]
     return keyring.digest("call fingerprint", exact_json.canonical(identity))
-
-
-def _find(condition: str, *values: object) -> str | None:
-    return rows.first_value(f"SELECT task_id FROM calls_call WHERE {condition} LIMIT 1", values)

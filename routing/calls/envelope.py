@@ -7,6 +7,16 @@ from routing.calls.request import CallRequest
 
 Envelope = dict[str, Any]
 
+
+class UnheardEnvelope(dict[str, Any]):
+    """The envelope that a write's caller has yet to hear. The entrance that delivers it notes a receipt."""
+
+
+def awaiting_receipt(envelope: Envelope) -> str:
+    """The id of the task to note a receipt for once this envelope is delivered, if any."""
+    return envelope["task_id"] if isinstance(envelope, UnheardEnvelope) else ""
+
+
 _EMPTY_META = {
     "tool_name": None,
     "service": None,
@@ -25,7 +35,7 @@ _RESOLVED = {
     Call.Resolution.NOT_APPLIED.value: {
         "side_effect": "none",
         "retryable": True,
-        "hint": "A person has confirmed that this was not carried out. You may repeat it with a new request_id.",
+        "hint": "A person has confirmed that this has had no effect. You may repeat it with a new request_id.",
     },
 }
 
@@ -45,7 +55,7 @@ def call_envelope(call: Call) -> Envelope:
         meta["approval"] = {name: value for name, value in approval.items() if name != "approvers"}
     if call.resolution:
         error, meta["resolution"] = outcome["error"] | _RESOLVED[call.resolution], call.resolution
-    return {
+    envelope = {
         "request_id": call.request_id or None,
         "task_id": call.task_id,
         "trace_id": call.trace_id,
@@ -54,6 +64,8 @@ def call_envelope(call: Call) -> Envelope:
         "error": error,
         "meta": meta,
     }
+    # A caller who knows that the call was accepted with a callback will hear the outcome there.
+    return UnheardEnvelope(envelope) if call.unheard and (call.finished or call.callback_url) else envelope
 
 
 def envelope_without_call(

@@ -13,10 +13,11 @@ from reach_base.deadline import Deadline
 from registry.compiled import CapabilityEntry, RouteEntry
 from registry.models import Capability
 from registry.snapshot import Snapshot
-from routing.calls import admission, capacity, history, holds, run_admission, runs, tasks
+from routing.calls import admission, capacity, duplicates, history, holds, run_admission, runs, tasks
 from routing.calls.authentication import in_context, require_key
 from routing.calls.checks import check
 from routing.calls.claims import claim_at_gate
+from routing.calls.duplicates import DuplicateWrite, Guard
 from routing.calls.envelope import Envelope, call_envelope, envelope_without_call
 from routing.calls.failures import Failure, Refusal, forbidden
 from routing.calls.models import Call
@@ -47,10 +48,16 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
             request = without_aliases(snapshot, request)
             caller, context = in_context(snapshot, caller, request.context)
             request = replace(request, context=context)
+        if request.repeat_of:
+            earlier = duplicates.repeatable(caller, request.repeat_of, request.user)
+            request = replace(request, capability=earlier.capability, params=earlier.request["params"])
         with logs.about(request.trace_id):
             return _submit(snapshot, caller, request)
     except Refusal as refusal:
         history.refused(refusal, caller, request)
+        # A step's error goes into its run's history entry.
+        if isinstance(refusal, DuplicateWrite) and not request.step:
+            refusal.add_outcome(caller)
         if refusal.failure.code == "risk_too_high" and not request.dry_run:
             _alert_about_risk(caller, request, refusal)
         raise
@@ -79,8 +86,9 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
         routes = capacity.unpaused(snapshot, caller, bool(admission.writes_of(snapshot, capability)), routes)
     new = run_admission.new_run if capability.flow else admission.new_call
     call = new(snapshot, caller, request, capability, decision, capacity.time_left(caller, request))
+    guard = Guard.of(call, request, capability)
     if request.dry_run:
-        return _dry_run(snapshot, call, caller, request, decision)
+        return _dry_run(snapshot, guard, caller, request, decision)
     held = decision.holds and capability.state != Capability.State.SHADOW
     if held and request.fallback_for:
         raise forbidden(Decision(["a fallback cannot wait for approval"], code="approval_required"))
@@ -88,11 +96,11 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     if capability.flow:
         capacity.admit_run(caller, capability, nested=bool(request.step))
     elif request.fallback_for or request.listener or (settings.REACH_INLINE and waited_for):
-        return _run_now(snapshot, caller, request, capability, routes, call)
+        return _run_now(snapshot, caller, request, capability, routes, guard)
     else:
         _route(call, capacity.admit(snapshot, caller, capability, routes, None))
     approval = holds.hold(call, capability, decision) if held else None
-    if (stored := admission.commit(call, caller, request, approval)) is not call or held or request.step:
+    if (stored := admission.commit(guard, caller, request, approval)) is not call or held or request.step:
         # A step is in its run's transaction, after which the run enqueues it.
         return Answer(call_envelope(stored))
     if capability.flow and waited_for:
@@ -108,14 +116,15 @@ def _run_now(
     request: CallRequest,
     capability: CapabilityEntry,
     routes: Sequence[RouteEntry],
-    call: Call,
+    guard: Guard,
 ) -> Answer:
+    call = guard.call
     seat, deadline = Seat(), Deadline.after(call.timeout_ms / 1000)
     try:
         with capacity.thread_of_process():
             _route(call, capacity.admit(snapshot, caller, capability, routes, seat))
             claim_at_gate(call, snapshot, caller, capability, seat)
-            if (stored := admission.commit(call, caller, request)) is not call:
+            if (stored := admission.commit(guard, caller, request)) is not call:
                 return Answer(call_envelope(stored))
             tasks.execute_call.run(call.task_id, (call, seat, snapshot))
     finally:
@@ -133,9 +142,11 @@ def _alert_about_risk(caller: Caller, request: CallRequest, refusal: Refusal) ->
     group_commit.commit(lambda: raise_alert("risky_call", Alert.Severity.CRITICAL, message))
 
 
-def _dry_run(snapshot: Snapshot, call: Call, caller: Caller, request: CallRequest, decision: Decision) -> Answer:
-    if duplicate := admission.open_duplicate(call):
-        raise admission.duplicate_refusal(duplicate)
+def _dry_run(snapshot: Snapshot, guard: Guard, caller: Caller, request: CallRequest, decision: Decision) -> Answer:
+    call = guard.call
+    while blocker := guard.blocker():
+        if not guard.lifts(blocker):
+            raise DuplicateWrite(blocker)
     history.record_dry_run(caller, request, decision)
     meta = {"service": call.service, "dry_run": True, "reasons": decision.reasons, "risk_score": decision.risk}
     if decision.holds:

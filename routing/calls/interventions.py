@@ -1,4 +1,4 @@
-"""What can be done to a call from outside: cancelling it, and resolving an unknown outcome."""
+"""What can be done to a call from outside: cancelling it, and resolving one that needs a person."""
 
 from contextlib import suppress
 
@@ -10,7 +10,7 @@ from audit.alerts import close_alerts
 from audit.models import Alert, Entry
 from registry.models import Person
 from registry.roles import is_admin
-from routing.calls import history, runs, transitions
+from routing.calls import duplicates, history, runs, transitions
 from routing.calls.failures import CANCELLED, Failure, Refusal, forbidden
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
@@ -39,19 +39,20 @@ def cancel(task_id: str, actor: str = "") -> Call:
 
 
 def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call:
-    """Record, once, what a person found out about an unknown outcome. The status stays `unknown`."""
+    """Record, once, what a person found out about a write that is unknown or left effects. Its status stays."""
     if not person.has_perm("calls.resolve_call"):
         raise forbidden(Decision(["only admins and approvers resolve calls"], code="not_permitted"))
     if not is_admin(person) and not answerable_calls(person).filter(pk=task_id).exists():
-        reason = "an approver resolves only unknown calls of tools they may approve, and none made for them"
+        reason = "an approver resolves only calls of tools they may approve, and none made for them"
         raise forbidden(Decision([reason], code="not_permitted"))
     resolution = Call.Resolution.APPLIED if applied else Call.Resolution.NOT_APPLIED
     with transaction.atomic():
         changes = {"resolution": resolution, "resolved_by": person.username, "resolved_at": timezone.now()}
-        if not unresolved(Call.objects.filter(pk=task_id)).update(**changes, duplicate_guard=None):
-            message = "Only a call whose outcome is unknown can be resolved, and only once."
+        if not unresolved(Call.objects.filter(pk=task_id)).update(**changes):
+            message = "Only a call that is unknown, or failed with effects that stand, can be resolved, and only once."
             raise Refusal(409, Failure("not_resolvable", message, "Look at the call again.", "gate"))
         call = Call.objects.get(pk=task_id)
+        duplicates.after_resolution(call)
         rows.insert(
             history.call_entry(Entry.Kind.RESOLUTION, call, resolution.value, {"note": note}, actor=person.username)
         )

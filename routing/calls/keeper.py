@@ -19,6 +19,7 @@ from audit.outbox.courier import delivering
 from registry import callbacks
 from registry.logins.expiry import alert_about_expiry
 from registry.logins.tokens import finish_renewals
+from routing.calls import receipts
 from routing.calls.guarded_jobs import guarded
 from routing.calls.kept_answers import store_kept_answers, warn_of_lost_answers
 from routing.calls.leases import renew_leases
@@ -57,6 +58,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (probes.probe_due, probes.TICK_SECONDS),
         (sweep, SWEEP_SECONDS),
         (store_kept_answers, SWEEP_SECONDS),
+        (receipts.store, receipts.STORE_SECONDS),
         (watch_redis, shared.WATCH_SECONDS),
         (report, REPORT_SECONDS),
         (sealing.keep_up, sealing.SEAL_SECONDS),
@@ -78,7 +80,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         stopping.set()
         for thread in threads:
             thread.join(REPORT_SECONDS)
-        for last_job in (store_kept_answers, floods.flush, sealing.seal, checkpoints.keep_checkpoint):
+        for last_job in (store_kept_answers, receipts.store, floods.flush, sealing.seal, checkpoints.keep_checkpoint):
             guarded(last_job)
         warn_of_lost_answers()
         guarded(Process.objects.filter(pk=process.pk).delete)

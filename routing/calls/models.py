@@ -47,9 +47,13 @@ class Call(models.Model):
     held = models.BooleanField(default=False)
     # A keyed digest of agent, user, capability and parameters.
     fingerprint = models.CharField(max_length=64)
-    # Set while an identical write is a repeat of this one: blank normally, the task's id beside another.
+    # Set while it may hold an identical write back: see `routing.calls.duplicates`.
     duplicate_guard = models.CharField(max_length=32, null=True)  # noqa: DJ001
-    # For an idempotent write that repeats an open one, that call's key: see `routing.calls.upstream_keys`.
+    # When a write succeeded, or a person recorded that it had happened.
+    took_effect_at = models.DateTimeField(null=True)
+    # Whether a client made this write and has yet to be told how it ended: see `routing.calls.receipts`.
+    unheard = models.BooleanField(default=False)
+    # The Idempotency-Key that it was sent with, where that is not its task id. Only version 0.1.0 stored such calls.
     upstream_key = models.CharField(max_length=32, blank=True, default="")
     # One of the agent's registered addresses. Not sealed, so that the end of a damaged call is announced too.
     callback_url = models.TextField(blank=True)
@@ -74,7 +78,7 @@ class Call(models.Model):
     # Where the time went: see `routing.calls.timeline`. It holds nothing about a person.
     timeline = ExactJSONField(default=list)
     timeline_pruned = models.BooleanField(default=False)
-    # Set once a write, or one that it repeats, has reached a service, even to be turned away. It then tries no other.
+    # Set once a write has reached a service, even to be turned away. It then tries no other.
     pinned = models.BooleanField(default=False)
     recoveries = models.PositiveSmallIntegerField(default=0)
     # Why it last went back to the queue, not to run again before `not_before`.
@@ -90,6 +94,8 @@ class Call(models.Model):
     expires_at = models.DateTimeField()
     finished_at = models.DateTimeField(null=True)
 
+    # Whether it ended so that a person must look: as `unknown`, or failed with effects that stand.
+    resolvable = models.BooleanField(default=False)
     resolution = models.CharField(max_length=12, choices=Resolution, blank=True)
     resolved_by = models.TextField(blank=True)
     resolved_at = models.DateTimeField(null=True)
@@ -116,7 +122,7 @@ class Call(models.Model):
         ]
         indexes = [
             models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="call_due"),
-            models.Index(fields=["status"], condition=Q(status="unknown"), name="call_unknown"),
+            models.Index(fields=["resolution"], condition=Q(resolvable=True), name="call_resolvable"),
             models.Index(fields=["service"], condition=Q(status="queued"), name="call_queued"),
             models.Index(fields=["task_id"], condition=Q(service=WORKFLOW), name="call_run"),
             models.Index(fields=["created_at"], condition=Q(timeline_pruned=False), name="call_to_prune"),
@@ -128,6 +134,10 @@ class Call(models.Model):
     @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def needs_resolution(self) -> bool:
+        return self.resolvable and not self.resolution
 
     @property
     def is_run(self) -> bool:

@@ -49,7 +49,7 @@ CALL_SCHEMA = object_schema(
             "description": "Where to post the envelope when the call ends: an address registered for the agent.",
         },
         "dry_run": {"type": "boolean", "description": "Run every check, and send nothing."},
-        "allow_duplicate": {"type": "boolean", "description": "Run a write though an identical one is open."},
+        "allow_duplicate": {"type": "boolean", "description": "Run a write though an identical one is guarded."},
     },
     "capability",
 )
@@ -91,6 +91,12 @@ class CallRequest:
     callback_url: str = ""
     dry_run: bool = False
     allow_duplicate: bool = False
+    # Whether it came through an entrance, where a client may leave before it hears the outcome.
+    from_client: bool = False
+    # Whether a model chose to make it, which cannot tell a repeat from a new call by a request id.
+    from_model: bool = False
+    # The finished write that it makes again on purpose, and whose capability and parameters it takes.
+    repeat_of: str = ""
     # Whether the caller chose the trace id. One made up here can have no earlier calls.
     names_trace: bool = False
     # The task for which this call stands in.
@@ -112,7 +118,7 @@ class CallRequest:
         if problems := _validator.problems(body):
             raise malformed(*problems)
         fields = {"background" if name == "async" else name: value for name, value in body.items()}
-        return cls(**fields, names_trace="trace_id" in body)
+        return cls(**fields, names_trace="trace_id" in body, from_client=True)
 
     @property
     def user(self) -> str:

@@ -12,6 +12,7 @@ from django.utils import timezone
 from audit import signals
 from audit.models import Entry
 from audit.pruning import Pruned, prune_entries
+from routing.calls.duplicates import LONGEST_GUARD
 from routing.calls.models import Call
 from routing.calls.tombstones import OPEN, first_ids, remove_calls
 
@@ -37,6 +38,7 @@ def apply_retention(actor: str, past_damage: bool = False) -> Removed:
         with transaction.atomic():
             calls = Call.objects.filter(pk__in=ids)
             removed.reads += remove_calls(first_ids(calls.filter(is_write=False, held=False), BATCH))
+            calls.filter(took_effect_at__lt=timezone.now() - LONGEST_GUARD).update(duplicate_guard=None)
             removed.timelines += calls.update(timeline=[], timeline_pruned=True)
     if days := settings.REACH_HISTORY_DAYS:
         removed.entries = prune_entries(actor, _days_ago(days), _open_tasks, past_damage)

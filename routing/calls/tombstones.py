@@ -10,13 +10,14 @@ from audit.models import Delivery
 from audit.outbox import queue as outbox
 from reach_base.timestamps import timestamp
 from registry.compiled.flows import WORKFLOW
+from routing.calls import duplicates
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call, Tombstone
 from routing.calls.states import Status
 
 _UNDER_WAY = Call.objects.filter(status=Status.QUEUED, service=WORKFLOW).values("pk")
 # Someone or something still has work to do on these. A run needs its steps' results for as long as it lasts.
-OPEN = Q(finished_at=None) | Q(status=Status.UNKNOWN, resolution="") | Q(run_id__in=_UNDER_WAY)
+OPEN = Q(finished_at=None) | Q(resolvable=True, resolution="") | duplicates.IS_OPEN | Q(run_id__in=_UNDER_WAY)
 # In place of a task id, for a call that was made after the backup that was restored.
 LOST_TASK = "lost"
 

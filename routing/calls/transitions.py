@@ -12,7 +12,7 @@ from audit import group_commit, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
 from registry import callbacks
-from routing.calls import history, runs, timeline, upstream_keys
+from routing.calls import duplicates, history, runs, timeline
 from routing.calls.envelope import call_envelope
 from routing.calls.failures import Failure
 from routing.calls.models import Call
@@ -78,7 +78,7 @@ def finish(
         due_at=None,
         sealed_outcome=call.seal("outcome", outcome),
         sealed_full_result=None if full_result is None else call.seal("full result", {"result": full_result}),
-        duplicate_guard=call.duplicate_guard if status == Status.UNKNOWN else None,
+        **duplicates.at_end(call, status, outcome.get("error")),
         **more,
     )
     ended = rows.changed_copy(call, changes | {"outcome": outcome})
@@ -92,11 +92,12 @@ def finish(
         rows.insert(entry)
         call_back(ended, "call.finished")
         runs.make_due(call.run_id)
-        if status == Status.SUCCESS and call.is_write and call.idempotent:
-            upstream_keys.retire_key(call)
         if status == Status.UNKNOWN:
             message = f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
             raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)
+        elif ended.resolvable and not Alert.objects.filter(task_id=call.task_id, closed_at=None).exists():
+            message = f"{call} failed after it had changed something. Put that right or accept it, then resolve it."
+            raise_alert("effects_left", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)
         elif call.deferrals and status in (Status.FAILED, Status.EXPIRED):
             message = f"{call} was given up after {call.deferrals} later retries."
             raise_alert("retries_exhausted", Alert.Severity.WARNING, message, call.task_id, service=call.service)

@@ -11,7 +11,6 @@ from registry.roles import is_admin, sees_everything
 from registry.user_links import folded, user_ids_of
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
-from routing.calls.states import Status
 from routing.policy.caller import Caller
 from routing.policy.trials import TESTER_PREFIX
 
@@ -38,18 +37,18 @@ def visible_calls(person: Person) -> QuerySet[Call]:
 
 
 def answerable_calls(person: Person) -> QuerySet[Call]:
-    """The unknown calls that are this person's to resolve, whether or not that has been done.
+    """The calls that are this person's to resolve, whether or not that has been done.
 
     An admin's include those made for them, or a sole admin's would block the same write for ever.
     """
-    unknown = Call.objects.filter(status=Status.UNKNOWN)
+    resolvable = Call.objects.filter(resolvable=True)
     if is_admin(person):
-        return unknown
+        return resolvable
     if not person.has_perm("calls.resolve_call"):
-        return unknown.none()
-    concerned = Capability.objects.filter(name__in=unknown.values("capability"))
+        return resolvable.none()
+    concerned = Capability.objects.filter(name__in=resolvable.values("capability"))
     concerned = concerned.prefetch_related("routes__service", *approver_prefetches(Capability))
-    theirs = unknown.filter(capability__in=[row.name for row in concerned if person in eligible_approvers(row)])
+    theirs = resolvable.filter(capability__in=[row.name for row in concerned if person in eligible_approvers(row)])
     # A console test only borrows its name, so that tool's approvers have no say in it.
     theirs = theirs.exclude(agent__startswith=TESTER_PREFIX)
     return theirs.exclude(user__in=_users_who_are(person, theirs))
@@ -71,7 +70,7 @@ def unfinished(calls: QuerySet[Call]) -> QuerySet[Call]:
 
 
 def unresolved(calls: QuerySet[Call]) -> QuerySet[Call]:
-    return calls.filter(status=Status.UNKNOWN, resolution="")
+    return calls.filter(resolvable=True, resolution="")
 
 
 def find_call(calls: QuerySet[Call], task_id: str) -> Call:

@@ -17,7 +17,8 @@ from audit.statistics.figures import figures_by
 from audit.statistics.models import LATENCY_BOUNDS_MS, Outcome, PeriodicJob, Tally
 from routing.calls.models import Call
 from routing.calls.processes import live_processes
-from routing.calls.states import UNFINISHED, Status
+from routing.calls.states import UNFINISHED
+from routing.calls.visibility import unresolved
 from routing.search import tallies
 from routing.search.models import SearchTally
 
@@ -34,9 +35,10 @@ class Metrics(Collector):
         open_alerts = Alert.objects.filter(closed_at=None)
         yield _counted("reach_open_alerts", "Alerts that are open.", open_alerts, "severity", Alert.Severity.values)
         yield _counted("reach_processes", "Processes that are alive.", live_processes(), "role", ["server", "worker"])
-        unresolved = Call.objects.filter(status=Status.UNKNOWN, resolution="")
         yield GaugeMetricFamily(
-            "reach_unresolved_calls", "Unknown outcomes that wait for a person.", unresolved.count()
+            "reach_unresolved_calls",
+            "Calls that wait for a person to resolve them.",
+            unresolved(Call.objects.all()).count(),
         )
         yield GaugeMetricFamily("reach_outbox_messages", "Notifications not yet delivered.", queue.waiting().count())
         unsealed = Entry.objects.filter(position=None).aggregate(count=Count("pk"), oldest=Min("at"))

@@ -18,7 +18,7 @@ from audit.models import Alert
 from reach_base import exact_json
 from registry.compiled.flows import INPUT, PLAN, Flow
 from registry.snapshot import current_snapshot
-from routing.calls import admission, endings, history, interventions, runs, tasks, timeline, transitions
+from routing.calls import admission, duplicates, endings, history, interventions, runs, tasks, timeline, transitions
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
@@ -154,8 +154,10 @@ class Turn:
         run.status, run.request["hidden"] = Status.RUNNING.value, progress.hidden
         with transaction.atomic():
             last = {"sealed_progress": run.seal("progress", progress.as_json()), "started_at": run.started_at}
-            transitions.finish(run, status, outcome, progress.cancelled_by or "", full_result, waits_for="", **last)
             self._alert_about_failed_undos()
+            transitions.finish(run, status, outcome, progress.cancelled_by or "", full_result, waits_for="", **last)
+            if run.resolvable:
+                duplicates.guard_steps([progress.records[key].task_id for key in outcome["error"]["not_undone"]])
         announce_finished(run.task_id)
 
     def _alert_about_failed_undos(self) -> None:

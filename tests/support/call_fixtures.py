@@ -8,6 +8,7 @@ from django.utils import timezone
 from registry.snapshot import current_snapshot
 from routing.calls import admission
 from routing.calls.authentication import authenticate
+from routing.calls.duplicates import Guard
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.policy.access import decide
@@ -32,7 +33,7 @@ def accepted(support):
         capability = snapshot.capabilities[name]
         call = admission.new_call(snapshot, caller, request, capability, decide(snapshot, caller, capability))
         vars(call).update(columns)
-        return {"task_id": admission.commit(call, caller, request).task_id}
+        return {"task_id": admission.commit(Guard.of(call, request, capability), caller, request).task_id}
 
     return accept
 

@@ -34,6 +34,8 @@ async def call_tool(exchange: Exchange) -> Json:
         arguments = await exchange.do(partial(own_tools.checked_arguments, name, arguments))
         if name == own_tools.CALL:
             return await _call(exchange, arguments["name"], arguments.get("arguments", {}))
+        if name == own_tools.REPEAT:
+            return await _call(exchange, name, {}, repeat_of=arguments["task_id"])
         if name == own_tools.SEARCH:
             return await exchange.do(lambda: tool_result(search_report(exchange, arguments)))
         return await _outcome(exchange, arguments)
@@ -50,12 +52,13 @@ async def call_tool(exchange: Exchange) -> Json:
 
 def _may_write(exchange: Exchange, name: str, arguments: Json) -> bool:
     tool = exchange.snapshot.capabilities.get(arguments["name"] if name == own_tools.CALL else name)
-    return tool is not None and not (tool.is_read or tool.idempotent)
+    return name == own_tools.REPEAT or (tool is not None and not tool.is_read)
 
 
-async def _call(exchange: Exchange, name: str, arguments: Json) -> Json:
+async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str = "") -> Json:
     def submit() -> gate.Answer | Json:
-        answer = gate.submit(exchange.snapshot, exchange.caller, call_request(exchange, name, arguments))
+        request = call_request(exchange, name, arguments, repeat_of)
+        answer = gate.submit(exchange.snapshot, exchange.caller, request)
         return answer if answer.envelope["status"] in UNFINISHED else _result(exchange, answer.envelope)
 
     answer = await exchange.do(submit)
@@ -70,7 +73,7 @@ def _latest(exchange: Exchange, envelope: Envelope) -> Json:
     """The call was accepted, so even without a database the reply must not look like a refusal."""
     with suppress(DatabaseError):
         call = Call.objects.get(pk=envelope["task_id"])
-        envelope = call_envelope(call)
+        envelope = exchange.telling(call_envelope(call))
         if not call.finished and tasks.declared(exchange):
             return tasks.created(call)
     return _result(exchange, envelope)
@@ -80,7 +83,8 @@ def _result(exchange: Exchange, envelope: Envelope) -> Json:
     # Shaping has checked the whole result. It may since have been cut, or be a repeat's from an older schema.
     doubtful = envelope["meta"]["truncated"] or envelope["request_id"]
     return call_result(
-        envelope, exchange.snapshot.capabilities.get(envelope["meta"]["tool_name"]) if doubtful else None
+        exchange.telling(envelope),
+        exchange.snapshot.capabilities.get(envelope["meta"]["tool_name"]) if doubtful else None,
     )
 
 
@@ -88,7 +92,7 @@ async def _outcome(exchange: Exchange, arguments: Json) -> Json:
     task_id, seconds, cursor = arguments["task_id"], int(arguments["wait_seconds"]), arguments.get("cursor") or None
 
     def look() -> Json:
-        page = result_page(exchange.caller, task_id, cursor)
+        page = exchange.telling(result_page(exchange.caller, task_id, cursor))
         return call_result(page, None if cursor else exchange.snapshot.capabilities.get(page["meta"]["tool_name"]))
 
     result = await exchange.do(look)

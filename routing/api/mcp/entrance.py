@@ -13,6 +13,7 @@ from django.conf import settings
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, printable
 from routing.api.base import BODY_TOO_LARGE, refusal_headers, too_large
+from routing.api.delivery import Receive, delivering
 from routing.api.mcp.exchange import REFUSED, Exchange, Json, Reply, Run, rpc_error, rpc_refusal
 from routing.api.waiting import Waiters
 from routing.calls.failures import Failure, Refusal
@@ -33,7 +34,7 @@ class McpEntrance:
         self._run = run
         self._waiters = waiters
 
-    async def answer(self, environ: Json, send: Send) -> None:
+    async def answer(self, environ: Json, receive: Receive, send: Send) -> None:
         if environ["REQUEST_METHOD"] != "POST":
             error = rpc_error(None, REFUSED, "This server keeps no sessions or streams. Use POST.")
             return await _send(send, Reply(405, error, {"Allow": "POST"}))
@@ -43,8 +44,11 @@ class McpEntrance:
         except Refusal as refusal:
             return await _send(send, _refused(exchange, refusal))
         if (token := _progress_token(exchange)) is None:
-            return await _send(send, await protocol.serve(exchange))
-        return await _send_with_progress(send, asyncio.ensure_future(protocol.serve(exchange)), token)
+            reply, streamed = await protocol.serve(exchange), False
+        else:
+            reply, streamed = await _with_progress(send, asyncio.ensure_future(protocol.serve(exchange)), token)
+        async with delivering(exchange.receipt_for if "result" in (reply.body or ()) else "", receive):
+            return await (send(_event(reply.body, more=False)) if streamed else _send(send, reply))
 
 
 def _admit(exchange: Exchange) -> Any:
@@ -87,12 +91,12 @@ async def _send(send: Send, reply: Reply) -> None:
     await send({"type": "http.response.body", "body": body})
 
 
-async def _send_with_progress(send: Send, serving: asyncio.Future[Reply], token: str | int) -> None:
-    """A quick call gets plain JSON. A slow one gets a stream, which tells the seconds that it has taken."""
+async def _with_progress(send: Send, serving: asyncio.Future[Reply], token: str | int) -> tuple[Reply, bool]:
+    """Gives the reply, and whether a stream was begun for it. A slow call gets one, with the seconds it has taken."""
     pause = waited = FIRST_PAUSE_SECONDS
     await asyncio.wait([serving], timeout=pause)
     if serving.done():
-        return await _send(send, serving.result())
+        return serving.result(), False
     await _start(send, 200, {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
     while not serving.done():
         params = {"progressToken": token, "progress": round(waited, 1), "message": "Waiting for the result"}
@@ -100,7 +104,7 @@ async def _send_with_progress(send: Send, serving: asyncio.Future[Reply], token:
         await asyncio.wait([serving], timeout=pause)
         waited += pause
         pause = min(waited, LONGEST_PAUSE_SECONDS)
-    return await send(_event(serving.result().body, more=False))
+    return serving.result(), True
 
 
 async def _start(send: Send, status: int, headers: dict[str, str]) -> None:

@@ -13,6 +13,7 @@ from routing.api.base import bearer_in
 from routing.api.waiting import Waiters
 from routing.calls import gate, history
 from routing.calls.authentication import authenticate
+from routing.calls.envelope import Envelope, awaiting_receipt
 from routing.calls.failures import Refusal
 from routing.policy.caller import Caller
 
@@ -36,6 +37,8 @@ class Exchange:
     _caller: Caller | None = None
     # The SDK would write a decimal as text, so the parts of a result that hold users' values go round it.
     exact: Json = field(default_factory=dict)
+    # The write whose outcome the reply tells for the first time, if any.
+    receipt_for: str = ""
 
     @property
     def caller(self) -> Caller:
@@ -59,6 +62,11 @@ class Exchange:
     async def do(self, work: Callable[[], T]) -> T:
         """On a thread. A `Refusal` comes out recorded, and with its envelope."""
         return await self.run(lambda: self._recording(work))
+
+    def telling(self, envelope: Envelope) -> Envelope:
+        """Marks the envelope as the one that the reply is made from."""
+        self.receipt_for = awaiting_receipt(envelope)
+        return envelope
 
     async def record(self, refusal: Refusal) -> None:
         await self.run(lambda: history.refused(refusal, self._caller))

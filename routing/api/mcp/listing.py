@@ -11,6 +11,7 @@ from routing.api.mcp import own_tools
 from routing.api.mcp.exchange import Exchange, Json
 from routing.api.mcp.output_schemas import output_schema
 from routing.api.mcp.requests import call_request
+from routing.calls.admission import writes_of
 from routing.calls.authentication import in_context
 from routing.calls.request import malformed
 from routing.search.formats.tools import mcp_tool
@@ -32,7 +33,8 @@ def listed_tools(exchange: Exchange) -> list[Json]:
     # A capability that has the name of one of ours is reached through the call tool.
     listed = [] if short else [_described(tool) for tool in tools if tool.name not in own_tools.NAMES]
     finding = own_tools.finding_tools(tools) if len(listed) < len(tools) else []
-    return [*listed, *finding, own_tools.outcome_tool()]
+    repeating = [own_tools.repeat_tool()] if any(writes_of(exchange.snapshot, tool) for tool in tools) else []
+    return [*listed, *finding, own_tools.outcome_tool(), *repeating]
 
 
 def search_report(exchange: Exchange, arguments: Json) -> Json:

@@ -1,4 +1,4 @@
-"""The three tools that the gateway itself offers."""
+"""The tools that the gateway itself offers."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from routing.calls.request import ID, without_nulls
 from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS
 
 SEARCH, CALL, OUTCOME = "reach_search_tools", "reach_call_tool", "reach_get_outcome"
+REPEAT = "reach_repeat_call"
 TOPICS_NAMED = 30
 
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
@@ -49,6 +50,7 @@ _INPUTS = {
         },
         "task_id",
     ),
+    REPEAT: object_schema({"task_id": ID | {"description": "Of the latest call that made this change."}}, "task_id"),
 }
 _VALIDATORS = {name: Schema(schema) for name, schema in _INPUTS.items()}
 NAMES = frozenset(_INPUTS)
@@ -60,6 +62,14 @@ def outcome_tool() -> Json:
         "or more of a result that was cut. It never runs the call again."
     )
     return _tool(OUTCOME, description, _READS)
+
+
+def repeat_tool() -> Json:
+    description = (
+        "Make an earlier change once more, with the same arguments, so that it happens twice. Use it only when a call "
+        "was refused as a duplicate and the user does want it done again. Never use it to retry or to check a call."
+    )
+    return _tool(REPEAT, description, {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False})
 
 
 def finding_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:

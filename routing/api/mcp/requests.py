@@ -1,5 +1,7 @@
 """What a host application can say about a call in `_meta`, where the model cannot."""
 
+from dataclasses import replace
+
 from routing.api.calls import with_headers
 from routing.api.mcp.exchange import Exchange, Json
 from routing.calls.request import CALL_SCHEMA, CallRequest, without_nulls
@@ -7,7 +9,7 @@ from routing.calls.request import CALL_SCHEMA, CallRequest, without_nulls
 _FIELDS = CALL_SCHEMA["properties"].keys() - {"capability", "params"}
 
 
-def call_request(exchange: Exchange, name: str, arguments: Json | None = None) -> CallRequest:
+def call_request(exchange: Exchange, name: str, arguments: Json | None = None, repeat_of: str = "") -> CallRequest:
     """Raises a `Refusal`."""
     meta = without_nulls(exchange.meta)
     body = {field: meta[field] for field in _FIELDS & meta.keys()} | {"capability": name, "params": arguments}
@@ -16,4 +18,4 @@ def call_request(exchange: Exchange, name: str, arguments: Json | None = None) -
         "HTTP_TRACEPARENT": str(meta.get("traceparent") or exchange.headers.get("traceparent", "")),
         "HTTP_X_TRACE_ID": exchange.headers.get("x-trace-id", ""),
     }
-    return CallRequest.parse(with_headers(body, headers))
+    return replace(CallRequest.parse(with_headers(body, headers)), from_model=True, repeat_of=repeat_of)

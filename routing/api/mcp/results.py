@@ -5,7 +5,7 @@ from reach_base.schemas import Schema
 from registry.compiled import CapabilityEntry
 from routing.api.mcp.attachments import detached
 from routing.api.mcp.exchange import Json
-from routing.api.mcp.own_tools import OUTCOME, SEARCH
+from routing.api.mcp.own_tools import OUTCOME, REPEAT, SEARCH
 from routing.calls.envelope import Envelope
 from routing.calls.states import UNFINISHED, Status
 
@@ -24,6 +24,8 @@ _ERROR_HINTS = {
     "no_such_capability": f"Use a listed tool, or one that {SEARCH} finds if that is listed.",
     "duplicate_write": _FOLLOW,
 }
+_DONE_BEFORE = "This was already done, and error.earlier is that call's outcome. Carry on from it."
+_ON_PURPOSE = f"Only if the user wants it done once more, or it has been undone since, call {REPEAT} with the task_id."
 
 
 def call_result(envelope: Envelope, advertised: CapabilityEntry | None = None) -> Json:
@@ -66,9 +68,21 @@ def _report(envelope: Envelope) -> Json:
     if status == Status.SUCCESS:
         report["result"] = envelope["result"]
     elif error := envelope["error"]:
-        report["error"] = error | {"hint": _ERROR_HINTS.get(error["code"], error["hint"])}
+        report["error"] = _error(error)
     elif "waiting_for" in meta:
         report["hint"] = _PAUSED
     else:
         report["hint"] = _HINTS[status]
     return report
+
+
+def _error(error: Json) -> Json:
+    if (earlier := error.get("earlier")) is None:
+        return error | {"hint": _ERROR_HINTS.get(error["code"], error["hint"])}
+    if earlier["status"] in UNFINISHED:
+        hint = _FOLLOW
+    elif error["repeatable"]:
+        hint = f"{_DONE_BEFORE} {_ON_PURPOSE}"
+    else:
+        hint = earlier["error"]["hint"] if earlier["error"] else error["hint"]
+    return error | {"hint": hint, "earlier": _report(earlier)}

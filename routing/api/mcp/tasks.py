@@ -39,7 +39,7 @@ async def get(exchange: Exchange) -> Json:
         call = _find(exchange)
         if not call.finished or call.status == Status.CANCELLED:
             return _task(call)
-        result = call_result(call_envelope(call), exchange.snapshot.capabilities.get(call.capability))
+        result = call_result(exchange.telling(call_envelope(call)), exchange.snapshot.capabilities.get(call.capability))
         return _task(call) | {"result": result | {"resultType": "complete"}}
 
     return await exchange.do(describe)

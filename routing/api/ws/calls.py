@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from registry.snapshot import Snapshot
 from routing.api.ws.connection import Connection
 from routing.api.ws.messages import Id, Incoming
-from routing.calls import gate, interventions
-from routing.calls.envelope import Envelope, call_envelope
+from routing.calls import gate, interventions, receipts
+from routing.calls.envelope import Envelope, awaiting_receipt, call_envelope
 from routing.calls.failures import Refusal
 from routing.calls.request import CallRequest
 from routing.calls.states import UNFINISHED
@@ -75,5 +75,7 @@ async def _follow(connection: Connection, id_: Id, first: Envelope, patience: fl
     try:
         async for envelope in progress(connection, first, patience):
             await connection.push("status" if envelope["status"] in UNFINISHED else "result", id_, envelope)
+            if (task_id := awaiting_receipt(envelope)) and not connection.ended.is_set():
+                receipts.note(task_id)
     except Refusal as refusal:
         await connection.refuse(id_, refusal, about_earlier_call=True)

@@ -84,7 +84,7 @@ class CallAdmin(ConsoleAdmin):
         return visible_calls(person_of(request)).defer("sealed_request", "sealed_outcome")
 
     def has_change_permission(self, request: HttpRequest, obj: Call | None = None) -> bool:
-        if obj is None or obj.status != Status.UNKNOWN:
+        if obj is None or not obj.resolvable:
             return request.user.has_perm("calls.resolve_call")
         return answerable_calls(person_of(request)).filter(pk=obj.pk).exists()
 
@@ -99,7 +99,9 @@ class CallAdmin(ConsoleAdmin):
             yield _("Approval"), reverse("approvals:request", args=[row.pk])
 
     def notices(self, request: HttpRequest, row: Call) -> Iterator[Any]:
-        if _needs_resolution(row):
+        if row.needs_resolution and row.status != Status.UNKNOWN:
+            yield unknown.EFFECTS_STAND
+        elif row.needs_resolution:
             yield _(
                 "This write may have been sent, and its outcome is not known. Someone has to check whether it "
                 "happened, and record that here. The agent has been told not to repeat it."
@@ -120,12 +122,12 @@ class CallAdmin(ConsoleAdmin):
             if entry.kind == Entry.Kind.RESOLUTION:  # It repeats the parameters.
                 entry.summary, entry.detail = {"note": entry.summary.get("note")}, {}
             yield title, recorded_lines(entry)
-        clues = [unknown.look_for(row)] if _needs_resolution(row) else []
+        clues = [unknown.look_for(row)] if row.needs_resolution else []
         yield _("Resolve"), [*clues, *(Line(field) for field in form or ())]
 
     def form_fields(self, request: HttpRequest, row: Call) -> dict[str, forms.Field]:
         # A form sent for a call that someone else has just resolved still gets its answer.
-        return bulk.resolution_fields() if _needs_resolution(row) or request.method == "POST" else {}
+        return bulk.resolution_fields() if row.needs_resolution or request.method == "POST" else {}
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Call) -> HttpResponse:
         try:
@@ -159,7 +161,3 @@ def _hold_lines(call: Call) -> list[Line]:
         Line(label=_("Risk score"), value=shown(call.readable_request.get("risk"))),
         Line(label=_("Quorum"), value=shown(approval.get("quorum"))),
     ]
-
-
-def _needs_resolution(call: Call) -> bool:
-    return call.status == Status.UNKNOWN and not call.resolution

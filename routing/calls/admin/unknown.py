@@ -1,4 +1,4 @@
-"""The queue of calls whose outcome is unknown, with what a person needs to find each one in its service."""
+"""The queue of calls that are unknown or left effects, with what a person needs to find each one in its service."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from audit import chain
 from audit.admin.display import badge, lines, moment, page_url, shown, side_by_side
@@ -17,9 +18,14 @@ from registry.admin.base import person_of
 from routing.calls.admin.display import call_page, length, trace_url
 from routing.calls.models import Call
 from routing.calls.request import trace_headers
+from routing.calls.states import Status
 from routing.calls.visibility import answerable_calls, unresolved, visible_calls
 
 PAGE_SIZE = 20
+EFFECTS_STAND = gettext_lazy(
+    "This call failed after it had changed something, and is refused if the agent makes it again. "
+    "Record “It happened” if the change stays, or “It did not happen” once you have undone it."
+)
 _CODE = '<pre class="reach-code">{}</pre>'
 
 
@@ -58,10 +64,14 @@ def _card(request: HttpRequest, call: Call, entries: list[Entry]) -> dict[str, A
     ending = next((entry for entry in entries if entry.kind == Entry.Kind.CALL), None)
     facts = [_late_outcome(entry) for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME]
     facts.append(Line(label=_("Sent to"), value=side_by_side(call.service, moment(call.started_at or call.created_at))))
+    if call.status != Status.UNKNOWN:
+        facts.append(Line(label=_("To do"), value=EFFECTS_STAND))
     if ending:
         error = ending.summary.get("error") or {}
         facts.append(Line(label=_("Parameters"), value=shown(ending.summary.get("params"))))
         facts.append(Line(label=_("What went wrong"), value=shown(error.get("message", ending.code))))
+        if not_undone := error.get("not_undone"):
+            facts.append(Line(label=_("Steps not undone"), value=lines(not_undone)))
     else:
         facts.append(Line(label=_("Parameters"), value=_("The call's history entry is missing or has been altered.")))
     return {

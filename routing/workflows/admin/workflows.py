@@ -45,7 +45,8 @@ class WorkflowAdmin(KindAdmin):
         (None, {"fields": ("name", "description", "state")}),
         (_("What it does"), {"fields": ("input_schema", "steps", "result", "timeout_ms")}),
         (_("Finding it"), {"fields": ("examples", "tags", "visibility")}),
-        (_("Limits"), {"fields": ("permission_required", "rate_limit", "max_output_size", "sensitivity", "purposes")}),
+        (_("Limits"), {"fields": ("permission_required", "rate_limit", "repeat_window_sec", "max_output_size")}),
+        (_("Risk"), {"fields": ("sensitivity", "purposes")}),
         (
             _("Approval of the whole run"),
             {"fields": ("requires_approval", "approvers", "quorum", "approval_expires_sec")},

@@ -108,7 +108,7 @@ class ScheduleAdmin(KindAdmin):
 
     def notices(self, request: HttpRequest, row: Schedule) -> Iterator[Any]:
         if standing.awaits_resolution(row):
-            yield _("The last run's outcome is unknown. No other starts until someone resolves it.")
+            yield _("The last run's outcome is unknown, or it left effects. No other starts until someone resolves it.")
         if obstacle := standing.obstacle(row):
             yield _("A run would be refused now. %(reason)s") % {"reason": obstacle}
         yield from super().notices(request, row)

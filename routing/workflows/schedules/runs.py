@@ -21,6 +21,7 @@ from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
 from routing.calls.tombstones import OPEN
+from routing.calls.visibility import unresolved
 from routing.policy.caller import Caller
 from routing.workflows.schedules import alerts, delivery
 from routing.workflows.schedules.models import Run, Schedule
@@ -41,7 +42,7 @@ def request_of(schedule: Schedule) -> CallRequest:
 
 
 def blocking_call(schedule: Schedule) -> Call | None:
-    """The last run's call, while it is unfinished, or unknown and unresolved."""
+    """The last run's call, while it is unfinished, or waits to be resolved."""
     last = schedule.runs.exclude(task_id="").order_by("-pk").values_list("task_id", flat=True).first()
     return Call.objects.filter(OPEN, pk=last).first() if last else None
 
@@ -105,5 +106,5 @@ def _add(schedule: Schedule, due_at: datetime, status: str, **fields: object) ->
     if oldest_kept := list(schedule.runs.order_by("-pk").values_list("pk", flat=True)[ALWAYS_KEPT - 1 : ALWAYS_KEPT]):
         long_ago = timezone.now() - timedelta(days=min(settings.REACH_READ_DAYS, 365_000))
         old = schedule.runs.filter(pk__lt=oldest_kept[0], ended_at__lt=long_ago)
-        old.exclude(task_id__in=Call.objects.filter(status=Status.UNKNOWN, resolution="").values("pk")).delete()
+        old.exclude(task_id__in=unresolved(Call.objects.all()).values("pk")).delete()
     return schedule.runs.create(due_at=due_at, status=status, **fields)

@@ -6,9 +6,10 @@ from audit.entries import is_authentic
 from audit.models import Alert, Entry
 from registry.keys import create_key
 from registry.models import Grant
+from tests.support import flows
 from tests.support.api import Api
-from tests.support.cast import HOST, ORDER, REFUND, configure, grant, http_service, person, refund_order
-from tests.support.http_service import Answer, run_http_service
+from tests.support.cast import HOST, ORDER, REFUND, configure, grant, person, refund_order
+from tests.support.http_service import Answer
 
 
 def test_a_repeated_request_id_returns_the_first_call(support, shop):
@@ -78,7 +79,7 @@ def test_simultaneous_identical_writes_with_new_ids_run_once(support, shop, held
     }
     held.release()
     assert (support.finished(accepted)["status"], len(shop.requests)) == ("success", 1)
-    assert support.call("refund_order", REFUND)["status"] == "success", "a finished write guards nothing"
+    assert support.call("refund_order", REFUND)["status"] == "success", "its caller has heard the outcome"
 
 
 def test_only_an_identical_write_is_a_duplicate(support, shop):
@@ -131,50 +132,37 @@ def test_nobody_else_resolves(gateway, support, unknown):
     assert support.call("refund_order", REFUND).http == 409
 
 
-def keys_sent(shop):
-    return [request.headers["Idempotency-Key"].strip('"') for request in shop.requests]
+def test_an_idempotent_write_in_doubt_is_not_reported_as_done_under_its_old_key(gateway, support, shop):
+    card, replies = {"state": "active"}, {}
+
+    def set_card(request):
+        """Honours the key, and loses its first answer."""
+        if (key := request.headers["Idempotency-Key"]) not in replies:
+            card.update(request.json())
+            replies[key] = Answer(json=dict(card))
+        return Answer(status=502) if len(shop.requests) == 1 else replies[key]
+
+    configure(capabilities=[flows.tool("set_card", idempotent=True, retries=0)])
+    shop.on("POST", "/set_card", set_card)
+    in_doubt, _, again = (support.call("set_card", {"state": state}) for state in ("blocked", "active", "blocked"))
+
+    assert (again.outcome, again["error"]["earlier"]) == ((409, "failed", "duplicate_write"), in_doubt)
+    resolve(gateway, create_key(HOST, person("checker", "admin")), in_doubt, applied=True)
+    assert (support.call("set_card", {"state": "blocked"})["status"], card) == ("success", {"state": "blocked"})
 
 
-def test_an_idempotent_write_is_repeated_under_its_key_until_it_succeeds(support, shop):
-    configure(capabilities=[refund_order(idempotent=True, retries=0)])
-    shop.on("POST", "/refunds", Answer(status=502), Answer(status=502), Answer(json={}))
+def test_of_two_overlapping_idempotent_writes_the_second_is_refused_and_each_key_is_a_call_s_own(support, shop, held):
+    configure(capabilities=[refund_order(idempotent=True)])
+    shop.on("POST", "/refunds", held)
+    first = support.call("refund_order", REFUND, request_id="r-1", background=True)
 
-    first, *_, anew = replies = [support.call("refund_order", REFUND) for _ in range(4)]
+    second = support.call("refund_order", REFUND, request_id="r-2", background=True)
+    assert (second.outcome, second["error"]["task_id"]) == ((409, "failed", "duplicate_write"), first["task_id"])
 
-    assert [reply["status"] for reply in replies] == ["unknown", "unknown", "success", "success"]
-    assert keys_sent(shop) == [first["task_id"]] * 3 + [anew["task_id"]]
-
-
-@pytest.mark.parametrize("background", [False, True])
-def test_the_repeat_of_an_idempotent_write_in_doubt_goes_to_no_other_service(support, shop, background):
-    routes = [{"service": name, "method": "POST", "path": "/refunds"} for name in ("shop", "spare")]
-    routes = [route | {"priority": priority} for priority, route in enumerate(routes, 1)]
-    # Two failures in a row put the spare first.
-    shop.on("POST", "/refunds", Answer(status=502), Answer(status=502), Answer(json={}))
-    with run_http_service() as spare:
-        spare.on("POST", "/refunds", Answer(json={}))
-        configure(
-            services=[http_service("spare", spare.url)],
-            capabilities=[refund_order(idempotent=True, retries=1, endpoint_config=routes)],
-            grants=[grant(action="write", resource="spare/refund_order")],
-        )
-        first = support.call("refund_order", REFUND)
-
-        repeat = support.finished(support.call("refund_order", REFUND, background=background))
-
-        assert (first["status"], repeat["status"], spare.requests) == ("unknown", "success", [])
-        assert keys_sent(shop) == [first["task_id"]] * 3
-
-
-def test_identical_idempotent_writes_that_race_share_a_key_unless_meant_twice(support, shop, in_parallel):
-    configure(capabilities=[refund_order(idempotent=True, retries=0)])
-    shop.on("POST", "/refunds", Answer(status=502))
-
-    list(in_parallel.map(lambda _: support.call("refund_order", REFUND), range(4)))
-    meant = support.call("refund_order", REFUND, allow_duplicate=True)
-
-    *shared, own = keys_sent(shop)
-    assert (len(shared), len(set(shared)), own) == (4, 1, meant["task_id"])
+    meant = support.call("refund_order", REFUND, background=True, allow_duplicate=True)
+    held.wait_for(2)
+    keys = {request.headers["Idempotency-Key"].strip('"') for request in shop.requests}
+    assert keys == {first["task_id"], meant["task_id"]}
 
 
 def test_a_workflow_of_idempotent_writes_is_not_run_again_while_one_is_in_doubt(support, shop):

@@ -1,0 +1,35 @@
+"""Records that a write's caller has heard its outcome, after which the same write may be made again.
+
+A write starts as `unheard`, and an entrance notes a receipt only after it has sent the outcome to a client that was
+still connected. A crash can therefore lose a receipt, which refuses a repeat, but cannot invent one, which would
+allow it. Receipts are stored in batches, so that a write needs no further commit.
+"""
+
+import threading
+
+from audit import group_commit
+from routing.calls.models import Call
+
+STORE_SECONDS = 0.25
+_BATCH = 500
+
+_noted: set[str] = set()
+_storing = threading.Lock()
+
+
+def note(task_id: str) -> None:
+    """Safe on the event loop."""
+    _noted.add(task_id)
+
+
+def store() -> None:
+    """Returns when all that were noted before it are in the database."""
+    with _storing:
+        pending = list(_noted)
+        for start in range(0, len(pending), _BATCH):
+            _store(pending[start : start + _BATCH])
+
+
+def _store(task_ids: list[str]) -> None:
+    group_commit.commit(lambda: Call.objects.filter(pk__in=task_ids).update(unheard=False), one_write=True)
+    _noted.difference_update(task_ids)
