@@ -178,7 +178,7 @@ class DuplicateWrite(Refusal):
         self._earlier = earlier
 
     def add_outcome(self, caller: Caller) -> None:
-        """Put the earlier call's envelope in the reply. Only once the refusal is in the history, which must not get it."""
+        """Put the earlier call's envelope in the reply. Call it after recording the refusal, to keep it out of that."""
         if self.envelope and calls_of(caller).filter(pk=self._earlier.pk).exists():
             try:
                 self.envelope["error"] = self.envelope["error"] | {"earlier": dict(call_envelope(self._earlier))}

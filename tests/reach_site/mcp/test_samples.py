@@ -75,7 +75,10 @@ def test_an_official_client_lists_searches_calls_and_completes_an_approval(start
     assert shop.requests == []
     person.decide(waiting)
 
-    assert client.result(60) == "reach_search_tools reach_call_tool reach_get_outcome\nrefund_order success\n"
+    assert (
+        client.result(60)
+        == "reach_search_tools reach_call_tool reach_get_outcome reach_repeat_call\nrefund_order success\n"
+    )
     assert [request.json() for request in shop.requests] == [REFUND | {"order_id": "A1001"}]
     assert Entry.objects.get(kind="call", capability="refund_order").request_id == "refund-A1001"
 
@@ -92,7 +95,7 @@ def test_an_official_client_accepts_whole_cut_and_pending_results_of_listed_tool
 
     printed = start(language, code.replace("?tools=search", "")).result(60)
 
-    listed = "cut held query_order refund_order whole reach_get_outcome"
+    listed = "cut held query_order refund_order whole reach_get_outcome reach_repeat_call"
     assert printed == f"{listed}\nsuccess\nsuccess\nawaiting_approval\n"
 
 

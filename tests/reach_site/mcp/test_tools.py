@@ -28,7 +28,7 @@ def test_a_list_is_the_callers_own_with_honest_hints_and_exact_schemas(gateway, 
     hints = tools["refund_order"]["annotations"]
     assert (hints["readOnlyHint"], hints["destructiveHint"], hints["idempotentHint"]) == (False, True, False)
     assert tools["refund_order"]["inputSchema"]["properties"] == {"amount": amount, "anything": {}}
-    assert list(mcp.tools()) == ["refund_order", "reach_get_outcome"]
+    assert list(mcp.tools()) == ["refund_order", "reach_get_outcome", "reach_repeat_call"]
     assert list(Mcp(gateway.url, stranger.key).tools()) == ["reach_get_outcome"]
     configure(agents=[{"name": "support", "requires_user": True}])
     assert "must name its user" in mcp.send("tools/list")["error"]["message"]
@@ -52,14 +52,14 @@ def test_many_tools_are_searched_and_called_instead_of_listed(gateway, mcp, shop
 
 def test_the_call_tool_is_as_dangerous_as_what_it_reaches(gateway, support):
     tools = Mcp(gateway.url, support.key, path="/mcp?tools=search").tools()
-    assert list(tools) == OWN and tools["reach_call_tool"]["annotations"]["destructiveHint"]
+    assert list(tools) == [*OWN, "reach_repeat_call"] and tools["reach_call_tool"]["annotations"]["destructiveHint"]
     assert "all or search" in Mcp(gateway.url, support.key, path="/mcp?tools=x").send("tools/list")["error"]["message"]
 
 
 def test_a_capability_cannot_pose_as_one_of_the_gateways_tools(mcp, shop):
     configure(capabilities=[query_order(name="reach_get_outcome")])
     names = [tool["name"] for tool in mcp.send("tools/list")["result"]["tools"]]
-    assert names == ["query_order", "refund_order", *OWN]
+    assert names == ["query_order", "refund_order", *OWN, "reach_repeat_call"]
     assert mcp.call("reach_get_outcome", ORDER)["error"]["code"] == "invalid_params" and shop.requests == []
     assert mcp.call("reach_call_tool", {"name": "reach_get_outcome", "arguments": ORDER})["status"] == "success"
 

@@ -48,7 +48,7 @@ class ByMcp:
         return self.mcp.outcome(answer)
 
     def names(self):
-        return [name for name in self.mcp.tools() if name != "reach_get_outcome"]
+        return [name for name in self.mcp.tools() if not name.startswith("reach_")]
 
 
 class ByOlderMcp(ByMcp):

@@ -126,11 +126,14 @@ def test_an_entry_made_to_look_old_is_not_pruned_unless_an_operator_says_so(stor
     assert "Entry 3" in Entry.objects.latest("pk").detail["damage"][0] and not verify().faults
 
 
-def test_a_write_whose_reply_was_unusable_is_remembered_as_applied(support, shop):
+def test_a_write_whose_reply_was_unusable_is_remembered_as_applied(support, shop, approver):
     configure(capabilities=[refund_order(output_schema={"required": ["id"]})])
     shop.on("POST", "/refunds", Answer(json={}))
     first = support.call("refund_order", REFUND, request_id="r-1")
     assert support.cancel(first)["error"]["side_effect"] == "applied"
+    prune(40)
+    assert support.call("refund_order", REFUND).http == 409, "it is guarded until a person has resolved it"
+    approver().post(f"/v1/tasks/{first['task_id']}/resolution", {"applied": True})
 
     prune(40, 30)
 

@@ -8,6 +8,7 @@ from audit.models import Entry
 from registry.snapshot import current_snapshot
 from routing.calls import gate
 from routing.calls.authentication import authenticate
+from routing.calls.duplicates import Guard
 from routing.calls.failures import Refusal
 from routing.calls.request import CallRequest
 from tests.support import cast
@@ -87,7 +88,10 @@ def test_the_unique_index_stops_a_plans_write_that_the_lookup_has_missed(support
     waiting = waited_for(plan(support, step("held")))
     caller = authenticate(current_snapshot(), support.key)
 
-    with patch("routing.calls.admission._find", side_effect=[None, waiting["task_id"]]), pytest.raises(Refusal):
+    with (
+        patch.object(Guard, "_has_company", side_effect=[False, True]),
+        pytest.raises(Refusal, match=waiting["task_id"]),
+    ):
         gate.submit(current_snapshot(), caller, CallRequest("held", {}, {}))
 
     assert len(approver().queue()) == 1
