@@ -9,7 +9,7 @@ class WorkflowsConfig(AppConfig):
     def ready(self) -> None:
         from registry.snapshot import key_sources
         from routing.calls import runs
-        from routing.workflows import console_keys, engine
+        from routing.workflows import engine, internal_keys
 
         runs.engines.append(engine.advance)
-        key_sources.append(console_keys.of_agents)
+        key_sources.append(internal_keys.of_agents)

@@ -19,7 +19,7 @@ from routing.calls.sensitive import Hidden, hide_in_outcome, pairs, storable
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED
 from routing.policy.caller import Caller
-from routing.workflows import console_keys
+from routing.workflows import internal_keys
 from routing.workflows.planning import Start
 from routing.workflows.progress import Progress, Record, Role, key_of
 
@@ -89,7 +89,7 @@ class Steps:
             names_trace=stored["in_trace_budget"] and not undoes,
             step=StepOf(run.task_id, record.key, within, pinned, self._progress.hidden, guarded),
         )
-        if (caller := _caller(snapshot, run, undoes)) is None:
+        if (caller := _caller(snapshot, run, record)) is None:
             refusal = forbidden(KEY_REVOKED)
             history.refused(refusal, None, request)
             raise refusal
@@ -124,10 +124,15 @@ class Steps:
         self._progress.add(record)
 
 
-def _caller(snapshot: Snapshot, run: Call, undoes: bool) -> Caller | None:
-    """A schedule's key goes with the schedule. As it cannot have leaked, its agent may still undo what was done."""
-    if undoes and run.key_id < 0:
-        return caller_of(snapshot, run, console_keys.id_of(run.agent_id))
+def _caller(snapshot: Snapshot, run: Call, record: Record) -> Caller | None:
+    """Who makes a step's call, or None if the key for it no longer holds.
+
+    An admin wrote a workflow's compensations, so they are made with the agent's internal key and outlive the key
+    that began the run. A plan's own were chosen by that key's holder, who may have stolen it.
+    """
+    handed_up_by_workflow = bool(record.part)
+    if record.role == Role.UNDO and (run.capability != PLAN or handed_up_by_workflow):
+        return caller_of(snapshot, run, internal_keys.id_of(run.agent_id))
     return caller_of(snapshot, run)
 
 

@@ -24,7 +24,7 @@ from routing.calls.failures import Refusal
 from routing.calls.request import ID, CallRequest
 from routing.policy.access import decide
 from routing.policy.caller import Caller
-from routing.workflows import console_keys
+from routing.workflows import internal_keys
 from routing.workflows.models import Run
 
 
@@ -80,7 +80,7 @@ def _start(
     if not isinstance(params := {} if params is None else params, dict):
         raise invalid(_("Give the parameters' names with their values, such as order_id: A1."))
     raise_if_any(exact_json.value_problems(params))
-    key = console_keys.of_agent(snapshot.agents[agent])
+    key = internal_keys.of_agent(snapshot.agents[agent])
     stated = {name: value for name, value in context.items() if value}
     call = CallRequest(row.name, params, stated, f"console:{request_id}", background=True, started_by=person)
     return gate.submit(snapshot, Caller(key.agent, key), call).envelope["task_id"]

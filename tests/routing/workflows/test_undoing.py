@@ -4,7 +4,6 @@ import pytest
 
 from audit.keyring import KEY_ID_BYTES, keyring
 from audit.models import Alert
-from registry.models import Key
 from registry.version import changing_registry
 from routing.calls.models import Call
 from tests.support import cast
@@ -123,21 +122,6 @@ def test_a_run_is_undone_across_a_rotation_of_the_keys(support, shop, approver):
 
     assert (support.finished(reply)["error"]["code"], undone(shop)) == ("rejected", ["R"])
     assert bytes(Call.objects.get(pk=reply["task_id"]).sealed_progress[:KEY_ID_BYTES]) != before
-
-
-def test_a_revoked_key_stops_the_run_and_what_it_cannot_undo_alerts(support, shop, held):
-    shop.on("POST", "/reserve", held)
-    define(RESERVE | {"compensate": undo(what="R")}, PAY)
-    reply = support.call("flow", background=True)
-    held.wait_for()
-
-    with changing_registry():
-        Key.objects.all().delete()
-    held.release()
-
-    run = wait_until(Call.objects.filter(pk=reply["task_id"], status="failed").first)
-    assert (run.outcome["error"]["code"], sent(shop)) == ("key_revoked", ["reserve"])
-    assert Alert.objects.get().kind == "compensation_failed"
 
 
 def test_a_run_whose_progress_was_tampered_with_sends_nothing_more(support, shop, approver, deliver):

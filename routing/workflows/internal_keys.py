@@ -1,4 +1,4 @@
-"""For each agent, a key that nobody can present: for runs started in the console, and for undoing a schedule's."""
+"""For each agent, a key that nobody can present: for runs started in the console, and for workflows' compensations."""
 
 from collections.abc import Iterator
 
