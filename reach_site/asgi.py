@@ -12,10 +12,11 @@ from django.conf import settings
 from reach_site import background
 from reach_site.bridge import Bridge, ClientGone, Message, PageHandler, Receive, Send, api_handler
 from reach_site.uploads import UPLOAD_PATH, UploadBridge
-from routing.api.delivery import delivering
+from routing.api.base import CLIENT_LEFT
 from routing.api.mcp.entrance import McpEntrance
 from routing.api.waiting import Waiters
 from routing.api.ws import WebSocketEntrance
+from routing.calls import receipts
 
 PAGE_THREADS = 32
 # Left for refusals and polls when every call that a process may run is running.
@@ -49,17 +50,21 @@ class Application:
     async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:
         path = scope["path"]
         if path in ("/mcp", "/mcp/"):
-            await self._mcp.answer(await self._api.read(scope, receive), receive, send)
-            return
-        bridge = self._probes if path in ("/healthz", "/readyz", "/metrics") else self._pages
-        bridge = self._api if path.startswith("/v1/") else bridge
-        bridge = self._uploads if (scope["method"], path) == ("POST", UPLOAD_PATH) else bridge
-        response = await bridge.respond(scope, receive)
+            await self._mcp.answer(await self._api.read_and_watch(scope, receive), send)
+        elif path.startswith("/v1/"):
+            await self._answer_api(await self._api.read_and_watch(scope, receive), receive, send)
+        else:
+            bridge = self._probes if path in ("/healthz", "/readyz", "/metrics") else self._pages
+            bridge = self._uploads if (scope["method"], path) == ("POST", UPLOAD_PATH) else bridge
+            await bridge.send(await bridge.respond(scope, receive), receive, send)
+
+    async def _answer_api(self, environ: Message, receive: Receive, send: Send) -> None:
+        response = await self._api.run(partial(api_handler, environ))
         if wait := getattr(response, "wait", None):
             await self._waiters.wait(wait.task_id, wait.seconds, until_held=wait.until_held)
-            response = await bridge.run(wait.then)
-        async with delivering(getattr(response, "receipt_for", ""), receive):
-            await bridge.send(response, receive, send)
+            response = await self._api.run(wait.then)
+        with receipts.delivering(getattr(response, "receipt_for", ""), environ[CLIENT_LEFT]):
+            await self._api.send(response, receive, send)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

@@ -17,7 +17,7 @@ from django.http import HttpResponse, HttpResponseBase
 from django.urls import Resolver404, ResolverMatch, resolve
 
 from reach_site.threads import Threads
-from routing.api.base import BODY_TOO_LARGE, internal_error, no_such_route
+from routing.api.base import BODY_TOO_LARGE, CLIENT_LEFT, internal_error, no_such_route
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +81,13 @@ class Bridge:
         body = await self._read_body(environ, receive)
         environ |= {"wsgi.input": io.BytesIO(body or b""), "CONTENT_LENGTH": str(len(body or b""))}
         environ[BODY_TOO_LARGE] = body is None
+        return environ
+
+    async def read_and_watch(self, scope: Message, receive: Receive) -> Message:
+        """Also watches for the client to leave, until the reply has been sent."""
+        environ = await self.read(scope, receive)
+        # Asking for more of a body that is too large would invite the client to send it.
+        environ[CLIENT_LEFT] = None if environ[BODY_TOO_LARGE] else asyncio.ensure_future(_disconnect(receive)).done
         return environ
 
     async def run(self, work: Callable[[], Any]) -> Any:

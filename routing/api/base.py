@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 # Set by the server in place of a body that it stopped reading.
 BODY_TOO_LARGE = "reach.body_too_large"
+# Set by the server to a function that tells whether the client has closed its connection.
+CLIENT_LEFT = "reach.client_left"
 
 NO_SUCH_ROUTE = Failure(
     "no_such_route", "There is no such route.", "Routes have no trailing slash. /v1/docs lists them.", "request"

@@ -12,7 +12,7 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
 from routing.api import openapi
-from routing.api.base import EnvelopeReply, ReachView, Wait
+from routing.api.base import CLIENT_LEFT, EnvelopeReply, ReachView, Wait
 from routing.calls import gate, interventions
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.models import Call
@@ -45,8 +45,7 @@ class CallView(ReachView):
     )
     def post(self, request: HttpRequest) -> HttpResponse:
         snapshot, caller = self.authenticate_agent()
-        answer = gate.submit(snapshot, caller, CallRequest.parse(with_headers(self.json_body(), request.META)))
-        return reply_to(answer)
+        return reply_to(gate.submit(snapshot, caller, call_request(self.json_body(), request.META)))
 
 
 class TaskView(ReachView):
@@ -117,6 +116,10 @@ def latest(envelope: Envelope) -> Envelope:
     with suppress(DatabaseError):
         envelope = call_envelope(Call.objects.get(pk=envelope["task_id"]))
     return envelope
+
+
+def call_request(body: Any, environ: dict[str, Any]) -> CallRequest:
+    return CallRequest.parse(with_headers(body, environ), environ[CLIENT_LEFT])
 
 
 def with_headers(body: Any, headers: dict[str, Any]) -> Any:

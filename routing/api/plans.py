@@ -7,10 +7,10 @@ from reach_base.schemas import Schema, object_schema
 from registry.compiled.flows import PLAN
 from routing.api import openapi
 from routing.api.base import ReachView
-from routing.api.calls import reply_to, with_headers
+from routing.api.calls import call_request, reply_to
 from routing.calls import gate
 from routing.calls.plans import PLAN_FIELDS
-from routing.calls.request import CALL_SCHEMA, CallRequest
+from routing.calls.request import CALL_SCHEMA
 
 _AS_FOR_CALLS = {name: rule for name, rule in CALL_SCHEMA["properties"].items() if name not in ("capability", "params")}
 _TIMEOUT = {"type": "integer", "minimum": 1, "description": "The time budget of the whole plan."}
@@ -40,5 +40,5 @@ class PlansView(ReachView):
         snapshot, caller = self.authenticate_agent()
         body = self.json_body(_VALIDATOR)
         params = {name: body.pop(name) for name in PLAN_FIELDS if name in body}
-        call = CallRequest.parse(with_headers(body | {"capability": PLAN, "params": params}, request.META))
+        call = call_request(body | {"capability": PLAN, "params": params}, request.META)
         return reply_to(gate.submit(snapshot, caller, call))

@@ -68,7 +68,7 @@ def new_call(
         is_write=bool(writes),
         idempotent=capability.idempotent,
         fingerprint=_fingerprint(caller, request),
-        unheard=bool(writes) and request.from_client,
+        unheard=bool(writes and request.client_left),
         callback_url=request.callback_url,
         run_id=step.run_id if step else "",
         status=Status.QUEUED.value,

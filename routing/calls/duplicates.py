@@ -5,7 +5,9 @@ the earlier one
 
 - is open: unfinished, `unknown`, or failed with effects that stand, until a person resolves it;
 - took effect in the last 24 hours, and its caller has not heard so (see `routing.calls.receipts`);
-- took effect within the capability's repeat window, if the later one comes from a model with no `request_id`.
+- took effect within the capability's repeat window, if the later one comes from a model with no `request_id`;
+- took effect in the last minutes, if the later one's caller has already left: that request was delayed on its way,
+  and the earlier write is its repeat.
 
 A deliberate repeat of an earlier call is held back only by the first of these.
 
@@ -16,6 +18,7 @@ the blank value until the next one takes it over, this holds even if the winner 
 
 import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -39,6 +42,8 @@ from routing.calls.visibility import calls_of, find_call
 from routing.policy.caller import Caller
 
 UNHEARD_FOR = timedelta(hours=24)
+# Longer than a request stays stuck in a listener's backlog or behind a stalled database.
+ABANDONED_WINDOW = timedelta(minutes=10)
 # After this long, a write that took effect holds nothing back.
 LONGEST_GUARD = max(UNHEARD_FOR, timedelta(seconds=MAX_REPEAT_WINDOW_SECONDS))
 # Another server stores its receipts several times within this.
@@ -56,13 +61,20 @@ class Guard:
     # False for a read, for a write with `allow_duplicate`, and for a registered workflow's step.
     applies: bool
     deliberate: bool = False
-    window: timedelta = timedelta(0)
+    repeat_window: timedelta = timedelta(0)
+    client_left: Callable[[], bool] | None = None
 
     @classmethod
     def of(cls, call: Call, request: CallRequest, capability: CapabilityEntry) -> "Guard":
         applies = call.is_write and (request.step.guarded if request.step else not request.allow_duplicate)
-        from_model = request.from_model and not request.request_id
-        return cls(call, applies, bool(request.repeat_of), timedelta(seconds=from_model and capability.repeat_window))
+        window = capability.repeat_window if request.from_model and not request.request_id else 0
+        return cls(call, applies, bool(request.repeat_of), timedelta(seconds=window), request.client_left)
+
+    @property
+    def window(self) -> timedelta:
+        """For how long an earlier write holds this one back though its caller has heard the outcome."""
+        abandoned = self.client_left and self.client_left()
+        return max(self.repeat_window, ABANDONED_WINDOW) if abandoned else self.repeat_window
 
     def blocker(self) -> Call | None:
         """The latest identical write that holds this one back."""
@@ -114,9 +126,9 @@ class Guard:
     def _blocking(self) -> Q:
         if self.deliberate:
             return IS_OPEN
-        now = timezone.now()
+        now, window = timezone.now(), self.window
         unheard = Q(unheard=True, took_effect_at__gt=now - UNHEARD_FOR)
-        return IS_OPEN | unheard | Q(took_effect_at__gt=now - self.window) if self.window else IS_OPEN | unheard
+        return IS_OPEN | unheard | Q(took_effect_at__gt=now - window) if window else IS_OPEN | unheard
 
 
 def at_end(call: Call, status: Status, error: dict[str, Any] | None) -> dict[str, Any]:

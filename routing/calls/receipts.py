@@ -6,6 +6,8 @@ allow it. Receipts are stored in batches, so that a write needs no further commi
 """
 
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from audit import group_commit
 from routing.calls.models import Call
@@ -15,6 +17,15 @@ _BATCH = 500
 
 _noted: set[str] = set()
 _storing = threading.Lock()
+
+
+@contextmanager
+def delivering(task_id: str, client_left: Callable[[], bool] | None) -> Iterator[None]:
+    """Around the sending of an HTTP reply. Asks beforehand, since afterwards every client seems to have left."""
+    heard = task_id and client_left and not client_left()
+    yield
+    if heard:
+        note(task_id)
 
 
 def note(task_id: str) -> None:

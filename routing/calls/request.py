@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -91,8 +92,8 @@ class CallRequest:
     callback_url: str = ""
     dry_run: bool = False
     allow_duplicate: bool = False
-    # Whether it came through an entrance, where a client may leave before it hears the outcome.
-    from_client: bool = False
+    # If it came through an entrance: tells, on any thread, whether the client's connection has closed.
+    client_left: Callable[[], bool] | None = None
     # Whether a model chose to make it, which cannot tell a repeat from a new call by a request id.
     from_model: bool = False
     # The finished write that it makes again on purpose, and whose capability and parameters it takes.
@@ -111,14 +112,14 @@ class CallRequest:
     started_by: str = ""
 
     @classmethod
-    def parse(cls, body: Any) -> "CallRequest":
+    def parse(cls, body: Any, client_left: Callable[[], bool] | None = None) -> "CallRequest":
         body = without_nulls(body)
         if isinstance(body, dict) and "context" in body:
             body["context"] = without_nulls(body["context"])
         if problems := _validator.problems(body):
             raise malformed(*problems)
         fields = {"background" if name == "async" else name: value for name, value in body.items()}
-        return cls(**fields, names_trace="trace_id" in body, from_client=True)
+        return cls(**fields, names_trace="trace_id" in body, client_left=client_left)
 
     @property
     def user(self) -> str:

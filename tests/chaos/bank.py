@@ -22,6 +22,7 @@ FATES = [
     (3, False, Answer(status=429, headers={"Retry-After": "0"})),
     (3, False, Answer(status=422, json={"error": "refused"})),
 ]
+IN_PROGRESS = Answer(status=409, json={"error": "a request with this Idempotency-Key is being processed"})
 REFUSED = Answer(status=422, json={"error": "the account is closed"})
 
 
@@ -48,6 +49,7 @@ def span_of(task_id):
 
 def manifest(url):
     order = {"ref": {"type": "string"}, "amount": {"type": "integer"}, "closed": {"type": "boolean"}}
+    order["state"] = {"type": "string"}
     schema = {"type": "object", "required": ["ref", "amount"], "properties": order}
     params = {name: f"${{input.{name}}}" for name in ("ref", "amount")}
 
@@ -81,14 +83,19 @@ def manifest(url):
 
 
 class Bank(HttpService):
-    """Only `reserve` honours an Idempotency-Key. Any other write that arrives twice is carried out twice."""
+    """Only `reserve` honours an Idempotency-Key. Any other write that arrives twice is carried out twice.
+
+    A key that was carried out gets its first answer again, or a 409 while that answer is still being kept back.
+    """
 
     def __init__(self, seed):
         self.ledger = []
         self._seed = seed
         self._books = threading.Lock()
         self._arrivals, self._keys, self._applied, self._stopped_spans = {}, set(), set(), set()
-        self._holds = []
+        self._holds, self._keys_in_progress = [], set()
+        # What the last write that was carried out set each reservation to.
+        self.states = {}
         self._caller = threading.local()
         super().__init__()
         self.on("GET", "*", lambda request: Answer(json={"ref": request.query["ref"][0]}, delay=0.02))
@@ -123,12 +130,14 @@ class Bank(HttpService):
             chance = random.Random(f"{self._seed} {tool} {order['ref']} {number}")
             _, applied, answer = chance.choices(FATES, [fate[0] for fate in FATES])[0]
             if replayed := key in self._keys:
-                applied, answer = False, FATES[0][2]
+                applied, answer = False, IN_PROGRESS if key in self._keys_in_progress else FATES[0][2]
             elif order.get("closed") or span in self._stopped_spans:
                 applied, answer = False, REFUSED
             if applied:
                 self._applied.add(span)
                 self._keys |= {key} - {None}
+                self._keys_in_progress |= {key} - {None}
+                self.states[order["ref"]] = order.get("state")
             throttled = answer != RESET and answer.status == 429
             line = Line(tool, order["ref"], order["amount"], span, applied, time.monotonic(), throttled, replayed)
             self.ledger.append(line)
@@ -137,4 +146,7 @@ class Bank(HttpService):
                 held.append(line)
                 released.wait(120)
         time.sleep(chance.uniform(0, 0.1))
+        if applied:
+            with self._books:
+                self._keys_in_progress.discard(key)
         return answer

@@ -2,15 +2,21 @@
 
 import random
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import methodcaller
 
 import httpx
+from websockets.exceptions import WebSocketException
 
 from tests.chaos.bank import CAP
 from tests.support.api import Api
+from tests.support.mcp import Mcp
+from tests.support.sockets import open_socket
 
 # No errand takes nearly as long, unless a call never ends.
 ERRAND_SECONDS = 240
+HANG_UP_SECONDS = 0.5
 # How often each kind of errand comes up.
 KINDS = {
     "read": 4,
@@ -18,7 +24,11 @@ KINDS = {
     "background_payment": 2,
     "repeated_request": 1,
     "model_retry": 1,
-    "idempotent_write": 2,
+    "idempotent_write": 1,
+    "state_set_back": 1,
+    "mcp_payment": 1,
+    "mcp_repeat": 1,
+    "hang_up": 2,
     "cancelled_payment": 1,
     "denied_payment": 1,
     "approved": 1,
@@ -47,6 +57,10 @@ class Notes:
 
     told: set = field(default_factory=set)
     amounts: dict = field(default_factory=dict)
+    # How often a write was meant, by its ref, where that is not once.
+    meant: dict = field(default_factory=dict)
+    # What each reservation was last said to have been set to.
+    states: dict = field(default_factory=dict)
     # When the approver first said yes, by task.
     approved_at: dict = field(default_factory=dict)
     # The kind of each errand, and whether it ended as it would have without faults.
@@ -59,6 +73,8 @@ class Doors:
 
     def __init__(self, urls, agent_key, person_key):
         self.agent, self.person = ([Api(url, key) for url in urls] for key in (agent_key, person_key))
+        self.mcp = [Mcp(url, agent_key) for url in urls]
+        self.urls, self.agent_key = urls, agent_key
 
 
 class Errand:
@@ -93,21 +109,50 @@ class Errand:
         ended = self._follow(first)
         return self._call("pay", again=True)["status"] == ended["status"] == "success"
 
-    def model_retry(self):
+    def model_retry(self, tool="pay"):
         """An impatient model asks again under a new id, while the bank has yet to answer."""
         with self._bank.holding(lambda line, _: line.ref == self._ref):
-            first, second = self._call("pay", background=True), self._call("pay", background=True)
+            first, second = self._call(tool, background=True), self._call(tool, background=True)
         if second["task_id"]:
             self._follow(second)
         return self._follow(first)["status"] == "success" and second.outcome[2] == "duplicate_write"
 
     def idempotent_write(self):
-        """A model's retry of this one is let through, with a key that tells the bank it is the same."""
-        if self._chance.random() < 0.6:
-            return self._follow(self._call("reserve"))["status"] == "success"
-        with self._bank.holding(lambda line, _: line.ref == self._ref):
-            replies = [self._call("reserve", background=True) for _ in range(2)]
-        return {self._follow(reply)["status"] for reply in replies} == {"success"}
+        return self.model_retry("reserve")
+
+    def state_set_back(self):
+        """The last write is identical to the first, and must not be taken for it."""
+        self._notes.meant[self._ref] = 3
+        for state in ("blocked", "active", "blocked"):
+            self._params["state"] = state
+            self._as_a_model("reserve", self._call("reserve"))
+            self._notes.states[self._ref] = state
+        return True
+
+    def mcp_payment(self):
+        """The client times out without closing anything, so its model never sees the first success."""
+        return self._blindly(self._over_mcp)["task_id"] == self._blindly(self._over_mcp)["task_id"]
+
+    def mcp_repeat(self):
+        """The user wants it paid twice. The model asks for the repeat twice, too."""
+        self._notes.meant[self._ref] = 2
+        if (first := self._blindly(self._over_mcp))["status"] != "success":
+            return False
+        repeats = [self._over_mcp("reach_repeat_call", {"task_id": first["task_id"]}) for _ in range(2)]
+        tasks = {report.get("task_id") or report["error"].get("task_id") for report in repeats} - {None}
+        assert len(tasks) <= 1 and first["task_id"] not in tasks, repeats
+        replies = (self._send(self._doors.agent, methodcaller("get", f"/v1/tasks/{task}")) for task in tasks)
+        return [self._follow(self._note(reply))["status"] for reply in replies] == ["success"]
+
+    def hang_up(self):
+        """It leaves while the bank has yet to answer, and repeats the payment when that has gone through."""
+        self._notes.amounts[self._ref] = self._params["amount"]
+        with self._bank.holding(lambda line, _: line.ref == self._ref) as arrived:
+            self._leave_early(self._chance.choice(["rest", "mcp", "websocket"]))
+            time.sleep(0.2)  # For the server to see the connection close.
+        time.sleep(self._chance.uniform(0, 1))
+        ended = self._blindly(self._over_rest)
+        return bool(arrived) and ended["task_id"].endswith(arrived[0].span)
 
     def cancelled_payment(self):
         reply = self._call("pay", background=True)
@@ -137,6 +182,46 @@ class Errand:
         tool = self._chance.choice(["transfer", "settle"])
         self._params |= {"closed": True} if tool == "transfer" else {}
         return any(step["status"] == "compensated" for step in self._follow(self._call(tool))["meta"]["steps"])
+
+    def _blindly(self, send):
+        """Repeats a write with no request id until it is known to have been done, and gives the task that did it."""
+        self._notes.amounts[self._ref] = self._params["amount"]
+        while True:
+            reply = send()
+            if task_id := reply.get("task_id") or reply["error"].get("task_id"):
+                ended = self._follow(
+                    self._note(self._send(self._doors.agent, methodcaller("get", f"/v1/tasks/{task_id}")))
+                )
+                if ended["status"] == "success" or (ended["status"] == "unknown" and self._resolve(task_id)):
+                    return ended
+            assert time.monotonic() < self._give_up, "it never ended"
+            time.sleep(0.3)
+
+    def _over_rest(self):
+        return self._send(self._doors.agent, lambda api: api.call("pay", self._params))
+
+    def _over_mcp(self, name="pay", arguments=None):
+        def request(mcp):
+            return mcp.send("tools/call", name=name, arguments=arguments or self._params)
+
+        return self._send(self._doors.mcp, request)["result"]["structuredContent"]
+
+    def _leave_early(self, entrance):
+        """Sends the payment and closes the connection, with no answer unless a fault brings one."""
+        url, key = self._chance.choice(self._doors.urls), self._doors.agent_key
+        with suppress(httpx.TransportError, OSError, WebSocketException, AssertionError):
+            if entrance == "websocket":
+                with open_socket(url, key) as socket:
+                    socket.send("call", capability="pay", params=self._params)
+                    time.sleep(HANG_UP_SECONDS)
+                return
+            mcp = Mcp(url, key)
+            with mcp.api.http as connection:
+                connection.timeout = HANG_UP_SECONDS
+                if entrance == "mcp":
+                    mcp.send("tools/call", name="pay", arguments=self._params)
+                else:
+                    mcp.api.call("pay", self._params)
 
     def _as_a_model(self, tool, reply):
         """Whatever went wrong, it tries again under a new id. Only the gateway keeps that from paying twice."""

@@ -23,6 +23,8 @@ class Row:
 @dataclass
 class Evidence:
     ledger: list
+    # What the bank has each reservation set to.
+    states: dict
     notes: Notes
     rows: list
     # The task id and status of each history entry of the kind `call`.
@@ -34,11 +36,15 @@ class Evidence:
 
 def duplicated(evidence):
     applied = Counter((line.tool, line.ref) for line in evidence.ledger if line.applied)
-    yield from (f"{tool} {ref} was carried out {count} times" for (tool, ref), count in applied.items() if count > 1)
+    for (tool, ref), count in applied.items():
+        if count > evidence.notes.meant.get(ref, 1):
+            yield f"{tool} {ref} was carried out {count} times"
     sent = Counter(line.span for line in evidence.ledger if not (line.throttled or line.tool in IDEMPOTENT))
     yield from (f"task ...{span} was sent {count} times" for span, count in sent.items() if count > 1)
     tasks = Counter(request_id for request_id, _ in {(told.request_id, told.task_id) for told in _accepted(evidence)})
-    yield from (f"request {request_id} became {count} tasks" for request_id, count in tasks.items() if count > 1)
+    yield from (
+        f"request {request_id} became {count} tasks" for request_id, count in tasks.items() if request_id and count > 1
+    )
 
 
 def unapproved(evidence):
@@ -61,12 +67,22 @@ def unrecorded(evidence):
             yield f"{row} has the history entries {entries[row.task_id]}"
 
 
+def dropped(evidence):
+    """A write that was reported as done must have been carried out itself, not answered with another's reply."""
+    applied = {line.span for line in evidence.ledger if line.applied}
+    for call in [*evidence.rows, *_accepted(evidence)]:
+        if call.tool in WRITES and call.status == "success" and span_of(call.task_id) not in applied:
+            yield f"{call} was not carried out"
+    for ref, state in evidence.notes.states.items():
+        if evidence.states.get(ref) != state:
+            yield f"{ref} was said to be {state}, and is {evidence.states.get(ref)}"
+
+
 def misreported(evidence):
-    applied = {line.span for line in evidence.ledger if line.applied or line.replayed}
+    applied = {line.span for line in evidence.ledger if line.applied}
     for row in evidence.rows:
-        happened = span_of(row.task_id) in applied
-        if row.tool in WRITES and row.status != "unknown" and happened != (row.status == "success"):
-            yield f"{row} was {'' if happened else 'not '}carried out"
+        if row.tool in WRITES and row.status not in ("unknown", "success") and span_of(row.task_id) in applied:
+            yield f"{row} was carried out"
     statuses = {row.task_id: row.status for row in evidence.rows}
     requests = {row.request_id for row in evidence.rows}
     for told in evidence.notes.told:
@@ -112,7 +128,18 @@ def untried(evidence):
             yield f"only {good} of {count} errands of the kind {kind} ended as meant"
 
 
-CHECKS = [duplicated, unapproved, unrecorded, misreported, unbalanced, unfinished, unverified, unexpected, untried]
+CHECKS = [
+    duplicated,
+    dropped,
+    unapproved,
+    unrecorded,
+    misreported,
+    unbalanced,
+    unfinished,
+    unverified,
+    unexpected,
+    untried,
+]
 
 
 def judge(evidence):

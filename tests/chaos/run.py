@@ -100,6 +100,7 @@ def _gather(cluster, bank, notes, faults):
     verified = cluster.run("audit", "verify", check=False)
     return Evidence(
         ledger=bank.ledger,
+        states=bank.states,
         notes=notes,
         rows=[Row(*row) for row in cluster.rows("SELECT task_id, request_id, capability, status FROM calls_call")],
         entries=cluster.rows("SELECT task_id, status FROM audit_entry WHERE kind = 'call' AND position IS NOT NULL"),

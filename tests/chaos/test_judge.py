@@ -17,7 +17,7 @@ CALLS = [
     ("lost", "pay", "c", "unknown", True),
     ("released", "pay_out", "d", "success", True),
     ("reserved", "reserve", "e", "success", True),
-    ("again", "reserve", "e", "success", False),
+    ("again", "reserve", "e", "success", True),
     ("turned-down", "pay_out", "f", "rejected", None),
     ("run", "transfer", "g", "failed", None),
     ("taken", "debit", "g", "success", True),
@@ -38,15 +38,18 @@ def told(task_id, **changes):
 
 @pytest.fixture
 def evidence():
-    repeats = [line("paid", applied=False, throttled=True), line("again", replayed=True)]
+    repeats = [line("paid", applied=False, throttled=True), line("again", applied=False, replayed=True)]
     notes = Notes(
         told={told(call[0]) for call in CALLS[:-2]},
         amounts=dict.fromkeys("abcdefg", 25),
+        meant={"e": 2},
+        states={"e": "blocked"},
         approved_at={"released": 1},
         errands=[(kind, True) for kind in KINDS],
     )
     return Evidence(
         ledger=[line(call[0]) for call in CALLS if call[-1] is not None] + repeats,
+        states={"e": "blocked"},
         notes=notes,
         rows=[Row(task_id, f"{task_id}/1", tool, status) for task_id, tool, _, status, _ in CALLS],
         entries=[(task_id, status) for task_id, _, _, status, _ in CALLS],
@@ -61,7 +64,7 @@ def rewrite(evidence, task_id, **changes):
 
 DOCTORINGS = [
     ("duplicated", "carried out 2 times", lambda run: run.ledger.append(line("paid", span="lost"))),
-    ("duplicated", "carried out 2 times", lambda run: rewrite(run, "again", applied=True)),
+    ("duplicated", "carried out 2 times", lambda run: run.notes.meant.clear()),
     ("duplicated", "sent 2 times", lambda run: run.ledger.append(line("lost", applied=False))),
     ("duplicated", "became 2 tasks", lambda run: run.notes.told.add(told("lost", request_id="paid/1"))),
     ("unapproved", "without approval", lambda run: run.ledger.append(line("turned-down", applied=False))),
@@ -76,7 +79,9 @@ DOCTORINGS = [
     ("unrecorded", "entries []", lambda run: run.entries.pop()),
     ("unrecorded", "entries ['success', 'failed']", lambda run: run.entries.append(("paid", "failed"))),
     ("misreported", "status='failed') was carried out", lambda run: rewrite(run, "declined", applied=True)),
-    ("misreported", "was not carried out", lambda run: rewrite(run, "paid", applied=False)),
+    ("dropped", "was not carried out", lambda run: rewrite(run, "paid", applied=False)),
+    ("dropped", "was not carried out", lambda run: rewrite(run, "again", applied=False, replayed=True)),
+    ("dropped", "said to be blocked, and is active", lambda run: run.states.update(e="active")),
     ("misreported", "'none') was carried out", lambda run: run.notes.told.add(told("lost", side_effect="none"))),
     ("misreported", "recorded as unknown", lambda run: run.notes.told.add(told("lost", status="success"))),
     ("misreported", "was refused", lambda run: run.notes.told.add(replace(told("paid"), task_id=None))),

@@ -12,10 +12,10 @@ from django.conf import settings
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, printable
-from routing.api.base import BODY_TOO_LARGE, refusal_headers, too_large
-from routing.api.delivery import Receive, delivering
+from routing.api.base import BODY_TOO_LARGE, CLIENT_LEFT, refusal_headers, too_large
 from routing.api.mcp.exchange import REFUSED, Exchange, Json, Reply, Run, rpc_error, rpc_refusal
 from routing.api.waiting import Waiters
+from routing.calls import receipts
 from routing.calls.failures import Failure, Refusal
 from routing.calls.request import malformed
 
@@ -34,7 +34,7 @@ class McpEntrance:
         self._run = run
         self._waiters = waiters
 
-    async def answer(self, environ: Json, receive: Receive, send: Send) -> None:
+    async def answer(self, environ: Json, send: Send) -> None:
         if environ["REQUEST_METHOD"] != "POST":
             error = rpc_error(None, REFUSED, "This server keeps no sessions or streams. Use POST.")
             return await _send(send, Reply(405, error, {"Allow": "POST"}))
@@ -47,7 +47,7 @@ class McpEntrance:
             reply, streamed = await protocol.serve(exchange), False
         else:
             reply, streamed = await _with_progress(send, asyncio.ensure_future(protocol.serve(exchange)), token)
-        async with delivering(exchange.receipt_for if "result" in (reply.body or ()) else "", receive):
+        with receipts.delivering(exchange.receipt_for if "result" in (reply.body or ()) else "", environ[CLIENT_LEFT]):
             return await (send(_event(reply.body, more=False)) if streamed else _send(send, reply))
 
 

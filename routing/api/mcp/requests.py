@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from routing.api.base import CLIENT_LEFT
 from routing.api.calls import with_headers
 from routing.api.mcp.exchange import Exchange, Json
 from routing.calls.request import CALL_SCHEMA, CallRequest, without_nulls
@@ -18,4 +19,5 @@ def call_request(exchange: Exchange, name: str, arguments: Json | None = None, r
         "HTTP_TRACEPARENT": str(meta.get("traceparent") or exchange.headers.get("traceparent", "")),
         "HTTP_X_TRACE_ID": exchange.headers.get("x-trace-id", ""),
     }
-    return replace(CallRequest.parse(with_headers(body, headers)), from_model=True, repeat_of=repeat_of)
+    request = CallRequest.parse(with_headers(body, headers), exchange.environ[CLIENT_LEFT])
+    return replace(request, from_model=True, repeat_of=repeat_of)

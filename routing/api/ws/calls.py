@@ -21,7 +21,7 @@ STORE_PAUSE_SECONDS = 2
 
 async def call(connection: Connection, incoming: Incoming) -> None:
     def submit(snapshot: Snapshot, caller: Caller) -> gate.Answer:
-        return gate.submit(snapshot, caller, CallRequest.parse(incoming.fields()))
+        return gate.submit(snapshot, caller, CallRequest.parse(incoming.fields(), connection.ended.is_set))
 
     answer = await connection.as_caller(submit)
     await _follow(connection, incoming.id, answer.envelope, answer.wait_seconds)

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import signal
 from datetime import timedelta
+from socket import create_connection
 
 import httpx
 import httpx2
@@ -153,6 +155,23 @@ def test_a_caller_who_heard_the_outcome_may_repeat_at_once(gateway, support, sho
 
     assert ([reply["status"] for reply in replies], len(shop.requests)) == (["success"] * 5, 5)
     assert Call.objects.exclude(duplicate_guard=None).count() == 2, "the guard's work does not grow with the repeats"
+
+
+def test_an_abandoned_request_that_arrives_after_its_repeat_has_succeeded_is_refused(gateway, support, shop):
+    support.call("refund_order", REFUND)
+    body = json.dumps({"capability": "refund_order", "params": REFUND})
+    head = f"POST /v1/call HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {support.key}\r\nContent-Length: {len(body)}"
+
+    server = gateway.programs["server"].process
+    server.send_signal(signal.SIGSTOP)
+    try:
+        with create_connection(("127.0.0.1", gateway.port)) as connection:
+            connection.sendall(f"{head}\r\n\r\n{body}".encode())
+    finally:
+        server.send_signal(signal.SIGCONT)
+
+    wait_until(Entry.objects.filter(code="duplicate_write").exists)
+    assert len(shop.requests) == 1
 
 
 def test_a_write_that_did_nothing_guards_nothing_though_nobody_heard(support, shop, deliver):
