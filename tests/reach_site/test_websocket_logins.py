@@ -66,15 +66,16 @@ def test_connections_that_only_wait_are_closed_when_their_key_token_or_user_goes
         open_socket(gateway.url, token_of(support, user_id="u-8")) as disabled,
         open_socket(gateway.url, support.key) as unaffected,
     ):
-        for socket in (revoked, disabled):
-            socket.next(socket.subscribe("query_order", ORDER, interval_sec=3600))
+        disabled.next(disabled.subscribe("query_order", ORDER, interval_sec=3600))
 
         revoke_key(HOST, Key.objects.latest("pk"))
         configure(end_users=[{"user_id": "u-8", "enabled": False}])
 
-        for socket, code in ((revoked, "unauthenticated"), (disabled, "user_disabled")):
-            error = socket.next(None)["error"]
-            assert (error["code"], error["side_effect"], close_code(socket)) == (code, "unknown", 1008)
+        error = revoked.next(None)["error"]
+        assert (error["code"], error["side_effect"], close_code(revoked)) == ("unauthenticated", "unknown", 1008)
+        # The refusal has the subscription's id if that notices first, as it is checked after every change.
+        error = exact_json.loads(disabled.wire.recv(PATIENCE))["error"]
+        assert (error["code"], close_code(disabled)) == ("user_disabled", 1008)
         assert unaffected.call("query_order", ORDER)["status"] == "success"
 
 
