@@ -91,7 +91,7 @@ def _parse(data: bytes, name: str) -> Any:
     for what, pattern in _LOOKS.items():
         if re.match(pattern, start):
             raise invalid(f"looks like {what}")
-    if start.lstrip().startswith((b"{", b"[")) and not name.lower().endswith((".yaml", ".yml")):
+    if start.lstrip().startswith((b"{", b"[", b"//", b"/*")) and not name.lower().endswith((".yaml", ".yml")):
         return exact_json.loads_strict(data, exact_yaml.MAX_DEPTH)
     documents = [document for document in exact_yaml.load_all(data) if document is not None]
     if len(documents) != 1:

@@ -108,6 +108,18 @@ class Types:
         found = self._enumerations.get(str(kind.qname), set())
         return list(next(iter(found))) if len(found) == 1 else []
 
+    def facets(self, kind: Any) -> list[str]:
+        """The names of the limits on a simple type, apart from its choices. zeep keeps none of them."""
+        return sorted(self._facets.get(str(getattr(kind, "qname", None)), ()))
+
+    @cached_property
+    def _facets(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = defaultdict(set)
+        for name, node in self._definitions("simpleType"):
+            found[name] |= set(map(local_name, node.iterfind(f"{{{XSD}}}restriction/*[@value]")))
+            found[name] -= {"enumeration", "whiteSpace"}
+        return found
+
     @cached_property
     def _derived(self) -> dict[str, dict[str, Any]]:
         derived: dict[str, dict[str, Any]] = defaultdict(dict)

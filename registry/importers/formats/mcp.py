@@ -6,6 +6,7 @@ from reach_base.deadline import Deadline
 from registry.adapters.base import Login
 from registry.importers.formats.base import Format
 from registry.importers.openapi.bundles import Bundler
+from registry.importers.openapi.omissions import Omissions
 from registry.importers.openapi.references import References
 from registry.importers.openapi.schemas import Converter
 from registry.importers.operations import Description, Operation, Unusable, as_mapping, as_text
@@ -38,7 +39,8 @@ def _operation(name: str, definition: Document) -> Operation:
     try:
         if as_mapping(definition.get("execution")).get("taskSupport") == "required":
             raise Unusable("runs only as an MCP task, which is not followed")
-        operation.input_schema = _input_schema(as_mapping(definition.get("inputSchema")))
+        operation.input_schema = _input_schema(offered := as_mapping(definition.get("inputSchema")))
+        operation.notes += Omissions(References(offered)).notes([("arguments", offered)])
     except Unusable as reason:
         operation.skipped = str(reason)
     except RecursionError:

@@ -20,11 +20,12 @@ _TYPES = {name: name for name in ("string", "number", "integer", "boolean", "arr
     "file": "string",
 }
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]{1,999})?")
-_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+COUNTS = tuple(end + counted for counted in ("Length", "Items", "Properties", "Contains") for end in ("min", "max"))
+BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
 def plain_keywords(raw: Document) -> Document:
-    """Titles, examples, vendor keywords and malformed limits are dropped. The service still applies its own."""
+    """Titles, examples, vendor keywords and malformed limits are dropped. `omissions` tells of the last."""
     schema: Document = {}
     given = raw.get("type", [])
     names = [as_text(name).lower() if name is not None else "null" for name in as_list(given) or [given]]
@@ -39,7 +40,7 @@ def plain_keywords(raw: Document) -> Document:
         schema["format"] = raw["format"]
     if _is_pattern(raw.get("pattern")):
         schema["pattern"] = raw["pattern"]
-    schema |= {name: int(count) for name, count in _numbers(raw, *_COUNTS).items() if count >= 0}
+    schema |= {name: int(count) for name, count in _numbers(raw, *COUNTS).items() if count == abs(int(count))}
     schema |= {name: True for name in ("uniqueItems", "deprecated") if as_flag(raw.get(name))}
     return schema | _bounds(raw) | _values(raw, types_of(schema))
 

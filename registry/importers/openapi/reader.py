@@ -12,6 +12,7 @@ from registry.adapters.http.paths import path_template
 from registry.importers.openapi import swagger
 from registry.importers.openapi.arguments import ArgumentReader
 from registry.importers.openapi.bundles import Bundler
+from registry.importers.openapi.omissions import Omissions
 from registry.importers.openapi.references import References
 from registry.importers.openapi.schemas import Converter
 from registry.importers.openapi.security import Security
@@ -54,6 +55,7 @@ class _Reader:
         converter = Converter(self._references)
         self._bundler = Bundler(converter.definition)
         self._arguments = ArgumentReader(converter, self._bundler)
+        self._omissions = Omissions(self._references)
         self.security = Security(document)
         self.raw_operations: list[Document] = []
 
@@ -97,6 +99,7 @@ class _Reader:
         _split_query(operation)
         operation.set_arguments([*self._parameter_arguments(operation, parameters), *self._body(operation, raw)])
         operation.input_schema = self._bundler.bundle(operation.input_schema)
+        operation.notes += self._omissions.notes(self._schemas_sent(parameters, raw), parameters)
         self._expect_reply(operation, raw)
 
     def _parameters(self, item: Document, raw: Document) -> list[Document]:
@@ -136,6 +139,12 @@ class _Reader:
             operation.leave_out("body", f"cannot go with a {operation.method}", required=as_flag(body.get("required")))
             return []
         return self._arguments.of_body(operation, body)
+
+    def _schemas_sent(self, parameters: list[Document], raw: Document) -> Iterator[tuple[str, Any]]:
+        body = self._references.mapping(raw.get("requestBody") or {}, "a request body")
+        for name, owner in [*((as_text(each["name"]), each) for each in parameters), ("body", body)]:
+            for media in as_mapping(owner.get("content")).values() or [owner]:
+                yield name, as_mapping(media).get("schema")
 
     def _expect_reply(self, operation: Operation, raw: Document) -> None:
         types: list[str] = []

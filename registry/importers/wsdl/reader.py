@@ -12,7 +12,7 @@ from registry.adapters.soap.wsdl import Call, Port, Wsdl, wsdl_of
 from registry.importers.operations import Description, Operation, Unusable
 from registry.importers.prose import describe_operation
 from registry.importers.typed_schemas import record, skipped_if_unusable
-from registry.importers.wsdl.schemas import Schemas
+from registry.importers.wsdl.schemas import Schemas, take_unchecked
 from registry.kinds.base import Document
 
 _WHO_IS_ASKING = ("user_name", "username", "login", "security")
@@ -70,6 +70,8 @@ def _operation(
         if left_out:
             operation.notes.append(f"these headers are left to the credential: {', '.join(left_out)}")
         operation.input_schema = schemas.bundle(root)
+        if unchecked := take_unchecked(operation.input_schema):
+            operation.notes.append(f"these limits are not checked: {printable(', '.join(unchecked), 1000)}")
     return operation
 
 

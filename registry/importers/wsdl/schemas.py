@@ -5,6 +5,8 @@ from typing import Any
 
 from zeep import xsd
 
+from reach_base.problems import printable
+from reach_base.schema_parts import walk
 from registry.adapters.soap.types import TEXT_KEY, TYPE_KEY, Form, Member, Types
 from registry.importers.typed_schemas import BASE64, NamedSchemas, nullable, record
 from registry.kinds.base import Document
@@ -24,6 +26,14 @@ _HINTS: dict[type, Document] = {
     xsd.HexBinary: {"pattern": "^([0-9a-fA-F]{2})*$"},
     xsd.ListType: {"description": "Values separated by spaces."},
 }
+# Marks a field with the limits that its schema lacks, until `take_unchecked` removes the mark.
+_UNCHECKED = "x-unchecked"
+
+
+def take_unchecked(bundled: Document) -> list[str]:
+    """Such as `maxLength of 'name'`."""
+    marks = [part.pop(_UNCHECKED) for _, part in list(walk(bundled)) if isinstance(part, dict) and _UNCHECKED in part]
+    return list(dict.fromkeys(limit for mark in marks for limit in mark))
 
 
 class Schemas(NamedSchemas):
@@ -61,14 +71,20 @@ class Schemas(NamedSchemas):
         rivals = [name for name, member in found.members.items() if member.in_choice and not member.repeated]
         for name, member in found.members.items():
             note = {"description": f"Part of a choice between {', '.join(rivals)}."} if name in rivals else {}
-            properties[name] = self._member(member) | note
+            counts = {"minOccurs": member.element.min_occurs, "maxOccurs": member.element.max_occurs}
+            limited = [limit for limit, number in counts.items() if isinstance(number, int) and number > 1]
+            properties[name] = self._member(member) | note | self._unchecked(name, member.element.type, limited)
             required += [] if member.optional or member.element.nillable else [name]
         for name, attribute in found.attributes.items():
-            properties[name] = self.value(attribute.type)
+            properties[name] = self.value(attribute.type) | self._unchecked(name, attribute.type, [])
             required += [name] if attribute.required else []
         if found.text is not None:
             properties[TEXT_KEY] = self.value(found.text)
         return record(properties, required)
+
+    def _unchecked(self, name: str, kind: Any, others: list[str]) -> Document:
+        limits = [f"{limit} of '{printable(name)}'" for limit in (*self._types.facets(kind), *others)]
+        return {_UNCHECKED: limits} if limits else {}
 
     def _named(self, kind: Any, type_name: str) -> Document:
         scope = f"{self._numbers.setdefault(kind.resolve(), next(self._next))} {type_name}"
