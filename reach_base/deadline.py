@@ -3,11 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -66,6 +67,9 @@ class Deadline:
         return future.result()
 
 
+NEVER = Deadline(math.inf)
+
+
 @dataclass
 class _Watch:
     deadline: Deadline
@@ -93,3 +97,17 @@ def checkpoint(steps: int = 1) -> None:
             watch.steps_to_next_look = STEPS_BETWEEN_LOOKS
             if watch.deadline.passed():
                 raise OutOfTime
+
+
+def paced(items: Collection[T]) -> Iterable[T]:
+    """The items, with checkpoints. That costs a short list one call, where `checkpoint` would cost one an item."""
+    if len(items) > STEPS_BETWEEN_LOOKS:
+        return chain.from_iterable(_in_batches(iter(items)))
+    checkpoint(len(items))
+    return items
+
+
+def _in_batches(items: Iterator[T]) -> Iterator[list[T]]:
+    while batch := list(islice(items, STEPS_BETWEEN_LOOKS // 10)):
+        checkpoint(len(batch))
+        yield batch

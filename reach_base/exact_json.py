@@ -8,14 +8,32 @@ from typing import Any
 
 import simplejson
 
-from reach_base.problems import InvalidInput, Problem, field_path, invalid, printable, raise_if_any
+from reach_base.deadline import checkpoint, paced
+from reach_base.problems import (
+    INVISIBLE,
+    InvalidInput,
+    Problem,
+    character_name,
+    field_path,
+    invalid,
+    printable,
+    raise_if_any,
+)
 
 MAX_DEPTH = 64
 # Far beyond any id or amount, and small enough that arithmetic on a caller's number stays instant.
 MAX_DIGITS = 1000
+# Parsing this much takes some milliseconds.
+LONG_TEXT = 100_000
 
 _INTEGER_LIMIT = 10**MAX_DIGITS
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_NOT_JSON = {
+    ("```",): "a Markdown fence (```)",
+    ("//", "/*"): "a comment",
+    ("NaN", "Infinity", "-Infinity"): "NaN or Infinity, which is no JSON number,",
+    ("“", "”"): "a curly quote",
+}
 _encoder = simplejson.JSONEncoder(
     separators=(",", ":"),
     ensure_ascii=False,
@@ -46,7 +64,7 @@ def pretty(value: Any) -> str:
 
 def loads(data: bytes | str) -> Any:
     """Parse JSON that a service sent or that we stored. Raises `InvalidInput`."""
-    return _decode(_decoder, data)
+    return _decode(_decoder if len(data) < LONG_TEXT else _pausing_decoder, data)
 
 
 def loads_strict(data: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
@@ -90,7 +108,7 @@ def _problems(value: Any, path: tuple[str | int, ...], max_depth: int) -> Iterat
         if len(path) >= max_depth:
             yield Problem(field_path(path[:4]), f"is nested more than {max_depth} levels deep")
             return
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        for key, item in paced(value.items()) if isinstance(value, dict) else enumerate(paced(value)):
             if isinstance(key, str) and _UNSTORABLE.search(key):
                 yield from _problems(key, (*path, key), max_depth)
             yield from _problems(item, (*path, key), max_depth)
@@ -111,12 +129,22 @@ def _decode(decoder: simplejson.JSONDecoder, data: bytes | str) -> Any:
     except UnicodeDecodeError as error:
         cause = f"is not UTF-8 text (byte {error.start})"
     except simplejson.JSONDecodeError as error:
-        cause = f"is not valid JSON: {error}"
+        cause = f"is not valid JSON: {_syntax_problem(error)}"
     except RecursionError:
         cause = "is nested too deeply"
     except (ValueError, DecimalException):
         cause = f"holds a number of more than {MAX_DIGITS} digits"
     raise invalid(cause)
+
+
+def _syntax_problem(error: simplejson.JSONDecodeError) -> str:
+    """The library says what it expected. Where it is plain what stands there instead, say that."""
+    rest = error.doc[error.pos : error.pos + 9]
+    if not rest:
+        return str(error) if error.doc.strip() else "it is empty"
+    named = (what for starts, what in _NOT_JSON.items() if rest.startswith(starts))
+    what = character_name(rest[0]) if rest[0] in INVISIBLE else next(named, None)
+    return f"it has {what} at line {error.lineno} column {error.colno}" if what else str(error)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -131,11 +159,22 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _strict_decoder = simplejson.JSONDecoder(parse_float=Decimal, object_pairs_hook=_without_repeats)
 
 
+def _after_checkpoint(value: Any) -> Any:
+    checkpoint()
+    return value
+
+
+# The plain decoder never leaves C, so it would hold up every other thread, and run on past a deadline.
+_pausing_decoder = simplejson.JSONDecoder(
+    parse_float=lambda text: _after_checkpoint(Decimal(text)), object_hook=_after_checkpoint
+)
+
+
 def _normalised(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _normalised(value[key]) for key in sorted(value)}
+        return {key: _normalised(value[key]) for key in paced(sorted(value))}
     if isinstance(value, list | tuple):
-        return [_normalised(item) for item in value]
+        return [_normalised(item) for item in paced(value)]
     if isinstance(value, Decimal):
         # `Decimal.normalize` would round to the context's 28 digits.
         return int(value) if value == int(value) else Decimal(number_text(value).rstrip("0"))

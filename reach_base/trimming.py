@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reach_base import exact_json
+from reach_base.deadline import checkpoint, paced
 from reach_base.problems import field_path
 
 ELLIPSIS = "…"
@@ -27,6 +28,18 @@ def trim(value: Any, max_bytes: int) -> tuple[Any, list[str]]:
 
 def json_size(value: Any) -> int:
     return len(exact_json.dumps(value))
+
+
+def _size_up_to(value: Any, room: int) -> int:
+    """Its size, or else some size over `room`. Writing a huge part out again at each level above it would be slow."""
+    at_least, pending = 0, [value]
+    while pending and at_least <= room:
+        if isinstance(part := pending.pop(), str | list | dict):
+            at_least += len(part)
+        if isinstance(part, list | dict) and at_least <= room:
+            pending += part.values() if isinstance(part, dict) else part
+    checkpoint(min(at_least, room) // MIN_ROOM)
+    return at_least if at_least > room else json_size(value)
 
 
 def fitting_length(text: str, room: int, ending: str = "") -> int:
@@ -60,7 +73,7 @@ def _first_items(items: list[Any], room: int, path: Path, notes: list[str]) -> I
     """Whole records only, since half of one reads as a whole one; unless not even the first fits."""
     used = len("[")
     for index, item in enumerate(items):
-        used += json_size(item) + len(",")
+        used += _size_up_to(item, room) + len(",")
         if used > room:
             if index == 0 and room - len("[]") >= MIN_ROOM:
                 yield _shorten(item, room - len("[]"), (*path, 0), notes)
@@ -70,10 +83,10 @@ def _first_items(items: list[Any], room: int, path: Path, notes: list[str]) -> I
 
 def _fields_that_fit(fields: dict[str, Any], room: int, path: Path, notes: list[str]) -> dict[str, Any]:
     """Small fields first, so that a total or a status survives the long list beside it."""
-    sizes = {name: json_size(value) for name, value in fields.items()}
+    sizes = {name: _size_up_to(value, room) for name, value in paced(fields.items())}
     kept: dict[str, Any] = {}
     room -= len("{")
-    for position, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
+    for position, name in enumerate(paced(sorted(sizes, key=sizes.__getitem__))):
         overhead = json_size(name) + len(":,")
         fair_share = max(room // (len(fields) - position), min(room, 8 * MIN_ROOM)) - overhead
         if sizes[name] <= fair_share:

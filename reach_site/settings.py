@@ -25,6 +25,8 @@ REACH_INLINE = environment.flag("REACH_INLINE", True)
 REACH_MAX_REQUEST_BYTES = environment.number("REACH_MAX_REQUEST_BYTES", 1 * MB)
 REACH_MAX_REQUEST_DEPTH = environment.number("REACH_MAX_REQUEST_DEPTH", 64)
 REACH_MAX_REPLY_BYTES = environment.number("REACH_MAX_REPLY_BYTES", 16 * MB)
+REACH_MAX_REPLY_VALUES = environment.number("REACH_MAX_REPLY_VALUES", 1_000_000)
+REACH_REPLY_MEMORY_BYTES = environment.number("REACH_REPLY_MEMORY_BYTES", 256 * MB)
 REACH_MAX_RESULT_BYTES = environment.number("REACH_MAX_RESULT_BYTES", 32 * KB)
 REACH_MAX_FILE_BYTES = environment.number("REACH_MAX_FILE_BYTES", 32 * MB)
 # An upload may hold secrets, so it never goes to a temporary file. The extra is for the rest of its form.

@@ -1,5 +1,8 @@
 from django.apps import AppConfig
+from django.conf import settings
 from django.utils.translation import gettext_lazy as _
+
+from reach_base.reply_limits import limits
 
 
 class RegistryConfig(AppConfig):
@@ -11,3 +14,5 @@ class RegistryConfig(AppConfig):
         from registry.history_scope import history_scope
 
         register_scope(history_scope)
+        limits.max_values = settings.REACH_MAX_REPLY_VALUES
+        limits.memory_bytes = settings.REACH_REPLY_MEMORY_BYTES

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from reach_base.http.errors import ReplyMissing, ReplyTooLarge, ReplyUnreadable
+from reach_base.reply_limits import make_room
 
 _INFLATED = (["gzip"], ["x-gzip"], ["deflate"])
 # Any other word is no compression: old servers put `UTF-8` or `none` there.
@@ -27,6 +28,7 @@ def read_body(
         size += len(piece)
         if max(size, announced) > limit:
             raise ReplyTooLarge(f"The reply is over the limit of {limit:,} bytes.", status=status)
+        make_room(len(piece))
         pieces.append(piece)
         if enough and enough(piece):
             break

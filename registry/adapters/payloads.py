@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from reach_base import exact_json
+from reach_base import exact_json, reply_limits
 from reach_base.http.messages import Response
 from registry.adapters.errors import ServiceFault, unusable
 from registry.adapters.http.content import Unexpected, result_of
@@ -30,6 +30,8 @@ def encoded(name: str, value: Any, format_: str, encoding: str = "utf-8") -> byt
 
 def decoded(data: bytes, format_: str, subject: str, encoding: str = "utf-8") -> Any:
     """`subject` begins the message of the `ServiceFault` that says why the bytes are not in this format."""
+    if format_ != "json":
+        reply_limits.admit(1, len(data))
     if format_ == "binary":
         return blob(data)
     try:

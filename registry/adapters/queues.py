@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from reach_base import exact_json
+from reach_base import exact_json, reply_limits
 from reach_base.problems import Problem
 from registry.adapters import payloads, placeholders
 from registry.adapters.base import Config
@@ -52,6 +52,11 @@ def body_of(endpoint: Config, params: Mapping[str, Any], key_field: str) -> byte
 def headers_of(endpoint: Config, params: Mapping[str, Any]) -> dict[str, str]:
     """Raises `InvalidInput`."""
     return {name: placeholders.fill(template, params) for name, template in endpoint.get("headers", {}).items()}
+
+
+def values_in_body(data: bytes | None, endpoint: Config) -> int:
+    """A batch ends before the message that would take it past the limit on a reply's values."""
+    return reply_limits.values_in_json(data) if data and endpoint.get("format", "json") == "json" else 1
 
 
 def shown_body(data: bytes, endpoint: Config) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from reach_base.deadline import paced
 from reach_base.field_paths import Path, Tree, path_text
 from reach_base.problems import Problem, printable
 from reach_base.redaction import MASK, in_words
@@ -26,9 +27,9 @@ def renamed(value: Any, renames: dict[Path, str]) -> Any:
         if path not in parents or not isinstance(part, dict | list):
             return part
         if isinstance(part, list):
-            return [rename(item, path) for item in part]
+            return [rename(item, path) for item in paced(part)]
         fields = {}
-        for old, item in part.items():
+        for old, item in paced(part.items()):
             name = renames.get((*path, old), str(old))
             if name in fields:
                 taken = printable(path_text((*path, name)))
@@ -55,7 +56,7 @@ def picked(value: Any, kept: Tree, path: Path = ()) -> Any:
         place = f"'{printable(path_text(path))}' in the reply" if path else "The reply"
         raise InvalidResult(f"{place} is text, from which summary_fields cannot pick fields.")
     if kept and isinstance(value, list):
-        return [picked(item, kept, path) for item in value]
+        return [picked(item, kept, path) for item in paced(value)]
     if kept and isinstance(value, dict):
         return {name: picked(item, kept[name], (*path, name)) for name, item in value.items() if name in kept}
     return value

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
+from reach_base.deadline import NEVER, Deadline, OutOfTime, enforced
 from reach_base.field_paths import Path, overlaps, parse_path, path_text
 from reach_base.schemas import MAX_REPLY_STEPS, Schema
 from reach_base.trimming import trim
@@ -36,10 +37,14 @@ class Result:
     meta: dict[str, Any] = field(default_factory=dict)
 
 
-def shape(reply: Reply, service: ServiceEntry, capability: CapabilityEntry) -> Result:
-    """Raises `InvalidResult`."""
-    # Secrets go first: a cut or a mask through one would leave a part that no longer matches.
-    result = run_stages(service.scrub(reply.value), capability.shaping, capability.max_output_size)
+def shape(reply: Reply, service: ServiceEntry, capability: CapabilityEntry, deadline: Deadline = NEVER) -> Result:
+    """Raises `InvalidResult`, also at the deadline: the service has answered, so a write is known to stand."""
+    try:
+        with enforced(deadline):
+            # Secrets go first: a cut or a mask through one would leave a part that no longer matches.
+            result = run_stages(service.scrub(reply.value), capability.shaping, capability.max_output_size)
+    except OutOfTime:
+        raise InvalidResult("The reply is too large to be shaped in the time that was left.", code="timeout") from None
     return replace(result, omitted=(reply.truncated, *result.omitted)) if reply.truncated else result
 
 

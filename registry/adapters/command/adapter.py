@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from reach_base import exact_json
+from reach_base import exact_json, reply_limits
 from reach_base.deadline import Deadline
 from reach_base.problems import Problem, printable
 from reach_base.redaction import DISTINCTIVE_LENGTH
@@ -22,6 +22,7 @@ from registry.adapters.errors import (
     ServiceFault,
 )
 from registry.adapters.http.config_schemas import choice, table, text
+from registry.adapters.http.content import counting_values
 from registry.adapters.servers import ahead_of
 
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
@@ -131,6 +132,8 @@ class CommandAdapter(Adapter):
         output = endpoint.get("output", "text")
         value = payloads.decoded(ending.output, "text" if output == "lines" else output, "The program's output")
         if output == "lines":
+            with counting_values("The program's output"):
+                reply_limits.admit(value.count("\n") + 1)
             value = re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", value)) if value else []
         return Reply(value, "any later output of a process that the program left running" if ending.cut_short else None)
 

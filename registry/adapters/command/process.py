@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from reach_base.deadline import Deadline
+from reach_base.reply_limits import make_room
 from registry.adapters.errors import NoAnswer, NotSent
 from registry.adapters.payloads import too_large
 
@@ -67,6 +68,7 @@ def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline
                         selector.unregister(process.stdin)
                         process.stdin.close()
                 elif piece := os.read(key.fd, _PIECE_BYTES):
+                    make_room(len(piece))
                     key.data.extend(piece)
                 else:
                     selector.unregister(key.fileobj)

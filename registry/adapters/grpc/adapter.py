@@ -4,8 +4,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from itertools import accumulate
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,7 +15,8 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from reach_base.deadline import Deadline
+from reach_base import reply_limits
+from reach_base.deadline import STEPS_BETWEEN_LOOKS, Deadline, OutOfTime, Overrun
 from reach_base.phases import phase
 from reach_base.problems import InvalidInput, Problem, field_path
 from reach_base.schemas import object_schema
@@ -27,6 +27,7 @@ from registry.adapters.grpc.calls import HEALTH, Calls
 from registry.adapters.grpc.channels import Channels
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.config_schemas import SERVICE, text
+from registry.adapters.http.content import counting_values
 from registry.adapters.http.credential_schemas import CREDENTIALS
 from registry.adapters.http.requests import checked_credential
 from registry.adapters.http.values import scalar_text
@@ -108,7 +109,8 @@ class GrpcAdapter(OverHttp):
                     raise InvalidInput(Problem(missing[0], "is required"))
             if attempt.deadline.passed():
                 raise NotSent("The time ran out before the call was sent.", code="timeout")
-            return _reply(method, calls.unary(name, request.SerializeToString()), self.limits.reply_bytes)
+            data = calls.unary(name, request.SerializeToString())
+            return _reply(method, data, self.limits.reply_bytes, attempt.deadline)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         with self._calls(Attempt({}, {}, deadline, read_only=True, login=login)) as calls:
@@ -166,16 +168,32 @@ class GrpcAdapter(OverHttp):
         return known[1]
 
 
-def _reply(method: Any, data: bytes, limit: int) -> Reply:
+def _admitted(message: Any, size: int, limit: int) -> int:
+    """How many values it will become. An empty message takes two bytes, and becomes an object with all its fields."""
+    count, added = 1, 0
+    for more_values, more_bytes in values.extents(message):
+        count, added = count + more_values, added + more_bytes
+        if added > limit:
+            raise too_large("The reply, with its fields' defaults,", limit)
+        if count > reply_limits.limits.max_values:
+            break
+    with counting_values():
+        reply_limits.admit(count, size + added)
+    return count
+
+
+def _reply(method: Any, data: bytes, limit: int, deadline: Deadline) -> Reply:
     try:
         message = GetMessageClass(method.output_type).FromString(data)
-        # An empty message takes two bytes, and becomes an object with all of its fields.
-        if any(size > limit for size in accumulate(values.default_sizes(message))):
-            raise too_large("The reply, with its fields' defaults,", limit)
+        count = _admitted(message, len(data), limit)
         whole = message.ByteSize()
         message.DiscardUnknownFields()
         left_out = "fields that the service's descriptors lack" if message.ByteSize() < whole else None
-        return Reply(values.value_of(message), truncated=left_out)
+        convert = partial(values.value_of, message)
+        # Protobuf's conversion cannot be interrupted, and takes seconds for the largest reply.
+        return Reply(deadline.run(convert) if count > STEPS_BETWEEN_LOOKS else convert(), truncated=left_out)
+    except Overrun:
+        raise OutOfTime from None
     except (DecodeError, json_format.Error, TypeError, ValueError):
         problem = f"The reply cannot be read as a {method.output_type.full_name}."
         raise unusable(problem) from None

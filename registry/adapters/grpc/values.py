@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +12,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from reach_base.deadline import paced
 from registry.adapters.remote_calls import Path, refused
 
 INTEGERS = {
@@ -54,15 +56,20 @@ def value_of(message: Message) -> Any:
     return _message(plain, descriptor, _received, ())
 
 
-def default_sizes(message: Any) -> Iterator[int]:
-    """For each message in it, about how much `value_of` adds for the fields that were not sent."""
+def extents(message: Any) -> Iterator[tuple[int, int]]:
+    """For each message in it, the values that `value_of` builds, and about how many bytes it adds for unsent fields."""
+    if message.DESCRIPTOR.full_name == "google.protobuf.Any":
+        with suppress(KeyError):  # `value_of` refuses a type that is not described.
+            packed = message.DESCRIPTOR.file.pool.FindMessageTypeByName(message.type_url.rpartition("/")[2])
+            message = GetMessageClass(packed).FromString(message.value)
     sent = dict(message.ListFields())
-    yield sum(len(each.name) + 5 for each in message.DESCRIPTOR.fields if not (each in sent or each.has_presence))
+    unsent = [each for each in message.DESCRIPTOR.fields if not (each in sent or each.has_presence)]
+    items = sum(len(value) for field, value in sent.items() if field.is_repeated)
+    yield len(sent) + len(unsent) + items, sum(len(each.name) + 5 for each in unsent)
     for field, value in sent.items():
         if field.message_type:
-            items = value.values() if is_map(field) else value if field.is_repeated else [value]
-            for item in items:
-                yield from default_sizes(item) if isinstance(item, Message) else ()
+            for item in paced(value.values() if is_map(field) else value if field.is_repeated else [value]):
+                yield from extents(item) if isinstance(item, Message) else ()
 
 
 def is_one_value(descriptor: Descriptor) -> bool:
@@ -102,7 +109,7 @@ def _field(value: Any, field: Any, rewrite: Rewrite, path: Path) -> Any:
         entry = field.message_type.fields_by_name["value"]
         return {key: _item(item, entry, rewrite, (*path, key)) for key, item in value.items()}
     if field.is_repeated and isinstance(value, list):
-        return [_item(item, field, rewrite, (*path, place)) for place, item in enumerate(value)]
+        return [_item(item, field, rewrite, (*path, place)) for place, item in enumerate(paced(value))]
     return _item(value, field, rewrite, path)
 
 

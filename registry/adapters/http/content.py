@@ -2,15 +2,19 @@
 
 import base64
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from email.message import Message
 from functools import lru_cache
 from typing import Any
 
-from reach_base import exact_json
+from reach_base import exact_json, reply_limits
+from reach_base.deadline import paced
 from reach_base.http.messages import Response
 from reach_base.problems import InvalidInput
 from reach_base.redaction import DISTINCTIVE_LENGTH, Scrubber
+from registry.adapters.errors import ServiceFault
 
 # Far beyond real data, and shallow enough for the recursive code that masks, trims and stores a result.
 MAX_REPLY_DEPTH = 200
@@ -28,6 +32,15 @@ class Unexpected(Exception):
     """The body is not what the endpoint expects. The message follows the words "The reply"."""
 
 
+@contextmanager
+def counting_values(subject: str = "The reply") -> Iterator[None]:
+    """Turns `TooManyValues` into the adapters' error. The service has answered, so it may have acted."""
+    try:
+        yield
+    except reply_limits.TooManyValues as cause:
+        raise ServiceFault(f"{subject} {cause}.", code="reply_too_large", transient=False) from None
+
+
 def result_of(response: Response, expected: str, secrets: list[str]) -> Any:
     if not response.body:
         return None
@@ -36,8 +49,10 @@ def result_of(response: Response, expected: str, secrets: list[str]) -> Any:
         case "json":
             return None if response.body.isspace() else _json(_text(response.body, charset))
         case "text":
+            reply_limits.admit(1, len(response.body))
             return _text(response.body, charset)
         case "binary" if kind != "html":
+            reply_limits.admit(1, len(response.body))
             return _binary(response, secrets)
     raise Unexpected("is an HTML page, as a login or error page would be")
 
@@ -77,6 +92,8 @@ def _text(body: bytes, charset: str) -> str:
 
 
 def _json(text: str) -> Any:
+    with counting_values():
+        reply_limits.admit_json(text)
     try:
         value = exact_json.loads(text)
     except InvalidInput as error:
@@ -90,7 +107,7 @@ def _check_size(value: Any) -> None:
     level = [value]
     for _ in range(MAX_REPLY_DEPTH + 1):
         below: list[Any] = []
-        for item in level:
+        for item in paced(level):
             kind = type(item)
             if kind is dict:
                 below += item.values()

@@ -12,6 +12,7 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
 from reach_base.deadline import Deadline
+from reach_base.reply_limits import limits
 from registry.adapters import payloads, placeholders, queues
 from registry.adapters.base import Attempt, Config, Reply
 from registry.adapters.errors import BusinessRefusal, NoAnswer, ServiceFault
@@ -52,7 +53,8 @@ def read(cluster: Cluster, attempt: Attempt, limit: int) -> Reply:
             starts = {number: high - most for number, (_, high) in ranges.items()}
         spans = {number: (max(low, starts[number]), high) for number, (low, high) in ranges.items()}
         newest = offset is None and "group" not in endpoint
-        taken, fitted = _take(_fetched(consumer, topic, spans, attempt.deadline), None if newest else most, limit)
+        fetched = _fetched(consumer, topic, spans, attempt.deadline)
+        taken, fitted = _take(fetched, None if newest else most, limit, endpoint)
     notes = [] if fitted else ["more messages would not fit the reply"]
     if newest:
         taken = sorted(taken, key=lambda message: (message.timestamp()[1], message.offset()))[-most:]
@@ -160,16 +162,17 @@ def _fetched(consumer: Any, topic: str, spans: dict[int, tuple[int, int]], deadl
             ends.pop(number, None)
 
 
-def _take(messages: Iterator[Any], most: int | None, limit: int) -> tuple[list[Any], bool]:
+def _take(messages: Iterator[Any], most: int | None, limit: int, endpoint: Config) -> tuple[list[Any], bool]:
     """Also says whether they all fitted."""
     taken: list[Any] = []
-    room = limit
+    room, values = limit, 0
     for message in messages:
         headers = (value for _, value in message.headers() or ())
         room -= sum(len(part or b"") for part in (message.key(), message.value(), *headers))
         if room < 0 and not taken:
             raise payloads.too_large(f"Offset {message.offset()} of partition {message.partition()}", limit)
-        if room < 0:
+        values += queues.values_in_body(message.value(), endpoint)
+        if room < 0 or (values > limits.max_values and taken):
             return taken, False
         taken.append(message)
         if len(taken) == most:

@@ -27,10 +27,12 @@ class Channel(Protocol):
 
 
 def parsed(data: bytes) -> Message:
-    """Empty for what is no message, such as a line that a server has logged."""
+    """Empty for what is no message, such as a server's log line. Raises `ServiceFault` if it has too many values."""
     try:
         message = payloads.decoded(data, "json", "The message")
-    except ServiceFault:
+    except ServiceFault as error:
+        if error.code == "reply_too_large":
+            raise
         return {}
     return message if isinstance(message, dict) else {}
 

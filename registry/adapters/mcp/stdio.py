@@ -120,7 +120,11 @@ class StdioChannel:
                     if len(line) > self._reply_bytes and self._skip_oversized(line, output):
                         continue
                     break
-                message = parsed(line)
+                try:
+                    message = parsed(line)
+                except AdapterError as error:
+                    self._fail_calls_named_in(line, error)
+                    continue
                 if reply := answer_to(message):
                     self._tell(reply)
                 elif is_answer(message):
@@ -138,15 +142,18 @@ class StdioChannel:
     def _skip_oversized(self, piece: bytes, output: IO[bytes]) -> bool:
         """Discard the rest of a message, and fail only the call that it answers. False if the message never ends."""
         for _ in range(MAX_SKIPPED_REPLIES):
-            for found in _REQUEST_ID.finditer(piece):
-                if answer := self._answered_call(found[1].decode()):
-                    answer.set_exception(too_large("The server's answer", self._reply_bytes))
+            self._fail_calls_named_in(piece, too_large("The server's answer", self._reply_bytes))
             if piece.endswith(b"\n"):
                 return True
             if not (following := output.readline(self._reply_bytes)):
                 break
             piece = piece[-_REQUEST_ID_BYTES:] + following
         return False
+
+    def _fail_calls_named_in(self, unparsed: bytes, error: AdapterError) -> None:
+        for found in _REQUEST_ID.finditer(unparsed):
+            if answer := self._answered_call(found[1].decode()):
+                answer.set_exception(error)
 
     def _deliver(self, message: Message) -> None:
         if answer := self._answered_call(str(message.get("id"))):

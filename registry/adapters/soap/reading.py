@@ -5,8 +5,8 @@ from collections import defaultdict
 from decimal import Decimal
 from typing import Any
 
-from reach_base import exact_json
-from reach_base.deadline import Deadline
+from reach_base import exact_json, reply_limits
+from reach_base.deadline import Deadline, checkpoint
 from registry.adapters.errors import NoAnswer
 from registry.adapters.http.content import Unexpected
 from registry.adapters.soap.standard_schemas import ENCODING, XSI
@@ -30,6 +30,7 @@ class Reader:
         # SOAP encoding may write a value once and point to it, any number of times.
         self._targets = {f"#{node.get('id')}": node for node in envelope.iterfind(".//*[@id]")} if encoded else {}
         self._room = limit
+        self._values = 0
         self._deadline = deadline
 
     def value(self, node: Any, declared: Any = None, depth: int = 0) -> Any:
@@ -100,10 +101,12 @@ class Reader:
         return Decimal(word) if form is Form.NUMBER and _NUMBER.fullmatch(word) else text
 
     def _spend(self, size: int, depth: int) -> None:
+        checkpoint()
         self._room -= size
+        self._values += 1
         if depth > MAX_DEPTH:
             raise Unexpected(f"is nested more than {MAX_DEPTH} levels deep, or refers to itself")
-        if self._room < 0 and self._targets:
+        if self._targets and (self._room < 0 or self._values > reply_limits.limits.max_values):
             raise Unexpected("has references that expand beyond the limit for a reply")
         if self._targets and self._deadline.passed():
             raise NoAnswer("The reply's references could not be followed in time.", code="timeout")

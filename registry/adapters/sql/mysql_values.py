@@ -10,6 +10,7 @@ from reach_base import exact_json
 from registry.adapters.errors import BusinessRefusal
 from registry.adapters.payloads import blob
 from registry.adapters.sql import values
+from registry.adapters.sql.rows import json_cell
 
 # The widest DECIMAL that both have.
 MAX_DIGITS, MAX_PLACES = 65, 30
@@ -22,7 +23,7 @@ CONVERSIONS: dict[Any, Any] = {
     **{getattr(FIELD_TYPE, name): values.number for name in ("DECIMAL", "NEWDECIMAL", "FLOAT", "DOUBLE")},
     **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), lambda text: text.replace(" ", "T")),
     FIELD_TYPE.BIT: int.from_bytes,
-    FIELD_TYPE.JSON: exact_json.loads,
+    FIELD_TYPE.JSON: json_cell,
 }
 
 

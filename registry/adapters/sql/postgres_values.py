@@ -16,6 +16,7 @@ from reach_base.problems import InvalidInput
 from registry.adapters.payloads import blob
 from registry.adapters.sql import values
 from registry.adapters.sql.database import lasting_failure
+from registry.adapters.sql.rows import json_cell
 from registry.adapters.sql.statement import Bind
 
 # The output formats that the loaders read, and the string syntax that the statement's parser assumes.
@@ -95,7 +96,7 @@ def _moment(text: str) -> str:
 
 def _json(text: str) -> Any:
     try:
-        return exact_json.loads(text)
+        return json_cell(text)
     except InvalidInput as error:
         raise lasting_failure("unexpected_reply", f"A JSON value in the result {error}.") from None
 

@@ -11,9 +11,10 @@ from xmlrpc.client import MAXINT, MININT, Fault, Marshaller, ResponseError, Unma
 
 from defusedxml.xmlrpc import DefusedExpatParser
 
-from reach_base import exact_json
+from reach_base import exact_json, reply_limits
+from reach_base.deadline import checkpoint
 from reach_base.problems import field_path
-from registry.adapters.http.content import MAX_REPLY_DEPTH
+from registry.adapters.http.content import MAX_REPLY_DEPTH, counting_values
 from registry.adapters.payloads import blob, encoded
 from registry.adapters.remote_calls import Path, refused
 
@@ -45,7 +46,9 @@ def call(method: str, arguments: list[Any]) -> bytes:
 
 
 def result(body: bytes, charset: str | None) -> Any:
-    """Raises `Fault` or `Unreadable`."""
+    """Raises `Fault`, `Unreadable`, or `ServiceFault` for too many values."""
+    with counting_values():
+        reply_limits.admit_xml(body)
     reader = _Reader()
     parser = DefusedExpatParser(reader, forbid_dtd=True)
     try:
@@ -98,6 +101,10 @@ def _reads(convert: Callable[[str], Any]) -> Callable[[Unmarshaller, str], None]
 
 
 class _Reader(Unmarshaller):
+    def start(self, tag: str, attrs: dict[str, str]) -> None:
+        checkpoint()
+        super().start(tag, attrs)
+
     dispatch: Any = {
         **Unmarshaller.dispatch,
         **dict.fromkeys(
