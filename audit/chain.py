@@ -1,7 +1,7 @@
 """The keyed hash chain: its links, its signed head, and reading entries that someone may have tampered with."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from django.db.models import Max, QuerySet
 
 from audit.anchors import Anchors, last_seen
 from audit.entries import is_authentic, same_mac
-from audit.keyring import keyring
+from audit.keyring import SigningKeys, keyring
 from audit.models import ChainHead, Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
@@ -44,18 +44,19 @@ class Stored:
     position: int | None
     link: str
     entry: Entry | None
+    # As they were when the row was read.
+    keys: SigningKeys
 
     @cached_property
     def is_authentic(self) -> bool:
         try:
-            return self.entry is not None and is_authentic(self.entry)
+            return self.entry is not None and is_authentic(self.entry, self.keys)
         except _GARBLED:
             return False
 
-
-def link_after(previous: str, position: int, entry_id: int, mac: str) -> str:
-    """It covers the id too, since lists are sorted by that."""
-    return keyring.digest("chain link", f"{previous} {position} {entry_id} {mac}".encode())
+    def link_after(self, previous: str, position: int, mac: str) -> str:
+        """Its link at that position. It covers the id too, since lists are sorted by that."""
+        return self.keys.at(position).sign("chain link", f"{previous} {position} {self.id} {mac}".encode())
 
 
 def last_position() -> int:
@@ -64,12 +65,12 @@ def last_position() -> int:
 
 
 def locked_head() -> ChainHead:
-    """Whoever holds this row is the only one sealing or pruning."""
-    return ChainHead.objects.select_for_update().get_or_create(pk=1)[0]
+    """Whoever holds this row is the only one sealing, pruning, erasing or changing the signing key."""
+    return _with_key(lambda: ChainHead.objects.select_for_update().get_or_create(pk=1)[0])
 
 
 def current_head() -> ChainHead:
-    return ChainHead.objects.filter(pk=1).first() or ChainHead(pk=1)
+    return _with_key(lambda: ChainHead.objects.filter(pk=1).first() or ChainHead(pk=1))
 
 
 def is_trusted(head: ChainHead) -> bool:
@@ -93,17 +94,14 @@ def anchors_of(batch: Sequence[Stored], head: ChainHead) -> Anchors:
 
 
 def save_head(head: ChainHead) -> None:
+    head.signing_key = keyring.signing_keys.current
     head.mac = _head_mac(head)
     head.save()
 
 
 def read(entries: QuerySet[Entry]) -> list[Stored]:
-    """One garbled row must not hide the rows around it."""
-    try:
-        return [Stored(entry.pk, entry.position, str(entry.link), entry) for entry in entries]
-    except _GARBLED:
-        places = entries.values_list("pk", "position", "link")
-        return [Stored(pk, position, str(link), _readable(pk)) for pk, position, link in places]
+    found, keys = keyring.read_with_keys(lambda: _rows(entries.all()))
+    return [Stored(pk, position, str(link), entry, keys) for pk, position, link, entry in found]
 
 
 def first_positions(batch: Sequence[Stored]) -> dict[str, int]:
@@ -112,6 +110,21 @@ def first_positions(batch: Sequence[Stored]) -> dict[str, int]:
     sealed = Entry.objects.filter(uid__in=uids).values_list("uid", "position")
     places = sorted(((position, uid) for uid, position in sealed if isinstance(position, int)), reverse=True)
     return {uid: position for position, uid in places}
+
+
+def _with_key(read_head: Callable[[], ChainHead]) -> ChainHead:
+    head, keys = keyring.read_with_keys(read_head)
+    head.signing_key = keys.current
+    return head
+
+
+def _rows(entries: QuerySet[Entry]) -> list[tuple[int, int | None, str, Entry | None]]:
+    """One garbled row must not hide the rows around it."""
+    try:
+        return [(entry.pk, entry.position, entry.link, entry) for entry in entries]
+    except _GARBLED:
+        places = entries.values_list("pk", "position", "link")
+        return [(pk, position, link, _readable(pk)) for pk, position, link in places]
 
 
 def _readable(pk: int) -> Entry | None:
@@ -131,4 +144,4 @@ def _ends(head: ChainHead) -> list[object]:
 
 
 def _head_mac(head: ChainHead) -> str:
-    return keyring.digest("chain head", exact_json.dumps([str(part) for part in _ends(head)]))
+    return head.signing_key.sign("chain head", exact_json.dumps([str(part) for part in _ends(head)]))

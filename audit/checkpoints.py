@@ -34,7 +34,8 @@ class Checkpoint:
     mac: str = ""
 
     def signed(self) -> "Checkpoint":
-        return replace(self, mac=keyring.digest("checkpoint", exact_json.dumps([self.position, self.link, self.at])))
+        key = keyring.signing_keys.at(self.position)
+        return replace(self, mac=key.sign("checkpoint", exact_json.dumps([self.position, self.link, self.at])))
 
     def line(self) -> str:
         return exact_json.dumps_text(asdict(self))
@@ -56,7 +57,13 @@ def keep_checkpoint() -> None:
     with path.open("a+b") as file:
         file.seek(max(0, file.tell() - _TAIL_BYTES))
         tail = file.read()
-        last = next(filter(None, map(_parsed, reversed(tail.splitlines()))), None)
+        # Another process may have signed the last line with a key that is new to this one.
+        keyring.refresh()
+        newest_first = [line for line in reversed(tail.splitlines()) if not _is_torn(line)]
+        if newest_first and not _parsed(newest_first[0]):
+            # As when the whole store was put back to before a rotation.
+            sealing.alert(f"The last line of {path} is not a checkpoint signed by this installation.")
+        last = next(filter(None, map(_parsed, newest_first)), None)
         if last and (fault := next(_faults_against([last]), None)):
             sealing.alert(str(fault))
             return
@@ -73,6 +80,7 @@ def compare_with_file(path: Path) -> Iterator[tuple[int, list[Fault]]]:
     with path.open("rb") as file:
         lines = enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1)
         while batch := list(islice(lines, BATCH)):
+            keyring.refresh()
             parsed = {number: _parsed(line) for number, line in batch if not _is_torn(line)}
             signed = [checkpoint for checkpoint in parsed.values() if checkpoint]
             unsigned = [

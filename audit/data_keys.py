@@ -18,6 +18,8 @@ class DataKey(models.Model):
     purpose = models.CharField(max_length=20, choices=Purpose)
     master_key_id = models.CharField(max_length=8)
     wrapped = models.BinaryField()
+    # Set when a signing key is replaced: the last position of the history's chain that it signed.
+    last_position = models.BigIntegerField(null=True)
 
     class Meta:
         default_permissions = ()
@@ -48,4 +50,7 @@ def unwrap(row: DataKey, masters: list[MasterKey]) -> bytes:
 
 
 def _binding(row: DataKey) -> str:
+    """Without the master key, a replaced key cannot be made current again or be given more of the chain."""
+    if row.purpose == DataKey.Purpose.SIGNING and row.last_position is not None:
+        return f"data key:signing {row.pk} until {row.last_position}"
     return f"data key:{row.purpose}"

@@ -7,11 +7,12 @@ from datetime import UTC
 from typing import Any
 
 from django.conf import settings
+from django.db import IntegrityError
 from django.utils import timezone
 
 from audit import rows
 from audit.anchors import last_seen
-from audit.keyring import keyring
+from audit.keyring import SigningKey, SigningKeys, keyring
 from audit.models import Entry
 from reach_base import exact_json
 from reach_base.ids import new_id
@@ -27,12 +28,13 @@ _SIGNED_FIELDS = (
     *("duration_ms", "attempts", "approvers", "personal_digest", "anchor"),
 )
 PERSONAL_FIELDS = ("user", "subject", "detail", "summary")
+_KEY_IS_CURRENT = "EXISTS (SELECT 1 FROM audit_datakey WHERE id = %s AND last_position IS NULL)"
 
 
 def prepare(
     kind: Entry.Kind, *, summary: dict[str, Any] | None = None, hidden: Collection[tuple[str, str]] = (), **fields: Any
 ) -> Entry:
-    """A signed entry, for callers that want the work done before they open their transaction.
+    """A signed entry to `insert`, for callers that want the work done before they open their transaction.
 
     `hidden` is what `hide_fields` took out of the parameters, which the rest of the summary must not echo.
     """
@@ -44,14 +46,23 @@ def prepare(
     stored = exact_json.dumps([entry.approvers, entry.detail, entry.summary])
     entry.approvers, entry.detail, entry.summary = exact_json.loads(stored)
     entry.anchor = last_seen.anchor
-    entry.personal_digest = _personal_digest(entry)
-    entry.mac = _mac(entry)
+    _sign(entry)
     return entry
+
+
+def insert(entry: Entry) -> None:
+    """Store a prepared entry. If a rotation has replaced its key meanwhile, it would count as forged: sign it again."""
+    if rows.insert(entry, _KEY_IS_CURRENT, entry.signing_key_id):
+        return
+    keyring.refresh()
+    _sign(entry)
+    if not rows.insert(entry, _KEY_IS_CURRENT, entry.signing_key_id):
+        raise IntegrityError("The history's signing key is no longer in the database.")
 
 
 def record(kind: Entry.Kind, **fields: Any) -> None:
     """Call this inside the transaction of the change it describes, so both happen or neither does."""
-    rows.insert(prepare(kind, **fields))
+    insert(prepare(kind, **fields))
 
 
 def record_change(actor: str, subject: str, before: Any, after: Any) -> None:
@@ -60,14 +71,19 @@ def record_change(actor: str, subject: str, before: Any, after: Any) -> None:
     record(Entry.Kind.CHANGE, actor=actor, subject=subject, status=status, detail=detail)
 
 
-def is_authentic(entry: Entry) -> bool:
+def is_authentic(entry: Entry, keys: SigningKeys | None = None) -> bool:
+    """`keys` are those from when the entry was read, if a rotation may have come since."""
+    keys = keys or keyring.signing_keys
+    key = keys.at(entry.position)
+    if not same_mac(_mac(entry, key), entry.mac):
+        return False
     if entry.erasure_mac:
-        return same_mac(_mac(entry), entry.mac) and same_mac(erasure_mac(entry), entry.erasure_mac)
-    return same_mac(_mac(entry), entry.mac) and same_mac(_personal_digest(entry), entry.personal_digest)
+        return same_mac(erasure_mac(entry, keys.current), entry.erasure_mac)
+    return same_mac(_personal_digest(entry, key), entry.personal_digest)
 
 
-def erasure_mac(entry: Entry) -> str:
-    return keyring.digest("entry after erasure", _personal_data(entry))
+def erasure_mac(entry: Entry, key: SigningKey) -> str:
+    return key.sign("entry after erasure", _personal_data(entry))
 
 
 def same_mac(expected: str, stored: str) -> bool:
@@ -79,14 +95,20 @@ def _summarised(summarise: Summariser, value: Any) -> Any:
     return {"shortened": shown, "omitted": omitted} if omitted else shown
 
 
-def _personal_digest(entry: Entry) -> str:
-    return keyring.digest("entry personal data", _personal_data(entry))
+def _sign(entry: Entry) -> None:
+    key = keyring.signing_keys.current
+    entry.signing_key_id, entry.personal_digest = key.id, _personal_digest(entry, key)
+    entry.mac = _mac(entry, key)
+
+
+def _personal_digest(entry: Entry, key: SigningKey) -> str:
+    return key.sign("entry personal data", _personal_data(entry))
 
 
 def _personal_data(entry: Entry) -> bytes:
     return exact_json.dumps([entry.uid, entry.salt, *(getattr(entry, name) for name in PERSONAL_FIELDS)])
 
 
-def _mac(entry: Entry) -> str:
+def _mac(entry: Entry, key: SigningKey) -> str:
     signed = [entry.at.astimezone(UTC).isoformat(), *(getattr(entry, name) for name in _SIGNED_FIELDS)]
-    return keyring.digest("entry", exact_json.dumps(signed))
+    return key.sign("entry", exact_json.dumps(signed))

@@ -16,7 +16,7 @@ BATCH = 100
 def erase_entries(candidates: QuerySet[Entry], rewrite: Callable[[Entry], bool]) -> int:
     """`rewrite` changes an entry's personal fields in place, and says whether it did. Returns how many it changed."""
     count = 0
-    for ids in _batches(candidates):
+    for ids in id_batches(candidates):
         # Most candidates may need nothing, and finding that out takes no lock.
         rows = chain.read(Entry.objects.filter(pk__in=ids))
         if named := [row.id for row in rows if row.entry is None or rewrite(row.entry)]:
@@ -24,7 +24,7 @@ def erase_entries(candidates: QuerySet[Entry], rewrite: Callable[[Entry], bool])
     return count
 
 
-def _batches(candidates: QuerySet[Entry]) -> Iterator[list[int]]:
+def id_batches(candidates: QuerySet[Entry]) -> Iterator[list[int]]:
     ids = candidates.order_by("pk").values_list("pk", flat=True)
     batch = list(ids[:BATCH])
     while batch:
@@ -44,7 +44,7 @@ def _erase(ids: list[int], rewrite: Callable[[Entry], bool]) -> int:
             if row.entry is None or rewrite(entry):
                 entry.salt = ""
                 personal = {name: getattr(entry, name) for name in entries.PERSONAL_FIELDS}
-                erasure_mac = entries.erasure_mac(entry) if authentic else ""
+                erasure_mac = entries.erasure_mac(entry, row.keys.current) if authentic else ""
                 Entry.objects.filter(pk=row.id).update(**personal, salt="", erasure_mac=erasure_mac)
                 erased.append(row.id)
         signals.erased.send(Entry, entry_ids=erased)

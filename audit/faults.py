@@ -83,9 +83,9 @@ def _problem(
         return "had been altered, forged or copied when it was sealed"
     if not anchors.hold(row.entry, position):
         return "was written after entries that have since been removed or sealed again"
-    if previous is not None and same_mac(chain.link_after(previous, position, row.id, row.entry.mac), row.link):
+    if previous is not None and same_mac(row.link_after(previous, position, row.entry.mac), row.link):
         return None
-    if same_mac(chain.link_after(chain.LOST_HEAD, position, row.id, row.entry.mac), row.link):
+    if same_mac(row.link_after(chain.LOST_HEAD, position, row.entry.mac), row.link):
         return "follows a break: the recorded end of the history was altered, and entries before it may be gone"
     return None if previous is None else "is not where it was sealed: entries were reordered or replaced"
 

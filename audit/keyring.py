@@ -1,8 +1,11 @@
-"""The keys that encrypt and sign stored data. A master key wraps them, so rotating it changes no MAC."""
+"""The keys that encrypt and sign stored data, as this process has loaded them from `DataKey` rows."""
 
 import hmac
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import TypeVar
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -10,17 +13,54 @@ from django.db import transaction
 
 from audit import master_keys
 from audit.data_keys import DataKey, unwrap, wrap
+from audit.rows import first_value
 from reach_base import encryption
 from reach_base.encryption import DecryptionFailed
 
+T = TypeVar("T")
+
 KEY_ID_BYTES = 4
-_KEYS_LOST = "The database has lost its data keys. Restore it from a backup."
+_KEYS_LOST = "The database has lost its data keys, or they were altered. Restore it from a backup."
+
+
+@dataclass(frozen=True)
+class SigningKey:
+    material: bytes = field(repr=False)
+    id: int = 0
+    # For a key that has been replaced, the last position of the history's chain that it signed.
+    last_position: int | None = None
+
+    def derive(self, use: str) -> bytes:
+        return _derive(self.material, use)
+
+    def sign(self, use: str, data: bytes) -> str:
+        mac = _keyed(self.derive(use)).copy()
+        mac.update(data)
+        return mac.hexdigest()
+
+
+class SigningKeys(tuple[SigningKey, ...]):
+    """Every signing key that the store has had, oldest first. A replaced one may have leaked."""
+
+    @property
+    def current(self) -> SigningKey:
+        return self[-1]
+
+    def at(self, position: object) -> SigningKey:
+        """The one key that counts at a position of the chain. Whatever has no position yet needs the current one."""
+        if isinstance(position, int):
+            for key in self:
+                if key.last_position is not None and position <= key.last_position:
+                    return key
+        return self.current
 
 
 class Keyring:
     def __init__(self) -> None:
         self._encryption_keys: dict[int, bytes] = {}
-        self._signing_key = b""
+        self._signing_keys = SigningKeys()
+        self._newest_id = 0
+        self._loading = threading.Lock()
 
     def open(self) -> None:
         """Load the keys, making them if the store is new. The caller holds the set-up lock."""
@@ -34,27 +74,23 @@ class Keyring:
             with transaction.atomic():
                 for purpose in DataKey.Purpose.values:
                     wrap(DataKey(purpose=purpose), encryption.new_key(), master_keys.load()[0])
-                self.refresh()
+                self._load()
                 chain.begin()
-        self.refresh()
+        self._load()
         chain.note_end()
 
     def refresh(self) -> None:
-        """Pick up a key that a rotation in another process has added."""
-        rows = list(DataKey.objects.all())
-        encryption_rows = [row for row in rows if row.purpose == DataKey.Purpose.ENCRYPTION]
-        if not 0 < len(encryption_rows) < len(rows):
-            raise ImproperlyConfigured(_KEYS_LOST)
-        if not self._signing_key or {row.pk for row in encryption_rows} != self._encryption_keys.keys():
-            self.load_encryption_keys(rows)
-            self._signing_key = unwrap(next(row for row in rows if row not in encryption_rows), master_keys.load())
+        """Pick up the keys that a rotation in another process has added."""
+        if (first_value("SELECT max(id) FROM audit_datakey") or 0) > self._newest_id:
+            self._load(only_forwards=True)
 
-    def load_encryption_keys(self, rows: Iterable[DataKey]) -> None:
-        masters = master_keys.load()
-        wanted = [row for row in rows if row.purpose == DataKey.Purpose.ENCRYPTION]
-        if not wanted:
-            raise ImproperlyConfigured(_KEYS_LOST)
-        self._encryption_keys = {row.pk: unwrap(row, masters) for row in wanted}
+    def read_with_keys(self, read: Callable[[], T]) -> tuple[T, SigningKeys]:
+        """What `read` gives, and the signing keys as they were at that moment. A rotation meanwhile repeats it."""
+        while True:
+            keys, found = self.signing_keys, read()
+            self.refresh()
+            if self.signing_keys == keys:
+                return found, keys
 
     def rotate(self) -> None:
         """Wrap every key under the current master key, and add a fresh one to encrypt with from now on."""
@@ -62,6 +98,13 @@ class Keyring:
         for row in DataKey.objects.select_for_update():
             wrap(row, unwrap(row, masters), masters[0])
         wrap(DataKey(purpose=DataKey.Purpose.ENCRYPTION), encryption.new_key(), masters[0])
+        self.refresh()
+
+    def replace_signing_key(self, material: bytes, last_position: int) -> None:
+        """One step of `audit.key_change.change_signing_key`, which keeps the history verifiable."""
+        old, master = self.signing_keys.current, master_keys.load()[0]
+        wrap(DataKey(pk=old.id, purpose=DataKey.Purpose.SIGNING, last_position=last_position), old.material, master)
+        wrap(DataKey(purpose=DataKey.Purpose.SIGNING), material, master)
         self.refresh()
 
     def encrypt(self, plaintext: bytes, bound_to: str) -> bytes:
@@ -77,16 +120,48 @@ class Keyring:
             raise DecryptionFailed(bound_to)
         return encryption.decrypt(self._encryption_keys[key_id], bytes(sealed[KEY_ID_BYTES:]), bound_to)
 
-    def derive(self, use: str) -> bytes:
-        """A key for one use, which no rotation changes."""
-        if not self._signing_key:
+    @property
+    def signing_keys(self) -> SigningKeys:
+        if not self._signing_keys:
             raise ImproperlyConfigured("The store has not been opened.")
-        return _derive(self._signing_key, use)
+        return self._signing_keys
+
+    def sign(self, use: str, data: bytes) -> str:
+        """A MAC that proves something. A rotation voids it."""
+        return self.signing_keys.current.sign(use, data)
 
     def digest(self, use: str, data: bytes) -> str:
-        mac = _keyed(self.derive(use)).copy()
-        mac.update(data)
-        return mac.hexdigest()
+        """A keyed hash by which to recognise a value without storing it, such as a request id.
+
+        No rotation changes it, as the value may be gone by then. So it must not be what gives anyone a right.
+        """
+        return self.signing_keys[0].sign(use, data)
+
+    def load_encryption_keys(self, rows: Iterable[DataKey]) -> None:
+        masters = master_keys.load()
+        wanted = [row for row in rows if row.purpose == DataKey.Purpose.ENCRYPTION]
+        if not wanted:
+            raise ImproperlyConfigured(_KEYS_LOST)
+        self._encryption_keys = {row.pk: unwrap(row, masters) for row in wanted}
+
+    def _load(self, only_forwards: bool = False) -> None:
+        rows = list(DataKey.objects.order_by("pk"))
+        signing = [row for row in rows if row.purpose == DataKey.Purpose.SIGNING]
+        current = [row for row in signing if row.last_position is None]
+        # A rotation wraps every key anew. One under an earlier master key was put there by whoever holds that.
+        if not signing or current != signing[-1:] or len({row.master_key_id for row in rows}) > 1:
+            raise ImproperlyConfigured(_KEYS_LOST)
+        masters = master_keys.load()
+        keys = SigningKeys(SigningKey(unwrap(row, masters), row.pk, row.last_position) for row in signing)
+        with self._loading:
+            if only_forwards:
+                # Another thread may have read the rows later than this one, and loaded them first.
+                if rows[-1].pk <= self._newest_id:
+                    return
+                if self.signing_keys.current.material not in (key.material for key in keys):
+                    raise ImproperlyConfigured(_KEYS_LOST)
+            self.load_encryption_keys(rows)
+            self._signing_keys, self._newest_id = keys, rows[-1].pk
 
 
 @lru_cache

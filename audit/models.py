@@ -6,6 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from audit.data_keys import DataKey  # noqa: F401
 from audit.fields import EncryptedJSONField, EncryptedTextField, ExactJSONField
+from audit.keyring import SigningKey
 from audit.search import models as search  # noqa: F401
 from audit.statistics import models as statistics  # noqa: F401
 
@@ -68,12 +69,16 @@ class Entry(models.Model):
     position = models.BigIntegerField(null=True, blank=True, unique=True)
     link = models.CharField(max_length=65, blank=True)
 
+    # Not a column: the id of the key that signed an entry which is still to be inserted.
+    signing_key_id = 0
+
     class Meta:
         verbose_name = _("history entry")
         verbose_name_plural = _("history")
         default_permissions = ("view",)
         indexes = [
             models.Index(fields=["id"], condition=models.Q(position=None), name="entry_unsealed"),
+            models.Index(fields=["id"], condition=models.Q(erasure_mac__gt=""), name="entry_erased"),
             models.Index(fields=["uid"], name="entry_by_uid"),
             models.Index(fields=["task_id"], name="entry_by_task"),
             models.Index(fields=["trace_id"], name="entry_by_trace"),
@@ -96,6 +101,9 @@ class ChainHead(models.Model):
     pruned_position = models.BigIntegerField(default=0)
     pruned_link = models.CharField(max_length=65, blank=True)
     mac = models.CharField(max_length=64, blank=True)
+
+    # Not a column: the signing key that was current when `audit.chain` read or saved the row.
+    signing_key: SigningKey
 
     class Meta:
         default_permissions = ()

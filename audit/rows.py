@@ -29,10 +29,10 @@ def changed_copy(row: M, changes: Mapping[str, Any]) -> M:
     return _instance(type(row), {**vars(row), **changes})
 
 
-def insert(row: models.Model) -> bool:
-    """Insert the row, unless a unique index refuses it."""
-    sql, names, converted = _insert_statement(type(row))
-    return _write(sql, list(map(vars(row).__getitem__, names)), converted)
+def insert(row: models.Model, only_if: str = "", *values: Any) -> bool:
+    """Insert the row, unless a unique index refuses it, or the SQL condition `only_if` is false for `values`."""
+    sql, names, converted = _insert_statement(type(row), only_if)
+    return _write(sql, [*map(vars(row).__getitem__, names), *values], converted)
 
 
 def update(model: type[models.Model], where: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
@@ -91,11 +91,12 @@ def _defaults(model: type[models.Model]) -> tuple[dict[str, Any], list[tuple[str
 
 
 @cache
-def _insert_statement(model: type[models.Model]) -> tuple[str, list[str], dict[int, Any]]:
+def _insert_statement(model: type[models.Model], only_if: str) -> tuple[str, list[str], dict[int, Any]]:
     fields = [field for field in model._meta.concrete_fields if field is not model._meta.auto_field]
     columns = ", ".join(f'"{field.column}"' for field in fields)
     marks = ", ".join("%s" for _ in fields)
-    sql = f'INSERT INTO "{model._meta.db_table}" ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING'
+    source = f"SELECT {marks} WHERE {only_if}" if only_if else f"VALUES ({marks})"
+    sql = f'INSERT INTO "{model._meta.db_table}" ({columns}) {source} ON CONFLICT DO NOTHING'
     return sql, [field.attname for field in fields], _to_convert(fields)
 
 

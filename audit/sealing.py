@@ -47,10 +47,10 @@ def _seal_batch(newest: int, size: int) -> int:
             if row.entry and row.is_authentic and row.entry.uid not in seen:
                 if not anchors.hold(row.entry, head.position):
                     head.link, adrift = chain.LOST_HEAD, True
-                head.link = chain.link_after(head.link, head.position, row.id, row.entry.mac)
+                head.link = row.link_after(head.link, head.position, row.entry.mac)
                 seen.add(row.entry.uid)
             else:
-                head.link, refused = chain.REFUSED + chain.link_after(head.link, head.position, row.id, ""), True
+                head.link, refused = chain.REFUSED + row.link_after(head.link, head.position, ""), True
             anchors.links[head.position] = head.link
             places.append((head.position, head.link, row.id))
         with connection.cursor() as cursor:

@@ -1,13 +1,15 @@
-"""Moves the store to a new master key while servers keep running."""
+"""Moves the store to a new master key, data key and signing key while servers keep running."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 
 from django.conf import settings
+from django.contrib.sessions.models import Session
 from django.core.management import CommandError
 
 from audit import master_keys
 from audit.entries import record_change
+from audit.key_change import change_signing_key
 from audit.keyring import keyring
 from audit.models import DataKey
 from reach_base.encryption import DecryptionFailed
@@ -28,7 +30,7 @@ class Rotation:
 
 
 def rotate_keys() -> Rotation:
-    # Moving the registry's version is what makes every process load the new data key.
+    # Moving the registry's version is what makes every process load the new keys.
     with changing_registry():
         old_id = DataKey.objects.latest("pk").master_key_id
         if settings.REACH_MASTER_KEYS:
@@ -44,7 +46,9 @@ def rotate_keys() -> Rotation:
                 secrets.encrypt_again(credential)
                 encrypted += 1
         new_id = master_keys.load()[0].id
-        record_change(Author.host().name, "master key", {"id": old_id}, {"id": new_id})
+        # The new signing key voids them, and they would only be logged as corrupt.
+        Session.objects.all().delete()
+        change_signing_key(lambda: record_change(Author.host().name, "master key", {"id": old_id}, {"id": new_id}))
     return Rotation(new_id, master_keys.source(), encrypted)
 
 

@@ -14,6 +14,7 @@ from audit.keyring import keyring
 from audit.rows import release_connection
 from reach_site import schema
 from reach_site.running import nothing_running, schema_watch
+from registry.accounts.sessions import use_current_signing_key
 from routing.calls.room import has_room
 
 # Any number will do, so long as every process uses the same one.
@@ -26,7 +27,7 @@ def open_store(upgrade: bool = False) -> None:
         _migrate(upgrade)
         keyring.open()
         schema_watch.begin()
-    settings.SECRET_KEY = keyring.derive("sessions").hex()
+        use_current_signing_key()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from hashlib import blake2b
 
 from django.db import connection
 
-from audit.keyring import keyring
+from audit.keyring import SigningKey, keyring
 
 # The bits of a signed 64-bit column.
 BLOCK = 63
@@ -27,7 +27,7 @@ Bitmaps = dict[int, int]
 
 def add(ids_by_term: Mapping[str, Iterable[int]]) -> None:
     bitmaps: dict[int, int] = defaultdict(int)
-    for base, ids in zip(_bases(ids_by_term), ids_by_term.values(), strict=True):
+    for base, ids in zip(_bases(ids_by_term, keyring.signing_keys.current), ids_by_term.values(), strict=True):
         for entry_id in ids:
             bitmaps[base + entry_id // BLOCK] |= 1 << entry_id % BLOCK
     # Integers only. Written into the statement, they load several times faster than as parameters.
@@ -55,7 +55,9 @@ def remove(ids: Iterable[int]) -> None:
 def having(needs: Sequence[Sequence[str]], ids: range) -> Iterator[int]:
     """Those of `ids`, in their order, that have a term of every list. The rarest list leads, so the cost is its."""
     blocks = range(ids[0] // BLOCK, ids[-1] // BLOCK + ids.step, ids.step)
-    starts = [(_first(bases, blocks), bases) for bases in map(_bases, needs)]
+    # Each entry was indexed under the signing key of its time.
+    all_bases = [[base for key in keyring.signing_keys for base in _bases(terms, key)] for terms in needs]
+    starts = [(_first(bases, blocks), bases) for bases in all_bases]
     (leading, leader), *others = sorted(starts, key=lambda start: _density(start[0], blocks))
     while leading:
         common = leading
@@ -70,9 +72,9 @@ def having(needs: Sequence[Sequence[str]], ids: range) -> Iterator[int]:
         leading = _first(leader, blocks[blocks.index(next(reversed(leading))) + 1 :])
 
 
-def _bases(terms: Iterable[str]) -> list[int]:
+def _bases(terms: Iterable[str], key: SigningKey) -> list[int]:
     """The key of each term's block 0."""
-    secret = keyring.derive("search terms")
+    secret = key.derive("search terms")
     digests = (blake2b(term.encode(errors="surrogatepass"), key=secret, digest_size=8).digest() for term in terms)
     return [int.from_bytes(digest) >> (64 - _HASH_BITS) << _BLOCK_BITS for digest in digests]
 

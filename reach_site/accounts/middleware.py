@@ -25,6 +25,7 @@ def check_login(get_response: View) -> View:
     """Drops a login that has been ended, and keeps someone who must set up two-step login on that page."""
 
     def respond(request: HttpRequest) -> HttpResponse:
+        sessions.use_current_signing_key()
         person = request.user
         if not isinstance(person, Person):
             return get_response(request)

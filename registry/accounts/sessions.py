@@ -2,14 +2,22 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.db.models import F
 from django.http import HttpRequest
 
+from audit.keyring import keyring
 from registry.accounts.models import Generation
 from registry.models import Person
 
 _SESSION_KEY = "generation"
+
+
+def use_current_signing_key() -> None:
+    """Django signs sessions, cookies and password links with SECRET_KEY, so a rotation ends all of them."""
+    keyring.refresh()
+    settings.SECRET_KEY = keyring.signing_keys.current.derive("sessions").hex()
 
 
 def generation_of(person: Person) -> int:

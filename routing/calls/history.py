@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 
-from audit import entries, group_commit, rows
+from audit import entries, group_commit
 from audit.floods import Sort, floods
 from audit.models import Entry
 from reach_base.redaction import MASK
@@ -112,7 +112,7 @@ def _record_request(
         fields |= {"capability": request.capability, "request_id": request.request_id}
         fields = {"trace_id": request.trace_id, **context_fields(request.context), **fields}
     entry = entries.prepare(kind, agent=caller.agent.name if caller else "", summary=summary, **fields)
-    group_commit.commit(lambda: rows.insert(entry))
+    group_commit.commit(lambda: entries.insert(entry))
 
 
 def _hide_as_primary(params: Any, hidden: Hidden, primary: dict[str, Any]) -> tuple[Any, Hidden]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from django.db import transaction
 from django.utils import timezone
 
-from audit import rows
+from audit import entries
 from audit.alerts import close_alerts
 from audit.models import Alert, Entry
 from registry.models import Person
@@ -53,7 +53,7 @@ def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call
             raise Refusal(409, Failure("not_resolvable", message, "Look at the call again.", "gate"))
         call = Call.objects.get(pk=task_id)
         duplicates.after_resolution(call)
-        rows.insert(
+        entries.insert(
             history.call_entry(Entry.Kind.RESOLUTION, call, resolution.value, {"note": note}, actor=person.username)
         )
         close_alerts(Alert.objects.filter(task_id=task_id), person.username)

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from approvals import queue
 from approvals.models import ApprovalRequest
-from audit import group_commit, rows
+from audit import entries, group_commit, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
 from registry import callbacks
@@ -89,7 +89,7 @@ def finish(
             expired = status == Status.EXPIRED
             queue.close(call.task_id, ApprovalRequest.State.EXPIRED if expired else ApprovalRequest.State.CANCELLED)
         _compare_and_set(call, changes)
-        rows.insert(entry)
+        entries.insert(entry)
         call_back(ended, "call.finished")
         runs.make_due(call.run_id)
         if status == Status.UNKNOWN:

@@ -41,4 +41,4 @@ def read(snapshot: Snapshot, token: str) -> tuple[KeyEntry, TokenScope] | None:
 
 
 def _secret(key: KeyEntry) -> str:
-    return keyring.digest("task token", key.digest.encode())
+    return keyring.sign("task token", key.digest.encode())

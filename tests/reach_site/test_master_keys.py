@@ -16,13 +16,6 @@ from tests.support.installation import master_key
 from tests.support.payments import open_shop, paid_orders, pay
 from tests.support.programs import wait_until
 
-CHECK_HISTORY = """
-from reach_site.store import open_store; open_store()
-from audit.entries import is_authentic
-from audit.models import Entry
-print({is_authentic(entry) for entry in Entry.objects.all()})
-"""
-
 
 @contextmanager
 def traffic(api, service):
@@ -62,7 +55,7 @@ def rotate_under_traffic(installation, api, service):
 
 
 def history_is_authentic(installation):
-    return installation.run("shell", "--no-imports", "-c", CHECK_HISTORY).stdout == "{True}\n"
+    return "intact" in installation.run("audit", "verify").stdout and not installation.rows("SELECT 1 FROM audit_alert")
 
 
 def test_an_embedded_store_moves_to_a_new_key_while_serving(embedded, service):

@@ -177,5 +177,5 @@ class _ToolPage:
 
 def _confirmation(request_id: str, test: ConsoleTest, params: Document) -> str:
     return (
-        f"{request_id}.{keyring.digest('test confirmation', exact_json.canonical([request_id, test.document, params]))}"
+        f"{request_id}.{keyring.sign('test confirmation', exact_json.canonical([request_id, test.document, params]))}"
     )
