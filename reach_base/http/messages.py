@@ -1,5 +1,6 @@
 """What is sent, what comes back, and where to."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,9 @@ from urllib.parse import urlsplit
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # Enough seconds for thirty years; a longer number is noise.
 _MAX_RETRY_AFTER_DIGITS = 9
+# What GitHub asks for when it names no time.
+_UNSTATED_WAIT_SECONDS = 60.0
+_RATE_LIMIT_WORDS = re.compile(rb"(?i)rate.?limit.?exceeded|exceeded [\w ]{0,20}rate.?limit")
 
 
 @dataclass(frozen=True)
@@ -59,13 +63,22 @@ class Response:
     cookies: tuple[str, ...] = field(default=(), repr=False)
 
     @property
+    def is_throttling(self) -> bool:
+        """GitHub and Google answer 403 where others answer 429."""
+        if self.status == HTTPStatus.FORBIDDEN:
+            return self.retry_after is not None
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS
+
+    @property
     def is_passing_failure(self) -> bool:
-        return self.status >= 500 or self.status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+        return self.status >= 500 or self.status == HTTPStatus.REQUEST_TIMEOUT or self.is_throttling
 
     @property
     def retry_after(self) -> float | None:
-        """The seconds to wait, whether the header gave them or a date."""
+        """The seconds to wait: those that Retry-After gives, or else until a used-up rate limit is reset."""
         value = self.headers.get("retry-after", "")
+        if not value:
+            return self._until_reset()
         if value.isdecimal():
             return float(value) if len(value) <= _MAX_RETRY_AFTER_DIGITS else None
         try:
@@ -73,3 +86,13 @@ class Response:
         except (ValueError, OverflowError):
             return None
         return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
+
+    def _until_reset(self) -> float | None:
+        used_up = self.headers.get("x-ratelimit-remaining") == "0"
+        reset = self.headers.get("x-ratelimit-reset", "")
+        if used_up and reset.isdecimal() and len(reset) <= _MAX_RETRY_AFTER_DIGITS + 1:
+            # Some services give the seconds from now, and some the time in seconds since 1970.
+            return max(0.0, int(reset) - (time.time() if len(reset) > _MAX_RETRY_AFTER_DIGITS else 0.0))
+        if self.status == HTTPStatus.FORBIDDEN and (used_up or _RATE_LIMIT_WORDS.search(self.body)):
+            return _UNSTATED_WAIT_SECONDS
+        return None

@@ -14,7 +14,7 @@ TEXT_BYTES = 9000
 # Keyword, signature, clock or IP address refused; unknown token; too large.
 _PERMANENT = {"310000": Outcome.REFUSED, "400101": Outcome.LOGIN_REFUSED, "460101": Outcome.REFUSED}
 # A robot that sent too much is blocked for ten minutes.
-_PAUSES = {"410100": 600}
+_PAUSES = {"410100": 600, "130101": 600}
 
 
 def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:

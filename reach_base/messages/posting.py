@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from http import HTTPStatus
 from urllib.parse import unquote, urlencode, urlsplit
 
 from reach_base import exact_json
@@ -20,7 +19,9 @@ REASON_LENGTH = 200
 # Vendors count by the minute, so that is the wait when one throttles and names none.
 THROTTLED_SECONDS = 60
 
-_OUTCOMES = {401: Outcome.LOGIN_REFUSED, 408: Outcome.UNKNOWN, 429: Outcome.THROTTLED}
+_OUTCOMES = {401: Outcome.LOGIN_REFUSED, 408: Outcome.UNKNOWN}
+# Feishu has one code for this and for a malformed message, so only the words tell them apart.
+_THROTTLING_WORDS = re.compile("(?i)too many request")
 
 
 def transport_to(target: Target) -> HttpTransport:
@@ -63,11 +64,11 @@ def raise_for_status(response: Response, reason: str = "") -> None:
     status, wait = response.status, response.retry_after
     if 200 <= status < 300:
         return
-    if status == HTTPStatus.TOO_MANY_REQUESTS and wait is None:
-        wait = THROTTLED_SECONDS
-    passing = status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    passing = response.is_passing_failure
     text = f"The receiver answered HTTP {status}{reason and f' ({reason})'}."
     outcome = _OUTCOMES.get(status, Outcome.REFUSED if 400 <= status < 500 else Outcome.UNKNOWN)
+    if response.is_throttling:
+        outcome, wait = Outcome.THROTTLED, THROTTLED_SECONDS if wait is None else wait
     raise SendFailed(text, permanent=not passing, retry_after=wait if passing else None, outcome=outcome)
 
 
@@ -83,15 +84,17 @@ def raise_for_code(
     with suppress(InvalidInput):
         if isinstance(reply := exact_json.loads_strict(response.body), dict):
             code, reason = map(reply.get, fields)
-    if code is None or str(code) == "0" or response.status == HTTPStatus.TOO_MANY_REQUESTS:
+    if code is None or str(code) == "0" or response.is_throttling:
         raise_for_status(response)
     if code is None:
         raise unconfirmed(response)
     if (code := str(code)) != "0":
         text = f"The receiver answered with error {quoted(target, f'{code} ({reason})' if reason else code)}."
-        outcome = permanent.get(code, Outcome.THROTTLED if code in pauses else Outcome.UNKNOWN)
-        wait = response.retry_after or pauses.get(code)
-        raise SendFailed(text, permanent=code in permanent, retry_after=wait, outcome=outcome)
+        if code in pauses or _THROTTLING_WORDS.search(str(reason)):
+            wait = response.retry_after or pauses.get(code, THROTTLED_SECONDS)
+            raise SendFailed(text, retry_after=wait, outcome=Outcome.THROTTLED)
+        outcome = permanent.get(code, Outcome.UNKNOWN)
+        raise SendFailed(text, permanent=code in permanent, retry_after=response.retry_after, outcome=outcome)
 
 
 def unconfirmed(response: Response) -> SendFailed:

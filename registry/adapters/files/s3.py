@@ -129,7 +129,7 @@ def _failure(response: Response, path: Steps) -> AdapterError:
     kind: type[AdapterError] = ServiceFault
     if code in _LOGIN_REFUSALS or response.status == HTTPStatus.UNAUTHORIZED:
         kind = AuthenticationRefused
-    elif response.status == HTTPStatus.TOO_MANY_REQUESTS:
+    elif response.is_throttling:
         kind = Throttled
     elif response.status < 500:
         kind = BusinessRefusal

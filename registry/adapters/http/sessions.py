@@ -67,4 +67,5 @@ class Session:
 
 def turns_away(response: Response) -> bool:
     """Whether a site might answer a stranger so."""
-    return 300 <= response.status < 400 or response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+    refused = response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) and not response.is_throttling
+    return refused or 300 <= response.status < 400
