@@ -27,6 +27,8 @@ RENEW_SECONDS = 300
 LAST_USE_SECONDS = 5
 # The pause after a failure doubles from the first to the longest, unless the server asks for more.
 FIRST_PAUSE, LONGEST_PAUSE, LONGEST_ASKED_PAUSE = 0.5, 30, 300
+# A failure that should pass raises an alert once there have been this many in a row, which takes half a minute.
+FAILURES_BEFORE_ALERT = 7
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,9 @@ class TokenStore:
             return TokenState(row.revision, refresh_token, leased=leased)
         token = HeldToken(**content["token"]) if content.get("token") else None
         former = content.get("former", "")
-        return TokenState(row.revision, refresh_token, token, former, leased, row.failures, _standing_error(row))
+        # Only a refresh token can be revoked for good, whatever the row says.
+        error = _standing_error(row) if row.retry_at or row.refreshes else None
+        return TokenState(row.revision, refresh_token, token, former, leased, row.failures, error)
 
     def claim(self, state: TokenState, seconds: float) -> TokenState | None:
         """Take the lease, unless the row has changed since it was read."""
@@ -129,7 +133,7 @@ class TokenStore:
             if saved and revoked:
                 message = f"{failure['error']} Its calls will fail until an admin changes it."
                 raise_alert("credential_revoked", Alert.Severity.CRITICAL, message)
-            elif saved and not error.transient:
+            elif saved and (not error.transient or claimed.failures + 1 >= FAILURES_BEFORE_ALERT):
                 # Without the server's words, which may differ each time and so defeat the check for an open alert.
                 message = f"Credential {self._name} cannot get a token. `reach doctor` says why."
                 raise_alert("credential_refused", Alert.Severity.WARNING, message)

@@ -1,5 +1,6 @@
 """Trades a credential's secret for an OAuth token or a ticket."""
 
+import re
 from contextlib import closing, suppress
 from typing import Any
 
@@ -23,6 +24,9 @@ from registry.adapters.http.values import scalar_text, url_pair
 # The largest tokens are a few kilobytes, and servers refuse headers not much longer.
 REPLY_BYTES = 256 * 1024
 
+# Salesforce also answers invalid_grant when it is asked too often.
+_THROTTLING_WORDS = re.compile("(?i)rate.?(limit|exceeded)|too many|already being processed")
+
 _URL_FIELDS = {"oauth2": "token_url", "ticket": "login_url", "cookie": "login_url"}
 
 
@@ -44,7 +48,7 @@ def fetch_token(service: Config, login: Login, deadline: Deadline, dial: Dial | 
     refresh_token = _text(_at(reply, "refresh_token")) if login.refresh_token else ""
     if not 200 <= response.status < 300 or not value:
         scrub = Scrubber([*secrets_on_the_wire(login), _text(value), _text(_at(reply, "refresh_token"))])
-        error = _refusal(response, reply if is_oauth else None, field, scrub)
+        error = _refusal(response, reply if is_oauth else None, field, scrub, refreshing=bool(login.refresh_token))
     elif not (_text(value).isascii() and _text(value).strip() == value):
         error = NoToken(f"the {printable(field)} in the token server's reply cannot go in a header", transient=False)
     else:
@@ -86,7 +90,7 @@ def _post(
         raise NoToken(str(error).removesuffix("."), transient=not error.permanent) from None
 
 
-def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber) -> NoToken:
+def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber, *, refreshing: bool) -> NoToken:
     """Only OAuth's two error fields are quoted: the rest of a reply may hold secrets that nothing knows to mask."""
     status, code = response.status, _at(oauth_reply, "error")
     said = [text for text in (code, _at(oauth_reply, "error_description")) if isinstance(text, str)]
@@ -97,7 +101,10 @@ def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber) 
         message += f" with no {printable(field)} in a JSON reply"
     passing = response.is_passing_failure
     if code == "invalid_grant" and not passing:
-        return GrantRevoked(message)
+        # Client credentials have no grant that could be used up, so only a refresh token is given up for good.
+        if refreshing and not _THROTTLING_WORDS.search(" ".join(said)):
+            return GrantRevoked(message)
+        passing = True
     return NoToken(message, transient=passing, retry_after=response.retry_after)
 
 
