@@ -14,6 +14,11 @@ from registry.adapters.mcp.session import ErrorAnswer
 # here: servers also say them when a tool's question to the client is declined, or its output does not fit.
 _NEVER_RAN = (-32700, -32020, -32022)
 _INTERNAL_ERROR = -32603
+# The server turns the call away until its client has something.
+_NEEDED_FIRST = {
+    -32042: "The server first needs a person to open a URL, such as to connect an account.",
+    -32021: "The server needs a client that can do more than call tools, such as ask a person.",
+}
 
 
 def value_of(result: Message, attempt: Attempt) -> Any:
@@ -38,6 +43,8 @@ def failure_of(error: ErrorAnswer, attempt: Attempt) -> AdapterError:
     code = error.body.get("code")
     if code in _NEVER_RAN:
         return BusinessRefusal("The server refused the request.", body=error.body)
+    if isinstance(code, int) and code in _NEEDED_FIRST:
+        return BusinessRefusal(_NEEDED_FIRST[code], body=error.body)
     if code == _INTERNAL_ERROR:
         return ServiceFault("The server failed.", body=error.body)
     return _reported(error.body, attempt)

@@ -1,6 +1,7 @@
 """One caller's conversation with a server, in whichever revision the server speaks."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -13,11 +14,13 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from reach_base import __version__, exact_json
 from registry.adapters.base import Attempt
-from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault, unusable
+from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault, Throttled, unusable
 from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION, Channel, Message
 from registry.adapters.payloads import too_large
 
 MAX_PAGES = 100
+# Before a call that the server has put off is made again. These are the official client's.
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 0.25
 
 _CLIENT = {"name": "agent-reach", "version": __version__}
 _ENVELOPE = {
@@ -59,7 +62,17 @@ class Link:
         # The revision has a client repeat the name and marked arguments in headers, encoded so that they stay text.
         mirrored = {} if find_invalid_x_mcp_header(schema) else x_mcp_header_map(schema)
         headers = {"Mcp-Name": encode_header_value(tool["name"]), **mcp_param_headers(mirrored, arguments)}
-        return self.ask("tools/call", {"name": tool["name"], "arguments": arguments}, attempt, headers)
+        params, pause = {"name": tool["name"], "arguments": arguments}, FIRST_PAUSE
+        while True:
+            started = time.monotonic()
+            result = self.ask("tools/call", params, attempt, headers)
+            if not _is_put_off(result):
+                return result
+            # A request that the deadline cut short would leave a write's outcome unknown.
+            if attempt.deadline.remaining() < pause + max(LONGEST_PAUSE, 2 * (time.monotonic() - started)):
+                raise Throttled("The server kept putting the call off.")
+            time.sleep(pause)
+            params["requestState"], pause = result["requestState"], min(2 * pause, LONGEST_PAUSE)
 
     def tools(self, attempt: Attempt, limit: int) -> list[Message]:
         tools: list[Message] = []
@@ -140,6 +153,12 @@ class Session:
                 channel.close()
             raise
         return Link(channel, agreed)
+
+
+def _is_put_off(result: Message) -> bool:
+    """Whether the server asks for nothing but to be called again, with the state that it hands over."""
+    unfinished = result.get("resultType") == "input_required"
+    return unfinished and isinstance(result.get("requestState"), str) and not result.get("inputRequests")
 
 
 def _discovers(link: Link, attempt: Attempt) -> bool:

@@ -320,7 +320,7 @@ def test_events_do_not_depend_on_how_the_stream_is_cut(end, cuts):
         (Answer(status=400, json={"id": None, "error": {"code": -32600}}), BusinessRefusal),
         ({"error": {"code": -32602, "message": "Output validation error"}}, ServiceFault),
         ({"error": {"code": -32603, "message": "Crashed"}}, ServiceFault),
-        ({"result": {"resultType": "input_required", "requestState": "x"}}, ServiceFault),
+        ({"result": {"resultType": "input_required", "inputRequests": {"a": {}}}}, ServiceFault),
         ({"result": {}}, ServiceFault),
         (Answer(json={"id": "another", "result": {"content": []}}), ServiceFault),
         (Answer(body=": bye\n\n", headers={"Content-Type": "text/event-stream"}), NoAnswer),
