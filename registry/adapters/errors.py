@@ -89,6 +89,12 @@ class ServiceFault(AdapterError):
     code = "service_fault"
 
 
+class InProgress(AdapterError):
+    """The service is still at work on an earlier request with this idempotency key."""
+
+    code = "still_in_progress"
+
+
 class RolledBack(AdapterError):
     """The service failed and is known to have undone the work, as a database does."""
 
@@ -122,3 +128,12 @@ class BusinessRefusal(AdapterError):
 def unusable(message: str, **said: Any) -> ServiceFault:
     """For a reply that is not what was asked for, and would not be if asked again."""
     return ServiceFault(message, code="unexpected_reply", transient=False, **said)
+
+
+def after_acting(error: AdapterError, context: str) -> ServiceFault:
+    """The same evidence, for a write that may have been carried out whatever the error's own class says."""
+    evidence: dict[str, Any] = {"status": error.status, "content_type": error.content_type, "body": error.body}
+    code = error.code if error.may_have_acted else "unexpected_reply"
+    return ServiceFault(
+        f"{context} {error.message}", code=code, transient=error.transient and error.may_have_acted, **evidence
+    )

@@ -89,7 +89,7 @@ class MethodCalls(OverHttp):
                 raise
 
     def fault(self, code: Any, body: Any, response: Response, *, crashed: bool, read_only: bool) -> AdapterError:
-        if response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS):
+        if response.status == HTTPStatus.UNAUTHORIZED or response.is_throttling:
             return outcomes.status_error(response)
         said: dict[str, Any] = {"status": response.status, "body": body}
         if code in self.config.get("login_codes", ()):
@@ -97,7 +97,7 @@ class MethodCalls(OverHttp):
         if code not in self.config.get("refusal_codes", ()):
             if crashed or names_a_crash(code):
                 return ServiceFault("The service failed while it ran the method.", **said)
-            if not (read_only or code in NEVER_RAN or outcomes.is_refusal(response.status)):
+            if not (read_only or code in NEVER_RAN or outcomes.vouches_for_fault(response.status)):
                 return in_doubt(**said)
         return BusinessRefusal("The service refused the call.", **said)
 

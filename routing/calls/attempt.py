@@ -13,7 +13,7 @@ from reach_base import phases
 from reach_base.deadline import Deadline, Overrun
 from reach_base.http.connection import CONNECT_SECONDS
 from registry.adapters.base import Attempt, Login, Reply
-from registry.adapters.errors import AdapterError, HeldForReview, NoAnswer, NotSent, Throttled
+from registry.adapters.errors import AdapterError, HeldForReview, InProgress, NoAnswer, NotSent, Throttled
 from registry.changed_tools import ask_for_review
 from registry.compiled import CapabilityEntry
 from routing.calls import timeline
@@ -24,12 +24,11 @@ from routing.calls.request import trace_headers
 from routing.calls.targets import Target
 from routing.guard import replies, timeouts
 from routing.guard.monitors import monitor_of
+from routing.guard.replies import Outcome
 from routing.guard.seats import Seat
 from routing.guard.slots import Place
 
 logger = logging.getLogger(__name__)
-
-Outcome = Reply | AdapterError
 
 
 def send(call: Call, target: Target, login: Login | None, deadline: Deadline, seat: Seat) -> Outcome:
@@ -50,9 +49,7 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
     started, spent = time.monotonic(), dict[str, float]()
     # How fast a message that has already come is handed over says nothing about the service.
     at_hand = call.listener and call.listener.has_message_from(target)
-    outcome = _within_deadline(call, target, attempt, seat, spent)
-    if isinstance(outcome, Reply) and not (call.polling or isinstance(outcome, Opened)):
-        outcome = replies.tested(target.route, outcome)
+    outcome = _judged(call, target, attempt, _within_deadline(call, target, attempt, seat, spent))
     seconds = time.monotonic() - started
     if not at_hand:
         _observe(call, target, outcome, seconds, seat.is_trial)
@@ -64,6 +61,15 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
     return outcome
 
 
+def _judged(call: Call, target: Target, attempt: Attempt, outcome: Outcome) -> Outcome:
+    if isinstance(outcome, Opened):
+        return outcome
+    if call.listener and isinstance(outcome, Reply):
+        outcome = replace(outcome, is_content=True)
+    sent_before = 0 < call.sending_mark < call.attempts
+    return replies.judged(outcome, target.route, attempt, polling=call.polling, sent_before=sent_before)
+
+
 def _within_deadline(call: Call, target: Target, attempt: Attempt, seat: Seat, spent: dict[str, float]) -> Outcome:
     if target.service.adapter.keeps_deadline:
         return _execute(call, target, attempt, spent)
@@ -71,7 +77,7 @@ def _within_deadline(call: Call, target: Target, attempt: Attempt, seat: Seat, s
     def ended_after_all(future: Future[Outcome], slot: Place | None) -> None:
         if slot:
             slot.leave()
-        record_late_outcome(call, target, future.result())
+        record_late_outcome(call, target, _judged(call, target, attempt, future.result()))
 
     try:
         return attempt.deadline.run(lambda: _execute(call, target, attempt, spent))
@@ -110,7 +116,7 @@ def _observe(call: Call, target: Target, outcome: Outcome, seconds: float, trial
     if isinstance(outcome, AdapterError):
         if outcome.code == "timeout" and not _had_fair_time(call, capability, outcome, seconds):
             return
-        failed = outcome.code == NotSent.code or (outcome.transient and not isinstance(outcome, Throttled))
+        failed = outcome.code == NotSent.code or (outcome.transient and not isinstance(outcome, Throttled | InProgress))
         if not (failed or outcome.may_have_acted or outcome.status):
             return  # It was stopped on our side.
     monitor_of(target.service).observe(seconds, failed, trial)

@@ -150,7 +150,8 @@ class _Execution:
         return False
 
     def _last_moment(self, target: Target) -> Deadline:
-        if not self._call.sends_write:
+        # A write that may already have arrived has nothing to lose by a late attempt.
+        if not self._call.sends_write or self._call.sending_mark:
             return self._deadline
         return timeouts.latest_start(
             self._deadline, self._call.timeout_ms / 1000, monitor_of(target.service).health.latency

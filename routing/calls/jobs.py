@@ -18,7 +18,9 @@ def follow(call: Call, route: RouteEntry, reply: Reply) -> Reply | AdapterError 
     """The job's outcome, or None once the call is queued for its next look."""
     changes = {}
     may_have_ended = call.polling or route.options["job"].get("may_end_at_once")
-    if may_have_ended and (outcome := replies.job_outcome(route, reply)):
+    if may_have_ended and (
+        outcome := replies.job_outcome(route, reply, call.request["params"], is_write=call.is_write)
+    ):
         return outcome
     if not call.polling:
         if isinstance(params := replies.job_params(route, reply), AdapterError):

@@ -19,7 +19,6 @@ from routing.calls.notices import announce_finished
 from routing.calls.states import Status
 from routing.calls.targets import Target
 from routing.calls.transitions import Superseded
-from routing.guard import replies
 from routing.shaping.errors import InvalidResult
 from routing.shaping.results import shape
 
@@ -46,8 +45,6 @@ def record_late_outcome(call: Call, target: Target, outcome: Reply | AdapterErro
 
 def _record(call: Call, target: Target, outcome: Reply | AdapterError) -> None:
     parts: dict[str, Any]
-    if isinstance(outcome, Reply) and not call.polling:
-        outcome = replies.tested(target.route, outcome)
     if isinstance(outcome, Reply):
         status, parts = Status.SUCCESS, {}
         with suppress(InvalidResult):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from reach_base.deadline import Deadline
-from registry.adapters.errors import AdapterError, BusinessRefusal
+from registry.adapters.errors import AdapterError, BusinessRefusal, InProgress
 from registry.compiled import CapabilityEntry
 
 FIRST_BACKOFF = 0.2
@@ -19,6 +19,7 @@ class RetryPlan:
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
         self._retries = 0
+        self._times_in_progress = 0
         # For each route that has failed: when it may be tried again.
         self._ready_at: dict[int, float] = {}
 
@@ -46,8 +47,9 @@ class RetryPlan:
         """Seconds until the next attempt on one of `routes`, or None to give up."""
         if isinstance(error, BusinessRefusal) or self._deadline.passed():
             return None
-        backoff = min(FIRST_BACKOFF * 2**self._retries, LONGEST_BACKOFF) * random.uniform(0.75, 1.0)
-        pause = max(error.retry_after or 0.0, backoff)
+        if isinstance(error, InProgress):
+            return self._wait_for_original(route, error)
+        pause = max(error.retry_after or 0.0, _backoff(self._retries))
         self._ready_at[route] = time.monotonic() + pause if worth_waiting else math.inf
         if not self.has_tried(following := self.next_route(routes)):
             return 0.0
@@ -56,3 +58,15 @@ class RetryPlan:
             return None
         self._retries += 1
         return max(0.0, ready_at - time.monotonic())
+
+    def _wait_for_original(self, route: int, error: InProgress) -> float | None:
+        """Only asking again can tell the write's outcome, so it costs no retry and goes on until the deadline."""
+        left = self._deadline.remaining()
+        pause = max(error.retry_after or 0.0, FIRST_BACKOFF / 2, min(_backoff(self._times_in_progress), left / 2))
+        self._times_in_progress += 1
+        self._ready_at[route] = time.monotonic() + pause
+        return pause if pause < left else None
+
+
+def _backoff(earlier_pauses: int) -> float:
+    return min(FIRST_BACKOFF * 2 ** min(earlier_pauses, 10), LONGEST_BACKOFF) * random.uniform(0.75, 1.0)

@@ -21,6 +21,17 @@ def test_a_public_oauth_client_is_entered_with_its_refresh_token_and_expiry(admi
     assert "Expired" in page and "first-refresh-token" not in page + admin.read(url(shop_key()))
 
 
+def test_the_guided_form_asks_where_a_ticket_goes_and_how_it_is_refused(admin):
+    config = {"login_url": "http://127.0.0.1:9/login", "query": "access_token", "refused_when": "result.code == 7"}
+    fields = {f"config.{name}": value for name, value in config.items()} | {"secret": "the-secret"}
+    page = "/admin/register/services/shop/credential/?type=ticket"
+    assert (
+        "not valid CEL" in errors(admin.submit(page, **fields | {"config.refused_when": "=="}))["config.refused_when"]
+    )
+    admin.submit(page, **fields)
+    assert config.items() <= Credential.objects.get(type="ticket").config.items()
+
+
 def test_mappings_are_entered_one_a_line(admin):
     cast.configure(services=[cast.http_service("shop", "http://127.0.0.1:9", credentials_by="user")])
     admin.submit(url(shop_key()), mapped_to="support\r\ngroup:finance")

@@ -114,7 +114,7 @@ class FilesAdapter(Adapter):
             format_, encoding = endpoint.get("format", "text"), endpoint.get("encoding", "utf-8")
             if not (content := store.read(visit, path)).strip() and format_ == "json":
                 raise unusable("The file is empty, so it is not JSON.")
-            return Reply(payloads.decoded(content, format_, "The file", encoding))
+            return Reply(payloads.decoded(content, format_, "The file", encoding), is_content=True)
         most = int(endpoint.get("max_entries", settings.DEFAULT_MAX_ENTRIES))
         entries = store.entries(visit, path, after, most + 1)
         note = f"the folder has more than the {most:,} entries shown" if entries[most:] else None

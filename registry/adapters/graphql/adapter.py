@@ -83,7 +83,8 @@ class GraphqlAdapter(OverHttp):
             message = "This capability is a read, and its operation is a mutation."
             raise NotSent(message, code="read_only_violation", transient=False)
         body = exact_json.dumps({"query": operation.text, "variables": dict(attempt.params)})
-        return reply_of(self.post(attempt, body, _HEADERS), operation, self.config.get("refusal_codes", ()))
+        request, refusal_codes = self.request(attempt, "POST", "", _HEADERS, body), self.config.get("refusal_codes", ())
+        return self.exchange(request, attempt, lambda response: reply_of(response, operation, refusal_codes))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         if path:

@@ -68,4 +68,4 @@ class HttpAdapter(OverHttp):
             max_pages = int(rule.get("max_pages", config_schemas.DEFAULT_MAX_PAGES)) if attempt.read_only else 1
             return read_pages(request, partial(self.send, attempt=attempt), turner, max_pages, self.limits.reply_bytes)
         secrets = self.secrets_on_the_wire(attempt.login) if attempt.login else []
-        return outcomes.reply_of(self.send(request, attempt), endpoint.reply, secrets)
+        return self.exchange(request, attempt, lambda response: outcomes.reply_of(response, endpoint.reply, secrets))

@@ -1,7 +1,9 @@
 """What every protocol that rides on HTTP shares: the service's config, its credentials and its connections."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -12,11 +14,11 @@ from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import Problem
 from registry.adapters import jump_hosts
-from registry.adapters.base import Adapter, Attempt, Config, Issuer, Limits, Login, Token
-from registry.adapters.errors import NoToken
+from registry.adapters.base import Adapter, Attempt, Config, Issuer, Limits, Login, Reply, Token
+from registry.adapters.errors import AdapterError, NoToken, after_acting
 from registry.adapters.http import checks, config_schemas, cookie_login, issuers, login_checks, logins, outcomes
 from registry.adapters.http.credential_schemas import CREDENTIALS
-from registry.adapters.http.redirects import send_read, send_write
+from registry.adapters.http.redirects import read_location, send_read, send_write
 from registry.adapters.http.requests import RequestBuilder, checked_credential
 
 
@@ -63,7 +65,9 @@ class OverHttp(Adapter):
 
     @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
-        return [] if login.type == jump_hosts.CREDENTIAL_TYPE else list(login_checks.login_problems(login))
+        if login.type == jump_hosts.CREDENTIAL_TYPE:
+            return []
+        return [*login_checks.login_problems(login), *login_checks.condition_problems(login.config)]
 
     @classmethod
     def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
@@ -108,13 +112,28 @@ class OverHttp(Adapter):
         """To the base URL and `path`, with the service's fixed headers, the trace headers and the credential."""
         return self._requests.message(attempt, Request(method, path, headers, body), checked_credential(attempt.login))
 
-    def send(self, request: Request, attempt: Attempt) -> Response:
+    def send(self, request: Request, attempt: Attempt, *, allow_303: bool = False) -> Response:
         """The reply, whatever its status. Only a read follows redirects. Raises a subclass of `AdapterError`."""
-        send = send_read if attempt.read_only else send_write
+        send = send_read if attempt.read_only else partial(send_write, allow_303=allow_303)
         try:
             return send(self._transport, request, attempt.deadline, logins.present(attempt.login))
         except TransportError as error:
             raise outcomes.transport_error(error) from None
+
+    def exchange(self, request: Request, attempt: Attempt, read: Callable[[Response], Reply]) -> Reply:
+        """`send`, then `read`. A write that is answered 303 has its reply read from the location."""
+        response = self.send(request, attempt, allow_303=True)
+        if response.status != HTTPStatus.SEE_OTHER:
+            return read(response)
+        try:
+            reply = read(
+                read_location(self._transport, request, response, attempt.deadline, logins.present(attempt.login))
+            )
+        except (AdapterError, TransportError) as error:
+            # Whatever became of the GET, the write itself has arrived.
+            cause = outcomes.transport_error(error) if isinstance(error, TransportError) else error
+            raise after_acting(cause, "The write was answered 303, and its outcome could not be read.") from None
+        return replace(reply, redirected=True)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         credential = checked_credential(login)

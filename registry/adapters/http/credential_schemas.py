@@ -8,6 +8,10 @@ from registry.adapters.http.config_schemas import SCALAR, choice, table, text
 _CERTIFICATE = text("Client certificate", "The PEM chain for mutual TLS, the client's own certificate first.")
 _PREFIX = text("Prefix", "Put before the value, with its space if it needs one: 'token '.")
 _ISSUER: dict[str, dict[str, Any]] = {
+    "refused_when": text(
+        "Refused when",
+        "For a service that refuses a token without a 401: a condition on the reply, such as result.code == 1001.",
+    ),
     "params": table("Extra parameters", "Sent with each request for a token, such as audience.", SCALAR),
     "ca_cert": text("Private CA", "PEM certificates to trust at this URL, in place of the system's."),
     "proxy": text("Outbound proxy", "An HTTP proxy for this URL. Left out, it is the service's."),
@@ -66,6 +70,7 @@ CREDENTIALS = {
         {
             "login_url": text("Login URL", "Where the secret is posted to get a ticket."),
             "header": text("Header", "The header that carries the ticket, such as X-Ticket."),
+            "query": text("Query name", "In place of a header: the ticket's name in the query, such as access_token."),
             "prefix": _PREFIX,
             "secret_field": _text_or("secret", "Secret's field", "What the login request calls the secret."),
             "body_format": choice("Body format", "Of the login request.", "json", "form", default="json"),
@@ -73,7 +78,7 @@ CREDENTIALS = {
             "expires_field": _text_or("expires_in", "Lifetime's field", "Where the reply has its life in seconds."),
             **_ISSUER,
         },
-        *("login_url", "header"),
+        "login_url",
     ),
     "cookie": _credential(
         {
@@ -87,6 +92,7 @@ CREDENTIALS = {
             "csrf_cookie": _text_or("csrftoken", "CSRF cookie", "The cookie with the token, if the site sets one."),
             "csrf_header": _text_or("X-CSRFToken", "CSRF header", "Carries the token on each call."),
             "body_format": choice("Body format", "Of the login request.", "form", "json", default="form"),
+            "refused_when": _ISSUER["refused_when"],
             "params": _ISSUER["params"] | {"description": "More fields for the login form."},
             "timeout_ms": _ISSUER["timeout_ms"] | {"description": "For a whole login, whatever the call's timeout."},
         },

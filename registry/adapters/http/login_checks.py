@@ -5,6 +5,7 @@ from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
 from reach_base.addresses import url_problem
+from reach_base.conditions import ConditionError, compiled
 from reach_base.http.client_certificates import chain_problem, key_problem
 from reach_base.http.messages import Origin
 from reach_base.http.tls import ca_cert_problem
@@ -17,7 +18,7 @@ from registry.adapters.http.credential_schemas import with_defaults
 from registry.adapters.http.logins import client_certificate
 from registry.adapters.http.names import header_name_problem, shadows_header
 
-_SEVERAL_LINES = ("certificate", "ca_cert", "string_to_sign")
+_SEVERAL_LINES = ("certificate", "ca_cert", "string_to_sign", "refused_when")
 _LOGIN_FIELDS = ("secret_field", "username_field", "csrf_field")
 _SHOWN = "looks like a secret, and config is shown to people"
 
@@ -29,10 +30,21 @@ def login_problems(login: Login) -> Iterator[Problem]:
     yield from _certificate_problems(login)
     if login.type == "basic" and ":" in config["username"]:
         yield Problem("config.username", "must not contain a colon, which is what ends it")
+    if login.type == "ticket" and ("header" in config) == ("query" in config):
+        yield Problem("config.header", "or else query must say where the ticket goes, and not both")
     if login.type == "hmac" and (problem := signatures.template_problem(config)):
         yield Problem("config.string_to_sign", problem)
     if config.get("client_auth") == "none" and config["grant_type"] != "refresh_token":
         yield Problem("config.client_auth", "can be none only with grant_type refresh_token")
+
+
+def condition_problems(config: Config) -> Iterator[Problem]:
+    try:
+        if "refused_when" in config:
+            mistakes = compiled(config["refused_when"]).mistakes({"result": None})
+            yield from (Problem("config.refused_when", text) for text in mistakes)
+    except ConditionError as error:
+        yield Problem("config.refused_when", str(error))
 
 
 def address_problems(service: Config, login: Login) -> Iterator[Problem]:
@@ -80,7 +92,7 @@ def _in_headers(type_: str, config: Config) -> tuple[str, ...]:
 
 def _header_name_problems(type_: str, config: Config) -> Iterator[Problem]:
     names = signatures.header_names(config) if type_ == "hmac" else {}
-    if type_ == "ticket":
+    if type_ == "ticket" and "header" in config:
         names["header"] = config["header"]
     if type_ == "cookie":
         names["csrf_header"] = config["csrf_header"]

@@ -36,6 +36,8 @@ def present(login: Login | None) -> Presented:
             headers = {"Authorization": f"Bearer {login.secret}"}
         case "oauth2":
             headers = {"Authorization": f"Bearer {login.token}"}
+        case "ticket" if "query" in config:
+            return Presented(query={config["query"]: config.get("prefix", "") + login.token}, certificate=certificate)
         case "ticket":
             headers = {config["header"]: config.get("prefix", "") + login.token}
         case "cookie":

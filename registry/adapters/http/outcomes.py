@@ -33,6 +33,11 @@ def is_refusal(status: int) -> bool:
     return 400 <= status < 500 and status != HTTPStatus.REQUEST_TIMEOUT
 
 
+def vouches_for_fault(status: int) -> bool:
+    """Whether the status makes a refusal of a fault whose code is not known. Some servers send every fault with 400."""
+    return is_refusal(status) and status != HTTPStatus.BAD_REQUEST
+
+
 def status_error(response: Response) -> AdapterError:
     status = response.status
     if status < 400:
@@ -40,7 +45,7 @@ def status_error(response: Response) -> AdapterError:
     kind: type[AdapterError]
     if status == HTTPStatus.UNAUTHORIZED:
         kind, what = AuthenticationRefused, "did not accept the credential"
-    elif status == HTTPStatus.TOO_MANY_REQUESTS:
+    elif response.is_throttling:
         kind, what = Throttled, "is getting too many requests"
     elif is_refusal(status):
         kind, what = BusinessRefusal, "refused the request"

@@ -10,6 +10,7 @@ from registry.adapters.base import Reply
 from registry.adapters.http import outcomes
 from registry.adapters.http.page_turns import ABSENT, Turner, value_at
 from registry.adapters.http.redirects import Elsewhere
+from registry.adapters.reported_failures import failure_in
 
 
 def read_pages(
@@ -35,6 +36,9 @@ def read_pages(
             return so_far()
         page = outcomes.reply_of(response, "json", []).value
         found = value_at(page, path)
+        failed = (found is ABSENT or not found) and failure_in(page, {}, is_write=False)
+        if failed and not number:
+            return Reply(page)  # The caller judges it, as it would a reply without pages.
         if found is ABSENT and not (number or turner.counts or turner.mark_in(response, page)):
             return Reply(page)  # The only page, and services leave an empty list out.
         if not isinstance(found, list | None):
@@ -46,6 +50,8 @@ def read_pages(
             return so_far(f"the next page would pass the limit of {max_bytes:,} bytes")
         last, previous = page, found
         items += found or ()
+        if failed:
+            return so_far("the service then reported an error")
         try:
             following = turner.next(request, response, page, len(found or ()))
         except Elsewhere:

@@ -1,5 +1,6 @@
-"""Reads follow redirects within the service's origin. Nothing else follows any."""
+"""Reads follow redirects within the service's origin. A write follows none, but its reply may be read from a 303."""
 
+import re
 from dataclasses import replace
 from http import HTTPStatus
 from urllib.parse import unquote_plus, urljoin, urlsplit
@@ -8,39 +9,67 @@ from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
-from registry.adapters.errors import ServiceFault
+from registry.adapters.errors import ServiceFault, unusable
 from registry.adapters.http.logins import Presented
 from registry.adapters.http.paths import encode_literal
 from registry.adapters.http.requests import with_query
 from registry.adapters.http.sessions import turns_away
+from registry.adapters.http.targets import is_method_override
 from registry.adapters.http.values import url_pair
 
 MAX_REDIRECTS = 5
 
 _REDIRECTS = (301, 302, 303, 307, 308)
+_LOGIN_PATH = re.compile(r"(?i)[/_-]((log|sign)[-_]?(in|on)|sso)\b|/(auth|authorize|authenticate|sessions?/new)/?$")
+_PASSWORD_FIELD = re.compile(rb"""(?i)<input\b[^<>]*\btype\s*=\s*["']?password""")
 
 
 class Elsewhere(Exception):
     """A link leads where the credential may not go."""
 
 
-def send_write(transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented) -> Response:
+def send_write(
+    transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented, *, allow_303: bool
+) -> Response:
+    """Raises for a redirect. With `allow_303`, one that `read_location` can follow is returned instead."""
     # A site shows that a session has lapsed by a redirect or a 403, after which no write may be resent. So ask first.
     if credential.session:
         credential.session.confirm(transport, deadline, credential.certificate)
     response = transport.send(credential.signed(request), deadline, credential.certificate)
-    if response.status in _REDIRECTS:
+    # Where a GET is the write, a GET of the location might be another.
+    sees_other = allow_303 and response.status == HTTPStatus.SEE_OTHER and request.method not in ("GET", "HEAD")
+    if response.status in _REDIRECTS and not sees_other:
         raise _not_followed(response, "a write follows no redirect")
     return response
 
 
+def read_location(
+    transport: HttpTransport, write: Request, see_other: Response, deadline: Deadline, credential: Presented
+) -> Response:
+    """The reply to a write that was answered 303. A site also answers so to send a stranger to its login page."""
+    request = _redirected(write, see_other, transport.route.origin, credential)
+    request, response = _follow(transport, request, deadline, credential)
+    if _LOGIN_PATH.search(request.target.partition("?")[0]) or _PASSWORD_FIELD.search(response.body):
+        raise unusable("The location is a login page.", status=see_other.status)
+    if credential.session:
+        credential.session.confirm(transport, deadline, credential.certificate)
+    return response
+
+
 def send_read(transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented) -> Response:
+    return _follow(transport, request, deadline, credential)[1]
+
+
+def _follow(
+    transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented
+) -> tuple[Request, Response]:
+    """The last request, and its reply."""
     for _ in range(MAX_REDIRECTS + 1):
         response = transport.send(credential.signed(request), deadline, credential.certificate, read_only=True)
         if credential.session and turns_away(response):
             credential.session.confirm(transport, deadline, credential.certificate)
         if response.status not in _REDIRECTS:
-            return response
+            return request, response
         request = _redirected(request, response, transport.route.origin, credential)
     raise _not_followed(response, f"a read follows at most {MAX_REDIRECTS} redirects")
 
@@ -73,9 +102,13 @@ def _redirected(request: Request, response: Response, origin: Origin, credential
         raise _not_followed(response, str(cause)) from None
     # Browsers turn a POST into a GET on 301 and 302 as well, which would drop a search's parameters.
     if response.status == HTTPStatus.SEE_OTHER and request.method != "HEAD":
-        headers = {name: value for name, value in request.headers.items() if name.lower() != "content-type"}
+        headers = {name: value for name, value in request.headers.items() if not _is_about_the_post(name)}
         return Request("GET", target, headers)
     return replace(request, target=target)
+
+
+def _is_about_the_post(header: str) -> bool:
+    return header.lower().startswith(("content-", "if-", "idempotency-key")) or is_method_override(header)
 
 
 def _not_followed(response: Response, reason: str) -> ServiceFault:

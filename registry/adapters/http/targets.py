@@ -15,6 +15,10 @@ def overrides_method(endpoint: Config) -> bool:
     return bool(_METHOD_OVERRIDE.search(exact_json.dumps_text(endpoint)))
 
 
+def is_method_override(header: str) -> bool:
+    return bool(_METHOD_OVERRIDE.fullmatch(f'"{header}"'))
+
+
 def path_steps(path: str) -> list[str]:
     """Whatever their case, escapes, slashes and `;` parameters."""
     steps = (step.partition(";")[0] for step in re.split(r"[/\\]", unquote(path).lower()))

@@ -5,6 +5,7 @@ from http import HTTPStatus
 from uuid import uuid4
 
 from reach_base import exact_json
+from reach_base.http.messages import Response
 from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Reply
 from registry.adapters.http import outcomes
@@ -36,7 +37,10 @@ class JsonRpcAdapter(MethodCalls):
         message = {"jsonrpc": "2.0", "id": identifier, "method": attempt.endpoint["method"]}
         if arguments := with_secret(params or [], attempt):
             message["params"] = arguments
-        response = self.post(attempt, exact_json.dumps(message), _HEADERS)
+        request = self.request(attempt, "POST", "", _HEADERS, exact_json.dumps(message))
+        return self.exchange(request, attempt, lambda response: self._reply_of(response, identifier, attempt))
+
+    def _reply_of(self, response: Response, identifier: str, attempt: Attempt) -> Reply:
         # Some servers give an error an HTTP status too, and some call their JSON text/plain or application/json-rpc.
         charset = response.headers.get("content-type", "").partition(";")[2]
         answer = evidence_of(replace(response, headers={"content-type": f"application/json;{charset}"}))

@@ -106,8 +106,11 @@ class SoapAdapter(OverHttp):
         # Each request has its own digest, so the caller cannot know to mask it.
         masked = Scrubber(credentials.digests_in(body) if attempt.login and attempt.login.type == "wsse" else ())
         try:
-            response = self.post(attempt, body, headers)
-            reply = replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt)
+            reply = self.exchange(
+                self.request(attempt, "POST", "", headers, body),
+                attempt,
+                lambda response: replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt),
+            )
         except AdapterError as error:
             error.message, error.body = masked([error.message, error.body])
             error.args = (error.message,)

@@ -31,7 +31,7 @@ def reply_of(response: Response, call: Call, config: Config, limit: int, attempt
     envelope, left_out = envelope_of(response)
     body = None if envelope is None else envelope.find("{*}Body")
     fault = None if body is None else body.find(body.tag.removesuffix("Body") + "Fault")
-    turned_away = response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
+    turned_away = response.status == HTTPStatus.UNAUTHORIZED or response.is_throttling
     if turned_away or (fault is None and response.status >= HTTPStatus.MULTIPLE_CHOICES):
         raise outcomes.status_error(response)
     if not response.body and (response.status != HTTPStatus.OK or not _output(call)):
@@ -119,7 +119,7 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, 
         # A fault comes with 400 or 500. A higher status is a proxy's, which cannot know what the service did.
         if crashed or status > HTTPStatus.INTERNAL_SERVER_ERROR:
             return ServiceFault("The service failed while it ran the operation.", **said)
-        if not (read_only or steps[0] in _REFUSAL_CODES or outcomes.is_refusal(status)):
+        if not (read_only or steps[0] in _REFUSAL_CODES or outcomes.vouches_for_fault(status)):
             return in_doubt(**said)
     return BusinessRefusal("The service refused the operation.", **said)
 

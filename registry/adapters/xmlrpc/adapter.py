@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import Any
 from xmlrpc.client import Fault
 
+from reach_base.http.messages import Response
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Config, Reply
@@ -57,8 +58,12 @@ class XmlRpcAdapter(MethodCalls):
         template = attempt.endpoint.get("arguments")
         arguments = filled(template, params) if template is not None else [params] if params else []
         body = messages.call(attempt.endpoint["method"], list(with_secret(arguments, attempt)))
-        response = self.post(attempt, body, {"Content-Type": "text/xml", "Accept": "text/xml"})
-        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+        request = self.request(attempt, "POST", "", {"Content-Type": "text/xml", "Accept": "text/xml"}, body)
+        return self.exchange(request, attempt, lambda response: self._reply_of(response, attempt))
+
+    def _reply_of(self, response: Response, attempt: Attempt) -> Reply:
+        fault_with_400 = response.status == HTTPStatus.BAD_REQUEST and b"<fault>" in response.body
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES and not fault_with_400:
             raise outcomes.status_error(response)
         try:
             return Reply(messages.result(response.body, declared_charset(response)))

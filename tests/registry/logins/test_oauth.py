@@ -2,6 +2,7 @@ import base64
 import time
 
 import pytest
+from django.utils import timezone
 
 from audit.models import Alert, Entry
 from reach_base.problems import InvalidInput
@@ -150,6 +151,68 @@ def test_invalid_grant_is_permanent_and_raises_one_alert(support, shop, tokens):
     assert read(support).outcome == SUCCESS
 
 
+@pytest.mark.parametrize(("refreshing", "reason"), [(False, "try later"), (True, "login rate exceeded")])
+def test_an_invalid_grant_that_may_be_throttling_is_tried_again_slowly(support, tokens, refreshing, reason):
+    credential = tokens.refreshing_credential() if refreshing else tokens.credential()
+    cast.configure(credentials=[credential], capabilities=[cast.query_order(retries=0)])
+    refusal = Answer(status=400, json={"error": "invalid_grant", "error_description": reason})
+    tokens.service.on("POST", "/token", refusal, tokens.issue)
+    error = read(support)["error"]
+    assert (error["code"], error["retryable"], error["retry_after_ms"] > 0) == ("token_unavailable", True, True)
+    wait_until(lambda: read(support).outcome == SUCCESS)
+    assert (len(tokens.requests), Alert.objects.count()) == (2, 0)
+
+
+def test_a_token_server_that_goes_on_refusing_raises_an_alert(support, tokens):
+    cast.configure(capabilities=[cast.query_order(retries=0)])
+    tokens.service.on("POST", "/token", Answer(status=400, json={"error": "invalid_grant"}))
+    read(support)
+    StoredToken.objects.update(failures=20, retry_at=timezone.now())
+    read(support)
+    assert [alert.kind for alert in Alert.objects.all()] == ["credential_refused"]
+
+
+def test_client_credentials_that_are_stored_as_revoked_are_tried_again(support, tokens):
+    cast.configure(capabilities=[cast.query_order(retries=0)])
+    tokens.service.on("POST", "/token", Answer(status=400, json={"error": "invalid_grant"}), tokens.issue)
+    read(support)
+    StoredToken.objects.update(retry_at=None, transient=False)
+    assert read(support).outcome == SUCCESS
+
+
+@pytest.mark.parametrize(
+    ("config", "refusal"),
+    [
+        ({}, Answer(json={"errcode": 42001, "errmsg": "access_token expired"})),
+        ({"refused_when": "result.state == 'expired'"}, Answer(json={"state": "expired"})),
+        ({"refused_when": "result.code == 99991663"}, Answer(status=400, json={"code": 99991663})),
+    ],
+)
+def test_a_token_that_is_refused_in_the_body_is_renewed_once(support, shop, tokens, config, refusal):
+    cast.configure(credentials=[tokens.credential(**config)])
+    shop.on("POST", "*", refusal, Answer(json={"paid": 25}), refusal)
+    assert support.call("refund_order", REFUND).outcome == SUCCESS
+    assert support.call("refund_order", REFUND | {"amount": 1}).outcome == (200, "failed", "service_auth_failed")
+    assert [request.headers["Authorization"][-1] for request in shop.requests] == ["1", "2", "2", "3"]
+
+
+def test_a_token_that_is_refused_while_a_job_is_polled_is_renewed(support, shop, tokens):
+    job = {"poll": {"path": "/jobs/{id}"}, "params": {"id": "job"}, "done_when": "result.done", "interval_sec": 1}
+    route = cast.refund_order()["endpoint_config"] | {"job": job}
+    cast.configure(capabilities=[cast.refund_order(endpoint_config=route)])
+    shop.on("*", "*", Answer(json={"job": 7}), Answer(json={"errcode": 42001}), Answer(json={"done": True}))
+    assert support.finished(support.call("refund_order", REFUND)).outcome == SUCCESS
+    sent = [(request.method, request.headers["Authorization"][-1]) for request in shop.requests]
+    assert sent == [("POST", "1"), ("GET", "1"), ("GET", "2")]
+
+
+def test_a_token_that_is_refused_after_a_303_does_not_send_the_write_again(support, shop, tokens):
+    shop.on("POST", "*", Answer(status=303, headers={"Location": "/refunds/7"}))
+    shop.on("GET", "*", Answer(json={"errcode": 42001}))
+    assert support.call("refund_order", REFUND)["status"] == "unknown"
+    assert [request.method for request in shop.requests] == ["POST", "GET"]
+
+
 def test_a_token_server_that_blinks_is_retried(support, tokens):
     tokens.service.on("POST", "/token", Answer(status=503), tokens.issue)
     assert support.call("refund_order", REFUND).outcome == SUCCESS
@@ -246,6 +309,7 @@ def test_a_token_does_not_follow_its_service_to_a_new_address(support, shop, tok
         ({"token_url": "ftp://127.0.0.1/token"}, {}, "config.token_url: must start with http"),
         ({"params": {"client_secret": "x"}}, {}, "config.params.client_secret: is set by another field"),
         ({"params": {"password": "x"}}, {}, "config.params.password: looks like a secret"),
+        ({"refused_when": "body.code == 1"}, {}, "config.refused_when: uses 'body'"),
         ({"grant_type": "refresh_token"}, {}, "refresh_token: is required"),
         ({}, {"refresh_token": "unused"}, "refresh_token: is not used"),
         ({"client_auth": "none"}, {}, "secret: is not used"),

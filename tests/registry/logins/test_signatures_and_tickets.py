@@ -63,6 +63,13 @@ def test_a_ticket_is_fetched_kept_masked_and_renewed(support, shop, body_format)
     assert fields == {"user": "gateway", "password": SHOP_SECRET}
 
 
+def test_a_ticket_can_go_in_the_query(support, shop):
+    use("ticket", login_url=f"{shop.url}/login", query="access_token")
+    shop.on("POST", "/login", Answer(json={"ticket": "ticket-no-1"}))
+    support.call("query_order", ORDER)
+    assert shop.requests[1].target == "/orders/A1?access_token=ticket-no-1"
+
+
 def test_a_login_reply_without_the_ticket_is_not_quoted(support, shop):
     use("ticket", login_url=f"{shop.url}/login", header="X-Ticket")
     shop.on("POST", "/login", Answer(json={"session": "under-another-name"}))
@@ -79,6 +86,7 @@ def test_a_login_reply_without_the_ticket_is_not_quoted(support, shop):
         ("hmac", {"nonce_header": "x-signature"}, "nonce_header: names a header that already"),
         ("hmac", {"key_id": "two\nlines"}, "key_id: must not contain line breaks"),
         ("ticket", {"login_url": "http://127.0.0.1/login", "header": "Host"}, "header: cannot set Host"),
+        ("ticket", {"login_url": "http://127.0.0.1/login"}, "header: or else query"),
         ("ticket", {"login_url": "http://127.0.0.1/?secret=1", "header": "T"}, "login_url: has a query value"),
     ],
 )

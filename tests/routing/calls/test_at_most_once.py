@@ -118,7 +118,7 @@ def test_an_idempotent_write_is_resent_with_one_key(support, shop):
     assert [request.headers["Idempotency-Key"] for request in shop.requests] == [f'"{reply["task_id"]}"'] * 3
 
 
-@pytest.mark.parametrize("later", ["unreachable", 409, 401])
+@pytest.mark.parametrize("later", ["unreachable", 422, 401])
 def test_a_later_clean_failure_does_not_clear_a_write_that_was_possibly_sent(support, shop, later):
     configure(capabilities=[refund_order(idempotent=True)])
     first = (lambda _request: shop.stop() or RESET) if later == "unreachable" else Answer(status=502)

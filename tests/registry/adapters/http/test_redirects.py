@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 
 from registry.adapters.base import Login
@@ -35,8 +37,7 @@ def test_a_posted_search_keeps_its_body_unless_told_to_see_other(service, call, 
     assert (service.requests[1].method, service.requests[1].body) == (method, body)
 
 
-@pytest.mark.parametrize("method", ["POST", "GET"])
-@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+@pytest.mark.parametrize(("method", "status"), [*product(["POST", "GET"], [301, 302, 307, 308]), ("GET", 303)])
 def test_a_write_follows_no_redirect(service, failure, method, status):
     service.on("*", "/x", redirect("/y", status))
     error = failure(ServiceFault, {"method": method}, read_only=False)

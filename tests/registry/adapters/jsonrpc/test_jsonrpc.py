@@ -129,6 +129,8 @@ def failed(status, code=9):
         (failed(500), ServiceFault),
         (failed(500, -32601), BusinessRefusal),
         (failed(200, 500), ServiceFault),
+        (failed(400), ServiceFault),
+        (failed(400, -32602), BusinessRefusal),
         (failed(409), BusinessRefusal),
         (Answer(json={"id": None, "error": {"code": 9}}), ServiceFault),
         (Answer(json={"id": None, "error": {"code": -32700}}), BusinessRefusal),

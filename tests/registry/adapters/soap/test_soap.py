@@ -169,6 +169,8 @@ def test_a_servers_fault_is_a_refusal_if_listed_or_declared_for_a_read(service, 
     ("status", "code", "acted"),
     [
         (500, "NoFunds", True),
+        (400, "NoFunds", True),
+        (400, "Client", False),
         (500, "MustUnderstand", False),
         (500, "UNKNOWN_EXCEPTION", True),
         (500, "SERVER", True),

@@ -134,6 +134,14 @@ def test_neither_an_uncaught_exception_nor_a_writes_unlisted_code_is_a_refusal(d
     assert type(driver.error(case)) is kind
 
 
+def test_a_400_does_not_make_a_refusal_of_a_writes_unlisted_code(service, driver):
+    code = "<member><name>faultCode</name><value><int>7</int></value></member>"
+    text = "<member><name>faultString</name><value>No receipt</value></member>"
+    body = f"<methodResponse><fault><value><struct>{code}{text}</struct></value></fault></methodResponse>"
+    config = scripted(service, Answer(status=400, body=body), Answer(status=400, body="Bad Request"))
+    assert [driver.error(call("echo", config=config)).may_have_acted for _ in range(2)] == [True, False]
+
+
 def test_a_reply_that_is_no_response_is_an_error_and_no_entity_is_read(service, driver, tmp_path):
     (private := tmp_path / "private").write_text("hidden words")
     for body in (
