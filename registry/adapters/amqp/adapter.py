@@ -8,6 +8,7 @@ from reach_base.problems import Problem
 from reach_base.schemas import object_schema
 from registry.adapters import payloads, placeholders, queues, servers
 from registry.adapters.amqp import connection, reading, sending
+from registry.adapters.amqp.quorum_queues import DEAD_LETTERS, QuorumGuard
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
 from registry.adapters.http.config_schemas import choice, text
 from registry.adapters.servers import Server
@@ -16,8 +17,8 @@ _SENDING = ("exchange", "routing_key", *queues.SENDING_FIELDS)
 _OPERATIONS = {
     "publish": _SENDING,
     "request": _SENDING,
-    "read": ("queue", "format", "max_messages"),
-    "acknowledge": ("queue",),
+    "read": ("queue", "format", "max_messages", DEAD_LETTERS),
+    "acknowledge": ("queue", DEAD_LETTERS),
 }
 _SERVICE = {
     "url": text("Broker URL", "amqps://host or amqp://host, and then /name for a virtual host."),
@@ -28,6 +29,12 @@ _ENDPOINT = {
     "exchange": text("Exchange", "Left out, the routing key is the name of a queue."),
     "routing_key": text("Routing key", "With parameters in braces, such as orders.{region}."),
     "queue": text("Queue", "The one to read, or to acknowledge messages of."),
+    DEAD_LETTERS: {
+        "title": "The queue dead-letters",
+        "description": "Needed for a quorum queue: it has a dead-letter exchange, or no delivery limit.",
+        "type": "boolean",
+        "default": False,
+    },
     **queues.SENDING_FIELDS,
     **queues.READING_FIELDS,
 }
@@ -43,7 +50,7 @@ class AmqpAdapter(Adapter):
 
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
-        self._counting_queues: set[str] = set()
+        self._quorum_guard = QuorumGuard()
 
     @classmethod
     def addresses(cls, config: Config) -> list[str]:
@@ -51,15 +58,12 @@ class AmqpAdapter(Adapter):
 
     @classmethod
     def default_action(cls, endpoint: Config) -> str:
-        return "read" if endpoint.get("operation") == "read" else "write"
+        return "read" if endpoint.get("operation") == "read" and not endpoint.get(DEAD_LETTERS) else "write"
 
     @classmethod
     def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
-        return (
-            ["cannot be read, as this changes a queue and reads are repeated freely"]
-            if action == "read" and endpoint["operation"] in ("publish", "acknowledge")
-            else []
-        )
+        if action == "read" and (endpoint["operation"] in ("publish", "acknowledge") or endpoint.get(DEAD_LETTERS)):
+            yield "cannot be read, as this changes a queue and reads are repeated freely"
 
     @classmethod
     def check_service(cls, config: Config) -> Iterator[Problem]:
@@ -100,9 +104,9 @@ class AmqpAdapter(Adapter):
             with connection.session(self.config, attempt.login, attempt.deadline, limit) as session:
                 match attempt.endpoint["operation"]:
                     case "read":
-                        return reading.read(session, attempt, limit, self._counting_queues)
+                        return reading.read(session, attempt, limit, self._quorum_guard)
                     case "acknowledge":
-                        return reading.acknowledge(session, attempt, limit)
+                        return reading.acknowledge(session, attempt, limit, self._quorum_guard)
                     case "request":
                         return sending.request(session, attempt)
                 return sending.publish(session, attempt)

@@ -16,11 +16,11 @@ from amqp.serialization import loads
 from registry.adapters import payloads
 from registry.adapters.amqp.connection import Session
 
-# Only a quorum queue adds it, and it differs with each delivery.
-_DELIVERY_COUNT = "x-delivery-count"
+# A quorum queue adds these, the second from RabbitMQ 4.3 on. They differ with each delivery.
+_DELIVERY_COUNTS = frozenset(("x-delivery-count", "x-acquired-count"))
 HEADERS = "application_headers"
 
-_ENCODED_DELIVERY_COUNT = re.compile(rb"\x10x-delivery-countl.{8}", re.DOTALL)
+_ENCODED_DELIVERY_COUNT = re.compile(rb"\x10x-(?:delivery|acquired)-countl.{8}", re.DOTALL)
 _METHOD_FRAME, _HEADER_FRAME, _BODY_FRAME = 1, 2, 3
 # RabbitMQ's frames, with room for what surrounds one.
 _FRAME_BYTES = 2**17 + 8
@@ -43,9 +43,9 @@ class Delivery:
     @property
     def is_counted(self) -> bool:
         headers = self.properties.get(HEADERS, {})
-        return (
-            bool(_ENCODED_DELIVERY_COUNT.search(headers)) if isinstance(headers, bytes) else _DELIVERY_COUNT in headers
-        )
+        if isinstance(headers, bytes):
+            return bool(_ENCODED_DELIVERY_COUNT.search(headers))
+        return not _DELIVERY_COUNTS.isdisjoint(headers)
 
     @property
     def lasting_properties(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class Delivery:
         headers = self.properties.get(HEADERS, {})
         if isinstance(headers, bytes):
             return self.properties | {HEADERS: _ENCODED_DELIVERY_COUNT.sub(b"", headers)}
-        return self.properties | {HEADERS: {name: value for name, value in headers.items() if name != _DELIVERY_COUNT}}
+        return self.properties | {HEADERS: {name: headers[name] for name in headers if name not in _DELIVERY_COUNTS}}
 
 
 def next_delivery(session: Session, queue: str, limit: int) -> Delivery | None:

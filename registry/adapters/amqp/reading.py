@@ -16,27 +16,22 @@ from typing import Any
 from reach_base import exact_json
 from registry.adapters import payloads, placeholders, queues
 from registry.adapters.amqp.connection import Session
-from registry.adapters.amqp.deliveries import HEADERS, Delivery, next_delivery
+from registry.adapters.amqp.deliveries import HEADERS, Delivery
+from registry.adapters.amqp.quorum_queues import QuorumGuard
 from registry.adapters.base import Attempt, Reply
-from registry.adapters.errors import NotSent
 
 RECEIPTS = "receipts"
 _RECEIPT = re.compile("[0-9a-f]{24}")
 _SHOWN_PROPERTIES = ("message_id", "correlation_id", "content_type", "content_encoding", "type", "timestamp")
 
 
-def read(session: Session, attempt: Attempt, limit: int, counting_queues: set[str]) -> Reply:
-    """`counting_queues` remembers those that may drop a message once it has been shown too often."""
-    _refuse_if_counting(attempt, counting_queues)
+def read(session: Session, attempt: Attempt, limit: int, guard: QuorumGuard) -> Reply:
     messages: list[dict[str, Any]] = []
-    queue, notes, waiting, room = attempt.endpoint["queue"], [], 0, limit
+    notes, waiting, room = [], 0, limit
     for _ in range(int(attempt.endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES))):
-        if (message := next_delivery(session, queue, limit)) is None:
+        if (message := guard.next_delivery(session, attempt.endpoint, limit)) is None:
             waiting = 0
             break
-        if message.is_counted:
-            counting_queues.add(queue)
-            _refuse_if_counting(attempt, counting_queues)
         room -= message.kept_bytes
         if room < 0 and messages:
             notes.append("the next message would not fit the reply")
@@ -48,10 +43,10 @@ def read(session: Session, attempt: Attempt, limit: int, counting_queues: set[st
     return Reply({"messages": messages, "remaining": waiting}, "; ".join(dict.fromkeys(notes)) or None)
 
 
-def acknowledge(session: Session, attempt: Attempt, limit: int) -> Reply:
+def acknowledge(session: Session, attempt: Attempt, limit: int, guard: QuorumGuard) -> Reply:
     wanted, tags = Counter(receipts_of(attempt.params)), []
     for _ in range(queues.MAX_MESSAGES):
-        if not wanted.total() or (message := next_delivery(session, attempt.endpoint["queue"], limit)) is None:
+        if not wanted.total() or (message := guard.next_delivery(session, attempt.endpoint, limit)) is None:
             break
         if wanted[receipt := _receipt(message)]:
             wanted[receipt] -= 1
@@ -74,12 +69,6 @@ def receipts_of(params: Mapping[str, Any]) -> list[str]:
     if not all(isinstance(each, str) and _RECEIPT.fullmatch(each) for each in receipts):
         raise placeholders.unfit(RECEIPTS, "must hold receipts exactly as they came with the messages")
     return receipts
-
-
-def _refuse_if_counting(attempt: Attempt, counting_queues: set[str]) -> None:
-    if attempt.read_only and attempt.endpoint["queue"] in counting_queues:
-        cause = "This queue counts each look towards its delivery limit, so the capability needs `action: write`."
-        raise NotSent(cause, code="read_only_violation", transient=False)
 
 
 def _shown(message: Delivery, attempt: Attempt) -> dict[str, Any]:

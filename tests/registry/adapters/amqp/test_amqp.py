@@ -32,8 +32,9 @@ def read(queue, **fields):
     return Case({"operation": "read", "queue": queue} | fields)
 
 
-def acknowledge(queue, *messages):
-    return Case({"operation": "acknowledge", "queue": queue}, {"receipts": [each["receipt"] for each in messages]})
+def acknowledge(queue, *messages, **fields):
+    receipts = [each["receipt"] for each in messages]
+    return Case({"operation": "acknowledge", "queue": queue} | fields, {"receipts": receipts})
 
 
 def bodies(result):
@@ -215,28 +216,52 @@ class BeyondTheCalendar(Message):
 def test_an_unreadable_message_holds_up_none_behind_it_and_can_be_removed(broker, driver, arguments):
     odd = [Message(b"1", correlation_id=b"\xff\xfe"), BeyondTheCalendar(b"2"), b"x" * (5 * REPLY_CAP)]
     queue = broker.queue(*odd, b"4", **arguments)
+    fields = {"dead_letters": bool(arguments)}
 
-    reply = driver.reply(replace(read(queue), action="write"))
+    reply = driver.reply(read(queue, **fields))
 
     odd_id, odd_time, large, last = reply.value["messages"]
     assert bodies(reply.value) == [1, 2, None, 4] and "too large" in large["unreadable"] and reply.truncated
     assert (odd_id["correlation_id"]["data"], odd_time["headers"]["encoding"]) == ("//4=", "base64")
-    assert broker.holds(queue, 4) and driver.reply(acknowledge(queue, last)).value["removed"] == 1
-    assert broker.holds(queue, 3) and driver.reply(acknowledge(queue, odd_id, odd_time, large)).value["removed"] == 3
+    assert broker.holds(queue, 4) and driver.reply(acknowledge(queue, last, **fields)).value["removed"] == 1
+    assert broker.holds(queue, 3)
+    assert driver.reply(acknowledge(queue, odd_id, odd_time, large, **fields)).value["removed"] == 3
 
 
 def test_a_read_of_a_missing_queue_is_refused(driver):
     assert isinstance(driver.error(read("missing")), BusinessRefusal)
 
 
-def test_reads_do_not_use_up_a_quorum_queues_delivery_limit(broker, driver):
-    queue = broker.queue(b"1", **{"x-queue-type": "quorum", "x-delivery-limit": 3})
-
-    assert {driver.error(read(queue)).code for _ in range(6)} == {"read_only_violation"}
-
+@pytest.mark.parametrize("operation", ["read", "acknowledge"])
+def test_no_number_of_calls_or_restarts_uses_up_a_quorum_queues_delivery_limit(broker, driver, subject, operation):
+    queue = broker.queue(b"1", **{"x-queue-type": "quorum", "x-delivery-limit": 2})
     assert broker.holds(queue, 1)
-    [message] = driver.reply(replace(read(queue), action="write")).value["messages"]
-    assert broker.holds(queue, 1) and driver.reply(acknowledge(queue, message)).value["removed"] == 1
+    case = read(queue) if operation == "read" else acknowledge(queue, {"receipt": "0" * 24})
+
+    outcomes = [Driver(ADAPTER, subject).outcome(case) for _ in range(4)]
+
+    assert broker.holds(queue, 1) and {each.code for each in outcomes} == {"read_only_violation"}
+    [message] = driver.reply(read(queue, dead_letters=True)).value["messages"]
+    assert not message["headers"].get("x-delivery-count")
+    assert broker.holds(queue, 1) and driver.reply(acknowledge(queue, message, dead_letters=True)).value["removed"] == 1
+
+
+def test_a_queue_that_is_replaced_by_a_quorum_queue_is_read_no_further(broker, driver):
+    queue = broker.queue(b"1")
+    driver.reply(read(queue))
+    broker.channel.queue_delete(queue)
+    broker.queue(b"1", name=queue, **{"x-queue-type": "quorum", "x-delivery-limit": 3})
+
+    outcomes = [driver.outcome(read(queue)) for _ in range(6) if broker.holds(queue, 1)]
+
+    assert outcomes[-1].code == "read_only_violation" and broker.holds(queue, 1)
+
+
+def test_a_read_does_not_set_off_a_queues_auto_deletion(broker, driver):
+    queue = broker.channel.queue_declare(f"queue-{next(_numbers)}", auto_delete=True).queue
+    driver.reply(publish(queue))
+
+    assert [bodies(driver.reply(read(queue)).value) for _ in range(2) if broker.holds(queue, 1)] == [[{"id": "A1"}]] * 2
 
 
 def test_an_untrusted_certificate_a_missing_login_and_a_foreign_virtual_host_are_refused(broker, driver, subject):
@@ -256,7 +281,8 @@ def test_unfit_settings_are_refused_on_saving():
     assert "cannot hold a parameter" in endpoint_problems("amqp", read("{name}").endpoint, "name")
     assert "'receipts'" in endpoint_problems("amqp", acknowledge("q").endpoint)
     assert "body: is required" in endpoint_problems("amqp", publish("q", format="text").endpoint)
-    assert ADAPTER.check_action(acknowledge("q").endpoint, "read")
+    assert list(ADAPTER.check_action(acknowledge("q").endpoint, "read"))
+    assert list(ADAPTER.check_action(read("q", dead_letters=True).endpoint, "read"))
 
 
 def test_the_manuals_example_runs_and_a_result_that_fails_its_schema_loses_nothing(store, broker, monkeypatch):
