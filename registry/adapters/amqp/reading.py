@@ -14,6 +14,7 @@ from decimal import Decimal
 from typing import Any
 
 from reach_base import exact_json
+from reach_base.reply_limits import limits
 from registry.adapters import payloads, placeholders, queues
 from registry.adapters.amqp.connection import Session
 from registry.adapters.amqp.deliveries import HEADERS, Delivery
@@ -27,13 +28,14 @@ _SHOWN_PROPERTIES = ("message_id", "correlation_id", "content_type", "content_en
 
 def read(session: Session, attempt: Attempt, limit: int, guard: QuorumGuard) -> Reply:
     messages: list[dict[str, Any]] = []
-    notes, waiting, room = [], 0, limit
+    notes, waiting, room, values = [], 0, limit, 0
     for _ in range(int(attempt.endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES))):
         if (message := guard.next_delivery(session, attempt.endpoint, limit)) is None:
             waiting = 0
             break
         room -= message.kept_bytes
-        if room < 0 and messages:
+        values += queues.values_in_body(message.body, attempt.endpoint)
+        if (room < 0 or values > limits.max_values) and messages:
             notes.append("the next message would not fit the reply")
             break
         if message.body is None:

@@ -189,6 +189,14 @@ def test_messages_that_do_not_fit_stay_for_the_next_read(broker, driver):
     assert bodies(driver.reply(read(queue, format="text")).value)[0][0] == "b"
 
 
+def test_a_read_ends_before_the_limit_on_values(broker, driver, monkeypatch):
+    monkeypatch.setattr("reach_base.reply_limits.limits.max_values", 50)
+
+    reply = driver.reply(read(broker.queue(*[str([0] * 30).encode()] * 2)))
+
+    assert (len(bodies(reply.value)), reply.value["remaining"], bool(reply.truncated)) == (1, 1, True)
+
+
 def test_odd_messages_are_shown_and_can_be_removed(broker, driver):
     headers = {"at": datetime(2030, 1, 2, tzinfo=UTC), "raw": b"\xff", "price": Decimal("1.25"), "more": [0.5]}
     queue = broker.queue(Message(b"\x00\xff\x10", application_headers=headers), b"not json", b"")
