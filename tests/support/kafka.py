@@ -1,9 +1,12 @@
-"""librdkafka's mock cluster, behind a front that adds what the mock lacks: TLS and a SASL PLAIN login."""
+"""librdkafka's mock cluster, behind a front that adds what the mock lacks: TLS and a SASL login."""
 
+import base64
 import ctypes
+import hashlib
+import hmac
 import socket
 import struct
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from confluent_kafka import cimpl
 
@@ -22,13 +25,39 @@ def _frame(stream):
     return size + stream.read(int.from_bytes(size, "big"))
 
 
-def _login_answer(key, request):
-    if key == SASL_HANDSHAKE:
-        return struct.pack(">hih5s", 0, 1, 5, b"PLAIN")
-    if request.endswith(f"\0{USER}\0{SECRET}".encode()):
-        return struct.pack(">hhi", 0, -1, 0)
-    words = b"unknown login " + request.rpartition(b"\0")[2]
-    return struct.pack(">hh", _AUTHENTICATION_FAILED, len(words)) + words + bytes(4)
+def _body(request):
+    """What follows the header, which ends with the client's id."""
+    return request[14 + int.from_bytes(request[12:14], "big") :]
+
+
+def _plain():
+    message = yield
+    yield b"" if message.endswith(f"\0{USER}\0{SECRET}".encode()) else None
+
+
+def _scram(digest):
+    """The server's side of RFC 5802."""
+    first = (yield).removeprefix(b"n,,")
+    challenge = b"r=%sserver,s=%s,i=4096" % (first.partition(b",r=")[2], base64.b64encode(b"salt"))
+    final, _, proof = (yield challenge).partition(b",p=")
+    said, salted = b",".join([first, challenge, final]), hashlib.pbkdf2_hmac(digest, SECRET.encode(), b"salt", 4096)
+    client_key, server_key = (hmac.digest(salted, name, digest) for name in (b"Client Key", b"Server Key"))
+    signature = hmac.digest(hashlib.new(digest, client_key).digest(), said, digest)
+    proved = base64.b64decode(proof) == bytes(a ^ b for a, b in zip(client_key, signature, strict=True))
+    yield b"v=" + base64.b64encode(hmac.digest(server_key, said, digest)) if proved else None
+
+
+class _Login:
+    def answer(self, key, body):
+        if key == SASL_HANDSHAKE:
+            name = body[2:]
+            self._steps = _plain() if name == b"PLAIN" else _scram(f"sha{name[-3:].decode()}")
+            next(self._steps)
+            return struct.pack(">hih", 0, 1, len(name)) + name
+        if (said := self._steps.send(body[4:])) is not None:
+            return struct.pack(">hhi", 0, -1, len(said)) + said
+        words = b"unknown login " + body[4:].rpartition(b"\0")[2]
+        return struct.pack(">hh", _AUTHENTICATION_FAILED, len(words)) + words + bytes(4)
 
 
 def _offering_logins(versions):
@@ -40,11 +69,11 @@ def _offering_logins(versions):
 
 
 class KafkaFront(Front):
-    """Counts, and fails, the requests that publish."""
+    """Counts logins. Counts, and fails, the requests that publish."""
 
     def __init__(self, server_port, tls):
         super().__init__(server_port, b"")
-        self._tls = tls
+        self._tls, self.logins = tls, 0
 
     def relay(self, plain):
         with (
@@ -53,10 +82,12 @@ class KafkaFront(Front):
             client.makefile("rb") as requests,
             server.makefile("rb") as answers,
         ):
+            login = _Login()
             while request := _frame(requests):
                 key = int.from_bytes(request[4:6], "big")
                 if key in (SASL_HANDSHAKE, SASL_AUTHENTICATE):
-                    answer = request[8:12] + _login_answer(key, request)
+                    self.logins += key == SASL_AUTHENTICATE
+                    answer = request[8:12] + login.answer(key, _body(request))
                     client.sendall(struct.pack(">i", len(answer)) + answer)
                     continue
                 self.requests += key == PRODUCE
@@ -78,7 +109,7 @@ class MockCluster:
         library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
         self._owner = ctypes.c_void_p(library.rd_kafka_new(0, None, None, ctypes.c_size_t(0)))
         self._cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(self._owner, brokers))
-        self.port = int(self.steer("cluster_bootstraps").rpartition(b":")[2])
+        self.ports = [int(each.rpartition(b":")[2]) for each in self.steer("cluster_bootstraps").split(b",")]
 
     def steer(self, function, *arguments):
         return getattr(self._library, f"rd_kafka_mock_{function}")(self._cluster, *arguments)
@@ -96,13 +127,16 @@ class MockCluster:
 
 
 @contextmanager
-def run_kafka():
-    authority, cluster = Authority(), MockCluster()
-    try:
-        with run_front(KafkaFront(cluster.port, authority.server_context())) as cluster.front:
-            cluster.steer("broker_set_host_port", 1, b"127.0.0.1", cluster.front.port)
-            cluster.steer("set_apiversion", API_VERSIONS, 0, 2)
-            cluster.config = {"brokers": [f"127.0.0.1:{cluster.front.port}"], "ca_cert": authority.pem}
-            yield cluster
-    finally:
-        cluster.close()
+def run_kafka(brokers=1):
+    """Its config lists the first broker alone."""
+    with closing(MockCluster(brokers)) as cluster, ExitStack() as running:
+        authority = Authority()
+        cluster.fronts = [
+            running.enter_context(run_front(KafkaFront(port, authority.server_context()))) for port in cluster.ports
+        ]
+        for number, front in enumerate(cluster.fronts, 1):
+            cluster.steer("broker_set_host_port", number, b"127.0.0.1", front.port)
+        cluster.steer("set_apiversion", API_VERSIONS, 0, 2)
+        cluster.front = cluster.fronts[0]
+        cluster.config = {"brokers": [f"127.0.0.1:{cluster.front.port}"], "ca_cert": authority.pem}
+        yield cluster

@@ -1,10 +1,8 @@
 """The Kafka adapter and its settings."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from contextlib import ExitStack
 from typing import Any
-
-from confluent_kafka import Producer
 
 from reach_base.deadline import Deadline
 from reach_base.problems import Problem
@@ -13,10 +11,10 @@ from registry.adapters import placeholders, queues, servers
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
 from registry.adapters.http.config_schemas import choice, text
 from registry.adapters.kafka import reading, sending
-from registry.adapters.kafka.clients import Cluster, broker_at
+from registry.adapters.kafka.cluster import Cluster, broker_at, listed_brokers, pattern_at
 
-# Each attempt has a client of its own, and each client a thread for every broker.
-MAX_CLIENTS = 20
+# Each attempt opens a connection to every broker that it needs.
+CALLS_AT_ONCE = 20
 
 _OPERATIONS = {
     "publish": ("topic", "key", *queues.SENDING_FIELDS),
@@ -31,6 +29,14 @@ _SERVICE = {
         "items": {"type": "string", "pattern": r"^[^/,]+$"},
         "minItems": 1,
         "maxItems": 20,
+    },
+    "other_brokers": {
+        "title": "Other brokers",
+        "description": "The rest of the cluster, as it names them. Only listed brokers get the login. "
+        "A name's first part may have a *, as in b*.kafka.example:9093.",
+        "type": "array",
+        "items": {"type": "string", "pattern": r"^[^/,]+$"},
+        "maxItems": 200,
     },
     "tls": {"title": "TLS", "description": "When off, all travels in clear.", "type": "boolean", "default": True},
     "ca_cert": servers.CA_CERT,
@@ -53,12 +59,13 @@ class KafkaAdapter(Adapter):
     service_schema = object_schema(_SERVICE, "brokers")
     endpoint_schema = object_schema(_ENDPOINT, "operation", "topic")
     credential_schemas = {"basic": _LOGIN}
+    keeps_deadline = True
 
     @classmethod
     def addresses(cls, config: Config) -> list[str]:
         # Switching TLS off shows the password to the network, so it must be given again.
         in_clear = "" if config.get("tls", True) else " in clear"
-        return sorted(broker_at(address).authority + in_clear for address in config["brokers"])
+        return sorted(broker.authority + in_clear for broker in listed_brokers(config))
 
     @classmethod
     def default_action(cls, endpoint: Config) -> str:
@@ -66,7 +73,7 @@ class KafkaAdapter(Adapter):
 
     @classmethod
     def pool_size(cls, limits: Limits) -> int:
-        return MAX_CLIENTS
+        return CALLS_AT_ONCE
 
     @classmethod
     def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
@@ -80,6 +87,8 @@ class KafkaAdapter(Adapter):
     def check_service(cls, config: Config) -> Iterator[Problem]:
         for address in config["brokers"]:
             yield from placeholders.problems_of(broker_at, address)
+        for address in config.get("other_brokers", ()):
+            yield from placeholders.problems_of(pattern_at, address)
         yield from servers.ca_cert_problems(config)
         if "ca_cert" in config and not config.get("tls", True):
             yield Problem("ca_cert", "has no effect, as tls is off")
@@ -106,16 +115,15 @@ class KafkaAdapter(Adapter):
         return placeholders.problems_of(check, endpoint, params)
 
     def execute(self, attempt: Attempt) -> Reply:
-        attempt = replace(attempt, deadline=servers.ahead_of(attempt.deadline))
-        cluster = Cluster(self.config, attempt.login, attempt.deadline)
-        match attempt.endpoint["operation"]:
-            case "read":
-                return reading.read(cluster, attempt, self.limits.reply_bytes)
-            case "commit":
-                return reading.commit(cluster, attempt, self.limits.reply_bytes)
-        return sending.publish(cluster, attempt)
+        with ExitStack() as cleanup:
+            cluster = Cluster(self.config, attempt.login, attempt.deadline, cleanup)
+            match attempt.endpoint["operation"]:
+                case "read":
+                    return reading.read(cluster, attempt, self.limits.reply_bytes)
+                case "commit":
+                    return reading.commit(cluster, attempt)
+            return sending.publish(cluster, attempt)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
-        cluster = Cluster(self.config, login, deadline)
-        with cluster.client(Producer, {}) as producer:
-            cluster.partitions(producer, None)
+        with ExitStack() as cleanup:
+            Cluster(self.config, login, deadline, cleanup).check()

@@ -3,26 +3,29 @@
 Only `commit` moves a group on, past a message that the caller names.
 """
 
+import heapq
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
+from kafka import errors
+from kafka.protocol.consumer import OffsetCommitRequest, OffsetFetchRequest
 
-from reach_base.deadline import Deadline
 from reach_base.reply_limits import limits
 from registry.adapters import payloads, placeholders, queues
 from registry.adapters.base import Attempt, Config, Reply
-from registry.adapters.errors import BusinessRefusal, NoAnswer, ServiceFault
-from registry.adapters.kafka.clients import POLL_SECONDS, REFUSALS, Cluster, refusal
+from registry.adapters.errors import BusinessRefusal, NotSent
+from registry.adapters.kafka.cluster import Cluster
+from registry.adapters.kafka.connection import Connection, raise_for
+from registry.adapters.kafka.topics import Message, Topic
 
 POSITION = ("partition", "offset")
+_NO_ROOM = "more messages would not fit the reply"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_MILLISECOND = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(milliseconds=1)
 # What a group's own members say when they are running, and an outsider commits.
-_GROUP_IN_USE = {KafkaError.UNKNOWN_MEMBER_ID, KafkaError.ILLEGAL_GENERATION, KafkaError.REBALANCE_IN_PROGRESS}
+_GROUP_IN_USE = (errors.UnknownMemberIdError, errors.IllegalGenerationError, errors.RebalanceInProgressError)
 
 
 def position_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[int | None, int | None]:
@@ -42,136 +45,86 @@ def position_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[int | None
 
 def read(cluster: Cluster, attempt: Attempt, limit: int) -> Reply:
     endpoint, (partition, offset) = attempt.endpoint, position_of(attempt.endpoint, attempt.params)
-    most, topic = int(endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES)), endpoint["topic"]
-    with _consumer(cluster, endpoint, limit) as consumer:
-        ranges = _ranges(cluster, consumer, topic, partition)
-        if offset is not None:
-            starts = dict.fromkeys(ranges, offset)
-        elif "group" in endpoint:
-            starts = _committed(consumer, topic, list(ranges), attempt.deadline)
-        else:
-            starts = {number: high - most for number, (_, high) in ranges.items()}
-        spans = {number: (max(low, starts[number]), high) for number, (low, high) in ranges.items()}
-        newest = offset is None and "group" not in endpoint
-        fetched = _fetched(consumer, topic, spans, attempt.deadline)
-        taken, fitted = _take(fetched, None if newest else most, limit, endpoint)
-    notes = [] if fitted else ["more messages would not fit the reply"]
-    if newest:
-        taken = sorted(taken, key=lambda message: (message.timestamp()[1], message.offset()))[-most:]
-    elif any(0 <= starts[number] < low for number, (low, _) in ranges.items()):
+    most, topic = int(endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES)), Topic(cluster, endpoint["topic"])
+    ranges = _ranges(topic, partition)
+    if offset is None and "group" not in endpoint:
+        newest, kept_all = _newest(_within(limit, _from_the_end(topic, ranges, most)), most, limit)
+        taken, fitted = _first(iter(newest), most, limit, endpoint)
+        return _reply(taken[::-1], endpoint, [] if kept_all and fitted else [_NO_ROOM])
+    if offset is None:
+        starts = _committed(cluster.coordinator(endpoint["group"]), endpoint, list(ranges))
+    else:
+        starts = dict.fromkeys(ranges, offset)
+    spans = {number: range(max(held.start, starts[number]), held.stop) for number, held in ranges.items()}
+    taken, fitted = _first(_within(limit, topic.messages(spans)), most, limit, endpoint)
+    notes = [] if fitted else [_NO_ROOM]
+    if any(0 <= starts[number] < held.start for number, held in ranges.items()):
         notes.append("Kafka has already deleted some earlier messages")
-    result: dict[str, Any] = {"messages": [_shown(message, endpoint) for message in taken]}
-    if not newest:
-        reached = {message.partition(): message.offset() + 1 for message in taken}
-        ended = fitted and len(taken) < most
-        left = (max(0, high - reached.get(number, start)) for number, (start, high) in spans.items())
-        result["remaining"] = 0 if ended else sum(left)
-    return Reply(result, "; ".join(notes) or None)
+    reached = {message.partition: message.offset + 1 for message in taken}
+    left = sum(len(range(reached.get(number, span.start), span.stop)) for number, span in spans.items())
+    return _reply(taken, endpoint, notes, remaining=0 if fitted and len(taken) < most else left)
 
 
-def commit(cluster: Cluster, attempt: Attempt, limit: int) -> Reply:
-    topic, (partition, offset) = attempt.endpoint["topic"], position_of(attempt.endpoint, attempt.params)
+def commit(cluster: Cluster, attempt: Attempt) -> Reply:
+    endpoint, (partition, offset) = attempt.endpoint, position_of(attempt.endpoint, attempt.params)
     assert partition is not None and offset is not None
-    with _consumer(cluster, attempt.endpoint, limit) as consumer:
-        if offset >= _ranges(cluster, consumer, topic, partition)[partition][1]:
-            raise BusinessRefusal(f"Partition {partition} has no message at offset {offset} yet.")
-        following = _committed(consumer, topic, [partition], attempt.deadline)[partition]
-        if following <= offset:
-            following = offset + 1
-            [stored] = consumer.commit(offsets=[TopicPartition(topic, partition, following)], asynchronous=False)
-            if stored.error:
-                raise KafkaException(stored.error)
+    if offset >= _ranges(Topic(cluster, endpoint["topic"]), partition)[partition].stop:
+        raise BusinessRefusal(f"Partition {partition} has no message at offset {offset} yet.")
+    coordinator = cluster.coordinator(endpoint["group"])
+    following = _committed(coordinator, endpoint, [partition])[partition]
+    if following <= offset:
+        following = offset + 1
+        place = OffsetCommitRequest.OffsetCommitRequestTopic.OffsetCommitRequestPartition(
+            partition_index=partition, committed_offset=following, committed_metadata=""
+        )
+        answer = coordinator.ask(OffsetCommitRequest, group_id=endpoint["group"], topics=[(endpoint["topic"], [place])])
+        [stored] = answer.topics[0].partitions
+        if (error := errors.for_code(stored.error_code)) in _GROUP_IN_USE:
+            raise BusinessRefusal("Other consumers are running in this group.", status=error.message)
+        raise_for(stored.error_code)
     return Reply({"partition": partition, "next_offset": following})
 
 
-@contextmanager
-def _consumer(cluster: Cluster, endpoint: Config, limit: int) -> Iterator[Any]:
-    settings = {
-        # The library demands one, even of a consumer that has no use for it.
-        "group.id": endpoint.get("group", "agent-reach"),
-        "enable.auto.commit": False,
-        "enable.auto.offset.store": False,
-        "enable.partition.eof": True,
-        "auto.offset.reset": "error",
-        "isolation.level": "read_committed",
-        "fetch.wait.max.ms": 10,
-        "queued.max.messages.kbytes": max(1, limit // 1024),
-        "fetch.max.bytes": max(limit, 1_000_000),
-    }
-    with cluster.client(Consumer, settings) as consumer:
-        try:
-            yield consumer
-        except KafkaException as exception:
-            error = exception.args[0]
-            if error.code() in REFUSALS:
-                raise refusal(error) from None
-            if error.code() in _GROUP_IN_USE:
-                raise BusinessRefusal("Other consumers are running in this group.", status=error.name()) from None
-            if cluster.deadline.passed() or error.code() == KafkaError._TIMED_OUT:
-                raise NoAnswer("Kafka did not answer in time.", code="timeout") from None
-            raise ServiceFault(f"Kafka failed: {error.str()}.", status=error.name()) from None
+def _ranges(topic: Topic, only: int | None) -> dict[int, range]:
+    if only is not None and only not in topic.partitions:
+        raise BusinessRefusal(f"The topic has no partition {only}; it has {len(topic.partitions)}, counted from 0.")
+    return topic.ranges(topic.partitions if only is None else [only])
 
 
-def _ranges(cluster: Cluster, consumer: Any, topic: str, only: int | None) -> dict[int, tuple[int, int]]:
-    """Each partition's first offset, and the one after its last."""
-    partitions = cluster.partitions(consumer, topic)
-    if only is not None and only not in partitions:
-        raise BusinessRefusal(f"The topic has no partition {only}; it has {len(partitions)}, counted from 0.")
-    asked = partitions if only is None else [only]
-    lows, highs = (
-        _offsets(
-            consumer.offsets_for_times([TopicPartition(topic, each, end) for each in asked], _left(cluster.deadline))
-        )
-        for end in (OFFSET_BEGINNING, OFFSET_END)
-    )
-    return {number: (lows[number], highs[number]) for number in asked}
-
-
-def _committed(consumer: Any, topic: str, partitions: list[int], deadline: Deadline) -> dict[int, int]:
+def _committed(coordinator: Connection, endpoint: Config, partitions: list[int]) -> dict[int, int]:
     """Negative where the group has committed nothing."""
-    return _offsets(consumer.committed([TopicPartition(topic, each) for each in partitions], _left(deadline)))
+    answer = coordinator.ask(OffsetFetchRequest, group_id=endpoint["group"], topics=[(endpoint["topic"], partitions)])
+    parts = [part for topic in answer.topics for part in topic.partitions]
+    for each in (answer, *parts):
+        raise_for(each.error_code, NotSent)
+    return dict.fromkeys(partitions, -1) | {part.partition_index: part.committed_offset for part in parts}
 
 
-def _offsets(answers: list[Any]) -> dict[int, int]:
-    if error := next((answer.error for answer in answers if answer.error), None):
-        raise KafkaException(error)
-    return {answer.partition: answer.offset for answer in answers}
-
-
-def _left(deadline: Deadline) -> float:
-    return max(0.001, deadline.remaining())
-
-
-def _fetched(consumer: Any, topic: str, spans: dict[int, tuple[int, int]], deadline: Deadline) -> Iterator[Any]:
-    """What the partitions held when the read began. It waits for nothing new."""
-    ends = {number: high for number, (start, high) in spans.items() if start < high}
-    consumer.assign([TopicPartition(topic, number, spans[number][0]) for number in ends])
-    while ends:
-        if deadline.passed():
-            raise NoAnswer("Kafka did not deliver the messages in time.", code="timeout")
-        if (message := consumer.poll(min(POLL_SECONDS, deadline.remaining()))) is None:
-            continue
-        number, error = message.partition(), message.error()
-        if error and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
-            continue  # Fetching needs no group.
-        if error and error.code() != KafkaError._PARTITION_EOF:
-            raise KafkaException(error)
-        if not error and message.offset() < ends.get(number, 0):
+def _from_the_end(topic: Topic, ranges: dict[int, range], most: int) -> Iterator[Message]:
+    """At least the last `most` of each partition. Transactions and compaction leave offsets that hold no message."""
+    missing, window = dict.fromkeys(ranges, most), most
+    while ranges := {number: held for number, held in ranges.items() if held and missing[number] > 0}:
+        for message in topic.messages({number: held[-window:] for number, held in ranges.items()}):
+            missing[message.partition] -= 1
             yield message
-        if error or message.offset() + 1 >= ends.get(number, 0):
-            ends.pop(number, None)
+        ranges = {number: held[:-window] for number, held in ranges.items()}
+        window *= 2
 
 
-def _take(messages: Iterator[Any], most: int | None, limit: int, endpoint: Config) -> tuple[list[Any], bool]:
+def _within(limit: int, messages: Iterator[Message]) -> Iterator[Message]:
+    """A message that no reply could hold is shown without its content, so that it holds up none behind it."""
+    for each in messages:
+        unshown = each.size > limit and f"The message is over the limit of {limit:,} bytes."
+        yield Message(each.partition, each.offset, each.timestamp, unreadable=unshown) if unshown else each
+
+
+def _first(messages: Iterator[Message], most: int, room: int, endpoint: Config) -> tuple[list[Message], bool]:
     """Also says whether they all fitted."""
-    taken: list[Any] = []
-    room, values = limit, 0
+    taken: list[Message] = []
+    values = 0
     for message in messages:
-        headers = (value for _, value in message.headers() or ())
-        room -= sum(len(part or b"") for part in (message.key(), message.value(), *headers))
-        if room < 0 and not taken:
-            raise payloads.too_large(f"Offset {message.offset()} of partition {message.partition()}", limit)
-        values += queues.values_in_body(message.value(), endpoint)
+        room -= message.size
+        values += queues.values_in_body(message.value, endpoint)
         if room < 0 or (values > limits.max_values and taken):
             return taken, False
         taken.append(message)
@@ -180,19 +133,41 @@ def _take(messages: Iterator[Any], most: int | None, limit: int, endpoint: Confi
     return taken, True
 
 
-def _shown(message: Any, endpoint: Config) -> dict[str, Any]:
-    milliseconds, value = message.timestamp()[1], message.value()
-    dated = 0 <= milliseconds <= _LAST_MILLISECOND
+def _newest(messages: Iterator[Message], most: int, room: int) -> tuple[list[Message], bool]:
+    """Newest first. It holds no more than `room` at a time, and also says whether that was enough."""
+    kept: list[tuple[tuple[int, int, int], Message]] = []
+    left_out = None
+    for message in messages:
+        age = (message.timestamp, message.offset, message.partition)
+        if left_out and age < left_out:
+            continue
+        heapq.heappush(kept, (age, message))
+        room -= message.size
+        while len(kept) > most or room < 0:
+            left_out, oldest = heapq.heappop(kept)
+            room += oldest.size
+    return [message for _, message in sorted(kept, reverse=True)], left_out is None or len(kept) == most
+
+
+def _reply(messages: list[Message], endpoint: Config, notes: list[str], **more: int) -> Reply:
+    if any(message.unreadable for message in messages):
+        notes = [*notes, "the content of messages that are too large or cannot be decoded"]
+    return Reply({"messages": [_shown(message, endpoint) for message in messages], **more}, "; ".join(notes) or None)
+
+
+def _shown(message: Message, endpoint: Config) -> dict[str, Any]:
+    dated = 0 <= message.timestamp <= _LAST_MILLISECOND
     headers: dict[str, list[Any]] = {}
-    for name, data in message.headers() or ():
+    for name, data in message.headers:
         headers.setdefault(name, []).append(_text(data))
     return {
-        "partition": message.partition(),
-        "offset": message.offset(),
-        "timestamp": (_EPOCH + timedelta(milliseconds=milliseconds)).isoformat() if dated else None,
-        "key": _text(message.key()),
+        "partition": message.partition,
+        "offset": message.offset,
+        "timestamp": (_EPOCH + timedelta(milliseconds=message.timestamp)).isoformat() if dated else None,
+        "key": _text(message.key),
         "headers": {name: values[0] if len(values) == 1 else values for name, values in headers.items()},
-        **({"body": None} if value is None else queues.shown_body(value, endpoint)),
+        **({"body": None} if message.value is None else queues.shown_body(message.value, endpoint)),
+        **({"unreadable": message.unreadable} if message.unreadable else {}),
     }
 
 

@@ -1,30 +1,23 @@
 """Publishes one message, once, and waits until all replicas in sync have it."""
 
+import random
+import time
 from collections.abc import Mapping
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from kafka.errors import NotEnoughReplicasError
+from kafka.partitioner import murmur2
+from kafka.protocol.producer import ProduceRequest
+from kafka.record import MemoryRecordsBuilder
 
 from registry.adapters import placeholders, queues
 from registry.adapters.base import Attempt, Config, Reply
-from registry.adapters.errors import AdapterError, NoAnswer, NotSent, RolledBack
-from registry.adapters.kafka.clients import REFUSALS, Cluster, refusal
+from registry.adapters.errors import NoAnswer, RolledBack
+from registry.adapters.kafka.cluster import Cluster
+from registry.adapters.kafka.connection import raise_for
+from registry.adapters.servers import Server
 
-_LONGEST_BACKOFF_MS = 300_000
-_SETTINGS = {
-    "acks": "all",
-    "linger.ms": 0,
-    "retries": 0,
-    # A change of leader is retried whatever `retries` says, though the old leader may have stored the message.
-    "retry.backoff.ms": _LONGEST_BACKOFF_MS,
-    "retry.backoff.max.ms": _LONGEST_BACKOFF_MS,
-    # So it expires before any such retry is due.
-    "message.timeout.ms": _LONGEST_BACKOFF_MS // 2,
-    # Java's, so that a key goes to the same partition as from other producers.
-    "partitioner": "murmur2_random",
-    # The broker has its own limit, and the gateway one for requests.
-    "message.max.bytes": 100_000_000,
-}
+_ALL_REPLICAS = -1
 
 
 def message_of(endpoint: Config, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,30 +32,31 @@ def message_of(endpoint: Config, params: Mapping[str, Any]) -> dict[str, Any]:
 def publish(cluster: Cluster, attempt: Attempt) -> Reply:
     topic, message = attempt.endpoint["topic"], message_of(attempt.endpoint, attempt.params)
     repeatable = {"idempotency-key": attempt.idempotency_key} if attempt.idempotency_key else {}
-    message["headers"] = {**attempt.trace_headers, **repeatable, **message["headers"]}
-    reports: list[tuple[KafkaError | None, Any]] = []
-    with cluster.client(Producer, _SETTINGS) as producer:
-        cluster.partitions(producer, topic)
-        if attempt.deadline.passed():
-            raise NotSent("The time ran out before the message was sent.", code="timeout")
-        try:
-            producer.produce(topic, **message, on_delivery=lambda *report: reports.append(report))
-        except KafkaException as error:
-            raise _failure(error.args[0]) from None
-        while not reports and (seconds := attempt.deadline.remaining()):
-            producer.poll(seconds)
-        if not reports:
-            producer.purge(blocking=False)
-            raise NoAnswer("Kafka did not confirm the message in time.", code="timeout")
-    failure, stored = reports[0]
-    if failure:
-        raise _failure(failure)
-    return Reply({"topic": topic, "partition": stored.partition(), "offset": stored.offset()})
+    batch = _batch(message["key"], message["value"], {**attempt.trace_headers, **repeatable, **message["headers"]})
+    leaders = cluster.leaders(topic)
+    partition = _partition_for(message["key"], leaders)
+    answer = cluster.connection(leaders.get(partition)).ask(
+        ProduceRequest,
+        acks=_ALL_REPLICAS,
+        timeout_ms=int(attempt.deadline.remaining() * 1000),
+        topic_data=[(topic, [(partition, batch)])],
+    )
+    [stored] = answer.responses[0].partition_responses
+    # Any other failure may come after the message was stored, even a change of leader.
+    raise_for(stored.error_code, RolledBack if stored.error_code == NotEnoughReplicasError.errno else NoAnswer)
+    return Reply({"topic": topic, "partition": partition, "offset": stored.base_offset})
 
 
-def _failure(error: KafkaError) -> AdapterError:
-    if error.code() in REFUSALS:
-        return refusal(error)
-    if error.code() == KafkaError.NOT_ENOUGH_REPLICAS:
-        return RolledBack(f"Kafka stored nothing: {error.str()}.", status=error.name())
-    return NoAnswer(f"Kafka did not confirm the message: {error.str()}.", status=error.name())
+def _batch(key: bytes | None, value: bytes, headers: dict[str, str]) -> bytes:
+    # A batch takes its first message whatever its size.
+    batch = MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=0)
+    batch.append(int(time.time() * 1000), key, value, [(name, text.encode()) for name, text in headers.items()])
+    batch.close()
+    return bytes(batch.buffer())
+
+
+def _partition_for(key: bytes | None, leaders: dict[int, Server | None]) -> int:
+    """As Java's producer chooses, so that a key goes to the same partition as from other producers."""
+    if key is None:
+        return random.choice([number for number, leader in leaders.items() if leader] or [0])
+    return (murmur2(key) & 0x7FFFFFFF) % len(leaders)

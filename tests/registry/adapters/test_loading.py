@@ -17,7 +17,7 @@ from tests.support.http_service import Answer, run_http_service
 from tests.support.installation import CHECKOUT, outside_environment
 
 INSTALL = 'pip install ".[graphql]"'
-DRIVERS = {"a2a", "confluent_kafka", "fsspec", "graphql", "grpc", "ldap", "paramiko", "playwright", "pymysql", "zeep"}
+DRIVERS = {"a2a", "fsspec", "graphql", "grpc", "kafka", "ldap", "paramiko", "playwright", "pymysql", "zeep"}
 FORMS = [f"/admin/register/{page}/" for page in ("new/graphql", "services/hub/credential", "tools/version")]
 PAGES = [
     *("/admin/", "/admin/register/", "/admin/register/new/http/", "/admin/import/"),
