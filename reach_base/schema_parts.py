@@ -45,6 +45,10 @@ def with_children(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> di
     return changed
 
 
+def declared_types(schema: Mapping[str, Any]) -> list[str]:
+    return [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type", [])
+
+
 def anchors(root: Any) -> Iterator[tuple[str, Path, dict[str, Any]]]:
     """The parts that have a name of their own, each after the `$ref` that uses it."""
     named = ((path, part) for path, part in walk(root) if isinstance(part, dict) and "$anchor" in part)

@@ -26,6 +26,7 @@ from registry.snapshot import Snapshot, current_snapshot
 from routing.calls.authentication import in_context
 from routing.calls.checks import check
 from routing.calls.failures import Refusal
+from routing.calls.parameters import converted
 from routing.calls.request import ID, CallRequest
 from routing.policy.caller import Caller
 from routing.policy.credentials import mapped_credential
@@ -104,7 +105,7 @@ def _decision(
     if params is None:
         return before_rules(snapshot, caller, tool, context)
     try:
-        return check(snapshot, caller, CallRequest(tool.name, params, context))[1]
+        return check(snapshot, caller, converted(snapshot, caller, CallRequest(tool.name, params, context)))[1]
     except Refusal as refusal:
         failure = refusal.failure
         return Decision(failure.extra.get("reasons", [failure.message]), code=failure.code)

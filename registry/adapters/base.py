@@ -185,6 +185,14 @@ class Adapter(ABC):
         return False
 
     @classmethod
+    def params_beside_update(cls, endpoint: Config) -> frozenset[str] | None:
+        """If the protocol calls this a partial update, the parameters that are not the record's fields.
+
+        Only those get their defaults.
+        """
+        return None
+
+    @classmethod
     def own_job(cls, endpoint: Config) -> dict[str, Any] | None:
         """For a protocol whose replies are jobs: the route's `job`, unless the route has one.
 

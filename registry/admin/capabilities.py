@@ -51,7 +51,7 @@ class CapabilityAdmin(KindAdmin):
     search_fields = ("name", "description", "tags")
     fieldsets = (
         (None, {"fields": ("name", "description", "examples", "triggers", "tags", "state", "visibility")}),
-        (_("What it does"), {"fields": ("input_schema", "endpoint_config", "action")}),
+        (_("What it does"), {"fields": ("input_schema", "send_defaults", "endpoint_config", "action")}),
         (_("Behaviour"), {"fields": ("permission_required", "idempotent", "timeout_ms", "retries")}),
         (_("Result"), {"fields": tuple(shaping.CAPABILITY_FIELDS)}),
         (_("Risk"), {"fields": ("sensitivity", "purposes")}),
@@ -65,6 +65,7 @@ class CapabilityAdmin(KindAdmin):
         "tags": _("One a line."),
         "visibility": _("Who finds it in the catalogue. Grants alone decide which agents may call it."),
         "input_schema": _("The parameters, as a JSON Schema in YAML or JSON."),
+        "send_defaults": _("Sends a parameter's default when it is left out. Off if the service applies its own."),
         "endpoint_config": adapter_help(
             _(
                 'YAML or JSON, such as {service: crm, method: GET, path: "/orders/{order_id}"}: a service, and the '

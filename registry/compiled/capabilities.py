@@ -5,6 +5,7 @@ from typing import Any
 
 from reach_base import exact_json
 from reach_base.aliases import Aliases
+from reach_base.conversions import Conversion
 from reach_base.schemas import Schema, closed
 from registry import models
 from registry.adapters import adapter_class
@@ -25,12 +26,15 @@ class RouteEntry:
     # The route's fields that are the guard's and not the adapter's.
     options: dict[str, Any]
     deletes: bool
+    # For a partial update, the parameters that are not fields of the record. None for any other request.
+    beside_update: frozenset[str] | None = None
 
     @classmethod
     def of(cls, row: models.Route) -> "RouteEntry":
         adapter = adapter_class(row.service.adapter)
         options = ({"job": job} if (job := adapter.own_job(row.endpoint)) else {}) | row.options
-        return cls(row.position, row.service.name, row.endpoint, options, adapter.deletes(row.endpoint))
+        deletes, beside_update = adapter.deletes(row.endpoint), adapter.params_beside_update(row.endpoint)
+        return cls(row.position, row.service.name, row.endpoint, options, deletes, beside_update)
 
     @property
     def priority(self) -> int:
@@ -55,6 +59,7 @@ class CapabilityEntry:
     action: str
     label: str
     input_schema: dict[str, Any]
+    send_defaults: bool
     idempotent: bool
     timeout_ms: int
     retries: int
@@ -116,6 +121,24 @@ class CapabilityEntry:
     @cached_property
     def aliases(self) -> Aliases:
         return Aliases(self.input_schema)
+
+    @cached_property
+    def conversion(self) -> Conversion:
+        return Conversion(self.input_schema, self.params_schema)
+
+    def converted(self, params: dict[str, Any]) -> dict[str, Any]:
+        """The parameters as they are sent. Raises `InvalidInput`."""
+        typed = self.conversion.typed(params)
+        return self.with_defaults(typed) if self.send_defaults else typed
+
+    def with_defaults(self, params: dict[str, Any]) -> dict[str, Any]:
+        return self.conversion.with_defaults(params, self._takes_defaults)
+
+    @cached_property
+    def _takes_defaults(self) -> frozenset[str] | None:
+        """In a partial update a field that is left out keeps its value, which a default would overwrite."""
+        beside = [route.beside_update for route in self.routes if route.beside_update is not None]
+        return frozenset.intersection(*beside) if beside else None
 
     @cached_property
     def shaping(self) -> Shaping:

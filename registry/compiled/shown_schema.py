@@ -10,6 +10,7 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
 from reach_base.field_paths import Tree
+from reach_base.schema_parts import declared_types
 from registry.compiled.shaping import Masks, Shaping, masks_below
 
 _ALWAYS_TRUE = {
@@ -94,7 +95,7 @@ def _about_the_value(schema: dict[str, Any], masks: Masks, kept: Tree) -> dict[s
     only_presets = all(mask.preset and not mask.path for mask in masks)
     if "enum" in schema and only_presets and all(map(_is_plain_words, schema["enum"])):
         shown["enum"] = schema["enum"]
-    types = [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type", [])
+    types = declared_types(schema)
     maskable = {"integer", "number", "boolean"} if any(mask.hides_all for mask in masks) else {"integer", "number"}
     if any(not mask.path for mask in masks) and "string" not in types and maskable.intersection(types):
         shown["type"] = [*types, "string"]

@@ -85,7 +85,8 @@ class Planner:
             return replace(skipped, reason="its capability also uses another team's service")
         found = Candidate(operation.key, Standing.NEW, name, operation.alias, notes=operation.notes, draft=draft)
         base = base_of(record, self._holdings) if record and current else None
-        entry = {"name": name, "state": Capability.State.DRAFT.value, **draft}
+        # A description's defaults are what the service assumes. Sent, they could overwrite a field or exclude another.
+        entry = {"name": name, "state": Capability.State.DRAFT.value, "send_defaults": False, **draft}
         if not same(base, draft) and (problem := entry_problem(entry, self._format.adapter)):
             return replace(skipped, reason=str(problem))
         if current is None:

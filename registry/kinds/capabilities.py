@@ -45,6 +45,7 @@ class CapabilityKind(Kind[Capability]):
             "visibility": {"enum": Capability.Visibility.values, "default": "everyone"},
             "adapter": {"type": "string"},
             "input_schema": {"type": "object", "default": {"type": "object", "properties": {}}},
+            "send_defaults": {"type": "boolean", "default": True},
             "endpoint_config": {"anyOf": [_ROUTE, {"type": "array", "items": _ROUTE, "minItems": 1, "maxItems": 10}]},
             "permission_required": {"type": "string", "pattern": r"^[^\s*]{0,100}$", "default": ""},
             "idempotent": {"type": "boolean", "default": False},
@@ -62,7 +63,7 @@ class CapabilityKind(Kind[Capability]):
         *("name", "endpoint_config"),
     )
     columns = (
-        *("name", "description", "tags", "action", "state", "input_schema", "permission_required"),
+        *("name", "description", "tags", "action", "state", "input_schema", "send_defaults", "permission_required"),
         *("idempotent", "timeout_ms", "retries", "examples", "triggers", "visibility"),
         *shaping.CAPABILITY_FIELDS,
         *("sensitivity", "purposes", "requires_approval", "quorum", "approval_expires_sec"),

@@ -40,6 +40,7 @@ class Capability(Named):
     state = models.CharField(max_length=10, choices=State, default=State.ACTIVE)
     visibility = models.CharField(max_length=10, choices=Visibility, default=Visibility.EVERYONE)
     input_schema = ExactJSONField(default=dict)
+    send_defaults = models.BooleanField(default=True)
     permission_required = models.CharField(_("grant label"), max_length=100, blank=True)
     idempotent = models.BooleanField(default=False)
     timeout_ms = models.PositiveIntegerField(_("timeout (ms)"), default=10_000)

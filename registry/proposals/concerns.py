@@ -20,7 +20,7 @@ from registry.proposals.guarded import Guards, doubts, is_held, is_stopped
 from registry.snapshot import current_snapshot
 
 # Changing one of these changes what the same call does.
-_REQUEST_FIELDS = {"action", "endpoint_config", "input_schema"}
+_REQUEST_FIELDS = {"action", "endpoint_config", "input_schema", "send_defaults"}
 # Changing one of these, once it is set, may let through what was held back.
 _SAFEGUARD_FIELDS = {"requires_approval", "approval_expires_sec", "purposes", "rate_limit", "mask", "summary_fields"}
 

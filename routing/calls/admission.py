@@ -2,6 +2,7 @@
 
 import hashlib
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
@@ -53,6 +54,7 @@ def new_call(
     now, step = timezone.now(), request.step
     task_id = step.task_id if step else repeat_id(request.repeat_of) if request.repeat_of else new_id()
     writes = writes_of(snapshot, capability)
+    fingerprint, given_fingerprint = _fingerprints(caller, request)
     call = rows.new(
         Call,
         task_id=task_id,
@@ -67,7 +69,8 @@ def new_call(
         definition=scope_digest(caller) if capability.name == PLAN else definition_digest(snapshot, capability),
         is_write=bool(writes),
         idempotent=capability.idempotent,
-        fingerprint=_fingerprint(caller, request),
+        fingerprint=fingerprint,
+        given_fingerprint=given_fingerprint,
         unheard=bool(writes and request.client_left),
         callback_url=request.callback_url,
         run_id=step.run_id if step else "",
@@ -93,6 +96,8 @@ def new_call(
     call.request |= {name: value for name, value in optional.items() if value}
     if caller.token and caller.token.capabilities is not None:
         call.request["token_covers"] = sorted(caller.token.capabilities)
+    if capability.fallback and given_fingerprint:
+        call.request["given_params"] = request.given_params
     if request.primary:
         call.request["primary"] = request.primary
     if caller.trial:
@@ -135,7 +140,7 @@ def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
     if (call := Call.objects.filter(pk=task_id).first()) is None:
         tombstones.refuse_if_retired(*identity)
         return None
-    if call.fingerprint != _fingerprint(caller, request):
+    if {call.fingerprint, call.given_fingerprint}.isdisjoint(filter(None, _fingerprints(caller, request))):
         message = "This request_id was already used with another capability, user or parameters."
         raise Refusal(409, Failure("request_id_conflict", message, "Use a new request_id.", "gate"))
     return call
@@ -168,6 +173,13 @@ def commit(guard: Guard, caller: Caller, request: CallRequest, approval: Approva
             raise DuplicateWrite(blocker)
 
 
-def _fingerprint(caller: Caller, request: CallRequest) -> str:
-    identity = [caller.agent.id, request.user, request.capability, request.params]
+def _fingerprints(caller: Caller, request: CallRequest) -> tuple[str, str | None]:
+    """Of the parameters as they are sent, and as they were given if that differs."""
+    sent = _fingerprint(caller, request, request.params)
+    given = sent if request.unconverted_params is None else _fingerprint(caller, request, request.unconverted_params)
+    return sent, None if given == sent else given
+
+
+def _fingerprint(caller: Caller, request: CallRequest, params: dict[str, Any]) -> str:
+    identity = [caller.agent.id, request.user, request.capability, params]
     return keyring.digest("call fingerprint", exact_json.canonical(identity))

@@ -1,8 +1,12 @@
 """Every check that a request must pass. They change nothing, so asking "would this run?" uses the same ones."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 
-from reach_base.problems import printable, suggestion
+from reach_base.long_integers import rounding_problems
+from reach_base.problems import Problem, printable, suggestion
+from reach_base.schemas import MAX_PROBLEMS
 from registry import callbacks
 from registry.compiled import CapabilityEntry
 from registry.compiled.flows import PLAN
@@ -27,6 +31,10 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[Cap
     if request.callback_url and not callbacks.is_registered(caller.agent.id, request.callback_url):
         reason = f"callback_url is not one of the addresses registered for {caller.agent.name}"
         raise forbidden(Decision([reason], code="callback_not_registered"))
+    # Any MCP client may have JavaScript behind it. A deliberate repeat has the stored parameters, which are exact.
+    from_mcp = request.from_model and not request.repeat_of
+    if from_mcp and (rounded := list(islice(rounding_problems(request.given_params), MAX_PROBLEMS))):
+        raise invalid_params(rounded)
     if capability.name == PLAN:
         plans.check_fit(snapshot, capability)
         return capability, access
@@ -85,6 +93,10 @@ def _check_params(snapshot: Snapshot, capability: CapabilityEntry, decision: Dec
         for problem in snapshot.services[route.service].adapter.check_params(route.endpoint, request.params)
     ]
     if problems:
-        named = (problem if problem.field else problem.under("params") for problem in dict.fromkeys(problems))
-        hint = "Correct the parameters and call again. Ask the user for values you do not have."
-        raise Refusal(422, bad_input("invalid_params", "validation", hint, named))
+        raise invalid_params(problems)
+
+
+def invalid_params(problems: Iterable[Problem]) -> Refusal:
+    named = (problem if problem.field else problem.under("params") for problem in dict.fromkeys(problems))
+    hint = "Correct the parameters and call again. Ask the user for values you do not have."
+    return Refusal(422, bad_input("invalid_params", "validation", hint, named))

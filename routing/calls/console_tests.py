@@ -13,14 +13,15 @@ from registry.kinds.base import Document
 from registry.models import Person
 from registry.snapshot import current_snapshot
 from routing.calls import gate
-from routing.calls.failures import forbidden
+from routing.calls.failures import Refusal, forbidden
 from routing.calls.models import Call
+from routing.calls.parameters import converted
 from routing.calls.request import CallRequest
 from routing.policy.trials import TrialDenied, decide_trial, tester
 
 # With no shaping the result is the raw reply. With no fallback, later retry or `idempotent`, a write goes once.
 _TESTED = (
-    *("name", "description", "action", "input_schema", "timeout_ms", "retries"),
+    *("name", "description", "action", "input_schema", "send_defaults", "timeout_ms", "retries"),
     *("tags", "sensitivity", "purposes", "requires_approval"),
 )
 
@@ -39,8 +40,9 @@ class ConsoleTest:
         """True also when that cannot be told."""
         try:
             caller = tester(-self._person.pk, self.document)
-            return not decide_trial(current_snapshot(), caller, self._params)[0].is_read
-        except TrialDenied:
+            request = converted(snapshot := current_snapshot(), caller, CallRequest("", self._params))
+            return not decide_trial(snapshot, caller, request.params)[0].is_read
+        except (TrialDenied, Refusal):
             return True
 
     def run(self, request_id: str) -> str:

@@ -1,7 +1,7 @@
 """The duplicate guard: the one rule for a write that is identical to an earlier one.
 
-Two writes are identical if they have the same agent, user, capability and parameters. The later one is refused while
-the earlier one
+Two writes are identical if they have the same agent, user, capability and parameters, either as given or as sent.
+The later one is refused while the earlier one
 
 - is open: unfinished, `unknown`, or failed with effects that stand, until a person resolves it;
 - took effect in the last 24 hours, and its caller has not heard so (see `routing.calls.receipts`);
@@ -50,7 +50,10 @@ LONGEST_GUARD = max(UNHEARD_FOR, timedelta(seconds=MAX_REPEAT_WINDOW_SECONDS))
 RECEIPT_PATIENCE_SECONDS = 4 * receipts.STORE_SECONDS
 
 IS_OPEN = Q(duplicate_guard__isnull=False, took_effect_at=None)
-_ANY_GUARD = "SELECT 1 FROM calls_call WHERE fingerprint = %s AND duplicate_guard IS NOT NULL LIMIT 1"
+_ANY_GUARD = (
+    "SELECT 1 FROM calls_call WHERE fingerprint IN (%s, %s) AND duplicate_guard IS NOT NULL UNION ALL "
+    "SELECT 1 FROM calls_call WHERE given_fingerprint = %s AND duplicate_guard IS NOT NULL LIMIT 1"
+)
 
 
 @dataclass(frozen=True)
@@ -112,10 +115,17 @@ class Guard:
 
     def _has_company(self) -> bool:
         """Nearly every write is the only one of its kind, and is spared the cost of the ORM."""
-        return self.applies and bool(rows.first_value(_ANY_GUARD, [self.call.fingerprint]))
+        return self.applies and bool(rows.first_value(_ANY_GUARD, [self.call.fingerprint, self._given, self._given]))
+
+    @property
+    def _given(self) -> str:
+        return self.call.given_fingerprint or self.call.fingerprint
 
     def _identical(self) -> QuerySet[Call]:
-        return Call.objects.filter(fingerprint=self.call.fingerprint, duplicate_guard__isnull=False)
+        # Each side repeats its partial index's condition, without which SQLite would read the whole table.
+        guarded = Q(duplicate_guard__isnull=False)
+        sent, given = (guarded & Q(fingerprint=each) for each in (self.call.fingerprint, self._given))
+        return Call.objects.filter(sent | given | (guarded & Q(given_fingerprint=self._given)))
 
     def _others(self) -> QuerySet[Call]:
         return self._identical().exclude(run_id=self.call.run_id) if self.call.run_id else self._identical()

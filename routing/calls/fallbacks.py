@@ -53,9 +53,13 @@ def _call_other(call: Call, capability: CapabilityEntry, name: str, deadline: De
     hides_reply = bool(capability.shaping.masks or capability.shaping.kept or "output_schema" in call.request)
     primary = {"input_schema": call.request.get("input_schema"), "hides_reply": hides_reply}
     primary |= {"hidden": hidden} if (hidden := call.request.get("hidden")) else {}
+    params, other = call.request["params"], snapshot.capabilities.get(name)
+    # The other may not take a parameter that was filled in from this one's defaults.
+    if "given_params" in call.request and other and other.params_schema.problems(params):
+        params = call.request["given_params"]
     request = CallRequest(
         name,
-        call.request["params"],
+        params,
         context,
         trace_id=call.trace_id,
         timeout_ms=timeout_ms,

@@ -21,6 +21,7 @@ from routing.calls.duplicates import DuplicateWrite, Guard
 from routing.calls.envelope import Envelope, call_envelope, envelope_without_call
 from routing.calls.failures import Failure, Refusal, forbidden
 from routing.calls.models import Call
+from routing.calls.parameters import converted
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, with_credentials
@@ -44,8 +45,8 @@ class Answer:
 def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     """Check, record and start a call. Raises a `Refusal` that is already in the history."""
     try:
+        request = converted(snapshot, caller, request)
         if caller.trial is None:
-            request = without_aliases(snapshot, request)
             caller, context = in_context(snapshot, caller, request.context)
             request = replace(request, context=context)
         if request.repeat_of:
@@ -61,14 +62,6 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
         if refusal.failure.code == "risk_too_high" and not request.dry_run:
             _alert_about_risk(caller, request, refusal)
         raise
-
-
-def without_aliases(snapshot: Snapshot, request: CallRequest) -> CallRequest:
-    """First of all, so that rules, approvers, the duplicate guard and the history see only the real names."""
-    capability = snapshot.capabilities.get(request.capability)
-    if capability is None or not capability.aliases.by_name:
-        return request
-    return replace(request, params=capability.aliases.restore(request.params))
 
 
 def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:

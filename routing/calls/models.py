@@ -47,6 +47,8 @@ class Call(models.Model):
     held = models.BooleanField(default=False)
     # A keyed digest of agent, user, capability and parameters.
     fingerprint = models.CharField(max_length=64)
+    # The same of the parameters as they were given, if converting changed them. It outlasts an edit of a default.
+    given_fingerprint = models.CharField(max_length=64, null=True)  # noqa: DJ001
     # Set while it may hold an identical write back: see `routing.calls.duplicates`.
     duplicate_guard = models.CharField(max_length=32, null=True)  # noqa: DJ001
     # When a write succeeded, or a person recorded that it had happened.
@@ -121,6 +123,11 @@ class Call(models.Model):
             ),
         ]
         indexes = [
+            models.Index(
+                fields=["given_fingerprint"],
+                condition=Q(given_fingerprint__isnull=False, duplicate_guard__isnull=False),
+                name="call_guard_as_given",
+            ),
             models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="call_due"),
             models.Index(fields=["resolution"], condition=Q(resolvable=True), name="call_resolvable"),
             models.Index(fields=["service"], condition=Q(status="queued"), name="call_queued"),

@@ -98,6 +98,8 @@ class CallRequest:
     from_model: bool = False
     # The finished write that it makes again on purpose, and whose capability and parameters it takes.
     repeat_of: str = ""
+    # The parameters before `routing.calls.parameters` converted them, if that changed any value.
+    unconverted_params: dict[str, Any] | None = None
     # Whether the caller chose the trace id. One made up here can have no earlier calls.
     names_trace: bool = False
     # The task for which this call stands in.
@@ -120,6 +122,10 @@ class CallRequest:
             raise malformed(*problems)
         fields = {"background" if name == "async" else name: value for name, value in body.items()}
         return cls(**fields, names_trace="trace_id" in body, client_left=client_left)
+
+    @property
+    def given_params(self) -> dict[str, Any]:
+        return self.params if self.unconverted_params is None else self.unconverted_params
 
     @property
     def user(self) -> str:

@@ -13,6 +13,7 @@ from routing.calls.envelope import Envelope
 from routing.calls.failures import Refusal
 from routing.calls.listeners import Listener, is_feed
 from routing.calls.models import Call
+from routing.calls.parameters import converted
 from routing.calls.request import CallRequest
 from routing.calls.targets import Stopped, Target, with_credentials
 from routing.guard.pauses import Paused, open_routes
@@ -28,8 +29,9 @@ def call_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listene
 
 def check_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listener: Listener) -> None:
     """The gate's checks without a call. Raises a `Refusal` that is already in the history."""
-    request = gate.without_aliases(snapshot, _next_request(snapshot, request, listener))
+    request = _next_request(snapshot, request, listener)
     try:
+        request = converted(snapshot, caller, request)
         caller, context = in_context(snapshot, caller, request.context)
         request = replace(request, context=context)
         capability, decision = check(snapshot, caller, request)

@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 
 from reach_base.conditions import ConditionError
+from reach_base.problems import InvalidInput
 from registry.compiled import CapabilityEntry, RuleEntry, UserEntry
 from registry.kinds.rules import VARIABLES
 from registry.snapshot import Snapshot
@@ -29,7 +30,10 @@ def judge(
         return Decision([risk.explanation], code="risk_too_high", risk=risk.score)
     holds = [*access.holds, *_standing_holds(capability)]
     rules = snapshot.rules.covering(capability)
-    variables = _variables(caller, capability, params, context) if rules else {}
+    try:
+        variables = _variables(caller, capability, params, context) if rules else {}
+    except InvalidInput as error:
+        return Decision([f"the rules could not be checked: the parameters {error}"], code="rule_error", risk=risk.score)
     for rule in rules:
         try:
             applies = rule.condition.holds(variables)
@@ -62,7 +66,8 @@ def _variables(
 ) -> dict[str, Any]:
     user = caller.user or UserEntry("")
     return {
-        "params": params,
+        # A default that is not sent is the service's own, and takes effect all the same.
+        "params": params if capability.send_defaults else capability.with_defaults(params),
         "context": {name: context.get(name, "") for name in VARIABLES["context"] or ()},
         "agent": {"name": caller.agent.name, "type": caller.agent.type},
         "user": {"id": user.id, "groups": list(user.groups), "level": user.level},

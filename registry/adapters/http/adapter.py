@@ -31,6 +31,12 @@ class HttpAdapter(OverHttp):
         return endpoint.get("method") == "DELETE"
 
     @classmethod
+    def params_beside_update(cls, endpoint: Config) -> frozenset[str] | None:
+        if not targets.patches(endpoint):
+            return None
+        return frozenset(name for name, to in Endpoint(endpoint).mapped.items() if to.place in ("query", "header"))
+
+    @classmethod
     def only_reads(cls, endpoint: Config) -> bool:
         return super().only_reads(endpoint) and not targets.overrides_method(endpoint)
 

@@ -19,6 +19,13 @@ def is_method_override(header: str) -> bool:
     return bool(_METHOD_OVERRIDE.fullmatch(f'"{header}"'))
 
 
+def patches(endpoint: Config) -> bool:
+    """Whether it is a PATCH or OData's MERGE, by its method or by a fixed value that stands in for that."""
+    fixed = endpoint.get("query", {}) | endpoint.get("headers", {})
+    overrides = [value for name, value in fixed.items() if overrides_method({name: ""})]
+    return any(str(method).upper() in ("PATCH", "MERGE") for method in (endpoint.get("method"), *overrides))
+
+
 def path_steps(path: str) -> list[str]:
     """Whatever their case, escapes, slashes and `;` parameters."""
     steps = (step.partition(";")[0] for step in re.split(r"[/\\]", unquote(path).lower()))

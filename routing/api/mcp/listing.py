@@ -9,6 +9,7 @@ from reach_base.timestamps import timestamp
 from registry.compiled import CapabilityEntry
 from routing.api.mcp import own_tools
 from routing.api.mcp.exchange import Exchange, Json
+from routing.api.mcp.input_schemas import with_ids_as_text
 from routing.api.mcp.output_schemas import output_schema
 from routing.api.mcp.requests import call_request
 from routing.calls.admission import writes_of
@@ -47,13 +48,18 @@ def search_report(exchange: Exchange, arguments: Json) -> Json:
         "status": "success",
         "retrieved_at": timestamp(timezone.now()),
         "record_count": len(found),
-        "result": list(map(mcp_tool, found)),
+        "result": list(map(_with_input_schema, found)),
         "hint": f"If one fits, call it through {own_tools.CALL}. If none does, try other words, or tell the user.",
     }
 
 
-def _described(tool: CapabilityEntry) -> Json:
+def _with_input_schema(tool: CapabilityEntry) -> Json:
     described = mcp_tool(tool)
+    return described | {"inputSchema": with_ids_as_text(described["inputSchema"])}
+
+
+def _described(tool: CapabilityEntry) -> Json:
+    described = _with_input_schema(tool)
     schema = described["inputSchema"]
     # Revision 2025-11-25 wants an object for each property, and clients refuse the whole list otherwise.
     properties = {

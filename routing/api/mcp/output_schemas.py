@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from reach_base.schema_parts import referred, with_children
+from reach_base.long_integers import may_be_long, with_text_for_long
+from reach_base.schema_parts import declared_types, referred, with_children
 from routing.api.mcp.exchange import Json
 
 # A client throws away a result that fails its check, even that of a write. So only these are advertised, which
@@ -42,9 +43,23 @@ def output_schema(of_result: Json) -> Json:
                 names[reference] = name = f"part{len(names) + 1}"
                 definitions[name] = portable(referred(of_result, reference))
             kept["$ref"] = f"#/$defs/{names[reference]}"
-        return with_children(kept, portable)
+        return with_children(_with_long_as_text(kept), portable)
 
     properties = _REPORT | {"result": portable(of_result)}
     required = ["tool_name", "status", "retrieved_at", "record_count"]
     schema = {"type": "object", "properties": properties, "required": required}
     return schema | ({"$defs": definitions} if definitions else {})
+
+
+def _with_long_as_text(schema: Json) -> Json:
+    """A result gives a long whole number as text, which the schema must then allow."""
+    types, widened = declared_types(schema), dict(schema)
+    if may_be_long(schema) and "string" not in types:
+        widened["type"] = [*types, "string"]
+    if may_be_long(schema) or not types:
+        widened = {keyword: rule for keyword, rule in widened.items() if keyword not in ("minLength", "maxLength")}
+    listed = [schema["const"]] if "const" in schema else schema.get("enum", [])
+    if (shown := with_text_for_long(listed)) != listed:
+        widened.pop("const", None)
+        widened["enum"] = [value for index, value in enumerate(shown) if value not in shown[:index]]
+    return widened

@@ -1,6 +1,7 @@
 """A call's envelope as a tool result: a report for the model, and in `_meta` what only its host needs."""
 
 from reach_base import exact_json
+from reach_base.long_integers import with_text_for_long
 from reach_base.schemas import Schema
 from registry.compiled import CapabilityEntry
 from routing.api.mcp.attachments import detached
@@ -35,7 +36,8 @@ def call_result(envelope: Envelope, advertised: CapabilityEntry | None = None) -
     if schema and "result" in report and Schema(schema).problems(report["result"]):
         report["partial_result"] = report.pop("result")
     for_host = {name: envelope[name] for name in ("request_id", "trace_id")}
-    return tool_result(report) | {"_meta": for_host | {name: meta[name] for name in _FOR_THE_HOST if name in meta}}
+    for_host |= {name: meta[name] for name in _FOR_THE_HOST if name in meta}
+    return tool_result(with_text_for_long(report)) | {"_meta": for_host}
 
 
 def tool_result(report: Json) -> Json:

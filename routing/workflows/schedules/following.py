@@ -9,7 +9,7 @@ from registry.snapshot import Snapshot
 from routing.calls.authentication import in_context
 from routing.calls.checks import check
 from routing.calls.failures import Failure, Refusal
-from routing.calls.gate import without_aliases
+from routing.calls.parameters import converted
 from routing.calls.visibility import calls_of
 from routing.policy.caller import Caller
 from routing.workflows.schedules import delivery, runs
@@ -26,7 +26,9 @@ def followed(snapshot: Snapshot, caller: Caller, name: str) -> Schedule:
     if schedule is None or (caller.token and caller.token.user_id != schedule.user_id):
         raise Refusal(404, _NO_SUCH_SCHEDULE)
     as_scheduled, context = in_context(snapshot, caller, schedule.context)
-    check(snapshot, as_scheduled, without_aliases(snapshot, replace(runs.request_of(schedule), context=context)))
+    check(
+        snapshot, as_scheduled, converted(snapshot, as_scheduled, replace(runs.request_of(schedule), context=context))
+    )
     return schedule
 
 

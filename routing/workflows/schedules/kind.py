@@ -125,7 +125,9 @@ class ScheduleKind(Kind[Schedule]):
 
 def _param_problems(capability: Capability, params: Document) -> list[Problem]:
     entry = CapabilityEntry.of(capability)
-    return [problem.under("params") for problem in entry.params_schema.problems(entry.aliases.restore(params))]
+    # A default never makes parameters invalid, nor supplies a required one.
+    typed = entry.conversion.typed(entry.aliases.restore(params))
+    return [problem.under("params") for problem in entry.params_schema.problems(typed)]
 
 
 def _dangling(schedule: Schedule, capabilities: set[str], channels: dict[str, Channel]) -> Iterator[Problem]:

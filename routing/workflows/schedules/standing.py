@@ -9,8 +9,8 @@ from registry.snapshot import current_snapshot
 from routing.calls import admission, capacity
 from routing.calls.checks import check
 from routing.calls.failures import Refusal
-from routing.calls.gate import without_aliases
 from routing.calls.models import Call
+from routing.calls.parameters import converted
 from routing.workflows.schedules import runs
 from routing.workflows.schedules.models import Run, Schedule
 
@@ -41,7 +41,7 @@ def obstacle(schedule: Schedule) -> str:
         return ""  # Changed a moment ago.
     caller = runs.caller_of(snapshot, schedule)
     try:
-        capability, decision = check(snapshot, caller, without_aliases(snapshot, runs.request_of(schedule)))
+        capability, decision = check(snapshot, caller, converted(snapshot, caller, runs.request_of(schedule)))
         capacity.unpaused(snapshot, caller, bool(admission.writes_of(snapshot, capability)), decision.routes)
     except Refusal as refusal:
         return refusal.failure.message

@@ -2,10 +2,13 @@
 
 import base64
 from decimal import Decimal
+from importlib import import_module
 from urllib.parse import unquote
 
 import pytest
+from django.apps import apps
 
+from registry.models import Capability, CapabilityVersion, Proposal
 from tests.support import cast
 from tests.support.api import Api
 from tests.support.descriptions import (
@@ -54,6 +57,30 @@ def sent(agent_of, depot):
 
 def posting(body, media="application/json", schemas=None):
     return openapi({"/bins": {"post": operation("act", body=body, media=media)}}, schemas)
+
+
+def test_a_descriptions_defaults_are_left_to_the_service(sent):
+    kind = parameter("type", schema=TEXT | {"default": "all"})
+    update = operation("act", kind, body=record(size=INTEGER, zone=TEXT | {"default": "north"}))
+
+    request = sent(openapi({"/bins/7": {"post": update}}), {"size": Decimal("2.0")})
+
+    assert (request.query, request.body) == ({}, b'{"size":2}')
+
+
+def test_a_tool_that_was_imported_before_defaults_were_sent_still_sends_none(agent_of):
+    agent_of(posting(record(zone=TEXT | {"default": "north"})))
+    cast.configure(capabilities=[{"name": "by_hand", "endpoint_config": {"service": "depot", "path": "/bins"}}])
+    Capability.objects.update(send_defaults=True)
+    CapabilityVersion.objects.update(document={})
+    Proposal.objects.create(section="capabilities", name="act", document={})
+
+    import_module("registry.migrations.0008_send_defaults").leave_imported_defaults_to_the_service(apps, None)
+
+    assert dict(Capability.objects.values_list("name", "send_defaults")) == {"act": False, "by_hand": True}
+    versions = dict(CapabilityVersion.objects.values_list("capability__name", "document"))
+    assert versions == {"act": {"send_defaults": False}, "by_hand": {}}
+    assert Proposal.objects.get().document == {"send_defaults": False}
 
 
 def test_a_recursive_schema_validates_deep_values(agent_of, depot):

@@ -77,6 +77,7 @@ def test_a_draft_is_short_and_flat():
     assert only(openapi({"/search": {"post": search}}, PETS)).entry == {
         "name": "findBins",
         "state": "draft",
+        "send_defaults": False,
         "description": "Find bins. By size.",
         "tags": ["bins"],
         "action": "write",

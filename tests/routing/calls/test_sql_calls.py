@@ -44,6 +44,15 @@ def total(warehouse):
     return warehouse.execute("SELECT sum(qty) FROM bins").fetchone()[0]
 
 
+def test_a_default_limits_the_rows(support, warehouse):
+    schema = {"type": "object", "properties": {"top": {"type": "integer", "default": 1}}}
+    route = {"service": "warehouse", "statement": "SELECT qty FROM bins ORDER BY qty LIMIT :top"}
+    configure(capabilities=[{"name": "least", "action": "read", "input_schema": schema, "endpoint_config": route}])
+
+    assert support.call("least")["meta"]["record_count"] == 1
+    assert support.call("least", {"top": Decimal("2.0")})["meta"]["record_count"] == 2
+
+
 def test_a_query_gives_rows_with_exact_values(support, warehouse):
     reply = run(support, "SELECT id, owner, 'update' AS word FROM bins WHERE id = :id", {"id": 9007199254740995})
 

@@ -1,0 +1,178 @@
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reach_base import exact_json
+from reach_base.conversions import Conversion
+from reach_base.long_integers import rounding_problems, with_text_for_long
+from reach_base.problems import InvalidInput
+from reach_base.schemas import Schema, closed
+
+INTEGER, TEXT, NULL = {"type": "integer"}, {"type": "string"}, {"type": "null"}
+THREE = INTEGER | {"default": 3}
+LONG = 1917043659912705297
+
+
+def fields(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def ref(name, **beside):
+    return {"$ref": f"#/$defs/{name}"} | beside
+
+
+DEFINITIONS = {
+    "three": THREE,
+    "page": fields(top=THREE),
+    "node": fields(top=THREE, next=ref("node", default={})),
+}
+
+
+def converted(schema, params):
+    schema = schema | {"$defs": DEFINITIONS | schema.get("$defs", {})}
+    conversion, before = Conversion(schema, Schema(closed(schema))), exact_json.dumps(params)
+    result = conversion.with_defaults(conversion.typed(params))
+    assert exact_json.dumps(params) == before
+    return result
+
+
+@pytest.mark.parametrize(
+    ("rule", "given", "sent"),
+    [
+        (INTEGER, "2.0", "2"),
+        (INTEGER, "1e2", "100"),
+        (INTEGER, "-0.0", "0"),
+        (INTEGER, "2.5", "2.5"),
+        ({"type": "number"}, "2.0", "2.0"),
+        ({}, "2.0", "2.0"),
+        ({"enum": [1, 2]}, "2.0", "2"),
+        ({"anyOf": [ref("three"), NULL]}, "2.0", "2"),
+        ({"prefixItems": [{"type": "number"}], "items": INTEGER}, "[1.0,2.0,3.0]", "[1.0,2,3]"),
+        ({"additionalProperties": INTEGER}, '{"a":2.0}', '{"a":2}'),
+        ({"oneOf": [fields(n=INTEGER) | {"required": ["n"]}, TEXT]}, '{"n":2.0,"m":2.0}', '{"n":2,"m":2.0}'),
+        (INTEGER, f'"{LONG}"', f"{LONG}"),
+        ({"items": INTEGER}, f'["-{LONG}"]', f"[-{LONG}]"),
+        (fields(orderId=INTEGER, paid=INTEGER), '{"orderId":"42","paid":"42"}', '{"orderId":42,"paid":"42"}'),
+        (INTEGER, f'"0{LONG}"', f'"0{LONG}"'),
+        (INTEGER, f'"{LONG}\\n"', f'"{LONG}\\n"'),
+        ({"type": ["integer", "string"]}, f'"{LONG}"', f'"{LONG}"'),
+        ({"anyOf": [INTEGER, {}]}, f'"{LONG}"', f'"{LONG}"'),
+    ],
+)
+def test_a_value_takes_its_declared_type_where_nothing_is_lost(rule, given, sent):
+    assert exact_json.dumps_text(converted(fields(x=rule), {"x": exact_json.loads(given)})["x"]) == sent
+
+
+@pytest.mark.parametrize(
+    ("schema", "params", "added"),
+    [
+        (fields(top=THREE), {}, {"top": 3}),
+        (fields(top=THREE), {"top": 0}, {}),
+        (fields(top=THREE | {"type": ["integer", "null"]}), {"top": None}, {}),
+        (fields(on={"default": False}, top=THREE | {"default": Decimal("3.0")}), {}, {"on": False, "top": 3}),
+        (fields(top=ref("three"), own=ref("three", default=5)), {}, {"top": 3, "own": 5}),
+        ({"allOf": [ref("page"), fields(size={"allOf": [THREE]})]}, {}, {"size": 3, "top": 3}),
+        (fields(page=ref("page")), {"page": {}}, {"page": {"top": 3}}),
+        (fields(page=ref("page")), {}, {}),
+        (fields(page=ref("page", default={})), {}, {"page": {"top": 3}}),
+        (fields(page={"anyOf": [ref("page"), NULL]}), {"page": {}}, {"page": {"top": 3}}),
+        (fields(pages={"items": ref("page")}), {"pages": [{}, {"top": 1}]}, {"pages": [{"top": 3}, {"top": 1}]}),
+        (ref("node"), {}, {"top": 3, "next": {"top": 3, "next": {"top": 3}}}),
+    ],
+)
+def test_a_default_fills_a_field_that_is_left_out(schema, params, added):
+    assert exact_json.dumps(converted(schema, params)) == exact_json.dumps(params | added)
+
+
+@pytest.mark.parametrize(
+    ("schema", "params"),
+    [
+        (fields(x=INTEGER | {"default": "ten"}), {}),
+        (fields(x=ref("three", minimum=5)), {}),
+        (fields(x={"type": "array", "items": ref("three"), "default": ["a"]}), {}),
+        (fields(x={"default": None}), {}),
+        (fields(x={"allOf": [THREE, {"default": 4}]}), {}),
+        ({"anyOf": [fields(x=THREE), fields(y=TEXT)]}, {}),
+        (fields(x=THREE, y=TEXT) | {"oneOf": [{"required": ["x"]}, {"required": ["y"]}]}, {"y": ""}),
+        (fields(x=THREE, y=TEXT) | {"dependentRequired": {"x": ["y"]}}, {}),
+    ],
+)
+def test_a_default_that_is_in_doubt_or_would_be_refused_is_left_out_and_the_others_are_not(schema, params):
+    schema = schema | {"properties": schema.get("properties", {}) | {"top": THREE}}
+
+    assert converted(schema, params) == params | {"top": 3}
+
+
+def test_a_required_field_is_still_the_callers_to_give():
+    assert converted(fields(top=THREE) | {"required": ["top"]}, {}) == {}
+
+
+def test_defaults_cannot_multiply_a_request_without_limit():
+    doubling = {f"d{n}": fields(a=ref(f"d{n + 1}", default={}), b=ref(f"d{n + 1}", default={})) for n in range(40)}
+
+    with pytest.raises(InvalidInput, match="would grow by over"):
+        converted(fields(x={"items": fields(note={"default": "n" * 1000})}), {"x": [{}] * 2000})
+    with pytest.raises(InvalidInput, match="would grow by over"):
+        converted(ref("d0") | {"$defs": doubling | {"d40": fields(note={"default": "n" * 1000})}}, {})
+
+
+def test_a_recursive_filter_is_converted_at_any_depth():
+    forms = [fields(**{name: ref("filter")}) | {"required": [name]} for name in ("and", "or", "not")]
+    schema = ref("filter") | {"$defs": {"filter": {"oneOf": [*forms, fields(eq=INTEGER) | {"required": ["eq"]}]}}}
+
+    result = converted(schema, exact_json.loads('{"not":' * 40 + '{"eq":2.0}' + "}" * 40))
+
+    assert exact_json.dumps_text(result) == '{"not":' * 40 + '{"eq":2}' + "}" * 40
+
+
+NAMES = st.sampled_from(["a", "b", "id"])
+VALUES = st.recursive(
+    st.sampled_from([1, Decimal("2.0"), "7", str(LONG), None]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner),
+    max_leaves=4,
+)
+SCHEMAS = st.recursive(
+    st.sampled_from([INTEGER, TEXT, THREE, ref("page"), ref("node"), {"maxProperties": 1}, True]),
+    lambda inner: (
+        st.fixed_dictionaries({"properties": st.dictionaries(NAMES, inner)}, optional={"default": VALUES})
+        | st.dictionaries(st.sampled_from(["allOf", "anyOf", "oneOf"]), st.lists(inner, min_size=1, max_size=2))
+        | st.dictionaries(st.sampled_from(["items", "not", "additionalProperties"]), inner)
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(rule=SCHEMAS, value=VALUES)
+def test_a_valid_request_stays_valid_and_keeps_what_it_gave(rule, value):
+    def keeps(new, old):
+        if isinstance(old, dict):
+            return all(keeps(new[name], item) for name, item in old.items())
+        return all(map(keeps, new, old)) if isinstance(old, list) else new == old
+
+    validator = Schema(fields(x=rule) | {"$defs": DEFINITIONS})
+    result = converted(fields(x=rule), {"x": value})
+
+    if not validator.problems({"x": value}):
+        assert not validator.problems(result) and keeps(result["x"], value)
+
+
+def test_only_a_whole_number_that_a_double_would_change_becomes_text():
+    kept = [2**53 - 1, True, Decimal("6.02e23"), Decimal("12345678901234567.10"), "x", None]
+
+    assert with_text_for_long({"a": [-LONG, Decimal(f"{LONG}.0"), *kept]}) == {"a": [f"-{LONG}", f"{LONG}", *kept]}
+
+
+@pytest.mark.parametrize(
+    ("params", "places"),
+    [
+        ({"lines": [{"n": 1917043659912705300}]}, ["lines[0].n"]),
+        ({"n": 9007199254740996, "m": Decimal("1.2345678901234568e22")}, ["n", "m"]),
+        ({"ids": [10**18], "wei": 10**18, "mol": Decimal("6.02e23")}, ["ids[0]"]),
+        ({"id": LONG, "small_id": 2**53 - 1, "n": 10**400}, []),
+    ],
+)
+def test_a_number_is_doubted_only_if_it_is_spelt_as_a_rounded_one(params, places):
+    assert [problem.field for problem in rounding_problems(params)] == places
