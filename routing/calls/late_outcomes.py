@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db import transaction
 
-from audit import rows
+from audit import entries, rows
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
 from registry.adapters.base import Reply
@@ -57,7 +57,7 @@ def _record(call: Call, target: Target, outcome: Reply | AdapterError) -> None:
         if Call.objects.filter(pk=call.pk, revision=call.revision + 1, status=Status.SUCCESS).exists():
             return
         with transaction.atomic():
-            rows.insert(history.call_entry(Entry.Kind.LATE_OUTCOME, call, status.value, parts))
+            entries.insert(history.call_entry(Entry.Kind.LATE_OUTCOME, call, status.value, parts))
             # A read that was cancelled or run again has changed nothing, and needs nobody's attention.
             if call.sends_write:
                 message = f"{call} got a late answer from {target.service.name}: {status.value}."
