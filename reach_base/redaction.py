@@ -8,6 +8,8 @@ from functools import lru_cache
 from html.entities import html5
 from typing import Any
 
+from reach_base.deadline import paced
+
 MASK = "[redacted]"
 # A shorter secret is masked only where it stands alone, or it would blot out parts of ordinary words.
 DISTINCTIVE_LENGTH = 8
@@ -102,9 +104,9 @@ class Scrubber:
         if isinstance(value, str):
             return pattern.sub(MASK, value)
         if isinstance(value, dict):
-            return {pattern.sub(MASK, key): self._scrub(item, pattern) for key, item in value.items()}
+            return {pattern.sub(MASK, key): self._scrub(item, pattern) for key, item in paced(value.items())}
         if isinstance(value, list):
-            return [self._scrub(item, pattern) for item in value]
+            return [self._scrub(item, pattern) for item in paced(value)]
         if self._numbers and isinstance(value, int | Decimal) and str(value) in self._numbers:
             return MASK
         return value

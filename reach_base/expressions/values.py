@@ -12,6 +12,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from reach_base.deadline import checkpoint
 from reach_base.exact_json import MAX_DIGITS
 
 # A step is about the cost of reading one field. This is enough to add up the lines of the largest request.
@@ -42,6 +43,7 @@ class Budget:
         self.patterns: set[str] = set()
 
     def spend(self, steps: int) -> None:
+        checkpoint(steps)
         self._left -= steps
         if self._left < 0:
             raise TooMuchWork

@@ -4,19 +4,22 @@ import logging
 import time
 import traceback
 from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
 from audit.keyring import keyring
 from audit.rows import release_connection
-from reach_base import phases
-from reach_base.deadline import Deadline, Overrun
+from reach_base import phases, reply_limits
+from reach_base.deadline import Deadline, OutOfTime, Overrun, enforced
 from reach_base.http.connection import CONNECT_SECONDS
 from registry.adapters.base import Attempt, Login, Reply
 from registry.adapters.errors import AdapterError, HeldForReview, InProgress, NoAnswer, NotSent, Throttled
+from registry.adapters.http.content import counting_values
 from registry.changed_tools import ask_for_review
 from registry.compiled import CapabilityEntry
 from routing.calls import timeline
+from routing.calls.failures import LEFT_OUT
 from routing.calls.late_outcomes import record_late_outcome
 from routing.calls.listeners import Opened
 from routing.calls.models import Call
@@ -29,6 +32,13 @@ from routing.guard.seats import Seat
 from routing.guard.slots import Place
 
 logger = logging.getLogger(__name__)
+
+
+class ReadTooLate(NoAnswer):
+    """The service answered, and the gateway did not get through its reply in time."""
+
+    def __init__(self) -> None:
+        super().__init__("its reply was too large to be read in the time that was left", code="timeout")
 
 
 def send(call: Call, target: Target, login: Login | None, deadline: Deadline, seat: Seat) -> Outcome:
@@ -67,7 +77,11 @@ def _judged(call: Call, target: Target, attempt: Attempt, outcome: Outcome) -> O
     if call.listener and isinstance(outcome, Reply):
         outcome = replace(outcome, is_content=True)
     sent_before = 0 < call.sending_mark < call.attempts
-    return replies.judged(outcome, target.route, attempt, polling=call.polling, sent_before=sent_before)
+    try:
+        with enforced(attempt.deadline):
+            return replies.judged(outcome, target.route, attempt, polling=call.polling, sent_before=sent_before)
+    except OutOfTime:
+        return ReadTooLate()
 
 
 def _within_deadline(call: Call, target: Target, attempt: Attempt, seat: Seat, spent: dict[str, float]) -> Outcome:
@@ -79,8 +93,9 @@ def _within_deadline(call: Call, target: Target, attempt: Attempt, seat: Seat, s
             slot.leave()
         record_late_outcome(call, target, _judged(call, target, attempt, future.result()))
 
+    context = copy_context()  # It holds the call's share of the memory for replies.
     try:
-        return attempt.deadline.run(lambda: _execute(call, target, attempt, spent))
+        return attempt.deadline.run(lambda: context.run(_execute, call, target, attempt, spent))
     except Overrun as overrun:
         slot = seat.hand_over_slot()
         overrun.future.add_done_callback(lambda future: ended_after_all(future, slot))
@@ -89,12 +104,19 @@ def _within_deadline(call: Call, target: Target, attempt: Attempt, seat: Seat, s
 
 def _execute(call: Call, target: Target, attempt: Attempt, spent: dict[str, float]) -> Outcome:
     try:
-        with phases.recording_into(spent):
+        with phases.recording_into(spent), enforced(attempt.deadline), counting_values():
             reply = call.listener.execute(target, attempt) if call.listener else target.service.adapter.execute(attempt)
-        return replace(reply, value=_masked(reply.value, target, attempt))
+            reply_limits.admit_built(reply.value)
+            return replace(reply, value=_masked(reply.value, target, attempt))
+    except OutOfTime:
+        return ReadTooLate()
     except AdapterError as error:
-        said = [error.message, error.content_type, error.body]
-        error.message, error.content_type, error.body = _masked(said, target, attempt)
+        error.message, error.content_type = _masked([error.message, error.content_type], target, attempt)
+        try:
+            with enforced(attempt.deadline):
+                error.body = _masked(error.body, target, attempt)
+        except OutOfTime:
+            error.body = LEFT_OUT
         return error
     except Exception as error:
         # A driver's exception may quote the request, secret and all, so only its place and type are logged.
@@ -113,7 +135,7 @@ def _masked(value: Any, target: Target, attempt: Attempt) -> Any:
 def _observe(call: Call, target: Target, outcome: Outcome, seconds: float, trial: bool) -> None:
     """Only the service's own failures count against it, or one caller could open the breaker on everyone."""
     capability, failed = target.capability, False
-    if isinstance(outcome, AdapterError):
+    if isinstance(outcome, AdapterError) and not isinstance(outcome, ReadTooLate):
         if outcome.code == "timeout" and not _had_fair_time(call, capability, outcome, seconds):
             return
         failed = outcome.code == NotSent.code or (outcome.transient and not isinstance(outcome, Throttled | InProgress))

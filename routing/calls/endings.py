@@ -11,11 +11,11 @@ from django.db import Error as DatabaseError
 from django.utils import timezone
 
 from audit.rows import release_connection
-from reach_base.deadline import Deadline
+from reach_base.deadline import Deadline, OutOfTime, enforced
 from reach_base.timestamps import timestamp
 from registry.adapters.errors import AdapterError, BusinessRefusal
 from routing.calls import fallbacks, kept_answers, transitions
-from routing.calls.failures import APPLIED_ALL_THE_SAME, Failure, service_failure
+from routing.calls.failures import APPLIED_ALL_THE_SAME, LEFT_OUT, Failure, service_failure
 from routing.calls.models import Call
 from routing.calls.paging import page_link
 from routing.calls.states import Status
@@ -64,7 +64,12 @@ def shadow(call: Call) -> None:
 
 def give_up(call: Call, target: Target, error: AdapterError, retries_left: int, deadline: Deadline) -> None:
     """Every route and retry that the deadline allows has failed."""
-    failure = service_failure(error, target.service, target.capability, retries_left)
+    try:
+        with enforced(deadline):
+            failure = service_failure(error, target.service, target.capability, retries_left)
+    except OutOfTime:
+        error.body = LEFT_OUT
+        failure = service_failure(error, target.service, target.capability, retries_left)
     if isinstance(error, InvalidResult) and call.is_write:
         applied = replace(failure, side_effect="applied", hint=APPLIED_ALL_THE_SAME)
         outcome = {"error": applied.as_json(), "meta": _budget_left(call)}

@@ -14,6 +14,7 @@ from django.db import Error as DatabaseError
 from audit.rows import release_connection
 from reach_base import logs
 from reach_base.deadline import Deadline
+from reach_base.reply_limits import limits
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, NotSent
 from registry.models import Capability
@@ -100,7 +101,11 @@ class _Execution:
             timeline.add(call, "held_back", service=target.service.name, outcome=error.code)
             self._after_error(target, error)
             return
-        outcome = self._send(target)
+        with limits.share(target.service.id, self._deadline):
+            self._send_and_settle(target)
+
+    def _send_and_settle(self, target: Target) -> None:
+        call, outcome = self._call, self._send(target)
         try:
             self._settle(target, outcome)
         except Superseded:
@@ -211,7 +216,7 @@ class _Execution:
             outcome = ended
         if isinstance(outcome, Reply):
             try:
-                endings.succeed(self._call, shape(outcome, target.service, target.capability))
+                endings.succeed(self._call, shape(outcome, target.service, target.capability, self._deadline))
                 return
             except InvalidResult as error:
                 outcome = error

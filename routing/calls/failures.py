@@ -13,6 +13,7 @@ from routing.shaping.masking import masked_error
 
 UPSTREAM_BODY_BYTES = 2048
 MESSAGE_LENGTH = 500
+LEFT_OUT = "[left out: too large to be checked for secrets before the deadline]"
 
 TRY_AGAIN = "Nothing was changed. You may try again later, with a new request_id."
 ASK_AN_ADMIN = "Trying again will not help. Tell the user that an administrator has to look at this."

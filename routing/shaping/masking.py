@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reach_base import exact_json
+from reach_base.deadline import checkpoint, paced
 from reach_base.field_paths import Path
 from reach_base.pattern_time import matched_within
 from reach_base.presets import PRESETS
@@ -18,6 +19,8 @@ from routing.shaping.errors import InvalidResult
 
 # Each text earns the patterns this much more time: far more than an honest one needs, whatever the result's size.
 SECONDS_A_TEXT, SECONDS_A_CHARACTER = 5e-5, 1e-6
+# A preset gets through this many in about the time that one value takes to mask.
+CHARACTERS_A_STEP = 100
 
 _BARE_NUMBER = re.compile(r"[\d +().-]{7,25}[Xx]?")
 
@@ -39,13 +42,14 @@ class Masker:
             self.places[path] = None
             return self._blanked(value, masks)
         if isinstance(value, list):
-            return [self.masked(item, masks, path) for item in value]
+            return [self.masked(item, masks, path) for item in paced(value)]
         if isinstance(value, dict):
             keys = self._keys(value, masks)
             if any(key != shown for key, shown in keys.items()):
                 self.places[path] = None
             return {
-                shown: self.masked(value[key], masks_below(masks, key), (*path, shown)) for key, shown in keys.items()
+                shown: self.masked(value[key], masks_below(masks, key), (*path, shown))
+                for key, shown in paced(keys.items())
             }
         shown = self._scalar(value, masks, path[-1] if path else "")
         if shown != value:
@@ -57,14 +61,14 @@ class Masker:
             keys = self._keys(value, masks)
             return {shown: self._blanked(value[key], masks_below(masks, key)) for key, shown in keys.items()}
         if isinstance(value, list):
-            return [self._blanked(item, masks) for item in value]
+            return [self._blanked(item, masks) for item in paced(value)]
         # A number becomes text too: a 0 in its place would be believed.
         return None if value is None else MASK
 
     def _keys(self, fields: dict[str, Any], masks: Masks) -> dict[str, str]:
         """A key can be data, such as an address. A name, such as `line1`, must not lose a part to a pattern."""
         keys = {}
-        for number, key in enumerate(fields, 1):
+        for number, key in enumerate(paced(fields), 1):
             shown = key if key in self._declared_names else self._text(key, masks, "")
             is_name = shown == key or (key.isidentifier() and shown != MASK)
             keys[key] = key if is_name else f"{shown} {number}"
@@ -138,6 +142,7 @@ def _by_presets(text: str, presets: list[str], name: str, number: Any) -> str:
         field = {"" if looks_sensitive(name) else name[-64:]: text if number is None else number}
         return str(*Summariser(presets)(field, 1024)[0].values())
     for preset in presets:
+        checkpoint(len(text) // CHARACTERS_A_STEP)
         text = PRESETS[preset](text)
     return text
 
@@ -158,9 +163,9 @@ def _spells_out(text: str, field: str) -> bool:
 
 def _texts_under(value: Any, names: set[str], inside: bool = False) -> set[str]:
     if isinstance(value, dict):
-        return set().union(*(_texts_under(item, names, inside or key in names) for key, item in value.items()))
+        return set().union(*(_texts_under(item, names, inside or key in names) for key, item in paced(value.items())))
     if isinstance(value, list):
-        return set().union(*(_texts_under(item, names, inside) for item in value))
+        return set().union(*(_texts_under(item, names, inside) for item in paced(value)))
     if not inside or value is None or isinstance(value, bool):
         return set()
     return {exact_json.as_text(value)}
@@ -169,9 +174,11 @@ def _texts_under(value: Any, names: set[str], inside: bool = False) -> set[str]:
 def _without_fields(value: Any, names: set[str], echoes: set[str]) -> Any:
     """A text that repeats a hidden value goes whole, since cutting into it could spoil a pattern's match."""
     if isinstance(value, dict):
-        return {key: MASK if key in names else _without_fields(item, names, echoes) for key, item in value.items()}
+        return {
+            key: MASK if key in names else _without_fields(item, names, echoes) for key, item in paced(value.items())
+        }
     if isinstance(value, list):
-        return [_without_fields(item, names, echoes) for item in value]
+        return [_without_fields(item, names, echoes) for item in paced(value)]
     if isinstance(value, str):
         tells = any(echo in value for echo in echoes) or any(_spells_out(value, name) for name in names)
         return MASK if tells else value

@@ -20,6 +20,7 @@ from defusedxml.ElementTree import fromstring
 from reach_base.http.errors import TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
+from reach_base.reply_limits import admit_xml
 from registry.adapters.base import Config, Limits
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault, Throttled
 from registry.adapters.files import store
@@ -27,6 +28,7 @@ from registry.adapters.files.paths import Steps
 from registry.adapters.files.roots import DEFAULT_REGION, bucket_of
 from registry.adapters.files.store import FILE, FOLDER, Entry, Store, Visit
 from registry.adapters.http import outcomes
+from registry.adapters.http.content import counting_values
 
 # At debug level it logs each signature.
 logging.getLogger("botocore.auth").setLevel(logging.INFO)
@@ -101,7 +103,8 @@ class S3Store(Store):
 
 
 def _xml(response: Response) -> Element | None:
-    with suppress(ParseError, ValueError, LookupError):
+    with suppress(ParseError, ValueError, LookupError), counting_values():
+        admit_xml(response.body)
         return fromstring(response.body, forbid_dtd=True)
     return None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from reach_base.http.messages import Request, Response
 from reach_base.problems import printable
+from reach_base.reply_limits import limits, values_in
 from registry.adapters.base import Reply
 from registry.adapters.http import outcomes
 from registry.adapters.http.page_turns import ABSENT, Turner, value_at
@@ -21,7 +22,7 @@ def read_pages(
     items: list[Any] = []
     last: Any = None
     asked: list[Request] = []
-    previous, size = None, 0
+    previous, size, values = None, 0, 0
 
     def so_far(cut: str = "") -> Reply:
         return Reply(
@@ -48,6 +49,8 @@ def read_pages(
             return so_far("the service then repeated a page")
         if (size := size + len(response.body)) > max_bytes:
             return so_far(f"the next page would pass the limit of {max_bytes:,} bytes")
+        if (values := values + values_in(found)) > limits.max_values:
+            return so_far(f"the next page would pass the limit of {limits.max_values:,} values")
         last, previous = page, found
         items += found or ()
         if failed:

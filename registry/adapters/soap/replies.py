@@ -9,10 +9,11 @@ from urllib.parse import unquote
 
 from reach_base.http.messages import Response
 from reach_base.problems import InvalidInput
+from reach_base.reply_limits import admit_xml
 from registry.adapters.base import Attempt, Config, Reply
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault
 from registry.adapters.http import outcomes
-from registry.adapters.http.content import Unexpected
+from registry.adapters.http.content import Unexpected, counting_values
 from registry.adapters.remote_calls import declared_charset, in_doubt, names_a_crash
 from registry.adapters.soap.documents import parse
 from registry.adapters.soap.reading import Reader
@@ -52,6 +53,8 @@ def envelope_of(response: Response) -> tuple[Any, str | None]:
     attachments: dict[str, bytes] = {}
     if response.headers.get("content-type", "").lower().startswith("multipart/related"):
         response, attachments = _parts(response)
+    with counting_values():
+        admit_xml(response.body)
     try:
         root = parse(response.body, declared_charset(response))
     except InvalidInput:

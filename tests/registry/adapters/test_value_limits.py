@@ -27,6 +27,14 @@ def read_xmlrpc():
     xmlrpc.result(f"{body}</methodResponse>".encode(), None)
 
 
+def read_soap():
+    pytest.importorskip("zeep")
+    from reach_base.http.messages import Response
+    from registry.adapters.soap.replies import envelope_of
+
+    envelope_of(Response(200, {}, b"<a " + b" ".join(b'k%d = ""' % number for number in range(200)) + b"/>"))
+
+
 def read_grpc(packed_in_any):
     pytest.importorskip("grpc")
     from types import SimpleNamespace
@@ -50,6 +58,7 @@ def read_grpc(packed_in_any):
         pytest.param(lambda: payloads.decoded(MANY, "json", "The file"), id="files, programs and queue replies"),
         pytest.param(lambda: parsed(b'{"id": "1", "result": ' + MANY + b"}"), id="mcp"),
         read_xmlrpc,
+        read_soap,
         pytest.param(lambda: read_grpc(False), id="grpc"),
         pytest.param(lambda: read_grpc(True), id="grpc inside Any"),
     ],
