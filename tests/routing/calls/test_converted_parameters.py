@@ -78,8 +78,9 @@ def test_rules_and_approvers_see_the_default(support, shop, approver):
 
     held = support.call("restock")
     assert held["status"] == "awaiting_approval"
-    assert Call.objects.get().request["params"] == {"top": 3}
-    approver().decide(held, approve=True)
+    deciding = approver()
+    assert deciding.queue()[0]["params"] == {"top": 3}
+    deciding.decide(held, approve=True)
 
     assert (support.finished(held)["status"], bodies(shop)) == ("success", ['{"top":3}'])
 
