@@ -211,11 +211,16 @@ class WhatAlwaysHolds:
         assert reply["error"]["task_id"] == site.before(name)["task_id"]
 
     @pytest.mark.parametrize("name", ["lost-block", "twice"])
-    def test_an_unknown_idempotent_write_is_not_repeated_under_another_key(self, site, name):
-        reply = site.repeat(name, request_id=f"{name}-blindly")
+    def test_an_unknown_idempotent_write_is_guarded_too(self, site, name):
+        assert site.repeat(name, request_id=f"{name}-blindly").outcome == (409, "failed", "duplicate_write")
+        assert site.services.received("/bank/block_card", name) == []
 
-        keys = [request.headers["Idempotency-Key"] for request in site.services.received("/bank/block_card", name)]
-        assert keys == ([] if reply.http == 409 else [upstream_key_of(site.before(name))])
+    def test_a_write_that_borrowed_its_upstream_key_stays_guarded_when_the_lender_is_resolved(self, site):
+        site.resolve(site.before("twice")["task_id"], applied=False)
+
+        reply = site.repeat("twice", request_id="twice-once-more")
+
+        assert (reply.http, reply["error"]["task_id"]) == (409, site.before("twice-again")["task_id"])
 
     def test_an_unknown_write_can_be_resolved_and_then_made_again(self, site):
         site.resolve(site.before("to-resolve")["task_id"], applied=False)
@@ -341,6 +346,9 @@ class TestAStoreWhoseKeysAreThenRotated(WhatGoesOn):
             site.reach.run("rotate-keys")
             site.reach.start()
             yield site
+
+    def test_a_task_token_no_longer_works(self, site):
+        assert site.api("token").call("balance", {"ref": "token"}).http == 401
 
 
 class TestABackup(WhatAlwaysHolds):
