@@ -54,6 +54,11 @@ class FilesAdapter(Adapter):
         )
 
     @classmethod
+    def default_slots(cls, config: Config, limits: Limits) -> int:
+        # FTP cannot rename only if a name is free, so of two writes at once, one could replace the other's file.
+        return 1 if roots.kind_of(config) == "ftp" else super().default_slots(config, limits)
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
         return list(roots.service_problems(config))
 

@@ -29,6 +29,7 @@ from registry.adapters.files.roots import DEFAULT_REGION, bucket_of
 from registry.adapters.files.store import FILE, FOLDER, Entry, Store, Visit
 from registry.adapters.http import outcomes
 from registry.adapters.http.content import counting_values
+from registry.adapters.remote_calls import before_sending
 
 # At debug level it logs each signature.
 logging.getLogger("botocore.auth").setLevel(logging.INFO)
@@ -66,6 +67,8 @@ class S3Store(Store):
         return self._send(visit, "GET", path).body
 
     def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:
+        if not overwrite and self._is_taken(visit, path):
+            raise store.already_there(path)
         media_type, compression = guess_type(quote(path[-1]))
         headers = {"Content-Type": media_type if media_type and not compression else "application/octet-stream"}
         self._send(visit, "PUT", path, headers=headers | ({} if overwrite else {"If-None-Match": "*"}), body=data)
@@ -75,6 +78,16 @@ class S3Store(Store):
 
     def close(self) -> None:
         self._transport.close()
+
+    def _is_taken(self, visit: Visit, path: Steps) -> bool:
+        """Some servers ignore `If-None-Match`, and would replace the file."""
+        with before_sending("Whether the name is free could not be checked."):
+            try:
+                self._send(visit, "HEAD", path)
+            except (BusinessRefusal, AuthenticationRefused):
+                # It is free, or this key may only write.
+                return False
+        return True
 
     def _send(
         self,
@@ -94,7 +107,7 @@ class S3Store(Store):
             S3SigV4Auth(key_pair, "s3", self.config.get("region", DEFAULT_REGION)).add_auth(signed)
         try:
             request = Request(method, target, dict(signed.headers.items()), body)
-            response = self._transport.send(request, visit.deadline, read_only=method == "GET")
+            response = self._transport.send(request, visit.deadline, read_only=method != "PUT")
         except TransportError as error:
             raise outcomes.transport_error(error) from None
         if response.status != HTTPStatus.OK:

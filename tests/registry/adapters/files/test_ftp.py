@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -5,8 +8,8 @@ from pyftpdlib.handlers import TLS_FTPHandler
 
 from registry.adapters.errors import NotSent, RolledBack
 from registry.adapters.files import ADAPTER
-from registry.adapters.files.ftp import entry_of
-from tests.support.contract_calls import Driver
+from registry.adapters.files.ftp import FtpSession, entry_of
+from tests.support.contract_calls import Driver, Gate
 from tests.support.file_cases import FolderContract, listing, read, with_cases, write
 from tests.support.file_servers import USER, run_ftp
 from tests.support.fronts import Front, run_front
@@ -67,6 +70,23 @@ def test_an_old_server_gets_no_password_until_tls_is_waived_and_cannot_redirect_
         entries = driver_for(port, starttls=False).reply(listing("/")).value
 
     assert entries == [{"name": "file", "type": "file", "size": 4, "modified": None}]
+
+
+def test_of_two_writes_to_one_name_the_second_is_refused(store, tmp_path, monkeypatch):
+    def rename_together(*arguments):
+        with suppress(threading.BrokenBarrierError):
+            both_checked.wait(1)
+        rename(*arguments)
+
+    rename, both_checked = FtpSession.rename, threading.Barrier(2)
+    monkeypatch.setattr(FtpSession, "rename", rename_together)
+    with run_ftp(tmp_path) as (port, _), ThreadPoolExecutor() as pool:
+        cases = {text: write("order", text) for text in ("one", "two")}
+        gate = Gate("files", driver_for(port, starttls=False).subject, cases)
+
+        statuses = dict(zip((each["status"] for each in pool.map(gate.call, cases)), cases, strict=True))
+
+    assert statuses.keys() == {"success", "failed"} and (tmp_path / "order").read_text() == statuses["success"]
 
 
 def test_an_answer_of_too_many_lines_is_not_read_to_its_end(tmp_path):

@@ -79,3 +79,15 @@ def test_the_manuals_example_runs(store, subject, monkeypatch):
     with calling(example_of("files", {"https://s3.internal": subject.config["endpoint_url"]})) as call:
         assert call("file_invoice", number="7", content="sku,qty\r\n")["result"] == {"path": "7.csv", "size": 9}
         assert call("read_invoice", number="7")["result"] == "sku,qty\r\n"
+
+
+@pytest.mark.parametrize(("found", "puts"), [(200, 0), (404, 1), (403, 1), (503, 0)])
+def test_a_server_that_ignores_if_none_match_replaces_no_file(found, puts):
+    with run_http_service() as server, closing(Driver(ADAPTER, Subject(at(server.url), None))) as driver:
+        server.on("HEAD", "/*", Answer(status=found))
+        server.on("PUT", "/*", Answer())
+
+        outcome = driver.outcome(write("a.csv"))
+
+        assert len([each for each in server.requests if each.method == "PUT"]) == puts
+        assert puts or (not outcome.may_have_acted and (outcome.code == "file_exists") == (found == 200))
