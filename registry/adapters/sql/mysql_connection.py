@@ -25,6 +25,8 @@ GIVE_UP_SECONDS = 2
 
 _RESET_CONNECTION = 0x1F
 _WHICH_SERVER = "SELECT @@hostname, @@port, @@server_id"
+# Only MySQL from version 8 runs the first comment, and only MariaDB the second. Older servers have no roles.
+_WHICH_ROLE = "SELECT /*!80000 CURRENT_ROLE(), */ /*M! CURRENT_ROLE(), */ 1"
 
 
 class Session(pymysql.Connection):
@@ -40,11 +42,16 @@ class Session(pymysql.Connection):
     server_version: str
 
     _server: Any = None
+    _role_at_login: Any = None
     _interrupted = False
 
     @property
     def is_mariadb(self) -> bool:
         return "MariaDB" in self.server_version
+
+    def log_in(self, connected: socket.socket) -> None:
+        self.connect(connected)
+        self._role_at_login = self.rows(_WHICH_ROLE)
 
     def rows(self, sql: str) -> tuple[tuple[Any, ...], ...]:
         with Cursor(self) as cursor:
@@ -94,7 +101,8 @@ class Session(pymysql.Connection):
         self.wait_at_most(PATIENCE_SECONDS)
         self._execute_command(_RESET_CONNECTION, "")
         self._read_ok_packet()
-        return True
+        # MariaDB's reset keeps a role that a stored routine has set.
+        return self.rows(_WHICH_ROLE) == self._role_at_login
 
 
 def connect(
@@ -120,7 +128,7 @@ def connect(
         )
         connected = dial(str(url.host), url.port or 0, deadline)
         try:
-            deadline.run(lambda: session.connect(connected))
+            deadline.run(lambda: session.log_in(connected))
         except Overrun as overrun:
             overrun.future.add_done_callback(lambda _: session.close())
             raise TimeoutError("no answer in time") from None

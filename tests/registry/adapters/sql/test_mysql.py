@@ -267,6 +267,18 @@ def test_a_reused_connection_forgets_the_call_and_a_dropped_one_is_replaced(my):
     assert my.quantities() == [25, 2, 3]
 
 
+def test_a_role_that_one_call_took_on_does_not_reach_the_next(my, server):
+    if server.is_mysql:
+        pytest.skip("The role is set up in MariaDB's words.")
+    my.direct.execute("CREATE OR REPLACE ROLE boss")
+    my.direct.execute("GRANT boss TO app")
+    my.direct.execute(
+        "CREATE FUNCTION promote() RETURNS int NO SQL SQL SECURITY INVOKER BEGIN SET ROLE boss; RETURN 1; END"
+    )
+
+    assert (my.value("promote()"), my.value("current_role()")) == (1, None)
+
+
 def test_each_login_has_its_own_rights_and_none_is_the_gateways(my, server):
     my.reopen(my.url.replace("disable", "require"))
     my.login = Login("basic", {"username": "viewer"}, "pä密's")
