@@ -1,44 +1,17 @@
 """A capability's checked shaping fields, parsed once."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from reach_base.field_paths import Path, Placeholder, Tree, parse_path, parse_template, tree_of
+from reach_base.redaction import REMEMBERED_NAME_LENGTH
 from reach_base.schemas import Schema
+from registry.compiled.masks import Mask, Masks, masks_at_top, masks_below, plain_name
 
-
-@dataclass(frozen=True)
-class Mask:
-    """Hides what is at `path`: all of it, or what the pattern or preset finds there."""
-
-    path: Path
-    pattern: str = ""
-    preset: str = ""
-
-    @classmethod
-    def of(cls, entry: str | dict[str, str]) -> "Mask":
-        rule = {"field": entry} if isinstance(entry, str) else entry
-        path = parse_path(rule["field"]) if "field" in rule else ()
-        return cls(path, rule.get("pattern", ""), rule.get("preset", ""))
-
-    @property
-    def hides_all(self) -> bool:
-        """Whether it has arrived at its field, and hides everything there."""
-        return not (self.path or self.pattern or self.preset)
-
-
-Masks = tuple[Mask, ...]
-
-
-def masks_below(masks: Masks, name: str | None) -> Masks:
-    """The masks as one field of an object sees them. None is a field that no path names."""
-    return tuple(
-        replace(mask, path=mask.path[1:]) if mask.path else mask
-        for mask in masks
-        if not mask.path or mask.path[0] == name
-    )
+# Every reply has the same few keys, unless its keys are data.
+_MAX_KNOWN_FIELDS = 2000
 
 
 @dataclass(frozen=True)
@@ -68,6 +41,45 @@ class Shaping:
     def declared_names(self) -> frozenset[str]:
         """The names of fields anywhere in the output schema. Any other key of a reply may be data."""
         return frozenset(_declared(self.output_schema))
+
+    @cached_property
+    def masks_at_top(self) -> Masks:
+        return masks_at_top(self.masks)
+
+    def masks_below(self, masks: Masks, key: str | None) -> Masks:
+        """The masks as one field of an object sees them. None is a field that could have any name."""
+        if key is None:
+            return masks_below(masks, None)
+        if (below := self._known_below.get((masks, key))) is None:
+            name = plain_name(key)
+            below = masks_below(masks, [name, *(new for old, new in self._missed_renames if old == name)])
+            if len(key) <= REMEMBERED_NAME_LENGTH and len(self._known_below) < _MAX_KNOWN_FIELDS:
+                self._known_below[masks, key] = below
+        return below
+
+    @cached_property
+    def masked_names(self) -> dict[Path, set[str]]:
+        """For each end of a masked path, the plain names that its field can have alone: `salary`, `customersalary`."""
+        ends = {mask.path[start:] for mask in self.masks_at_top for start in range(len(mask.path))}
+        return {end: self.with_old_names(end[-1]) | {"".join(end[at:]) for at in range(len(end))} for end in ends}
+
+    def with_old_names(self, name: str) -> set[str]:
+        """A plain name, and those that the service may send that field under."""
+        return {name, *(old for old, new in self._plain_renames if new == name)}
+
+    @cached_property
+    def _known_below(self) -> dict[tuple[Masks, str], Masks]:
+        return {}
+
+    @cached_property
+    def _plain_renames(self) -> set[tuple[str, str]]:
+        return {(plain_name(old[-1]), plain_name(new)) for old, new in self.renames.items()}
+
+    @cached_property
+    def _missed_renames(self) -> set[tuple[str, str]]:
+        """`rename` misses a field that is wrapped or spelt otherwise. A name that it gives is not such a field's."""
+        given = {new for _, new in self._plain_renames}
+        return {(old, new) for old, new in self._plain_renames if old not in given}
 
     def new_path(self, old: Path) -> Path:
         return tuple(self.renames.get(old[: depth + 1], name) for depth, name in enumerate(old))

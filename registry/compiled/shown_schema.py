@@ -11,7 +11,8 @@ from referencing.jsonschema import DRAFT202012
 
 from reach_base.field_paths import Tree
 from reach_base.schema_parts import declared_types
-from registry.compiled.shaping import Masks, Shaping, masks_below
+from registry.compiled.masks import Masks, folded
+from registry.compiled.shaping import Shaping
 
 _ALWAYS_TRUE = {
     *("type", "title", "description", "deprecated", "minItems", "maxItems", "maxProperties"),
@@ -21,15 +22,15 @@ _TRUE_IF_UNCHANGED = {
     *("enum", "const", "pattern", "format", "minLength", "maxLength", "uniqueItems", "minProperties"),
     *("contentEncoding", "contentMediaType"),
 }
-# Whatever a preset finds has a digit or an @.
-_PLAIN_WORDS = re.compile(r"[^\d@]*")
+# Whatever a preset finds has a digit or an @, and text that spells out a field has one of the other signs.
+_PLAIN_WORDS = re.compile(r"[^\d@:=<>,;|\t\r\n]*")
 
 
 def shown_schema(shaping: Shaping) -> dict[str, Any] | None:
     if shaping.output_schema is None or not (shaping.masks or shaping.kept):
         return shaping.output_schema
-    rewriter = _Rewriter(shaping.output_schema)
-    schema = rewriter.rewrite(shaping.output_schema, shaping.masks, shaping.kept)
+    rewriter = _Rewriter(shaping.output_schema, shaping)
+    schema = rewriter.rewrite(shaping.output_schema, shaping.masks_at_top, shaping.kept)
     return schema | ({"$defs": rewriter.definitions} if rewriter.definitions else {})
 
 
@@ -38,8 +39,9 @@ def referenced(root: dict[str, Any], reference: str) -> Any:
 
 
 class _Rewriter:
-    def __init__(self, root: dict[str, Any]) -> None:
+    def __init__(self, root: dict[str, Any], shaping: Shaping) -> None:
         self._root = root
+        self._masks_below = shaping.masks_below
         self._names: dict[tuple[str, Masks, str], str] = {}
         self.definitions: dict[str, Any] = {}
 
@@ -63,18 +65,17 @@ class _Rewriter:
         shown: dict[str, Any] = {}
         fields, others = schema.get("properties", {}), schema.get("additionalProperties")
         if isinstance(others, dict):
-            named = [*kept, *(mask.path[0] for mask in masks if mask.path)]
-            fields = dict.fromkeys(named, others) | fields
+            fields = dict.fromkeys(kept, others) | fields
         if fields:
             shown["properties"] = {
-                name: self.rewrite(part, masks_below(masks, name), kept.get(name, {}))
+                name: self.rewrite(part, self._masks_below(masks, name), kept.get(name, {}))
                 for name, part in fields.items()
                 if not kept or name in kept
             }
         if required := [name for name in schema.get("required", ()) if not kept or name in kept]:
             shown["required"] = required
         if others is not None:
-            shown["additionalProperties"] = self.rewrite(others, masks_below(masks, None), {})
+            shown["additionalProperties"] = self.rewrite(others, self._masks_below(masks, None), {})
         return shown
 
     def _definition(self, reference: str, masks: Masks, kept: Tree) -> str:
@@ -92,8 +93,8 @@ class _Rewriter:
 def _about_the_value(schema: dict[str, Any], masks: Masks, kept: Tree) -> dict[str, Any]:
     keywords = _ALWAYS_TRUE if masks or kept else _ALWAYS_TRUE | _TRUE_IF_UNCHANGED
     shown = {keyword: rule for keyword, rule in schema.items() if keyword in keywords}
-    only_presets = all(mask.preset and not mask.path for mask in masks)
-    if "enum" in schema and only_presets and all(map(_is_plain_words, schema["enum"])):
+    spares_words = all(mask.preset or mask.path for mask in masks)
+    if "enum" in schema and spares_words and all(map(_is_plain_words, schema["enum"])):
         shown["enum"] = schema["enum"]
     types = declared_types(schema)
     maskable = {"integer", "number", "boolean"} if any(mask.hides_all for mask in masks) else {"integer", "number"}
@@ -103,4 +104,4 @@ def _about_the_value(schema: dict[str, Any], masks: Masks, kept: Tree) -> dict[s
 
 
 def _is_plain_words(value: Any) -> bool:
-    return isinstance(value, str) and bool(_PLAIN_WORDS.fullmatch(value))
+    return isinstance(value, str) and bool(_PLAIN_WORDS.fullmatch(folded(value)))

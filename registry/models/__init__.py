@@ -16,6 +16,7 @@ from registry.models.capabilities import (
 from registry.models.channels import Channel
 from registry.models.credentials import Credential, StoredToken
 from registry.models.imports import ImportedOperation
+from registry.models.masks import MatchedMask
 from registry.models.pauses import Pause
 from registry.models.people import Person, Team
 from registry.models.proposals import Proposal
@@ -38,6 +39,7 @@ __all__ = [
     "HeldUpload",
     "ImportedOperation",
     "Key",
+    "MatchedMask",
     "Pause",
     "Person",
     "Proposal",

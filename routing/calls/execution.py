@@ -19,6 +19,7 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, NotSent
 from registry.models import Capability
 from registry.snapshot import Snapshot, current_snapshot
+from registry.unmatched_masks import note_masks
 from routing.calls import attempt, endings, jobs, leases, timeline, transitions
 from routing.calls.failures import INTERNAL_ERROR
 from routing.calls.late_outcomes import keep_outcome, record_late_outcome
@@ -216,7 +217,9 @@ class _Execution:
             outcome = ended
         if isinstance(outcome, Reply):
             try:
-                endings.succeed(self._call, shape(outcome, target.service, target.capability, self._deadline))
+                result = shape(outcome, target.service, target.capability, self._deadline)
+                endings.succeed(self._call, result)
+                note_masks(target.capability, target.service.name, result.masks_found)
                 return
             except InvalidResult as error:
                 outcome = error

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from reach_base import exact_json
@@ -14,7 +15,8 @@ from reach_base.redaction import MASK, looks_sensitive
 from reach_base.schemas import PATTERN_SECONDS, compile_pattern
 from reach_base.summaries import MAX_HIDDEN, MIN_ECHO_LENGTH, Summariser
 from registry.adapters.errors import AdapterError
-from registry.compiled.shaping import Mask, Masks, Shaping, masks_below
+from registry.compiled.masks import SEPARATORS, Mask, Masks, folded, plain_name
+from registry.compiled.shaping import Shaping
 from routing.shaping.errors import InvalidResult
 
 # Each text earns the patterns this much more time: far more than an honest one needs, whatever the result's size.
@@ -23,6 +25,8 @@ SECONDS_A_TEXT, SECONDS_A_CHARACTER = 5e-5, 1e-6
 CHARACTERS_A_STEP = 100
 
 _BARE_NUMBER = re.compile(r"[\d +().-]{7,25}[Xx]?")
+# Text that spells out a field has one of these. Most text has none, and needs no closer look.
+_STRUCTURE = re.compile(r"[:=<>,;|\t\r\n]")
 
 
 class Masker:
@@ -30,10 +34,12 @@ class Masker:
 
     def __init__(self, shaping: Shaping) -> None:
         self._declared_names = shaping.declared_names
-        self._renames = shaping.renames
+        self._shaping = shaping
         self._seconds_left = PATTERN_SECONDS
         # Where something was hidden, in order.
         self.places: dict[Path, None] = {}
+        # The paths, as the owner wrote them, whose field was there.
+        self.found: set[str] = set()
 
     def masked(self, value: Any, masks: Masks, path: Path = ()) -> Any:
         if not masks or value is None:
@@ -48,7 +54,7 @@ class Masker:
             if any(key != shown for key, shown in keys.items()):
                 self.places[path] = None
             return {
-                shown: self.masked(value[key], masks_below(masks, key), (*path, shown))
+                shown: self.masked(value[key], self._masks_below(masks, key), (*path, shown))
                 for key, shown in paced(keys.items())
             }
         shown = self._scalar(value, masks, path[-1] if path else "")
@@ -56,10 +62,16 @@ class Masker:
             self.places[path] = None
         return shown
 
+    def _masks_below(self, masks: Masks, key: str) -> Masks:
+        below = self._shaping.masks_below(masks, key)
+        if below != masks:
+            self.found.update(mask.field for mask in below if not mask.path)
+        return below
+
     def _blanked(self, value: Any, masks: Masks) -> Any:
         if isinstance(value, dict):
             keys = self._keys(value, masks)
-            return {shown: self._blanked(value[key], masks_below(masks, key)) for key, shown in keys.items()}
+            return {shown: self._blanked(value[key], self._masks_below(masks, key)) for key, shown in keys.items()}
         if isinstance(value, list):
             return [self._blanked(item, masks) for item in paced(value)]
         # A number becomes text too: a 0 in its place would be believed.
@@ -67,6 +79,8 @@ class Masker:
 
     def _keys(self, fields: dict[str, Any], masks: Masks) -> dict[str, str]:
         """A key can be data, such as an address. A name, such as `line1`, must not lose a part to a pattern."""
+        if all(mask.path for mask in masks):
+            return {key: key for key in fields}
         keys = {}
         for number, key in enumerate(paced(fields), 1):
             shown = key if key in self._declared_names else self._text(key, masks, "")
@@ -78,12 +92,27 @@ class Masker:
 
     def _scalar(self, value: Any, masks: Masks, name: str) -> Any:
         if isinstance(value, str):
-            # Nothing inside a text has been renamed.
-            names = _with_old_names({mask.path[-1] for mask in masks if mask.path}, self._renames)
-            return MASK if any(_spells_out(value, each) for each in names) else self._text(value, masks, name)
-        if isinstance(value, bool):
+            return MASK if self._holds_masked_field(value, masks) else self._text(value, masks, name)
+        if isinstance(value, bool) or all(mask.path for mask in masks):
             return value
         return value if self._text(str(value), masks, name, value) == str(value) else MASK
+
+    def _holds_masked_field(self, text: str, masks: Masks) -> bool:
+        """Whether the text is an object written out, with a masked field in it. Nothing in it has been renamed."""
+        if not _STRUCTURE.search(text := folded(text)):
+            return False
+        checkpoint(len(text) // CHARACTERS_A_STEP)
+        letters, shaping, holds = SEPARATORS.sub("", text), self._shaping, False
+        for mask in masks:
+            for name in shaping.masked_names.get(mask.path, ()):
+                if name not in letters or not _spells_out(text, name):
+                    continue
+                # Away from where the path leads, `?id=2` in a link is no `customer.id`.
+                steps = map(shaping.with_old_names, mask.path if mask.floats else ())
+                if all(any(each in letters for each in names) for names in steps):
+                    self.found.add(mask.field)
+                    holds = True
+        return holds
 
     def _text(self, text: str, masks: Masks, name: str, number: Any = None) -> str:
         if not (here := [mask for mask in masks if not mask.path]):
@@ -122,8 +151,8 @@ def masked_error(error: AdapterError, scrub: Callable[[Any], Any], shaping: Shap
     message, body = scrub([error.message, error.body])
     if not shaping.masks or isinstance(error, InvalidResult):
         return message, body
-    names = {mask.path[-1] for mask in shaping.masks if not (mask.pattern or mask.preset)}
-    names = _with_old_names(names, shaping.renames)
+    paths = (mask.path for mask in shaping.masks_at_top if not (mask.pattern or mask.preset))
+    names = {name for path in paths for name in shaping.masked_names[path]}
     everywhere = tuple(Mask((), mask.pattern, mask.preset) for mask in shaping.masks if mask.pattern or mask.preset)
     try:
         echoes = {text for text in _texts_under(body, names) if len(text) >= MIN_ECHO_LENGTH}
@@ -147,23 +176,24 @@ def _by_presets(text: str, presets: list[str], name: str, number: Any) -> str:
     return text
 
 
-def _with_old_names(names: set[str], renames: dict[Path, str]) -> set[str]:
-    return names and names | {old[-1] for old, new in renames.items() if new in names}
+def _spells_out(text: str, name: str) -> bool:
+    """Whether `folded` text has the field of that plain name in it, as JSON, XML or CSV would."""
+    return bool(_field_pattern(name).search(text))
 
 
-def _spells_out(text: str, field: str) -> bool:
-    """Whether text that stands where an object was expected has the field in it, as JSON, XML or CSV would."""
-    if field not in text:
-        return False
-    name = re.escape(field)
+@lru_cache(maxsize=1024)
+def _field_pattern(plain: str) -> re.Pattern[str]:
+    name = "_*" + f"{SEPARATORS.pattern}?".join(map(re.escape, plain))
     as_key = rf"(?<!\w){name}[\\\"')]{{0,4}} ?[:=>]|<(\w+:)?{name}\s"
     as_column = rf"(?:^|[,;\t|])\"?{name}\"?[,;\t|\r\n]"
-    return bool(re.search(f"{as_key}|{as_column}", text))
+    return re.compile(f"{as_key}|{as_column}")
 
 
 def _texts_under(value: Any, names: set[str], inside: bool = False) -> set[str]:
     if isinstance(value, dict):
-        return set().union(*(_texts_under(item, names, inside or key in names) for key, item in paced(value.items())))
+        return set().union(
+            *(_texts_under(item, names, inside or plain_name(key) in names) for key, item in paced(value.items()))
+        )
     if isinstance(value, list):
         return set().union(*(_texts_under(item, names, inside) for item in paced(value)))
     if not inside or value is None or isinstance(value, bool):
@@ -175,11 +205,13 @@ def _without_fields(value: Any, names: set[str], echoes: set[str]) -> Any:
     """A text that repeats a hidden value goes whole, since cutting into it could spoil a pattern's match."""
     if isinstance(value, dict):
         return {
-            key: MASK if key in names else _without_fields(item, names, echoes) for key, item in paced(value.items())
+            key: MASK if plain_name(key) in names else _without_fields(item, names, echoes)
+            for key, item in paced(value.items())
         }
     if isinstance(value, list):
         return [_without_fields(item, names, echoes) for item in paced(value)]
     if isinstance(value, str):
-        tells = any(echo in value for echo in echoes) or any(_spells_out(value, name) for name in names)
+        text = folded(value)
+        tells = any(echo in value for echo in echoes) or any(_spells_out(text, name) for name in names)
         return MASK if tells else value
     return MASK if value is not None and str(value) in echoes else value

@@ -1,6 +1,6 @@
 """Turns a service's reply into what the model is shown."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,6 +35,8 @@ class Result:
     full: Any = None
     # More for the envelope's `meta`.
     meta: dict[str, Any] = field(default_factory=dict)
+    # For each path in `mask`, whether the reply had that field. A reply without records shows none to be missing.
+    masks_found: dict[str, bool] = field(default_factory=dict)
 
 
 def shape(reply: Reply, service: ServiceEntry, capability: CapabilityEntry, deadline: Deadline = NEVER) -> Result:
@@ -70,7 +72,7 @@ def run_stages(
     """Raises `InvalidResult`."""
     meta: dict[str, Any] = {}
     try:
-        whole, places = _checked_and_masked(value, shaping, watch)
+        whole, places, found = _checked_and_masked(value, shaping, watch)
         value = fields.picked(whole, shaping.kept)
     except TimeoutError:
         raise InvalidResult("The reply is withheld, as a mask's pattern took too long over it.") from None
@@ -89,10 +91,13 @@ def run_stages(
     if omitted:
         meta["page_bytes"] = page_bytes
     count = fields.record_count(shown, whole)
-    return Result(shown, count, tuple(omitted), value if omitted else None, meta)
+    paths = (mask.field for mask in shaping.masks if mask.field)
+    masks_found = {path: path in found for path in paths if count or path in found}
+    return Result(shown, count, tuple(omitted), value if omitted else None, meta, masks_found)
 
 
-def _checked_and_masked(value: Any, shaping: Shaping, watch: Watcher) -> tuple[Any, Iterable[Path]]:
+def _checked_and_masked(value: Any, shaping: Shaping, watch: Watcher) -> tuple[Any, Iterable[Path], Collection[str]]:
+    """Also gives the places where something was hidden, and the masks' paths that were found."""
     if shaping.renames:
         value = fields.renamed(value, shaping.renames)
         watch("rename", value)
@@ -100,11 +105,11 @@ def _checked_and_masked(value: Any, shaping: Shaping, watch: Watcher) -> tuple[A
         fields.validate(value, shaping)
         watch("output_schema", value)
     if not shaping.masks:
-        return value, ()
+        return value, (), ()
     masker = Masker(shaping)
-    value = masker.masked(value, shaping.masks)
+    value = masker.masked(value, shaping.masks_at_top)
     watch("mask", value)
-    return value, masker.places
+    return value, masker.places, masker.found
 
 
 def _named(paths: list[Path]) -> list[str]:

@@ -1,4 +1,4 @@
-from audit.models import Entry
+from audit.models import Alert, Entry
 from reach_base import exact_json
 from reach_base.redaction import MASK
 from reach_base.schemas import Schema
@@ -7,6 +7,7 @@ from routing.calls.models import Call
 from tests.support.api import Reply
 from tests.support.cast import HOST, ORDER, REFUND, configure, query_order, refund_order
 from tests.support.http_service import Answer
+from tests.support.programs import wait_until
 
 # No preset knows this shape, so only the capability's mask can keep it out of the history.
 PHONE = "ext-77-12-zz"
@@ -81,6 +82,43 @@ def test_masks_hold_in_error_bodies(support, shop):
     assert as_json["error"]["upstream"]["body"] == {"error": {"tel": MASK, "text": MASK, "why": f"{MASK} is closed"}}
     assert as_text["error"]["upstream"]["body"] == MASK
     assert_hidden(as_json)
+
+
+def test_a_wrapped_and_respelt_field_is_masked_in_pages_summaries_errors_and_history(support, shop):
+    template = "First: {data.Customer.Salary}"
+    configure(capabilities=[query_order(mask=["customer.salary"], max_output_size=300, summary_template=template)])
+    rows = [{"Customer": {"id": number, "Salary": PHONE}} for number in range(20)]
+    refusal = {"data": {"Customer": {"Salary": PHONE}}, "why": f"{PHONE} is too low"}
+    shop.on("GET", "/orders/*", Answer(json={"data": rows}), Answer(status=422, json=refusal))
+
+    pages, refused = all_pages(support, support.call("query_order", ORDER)), support.call("query_order", ORDER)
+
+    assert len(pages) > 2 and pages[0]["meta"]["masked"] == ["data.Customer.Salary"]
+    assert refused["error"]["upstream"]["body"] == {"data": {"Customer": {"Salary": MASK}}, "why": MASK}
+    for reply in (*pages, refused):
+        assert_hidden(reply)
+
+
+def test_a_mask_that_has_never_matched_alerts_the_owners_until_it_does(support, shop):
+    def call_with(reply):
+        shop.on("GET", "/orders/*", Answer(json=reply))
+        assert support.call("query_order", ORDER)["status"] == "success"
+
+    configure(capabilities=[query_order(mask=["customer.salary", "phone", {"preset": "cards"}])])
+    still_open = Alert.objects.filter(closed_at=None)
+    call_with({"items": []})
+    call_with({"phone": None})
+    call_with({"customer": {"wage": 5}})
+
+    alert = wait_until(still_open.first)
+    assert (alert.kind, alert.service, Alert.objects.count()) == ("mask_unmatched", "shop", 1)
+    assert "customer.salary" in alert.message and "query_order" in alert.message
+
+    call_with({"customer": {"salary": 5}})
+    wait_until(lambda: not still_open.exists())
+    configure(capabilities=[query_order(mask=["customer.salary", "other"])])
+    call_with({"customer": {}})
+    assert [" other " in each.message for each in wait_until(still_open.all)] == [True]
 
 
 def test_an_error_that_cannot_be_masked_in_time_is_withheld(support, shop):

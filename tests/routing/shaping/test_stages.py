@@ -118,6 +118,44 @@ def test_only_what_was_asked_for_is_masked(mask, value, shown, places):
     assert (result.value, result.meta.get("masked")) == (shown, places)
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda pay: {"data": {"customer": {"salary": pay}}},
+        lambda pay: {"getCustomers": [{"page": {"customer": {"salary": pay}}}]},
+        lambda pay: {"customer": {"salary": pay}, "before": {"customer": {"salary": pay}}},
+        lambda pay: {"customer": {"customer": {"salary": pay}}},
+        lambda pay: {"customer": {"data": {"attributes": {"salary": pay}}}},
+        lambda pay: {"Customer": {"Salary": pay, "SALARY": pay, "_salary": pay, "ｓａｌａｒｙ": pay}},
+        lambda pay: [{"customer_salary": pay, "customerSalary": pay, "Customer.Salary": pay}],
+        lambda pay: {"data": {"cust": {"Pay": pay}}},
+    ],
+)
+def test_a_field_is_masked_however_the_reply_wraps_or_spells_it(reply):
+    renames = {"cust": "customer", "cust.pay": "salary"}
+
+    assert shaped(reply(91234), mask=["customer.salary"], rename=renames).value == reply(MASK)
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("data", "id,Net Pay\n1,91234"),
+        ("data", "<NetPay>91234</NetPay>"),
+        ("export", "id,customer_net_pay\n1,91234"),
+        ("export", '{"Customer": {"netPay": 91234}}'),
+    ],
+)
+def test_text_that_spells_the_field_out_is_masked_under_any_wrapper(key, text):
+    assert shaped({key: text}, mask=["customer.net_pay"]).value == {key: MASK}
+
+
+def test_a_field_of_the_same_name_that_belongs_to_something_else_is_kept():
+    value = {"id": 1, "next": "/orders?id=2", "customer": {"orders": [{"id": 3}], "id_kind": 4}, "shop": {"id": 5}}
+
+    assert shaped(value, mask=["customer.id"]).value == value
+
+
 def test_one_mask_does_not_spoil_another():
     masks = [{"pattern": "1111$"}, {"pattern": "K-7"}, {"preset": "cards"}]
     assert shaped(["pay 4111 1111 1111 1111", "K-7, 4111 1111 1111 1111."], mask=masks).value == [
@@ -153,11 +191,12 @@ NODE = {
 LEAF = {"id": 12, "kind": "a", "code": True, "tags": ["a1", "a2"], "weight": Decimal("1.5")}
 TREE = LEAF | {"code": "12", "kids": [LEAF, LEAF | {"kids": [LEAF]}]}
 PATHS = st.sampled_from(["id", "kind", "code", "tags", "weight", "kids", "kids.id", "kids.weight", "kids.kids.code"])
+MASKS = st.sampled_from([{"pattern": r"\d"}, {"pattern": "[a-z]+"}, {"preset": "phones"}, "Weight", "kids.WEIGHT"])
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
-    st.lists(PATHS | st.sampled_from([{"pattern": r"\d"}, {"pattern": "[a-z]+"}, {"preset": "phones"}]), max_size=3),
+    st.lists(PATHS | MASKS, max_size=3),
     st.lists(PATHS, max_size=3),
 )
 def test_a_shaped_result_fits_the_schema_that_is_advertised(mask, kept):
