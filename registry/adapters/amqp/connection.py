@@ -53,6 +53,8 @@ class _Transport(TCPTransport):
 class _Connection(amqp.Connection):
     # With `connection.blocked`, the library polls before each publish in a way that TLS takes for an error.
     negotiate_capabilities = {"consumer_cancel_notify": True, "authentication_failure_close": True}
+    # The base class has it, and its type stubs lack it.
+    server_properties: dict[str, Any]
 
     def __init__(self, transport: _Transport, **options: Any) -> None:
         super().__init__(client_properties={"connection_name": "agent-reach"}, **options)

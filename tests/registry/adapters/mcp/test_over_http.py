@@ -34,7 +34,7 @@ from tests.support.api import Api
 from tests.support.asgi_server import behind_bearer, run_asgi
 from tests.support.contract import Contract
 from tests.support.contract_calls import Driver
-from tests.support.gate_calls import calling, example_of
+from tests.support.gate_calls import caller, calling, example_of
 from tests.support.http_service import HANG, RESET, Answer, run_http_service
 from tests.support.programs import free_port, wait_until
 from tests.support.subjects import REPLY_CAP, SECRET, Case, Subject
@@ -347,6 +347,27 @@ def test_only_a_read_is_repeated_when_its_session_ends_under_it(scripted, action
     error = scripted.driver.error(replace(ANY, action=action))
 
     assert (isinstance(error, NotSent), error.transient, error.may_have_acted) == (again, again, False)
+
+
+def test_each_end_user_has_a_session_of_their_own(scripted, store):
+    def respond(request):
+        session = request.headers.get("Mcp-Session-Id") or f"S{len(scripted.requests)}"
+        result = {
+            "protocolVersion": "2025-11-25",
+            "tools": [{"name": "any"}],
+            "content": [{"type": "text", "text": session}],
+        }
+        return Answer(json={"id": request.json().get("id"), "result": result}, headers={"Mcp-Session-Id": session})
+
+    scripted.on("POST", "/", respond)
+    service = {"name": "tools", "adapter": "mcp", "config": {"base_url": scripted.url, "revision": "2025-11-25"}}
+    capability = {"name": "any", "action": "read", "endpoint_config": {"service": "tools", **ANY.endpoint}}
+    with calling({"services": [service], "capabilities": [capability]}):
+        ann, bob = caller("support", "ann"), caller("support", "bob")
+
+        first, other, again = (call("any")["result"] for call in (ann, bob, ann))
+
+    assert first == again != other
 
 
 def test_a_failure_to_list_tools_is_a_call_that_was_not_sent(scripted):
