@@ -70,7 +70,7 @@ class Attempt:
     idempotency_key: str | None = None
     trace_headers: Mapping[str, str] = field(default_factory=dict)
     # The same for all calls of one agent for one end user, and empty for a probe. Nobody outside the gateway can
-    # work it out, so it may serve as a key.
+    # work it out, so it may serve as a key. A rotation of the keys changes it.
     caller: str = field(default="", repr=False)
 
 

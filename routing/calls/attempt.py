@@ -52,7 +52,7 @@ def send(call: Call, target: Target, login: Login | None, deadline: Deadline, se
         login=login,
         idempotency_key=call.idempotency_key if call.sends_write and call.idempotent else None,
         trace_headers=trace_headers(call.trace_id, call.task_id),
-        caller=keyring.digest("caller", f"{call.agent_id}:{call.user}".encode()),
+        caller=keyring.sign("caller", f"{call.agent_id}:{call.user}".encode()),
     )
     # Held through the service's work, a few slow calls would take the whole pool.
     release_connection()
