@@ -2,16 +2,23 @@
 
 import hmac
 import re
+from typing import Any
 
 from audit.keyring import keyring
+from reach_base.deadline import Deadline, OutOfTime
 from reach_base.problems import Problem
+from reach_base.reply_limits import MEMORY_A_BYTE, MEMORY_A_VALUE, limits, make_room
+from routing.calls.capacity import overloaded
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import malformed
 from routing.calls.visibility import calls_of, find_call
 from routing.policy.caller import Caller
-from routing.shaping.pages import NoSuchPage, Position, page_at
+from routing.shaping.pages import NoSuchPage, Page, Position, page_at
+
+# How long a request for a page waits for room in memory.
+WAIT_SECONDS = 10
 
 _CURSOR = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})+)-([0-9a-f]{12})")
 _NOT_OURS = Problem("cursor", "is not one of this task's; follow meta.next as it is")
@@ -42,14 +49,24 @@ def result_page(caller: Caller, task_id: str, cursor: str | None) -> Envelope:
     if not (parts and issued and "page_bytes" in meta):
         raise malformed(_NOT_OURS)
     try:
-        page = page_at(call.full_result, envelope["result"], tuple(map(int, parts[1].split("."))), meta["page_bytes"])
+        page = _page(call, envelope["result"], tuple(map(int, parts[1].split("."))), meta["page_bytes"])
     except NoSuchPage:
         raise malformed(_NOT_OURS) from None
+    except OutOfTime:
+        raise overloaded("reading as many large results") from None
     del meta["omitted"]
     meta["record_count"] = len(page.value) if isinstance(page.value, list) else 0
     meta["page"] = {"path": list(page.path), "offset": page.offset, "total": page.total}
     meta["next"] = page.next and page_link(call, page.next)
     return envelope | {"result": page.value}
+
+
+def _page(call: Call, shown: Any, position: Position, page_bytes: int) -> Page:
+    """Each page needs the whole result parsed again, so it takes its turn in memory as the reply did."""
+    with limits.share("stored results", Deadline.after(WAIT_SECONDS)):
+        size = len(call.sealed_full_result or b"")
+        make_room(size * MEMORY_A_BYTE + min(size // 2, limits.max_values) * MEMORY_A_VALUE)
+        return page_at(call.full_result, shown, position, page_bytes)
 
 
 def _proof(agent_id: int, task_id: str) -> str:

@@ -10,13 +10,16 @@ from unittest.mock import ANY
 import pytest
 
 from reach_base import exact_json
-from reach_base.reply_limits import limits
+from reach_base.deadline import NEVER
+from reach_base.reply_limits import limits, make_room
 from registry.adapters.base import Reply
 from registry.adapters.http import content
 from registry.adapters.http.adapter import HttpAdapter
-from routing.calls import endings, execution
+from registry.snapshot import current_snapshot
+from routing.calls import endings, execution, paging
+from routing.calls.authentication import authenticate
 from routing.calls.failures import LEFT_OUT
-from tests.support.cast import ORDER, REFUND, configure, query_order, refund_order
+from tests.support.cast import ORDER, REFUND, agent_key, configure, query_order, refund_order
 from tests.support.gate_calls import calling
 from tests.support.http_service import Answer
 from tests.support.programs import wait_until
@@ -208,3 +211,19 @@ def test_a_reply_that_its_driver_built_without_counting_is_held_to_the_limit(cal
     monkeypatch.setattr(HttpAdapter, "execute", lambda *_: Reply([{"id": 1}] * 100))
 
     assert outcome(call("refund_order", **REFUND)) == ("unknown", "reply_too_large", "unknown")
+
+
+def test_a_page_of_a_large_stored_result_waits_for_room_too(call, shop, monkeypatch, in_parallel):
+    monkeypatch.setattr(limits, "memory_bytes", 2_000_000)
+    monkeypatch.setattr(paging, "WAIT_SECONDS", 0)
+    shop.on("GET", "/orders/*", numbers(20_000))
+    first = call("query_order", **ORDER)
+    caller = authenticate(current_snapshot(), agent_key("support"))
+    asked = (caller, first["task_id"], first["meta"]["next"].partition("cursor=")[2])
+
+    with limits.share("stored results", NEVER):
+        make_room(2_000_000)
+        refusal = in_parallel.submit(paging.result_page, *asked).exception()
+
+    assert (refusal.status, refusal.failure.code) == (503, "overloaded")
+    assert paging.result_page(*asked)["result"][0] == Decimal("1.5")

@@ -177,3 +177,11 @@ def test_a_bad_statement_fails_for_good_and_the_next_call_works(stock, statement
     assert (raised.value.code, raised.value.transient) == ("bad_statement", False)
     assert stock.quantities() == UNTOUCHED
     assert stock.value("1") == 1
+
+
+def test_a_json_value_with_too_many_values_is_refused_and_the_connection_is_still_usable(pg, monkeypatch):
+    monkeypatch.setattr("reach_base.reply_limits.limits.max_values", 100)
+
+    with pytest.raises(RolledBack, match="more than 100 values"):
+        pg.value("(SELECT json_agg(n) FROM generate_series(1, 200) n)")
+    assert pg.value("1") == 1
