@@ -1,6 +1,7 @@
 """YAML as the JSON values people mean by it: `no`, dates and `007` stay text, and numbers stay exact."""
 
 import re
+from collections.abc import Iterator
 from decimal import Decimal, DecimalException
 from typing import Any
 
@@ -60,7 +61,7 @@ class _Builder:
     """Builds values from parser events, because the library's composer has no bound on depth or aliases."""
 
     def __init__(self, data: bytes) -> None:
-        self._events = yaml.parse(data, Loader=yaml.CSafeLoader)
+        self._events: Iterator[Any] = yaml.parse(data, Loader=yaml.CSafeLoader)
         self._last_key_line = -1
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = 0
@@ -79,8 +80,9 @@ class _Builder:
             raise _error(event.start_mark, "has a YAML tag; put text that starts with '!' in quotes")
         values_before = self._values
         self._values += 1
+        starts_line = event.start_mark.line != self._last_key_line
         if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event, starts_line=event.start_mark.line != self._last_key_line)
+            value = _scalar(event, starts_line=starts_line)
             self._values += len(event.value) // CHARACTERS_A_VALUE
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._sequence(depth + 1)
@@ -113,18 +115,19 @@ class _Builder:
     def _mapping(self, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
-        before, name = None, ""
+        before: Any = None
+        name = ""
         while not isinstance(key := next(self._events), yaml.MappingEndEvent):
+            self._last_key_line = key.end_mark.line
             if not isinstance(key, yaml.ScalarEvent):
                 raise _error(key.start_mark, "has a key that is not text; put text such as {id} in quotes")
             self._values += len(key.value) // CHARACTERS_A_VALUE
             if not (key.style or key.value.isascii()):
                 _refuse_invisible(key, key.value, _AS_SYNTAX, _AROUND_KEY, _INSIDE_NAME)
-            self._last_key_line = key.end_mark.line
             value = self._value(event := next(self._events), depth)
             if value is None and name in own and _continues_number(before, key):
                 # To YAML, `{maximum: 5,000}` is a 5 and a key `000`. Read it as the text that it is outside braces.
-                own[name] = key.value = f"{before.value},{key.value}"  # type: ignore[attr-defined]
+                own[name] = key.value = f"{before.value},{key.value}"
                 before = key
                 continue
             before, name = event, key.value
@@ -198,10 +201,10 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        # The library would leave `1e3` bare, and fold away the rarer kinds of line break.
-        needs_quotes = _NUMBER.fullmatch(text) or re.search("[\x85\u2028\u2029]", text)
         # Unquoted, an invisible character would be taken for a slip when the text is read again.
-        needs_quotes = needs_quotes or ("\n" not in text and re.search(_HIDDEN, text))
+        has_invisible = "\n" not in text and re.search(_HIDDEN, text)
+        # The library would leave `1e3` bare, and fold away the rarer kinds of line break.
+        needs_quotes = _NUMBER.fullmatch(text) or re.search("[\x85\u2028\u2029]", text) or has_invisible
         style = '"' if needs_quotes else "|" if "\n" in text else None
         return self.represent_scalar(_TAG + "str", text, style)
 

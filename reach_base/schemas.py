@@ -31,7 +31,7 @@ from reach_base.schema_messages import UnknownFields, explain
 from reach_base.schema_parts import referred
 
 MAX_PROBLEMS = 10
-# A step is one keyword applied to one value. A filter nested 20 deep takes about 500, and a plain field 1 to 3.
+# A step is one keyword applied to one value. A filter nested 20 deep takes about 600, and a plain field 1 to 3.
 MAX_STEPS = 1_000_000
 # A reply may be much larger than a request, and the call's deadline stops its check too.
 MAX_REPLY_STEPS = 20_000_000

@@ -218,7 +218,8 @@ def test_a_page_of_a_large_stored_result_waits_for_room_too(call, shop, monkeypa
     monkeypatch.setattr(paging, "WAIT_SECONDS", 0)
     shop.on("GET", "/orders/*", numbers(20_000))
     first = call("query_order", **ORDER)
-    caller = authenticate(current_snapshot(), agent_key("support"))
+    key = agent_key("support")
+    caller = authenticate(current_snapshot(), key)
     asked = (caller, first["task_id"], first["meta"]["next"].partition("cursor=")[2])
 
     with limits.share("stored results", NEVER):
