@@ -20,6 +20,7 @@ def shift_clock(seconds):
     import time_machine  # An earlier release's environment may lack it, and runs on the real clock.
 
     time_machine.travel(time.time() + seconds).start()
+    time.time()  # The moved clock stands still until it is first read.
 
 
 def forward_connections(port):
