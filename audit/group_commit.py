@@ -9,6 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, OperationalError, connections, transacti
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from audit import shared_connections
+from audit.writes import note_write
 
 T = TypeVar("T")
 
@@ -39,6 +40,7 @@ def commit(work: Callable[[], T], *, one_write: bool = False) -> T:
     if not shared_connections.can_stand_in_for(own):
         with nullcontext() if one_write and not own.in_atomic_block else transaction.atomic():
             return work()
+    note_write()
     job = _Job(work)
     with _jobs_lock:
         _jobs.append(job)

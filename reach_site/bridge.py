@@ -16,6 +16,7 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse, HttpResponseBase
 from django.urls import Resolver404, ResolverMatch, resolve
 
+from reach_site.console.refused_forms import stay_on_page
 from reach_site.threads import Threads
 from routing.api.base import BODY_TOO_LARGE, CLIENT_LEFT, internal_error, no_such_route
 
@@ -35,12 +36,13 @@ class PageHandler(BaseHandler):
         self.load_middleware()
 
     def __call__(self, environ: Message) -> HttpResponseBase:
-        if environ[BODY_TOO_LARGE]:
-            return HttpResponse("The form is too large.", content_type="text/plain", status=413)
         try:
             request = WSGIRequest(environ)
         except (ValueError, BadRequest):
             return HttpResponse("The Content-Type cannot be read.", content_type="text/plain", status=400)
+        if environ[BODY_TOO_LARGE]:
+            refusal = HttpResponse("The form is too large.", content_type="text/plain", status=413)
+            return stay_on_page(request, refusal) or refusal
         return self.get_response(request)
 
 

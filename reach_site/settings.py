@@ -141,6 +141,8 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "reach_site.console.guards.refuse_nul",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "reach_site.console.refused_forms.keep_refused_forms",
+    "reach_site.console.submissions.submit_once",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

@@ -11,7 +11,7 @@ from django.utils.http import urlsafe_base64_encode
 from audit.entries import record_change
 from reach_base.problems import InvalidInput, Problem, invalid
 from registry import keys
-from registry.accounts.sessions import end_logins, link_tokens
+from registry.accounts.sessions import end_logins, new_link_token
 from registry.author import Author
 from registry.models import Person, Team
 from registry.roles import Role
@@ -78,14 +78,14 @@ def uses_sso(person: Person) -> bool:
 
 
 def password_link(author: Author, person: Person) -> str:
-    """A path at which the person sets a password. It stops working once they have, or after three days."""
+    """A path at which the person sets a password. It works once, for three days, until a newer one is made."""
     author.require_admin()
     # A password would outlast their removal at the provider.
     if uses_sso(person):
         raise invalid(f"{person} uses single sign-on, so has no password and the provider's roles")
     record_change(author.name, f"password link for {person.username}", None, {"person": person.username})
     uid = urlsafe_base64_encode(str(person.pk).encode())
-    return reverse("set-password", args=[uid, link_tokens.make_token(person)])
+    return reverse("set-password", args=[uid, new_link_token(person)])
 
 
 def has_admin() -> bool:

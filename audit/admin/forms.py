@@ -9,6 +9,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from unfold import widgets
 
+from audit.admin.secret_widgets import EXPIRED, SecretInput, SecretTextarea
 from reach_base import exact_yaml
 from reach_base.problems import InvalidInput, Problem
 
@@ -64,11 +65,17 @@ class YamlField(LongTextField):
 
 
 class SecretField(forms.CharField):
-    """Never sent back to the browser."""
+    """Never shown again, yet not lost when the form comes back with an error. `rows` gives it several lines."""
 
-    def __init__(self, **options: Any) -> None:
-        widget = widgets.UnfoldAdminPasswordWidget({"autocomplete": "new-password"})
+    def __init__(self, *, rows: int = 1, **options: Any) -> None:
+        box = {"rows": rows, "class": " ".join([*widgets.TEXTAREA_CLASSES, "reach-code-input"]), "spellcheck": "false"}
+        widget = SecretInput({"class": " ".join(widgets.INPUT_CLASSES)}) if rows == 1 else SecretTextarea(box)
         super().__init__(strip=False, widget=widget, **options)
+
+    def to_python(self, value: Any) -> str:
+        if value is EXPIRED:
+            raise forms.ValidationError(_("What you typed here earlier has expired. Enter it again."))
+        return (super().to_python(value) or "").replace("\r\n", "\n")
 
 
 class SelectField(forms.ChoiceField):

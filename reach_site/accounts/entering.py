@@ -42,7 +42,7 @@ def code_page(request: HttpRequest) -> HttpResponse:
     person = Person.objects.filter(pk=halfway.get("person"), is_active=True).first()
     if not person or halfway["until"] < time.time() or halfway["stamp"] != login_stamp(person):
         messages.error(request, _("That login has expired. Please start again."))
-        return redirect("admin:login")
+        return redirect(reverse("admin:login", query={"next": halfway["next"]} if halfway else None))
     form = CodeForm(request, person)
     if form.is_valid():
         del request.session[_HALFWAY]

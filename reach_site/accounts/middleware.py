@@ -1,13 +1,15 @@
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
+from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 from django.urls import reverse
 
 from reach_site.console.guards import View
 from registry.accounts import sessions, totp
 from registry.models import Person
 from registry.people import uses_sso
+
+_OPEN_BEFORE_SETUP = ("two-step", "admin:logout", "form-token")
 
 
 def page_headers(get_response: View) -> View:
@@ -32,8 +34,8 @@ def check_login(get_response: View) -> View:
         if not sessions.is_current(request, person) or not (settings.REACH_PASSWORD_LOGIN or uses_sso(person)):
             request.session.flush()
             request.user = AnonymousUser()
-        elif must_set_up_totp(person) and request.path not in (reverse("two-step"), reverse("admin:logout")):
-            return redirect("two-step")
+        elif must_set_up_totp(person) and request.path not in map(reverse, _OPEN_BEFORE_SETUP):
+            return redirect_to_login(request.get_full_path(), "two-step")
         return get_response(request)
 
     return respond

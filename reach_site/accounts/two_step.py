@@ -9,10 +9,9 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from reach_site.accounts.entering import page
+from reach_site.accounts.entering import destination, page
 from reach_site.accounts.forms import WRONG_CODE, CodeForm, SetupForm
 from registry.accounts import totp
 from registry.accounts.sessions import mark_session
@@ -76,5 +75,5 @@ def _form_page(request: HttpRequest, template: str, form: CodeForm | SetupForm, 
 
 def _show_recovery_codes(request: HttpRequest, title: str, codes: list[str]) -> HttpResponse:
     usage = _("Each logs you in once when you do not have your phone. Keep them apart from your password.")
-    back = reverse("admin:index")
+    back = destination(request)
     return page(request, "console/shown_once.html", title=title, secret="\n".join(codes), usage=usage, back=back)

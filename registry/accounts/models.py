@@ -1,5 +1,6 @@
 from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
 
 class Generation(models.Model):
@@ -7,6 +8,8 @@ class Generation(models.Model):
 
     person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
     number = models.PositiveIntegerField(default=0)
+    # Signed into a password link. Each new link replaces it, which ends the one before.
+    link_salt = models.TextField(default="")
 
     def __str__(self) -> str:
         return f"generation {self.number} of {self.person}"
@@ -45,3 +48,16 @@ class GuessCount(models.Model):
 
     def __str__(self) -> str:
         return f"{self.count} guesses until {self.ends_at}"
+
+
+class Submission(models.Model):
+    """A form that has been sent, so that sending it again does nothing."""
+
+    # A digest of the form, its random token included.
+    name = models.CharField(max_length=64, primary_key=True)
+    # Null until the form has been handled, then encrypted, then empty.
+    answer = models.BinaryField(null=True)
+    updated_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    def __str__(self) -> str:
+        return f"submission at {self.updated_at}"

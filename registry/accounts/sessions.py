@@ -1,9 +1,12 @@
 """Ends all of a person's logins at once, in every process."""
 
+import secrets
 from typing import Any
 
 from django.conf import settings
+from django.contrib import auth
 from django.contrib.auth.tokens import PasswordResetTokenGenerator
+from django.contrib.sessions.backends.db import SessionStore
 from django.db.models import F
 from django.http import HttpRequest
 
@@ -38,14 +41,32 @@ def is_current(request: HttpRequest, person: Person) -> bool:
     return request.session.get(_SESSION_KEY, 0) == generation_of(person)
 
 
+def is_live(session_key: str) -> bool:
+    """Whether a request with this session cookie would still be logged in."""
+    use_current_signing_key()
+    request = HttpRequest()
+    request.session = SessionStore(session_key)
+    person = auth.get_user(request)
+    return isinstance(person, Person) and is_current(request, person)
+
+
 def login_stamp(person: Person) -> str:
     """Changes whenever the person's password does, or their logins are ended."""
     return f"{person.pk}:{generation_of(person)}:{person.get_session_auth_hash()}"
 
 
+def new_link_token(person: Person) -> str:
+    """The token for a password link. Their earlier links stop working."""
+    Generation.objects.update_or_create(person=person, defaults={"link_salt": secrets.token_hex(16)})
+    return link_tokens.make_token(person)
+
+
 class _LinkTokens(PasswordResetTokenGenerator):
     def _make_hash_value(self, user: Any, timestamp: int) -> str:
-        return f"{generation_of(user)}:{super()._make_hash_value(user, timestamp)}"
+        """Django's, with our salt in place of the email address: we mail no links, so correcting it should end none."""
+        held = Generation.objects.filter(person=user).first() or Generation()
+        last_login = user.last_login.replace(microsecond=0, tzinfo=None) if user.last_login else ""
+        return f"{held.number}:{user.pk}{user.password}{last_login}{timestamp}{held.link_salt}"
 
 
 link_tokens = _LinkTokens()

@@ -39,7 +39,8 @@ def test_a_new_person_gets_a_link_that_works_once(admin):
     path, bob = link.removeprefix("http://localhost"), Visitor()
     opened = bob.open_form(path)
     assert "too short" in bob.submit(path, opened, **passwords("short")).text
-    assert "Your password is set" in bob.submit(path, opened, **passwords(PASSWORD)).text
+    for _click in range(2):
+        assert "Your password is set" in bob.submit(path, opened, **passwords(PASSWORD)).text
     assert bob.submit(path, opened, **passwords("another-good-password")).status_code == 410
     person = Person.objects.get(username="bob")
     assert person.check_password(PASSWORD)

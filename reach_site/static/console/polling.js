@@ -1,16 +1,25 @@
 // Asks the server for news while the tab is visible, and says so when the page has fallen out of date.
 
+import { renewToken } from "./forms.js";
+
 const POLL_MS = 3000;
 const GIVE_UP_MS = 20000;
 
 // The answer's JSON, or null if the login has ended.
 export async function ask(url, options) {
-  const response = await fetch(url, {
-    headers: { Accept: "application/json" },
-    redirect: "manual",
-    signal: AbortSignal.timeout(GIVE_UP_MS),
-    ...options,
-  });
+  const send = () =>
+    fetch(url, {
+      headers: { Accept: "application/json" },
+      redirect: "manual",
+      signal: AbortSignal.timeout(GIVE_UP_MS),
+      ...options,
+    });
+  let response = await send();
+  // The person may have logged in again since the page was opened.
+  if (response.status === 403 && options?.body) {
+    options.body.set("csrfmiddlewaretoken", await renewToken());
+    response = await send();
+  }
   const loggedOut = response.type === "opaqueredirect";
   document.getElementById("logged-out").hidden = !loggedOut;
   if (!loggedOut && !response.ok) throw new Error(`HTTP ${response.status}`);

@@ -24,6 +24,17 @@ def test_deactivating_ends_sessions_and_links_and_reactivating_revives_neither()
     assert is_in(other) and is_in(log_in("bob", visitor=idle)) and is_in(Visitor("bob", "auditor"))
 
 
+def test_a_new_password_link_ends_the_old_one_and_nothing_else():
+    person = with_password("bob", "auditor")
+    visitor = log_in("bob")
+    person.refresh_from_db()
+    old, new = (password_link(cast.HOST, person) for _ in range(2))
+    save_person(cast.HOST, "bob", email="corrected@example.com")
+
+    assert [Visitor().get(link).status_code for link in (old, new)] == [410, 200]
+    assert is_in(visitor)
+
+
 def test_changing_a_password_ends_the_other_sessions():
     with_password("bob", "auditor")
     here, there, new = log_in("bob"), log_in("bob"), "quince-ladder-77-oboe"

@@ -107,10 +107,10 @@ def test_a_password_link_does_not_skip_the_code(bob):
 def test_a_half_finished_login_ends_with_time_or_deactivation(bob):
     visitor = log_in("bob")
     with mock.patch("time.time", return_value=time.time() + 601):
-        assert visitor.get(CODE).url == LOGIN
+        assert visitor.get(CODE).url == f"{LOGIN}?next=%2Fadmin%2F"
     save_person(cast.HOST, "bob", active=False)
     save_person(cast.HOST, "bob", active=True)
-    assert visitor.get(CODE).url == Visitor().get(CODE).url == LOGIN
+    assert visitor.get(CODE).url.startswith(LOGIN) and Visitor().get(CODE).url == LOGIN
 
 
 def test_no_secret_is_stored_in_clear_and_it_survives_new_encryption(bob):
@@ -137,7 +137,8 @@ def test_when_required_nothing_else_opens_until_it_is_on_and_it_stays_on():
     with_password("bob", "auditor")
     visitor = log_in("bob")
     with override_settings(REACH_REQUIRE_TOTP=True):
-        assert {visitor.get(path).url for path in ("/admin/", "/admin/usage/", "/admin/search/")} == {TWO_STEP}
+        for path in ("/admin/", "/admin/usage/", "/admin/search/"):
+            assert visitor.get(path).url == f"{TWO_STEP}?next={path}"
         _, codes = turn_on_totp(visitor)
         assert is_in(visitor) and visitor.submit(TWO_STEP, code=codes[0], turn_off="").status_code == 403
 

@@ -1,0 +1,151 @@
+"""Makes every form safe to submit twice: a repeat does nothing, and gets the first submission's answer.
+
+Django masks the CSRF token anew for each page that it renders. So the token, the address and the fields together name
+one submission, and no form needs anything of its own. The answer may hold a new key or recovery codes. It is encrypted
+under a key derived from that same name, which only the browser can supply again.
+"""
+
+import hashlib
+import hmac
+import json
+import logging
+import time
+import zlib
+from contextlib import suppress
+from datetime import timedelta
+from http import HTTPStatus
+
+from django.conf import settings
+from django.contrib import auth
+from django.db import DatabaseError, transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.middleware.csrf import CSRF_TOKEN_LENGTH
+from django.shortcuts import render
+from django.utils import timezone
+
+from audit import rows
+from audit.writes import watching_writes
+from reach_base import encryption
+from reach_site.console.guards import View
+from reach_site.console.refused_forms import needs_login
+from registry.accounts import sessions
+from registry.accounts.models import Submission
+
+logger = logging.getLogger(__name__)
+
+# Long enough for a double click or a reload. After that, a secret on the page is not shown again.
+ANSWER_KEPT = timedelta(minutes=5)
+# Far longer than a login, and the next login voids the form's token.
+SUBMISSION_KEPT = timedelta(days=7)
+# How long a repeat waits for the first to finish. Proxies commonly give up after a minute.
+WAIT_SECONDS = 50
+POLL_SECONDS = 0.1
+
+
+def submit_once(get_response: View) -> View:
+    """Middleware. It stands outside the session and CSRF checks, since the first submission may have replaced both."""
+
+    def respond(request: HttpRequest) -> HttpResponse:
+        # A script may send the cookie itself as its token, which is the same for all its requests.
+        if request.method != "POST" or len(request.POST.get("csrfmiddlewaretoken", "")) != CSRF_TOKEN_LENGTH:
+            return get_response(request)
+        name, key = _name_and_key(request)
+        give_up_at = time.monotonic() + WAIT_SECONDS
+        while True:
+            first = Submission.objects.filter(pk=name).first()
+            if first is None and _claim(name):
+                return _handle(request, get_response, name, key)
+            if first and (first.answer is not None or _is_old(first) or time.monotonic() > give_up_at):
+                return _answer_again(request, first, key)
+            rows.release_connection()
+            time.sleep(POLL_SECONDS)
+
+    return respond
+
+
+def prune_submissions() -> None:
+    now = timezone.now()
+    Submission.objects.filter(updated_at__lt=now - SUBMISSION_KEPT).delete()
+    Submission.objects.filter(updated_at__lt=now - ANSWER_KEPT).exclude(answer=b"").update(answer=b"")
+
+
+def _name_and_key(request: HttpRequest) -> tuple[str, bytes]:
+    files = []
+    for field, uploads in request.FILES.lists():
+        for upload in uploads:
+            files.append([field, upload.name, hashlib.sha256(upload.read()).hexdigest()])
+            upload.seek(0)
+    content = json.dumps([request.get_full_path(), list(request.POST.lists()), files]).encode()
+    secret = hashlib.sha256(content).digest()
+    return hmac.digest(secret, b"name", "sha256").hex(), hmac.digest(secret, b"key", "sha256")
+
+
+def _claim(name: str) -> bool:
+    """The primary key lets only one request through, whichever process it reached."""
+    with transaction.atomic():
+        return rows.insert(Submission(name=name))
+
+
+def _is_old(submission: Submission) -> bool:
+    return submission.updated_at < timezone.now() - ANSWER_KEPT
+
+
+def _handle(request: HttpRequest, get_response: View, name: str, key: bytes) -> HttpResponse:
+    """Run the view and keep its answer. A search, a download or a refused form is forgotten, so it may run again."""
+    with watching_writes() as writes:
+        response = get_response(request)
+    postponed = response.status_code == HTTPStatus.TOO_MANY_REQUESTS or needs_login(request, response)
+    submission = Submission.objects.filter(pk=name)
+    try:
+        if writes.committed and not (postponed or response.streaming):
+            answer = encryption.encrypt(key, _packed(request, response), name)
+            with transaction.atomic():
+                submission.update(answer=answer, updated_at=timezone.now())
+        else:
+            with transaction.atomic():
+                submission.delete()
+    except DatabaseError as error:
+        # The work is done, so its answer goes out. The claim stays, and refuses a repeat.
+        logger.warning("The answer to a form could not be kept: %s", error)
+    return response
+
+
+def _answer_again(request: HttpRequest, first: Submission, key: bytes) -> HttpResponse:
+    if first.answer and not _is_old(first):
+        with suppress(encryption.DecryptionFailed):
+            if response := _unpacked(request, encryption.decrypt(key, bytes(first.answer), first.name)):
+                return response
+    context = {"unfinished": first.answer is None and not _is_old(first)}
+    return render(request, "console/already_sent.html", context, status=HTTPStatus.CONFLICT)
+
+
+def _packed(request: HttpRequest, response: HttpResponse) -> bytes:
+    after = request.COOKIES | {name: cookie.value for name, cookie in response.cookies.items()}
+    head = {
+        # A repeat carries the old cookies or the new, according to whether the first answer reached the browser.
+        "browsers": [_browser(request.COOKIES), _browser(after)],
+        "login": request.session.session_key if auth.SESSION_KEY in request.session else None,
+        "status": response.status_code,
+        "headers": dict(response.headers),
+        "cookies": [[name, cookie.value, dict(cookie)] for name, cookie in response.cookies.items()],
+    }
+    return zlib.compress(json.dumps(head).encode() + b"\n" + response.content, 1)
+
+
+def _unpacked(request: HttpRequest, packed: bytes) -> HttpResponse | None:
+    """The first answer, if this is the same browser and its login has not ended."""
+    line, _, content = zlib.decompress(packed).partition(b"\n")
+    head = json.loads(line)
+    if _browser(request.COOKIES) not in head["browsers"] or (head["login"] and not sessions.is_live(head["login"])):
+        return None
+    parts = {"content": content, "status": head["status"], "headers": head["headers"]}
+    location = head["headers"].get("Location")
+    response = HttpResponseRedirect(location, **parts) if location else HttpResponse(**parts)
+    for name, value, attributes in head["cookies"]:
+        response.cookies[name] = value
+        response.cookies[name].update(attributes)
+    return response
+
+
+def _browser(cookies: dict[str, str]) -> list[str]:
+    return [cookies.get(name, "") for name in (settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME)]

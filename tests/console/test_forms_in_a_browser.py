@@ -1,0 +1,71 @@
+"""Double clicks, reloads and ended logins, as a real browser sends them."""
+
+from django.contrib.sessions.models import Session
+from playwright.sync_api import expect
+
+from registry.accounts.models import Submission
+from registry.models import Agent, Key
+from registry.people import password_link, save_person
+from tests.support import cast
+from tests.support.accounts import TWO_STEP, app_code
+from tests.support.browser import PASSWORD, log_in, log_in_as_new
+
+# The second click comes once the first request has left. A browser would merge two in the same instant.
+_CLICK_TWICE = "button => { button.click(); setTimeout(() => button.click(), 20); }"
+
+
+def click_twice(page, name):
+    with page.expect_event("load"):
+        page.get_by_role("button", name=name).evaluate(_CLICK_TWICE)
+
+
+def test_a_new_admin_double_clicks_and_reloads_their_way_to_one_key(page, teams):
+    page.goto(password_link(cast.HOST, cast.person("ann", "admin")))
+    for box in page.locator("[type=password]").all():
+        box.fill(PASSWORD)
+    click_twice(page, "Set password")
+    expect(page.get_by_text("Your password is set")).to_have_count(1)
+
+    log_in(page, "ann")
+    page.goto(f"{TWO_STEP}?next=/admin/registry/key/add/")
+    page.get_by_label("Code").fill(app_code(page.locator("#totp-key").inner_text().replace(" ", "")))
+    page.get_by_label("Your password").fill(PASSWORD)
+    click_twice(page, "Turn on")
+    codes = page.locator("#shown-once").inner_text()
+    page.reload()
+    assert page.locator("#shown-once").inner_text() == codes and len(codes.split()) == 10
+
+    page.get_by_role("link", name="Done").click()
+    page.get_by_label("Holder").select_option("agent:support")
+    click_twice(page, "Create key")
+    key = page.locator("#shown-once").inner_text()
+    page.reload()
+    assert page.locator("#shown-once").inner_text() == key and Key.objects.count() == 1
+
+
+def test_a_form_stays_as_typed_through_an_ended_login_a_lost_role_and_too_much_text(page, teams):
+    log_in_as_new(page, "ann", "admin")
+    page.goto("/admin/registry/agent/add/")
+    page.get_by_role("textbox", name="Name").fill("careful")
+    description, save = page.get_by_label("Description"), page.get_by_role("button", name="Save")
+
+    description.evaluate("box => { box.hidden = true; box.value = 'x'.repeat(2_700_000); }")
+    save.click()
+    expect(page.get_by_text("This form is too large")).to_be_visible()
+    description.evaluate("box => { box.value = 'Took an hour to write'; box.hidden = false; }")
+
+    Session.objects.all().delete()
+    save.click()
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Log in again").click()
+    log_in(opened.value, "ann")
+
+    save_person(cast.HOST, "ann", roles=["auditor"])
+    save.click()
+    expect(page.get_by_text("Your roles do not allow this")).to_be_visible()
+    assert Submission.objects.count() == 1, "only the login changed anything"
+
+    save_person(cast.HOST, "ann", roles=["admin"])
+    save.click()
+    expect(page.get_by_text("Saved agent careful")).to_be_visible()
+    assert Agent.objects.get(name="careful").description == "Took an hour to write"
