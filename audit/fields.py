@@ -70,5 +70,5 @@ class EncryptedTextField(EncryptedField):
         except (InvalidInput, UnicodeError):
             return DAMAGED_TEXT
 
-    def get_prep_value(self, value: str) -> str:
+    def get_prep_value(self, value: Any) -> str:
         return self.encrypted(value.encode(errors="backslashreplace"))

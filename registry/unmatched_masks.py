@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -34,7 +35,7 @@ def note_masks(capability: CapabilityEntry, service: str, found: Mapping[str, bo
 @transaction.atomic
 def _record(capability: CapabilityEntry, service: str, path: str, matched: bool) -> bool:
     """Whether the mask has ever matched."""
-    row = {"capability_id": capability.id, "service": service, "digest": exact_json.digest(path).hex()}
+    row: dict[str, Any] = {"capability_id": capability.id, "service": service, "digest": exact_json.digest(path).hex()}
     key = f"{capability.id}/{service}/{path}"
     if matched:
         MatchedMask.objects.get_or_create(**row)
