@@ -1,4 +1,4 @@
-"""Answers "can this agent do this?" with the gate's own checks. Nothing is sent, and nothing is stored."""
+"""Answers "can this agent do this?" by asking the gate. Nothing is sent, and nothing is stored."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,20 +17,15 @@ from audit.admin.display import badge, lines, side_by_side
 from audit.admin.forms import SelectField, TextField, YamlField
 from audit.admin.pages import Line
 from reach_base import exact_json
-from reach_site.console.agents.abilities import before_rules
+from reach_site.console.agents.verdicts import rule_text, step_text, verdict_badge
 from registry.admin.fields import named_choices
-from registry.compiled import CapabilityEntry, RuleEntry
-from registry.models import Capability, Rule
+from registry.compiled import CapabilityEntry
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot, current_snapshot
-from routing.calls.authentication import in_context
-from routing.calls.checks import check
-from routing.calls.failures import Refusal
-from routing.calls.parameters import converted
+from routing.calls.predictions import Prediction, Verdict, predict
 from routing.calls.request import ID, CallRequest
+from routing.calls.targets import Target
 from routing.policy.caller import Caller
-from routing.policy.credentials import mapped_credential
-from routing.policy.decision import Decision
 from routing.policy.risk import assess
 
 
@@ -72,7 +67,9 @@ def _fields(snapshot: Snapshot) -> dict[str, forms.Field]:
         "params": ParamsField(
             label=_("Parameters"),
             required=False,
-            help_text=_("YAML or JSON; {} for none. Left blank, rules are listed but not run. Nothing is sent."),
+            help_text=_(
+                "YAML or JSON; {} for none. Left blank, rules that read them are only listed."
+            ),
         ),
     }
 
@@ -80,43 +77,37 @@ def _fields(snapshot: Snapshot) -> dict[str, forms.Field]:
 def _answer(
     snapshot: Snapshot, agent: str, capability: str, params: dict[str, Any] | None, **given: str
 ) -> Iterator[Line]:
-    stated = {name: value for name, value in given.items() if value}
-    caller, context = in_context(snapshot, Caller(snapshot.agents[agent]), stated)
+    request = CallRequest(capability, params or {}, {name: value for name, value in given.items() if value})
+    found = predict(snapshot, Caller(snapshot.agents[agent]), request, params_known=params is not None)
     tool = snapshot.capabilities[capability]
-    decision = _decision(snapshot, caller, tool, params, context)
-    unchecked = snapshot.rules.covering(tool) if params is None and decision.routes else []
-    proviso = _("unless a rule below applies") if unchecked else ""
-    yield Line(label=_("Verdict"), value=side_by_side(_verdict(tool, decision), proviso))
-    yield Line(label=_("Reasons"), value=lines(decision.reasons))
-    if decision.holds and tool.state != Capability.State.SHADOW:
-        yield Line(label=_("Held because"), value=lines(decision.holds))
-        yield Line(label=_("Approvers"), value=_approvers(tool, given["user_id"]))
-    yield Line(label=_("Risk"), value=assess(tool, caller.user, given["purpose"]).explanation)
-    if decision.routes and not tool.flow:
-        routes = (_credential(snapshot, caller, tool, route.service) for route in decision.routes)
-        yield Line(label=_("Credential"), value=lines(routes))
-    if unchecked:
-        yield Line(label=_("Rules to be checked"), value=lines(map(_described, unchecked)))
+    yield Line(label=_("Verdict"), value=side_by_side(verdict_badge(found.verdict), _proviso(found)))
+    yield Line(label=_("Reasons"), value=lines(found.reasons))
+    if found.holds and not found.failure:
+        yield Line(label=_("Held because"), value=lines(found.holds))
+        yield Line(label=_("Approvers"), value=lines(dict.fromkeys(_panels(found, given["user_id"]))))
+    yield Line(label=_("Risk"), value=assess(tool, snapshot.user(given["user_id"]), given["purpose"]).explanation)
+    if found.targets:
+        yield Line(label=_("Credential"), value=lines(map(_credential, found.targets)))
+    if found.open_rules:
+        yield Line(label=_("Rules to be checked"), value=lines(map(rule_text, found.open_rules)))
+    for step in found.all_steps():
+        yield Line(label=_("Step %s") % step.key, value=step_text(step))
 
 
-def _decision(
-    snapshot: Snapshot, caller: Caller, tool: CapabilityEntry, params: dict[str, Any] | None, context: dict[str, Any]
-) -> Decision:
-    if params is None:
-        return before_rules(snapshot, caller, tool, context)
-    try:
-        return check(snapshot, caller, converted(snapshot, caller, CallRequest(tool.name, params, context)))[1]
-    except Refusal as refusal:
-        failure = refusal.failure
-        return Decision(failure.extra.get("reasons", [failure.message]), code=failure.code)
+def _proviso(found: Prediction) -> str:
+    if found.failure:
+        return format_html("<code>{}</code>", found.code)
+    if not found.is_certain:
+        return _("unless a rule below applies") if found.open_rules else _("unless a step below is denied or held")
+    return _("recorded, but not sent") if found.verdict == Verdict.SHADOWED else ""
 
 
-def _verdict(tool: CapabilityEntry, decision: Decision) -> str:
-    if not decision.routes:
-        return side_by_side(badge("denied", _("Denied")), format_html("<code>{}</code>", decision.code))
-    if tool.state == Capability.State.SHADOW:
-        return side_by_side(badge("shadow", _("Shadowed")), _("recorded, but not sent"))
-    return badge("awaiting_approval", _("Needs approval")) if decision.holds else badge("allow", _("Allowed"))
+def _panels(found: Prediction, user_id: str) -> Iterator[str]:
+    """A run and each of its steps have their own approvers."""
+    for each in (found, *(step.prediction for step in found.all_steps())):
+        if each.clearance and each.clearance.held:
+            approvers = _approvers(each.clearance.capability, user_id)
+            yield approvers if each is found else side_by_side(f"{each.capability}:", approvers)
 
 
 def _approvers(tool: CapabilityEntry, user_id: str) -> str:
@@ -126,14 +117,5 @@ def _approvers(tool: CapabilityEntry, user_id: str) -> str:
     return text if panel.can_reach_quorum else side_by_side(text, badge("invalid", _("Quorum cannot be met")))
 
 
-def _credential(snapshot: Snapshot, caller: Caller, tool: CapabilityEntry, service: str) -> str:
-    credential = mapped_credential(snapshot.services[service], tool, caller)
-    text = _("%(name)s at %(service)s") % {"name": credential.name if credential else _("none"), "service": service}
-    if credential and credential.problem:
-        return side_by_side(text, badge("invalid", _("Cannot be used")), credential.problem)
-    return text
-
-
-def _described(rule: RuleEntry) -> str:
-    effect = Rule.Effect.DENY if rule.denies else Rule.Effect.APPROVE
-    return format_html("{} {} <code>{}</code>", rule.name, badge(effect.value, effect.label), rule.when)
+def _credential(target: Target) -> str:
+    return _("%(name)s at %(service)s") % {"name": target.credential_name or _("none"), "service": target.service.name}

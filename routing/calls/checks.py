@@ -1,21 +1,22 @@
 """Every check that a request must pass. They change nothing, so asking "would this run?" uses the same ones."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from reach_base.long_integers import rounding_problems
 from reach_base.problems import Problem, printable, suggestion
 from reach_base.schemas import MAX_PROBLEMS
 from registry import callbacks
-from registry.compiled import CapabilityEntry
+from registry.compiled import CapabilityEntry, RouteEntry
 from registry.compiled.flows import PLAN
 from registry.models import Capability
 from registry.snapshot import Snapshot
-from routing.calls import plans
+from routing.calls import admission, capacity, plans
+from routing.calls.duplicates import Guard
 from routing.calls.failures import Failure, Refusal, bad_input, forbidden
 from routing.calls.request import CallRequest
-from routing.calls.run_admission import as_accepted
+from routing.calls.run_admission import as_accepted, new_run
 from routing.policy.access import decide, usable_capabilities, withdrawn
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
@@ -23,7 +24,42 @@ from routing.policy.rules import judge
 from routing.policy.trials import TrialDenied, decide_trial, marked_if_unreviewed
 
 
-def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
+@dataclass(frozen=True)
+class Clearance:
+    """What a request that has passed the checks may do."""
+
+    capability: CapabilityEntry
+    decision: Decision
+    # Those of the decision's routes that no emergency stop has closed.
+    routes: Sequence[RouteEntry]
+
+    @property
+    def held(self) -> bool:
+        """A call to a tool in shadow sends nothing, so nobody is asked to approve it."""
+        return bool(self.decision.holds) and self.capability.state != Capability.State.SHADOW
+
+
+def clear(snapshot: Snapshot, caller: Caller, request: CallRequest, params_known: bool = True) -> Clearance:
+    """Raises a `Refusal`. With `params_known` off, the checks that need the parameters are left out."""
+    capability, decision = check(snapshot, caller, request, params_known)
+    routes: Sequence[RouteEntry] = decision.routes
+    # A step is accepted during a pause, and waits in the queue like the rest of what was accepted before it.
+    if snapshot.pauses and not request.step:
+        routes = capacity.unpaused(snapshot, caller, bool(admission.writes_of(snapshot, capability)), routes)
+    return Clearance(capability, decision, routes)
+
+
+def guard_for(snapshot: Snapshot, caller: Caller, request: CallRequest, clearance: Clearance) -> Guard:
+    """The unsaved call, with the duplicate guard that it has yet to pass. Raises a `Refusal`."""
+    capability = clearance.capability
+    new = new_run if capability.flow else admission.new_call
+    call = new(snapshot, caller, request, capability, clearance.decision, capacity.time_left(caller, request))
+    return Guard.of(call, request, capability)
+
+
+def check(
+    snapshot: Snapshot, caller: Caller, request: CallRequest, params_known: bool = True
+) -> tuple[CapabilityEntry, Decision]:
     """Raises a `Refusal`, or gives the decision that lets the call run or holds it for approval."""
     capability, access = _access(snapshot, caller, request)
     if not access.routes:
@@ -40,8 +76,9 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[Cap
         return capability, access
     if request.subscribed:
         access = _subscribable(snapshot, capability, access, request)
-    _check_params(snapshot, capability, access, request)
-    decision = judge(snapshot, caller, capability, access, request.params, request.context)
+    if params_known:
+        _check_params(snapshot, capability, access, request)
+    decision = judge(snapshot, caller, capability, access, request.params if params_known else None, request.context)
     if not decision.routes:
         raise forbidden(decision)
     if request.subscribed and decision.holds:

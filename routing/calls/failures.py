@@ -43,6 +43,11 @@ class Failure:
     # Those of `fields`, `retry_after_ms`, `upstream` and `reasons` that apply.
     extra: dict[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def of_json(cls, error: dict[str, Any]) -> "Failure":
+        own = {name: value for name, value in error.items() if name in cls.__dataclass_fields__}
+        return cls(**own, extra={name: value for name, value in error.items() if name not in own})
+
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "extra"} | self.extra
 

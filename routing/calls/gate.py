@@ -1,4 +1,4 @@
-"""The one gate. Every entrance submits its calls here."""
+"""The one gate. Every entrance submits its calls here, and `predictions.predict` says what it would do with one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,20 +11,19 @@ from audit.models import Alert
 from reach_base import logs
 from reach_base.deadline import Deadline
 from registry.compiled import CapabilityEntry, RouteEntry
-from registry.models import Capability
 from registry.snapshot import Snapshot
-from routing.calls import admission, capacity, duplicates, history, holds, run_admission, runs, tasks
+from routing.calls import admission, capacity, duplicates, history, holds, runs, tasks
 from routing.calls.authentication import in_context, require_key
-from routing.calls.checks import check
+from routing.calls.checks import clear, guard_for
 from routing.calls.claims import claim_at_gate
 from routing.calls.duplicates import DuplicateWrite, Guard
 from routing.calls.envelope import Envelope, call_envelope, envelope_without_call
 from routing.calls.failures import Failure, Refusal, forbidden
 from routing.calls.models import Call
 from routing.calls.parameters import converted
+from routing.calls.predictions import predict_converted
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
-from routing.calls.targets import Stopped, with_credentials
 from routing.guard.seats import Seat
 from routing.policy.access import outside_token
 from routing.policy.caller import Caller
@@ -72,17 +71,11 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     # Before the other checks: a repeat must learn what became of the first call, whatever has changed since.
     if not outside_token(caller, request.capability) and (earlier := admission.earlier_call(caller, request)):
         return Answer(call_envelope(earlier))
-    capability, decision = check(snapshot, caller, request)
-    routes: Sequence[RouteEntry] = decision.routes
-    # A step is accepted during a pause, and waits in the queue like the rest of what was accepted before it.
-    if not request.step:
-        routes = capacity.unpaused(snapshot, caller, bool(admission.writes_of(snapshot, capability)), routes)
-    new = run_admission.new_run if capability.flow else admission.new_call
-    call = new(snapshot, caller, request, capability, decision, capacity.time_left(caller, request))
-    guard = Guard.of(call, request, capability)
     if request.dry_run:
-        return _dry_run(snapshot, guard, caller, request, decision)
-    held = decision.holds and capability.state != Capability.State.SHADOW
+        return _dry_run(snapshot, caller, request)
+    clearance = clear(snapshot, caller, request)
+    guard = guard_for(snapshot, caller, request, clearance)
+    call, capability, routes, held = guard.call, clearance.capability, clearance.routes, clearance.held
     if held and request.fallback_for:
         raise forbidden(Decision(["a fallback cannot wait for approval"], code="approval_required"))
     waited_for = not (request.background or held or request.step)
@@ -92,7 +85,7 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
         return _run_now(snapshot, caller, request, capability, routes, guard)
     else:
         _route(call, capacity.admit(snapshot, caller, capability, routes, None))
-    approval = holds.hold(call, capability, decision) if held else None
+    approval = holds.hold(call, capability, clearance.decision) if held else None
     if (stored := admission.commit(guard, caller, request, approval)) is not call or held or request.step:
         # A step is in its run's transaction, after which the run enqueues it.
         return Answer(call_envelope(stored))
@@ -135,21 +128,21 @@ def _alert_about_risk(caller: Caller, request: CallRequest, refusal: Refusal) ->
     group_commit.commit(lambda: raise_alert("risky_call", Alert.Severity.CRITICAL, message))
 
 
-def _dry_run(snapshot: Snapshot, guard: Guard, caller: Caller, request: CallRequest, decision: Decision) -> Answer:
-    call = guard.call
-    while blocker := guard.blocker():
-        if not guard.lifts(blocker):
-            raise DuplicateWrite(blocker)
+def _dry_run(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
+    found = predict_converted(snapshot, caller, request)
+    if found.refusal:
+        raise found.refusal
+    assert found.clearance
+    decision = replace(found.clearance.decision, holds=found.holds or found.clearance.decision.holds)
     history.record_dry_run(caller, request, decision)
-    meta = {"service": call.service, "dry_run": True, "reasons": decision.reasons, "risk_score": decision.risk}
-    if decision.holds:
-        meta["approval"] = {"reasons": list(decision.holds)}
-    try:
-        if not call.is_run:
-            with_credentials(snapshot, caller, snapshot.capabilities[call.capability], decision.routes)
-    except Stopped as stop:
-        return Answer(envelope_without_call(request, stop.status.value, stop.failure.as_json(), **meta))
-    return Answer(envelope_without_call(request, Status.SHADOWED.value, None, **meta))
+    service = (found.targets[0].route if found.targets else decision.routes[0]).service
+    meta = {"service": service, "dry_run": True, "reasons": decision.reasons, "risk_score": decision.risk}
+    if found.holds:
+        meta["approval"] = {"reasons": list(found.holds)}
+    if found.steps:
+        meta["steps"] = [step.as_json() for step in found.all_steps()]
+    status = Status.FAILED if found.failure else Status.SHADOWED
+    return Answer(envelope_without_call(request, status.value, found.failure and found.failure.as_json(), **meta))
 
 
 def store_unavailable() -> Refusal:

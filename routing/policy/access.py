@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from registry.compiled import CapabilityEntry, GrantEntry, RouteEntry
+from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, RouteEntry
 from registry.compiled.capabilities import BY_STEPS
 from registry.compiled.flows import PLAN, Flow
 from registry.models import Capability
@@ -41,6 +41,12 @@ def decide(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> D
     deciding = [decision for decision in by_route if decision.routes] or by_route
     reasons = dict.fromkeys(reason for decision in deciding for reason in decision.reasons)
     return Decision(list(reasons), tuple(route for each in deciding for route in each.routes), deciding[0].code)
+
+
+def is_granted(snapshot: Snapshot, agent: AgentEntry, capability: CapabilityEntry) -> bool:
+    """By the agent's own grants alone. `decide` may still find a reason to deny."""
+    grants = (_deciding_grant(snapshot, agent.subjects, capability, route) for route in capability.routes)
+    return any(grant and grant.allows for grant in grants)
 
 
 def withdrawn(snapshot: Snapshot, caller: Caller, workflows: Iterable[str]) -> Decision | None:
@@ -89,16 +95,10 @@ def _decide_named(snapshot: Snapshot, caller: Caller, name: str) -> Decision:
 
 
 def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision:
-    def deciding_grant(subjects: Iterable[str]) -> GrantEntry | None:
-        """A denial wins."""
-        held = filter(None, map(snapshot.grants_by_subject.get, subjects))
-        covering = (grant for grants in held for grant in grants.covering(route.service, capability))
-        return min(covering, key=lambda grant: grant.allows, default=None)
-
     doing = f"{capability.action} {capability.name}"
-    if not (agents := deciding_grant(caller.agent.subjects)):
+    if not (agents := _deciding_grant(snapshot, caller.agent.subjects, capability, route)):
         return Decision([f"no grant lets {caller.agent.name} {doing}"], code="not_granted")
-    users = deciding_grant(caller.user.subjects) if caller.user else None
+    users = _deciding_grant(snapshot, caller.user.subjects, capability, route) if caller.user else None
     if not agents.allows:
         return Decision([f"denied by grant '{agents.text}'"], code="not_granted")
     if users and not users.allows:
@@ -109,6 +109,15 @@ def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntr
         return Decision([f"no grant lets the user {doing}"], code="user_not_granted")
     reasons = [f"grant '{agents.text}'", *([_without_user_id(users)] if users else [])]
     return unavailable(snapshot, caller, capability, route) or Decision(reasons, (route,))
+
+
+def _deciding_grant(
+    snapshot: Snapshot, subjects: Iterable[str], capability: CapabilityEntry, route: RouteEntry
+) -> GrantEntry | None:
+    """A denial wins."""
+    held = filter(None, map(snapshot.grants_by_subject.get, subjects))
+    covering = (grant for grants in held for grant in grants.covering(route.service, capability))
+    return min(covering, key=lambda grant: grant.allows, default=None)
 
 
 def unavailable(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision | None:

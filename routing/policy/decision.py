@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from registry.compiled import RouteEntry
+from registry.compiled import RouteEntry, RuleEntry
 
 
 @dataclass(frozen=True)
@@ -14,3 +14,5 @@ class Decision:
     # Why a person must approve first. Empty if nobody need.
     holds: tuple[str, ...] = ()
     risk: int = 0
+    # When the parameters are not known, the rules that cannot be decided without them.
+    open_rules: tuple[RuleEntry, ...] = ()

@@ -21,10 +21,10 @@ def judge(
     caller: Caller,
     capability: CapabilityEntry,
     access: Decision,
-    params: dict[str, Any],
+    params: dict[str, Any] | None,
     context: Mapping[str, Any],
 ) -> Decision:
-    """`access` is the decision that lets the caller use the capability."""
+    """`access` is the decision that lets the caller use the capability. `params` is None if they are not known."""
     risk = assess(capability, caller.user, context.get("purpose", ""))
     if risk.score >= settings.REACH_RISK_DENY_AT:
         return Decision([risk.explanation], code="risk_too_high", risk=risk.score)
@@ -34,10 +34,14 @@ def judge(
         variables = _variables(caller, capability, params, context) if rules else {}
     except InvalidInput as error:
         return Decision([f"the rules could not be checked: the parameters {error}"], code="rule_error", risk=risk.score)
+    open_rules = []
     for rule in rules:
         try:
             applies = rule.condition.holds(variables)
         except ConditionError as error:
+            if params is None and "params" in rule.condition.variables:
+                open_rules.append(rule)
+                continue
             return Decision([f"rule {rule.name} could not be checked: {error}"], code="rule_error", risk=risk.score)
         if applies and rule.denies:
             return Decision([f"denied by {_explained(rule)}"], code="denied_by_rule", risk=risk.score)
@@ -45,7 +49,7 @@ def judge(
             holds.append(_explained(rule))
     if risk.score >= settings.REACH_RISK_APPROVE_AT:
         holds.append(risk.explanation)
-    return replace(access, holds=tuple(holds), risk=risk.score)
+    return replace(access, holds=tuple(holds), risk=risk.score, open_rules=tuple(open_rules))
 
 
 def _standing_holds(capability: CapabilityEntry) -> list[str]:
@@ -62,12 +66,10 @@ def _explained(rule: RuleEntry) -> str:
 
 
 def _variables(
-    caller: Caller, capability: CapabilityEntry, params: dict[str, Any], context: Mapping[str, Any]
+    caller: Caller, capability: CapabilityEntry, params: dict[str, Any] | None, context: Mapping[str, Any]
 ) -> dict[str, Any]:
     user = caller.user or UserEntry("")
-    return {
-        # A default that is not sent is the service's own, and takes effect all the same.
-        "params": params if capability.send_defaults else capability.with_defaults(params),
+    variables: dict[str, Any] = {
         "context": {name: context.get(name, "") for name in VARIABLES["context"] or ()},
         "agent": {"name": caller.agent.name, "type": caller.agent.type},
         "user": {"id": user.id, "groups": list(user.groups), "level": user.level},
@@ -80,3 +82,7 @@ def _variables(
             "services": [route.service for route in capability.routes],
         },
     }
+    if params is not None:
+        # A default that is not sent is the service's own, and takes effect all the same.
+        variables["params"] = params if capability.send_defaults else capability.with_defaults(params)
+    return variables

@@ -8,8 +8,9 @@ class WorkflowsConfig(AppConfig):
 
     def ready(self) -> None:
         from registry.snapshot import key_sources
-        from routing.calls import runs
-        from routing.workflows import engine, internal_keys
+        from routing.calls import predictions, runs
+        from routing.workflows import engine, internal_keys, predicting
 
         runs.engines.append(engine.advance)
+        predictions.run_predictors.append(predicting.predict_run)
         key_sources.append(internal_keys.of_agents)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from registry.compiled.flows import ITEM, Flow, Invocation, Step
-from routing.calls.failures import CANCELLED
+from routing.calls.failures import ASK_AN_ADMIN, CANCELLED, Failure
 from routing.calls.states import Status
 from routing.policy.access import SWITCHED_OFF
 from routing.workflows import undoing
@@ -16,6 +16,7 @@ from routing.workflows.values import StepFailed, Values
 STARTS_A_TURN, BYTES_A_TURN = 25, 2**20
 # After these the caller may do no more, so not even an optional step is passed over.
 _FATAL = ("key_revoked", "workflow_withdrawn", "agent_disabled", "user_disabled")
+IN_SHADOW = Failure("shadowed", "It is in shadow, so nothing was sent.", ASK_AN_ADMIN, "policy")
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,10 @@ class Planner:
     def _go_on_with_item(self, step: Step, item: int | None, spent: int) -> Record | None:
         """None while its call has yet to be made."""
         record = self._forward(step, item, Role.MAIN, step.main, spent)
-        if record and step.alternative and _may_be_replaced(record):
+        if record and step.alternative and may_be_replaced(record):
             record = self._forward(step, item, Role.ALTERNATIVE, step.alternative, spent + record.ms)
-        if record and record.has_failed and record.error and (not step.optional or record.error["code"] in _FATAL):
-            message = f"Step {record.key} ({record.capability}) failed: {record.error['message']}"
-            self._progress.failure = self._progress.failure or record.error | {"message": message, "step": step.id}
+        if record:
+            self._progress.failure = self._progress.failure or run_error(step, record)
         return record
 
     def _forward(self, step: Step, item: int | None, role: Role, invocation: Invocation, spent: int) -> Record | None:
@@ -171,7 +171,15 @@ class Planner:
         return name in self._progress.deferred and self._progress.deferred[name][1] > self._now_ms
 
 
-def _may_be_replaced(record: Record) -> bool:
+def run_error(step: Step, record: Record) -> dict[str, Any] | None:
+    """The error with which this call of the step ends the run, if it does."""
+    if not (record.has_failed and record.error) or (step.optional and record.error["code"] not in _FATAL):
+        return None
+    message = f"Step {record.key} ({record.capability}) failed: {record.error['message']}"
+    return record.error | {"message": message, "step": step.id}
+
+
+def may_be_replaced(record: Record) -> bool:
     """Not after a person's or the policy's no, which an alternative would get round, nor if something was done."""
     if not (record.has_failed and record.error) or record.side_effect != "none":
         return False

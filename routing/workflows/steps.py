@@ -11,7 +11,7 @@ from registry.snapshot import Snapshot
 from routing.calls import gate, history
 from routing.calls.authentication import caller_of
 from routing.calls.envelope import Envelope, call_envelope
-from routing.calls.failures import ASK_AN_ADMIN, Failure, Refusal, forbidden
+from routing.calls.failures import Refusal, forbidden
 from routing.calls.models import Call
 from routing.calls.reading import calls_by_id
 from routing.calls.request import CallRequest, StepOf
@@ -20,10 +20,9 @@ from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED
 from routing.policy.caller import Caller
 from routing.workflows import internal_keys
-from routing.workflows.planning import Start
+from routing.workflows.planning import IN_SHADOW, Start
 from routing.workflows.progress import Progress, Record, Role, key_of
 
-_SHADOWED = Failure("shadowed", "It is in shadow, so nothing was sent.", ASK_AN_ADMIN, "policy")
 _NOT_APPLIED = "A person has confirmed that it was not carried out."
 
 
@@ -108,7 +107,7 @@ class Steps:
             return
         envelope = call_envelope(call)
         record.status, record.side_effect, record.waits = call.status, call.side_effect, []
-        record.error = _SHADOWED.as_json() if call.status == Status.SHADOWED else envelope["error"]
+        record.error = IN_SHADOW.as_json() if call.status == Status.SHADOWED else envelope["error"]
         if call.resolution:
             record.error = (
                 None if record.is_done else envelope["error"] | {"message": _NOT_APPLIED, "code": "not_applied"}

@@ -53,8 +53,8 @@ class Values:
             raise StepFailed("invalid_params", f"Its parameters cannot be sent: {problems[0]}.")
         return filled
 
-    def require(self, references: Iterable[Reference], local: dict[str, Any]) -> None:
-        self.params(Template([reference.source for reference in references]), local)
+    def require(self, references: Iterable[Reference], local: dict[str, Any]) -> Filled:
+        return self.params(Template([reference.source for reference in references]), local)
 
     def result(self) -> Filled:
         """It goes only to the caller, so it may show masks, and null for a step that gave nothing."""

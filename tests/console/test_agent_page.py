@@ -22,8 +22,7 @@ AWKWARD = 'it\'s "$(echo x)" <b>`y`\\'
 
 
 def verdicts(response):
-    abilities = (row["ability"] for row in response.context_data["rows"])
-    return {each.tool.name: (each.verdict.name, " ".join(each.reasons)) for each in abilities}
+    return {row["tool"].name: (row["verdict"].name, " ".join(row["reasons"])) for row in response.context_data["rows"]}
 
 
 def test_the_page_says_what_the_gate_does_and_why(admin, support):
@@ -57,7 +56,7 @@ def test_the_page_says_what_the_gate_does_and_why(admin, support):
 def test_a_pause_and_an_unusable_credential_are_reasons_too(admin, shop):
     with changing_registry():
         Pause.objects.create(scope="writes")
-    assert verdicts(admin.get(PAGE))["refund_order"] == ("DENIED", "paused: all writes")
+    assert verdicts(admin.get(PAGE))["refund_order"] == ("PAUSED", "An operator has paused all writes.")
     cast.configure(services=[cast.http_service("shop", f"{shop.url}/moved")])
     response = admin.get(PAGE)
     assert verdicts(response)["query_order"][0] == "DENIED"

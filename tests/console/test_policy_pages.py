@@ -6,11 +6,13 @@ import pytest
 from django.utils import timezone
 
 from audit.models import Alert, Entry
+from registry import pauses
 from registry.approvers import named_approvers
 from registry.models import Agent, Capability, EndUser, Key, Person, Rule, Service
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast
+from tests.support.flows import define, step
 
 pytestmark = pytest.mark.usefixtures("teams")
 CHECK = "/admin/access-check/"
@@ -92,6 +94,28 @@ def test_the_access_check_explains_and_stores_nothing(admin, question, answer):
     page = auditor.submit(CHECK, **{"agent": "support", "capability": "refund_order"} | question).text
     assert [text for text in answer if text not in page] == []
     assert (Entry.objects.count(), Call.objects.count(), Alert.objects.count()) == (entries, 0, 0)
+
+
+def test_the_access_check_knows_of_aliases_steps_and_emergency_stops(admin):
+    def check(capability, params=""):
+        return admin.submit(CHECK, agent="support", capability=capability, params=params).text
+
+    spaced = {"type": "object", "required": ["order id"], "properties": {"order id": {"type": "integer"}}}
+    route = {"service": "shop", "path": "/orders"}
+    big = CAP | {"name": "big", "when": "params.amount > 50", "effect": "approve"}
+    cast.configure(capabilities=[cast.query_order(input_schema=spaced, endpoint_config=route)], rules=[CAP, big])
+    define(
+        step("first", "refund_order", {"order_id": "A1", "amount": "${input.amount}"}),
+        step("second", "refund_order", {"order_id": "A1", "amount": "${first.rest}"}),
+    )
+
+    assert "Allowed" in check("query_order", 'order_id: "7"')
+    assert "Step first (refund_order) failed: Not allowed: denied by rule cap" in check("flow", "amount: 6000")
+    assert "step first: rule big" in check("flow", "amount: 60")
+    small = check("flow", "amount: 5")
+    assert "unless a step below" in small and "its parameters depend on the result of first" in small
+    pauses.pause(cast.HOST, "writes")
+    assert "An operator has paused all writes" in check("flow")
 
 
 def test_the_access_check_is_offered_to_admins_and_auditors_alone(admin, owner):

@@ -9,19 +9,21 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, page_url
-from reach_site.console.agents.abilities import Ability, Verdict, ability
+from audit.admin.display import page_url
 from reach_site.console.agents.snippets import code_snippets, mcp_snippets
+from reach_site.console.agents.verdicts import explanation, verdict_badge
 from registry.admin.base import access_check_link
+from registry.compiled import CapabilityEntry
 from registry.models import Agent, Capability, Key
 from registry.roles import is_admin, sees_everything
 from registry.snapshot import current_snapshot
-from routing.calls.authentication import in_context
-from routing.calls.request import ID
+from routing.calls.predictions import Prediction, Verdict, predict
+from routing.calls.request import ID, CallRequest
 from routing.policy.caller import Caller
 
 PAGE_SIZE = 50
 MAX_LENGTH = cast(int, ID["maxLength"])
+_ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 
 
 def agent_page(request: HttpRequest, name: str) -> HttpResponse:
@@ -34,13 +36,17 @@ def agent_page(request: HttpRequest, name: str) -> HttpResponse:
     typed = {field: request.POST.get(field, "").strip() for field in ("user_id", "purpose", "q")}
     too_long = any(len(value) > MAX_LENGTH for value in typed.values())
     stated = {field: typed[field] for field in ("user_id", "purpose") if typed[field] and not too_long}
-    caller, context = in_context(snapshot, Caller(agent), stated)
-    abilities = [ability(snapshot, caller, tool, context) for tool in snapshot.capabilities.values()]
-    abilities.sort(key=lambda each: (list(Verdict).index(each.verdict), each.tool.name))
-    counts = Counter(each.verdict for each in abilities)
-    matching = [each for each in abilities if typed["q"].lower() in f"{each.tool.name} {each.tool.description}".lower()]
+    caller = Caller(agent)
+    tools = {tool.name: tool for tool in snapshot.capabilities.values() if tool.state != Capability.State.DRAFT}
+    found = [
+        predict(snapshot, caller, CallRequest(tool, {}, stated, trace_id=""), params_known=False) for tool in tools
+    ]
+    found.sort(key=lambda each: _ORDER[each.verdict])
+    counts, words = Counter(each.verdict for each in found), typed["q"].lower()
+    matching = [each for each in found if words in f"{each.capability} {tools[each.capability].description}".lower()]
     page = Paginator(matching, PAGE_SIZE).get_page(request.POST.get("page"))
-    read = next((each.tool for each in abilities if each.verdict == Verdict.ALLOWED and each.tool.is_read), None)
+    allowed = (tools[each.capability] for each in found if each.verdict == Verdict.ALLOWED)
+    read = next((tool for tool in allowed if tool.is_read), None)
     url = (settings.REACH_PUBLIC_URL or request.build_absolute_uri("/")).rstrip("/")
     buttons = [(_("Settings"), page_url(Agent, "change", agent.id))]
     buttons += [(_("Create a key"), page_url(Key, "add", holder=f"agent:{name}"))] if is_admin(request.user) else []
@@ -50,28 +56,20 @@ def agent_page(request: HttpRequest, name: str) -> HttpResponse:
         "typed": typed,
         "too_long": too_long,
         "max_length": MAX_LENGTH,
-        "counts": [(_badge(verdict), counts[verdict]) for verdict in Verdict if counts[verdict]],
+        "counts": [(verdict_badge(verdict), counts[verdict]) for verdict in Verdict if counts[verdict]],
         "page": page,
-        "rows": [_row(request, name, each) for each in page],
+        "rows": [_row(request, name, tools[each.capability], each) for each in page],
         "snippets": [*code_snippets(url, read, stated), *mcp_snippets(url)],
     }
     return TemplateResponse(request, "agents/page.html", admin.site.each_context(request) | shown)
 
 
-def _row(request: HttpRequest, agent: str, found: Ability) -> dict[str, Any]:
+def _row(request: HttpRequest, agent: str, tool: CapabilityEntry, found: Prediction) -> dict[str, Any]:
     return {
-        "ability": found,
-        "url": page_url(Capability, "change", found.tool.id),
-        "badge": _badge(found.verdict),
-        "links": access_check_link(request, _("Check a call"), agent=agent, capability=found.tool.name),
+        "tool": tool,
+        "verdict": found.verdict,
+        "url": page_url(Capability, "change", tool.id),
+        "badge": verdict_badge(found.verdict),
+        "reasons": list(explanation(found)),
+        "links": access_check_link(request, _("Check a call"), agent=agent, capability=tool.name),
     }
-
-
-def _badge(verdict: Verdict) -> str:
-    labels = {
-        Verdict.ALLOWED: _("Can"),
-        Verdict.HELD: _("With approval"),
-        Verdict.SHADOWED: _("Shadowed"),
-        Verdict.DENIED: _("Cannot"),
-    }
-    return badge(verdict.value, labels[verdict])

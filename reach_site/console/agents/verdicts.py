@@ -1,0 +1,78 @@
+"""The gate's predictions, in the words that every page uses for them."""
+
+from collections.abc import Iterator
+
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+
+from audit.admin.display import badge, lines, side_by_side
+from registry.compiled import RuleEntry
+from registry.models import Capability
+from registry.snapshot import Snapshot
+from routing.calls.predictions import Prediction, StepPrediction, Verdict, predict
+from routing.calls.request import CallRequest
+from routing.policy.access import is_granted
+from routing.policy.caller import Caller
+
+
+def callers_of(snapshot: Snapshot, tool: str) -> list[tuple[str, Prediction]]:
+    """Each agent that is granted the tool, with what the gate would say to a call of its that names no user."""
+    if (entry := snapshot.capabilities.get(tool)) is None or entry.state == Capability.State.DRAFT:
+        return []
+    granted = (agent for _name, agent in sorted(snapshot.agents.items()) if is_granted(snapshot, agent, entry))
+    return [(agent.name, predict(snapshot, Caller(agent), CallRequest(tool), params_known=False)) for agent in granted]
+
+
+def verdict_badge(verdict: Verdict) -> str:
+    tones_and_labels = {
+        Verdict.ALLOWED: ("allow", _("Allowed")),
+        Verdict.HELD: ("awaiting_approval", _("Needs approval")),
+        Verdict.SHADOWED: ("shadow", _("Shadowed")),
+        Verdict.PAUSED: ("critical", _("Stopped")),
+        Verdict.DENIED: ("denied", _("Denied")),
+        Verdict.SKIPPED: ("", _("Skipped")),
+        Verdict.NOT_RUN: ("", _("Not reached")),
+    }
+    return badge(*tones_and_labels[verdict])
+
+
+def explanation(found: Prediction) -> Iterator[str]:
+    """Why it has its verdict, and what could still change that."""
+    if found.verdict == Verdict.SHADOWED:
+        yield _("its calls are recorded, but not sent")
+    yield from () if found.failure else found.holds
+    yield from found.reasons
+    yield from map(rule_text, found.open_rules)
+    for step in () if found.failure else found.all_steps():
+        if step.may_interfere and not step.prediction.steps:
+            yield _("step %(step)s may be denied or held, depending on %(what)s") % {
+                "step": step.key,
+                "what": _unknowns(step),
+            }
+
+
+def step_text(step: StepPrediction) -> str:
+    found = step.prediction
+    proviso = ""
+    if step.conditional:
+        proviso = _("if it is made, which depends on %s") % _unknowns(step)
+    elif step.depends_on and not found.failure:
+        proviso = _("its parameters depend on %s") % _unknowns(step)
+    heading = side_by_side(verdict_badge(found.verdict), format_html("<code>{}</code>", found.capability), proviso)
+    return lines(
+        [
+            heading,
+            *(found.reasons if found.failure else found.holds or found.reasons),
+            *map(rule_text, found.open_rules),
+        ]
+    )
+
+
+def rule_text(rule: RuleEntry) -> str:
+    text = _("rule {name} denies it when {when}") if rule.denies else _("rule {name} asks for approval when {when}")
+    return format_html(text, name=rule.name, when=format_html("<code>{}</code>", rule.when))
+
+
+def _unknowns(step: StepPrediction) -> str:
+    own = {"input": _("the input"), "item": _("the item")}
+    return ", ".join(own.get(name) or _("the result of %s") % name for name in step.depends_on) or _("earlier results")
