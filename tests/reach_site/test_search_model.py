@@ -3,6 +3,7 @@
 import hashlib
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -11,6 +12,7 @@ from django.test import override_settings
 
 from routing.search import ranking
 from routing.search.encoders.base import EncoderFailed
+from routing.search.encoders.configured import load_encoder
 from routing.search.encoders.local import LocalEncoder, download, downloaded
 from routing.search.indexer import FIRST_RETRY_SECONDS, Indexer
 from routing.search.models import ToolVector
@@ -137,6 +139,44 @@ def test_an_endpoint_serves_whatever_its_scale_and_words_serve_while_it_is_down(
             indexer._retry_at = 0
             indexer.step()
             assert found("weather").strategy == "hybrid"
+
+
+@contextmanager
+def endpoint(model, refusal):
+    """An embeddings endpoint. `refusal` gives the status with which it refuses some texts, if it does."""
+    local = LocalEncoder(model)
+
+    def embed(request):
+        texts = request.json()["input"]
+        if status := refusal(texts):
+            return Answer(status=status, json={"error": {"code": "InvalidParameter"}})
+        return Answer(json={"data": [{"embedding": row} for row in local.encode(texts).tolist()]})
+
+    with run_http_service() as service:
+        service.on("POST", "/v1/embeddings", embed)
+        with override_settings(REACH_ENCODER="small", REACH_ENCODER_URL=f"{service.url}/v1"):
+            yield service
+
+
+@pytest.mark.parametrize(("most", "status"), [(10, 400), (4, 413), (1, 422)])
+def test_an_endpoint_that_takes_few_texts_at_once_gets_smaller_batches(indexer, model, most, status):
+    cast.configure(capabilities=[tool(f"report_{number}", f"Sales in region {number}.") for number in range(30)])
+    with endpoint(model, lambda texts: len(texts) > most and status) as service:
+        while indexer.step():
+            pass
+        assert (indexer.problem, ToolVector.objects.count()) == ("", 38)
+        assert {text: names(found(text))[0] for text in BY_MEANING} == BY_MEANING
+    # The size is found once, and not again for each batch.
+    assert sum(len(request.json()["input"]) > most for request in service.requests) <= 3
+
+
+def test_a_text_that_an_endpoint_refuses_does_not_shrink_later_batches(model):
+    with endpoint(model, lambda texts: any(text == "bad" or len(text) > 512 for text in texts) and 400) as service:
+        encoder = load_encoder(may_download=False)
+        with pytest.raises(EncoderFailed, match="HTTP 400"):
+            encoder.encode(["good"] * 20 + ["bad"])
+        assert len(encoder.encode(["good"] * 20 + ["long " * 200])) == 21
+        assert len(service.requests[-1].json()["input"]) == 21
 
 
 @pytest.mark.parametrize(
