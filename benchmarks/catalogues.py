@@ -30,8 +30,15 @@ from registry.snapshot import current_snapshot  # noqa: E402
 from routing.policy.caller import Caller, TokenScope  # noqa: E402
 from routing.search.indexer import indexer  # noqa: E402
 from routing.search.listing import permitted  # noqa: E402
+from routing.search.terms import spelled_out  # noqa: E402
 
 SETS = ("toole", "bfcl", "seal", "acebench-zh")
+_WRITES = frozenset(
+    """add adjust apply assign book buy cancel change close configure control controller create creator delete deploy
+    donate edit enroll execute initiate install make manage manager modify move pay place play post publish purchase
+    register remove request reserve reset restore run save schedule scheduler send set share start stop submit transfer
+    update upload""".split()  # noqa: SIM905
+)
 
 open_store()
 
@@ -39,6 +46,14 @@ open_store()
 def lines(name, file):
     path = Path(os.environ["REACH_TEST_DATA"], "routing", name, f"{file}.jsonl")
     return [exact_json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def with_actions(tools):
+    """The sets do not say which tools are reads. As an owner might, this goes by the verb in each name."""
+    return [
+        tool | {"action": "write" if _WRITES.intersection(spelled_out(tool["name"]).lower().split()) else "read"}
+        for tool in tools
+    ]
 
 
 def register(tools):

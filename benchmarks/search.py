@@ -14,9 +14,20 @@ from collections import Counter, defaultdict
 from contextlib import nullcontext
 from statistics import fmean
 
-from benchmarks.catalogues import SETS, caller, catalogue, lines, register, remember_encodings, sample, without_model
+from benchmarks.catalogues import (
+    SETS,
+    caller,
+    catalogue,
+    lines,
+    register,
+    remember_encodings,
+    sample,
+    with_actions,
+    without_model,
+)
 from registry.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.snapshot import current_snapshot
+from routing.search.choosing import choose
 from routing.search.finding import Verdict, find
 from routing.search.index import latest_index
 from routing.search.indexer import indexer
@@ -96,22 +107,29 @@ def shortlists(tools, queries, size):
 
 def accuracy():
     table = defaultdict(dict)
+
+    def add_routing(label, name, router):
+        for figure, value in routing(lines(name, "queries"), lambda query: router(catalogue(), query["query"])).items():
+            table[f"{label}: {figure}"][name] = value
+
     for name in SETS:
         tools, queries = lines(name, "tools"), lines(name, "queries")
-        register(tools)
+        register(with_actions(tools))
         for method, search in (("Plain BM25", plain_bm25(tools)), ("Embeddings alone", embeddings_alone)):
             table[method][name] = quality(queries, search)
         for method, mode in (("Without a model", without_model), ("Agent-Reach", nullcontext)):
             with mode():
                 table[method][name] = quality(queries, by_product)
-                for figure, value in routing(queries, lambda query: find(catalogue(), query["query"])).items():
-                    table[f"{method}: {figure}"][name] = value
+                add_routing(method, name, choose)
+                add_routing(f"{method}, by ranking alone", name, find)
         for size in (50, min(1000, len(tools))):
             print(f"Tokens at {size:,} tools of {name}: {shortlists(tools, queries, size)}")
-    print(f"\n{'top-1 / recall@12, or percent':36}", *(f"{name:>13}" for name in (*SETS, "mean")))
+        register([tool | {"action": "write"} for tool in tools])
+        add_routing("Every tool a write", name, choose)
+    print(f"\n{'top-1 / recall@12, or percent':52}", *(f"{name:>13}" for name in (*SETS, "mean")))
     for label, row in table.items():
         numbers = [value for value in row.values() if isinstance(value, float)]
-        print(f"{label:36}", *(f"{cell(value):>13}" for value in (*row.values(), fmean(numbers) if numbers else None)))
+        print(f"{label:52}", *(f"{cell(value):>13}" for value in (*row.values(), fmean(numbers) if numbers else None)))
 
 
 def cell(value):

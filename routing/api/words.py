@@ -118,6 +118,7 @@ def _about(asked: Asked) -> dict[str, Any]:
 def _described(finding: Finding) -> dict[str, Any]:
     return {
         "verdict": finding.verdict.value,
+        "reason": finding.reason and finding.reason.value,
         "choice": finding.choice and finding.choice.name,
         "confidence": round(finding.confidence, 3),
         "strategy": finding.strategy,

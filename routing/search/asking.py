@@ -17,7 +17,7 @@ from routing.calls.states import Status
 from routing.policy.caller import Caller
 from routing.search import filling
 from routing.search.confidence import CONSIDERED
-from routing.search.finding import Finding, Verdict
+from routing.search.finding import Finding, Reason, Verdict
 from routing.search.listing import permitted
 from routing.search.query import Query
 from routing.search.searching import route
@@ -29,8 +29,18 @@ PROPOSED = "proposed"
 # Another read may stand in if the lower of the two scores is at least this share of the higher.
 CLOSE = 0.7
 
+_CANNOT = "Tell the user that this cannot be done."
 _NOT_ROUTED = {
-    Verdict.NO_FIT: Failure("no_fit", "No tool fits this request.", "Tell the user that this cannot be done.", "route"),
+    Verdict.NO_FIT: Failure("no_fit", "No tool fits this request.", _CANNOT, "route"),
+    Reason.CHANGE_NOT_OFFERED: Failure(
+        "no_fit", "The request asks to change something, and no granted tool changes it.", _CANNOT, "route"
+    ),
+    Reason.LOOKUP_NOT_OFFERED: Failure(
+        "no_fit", "The request asks about something, and no granted tool looks it up.", _CANNOT, "route"
+    ),
+    Reason.PROHIBITION: Failure(
+        "no_fit", "The request only says what not to do.", "Nothing was done, and no call is needed.", "route"
+    ),
     Verdict.UNSURE: Failure(
         "ambiguous",
         "It is not clear which tool is meant.",
@@ -52,8 +62,8 @@ def ask(authenticate: Authenticate, query: Query, request: CallRequest) -> Asked
     """`request` has all but the capability. Raises a `Refusal` that is already in the history."""
     finding = route(*authenticate(), query, "ask")
     if (tool := finding.choice) is None:
-        return Asked(finding, request, _not_called(request, _NOT_ROUTED[finding.verdict]))
-    params = filling.fill(tool, query.text, request.params, finding.triggered.get(tool.name, {}))
+        return Asked(finding, request, _not_called(request, _NOT_ROUTED[finding.reason or finding.verdict]))
+    params = filling.fill(tool, query.text, request.params, finding.triggered.get(tool.name, {}), finding.wanted_text)
     request = replace(request, capability=tool.name, params=params)
     if names := filling.missing(tool, params):
         problems = [Problem(name, "is required, and the request does not give it") for name in names]

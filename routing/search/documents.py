@@ -11,6 +11,7 @@ from reach_base.schema_parts import walk
 from reach_base.wording import estimate_tokens
 from registry.compiled import CapabilityEntry
 from routing.search.formats.tools import plain_tool
+from routing.search.intent.tools import Purpose, purpose_of
 from routing.search.privacy import takes_secrets
 from routing.search.terms import spelled_out, terms
 
@@ -73,6 +74,10 @@ class Document:
     @cached_property
     def takes_secrets(self) -> bool:
         return takes_secrets(self.tool.input_schema)
+
+    @cached_property
+    def purpose(self) -> Purpose:
+        return purpose_of(self.tool, (choice for each in self._parameters() for choice in each.choices))
 
     def _parameters(self) -> list[Parameter]:
         parts = (part for _, part in walk(self.tool.input_schema) if isinstance(part, dict))

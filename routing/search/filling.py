@@ -30,12 +30,22 @@ _NUMBER = regex.compile(r"(?<![A-Za-z0-9.])-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?")
 _DATES = ("date", "date-time", "time")
 
 
-def fill(tool: CapabilityEntry, text: str, given: Mapping[str, Any], groups: Mapping[str, str]) -> dict[str, Any]:
-    """What the caller gave comes first, then a trigger's groups, the schema's patterns and the language model."""
+def fill(
+    tool: CapabilityEntry,
+    text: str,
+    given: Mapping[str, Any],
+    groups: Mapping[str, str],
+    wanted_text: str | None = None,
+) -> dict[str, Any]:
+    """What the caller gave comes first, then a trigger's groups, the schema's patterns and the language model.
+
+    Patterns search only `wanted_text`, the request without what it forbids. The model reads all of it, since
+    "do not notify anyone" may be a parameter's value.
+    """
     root, names = tool.input_schema, declared_names(tool.input_schema)
     rules = {name: _rules_of(root, [root], name) for name in names}
     params = {name: _typed(value, rules[name]) for name, value in groups.items()} | tool.aliases.restore(dict(given))
-    params |= _by_pattern(text, {name: rules[name] for name in names if name not in params}, params)
+    params |= _by_pattern(wanted_text or text, {name: rules[name] for name in names if name not in params}, params)
     if llm.is_set() and (wanted := [name for name in names if name not in params]):
         with suppress(llm.NoAnswer):
             (offered, quotes), said = llm.fill(text, tool), folded(text)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -22,11 +23,22 @@ TRIGGER_SECONDS = 0.5
 # A tool is left out of a shortlist if it scores below the first figure, or below the second and far behind the best.
 HOPELESS, WEAK, FAR_BEHIND = 0.1, 0.25, 0.3
 
+# The tools whose triggers matched, each with what its pattern's groups caught.
+Triggered = dict[str, dict[str, str]]
+
 
 class Verdict(StrEnum):
     CHOSEN = "chosen"
     UNSURE = "unsure"
     NO_FIT = "no_fit"
+
+
+class Reason(StrEnum):
+    """Why nothing fits, although some tool may sound as if it did."""
+
+    CHANGE_NOT_OFFERED = "change_not_offered"
+    LOOKUP_NOT_OFFERED = "lookup_not_offered"
+    PROHIBITION = "prohibition"
 
 
 @dataclass(frozen=True)
@@ -39,8 +51,12 @@ class Finding:
     confidence: float
     # `rule`, `hybrid`, `lexical` or `llm`.
     strategy: str
-    # The tools whose triggers matched, each with what its pattern's groups caught.
-    triggered: dict[str, dict[str, str]]
+    triggered: Triggered
+    # The request, without what it forbids.
+    wanted_text: str
+    # The candidates before any was ruled out by what the request asks for.
+    nearest: list[Candidate]
+    reason: Reason | None = None
 
     @property
     def choice(self) -> CapabilityEntry | None:
@@ -48,27 +64,31 @@ class Finding:
 
 
 def find(permitted: Permitted, text: str) -> Finding:
+    """The tools that have to do with a request. This is a shortlist for a model, which reads the request itself."""
     view = index_of(permitted.snapshot).view(permitted)
-    triggered = {text.strip(): {}} if text.strip() in view.places else _triggered(permitted, text)
-    ranking = rank(view, text, triggered)
+    triggered = {text.strip(): {}} if text.strip() in view.places else triggered_by(permitted, text)
+    return judged(view, rank(view, text, triggered), triggered, text)
+
+
+def judged(view: View, ranking: Ranking, triggered: Triggered, text: str, rivals: Sequence[Candidate] = ()) -> Finding:
+    """`rivals` cannot be chosen, and still lower the confidence in those that can."""
     first = [each for each in ranking.candidates if each.tool.name in triggered]
-    others = [each for each in _relevant(ranking) if each.tool.name not in triggered]
+    others = [each for each in relevant(ranking) if each.tool.name not in triggered]
     # Between several triggers, ranking decides.
-    confidence, fit = (
-        (1.0, 1.0) if len(first) == 1 else chances(replace(ranking, candidates=first or ranking.candidates))
-    )
+    contenders = first or [*ranking.candidates, *rivals]
+    confidence, fit = (1.0, 1.0) if len(first) == 1 else chances(replace(ranking, candidates=contenders))
     candidates = [*first, *others][:MAX_RESULTS]
     if not candidates or (not first and fit < settings.REACH_ROUTE_FIT):
         verdict = Verdict.NO_FIT
     else:
         verdict = Verdict.CHOSEN if confidence >= settings.REACH_ROUTE_CONFIDENCE else Verdict.UNSURE
     strategy = "rule" if first else "hybrid" if ranking.hybrid else "lexical"
-    return Finding(view, candidates, verdict, confidence if candidates else 0, strategy, triggered)
+    return Finding(view, candidates, verdict, confidence if candidates else 0, strategy, triggered, text, candidates)
 
 
-def _triggered(permitted: Permitted, text: str) -> dict[str, dict[str, str]]:
+def triggered_by(permitted: Permitted, text: str) -> Triggered:
     request, until = Request(text), time.monotonic() + TRIGGER_SECONDS
-    found: dict[str, dict[str, str]] = {}
+    found: Triggered = {}
     for tool in permitted.with_triggers:
         for trigger in tool.triggers:
             if "pattern" in trigger and time.monotonic() > until:
@@ -81,7 +101,7 @@ def _triggered(permitted: Permitted, text: str) -> dict[str, dict[str, str]]:
     return found
 
 
-def _relevant(ranking: Ranking) -> list[Candidate]:
+def relevant(ranking: Ranking) -> list[Candidate]:
     """Without a model, every tool that shares a word is kept, as nothing says that it is irrelevant."""
     if not ranking.hybrid or not ranking.candidates:
         return ranking.candidates

@@ -17,6 +17,7 @@ from routing.calls import capacity, history
 from routing.calls.failures import Refusal
 from routing.policy.caller import Caller
 from routing.search import llm
+from routing.search.choosing import choose
 from routing.search.confidence import CONSIDERED
 from routing.search.finding import Finding, Verdict, find
 from routing.search.listing import Permitted, permitted
@@ -40,8 +41,8 @@ def search_tools(snapshot: Snapshot, caller: Caller, query: Query) -> list[Capab
 def route(snapshot: Snapshot, caller: Caller, query: Query, via: str = "route") -> Finding:
     """Raises a `Refusal` that is already in the history."""
     with _admitted(snapshot, caller, query, via) as search:
-        finding = settled(find(search.permitted, query.text), query.text)
-        search.record(finding, finding.candidates[:CONSIDERED])
+        finding = settled(choose(search.permitted, query.text), query.text)
+        search.record(finding, (finding.candidates or finding.nearest)[:CONSIDERED])
     return finding
 
 
@@ -69,7 +70,8 @@ class _Search:
 
     def record(self, finding: Finding, shown: list[Candidate]) -> None:
         # Nothing says which words of a request are the values of a sensitive parameter.
-        is_sensitive = any(each.document.takes_secrets for each in finding.candidates[:LIKELY_MEANT])
+        likely = [*finding.candidates[:LIKELY_MEANT], *finding.nearest[:LIKELY_MEANT]]
+        is_sensitive = any(each.document.takes_secrets for each in likely)
         is_routed = self.via != "tools"
         detail: dict[str, Any] = {
             "via": self.via,

@@ -25,7 +25,8 @@ from routing.calls.failures import Refusal
 from routing.calls.request import ID
 from routing.policy.caller import Caller
 from routing.search import filling
-from routing.search.finding import Finding, Verdict, find
+from routing.search.choosing import choose
+from routing.search.finding import Finding, Reason, Verdict, find
 from routing.search.listing import Permitted, in_shadow, permitted
 from routing.search.query import MAX_QUERY_LENGTH, split_tags
 from routing.search.ranking import Candidate
@@ -60,8 +61,9 @@ def _fields(snapshot: Snapshot) -> dict[str, forms.Field]:
 def _answer(snapshot: Snapshot, text: str, agent: str, user_id: str, tags: str) -> dict[str, Any]:
     caller, _context = in_context(snapshot, Caller(snapshot.agents[agent]), {"user_id": user_id})
     offered, started = permitted(snapshot, caller, split_tags(tags)), time.monotonic()
-    finding = settled(find(offered, text), text)
+    routed = settled(choose(offered, text), text)
     ms = 1000 * (time.monotonic() - started)
+    finding = find(offered, text)
     rows = [_row(each, str(place)) for place, each in enumerate(finding.candidates, 1)]
     if shadows := in_shadow(snapshot, caller, split_tags(tags)):
         everything = Permitted(snapshot, sorted([*offered.tools, *shadows], key=lambda tool: tool.name))
@@ -76,12 +78,12 @@ def _answer(snapshot: Snapshot, text: str, agent: str, user_id: str, tags: str) 
         "empty": _("None of this agent's tools is relevant."),
     }
     counts = [
-        (_("Confidence"), f"{math.floor(100 * finding.confidence)}%"),
+        (_("Confidence"), f"{math.floor(100 * routed.confidence)}%"),
         (_("Tools shown"), _("%(some)d of %(all)d") % {"some": len(finding.candidates), "all": len(offered.tools)}),
         (_("Tokens saved of %(all)s") % {"all": f"{whole:,}"}, f"{whole - shown:,}"),
         (_("Time"), f"{ms:.0f} ms"),
     ]
-    return {"lines": list(_lines(finding, text)), "counts": counts, "table": table}
+    return {"lines": list(_lines(routed, text)), "counts": counts, "table": table}
 
 
 def _lines(finding: Finding, text: str) -> Iterator[Line]:
@@ -91,14 +93,21 @@ def _lines(finding: Finding, text: str) -> Iterator[Line]:
         "lexical": _("words alone"),
         "llm": _("the language model chose among the best"),
     }
+    reasons = {
+        Reason.CHANGE_NOT_OFFERED: _("it asks for a change that none of this agent's tools makes"),
+        Reason.LOOKUP_NOT_OFFERED: _("it asks about something that none of this agent's tools looks up"),
+        Reason.PROHIBITION: _("it only says what not to do"),
+    }
     if tool := finding.choice:
         verdict = side_by_side(badge("success", _("Chosen")), tool.name)
+    elif finding.reason:
+        verdict = side_by_side(badge("failed", _("No fit")), reasons[finding.reason])
     else:
         verdict = badge("warning", _("Unsure")) if finding.verdict == Verdict.UNSURE else badge("failed", _("No fit"))
     yield Line(label=_("Route"), value=verdict)
     yield Line(label=_("Strategy"), value=side_by_side(badge(finding.strategy), strategies[finding.strategy]))
     if tool:
-        params = filling.fill(tool, text, {}, finding.triggered.get(tool.name, {}))
+        params = filling.fill(tool, text, {}, finding.triggered.get(tool.name, {}), finding.wanted_text)
         yield Line(label=_("Parameters"), value=as_yaml(params) if params else "-")
         if names := filling.missing(tool, params):
             yield Line(label=_("Missing"), value=", ".join(names))
