@@ -43,6 +43,7 @@ bench-all: bench soak
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.search_calibration
+	$(BIN)/python -m benchmarks.search_intent
 	$(BIN)/python -m benchmarks.workflows
 	$(BIN)/python -m benchmarks.disk
 

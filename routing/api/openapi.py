@@ -6,7 +6,7 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from routing.calls.states import Status
 from routing.search.asking import PROPOSED
-from routing.search.finding import Verdict
+from routing.search.finding import Reason, Verdict
 from routing.search.indexer import Mode
 
 EXAMPLE_CALL = {"capability": "query_order", "params": {"order_id": "A1001"}}
@@ -113,6 +113,7 @@ _ENVELOPE = {
 }
 _ROUTE = {
     "verdict": {"enum": [verdict.value for verdict in Verdict]},
+    "reason": {"enum": [*(reason.value for reason in Reason), None]},
     "choice": _TEXT_OR_NULL,
     "confidence": {"type": "number"},
     "strategy": {"enum": ["rule", "hybrid", "lexical", "llm"]},

@@ -159,6 +159,16 @@ def test_the_console_says_when_the_model_cannot_be_used(tools, admin):
         assert all("the hub did not answer" in admin.read(path) for path in ("/admin/", PLAYGROUND))
 
 
+def test_the_playground_says_why_a_tool_that_sounds_right_is_not_chosen(page, tools):
+    log_in_as_new(page, "ann", "admin")
+    page.get_by_role("link", name="Tool search").click()
+    page.get_by_label("Request").fill("do not refund order A1001")
+    page.get_by_label("Agent").select_option("support")
+    page.get_by_role("button", name="Search", exact=True).click()
+    page.get_by_text("it only says what not to do").wait_for()
+    assert "refund_order" in page.inner_text("tbody") and "Chosen" not in page.inner_text(".reach-page")
+
+
 def test_the_playground_shows_candidates_and_where_a_shadow_tool_would_rank(page, tools):
     cast.configure(capabilities=[tool("parcel_tracker", "Track a parcel by its tracking number.", state="shadow")])
     log_in_as_new(page, "ann", "admin")
