@@ -60,10 +60,13 @@ class Purpose:
 
 def purpose_of(tool: CapabilityEntry, choices: Iterable[str]) -> Purpose:
     first, *others = map(_verbs_of_description, _SENTENCE_END.split(tool.description.lower()))
-    verbs, said = {*_verbs_of_name(tool.name), *first}, f"{spelled_out(tool.name)} {tool.description}"
+    named, said = set(_verbs_of_name(tool.name)), f"{spelled_out(tool.name)} {tool.description}"
+    verbs = named.union(first)
     by_examples = frozenset(kind for example in tool.examples for kind in read_intent(example).wanted)
     if tool.is_read:
-        does = by_examples | kinds_of("create" if verb in MAKING_VERBS else verb for verb in verbs & _BY_READS_TOO)
+        # It is believed to do anything else only if its name and its description both begin by saying so.
+        own = (verbs & _BY_READS_TOO) | (named.intersection(first[:1]) - english.ALSO_NOUNS)
+        does = by_examples | kinds_of("create" if verb in MAKING_VERBS else verb for verb in own)
     else:
         does = kinds_of(verbs)
     only_looks_up = bool(verbs & _PLAIN_LOOKUPS) and not does and not any(map(kinds_of, others))

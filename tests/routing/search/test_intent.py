@@ -205,6 +205,7 @@ def test_a_value_is_not_taken_from_what_is_forbidden():
     [
         ("get_book", "Details of a book.", "GET", "book details"),
         ("shipping_cost", "Calculate the cost of shipping.", "GET", "calculate the shipping cost"),
+        ("merge_texts", "Merge two texts.", "GET", "merge these texts"),
         ("create_chart", "Draw a chart of sales.", "GET", "make a chart of sales"),
         ("search_articles", "Search the help articles.", "GET", 'search help articles for "cancel it, do not pay"'),
         ("search_articles", "Search the help articles.", "POST", "which help articles are there?"),
