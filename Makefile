@@ -40,6 +40,7 @@ soak: .venv/installed-dev
 bench-all: bench soak
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.imports
+	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.search_calibration
