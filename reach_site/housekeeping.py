@@ -14,6 +14,7 @@ from audit.rows import release_connection
 from reach_site.console.importing.holding import prune_uploads
 from registry.accounts.throttle import prune_guesses
 from registry.logins.token_store import prune_tokens
+from registry.proposals.access_requests import prune_access_requests
 from registry.proposals.closing import prune_proposals
 from routing.calls.models import Process
 from routing.calls.retention import apply_retention
@@ -32,6 +33,7 @@ def clean_up() -> None:
         queue.prune()
         prune_alerts()
         prune_proposals()
+        prune_access_requests()
         prune_tokens()
         prune_uploads()
         prune_guesses()

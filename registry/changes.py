@@ -9,8 +9,8 @@ from registry.author import Author
 from registry.comparison import Comparison, compare
 from registry.kinds.grants import omitted_grant_notes
 from registry.models import Configured, Service
-from registry.proposals.asking import ask
-from registry.proposals.closing import close_orphans
+from registry.proposals.asking import Intent, ask
+from registry.proposals.closing import settle
 from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
 from registry.writer import (
     Change,
@@ -37,11 +37,12 @@ def apply_changes(
     edits_only: bool = False,
     unattended: bool = False,
     dry_run: bool = False,
+    intent: Intent = Intent.REPLACE,
     lock: Callable[[], AbstractContextManager[None]] = changing_registry,
 ) -> Outcome:
     """Write the items and delete the rows. Raises `InvalidInput`, having changed nothing.
 
-    Most of what an owner writes becomes a proposal instead: see `registry.proposals`.
+    Most of what an owner writes becomes a proposal instead, as `intent` says: see `registry.proposals`.
     `lock` is `changing_registry`, or something that enters it and then checks what the change relies on.
     """
     check_items(items)
@@ -49,7 +50,7 @@ def apply_changes(
         author.require_admin()
     if author.person and not author.is_admin:
         with lock():
-            outcome, stored = ask(author, author.person, items, list(delete))
+            outcome, stored = ask(author, author.person, items, list(delete), intent)
             _conclude(stored and not dry_run, all(change.label == "capability" for change in outcome.changes))
         return outcome
     # On SQLite every call waits for the lock, so as much as can be is done before and after it.
@@ -71,7 +72,7 @@ def apply_changes(
         may_omit = from_manifest and not (prune or edits_only)
         standing = list(omitted_grant_notes(writer.written_rows())) if may_omit else []
         if writer.changes:
-            close_orphans(author)
+            settle(author, writer.changes)
         rehearsed = warnings(edits) if dry_run else []
         _conclude(bool(writer.changes) and not dry_run, only_capabilities(writer.touched))
     if writer.changes:

@@ -1,6 +1,6 @@
 """Which rows a person may see. Teams own services, and what belongs to a service follows it."""
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from guardian.shortcuts import assign_perm, get_objects_for_user
 
 from registry.models import Capability, Credential, Person, Route, Service, Team
@@ -39,6 +39,15 @@ def visible_services(person: Person) -> QuerySet[Service]:
 
 def visible_capabilities(person: Person) -> QuerySet[Capability]:
     return Capability.objects.all() if sees_everything(person) else owned_capabilities(person)
+
+
+def catalogued_capabilities(person: Person) -> QuerySet[Capability]:
+    """The live tools that anyone may find, and those that are listed only for one of the person's teams."""
+    rows = Capability.objects.filter(state=Capability.State.ACTIVE)
+    if sees_everything(person):
+        return rows
+    of_their_teams = Route.objects.filter(service__team__group__user=person).values("capability")
+    return rows.filter(Q(visibility=Capability.Visibility.EVERYONE) | Q(pk__in=of_their_teams))
 
 
 def visible_credentials(person: Person) -> QuerySet[Credential]:

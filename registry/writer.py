@@ -47,7 +47,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Proposed(Change):
-    """A change that waits for review."""
+    """A change that is kept as a proposal."""
 
     id: int
     # The names of the secrets that it brings.
@@ -60,7 +60,9 @@ class Proposed(Change):
 class Outcome:
     changes: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Those that are in review, and those that stay with their team.
     proposals: list[Proposed] = field(default_factory=list)
+    drafts: list[Proposed] = field(default_factory=list)
 
 
 def check_items(items: Sequence[Item]) -> None:

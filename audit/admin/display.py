@@ -16,12 +16,12 @@ from reach_base import exact_yaml
 
 # The browser wraps long lines, and would leave those that YAML had folded ragged.
 _UNFOLDED = 10**9
-_ABOUT_APPROVAL = ("awaiting_approval", "pending", "approve", "waived")
+_ABOUT_APPROVAL = ("awaiting_approval", "pending", "in_review", "approve", "waived")
 _TONES = {
-    "success": ("success", "active", "enabled", "allow", "valid", "ready", "created", "approved"),
+    "success": ("success", "active", "enabled", "allow", "valid", "ready", "created", "approved", "live"),
     "info": ("queued", "running", "retrying", "read", "changed", "shadow", "applied", "not_applied"),
     "warning": ("unknown", "warning", "write", "execute", "expired", "open", "invited", *_ABOUT_APPROVAL),
-    "danger": ("failed", "denied", "deny", "critical", "invalid", "moved", "deleted", "rejected"),
+    "danger": ("failed", "denied", "deny", "critical", "invalid", "moved", "deleted", "rejected", "changes_requested"),
 }
 
 

@@ -18,11 +18,11 @@ from reach_site.console.charts import PERIODS, activity
 from reach_site.console.finding.mode import model_problem
 from reach_site.console.health import visible_pauses
 from reach_site.console.navigation import lives_in_queue, may_open, page_title
+from reach_site.console.reviews.attention import about_tools
 from reach_site.console.usage import may_see_usage
 from registry import secrets
 from registry.admin.base import person_of
 from registry.models import Agent, Capability, Credential, Grant, Key, Service
-from registry.proposals.scope import reviewable
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from routing.calls.models import Call
 from routing.calls.visibility import unresolved
@@ -83,9 +83,7 @@ def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
     if count := waiting_for(person_of(request)).count():
         text = ngettext("%d call is waiting for approval", "%d calls are waiting for approval", count)
         yield text % count, reverse("approvals:queue")
-    if count := reviewable(person_of(request)).count():
-        text = ngettext("%d proposal is waiting for review", "%d proposals are waiting for review", count)
-        yield text % count, reverse("reviews")
+    yield from about_tools(request)
     yield from unknown_calls(request)
     if sees_everything(request.user) and (problem := model_problem()):
         yield problem, reverse("playground")

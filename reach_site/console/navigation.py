@@ -18,11 +18,10 @@ from audit.models import Alert, Delivery, Entry
 from reach_site.console.guided.workspace import may_register
 from reach_site.console.health import may_see_health
 from reach_site.console.importing.views import may_import
-from reach_site.console.reviews.views import may_review
+from reach_site.console.reviews.views import count_to_review, may_review
 from reach_site.console.usage import may_see_usage
 from registry import models
 from registry.admin.base import person_of
-from registry.proposals.scope import reviewable
 from registry.roles import Role, roles_of, sees_everything
 from routing.calls.admin.display import tabs as call_tabs
 from routing.search.suggestions import open_suggestions
@@ -105,11 +104,11 @@ def _entries(request: HttpRequest) -> Iterator[tuple[str, str, Offered]]:
         page(_("Integrity"), "integrity", sees_all),
     ]
     yield _("History"), "history", history
-    yield _("Catalogue"), "menu_book", [page(_("Catalogue"), "catalogue")]
+    yield _("Catalogue"), "menu_book", [page(_("Catalogue"), "catalogue"), page(_("My requests"), "access-requests")]
     tools = [
         *lists(models.Capability, models.Service, models.Credential),
         page(_("Import"), "import", may_import(request)),
-        may_review(request) and Tab(_("Reviews"), reverse("reviews"), reviewable(person_of(request)).count()),
+        may_review(request) and Tab(_("Reviews"), reverse("reviews"), sum(count_to_review(request))),
         *lists(models.Proposal),
     ]
     yield _("Tools"), "build", tools

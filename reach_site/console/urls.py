@@ -11,6 +11,7 @@ from reach_site.console.endings import call_endings
 from reach_site.console.guards import find_page
 from reach_site.console.home import home, unknown_calls
 from reach_site.console.passwords import set_password
+from reach_site.console.reviews.access import ask_page, own_requests
 from reach_site.console.reviews.views import review_queue
 from reach_site.console.traces.views import trace_page
 from reach_site.console.usage import usage_page
@@ -21,6 +22,8 @@ urlpatterns = [
     path("admin/", include("reach_site.accounts.urls")),
     path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_endings, unknown_calls)}),
     path("admin/catalogue/", admin.site.admin_view(catalogue), name="catalogue"),
+    path("admin/catalogue/ask/<name>/", admin.site.admin_view(ask_page), name="ask-for-access"),
+    path("admin/catalogue/requests/", admin.site.admin_view(own_requests), name="access-requests"),
     path("admin/import/", include("reach_site.console.importing.views")),
     path("admin/reviews/", admin.site.admin_view(review_queue), name="reviews"),
     path("admin/access-check/", admin.site.admin_view(access_check), name="access-check"),

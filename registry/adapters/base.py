@@ -94,11 +94,6 @@ class Target:
     # None stands for a step that a parameter fills.
     steps: tuple[str | None, ...]
 
-    def overlaps(self, other: "Target") -> bool:
-        pairs = zip(self.steps, other.steps, strict=False)
-        alike = (self.place, len(self.steps)) == (other.place, len(other.steps))
-        return alike and all(None in (mine, theirs) or mine == theirs for mine, theirs in pairs)
-
 
 class Adapter(ABC):
     """One instance serves one service, from many threads at once.

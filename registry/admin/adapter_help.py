@@ -12,12 +12,12 @@ from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
 from registry.kinds.base import Document
 from registry.models import Service
-from registry.proposals.entries import pending
+from registry.proposals.entries import open_proposals
 
 
 def adapters_in_use() -> list[type[Adapter]]:
     """Those of services, published or proposed. Loading the others would import every driver."""
-    proposed = pending().filter(section="services").values_list("document", flat=True)
+    proposed = open_proposals().filter(section="services").values_list("document", flat=True)
     names = {*Service.objects.values_list("adapter", flat=True), *(entry["adapter"] for entry in proposed if entry)}
     return [adapter for adapter in map(adapter_class, sorted(names)) if not adapter.unavailable]
 

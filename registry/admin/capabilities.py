@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -15,9 +15,10 @@ from unfold.widgets import UnfoldAdminSelectWidget
 
 from audit.admin.display import badge, moment, page_url
 from audit.admin.lists import badge_column
+from registry.admin import bulk
 from registry.admin.adapter_help import adapter_help
-from registry.admin.base import access_check_link, person_of
-from registry.admin.drafting import Draft
+from registry.admin.base import access_check_link, author_of, person_of
+from registry.admin.drafting import Draft, standing_badges
 from registry.admin.fields import Choices, approver_choices
 from registry.admin.guard_help import ROUTE_HELP
 from registry.admin.kinds import KindAdmin
@@ -27,17 +28,19 @@ from registry.compiled import CapabilityEntry
 from registry.differences import changed_fields
 from registry.kinds import guarding, kind_of, shaping
 from registry.kinds.base import Document
-from registry.models import Action, Capability, Workflow
+from registry.models import Action, Capability, Proposal, Workflow
+from registry.proposals.bulk import Fields, Tally, edit_tools
+from registry.proposals.scope import visible_proposals
+from registry.proposals.stages import Standing, standings
 from registry.roles import is_admin
 from registry.rollback import visible_versions
 
 # The rest are on the page of versions.
 VERSIONS_SHOWN = 5
-_APPROVAL: dict[bool | None, Any] = {
-    None: _("Default: for deletions, and for financial or restricted data"),
-    True: _("Always"),
-    False: _("Waived: only when a rule or the risk score asks"),
-}
+
+
+def _edit(request: HttpRequest, chosen: Sequence[tuple[int, str]], edit: bulk.Edit, fields: Fields) -> Tally:
+    return edit_tools(author_of(request), [name for _pk, name in chosen], fields, edit.sends)
 
 
 @admin.register(Capability)
@@ -45,9 +48,11 @@ class CapabilityAdmin(KindAdmin):
     introduction = _("The tools that agents can call, each carried out by one or more services.")
     list_display = (
         *("name", "summary", "services"),
-        *(badge_column("action", _("action")), badge_column("state", _("state")), "approval", "version"),
+        *(badge_column("action", _("action")), "stage", "approval", "version"),
     )
     list_filter = (service_filter("routes__service__name"), "state", "action", "sensitivity")
+    list_before_template = "reviews/above_tools.html"
+    show_full_result_count = False
     search_fields = ("name", "description", "tags")
     fieldsets = (
         (None, {"fields": ("name", "description", "examples", "triggers", "tags", "state", "visibility")}),
@@ -95,6 +100,32 @@ class CapabilityAdmin(KindAdmin):
         "approval_expires_sec": _("Blank uses the gateway's setting, which is an hour unless changed."),
     }
 
+    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
+        deletion = super().get_actions(request)
+        if not deletion:  # Whoever may delete a tool may edit it.
+            return {}
+        if is_admin(request.user):
+            return {
+                name: bulk.action(name, edit, _edit, may_waive=True) for name, edit in bulk.EDITS.items()
+            } | deletion
+        edits = {"send": bulk.SEND, **bulk.EDITS}
+        return {name: bulk.action(name, edit, _edit, edit.for_owners) for name, edit in edits.items()} | deletion
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing, person = super().get_changelist_instance(request), person_of(request)
+        found = standings(person, (row.name for row in listing.result_list))
+        for row in listing.result_list:
+            row.standing = found.get(row.name) or Standing(row.name, row, None)
+        listing.has_new_proposals = (
+            visible_proposals(person).filter(status__in=Proposal.OPEN, section="capabilities", row_id=None).exists()
+        )
+        return listing
+
+    def notices(self, request: HttpRequest, row: Capability) -> Iterator[Any]:
+        for standing in standings(person_of(request), [row.name]).values():
+            yield from filter(None, [standing.why_not_callable])
+        yield from super().notices(request, row)
+
     def links(self, request: HttpRequest, row: Capability) -> list[tuple[Any, str]]:
         versions = (_("Versions"), page_url(row, "versions", row.pk))
         guided = reverse("register:tool", args=[row.name]) if self.has_change_permission(request, row) else ""
@@ -115,7 +146,11 @@ class CapabilityAdmin(KindAdmin):
     def value_of(self, request: HttpRequest, row: Capability, name: str) -> Any:
         if name == "versions":
             return self._recent_versions(request, row)
-        return _APPROVAL[row.requires_approval] if name == "requires_approval" else super().value_of(request, row, name)
+        return (
+            bulk.APPROVAL[row.requires_approval]
+            if name == "requires_approval"
+            else super().value_of(request, row, name)
+        )
 
     def choices_for(self, name: str) -> Choices | None:
         if name == "approvers":
@@ -132,8 +167,10 @@ class CapabilityAdmin(KindAdmin):
             fields["action"].initial = ""
         if "requires_approval" in fields:
             present = shown.get("requires_approval")
-            offered = [value for value in _APPROVAL if value is not False or present is False or is_admin(request.user)]
-            choices = [("" if value is None else str(value), _APPROVAL[value]) for value in offered]
+            offered = [
+                value for value in bulk.APPROVAL if value is not False or present is False or is_admin(request.user)
+            ]
+            choices = [("" if value is None else str(value), bulk.APPROVAL[value]) for value in offered]
             fields["requires_approval"] = forms.NullBooleanField(
                 label=self.label_of("requires_approval"),
                 required=False,
@@ -151,6 +188,10 @@ class CapabilityAdmin(KindAdmin):
     def goes_with(self, row: Capability) -> Iterator[Any]:
         text = ngettext("%(count)d version of %(name)s", "%(count)d versions of %(name)s", row.version)
         yield text % {"count": row.version, "name": row}
+
+    @admin.display(description=_("state"), ordering="state")
+    def stage(self, capability: Any) -> str:
+        return standing_badges(capability.standing)
 
     @admin.display(description=_("services"))
     def services(self, capability: Capability) -> str:

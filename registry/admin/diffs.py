@@ -1,11 +1,12 @@
 """The difference between two entries as a table, and what a write has done as messages."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest
 from django.template.loader import render_to_string
-from django.utils.text import Truncator, capfirst
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from audit.admin.display import yaml_text
@@ -13,6 +14,9 @@ from reach_base.problems import printable
 from registry.changes import Outcome
 from registry.differences import ABSENT, changed_values
 from registry.kinds.base import Document, Kind
+
+# A bulk action can concern thousands.
+MAX_LISTED = 10
 
 
 def diff_table(kind: Kind[Any], before: Document | None, after: Document | None) -> str:
@@ -31,10 +35,24 @@ def notes_of(outcome: Outcome) -> list[str]:
 def report_rest(request: HttpRequest, outcome: Outcome) -> None:
     """All of an outcome but its changes."""
     if outcome.proposals:
-        names = Truncator(", ".join(f"{each.label} {each.name}" for each in outcome.proposals)).chars(300)
+        names = some_of(f"{each.label} {each.name}" for each in outcome.proposals)
         messages.info(request, _("Sent for review: %(names)s. It takes effect once published.") % {"names": names})
-    for note in notes_of(outcome):
+    if outcome.drafts:
+        text = _("Saved, and not yet sent: %(names)s. Only your team sees it, until you send it for review.")
+        messages.info(request, text % {"names": some_of(f"{each.label} {each.name}" for each in outcome.drafts)})
+    notes = notes_of(outcome)
+    for note in notes[:MAX_LISTED]:
         messages.warning(request, note)
+    if len(notes) > MAX_LISTED:
+        messages.warning(request, _("And %(count)d more notes.") % {"count": len(notes) - MAX_LISTED})
+
+
+def some_of(things: Iterable[Any]) -> str:
+    """The first few by name, and how many more there are."""
+    names = list(map(str, things))
+    listed = ", ".join(names[:MAX_LISTED])
+    more = len(names) - MAX_LISTED
+    return _("%(names)s and %(count)d more") % {"names": listed, "count": more} if more > 0 else listed
 
 
 def plain_text(value: Any) -> str | None:

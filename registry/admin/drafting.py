@@ -1,26 +1,30 @@
-"""An owner's form shows their pending changes, and saving it builds on them."""
+"""An owner's form shows their proposed changes, and saving it builds on them."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from django import forms
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from audit.admin.display import link, page_url
+from audit.admin.display import badge, link, page_url, side_by_side
 from reach_base.problems import invalid
 from registry.admin.base import person_of
+from registry.admin.diffs import plain_text
 from registry.admin.fields import Choices, named_choices
+from registry.differences import ABSENT
 from registry.kinds.base import Document, Kind
 from registry.models import Proposal
 from registry.proposals import entries
 from registry.proposals.scope import Scope, own_proposals, visible_proposals
+from registry.proposals.stages import STAGE_OF_STATUS, Stage, Standing, waits_for
 from registry.roles import is_admin
 
 
 class Draft:
-    """For an admin it is just the live entry. Something new that is pending is edited at `add/?pending=NAME`."""
+    """For an admin it is just the live entry. Something new that is proposed is edited at `add/?pending=NAME`."""
 
     def __init__(self, request: HttpRequest, kind: Kind[Any], row: Any) -> None:
         self._person, self._kind, self._row = person_of(request), kind, row
@@ -56,7 +60,7 @@ class Draft:
             raise invalid(text)
 
     def _pending(self, name: str) -> Proposal | None:
-        return (own_proposals(self._person) & entries.pending()).filter(section=self._kind.section, name=name).first()
+        return _open_one(own_proposals(self._person), self._kind, name)
 
     def _stamp(self, proposal: Proposal | None) -> str:
         return f"{proposal.pk}.{proposal.revision}" if proposal else ""
@@ -65,15 +69,45 @@ class Draft:
 def review_notices(request: HttpRequest, kind: Kind[Any], row: Any, editable: bool) -> Iterator[str]:
     person = person_of(request)
     owners_form = editable and not is_admin(person)
-    proposal = (visible_proposals(person) & entries.pending()).filter(section=kind.section, name=str(row)).first()
-    if proposal:
-        if proposal.document is None:
-            text = _("Its deletion is waiting for review.")
-        else:
+    if proposal := _open_one(visible_proposals(person), kind, str(row)):
+        yield from proposal_notices(proposal, entries.entry_of(kind, row))
+        if proposal.document:
             fields = entries.differing(proposal.base or {}, proposal.document)
             fields += ["secret"] if proposal.sealed_secrets else []
-            text = _("Waiting for review: %(fields)s.") % {"fields": ", ".join(fields)}
-            text += " " + _("The form shows what is proposed.") if owners_form else ""
-        yield format_html("{} {}", text, link(page_url(proposal, "change", proposal.pk), _("See the proposal")))
+            text = _("Proposed: %(fields)s.") % {"fields": ", ".join(fields)}
+            yield text + (" " + _("The form shows what is proposed.") if owners_form else "")
     elif owners_form:
-        yield _("Wording changes at once. Any other change is sent for review.")
+        yield _("A change of wording alone takes effect when you send it. Anything else is reviewed first.")
+
+
+def proposal_notices(proposal: Proposal, live: Document | None) -> Iterator[str]:
+    """What an open proposal waits for. If an edit has blocked it, also what that edit set."""
+    text = " ".join(waits_for(proposal))
+    yield format_html("{} {}", text, link(page_url(proposal, "change", proposal.pk), _("See the proposal")))
+    for name in entries.conflicts(proposal, live):
+        value = plain_text((live or {}).get(name, ABSENT)) or _("not set")
+        yield _("The live value of %(field)s is now: %(value)s") % {"field": name, "value": value}
+
+
+def stage_badge(stage: Stage) -> str:
+    return badge(stage.value, stage.label)
+
+
+def status_badge(proposal: Proposal) -> str:
+    if stage := STAGE_OF_STATUS.get(proposal.status):
+        shown = stage_badge(stage)
+        return side_by_side(shown, badge("invalid", _("Blocked"))) if proposal.blocked_fields else shown
+    return badge("live" if proposal.status == Proposal.Status.PUBLISHED else "", proposal.get_status_display())
+
+
+def standing_badges(standing: Standing) -> str:
+    """A tool's stage, and beside it that of its open change."""
+    if standing.proposal is None:
+        return stage_badge(standing.stage)
+    if standing.change is None:
+        return status_badge(standing.proposal)
+    return side_by_side(stage_badge(standing.stage), _("change:"), status_badge(standing.proposal))
+
+
+def _open_one(proposals: QuerySet[Proposal], kind: Kind[Any], name: str) -> Proposal | None:
+    return proposals.filter(section=kind.section, name=name, status__in=Proposal.OPEN).first()

@@ -30,6 +30,7 @@ from registry.kinds import kind_of
 from registry.kinds.base import Document, Kind
 from registry.models import Proposal
 from registry.ownership import owned_teams
+from registry.proposals import life
 from registry.roles import is_admin
 
 _SHARED_HELP = {"name": _("Letters, digits, _ and -. It cannot be changed later."), **guard_help.HELP_TEXTS}
@@ -127,6 +128,11 @@ class KindAdmin(EditableAdmin):
                 field.form.add_error(field.name, _("Enter this again. It is never sent back to your browser."))
         return super().sections(request, row, form)
 
+    def render(self, request: HttpRequest, template: str, row: Any = None, **context: Any) -> HttpResponse:
+        if template == "row" and not is_admin(request.user):
+            context |= {"submit_label": _("Send for review"), "may_save_draft": True}
+        return super().render(request, template, row, **context)
+
     def submit(self, request: HttpRequest, form: forms.Form, row: Any) -> HttpResponse:
         draft = Draft(request, self.kind, row)
         document = draft.completed(form, self.document_from(form, row))
@@ -144,10 +150,12 @@ class KindAdmin(EditableAdmin):
                 draft.check_current(form, name)
                 yield
 
-        outcome = apply_changes(author_of(request), [Item(self.kind, document)], lock=as_the_form_showed_it)
+        # An admin's entry is written as it is, even if it says that the tool is a draft.
+        step = life.save_draft if "as_draft" in request.POST or is_admin(request.user) else life.send_for_review
+        outcome = step(author_of(request), [Item(self.kind, document)], as_the_form_showed_it)
         if outcome.changes:
             messages.success(request, _("Saved %(kind)s %(name)s.") % {"kind": self.opts.verbose_name, "name": name})
-        elif not outcome.proposals:
+        elif not (outcome.proposals or outcome.drafts):
             messages.info(request, _("Nothing was changed."))
         for change in outcome.changes:
             if change.after is None:
@@ -198,7 +206,7 @@ class KindAdmin(EditableAdmin):
 
     def _finish(self, request: HttpRequest, outcome: Outcome) -> HttpResponse:
         report_rest(request, outcome)
-        return redirect(page_url(Proposal if outcome.proposals else self.model, "changelist"))
+        return redirect(page_url(Proposal if outcome.proposals or outcome.drafts else self.model, "changelist"))
 
     def _editable_names(self, request: HttpRequest, adding: bool) -> list[str]:
         names = [name for name in flatten_fieldsets(self.fieldsets) if name in self._rules]

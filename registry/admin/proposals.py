@@ -1,84 +1,193 @@
-"""What owners have asked for, and what became of it."""
+"""Owners' drafts and proposals, and what became of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from django.contrib import admin, messages
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.urls import reverse
+from django.utils.text import Truncator
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
+from unfold.contrib.filters.admin import TextFilter
 
-from audit.admin.display import badge, page_url
-from audit.admin.lists import column
+from audit.admin.display import page_url
+from audit.admin.lists import choice_filter, column
 from audit.admin.pages import ConsoleAdmin, Operation
 from reach_base.problems import InvalidInput
+from registry.admin import bulk
 from registry.admin.base import author_of, person_of
-from registry.admin.diffs import diff_table
+from registry.admin.diffs import diff_table, report_rest, some_of
+from registry.admin.drafting import status_badge
+from registry.author import Author
 from registry.kinds import KINDS
 from registry.models import Proposal
-from registry.proposals import publishing
-from registry.proposals.review import reviews_of
+from registry.proposals import entries, life
+from registry.proposals.bulk import Fields, Tally, amend_proposals, edit_tools, send_proposals
 from registry.proposals.scope import own_proposals, reviewable, visible_proposals
+from registry.proposals.stages import waits_for
 from registry.roles import Role, is_admin, roles_of
 
-_TONES = {"published": "approved", "declined": "rejected"}
-_WITHDRAWAL = _("It will not be reviewed, and any secret in it is discarded. What is live stays as it is.")
+_MAY = "registry.withdraw_proposal"
+_UNSENT = (Proposal.Status.DRAFT, Proposal.Status.CHANGES_REQUESTED)
+_WITHDRAWAL = bulk.Edit(
+    _("Withdraw"), _("It leaves review and is a draft again, with whatever needs it. Nothing in it is lost.")
+)
+_DISCARDING = bulk.Edit(
+    _("Discard"),
+    _(
+        "Its name is freed and any secret in it is erased. The tools and credentials of a new service go with it. "
+        "What is live stays as it is. Its team can restore a tool or a service for 90 days."
+    ),
+)
+_RESTORING = _("What it asked for becomes a draft again.")
+_AMENDING = _("This edits the tools among them that are in review. They stay there until you publish them.")
 
 
 def request_of(proposal: Proposal) -> Any:
     return _("Deletion") if proposal.document is None else _("New") if proposal.base is None else _("Change")
 
 
-def _is_pending(proposal: Proposal) -> bool:
-    return proposal.status == Proposal.Status.PENDING
+def _at_stage(proposals: QuerySet[Proposal], stage: str) -> QuerySet[Proposal]:
+    if stage == "blocked":
+        return entries.blocked(proposals)
+    return proposals.filter(status__in=Proposal.OPEN if stage == "open" else [stage])
+
+
+def _among(proposals: QuerySet[Proposal], chosen: Sequence[tuple[int, str]]) -> list[tuple[int, str]]:
+    allowed = set(proposals.values_list("pk", flat=True))
+    return [each for each in chosen if each[0] in allowed]
+
+
+def _edit(request: HttpRequest, chosen: Sequence[tuple[int, str]], edit: bulk.Edit, fields: Fields) -> Tally:
+    author = author_of(request)
+    names = [name for _pk, name in _among(entries.open_proposals().filter(section="capabilities"), chosen)]
+    return amend_proposals(author, names, fields) if author.is_admin else edit_tools(author, names, fields, edit.sends)
+
+
+def _send(request: HttpRequest, chosen: Sequence[tuple[int, str]], *_unused: Any) -> Tally:
+    unsent = _among(Proposal.objects.filter(status__in=_UNSENT), chosen)
+    return send_proposals(author_of(request), [pk for pk, _name in unsent])
+
+
+def _withdraw(request: HttpRequest, chosen: Sequence[tuple[int, str]], *_unused: Any) -> None:
+    text = gettext("%(count)d withdrawn from review, and kept as drafts: %(names)s.")
+    _step(request, life.withdraw, _among(entries.pending(), chosen), text)
+
+
+def _discard(request: HttpRequest, chosen: Sequence[tuple[int, str]], *_unused: Any) -> None:
+    _step(request, life.discard, _among(entries.open_proposals(), chosen), gettext("%(count)d discarded: %(names)s."))
+
+
+def _step(
+    request: HttpRequest, step: Callable[[Author, list[int]], list[Proposal]], chosen: list[tuple[int, str]], text: str
+) -> None:
+    try:
+        moved = step(author_of(request), [pk for pk, _name in chosen])
+        messages.success(request, text % {"count": len(moved), "names": some_of(moved)})
+    except InvalidInput as error:
+        messages.error(request, str(error))
+
+
+class _ServiceFilter(TextFilter):
+    """A box to type in, since listing the services would read every proposal."""
+
+    title, parameter_name = _("service"), "service"
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Proposal]) -> QuerySet[Proposal]:
+        return entries.concerning(queryset, [self.value().strip()]) if self.value() else queryset
 
 
 @admin.register(Proposal)
 class ProposalAdmin(ConsoleAdmin):
-    introduction = _("What owners have asked for. Nothing here takes effect before it is published.")
-    list_display = ("subject", "asks_for", "standing", "by", column("proposed_at", _("proposed")), "reason")
-    list_filter = ("status",)
+    introduction = _("Owners' new tools and changes. A draft is private to its team until it is sent for review.")
+    list_display = ("subject", "asks_for", "standing", "by", column("proposed_at", _("saved")), "why")
+    list_filter = (
+        choice_filter(
+            "stage",
+            _("state"),
+            lambda request: [("open", _("Not finished")), ("blocked", _("Blocked")), *Proposal.Status.choices],
+            _at_stage,
+        ),
+        _ServiceFilter,
+    )
+    list_filter_submit = True
+    show_full_result_count = False
     search_fields = ("name",)
-    actions = ("withdraw_selected",)
     fieldsets = (
         (None, {"fields": ("asks_for", "standing", "by", "proposed_at", "decided_by", "decided_at", "reason")}),
         (_("What it changes"), {"fields": ("difference", "secret")}),
     )
-    operations = (Operation("withdraw", _("Withdraw"), _WITHDRAWAL, "registry.withdraw_proposal", _is_pending),)
+    operations = (
+        Operation(
+            "send", bulk.SEND.label, bulk.SEND.consequence, _MAY, lambda row: row.is_own and row.status in _UNSENT
+        ),
+        Operation(
+            "withdraw",
+            _WITHDRAWAL.label,
+            _WITHDRAWAL.consequence,
+            _MAY,
+            lambda row: row.is_own and row.status == Proposal.Status.PENDING,
+        ),
+        Operation("discard", _DISCARDING.label, _DISCARDING.consequence, _MAY, lambda row: row.may_discard),
+        Operation("restore", _("Restore"), _RESTORING, _MAY, lambda row: row.is_own and life.can_restore(row)),
+    )
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Proposal]:
         return visible_proposals(person_of(request))
 
-    def has_withdraw_permission(self, request: HttpRequest) -> bool:
-        return Role.OWNER in roles_of(request.user)
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        if row := super().get_object(request, object_id, from_field):
+            person = person_of(request)
+            row.is_own = not is_admin(person) and own_proposals(person).filter(pk=row.pk).exists()
+            row.may_discard = row.is_open and (row.is_own or (is_admin(person) and not row.private))
+        return row
+
+    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
+        discard = {"discard": bulk.action("discard", _DISCARDING, _discard)}
+        if is_admin(request.user):
+            return {name: bulk.action(name, edit, _edit, _AMENDING) for name, edit in bulk.EDITS.items()} | discard
+        if Role.OWNER not in roles_of(request.user):
+            return {}
+        return {
+            "send": bulk.action("send", bulk.SEND, _send),
+            **{name: bulk.action(name, edit, _edit, edit.for_owners) for name, edit in bulk.EDITS.items()},
+            "withdraw": bulk.action("withdraw", _WITHDRAWAL, _withdraw),
+            **discard,
+        }
 
     def history_subject(self, row: Proposal) -> str:
         return f"proposal for {row}"
 
-    def notices(self, request: HttpRequest, row: Proposal) -> Iterator[Any]:
-        if _is_pending(row):
-            yield from reviews_of([row])[0].obstacles
+    def notices(self, request: HttpRequest, row: Proposal) -> list[str]:
+        return waits_for(row) if row.is_open else []
 
-    def links(self, request: HttpRequest, row: Proposal) -> Iterator[tuple[Any, str]]:
-        person, model = person_of(request), KINDS[row.section].model
-        if reviewable(person).filter(pk=row.pk).exists():
-            yield _("Review"), f"{reverse('reviews')}?service={next(iter(row.services))}"
-        if _is_pending(row) and not is_admin(person) and own_proposals(person).filter(pk=row.pk).exists():
-            live = row.row_id and page_url(model, "change", row.row_id)
-            yield _("Edit"), live or page_url(model, "add", pending=row.name)
+    def links(self, request: HttpRequest, row: Any) -> Iterator[tuple[Any, str]]:
+        if reviewable(person_of(request)).filter(pk=row.pk).exists():
+            yield _("Review"), reverse("reviews", query={"q": row.name})
+        if row.is_open and row.is_own:
+            yield _("Edit"), edit_url(row)
+
+    def send(self, request: HttpRequest, row: Proposal) -> None:
+        outcome = life.send_saved(author_of(request), [row.pk])
+        if outcome.changes:
+            messages.success(request, _("It changes only wording, so it has taken effect."))
+        report_rest(request, outcome)
 
     def withdraw(self, request: HttpRequest, row: Proposal) -> None:
-        publishing.withdraw(author_of(request), [row.pk])
-        messages.success(request, _("Withdrawn."))
+        _withdraw(request, [(row.pk, row.name)])
 
-    @admin.action(description=_("Withdraw selected"), permissions=["withdraw"])
-    def withdraw_selected(self, request: HttpRequest, rows: QuerySet[Proposal]) -> None:
-        try:
-            publishing.withdraw(author_of(request), [row.pk for row in rows if _is_pending(row)])
-            messages.success(request, _("Withdrawn."))
-        except InvalidInput as error:
-            messages.error(request, str(error))
+    def discard(self, request: HttpRequest, row: Proposal) -> None:
+        _discard(request, [(row.pk, row.name)])
+
+    def restore(self, request: HttpRequest, row: Proposal) -> HttpResponse | None:
+        outcome = life.restore(author_of(request), row.pk)
+        report_rest(request, outcome)
+        if not outcome.drafts:
+            messages.info(request, _("Nothing was changed: what it asked for is live."))
+        return redirect(page_url(row, "change", outcome.drafts[0].id)) if outcome.drafts else None
 
     @admin.display(description=_("about"), ordering="name")
     def subject(self, proposal: Proposal) -> str:
@@ -88,13 +197,17 @@ class ProposalAdmin(ConsoleAdmin):
     def asks_for(self, proposal: Proposal) -> Any:
         return request_of(proposal)
 
-    @admin.display(description=_("status"), ordering="status")
+    @admin.display(description=_("state"), ordering="status")
     def standing(self, proposal: Proposal) -> str:
-        return badge(_TONES.get(proposal.status, proposal.status), proposal.get_status_display())
+        return status_badge(proposal)
 
     @admin.display(description=_("by"))
     def by(self, proposal: Proposal) -> str:
         return ", ".join(proposal.authors)
+
+    @admin.display(description=_("reason"))
+    def why(self, proposal: Proposal) -> str:
+        return "" if proposal.status == Proposal.Status.PENDING else Truncator(proposal.reason).chars(120)
 
     @admin.display(description=_("fields"))
     def difference(self, proposal: Proposal) -> str:
@@ -107,3 +220,12 @@ class ProposalAdmin(ConsoleAdmin):
             if proposal.addresses
             else ""
         )
+
+
+def edit_url(proposal: Proposal) -> str:
+    if proposal.section == "capabilities":
+        return reverse("register:tool", args=[proposal.name])
+    model = KINDS[proposal.section].model
+    return (
+        page_url(model, "change", proposal.row_id) if proposal.row_id else page_url(model, "add", pending=proposal.name)
+    )

@@ -14,7 +14,7 @@ from registry.importers.operations import Description, Operation
 from registry.importers.records import base_of, matched_records
 from registry.kinds.base import Document
 from registry.models import Capability, ImportedOperation, Route
-from registry.proposals.entries import pending
+from registry.proposals.entries import open_proposals
 
 
 class Standing(StrEnum):
@@ -59,7 +59,7 @@ class Planner:
         self._wanted = wanted_names(description.operations)
         in_service = set(Route.objects.filter(service__name=service).values_list("capability__name", flat=True))
         live = set(Capability.objects.values_list("name", flat=True))
-        asked = dict(pending().filter(section=CAPABILITIES.section).values_list("name", "services"))
+        asked = dict(open_proposals().filter(section=CAPABILITIES.section).values_list("name", "services"))
         in_service |= {name for name, services in asked.items() if service in services}
         self._current = holdings.entries(CAPABILITIES, in_service)
         # A name that has since passed to another service's capability is no longer ours.

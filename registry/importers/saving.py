@@ -21,8 +21,9 @@ from registry.importers.services import (
     service_entry,
 )
 from registry.kinds.base import Document
-from registry.models import Capability, ImportedOperation
-from registry.proposals.entries import pending
+from registry.models import ImportedOperation
+from registry.proposals.asking import Intent
+from registry.proposals.entries import activated, open_proposals
 from registry.version import changing_registry
 
 _STALE = "was changed after the preview; preview the import again"
@@ -39,6 +40,7 @@ def import_operations(
 ) -> Outcome:
     """Write the candidates with these keys, and the service if it is new (owned by `team`) or its config changes.
 
+    New capabilities are drafts. `activate` makes an admin's live, and sends an owner's for review.
     Raises `InvalidInput`, having changed nothing.
     """
     by_key = {candidate.key: candidate for candidate in preview.importable}
@@ -46,11 +48,11 @@ def import_operations(
         Problem(printable(key), "is not an operation that can be imported") for key in keys if key not in by_key
     )
     chosen = [by_key[key] for key in dict.fromkeys(keys)]
-    entries = {candidate.name: _activated(candidate.entry) if activate else candidate.entry for candidate in chosen}
+    entries = {candidate.name: activated(candidate.entry) if activate else candidate.entry for candidate in chosen}
     items = [
         Item(CAPABILITIES, entries[one.name], f"{one.key}: ")
         for one in chosen
-        if not same(entries[one.name], one.current)
+        if (activate and not author.is_admin) or not same(entries[one.name], one.current)
     ]
     check_items(items)
     with changing_registry():
@@ -64,16 +66,11 @@ def import_operations(
         wanted |= {"adapter": preview.adapter, "config": preview.config}
         if service := service_entry(present, wanted, preview.base_url):
             items.insert(0, Item(SERVICES, service, "service"))
-        outcome = apply_changes(author, items)
+        outcome = apply_changes(author, items, intent=Intent.SEND if activate else Intent.SAVE)
         _record(preview, chosen, Holdings(author))
         if dry_run:
             transaction.set_rollback(True)
     return outcome
-
-
-def _activated(entry: Document) -> Document:
-    """A capability that someone disabled or put in shadow stays so."""
-    return entry | {"state": Capability.State.ACTIVE.value} if entry["state"] == Capability.State.DRAFT else entry
 
 
 def _check_unchanged(holdings: Holdings, chosen: list[Candidate]) -> None:
@@ -88,7 +85,7 @@ def _check_unchanged(holdings: Holdings, chosen: list[Candidate]) -> None:
 
 def _record(preview: Preview, chosen: list[Candidate], holdings: Holdings) -> None:
     earlier = dict(
-        ImportedOperation.objects.filter(service=preview.service, proposal__in=pending()).values_list(
+        ImportedOperation.objects.filter(service=preview.service, proposal__in=open_proposals()).values_list(
             "capability", "base"
         )
     )

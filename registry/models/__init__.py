@@ -19,11 +19,12 @@ from registry.models.imports import ImportedOperation
 from registry.models.masks import MatchedMask
 from registry.models.pauses import Pause
 from registry.models.people import Person, Team
-from registry.models.proposals import Proposal
+from registry.models.proposals import AccessRequest, Proposal, ProposalService
 from registry.models.services import Service, ServiceGroupPermission, ServiceUserPermission
 from registry.models.uploads import HeldUpload
 
 __all__ = [
+    "AccessRequest",
     "Action",
     "Agent",
     "Callbacks",
@@ -43,6 +44,7 @@ __all__ = [
     "Pause",
     "Person",
     "Proposal",
+    "ProposalService",
     "RegistryVersion",
     "Route",
     "Rule",

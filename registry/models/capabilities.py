@@ -26,7 +26,7 @@ class Capability(Named):
     class State(models.TextChoices):
         DRAFT = "draft", _("Draft")
         SHADOW = "shadow", _("Shadow")
-        ACTIVE = "active", _("Active")
+        ACTIVE = "active", _("Live")
         DISABLED = "disabled", _("Disabled")
 
     class Visibility(models.TextChoices):

@@ -1,17 +1,16 @@
-"""What an owner asks for waits here until it is published.
+"""An owner's work waits here, as a `Proposal`, until it is published.
 
-    outcome = apply_changes(author, items)      # the same call for admins and owners
-    outcome.changes                             # in effect now: for an owner, descriptions, tags and examples
-    outcome.proposals                           # validated and waiting, each with the `id` of its `Proposal`
+    draft ──send──▶ in review ──publish──▶ live
+      ▲──withdraw────┘  │  ▲
+                        ▼  └─send──┐
+                 changes requested ┘
 
-An entry is the whole of what is wanted, and replaces the pending one of its name. To build on that, start from
-`entries.working_entry`. It may name services and capabilities that are pending; `scope.Scope(person).services` has
-the services to offer. A pending credential keeps its secret when a later entry gives none.
+`life` has the owner's steps, `publishing` the reviewer's, and `stages` says where a tool stands. `apply_changes`, which
+the API calls, sends an owner's entry for review at once.
 
-    reviews = review.reviews_of(proposals)      # .before, .after, .capability, .concerns, .obstacles, .token
-    publishing.publish(author, {review.proposal.pk: review.token for review in reviews})
-    publishing.decline(author, ids, reason)
-    publishing.withdraw(author, ids)
+An entry is the whole of what is wanted. To build on the open proposal of its name, start from `entries.working_entry`.
+It may name services and capabilities that are themselves proposed; `scope.Scope(person).services` has the services to
+offer. A proposed credential keeps its secret when a later entry gives none.
 
 Only live rows are called, so an address is accepted once its service or credential is published.
 `scope.may_fetch` says whether a URL may be fetched for an import.

@@ -1,8 +1,9 @@
-"""An owner's write: wording takes effect, and the rest is tried out, rolled back and kept as proposals."""
+"""An owner's write: each entry is tried out, rolled back and kept as a proposal. Wording alone needs no review."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from django.db import transaction
@@ -14,13 +15,27 @@ from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.author import Author
 from registry.kinds import KINDS, kind_of
 from registry.kinds.base import Document, Kind
-from registry.models import Configured, Person, Proposal, Rule
+from registry.models import Configured, ImportedOperation, Person, Proposal, ProposalService, Rule
 from registry.proposals import entries, sealed
-from registry.proposals.closing import close, close_orphans
+from registry.proposals.closing import move, settle, take_out_of_review
 from registry.proposals.notifications import announce
 from registry.proposals.scope import Scope
 from registry.secrets import SECRET_NAMES, current_addresses
 from registry.writer import Item, Outcome, Proposed, Writer
+
+
+class Intent(Enum):
+    """What an owner wants done with an entry."""
+
+    # Keep it out of review, taking it out if it is there.
+    DRAFT = auto()
+    # Leave it at the stage where it is. Something new is a draft.
+    SAVE = auto()
+    SEND = auto()
+    # As SEND, for an entry that was written without sight of the open proposal, which is therefore kept to restore.
+    REPLACE = auto()
+    # As SEND, for an entry that changes only wording. The open proposal is left alone.
+    REWORD = auto()
 
 
 @dataclass(repr=False, eq=False)
@@ -34,13 +49,16 @@ class _Request:
     document: Document | None
     secrets: dict[str, str] = field(default_factory=dict)
     addresses: list[str] = field(default_factory=list)
+    status: Proposal.Status = Proposal.Status.PENDING
 
     @property
     def key(self) -> entries.Key:
         return self.kind.section, self.name
 
 
-def ask(author: Author, person: Person, items: Sequence[Item], delete: Sequence[Configured]) -> tuple[Outcome, bool]:
+def ask(
+    author: Author, person: Person, items: Sequence[Item], delete: Sequence[Configured], intent: Intent
+) -> tuple[Outcome, bool]:
     """The caller holds the registry's lock. Also returns whether anything was stored."""
     scope = Scope(person)
     kinds = [*(item.kind for item in items), *(kind_of(type(row)) for row in delete)]
@@ -51,18 +69,33 @@ def ask(author: Author, person: Person, items: Sequence[Item], delete: Sequence[
     rules = list(Rule.objects.filter(when__contains="tags"))
     if trials := [each for each in requests if not _only_rewords(each, rules) or _pending_secrets(each, scope)]:
         outcome.notes += _rehearse(author, scope, trials)
+    for each in requests:
+        each.status = _next_status(scope.waiting.get(each.key), intent)
+    # Wording that comes with another change may describe it, so the two wait together.
+    sent = [each for each in requests if each.status == Proposal.Status.PENDING]
+    reworded = [each for each in sent if _only_rewords(each, rules) and not each.secrets]
     writer = Writer(author)
-    reworded = [(each, entry) for each in requests if (entry := _reworded(each, rules)) and not same(entry, each.live)]
-    writer.write([Item(each.kind, entry, each.origin) for each, entry in reworded])
+    writer.write([Item(each.kind, each.document, each.origin) for each in reworded])
     outcome.changes += writer.changes
-    for each, entry in reworded:
-        each.live = entry
-    stored = [_keep(author, scope, each, each in trials, outcome) for each in requests]
-    if any(stored):
-        close_orphans(author)
-    if fresh := {each.id for each in outcome.proposals if each.fresh}:
-        announce(author, [proposal for proposal in entries.pending() if proposal.pk in fresh])
-    return outcome, any(stored) or bool(outcome.changes)
+    for each in reworded:
+        each.live = each.document
+    stored = [_keep(author, scope, each, intent, outcome) for each in requests]
+    fresh = {each.id for each in outcome.proposals if each.fresh}
+    announced = [each for each in scope.waiting.values() if each.pk in fresh and each.status == Proposal.Status.PENDING]
+    announced += _send_companions(author, scope, [each for each in sent if each not in reworded], outcome)
+    if any(stored) or outcome.changes:
+        settle(author, outcome.changes if all(kind.section == "capabilities" for kind in kinds) else None)
+    if announced:
+        announce(author, announced)
+    return outcome, any(stored) or bool(outcome.changes or announced)
+
+
+def _next_status(proposal: Proposal | None, intent: Intent) -> Proposal.Status:
+    if intent not in (Intent.DRAFT, Intent.SAVE):
+        return Proposal.Status.PENDING
+    if proposal is None or (intent is Intent.DRAFT and proposal.status == Proposal.Status.PENDING):
+        return Proposal.Status.DRAFT
+    return Proposal.Status(proposal.status)
 
 
 def _requests(scope: Scope, items: Sequence[Item], delete: Sequence[Configured]) -> list[_Request]:
@@ -90,16 +123,12 @@ def _requests(scope: Scope, items: Sequence[Item], delete: Sequence[Configured])
     return requests
 
 
-def _reworded(request: _Request, rules: list[Rule]) -> Document | None:
-    """The live entry with the request's wording. Tags that a rule reads are more than wording."""
-    if request.live is None or request.document is None:
-        return None
-    guarded = {"tags"} if any(rule.covers(request.name) for rule in rules) else set()
-    return entries.overlaid(request.live, request.document, request.kind.owner_fields - guarded)
-
-
 def _only_rewords(request: _Request, rules: list[Rule]) -> bool:
-    return request.document is not None and same(_reworded(request, rules), request.document)
+    """Whether it differs from the live entry in wording at most. Tags that a rule reads are more than wording."""
+    if request.live is None or request.document is None:
+        return False
+    guarded = {"tags"} if any(rule.covers(request.name) for rule in rules) else set()
+    return request.kind.owner_fields - guarded >= set(entries.differing(request.live, request.document))
 
 
 def _rehearse(author: Author, scope: Scope, requests: list[_Request]) -> list[str]:
@@ -154,21 +183,32 @@ def _pending_secrets(request: _Request, scope: Scope) -> dict[str, str]:
     return {name: value for name, value in sealed.secrets_of(proposal).items() if name in set(names) - changed}
 
 
-def _keep(author: Author, scope: Scope, request: _Request, tried: bool, outcome: Outcome) -> bool:
-    """Make the pending proposal say what the request does. Returns whether that changed anything."""
+def _keep(author: Author, scope: Scope, request: _Request, intent: Intent, outcome: Outcome) -> bool:
+    """Make the open proposal say what the request does. Returns whether that changed anything."""
     proposal = scope.waiting.get(request.key)
-    if not tried or (same(request.document, request.live) and not request.secrets):
-        if proposal:
-            close(author, proposal, Proposal.Status.WITHDRAWN)
+    if same(request.document, request.live) and not request.secrets:
+        # A program that sends its unchanged entry at each start must not end the team's draft.
+        if not proposal or intent is Intent.REWORD or (intent is Intent.REPLACE and proposal.status != request.status):
+            return False
+        del scope.waiting[request.key]
+        if proposal.document and same(entries.merged(proposal, request.live), request.live):
+            move(author, proposal, Proposal.Status.PUBLISHED)  # All that it asked for is live.
+        else:
+            move(author, proposal, Proposal.Status.WITHDRAWN)
             outcome.notes.append(f"the proposal for {proposal} is withdrawn, as this asks for what is live")
-        return bool(proposal)
-    proposal = proposal or Proposal(section=request.kind.section, name=request.name)
-    fresh = not (proposal.pk and _says(proposal, request))
-    if fresh:
+        return True
+    differs = not (proposal and _says(proposal, request))
+    if proposal and differs and intent is Intent.REPLACE and _would_lose_work(proposal, request):
+        proposal = _successor(author, proposal, outcome)
+    elif proposal and proposal.status == Proposal.Status.PENDING and request.status != proposal.status:
+        others = take_out_of_review(author, [proposal], scope.waiting, Proposal.Status.DRAFT)
+        outcome.notes += [f"{each} is a draft again, and no longer in review" for each in (proposal, *others)]
+    proposal = scope.waiting[request.key] = proposal or Proposal(section=request.kind.section, name=request.name)
+    if fresh := differs or proposal.status != request.status:
         _store(author, scope, proposal, request)
     label = request.kind.label
     proposed = Proposed(label, request.name, request.live, request.document, proposal.pk, list(request.secrets), fresh)
-    outcome.proposals.append(proposed)
+    (outcome.proposals if request.status == Proposal.Status.PENDING else outcome.drafts).append(proposed)
     return fresh
 
 
@@ -178,19 +218,65 @@ def _says(proposal: Proposal, request: _Request) -> bool:
     return same(stands, wanted) and not entries.conflicts(proposal, request.live)
 
 
+def _would_lose_work(proposal: Proposal, request: _Request) -> bool:
+    """Whether the proposal is still with its team, or changes a field that the request leaves as it is."""
+    if proposal.status != Proposal.Status.PENDING or not (proposal.document and request.document):
+        return True
+    blank = request.kind.with_defaults({})
+    asked = set(entries.differing(request.live or blank, request.document))
+    return not asked.issuperset(entries.differing(proposal.base or blank, proposal.document))
+
+
+def _successor(author: Author, proposal: Proposal, outcome: Outcome) -> Proposal:
+    """End the proposal, so that its entry can still be read and restored, and return one to take its place."""
+    if proposal.status == Proposal.Status.CHANGES_REQUESTED:
+        proposal.status, proposal.sealed_secrets, proposal.blocked_fields = Proposal.Status.DECLINED, b"", []
+        proposal.save()
+    else:
+        move(author, proposal, Proposal.Status.WITHDRAWN, "Another entry has replaced it.")
+    outcome.notes.append(f"this replaces the earlier proposal for {proposal}, which can be restored under Proposals")
+    successor = Proposal.objects.create(section=proposal.section, name=proposal.name, authors=proposal.authors)
+    ImportedOperation.objects.filter(proposal=proposal).update(proposal=successor)
+    return successor
+
+
 def _store(author: Author, scope: Scope, proposal: Proposal, request: _Request) -> None:
-    before = {"entry": proposal.document} if proposal.pk else None
+    in_review = proposal.status == Proposal.Status.PENDING
+    before = {"entry": proposal.document} if in_review else None
     proposal.row_id = request.row.pk if request.row else None
     proposal.base, proposal.document, proposal.addresses = request.live, request.document, request.addresses
-    proposal.services = {name: scope.services[name] for name in _services(request)}
+    services = {name: scope.services[name] for name in _services(request)}
+    moved, proposal.services = services != proposal.services, services
     proposal.authors = list(dict.fromkeys([*proposal.authors, author.name]))
     proposal.revision += 1
-    proposal.proposed_at, proposal.sealed_secrets = timezone.now(), b""
+    proposal.proposed_at, proposal.sealed_secrets, proposal.blocked_fields = timezone.now(), b"", []
+    proposal.status, proposal.private = request.status, request.status != Proposal.Status.PENDING
     proposal.save()
-    proposal.teams.set([scope.teams[team] for team in proposal.services.values()])
+    if moved:
+        proposal.teams.set([scope.teams[team] for team in services.values()])
+        proposal.service_rows.all().delete()
+        ProposalService.objects.bulk_create(ProposalService(proposal=proposal, name=name) for name in services)
     if request.secrets:
         sealed.seal(proposal, request.secrets)
-    record_change(author.name, f"proposal for {proposal}", before, {"entry": request.document})
+    # Admins and auditors read the history, so it gets an entry only once that is sent.
+    if not proposal.private:
+        record_change(author.name, f"proposal for {proposal}", before, {"entry": request.document})
+
+
+def _send_companions(author: Author, scope: Scope, sent: list[_Request], outcome: Outcome) -> list[Proposal]:
+    """Put in review the drafts without which the sent entries could be neither judged nor used."""
+    wanted = {each.key: each.document for each in sent if each.key in scope.waiting}
+    found = [each for each in entries.companions(wanted, scope.waiting) if each.status != Proposal.Status.PENDING]
+    for each in found:
+        if each.document and each.section == "capabilities":
+            each.document = entries.activated(each.document)
+        each.status, each.private, each.proposed_at = Proposal.Status.PENDING, False, timezone.now()
+        each.revision += 1
+        each.save()
+        record_change(author.name, f"proposal for {each}", None, {"entry": each.document})
+        secrets = list(sealed.secrets_of(each))
+        outcome.proposals.append(Proposed(each.label, each.name, each.base, each.document, each.pk, secrets, True))
+    return found
 
 
 def _services(request: _Request) -> Iterator[str]:

@@ -1,5 +1,6 @@
-"""Ends proposals: the one way, and the ones that nothing could publish any more."""
+"""Moves proposals from one status to another, and follows what other changes do to the open ones."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from django.utils import timezone
@@ -7,44 +8,102 @@ from django.utils import timezone
 from audit.entries import record_change
 from registry.author import Author
 from registry.kinds import KINDS
-from registry.models import Proposal, Service
-from registry.proposals.entries import by_key, live_rows, pending
+from registry.kinds.base import all_names
+from registry.models import Configured, Proposal, Service, Team
+from registry.proposals import entries
+from registry.proposals.endpoints import as_proposed, entry_addresses
+from registry.writer import Change
 
-# For its authors to read why. The history keeps the decision, and what was published.
+# For its authors to read why, or to restore it. The history keeps the decision, and what was published.
 KEPT_FOR = timedelta(days=90)
 
 
-def close(author: Author, proposal: Proposal, status: Proposal.Status, reason: str = "") -> None:
+def move(author: Author, proposal: Proposal, status: Proposal.Status, reason: str = "") -> None:
+    """Take it out of review, or end it. An ended proposal keeps its entry, and loses its secrets."""
+    before = {"status": str(proposal.status)}
+    if not proposal.private:
+        after = {"status": status.value, "reason": reason, "authors": proposal.authors}
+        record_change(author.name, f"proposal for {proposal}", before, after)
     proposal.status, proposal.reason = status, reason
-    proposal.decided_by, proposal.decided_at = author.name, timezone.now()
-    proposal.sealed_secrets = b""
+    if status == Proposal.Status.DRAFT:
+        proposal.private, proposal.decided_by, proposal.decided_at = True, "", None
+    else:
+        proposal.decided_by, proposal.decided_at = author.name, timezone.now()
+    if not proposal.is_open:
+        proposal.sealed_secrets, proposal.blocked_fields = b"", []
     proposal.save()
-    after = {"status": status.value, "reason": reason, "authors": proposal.authors}
-    record_change(author.name, f"proposal for {proposal}", {"status": Proposal.Status.PENDING.value}, after)
 
 
-def close_orphans(author: Author) -> None:
-    """Or a proposal would hold a name, or come to act on something that is no longer its team's."""
-    waiting = by_key(pending())
+def take_out_of_review(
+    author: Author,
+    chosen: list[Proposal],
+    waiting: dict[entries.Key, Proposal],
+    status: Proposal.Status,
+    reason: str = "",
+) -> list[Proposal]:
+    """Hand these back to their teams. Those that need them go too, and are returned."""
+    others = [each for each in entries.dependents(chosen, waiting) if each.status == Proposal.Status.PENDING]
+    for proposal in chosen:
+        move(author, proposal, status, reason)
+    for proposal in others:
+        move(author, proposal, status, reason and f"It came back with something that it needs: {reason}")
+    return others
+
+
+def settle(author: Author, changes: Sequence[Change] | None = None) -> list[Proposal]:
+    """Close the open proposals that nothing could publish any more, and mark those that an edit has blocked.
+
+    Otherwise a proposal would hold a name, or come to act on something that is no longer its team's.
+    Given `changes`, only the proposals that those can affect are read. Returns the ones that it closed.
+    """
+    waiting = entries.by_key(_affected_by(changes))
     if not waiting:
-        return
-    rows = live_rows(waiting)
-    teams = {name: each.services[name] for (section, name), each in waiting.items() if section == "services"}
-    teams = {name: team for name, team in teams.items() if waiting["services", name].base is None}
-    teams |= dict(Service.objects.values_list("name", "team__name"))
+        return []
+    rows = entries.live_rows(waiting)
+    of_services = list(entries.open_proposals().filter(section="services"))
+    live = {service.name: service for service in Service.objects.select_related("team")}
+    existing = all_names(Team)
+    teams: dict[str, str | None] = {
+        each.name: team for each in of_services if each.base is None and (team := each.services[each.name]) in existing
+    }
+    teams |= {name: service.team.name if service.team else None for name, service in live.items()}
+    closed = []
     for key, proposal in waiting.items():
-        kind, row = KINDS[proposal.section], rows.get(key)
-        present = kind.services_in(kind.document(row)) if row else []
-        if (row.pk if row else None) != proposal.row_id:
-            reason = "It has been deleted." if proposal.row_id else "Its name has been taken."
-        elif any(teams.get(name) != team for name, team in proposal.services.items()):
-            reason = "Its service is gone, or is no longer your team's."
-        elif any(teams[name] not in proposal.services.values() for name in present):
-            reason = "It is no longer your team's."
-        else:
-            continue
-        close(author, proposal, Proposal.Status.DECLINED, reason)
+        if reason := _why_orphaned(proposal, rows.get(key), teams):
+            move(author, proposal, Proposal.Status.DECLINED, reason)
+            closed.append(proposal)
+    proposed = as_proposed(live, (each for each in of_services if each not in closed))
+    for key, proposal in waiting.items():
+        if proposal.is_open:
+            entry = entries.entry_of(KINDS[proposal.section], rows.get(key))
+            fields = entries.conflicts(proposal, entry)
+            wanted = proposal.sealed_secrets and entries.merged(proposal, entry)
+            if wanted and entry_addresses(wanted, proposed) != proposal.addresses:
+                fields.append("secret")
+            if fields != proposal.blocked_fields:
+                proposal.blocked_fields = fields
+                proposal.save(update_fields=["blocked_fields"])
+    return closed
+
+
+def _affected_by(changes: Sequence[Change] | None) -> list[Proposal]:
+    if changes is None or any(change.label in ("service", "team") for change in changes):
+        return list(entries.open_proposals())
+    names = [change.name for change in changes if change.label in ("capability", "credential")]
+    return [each for batch in entries.batches(names) for each in entries.open_proposals().filter(name__in=batch)]
+
+
+def _why_orphaned(proposal: Proposal, row: Configured | None, teams: dict[str, str | None]) -> str:
+    kind = KINDS[proposal.section]
+    if (row.pk if row else None) != proposal.row_id:
+        return "It has been deleted." if proposal.row_id else "Its name has been taken."
+    if any(teams.get(name) != team for name, team in proposal.services.items()):
+        return "Its service is gone, or is no longer your team's."
+    present = kind.services_in(kind.document(row)) if row else []
+    return (
+        "It is no longer your team's." if any(teams[name] not in proposal.services.values() for name in present) else ""
+    )
 
 
 def prune_proposals() -> None:
-    Proposal.objects.filter(decided_at__lt=timezone.now() - KEPT_FOR).delete()
+    Proposal.objects.filter(decided_at__lt=timezone.now() - KEPT_FOR).exclude(status__in=Proposal.OPEN).delete()

@@ -2,22 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cached_property
 
 from django.utils.translation import gettext as _
 
-from registry.adapters.base import Target
 from registry.approvers import named_approvers
-from registry.compiled import CapabilityEntry, GrantEntry, RuleEntry
-from registry.compiled.lookup import Grants, Rules
+from registry.compiled import CapabilityEntry
 from registry.kinds import KINDS
 from registry.kinds.base import Document
-from registry.models import Action, Capability, Grant, Rule, Sensitivity, Service
-from registry.proposals.endpoints import only_reads, server_of, target_of
+from registry.models import Action, Capability, Sensitivity, Service
+from registry.proposals.endpoints import only_reads, server_of, targets_of
 from registry.proposals.entries import differing
-from registry.proposals.guarded import Guards, doubts, is_held, is_stopped
-from registry.snapshot import current_snapshot
+from registry.proposals.guarded import doubts, is_held, is_stopped
+from registry.proposals.in_force import InForce
 
 # Changing one of these changes what the same call does.
 _REQUEST_FIELDS = {"action", "endpoint_config", "input_schema", "send_defaults"}
@@ -35,18 +31,10 @@ class Concern:
 
 
 class Safeguards:
-    """The rules, denials and approvals in force, read once for any number of proposals.
+    """Judges any number of proposals by the rules, denials and approvals in force."""
 
-    Not for use under the registry's lock, where the snapshot would be built from what may be rolled back.
-    """
-
-    def __init__(self, services: Mapping[str, Service]) -> None:
-        self._services = services
-        self._rules = list(Rule.objects.all())
-        self._denials = list(Grant.objects.filter(effect=Grant.Effect.DENY))
-        self._for_users = [grant for grant in Grant.objects.filter(effect=Grant.Effect.ALLOW) if grant.is_for_users]
-        self._guarded: dict[str, bool] = {}
-        self._targets_of_tools: dict[str, list[Target]] = {}
+    def __init__(self, in_force: InForce, services: Mapping[str, Service]) -> None:
+        self._in_force, self._services, self._rules = in_force, services, in_force.rules
 
     def concerns(self, row: Capability | None, new: CapabilityEntry | None, document: Document) -> Iterator[Concern]:
         if new is None:
@@ -71,7 +59,7 @@ class Safeguards:
         changed = set(differing(_live_entry(row), document))
         leaves_draft = row is not None and row.state == Capability.State.DRAFT and "state" in changed
         is_new = leaves_draft or bool(changed & _REQUEST_FIELDS)
-        return is_new and any(doubts(new, self._services, set(filter(self._is_guarded, self._servers(new)))))
+        return is_new and any(doubts(new, self._services, set(filter(self._in_force.is_guarded, self._servers(new)))))
 
     def _disguises(self, new: CapabilityEntry) -> Iterator[Concern]:
         routes = [(self._services[route.service], route) for route in new.routes]
@@ -111,13 +99,13 @@ class Safeguards:
                 yield Concern(_("Its request changes, and its rules, denials or approval were set for the old one."))
 
     def _twins(self, new: CapabilityEntry) -> Iterator[Concern]:
-        own = self._targets(new)
+        own = targets_of(new, self._services)
         twins = {
             other.name: other
             for server in self._servers(new)
-            for other in self._tools_by_server.get(server, ())
+            for target in own
+            for other in self._in_force.tools_at(server, target)
             if other.name != new.name
-            and any(known.overlaps(target) for known in self._known_targets(other) for target in own)
         }
         for other in twins.values():
             if missed := list(self._missed(other, new)):
@@ -142,46 +130,11 @@ class Safeguards:
 
     def _restrictions(self, entry: CapabilityEntry) -> set[str]:
         """The denials that cover it, and the grants that close it to all but some end users."""
-        resources = [f"label:{entry.label}", *(f"{route.service}/{entry.name}" for route in entry.routes)]
-        return {
-            str(grant)
-            for grant in (*self._denials, *self._for_users)
-            if grant.action in ("*", entry.action) and any(fnmatchcase(each, grant.resource) for each in resources)
-        }
-
-    def _targets(self, entry: CapabilityEntry) -> list[Target]:
-        requests = [(route.service, route.endpoint) for route in entry.routes]
-        requests += [(route.service, route.options["job"]["poll"]) for route in entry.routes if "job" in route.options]
-        return [target_of(self._services[service], endpoint) for service, endpoint in requests]
-
-    def _known_targets(self, tool: CapabilityEntry) -> list[Target]:
-        if tool.name not in self._targets_of_tools:
-            self._targets_of_tools[tool.name] = self._targets(tool)
-        return self._targets_of_tools[tool.name]
+        covering = self._in_force.restrictions.covering
+        return {grant.text for route in entry.routes for grant in covering(route.service, entry)}
 
     def _servers(self, entry: CapabilityEntry) -> list[str]:
-        return [self._server_of_service[route.service] for route in entry.routes]
-
-    def _is_guarded(self, server: str) -> bool:
-        if server not in self._guarded:
-            tools = self._tools_by_server.get(server, ())
-            rules = Rules(map(RuleEntry.of, self._rules))
-            restrictions = Grants(map(GrantEntry.of, (*self._denials, *self._for_users)))
-            self._guarded[server] = server in Guards(self._services, tools, rules, restrictions).guarded_servers()
-        return self._guarded[server]
-
-    @cached_property
-    def _server_of_service(self) -> dict[str, str]:
-        return {name: server_of(service) for name, service in self._services.items()}
-
-    @cached_property
-    def _tools_by_server(self) -> dict[str, list[CapabilityEntry]]:
-        """Only those at a proposal's own servers can matter to it, and there may be thousands elsewhere."""
-        found: dict[str, list[CapabilityEntry]] = {}
-        for tool in current_snapshot().capabilities.values():
-            for server in () if tool.flow else set(self._servers(tool)):
-                found.setdefault(server, []).append(tool)
-        return found
+        return [server_of(self._services[route.service]) for route in entry.routes]
 
 
 def _names_approvers(tool: CapabilityEntry) -> bool:

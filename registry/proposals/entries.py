@@ -1,17 +1,37 @@
 """The entry that a proposal stands for now, given what has happened to its live row since."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from django.db.models import QuerySet
 
 from reach_base.exact_json import same
 from registry.kinds import KINDS
 from registry.kinds.base import Document, Kind
-from registry.models import Proposal
+from registry.models import Capability, Proposal, ProposalService
 
 # A section and a name.
 Key = tuple[str, str]
+T = TypeVar("T")
+# Up to this many, a kind reads only the rows that are asked for.
+BATCH = 100
+
+
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+
+
+def open_proposals() -> QuerySet[Proposal]:
+    """Drafts, those in review, and those that came back from it."""
+    return Proposal.objects.filter(status__in=Proposal.OPEN)
+
+
+def blocked(proposals: QuerySet[Proposal]) -> QuerySet[Proposal]:
+    return proposals.filter(status__in=Proposal.OPEN).exclude(blocked_fields=[])
+
+
+def concerning(proposals: QuerySet[Proposal], services: Iterable[str]) -> QuerySet[Proposal]:
+    return proposals.filter(pk__in=ProposalService.objects.filter(name__in=list(services)).values("proposal"))
 
 
 def pending() -> QuerySet[Proposal]:
@@ -29,7 +49,8 @@ def live_rows(keys: Iterable[Key]) -> dict[Key, Any]:
     return {
         (section, name): row
         for section, documents in wanted.items()
-        for name, row in KINDS[section].existing(documents).items()
+        for batch in batches(documents)
+        for name, row in KINDS[section].existing(batch).items()
     }
 
 
@@ -65,10 +86,15 @@ def conflicts(proposal: Proposal, live: Document | None) -> list[str]:
 
 
 def working_entry(kind: Kind[Any], name: str) -> Document | None:
-    """The live entry with its pending changes, or a pending new one. The caller checks who may see it."""
+    """The live entry with its proposed changes, or a proposed new one. The caller checks who may see it."""
     live = entry_of(kind, kind.rows().filter(name=name).first())
-    proposal = pending().filter(section=kind.section, name=name).first()
+    proposal = open_proposals().filter(section=kind.section, name=name).first()
     return (merged(proposal, live) if proposal else None) or live
+
+
+def activated(entry: Document) -> Document:
+    """A draft capability's entry as it goes live. One that someone disabled or put in shadow stays so."""
+    return entry | {"state": Capability.State.ACTIVE.value} if entry.get("state") == Capability.State.DRAFT else entry
 
 
 def fallback_of(document: Document | None) -> str | None:
@@ -76,7 +102,7 @@ def fallback_of(document: Document | None) -> str | None:
 
 
 def builds_on(key: Key, document: Document | None, waiting: dict[Key, Proposal]) -> list[Proposal]:
-    """The pending proposals without which this entry, or this deletion, cannot be judged."""
+    """The proposals without which this entry, or this deletion, cannot be judged."""
     section, name = key
     if document is None:
         found = [each for each in waiting.values() if section == "services" and name in each.services]
@@ -100,3 +126,40 @@ def foundations(entries: dict[Key, Document | None], waiting: dict[Key, Proposal
                 found[key] = proposal
                 queue.append((key, proposal.document))
     return list(found.values())
+
+
+def companions(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]) -> list[Proposal]:
+    """What goes for review with these: all that they build on, and the credentials that they need to work."""
+    found = by_key(foundations(entries, waiting))
+    sent = entries | {key: each.document for key, each in found.items()}
+    changed = {name for section, name in sent if section == "services"}
+    tools = (entry for (section, _), entry in sent.items() if section == "capabilities" and entry)
+    used = {service for entry in tools for service in KINDS["capabilities"].services_in(entry)}
+    logins = {
+        key: each
+        for key, each in waiting.items()
+        if each.section == "credentials" and each.document and key not in sent
+        if each.document["service"] in changed or (each.document["service"] in used and each.base is None)
+    }
+    beneath = foundations(sent | {key: each.document for key, each in logins.items()}, waiting)
+    return [*found.values(), *logins.values(), *beneath]
+
+
+def dependents(chosen: Iterable[Proposal], waiting: dict[Key, Proposal]) -> list[Proposal]:
+    """Those that could not be published without the chosen, directly or not."""
+    built_on: dict[Key, list[Proposal]] = {}
+    for key, proposal in waiting.items():
+        for needed in builds_on(key, proposal.document, waiting) if proposal.document else ():
+            is_new = needed.base is None and needed.section != "credentials"
+            # A secret is given for the address that its service's proposal has.
+            if is_new or (needed.section == "services" and proposal.sealed_secrets):
+                built_on.setdefault((needed.section, needed.name), []).append(proposal)
+    queue = list(by_key(chosen))
+    seen, found = set(queue), []
+    while queue:
+        for key, proposal in by_key(built_on.get(queue.pop(), ())).items():
+            if key not in seen:
+                seen.add(key)
+                queue.append(key)
+                found.append(proposal)
+    return found

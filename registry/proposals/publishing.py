@@ -10,11 +10,12 @@ from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
 from registry.author import Author
 from registry.models import Credential, Proposal
+from registry.proposals import entries
 from registry.proposals.asking import writes_of
-from registry.proposals.closing import close, close_orphans
-from registry.proposals.entries import pending
+from registry.proposals.closing import move, settle, take_out_of_review
+from registry.proposals.granting import grants_for
 from registry.proposals.review import Review, reviews_of
-from registry.proposals.scope import own_proposals, reviewable
+from registry.proposals.scope import reviewable
 from registry.secrets import current_addresses
 from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
 from registry.writer import Outcome, Writer, check_items, only_capabilities, warnings
@@ -26,21 +27,28 @@ TRIES = 10
 class _Plan:
     """What publishing these proposals involves. Working it out changes nothing."""
 
-    def __init__(self, proposals: list[Proposal]) -> None:
+    def __init__(self, proposals: list[Proposal], agents: Collection[str]) -> None:
         self.reviews = reviews_of(proposals)
         self.items, self.doomed = writes_of(review.proposal for review in self.reviews)
+        tools = [review.capability for review in self.reviews if review.capability]
+        self.items += [item for agent in dict.fromkeys(agents) for tool in tools for item in grants_for(agent, tool)]
         self.warned = set(self.warnings())
 
     def warnings(self) -> list[str]:
         return warnings(None if self.doomed else self.items)
 
 
-def publish(author: Author, seen: Mapping[int, str]) -> Outcome:
-    """`seen` has the id of each proposal, with the token of the review that the author was shown."""
+def publish(author: Author, seen: Mapping[int, str], grant_to: Collection[str] = ()) -> Outcome:
+    """`seen` has the id of each proposal, with the token of the review that the author was shown.
+
+    The agents in `grant_to` are granted each of the tools in the same transaction.
+    """
+    if grant_to:
+        author.require_admin()
     for _try in range(TRIES):
         # On SQLite every call waits for the lock, so as much as can be is done before and after it.
         version = current_version()
-        plan = read_unlocked(lambda: _Plan(_chosen(_reviewable(author), seen)))
+        plan = read_unlocked(lambda: _Plan(chosen(_reviewable(author), seen), grant_to))
         with changing_registry():
             if current_version() == version + 1:
                 writer = _carry_out(author, plan, seen)
@@ -55,7 +63,7 @@ def publish(author: Author, seen: Mapping[int, str]) -> Outcome:
 
 
 def _carry_out(author: Author, plan: _Plan, seen: Mapping[int, str]) -> Writer:
-    proposals = _chosen(_reviewable(author), seen)
+    proposals = chosen(_reviewable(author), seen)
     raise_if_any(problem for review in plan.reviews for problem in _refusals(author, review, seen))
     check_items(plan.items)
     writer = Writer(author)
@@ -63,41 +71,42 @@ def _carry_out(author: Author, plan: _Plan, seen: Mapping[int, str]) -> Writer:
     writer.write(plan.items, plan.doomed)
     raise_if_any(problem for review in plan.reviews for problem in _misdirected(review))
     for review in plan.reviews:
-        close(author, review.proposal, Proposal.Status.PUBLISHED)
-    close_orphans(author)
+        move(author, review.proposal, Proposal.Status.PUBLISHED)
+    settle(author, writer.changes)
     if only_capabilities(writer.touched):
         note_capability_edit()
     return writer
 
 
-def decline(author: Author, ids: Collection[int], reason: str) -> None:
+def request_changes(author: Author, ids: Collection[int], reason: str) -> list[Proposal]:
+    """Hand proposals back to their teams, to fix and send again. Also returns those that went back with them."""
+    reason = checked_reason(reason)
+    with changing_registry():
+        found = chosen(_reviewable(author), ids)
+        waiting = entries.by_key(entries.pending())
+        others = take_out_of_review(author, found, waiting, Proposal.Status.CHANGES_REQUESTED, reason)
+        note_capability_edit()
+    return [*found, *others]
+
+
+def checked_reason(reason: str) -> str:
     if not reason.strip() or len(reason) > MAX_REASON_LENGTH:
-        text = _("Say why, in at most %(count)d characters, so that the owner knows what to change.")
+        text = _("Say why, in at most %(count)d characters. Whoever asked will read it.")
         raise InvalidInput(Problem("reason", text % {"count": MAX_REASON_LENGTH}))
     raise_if_any(value_problems({"reason": reason}))
-    with changing_registry():
-        for proposal in _chosen(_reviewable(author), ids):
-            close(author, proposal, Proposal.Status.DECLINED, reason.strip())
-        close_orphans(author)
-
-
-def withdraw(author: Author, ids: Collection[int]) -> None:
-    with changing_registry():
-        own = own_proposals(author.person) if author.person and not author.is_admin else Proposal.objects.all()
-        for proposal in _chosen(own & pending(), ids):
-            close(author, proposal, Proposal.Status.WITHDRAWN)
-        close_orphans(author)
+    return reason.strip()
 
 
 def _reviewable(author: Author) -> QuerySet[Proposal]:
-    return reviewable(author.person) if author.person else pending()
+    return reviewable(author.person) if author.person else entries.pending()
 
 
-def _chosen(allowed: QuerySet[Proposal], ids: Collection[int]) -> list[Proposal]:
-    wanted = set(ids)
+def chosen(allowed: QuerySet[Proposal], ids: Collection[int]) -> list[Proposal]:
+    """The proposals with these ids, all of which must be among the allowed."""
+    wanted = sorted(set(ids))
     if not wanted:
         raise invalid(_("Choose at least one proposal."))
-    found = [proposal for proposal in allowed if proposal.pk in wanted]
+    found = [proposal for batch in entries.batches(wanted) for proposal in allowed.filter(pk__in=batch)]
     if len(found) < len(wanted):
         raise invalid(_("A proposal is no longer waiting, or is not yours to decide on."))
     return found
@@ -112,6 +121,10 @@ def _refusals(author: Author, review: Review, seen: Mapping[int, str]) -> Iterat
     for needed in review.needs:
         if needed.base is None and needed.section != "credentials" and review.after and needed.pk not in seen:
             yield Problem(subject, _("It needs %(other)s, which is not published yet.") % {"other": needed})
+    for login in review.moved_logins:
+        if login.pk not in seen:
+            text = _("Its calls would fail without the new secret of %(other)s. Publish the two together.")
+            yield Problem(subject, text % {"other": login})
 
 
 def _misdirected(review: Review) -> Iterator[Problem]:

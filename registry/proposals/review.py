@@ -8,15 +8,17 @@ from django.utils.translation import gettext as _
 from django.utils.translation import override
 
 from reach_base import exact_json
-from registry.adapters import adapter_class
 from registry.author import Author
 from registry.compiled import CapabilityEntry
 from registry.kinds import KINDS
 from registry.kinds.base import Document
 from registry.kinds.capabilities import compiled_entry
-from registry.models import Proposal, Service
+from registry.models import Capability, Credential, Proposal
 from registry.proposals import entries, sealed
 from registry.proposals.concerns import Concern, Safeguards
+from registry.proposals.endpoints import addresses_of, as_proposed, entry_addresses
+from registry.proposals.in_force import in_force
+from registry.proposals.stages import why_blocked
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Review:
     addresses: list[str] = field(default_factory=list)
     new_addresses: list[str] = field(default_factory=list)
     new_secrets: list[str] = field(default_factory=list)
+    # For a service that moves: the pending credentials that bring a secret for its new address.
+    moved_logins: list[Proposal] = field(default_factory=list)
     concerns: list[Concern] = field(default_factory=list)
     needs_second_person: bool = False
     # Why nobody can publish it as it stands.
@@ -59,18 +63,18 @@ def reviews_of(proposals: Iterable[Proposal]) -> list[Review]:
 
 
 class _Reviewer:
+    """Reads the chosen proposals and what they build on, however many others there are."""
+
     def __init__(self, chosen: dict[entries.Key, Proposal]) -> None:
-        self._waiting = entries.by_key(entries.pending()) | chosen
+        self._waiting = entries.by_key(_near(chosen)) | chosen
         self._rows = entries.live_rows(chosen)
-        self._live = {service.name: service for service in KINDS["services"].rows()}
-        # As they would be with their own proposals published.
-        self._proposed = dict(self._live)
-        for (section, name), proposal in self._waiting.items():
-            if section == "services" and proposal.document:
-                entry = entries.merged(proposal, entries.entry_of(KINDS[section], self._live.get(name))) or {}
-                self._proposed[name] = Service(name=name, adapter=entry["adapter"], config=entry["config"])
+        standing = in_force()
+        self._live = standing.services
+        self._proposed = as_proposed(self._live, self._waiting.values())
         self._services = self._proposed | self._live
-        self._safeguards = Safeguards(self._services)
+        self._safeguards = Safeguards(standing, self._services)
+        changed = [name for section, name in chosen if section == "services"]
+        self._credentials = list(KINDS["credentials"].rows().filter(service__name__in=changed))
 
     def review(self, key: entries.Key) -> Review:
         proposal, kind, row = self._waiting[key], KINDS[key[0]], self._rows.get(key)
@@ -80,18 +84,19 @@ class _Reviewer:
         review.new_secrets = list(sealed.secrets_of(proposal))
         if kind.section == "capabilities":
             review.capability = compiled_entry(after, self._services) if after else None
-            review.concerns = self._concerns(review)
             if review.capability and after:
                 review.needs_second_person = self._safeguards.needs_second_person(row, review.capability, after)
             names = kind.services_in(after) if after else []
-            review.addresses = [address for name in names for address in _addresses(self._services[name])]
+            review.addresses = [address for name in names for address in addresses_of(self._services[name])]
         elif after:
-            review.addresses = _entry_addresses(after, self._proposed)
-            accepted = _entry_addresses(before, self._live) if before else []
+            review.addresses = entry_addresses(after, self._proposed)
+            accepted = entry_addresses(before, self._live) if before else []
             if "service" in after:
-                accepted += _addresses(self._proposed[after["service"]])
+                accepted += addresses_of(self._proposed[after["service"]])
             review.new_addresses = [address for address in review.addresses if address not in accepted]
-        review.obstacles = list(_obstacles(review))
+            review.moved_logins = [login for each in self._left_behind(review) if (login := self._new_secret(each))]
+        review.concerns = list(self._concerns(review))
+        review.obstacles = why_blocked(_blocked_fields(review))
         # In one language, so that the token does not depend on the reader's.
         with override(None):
             warned = [[each.text, each.for_admins] for each in self._concerns(review)] if review.concerns else []
@@ -99,27 +104,52 @@ class _Reviewer:
         review.token = exact_json.digest([proposal.pk, proposal.revision, state, review.addresses, warned]).hex()[:32]
         return review
 
-    def _concerns(self, review: Review) -> list[Concern]:
-        return list(self._safeguards.concerns(review.row, review.capability, review.after or {}))
+    def _concerns(self, review: Review) -> Iterator[Concern]:
+        before, after = review.before or {}, review.after or {}
+        if review.proposal.section == "capabilities":
+            yield from self._safeguards.concerns(review.row, review.capability, after)
+            if after.get("state") == Capability.State.DRAFT:
+                yield Concern(_("Its entry says “state: draft”, so no agent can call it even once it is published."))
+            return
+        if before.get("enabled") and after.get("enabled") is False:
+            yield Concern(_("The service is switched off, and with it all its tools."))
+        unusable = [each for each in self._left_behind(review) if not self._new_secret(each)]
+        if isinstance(review.row, Credential) and after and not review.new_secrets:
+            unusable = [review.row] if review.row.addresses != review.addresses else []
+        for credential in unusable:
+            text = _(
+                "The secret of credential %(name)s was given for another address, and is not sent to the new one. "
+                "Once this is published, calls fail until the secret is entered again."
+            )
+            yield Concern(text % {"name": credential})
+
+    def _left_behind(self, review: Review) -> list[Credential]:
+        """The credentials of a service whose secrets are bound to an address that it would leave."""
+        name = review.proposal.name
+        if review.proposal.section != "services" or not (review.before and review.after):
+            return []
+        if addresses_of(self._live[name]) == review.addresses:
+            return []
+        return [each for each in self._credentials if each.service.name == name]
+
+    def _new_secret(self, credential: Credential) -> Proposal | None:
+        proposal = self._waiting.get(("credentials", credential.name))
+        return proposal if proposal and proposal.sealed_secrets else None
 
 
-def _obstacles(review: Review) -> Iterator[str]:
+def _near(chosen: dict[entries.Key, Proposal]) -> Iterator[Proposal]:
+    """The pending proposals that these can build on."""
+    services = {name for each in chosen.values() for name in each.services}
+    yield from entries.concerning(entries.pending().filter(section__in=["services", "credentials"]), services)
+    deleted = [name for (section, name), each in chosen.items() if section == "services" and each.document is None]
+    yield from entries.concerning(entries.pending(), deleted)
+    tools = (each for each in chosen.values() if each.section == "capabilities")
+    fallbacks = list(filter(None, {entries.fallback_of(each.document) for each in tools}))
+    for batch in entries.batches(fallbacks):
+        yield from entries.pending().filter(section="capabilities", name__in=batch)
+
+
+def _blocked_fields(review: Review) -> list[str]:
     proposal = review.proposal
-    if fields := entries.conflicts(proposal, review.before):
-        text = _("Someone has changed %(fields)s since this was proposed. Its owner must look at it and save it again.")
-        yield text % {"fields": ", ".join(fields)}
-    if proposal.sealed_secrets and not (review.new_secrets and proposal.addresses == review.addresses):
-        yield _("Its secret was given for another address, or cannot be read. Its owner must enter it again.")
-
-
-def _addresses(service: Service) -> list[str]:
-    return adapter_class(service.adapter).addresses(service.config)
-
-
-def _entry_addresses(entry: Document, services: dict[str, Service]) -> list[str]:
-    """Of a service, or of a credential: its service's and its token server's."""
-    if "service" not in entry:
-        return _addresses(services[entry["name"]])
-    service = services[entry["service"]]
-    issuer = adapter_class(service.adapter).issuer(entry["type"], entry["config"])
-    return _addresses(service) + (issuer.addresses if issuer else [])
+    lost = proposal.sealed_secrets and not (review.new_secrets and proposal.addresses == review.addresses)
+    return [*entries.conflicts(proposal, review.before), *(["secret"] if lost else [])]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from reach_base.addresses import url_problem
 from reach_base.exact_json import same
@@ -17,8 +17,8 @@ from registry.adapters import adapter_class
 from registry.adapters.http.targets import path_steps
 from registry.author import Author
 from registry.kinds.base import Document, Kind, no_such
-from registry.models import Pause, Person, Proposal, Service, Team
-from registry.proposals.entries import Key, by_key, fallback_of, pending
+from registry.models import Pause, Person, Proposal, ProposalService, Service, Team
+from registry.proposals.entries import Key, by_key, fallback_of, open_proposals, pending
 from registry.publishers import published_by
 from registry.roles import is_admin, sees_everything
 
@@ -35,15 +35,14 @@ def reviewable(person: Person) -> QuerySet[Proposal]:
         return pending()
     if not (services := published_by(person)):
         return Proposal.objects.none()
-    candidates = pending().filter(section="capabilities")
-    return candidates.filter(
-        pk__in=[pk for pk, concerned in candidates.values_list("pk", "services") if services.issuperset(concerned)]
-    )
+    elsewhere = ProposalService.objects.filter(proposal=OuterRef("pk")).exclude(name__in=services)
+    return pending().filter(~Exists(elsewhere), section="capabilities")
 
 
 def visible_proposals(person: Person) -> QuerySet[Proposal]:
+    """What a team has not sent is hidden even from admins and auditors."""
     if sees_everything(person):
-        return Proposal.objects.all()
+        return Proposal.objects.filter(Q(private=False) | Q(pk__in=own_proposals(person)))
     return Proposal.objects.filter(Q(pk__in=own_proposals(person)) | Q(pk__in=reviewable(person)))
 
 
@@ -79,12 +78,16 @@ class Scope:
     def __init__(self, person: Person) -> None:
         self._person = person
         self.teams = {team.name: team for team in ownership.owned_teams(person)}
-        self.waiting = by_key(own_proposals(person).filter(status=Proposal.Status.PENDING))
+        self._open = own_proposals(person).filter(status__in=Proposal.OPEN)
         # Each with the name of its team.
         self.services: dict[str, str] = dict(ownership.owned_services(person).values_list("name", "team__name"))
-        for proposal in self.waiting.values():
-            if proposal.section == "services":
-                self.services |= proposal.services
+        for proposed in self._open.filter(section="services").values_list("services", flat=True):
+            self.services |= proposed
+
+    @cached_property
+    def waiting(self) -> dict[Key, Proposal]:
+        """The teams' open proposals, drafts included."""
+        return by_key(self._open)
 
     @cached_property
     def capabilities(self) -> set[str]:
@@ -132,4 +135,4 @@ class Scope:
 
     @cached_property
     def _all_waiting(self) -> set[Key]:
-        return set(pending().values_list("section", "name"))
+        return set(open_proposals().values_list("section", "name"))

@@ -79,6 +79,7 @@ class ApplyView(ReachView):
             raise Refusal(
                 422, bad_input("invalid_manifest", "request", "Nothing was changed.", error.problems)
             ) from None
+        del outcome["drafts"]  # An entry that comes this way is always sent.
         if dry_run:
             outcome["proposals"] = [each | {"id": None} for each in outcome["proposals"]]
         return JsonReply({"dry_run": dry_run, **outcome})

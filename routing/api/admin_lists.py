@@ -16,6 +16,7 @@ from registry.kinds import KINDS
 from registry.kinds.base import Document, Kind
 from registry.models import Capability, Credential, Person, Proposal, Service
 from registry.proposals.scope import visible_proposals
+from registry.proposals.stages import STAGE_OF_STATUS
 from registry.roles import Role, roles_of, sees_everything
 from registry.snapshot import current_snapshot
 from routing.api import openapi
@@ -102,7 +103,14 @@ def _health(row: Service) -> Document | None:
 def _proposal(row: Proposal) -> Document:
     return {
         "id": row.pk,
-        **{name: getattr(row, name) for name in ("label", "name", "status", "authors", "decided_by", "reason")},
+        **{name: getattr(row, name) for name in ("label", "name", "authors")},
+        "status": Proposal.Status.DECLINED if row.status == Proposal.Status.CHANGES_REQUESTED else row.status,
+        "stage": STAGE_OF_STATUS.get(row.status),
+        # One that was sent again keeps the last decision, for its reviewer.
+        **{
+            name: "" if row.status == Proposal.Status.PENDING else getattr(row, name)
+            for name in ("decided_by", "reason")
+        },
         "before": row.base,
         "after": row.document,
         "proposed_at": timestamp(row.proposed_at),

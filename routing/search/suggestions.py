@@ -6,14 +6,12 @@ from audit.keyring import keyring
 from reach_base.problems import InvalidInput, Problem
 from reach_base.triggers import folded
 from registry.author import Author
-from registry.changes import apply_changes
 from registry.kinds import KINDS
 from registry.kinds.capabilities import MAX_EXAMPLE_LENGTH
-from registry.manifests import items_of
 from registry.models import Capability, Person
 from registry.ownership import owned_capabilities
+from registry.proposals.life import holding_lock, reword
 from registry.roles import is_admin
-from registry.version import changing_registry
 from routing.search.models import SuggestedExample
 from routing.search.privacy import takes_secrets
 
@@ -55,13 +53,14 @@ def dismiss(suggestion: SuggestedExample) -> None:
 def add_example(person: Person, name: str, text: str) -> None:
     """An ordinary change, with its version and its history entry. Raises `InvalidInput`."""
     text = " ".join(text.split())
-    with changing_registry():
+    with holding_lock():
         if (row := editable_tools(person).filter(name=name).first()) is None:
             raise InvalidInput(Problem("capability", "is not one of yours"))
         if folded(text) not in map(folded, row.examples):
             kind = KINDS["workflows" if row.steps else "capabilities"]
-            document = kind.document(row) | {"examples": [*row.examples, text]}
-            apply_changes(Author.of(person), list(items_of({kind.section: [document]})), edits_only=True)
+            reword(
+                Author.of(person), kind, row, lambda entry: {"examples": [*dict.fromkeys([*entry["examples"], text])]}
+            )
 
 
 def _digest(text: str) -> str:

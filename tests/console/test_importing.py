@@ -85,7 +85,7 @@ def test_a_mistake_in_the_form_does_not_lose_the_file(admin):
 def test_an_owners_new_service_and_its_drafts_wait_for_an_admin(owner):
     done = owner.send(place(upload(owner, name="depot")), chosen="0")
     assert sorted(Proposal.objects.values_list("name", flat=True)) == ["depot", "list_bins"]
-    assert "Sent for review" in done.text and url(Proposal.objects.get(name="list_bins")) in done.text
+    assert "not yet sent" in done.text and url(Proposal.objects.get(name="list_bins")) in done.text
     assert drafts() == [] and not Service.objects.filter(name="depot").exists()
 
 

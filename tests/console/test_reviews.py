@@ -31,7 +31,7 @@ def test_an_admin_sees_what_is_at_stake_and_publishes_several_at_once(staff, pag
     log_in_as_new(page, "ann", "admin")
 
     page.get_by_role("link", name="4 proposals are waiting for review").click()
-    text = page.locator("form.reach-page").inner_text()
+    text = page.locator("#proposals").inner_text()
     for shown in (
         f"You accept\n{DEPOT_URL}",
         "Gain access: support",
@@ -43,7 +43,7 @@ def test_an_admin_sees_what_is_at_stake_and_publishes_several_at_once(staff, pag
     page.get_by_role("button", name="Publish the 3 that have no warning").click()
     page.get_by_label("Capability refund_order").check()
     page.get_by_label("Reason").fill("A refund is a <b>write</b>.")
-    page.get_by_role("button", name="Decline ticked").click()
+    page.get_by_role("button", name="Request changes to ticked").click()
     page.get_by_text("Nothing is waiting").wait_for()
 
     assert dict(Capability.objects.values_list("name", "action")) == {
@@ -99,14 +99,14 @@ def test_an_owners_form_builds_on_what_is_pending():
     stale = owner.open_form(url(query_order()))
 
     assert "Sent for review" in owner.submit(url(query_order()), retries="9", requires_approval="True").text
-    assert "Waiting for review: retries, requires_approval." in owner.read(url(query_order()))
+    assert "Proposed: retries, requires_approval." in owner.read(url(query_order()))
     assert "meanwhile" in owner.submit(url(query_order()), stale, timeout_ms="1").text
     owner.submit(url(query_order()), rate_limit="{capacity: 2, refill_per_sec: 1}", description="Better.", quorum="3")
 
     entry = waiting()[0].document
     assert [entry[name] for name in ("retries", "requires_approval", "quorum")] == [9, True, 1]
     assert entry["rate_limit"] == {"capacity": 2, "refill_per_sec": 1}
-    assert (query_order().description, query_order().retries) == ("Better.", 2)
+    assert (entry["description"], query_order().description) == ("Better.", cast.query_order()["description"])
     owner.send(url(waiting()[0], "withdraw"))
     assert waiting() == []
 

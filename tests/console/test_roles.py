@@ -140,7 +140,8 @@ def test_an_owner_finds_no_trace_of_another_teams_rows(owner):
 
 def test_an_owner_directly_changes_only_descriptions_and_tags(owner):
     row = Capability.objects.get(name="refund_order")
-    owner.submit(url(row), description="Better", tags="money\r\nshop", action="read", idempotent="on", state="draft")
+    owner.submit(url(row), description="Better", tags="money\r\nshop")
+    owner.submit(url(row), description="A read", action="read", idempotent="on", state="draft")
     row.refresh_from_db()
     assert (row.description, row.tags) == ("Better", ["money", "shop"])
     assert (row.action, row.idempotent, row.state) == ("write", False, "active")

@@ -15,8 +15,8 @@ from audit.admin.display import badge
 from reach_site.console.catalogue.parameters import parameters
 from registry.admin.base import person_of
 from registry.compiled import CapabilityEntry
-from registry.models import Capability, Person, Route, Rule
-from registry.roles import sees_everything
+from registry.models import Capability, Route, Rule
+from registry.ownership import catalogued_capabilities
 
 PAGE_SIZE = 20
 MAX_PARAMETERS = 100
@@ -26,7 +26,7 @@ MAX_QUERY_LENGTH = 200
 def catalogue(request: HttpRequest) -> HttpResponse:
     query, tag = request.GET.get("q", "").strip(), request.GET.get("tag", "")
     too_long = len(query) > MAX_QUERY_LENGTH
-    listed = Capability.objects.none() if too_long else _matching(_published_for(person_of(request)), query)
+    listed = Capability.objects.none() if too_long else _matching(catalogued_capabilities(person_of(request)), query)
     # Tags are stored as JSON text, which the two databases would not match alike.
     tagged = list(listed.values_list("pk", "tags"))
     tags = Counter(each for _pk, own in tagged for each in set(own))
@@ -44,14 +44,6 @@ def catalogue(request: HttpRequest) -> HttpResponse:
         "tags": sorted((({tag: 0} if tag else {}) | tags).items()),
     }
     return TemplateResponse(request, "catalogue/list.html", admin.site.each_context(request) | context)
-
-
-def _published_for(person: Person) -> QuerySet[Capability]:
-    rows = Capability.objects.filter(state=Capability.State.ACTIVE)
-    if sees_everything(person):
-        return rows
-    of_their_teams = Route.objects.filter(service__team__group__user=person).values("capability")
-    return rows.filter(Q(visibility=Capability.Visibility.EVERYONE) | Q(pk__in=of_their_teams))
 
 
 def _matching(rows: QuerySet[Capability], query: str) -> QuerySet[Capability]:

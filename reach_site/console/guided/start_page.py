@@ -11,7 +11,6 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
 
-from audit.admin.display import badge
 from audit.admin.forms import LongTextField
 from reach_base.curl import CurlRequest, parse_curl
 from reach_base.problems import InvalidInput
@@ -24,6 +23,7 @@ from reach_site.console.guided.tool_page import PASTED_VALUES
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_names, adapter_summary
 from registry.adapters.http import HttpAdapter
+from registry.admin.drafting import stage_badge
 from registry.kinds.base import Document
 from registry.models import Service
 
@@ -41,7 +41,6 @@ def start_page(request: HttpRequest) -> HttpResponse:
             return _paste(workspace, **form.cleaned_data)
         except InvalidInput as error:
             show_problems(form, (each if each.field else each.under("command") for each in error.problems))
-    labels = {"draft": _("Draft"), "pending": _("Waiting for review")}
     return workspace.page(
         "start",
         _("Register a tool"),
@@ -50,7 +49,7 @@ def start_page(request: HttpRequest) -> HttpResponse:
         adapters=[(name, adapter_summary(name)) for name in adapter_names()],
         services=[(name, ("services", name) in workspace.waiting) for name in workspace.services],
         tools=workspace.tools().order_by("name").values_list("name", flat=True),
-        drafts=[(name, badge(state, labels[state])) for name, state in workspace.unfinished()[:LISTED_DRAFTS]],
+        drafts=[(name, stage_badge(stage)) for name, stage in workspace.unfinished()[:LISTED_DRAFTS]],
     )
 
 

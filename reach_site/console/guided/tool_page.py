@@ -1,5 +1,6 @@
 """The remaining steps, on one page: describe, endpoint, parameters, test, result, publish."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,11 +21,14 @@ from reach_site.console.guided.replies import TestReply
 from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class
+from registry.admin.drafting import proposal_notices
 from registry.importers.formats import formats
 from registry.kinds import KINDS
 from registry.kinds.base import Document
 from registry.kinds.guarding import ROUTE_OPTIONS
 from registry.models import Action, Capability
+from registry.proposals import life
+from registry.proposals.stages import standings
 from routing.calls import interventions
 from routing.calls.console_tests import ConsoleTest, tests_by
 from routing.calls.failures import Refusal
@@ -97,11 +101,17 @@ class _ToolPage:
             has_errors=self._data is not None and not self._form.is_complete(),
             addresses=self._adapter.addresses(self._config),
             presets=TIMEOUT_PRESETS,
-            may_be_draft=self._may_be_draft,
-            in_review=("capabilities", name) in self._workspace.waiting and self._entry["state"] != "draft",
+            may_be_draft=self._may_be_draft or not self._workspace.is_admin,
+            notices=list(self._notices(name)) if name else [],
             **self._panels(),
             **self._shown,
         )
+
+    def _notices(self, name: str) -> Iterator[str]:
+        for standing in standings(self._workspace.person, [name]).values():
+            yield from filter(None, [standing.why_not_callable])
+            if standing.proposal:
+                yield from proposal_notices(standing.proposal, self._live)
 
     def _test(self, confirmed: str) -> None:
         params = self._form.test_values()
@@ -136,10 +146,8 @@ class _ToolPage:
             text = _("This tool was changed since you opened it. Reload to see how, or save again to overwrite that.")
             raise invalid(text)
         document = TestReply(self._call, self._document).with_schema(self._form.cleaned_data["output_schema"])
-        if self._may_be_draft:
-            document["state"] = (Capability.State.ACTIVE if publish else Capability.State.DRAFT).value
-        outcome = workspace.save(capabilities=document)
-        if self._may_be_draft and not publish:
+        outcome = workspace.save(life.send_for_review if publish else life.save_draft, capabilities=document)
+        if outcome.drafts or (self._may_be_draft and not publish):
             text = _("The draft of %s is saved. You can leave, and come back to it from “Register a tool”.")
         elif outcome.proposals:
             text = _("%s is sent for review. Agents get it once it is published and granted.")

@@ -1,5 +1,6 @@
 """What one person may work on, and how their work is saved. Every page reaches the registry through this."""
 
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -15,14 +16,16 @@ from audit.admin.display import yaml_text
 from reach_base.problems import InvalidInput, Problem
 from registry.adapters.base import Adapter
 from registry.admin.base import author_of, person_of
-from registry.changes import Item, Outcome, apply_changes
+from registry.author import Author
+from registry.changes import Item, Outcome
 from registry.kinds import KINDS
 from registry.kinds.adapters import APPLY_ONLY
 from registry.kinds.base import Document, all_names
 from registry.models import Capability, Credential, Service, Team
 from registry.ownership import owned_capabilities, visible_capabilities
-from registry.proposals import entries
+from registry.proposals import entries, life
 from registry.proposals.scope import Scope
+from registry.proposals.stages import STAGE_OF_STATUS, Stage
 from registry.roles import Role, roles_of
 from registry.secrets import SECRET_NAMES
 
@@ -32,7 +35,7 @@ def may_register(request: HttpRequest) -> bool:
 
 
 class Workspace:
-    """An owner works on their pending proposals. An admin does not, as saving would publish them unreviewed."""
+    """An owner works on their open proposals. An admin does not, as saving would publish them unreviewed."""
 
     def __init__(self, request: HttpRequest) -> None:
         if not may_register(request):
@@ -74,14 +77,12 @@ class Workspace:
     def tools(self) -> QuerySet[Capability]:
         return Capability.objects.filter(steps=None) if self.is_admin else owned_capabilities(self.person)
 
-    def unfinished(self) -> list[tuple[str, str]]:
-        """Tools, each with `draft` or `pending`."""
+    def unfinished(self) -> list[tuple[str, Stage]]:
         drafts = self.tools().filter(state=Capability.State.DRAFT).order_by("-pk").values_list("name", flat=True)
         proposed = {
-            name: "draft" if entry["state"] == Capability.State.DRAFT else "pending"
-            for name, entry in self.proposed("capabilities").items()
+            name: STAGE_OF_STATUS[self.waiting["capabilities", name].status] for name in self.proposed("capabilities")
         }
-        return [*proposed.items(), *((name, "draft") for name in drafts if name not in proposed)]
+        return [*proposed.items(), *((name, Stage.DRAFT) for name in drafts if name not in proposed)]
 
     def is_taken(self, section: str, name: str) -> bool:
         return entries.working_entry(KINDS[section], name) is not None
@@ -95,14 +96,14 @@ class Workspace:
         names = (f"{wanted[:60]}-{number}" if number > 1 else wanted[:64] for number in count(1))
         return next(name for name in names if not self.is_taken(section, name))
 
-    def save(self, **documents: Document) -> Outcome:
+    def save(self, step: Callable[[Author, list[Item]], Outcome] = life.save, /, **documents: Document) -> Outcome:
         """By section. With several, problems are reported under their kind's label."""
         items = [
             Item(KINDS[section], document, f"{KINDS[section].label}: " if len(documents) > 1 else "")
             for section, document in documents.items()
         ]
         try:
-            outcome = apply_changes(self._author, items)
+            outcome = step(self._author, items)
         except InvalidInput as error:
             if any(problem.message.endswith(APPLY_ONLY) for problem in error.problems):
                 self._manifest = {section: [_for_apply(section, each)] for section, each in documents.items()}
@@ -118,7 +119,8 @@ class Workspace:
         context |= {"title": title, "service": service, "is_admin": self.is_admin}
         context["manifest"] = yaml_text(self._manifest) if self._manifest else ""
         context["service_proposal"] = self.waiting.get(("services", service))
-        context["credential_waits"] = any(each["service"] == service for each in self.proposed("credentials").values())
+        logins = (name for name, entry in self.proposed("credentials").items() if entry["service"] == service)
+        context["credential_proposal"] = next((self.waiting["credentials", name] for name in logins), None)
         return TemplateResponse(
             self.request, f"guided/{template}.html", admin.site.each_context(self.request) | context
         )

@@ -69,11 +69,11 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
         return redirect("import")
     if request.method == "POST":
         keys = _chosen(request, found)
-        ticked = keys.keys()
+        ticked, send = keys.keys(), "send" in request.POST and not is_admin(request.user)
         try:
             if not (keys or (found.config and found.present_config)):
                 raise invalid(_("Tick at least one operation."))
-            outcome = import_operations(author_of(request), found, list(keys.values()), team=team)
+            outcome = import_operations(author_of(request), found, list(keys.values()), team=team, activate=send)
             holding.discard(person_of(request), token)
             return _go_on(request, found, outcome)
         except InvalidInput as error:
@@ -118,15 +118,15 @@ def _go_on(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpRespon
     """To the list from which the imported capabilities are refined."""
     if count := sum(change.label == "capability" for change in outcome.changes):
         text = ngettext("Imported %d capability.", "Imported %d capabilities.", count) % count
-        messages.success(request, f"{text} {_('New ones are drafts: open one to refine it and make it active.')}")
-    elif not outcome.proposals and not outcome.changes:
+        messages.success(request, f"{text} {_('New ones are drafts: refine them, tick them and choose Activate.')}")
+    elif not (outcome.proposals or outcome.drafts or outcome.changes):
         messages.info(request, _("Nothing was changed."))
     report_rest(request, outcome)
     if found.login and not Credential.objects.filter(service__name=found.service).exists():
         text = _("The description asks for a credential of type %(type)s. Add one for %(service)s under Credentials.")
         messages.warning(request, text % {"type": found.login["type"], "service": found.service})
-    if outcome.proposals:
-        return redirect(page_url(Proposal, "changelist", status__exact=Proposal.Status.PENDING))
+    if outcome.proposals or outcome.drafts:
+        return redirect(page_url(Proposal, "changelist", stage="open", service=found.service))
     return redirect(page_url(Capability, "changelist", service=found.service))
 
 

@@ -1,1 +1,1 @@
-"""The review queue, where proposals are published or declined."""
+"""The review queue, where proposals are published or sent back, and members' requests for access are decided."""

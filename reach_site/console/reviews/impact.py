@@ -1,5 +1,6 @@
 """Who could call a proposed capability and what would check those calls, by the gate's own code."""
 
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -9,7 +10,7 @@ from django.utils.translation import gettext as _
 from registry.compiled import AgentEntry, CapabilityEntry, RuleEntry, UserEntry
 from registry.compiled.lookup import Rules
 from registry.models import Agent, Capability, Service
-from registry.snapshot import Snapshot
+from registry.snapshot import Snapshot, current_snapshot
 from routing.policy.access import decide
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
@@ -44,6 +45,22 @@ def impact_of(snapshot: Snapshot, name: str, proposed: CapabilityEntry | None) -
         rules=[rule for rule in snapshot.rules if proposed and rule.covers(proposed)],
         holds=_holds(snapshot, proposed) if proposed else (),
     )
+
+
+def why_still_refused(agents: Collection[str], tools: Iterable[str]) -> Iterator[str]:
+    """A grant alone may not be enough: a denial wins, and the tool or the agent may be switched off."""
+    snapshot = current_snapshot()
+    for tool in filter(None, map(snapshot.capabilities.get, tools)):
+        for agent in filter(None, map(snapshot.agents.get, agents)):
+            decision = decide(snapshot, Caller(agent, user=_ANY_USER), tool)
+            if decision.code == "user_not_granted":
+                yield _("%(agent)s can call %(tool)s only for certain end users") % {
+                    "agent": agent.name,
+                    "tool": tool.name,
+                }
+            elif not decision.routes:
+                text = _("%(agent)s still cannot call %(tool)s: %(why)s")
+                yield text % {"agent": agent.name, "tool": tool.name, "why": "; ".join(decision.reasons)}
 
 
 def _granted(snapshot: Snapshot, capability: CapabilityEntry) -> list[str]:

@@ -5,8 +5,8 @@ from registry.author import Author
 from registry.importers import import_operations
 from registry.kinds import KINDS
 from registry.models import Capability, ImportedOperation, Service
-from registry.proposals import publishing
-from registry.proposals.entries import pending, working_entry
+from registry.proposals import life, publishing
+from registry.proposals.entries import open_proposals, pending, working_entry
 from registry.proposals.review import reviews_of
 from tests.support import cast
 from tests.support.descriptions import INTEGER, NOWHERE, TEXT, imported, only, openapi, operation, parameter, previewed
@@ -155,13 +155,13 @@ def test_an_owners_import_waits_and_their_pending_edits_survive_the_next(owner):
     assert only(bins(ZONE, SIZE)).standing == "unchanged"
 
 
-def test_changes_that_were_declined_are_offered_again(owner):
-    imported(bins(), author=owner)
+def test_changes_that_were_discarded_are_offered_again(owner):
+    imported(bins(), author=owner, activate=True)
     publish_all()
     imported(bins(ZONE), author=owner)
     imported(bins(ZONE, SIZE), author=owner)
     assert only(bins(ZONE, SIZE), author=owner).standing == "unchanged"
-    publishing.decline(cast.HOST, [pending().get().pk], "Not yet.")
+    life.discard(owner, [open_proposals().get().pk])
     assert list(only(bins(ZONE, SIZE), author=owner).entry["input_schema"]["properties"]) == ["zone", "size"]
 
 

@@ -5,20 +5,22 @@ from registry.changes import apply_changes
 from registry.manifests import export_manifest, items_of
 from registry.models import Capability, Credential, Proposal, Service
 from registry.proposals import sealed
-from registry.proposals.publishing import withdraw
+from registry.proposals.life import discard
 from registry.proposals.scope import may_fetch, visible_proposals
 from registry.version import current_version
 from tests.support import cast
 from tests.support.teams import DEPOT_URL, NEW_SECRET, SHOP_URL, depot, publish_now, refusal, waiting
 
 
-def test_wording_takes_effect_and_the_rest_of_the_same_edit_waits(staff):
-    outcome = cast.configure(staff.owner, capabilities=[cast.query_order(description="Better.", tags=["a"], retries=9)])
+def test_wording_takes_effect_alone_but_waits_with_any_other_change(staff):
+    cast.configure(staff.owner, capabilities=[cast.query_order(description="Better.", tags=["a"])])
+    outcome = cast.configure(staff.owner, capabilities=[cast.query_order(description="Retried.", retries=9)])
 
     row = Capability.objects.get(name="query_order")
-    assert (row.description, row.tags, row.retries) == ("Better.", ["a"], 2)
-    assert [change.name for change in outcome.changes] == ["query_order"]
-    assert [proposal.after["retries"] for proposal in outcome.proposals] == [9]
+    assert (row.description, row.tags, row.retries, outcome.changes) == ("Better.", ["a"], 2, [])
+    publish_now(staff.admin)
+    row.refresh_from_db()
+    assert (row.description, row.retries) == ("Retried.", 9)
 
 
 def test_tags_that_a_rule_reads_wait_too(staff):
@@ -196,12 +198,12 @@ def test_a_service_and_its_parts_are_deleted_once_that_is_published(staff):
     assert not Service.objects.exists()
 
 
-def test_withdrawing_a_new_service_ends_what_was_built_on_it(staff):
+def test_discarding_a_new_service_ends_what_was_built_on_it(staff):
     cast.configure(staff.owner, **depot())
     ids = [waiting("depot")[0].pk]
 
-    assert "not yours" in refusal(withdraw, staff.outsider, ids)
-    withdraw(staff.owner, ids)
+    assert "not yours" in refusal(discard, staff.outsider, ids)
+    assert len(discard(staff.owner, ids)) == 3
 
     assert waiting() == []
     assert not any(each.sealed_secrets for each in Proposal.objects.all())

@@ -4,7 +4,7 @@ from audit.keyring import keyring
 from registry import secrets
 from registry.models import Capability, Credential, Proposal, Service
 from registry.proposals import publishing
-from registry.proposals.publishing import decline, publish
+from registry.proposals.publishing import publish, request_changes
 from registry.proposals.review import reviews_of
 from registry.proposals.sealed import encrypt_all_again
 from registry.snapshot import current_snapshot, refresh_everywhere
@@ -46,6 +46,7 @@ def test_a_capability_is_not_published_ahead_of_its_service(staff):
 def test_a_moved_service_does_not_get_the_old_secret(staff):
     outcome = cast.configure(staff.owner, services=[cast.http_service("shop", DEPOT_URL)])
     assert "shop-key is unusable" in outcome.notes[0]
+    assert "shop-key was given for another address" in concerns()
 
     publish_now(staff.admin)
 
@@ -57,6 +58,8 @@ def test_a_secret_for_the_new_address_does_not_go_to_the_old(staff):
     cast.configure(staff.owner, **moved)
 
     assert "Publish the two together" in refusal(publish_now, staff.admin, "shop-key")
+    assert "Publish the two together" in refusal(publish_now, staff.admin, "shop")
+    assert [review.concerns for review in reviews_of(waiting())] == [[], []]
     assert secrets.read_secret(Credential.objects.get()) == cast.SHOP_SECRET
     publish_now(staff.admin)
     assert Credential.objects.get().addresses == [DEPOT_URL]
@@ -158,7 +161,7 @@ def test_a_publisher_publishes_capabilities_of_their_service_and_nothing_else(st
         assert "not yours" in refusal(publish_now, staff.publisher, name)
     for author in (staff.owner, staff.outsider):
         assert "not yours" in refusal(publish_now, author, "query_order")
-        assert "not yours" in refusal(decline, author, opened("query_order"), "No.")
+        assert "not yours" in refusal(request_changes, author, opened("query_order"), "No.")
     assert len(publish_now(staff.publisher, "query_order").changes) == 1
     assert Service.objects.get().config["base_url"] == SHOP_URL
 
@@ -236,13 +239,15 @@ def test_a_second_name_that_the_same_rule_covers_is_not(staff):
     assert concerns() == ""
 
 
-def test_declining_needs_a_reason_and_keeps_it(staff):
+def test_requesting_changes_needs_a_reason_and_keeps_it(staff):
     cast.configure(staff.owner, capabilities=[cast.query_order(retries=9)])
 
-    assert "reason: Say why" in refusal(decline, staff.admin, opened(), " ")
-    decline(staff.admin, opened(), "Too many.")
+    assert "reason: Say why" in refusal(request_changes, staff.admin, opened(), " ")
+    request_changes(staff.admin, opened(), "Too many.")
 
-    assert list(Proposal.objects.values_list("status", "reason", "decided_by")) == [("declined", "Too many.", "ann")]
+    assert list(Proposal.objects.values_list("status", "reason", "decided_by")) == [
+        ("changes_requested", "Too many.", "ann")
+    ]
 
 
 @pytest.mark.parametrize(
