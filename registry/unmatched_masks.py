@@ -14,7 +14,7 @@ from audit.models import Alert
 from reach_base import exact_json
 from reach_base.problems import printable
 from registry.compiled import CapabilityEntry
-from registry.models import MatchedMask
+from registry.models import Capability, MatchedMask
 
 KIND = "mask_unmatched"
 
@@ -35,6 +35,8 @@ def note_masks(capability: CapabilityEntry, service: str, found: Mapping[str, bo
 @transaction.atomic
 def _record(capability: CapabilityEntry, service: str, path: str, matched: bool) -> bool:
     """Whether the mask has ever matched."""
+    # Or one call could raise the alert just after another had matched and found none to close.
+    list(Capability.objects.select_for_update().filter(pk=capability.id).values_list("pk"))
     row: dict[str, Any] = {"capability_id": capability.id, "service": service, "digest": exact_json.digest(path).hex()}
     key = f"{capability.id}/{service}/{path}"
     if matched:

@@ -10,6 +10,8 @@ from tests.upgrade.test_released_data import RELEASES, empty_site
 
 # From a call's parameters.
 TEXT = b"Invoice A-1001/2"
+# How the summary of every call began.
+SUMMARY = b'{"params":{"ref":'
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -39,7 +41,7 @@ def test_no_old_text_is_left_in_the_files_or_in_a_new_backup(site, source):
     site.reach.run("backup", backup := site.reach.folder / "backup")
 
     for copy in (files_of(site.reach), gzip.decompress(backup.read_bytes())):
-        assert b"emp-42" in copy and TEXT not in copy
+        assert b"emp-42" in copy and TEXT not in copy and SUMMARY not in copy
     assert TEXT.decode() in site.reach.run("audit", "export", "--q", "a-1001/2").stdout
 
 

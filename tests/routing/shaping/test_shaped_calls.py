@@ -2,6 +2,7 @@ from audit.models import Alert, Entry
 from reach_base import exact_json
 from reach_base.redaction import MASK
 from reach_base.schemas import Schema
+from registry.models import MatchedMask
 from routing.calls.erasure import erase_user
 from routing.calls.models import Call
 from tests.support.api import Reply
@@ -108,6 +109,7 @@ def test_a_mask_that_has_never_matched_alerts_the_owners_until_it_does(support, 
     still_open = Alert.objects.filter(closed_at=None)
     call_with({"items": []})
     call_with({"phone": None})
+    wait_until(MatchedMask.objects.exists, what="the match, which is noted after the call has ended")
     call_with({"customer": {"wage": 5}})
 
     alert = wait_until(still_open.first)
