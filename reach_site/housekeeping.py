@@ -12,6 +12,7 @@ from audit.alerts import prune_alerts
 from audit.outbox import queue
 from audit.rows import release_connection
 from reach_site.console.importing.holding import prune_uploads
+from reach_site.console.submissions import prune_submissions
 from registry.accounts.throttle import prune_guesses
 from registry.logins.token_store import prune_tokens
 from registry.proposals.access_requests import prune_access_requests
@@ -37,6 +38,7 @@ def clean_up() -> None:
         prune_tokens()
         prune_uploads()
         prune_guesses()
+        prune_submissions()
         prune_searches()
     finally:
         release_connection()

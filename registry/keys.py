@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import secrets
 import string
 import time
@@ -18,6 +19,7 @@ from registry.models import Agent, EndUser, Key, Person
 from registry.version import changing_registry
 
 PREFIX_LENGTH = 12
+MAX_NAME_LENGTH = 64
 MAX_VALID_DAYS = 3650
 # A personal key lies in a file on a laptop, so it always expires.
 PERSONAL_DAYS = 90
@@ -26,6 +28,9 @@ MAX_PERSONAL_KEYS = 20
 # Recording every use would cost each call a commit.
 LAST_USE_SECONDS = 60
 
+# A key, or enough of one to be a secret, also among other text such as a header or a configuration file.
+_PASTED = re.compile(r"reach_([A-Za-z0-9]{12,40})|([A-Za-z0-9]{30,})")
+
 _noted_at: dict[int, float] = {}
 
 
@@ -33,14 +38,15 @@ def key_digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
 
 
-def create_key(author: Author, holder: Agent | Person, valid_days: int | None = None) -> str:
+def create_key(author: Author, holder: Agent | Person, valid_days: int | None = None, label: str = "") -> str:
     """The new key. This is the only time it can be seen."""
     author.require_admin()
     if isinstance(holder, Person) and not holder.is_active:
         raise InvalidInput(Problem("person", f"{holder} is deactivated"))
     if valid_days is not None:
         _check_days(valid_days, MAX_VALID_DAYS)
-    return _issue(author, Key(person=holder) if isinstance(holder, Person) else Key(agent=holder), valid_days)
+    key = Key(person=holder, label=label) if isinstance(holder, Person) else Key(agent=holder, label=label)
+    return _issue(author, key, valid_days)
 
 
 def personal_choices(person: Person) -> list[tuple[Agent, EndUser]]:
@@ -74,6 +80,28 @@ def personal_keys(person: Person) -> QuerySet[Key]:
     return person.keys.filter(end_user__isnull=False).select_related("agent", "end_user")
 
 
+def rename_key(author: Author, key: Key, label: str) -> None:
+    author.require_admin()
+    _check_label(label)
+    with changing_registry():
+        key.refresh_from_db()
+        before, key.label = _document(key), label
+        key.save(update_fields=["label"])
+        if _document(key) != before:
+            record_change(author.name, f"key {key}", before, _document(key))
+
+
+def pasted_key(text: str) -> str | None:
+    """The key in the text, whole or not."""
+    found = _PASTED.search(text)
+    return found and f"reach_{found[1] or found[2]}"
+
+
+def find_key(secret: str) -> Key | None:
+    """Also one that has expired or been revoked. Finding it is no use of it."""
+    return Key.objects.filter(digest=key_digest(secret)).first()
+
+
 def revoke_key(author: Author, key: Key) -> None:
     if not (key.end_user_id and key.person == author.person):
         author.require_admin()
@@ -104,7 +132,15 @@ def _check_days(days: int, most: int) -> None:
         raise InvalidInput(Problem("days", f"must be between 1 and {most}"))
 
 
+def _check_label(label: str) -> None:
+    if len(label) > MAX_NAME_LENGTH or re.search(r"[\x00-\x1f\x7f]", label):
+        raise InvalidInput(Problem("name", f"must be one line of at most {MAX_NAME_LENGTH} characters"))
+    if re.search(r"reach_[A-Za-z0-9]{40}", label):
+        raise InvalidInput(Problem("name", "must not hold a key, since names are shown and stored as they are"))
+
+
 def _issue(author: Author, key: Key, valid_days: int | None) -> str:
+    _check_label(key.label)
     secret = "reach_" + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(40))
     key.prefix, key.digest = secret[:PREFIX_LENGTH], key_digest(secret)
     key.expires_at = timezone.now() + timedelta(days=valid_days) if valid_days else None
@@ -115,6 +151,8 @@ def _issue(author: Author, key: Key, valid_days: int | None) -> str:
 
 
 def _document(key: Key) -> dict[str, str]:
-    """Without the end user, whose id must be erasable."""
-    parts = {"agent": key.agent, "person": key.person, "expires_at": key.expires_at and key.expires_at.isoformat()}
+    """Without a personal key's end user, whose id must be erasable, or the name that they gave it."""
+    expiry = key.expires_at and key.expires_at.isoformat()
+    parts: dict[str, object] = {"agent": key.agent, "person": key.person, "expires_at": expiry}
+    parts["name"] = None if key.end_user_id else key.label
     return {name: str(part) for name, part in parts.items() if part}

@@ -37,6 +37,8 @@ def save_person(
         person.email = person.email if email is None else email
         person.is_active = person.is_active if active is None else active
         _validate(person)
+        if before is None and (twin := name_in_use(person.username)):
+            raise InvalidInput(Problem("username", f"{twin} already exists, and names must differ in more than case"))
         person.save()
         if roles is not None:
             person.groups.remove(*Group.objects.filter(name__in=Role.values))
@@ -62,6 +64,12 @@ def add_role(author: Author, username: str, role: str, email: str | None = None)
     with changing_registry():
         held = Group.objects.filter(user__username=username, name__in=Role.values).values_list("name", flat=True)
         return save_person(author, username, roles={*held, role}, email=email)
+
+
+def name_in_use(username: str) -> str | None:
+    """The username that differs from this one at most in case. SQLite would compare only ASCII letters that way."""
+    wanted, names = username.casefold(), Person.objects.order_by().values_list("username", flat=True)
+    return next((name for name in names if name.casefold() == wanted), None)
 
 
 def assigned_roles(person: Person) -> list[str]:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from django import forms
@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
 from audit.admin.display import badge, call_link, lines, page_url, shown, side_by_side
+from audit.admin.errors import error_shown
 from audit.admin.pages import ConsoleAdmin, Line
 from audit.admin.search_page import filters_in, search_context, trace_link
 from audit.entries import is_authentic
@@ -34,6 +35,8 @@ _PARTS = {
     "after": _("After"),
 }
 
+_LAYOUTS: dict[str, Callable[[Any], Any]] = {"reasons": lines, "held_because": lines, "error": error_shown}
+
 
 def recorded_lines(entry: Entry) -> list[Line]:
     """What the entry holds beyond its columns, which was redacted before it was stored."""
@@ -41,7 +44,7 @@ def recorded_lines(entry: Entry) -> list[Line]:
     return [
         Line(
             label=_PARTS.get(name, capfirst(name.replace("_", " "))),
-            value=lines(part) if name in ("reasons", "held_because") else shown(part),
+            value=_LAYOUTS.get(name, shown)(part),
         )
         for name, part in parts.items()
         if part not in (None, "", [])

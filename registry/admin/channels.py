@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
@@ -18,6 +18,21 @@ from registry.kinds.channels import FIELDS, SECRETS
 from registry.models import Channel, Service
 
 RECENT_DELIVERIES = 10
+# A choice of the form alone, so that a channel hears of no event only on purpose.
+NO_EVENTS = "none"
+_EVENTS = {
+    "approvals": _("Approvals: calls that wait for a decision"),
+    "alerts": _("Alerts"),
+    "reports": _("Reports on usage"),
+    "reviews": _("Reviews: changes that wait to be published"),
+}
+# The types for which a field that the kind's schema leaves optional is needed.
+_REQUIRED_FOR = {
+    "url": [type_ for type_, fields in FIELDS.items() if "url" in fields],
+    "secret": [Channel.Type.WEBHOOK],
+    "host": [Channel.Type.EMAIL],
+    "from": [Channel.Type.EMAIL],
+}
 _KEPT = _("It is never shown again. When editing, leave it blank to keep the stored one.")
 
 
@@ -51,7 +66,7 @@ class ChannelAdmin(KindAdmin):
     help_texts = {
         "services": _("Tick none to hear of every service."),
         "url": _KEPT,
-        "secret": _("For a signed webhook (whsec_…), and for a Feishu or DingTalk bot that checks signatures."),
+        "secret": _("A webhook needs one, as whsec_ and then base64. So does a bot that checks signatures."),
         "proxy": _("Such as http://proxy:3128, if the gateway cannot connect directly."),
         "port": _("Blank means 587 for starttls, 465 for tls and 25 for none."),
         "password": _KEPT,
@@ -70,20 +85,39 @@ class ChannelAdmin(KindAdmin):
 
     def choices_for(self, name: str) -> Choices | None:
         if name == "events":
-            return named_choices(set(SUBSCRIPTIONS.values()))
+            events = [(event, _EVENTS.get(event, event)) for event in dict.fromkeys(SUBSCRIPTIONS.values())]
+            return [*events, (NO_EVENTS, _("Nothing but the schedules that name this channel"))]
         return named_choices(all_names(Service)) if name == "services" else super().choices_for(name)
 
     def form_fields(self, request: HttpRequest, row: Channel | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)
-        return {name: field for name, field in fields.items() if row is None or _applies(name, row)}
+        events: Any = fields["events"]
+        events.choices = self.choices_for("events")
+        events.required, events.initial = True, events.initial or [NO_EVENTS]
+        events.error_messages["required"] = _("Tick what this channel is to be told of.")
+        type_ = row.type if row else request.POST.get("type", "")
+        for name, field in fields.items():
+            required_for = _REQUIRED_FOR.get(name, [])
+            # A stored secret is kept when its box is left blank.
+            field.required |= type_ in required_for and not (row and name in SECRETS)
+            if types := _types_with(name):
+                field.widget.attrs |= {"data-types": " ".join(types), "data-required-for": " ".join(required_for)}
+        return {name: field for name, field in fields.items() if row is None or _applies(name, type_)}
+
+    def render(self, request: HttpRequest, template: str, row: Any = None, **context: Any) -> HttpResponse:
+        return super().render(request, "channel" if template == "row" else template, row, **context)
 
     def value_of(self, request: HttpRequest, row: Channel, name: str) -> Any:
         if name in ("events", "services"):
             return ", ".join(getattr(row, name))
-        return super().value_of(request, row, name) if _applies(name, row) else None
+        return super().value_of(request, row, name) if _applies(name, row.type) else None
 
     def document_from(self, form: forms.Form, row: Channel | None) -> Document:
-        document = super().document_from(form, row)
+        given = super().document_from(form, row)
+        # The form of a new channel also holds, hidden, the fields of the other types.
+        document = {name: value for name, value in given.items() if _applies(name, given["type"])}
+        if "events" in document:
+            document["events"] = [event for event in document["events"] if event != NO_EVENTS]
         # A secret from the form is no longer the variable's, and another mail server needs one from the form.
         replaced = {name for name in SECRETS if name in document}
         if {"host", "port", "security"}.intersection(form.changed_data) or "username" not in document:
@@ -113,5 +147,10 @@ class ChannelAdmin(KindAdmin):
         )
 
 
-def _applies(name: str, channel: Channel) -> bool:
-    return name in FIELDS[channel.type] or not any(name in fields for fields in FIELDS.values())
+def _types_with(name: str) -> list[str]:
+    """Empty for a field that is not a setting of some types, such as the description."""
+    return [type_ for type_, fields in FIELDS.items() if name in fields]
+
+
+def _applies(name: str, type_: str) -> bool:
+    return name in FIELDS[type_] or not _types_with(name)

@@ -2,18 +2,23 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR
+from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path, reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_POST
 from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
-from audit.admin.display import badge
-from audit.admin.forms import SelectField
+from audit.admin.display import badge, page_url
+from audit.admin.forms import SelectField, TextField
 from audit.admin.lists import choice_filter, column
 from audit.admin.pages import ConsoleAdmin, Operation
 from registry.admin.base import author_of
-from registry.keys import create_key, revoke_key
+from registry.keys import MAX_NAME_LENGTH, PREFIX_LENGTH, create_key, find_key, pasted_key, rename_key, revoke_key
 from registry.kinds.base import named
 from registry.models import Agent, Key, Person
 from registry.roles import is_admin
@@ -36,19 +41,19 @@ def _in_state(keys: QuerySet[Key], state: str) -> QuerySet[Key]:
 class KeyAdmin(ConsoleAdmin):
     introduction = _("Keys for the API. Each is shown once, when it is made; only its hash is kept.")
     list_display = (
-        *("key", "holder", "state", column("created_at", _("created"))),
+        *("key", column("label", _("name")), "holder", "state", column("created_at", _("created"))),
         *(column("expires_at", _("expires")), column("last_used_at", _("last used"))),
     )
     list_select_related = ("agent", "person", "end_user")
     list_filter = (choice_filter("state", _("state"), lambda request: _STATES.items(), _in_state),)
-    search_fields = ("prefix", "agent__name", "person__username")
+    search_fields = ("prefix", "label", "agent__name", "person__username")
+    change_list_template = "console/key_list.html"
     fieldsets = (
         (
             None,
-            {"fields": ("key", "holder", "label", "days", "state", "created_at", "expiry", "last_use", "revoked_at")},
+            {"fields": ("key", "holder", "name", "days", "state", "created_at", "expiry", "last_use", "revoked_at")},
         ),
     )
-    submit_label = _("Create key")
     operations = (
         Operation(
             "revoke",
@@ -62,13 +67,37 @@ class KeyAdmin(ConsoleAdmin):
     def has_add_permission(self, request: HttpRequest) -> bool:
         return is_admin(request.user)
 
+    def has_change_permission(self, request: HttpRequest, obj: Key | None = None) -> bool:
+        """Only its name changes. A personal key's is its person's own."""
+        return is_admin(request.user) and not (obj and obj.end_user_id)
+
+    def get_urls(self) -> list[URLPattern]:
+        find = self.admin_site.admin_view(require_POST(self._find))
+        return [path("find/", find, name="registry_key_find"), *super().get_urls()]
+
+    def render(self, request: HttpRequest, template: str, row: Any = None, **context: Any) -> HttpResponse:
+        context["submit_label"] = _("Save name") if row else _("Create key")
+        return super().render(request, template, row, **context)
+
+    def title_of(self, row: Key) -> str:
+        return f"{row.label} ({row})" if row.label else str(row)
+
     def history_subject(self, row: Key) -> str:
         return f"key {row}"
 
     def value_of(self, request: HttpRequest, row: Key, name: str) -> Any:
         return None if name == "days" else super().value_of(request, row, name)
 
-    def form_fields(self, request: HttpRequest, row: None) -> dict[str, forms.Field]:
+    def form_fields(self, request: HttpRequest, row: Key | None) -> dict[str, forms.Field]:
+        name = TextField(
+            label=_("Name"),
+            required=False,
+            max_length=MAX_NAME_LENGTH,
+            initial=row and row.label,
+            help_text=_("Where it is used, such as Help desk, production. It tells the holder's keys apart."),
+        )
+        if row:
+            return {"name": name}
         choices: list[Any] = [
             ("", _("Choose…")),
             (_("Agents"), [(f"agent:{agent}", agent.name) for agent in Agent.objects.all()]),
@@ -77,6 +106,7 @@ class KeyAdmin(ConsoleAdmin):
         help_text = _("An agent's key makes calls. A person's key acts with that person's roles.")
         return {
             "holder": SelectField(label=_("Holder"), choices=choices, help_text=help_text),
+            "name": name,
             "days": forms.IntegerField(
                 label=_("Valid for (days)"),
                 required=False,
@@ -85,20 +115,41 @@ class KeyAdmin(ConsoleAdmin):
             ),
         }
 
-    def submit(self, request: HttpRequest, form: forms.Form, row: None) -> HttpResponse:
+    def submit(self, request: HttpRequest, form: forms.Form, row: Key | None) -> HttpResponse:
+        if row:
+            rename_key(author_of(request), row, form.cleaned_data["name"])
+            messages.success(request, _("The key's name is saved."))
+            return redirect(page_url(Key, "changelist"))
         kind, name = form.cleaned_data["holder"].split(":")
         holder = named(Agent, name, "holder") if kind == "agent" else Person.objects.get(username=name)
         return self.render(
             request,
             "shown_once",
             title=_("New key for %(holder)s") % {"holder": holder},
-            secret=create_key(author_of(request), holder, form.cleaned_data["days"]),
+            secret=create_key(author_of(request), holder, form.cleaned_data["days"], form.cleaned_data["name"]),
             usage=_("Send it with each request, in the header Authorization: Bearer KEY."),
         )
 
     def revoke(self, request: HttpRequest, key: Key) -> None:
         revoke_key(author_of(request), key)
         messages.success(request, _("The key is revoked."))
+
+    def _find(self, request: HttpRequest) -> HttpResponse:
+        """Go to a pasted key's page, or search the list. Of a key, only the prefix that the list shows goes on."""
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        words = request.POST.get("q", "").strip()
+        if secret := pasted_key(words):
+            if key := find_key(secret):
+                return redirect(page_url(key, "change", key.pk))
+            messages.warning(request, _("No key here is exactly that one. Any that begin like it are listed."))
+            words = secret[:PREFIX_LENGTH]
+        filters = {name: value for name, value in request.GET.dict().items() if name != PAGE_VAR}
+        return redirect(reverse("admin:registry_key_changelist", query=filters | {SEARCH_VAR: words}))
+
+    @admin.display(description=_("name"))
+    def name(self, key: Key) -> str:
+        return key.label
 
     @admin.display(description=_("key"))
     def key(self, key: Key) -> str:

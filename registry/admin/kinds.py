@@ -17,8 +17,6 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import badge, page_url, row_link
-from audit.admin.forms import SecretField
-from audit.admin.pages import Line
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.admin import guard_help
 from registry.admin.base import EditableAdmin, author_of, person_of
@@ -120,13 +118,6 @@ class KindAdmin(EditableAdmin):
                 for name in self._editable_names(request, adding=row is None)
             }
         )
-
-    def sections(self, request: HttpRequest, row: Any, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
-        # Saving again with the emptied box would quietly keep the old secret.
-        for field in form or ():
-            if isinstance(field.field, SecretField) and field.data and not field.errors:
-                field.form.add_error(field.name, _("Enter this again. It is never sent back to your browser."))
-        return super().sections(request, row, form)
 
     def render(self, request: HttpRequest, template: str, row: Any = None, **context: Any) -> HttpResponse:
         if template == "row" and not is_admin(request.user):

@@ -51,7 +51,7 @@ class PersonAdmin(EditableAdmin):
         Operation(
             "invite",
             _("New password link"),
-            _("Whoever opens the link can set this person's password. The current one works until then."),
+            _("Whoever opens the link can set this person's password, which works until then. Earlier links end."),
             "registry.change_person",
             lambda person: person.is_active and not uses_sso(person),
         ),

@@ -8,6 +8,7 @@ from tests.support import cast
 from tests.support.browser import PASSWORD, log_in, log_in_as_new, open_page
 
 SOON = {"timeout": 15_000}
+SHOWS_ALL = "box => box.scrollHeight <= box.clientHeight && box.scrollWidth <= box.clientWidth"
 
 
 def card_of(page, reply):
@@ -58,6 +59,23 @@ def test_updates_keep_what_was_typed_and_move_no_button(browser, gateway, ask, a
         expect(reason).to_have_value("Half typ")
         expect(reason).to_be_focused()
         assert button.bounding_box() == place
+        card_of(page, first).get_by_role("button", name="Show all").click()
+        assert card_of(page, first).locator("footer").evaluate(SHOWS_ALL)
+
+
+def test_a_phone_shows_every_digit_of_a_nested_number_and_all_of_a_reason(browser, gateway, ask, approver):
+    nested = {"batch": {"lines": [{"parts": [[{"amount": 1234567.89}]]}]}}
+    first, _second = (
+        ask(nested | {"n": n}, input_schema={"type": "object", "additionalProperties": True}) for n in range(2)
+    )
+    with open_page(browser, gateway.url, viewport={"width": 360, "height": 700}) as page:
+        log_in_as_new(page, "amy", "approver")
+        card = card_of(page, first)
+        assert card.locator(".reach-params").evaluate(SHOWS_ALL)
+        assert card.get_by_text("1234567.89").evaluate("number => number.getClientRects().length") == 1
+        approver().decide(first, False, reason="A long story. " * 30)
+        expect(card).to_contain_text("Rejected by first", **SOON)
+        assert card.locator("footer").evaluate(SHOWS_ALL)
 
 
 def test_a_double_click_decides_one_request(page, ask, support, shop):

@@ -2,13 +2,16 @@ from datetime import timedelta
 
 import pytest
 from django.utils import timezone
+from playwright.sync_api import expect
 
+from audit.admin import secret_widgets
 from audit.admin.display import page_url
 from audit.models import Alert, Delivery, Lane
 from registry import channels
 from registry.models import Channel, Person
-from tests.console.visitor import errors, url
+from tests.console.visitor import errors, fields_in, url
 from tests.support import cast
+from tests.support.browser import log_in_as_new
 from tests.support.http_service import Answer
 from tests.support.receivers import PASSWORD, SECRET, TOKEN, channel, run_mail_server, run_vendors
 
@@ -69,3 +72,47 @@ def test_another_mail_server_needs_the_password_again(admin, monkeypatch):
     assert "Must be entered again" in errors(admin.submit(path, host="localhost"))["password"]
     admin.submit(path, host="localhost", password="another")
     assert channels.directory("mail")[1].password == "another"
+
+
+def test_the_form_asks_for_what_a_webhook_needs_and_an_error_loses_no_secret(page, vendors):
+    log_in_as_new(page, "ann", "admin")
+    page.goto(page_url(Channel, "add"))
+    page.locator("#id_name").fill("hook")
+    page.locator("#id_type").select_option("email")
+    page.get_by_label("Mail server").fill("left.behind.example")
+    page.locator("#id_type").select_option("webhook")
+    expect(page.get_by_label("Mail server")).to_be_hidden()
+    expect(page.get_by_label("Signing secret")).to_have_attribute("required", "")
+
+    page.get_by_label("Webhook URL").fill(channel(vendors, "webhook")["url"])
+    page.get_by_label("Signing secret").fill(SECRET)
+    page.get_by_label("Approvals: calls").uncheck()
+    for _attempt in range(2):
+        with page.expect_event("load"):
+            page.get_by_role("button", name="Save").click()
+        expect(page.get_by_text("Tick what this channel")).to_be_visible()
+        assert SECRET not in page.content() and vendors.url not in page.content()
+
+    page.get_by_role("checkbox", name="Alerts").check()
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("Saved channel hook")).to_be_visible()
+    assert (channels.directory("hook")[1].secret, Channel.objects.get().events) == (SECRET, ["alerts"])
+
+
+def test_a_channel_has_no_events_only_on_purpose_and_a_stored_secret_is_not_asked_for_again(admin, vendors):
+    unsigned = channel(vendors, "webhook", secret="", events=[])
+    assert errors(admin.submit(page_url(Channel, "add"), **unsigned)).keys() == {"secret", "events"}
+    admin.submit(page_url(Channel, "add"), **channel(vendors, "webhook", events=["none"]))
+    assert "Saved" in admin.submit(url(Channel.objects.get()), description="For one schedule").text
+    assert Channel.objects.get().events == []
+
+
+def test_a_kept_secret_fits_only_its_own_field_and_expires(admin, vendors, monkeypatch):
+    path, entry = page_url(Channel, "add"), channel(vendors, "feishu")
+    assert "-kept" not in admin.read(path, secret="from a link")
+    refused = admin.submit(path, **entry | {"name": "bad name"})
+    form = fields_in(refused.text) | {"name": "chat"}
+
+    assert "Enter it again" in errors(admin.submit(path, form, **{"secret-kept": form["url-kept"]}))["secret"]
+    monkeypatch.setattr(secret_widgets, "KEPT_SECONDS", 0)
+    assert errors(admin.submit(path, form)).keys() == {"url", "secret"} and not Channel.objects.exists()

@@ -11,7 +11,7 @@ from registry import secrets
 from registry.kinds import kind_of
 from registry.manifests import export_manifest
 from registry.models import Agent, Capability, Credential, Grant, Key, Service, Team
-from tests.console.visitor import errors, url
+from tests.console.visitor import errors, fields_in, url
 from tests.support import cast
 
 pytestmark = pytest.mark.usefixtures("teams")
@@ -167,9 +167,9 @@ def test_deleting_several_asks_first_and_is_audited(admin):
 
 def test_a_secret_is_stored_and_never_shown(admin):
     refused = admin.submit(url(shop_key()), secret=NEW_SECRET, config="nmae: X-Key")
-    assert "Enter this again" in errors(refused)["secret"]
+    assert errors(refused).keys() == {"config"}
     unfit = admin.submit(url(shop_key()), secret=NEW_SECRET + "é")
-    saved = admin.submit(url(shop_key()), secret=NEW_SECRET)
+    saved = admin.submit(url(shop_key()), fields_in(refused.text), config=admin.open_form(url(shop_key()))["config"])
     assert secrets.read_secret(shop_key()) == NEW_SECRET
     pages = [refused.text, unfit.text, saved.text, admin.read(url(shop_key())), str(list(Entry.objects.values()))]
     assert not [page for page in pages if NEW_SECRET in page or cast.SHOP_SECRET in page]

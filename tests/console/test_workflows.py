@@ -1,15 +1,19 @@
 """Editing, running and watching a workflow in the console."""
 
+import re
+
 from playwright.sync_api import expect
 
 from audit.admin.display import page_url
 from audit.models import Entry
 from registry.models import Capability, Workflow
+from routing.calls.models import Call
 from routing.workflows.models import Run
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast
 from tests.support.browser import log_in_as_new
 from tests.support.flows import define, sent, step, stock_shop, undo, waited_for
+from tests.support.http_service import Answer
 
 STEPS = """
 - {id: look, capability: look}
@@ -21,6 +25,7 @@ STEPS = """
 - {id: payout, capability: held, needs: [reserve, peek]}
 - {id: ship, capability: ship, needs: [payout]}
 """
+TRACES = "/admin/traces/"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -82,6 +87,18 @@ def test_run_now_has_only_the_agents_rights_and_a_form_sent_twice_runs_once(admi
 
     assert support.finished({"task_id": Run.objects.get(capability="flow").pk})["status"] == "success"
     assert sent(shop) == ["pay"]
+
+
+def test_an_error_is_said_in_words_with_its_fields_folded_away(admin, support, shop):
+    stock_shop(shop)
+    shop.on("POST", "/ship", Answer(status=422, json={"why": MARKUP}))
+    define(step("pay"), step("ship", needs=["pay"]))
+    run = Run.objects.get(pk=support.call("flow", trace_id="t")["task_id"])
+
+    for page in (admin.read(url(run)), admin.read(page_url(Call, "change", run.pk)), admin.read(TRACES, id="t")):
+        unfolded = re.sub(r'<details class="reach-help">.*?</details>', "", page, flags=re.DOTALL)
+        assert "Carried out and not undone: pay." in unfolded and "with status 422" in unfolded
+        assert "retries_left" in page and "retries_left" not in unfolded and MARKUP not in page
 
 
 def test_auditors_watch_runs_and_others_see_none(admin, support, shop):

@@ -42,6 +42,10 @@ class _Inputs(HTMLParser):
             self._textarea = None
 
 
+def fields_in(html):
+    return _Inputs(html).values
+
+
 class Visitor(Client):
     def __init__(self, name=None, *roles):
         super().__init__(enforce_csrf_checks=True, SERVER_NAME="localhost")
@@ -57,7 +61,7 @@ class Visitor(Client):
         return self.get(path, follow=True).context_data["sidebar_navigation"][0]["items"]
 
     def open_form(self, path):
-        return _Inputs(self.read(path)).values
+        return fields_in(self.read(path))
 
     def submit(self, path, opened=None, /, **changes):
         return self.post(path, (opened or self.open_form(path)) | changes, follow=True)

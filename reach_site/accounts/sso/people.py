@@ -17,7 +17,7 @@ from registry.accounts.sessions import end_logins
 from registry.author import Author
 from registry.keys import personal_keys, revoke_key
 from registry.models import Person, Team
-from registry.people import assigned_roles, save_person, team_names
+from registry.people import assigned_roles, name_in_use, save_person, team_names
 from registry.roles import Role
 from registry.version import changing_registry
 
@@ -83,7 +83,7 @@ def _free_name(oidc: Oidc, claims: dict[str, Any]) -> str:
     wanted = Person.normalize_username(str(claims.get(oidc.name_claim) or claims["sub"]))
     base = re.sub(r"[^\w.@+-]", "-", wanted)[:NAME_LENGTH]
     names = itertools.chain([base, f"{base}-sso"], (f"{base}-sso-{number}" for number in itertools.count(2)))
-    return next(name for name in names if not Person.objects.filter(username__iexact=name).exists())
+    return next(name for name in names if not name_in_use(name))
 
 
 def _email(claims: dict[str, Any]) -> str:

@@ -4,10 +4,12 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.utils import timezone
+from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from audit.admin.display import moment, yaml_text
+from audit.admin.errors import error_shown
 from audit.models import Entry
 from audit.search.scope import Scope
 from reach_site.console.traces.axis import CUT_WIDTH, Axis
@@ -116,4 +118,8 @@ def _parts(entries: list[Entry], ending: Entry | None) -> list[tuple[Any, str]]:
     parts: list[tuple[Any, Any]] = [(label, recorded.get(name)) for name, label in _PARTS.items()]
     late = (entry.summary for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME)
     parts += [(_("Late outcome"), summary.get("result", summary.get("error"))) for summary in late]
-    return [(label, yaml_text(part)) for label, part in parts if part is not None]
+    return [
+        (label, error_shown(part) if label is _PARTS["error"] else format_html("<pre>{}</pre>", yaml_text(part)))
+        for label, part in parts
+        if part is not None
+    ]

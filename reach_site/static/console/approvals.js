@@ -1,5 +1,5 @@
-// Keeps the approval pages current. A card is never moved, resized or removed by an update, and its form is never
-// replaced: so what was typed stays, and no other request's Approve button can slide under the pointer.
+// Keeps the approval pages current. An update removes no card, replaces no form, and moves no button that is on the
+// screen: so what was typed stays, and no other request's Approve button can slide under the pointer.
 
 import { ask, keepCurrent } from "./polling.js";
 
@@ -34,11 +34,32 @@ function update(card, change) {
   const footer = card.querySelector("footer");
   const height = `${footer.getBoundingClientRect().height}px`;
   footer.style.minHeight = height;
-  if (card.nextElementSibling) footer.style.maxHeight = height;
+  footer.style.maxHeight = wouldMoveButtons(card) ? height : "";
   footer.innerHTML = change.progress;
+  if (footer.scrollHeight > footer.clientHeight) offerRest(footer);
   card.dataset.revision = change.revision;
   card.classList.toggle("reach-closed", !change.reject);
-  for (const button of card.querySelectorAll("button")) button.disabled = !change[button.value];
+  for (const button of card.querySelectorAll("form button")) button.disabled = !change[button.value];
+}
+
+// A card that grows pushes the later ones down, which is harmless while their buttons are all below the screen.
+function wouldMoveButtons(card) {
+  const next = list.querySelector(`#${CSS.escape(card.id)} ~ * form button`);
+  return next !== null && next.getBoundingClientRect().top < innerHeight;
+}
+
+function offerRest(footer) {
+  const button = Object.assign(document.createElement("button"), {
+    className: "reach-show-all",
+    textContent: list.dataset.showAll,
+  });
+  button.addEventListener("click", () => {
+    footer.style.maxHeight = "";
+    footer.tabIndex = -1;
+    footer.focus();
+    button.remove();
+  });
+  footer.append(button);
 }
 
 list.addEventListener("submit", async (event) => {

@@ -13,6 +13,7 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import badge, moment, page_url, shown
+from audit.admin.errors import error_shown
 from audit.admin.lists import column, text_filter
 from audit.admin.pages import ConsoleAdmin, Operation
 from audit.models import Entry
@@ -142,4 +143,8 @@ def _parts(call: Call | None, entry: Entry | None) -> list[tuple[Any, str]]:
     if entry is None and call and not call.finished:
         entry = history.call_entry(Entry.Kind.CALL, call, call.status, {})
     summary = entry.summary if entry else {}
-    return [(label, shown(summary[name])) for name, label in _PARTS.items() if summary.get(name) is not None]
+    return [
+        (label, (error_shown if name == "error" else shown)(summary[name]))
+        for name, label in _PARTS.items()
+        if summary.get(name) is not None
+    ]
