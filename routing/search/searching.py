@@ -8,7 +8,7 @@ from typing import Any
 
 from django.conf import settings
 
-from audit import entries, group_commit, rows
+from audit import entries, group_commit
 from audit.models import Entry
 from reach_base.redaction import MASK
 from registry.compiled import CapabilityEntry
@@ -93,7 +93,7 @@ class _Search:
             summary={"query": MASK if is_sensitive else without_stated_secret(self.query.text)},
             **whose,
         )
-        group_commit.commit(lambda: rows.insert(entry))
+        group_commit.commit(lambda: entries.insert(entry))
 
 
 @contextmanager
