@@ -1,22 +1,33 @@
 """Keeps the browser on its page when a form cannot be handled, so that nothing typed is lost or has to be stored.
 
-A browser does not leave its page for a 204. `forms.js` sets a cookie as it submits, and we append the reason to that
-cookie for the script to show. A client without the script gets the ordinary redirect or error page.
+A browser does not leave its page for a 204. `forms.js` sets a cookie as it submits, and we answer with the reason in
+another, for the script to show. A client without the script gets the ordinary redirect or error page.
 """
 
+import re
 from http import HTTPStatus
+from urllib.parse import quote, urlsplit
 
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseForbidden, JsonResponse
 from django.middleware.csrf import get_token
 from django.template.loader import render_to_string
+from django.utils.text import Truncator
 
 from reach_site.console.guards import View
 
-COOKIE = "reach_form"
+# Two, so that the answer to one click cannot overwrite what the next click sends.
+ATTEMPT_COOKIE, REASON_COOKIE = "reach_form", "reach_form_refused"
 # A tab in the background may run its timers only once a minute.
 COOKIE_SECONDS = 300
+# Set in `request.META` once it is known that the form's view committed no change.
+CHANGED_NOTHING = "reach.changed_nothing"
+# A cookie holds 4 KB, and one character may take 12 bytes of it.
+MESSAGE_LENGTH = 300
+# The script's number for this press of the button, and whether the person has filled anything in.
+_ATTEMPT = re.compile(r"[0-9]{1,10}(-filled)?")
 # Each is the id of a notice in console/refused_forms.html.
 _REASONS: dict[int, str] = {
     HTTPStatus.FORBIDDEN: "form-forbidden",
@@ -42,14 +53,13 @@ def keep_refused_forms(get_response: View) -> View:
 
 def stay_on_page(request: HttpRequest, response: HttpResponseBase) -> HttpResponse | None:
     """What to send instead of `response`, if that would take a browser away from a form that was not handled."""
-    attempt = request.COOKIES.get(COOKIE, "")
-    if not (attempt.isascii() and attempt.isdigit() and "text/html" in request.headers.get("Accept", "")):
+    attempt = request.COOKIES.get(ATTEMPT_COOKIE, "")
+    if not (_ATTEMPT.fullmatch(attempt) and "text/html" in request.headers.get("Accept", "")):
         return None
-    if not (reason := _reason(request, response)):
-        response.delete_cookie(COOKIE)
+    if not (reason := _reason(request, response) or (attempt.endswith("-filled") and _error(request, response))):
         return None
     staying = HttpResponse(status=HTTPStatus.NO_CONTENT)
-    staying.set_cookie(COOKIE, f"{attempt}.{reason}", COOKIE_SECONDS, samesite="Strict")
+    staying.set_cookie(REASON_COOKIE, f"{attempt}.{reason}", COOKIE_SECONDS, samesite="Strict")
     return staying
 
 
@@ -75,3 +85,11 @@ def _reason(request: HttpRequest, response: HttpResponseBase) -> str | None:
     if isinstance(response, _ExpiredForm):
         return "form-expired"
     return "logged-out" if needs_login(request, response) else _REASONS.get(response.status_code)
+
+
+def _error(request: HttpRequest, response: HttpResponseBase) -> str | None:
+    """The message of a view that reports an error by loading its page anew, which would empty the form."""
+    if not (request.META.get(CHANGED_NOTHING) and urlsplit(response.get("Location", "")).path == request.path):
+        return None
+    text = " ".join(str(each) for each in messages.get_messages(request) if each.level == messages.ERROR)
+    return text and f"form-error:{quote(Truncator(text).chars(MESSAGE_LENGTH), safe='')}"

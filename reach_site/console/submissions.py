@@ -27,7 +27,7 @@ from audit import rows
 from audit.writes import watching_writes
 from reach_base import encryption
 from reach_site.console.guards import View
-from reach_site.console.refused_forms import needs_login
+from reach_site.console.refused_forms import CHANGED_NOTHING, needs_login
 from registry.accounts import sessions
 from registry.accounts.models import Submission
 
@@ -94,6 +94,7 @@ def _handle(request: HttpRequest, get_response: View, name: str, key: bytes) -> 
     """Run the view and keep its answer. A search, a download or a refused form is forgotten, so it may run again."""
     with watching_writes() as writes:
         response = get_response(request)
+    request.META[CHANGED_NOTHING] = not writes.committed
     postponed = response.status_code == HTTPStatus.TOO_MANY_REQUESTS or needs_login(request, response)
     submission = Submission.objects.filter(pk=name)
     try:

@@ -27,7 +27,7 @@ _EVENTS = {
     "reviews": _("Reviews: changes that wait to be published"),
 }
 # The types for which a field that the kind's schema leaves optional is needed.
-_REQUIRED_FOR = {
+_REQUIRED_FOR: dict[str, list[str]] = {
     "url": [type_ for type_, fields in FIELDS.items() if "url" in fields],
     "secret": [Channel.Type.WEBHOOK],
     "host": [Channel.Type.EMAIL],

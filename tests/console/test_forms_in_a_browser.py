@@ -4,11 +4,13 @@ from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
 from registry.accounts.models import Submission
-from registry.models import Agent, Key
+from registry.models import Agent, Capability, Key
 from registry.people import password_link, save_person
+from routing.search.models import SuggestedExample
 from tests.support import cast
 from tests.support.accounts import TWO_STEP, app_code
 from tests.support.browser import PASSWORD, log_in, log_in_as_new
+from tests.support.flows import stock_shop
 
 # The second click comes once the first request has left. A browser would merge two in the same instant.
 _CLICK_TWICE = "button => { button.click(); setTimeout(() => button.click(), 20); }"
@@ -69,3 +71,44 @@ def test_a_form_stays_as_typed_through_an_ended_login_a_lost_role_and_too_much_t
     save.click()
     expect(page.get_by_text("Saved agent careful")).to_be_visible()
     assert Agent.objects.get(name="careful").description == "Took an hour to write"
+
+
+def test_a_workflow_and_a_chosen_file_outlast_a_login_and_are_sent_after_the_next(page, shop):
+    stock_shop(shop)
+    log_in_as_new(page, "ann", "admin")
+    page.goto("/admin/registry/workflow/add/")
+    page.get_by_label("Name").fill("claim")
+    importing = page.context.new_page()
+    importing.goto("/admin/import/")
+    importing.locator("[type=file]").set_input_files({"name": "a.json", "mimeType": "text/plain", "buffer": b"{}"})
+
+    Session.objects.all().delete()
+    importing.locator("form.reach-import button").last.click()
+    expect(importing.get_by_text("Your login has ended")).to_be_visible()
+    assert importing.locator("[type=file]").input_value().endswith("a.json")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("Your login has ended")).to_be_visible()
+
+    log_in(page.context.new_page(), "ann")
+    page.locator("#id_steps").fill("- {id: look, capability: look}")
+    expect(page.locator("#graph .flow-node")).to_have_count(1)
+    click_twice(page, "Save")
+    expect(page.get_by_text("Saved workflow claim")).to_be_visible()
+    with importing.expect_event("load"):
+        importing.locator("form.reach-import button").last.click()
+    expect(importing.get_by_text("a.json").first).to_be_visible()
+
+
+def test_a_page_that_reports_an_error_by_reloading_keeps_what_was_typed(page, teams):
+    SuggestedExample.objects.create(capability=Capability.objects.get(name="query_order"), text="my order", digest="1")
+    log_in_as_new(page, "ann", "admin")
+    page.goto("/admin/finding/examples/")
+    box, accept = page.locator("[name=text]"), page.get_by_role("button", name="Accept")
+    box.fill("订单" * 1000)
+    accept.click()
+    expect(page.locator("#form-error")).to_contain_text("examples")
+    expect(box).to_have_value("订单" * 1000)
+
+    box.fill("where is my order")
+    accept.click()
+    expect(page.get_by_text("Added as an example")).to_be_visible()

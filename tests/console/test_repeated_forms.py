@@ -14,11 +14,21 @@ from reach_site.console import submissions
 from reach_site.console.submissions import ANSWER_KEPT, SUBMISSION_KEPT, prune_submissions
 from registry.accounts.models import Submission
 from registry.admin import keys as key_pages
-from registry.models import Agent, Key, Person
+from registry.models import Agent, Capability, Key, Person
 from registry.people import save_person
 from tests.console.visitor import Visitor
 from tests.support import cast
-from tests.support.accounts import CODE, TWO_STEP, app_code, is_in, log_in, offered_key, text_of, with_password
+from tests.support.accounts import (
+    CODE,
+    TWO_STEP,
+    WebClient,
+    app_code,
+    is_in,
+    log_in,
+    offered_key,
+    text_of,
+    with_password,
+)
 from tests.support.browser import PASSWORD
 
 NEW_KEY = "/admin/registry/key/add/"
@@ -66,6 +76,31 @@ def test_requests_at_once_wait_for_the_first_and_share_its_answer(admin, form):
     with ThreadPoolExecutor(4) as threads:
         assert len(set(threads.map(send, [same_browser(admin) for _ in range(4)]))) == 1
     assert Key.objects.count() == 1
+
+
+def test_requests_at_once_to_another_process_are_handled_once(gateway, admin, form):
+    cookies = {name: cookie.value for name, cookie in admin.cookies.items()}
+
+    def send(_):
+        with WebClient(gateway.url, cookies=cookies) as client:
+            return secret_in(client.post(NEW_KEY, data=form))
+
+    with ThreadPoolExecutor(3) as threads:
+        elsewhere = threads.map(send, range(3))
+        assert len({secret_in(admin.post(NEW_KEY, form)), *elsewhere}) == 1
+    assert Key.objects.count() == 1
+
+
+def test_pasting_a_command_and_publishing_report_success_both_times(admin):
+    def twice(path, **typed):
+        form = admin.open_form(path) | typed
+        first, again = (admin.post(path, form) for _ in range(2))
+        assert first.status_code == again.status_code == 302 and first.url == again.url
+        return again.url
+
+    tool = twice("/admin/register/", name="find_order", command="curl https://crm.example.com/orders/1")
+    twice(tool, description="Finds an order by its id.", do="publish")
+    assert Capability.objects.get().state == "active"
 
 
 def test_the_answer_is_soon_erased_and_a_late_reload_still_does_nothing(admin, form):

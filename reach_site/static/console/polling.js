@@ -14,14 +14,15 @@ export async function ask(url, options) {
       signal: AbortSignal.timeout(GIVE_UP_MS),
       ...options,
     });
-  let response = await send();
-  // The person may have logged in again since the page was opened.
-  if (response.status === 403 && options?.body) {
+  const notice = document.getElementById("logged-out");
+  // The person may have logged in again since the page was opened, with or without having seen the notice.
+  let response = options?.body && !notice.hidden ? null : await send();
+  if (options?.body && (response === null || response.status === 403)) {
     options.body.set("csrfmiddlewaretoken", await renewToken());
     response = await send();
   }
   const loggedOut = response.type === "opaqueredirect";
-  document.getElementById("logged-out").hidden = !loggedOut;
+  notice.hidden = !loggedOut;
   if (!loggedOut && !response.ok) throw new Error(`HTTP ${response.status}`);
   return loggedOut ? null : response.json();
 }

@@ -1,8 +1,10 @@
+from typing import Any
+
 import django.utils.timezone
 from django.db import migrations, models
 
 
-def keep_unused_links(apps, schema_editor):
+def keep_unused_links(apps: Any, schema_editor: Any) -> None:
     """Until now a link was signed with the email address where the salt stands."""
     generations = apps.get_model("accounts", "Generation").objects
     for person in apps.get_model("registry", "Person").objects.exclude(email=""):

@@ -143,6 +143,15 @@ def test_when_required_nothing_else_opens_until_it_is_on_and_it_stays_on():
         assert is_in(visitor) and visitor.submit(TWO_STEP, code=codes[0], turn_off="").status_code == 403
 
 
+def test_a_first_set_up_ends_on_the_page_that_was_asked_for():
+    with_password("amy", "approver")
+    amy, asked = Visitor(), "/admin/approvals/?page=2"
+    with override_settings(REACH_REQUIRE_TOTP=True):
+        set_up = amy.submit(amy.get(asked).url, username="amy", password=PASSWORD)
+        done = amy.submit(set_up.redirect_chain[-1][0], code=app_code(offered_key(set_up.text)), password=PASSWORD)
+    assert text_of(done.text, "shown-once") and f'href="{asked}"' in done.text
+
+
 def test_only_an_admin_resets_it_which_logs_the_person_out(bob):
     person = Person.objects.get(username="bob")
     with pytest.raises(InvalidInput, match="only an admin"):
