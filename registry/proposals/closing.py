@@ -16,6 +16,7 @@ from registry.writer import Change
 
 # For its authors to read why, or to restore it. The history keeps the decision, and what was published.
 KEPT_FOR = timedelta(days=90)
+_PENDING = Proposal.Status.PENDING
 
 
 def move(author: Author, proposal: Proposal, status: Proposal.Status, reason: str = "") -> None:
@@ -42,7 +43,7 @@ def take_out_of_review(
     reason: str = "",
 ) -> list[Proposal]:
     """Hand these back to their teams. Those that need them go too, and are returned."""
-    others = [each for each in entries.dependents(chosen, waiting) if each.status == Proposal.Status.PENDING]
+    others = [each for each in entries.dependents(chosen, waiting) if each.status == _PENDING]
     for proposal in chosen:
         move(author, proposal, status, reason)
     for proposal in others:
@@ -72,13 +73,17 @@ def settle(author: Author, changes: Sequence[Change] | None = None) -> list[Prop
         if reason := _why_orphaned(proposal, rows.get(key), teams):
             move(author, proposal, Proposal.Status.DECLINED, reason)
             closed.append(proposal)
-    proposed = as_proposed(live, (each for each in of_services if each not in closed))
+    remaining = [each for each in of_services if each not in closed]
+    as_drafted = as_proposed(live, remaining)
+    # A move that is still a draft is no concern of a secret that is in review.
+    as_sent = as_proposed(live, (each for each in remaining if each.status == _PENDING or each.base is None))
     for key, proposal in waiting.items():
         if proposal.is_open:
             entry = entries.entry_of(KINDS[proposal.section], rows.get(key))
             fields = entries.conflicts(proposal, entry)
             wanted = proposal.sealed_secrets and entries.merged(proposal, entry)
-            if wanted and entry_addresses(wanted, proposed) != proposal.addresses:
+            services = as_sent if proposal.status == _PENDING else as_drafted
+            if wanted and entry_addresses(wanted, services) != proposal.addresses:
                 fields.append("secret")
             if fields != proposal.blocked_fields:
                 proposal.blocked_fields = fields

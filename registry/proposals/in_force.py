@@ -1,9 +1,8 @@
 """The safeguards that proposals are judged against, worked out once for each version of the registry."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import is_
 
 from django.db.models import Q
 
@@ -15,6 +14,9 @@ from registry.models import Grant, Rule, Service
 from registry.proposals.endpoints import server_of, targets_of
 from registry.proposals.guarded import Guards
 from registry.snapshot import Snapshot, current_snapshot
+
+# Past this many edited tools, one new index is quicker than two.
+MAX_EDITED = 500
 
 
 @dataclass
@@ -34,48 +36,71 @@ class _Step:
         return [tool for node in nodes for tool in node.tools]
 
 
-class InForce:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.services: dict[str, Service] = {service.name: service for service in KINDS["services"].rows()}
-        self.rules = list(Rule.objects.all())
-        for_users = Q(subject__startswith="user:") | Q(subject__startswith="group:")
-        # The denials, and the grants that close a tool to all but some end users.
-        self.restrictions = Grants(map(GrantEntry.of, Grant.objects.filter(Q(effect=Grant.Effect.DENY) | for_users)))
-        self._guarded: dict[str, bool] = {}
+class _Endpoints:
+    """Finds, among these tools, those whose requests could go to one place, without looking at the rest."""
+
+    def __init__(self, tools: Mapping[str, CapabilityEntry], services: Mapping[str, Service]) -> None:
+        self.tools, self._services = tools, services
+        self.connections = {name: (service.adapter, service.config) for name, service in services.items()}
         self._trees: dict[str, dict[str, _Step]] = {}
 
-    def is_guarded(self, server: str) -> bool:
-        if server not in self._guarded:
-            tools, rules = self._tools_by_server.get(server, ()), Rules(map(RuleEntry.of, self.rules))
-            self._guarded[server] = server in Guards(self.services, tools, rules, self.restrictions).guarded_servers()
-        return self._guarded[server]
-
-    def tools_at(self, server: str, target: Target) -> Iterator[CapabilityEntry]:
-        """Those whose requests could go where this one does, found without looking at the server's other tools."""
+    def tools_at(self, server: str, target: Target) -> list[CapabilityEntry]:
         if server not in self._trees:
             self._trees[server] = self._tree(server)
-        if root := self._trees[server].get(target.place):
-            yield from root.overlapping(target.steps)
+        root = self._trees[server].get(target.place)
+        return root.overlapping(target.steps) if root else []
+
+    @cached_property
+    def by_server(self) -> dict[str, list[CapabilityEntry]]:
+        servers = {name: server_of(service) for name, service in self._services.items()}
+        found: dict[str, list[CapabilityEntry]] = {}
+        for tool in self.tools.values():
+            for server in () if tool.flow else {servers[route.service] for route in tool.routes}:
+                found.setdefault(server, []).append(tool)
+        return found
 
     def _tree(self, server: str) -> dict[str, _Step]:
         places: dict[str, _Step] = {}
-        for tool in self._tools_by_server.get(server, ()):
-            for target in targets_of(tool, self.services):
+        for tool in self.by_server.get(server, ()):
+            for target in targets_of(tool, self._services):
                 node = places.setdefault(target.place, _Step())
                 for step in target.steps:
                     node = node.onward.setdefault(step, _Step())
                 node.tools.append(tool)
         return places
 
-    @cached_property
-    def _tools_by_server(self) -> dict[str, list[CapabilityEntry]]:
-        servers = {name: server_of(service) for name, service in self.services.items()}
-        found: dict[str, list[CapabilityEntry]] = {}
-        for tool in self.snapshot.capabilities.values():
-            for server in () if tool.flow else {servers[route.service] for route in tool.routes}:
-                found.setdefault(server, []).append(tool)
-        return found
+
+class InForce:
+    def __init__(self, snapshot: Snapshot, earlier: "InForce | None") -> None:
+        self.snapshot, tools = snapshot, snapshot.capabilities
+        self.services: dict[str, Service] = {service.name: service for service in KINDS["services"].rows()}
+        self.rules = list(Rule.objects.all())
+        for_users = Q(subject__startswith="user:") | Q(subject__startswith="group:")
+        # The denials, and the grants that close a tool to all but some end users.
+        self.restrictions = Grants(map(GrantEntry.of, Grant.objects.filter(Q(effect=Grant.Effect.DENY) | for_users)))
+        self._guarded: dict[str, bool] = {}
+        # Indexing thousands of tools again after each publication would be slow, so the edited ones get a second index.
+        self._all = _Endpoints(tools, self.services)
+        self._older: _Endpoints = self._all
+        if earlier and all(
+            self._all.connections.get(name) == each for name, each in earlier._older.connections.items()
+        ):
+            self._older = earlier._older
+        edited = {name: tool for name, tool in tools.items() if self._older.tools.get(name) is not tool}
+        if len(edited) > MAX_EDITED:
+            self._older, edited = self._all, {}
+        self._edited = _Endpoints(edited, self.services)
+
+    def is_guarded(self, server: str) -> bool:
+        if server not in self._guarded:
+            tools, rules = self._all.by_server.get(server, ()), Rules(map(RuleEntry.of, self.rules))
+            self._guarded[server] = server in Guards(self.services, tools, rules, self.restrictions).guarded_servers()
+        return self._guarded[server]
+
+    def tools_at(self, server: str, target: Target) -> list[CapabilityEntry]:
+        """Those whose requests could go where this one does."""
+        found = [*self._older.tools_at(server, target), *self._edited.tools_at(server, target)]
+        return [tool for tool in found if self.snapshot.capabilities.get(tool.name) is tool]
 
 
 _latest: InForce | None = None
@@ -85,15 +110,6 @@ def in_force() -> InForce:
     """Not for use under the registry's lock, where the snapshot would be built from what may be rolled back."""
     global _latest
     snapshot, known = current_snapshot(), _latest
-    if known is None or not _says_the_same(known.snapshot, snapshot):
-        known = _latest = InForce(snapshot)
+    if known is None or known.snapshot is not snapshot:
+        known = _latest = InForce(snapshot, known)
     return known
-
-
-def _says_the_same(old: Snapshot, new: Snapshot) -> bool:
-    """Work on proposals makes a new snapshot out of the old one's parts."""
-    if old is new:
-        return True
-    if old.services is not new.services or len(old.capabilities) != len(new.capabilities):
-        return False
-    return all(map(is_, old.capabilities.values(), new.capabilities.values()))

@@ -1,7 +1,8 @@
 """All that a reviewer is shown about a proposal, with a token by which to tell that it still holds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -38,7 +39,8 @@ class Review:
     # For a service that moves: the pending credentials that bring a secret for its new address.
     moved_logins: list[Proposal] = field(default_factory=list)
     concerns: list[Concern] = field(default_factory=list)
-    needs_second_person: bool = False
+    # Asked only about a publisher's own proposal, since the answer depends on every tool at its server.
+    needs_second_person: Callable[[], bool] = lambda: False
     # Why nobody can publish it as it stands.
     obstacles: list[str] = field(default_factory=list)
     token: str = ""
@@ -49,7 +51,7 @@ class Review:
             return " ".join(self.obstacles)
         if any(concern.needs_admin for concern in self.concerns):
             return _("Only an admin may publish this.")
-        if (self.concerns or self.needs_second_person) and author.name in self.proposal.authors:
+        if author.name in self.proposal.authors and (self.concerns or self.needs_second_person()):
             return _("Someone else must publish this, as you proposed it and it may weaken or get round a safeguard.")
         return ""
 
@@ -85,7 +87,9 @@ class _Reviewer:
         if kind.section == "capabilities":
             review.capability = compiled_entry(after, self._services) if after else None
             if review.capability and after:
-                review.needs_second_person = self._safeguards.needs_second_person(row, review.capability, after)
+                review.needs_second_person = partial(
+                    self._safeguards.needs_second_person, row, review.capability, after
+                )
             names = kind.services_in(after) if after else []
             review.addresses = [address for name in names for address in addresses_of(self._services[name])]
         elif after:

@@ -17,33 +17,42 @@ from registry.adapters import adapter_class
 from registry.adapters.http.targets import path_steps
 from registry.author import Author
 from registry.kinds.base import Document, Kind, no_such
-from registry.models import Pause, Person, Proposal, ProposalService, Service, Team
+from registry.models import Pause, Person, Proposal, ProposalService, Service
 from registry.proposals.entries import Key, by_key, fallback_of, open_proposals, pending
 from registry.publishers import published_by
 from registry.roles import is_admin, sees_everything
 
+_NONE = Q(pk__in=[])
+
 
 def own_proposals(person: Person) -> QuerySet[Proposal]:
-    teams = ownership.owned_teams(person)
-    foreign = Team.objects.exclude(pk__in=teams)
-    return Proposal.objects.filter(pk__in=teams.values("proposals")).exclude(teams__in=foreign)
+    return Proposal.objects.filter(_is_own(person))
 
 
 def reviewable(person: Person) -> QuerySet[Proposal]:
     """The pending proposals that the person may decide on."""
-    if is_admin(person):
-        return pending()
-    if not (services := published_by(person)):
-        return Proposal.objects.none()
-    elsewhere = ProposalService.objects.filter(proposal=OuterRef("pk")).exclude(name__in=services)
-    return pending().filter(~Exists(elsewhere), section="capabilities")
+    return pending() if is_admin(person) else Proposal.objects.filter(_is_theirs_to_publish(person))
 
 
 def visible_proposals(person: Person) -> QuerySet[Proposal]:
     """What a team has not sent is hidden even from admins and auditors."""
-    if sees_everything(person):
-        return Proposal.objects.filter(Q(private=False) | Q(pk__in=own_proposals(person)))
-    return Proposal.objects.filter(Q(pk__in=own_proposals(person)) | Q(pk__in=reviewable(person)))
+    others = Q(private=False) if sees_everything(person) else _is_theirs_to_publish(person)
+    return Proposal.objects.filter(others | _is_own(person))
+
+
+def _is_own(person: Person) -> Q:
+    """A condition on each row, so that a page of a long list is found without collecting the rest."""
+    if not (teams := list(ownership.owned_teams(person).values_list("pk", flat=True))):
+        return _NONE
+    links = Proposal.teams.through.objects.filter(proposal=OuterRef("pk"))
+    return Q(Exists(links.filter(team__in=teams)), ~Exists(links.exclude(team__in=teams)))
+
+
+def _is_theirs_to_publish(person: Person) -> Q:
+    if not (services := published_by(person)):
+        return _NONE
+    elsewhere = ProposalService.objects.filter(proposal=OuterRef("pk")).exclude(name__in=services)
+    return Q(~Exists(elsewhere), status=Proposal.Status.PENDING, section="capabilities")
 
 
 def may_fetch(author: Author, url: str) -> bool:

@@ -173,7 +173,7 @@ def test_only_an_admin_decides_a_request_and_only_on_the_tool_as_it_was_shown(st
     cast.configure(capabilities=[cast.query_order(action="write")], grants=[cast.grant("stranger", action="*", resource="shop/*", effect="deny")])
     assert "has changed since you opened" in admin.send(QUEUE, **granting).text
     assert not Grant.objects.filter(subject="stranger", effect="allow").exists()
-    assert "stranger still cannot call query_order: denied" in admin.send(QUEUE, **granting | {"version": 2}).text
+    assert "Agent stranger still cannot call query_order: denied" in admin.send(QUEUE, **granting | {"version": 2}).text
 
 
 def test_an_admin_edits_all_that_match_and_not_what_came_to_match_since(staff):

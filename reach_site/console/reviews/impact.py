@@ -54,12 +54,12 @@ def why_still_refused(agents: Collection[str], tools: Iterable[str]) -> Iterator
         for agent in filter(None, map(snapshot.agents.get, agents)):
             decision = decide(snapshot, Caller(agent, user=_ANY_USER), tool)
             if decision.code == "user_not_granted":
-                yield _("%(agent)s can call %(tool)s only for certain end users") % {
+                yield _("agent %(agent)s can call %(tool)s only for certain end users") % {
                     "agent": agent.name,
                     "tool": tool.name,
                 }
             elif not decision.routes:
-                text = _("%(agent)s still cannot call %(tool)s: %(why)s")
+                text = _("agent %(agent)s still cannot call %(tool)s: %(why)s")
                 yield text % {"agent": agent.name, "tool": tool.name, "why": "; ".join(decision.reasons)}
 
 

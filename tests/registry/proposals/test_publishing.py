@@ -271,3 +271,14 @@ def test_a_publisher_publishes_their_own_request_only_if_it_reads_an_unguarded_s
     cast.configure(rules=[CAP])
     assert "Someone else must publish" in refusal(publish_now, staff.publisher, "peek_again")
     assert len(publish_now(staff.admin).changes) == 2
+
+
+def test_a_second_name_is_judged_by_the_other_tool_as_it_is_now(staff):
+    cast.configure(staff.owner, capabilities=[cast.refund_order(name="pay")])
+    assert concerns() == ""
+
+    cast.configure(capabilities=[cast.refund_order(requires_approval=True)])
+    assert "refund_order has: approval" in concerns()
+
+    cast.configure(capabilities=[cast.refund_order(requires_approval=True, endpoint_config=REFUNDS | {"path": "/x"})])
+    assert concerns() == ""
