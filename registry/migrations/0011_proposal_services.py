@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations
 
 
-def list_services(apps, schema_editor):
+def list_services(apps: Any, schema_editor: Any) -> None:
     proposals, rows = (apps.get_model("registry", name) for name in ("Proposal", "ProposalService"))
     alias = schema_editor.connection.alias
     concerned = proposals.objects.using(alias).values_list("pk", "services")

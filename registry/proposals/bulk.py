@@ -80,7 +80,8 @@ def _edit(author: Author, fields: Fields, send: bool, names: Sequence[str]) -> O
         asked = own_proposals(author.person) & entries.open_proposals().filter(section=_KIND.section, name__in=names)
         proposals = {proposal.name: proposal for proposal in asked}
         raise_if_any(problem for proposal in proposals.values() for problem in life.blocking_problems(proposal))
-        to_save, to_send = [], []
+        to_save: list[Item] = []
+        to_send: list[Item] = []
         for name in names:
             proposal = proposals.get(name)
             # There is no entry for one whose deletion is proposed.

@@ -180,7 +180,7 @@ class WhatAlwaysHolds:
         assert "tip by clerk may or may not have been carried out" in console.read("/admin/audit/alert/")
 
     def test_a_pending_proposal_can_be_published_with_its_secret(self, site, console):
-        chosen = re.findall(r'name="chosen" value="([^"]+)"', console.read("/admin/reviews/"))
+        chosen = re.findall(r'name="chosen" value="([^"]+)"', console.read("/admin/reviews/?q=post"))
         assert len(chosen) == 3 and site.clerk.call("parcel", {"ref": "early"}).http == 404
 
         console.submit("/admin/reviews/", chosen=chosen, publish="")
