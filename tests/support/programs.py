@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,10 +17,23 @@ import pytest
 
 # PostgreSQL and Gitea refuse to run as root.
 UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
-# Each test process has a block of its own, also when both suites run at once.
-_worker = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid() % 36 + 8}")[2:])
-_block = 10_000 + 500 * _worker + (250 if os.environ.get("REACH_TEST_CLUSTER") else 0)
-_ports = itertools.cycle(range(_block, _block + 250))
+PORTS_A_BLOCK = 250
+
+
+def _own_ports():
+    """Cycles through a block that no other test process has. Holding its first port keeps them out of it."""
+    for first in range(10_000, 32_000, PORTS_A_BLOCK):
+        with socket.socket() as claim, suppress(OSError):
+            claim.bind(("127.0.0.1", first))
+            yield from itertools.cycle(range(first + 1, first + PORTS_A_BLOCK))
+
+
+_ports, _choosing = _own_ports(), threading.Lock()
+
+
+def _next_port():
+    with _choosing:
+        return next(_ports)
 
 
 def find_program(name, *folders):
@@ -39,7 +53,7 @@ def free_port():
     """From below the range that the system hands out, so that nothing else takes it before its program does."""
     while True:
         with socket.socket() as listener, suppress(OSError):
-            listener.bind(("127.0.0.1", port := next(_ports)))
+            listener.bind(("127.0.0.1", port := _next_port()))
             return port
 
 
