@@ -13,6 +13,7 @@ from reach_site.console.home import home, unknown_calls
 from reach_site.console.passwords import set_password
 from reach_site.console.reviews.access import ask_page, own_requests
 from reach_site.console.reviews.views import review_queue
+from reach_site.console.tool_home.views import tool_home
 from reach_site.console.traces.views import trace_page
 from reach_site.console.usage import usage_page
 
@@ -28,6 +29,7 @@ urlpatterns = [
     path("admin/reviews/", admin.site.admin_view(review_queue), name="reviews"),
     path("admin/access-check/", admin.site.admin_view(access_check), name="access-check"),
     path("admin/registry/agent/named/<name>/", admin.site.admin_view(agent_page), name="agent-page"),
+    path("admin/registry/capability/named/<name>/", admin.site.admin_view(tool_home), name="tool-home"),
     path("admin/traces/", admin.site.admin_view(trace_page), name="trace"),
     path("admin/usage/", admin.site.admin_view(usage_page), name="usage"),
     path("admin/finding/", include("reach_site.console.finding.urls")),

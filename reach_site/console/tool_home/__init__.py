@@ -1,0 +1,1 @@
+"""A tool's home page, to which lists, reviews and alerts lead."""
