@@ -12,6 +12,7 @@ def account_links(request: HttpRequest) -> list[dict[str, Any]]:
     links = [
         {"title": _("Two-step login"), "link": reverse("two-step")},
         {"title": _("Personal keys"), "link": reverse("personal-keys")},
+        {"title": _("Time zone"), "link": reverse("time-zone")},
     ]
     if isinstance(request.user, Person) and request.user.has_usable_password():
         links.insert(0, {"title": _("Change password"), "link": reverse("admin:password_change")})

@@ -4,6 +4,7 @@ from django.urls import URLPattern, URLResolver, include, path
 
 from reach_site.accounts.entering import code_page, login_page
 from reach_site.accounts.personal_keys import personal_keys_page
+from reach_site.accounts.time_zones import time_zone_page
 from reach_site.accounts.two_step import two_step_page
 from reach_site.console.passwords import ChangePassword
 from reach_site.console.refused_forms import form_token
@@ -16,6 +17,7 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("form-token/", form_token, name="form-token"),
     path("two-step/", admin.site.admin_view(two_step_page), name="two-step"),
     path("personal-keys/", admin.site.admin_view(personal_keys_page), name="personal-keys"),
+    path("time-zone/", admin.site.admin_view(time_zone_page), name="time-zone"),
 ]
 if settings.REACH_OIDC:
     urlpatterns.append(path("login/sso/", include("reach_site.accounts.sso.views")))

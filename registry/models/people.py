@@ -8,6 +8,9 @@ from registry.models.base import Named
 class Person(AbstractUser):
     """Someone who logs in. Roles and team memberships are both Django groups."""
 
+    # An IANA name. Empty until their browser has told it.
+    time_zone = models.CharField(_("time zone"), max_length=64, blank=True, db_default="", default="")
+
     class Meta:
         verbose_name = _("person")
         verbose_name_plural = _("people")

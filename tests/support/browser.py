@@ -79,7 +79,7 @@ def log_in(page, name, password=PASSWORD):
 def log_in_as_new(page, name, *roles):
     """Ends on the home page. It skips the form, which `log_in` uses, and the slow hash that the server then makes."""
     quick_hash = PBKDF2PasswordHasher().encode(PASSWORD, "salt" * 6, iterations=1)
-    Person.objects.filter(pk=cast.person(name, *roles).pk).update(password=quick_hash)
+    Person.objects.filter(pk=cast.person(name, *roles).pk).update(password=quick_hash, time_zone="UTC")
     cookie = Visitor(name, *roles).cookies[settings.SESSION_COOKIE_NAME]
     page.context.add_cookies(
         [{"name": cookie.key, "value": cookie.value, "domain": "127.0.0.1", "path": "/", "httpOnly": True}]

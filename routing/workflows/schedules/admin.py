@@ -14,6 +14,7 @@ from django.utils.translation import ngettext
 from audit.admin.display import badge, lines, link, moment, page_url, side_by_side
 from audit.admin.forms import LongTextField, TextField
 from audit.admin.pages import Operation
+from reach_base.time_zones import zone_names
 from registry.admin.base import author_of
 from registry.admin.fields import Choices, named_choices
 from registry.admin.kinds import KindAdmin
@@ -22,7 +23,7 @@ from registry.models import Capability, Channel
 from routing.calls.models import Call
 from routing.workflows.schedules import controls, standing
 from routing.workflows.schedules.models import Run, Schedule
-from routing.workflows.schedules.timing import ORIGIN, zone_names
+from routing.workflows.schedules.timing import ORIGIN
 
 NEXT_SHOWN = 3
 LAST_SHOWN = 10

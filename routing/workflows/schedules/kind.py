@@ -9,6 +9,7 @@ from reach_base import exact_json
 from reach_base.conditions import MAX_LENGTH, Condition, ConditionError
 from reach_base.problems import Problem, raise_if_any
 from reach_base.schemas import object_schema
+from reach_base.time_zones import zone_names
 from registry import callbacks
 from registry.channels import recipients_of
 from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry
@@ -18,7 +19,7 @@ from routing.workflows.schedules import alerts, delivery
 from routing.workflows.schedules.controls import first_tick
 from routing.workflows.schedules.keys import key_id_at_rest, new_key_id
 from routing.workflows.schedules.models import Schedule, locked
-from routing.workflows.schedules.timing import cron_problem, zone_names
+from routing.workflows.schedules.timing import cron_problem
 
 DAY = 86_400
 _TEXT = {"type": "string", "maxLength": 200, "default": ""}

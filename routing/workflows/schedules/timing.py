@@ -3,20 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 # A Monday at midnight, so that an interval of an hour starts on the hour, and one of a week on a Monday.
 ORIGIN = datetime(2024, 1, 1)  # noqa: DTZ001
 _MINUTE = timedelta(minutes=1)
-
-
-@cache
-def zone_names() -> frozenset[str]:
-    """`localtime` would mean something else on each host."""
-    return frozenset(available_timezones() - {"localtime"})
 
 
 def cron_problem(expression: str) -> str | None:
