@@ -59,6 +59,11 @@ def locked(task_id: str) -> QuerySet[ApprovalRequest]:
     return ApprovalRequest.objects.select_for_update().filter(pk=task_id)
 
 
+def awaiting_vote_of(person: Person) -> QuerySet[ApprovalRequest]:
+    """What is counted as waiting for the person. What they have approved stays in their queue, but waits for others."""
+    return waiting_for(person).exclude(pk__in=person.votes.values("request"))
+
+
 def waiting_for(person: Person) -> QuerySet[ApprovalRequest]:
     """The person's queue, most urgent first."""
     pending = visible_requests(person).filter(state=ApprovalRequest.State.PENDING, expires_at__gt=timezone.now())

@@ -49,8 +49,8 @@ def may_decide(request: HttpRequest) -> bool:
 
 def queue_page(request: HttpRequest, hooks: Hooks) -> HttpResponse:
     page = _waiting_page(request)
-    context = {"cards": _cards(request, hooks, page.object_list, listed=True), "page": page}
-    return _page(request, "queue", _("Approvals"), context | {"other_work": list(hooks.other_work(request))})
+    context = {"cards": _cards(request, hooks, page.object_list, listed=True)}
+    return _page(request, "queue", _("Approvals"), context | _summary(request, hooks, page))
 
 
 def request_page(request: HttpRequest, task_id: str, hooks: Hooks) -> HttpResponse:
@@ -85,7 +85,7 @@ def updates(request: HttpRequest, hooks: Hooks) -> HttpResponse:
         gained = ApprovalRequest.objects.filter(pk__in=new[: MAX_FOLLOWED - len(shown)]).order_by("expires_at")
         cards = _cards(request, hooks, gained, listed=True)
         answer["cards"] = [_part(request, "card", card=card) for card in cards]
-        answer["summary"] = _part(request, "summary", page=page, other_work=hooks.other_work(request))
+        answer["summary"] = _part(request, "summary", **_summary(request, hooks, page))
     return JsonResponse(answer)
 
 
@@ -113,10 +113,17 @@ def _waiting_page(request: HttpRequest) -> Any:
     return Paginator(waiting, PAGE_SIZE).get_page(request.GET.get("page"))
 
 
+def _summary(request: HttpRequest, hooks: Hooks, page: Any) -> dict[str, Any]:
+    waiting = queue.awaiting_vote_of(person_of(request)).count()
+    voted = max(0, page.paginator.count - waiting)
+    return {"page": page, "waiting": waiting, "voted": voted, "other_work": list(hooks.other_work(request))}
+
+
 def _cards(request: HttpRequest, hooks: Hooks, rows: QuerySet[ApprovalRequest], listed: bool = False) -> list[Card]:
     person, version = _approver(request), current_version()
     found = list(rows.prefetch_related("votes__person"))
-    endings = hooks.endings([row.pk for row in found if row.state == ApprovalRequest.State.APPROVED])
+    explained = (ApprovalRequest.State.APPROVED, ApprovalRequest.State.CANCELLED)
+    endings = hooks.endings([row.pk for row in found if row.state in explained])
     return [Card(row, person, endings.get(row.pk), version, listed) for row in found]
 
 

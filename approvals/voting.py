@@ -17,6 +17,8 @@ from registry.models import Person
 
 MAX_REASON_LENGTH = 500
 
+# Sent with `task_id` before a vote is looked at, so that a request which can no longer run is closed first.
+about_to_vote = Signal()
 # Sent inside the deciding transaction, with `task_id`, `approved` and the `votes` that decided it.
 decided = Signal()
 
@@ -31,6 +33,7 @@ class VoteRefused(Exception):
 
 def vote(person: Person, task_id: str, approve: bool, reason: str = "") -> ApprovalRequest:
     """One rejection decides. Repeating a vote changes nothing, and an approval can still become a rejection."""
+    about_to_vote.send(ApprovalRequest, task_id=task_id)
     with transaction.atomic():
         request = queue.locked(task_id).get()
         repeated = request.votes.filter(person=person, approve=approve).exists()

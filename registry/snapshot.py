@@ -63,8 +63,13 @@ def current_snapshot() -> Snapshot:
                 built = read_unlocked(partial(_build, version, previous))
                 if current_version() == version:
                     _latest = built
-            _close_replaced(previous, _latest)
+            close_replaced(previous, _latest)
     return _latest
+
+
+def uncommitted_snapshot(committed: Snapshot) -> Snapshot:
+    """The registry as the open transaction has changed it. It is not for calls, and is not kept."""
+    return _build(current_version(), committed)
 
 
 def refresh_everywhere(actor: str) -> None:
@@ -157,7 +162,7 @@ def _by_name(entries: Iterable[CapabilityEntry]) -> dict[str, CapabilityEntry]:
     return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name)}
 
 
-def _close_replaced(previous: Snapshot, latest: Snapshot) -> None:
+def close_replaced(previous: Snapshot, latest: Snapshot) -> None:
     for name, service in previous.services.items():
         if name not in latest.services or latest.services[name].adapter is not service.adapter:
             service.adapter.close()

@@ -15,6 +15,7 @@ from registry.author import Author
 from registry.kinds import KINDS, kind_of
 from registry.kinds.base import Document, Kind, Misfit, Writing
 from registry.models import Capability, Configured, Route
+from registry.rule_faults import fault_notes
 
 # Each one costs a search for the nearest name, made while calls may be waiting for the write lock.
 MAX_MISFITS = 20
@@ -127,6 +128,7 @@ class Writer:
             self._delete(row)
         self._settle_misfits()
         self._add_replacements()
+        self.writing.notes += fault_notes(self._written("rule"), self._written("capability", "workflow"))
 
     def _write_all(self, kind: Kind[Any], items: list[Item]) -> None:
         """Stops after the first kind with problems, since those would only echo through the later kinds."""
@@ -183,6 +185,9 @@ class Writer:
                 else:
                     problems.append(Problem("", f"a {kind.label} that only an admin may change would break"))
         raise_if_any(problems)
+
+    def _written(self, *labels: str) -> set[str]:
+        return {change.name for change in self.changes if change.label in labels and change.after}
 
     def _changed_names(self) -> set[str]:
         states = (state for change in self.changes for state in (change.before, change.after) if state)

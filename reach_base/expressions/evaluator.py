@@ -10,6 +10,7 @@ from reach_base.expressions.values import (
     TYPES,
     Budget,
     ExpressionError,
+    MissingField,
     TooMuchWork,
     boolean,
     map_key,
@@ -17,7 +18,6 @@ from reach_base.expressions.values import (
     number,
     wrong_type,
 )
-from reach_base.problems import printable
 
 Variables = Mapping[str, Any]
 Compiled = Callable[[Variables, Budget], Any]
@@ -28,7 +28,8 @@ _ERROR_STEPS = 20
 class Expression:
     """Raises `ExpressionError` for bad syntax. One instance can be evaluated by many threads at once."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, part: Node | None = None) -> None:
+        """`part` is a node of the source's tree, to take in place of the whole."""
         self.source = source
         # The names that it reads, apart from its loops' own, and the fields that it reads directly from those.
         self.variables: set[str] = set()
@@ -36,7 +37,7 @@ class Expression:
         self.functions: set[str] = set()
         self._node_count = 0
         try:
-            self._run = self._compile(parse(source), frozenset())
+            self._run = self._compile(part or parse(source), frozenset())
         except RecursionError:
             raise ExpressionError("is nested too deeply") from None
 
@@ -151,7 +152,7 @@ def _variable(name: str) -> Compiled:
             return variables[name]
         if name in TYPES:
             return TYPES[name]
-        raise _missing(name)
+        raise MissingField(name)
 
     return read
 
@@ -159,7 +160,7 @@ def _variable(name: str) -> Compiled:
 def _field(target: Compiled, name: str) -> Compiled:
     def read(variables: Variables, budget: Budget) -> Any:
         if name not in (fields := _map(target(variables, budget))):
-            raise _missing(name)
+            raise MissingField(name)
         return fields[name]
 
     return read
@@ -177,7 +178,7 @@ def _index(target: Compiled, index: Compiled, source: str) -> Compiled:
         if (key := map_key(key)) in _map(container):
             return container[key]
         # The key may come from a parameter, unless the expression itself spells it out.
-        raise _missing(key if isinstance(key, str) and key in source else "")
+        raise MissingField(key if isinstance(key, str) and key in source else "")
 
     return read
 
@@ -202,7 +203,3 @@ def _map(value: Any) -> dict[Any, Any]:
     if not isinstance(value, dict):
         raise wrong_type()
     return value
-
-
-def _missing(name: str) -> ExpressionError:
-    return ExpressionError(f"'{printable(name)}' is missing" if name else "a field is missing")

@@ -14,6 +14,7 @@ from typing import Any
 
 from reach_base.deadline import checkpoint
 from reach_base.exact_json import MAX_DIGITS
+from reach_base.problems import printable
 
 # A step is about the cost of reading one field. This is enough to add up the lines of the largest request.
 MAX_STEPS = 2_000_000
@@ -28,6 +29,18 @@ Number = int | Fraction | float
 
 class ExpressionError(Exception):
     """The message quotes none of the values that the expression was given."""
+
+
+class WrongType(ExpressionError):
+    pass
+
+
+class MissingField(ExpressionError):
+    """`name` is blank if it could be one of the values."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"'{printable(name)}' is missing" if name else "a field is missing")
+        self.name = name
 
 
 class TooMuchWork(Exception):
@@ -86,7 +99,7 @@ _ORDERED = (str, bytes, bool, datetime, timedelta)
 
 
 def wrong_type() -> ExpressionError:
-    return ExpressionError("a value has the wrong type for its operator")
+    return WrongType("a value has the wrong type for its operator")
 
 
 def too_many_digits() -> ExpressionError:

@@ -6,10 +6,11 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
-from django.urls import path
+from django.urls import path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
 from audit.admin.display import badge, moment, row_link
@@ -18,6 +19,7 @@ from audit.admin.pages import Line
 from reach_base.problems import InvalidInput
 from registry import ownership, pauses
 from registry.admin.base import author_of, person_of
+from registry.admin.stops import stopped_badge
 from registry.compiled import ServiceEntry
 from registry.models import Pause, Service
 from registry.roles import is_admin, sees_everything
@@ -62,6 +64,7 @@ def pause_page(request: HttpRequest) -> HttpResponse:
         raise PermissionDenied
     snapshot = current_snapshot()
     choices: list[Any] = [
+        ("", _("Choose what to stop")),
         ("writes:", _("All writes")),
         (_("Services"), [(f"service:{name}", name) for name in snapshot.services]),
         (_("Agents"), [(f"agent:{name}", name) for name in snapshot.agents]),
@@ -75,7 +78,8 @@ def pause_page(request: HttpRequest) -> HttpResponse:
         scope, name = form.cleaned_data["what"].split(":")
         try:
             pauses.pause(author_of(request), scope, name, form.cleaned_data["reason"])
-            return redirect("health")
+            messages.success(request, _("Stopped %(what)s.") % {"what": Pause(scope=scope, name=name)})
+            return redirect(_origin(request))
         except InvalidInput as error:
             add_problems(form, error.problems)
     context = {
@@ -83,7 +87,7 @@ def pause_page(request: HttpRequest) -> HttpResponse:
         "form": form,
         "sections": [(None, [Line(field) for field in form])],
         "notices": [_("New calls are refused and queued ones are held. A request that has left is not recalled.")],
-        "submit_label": _("Pause now"),
+        "submit_label": _("Stop now"),
     }
     return TemplateResponse(request, "console/row.html", admin.site.each_context(request) | context)
 
@@ -91,12 +95,21 @@ def pause_page(request: HttpRequest) -> HttpResponse:
 def resume(request: HttpRequest, pk: int) -> HttpResponse:
     if not is_admin(request.user):
         raise PermissionDenied
-    if request.method != "POST":
-        raise Http404
     # By id, so that a stale page cannot lift a later pause of the same thing.
-    if (pause := Pause.objects.filter(pk=pk).first()) and pauses.resume(author_of(request), pause.scope, pause.name):
+    pause = Pause.objects.filter(pk=pk).first()
+    if pause and request.method != "POST":
+        question = _("New calls are accepted again, and those that were held in the queue are sent.")
+        context = {"title": _("Resume"), "original": pause, "question": question, "back": _origin(request)}
+        return TemplateResponse(request, "console/confirm.html", admin.site.each_context(request) | context)
+    if pause and pauses.resume(author_of(request), pause.scope, pause.name):
         messages.success(request, _("Resumed %(what)s.") % {"what": pause})
-    return redirect("health")
+    return redirect(_origin(request))
+
+
+def _origin(request: HttpRequest) -> str:
+    """The page that the person came from."""
+    path = request.GET.get("next", "")
+    return path if path.startswith("/") and url_has_allowed_host_and_scheme(path, None) else reverse("health")
 
 
 def _row(snapshot: Snapshot, row: Service, service: ServiceEntry) -> dict[str, Any]:
@@ -104,7 +117,7 @@ def _row(snapshot: Snapshot, row: Service, service: ServiceEntry) -> dict[str, A
     score, breaker = health.score(now), health.breaker(now)
     paused = ("service", service.name) in snapshot.pauses
     if paused or not service.enabled:
-        state = badge("warning", _("Paused")) if paused else badge("disabled", _("Disabled"))
+        state = stopped_badge() if paused else badge("disabled", _("Disabled"))
     elif score > HEALTHY_ABOVE:
         state = badge("success", _("Healthy")) if health.seen_at else badge("", _("No calls yet"))
     else:

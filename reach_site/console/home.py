@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from approvals.queue import waiting_for
+from approvals.queue import awaiting_vote_of
 from audit.admin.display import badge, page_url
 from audit.models import Alert
 from reach_site.console.charts import PERIODS, activity
@@ -80,7 +80,7 @@ def unknown_calls(request: HttpRequest) -> Iterator[tuple[str, str]]:
 def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
     for pause in visible_pauses(request):
         yield gettext("Paused: %(what)s") % {"what": pause}, reverse("health")
-    if count := waiting_for(person_of(request)).count():
+    if count := awaiting_vote_of(person_of(request)).count():
         text = ngettext("%d call is waiting for approval", "%d calls are waiting for approval", count)
         yield text % count, reverse("approvals:queue")
     yield from about_tools(request)

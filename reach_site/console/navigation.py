@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from approvals.queue import waiting_for
+from approvals.queue import awaiting_vote_of
 from approvals.views import may_decide
 from audit.admin.display import page_url
 from audit.models import Alert, Delivery, Entry
@@ -129,4 +129,5 @@ def _entries(request: HttpRequest) -> Iterator[tuple[str, str, Offered]]:
 def _approvals(request: HttpRequest) -> Tab:
     link = reverse("approvals:queue")
     # The approval pages change without reloading, so there the count would go stale.
-    return Tab(_("Approvals"), link, 0 if request.path.startswith(link) else waiting_for(person_of(request)).count())
+    count = 0 if request.path.startswith(link) else awaiting_vote_of(person_of(request)).count()
+    return Tab(_("Approvals"), link, count)

@@ -13,7 +13,8 @@ from audit.admin.lists import badge_column
 from registry.admin.agent_callbacks import WithCallbacks
 from registry.admin.base import access_check_link
 from registry.admin.kinds import KindAdmin
-from registry.models import Agent, Grant, Key
+from registry.admin.stops import is_stopped, stop_links, stop_notices, stopped_badge
+from registry.models import Agent, Grant, Key, Pause
 from registry.roles import is_admin
 
 
@@ -39,7 +40,16 @@ class AgentAdmin(WithCallbacks):
 
     def links(self, request: HttpRequest, row: Agent) -> list[tuple[Any, str]]:
         overview = (_("Its tools, and how to connect"), reverse("agent-page", args=[row.name]))
-        return [overview, *access_check_link(request, _("Can this agent do…?"), agent=row.name)]
+        check = access_check_link(request, _("Can this agent do…?"), agent=row.name)
+        return [overview, *check, *stop_links(request, Pause.Scope.AGENT, [row.name])]
+
+    def notices(self, request: HttpRequest, row: Agent) -> Iterator[Any]:
+        yield from stop_notices(request, agent=row.name)
+        yield from super().notices(request, row)
+
+    @admin.display(description=_("status"), ordering="enabled")
+    def switch(self, row: Agent) -> str:
+        return stopped_badge() if row.enabled and is_stopped(Pause.Scope.AGENT, row.name) else super().switch(row)
 
     @admin.display(description="")
     def overview(self, row: Agent) -> str:
@@ -73,8 +83,11 @@ class GrantAdmin(KindAdmin):
             "An agent's name, type:NAME for every agent of a type, or * for all agents. Or end users, as user:ID or "
             "group:NAME. Once a tool is granted to any end user, a call needs the user's grant as well as the agent's."
         ),
-        "action": _("Must match the capability's action. None implies another."),
-        "resource": _("SERVICE/CAPABILITY, where * matches any text, as in crm/*. Or label:NAME."),
+        "action": _("Must match the capability's action, which for a workflow is execute. None implies another."),
+        "resource": _(
+            "SERVICE/CAPABILITY, where * matches any text, as in crm/*. Or label:NAME. "
+            "A workflow is workflow/NAME, and each of its steps needs a grant too."
+        ),
     }
 
 

@@ -1,7 +1,7 @@
 """The bulk actions of the lists of tools and of proposals. Each shows what it will do, and to how many, first."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django import forms
@@ -18,9 +18,12 @@ from audit.admin.forms import SelectField
 from audit.admin.pages import ConsoleAdmin
 from reach_base import exact_json
 from registry.admin.diffs import MAX_LISTED, report_rest, some_of
+from registry.admin.previews import Preview, compared
 from registry.changes import Outcome
 from registry.models import Action, Capability, Sensitivity
 from registry.proposals.bulk import Fields, Tally
+from registry.roles import is_admin
+from registry.snapshot import current_snapshot
 
 APPROVAL: dict[bool | None, Any] = {
     None: _("Default: for deletions, and for financial or restricted data"),
@@ -100,8 +103,9 @@ def action(name: str, edit: Edit, perform: Perform, notice: Any = "", may_waive:
             choices = [("", _("Choose one")), *((text, edit.asks[2][value]) for text, value in offered.items())]
             form.fields["value"] = SelectField(label=edit.asks[1], choices=choices)
         is_stale = form.is_bound and request.POST.get("seen") != seen
-        if form.is_valid() and not is_stale:
-            fields = {edit.asks[0]: offered[form.cleaned_data["value"]]} if edit.asks else edit.fields
+        fields = {edit.asks[0]: offered[form.cleaned_data["value"]]} if edit.asks and form.is_valid() else edit.fields
+        preview = _preview(chosen, fields) if fields and is_admin(request.user) else Preview()
+        if form.is_valid() and not is_stale and (not preview.lines or preview.was_seen(request)):
             if tally := perform(request, chosen, edit, fields):
                 _report(request, tally)
             return None
@@ -112,6 +116,7 @@ def action(name: str, edit: Edit, perform: Perform, notice: Any = "", may_waive:
             "notice": notice,
             "form": form,
             "is_stale": is_stale,
+            "preview": preview,
             "count": len(chosen),
             "names": some_of(name for _pk, name in chosen),
             "back": request.get_full_path(),
@@ -123,6 +128,13 @@ def action(name: str, edit: Edit, perform: Perform, notice: Any = "", may_waive:
         return TemplateResponse(request, "reviews/bulk.html", pages.admin_site.each_context(request) | context)
 
     return run, name, edit.label
+
+
+def _preview(chosen: Sequence[tuple[int, str]], fields: Fields) -> Preview:
+    """From the snapshot alone, since rehearsing thousands of edits would hold the registry's lock for too long."""
+    before = current_snapshot()
+    edited = {name: replace(tool, **fields) for _pk, name in chosen if (tool := before.capabilities.get(name))}
+    return compared(before, replace(before, capabilities=before.capabilities | edited))
 
 
 def _report(request: HttpRequest, tally: Tally) -> None:

@@ -18,6 +18,7 @@ class RuleAdmin(KindAdmin):
     introduction = _("Conditions that deny a granted call, or hold it for approval. A rule that fails denies.")
     list_display = ("name", "capability", "condition", badge_column("effect", _("effect")))
     list_filter = ("effect",)
+    previews_notes = True
     search_fields = ("name", "description", "capability", "when")
     fieldsets = ((None, {"fields": ("name", "description", "capability", "when", "effect")}),)
     help_texts = {

@@ -10,4 +10,5 @@ class CallsConfig(AppConfig):
         # Approvals know no calls, so this side listens for their decisions.
         import routing.calls.holds
         import routing.calls.retention
-        import routing.calls.sweeper  # noqa: F401
+        import routing.calls.sweeper
+        import routing.calls.withdrawn_callers  # noqa: F401

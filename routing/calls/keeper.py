@@ -19,7 +19,7 @@ from audit.outbox.courier import delivering
 from registry import callbacks
 from registry.logins.expiry import alert_about_expiry
 from registry.logins.tokens import finish_renewals
-from routing.calls import receipts
+from routing.calls import receipts, withdrawn_callers
 from routing.calls.guarded_jobs import guarded
 from routing.calls.kept_answers import store_kept_answers, warn_of_lost_answers
 from routing.calls.leases import renew_leases
@@ -57,6 +57,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (monitors.sync, monitors.SYNC_SECONDS),
         (probes.probe_due, probes.TICK_SECONDS),
         (sweep, SWEEP_SECONDS),
+        (withdrawn_callers.end_held_calls, withdrawn_callers.CHECK_SECONDS),
         (store_kept_answers, SWEEP_SECONDS),
         (receipts.store, receipts.STORE_SECONDS),
         (watch_redis, shared.WATCH_SECONDS),

@@ -158,7 +158,7 @@ class Call(models.Model):
     @property
     def shown_status(self) -> str:
         """To its caller, a call that is back in the queue is still under way."""
-        return _WHILE_DEFERRED.get(self.waits_for, self.status) if self.status == Status.QUEUED else self.status
+        return STATUS_WHILE_DEFERRED.get(self.waits_for, self.status) if self.status == Status.QUEUED else self.status
 
     @property
     def polling(self) -> bool:
@@ -247,7 +247,7 @@ class Call(models.Model):
         return exact_json.dumps_text(["call", part, self.task_id, *identity, self.is_write, self.idempotent])
 
 
-_WHILE_DEFERRED = {
+STATUS_WHILE_DEFERRED = {
     Call.Wait.RETRY.value: Status.RETRYING.value,
     Call.Wait.VOTE.value: Status.AWAITING_APPROVAL.value,
     **dict.fromkeys((Call.Wait.JOB.value, Call.Wait.STEPS.value, Call.Wait.CHECK.value), Status.RUNNING.value),

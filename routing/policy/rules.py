@@ -52,6 +52,17 @@ def judge(
     return replace(access, holds=tuple(holds), risk=risk.score, open_rules=tuple(open_rules))
 
 
+def capability_variable(capability: CapabilityEntry) -> dict[str, Any]:
+    return {
+        "name": capability.name,
+        "action": capability.action,
+        "sensitivity": capability.sensitivity,
+        "tags": capability.tags,
+        "label": capability.label,
+        "services": [route.service for route in capability.routes],
+    }
+
+
 def _standing_holds(capability: CapabilityEntry) -> list[str]:
     if capability.requires_approval:
         return [f"{capability.name} always needs approval"]
@@ -73,14 +84,7 @@ def _variables(
         "context": {name: context.get(name, "") for name in VARIABLES["context"] or ()},
         "agent": {"name": caller.agent.name, "type": caller.agent.type},
         "user": {"id": user.id, "groups": list(user.groups), "level": user.level},
-        "capability": {
-            "name": capability.name,
-            "action": capability.action,
-            "sensitivity": capability.sensitivity,
-            "tags": capability.tags,
-            "label": capability.label,
-            "services": [route.service for route in capability.routes],
-        },
+        "capability": capability_variable(capability),
     }
     if params is not None:
         # A default that is not sent is the service's own, and takes effect all the same.

@@ -4,6 +4,7 @@ from django.utils import timezone
 from approvals.models import ApprovalRequest
 from registry.keys import revoke_key
 from registry.models import Capability, Grant, Key
+from registry.pauses import pause
 from routing.calls.models import Call
 from tests.support.cast import HOST, REFUND, configure, grant, http_service, refund_order, shop_key
 from tests.support.http_service import Answer, run_http_service
@@ -32,8 +33,6 @@ CHANGES = {
         "capability_changed",
     ),
     "grant": (lambda shop: configure(delete=Grant.objects.all()), "not_granted"),
-    "key": (lambda shop: revoke_key(HOST, Key.objects.get(agent__name="support")), "key_revoked"),
-    "user": (lambda shop: configure(end_users=[{"user_id": "u-7", "enabled": False}]), "user_disabled"),
     "user's grant": (lambda shop: configure(grants=[grant("user:u-7", effect="deny")]), "user_not_granted"),
     "rule": (lambda shop: configure(rules=[{"name": "stop", "when": "true", "effect": "deny"}]), "denied_by_rule"),
 }
@@ -47,6 +46,34 @@ def test_a_change_while_it_waits_keeps_an_approved_call_from_the_service(shop, a
 
     assert approver().decide(waiting)["state"] == "approved"
     assert (deliver(waiting).outcome["error"]["code"], shop.requests) == (code, [])
+
+
+WITHDRAWALS = {
+    "key": (lambda: revoke_key(HOST, Key.objects.get(agent__name="support")), "key_revoked"),
+    "agent": (lambda: configure(agents=[{"name": "support", "enabled": False}]), "agent_disabled"),
+    "user": (lambda: configure(end_users=[{"user_id": "u-7", "enabled": False}]), "user_disabled"),
+}
+
+
+@pytest.mark.parametrize(("withdraw", "code"), WITHDRAWALS.values(), ids=WITHDRAWALS)
+def test_a_request_whose_caller_is_withdrawn_cannot_be_approved(shop, ask, approver, withdraw, code):
+    waiting, first = ask(request={"context": {"user_id": "u-7"}}), approver()
+
+    withdraw()
+
+    assert first.decide(waiting).outcome == (409, "failed", "already_decided")
+    call = Call.objects.get()
+    assert (call.status, call.outcome["error"]["code"], first.queue(), shop.requests) == ("denied", code, [], [])
+
+
+def test_a_key_revoked_between_approval_and_sending_stops_the_call(shop, ask, approver, deliver):
+    waiting = ask()
+    pause(HOST, "writes")
+    approver().decide(waiting)
+
+    revoke_key(HOST, Key.objects.get(agent__name="support"))
+
+    assert (deliver(waiting).outcome["error"]["code"], shop.requests) == ("key_revoked", [])
 
 
 def test_other_parameters_cannot_ride_on_an_approval(support, shop, ask, approver):

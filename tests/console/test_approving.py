@@ -4,6 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from approvals.models import Vote
+from registry.people import save_person
+from tests.console.visitor import Visitor
 from tests.support import cast
 from tests.support.browser import PASSWORD, log_in, log_in_as_new, open_page
 
@@ -129,3 +131,24 @@ def test_markup_stays_text_and_fits_a_phone(browser, gateway, ask, support):
             expect(page.locator(".reach-params q").first).to_have_text(markup, **SOON)
             expect(page.locator("#requests script, #requests img")).to_have_count(0)
             assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_note_stays_with_its_vote_and_a_departed_users_request_closes(page, ask, support, shop):
+    first = ask(quorum=2)
+    cast.configure(end_users=[{"user_id": "u-7", "person": cast.person("li").username}])
+    second = ask(cast.REFUND | {"amount": 2}, {"context": {"user_id": "u-7"}}, quorum=2)
+    log_in_as_new(page, "amy", "approver")
+
+    card_of(page, first).get_by_label("Reason").fill("looks fine")
+    card_of(page, first).get_by_role("button", name="Approve").click()
+    expect(page.locator("#summary")).to_contain_text(["1 request is waiting"], **SOON)
+    expect(page.locator("#summary")).to_contain_text("1 that you approved waits for others")
+    expect(card_of(page, first).get_by_label("Reason")).to_have_value("")
+    assert "1 call is waiting for approval" in Visitor("amy", "approver", "auditor").read("/admin/")
+    card_of(page, first).get_by_role("button", name="Reject").click()
+    assert support.finished(first)["error"]["message"] == "A person rejected this call."
+
+    save_person(cast.HOST, "li", active=False)
+    expect(card_of(page, second)).to_contain_text("the user is disabled", **SOON)
+    expect(card_of(page, second).get_by_role("button", name="Approve")).to_be_disabled()
+    assert (support.task(second)["status"], shop.requests) == ("denied", [])

@@ -121,3 +121,30 @@ def test_auditors_watch_runs_and_others_see_none(admin, support, shop):
     ):
         assert "flow" in admin.read(path, **{"id": "t"} if "?" in path else {})
     assert "Allowed" in admin.submit("/admin/access-check/", agent="support", capability="flow").text
+
+
+def test_run_now_names_no_user_and_its_waiting_run_is_counted_as_such(admin, support, shop):
+    stock_shop(shop)
+    define(step("held", params={"amount": 77, "password": "hunter2-hunter2"}), state="draft")
+    row = Workflow.objects.get(name="flow")
+    assert "Run now" not in admin.read(url(row)) and "cannot be run" in admin.read(url(row, "run"))
+
+    define(step("held", params={"amount": 77, "password": "hunter2-hunter2"}))
+    admin.submit(url(row, "run"))
+    run = {"task_id": Run.objects.get(capability="flow").pk}
+    support.reaches(run, "awaiting_approval")
+    held = waited_for(support.task(run))["task_id"]
+
+    board = admin.get("/admin/calls/call/live/", {"status": "awaiting_approval"}).context_data
+    assert ({name: count for name, _, count in board["counts"] if count}, len(board["rows"])) == (
+        {"awaiting_approval": 2},
+        2,
+    )
+    assert admin.get("/admin/calls/call/", {"status__exact": "queued"}).context_data["cl"].result_count == 0
+    for page in (
+        admin.send("/admin/calls/call/cancel_selected/", selected=held),
+        admin.get(f"/admin/calls/call/{held}/cancel/"),
+    ):
+        assert "amount&quot;:77" in page.text and "hunter2" not in page.text
+    admin.send(f"/admin/approvals/{held}/", decision="approve")
+    assert support.finished(run)["status"] == "success"

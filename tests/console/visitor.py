@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from django.test import Client
 
 from audit.admin.display import page_url
+from registry.admin.previews import SEEN
 from tests.support import cast
 
 
@@ -64,7 +65,16 @@ class Visitor(Client):
         return fields_in(self.read(path))
 
     def submit(self, path, opened=None, /, **changes):
-        return self.post(path, (opened or self.open_form(path)) | changes, follow=True)
+        """If the page comes back to show what the change does to access, it is confirmed."""
+        sent = (opened or self.open_form(path)) | changes
+        response = self.post(path, sent, follow=True)
+        if not response.redirect_chain and (seen := fields_in(response.text).get(SEEN)):
+            return self.post(path, sent | {SEEN: seen}, follow=True)
+        return response
+
+    def preview(self, path, **changes):
+        """The form is sent once, and not confirmed."""
+        return self.post(path, self.open_form(path) | changes, follow=True)
 
     def send(self, path, **data):
         """A POST with a good token, to a page that may have offered no form."""

@@ -13,8 +13,9 @@ from audit.admin.display import page_url
 from reach_site.console.agents.snippets import code_snippets, mcp_snippets
 from reach_site.console.agents.verdicts import explanation, verdict_badge
 from registry.admin.base import access_check_link
+from registry.admin.stops import stop_links, stop_notices
 from registry.compiled import CapabilityEntry
-from registry.models import Agent, Capability, Key
+from registry.models import Agent, Capability, Key, Pause
 from registry.roles import is_admin, sees_everything
 from registry.snapshot import current_snapshot
 from routing.calls.predictions import Prediction, Verdict, predict
@@ -50,7 +51,9 @@ def agent_page(request: HttpRequest, name: str) -> HttpResponse:
     url = (settings.REACH_PUBLIC_URL or request.build_absolute_uri("/")).rstrip("/")
     buttons = [(_("Settings"), page_url(Agent, "change", agent.id))]
     buttons += [(_("Create a key"), page_url(Key, "add", holder=f"agent:{name}"))] if is_admin(request.user) else []
+    buttons += stop_links(request, Pause.Scope.AGENT, [name])
     shown = {
+        "notices": list(stop_notices(request, agent=name)),
         "title": name,
         "buttons": buttons,
         "typed": typed,

@@ -8,16 +8,17 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from registry.compiled import AgentEntry, CapabilityEntry, RuleEntry, UserEntry
-from registry.compiled.lookup import Rules
+from registry.compiled.lookup import Grants, Rules
+from registry.kinds.grants import NOBODY
 from registry.models import Agent, Capability, Service
 from registry.snapshot import Snapshot, current_snapshot
-from routing.policy.access import decide
+from routing.calls.access_changes import UNLISTED_USER, access_changes
+from routing.calls.predictions import predict
+from routing.calls.request import CallRequest
 from routing.policy.caller import Caller
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
 
-# No grant can name this end user, since a subject is never that long.
-_ANY_USER = UserEntry("?" * 300)
 _CALLABLE = (Capability.State.ACTIVE, Capability.State.SHADOW)
 
 
@@ -52,30 +53,43 @@ def why_still_refused(agents: Collection[str], tools: Iterable[str]) -> Iterator
     snapshot = current_snapshot()
     for tool in filter(None, map(snapshot.capabilities.get, tools)):
         for agent in filter(None, map(snapshot.agents.get, agents)):
-            decision = decide(snapshot, Caller(agent, user=_ANY_USER), tool)
-            if decision.code == "user_not_granted":
-                yield _("agent %(agent)s can call %(tool)s only for certain end users") % {
-                    "agent": agent.name,
-                    "tool": tool.name,
-                }
-            elif not decision.routes:
+            request = CallRequest(tool.name, {}, {"user_id": UNLISTED_USER, "purpose": next(iter(tool.purposes), "")})
+            found = predict(snapshot, Caller(agent), request, params_known=False)
+            names = {"agent": agent.name, "tool": tool.name}
+            if found.code == "user_not_granted":
+                yield _("agent %(agent)s can call %(tool)s only for certain end users") % names
+            elif found.failure:
                 text = _("agent %(agent)s still cannot call %(tool)s: %(why)s")
-                yield text % {"agent": agent.name, "tool": tool.name, "why": "; ".join(decision.reasons)}
+                yield text % (names | {"why": "; ".join(found.reasons).rstrip(".")})
 
 
 def _granted(snapshot: Snapshot, capability: CapabilityEntry) -> list[str]:
-    """By grants alone: its services may be pending, so each is taken to be on and to have a credential."""
-    ready: Any = SimpleNamespace(enabled=True, credentials_by=Service.CredentialsBy.SHARED, credentials=[])
-    assumed = replace(snapshot, services={route.service: ready for route in capability.routes})
+    """Those who would gain it in a registry that has only its grants.
+
+    Its services may be pending, so each is taken to be on and to have a credential, and each group to have a member.
+    """
+    services = [route.service for route in capability.routes]
+    ready: Any = SimpleNamespace(name="", enabled=True, credentials_by=Service.CredentialsBy.SHARED, credentials=[])
+    grants = {
+        subject: Grants(dict.fromkeys(covering))
+        for subject, held in snapshot.grants_by_subject.items()
+        if (covering := [grant for service in services for grant in held.covering(service, capability)])
+    }
+    groups = (each for each in grants if each.startswith("group:") and each != NOBODY)
+    without = Snapshot(
+        services=dict.fromkeys(services, ready),
+        grants_by_subject=grants,
+        user_grants=snapshot.user_grants,
+        agents=snapshot.agents,
+        users={group: UserEntry(group, (group.removeprefix("group:"),)) for group in groups},
+    )
     active = replace(capability, state=Capability.State.ACTIVE)
-    found = []
-    for name, agent in sorted(snapshot.agents.items()):
-        decision = decide(assumed, Caller(agent, user=_ANY_USER), active)
-        if decision.routes:
-            found.append(name)
-        elif decision.code == "user_not_granted":
-            found.append(_("%(agent)s (for certain end users)") % {"agent": name})
-    return found
+    gains = access_changes(without, replace(without, capabilities={active.name: active}))
+    for_anyone = {agent for gain in gains if gain.users.all_but for agent in gain.agents}
+    return [
+        agent if agent in for_anyone else _("%(agent)s (for certain end users)") % {"agent": agent}
+        for agent in sorted({agent for gain in gains for agent in gain.agents})
+    ]
 
 
 def _holds(snapshot: Snapshot, capability: CapabilityEntry) -> tuple[str, ...]:

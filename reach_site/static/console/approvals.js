@@ -71,6 +71,8 @@ list.addEventListener("submit", async (event) => {
   const answer = await ask(form.action, { method: "POST", body }).catch(() => null);
   refusal.textContent = answer ? answer.refusal : refusal.dataset.unconfirmed;
   refusal.hidden = !refusal.textContent;
+  // The note belongs to this vote. Left in the box, it would become the reason of a later rejection.
+  if (refusal.hidden) form.elements.reason.value = "";
   await poll();
   form.ariaBusy = null;
 });

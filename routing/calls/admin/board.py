@@ -1,5 +1,6 @@
 """The live board of unfinished calls."""
 
+from collections import Counter
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
@@ -16,7 +17,7 @@ from audit.search.scope import scope_of
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls.admin.bulk import MAX_SELECTED
-from routing.calls.admin.display import call_page, length, status_badges, trace_url
+from routing.calls.admin.display import call_page, console_status, length, status_badges, trace_url, with_console_status
 from routing.calls.models import Call
 from routing.calls.states import UNFINISHED, Status
 from routing.calls.visibility import calls_in, unfinished
@@ -39,8 +40,12 @@ def _board(request: HttpRequest) -> dict[str, Any]:
         raise PermissionDenied
     chosen = {name: value for name in _FILTERS if (value := request.GET.get(name))}
     calls = unfinished(calls_in(scope)).filter(**{name: value for name, value in chosen.items() if name != "status"})
-    counts = dict(calls.values_list("status").annotate(Count("pk")))
-    listed = calls.filter(**chosen).defer("sealed_request", "timeline").order_by("created_at", "pk")
+    counts: Counter[Status] = Counter()
+    for group in calls.values("status", "service", "waits_for").annotate(count=Count("pk")):
+        count = group.pop("count")
+        counts[console_status(Call(**group))] += count
+    listed = with_console_status(calls, chosen["status"]) if "status" in chosen else calls
+    listed = listed.defer("sealed_request", "timeline").order_by("created_at", "pk")
     page, snapshot = Paginator(listed, MAX_SELECTED).get_page(request.GET.get("page")), current_snapshot()
     return {
         "counts": [(status.value, status.label, counts.get(status, 0)) for status in Status if status in UNFINISHED],

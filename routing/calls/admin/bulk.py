@@ -1,6 +1,6 @@
 """Cancelling or resolving several calls. Each is recorded by itself, and one that is too late stops no other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,8 @@ from audit.admin.forms import LongTextField
 from audit.models import Entry
 from reach_base import exact_json
 from registry.admin.base import person_of
-from routing.calls import interventions
-from routing.calls.admin.display import call_page
+from routing.calls import history, interventions
+from routing.calls.admin.display import call_page, resolution_choices
 from routing.calls.admin.unknown import recorded_outcomes
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
@@ -45,16 +45,16 @@ class _Action:
 _CANCEL = _Action(_("Cancel these calls"), CANCELLING, _("Cancelled"), "calls.cancel_call", "live")
 _RESOLVE = _Action(
     _("Record what happened"),
-    _("The same answer is recorded for each of these calls. After that, an identical write is accepted again."),
+    _("The same answer is recorded for each of these calls. It cannot be changed afterwards."),
     *(_("Recorded"), "calls.resolve_call", "unknown"),
 )
 
 
-def resolution_fields() -> dict[str, forms.Field]:
+def resolution_fields(calls: Iterable[Call]) -> dict[str, forms.Field]:
     return {
         "resolution": forms.ChoiceField(
             label=_("What happened"),
-            choices=Call.Resolution.choices,
+            choices=resolution_choices(calls),
             widget=UnfoldAdminRadioSelectWidget,
             help_text=_("This is recorded once and cannot be changed."),
         ),
@@ -75,7 +75,8 @@ def cancel_selected(request: HttpRequest) -> HttpResponse:
 
 
 def resolve_selected(request: HttpRequest) -> HttpResponse:
-    calls, fields = answerable_calls(person_of(request)), resolution_fields()
+    calls = answerable_calls(person_of(request))
+    fields = resolution_fields(calls.filter(pk__in=_selected(request)).only("status"))
     return _run(request, _RESOLVE, calls, fields, lambda call, answers: resolve_as_answered(request, call, answers))
 
 
@@ -92,9 +93,11 @@ def _run(
     if not ids:
         messages.error(request, _("Select at least one call."))
         return redirect(back)
-    found = allowed.defer("sealed_request", "sealed_outcome", "sealed_full_result", "timeline").in_bulk(ids)
+    found = allowed.defer("sealed_outcome", "sealed_full_result", "timeline").in_bulk(ids)
     outcomes = recorded_outcomes(list(found))
-    rows = [{"id": each, "call": found.get(each), **_reminders(outcomes.get(each, []))} for each in ids]
+    rows = [
+        {"id": each, "call": found.get(each), **_reminders(found.get(each), outcomes.get(each, []))} for each in ids
+    ]
     form = forms.Form(request.POST if "confirmed" in request.POST else None)
     form.fields = fields
     if not form.is_valid():
@@ -109,10 +112,16 @@ def _run(
     return call_page(request, "done", action.title, action=action, rows=rows, done=done, back=back)
 
 
-def _reminders(entries: list[Entry]) -> dict[str, Any]:
+def params_text(call: Call) -> str:
+    """Of an unfinished call, redacted and shortened as the history will have them."""
+    return exact_json.dumps_text(history.call_entry(Entry.Kind.CALL, call, call.status, {}).summary.get("params"))
+
+
+def _reminders(call: Call | None, entries: list[Entry]) -> dict[str, Any]:
     """What tells a call from the others, and a late answer that may have come since it was selected."""
+    recorded = exact_json.dumps_text(entries[0].summary.get("params")) if entries else ""
     return {
-        "params": exact_json.dumps_text(entries[0].summary.get("params")) if entries else "",
+        "params": params_text(call) if call and not call.finished else recorded,
         "late": [badge(entry.status) for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME],
     }
 

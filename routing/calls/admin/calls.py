@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
@@ -16,7 +17,7 @@ from approvals.models import ApprovalRequest
 from approvals.panel import panel_of
 from audit.admin.display import badge, lines, page_url, shown, side_by_side
 from audit.admin.entries import recorded_lines
-from audit.admin.lists import column, text_filter
+from audit.admin.lists import choice_filter, column, text_filter
 from audit.admin.pages import ConsoleAdmin, Line, Operation
 from audit.models import Entry
 from reach_base.problems import InvalidInput, Problem
@@ -24,7 +25,7 @@ from registry.admin.base import person_of
 from registry.roles import sees_everything
 from routing.calls import interventions
 from routing.calls.admin import board, bulk, unknown
-from routing.calls.admin.display import status_badges, trace_url
+from routing.calls.admin.display import resolution_choices, status_badges, trace_url, with_console_status
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
@@ -37,7 +38,8 @@ class CallAdmin(ConsoleAdmin):
     list_before_template = "calls/above_list.html"
     list_display = (column("created_at", _("time")), "capability", "agent", "user", "service", "outcome", "duration")
     list_filter = (
-        *("status", "created_at", text_filter("agent", _("agent")), text_filter("capability", _("capability"))),
+        choice_filter("status__exact", _("status"), lambda request: Status.choices, with_console_status),
+        *("created_at", text_filter("agent", _("agent")), text_filter("capability", _("capability"))),
         text_filter("service", _("service")),
     )
     list_filter_submit = True
@@ -100,7 +102,7 @@ class CallAdmin(ConsoleAdmin):
 
     def notices(self, request: HttpRequest, row: Call) -> Iterator[Any]:
         if row.needs_resolution and row.status != Status.UNKNOWN:
-            yield unknown.EFFECTS_STAND
+            yield unknown.effects_stand(row)
         elif row.needs_resolution:
             yield _(
                 "This write may have been sent, and its outcome is not known. Someone has to check whether it "
@@ -118,16 +120,24 @@ class CallAdmin(ConsoleAdmin):
                 vote = lines([side_by_side(badge(entry.status), shown(entry.at)), entry.summary.get("note", "")])
                 yield entry.get_kind_display(), [Line(label=entry.actor, value=vote)]
                 continue
+            if entry.kind == Entry.Kind.RESOLUTION:
+                answer = badge(entry.status, resolution_choices([row]).get(entry.status))
+                said = lines([side_by_side(answer, shown(entry.at)), entry.summary.get("note", "")])
+                yield entry.get_kind_display(), [Line(label=entry.actor, value=said)]
+                continue
             title = _("Request and outcome (redacted)") if entry.kind == Entry.Kind.CALL else entry.get_kind_display()
-            if entry.kind == Entry.Kind.RESOLUTION:  # It repeats the parameters.
-                entry.summary, entry.detail = {"note": entry.summary.get("note")}, {}
             yield title, recorded_lines(entry)
         clues = [unknown.look_for(row)] if row.needs_resolution else []
         yield _("Resolve"), [*clues, *(Line(field) for field in form or ())]
 
     def form_fields(self, request: HttpRequest, row: Call) -> dict[str, forms.Field]:
         # A form sent for a call that someone else has just resolved still gets its answer.
-        return bulk.resolution_fields() if row.needs_resolution or request.method == "POST" else {}
+        return bulk.resolution_fields([row]) if row.needs_resolution or request.method == "POST" else {}
+
+    def render(self, request: HttpRequest, template: str, row: Any = None, **context: Any) -> HttpResponse:
+        if template == "confirm":
+            context["items"] = [format_html("<code>{}</code>", bulk.params_text(row))]
+        return super().render(request, template, row, **context)
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Call) -> HttpResponse:
         try:

@@ -1,9 +1,11 @@
 """What the call pages have in common."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import reverse
@@ -12,14 +14,40 @@ from django.utils.translation import gettext as _
 
 from audit.admin.display import badge, page_url, side_by_side
 from audit.search.scope import scope_of
-from routing.calls.models import Call
+from registry.compiled.flows import WORKFLOW
+from routing.calls.models import STATUS_WHILE_DEFERRED, Call
 from routing.calls.states import Status
 
 
+def console_status(call: Call) -> Status:
+    """A run's row stays queued for as long as it is under way, which would mislead a reader."""
+    return Status(call.shown_status if call.is_run else call.status)
+
+
+def with_console_status(calls: QuerySet[Call], status: str) -> QuerySet[Call]:
+    runs = Q(service=WORKFLOW, status=Status.QUEUED)
+    waits = [wait for wait, shown in STATUS_WHILE_DEFERRED.items() if shown == status]
+    as_stored = Q(status=status) & ~(runs & Q(waits_for__in=list(STATUS_WHILE_DEFERRED)))
+    return calls.filter(as_stored | (runs & Q(waits_for__in=waits)))
+
+
 def status_badges(call: Call) -> str:
-    shown = Status(call.shown_status if call.is_run else call.status)
+    shown = console_status(call)
     status = badge(shown.value, shown.label)
-    return side_by_side(status, badge(call.resolution, call.get_resolution_display())) if call.resolution else status
+    if not call.resolution:
+        return status
+    return side_by_side(status, badge(call.resolution, resolution_choices([call])[call.resolution]))
+
+
+def resolution_choices(calls: Iterable[Call]) -> dict[str, Any]:
+    """Of an unknown call the question is whether it happened. Of one that left effects, it is whether they stay."""
+    unknown = {call.status == Status.UNKNOWN for call in calls}
+    applied, not_applied = Call.Resolution.APPLIED.value, Call.Resolution.NOT_APPLIED.value
+    if unknown == {False}:
+        return {applied: _("The change stays"), not_applied: _("It has been undone")}
+    if unknown == {True, False}:
+        return {applied: _("It happened, and stays"), not_applied: _("It did not happen, or has been undone")}
+    return dict(Call.Resolution.choices)
 
 
 def length(time: timedelta) -> str:
@@ -49,7 +77,7 @@ def tabs(request: HttpRequest) -> list[tuple[str, str]]:
     views = [
         (_("All"), "changelist", sees_rows),
         (_("Live"), "live", scope_of(request.user) is not None),
-        (_("Unknown"), "unknown", sees_rows),
+        (_("Unresolved"), "unknown", sees_rows),
     ]
     return [(label, page_url(Call, name)) for label, name, offered in views if offered]
 

@@ -8,7 +8,6 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 
 from audit import chain
 from audit.admin.display import badge, lines, moment, page_url, shown, side_by_side
@@ -22,10 +21,6 @@ from routing.calls.states import Status
 from routing.calls.visibility import answerable_calls, unresolved, visible_calls
 
 PAGE_SIZE = 20
-EFFECTS_STAND = gettext_lazy(
-    "This call failed after it had changed something, and is refused if the agent makes it again. "
-    "Record “It happened” if the change stays, or “It did not happen” once you have undone it."
-)
 _CODE = '<pre class="reach-code">{}</pre>'
 
 
@@ -39,7 +34,7 @@ def unknown_queue(request: HttpRequest) -> HttpResponse:
     theirs = set(answerable_calls(person).filter(pk__in=ids).values_list("pk", flat=True))
     outcomes = recorded_outcomes(ids)
     cards = [_card(request, call, outcomes[call.pk]) | {"theirs": call.pk in theirs} for call in page]
-    return call_page(request, "unknown", _("Unknown outcomes"), page=page, cards=cards, may_resolve=bool(theirs))
+    return call_page(request, "unknown", _("Unresolved calls"), page=page, cards=cards, may_resolve=bool(theirs))
 
 
 def recorded_outcomes(task_ids: list[str]) -> dict[str, list[Entry]]:
@@ -52,8 +47,24 @@ def recorded_outcomes(task_ids: list[str]) -> dict[str, list[Entry]]:
     return found
 
 
+def effects_stand(call: Call) -> str:
+    what = (
+        _("This run failed, and some of its steps were carried out and not undone.")
+        if call.is_run
+        else _("The service carried this write out, but its reply could not be used.")
+    )
+    to_do = _(
+        "An identical call is refused until you record that the change stays, or that it has been undone. "
+        "Recording does not undo anything."
+    )
+    return f"{what} {to_do}"
+
+
 def look_for(call: Call) -> Line:
     """The task id, and the headers by which an HTTP service's own log knows the request."""
+    if call.is_run:
+        text = _("The steps of trace %(trace)s. Each was a call of its own, sent over HTTP with that X-Trace-Id.")
+        return Line(label=_("Look for"), value=text % {"trace": call.trace_id})
     headers = {"Idempotency-Key": f'"{call.idempotency_key}"'} if call.idempotent else {}
     sent = [f"{name}: {value}" for name, value in (headers | trace_headers(call.trace_id, call.task_id)).items()]
     parts = [_("Task %(id)s. Over HTTP it was sent with:") % {"id": call.task_id}, format_html(_CODE, "\n".join(sent))]
@@ -63,9 +74,11 @@ def look_for(call: Call) -> Line:
 def _card(request: HttpRequest, call: Call, entries: list[Entry]) -> dict[str, Any]:
     ending = next((entry for entry in entries if entry.kind == Entry.Kind.CALL), None)
     facts = [_late_outcome(entry) for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME]
-    facts.append(Line(label=_("Sent to"), value=side_by_side(call.service, moment(call.started_at or call.created_at))))
+    began = moment(call.started_at or call.created_at)
+    sent = Line(label=_("Sent to"), value=side_by_side(call.service, began))
+    facts.append(Line(label=_("Started"), value=began) if call.is_run else sent)
     if call.status != Status.UNKNOWN:
-        facts.append(Line(label=_("To do"), value=EFFECTS_STAND))
+        facts.append(Line(label=_("To do"), value=effects_stand(call)))
     if ending:
         error = ending.summary.get("error") or {}
         facts.append(Line(label=_("Parameters"), value=shown(ending.summary.get("params"))))
@@ -76,6 +89,7 @@ def _card(request: HttpRequest, call: Call, entries: list[Entry]) -> dict[str, A
         facts.append(Line(label=_("Parameters"), value=_("The call's history entry is missing or has been altered.")))
     return {
         "call": call,
+        "badge": badge("unknown", _("Outcome unknown") if call.status == Status.UNKNOWN else _("Failed, with effects")),
         "url": page_url(call, "change", call.pk),
         "trace": trace_url(request, call.trace_id),
         "age": length(timezone.now() - call.created_at),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -28,12 +29,19 @@ from routing.workflows import internal_keys
 from routing.workflows.models import Run
 
 
+def can_run(row: Workflow) -> bool:
+    return row.state in (Workflow.State.ACTIVE, Workflow.State.SHADOW)
+
+
 def start_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
     if not is_admin(request.user):
         raise PermissionDenied
     row, snapshot = pages.visible_row(request, object_id), current_snapshot()
+    if not can_run(row):
+        messages.error(request, _("A workflow that is a draft or disabled cannot be run. Make it active first."))
+        return redirect(page_url(row, "change", row.pk))
     form = forms.Form(request.POST if request.method == "POST" else None)
-    form.fields = _fields(snapshot, row, request.user.get_username())
+    form.fields = _fields(snapshot, row)
     if form.is_valid():
         try:
             task_id = _start(snapshot, row, request.user.get_username(), **form.cleaned_data)
@@ -52,7 +60,7 @@ def start_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> HttpRe
     )
 
 
-def _fields(snapshot: Snapshot, row: Workflow, person: str) -> dict[str, forms.Field]:
+def _fields(snapshot: Snapshot, row: Workflow) -> dict[str, forms.Field]:
     workflow = snapshot.capabilities[row.name]
     granted = (name for name, agent in snapshot.agents.items() if decide(snapshot, Caller(agent), workflow).routes)
     blank = dict.fromkeys(workflow.input_schema.get("required", ()))
@@ -62,7 +70,7 @@ def _fields(snapshot: Snapshot, row: Workflow, person: str) -> dict[str, forms.F
         "request_id": forms.RegexField("^[0-9a-f]{32}$", widget=forms.HiddenInput, initial=new_id()),
         "agent": SelectField(label=_("Agent"), choices=named_choices(snapshot.agents), initial=next(granted, None)),
         "user_id": TextField(
-            label=_("End user"), initial=person, help_text=_("Nobody may approve a step made for them."), **optional
+            label=_("End user"), help_text=_("For whom it runs, if anyone. They cannot approve its steps."), **optional
         ),
         "purpose": TextField(label=_("Purpose"), **optional),
         "params": YamlField(

@@ -23,14 +23,16 @@ from registry.admin.base import access_check_link
 from registry.admin.capabilities import CapabilityAdmin
 from registry.admin.fields import Choices, approver_choices
 from registry.admin.kinds import KindAdmin
+from registry.admin.stops import stop_notices
 from registry.admin.versions import versions_page
 from registry.compiled.flows import Flow
 from registry.kinds import flows
 from registry.models import Workflow
 from registry.roles import is_admin
 from registry.snapshot import current_snapshot
+from routing.calls.admission import reached_by, writes_of
 from routing.workflows.admin.graph import drawn
-from routing.workflows.admin.starting import start_page
+from routing.workflows.admin.starting import can_run, start_page
 from routing.workflows.models import Run
 
 _DRAWN_FROM = ("input_schema", "steps", "result")
@@ -76,11 +78,18 @@ class WorkflowAdmin(KindAdmin):
 
     def links(self, request: HttpRequest, row: Workflow) -> list[tuple[Any, str]]:
         return [
-            (_("Run now"), page_url(row, "run", row.pk) if is_admin(request.user) else ""),
+            (_("Run now"), page_url(row, "run", row.pk) if is_admin(request.user) and can_run(row) else ""),
             (_("Runs"), page_url(Run, "changelist", capability=row.name)),
             *access_check_link(request, _("Can an agent do this?"), capability=row.name),
             (_("Versions"), page_url(row, "versions", row.pk)),
         ]
+
+    def notices(self, request: HttpRequest, row: Workflow) -> Iterator[Any]:
+        snapshot = current_snapshot()
+        if workflow := snapshot.capabilities.get(row.name):
+            services = {route.service for tool in reached_by(snapshot, workflow) for route in tool.routes}
+            yield from stop_notices(request, services=services, writes=bool(writes_of(snapshot, workflow)))
+        yield from super().notices(request, row)
 
     def choices_for(self, name: str) -> Choices | None:
         return approver_choices() if name == "approvers" else super().choices_for(name)
