@@ -33,7 +33,7 @@ def _steps(restored: Restored) -> Iterator[str]:
     if restored.revoked_keys:
         yield f"Hand out new keys with `reach key`. Keys revoked: {restored.revoked_keys}."
     if restored.unknown_calls:
-        yield "Look each unknown write up in its service, and resolve it under Unknown outcomes in the console."
+        yield "Look each unknown write up in its service, and resolve it under Unresolved calls in the console."
     yield (
         "Request ids that were used since are forgotten, and a repeat of one would be carried out again. Find the "
         "later writes in your services' records, and refuse their ids with `reach retire AGENT REQUEST_ID...`. "

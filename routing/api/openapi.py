@@ -74,7 +74,13 @@ _META = _object(
         "page_bytes": _COUNT,
         "page": _object({"path": {"type": "array"}, **dict.fromkeys(("offset", "total"), _COUNT_OR_NULL)}),
         "budget_left_ms": _COUNT,
-        "steps": {"type": "array", "items": _object(dict.fromkeys(("id", "capability", "status"), _TEXT))},
+        "steps": {
+            "type": "array",
+            "items": _object(
+                dict.fromkeys(("id", "capability", "status"), _TEXT),
+                {"code": _TEXT, "reasons": _TEXTS, "depends_on": _TEXTS, "conditional": _FLAG},
+            ),
+        },
         "waiting_for": {"type": "array", "items": _object(dict.fromkeys(("step", "task_id", "needs"), _TEXT))},
         "degraded_because": _TEXT,
         "fallback": _TEXT,
