@@ -12,8 +12,8 @@ from django.utils.translation import gettext as _
 from approvals.context import earlier_calls
 from approvals.models import ApprovalRequest, Vote
 from approvals.panel import Panel, panel_of
-from approvals.readable import laid_out, visible_text
 from audit.admin.display import badge, moment
+from audit.admin.readable import laid_out, visible_text
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
 from registry.models import Person

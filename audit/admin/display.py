@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
+from audit.admin.readable import laid_out
 from reach_base import exact_yaml
 
 # The browser wraps long lines, and would leave those that YAML had folded ragged.
@@ -42,10 +43,6 @@ def yaml_text(value: Any) -> str:
     return exact_yaml.dump(value, _UNFOLDED).removesuffix("\n...\n")
 
 
-def as_yaml(value: Any) -> str:
-    return format_html('<pre class="reach-code">{}</pre>', yaml_text(value))
-
-
 def shown(value: Any) -> Any:
     """Any stored value, fit for a page."""
     if value in (None, "", [], {}):
@@ -55,7 +52,7 @@ def shown(value: Any) -> Any:
     if isinstance(value, datetime):
         return moment(value)
     if isinstance(value, dict | list):
-        return as_yaml(value)
+        return laid_out(value)
     return value if hasattr(value, "__html__") else format_html('<span class="reach-text">{}</span>', value)
 
 

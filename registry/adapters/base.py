@@ -170,6 +170,11 @@ class Adapter(ABC):
         return "write"
 
     @classmethod
+    def suggested_action(cls, endpoint: Config) -> str:
+        """The action that the console's form fills in, where a person sees it before saving."""
+        return cls.default_action(endpoint)
+
+    @classmethod
     def only_reads(cls, endpoint: Config) -> bool:
         """Whether calling it as a read is known to change nothing."""
         return cls.enforces_read_only or cls.default_action(endpoint) == "read"
@@ -236,6 +241,11 @@ class Adapter(ABC):
     def secret_names(cls, type_: str, login_config: Config) -> list[str]:
         """The fields of `Login` that such a credential must be given."""
         return ["secret"]
+
+    @classmethod
+    def login_schema(cls, config: Config, type_: str) -> dict[str, Any]:
+        """How a form asks for such a credential's settings, given what the service's own already say."""
+        return cls.credential_schemas[type_]
 
     @classmethod
     def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ NEVER_RAN = (-32700, -32600, -32601, -32602)
 METHOD = config_schemas.text("Method", "The method's full name, such as orders.get.")
 ARGUMENTS = {
     "title": "Arguments",
-    "description": 'In order, with "{name}" for a parameter and anything else fixed: ["{id}", true].',
+    "description": "In order. The text {name} stands for that parameter, and anything else is fixed.",
     "type": "array",
 }
 

@@ -22,10 +22,10 @@ from registry.admin.drafting import Draft, standing_badges
 from registry.admin.fields import Choices, approver_choices
 from registry.admin.guard_help import ROUTE_HELP
 from registry.admin.kinds import KindAdmin
+from registry.admin.labelling import Labeller
 from registry.admin.services import service_filter
 from registry.admin.versions import versions_page
 from registry.compiled import CapabilityEntry
-from registry.differences import changed_fields
 from registry.kinds import guarding, kind_of, shaping
 from registry.kinds.base import Document
 from registry.models import Action, Capability, Proposal, Workflow
@@ -64,7 +64,7 @@ class CapabilityAdmin(KindAdmin):
         (_("Limits and failures"), {"fields": tuple(guarding.CAPABILITY_FIELDS)}),
         (_("Versions"), {"fields": ("versions",)}),
     )
-    labels = {"endpoint_config": _("Routes"), "approvers": _("Approvers"), "versions": _("What changed")}
+    labels = {"approvers": _("Approvers"), "versions": _("What changed")}
     help_texts = {
         "description": _("Models choose a tool by this. Say when to use it, and what it changes."),
         "tags": _("One a line."),
@@ -126,9 +126,12 @@ class CapabilityAdmin(KindAdmin):
             yield from filter(None, [standing.why_not_callable])
         yield from super().notices(request, row)
 
+    def guided_url(self, row: Capability | None) -> str:
+        return reverse("register:tool", args=[row.name]) if row else reverse("register:start")
+
     def links(self, request: HttpRequest, row: Capability) -> list[tuple[Any, str]]:
         versions = (_("Versions"), page_url(row, "versions", row.pk))
-        guided = reverse("register:tool", args=[row.name]) if self.has_change_permission(request, row) else ""
+        guided = self.guided_url(row) if self.has_change_permission(request, row) else ""
         checks = access_check_link(request, _("Can an agent do this?"), capability=row.name)
         return [(_("Guided form and test"), guided), *checks, versions]
 
@@ -208,7 +211,8 @@ class CapabilityAdmin(KindAdmin):
     def _recent_versions(self, request: HttpRequest, capability: Capability) -> str:
         newest = visible_versions(person_of(request), capability)[: VERSIONS_SHOWN + 1]
         documents = [self.kind.with_defaults(version.document) for version in newest]
-        changes = [list(changed_fields(older, newer)) for newer, older in pairwise(documents)]
+        labeller = Labeller(self.kind)
+        changes = [labeller.differences(older, newer) for newer, older in pairwise(documents)]
         rows = [
             (version, moment(version.created_at), changed)
             for version, changed in zip(newest[:VERSIONS_SHOWN], [*changes, []], strict=False)

@@ -7,6 +7,7 @@ from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import badge
@@ -34,7 +35,6 @@ class CredentialAdmin(KindAdmin):
         (_("Further secrets"), {"fields": ("refresh_token", "private_key")}),
     )
     labels = {
-        "config": _("Settings"),
         "secret": _("Secret"),
         "mapped_to": _("Mapped to"),
         "refresh_token": _("First refresh token"),
@@ -47,7 +47,7 @@ class CredentialAdmin(KindAdmin):
             "an agent's name, type:assistant, user:alice or group:finance."
         ),
         "secret": _("The key, token or password. Leave it blank to keep the stored one."),
-        "refresh_token": _("Only for OAuth with grant_type: refresh_token. Leave it blank to keep the current one."),
+        "refresh_token": _("Only for OAuth that logs in with a refresh token. Leave it blank to keep the current one."),
         "private_key": _("Only for mutual TLS beside another login, with a certificate in the settings."),
         "expires_at": _("When the secret stops working, such as 2030-06-30. An alert is raised 14 days before."),
         "config": adapter_help(
@@ -58,6 +58,11 @@ class CredentialAdmin(KindAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Credential]:
         return ownership.visible_credentials(person_of(request)).select_related("service")
+
+    def guided_url(self, row: Credential | None) -> str:
+        if row is None:
+            return reverse("register:new-credential")
+        return reverse("register:credential", args=[row.service.name], query={"name": row.name})
 
     def choices_for(self, name: str) -> Choices | None:
         if name != "type":

@@ -9,23 +9,27 @@ from django.template.loader import render_to_string
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from audit.admin.display import yaml_text
-from reach_base.problems import printable
+from registry.admin.labelling import Labeller
 from registry.changes import Outcome
-from registry.differences import ABSENT, changed_values
 from registry.kinds.base import Document, Kind
 
 # A bulk action can concern thousands.
 MAX_LISTED = 10
 
 
-def diff_table(kind: Kind[Any], before: Document | None, after: Document | None) -> str:
+def diff_table(
+    kind: Kind[Any], before: Document | None, after: Document | None, labeller: Labeller | None = None
+) -> str:
     """Nothing is shortened or left invisible, since someone decides by it."""
     old, new = kind.with_defaults(before or {}), kind.with_defaults(after or {})
-    rows = [(path, plain_text(was), plain_text(now)) for path, was, now in changed_values(old, new) if path != "name"]
-    order = list(kind.schema["properties"])
-    rows.sort(key=lambda row: next((at for at, name in enumerate(order) if row[0].split(".")[0] == name), 0))
+    rows = (labeller or Labeller(kind)).differences(old, new)
     return render_to_string("reviews/diff.html", {"rows": rows, "before": bool(before), "after": bool(after)})
+
+
+def field_table(kind: Kind[Any], document: Document, name: str, labeller: Labeller | None = None) -> str:
+    """One field that has parts, such as a tool's routes, with a label for each."""
+    lines = (labeller or Labeller(kind)).lines(document, name)
+    return render_to_string("console/labelled.html", {"lines": lines}) if lines else ""
 
 
 def notes_of(outcome: Outcome) -> list[str]:
@@ -53,9 +57,3 @@ def some_of(things: Iterable[Any]) -> str:
     listed = ", ".join(names[:MAX_LISTED])
     more = len(names) - MAX_LISTED
     return _("%(names)s and %(count)d more") % {"names": listed, "count": more} if more > 0 else listed
-
-
-def plain_text(value: Any) -> str | None:
-    if value is ABSENT or value == "":
-        return None
-    return "\n".join(printable(line, len(line)) for line in yaml_text(value).rstrip("\n").split("\n"))

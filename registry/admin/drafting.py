@@ -12,25 +12,26 @@ from django.utils.translation import gettext as _
 from audit.admin.display import badge, link, page_url, side_by_side
 from reach_base.problems import invalid
 from registry.admin.base import person_of
-from registry.admin.diffs import plain_text
 from registry.admin.fields import Choices, named_choices
-from registry.differences import ABSENT
+from registry.admin.labelling import Labeller
+from registry.kinds import KINDS
 from registry.kinds.base import Document, Kind
 from registry.models import Proposal
 from registry.proposals import entries
 from registry.proposals.scope import Scope, own_proposals, visible_proposals
 from registry.proposals.stages import STAGE_OF_STATUS, Stage, Standing, waits_for
 from registry.roles import is_admin
+from registry.wording import field_titles
 
 
 class Draft:
-    """For an admin it is just the live entry. Something new that is proposed is edited at `add/?pending=NAME`."""
+    """For an admin it is just the live entry. An owner adds new ones in the guided form."""
 
     def __init__(self, request: HttpRequest, kind: Kind[Any], row: Any) -> None:
-        self._person, self._kind, self._row = person_of(request), kind, row
+        self._person, self._kind = person_of(request), kind
         self._is_owners = kind.open_to_owners and not is_admin(self._person)
         self._live = entries.entry_of(kind, row)
-        self._proposal = self._pending(str(row or request.GET.get("pending", ""))) if self._is_owners else None
+        self._proposal = self._pending(str(row)) if self._is_owners else None
         working = entries.merged(self._proposal, self._live) if self._proposal else None
         self.values = working or self._live or kind.with_defaults({})
 
@@ -40,18 +41,14 @@ class Draft:
         return {"draft": forms.CharField(widget=forms.HiddenInput, required=False, initial=self._stamp(self._proposal))}
 
     def choices_for(self, name: str) -> Choices | None:
-        if not (self._is_owners and name in ("team", "service")):
-            return None
-        scope = Scope(self._person)
-        return named_choices(scope.teams if name == "team" else scope.services)
+        return named_choices(Scope(self._person).services) if self._is_owners and name == "service" else None
 
     def completed(self, form: forms.Form, document: Document) -> Document:
         """The form's entry, with the pending changes to fields that the form left alone."""
         if self._proposal is None:
             return document
-        touched = form.changed_data if self._row else form.fields
         pending = entries.differing(self._live or self._kind.with_defaults({}), self.values)
-        return entries.overlaid(document, self.values, set(pending) - set(touched))
+        return entries.overlaid(document, self.values, set(pending) - set(form.changed_data))
 
     def check_current(self, form: forms.Form, name: str) -> None:
         """Under the registry's lock: saving must not replace a proposal that the form did not show."""
@@ -74,7 +71,7 @@ def review_notices(request: HttpRequest, kind: Kind[Any], row: Any, editable: bo
         if proposal.document:
             fields = entries.differing(proposal.base or {}, proposal.document)
             fields += ["secret"] if proposal.sealed_secrets else []
-            text = _("Proposed: %(fields)s.") % {"fields": ", ".join(fields)}
+            text = _("Proposed: %(fields)s.") % {"fields": field_titles(fields)}
             yield text + (" " + _("The form shows what is proposed.") if owners_form else "")
     elif owners_form:
         yield _("A change of wording alone takes effect when you send it. Anything else is reviewed first.")
@@ -84,9 +81,12 @@ def proposal_notices(proposal: Proposal, live: Document | None) -> Iterator[str]
     """What an open proposal waits for. If an edit has blocked it, also what that edit set."""
     text = " ".join(waits_for(proposal))
     yield format_html("{} {}", text, link(page_url(proposal, "change", proposal.pk), _("See the proposal")))
-    for name in entries.conflicts(proposal, live):
-        value = plain_text((live or {}).get(name, ABSENT)) or _("not set")
-        yield _("The live value of %(field)s is now: %(value)s") % {"field": name, "value": value}
+    if live and proposal.base and (edited := entries.conflicts(proposal, live)):
+        then = entries.overlaid(live, proposal.base, edited)
+        for each in Labeller(KINDS[proposal.section]).differences(then, live):
+            yield format_html(
+                _("The live value of {field} is now: {value}"), field=each.label, value=each.new or _("not set")
+            )
 
 
 def stage_badge(stage: Stage) -> str:

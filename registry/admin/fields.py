@@ -1,12 +1,13 @@
-"""The form field for one property of a kind's schema."""
+"""The form field for one property of a schema: a manifest kind's, an adapter's or a tool's."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from django import forms
 from django.db import models
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import UnfoldAdminIntegerFieldWidget
+from unfold.widgets import UnfoldAdminIntegerFieldWidget, UnfoldAdminTextInputWidget
 
 from audit.admin.display import yaml_text
 from audit.admin.forms import (
@@ -19,13 +20,18 @@ from audit.admin.forms import (
     TicksField,
     YamlField,
 )
+from reach_base import exact_json
+from reach_base.schema_parts import declared_types
+from registry.admin.nested import NestedField, choice_label, has_lines
 from registry.kinds.base import Document, all_names
 from registry.models import Person, Team
 from registry.roles import Role
 
 Choices = Iterable[tuple[str, Any]]
-# Text that may be longer than this gets a box of several lines.
+# On a kind's own page, text that may be longer than this gets a box of several lines.
 LINE_LENGTH = 200
+_SCALARS = {"string", "number", "integer", "boolean"}
+_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
 
 
 def named_choices(names: Iterable[str]) -> Choices:
@@ -54,10 +60,78 @@ def is_list_of_texts(rule: Document) -> bool:
     return rule.get("type") == "array" and rule.get("items", {}).get("type") == "string"
 
 
-def field_for(rule: Document, value: Any, choices: Choices | None, **options: Any) -> forms.Field:
-    """Limits are left to the kind's own checks, so that a form and a manifest get the same answer."""
+def types_of(rule: Any) -> set[str]:
+    return set(declared_types(rule)) if isinstance(rule, dict) else set()
+
+
+def has_parts(rule: Document) -> bool:
+    """Whether one plain control cannot hold the value."""
+    return not ("enum" in rule or is_list_of_texts(rule) or (len(types := types_of(rule)) == 1 and types <= _SCALARS))
+
+
+class PairsField(LongTextField):
+    """A table of plain values, as `name: value` lines."""
+
+    def __init__(self, rule: Document, table: Document, help_text: str, **options: Any) -> None:
+        self._table, self._as_text = table, "string" in types_of(rule)
+        initial = "\n".join(f"{name}: {exact_json.as_text(value)}" for name, value in table.items())
+        help_text = f"{help_text} {_('One a line, as name: value.')}"
+        super().__init__(rows=2, style="reach-code-input", initial=initial, help_text=help_text, **options)
+
+    def clean(self, value: Any) -> Document:
+        table: Document = {}
+        for number, line in enumerate(super().clean(value).split("\n"), 1):
+            name, colon, text = (part.strip() for part in line.partition(": " if ": " in line else ":"))
+            if line.strip() and (not name or not colon or name in table):
+                raise forms.ValidationError(_("Line %d needs a name of its own, a colon and a value.") % number)
+            if name:
+                table[name] = self._value(name, text)
+        return table
+
+    def _value(self, name: str, text: str) -> Any:
+        if name in self._table and exact_json.as_text(self._table[name]) == text:
+            return self._table[name]
+        return exact_json.loads(text) if _LITERAL.fullmatch(text) and not self._as_text else text
+
+
+class EnumField(SelectField):
+    def __init__(self, rule: Document, value: Any, **options: Any) -> None:
+        self._values = {exact_json.as_text(each): each for each in rule.get("enum", (True, False))}
+        choices = [(text, choice_label(rule, each)) for text, each in self._values.items()]
+        blank = (
+            []
+            if "default" in rule
+            else [("", _("Choose…") if options["required"] else rule.get("x-blank", _("Automatic")))]
+        )
+        value = rule.get("default") if value is None else value
+        super().__init__(
+            choices=[*blank, *choices], initial="" if value is None else exact_json.as_text(value), **options
+        )
+
+    def clean(self, value: Any) -> Any:
+        return self._values.get(super().clean(value))
+
+
+class NumbersField(LinesField):
+    def __init__(self, numbers: list[Any], help_text: str, **options: Any) -> None:
+        help_text = f"{help_text} {_('One a line.')}"
+        super().__init__(rows=2, initial="\n".join(map(exact_json.as_text, numbers)), help_text=help_text, **options)
+
+    def clean(self, value: Any) -> list[Any]:
+        # What is no number stays text, for the schema to refuse.
+        return [exact_json.loads(line) if _LITERAL.fullmatch(line) else line for line in super().clean(value)]
+
+
+def field_for(
+    rule: Document, value: Any, choices: Choices | None = None, *, guided: bool = False, **options: Any
+) -> forms.Field:
+    """Limits are left to the schema's own checks, so that a form and a manifest get the same answer.
+
+    A value with parts is YAML on an admin's page, and has controls of its own in a `guided` form. There a switch is a
+    choice too, since a setting that is left out may mean something other than No.
+    """
     kind = rule.get("type")
-    if rule.get("writeOnly"):
+    if rule.get("writeOnly") and not guided:
         return SecretField(**options)
     if choices is not None and kind == "array":
         # What is stored stays on offer, or saving the form would drop it.
@@ -65,13 +139,39 @@ def field_for(rule: Document, value: Any, choices: Choices | None, **options: An
     if choices is not None:
         blank = [] if rule.get("default") else [("", _("Choose…") if options["required"] else _("None"))]
         return SelectField(choices=list(dict([*blank, *choices]).items()), initial=value, **options)
+    if "enum" in rule or (kind == "boolean" and guided):
+        return EnumField(rule, value, **options)
+    value = rule.get("default") if value is None else value
     if kind == "boolean":
-        options["required"] = False
-        return SwitchField(initial=value, **options)
+        return SwitchField(initial=value, **options | {"required": False})
     if kind == "integer":
         return forms.IntegerField(widget=UnfoldAdminIntegerFieldWidget, initial=value, **options)
+    if kind == "number":
+        return forms.DecimalField(widget=UnfoldAdminTextInputWidget, initial=value, **options)
     if kind == "string":
-        return (LongTextField if rule.get("maxLength", 0) > LINE_LENGTH else TextField)(initial=value, **options)
+        is_long = has_lines(rule) if guided else rule.get("maxLength", 0) > LINE_LENGTH
+        if is_long or "\n" in (value or ""):
+            return LongTextField(initial=value, **options)
+        return TextField(initial=value, strip=not guided, **options)
     if is_list_of_texts(rule):
+        if guided and "a line" not in options["help_text"]:
+            options["help_text"] = f"{options['help_text']} {_('One a line.')}"
         return LinesField(initial="\n".join(value or ()), **options)
+    if guided:
+        return _field_with_parts(rule, value, **options)
     return YamlField(initial="" if value is None or value == {} == rule.get("default") else yaml_text(value), **options)
+
+
+def _field_with_parts(rule: Document, value: Any, **options: Any) -> forms.Field:
+    """Lines of text where they can hold the value, as they are quicker to type and to paste."""
+    entries, items = types_of(rule.get("additionalProperties")), types_of(rule.get("items"))
+    if entries and entries <= _SCALARS and "enum" not in rule["additionalProperties"] and _fits_lines(value or {}):
+        return PairsField(rule["additionalProperties"], value or {}, **options)
+    if items and items <= {"integer", "number"}:
+        return NumbersField(value or [], **options)
+    return NestedField(rule, value, **options)
+
+
+def _fits_lines(table: Document) -> bool:
+    texts = [*table, *map(exact_json.as_text, table.values())]
+    return all(text.isprintable() and text == text.strip() for text in texts) and not any(": " in n for n in table)

@@ -12,17 +12,18 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.html import format_html
 from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import badge, page_url, row_link
+from audit.admin.display import badge, link, page_url, row_link
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.admin import guard_help
 from registry.admin.base import EditableAdmin, author_of, person_of
-from registry.admin.diffs import notes_of, report_rest
+from registry.admin.diffs import field_table, notes_of, report_rest
 from registry.admin.drafting import Draft, review_notices
-from registry.admin.fields import Choices, field_for, implied_choices, is_list_of_texts
+from registry.admin.fields import Choices, field_for, has_parts, implied_choices, is_list_of_texts
 from registry.changes import Item, Outcome, apply_changes
 from registry.kinds import kind_of
 from registry.kinds.base import Document, Kind
@@ -30,6 +31,7 @@ from registry.models import Proposal
 from registry.ownership import owned_teams
 from registry.proposals import life
 from registry.roles import is_admin
+from registry.wording import worded_fields
 
 _SHARED_HELP = {"name": _("Letters, digits, _ and -. It cannot be changed later."), **guard_help.HELP_TEXTS}
 
@@ -56,6 +58,15 @@ class KindAdmin(EditableAdmin):
             if name in self._rules:
                 document[name] = form.cleaned_data[name]
         return {name: value for name, value in document.items() if value not in (None, "")}
+
+    def guided_url(self, row: Any) -> str:
+        """For a kind that is open to owners: where they add an entry (None), and edit the fields that have parts."""
+        return ""
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if not is_admin(request.user) and self.has_add_permission(request):
+            return redirect(self.guided_url(None))
+        return super().add_view(request, *args, **kwargs)
 
     def goes_with(self, row: Any) -> Iterable[Any]:
         """What deleting the row also removes, other than manifest entries."""
@@ -88,6 +99,8 @@ class KindAdmin(EditableAdmin):
             yield _("This came from a manifest. Applying that manifest again will undo changes made here.")
 
     def label_of(self, name: str) -> Any:
+        if self.kind.open_to_owners and name in self._rules and has_parts(self._rules[name]):
+            return worded_fields(self.kind)[name]["title"]
         return self.labels.get(name) or guard_help.LABELS.get(name) or super().label_of(name)
 
     def value_of(self, request: HttpRequest, row: Any, name: str) -> Any:
@@ -95,6 +108,8 @@ class KindAdmin(EditableAdmin):
             return super().value_of(request, row, name)
         if self._rules[name].get("writeOnly"):
             return None
+        if self.kind.open_to_owners and has_parts(self._rules[name]):
+            return self._parts_of(request, row, name)
         value = super().value_of(request, row, name) if name in self._columns else self._values(row).get(name)
         if isinstance(value, Model):
             may_open = request.user.has_perm(f"{value._meta.app_label}.view_{value._meta.model_name}")
@@ -203,8 +218,20 @@ class KindAdmin(EditableAdmin):
         names = [name for name in flatten_fieldsets(self.fieldsets) if name in self._rules]
         if not is_admin(request.user):
             reserved = self.kind.admin_fields | (set() if adding else {"team"})
+            reserved |= {name for name in names if has_parts(self._rules[name])}
             names = [name for name in names if self.kind.open_to_owners and name not in reserved]
         return names if adding else [name for name in names if name not in (*self.kind.identity, *self.readonly_fields)]
+
+    def _parts_of(self, request: HttpRequest, row: Any, name: str) -> str:
+        """An owner's page shows what they have proposed, as its form does."""
+        if not self.has_change_permission(request, row):
+            return field_table(self.kind, self._values(row), name)
+        table = field_table(self.kind, Draft(request, self.kind, row).values, name)
+        return format_html(
+            "{}{}",
+            table,
+            link(self.guided_url(row), _("Change it in the guided form") if table else _("Set it in the guided form")),
+        )
 
     def _values(self, row: Any) -> Document:
         return self.kind.with_defaults(self.kind.document(row) if row else {})

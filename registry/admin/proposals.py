@@ -225,7 +225,7 @@ class ProposalAdmin(ConsoleAdmin):
 def edit_url(proposal: Proposal) -> str:
     if proposal.section == "capabilities":
         return reverse("register:tool", args=[proposal.name])
-    model = KINDS[proposal.section].model
-    return (
-        page_url(model, "change", proposal.row_id) if proposal.row_id else page_url(model, "add", pending=proposal.name)
-    )
+    if proposal.section == "services":
+        return reverse("register:service", args=[proposal.name])
+    service = (proposal.document or proposal.base or {})["service"]
+    return reverse("register:credential", args=[service], query={"name": proposal.name})

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import lines, row_link
@@ -44,7 +45,6 @@ class ServiceAdmin(KindAdmin):
         (_("Limits and health"), {"fields": tuple(SERVICE_FIELDS)}),
     )
     labels = {
-        "config": _("Settings"),
         "capabilities": _("Capabilities"),
         "approvers": _("Approvers"),
         "publishers": _("Publishers"),
@@ -65,6 +65,9 @@ class ServiceAdmin(KindAdmin):
             lambda adapter: {adapter.name: adapter.service_schema},
         ),
     }
+
+    def guided_url(self, row: Service | None) -> str:
+        return reverse("register:service", args=[row.name]) if row else f"{reverse('register:start')}#new-service"
 
     def choices_for(self, name: str) -> Choices | None:
         if name == "approvers":

@@ -11,6 +11,7 @@ from registry import ownership
 from registry.models import Capability, Person, Proposal, Route
 from registry.proposals.entries import batches
 from registry.proposals.scope import visible_proposals
+from registry.wording import field_titles
 
 
 class Stage(models.TextChoices):
@@ -126,7 +127,7 @@ def why_blocked(fields: Sequence[str]) -> list[str]:
     found = []
     if edited := [name for name in fields if name != "secret"]:
         text = _("Someone has changed %(fields)s since this was proposed. Its owner must look at it and save it again.")
-        found.append(text % {"fields": ", ".join(edited)})
+        found.append(text % {"fields": field_titles(edited)})
     if "secret" in fields:
         found.append(_("Its secret was given for another address, or cannot be read. Its owner must enter it again."))
     return found

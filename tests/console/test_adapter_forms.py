@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from audit.admin.display import yaml_text
-from audit.admin.forms import LinesField, YamlField
+from audit.admin.forms import LinesField
 from reach_base import exact_json, exact_yaml
-from reach_site.console.guided.value_fields import PairsField
 from registry.adapters import adapter_class, adapter_names
+from registry.admin.fields import PairsField
+from registry.admin.nested import NestedField
 from tests.console.test_guided_form import START, stored
 from tests.console.visitor import _Inputs, errors
 from tests.support import cast
@@ -27,8 +27,8 @@ def typed(form, prefix, settings):
         field = form.fields.get(path := f"{prefix}.{name}")
         if field is None:
             values |= typed(form, path, value)
-        elif isinstance(field, YamlField):
-            values[path] = yaml_text(value)
+        elif isinstance(field, NestedField):
+            values[path] = exact_json.dumps_text(value)
         elif isinstance(field, PairsField):
             values[path] = "\n".join(f"{key}: {exact_json.as_text(item)}" for key, item in value.items())
         else:

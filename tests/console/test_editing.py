@@ -116,7 +116,7 @@ def test_routes_and_exact_numbers_are_saved_and_versions_say_what_changed(admin)
     page = admin.read(url(query_order()))
     assert "maximum: 12345678901234567.10" in page
     assert "<strong>Version 2</strong> by ann" in page
-    assert "<code>timeout_ms</code>: <del>10000</del> → <ins>500</ins>" in page
+    assert "Timeout (ms): <del>10000</del> → <ins>500</ins>" in page
 
 
 def test_changing_get_to_post_makes_a_read_a_write(admin):

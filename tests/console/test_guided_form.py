@@ -242,7 +242,7 @@ def test_bad_input_is_named_and_nothing_typed_is_lost(admin, teams):
     assert "{nope} is not a parameter" in errors(page)["endpoint_config.path"]
     assert "Typed." in page.text
     assert "must be of the parameter" in admin.submit(path, do="publish", **row(0, type="number", choices="x")).text
-    assert "no reply to infer" in errors(admin.submit(path, do="publish", output_schema="inferred"))["output_schema"]
+    assert "no reply to take" in errors(admin.submit(path, do="publish", output_schema="inferred"))["output_schema"]
     assert stored("query_order") == before
     cast.configure(capabilities=[cast.query_order(description="Someone else's.")])
     assert "changed since you opened" in admin.submit(path, opened, do="publish").text

@@ -31,7 +31,7 @@ def test_an_auditor_finds_a_refund_by_its_order_number_and_exports_it(page, shop
     _, line = Path(download.value.path()).read_text("utf-8-sig").splitlines()
     assert SCRIPT in line
     row.get_by_role("link").first.click()
-    expect(page.locator(".reach-code").first).to_contain_text("<script>")
+    expect(page.locator(".reach-values").first).to_contain_text("<script>")
     assert page.title() != "run"
 
 

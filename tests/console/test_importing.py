@@ -63,9 +63,9 @@ def test_importing_again_shows_the_changes_and_the_edits_that_are_kept(admin):
     for row in Capability.objects.all():
         admin.submit(url(row), description=f"My {row}")
     preview = upload(admin, description(zones="All zones.", limit="string"), service="depot")
-    assert "<del>&quot;integer&quot;</del> → <ins>&quot;string&quot;</ins>" in preview.text
-    assert "<code>description</code> is kept: &quot;My list_bins" in preview.text
-    assert "your edit &quot;My list_zones&quot; is kept; the description now has &quot;All zones." in preview.text
+    assert "<code>limit</code> › Type: <del>Whole number</del> → <ins>Text</ins>" in preview.text
+    assert "Description is kept: My list_bins" in preview.text
+    assert "your edit My list_zones is kept; the description now has All zones." in preview.text
     admin.send(place(preview), chosen="0 1")
     bins = Capability.objects.get(name="list_bins")
     assert (bins.description, bins.input_schema["properties"]["limit"]["type"]) == ("My list_bins", "string")

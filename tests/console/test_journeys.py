@@ -21,7 +21,9 @@ def add(page, section, **values):
         else:
             field.fill(value)
     page.locator(".reach-buttons button").click()
-    expect(page.get_by_text("Saved ").or_(page.locator("#shown-once"))).to_be_visible(timeout=15_000)
+    expect(page.get_by_text("Saved ").or_(page.locator("#shown-once")).filter(visible=True)).to_be_visible(
+        timeout=15_000
+    )
 
 
 def test_from_the_first_admin_link_to_a_working_call(page, gateway):

@@ -170,7 +170,10 @@ def test_only_an_admin_decides_a_request_and_only_on_the_tool_as_it_was_shown(st
     assert "Returns." not in publisher.read(QUEUE) + publisher.read(REQUESTS)
     assert publisher.send(QUEUE, **granting).status_code == 403
     assert "no longer in review" in publisher.send(REQUESTS, withdraw=asked.pk).text
-    cast.configure(capabilities=[cast.query_order(action="write")], grants=[cast.grant("stranger", action="*", resource="shop/*", effect="deny")])
+    cast.configure(
+        capabilities=[cast.query_order(action="write")],
+        grants=[cast.grant("stranger", action="*", resource="shop/*", effect="deny")],
+    )
     assert "has changed since you opened" in admin.send(QUEUE, **granting).text
     assert not Grant.objects.filter(subject="stranger", effect="allow").exists()
     assert "Agent stranger still cannot call query_order: denied" in admin.send(QUEUE, **granting | {"version": 2}).text
@@ -211,7 +214,7 @@ def test_the_forms_and_home_say_that_a_tool_is_disabled_or_its_change_blocked(st
 
     home = owner.read("/admin/")
     assert "1 tool is disabled: refund_order" in home and "blocked by someone&#x27;s edit: query_order" in home
-    for name, said in (("refund_order", "This tool is disabled"), ("query_order", "live value of retries is now: 0")):
+    for name, said in (("refund_order", "This tool is disabled"), ("query_order", "live value of Retries is now: 0")):
         for path in (url(Capability.objects.get(name=name)), f"/admin/register/tools/{name}/"):
             assert said in owner.read(path)
 

@@ -104,6 +104,8 @@ def test_an_owner_registers_a_tool_by_form_and_an_agent_calls_it(page, browser, 
         describe_by_hand(owner, crm.url)
         assert crm.requests == []
         assert_out_of_reach()
+        owner.get_by_role("link", name="Send service crm for review").click()
+        press(owner, "Send for review")
         publish_everything(admin)
         try_and_shape(owner)
         assert helper.call("find_order", {"order_id": "A1"}).http == 404

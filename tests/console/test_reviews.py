@@ -4,7 +4,7 @@ import pytest
 
 from audit.admin.display import page_url
 from registry.manifests import export_manifest
-from registry.models import Capability, Credential, Proposal, Service
+from registry.models import Capability, Proposal, Service
 from registry.proposals import sealed
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast
@@ -99,27 +99,27 @@ def test_an_owners_form_builds_on_what_is_pending():
     stale = owner.open_form(url(query_order()))
 
     assert "Sent for review" in owner.submit(url(query_order()), retries="9", requires_approval="True").text
-    assert "Proposed: retries, requires_approval." in owner.read(url(query_order()))
+    assert "Proposed: Retries, Needs approval." in owner.read(url(query_order()))
     assert "meanwhile" in owner.submit(url(query_order()), stale, timeout_ms="1").text
-    owner.submit(url(query_order()), rate_limit="{capacity: 2, refill_per_sec: 1}", description="Better.", quorum="3")
+    owner.submit(url(query_order()), cost="2.5", description="Better.", quorum="3")
 
     entry = waiting()[0].document
     assert [entry[name] for name in ("retries", "requires_approval", "quorum")] == [9, True, 1]
-    assert entry["rate_limit"] == {"capacity": 2, "refill_per_sec": 1}
+    assert entry["cost"] == 2.5
     assert (entry["description"], query_order().description) == ("Better.", cast.query_order()["description"])
     owner.send(url(waiting()[0], "withdraw"))
     assert waiting() == []
 
 
 def test_an_owner_adds_a_service_and_its_credential_and_edits_them_while_pending():
-    owner, add = Visitor("olga", "owner"), page_url(Credential, "add")
-    service = {"name": "depot", "adapter": "http", "config": f"base_url: {DEPOT_URL}"}
+    owner, add = Visitor("olga", "owner"), "/admin/register/services/depot/credential/"
+    service = {"name": "depot", "config.base_url": DEPOT_URL}
 
-    owner.submit(page_url(Service, "add"), **service)
-    owner.submit(add, name="depot-key", service="depot", type="bearer", secret=NEW_SECRET)
-    assert "meanwhile" in errors(owner.submit(page_url(Service, "add"), **service))["__all__"]
-    assert NEW_SECRET not in owner.read(f"{add}?pending=depot-key") + owner.read(url(waiting("depot-key")[0]))
-    owner.submit(f"{add}?pending=depot-key", access="read")
+    owner.submit("/admin/register/new/http/", **service)
+    owner.submit(f"{add}?type=bearer", secret=NEW_SECRET, finish="1")
+    assert "taken" in errors(owner.submit("/admin/register/new/http/", **service))["name"]
+    assert NEW_SECRET not in owner.read(add) + owner.read(url(waiting("depot-key")[0]))
+    owner.submit(add, access="read")
 
     (proposal,) = waiting("depot-key")
     assert (proposal.document["access"], sealed.secrets_of(proposal)) == ("read", {"secret": NEW_SECRET})

@@ -80,7 +80,7 @@ def test_script_tags_stay_text_in_the_page_and_in_its_self_contained_report(page
         show()
         expect(page.locator(".trace-call h3")).to_have_text(["refund_order", SCRIPT])
         expect(page.locator(".trace-step", has_text="Approved by amy")).to_contain_text(SCRIPT)
-        expect(page.locator(".trace-call pre").nth(1)).to_contain_text("<script>")
+        expect(page.locator(".trace-call .reach-values").first).to_contain_text("<script>")
         expect(page.locator(".trace :is(script, img)")).to_have_count(0)
         expect(page.locator(".trace-person").first).to_have_css("background-color", "rgb(245, 158, 11)")
         assert page.title() != "run"

@@ -12,9 +12,10 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import as_yaml, badge, link, page_url, side_by_side
+from audit.admin.display import badge, link, page_url, side_by_side
 from audit.admin.forms import SelectField, TextField
 from audit.admin.pages import Line
+from audit.admin.readable import laid_out
 from reach_site.console.finding.mode import mode_notice
 from registry.admin.fields import named_choices
 from registry.models import Capability
@@ -108,7 +109,7 @@ def _lines(finding: Finding, text: str) -> Iterator[Line]:
     yield Line(label=_("Strategy"), value=side_by_side(badge(finding.strategy), strategies[finding.strategy]))
     if tool:
         params = filling.fill(tool, text, {}, finding.triggered.get(tool.name, {}), finding.wanted_text)
-        yield Line(label=_("Parameters"), value=as_yaml(params) if params else "-")
+        yield Line(label=_("Parameters"), value=laid_out(params) if params else "-")
         if names := filling.missing(tool, params):
             yield Line(label=_("Missing"), value=", ".join(names))
 

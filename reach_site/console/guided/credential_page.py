@@ -11,18 +11,22 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.debug import sensitive_post_parameters
 
-from audit.admin.forms import LongTextField, SecretField
-from reach_base.problems import InvalidInput, Problem
-from reach_site.console.guided.schema_fields import SchemaFields, show_problems
-from reach_site.console.guided.value_fields import has_lines
+from audit.admin.forms import SecretField
+from reach_base.problems import InvalidInput
+from reach_site.console.guided.problems import show_problems
+from reach_site.console.guided.schema_fields import SchemaFields
+from reach_site.console.guided.unsaved import require_unchanged, revision_field
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
 from registry.adapters.jump_hosts import CREDENTIAL_TYPE as JUMP
+from registry.admin.nested import has_lines
+from registry.kinds import KINDS
 from registry.kinds.base import NAME, Document
 from registry.kinds.credential_secrets import sources_of
+from registry.wording import LOGIN_TYPES, entry_schema, plain_name
 
-# In the session: what a pasted command said of a login for which it had only a placeholder.
+# In the session: what a pasted command or an imported description said of a login whose secret it lacked.
 PASTED_LOGIN = "register login"
 _SECRET_LABELS = {
     "secret": gettext_lazy("Secret"),
@@ -31,9 +35,10 @@ _SECRET_LABELS = {
 }
 
 
-class _UnechoedTextarea(forms.Textarea):
-    def format_value(self, value: Any) -> None:
-        return None
+def choose_service_page(request: HttpRequest) -> HttpResponse:
+    """Where adding a credential begins, as its form depends on the service."""
+    workspace = Workspace(request)
+    return workspace.page("choose_service", _("Add a credential"), services=workspace.services)
 
 
 @sensitive_post_parameters()
@@ -49,34 +54,47 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     if not adapter.credential_schemas:
         return redirect(onward)
     entries = {name: workspace.entry("credentials", name) for name in workspace.credentials(service)}
-    has_jump = "jump_host" in workspace.entry("services", service)["config"]
+    settings = workspace.entry("services", service)["config"]
+    has_jump = "jump_host" in settings
     types = [each for each in adapter.credential_schemas if has_jump or each != JUMP]
     # The jump host's login is asked for first, and is a credential beside the service's own.
     lacks_jump = has_jump and all(entry["type"] != JUMP for entry in entries.values())
-    for_jump = request.GET.get("type", JUMP if lacks_jump else "") == JUMP
+    chosen = request.GET.get("name", "")
+    if chosen and chosen not in entries:
+        raise Http404
+    for_jump = (entries[chosen]["type"] if chosen else request.GET.get("type", JUMP if lacks_jump else "")) == JUMP
     names = [name for name, entry in entries.items() if (entry["type"] == JUMP) == for_jump]
-    stored = entries[names[0]] if names else {}
+    stored = entries[chosen or names[0]] if names and "new" not in request.GET else {}
     known = stored or pasted
     type_ = JUMP if for_jump else request.GET.get("type") or known.get("type") or types[0]
     if type_ not in types:
         raise Http404
-    form = forms.Form(request.POST if request.method == "POST" else None)
+    form = forms.Form(workspace.data)
     current = known["config"] if known.get("type") == type_ else {}
-    config = SchemaFields(form, "config", adapter.credential_schemas[type_], current)
+    schema = adapter.login_schema(settings, type_)
+    config = SchemaFields(
+        form, "config", schema, current, unfolded=1 if "username" in schema.get("properties", ()) else 0
+    )
+    rest = SchemaFields(form, "", entry_schema(KINDS["credentials"], "description", "access", "expires_at"), stored)
     secrets = _secret_fields(adapter, type_, is_stored=stored.get("type") == type_)
-    form.fields |= secrets
-    if form.is_valid():
-        entry = stored or {
-            "name": workspace.free_name("credentials", f"{service}-jump" if for_jump else f"{service}-key"),
-            "service": service,
-        }
+    # A secret typed for one address must not be bound to another that the service has moved to since.
+    form.fields |= secrets | revision_field({"entry": stored, "addresses": adapter.addresses(settings)})
+    if workspace.was_posted and form.is_valid():
+        name = stored.get("name") or workspace.free_name("credentials", f"{service}-{'jump' if for_jump else 'key'}")
         given = {name: form.cleaned_data[name] for name in secrets if form.cleaned_data[name]}
         replaced = {source: "" for name in given for source in sources_of(name)[1:]}
+        login = {"name": name, "service": service, "type": type_, "config": config.values()}
+        document = rest.values() | login | replaced | given
         try:
-            workspace.save(credentials=entry | {"type": type_, "config": config.values()} | replaced | given)
+            require_unchanged(form)
+            if "finish" in request.POST:
+                query = {"name": name} | ({"tool": tool} if comes_from_tool else {})
+                return workspace.finish(
+                    "credentials", document, reverse("register:credential", args=[service], query=query)
+                )
+            workspace.save(credentials=document)
         except InvalidInput as error:
-            plain = (Problem(each.field, each.message.partition("; in a manifest")[0]) for each in error.problems)
-            show_problems(form, plain)
+            show_problems(form, error.problems)
         else:
             if for_jump and lacks_jump:
                 return redirect(request.path + (f"?tool={tool}" if comes_from_tool else ""))
@@ -92,9 +110,12 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
         config=config,
         secrets=shown,
         more_secrets=[form[name] for name in secrets if form[name] not in shown],
-        types=types,
+        rest=rest,
+        types=[(each, LOGIN_TYPES.get(each) or plain_name(each)) for each in types],
         type=type_,
-        names=names,
+        names=list(entries),
+        name=stored.get("name"),
+        notices=workspace.notices("credentials", stored.get("name", "")),
         onward=onward,
     )
 
@@ -116,14 +137,5 @@ def _secret_fields(adapter: type[Adapter], type_: str, is_stored: bool) -> dict[
             options: dict[str, Any] = {"label": rule.get("title", label), "required": False, "help_text": words}
             if rule:
                 keys = keys | {name} if has_lines(rule) else keys - {name}
-            fields[name] = (
-                LongTextField(style="reach-code-input", **options) if name in keys else SecretField(**options)
-            )
-            if name in keys:
-                unecho(fields[name])
+            fields[name] = SecretField(rows=3 if name in keys else 1, **options)
     return fields
-
-
-def unecho(field: forms.Field) -> None:
-    """Keep a text box from sending what was typed back to the browser."""
-    field.widget = _UnechoedTextarea(field.widget.attrs | {"autocomplete": "off"})

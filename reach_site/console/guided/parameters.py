@@ -1,7 +1,7 @@
 """A tool's parameters as rows. A row changes only what it shows, so the rest of a schema survives."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django import forms
@@ -10,24 +10,30 @@ from django.utils.translation import gettext_lazy as _
 
 from audit.admin.forms import LongTextField, SelectField, TextField
 from reach_base import exact_json
-from reach_base.problems import InvalidInput
-from reach_site.console.guided.value_fields import types_of
+from reach_base.problems import InvalidInput, Problem
+from reach_base.schemas import Schema
+from reach_site.console.guided.parameter_rules import (
+    DETAILS,
+    TYPES,
+    details_of,
+    edited_rule,
+    facts_of,
+    typed_value,
+    with_properties,
+)
+from reach_site.console.guided.problems import in_form_words, place_in_words, sentence, show_problems
+from registry.admin.nested import NestedField, Outline
 from registry.kinds.base import Document
 
 # Django reads at most 1,000 fields of a request. Further parameters are kept as they are.
 MAX_ROWS = 80
-_TYPES = {
-    "string": _("Text"),
-    "number": _("Number"),
-    "integer": _("Whole number"),
-    "boolean": _("True or false"),
-    "string[]": _("List of texts"),
-    "number[]": _("List of numbers"),
-    "array": _("List"),
-    "object": _("Object"),
-    "other": _("Any, or as defined"),
+# The types whose test value is not simply typed in, each with the rule for a parameter that is not yet saved.
+_VALUE_RULES: dict[str, Document] = {
+    **{name: {"type": name} for name in ("boolean", "array", "object")},
+    **{f"{name}[]": {"type": "array", "items": {"type": name}} for name in ("string", "number")},
+    "other": {},
 }
-_FOR_ANY_TYPE = ("title", "description", "deprecated", "writeOnly")
+_DETAILS_SCHEMA = Schema(DETAILS)
 
 
 def placements_field(endpoint_schema: Document) -> str:
@@ -40,7 +46,7 @@ def placements_field(endpoint_schema: Document) -> str:
 class RowForm(forms.Form):
     original = forms.CharField(widget=forms.HiddenInput, required=False, strip=False)
     name = TextField(label=_("Name"), required=False)
-    type = SelectField(label=_("Type"), choices=list(_TYPES.items()), initial="string", required=False)
+    type = SelectField(label=_("Type"), choices=list(TYPES.items()), initial="string", required=False)
     place = SelectField(label=_("Goes in"), required=False)
     sent_as = TextField(label=_("Name at the service"), required=False)
     description = LongTextField(label=_("Description"), required=False, rows=1)
@@ -53,6 +59,7 @@ class RowForm(forms.Form):
         super().__init__(*args, **options)
         choices = [("", _("Automatic")), *((place, place.replace("_", " ")) for place in places)]
         self.fields["place"] = SelectField(label=_("Goes in"), required=False, choices=choices)
+        self.fields["details"] = NestedField(DETAILS, label=_("Limits and fields"), required=False)
         if not places:
             del self.fields["place"], self.fields["sent_as"]
 
@@ -62,7 +69,15 @@ class RowForm(forms.Form):
             self.add_error("name", _("Give it a name, or remove it."))
         if row.get("sent_as") and not row.get("place"):
             self.add_error("place", _("Say where it goes, since it has another name there."))
+        if problems := _DETAILS_SCHEMA.problems(row.get("details") or {}):
+            self.refuse(problems)
         return row
+
+    def refuse(self, problems: Iterable[Problem]) -> None:
+        show_problems(self, (each if each.field == "choices" else each.under("details") for each in problems))
+
+    def cells(self) -> list[forms.BoundField]:
+        return [field for field in self.visible_fields() if field.name != "details"]
 
 
 class Parameters:
@@ -71,10 +86,9 @@ class Parameters:
     ) -> None:
         self._schema, self._placed = schema, placed
         self._shown = {
-            name: _row(name, rule, schema, placed.get(name, {}))
-            for name, rule in list(schema.get("properties", {}).items())[:MAX_ROWS]
+            name: facts_of(name, rule, schema) for name, rule in list(schema.get("properties", {}).items())[:MAX_ROWS]
         }
-        initial = [row | {"value": values.get(name, "")} for name, row in self._shown.items()]
+        initial = [_row(facts, placed.get(name, {}), values.get(name, "")) for name, facts in self._shown.items()]
         factory = forms.formset_factory(RowForm, extra=int(not initial), max_num=MAX_ROWS + 10)
         # Bound rows are compared with what their `original` says, whatever their position.
         self.formset = factory(data, initial=None if data else initial, prefix="row", form_kwargs={"places": places})
@@ -99,17 +113,28 @@ class Parameters:
                 form.add_error("name", _("Another parameter has this name."))
                 continue
             try:
-                properties[name] = _rule(row, before, stored[row["original"]] if before else {})
-            except InvalidInput:
-                form.add_error("choices", _("Each choice must be of the parameter's type."))
+                properties[name] = edited_rule(
+                    row | (row["details"] or {}), before, stored[row["original"]] if before else {}
+                )
+            except InvalidInput as error:
+                form.refuse(error.problems)
             required += [name] if row["required"] else []
             if row.get("place"):
                 kept = {key: part for key, part in self._placed.get(row["original"], {}).items() if key != "name"}
                 placed[name] = kept | {"in": row["place"]} | ({"name": row["sent_as"]} if row["sent_as"] else {})
-        schema = self._schema | ({"properties": properties | unshown} if properties or stored else {})
-        if set(required) != set(schema.get("required", ())):
-            schema["required"] = required
-        return schema, placed
+        return with_properties(self._schema, properties | unshown, required), placed
+
+    def offer_values(self, schema: Document) -> None:
+        """Tell the page's script which controls to draw for the test's values, given the schema as it is now."""
+        for form in self.formset:
+            rule, type_ = schema.get("properties", {}).get(form["name"].value()), form["type"].value()
+            if rule is not None and type_ in _VALUE_RULES:
+                form.fields["value"].widget.attrs |= {"data-type": type_, "data-own": str(Outline(rule, schema))}
+
+    @staticmethod
+    def outlines() -> str:
+        """The same for a row that is new, or has been given another type."""
+        return exact_json.dumps_text({type_: str(Outline(rule)) for type_, rule in _VALUE_RULES.items()})
 
     def test_values(self) -> Document:
         """A value that cannot be read gets an error."""
@@ -118,75 +143,32 @@ class Parameters:
             row = form.cleaned_data
             try:
                 if row["value"]:
-                    values[row["name"]] = _value(row["value"], row["type"])
-            except InvalidInput:
-                form.add_error("value", _("This is not of the parameter's type. Write a list or an object as JSON."))
+                    values[row["name"]] = typed_value(row["value"], row["type"])
+            except InvalidInput as error:
+                # Only a repeated name has a field. Any other cause would speak of JSON.
+                form.add_error(
+                    "value", str(error) if error.problems[0].field else _("This is not of the parameter's type.")
+                )
         return values
 
+    def refuse_values(self, problems: Iterable[Problem]) -> list[Problem]:
+        """Put each problem with the test's values beside its row. Returns those that have none."""
+        rows, others = {form.cleaned_data["name"]: form for form in self.rows()}, []
+        for problem in problems:
+            fitting = (name for name in rows if re.match(rf"{re.escape(name)}($|[.\[])", problem.field))
+            if name := max(fitting, key=len, default=""):
+                place = place_in_words(problem.field.removeprefix(name), {})
+                rows[name].add_error("value", sentence(place, in_form_words(problem.message, {})))
+            else:
+                others.append(problem)
+        return others
 
-def _row(name: str, rule: Any, schema: Document, placement: Document) -> Document:
-    rule = rule if isinstance(rule, dict) else {}
-    type_ = _type_of(rule)
-    choices = (rule["items"] if type_.endswith("[]") else rule).get("enum", ())
-    return {
-        "original": name,
-        "name": name,
-        "type": type_,
-        "description": rule.get("description", ""),
-        "required": name in schema.get("required", ()),
-        "choices": "\n".join(map(exact_json.as_text, choices)),
+
+def _row(facts: Document, placement: Document, value: str) -> Document:
+    details = exact_json.dumps_text(details_of(facts)) if details_of(facts) else ""
+    return facts | {
+        "details": details,
         "place": placement.get("in", ""),
         "sent_as": placement.get("name", ""),
+        "value": value,
     }
-
-
-def _type_of(rule: Document) -> str:
-    if len(types := types_of(rule) - {"null"}) != 1:
-        return "other"
-    items = types_of(rule.get("items")) if types == {"array"} else set()
-    return f"{items.pop()}[]" if items in ({"string"}, {"number"}) else types.pop()
-
-
-def _rule(row: Document, before: Document, stored: Any) -> Any:
-    changed = {name for name in ("type", "description", "choices") if row[name] != _as_posted(before.get(name))}
-    if not changed:
-        return stored
-    rule, type_ = dict(stored) if isinstance(stored, dict) else {}, row["type"] or "string"
-    if "type" in changed:
-        rule = {name: part for name, part in rule.items() if name in _FOR_ANY_TYPE or name.startswith("x-")}
-        rule |= {"format": "password"} if isinstance(stored, dict) and stored.get("format") == "password" else {}
-        if type_ != "other":
-            rule |= {"type": "array", "items": {"type": type_[:-2]}} if type_.endswith("[]") else {"type": type_}
-    if "description" in changed:
-        _set(rule, "description", row["description"].strip())
-    if changed & {"type", "choices"}:
-        holder = rule
-        if type_.endswith("[]"):
-            holder = rule["items"] = dict(rule["items"])
-        known = {exact_json.as_text(choice): choice for choice in holder.get("enum", ())}
-        lines = dict.fromkeys(filter(None, map(str.strip, row["choices"].split("\n"))))
-        _set(holder, "enum", [known[line] if line in known else _value(line, type_.strip("[]")) for line in lines])
-    return rule
-
-
-def _as_posted(text: str | None) -> str | None:
-    return text and re.sub(r"\r\n?", "\n", text)
-
-
-def _set(rule: Document, keyword: str, value: Any) -> None:
-    rule.pop(keyword, None)
-    rule.update({keyword: value} if value else {})
-
-
-def _value(text: str, type_: str) -> Any:
-    """Raises `InvalidInput`."""
-    if type_ == "string":
-        return text
-    if type_.endswith("[]") and not text.lstrip().startswith("["):
-        return [_value(line.strip(), type_[:-2]) for line in text.split("\n") if line.strip()]
-    try:
-        return exact_json.loads_strict(text)
-    except InvalidInput:
-        if type_ == "other":
-            return text
-        raise

@@ -31,6 +31,13 @@ _FROM_A_BROWSER = re.compile(
 _FIXED_HEADER = re.compile("accept|prefer|(.*-)?version")
 _NAMED_SEGMENT = re.compile(r"\{+([\w-]+)\}+|:(\w+)|<([\w-]+)>|\$\{?([A-Z_]+)\}?")
 _VERSION = re.compile(r"v\d[\w.]{0,9}|\d\.\d|[a-z]+\d|\d{4}-\d\d")
+# A bare number or a date is a version only where an API's path begins: /2/tweets, /rest/api/3/issue.
+_BARE_VERSION = re.compile(r"\d{1,2}(\.\d{1,2}){0,2}|\d{4}-\d\d-\d\d")
+_BEFORE_VERSION = re.compile(r"|([\w-]*[-_]|rest|web)?apis?|rest|v|ver|version", re.IGNORECASE)
+# What follows an id and says what is wanted of it: a format, or a verb as in /jobs/7:cancel.
+_SUFFIX = re.compile(
+    r"(?<=.)(\.(json[lp]?|xml|csv|tsv|txt|html?|ya?ml|pdf|xlsx?|docx?|png|jpe?g|zip|ics|rss|atom|diff|patch)|:[a-z][A-Za-z]+)$"
+)
 # Short and with no leading zero, since a longer one is an id or a phone number.
 _LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,5})(\.[0-9]{1,9})?")
 
@@ -46,24 +53,26 @@ class Pasted:
         self.login = logins[0][1] if logins else None
         self._secrets = [login["secret"] for _name, login in logins if len(login["secret"]) >= DISTINCTIVE_LENGTH]
         self._default_place = "query" if request.method in (*READ_METHODS, "DELETE") else "body"
-        self._read_path(request.path.removeprefix(base_path) or "/")
+        self._read_path(request.path.removeprefix(base_path) or "/", base_path.rpartition("/")[2])
         self._read_fields([pair for pair in request.query if not carries_secret(pair[0], "query")], "query")
         self._read_body(request)
         dropped = [*self._read_headers(request.headers), *(name for name, _login in logins[1:])]
         self._note_omissions(request, dropped)
 
-    def _read_path(self, path: str) -> None:
-        segments = path.split("/")
-        for at, segment in enumerate(map(unquote, segments)):
+    def _read_path(self, path: str, before: str) -> None:
+        """`before` is the last segment of the service's own path, which tells what the first one here is."""
+        segments = [before, *path.split("/")[1:]]
+        for at, whole in enumerate(map(unquote, segments[1:]), 1):
+            suffix = found[0] if (found := _SUFFIX.search(whole)) and "@" not in whole else ""
+            segment = whole.removesuffix(suffix)
             named = _NAMED_SEGMENT.fullmatch(segment)
-            is_id = re.search(r"[\d@]", segment) and not _VERSION.fullmatch(segment)
+            is_id = re.search(r"[\d@]", segment) and not _is_version(segment, segments, at)
             if named or is_id or self._may_be_secret(segment):
-                owner = segments[at - 1].removesuffix("s") if segments[at - 1].isalpha() else ""
-                wanted = named[named.lastindex or 0] if named else f"{owner}_id".lstrip("_")
+                wanted = named[named.lastindex or 0] if named else f"{_singular(segments[at - 1])}_id".lstrip("_")
                 name = self._add(wanted, {"type": "string"}, None if named else segment, "path")
                 self.schema.setdefault("required", []).append(name)
-                segments[at] = f"{{{name}}}"
-        self.endpoint["path"] = "/".join(segments)
+                segments[at] = f"{{{name}}}{suffix}"
+        self.endpoint["path"] = "/".join(["", *segments[1:]])
 
     def _read_fields(self, pairs: Pairs, place: str) -> None:
         grouped: dict[str, list[str]] = {}
@@ -158,3 +167,15 @@ class Pasted:
             self.notes.append(_("The command names a file, which was not read. Add its fields as parameters."))
         if unused := [f"--{name}" for name in request.unused if name != "cookie"]:
             self.notes.append(_("These options were left out: %s.") % ", ".join(unused))
+
+
+def _is_version(segment: str, segments: list[str], at: int) -> bool:
+    leads_on = any(segments[at + 1 :]) and _BEFORE_VERSION.fullmatch(segments[at - 1])
+    return bool(_VERSION.fullmatch(segment) or (leads_on and _BARE_VERSION.fullmatch(segment)))
+
+
+def _singular(collection: str) -> str:
+    """What one member of `orders`, `categories` or `addresses` is called, or nothing."""
+    if not collection.isalpha():
+        return ""
+    return re.sub(r"(?<=ss|ch|sh)es$|(?<=x)es$|(?<![su])s$", "", re.sub("ies$", "y", collection))

@@ -3,16 +3,18 @@
 from contextlib import suppress
 from typing import Any
 
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
 from audit.admin.display import badge, moment
-from reach_base import exact_json
+from audit.admin.readable import laid_out
 from reach_base.encryption import DecryptionFailed
 from reach_base.field_paths import path_text
 from reach_base.inferred_schemas import field_paths, infer_schema
 from reach_base.problems import InvalidInput, Problem
 from reach_base.redaction import redact
 from reach_base.trimming import trim
+from reach_site.console.catalogue.parameters import parameters
 from registry.kinds.base import Document
 from registry.kinds.shaping import CAPABILITY_FIELDS
 from routing.calls.envelope import call_envelope
@@ -40,7 +42,9 @@ class TestReply:
         """The entry with the chosen output schema. Raises `InvalidInput`."""
         if choice == "inferred":
             if not self.succeeded:
-                raise InvalidInput(Problem("output_schema", _("There is no reply to infer it from. Run a test.")))
+                raise InvalidInput(
+                    Problem("output_schema", _("There is no reply to take the fields from. Run a test."))
+                )
             return self._document | {"output_schema": self._inferred}
         return {name: value for name, value in self._document.items() if (name, choice) != ("output_schema", "none")}
 
@@ -51,7 +55,7 @@ class TestReply:
         return {
             "badge": badge(self.envelope["status"]),
             "at": moment(self.call.created_at),
-            "params": _shown(self.call.readable_request.get("params")),
+            "params": _shown(params) if (params := self.call.readable_request.get("params")) else "",
             "raw": _shown(self._raw) if self.succeeded else "",
             "upstream": _shown(error["upstream"]) if "upstream" in error else "",
             "call": self.call,
@@ -70,11 +74,11 @@ class TestReply:
             "result": seen.result,
             "value": _shown(seen.result.value) if seen.result else "",
             "has_secrets": seen.result and redact(seen.result.value) != seen.result.value,
-            "schema": exact_json.pretty(self._inferred),
+            "types": list(parameters(self._inferred.get("items", self._inferred))),
             "fields": [(path, path in masked, path in document.get("summary_fields", ())) for path in paths],
         }
 
 
 def _shown(value: Any) -> str:
     part, omitted = trim(value, SHOWN_BYTES)
-    return "\n".join([exact_json.pretty(redact(part)), *omitted])
+    return format_html("{}{}", laid_out(redact(part)), format_html_join("", "<p>{}</p>", zip(omitted)))

@@ -1,17 +1,16 @@
 """Form fields generated from an object's JSON Schema. What a person leaves alone is kept exactly as it was."""
 
 import copy
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from django import forms
-from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from reach_base.problems import Problem
-from reach_site.console.guided.value_fields import value_field
+from registry.admin.fields import field_for
+from registry.admin.nested import NestedField
 from registry.kinds.base import Document
+from registry.wording import plain_name
 
 
 class SchemaFields:
@@ -26,10 +25,11 @@ class SchemaFields:
         self._main: list[str] = []
         for path, rule, value, required, main in _properties(schema, current, leads=leads):
             name = ".".join(filter(None, (prefix, *path)))
-            form.fields[name], self._paths[name] = value_field(rule, value, rule["title"], required), path
+            words = {"label": rule["title"], "help_text": rule.get("description", "")}
+            form.fields[name], self._paths[name] = field_for(rule, value, guided=True, required=required, **words), path
             self._main += [name] if main else []
-        if len(self._paths) <= unfolded:
-            self._main = list(self._paths)
+        shown = [name for name, path in self._paths.items() if not schema["properties"][path[0]].get("x-folded")]
+        self._main += shown if len(shown) <= unfolded else []
 
     @property
     def every(self) -> list[forms.BoundField]:
@@ -45,27 +45,22 @@ class SchemaFields:
         main = self.main
         return [field for field in self.every if field not in main]
 
-    def values(self) -> Document:
-        result = copy.deepcopy(self._current)
+    @property
+    def needs_attention(self) -> bool:
+        return any(field.errors or self._changed(field.name) for field in self.every)
+
+    def values(self, onto: Document | None = None) -> Document:
+        """The current values, or `onto`, with the form's changes."""
+        result = copy.deepcopy(self._current if onto is None else onto)
         for name, path in self._paths.items():
-            if name in self._form.cleaned_data and (self._changed(name) or self._form.fields[name].required):
-                _put(result, path, self._form.cleaned_data[name])
+            field = self._form.fields[name]
+            if name in self._form.cleaned_data and (self._changed(name) or field.required):
+                # An empty group can be a setting in itself, such as a health check with nothing to say.
+                _put(result, path, self._form.cleaned_data[name], keeps_empty=isinstance(field, NestedField))
         return result
 
     def _changed(self, name: str) -> bool:
         return self._form.is_bound and name in self._form.changed_data
-
-
-def show_problems(form: forms.Form, problems: Iterable[Problem]) -> None:
-    """Each goes beside the field with the longest name that it starts with, or else above the form."""
-    for problem in problems:
-        field = problem.field.replace("endpoint_config[0]", "endpoint_config")
-        fitting = [name for name in form.fields if re.match(rf"{re.escape(name)}($|[.\[])", field)]
-        name = max(fitting, key=len, default="")
-        inner = field.removeprefix(name).removeprefix(".")
-        if position := re.fullmatch(r"\[(\d+)\]", inner):
-            inner = _("Line %d") % (int(position[1]) + 1)
-        form.add_error(name or None, f"{inner}: {problem.message}" if inner else capfirst(problem.message))
 
 
 def _properties(
@@ -76,10 +71,10 @@ def _properties(
     last_needed = max((at for at, name in enumerate(properties) if name in required), default=0 if leads else -1)
     for at, (name, rule) in enumerate(properties.items()):
         value = current.get(name)
-        rule = {"title": capfirst(name.replace("_", " "))} | rule
+        rule = {"title": plain_name(name)} | rule
         if not needed and name in schema.get("required", ()):
-            rule["blank"] = _("None")  # Leaving it out switches the whole group off.
-        if "properties" in rule:
+            rule["x-blank"] = _("None")  # Leaving it out switches the whole group off.
+        if "properties" in rule and not rule.get("x-whole"):
             for path, inner, *rest in _properties(rule, value or {}, name in required):
                 yield (name, *path), inner | {"title": f"{rule['title']}: {inner['title']}"}, *rest  # type: ignore[misc]
         else:
@@ -87,11 +82,11 @@ def _properties(
             yield (name,), rule, value, name in required, at <= last_needed or is_set
 
 
-def _put(holder: Document, path: tuple[str, ...], value: Any) -> None:
+def _put(holder: Document, path: tuple[str, ...], value: Any, keeps_empty: bool) -> None:
     if path[1:]:
-        _put(holder.setdefault(path[0], {}), path[1:], value)
-        value = holder[path[0]]
-    if value in (None, "", [], {}):
+        _put(holder.setdefault(path[0], {}), path[1:], value, keeps_empty)
+        value, keeps_empty = holder[path[0]], False
+    if value is None or (value in ("", [], {}) and not keeps_empty):
         holder.pop(path[0], None)
     else:
         holder[path[0]] = value

@@ -8,11 +8,16 @@ from django.utils.translation import gettext as _
 
 from audit.admin.forms import SelectField, TextField
 from reach_base.problems import InvalidInput
-from reach_site.console.guided.schema_fields import SchemaFields, show_problems
+from reach_site.console.guided.problems import show_problems
+from reach_site.console.guided.schema_fields import SchemaFields
+from reach_site.console.guided.unsaved import require_unchanged, revision_field
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class, adapter_names
 from registry.admin.fields import named_choices
+from registry.kinds import KINDS
 from registry.kinds.base import NAME, Document
+from registry.kinds.guarding import SERVICE_FIELDS
+from registry.wording import entry_schema
 
 
 def name_field(label: str, example: str, required: bool = True) -> forms.Field:
@@ -44,16 +49,24 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
     chosen = adapter_class(entry["adapter"])
     if chosen.unavailable:
         return workspace.unavailable_page(chosen)
-    form = forms.Form(request.POST if request.method == "POST" else None)
+    form = forms.Form(workspace.data)
     if not name:
         form.fields |= {"name": name_field(_("Service name"), "crm"), **team_fields(workspace)}
     own = list(form.fields)
     config = SchemaFields(form, "config", chosen.service_schema, entry["config"], leads=True)
-    if form.is_valid():
-        document = entry | {field: form.cleaned_data[field] for field in own} | {"config": config.values()}
+    rest = SchemaFields(form, "", entry_schema(KINDS["services"], "description", *SERVICE_FIELDS), entry)
+    form.fields |= revision_field(entry)
+    if workspace.was_posted and form.is_valid():
+        document = rest.values() | {field: form.cleaned_data[field] for field in own} | {"config": config.values()}
         try:
-            if not name:
-                workspace.require_free("services", form.cleaned_data["name"])
+            if name:
+                require_unchanged(form)
+            else:
+                workspace.require_free("services", document["name"])
+            if "finish" in request.POST:
+                return workspace.finish(
+                    "services", document, reverse("register:service", args=[document["name"]], query=request.GET)
+                )
             workspace.save(services=document)
         except InvalidInput as error:
             show_problems(form, error.problems)
@@ -68,5 +81,7 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
         form=form,
         own=[form[field] for field in own],
         config=config,
+        rest=rest,
+        notices=workspace.notices("services", name),
         about=chosen.description,
     )

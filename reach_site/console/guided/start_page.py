@@ -11,13 +11,13 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
 
-from audit.admin.forms import LongTextField
+from audit.admin.forms import SecretField
 from reach_base.curl import CurlRequest, parse_curl
 from reach_base.problems import InvalidInput
-from reach_site.console.guided.credential_page import PASTED_LOGIN, unecho
+from reach_site.console.guided.credential_page import PASTED_LOGIN
 from reach_site.console.guided.pasted_logins import is_placeholder
 from reach_site.console.guided.pasting import Pasted
-from reach_site.console.guided.schema_fields import show_problems
+from reach_site.console.guided.problems import show_problems
 from reach_site.console.guided.service_page import name_field, team_fields
 from reach_site.console.guided.tool_page import PASTED_VALUES
 from reach_site.console.guided.workspace import Workspace
@@ -34,9 +34,9 @@ LISTED_DRAFTS = 20
 @sensitive_post_parameters()
 def start_page(request: HttpRequest) -> HttpResponse:
     workspace = Workspace(request)
-    form = forms.Form(request.POST if request.method == "POST" else None)
+    form = forms.Form(workspace.data)
     form.fields = _fields(workspace)
-    if form.is_valid():
+    if workspace.was_posted and form.is_valid():
         try:
             return _paste(workspace, **form.cleaned_data)
         except InvalidInput as error:
@@ -55,8 +55,7 @@ def start_page(request: HttpRequest) -> HttpResponse:
 
 def _fields(workspace: Workspace) -> dict[str, forms.Field]:
     help_text = _("It is read, never run. Its key goes to the credential store, so the command is never shown again.")
-    command = LongTextField(label=_("curl command"), rows=5, style="reach-code-input", help_text=help_text)
-    unecho(command)
+    command = SecretField(label=_("curl command"), rows=5, help_text=help_text)
     service = name_field(_("Service name"), "crm", required=False)
     service.help_text = _("For an address that is new. Left blank, it is taken from the host's name.")
     tool = name_field(_("Tool name"), "query_order")

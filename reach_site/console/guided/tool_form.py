@@ -1,5 +1,7 @@
 """One form for a whole tool, so that it can be tested before any of it is saved."""
 
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django import forms
@@ -7,18 +9,23 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from audit.admin.forms import LinesField, LongTextField, SelectField, TicksField
-from reach_base import exact_json
+from audit.admin.forms import LinesField, SelectField, TicksField
 from reach_base.presets import PRESETS
-from reach_base.problems import InvalidInput, Problem
-from reach_base.schemas import declared_names
+from reach_base.problems import Problem, join_path
+from reach_base.schemas import Schema, declared_names, object_schema
 from reach_site.console.guided.parameters import MAX_ROWS, Parameters, placements_field
-from reach_site.console.guided.schema_fields import SchemaFields, show_problems
+from reach_site.console.guided.problems import form_labels, in_form_words, sentence, show_problems
+from reach_site.console.guided.schema_fields import SchemaFields
 from reach_site.console.guided.service_page import name_field
+from reach_site.console.guided.unsaved import revision_field
+from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
+from registry.admin.fields import named_choices
+from registry.admin.nested import NestedField
 from registry.kinds import KINDS
 from registry.kinds.base import Document
-from registry.models import Action, Sensitivity
+from registry.kinds.guarding import ROUTE_OPTIONS
+from registry.wording import entry_schema, route_schema, worded_fields
 
 # Which of an endpoint's settings are needed often depends on its operation, so only a long list is folded.
 UNFOLDED_SETTINGS = 9
@@ -29,35 +36,48 @@ TIMEOUT_PRESETS = [
     (gettext_lazy("Third party"), 5000, 2),
     (gettext_lazy("Database"), 2000, 0),
 ]
+_KIND = KINDS["capabilities"]
+_ABOUT = ("description", "action", "sensitivity", "tags", "examples")
+_TIMING = ("timeout_ms", "retries")
+_SHAPING = ("summary_fields", "summary_template", "rename", "max_output_size")
+# These have controls of their own or none. Any other field of the kind is offered under Advanced.
+_APART = {"name", "state", "adapter", "input_schema", "endpoint_config", "output_schema", "mask", *_KIND.admin_fields}
 
 
 class ToolForm(forms.Form):
-    # What the entry was when the form was opened, and the test whose reply is shown.
-    revision = forms.CharField(widget=forms.HiddenInput, required=False)
+    # The test whose reply is shown.
     task = forms.CharField(widget=forms.HiddenInput, required=False)
 
-    def __init__(self, data: QueryDict | None, entry: Document, adapter: type[Adapter], values: dict[str, str]) -> None:
+    def __init__(
+        self, data: QueryDict | None, entry: Document, services: Mapping[str, str], values: dict[str, str]
+    ) -> None:
+        """`services` has the adapter of each service that the person may use, and `values` are for the test."""
         super().__init__(data)
         self._entry = entry
         routes = entry["endpoint_config"]
-        route, *self.other_routes = routes if isinstance(routes, list) else [routes]
+        route, *others = routes if isinstance(routes, list) else [routes]
+        self._adapter = adapter_class(services[route["service"]])
+        self.fields |= revision_field(entry)
         if "name" not in entry:
             self.fields["name"] = name_field(_("Tool name"), "query_order")
         # An action that the request implies must follow the request when that is edited.
-        implied = "action" in entry and not self.other_routes and entry["action"] == adapter.default_action(route)
+        implied = "action" in entry and not others and entry["action"] == self._adapter.suggested_action(route)
         self._base = {name: value for name, value in entry.items() if not (implied and name == "action")}
-        self.about, self.timing, self.shaping = (SchemaFields(self, "", each, self._base) for each in _sections())
-        self._placements = placements_field(adapter.endpoint_schema)
-        rules = dict(adapter.endpoint_schema.get("properties", {}))
-        table = rules.pop(self._placements, None)
-        settings = adapter.endpoint_schema | {"properties": rules}
-        self.endpoint = SchemaFields(self, "endpoint_config", settings, route, UNFOLDED_SETTINGS)
+        self.about, self.timing, self.shaping, self.advanced = (
+            SchemaFields(self, "", schema, self._base) for schema in _sections(entry)
+        )
+        self._add_route_fields(route, others, services)
+        table = self._adapter.endpoint_schema.get("properties", {}).get(self._placements)
         places = table["additionalProperties"]["properties"]["in"]["enum"] if table else []
         schema = entry["input_schema"]
         self.parameters = Parameters(data, schema, route.get(self._placements, {}), places, values)
-        if len(declared_names(schema)) > min(len(schema.get("properties", {})), MAX_ROWS):
-            help_text = _("As a JSON object. This tool has parameters that rows cannot show, which are kept.")
-            self.fields["values"] = LongTextField(label=_("More values"), required=False, help_text=help_text)
+        rows = list(schema.get("properties", {}))[:MAX_ROWS]
+        if len(declared_names(schema)) > len(rows) or schema.get("additionalProperties"):
+            rule = {"properties": {name: {"x-hidden": True} for name in rows}, "allOf": [schema], "x-always-set": True}
+            help_text = _("For the parameters that have no row above. Their definitions are kept as they are.")
+            self.fields["values"] = NestedField(
+                rule, {}, schema, label=_("More values"), required=False, help_text=help_text
+            )
         self._add_result_fields()
 
     def is_complete(self) -> bool:
@@ -67,39 +87,92 @@ class ToolForm(forms.Form):
         """The entry, as far as the form's fields could be read. It has the output schema that is stored."""
         self.is_valid()
         document = self._base | {"name": self.cleaned_data.get("name", self._entry.get("name", ""))}
-        for section in (self.about, self.timing, self.shaping):
-            values = section.values()
-            for name in (field.name for field in section.every):
-                document.pop(name, None)
-                document |= {name: values[name]} if name in values else {}
+        for section in (self.about, self.timing, self.shaping, self.advanced):
+            document = section.values(document)
         document["input_schema"], placed = self.parameters.definition()
         route = self.endpoint.values()
+        route["service"] = self.cleaned_data.get("endpoint_config.service") or route["service"]
         if placed or route.get(self._placements):
             route[self._placements] = placed
-        document["endpoint_config"] = [route, *self.other_routes] if self.other_routes else route
-        if {"mask", "presets"} & set(self.changed_data):
+        others = self.cleaned_data.get("routes")
+        document["endpoint_config"] = [route, *others] if others else route
+        if "action" not in document and not others and (action := self._suggested_action(route)):
+            document["action"] = action
+        if {"mask", "presets", "patterns"} & set(self.changed_data):
             document["mask"] = self._masks()
         return {name: value for name, value in document.items() if name != "mask" or value}
 
-    def test_values(self) -> Document:
-        values = self.parameters.test_values()
-        try:
-            more = exact_json.loads_strict(self.cleaned_data.get("values") or "{}")
-        except InvalidInput:
-            more = None
-        if isinstance(more, dict):
-            return more | values
-        self.add_error("values", _("Write a JSON object."))
-        return values
+    def clean(self) -> dict[str, Any]:
+        """The page's script sends these in the right form, but the rest of the form relies on that."""
+        for name, kind in (("routes", list), ("patterns", list), ("values", dict)):
+            if not isinstance(self.cleaned_data.get(name) or kind(), kind):
+                self.add_error(name, _("This cannot be read."))
+        return self.cleaned_data
 
-    def refuse(self, problems: tuple[Problem, ...]) -> None:
+    def test_values(self) -> Document:
+        return (self.cleaned_data.get("values") or {}) | self.parameters.test_values()
+
+    def refuse_values(self, problems: Iterable[Problem]) -> None:
+        others = self.parameters.refuse_values(problems)
+        show_problems(self, (each.under("values") if "values" in self.fields else each for each in others))
+
+    def refuse(self, problems: Iterable[Problem]) -> None:
         rows = {form.cleaned_data["name"]: form for form in self.parameters.rows()}
         for problem in problems:
-            if form := rows.get(problem.field.removeprefix(f"endpoint_config.{self._placements}.")):
-                form.add_error("name", problem.message)
+            field = problem.field.replace("endpoint_config[0]", "endpoint_config")
+            needed = re.match(r"[{$](.+?)}? needs a value, so", problem.message)
+            if needed and needed[1] in rows:
+                rows[needed[1]].add_error("required", _("Tick Required: the endpoint needs a value for it."))
+            elif form := rows.get(field.removeprefix(f"endpoint_config.{self._placements}.")):
+                form.add_error("name", sentence("", in_form_words(problem.message, form_labels(self))))
+            elif (inner := re.fullmatch(r"input_schema\.properties\.([^.]+)\.?(.*)", field)) and inner[1] in rows:
+                rows[inner[1]].refuse([Problem(inner[2].replace("properties.", ""), problem.message)])
             else:
-                message = problem.message.replace("in input_schema", _("below"))
-                show_problems(self, [Problem(problem.field, message)])
+                show_problems(self, [Problem(self._field_of(field), problem.message)])
+
+    def _field_of(self, path: str) -> str:
+        """Where the form shows a part of the entry, if that is under another name."""
+        if not (found := re.fullmatch(r"(endpoint_config|mask)\[(\d+)\]\.?(.*)", path)):
+            return path
+        position, lines = int(found[2]), len(self.cleaned_data.get("mask", ()))
+        if found[1] == "endpoint_config":
+            return join_path(f"routes[{position - 1}]", found[3])
+        return path if position < lines else join_path(f"patterns[{position - lines}]", found[3])
+
+    def _suggested_action(self, route: Document) -> str | None:
+        """None where leaving the action out of the entry comes to the same."""
+        endpoint = {name: value for name, value in route.items() if name != "service" and name not in ROUTE_OPTIONS}
+        # An adapter is asked only about a whole endpoint, and this one may be half typed.
+        if Schema(self._adapter.endpoint_schema).problems(endpoint):
+            return None
+        action = self._adapter.suggested_action(endpoint)
+        return action if action != self._adapter.default_action(endpoint) else None
+
+    def _add_route_fields(self, route: Document, others: list[Document], services: Mapping[str, str]) -> None:
+        alike = [name for name, adapter in services.items() if adapter == self._adapter.name]
+        if len(alike) > 1:
+            self.fields["endpoint_config.service"] = SelectField(
+                label=_("Service"), required=False, choices=list(named_choices(alike)), initial=route["service"]
+            )
+        self._placements = placements_field(self._adapter.endpoint_schema)
+        schema = route_schema(self._adapter)
+        schema["properties"] = {
+            name: rule | {"x-folded": name in ROUTE_OPTIONS}
+            for name, rule in schema["properties"].items()
+            if name != self._placements
+        }
+        self.endpoint = SchemaFields(self, "endpoint_config", schema, route, UNFOLDED_SETTINGS)
+        self.fields["routes"] = NestedField(
+            {"type": "array", "items": {"anyOf": _route_forms(services)}},
+            others or None,
+            label=_("Further routes"),
+            required=False,
+            help_text=_("Tried in turn when the endpoint above cannot be used. The test does not use them."),
+        )
+
+    @property
+    def service(self) -> forms.BoundField | None:
+        return self["endpoint_config.service"] if "endpoint_config.service" in self.fields else None
 
     def _rows_are_valid(self) -> bool:
         formset = self.parameters.formset
@@ -107,10 +180,8 @@ class ToolForm(forms.Form):
 
     def _add_result_fields(self) -> None:
         masks = self._entry.get("mask", ())
-        self.kept_masks = [
-            each for each in masks if isinstance(each, dict) and list(each) not in (["preset"], ["field"])
-        ]
-        plain = [{"field": each} if isinstance(each, str) else each for each in masks if each not in self.kept_masks]
+        patterns = [each for each in masks if isinstance(each, dict) and list(each) not in (["preset"], ["field"])]
+        plain = [{"field": each} if isinstance(each, str) else each for each in masks if each not in patterns]
         self.fields["mask"] = LinesField(
             label=_("Hide fields"),
             required=False,
@@ -123,45 +194,43 @@ class ToolForm(forms.Form):
             choices=[(name, name.replace("_", " ")) for name in PRESETS],
             initial=[each["preset"] for each in plain if "preset" in each],
         )
-        stored = [("stored", _("The schema that is stored"))] if "output_schema" in self._entry else []
+        self.fields["patterns"] = NestedField(
+            {"type": "array", "items": worded_fields(_KIND)["mask"]["items"]["anyOf"][-1]},
+            patterns or None,
+            label=_("Hide by pattern"),
+            required=False,
+            help_text=_("Text that fits a regular expression or a kind of data, in one field or anywhere."),
+        )
+        stored = [("stored", _("The fields that are stored"))] if "output_schema" in self._entry else []
         self.fields["output_schema"] = SelectField(
             label=_("Check replies against"),
             required=False,
-            choices=[*stored, ("none", _("Nothing")), ("inferred", _("The schema inferred from the test"))],
-            help_text=_("Agents are told the schema, and a reply that does not fit it fails."),
+            choices=[*stored, ("none", _("Nothing")), ("inferred", _("The fields of the test's reply"))],
+            help_text=_("Agents are told the fields and their types, and a reply that does not fit them fails."),
         )
 
     def _masks(self) -> list[Any]:
         fields = [{"field": path} if path in PRESETS else path for path in self.cleaned_data.get("mask", ())]
-        return [*fields, *self.kept_masks, *({"preset": name} for name in self.cleaned_data.get("presets", ()))]
+        presets = [{"preset": name} for name in self.cleaned_data.get("presets", ())]
+        return [*fields, *(self.cleaned_data.get("patterns") or ()), *presets]
 
 
-def _sections() -> list[Document]:
-    about = {
-        "description": (_("Description"), _("What it does, when to use it, when not to, and what it changes.")),
-        "action": (_("Kind of call"), _("A write needs a grant to write, and is never sent twice.")),
-        "sensitivity": (_("Sensitivity"), _("Financial and restricted calls wait for approval.")),
-        "tags": (_("Tags"), _("One a line.")),
-        "examples": (_("Example requests"), _("What a user might ask, one a line.")),
-    }
-    timing = {
-        "timeout_ms": (_("Timeout (ms)"), _("For all attempts together.")),
-        "retries": (_("Retries"), _("After a system error, and only where that is safe.")),
-    }
-    shaping = {
-        "summary_fields": (_("Keep only"), _("One field a line. Left blank, all are kept.")),
-        "summary_template": (_("Summary line"), _("Such as: Order {id} is {status}, with {#items} items.")),
-        "rename": (_("Rename"), _("The service's name, then the new one. Everything else here uses the new one.")),
-        "max_output_size": (_("Size limit (bytes)"), _("A longer result is cut, and says how to get the rest.")),
-    }
-    rules = KINDS["capabilities"].schema["properties"]
-    labels = {"labels": dict([*Action.choices, *Sensitivity.choices])}
+def _sections(entry: Document) -> list[Document]:
+    placed = {*_ABOUT, *_TIMING, *_SHAPING, *_APART}
+    advanced = entry_schema(_KIND, *(name for name in _KIND.schema["properties"] if name not in placed))
+    # Only an admin may waive approval, on the tool's own page.
+    if entry.get("requires_approval") is not False:
+        advanced["properties"]["requires_approval"]["enum"] = [True]
+    return [*(entry_schema(_KIND, *names) for names in (_ABOUT, _TIMING, _SHAPING)), advanced]
+
+
+def _route_forms(services: Mapping[str, str]) -> list[Document]:
+    """One for each adapter, told apart by the service."""
+    adapters: dict[type[Adapter], list[str]] = {}
+    for name, adapter in services.items():
+        adapters.setdefault(adapter_class(adapter), []).append(name)
     return [
-        {
-            "properties": {
-                name: rules[name] | labels | {"title": title, "description": text}
-                for name, (title, text) in each.items()
-            }
-        }
-        for each in (about, timing, shaping)
+        object_schema({"service": {"title": _("Service"), "enum": names}} | schema["properties"], *schema["required"])
+        for adapter, names in adapters.items()
+        if (schema := route_schema(adapter))
     ]

@@ -11,16 +11,19 @@ from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
+from audit.admin.readable import laid_out
 from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.ids import new_id
-from reach_base.problems import InvalidInput, invalid
+from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema
 from reach_site.console.guided.advice import advice_on
 from reach_site.console.guided.replies import TestReply
 from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm
+from reach_site.console.guided.unsaved import require_unchanged
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class
+from registry.admin.diffs import field_table
 from registry.admin.drafting import proposal_notices
 from registry.importers.formats import formats
 from registry.kinds import KINDS
@@ -36,6 +39,8 @@ from routing.calls.failures import Refusal
 # In the session: the values, other than secrets, of the command that was pasted last.
 PASTED_VALUES = "register values"
 _KIND = KINDS["capabilities"]
+# The templates that follow the form as it is typed in.
+_LIVE_PARTS = ("advice", "kind", "outcome", "shaped")
 
 
 def tool_page(request: HttpRequest, service: str = "", name: str = "") -> HttpResponse:
@@ -47,7 +52,11 @@ def tool_page(request: HttpRequest, service: str = "", name: str = "") -> HttpRe
 class _ToolPage:
     def __init__(self, workspace: Workspace, entry: Document) -> None:
         self._workspace, self._entry, request = workspace, entry, workspace.request
+        self._data, services = workspace.data, workspace.adapters()
         self._service = _KIND.services_in(entry)[0]
+        adapter = workspace.entry("services", self._service)["adapter"]
+        if self._data and services.get(chosen := self._data.get("endpoint_config.service", "")) == adapter:
+            self._service = chosen
         proposed = workspace.entry("services", self._service)
         self._accepted = workspace.live("services", self._service)
         self._config = (self._accepted or proposed)["config"]
@@ -55,9 +64,7 @@ class _ToolPage:
         name = entry.get("name", "")
         self._live = workspace.live("capabilities", name)
         self._may_be_draft = self._live is None or self._live["state"] == Capability.State.DRAFT
-        self._data = request.POST.copy() if request.method == "POST" else None
-        self._form = ToolForm(self._data, entry, self._adapter, request.session.get(PASTED_VALUES, {}).get(name, {}))
-        self._revision = self._form.initial["revision"] = exact_json.digest(entry).hex()
+        self._form = ToolForm(self._data, entry, services, request.session.get(PASTED_VALUES, {}).get(name, {}))
         tests = tests_by(workspace.person).filter(service=self._service)
         if self._data is None:
             self._call = tests.filter(capability=name).first()
@@ -75,7 +82,7 @@ class _ToolPage:
         action = "test" if "confirmed" in pressed else pressed.get("do")
         if action == "refresh":
             panels = self._panels()
-            parts = {name: render_to_string(f"guided/{name}.html", panels) for name in ("advice", "outcome", "shaped")}
+            parts = {name: render_to_string(f"guided/{name}.html", panels) for name in _LIVE_PARTS}
             return JsonResponse({"parts": parts, "token": get_token(self._workspace.request)})
         try:
             if action == "test":
@@ -89,6 +96,7 @@ class _ToolPage:
         except InvalidInput as error:
             self._form.refuse(error.problems)
         name = self._entry.get("name")
+        self._form.parameters.offer_values(self._document["input_schema"])
         return self._workspace.page(
             "tool",
             _("Tool %s") % name if name else _("New tool"),
@@ -98,7 +106,8 @@ class _ToolPage:
             can_import=not name and self._adapter.name in formats(),
             was_tested=action in ("test", "cancel"),
             form=self._form,
-            has_errors=self._data is not None and not self._form.is_complete(),
+            rows=self._form.parameters.formset,
+            has_errors=self._workspace.was_posted and not self._form.is_complete(),
             addresses=self._adapter.addresses(self._config),
             presets=TIMEOUT_PRESETS,
             may_be_draft=self._may_be_draft or not self._workspace.is_admin,
@@ -127,24 +136,27 @@ class _ToolPage:
         if confirmed != _confirmation(request_id, test, params):
             request_id = new_id()
             if test.sends_write():
-                request = {"endpoint": test.document["endpoint_config"], "parameters": params}
-                self._shown |= {"confirmation": _confirmation(request_id, test, params)}
-                self._shown["request_shown"] = exact_json.pretty(request)
+                self._shown |= {
+                    "confirmation": _confirmation(request_id, test, params),
+                    "request_shown": field_table(_KIND, test.document, "endpoint_config"),
+                    "values_shown": laid_out(params) if params else "",
+                }
                 return
         try:
             self._call = tests_by(self._workspace.person).get(pk=test.run(request_id))
         except Refusal as refusal:
-            self._shown["refusal"] = _("Nothing was sent. %s") % refusal.failure.message
+            if refusal.failure.code == "invalid_params":
+                self._form.refuse_values(Problem(**each) for each in refusal.failure.extra["fields"])
+            else:
+                self._shown["refusal"] = _("Nothing was sent. %s") % refusal.failure.message
         else:
             self._resubmit_with("task", self._call.pk)
 
     def _save(self, publish: bool) -> HttpResponse:
         workspace, name = self._workspace, self._document["name"]
         self._require_own_name()
-        if "name" in self._entry and self._form.cleaned_data["revision"] != self._revision:
-            self._resubmit_with("revision", self._revision)
-            text = _("This tool was changed since you opened it. Reload to see how, or save again to overwrite that.")
-            raise invalid(text)
+        if "name" in self._entry:
+            require_unchanged(self._form)
         document = TestReply(self._call, self._document).with_schema(self._form.cleaned_data["output_schema"])
         outcome = workspace.save(life.send_for_review if publish else life.save_draft, capabilities=document)
         if outcome.drafts or (self._may_be_draft and not publish):
@@ -171,12 +183,15 @@ class _ToolPage:
         endpoint = {name: value for name, value in route.items() if name != "service" and name not in ROUTE_OPTIONS}
         # An adapter is asked only about a whole endpoint, and this one may be half typed.
         if Schema(self._adapter.endpoint_schema).problems(endpoint):
+            action = None
             is_write = document.get("action", Action.READ) != Action.READ
         else:
             action = document.get("action") or self._adapter.default_action(endpoint)
             is_write = action != Action.READ or not self._adapter.only_reads(endpoint)
         reply = TestReply(self._call, document)
+        is_automatic = isinstance(routes, dict) and not self._form["action"].value()
         return {
+            "automatic": action if is_automatic else None,
             "advice": list(advice_on(document, is_write, self._workspace.descriptions())),
             "test": reply.state(),
             "shaped": reply.shaped(self._form["output_schema"].value() or ""),

@@ -1,21 +1,28 @@
 """What one person may work on, and how their work is saved. Every page reaches the registry through this."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from itertools import count
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from audit.admin.display import yaml_text
 from reach_base.problems import InvalidInput, Problem
+from reach_site.console.guided.unsaved import typed_data
 from registry.adapters.base import Adapter
 from registry.admin.base import author_of, person_of
+from registry.admin.diffs import report_rest
+from registry.admin.drafting import proposal_notices
 from registry.author import Author
 from registry.changes import Item, Outcome
 from registry.kinds import KINDS
@@ -48,6 +55,20 @@ class Workspace:
         self.teams = sorted(scope.teams if scope else all_names(Team))
         # What was just refused because only the host may write it.
         self._manifest: Document = {}
+
+    @cached_property
+    def data(self) -> QueryDict | None:
+        return typed_data(self.request)
+
+    @property
+    def was_posted(self) -> bool:
+        return self.request.method == "POST"
+
+    def adapters(self) -> dict[str, str]:
+        """Of each service, by name."""
+        live = dict(Service.objects.values_list("name", "adapter"))
+        known = live | {name: entry["adapter"] for name, entry in self.proposed("services").items()}
+        return {name: known[name] for name in self.services if name in known}
 
     def entry(self, section: str, name: str) -> Document:
         """Someone else's looks the same as none."""
@@ -112,11 +133,28 @@ class Workspace:
             messages.warning(self.request, capfirst(note))
         return outcome
 
+    def finish(self, section: str, document: Document, address: str) -> HttpResponse:
+        """Save a service or a credential by itself, for an owner by sending it for review, and go to `address`."""
+        outcome = self.save(life.send_for_review, **{section: document})
+        if not outcome.proposals:
+            messages.success(self.request, _("Saved %s.") % document["name"])
+        report_rest(self.request, replace(outcome, notes=[]))
+        return redirect(address)
+
+    def notices(self, section: str, name: str) -> list[str]:
+        proposal = self.waiting.get((section, name))
+        return (
+            list(proposal_notices(proposal, self.live(section, name))) if proposal and proposal.blocked_fields else []
+        )
+
     def unavailable_page(self, adapter: type[Adapter]) -> HttpResponse:
         return self.page("unavailable", _("The adapter cannot be used"), cause=adapter.unavailable)
 
     def page(self, template: str, title: str, service: str = "", **context: Any) -> HttpResponse:
         context |= {"title": title, "service": service, "is_admin": self.is_admin}
+        if "form" in context and self.data is not None and not self.was_posted:
+            context["is_resumed"] = True
+            _clear_errors(context["form"], *context.get("rows", ()))
         context["manifest"] = yaml_text(self._manifest) if self._manifest else ""
         context["service_proposal"] = self.waiting.get(("services", service))
         logins = (name for name, entry in self.proposed("credentials").items() if entry["service"] == service)
@@ -124,6 +162,12 @@ class Workspace:
         return TemplateResponse(
             self.request, f"guided/{template}.html", admin.site.each_context(self.request) | context
         )
+
+
+def _clear_errors(*resumed: forms.Form) -> None:
+    """Nobody has tried to save these yet, so what they lack is no error."""
+    for form in resumed:
+        form.errors.clear()
 
 
 def _for_apply(section: str, document: Document) -> Document:

@@ -7,8 +7,9 @@ from typing import Any
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.display import badge
-from registry.differences import changed_fields
+from registry.admin.labelling import Difference, Labeller
 from registry.importers import Candidate, Preview, Standing
+from registry.kinds import KINDS
 from registry.models import Action
 
 # Each with the word that gives its badge a colour.
@@ -25,6 +26,7 @@ def listing(preview: Preview, ticked: Collection[int] | None) -> dict[str, Any]:
     """An operation is chosen by its place in `preview.importable`. At first, the changed ones are ticked."""
     standings = {standing: badge(tone, label) for standing, (label, tone) in _STANDINGS.items()}
     actions = {action.value: badge(action.value, action.label) for action in Action}
+    labeller = Labeller(KINDS["capabilities"])
     rows: list[dict[str, Any]] = [
         {
             "number": str(number),
@@ -32,8 +34,10 @@ def listing(preview: Preview, ticked: Collection[int] | None) -> dict[str, Any]:
             "ticked": one.standing is Standing.CHANGED if ticked is None else number in ticked,
             "standing": standings[one.standing],
             "action": actions[one.entry["action"]],
-            "differences": one.differences,
-            "kept": _kept_edits(one),
+            "differences": labeller.differences(one.current or {}, one.entry)
+            if one.standing is Standing.CHANGED
+            else [],
+            "kept": _kept_edits(labeller, one),
         }
         for number, one in enumerate(preview.importable)
     ]
@@ -47,10 +51,10 @@ def listing(preview: Preview, ticked: Collection[int] | None) -> dict[str, Any]:
     }
 
 
-def _kept_edits(one: Candidate) -> list[tuple[str, str, str]]:
-    """Where the result will differ from the source, apart from the conflicts."""
+def _kept_edits(labeller: Labeller, one: Candidate) -> list[tuple[Difference, bool]]:
+    """Where the result will differ from the source, and whether the source has changed there too."""
     if one.current is None:
         return []
-    conflicts = {conflict.field for conflict in one.conflicts}
-    edits = changed_fields({name: one.entry[name] for name in one.draft}, one.draft)
-    return [edit for edit in edits if edit[0] not in conflicts]
+    conflicts = tuple(f"{conflict.field}{end}" for conflict in one.conflicts for end in ".[")
+    edits = labeller.differences({name: one.entry[name] for name in one.draft}, one.draft)
+    return [(edit, f"{edit.field}.".startswith(conflicts)) for edit in edits]

@@ -7,14 +7,16 @@ from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
-from django.urls import path
+from django.urls import path, reverse
+from django.utils.html import format_html
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from audit.admin.display import page_url
+from audit.admin.display import link, page_url
 from audit.admin.forms import add_problems
 from reach_base.problems import InvalidInput, Problem, invalid
+from reach_site.console.guided.credential_page import PASTED_LOGIN
 from reach_site.console.importing import holding
 from reach_site.console.importing.forms import SourceForm, too_large
 from reach_site.console.importing.rows import listing
@@ -28,6 +30,7 @@ from registry.importers.services import existing_service
 from registry.models import Capability, Credential, Proposal
 from registry.ownership import owned_teams
 from registry.roles import is_admin
+from registry.wording import LOGIN_TYPES
 
 MAX_PROBLEMS_SHOWN = 20
 
@@ -123,8 +126,12 @@ def _go_on(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpRespon
         messages.info(request, _("Nothing was changed."))
     report_rest(request, outcome)
     if found.login and not Credential.objects.filter(service__name=found.service).exists():
-        text = _("The description asks for a credential of type %(type)s. Add one for %(service)s under Credentials.")
-        messages.warning(request, text % {"type": found.login["type"], "service": found.service})
+        request.session[PASTED_LOGIN] = {found.service: {"config": {}} | found.login}
+        text = _("The description asks for a login of the type “{type}”. {link}.")
+        form = link(reverse("register:credential", args=[found.service]), _("Add the credential of %s") % found.service)
+        messages.warning(
+            request, format_html(text, type=LOGIN_TYPES.get(type_ := found.login["type"], type_), link=form)
+        )
     if outcome.proposals or outcome.drafts:
         return redirect(page_url(Proposal, "changelist", stage="open", service=found.service))
     return redirect(page_url(Capability, "changelist", service=found.service))

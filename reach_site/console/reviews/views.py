@@ -19,8 +19,9 @@ from reach_base.problems import InvalidInput
 from reach_site.console.reviews.access import decide_request, request_cards
 from reach_site.console.reviews.impact import impact_of, why_still_refused
 from registry.admin.base import author_of, person_of
-from registry.admin.diffs import MAX_LISTED, diff_table, plain_text, report_rest, some_of
+from registry.admin.diffs import MAX_LISTED, diff_table, field_table, report_rest, some_of
 from registry.admin.fields import named_choices
+from registry.admin.labelling import Labeller
 from registry.admin.proposals import request_of
 from registry.author import Author
 from registry.kinds import KINDS
@@ -70,7 +71,12 @@ def review_queue(request: HttpRequest) -> HttpResponse:
     snapshot = current_snapshot()
     reviews = reviews_of(entries.pending().filter(pk__in=list(page)))
     brought = _brought_along(reviews)
-    cards = [_card(review, author, snapshot) | {"brings": brought.get(review.proposal.pk)} for review in reviews]
+    labellers = {section: Labeller(KINDS[section]) for section in {review.proposal.section for review in reviews}}
+    cards = [
+        _card(review, author, snapshot, labellers[review.proposal.section])
+        | {"brings": brought.get(review.proposal.pk)}
+        for review in reviews
+    ]
     requests, requests_page = request_cards(request, snapshot)
     may_grant = author.is_admin and snapshot.agents and any(review.capability for review in reviews)
     context = {
@@ -159,7 +165,7 @@ def _publish(request: HttpRequest, author: Author, seen: dict[int, str]) -> None
     report_rest(request, outcome)
 
 
-def _card(review: Review, author: Author, snapshot: Snapshot) -> dict[str, Any]:
+def _card(review: Review, author: Author, snapshot: Snapshot, labeller: Labeller) -> dict[str, Any]:
     proposal = review.proposal
     tone = "deleted" if review.after is None else "changed" if review.before else "created"
     needs = [each for each in review.needs if each.section != "credentials" or not (each.document and review.after)]
@@ -172,9 +178,9 @@ def _card(review: Review, author: Author, snapshot: Snapshot) -> dict[str, Any]:
         "refusal": review.refusal(author),
         "needs": needs,
         "needs_text": some_of(needs),
-        "difference": diff_table(KINDS[proposal.section], review.before, review.after),
+        "difference": diff_table(labeller.kind, review.before, review.after, labeller),
         # The difference leaves out a request that stays as it is, and a reviewer needs that to judge the rest.
-        "routes": plain_text(review.after["endpoint_config"])
+        "routes": field_table(labeller.kind, review.after, "endpoint_config", labeller)
         if review.capability and review.before and review.after
         else "",
         "impact": impact_of(snapshot, proposal.name, review.capability) if proposal.section == "capabilities" else None,

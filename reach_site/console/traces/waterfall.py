@@ -4,11 +4,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.utils import timezone
-from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from audit.admin.display import moment, yaml_text
+from audit.admin.display import moment, shown
 from audit.admin.errors import error_shown
 from audit.models import Entry
 from audit.search.scope import Scope
@@ -119,7 +118,7 @@ def _parts(entries: list[Entry], ending: Entry | None) -> list[tuple[Any, str]]:
     late = (entry.summary for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME)
     parts += [(_("Late outcome"), summary.get("result", summary.get("error"))) for summary in late]
     return [
-        (label, error_shown(part) if label is _PARTS["error"] else format_html("<pre>{}</pre>", yaml_text(part)))
+        (label, error_shown(part) if label is _PARTS["error"] else shown(part))
         for label, part in parts
         if part is not None
     ]

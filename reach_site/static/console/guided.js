@@ -1,73 +1,24 @@
-// Keeps the advice, the test's outcome and the preview in step with the form. The server works all of them out.
+// What every step shares: nothing typed is lost by following a link. guided/unsaved.py is the server's half.
 
-import { ask } from "./polling.js";
+import "./nested.js";
 
-const TYPING_MS = 400;
-const WAITING_MS = 2000;
+const page = document.querySelector(".reach-guided");
+const form = page.querySelector("form");
+let unsaved = form?.hasAttribute("data-unsaved");
 
-const form = document.getElementById("tool");
-const field = (name) => form.elements.namedItem(name);
-const shown = {};
-let timer;
-let latest = 0;
-let unsaved = form.hasAttribute("data-unsaved");
-
-function refreshIn(milliseconds) {
-  clearTimeout(timer);
-  latest++;
-  timer = setTimeout(refresh, milliseconds);
+function leave(event) {
+  const link = event.target.closest("a[href]:not([href^='#'])");
+  if (!link || !unsaved || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if (link.matches(".reach-discards")) return void (unsaved = false);
+  event.preventDefault();
+  const button = Object.assign(document.createElement("button"), { name: "leave", value: link.href, hidden: true });
+  form.append(button);
+  form.requestSubmit(button);
 }
 
-function watchUnfinished() {
-  if (form.querySelector("[data-unfinished]")) refreshIn(WAITING_MS);
-}
-
-async function refresh() {
-  const asked = latest;
-  const body = new URLSearchParams(new FormData(form));
-  body.set("do", "refresh");
-  const answer = await ask(location.pathname, { method: "POST", body }).catch(() => undefined);
-  if (asked !== latest) return;
-  document.getElementById("offline").hidden = answer !== undefined;
-  const focused = document.activeElement.id;
-  for (const [id, html] of Object.entries(answer?.parts ?? {})) {
-    if (shown[id] !== html) document.getElementById(id).innerHTML = shown[id] = html;
-  }
-  if (document.activeElement.id !== focused) document.getElementById(focused)?.focus();
-  if (answer) field("csrfmiddlewaretoken").value = answer.token;
-  watchUnfinished();
-}
-
-function toggleLine({ dataset, value, checked }) {
-  const box = field(dataset.lists);
-  const others = box.value.split("\n").filter((line) => line.trim() && line.trim() !== value);
-  box.value = (checked ? [...others, value] : others).join("\n");
-}
-
-function addRow() {
-  const template = document.getElementById("new-row");
-  const total = field("row-TOTAL_FORMS");
-  template.insertAdjacentHTML("beforebegin", template.innerHTML.replaceAll("__prefix__", total.value));
-  field(`row-${total.value++}-name`).focus();
-}
-
-form.addEventListener("input", ({ target }) => {
-  if (target.dataset.lists) toggleLine(target);
-  unsaved = true;
-  refreshIn(TYPING_MS);
-});
-
-form.addEventListener("click", ({ target }) => {
-  if (target.id === "add-row") addRow();
-  if (target.dataset.timeout) {
-    field("timeout_ms").value = target.dataset.timeout;
-    field("retries").value = target.dataset.retries;
-  }
-});
-
-form.addEventListener("submit", () => (unsaved = false));
+page.addEventListener("click", leave);
+form?.addEventListener("input", () => (unsaved = true));
+form?.addEventListener("refused", () => (unsaved = true));
+form?.addEventListener("submit", () => (unsaved = false));
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
-
-const failed = document.querySelector(".reach-guided .errorlist");
-(failed ?? form.querySelector("[data-news]"))?.scrollIntoView({ block: "center" });
-watchUnfinished();
+addEventListener("load", () => page.querySelector(".errorlist")?.scrollIntoView({ block: "center" }));

@@ -94,6 +94,19 @@ class SqlAdapter(Adapter):
         return not database_at(config["url"]).enforces_read_only
 
     @classmethod
+    def suggested_action(cls, endpoint: Config) -> str:
+        try:
+            return "read" if parse(endpoint["statement"]).only_selects else "write"
+        except InvalidInput:
+            return "write"
+
+    @classmethod
+    def login_schema(cls, config: Config, type_: str) -> dict[str, Any]:
+        if type_ == "basic" and not database_at(config["url"]).url.username:
+            return object_schema({"username": _USERNAME | {"description": "The database user."}}, "username")
+        return cls.credential_schemas[type_]
+
+    @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
         try:
             database = database_at(config["url"])
@@ -121,7 +134,7 @@ class SqlAdapter(Adapter):
 
     @classmethod
     def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
-        return jump_hosts.SECRET if type_ == jump_hosts.CREDENTIAL_TYPE else {}
+        return jump_hosts.SECRET if type_ == jump_hosts.CREDENTIAL_TYPE else {"title": "Password"}
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:

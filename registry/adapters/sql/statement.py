@@ -30,6 +30,11 @@ _CHANGE = re.compile(
     r"(?:^|[();])\s*(?:INSERT|UPDATE|UPSERT|DELETE|MERGE|TRUNCATE|CREATE|ALTER|DROP)\s++(?!\(|JOIN\b|UNION\b)",
     re.IGNORECASE,
 )
+_QUERY = re.compile(r"[\s(]*+(?:SELECT|WITH|VALUES|TABLE|SHOW)\b", re.IGNORECASE)
+# What a read-only transaction refuses in a query: storing its rows, locking them, or moving a sequence.
+_QUERY_THAT_WRITES = re.compile(
+    r"\b(?:INTO|UPDATE|DELETE|(?:FOR|IN)\s+(?:KEY\s+)?SHARE|NEXTVAL|SETVAL|NEXT\s+VALUE)\b", re.IGNORECASE
+)
 _NUMBERED_PLACEHOLDER = re.compile(r"(?<![\w$])[$?]\d")
 
 
@@ -50,6 +55,8 @@ class Statement:
     parts: tuple[str | Bind, ...]
     # Whether its text shows that it changes something. What a function or a procedure does cannot be seen.
     visibly_writes: bool = False
+    # Whether it is a query that shows no sign of writing.
+    only_selects: bool = False
 
     @property
     def binds(self) -> list[Bind]:
@@ -94,7 +101,9 @@ def parse(text: str) -> Statement:
         name = found["bare"] or found["bracketed"] or found["single"]
         parts += [text[position : found.start()], Bind(name, membership, bool(found["null_test"]))]
         position = found.end()
-    return Statement((*parts, text[position:]), visibly_writes=bool(_CHANGE.search(code)))
+    writes = bool(_CHANGE.search(code))
+    selects = bool(_QUERY.match(code)) and not (writes or _QUERY_THAT_WRITES.search(code))
+    return Statement((*parts, text[position:]), visibly_writes=writes, only_selects=selects)
 
 
 def _code_only(text: str) -> str:

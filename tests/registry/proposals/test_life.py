@@ -137,7 +137,7 @@ def test_an_admins_edit_marks_the_proposal_that_it_blocks_until_it_is_undone(sta
     moved = cast.http_service("shop", DEPOT_URL, team="care")
     cast.configure(staff.admin, capabilities=[cast.query_order(retries=0)], services=[moved])
 
-    assert "Someone has changed retries" in standing(staff.owner, "query_order").waits_for[0]
+    assert "Someone has changed Retries" in standing(staff.owner, "query_order").waits_for[0]
     assert waiting("shop-key")[0].blocked_fields == ["secret"]
     assert "Someone has changed" in bulk.edit_tools(staff.owner, ["query_order"], {"state": "disabled"}).refusals[0]
     cast.configure(staff.admin, capabilities=[cast.query_order()])

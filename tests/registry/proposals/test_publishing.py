@@ -143,7 +143,7 @@ def test_a_field_that_both_changed_goes_back_to_the_owner(staff):
     for author, retries in ((staff.owner, 9), (staff.admin, 0)):
         cast.configure(author, capabilities=[cast.query_order(retries=retries)])
 
-    assert "Someone has changed retries" in refusal(publish_now, staff.admin)
+    assert "Someone has changed Retries" in refusal(publish_now, staff.admin)
     cast.configure(staff.owner, capabilities=[cast.query_order(retries=9)])
     assert len(publish_now(staff.admin).changes) == 1
 
