@@ -114,7 +114,6 @@ class ProposalAdmin(ConsoleAdmin):
         _ServiceFilter,
     )
     list_filter_submit = True
-    show_full_result_count = False
     search_fields = ("name",)
     fieldsets = (
         (None, {"fields": ("asks_for", "standing", "by", "proposed_at", "decided_by", "decided_at", "reason")}),

@@ -10,15 +10,16 @@ from playwright.sync_api import expect
 
 from audit.admin.display import page_url
 from audit.models import Delivery, Entry
+from registry.manifests import items_of
 from registry.models import AccessRequest, Capability, Grant, Proposal
-from registry.proposals import access_requests
+from registry.proposals import access_requests, life
 from tests.console.visitor import Visitor, _Inputs, url
 from tests.support import cast
 from tests.support.api import Api
 from tests.support.browser import log_in_as_new, open_page
 from tests.support.descriptions import openapi, operation
 from tests.support.http_service import Answer, run_http_service
-from tests.support.teams import SHOP_URL, refusal, two_teams, waiting
+from tests.support.teams import SHOP_URL, depot, refusal, two_teams, waiting
 
 QUEUE, REQUESTS = "/admin/reviews/", "/admin/catalogue/requests/"
 TOOLS, PROPOSALS = "/admin/registry/capability/", "/admin/registry/proposal/"
@@ -54,15 +55,15 @@ def test_an_import_is_sent_back_fixed_published_and_granted_and_an_agent_calls_i
     paths["/search"] = {"post": operation("search")}
     two_teams()
     agent = Api(gateway.url, cast.agent_key("stranger"))
-    with run_http_service() as depot, open_page(browser, gateway.url) as admin:
-        depot.on("GET", "/bins", Answer(json={"bins": 3}))
+    with run_http_service() as server, open_page(browser, gateway.url) as admin:
+        server.on("GET", "/bins", Answer(json={"bins": 3}))
         log_in_as_new(owner, "olga", "owner")
         log_in_as_new(admin, "ann", "admin")
         owner.goto("/admin/import/")
         file = {"name": "depot.json", "mimeType": "application/json", "buffer": json.dumps(openapi(paths)).encode()}
         owner.locator("#id_file").set_input_files(file)
         owner.locator("#id_name").fill("depot")
-        owner.get_by_label("Base URL").fill(depot.url)
+        owner.get_by_label("Base URL").fill(server.url)
         press(owner, "Preview")
         owner.get_by_label("All shown").check()
         press(owner, "Import ticked")
@@ -230,6 +231,15 @@ def test_a_paste_and_a_saved_form_stay_out_of_the_queue(staff):
     assert all(admin.get(url(each)).status_code == 404 for each in Proposal.objects.all())
     assert "Sent for review" in owner.send(url(Proposal.objects.get(name="peek"), "send")).text
     assert len(waiting()) == 3
+
+
+def test_the_form_offers_to_send_a_credential_that_was_entered_after_its_service_was_sent(staff):
+    cast.configure(staff.owner, services=depot()["services"])
+    life.save(staff.owner, list(items_of({"credentials": depot()["credentials"]})))
+
+    assert "Send credential depot-key for review" in Visitor("olga", "owner").read(
+        "/admin/register/services/depot/tool/"
+    )
 
 
 @pytest.mark.parametrize("person", [("ann", "admin"), ("petra", "owner")])
