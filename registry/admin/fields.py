@@ -143,7 +143,8 @@ def field_for(
         return EnumField(rule, value, **options)
     value = rule.get("default") if value is None else value
     if kind == "boolean":
-        return SwitchField(initial=value, **options | {"required": False})
+        options["required"] = False
+        return SwitchField(initial=value, **options)
     if kind == "integer":
         return forms.IntegerField(widget=UnfoldAdminIntegerFieldWidget, initial=value, **options)
     if kind == "number":

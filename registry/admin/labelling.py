@@ -127,7 +127,7 @@ def _values(value: Any, rule: Any, place: Place) -> Iterator[Value]:
         yield from _schema_values(value, place)
     elif isinstance(value, dict) and value:
         known = {name: each for part in parts for name, each in part.get("properties", {}).items()}
-        other = next((part["additionalProperties"] for part in parts if "additionalProperties" in part), {})
+        other: Any = next((part["additionalProperties"] for part in parts if "additionalProperties" in part), {})
         for name, inner in value.items():
             label = known[name].get("title") or plain_name(name) if name in known else _own_name(name)
             yield from _values(inner, known.get(name, other), place.inside(name, label=label))

@@ -12,12 +12,15 @@ from reach_base.curl import parse_curl
 from reach_site.console.guided.pasting import Pasted
 from registry.adapters import adapter_class
 from registry.admin.labelling import Labeller
+from registry.importers import import_operations, preview, read_file
 from registry.kinds import KINDS
 from registry.models import Capability, Credential, Proposal, Service
 from registry.proposals import sealed
 from tests.console.test_guided_form import NOWHERE, SECRET, START, press, row, stored, tool_url
+from tests.console.test_importing import place, upload
 from tests.console.visitor import errors, url
 from tests.support import cast
+from tests.support.descriptions import published_description
 
 LINE = {
     "type": "object",
@@ -115,6 +118,17 @@ def test_editing_a_nested_field_keeps_all_that_the_form_does_not_show(owner):
     assert stored("edit_order") == before | {"input_schema": SCHEMA | {"properties": properties}}
 
 
+@pytest.mark.parametrize("name", ["qdrant-3.0.json", "adyen-transfers-3.1.json"])
+def test_the_largest_imported_tools_are_saved_again_unchanged(admin, name):
+    found = preview(cast.HOST, read_file(published_description(name)), "api", base_url=NOWHERE)
+    largest = sorted(found.importable, key=lambda each: len(str(each.entry["input_schema"])))[-2:]
+    import_operations(cast.HOST, found, [each.key for each in largest])
+    for each in largest:
+        before = stored(each.name)
+        assert "is saved" in admin.submit(tool_url(each.name), do="draft").text
+        assert exact_json.same(stored(each.name), before)
+
+
 @pytest.mark.parametrize(
     ("typed", "said"),
     [
@@ -210,6 +224,21 @@ def test_an_owner_adds_a_second_credential_and_edits_it_while_it_waits(owner):
     )
     assert sealed.secrets_of(proposal) == {"secret": SECRET}
     assert owner.get(f"{path}?name=vault-key").status_code == 404
+
+
+def test_an_import_that_needs_a_login_leads_to_the_credential_step_filled_in(owner):
+    description = {
+        "openapi": "3.0.0",
+        "info": {"title": "Depot", "version": "1"},
+        "servers": [{"url": NOWHERE}],
+        "paths": {"/bins": {"get": {"operationId": "list_bins", "responses": {"200": {"description": "Bins"}}}}},
+        "security": [{"key": []}],
+        "components": {"securitySchemes": {"key": {"type": "apiKey", "in": "header", "name": "X-Depot-Key"}}},
+    }
+    imported = owner.send(place(upload(owner, description, name="depot")), chosen="0")
+    path = f"{START}services/depot/credential/"
+    assert f'href="{path}">Add the credential of depot</a>' in imported.text
+    assert owner.open_form(path)["config.name"] == "X-Depot-Key"
 
 
 def test_what_is_kept_while_a_page_is_left_is_encrypted_and_leads_nowhere_else(owner):

@@ -75,7 +75,9 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     config = SchemaFields(
         form, "config", schema, current, unfolded=1 if "username" in schema.get("properties", ()) else 0
     )
-    rest = SchemaFields(form, "", entry_schema(KINDS["credentials"], "description", "access", "expires_at"), stored)
+    # An admin changes its use on the credential's own page, which first shows who would lose access.
+    about = ("description", *(() if stored and workspace.is_admin else ("access",)), "expires_at")
+    rest = SchemaFields(form, "", entry_schema(KINDS["credentials"], *about), stored)
     secrets = _secret_fields(adapter, type_, is_stored=stored.get("type") == type_)
     # A secret typed for one address must not be bound to another that the service has moved to since.
     form.fields |= secrets | revision_field({"entry": stored, "addresses": adapter.addresses(settings)})

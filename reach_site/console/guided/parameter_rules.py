@@ -58,7 +58,7 @@ def facts_of(name: str, rule: Any, holder: Document) -> Document:
         {"original": name, "name": name, "type": type_, "required": name in holder.get("required", ())}
         | {fact: text for fact, text in texts.items() if text}
         | {keyword: rule[keyword] for keyword in _LIMITS if keyword in rule}
-        | ({"fields": [facts_of(*each, group or {}) for each in inner.items()]} if inner else {})
+        | ({"fields": [facts_of(key, each, group or {}) for key, each in inner.items()]} if inner else {})
     )
 
 

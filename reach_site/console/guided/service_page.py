@@ -62,7 +62,7 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
             if name:
                 require_unchanged(form)
             else:
-                workspace.require_free("services", document["name"])
+                workspace.require_free("services", form.cleaned_data["name"])
             if "finish" in request.POST:
                 return workspace.finish(
                     "services", document, reverse("register:service", args=[document["name"]], query=request.GET)
