@@ -15,7 +15,7 @@ class DeliveryAdmin(ConsoleAdmin):
         *("event", "channel", "recipient", badge_column("state", _("state"))),
         *("attempts", "excerpt", column("created_at", _("created"))),
     )
-    list_filter = ("state", text_filter("channel", _("channel")))
+    list_filter = ("state", "created_at", text_filter("channel", _("channel")))
     list_filter_submit = True
     search_fields = ("channel", "recipient", "about__exact")
     ordering = ("-id",)

@@ -15,9 +15,10 @@ from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin
 from unfold.contrib.filters.admin import TextFilter
 
+from audit.admin.days import DAY_SUFFIXES
 from audit.admin.display import badge, shown
 
-_FILTER_SUFFIXES = ("", "__exact", "__isnull", "__gte", "__lt")
+_FILTER_SUFFIXES = ("", "__exact", "__isnull", *DAY_SUFFIXES)
 
 
 def column(field: str, title: Any) -> Callable[[Any], Any]:

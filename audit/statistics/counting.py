@@ -16,7 +16,8 @@ from audit.statistics.models import ATTEMPTED, LATENCY_BOUNDS_MS, UNTIMED, Outco
 NO_SUCH_CAPABILITY = "(unknown)"
 KEPT_FOR = {
     Tally.Span.FIVE_MINUTES: timedelta(hours=3),
-    Tally.Span.HOUR: timedelta(days=9),
+    Tally.Span.QUARTER_HOUR: timedelta(days=400),
+    Tally.Span.HOUR: timedelta(days=32),
     Tally.Span.DAY: timedelta(days=400),
 }
 

@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Q, QuerySet, Sum
+from django.utils import timezone
 
-from audit.statistics.counting import start_of
+from audit.statistics.counting import KEPT_FOR, start_of
 from audit.statistics.models import ATTEMPTED, ERRORS, LATENCY_BOUNDS_MS, TURNED_AWAY, UNTIMED, Outcome, Tally
 
 
@@ -65,6 +66,27 @@ def tallies(span: Tally.Span, since: datetime, until: datetime | None = None) ->
     """From the span that holds `since`. Requests that came from no known agent are left out."""
     rows = Tally.objects.filter(span=span, start__gte=start_of(since, span)).exclude(agent="")
     return rows.filter(start__lt=until) if until else rows
+
+
+def tallies_between(since: datetime, until: datetime) -> QuerySet[Tally]:
+    """Exactly the calls from one quarter hour to another, such as a day in any time zone, in as few rows as can be."""
+    spans = [Tally.Span.DAY, Tally.Span.HOUR, Tally.Span.QUARTER_HOUR]
+    return Tally.objects.filter(_covering(since.astimezone(UTC), until.astimezone(UTC), spans)).exclude(agent="")
+
+
+def _covering(since: datetime, until: datetime, spans: list[Tally.Span]) -> Q:
+    """Cover the middle of a range with the longest of `spans`, and what is left at each end with shorter ones."""
+    span, *shorter = spans
+    if since >= until:
+        return Q(pk__in=[])
+    if not shorter:
+        return Q(span=span, start__gte=since, start__lt=until)
+    earliest = max(since, timezone.now() - KEPT_FOR[span])
+    first, end = start_of(earliest - timedelta.resolution, span) + timedelta(seconds=span), start_of(until, span)
+    if first >= end:
+        return _covering(since, until, shorter)
+    middle = Q(span=span, start__gte=first, start__lt=end)
+    return _covering(since, first, shorter) | middle | _covering(end, until, shorter)
 
 
 def figures_by(rows: QuerySet[Tally], *fields: str) -> defaultdict[Any, Figures]:

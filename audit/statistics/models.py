@@ -33,6 +33,8 @@ class Tally(models.Model):
         """In seconds."""
 
         FIVE_MINUTES = 300
+        # Every time zone is a whole number of these from UTC, so they add up to anyone's hours and days.
+        QUARTER_HOUR = 900
         HOUR = 3600
         DAY = 86_400
         ALL_TIME = 0

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from typing import Any
 
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from audit.statistics.counting import start_of
-from audit.statistics.figures import Figures, busiest, figures_by, tallies, total
+from audit.statistics.figures import Figures, busiest, tallies_between, total
 from audit.statistics.models import Outcome, Tally
+from reach_base.time_zones import start_of_day
 from routing.monitoring.statistics import of_services
 
 BUSIEST = 8
@@ -34,7 +35,7 @@ class Series:
 
 
 PERIODS = {
-    "day": Period(_("24 hours"), Tally.Span.HOUR, 24, "%m-%d %H:00"),
+    "day": Period(_("24 hours"), Tally.Span.HOUR, 24, "%m-%d %H:%M"),
     "week": Period(_("7 days"), Tally.Span.DAY, 7, "%Y-%m-%d"),
     "month": Period(_("30 days"), Tally.Span.DAY, 30, "%Y-%m-%d"),
 }
@@ -51,11 +52,11 @@ _LATENCY = (
 
 
 def activity(period: Period, services: list[str] | None) -> dict[str, Any]:
-    last = start_of(timezone.now(), period.span)
-    starts = [last - timedelta(seconds=back * period.span) for back in reversed(range(period.bars))]
-    rows = of_services(tallies(period.span, starts[0]), services)
-    whole, by_start = total(rows), figures_by(rows, "start")
-    bars = {start.strftime(period.time_format): by_start[start] for start in starts}
+    bounds = _bounds(period)
+    rows = of_services(tallies_between(bounds[0], bounds[-1]), services)
+    whole, bars = total(rows), {}
+    for start, end in pairwise(bounds):
+        bars[_label(start, period)] = total(of_services(tallies_between(start, end), services))
     return {
         "calls": whole.calls,
         "charts": [
@@ -68,6 +69,23 @@ def activity(period: Period, services: list[str] | None) -> dict[str, Any]:
             _busiest(_("Busiest capabilities"), _("Capability"), busiest(rows.exclude(capability=""), "capability")),
         ],
     }
+
+
+def _bounds(period: Period) -> list[datetime]:
+    """Where each of the viewer's hours or days begins, and where the present one ends."""
+    now, steps = timezone.localtime(), range(1 - period.bars, 2)
+    if period.span == Tally.Span.DAY:
+        return [start_of_day(now.date() + timedelta(days=step), timezone.get_current_timezone()) for step in steps]
+    # Counted in UTC, where a change of the clocks neither skips an hour nor repeats one.
+    this_hour = now.astimezone(UTC).replace(second=0, microsecond=0) - timedelta(minutes=now.minute)
+    return [this_hour + timedelta(hours=step) for step in steps]
+
+
+def _label(start: datetime, period: Period) -> str:
+    """An hour that comes twice, when the clocks go back, is told apart by its zone's abbreviation."""
+    local = timezone.localtime(start)
+    is_repeated = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
+    return local.strftime(period.time_format + (" %Z" if is_repeated else ""))
 
 
 def cells(figures: Figures) -> tuple[str, str, str]:

@@ -1,6 +1,6 @@
 """The usage report's page."""
 
-from datetime import timedelta
+from datetime import UTC, timedelta, tzinfo
 from typing import Any
 
 from django import forms
@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import INPUT_CLASSES
 
+from audit.admin.days import day_field, shortcut_links
 from audit.admin.display import row_link
 from audit.statistics.counting import KEPT_FOR
 from audit.statistics.models import Outcome, Tally
@@ -24,16 +24,16 @@ from routing.monitoring.usage import Usage, usage
 MAX_ROWS = 1000
 
 
-def _day_field(label: Any) -> forms.DateField:
-    return forms.DateField(label=label, widget=forms.DateInput({"type": "date", "class": " ".join(INPUT_CLASSES)}))
-
-
 class PeriodForm(forms.Form):
-    first_day = _day_field(_("First day"))
-    last_day = _day_field(_("Last day"))
+    first_day = day_field(_("First day"))
+    last_day = day_field(_("Last day"))
+
+    def __init__(self, given: dict[str, str], zone: tzinfo) -> None:
+        self.today = timezone.localdate(timezone=zone)
+        super().__init__({"first_day": str(self.today - timedelta(days=6)), "last_day": str(self.today)} | given)
 
     def clean(self) -> None:
-        today, kept = timezone.now().date(), KEPT_FOR[Tally.Span.DAY]
+        today, kept = self.today, KEPT_FOR[Tally.Span.DAY]
         first, last = self.cleaned_data.get("first_day"), self.cleaned_data.get("last_day")
         if first and first <= today - kept:
             self.add_error("first_day", _("Statistics are kept for %(days)d days.") % {"days": kept.days})
@@ -50,11 +50,14 @@ def may_see_usage(request: HttpRequest) -> bool:
 def usage_page(request: HttpRequest) -> HttpResponse:
     if not may_see_usage(request):
         raise PermissionDenied
-    today = timezone.now().date()
-    form = PeriodForm({"first_day": str(today - timedelta(days=6)), "last_day": str(today)} | request.GET.dict())
-    context: dict[str, Any] = {"title": _("Usage"), "form": form}
+    # The weekly summary is the same for all its readers, so its link asks for UTC days.
+    zone = UTC if request.GET.get("zone") == "UTC" else timezone.get_current_timezone()
+    form = PeriodForm(request.GET.dict(), zone)
+    context: dict[str, Any] = {"title": _("Usage"), "form": form, "zone": str(zone)}
     if form.is_valid():
-        context |= _shown(usage(services=visible_service_names(person_of(request)), **form.cleaned_data))
+        context |= _shown(usage(services=visible_service_names(person_of(request)), zone=zone, **form.cleaned_data))
+    chosen = form.cleaned_data.get("first_day"), form.cleaned_data.get("last_day")
+    context["shortcuts"] = shortcut_links(lambda first, last: f"?first_day={first}&last_day={last}", *chosen)
     return TemplateResponse(request, "console/usage.html", admin.site.each_context(request) | context)
 
 
@@ -76,7 +79,7 @@ def _shown(report: Usage) -> dict[str, Any]:
         _table(_("Failures"), failure_columns, failures, _("Nothing failed on these days.")),
     ]
     if report.unused_grants is not None:
-        grants = [(row_link(grant), f"{grant.updated_at:%Y-%m-%d}") for grant in report.unused_grants]
+        grants = [(row_link(grant), str(timezone.localdate(grant.updated_at))) for grant in report.unused_grants]
         tables.append(_table(_("Unused grants"), (_("Grant"), _("Since")), grants, _("No grant went unused.")))
     counts = [
         (_("Calls"), number(whole.calls)),

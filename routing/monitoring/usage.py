@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils.http import urlencode
 
 from audit.outbox import queue
-from audit.statistics.figures import Figures, busiest, tallies, total
+from audit.statistics.figures import Figures, busiest, tallies_between, total
 from audit.statistics.models import TURNED_AWAY, Outcome, Tally
 from reach_base.messages import Message
+from reach_base.time_zones import start_of_day
 from registry import channels
 from registry.compiled import GrantEntry
 from registry.models import Channel, Grant, Person
@@ -38,9 +39,9 @@ class Usage:
     unused_grants: list[Grant] | None
 
 
-def usage(first_day: date, last_day: date, services: list[str] | None) -> Usage:
-    since, until = (datetime.combine(day, time(), UTC) for day in (first_day, last_day + timedelta(days=1)))
-    rows = of_services(tallies(Tally.Span.DAY, since, until), services)
+def usage(first_day: date, last_day: date, services: list[str] | None, zone: tzinfo = UTC) -> Usage:
+    since, until = (start_of_day(day, zone) for day in (first_day, last_day + timedelta(days=1)))
+    rows = of_services(tallies_between(since, until), services)
     failing = [item for item in busiest(rows, "capability", "service") if _failures(item[1])]
     return Usage(
         first_day,
@@ -105,5 +106,6 @@ def _message(report: Usage) -> Message:
     if report.unused_grants is not None:
         facts.append(("Unused grants", str(len(report.unused_grants))))
         data["unused_grants"] = len(report.unused_grants)
-    link = f"{site_url()}{reverse('usage')}?{urlencode(days)}"
-    return Message(f"Usage from {report.first_day} to {report.last_day}", tuple(facts), link, "Open the report", data)
+    link = f"{site_url()}{reverse('usage')}?{urlencode(days | {'zone': 'UTC'})}"
+    title = f"Usage from {report.first_day} to {report.last_day} (UTC)"
+    return Message(title, tuple(facts), link, "Open the report", data)

@@ -71,7 +71,7 @@ def test_pruning_keeps_a_year_of_days_and_the_totals(store):
         traffic.calls(1, ago=timedelta(days=days))
     counting.prune(timezone.now())
     long_ago = timezone.now() - timedelta(days=1000)
-    assert [total(tallies(span, long_ago)).calls for span in counting.KEPT_FOR] == [1, 1, 3]
+    assert [total(tallies(span, long_ago)).calls for span in counting.KEPT_FOR] == [1, 3, 2, 3]
     assert total(all_time()).calls == 4
 
 

@@ -123,7 +123,8 @@ def test_the_form_writes_what_a_manifest_would():
     admin.submit(add, **typed)
     assert export_manifest()["schedules"] == [entry(cron="0 0 29 2 *", time_zone="Europe/Berlin")]
     row = Schedule.objects.get()
-    assert "-02-29 00:00:00 CET" in admin.read(page_url(Schedule, "changelist"))
+    listed = admin.read(page_url(Schedule, "changelist"))
+    assert all(text in listed for text in ("(Europe/Berlin)", "-02-28 23:00:00 UTC", "-02-29 00:00:00 CET"))
     assert "Nothing was changed" in admin.submit(url(row)).text
     admin.submit(url(row), cron="", interval_sec=10**7, only_when="size(result) > 0")
     expected = entry(cron=None, interval_sec=10**7, time_zone="Europe/Berlin", only_when="size(result) > 0")

@@ -1,5 +1,6 @@
 """A GET shows one page of a trace. A POST downloads its report, and is recorded."""
 
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +36,13 @@ def trace_page(request: HttpRequest) -> HttpResponse:
     """Someone else's trace looks the same as none."""
     if (scope := scope_of(request.user)) is None:
         raise PermissionDenied
-    downloading = request.method == "POST"
-    trace = _trace(request, scope, downloading)
-    if trace and downloading:
-        return _report(request, scope, trace)
+    if request.method == "POST":
+        # Like every export, the report is the same whoever downloads it.
+        with timezone.override(UTC):
+            if trace := _trace(request, scope, whole_part=True):
+                return _report(request, scope, trace)
+    else:
+        trace = _trace(request, scope, whole_part=False)
     context = admin.site.each_context(request) | {"title": _("Trace"), "opens_calls": sees_everything(request.user)}
     status = 404 if request.GET.get("id") and not trace else 200
     return TemplateResponse(request, "traces/page.html", context | trace, status=status)

@@ -54,6 +54,7 @@ class ScheduleAdmin(KindAdmin):
     help_texts = {
         "cron": _("Minute, hour, day of month, month and day of week. 0 9 * * MON-FRI is nine on weekdays."),
         "interval_sec": _("In seconds. It takes no notice of daylight saving, so use cron for a time of day."),
+        "time_zone": _("The zone of the cron expression. Runs are shown in your own zone first."),
         "catch_up_sec": _("In seconds. After an outage, the latest tick still runs if it is no older than this."),
         "capability": _("A tool or a workflow, for which the agent needs a grant."),
         "params": _("In YAML or JSON. They are shown and exported, so put no secret here."),
@@ -136,23 +137,25 @@ class ScheduleAdmin(KindAdmin):
     @admin.display(description=_("when"))
     def when(self, schedule: Schedule) -> str:
         if schedule.cron:
-            return CronSim(schedule.cron, ORIGIN).explain()
-        seconds = schedule.interval_sec or 0
-        size, text = next(unit for unit in _EVERY if seconds % unit[0] == 0)
-        return text % {"count": seconds // size}
+            ticks = CronSim(schedule.cron, ORIGIN).explain()
+        else:
+            seconds = schedule.interval_sec or 0
+            size, text = next(unit for unit in _EVERY if seconds % unit[0] == 0)
+            ticks = text % {"count": seconds // size}
+        return f"{ticks} ({schedule.time_zone})"
 
     @admin.display(description=_("next run"), ordering="next_at")
     def next_run(self, schedule: Schedule) -> str:
-        return _local(schedule, schedule.next_at) if schedule.next_at else "-"
+        return _in_both_zones(schedule, schedule.next_at) if schedule.next_at else "-"
 
     @admin.display(description=_("last run"))
     def last_run(self, schedule: Schedule) -> str:
         last = standing.last_runs(schedule, 1)
-        return lines([_local(schedule, last[0].due_at), _status(last[0])]) if last else "-"
+        return lines([moment(last[0].due_at), _status(last[0])]) if last else "-"
 
     @admin.display(description=_("next runs"))
     def coming(self, schedule: Schedule) -> str:
-        return lines(_local(schedule, tick) for tick in standing.next_ticks(schedule, NEXT_SHOWN))
+        return lines(_in_both_zones(schedule, tick) for tick in standing.next_ticks(schedule, NEXT_SHOWN))
 
     @admin.display(description=_("last runs"))
     def recent(self, schedule: Schedule) -> str:
@@ -160,16 +163,19 @@ class ScheduleAdmin(KindAdmin):
         kept = set(Call.objects.filter(pk__in=[run.task_id for run in last]).values_list("pk", flat=True))
 
         def line(run: Run) -> str:
-            at = _local(schedule, run.due_at)
+            at = moment(run.due_at)
             at = link(page_url(Call, "change", run.task_id), at) if run.task_id in kept else at
             return side_by_side(at, _status(run), *_remarks(schedule, run))
 
         return lines(map(line, last))
 
 
-def _local(schedule: Schedule, at: datetime) -> str:
+def _in_both_zones(schedule: Schedule, at: datetime) -> str:
+    """In the viewer's zone, and in the schedule's too if its clocks show another time."""
+    for_viewer = moment(at)
     with timezone.override(schedule.time_zone):
-        return moment(at)
+        own = moment(at)
+    return for_viewer if own == for_viewer else format_html("{} ({})", for_viewer, own)
 
 
 def _status(run: Run) -> str:
