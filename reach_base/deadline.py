@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from reach_base.event_loop import will_block, will_take
+
 T = TypeVar("T")
 
 # Some milliseconds of work. An ordinary reply needs less, so one that arrives at the last moment is still used.
@@ -53,6 +55,7 @@ class Deadline:
 
     def run(self, work: Callable[[], T]) -> T:
         """Run work that cannot be interrupted on a thread of its own, and abandon it at the deadline."""
+        will_block()
         future: Future[T] = Future()
 
         def target() -> None:
@@ -91,6 +94,7 @@ def enforced(deadline: Deadline) -> Iterator[None]:
 
 def checkpoint(steps: int = 1) -> None:
     """Raise `OutOfTime` if an enforced deadline has passed. A loop over a reply calls this for each value."""
+    will_take(steps)
     if watch := _watch.get():
         watch.steps_to_next_look -= steps
         if watch.steps_to_next_look < 0:

@@ -11,12 +11,16 @@ from contextvars import ContextVar
 from typing import Any
 
 from reach_base.deadline import Deadline, OutOfTime, paced
+from reach_base.event_loop import will_block, will_take
 
 # What a value and a byte of text come to, with the copies that decoding, masking and storing make.
 MEMORY_A_VALUE = 160
 MEMORY_A_BYTE = 3
 # A reply that needs less than this never waits.
 LARGE_BYTES = 1024 * 1024
+
+# As much text as is parsed, masked and stored in the time of one value.
+BYTES_A_STEP = 100
 
 _SLICE = 256 * 1024
 
@@ -88,6 +92,8 @@ _share: ContextVar[_Share | None] = ContextVar("share", default=None)
 def make_room(size: int) -> None:
     """Wait until the current reply may take this many more bytes of memory. Raises `OutOfTime`."""
     if share := _share.get():
+        if share.size + size >= LARGE_BYTES:
+            will_block()
         share.size += size
         if share.size >= LARGE_BYTES:
             share.limits._grant(share)
@@ -97,6 +103,7 @@ def admit(values: int, text_bytes: int = 0, earlier_values: int = 0) -> None:
     """Call before building this many values. Raises `TooManyValues`, or `OutOfTime` while waiting for room."""
     if earlier_values + values > limits.max_values:
         raise TooManyValues(f"holds more than {limits.max_values:,} values, which is the limit")
+    will_take(values + text_bytes // BYTES_A_STEP)
     if share := _share.get():
         share.has_values = True
         make_room(values * MEMORY_A_VALUE + text_bytes * MEMORY_A_BYTE)

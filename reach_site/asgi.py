@@ -9,6 +9,7 @@ from typing import Any
 
 from django.conf import settings
 
+from reach_base import event_loop
 from reach_site import background
 from reach_site.bridge import Bridge, ClientGone, Message, PageHandler, Receive, Send, api_handler
 from reach_site.uploads import UPLOAD_PATH, UploadBridge
@@ -69,6 +70,7 @@ class Application:
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
         running = ExitStack()
+        running.enter_context(event_loop.adopted())
         await asyncio.to_thread(running.enter_context, background.of_server(self._url))
         self._waiters.start()
         gc.set_threshold(YOUNG_OBJECTS)

@@ -67,9 +67,7 @@ def _fields(snapshot: Snapshot) -> dict[str, forms.Field]:
         "params": ParamsField(
             label=_("Parameters"),
             required=False,
-            help_text=_(
-                "YAML or JSON; {} for none. Left blank, rules that read them are only listed."
-            ),
+            help_text=_("YAML or JSON; {} for none. Left blank, rules that read them are only listed."),
         ),
     }
 

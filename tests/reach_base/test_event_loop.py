@@ -1,0 +1,55 @@
+import asyncio
+from contextvars import ContextVar
+
+import pytest
+import regex
+
+from reach_base import event_loop
+from reach_base.event_loop import BlockedLoop, inline_or_thread, on_loop, will_block, will_take
+from reach_base.pattern_time import matched_within
+
+
+def where(*steps):
+    """Whether work with these steps ended on the loop."""
+
+    def work():
+        try:
+            for step in steps:
+                step()
+        except Exception:
+            return "swallowed"
+        return on_loop()
+
+    return event_loop.run(inline_or_thread(work))
+
+
+def test_quick_work_stays_on_the_loop():
+    assert where(lambda: will_take(10)) is True
+
+
+def test_work_that_waits_or_adds_up_to_much_moves_to_a_thread():
+    assert where(will_block) is False
+    assert where(*[lambda: will_take(600)] * 2) is False
+
+
+def test_a_slow_pattern_moves_to_a_thread():
+    def search(text):
+        return lambda: matched_within(30, lambda limit: regex.search(r"(a|aa)+$", text, timeout=limit))
+
+    assert (where(search("aaa")), where(search("a" * 24 + "b"))) == (True, False)
+
+
+@pytest.mark.parametrize("wait", [will_block, lambda: event_loop.run(asyncio.sleep(0))])
+def test_waiting_on_the_loop_unplanned_fails(wait):
+    async def careless():
+        wait()
+
+    with pytest.raises(BlockedLoop):
+        event_loop.run(careless())
+
+
+def test_context_variables_follow_work_onto_the_loop_and_off_it():
+    trace = ContextVar("trace")
+    trace.set("t-1")
+
+    assert event_loop.run(event_loop.in_thread(trace.get)) == "t-1"
