@@ -52,12 +52,12 @@ class ConditionTrial:
 
     def _part(self, node: Node) -> _Part:
         match node:
-            case Node("binary", "&&" | "||" as symbol, children):
-                return partial(_logical, symbol == "||", *map(self._part, children))
+            case Node("binary", "&&" | "||" as symbol, (left, right)):
+                return partial(_logical, symbol == "||", self._part(left), self._part(right))
             case Node("unary", "!", (child,)):
                 return partial(_negation, self._part(child))
-            case Node("choice", _, children):
-                return partial(_choice, *map(self._part, children))
+            case Node("choice", _, (test, if_true, if_false)):
+                return partial(_choice, self._part(test), self._part(if_true), self._part(if_false))
         expression = Expression(self._source, node)
         asks_for_field = node.kind == "has" or (node.value == "in" and node.children[1].kind == "name")
         about_shape = asks_for_field or "type" in expression.functions

@@ -11,6 +11,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
+from django.utils.translation import gettext_lazy as _
 
 from audit.admin.readable import laid_out
 from reach_base import exact_yaml
@@ -18,6 +19,8 @@ from reach_base import exact_yaml
 # The browser wraps long lines, and would leave those that YAML had folded ragged.
 _UNFOLDED = 10**9
 _ABOUT_APPROVAL = ("awaiting_approval", "pending", "in_review", "approve", "waived")
+# Stored values that would say the wrong thing as they are.
+_WORDS = {"applied": _("It happened"), "not_applied": _("It did not happen, or was undone")}
 _TONES = {
     "success": ("success", "active", "enabled", "allow", "valid", "ready", "created", "approved", "live"),
     "info": ("queued", "running", "retrying", "read", "changed", "shadow", "applied", "not_applied"),
@@ -29,7 +32,8 @@ _TONES = {
 def badge(value: str, text: Any = None) -> str:
     """Coloured by what the value means, and grey if it has no tone."""
     tone = next((tone for tone, values in _TONES.items() if value in values), "")
-    return render_to_string("unfold/helpers/label.html", {"text": text or value.replace("_", " "), "variant": tone})
+    text = text or _WORDS.get(value) or value.replace("_", " ")
+    return render_to_string("unfold/helpers/label.html", {"text": text, "variant": tone})
 
 
 def moment(at: datetime) -> str:

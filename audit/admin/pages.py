@@ -112,7 +112,7 @@ class ConsoleAdmin(ListAdmin):
                     add_problems(form, error.problems)
         elif posted or row is None:
             raise PermissionDenied
-        return self._row_page(request, row, form)
+        return self.row_page(request, row, form)
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
         if url := self._history_url(request, self.visible_row(request, object_id)):
@@ -143,7 +143,7 @@ class ConsoleAdmin(ListAdmin):
         shared = self.admin_site.each_context(request) | {"opts": self.opts, "original": row, "back": back}
         return TemplateResponse(request, f"console/{template}.html", shared | context)
 
-    def _row_page(self, request: HttpRequest, row: Any, form: forms.Form | None) -> HttpResponse:
+    def row_page(self, request: HttpRequest, row: Any, form: forms.Form | None, **more: Any) -> HttpResponse:
         return self.render(
             request,
             "row",
@@ -153,7 +153,7 @@ class ConsoleAdmin(ListAdmin):
             sections=[section for section in self.sections(request, row, form) if section[1]],
             notices=list(self.notices(request, row)) if row else [],
             buttons=[button for button in self._buttons(request, row) if button[1]] if row else [],
-            submit_label=self.submit_label,
+            **({"submit_label": self.submit_label} | more),
         )
 
     def _buttons(self, request: HttpRequest, row: Any) -> Iterator[tuple[Any, str]]:

@@ -24,11 +24,12 @@ from registry.admin.guard_help import ROUTE_HELP
 from registry.admin.kinds import KindAdmin
 from registry.admin.labelling import Labeller
 from registry.admin.services import service_filter
+from registry.admin.stops import stop_links, stop_notices
 from registry.admin.versions import versions_page
 from registry.compiled import CapabilityEntry
 from registry.kinds import guarding, kind_of, shaping
 from registry.kinds.base import Document
-from registry.models import Action, Capability, Proposal, Workflow
+from registry.models import Action, Capability, Pause, Proposal, Workflow
 from registry.proposals.bulk import Fields, Tally, edit_tools
 from registry.proposals.scope import visible_proposals
 from registry.proposals.stages import Standing, standings
@@ -41,6 +42,10 @@ VERSIONS_SHOWN = 5
 
 def _edit(request: HttpRequest, chosen: Sequence[tuple[int, str]], edit: bulk.Edit, fields: Fields) -> Tally:
     return edit_tools(author_of(request), [name for _pk, name in chosen], fields, edit.sends)
+
+
+def _services_of(capability: Capability) -> list[str]:
+    return list(dict.fromkeys(route.service.name for route in capability.routes.all()))
 
 
 @admin.register(Capability)
@@ -122,6 +127,7 @@ class CapabilityAdmin(KindAdmin):
         return listing
 
     def notices(self, request: HttpRequest, row: Capability) -> Iterator[Any]:
+        yield from stop_notices(request, services=_services_of(row), writes=row.action != Action.READ)
         for standing in standings(person_of(request), [row.name]).values():
             yield from filter(None, [standing.why_not_callable])
         yield from super().notices(request, row)
@@ -133,7 +139,12 @@ class CapabilityAdmin(KindAdmin):
         versions = (_("Versions"), page_url(row, "versions", row.pk))
         guided = self.guided_url(row) if self.has_change_permission(request, row) else ""
         checks = access_check_link(request, _("Can an agent do this?"), capability=row.name)
-        return [(_("Guided form and test"), guided), *checks, versions]
+        return [
+            (_("Guided form and test"), guided),
+            *checks,
+            versions,
+            *stop_links(request, Pause.Scope.SERVICE, _services_of(row)),
+        ]
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         """Links to a tool need not know whether it is a workflow."""
@@ -198,7 +209,7 @@ class CapabilityAdmin(KindAdmin):
 
     @admin.display(description=_("services"))
     def services(self, capability: Capability) -> str:
-        return ", ".join(dict.fromkeys(route.service.name for route in capability.routes.all()))
+        return ", ".join(_services_of(capability))
 
     @admin.display(description=_("approval"))
     def approval(self, capability: Capability) -> str:

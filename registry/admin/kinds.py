@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from django import forms
@@ -24,6 +24,7 @@ from registry.admin.base import EditableAdmin, author_of, person_of
 from registry.admin.diffs import field_table, notes_of, report_rest
 from registry.admin.drafting import Draft, review_notices
 from registry.admin.fields import Choices, field_for, has_parts, implied_choices, is_list_of_texts
+from registry.admin.previews import SEEN, Preview, Unconfirmed, rehearsed, write_once_seen
 from registry.changes import Item, Outcome, apply_changes
 from registry.kinds import kind_of
 from registry.kinds.base import Document, Kind
@@ -43,6 +44,8 @@ class KindAdmin(EditableAdmin):
     search_fields: tuple[str, ...] = ("name", "description")
     labels: dict[str, Any] = {}
     help_texts: dict[str, Any] = {}
+    # Whether a note about a change is reason enough to show it before saving, even if nobody's access changes.
+    previews_notes = False
 
     @cached_property
     def kind(self) -> Kind[Any]:
@@ -158,7 +161,12 @@ class KindAdmin(EditableAdmin):
 
         # An admin's entry is written as it is, even if it says that the tool is a draft.
         step = life.save_draft if "as_draft" in request.POST or is_admin(request.user) else life.send_for_review
-        outcome = step(author_of(request), [Item(self.kind, document)], as_the_form_showed_it)
+        write = partial(step, author_of(request), [Item(self.kind, document)], as_the_form_showed_it)
+        try:
+            outcome = write_once_seen(request, write, self.previews_notes)
+        except Unconfirmed as asked:
+            messages.info(request, str(asked))
+            return self.row_page(request, row, form, preview=asked.preview, submit_label=_("Confirm and save"))
         if outcome.changes:
             messages.success(request, _("Saved %(kind)s %(name)s.") % {"kind": self.opts.verbose_name, "name": name})
         elif not (outcome.proposals or outcome.drafts):
@@ -166,6 +174,8 @@ class KindAdmin(EditableAdmin):
         for change in outcome.changes:
             if change.after is None:
                 messages.warning(request, _("Also removed %(label)s %(name)s.") % vars(change))
+            elif (change.label, change.name) != (self.kind.label, name):
+                messages.warning(request, _("Also added %(label)s %(name)s.") % vars(change))
         return self._finish(request, outcome)
 
     def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
@@ -190,25 +200,44 @@ class KindAdmin(EditableAdmin):
 
     def _delete(self, request: HttpRequest, ids: list[int], confirmed: bool, row: Any = None) -> HttpResponse:
         rows = self.kind.rows().filter(pk__in=ids)
-        others = [item for doomed in rows for item in self.goes_with(doomed)]
-        try:
+
+        def delete(dry_run: bool = False) -> Outcome:
             # A fresh queryset, which `apply_changes` reads once it holds the lock.
-            outcome = apply_changes(author_of(request), delete=rows.all(), dry_run=not confirmed)
+            return apply_changes(author_of(request), delete=rows.all(), dry_run=dry_run)
+
+        try:
+            if is_admin(request.user):
+                outcome, preview = rehearsed(delete)
+            else:
+                outcome = delete(dry_run=True)
+                preview = Preview(notes=notes_of(outcome))
+            is_outdated = preview.lines and SEEN in request.POST and not preview.was_seen(request)
+            if confirmed and not is_outdated:
+                return self._deleted(request, delete())
         except InvalidInput as error:
             reasons = [capfirst(str(problem)) for problem in error.problems]
             return self.render(request, "confirm", row, title=_("Cannot delete"), items=reasons, refused=True)
-        names = [f"{change.label} {change.name}" for change in outcome.changes]
-        if confirmed:
-            if not outcome.proposals:
-                text = Truncator(", ".join(names) or gettext("nothing")).chars(300)
-                messages.success(request, _("Deleted %(names)s.") % {"names": text})
-            return self._finish(request, outcome)
+        names = [f"{change.label} {change.name}" for change in outcome.changes if change.after is None]
         question = _("All of this will be deleted for good. The history keeps its entries.")
         if outcome.proposals:
             names = [f"{each.label} {each.name}" for each in outcome.proposals]
             question = _("This is sent for review. Once it is published, all of this is deleted for good.")
-        context = {"items": [*names, *others], "notices": notes_of(outcome), "selected": ids}
+        notices = [_("This also adds %(label)s %(name)s.") % vars(each) for each in outcome.changes if each.after]
+        if is_outdated:
+            notices.insert(0, gettext("Nothing was deleted, because what this does to access has changed meanwhile."))
+        items = [*names, *(item for doomed in rows for item in self.goes_with(doomed))]
+        context = {"items": items, "notices": notices, "preview": preview, "selected": ids}
         return self.render(request, "confirm", row, title=_("Delete"), question=question, **context)
+
+    def _deleted(self, request: HttpRequest, outcome: Outcome) -> HttpResponse:
+        if not outcome.proposals:
+            names = [f"{change.label} {change.name}" for change in outcome.changes if change.after is None]
+            text = Truncator(", ".join(names) or gettext("nothing")).chars(300)
+            messages.success(request, _("Deleted %(names)s.") % {"names": text})
+        for change in outcome.changes:
+            if change.after:
+                messages.warning(request, _("Also added %(label)s %(name)s.") % vars(change))
+        return self._finish(request, outcome)
 
     def _finish(self, request: HttpRequest, outcome: Outcome) -> HttpResponse:
         report_rest(request, outcome)

@@ -1,4 +1,4 @@
-"""Shows who gains or loses access by a change, before it is saved. Every form and deletion of a manifest kind does."""
+"""Shows who gains or loses access by a change, before it is saved."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from django.contrib import admin
 from django.db import transaction
 from django.http import HttpRequest
+from django.utils.translation import gettext as _
 
 from reach_base import exact_json
+from reach_base.problems import InvalidInput, Problem
 from registry.admin.diffs import notes_of
 from registry.changes import Outcome
+from registry.roles import is_admin
 from registry.snapshot import Snapshot, close_replaced, current_snapshot, uncommitted_snapshot
 
 # The hidden field by which a form says which preview its sender has seen.
@@ -38,12 +41,21 @@ class Preview:
         return request.POST.get(SEEN) == self.digest
 
 
-class NotSeen(Exception):
+class Unconfirmed(InvalidInput):
     """Nothing was saved, since the person has yet to see this preview."""
 
     def __init__(self, preview: Preview) -> None:
-        super().__init__()
+        super().__init__(Problem("", _("Nothing is saved yet. Read what this does, and if that is right, save again.")))
         self.preview = preview
+
+
+def write_once_seen(request: HttpRequest, write: Callable[[], Outcome], also_for_notes: bool = False) -> Outcome:
+    """Raises `Unconfirmed`. What an owner saves waits for review, so there is nothing to show them."""
+    if is_admin(request.user):
+        preview = rehearsed(write)[1]
+        if (preview.lines or (preview.notes and also_for_notes)) and not preview.was_seen(request):
+            raise Unconfirmed(preview)
+    return write()
 
 
 def compared(before: Snapshot, after: Snapshot) -> Preview:

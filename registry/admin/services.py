@@ -16,9 +16,10 @@ from registry.admin.adapter_help import adapter_help
 from registry.admin.base import person_of
 from registry.admin.fields import Choices, approver_choices, named_choices, person_choices
 from registry.admin.kinds import KindAdmin
+from registry.admin.stops import is_stopped, stop_links, stop_notices, stopped_badge
 from registry.kinds.base import all_names
 from registry.kinds.guarding import SERVICE_FIELDS
-from registry.models import Credential, Service, Team
+from registry.models import Credential, Pause, Service, Team
 
 
 def service_filter(lookup: str) -> type[admin.SimpleListFilter]:
@@ -76,7 +77,11 @@ class ServiceAdmin(KindAdmin):
             return [*person_choices(), *named_choices(f"team:{team}" for team in all_names(Team))]
         return named_choices(adapter_names()) if name == "adapter" else super().choices_for(name)
 
+    def links(self, request: HttpRequest, row: Service) -> list[tuple[Any, str]]:
+        return [*super().links(request, row), *stop_links(request, Pause.Scope.SERVICE, [row.name])]
+
     def notices(self, request: HttpRequest, row: Service) -> Iterator[Any]:
+        yield from stop_notices(request, services=[row.name])
         if cause := adapter_class(row.adapter).unavailable:
             yield _("Its calls fail: %s.") % cause
         yield from (moved_notice(credential) for credential in row.credentials.all() if secrets.is_stale(credential))
@@ -87,6 +92,10 @@ class ServiceAdmin(KindAdmin):
             return super().value_of(request, row, name)
         visible = ownership.visible_capabilities(person_of(request))
         return lines(map(row_link, visible.filter(routes__service=row).distinct()))
+
+    @admin.display(description=_("status"), ordering="enabled")
+    def switch(self, row: Service) -> str:
+        return stopped_badge() if row.enabled and is_stopped(Pause.Scope.SERVICE, row.name) else super().switch(row)
 
     @admin.display(description=_("address"))
     def address(self, service: Service) -> str:

@@ -1,5 +1,7 @@
 """Compares two versions of a capability, and rolls back to one."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
@@ -13,7 +15,9 @@ from reach_base.problems import InvalidInput, invalid
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import diff_table, report_rest
 from registry.admin.kinds import KindAdmin
+from registry.admin.previews import rehearsed
 from registry.models import Capability, CapabilityVersion
+from registry.roles import is_admin
 from registry.rollback import roll_back, visible_versions
 from registry.version import changing_registry
 
@@ -45,6 +49,9 @@ def versions_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> Htt
         "may_roll_back": may_change and old.number == row.version and new != old,
         "may_change": may_change,
     }
+    if context["may_roll_back"] and is_admin(request.user):
+        with suppress(InvalidInput):  # It is reported when the button is pressed.
+            context["preview"] = rehearsed(partial(roll_back, author_of(request), row, new.number))[1]
     return pages.render(request, "compare", row, **context)
 
 

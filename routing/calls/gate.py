@@ -141,8 +141,8 @@ def _dry_run(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer
         meta["approval"] = {"reasons": list(found.holds)}
     if found.steps:
         meta["steps"] = [step.as_json() for step in found.all_steps()]
-    status = Status.FAILED if found.failure else Status.SHADOWED
-    return Answer(envelope_without_call(request, status.value, found.failure and found.failure.as_json(), **meta))
+    status, error = (Status.FAILED, found.failure.as_json()) if found.failure else (Status.SHADOWED, None)
+    return Answer(envelope_without_call(request, status.value, error, **meta))
 
 
 def store_unavailable() -> Refusal:

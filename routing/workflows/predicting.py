@@ -175,4 +175,6 @@ def _record(step: Step, item: int | None, role: Role, found: Prediction) -> Reco
     """What the run would note of this call."""
     failure = IN_SHADOW if found.verdict == Verdict.SHADOWED else found.failure
     status = Status.FAILED if failure else Status.SUCCESS
-    return Record(step.id, item, role, found.capability, status=status.value, error=failure and failure.as_json())
+    return Record(
+        step.id, item, role, found.capability, status=status.value, error=failure.as_json() if failure else None
+    )

@@ -81,7 +81,7 @@ def test_an_approver_has_only_calls_they_could_approve_and_none_made_for_them(lo
     )
     theirs, others = lose(user="u-1"), [lose(name="pay_out"), lose(user="AMY"), lose(user="émile-7")]
     assert queued(amy) == [theirs]
-    assert "1 call has an unknown outcome" in amy.read("/admin/")
+    assert "1 call needs to be resolved" in amy.read("/admin/")
     answers = {"selected": [call.pk for call in others], "resolution": "applied", "confirmed": ""}
     report = amy.send(RESOLVE, **answers).text
     assert "Recorded: 0 of 3" in report
@@ -99,3 +99,19 @@ def test_an_approver_has_only_calls_they_could_approve_and_none_made_for_them(lo
     assert Visitor("olga", "owner").get(QUEUE).status_code == 403
     assert not Call.objects.exclude(resolution="").exists()
     assert "Recorded: 3 of 3" in Visitor("bob", "approver").send(RESOLVE, **answers).text
+
+
+def test_a_call_that_left_effects_is_not_called_unknown(admin, support, shop, lose):
+    cast.configure(capabilities=[cast.refund_order(name="pay_out", output_schema={"required": ["receipt"]})])
+    shop.on("POST", "/refunds", Answer(json={}))
+    left = Call.objects.get(pk=support.finished(support.call("pay_out", cast.REFUND))["task_id"])
+
+    queue, page = admin.read(QUEUE), admin.read(url(left))
+    assert "Failed, with effects" in queue and "Outcome unknown" not in queue
+    assert "It has been undone" in page and "It did not happen" not in page
+    shop.on("POST", "/refunds", Answer(status=502))
+    lost = lose()
+    assert "It did not happen, or has been undone" in admin.send(RESOLVE, selected=[left.pk, lost.pk]).text
+    assert admin.submit(url(left), resolution="applied").text.count("The change stays") == 2
+    assert admin.submit(url(lost), resolution="applied").text.count("It happened") == 2
+    assert "It happened" in admin.read(url(Entry.objects.get(kind="resolution", task_id=lost.pk)))

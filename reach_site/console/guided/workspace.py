@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
@@ -23,6 +23,7 @@ from registry.adapters.base import Adapter
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import report_rest
 from registry.admin.drafting import proposal_notices
+from registry.admin.previews import Preview, Unconfirmed, write_once_seen
 from registry.author import Author
 from registry.changes import Item, Outcome
 from registry.kinds import KINDS
@@ -55,6 +56,7 @@ class Workspace:
         self.teams = sorted(scope.teams if scope else all_names(Team))
         # What was just refused because only the host may write it.
         self._manifest: Document = {}
+        self._preview: Preview | None = None
 
     @cached_property
     def data(self) -> QueryDict | None:
@@ -123,8 +125,13 @@ class Workspace:
             Item(KINDS[section], document, f"{KINDS[section].label}: " if len(documents) > 1 else "")
             for section, document in documents.items()
         ]
+        write = partial(step, self._author, items)
         try:
-            outcome = step(self._author, items)
+            # Several are saved together only when all are new.
+            outcome = write_once_seen(self.request, write) if len(items) == 1 else write()
+        except Unconfirmed as asked:
+            self._preview = asked.preview
+            raise
         except InvalidInput as error:
             if any(problem.message.endswith(APPLY_ONLY) for problem in error.problems):
                 self._manifest = {section: [_for_apply(section, each)] for section, each in documents.items()}
@@ -151,7 +158,7 @@ class Workspace:
         return self.page("unavailable", _("The adapter cannot be used"), cause=adapter.unavailable)
 
     def page(self, template: str, title: str, service: str = "", **context: Any) -> HttpResponse:
-        context |= {"title": title, "service": service, "is_admin": self.is_admin}
+        context |= {"title": title, "service": service, "is_admin": self.is_admin, "preview": self._preview}
         if "form" in context and self.data is not None and not self.was_posted:
             context["is_resumed"] = True
             _clear_errors(context["form"], *context.get("rows", ()))

@@ -41,9 +41,8 @@ def _board(request: HttpRequest) -> dict[str, Any]:
     chosen = {name: value for name in _FILTERS if (value := request.GET.get(name))}
     calls = unfinished(calls_in(scope)).filter(**{name: value for name, value in chosen.items() if name != "status"})
     counts: Counter[Status] = Counter()
-    for group in calls.values("status", "service", "waits_for").annotate(count=Count("pk")):
-        count = group.pop("count")
-        counts[console_status(Call(**group))] += count
+    for status, service, waits_for, count in calls.values_list("status", "service", "waits_for").annotate(Count("pk")):
+        counts[console_status(Call(status=status, service=service, waits_for=waits_for))] += count
     listed = with_console_status(calls, chosen["status"]) if "status" in chosen else calls
     listed = listed.defer("sealed_request", "timeline").order_by("created_at", "pk")
     page, snapshot = Paginator(listed, MAX_SELECTED).get_page(request.GET.get("page")), current_snapshot()
