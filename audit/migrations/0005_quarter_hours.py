@@ -1,16 +1,19 @@
 """Adds the quarter hours to the statistics, and the hours that were no longer kept, from the coarser counts."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from django.db import migrations, models
 
 FIVE_MINUTES, QUARTER_HOUR, HOUR, DAY = 300, 900, 3600, 86_400
 HOURS_KEPT_FOR = timedelta(days=32)
 KEY = ("agent", "capability", "service", "service_id", "outcome", "latency_bucket")
+Sums = Counter[tuple[datetime, tuple[Any, ...], str]]
 
 
-def add_finer_tallies(apps, schema_editor):
+def add_finer_tallies(apps: Any, schema_editor: Any) -> None:
     tally = apps.get_model("audit", "Tally")
     for day in list(tally.objects.filter(span=DAY).values_list("start", flat=True).distinct()):
         stored = tally.objects.filter(start__gte=day, start__lt=day + timedelta(days=1))
@@ -26,22 +29,22 @@ def add_finer_tallies(apps, schema_editor):
             tally.objects.bulk_create(_rows(tally, HOUR, hours), batch_size=500)
 
 
-def _read(rows):
+def _read(rows: Any) -> Sums:
     """The calls and milliseconds of the rows, keyed by start, kind of call and the name of the column."""
-    sums = Counter()
+    sums: Sums = Counter()
     for start, *key, calls, total_ms in rows.values_list("start", *KEY, "calls", "total_ms"):
         sums[start, tuple(key), "calls"], sums[start, tuple(key), "total_ms"] = calls, total_ms
     return sums
 
 
-def _moved(sums, new_start):
-    moved = Counter()
+def _moved(sums: Sums, new_start: Callable[[datetime], datetime]) -> Sums:
+    moved: Sums = Counter()
     for (start, key, column), value in sums.items():
         moved[new_start(start), key, column] += value
     return moved
 
 
-def _rows(tally, span, sums):
+def _rows(tally: Any, span: int, sums: Sums) -> Iterator[Any]:
     for (start, key, column), calls in sums.items():
         if column == "calls":
             names = dict(zip(KEY, key, strict=True))

@@ -9,10 +9,12 @@ from audit.models import Alert, Entry
 from registry import pauses
 from registry.approvers import named_approvers
 from registry.models import Agent, Capability, EndUser, Key, Person, Rule, Service
+from registry.proposals import life
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast
 from tests.support.flows import define, step
+from tests.support.teams import waiting
 
 pytestmark = pytest.mark.usefixtures("teams")
 CHECK = "/admin/access-check/"
@@ -27,8 +29,10 @@ def test_each_choice_of_approval_is_saved_and_survives_other_edits(admin, owner)
     for choice, stored in (("False", False), ("True", True), ("", None)):
         admin.submit(url(refund()), requires_approval=choice)
         admin.submit(url(refund()), description=f"Edited {choice}")
-        owner.submit(url(refund()), tags=f"tag{choice}", requires_approval="" if stored else "True", quorum=9)
+        owner.submit(url(refund()), tags=f"tag{choice}")
+        owner.submit(url(refund()), requires_approval="" if stored else "True", quorum=9)
         assert (refund().requires_approval, refund().quorum, refund().tags) == (stored, 1, [f"tag{choice}"])
+        life.discard(cast.HOST, [each.pk for each in waiting()])
 
 
 def test_approvers_are_ticked_and_kept_after_losing_the_role(admin):

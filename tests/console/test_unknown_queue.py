@@ -35,7 +35,8 @@ def test_several_are_resolved_together_and_one_that_was_too_late_is_reported(pag
     first, second, _ = lose(SCRIPT, SCRIPT), lose("A2"), lose("A3")
     log_in_as_new(page, "amy", "approver")
     page.goto(QUEUE)
-    expect(page.locator("article")).to_contain_text([f"order_id: {SCRIPT}", "order_id: A2", "order_id: A3"])
+    orders = page.locator("article dt:has-text('order_id') + dd")
+    expect(orders).to_have_text([SCRIPT, "A2", "A3"])
     for call in (first, second):
         page.locator("article", has_text=call.pk).get_by_role("checkbox").check()
     page.get_by_role("button", name="Resolve selected calls").click()
@@ -54,7 +55,7 @@ def test_several_are_resolved_together_and_one_that_was_too_late_is_reported(pag
         (first.pk, "amy", "not_applied", "Not in the ledger"),
     ]
     page.get_by_role("link", name="Go back").click()
-    expect(page.locator("article")).to_contain_text(["order_id: A3"])
+    expect(orders).to_have_text(["A3"])
 
 
 @pytest.mark.parametrize("idempotent", [False, True])
@@ -66,10 +67,10 @@ def test_the_queue_shows_what_the_service_was_sent_and_any_late_outcome(admin, l
     page, sent = admin.read(QUEUE).replace("&quot;", '"'), shop.requests[0].headers
     assert f"traceparent: {sent['traceparent']}" in page
     assert (f"Idempotency-Key: {sent['Idempotency-Key']}" in page, "Idempotency-Key" in page) == (idempotent,) * 2
-    assert "refund: R-77" in page
+    assert "R-77" in page
     assert "hunter2" not in page
     assert "Late outcome" in admin.send(RESOLVE, selected=call.pk).text
-    assert "refund: R-77" in admin.read("/admin/traces/", id=call.trace_id)
+    assert "R-77" in admin.read("/admin/traces/", id=call.trace_id)
 
 
 def test_an_approver_has_only_calls_they_could_approve_and_none_made_for_them(lose, approver):
