@@ -92,7 +92,6 @@ class ChannelAdmin(KindAdmin):
     def form_fields(self, request: HttpRequest, row: Channel | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)
         events: Any = fields["events"]
-        events.choices = self.choices_for("events")
         events.required, events.initial = True, events.initial or [NO_EVENTS]
         events.error_messages["required"] = _("Tick what this channel is to be told of.")
         type_ = row.type if row else request.POST.get("type", "")

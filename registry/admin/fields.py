@@ -135,7 +135,9 @@ def field_for(
         return SecretField(**options)
     if choices is not None and kind == "array":
         # What is stored stays on offer, or saving the form would drop it.
-        return TicksField(choices=list(dict([*choices, *named_choices(value or ())]).items()), initial=value, **options)
+        offered = dict(choices)
+        stored = named_choices(set(value or ()) - offered.keys())
+        return TicksField(choices=[*offered.items(), *stored], initial=value, **options)
     if choices is not None:
         blank = [] if rule.get("default") else [("", _("Choose…") if options["required"] else _("None"))]
         return SelectField(choices=list(dict([*blank, *choices]).items()), initial=value, **options)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from reach_base.exact_json import same
-from registry.differences import changed_fields
 from registry.importers.drafts import CAPABILITIES, draft_of, entry_problem
 from registry.importers.formats import Format
 from registry.importers.holdings import Holdings
@@ -42,11 +41,6 @@ class Candidate:
     # The source's own draft, now and as of the last import.
     draft: Document = field(default_factory=dict)
     base: Document | None = None
-
-    @property
-    def differences(self) -> list[tuple[str, str, str]]:
-        """The path, old text and new text of each field that importing would change."""
-        return list(changed_fields(self.current, self.entry)) if self.standing is Standing.CHANGED else []
 
 
 class Planner:

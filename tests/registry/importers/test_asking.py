@@ -9,6 +9,7 @@ from reach_base.problems import InvalidInput
 from registry.adapters.errors import install_hint
 from registry.adapters.unavailable import stand_in
 from registry.author import Author
+from registry.differences import changed_fields
 from registry.importers import Source, preview
 from registry.models import Capability, Proposal, Service
 from registry.pauses import pause
@@ -104,7 +105,8 @@ def test_asking_again_shows_the_differences_and_keeps_edits(erp):
     cast.configure(capabilities=[stock | {"description": "Units in stock."}])
     erp.shop.schema = build_schema("type Query { stock(sku: ID!, site: ID): Int } type Mutation { price: Int }")
     changed, moved = import_all().candidates
-    assert [path for path, _, _ in changed.differences] == ["input_schema.properties.site", "endpoint_config.query"]
+    paths = [path for path, _, _ in changed_fields(changed.current, changed.entry)]
+    assert paths == ["input_schema.properties.site", "endpoint_config.query"]
     assert Capability.objects.get(name="stock").description == "Units in stock."
     assert (moved.name, Capability.objects.get(name="price").action) == ("price", "write")
 

@@ -2,6 +2,7 @@ import pytest
 
 from reach_base.problems import InvalidInput
 from registry.author import Author
+from registry.differences import changed_fields
 from registry.importers import import_operations
 from registry.kinds import KINDS
 from registry.models import Capability, ImportedOperation, Service
@@ -47,7 +48,8 @@ def test_the_sources_changes_come_in_and_the_owners_edits_stay():
     (candidate,) = imported(bins(parameter("zone", schema=TEXT | {"maxLength": 3}), SIZE, tags=["b"])).candidates
 
     assert (candidate.standing, candidate.conflicts) == ("changed", [])
-    assert ("input_schema.properties.zone.maxLength", "(not set)", "3") in candidate.differences
+    differences = changed_fields(candidate.current, candidate.entry)
+    assert ("input_schema.properties.zone.maxLength", "(not set)", "3") in differences
     zone = TEXT | {"description": "Mine.", "maxLength": 3}
     assert stored()["input_schema"]["properties"] == {"zone": zone, "size": INTEGER}
     assert stored().items() >= {"description": "Mine.", "state": "active", "timeout_ms": 500}.items()
