@@ -1,4 +1,4 @@
-"""Tells whoever keeps copies of entries, such as the search index, to drop them. Sent inside the transaction."""
+"""Tells the layers above what has become of entries and messages. Each is sent inside the transaction."""
 
 from django.dispatch import Signal
 
@@ -7,3 +7,6 @@ erased = Signal()
 
 # With `position`: the entries up to and including it are about to be deleted, and can still be read.
 pruned = Signal()
+
+# With `delivery`: its receiver has accepted it.
+delivered = Signal()

@@ -64,7 +64,8 @@ class Application:
         if wait := getattr(response, "wait", None):
             await self._waiters.wait(wait.task_id, wait.seconds, until_held=wait.until_held)
             response = await self._api.run(wait.then)
-        with receipts.delivering(getattr(response, "receipt_for", ""), environ[CLIENT_LEFT]):
+        told = "" if environ["REQUEST_METHOD"] == "HEAD" else getattr(response, "receipt_for", "")
+        with receipts.delivering(told, environ[CLIENT_LEFT]):
             await self._api.send(response, receive, send)
 
     async def _live(self, receive: Receive, send: Send) -> None:

@@ -13,7 +13,7 @@ from django.db import transaction
 from django.db.models import F, Q
 from django.utils import timezone
 
-from audit import rows
+from audit import rows, signals
 from audit.alerts import raise_alert
 from audit.models import Alert, Delivery, Lane
 from audit.outbox import queue
@@ -102,6 +102,7 @@ def _settle(delivery: Delivery, holder: str, failure: SendFailed | None, gap: fl
     if failure is None:
         # It has arrived, even if it was withdrawn or the lease ran out meanwhile.
         queue.finish(Delivery.objects.filter(pk=delivery.pk), Delivery.State.SUCCESS, error="")
+        signals.delivered.send(Delivery, delivery=delivery)
         return
     if not still_held:
         return

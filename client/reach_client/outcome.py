@@ -11,7 +11,10 @@ _GROUNDING = ("tool_name", "retrieved_at", "record_count")
 _CAVEATS = ("truncated", "omitted", "degraded", "masked", "summary")
 _PENDING = "This has not happened yet, and may still. Say so, and do not call the tool again for it."
 _UNREPEATABLE = "It may have been carried out, or may still be. If it changes anything, do not call it again: say so."
-_ALREADY_DONE = "This was already done, and error.earlier is that call's outcome. Carry on from it."
+_ALREADY_DONE = (
+    "This was already done, and error.earlier is that call's outcome. Carry on from it. "
+    "If it has been undone since, or the user wants it once more, tell them that it was not done again."
+)
 
 
 @dataclass(frozen=True)

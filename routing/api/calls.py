@@ -102,7 +102,8 @@ class ResolutionView(ReachView):
         person = self.authenticate_person()
         body = self.json_body(Schema(_RESOLUTION))
         call = find_call(visible_calls(person), task_id)
-        return EnvelopeReply(call_envelope(interventions.resolve(person, call.pk, **body)))
+        # A plain copy: a person reads this reply, so the call's own caller has heard nothing by it.
+        return EnvelopeReply(dict(call_envelope(interventions.resolve(person, call.pk, **body))))
 
 
 def reply_to(answer: gate.Answer) -> HttpResponse:

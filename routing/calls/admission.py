@@ -71,7 +71,7 @@ def new_call(
         idempotent=capability.idempotent,
         fingerprint=fingerprint,
         given_fingerprint=given_fingerprint,
-        unheard=bool(writes and request.client_left),
+        unheard=bool(writes and (step.unheard if step else request.client_left)),
         callback_url=request.callback_url,
         run_id=step.run_id if step else "",
         status=Status.QUEUED.value,

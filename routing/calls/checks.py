@@ -89,7 +89,9 @@ def check(
 
 def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
     if caller.trial is None:
-        if request.capability == PLAN and not request.subscribed:
+        # A model that could name a plan as a tool could wrap a write in one, past its repeat window.
+        named_by_model = request.from_model and not request.repeat_of
+        if request.capability == PLAN and not (request.subscribed or named_by_model):
             capability = plans.compiled(snapshot, caller, request)
         else:
             capability = _find_capability(snapshot, caller, request.capability)

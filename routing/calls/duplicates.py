@@ -9,7 +9,7 @@ The later one is refused while the earlier one
 - took effect in the last minutes, if the later one's caller has already left: that request was delayed on its way,
   and the earlier write is its repeat.
 
-A deliberate repeat of an earlier call is held back only by the first of these.
+A deliberate repeat of a call that took effect is held back only by the first of these.
 
 A write has a `duplicate_guard` for as long as it might hold one back. The value is blank for the latest, and its own
 task id for any other. The unique index on that column lets only one of two racing writes in, and since a write keeps
@@ -35,7 +35,7 @@ from registry.compiled.capabilities import MAX_REPEAT_WINDOW_SECONDS
 from routing.calls import receipts
 from routing.calls.envelope import call_envelope
 from routing.calls.failures import Failure, Refusal
-from routing.calls.models import Call
+from routing.calls.models import Call, steps_of
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
 from routing.calls.visibility import calls_of, find_call
@@ -71,7 +71,7 @@ class Guard:
     def of(cls, call: Call, request: CallRequest, capability: CapabilityEntry) -> "Guard":
         applies = call.is_write and (request.step.guarded if request.step else not request.allow_duplicate)
         window = capability.repeat_window if request.from_model and not request.request_id else 0
-        return cls(call, applies, bool(request.repeat_of), timedelta(seconds=window), request.client_left)
+        return cls(call, applies, request.means_twice, timedelta(seconds=window), request.client_left)
 
     @property
     def window(self) -> timedelta:
@@ -107,7 +107,7 @@ class Guard:
         if blocker.took_effect_at > timezone.now() - self.window:
             return False
         receipts.store()
-        give_up = time.monotonic() + (RECEIPT_PATIENCE_SECONDS if settings.REACH_CLUSTER else 0)
+        give_up = time.monotonic() + receipt_patience(blocker)
         while (unheard := Call.objects.filter(pk=blocker.pk, unheard=True).exists()) and time.monotonic() < give_up:
             rows.release_connection()
             time.sleep(receipts.STORE_SECONDS / 5)
@@ -141,19 +141,29 @@ class Guard:
         return IS_OPEN | unheard | Q(took_effect_at__gt=now - window) if window else IS_OPEN | unheard
 
 
+def receipt_patience(earlier: Call) -> float:
+    """For how many seconds a receipt that this process has not noted may still be on its way."""
+    expected = earlier.unheard and earlier.took_effect_at and (settings.REACH_CLUSTER or earlier.callback_url)
+    return RECEIPT_PATIENCE_SECONDS if expected else 0
+
+
 def at_end(call: Call, status: Status, error: dict[str, Any] | None) -> dict[str, Any]:
-    """The guard's columns for a call that ends so. A run answers for the effects of its steps."""
+    """The guard's columns for a call that ends so. A run answers for the effects of its steps.
+
+    A plan's steps are unheard, and guard themselves too: a model that composes it again may well word it otherwise.
+    """
     own_effects = call.is_write and not call.run_id
     if status == Status.UNKNOWN or (own_effects and error and error["side_effect"] == "applied"):
         return {"resolvable": True}
-    if own_effects and status == Status.SUCCESS:
+    if (own_effects or call.unheard) and status == Status.SUCCESS:
         return {"took_effect_at": timezone.now()}
     return {"duplicate_guard": None}
 
 
-def guard_steps(task_ids: list[str]) -> None:
-    """Keep the steps that a failed run has left standing from being made again by themselves, until it is resolved."""
-    Call.objects.filter(pk__in=task_ids).update(duplicate_guard=F("task_id"))
+def after_failed_run(run: Call, standing: list[str]) -> None:
+    """Its steps that were undone guard nothing. Those left standing are not made again until it is resolved."""
+    steps_of(run.pk).filter(took_effect_at__isnull=False, status=Status.SUCCESS).update(duplicate_guard=None)
+    Call.objects.filter(pk__in=standing).update(duplicate_guard=F("task_id"), took_effect_at=None)
 
 
 def after_resolution(call: Call) -> None:
@@ -163,11 +173,7 @@ def after_resolution(call: Call) -> None:
         **({"took_effect_at": call.resolved_at} if happened else {"duplicate_guard": None})
     )
     if call.is_run:
-        # A step's id begins as its run's does, so the primary key finds them.
-        steps = Call.objects.filter(
-            run_id=call.pk, pk__range=(call.pk[:12].ljust(32, "0"), call.pk[:12].ljust(32, "f"))
-        )
-        steps.filter(resolvable=False, finished_at__isnull=False).update(duplicate_guard=None)
+        steps_of(call.pk).filter(resolvable=False, finished_at__isnull=False).update(duplicate_guard=None)
 
 
 def repeatable(caller: Caller, task_id: str, user: str) -> Call:
@@ -195,15 +201,15 @@ class DuplicateWrite(Refusal):
         what, hint = _state_of(earlier)
         which = "That call has been repeated once already. The repeat" if is_repeat else "An identical write"
         message = f"{which}, task {earlier.pk}, {what}. This request was not sent."
-        extra = {"task_id": earlier.pk, "repeatable": earlier.status == Status.SUCCESS and not earlier.run_id}
+        extra = {"task_id": earlier.pk, "repeatable": earlier.status == Status.SUCCESS and bool(earlier.took_effect_at)}
         super().__init__(409, Failure("duplicate_write", message, hint, "gate", extra=extra))
-        self._earlier = earlier
+        self.earlier = earlier
 
     def add_outcome(self, caller: Caller) -> None:
         """Put the earlier call's envelope in the reply. Call it after recording the refusal, to keep it out of that."""
-        if self.envelope and calls_of(caller).filter(pk=self._earlier.pk).exists():
+        if self.envelope and calls_of(caller).filter(pk=self.earlier.pk).exists():
             try:
-                self.envelope["error"] = self.envelope["error"] | {"earlier": dict(call_envelope(self._earlier))}
+                self.envelope["error"] = self.envelope["error"] | {"earlier": dict(call_envelope(self.earlier))}
             except DecryptionFailed:
                 return  # A damaged call still holds its repeats back.
 

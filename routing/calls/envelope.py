@@ -64,8 +64,7 @@ def call_envelope(call: Call) -> Envelope:
         "error": error,
         "meta": meta,
     }
-    # A caller who knows that the call was accepted with a callback will hear the outcome there.
-    return UnheardEnvelope(envelope) if call.unheard and (call.finished or call.callback_url) else envelope
+    return UnheardEnvelope(envelope) if call.unheard and call.finished else envelope
 
 
 def envelope_without_call(

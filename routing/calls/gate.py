@@ -11,8 +11,9 @@ from audit.models import Alert
 from reach_base import logs
 from reach_base.deadline import Deadline
 from registry.compiled import CapabilityEntry, RouteEntry
+from registry.compiled.flows import PLAN
 from registry.snapshot import Snapshot
-from routing.calls import admission, capacity, duplicates, history, holds, runs, tasks
+from routing.calls import admission, capacity, duplicates, history, holds, receipts, runs, tasks
 from routing.calls.authentication import in_context, require_key
 from routing.calls.checks import clear, guard_for
 from routing.calls.claims import claim_at_gate
@@ -50,7 +51,8 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
             request = replace(request, context=context)
         if request.repeat_of:
             earlier = duplicates.repeatable(caller, request.repeat_of, request.user)
-            request = replace(request, capability=earlier.capability, params=earlier.request["params"])
+            params, took_effect = earlier.request["params"], earlier.side_effect == "applied"
+            request = replace(request, capability=earlier.capability, params=params, means_twice=took_effect)
         with logs.about(request.trace_id):
             return _submit(snapshot, caller, request)
     except Refusal as refusal:
@@ -71,6 +73,9 @@ def _submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     # Before the other checks: a repeat must learn what became of the first call, whatever has changed since.
     if not outside_token(caller, request.capability) and (earlier := admission.earlier_call(caller, request)):
         return Answer(call_envelope(earlier))
+    if request.capability == PLAN and request.client_left:
+        # Its steps meet the guard inside a transaction, where receipts cannot be stored.
+        receipts.store()
     if request.dry_run:
         return _dry_run(snapshot, caller, request)
     clearance = clear(snapshot, caller, request)

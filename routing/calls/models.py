@@ -247,6 +247,11 @@ class Call(models.Model):
         return exact_json.dumps_text(["call", part, self.task_id, *identity, self.is_write, self.idempotent])
 
 
+def steps_of(run_id: str) -> models.QuerySet[Call]:
+    """A step's id begins as its run's does, so the primary key finds them."""
+    return Call.objects.filter(run_id=run_id, pk__range=(run_id[:12].ljust(32, "0"), run_id[:12].ljust(32, "f")))
+
+
 STATUS_WHILE_DEFERRED = {
     Call.Wait.RETRY.value: Status.RETRYING.value,
     Call.Wait.VOTE.value: Status.AWAITING_APPROVAL.value,

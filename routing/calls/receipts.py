@@ -2,18 +2,26 @@
 
 A write starts as `unheard`, and an entrance notes a receipt only after it has sent the outcome to a client that was
 still connected. A crash can therefore lose a receipt, which refuses a repeat, but cannot invent one, which would
-allow it. Receipts are stored in batches, so that a write needs no further commit.
+allow it. Receipts are stored in batches, so that a write needs no further commit. A callback counts once it is
+accepted, and a plan's receipt covers its steps.
 """
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from audit import group_commit
-from routing.calls.models import Call
+from django.dispatch import receiver
+
+from audit import group_commit, signals
+from audit.models import Delivery
+from registry.compiled.flows import PLAN
+from routing.calls.models import Call, steps_of
 
 STORE_SECONDS = 0.25
 _BATCH = 500
+# The callbacks that tell a call's outcome.
+_OUTCOME_EVENTS = ("call.finished", "call.resolved")
 
 _noted: set[str] = set()
 _storing = threading.Lock()
@@ -42,5 +50,18 @@ def store() -> None:
 
 
 def _store(task_ids: list[str]) -> None:
-    group_commit.commit(lambda: Call.objects.filter(pk__in=task_ids).update(unheard=False), one_write=True)
+    group_commit.commit(lambda: _mark_heard(task_ids))
     _noted.difference_update(task_ids)
+
+
+@receiver(signals.delivered)
+def _callback_accepted(delivery: Delivery, **_: Any) -> None:
+    if delivery.event in _OUTCOME_EVENTS and delivery.about:
+        _mark_heard([delivery.about])
+
+
+def _mark_heard(task_ids: list[str]) -> None:
+    calls = Call.objects.filter(pk__in=task_ids, unheard=True)
+    for plan_id in calls.filter(capability=PLAN).values_list("pk", flat=True):
+        steps_of(plan_id).filter(unheard=True).update(unheard=False)
+    calls.update(unheard=False)

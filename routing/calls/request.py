@@ -72,6 +72,8 @@ class StepOf:
     hidden: list[list[str]]
     # A model writes a plan, and could otherwise wrap a write in one to get past the duplicate guard.
     guarded: bool
+    # Whether it is a plan's own step, whose caller has yet to hear how that plan ends.
+    unheard: bool = False
 
     @property
     def task_id(self) -> str:
@@ -98,6 +100,8 @@ class CallRequest:
     from_model: bool = False
     # The finished write that it makes again on purpose, and whose capability and parameters it takes.
     repeat_of: str = ""
+    # Whether that write took effect. If it did not, its repeat is meant to happen once, like any other write.
+    means_twice: bool = False
     # The parameters before `routing.calls.parameters` converted them, if that changed any value.
     unconverted_params: dict[str, Any] | None = None
     # Whether the caller chose the trace id. One made up here can have no earlier calls.

@@ -10,6 +10,7 @@ from registry.compiled.flows import PLAN
 from registry.snapshot import Snapshot
 from routing.calls import gate, history
 from routing.calls.authentication import caller_of
+from routing.calls.duplicates import DuplicateWrite, receipt_patience
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.failures import Refusal, forbidden
 from routing.calls.models import Call
@@ -75,6 +76,7 @@ class Steps:
         within = [] if undoes else [name for name in (*stored.get("within", ()), run.capability) if name != PLAN]
         pinned = {"flows": stored["pinned"]["flows"]} if undoes else stored["pinned"]
         guarded = run.capability == PLAN and run.duplicate_guard == ""
+        unheard = run.capability == PLAN and run.unheard and not undoes
         # Cutting a write short would only make its outcome unknown.
         called = snapshot.capabilities.get(record.capability)
         timeout_ms = start.timeout_ms if called and (called.is_read or called.flow) else None
@@ -86,7 +88,7 @@ class Steps:
             timeout_ms=timeout_ms,
             background=undoes or run.held or stored.get("background", False),
             names_trace=stored["in_trace_budget"] and not undoes,
-            step=StepOf(run.task_id, record.key, within, pinned, self._progress.hidden, guarded),
+            step=StepOf(run.task_id, record.key, within, pinned, self._progress.hidden, guarded, unheard),
         )
         if (caller := _caller(snapshot, run, record)) is None:
             refusal = forbidden(KEY_REVOKED)
@@ -137,8 +139,10 @@ def _caller(snapshot: Snapshot, run: Call, record: Record) -> Caller | None:
 
 def _wait_ms(refusal: Refusal, record: Record, waited_ms: int) -> int:
     """Zero if the refusal is final. Each one is an entry in the history, so a long wait asks ever less often."""
-    if refusal.failure.code == "duplicate_write" and record.role == Role.UNDO:
-        return max(waited_ms, 500)
+    if isinstance(refusal, DuplicateWrite):
+        if record.role == Role.UNDO:
+            return max(waited_ms, 500)
+        return max(0, round(receipt_patience(refusal.earlier) * 1000) - waited_ms)
     return refusal.failure.extra["retry_after_ms"] if refusal.status in (429, 503) else 0
 
 

@@ -156,8 +156,9 @@ class Turn:
             last = {"sealed_progress": run.seal("progress", progress.as_json()), "started_at": run.started_at}
             self._alert_about_failed_undos()
             transitions.finish(run, status, outcome, progress.cancelled_by or "", full_result, waits_for="", **last)
-            if run.resolvable:
-                duplicates.guard_steps([progress.records[key].task_id for key in outcome["error"]["not_undone"]])
+            if status != Status.SUCCESS:
+                standing = outcome["error"]["not_undone"] if run.resolvable else ()
+                duplicates.after_failed_run(run, [progress.records[key].task_id for key in standing])
         announce_finished(run.task_id)
 
     def _alert_about_failed_undos(self) -> None:

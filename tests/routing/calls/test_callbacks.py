@@ -225,3 +225,15 @@ def test_an_agent_with_no_live_key_is_told_nothing_until_it_has_one(receiver, as
     assert "revoked" in wait_until(Delivery.objects.exclude(error="").first).error and not receiver.service.requests
     agent_key("support")
     assert receiver.events(1)[0]["data"]["status"] == "cancelled"
+
+
+def test_a_write_is_guarded_until_its_callback_has_been_accepted(support, shop, receiver):
+    receiver.service.on("POST", "*", Answer(status=503))
+    support.call("refund_order", REFUND, background=True, callback_url=receiver.url)
+    wait_until(Delivery.objects.exclude(error="").exists)
+
+    assert support.call("refund_order", REFUND).outcome == (409, "failed", "duplicate_write")
+
+    receiver.service.on("POST", "*", Answer())
+    receiver.events(len(receiver.service.requests) + 1)
+    assert (support.call("refund_order", REFUND)["status"], len(shop.requests)) == ("success", 2)

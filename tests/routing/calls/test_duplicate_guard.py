@@ -149,6 +149,27 @@ def test_each_way_of_fetching_the_outcome_lifts_the_guard(gateway, support, mcp,
     assert (fetched["status"], support.call("refund_order", REFUND)["status"]) == ("success", "success")
 
 
+def test_the_reply_to_the_person_who_resolves_a_write_is_not_heard_by_its_caller(gateway, support, shop, resolve):
+    shop.on("POST", "/refunds", Answer(status=502), Answer(json={}))
+    accepted = support.call("refund_order", REFUND, background=True)
+    wait_until(Call.objects.filter(status="unknown").exists)
+
+    resolve(accepted, applied=True)
+
+    assert (support.call("refund_order", REFUND).outcome, len(shop.requests)) == (REFUSED, 1)
+    assert support.task(accepted)["error"]["side_effect"] == "applied"
+    assert support.call("refund_order", REFUND)["status"] == "success"
+
+
+def test_a_head_request_tells_no_outcome(support, shop, held):
+    shop.on("POST", "/refunds", held)
+    support.call("refund_order", REFUND, background=True)
+
+    assert support.http.head(f"/v1/tasks/{let_it_end(held)}").status_code == 200
+
+    assert support.call("refund_order", REFUND).outcome == REFUSED
+
+
 def test_a_caller_who_heard_the_outcome_may_repeat_at_once(gateway, support, shop):
     with open_socket(gateway.url, support.key) as socket:
         replies = [api.call("refund_order", REFUND) for api in (support, support, socket, socket, support)]
@@ -213,6 +234,14 @@ def test_the_window_is_not_for_a_caller_with_a_request_id_nor_when_switched_off(
     assert (mcp.call("refund_order", REFUND)["status"], len(shop.requests)) == ("success", 4)
 
 
+def test_a_model_cannot_wrap_a_write_in_a_plan_to_get_past_the_window(mcp, shop):
+    mcp.call("refund_order", REFUND)
+
+    wrapped = mcp.call("(plan)", {"steps": [flows.step("again", "refund_order", REFUND)]})
+
+    assert (wrapped["error"]["code"], len(shop.requests)) == ("no_such_capability", 1)
+
+
 def test_a_later_write_that_fails_does_not_shorten_the_window(mcp, support, shop):
     shop.on("POST", "/refunds", Answer(json={}), Answer(status=422))
     first = mcp.call("refund_order", REFUND)
@@ -272,6 +301,15 @@ def test_an_unknown_is_never_repeated_and_holds_back_the_repeat_of_a_success(mcp
     refusal = mcp.call("refund_order", REFUND)["error"]
     assert (refusal["earlier"]["error"]["side_effect"], refusal["repeatable"]) == ("applied", False)
     assert len(shop.requests) == 2
+
+
+def test_repeating_a_write_that_did_nothing_is_no_way_past_a_later_success(mcp, shop):
+    shop.on("POST", "/refunds", Answer(status=422), Answer(json={}))
+    failed, paid = (mcp.call("refund_order", REFUND) for _ in range(2))
+
+    assert (repeat(mcp, failed).get("error", {}).get("task_id"), len(shop.requests)) == (paid["task_id"], 2)
+    let_time_pass(seconds=300)
+    assert repeat(mcp, failed)["status"] == "success"
 
 
 def test_only_one_s_own_writes_can_be_repeated(gateway, mcp, stranger, shop):

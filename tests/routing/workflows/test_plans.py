@@ -10,6 +10,7 @@ from routing.calls import gate
 from routing.calls.authentication import authenticate
 from routing.calls.duplicates import Guard
 from routing.calls.failures import Refusal
+from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from tests.support import cast
 from tests.support.api import Api
@@ -70,7 +71,46 @@ def test_a_plan_is_no_way_round_the_duplicate_guard(support, shop):
     assert sent(shop) == ["pay", "pay", "reserve", "reserve"]
 
 
-def test_nor_is_its_compensation_which_waits_for_the_identical_write(support, shop, approver):
+def unheard_plan(support, *steps):
+    accepted = plan(support, *steps, **{"async": True})
+    wait_until(Call.objects.filter(pk=accepted["task_id"], finished_at__isnull=False).exists)
+    return accepted
+
+
+def test_the_writes_of_a_plan_are_guarded_until_its_outcome_is_fetched(support, shop):
+    first = unheard_plan(support, step("pay"))
+
+    assert plan(support, step("reworded", "pay")).outcome == (200, "failed", "duplicate_write")
+    assert (support.call("pay").outcome[2], sent(shop)) == ("duplicate_write", ["pay"])
+
+    support.task(first)
+    assert [plan(support, step(name, "pay"))["status"] for name in "abc"] == ["success"] * 3
+
+
+def test_the_finished_writes_of_a_plan_are_guarded_while_it_waits(support, shop):
+    plan(support, step("pay"), step("held", needs=["pay"]))
+
+    assert (support.call("pay").outcome[2], sent(shop)) == ("duplicate_write", ["pay"])
+
+
+def test_a_plan_that_fails_unheard_guards_only_the_writes_that_stand(support, shop):
+    shop.on("POST", "/ship", Answer(status=422))
+    first = unheard_plan(
+        support, step("reserve", compensate=undo()), step("pay", needs=["reserve"]), step("ship", needs=["pay"])
+    )
+
+    assert [support.call(name)["status"] for name in ("reserve", "undo", "pay")] == ["success", "success", "failed"]
+    support.task(first)
+    assert support.call("pay").outcome[2] == "duplicate_write"
+
+
+def test_a_plan_may_at_once_make_a_write_whose_outcome_was_heard(support, shop):
+    replies = [reply for _ in range(3) for reply in (support.call("pay"), plan(support, step("pay")))]
+
+    assert [reply["status"] for reply in replies] == ["success"] * 6
+
+
+def test_a_plans_compensation_waits_for_the_identical_write(support, shop, approver):
     shop.on("POST", "/pay", RESET, Answer(json={}))
     shop.on("GET", "/peek", Answer(status=400))
     unknown = support.call("pay")
