@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from django.conf import settings
 from django.utils import timezone
@@ -55,15 +56,10 @@ def keep_checkpoint() -> None:
     if path is None:
         return
     with path.open("a+b") as file:
-        file.seek(max(0, file.tell() - _TAIL_BYTES))
-        tail = file.read()
-        # Another process may have signed the last line with a key that is new to this one.
-        keyring.refresh()
-        newest_first = [line for line in reversed(tail.splitlines()) if not _is_torn(line)]
-        if newest_first and not _parsed(newest_first[0]):
-            # As when the whole store was put back to before a rotation.
-            sealing.alert(f"The last line of {path} is not a checkpoint signed by this installation.")
-        last = next(filter(None, map(_parsed, newest_first)), None)
+        tail = _tail(file)
+        last, unsigned = _last_in(tail, path)
+        for each in unsigned:
+            sealing.alert(str(each))
         if last and (fault := next(_faults_against([last]), None)):
             sealing.alert(str(fault))
             return
@@ -73,6 +69,19 @@ def keep_checkpoint() -> None:
             file.write(f"{start}{checkpoint.line()}\n".encode())
             file.flush()
             os.fsync(file.fileno())
+
+
+def configured_files() -> list[Path]:
+    """The configured file, once its first line has been written."""
+    path: Path | None = settings.REACH_CHECKPOINT_FILE
+    return [path] if path and path.exists() else []
+
+
+def last_disagrees(path: Path) -> bool:
+    """Whether the history contradicts a file's last checkpoint, which is enough to show a rollback."""
+    with path.open("rb") as file:
+        last, unsigned = _last_in(_tail(file), path)
+    return bool(unsigned or (last and any(_faults_against([last]))))
 
 
 def compare_with_file(path: Path) -> Iterator[tuple[int, list[Fault]]]:
@@ -89,6 +98,23 @@ def compare_with_file(path: Path) -> Iterator[tuple[int, list[Fault]]]:
                 if checkpoint is None
             ]
             yield len(signed), [*unsigned, *_faults_against(signed)]
+
+
+def _tail(file: BinaryIO) -> bytes:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    return file.read()
+
+
+def _last_in(tail: bytes, path: Path) -> tuple[Checkpoint | None, list[Fault]]:
+    """The last signed checkpoint, and a fault if the file ends with something else."""
+    # Another process may have signed the last line with a key that is new to this one.
+    keyring.refresh()
+    newest_first = [line for line in reversed(tail.splitlines()) if not _is_torn(line)]
+    last = next(filter(None, map(_parsed, newest_first)), None)
+    if newest_first and not _parsed(newest_first[0]):
+        # As when the whole store was put back to before a rotation.
+        return last, [Fault(0, f"The last line of {path} is not a checkpoint signed by this installation.")]
+    return last, []
 
 
 def _is_torn(line: bytes) -> bool:

@@ -18,6 +18,8 @@ BATCH = 500
 class Fault:
     position: int
     text: str
+    # None if the fault is that an entry is missing, or is not about one entry.
+    entry_id: int | None = None
 
     def __str__(self) -> str:
         return self.text
@@ -42,8 +44,8 @@ def faults_at_ends(head: ChainHead) -> Iterator[Fault]:
         yield _fault(last[0], "stands after the recorded end of the history")
 
 
-def faults_between(after: int, end: int) -> Iterator[Fault]:
-    """Of the entries after one position, up to and including another."""
+def walk(after: int, end: int) -> Iterator[tuple[int, list[Fault]]]:
+    """Check the entries after one position, up to and including another. Yields each batch's end and its faults."""
     place = Place(after, Entry.objects.filter(position=after).values_list("link", flat=True).first())
     while place.position < end:
         start = place.position
@@ -51,10 +53,19 @@ def faults_between(after: int, end: int) -> Iterator[Fault]:
         head = chain.current_head()
         if chain.is_trusted(head) and head.pruned_position >= start:
             place = Place(head.pruned_position, head.pruned_link)
-        yield from faults_of(batch, place, head)
+        found = list(faults_of(batch, place, head))
         if place.position == start:
-            yield _missing(start + 1, end)
-            return
+            found.append(_missing(start + 1, end))
+            place.position = end
+        yield place.position, found
+
+
+def nearest_entry_id(position: int) -> int | None:
+    """The entry at a position, or the next one, or else the last. A fault about a missing entry leads there."""
+    if position < 1:
+        return None
+    ids = Entry.objects.order_by("position").values_list("pk", flat=True)
+    return ids.filter(position__gte=position).first() or ids.filter(position__lt=position).last()
 
 
 def faults_of(batch: list[chain.Stored], place: Place, head: ChainHead) -> Iterator[Fault]:
@@ -92,7 +103,7 @@ def _problem(
 
 def _fault(row: chain.Stored, problem: str) -> Fault:
     position = row.position if isinstance(row.position, int) else 0
-    return Fault(position, f"Entry {row.position!r:.40} (id {row.id}) {problem}.")
+    return Fault(position, f"Entry {row.position!r:.40} (id {row.id}) {problem}.", row.id)
 
 
 def _missing(first: int, last: int) -> Fault:

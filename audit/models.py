@@ -113,11 +113,14 @@ class ChainHead(models.Model):
 
 
 class Verification(models.Model):
-    """How far the background verification has come, and what the last one found. There is one row."""
+    """How far the background verification has come, and a summary of the faults that stand. There is one row."""
 
     checked_at = models.DateTimeField(null=True)
     # When every entry had last had its turn.
     completed_at = models.DateTimeField(null=True)
+    # When that round had begun. A change made after this may have been missed.
+    all_checked_since = models.DateTimeField(null=True)
+    round_began_at = models.DateTimeField(null=True)
     newest = models.BigIntegerField(default=0)
     revisited = models.BigIntegerField(default=0)
     problem = models.TextField(blank=True)
@@ -127,6 +130,51 @@ class Verification(models.Model):
 
     def __str__(self) -> str:
         return self.problem or f"verified up to entry {self.newest}"
+
+
+class FoundFault(models.Model):
+    """A fault in the history. It stays until the part that it is in has been checked again."""
+
+    class Part(models.TextChoices):
+        ENDS = "ends"
+        ENTRIES = "entries"
+        CONFIGURED_FILE = "configured_file"
+        # Checkpoints that were given to the command, and that no other check can read.
+        GIVEN_FILE = "given_file"
+
+    part = models.CharField(max_length=20, choices=Part)
+    position = models.BigIntegerField(db_index=True)
+    text = models.TextField(unique=True)
+    entry_id = models.BigIntegerField(null=True)
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class RequestedCheck(models.Model):
+    """The latest check of the whole history that someone asked for. There is one row, and any process may carry on."""
+
+    # Always 1, so that of two requests at once the database takes one.
+    id = models.SmallIntegerField(primary_key=True, default=1)
+    requested_by = models.TextField()
+    requested_at = models.DateTimeField()
+    # Positions. The first turn sets `last`.
+    first = models.BigIntegerField(default=1)
+    reached = models.BigIntegerField(default=0)
+    last = models.BigIntegerField(null=True)
+    held_until = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    failure = models.TextField(blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"check for {self.requested_by}"
 
 
 class Follower(models.Model):

@@ -21,7 +21,8 @@ ROWS_A_COPY = 2000
 # A store that has only been started has rows in these.
 _SCAFFOLDING = (
     *("django_content_type", "auth_permission", "registry_registryversion", "calls_process"),
-    *("audit_datakey", "audit_chainhead", "audit_verification", "audit_follower", "audit_periodicjob"),
+    *("audit_datakey", "audit_chainhead", "audit_follower", "audit_periodicjob"),
+    *("audit_verification", "audit_foundfault"),
 )
 
 

@@ -1,22 +1,32 @@
 """Whether the history verifies and how long it is kept; and the pages that open a payload and erase an end user."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 from django import forms
 from django.conf import settings
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponse
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.middleware.csrf import get_token
+from django.shortcuts import redirect
+from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
 from django.urls import path, reverse
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from audit import chain, verification
-from audit.admin.display import badge, call_link, lines, shown, side_by_side
+from audit.admin.display import badge, call_link, lines, link, moment, page_url, shown, side_by_side
 from audit.admin.forms import TextField, add_problems
 from audit.admin.pages import Line
-from audit.models import Entry
+from audit.faults import nearest_entry_id
+from audit.models import Entry, FoundFault, RequestedCheck, Verification
 from reach_base.problems import InvalidInput
 from registry.admin.base import person_of
 from registry.author import Author
@@ -26,16 +36,26 @@ from routing.calls.payloads import open_payload
 from routing.calls.request import ID
 
 MAX_REASON_LENGTH = 500
+FAULTS_A_PAGE = 50
+FRESH_FOR = timedelta(minutes=1)
 
 
 def integrity(request: HttpRequest) -> HttpResponse:
     if not sees_everything(request.user):
         raise PermissionDenied
+    if request.method == "POST":
+        if not verification.request_check(request.user.get_username()):
+            messages.info(request, _("A check is already under way."))
+        return redirect("integrity")
+    context = _findings(request)
+    if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
+        html = render_to_string("console/verification.html", context, request)
+        return JsonResponse({"html": html, "news": context["news"], "token": get_token(request)})
     buttons = [(_("Open a payload"), reverse("payload"))]
     if is_admin(request.user):
         buttons.append((_("Erase an end user"), reverse("erasure")))
-    sections = [(_("Verification"), list(_verification())), (_("What is kept"), list(_retention()))]
-    return _page(request, _("Integrity and privacy"), sections=sections, buttons=buttons)
+    context |= {"title": _("Integrity and privacy"), "buttons": buttons, "retention": list(_retention())}
+    return TemplateResponse(request, "console/integrity.html", admin.site.each_context(request) | context)
 
 
 def payload(request: HttpRequest) -> HttpResponse:
@@ -84,15 +104,65 @@ def erasure(request: HttpRequest) -> HttpResponse:
     return _form_page(request, _("Erase an end user"), form, notice)
 
 
-def _verification() -> Iterator[Line]:
-    state, head = verification.current_state(), chain.current_head()
-    if state.problem:
-        verdict = side_by_side(badge("invalid", _("Does not verify")), state.problem)
-    else:
-        verdict = badge("valid", _("No fault found")) if state.checked_at else badge("", _("Not checked yet"))
-    yield Line(label=_("Result"), value=verdict)
-    yield Line(label=_("Last check"), value=shown(state.checked_at))
-    yield Line(label=_("Last full round"), value=shown(state.completed_at))
+def _findings(request: HttpRequest) -> dict[str, Any]:
+    """The part of the page that changes. `news` is what a screen reader announces."""
+    check, state = RequestedCheck.objects.first(), verification.current_state()
+    page = Paginator(verification.standing_faults(), FAULTS_A_PAGE).get_page(request.GET.get("page"))
+    tone, verdict, detail = _verdict(state, check, page.paginator.count)
+    found = [Line(label=_("Result"), value=side_by_side(badge(tone, verdict), detail))]
+    if check:
+        found.append(Line(label=_("Check on demand"), value=_progress(check)))
+    return {
+        "verification": [*found, *_verification(state)],
+        "faults": [(fault.text, _entry_link(fault)) for fault in page],
+        "page": page,
+        "news": verdict,
+    }
+
+
+def _verdict(state: Verification, check: RequestedCheck | None, fault_count: int) -> tuple[str, str, str]:
+    """Its tone, its name and what it rests on. A check says nothing about later, so only Check now gives green."""
+    if fault_count:
+        return "invalid", _("Does not verify"), ngettext("%d fault", "%d faults", fault_count) % fault_count
+    now = timezone.now()
+    if check and check.finished_at is None:
+        return "running", _("Checking"), _("No fault found so far.")
+    if check and check.finished_at and not check.failure and now - check.finished_at < FRESH_FOR:
+        return "valid", _("No fault found"), _("Checked just now.")
+    if (since := state.all_checked_since) is None:
+        return "", _("Not checked yet"), ""
+    detail = _("as of {at}, {age} ago. A change made since then may not show until you check again.")
+    return "", _("No fault found"), format_html(detail, at=moment(since), age=timesince(since, now, depth=1))
+
+
+def _progress(check: RequestedCheck) -> str:
+    asked = format_html(_("Asked for by {name} at {at}."), name=check.requested_by, at=moment(check.requested_at))
+    if check.failure:
+        return lines([side_by_side(badge("failed", _("Not finished")), check.failure), asked])
+    if check.last is None:
+        bar, text = format_html('<progress aria-label="{}"></progress>', _("Progress")), _("Starting…")
+        return lines([side_by_side(bar, text), asked])
+    total = max(0, check.last - check.first + 1)
+    done = min(total, max(0, check.reached - check.first + 1))
+    text = _("%(done)s of %(total)s entries checked.") % {"done": f"{done:,}", "total": f"{total:,}"}
+    if check.finished_at:
+        return lines([side_by_side(_("Finished:"), text), asked])
+    bar = format_html('<progress aria-label="{}" value="{}" max="{}"></progress>', _("Progress"), done, total)
+    return lines([side_by_side(bar, text), asked])
+
+
+def _entry_link(fault: FoundFault) -> str:
+    entry_id = fault.entry_id or nearest_entry_id(fault.position)
+    text = _("Open the entry") if fault.entry_id else _("Open the nearest entry")
+    opener = link(page_url(Entry, "change", entry_id), text) if entry_id else ""
+    if fault.part == FoundFault.Part.GIVEN_FILE:
+        return side_by_side(opener, _("Only “reach audit verify --checkpoints” can check this again."))
+    return opener
+
+
+def _verification(state: Verification) -> Iterator[Line]:
+    head = chain.current_head()
+    yield Line(label=_("Last check of any part"), value=shown(state.checked_at))
     yield Line(label=_("Sealed"), value=shown(str(head) if head.position else None))
     yield Line(label=_("Waiting to be sealed"), value=Entry.objects.filter(position=None).count())
     no_file = _("None is configured. Set REACH_CHECKPOINT_FILE, so that a rollback of the database shows.")

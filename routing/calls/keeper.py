@@ -13,7 +13,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from audit import checkpoints, followers, master_keys, sealing
+from audit import checkpoints, followers, master_keys, sealing, verification
 from audit.floods import FLUSH_SECONDS, floods
 from audit.outbox.courier import delivering
 from registry import callbacks
@@ -66,6 +66,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (followers.keep_up, sealing.SEAL_SECONDS),
         (floods.flush_due, FLUSH_SECONDS),
         (checkpoints.keep_checkpoint, checkpoints.CHECKPOINT_SECONDS),
+        (verification.continue_requested_check, verification.PAUSE_SECONDS),
         (alert_about_expiry, EXPIRY_SECONDS),
         *more_jobs,
     ]

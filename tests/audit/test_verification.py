@@ -1,10 +1,13 @@
+from importlib import import_module
+
 import pytest
-from django.db import connection
+from django.apps import apps
+from django.db import connection, transaction
 from django.test import override_settings
 
 from audit import chain, checkpoints, faults, followers, sealing, verification
-from audit.models import Alert, ChainHead, Entry
-from tests.support.history import copy_of, tamper, write
+from audit.models import Alert, ChainHead, Entry, RequestedCheck, Verification
+from tests.support.history import copy_of, finish_requested_check, tamper, write
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +32,15 @@ def head_says(column, position):
 
 def alerts():
     return Alert.objects.filter(kind="failed_verification", severity="critical")
+
+
+def standing():
+    return [fault.position for fault in verification.standing_faults()]
+
+
+def check_now():
+    verification.request_check("ann")
+    finish_requested_check()
 
 
 def first_fault(*files):
@@ -133,6 +145,47 @@ def test_background_verification_comes_round_to_an_old_entry_and_remembers_the_f
     assert "Entry 5" in verification.current_state().problem
 
 
+def test_a_fault_stands_until_its_own_part_is_checked_again(monkeypatch):
+    monkeypatch.setattr(verification, "SLICE", 5)
+    tamper(edit("agent = 'other'", 2), edit("agent = 'other'", 9))
+    verification.verify()
+    tamper("UPDATE audit_entry SET agent = 'support'")
+
+    verification.verify_some()
+    assert standing() == [9] and "Entry 9" in verification.current_state().problem
+
+    verification.verify_some()
+    assert (standing(), verification.current_state().problem) == ([], "")
+
+
+def test_a_requested_check_goes_on_from_where_its_last_turn_ended(monkeypatch):
+    monkeypatch.setattr(verification, "TURN_SECONDS", 0)
+    tamper(edit("agent = 'other'", 2), delete("= 9"))
+    turns = []
+
+    # In one transaction, so that a running server takes none of the turns.
+    with transaction.atomic():
+        assert verification.request_check("ann")
+        while not RequestedCheck.objects.get().finished_at:
+            assert not verification.request_check("bob") and verification.current_state().completed_at is None
+            verification.continue_requested_check()
+            turns.append((RequestedCheck.objects.get().reached, standing()))
+            write(5)
+
+    assert turns == [(4, [2]), (8, [2]), (10, [2, 9])]
+    assert alerts().exists() and verification.request_check("bob")
+
+
+def test_an_upgrade_names_again_the_faults_that_were_known():
+    tamper(delete("IN (3, 7)"))
+    Verification.objects.update_or_create(pk=1, defaults={"problem": "Entry 3 is missing. Faults in all: 2."})
+
+    import_module("audit.migrations.0006_found_faults").find_faults_again(apps, None)
+    finish_requested_check()
+
+    assert standing() == [3, 7]
+
+
 @pytest.fixture
 def kept(tmp_path):
     with override_settings(REACH_CHECKPOINT_FILE=tmp_path / "checkpoints"):
@@ -158,6 +211,41 @@ def test_only_a_checkpoint_shows_a_rollback(kept, written_since, words):
     assert alerts().exists() and len(kept.read_text().splitlines()) == 2
     position, text = first_fault(kept)
     assert position == 13 and words in text
+
+
+def roll_back_behind(file):
+    earlier_head = ChainHead.objects.get()
+    write(3)
+    file.write_text(f"{checkpoints.make_checkpoint().line()}\n")
+    tamper(delete("> 10"))
+    earlier_head.save()
+    chain.note_end()
+
+
+def test_the_background_finds_a_rollback_until_the_file_is_moved_aside(kept):
+    roll_back_behind(kept)
+
+    verification.verify_some()
+    verification.verify()
+    assert standing() == [13]
+
+    kept.unlink()
+    verification.verify_some()
+    assert standing() == []
+
+
+def test_a_check_without_the_checkpoints_does_not_clear_what_they_showed(tmp_path):
+    roll_back_behind(given := tmp_path / "given")
+    verification.verify([given])
+
+    check_now()
+    verification.verify_some()
+    verification.verify()
+    assert standing() == [13]
+
+    given.write_text(f"{checkpoints.make_checkpoint().line()}\n")
+    verification.verify([given])
+    assert standing() == []
 
 
 def test_a_checkpoint_cannot_be_forged(kept):

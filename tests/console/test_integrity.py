@@ -1,18 +1,30 @@
+import re
+from datetime import timedelta
+
 import pytest
+from django.db import transaction
 from django.test import override_settings
+from django.utils import timezone
+from playwright.sync_api import expect
 
 from audit import logins
+from audit.admin.display import badge
 from audit.floods import Floods
-from audit.models import Entry
-from audit.verification import verify
+from audit.models import Entry, RequestedCheck
+from audit.verification import continue_requested_check, request_check, verify
 from routing.calls.models import Call
-from tests.console.visitor import Visitor, errors
+from tests.console.visitor import Visitor, errors, url
 from tests.support import cast
-from tests.support.history import stored_in_clear, tamper, write
+from tests.support.browser import log_in_as_new
+from tests.support.history import days_later, finish_requested_check, stored_in_clear, tamper, write
 from tests.support.http_service import Answer
 
 INTEGRITY, PAYLOAD, ERASE = "/admin/integrity/", "/admin/integrity/payload/", "/admin/integrity/erase/"
 PASSWORD = "plum-anchor-42-violin"
+
+
+def is_green(text):
+    return badge("valid", "No fault found") in text
 
 
 @pytest.fixture
@@ -28,14 +40,80 @@ def floods(store, monkeypatch):
     return logins.floods
 
 
-def test_the_page_shows_what_verification_found(admin):
+def test_an_earlier_check_is_dated_and_never_green(admin):
     assert "Not checked yet" in admin.read(INTEGRITY)
     write(3)
     verify()
-    assert "No fault found" in admin.read(INTEGRITY)
-    tamper("DELETE FROM audit_entry WHERE position = 2")
+    assert "No fault found" in (text := admin.read(INTEGRITY)) and "may not show" in text and not is_green(text)
+
+    admin.submit(INTEGRITY)
+    finish_requested_check()
+
+    assert is_green(admin.read(INTEGRITY))
+    with days_later(2):
+        text = Visitor("aud", "auditor").read(INTEGRITY)
+    assert "2\xa0days ago" in text and not is_green(text)
+
+
+def test_every_fault_is_listed_a_page_at_a_time(admin):
+    write(60)
+    tamper("UPDATE audit_entry SET agent = 'other' WHERE agent = 'support'")
     verify()
-    assert "Entry 2 is missing" in admin.read(INTEGRITY)
+
+    pages = [admin.read(INTEGRITY, page=number) for number in (1, 2)]
+
+    assert "60 faults" in pages[0] and [text.count("Open the entry") for text in pages] == [50, 10]
+
+
+def test_check_now_shows_progress_and_then_every_fault_with_its_entry(page):
+    log_in_as_new(page, "aud", "auditor")
+    write(10)
+    verify()
+    altered, after_gap = (Entry.objects.filter(kind="call").order_by("position")[index] for index in (2, 7))
+    tamper(
+        f"UPDATE audit_entry SET agent = 'other' WHERE id = {altered.pk}",
+        f"DELETE FROM audit_entry WHERE position = {after_gap.position - 1}",
+    )
+    # As a process that died in its turn left it.
+    now = timezone.now()
+    RequestedCheck.objects.create(
+        requested_by="ann", requested_at=now, reached=2, last=after_gap.position, held_until=now + timedelta(1)
+    )
+    page.goto(INTEGRITY)
+
+    page.get_by_role("button", name="Check now").click()
+
+    expect(page.get_by_text("A check is already under way.")).to_be_visible()
+    expect(page.get_by_role("progressbar")).to_have_attribute("value", "2")
+    RequestedCheck.objects.update(held_until=now)
+    expect(page.locator("#integrity-news")).to_have_text("Does not verify", timeout=15_000)
+    faults = page.locator("#faults p")
+    expect(faults).to_have_text([re.compile("was altered or forged"), re.compile("is missing")])
+    assert [each.get_attribute("href") for each in faults.get_by_role("link").all()] == [url(altered), url(after_gap)]
+    faults.get_by_role("link").first.click()
+    page.wait_for_url(f"**{url(altered)}")
+
+
+def test_a_double_click_starts_one_check_which_ends_green(page):
+    log_in_as_new(page, "aud", "auditor")
+    write(3)
+    page.goto(INTEGRITY)
+
+    page.get_by_role("button", name="Check now").dblclick()
+
+    expect(page.get_by_text("Checked just now.")).to_be_visible(timeout=15_000)
+    expect(page.get_by_text("already under way")).to_have_count(0)
+    assert RequestedCheck.objects.get().requested_by == "aud"
+
+
+def test_unreadable_checkpoints_leave_the_check_unfinished_and_not_green(admin, tmp_path):
+    verify()
+    with override_settings(REACH_CHECKPOINT_FILE=tmp_path), transaction.atomic():
+        # In one transaction, so that a server, which has no such file, cannot take the turn.
+        request_check("ann")
+        continue_requested_check()
+
+    assert "checkpoints cannot be read" in (text := admin.read(INTEGRITY)) and not is_green(text)
 
 
 def test_an_auditor_opens_a_payload_by_post_and_that_is_recorded(paid):
@@ -75,6 +153,7 @@ def test_other_roles_are_refused(paid, role, paths):
         posted = visitor.send(path, task_id=paid, user_id="u-1", again="u-1")
         assert (visitor.get(path).status_code, posted.status_code) == (403, 403)
     assert Call.objects.exists() and not Entry.objects.filter(kind__in=["payload", "erasure"]).exists()
+    assert not RequestedCheck.objects.exists()
 
 
 def test_an_admin_erases_a_user_after_typing_the_id_twice(paid, admin):

@@ -10,6 +10,7 @@ from django.core.management import call_command
 
 from tests.support.api import Api
 from tests.support.cast import configure
+from tests.support.history import tamper, write
 from tests.support.installation import CHECKOUT, Installation, Store, master_key, new_store, outside_environment
 from tests.support.programs import wait_until
 
@@ -36,6 +37,16 @@ def test_a_server_seals_counts_floods_and_leaves_a_checkpoint(embedded, tmp_path
     embedded.rows("DELETE FROM audit_chainhead")
     assert "ends was altered. Faults in all: 2." in embedded.refuses("audit", "verify")
     assert embedded.rows("SELECT severity FROM audit_alert") == [("critical",)]
+
+
+def test_verify_names_every_fault(store, capsys):
+    write(30)
+    tamper("UPDATE audit_entry SET agent = 'other'")
+
+    with pytest.raises(SystemExit, match="Faults in all: 30"):
+        call_command("audit", "verify")
+
+    assert [line.split()[1] for line in capsys.readouterr().out.splitlines()] == [str(n) for n in range(1, 31)]
 
 
 def test_the_commands_say_what_they_did_or_why_not(store, tmp_path, capsys):

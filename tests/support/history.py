@@ -8,8 +8,9 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.utils import timezone
 
-from audit import entries, followers, sealing
-from audit.models import Entry
+from audit import entries, followers, sealing, verification
+from audit.models import Entry, RequestedCheck
+from tests.support.programs import wait_until
 
 _COPIED = ", ".join(f'"{field.column}"' for field in Entry._meta.fields if field.name not in ("id", "position", "link"))
 
@@ -26,6 +27,16 @@ def tamper(*statements):
     with transaction.atomic(), connection.cursor() as cursor:
         for statement in statements:
             cursor.execute(statement)
+
+
+def finish_requested_check():
+    """A running server may take some of the turns."""
+
+    def is_finished():
+        verification.continue_requested_check()
+        return RequestedCheck.objects.get().finished_at
+
+    wait_until(is_finished, what="the requested check to end")
 
 
 def copy_of(position):

@@ -24,14 +24,11 @@ class Action:
 
 
 def _verify(command: ReachCommand, *, files: list[Path], **_: Any) -> None:
-    configured = settings.REACH_CHECKPOINT_FILE
-    files = files or ([configured] if configured and configured.exists() else [])
+    files = files or checkpoints.configured_files()
     try:
-        report = verification.verify(files)
+        report = verification.verify(files, on_fault=lambda fault: command.say(str(fault)))
     except OSError as error:
         raise CommandError(f"The checkpoints cannot be read: {error}") from None
-    for fault in report.faults:
-        command.say(str(fault))
     if report.faults:
         raise CommandError(f"The history does not verify. {report.problem}")
     intact = f"Entries {report.first} to {report.last} are intact."
