@@ -28,11 +28,12 @@ _PRIVATE_NAME = re.compile(
         [ib]ban | bank_?(?:account|acct|acc|details) | (?:account|acct|routing)_?(?:no|nr|num|number) | sort_?code
       | passport(?:_?id)? | driv(?:er|er_?s|ing)_?licen[cs]e(?:_?id)? | tax(?:payer)?_?(?:id|no|number) | aadhaa?r
       | national_?insurance | (?:^|_)(?:id|identity|nhs)_?(?:no|number) | identity_?(?:card|document)
+      | (?:national|resident)_?id | (?:^|_)(?:id_?card|ssn) | social_?security
       | (?:security|challenge|recovery)_?(?:question_?)?answer | security_?question | maiden_?name
       | (?:^|_)dob | date_?of_?birth | birth_?(?:date|day)
     )(?:_?(?:no|nr|num|number|code))?s?(?:_?\d+)?$
     | (?:[银銀]行|[收付]款|[对對]公)[账帐賬帳][号號户戶] | [银銀]行卡 | [护護]照 | [驾駕][驶駛]?[证證照]
-    | [证證]件[号號] | 社保[号號] | [税稅][号號] | 纳税人识别号
+    | 身份[证證] | [证證]件[号號] | 社保[号號] | [税稅][号號] | 纳税人识别号
     | 密保 | 安全(?:问题|問題|答案) | 出生(?:日期|年月) | 生日""",
     re.VERBOSE,
 )

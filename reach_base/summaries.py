@@ -28,7 +28,6 @@ ECHO_START = 24
 _PERSONAL_NAMES = {
     "phones": re.compile(r"phone|(^|_)(mobile|tel|fax)($|_)|手机|电话"),
     "cards": re.compile(r"card_?(number|num|no)$|(credit|debit|bank)_?card$|(^|_)pan$|卡号"),
-    "id_numbers": re.compile(r"(^|_)ssn$|social_security|(national|resident)_id$|id_card|身份证"),
 }
 _WHOLE_NUMBER = re.compile(r"[\d +().-]{7,25}[Xx]?")
 # And digits that have a telling shape by chance are spared by it.

@@ -55,6 +55,7 @@ PRIVATE_NAMES = [
     *("routing_number", "sortCode", "passport", "passport_no", "PassportNumber", "driversLicense", "tax_id"),
     *("driving_licence_no", "idNumber", "security_answer", "securityAnswer2", "mothers_maiden_name", "dob"),
     *("customerDOB", "date_of_birth", "DateOfBirth", "birthdate", "birthday", "Date of birth"),
+    *("national_id", "residentId", "idCardNo", "ssn", "social_security_number", "身份证号"),
     *("银行账号", "銀行帳戶", "收款账户", "护照号码", "驾驶证号", "证件号码", "密保答案", "出生日期", "生日"),
 ]
 
