@@ -7,7 +7,9 @@ from approvals.models import Vote
 from registry.people import save_person
 from tests.console.visitor import Visitor
 from tests.support import cast
+from tests.support.accounts import app_code, with_password
 from tests.support.browser import PASSWORD, log_in, log_in_as_new, open_page
+from tests.support.installation import Installation
 
 SOON = {"timeout": 15_000}
 SHOWS_ALL = "box => box.scrollHeight <= box.clientHeight && box.scrollWidth <= box.clientWidth"
@@ -43,6 +45,25 @@ def test_a_link_leads_through_login_to_the_request_and_a_reason_reaches_the_agen
     expect(page.get_by_text("Rejected by amy")).to_be_visible(**SOON)
     assert support.finished(reply)["error"]["message"].endswith("Already paid")
     assert shop.requests == []
+
+
+def test_a_link_leads_through_a_first_two_step_set_up_to_the_request(browser, ask, request, tmp_path):
+    path = f"/admin/approvals/{ask()['task_id']}/"
+    with_password("amy", "approver")
+    with Installation(request.config.store, tmp_path) as strict:
+        strict.variables["REACH_REQUIRE_TOTP"] = "true"
+        strict.start_second_server()
+        with open_page(browser, strict.url) as page:
+            page.goto(path)
+            page.get_by_label("Username").fill("amy")
+            page.get_by_label("Password").fill(PASSWORD)
+            page.get_by_role("button", name="Log in").click()
+            page.get_by_label("Code").fill(app_code(page.locator("#totp-key").inner_text().replace(" ", "")))
+            page.get_by_label("Your password").fill(PASSWORD)
+            page.get_by_role("button", name="Turn on").click()
+            page.get_by_role("link", name="Done").click()
+            expect(page).to_have_url(path)
+            expect(page.get_by_role("button", name="Approve")).to_be_enabled()
 
 
 @pytest.mark.parametrize("width", [1280, 360])

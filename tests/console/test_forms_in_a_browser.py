@@ -44,6 +44,15 @@ def test_a_new_admin_double_clicks_and_reloads_their_way_to_one_key(page, teams)
     page.reload()
     assert page.locator("#shown-once").inner_text() == key and Key.objects.count() == 1
 
+    page.context.clear_cookies()
+    page.goto("/admin/registry/key/")
+    page.get_by_label("Username").fill("ann")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Log in").click()
+    page.get_by_label("Code").fill(codes.split()[0])
+    click_twice(page, "Log in")
+    expect(page).to_have_url("/admin/registry/key/")
+
 
 def test_a_form_stays_as_typed_through_an_ended_login_a_lost_role_and_too_much_text(page, teams):
     log_in_as_new(page, "ann", "admin")

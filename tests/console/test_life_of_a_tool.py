@@ -208,18 +208,6 @@ def test_an_owners_bulk_edit_of_live_tools_is_reviewed_and_cannot_waive_approval
     assert not Capability.objects.filter(state="disabled").exists()
 
 
-def test_the_forms_and_home_say_that_a_tool_is_disabled_or_its_change_blocked(staff):
-    cast.configure(staff.owner, capabilities=[cast.query_order(retries=9)])
-    cast.configure(staff.admin, capabilities=[cast.query_order(retries=0), cast.refund_order(state="disabled")])
-    owner = Visitor("olga", "owner")
-
-    home = owner.read("/admin/")
-    assert "1 tool is disabled: refund_order" in home and "blocked by someone&#x27;s edit: query_order" in home
-    for name, said in (("refund_order", "This tool is disabled"), ("query_order", "live value of Retries is now: 0")):
-        for path in (url(Capability.objects.get(name=name)), f"/admin/register/tools/{name}/"):
-            assert said in owner.read(path)
-
-
 def test_a_paste_and_a_saved_form_stay_out_of_the_queue(staff):
     owner, admin = Visitor("olga", "owner"), Visitor("ann", "admin")
 

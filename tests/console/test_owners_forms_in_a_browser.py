@@ -108,3 +108,7 @@ def test_nothing_typed_is_lost_to_a_mistyped_name_or_a_visit_to_another_step(pag
     page.locator("#id_row-1-required").check()
     press(page, "Save draft")
     assert stored("list_lines")["endpoint_config"]["path"] == "/orders/{id}"
+
+    page.goto("/admin/registry/credential/")
+    page.locator("a[href*='credential/add/']").first.click()
+    assert page.url.partition("/admin/")[2].startswith("register/") and "YAML" not in page.content()

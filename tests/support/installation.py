@@ -183,6 +183,14 @@ class Installation:
         server.wait_for(self.is_ready)
         return self
 
+    def start_second_server(self):
+        """On a store whose own server may be running. A home has room for one, so this gets another with its data."""
+        if not self.store.postgres:
+            for name in ("reach.sqlite3", "master.key"):
+                (self.folder / name).symlink_to(f"{self.store.variables['REACH_HOME']}/{name}")
+            self.variables["REACH_HOME"] = str(self.folder)
+        self.start_server()
+
     def start_server(self, *options):
         self.make_tables()
         server = self.spawn("server", "serve", "--port", self.port, *options)

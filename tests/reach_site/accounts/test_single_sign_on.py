@@ -54,13 +54,7 @@ def _server(request, _opened_store, provider, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sso")
     with Installation(request.config.store, folder) as installation:
         installation.variables |= oidc_variables(provider.url)
-        if not installation.store.postgres:
-            # A home has room for one server, and the shared one may be running. This home has the same data.
-            home = request.config.store.variables["REACH_HOME"]
-            for name in ("reach.sqlite3", "master.key"):
-                (folder / name).symlink_to(f"{home}/{name}")
-            installation.variables["REACH_HOME"] = str(folder)
-        installation.start_server()
+        installation.start_second_server()
         yield installation
 
 
