@@ -6,7 +6,8 @@ from guardian.shortcuts import assign_perm, get_objects_for_user
 from registry.models import Capability, Credential, Person, Route, Service, Team
 from registry.roles import Role, roles_of, sees_everything
 
-_OWNER_PERMISSIONS = ["registry.view_service", "registry.change_service"]
+_MAY_CHANGE = "registry.change_service"
+_OWNER_PERMISSIONS = ["registry.view_service", _MAY_CHANGE]
 
 
 def hand_to_team(service: Service) -> None:
@@ -23,8 +24,9 @@ def owned_teams(person: Person) -> QuerySet[Team]:
 def owned_services(person: Person) -> QuerySet[Service]:
     if Role.OWNER not in roles_of(person):
         return Service.objects.none()
-    # By default guardian would take the role's model-wide permission to mean every row.
-    return get_objects_for_user(person, _OWNER_PERMISSIONS, Service, accept_global_perms=False, with_superuser=False)
+    # By default guardian would take the role's model-wide permission to mean every row. Asked for both
+    # permissions, which are only given together, it would fetch every id instead of making a subquery.
+    return get_objects_for_user(person, _MAY_CHANGE, Service, accept_global_perms=False, with_superuser=False)
 
 
 def owned_capabilities(person: Person) -> QuerySet[Capability]:
