@@ -42,6 +42,8 @@ bench-all: bench soak
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.console
+	$(BIN)/python -m benchmarks.access_previews
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.search_calibration
 	$(BIN)/python -m benchmarks.search_intent

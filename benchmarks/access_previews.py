@@ -19,8 +19,6 @@ NOWHERE = "http://127.0.0.1:9"
 
 def register(options):
     """Each service is granted to one agent, and its writes to one group. Every agent may read everything."""
-    from registry.models import Capability, Route, Service
-    from registry.snapshot import refresh_everywhere
     from tests.support import cast
 
     services = [f"system-{number}" for number in range(max(1, options.tools // A_SERVICE))]
@@ -38,13 +36,20 @@ def register(options):
         ],
         grants=grants,
     )
-    # Copied, as registering each would take minutes.
+    copy_tools(options.tools, services)
+
+
+def copy_tools(count, services):
+    """Deals copies of the two registered tools to the services, as registering each would take minutes."""
+    from registry.models import Capability, Route, Service
+    from registry.snapshot import refresh_everywhere
+
     patterns, ids = list(Route.objects.select_related("capability")), dict(Service.objects.values_list("name", "pk"))
     tools, routes = [], []
-    for number in range(options.tools):
+    for number in range(count):
         pattern = patterns[number % 2]
         tools.append(copy_of(pattern.capability, name=f"tool_{number}"))
-        routes.append(copy_of(pattern, service_id=ids[services[number // A_SERVICE % len(services)]]))
+        routes.append(copy_of(pattern, service_id=ids[services[number * len(services) // count]]))
     for route, tool in zip(routes, Capability.objects.bulk_create(tools), strict=True):
         route.capability_id = tool.pk
     Route.objects.bulk_create(routes)
