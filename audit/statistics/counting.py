@@ -74,6 +74,8 @@ def count(
 def outcome_of(entry: Entry) -> Outcome:
     if entry.status in _BY_STATUS:
         return _BY_STATUS[entry.status]
+    if entry.code == "paused":
+        return Outcome.REFUSED
     error = entry.summary.get("error", {})
     kind = error.get("shortened", error).get("kind")
     if entry.kind != Entry.Kind.CALL:

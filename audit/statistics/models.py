@@ -9,7 +9,7 @@ class Outcome(models.TextChoices):
     ERROR = "error"
     UNKNOWN = "unknown"
     DENIED = "denied"
-    # Turned away for another reason: bad parameters, an unknown name, a conflict or a limit.
+    # Turned away for another reason: bad parameters, an unknown name, a conflict, a limit or an emergency stop.
     REFUSED = "refused"
     # Accepted, then rejected by an approver, left undecided or cancelled.
     STOPPED = "stopped"

@@ -12,11 +12,13 @@ from django.utils import timezone
 
 from approvals import queue
 from registry.pauses import resumed
+from registry.snapshot import current_snapshot
 from routing.calls import kept_answers, leases, runs, tasks, transitions
 from routing.calls.failures import EXPIRED, TRY_AGAIN, Failure
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
 from routing.calls.states import Status
+from routing.calls.waiting import pause_holding
 from routing.guard.shared import redis_is_back
 
 BATCH = 500
@@ -98,10 +100,19 @@ def recover(call: Call) -> None:
         else:
             transitions.move(call, Status.QUEUED, recoveries=call.recoveries + 1)
     elif call.expires_at <= timezone.now():
-        transitions.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _JOB_TOO_LONG if call.polling else EXPIRED)
+        transitions.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _why_expired(call))
     elif awaiting:
         transitions.postpone(call, queue.remind_if_due(call.task_id) or call.expires_at)
     elif call.not_before and call.not_before > timezone.now():
         transitions.postpone(call, call.not_before)
     else:
         transitions.postpone(call, transitions.due_time(Status.QUEUED))
+
+
+def _why_expired(call: Call) -> Failure:
+    if call.polling:
+        return _JOB_TOO_LONG
+    if pause := pause_holding(call, current_snapshot()):
+        message = f"The call waited too long while an operator had paused {pause}."
+        return Failure("paused", message, TRY_AGAIN, "guard", "system", True)
+    return EXPIRED

@@ -30,7 +30,7 @@ def wait_of(call: Call, snapshot: Snapshot) -> Wait:
 
 
 def _in_queue(call: Call, snapshot: Snapshot) -> Wait:
-    if pause := _pause(call, snapshot):
+    if pause := pause_holding(call, snapshot):
         return Wait(_("The end of the pause of %(what)s") % {"what": pause})
     if call.not_before and call.not_before > timezone.now():
         return Wait(_("The service's job")) if call.polling else Wait(_("A later retry"), call.not_before)
@@ -49,7 +49,8 @@ def _in_process(call: Call) -> str:
     return _("A slot or a login") if call.sends_write and not call.sending_mark else _("The service")
 
 
-def _pause(call: Call, snapshot: Snapshot) -> str:
+def pause_holding(call: Call, snapshot: Snapshot) -> str:
+    """What is paused, if that keeps the call from being sent."""
     capability = snapshot.capabilities.get(call.capability)
     try:
         if routes := capability and [route for route in capability.routes if route.service == call.service]:
