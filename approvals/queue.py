@@ -6,12 +6,12 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from approvals.alerts import quorum_alert
 from approvals.models import ApprovalRequest
 from approvals.notifications import announce
 from approvals.panel import panel_of, visible_requests
 from audit import outbox
-from audit.alerts import raise_alert
-from audit.models import Alert
+from audit.alerts import raise_alerts
 from registry.models import Person
 
 # The reminder goes out when this much of the time is left.
@@ -28,11 +28,7 @@ def open_request(request: ApprovalRequest) -> None:
     panel = panel_of(request)
     announce("approval.requested", request, panel.approvers)
     if not panel.can_reach_quorum:
-        message = (
-            f"Calls of {request.capability} wait for {panel.quorum} approval(s), and only {len(panel.approvers)} "
-            "people may give one. Add approvers, or they will expire."
-        )
-        raise_alert("quorum_unreachable", Alert.Severity.WARNING, message, service=request.services[0])
+        raise_alerts([quorum_alert(request, panel)])
 
 
 def remind_if_due(task_id: str) -> datetime | None:

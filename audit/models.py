@@ -203,7 +203,8 @@ class Alert(models.Model):
     message = models.TextField()
     task_id = models.CharField(max_length=32, blank=True, db_index=True)
     service = models.TextField(blank=True)
-    link = models.TextField(blank=True)
+    # The name of the tool, agent or whatever else its kind is about. See `audit.alert_kinds`.
+    subject = models.TextField(blank=True)
     # A digest of what the alert is about, set for as long as the same one must not be raised again.
     standing = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
     raised_at = models.DateTimeField(_("raised"), default=timezone.now)

@@ -6,7 +6,7 @@ Entries are taken as they become visible, not by a cursor over ids: on PostgreSQ
 from django.db import connection, transaction
 
 from audit import chain, pacing, rows
-from audit.alerts import raise_alert
+from audit.alerts import new_alert, raise_alerts
 from audit.models import Alert, ChainHead, Entry
 
 SEAL_SECONDS = 1
@@ -76,8 +76,8 @@ def _check_head(head: ChainHead) -> None:
 
 def alert(problem: str) -> None:
     """After the commit, so that trouble with alerts cannot stop the sealer."""
+    transaction.on_commit(lambda: raise_alerts([fault_alert(problem)]), robust=True)
 
-    def raise_it() -> None:
-        raise_alert("failed_verification", Alert.Severity.CRITICAL, f"The history does not verify. {problem}")
 
-    transaction.on_commit(raise_it, robust=True)
+def fault_alert(problem: str) -> Alert:
+    return new_alert("failed_verification", Alert.Severity.CRITICAL, f"The history does not verify. {problem}")

@@ -13,6 +13,7 @@ from reach_base.encryption import DecryptionFailed
 from reach_base.messages import Message, callback
 from reach_base.messages.base import Sender, SendFailed, Target
 from registry import channels
+from registry.models import Channel
 from registry.models.callbacks import Callbacks
 
 # No channel's name has this in it.
@@ -33,14 +34,16 @@ def post(agent_id: int, agent: str, url: str, event: str, data: dict[str, Any], 
 
 def directory(lane: str) -> tuple[Sender, Target]:
     """For the courier: finds a callback address or a channel."""
-    agent, is_callback, _ = lane.partition(_SEPARATOR)
-    if not is_callback:
+    if _SEPARATOR not in lane:
         return channels.directory(lane)
-    for row in Callbacks.objects.filter(agent__name__startswith=agent, agent__enabled=True).select_related("agent"):
-        for url in row.urls:
-            if _lane(row.pk, row.agent.name, url) == lane:
-                return callback.SENDER, _target(row, url)
+    if address := _address(lane):
+        return callback.SENDER, _target(*address)
     raise SendFailed("The address was removed, or its agent was disabled or deleted.", permanent=True)
+
+
+def is_in_use(lane: str) -> bool:
+    """Whether the lane still leads to a callback address or an enabled channel."""
+    return bool(_address(lane)) if _SEPARATOR in lane else Channel.objects.filter(name=lane, enabled=True).exists()
 
 
 def withdraw(row: Callbacks, urls: Iterable[str]) -> None:
@@ -73,6 +76,12 @@ def encrypt_all_again() -> int:
     for row, secret in readable:
         save_with_secret(row, secret)
     return sum(bool(secret) for _, secret in readable)
+
+
+def _address(lane: str) -> tuple[Callbacks, str] | None:
+    agent = lane.partition(_SEPARATOR)[0]
+    rows = Callbacks.objects.filter(agent__name__startswith=agent, agent__enabled=True).select_related("agent")
+    return next(((row, url) for row in rows for url in row.urls if _lane(row.pk, row.agent.name, url) == lane), None)
 
 
 def _target(row: Callbacks, url: str) -> Target:

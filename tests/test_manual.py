@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from audit.alert_kinds import KINDS
 from docs.screenshots import IMAGES, SHOTS
 from reach_base import exact_yaml
 from registry.changes import apply_changes
@@ -74,8 +75,9 @@ def test_the_manual_names_every_error_code():
 
 def test_the_runbook_has_every_alert():
     rules = re.findall(r"- alert: (\w+)", (CHECKOUT / "deploy/prometheus-rules.yml").read_text())
-    kinds = in_source(r'(?:raise|new)_alert\(\s*"(\w+)"')
+    raised = in_source(r'(?:raise|new|call)_alert\(\s*"(\w+)"')
     rows = "".join(re.findall(r"^\| (.*?) \|", (DOCS / "runbook.md").read_text(), re.MULTILINE))
 
     assert re.findall(r"`(Reach\w+)`", rows) == rules
-    assert kinds and [kind for kind in kinds if f"`{kind}`" not in rows] == []
+    assert raised and set(raised) <= KINDS.keys()
+    assert [kind for kind in KINDS if f"`{kind}`" not in rows] == []

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from django.contrib import admin, messages
@@ -8,9 +10,10 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from audit.admin.display import badge, call_link
+from audit.admin.display import badge, page_url
 from audit.admin.lists import badge_column, choice_filter, column, text_filter
 from audit.admin.pages import ConsoleAdmin, Operation
+from audit.alert_kinds import KINDS
 from audit.alerts import acknowledge
 from audit.models import Alert
 
@@ -20,6 +23,8 @@ _IN_STATE = {
     "acknowledged": Q(acknowledged=True),
     "cleared": Q(closed_at__isnull=False, acknowledged=False),
 }
+# Shown for as long as the alert stands.
+_ADVICE = ("remedy", "handlers", "clears")
 
 
 class AlertAdmin(ConsoleAdmin):
@@ -44,14 +49,15 @@ class AlertAdmin(ConsoleAdmin):
     ordering = (F("closed_at").desc(nulls_first=True), "-id")
     actions = ("acknowledge_selected",)
     fieldsets = (
-        (None, {"fields": ("message", "severity", "state", "service", "call")}),
-        (_("Course"), {"fields": ("raised_at", "seen_at", "closed_at", "closed_by")}),
+        (None, {"fields": ("message", "severity", "state", "service", "task_id")}),
+        (_("What to do"), {"fields": _ADVICE}),
+        (_("Course"), {"fields": ("raised_at", "repeated_at", "closed_at", "closed_by")}),
     )
     operations = (
         Operation(
             "acknowledge",
             _("Acknowledge"),
-            _("It stops asking for attention and is not repeated for a while. The history records who did this."),
+            _("It stops asking for attention, unless it lasts or happens anew. The history records who did this."),
             "audit.change_alert",
             lambda alert: alert.closed_at is None,
         ),
@@ -61,14 +67,28 @@ class AlertAdmin(ConsoleAdmin):
         """Those that the person may acknowledge. An owner who is also an auditor sees more than these."""
         raise NotImplementedError
 
+    def handlers_of(self, request: HttpRequest, alert: Alert) -> str:
+        """The names of the people who can deal with it."""
+        raise NotImplementedError
+
+    def label_of(self, name: str) -> Any:
+        return _("Who can") if name == "handlers" else super().label_of(name)
+
+    def value_of(self, request: HttpRequest, row: Alert, name: str) -> Any:
+        if name in _ADVICE and not (row.standing and row.kind in KINDS):
+            return ""
+        return self.handlers_of(request, row) if name == "handlers" else super().value_of(request, row, name)
+
     def title_of(self, row: Alert) -> str:
         return row.title
 
-    def links(self, request: HttpRequest, row: Alert) -> list[tuple[Any, str]]:
-        return [(_("Look into it"), row.link)]
-
     def history_subject(self, row: Alert) -> str:
         return f"alert {row.pk}" if row.acknowledged else ""
+
+    def _buttons(self, request: HttpRequest, row: Alert) -> Iterator[tuple[Any, str]]:
+        theirs = self.answerable(request, Alert.objects.filter(pk=row.pk)).exists()
+        not_offered = "" if theirs else page_url(row, "acknowledge", row.pk)
+        return (button for button in super()._buttons(request, row) if button[1] != not_offered)
 
     def has_acknowledge_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("audit.change_alert")
@@ -92,6 +112,14 @@ class AlertAdmin(ConsoleAdmin):
         state = "acknowledged" if alert.acknowledged else "cleared" if alert.closed_at else "open"
         return badge(state, _STATES[state])
 
-    @admin.display(description=_("task"))
-    def call(self, alert: Alert) -> str:
-        return call_link(alert.task_id)
+    @admin.display(description=_("remedy"))
+    def remedy(self, alert: Alert) -> str:
+        return str(KINDS[alert.kind].remedy)
+
+    @admin.display(description=_("clears"))
+    def clears(self, alert: Alert) -> str:
+        return str(KINDS[alert.kind].clears or _("When someone acknowledges it: it reports something that is over."))
+
+    @admin.display(description=_("last reported"))
+    def repeated_at(self, alert: Alert) -> datetime | None:
+        return alert.seen_at if alert.seen_at > alert.raised_at else None

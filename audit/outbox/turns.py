@@ -10,11 +10,11 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from audit import rows, signals
-from audit.alerts import raise_alert
+from audit.alerts import Condition, raise_alert
 from audit.models import Alert, Delivery, Lane
 from audit.outbox import queue
 from reach_base.deadline import Deadline
@@ -121,8 +121,26 @@ def _backoff(earlier_attempts: int) -> timedelta:
 
 
 def _alert(channel: str) -> None:
-    """The caller holds the lane, so two processes cannot both find that there is no alert yet."""
-    kind, opening = "delivery_failed", f"Messages to channel {channel} are not getting through."
-    if not Alert.objects.filter(kind=kind, closed_at=None, message__startswith=opening).exists():
-        # Without the receiver's words, which may quote the message. Alerts are stored in clear and sent on.
-        raise_alert(kind, Alert.Severity.WARNING, f"{opening} The console's Deliveries page has the last error.")
+    # Without the receiver's words, which may quote the message. Alerts are stored in clear and sent on.
+    message = f"Messages to channel {channel} are not getting through. The Deliveries page has the last error."
+    raise_alert("delivery_failed", Alert.Severity.WARNING, message, key=channel, subject=channel)
+
+
+def failing_channels(is_in_use: Callable[[str], bool]) -> Condition:
+    def gone(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+        channels = set(alerts.values_list("subject", flat=True))
+        return alerts.filter(subject__in=[each for each in channels if not is_in_use(each) or _works_again(each)])
+
+    return Condition(("delivery_failed",), gone)
+
+
+def _works_again(channel: str) -> bool:
+    """Whether a test, or a message to the recipient who last missed one, has arrived since. Others' prove nothing."""
+    failed = Delivery.objects.filter(channel=channel).exclude(error="").exclude(event=queue.TEST_EVENT)
+    if failed.filter(state=Delivery.State.QUEUED).exists():
+        return False
+    ended = failed.filter(state__in=(Delivery.State.FAILED, Delivery.State.WITHDRAWN))
+    if (last := ended.order_by("finished_at").values_list("recipient", "finished_at").last()) is None:
+        return True
+    since = Delivery.objects.filter(state=Delivery.State.SUCCESS, channel=channel, finished_at__gt=last[1])
+    return since.filter(Q(recipient=last[0]) | Q(event=queue.TEST_EVENT)).exists()

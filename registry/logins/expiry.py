@@ -2,10 +2,10 @@
 
 from datetime import datetime, timedelta
 
-from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.alerts import raise_alert
+from audit.alerts import Condition, new_alert, not_among
 from audit.models import Alert
 from reach_base.timestamps import timestamp
 from registry.adapters import adapter_class
@@ -33,17 +33,22 @@ def expiry_notice(credential: Credential) -> str:
     return f"{'expired' if expiry <= now else 'expires'} at {timestamp(expiry)}"
 
 
-def alert_about_expiry() -> None:
-    """Once ahead of each date and once after it, however many processes run this."""
-    for credential in Credential.objects.select_related("service"):
-        notice = expiry_notice(credential)
-        if not notice or notice == credential.expiry_announced:
-            continue
-        past = has_expired(credential)
-        kind = "credential_expired" if past else "credential_expiring"
-        severity = Alert.Severity.CRITICAL if past else Alert.Severity.WARNING
-        unannounced = Credential.objects.filter(pk=credential.pk, expiry_announced=credential.expiry_announced)
-        with transaction.atomic():
-            if unannounced.update(expiry_announced=notice):
-                message = f"Credential {credential} of {credential.service} {notice}."
-                raise_alert(kind, severity, message, service=credential.service.name)
+def _expiring(credentials: QuerySet[Credential]) -> list[Alert]:
+    """The message has the date, so each date has one alert ahead of it and one after it."""
+    found = []
+    for credential in credentials.select_related("service"):
+        if notice := expiry_notice(credential):
+            message = f"Credential {credential} of {credential.service} {notice}."
+            about = {"service": credential.service.name, "subject": credential.name}
+            if has_expired(credential):
+                found.append(new_alert("credential_expired", Alert.Severity.CRITICAL, message, **about))
+            else:
+                found.append(new_alert("credential_expiring", Alert.Severity.WARNING, message, **about))
+    return found
+
+
+EXPIRY = Condition(
+    ("credential_expiring", "credential_expired"),
+    lambda alerts: not_among(alerts, _expiring(Credential.objects.filter(name__in=alerts.values("subject")))),
+    lambda: _expiring(Credential.objects.all()),
+)

@@ -88,6 +88,11 @@ class LoginSource:
         if prepared.token and self._cache:
             self._cache.discard(prepared.token)
 
+    def may_have_fingerprint(self, fingerprint: str) -> bool:
+        """Whether a stored token with it is this login's. While its file is missing, that cannot be ruled out."""
+        login = self.configured()
+        return login is None or self._store(login).fingerprint == fingerprint
+
     def remember(self, login: Login) -> None:
         self.recent.remember(self._adapter.secrets_on_the_wire(login))
 
@@ -96,6 +101,8 @@ class LoginSource:
             return None
         with self._lock:
             if self._cache is None or self._cache.login != login:
-                store = TokenStore(self._row.pk, self._row.name, login, self._row.addresses)
-                self._cache = TokenCache(login, self._issuer, self._adapter, store, self.recent)
+                self._cache = TokenCache(login, self._issuer, self._adapter, self._store(login), self.recent)
             return self._cache
+
+    def _store(self, login: Login) -> TokenStore:
+        return TokenStore(self._row.pk, self._row.name, login, self._row.addresses)

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from audit.alerts import raise_alert
+from audit.alerts import new_alert, raise_alerts
 from audit.keyring import keyring
 from audit.models import Alert
 from reach_base import exact_json
@@ -76,10 +76,10 @@ class TokenStore:
         self._name = name
         self._first_refresh_token = login.refresh_token
         described = [credential_id, login.type, dict(login.config), addresses]
-        self._fingerprint = _digest([*described, login.secret, login.refresh_token, login.private_key])
+        self.fingerprint = _digest([*described, login.secret, login.refresh_token, login.private_key])
         # Refresh tokens descend from the one that was entered, and outlive any other change. Entering that one
         # again finds its latest descendant, so a spent token is never replayed.
-        slot = _digest([credential_id, login.refresh_token]) if login.refresh_token else self._fingerprint
+        slot = _digest([credential_id, login.refresh_token]) if login.refresh_token else self.fingerprint
         self._key = {"credential_id": credential_id, "slot": slot}
 
     def read(self) -> TokenState:
@@ -92,7 +92,7 @@ class TokenStore:
             content = {}
         refresh_token = content.get("refresh_token", self._first_refresh_token)
         leased = bool(row.leased_until and row.leased_until > timezone.now())
-        if row.fingerprint != self._fingerprint:
+        if row.fingerprint != self.fingerprint:
             return TokenState(row.revision, refresh_token, leased=leased)
         token = HeldToken(**content["token"]) if content.get("token") else None
         former = content.get("former", "")
@@ -130,20 +130,15 @@ class TokenStore:
         columns = self._columns(claimed.token, claimed.former, error.refresh_token or claimed.refresh_token)
         with transaction.atomic():
             saved = StoredToken.objects.filter(**self._key, revision=claimed.revision).update(**columns, **failure)
-            if saved and revoked:
-                message = f"{failure['error']} Its calls will fail until an admin changes it."
-                raise_alert("credential_revoked", Alert.Severity.CRITICAL, message)
-            elif saved and (not error.transient or claimed.failures + 1 >= FAILURES_BEFORE_ALERT):
-                # Without the server's words, which may differ each time and so defeat the check for an open alert.
-                message = f"Credential {self._name} cannot get a token. `reach doctor` says why."
-                raise_alert("credential_refused", Alert.Severity.WARNING, message)
+            if saved and (alert := failure_alert(StoredToken.objects.get(**self._key))):
+                raise_alerts([alert])
         return _standing_error(StoredToken(**failure)) or error
 
     def _columns(self, token: HeldToken | None, former: str, refresh_token: str) -> dict[str, object]:
         content = {"token": token and asdict(token), "former": former, "refresh_token": refresh_token}
         return {
-            "sealed": keyring.encrypt(exact_json.dumps(content), self._binding(self._fingerprint)),
-            "fingerprint": self._fingerprint,
+            "sealed": keyring.encrypt(exact_json.dumps(content), self._binding(self.fingerprint)),
+            "fingerprint": self.fingerprint,
             "revision": F("revision") + 1,
             "leased_until": None,
             "stored_at": timezone.now(),
@@ -151,6 +146,20 @@ class TokenStore:
 
     def _binding(self, fingerprint: str) -> str:
         return exact_json.dumps_text(["token", *self._key.values(), fingerprint])
+
+
+def failure_alert(row: StoredToken) -> Alert | None:
+    """For a row with an error. None while that may still pass."""
+    credential = row.credential
+    # A new secret that fails too is a new alert.
+    about = {"key": row.fingerprint, "service": credential.service.name, "subject": credential.name}
+    if row.retry_at is None and row.refreshes:
+        message = f"{row.error} Its calls will fail until it is changed."
+        return new_alert("credential_revoked", Alert.Severity.CRITICAL, message, **about)
+    if not row.transient or row.failures >= FAILURES_BEFORE_ALERT:
+        message = f"Credential {credential} cannot get a token. `reach doctor` says why."
+        return new_alert("credential_refused", Alert.Severity.WARNING, message, **about)
+    return None
 
 
 def prune_tokens() -> None:

@@ -28,8 +28,6 @@ class Credential(Named):
     # The addresses that the secret was given for. It cannot be decrypted for any others.
     addresses = ExactJSONField(default=list, editable=False)
     expires_at = models.DateTimeField(null=True, blank=True)
-    # What the last alert about its expiry said.
-    expiry_announced = models.CharField(max_length=64, blank=True, editable=False)
 
 
 class StoredToken(models.Model):

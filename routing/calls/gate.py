@@ -130,7 +130,7 @@ def _route(call: Call, route: RouteEntry) -> None:
 
 def _alert_about_risk(caller: Caller, request: CallRequest, refusal: Refusal) -> None:
     message = f"{caller.agent.name} was refused {request.capability}: {refusal.failure.extra['reasons'][0]}."
-    group_commit.commit(lambda: raise_alert("risky_call", Alert.Severity.CRITICAL, message))
+    group_commit.commit(lambda: raise_alert("risky_call", Alert.Severity.CRITICAL, message, subject=caller.agent.name))
 
 
 def _dry_run(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:

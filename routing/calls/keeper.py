@@ -17,7 +17,6 @@ from audit import checkpoints, followers, master_keys, sealing, verification
 from audit.floods import FLUSH_SECONDS, floods
 from audit.outbox.courier import delivering
 from registry import callbacks
-from registry.logins.expiry import alert_about_expiry
 from registry.logins.tokens import finish_renewals
 from routing.calls import receipts, withdrawn_callers
 from routing.calls.guarded_jobs import guarded
@@ -29,7 +28,6 @@ from routing.calls.sweeper import sweep, watch_redis
 from routing.guard import monitors, probes, shared, slots
 
 SWEEP_SECONDS = 1
-EXPIRY_SECONDS = 60
 
 # What the layers above want repeated, each with its pause in seconds.
 more_jobs: list[tuple[Callable[[], object], float]] = []
@@ -67,7 +65,6 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (floods.flush_due, FLUSH_SECONDS),
         (checkpoints.keep_checkpoint, checkpoints.CHECKPOINT_SECONDS),
         (verification.continue_requested_check, verification.PAUSE_SECONDS),
-        (alert_about_expiry, EXPIRY_SECONDS),
         *more_jobs,
     ]
     threads = [threading.Thread(target=repeat, args=job, daemon=True) for job in jobs]

@@ -8,11 +8,12 @@ from typing import Any
 from django.db import transaction
 
 from audit import entries, rows
-from audit.alerts import raise_alert
+from audit.alerts import raise_alerts
 from audit.models import Alert, Entry
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError
 from routing.calls import history, kept_answers
+from routing.calls.alerts import call_alert
 from routing.calls.failures import service_failure
 from routing.calls.models import Call
 from routing.calls.notices import announce_finished
@@ -61,6 +62,6 @@ def _record(call: Call, target: Target, outcome: Reply | AdapterError) -> None:
             # A read that was cancelled or run again has changed nothing, and needs nobody's attention.
             if call.sends_write:
                 message = f"{call} got a late answer from {target.service.name}: {status.value}."
-                raise_alert("late_outcome", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)
+                raise_alerts([call_alert("late_outcome", Alert.Severity.CRITICAL, message, call)])
     finally:
         rows.release_connection()

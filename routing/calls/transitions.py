@@ -9,10 +9,10 @@ from django.utils import timezone
 from approvals import queue
 from approvals.models import ApprovalRequest
 from audit import entries, group_commit, rows
-from audit.alerts import raise_alert
-from audit.models import Alert, Entry
+from audit.models import Entry
 from registry import callbacks
 from routing.calls import duplicates, history, runs, timeline
+from routing.calls.alerts import alert_about_ending
 from routing.calls.envelope import call_envelope
 from routing.calls.failures import Failure
 from routing.calls.models import Call
@@ -92,15 +92,7 @@ def finish(
         entries.insert(entry)
         call_back(ended, "call.finished")
         runs.make_due(call.run_id)
-        if status == Status.UNKNOWN:
-            message = f"{call} may or may not have been carried out. Check in {call.service}, then resolve it."
-            raise_alert("unknown_outcome", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)
-        elif ended.resolvable and not Alert.objects.filter(task_id=call.task_id, closed_at=None).exists():
-            message = f"{call} failed after it had changed something. Put that right or accept it, then resolve it."
-            raise_alert("effects_left", Alert.Severity.CRITICAL, message, call.task_id, service=call.service)
-        elif call.deferrals and status in (Status.FAILED, Status.EXPIRED):
-            message = f"{call} was given up after {call.deferrals} later retries."
-            raise_alert("retries_exhausted", Alert.Severity.WARNING, message, call.task_id, service=call.service)
+        alert_about_ending(ended, entry.code)
 
     group_commit.commit(write)
     vars(call).update(changes, outcome=outcome)

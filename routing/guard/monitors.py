@@ -3,12 +3,16 @@
 import threading
 import time
 from collections import deque
-from functools import partial, reduce
+from collections.abc import Callable, Collection
+from datetime import timedelta
+from functools import cache, partial, reduce
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
 
-from audit.alerts import close_alerts, raise_alert
+from audit.alerts import Condition, close_alerts, raise_alert, standing_alerts
 from audit.models import Alert
 from registry.compiled import ServiceEntry
 from registry.snapshot import current_snapshot
@@ -24,6 +28,11 @@ MAX_UNSHARED = 200
 RETRY_SHARE = 0.15
 RETRY_RESERVE = 10.0
 
+# A breaker lives in memory, so each process that holds one open says so on its alert. If they all die, it lapses.
+CONFIRM_SECONDS = 5
+LAPSES_AFTER = timedelta(seconds=30)
+OPEN_BREAKERS = Condition(("breaker_open",), lambda alerts: alerts.filter(seen_at__lt=timezone.now() - LAPSES_AFTER))
+
 
 class Monitor:
     def __init__(self, key: str, name: str) -> None:
@@ -31,7 +40,9 @@ class Monitor:
         self.health = Health()
         self._unshared: deque[Observation] = deque(maxlen=MAX_UNSHARED)
         self._retries = RETRY_RESERVE
-        self._reported_open = False
+        # None until the first report, as an earlier process may have left an alert.
+        self._reported_open: bool | None = None
+        self._confirm_at = 0.0
         self._lock = threading.Lock()
 
     def observe(self, seconds: float, failed: bool, trial: bool = False) -> None:
@@ -61,16 +72,23 @@ class Monitor:
             with self._lock:
                 self.health = reduce(Health.after, self._unshared, Health(**shared))  # type: ignore[arg-type]
 
-    def report_breaker(self) -> None:
-        if (is_open := bool(self.health.open_seconds)) == self._reported_open:
-            return
-        with transaction.atomic():
-            if is_open:
-                message = f"{self.name} keeps failing, so its calls fail at once until a trial succeeds."
-                raise_alert("breaker_open", Alert.Severity.CRITICAL, message, key=self.name, service=self.name)
-            else:
-                _close_alert(self.name)
+    def report_breaker(self, enabled: bool, alerted: Callable[[], Collection[str]]) -> None:
+        """`alerted` gives the services that have an alert."""
+        is_open = enabled and bool(self.health.open_seconds)
+        if not is_open:
+            if self._reported_open:
                 self._retries = RETRY_RESERVE
+            if self._reported_open is not False and self.name in alerted():
+                close_alerts(_alerts_of(self.name))
+        elif not self._reported_open:
+            message = f"{self.name} keeps failing, so its calls fail at once until a trial succeeds."
+            about = {"service": self.name, "subject": self.name}
+            raise_alert("breaker_open", Alert.Severity.CRITICAL, message, key=self.name, **about)
+        elif time.monotonic() >= self._confirm_at:
+            with transaction.atomic():
+                # If another process has closed the alert, the next round learns why, or raises it again.
+                is_open = bool(_alerts_of(self.name).update(seen_at=timezone.now()))
+            self._confirm_at = time.monotonic() + CONFIRM_SECONDS
         self._reported_open = is_open
 
 
@@ -88,14 +106,15 @@ def sync() -> None:
     services = current_snapshot().services.values()
     for identity in _monitors.keys() - {service.identity for service in services}:
         if (replaced := _monitors.pop(identity)).health.open_seconds:
-            _close_alert(replaced.name)
+            close_alerts(_alerts_of(replaced.name))
     monitors = [monitor_of(service) for service in services]
     if settings.REACH_CLUSTER and monitors:
         values = with_state(lambda state: state.values([monitor.key for monitor in monitors]))
         for monitor, shared in zip(monitors, values, strict=True):
             monitor.merge(shared)
-    for monitor in monitors:
-        monitor.report_breaker()
+    alerted = cache(lambda: set(standing_alerts(OPEN_BREAKERS.kinds).values_list("service", flat=True)))
+    for service, monitor in zip(services, monitors, strict=True):
+        monitor.report_breaker(service.enabled, alerted)
 
 
 def _with(seen: list[Observation], own: Health, shared: dict[str, float] | None) -> dict[str, float]:
@@ -103,5 +122,5 @@ def _with(seen: list[Observation], own: Health, shared: dict[str, float] | None)
     return vars(reduce(Health.after, seen, Health(**shared)) if shared else own)  # type: ignore[arg-type]
 
 
-def _close_alert(service: str) -> None:
-    close_alerts(Alert.objects.filter(kind="breaker_open", service=service))
+def _alerts_of(service: str) -> QuerySet[Alert]:
+    return standing_alerts(OPEN_BREAKERS.kinds).filter(service=service)

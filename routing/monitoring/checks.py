@@ -2,14 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from django.db.models import Sum
-from django.urls import reverse
+from django.db.models import Q, QuerySet, Sum
+from django.utils import timezone
 
-from audit.admin.display import page_url
-from audit.alerts import new_alert
-from audit.models import Alert, Entry
-from audit.statistics.figures import figures_by, tallies
+from audit.alerts import Condition, new_alert
+from audit.models import Alert
+from audit.statistics.figures import Figures, figures_by, tallies
 from audit.statistics.models import TURNED_AWAY, Outcome, Tally
+from registry.compiled.flows import PLAN
 from registry.models import Capability, CapabilityVersion, Route
 
 LOW_TRAFFIC, ERROR_RATE, UNUSUAL_VOLUME, DENIAL_BURST = "low_traffic", "error_rate", "unusual_volume", "denial_burst"
@@ -37,10 +37,10 @@ def low_traffic(now: datetime) -> list[Alert]:
         new_alert(
             LOW_TRAFFIC,
             Alert.Severity.INFO,
-            f"{name} has not been called in {IDLE_FOR.days} days. Improve its description, grant it, or switch it off.",
+            f"{name} has not been called in {IDLE_FOR.days} days. Make it easier to find, grant it, or disable it.",
             key=name,
             service=service,
-            link=f"{reverse('misses')}?tool={name}",
+            subject=name,
         )
         for pk, name, service in routes.order_by("capability__name").values_list(
             "capability", "capability__name", "service__name"
@@ -51,6 +51,8 @@ def low_traffic(now: datetime) -> list[Alert]:
 
 def error_rate(now: datetime) -> list[Alert]:
     recent = figures_by(tallies(Tally.Span.FIVE_MINUTES, now - RECENTLY), "capability", "service")
+    failing = {key: each for key, each in recent.items() if _fails_often(each)}
+    in_use = {PLAN, *_tools_in_use().filter(name__in=[name for name, _ in failing]).values_list("name", flat=True)}
     return [
         new_alert(
             ERROR_RATE,
@@ -58,17 +60,17 @@ def error_rate(now: datetime) -> list[Alert]:
             f"{capability} failed in {each.errors} of its last {each.attempted} calls ({each.error_percent:.1f}%).",
             key=f"{service}/{capability}",
             service=service,
-            link=page_url(Entry, "changelist", capability=capability, service=service),
+            subject=capability,
         )
-        for (capability, service), each in recent.items()
-        if capability and each.attempted >= ERROR_MIN_CALLS and (each.error_percent or 0) > ERROR_PERCENT
+        for (capability, service), each in failing.items()
+        if capability in in_use
     ]
 
 
 def denial_burst(now: datetime) -> list[Alert]:
     denied = tallies(Tally.Span.FIVE_MINUTES, now - RECENTLY).filter(outcome=Outcome.DENIED)
     return [
-        _about_agent(DENIAL_BURST, agent, f"was denied {figures.calls} times within 15 minutes", status="denied")
+        _about_agent(DENIAL_BURST, agent, f"was denied {figures.calls} times within 15 minutes")
         for agent, figures in figures_by(denied, "agent").items()
         if figures.calls >= DENIALS
     ]
@@ -93,9 +95,16 @@ def unusual_volume(now: datetime) -> list[Alert]:
     ]
 
 
-def _about_agent(kind: str, agent: str, what: str, **filters: str) -> Alert:
-    link = page_url(Entry, "changelist", agent=agent, **filters)
-    return new_alert(kind, Alert.Severity.WARNING, f"Agent {agent} {what}.", key=agent, link=link)
+def _fails_often(figures: Figures) -> bool:
+    return figures.attempted >= ERROR_MIN_CALLS and (figures.error_percent or 0) > ERROR_PERCENT
+
+
+def _tools_in_use() -> QuerySet[Capability]:
+    return Capability.objects.exclude(state=Capability.State.DISABLED)
+
+
+def _about_agent(kind: str, agent: str, what: str) -> Alert:
+    return new_alert(kind, Alert.Severity.WARNING, f"Agent {agent} {what}.", key=agent, subject=agent)
 
 
 def _active_throughout(since: datetime) -> set[int]:
@@ -105,3 +114,18 @@ def _active_throughout(since: datetime) -> set[int]:
         is_active = document.get("state", Capability.State.ACTIVE) == Capability.State.ACTIVE
         active[pk] = is_active and (created_at <= since or active.get(pk, False))
     return {pk for pk, throughout in active.items() if throughout}
+
+
+def _out_of_use(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+    return alerts.exclude(subject=PLAN).exclude(subject__in=_tools_in_use().values("name"))
+
+
+def _called_or_not_active(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+    called = tallies(Tally.Span.FIVE_MINUTES, timezone.now() - RECENTLY).exclude(outcome__in=TURNED_AWAY)
+    active = Capability.objects.filter(state=Capability.State.ACTIVE)
+    return alerts.filter(Q(subject__in=called.values("capability")) | ~Q(subject__in=active.values("name")))
+
+
+# With these, a remedy need not wait for the next check.
+FAILING_TOOLS = Condition((ERROR_RATE,), _out_of_use)
+IDLE_TOOLS = Condition((LOW_TRAFFIC,), _called_or_not_active)

@@ -7,9 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any
 
-from django.conf import settings
 from django.db import transaction
-from django.urls import reverse
 from django.utils import timezone
 
 from audit import rows
@@ -168,8 +166,9 @@ class Turn:
                 record.alerted = True
                 step = record.key.removesuffix(f".{Role.UNDO}")
                 message = f"{run} could not undo step {step}: {record.capability} ended with {record.error['code']}."
-                link = reverse("admin:workflows_run_change", args=[run.task_id], urlconf=settings.ROOT_URLCONF)
-                raise_alert("compensation_failed", Alert.Severity.CRITICAL, message, run.task_id, link=link)
+                raise_alert(
+                    "compensation_failed", Alert.Severity.CRITICAL, message, run.task_id, subject=run.capability
+                )
 
     def _cancel_steps(self) -> None:
         """A write that has left is waited for, and then undone."""

@@ -8,10 +8,9 @@ from django.utils import timezone
 
 from audit import entries, followers
 from audit.models import Entry
-from registry.models import Capability, CapabilityVersion
+from registry.models import Capability
 from registry.snapshot import current_snapshot
 from routing.calls.erasure import erase_user
-from routing.monitoring.checks import low_traffic
 from routing.policy.caller import Caller
 from routing.search import learning
 from routing.search.indexer import indexer
@@ -106,12 +105,11 @@ def test_an_owner_accepts_or_dismisses_only_their_own_and_is_not_asked_again(too
     assert suggestions() == [("vault_holidays", "bank", 2)]
 
 
-def test_the_low_traffic_alert_leads_to_the_tools_near_misses(tools, owner, admin):
+def test_an_owner_sees_and_takes_up_their_tools_near_misses(tools, owner, admin):
     for text in ("public holidays", "Public  holidays", "sing a song", "weather forecast"):
         searched(text, route)
     followers.catch_up()
-    CapabilityVersion.objects.update(created_at=timezone.now() - timedelta(days=15))
-    [link] = [alert.link for alert in low_traffic(timezone.now()) if alert.message.startswith("north_holidays")]
+    link = f"{MISSES}?tool=north_holidays"
 
     page = owner.read(link)
     assert "2 times" in page and "Add to north_holidays" in page

@@ -117,7 +117,7 @@ def test_editing_a_channel_keeps_its_minimum_severity(admin):
     assert (saved.events, saved.config["min_severity"]) == (["alerts", "reports"], "critical")
 
 
-def test_the_links_of_alerts_and_their_messages_lead_to_pages(admin):
+def test_the_links_in_messages_about_alerts_lead_to_pages(admin):
     cast.configure(channels=[{"name": "ops", "type": "slack", "url": "http://127.0.0.1:9/hook", "events": ["alerts"]}])
     for name in ("query_order", "refund_order"):
         traffic.calls(20, "error", capability=name)
@@ -126,7 +126,6 @@ def test_the_links_of_alerts_and_their_messages_lead_to_pages(admin):
     with transaction.atomic():
         traffic.run_checks()
         sent = [queue.envelope_of(delivery).message.link for delivery in queue.waiting().order_by("pk")]
-        links = [*sent, *Alert.objects.values_list("link", flat=True)]
-    pages = [admin.get(link) for link in links]
-    assert [page.status_code for page in pages] == [200] * 5
+    pages = [admin.get(link) for link in sent]
+    assert [page.status_code for page in pages] == [200] * 2
     assert pages[0].context_data["cl"].result_count == 2

@@ -222,9 +222,14 @@ class WhatAlwaysHolds:
 
         assert (reply.http, reply["error"]["task_id"]) == (409, site.before("twice-again")["task_id"])
 
-    def test_an_unknown_write_can_be_resolved_and_then_made_again(self, site):
-        site.resolve(site.before("to-resolve")["task_id"], applied=False)
+    def test_an_unknown_write_can_be_resolved_and_then_made_again(self, site, console):
+        task_id = site.before("to-resolve")["task_id"]
+        [alert] = set(re.findall(r"/admin/audit/alert/\d+/change/", console.read(f"/admin/audit/alert/?q={task_id}")))
+        assert all(button in console.read(alert) for button in ("Resolve the call", "Open the tool"))
 
+        site.resolve(task_id, applied=False)
+
+        assert "Cleared" in console.read(alert)
         assert site.repeat("to-resolve", request_id="anew")["status"] == "success"
 
     def test_a_cut_result_has_its_further_pages(self, site):

@@ -1,23 +1,30 @@
 """What operators are told about a schedule. Each alert closes by itself when its cause is gone."""
 
-from audit.admin.display import page_url
-from audit.alerts import close_alerts, new_alert, raise_alert
+from datetime import timedelta
+
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+
+from audit.alerts import Condition, close_alerts, new_alert, raise_alerts, standing_alerts
 from audit.models import Alert
 from routing.workflows.schedules.models import Schedule
 
 FAILING, MISSED, CONDITION = "schedule_failing", "schedule_missed", "schedule_condition"
 # Someone chose these, so they say nothing about the schedule's health.
 _DELIBERATE = ("paused", "cancelled", "key_revoked")
+# An unexpected error is not counted as a failure, but is reported again at every tick while it lasts.
+_ERROR_OVER_AFTER = timedelta(seconds=10)
 
 
 def alert(schedule: Schedule, kind: str, what: str) -> None:
-    link = page_url(schedule, "change", schedule.pk)
-    raise_alert(kind, Alert.Severity.WARNING, f"Schedule {schedule} {what}.", key=str(schedule.pk), link=link)
+    if kind == MISSED:
+        # This is another run than the one that someone may have acknowledged.
+        clear(schedule, MISSED)
+    raise_alerts([_alert(schedule, kind, what)])
 
 
 def clear(schedule: Schedule, *kinds: str) -> None:
-    standing = [new_alert(kind, Alert.Severity.WARNING, "", key=str(schedule.pk)).standing for kind in kinds]
-    close_alerts(Alert.objects.filter(standing__in=standing))
+    close_alerts(standing_alerts(kinds).filter(subject=str(schedule.pk)))
 
 
 def count_outcome(schedule: Schedule, code: str) -> None:
@@ -31,3 +38,27 @@ def count_outcome(schedule: Schedule, code: str) -> None:
     elif schedule.failures >= schedule.alert_after:
         how_often = f" {schedule.failures} times in a row, most recently" if schedule.failures > 1 else ""
         alert(schedule, FAILING, f"has failed{how_often} with {code}")
+
+
+def _alert(schedule: Schedule, kind: str, what: str) -> Alert:
+    pk = str(schedule.pk)
+    return new_alert(kind, Alert.Severity.WARNING, f"Schedule {schedule} {what}.", key=pk, subject=pk)
+
+
+def _failing() -> QuerySet[Schedule]:
+    return Schedule.objects.filter(enabled=True, failures__gte=F("alert_after"))
+
+
+def _find_failing() -> list[Alert]:
+    return [_alert(each, FAILING, f"has failed in its last {each.failures} run(s)") for each in _failing()]
+
+
+def _trouble_is_over(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+    def about(schedules: QuerySet[Schedule]) -> Q:
+        return Q(subject__in=[str(pk) for pk in schedules.values_list("pk", flat=True)])
+
+    recovered = Q(kind=FAILING, seen_at__lt=timezone.now() - _ERROR_OVER_AFTER) & ~about(_failing())
+    return alerts.filter(recovered | ~about(Schedule.objects.filter(enabled=True)))
+
+
+TROUBLED_SCHEDULES = Condition((FAILING, MISSED, CONDITION), _trouble_is_over, _find_failing)

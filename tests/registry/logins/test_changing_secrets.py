@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from audit.alerts import close_alerts
+from audit.alerts import acknowledge, raise_missing
 from audit.models import Alert
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
@@ -16,7 +16,7 @@ from reach_base.problems import InvalidInput
 from registry.adapters.errors import NoLogin
 from registry.author import Author
 from registry.logins import files, source
-from registry.logins.expiry import alert_about_expiry
+from registry.logins.expiry import EXPIRY
 from registry.logins.masks import RecentSecrets
 from registry.models import Credential
 from registry.secrets import read_secret
@@ -146,8 +146,8 @@ def test_an_expiry_raises_one_alert_ahead_and_one_when_past(shop):
     for days in (15, 13, 13, -1, -1):
         expiry = timezone.now() + timedelta(days=days)
         cast.configure(credentials=[cast.shop_key(expires_at=f"{expiry:%Y-%m-%d}T{expiry:%H}:00:00Z")])
-        alert_about_expiry()
-        close_alerts(Alert.objects.all(), "ada")
+        raise_missing(EXPIRY)
+        acknowledge(Alert.objects.all(), "ada")
     assert [alert.kind for alert in Alert.objects.order_by("pk")] == ["credential_expiring", "credential_expired"]
 
 

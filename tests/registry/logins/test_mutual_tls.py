@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from audit.alerts import raise_missing
 from audit.models import Alert
 from reach_base.http.client_certificates import ClientCertificate
 from reach_base.problems import InvalidInput
-from registry.logins.expiry import alert_about_expiry
+from registry.logins.expiry import EXPIRY
 from tests.support import cast
 from tests.support.cast import ORDER, REFUND
 from tests.support.certificates import Authority
@@ -109,5 +110,5 @@ def test_a_certificate_is_refused_for_a_service_without_tls(shop):
 
 def test_the_expiry_is_read_from_the_certificate(bank):
     cast.configure(credentials=[mtls("gateway")])
-    alert_about_expiry()
+    raise_missing(EXPIRY)
     assert [alert.kind for alert in Alert.objects.all()] == ["credential_expiring"]

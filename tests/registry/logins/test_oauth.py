@@ -148,6 +148,7 @@ def test_invalid_grant_is_permanent_and_raises_one_alert(support, shop, tokens):
     assert [alert.kind for alert in Alert.objects.all()] == ["credential_revoked"]
     tokens.refresh_token = "granted-again"
     cast.configure(credentials=[tokens.refreshing_credential() | {"refresh_token": "granted-again"}])
+    wait_until(lambda: Alert.objects.get().closed_at)
     assert read(support).outcome == SUCCESS
 
 
@@ -170,6 +171,10 @@ def test_a_token_server_that_goes_on_refusing_raises_an_alert(support, tokens):
     StoredToken.objects.update(failures=20, retry_at=timezone.now())
     read(support)
     assert [alert.kind for alert in Alert.objects.all()] == ["credential_refused"]
+
+    tokens.service.on("POST", "/token", tokens.issue)
+    StoredToken.objects.update(retry_at=timezone.now())
+    wait_until(lambda: read(support).outcome == SUCCESS and Alert.objects.get().closed_at)
 
 
 def test_client_credentials_that_are_stored_as_revoked_are_tried_again(support, tokens):

@@ -218,7 +218,7 @@ def test_a_changed_tool_is_held_with_one_alert_until_it_is_accepted(tools, gatew
     assert tools.calls == [] and "refunds" not in exact_json.dumps_text(held)
     assert tools.call("echo", value=1)["status"] == "success"
     alert = Alert.objects.get(kind="tool_changed")
-    assert (alert.service, alert.link) == ("tools", "/admin/import/?service=tools")
+    assert (alert.service, alert.subject) == ("tools", "order")
     assert "order has changed its description" in alert.message
 
     review = alert.message.split("`")[1].split()[1:]
