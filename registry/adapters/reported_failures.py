@@ -27,7 +27,9 @@ _ABOUT_THE_REQUEST = {
     *("requestid", "traceid", "correlationid", "logid", "errorid", "timestamp", "time", "path", "meta", "typename"),
 }
 _ENVELOPE = {*_FLAGS, *_CODES, *_REASONS, *_ABOUT_THE_REQUEST, "errcode", "status"}
-_CLAIMS = {*_FLAGS, *_CODES, "errcode", "status", "error", "errors", "usererrors"}
+_OUTCOMES = ("status", "state", "result", "outcome", "resultcode", "paymentstatus", "transactionstatus")
+_CAUSES = ("failurecode", "failurereason", "failuremessage", "declinecode", "declinereason", "refusalreason")
+_CLAIMS = {*_FLAGS, *_CODES, *_OUTCOMES, *_CAUSES, "errcode", "error", "errors", "usererrors"}
 _PAYLOADS = {"data", "result", "structured"}
 _COUNTS_OF_WORK = ("created", "updated", "deleted", "inserted", "imported", "processed", "sent", "succeeded")
 
@@ -39,6 +41,8 @@ _BAD_WORDS = re.compile(r"(?i)\b(no|not|cannot|unable|already|fail\w*|error|inva
 _ERROR_STATUSES = ("error", "fail", "failure")
 # A record can be in these states too.
 _FAILED_STATUSES = (*_ERROR_STATUSES, "failed", "declined")
+# These may also be what a write was meant to bring about, as when it rejects a claim.
+_BAD_OUTCOMES = (*_FAILED_STATUSES, "rejected", "refused", "denied", "unsuccessful", "失败", "拒绝")
 _CRASH = re.compile(
     r"(?im)^(5\d\d|-1)$|(internal|server|system|fatal|unknown|unexpected|unhandled).?(error|exception)|system.?busy"
     r"|service.?unavailable|bad.?gateway|(?<!session.)(?<!token.)(timed.?out|timeout\W*$)|系统(繁忙|错误|异常)|超时"
@@ -82,15 +86,15 @@ def _search(value: Any, params: Mapping[str, Any], is_write: bool, wrappers: int
     """The fields of the object that reports a failure, and whether it does so beyond doubt."""
     if not (fields := _by_plain_name(_as_object(value))):
         return None
-    if not _CLAIMS.isdisjoint(fields):
-        if any(fields.get(flag) in (True, "true") for flag in _FLAGS):
-            return None
-        if _verdict(fields, is_write, set()) is not None:
-            sent = set(_pairs_in(params))
-            own = {name: item for name, item in fields.items() if (name, str(item)) not in sent}
-            own |= {"id": fields["id"]} if "id" in fields else {}
-            if (certain := _verdict(own, is_write, {text for _, text in sent})) is not None:
-                return own, certain
+    # The flag may be about the request alone, with a payment that failed in its payload.
+    if affirmed := any(fields.get(flag) in (True, "true") for flag in _FLAGS):
+        fields = {name: item for name, item in fields.items() if is_write and name in _PAYLOADS}
+    elif not _CLAIMS.isdisjoint(fields) and _verdict(fields, is_write, set()) is not None:
+        sent = set(_pairs_in(params))
+        own = {name: item for name, item in fields.items() if (name, str(item)) not in sent}
+        own |= {"id": fields["id"]} if "id" in fields else {}
+        if (certain := _verdict(own, is_write, {text for _, text in sent})) is not None:
+            return own, certain
     # To a read, {"order": {...}} is data. Only MCP's own wrapping of a tool's value is looked through.
     if not wrappers or not (is_write or fields.keys() in ({"result"}, {"structured", "content"})):
         return None
@@ -99,7 +103,7 @@ def _search(value: Any, params: Mapping[str, Any], is_write: bool, wrappers: int
         for item in inner.values():
             if found := _search(item, params, is_write, wrappers - 1):
                 # One of several parts may have failed while the others were done.
-                return found[0], found[1] and len(inner) == 1
+                return found[0], found[1] and len(inner) == 1 and not affirmed
     return None
 
 
@@ -138,7 +142,16 @@ def _verdict(fields: dict[str, Any], is_write: bool, sent: set[str]) -> bool | N
         return None
     if denied or has_error or status in _FAILED_STATUSES:
         return bare
-    return True if bare and said.keys() & {"errors", "usererrors"} else by_code
+    if by_code or (bare and said.keys() & {"errors", "usererrors"}):
+        return True
+    return False if _hints_at_failure(fields, sent) or (status == "false" and said) else by_code
+
+
+def _hints_at_failure(fields: dict[str, Any], sent: set[str]) -> bool:
+    outcomes = {_spelling(fields.get(name)).lower() for name in _OUTCOMES}.intersection(_BAD_OUTCOMES)
+    if outcomes:
+        return outcomes.isdisjoint(map(str.lower, sent))
+    return any(_says_something(fields.get(name)) for name in _CAUSES)
 
 
 def _verdict_of_code(fields: dict[str, Any], said: dict[str, Any]) -> bool | None:

@@ -60,7 +60,19 @@ def verdict(body, is_write, params=None):
         ({"error": "The receipt was not sent.", "receipt": 12}, RESULT, DOUBT),
         ({"code": 1, "msg": "余额不足"}, RESULT, DOUBT),
         ({"pay": {"ok": True}, "ship": {"ok": False}}, RESULT, DOUBT),
+        ({"status": "REJECTED"}, RESULT, DOUBT),
+        ({"status": "失败"}, RESULT, DOUBT),
+        ({"id": "p1", "state": "denied"}, RESULT, DOUBT),
+        ({"resultCode": "Refused", "pspReference": "88"}, RESULT, DOUBT),
+        ({"result": "error", "message": "No funds"}, RESULT, DOUBT),
+        ({"status": False, "message": "No funds"}, RESULT, DOUBT),
+        ({"paid": False, "failure_code": "card_declined"}, RESULT, DOUBT),
+        ({"success": True, "data": {"status": "failed"}}, RESULT, DOUBT),
         # Results.
+        ({"id": "A1", "status": "rejected"}, RESULT, RESULT),
+        ({"id": "p1", "state": "paid", "failure_code": None}, RESULT, RESULT),
+        ({"name": "dark_mode", "status": False}, RESULT, RESULT),
+        ({"success": True, "data": {"id": "A1", "status": "failed"}}, RESULT, RESULT),
         ({"ok": True, "error": "deprecated_method"}, RESULT, RESULT),
         ({"errcode": 0, "errmsg": "ok", "status": "failed"}, RESULT, RESULT),
         ({"code": "000000", "msg": "Done"}, RESULT, RESULT),
@@ -91,6 +103,10 @@ def test_what_a_write_sent_and_gets_back_is_not_the_services_word(sent):
     assert verdict({"id": 9, **sent}, True, {"build": sent}) is RESULT
 
 
+def test_an_outcome_that_the_write_asked_for_is_no_failure():
+    assert verdict({"claim": 9, "status": "REJECTED"}, True, {"decision": "rejected"}) is RESULT
+
+
 NAMES = st.sampled_from(
     ["ok", "Success", "errcode", "code", "error", "errors", "msg", "status", "id", "data", "result"]
 )
@@ -104,4 +120,5 @@ def test_any_reply_can_be_judged_and_a_failure_keeps_it_whole(body, is_write):
     failure = failure_in(body, {}, is_write=is_write)
 
     assert failure is None or (isinstance(failure, AdapterError) and failure.body == body)
-    assert failure_in(body | {"ok": True}, {}, is_write=is_write) is None
+    affirmed = failure_in(body | {"ok": True}, {}, is_write=is_write)
+    assert affirmed is None or (is_write and affirmed.code in (DOUBT, FAULT))
