@@ -64,7 +64,7 @@ def _note(rule: Rule, names: list[str], only_if_left_out: bool, field: str) -> s
     if not field:
         return (
             f"{start}, and denies such calls with rule_error: it uses a parameter as a value of another type, "
-            'as when a number is compared with the text "500"'
+            'as when a number is compared with the text "500"; double() reads text as a number'
         )
     if only_if_left_out:
         return f"{start} when a call leaves out '{field}', and denies it with rule_error; test for that with has()"

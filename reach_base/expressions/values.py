@@ -5,6 +5,7 @@ An `int` has no 64-bit limit, and a `double` is a `Fraction`, so no operation ro
 
 import math
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -96,6 +97,7 @@ _TYPE_NAMES: dict[type, str] = {
 TYPES = {name: Type(name) for name in _TYPE_NAMES.values()}
 _NUMBERS = frozenset({int, Unsigned, Decimal, Fraction, float})
 _ORDERED = (str, bytes, bool, datetime, timedelta)
+_NUMERAL = re.compile(r"[-+]?[0-9]++(\.[0-9]*+)?([eE][-+]?[0-9]{1,4})?")
 
 
 def wrong_type() -> ExpressionError:
@@ -168,9 +170,19 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Budget, Any, Any
         if not any(isinstance(left, kind) and isinstance(right, kind) for kind in _ORDERED):
             raise wrong_type()
         budget.spend_on(left)
-        return compare(left, right)
+        answer = compare(left, right)
+        # As text, "10000" is less than "5000", which would let it past a cap.
+        if _are_numerals(budget, left, right) and answer != compare(Decimal(left), Decimal(right)):
+            raise ExpressionError("it compares numbers as text; put double() round each")
+        return answer
 
     return ordered
+
+
+def _are_numerals(budget: Budget, *values: Any) -> bool:
+    for value in values:
+        budget.spend_on(value)
+    return all(isinstance(value, str) and _NUMERAL.fullmatch(value) for value in values)
 
 
 def _is_in(budget: Budget, value: Any, container: Any) -> bool:

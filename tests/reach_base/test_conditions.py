@@ -38,6 +38,17 @@ def test_numbers_compare_exactly(source, amount, expected):
     assert holds(source, amount=Decimal(amount)) is expected
 
 
+@pytest.mark.parametrize("amount", ["10000", "1e9", "+9000", "6", "5000.00"])
+def test_numbers_as_text_are_never_put_in_the_wrong_order(amount):
+    with pytest.raises(ConditionError, match=r"double\(\)"):
+        holds("params.amount > '5000'", amount=amount)
+
+
+@pytest.mark.parametrize(("low", "high"), [("20261231", "20270101"), ("2027", "2027-01-02"), ("007", "010")])
+def test_dates_and_codes_are_ordered_as_text(low, high):
+    assert holds("params.low < params.high", low=low, high=high)
+
+
 @settings(max_examples=200, derandomize=True)
 @given(
     literal=st.sampled_from(["5000", "5000.0", "0.1", "19.99", "-3", "9007199254740993", "1e18", "0"]),
