@@ -21,22 +21,25 @@ MAX_WRAPPERS = 2
 _FLAGS = ("ok", "success", "issuccess", "successful", "succeeded")
 _CODES = ("code", "errorcode", "errno", "ret", "retcode", "returncode", "resultcode", "statuscode")
 _ERRORS = ("error", "errors", "usererrors", "err", "errmsg", "errormsg", "errormessage", "errordescription")
-_MESSAGES = ("message", "msg", "retmsg", "returnmsg")
-_REASONS = (*_ERRORS, *_MESSAGES, "reason", "description", "detail", "details", "failurereason")
+_MESSAGES = ("message", "msg", "retmsg", "returnmsg", "submsg")
+_REASONS = (*_ERRORS, *_MESSAGES, "reason", "description", "detail", "details", "failurereason", "subcode")
 _ABOUT_THE_REQUEST = {
     *("requestid", "traceid", "correlationid", "logid", "errorid", "timestamp", "time", "path", "meta", "typename"),
 }
 _ENVELOPE = {*_FLAGS, *_CODES, *_REASONS, *_ABOUT_THE_REQUEST, "errcode", "status"}
 _OUTCOMES = ("status", "state", "result", "outcome", "resultcode", "paymentstatus", "transactionstatus")
 _CAUSES = ("failurecode", "failurereason", "failuremessage", "declinecode", "declinereason", "refusalreason")
-_CLAIMS = {*_FLAGS, *_CODES, *_OUTCOMES, *_CAUSES, "errcode", "error", "errors", "usererrors"}
+_CLAIMS = {*_FLAGS, *_CODES, *_OUTCOMES, *_CAUSES, "errcode", "error", "errors", "usererrors", "errormessage"}
 _PAYLOADS = {"data", "result", "structured"}
 _COUNTS_OF_WORK = ("created", "updated", "deleted", "inserted", "imported", "processed", "sent", "succeeded")
 
 _GOOD_CODE = re.compile(r"(?i)0*|2\d\d|[12]0{3,}|ok|none|null|false|no.?error|success\w*")
 # Others are less sure: most services mean failure by code 1, and some mean success.
 _ERROR_CODE = re.compile(r"(?i)-\d+|[4-9]\d\d|\d{4,}|.*(error|fail|invalid|denied|not.?found|insufficient).*")
-_GOOD_WORDS = re.compile(r"(?i)\b(ok|done|succe\w+|created|updated|deleted|saved|sent|accepted|completed)\b|成功")
+_GOOD_WORDS = re.compile(
+    r"(?i)\b(ok|done|succe\w+|created|updated|deleted|saved|sent|accepted|completed|processed|approved|generated"
+    r"|submitted)\b|成功"
+)
 _BAD_WORDS = re.compile(r"(?i)\b(no|not|cannot|unable|already|fail\w*|error|invalid|must)\b|n't|[不未]")
 _ERROR_STATUSES = ("error", "fail", "failure")
 # A record can be in these states too.
@@ -84,6 +87,9 @@ def reasons_in(body: Any, depth: int = MAX_WRAPPERS + 1) -> str:
 
 def _search(value: Any, params: Mapping[str, Any], is_write: bool, wrappers: int) -> tuple[dict[str, Any], bool] | None:
     """The fields of the object that reports a failure, and whether it does so beyond doubt."""
+    if is_write and isinstance(value, list) and len(value) == 1:
+        # From a service that takes several records at once.
+        value = value[0]
     if not (fields := _by_plain_name(_as_object(value))):
         return None
     # The flag may be about the request alone, with a payment that failed in its payload.
@@ -93,7 +99,7 @@ def _search(value: Any, params: Mapping[str, Any], is_write: bool, wrappers: int
         sent = set(_pairs_in(params))
         own = {name: item for name, item in fields.items() if (name, str(item)) not in sent}
         own |= {"id": fields["id"]} if "id" in fields else {}
-        if (certain := _verdict(own, is_write, {text for _, text in sent})) is not None:
+        if (certain := _verdict(own, is_write, _telling_texts(sent))) is not None:
             return own, certain
     # To a read, {"order": {...}} is data. Only MCP's own wrapping of a tool's value is looked through.
     if not wrappers or not (is_write or fields.keys() in ({"result"}, {"structured", "content"})):
@@ -137,12 +143,13 @@ def _verdict(fields: dict[str, Any], is_write: bool, sent: set[str]) -> bool | N
     if plainly_denied and "id" not in fields:
         return True
     if is_named_record:
-        return None  # It may have been in any state before the call.
+        # It may have been in any state before the call, but an error may as well be this call's.
+        return False if denied or has_error else None
     if status in ("ok", "success") or "errcode" in fields.keys() - denied:
         return None
     if denied or has_error or status in _FAILED_STATUSES:
         return bare
-    if by_code or (bare and said.keys() & {"errors", "usererrors"}):
+    if by_code or (bare and said.keys() & {"errors", "usererrors", "errormessage"}):
         return True
     return False if _hints_at_failure(fields, sent) or (status == "false" and said) else by_code
 
@@ -175,6 +182,11 @@ def _says_something(reason: Any) -> bool:
 
 def _names_a_record(fields: dict[str, Any]) -> bool:
     return any(name.endswith("id") for name in fields.keys() - _ABOUT_THE_REQUEST)
+
+
+def _telling_texts(sent: set[tuple[str, str]]) -> set[str]:
+    """Without quantities and amounts, which may equal a new record's id by chance."""
+    return {text for name, text in sent if not text.isdigit() or name.endswith(("id", "ids", "no", "number"))}
 
 
 def _did_some_work(fields: dict[str, Any]) -> bool:

@@ -43,11 +43,11 @@ def _collected(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) 
                 message = f"The result is larger than {job.reply_bytes:,} bytes. Ask for fewer rows or columns."
                 raise lasting_failure("reply_too_large", message)
         elif job.read_only:
-            return Reply(kept, f"Only the first {job.max_rows:,} rows are shown; the query has more.")
+            return Reply(kept, f"Only the first {job.max_rows:,} rows are shown; the query has more.", is_content=True)
     if count > job.max_rows:
         note = f"The statement ran in full; only the first {job.max_rows:,} of its {count:,} rows are shown."
-        return Reply(kept, note)
-    return Reply(kept)
+        return Reply(kept, note, is_content=True)
+    return Reply(kept, is_content=True)
 
 
 def _refuse_repeats(columns: Sequence[str]) -> None:

@@ -46,6 +46,9 @@ def verdict(body, is_write, params=None):
         ({"orderCreate": {"order": None, "userErrors": [{"message": "No stock"}]}}, RESULT, REFUSAL),
         ({"status": "failed", "error": "card declined"}, RESULT, REFUSAL),
         ({"payment_id": 7, "success": False, "error": "card declined"}, RESULT, REFUSAL),
+        ({"code": "40004", "msg": "Business Failed", "sub_code": "NO_FUNDS", "sub_msg": "余额不足"}, REFUSAL, REFUSAL),
+        ({"errorMessage": "Insufficient funds"}, RESULT, REFUSAL),
+        ([{"success": False, "errors": ["Name is required."]}], RESULT, REFUSAL),
         # The service may have acted before it failed.
         ({"errcode": -1, "errmsg": "system busy"}, FAULT, FAULT),
         ({"code": 500, "msg": "NullPointerException"}, FAULT, FAULT),
@@ -56,6 +59,8 @@ def verdict(body, is_write, params=None):
         ({"success": False, "status": "pending"}, REFUSAL, DOUBT),
         ({"name": "nightly", "success": False}, RESULT, DOUBT),
         ({"id": "A1", "success": False, "error": "disk full"}, RESULT, DOUBT),
+        ({"id": "A1", "ok": False}, RESULT, DOUBT),
+        ({"id": "A1", "status": "failed", "error": "card declined"}, RESULT, DOUBT),
         ({"id": "ch_9", "status": "failed", "amount": 25}, RESULT, DOUBT),
         ({"error": "The receipt was not sent.", "receipt": 12}, RESULT, DOUBT),
         ({"code": 1, "msg": "余额不足"}, RESULT, DOUBT),
@@ -86,9 +91,11 @@ def verdict(body, is_write, params=None):
         ({"value": 3, "error": Decimal("0.02")}, RESULT, RESULT),
         ({"success": 0, "error": 3}, RESULT, RESULT),
         ({"imported": 5, "errors": ["Row 6 is empty."]}, RESULT, RESULT),
-        ({"id": "A1", "status": "failed", "error": "card declined", "ok": None}, RESULT, RESULT),
+        ({"id": "A1", "status": "failed", "error": None, "ok": None}, RESULT, RESULT),
+        ({"code": 100200, "message": "Payment processed"}, RESULT, RESULT),
+        ({"code": 0, "errorMessage": "OK"}, RESULT, RESULT),
         ({"order": {"id": "A1", "status": "failed"}}, RESULT, RESULT),
-        ([{"ok": False, "error": "no"}], RESULT, RESULT),
+        ([{"ok": False, "error": "no"}, {"ok": True}], RESULT, RESULT),
         ("{not JSON", RESULT, RESULT),
     ],
 )
@@ -105,6 +112,12 @@ def test_what_a_write_sent_and_gets_back_is_not_the_services_word(sent):
 
 def test_an_outcome_that_the_write_asked_for_is_no_failure():
     assert verdict({"claim": 9, "status": "REJECTED"}, True, {"decision": "rejected"}) is RESULT
+
+
+def test_a_quantity_that_equals_a_new_records_id_does_not_name_it():
+    declined = {"id": 1, "status": "declined"}
+
+    assert [verdict(declined, True, sent) for sent in ({"qty": 1}, {"payment_id": 1})] == [DOUBT, RESULT]
 
 
 NAMES = st.sampled_from(

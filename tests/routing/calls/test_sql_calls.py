@@ -44,6 +44,12 @@ def total(warehouse):
     return warehouse.execute("SELECT sum(qty) FROM bins").fetchone()[0]
 
 
+def test_a_row_that_a_write_returns_is_never_taken_for_a_failure(support, warehouse):
+    reply = run(support, "UPDATE bins SET qty = 0 WHERE id = 2 RETURNING 'failed' AS status", action="write")
+
+    assert (reply["result"], total(warehouse)) == ([{"status": "failed"}], 5)
+
+
 def test_a_default_limits_the_rows(support, warehouse):
     schema = {"type": "object", "properties": {"top": {"type": "integer", "default": 1}}}
     route = {"service": "warehouse", "statement": "SELECT qty FROM bins ORDER BY qty LIMIT :top"}
