@@ -12,7 +12,9 @@ from django.utils.translation import gettext as _
 from approvals.context import earlier_calls
 from approvals.models import ApprovalRequest, Vote
 from approvals.panel import Panel, panel_of
-from audit.admin.display import badge, moment
+from audit import reading
+from audit.admin.display import badge, moment, shown
+from audit.admin.marks import mark_of
 from audit.admin.readable import laid_out, visible_text
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
@@ -119,8 +121,16 @@ class Card:
         """Once closed, only the history's redacted summary is left."""
         if self.is_open:
             return {} if self.is_damaged else self.request.details
-        entry = Entry.objects.filter(task_id=self.request.pk, kind=Entry.Kind.CALL).first()
-        return entry.summary if entry else {}
+        return next((entry.summary for entry in self._entries if entry.kind == Entry.Kind.CALL), {})
+
+    @cached_property
+    def mark(self) -> str:
+        """If anything that the history says of a closed request fails its check."""
+        return "" if self.is_open else mark_of(*self._entries)
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return reading.checked(Entry.objects.filter(task_id=self.request.pk).order_by("pk"))
 
     @property
     def user(self) -> str:
@@ -147,7 +157,8 @@ class Card:
     def earlier(self) -> list[dict[str, str]]:
         return [
             {
-                "at": moment(entry.at),
+                "at": shown(entry.at),
+                "mark": mark_of(entry),
                 "capability": visible_text(entry.capability),
                 "status": badge(entry.status),
                 "summary": laid_out({name: part for name, part in entry.summary.items() if part is not None}),

@@ -1,6 +1,7 @@
 """What an approver is shown beside the parameters."""
 
 from approvals.models import ApprovalRequest
+from audit import reading
 from audit.models import Entry
 
 MAX_EARLIER_CALLS = 20
@@ -13,4 +14,4 @@ def earlier_calls(request: ApprovalRequest) -> list[Entry]:
     """
     kinds = (Entry.Kind.CALL, Entry.Kind.REFUSAL)
     entries = Entry.objects.filter(trace_id=request.trace_id, agent=request.agent, kind__in=kinds)
-    return list(entries.exclude(task_id=request.task_id).order_by("-id")[:MAX_EARLIER_CALLS])[::-1]
+    return reading.checked(entries.exclude(task_id=request.task_id).order_by("-id")[:MAX_EARLIER_CALLS])[::-1]

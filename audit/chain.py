@@ -24,7 +24,7 @@ LOST_HEAD = "lost head"
 _MAX_POSITION = 2**62
 
 # What Django and the JSON codec raise for a column that holds something no entry was written with.
-_GARBLED = (
+GARBLED = (
     InvalidInput,
     ValueError,
     TypeError,
@@ -51,7 +51,7 @@ class Stored:
     def is_authentic(self) -> bool:
         try:
             return self.entry is not None and is_authentic(self.entry, self.keys)
-        except _GARBLED:
+        except GARBLED:
             return False
 
     def link_after(self, previous: str, position: int, mac: str) -> str:
@@ -122,7 +122,7 @@ def _rows(entries: QuerySet[Entry]) -> list[tuple[int, int | None, str, Entry | 
     """One garbled row must not hide the rows around it."""
     try:
         return [(entry.pk, entry.position, entry.link, entry) for entry in entries]
-    except _GARBLED:
+    except GARBLED:
         places = entries.values_list("pk", "position", "link")
         return [(pk, position, link, _readable(pk)) for pk, position, link in places]
 
@@ -135,7 +135,7 @@ def _readable(pk: int) -> Entry | None:
         if "decode" not in str(error):
             raise
         return None
-    except _GARBLED:
+    except GARBLED:
         return None
 
 

@@ -111,4 +111,6 @@ def _personal_data(entry: Entry) -> bytes:
 
 def _mac(entry: Entry, key: SigningKey) -> str:
     signed = [entry.at.astimezone(UTC).isoformat(), *(getattr(entry, name) for name in _SIGNED_FIELDS)]
+    if entry.accepted_at:
+        signed.append(entry.accepted_at.astimezone(UTC).isoformat())
     return key.sign("entry", exact_json.dumps(signed))

@@ -16,16 +16,21 @@ BATCH = 100
 RETRY_SECONDS = 15
 
 _functions: dict[str, Callable[[list[Entry]], object]] = {}
+_for_unsound: dict[str, Callable[[list[int]], object]] = {}
 _retry_at: dict[str, float] = {}
 
 
-def follow(name: str, function: Callable[[list[Entry]], object]) -> None:
+def follow(
+    name: str, function: Callable[[list[Entry]], object], unsound: Callable[[list[int]], object] | None = None
+) -> None:
     """Have `function` called with each batch of sealed entries, once and in order. Register in `AppConfig.ready`.
 
     It runs in the transaction that moves its cursor, in any one process. If it raises, it gets the batch again later.
-    Entries that were altered, forged or copied are left out.
+    Entries that were altered, forged or copied are left out. Their ids go to `unsound`, if that is given.
     """
     _functions[name] = function
+    if unsound:
+        _for_unsound[name] = unsound
 
 
 def catch_up() -> None:
@@ -99,11 +104,14 @@ def _advance(names: list[str], end: int, size: int, errors: dict[str, Exception]
             return {}
         sound = (row for row in batch if row.is_authentic and not row.link.startswith(chain.REFUSED))
         entries, last = [row.entry for row in sound if row.entry], batch[-1].position or 0
+        left_out = sorted({row.id for row in batch} - {entry.pk for entry in entries})
         for name in [name for name, position in positions.items() if position == start]:
             try:
                 with transaction.atomic():
                     if entries:
                         _functions[name](entries)
+                    if left_out and name in _for_unsound:
+                        _for_unsound[name](left_out)
                     rows.update(Follower, {"name": name}, {"position": last})
                 positions[name] = last
             except Exception as error:

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, NoReturn
 
 from django.db import models
@@ -9,6 +11,7 @@ from audit.fields import EncryptedJSONField, EncryptedTextField, ExactJSONField
 from audit.keyring import SigningKey
 from audit.search import models as search  # noqa: F401
 from audit.statistics import models as statistics  # noqa: F401
+from reach_base.ids import time_in
 
 
 class Entry(models.Model):
@@ -33,8 +36,15 @@ class Entry(models.Model):
         # `detail["count"]` says how many refusals it stands for.
         FLOOD = "flood", _("Counted refusals")
 
+    # What is recorded about a call beside its outcome.
+    EVENT_KINDS = (Kind.VOTE, Kind.LATE_OUTCOME, Kind.RESOLUTION)
+    # Each request leaves one of these, or is counted in one.
+    REQUEST_KINDS = (Kind.CALL, Kind.REFUSAL, Kind.DRY_RUN, Kind.FLOOD)
+
     uid = models.CharField(max_length=32)
     at = models.DateTimeField(_("time"), db_index=True)
+    # When the gate accepted the call that the entry is about. Version 0.1.0 stored none: read `requested_at`.
+    accepted_at = models.DateTimeField(null=True, blank=True)
     kind = models.CharField(max_length=20, choices=Kind)
     actor = models.TextField(blank=True, help_text=_("The person or command that acted, if not an agent."))
     subject = models.TextField(blank=True, help_text=_("What a configuration change was made to."))
@@ -71,6 +81,9 @@ class Entry(models.Model):
 
     # Not a column: the id of the key that signed an entry which is still to be inserted.
     signing_key_id = 0
+    # Nor are these. `audit.reading` sets the first, and `audit.search.requests` a call's entries of `EVENT_KINDS`.
+    verified = False
+    events: Sequence["Entry"] = ()
 
     class Meta:
         verbose_name = _("history entry")
@@ -89,6 +102,14 @@ class Entry(models.Model):
 
     def save(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("Entries are written once, by audit.entries.record.")
+
+    @property
+    def requested_at(self) -> datetime:
+        """When the call that the entry is about was made. For any other entry, its own time."""
+        about_a_call = self.kind == self.Kind.CALL or self.kind in self.EVENT_KINDS
+        accepted = self.accepted_at or (time_in(self.task_id) if about_a_call else None)
+        # The clocks of two machines may disagree, but nothing is recorded before it was asked for.
+        return min(filter(None, (accepted, self.at)), default=self.at)
 
 
 class ChainHead(models.Model):

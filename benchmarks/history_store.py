@@ -1,15 +1,14 @@
-"""Grows the store of the environment to a size. Then it times searches in it and prints JSON, or adds the calls' rows.
+"""Grows the environment's store to a size. Then it times the searches that it is asked for, or adds the calls' rows.
 
 python -m benchmarks.history_store SIZE [--with-calls]
 """
 
 import json
 import random
-import statistics
 import sys
 import time
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import django
 from django.db import connection, transaction
@@ -17,8 +16,8 @@ from django.db import connection, transaction
 START = datetime(2025, 1, 1, tzinfo=UTC)
 # The history grows by getting longer, so a day holds the same at every size.
 ENTRIES_A_DAY = 2_500
+HELD_EVERY = 20
 BATCH = 25_000
-RUNS = 21
 AGENTS = [f"agent-{number}" for number in range(12)]
 TOOLS = [("query_order", "crm"), ("refund_order", "billing"), ("stock_level", "warehouse"), ("add_note", "crm")]
 STATUSES = ["success"] * 92 + ["failed"] * 5 + ["denied"] * 2 + ["unknown"]
@@ -33,39 +32,67 @@ def trace_id(number):
     return f"{number // 4:012x}{number // 4 * 0x9E3779B97F4A7C15 % 16**20:020x}"
 
 
-def call(number, chance):
-    """With the fields of an entry. It is not signed, since neither searching nor exporting checks that."""
-    (capability, service), status = chance.choice(TOOLS), chance.choice(STATUSES)
+def time_of(number):
+    return START + timedelta(days=number / ENTRIES_A_DAY)
+
+
+def call_fields(number):
+    """One call in twenty waited 40 minutes for a vote, and one in 5,000 a week."""
+    chance, is_held = random.Random(number), number % HELD_EVERY == 0
+    (capability, service), status = TOOLS[1] if is_held else chance.choice(TOOLS), chance.choice(STATUSES)
     params = {"order_id": order_number(number)}
     if capability in ("refund_order", "add_note"):
         params |= {"amount": chance.randrange(1, 500), "reason": chance.choice(REASONS)}
-    noise = f"{chance.getrandbits(256):064x}"
-    return SimpleNamespace(
-        **dict.fromkeys(("pk", "id", "position"), number),
-        **dict.fromkeys(("uid", "task_id"), f"{number:012x}{noise[:20]}"),
-        **dict.fromkeys(("mac", "link", "anchor", "personal_digest"), noise),
-        **dict.fromkeys(("actor", "subject", "erasure_mac"), ""),
-        at=START + timedelta(days=number / ENTRIES_A_DAY),
-        kind="call",
-        agent=chance.choice(AGENTS),
-        user=f"u-{chance.randrange(5000)}",
-        capability=capability,
-        capability_version=1,
-        service=service,
-        credential=f"{service}-key",
-        status=status,
-        code="" if status == "success" else "service_error",
-        request_id=noise[20:44],
-        trace_id=trace_id(number),
-        conversation_id=f"c-{number // 12}",
-        inference_id=f"i-{number // 2}",
-        duration_ms=chance.randrange(20, 900),
-        attempts=1,
-        approvers=["approver"] if capability == "refund_order" else [],
-        detail={"reasons": [f"granted on {service}/*"]},
-        summary={"params": params, "result": {"status": "shipped", "carrier": "Parcelco", "tracking": noise[44:]}},
-        salt=noise[32:],
-    )
+    waited = timedelta(days=7) if number % 5000 == 0 else timedelta(minutes=40 if is_held else 0, seconds=1)
+    accepted_at, noise = time_of(number) - waited, f"{chance.getrandbits(256):064x}"
+    return {
+        "accepted_at": accepted_at,
+        "task_id": f"{int(accepted_at.timestamp() * 1000):012x}{noise[:20]}",
+        "kind": "call",
+        "agent": chance.choice(AGENTS),
+        "user": f"u-{chance.randrange(5000)}",
+        "capability": capability,
+        "capability_version": 1,
+        "service": service,
+        "credential": f"{service}-key",
+        "status": status,
+        "code": "" if status == "success" else "service_error",
+        "request_id": noise[20:44],
+        "trace_id": trace_id(number),
+        "conversation_id": f"c-{number // 12}",
+        "inference_id": f"i-{number // 2}",
+        "duration_ms": chance.randrange(20, 900),
+        "attempts": 1,
+        "approvers": ["approver"] if is_held else [],
+        "detail": {"reasons": [f"granted on {service}/*"]},
+        "summary": {"params": params, "result": {"status": "shipped", "carrier": "Parcelco", "tracking": noise[44:]}},
+    }
+
+
+def entry_fields(number):
+    """A call, a refusal, or the vote on the call that comes next."""
+    if (number + 1) % HELD_EVERY == 0:
+        held = call_fields(number + 1)
+        about = {name: held[name] for name in ("agent", "user", "capability", "service", "task_id", "trace_id")}
+        return about | {"kind": "vote", "actor": "approver", "status": "approved"}
+    refusal = {"kind": "refusal", "status": "denied", "code": "denied_by_rule", "task_id": "", "service": ""}
+    return call_fields(number) | (refusal | {"accepted_at": None} if number % 50 == 7 else {})
+
+
+def sealed_entry(number, head):
+    """Signed and linked as a real one, since a search checks what it shows. Moves `head` past it."""
+    from audit import chain, entries, rows
+    from audit.anchors import last_seen
+    from audit.keyring import keyring
+    from audit.models import Entry
+
+    last_seen.note(head)
+    own = {"id": number, "position": number, "at": time_of(number), "uid": f"{number:032x}", "salt": f"{number:032x}"}
+    entry = rows.new(Entry, anchor=last_seen.anchor, **own, **entry_fields(number))
+    entries._sign(entry)
+    entry.link = chain.Stored(number, number, "", entry, keyring.signing_keys).link_after(head.link, number, entry.mac)
+    head.position, head.link = number, entry.link
+    return entry
 
 
 def insert(calls):
@@ -76,7 +103,7 @@ def insert(calls):
     columns = []
     for field in fields:
         values = [getattr(each, field.name) for each in calls]
-        if field.name == "at":
+        if field.name in ("at", "accepted_at"):
             values = map(connection.ops.adapt_datetimefield_value, values)
         is_json = isinstance(field, ExactJSONField | EncryptedField)
         columns.append(map(field.get_prep_value, values) if is_json else values)
@@ -100,16 +127,14 @@ def grow(size):
     followers.catch_up()
     started, first = time.perf_counter(), Entry.objects.count() + 1
     for start in range(first, size + 1, BATCH):
-        chance = random.Random(start)
-        calls = [call(number, chance) for number in range(start, min(start + BATCH, size + 1))]
         with transaction.atomic():
+            head = chain.locked_head()
+            calls = [sealed_entry(number, head) for number in range(start, min(start + BATCH, size + 1))]
+            chain.save_head(head)
             insert(calls)
             index.add(calls)
-    # As if the sealer and every follower had already been through them.
+    # As if every follower had already been through them.
     with transaction.atomic():
-        head = chain.locked_head()
-        head.position = size
-        chain.save_head(head)
         for name in followers._functions:
             Follower.objects.update_or_create(name=name, defaults={"position": size})
     settle()
@@ -147,27 +172,42 @@ def settle():
 def searches():
     """Each with the least that it must find. What is rare lies among the oldest entries, furthest from the top."""
     day = (START + timedelta(days=1)).date().isoformat()
+    several = [("agent", AGENTS[3]), ("agent", AGENTS[4]), ("status", "failed"), ("status", "denied")]
     return {
-        "By trace": ({"trace_id": trace_id(1000)}, 4),
-        "By agent and day": ({"agent": AGENTS[3], "since": day, "until": day}, 50),
-        "By status": ({"status": "unknown"}, 50),
-        "By a rare order number": ({"q": order_number(1001)}, 1),
-        "By a common word": ({"q": "damaged"}, 50),
+        "No filter": ([], 50),
+        "An early day": ([("since", day), ("until", day)], 50),
+        "By agent and day": ([("agent", AGENTS[3]), ("since", day), ("until", day)], 50),
+        "By two agents and two statuses": (several, 50),
+        "By a rare status": ([("status", "unknown")], 50),
+        "By conversation": ([("conversation_id", "c-84")], 10),
+        "By trace": ([("trace_id", trace_id(1000))], 4),
+        "By a rare order number": ([("q", order_number(1001))], 1),
+        "By a common word": ([("q", "damaged")], 50),
     }
 
 
-def first_page_ms(asked, expected):
+def first_page(auditor, part, asked, expected):
+    """The console's whole page, the search for requests behind it, or the search for entries that the API makes."""
     from audit.search.filters import read_filters
-    from audit.search.finding import search
+    from audit.search.requests import page_of
     from audit.search.scope import EVERYTHING
 
-    times = []
-    for _ in range(RUNS):
+    if part == "page":
+        assert auditor.get(f"/admin/audit/entry/?{urlencode(asked)}").text.count('scope="row"') >= expected, asked
+    else:
+        found, _ = page_of(read_filters([*asked, ("view", part)]), EVERYTHING)
+        assert len(found) >= expected and all(entry.verified for entry in found), (asked, len(found))
+
+
+def time_searches():
+    """For each line of input, which names a search and a part, prints how many milliseconds it took."""
+    from tests.console.visitor import Visitor
+
+    auditor = Visitor("auditor", "auditor")
+    for name, part in map(json.loads, sys.stdin):
         started = time.perf_counter()
-        page = search(read_filters(asked.items()), EVERYTHING)
-        times.append((time.perf_counter() - started) * 1000)
-        assert len(page.entries) >= expected, (asked, len(page.entries))
-    return statistics.median(times)
+        first_page(auditor, part, *searches()[name])
+        print((time.perf_counter() - started) * 1000, flush=True)
 
 
 def main():
@@ -179,7 +219,7 @@ def main():
     if "--with-calls" in sys.argv:
         add_call_rows(size)
     else:
-        print(json.dumps({f"{name} (ms)": first_page_ms(*search) for name, search in searches().items()}))
+        time_searches()
 
 
 if __name__ == "__main__":

@@ -3,23 +3,26 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
-from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
+from audit import reading
 from audit.admin.display import badge, call_link, lines, page_url, shown, side_by_side
 from audit.admin.errors import error_shown
+from audit.admin.marks import ALTERED, mark_of
 from audit.admin.pages import ConsoleAdmin, Line
-from audit.admin.search_page import filters_in, search_context, trace_link
-from audit.entries import is_authentic
+from audit.admin.search_page import filters_in, plainer_url, search_context, trace_link
 from audit.export.streaming import download
 from audit.models import Entry
+from audit.search.choices import NAMED, choices_for
+from audit.search.filters import MAX_FILTER_LENGTH
 from audit.search.scope import Scope, scope_of
+from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput
 
 _PARTS = {
@@ -38,14 +41,18 @@ _PARTS = {
 _LAYOUTS: dict[str, Callable[[Any], Any]] = {"reasons": lines, "held_because": lines, "error": error_shown}
 
 
+def check_lines(entry: Entry) -> list[Line]:
+    """The mark of an entry that fails its check, to go above whatever a page shows of it."""
+    return [] if entry.verified else [Line(label=_("Check"), value=side_by_side(mark_of(entry), ALTERED))]
+
+
 def recorded_lines(entry: Entry) -> list[Line]:
     """What the entry holds beyond its columns, which was redacted before it was stored."""
     parts = entry.summary | entry.detail | {"approvers": ", ".join(entry.approvers)}
+    # The parts of an altered entry may have any shape.
+    layouts = _LAYOUTS if entry.verified else {}
     return [
-        Line(
-            label=_PARTS.get(name, capfirst(name.replace("_", " "))),
-            value=_LAYOUTS.get(name, shown)(part),
-        )
+        Line(label=_PARTS.get(name, capfirst(name.replace("_", " "))), value=layouts.get(name, shown)(part))
         for name, part in parts.items()
         if part not in (None, "", [])
     ]
@@ -55,7 +62,15 @@ def recorded_lines(entry: Entry) -> list[Line]:
 class EntryAdmin(ConsoleAdmin):
     introduction = _("Every call, refusal and change of configuration. Entries are signed and cannot be edited.")
     fieldsets = (
-        (None, {"fields": ("at", "kind", "outcome", "code", "actor", "subject", "agent", "user", "signature")}),
+        (
+            None,
+            {
+                "fields": (
+                    *("requested", "at", "kind", "outcome", "code"),
+                    *("actor", "subject", "agent", "user", "signature"),
+                )
+            },
+        ),
         (
             _("Call"),
             {
@@ -72,19 +87,23 @@ class EntryAdmin(ConsoleAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         export = self.admin_site.admin_view(require_POST(self._export))
-        return [path("export/", export, name="audit_entry_export"), *super().get_urls()]
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Entry]:
-        return super().get_queryset(request).defer("detail", "summary", "approvers")
+        return [
+            path("export/", export, name="audit_entry_export"),
+            path("choices/", self.admin_site.admin_view(self._choices), name="audit_entry_choices"),
+            *super().get_urls(),
+        ]
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Entry | None:
-        entry = super().get_object(request, object_id)
-        return entry if entry and _scope(request).covers(entry) else None
+        is_id = object_id.isascii() and object_id.isdigit() and len(object_id) < 19
+        found = reading.by_id([int(object_id)] if is_id else [])
+        return next(filter(_scope(request).covers, found.values()), None)
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         scope = _scope(request)
         if request.method == "POST":
             raise PermissionDenied
+        if url := plainer_url(request):
+            return redirect(url)
         introduction = self.introduction if scope.services is None else _("Calls to your teams' services.")
         context = search_context(request, scope)
         return self.render(request, "history_search", title=_("History"), introduction=introduction, **context)
@@ -94,14 +113,16 @@ class EntryAdmin(ConsoleAdmin):
             return call_link(row.task_id)
         return trace_link(row.trace_id) if name == "trace_id" else super().value_of(request, row, name)
 
+    def notices(self, request: HttpRequest, row: Entry) -> list[Any]:
+        return [] if row.verified else [ALTERED]
+
     def sections(self, request: HttpRequest, row: Entry, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
-        try:
-            row.refresh_from_db(fields=["detail", "summary", "approvers"])
-            recorded = recorded_lines(row)
-        except (InvalidInput, TypeError):  # Tampering left something unreadable, and the signature will say so.
-            row.detail, row.summary, row.approvers, recorded = None, None, None, []
         yield from super().sections(request, row, form)
-        yield _("Recorded"), recorded
+        yield _("Recorded"), recorded_lines(row)
+
+    @admin.display(description=_("requested"))
+    def requested(self, entry: Entry) -> Any:
+        return None if entry.requested_at == entry.at else entry.requested_at
 
     @admin.display(description=_("status"))
     def outcome(self, entry: Entry) -> str:
@@ -109,17 +130,27 @@ class EntryAdmin(ConsoleAdmin):
 
     @admin.display(description=_("signature (MAC)"))
     def signature(self, entry: Entry) -> str:
-        if is_authentic(entry):
-            return badge("valid", _("Valid"))
-        return side_by_side(badge("invalid", _("Not valid")), _("This entry was altered after it was written."))
+        return mark_of(entry) or badge("valid", _("Valid"))
 
     def _export(self, request: HttpRequest) -> HttpResponseBase:
         scope, actor = _scope(request), request.user.get_username()
+        search = f"{page_url(Entry, 'changelist')}?{request.GET.urlencode()}"
         try:
-            return download(actor, filters_in(request.GET), scope, request.POST.get("format", ""))
+            filters = filters_in(request)
+        except InvalidInput:  # The page says what is wrong with them.
+            return redirect(search)
+        try:
+            return download(actor, filters, scope, request.POST.get("format", ""))
         except InvalidInput as error:
             messages.error(request, str(error))
-            return redirect(page_url(Entry, "changelist"))
+            return redirect(search)
+
+    def _choices(self, request: HttpRequest) -> HttpResponse:
+        _scope(request)
+        name, text = request.GET.get("filter"), request.GET.get("text", "").strip()
+        if name not in NAMED or len(text) > MAX_FILTER_LENGTH or value_problems(text):
+            raise BadRequest
+        return JsonResponse({"choices": choices_for(request.user, name, text)})
 
 
 def _scope(request: HttpRequest) -> Scope:

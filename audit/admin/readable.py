@@ -23,6 +23,7 @@ _DECEPTIVE = regex.compile(
     rf"|(?P<foreign>(?<=[A-Za-z]){_LIKE_LATIN}++|(?<!{_LIKE_LATIN}){_LIKE_LATIN}++(?=[A-Za-z0-9]))",
     regex.VERSION1,
 )
+_BRIEF_VALUES, _BRIEF_LENGTH = 4, 100
 _SIGNS = {" ": "␣", "\n": "↵", "\t": "⇥"}
 
 
@@ -37,6 +38,33 @@ def visible_text(text: str) -> SafeString:
 def laid_out(value: Any, schema: Any = None) -> SafeString:
     """The schema only adds titles and descriptions. What it does not mention is shown all the same."""
     return mark_safe("".join(_pieces(value, schema, schema)))
+
+
+def in_brief(value: Any) -> SafeString:
+    """For a row of a list: the first few values, each under its path, and how many more there are."""
+    leaves = list(_leaves(value, ""))
+    parts = [
+        f"<div><dt>{visible_text(_cut(path))}</dt> <dd>{_single(_cut(leaf))}</dd></div> "
+        for path, leaf in leaves[:_BRIEF_VALUES]
+    ]
+    more = len(leaves) - len(parts)
+    rest = f"<small>{escape(_('and %d more') % more)}</small>" if more else ""
+    return mark_safe(f'<dl class="reach-brief">{"".join(parts)}</dl>{rest}')
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if value and isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, f"{path} › {name}" if path else name)
+    elif value and isinstance(value, list):
+        for number, item in enumerate(value, 1):
+            yield from _leaves(item, f"{path} #{number}".lstrip())
+    else:
+        yield path, value
+
+
+def _cut(value: Any) -> Any:
+    return f"{value[:_BRIEF_LENGTH]}…" if isinstance(value, str) and len(value) > _BRIEF_LENGTH else value
 
 
 def _marked(text: str, cause: str | None) -> str:

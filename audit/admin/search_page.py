@@ -1,33 +1,76 @@
 """The history's search form and results. The address holds the whole search."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
 
-from django import forms
-from django.http import HttpRequest, QueryDict
+from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.http import urlencode
 from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import INPUT_CLASSES
 
+from audit.admin.days import shortcuts
 from audit.admin.display import badge, link, moment, page_url
-from audit.admin.forms import SelectField, TextField
+from audit.admin.marks import SOME_ALTERED, mark_of
+from audit.admin.readable import in_brief
 from audit.models import Entry
-from audit.search.filters import FILTERS, Filters, read_filters
-from audit.search.finding import search
+from audit.search.choices import NAMED, choices_for, respelled
+from audit.search.filters import ENTRIES, EXACT_FILTERS, FILTERS, REQUESTS, Filters, read_filters, values_of
+from audit.search.requests import page_of
 from audit.search.scope import Scope
 from audit.search.words import parameters_of
-from reach_base import exact_json
-from reach_base.problems import InvalidInput
+from reach_base.problems import InvalidInput, Problem
 
+_LABELS = FILTERS | {"since": _("From"), "until": _("Before"), "view": _("Show"), "day": _("One day")}
 # The rest are folded away until one of them is used.
-_ALWAYS_SHOWN = ("since", "until", "agent", "user", "capability", "service", "status", "kind")
-_EXAMPLES = {"q": _("An order number, an amount, a word"), "status": "success, failed, unknown…"}
-_PARAMETERS_SHOWN = 140
+_ALWAYS_SHOWN = ("agent", "user", "capability", "service", "status", "kind")
+# Ways to set `since` and `until`.
+_DAYS = ("days", "day")
+# What entries other than those of calls have as their status.
+_OTHER_STATUSES = ("approved", "applied", "not_applied", "created", "changed", "deleted", "acknowledged")
+_NOTE_SHOWN = 140
+# Entries of these kinds are about what an agent asked, whoever then acted on it.
+_ASKED_BY_AGENT = (*Entry.REQUEST_KINDS, *Entry.EVENT_KINDS, Entry.Kind.SEARCH, Entry.Kind.TOKEN)
+_DEEDS = {
+    "approved": _("approved by %s"),
+    "rejected": _("rejected by %s"),
+    "cancelled": _("cancelled by %s"),
+    "applied": _("%s found that it took effect"),
+    "not_applied": _("%s found that it left no effect"),
+}
 
 
-def filters_in(query: QueryDict) -> Filters:
-    return read_filters((name, value) for name, values in query.lists() if name != "cursor" for value in values)
+def filters_in(request: HttpRequest) -> Filters:
+    """Raises `InvalidInput`. Unlike the API, the page lists requests by default, and is in the person's zone."""
+    asked = {name: values for name, values in request.GET.lists() if name not in ("cursor", *_DAYS)}
+    asked = {"view": [REQUESTS]} | asked | _days_asked(request)
+    pairs = ((name, value) for name, values in asked.items() for value in values)
+    filters = read_filters(pairs, timezone.get_current_timezone())
+    known = {
+        name: list(dict.fromkeys(respelled(request.user, name, value) for value in values))
+        for name, values in filters.given.items()
+        if name in (*NAMED, "status")
+    }
+    return Filters(filters.given | known, filters.since, filters.until, filters.wanted)
+
+
+def search_url(filters: Filters, page: str = "changelist", **more: str) -> str:
+    """Times get their offset, so that the address means the same to a colleague in another zone."""
+    query = {name: values for name, values in filters.given.items() if values != [REQUESTS] or name != "view"}
+    query |= {name: [_local(at).isoformat()] for name, at in _times(filters).items()}
+    return f"{page_url(Entry, page)}?{urlencode(query | more, doseq=True)}".removesuffix("?")
+
+
+def plainer_url(request: HttpRequest) -> str:
+    """For what the form sent: without its blank fields, and with Yesterday as the dates that it stands for now."""
+    if any(name in _DAYS or "" in values for name, values in request.GET.lists()):
+        with suppress(InvalidInput):
+            cursor = request.GET.get("cursor")
+            return search_url(filters_in(request), **{"cursor": cursor} if cursor else {})
+    return ""
 
 
 def trace_link(trace_id: str, text: Any = None) -> str:
@@ -35,58 +78,109 @@ def trace_link(trace_id: str, text: Any = None) -> str:
 
 
 def search_context(request: HttpRequest, scope: Scope) -> dict[str, Any]:
-    cursor, typed = request.GET.get("cursor", ""), request.GET.dict()
+    cursor = request.GET.get("cursor", "")
     try:
-        filters = filters_in(request.GET)
-        page = search(filters, scope, cursor)
+        filters = filters_in(request)
+        entries, next_cursor = page_of(filters, scope, cursor)
     except InvalidInput as error:
-        problems = [f"{FILTERS.get(each.field, each.field)} {each.message}." for each in error.problems]
-        return _form_context(typed) | {"problems": problems}
-    times = {"since": filters.since, "until": filters.until}
-    typed |= {name: at.replace(tzinfo=None).isoformat(timespec="seconds") for name, at in times.items() if at}
-    older = page.next_cursor and page_url(Entry, "changelist", **filters.given, cursor=page.next_cursor)
-    return _form_context(typed) | {
-        "rows": [_row(entry) for entry in page.entries],
-        "filtered": bool(filters.given),
-        "newest": cursor and page_url(Entry, "changelist", **filters.given),
-        "older": older,
-        "export": page_url(Entry, "export", **filters.given),
+        problems = [f"{_LABELS.get(each.field, each.field)} {each.message}." for each in error.problems]
+        return _form_context(request, dict(request.GET.lists()), []) | {"problems": problems}
+    chosen = filters.given | {"view": [REQUESTS if filters.by_request else ENTRIES]}
+    chosen |= {name: [_local(at).replace(tzinfo=None).isoformat()] for name, at in _times(filters).items()}
+    every_entry = Filters(filters.given | {"view": [ENTRIES]}, filters.since, filters.until)
+    return _form_context(request, chosen, entries) | {
+        "rows": [_row(entry, filters.by_request) for entry in entries],
+        "by_request": filters.by_request,
+        "warning": any(mark_of(entry, *entry.events) for entry in entries) and SOME_ALTERED,
+        "filtered": filters.given.keys() != {"view"},
+        "newest": cursor and search_url(filters),
+        "older": next_cursor and search_url(filters, cursor=next_cursor),
+        "every_entry": search_url(every_entry),
+        "export": search_url(filters, "export"),
     }
 
 
-def _form_context(typed: dict[str, Any]) -> dict[str, Any]:
-    form = forms.Form(initial=typed, label_suffix="")
-    form.fields = {name: _field(name) for name in FILTERS}
-    folded = [name for name in FILTERS if name not in ("q", *_ALWAYS_SHOWN)]
+def _days_asked(request: HttpRequest) -> dict[str, list[str]]:
+    name, day = (request.GET.get(name, "") for name in _DAYS)
+    if name:
+        if (days := shortcuts().get(name)) is None:
+            raise InvalidInput(Problem("days", _("must be one of: %s") % ", ".join(shortcuts())))
+        return {"since": [days.first.isoformat()], "until": [days.last.isoformat()]}
+    try:
+        return {name: [date.fromisoformat(day).isoformat()] for name in ("since", "until") if day}
+    except ValueError:
+        raise InvalidInput(Problem("day", str(_("must be a date such as 2026-03-31")))) from None
+
+
+def _times(filters: Filters) -> dict[str, datetime]:
+    return {name: at for name, at in (("since", filters.since), ("until", filters.until)) if at}
+
+
+def _local(at: datetime) -> datetime:
+    with suppress(OverflowError):
+        return timezone.localtime(at)
+    return at
+
+
+def _form_context(request: HttpRequest, chosen: dict[str, list[str]], entries: list[Entry]) -> dict[str, Any]:
+    fields = {name: {"name": name, "label": label, "values": chosen.get(name, [])} for name, label in _LABELS.items()}
+    for name in NAMED:
+        # Many end users are registered nowhere, so those in the results are offered too.
+        in_sight = (value for entry in entries for value in values_of(entry, name))
+        fields[name]["offered"] = sorted({*choices_for(request.user, name), *in_sight})
+    statuses = [*choices_for(request.user, "status"), *_OTHER_STATUSES, *filter(None, chosen.get("status", ()))]
+    fields["status"]["ticks"] = {status: capfirst(status.replace("_", " ")) for status in statuses}
+    fields["kind"]["ticks"] = dict(Entry.Kind.choices)
+    folded = [name for name in EXACT_FILTERS if name not in _ALWAYS_SHOWN]
     return {
-        "words": form["q"],
-        "shown": [form[name] for name in _ALWAYS_SHOWN],
-        "folded": [form[name] for name in folded],
-        "unfolded": any(typed.get(name) for name in folded),
+        "fields": fields,
+        "shown": [fields[name] for name in _ALWAYS_SHOWN],
+        "folded": [fields[name] for name in folded],
+        "unfolded": any(any(chosen.get(name, ())) for name in folded),
+        "shortcuts": shortcuts(),
+        "input_class": " ".join(INPUT_CLASSES),
+        "choices_url": page_url(Entry, "choices"),
     }
 
 
-def _field(name: str) -> forms.Field:
-    options: dict[str, Any] = {"label": FILTERS[name], "required": False}
-    if name == "kind":
-        choices: Iterable[Any] = [("", _("Any")), *Entry.Kind.choices]
-        return SelectField(choices=choices, **options)
-    if name in ("since", "until"):
-        attributes = {"type": "datetime-local", "step": 1, "class": " ".join(INPUT_CLASSES)}
-        return forms.CharField(widget=forms.TextInput(attributes), **options)
-    field = TextField(**options)
-    field.widget.attrs["placeholder"] = _EXAMPLES.get(name, False)
-    return field
-
-
-def _row(entry: Entry) -> dict[str, Any]:
-    params = parameters_of(entry)
+def _row(entry: Entry, by_request: bool) -> dict[str, Any]:
+    params, at = parameters_of(entry), entry.requested_at if by_request else entry.at
+    time: Any = moment(at) if at else _("Entry %s") % entry.pk
+    if entry.pk:
+        time = link(page_url(entry, "change", entry.pk), time)
+    asked_by_agent = entry.kind in _ASKED_BY_AGENT
     return {
         "entry": entry,
-        "time": link(page_url(entry, "change", entry.pk), moment(entry.at) if entry.at else entry.pk),
+        "time": time,
         "kind": capfirst(entry.get_kind_display()),
+        "who": (entry.agent or entry.actor) if asked_by_agent else (entry.actor or entry.agent),
+        "user": entry.user and (_("for %s") if asked_by_agent else _("about %s")) % entry.user,
         "what": Truncator(entry.capability or entry.subject).chars(70),
-        "params": Truncator(exact_json.dumps_text(params)).chars(_PARAMETERS_SHOWN) if params else "",
+        "params": in_brief(params) if params else "",
+        "count": entry.kind == Entry.Kind.FLOOD and entry.detail.get("count"),
         "status": entry.status and badge(entry.status),
+        "mark": mark_of(entry),
+        "deeds": list(_deeds(entry)) if asked_by_agent and entry.agent else [],
         "trace": trace_link(entry.trace_id, _("Trace")),
     }
+
+
+def _deeds(entry: Entry) -> Iterator[dict[str, Any]]:
+    """What people did about a request. Its own entry adds whatever its votes do not already say."""
+    for event in entry.events:
+        note = event.summary.get("note")
+        yield {
+            "text": _deed(event.status, event.actor) if event.actor else f"{event.get_kind_display()}: {event.status}",
+            "at": event.at and link(page_url(event, "change", event.pk), moment(event.at)),
+            "note": note and Truncator(str(note)).chars(_NOTE_SHOWN),
+            "mark": mark_of(event),
+        }
+    said = {(event.status, event.actor) for event in entry.events}
+    own = [*(("approved", person) for person in entry.approvers), (entry.status, entry.actor)]
+    for status, person in dict.fromkeys(own):
+        if person and (status, person) not in said:
+            yield {"text": _deed(status, person)}
+
+
+def _deed(status: str, person: str) -> str:
+    return _DEEDS.get(status, _("by %s")) % person

@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 from audit.models import Entry
@@ -15,18 +15,8 @@ from reach_base import exact_json
 FIELDS = (
     *("id", "position", "at", "kind", "status", "code", "agent", "user", "actor", "subject"),
     *("capability", "capability_version", "service", "credential", "approvers", "duration_ms", "attempts"),
-    *(
-        "task_id",
-        "request_id",
-        "trace_id",
-        "conversation_id",
-        "inference_id",
-        "summary",
-        "detail",
-        "uid",
-        "mac",
-        "link",
-    ),
+    *("task_id", "request_id", "trace_id", "conversation_id", "inference_id", "summary", "detail"),
+    *("uid", "mac", "link", "requested_at", "verified"),
 )
 # In a spreadsheet these parts of the summary get columns of their own, and `summary` keeps the rest.
 _SUMMARY_COLUMNS = ("params", "result", "error")
@@ -47,15 +37,21 @@ _FORMULA_INSIDE = re.compile(rf"[;\t\r\n](?={_FORMULA})")
 @dataclass(frozen=True)
 class Format:
     content_type: str
-    start: bytes
-    write: Callable[[Iterable[Entry]], bytes]
+    # Each is told whether the rows are requests.
+    start: Callable[[bool], bytes]
+    write: Callable[[Iterable[Entry], bool], bytes]
     # Ends a file that could not be finished.
     failure: bytes
 
 
-def as_json(entry: Entry) -> dict[str, Any]:
-    at = entry.at and f"{entry.at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-    return {name: getattr(entry, name) for name in FIELDS} | {"at": at}
+def as_json(entry: Entry, by_request: bool = False) -> dict[str, Any]:
+    """A request also has its `events`, and is verified only if they all are."""
+    values = {name: getattr(entry, name) for name in FIELDS}
+    values |= {name: _time(values[name]) for name in ("at", "requested_at")}
+    if by_request:
+        values["verified"] = all(each.verified for each in (entry, *entry.events))
+        values["events"] = [_event(event) for event in entry.events]
+    return values
 
 
 def cell(value: Any) -> str:
@@ -72,19 +68,31 @@ def cell(value: Any) -> str:
     return text
 
 
-def _json_lines(entries: Iterable[Entry]) -> bytes:
-    return b"".join(exact_json.dumps(as_json(entry)) + b"\n" for entry in entries)
+def _time(at: datetime | None) -> str | None:
+    return f"{at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}" if at else None
 
 
-def _row(entry: Entry) -> list[str]:
-    values = as_json(entry)
-    if isinstance(entry.summary, dict):
-        rest = values["summary"] = dict(entry.summary)
-        for name in _SUMMARY_COLUMNS:
-            part = rest.pop(name, None)
-            # A result may be one long number, which only as text keeps its digits.
-            values[name] = exact_json.dumps_text(part) if isinstance(part, int) else part
-    return [cell(values.get(name)) for name in _COLUMNS]
+def _event(entry: Entry) -> dict[str, Any]:
+    said = {"id": entry.pk, "at": _time(entry.at), "kind": entry.kind, "status": entry.status, "actor": entry.actor}
+    return said | {"note": entry.summary.get("note", ""), "verified": entry.verified}
+
+
+def _json_lines(entries: Iterable[Entry], by_request: bool) -> bytes:
+    return b"".join(exact_json.dumps(as_json(entry, by_request)) + b"\n" for entry in entries)
+
+
+def _columns(by_request: bool) -> tuple[str, ...]:
+    return (*_COLUMNS, "events") if by_request else _COLUMNS
+
+
+def _row(entry: Entry, by_request: bool) -> list[str]:
+    values = as_json(entry, by_request)
+    rest = values["summary"] = dict(entry.summary)
+    for name in _SUMMARY_COLUMNS:
+        part = rest.pop(name, None)
+        # A result may be one long number, which only as text keeps its digits.
+        values[name] = exact_json.dumps_text(part) if isinstance(part, int) else part
+    return [cell(values.get(name)) for name in _columns(by_request)]
 
 
 def _csv(rows: Iterable[Iterable[str]]) -> bytes:
@@ -95,12 +103,12 @@ def _csv(rows: Iterable[Iterable[str]]) -> bytes:
 
 FORMATS = {
     # The last line of a failed file is not JSON, so that a program which reads it fails too.
-    "jsonl": Format("application/jsonl; charset=utf-8", b"", _json_lines, f"{_INCOMPLETE}\n".encode()),
+    "jsonl": Format("application/jsonl; charset=utf-8", lambda _: b"", _json_lines, f"{_INCOMPLETE}\n".encode()),
     # Without the byte order mark, Excel reads the file in the system's legacy encoding.
     "csv": Format(
         "text/csv; charset=utf-8",
-        codecs.BOM_UTF8 + _csv([_COLUMNS]),
-        lambda entries: _csv(map(_row, entries)),
+        lambda by_request: codecs.BOM_UTF8 + _csv([_columns(by_request)]),
+        lambda entries, by_request: _csv(_row(entry, by_request) for entry in entries),
         _csv([[_INCOMPLETE]]),
     ),
 }

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cached_property
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -15,6 +16,9 @@ from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 
 MAX_FILTER_LENGTH = 500
+# Each value of a filter costs a search a query.
+MAX_VALUES = 50
+REQUESTS, ENTRIES = "requests", "entries"
 
 EXACT_FILTERS = {
     "agent": gettext_lazy("Agent"),
@@ -37,30 +41,41 @@ FILTERS = {
     "since": gettext_lazy("From (UTC)"),
     "until": gettext_lazy("Before (UTC)"),
     **EXACT_FILTERS,
+    "view": gettext_lazy("A row for each of the entries (the default), or for each of the requests"),
 }
+CHOICES = {"kind": Entry.Kind.values, "view": [ENTRIES, REQUESTS]}
 
 
 @dataclass(frozen=True)
 class Filters:
-    # As they were typed, less the blank ones.
-    given: dict[str, str] = field(default_factory=dict)
+    # As they were typed, less the blank ones. Only an exact filter has several values, of which any may match.
+    given: dict[str, list[str]] = field(default_factory=dict)
     since: datetime | None = None
     until: datetime | None = None
     wanted: list[Wanted] = field(default_factory=list)
 
-    @property
-    def exact(self) -> dict[str, str]:
-        return {name: value for name, value in self.given.items() if name in EXACT_FILTERS}
+    @cached_property
+    def exact(self) -> dict[str, list[str]]:
+        """Among requests, no kind means every kind of request."""
+        kinds = {"kind": [kind.value for kind in Entry.REQUEST_KINDS]} if self.by_request else {}
+        return kinds | {name: values for name, values in self.given.items() if name in EXACT_FILTERS}
+
+    @cached_property
+    def by_request(self) -> bool:
+        """Whether to give a row for each request. A question about what people did, or changed, is about entries."""
+        about_requests = all(kind in Entry.REQUEST_KINDS for kind in self.given.get("kind", ()))
+        return self.given.get("view") == [REQUESTS] and about_requests and not self.given.keys() & {"actor", "subject"}
 
     def match(self, entry: Entry) -> bool:
         """The meaning of a search. The indexes only suggest which entries to ask this about."""
-        if any(value not in values_of(entry, name) for name, value in self.exact.items()):
+        if any(set(values).isdisjoint(values_of(entry, name)) for name, values in self.exact.items()):
             return False
-        if self.since and not (entry.at and entry.at >= self.since):
-            return False
-        if self.until and not (entry.at and entry.at < self.until):
+        if not self.in_time(entry.requested_at if self.by_request else entry.at):
             return False
         return not self.wanted or all(map(Parameters(entry).has, self.wanted))
+
+    def in_time(self, moment: datetime) -> bool:
+        return not (self.since and moment < self.since) and not (self.until and moment >= self.until)
 
 
 def values_of(entry: Entry, name: str) -> list[str]:
@@ -69,46 +84,51 @@ def values_of(entry: Entry, name: str) -> list[str]:
     return [str(value).strip() for value in (stored if isinstance(stored, list) else [stored]) if value]
 
 
-def read_filters(pairs: Iterable[tuple[str, str]]) -> Filters:
-    """Raises `InvalidInput`, naming each filter that is wrong."""
-    given: dict[str, str] = {}
+def read_filters(pairs: Iterable[tuple[str, str]], zone: tzinfo = UTC) -> Filters:
+    """Raises `InvalidInput`, naming each filter that is wrong. A date, or a time without an offset, is in `zone`."""
+    given: dict[str, list[str]] = {}
     problems = []
     for name, typed in pairs:
         value = typed.strip()
-        if complaint := _("is given twice") if value and name in given else _complaint(name, value):
+        if complaint := _complaint(name, value, given.get(name, []), zone):
             problems.append(Problem(printable(name), complaint))
-        elif value:
-            given[name] = value
-    raise_if_any(problems)
-    since, until = (_moment(name, given[name]) if name in given else None for name in ("since", "until"))
+        elif value and value not in given.setdefault(name, []):
+            given[name].append(value)
+    raise_if_any(dict.fromkeys(problems))
+    since, until = (_moment(name, given[name][0], zone) if name in given else None for name in ("since", "until"))
     if since and until and until <= since:
         raise InvalidInput(Problem("until", _("must be later than the start")))
-    return Filters(given, since, until, wanted_in(given.get("q", "")))
+    return Filters(given, since, until, wanted_in(given.get("q", [""])[0]))
 
 
-def _complaint(name: str, value: str) -> str:
+def _complaint(name: str, value: str, earlier: list[str], zone: tzinfo) -> str:
     if name not in FILTERS:
         return _("is not a filter") + suggestion(name, FILTERS)
     if not value:
         return ""
+    if earlier and name not in EXACT_FILTERS:
+        return _("is given twice")
+    if len(earlier) == MAX_VALUES:
+        return _("has more than %d values") % MAX_VALUES
     if len(value) > MAX_FILTER_LENGTH:
         return _("is longer than %d characters") % MAX_FILTER_LENGTH
     if unstorable := value_problems(value):
         return unstorable[0].message
-    if name == "kind" and value not in Entry.Kind.values:
-        return _("must be one of: %s") % ", ".join(Entry.Kind.values)
+    if name in CHOICES and value not in CHOICES[name]:
+        return _("must be one of: %s") % ", ".join(CHOICES[name])
     if name == "q" and not any(wanted.words for wanted in wanted_in(value)):
         return _("needs a letter or a digit")
-    if name in ("since", "until") and not _moment(name, value):
+    if name in ("since", "until") and not _moment(name, value, zone):
         return _("must be a date or time such as 2026-03-31 or 2026-03-31T09:30:00Z")
     return ""
 
 
-def _moment(name: str, text: str) -> datetime | None:
-    """A date stands for its whole day. A time without a zone is in UTC, like the times that are shown."""
+def _moment(name: str, text: str, zone: tzinfo) -> datetime | None:
+    """A date stands for its whole day."""
     with suppress(ValueError, OverflowError):
-        return datetime.combine(date.fromisoformat(text), time(), UTC) + timedelta(days=name == "until")
+        day = date.fromisoformat(text) + timedelta(days=name == "until")
+        return datetime.combine(day, time(), zone).astimezone(UTC)
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
     return None

@@ -1,4 +1,4 @@
-"""The one search. An index suggests entries, and each is checked against the filters and the reader's scope."""
+"""The search for entries. An index suggests entries, and each is checked against the filters and the reader's scope."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from itertools import islice
 from django.db.models import Max
 from django.utils.translation import gettext as _
 
-from audit import chain
+from audit import reading
 from audit.models import Entry
 from audit.search import index, postings
 from audit.search.filters import Filters
@@ -19,8 +19,6 @@ PAGE_SIZE = 50
 MAX_CANDIDATES = 5000
 # More words would add queries and rule out little. The rest are still checked on each candidate.
 MAX_INDEXED_WORDS = 12
-# The kind given to an entry whose columns were garbled in the database.
-UNREADABLE = "unreadable"
 _IDS_A_READ = 200
 
 
@@ -58,11 +56,11 @@ def ids_to_search(filters: Filters, scope: Scope) -> range:
 def read_page(filters: Filters, scope: Scope, ids: range, limit: int) -> Page:
     """The first matches among `ids`, which may run up or down."""
     found: list[Entry] = []
-    candidates, examined = _candidates(filters, scope, ids), 0
+    suggested, examined = candidates(filters, scope, ids), 0
     # One more than the limit tells whether there is a next page.
-    while batch := list(islice(candidates, limit + 1 if not examined else max(limit + 1, _IDS_A_READ))):
-        for entry in _entries(batch):
-            if scope.covers(entry) and filters.match(entry):
+    while batch := list(islice(suggested, limit + 1 if not examined else max(limit + 1, _IDS_A_READ))):
+        for entry in reading.by_id(batch).values():
+            if is_shown(entry, filters, scope):
                 if len(found) == limit:
                     return Page(found, ids[ids.index(entry.pk) :])
                 found.append(entry)
@@ -72,7 +70,17 @@ def read_page(filters: Filters, scope: Scope, ids: range, limit: int) -> Page:
     return Page(found, range(0))
 
 
-def _candidates(filters: Filters, scope: Scope, ids: range) -> Iterator[int]:
+def is_shown(candidate: Entry, filters: Filters, scope: Scope) -> bool:
+    """The index knows what an entry first said. So an altered one is still found by that, whatever it says now."""
+    if not scope.covers(candidate):
+        return False
+    if candidate.verified:
+        return filters.match(candidate)
+    return filters.by_request or not candidate.at or filters.in_time(candidate.at)
+
+
+def candidates(filters: Filters, scope: Scope, ids: range) -> Iterator[int]:
+    """Those of `ids`, in their order, that may match."""
     if ids and (needs := _needs(filters, scope)):
         yield from postings.having(needs, ids)
         return
@@ -83,8 +91,11 @@ def _candidates(filters: Filters, scope: Scope, ids: range) -> Iterator[int]:
         ids = ids[ids.index(batch[-1]) + 1 :] if len(batch) == _IDS_A_READ else range(0)
 
 
-def _columns(filters: Filters) -> dict[str, str]:
-    return {name: value for name, value in filters.exact.items() if name in index.COLUMN_FILTERS}
+def _columns(filters: Filters) -> dict[str, list[str]]:
+    """Conditions on the table itself, if it has an index for one of the filters."""
+    if filters.exact.keys().isdisjoint(index.COLUMN_FILTERS):
+        return {}
+    return {f"{name}__in": values for name, values in filters.exact.items() if name in (*index.COLUMN_FILTERS, "kind")}
 
 
 def _needs(filters: Filters, scope: Scope) -> list[list[str]]:
@@ -93,13 +104,7 @@ def _needs(filters: Filters, scope: Scope) -> list[list[str]]:
         return []
     words = dict.fromkeys(word for wanted in filters.wanted for word in wanted.words)
     longest = sorted(words, key=len, reverse=True)[:MAX_INDEXED_WORDS]
-    needs = [[index.term(name, value)] for name, value in [*filters.exact.items(), *(("q", word) for word in longest)]]
+    needs = [*filters.exact.items(), *(("q", [word]) for word in longest)]
     if scope.services is not None:
-        needs.append([index.term("service", name) for name in scope.services])
-    return needs
-
-
-def _entries(ids: list[int]) -> list[Entry]:
-    stored = {row.id: row for row in chain.read(Entry.objects.filter(pk__in=ids))}
-    rows = (stored[entry_id] for entry_id in ids if entry_id in stored)
-    return [row.entry or Entry(pk=row.id, position=row.position, link=row.link, kind=UNREADABLE) for row in rows]
+        needs.append(("service", list(scope.services)))
+    return [[index.term(name, value) for value in values] for name, values in needs]

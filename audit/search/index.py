@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from django.db import connection
-from django.db.models import Max, Min
+from django.db.models import Max, Min, Q
+from django.utils import timezone
 
-from audit import chain, followers, sealing, signals
+from audit import chain, followers, reading, sealing, signals
 from audit.models import Entry, Follower
 from audit.search import postings
 from audit.search.filters import EXACT_FILTERS, Filters, values_of
@@ -21,14 +23,17 @@ COLUMN_FILTERS = ("task_id", "trace_id")
 PERIOD = 256
 _ENTRIES_A_READ = 500
 _WIDEN = """
-    INSERT INTO audit_period AS known (number, earliest, latest) VALUES (%s, %s, %s) ON CONFLICT (number) DO UPDATE SET
+    INSERT INTO audit_period AS known (number, earliest, latest, earliest_request) VALUES (%s, %s, %s, %s)
+    ON CONFLICT (number) DO UPDATE SET
+    earliest_request = CASE WHEN excluded.earliest_request < known.earliest_request
+        THEN excluded.earliest_request ELSE known.earliest_request END,
     earliest = CASE WHEN excluded.earliest < known.earliest THEN excluded.earliest ELSE known.earliest END,
     latest = CASE WHEN excluded.latest > known.latest THEN excluded.latest ELSE known.latest END
 """
 
 
 def connect() -> None:
-    followers.follow(FOLLOWER, add)
+    followers.follow(FOLLOWER, add, unsound=_add_as_they_are)
     signals.erased.connect(_after_erasure)
     signals.pruned.connect(_before_pruning)
 
@@ -64,27 +69,63 @@ def term(name: str, value: str) -> str:
 
 def ids_in_time(filters: Filters) -> range:
     """Ids follow time only roughly, since clocks differ and step. This range holds every entry of the time asked."""
-    limits = {"latest__gte": filters.since, "earliest__lt": filters.until}
-    periods = Period.objects.filter(**{lookup: moment for lookup, moment in limits.items() if moment})
+    periods = Period.objects.filter(_within(latest__gte=filters.since, earliest__lt=filters.until))
     first, last = periods.aggregate(Min("number"), Max("number")).values()
     return range(0) if first is None else range(first * PERIOD, (last + 1) * PERIOD)
+
+
+def next_run(first: datetime | None, last: datetime | None, ids: range) -> range:
+    """The first unbroken part of `ids`, which may run up or down, that can hold a request from `first` to `last`.
+
+    A call that waited a week so adds its own period to a search, and not that week's.
+    """
+    if not ids:
+        return ids
+    low, high = sorted((ids[0], ids[-1]))
+    wanted = _within(latest__gte=first, earliest_request__lte=last)
+    numbers = Period.objects.order_by("number" if ids.step > 0 else "-number").values_list("number", flat=True)
+    start = numbers.filter(wanted, number__range=(low // PERIOD, high // PERIOD)).first()
+    if start is None:
+        return range(0)
+    end = ids[-1] // PERIOD
+    if wanted and (gap := numbers.filter(~wanted, number__range=sorted((start, end))).first()) is not None:
+        end = gap - ids.step
+    return range(max(low, min(start, end) * PERIOD), min(high + 1, (max(start, end) + 1) * PERIOD))[:: ids.step]
+
+
+def request_spans(ids: Iterable[int]) -> dict[int, tuple[datetime, datetime]]:
+    """The times between which the entries of each period were requested, by the period's number."""
+    periods = Period.objects.filter(number__in={entry_id // PERIOD for entry_id in ids})
+    return {period.number: (period.earliest_request, period.latest) for period in periods}
+
+
+def _within(**limits: datetime | None) -> Q:
+    return Q(**{lookup: limit for lookup, limit in limits.items() if limit})
 
 
 def _widen_periods(entries: Iterable[Entry]) -> None:
     times = defaultdict(list)
     for entry in entries:
-        times[entry.pk // PERIOD].append(entry.at)
-    stored = connection.ops.adapt_datetimefield_value
+        at = entry.at or timezone.now()
+        times[entry.pk // PERIOD].append((at, entry.requested_at or at))
+    stored, rows = connection.ops.adapt_datetimefield_value, []
+    for number, pairs in times.items():
+        written, requested = zip(*pairs, strict=True)
+        rows.append((number, stored(min(written)), stored(max(written)), stored(min(requested))))
     with connection.cursor() as cursor:
-        cursor.executemany(_WIDEN, [(number, stored(min(each)), stored(max(each))) for number, each in times.items()])
+        cursor.executemany(_WIDEN, rows)
+
+
+def _add_as_they_are(ids: list[int]) -> None:
+    """Also those that fail their check: a search shows them, marked."""
+    for start in range(0, len(ids), _ENTRIES_A_READ):
+        add(reading.checked(Entry.objects.filter(pk__in=ids[start : start + _ENTRIES_A_READ])))
 
 
 def _after_erasure(entry_ids: Iterable[int], **_: Any) -> None:
     ids = sorted(entry_ids)
     postings.remove(ids)
-    for start in range(0, len(ids), _ENTRIES_A_READ):
-        remains = chain.read(Entry.objects.filter(pk__in=ids[start : start + _ENTRIES_A_READ]))
-        add([row.entry for row in remains if row.entry])
+    _add_as_they_are(ids)
 
 
 def _before_pruning(position: int, **_: Any) -> None:

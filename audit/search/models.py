@@ -23,6 +23,8 @@ class Period(models.Model):
     number = models.IntegerField(primary_key=True)
     earliest = models.DateTimeField()
     latest = models.DateTimeField()
+    # A call that waited was requested well before its entry was written.
+    earliest_request = models.DateTimeField()
 
     class Meta:
         default_permissions = ()

@@ -7,7 +7,7 @@ from typing import Any
 
 from audit.models import Entry
 
-_ABOUT_CALLS = (Entry.Kind.CALL, Entry.Kind.DRY_RUN, Entry.Kind.LATE_OUTCOME, Entry.Kind.RESOLUTION, Entry.Kind.VOTE)
+_ABOUT_CALLS = (Entry.Kind.CALL, Entry.Kind.DRY_RUN, *Entry.EVENT_KINDS)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ def scope_of(person: Any) -> Scope | None:
 
 def is_since(entry: Entry, created_at: datetime) -> bool:
     """A call to an earlier service of the same name may end, or be resolved, after the name has been taken again."""
-    return entry.at > created_at and not _began_before(entry.task_id, created_at)
+    at = entry.at or entry.requested_at
+    return bool(at) and at > created_at and not _began_before(entry.task_id, created_at)
 
 
 def _began_before(task_id: str, moment: datetime) -> bool:

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from audit.keyring import keyring
 from audit.models import Entry
+from audit.reading import LATEST
 from reach_base.timestamps import timestamp
 from reach_site import schema
 from reach_site.backups import archive
@@ -43,5 +44,5 @@ def restore_in_place(revoke_keys: bool) -> Restored:
         schema.require_usable(schema.applied())
         schema.upgrade()
         keyring.open()
-        last_entry = Entry.objects.aggregate(at=Max("at"))["at"]
+        last_entry = Entry.objects.filter(at__lt=LATEST).aggregate(at=Max("at"))["at"]
         return make_safe(timestamp(last_entry or timezone.now()), revoke_keys)

@@ -10,9 +10,9 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 
 from audit.export.formats import FIELDS, FORMATS, as_json
 from audit.export.streaming import download
-from audit.models import Entry
-from audit.search.filters import FILTERS, Filters, read_filters
-from audit.search.finding import PAGE_SIZE, search
+from audit.search.filters import CHOICES, EXACT_FILTERS, FILTERS, Filters, read_filters
+from audit.search.finding import PAGE_SIZE
+from audit.search.requests import page_of
 from audit.search.scope import Scope, scope_of
 from reach_base.problems import InvalidInput, Problem
 from routing.api import openapi
@@ -25,13 +25,23 @@ MAX_PAGE_SIZE = 500
 
 _WHO = "Needs the key of an admin or auditor, or of an owner, who gets only the calls to their services."
 _FILTERS = [
-    OpenApiParameter(name, str, description=str(label), enum=Entry.Kind.values if name == "kind" else None)
+    OpenApiParameter(
+        name,
+        str,
+        description=str(label),
+        enum=CHOICES.get(name),
+        many=name in EXACT_FILTERS,
+        explode=True,
+    )
     for name, label in FILTERS.items()
 ]
 _FIELD_TYPES = {
     **{name: {"type": "string"} for name in FIELDS},
-    **{name: {"type": "integer"} for name in ("id", "attempts")},
-    **{name: {"type": ["integer", "null"]} for name in ("position", "capability_version", "duration_ms")},
+    **{name: {"type": ["string", "null"]} for name in ("at", "requested_at")},
+    "attempts": {"type": "integer"},
+    "verified": {"type": "boolean"},
+    "events": {"type": "array", "items": {"type": "object"}},
+    **{name: {"type": ["integer", "null"]} for name in ("id", "position", "capability_version", "duration_ms")},
     **{name: {"type": "object"} for name in ("summary", "detail")},
     "approvers": {"type": "array", "items": {"type": "string"}},
 }
@@ -77,8 +87,10 @@ class SearchView(_HistoryView):
         scope = self.reader_scope()
         with _refusing_bad_input():
             filters, options = self.asked("cursor", "limit")
-            page = search(filters, scope, options.get("cursor", ""), _limit(options.get("limit", str(PAGE_SIZE))))
-        return JsonReply({"entries": [as_json(entry) for entry in page.entries], "next_cursor": page.next_cursor})
+            limit = _limit(options.get("limit", str(PAGE_SIZE)))
+            found, next_cursor = page_of(filters, scope, options.get("cursor", ""), limit)
+        entries = [as_json(entry, filters.by_request) for entry in found]
+        return JsonReply({"entries": entries, "next_cursor": next_cursor})
 
 
 class ExportView(_HistoryView):

@@ -74,4 +74,6 @@ def _forget_mentions(entry: Entry, user_id: str) -> bool:
 def _without(value: Any, user_id: str) -> Any:
     if isinstance(value, dict):
         return {key: _without(item, user_id) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without(item, user_id) for item in value]
     return ERASED if value == user_id else value

@@ -36,6 +36,7 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
     return entries.prepare(
         kind,
         hidden=hidden | in_result,
+        accepted_at=call.created_at,
         agent=call.agent,
         capability=call.capability,
         capability_version=call.capability_version,

@@ -26,7 +26,8 @@ def test_an_entry_read_back_is_authentic(entry):
 @pytest.mark.parametrize("field", [field.name for field in Entry._meta.fields if field.name not in UNSIGNED])
 def test_a_change_to_any_column_is_detected(entry, field):
     value = getattr(entry, field)
-    other = {"at": entry.at + timedelta(microseconds=1)}.get(field) or {str: "x", dict: {"x": 1}}.get(type(value), 99)
+    times = dict.fromkeys(("at", "accepted_at"), entry.at + timedelta(microseconds=1))
+    other = times.get(field) or {str: "x", dict: {"x": 1}}.get(type(value), 99)
     Entry.objects.update(**{field: other})
 
     assert not entries.is_authentic(Entry.objects.get())

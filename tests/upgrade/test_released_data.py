@@ -8,7 +8,7 @@ import gzip
 import re
 import time
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -146,6 +146,20 @@ class WhatAlwaysHolds:
         assert site.search(q="a-1001/2") == site.search(q="退款") == [paid]
         assert paid in site.search(user="emp-42", capability="pay", status="success")
         assert site.search(q="pin-73914620") == site.search(user="leaver") == []
+
+    def test_a_call_is_found_by_when_it_was_requested(self, site):
+        for old in (entry for entry in site.facts["history"] if entry["kind"] == "call"):
+            [entry] = self.requests(site, task_id=old["task_id"])
+            requested = datetime.fromisoformat(entry["requested_at"])
+            assert entry["verified"] and timedelta(0) < datetime.fromisoformat(old["at"]) - requested < timedelta(
+                hours=1
+            )
+            then = {"since": entry["requested_at"], "until": (requested + timedelta(microseconds=1)).isoformat()}
+            assert entry["id"] in [each["id"] for each in self.requests(site, **then)]
+
+    @staticmethod
+    def requests(site, **filters):
+        return site.admin.get("/v1/admin/history", view="requests", **filters)["entries"]
 
     def test_keys_work_as_they_did_and_credentials_are_sent(self, site):
         for key in ("agent", "latest", "personal"):

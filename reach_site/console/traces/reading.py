@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import chain as joined
 
-from audit import chain
+from audit import chain, reading
 from audit.models import Entry
 from audit.search.scope import Scope
 from routing.calls.models import Call
@@ -53,7 +53,7 @@ class Record:
     # None once it has been pruned or erased, and for a request that was not accepted.
     call: Call | None
     entries: list[Entry]
-    # How many more entries it has, which fail their MAC and are not to be believed.
+    # How many more entries it has, which fail their check and are not to be believed.
     altered: int
 
 
@@ -67,9 +67,10 @@ def list_trace(trace_id: str, scope: Scope) -> Listing:
         entries = entries.filter(service__in=scope.services)
     stored = chain.read(entries.only(*_LISTING_COLUMNS).order_by("pk")[: MAX_ENTRIES + 1])
     for row in stored[:MAX_ENTRIES]:
-        if entry := row.entry if row.entry and row.entry.at else None:
+        entry = reading.salvaged_from(row)
+        if entry.task_id or entry.uid:
             if scope.covers(entry):
-                key = str(entry.task_id or entry.uid)
+                key = entry.task_id or entry.uid
                 item = items.setdefault(key, Item(key, entry.agent, is_search=entry.kind == Entry.Kind.SEARCH))
                 item.entry_ids.append(row.id)
         elif scope.services is None:
@@ -80,11 +81,12 @@ def list_trace(trace_id: str, scope: Scope) -> Listing:
 def read_records(items: list[Item], scope: Scope) -> list[Record]:
     calls = calls_in(scope).defer(*_SEALED).in_bulk([item.key for item in items])
     ids = list(joined.from_iterable(item.entry_ids for item in items))
-    batches = (Entry.objects.filter(pk__in=ids[at : at + _IDS_A_READ]) for at in range(0, len(ids), _IDS_A_READ))
-    stored = {row.id: row for batch in batches for row in chain.read(batch)}
+    stored: dict[int, Entry] = {}
+    for start in range(0, len(ids), _IDS_A_READ):
+        stored |= reading.by_id(ids[start : start + _IDS_A_READ])
     records = []
     for item in items:
         rows = [stored[entry_id] for entry_id in item.entry_ids if entry_id in stored]
-        believed = [row.entry for row in rows if row.entry and row.is_authentic]
+        believed = [entry for entry in rows if entry.verified]
         records.append(Record(item, calls.get(item.key), believed, len(rows) - len(believed)))
     return records

@@ -68,7 +68,7 @@ def _trace(request: HttpRequest, scope: Scope, whole_part: bool) -> dict[str, An
         "part": part,
         "read_entries": listing.cut_at,
         "is_limited": scope.services is not None,
-        "history": page_url(Entry, "changelist", trace_id=trace_id),
+        "history": page_url(Entry, "changelist", trace_id=trace_id, view="entries"),
     }
 
 

@@ -10,13 +10,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
+from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
 from approvals.models import ApprovalRequest
 from approvals.panel import panel_of
+from audit import reading
 from audit.admin.display import badge, lines, page_url, shown, side_by_side
-from audit.admin.entries import recorded_lines
+from audit.admin.entries import check_lines, recorded_lines
 from audit.admin.lists import choice_filter, column, text_filter
 from audit.admin.pages import ConsoleAdmin, Line, Operation
 from audit.models import Entry
@@ -115,18 +117,9 @@ class CallAdmin(ConsoleAdmin):
         yield from super().sections(request, row, form)
         if row.held and not row.finished:
             yield _("Approval"), _hold_lines(row)
-        for entry in Entry.objects.filter(task_id=row.task_id).order_by("id"):
-            if entry.kind == Entry.Kind.VOTE:
-                vote = lines([side_by_side(badge(entry.status), shown(entry.at)), entry.summary.get("note", "")])
-                yield entry.get_kind_display(), [Line(label=entry.actor, value=vote)]
-                continue
-            if entry.kind == Entry.Kind.RESOLUTION:
-                answer = badge(entry.status, resolution_choices([row]).get(entry.status))
-                said = lines([side_by_side(answer, shown(entry.at)), entry.summary.get("note", "")])
-                yield entry.get_kind_display(), [Line(label=entry.actor, value=said)]
-                continue
+        for entry in reading.checked(Entry.objects.filter(task_id=row.task_id).order_by("id")):
             title = _("Request and outcome (redacted)") if entry.kind == Entry.Kind.CALL else entry.get_kind_display()
-            yield title, recorded_lines(entry)
+            yield capfirst(title), [*check_lines(entry), *_entry_lines(row, entry)]
         clues = [unknown.look_for(row)] if row.needs_resolution else []
         yield _("Resolve"), [*clues, *(Line(field) for field in form or ())]
 
@@ -161,6 +154,14 @@ class CallAdmin(ConsoleAdmin):
     @admin.display(description=_("duration"))
     def duration(self, call: Call) -> str:
         return "" if call.duration_ms is None else _("%d ms") % call.duration_ms
+
+
+def _entry_lines(call: Call, entry: Entry) -> list[Line]:
+    if entry.kind not in (Entry.Kind.VOTE, Entry.Kind.RESOLUTION):
+        return recorded_lines(entry)
+    answer = badge(entry.status, resolution_choices([call]).get(entry.status))
+    said = lines([side_by_side(answer, shown(entry.at)), entry.summary.get("note", "")])
+    return [Line(label=entry.actor, value=said)]
 
 
 def _hold_lines(call: Call) -> list[Line]:

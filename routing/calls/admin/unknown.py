@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from audit import chain
+from audit import reading
 from audit.admin.display import badge, lines, moment, page_url, shown, side_by_side
 from audit.admin.pages import Line
 from audit.models import Entry
@@ -41,9 +41,9 @@ def recorded_outcomes(task_ids: list[str]) -> dict[str, list[Entry]]:
     """Each call's own entry and its late outcomes. Someone will act on these, so forged ones are left out."""
     found: dict[str, list[Entry]] = {task_id: [] for task_id in task_ids}
     entries = Entry.objects.filter(task_id__in=task_ids, kind__in=(Entry.Kind.CALL, Entry.Kind.LATE_OUTCOME))
-    for row in chain.read(entries.order_by("pk")):
-        if row.entry and row.is_authentic:
-            found[row.entry.task_id].append(row.entry)
+    for entry in reading.checked(entries.order_by("pk")):
+        if entry.verified:
+            found[entry.task_id].append(entry)
     return found
 
 

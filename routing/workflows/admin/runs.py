@@ -12,17 +12,19 @@ from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
+from audit import reading
 from audit.admin.display import badge, moment, page_url, shown
+from audit.admin.entries import check_lines
 from audit.admin.errors import error_shown
 from audit.admin.lists import column, text_filter
 from audit.admin.pages import ConsoleAdmin, Operation
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
 from registry.compiled.flows import WORKFLOW
-from routing.calls import history
 from routing.calls.admin.calls import CallAdmin
 from routing.calls.admin.display import length, status_badges, trace_url
 from routing.calls.models import Call
+from routing.calls.unfinished_history import entry_so_far
 from routing.workflows import reports
 from routing.workflows.admin.graph import STATUS_LABELS, drawn
 from routing.workflows.models import Run
@@ -97,7 +99,7 @@ def _described(run: Call, chosen: str) -> dict[str, Any]:
         records = [record for record in records if record.step == chosen]
     task_ids = [run.pk, *(record.task_id for record in records if record.task_id)]
     calls = Call.objects.defer("sealed_full_result").in_bulk(task_ids)
-    entries = {entry.task_id: entry for entry in Entry.objects.filter(kind=Entry.Kind.CALL, task_id__in=task_ids)}
+    entries = reading.outcomes_of(task_ids)
     firsts = {record.step: record for record in reversed(records)}
     return about | {
         "graph": drawn(flow, lines),
@@ -141,10 +143,11 @@ def _call(record: Record, call: Call | None, entry: Entry | None) -> dict[str, A
 def _parts(call: Call | None, entry: Entry | None) -> list[tuple[Any, str]]:
     """Redacted as in the history. Opening the whole payload is recorded, so that is left to the call's page."""
     if entry is None and call and not call.finished:
-        entry = history.call_entry(Entry.Kind.CALL, call, call.status, {})
-    summary = entry.summary if entry else {}
-    return [
-        (label, (error_shown if name == "error" else shown)(summary[name]))
+        entry = entry_so_far(call)
+    if entry is None:
+        return []
+    return [(line.label, line.value) for line in check_lines(entry)] + [
+        (label, (error_shown if name == "error" and entry.verified else shown)(entry.summary[name]))
         for name, label in _PARTS.items()
-        if summary.get(name) is not None
+        if entry.summary.get(name) is not None
     ]

@@ -110,8 +110,24 @@ def test_an_entrys_page_shows_its_attempts(store):
 
 @pytest.mark.parametrize(
     ("query", "message"),
-    [("since=soon", "From (UTC) must be a date"), ("cursor=x", "cursor is not one"), ("kind=<b>", "Kind must be one")],
+    [("since=soon", "From must be a date"), ("cursor=x", "cursor is not one"), ("kind=<b>", "Kind must be one")],
 )
 def test_the_page_explains_a_bad_filter_and_keeps_what_was_typed(store, query, message):
     page = Visitor("aud", "auditor").read(f"{PAGE}?agent=support&{query}")
     assert message in page and 'value="support"' in page and "result_list" not in page
+
+
+def test_filters_offer_only_the_names_that_a_person_may_know(shop, support, stranger):
+    give_shop_to_olga(shop)
+    cast.configure(services=[cast.http_service("vault", shop.url)])
+    write(agent="support", service="shop", status="success", task_id=new_id())
+    followers.catch_up()
+
+    def offered(visitor, name, text=""):
+        return visitor.get(f"{PAGE}choices/", {"filter": name, "text": text}).json()["choices"]
+
+    auditor, owner = Visitor("aud", "auditor"), Visitor("olga", "owner")
+    assert (offered(auditor, "agent"), offered(auditor, "service", "VAU")) == (["stranger", "support"], ["vault"])
+    assert [offered(owner, name) for name in ("agent", "service", "actor")] == [["support"], ["shop"], []]
+    assert auditor.get(f"{PAGE}choices/?filter=mac").status_code == 400
+    assert Visitor("amy", "approver").get(f"{PAGE}choices/?filter=agent").status_code == 403

@@ -136,11 +136,11 @@ def test_a_search_that_finds_only_near_misses_ends_its_page_early_and_can_go_on(
         ("q", "%%", "q: needs a letter"),
         ("q", "x" * 501, "q: is longer than 500"),
         ("user", "a\x00", "user: contains a NUL"),
-        ("agent", "b", "agent: is given twice"),
+        ("view", "entries", "view: is given twice"),
     ],
 )
 def test_a_bad_filter_is_named(name, value, message):
-    others = [("agent", "a")] + [("since", "2026-01-01")] * (name != "since")
+    others = [("view", "requests")] + [("since", "2026-01-01")] * (name != "since")
     with pytest.raises(InvalidInput) as refusal:
         read_filters([*others, (name, value)])
     assert str(refusal.value).startswith(message)
@@ -177,7 +177,7 @@ def test_a_garbled_entry_is_listed_and_hides_no_other():
     followers.catch_up()
     with connection.cursor() as cursor:
         cursor.execute("UPDATE audit_entry SET summary = 'broken' WHERE request_id = 'b'")
-    assert (found(), found(agent="x", since="2020-01-01")) == (["c", "", "a"], ["c", "a"])
+    assert found() == found(agent="x", since="2020-01-01") == ["c", "b", "a"]
 
 
 def test_another_followers_failure_does_not_stop_a_search(monkeypatch):
