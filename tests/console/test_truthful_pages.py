@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from audit.admin.display import page_url
+from audit.models import Entry
 from registry.models import Agent, Capability, Grant, Person, Rule, Service, Workflow
 from routing.calls.models import Call
 from routing.workflows.models import Run
@@ -135,7 +136,7 @@ def test_a_run_is_started_for_nobody_waits_as_awaiting_approval_and_fails_in_wor
         expect(ann.get_by_role("link", name=count)).to_be_visible(**SOON)
     ann.get_by_label("Select held").check()
     ann.get_by_role("button", name="Cancel selected calls").click()
-    says(ann, '"amount":77')
+    expect(ann.locator("#content dt:has-text('amount') + dd")).to_have_text("77")
 
     ann.goto("/admin/approvals/")
     ann.get_by_role("button", name="Approve").click()
@@ -157,6 +158,8 @@ def test_a_resolution_is_shown_in_the_words_that_were_chosen(ann, support, shop)
         ann.goto(path)
         says(ann, "It happened")
         assert "applied" not in ann.locator("#content").inner_text().lower()
+    ann.goto(page_url(Entry, "changelist"))
+    says(ann, "ann found that it took effect")
 
 
 def test_a_schedule_names_its_zone_and_long_pages_and_phones_keep_their_shape(ann):

@@ -145,6 +145,6 @@ def test_run_now_names_no_user_and_its_waiting_run_is_counted_as_such(admin, sup
         admin.send("/admin/calls/call/cancel_selected/", selected=held),
         admin.get(f"/admin/calls/call/{held}/cancel/"),
     ):
-        assert "amount&quot;:77" in page.text and "hunter2" not in page.text
+        assert ">77<" in page.text and "hunter2" not in page.text
     admin.send(f"/admin/approvals/{held}/", decision="approve")
     assert support.finished(run)["status"] == "success"

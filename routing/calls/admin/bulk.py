@@ -13,10 +13,9 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminRadioSelectWidget
 
-from audit.admin.display import badge, page_url
+from audit.admin.display import badge, page_url, shown
 from audit.admin.forms import LongTextField
 from audit.models import Entry
-from reach_base import exact_json
 from registry.admin.base import person_of
 from routing.calls import history, interventions
 from routing.calls.admin.display import call_page, resolution_choices
@@ -112,16 +111,16 @@ def _run(
     return call_page(request, "done", action.title, action=action, rows=rows, done=done, back=back)
 
 
-def params_text(call: Call) -> str:
+def shown_params(call: Call) -> str:
     """Of an unfinished call, redacted and shortened as the history will have them."""
-    return exact_json.dumps_text(history.call_entry(Entry.Kind.CALL, call, call.status, {}).summary.get("params"))
+    return shown(history.call_entry(Entry.Kind.CALL, call, call.status, {}).summary.get("params"))
 
 
 def _reminders(call: Call | None, entries: list[Entry]) -> dict[str, Any]:
     """What tells a call from the others, and a late answer that may have come since it was selected."""
-    recorded = exact_json.dumps_text(entries[0].summary.get("params")) if entries else ""
+    recorded = shown(entries[0].summary.get("params")) if entries else ""
     return {
-        "params": params_text(call) if call and not call.finished else recorded,
+        "params": shown_params(call) if call and not call.finished else recorded,
         "late": [badge(entry.status) for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME],
     }
 

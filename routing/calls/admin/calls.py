@@ -9,7 +9,6 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
-from django.utils.html import format_html
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
@@ -129,7 +128,7 @@ class CallAdmin(ConsoleAdmin):
 
     def render(self, request: HttpRequest, template: str, row: Any = None, **context: Any) -> HttpResponse:
         if template == "confirm":
-            context["items"] = [format_html("<code>{}</code>", bulk.params_text(row))]
+            context["items"] = [bulk.shown_params(row)]
         return super().render(request, template, row, **context)
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Call) -> HttpResponse:
