@@ -1,8 +1,10 @@
 """Takes in a reply's body, never holding much more of it than the limit."""
 
+import asyncio
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 
+from reach_base.event_loop import in_thread, inline_or_thread
 from reach_base.http.errors import ReplyMissing, ReplyTooLarge, ReplyUnreadable
 from reach_base.reply_limits import make_room
 
@@ -10,11 +12,13 @@ _INFLATED = (["gzip"], ["x-gzip"], ["deflate"])
 # Any other word is no compression: old servers put `UTF-8` or `none` there.
 _COMPRESSIONS = {"gzip", "x-gzip", "deflate", "br", "zstd", "compress"}
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
-_PIECE_BYTES = 256 * 1024
+# Inflating this much holds the loop for under a millisecond.
+_PIECE_BYTES = 128 * 1024
+_JOINED_ON_LOOP_BYTES = 1024 * 1024
 
 
-def read_body(
-    chunks: Iterable[bytes],
+async def read_body(
+    chunks: AsyncIterable[bytes],
     status: int,
     headers: Mapping[str, str],
     limit: int,
@@ -24,31 +28,36 @@ def read_body(
         chunks = _decompressed(chunks, encoding, status)
     announced = 0 if encoding else int(headers.get("content-length", 0))
     pieces, size = [], 0
-    for piece in chunks:
+    async for piece in chunks:
         size += len(piece)
         if max(size, announced) > limit:
             raise ReplyTooLarge(f"The reply is over the limit of {limit:,} bytes.", status=status)
-        make_room(len(piece))
+        await inline_or_thread(make_room, len(piece))
         pieces.append(piece)
-        if enough and enough(piece):
+        has_enough = await in_thread(enough, piece) if enough else False
+        if has_enough:
             break
-    return b"".join(pieces)
+    return await in_thread(b"".join, pieces) if size > _JOINED_ON_LOOP_BYTES else b"".join(pieces)
 
 
-def _decompressed(chunks: Iterable[bytes], encoding: str, status: int) -> Iterator[bytes]:
+def _decompressed(chunks: AsyncIterable[bytes], encoding: str, status: int) -> AsyncIterable[bytes]:
     codings = [word for word in encoding.lower().replace(",", " ").split() if word in _COMPRESSIONS]
     if not codings:
-        yield from chunks
-    elif codings in _INFLATED:
-        yield from _inflated(chunks, status)
-    elif any(chunks):
-        raise ReplyUnreadable(f"The reply is compressed with {codings[-1]}, not plain gzip.", status=status)
+        return chunks
+    return _inflated(chunks, status) if codings in _INFLATED else _only_if_empty(chunks, codings[-1], status)
 
 
-def _inflated(chunks: Iterable[bytes], status: int) -> Iterator[bytes]:
+async def _only_if_empty(chunks: AsyncIterable[bytes], coding: str, status: int) -> AsyncIterator[bytes]:
+    async for chunk in chunks:
+        if chunk:
+            raise ReplyUnreadable(f"The reply is compressed with {coding}, not plain gzip.", status=status)
+        yield chunk
+
+
+async def _inflated(chunks: AsyncIterable[bytes], status: int) -> AsyncIterator[bytes]:
     """httpx's decoder inflates a whole chunk at once, and accepts a stream that stops short."""
     inflater = None
-    for chunk in chunks:
+    async for chunk in chunks:
         while chunk:
             if inflater is None or inflater.eof:  # A gzip body may be several members in a row.
                 inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
@@ -57,5 +66,7 @@ def _inflated(chunks: Iterable[bytes], status: int) -> Iterator[bytes]:
             except zlib.error:
                 raise ReplyUnreadable("The reply's compressed data is damaged.", status=status) from None
             chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            if chunk:
+                await asyncio.sleep(0)
     if inflater and not inflater.eof:
         raise ReplyMissing("The reply's compressed data stops before its end.", status=status)

@@ -6,8 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from functools import cached_property
 from http import HTTPStatus
 from urllib.parse import urlsplit
+
+from reach_base.event_loop import will_take
+
+# As much of a body as is decoded, searched or hashed in one of the steps that `will_take` counts.
+SCANNED_BYTES_A_STEP = 500
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # Enough seconds for thirty years; a longer number is noise.
@@ -34,7 +40,7 @@ class Origin:
     def host_and_port(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    @property
+    @cached_property
     def authority(self) -> str:
         return self.host_and_port.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
@@ -50,6 +56,7 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     body: bytes | None = field(default=None, repr=False)
     # For a reply that is a stream with no end: shown each piece of the body, it says when enough has come.
+    # It is called on a thread, and may block.
     enough: Callable[[bytes], bool] | None = field(default=None, repr=False)
 
 
@@ -87,12 +94,16 @@ class Response:
             return None
         return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
 
+    def holds(self, pattern: re.Pattern[bytes]) -> bool:
+        will_take(len(self.body) // SCANNED_BYTES_A_STEP)
+        return bool(pattern.search(self.body))
+
     def _until_reset(self) -> float | None:
         used_up = self.headers.get("x-ratelimit-remaining") == "0"
         reset = self.headers.get("x-ratelimit-reset", "")
         if used_up and reset.isdecimal() and len(reset) <= _MAX_RETRY_AFTER_DIGITS + 1:
             # Some services give the seconds from now, and some the time in seconds since 1970.
             return max(0.0, int(reset) - (time.time() if len(reset) > _MAX_RETRY_AFTER_DIGITS else 0.0))
-        if self.status == HTTPStatus.FORBIDDEN and (used_up or _RATE_LIMIT_WORDS.search(self.body)):
+        if self.status == HTTPStatus.FORBIDDEN and (used_up or self.holds(_RATE_LIMIT_WORDS)):
             return _UNSTATED_WAIT_SECONDS
         return None

@@ -10,10 +10,6 @@ import ssl
 from reach_base.deadline import Deadline
 
 
-class PeerStoppedReading(OSError):
-    """What it sent before that can still be read."""
-
-
 class DeadlineStream:
     """Raises `OSError`, which is a `TimeoutError` at the deadline."""
 
@@ -52,10 +48,7 @@ class DeadlineStream:
         while unsent:
             self._socket.settimeout(_time_left(self._deadline))
             self.written = True
-            try:
-                unsent = unsent[self._socket.send(unsent) :]
-            except (ConnectionError, ssl.SSLError) as error:
-                raise PeerStoppedReading from error
+            unsent = unsent[self._socket.send(unsent) :]
 
     def readable(self) -> bool:
         poll = select.poll()

@@ -1,20 +1,44 @@
-"""Sends requests to one origin: once each, with no redirects, cookies, or settings from the environment."""
+"""Sends requests to one origin: once each, with no redirects, cookies, or settings from the environment.
 
-import threading
+Requests go straight to an httpx transport. `httpx.AsyncClient` would add only cookies, redirects and unlimited
+decompression, none of which is wanted.
+"""
+
+import asyncio
+import re
+import ssl
 from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING
 
+import httpx
+
+from reach_base import __version__, event_loop
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
+from reach_base.http.bodies import read_body
 from reach_base.http.client_certificates import ClientCertificate
-from reach_base.http.connection import Connection, Dial, Route
+from reach_base.http.connection import Dial, Route, connecting
 from reach_base.http.errors import RequestNotSent
 from reach_base.http.messages import Origin, Request, Response
-from reach_base.http.pool import IDLE_SECONDS, IdleConnections
+from reach_base.http.tls import tls_context
 from reach_base.phases import phase
 
+if TYPE_CHECKING:
+    from reach_base.http.over_aiohttp import AiohttpTransport
+
+# Short enough that a service's new address is soon found, and that no firewall has forgotten the connection.
+IDLE_SECONDS = 30.0
 # A request that crosses the server's close cannot be told from one that ran. Servers keep an idle
 # connection for a second at the least, so a write takes none that is near that age.
 WRITE_IDLE_SECONDS = 0.8
+
+_DEFAULT_HEADERS = {"User-Agent": f"agent-reach/{__version__}", "Accept-Encoding": "gzip"}
+# The sender knows the origin.
+_ROOT = httpx.URL("/")
+_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_TARGET = re.compile("[!-~]+")
+_HEADER_VALUE = re.compile(r"(?![ \t])[\t -~\x80-\xff]*(?<![ \t])")
 
 
 class HttpTransport:
@@ -35,9 +59,10 @@ class HttpTransport:
         self._dial = dial
         self._ca_cert = ca_cert
         self._reply_bytes = reply_bytes
-        self._slots = threading.Semaphore(max_connections)
-        # A connection speaks for the certificate that opened it, so each certificate has its own.
-        self._idle: dict[ClientCertificate | None, IdleConnections] = {}
+        self._max_connections = max_connections
+        # A connection speaks for the certificate that opened it. The pool keeps those of each context apart.
+        self._contexts: dict[ClientCertificate | None, ssl.SSLContext] = {}
+        self._sender: AiohttpTransport | None = None
         self._closed = False
 
     @cached_property
@@ -53,39 +78,95 @@ class HttpTransport:
         *,
         read_only: bool = False,
     ) -> Response:
+        """`send_async`, for a thread."""
+        return event_loop.run(self.send_async(request, deadline, certificate, read_only=read_only))
+
+    async def send_async(
+        self,
+        request: Request,
+        deadline: Deadline,
+        certificate: ClientCertificate | None = None,
+        *,
+        read_only: bool = False,
+    ) -> Response:
         """The whole reply, whatever its status. Raises a subclass of `TransportError`."""
-        if not self._slots.acquire(timeout=deadline.remaining()):
-            raise RequestNotSent("No connection to the service became free in time.", timed_out=True)
+        options: dict[str, object] = {
+            "tls": await self._tls(certificate),
+            "deadline": deadline,
+            "idle_seconds": IDLE_SECONDS if read_only else WRITE_IDLE_SECONDS,
+        }
+        sender = await self._sender_on_this_loop()
+        reply = await sender.handle_async_request(self._for_httpx(request, options))
+        assert isinstance(reply.stream, httpx.AsyncByteStream)
         try:
-            pool = self._pool(certificate)
-            idle = pool.take(IDLE_SECONDS if read_only else WRITE_IDLE_SECONDS)
-            connection = idle or self._connect(deadline, certificate)
-            try:
-                return connection.exchange(request, deadline, self._reply_bytes)
-            finally:
-                pool.put(connection)
+            lines = [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in reply.headers.raw]
+            headers = dict(lines)
+            # A Link header may be split over lines, and means what they do together.
+            if "link" in headers:
+                headers["link"] = ", ".join(value for name, value in lines if name == "link")
+            with phase("transfer"):
+                body = await read_body(reply.stream, reply.status_code, headers, self._reply_bytes, request.enough)
         finally:
-            self._slots.release()
+            await reply.aclose()
+        cookies = tuple(value for name, value in lines if name == "set-cookie") if "set-cookie" in headers else ()
+        return Response(reply.status_code, headers, body, cookies)
 
     def open_connection(self, deadline: Deadline, certificate: ClientCertificate | None = None) -> None:
         """Connect now, for a later request to use. Raises `RequestNotSent`."""
-        self._pool(certificate).put(self._connect(deadline, certificate))
 
-    def _pool(self, certificate: ClientCertificate | None) -> IdleConnections:
-        pool = self._idle.get(certificate) or self._idle.setdefault(certificate, IdleConnections())
-        if self._closed:
-            pool.close()
-        return pool
+        async def connect() -> None:
+            sender = await self._sender_on_this_loop()
+            await sender.open_connection(deadline, await self._tls(certificate))
 
-    def _connect(self, deadline: Deadline, certificate: ClientCertificate | None) -> Connection:
-        with phase("connect"):
-            return Connection(self.route, deadline.for_connecting(), certificate)
+        event_loop.run(connect())
 
     def close(self) -> None:
         """Drop idle connections. Running and later requests still work, and keep none."""
         self._closed = True
-        for pool in list(self._idle.values()):
-            pool.close()
+        if sender := self._sender:
+            sender.retire()
+
+    def _for_httpx(self, request: Request, options: dict[str, object]) -> httpx.Request:
+        given = {name.lower() for name in request.headers}
+        headers = {"Host": self.route.origin.authority}
+        headers |= {name: value for name, value in _DEFAULT_HEADERS.items() if name.lower() not in given}
+        headers |= request.headers
+        if request.body is not None:
+            headers["Content-Length"] = str(len(request.body))
+        # aiohttp lets through what would break the framing, such as a space in the target.
+        if not (
+            _TARGET.fullmatch(request.target)
+            and all(map(_TOKEN.fullmatch, [request.method, *request.headers]))
+            and all(map(_HEADER_VALUE.fullmatch, request.headers.values()))
+        ):
+            raise RequestNotSent("The request's path or headers are not valid HTTP.", permanent=True)
+        return httpx.Request(
+            request.method,
+            _ROOT,
+            headers=httpx.Headers(headers, encoding="latin-1"),
+            stream=httpx.ByteStream(request.body or b""),
+            # As part of the URL, the target would be normalised.
+            extensions=options | {"target": request.target.encode()},
+        )
+
+    async def _tls(self, certificate: ClientCertificate | None) -> ssl.SSLContext | None:
+        if self.route.origin.scheme == "https" and certificate not in self._contexts:
+            with phase("connect"), connecting(self.route):
+                context = await event_loop.in_thread(tls_context, self._ca_cert, certificate)
+            self._contexts.setdefault(certificate, context)
+        return self._contexts.get(certificate)
+
+    async def _sender_on_this_loop(self) -> "AiohttpTransport":
+        """Connections belong to a loop, and a server brings its own. A sender that is dropped closes its own."""
+        loop = asyncio.get_running_loop()
+        if not (self._sender and self._sender.loop is loop):
+            module = await event_loop.in_thread(import_module, "reach_base.http.over_aiohttp")
+            if not (self._sender and self._sender.loop is loop):
+                self._sender = module.AiohttpTransport(self.route, self._max_connections, IDLE_SECONDS)
+        assert self._sender
+        if self._closed:
+            self._sender.retire()
+        return self._sender
 
 
 def _checked_origin(subject: str, url: str) -> Origin:

@@ -7,6 +7,7 @@ from urllib.parse import urljoin, urlsplit
 from django.conf import settings
 
 from audit.entries import record_change
+from reach_base import event_loop
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.errors import TransportError
@@ -66,7 +67,7 @@ def _download(author: Author, url: str, service: str, deadline: Deadline) -> byt
     try:
         with closing(transport):
             if author.is_admin:
-                response = send_read(transport, request, deadline, present(None))
+                response = event_loop.run(send_read(transport, request, deadline, present(None)))
             else:  # A redirect could lead to a path that an owner may not fetch.
                 response = transport.send(request, deadline, None, read_only=True)
     except (TransportError, ServiceFault) as error:

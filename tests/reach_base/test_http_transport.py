@@ -1,5 +1,8 @@
+import asyncio
 import gzip
 import socket
+import subprocess
+import sys
 import threading
 import tracemalloc
 import zlib
@@ -10,13 +13,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reach_base import addresses
+from reach_base import addresses, event_loop
 from reach_base.deadline import Deadline
-from reach_base.http import pool, transport
+from reach_base.http import transport
 from reach_base.http.bodies import read_body
 from reach_base.http.errors import ReplyMissing, ReplyTooLarge, ReplyUnreadable, RequestNotSent
 from reach_base.http.messages import Origin, Request
 from reach_base.http.transport import HttpTransport
+from tests.support.certificates import Authority
 from tests.support.http_service import CLOSE, RESET, Answer, run_http_service, serve_on_loopback
 from tests.support.programs import wait_until
 
@@ -24,8 +28,8 @@ LIMIT = 1_000_000
 
 
 class Client(HttpTransport):
-    def __init__(self, url, max_connections=200):
-        super().__init__(url, reply_bytes=LIMIT, max_connections=max_connections)
+    def __init__(self, url, max_connections=200, **options):
+        super().__init__(url, reply_bytes=LIMIT, max_connections=max_connections, **options)
 
     def read(self, seconds=30):
         return self.send(Request("GET", "/"), Deadline.after(seconds), read_only=True)
@@ -117,12 +121,53 @@ def test_a_connection_that_the_service_closed_is_not_used_again(server, client):
     assert client.write().status == 200
 
 
-def test_a_request_that_dies_on_a_reused_connection_is_not_repeated(server, client):
-    server.on("*", "*", Answer(), CLOSE, Answer())
+@pytest.mark.parametrize("ending", [CLOSE, RESET])
+@pytest.mark.parametrize("body", [None, b"{}"])
+@pytest.mark.parametrize("method", ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"])
+def test_a_request_that_dies_on_a_reused_connection_is_not_repeated(server, client, monkeypatch, method, body, ending):
+    monkeypatch.setattr(transport, "WRITE_IDLE_SECONDS", 30)
+    server.on("*", "*", Answer(), ending, Answer())
     client.read()
     with pytest.raises(ReplyMissing) as raised:
-        client.read()
+        client.send(Request(method, "/", body=body), Deadline.after(30))
     assert (raised.value.permanent, connections(server)) == (False, [1, 1])
+
+
+@pytest.mark.parametrize(
+    ("method", "target", "body", "length"),
+    [
+        ("GET", "/a/../b//%2e%7E;c?", None, b""),
+        ("DELETE", "//a?b=%2f&c=[|]", None, b""),
+        ("POST", "/", b"", b"Content-Length: 0\r\n"),
+        ("PUT", "/", b"\xc3\xab", b"Content-Length: 2\r\n"),
+        ("PUT", "/", b"\xc3\xab" * 50_000, b"Content-Length: 100000\r\n"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_request_is_sent_byte_for_byte(request, method, target, body, length):
+    seen = bytearray()
+
+    def record(connection):
+        while len(seen) < len(expected) and (more := connection.recv(65536)):
+            seen.extend(more)
+        connection.sendall(b"HTTP/1.1 204 \r\n\r\n")
+
+    port, stop = serve_on_loopback(record)
+    request.addfinalizer(stop)
+    head = f"{method} {target} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nAccept-Encoding: gzip\r\nuser-agent: Zoë\r\n"
+    expected = head.encode("latin-1") + length + b"\r\n" + (body or b"")
+    Client(f"http://127.0.0.1:{port}").send(Request(method, target, {"user-agent": "Zoë"}, body), Deadline.after(10))
+    assert seen == expected
+
+
+@pytest.mark.parametrize(
+    ("target", "headers"),
+    [("/a b", {}), ("/ü", {}), ("", {}), ("/", {"A b": "c"}), ("/", {"A": "b\r\nC: d"}), ("/", {"A": "€"})],
+)
+def test_what_http_cannot_carry_is_not_sent(server, client, target, headers):
+    with pytest.raises(RequestNotSent, match="not valid HTTP") as raised:
+        client.send(Request("POST", target, headers), Deadline.after(30))
+    assert (raised.value.permanent, server.requests) == (True, [])
 
 
 def test_a_write_out_of_time_on_an_open_connection_is_not_sent(server, client):
@@ -138,8 +183,88 @@ def test_bytes_after_a_reply_never_become_the_next_calls_answer(server, client):
     assert [client.read().body, client.read().body] == [b"one", b"two"]
 
 
+def test_bytes_on_an_idle_connection_never_become_the_next_calls_answer(request):
+    answered, hung_up = threading.Event(), threading.Event()
+
+    def serve(connection):
+        connection.recv(65536)
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nfresh")
+        answered.wait(30)
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstale")
+        connection.recv(65536)
+        hung_up.set()
+
+    port, stop = serve_on_loopback(serve)
+    request.addfinalizer(stop)
+    client = Client(f"http://127.0.0.1:{port}")
+    client.read()
+    answered.set()
+    assert hung_up.wait(10)
+    assert client.read().body == b"fresh"
+
+
+@pytest.mark.parametrize(
+    ("reply", "body"),
+    [(b"204 \r\n\r\n{}", b""), (b"200 \r\nContent-Length: 2\r\n\r\n{}<!-- 3 ms -->", b"{}")],
+)
+def test_a_whole_reply_counts_whatever_follows_it(request, reply, body):
+    port, stop = serve_on_loopback(lambda peer: peer.recv(65536) and peer.sendall(b"HTTP/1.1 " + reply))
+    request.addfinalizer(stop)
+    assert Client(f"http://127.0.0.1:{port}").write().body == body
+
+
+def test_a_stream_that_breaks_off_gives_what_came_before(server, client):
+    pieces = "3\r\none\r\n3\r\ntwo\r\n"
+    server.on(
+        "*",
+        "*",
+        Answer(body=pieces, headers={"Transfer-Encoding": "chunked", "Content-Length": None}, drip=0.001, then=CLOSE),
+    )
+    seen = bytearray()
+
+    def enough(piece):
+        wait_until(lambda: not server.open_connections)
+        seen.extend(piece)
+        return seen.endswith(b"two")
+
+    assert client.send(Request("GET", "/", enough=enough), Deadline.after(30)).body == b"onetwo"
+
+
+def test_a_damaged_chunk_is_an_error_at_once(server, client):
+    headers = {"Transfer-Encoding": "chunked", "Content-Length": None}
+    server.on("*", "*", Answer(body="3\r\nabc\r\nnot a size\r\n", headers=headers, drip=0.001))
+    with pytest.raises(ReplyMissing) as raised:
+        client.read()
+    assert (raised.value.status, raised.value.timed_out) == (200, False)
+
+
+def test_a_transport_follows_the_process_to_another_loop(server, client):
+    async def serve():
+        with event_loop.adopted():
+            return await event_loop.in_thread(client.read)
+
+    assert [client.read().status, asyncio.run(serve()).status, client.read().status] == [200] * 3
+    wait_until(lambda: len(server.open_connections) == 1, seconds=10)
+
+
+def test_aiohttp_is_loaded_on_first_use_and_a_process_ends_quietly(server):
+    program = f"""
+import sys
+from reach_base.deadline import Deadline
+from reach_base.http.messages import Request
+from reach_base.http.transport import HttpTransport
+kept, dropped = (HttpTransport("{server.url}", reply_bytes=99, max_connections=1) for _ in range(2))
+assert "aiohttp" not in sys.modules
+for each in (dropped, kept):
+    each.send(Request("GET", "/"), Deadline.after(30))
+del dropped
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr, len(server.requests)) == (0, "", 2)
+
+
 def test_idle_connections_are_closed_without_further_calls(server, client, monkeypatch):
-    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(transport, "IDLE_SECONDS", 0.05)
     for _ in range(2):
         assert client.read().status == 200
         wait_until(lambda: not server.open_connections, seconds=10)
@@ -172,14 +297,21 @@ def test_a_request_that_the_service_does_not_read_ends_at_the_deadline():
     assert raised.value.timed_out
 
 
-def test_a_refusal_that_comes_halfway_through_an_upload_is_read(request):
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_refusal_that_comes_halfway_through_an_upload_is_read(request, scheme):
+    authority = Authority()
+    tls = authority.server_context()
+
     def refuse(connection):
-        connection.recv(100)
-        connection.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+        with tls.wrap_socket(connection, server_side=True) if scheme == "https" else connection as stream:
+            stream.recv(100)
+            stream.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
 
     port, stop = serve_on_loopback(refuse)
     request.addfinalizer(stop)
-    assert Client(f"http://127.0.0.1:{port}").write(body=bytes(32 * 2**20)).status == 413
+    client, upload = Client(f"{scheme}://127.0.0.1:{port}", ca_cert=authority.pem), bytes(32 * 2**20)
+    # The refusal races with the next write.
+    assert {client.write(body=upload).status for _ in range(30)} == {413}
 
 
 def test_each_new_connection_looks_the_name_up_once_and_tries_every_answer(server, name_server):
@@ -250,7 +382,9 @@ def test_a_reply_of_exactly_the_limit_is_taken_whole(server, client, answer):
         (Answer(body="abc", headers={"Content-Length": 4}, then=CLOSE), ReplyMissing),
         (Answer(body="abc", headers={"Content-Length": "9" * 5000}, then=CLOSE), ReplyMissing),
         (Answer(body="3\r\nabc\r\n", headers={"Transfer-Encoding": "chunked"}, then=CLOSE), ReplyMissing),
+        (Answer(body="abc", headers={"Content-Length": None}, drip=0.01, then=RESET), ReplyMissing),
         (Answer(headers={"X-Padding": "x" * 300_000}), ReplyMissing),
+        (Answer(headers={f"X-Padding-{number}": "x" * 1000 for number in range(900)}), ReplyMissing),
     ],
 )
 def test_a_reply_that_is_too_large_damaged_or_cut_short_is_an_error(server, client, answer, kind):
@@ -275,5 +409,9 @@ def test_a_compression_bomb_takes_little_more_memory_than_the_limit(server, clie
 def test_gzip_members_survive_being_split_anywhere(runs, size):
     members = [pattern * count for pattern, count in runs]
     wire = b"".join(map(gzip.compress, members))
-    chunks = [wire[start : start + size] for start in range(0, len(wire), size)]
-    assert read_body(chunks, 200, {"content-encoding": "gzip"}, 10**8) == b"".join(members)
+
+    async def chunks():
+        for start in range(0, len(wire), size):
+            yield wire[start : start + size]
+
+    assert event_loop.run(read_body(chunks(), 200, {"content-encoding": "gzip"}, 10**8)) == b"".join(members)

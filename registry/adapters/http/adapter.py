@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from reach_base.http.messages import Origin
+from reach_base import event_loop
+from reach_base.http.messages import Origin, Request, Response
 from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS
 from registry.adapters.base import Attempt, Config, Reply, Target
@@ -12,9 +13,9 @@ from registry.adapters.http import checks, config_schemas, outcomes, targets
 from registry.adapters.http.arguments import Arguments
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint
+from registry.adapters.http.logins import Presented
 from registry.adapters.http.page_turns import Turner, rule_problems
 from registry.adapters.http.pages import read_pages
-from registry.adapters.http.requests import checked_credential
 
 
 class HttpAdapter(OverHttp):
@@ -62,16 +63,27 @@ class HttpAdapter(OverHttp):
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        return Arguments(Endpoint(endpoint), params).problems[:MAX_PROBLEMS]
+        return Arguments(Endpoint.of(endpoint), params).problems[:MAX_PROBLEMS]
 
     def execute(self, attempt: Attempt) -> Reply:
-        endpoint = Endpoint(attempt.endpoint)
-        credential = checked_credential(attempt.login)
-        request = self._requests.call(endpoint, attempt, credential)
+        return event_loop.run(self.execute_async(attempt))
+
+    async def execute_async(self, attempt: Attempt) -> Reply:
+        """`execute` on the event loop. It takes a thread only for a large request or reply."""
+        endpoint = Endpoint.of(attempt.endpoint)
+        request, credential = await event_loop.inline_or_thread(self._prepare, endpoint, attempt)
         if rule := attempt.endpoint.get("pages"):
             turner = Turner(rule, Origin.of(self.config["base_url"]), credential)
             # A console test may run as a write what is registered as a read.
             max_pages = int(rule.get("max_pages", config_schemas.DEFAULT_MAX_PAGES)) if attempt.read_only else 1
-            return read_pages(request, partial(self.send, attempt=attempt), turner, max_pages, self.limits.reply_bytes)
-        secrets = self.secrets_on_the_wire(attempt.login) if attempt.login else []
-        return self.exchange(request, attempt, lambda response: outcomes.reply_of(response, endpoint.reply, secrets))
+            send = partial(self._send, attempt=attempt, credential=credential)
+            return await read_pages(request, send, turner, max_pages, self.limits.reply_bytes)
+
+        def read(response: Response) -> Reply:
+            return outcomes.reply_of(response, endpoint.reply, credential.secrets)
+
+        return await event_loop.inline_or_thread(self._read, read, *await self._answer(request, attempt, credential))
+
+    def _prepare(self, endpoint: Endpoint, attempt: Attempt) -> tuple[Request, Presented]:
+        credential = self._credential(attempt.login)
+        return self._requests.call(endpoint, attempt, credential), credential

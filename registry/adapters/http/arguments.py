@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from reach_base.event_loop import on_loop, will_take
 from reach_base.problems import Problem, printable
+from reach_base.reply_limits import BYTES_A_STEP
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint, Placement
 from registry.adapters.http.names import header_value_problem
 from registry.adapters.http.values import Unfit, fields_of, items_of, joined, pieces_of, text_of, url_pairs
@@ -27,6 +29,8 @@ class Arguments:
     """The pieces of a request. They are complete only if `problems` is empty."""
 
     def __init__(self, endpoint: Endpoint, params: Mapping[str, Any]) -> None:
+        if on_loop():
+            _weigh(params)
         self._endpoint = endpoint
         self.problems: list[Problem] = []
         self.query: list[str] = []
@@ -92,6 +96,17 @@ class Arguments:
         else:
             content_type = "application/json" if placement.style == "json" else None
             self.parts += [(to, Part(None, text.encode(), content_type)) for to, text in fields_of(placement, value)]
+
+
+def _weigh(params: Mapping[str, Any]) -> None:
+    """Tell `will_take` how much there is to encode, so that a large request is built on a thread."""
+    pending: list[Any] = [params]
+    while pending:
+        if isinstance(value := pending.pop(), str):
+            will_take(len(value) // BYTES_A_STEP)
+        elif isinstance(value, list | Mapping):
+            will_take(len(value))
+            pending += value if isinstance(value, list) else [*value, *value.values()]
 
 
 def _plain_text(value: Any) -> Part:

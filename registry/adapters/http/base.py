@@ -1,12 +1,13 @@
 """What every protocol that rides on HTTP shares: the service's config, its credentials and its connections."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from http import HTTPStatus
 from typing import Any
 
+from reach_base import event_loop
 from reach_base.deadline import Deadline
 from reach_base.http.client_certificates import chain_expiry
 from reach_base.http.errors import ReplyUnreadable, TransportError
@@ -18,8 +19,12 @@ from registry.adapters.base import Adapter, Attempt, Config, Issuer, Limits, Log
 from registry.adapters.errors import AdapterError, NoToken, after_acting
 from registry.adapters.http import checks, config_schemas, cookie_login, issuers, login_checks, logins, outcomes
 from registry.adapters.http.credential_schemas import CREDENTIALS
+from registry.adapters.http.logins import NO_CREDENTIAL, Presented
 from registry.adapters.http.redirects import read_location, send_read, send_write
 from registry.adapters.http.requests import RequestBuilder, checked_credential
+
+# A service has a few credentials, but each new token makes another login.
+_KEPT_CREDENTIALS = 256
 
 
 class OverHttp(Adapter):
@@ -32,6 +37,7 @@ class OverHttp(Adapter):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._requests = RequestBuilder(config)
+        self._credentials: dict[tuple[object, ...], tuple[Login, Presented]] = {}
         self.jump = jump_hosts.JumpHost.of(config)
         self._transport = HttpTransport(
             config["base_url"],
@@ -110,35 +116,59 @@ class OverHttp(Adapter):
         self, attempt: Attempt, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> Request:
         """To the base URL and `path`, with the service's fixed headers, the trace headers and the credential."""
-        return self._requests.message(attempt, Request(method, path, headers, body), checked_credential(attempt.login))
+        return self._requests.message(attempt, Request(method, path, headers, body), self._credential(attempt.login))
 
-    def send(self, request: Request, attempt: Attempt, *, allow_303: bool = False) -> Response:
+    def send(self, request: Request, attempt: Attempt) -> Response:
         """The reply, whatever its status. Only a read follows redirects. Raises a subclass of `AdapterError`."""
-        send = send_read if attempt.read_only else partial(send_write, allow_303=allow_303)
-        try:
-            return send(self._transport, request, attempt.deadline, logins.present(attempt.login))
-        except TransportError as error:
-            raise outcomes.transport_error(error) from None
+        return event_loop.run(self._send(request, attempt, self._credential(attempt.login)))
 
     def exchange(self, request: Request, attempt: Attempt, read: Callable[[Response], Reply]) -> Reply:
         """`send`, then `read`. A write that is answered 303 has its reply read from the location."""
-        response = self.send(request, attempt, allow_303=True)
-        if response.status != HTTPStatus.SEE_OTHER:
-            return read(response)
+        return self._read(read, *event_loop.run(self._answer(request, attempt, self._credential(attempt.login))))
+
+    def _credential(self, login: Login | None) -> Presented:
+        """How the login is presented, worked out once. Raises `NotSent` if it cannot be."""
+        if login is None:
+            return NO_CREDENTIAL
+        key = (login.type, id(login.config), login.secret, login.refresh_token, login.private_key, login.token)
+        if not (known := self._credentials.get(key)):
+            if "certificate" in login.config:
+                event_loop.will_take()
+            if len(self._credentials) >= _KEPT_CREDENTIALS:
+                self._credentials.clear()
+            # Keeping the login keeps its config's id from being used again.
+            known = self._credentials[key] = login, checked_credential(login)
+        return known[1]
+
+    async def _send(
+        self, request: Request, attempt: Attempt, credential: Presented, *, allow_303: bool = False
+    ) -> Response:
         try:
-            reply = read(
-                read_location(self._transport, request, response, attempt.deadline, logins.present(attempt.login))
-            )
-        except (AdapterError, TransportError) as error:
-            # Whatever became of the GET, the write itself has arrived.
-            cause = outcomes.transport_error(error) if isinstance(error, TransportError) else error
-            raise after_acting(cause, "The write was answered 303, and its outcome could not be read.") from None
-        return replace(reply, redirected=True)
+            if attempt.read_only:
+                return await send_read(self._transport, request, attempt.deadline, credential)
+            return await send_write(self._transport, request, attempt.deadline, credential, allow_303=allow_303)
+        except TransportError as error:
+            raise outcomes.transport_error(error) from None
+
+    async def _answer(self, request: Request, attempt: Attempt, credential: Presented) -> tuple[Response, bool]:
+        """The response that holds the outcome, and whether it was read from the location of a 303."""
+        response = await self._send(request, attempt, credential, allow_303=True)
+        if response.status != HTTPStatus.SEE_OTHER:
+            return response, False
+        with _after_303():
+            return await read_location(self._transport, request, response, attempt.deadline, credential), True
+
+    @staticmethod
+    def _read(read: Callable[[Response], Reply], response: Response, redirected: bool) -> Reply:
+        if not redirected:
+            return read(response)
+        with _after_303():
+            return replace(read(response), redirected=True)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
-        credential = checked_credential(login)
+        credential = self._credential(login)
         if credential.session:
-            credential.session.confirm(self._transport, deadline, credential.certificate)
+            event_loop.run(credential.session.confirm(self._transport, deadline, credential.certificate))
         request = credential.signed(self._requests.probe(credential, path or ""))
         try:
             response = self._transport.send(request, deadline, credential.certificate, read_only=True)
@@ -152,7 +182,7 @@ class OverHttp(Adapter):
 
     def connect(self, login: Login | None, deadline: Deadline) -> None:
         try:
-            self._transport.open_connection(deadline, checked_credential(login).certificate)
+            self._transport.open_connection(deadline, self._credential(login).certificate)
         except TransportError as error:
             raise outcomes.transport_error(error) from None
 
@@ -160,3 +190,13 @@ class OverHttp(Adapter):
         self._transport.close()
         if self.jump:
             self.jump.close()
+
+
+@contextmanager
+def _after_303() -> Iterator[None]:
+    """Whatever becomes of reading the location, the write itself has arrived."""
+    try:
+        yield
+    except (AdapterError, TransportError) as error:
+        cause = outcomes.transport_error(error) if isinstance(error, TransportError) else error
+        raise after_acting(cause, "The write was answered 303, and its outcome could not be read.") from None

@@ -11,7 +11,8 @@ from typing import Any
 
 from reach_base import exact_json, reply_limits
 from reach_base.deadline import paced
-from reach_base.http.messages import Response
+from reach_base.event_loop import will_take
+from reach_base.http.messages import SCANNED_BYTES_A_STEP, Response
 from reach_base.problems import InvalidInput
 from reach_base.redaction import DISTINCTIVE_LENGTH, Scrubber
 from registry.adapters.errors import ServiceFault
@@ -44,6 +45,7 @@ def counting_values(subject: str = "The reply") -> Iterator[None]:
 def result_of(response: Response, expected: str, secrets: list[str]) -> Any:
     if not response.body:
         return None
+    will_take(len(response.body) // SCANNED_BYTES_A_STEP)
     kind, charset = _described(response.headers.get("content-type", ""))
     match kind if expected == "auto" else expected:
         case "json":
@@ -61,6 +63,7 @@ def evidence_of(response: Response) -> Any:
     """A failure's body: JSON or text, in which the caller can mask secrets. Stray bytes show as escapes."""
     if not response.body:
         return None
+    will_take(len(response.body) // SCANNED_BYTES_A_STEP)
     kind, charset = _described(response.headers.get("content-type", ""))
     try:
         text = _text(response.body, charset)

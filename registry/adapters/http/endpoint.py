@@ -10,6 +10,9 @@ READ_METHODS = ("GET", "HEAD")
 FORM_FORMATS = ("form", "multipart")
 RAW_FORMATS = ("text", "binary")
 
+_KEPT_ENDPOINTS = 4096
+_known: dict[int, tuple[Config, "Endpoint"]] = {}
+
 
 class Placement(NamedTuple):
     place: str
@@ -43,6 +46,16 @@ class Endpoint:
         self.path_params = {name: name for name in self.path.placeholders}
         self.path_params |= {to.name: param for param, to in self.mapped.items() if to.place == "path"}
         self._owners = {placement.slot: param for param, placement in self.mapped.items()}
+
+    @classmethod
+    def of(cls, config: Config) -> "Endpoint":
+        """Worked out once for a config that no longer changes, as a registered route's."""
+        if not (known := _known.get(id(config))):
+            if len(_known) >= _KEPT_ENDPOINTS:
+                _known.clear()
+            # Keeping the config keeps its id from being used again.
+            known = _known[id(config)] = config, cls(config)
+        return known[1]
 
     def placement(self, param: str) -> Placement:
         if param in self.mapped:

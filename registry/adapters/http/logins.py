@@ -19,14 +19,19 @@ class Presented:
     # The config and key of an HMAC credential.
     signing: tuple[Config, str] | None = None
     session: Session | None = None
+    # The forms in which the secret is sent.
+    secrets: list[str] = field(default_factory=list)
 
     def signed(self, request: Request) -> Request:
         return signatures.signed(request, *self.signing) if self.signing else request
 
 
+NO_CREDENTIAL = Presented()
+
+
 def present(login: Login | None) -> Presented:
     if login is None:
-        return Presented()
+        return NO_CREDENTIAL
     config, certificate = login.config, client_certificate(login)
     headers: dict[str, str] = {}
     match login.type:

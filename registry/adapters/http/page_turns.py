@@ -7,8 +7,10 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from reach_base import exact_json
+from reach_base.event_loop import will_take
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.problems import Problem, printable
+from reach_base.reply_limits import BYTES_A_STEP
 from registry.adapters.base import Config
 from registry.adapters.errors import NotSent
 from registry.adapters.http import outcomes
@@ -101,15 +103,20 @@ class Turner:
 
     def _position(self, request: Request) -> str | None:
         if self.rule.get("in") == "body":
-            value = exact_json.loads(request.body or b"{}").get(self._param)
+            value = _fields(request).get(self._param)
             return value if isinstance(value, str | None) else exact_json.dumps_text(value)
         pairs = (pair.partition("=") for pair in request.target.partition("?")[2].split("&"))
         return next((unquote_plus(text) for name, _, text in pairs if unquote_plus(name) == self._param), None)
 
     def _moved(self, request: Request, position: str | int) -> Request:
         if self.rule.get("in") == "body":
-            fields = exact_json.loads(request.body or b"{}") | {self._param: position}
+            fields = _fields(request) | {self._param: position}
             return replace(request, body=exact_json.dumps(fields))
         path, _, query = request.target.partition("?")
         kept = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) != self._param]
         return replace(request, target=with_query(path, [*kept, url_pair(self._param, scalar_text(position))]))
+
+
+def _fields(request: Request) -> Any:
+    will_take(len(request.body or b"") // BYTES_A_STEP)
+    return exact_json.loads(request.body or b"{}")

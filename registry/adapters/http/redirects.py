@@ -7,6 +7,7 @@ from urllib.parse import unquote_plus, urljoin, urlsplit
 
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
+from reach_base.event_loop import inline_or_thread
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from registry.adapters.errors import ServiceFault, unusable
@@ -28,14 +29,14 @@ class Elsewhere(Exception):
     """A link leads where the credential may not go."""
 
 
-def send_write(
+async def send_write(
     transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented, *, allow_303: bool
 ) -> Response:
     """Raises for a redirect. With `allow_303`, one that `read_location` can follow is returned instead."""
     # A site shows that a session has lapsed by a redirect or a 403, after which no write may be resent. So ask first.
     if credential.session:
-        credential.session.confirm(transport, deadline, credential.certificate)
-    response = transport.send(credential.signed(request), deadline, credential.certificate)
+        await credential.session.confirm(transport, deadline, credential.certificate)
+    response = await _send(transport, request, deadline, credential, read_only=False)
     # Where a GET is the write, a GET of the location might be another.
     sees_other = allow_303 and response.status == HTTPStatus.SEE_OTHER and request.method not in ("GET", "HEAD")
     if response.status in _REDIRECTS and not sees_other:
@@ -43,35 +44,44 @@ def send_write(
     return response
 
 
-def read_location(
+async def read_location(
     transport: HttpTransport, write: Request, see_other: Response, deadline: Deadline, credential: Presented
 ) -> Response:
     """The reply to a write that was answered 303. A site also answers so to send a stranger to its login page."""
     request = _redirected(write, see_other, transport.route.origin, credential)
-    request, response = _follow(transport, request, deadline, credential)
-    if _LOGIN_PATH.search(request.target.partition("?")[0]) or _PASSWORD_FIELD.search(response.body):
+    request, response = await _follow(transport, request, deadline, credential)
+    asks_for_password = await inline_or_thread(response.holds, _PASSWORD_FIELD)
+    if asks_for_password or _LOGIN_PATH.search(request.target.partition("?")[0]):
         raise unusable("The location is a login page.", status=see_other.status)
     if credential.session:
-        credential.session.confirm(transport, deadline, credential.certificate)
+        await credential.session.confirm(transport, deadline, credential.certificate)
     return response
 
 
-def send_read(transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented) -> Response:
-    return _follow(transport, request, deadline, credential)[1]
+async def send_read(transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented) -> Response:
+    return (await _follow(transport, request, deadline, credential))[1]
 
 
-def _follow(
+async def _follow(
     transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented
 ) -> tuple[Request, Response]:
     """The last request, and its reply."""
     for _ in range(MAX_REDIRECTS + 1):
-        response = transport.send(credential.signed(request), deadline, credential.certificate, read_only=True)
-        if credential.session and turns_away(response):
-            credential.session.confirm(transport, deadline, credential.certificate)
+        response = await _send(transport, request, deadline, credential, read_only=True)
+        suspect = await inline_or_thread(turns_away, response) if credential.session else False
+        if credential.session and suspect:
+            await credential.session.confirm(transport, deadline, credential.certificate)
         if response.status not in _REDIRECTS:
             return request, response
         request = _redirected(request, response, transport.route.origin, credential)
     raise _not_followed(response, f"a read follows at most {MAX_REDIRECTS} redirects")
+
+
+async def _send(
+    transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented, *, read_only: bool
+) -> Response:
+    signed = await inline_or_thread(credential.signed, request) if credential.signing else request
+    return await transport.send_async(signed, deadline, credential.certificate, read_only=read_only)
 
 
 def linked_target(link: bytes, request: Request, origin: Origin, credential: Presented) -> str:

@@ -14,7 +14,7 @@ from registry.adapters.errors import NotSent
 from registry.adapters.http.arguments import Arguments
 from registry.adapters.http.endpoint import Endpoint
 from registry.adapters.http.login_checks import login_problems
-from registry.adapters.http.logins import Presented, present
+from registry.adapters.http.logins import NO_CREDENTIAL, Presented, present, secrets_on_the_wire
 from registry.adapters.http.paths import encode_literal
 from registry.adapters.http.values import scalar_text, url_pair
 
@@ -23,9 +23,11 @@ _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
 
 
 def checked_credential(login: Login | None) -> Presented:
-    if login:
-        _refuse(login_problems(login), "The credential cannot be sent", "invalid_credential")
-    return present(login)
+    """Raises `NotSent` for a login that cannot be sent."""
+    if login is None:
+        return NO_CREDENTIAL
+    _refuse(login_problems(login), "The credential cannot be sent", "invalid_credential")
+    return replace(present(login), secrets=secrets_on_the_wire(login))
 
 
 class RequestBuilder:

@@ -6,6 +6,7 @@ from http import HTTPStatus
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
+from reach_base.event_loop import inline_or_thread
 from reach_base.http.client_certificates import ClientCertificate
 from reach_base.http.errors import TransportError
 from reach_base.http.messages import Origin, Request, Response
@@ -50,14 +51,19 @@ class Session:
             if len(value) >= (DISTINCTIVE_LENGTH if _SECRET_COOKIE.search(name) else _SECRET_LENGTH)
         ]
 
-    def confirm(self, transport: HttpTransport, deadline: Deadline, certificate: ClientCertificate | None) -> None:
+    async def confirm(
+        self, transport: HttpTransport, deadline: Deadline, certificate: ClientCertificate | None
+    ) -> None:
         """Raises `AuthenticationRefused` if it has lapsed, and `NotSent` if that cannot be told."""
         request = Request("GET", request_target(self.check_url), self.headers)
         try:
-            response = transport.send(request, deadline, certificate, read_only=True)
+            response = await transport.send_async(request, deadline, certificate, read_only=True)
         except TransportError as error:
             code = "timeout" if error.timed_out else None
             raise NotSent(str(error), code=code, transient=not error.permanent) from None
+        await inline_or_thread(self._judge, response)
+
+    def _judge(self, response: Response) -> None:
         if turns_away(response):
             raise AuthenticationRefused(f"The site no longer knows the session (HTTP {response.status}).")
         if response.status >= 400:

@@ -8,7 +8,8 @@ import time
 from dataclasses import replace
 from secrets import token_hex
 
-from reach_base.http.messages import Request
+from reach_base.event_loop import will_take
+from reach_base.http.messages import SCANNED_BYTES_A_STEP, Request
 from reach_base.problems import printable
 from registry.adapters.base import Config
 
@@ -19,6 +20,7 @@ _PLACEHOLDER = re.compile(rb"\{(\w+)\}")
 
 def signed(request: Request, config: Config, key: str) -> Request:
     body = request.body or b""
+    will_take(len(body) // SCANNED_BYTES_A_STEP)
     algorithm: str = config["algorithm"]
     values = {
         "method": request.method,
