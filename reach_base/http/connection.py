@@ -98,7 +98,9 @@ def connecting(route: Route) -> Iterator[None]:
         cause = f"its certificate is not trusted ({error.verify_message})"
         raise RequestNotSent(f"{failed}: {cause}.", permanent=True) from None
     except OSError as error:
-        raise RequestNotSent(f"{failed}: {cause_of(error)}.", permanent=refuses_certificate(error)) from None
+        refused = refuses_certificate(error)
+        cause = f"it wants another client certificate ({cause_of(error)})" if refused else cause_of(error)
+        raise RequestNotSent(f"{failed}: {cause}.", permanent=refused) from None
 
 
 def proxy_refusal(status: int) -> RequestNotSent:

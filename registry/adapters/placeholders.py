@@ -8,7 +8,7 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, printable, suggestion
 from reach_base.schemas import declared_names
 from registry.adapters.base import Config
-from registry.adapters.http.values import scalar_text
+from registry.adapters.http.arguments import scalar_text
 
 _NAME = r"[^\W\d][\w-]*"
 _PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")

@@ -15,8 +15,8 @@ from reach_base.http.messages import Origin, Request
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import InvalidInput, Problem, printable
 from registry.adapters.errors import ServiceFault
+from registry.adapters.http.endpoint import encode_literal
 from registry.adapters.http.logins import present
-from registry.adapters.http.paths import encode_literal
 from registry.adapters.http.redirects import send_read
 from registry.adapters.jump_hosts import JumpHost
 from registry.author import Author

@@ -6,9 +6,8 @@ from typing import Any
 
 from reach_base.problems import printable
 from reach_base.redaction import looks_secret
-from registry.adapters.http.endpoint import Endpoint
-from registry.adapters.http.names import header_key, header_name_problem
-from registry.adapters.http.values import scalar_text
+from registry.adapters.http.arguments import scalar_text
+from registry.adapters.http.endpoint import Endpoint, header_key, header_name_problem
 from registry.kinds.base import Document
 
 MAX_KEY_LENGTH = 400

@@ -14,7 +14,7 @@ from reach_base.http.messages import Origin
 from reach_base.problems import Problem
 from registry import ownership
 from registry.adapters import adapter_class
-from registry.adapters.http.targets import path_steps
+from registry.adapters.http.endpoint import path_steps
 from registry.author import Author
 from registry.kinds.base import Document, Kind, no_such
 from registry.models import Pause, Person, Proposal, ProposalService, Service

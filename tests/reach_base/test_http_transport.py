@@ -325,6 +325,19 @@ def test_each_new_connection_looks_the_name_up_once_and_tries_every_answer(serve
     assert (answers, server.requests[0].headers["Host"]) == ([], f"crm.test:{server.port}")
 
 
+@pytest.mark.parametrize("host", ["127.1", "127.000.000.001", "2130706433", "[::ffff:127.0.0.1]"])
+def test_any_spelling_of_an_address_is_reached_and_named_as_given(server, host):
+    Client(f"http://{host}:{server.port}").read()
+    assert server.requests[0].headers["Host"] == f"{host}:{server.port}"
+
+
+def test_a_connection_opened_ahead_is_used(server, client):
+    client.open_connection(Deadline.after(30))
+    wait_until(lambda: server.open_connections)
+    client.read()
+    assert connections(server) == [1]
+
+
 def test_a_lookup_that_hangs_ends_at_the_deadline(server, name_server, request):
     release = threading.Event()
     request.addfinalizer(release.set)

@@ -19,6 +19,8 @@ from fnmatch import fnmatchcase
 from http.client import parse_headers, responses
 from urllib.parse import parse_qs, urlsplit
 
+import aiohttp  # noqa: F401  Or the first request would load it, within a test's short deadline.
+
 from reach_base import exact_json
 
 # Answers that are none: reset the connection, say nothing until the server stops, or close it in good order.

@@ -19,7 +19,7 @@ from contextlib import suppress
 
 # None of these reads Django's settings or the product's variables when imported.
 LIBRARIES = """
-    authlib.oauth2.auth celery.app.amqp celery.app.trace celery.beat celery.canvas celery.worker.consumer
+    aiohttp authlib.oauth2.auth celery.app.amqp celery.app.trace celery.beat celery.canvas celery.worker.consumer
     celery.worker.worker cryptography.hazmat.primitives.ciphers.aead cryptography.x509 dj_database_url
     django.contrib.admin django.contrib.auth.hashers django.contrib.postgres.fields django.core.handlers.wsgi
     django.core.management.commands.migrate django.db.backends.sqlite3.base django.template.defaulttags django.test

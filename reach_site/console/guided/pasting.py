@@ -18,8 +18,7 @@ from reach_site.console.guided.pasted_logins import (
     logins_in,
     looks_random,
 )
-from registry.adapters.http.endpoint import READ_METHODS
-from registry.adapters.http.names import header_name_problem
+from registry.adapters.http.endpoint import READ_METHODS, header_name_problem
 from registry.importers.operations import bare_type, is_json
 from registry.kinds.base import Document
 

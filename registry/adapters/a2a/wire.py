@@ -12,7 +12,7 @@ from registry.adapters.base import Attempt
 from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault, unusable
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
-from registry.adapters.http.paths import path_template
+from registry.adapters.http.endpoint import path_template
 
 _TASK_NOT_FOUND = -32001
 # The request was unreadable, or asked for what the agent does not have or do.

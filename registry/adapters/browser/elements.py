@@ -6,7 +6,7 @@ from playwright.async_api import Locator
 
 from registry.adapters.base import Config
 from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault
-from registry.adapters.http.values import scalar_text
+from registry.adapters.http.arguments import scalar_text
 
 _OPTIONS = "(list) => [...list.options ?? []].filter((it) => !it.disabled).map((it) => [it.index, it.value, it.label])"
 _HELD = "(field) => (field.control ?? field).value ?? field.innerText"

@@ -25,12 +25,11 @@ from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault, unu
 from registry.adapters.grpc import descriptors, values
 from registry.adapters.grpc.calls import HEALTH, Calls
 from registry.adapters.grpc.channels import Channels
+from registry.adapters.http.arguments import scalar_text
 from registry.adapters.http.base import OverHttp
-from registry.adapters.http.config_schemas import SERVICE, text
+from registry.adapters.http.config_schemas import CREDENTIALS, SERVICE, text
 from registry.adapters.http.content import counting_values
-from registry.adapters.http.credential_schemas import CREDENTIALS
 from registry.adapters.http.requests import checked_credential
-from registry.adapters.http.values import scalar_text
 from registry.adapters.payloads import too_large
 from registry.adapters.remote_calls import before_sending, sending_params
 

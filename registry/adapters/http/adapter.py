@@ -9,13 +9,12 @@ from reach_base.http.messages import Origin, Request, Response
 from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS
 from registry.adapters.base import Attempt, Config, Reply, Target
-from registry.adapters.http import checks, config_schemas, outcomes, targets
+from registry.adapters.http import checks, config_schemas, outcomes
 from registry.adapters.http.arguments import Arguments
 from registry.adapters.http.base import OverHttp
-from registry.adapters.http.endpoint import READ_METHODS, Endpoint
+from registry.adapters.http.endpoint import READ_METHODS, Endpoint, overrides_method, patches, target_of
 from registry.adapters.http.logins import Presented
-from registry.adapters.http.page_turns import Turner, rule_problems
-from registry.adapters.http.pages import read_pages
+from registry.adapters.http.pages import Turner, read_pages, rule_problems
 
 
 class HttpAdapter(OverHttp):
@@ -33,17 +32,17 @@ class HttpAdapter(OverHttp):
 
     @classmethod
     def params_beside_update(cls, endpoint: Config) -> frozenset[str] | None:
-        if not targets.patches(endpoint):
+        if not patches(endpoint):
             return None
         return frozenset(name for name, to in Endpoint(endpoint).mapped.items() if to.place in ("query", "header"))
 
     @classmethod
     def only_reads(cls, endpoint: Config) -> bool:
-        return super().only_reads(endpoint) and not targets.overrides_method(endpoint)
+        return super().only_reads(endpoint) and not overrides_method(endpoint)
 
     @classmethod
     def target(cls, config: Config, endpoint: Config) -> Target:
-        return targets.target_of(config["base_url"], endpoint)
+        return target_of(config["base_url"], endpoint)
 
     @classmethod
     def header_names(cls, endpoint: Config) -> list[str]:

@@ -1,20 +1,104 @@
-"""Puts a call's parameters in their places, as data, and reports those that a place cannot carry."""
+"""Puts a call's parameters in their places, as data, and reports those that a place cannot carry.
+
+In a path, a query, a header or a form only text fits, so the first half says how a value is written there.
+"""
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
+from reach_base import exact_json
 from reach_base.event_loop import on_loop, will_take
 from reach_base.problems import Problem, printable
 from reach_base.reply_limits import BYTES_A_STEP
-from registry.adapters.http.endpoint import READ_METHODS, Endpoint, Placement
-from registry.adapters.http.names import header_value_problem
-from registry.adapters.http.values import Unfit, fields_of, items_of, joined, pieces_of, text_of, url_pairs
+from registry.adapters.http.endpoint import READ_METHODS, Endpoint, Placement, header_value_problem
+
+_WHERE = {"path": "the path", "query": "the query", "header": "a header", "body": "a form"}
+_DELIMITERS = {"comma": ",", "space": " ", "pipe": "|", "tab": "\t"}
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
 # The same fields as a binary reply has, so that one call's download can be another's upload.
 _FILE_FIELDS = {"data", "filename", "content_type", "encoding"}
+
+
+class Unfit(Exception):
+    """A value cannot go in its place."""
+
+
+def scalar_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return value if isinstance(value, str) else exact_json.number_text(value)
+
+
+def url_pair(name: str, *texts: str) -> str:
+    return f"{quote(name, safe='')}={','.join(quote(text, safe='') for text in texts)}"
+
+
+def items_of(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def text_of(value: Any, place: str) -> str:
+    if value is None or isinstance(value, dict | list):
+        lists = ", or a list of those" if place in ("query", "body") else ""
+        raise Unfit(f"goes in {_WHERE[place]}, so it must be text, a number, true or false{lists}")
+    text = scalar_text(value)
+    if not text.isascii() and (problems := exact_json.value_problems(text)):
+        raise Unfit(problems[0].message)
+    return text
+
+
+def pieces_of(placement: Placement, value: Any) -> list[str]:
+    """The texts that a delimiter will join: one, unless `explode` is off."""
+    if placement.explode:
+        return [text_of(value, placement.place)]
+    items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else items_of(value)
+    return [text_of(item, placement.place) for item in items]
+
+
+def joined(placement: Placement, value: Any) -> str:
+    """For places with no way to escape the delimiter."""
+    pieces, delimiter = pieces_of(placement, value), _DELIMITERS[placement.delimiter]
+    if isinstance(value, list | dict) and any(delimiter in piece for piece in pieces):
+        raise Unfit(f"is joined by a {placement.delimiter}, so its items cannot hold one")
+    return delimiter.join(pieces)
+
+
+def fields_of(placement: Placement, value: Any) -> list[tuple[str, str]]:
+    """The names and texts of a query's or form's fields."""
+    if placement.style == "json":
+        return [(placement.name, exact_json.dumps_text(value))]
+    if placement.style == "brackets":
+        return list(_bracketed(placement.name, value, placement.place))
+    if not placement.explode:
+        return [(placement.name, joined(placement, value))]
+    return [(placement.name, text_of(item, placement.place)) for item in items_of(value)]
+
+
+def url_pairs(placement: Placement, value: Any) -> list[str]:
+    if not placement.explode and placement.delimiter == "comma":
+        # A URL can tell a comma within an item, which is escaped, from those between items.
+        return [url_pair(placement.name, *pieces_of(placement, value))]
+    return [url_pair(name, text) for name, text in fields_of(placement, value)]
+
+
+def _bracketed(name: str, value: Any, place: str) -> Iterator[tuple[str, str]]:
+    if value in ([], {}):
+        # It would vanish, and a filter that matches nothing would match everything.
+        raise Unfit(f"goes in {_WHERE[place]}, which cannot carry an empty list or object")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not key or "[" in key or "]" in key:
+                raise Unfit("is sent as name[key], so its keys cannot be empty or hold brackets")
+            yield from _bracketed(f"{name}[{text_of(key, place)}]", item, place)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _bracketed(f"{name}[{index if isinstance(item, dict | list) else ''}]", item, place)
+    elif value is not None:
+        yield name, text_of(value, place)
 
 
 class Part(NamedTuple):

@@ -17,8 +17,8 @@ from reach_base.problems import Problem
 from registry.adapters import jump_hosts
 from registry.adapters.base import Adapter, Attempt, Config, Issuer, Limits, Login, Reply, Token
 from registry.adapters.errors import AdapterError, NoToken, after_acting
-from registry.adapters.http import checks, config_schemas, cookie_login, issuers, login_checks, logins, outcomes
-from registry.adapters.http.credential_schemas import CREDENTIALS
+from registry.adapters.http import checks, config_schemas, issuers, logins, outcomes
+from registry.adapters.http.config_schemas import CREDENTIALS
 from registry.adapters.http.logins import NO_CREDENTIAL, Presented
 from registry.adapters.http.redirects import read_location, send_read, send_write
 from registry.adapters.http.requests import RequestBuilder, checked_credential
@@ -73,13 +73,13 @@ class OverHttp(Adapter):
     def check_login(cls, login: Login) -> Iterable[Problem]:
         if login.type == jump_hosts.CREDENTIAL_TYPE:
             return []
-        return [*login_checks.login_problems(login), *login_checks.condition_problems(login.config)]
+        return [*checks.login_problems(login), *checks.condition_problems(login.config)]
 
     @classmethod
     def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
         if login.type == jump_hosts.CREDENTIAL_TYPE:
             return list(jump_hosts.login_problems(config, login))
-        return list(login_checks.address_problems(config, login))
+        return list(checks.login_address_problems(config, login))
 
     @classmethod
     def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
@@ -102,10 +102,10 @@ class OverHttp(Adapter):
         return logins.secrets_on_the_wire(login)
 
     def fetch_token(self, login: Login, deadline: Deadline) -> Token:
-        if problem := next(login_checks.login_problems(login), None):
+        if problem := next(checks.login_problems(login), None):
             raise NoToken(str(problem), transient=False)
         if login.type == "cookie":
-            return cookie_login.log_in(self._transport, login, deadline)
+            return issuers.log_in(self._transport, login, deadline)
         return issuers.fetch_token(self.config, login, deadline, self.jump.connect_for_http if self.jump else None)
 
     def post(self, attempt: Attempt, body: bytes, headers: Mapping[str, str], path: str = "") -> Response:

@@ -1,4 +1,7 @@
-"""What can be configured. Forms are generated from the titles and descriptions."""
+"""What can be configured: a service, an endpoint and each type of credential.
+
+Forms are generated from the titles and descriptions.
+"""
 
 from typing import Any
 
@@ -127,3 +130,130 @@ ENDPOINT = object_schema(
     },
     "path",
 )
+
+
+_CERTIFICATE = text("Client certificate", "The PEM chain for mutual TLS, the client's own certificate first.")
+_PREFIX = text("Prefix", "Put before the value, with its space if it needs one: 'token '.")
+_ISSUER: dict[str, dict[str, Any]] = {
+    "refused_when": text(
+        "Refused when",
+        "For a service that refuses a token without a 401: a condition on the reply, such as result.code == 1001.",
+    ),
+    "params": table("Extra parameters", "Sent with each request for a token, such as audience.", SCALAR),
+    "ca_cert": text("Private CA", "PEM certificates to trust at this URL, in place of the system's."),
+    "proxy": text("Outbound proxy", "An HTTP proxy for this URL. Left out, it is the service's."),
+    "timeout_ms": {
+        "title": "Timeout",
+        "description": "For one request for a token, whatever the timeout of the call that needs it.",
+        "type": "integer",
+        "minimum": 100,
+        "maximum": 60_000,
+        "default": 10_000,
+    },
+}
+
+
+def _credential(properties: dict[str, Any], *required: str) -> dict[str, Any]:
+    return object_schema(properties | {"certificate": _CERTIFICATE}, *required)
+
+
+def _text_or(default: str, title: str, description: str) -> dict[str, Any]:
+    return text(title, description) | {"default": default}
+
+
+CREDENTIALS = {
+    "api_key": _credential(
+        {
+            "location": choice("Place", "Where the key is sent.", "header", "query", default="header"),
+            "name": text("Name", "The header or query name, such as X-API-Key."),
+            "prefix": _PREFIX,
+        },
+        "name",
+    ),
+    "bearer": _credential({}),
+    "basic": _credential({"username": text("User name", "The secret is this user's password.")}, "username"),
+    "oauth2": _credential(
+        {
+            "token_url": text("Token URL", "The authorization server's token endpoint."),
+            "client_id": text("Client id", "The secret is this client's secret."),
+            "grant_type": choice(
+                "Grant",
+                "The refresh grant also needs a first refresh token.",
+                *("client_credentials", "refresh_token"),
+                default="client_credentials",
+            ),
+            "scope": text("Scope", "Scopes to ask for, separated by spaces."),
+            "client_auth": choice(
+                "Client authentication",
+                "The raw form does not percent-encode the id and secret. A public client uses none.",
+                *("client_secret_basic", "client_secret_basic_raw", "client_secret_post", "none"),
+                default="client_secret_basic",
+            ),
+            **_ISSUER,
+        },
+        *("token_url", "client_id"),
+    ),
+    "ticket": _credential(
+        {
+            "login_url": text("Login URL", "Where the secret is posted to get a ticket."),
+            "header": text("Header", "The header that carries the ticket, such as X-Ticket."),
+            "query": text("Query name", "In place of a header: the ticket's name in the query, such as access_token."),
+            "prefix": _PREFIX,
+            "secret_field": _text_or("secret", "Secret's field", "What the login request calls the secret."),
+            "body_format": choice("Body format", "Of the login request.", "json", "form", default="json"),
+            "ticket_field": _text_or("ticket", "Ticket's field", "Where the reply has it, such as data.ticket."),
+            "expires_field": _text_or("expires_in", "Lifetime's field", "Where the reply has its life in seconds."),
+            **_ISSUER,
+        },
+        "login_url",
+    ),
+    "cookie": _credential(
+        {
+            "login_url": text("Login URL", "Where the login form is posted, on the service's own origin."),
+            "check_url": text("Check URL", "A small page that turns away anyone who is not logged in."),
+            "username": text("User name", "The secret is this user's password."),
+            "form_url": text("Form URL", "The page that gives out the first CSRF token, if not the login URL."),
+            "username_field": _text_or("username", "User name's field", "What the form calls the user name."),
+            "secret_field": _text_or("password", "Password's field", "What the form calls the password."),
+            "csrf_field": _text_or("csrfmiddlewaretoken", "CSRF field", "The form's hidden field with the token."),
+            "csrf_cookie": _text_or("csrftoken", "CSRF cookie", "The cookie with the token, if the site sets one."),
+            "csrf_header": _text_or("X-CSRFToken", "CSRF header", "Carries the token on each call."),
+            "body_format": choice("Body format", "Of the login request.", "form", "json", default="form"),
+            "refused_when": _ISSUER["refused_when"],
+            "params": _ISSUER["params"] | {"description": "More fields for the login form."},
+            "timeout_ms": _ISSUER["timeout_ms"] | {"description": "For a whole login, whatever the call's timeout."},
+        },
+        *("login_url", "check_url", "username"),
+    ),
+    "hmac": _credential(
+        {
+            "algorithm": choice(
+                "Algorithm", "Also of the body's digest.", "sha256", "sha512", "sha1", default="sha256"
+            ),
+            "encoding": choice("Encoding", "Of the signature and the body's digest.", "hex", "base64", default="hex"),
+            "string_to_sign": _text_or(
+                "{method}\n{path}\n{timestamp}\n{nonce}\n{body_digest}",
+                "String to sign",
+                "Text with any of {method}, {path}, {timestamp}, {nonce}, {body_digest}, {body} and {key_id}.",
+            ),
+            "timestamp_unit": choice("Timestamp unit", "Since 1970.", "seconds", "milliseconds", default="seconds"),
+            "signature_header": _text_or("X-Signature", "Signature header", "Carries the signature."),
+            "prefix": _PREFIX,
+            "timestamp_header": _text_or("X-Timestamp", "Timestamp header", "Carries the time of signing."),
+            "nonce_header": _text_or("X-Nonce", "Nonce header", "Carries a random value, new for each request."),
+            "key_id": text("Key id", "Tells the service which key signed."),
+            "key_id_header": _text_or("X-Key-Id", "Key id header", "Carries the key id, if there is one."),
+        }
+    ),
+    "mtls": _credential({}, "certificate"),
+}
+
+_DEFAULTS = {
+    name: {field: rule["default"] for field, rule in schema["properties"].items() if "default" in rule}
+    for name, schema in CREDENTIALS.items()
+}
+
+
+def with_defaults(type_: str, config: Any) -> dict[str, Any]:
+    # A protocol that rides on HTTP may have types of its own.
+    return {**_DEFAULTS.get(type_, {}), **config}

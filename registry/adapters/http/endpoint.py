@@ -1,10 +1,33 @@
-"""An endpoint's config with its defaults applied: where each parameter goes."""
+"""An endpoint's config, understood: its path template, where each parameter goes, and where it leads.
 
+Also which header and query names may be used, and which ones a service would take for the same.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import quote, unquote, urlsplit
 
-from registry.adapters.base import Config
-from registry.adapters.http.names import header_key, header_name_problem, shadows_field, shadows_header
-from registry.adapters.http.paths import path_template
+from reach_base import exact_json
+from reach_base.http.messages import Origin
+from registry.adapters.base import Config, Target
+
+_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_NOT_HEADER_TEXT = re.compile(r"[^\t\x20-\x7e\xa0-\xff]")
+_SET_BY_GATEWAY = re.compile(
+    "host|content-length|content-encoding|transfer-encoding|accept-encoding|connection|keep-alive|upgrade"
+    "|te|trailer|expect|proxy-.*|idempotency-key|traceparent|tracestate|x-trace-id"
+)
+# These say who is asking, or change what is asked for.
+_NOT_FOR_CALLERS = re.compile(
+    "authorization|cookie|content-type|forwarded|x-forwarded-.*|x-real-ip|x-original-ur[il]|x-rewrite-url"
+    "|x-http-method|x-http-method-override|x-method-override"
+)
+
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+_STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
+_DOT_SEGMENTS = (".", "..")
 
 READ_METHODS = ("GET", "HEAD")
 FORM_FORMATS = ("form", "multipart")
@@ -13,8 +36,111 @@ RAW_FORMATS = ("text", "binary")
 _KEPT_ENDPOINTS = 4096
 _known: dict[int, tuple[Config, "Endpoint"]] = {}
 
+# Many frameworks let a header or a query field stand in for the request's method.
+_METHOD_OVERRIDE = re.compile(r'(?i)"(_method|x[-_](http[-_])?method([-_]override)?)"')
+
+
+def header_key(name: str) -> str:
+    """CGI-style servers read `X_Tenant` as `X-Tenant`."""
+    return name.lower().replace("_", "-")
+
+
+def header_name_problem(name: str, *, for_parameter: bool = False) -> str | None:
+    if not _TOKEN.fullmatch(name):
+        return "is not a valid header name"
+    if _SET_BY_GATEWAY.fullmatch(header_key(name)):
+        return f"cannot set {name}, which Agent-Reach manages itself"
+    if for_parameter and _NOT_FOR_CALLERS.fullmatch(header_key(name)):
+        return f"cannot set {name}, which is not for a caller to choose"
+    return None
+
+
+def header_value_problem(value: str) -> str | None:
+    if _NOT_HEADER_TEXT.search(value):
+        return "goes in a header, so it can hold only Latin-1 text with no line breaks or control characters"
+    if value != value.strip(" \t"):
+        return "goes in a header, so it cannot start or end with a space"
+    return None
+
+
+def shadows_header(name: str, taken: Iterable[str]) -> bool:
+    return any(header_key(name) == header_key(other) for other in taken)
+
+
+def shadows_field(name: str, taken: Iterable[str]) -> bool:
+    """Some frameworks ignore case, read `a.b` as `a_b`, or let `key[]` replace `key`."""
+    for other in taken:
+        shorter, longer = sorted((_field_key(name), _field_key(other)), key=len)
+        if longer == shorter or longer.startswith(f"{shorter}["):
+            return True
+    return False
+
+
+def _field_key(name: str) -> str:
+    return name.strip().lower().replace(".", "_").replace(" ", "_")
+
+
+def encode_literal(text: str) -> str:
+    """Escape what a URL cannot hold, leaving its structure and its escapes as they are."""
+    return quote(text, safe="/%:@!$&'()*+,;=?")
+
+
+def request_target(url: str) -> str:
+    parts = urlsplit(url)
+    return encode_literal(parts.path or "/") + (f"?{encode_literal(parts.query)}" if parts.query else "")
+
+
+class PathTemplate:
+    """Such as `/orders/{order_id}`. No value can leave its segment."""
+
+    def __init__(self, path: str) -> None:
+        # Each segment is a list in which literal text and placeholders take turns.
+        self._segments = [PLACEHOLDER.split(segment) for segment in path.split("/")]
+        for pieces in self._segments:
+            pieces[::2] = map(encode_literal, pieces[::2])
+        self.placeholders = list(dict.fromkeys(PLACEHOLDER.findall(path)))
+
+    def fill(self, values: Mapping[str, list[str]]) -> tuple[str, list[str]]:
+        """The path, with lists joined by commas, and the placeholders whose values would make it lead elsewhere."""
+        segments, astray = [], []
+        for pieces in self._segments:
+            filled = pieces.copy()
+            filled[1::2] = [",".join(quote(text, safe="") for text in values[name]) for name in pieces[1::2]]
+            segments.append("".join(filled))
+            if len(pieces) > 1 and _meaning(segments[-1]) in ("", *_DOT_SEGMENTS):
+                astray += pieces[1::2]
+        return "/".join(segments), astray
+
+
+@lru_cache(maxsize=4096)
+def path_template(path: str) -> PathTemplate:
+    return PathTemplate(path)
+
+
+def template_problems(path: str) -> Iterator[str]:
+    literal = PLACEHOLDER.sub("x", path)
+    if not path.startswith("/") or path.startswith("//"):
+        yield "must start with one /, as it is added to the service's base_url"
+    if "?" in literal or "#" in literal:
+        yield "must not contain ? or #; put fixed values in `query`, and map parameters in `params`"
+    if "{" in literal or "}" in literal:
+        yield "has a brace that is not part of a {placeholder}"
+    if not literal.isprintable() or "\\" in literal:
+        yield "must not contain backslashes or control characters"
+    if _STRAY_PERCENT.search(literal):
+        yield "has a % that starts no escape; write %25"
+    if any(_meaning(segment) in _DOT_SEGMENTS for segment in literal.split("/")):
+        yield "must not contain . or .. segments"
+
+
+def _meaning(segment: str) -> str:
+    # Servlet containers drop what follows a semicolon before they resolve dots.
+    return unquote(segment.partition(";")[0])
+
 
 class Placement(NamedTuple):
+    """Where a parameter goes, and how it is written there."""
+
     place: str
     name: str
     explode: bool = True
@@ -30,6 +156,8 @@ class Placement(NamedTuple):
 
 
 class Endpoint:
+    """An endpoint's config with its defaults applied."""
+
     def __init__(self, config: Config) -> None:
         self.method: str = config.get("method", "GET")
         self.path = path_template(config["path"])
@@ -82,3 +210,31 @@ class Endpoint:
         # Many frameworks merge a form's fields with the query's.
         in_form = placement.place in ("body", "file") and self.body_format in FORM_FORMATS
         return (in_form or placement.place == "query") and shadows_field(placement.name, query)
+
+
+def overrides_method(endpoint: Config) -> bool:
+    return bool(_METHOD_OVERRIDE.search(exact_json.dumps_text(endpoint)))
+
+
+def is_method_override(header: str) -> bool:
+    return bool(_METHOD_OVERRIDE.fullmatch(f'"{header}"'))
+
+
+def patches(endpoint: Config) -> bool:
+    """Whether it is a PATCH or OData's MERGE, by its method or by a fixed value that stands in for that."""
+    fixed = endpoint.get("query", {}) | endpoint.get("headers", {})
+    overrides = [value for name, value in fixed.items() if overrides_method({name: ""})]
+    return any(str(method).upper() in ("PATCH", "MERGE") for method in (endpoint.get("method"), *overrides))
+
+
+def path_steps(path: str) -> list[str]:
+    """Whatever their case, escapes, slashes and `;` parameters."""
+    steps = (step.partition(";")[0] for step in re.split(r"[/\\]", unquote(path).lower()))
+    return [step for step in steps if step not in ("", ".")]
+
+
+def target_of(base_url: str, endpoint: Config) -> Target:
+    """Where an endpoint leads, as a lenient server would read it."""
+    steps = path_steps(f"{urlsplit(base_url).path}/{endpoint['path']}")
+    method = endpoint.get("method", "GET").replace("HEAD", "GET")
+    return Target(f"{method} {Origin.of(base_url)}", tuple(None if "{" in step else step for step in steps))

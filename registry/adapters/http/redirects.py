@@ -11,12 +11,10 @@ from reach_base.event_loop import inline_or_thread
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from registry.adapters.errors import ServiceFault, unusable
-from registry.adapters.http.logins import Presented
-from registry.adapters.http.paths import encode_literal
+from registry.adapters.http.arguments import url_pair
+from registry.adapters.http.endpoint import encode_literal, is_method_override
+from registry.adapters.http.logins import Presented, turns_away
 from registry.adapters.http.requests import with_query
-from registry.adapters.http.sessions import turns_away
-from registry.adapters.http.targets import is_method_override
-from registry.adapters.http.values import url_pair
 
 MAX_REDIRECTS = 5
 

@@ -19,7 +19,7 @@ from registry.adapters.errors import AdapterError, NotSent
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.config_schemas import choice, service_schema, table, text
-from registry.adapters.http.paths import encode_literal
+from registry.adapters.http.endpoint import encode_literal
 from registry.adapters.method_calls import fixed_secrets, names_used
 from registry.adapters.placeholders import undeclared
 from registry.adapters.remote_calls import before_sending, sending_params, xml_text_problems

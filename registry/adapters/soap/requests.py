@@ -9,7 +9,7 @@ from lxml import etree
 from zeep.wsa import WsAddressingPlugin
 
 from registry.adapters.base import Attempt
-from registry.adapters.http.values import scalar_text
+from registry.adapters.http.arguments import scalar_text
 from registry.adapters.method_calls import filled, names_used
 from registry.adapters.remote_calls import refused
 from registry.adapters.soap import credentials

@@ -9,7 +9,7 @@ from lxml import etree
 from zeep import xsd
 
 from reach_base.problems import field_path, printable, suggestion
-from registry.adapters.http.values import scalar_text
+from registry.adapters.http.arguments import scalar_text
 from registry.adapters.payloads import encoded
 from registry.adapters.remote_calls import Path, refused
 from registry.adapters.soap.standard_schemas import ENCODING, XSD, XSI

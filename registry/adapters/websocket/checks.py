@@ -9,7 +9,7 @@ from reach_base.redaction import looks_secret
 from registry.adapters import placeholders
 from registry.adapters.base import Config
 from registry.adapters.http import checks
-from registry.adapters.http.paths import template_problems
+from registry.adapters.http.endpoint import template_problems
 from registry.adapters.websocket.messages import names_in, names_used, texts_in
 
 _SUBPROTOCOL = re.compile(r"[A-Za-z0-9.+_-]+")

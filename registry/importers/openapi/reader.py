@@ -7,8 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from reach_base.problems import printable
-from registry.adapters.http.endpoint import READ_METHODS
-from registry.adapters.http.paths import path_template
+from registry.adapters.http.endpoint import READ_METHODS, path_template
 from registry.importers.openapi import swagger
 from registry.importers.openapi.arguments import ArgumentReader
 from registry.importers.openapi.bundles import Bundler

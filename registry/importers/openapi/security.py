@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from registry.adapters.http.names import header_key
+from registry.adapters.http.endpoint import header_key
 from registry.importers.operations import api_key_login, as_list, as_mapping, as_text
 from registry.kinds.base import Document
 

@@ -7,9 +7,7 @@ from typing import Any
 
 from reach_base.problems import printable
 from registry.adapters.http.config_schemas import SCALAR
-from registry.adapters.http.endpoint import READ_METHODS
-from registry.adapters.http.names import header_key
-from registry.adapters.http.paths import path_template
+from registry.adapters.http.endpoint import READ_METHODS, header_key, path_template
 from registry.importers.operations import (
     FILE,
     METHODS,
