@@ -7,6 +7,7 @@ connection that broke after sending as a failure to connect; either would let a 
 import asyncio
 import math
 import os
+import re
 import select
 import socket
 import ssl
@@ -40,6 +41,8 @@ from reach_base.http.errors import ReplyMissing, RequestNotSent, TransportError
 from reach_base.phases import phase
 
 _PIECE_BYTES = 64 * 1024
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_FRAMING = re.compile(rb"(?i)\n(?:content-length:(.*)|transfer-encoding:(.*))")
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -292,7 +295,7 @@ class _Peer(ResponseHandler):
         self.idle_since = None
         self._unread = unread
         self._content: aiohttp.StreamReader | None = None
-        self._head_bytes = 0
+        self._head = b""
 
     def rest(self) -> None:
         self.idle_since, self._content = time.monotonic(), None
@@ -305,20 +308,25 @@ class _Peer(ResponseHandler):
         return time.monotonic() - self.idle_since <= idle_seconds and not self.should_close and not poll.poll(0)
 
     def feed_data(self, data: tuple[Any, aiohttp.StreamReader], size: int = 0) -> None:
-        self._content = data[1]
+        if data[0].code >= httpx.codes.OK:
+            self._content = data[1]
         super().feed_data(data, size)
 
     def data_received(self, data: bytes) -> None:
         if data and self.idle_since:
             self.close()  # These bytes would be read as the next request's reply.
             return
-        if self._content is None:
-            # The head goes first, or stray bytes after a whole reply, such as a body after a 204, would lose it.
-            head, gap, data = data.partition(b"\r\n\r\n")
-            super().data_received(head + gap)
-            self._head_bytes += len(head)
-            if self._content is None and self._head_bytes > MAX_HEAD_BYTES:
+        # The head goes first, or stray bytes after a whole reply, such as a body after a 204, would lose it.
+        while data and self._content is None and self.is_connected():
+            searched, self._head = max(0, len(self._head) - 2), self._head + data
+            end = _END_OF_HEAD.search(self._head, searched, MAX_HEAD_BYTES)
+            if not end and len(self._head) < MAX_HEAD_BYTES:
+                return
+            if not (end and (head := _plainly_framed(self._head[: end.end()]))):
                 self.close()
+                return
+            data, self._head = self._head[end.end() :], b""
+            super().data_received(head)
         super().data_received(data)
         if self.exception():
             self._fail_body()  # Its reader would wait until the deadline.
@@ -349,6 +357,22 @@ class _Peer(ResponseHandler):
     def close(self) -> None:
         """At once. An orderly close would go on sending a request whose time has run out."""
         self.abort()
+
+
+def _plainly_framed(head: bytes) -> bytes | None:
+    """The head with one line that says where the body ends, or None if that is in doubt.
+
+    Proxies repeat a length, or leave one beside chunks. aiohttp refuses both, yet passes a coding that it cannot undo.
+    """
+    found = _FRAMING.findall(head)
+    lengths = {each.strip() for length, _ in found if length for each in length.split(b",")}
+    codings = [coding.strip().lower() for _, coding in found if coding]
+    if len(lengths) > 1 or codings not in ([], [b"chunked"]):
+        return None
+    if not (lengths or codings):
+        return head
+    framing = b"Transfer-Encoding: chunked" if codings else b"Content-Length: " + lengths.pop()
+    return _FRAMING.sub(b"", head).replace(b"\n", b"\n%b\r\n" % framing, 1)
 
 
 class _TlsLastWords(asyncio.BufferedProtocol):

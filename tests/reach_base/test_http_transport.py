@@ -205,9 +205,16 @@ def test_bytes_on_an_idle_connection_never_become_the_next_calls_answer(request)
 
 @pytest.mark.parametrize(
     ("reply", "body"),
-    [(b"204 \r\n\r\n{}", b""), (b"200 \r\nContent-Length: 2\r\n\r\n{}<!-- 3 ms -->", b"{}")],
+    [
+        (b"204 \r\n\r\n{}", b""),
+        (b"200 \r\nContent-Length: 2\r\n\r\n{}<!-- 3 ms -->", b"{}"),
+        (b"200 \nContent-Length: 2\n\n{}", b"{}"),
+        (b"200 \r\nContent-Length: 2\r\ncontent-length: 2, 2\r\n\r\n{}", b"{}"),
+        (b"200 \r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n", b"{}"),
+        (b"103 \r\n\r\nHTTP/1.1 200 \r\nContent-Length: 2, 2\r\n\r\n{}", b"{}"),
+    ],
 )
-def test_a_whole_reply_counts_whatever_follows_it(request, reply, body):
+def test_a_sloppy_reply_counts_if_its_meaning_is_clear(request, reply, body):
     port, stop = serve_on_loopback(lambda peer: peer.recv(65536) and peer.sendall(b"HTTP/1.1 " + reply))
     request.addfinalizer(stop)
     assert Client(f"http://127.0.0.1:{port}").write().body == body
@@ -396,6 +403,8 @@ def test_a_reply_of_exactly_the_limit_is_taken_whole(server, client, answer):
         (Answer(body="abc", headers={"Content-Length": "9" * 5000}, then=CLOSE), ReplyMissing),
         (Answer(body="3\r\nabc\r\n", headers={"Transfer-Encoding": "chunked"}, then=CLOSE), ReplyMissing),
         (Answer(body="abc", headers={"Content-Length": None}, drip=0.01, then=RESET), ReplyMissing),
+        (Answer(body="abc", headers={"Content-Length": "2, 3"}), ReplyMissing),
+        (Answer(body="abc", headers={"Content-Length": None, "Transfer-Encoding": "gzip"}, then=CLOSE), ReplyMissing),
         (Answer(headers={"X-Padding": "x" * 300_000}), ReplyMissing),
         (Answer(headers={f"X-Padding-{number}": "x" * 1000 for number in range(900)}), ReplyMissing),
     ],
