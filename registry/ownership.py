@@ -1,6 +1,6 @@
 """Which rows a person may see. Teams own services, and what belongs to a service follows it."""
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from guardian.shortcuts import assign_perm, get_objects_for_user
 
 from registry.models import Capability, Credential, Person, Route, Service, Team
@@ -31,8 +31,9 @@ def owned_services(person: Person) -> QuerySet[Service]:
 
 def owned_capabilities(person: Person) -> QuerySet[Capability]:
     """Those whose routes all lead to the person's services. A workflow has none, and is no owner's."""
-    foreign_routes = Route.objects.exclude(service__in=owned_services(person))
-    return Capability.objects.filter(steps__isnull=True).exclude(pk__in=foreign_routes.values("capability"))
+    # A condition on each row, so that one tool is found without reading every route.
+    foreign_routes = Route.objects.filter(capability=OuterRef("pk")).exclude(service__in=owned_services(person))
+    return Capability.objects.filter(~Exists(foreign_routes), steps__isnull=True)
 
 
 def visible_services(person: Person) -> QuerySet[Service]:
@@ -48,8 +49,8 @@ def catalogued_capabilities(person: Person) -> QuerySet[Capability]:
     rows = Capability.objects.filter(state=Capability.State.ACTIVE)
     if sees_everything(person):
         return rows
-    of_their_teams = Route.objects.filter(service__team__group__user=person).values("capability")
-    return rows.filter(Q(visibility=Capability.Visibility.EVERYONE) | Q(pk__in=of_their_teams))
+    of_their_teams = Route.objects.filter(capability=OuterRef("pk"), service__team__group__user=person)
+    return rows.filter(Q(visibility=Capability.Visibility.EVERYONE) | Exists(of_their_teams))
 
 
 def visible_credentials(person: Person) -> QuerySet[Credential]:

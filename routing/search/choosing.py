@@ -6,7 +6,7 @@ Ranking alone takes "do not refund it" and "was it refunded?" for requests to re
 from dataclasses import replace
 
 from routing.search.finding import Finding, Reason, Verdict, find, judged, triggered_by
-from routing.search.index import index_of
+from routing.search.index import view_of
 from routing.search.intent.requests import Intent, read_intent
 from routing.search.intent.tools import Suitability, shared_things, suitability
 from routing.search.listing import Permitted
@@ -18,7 +18,7 @@ UNCLEAR_CONFIDENCE = 0.5
 
 def choose(permitted: Permitted, text: str) -> Finding:
     """Like `find`, without the tools that the request rules out. No trigger or language model brings one back."""
-    view = index_of(permitted.snapshot).view(permitted)
+    view = view_of(permitted)
     if text.strip() in view.places:
         return find(permitted, text)
     intent = read_intent(text)

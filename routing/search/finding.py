@@ -11,7 +11,7 @@ from django.conf import settings
 from reach_base.triggers import Request
 from registry.compiled import CapabilityEntry
 from routing.search.confidence import chances
-from routing.search.index import View, index_of
+from routing.search.index import View, view_of
 from routing.search.listing import Permitted
 from routing.search.query import MAX_RESULTS
 from routing.search.ranking import Candidate, Ranking, rank
@@ -63,21 +63,28 @@ class Finding:
         return self.candidates[0].tool if self.verdict == Verdict.CHOSEN else None
 
 
-def find(permitted: Permitted, text: str) -> Finding:
+def find(permitted: Permitted, text: str, limit: int = MAX_RESULTS) -> Finding:
     """The tools that have to do with a request. This is a shortlist for a model, which reads the request itself."""
-    view = index_of(permitted.snapshot).view(permitted)
+    view = view_of(permitted)
     triggered = {text.strip(): {}} if text.strip() in view.places else triggered_by(permitted, text)
-    return judged(view, rank(view, text, triggered), triggered, text)
+    return judged(view, rank(view, text, triggered), triggered, text, limit=limit)
 
 
-def judged(view: View, ranking: Ranking, triggered: Triggered, text: str, rivals: Sequence[Candidate] = ()) -> Finding:
+def judged(
+    view: View,
+    ranking: Ranking,
+    triggered: Triggered,
+    text: str,
+    rivals: Sequence[Candidate] = (),
+    limit: int = MAX_RESULTS,
+) -> Finding:
     """`rivals` cannot be chosen, and still lower the confidence in those that can."""
     first = [each for each in ranking.candidates if each.tool.name in triggered]
     others = [each for each in relevant(ranking) if each.tool.name not in triggered]
     # Between several triggers, ranking decides.
     contenders = first or [*ranking.candidates, *rivals]
     confidence, fit = (1.0, 1.0) if len(first) == 1 else chances(replace(ranking, candidates=contenders))
-    candidates = [*first, *others][:MAX_RESULTS]
+    candidates = [*first, *others][:limit]
     if not candidates or (not first and fit < settings.REACH_ROUTE_FIT):
         verdict = Verdict.NO_FIT
     else:

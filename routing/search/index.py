@@ -1,16 +1,20 @@
 """The searchable form of one snapshot. A new one reuses all that the change did not touch."""
 
 import threading
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from registry.compiled import CapabilityEntry
 from registry.models import Capability
 from registry.snapshot import Snapshot
 from routing.search.documents import Document
 from routing.search.lexical import Floats, LexicalIndex, Postings, Vocabulary
 from routing.search.listing import Permitted
+from routing.search.vectors import Matrix
 
 _SEARCHABLE = (Capability.State.ACTIVE, Capability.State.SHADOW)
 
@@ -46,6 +50,13 @@ class Index:
             view = self._views[permitted] = View(self, [self.rows[tool.name] for tool in permitted.tools])
         return view
 
+    def including(self, tool: CapabilityEntry) -> "Index":
+        """The index as it would be if the tool were live as it is given. This one does not change."""
+        live = {tool.name: replace(tool, state=Capability.State.ACTIVE)}
+        source = copy(self)
+        source._vocabulary = Vocabulary(self._vocabulary)
+        return Index(replace(self.snapshot, capabilities=self.snapshot.capabilities | live), source)
+
 
 class View:
     """The part of an index that one caller may see."""
@@ -58,10 +69,19 @@ class View:
         self.places = {index.documents[row].tool.name: place for place, row in enumerate(rows)}
         # Its tools' cosine to their mean, and the matrix from which that came.
         self.typicality: tuple[Floats, Floats] | None = None
+        # Set only where its documents are not those whose vectors the indexer keeps.
+        self.matrix: Matrix | None = None
 
     @cached_property
     def tokens(self) -> int:
         return sum(self.documents[row].tokens for row in self.rows.tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Supposed(Permitted):
+    """Tools of which some are not live as they are given here. They bring their own index, which no agent searches."""
+
+    view: View
 
 
 _latest = Index(Snapshot())
@@ -78,3 +98,7 @@ def index_of(snapshot: Snapshot) -> Index:
         with _building:
             index = _latest = _latest if _latest.snapshot is snapshot else Index(snapshot, _latest)
     return index
+
+
+def view_of(permitted: Permitted) -> View:
+    return permitted.view if isinstance(permitted, Supposed) else index_of(permitted.snapshot).view(permitted)

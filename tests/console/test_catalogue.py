@@ -8,13 +8,15 @@ from reach_site.console.catalogue.parameters import parameters
 from registry.models import Capability, Proposal
 from tests.console.visitor import Visitor, url
 from tests.support import cast
+from tests.support.browser import log_in_as_new
+from tests.support.finding import tool
 
 pytestmark = pytest.mark.usefixtures("teams")
 CATALOGUE = "/admin/catalogue/"
 
 
 def listed(person, **query):
-    return re.findall(r"<h2>(\w+)</h2>", person.read(CATALOGUE, **query))
+    return re.findall(r"<h2>(?:<a [^>]*>)?(\w+)(?:</a>)?</h2>", person.read(CATALOGUE, **query))
 
 
 def test_anyone_who_can_log_in_reads_about_tools_but_not_how_they_are_reached():
@@ -60,16 +62,49 @@ def test_words_and_a_tag_narrow_the_list():
     cast.configure(capabilities=[cast.refund_order(tags=["退款", "money"]), cast.query_order(tags=["money-in"])])
     sam = Visitor("sam")
     assert listed(sam, tag="money") == listed(sam, q="退款") == listed(sam, q="BACK pay") == ["refund_order"]
-    assert listed(sam, q="status", tag="money") == listed(sam, q="%") == listed(sam, q="/refunds") == []
+    assert listed(sam, q="status", tag="money") == listed(sam, q="%") == listed(sam, q="127.0.0.1") == []
     assert "up to 200 characters" in sam.read(CATALOGUE, q="a " * 2000, page="x")
+
+
+def test_a_member_finds_tools_in_their_own_words(page):
+    cast.configure(
+        capabilities=[
+            tool("create_ticket", "Open a support ticket for a customer.", method="POST"),
+            tool("stock_level", "How many of an item are in stock."),
+            tool("secret_ticket", "Open a support ticket to check stock.", visibility="team"),
+        ]
+    )
+    log_in_as_new(page, "sam")
+    page.goto(CATALOGUE)
+    for words, first in {
+        "I need to open a support ticket": "create_ticket",
+        "tickets": "create_ticket",
+        "check stock": "stock_level",
+        "tock_lev": "stock_level",
+    }.items():
+        page.get_by_label("What you need").fill(words)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        names = page.locator("article h2").all_inner_texts()
+        assert names[0] == first and "secret_ticket" not in names
+
+
+def test_the_catalogue_follows_a_change_of_team_at_once():
+    cast.configure(capabilities=[cast.refund_order(visibility="team")])
+    olga = Visitor("olga")
+    assert listed(olga, q="refund") == ["refund_order"]
+    cast.configure(teams=[{"name": "care", "members": []}])
+    assert listed(olga, q="refund") == []
 
 
 def test_a_full_page_takes_no_more_queries_than_a_short_one():
     sam = Visitor("sam")
+    listed(sam)
     with CaptureQueriesContext(connection) as few:
         listed(sam)
     count = len(few)
     cast.configure(capabilities=[cast.query_order(name=f"tool_{number:02}") for number in range(20)])
+    listed(sam)
     with CaptureQueriesContext(connection) as many:
         assert len(listed(sam)) == 20
     assert len(many) <= count

@@ -1,56 +1,56 @@
 """Only what `_card` picks reaches the page: never a route, a service or a credential."""
 
-from collections import Counter
 from itertools import islice
 from typing import Any
 
 from django.contrib import admin
 from django.core.paginator import Paginator
-from django.db.models import Prefetch, Q, QuerySet
+from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
 from audit.admin.display import badge
 from reach_site.console.catalogue.parameters import parameters
+from reach_site.console.tool_home.links import with_home_page
 from registry.admin.base import person_of
 from registry.compiled import CapabilityEntry
 from registry.models import Capability, Route, Rule
 from registry.ownership import catalogued_capabilities
+from registry.snapshot import current_snapshot
+from routing.search.catalogue import Matches, catalogue_of
 
 PAGE_SIZE = 20
 MAX_PARAMETERS = 100
 MAX_QUERY_LENGTH = 200
+# The commonest are offered.
+MAX_TAGS = 200
 
 
 def catalogue(request: HttpRequest) -> HttpResponse:
-    query, tag = request.GET.get("q", "").strip(), request.GET.get("tag", "")
+    query, tag, person = request.GET.get("q", "").strip(), request.GET.get("tag", ""), person_of(request)
     too_long = len(query) > MAX_QUERY_LENGTH
-    listed = Capability.objects.none() if too_long else _matching(catalogued_capabilities(person_of(request)), query)
-    # Tags are stored as JSON text, which the two databases would not match alike.
-    tagged = list(listed.values_list("pk", "tags"))
-    tags = Counter(each for _pk, own in tagged for each in set(own))
-    page = Paginator([pk for pk, own in tagged if not tag or tag in own], PAGE_SIZE).get_page(request.GET.get("page"))
+    whole = catalogue_of(current_snapshot(), person)
+    searched = whole.tagged(tag) if tag else whole
+    found = Matches([]) if too_long else searched.search(query) if query else Matches(searched.names)
+    page = Paginator(found.names, PAGE_SIZE).get_page(request.GET.get("page"))
     routes = Prefetch("routes", Route.objects.select_related("service__team"))
-    holding = list(Rule.objects.filter(effect=Rule.Effect.APPROVE))
+    rows = {
+        row.name: row for row in catalogued_capabilities(person).filter(name__in=list(page)).prefetch_related(routes)
+    }
+    holding, homes = list(Rule.objects.filter(effect=Rule.Effect.APPROVE)), with_home_page(person, rows)
     context = {
         "title": _("Catalogue"),
-        "cards": [_card(row, holding) for row in listed.filter(pk__in=list(page)).prefetch_related(routes)],
+        "cards": [_card(rows[name], holding) | {"has_home": name in homes} for name in page if name in rows],
+        "are_remote": found.are_remote,
         "page": page,
         "query": query,
         "too_long": too_long,
         "max_length": MAX_QUERY_LENGTH,
         "tag": tag,
-        "tags": sorted((({tag: 0} if tag else {}) | tags).items()),
+        "tags": sorted((dict(whole.tags[:MAX_TAGS]) | ({tag: len(searched.names)} if tag else {})).items()),
     }
     return TemplateResponse(request, "catalogue/list.html", admin.site.each_context(request) | context)
-
-
-def _matching(rows: QuerySet[Capability], query: str) -> QuerySet[Capability]:
-    for word in query.split():
-        places = {f"{field}__icontains": word for field in ("name", "description", "tags", "examples")}
-        rows = rows.filter(Q(**places, _connector=Q.OR))
-    return rows
 
 
 def _card(row: Capability, holding: list[Rule]) -> dict[str, Any]:
