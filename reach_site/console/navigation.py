@@ -113,8 +113,9 @@ def _entries(request: HttpRequest) -> Iterator[tuple[str, str, Offered]]:
     ]
     yield _("Tools"), "build", tools
     finding = [
-        page(_("Playground"), "playground", sees_all),
+        page(_("Playground"), "playground", may_see_usage(request)),
         page(_("Found nothing"), "misses", may_see_usage(request)),
+        page(_("Wrong tool first"), "outranked", may_see_usage(request)),
         may_register(request)
         and Tab(_("Examples"), reverse("suggested-examples"), open_suggestions(person_of(request)).count()),
     ]

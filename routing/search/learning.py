@@ -1,15 +1,20 @@
-"""Learns from the history: which requests found nothing, and which led to a call that worked."""
+"""Learns from the history: which requests found nothing, which led to a call that worked, and by which tool."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Q
+from django.db import transaction
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from audit.models import Entry
 from reach_base.redaction import MASK
-from routing.search.models import RecentSearch, SuggestedExample
-from routing.search.suggestions import suggest
+from registry.models import Capability, CapabilityVersion
+from registry.proposals.entries import batches
+from routing.search.models import RecentSearch, SearchedTool, SuggestedExample
+from routing.search.privacy import takes_secrets
+from routing.search.suggestions import digest_of, suggest
 
 # A call that comes later than this is about something else.
 FOLLOWS_WITHIN = timedelta(minutes=10)
@@ -17,35 +22,55 @@ KEPT_FOR = timedelta(days=30)
 # Of the searches outside a call's trace, only the newest are looked at.
 LOOKED_AT = 200
 MAX_MISSES = 20_000
+# For each tool, of the searches that found it and of those that put another first. A busy tool displaces no other's.
+MAX_FOLLOWED = 100
+# A tool came near if it was among this many best.
+NEAR = 3
 
 _MISSED = ("no_fit", "unsure")
 
 
 def learn_from(entries: list[Entry]) -> None:
     searches = [entry for entry in entries if entry.kind == Entry.Kind.SEARCH and not entry.erasure_mac]
-    RecentSearch.objects.bulk_create(filter(None, map(_recent, searches)), ignore_conflicts=True)
+    recent = RecentSearch.objects.bulk_create(filter(None, map(_recent, searches)), ignore_conflicts=True)
+    SearchedTool.objects.bulk_create(_near_misses([each for each in recent if each.missed]), ignore_conflicts=True)
     if calls := [entry for entry in entries if entry.kind == Entry.Kind.CALL and entry.status == "success"]:
         _pair(calls)
 
 
 def forget_erased(entry_ids: list[int], **_: Any) -> None:
-    for model in (RecentSearch, SuggestedExample):
-        model.objects.filter(entry_id__in=entry_ids).delete()
+    _delete(RecentSearch.objects.filter(entry_id__in=entry_ids))
+    SuggestedExample.objects.filter(entry_id__in=entry_ids).delete()
 
 
 def forget_pruned(position: int, **_: Any) -> None:
     going = Entry.objects.filter(position__lte=position, kind=Entry.Kind.SEARCH).values("pk")
-    RecentSearch.objects.filter(entry_id__in=going).delete()
+    _delete(RecentSearch.objects.filter(entry_id__in=going))
     SuggestedExample.objects.filter(entry_id__in=going).exclude(text="").delete()
 
 
 def prune_searches() -> None:
     now, misses = timezone.now(), RecentSearch.objects.filter(missed=True)
-    RecentSearch.objects.filter(missed=False, at__lt=now - FOLLOWS_WITHIN).delete()
-    misses.filter(
-        at__lt=max([now - KEPT_FOR, *misses.order_by("-at").values_list("at", flat=True)[MAX_MISSES:][:1]])
-    ).delete()
+    _delete(RecentSearch.objects.filter(missed=False, at__lt=now - KEPT_FOR))
+    _trim_followed()
+    of_a_tool = Exists(SearchedTool.objects.filter(search=OuterRef("pk")))
+    RecentSearch.objects.filter(~of_a_tool, missed=False, at__lt=now - FOLLOWS_WITHIN).delete()
+    oldest = max([now - KEPT_FOR, *misses.order_by("-at").values_list("at", flat=True)[MAX_MISSES:][:1]])
+    _delete(misses.filter(at__lt=oldest))
     SuggestedExample.objects.filter(at__lt=now - KEPT_FOR).exclude(text="").delete()
+
+
+def _delete(searches: QuerySet[RecentSearch]) -> None:
+    with transaction.atomic():
+        SearchedTool.objects.filter(search__in=searches).delete()
+        searches.delete()
+
+
+def _trim_followed() -> None:
+    groups = SearchedTool.objects.exclude(outcome=SearchedTool.Outcome.MISSED).values("capability", "outcome")
+    for group in list(groups.annotate(count=Count("*")).filter(count__gt=MAX_FOLLOWED)):
+        own = SearchedTool.objects.filter(capability=group["capability"], outcome=group["outcome"])
+        own.filter(search__lte=own.order_by("-search_id").values("search")[MAX_FOLLOWED : MAX_FOLLOWED + 1]).delete()
 
 
 def _recent(entry: Entry) -> RecentSearch | None:
@@ -54,15 +79,31 @@ def _recent(entry: Entry) -> RecentSearch | None:
     if not text or text == MASK:
         return None
     same = {name: getattr(entry, name) for name in ("at", "agent", "user", "trace_id")}
-    candidates = entry.detail["candidates"]
-    return RecentSearch(entry_id=entry.pk, text=text, candidates=candidates, missed=entry.status in _MISSED, **same)
+    result = {"candidates": entry.detail["candidates"], "missed": entry.status in _MISSED}
+    return RecentSearch(entry_id=entry.pk, text=text, digest=digest_of(text), **result, **same)
+
+
+def _near_misses(misses: list[RecentSearch]) -> Iterator[SearchedTool]:
+    tools: dict[str, tuple[Any, ...]] = {}
+    for names in batches(list({name for search in misses for name in search.candidates[:NEAR]})):
+        firsts = CapabilityVersion.objects.filter(number=1, capability__name__in=names)
+        tools |= {row[0]: row[1:] for row in firsts.values_list("capability__name", "capability", "created_at")}
+    for search in misses:
+        for place, name in enumerate(search.candidates[:NEAR], 1):
+            # The name may have been another team's then.
+            if name in tools and tools[name][1] <= search.at:
+                missed = SearchedTool.Outcome.MISSED
+                yield SearchedTool(search=search, capability_id=tools[name][0], outcome=missed, place=place)
 
 
 def _pair(calls: list[Entry]) -> None:
     """Each call goes with the latest search that offered its tool, in its trace or else by its agent and user."""
     since = min(call.at for call in calls) - FOLLOWS_WITHIN
+    # An agent often looks something up before it calls the tool that it searched for.
+    outranked = SearchedTool.objects.filter(outcome=SearchedTool.Outcome.OUTRANKED)
+    is_open = Q(followed=False) | Exists(outranked.filter(search=OuterRef("pk")))
     # Naming both outcomes lets the index serve.
-    recent = RecentSearch.objects.filter(Q(missed__in=(False, True)), at__gt=since, followed=False).order_by("-pk")
+    recent = RecentSearch.objects.filter(is_open, missed__in=(False, True), at__gt=since).order_by("-pk")
     if not (searches := list(recent.filter(agent__in={call.agent for call in calls})[:LOOKED_AT])):
         return
     if len(searches) == LOOKED_AT:
@@ -71,11 +112,27 @@ def _pair(calls: list[Entry]) -> None:
         before = [
             each
             for each in searches
-            if (each.agent, each.user, each.followed) == (call.agent, call.user, False)
+            if (each.agent, each.user) == (call.agent, call.user)
             and call.at - FOLLOWS_WITHIN < each.at <= call.at
-            and call.capability in each.candidates
+            and call.capability in each.candidates[: 1 if each.followed else None]
         ]
         if search := max(before, key=lambda each: (each.trace_id == call.trace_id, each.pk), default=None):
-            search.followed = True
-            search.save(update_fields=["followed"])
-            suggest(call.capability, search.text, search.entry_id)
+            if search.followed:
+                outranked.filter(search=search).delete()
+            else:
+                search.followed = True
+                search.save(update_fields=["followed"])
+                suggest(call.capability, search.text, search.entry_id)
+            _note_call(search, call.capability)
+            if call.capability == search.candidates[0]:
+                searches.remove(search)
+
+
+def _note_call(search: RecentSearch, name: str) -> None:
+    tools = Capability.objects.filter(name=name, versions__number=1, versions__created_at__lte=search.at)
+    # However low the tool ranked, the request led to a call of it, and so may hold its secret.
+    if (tool := tools.values_list("pk", "input_schema").first()) and not takes_secrets(tool[1]):
+        place = search.candidates.index(name) + 1
+        outcome = SearchedTool.Outcome.FOUND if place == 1 else SearchedTool.Outcome.OUTRANKED
+        row = SearchedTool(search=search, capability_id=tool[0], outcome=outcome, place=place)
+        SearchedTool.objects.bulk_create([row], ignore_conflicts=True)

@@ -1,40 +1,85 @@
-"""The requests that found nothing, as one person may see them."""
+"""The requests that found a tool, missed it or put another first, as one person may see them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, Exists, Max, OuterRef, QuerySet
 
 from reach_base.triggers import folded
-from registry.models import CapabilityVersion, Person
-from registry.ownership import visible_capabilities
+from registry.models import Capability, Person
+from registry.ownership import catalogued_capabilities, visible_capabilities
 from registry.roles import sees_everything
-from routing.search.models import RecentSearch
+from routing.search.models import RecentSearch, SearchedTool
 
-# A tool came near if it was among this many best.
-NEAR = 3
+Outcome = SearchedTool.Outcome
+# A tool's home page sums up this many of its latest searches of each outcome.
+LATEST = 100
 
 
-@dataclass
-class Miss:
+@dataclass(frozen=True)
+class Request:
     """The latest of the requests with the same words."""
 
     text: str
+    digest: str
+    times: int
     last_at: datetime
     agent: str
     trace_id: str
-    near: list[str]
-    times: int = 0
+    # The tools that came near or the one that was called, each with its place. Only those that the person may see.
+    places: dict[str, int]
+    # The tool that came first. Empty if the person may not know of it.
+    first: str
 
 
-def misses_for(person: Person, name: str = "") -> list[Miss]:
-    """Most frequent first. Owners see only what came near their own tools; `name` narrows it to one tool."""
-    firsts = CapabilityVersion.objects.filter(number=1, capability__in=visible_capabilities(person))
-    tools = {row[0]: row[1:] for row in firsts.values_list("capability__name", "created_at", "capability__examples")}
-    sees_all, found = sees_everything(person), dict[str, Miss]()
-    for search in RecentSearch.objects.filter(missed=True).order_by("-at").iterator():
-        # A name may have been another team's.
-        near = [each for each in search.candidates[:NEAR] if each in tools and tools[each][0] <= search.at]
-        key = folded(search.text)
-        is_wanted = name in near if name else near or sees_all
-        if is_wanted and not any(key in map(folded, tools[each][1]) for each in near):
-            found.setdefault(key, Miss(search.text, search.at, search.agent, search.trace_id, near)).times += 1
-    return sorted(found.values(), key=lambda miss: -miss.times)
+def grouped_searches(person: Person, outcome: Outcome, name: str = "") -> QuerySet[RecentSearch, Any]:
+    """A row for each wording, most frequent first, to be paged and given to `requests_in`.
+
+    Owners get only what concerns their own tools. `name` narrows it to one tool.
+    """
+    if outcome == Outcome.MISSED and not name and sees_everything(person):
+        return _grouped(RecentSearch.objects.filter(missed=True), outcome)
+    links, tools = SearchedTool.objects.filter(outcome=outcome), visible_capabilities(person)
+    if name:
+        links = links.filter(capability__in=tools.filter(name=name))
+    elif not sees_everything(person):
+        links = links.filter(Exists(tools.filter(pk=OuterRef("capability"))))
+    return _grouped(RecentSearch.objects.filter(pk__in=links.values("search")), outcome)
+
+
+def latest_requests(person: Person, tool: Capability, outcome: Outcome, limit: int) -> list[Request]:
+    """The most frequent among a tool's latest. The caller checks that the person may see the tool."""
+    links = SearchedTool.objects.filter(capability=tool, outcome=outcome).order_by("-search_id")
+    searches = RecentSearch.objects.filter(pk__in=links.values("search")[:LATEST])
+    return requests_in(person, outcome, _grouped(searches, outcome)[: 2 * limit])[:limit]
+
+
+def requests_in(person: Person, outcome: Outcome, groups: Iterable[dict[str, Any]]) -> list[Request]:
+    """Leaves out a failed request that has since become an example of its tool, word for word."""
+    if not (times := {group["latest"]: group["times"] for group in groups}):
+        return []
+    searches = RecentSearch.objects.in_bulk(times)
+    links = list(SearchedTool.objects.filter(search__in=times, outcome=outcome).order_by("place"))
+    names = {name for search in searches.values() for name in search.candidates[:1]}
+    visible = visible_capabilities(person).only("name", "examples")
+    tools = visible.in_bulk({link.capability_id for link in links})
+    known = (rows.filter(name__in=names) for rows in (visible, catalogued_capabilities(person)))
+    firsts = {name for rows in known for name in rows.values_list("name", flat=True)}
+    found = []
+    for search in (searches[pk] for pk in times if pk in searches):
+        linked = (each for each in links if each.search_id == search.pk)
+        own = {tools[each.capability_id]: each.place for each in linked if each.capability_id in tools}
+        examples = {folded(example) for tool in own for example in tool.examples}
+        if outcome == Outcome.FOUND or folded(search.text) not in examples:
+            first = next((name for name in search.candidates[:1] if name in firsts), "")
+            places = {tool.name: place for tool, place in own.items()}
+            seen = (search.at, search.agent, search.trace_id)
+            found.append(Request(search.text, search.digest, times[search.pk], *seen, places, first))
+    return found
+
+
+def _grouped(searches: QuerySet[RecentSearch], outcome: Outcome) -> QuerySet[RecentSearch, Any]:
+    shown = searches if outcome == Outcome.FOUND else searches.filter(answered=False)
+    return shown.values("digest").annotate(times=Count("*"), latest=Max("pk")).order_by("-times", "-latest")

@@ -19,7 +19,7 @@ class ToolVector(models.Model):
 
 
 class RecentSearch(models.Model):
-    """A search from the history, kept while a call may follow it or, if it found nothing, for people to learn from."""
+    """A search from the history, kept while a call may follow it, and longer if people can learn from it."""
 
     entry_id = models.BigIntegerField(primary_key=True)
     at = models.DateTimeField()
@@ -28,20 +28,55 @@ class RecentSearch(models.Model):
     trace_id = models.TextField()
     # As redacted in the history.
     text = EncryptedTextField()
+    # The same for requests with the same words, which the database cannot tell from the encrypted text.
+    digest = models.CharField(max_length=64, default="")
     # The names of its best candidates.
     candidates = ExactJSONField(default=list)
     missed = models.BooleanField()
     followed = models.BooleanField(default=False)
+    # Whether someone has made an example of it, so that it no longer needs attention.
+    answered = models.BooleanField(default=False)
 
     class Meta:
         default_permissions = ()
         indexes = [
             models.Index(fields=["missed", "at"], name="search_by_outcome"),
             models.Index(fields=["trace_id"], name="search_by_trace"),
+            models.Index(fields=["digest"], name="search_by_words"),
         ]
 
     def __str__(self) -> str:
         return self.text
+
+
+class SearchedTool(models.Model):
+    """How one tool fared in a search. It lets a tool's requests be read without reading everyone else's."""
+
+    class Outcome(models.TextChoices):
+        # It came first, and was then called.
+        FOUND = "found"
+        # It was called, although another tool came first.
+        OUTRANKED = "outranked"
+        # No tool fitted or could be chosen, and this one came near.
+        MISSED = "missed"
+
+    # `learning` deletes these rows first. A cascade would make Django load and decrypt each search that it deletes.
+    search = models.ForeignKey(RecentSearch, models.DO_NOTHING, related_name="tools", db_index=False)
+    capability = models.ForeignKey(Capability, models.CASCADE, related_name="+", db_index=False)
+    outcome = models.CharField(max_length=10, choices=Outcome)
+    # The first is 1.
+    place = models.PositiveSmallIntegerField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["search", "outcome", "place"], name="searched_tool_once")]
+        indexes = [
+            models.Index(fields=["capability", "outcome", "search"], name="searches_of_tool"),
+            models.Index(fields=["outcome", "search"], name="searches_by_outcome"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.outcome} at {self.place}"
 
 
 class SuggestedExample(models.Model):

@@ -68,7 +68,7 @@ def rank(view: View, text: str, wanted: Collection[str] = ()) -> Ranking:
 def _model_for(view: View, text: str) -> tuple[Vectors, Matrix, Encoding] | None:
     if (vectors := indexer.vectors) is None:
         return None
-    matrix = vectors.matrix(view.documents)
+    matrix = view.matrix or vectors.matrix(view.documents)
     if 2 * np.count_nonzero(matrix.ready & view.allowed) <= len(view.rows):
         return None
     try:

@@ -1,18 +1,21 @@
 """Examples that wait for an owner's yes. None affects a search before that."""
 
-from django.db.models import F, QuerySet
+from django.db.models import Exists, F, OuterRef, QuerySet
 
 from audit.keyring import keyring
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.triggers import folded
 from registry.author import Author
+from registry.changes import Item
 from registry.kinds import KINDS
+from registry.kinds.base import Document
 from registry.kinds.capabilities import MAX_EXAMPLE_LENGTH
-from registry.models import Capability, Person
+from registry.models import Capability, Person, Proposal
 from registry.ownership import owned_capabilities
-from registry.proposals.life import holding_lock, reword
+from registry.proposals import life
+from registry.proposals.scope import own_proposals
 from registry.roles import is_admin
-from routing.search.models import SuggestedExample
+from routing.search.models import RecentSearch, SearchedTool, SuggestedExample
 from routing.search.privacy import takes_secrets
 
 MAX_OPEN = 20
@@ -27,8 +30,8 @@ def suggest(name: str, text: str, entry_id: int | None = None) -> None:
     if entry_id is not None and takes_secrets(found[2]):
         return
     own = SuggestedExample.objects.filter(capability=found[0])
-    if not own.filter(digest=_digest(text)).update(times=F("times") + 1) and own.exclude(text="").count() < MAX_OPEN:
-        row = SuggestedExample(capability_id=found[0], text=text, digest=_digest(text), entry_id=entry_id)
+    if not own.filter(digest=digest_of(text)).update(times=F("times") + 1) and own.exclude(text="").count() < MAX_OPEN:
+        row = SuggestedExample(capability_id=found[0], text=text, digest=digest_of(text), entry_id=entry_id)
         SuggestedExample.objects.bulk_create([row], ignore_conflicts=True)
 
 
@@ -37,31 +40,59 @@ def editable_tools(person: Person) -> QuerySet[Capability]:
 
 
 def open_suggestions(person: Person) -> QuerySet[SuggestedExample]:
-    return SuggestedExample.objects.filter(capability__in=editable_tools(person)).exclude(text="")
+    is_editable = Exists(editable_tools(person).filter(pk=OuterRef("capability")))
+    return SuggestedExample.objects.filter(is_editable).exclude(text="")
+
+
+def may_add_example(person: Person, name: str) -> bool:
+    return editable_tools(person).filter(name=name).exists() or _new_tools(person).filter(name=name).exists()
 
 
 def accept(person: Person, suggestion: SuggestedExample, text: str) -> None:
     """`text` is the suggestion as the person has edited it."""
-    add_example(person, suggestion.capability.name, text)
-    dismiss(suggestion)
+    add_example(person, suggestion.capability.name, text, suggestion.digest)
 
 
 def dismiss(suggestion: SuggestedExample) -> None:
     SuggestedExample.objects.filter(pk=suggestion.pk).update(text="")
 
 
-def add_example(person: Person, name: str, text: str) -> None:
-    """An ordinary change, with its version and its history entry. Raises `InvalidInput`."""
-    text = " ".join(text.split())
-    with holding_lock():
-        if (row := editable_tools(person).filter(name=name).first()) is None:
+def add_example(person: Person, name: str, text: str, answers: str = "") -> None:
+    """An ordinary change, with its version and its history entry. A tool that is only proposed stays at its stage.
+
+    `answers` is the digest of the request that the person edited into the example. Raises `InvalidInput`.
+    """
+    text, author = " ".join(text.split()), Author.of(person)
+
+    def with_example(entry: Document) -> Document:
+        return {"examples": [*dict.fromkeys([*entry["examples"], text])]}
+
+    if not 0 < len(text) <= MAX_EXAMPLE_LENGTH:
+        raise InvalidInput(Problem("example", f"must have 1 to {MAX_EXAMPLE_LENGTH} characters"))
+    with life.holding_lock():
+        if row := editable_tools(person).filter(name=name).first():
+            if folded(text) not in map(folded, row.examples):
+                life.reword(author, KINDS["workflows" if row.steps else "capabilities"], row, with_example)
+            _mark_answered(row, [answers, digest_of(text)])
+        elif (proposal := _new_tools(person).filter(name=name).first()) and proposal.document:
+            raise_if_any(life.blocking_problems(proposal))
+            life.save(author, [Item(KINDS["capabilities"], proposal.document | with_example(proposal.document))])
+        else:
             raise InvalidInput(Problem("capability", "is not one of yours"))
-        if folded(text) not in map(folded, row.examples):
-            kind = KINDS["workflows" if row.steps else "capabilities"]
-            reword(
-                Author.of(person), kind, row, lambda entry: {"examples": [*dict.fromkeys([*entry["examples"], text])]}
-            )
 
 
-def _digest(text: str) -> str:
+def _new_tools(person: Person) -> QuerySet[Proposal]:
+    """An admin has none: what an admin saves takes effect unreviewed."""
+    own = Proposal.objects.none() if is_admin(person) else own_proposals(person)
+    return own.filter(section="capabilities", status__in=Proposal.OPEN, row_id=None)
+
+
+def _mark_answered(tool: Capability, digests: list[str]) -> None:
+    concerned = Exists(SearchedTool.objects.filter(search=OuterRef("pk"), capability=tool))
+    RecentSearch.objects.filter(concerned, digest__in=digests).update(answered=True)
+    SuggestedExample.objects.filter(capability=tool, digest__in=digests).update(text="")
+
+
+def digest_of(text: str) -> str:
+    """The same for requests with the same words."""
     return keyring.digest("suggested example", folded(text).encode())

@@ -4,7 +4,7 @@ import hashlib
 import random
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,8 @@ from routing.search.lexical import Floats
 from routing.search.models import ToolVector
 
 BATCH = 16
+# Of tools that are only tried out, so that the next search in the playground need not encode them again.
+MAX_UNSTORED = 500
 _IDS_A_READ = 500
 _STORED_AS = "<f2"
 
@@ -37,23 +39,24 @@ class Vectors:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         self._by_digest: dict[bytes, bytes] = {}
+        self._unstored: dict[bytes, bytes] = {}
         self._matrix: tuple[dict[bytes, bytes], Matrix] | None = None
 
     def matrix(self, documents: list[Document]) -> Matrix:
         known, kept = self._by_digest, self._matrix
         if kept and kept[0] is known and kept[1].documents is documents:
             return kept[1]
-        stored = [known.get(document.digest) for document in documents]
-        blank = bytes(len(next(iter(known.values()), b"\0\0")))
-        halves = np.frombuffer(b"".join(each or blank for each in stored), _STORED_AS)
-        matrix = Matrix(
-            documents,
-            halves.reshape(len(documents), len(blank) // 2).astype(np.float32),
-            np.array([each is not None for each in stored], bool),
-            np.array([len(document.tool.examples) for document in documents], np.float32),
-        )
+        matrix = _matrix_of(documents, known)
         self._matrix = known, matrix
         return matrix
+
+    def matrix_with(self, documents: list[Document], unstored: Sequence[Document]) -> Matrix:
+        """For documents of which some are only tried out. Those are encoded now, and nothing is stored."""
+        known = self._by_digest | (tried := self._unstored)
+        missing = [document for document in unstored if document.digest not in known]
+        found = {each.digest: vector for each, vector in zip(missing, self._encode(missing), strict=True)}
+        self._unstored = dict([*tried.items(), *found.items()][-MAX_UNSTORED:])
+        return _matrix_of(documents, known | found)
 
     def fill(self, documents: list[Document], seconds: float, stopping: threading.Event | None = None) -> bool:
         """Read or compute what is missing, for about this long. Says whether every tool now has its vector."""
@@ -82,15 +85,21 @@ class Vectors:
             found |= {wanted[source].digest: bytes(vector) for source, vector in rows if source in wanted}
         return found
 
-    def _compute(self, documents: Sequence[Document]) -> dict[bytes, bytes]:
+    def _encode(self, documents: Sequence[Document]) -> Iterator[bytes]:
+        if not documents:
+            return
         texts = [(document.descriptions(), document.tool.examples) for document in documents]
         encoded = iter(self.encoder.encode([text for own, examples in texts for text in (*own, *examples)]))
-        rows = []
-        for document, (own, examples) in zip(documents, texts, strict=True):
+        for own, examples in texts:
             # The description counts as much as one example, since examples are worded as requests are.
             described = unit(np.sum([next(encoded) for _ in own], axis=0))
-            vector = unit(described + sum(next(encoded) for _ in examples)).astype(_STORED_AS).tobytes()
-            rows.append(ToolVector(capability_id=document.tool.id, source=self._source(document), vector=vector))
+            yield unit(described + sum(next(encoded) for _ in examples)).astype(_STORED_AS).tobytes()
+
+    def _compute(self, documents: Sequence[Document]) -> dict[bytes, bytes]:
+        rows = [
+            ToolVector(capability_id=document.tool.id, source=self._source(document), vector=vector)
+            for document, vector in zip(documents, self._encode(documents), strict=True)
+        ]
         with transaction.atomic():
             existing = set(Capability.objects.filter(pk__in=[row.pk for row in rows]).values_list("pk", flat=True))
             ToolVector.objects.bulk_create(
@@ -103,3 +112,15 @@ class Vectors:
 
     def _source(self, document: Document) -> str:
         return hashlib.sha256(self.encoder.identity.encode() + document.digest).hexdigest()
+
+
+def _matrix_of(documents: list[Document], known: dict[bytes, bytes]) -> Matrix:
+    stored = [known.get(document.digest) for document in documents]
+    blank = bytes(len(next(iter(known.values()), b"\0\0")))
+    halves = np.frombuffer(b"".join(each or blank for each in stored), _STORED_AS)
+    return Matrix(
+        documents,
+        halves.reshape(len(documents), len(blank) // 2).astype(np.float32),
+        np.array([each is not None for each in stored], bool),
+        np.array([len(document.tool.examples) for document in documents], np.float32),
+    )

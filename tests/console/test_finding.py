@@ -1,28 +1,32 @@
 """The playground, the requests that found nothing, and suggested examples."""
 
 from datetime import timedelta
+from importlib import import_module
 from unittest.mock import patch
 
 import pytest
+from django.apps import apps
 from django.utils import timezone
 
-from audit import entries, followers
+from audit import followers
 from audit.models import Entry
-from registry.models import Capability
-from registry.snapshot import current_snapshot
+from registry.author import Author
+from registry.manifests import items_of
+from registry.models import Capability, Proposal
+from registry.proposals import life
 from routing.calls.erasure import erase_user
-from routing.policy.caller import Caller
 from routing.search import learning
 from routing.search.indexer import indexer
-from routing.search.models import RecentSearch, SuggestedExample
-from routing.search.query import Query
-from routing.search.searching import route, search_tools
-from tests.console.visitor import Visitor
+from routing.search.models import RecentSearch, SearchedTool, SuggestedExample
+from routing.search.searching import route
+from tests.console.visitor import Visitor, errors
 from tests.support import cast
 from tests.support.browser import log_in_as_new
-from tests.support.finding import catalogue, tool
+from tests.support.finding import called, catalogue, found, names, searched, tool
 
-PLAYGROUND, MISSES, EXAMPLES = (f"/admin/finding/{page}/" for page in ("playground", "misses", "examples"))
+PLAYGROUND, MISSES, OUTRANKED, EXAMPLES = (
+    f"/admin/finding/{page}/" for page in ("playground", "misses", "outranked", "examples")
+)
 
 
 @pytest.fixture
@@ -30,17 +34,6 @@ def tools(teams):
     vault = tool("vault_holidays", "Public holidays and bank closures.", service="vault")
     holidays = [tool(f"{side}_holidays", "Public holidays.") for side in ("north", "south")]
     cast.configure(capabilities=[*catalogue(), *holidays, vault], grants=[cast.grant(resource="vault/*")])
-
-
-def searched(text, search=search_tools, trace="t-1", user="u-1"):
-    snapshot = current_snapshot()
-    search(snapshot, Caller(snapshot.agents["support"]), Query(text, trace_id=trace, context={"user_id": user}))
-
-
-def called(name, **fields):
-    usual = {"agent": "support", "user": "u-1", "trace_id": "t-1", "status": "success"}
-    entries.record(Entry.Kind.CALL, capability=name, **(usual | fields))
-    followers.catch_up()
 
 
 def suggestions():
@@ -133,7 +126,11 @@ def test_what_was_learnt_goes_with_its_user_and_with_time(tools):
     for days, left in ((1, 1), (31, 0)):
         with patch.object(timezone, "now", return_value=timezone.now() + timedelta(days=days)):
             learning.prune_searches()
-        assert RecentSearch.objects.count() == len(suggestions()) == left
+        assert (RecentSearch.objects.count(), SearchedTool.objects.count(), len(suggestions())) == (
+            2 * left,
+            left,
+            left,
+        )
 
 
 def test_a_search_appears_in_its_trace(tools, admin):
@@ -147,7 +144,7 @@ def test_who_may_open_what(tools, owner):
     codes = [
         [who.get(path).status_code for path in (PLAYGROUND, MISSES, EXAMPLES)] for who in (owner, auditor, approver)
     ]
-    assert codes == [[403, 200, 200], [200, 200, 403], [403, 403, 403]]
+    assert codes == [[200, 200, 200], [200, 200, 403], [403, 403, 403]]
     auditor.send(MISSES, tool="track_parcel", text="mine")
     assert examples("track_parcel") == []
 
@@ -178,5 +175,104 @@ def test_the_playground_shows_candidates_and_where_a_shadow_tool_would_rank(page
     rows = [row.split()[:4] for row in page.locator("tbody tr").all_inner_texts()]
     assert (rows[0], rows[1][:2]) == (["would", "be", "1", "parcel_tracker"], ["1", "track_parcel"])
     text = page.inner_text(".reach-page")
-    assert all(each in text for each in ("Search is lexical", "parcel: TRK0042", "Tokens saved", "words alone"))
+    assert all(each in text for each in ("Search is lexical", "parcel\nTRK0042", "Tokens saved", "words alone"))
     assert not Entry.objects.filter(kind__in=["search", "call"]).exists()
+
+
+def hide_vault_holidays():
+    hidden = tool("vault_holidays", "Public holidays and bank closures.", service="vault", visibility="team")
+    cast.configure(capabilities=[hidden])
+
+
+def test_an_owner_tries_an_example_on_a_request_that_put_the_wrong_tool_first(page, tools):
+    text = "weather on the day my parcel comes, by city"
+    searched(text)
+    called("track_parcel")
+    log_in_as_new(page, "olga", "owner")
+    page.get_by_role("link", name="Tool search").click()
+    page.get_by_role("link", name="Wrong tool first").click()
+    assert "get_forecast came first" in page.inner_text(".finding-row")
+    page.get_by_role("button", name="Try it with track_parcel").click()
+    now, after = page.locator(".finding-trial > div").nth(0), page.locator(".finding-trial > div").nth(1)
+    assert "Place 2" in now.inner_text() and "It has the words: parcel. It lacks: weather" in now.inner_text()
+    assert "Place 1" in after.inner_text() and "It lacks" not in after.inner_text()
+    assert examples("track_parcel") == [] and names(found(text))[0] == "get_forecast"
+
+    promised = after.locator("p").first.inner_text()
+    page.get_by_role("button", name="Add this example").dblclick()
+    page.get_by_text("is one of its examples").wait_for()
+    assert now.locator("p").first.inner_text() == promised
+    assert examples("track_parcel") == [text] and names(found(text))[0] == "track_parcel"
+    page.get_by_role("link", name="Wrong tool first").click()
+    page.get_by_text("There are none.").wait_for()
+
+
+def test_an_example_that_was_edited_still_answers_its_request(tools, owner):
+    searched("weather forecast for Ann's parcel")
+    called("track_parcel")
+    assert "Ann" in owner.read(OUTRANKED)
+    owner.submit(OUTRANKED, tool="track_parcel", text="weather for a parcel")
+    assert "Ann" not in owner.read(OUTRANKED) + owner.read(EXAMPLES)
+
+
+def test_a_lookup_on_the_way_to_the_first_tool_is_no_wrong_ranking(tools, admin):
+    searched("weather forecast for my parcel")
+    called("track_parcel")
+    assert "my parcel" in admin.read(OUTRANKED)
+    called("get_forecast")
+    assert "my parcel" not in admin.read(OUTRANKED)
+
+
+def test_an_owner_learns_nothing_of_another_teams_private_tool(tools, owner, admin):
+    hide_vault_holidays()
+    searched("bank closures on public holidays")
+    called("north_holidays")
+    searched("north holidays, in secret")
+    called("vault_holidays")
+    assert "vault_holidays</a> came first" in admin.read(OUTRANKED)
+    listed = owner.read(OUTRANKED)
+    assert "Another tool came first" in listed and "vault" not in listed and "in secret" not in listed
+    assert "in secret" not in owner.read(OUTRANKED, tool="vault_holidays")
+
+    tried = owner.submit(PLAYGROUND, text="bank closures on public holidays", agent="support").text
+    assert "north_holidays" in tried and "vault_holidays" not in tried and "support" not in tried
+    for name in ("vault_holidays", "open_vault", "no_such_tool"):
+        refused = owner.submit(PLAYGROUND, text="bank", tool=name, add="")
+        assert errors(refused) == {"tool": "None of your tools has this name."}
+    assert examples("vault_holidays") == examples("open_vault") == []
+
+
+@pytest.mark.parametrize("step", [life.save_draft, life.send_for_review])
+def test_a_tool_that_is_not_published_is_ranked_as_if_it_were_and_keeps_its_stage(tools, owner, step):
+    new = tool("book_room", "Reserve a meeting room.")
+    step(Author.of(cast.person("olga", "owner")), list(items_of({"capabilities": [new]})))
+    status = Proposal.objects.get().status
+    page = owner.submit(PLAYGROUND, text="somewhere to talk", tool="book_room").text
+    assert all(each in page for each in ("ranked as if it were", "Not found", "Place 1"))
+    assert "is one of its examples" in owner.submit(PLAYGROUND, text="somewhere to talk", tool="book_room", add="").text
+    proposal = Proposal.objects.get()
+    assert (proposal.status, proposal.document["examples"]) == (status, ["somewhere to talk"])
+    assert names(found("meeting room")) == []
+
+
+def test_an_auditor_tries_an_example_and_cannot_add_it(tools):
+    auditor = Visitor("aud", "auditor")
+    page = auditor.submit(PLAYGROUND, text="my box", tool="track_parcel", add="").text
+    assert "With the example" in page and "Add this example" not in page and examples("track_parcel") == []
+    assert errors(auditor.submit(PLAYGROUND, text="my box", example="box")).keys() == {"tool"}
+
+
+def test_the_upgrade_keeps_earlier_misses_with_their_tools(tools, owner):
+    for text in ("public holidays", "Public  holidays", "sing a song"):
+        searched(text, route)
+    followers.catch_up()
+
+    def stored():
+        links = SearchedTool.objects.values_list("search", "capability", "outcome", "place")
+        return sorted(RecentSearch.objects.values_list("pk", "digest")), sorted(links)
+
+    as_learnt = stored()
+    SearchedTool.objects.all().delete()
+    RecentSearch.objects.update(digest="")
+    import_module("routing.search.migrations.0004_earlier_misses").complete_searches(apps, None)
+    assert stored() == as_learnt and "2 times" in owner.read(MISSES)

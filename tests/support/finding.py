@@ -4,11 +4,15 @@ from contextlib import contextmanager
 
 from django.test import override_settings
 
+from audit import entries, followers
+from audit.models import Entry
 from reach_base import exact_json
 from registry.snapshot import current_snapshot
 from routing.policy.caller import Caller
 from routing.search.finding import find
 from routing.search.listing import permitted
+from routing.search.query import Query
+from routing.search.searching import search_tools
 from tests.support.http_service import Answer, run_http_service
 
 LLM_KEY = "sk-llm-5a4b3c2d"
@@ -40,6 +44,17 @@ def catalogue():
 def found(text, agent="support"):
     snapshot = current_snapshot()
     return find(permitted(snapshot, Caller(snapshot.agents[agent])), text)
+
+
+def searched(text, search=search_tools, trace="t-1", user="u-1"):
+    snapshot = current_snapshot()
+    search(snapshot, Caller(snapshot.agents["support"]), Query(text, trace_id=trace, context={"user_id": user}))
+
+
+def called(name, **fields):
+    usual = {"agent": "support", "user": "u-1", "trace_id": "t-1", "status": "success"}
+    entries.record(Entry.Kind.CALL, capability=name, **(usual | fields))
+    followers.catch_up()
 
 
 def names(finding):

@@ -1,4 +1,6 @@
-"""The requests that found nothing, each of which can be made an example of a tool that came near."""
+"""The requests that found nothing or put the wrong tool first. Each can be made an example of the right one."""
+
+from typing import Any
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
@@ -8,41 +10,57 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import moment, page_url
+from audit.admin.display import moment
 from reach_base.problems import InvalidInput
+from reach_site.console.tool_home.links import linked_names
 from reach_site.console.usage import may_see_usage
 from registry.admin.base import person_of
-from registry.ownership import visible_capabilities
 from registry.roles import sees_everything
 from routing.search.learning import KEPT_FOR
-from routing.search.misses import misses_for
+from routing.search.misses import Outcome, grouped_searches, requests_in
 from routing.search.suggestions import add_example, editable_tools
 
 PAGE_SIZE = 50
 
 
-def misses_page(request: HttpRequest) -> HttpResponse:
+def misses_page(request: HttpRequest, outcome: Outcome) -> HttpResponse:
     if not may_see_usage(request):
         raise PermissionDenied
     person, name = person_of(request), request.GET.get("tool", "")
     if request.method == "POST":
-        try:
-            add_example(person, request.POST.get("tool", ""), request.POST.get("text", ""))
-            messages.success(request, _("Added as an example of %(tool)s.") % {"tool": request.POST["tool"]})
-        except InvalidInput as error:
-            messages.error(request, str(error))
+        add_and_report(request, *(request.POST.get(field, "") for field in ("tool", "text", "answers")))
         return redirect(request.get_full_path())
-    page = Paginator(misses_for(person, name), PAGE_SIZE).get_page(request.GET.get("page"))
-    near = {tool for miss in page for tool in miss.near}
-    tool = visible_capabilities(person).filter(name=name).first()
+    page = Paginator(grouped_searches(person, outcome, name), PAGE_SIZE).get_page(request.GET.get("page"))
+    misses = requests_in(person, outcome, page)
+    near = {tool for miss in misses for tool in miss.places}
+    editable = set(editable_tools(person).filter(name__in=near).values_list("name", flat=True))
+    links = linked_names(person, [name, *near, *(miss.first for miss in misses)])
+    rows: list[dict[str, Any]] = [
+        {
+            "miss": miss,
+            "last_at": moment(miss.last_at),
+            "first": links[miss.first],
+            "tools": [(tool, links[tool], place, tool in editable) for tool, place in miss.places.items()],
+            "is_editable": not editable.isdisjoint(miss.places),
+        }
+        for miss in misses
+    ]
+    is_outranked = outcome == Outcome.OUTRANKED
     context = {
-        "title": _("Requests that found nothing"),
+        "title": _("Requests that put the wrong tool first") if is_outranked else _("Requests that found nothing"),
+        "is_outranked": is_outranked,
         "page": page,
-        "misses": [(miss, moment(miss.last_at)) for miss in page],
-        "editable": set(editable_tools(person).filter(name__in=near).values_list("name", flat=True)),
-        "name": name,
-        "tool_url": tool and page_url(tool, "change", tool.pk),
+        "rows": rows,
+        "tool": links[name],
         "sees_all": sees_everything(person),
         "days": KEPT_FOR.days,
     }
     return TemplateResponse(request, "finding/misses.html", admin.site.each_context(request) | context)
+
+
+def add_and_report(request: HttpRequest, name: str, text: str, answers: str) -> None:
+    try:
+        add_example(person_of(request), name, text, answers)
+        messages.success(request, _("Added as an example of %(tool)s.") % {"tool": name})
+    except InvalidInput as error:
+        messages.error(request, str(error))
