@@ -1,5 +1,7 @@
 """A capability's earlier versions, and going back to one."""
 
+from collections.abc import Iterator
+
 from reach_base.problems import InvalidInput, Problem
 from registry import ownership
 from registry.author import Author
@@ -11,13 +13,13 @@ from registry.roles import sees_everything
 _KIND = KINDS["capabilities"]
 
 
-def visible_versions(person: Person | None, capability: Capability) -> list[CapabilityVersion]:
+def visible_versions(person: Person | None, capability: Capability) -> Iterator[CapabilityVersion]:
     """Newest first. One from a time when it led to another team's service is not an owner's to read."""
-    versions = list(capability.versions.all())
+    versions = capability.versions.iterator(chunk_size=20)
     if person is None or sees_everything(person):
         return versions
     own = set(ownership.owned_services(person).values_list("name", flat=True))
-    return [version for version in versions if own.issuperset(_KIND.services_in(version.document))]
+    return (version for version in versions if own.issuperset(_KIND.services_in(version.document)))
 
 
 def roll_back(author: Author, capability: Capability, number: int) -> Outcome:

@@ -89,7 +89,7 @@ def search_context(request: HttpRequest, scope: Scope) -> dict[str, Any]:
     chosen |= {name: [_local(at).replace(tzinfo=None).isoformat()] for name, at in _times(filters).items()}
     every_entry = Filters(filters.given | {"view": [ENTRIES]}, filters.since, filters.until)
     return _form_context(request, chosen, entries) | {
-        "rows": [_row(entry, filters.by_request) for entry in entries],
+        "rows": [result_row(entry, filters.by_request) for entry in entries],
         "by_request": filters.by_request,
         "warning": any(mark_of(entry, *entry.events) for entry in entries) and SOME_ALTERED,
         "filtered": filters.given.keys() != {"view"},
@@ -143,7 +143,7 @@ def _form_context(request: HttpRequest, chosen: dict[str, list[str]], entries: l
     }
 
 
-def _row(entry: Entry, by_request: bool) -> dict[str, Any]:
+def result_row(entry: Entry, by_request: bool) -> dict[str, Any]:
     params, at = parameters_of(entry), entry.requested_at if by_request else entry.at
     time: Any = moment(at) if at else _("Entry %s") % entry.pk
     if entry.pk:

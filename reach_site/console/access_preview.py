@@ -44,7 +44,7 @@ def _sentences(change: AccessChange) -> Iterator[str]:
     if count > MAX_LISTED:
         tools = _("%(count)s tools (%(names)s)") % {"count": f"{count:,}", "names": tools}
     agents = format_html("<strong>{}</strong>", some_of(change.agents))
-    yield format_html(_main_clause(transition) + "{users}.", agents=agents, tools=tools, users=_for(change.users))
+    yield format_html(_main_clause(transition) + "{users}.", agents=agents, tools=tools, users=for_users(change.users))
     if transition.code:
         yield _cause(transition.code)
     yield from (format_html(_("From now on, {}"), rule_text(rule)) for rule in _by_name(transition.rules_added))
@@ -65,7 +65,7 @@ def _main_clause(transition: Transition) -> str:
     return _("{agents} can call {tools}")
 
 
-def _for(users: Users) -> str:
+def for_users(users: Users) -> str:
     ids = some_of(users.ids)
     if users.all_but and users.unnamed:
         return _(", except for %s") % ids if ids else ""

@@ -14,7 +14,9 @@ from django.utils.translation import ngettext
 from audit.statistics.figures import Figures, busiest, tallies_between, total
 from audit.statistics.models import Outcome, Tally
 from reach_base.time_zones import start_of_day
-from routing.monitoring.statistics import of_services
+from reach_site.console.tool_home.links import linked_names
+from registry.models import Person
+from routing.monitoring.statistics import of_services, visible_service_names
 
 BUSIEST = 8
 
@@ -51,12 +53,14 @@ _LATENCY = (
 )
 
 
-def activity(period: Period, services: list[str] | None) -> dict[str, Any]:
-    bounds = _bounds(period)
+def activity(period: Period, person: Person) -> dict[str, Any]:
+    bounds, services = _bounds(period), visible_service_names(person)
     rows = of_services(tallies_between(bounds[0], bounds[-1]), services)
     whole, bars = total(rows), {}
     for start, end in pairwise(bounds):
         bars[_label(start, period)] = total(of_services(tallies_between(start, end), services))
+    tools = busiest(rows.exclude(capability=""), "capability")[:BUSIEST]
+    links = linked_names(person, (name for name, _figures in tools))
     return {
         "calls": whole.calls,
         "charts": [
@@ -66,7 +70,7 @@ def activity(period: Period, services: list[str] | None) -> dict[str, Any]:
         ],
         "busiest": [
             _busiest(_("Busiest agents"), _("Agent"), busiest(rows, "agent")),
-            _busiest(_("Busiest capabilities"), _("Capability"), busiest(rows.exclude(capability=""), "capability")),
+            _busiest(_("Busiest capabilities"), _("Capability"), [(links[name], each) for name, each in tools]),
         ],
     }
 

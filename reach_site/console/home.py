@@ -26,7 +26,6 @@ from registry.models import Agent, Capability, Credential, Grant, Key, Service
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from routing.calls.models import Call
 from routing.calls.visibility import unresolved
-from routing.monitoring.statistics import visible_service_names
 
 ALERTS_SHOWN = 3
 _COUNTED = (Service, Capability, Credential, Agent, Grant)
@@ -60,7 +59,7 @@ def home_context(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any
         "alerts": _gravest_alerts(request),
         "periods": PERIODS,
         "period": period,
-        "activity": may_see_usage(request) and activity(period, visible_service_names(person_of(request))),
+        "activity": may_see_usage(request) and activity(period, person_of(request)),
         "counts": counts,
         "steps": _first_steps() if is_admin(request.user) else [],
     }

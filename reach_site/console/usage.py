@@ -16,7 +16,9 @@ from audit.admin.display import row_link
 from audit.statistics.counting import KEPT_FOR
 from audit.statistics.models import Outcome, Tally
 from reach_site.console.charts import cells, duration, number, percent
+from reach_site.console.tool_home.links import linked_names
 from registry.admin.base import person_of
+from registry.models import Person
 from registry.roles import Role, roles_of, sees_everything
 from routing.monitoring.statistics import visible_service_names
 from routing.monitoring.usage import Usage, usage
@@ -55,18 +57,24 @@ def usage_page(request: HttpRequest) -> HttpResponse:
     form = PeriodForm(request.GET.dict(), zone)
     context: dict[str, Any] = {"title": _("Usage"), "form": form, "zone": str(zone)}
     if form.is_valid():
-        context |= _shown(usage(services=visible_service_names(person_of(request)), zone=zone, **form.cleaned_data))
+        person = person_of(request)
+        context |= _shown(person, usage(services=visible_service_names(person), zone=zone, **form.cleaned_data))
     chosen = form.cleaned_data.get("first_day"), form.cleaned_data.get("last_day")
     context["shortcuts"] = shortcut_links(lambda first, last: f"?first_day={first}&last_day={last}", *chosen)
     return TemplateResponse(request, "console/usage.html", admin.site.each_context(request) | context)
 
 
-def _shown(report: Usage) -> dict[str, Any]:
+def _shown(person: Person, report: Usage) -> dict[str, Any]:
     whole = report.total
-    pairs = [(agent, capability or "-", *cells(each)) for (agent, capability), each in report.pairs]
+    named = [
+        *(key[1] for key, _each in report.pairs[:MAX_ROWS]),
+        *(key[0] for key, _each in report.failures[:MAX_ROWS]),
+    ]
+    links = linked_names(person, named)
+    pairs = [(agent, links.get(capability) or "-", *cells(each)) for (agent, capability), each in report.pairs]
     failures = [
         (
-            *(capability or "-", service or "-"),
+            *(links.get(capability) or "-", service or "-"),
             *(number(each.outcomes[outcome]) for outcome in (Outcome.ERROR, Outcome.UNKNOWN, Outcome.DECLINED)),
             *(number(each.outcomes[outcome]) for outcome in (Outcome.DENIED, Outcome.REFUSED)),
         )

@@ -1,20 +1,19 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 from unfold.widgets import UnfoldAdminSelectWidget
 
-from audit.admin.display import badge, moment, page_url
+from audit.admin.display import badge, page_url
 from audit.admin.lists import badge_column
+from audit.tool_links import tool_url
 from registry.admin import bulk
 from registry.admin.adapter_help import adapter_help
 from registry.admin.base import access_check_link, author_of, person_of
@@ -22,10 +21,9 @@ from registry.admin.drafting import Draft, standing_badges
 from registry.admin.fields import Choices, approver_choices
 from registry.admin.guard_help import ROUTE_HELP
 from registry.admin.kinds import KindAdmin
-from registry.admin.labelling import Labeller
 from registry.admin.services import service_filter
 from registry.admin.stops import stop_links, stop_notices
-from registry.admin.versions import versions_page
+from registry.admin.versions import recent_versions, versions_page
 from registry.compiled import CapabilityEntry
 from registry.kinds import guarding, kind_of, shaping
 from registry.kinds.base import Document
@@ -34,10 +32,6 @@ from registry.proposals.bulk import Fields, Tally, edit_tools
 from registry.proposals.scope import visible_proposals
 from registry.proposals.stages import Standing, standings
 from registry.roles import is_admin
-from registry.rollback import visible_versions
-
-# The rest are on the page of versions.
-VERSIONS_SHOWN = 5
 
 
 def _edit(request: HttpRequest, chosen: Sequence[tuple[int, str]], edit: bulk.Edit, fields: Fields) -> Tally:
@@ -121,6 +115,7 @@ class CapabilityAdmin(KindAdmin):
         found = standings(person, (row.name for row in listing.result_list))
         for row in listing.result_list:
             row.standing = found.get(row.name) or Standing(row.name, row, None)
+        listing.url_for_result = lambda row: tool_url(row.name)
         listing.has_new_proposals = (
             visible_proposals(person).filter(status__in=Proposal.OPEN, section="capabilities", row_id=None).exists()
         )
@@ -140,6 +135,7 @@ class CapabilityAdmin(KindAdmin):
         guided = self.guided_url(row) if self.has_change_permission(request, row) else ""
         checks = access_check_link(request, _("Can an agent do this?"), capability=row.name)
         return [
+            (_("Overview"), tool_url(row.name)),
             (_("Guided form and test"), guided),
             *checks,
             versions,
@@ -159,7 +155,7 @@ class CapabilityAdmin(KindAdmin):
 
     def value_of(self, request: HttpRequest, row: Capability, name: str) -> Any:
         if name == "versions":
-            return self._recent_versions(request, row)
+            return recent_versions(person_of(request), row)
         return (
             bulk.APPROVAL[row.requires_approval]
             if name == "requires_approval"
@@ -218,17 +214,6 @@ class CapabilityAdmin(KindAdmin):
         if capability.requires_approval or CapabilityEntry.of(capability).held_by_default:
             return ngettext("%d person", "%d people", capability.quorum) % capability.quorum
         return ""
-
-    def _recent_versions(self, request: HttpRequest, capability: Capability) -> str:
-        newest = visible_versions(person_of(request), capability)[: VERSIONS_SHOWN + 1]
-        documents = [self.kind.with_defaults(version.document) for version in newest]
-        labeller = Labeller(self.kind)
-        changes = [labeller.differences(older, newer) for newer, older in pairwise(documents)]
-        rows = [
-            (version, moment(version.created_at), changed)
-            for version, changed in zip(newest[:VERSIONS_SHOWN], [*changes, []], strict=False)
-        ]
-        return render_to_string("console/versions.html", {"rows": rows})
 
     def _reads_by_default(self, row: Capability, shown: Document) -> bool:
         request = {name: shown[name] for name in ("action", "endpoint_config")}

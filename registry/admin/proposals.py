@@ -16,6 +16,7 @@ from unfold.contrib.filters.admin import TextFilter
 from audit.admin.display import page_url
 from audit.admin.lists import choice_filter, column
 from audit.admin.pages import ConsoleAdmin, Operation
+from audit.tool_links import tool_url
 from reach_base.problems import InvalidInput
 from registry.admin import bulk
 from registry.admin.base import author_of, person_of
@@ -27,7 +28,7 @@ from registry.models import Proposal
 from registry.proposals import entries, life
 from registry.proposals.bulk import Fields, Tally, amend_proposals, edit_tools, send_proposals
 from registry.proposals.scope import own_proposals, reviewable, visible_proposals
-from registry.proposals.stages import waits_for
+from registry.proposals.stages import standings, waits_for
 from registry.roles import Role, is_admin, roles_of
 
 _MAY = "registry.withdraw_proposal"
@@ -91,6 +92,11 @@ def _step(
         messages.error(request, str(error))
 
 
+def _list_url(proposal: Proposal) -> str:
+    is_open_tool = proposal.section == "capabilities" and proposal.is_open
+    return tool_url(proposal.name) if is_open_tool else page_url(proposal, "change", proposal.pk)
+
+
 class _ServiceFilter(TextFilter):
     """A box to type in, since listing the services would read every proposal."""
 
@@ -137,6 +143,11 @@ class ProposalAdmin(ConsoleAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Proposal]:
         return visible_proposals(person_of(request))
 
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        listing.url_for_result = _list_url
+        return listing
+
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         if row := super().get_object(request, object_id, from_field):
             person = person_of(request)
@@ -164,6 +175,8 @@ class ProposalAdmin(ConsoleAdmin):
         return waits_for(row) if row.is_open else []
 
     def links(self, request: HttpRequest, row: Any) -> Iterator[tuple[Any, str]]:
+        if row.section == "capabilities" and standings(person_of(request), [row.name]):
+            yield _("Overview"), tool_url(row.name)
         if reviewable(person_of(request)).filter(pk=row.pk).exists():
             yield _("Review"), reverse("reviews", query={"q": row.name})
         if row.is_open and row.is_own:

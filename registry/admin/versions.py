@@ -1,25 +1,45 @@
-"""Compares two versions of a capability, and rolls back to one."""
+"""Lists the versions of a capability, compares two, and rolls back to one."""
 
 from contextlib import suppress
 from functools import partial
+from itertools import islice, pairwise
 from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
-from audit.admin.display import page_url
+from audit.admin.display import moment, page_url
 from reach_base.problems import InvalidInput, invalid
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import diff_table, report_rest
 from registry.admin.kinds import KindAdmin
+from registry.admin.labelling import Labeller
 from registry.admin.previews import rehearsed
-from registry.models import Capability, CapabilityVersion
+from registry.kinds import KINDS
+from registry.models import Capability, CapabilityVersion, Person
 from registry.roles import is_admin
 from registry.rollback import roll_back, visible_versions
 from registry.version import changing_registry
+
+# The rest are on the page of versions.
+VERSIONS_SHOWN = 5
+
+
+def recent_versions(person: Person, row: Capability) -> str:
+    """The newest, each with what it changed."""
+    kind = KINDS["workflows" if row.steps else "capabilities"]
+    newest = list(islice(visible_versions(person, row), VERSIONS_SHOWN + 1))
+    documents, labeller = [kind.with_defaults(version.document) for version in newest], Labeller(kind)
+    changes = [labeller.differences(older, newer) for newer, older in pairwise(documents)]
+    rows = [
+        (version, moment(version.created_at), changed)
+        for version, changed in zip(newest[:VERSIONS_SHOWN], [*changes, []], strict=False)
+    ]
+    return render_to_string("console/versions.html", {"rows": rows})
 
 
 def versions_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> HttpResponse:

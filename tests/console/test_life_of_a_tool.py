@@ -85,7 +85,7 @@ def test_an_import_is_sent_back_fixed_published_and_granted_and_an_agent_calls_i
         owner.goto("/admin/")
         owner.get_by_role("link", name="Changes are requested on 4 proposals").click()
         owner.get_by_role("link", name="capability bins").click()
-        owner.get_by_role("link", name="Edit", exact=True).click()
+        owner.get_by_role("link", name="Edit and test").click()
         expect(owner.get_by_text("Say what a bin is.").first).to_be_visible()
         owner.locator("#id_description").fill("Counts the storage bins.")
         press(owner, "Send for review")

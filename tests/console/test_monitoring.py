@@ -8,6 +8,7 @@ from django.utils.html import strip_tags
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
 from audit.outbox import queue
+from audit.tool_links import tool_link
 from registry.models import Channel
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast, traffic
@@ -18,7 +19,7 @@ SCRIPT = "<script>alert(1)</script>"
 
 def tables(visitor, **query):
     found = visitor.get("/admin/usage/", query).context_data["tables"]
-    return {str(table["title"]): table["rows"] for table in found}
+    return {str(table["title"]): [tuple(map(strip_tags, row)) for row in table["rows"]] for table in found}
 
 
 def activity(visitor, **query):
@@ -34,7 +35,8 @@ def test_the_home_page_charts_the_chosen_period(admin):
     day = activity(admin, period="nonsense")
     assert [chart["headline"] for chart in day["charts"]] == ["15", "10.0%", "49 ms"]
     assert day["busiest"][0]["rows"] == [("support", "10", "10.0%", "49 ms"), ("stranger", "5", "-", "-")]
-    assert [row[0] for row in activity(admin, period="month")["busiest"][1]["rows"]] == ["refund_order", "query_order"]
+    busiest = [row[0] for row in activity(admin, period="month")["busiest"][1]["rows"]]
+    assert busiest == [tool_link("refund_order"), tool_link("query_order")]
     assert admin.read("/admin/").count('role="img"') == 3
 
 

@@ -7,20 +7,7 @@ from django.utils.translation import gettext as _
 
 from audit.admin.display import badge, lines, side_by_side
 from registry.compiled import RuleEntry
-from registry.models import Capability
-from registry.snapshot import Snapshot
-from routing.calls.predictions import Prediction, StepPrediction, Verdict, predict
-from routing.calls.request import CallRequest
-from routing.policy.access import is_granted
-from routing.policy.caller import Caller
-
-
-def callers_of(snapshot: Snapshot, tool: str) -> list[tuple[str, Prediction]]:
-    """Each agent that is granted the tool, with what the gate would say to a call of its that names no user."""
-    if (entry := snapshot.capabilities.get(tool)) is None or entry.state == Capability.State.DRAFT:
-        return []
-    granted = (agent for _name, agent in sorted(snapshot.agents.items()) if is_granted(snapshot, agent, entry))
-    return [(agent.name, predict(snapshot, Caller(agent), CallRequest(tool), params_known=False)) for agent in granted]
+from routing.calls.predictions import Prediction, StepPrediction, Verdict
 
 
 def verdict_badge(verdict: Verdict) -> str:
@@ -36,13 +23,16 @@ def verdict_badge(verdict: Verdict) -> str:
     return badge(*tones_and_labels[verdict])
 
 
-def explanation(found: Prediction) -> Iterator[str]:
+def explanation(found: Prediction, with_rules: bool = True) -> Iterator[str]:
     """Why it has its verdict, and what could still change that."""
     if found.verdict == Verdict.SHADOWED:
         yield _("its calls are recorded, but not sent")
     yield from () if found.failure else found.holds
     yield from found.reasons
-    yield from map(rule_text, found.open_rules)
+    if with_rules:
+        yield from map(rule_text, found.open_rules)
+    elif found.open_rules:
+        yield _("a rule may deny or hold a call, depending on its parameters")
     for step in () if found.failure else found.all_steps():
         if step.may_interfere and not step.prediction.steps:
             yield _("step %(step)s may be denied or held, depending on %(what)s") % {

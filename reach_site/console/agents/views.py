@@ -10,6 +10,7 @@ from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
 from audit.admin.display import page_url
+from audit.tool_links import tool_url
 from reach_site.console.agents.snippets import code_snippets, mcp_snippets
 from reach_site.console.agents.verdicts import explanation, verdict_badge
 from registry.admin.base import access_check_link
@@ -71,7 +72,7 @@ def _row(request: HttpRequest, agent: str, tool: CapabilityEntry, found: Predict
     return {
         "tool": tool,
         "verdict": found.verdict,
-        "url": page_url(Capability, "change", tool.id),
+        "url": tool_url(tool.name),
         "badge": verdict_badge(found.verdict),
         "reasons": list(explanation(found)),
         "links": access_check_link(request, _("Check a call"), agent=agent, capability=tool.name),

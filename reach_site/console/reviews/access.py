@@ -11,8 +11,9 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, moment, page_url
+from audit.admin.display import badge, moment
 from audit.admin.forms import LongTextField, SelectField, TextField, add_problems
+from audit.tool_links import tool_url
 from reach_base.problems import InvalidInput
 from reach_site.console.reviews.impact import impact_of, why_still_refused
 from registry import keys
@@ -124,7 +125,7 @@ def _card(request: HttpRequest, asked: AccessRequest, snapshot: Snapshot) -> dic
     return {
         "asked": asked,
         "at": moment(asked.requested_at),
-        "url": page_url(tool, "change", tool.pk),
+        "url": tool_url(tool.name),
         "badges": [
             stage_badge(STAGE_OF_STATE[tool.state]),
             badge(tool.action, tool.get_action_display()),

@@ -9,6 +9,7 @@ from django.urls import reverse
 from django.utils.translation import ngettext
 
 from audit.admin.display import page_url
+from audit.tool_links import tool_url
 from reach_site.console.reviews.views import count_to_review
 from registry.admin.base import person_of
 from registry.models import Capability, Person, Proposal, Service
@@ -37,21 +38,25 @@ def _for_owners(person: Person) -> Iterator[tuple[str, str]]:
     own = Proposal.objects.none() if is_admin(person) else own_proposals(person)
     if count := (rows := own.filter(status=Proposal.Status.CHANGES_REQUESTED)).count():
         text = ngettext("Changes are requested on %d proposal", "Changes are requested on %d proposals", count)
-        yield _naming(text, count, rows), page_url(Proposal, "changelist", stage=Proposal.Status.CHANGES_REQUESTED)
+        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage=Proposal.Status.CHANGES_REQUESTED))
     if count := (rows := blocked(own)).count():
         text = ngettext("%d proposal is blocked by someone's edit", "%d proposals are blocked by someone's edit", count)
-        yield _naming(text, count, rows), page_url(Proposal, "changelist", stage="blocked")
+        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage="blocked"))
     if count := (rows := own.filter(status=Proposal.Status.DRAFT)).count():
         text = ngettext("%d draft has not been sent for review", "%d drafts have not been sent for review", count)
-        yield _naming(text, count, rows), page_url(Proposal, "changelist", stage=Proposal.Status.DRAFT)
+        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage=Proposal.Status.DRAFT))
     if count := (tools := owned_capabilities(person).filter(state=Capability.State.DISABLED)).count():
         text = ngettext("%d tool is disabled", "%d tools are disabled", count)
-        yield _naming(text, count, tools), page_url(Capability, "changelist", state__exact=Capability.State.DISABLED)
+        yield _notice(text, count, tools, page_url(Capability, "changelist", state__exact=Capability.State.DISABLED))
     if count := (services := owned_services(person).filter(enabled=False)).count():
         text = ngettext("%d service is disabled, with its tools", "%d services are disabled, with their tools", count)
-        yield _naming(text, count, services), page_url(Service, "changelist", enabled__exact="0")
+        yield _notice(text, count, services, page_url(Service, "changelist", enabled__exact="0"))
 
 
-def _naming(text: str, count: int, rows: QuerySet[Any]) -> str:
-    names = ", ".join(rows.values_list("name", flat=True)[:NAMES_SHOWN])
-    return f"{text % count}: {names}{', …' if count > NAMES_SHOWN else ''}"
+def _notice(text: str, count: int, rows: QuerySet[Any], list_url: str) -> tuple[str, str]:
+    """Names the first few. It leads to their list, or to the home page of a single tool."""
+    first = list(rows[:NAMES_SHOWN])
+    names = ", ".join(row.name for row in first)
+    tools = [row for row in first if isinstance(row, Capability) or getattr(row, "section", "") == "capabilities"]
+    url = tool_url(tools[0].name) if count == 1 and tools else list_url
+    return f"{text % count}: {names}{', …' if count > NAMES_SHOWN else ''}", url

@@ -18,6 +18,7 @@ from audit.admin.display import page_url
 from audit.admin.forms import YamlField
 from audit.admin.lists import badge_column
 from audit.admin.pages import Line
+from audit.tool_links import tool_url
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.admin.base import access_check_link
 from registry.admin.capabilities import CapabilityAdmin
@@ -78,6 +79,7 @@ class WorkflowAdmin(KindAdmin):
 
     def links(self, request: HttpRequest, row: Workflow) -> list[tuple[Any, str]]:
         return [
+            (_("Overview"), tool_url(row.name)),
             (_("Run now"), page_url(row, "run", row.pk) if is_admin(request.user) and can_run(row) else ""),
             (_("Runs"), page_url(Run, "changelist", capability=row.name)),
             *access_check_link(request, _("Can an agent do this?"), capability=row.name),
