@@ -114,7 +114,7 @@ _CREDENTIAL = {
     "config": _named(_("Settings")),
     "type": _named(_("Type")) | {"x-labels": LOGIN_TYPES},
     "access": _named(_("May be used for")) | _labelled(Credential.Access.choices),
-    "expires_at": _named(_("Expires"), _("Such as 2030-06-30. An alert is raised 14 days before.")),
+    "expires_at": _named(_("Expires"), _("Such as 2030-06-30, in UTC. An alert is raised 14 days before.")),
 }
 _ROUTE = {
     "service": _named(_("Service")),

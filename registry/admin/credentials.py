@@ -49,7 +49,7 @@ class CredentialAdmin(KindAdmin):
         "secret": _("The key, token or password. Leave it blank to keep the stored one."),
         "refresh_token": _("Only for OAuth that logs in with a refresh token. Leave it blank to keep the current one."),
         "private_key": _("Only for mutual TLS beside another login, with a certificate in the settings."),
-        "expires_at": _("When the secret stops working, such as 2030-06-30. An alert is raised 14 days before."),
+        "expires_at": _("When the secret stops working, such as 2030-06-30, in UTC. An alert comes 14 days before."),
         "config": adapter_help(
             _("YAML or JSON, such as name: X-API-Key. This is shown to people, so keep the secret out of it."),
             lambda adapter: {f"{adapter.name}: {name}": schema for name, schema in adapter.credential_schemas.items()},
