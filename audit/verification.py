@@ -112,7 +112,8 @@ def continue_requested_check() -> None:
     with transaction.atomic():
         if is_last_turn and not failure:
             _finish_full_check(report, check.requested_at, last)
-        else:
+        elif is_last_turn or not current_state().problem:
+            # The first fault raises an alert at once. The rest wait for the end, or each turn would raise another.
             _finish(report)
         ending = {"finished_at": timezone.now(), "failure": failure} if is_last_turn else {}
         # A turn that outlasted its lease still counts, unless another has got further.

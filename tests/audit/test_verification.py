@@ -176,6 +176,20 @@ def test_a_requested_check_goes_on_from_where_its_last_turn_ended(monkeypatch):
     assert alerts().exists() and verification.request_check("bob")
 
 
+def test_a_requested_check_alerts_at_its_first_fault_and_at_its_end(monkeypatch):
+    monkeypatch.setattr(verification, "TURN_SECONDS", 0)
+    tamper("UPDATE audit_entry SET agent = 'other'")
+    problems = []
+
+    with transaction.atomic():
+        verification.request_check("ann")
+        while not RequestedCheck.objects.get().finished_at:
+            verification.continue_requested_check()
+            problems.append(verification.current_state().problem.rpartition(": ")[2])
+
+    assert (problems, alerts().count()) == (["4.", "4.", "10."], 2)
+
+
 def test_an_upgrade_names_again_the_faults_that_were_known():
     tamper(delete("IN (3, 7)"))
     Verification.objects.update_or_create(pk=1, defaults={"problem": "Entry 3 is missing. Faults in all: 2."})
