@@ -50,14 +50,20 @@ def prepare(
     return entry
 
 
+def inserting(entry: Entry) -> rows.Statement:
+    """Stores a prepared entry. One whose key a rotation has replaced would count as forged, and is signed again."""
+
+    def sign_again() -> None:
+        keyring.refresh()
+        _sign(entry)
+        if not rows.inserting(entry, _KEY_IS_CURRENT, entry.signing_key_id).execute():
+            raise IntegrityError("The history's signing key is no longer in the database.")
+
+    return rows.inserting(entry, _KEY_IS_CURRENT, entry.signing_key_id, otherwise=sign_again)
+
+
 def insert(entry: Entry) -> None:
-    """Store a prepared entry. If a rotation has replaced its key meanwhile, it would count as forged: sign it again."""
-    if rows.insert(entry, _KEY_IS_CURRENT, entry.signing_key_id):
-        return
-    keyring.refresh()
-    _sign(entry)
-    if not rows.insert(entry, _KEY_IS_CURRENT, entry.signing_key_id):
-        raise IntegrityError("The history's signing key is no longer in the database.")
+    inserting(entry).execute()
 
 
 def record(kind: Entry.Kind, **fields: Any) -> None:

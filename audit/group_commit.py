@@ -1,89 +1,129 @@
-"""Lets threads share one SQLite commit, and so one wait for the disk. PostgreSQL does this by itself."""
+"""Commits the writes of many calls in one transaction, so that they share one wait for the disk.
 
+A write is a list of steps. One that has only `Statement`s joins the writer thread's next batch. If a statement of it
+changes no row or fails, the batch goes on without it, and it is made again in a transaction of its own.
+"""
+
+import asyncio
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import islice
+from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, OperationalError, connections, transaction
-from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
+from django.db import Error as DatabaseError
 
-from audit import shared_connections
+from audit.rows import Statement, for_sqlite, release_connection
 from audit.writes import note_write
+from reach_base import event_loop
 
-T = TypeVar("T")
+# A function among the steps may use the database in any way.
+Step = Statement | Callable[[], object]
+# Is told whether the write was committed with its batch.
+Waiter = Future[bool] | asyncio.Future[bool]
+Batch = list[tuple[Sequence[Statement], Waiter]]
 
+# On PostgreSQL. A row that someone else has locked must not hold up all the calls of a process.
+LOCK_TIMEOUT = "200ms"
 
-class _Job:
-    done = False
-    result: Any = None
-    error: Exception | None = None
-
-    def __init__(self, work: Callable[[], Any]) -> None:
-        self.work = work
-        # Released when the job is done, or when it is this thread's turn to commit for everyone.
-        self.wake = threading.Lock()
-        self.wake.acquire()
-
-
-_jobs: list[_Job] = []
-_jobs_lock = threading.Lock()
+_waiting: Batch = []
+_arrived = threading.Condition(threading.Lock())
+_writer: threading.Thread | None = None
 
 
-def commit(work: Callable[[], T], *, one_write: bool = False) -> T:
-    """Run `work` in a transaction and return once that is durable.
+def commit(*steps: Step) -> None:
+    """Make the steps together, and return once that is durable. Inside a transaction they become a part of it."""
+    event_loop.will_block()
+    if not connections[DEFAULT_DB_ALIAS].in_atomic_block and _join_batch(steps, batched := Future[bool]()):
+        release_connection()
+        if batched.result():
+            return
+    _commit_alone(steps)
 
-    It may run on another thread, and again after a rollback, so it must do nothing but use the database.
-    With `one_write` it makes at most one change and locks nothing, so PostgreSQL is spared BEGIN and COMMIT.
-    """
-    own = connections[DEFAULT_DB_ALIAS]
-    if not shared_connections.can_stand_in_for(own):
-        with nullcontext() if one_write and not own.in_atomic_block else transaction.atomic():
-            return work()
+
+async def acommit(*steps: Step) -> None:
+    """`commit` for the event loop."""
+    batched = asyncio.get_running_loop().create_future()
+    if not (_join_batch(steps, batched) and await batched):
+        await event_loop.in_thread(_commit_alone, steps)
+
+
+def _commit_alone(steps: Sequence[Step]) -> None:
+    with transaction.atomic():
+        for step in steps:
+            step.execute() if isinstance(step, Statement) else step()
+
+
+def _join_batch(steps: Sequence[Any], waiter: Waiter) -> bool:
+    global _writer
+    if any(map(callable, steps)):
+        return False
     note_write()
-    job = _Job(work)
-    with _jobs_lock:
-        _jobs.append(job)
-        first = len(_jobs) == 1
-    if not first:
-        job.wake.acquire()
-    if not job.done:
-        _lead(own)
-    if job.error:
-        raise job.error
-    return job.result
+    with _arrived:
+        _waiting.append((steps, waiter))
+        _arrived.notify()
+        if _writer is None:
+            _writer = threading.Thread(target=_write_batches, name="writer", daemon=True)
+            _writer.start()
+    return True
 
 
-def _lead(own: BaseDatabaseWrapper) -> None:
-    batch = _jobs.copy()
-    try:
-        connections[DEFAULT_DB_ALIAS] = shared_connections.writer()
-        _run(batch)
-    finally:
-        connections[DEFAULT_DB_ALIAS] = own
-        with _jobs_lock:
-            del _jobs[: len(batch)]
-            successor = _jobs[:1]
-        for job in batch:
-            if not job.done:
-                job.done, job.error = True, OperationalError("the commit was interrupted")
-        for job in successor + batch[1:]:
-            job.wake.release()
-
-
-def _run(batch: list[_Job]) -> None:
-    while batch:
-        working = None
+def _write_batches() -> None:
+    while True:
+        with _arrived:
+            _arrived.wait_for(lambda: _waiting)
+            batch = _waiting.copy()
+            _waiting.clear()
+        waiters = [waiter for _, waiter in batch]
         try:
-            with transaction.atomic():
-                for working in batch:
-                    working.result = working.work()
-                working = None
-        except Exception as error:
-            # One job's error is its own, and the rest go again. A failure to begin or commit is everyone's.
-            for job in [working] if working else batch:
-                job.done, job.error = True, error
-        else:
-            for job in batch:
-                job.done = True
-        batch = [job for job in batch if not job.done]
+            committed, error = _commit_batch(batch), None
+        except Exception as failure:
+            committed, error = set(), failure
+        del batch  # Or an idle writer would keep the last calls' values in memory.
+        _tell(waiters, committed, error)
+        if error or not _waiting:
+            with suppress(DatabaseError):
+                release_connection()
+
+
+def _commit_batch(batch: Batch) -> set[Waiter]:
+    """Gives the waiters whose writes are in. A failure to begin or to commit is raised, and is everyone's."""
+    while batch:
+        with transaction.atomic():
+            try:
+                changed = iter(_execute_all([statement for statements, _ in batch for statement in statements]))
+            except Exception:  # Made alone, the write that is at fault gets its error.
+                transaction.set_rollback(True)
+                break
+            outcomes = [set(islice(changed, len(statements))) for statements, _ in batch]
+            batch = [write for write, outcome in zip(batch, outcomes, strict=True) if outcome == {True}]
+            if {True, False} not in outcomes:
+                return {waiter for _, waiter in batch}
+            transaction.set_rollback(True)  # One was made only in part.
+    return set()
+
+
+def _execute_all(statements: list[Statement]) -> list[bool]:
+    """Whether each changed a row. PostgreSQL is sent them all at once."""
+    database: Any = connections[DEFAULT_DB_ALIAS]
+    with database.wrap_database_errors:
+        if database.vendor == "sqlite":
+            return [database.connection.execute(for_sqlite(sql), values).rowcount > 0 for sql, values, _ in statements]
+        with database.connection.cursor() as cursor:
+            texts = (cursor.mogrify(sql, values) for sql, values, _ in statements)
+            cursor.execute(";".join([f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'", *texts]))
+            return [cursor.rowcount > 0 for _ in statements if cursor.nextset()]
+
+
+def _tell(waiters: list[Waiter], committed: set[Waiter], error: Exception | None) -> None:
+    def settle(group: Sequence[Waiter]) -> None:
+        for waiter in group:
+            if not waiter.cancelled():
+                waiter.set_exception(error) if error else waiter.set_result(waiter in committed)
+
+    settle([waiter for waiter in waiters if isinstance(waiter, Future)])
+    if on_loop := [waiter for waiter in waiters if isinstance(waiter, asyncio.Future)]:
+        with suppress(RuntimeError):  # The loop has closed.
+            on_loop[0].get_loop().call_soon_threadsafe(settle, on_loop)

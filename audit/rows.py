@@ -1,20 +1,51 @@
-"""Rows and statements for the hot path, where the ORM's own work would cost more than the database's."""
+"""Rows and statements for the path of a call, where the ORM's own work would cost more than the database's."""
 
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
 
-from audit import shared_connections
+from reach_base.event_loop import on_loop, will_block
 
 M = TypeVar("M", bound=models.Model)
-T = TypeVar("T")
 
 # The drivers take these fields' values as they are.
 _AS_IS = (models.CharField, models.TextField, models.BooleanField, models.BinaryField, models.IntegerField)
+
+
+class Statement(NamedTuple):
+    """An INSERT or UPDATE that is expected to change one row."""
+
+    sql: str
+    values: list[Any]
+    # Called in the same transaction if it changed none.
+    otherwise: Callable[[], object] | None = None
+
+    def execute(self) -> bool:
+        """Run it on this thread's connection, and say whether it changed a row."""
+        with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+            cursor.execute(self.sql, self.values)
+            changed = cursor.rowcount > 0
+        if self.otherwise and not changed:
+            self.otherwise()
+        return changed
+
+
+class OffTheLoop(BaseDatabaseWrapper):
+    """Tells the event loop of each use of the database, so that the work moves to a thread or fails."""
+
+    def ensure_connection(self) -> None:
+        will_block()
+        super().ensure_connection()
+
+    def cursor(self) -> Any:
+        will_block()
+        return super().cursor()
 
 
 def new(model: type[M], **values: Any) -> M:
@@ -29,51 +60,78 @@ def changed_copy(row: M, changes: Mapping[str, Any]) -> M:
     return _instance(type(row), {**vars(row), **changes})
 
 
-def insert(row: models.Model, only_if: str = "", *values: Any) -> bool:
-    """Insert the row, unless a unique index refuses it, or the SQL condition `only_if` is false for `values`."""
+def inserting(
+    row: models.Model, only_if: str = "", *values: Any, otherwise: Callable[[], object] | None = None
+) -> Statement:
+    """Inserts the row, unless a unique index refuses it, or the SQL condition `only_if` is false for `values`."""
     sql, names, converted = _insert_statement(type(row), only_if)
-    return _write(sql, [*map(vars(row).__getitem__, names), *values], converted)
+    return Statement(sql, _prepared([*map(vars(row).__getitem__, names), *values], converted), otherwise)
+
+
+def updating(
+    model: type[models.Model],
+    where: Mapping[str, Any],
+    changes: Mapping[str, Any],
+    otherwise: Callable[[], object] | None = None,
+) -> Statement:
+    """Changes the row that still has the values in `where`."""
+    sql, converted = _update_statement(model, tuple(where), tuple(changes))
+    return Statement(sql, _prepared([*changes.values(), *where.values()], converted), otherwise)
+
+
+def insert(row: models.Model) -> bool:
+    return inserting(row).execute()
 
 
 def update(model: type[models.Model], where: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
-    """Change the row that still has the values in `where`, and say whether there was one."""
-    sql, converted = _update_statement(model, tuple(where), tuple(changes))
-    return _write(sql, [*changes.values(), *where.values()], converted)
+    return updating(model, where, changes).execute()
 
 
 def first_value(sql: str, values: Sequence[Any] = ()) -> Any:
-    def fetch(connection: BaseDatabaseWrapper) -> Any:
-        return _execute(connection, sql, values, lambda cursor: cursor.fetchone())
+    """The first column of the first row, for a query that an index answers.
 
-    own = connections[DEFAULT_DB_ALIAS]
-    row = shared_connections.read(fetch) if shared_connections.can_stand_in_for(own) else fetch(own)
+    SQLite's readers wait for nobody, so there the event loop may ask too.
+    """
+    if on_loop() and not settings.REACH_CLUSTER:
+        try:
+            found = _reader_for_loop().execute(for_sqlite(sql), values).fetchall()
+            return found[0][0] if found else None
+        except sqlite3.Error:
+            pass  # Django's connection, on a thread, waits for it or reports it.
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        cursor.execute(sql, values)
+        row = cursor.fetchone()
     return row and row[0]
 
 
 def release_connection() -> None:
     """Give a PostgreSQL connection back to its pool before any wait. A SQLite thread keeps its own."""
-    connection = connections[DEFAULT_DB_ALIAS]
-    if connection.vendor == "postgresql" and not connection.in_atomic_block:
-        connection.close()
+    if settings.REACH_CLUSTER and not on_loop() and not (own := connections[DEFAULT_DB_ALIAS]).in_atomic_block:
+        own.close()
 
 
-def _write(sql: str, values: list[Any], converted: Mapping[int, Any]) -> bool:
-    connection = connections[DEFAULT_DB_ALIAS]
+@cache
+def for_sqlite(sql: str) -> str:
+    return sql.replace("%s", "?")
+
+
+@cache
+def _reader_for_loop() -> sqlite3.Connection:
+    return sqlite3.connect(_dialect().settings_dict["NAME"], timeout=0, isolation_level=None, check_same_thread=False)
+
+
+@cache
+def _dialect() -> BaseDatabaseWrapper:
+    """A connection that is never opened. Fields ask it how the database wants their values."""
+    return connections.create_connection(DEFAULT_DB_ALIAS)
+
+
+def _prepared(values: list[Any], converted: Mapping[int, Any]) -> list[Any]:
+    dialect = _dialect()
     for index, field in converted.items():
         if values[index] is not None:
-            values[index] = field.get_db_prep_value(values[index], connection)
-    return _execute(connection, sql, values, lambda cursor: cursor.rowcount > 0)
-
-
-def _execute(connection: BaseDatabaseWrapper, sql: str, values: Sequence[Any], outcome: Callable[[Any], T]) -> T:
-    if connection.vendor != "sqlite" or connection.connection is None or connection.execute_wrappers:
-        with connection.cursor() as cursor:
-            cursor.execute(sql, values)
-            return outcome(cursor)
-    # Django's cursor takes longer than SQLite does.
-    connection.validate_no_broken_transaction()
-    with connection.wrap_database_errors:
-        return outcome(connection.connection.execute(sql.replace("%s", "?"), values))
+            values[index] = field.get_db_prep_value(values[index], dialect)
+    return values
 
 
 def _instance(model: type[M], values: dict[str, Any]) -> M:

@@ -20,6 +20,8 @@ Args = TypeVarTuple("Args")
 
 # A few milliseconds of work, in the steps that `will_take` counts.
 STEPS_ON_LOOP = 1000
+# As much text as is parsed, masked or stored in one step.
+BYTES_A_STEP = 100
 
 
 class BlockedLoop(RuntimeError):
@@ -29,6 +31,9 @@ class BlockedLoop(RuntimeError):
 class _NeedsThread(BaseException):
     """Unwinds the work that `inline_or_thread` began, past any `except Exception`."""
 
+
+# Gives back what a thread must not hold while it waits or is idle. Set in `reach_site.wiring`.
+release_thread: Callable[[], object] = lambda: None  # noqa: E731
 
 _loop: asyncio.AbstractEventLoop | None = None
 _loop_thread: int | None = None
@@ -76,6 +81,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     if on_loop():
         work.close()
         will_block()
+    release_thread()
     return submit(work).result()
 
 
@@ -89,7 +95,7 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 
 async def in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
     """Run blocking work on a pooled thread, which sees this task's context variables."""
-    return await anyio.to_thread.run_sync(work, *args, limiter=_unlimited)
+    return await anyio.to_thread.run_sync(_then_release, work, args, limiter=_unlimited)
 
 
 async def inline_or_thread(work: Callable[[*Args], T], *args: *Args) -> T:
@@ -122,6 +128,13 @@ def will_take(steps: float = math.inf) -> None:
         _steps_left -= steps
         if _steps_left < 0:
             raise _NeedsThread
+
+
+def _then_release(work: Callable[..., T], args: tuple[Any, ...]) -> T:
+    try:
+        return work(*args)
+    finally:
+        release_thread()
 
 
 def _start_in_background() -> None:

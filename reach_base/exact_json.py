@@ -9,6 +9,7 @@ from typing import Any
 import simplejson
 
 from reach_base.deadline import checkpoint, paced
+from reach_base.event_loop import BYTES_A_STEP, will_take
 from reach_base.problems import (
     INVISIBLE,
     InvalidInput,
@@ -64,11 +65,13 @@ def pretty(value: Any) -> str:
 
 def loads(data: bytes | str) -> Any:
     """Parse JSON that a service sent or that we stored. Raises `InvalidInput`."""
+    will_take(len(data) // BYTES_A_STEP)
     return _decode(_decoder if len(data) < LONG_TEXT else _pausing_decoder, data)
 
 
 def loads_strict(data: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
     """Parse JSON from a caller, also refusing repeated keys and whatever `value_problems` finds."""
+    will_take(len(data) // BYTES_A_STEP)
     value = _decode(_strict_decoder, data)
     raise_if_any(value_problems(value, max_depth))
     return value

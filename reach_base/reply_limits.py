@@ -5,22 +5,28 @@ in the text, before any is built, and a large reply waits for room before more o
 """
 
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from reach_base.deadline import Deadline, OutOfTime, paced
-from reach_base.event_loop import will_block, will_take
+from reach_base.event_loop import (
+    BYTES_A_STEP,
+    STEPS_ON_LOOP,
+    Args,
+    T,
+    in_thread,
+    inline_or_thread,
+    will_block,
+    will_take,
+)
 
 # What a value and a byte of text come to, with the copies that decoding, masking and storing make.
 MEMORY_A_VALUE = 160
 MEMORY_A_BYTE = 3
 # A reply that needs less than this never waits.
 LARGE_BYTES = 1024 * 1024
-
-# As much text as is parsed, masked and stored in the time of one value.
-BYTES_A_STEP = 100
 
 _SLICE = 256 * 1024
 
@@ -89,6 +95,12 @@ limits = ReplyLimits()
 _share: ContextVar[_Share | None] = ContextVar("share", default=None)
 
 
+async def work_on_reply(work: Callable[[*Args], T], *args: *Args) -> T:
+    """`inline_or_thread` for work whose time grows with the current reply. A large one goes straight to a thread."""
+    is_large = (share := _share.get()) and share.size > STEPS_ON_LOOP * MEMORY_A_VALUE
+    return await (in_thread if is_large else inline_or_thread)(work, *args)
+
+
 def make_room(size: int) -> None:
     """Wait until the current reply may take this many more bytes of memory. Raises `OutOfTime`."""
     if share := _share.get():
@@ -105,8 +117,8 @@ def admit(values: int, text_bytes: int = 0, earlier_values: int = 0) -> None:
         raise TooManyValues(f"holds more than {limits.max_values:,} values, which is the limit")
     will_take(values + text_bytes // BYTES_A_STEP)
     if share := _share.get():
-        share.has_values = True
         make_room(values * MEMORY_A_VALUE + text_bytes * MEMORY_A_BYTE)
+        share.has_values = True
 
 
 def admit_built(value: Any) -> None:

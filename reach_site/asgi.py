@@ -14,6 +14,7 @@ from reach_site import background
 from reach_site.bridge import Bridge, ClientGone, Message, PageHandler, Receive, Send, api_handler
 from reach_site.uploads import UPLOAD_PATH, UploadBridge
 from routing.api.base import CLIENT_LEFT
+from routing.api.calls import answer_call
 from routing.api.mcp.entrance import McpEntrance
 from routing.api.waiting import Waiters
 from routing.api.ws import WebSocketEntrance
@@ -60,7 +61,10 @@ class Application:
             await bridge.send(await bridge.respond(scope, receive), receive, send)
 
     async def _answer_api(self, environ: Message, receive: Receive, send: Send) -> None:
-        response = await self._api.run(partial(api_handler, environ))
+        if (environ["REQUEST_METHOD"], environ["PATH_INFO"]) == ("POST", "/v1/call"):
+            response = await answer_call(environ)
+        else:
+            response = await self._api.run(partial(api_handler, environ))
         if wait := getattr(response, "wait", None):
             await self._waiters.wait(wait.task_id, wait.seconds, until_held=wait.until_held)
             response = await self._api.run(wait.then)

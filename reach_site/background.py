@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 
 from reach_site.celery import app, run_beat
-from routing.calls import notices, sweeper
+from routing.calls import broker, sweeper
 from routing.calls.keeper import keeping
 from routing.search.indexer import indexing
 
@@ -16,7 +16,7 @@ from routing.search.indexer import indexing
 @contextmanager
 def of_server(url: str) -> Iterator[None]:
     if settings.REACH_CLUSTER:
-        threading.Thread(target=notices.relay_from_redis, daemon=True).start()
+        threading.Thread(target=broker.relay_from_redis, daemon=True).start()
     else:
         sweeper.make_everything_due()
     # The keeper stops last, as calls that are draining still need their leases.

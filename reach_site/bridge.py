@@ -16,8 +16,8 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse, HttpResponseBase
 from django.urls import Resolver404, ResolverMatch, resolve
 
+from reach_base.event_loop import in_thread
 from reach_site.console.refused_forms import stay_on_page
-from reach_site.threads import Threads
 from routing.api.base import BODY_TOO_LARGE, CLIENT_LEFT, internal_error, no_such_route
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def _api_route(path: str) -> ResolverMatch | None:
 class Bridge:
     def __init__(self, handler: Callable[[Message], HttpResponseBase], threads: int, max_body: int) -> None:
         self._handler = handler
-        self._threads = Threads(threads)
+        self._threads = asyncio.Semaphore(threads)
         self._max_body = max_body
 
     async def respond(self, scope: Message, receive: Receive) -> HttpResponseBase:
@@ -93,7 +93,8 @@ class Bridge:
         return environ
 
     async def run(self, work: Callable[[], Any]) -> Any:
-        return await self._threads.run(work)
+        async with self._threads:
+            return await in_thread(work)
 
     async def send(self, response: Any, receive: Receive, send: Send) -> None:
         headers = [*response.items(), *(("Set-Cookie", c.OutputString()) for c in response.cookies.values())]

@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from audit import group_commit
 from audit.entries import record_change
+from reach_base.event_loop import will_block
 from reach_base.problems import InvalidInput, Problem, invalid, printable
 from registry.author import Author, NotPermitted
 from registry.models import Agent, EndUser, Key, Person
@@ -123,6 +124,7 @@ def person_with_key(secret: str) -> Person | None:
 def note_use(key_id: int) -> None:
     """Bookkeeping, so it does not move the registry's version."""
     if time.monotonic() - _noted_at.get(key_id, -math.inf) >= LAST_USE_SECONDS:
+        will_block()
         _noted_at[key_id] = time.monotonic()
         group_commit.commit(lambda: Key.objects.filter(pk=key_id).update(last_used_at=timezone.now()))
 

@@ -1,5 +1,6 @@
 """An immutable in-process copy of the registry, so that a call costs one small query instead of a dozen."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -7,10 +8,12 @@ from datetime import datetime
 from functools import partial
 from itertools import chain
 
+from django.conf import settings
 from django.db.models import F
 
 from audit.entries import record_change
 from audit.keyring import keyring
+from reach_base import event_loop
 from registry import models
 from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, RuleEntry, ServiceEntry, UserEntry
 from registry.compiled.lookup import Grants, Rules
@@ -49,6 +52,9 @@ key_sources: list[Callable[[dict[int, AgentEntry]], Iterable[KeyEntry]]] = []
 
 _latest = Snapshot()
 _rebuilding = threading.Lock()
+# The read of the version that has yet to start, and the lock that the one under way holds.
+_next_read: asyncio.Task[Snapshot] | None = None
+_reading = asyncio.Lock()
 
 
 def current_snapshot() -> Snapshot:
@@ -56,6 +62,7 @@ def current_snapshot() -> Snapshot:
     global _latest
     version = current_version()
     if _latest.version != version:
+        event_loop.will_block()
         with _rebuilding:
             previous = _latest
             # Building takes several queries, and a change between two of them would leave a mixture.
@@ -65,6 +72,22 @@ def current_snapshot() -> Snapshot:
                     _latest = built
             close_replaced(previous, _latest)
     return _latest
+
+
+async def acurrent_snapshot() -> Snapshot:
+    """`current_snapshot` for the event loop. Requests share a read from PostgreSQL, if it starts after they came."""
+    global _next_read
+    if not settings.REACH_CLUSTER:
+        return await event_loop.inline_or_thread(current_snapshot)
+    _next_read = _next_read or event_loop.spawn(_read_for_all())
+    return await asyncio.shield(_next_read)
+
+
+async def _read_for_all() -> Snapshot:
+    global _next_read
+    async with _reading:
+        _next_read = None
+        return await event_loop.in_thread(current_snapshot)
 
 
 def uncommitted_snapshot(committed: Snapshot) -> Snapshot:

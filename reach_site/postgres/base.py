@@ -9,8 +9,10 @@ from typing import Any
 
 from django.db.backends.postgresql import base
 
+from audit.rows import OffTheLoop
 
-class DatabaseWrapper(base.DatabaseWrapper):
+
+class DatabaseWrapper(OffTheLoop, base.DatabaseWrapper):
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         while True:
             connection = super().get_new_connection(conn_params)

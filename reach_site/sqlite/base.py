@@ -9,10 +9,12 @@ from typing import Any
 from django.db import OperationalError
 from django.db.backends.sqlite3 import base
 
+from audit.rows import OffTheLoop
+
 _writer = threading.Lock()
 
 
-class DatabaseWrapper(base.DatabaseWrapper):
+class DatabaseWrapper(OffTheLoop, base.DatabaseWrapper):
     _is_writer = False
 
     def _start_transaction_under_autocommit(self) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
+from reach_base.event_loop import in_thread
 from reach_base.problems import Problem
 
 if TYPE_CHECKING:
@@ -278,6 +279,10 @@ class Adapter(ABC):
     @abstractmethod
     def execute(self, attempt: Attempt) -> Reply:
         """Send the request once. Raises a subclass of `AdapterError`."""
+
+    async def execute_async(self, attempt: Attempt) -> Reply:
+        """`execute` for the event loop. An adapter with an asynchronous library overrides this, and needs no thread."""
+        return await in_thread(self.execute, attempt)
 
     @abstractmethod
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:

@@ -4,6 +4,8 @@ import threading
 import time
 from pathlib import Path
 
+from reach_base.event_loop import will_block
+
 MAX_BYTES = 65536
 # However many calls there are, a file is read no more often than this.
 FRESH_SECONDS = 0.5
@@ -47,6 +49,8 @@ class SecretFile:
 
     def secret(self, *, fresh: bool = False) -> str:
         """Empty when there is none to use, and `problem` then says why."""
+        if fresh or self._lock.locked() or time.monotonic() - self._read_at >= FRESH_SECONDS:
+            will_block()
         with self._lock:
             now = time.monotonic()
             if fresh or now - self._read_at >= FRESH_SECONDS:

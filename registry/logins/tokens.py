@@ -15,6 +15,7 @@ from django.db import Error as DatabaseError
 
 from audit.rows import release_connection
 from reach_base.deadline import Deadline
+from reach_base.event_loop import will_block
 from reach_base.problems import printable
 from registry.adapters.base import Adapter, Issuer, Login
 from registry.adapters.errors import NoToken
@@ -56,6 +57,7 @@ class TokenCache:
     def at_hand(self) -> HeldToken | None:
         """A token that can be used without waiting. One near its end is renewed in the background."""
         if time.monotonic() - self._looked_at >= LOOK_SECONDS:
+            will_block()
             self._looked_at = time.monotonic()
             state = self._look()
             if (token := self.in_memory()) and token.due and not (state.leased or state.error):

@@ -19,7 +19,7 @@ from reach_base.schemas import Schema
 from registry.keys import person_with_key
 from registry.models import Person
 from registry.snapshot import Snapshot, current_snapshot
-from routing.calls import gate, history
+from routing.calls import history
 from routing.calls.authentication import authenticate
 from routing.calls.envelope import Envelope, awaiting_receipt, envelope_without_call
 from routing.calls.failures import Failure, Refusal
@@ -100,16 +100,7 @@ class ReachView(APIView):
         return self.person
 
     def json_body(self, schema: Schema | None = None) -> Any:
-        """Read as JSON whatever its content type: no cookie is accepted, so no form can be forged."""
-        if self.request.META.get(BODY_TOO_LARGE):
-            raise too_large()
-        try:
-            body = exact_json.loads_strict(self.request.META["wsgi.input"].read(), settings.REACH_MAX_REQUEST_DEPTH)
-        except InvalidInput as error:
-            raise malformed(*error.problems) from None
-        if schema and (problems := schema.problems(without_nulls(body))):
-            raise malformed(*problems)
-        return without_nulls(body)
+        return json_body(self.request.META, schema)
 
     def query(self, schema: Schema, lists: Collection[str] = ()) -> dict[str, str]:
         """The names in `lists` may be repeated, which is read as one value with commas."""
@@ -126,22 +117,38 @@ class ReachView(APIView):
             reply = error_reply(405, "method_not_allowed", "This route does not take that method.", f"Use {allowed}.")
             reply["Allow"] = allowed
             return reply
-        if isinstance(exc, DatabaseError):
-            logger.error("The database cannot be used: %s", exc)
-            exc = gate.store_unavailable()
-        if not isinstance(exc, Refusal):
+        if not isinstance(exc, Refusal | DatabaseError):
             raise exc
-        envelope = history.refused(exc, self.caller, actor=str(self.person or ""))
-        if "task_id" in self.kwargs and exc.status != 409:
-            # Not being told about a call must not read as "it changed nothing".
-            envelope["error"] = envelope["error"] | {"side_effect": "unknown"}
-        reply = JsonReply(envelope, exc.status)
-        for name, value in refusal_headers(exc).items():
-            reply[name] = value
-        return reply
+        return refusal_reply(history.recorded(exc, self.caller, str(self.person or "")), "task_id" in self.kwargs)
 
     def _bearer(self) -> str:
         return bearer_in(self.request.META.get("HTTP_AUTHORIZATION", ""))
+
+
+def json_body(environ: dict[str, Any], schema: Schema | None = None) -> Any:
+    """Read as JSON whatever its content type: no cookie is accepted, so no form can be forged."""
+    if environ.get(BODY_TOO_LARGE):
+        raise too_large()
+    try:
+        body = exact_json.loads_strict(environ["wsgi.input"].getvalue(), settings.REACH_MAX_REQUEST_DEPTH)
+    except InvalidInput as error:
+        raise malformed(*error.problems) from None
+    if schema and (problems := schema.problems(without_nulls(body))):
+        raise malformed(*problems)
+    return without_nulls(body)
+
+
+def refusal_reply(refusal: Refusal, about_earlier_call: bool = False) -> JsonReply:
+    """For a refusal that is in the history."""
+    envelope = refusal.envelope
+    assert envelope
+    if about_earlier_call and refusal.status != 409:
+        # Not being told about a call must not read as "it changed nothing".
+        envelope["error"] = envelope["error"] | {"side_effect": "unknown"}
+    reply = JsonReply(envelope, refusal.status)
+    for name, value in refusal_headers(refusal).items():
+        reply[name] = value
+    return reply
 
 
 def bearer_in(authorization: str) -> str:

@@ -1,5 +1,6 @@
 """Making a call, following it, cancelling it and resolving it."""
 
+import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,15 +10,30 @@ from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 
+from reach_base.event_loop import in_thread, inline_or_thread
 from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
+from registry.snapshot import acurrent_snapshot
 from routing.api import openapi
-from routing.api.base import CLIENT_LEFT, EnvelopeReply, ReachView, Wait
-from routing.calls import gate, interventions
+from routing.api.base import (
+    CLIENT_LEFT,
+    EnvelopeReply,
+    ReachView,
+    Wait,
+    bearer_in,
+    internal_error,
+    json_body,
+    refusal_reply,
+)
+from routing.calls import gate, history, interventions
+from routing.calls.authentication import authenticate
 from routing.calls.envelope import Envelope, call_envelope
+from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.request import CALL_SCHEMA, TRACE_ID_PATTERN, CallRequest, malformed
 from routing.calls.visibility import calls_of, find_call, visible_calls
+
+logger = logging.getLogger(__name__)
 
 # Proxies commonly give up on a silent connection after a minute.
 MAX_WAIT_SECONDS = 55
@@ -104,6 +120,21 @@ class ResolutionView(ReachView):
         call = find_call(visible_calls(person), task_id)
         # A plain copy: a person reads this reply, so the call's own caller has heard nothing by it.
         return EnvelopeReply(dict(call_envelope(interventions.resolve(person, call.pk, **body))))
+
+
+async def answer_call(environ: dict[str, Any]) -> HttpResponse:
+    """`POST /v1/call` on the event loop, so that a call which waits for its service holds no thread."""
+    caller = None
+    try:
+        snapshot = await acurrent_snapshot()
+        caller = await inline_or_thread(authenticate, snapshot, bearer_in(environ.get("HTTP_AUTHORIZATION", "")))
+        request = await inline_or_thread(lambda: call_request(json_body(environ), environ))
+        return reply_to(await gate.asubmit(snapshot, caller, request))
+    except (Refusal, DatabaseError) as error:
+        return refusal_reply(await in_thread(history.recorded, error, caller))
+    except Exception:
+        logger.exception("v1/call failed unexpectedly")
+        return internal_error()
 
 
 def reply_to(answer: gate.Answer) -> HttpResponse:

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from django.db import Error as DatabaseError
 
-from audit.rows import release_connection
-from routing.calls import notices
+from reach_base.event_loop import in_thread
+from routing.calls import broker
 from routing.calls.models import Call
 from routing.calls.states import UNFINISHED
 
@@ -32,7 +32,7 @@ class Waiters:
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._checker = asyncio.create_task(self._check_rows())
-        notices.listeners.append(self._notice)
+        broker.listeners.append(self._notice)
 
     def close(self) -> None:
         """Answer everyone now, so that a shutdown does not wait for long polls. Safe in a signal handler."""
@@ -74,7 +74,7 @@ class Waiters:
                 await self._check(waited_for[start : start + _BATCH])
 
     async def _check(self, task_ids: list[str]) -> None:
-        for task_id, revision, status, waits_for in await asyncio.to_thread(_states_of, task_ids):
+        for task_id, revision, status, waits_for in await in_thread(_states_of, task_ids):
             held = waits_for in (Call.Wait.VOTE, Call.Wait.CHECK)
             for event, seen in self._events.get(task_id, {}).items():
                 if status not in UNFINISHED or (seen is not None and seen < revision) or (held and event.until_held):
@@ -86,5 +86,3 @@ def _states_of(task_ids: list[str]) -> list[tuple[str, int, str, str]]:
         return list(Call.objects.filter(pk__in=task_ids).values_list("pk", "revision", "status", "waits_for"))
     except DatabaseError:
         return []
-    finally:
-        release_connection()

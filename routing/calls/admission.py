@@ -1,6 +1,8 @@
 """Makes a request into a committed Call row, at most once."""
 
 import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -12,8 +14,9 @@ from approvals.models import ApprovalRequest
 from audit import group_commit, rows
 from audit.keyring import keyring
 from reach_base import exact_json
+from reach_base.event_loop import in_thread
 from reach_base.ids import new_id
-from registry.compiled import CapabilityEntry
+from registry.compiled import CapabilityEntry, RouteEntry
 from registry.compiled.flows import PLAN
 from registry.snapshot import Snapshot
 from routing.calls import tombstones
@@ -33,6 +36,22 @@ _TASK_OF_REQUEST = (
     "SELECT task_id FROM calls_call WHERE agent_id = %s AND request_id = %s AND NOT (request_id = '') "
     "UNION ALL SELECT task_id FROM calls_tombstone WHERE request_digest = %s"
 )
+
+
+@dataclass(slots=True)
+class Admission:
+    """A request that has passed every check, with the unsaved call that it becomes."""
+
+    snapshot: Snapshot
+    caller: Caller
+    request: CallRequest
+    capability: CapabilityEntry
+    # Those of the granted routes that no emergency stop has closed.
+    routes: Sequence[RouteEntry]
+    call: Call
+    guard: Guard
+    # Set if a person must approve it first.
+    approval: ApprovalRequest | None
 
 
 def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
@@ -84,7 +103,6 @@ def new_call(
         due_at=due_time(Status.QUEUED),
         expires_at=now + timedelta(seconds=settings.REACH_QUEUE_SECONDS),
     )
-    call.listener = request.listener
     call.request = {
         "params": request.params,
         "context": request.context,
@@ -92,8 +110,12 @@ def new_call(
         "risk": decision.risk,
         "routes": [route.position for route in decision.routes],
     }
-    optional = {"background": request.background, "budget_ms": budget_ms, "fallback_for": request.fallback_for}
-    call.request |= {name: value for name, value in optional.items() if value}
+    if request.background:
+        call.request["background"] = True
+    if budget_ms:
+        call.request["budget_ms"] = budget_ms
+    if request.fallback_for:
+        call.request["fallback_for"] = request.fallback_for
     if caller.token and caller.token.capabilities is not None:
         call.request["token_covers"] = sorted(caller.token.capabilities)
     if capability.fallback and given_fingerprint:
@@ -146,31 +168,51 @@ def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
     return call
 
 
-def commit(guard: Guard, caller: Caller, request: CallRequest, approval: ApprovalRequest | None = None) -> Call:
-    """Insert the guard's call and return it, or return the one that got its request_id first. Raises a `Refusal`."""
-    call = guard.call
-    ahead = call.announcement if call.announced else {}
+class Insertion:
+    """Stores an admitted call, unless an earlier one has its request id, or the duplicate guard holds it back."""
 
-    def insert() -> tuple[bool, Call | None]:
-        blocker, call.duplicate_guard = guard.make_way()
-        inserted = not blocker and rows.insert(rows.changed_copy(call, ahead))
-        if inserted and approval:
-            queue.open_request(approval)
-        return inserted, blocker
+    def __init__(self, admission: Admission, marked: bool = False) -> None:
+        """With `marked`, the row is stored with the sending mark of its first attempt."""
+        self._admission = admission
+        call = admission.call
+        self._row = rows.changed_copy(call, call.marks_for_next_attempt if marked else {})
+        self._inserted = True
+        self._blocker: Call | None = None
 
-    while True:
-        inserted, blocker = group_commit.commit(insert, one_write=approval is None)
-        if inserted:
-            return call
-        if earlier := earlier_call(caller, request):
+    def commit(self) -> Call:
+        """Gives the admitted call, or the earlier one that this request repeats. Raises a `Refusal`."""
+        group_commit.commit(*self._steps())
+        return self._admission.call if self._inserted else self._earlier_or_again()
+
+    async def acommit(self) -> Call:
+        await group_commit.acommit(*self._steps())
+        return self._admission.call if self._inserted else await in_thread(self._earlier_or_again)
+
+    def _steps(self) -> list[group_commit.Step]:
+        insert = rows.inserting(self._row, *self._admission.guard.no_identical_write(), otherwise=self._apply_guard)
+        return [insert, self._open_approval] if self._admission.approval else [insert]
+
+    def _apply_guard(self) -> None:
+        self._blocker, value = self._admission.guard.make_way()
+        self._inserted = not self._blocker and rows.insert(rows.changed_copy(self._row, {"duplicate_guard": value}))
+
+    def _open_approval(self) -> None:
+        if self._inserted and self._admission.approval:
+            queue.open_request(self._admission.approval)
+
+    def _earlier_or_again(self) -> Call:
+        admission, request = self._admission, self._admission.request
+        if earlier := earlier_call(admission.caller, request):
             return earlier
         # The id of a step or of a deliberate repeat is derived, so that it can be made only once.
-        if (request.step or request.repeat_of) and (made := Call.objects.filter(pk=call.pk).first()):
+        if (request.step or request.repeat_of) and (made := Call.objects.filter(pk=admission.call.pk).first()):
             if request.step:
                 return made
             raise DuplicateWrite(made, is_repeat=True)
-        if blocker and not guard.lifts(blocker):
-            raise DuplicateWrite(blocker)
+        if self._blocker and not admission.guard.lifts(self._blocker):
+            raise DuplicateWrite(self._blocker)
+        self._inserted = True
+        return self.commit()
 
 
 def _fingerprints(caller: Caller, request: CallRequest) -> tuple[str, str | None]:

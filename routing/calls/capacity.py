@@ -1,4 +1,4 @@
-"""Sheds load at the gate, before anything is recorded or any thread is tied up."""
+"""Sheds load at the gate, before anything is recorded."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ from routing.policy.caller import Caller
 BUSY_SECONDS = 1
 PAUSED_SECONDS = 60
 
-_threads = threading.Semaphore(settings.REACH_MAX_CALLS)
+_places = threading.Semaphore(settings.REACH_MAX_CALLS)
 
 
 def unpaused(snapshot: Snapshot, caller: Caller, is_write: bool, routes: Sequence[RouteEntry]) -> Sequence[RouteEntry]:
@@ -45,13 +45,13 @@ def time_left(caller: Caller, request: CallRequest) -> int | None:
 
 
 @contextmanager
-def thread_of_process() -> Iterator[None]:
-    if not _threads.acquire(blocking=False):
+def place_in_process() -> Iterator[None]:
+    if not _places.acquire(blocking=False):
         raise overloaded("running as many calls")
     try:
         yield
     finally:
-        _threads.release()
+        _places.release()
 
 
 def overloaded(doing: str) -> Refusal:
@@ -60,10 +60,10 @@ def overloaded(doing: str) -> Refusal:
 
 @contextmanager
 def room_to_search(caller: Caller) -> Iterator[None]:
-    """Searches have the agent's rate limit, in a bucket of their own, and share the process's threads with calls."""
+    """Searches have the agent's rate limit, in a bucket of their own, and share the process's places with calls."""
     if limit := take_tokens(caller.agent, use="search"):
         raise _later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
-    with thread_of_process():
+    with place_in_process():
         yield
 
 

@@ -12,7 +12,8 @@ from registry.compiled import CapabilityEntry, RouteEntry
 from registry.compiled.flows import PLAN
 from registry.models import Capability
 from registry.snapshot import Snapshot
-from routing.calls import admission, capacity, plans
+from routing.calls import admission, capacity, holds, plans
+from routing.calls.admission import Admission
 from routing.calls.duplicates import Guard
 from routing.calls.failures import Failure, Refusal, bad_input, forbidden
 from routing.calls.request import CallRequest
@@ -37,6 +38,16 @@ class Clearance:
     def held(self) -> bool:
         """A call to a tool in shadow sends nothing, so nobody is asked to approve it."""
         return bool(self.decision.holds) and self.capability.state != Capability.State.SHADOW
+
+
+def admit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission:
+    """Put the request through every check, and make the call that is to be stored. Raises a `Refusal`."""
+    clearance = clear(snapshot, caller, request)
+    guard, capability = guard_for(snapshot, caller, request, clearance), clearance.capability
+    if clearance.held and request.fallback_for:
+        raise forbidden(Decision(["a fallback cannot wait for approval"], code="approval_required"))
+    approval = holds.hold(guard.call, capability, clearance.decision) if clearance.held else None
+    return Admission(snapshot, caller, request, capability, clearance.routes, guard.call, guard, approval)
 
 
 def clear(snapshot: Snapshot, caller: Caller, request: CallRequest, params_known: bool = True) -> Clearance:

@@ -71,6 +71,7 @@ class Guard:
     def of(cls, call: Call, request: CallRequest, capability: CapabilityEntry) -> "Guard":
         applies = call.is_write and (request.step.guarded if request.step else not request.allow_duplicate)
         window = capability.repeat_window if request.from_model and not request.request_id else 0
+        call.duplicate_guard = "" if applies else call.task_id if call.is_write else None
         return cls(call, applies, request.means_twice, timedelta(seconds=window), request.client_left)
 
     @property
@@ -83,10 +84,14 @@ class Guard:
         """The latest identical write that holds this one back."""
         return self._latest_blocker() if self._has_company() else None
 
+    def no_identical_write(self) -> tuple[str, ...]:
+        """An SQL condition, and its values, under which the call may be inserted without `make_way`."""
+        return (f"NOT EXISTS ({_ANY_GUARD})", self.call.fingerprint, self._given, self._given) if self.applies else ()
+
     def make_way(self) -> tuple[Call | None, str | None]:
         """Just before the insert. Gives the blocker, or else the `duplicate_guard` to insert the call with."""
         if not self.applies:
-            return None, self.call.task_id if self.call.is_write else None
+            return None, self.call.duplicate_guard
         if not self._has_company():
             return None, ""
         if blocker := self._latest_blocker():

@@ -60,6 +60,17 @@ DAMAGED = Failure("record_damaged", "The call's record has been altered.", ASK_A
 CANCELLED = Failure("cancelled", "The call was cancelled.", "Nothing was changed.", "execution")
 EXPIRED = Failure("expired", "The call waited too long for a worker.", TRY_AGAIN, "queue", "system", True)
 INTERNAL_ERROR = Failure("internal_error", "Agent-Reach failed unexpectedly.", ASK_AN_ADMIN, "execution", "system")
+# Its side effect is unknown: the request may repeat an earlier call, or its own commit may have gone through.
+STORE_UNAVAILABLE = Failure(
+    "store_unavailable",
+    "Agent-Reach cannot use its database. It starts nothing unrecorded, and cannot say what became of a call.",
+    "Send the same request again shortly, with the same request_id. Do not make a new call.",
+    "gate",
+    "system",
+    retryable=True,
+    side_effect="unknown",
+    extra={"retry_after_ms": 2000},
+)
 
 
 class Refusal(Exception):

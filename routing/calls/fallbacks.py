@@ -3,15 +3,18 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from reach_base.deadline import Deadline
+from reach_base.event_loop import inline_or_thread
 from reach_base.trimming import trim
 from registry.compiled import CapabilityEntry
-from registry.snapshot import current_snapshot
+from registry.snapshot import acurrent_snapshot
 from routing.calls import timeline
 from routing.calls.authentication import caller_of
 from routing.calls.envelope import Envelope
+from routing.calls.execution_state import ExecutionState
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
@@ -26,36 +29,42 @@ def fallback_of(call: Call, target: Target) -> dict[str, Any]:
     return {} if call.is_write or call.request.get("fallback_for") else target.capability.fallback or {}
 
 
-def stand_in(call: Call, target: Target, failure: Failure, deadline: Deadline) -> Result | None:
+async def stand_in(
+    call: Call, state: ExecutionState, target: Target, failure: Failure, deadline: Deadline
+) -> Result | None:
     fallback, started = fallback_of(call, target), time.monotonic()
     if not fallback:
         return None
     name, result = fallback.get("capability"), None
-    with suppress(InvalidResult):
+    with suppress(InvalidResult, Refusal):
         if not name:
-            result = shape_stand_in(fallback["value"], target.capability, fixed=True)
-        elif envelope := _call_other(call, target.capability, name, deadline):
-            result = _taken_over(envelope, target.capability)
+            result = await inline_or_thread(partial(shape_stand_in, fallback["value"], target.capability, fixed=True))
+        elif envelope := await _call_other(call, state, target.capability, name, deadline):
+            result = await inline_or_thread(_taken_over, envelope, target.capability)
     timeline.add(call, "fallback", time.monotonic() - started, outcome="success" if result else "failed")
     marks = {"degraded": True, "degraded_because": failure.code, "fallback": name or "fixed value"}
     return replace(result, meta=result.meta | marks) if result else None
 
 
-def _call_other(call: Call, capability: CapabilityEntry, name: str, deadline: Deadline) -> Envelope | None:
+async def _call_other(
+    call: Call, state: ExecutionState, capability: CapabilityEntry, name: str, deadline: Deadline
+) -> Envelope | None:
     """An ordinary call through the gate, as the same caller, so a fallback gives no rights."""
-    from routing.calls import gate  # The gate runs executions, which end here.
-
-    snapshot, context = current_snapshot(), call.request["context"]
+    snapshot, context = await acurrent_snapshot(), call.request["context"]
     if deadline.passed() or (caller := caller_of(snapshot, call)) is None:
         return None
     timeout_ms = max(1, int(deadline.remaining() * 1000))
     # The other reply need not have the shape in which this capability's paths would find what they hide.
     hides_reply = bool(capability.shaping.masks or capability.shaping.kept or "output_schema" in call.request)
-    primary = {"input_schema": call.request.get("input_schema"), "hides_reply": hides_reply}
+    primary: dict[str, Any] = {"input_schema": call.request.get("input_schema"), "hides_reply": hides_reply}
     primary |= {"hidden": hidden} if (hidden := call.request.get("hidden")) else {}
     params, other = call.request["params"], snapshot.capabilities.get(name)
     # The other may not take a parameter that was filled in from this one's defaults.
-    if "given_params" in call.request and other and other.params_schema.problems(params):
+    if (
+        "given_params" in call.request
+        and other
+        and await inline_or_thread(partial(other.params_schema.problems, params))
+    ):
         params = call.request["given_params"]
     request = CallRequest(
         name,
@@ -66,10 +75,7 @@ def _call_other(call: Call, capability: CapabilityEntry, name: str, deadline: De
         fallback_for=call.task_id,
         primary=primary,
     )
-    try:
-        envelope = gate.submit(snapshot, caller, request).envelope
-    except Refusal:
-        return None
+    envelope = await state.call_other(snapshot, caller, request)
     return envelope if envelope["status"] == Status.SUCCESS else None
 
 

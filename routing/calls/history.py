@@ -9,13 +9,14 @@ from django.db import Error as DatabaseError
 from audit import entries, group_commit
 from audit.floods import Sort, floods
 from audit.models import Entry
+from reach_base.event_loop import BYTES_A_STEP, will_block, will_take
 from reach_base.redaction import MASK
 from reach_base.sensitive_fields import hide_fields
 from reach_base.timestamps import timestamp
 from routing.calls.envelope import Envelope, envelope_without_call
-from routing.calls.failures import Refusal
+from routing.calls.failures import STORE_UNAVAILABLE, Refusal
 from routing.calls.models import Call
-from routing.calls.request import CallRequest
+from routing.calls.request import CallRequest, StoredRequest
 from routing.calls.sensitive import Hidden, hide_in_outcome, hide_unchecked, pairs
 from routing.calls.states import Status
 from routing.policy.caller import Caller, TokenScope
@@ -28,6 +29,7 @@ _FLOOD_STATUSES = (401, 429)
 
 
 def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any], **fields: Any) -> Entry:
+    will_take(len(call.sealed_request) // BYTES_A_STEP)
     request = call.readable_request
     approval = request.get("approval", {})
     error = outcome.get("error") or {}
@@ -61,7 +63,7 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
     )
 
 
-def hide_params(request: dict[str, Any]) -> tuple[Any, Hidden]:
+def hide_params(request: StoredRequest) -> tuple[Any, Hidden]:
     """Of a call's stored request."""
     params, hidden = hide_fields(request.get("params"), request.get("input_schema"))
     return _hide_as_primary(params, hidden | pairs(request.get("hidden", ())), request.get("primary", {}))
@@ -83,6 +85,7 @@ def refused(
 ) -> Envelope:
     """Record the refusal, once however many layers it passes through, and return its envelope."""
     if refusal.envelope is None:
+        will_block()
         status = Status.DENIED.value if refusal.status in (401, 403) else Status.FAILED.value
         error = refusal.failure.as_json()
         refusal.envelope = envelope_without_call(request, status, error)
@@ -95,6 +98,15 @@ def refused(
         except DatabaseError:
             logger.exception("A refusal (%s) could not be recorded", error["code"])
     return refusal.envelope
+
+
+def recorded(error: Refusal | DatabaseError, caller: Caller | None, actor: str = "") -> Refusal:
+    """The refusal to answer an entrance's error with, once it is in the history."""
+    if isinstance(error, DatabaseError):
+        logger.error("The database cannot be used: %s", error)
+    refusal = error if isinstance(error, Refusal) else Refusal(503, STORE_UNAVAILABLE)
+    refused(refusal, caller, actor=actor)
+    return refusal
 
 
 def _record_request(
@@ -113,7 +125,7 @@ def _record_request(
         fields |= {"capability": request.capability, "request_id": request.request_id}
         fields = {"trace_id": request.trace_id, **context_fields(request.context), **fields}
     entry = entries.prepare(kind, agent=caller.agent.name if caller else "", summary=summary, **fields)
-    group_commit.commit(lambda: entries.insert(entry))
+    group_commit.commit(entries.inserting(entry))
 
 
 def _hide_as_primary(params: Any, hidden: Hidden, primary: dict[str, Any]) -> tuple[Any, Hidden]:
@@ -125,7 +137,7 @@ def _hide_as_primary(params: Any, hidden: Hidden, primary: dict[str, Any]) -> tu
     return params, hidden | more
 
 
-def _recordable(outcome: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
+def _recordable(outcome: dict[str, Any], request: StoredRequest) -> dict[str, Any]:
     parts = {name: part for name, part in outcome.items() if name != "meta"}
     if task_id := outcome.get("meta", {}).get("fallback_task_id"):
         # The result came from another service, which this one's owners may not be allowed to read.

@@ -14,12 +14,13 @@ from approvals.panel import UNREVIEWED, highest_quorum
 from reach_base.encryption import DecryptionFailed
 from reach_base.timestamps import timestamp
 from registry.compiled import CapabilityEntry
-from routing.calls import runs, tasks, timeline, transitions
+from routing.calls import broker, runs, timeline
+from routing.calls.broker import announce_finished
 from routing.calls.failures import DAMAGED, Failure
 from routing.calls.models import Call
-from routing.calls.notices import announce_finished
 from routing.calls.processes import site_url
 from routing.calls.states import Status
+from routing.calls.transitions import Transition
 from routing.policy.decision import Decision
 
 
@@ -67,22 +68,22 @@ def carry_out_decision(task_id: str, approved: bool, votes: list[Vote], **_: Any
         else:
             message = f"A person rejected this call: {notes[0]}" if notes else "A person rejected this call."
             failure = Failure("rejected", message, "Do not ask again unchanged. Tell the user.", "approval")
-            transitions.fail(call, Status.REJECTED, failure, votes[0].person.username)
+            Transition.fail(call, Status.REJECTED, failure, votes[0].person.username).commit()
     except DecryptionFailed:
-        transitions.fail(call, Status.FAILED, DAMAGED)
+        Transition.fail(call, Status.FAILED, DAMAGED).commit()
     if not call.finished:
         # Before the step is enqueued, so that whoever polls the run is no longer told that it waits.
         runs.wake(call.run_id)
-    transaction.on_commit(lambda: announce_finished(task_id) if call.finished else tasks.enqueue(task_id))
+    transaction.on_commit(lambda: announce_finished(task_id) if call.finished else broker.enqueue(task_id))
 
 
 def _release(call: Call, approvers: list[str], notes: list[str]) -> None:
     # Sealed together with the parameters, the approval can be neither forged nor moved to others.
     call.request["approval"] |= {"approvers": approvers, "notes": notes}
     timeline.add_wait(call, "approval")
-    transitions.move(
+    Transition.move(
         call,
         Status.QUEUED,
         sealed_request=call.seal("request", call.request),
         expires_at=timezone.now() + timedelta(seconds=settings.REACH_QUEUE_SECONDS),
-    )
+    ).commit()

@@ -11,10 +11,11 @@ from audit.models import Alert, Entry
 from registry.models import Person
 from registry.roles import is_admin
 from routing.calls import duplicates, history, runs, transitions
+from routing.calls.broker import announce_finished
 from routing.calls.failures import CANCELLED, Failure, Refusal, forbidden
 from routing.calls.models import Call
-from routing.calls.notices import announce_finished
 from routing.calls.states import Status
+from routing.calls.transitions import Superseded, Transition
 from routing.calls.visibility import answerable_calls, unresolved
 from routing.policy.decision import Decision
 
@@ -33,8 +34,8 @@ def cancel(task_id: str, actor: str = "") -> Call:
             if runs.ask_to_stop(call, actor):
                 return Call.objects.get(pk=task_id)
             continue
-        with suppress(transitions.Superseded):
-            transitions.fail(call, Status.CANCELLED, CANCELLED, actor)
+        with suppress(Superseded):
+            Transition.fail(call, Status.CANCELLED, CANCELLED, actor).commit()
             announce_finished(task_id)
 
 

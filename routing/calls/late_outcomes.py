@@ -14,9 +14,9 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError
 from routing.calls import history, kept_answers
 from routing.calls.alerts import call_alert
+from routing.calls.broker import announce_finished
 from routing.calls.failures import service_failure
 from routing.calls.models import Call
-from routing.calls.notices import announce_finished
 from routing.calls.states import Status
 from routing.calls.targets import Target
 from routing.calls.transitions import Superseded

@@ -3,6 +3,7 @@
 from django.db import Error as DatabaseError
 
 from reach_base.deadline import Deadline
+from reach_base.event_loop import in_thread
 from registry.adapters.base import Login
 from registry.adapters.errors import AdapterError, AuthenticationRefused, NoLogin
 from registry.logins.source import LoginSource, Prepared
@@ -30,16 +31,13 @@ class CallLogins:
             self._source, self._prepared = source, source.at_hand() if source else None
         return source is None or self._prepared is not None
 
-    def wait(self, deadline: Deadline) -> NoLogin | None:
+    def wait(self, deadline: Deadline) -> None:
+        """Block until `login` is ready. Raises `NoLogin`."""
         assert self._source
         self._waited_with = self._source.configured()
-        try:
-            self._prepared = self._source.obtain(deadline)
-        except NoLogin as error:
-            return error
-        return None
+        self._prepared = self._source.obtain(deadline)
 
-    def renew_after(self, target: Target, error: AdapterError) -> bool:
+    async def renew_after(self, target: Target, error: AdapterError) -> bool:
         """After a failed attempt. True, once for each credential, if another login would be sent next time."""
         prepared, self._prepared = self._prepared, None
         name = target.credential_name
@@ -47,7 +45,7 @@ class CallLogins:
             return False
         if prepared and prepared.token:
             self._source.discard(prepared)
-        elif not _replaced(target, prepared.configured if prepared else self._waited_with):
+        elif not await in_thread(_replaced, target, prepared.configured if prepared else self._waited_with):
             return False
         self._renewed.add(name)
         return not self._deadline.passed()

@@ -1,5 +1,6 @@
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from django.db import models
 from django.db.models import Q
@@ -10,7 +11,7 @@ from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
 from registry.compiled.flows import WORKFLOW
-from routing.calls.listeners import Listener
+from routing.calls.request import StoredRequest
 from routing.calls.states import UNFINISHED, Status
 
 
@@ -102,13 +103,6 @@ class Call(models.Model):
     resolved_by = models.TextField(blank=True)
     resolved_at = models.DateTimeField(null=True)
 
-    # Not a column: the `next_attempt` that the row has been told of, until that attempt is made or called off.
-    announced: tuple[int, int, str] | None = None
-    # Nor is this: the service whose rate limit has already been charged for the next attempt.
-    paid_for = ""
-    # Nor this: the feed that answers in place of the adapter, in the process of the subscription that made the call.
-    listener: Listener | None = None
-
     class Meta:
         default_permissions = ("view",)
         permissions = [("resolve_call", "Can record what became of a call whose outcome is unknown")]
@@ -182,7 +176,7 @@ class Call(models.Model):
         return self.attempts + 1, self.route, self.credential
 
     @property
-    def announcement(self) -> dict[str, int]:
+    def marks_for_next_attempt(self) -> dict[str, int]:
         """What the row must say before the next attempt leaves."""
         mark = (self.sending_mark or self.attempts + 1) if self.is_write else 0
         return {"attempts": self.attempts + (not self.polling), "sending_mark": mark}
@@ -209,9 +203,8 @@ class Call(models.Model):
         return error["side_effect"] if error else "unknown" if self.sending_mark else "none"
 
     @cached_property
-    def request(self) -> dict[str, Any]:
-        """`params`, `context`, the gate's `reasons` and `risk`, the `routes` it allowed, and any `approval`."""
-        return self._open("request", self.sealed_request)
+    def request(self) -> StoredRequest:
+        return cast(StoredRequest, self._open("request", self.sealed_request))
 
     @cached_property
     def outcome(self) -> dict[str, Any]:
@@ -228,14 +221,14 @@ class Call(models.Model):
         return (self.outcome if sealed is None else self._open("full result", sealed)).get("result")
 
     @property
-    def readable_request(self) -> dict[str, Any]:
+    def readable_request(self) -> StoredRequest:
         """Empty where `request` would raise, because a damaged call must still be able to end and be reported."""
         try:
             return self.request
         except DecryptionFailed:
             return {}
 
-    def seal(self, part: str, value: dict[str, Any]) -> bytes:
+    def seal(self, part: str, value: Mapping[str, Any]) -> bytes:
         return keyring.encrypt(exact_json.dumps(value), self._binding(part))
 
     def _open(self, part: str, sealed: bytes | memoryview) -> dict[str, Any]:

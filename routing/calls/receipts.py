@@ -15,6 +15,7 @@ from django.dispatch import receiver
 
 from audit import group_commit, signals
 from audit.models import Delivery
+from reach_base.event_loop import will_block
 from registry.compiled.flows import PLAN
 from routing.calls.models import Call, steps_of
 
@@ -43,6 +44,7 @@ def note(task_id: str) -> None:
 
 def store() -> None:
     """Returns when all that were noted before it are in the database."""
+    will_block()
     with _storing:
         pending = list(_noted)
         for start in range(0, len(pending), _BATCH):

@@ -15,11 +15,11 @@ from registry.author import Author
 from registry.compiled.flows import WORKFLOW
 from registry.kinds.base import named
 from registry.models import Agent
-from routing.calls import transitions
 from routing.calls.failures import TRY_AGAIN, Failure
 from routing.calls.models import Call, Tombstone
 from routing.calls.states import UNFINISHED, Status
 from routing.calls.tombstones import LOST_TASK, request_digest
+from routing.calls.transitions import Transition
 
 _RESTORED = Failure(
     "restored",
@@ -44,10 +44,10 @@ def end_what_may_have_run(actor: str) -> int:
         if call.status == Status.AWAITING_APPROVAL:
             # It may have been approved since, and so ends as one that was released would.
             queue.close(task_id, ApprovalRequest.State.CANCELLED)
-            transitions.move(call, Status.QUEUED)
+            Transition.move(call, Status.QUEUED).commit()
         if call.is_write:
             call.sending_mark = call.sending_mark or call.attempts + 1
-        transitions.fail(call, Status.FAILED, _RUN_RESTORED if call.is_run else _RESTORED, actor)
+        Transition.fail(call, Status.FAILED, _RUN_RESTORED if call.is_run else _RESTORED, actor).commit()
         unknown += call.status == Status.UNKNOWN
     return unknown
 

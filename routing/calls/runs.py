@@ -9,7 +9,7 @@ from functools import partial
 from django.db import transaction
 from django.utils import timezone
 
-from audit import group_commit, rows
+from audit import rows
 from routing.calls.models import Call
 from routing.calls.states import Status
 
@@ -37,6 +37,7 @@ def ask_to_stop(run: Call, actor: str) -> bool:
     """False if the run has changed since it was read."""
     progress = run.seal("progress", run.progress | {"cancelled_by": actor})
     changes = {"sealed_progress": progress, "revision": run.revision + 1, "due_at": timezone.now()}
-    if asked := group_commit.commit(lambda: rows.update(Call, {"task_id": run.pk, "revision": run.revision}, changes)):
-        advance(run.pk)
+    with transaction.atomic():
+        if asked := rows.update(Call, {"task_id": run.pk, "revision": run.revision}, changes):
+            advance(run.pk)
     return asked

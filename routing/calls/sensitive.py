@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 from reach_base.references import ABSENT, NotText, Reference
 from reach_base.sensitive_fields import Marks, hide_fields
@@ -12,7 +12,7 @@ from reach_base.summaries import MAX_HIDDEN
 from registry.compiled import CapabilityEntry
 from registry.compiled.flows import INPUT, ITEM, Step
 from registry.snapshot import current_snapshot
-from routing.calls.request import CallRequest
+from routing.calls.request import CallRequest, StoredRequest
 
 Hidden = set[tuple[str, str]]
 
@@ -32,14 +32,14 @@ def marks_of(capability: CapabilityEntry) -> Marks:
     return _marks(capability)[0]
 
 
-def marked_schemas(capability: CapabilityEntry) -> dict[str, Any]:
+def marked_schemas(capability: CapabilityEntry) -> StoredRequest:
     """For a call to keep. Its history is written later, when the capability may have changed or gone."""
     on_input, on_output = _marks(capability)
     schemas = {
         "input_schema": on_input.anywhere and capability.input_schema,
         "output_schema": on_output.anywhere and capability.shaping.output_schema,
     }
-    return {name: schema for name, schema in schemas.items() if schema}
+    return cast(StoredRequest, {name: schema for name, schema in schemas.items() if schema})
 
 
 def hide_in_outcome(outcome: dict[str, Any], schema: dict[str, Any] | None) -> tuple[dict[str, Any], Hidden]:

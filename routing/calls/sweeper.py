@@ -13,11 +13,12 @@ from django.utils import timezone
 from approvals import queue
 from registry.pauses import resumed
 from registry.snapshot import current_snapshot
-from routing.calls import kept_answers, leases, runs, tasks, transitions
+from routing.calls import broker, kept_answers, leases, runs, transitions
+from routing.calls.broker import announce_finished
 from routing.calls.failures import EXPIRED, TRY_AGAIN, Failure
 from routing.calls.models import Call
-from routing.calls.notices import announce_finished
 from routing.calls.states import Status
+from routing.calls.transitions import Superseded, Transition
 from routing.calls.waiting import pause_holding
 from routing.guard.shared import redis_is_back
 
@@ -71,12 +72,12 @@ def _sweep(spare_running: bool) -> None:
         if call.sealed_progress is not None:
             runs.advance(call.task_id)
             continue
-        with suppress(transitions.Superseded):
+        with suppress(Superseded):
             recover(call)
             if call.finished:
                 announce_finished(call.task_id)
             elif call.status == Status.QUEUED and broker_is_up:
-                broker_is_up = tasks.enqueue(call.task_id)
+                broker_is_up = broker.enqueue(call.task_id)
 
 
 def make_everything_due() -> None:
@@ -96,17 +97,17 @@ def recover(call: Call) -> None:
     awaiting = call.status == Status.AWAITING_APPROVAL
     if call.status in (Status.RUNNING, Status.RETRYING):
         if (call.sending_mark and call.sends_write and not call.idempotent) or call.recoveries >= MAX_RECOVERIES:
-            transitions.fail(call, Status.FAILED, _INTERRUPTED)
+            Transition.fail(call, Status.FAILED, _INTERRUPTED).commit()
         else:
-            transitions.move(call, Status.QUEUED, recoveries=call.recoveries + 1)
+            Transition.move(call, Status.QUEUED, recoveries=call.recoveries + 1).commit()
     elif call.expires_at <= timezone.now():
-        transitions.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _why_expired(call))
+        Transition.fail(call, Status.EXPIRED, _UNDECIDED if awaiting else _why_expired(call)).commit()
     elif awaiting:
-        transitions.postpone(call, queue.remind_if_due(call.task_id) or call.expires_at)
+        Transition.postpone(call, queue.remind_if_due(call.task_id) or call.expires_at).commit()
     elif call.not_before and call.not_before > timezone.now():
-        transitions.postpone(call, call.not_before)
+        Transition.postpone(call, call.not_before).commit()
     else:
-        transitions.postpone(call, transitions.due_time(Status.QUEUED))
+        Transition.postpone(call, transitions.due_time(Status.QUEUED)).commit()
 
 
 def _why_expired(call: Call) -> Failure:

@@ -43,15 +43,12 @@ class Target:
         return self.credential.name if self.credential else ""
 
 
-def permitted_targets(snapshot: Snapshot, call: Call, judged: bool = False) -> dict[int, Target]:
-    """By route position, best first, and never empty. Raises `Stopped` or `Paused`.
-
-    `judged` says that the rules of this very snapshot have already passed the call.
-    """
+def permitted_targets(snapshot: Snapshot, call: Call) -> dict[int, Target]:
+    """By route position, best first, and never empty. Raises `Stopped` or `Paused`."""
     if not call.readable_request:
         raise Stopped(Status.FAILED, DAMAGED)
     caller, capability, decision = (_trial_access if "trial" in call.request else _agent_access)(snapshot, call)
-    if decision.routes and not judged:
+    if decision.routes:
         decision = judge(snapshot, caller, capability, decision, call.request["params"], call.request["context"])
     if not decision.routes:
         raise _denied(decision)

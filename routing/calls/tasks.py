@@ -1,59 +1,37 @@
-"""The Celery task that executes every call. The broker carries a call's id and nothing else."""
+"""The Celery task that runs a queued call, by handing it to the same executor that the gate uses."""
 
 import logging
-import threading
 
 from celery import shared_task
 from django.db import Error as DatabaseError
-from kombu.exceptions import OperationalError as BrokerError
-from redis import RedisError
 
-from audit.rows import release_connection
-from registry.snapshot import Snapshot
-from routing.calls.claims import claim_from_queue
+from reach_base import event_loop
+from routing.calls import gate
+from routing.calls.broker import EXECUTE_CALL, announce_finished
+from routing.calls.claims import claim
 from routing.calls.execution import execute
-from routing.calls.models import Call
-from routing.calls.notices import announce_finished
-from routing.guard import slots
-from routing.guard.seats import Seat
-from routing.guard.shared import note_redis_failure, redis_is_up
+from routing.calls.execution_state import ExecutionState
+from routing.calls.transitions import Superseded
 
 logger = logging.getLogger(__name__)
 
-# As many as Celery has connections. Waiting here and not for one of those, a call learns that the broker has failed.
-_publishers = threading.Semaphore(10)
+
+@shared_task(name=EXECUTE_CALL)
+def execute_call(task_id: str) -> None:
+    event_loop.run(_claim_and_execute(task_id))
 
 
-@shared_task(name="reach.execute_call")
-def execute_call(task_id: str, from_gate: tuple[Call, Seat, Snapshot] | None = None) -> None:
-    """A web process that runs the task itself passes the call it has just inserted, already claimed."""
-    if from_gate:
-        execute(*from_gate)
-        return
-    seat = Seat()
+async def _claim_and_execute(task_id: str) -> None:
+    state = ExecutionState(gate.call_for_fallback, from_queue=True)
     try:
-        if call := claim_from_queue(task_id, seat):
-            execute(call, seat)
-            if call.finished:
-                announce_finished(task_id)
+        if start := await event_loop.in_thread(claim, task_id, state):
+            await start.acommit()
+            await execute(start.call, state)
+            if start.call.finished:
+                await event_loop.inline_or_thread(announce_finished, task_id)
+    except Superseded:
+        pass
     except DatabaseError:
         logger.exception("Call %s could not be claimed; the sweeper will enqueue it again", task_id)
     finally:
-        seat.leave()
-        release_connection()
-
-
-def enqueue(task_id: str) -> bool:
-    """A failure loses nothing: the row stays queued, and the sweeper tries again."""
-    release_connection()
-    if not redis_is_up():
-        return False
-    with _publishers:
-        try:
-            return redis_is_up() and bool(execute_call.apply_async((task_id,), retry=False))
-        except (BrokerError, RedisError) as error:
-            note_redis_failure(error)
-            return False
-
-
-slots.on_free.append(enqueue)
+        await event_loop.inline_or_thread(state.seat.leave)

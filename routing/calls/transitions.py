@@ -1,7 +1,10 @@
-"""Every change to a Call is a compare-and-set, and its end commits together with its history entry and callback."""
+"""Changes a call's state. Each change is a compare-and-set, and an ending commits with its history entry."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 from django.conf import settings
 from django.utils import timezone
@@ -10,6 +13,7 @@ from approvals import queue
 from approvals.models import ApprovalRequest
 from audit import entries, group_commit, rows
 from audit.models import Entry
+from reach_base.event_loop import in_thread
 from registry import callbacks
 from routing.calls import duplicates, history, runs, timeline
 from routing.calls.alerts import alert_about_ending
@@ -20,108 +24,126 @@ from routing.calls.states import MOVES, Status
 
 # A healthy broker delivers in milliseconds. After this long its message may be lost, and a second is harmless.
 REENQUEUE_AFTER = timedelta(seconds=10)
+# An execution keeps these columns in memory, and they are stored with whatever it commits next.
+_PROGRESS = ("attempts", "sending_mark", "route", "service", "credential", "timeline", "pinned")
 
 
 class Superseded(Exception):
     """Someone else changed the call first."""
 
 
+@dataclass(slots=True)
+class Transition:
+    """A change that is ready to be committed, from a thread or from the event loop. Either raises `Superseded`."""
+
+    call: Call
+    steps: Sequence[group_commit.Step]
+    # What `call` gets in memory once the steps are committed.
+    changes: dict[str, Any]
+
+    def commit(self) -> None:
+        group_commit.commit(*self.steps)
+        if run_id := self._apply():
+            runs.advance(run_id)
+
+    async def acommit(self) -> None:
+        await group_commit.acommit(*self.steps)
+        if run_id := self._apply():
+            await in_thread(runs.advance, run_id)
+
+    def _apply(self) -> str:
+        """Gives the id of the workflow run to advance, if this has ended one of its steps."""
+        vars(self.call).update(self.changes)
+        return self.call.run_id if self.call.finished else ""
+
+    @classmethod
+    def move(cls, call: Call, status: Status, **changes: Any) -> "Transition":
+        """To a state that is not the last."""
+        changes = _changes(call, status, {"due_at": due_time(status)} | changes)
+        return cls(call, [_compare_and_set(call, changes)], changes)
+
+    @classmethod
+    def mark(cls, call: Call) -> "Transition":
+        """Mark the row for the next attempt. In memory the call stays as it is until that attempt is made."""
+        marked = cls.move(call, Status.RUNNING, **call.marks_for_next_attempt)
+        marked.changes |= {name: getattr(call, name) for name in call.marks_for_next_attempt}
+        return marked
+
+    @classmethod
+    def defer(cls, call: Call, waits_for: Call.Wait, seconds: float, **changes: Any) -> "Transition":
+        """Back to the queue, from where the sweeper will enqueue it when its time has come."""
+        then = timezone.now() + timedelta(seconds=seconds)
+        changes |= {"not_before": then, "due_at": min(then, changes.get("expires_at", call.expires_at))}
+        return cls.move(call, Status.QUEUED, waits_for=waits_for.value, recoveries=0, **changes)
+
+    @classmethod
+    def postpone(cls, call: Call, until: datetime) -> "Transition":
+        """Put off the sweeper's next look. The revision stays, so a worker that is claiming the call still wins."""
+        return cls(call, [_compare_and_set(call, {"due_at": min(until, call.expires_at)}, due_at=call.due_at)], {})
+
+    @classmethod
+    def fail(
+        cls, call: Call, status: Status, failure: Failure, actor: str = "", meta: dict[str, Any] | None = None
+    ) -> "Transition":
+        """End it with an error. While the sending mark stands, that makes it `unknown` instead."""
+        if call.sending_mark:
+            status, failure = Status.UNKNOWN, failure.after_sending()
+        return cls.finish(call, status, {"error": failure.as_json(), "meta": meta or {}}, actor)
+
+    @classmethod
+    def finish(
+        cls, call: Call, status: Status, outcome: dict[str, Any], actor: str = "", full_result: Any = None, **more: Any
+    ) -> "Transition":
+        """End it. `full_result` is given when the outcome holds only a part of that."""
+        steps: list[group_commit.Step] = []
+        if call.status == Status.AWAITING_APPROVAL:
+            states = ApprovalRequest.State
+            steps.append(
+                partial(queue.close, call.pk, states.EXPIRED if status == Status.EXPIRED else states.CANCELLED)
+            )
+            timeline.add_wait(call, "approval")
+        elif call.status == Status.QUEUED:
+            timeline.add_wait(call, "queue")
+        ending = {
+            "finished_at": timezone.now(),
+            "due_at": None,
+            "sealed_outcome": call.seal("outcome", outcome),
+            "sealed_full_result": None if full_result is None else call.seal("full result", {"result": full_result}),
+        }
+        changes = _changes(call, status, ending | duplicates.at_end(call, status, outcome.get("error")) | more)
+        ended = rows.changed_copy(call, changes | {"outcome": outcome})
+        entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
+        steps += [_compare_and_set(call, changes), entries.inserting(entry)]
+        if call.callback_url:
+            steps.append(partial(call_back, ended, "call.finished"))
+        if call.run_id:
+            steps.append(partial(runs.make_due, call.run_id))
+        if ended.resolvable or call.deferrals:
+            steps.append(partial(alert_about_ending, ended, entry.code))
+        return cls(call, steps, changes | {"outcome": outcome})
+
+
 def due_time(status: Status) -> datetime:
+    """When the sweeper should look at a call that enters this state now."""
     lease = timedelta(seconds=settings.REACH_LEASE_SECONDS)
     return timezone.now() + (REENQUEUE_AFTER if status == Status.QUEUED else lease)
 
 
-def move(call: Call, status: Status, **changes: Any) -> None:
-    """Commit a step that is not the last."""
-    vars(call).update(_commit_move(call, status, {"due_at": due_time(status)} | changes), announced=None)
-
-
-def announce(call: Call) -> None:
-    """Mark the row for the next attempt. In memory the call stays as it is until that attempt is made."""
-    ahead = call.announcement
-    changes = _commit_move(call, Status.RUNNING, {"due_at": due_time(Status.RUNNING)} | ahead)
-    vars(call).update({name: value for name, value in changes.items() if name not in ahead})
-    call.announced = call.next_attempt
-
-
-def defer(call: Call, waits_for: Call.Wait, seconds: float, **changes: Any) -> None:
-    """Back to the queue, from where the sweeper will enqueue it when its time has come."""
-    then = timezone.now() + timedelta(seconds=seconds)
-    due_at = min(then, changes.get("expires_at", call.expires_at))
-    move(call, Status.QUEUED, waits_for=waits_for.value, not_before=then, due_at=due_at, recoveries=0, **changes)
-
-
-def postpone(call: Call, until: datetime) -> None:
-    """Put off the sweeper's next look. The revision stays, so a worker that is claiming the call still wins."""
-    unchanged = {"task_id": call.task_id, "revision": call.revision, "due_at": call.due_at}
-    if not group_commit.commit(lambda: rows.update(Call, unchanged, {"due_at": min(until, call.expires_at)})):
-        raise Superseded(call.task_id)
-
-
-def fail(call: Call, status: Status, failure: Failure, actor: str = "", meta: dict[str, Any] | None = None) -> None:
-    """While the sending mark stands, nothing but the service's own answer makes the outcome known."""
-    if call.sending_mark:
-        status, failure = Status.UNKNOWN, failure.after_sending()
-    finish(call, status, {"error": failure.as_json(), "meta": meta or {}}, actor)
-
-
-def finish(
-    call: Call, status: Status, outcome: dict[str, Any], actor: str = "", full_result: Any = None, **more: Any
-) -> None:
-    """`full_result` is given when the outcome holds only a part of it."""
-    if call.status in (Status.QUEUED, Status.AWAITING_APPROVAL):
-        timeline.add_wait(call, "queue" if call.status == Status.QUEUED else "approval")
-    changes = _changes(
-        call,
-        status,
-        finished_at=timezone.now(),
-        due_at=None,
-        sealed_outcome=call.seal("outcome", outcome),
-        sealed_full_result=None if full_result is None else call.seal("full result", {"result": full_result}),
-        **duplicates.at_end(call, status, outcome.get("error")),
-        **more,
-    )
-    ended = rows.changed_copy(call, changes | {"outcome": outcome})
-    entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
-
-    def write() -> None:
-        if call.status == Status.AWAITING_APPROVAL:
-            expired = status == Status.EXPIRED
-            queue.close(call.task_id, ApprovalRequest.State.EXPIRED if expired else ApprovalRequest.State.CANCELLED)
-        _compare_and_set(call, changes)
-        entries.insert(entry)
-        call_back(ended, "call.finished")
-        runs.make_due(call.run_id)
-        alert_about_ending(ended, entry.code)
-
-    group_commit.commit(write)
-    vars(call).update(changes, outcome=outcome)
-    runs.advance(call.run_id)
-
-
 def call_back(call: Call, event: str) -> None:
-    """In the transaction that makes the event true, so that neither can exist without the other."""
+    """Queue the call's callback, in the transaction that makes the event true, so that neither exists alone."""
     if call.callback_url:
         callbacks.post(call.agent_id, call.agent, call.callback_url, event, call_envelope(call), about=call.task_id)
 
 
-def _commit_move(call: Call, status: Status, changes: dict[str, Any]) -> dict[str, Any]:
-    changes = _changes(call, status, **changes)
-    group_commit.commit(lambda: _compare_and_set(call, changes))
-    return changes
-
-
-def _changes(call: Call, status: Status, **changes: Any) -> dict[str, Any]:
+def _changes(call: Call, status: Status, changes: dict[str, Any]) -> dict[str, Any]:
     if status not in MOVES.get(call.status, ()):
         raise ValueError(f"A call cannot go from {call.status} to {status}.")
-    # An execution counts these in memory, and they are stored with whatever it commits next.
-    progress = {
-        name: getattr(call, name)
-        for name in ("attempts", "sending_mark", "route", "service", "credential", "timeline", "pinned")
-    }
+    progress = {name: getattr(call, name) for name in _PROGRESS}
     return progress | changes | {"status": status.value, "revision": call.revision + 1}
 
 
-def _compare_and_set(call: Call, changes: dict[str, Any]) -> None:
-    if not rows.update(Call, {"task_id": call.task_id, "revision": call.revision}, changes):
+def _compare_and_set(call: Call, changes: dict[str, Any], **unchanged: Any) -> rows.Statement:
+    def superseded() -> NoReturn:
         raise Superseded(call.task_id)
+
+    return rows.updating(Call, {"task_id": call.task_id, "revision": call.revision, **unchanged}, changes, superseded)

@@ -10,12 +10,13 @@ from django.dispatch import receiver
 from approvals import queue, voting
 from approvals.models import ApprovalRequest
 from registry.snapshot import Snapshot, current_snapshot
-from routing.calls import timeline, transitions
+from routing.calls import timeline
+from routing.calls.broker import announce_finished
 from routing.calls.failures import denial
 from routing.calls.models import Call
-from routing.calls.notices import announce_finished
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED
+from routing.calls.transitions import Superseded, Transition
 from routing.calls.visibility import unfinished
 from routing.policy.access import standing
 from routing.policy.caller import Caller
@@ -44,7 +45,7 @@ def _end_among(calls: QuerySet[Call]) -> None:
     for caller in callers:
         if decision := _denial(snapshot, **caller):
             for call in held.filter(**caller):
-                with suppress(transitions.Superseded):
+                with suppress(Superseded):
                     _end(call, decision)
 
 
@@ -53,8 +54,8 @@ def _end(call: Call, decision: Decision) -> None:
     with transaction.atomic():
         queue.close(call.pk, ApprovalRequest.State.CANCELLED)
         timeline.add_wait(call, "approval")
-        transitions.move(call, Status.QUEUED)
-        transitions.fail(call, Status.DENIED, denial(decision))
+        Transition.move(call, Status.QUEUED).commit()
+        Transition.fail(call, Status.DENIED, denial(decision)).commit()
     announce_finished(call.pk)
 
 

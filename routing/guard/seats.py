@@ -3,6 +3,7 @@
 import time
 
 from reach_base.deadline import Deadline
+from reach_base.event_loop import inline_or_thread
 from registry.compiled import ServiceEntry
 from routing.guard import slots
 from routing.guard.monitors import monitor_of
@@ -41,11 +42,11 @@ class Seat:
         self._line = self._line or slots.join_line(service)
         return self._line is not None
 
-    def wait_for_slot(self, service: ServiceEntry, deadline: Deadline) -> bool:
-        if self.join_line(service):
-            self._slot = slots.wait_for_slot(service, deadline)
+    async def wait_for_slot(self, service: ServiceEntry, deadline: Deadline) -> bool:
+        if await inline_or_thread(self.join_line, service):
+            self._slot = await slots.wait_for_slot(service, deadline)
         if self._slot:
-            self.leave_line()
+            await inline_or_thread(self.leave_line)
         return self._slot is not None
 
     def leave_line(self) -> None:

@@ -1,25 +1,28 @@
-"""Limits how many calls a service runs at once, and how many wait, so that a slow one cannot take every thread."""
+"""Limits how many calls a service runs at once, and how many wait, so that a slow one cannot starve the others."""
 
-import threading
+import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from django.conf import settings
 
+from reach_base import event_loop
 from reach_base.deadline import Deadline
 from reach_base.ids import new_id
+from reach_base.wiring import not_wired
 from registry.compiled import ServiceEntry
 from routing.guard.shared import local_state, with_state
 
 # How often the first in line looks for a slot that another process has freed.
 LOOK_SECONDS = 0.025
 
-# Called with the id of a parked call when a slot comes free.
-on_free: list[Callable[[str], object]] = []
+# Is given the id of a parked call when a slot comes free. Set in `reach_site.wiring`.
+resume_parked: Callable[[str], object] = not_wired
 
 _held: set[tuple[str, str]] = set()
-_lines: dict[str, deque[threading.Event]] = {}
-_lines_lock = threading.Lock()
+# Changed only on the event loop.
+_lines: dict[str, deque[asyncio.Event]] = {}
 
 
 class Place:
@@ -38,10 +41,8 @@ class Place:
 
     def leave(self) -> None:
         """Harmless when repeated."""
-        if (self._key, self._holder) not in _held:
-            return
-        _held.discard((self._key, self._holder))
-        _leave(self._key, self._holder)
+        if (self._key, self._holder) in _held:
+            _leave(self._key, self._holder)
 
 
 def take_slot(service: ServiceEntry) -> Place | None:
@@ -55,28 +56,28 @@ def join_line(service: ServiceEntry) -> Place | None:
     return Place.take(key, limit) or Place.take(key, limit + max(0, service.limits["running"] - running_calls(service)))
 
 
-def wait_for_slot(service: ServiceEntry, deadline: Deadline) -> Place | None:
+async def wait_for_slot(service: ServiceEntry, deadline: Deadline) -> Place | None:
     """For a call that has joined the line."""
-    key, turn = _running(service), threading.Event()
-    with _lines_lock:
-        line = _lines.setdefault(key, deque())
-        line.append(turn)
+    key, turn = _running(service), asyncio.Event()
+    line = _lines.setdefault(key, deque())
+    line.append(turn)
     try:
         while not deadline.passed():
             turn.clear()
             first = line[0] is turn
-            if first and (slot := Place.take(key, service.limits["running"])):
+            if first and (slot := await event_loop.inline_or_thread(Place.take, key, service.limits["running"])):
                 return slot
-            turn.wait(min(LOOK_SECONDS, deadline.remaining()) if first else deadline.remaining())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(LOOK_SECONDS, deadline.remaining()) if first else deadline.remaining()):
+                    await turn.wait()
         return None
     finally:
-        with _lines_lock:
-            line.remove(turn)
+        line.remove(turn)
         _wake_first(key)
 
 
 def park(service: ServiceEntry, task_id: str) -> None:
-    """Have `on_free` called with the id when one of the service's calls ends. Until then it holds no thread."""
+    """Have `resume_parked` called with the id when one of the service's calls ends."""
     with_state(lambda state: state.park(_running(service), task_id))
 
 
@@ -101,13 +102,16 @@ def _leave(key: str, holder: str) -> None:
     # The place may have been taken while Redis was down, so both are told.
     parked = {with_state(lambda state: state.leave(key, holder))}
     parked.add(local_state.leave(key, holder) if settings.REACH_CLUSTER else None)
-    _wake_first(key)
+    _held.discard((key, holder))
+    if _lines.get(key):
+        event_loop.the_loop().call_soon_threadsafe(_wake_first, key)
     for task_id in filter(None, parked):
-        for callback in on_free:
-            callback(task_id)
+        if event_loop.on_loop():
+            event_loop.spawn(event_loop.in_thread(resume_parked, task_id))
+        else:
+            resume_parked(task_id)
 
 
 def _wake_first(key: str) -> None:
-    with _lines_lock:
-        if line := _lines.get(key):
-            line[0].set()
+    if line := _lines.get(key):
+        line[0].set()

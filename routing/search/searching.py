@@ -93,7 +93,7 @@ class _Search:
             summary={"query": MASK if is_sensitive else without_stated_secret(self.query.text)},
             **whose,
         )
-        group_commit.commit(lambda: entries.insert(entry))
+        group_commit.commit(entries.inserting(entry))
 
 
 @contextmanager

@@ -13,14 +13,15 @@ from reach_base import logs
 from reach_base.encryption import DecryptionFailed
 from registry.compiled.flows import PLAN
 from registry.snapshot import current_snapshot
-from routing.calls import interventions, transitions
+from routing.calls import interventions
 from routing.calls.authentication import caller_of
+from routing.calls.broker import announce_finished
 from routing.calls.failures import DAMAGED, EXPIRED, INTERNAL_ERROR, Failure, Refusal, denial
 from routing.calls.models import Call
-from routing.calls.notices import announce_finished
 from routing.calls.reading import call_by_id
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED
+from routing.calls.transitions import Superseded, Transition
 from routing.policy.access import decide
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
@@ -64,7 +65,7 @@ def _turn(run_id: str) -> bool:
                 announce_finished(run_id)
                 return False
             return Turn(run).take()
-        except transitions.Superseded:
+        except Superseded:
             return True
         except DatabaseError:
             raise
@@ -79,11 +80,11 @@ def _turn(run_id: str) -> bool:
 def _begin(run: Call) -> bool:
     """False if it has ended instead."""
     if run.expires_at <= timezone.now():
-        transitions.fail(run, Status.EXPIRED, EXPIRED)
+        Transition.fail(run, Status.EXPIRED, EXPIRED).commit()
     elif refused := _checked_again(run):
-        transitions.fail(run, Status.DENIED, denial(refused))
+        Transition.fail(run, Status.DENIED, denial(refused)).commit()
     elif run.request["shadow"]:
-        transitions.finish(run, Status.SHADOWED, {})
+        Transition.finish(run, Status.SHADOWED, {}).commit()
     else:
         run.started_at = timezone.now()
     return not run.finished
@@ -109,8 +110,8 @@ def _checked_again(run: Call) -> Decision | None:
 def _give_up(run_id: str, failure: Failure) -> None:
     """Nothing can be undone. If a write has been made, the run ends as `unknown` for a person to look at."""
     if run := Call.objects.filter(pk=run_id, status=Status.QUEUED).first():
-        with suppress(transitions.Superseded):
-            transitions.fail(run, Status.FAILED, failure)
+        with suppress(Superseded):
+            Transition.fail(run, Status.FAILED, failure).commit()
             announce_finished(run_id)
         for step in Call.objects.filter(run_id=run_id, due_at__isnull=False):
             with suppress(Refusal):

@@ -19,6 +19,7 @@ from routing.calls.request import CallRequest, StepOf
 from routing.calls.sensitive import Hidden, hide_in_outcome, pairs, storable
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED
+from routing.calls.transitions import Superseded
 from routing.policy.caller import Caller
 from routing.workflows import internal_keys
 from routing.workflows.planning import IN_SHADOW, Start
@@ -100,6 +101,8 @@ class Steps:
         if wanted := set(task_ids) - self._calls.keys():
             self._calls |= calls_by_id(wanted)
             if wanted - self._calls.keys():
+                if not calls_by_id([self._run.pk]):
+                    raise Superseded(self._run.pk)  # It was removed together with its steps.
                 raise LookupError(f"A step of run {self._run.pk} is missing from the database.")
 
     def _observe(self, record: Record, call: Call) -> None:

@@ -16,12 +16,22 @@ from audit.models import Alert
 from reach_base import exact_json
 from registry.compiled.flows import INPUT, PLAN, Flow
 from registry.snapshot import current_snapshot
-from routing.calls import admission, duplicates, endings, history, interventions, runs, tasks, timeline, transitions
+from routing.calls import (
+    admission,
+    broker,
+    duplicates,
+    endings,
+    history,
+    interventions,
+    runs,
+    timeline,
+)
+from routing.calls.broker import announce_finished
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
-from routing.calls.notices import announce_finished
 from routing.calls.sensitive import storable
 from routing.calls.states import Status
+from routing.calls.transitions import Superseded, Transition
 from routing.guard import budgets
 from routing.workflows import reports, undoing
 from routing.workflows.planning import Planner, Start
@@ -87,7 +97,7 @@ class Turn:
             # Either statement takes the row, so from here on no step's end can go unnoticed.
             undisturbed = rows.update(Call, this | {"due_at": run.due_at}, {"revision": run.revision})
             if not (undisturbed or rows.update(Call, this, {"revision": run.revision})):
-                raise transitions.Superseded(run.task_id)
+                raise Superseded(run.task_id)
             for start in starts:
                 self._steps.make(self._snapshot, start, self._now_ms)
                 if start.record.has_failed:
@@ -153,7 +163,8 @@ class Turn:
         with transaction.atomic():
             last = {"sealed_progress": run.seal("progress", progress.as_json()), "started_at": run.started_at}
             self._alert_about_failed_undos()
-            transitions.finish(run, status, outcome, progress.cancelled_by or "", full_result, waits_for="", **last)
+            actor = progress.cancelled_by or ""
+            Transition.finish(run, status, outcome, actor, full_result, waits_for="", **last).commit()
             if status != Status.SUCCESS:
                 standing = outcome["error"]["not_undone"] if run.resolvable else ()
                 duplicates.after_failed_run(run, [progress.records[key].task_id for key in standing])
@@ -181,5 +192,5 @@ class Turn:
 def _enqueue(records: Iterable[Record]) -> None:
     for record in records:
         # If the broker is down, the sweeper enqueues them all later.
-        if record.task_id and not record.waits and not tasks.enqueue(record.task_id):
+        if record.task_id and not record.waits and not broker.enqueue(record.task_id):
             return

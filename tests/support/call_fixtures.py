@@ -6,12 +6,11 @@ import pytest
 from django.utils import timezone
 
 from registry.snapshot import current_snapshot
-from routing.calls import admission
+from routing.calls.admission import Insertion
 from routing.calls.authentication import authenticate
-from routing.calls.duplicates import Guard
+from routing.calls.checks import admit
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
-from routing.policy.access import decide
 from tests.support.holding import Held
 from tests.support.programs import wait_until
 
@@ -30,10 +29,9 @@ def accepted(support):
     def accept(name, params, **columns):
         snapshot = current_snapshot()
         caller, request = authenticate(snapshot, support.key), CallRequest(name, params)
-        capability = snapshot.capabilities[name]
-        call = admission.new_call(snapshot, caller, request, capability, decide(snapshot, caller, capability))
-        vars(call).update(columns)
-        return {"task_id": admission.commit(Guard.of(call, request, capability), caller, request).task_id}
+        admission = admit(snapshot, caller, request)
+        vars(admission.call).update(columns)
+        return {"task_id": Insertion(admission).commit().task_id}
 
     return accept
 

@@ -3,10 +3,10 @@
 Each leaves a file named after its trace id in the working folder when it gets there.
 """
 
+import asyncio
 import os
 import signal
 import sys
-import threading
 from pathlib import Path
 
 import django
@@ -24,15 +24,19 @@ def install():
     from routing.workflows.steps import Steps
     from routing.workflows.turns import Turn
 
-    claim, send, succeed, take, make = tasks.claim_from_queue, attempt.send, endings.succeed, Turn.take, Steps.make
+    claim, send, settle, take, make = tasks.claim, attempt.send, endings.settle, Turn.take, Steps.make
 
-    def halt_at(point, call):
-        if reached(point, call.trace_id, call.capability):
-            threading.Event().wait()
+    def halting_at(point, go_on):
+        async def halt_or_go_on(call, *more):
+            if reached(point, call.trace_id, call.capability):
+                await asyncio.Event().wait()
+            return await go_on(call, *more)
 
-    def claim_unless_queued(task_id, seat):
+        return halt_or_go_on
+
+    def claim_unless_queued(task_id, state):
         call = Call.objects.get(pk=task_id)
-        return None if reached("queued", call.trace_id, call.capability) else claim(task_id, seat)
+        return None if reached("queued", call.trace_id, call.capability) else claim(task_id, state)
 
     def take_unless_ended(turn):
         ended = Call.objects.filter(run_id=turn._run.pk).exclude(finished_at=None)
@@ -43,9 +47,8 @@ def install():
         if reached("uncommitted", steps._run.trace_id, start.record.capability):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    tasks.claim_from_queue, Turn.take, Steps.make = claim_unless_queued, take_unless_ended, make_and_die
-    attempt.send = lambda call, *more: halt_at("marked", call) or send(call, *more)
-    endings.succeed = lambda call, result: halt_at("answered", call) or succeed(call, result)
+    tasks.claim, Turn.take, Steps.make = claim_unless_queued, take_unless_ended, make_and_die
+    attempt.send, endings.settle = halting_at("marked", send), halting_at("answered", settle)
 
 
 if __name__ == "__main__":

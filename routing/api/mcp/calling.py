@@ -31,7 +31,7 @@ async def call_tool(exchange: Exchange) -> Json:
     try:
         if name not in own_tools.NAMES:
             return await _call(exchange, name, arguments)
-        arguments = await exchange.do(partial(own_tools.checked_arguments, name, arguments))
+        arguments = await exchange.do_quickly(own_tools.checked_arguments, name, arguments)
         if name == own_tools.CALL:
             return await _call(exchange, arguments["name"], arguments.get("arguments", {}))
         if name == own_tools.REPEAT:
@@ -56,14 +56,10 @@ def _may_write(exchange: Exchange, name: str, arguments: Json) -> bool:
 
 
 async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str = "") -> Json:
-    def submit() -> gate.Answer | Json:
-        request = call_request(exchange, name, arguments, repeat_of)
-        answer = gate.submit(exchange.snapshot, exchange.caller, request)
-        return answer if answer.envelope["status"] in UNFINISHED else _result(exchange, answer.envelope)
-
-    answer = await exchange.do(submit)
-    if not isinstance(answer, gate.Answer):
-        return answer
+    request = await exchange.do_quickly(call_request, exchange, name, arguments, repeat_of)
+    answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request))
+    if answer.envelope["status"] not in UNFINISHED:
+        return await exchange.do_quickly(_result, exchange, answer.envelope)
     if answer.wait_seconds:
         await exchange.waiters.wait(answer.envelope["task_id"], answer.wait_seconds, until_held=True)
     return await exchange.do(partial(_latest, exchange, answer.envelope))
@@ -99,6 +95,6 @@ async def _outcome(exchange: Exchange, arguments: Json) -> Json:
     if seconds and result["structuredContent"]["status"] in UNFINISHED:
         await exchange.waiters.wait(task_id, seconds)
         # The key may have been revoked during the wait.
-        await exchange.do(exchange.authenticate)
+        await exchange.authenticate()
         return await exchange.do(look)
     return result

@@ -26,6 +26,7 @@ PARSE_ERROR = -32700
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5
 
+_PROTOCOL = "routing.api.mcp.protocol"
 _LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 
 
@@ -33,6 +34,7 @@ class McpEntrance:
     def __init__(self, run: Run, waiters: Waiters) -> None:
         self._run = run
         self._waiters = waiters
+        self._protocol: Any = None
 
     async def answer(self, environ: Json, send: Send) -> None:
         if environ["REQUEST_METHOD"] != "POST":
@@ -40,9 +42,13 @@ class McpEntrance:
             return await _send(send, Reply(405, error, {"Allow": "POST"}))
         exchange = Exchange(environ, self._run, self._waiters)
         try:
-            protocol = await exchange.do(partial(_admit, exchange))
+            await exchange.do_quickly(_check_origin, exchange)
+            await exchange.authenticate()
+            await exchange.do_quickly(_read_message, exchange)
         except Refusal as refusal:
             return await _send(send, _refused(exchange, refusal))
+        # The SDK takes a second to load, which a server that nobody asks for MCP is spared.
+        protocol = self._protocol = self._protocol or await self._run(partial(importlib.import_module, _PROTOCOL))
         if (token := _progress_token(exchange)) is None:
             reply, streamed = await protocol.serve(exchange), False
         else:
@@ -51,17 +57,18 @@ class McpEntrance:
             return await (send(_event(reply.body, more=False)) if streamed else _send(send, reply))
 
 
-def _admit(exchange: Exchange) -> Any:
-    """Reads the message, and gives the module that serves it."""
+def _check_origin(exchange: Exchange) -> None:
     origin = exchange.headers.get("origin")
     if origin is not None and not (_LOOPBACK.fullmatch(origin) or (origin and origin == settings.REACH_PUBLIC_URL)):
         message = f"Pages from {printable(origin)} may not use this server."
         hint = "Connect from outside a browser. If that is this server's address, set REACH_PUBLIC_URL."
         raise Refusal(403, Failure("origin_refused", message, hint, "request"))
-    exchange.authenticate()
+
+
+def _read_message(exchange: Exchange) -> None:
     if exchange.environ[BODY_TOO_LARGE]:
         raise too_large()
-    body = exchange.environ["wsgi.input"].read()
+    body = exchange.environ["wsgi.input"].getvalue()
     try:
         exchange.message = exact_json.loads_strict(body, settings.REACH_MAX_REQUEST_DEPTH)
     except InvalidInput as error:
@@ -69,7 +76,6 @@ def _admit(exchange: Exchange) -> Any:
         with suppress(InvalidInput):
             exchange.message = exact_json.loads(body)
         raise malformed(*error.problems) from None
-    return importlib.import_module("routing.api.mcp.protocol")
 
 
 def _refused(exchange: Exchange, refusal: Refusal) -> Reply:

@@ -1,6 +1,5 @@
 """One authenticated MCP message, and the way its work gets off the event loop."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,16 +7,15 @@ from typing import Any, TypeVar
 
 from django.db import Error as DatabaseError
 
-from registry.snapshot import Snapshot, current_snapshot
+from reach_base.event_loop import Args, in_thread, inline_or_thread
+from registry.snapshot import Snapshot, acurrent_snapshot
 from routing.api.base import bearer_in
 from routing.api.waiting import Waiters
-from routing.calls import gate, history
+from routing.calls import history
 from routing.calls.authentication import authenticate
 from routing.calls.envelope import Envelope, awaiting_receipt
 from routing.calls.failures import Refusal
 from routing.policy.caller import Caller
-
-logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 Run = Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -55,13 +53,26 @@ class Exchange:
         meta = (self.message.get("params") or {}).get("_meta")
         return meta if isinstance(meta, dict) else {}
 
-    def authenticate(self) -> None:
-        self.snapshot = current_snapshot()
-        self._caller = authenticate(self.snapshot, bearer_in(self.headers.get("authorization", "")))
+    async def authenticate(self) -> None:
+        self.snapshot = await self.recording(acurrent_snapshot())
+        self._caller = await self.do_quickly(
+            authenticate, self.snapshot, bearer_in(self.headers.get("authorization", ""))
+        )
 
     async def do(self, work: Callable[[], T]) -> T:
-        """On a thread. A `Refusal` comes out recorded, and with its envelope."""
-        return await self.run(lambda: self._recording(work))
+        """On a thread."""
+        return await self.recording(self.run(work))
+
+    async def do_quickly(self, work: Callable[[*Args], T], *args: *Args) -> T:
+        """On the event loop if it can be, as `inline_or_thread` does."""
+        return await self.recording(inline_or_thread(work, *args))
+
+    async def recording(self, work: Awaitable[T]) -> T:
+        """A `Refusal` comes out recorded, and with its envelope."""
+        try:
+            return await work
+        except (Refusal, DatabaseError) as error:
+            raise await in_thread(history.recorded, error, self._caller) from None
 
     def telling(self, envelope: Envelope) -> Envelope:
         """Marks the envelope as the one that the reply is made from."""
@@ -70,17 +81,6 @@ class Exchange:
 
     async def record(self, refusal: Refusal) -> None:
         await self.run(lambda: history.refused(refusal, self._caller))
-
-    def _recording(self, work: Callable[[], T]) -> T:
-        try:
-            return work()
-        except DatabaseError as error:
-            logger.error("The database cannot be used: %s", error)
-            refusal = gate.store_unavailable()
-        except Refusal as refused:
-            refusal = refused
-        history.refused(refusal, self._caller)
-        raise refusal
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+from reach_base.event_loop import inline_or_thread
 from registry.snapshot import Snapshot
 from routing.api.ws.connection import Connection
 from routing.api.ws.messages import Id, Incoming
@@ -20,10 +21,11 @@ STORE_PAUSE_SECONDS = 2
 
 
 async def call(connection: Connection, incoming: Incoming) -> None:
-    def submit(snapshot: Snapshot, caller: Caller) -> gate.Answer:
-        return gate.submit(snapshot, caller, CallRequest.parse(incoming.fields(), connection.ended.is_set))
+    async def submit(snapshot: Snapshot, caller: Caller) -> gate.Answer:
+        request = await inline_or_thread(lambda: CallRequest.parse(incoming.fields(), connection.ended.is_set))
+        return await gate.asubmit(snapshot, caller, request)
 
-    answer = await connection.as_caller(submit)
+    answer = await connection.await_as_caller(submit)
     await _follow(connection, incoming.id, answer.envelope, answer.wait_seconds)
 
 

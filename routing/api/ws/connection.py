@@ -1,22 +1,20 @@
 """One client's socket: who is on it, and how work is done and messages are sent for them."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from django.db import Error as DatabaseError
 
 from reach_base import exact_json
-from registry.snapshot import Snapshot, current_snapshot
+from reach_base.event_loop import in_thread, inline_or_thread
+from registry.snapshot import Snapshot, acurrent_snapshot
 from routing.api.waiting import Waiters
 from routing.api.ws.messages import Id
-from routing.calls import gate, history
+from routing.calls import history
 from routing.calls.authentication import authenticate
 from routing.calls.failures import Refusal
 from routing.policy.caller import Caller
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Event = dict[str, Any]
@@ -46,32 +44,25 @@ class Connection:
         self._sending = asyncio.Lock()
 
     async def run(self, work: Callable[[], T]) -> T:
-        """A thread cannot be stopped, so a task that is cancelled here still waits for it."""
-        running = asyncio.ensure_future(self._run(work))
-        try:
-            return await asyncio.shield(running)
-        except asyncio.CancelledError:
-            await settled(running)
-            raise
+        return await _to_its_end(self._run(work))
 
     async def as_caller(self, work: Callable[[Snapshot, Caller], T], bearer: str | None = None) -> T:
-        """Authenticates anew, as for a REST request. Raises a `Refusal` that is already in the history."""
+        """Do blocking work for the client. Raises a `Refusal` that is already in the history."""
+        return await self.await_as_caller(lambda *asking: self._run(lambda: work(*asking)), bearer)
 
-        def step() -> T:
+    async def await_as_caller(self, work: Callable[[Snapshot, Caller], Awaitable[T]], bearer: str | None = None) -> T:
+        """The same for work on the event loop. Each authenticates anew, as for a REST request."""
+
+        async def step() -> T:
             caller = None
             try:
-                snapshot = current_snapshot()
-                caller = caller_with(snapshot, self.bearer if bearer is None else bearer)
-                return work(snapshot, caller)
-            except DatabaseError as error:
-                logger.error("The database cannot be used: %s", error)
-                refusal = gate.store_unavailable()
-            except Refusal as raised:
-                refusal = raised
-            history.refused(refusal, caller)
-            raise refusal
+                snapshot = await acurrent_snapshot()
+                caller = await inline_or_thread(caller_with, snapshot, self.bearer if bearer is None else bearer)
+                return await work(snapshot, caller)
+            except (Refusal, DatabaseError) as error:
+                raise await in_thread(history.recorded, error, caller) from None
 
-        return await self.run(step)
+        return await _to_its_end(step())
 
     async def turn_away(self, refusal: Refusal) -> NoReturn:
         """Raises the refusal once it is in the history."""
@@ -121,6 +112,16 @@ def caller_with(snapshot: Snapshot, bearer: str) -> Caller:
         logged_out = LoggedOut(refusal.status, refusal.failure)
         logged_out.envelope = history.refused(refusal)
         raise logged_out from None
+
+
+async def _to_its_end(work: Awaitable[T]) -> T:
+    """Neither a thread nor a call can be stopped, so a task that is cancelled here still waits for it."""
+    running = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await settled(running)
+        raise
 
 
 async def first_of(*work: Coroutine[Any, Any, Any]) -> None:

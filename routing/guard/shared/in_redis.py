@@ -11,6 +11,7 @@ from django.conf import settings
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from reach_base.event_loop import will_block
 from routing.guard.shared.in_memory import Bucket
 
 _PREFIX = "reach:guard:"
@@ -47,8 +48,13 @@ end
 """
 
 
-@cache
 def redis_client() -> redis.Redis:
+    will_block()
+    return _client()
+
+
+@cache
+def _client() -> redis.Redis:
     # No retries and short timeouts: Redis being down must not hold up calls that do not need it.
     options: dict[str, Any] = {"socket_connect_timeout": 0.5, "socket_timeout": 1, "retry": Retry(NoBackoff(), 0)}
     return redis.Redis.from_url(settings.REACH_REDIS_URL, max_connections=4 * settings.REACH_MAX_CALLS, **options)
@@ -93,6 +99,7 @@ class RedisState:
 
 
 def _run(source: str, keys: Sequence[str], *arguments: Any) -> Any:
+    will_block()
     return _script(source)([_PREFIX + key for key in keys], arguments)
 
 

@@ -14,7 +14,7 @@ from django.utils import timezone
 from reach_base.encryption import DecryptionFailed
 from reach_base.ids import new_id
 from registry.snapshot import Snapshot, current_snapshot
-from routing.calls import gate, tasks
+from routing.calls import broker, gate
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
@@ -54,7 +54,7 @@ def start(schedule: Schedule, due_at: datetime, started_by: str = "") -> Run:
     envelope = gate.submit(snapshot, caller_of(snapshot, schedule), request_of(schedule)).envelope
     if envelope["status"] == Status.QUEUED:
         # The gate's own message may reach a worker before the row is there.
-        transaction.on_commit(partial(tasks.enqueue, envelope["task_id"]))
+        transaction.on_commit(partial(broker.enqueue, envelope["task_id"]))
     return _add(schedule, due_at, envelope["status"], task_id=envelope["task_id"], started_by=started_by)
 
 

@@ -142,7 +142,8 @@ def test_numbers_are_exact_at_the_service_in_the_reply_in_history_and_to_rules(e
     )
     shop.on("POST", "/refunds", lambda request: Answer(json=request.json()))
     agent = entrance()
-    assert agent.call("echo", EXACT)["result"] == shop.requests[0].json() == EXACT
+    shown = EXACT | {"id": str(EXACT["id"])} if isinstance(agent, ByMcp) else EXACT
+    assert (agent.call("echo", EXACT)["result"], shop.requests[0].json()) == (shown, EXACT)
     summary = Entry.objects.get(kind="call").summary
     assert summary["params"] == summary["result"] == EXACT
     assert outcome(agent.call("in_cents", {"amount": Decimal("19.99")})) == ("success", "")

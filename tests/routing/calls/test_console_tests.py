@@ -1,5 +1,6 @@
 """A person's test of an unpublished tool goes through the gate like any call."""
 
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -144,7 +145,8 @@ def test_a_test_keeps_the_live_tools_safeguards_and_nobody_approves_their_own(pe
 def test_a_right_lost_while_it_waits_stops_it(people, shop, revoke):
     task_id = run(people.owner, NEW_WRITE, cast.REFUND)["task_id"]
     revoke()
-    vote(people.admin.person, task_id, approve=True)
+    with suppress(VoteRefused):  # The request of someone who has been deactivated is closed.
+        vote(people.admin.person, task_id, approve=True)
     assert (ended(task_id)["status"], sent(shop)) == ("denied", [])
 
 

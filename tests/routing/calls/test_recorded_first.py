@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from django.db import OperationalError, connection
@@ -56,20 +57,22 @@ def test_an_outcome_waits_for_its_entry_and_the_write_is_not_repeated(support, s
 
 
 def test_an_outcome_whose_commit_lost_only_its_reply_is_not_taken_for_a_late_one(shop, accepted, monkeypatch):
-    finish = transitions.finish
+    finish = transitions.Transition.acommit
 
-    def finish_unheard(call, *more, **options):
+    async def finish_unheard(transition):
+        if "outcome" not in transition.changes:
+            return await finish(transition)
         monkeypatch.undo()
-        finish(copy.copy(call), *more, **options)
+        await finish(replace(transition, call=copy.copy(transition.call)))
         raise OperationalError("server closed the connection unexpectedly")
 
     task_id = accepted("refund_order", REFUND, due_at=None)["task_id"]
-    monkeypatch.setattr(transitions, "finish", finish_unheard)
+    monkeypatch.setattr(transitions.Transition, "acommit", finish_unheard)
 
     tasks.execute_call.run(task_id)
 
     assert list(Entry.objects.filter(task_id=task_id).values_list("kind", "status")) == [("call", "success")]
-    assert (Alert.objects.count(), len(shop.requests), transitions.finish) == (0, 1, finish)
+    assert (Alert.objects.count(), len(shop.requests), transitions.Transition.acommit) == (0, 1, finish)
 
 
 def test_without_its_database_the_gateway_does_not_claim_that_a_payment_changed_nothing(support, gateway):

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from audit.models import Entry
 from audit.rows import release_connection
 from reach_base.ids import new_id
-from routing.calls import interventions, sweeper, tasks, transitions
+from routing.calls import interventions, sweeper, tasks
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
+from routing.calls.transitions import Superseded, Transition
 from tests.support.cast import REFUND, configure, refund_order
 from tests.support.http_service import RESET, Answer
 
@@ -34,7 +35,7 @@ def cancel(task_id):
 
 def lose_lease(task_id):
     if not (call := Call.objects.get(pk=task_id)).finished:
-        with suppress(transitions.Superseded):
+        with suppress(Superseded):
             sweeper.recover(call)
 
 
@@ -81,4 +82,4 @@ def test_a_finished_call_cannot_move(accepted):
     call = interventions.cancel(accepted("refund_order", REFUND)["task_id"])
 
     with pytest.raises(ValueError, match="cannot go from cancelled to running"):
-        transitions.move(call, Status.RUNNING, started_at=timezone.now())
+        Transition.move(call, Status.RUNNING, started_at=timezone.now()).commit()

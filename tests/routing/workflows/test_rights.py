@@ -128,7 +128,7 @@ def test_turns_that_race_make_each_step_once(support, shop, approver, in_paralle
             Call.objects.filter(pk=task_id, status="queued").update(due_at=timezone.now())
         return True
 
-    with patch("routing.calls.tasks.enqueue", leave_to_sweeper):
+    with patch("routing.calls.broker.enqueue", leave_to_sweeper):
         rivals = in_parallel.map(take_turns, range(3))
         approver().decide(waited_for(reply))
         list(rivals)
