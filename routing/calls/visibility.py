@@ -1,12 +1,12 @@
 """Who may see a call."""
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from audit.search.scope import Scope
 from reach_base import exact_json
 from registry.approvers import approver_prefetches, eligible_approvers
 from registry.compiled.flows import PLAN
-from registry.models import Capability, Person
+from registry.models import Capability, Person, Service
 from registry.roles import is_admin, sees_everything
 from registry.user_links import folded, user_ids_of
 from routing.calls.failures import Failure, Refusal
@@ -58,10 +58,9 @@ def calls_in(scope: Scope) -> QuerySet[Call]:
     """The calls whose history the scope covers."""
     if scope.services is None:
         return Call.objects.all()
-    covered = Q(pk__in=[])
-    for service, created_at in scope.services.items():
-        covered |= Q(service=service, created_at__gt=created_at)
-    return Call.objects.filter(covered)
+    # An earlier service of the same name may have been another team's.
+    existed = Service.objects.filter(name=OuterRef("service"), created_at__lt=OuterRef("created_at"))
+    return Call.objects.filter(Exists(existed), service__in=scope.services)
 
 
 def unfinished(calls: QuerySet[Call]) -> QuerySet[Call]:

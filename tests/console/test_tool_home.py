@@ -11,6 +11,7 @@ from audit.tool_links import tool_url
 from registry.author import Author
 from registry.manifests import items_of
 from registry.proposals import life
+from tests.console.conftest import NOWHERE
 from tests.console.visitor import Visitor
 from tests.support import cast
 from tests.support.browser import log_in_as_new
@@ -134,6 +135,15 @@ def test_an_altered_call_is_marked(admin):
     assert "altered" not in admin.read(REFUND)
     Entry.objects.filter(kind="call").update(agent="someone")
     assert "altered" in admin.read(REFUND)
+
+
+def test_an_owner_keeps_the_calls_of_a_tool_that_moved_between_their_services(owner):
+    for service in ("shop", "vault"):
+        called("refund_order", service=service)
+    moved = cast.refund_order(endpoint_config={"service": "till", "method": "POST", "path": "/refunds"})
+    cast.configure(services=[cast.http_service("till", NOWHERE, team="care")], capabilities=[moved])
+
+    assert [row["entry"].service for row in owner.get(REFUND).context_data["calls"]["rows"]] == ["shop"]
 
 
 def test_each_role_gets_only_what_it_may(owner):

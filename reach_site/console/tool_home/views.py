@@ -31,6 +31,7 @@ from registry.admin.stops import stop_links, stop_notices, stopped_badge
 from registry.admin.versions import recent_versions
 from registry.compiled import CapabilityEntry
 from registry.compiled.flows import WORKFLOW
+from registry.kinds import kind_of
 from registry.models import Capability, Grant, Pause, Person, Proposal, Workflow
 from registry.ownership import catalogued_capabilities, owned_capabilities
 from registry.proposals.scope import own_proposals, reviewable
@@ -73,7 +74,7 @@ def tool_home(request: HttpRequest, name: str) -> HttpResponse:
     }
     if row and (live := snapshot.capabilities.get(name)):
         context |= _stops(request, snapshot, live) | _callers(request, snapshot, live) | _requests(person, row)
-        context |= _calls(name, scope) if (scope := scope_of(person)) else {}
+        context |= _calls(name, _within_routes(scope, row)) if (scope := scope_of(person)) else {}
         context |= {"versions": recent_versions(person, row), "versions_url": _row_url(row, "versions")}
     return TemplateResponse(request, "tool_home/page.html", admin.site.each_context(request) | context)
 
@@ -167,6 +168,15 @@ def _for_some(users: Users) -> str:
     if users.all_but:
         return ngettext(", except for %d end user", ", except for %d end users", count) % count
     return ngettext(", for %d end user", ", for %d end users", count) % count
+
+
+def _within_routes(scope: Scope, row: Capability) -> Scope:
+    """Only the services that the tool has ever led to, as a search reads an index for each one in its scope."""
+    if scope.services is None:
+        return scope
+    documents = row.versions.values_list("document", flat=True)
+    used = {service for document in documents for service in kind_of(Capability).services_in(document)}
+    return Scope({name: since for name, since in scope.services.items() if name in used})
 
 
 def _calls(name: str, scope: Scope) -> dict[str, Any]:
