@@ -41,7 +41,8 @@ def register(options):
 
 def copy_tools(count, services):
     """Deals copies of the two registered tools to the services, as registering each would take minutes."""
-    from registry.models import Capability, Route, Service
+    from registry.kinds import kind_of
+    from registry.models import Capability, CapabilityVersion, Route, Service
     from registry.snapshot import refresh_everywhere
 
     patterns, ids = list(Route.objects.select_related("capability")), dict(Service.objects.values_list("name", "pk"))
@@ -53,6 +54,11 @@ def copy_tools(count, services):
     for route, tool in zip(routes, Capability.objects.bulk_create(tools), strict=True):
         route.capability_id = tool.pk
     Route.objects.bulk_create(routes)
+    kind, first = kind_of(Capability), CapabilityVersion.objects.first()
+    copies = kind.rows().filter(versions=None)
+    CapabilityVersion.objects.bulk_create(
+        copy_of(first, capability_id=row.pk, document=kind.document(row)) for row in copies
+    )
     refresh_everywhere("benchmark")
 
 

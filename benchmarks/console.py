@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import django
 
@@ -29,6 +30,7 @@ RUNS, TARGET = 15, 2
 LIST_PAGE = 50
 CALLS_A_TOOL, TOOLS_A_CHANGE = 10, 10
 PEOPLE = {"admin": "ann", "owner": "olga"}
+OPENED = "tool_1"
 # Each with its address, some text that it must show, and who opens it.
 PAGES = {
     "Home": ("/admin/", "Busiest capabilities", PEOPLE),
@@ -40,7 +42,7 @@ PAGES = {
     "Review queue": ("/admin/reviews/", "Publish ticked", ["admin"]),
     "Catalogue": ("/admin/catalogue/", "tool_0", PEOPLE),
     "Catalogue, searched": ("/admin/catalogue/?q=money+back", "tool_", PEOPLE),
-    "A tool's page": ("/admin/registry/capability/named/tool_1/", "tool_1", PEOPLE),
+    "A tool's page": (f"/admin/registry/capability/named/{OPENED}/", "tool-line", PEOPLE),
 }
 
 
@@ -91,9 +93,14 @@ def register(size):
 
 
 def add_calls(size):
-    """A day holds as many calls at each size, spread over all the tools. A larger store has more days."""
+    """A day holds as many calls at each size, spread over all the tools. A larger store has more days.
+
+    The last day's are in the history, as are those of the tool whose page is opened. The rest are only counted.
+    """
     from django.db import transaction
 
+    from audit import followers, sealing
+    from audit.entries import insert, prepare
     from audit.models import Entry
     from registry.models import Route, Service
     from routing.calls.models import Call
@@ -101,18 +108,29 @@ def add_calls(size):
 
     chance, now, a_day = random.Random(size), datetime.now(UTC), history_store.ENTRIES_A_DAY
     routes = list(Route.objects.values_list("capability__name", "service__name"))
-    count, entries, calls = max(a_day, size * CALLS_A_TOOL), [], []
+    count, calls, recorded, counted = max(a_day, size * CALLS_A_TOOL), [], [], []
     unread = dict.fromkeys(("agent_id", "key_id", "capability_version", "timeout_ms", "is_write", "idempotent"), 1)
     for number in range(count):
         (tool, service), at = chance.choice(routes), now - timedelta(days=(count - number) / a_day)
+        if number % (count // LIST_PAGE) == 0:
+            tool, service = OPENED, dict(routes)[OPENED]
         shared = {"agent": chance.choice(history_store.AGENTS), "capability": tool, "service": service}
         shared |= {"status": "success", "task_id": f"{int(at.timestamp() * 1000):012x}{number:020x}", "attempts": 1}
-        entries.append(Entry(kind="call", at=at, duration_ms=chance.randrange(20, 900), summary={}, **shared))
         calls.append(Call(created_at=at, finished_at=at, expires_at=at, **shared, **unread))
+        fields = shared | {"duration_ms": chance.randrange(20, 900), "summary": {}}
+        if tool == OPENED or count - number <= a_day:
+            with patch("django.utils.timezone.now", return_value=at):
+                recorded.append(prepare(Entry.Kind.CALL, **fields))
+        else:
+            counted.append(Entry(kind=Entry.Kind.CALL, at=at, **fields))
     with transaction.atomic():
-        Service.objects.update(created_at=entries[0].at - timedelta(days=1))
+        Service.objects.update(created_at=calls[0].created_at - timedelta(days=1))
         Call.objects.bulk_create(calls, batch_size=1000)
-        count_entries(entries)
+        count_entries(counted)
+        for entry in recorded:
+            insert(entry)
+    sealing.seal()
+    followers.catch_up()
 
 
 @cache
