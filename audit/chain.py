@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.db import DataError, OperationalError
+from django.db import DataError, OperationalError, transaction
 from django.db.models import Max, QuerySet
 
 from audit.anchors import Anchors, last_seen
+from audit.data_keys import DataKey
 from audit.entries import is_authentic, same_mac
 from audit.keyring import SigningKeys, keyring
 from audit.models import ChainHead, Entry
@@ -77,8 +78,20 @@ def is_trusted(head: ChainHead) -> bool:
     return same_mac(_head_mac(head), head.mac)
 
 
+def open_history() -> None:
+    """Load the keys. A new store gets them and the chain's head together, so a missing head never passes for a new one.
+
+    The caller holds the set-up lock.
+    """
+    if not DataKey.objects.exists() and not Entry.objects.exists():
+        with transaction.atomic():
+            keyring.create()
+            begin()
+    keyring.load()
+    note_end()
+
+
 def begin() -> None:
-    """Done once, with the making of the signing key, so that a missing head never passes for a new one."""
     save_head(ChainHead(pk=1, chain_id=secrets.token_hex(4)))
 
 

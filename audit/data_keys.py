@@ -22,6 +22,8 @@ class DataKey(models.Model):
     last_position = models.BigIntegerField(null=True)
 
     class Meta:
+        # This package is no Django app, so the history's migrations keep the table.
+        app_label = "audit"
         default_permissions = ()
 
     def __str__(self) -> str:

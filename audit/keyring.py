@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.db import transaction
 
 from audit import master_keys
 from audit.data_keys import DataKey, unwrap, wrap
@@ -62,27 +61,18 @@ class Keyring:
         self._newest_id = 0
         self._loading = threading.Lock()
 
-    def open(self) -> None:
-        """Load the keys, making them if the store is new. The caller holds the set-up lock."""
-        # Both depend on these keys.
-        from audit import chain
-        from audit.models import Entry
-
-        if not DataKey.objects.exists() and not Entry.objects.exists():
-            if not settings.REACH_MASTER_KEYS and not master_keys.load():
-                master_keys.generate()
-            with transaction.atomic():
-                for purpose in DataKey.Purpose.values:
-                    wrap(DataKey(purpose=purpose), encryption.new_key(), master_keys.load()[0])
-                self._load()
-                chain.begin()
-        self._load()
-        chain.note_end()
+    def create(self) -> None:
+        """Make the keys of a new store, and a master key if there is none yet."""
+        if not settings.REACH_MASTER_KEYS and not master_keys.load():
+            master_keys.generate()
+        for purpose in DataKey.Purpose.values:
+            wrap(DataKey(purpose=purpose), encryption.new_key(), master_keys.load()[0])
+        self.load()
 
     def refresh(self) -> None:
         """Pick up the keys that a rotation in another process has added."""
         if (first_value("SELECT max(id) FROM audit_datakey") or 0) > self._newest_id:
-            self._load(only_forwards=True)
+            self.load(only_forwards=True)
 
     def read_with_keys(self, read: Callable[[], T]) -> tuple[T, SigningKeys]:
         """What `read` gives, and the signing keys as they were at that moment. A rotation meanwhile repeats it."""
@@ -144,7 +134,7 @@ class Keyring:
             raise ImproperlyConfigured(_KEYS_LOST)
         self._encryption_keys = {row.pk: unwrap(row, masters) for row in wanted}
 
-    def _load(self, only_forwards: bool = False) -> None:
+    def load(self, only_forwards: bool = False) -> None:
         rows = list(DataKey.objects.order_by("pk"))
         signing = [row for row in rows if row.purpose == DataKey.Purpose.SIGNING]
         current = [row for row in signing if row.last_position is None]

@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection, transaction
 from filelock import FileLock
 
-from audit.keyring import keyring
+from audit.chain import open_history
 from audit.rows import release_connection
 from reach_site import schema
 from reach_site.running import nothing_running, schema_watch
@@ -25,7 +25,7 @@ def open_store(upgrade: bool = False) -> None:
     """Create or migrate the store and load its keys. Raises `ImproperlyConfigured` with a plain message."""
     with setting_up():
         _migrate(upgrade)
-        keyring.open()
+        open_history()
         schema_watch.begin()
         use_current_signing_key()
 

@@ -9,8 +9,8 @@ from django.conf import settings
 
 from reach_base import exact_json, exact_yaml
 from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any, suggestion
-from registry.changes import Item
 from registry.kinds import KINDS
+from registry.writer import Item
 
 SUFFIXES = (".yaml", ".yml", ".json")
 

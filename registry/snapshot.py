@@ -1,6 +1,7 @@
 """An immutable in-process copy of the registry, so that a call costs one small query instead of a dozen."""
 
 import asyncio
+import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from django.db.models import F
 
 from audit.entries import record_change
 from audit.keyring import keyring
-from reach_base import event_loop
+from reach_base import event_loop, exact_json
 from registry import models
 from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, KeyEntry, RuleEntry, ServiceEntry, UserEntry
 from registry.compiled.lookup import Grants, Rules
@@ -189,3 +190,28 @@ def close_replaced(previous: Snapshot, latest: Snapshot) -> None:
     for name, service in previous.services.items():
         if name not in latest.services or latest.services[name].adapter is not service.adapter:
             service.adapter.close()
+
+
+def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
+    if capability.flow:
+        return exact_json.digest(capability.flow.definition).hex()
+    destinations = (snapshot.services[route.service].destination for route in capability.routes)
+    return hashlib.sha256(b"".join([capability.meaning, *destinations])).hexdigest()
+
+
+def writes_of(snapshot: Snapshot, capability: CapabilityEntry) -> list[CapabilityEntry]:
+    """What calling it may change things with: itself, or a workflow's steps at any depth."""
+    called = reached_by(snapshot, capability) if capability.flow else [capability]
+    return [each for each in called if not (each.is_read or each.flow)]
+
+
+def reached_by(snapshot: Snapshot, workflow: CapabilityEntry) -> list[CapabilityEntry]:
+    found: dict[str, CapabilityEntry] = {}
+    pending = [workflow]
+    while pending:
+        flow = pending.pop().flow
+        for name in (flow.capabilities - found.keys()) if flow else ():
+            if called := snapshot.capabilities.get(name):
+                found[name] = called
+                pending.append(called)
+    return list(found.values())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django import forms
+from django.apps import apps
 from django.contrib import messages
 from django.contrib.admin.utils import label_for_field, unquote
 from django.core.exceptions import PermissionDenied
@@ -18,7 +19,6 @@ from django.utils.translation import gettext_lazy as _
 from audit.admin.display import page_url, shown
 from audit.admin.forms import add_problems
 from audit.admin.lists import ListAdmin
-from audit.models import Entry
 from reach_base.problems import InvalidInput
 
 
@@ -167,7 +167,7 @@ class ConsoleAdmin(ListAdmin):
 
     def _history_url(self, request: HttpRequest, row: Any) -> str:
         subject = request.user.has_perm("audit.view_entry") and self.history_subject(row)
-        return page_url(Entry, "changelist", subject=subject) if subject else ""
+        return page_url(apps.get_model("audit.Entry"), "changelist", subject=subject) if subject else ""
 
     def _operate(self, request: HttpRequest, object_id: str, operation: Operation) -> HttpResponse:
         if not request.user.has_perm(operation.permission):

@@ -9,7 +9,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Max, Model
 
 from audit import master_keys
-from audit.keyring import keyring
+from audit.chain import open_history
 from reach_site import schema
 from reach_site.backups import values
 from reach_site.backups.contents import Contents, Table
@@ -46,7 +46,7 @@ def load(contents: Contents) -> int:
     connection.check_constraints()
     schema.upgrade()
     Process.objects.all().delete()
-    keyring.open()
+    open_history()
     if connection.vendor == "postgresql":
         # Until it has statistics, PostgreSQL would plan for tables that are empty.
         _execute(f"ANALYZE {', '.join(map(connection.ops.quote_name, schema.models_of(schema.known())))}")

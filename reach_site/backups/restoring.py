@@ -8,7 +8,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Max
 from django.utils import timezone
 
-from audit.keyring import keyring
+from audit.chain import open_history
 from audit.models import Entry
 from audit.reading import LATEST
 from reach_base.timestamps import timestamp
@@ -43,6 +43,6 @@ def restore_in_place(revoke_keys: bool) -> Restored:
         MigrationRecorder(connection).record_unapplied(*schema.MOVED)
         schema.require_usable(schema.applied())
         schema.upgrade()
-        keyring.open()
+        open_history()
         last_entry = Entry.objects.filter(at__lt=LATEST).aggregate(at=Max("at"))["at"]
         return make_safe(timestamp(last_entry or timezone.now()), revoke_keys)

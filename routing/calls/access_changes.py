@@ -15,8 +15,7 @@ from registry.compiled import CapabilityEntry, GrantEntry, RuleEntry
 from registry.compiled.lookup import Grants
 from registry.kinds.rules import VARIABLES
 from registry.models import Capability
-from registry.snapshot import Snapshot
-from routing.calls.admission import reached_by
+from registry.snapshot import Snapshot, reached_by
 from routing.calls.predictions import Verdict, predict
 from routing.calls.request import CallRequest
 from routing.policy.caller import Caller

@@ -1,6 +1,5 @@
 """Makes a request into a committed Call row, at most once."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,7 +17,7 @@ from reach_base.event_loop import in_thread
 from reach_base.ids import new_id
 from registry.compiled import CapabilityEntry, RouteEntry
 from registry.compiled.flows import PLAN
-from registry.snapshot import Snapshot
+from registry.snapshot import Snapshot, definition_digest, writes_of
 from routing.calls import tombstones
 from routing.calls.duplicates import DuplicateWrite, Guard, repeat_id
 from routing.calls.failures import Failure, Refusal
@@ -52,13 +51,6 @@ class Admission:
     guard: Guard
     # Set if a person must approve it first.
     approval: ApprovalRequest | None
-
-
-def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
-    if capability.flow:
-        return exact_json.digest(capability.flow.definition).hex()
-    destinations = (snapshot.services[route.service].destination for route in capability.routes)
-    return hashlib.sha256(b"".join([capability.meaning, *destinations])).hexdigest()
 
 
 def new_call(
@@ -132,24 +124,6 @@ def new_call(
     call.request |= marked_schemas(capability)
     call.sealed_request = call.seal("request", call.request)
     return call
-
-
-def writes_of(snapshot: Snapshot, capability: CapabilityEntry) -> list[CapabilityEntry]:
-    """What calling it may change things with: itself, or a workflow's steps at any depth."""
-    called = reached_by(snapshot, capability) if capability.flow else [capability]
-    return [each for each in called if not (each.is_read or each.flow)]
-
-
-def reached_by(snapshot: Snapshot, workflow: CapabilityEntry) -> list[CapabilityEntry]:
-    found: dict[str, CapabilityEntry] = {}
-    pending = [workflow]
-    while pending:
-        flow = pending.pop().flow
-        for name in (flow.capabilities - found.keys()) if flow else ():
-            if called := snapshot.capabilities.get(name):
-                found[name] = called
-                pending.append(called)
-    return list(found.values())
 
 
 def earlier_call(caller: Caller, request: CallRequest) -> Call | None:

@@ -7,7 +7,6 @@ from registry import keys
 from registry.snapshot import Snapshot
 from routing.calls import history
 from routing.calls.failures import Failure, Refusal, forbidden
-from routing.calls.models import Call
 from routing.policy import tokens
 from routing.policy.caller import Caller, TokenScope
 from routing.policy.decision import Decision
@@ -30,15 +29,6 @@ def authenticate(snapshot: Snapshot, bearer: str) -> Caller:
         raise _recorded(Decision(["the user is disabled"], code="user_disabled"), caller)
     keys.note_use(key.id)
     return caller
-
-
-def caller_of(snapshot: Snapshot, call: Call, other_key_id: int | None = None) -> Caller | None:
-    """For making further calls on behalf of one that was accepted. None if its key no longer holds."""
-    if (key := snapshot.keys_by_id.get(other_key_id or call.key_id)) is None or key.expired:
-        return None
-    covered, purpose = call.request.get("token_covers"), call.request["context"].get("purpose", "")
-    scope = None if covered is None else TokenScope(call.user, purpose, frozenset(covered))
-    return Caller(key.agent, key, scope, snapshot.user(call.user))
 
 
 def in_context(snapshot: Snapshot, caller: Caller, context: dict[str, Any]) -> tuple[Caller, dict[str, Any]]:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import ceil
 
 from django.conf import settings
 
@@ -11,7 +10,7 @@ from audit import rows
 from registry.compiled import CapabilityEntry, RouteEntry, ServiceEntry
 from registry.compiled.flows import WORKFLOW
 from registry.snapshot import Snapshot
-from routing.calls.failures import Failure, Refusal
+from routing.calls.failures import BUSY_SECONDS, Failure, Refusal, overloaded, try_later
 from routing.calls.request import CallRequest
 from routing.guard import budgets
 from routing.guard.pauses import Paused, open_routes
@@ -20,7 +19,6 @@ from routing.guard.routes import ranked
 from routing.guard.seats import Seat
 from routing.policy.caller import Caller
 
-BUSY_SECONDS = 1
 PAUSED_SECONDS = 60
 
 _places = threading.Semaphore(settings.REACH_MAX_CALLS)
@@ -30,7 +28,7 @@ def unpaused(snapshot: Snapshot, caller: Caller, is_write: bool, routes: Sequenc
     try:
         return open_routes(snapshot, caller.agent.name, is_write, routes)
     except Paused as pause:
-        raise _later(503, "paused", f"An operator has paused {pause}.", PAUSED_SECONDS) from None
+        raise try_later(503, "paused", f"An operator has paused {pause}.", PAUSED_SECONDS) from None
 
 
 def time_left(caller: Caller, request: CallRequest) -> int | None:
@@ -54,15 +52,11 @@ def place_in_process() -> Iterator[None]:
         _places.release()
 
 
-def overloaded(doing: str) -> Refusal:
-    return _later(503, "overloaded", f"Agent-Reach is {doing} as it can.", BUSY_SECONDS)
-
-
 @contextmanager
 def room_to_search(caller: Caller) -> Iterator[None]:
     """Searches have the agent's rate limit, in a bucket of their own, and share the process's places with calls."""
     if limit := take_tokens(caller.agent, use="search"):
-        raise _later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
+        raise try_later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
     with place_in_process():
         yield
 
@@ -81,8 +75,8 @@ def admit(
                 exceeded.append(limit)
         if exceeded:
             soonest = min(exceeded, key=lambda limit: limit.seconds)
-            raise _later(429, "rate_limited", f"The rate limit of {soonest.whose} is reached.", soonest.seconds)
-    raise _later(503, "service_busy", f"{routes[0].service} has as many calls waiting as it may.", BUSY_SECONDS)
+            raise try_later(429, "rate_limited", f"The rate limit of {soonest.whose} is reached.", soonest.seconds)
+    raise try_later(503, "service_busy", f"{routes[0].service} has as many calls waiting as it may.", BUSY_SECONDS)
 
 
 def admit_run(caller: Caller, workflow: CapabilityEntry, nested: bool) -> None:
@@ -91,7 +85,7 @@ def admit_run(caller: Caller, workflow: CapabilityEntry, nested: bool) -> None:
     if not nested and rows.first_value(busy, [WORKFLOW]) >= settings.REACH_SERVICE_QUEUED:
         raise overloaded("running as many workflows")
     if limit := take_tokens(caller.agent, workflow):
-        raise _later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
+        raise try_later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
 
 
 def _has_room_in_queue(service: ServiceEntry) -> bool:
@@ -99,9 +93,3 @@ def _has_room_in_queue(service: ServiceEntry) -> bool:
         "SELECT count(*) FROM calls_call WHERE status = 'queued' AND service = %s", [service.name]
     )
     return queued < service.limits["queued"]
-
-
-def _later(status: int, code: str, message: str, seconds: float) -> Refusal:
-    hint = "Nothing was changed. Wait for retry_after_ms, then send the same request again."
-    extra = {"retry_after_ms": ceil(seconds * 1000)}
-    return Refusal(status, Failure(code, message, hint, "guard", "system", retryable=True, extra=extra))

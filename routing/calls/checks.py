@@ -11,7 +11,7 @@ from registry import callbacks
 from registry.compiled import CapabilityEntry, RouteEntry
 from registry.compiled.flows import PLAN
 from registry.models import Capability
-from registry.snapshot import Snapshot
+from registry.snapshot import Snapshot, writes_of
 from routing.calls import admission, capacity, holds, plans
 from routing.calls.admission import Admission
 from routing.calls.duplicates import Guard
@@ -40,7 +40,7 @@ class Clearance:
         return bool(self.decision.holds) and self.capability.state != Capability.State.SHADOW
 
 
-def admit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission:
+def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission:
     """Put the request through every check, and make the call that is to be stored. Raises a `Refusal`."""
     clearance = clear(snapshot, caller, request)
     guard, capability = guard_for(snapshot, caller, request, clearance), clearance.capability
@@ -52,11 +52,11 @@ def admit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission
 
 def clear(snapshot: Snapshot, caller: Caller, request: CallRequest, params_known: bool = True) -> Clearance:
     """Raises a `Refusal`. With `params_known` off, the checks that need the parameters are left out."""
-    capability, decision = check(snapshot, caller, request, params_known)
+    capability, decision = authorize(snapshot, caller, request, params_known)
     routes: Sequence[RouteEntry] = decision.routes
     # A step is accepted during a pause, and waits in the queue like the rest of what was accepted before it.
     if snapshot.pauses and not request.step:
-        routes = capacity.unpaused(snapshot, caller, bool(admission.writes_of(snapshot, capability)), routes)
+        routes = capacity.unpaused(snapshot, caller, bool(writes_of(snapshot, capability)), routes)
     return Clearance(capability, decision, routes)
 
 
@@ -68,7 +68,7 @@ def guard_for(snapshot: Snapshot, caller: Caller, request: CallRequest, clearanc
     return Guard.of(call, request, capability)
 
 
-def check(
+def authorize(
     snapshot: Snapshot, caller: Caller, request: CallRequest, params_known: bool = True
 ) -> tuple[CapabilityEntry, Decision]:
     """Raises a `Refusal`, or gives the decision that lets the call run or holds it for approval."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from math import ceil
 from typing import Any
 
 from reach_base.problems import Problem, printable
@@ -13,6 +14,7 @@ from routing.shaping.masking import masked_error
 
 UPSTREAM_BODY_BYTES = 2048
 MESSAGE_LENGTH = 500
+BUSY_SECONDS = 1
 LEFT_OUT = "[left out: too large to be checked for secrets before the deadline]"
 
 TRY_AGAIN = "Nothing was changed. You may try again later, with a new request_id."
@@ -130,3 +132,13 @@ def service_failure(
         retries_left=retries_left if error.transient else 0,
         extra=extra,
     )
+
+
+def overloaded(doing: str) -> Refusal:
+    return try_later(503, "overloaded", f"Agent-Reach is {doing} as it can.", BUSY_SECONDS)
+
+
+def try_later(status: int, code: str, message: str, seconds: float) -> Refusal:
+    hint = "Nothing was changed. Wait for retry_after_ms, then send the same request again."
+    extra = {"retry_after_ms": ceil(seconds * 1000)}
+    return Refusal(status, Failure(code, message, hint, "guard", "system", retryable=True, extra=extra))

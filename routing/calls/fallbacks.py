@@ -12,14 +12,13 @@ from reach_base.trimming import trim
 from registry.compiled import CapabilityEntry
 from registry.snapshot import acurrent_snapshot
 from routing.calls import timeline
-from routing.calls.authentication import caller_of
 from routing.calls.envelope import Envelope
 from routing.calls.execution_state import ExecutionState
 from routing.calls.failures import Failure, Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
-from routing.calls.targets import Target
+from routing.calls.targets import Target, caller_of
 from routing.shaping.errors import InvalidResult
 from routing.shaping.results import Result, shape_stand_in
 

@@ -22,7 +22,7 @@ from registry.snapshot import Snapshot
 from routing.calls import broker, capacity, duplicates, history, receipts, runs
 from routing.calls.admission import Admission, Insertion, earlier_call
 from routing.calls.authentication import in_context, require_key
-from routing.calls.checks import admit
+from routing.calls.checks import check
 from routing.calls.duplicates import DuplicateWrite
 from routing.calls.envelope import Envelope, call_envelope, envelope_without_call
 from routing.calls.execution import execute
@@ -54,7 +54,7 @@ class Answer:
 async def asubmit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     """Check, record and start a call. Raises a `Refusal` that is already in the history."""
     with logs.about(request.trace_id):
-        checked = await inline_or_thread(_check, snapshot, caller, request)
+        checked = await inline_or_thread(_examine, snapshot, caller, request)
         if isinstance(checked, Answer):
             return checked
         if not _runs_now(checked):
@@ -66,7 +66,7 @@ async def asubmit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> A
 def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     """`asubmit` for a thread. A step or a background call becomes a part of the thread's open transaction."""
     with logs.about(request.trace_id):
-        checked = _check(snapshot, caller, request)
+        checked = _examine(snapshot, caller, request)
         if isinstance(checked, Answer):
             return checked
         return event_loop.run(_run_now(checked)) if _runs_now(checked) else _queue(checked)
@@ -76,7 +76,7 @@ async def call_for_fallback(snapshot: Snapshot, caller: Caller, request: CallReq
     return (await asubmit(snapshot, caller, request)).envelope
 
 
-def _check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission | Answer:
+def _examine(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission | Answer:
     """Gives an answer at once for a dry run, and for a request that repeats the id of an earlier one."""
     try:
         request = converted(snapshot, caller, request)
@@ -97,7 +97,7 @@ def _check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admissio
         if request.capability == PLAN and request.client_left:
             # Its steps meet the guard inside a transaction, where receipts cannot be stored.
             receipts.store()
-        return _dry_run(snapshot, caller, request) if request.dry_run else admit(snapshot, caller, request)
+        return _dry_run(snapshot, caller, request) if request.dry_run else check(snapshot, caller, request)
     except Refusal as refusal:
         _record(refusal, caller, request)
         raise

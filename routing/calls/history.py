@@ -15,8 +15,8 @@ from reach_base.sensitive_fields import hide_fields
 from reach_base.timestamps import timestamp
 from routing.calls.envelope import Envelope, envelope_without_call
 from routing.calls.failures import STORE_UNAVAILABLE, Refusal
-from routing.calls.models import Call
-from routing.calls.request import CallRequest, StoredRequest
+from routing.calls.models import Call, StoredRequest
+from routing.calls.request import CallRequest
 from routing.calls.sensitive import Hidden, hide_in_outcome, hide_unchecked, pairs
 from routing.calls.states import Status
 from routing.policy.caller import Caller, TokenScope

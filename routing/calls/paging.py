@@ -8,9 +8,8 @@ from audit.keyring import keyring
 from reach_base.deadline import Deadline, OutOfTime
 from reach_base.problems import Problem
 from reach_base.reply_limits import MEMORY_A_BYTE, MEMORY_A_VALUE, limits, make_room
-from routing.calls.capacity import overloaded
 from routing.calls.envelope import Envelope, call_envelope
-from routing.calls.failures import Failure, Refusal
+from routing.calls.failures import Failure, Refusal, overloaded
 from routing.calls.models import Call
 from routing.calls.request import malformed
 from routing.calls.visibility import calls_of, find_call

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
 
 from reach_base.ids import new_id
 from reach_base.problems import Problem
@@ -134,43 +134,6 @@ class CallRequest:
     @property
     def user(self) -> str:
         return self.context.get("user_id", "")
-
-
-class StoredRequest(TypedDict, total=False):
-    """What a call keeps of its request, encrypted. The keys are part of the stored format."""
-
-    params: dict[str, Any]
-    context: dict[str, Any]
-    # The gate's decision: the grants that allowed it, its risk score, and the positions of its routes.
-    reasons: list[str]
-    risk: int
-    routes: list[int]
-    background: bool
-    budget_ms: int
-    # The capabilities that its task token allowed.
-    token_covers: list[str]
-    # For a held call: `reasons`, `quorum` and `expires_at`, and once it is released `approvers` and `notes`.
-    approval: dict[str, Any]
-    # The capability's schemas, if they mark anything as sensitive, and the sensitive values that came from elsewhere.
-    input_schema: dict[str, Any]
-    output_schema: dict[str, Any]
-    hidden: list[list[str]]
-    # The parameters with which to ask after the service's job.
-    job: dict[str, Any]
-    # For a call that has a fallback, its parameters before conversion. For a fallback, see `CallRequest`.
-    given_params: dict[str, Any]
-    fallback_for: str
-    primary: dict[str, Any]
-    # For a console test, the unsaved definition.
-    trial: dict[str, Any]
-    # For a workflow's step, see `StepOf`.
-    within: list[str]
-    # For a workflow's run: its definition and settings as they were when it was accepted.
-    flow: dict[str, Any]
-    pinned: dict[str, Any]
-    shadow: bool
-    max_output_size: int | None
-    in_trace_budget: bool
 
 
 def without_nulls(value: Any) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from registry.compiled import CapabilityEntry
 from registry.compiled.flows import INPUT, PLAN
 from registry.models import Capability
-from registry.snapshot import Snapshot
+from registry.snapshot import Snapshot, definition_digest, reached_by
 from routing.calls import admission
 from routing.calls.failures import Refusal, changed
 from routing.calls.models import Call
@@ -30,10 +30,10 @@ def new_run(
     assert workflow.flow
     run = admission.new_call(snapshot, caller, request, workflow, decision)
     run.timeout_ms = min(run.timeout_ms, budget_ms or run.timeout_ms)
-    reached = admission.reached_by(snapshot, workflow)
+    reached = reached_by(snapshot, workflow)
     pinned = {
         "flows": {each.name: each.flow.definition for each in reached if each.flow},
-        "digests": {each.name: admission.definition_digest(snapshot, each) for each in reached if decision.holds},
+        "digests": {each.name: definition_digest(snapshot, each) for each in reached if decision.holds},
     }
     outer = request.step.pinned if request.step else {}
     given = request.params.get(INPUT, {}) if workflow.name == PLAN else request.params
@@ -56,6 +56,6 @@ def as_accepted(snapshot: Snapshot, capability: CapabilityEntry, step: StepOf) -
     if capability.flow and definition:
         return replace(capability, **definition)
     approved = step.pinned.get("digests", {}).get(capability.name)
-    if approved and approved != admission.definition_digest(snapshot, capability):
+    if approved and approved != definition_digest(snapshot, capability):
         raise Refusal(409, changed(capability.name))
     return capability

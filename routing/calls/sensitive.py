@@ -12,7 +12,8 @@ from reach_base.summaries import MAX_HIDDEN
 from registry.compiled import CapabilityEntry
 from registry.compiled.flows import INPUT, ITEM, Step
 from registry.snapshot import current_snapshot
-from routing.calls.request import CallRequest, StoredRequest
+from routing.calls.models import StoredRequest
+from routing.calls.request import CallRequest
 
 Hidden = set[tuple[str, str]]
 

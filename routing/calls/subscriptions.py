@@ -8,7 +8,7 @@ from reach_base.ids import new_id
 from registry.snapshot import Snapshot
 from routing.calls import gate, history
 from routing.calls.authentication import in_context
-from routing.calls.checks import check
+from routing.calls.checks import authorize
 from routing.calls.envelope import Envelope
 from routing.calls.failures import Refusal
 from routing.calls.listeners import Listener, is_feed
@@ -34,7 +34,7 @@ def check_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listen
         request = converted(snapshot, caller, request)
         caller, context = in_context(snapshot, caller, request.context)
         request = replace(request, context=context)
-        capability, decision = check(snapshot, caller, request)
+        capability, decision = authorize(snapshot, caller, request)
     except Refusal as refusal:
         history.refused(refusal, caller, request)
         raise

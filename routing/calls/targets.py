@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from approvals.panel import UNREVIEWED
 from registry.compiled import CapabilityEntry, CredentialEntry, RouteEntry, ServiceEntry
 from registry.models import Capability
-from registry.snapshot import Snapshot
-from routing.calls.admission import definition_digest
+from registry.snapshot import Snapshot, definition_digest
 from routing.calls.failures import ASK_AN_ADMIN, DAMAGED, Failure, changed, denial
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.guard.pauses import open_routes
 from routing.policy.access import decide, withdrawn
-from routing.policy.caller import Caller
+from routing.policy.caller import Caller, TokenScope
 from routing.policy.credentials import mapped_credential
 from routing.policy.decision import Decision
 from routing.policy.rules import judge
@@ -117,3 +116,12 @@ def with_credentials(
 
 def _denied(decision: Decision) -> Stopped:
     return Stopped(Status.DENIED, denial(decision))
+
+
+def caller_of(snapshot: Snapshot, call: Call, other_key_id: int | None = None) -> Caller | None:
+    """For making further calls on behalf of one that was accepted. None if its key no longer holds."""
+    if (key := snapshot.keys_by_id.get(other_key_id or call.key_id)) is None or key.expired:
+        return None
+    covered, purpose = call.request.get("token_covers"), call.request["context"].get("purpose", "")
+    scope = None if covered is None else TokenScope(call.user, purpose, frozenset(covered))
+    return Caller(key.agent, key, scope, snapshot.user(call.user))

@@ -14,13 +14,12 @@ from reach_base.encryption import DecryptionFailed
 from registry.compiled.flows import PLAN
 from registry.snapshot import current_snapshot
 from routing.calls import interventions
-from routing.calls.authentication import caller_of
 from routing.calls.broker import announce_finished
 from routing.calls.failures import DAMAGED, EXPIRED, INTERNAL_ERROR, Failure, Refusal, denial
 from routing.calls.models import Call
 from routing.calls.reading import call_by_id
 from routing.calls.states import Status
-from routing.calls.targets import KEY_REVOKED
+from routing.calls.targets import KEY_REVOKED, caller_of
 from routing.calls.transitions import Superseded, Transition
 from routing.policy.access import decide
 from routing.policy.decision import Decision

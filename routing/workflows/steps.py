@@ -9,7 +9,6 @@ from reach_base.trimming import trim
 from registry.compiled.flows import PLAN
 from registry.snapshot import Snapshot
 from routing.calls import gate, history
-from routing.calls.authentication import caller_of
 from routing.calls.duplicates import DuplicateWrite, receipt_patience
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.failures import Refusal, forbidden
@@ -18,7 +17,7 @@ from routing.calls.reading import calls_by_id
 from routing.calls.request import CallRequest, StepOf
 from routing.calls.sensitive import Hidden, hide_in_outcome, pairs, storable
 from routing.calls.states import Status
-from routing.calls.targets import KEY_REVOKED
+from routing.calls.targets import KEY_REVOKED, caller_of
 from routing.calls.transitions import Superseded
 from routing.policy.caller import Caller
 from routing.workflows import internal_keys

@@ -8,7 +8,7 @@ from django.utils import timezone
 from registry.snapshot import current_snapshot
 from routing.calls.admission import Insertion
 from routing.calls.authentication import authenticate
-from routing.calls.checks import admit
+from routing.calls.checks import check
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from tests.support.holding import Held
@@ -29,7 +29,7 @@ def accepted(support):
     def accept(name, params, **columns):
         snapshot = current_snapshot()
         caller, request = authenticate(snapshot, support.key), CallRequest(name, params)
-        admission = admit(snapshot, caller, request)
+        admission = check(snapshot, caller, request)
         vars(admission.call).update(columns)
         return {"task_id": Insertion(admission).commit().task_id}
 

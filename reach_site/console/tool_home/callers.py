@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 from registry.compiled import CapabilityEntry
 from registry.compiled.lookup import Grants
-from registry.snapshot import Snapshot
+from registry.snapshot import Snapshot, reached_by
 from routing.calls.access_changes import NO_USER, UNLISTED_USER, Users, access_changes
-from routing.calls.admission import reached_by
 from routing.calls.predictions import Prediction, predict
 from routing.calls.request import CallRequest
 from routing.policy.access import is_granted

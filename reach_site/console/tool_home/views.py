@@ -37,9 +37,8 @@ from registry.ownership import catalogued_capabilities, owned_capabilities
 from registry.proposals.scope import own_proposals, reviewable
 from registry.proposals.stages import Standing, standings
 from registry.roles import Role, is_admin, roles_of, sees_everything
-from registry.snapshot import Snapshot, current_snapshot
+from registry.snapshot import Snapshot, current_snapshot, reached_by, writes_of
 from routing.calls.access_changes import Users
-from routing.calls.admission import reached_by, writes_of
 from routing.calls.states import Status
 from routing.search.learning import KEPT_FOR
 from routing.search.misses import Outcome, latest_requests

@@ -7,12 +7,12 @@ from django.utils import timezone
 from reach_base.problems import Problem
 from reach_base.timestamps import timestamp
 from registry.compiled import CapabilityEntry
+from registry.snapshot import writes_of
 from routing.api.mcp import own_tools
 from routing.api.mcp.exchange import Exchange, Json
 from routing.api.mcp.input_schemas import with_ids_as_text
 from routing.api.mcp.output_schemas import output_schema
 from routing.api.mcp.requests import call_request
-from routing.calls.admission import writes_of
 from routing.calls.authentication import in_context
 from routing.calls.request import malformed
 from routing.search.formats.tools import mcp_tool

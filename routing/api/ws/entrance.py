@@ -17,9 +17,8 @@ from routing.api.ws import subscriptions
 from routing.api.ws.connection import Connection, Event, LoggedOut, Run, Send, caller_with, first_of
 from routing.api.ws.messages import Incoming
 from routing.api.ws.session import Receive, Session, next_message
-from routing.calls import capacity
 from routing.calls.envelope import envelope_without_call
-from routing.calls.failures import Refusal
+from routing.calls.failures import Refusal, overloaded
 from routing.calls.request import malformed
 from routing.calls.states import Status
 from routing.policy.caller import Caller
@@ -74,7 +73,7 @@ class WebSocketEntrance:
     async def _log_in(self, connection: Connection, bearer: str) -> Caller:
         connection.bearer = bearer
         if len(self._dismissals) >= settings.REACH_MAX_CALLS:
-            await connection.turn_away(capacity.overloaded("holding as many WebSockets"))
+            await connection.turn_away(overloaded("holding as many WebSockets"))
         return await connection.as_caller(lambda _, caller: caller)
 
     async def _serve(self, connection: Connection, caller: Caller, receive: Receive) -> None:

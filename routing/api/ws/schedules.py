@@ -13,8 +13,7 @@ from registry.version import current_version
 from routing.api.ws.calls import STORE_PAUSE_SECONDS
 from routing.api.ws.connection import Connection
 from routing.api.ws.messages import Incoming
-from routing.calls import capacity
-from routing.calls.failures import Refusal
+from routing.calls.failures import Refusal, overloaded
 from routing.policy.caller import Caller
 from routing.workflows.schedules import following
 
@@ -33,7 +32,7 @@ async def follow(connection: Connection, incoming: Incoming) -> None:
     global _lookout
     follower = await connection.as_caller(partial(_Follower, connection, incoming))
     if len(_followers) >= settings.REACH_MAX_CALLS:
-        await connection.turn_away(capacity.overloaded("keeping as many subscriptions"))
+        await connection.turn_away(overloaded("keeping as many subscriptions"))
     _followers.add(follower)
     if _lookout is None or _lookout.done():
         _lookout = asyncio.create_task(_look_out())

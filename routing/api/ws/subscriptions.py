@@ -11,9 +11,9 @@ from registry.snapshot import Snapshot
 from routing.api.ws.calls import progress
 from routing.api.ws.connection import Connection, first_of
 from routing.api.ws.messages import Incoming
-from routing.calls import capacity, subscriptions
+from routing.calls import subscriptions
 from routing.calls.envelope import Envelope
-from routing.calls.failures import Refusal
+from routing.calls.failures import Refusal, overloaded
 from routing.calls.listeners import Listener
 from routing.calls.request import CallRequest
 from routing.policy.caller import Caller
@@ -39,7 +39,7 @@ async def subscribe(connection: Connection, incoming: Incoming) -> None:
 
     subscription = _Subscription(connection, incoming, *await connection.as_caller(parse))
     if len(_live) >= settings.REACH_MAX_CALLS:
-        await connection.turn_away(capacity.overloaded("keeping as many subscriptions"))
+        await connection.turn_away(overloaded("keeping as many subscriptions"))
     _live.add(subscription)
     try:
         await first_of(subscription.deliver(), subscription.keep_checking())

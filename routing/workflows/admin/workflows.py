@@ -30,8 +30,7 @@ from registry.compiled.flows import Flow
 from registry.kinds import flows
 from registry.models import Workflow
 from registry.roles import is_admin
-from registry.snapshot import current_snapshot
-from routing.calls.admission import reached_by, writes_of
+from registry.snapshot import current_snapshot, reached_by, writes_of
 from routing.workflows.admin.graph import drawn
 from routing.workflows.admin.starting import can_run, start_page
 from routing.workflows.models import Run

@@ -7,7 +7,7 @@ from django.db.models import OuterRef, Subquery
 
 from registry.snapshot import Snapshot
 from routing.calls.authentication import in_context
-from routing.calls.checks import check
+from routing.calls.checks import authorize
 from routing.calls.failures import Failure, Refusal
 from routing.calls.parameters import converted
 from routing.calls.visibility import calls_of
@@ -26,7 +26,7 @@ def followed(snapshot: Snapshot, caller: Caller, name: str) -> Schedule:
     if schedule is None or (caller.token and caller.token.user_id != schedule.user_id):
         raise Refusal(404, _NO_SUCH_SCHEDULE)
     as_scheduled, context = in_context(snapshot, caller, schedule.context)
-    check(
+    authorize(
         snapshot, as_scheduled, converted(snapshot, as_scheduled, replace(runs.request_of(schedule), context=context))
     )
     return schedule

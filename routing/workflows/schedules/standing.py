@@ -5,9 +5,9 @@ from itertools import islice
 from typing import Any
 
 from reach_base.timestamps import timestamp
-from registry.snapshot import current_snapshot
-from routing.calls import admission, capacity
-from routing.calls.checks import check
+from registry.snapshot import current_snapshot, writes_of
+from routing.calls import capacity
+from routing.calls.checks import authorize
 from routing.calls.failures import Refusal
 from routing.calls.models import Call
 from routing.calls.parameters import converted
@@ -41,8 +41,8 @@ def obstacle(schedule: Schedule) -> str:
         return ""  # Changed a moment ago.
     caller = runs.caller_of(snapshot, schedule)
     try:
-        capability, decision = check(snapshot, caller, converted(snapshot, caller, runs.request_of(schedule)))
-        capacity.unpaused(snapshot, caller, bool(admission.writes_of(snapshot, capability)), decision.routes)
+        capability, decision = authorize(snapshot, caller, converted(snapshot, caller, runs.request_of(schedule)))
+        capacity.unpaused(snapshot, caller, bool(writes_of(snapshot, capability)), decision.routes)
     except Refusal as refusal:
         return refusal.failure.message
     return ""
