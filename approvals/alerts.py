@@ -9,7 +9,7 @@ from approvals.models import ApprovalRequest
 from approvals.panel import UNREVIEWED, Panel, panel_of
 from audit.alerts import Condition, new_alert, not_among
 from audit.models import Alert
-from registry.user_links import folded, user_ids_of
+from registry.access.approvers import folded, user_ids_of
 
 
 def quorum_alert(request: ApprovalRequest, panel: Panel) -> Alert:

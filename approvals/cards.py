@@ -12,12 +12,12 @@ from django.utils.translation import gettext as _
 from approvals.context import earlier_calls
 from approvals.models import ApprovalRequest, Vote
 from approvals.panel import Panel, panel_of
-from audit import reading
-from audit.admin.display import badge, moment, shown
 from audit.admin.marks import mark_of
-from audit.admin.readable import laid_out, visible_text
+from audit.history import reading
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
+from reach_base.pages.display import badge, moment, shown
+from reach_base.pages.readable import laid_out, visible_text
 from registry.models import Person
 
 # A larger request is read and decided on its own page, so that a page of the queue stays small.

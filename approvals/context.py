@@ -1,7 +1,7 @@
 """What an approver is shown beside the parameters."""
 
 from approvals.models import ApprovalRequest
-from audit import reading
+from audit.history import reading
 from audit.models import Entry
 
 MAX_EARLIER_CALLS = 20

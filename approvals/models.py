@@ -7,8 +7,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit.fields import EncryptedTextField, ExactJSONField
-from audit.keyring import keyring
 from reach_base import exact_json
+from reach_base.store.keyring import keyring
 from registry.models import Person
 
 

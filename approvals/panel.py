@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from django.db.models import Max, QuerySet
 
 from approvals.models import ApprovalRequest
-from registry.approvers import approver_prefetches, eligible_approvers
+from registry.access.approvers import approver_prefetches, eligible_approvers, people_behind
 from registry.models import Capability, Person
 from registry.roles import Role, is_admin
-from registry.user_links import people_behind
 
 # The reason that marks a test of something unpublished. Its name is the tester's choice, so it selects no approvers.
 UNREVIEWED = "this is an unreviewed request, and the rules of other tools have not been applied to it"

@@ -10,8 +10,7 @@ from approvals.alerts import quorum_alert
 from approvals.models import ApprovalRequest
 from approvals.notifications import announce
 from approvals.panel import panel_of, visible_requests
-from audit import outbox
-from audit.alerts import raise_alerts
+from audit.alerts import outbox, raise_alerts
 from registry.models import Person
 
 # The reminder goes out when this much of the time is left.

@@ -19,7 +19,7 @@ from django.utils.translation import gettext_lazy as _
 from approvals import queue, voting
 from approvals.cards import Card, Ending
 from approvals.models import ApprovalRequest
-from audit.admin.forms import LongTextField
+from reach_base.pages.forms import LongTextField
 from registry.admin.base import person_of
 from registry.models import Person
 from registry.version import current_version

@@ -7,11 +7,11 @@ from django.utils import timezone
 from approvals import queue
 from approvals.models import ApprovalRequest, Vote
 from approvals.panel import Panel, panel_of
-from audit import entries
+from audit.history import entries
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
-from reach_base.sensitive_fields import hide_fields
-from reach_base.summaries import Summariser
+from reach_base.redaction.sensitive_fields import hide_fields
+from reach_base.redaction.summaries import Summariser
 from reach_base.trimming import json_size
 from registry.models import Person
 

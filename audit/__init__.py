@@ -1,1 +1,1 @@
-"""The record of what happened, the alerts it raises, and the keys that protect the store."""
+"""The record of what happened: the history, the statistics drawn from it, and alerts."""

@@ -7,7 +7,7 @@ class AuditConfig(AppConfig):
     verbose_name = _("Audit")
 
     def ready(self) -> None:
-        import audit.logins  # noqa: F401
-        from audit.search import index
+        import audit.history.logins  # noqa: F401
+        from audit.history.search import index
 
         index.connect()

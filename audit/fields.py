@@ -6,10 +6,10 @@ from typing import Any
 
 from django.db import models
 
-from audit.keyring import Keyring, keyring
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
 from reach_base.problems import InvalidInput, invalid
+from reach_base.store.keyring import Keyring, keyring
 
 DAMAGED_TEXT = "[damaged]"
 

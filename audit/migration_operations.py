@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import DatabaseError, migrations, transaction
 
-from audit.keyring import Keyring
+from reach_base.store.keyring import Keyring
 
 logger = logging.getLogger(__name__)
 

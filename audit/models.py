@@ -6,12 +6,14 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from audit.data_keys import DataKey  # noqa: F401
 from audit.fields import EncryptedJSONField, EncryptedTextField, ExactJSONField
-from audit.keyring import SigningKey
-from audit.search import models as search  # noqa: F401
+from audit.history.search import models as search  # noqa: F401
 from audit.statistics import models as statistics  # noqa: F401
 from reach_base.ids import time_in
+from reach_base.store.keyring import (
+    DataKey,  # noqa: F401
+    SigningKey,
+)
 
 
 class Entry(models.Model):
@@ -72,7 +74,7 @@ class Entry(models.Model):
     salt = models.CharField(max_length=32, blank=True)
     # Set by an erasure: a MAC over what it left of those fields.
     erasure_mac = models.CharField(max_length=64, blank=True)
-    # Where the chain ended when the entry was written. See `audit.anchors`.
+    # Where the chain ended when the entry was written. See `audit.history.entries`.
     anchor = models.CharField(max_length=64, blank=True)
     mac = models.CharField(_("MAC"), max_length=64)
     # The entry's place in the chain, which the sealer gives it. Positions start at 1 and have no gaps.
@@ -81,7 +83,7 @@ class Entry(models.Model):
 
     # Not a column: the id of the key that signed an entry which is still to be inserted.
     signing_key_id = 0
-    # Nor are these. `audit.reading` sets the first, and `audit.search.requests` a call's entries of `EVENT_KINDS`.
+    # Nor are these. `history.reading` sets the first, and `search.requests` a call's entries of `EVENT_KINDS`.
     verified = False
     events: Sequence["Entry"] = ()
 
@@ -123,7 +125,7 @@ class ChainHead(models.Model):
     pruned_link = models.CharField(max_length=65, blank=True)
     mac = models.CharField(max_length=64, blank=True)
 
-    # Not a column: the signing key that was current when `audit.chain` read or saved the row.
+    # Not a column: the signing key that was current when `audit.history.chain` read or saved the row.
     signing_key: SigningKey
 
     class Meta:
@@ -199,7 +201,7 @@ class RequestedCheck(models.Model):
 
 
 class Follower(models.Model):
-    """How far along the chain one reader of it has come. See `audit.followers`."""
+    """How far along the chain one reader of it has come. See `audit.history.followers`."""
 
     name = models.CharField(max_length=64, primary_key=True)
     position = models.BigIntegerField(default=0)
@@ -224,7 +226,7 @@ class Alert(models.Model):
     message = models.TextField()
     task_id = models.CharField(max_length=32, blank=True, db_index=True)
     service = models.TextField(blank=True)
-    # The name of the tool, agent or whatever else its kind is about. See `audit.alert_kinds`.
+    # The name of the tool, agent or whatever else its kind is about. See `audit.alerts.kinds`.
     subject = models.TextField(blank=True)
     # A digest of what the alert is about, set for as long as the same one must not be raised again.
     standing = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001

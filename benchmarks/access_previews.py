@@ -42,6 +42,7 @@ def register(options):
 def copy_tools(count, services):
     """Deals copies of the two registered tools to the services, as registering each would take minutes."""
     from registry.kinds import kind_of
+
     from registry.models import Capability, CapabilityVersion, Route, Service
     from registry.snapshot import refresh_everywhere
 
@@ -68,7 +69,7 @@ def copy_of(row, **changes):
 
 
 def pages():
-    from audit.admin.display import page_url
+    from reach_base.pages.display import page_url
     from registry.models import Agent, Capability, EndUser, Grant, Rule, Service
     from tests.console.visitor import url
 

@@ -64,8 +64,8 @@ def fill_store(variables, size):
 
 def register(size):
     """The owner's team has every service, and has sent changes for review. Each tool has a grant of its own."""
-    from registry.author import Author
-    from registry.kinds import KINDS
+    from registry.access.author import Author
+    from registry.manifests.kinds import KINDS
     from registry.models import Grant, Route
     from registry.snapshot import refresh_everywhere
     from tests.support import cast
@@ -97,10 +97,10 @@ def add_calls(size):
 
     The last day's are in the history, as are those of the tool whose page is opened. The rest are only counted.
     """
+    from audit.entries import insert, prepare
     from django.db import transaction
 
     from audit import followers, sealing
-    from audit.entries import insert, prepare
     from audit.models import Entry
     from registry.models import Route, Service
     from routing.calls.models import Call

@@ -81,14 +81,15 @@ def entry_fields(number):
 
 def sealed_entry(number, head):
     """Signed and linked as a real one, since a search checks what it shows. Moves `head` past it."""
-    from audit import chain, entries, rows
-    from audit.anchors import last_seen
-    from audit.keyring import keyring
+    from audit.history import chain, entries
+    from audit.history.entries import last_seen
     from audit.models import Entry
+    from reach_base.store import statements
+    from reach_base.store.keyring import keyring
 
     last_seen.note(head)
     own = {"id": number, "position": number, "at": time_of(number), "uid": f"{number:032x}", "salt": f"{number:032x}"}
-    entry = rows.new(Entry, anchor=last_seen.anchor, **own, **entry_fields(number))
+    entry = statements.new(Entry, anchor=last_seen.anchor, **own, **entry_fields(number))
     entries._sign(entry)
     entry.link = chain.Stored(number, number, "", entry, keyring.signing_keys).link_after(head.link, number, entry.mac)
     head.position, head.link = number, entry.link
@@ -120,9 +121,9 @@ def insert(calls):
 
 
 def grow(size):
-    from audit import chain, followers
+    from audit.history import chain, followers
+    from audit.history.search import index
     from audit.models import Entry, Follower
-    from audit.search import index
 
     followers.catch_up()
     started, first = time.perf_counter(), Entry.objects.count() + 1
@@ -188,9 +189,9 @@ def searches():
 
 def first_page(auditor, part, asked, expected):
     """The console's whole page, the search for requests behind it, or the search for entries that the API makes."""
-    from audit.search.filters import read_filters
-    from audit.search.requests import page_of
-    from audit.search.scope import EVERYTHING
+    from audit.history.search.filters import read_filters
+    from audit.history.search.requests import page_of
+    from audit.history.search.scope import EVERYTHING
 
     if part == "page":
         assert auditor.get(f"/admin/audit/entry/?{urlencode(asked)}").text.count('scope="row"') >= expected, asked

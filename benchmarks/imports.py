@@ -27,7 +27,7 @@ def measure(path, home):
     os.environ.update(REACH_HOME=home, DJANGO_SETTINGS_MODULE="reach_site.settings")
     django.setup()
     from reach_site.store import open_store
-    from registry.author import Author
+    from registry.access.author import Author
     from registry.importers import import_operations, preview, read_file
     from registry.models import Capability
 

@@ -25,7 +25,7 @@ from benchmarks.catalogues import (
     with_actions,
     without_model,
 )
-from registry.kinds.capabilities import MAX_EXAMPLE_LENGTH
+from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.snapshot import current_snapshot
 from routing.search.choosing import choose
 from routing.search.finding import Verdict, find

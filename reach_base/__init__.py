@@ -1,10 +1,3 @@
-"""Plain Python that every other package may use.
-
-Exact values:      `exact_json`, `exact_yaml`, `schemas` with `schema_*`, `inferred_schemas`, `trimming`
-Small languages:   `conditions` with `expressions`, `references`, `field_paths`, `triggers`, `curl`
-Keeping secrets:   `encryption`, `redaction`, `secrets_in_text`, `sensitive_fields`, `presets`, `summaries`, `logs`
-The network:       `addresses`, `deadline`, `sockets`, `http`, `messages`
-Bad input:         `problems`
-"""
+"""What every other package may use: plain Python by topic, and two Django parts, `store` and `pages`."""
 
 __version__ = "0.1.0"

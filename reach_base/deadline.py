@@ -1,22 +1,25 @@
-"""One point in time by which a piece of work must end."""
+"""Deadlines: one point in time by which work must end, and the checks that stop loops and patterns there."""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from reach_base.event_loop import will_block, will_take
+from reach_base.event_loop import STEPS_ON_LOOP, on_loop, will_block, will_take
 
 T = TypeVar("T")
 
 # Some milliseconds of work. An ordinary reply needs less, so one that arrives at the last moment is still used.
 STEPS_BETWEEN_LOOKS = 5000
+
+# A match that takes longer than this is left to a thread.
+SECONDS_ON_LOOP = 0.002
 
 
 class OutOfTime(Exception):
@@ -115,3 +118,25 @@ def _in_batches(items: Iterator[T]) -> Iterator[list[T]]:
     while batch := list(islice(items, STEPS_BETWEEN_LOOKS // 10)):
         checkpoint(len(batch))
         yield batch
+
+
+def matched_within(seconds: float, match: Callable[[float], T]) -> T:
+    """`match` is given the timeout for `regex`. Raises `TimeoutError` only if it has itself been slow.
+
+    The library counts the processor time of all threads, so in a busy server any match may time out.
+    """
+    if on_loop():
+        started = time.thread_time()
+        with suppress(TimeoutError):
+            found = match(min(seconds, SECONDS_ON_LOOP))
+            will_take((time.thread_time() - started) / SECONDS_ON_LOOP * STEPS_ON_LOOP)
+            return found
+        will_take()
+    # A real timeout comes a little before the whole time is this thread's, and is not worth a second try.
+    until = time.thread_time() + seconds / 2
+    while True:
+        try:
+            return match(seconds)
+        except TimeoutError:
+            if time.thread_time() >= until:
+                raise

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from reach_base.redaction import redact
-from reach_base.timestamps import timestamp
+from reach_base.redaction.secrets import redact
+from reach_base.times import timestamp
 
 _ids: ContextVar[dict[str, str] | None] = ContextVar("ids", default=None)
 

@@ -8,8 +8,9 @@ from typing import Any
 from django.conf import settings
 
 from reach_site.celery import app, run_beat
-from routing.calls import broker, sweeper
+from routing.calls import broker
 from routing.calls.keeper import keeping
+from routing.calls.recovery import sweeper
 from routing.search.indexer import indexing
 
 

@@ -18,7 +18,7 @@ from django.urls import Resolver404, ResolverMatch, resolve
 
 from reach_base.event_loop import in_thread
 from reach_site.console.refused_forms import stay_on_page
-from routing.api.base import BODY_TOO_LARGE, CLIENT_LEFT, internal_error, no_such_route
+from routing.api.rest.base import BODY_TOO_LARGE, CLIENT_LEFT, internal_error, no_such_route
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def api_handler(environ: Message) -> HttpResponseBase:
 @lru_cache(maxsize=64)
 def _api_route(path: str) -> ResolverMatch | None:
     try:
-        return resolve(path, "routing.api.urls")
+        return resolve(path, "routing.api.rest.urls")
     except Resolver404:
         return None
 

@@ -6,21 +6,20 @@ from enum import StrEnum
 
 from django.conf import settings
 
-from audit import master_keys
 from audit.models import DataKey
+from reach_base.store import master_keys
+from reach_base.store.disk_space import has_room
+from registry.access.people import has_admin
 from registry.adapters.errors import AdapterError
-from registry.compiled import CredentialEntry, ServiceEntry
-from registry.kinds import KINDS
-from registry.logins.expiry import has_expired
+from registry.alerts.credentials import has_expired
+from registry.manifests.kinds import KINDS
 from registry.models import Credential, Pause
-from registry.people import has_admin
-from registry.snapshot import current_snapshot
-from routing.api.probes import broker_works
+from registry.snapshot import CredentialEntry, ServiceEntry, current_snapshot
+from routing.api.rest.monitoring import broker_works
 from routing.calls.models import Call
-from routing.calls.processes import live_processes
-from routing.calls.room import has_room
+from routing.calls.recovery.processes import live_processes
 from routing.calls.visibility import unresolved
-from routing.guard import probes
+from routing.resilience import probes
 from routing.search import llm
 from routing.search.encoders.base import EncoderFailed
 from routing.search.encoders.configured import NotDownloaded, is_wanted, load_encoder

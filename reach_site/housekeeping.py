@@ -7,18 +7,17 @@ from celery import shared_task
 from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
-from audit import verification
-from audit.alerts import prune_alerts
-from audit.outbox import queue
-from audit.rows import release_connection
+from audit.alerts import outbox, prune_alerts
+from audit.history import verification
+from reach_base.store.statements import release_connection
 from reach_site.console.importing.holding import prune_uploads
 from reach_site.console.submissions import prune_submissions
 from registry.accounts.throttle import prune_guesses
-from registry.logins.token_store import prune_tokens
+from registry.credentials.token_store import prune_tokens
 from registry.proposals.access_requests import prune_access_requests
 from registry.proposals.closing import prune_proposals
 from routing.calls.models import Process
-from routing.calls.retention import apply_retention
+from routing.calls.retention.pruning import apply_retention
 from routing.search.learning import prune_searches
 
 logger = logging.getLogger(__name__)
@@ -31,7 +30,7 @@ def clean_up() -> None:
     try:
         SessionStore.clear_expired()
         Process.objects.filter(seen_at__lt=timezone.now() - timedelta(days=1)).delete()
-        queue.prune()
+        outbox.prune()
         prune_alerts()
         prune_proposals()
         prune_access_requests()

@@ -7,19 +7,20 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.core.management import CommandError
 
-from audit import master_keys
-from audit.entries import record_change
-from audit.key_change import change_signing_key
-from audit.keyring import keyring
+from audit.history.entries import record_change
+from audit.history.key_change import change_signing_key
 from audit.models import DataKey
 from reach_base.encryption import DecryptionFailed
-from registry import callbacks, channel_secrets, secrets
+from reach_base.store import master_keys
+from reach_base.store.keyring import keyring
+from registry import callbacks, channels
+from registry.access.author import Author
 from registry.accounts import totp
-from registry.author import Author
+from registry.credentials import secrets
 from registry.models import Credential
 from registry.proposals import sealed
 from registry.version import changing_registry
-from routing.calls.processes import live_processes
+from routing.calls.recovery.processes import live_processes
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def rotate_keys() -> Rotation:
             master_keys.generate()
         keyring.rotate()
         totp.encrypt_all_again()
-        encrypted = channel_secrets.encrypt_all_again() + callbacks.encrypt_all_again() + sealed.encrypt_all_again()
+        encrypted = channels.encrypt_all_again() + callbacks.encrypt_all_again() + sealed.encrypt_all_again()
         for credential in Credential.objects.all():
             # One that is already unreadable, which `reach doctor` reports, must not block a rotation.
             with suppress(DecryptionFailed):

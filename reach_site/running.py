@@ -14,7 +14,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from filelock import FileLock, Timeout
 
 from routing.calls.models import Process
-from routing.calls.processes import PRESUMED_DEAD_AFTER, live_processes
+from routing.calls.recovery.processes import PRESUMED_DEAD_AFTER, live_processes
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 
 from reach_base import __version__
-from reach_base.presets import PRESETS
+from reach_base.redaction.presets import PRESETS
 from reach_site import environment
 from reach_site.accounts.settings import *  # noqa: F403
 from reach_site.accounts.settings import SSO_APPS, SSO_MIDDLEWARE
@@ -197,7 +197,7 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
-    "POSTPROCESSING_HOOKS": ["routing.api.openapi.add_components"],
+    "POSTPROCESSING_HOOKS": ["routing.api.rest.openapi.add_components"],
 }
 
 _formatters = {"text": {"()": "reach_base.logs.TextFormatter"}, "json": {"()": "reach_base.logs.JsonFormatter"}}

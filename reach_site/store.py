@@ -10,12 +10,12 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection, transaction
 from filelock import FileLock
 
-from audit.chain import open_history
-from audit.rows import release_connection
+from audit.history.chain import open_history
+from reach_base.store.disk_space import has_room
+from reach_base.store.statements import release_connection
 from reach_site import schema
 from reach_site.running import nothing_running, schema_watch
 from registry.accounts.sessions import use_current_signing_key
-from routing.calls.room import has_room
 
 # Any number will do, so long as every process uses the same one.
 SETUP_LOCK_ID = 0x7265616368

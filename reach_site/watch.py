@@ -12,13 +12,12 @@ from pathlib import Path
 from django.core.management import CommandError
 from django.db import Error as DatabaseError
 
-from audit.rows import release_connection
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
-from registry.author import Author
-from registry.changes import Item, apply_changes, check_items
-from registry.differences import describe_outcome
-from registry.manifests import manifests_in, read_manifests
+from reach_base.store.statements import release_connection
+from registry.access.author import Author
+from registry.changes import Item, apply_changes, check_items, describe_outcome
+from registry.manifests.files import manifests_in, read_manifests
 from registry.models import Grant
 
 logger = logging.getLogger(__name__)

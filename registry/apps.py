@@ -10,8 +10,8 @@ class RegistryConfig(AppConfig):
     verbose_name = _("Registry")
 
     def ready(self) -> None:
-        from audit.search.scope import register_scope
-        from registry.history_scope import history_scope
+        from audit.history.search.scope import register_scope
+        from registry.access.ownership import history_scope
 
         register_scope(history_scope)
         limits.max_values = settings.REACH_MAX_REPLY_VALUES

@@ -6,15 +6,15 @@ from typing import Any
 from django.db.models import Q
 from django.utils import timezone
 
-from audit.keyring import keyring
-from audit.outbox import queue
+from audit.alerts import outbox
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
 from reach_base.messages import Message, callback
 from reach_base.messages.base import Sender, SendFailed, Target
+from reach_base.store.keyring import keyring
 from registry import channels
 from registry.models import Channel
-from registry.models.callbacks import Callbacks
+from registry.models.access import Callbacks
 
 # No channel's name has this in it.
 _SEPARATOR = "#"
@@ -29,7 +29,7 @@ def is_registered(agent_id: int, url: str) -> bool:
 
 def post(agent_id: int, agent: str, url: str, event: str, data: dict[str, Any], about: str = "") -> None:
     """Queue it, encrypted, in the caller's transaction. It leaves only while the address is the agent's."""
-    queue.post(_lane(agent_id, agent, url), event, Message(event, data=data), recipient=url, about=about)
+    outbox.post(_lane(agent_id, agent, url), event, Message(event, data=data), recipient=url, about=about)
 
 
 def directory(lane: str) -> tuple[Sender, Target]:
@@ -48,12 +48,12 @@ def is_in_use(lane: str) -> bool:
 
 def withdraw(row: Callbacks, urls: Iterable[str]) -> None:
     for url in urls:
-        queue.withdraw_all(_lane(row.pk, row.agent.name, url))
+        outbox.withdraw_all(_lane(row.pk, row.agent.name, url))
 
 
 def retry_now(row: Callbacks) -> None:
     for url in row.urls:
-        queue.end_pause(_lane(row.pk, row.agent.name, url))
+        outbox.end_pause(_lane(row.pk, row.agent.name, url))
 
 
 def read_secret(row: Callbacks) -> str | None:

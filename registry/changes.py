@@ -1,18 +1,20 @@
 """The one validated write behind forms, manifests and the API. It is all or nothing, and audited."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
 
 from django.db import transaction
 
-from registry.author import Author
-from registry.comparison import Comparison, compare
-from registry.kinds.grants import omitted_grant_notes
-from registry.models import Configured, Service
-from registry.proposals.asking import Intent, ask
-from registry.proposals.closing import settle
-from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
-from registry.writer import (
+from reach_base import exact_json
+from reach_base.problems import InvalidInput, Problem, join_path, printable
+from registry.access import ownership
+from registry.access.author import Author
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Writing
+from registry.manifests.kinds.grants import omitted_grant_notes
+from registry.manifests.writer import (
     Change,
     Item,
     Outcome,
@@ -23,8 +25,54 @@ from registry.writer import (
     only_capabilities,
     warnings,
 )
+from registry.models import Capability, CapabilityVersion, Configured, Person, Service
+from registry.proposals.asking import Intent, ask
+from registry.proposals.closing import settle
+from registry.roles import sees_everything
+from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
 
 __all__ = ["Change", "Item", "Outcome", "Proposed", "apply_changes", "check_items"]
+
+
+MAX_VALUE_LENGTH = 200
+ABSENT = object()
+
+_KIND = KINDS["capabilities"]
+
+
+# Sets apart what a change would leave as it is, before the write lock is taken.
+# On SQLite every call waits for that lock, and a manifest of thousands of entries mostly says what is stored already.
+@dataclass
+class Comparison:
+    """It holds for as long as the registry's version does."""
+
+    to_write: list[Item] = field(default_factory=list)
+    in_place: list[tuple[Item, Configured]] = field(default_factory=list)
+    # What the author would have been told about those.
+    notes: list[str] = field(default_factory=list)
+
+
+def compare(author: Author, items: Sequence[Item]) -> Comparison:
+    comparison = Comparison()
+    changing_services: set[str] = set()
+    for kind in KINDS.values():
+        own = [item for item in items if item.kind is kind]
+        documents = [kind.with_defaults(item.document) for item in own]
+        existing = kind.existing(documents)
+        for item, document in zip(own, documents, strict=True):
+            row, trial = existing.get(kind.name_of(document)), Writing(author)
+            if (
+                row
+                and changing_services.isdisjoint(kind.services_in(document))
+                and kind.is_in_place(row, document, trial)
+            ):
+                comparison.in_place.append((item, row))
+                comparison.notes += trial.notes
+            else:
+                comparison.to_write.append(item)
+                if kind.section == "services":
+                    changing_services.add(document["name"])
+    return comparison
 
 
 def apply_changes(
@@ -87,3 +135,61 @@ def _conclude(keep: bool, confined_to_capabilities: bool) -> None:
         transaction.set_rollback(True)
     elif confined_to_capabilities:
         note_capability_edit()
+
+
+def describe_outcome(outcome: Outcome) -> str:
+    lines = [line for change in outcome.changes for line in describe_change(change)]
+    lines += [f"Note: {note}." for note in outcome.notes]
+    count = len(outcome.changes)
+    return "\n".join([*lines, f"{count or 'No'} change{'' if count == 1 else 's'}."])
+
+
+def describe_change(change: Change) -> Iterator[str]:
+    sign = "+" if change.before is None else "-" if change.after is None else "~"
+    yield f"{sign} {change.label} {change.name}"
+    if sign == "~":
+        yield from (f"    {field}: {old} -> {new}" for field, old, new in changed_fields(change.before, change.after))
+
+
+def changed_fields(before: Any, after: Any, under: str = "") -> Iterator[tuple[str, str, str]]:
+    """The path, old text and new text of each value that differs."""
+    return ((path, _text(old, path), _text(new, path)) for path, old, new in changed_values(before, after, under))
+
+
+def changed_values(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The path and both sides of each value that differs. One side may be `ABSENT`."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            inner = join_path(path, printable(name, len(name)))
+            yield from changed_values(before.get(name, ABSENT), after.get(name, ABSENT), inner)
+    elif not exact_json.same(before, after):
+        yield path, before, after
+
+
+def _text(value: Any, path: str) -> str:
+    if value is ABSENT:
+        return "(not set)"
+    text = exact_json.dumps_text(value)
+    # Whoever accepts a tool's new definition must be able to read all of it.
+    return printable(text, len(text) if path.startswith("endpoint_config.definition") else MAX_VALUE_LENGTH)
+
+
+def visible_versions(person: Person | None, capability: Capability) -> Iterator[CapabilityVersion]:
+    """Newest first. One from a time when it led to another team's service is not an owner's to read."""
+    versions = capability.versions.iterator(chunk_size=20)
+    if person is None or sees_everything(person):
+        return versions
+    own = set(ownership.owned_services(person).values_list("name", flat=True))
+    return (version for version in versions if own.issuperset(_KIND.services_in(version.document)))
+
+
+def roll_back(author: Author, capability: Capability, number: int) -> Outcome:
+    """Writes the old entry as a new version. An owner's leaves alone what only admins set."""
+    version = next((each for each in visible_versions(author.person, capability) if each.number == number), None)
+    if version is None:
+        raise InvalidInput(Problem("version", f"{capability} has no version {number}"))
+    entry = version.document
+    kind = KINDS["workflows"] if capability.steps else _KIND
+    if not author.is_admin:
+        entry = {name: value for name, value in entry.items() if not _KIND.is_for_admins(name, value)}
+    return apply_changes(author, [Item(kind, entry)])

@@ -1,25 +1,66 @@
-"""Which channels hear of an event, and how each one is reached."""
+"""Notification channels: which hear of an event, how each is reached, and the encryption of their secrets."""
 
 import time
 from collections.abc import Iterator, Sequence
 
 from django.db import transaction
+from django.utils import timezone
 
+from audit.alerts import delivery, outbox
 from audit.models import Delivery
-from audit.outbox import queue, turns
-from audit.rows import release_connection
+from reach_base import exact_json
 from reach_base.deadline import Deadline
+from reach_base.encryption import DecryptionFailed
 from reach_base.messages import SENDERS, Message
 from reach_base.messages.base import Sender, SendFailed, Target
+from reach_base.messages.mail import PORTS
 from reach_base.problems import invalid
-from registry import channel_secrets
-from registry.author import Author
+from reach_base.store.keyring import keyring
+from reach_base.store.statements import release_connection
+from registry.access.author import Author
 from registry.models import Channel
 
 # The first word of each event, and the name under which a channel subscribes to it.
 SUBSCRIPTIONS = {"approval": "approvals", "alert": "alerts", "report": "reports", "review": "reviews"}
 # Enough for one attempt and the pause before it.
-TEST_SECONDS = turns.SEND_SECONDS + 5
+TEST_SECONDS = delivery.SEND_SECONDS + 5
+
+
+def store(channel: Channel, secrets: dict[str, str]) -> None:
+    """The row must have been saved, since its id is part of the binding."""
+    keyring.refresh()
+    channel.secrets_set_at = timezone.now()
+    _seal(channel, secrets)
+
+
+def read(channel: Channel) -> dict[str, str] | None:
+    """None if they were given for another row or server."""
+    try:
+        return exact_json.loads(keyring.decrypt(channel.sealed_secrets, _binding(channel)))
+    except DecryptionFailed:
+        return None
+
+
+def encrypt_all_again() -> int:
+    """Returns how many channels hold a secret. One that is already unreadable must not block a rotation."""
+    readable = [(channel, secrets) for channel in Channel.objects.all() if (secrets := read(channel))]
+    for channel, secrets in readable:
+        _seal(channel, secrets)
+    return len(readable)
+
+
+def mail_server(channel: Channel) -> tuple[str, int, str]:
+    security = channel.config.get("security", "starttls")
+    return channel.config.get("host", ""), int(channel.config.get("port", PORTS[security])), security
+
+
+def _seal(channel: Channel, secrets: dict[str, str]) -> None:
+    channel.sealed_secrets = keyring.encrypt(exact_json.dumps(secrets), _binding(channel))
+    channel.save(update_fields=["sealed_secrets", "secrets_set_at"])
+
+
+def _binding(channel: Channel) -> str:
+    return exact_json.dumps_text(["channel", channel.pk, channel.type, *mail_server(channel)])
 
 
 def notify(
@@ -29,7 +70,7 @@ def notify(
     for channel in subscribers(event):
         if hears_of(channel, service_names):
             for recipient in recipients_of(channel, emails):
-                queue.post(channel.name, event, message, recipient=recipient, about=about)
+                outbox.post(channel.name, event, message, recipient=recipient, about=about)
 
 
 def subscribers(event: str) -> Iterator[Channel]:
@@ -45,9 +86,9 @@ def directory(name: str) -> tuple[Sender, Target]:
     channel = Channel.objects.filter(name=name, enabled=True).first()
     if channel is None:
         raise SendFailed("The channel was disabled or deleted.", permanent=True)
-    if (secrets := channel_secrets.read(channel)) is None:
+    if (secrets := read(channel)) is None:
         raise SendFailed("The channel's secrets cannot be decrypted; enter them again.", permanent=True)
-    host, port, security = channel_secrets.mail_server(channel)
+    host, port, security = mail_server(channel)
     plain = {field: channel.config.get(field, "") for field in ("proxy", "ca_cert", "username")}
     target = Target(host=host, port=port, security=security, sender=channel.config.get("from", ""), **plain, **secrets)
     return SENDERS[channel.type], target
@@ -62,10 +103,10 @@ def send_test(author: Author, channel: Channel, link: str) -> list[Delivery]:
     facts = (("Channel", channel.name), ("Sent by", author.name))
     message = Message("Test from Agent-Reach", facts, link, "Open the console")
     with transaction.atomic():
-        ids = [queue.post(channel.name, queue.TEST_EVENT, message, recipient=each).pk for each in recipients]
+        ids = [outbox.post(channel.name, outbox.TEST_EVENT, message, recipient=each).pk for each in recipients]
     deadline = Deadline.after(TEST_SECONDS)
-    while queue.waiting().filter(pk__in=ids).exists() and not deadline.passed():
-        turns.take_turn(channel.name, directory)
+    while outbox.waiting().filter(pk__in=ids).exists() and not deadline.passed():
+        delivery.take_turn(channel.name, directory)
         release_connection()
         time.sleep(0.1)
     return list(Delivery.objects.filter(pk__in=ids).order_by("pk"))

@@ -2,10 +2,10 @@
 
 from django.dispatch import Signal
 
-from audit.entries import record_change
+from audit.history.entries import record_change
 from reach_base.problems import InvalidInput, Problem
-from registry.author import Author
-from registry.kinds.base import named
+from registry.access.author import Author
+from registry.manifests.kinds.base import named
 from registry.models import Agent, Pause, Service
 from registry.version import changing_registry
 

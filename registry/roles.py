@@ -14,7 +14,7 @@ class Role(models.TextChoices):
     AUDITOR = "auditor", _("Auditor")
 
 
-# An admin holds every permission. An owner's reach only their teams' rows: see `registry.ownership`.
+# An admin holds every permission. An owner's reach only their teams' rows: see `registry.access.ownership`.
 _PERMISSIONS: dict[str, set[str]] = {
     Role.OWNER: {
         *("registry.view_service", "registry.change_service"),

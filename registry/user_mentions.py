@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from audit.erasure import ERASED
-from registry.kinds import KINDS, kind_of
+from audit.history.erasure import ERASED
+from registry.manifests.kinds import KINDS, kind_of
 from registry.models import Agent, Credential, Grant, Rule
 
 

@@ -8,7 +8,7 @@ from django.core.exceptions import ObjectDoesNotExist
 from django.db import transaction
 from django.db.models import F
 
-from audit.rows import first_value
+from reach_base.store.statements import first_value
 from registry.models import RegistryVersion
 
 T = TypeVar("T")

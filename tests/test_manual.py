@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from audit.alert_kinds import KINDS
+from audit.alerts.kinds import KINDS
 from docs.screenshots import IMAGES, SHOTS
 from reach_base import exact_yaml
 from registry.changes import apply_changes
-from registry.manifests import export_manifest, items_of
+from registry.manifests.files import export_manifest, items_of
 from tests.support.cast import HOST, configure, http_service, refund_order
 from tests.support.installation import CHECKOUT
 

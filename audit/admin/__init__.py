@@ -1,4 +1,4 @@
-"""The console's history and alert pages, and the parts that the pages of every package share."""
+"""The console's pages for the history, alerts and deliveries."""
 
 from audit.admin import alerts, deliveries, entries
 

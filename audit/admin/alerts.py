@@ -10,12 +10,12 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from audit.admin.display import badge, page_url
-from audit.admin.lists import badge_column, choice_filter, column, text_filter
-from audit.admin.pages import ConsoleAdmin, Operation
-from audit.alert_kinds import KINDS
 from audit.alerts import acknowledge
+from audit.alerts.kinds import KINDS
 from audit.models import Alert
+from reach_base.pages.base import ConsoleAdmin, Operation
+from reach_base.pages.display import badge, page_url
+from reach_base.pages.lists import badge_column, choice_filter, column, text_filter
 
 _STATES = {"open": _("Open"), "acknowledged": _("Acknowledged"), "cleared": _("Cleared")}
 _IN_STATE = {

@@ -2,10 +2,10 @@ from django.contrib import admin
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import call_link
-from audit.admin.lists import badge_column, column, text_filter
-from audit.admin.pages import ConsoleAdmin
 from audit.models import Delivery
+from reach_base.pages.base import ConsoleAdmin
+from reach_base.pages.display import call_link
+from reach_base.pages.lists import badge_column, column, text_filter
 
 
 @admin.register(Delivery)

@@ -11,18 +11,17 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from audit import reading
-from audit.admin.display import badge, call_link, lines, page_url, shown, side_by_side
-from audit.admin.errors import error_shown
 from audit.admin.marks import ALTERED, mark_of
-from audit.admin.pages import ConsoleAdmin, Line
 from audit.admin.search_page import filters_in, plainer_url, search_context, trace_link
-from audit.export.streaming import download
+from audit.history import reading
+from audit.history.export import download
+from audit.history.search.choices import NAMED, choices_for
+from audit.history.search.filters import MAX_FILTER_LENGTH
+from audit.history.search.scope import Scope, scope_of
 from audit.models import Entry
-from audit.search.choices import NAMED, choices_for
-from audit.search.filters import MAX_FILTER_LENGTH
-from audit.search.scope import Scope, scope_of
 from reach_base.exact_json import value_problems
+from reach_base.pages.base import ConsoleAdmin, Line
+from reach_base.pages.display import badge, call_link, error_shown, lines, page_url, shown, side_by_side
 from reach_base.problems import InvalidInput
 
 _PARTS = {

@@ -12,16 +12,16 @@ from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import INPUT_CLASSES
 
-from audit.admin.days import shortcuts
-from audit.admin.display import badge, link, moment, page_url
 from audit.admin.marks import SOME_ALTERED, mark_of
-from audit.admin.readable import in_brief
+from audit.history.search.choices import NAMED, choices_for, respelled
+from audit.history.search.filters import ENTRIES, EXACT_FILTERS, FILTERS, REQUESTS, Filters, read_filters, values_of
+from audit.history.search.requests import page_of
+from audit.history.search.scope import Scope
+from audit.history.search.words import parameters_of
 from audit.models import Entry
-from audit.search.choices import NAMED, choices_for, respelled
-from audit.search.filters import ENTRIES, EXACT_FILTERS, FILTERS, REQUESTS, Filters, read_filters, values_of
-from audit.search.requests import page_of
-from audit.search.scope import Scope
-from audit.search.words import parameters_of
+from reach_base.pages.days import shortcuts
+from reach_base.pages.display import badge, link, moment, page_url
+from reach_base.pages.readable import in_brief
 from reach_base.problems import InvalidInput, Problem
 
 _LABELS = FILTERS | {"since": _("From"), "until": _("Before"), "view": _("Show"), "day": _("One day")}

@@ -8,8 +8,8 @@ from typing import Any
 
 from django.db import connection
 
+from audit.history.search.scope import is_since
 from audit.models import Entry
-from audit.search.scope import is_since
 from audit.statistics.models import ATTEMPTED, LATENCY_BOUNDS_MS, UNTIMED, Outcome, Tally
 
 # Stands for every name that is not a capability's, as an agent can make up any number of them. No name has brackets.

@@ -17,7 +17,7 @@ from reach_base.deadline import Deadline
 from reach_base.messages import text
 from reach_base.messages.base import Envelope, Outcome, Sender, SendFailed, Target
 from reach_base.problems import printable
-from reach_base.redaction import Scrubber
+from reach_base.redaction.secrets import Scrubber
 
 # Each way to secure the connection, and its usual port.
 PORTS = {"starttls": 587, "tls": 465, "none": 25}

@@ -12,7 +12,7 @@ from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from reach_base.messages.base import Outcome, SendFailed, Target
 from reach_base.problems import InvalidInput, printable
-from reach_base.redaction import DISTINCTIVE_LENGTH, Scrubber
+from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, Scrubber
 
 REPLY_BYTES = 1024 * 1024
 REASON_LENGTH = 200

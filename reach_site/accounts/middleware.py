@@ -5,9 +5,9 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
 from reach_site.console.guards import View
+from registry.access.people import uses_sso
 from registry.accounts import sessions, totp
 from registry.models import Person
-from registry.people import uses_sso
 
 _OPEN_BEFORE_SETUP = ("two-step", "admin:logout", "form-token")
 

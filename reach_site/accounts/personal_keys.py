@@ -7,16 +7,16 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
-from audit.admin.display import shown
-from audit.admin.forms import SelectField, TextField, add_problems
+from reach_base.pages.display import shown
+from reach_base.pages.forms import SelectField, TextField, add_problems
 from reach_base.problems import InvalidInput
 from reach_site.accounts.entering import page
 from reach_site.console.agents.snippets import mcp_snippets
-from registry import keys
+from registry.access import keys
 from registry.admin.base import author_of, person_of
 from registry.admin.keys import state_badge
 from registry.models import Key
-from routing.calls.processes import site_url
+from routing.calls.recovery.processes import site_url
 
 
 class KeyForm(forms.Form):

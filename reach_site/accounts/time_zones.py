@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.forms import SelectField
-from reach_base.time_zones import zone_names
+from reach_base.pages.forms import SelectField
+from reach_base.times import zone_names
 from reach_site.accounts.entering import destination, page
 from reach_site.console.guards import View
 from registry.admin.base import person_of

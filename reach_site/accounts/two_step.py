@@ -13,10 +13,10 @@ from django.utils.translation import gettext as _
 
 from reach_site.accounts.entering import destination, page
 from reach_site.accounts.forms import WRONG_CODE, CodeForm, SetupForm
+from registry.access.author import Author
 from registry.accounts import totp
 from registry.accounts.sessions import mark_session
 from registry.admin.base import person_of
-from registry.author import Author
 from registry.models import Person
 
 _OFFERED = "offered_authenticator"

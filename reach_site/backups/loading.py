@@ -8,8 +8,8 @@ from django.db import DataError, IntegrityError, connection
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Max, Model
 
-from audit import master_keys
-from audit.chain import open_history
+from audit.history.chain import open_history
+from reach_base.store import master_keys
 from reach_site import schema
 from reach_site.backups import values
 from reach_site.backups.contents import Contents, Table

@@ -11,15 +11,15 @@ from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
-from audit.entries import record_change
-from reach_base.timestamps import timestamp
+from audit.history.entries import record_change
+from reach_base.times import timestamp
 from reach_site import schema
 from reach_site.backups.loading import load, require_master_keys
 from reach_site.backups.reading import reading
 from reach_site.backups.safeguards import Restored, make_safe
 from reach_site.running import no_embedded_server
 from reach_site.store import changing_schema, embedded_database, home_lock, setting_up
-from registry.author import Author
+from registry.access.author import Author
 
 _ALIAS = "embedded"
 

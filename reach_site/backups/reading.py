@@ -9,7 +9,7 @@ from django.core.management import CommandError
 from django.db.models import Model
 
 from audit.models import DataKey
-from reach_base.timestamps import timestamp
+from reach_base.times import timestamp
 from reach_site import schema
 from reach_site.backups import values
 from reach_site.backups.contents import Contents, Table

@@ -8,10 +8,10 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Max
 from django.utils import timezone
 
-from audit.chain import open_history
+from audit.history.chain import open_history
+from audit.history.reading import LATEST
 from audit.models import Entry
-from audit.reading import LATEST
-from reach_base.timestamps import timestamp
+from reach_base.times import timestamp
 from reach_site import schema
 from reach_site.backups import archive
 from reach_site.backups.contents import Contents

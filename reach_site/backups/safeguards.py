@@ -5,19 +5,19 @@ from dataclasses import asdict, dataclass
 from django.conf import settings
 from django.contrib.sessions.models import Session
 
-from audit import chain, checkpoints
+from audit.alerts import outbox as outbox
 from audit.alerts import raise_alert
-from audit.entries import record_change
+from audit.history import chain, checkpoints
+from audit.history.entries import record_change
 from audit.models import Alert
-from audit.outbox import queue as outbox
 from reach_base.ids import new_id
+from registry.access.author import Author
+from registry.access.keys import revoke_key
 from registry.accounts.sessions import end_logins
-from registry.author import Author
-from registry.keys import revoke_key
 from registry.models import Credential, Key, Pause, Person
 from registry.pauses import pause
 from registry.version import changing_registry
-from routing.calls.restored import end_what_may_have_run
+from routing.calls.recovery.restore import end_what_may_have_run
 from routing.workflows.schedules.restored import skip_passed_ticks
 
 

@@ -10,7 +10,7 @@ from django.core.management import CommandError
 from django.db import Error, connection
 from django.utils import timezone
 
-from audit.rows import release_connection
+from reach_base.store.statements import release_connection
 from reach_site import schema
 from reach_site.backups import archive
 from reach_site.backups.contents import Contents

@@ -13,20 +13,19 @@ from django.utils.translation import gettext as _
 
 from approvals.models import ApprovalRequest
 from approvals.panel import panel_of
-from audit.admin.display import badge, lines, side_by_side
-from audit.admin.forms import SelectField, TextField, YamlField
-from audit.admin.pages import Line
 from reach_base import exact_json
+from reach_base.pages.base import Line
+from reach_base.pages.display import badge, lines, side_by_side
+from reach_base.pages.forms import SelectField, TextField, YamlField
 from reach_site.console.agents.verdicts import rule_text, step_text, verdict_badge
 from registry.admin.fields import named_choices
-from registry.compiled import CapabilityEntry
 from registry.roles import sees_everything
-from registry.snapshot import Snapshot, current_snapshot
-from routing.calls.predictions import Prediction, Verdict, predict
+from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot
+from routing.calls.gate.predictions import Prediction, Verdict, predict
 from routing.calls.request import ID, CallRequest
 from routing.calls.targets import Target
 from routing.policy.caller import Caller
-from routing.policy.risk import assess
+from routing.policy.rules import assess
 
 
 class ParamsField(YamlField):

@@ -6,15 +6,14 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from audit.admin.display import badge, lines
 from reach_base import exact_json
+from reach_base.pages.display import badge, lines
 from reach_site.console.agents.verdicts import rule_text
 from registry.admin.diffs import MAX_LISTED, some_of
 from registry.admin.previews import Preview
-from registry.compiled import RuleEntry
-from registry.snapshot import Snapshot
+from registry.snapshot import RuleEntry, Snapshot
 from routing.calls.access_changes import AccessChange, Transition, Users, access_changes
-from routing.calls.predictions import Verdict
+from routing.calls.gate.predictions import Verdict
 
 MAX_LINES = 20
 

@@ -13,7 +13,7 @@ from django.utils.translation import ngettext
 
 from audit.statistics.figures import Figures, busiest, tallies_between, total
 from audit.statistics.models import Outcome, Tally
-from reach_base.time_zones import start_of_day
+from reach_base.times import start_of_day
 from reach_site.console.tool_home.links import linked_names
 from registry.models import Person
 from routing.monitoring.statistics import of_services, visible_service_names

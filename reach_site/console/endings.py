@@ -1,10 +1,10 @@
 """How approved calls ended, for the approval pages."""
 
 from approvals.cards import Ending
-from audit import reading
-from audit.admin.display import side_by_side
 from audit.admin.marks import mark_of
+from audit.history import reading
 from audit.models import Entry
+from reach_base.pages.display import side_by_side
 from routing.calls.admin.display import status_badges
 from routing.calls.models import Call
 

@@ -13,20 +13,20 @@ from django.urls import path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, moment, row_link
-from audit.admin.forms import SelectField, TextField, add_problems
-from audit.admin.pages import Line
+from reach_base.pages.base import Line
+from reach_base.pages.display import badge, moment, row_link
+from reach_base.pages.forms import SelectField, TextField, add_problems
 from reach_base.problems import InvalidInput
-from registry import ownership, pauses
+from registry import pauses
+from registry.access import ownership
 from registry.admin.base import author_of, person_of
 from registry.admin.stops import stopped_badge
-from registry.compiled import ServiceEntry
 from registry.models import Pause, Service
 from registry.roles import is_admin, sees_everything
-from registry.snapshot import Snapshot, current_snapshot
-from routing.guard.health import HEALTHY_ABOVE
-from routing.guard.monitors import monitor_of
-from routing.guard.slots import running_calls
+from registry.snapshot import ServiceEntry, Snapshot, current_snapshot
+from routing.resilience.health import HEALTHY_ABOVE
+from routing.resilience.monitors import monitor_of
+from routing.resilience.slots import running_calls
 
 
 def may_see_health(request: HttpRequest) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 from django.db.models import QuerySet
 from django.db.models.functions import Length
 
-from audit.search.choices import MAX_OFFERED
+from audit.history.search.choices import MAX_OFFERED
 from audit.statistics.models import Tally
+from registry.access.ownership import visible_capabilities, visible_services
 from registry.models import Agent, EndUser, Person
-from registry.ownership import visible_capabilities, visible_services
 from registry.roles import sees_everything
 from routing.calls.states import Status
 from routing.monitoring.statistics import of_services, visible_service_names

@@ -12,16 +12,16 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from approvals.queue import awaiting_vote_of
-from audit.admin.display import badge, page_url
 from audit.models import Alert
+from reach_base.pages.display import badge, page_url
 from reach_site.console.charts import PERIODS, activity
 from reach_site.console.finding.mode import model_problem
 from reach_site.console.health import visible_pauses
 from reach_site.console.navigation import lives_in_queue, may_open, page_title
 from reach_site.console.reviews.attention import about_tools
 from reach_site.console.usage import may_see_usage
-from registry import secrets
 from registry.admin.base import person_of
+from registry.credentials import secrets
 from registry.models import Agent, Capability, Credential, Grant, Key, Service
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from routing.calls.models import Call

@@ -21,19 +21,19 @@ from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from audit import chain, verification
-from audit.admin.display import badge, call_link, lines, link, moment, page_url, shown, side_by_side
-from audit.admin.forms import TextField, add_problems
-from audit.admin.pages import Line
-from audit.faults import nearest_entry_id
+from audit.history import chain, verification
+from audit.history.faults import nearest_entry_id
 from audit.models import Entry, FoundFault, RequestedCheck, Verification
+from reach_base.pages.base import Line
+from reach_base.pages.display import badge, call_link, lines, link, moment, page_url, shown, side_by_side
+from reach_base.pages.forms import TextField, add_problems
 from reach_base.problems import InvalidInput
+from registry.access.author import Author
 from registry.admin.base import person_of
-from registry.author import Author
 from registry.roles import is_admin, sees_everything
-from routing.calls.erasure import Erased, erase_user
-from routing.calls.payloads import open_payload
+from routing.calls.interventions import open_payload
 from routing.calls.request import ID
+from routing.calls.retention.erasure import Erased, erase_user
 
 MAX_REASON_LENGTH = 500
 FAULTS_A_PAGE = 50

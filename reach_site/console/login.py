@@ -4,7 +4,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.forms import AuthenticationForm
 
 from reach_site.accounts.guesses import GuessForm, login_allowances
-from registry.people import has_admin
+from registry.access.people import has_admin
 
 
 class LoginForm(AuthenticationForm, GuessForm):

@@ -13,8 +13,8 @@ from django.utils.translation import gettext as _
 
 from approvals.queue import awaiting_vote_of
 from approvals.views import may_decide
-from audit.admin.display import page_url
 from audit.models import Alert, Delivery, Entry
+from reach_base.pages.display import page_url
 from reach_site.console.guided.workspace import may_register
 from reach_site.console.health import may_see_health
 from reach_site.console.importing.views import may_import

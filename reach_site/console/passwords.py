@@ -16,7 +16,7 @@ from django.views.decorators.cache import never_cache
 from unfold.forms import AdminOwnPasswordChangeForm
 from unfold.widgets import INPUT_CLASSES
 
-from audit.entries import record_change
+from audit.history.entries import record_change
 from reach_site.accounts.guesses import GuessForm, own_password_allowances, remember_browser
 from registry.accounts.sessions import link_tokens
 from registry.models import Person

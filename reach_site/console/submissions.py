@@ -23,9 +23,9 @@ from django.middleware.csrf import CSRF_TOKEN_LENGTH
 from django.shortcuts import render
 from django.utils import timezone
 
-from audit import rows
-from audit.writes import watching_writes
 from reach_base import encryption
+from reach_base.store import statements
+from reach_base.store.write_watch import watching_writes
 from reach_site.console.guards import View
 from reach_site.console.refused_forms import CHANGED_NOTHING, needs_login
 from registry.accounts import sessions
@@ -57,7 +57,7 @@ def submit_once(get_response: View) -> View:
                 return _handle(request, get_response, name, key)
             if first and (first.answer is not None or _is_old(first) or time.monotonic() > give_up_at):
                 return _answer_again(request, first, key)
-            rows.release_connection()
+            statements.release_connection()
             time.sleep(POLL_SECONDS)
 
     return respond
@@ -83,7 +83,7 @@ def _name_and_key(request: HttpRequest) -> tuple[str, bytes]:
 def _claim(name: str) -> bool:
     """The primary key lets only one request through, whichever process it reached."""
     with transaction.atomic():
-        return rows.insert(Submission(name=name))
+        return statements.insert(Submission(name=name))
 
 
 def _is_old(submission: Submission) -> bool:

@@ -11,10 +11,10 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.days import day_field, shortcut_links
-from audit.admin.display import row_link
 from audit.statistics.counting import KEPT_FOR
 from audit.statistics.models import Outcome, Tally
+from reach_base.pages.days import day_field, shortcut_links
+from reach_base.pages.display import row_link
 from reach_site.console.charts import cells, duration, number, percent
 from reach_site.console.tool_home.links import linked_names
 from registry.admin.base import person_of

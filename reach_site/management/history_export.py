@@ -5,11 +5,10 @@ import signal
 import sys
 from typing import Any
 
-from audit.export.formats import FORMATS
-from audit.export.streaming import export
-from audit.search.filters import FILTERS, read_filters
-from audit.search.scope import EVERYTHING
-from registry.author import Author
+from audit.history.export import FORMATS, export
+from audit.history.search.filters import FILTERS, read_filters
+from audit.history.search.scope import EVERYTHING
+from registry.access.author import Author
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:

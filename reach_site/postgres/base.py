@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.backends.postgresql import base
 
-from audit.rows import OffTheLoop
+from reach_base.store.statements import OffTheLoop
 
 
 class DatabaseWrapper(OffTheLoop, base.DatabaseWrapper):

@@ -9,7 +9,7 @@ from typing import Any
 from django.db import OperationalError
 from django.db.backends.sqlite3 import base
 
-from audit.rows import OffTheLoop
+from reach_base.store.statements import OffTheLoop
 
 _writer = threading.Lock()
 

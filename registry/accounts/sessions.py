@@ -10,7 +10,7 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.db.models import F
 from django.http import HttpRequest
 
-from audit.keyring import keyring
+from reach_base.store.keyring import keyring
 from registry.accounts.models import Generation
 from registry.models import Person
 

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from audit.keyring import keyring
+from reach_base.store.keyring import keyring
 from registry.accounts.models import GuessCount
 
 

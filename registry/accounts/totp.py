@@ -9,12 +9,12 @@ from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
 from django.db import transaction
 
-from audit.entries import record_change
-from audit.keyring import keyring
+from audit.history.entries import record_change
 from reach_base.encryption import DecryptionFailed
+from reach_base.store.keyring import keyring
+from registry.access.author import Author
 from registry.accounts.models import Authenticator
 from registry.accounts.sessions import end_logins
-from registry.author import Author
 from registry.models import Person
 
 # What every authenticator app supports.

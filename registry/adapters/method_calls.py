@@ -7,7 +7,7 @@ from typing import Any
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Response
 from reach_base.problems import Problem, field_path, printable
-from reach_base.redaction import looks_secret
+from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Config, Login, Target
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NotSent, ServiceFault

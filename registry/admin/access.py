@@ -8,8 +8,8 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import lines, link, page_url, row_link
-from audit.admin.lists import badge_column
+from reach_base.pages.display import lines, link, page_url, row_link
+from reach_base.pages.lists import badge_column
 from registry.admin.agent_callbacks import WithCallbacks
 from registry.admin.base import access_check_link
 from registry.admin.kinds import KindAdmin

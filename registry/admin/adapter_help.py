@@ -10,7 +10,7 @@ from django.utils.safestring import SafeString
 from reach_base import exact_json
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 from registry.models import Service
 from registry.proposals.entries import open_proposals
 

@@ -6,7 +6,7 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from registry.admin.kinds import KindAdmin
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 
 class WithCallbacks(KindAdmin):

@@ -10,10 +10,10 @@ from django.urls import reverse
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
-from audit.admin.pages import ConsoleAdmin
 from reach_base import exact_json
+from reach_base.pages.base import ConsoleAdmin
 from reach_base.problems import invalid
-from registry.author import Author
+from registry.access.author import Author
 from registry.models import Person
 from registry.roles import is_admin, sees_everything
 from registry.version import changing_registry

@@ -14,9 +14,9 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.forms import SelectField
-from audit.admin.pages import ConsoleAdmin
 from reach_base import exact_json
+from reach_base.pages.base import ConsoleAdmin
+from reach_base.pages.forms import SelectField
 from registry.admin.diffs import MAX_LISTED, report_rest, some_of
 from registry.admin.previews import Preview, compared
 from registry.changes import Outcome

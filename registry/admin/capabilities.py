@@ -11,9 +11,8 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 from unfold.widgets import UnfoldAdminSelectWidget
 
-from audit.admin.display import badge, page_url
-from audit.admin.lists import badge_column
-from audit.tool_links import tool_url
+from reach_base.pages.display import badge, page_url, tool_url
+from reach_base.pages.lists import badge_column
 from registry.admin import bulk
 from registry.admin.adapter_help import adapter_help
 from registry.admin.base import access_check_link, author_of, person_of
@@ -24,14 +23,14 @@ from registry.admin.kinds import KindAdmin
 from registry.admin.services import service_filter
 from registry.admin.stops import stop_links, stop_notices
 from registry.admin.versions import recent_versions, versions_page
-from registry.compiled import CapabilityEntry
-from registry.kinds import guarding, kind_of, shaping
-from registry.kinds.base import Document
+from registry.manifests.kinds import kind_of, resilience, shaping
+from registry.manifests.kinds.base import Document
 from registry.models import Action, Capability, Pause, Proposal, Workflow
 from registry.proposals.bulk import Fields, Tally, edit_tools
 from registry.proposals.scope import visible_proposals
 from registry.proposals.stages import Standing, standings
 from registry.roles import is_admin
+from registry.snapshot import CapabilityEntry
 
 
 def _edit(request: HttpRequest, chosen: Sequence[tuple[int, str]], edit: bulk.Edit, fields: Fields) -> Tally:
@@ -60,7 +59,7 @@ class CapabilityAdmin(KindAdmin):
         (_("Result"), {"fields": tuple(shaping.CAPABILITY_FIELDS)}),
         (_("Risk"), {"fields": ("sensitivity", "purposes")}),
         (_("Approval"), {"fields": ("requires_approval", "approvers", "quorum", "approval_expires_sec")}),
-        (_("Limits and failures"), {"fields": tuple(guarding.CAPABILITY_FIELDS)}),
+        (_("Limits and failures"), {"fields": tuple(resilience.CAPABILITY_FIELDS)}),
         (_("Versions"), {"fields": ("versions",)}),
     )
     labels = {"approvers": _("Approvers"), "versions": _("What changed")}

@@ -6,15 +6,15 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import badge, lines, link, moment, page_url, side_by_side
-from audit.admin.pages import Operation
 from audit.models import Delivery
+from reach_base.pages.base import Operation
+from reach_base.pages.display import badge, lines, link, moment, page_url, side_by_side
 from registry.admin.base import author_of
 from registry.admin.fields import Choices, named_choices
 from registry.admin.kinds import KindAdmin
 from registry.channels import SUBSCRIPTIONS, send_test
-from registry.kinds.base import Document, all_names
-from registry.kinds.channels import FIELDS, SECRETS
+from registry.manifests.kinds.base import Document, all_names
+from registry.manifests.kinds.channels import FIELDS, SECRETS
 from registry.models import Channel, Service
 
 RECENT_DELIVERIES = 10

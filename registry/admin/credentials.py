@@ -10,17 +10,18 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import badge
-from audit.admin.lists import column
-from registry import ownership, secrets
+from reach_base.pages.display import badge
+from reach_base.pages.lists import column
+from registry.access import ownership
 from registry.admin.adapter_help import adapter_help, adapters_in_use
 from registry.admin.base import person_of
 from registry.admin.fields import Choices, named_choices
 from registry.admin.kinds import KindAdmin
 from registry.admin.services import moved_notice, service_filter
-from registry.kinds.base import Document
-from registry.kinds.credential_secrets import sources_of
-from registry.logins.expiry import expiry_notice, has_expired
+from registry.alerts.credentials import expiry_notice, has_expired
+from registry.credentials import secrets
+from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.credentials import sources_of
 from registry.models import Credential
 
 

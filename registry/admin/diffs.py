@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from registry.admin.labelling import Labeller
 from registry.changes import Outcome
-from registry.kinds.base import Document, Kind
+from registry.manifests.kinds.base import Document, Kind
 
 # A bulk action can concern thousands.
 MAX_LISTED = 10

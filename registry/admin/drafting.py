@@ -9,19 +9,19 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, link, page_url, side_by_side
+from reach_base.pages.display import badge, link, page_url, side_by_side
 from reach_base.problems import invalid
 from registry.admin.base import person_of
 from registry.admin.fields import Choices, named_choices
 from registry.admin.labelling import Labeller
-from registry.kinds import KINDS
-from registry.kinds.base import Document, Kind
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document, Kind
+from registry.manifests.labels import field_titles
 from registry.models import Proposal
 from registry.proposals import entries
 from registry.proposals.scope import Scope, own_proposals, visible_proposals
 from registry.proposals.stages import STAGE_OF_STATUS, Stage, Standing, waits_for
 from registry.roles import is_admin
-from registry.wording import field_titles
 
 
 class Draft:

@@ -9,8 +9,9 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminIntegerFieldWidget, UnfoldAdminTextInputWidget
 
-from audit.admin.display import yaml_text
-from audit.admin.forms import (
+from reach_base import exact_json
+from reach_base.pages.display import yaml_text
+from reach_base.pages.forms import (
     LinesField,
     LongTextField,
     SecretField,
@@ -20,10 +21,9 @@ from audit.admin.forms import (
     TicksField,
     YamlField,
 )
-from reach_base import exact_json
-from reach_base.schema_parts import declared_types
+from reach_base.schemas.parts import declared_types
 from registry.admin.nested import NestedField, choice_label, has_lines
-from registry.kinds.base import Document, all_names
+from registry.manifests.kinds.base import Document, all_names
 from registry.models import Person, Team
 from registry.roles import Role
 

@@ -13,13 +13,21 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
-from audit.admin.display import badge, page_url
-from audit.admin.forms import SelectField, TextField
-from audit.admin.lists import choice_filter, column
-from audit.admin.pages import ConsoleAdmin, Operation
+from reach_base.pages.base import ConsoleAdmin, Operation
+from reach_base.pages.display import badge, page_url
+from reach_base.pages.forms import SelectField, TextField
+from reach_base.pages.lists import choice_filter, column
+from registry.access.keys import (
+    MAX_NAME_LENGTH,
+    PREFIX_LENGTH,
+    create_key,
+    find_key,
+    pasted_key,
+    rename_key,
+    revoke_key,
+)
 from registry.admin.base import author_of
-from registry.keys import MAX_NAME_LENGTH, PREFIX_LENGTH, create_key, find_key, pasted_key, rename_key, revoke_key
-from registry.kinds.base import named
+from registry.manifests.kinds.base import named
 from registry.models import Agent, Key, Person
 from registry.roles import is_admin
 

@@ -17,8 +17,9 @@ from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import badge, link, page_url, row_link
+from reach_base.pages.display import badge, link, page_url, row_link
 from reach_base.problems import InvalidInput, Problem, raise_if_any
+from registry.access.ownership import owned_teams
 from registry.admin import guard_help
 from registry.admin.base import EditableAdmin, author_of, person_of
 from registry.admin.diffs import field_table, notes_of, report_rest
@@ -26,13 +27,12 @@ from registry.admin.drafting import Draft, review_notices
 from registry.admin.fields import Choices, field_for, has_parts, implied_choices, is_list_of_texts
 from registry.admin.previews import SEEN, Preview, Unconfirmed, rehearsed, write_once_seen
 from registry.changes import Item, Outcome, apply_changes
-from registry.kinds import kind_of
-from registry.kinds.base import Document, Kind
+from registry.manifests.kinds import kind_of
+from registry.manifests.kinds.base import Document, Kind
+from registry.manifests.labels import worded_fields
 from registry.models import Proposal
-from registry.ownership import owned_teams
 from registry.proposals import life
 from registry.roles import is_admin
-from registry.wording import worded_fields
 
 _SHARED_HELP = {"name": _("Letters, digits, _ and -. It cannot be changed later."), **guard_help.HELP_TEXTS}
 

@@ -11,16 +11,16 @@ from django.utils.translation import gettext as _
 
 from reach_base import exact_json
 from reach_base.problems import field_path, printable
-from reach_base.schema_parts import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Path
+from reach_base.schemas.parts import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Path
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
 from registry.admin.nested import choice_label
-from registry.kinds.base import Document, Kind
-from registry.kinds.routes import route_configs
+from registry.manifests.kinds.base import Document, Kind
+from registry.manifests.kinds.capabilities import route_configs
+from registry.manifests.labels import KEYWORDS, TYPES, plain_name, route_schema, worded_fields
 from registry.models import Service
 from registry.proposals.entries import open_proposals
 from registry.proposals.stages import STAGE_OF_STATE
-from registry.wording import KEYWORDS, TYPES, plain_name, route_schema, worded_fields
 
 # The keys under which an entry holds a JSON Schema: a tool's own, and those of an MCP server's definition.
 _SCHEMAS = {

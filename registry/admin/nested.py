@@ -12,8 +12,8 @@ from django.utils.translation import gettext as _
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
-from reach_base.schema_parts import declared_types, referred
-from registry.kinds.base import Document
+from reach_base.schemas.parts import declared_types, referred
+from registry.manifests.kinds.base import Document
 
 # Text that may be longer than this gets a box of several lines. A URL may be this long.
 URL_LENGTH = 2000

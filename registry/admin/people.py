@@ -11,17 +11,17 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import badge, lines, page_url, row_link, side_by_side
-from audit.admin.forms import SwitchField, TextField, TicksField
-from audit.admin.lists import choice_filter, column
-from audit.admin.pages import Operation
+from reach_base.pages.base import Operation
+from reach_base.pages.display import badge, lines, page_url, row_link, side_by_side
+from reach_base.pages.forms import SwitchField, TextField, TicksField
+from reach_base.pages.lists import choice_filter, column
 from reach_base.problems import InvalidInput, Problem
+from registry.access.people import assigned_roles, password_link, save_person, uses_sso
 from registry.accounts import totp
 from registry.admin.base import EditableAdmin, author_of
 from registry.admin.fields import Choices, person_choices
 from registry.admin.kinds import KindAdmin
 from registry.models import Person, Team
-from registry.people import assigned_roles, password_link, save_person, uses_sso
 from registry.roles import Role
 
 _POWERS = {

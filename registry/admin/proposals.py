@@ -13,17 +13,16 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.contrib.filters.admin import TextFilter
 
-from audit.admin.display import page_url
-from audit.admin.lists import choice_filter, column
-from audit.admin.pages import ConsoleAdmin, Operation
-from audit.tool_links import tool_url
+from reach_base.pages.base import ConsoleAdmin, Operation
+from reach_base.pages.display import page_url, tool_url
+from reach_base.pages.lists import choice_filter, column
 from reach_base.problems import InvalidInput
+from registry.access.author import Author
 from registry.admin import bulk
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import diff_table, report_rest, some_of
 from registry.admin.drafting import status_badge
-from registry.author import Author
-from registry.kinds import KINDS
+from registry.manifests.kinds import KINDS
 from registry.models import Proposal
 from registry.proposals import entries, life
 from registry.proposals.bulk import Fields, Tally, amend_proposals, edit_tools, send_proposals

@@ -6,10 +6,10 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.forms import LongTextField
-from audit.admin.lists import badge_column
+from reach_base.pages.forms import LongTextField
+from reach_base.pages.lists import badge_column
 from registry.admin.kinds import KindAdmin
-from registry.kinds.rules import VARIABLES
+from registry.manifests.kinds.rules import VARIABLES
 from registry.models import Rule
 
 

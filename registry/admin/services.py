@@ -8,17 +8,18 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import lines, row_link
-from audit.admin.lists import choice_filter
-from registry import ownership, secrets
+from reach_base.pages.display import lines, row_link
+from reach_base.pages.lists import choice_filter
+from registry.access import ownership
 from registry.adapters import adapter_class, adapter_names
 from registry.admin.adapter_help import adapter_help
 from registry.admin.base import person_of
 from registry.admin.fields import Choices, approver_choices, named_choices, person_choices
 from registry.admin.kinds import KindAdmin
 from registry.admin.stops import is_stopped, stop_links, stop_notices, stopped_badge
-from registry.kinds.base import all_names
-from registry.kinds.guarding import SERVICE_FIELDS
+from registry.credentials import secrets
+from registry.manifests.kinds.base import all_names
+from registry.manifests.kinds.resilience import SERVICE_FIELDS
 from registry.models import Credential, Pause, Service, Team
 
 

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, link, moment
+from reach_base.pages.display import badge, link, moment
 from registry.models import Pause
 from registry.roles import is_admin
 from registry.snapshot import current_snapshot

@@ -12,17 +12,17 @@ from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
-from audit.admin.display import moment, page_url
+from reach_base.pages.display import moment, page_url
 from reach_base.problems import InvalidInput, invalid
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import diff_table, report_rest
 from registry.admin.kinds import KindAdmin
 from registry.admin.labelling import Labeller
 from registry.admin.previews import rehearsed
-from registry.kinds import KINDS
+from registry.changes import roll_back, visible_versions
+from registry.manifests.kinds import KINDS
 from registry.models import Capability, CapabilityVersion, Person
 from registry.roles import is_admin
-from registry.rollback import roll_back, visible_versions
 from registry.version import changing_registry
 
 # The rest are on the page of versions.

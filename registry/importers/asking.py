@@ -7,26 +7,25 @@ from typing import Any
 
 from django.conf import settings
 
-from audit.entries import record_change
-from audit.rows import release_connection
+from audit.history.entries import record_change
 from reach_base import exact_json
 from reach_base.deadline import Deadline, Overrun
 from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any
 from reach_base.schemas import Schema
-from registry import ownership
+from reach_base.store.statements import release_connection
+from registry.access import ownership
+from registry.access.author import Author
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter, Limits
 from registry.adapters.errors import AdapterError, AuthenticationRefused, NoAnswer
-from registry.author import Author
-from registry.compiled import CredentialEntry, ServiceEntry
 from registry.importers.fetching import FETCH_SECONDS
 from registry.importers.formats import Format, askable_adapters, formats
 from registry.importers.operations import Description, Operation
 from registry.importers.reading import about, numbered
 from registry.importers.services import address_in, require_adapter
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 from registry.models import Credential, Service
-from registry.snapshot import current_snapshot
+from registry.snapshot import CredentialEntry, ServiceEntry, current_snapshot
 
 MAX_EVIDENCE_LENGTH = 300
 

@@ -11,7 +11,7 @@ from registry.importers.merging import Conflict, merge
 from registry.importers.names import alternatives, wanted_names
 from registry.importers.operations import Description, Operation
 from registry.importers.records import base_of, matched_records
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 from registry.models import Capability, ImportedOperation, Route
 from registry.proposals.entries import open_proposals
 

@@ -5,14 +5,14 @@ from functools import cache, lru_cache
 
 from reach_base import exact_json
 from reach_base.problems import Problem
-from reach_base.schema_check import schema_problems
 from reach_base.schemas import Schema
+from reach_base.schemas.check import schema_problems
 from registry.adapters import adapter_class
 from registry.importers.formats import formats
 from registry.importers.operations import Operation
 from registry.importers.prose import MAX_DESCRIPTION_LENGTH, one_line
-from registry.kinds import KINDS
-from registry.kinds.base import Document
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
 
 CAPABILITIES = KINDS["capabilities"]
 MAX_TAGS = 10

@@ -6,7 +6,7 @@ from urllib.parse import urljoin, urlsplit
 
 from django.conf import settings
 
-from audit.entries import record_change
+from audit.history.entries import record_change
 from reach_base import event_loop
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
@@ -14,12 +14,12 @@ from reach_base.http.errors import TransportError
 from reach_base.http.messages import Origin, Request
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import InvalidInput, Problem, printable
+from registry.access.author import Author
 from registry.adapters.errors import ServiceFault
 from registry.adapters.http.endpoint import encode_literal
 from registry.adapters.http.logins import present
 from registry.adapters.http.redirects import send_read
 from registry.adapters.jump_hosts import JumpHost
-from registry.author import Author
 from registry.importers.formats import asking_hint
 from registry.importers.services import address_in
 from registry.importers.sources import Source

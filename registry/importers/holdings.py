@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from registry.author import Author
-from registry.kinds.base import Document, Kind
+from registry.access.author import Author
+from registry.manifests.kinds.base import Document, Kind
 from registry.proposals import entries
 from registry.proposals.scope import Scope
 

@@ -6,10 +6,10 @@ from typing import Any
 from reach_base.exact_json import same
 from reach_base.problems import join_path, printable
 from registry.adapters import adapter_class
-from registry.differences import changed_fields
+from registry.changes import changed_fields
 from registry.importers.drafts import entry_problem
 from registry.importers.formats import Format
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 # These only make sense together.
 _REQUEST = ("input_schema", "endpoint_config", "action")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reach_base.problems import printable
-from reach_base.redaction import looks_secret
+from reach_base.redaction.secrets import looks_secret
 from registry.adapters.http.arguments import scalar_text
 from registry.adapters.http.endpoint import Endpoint, header_key, header_name_problem
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 MAX_KEY_LENGTH = 400
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")

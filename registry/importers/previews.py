@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from reach_base.exact_json import same
-from registry.author import Author
+from registry.access.author import Author
 from registry.importers.asking import ask
 from registry.importers.candidates import Candidate, Planner
 from registry.importers.fetching import fetch
@@ -21,7 +21,7 @@ from registry.importers.services import (
     suggested_base_url,
 )
 from registry.importers.sources import Source
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 
 @dataclass(frozen=True)

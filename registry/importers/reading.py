@@ -12,7 +12,7 @@ from registry.importers.formats import Format, asking_hint, formats, readable_fi
 from registry.importers.operations import Description
 from registry.importers.services import require_adapter
 from registry.importers.sources import Source
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 
 def read_description(source: Source, service: Document | None) -> tuple[Format, Description]:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from registry.importers.holdings import Holdings
 from registry.importers.operations import Description
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 from registry.models import ImportedOperation, Proposal
 
 

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
-from registry.author import Author
+from registry.access.author import Author
 from registry.changes import Item, Outcome, apply_changes, check_items
 from registry.importers.candidates import Candidate
 from registry.importers.drafts import CAPABILITIES
@@ -20,7 +20,7 @@ from registry.importers.services import (
     require_adapter,
     service_entry,
 )
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 from registry.models import ImportedOperation
 from registry.proposals.asking import Intent
 from registry.proposals.entries import activated, open_proposals

@@ -12,8 +12,8 @@ from registry.importers.formats import formats
 from registry.importers.holdings import Holdings
 from registry.importers.operations import Description
 from registry.importers.sources import Source
-from registry.kinds import KINDS
-from registry.kinds.base import NAME, Document
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import NAME, Document
 
 SERVICES = KINDS["services"]
 

@@ -14,7 +14,7 @@ from django.conf import settings
 from reach_base import exact_json, exact_yaml
 from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any
 from registry.importers.operations import as_mapping
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _LOOKS = {
     "an HTML page, such as a login or the documentation's viewer": rb"(?is)\s*(?=<).*<(!doctype html|html|body|head)",

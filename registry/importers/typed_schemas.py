@@ -8,7 +8,7 @@ from urllib.parse import quote
 from registry.importers.openapi.bundles import Bundler
 from registry.importers.operations import Operation, Unusable
 from registry.importers.prose import describe_field
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 BASE64 = {"type": "string", "contentEncoding": "base64"}
 

@@ -1,3 +1,5 @@
+"""Who may do what: agents and their callbacks, keys, grants, rules and emergency stops."""
+
 from fnmatch import fnmatchcase
 
 from django.db import models
@@ -118,3 +120,45 @@ class Rule(Named):
 
     def covers(self, capability: str) -> bool:
         return fnmatchcase(capability, self.capability)
+
+
+class Callbacks(models.Model):
+    """Where an agent's calls may have their outcomes sent, and the secret that signs them."""
+
+    agent = models.OneToOneField(Agent, models.CASCADE, primary_key=True, related_name="callbacks")
+    # The agent's `callback_` fields, apart from the secret.
+    config = ExactJSONField(default=dict)
+    sealed_secret = models.BinaryField()
+    secret_set_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"callbacks of {self.agent}"
+
+    @property
+    def urls(self) -> list[str]:
+        return self.config.get("callback_urls", [])
+
+
+class Pause(models.Model):
+    """An emergency stop. It is no part of a manifest and names its subject as text, so no `apply` can undo it."""
+
+    class Scope(models.TextChoices):
+        AGENT = "agent", _("An agent")
+        SERVICE = "service", _("A service")
+        WRITES = "writes", _("All writes")
+
+    scope = models.CharField(max_length=10, choices=Scope)
+    name = models.CharField(max_length=64, blank=True)
+    reason = models.TextField(blank=True)
+    paused_by = models.TextField()
+    paused_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["paused_at"]
+        constraints = [models.UniqueConstraint(fields=["scope", "name"], name="paused_once")]
+
+    def __str__(self) -> str:
+        return "all writes" if self.scope == self.Scope.WRITES else f"{self.scope} {self.name}"

@@ -1,3 +1,5 @@
+"""Capabilities, with their routes, versions, imports and matched masks."""
+
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -123,3 +125,45 @@ class CapabilityVersion(models.Model):
 
     def __str__(self) -> str:
         return f"{self.capability} v{self.number}"
+
+
+class MatchedMask(models.Model):
+    """Says that one of a capability's masks has found its field in a reply of this service."""
+
+    capability = models.ForeignKey("registry.Capability", models.CASCADE, related_name="+")
+    service = models.CharField(max_length=64)
+    # Of the mask's path, which may be too long for an index.
+    digest = models.CharField(max_length=64)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["capability", "service", "digest"], name="mask_matched_once")]
+
+    def __str__(self) -> str:
+        return f"a mask of capability {self.capability_id}"
+
+
+class ImportedOperation(models.Model):
+    """What a capability was imported from, so that the next import can tell the source's changes from the owner's.
+
+    It names the service and the capability, as either may still be waiting to be published.
+    """
+
+    service = models.CharField(max_length=64)
+    capability = models.CharField(max_length=64, unique=True)
+    # The description's title, since one service may have several.
+    source = models.TextField()
+    key = models.TextField()
+    alias = models.TextField()
+    # The draft that the capability was last brought in line with.
+    base = ExactJSONField(null=True)
+    # A later draft that an owner imported, and the proposal that waits with it.
+    proposed = ExactJSONField(null=True)
+    proposal = models.ForeignKey("registry.Proposal", models.SET_NULL, null=True, related_name="+")
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["service"])]
+
+    def __str__(self) -> str:
+        return f"{self.service}: {self.key}"

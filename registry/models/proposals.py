@@ -1,3 +1,7 @@
+"""Work that is not live yet: proposals, requests for access, and uploads that are being imported."""
+
+import uuid
+
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -125,3 +129,18 @@ class AccessRequest(models.Model):
 
     def __str__(self) -> str:
         return f"{self.capability} for {self.agent}"
+
+
+class HeldUpload(models.Model):
+    """A file, or its preview, between the steps of an import. Any web process may serve the next step."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    person = models.ForeignKey(Person, models.CASCADE, related_name="+")
+    sealed = models.BinaryField()
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.id)

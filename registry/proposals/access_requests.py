@@ -7,18 +7,18 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from audit.entries import record_change
+from audit.history.entries import record_change
 from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
-from registry.author import Author
+from registry.access.author import Author
+from registry.access.ownership import catalogued_capabilities
 from registry.changes import Outcome, apply_changes
-from registry.compiled import CapabilityEntry
 from registry.models import AccessRequest, Capability, Person
-from registry.ownership import catalogued_capabilities
 from registry.proposals.closing import KEPT_FOR
 from registry.proposals.granting import grants_for
 from registry.proposals.notifications import announce_request
 from registry.proposals.publishing import checked_reason
+from registry.snapshot import CapabilityEntry
 from registry.version import changing_registry
 
 MAX_AGENT_LENGTH = 64

@@ -9,19 +9,19 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from audit.entries import record_change
+from audit.history.entries import record_change
 from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, raise_if_any
-from registry.author import Author
-from registry.kinds import KINDS, kind_of
-from registry.kinds.base import Document, Kind
+from registry.access.author import Author
+from registry.credentials.secrets import SECRET_NAMES, current_addresses
+from registry.manifests.kinds import KINDS, kind_of
+from registry.manifests.kinds.base import Document, Kind
+from registry.manifests.writer import Item, Outcome, Proposed, Writer
 from registry.models import Configured, ImportedOperation, Person, Proposal, ProposalService, Rule
 from registry.proposals import entries, sealed
 from registry.proposals.closing import move, settle, take_out_of_review
 from registry.proposals.notifications import announce
 from registry.proposals.scope import Scope
-from registry.secrets import SECRET_NAMES, current_addresses
-from registry.writer import Item, Outcome, Proposed, Writer
 
 
 class Intent(Enum):

@@ -7,18 +7,18 @@ from typing import Any, TypeVar
 
 from django.db import transaction
 
-from audit.entries import record_change
+from audit.history.entries import record_change
 from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, raise_if_any
-from registry.author import Author
+from registry.access.author import Author
 from registry.changes import Item, Outcome, Proposed, apply_changes, check_items
-from registry.kinds import KINDS
-from registry.kinds.base import Document
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
+from registry.manifests.writer import Writer
 from registry.models import Capability
 from registry.proposals import entries, life
 from registry.proposals.asking import writes_of
 from registry.proposals.scope import own_proposals
-from registry.writer import Writer
 
 T = TypeVar("T")
 # New values by field. None takes a field back to its default.

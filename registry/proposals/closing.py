@@ -5,14 +5,14 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from audit.entries import record_change
-from registry.author import Author
-from registry.kinds import KINDS
-from registry.kinds.base import all_names
+from audit.history.entries import record_change
+from registry.access.author import Author
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import all_names
+from registry.manifests.writer import Change
 from registry.models import Configured, Proposal, Service, Team
 from registry.proposals import entries
 from registry.proposals.endpoints import as_proposed, entry_addresses
-from registry.writer import Change
 
 # For its authors to read why, or to restore it. The history keeps the decision, and what was published.
 KEPT_FOR = timedelta(days=90)

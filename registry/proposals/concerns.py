@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from django.utils.translation import gettext as _
 
-from registry.approvers import named_approvers
-from registry.compiled import CapabilityEntry
-from registry.kinds import KINDS
-from registry.kinds.base import Document
+from registry.access.approvers import named_approvers
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
 from registry.models import Action, Capability, Sensitivity, Service
 from registry.proposals.endpoints import only_reads, server_of, targets_of
 from registry.proposals.entries import differing
 from registry.proposals.guarded import doubts, is_held, is_stopped
 from registry.proposals.in_force import InForce
+from registry.snapshot import CapabilityEntry
 
 # Changing one of these changes what the same call does.
 _REQUEST_FIELDS = {"action", "endpoint_config", "input_schema", "send_defaults"}

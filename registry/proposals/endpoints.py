@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 
 from registry.adapters import adapter_class
 from registry.adapters.base import Config, Target
-from registry.compiled import CapabilityEntry
-from registry.kinds import KINDS
-from registry.kinds.base import Document
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
 from registry.models import Proposal, Service
 from registry.proposals import entries
+from registry.snapshot import CapabilityEntry
 
 
 def only_reads(service: Service, endpoint: Config) -> bool:

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from django.db.models import QuerySet
 
 from reach_base.exact_json import same
-from registry.kinds import KINDS
-from registry.kinds.base import Document, Kind
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document, Kind
 from registry.models import Capability, Proposal, ProposalService
 
 # A section and a name.

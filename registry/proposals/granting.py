@@ -1,8 +1,8 @@
 """The grants that let one agent call one tool."""
 
-from registry.compiled import CapabilityEntry
-from registry.kinds import KINDS
-from registry.writer import Item
+from registry.manifests.kinds import KINDS
+from registry.manifests.writer import Item
+from registry.snapshot import CapabilityEntry
 
 
 def grants_for(agent: str, tool: CapabilityEntry) -> list[Item]:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from registry.adapters import adapter_class
-from registry.compiled import CapabilityEntry, RouteEntry
-from registry.compiled.lookup import Grants, Rules
 from registry.models import Capability, Sensitivity, Service
 from registry.proposals.endpoints import only_reads, server_of
+from registry.snapshot import CapabilityEntry, RouteEntry
+from registry.snapshot.access import Grants, Rules
 
 _PLAIN_HEADERS = {"accept", "content-type"}
 

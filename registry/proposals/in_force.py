@@ -7,13 +7,12 @@ from functools import cached_property
 from django.db.models import Q
 
 from registry.adapters.base import Target
-from registry.compiled import CapabilityEntry, GrantEntry, RuleEntry
-from registry.compiled.lookup import Grants, Rules
-from registry.kinds import KINDS
+from registry.manifests.kinds import KINDS
 from registry.models import Grant, Rule, Service
 from registry.proposals.endpoints import server_of, targets_of
 from registry.proposals.guarded import Guards
-from registry.snapshot import Snapshot, current_snapshot
+from registry.snapshot import CapabilityEntry, GrantEntry, RuleEntry, Snapshot, current_snapshot
+from registry.snapshot.access import Grants, Rules
 
 # Past this many edited tools, one new index is quicker than two.
 MAX_EDITED = 500

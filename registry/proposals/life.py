@@ -12,10 +12,10 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from reach_base.problems import Problem, invalid, raise_if_any
-from registry.author import Author
+from registry.access.author import Author
 from registry.changes import Item, Outcome, apply_changes
-from registry.kinds import KINDS
-from registry.kinds.base import Document, Kind
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document, Kind
 from registry.models import ImportedOperation, Proposal
 from registry.proposals import entries
 from registry.proposals.asking import Intent

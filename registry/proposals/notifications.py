@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from django.conf import settings
 
 from reach_base.messages import Message
-from registry.author import Author
+from registry.access.author import Author
 from registry.channels import notify
 from registry.models import AccessRequest, Person, Proposal
 from registry.roles import Role

@@ -8,7 +8,9 @@ from django.utils.translation import gettext as _
 
 from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
-from registry.author import Author
+from registry.access.author import Author
+from registry.credentials.secrets import current_addresses
+from registry.manifests.writer import Outcome, Writer, check_items, only_capabilities, warnings
 from registry.models import Credential, Proposal
 from registry.proposals import entries
 from registry.proposals.asking import writes_of
@@ -16,9 +18,7 @@ from registry.proposals.closing import move, settle, take_out_of_review
 from registry.proposals.granting import grants_for
 from registry.proposals.review import Review, reviews_of
 from registry.proposals.scope import reviewable
-from registry.secrets import current_addresses
 from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
-from registry.writer import Outcome, Writer, check_items, only_capabilities, warnings
 
 MAX_REASON_LENGTH = 2000
 TRIES = 10

@@ -9,17 +9,17 @@ from django.utils.translation import gettext as _
 from django.utils.translation import override
 
 from reach_base import exact_json
-from registry.author import Author
-from registry.compiled import CapabilityEntry
-from registry.kinds import KINDS
-from registry.kinds.base import Document
-from registry.kinds.capabilities import compiled_entry
+from registry.access.author import Author
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.capabilities import compiled_entry
 from registry.models import Capability, Credential, Proposal
 from registry.proposals import entries, sealed
 from registry.proposals.concerns import Concern, Safeguards
 from registry.proposals.endpoints import addresses_of, as_proposed, entry_addresses
 from registry.proposals.in_force import in_force
 from registry.proposals.stages import why_blocked
+from registry.snapshot import CapabilityEntry
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """Encrypts a pending credential's secrets, bound to the proposal and to the addresses they were given for."""
 
-from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
+from reach_base.store.keyring import keyring
 from registry.models import Proposal
 
 

@@ -7,11 +7,11 @@ from django.db import models
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from registry import ownership
+from registry.access import ownership
+from registry.manifests.labels import field_titles
 from registry.models import Capability, Person, Proposal, Route
 from registry.proposals.entries import batches
 from registry.proposals.scope import visible_proposals
-from registry.wording import field_titles
 
 
 class Stage(models.TextChoices):

@@ -11,12 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
-from registry.compiled import CapabilityEntry, GrantEntry, RuleEntry
-from registry.compiled.lookup import Grants
-from registry.kinds.rules import VARIABLES
+from registry.manifests.kinds.rules import VARIABLES
 from registry.models import Capability
-from registry.snapshot import Snapshot, reached_by
-from routing.calls.predictions import Verdict, predict
+from registry.snapshot import CapabilityEntry, GrantEntry, RuleEntry, Snapshot, reached_by
+from registry.snapshot.access import Grants
+from routing.calls.gate.predictions import Verdict, predict
 from routing.calls.request import CallRequest
 from routing.policy.caller import Caller
 from routing.policy.rules import capability_variable

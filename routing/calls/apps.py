@@ -8,8 +8,4 @@ class CallsConfig(AppConfig):
 
     def ready(self) -> None:
         # Approvals know no calls, so this side listens for their decisions.
-        import routing.calls.holds
-        import routing.calls.receipts
-        import routing.calls.retention
-        import routing.calls.sweeper
-        import routing.calls.withdrawn_callers  # noqa: F401
+        pass

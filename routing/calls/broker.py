@@ -13,9 +13,9 @@ from celery import current_app
 from django.conf import settings
 from kombu.exceptions import OperationalError as BrokerError
 
-from audit.rows import release_connection
 from reach_base.event_loop import will_block
-from routing.guard.shared import note_redis_failure, redis_client, redis_is_up
+from reach_base.store.statements import release_connection
+from routing.resilience.shared_state import note_redis_failure, redis_client, redis_is_up
 
 EXECUTE_CALL = "reach.execute_call"
 CHANNEL = "reach:finished"

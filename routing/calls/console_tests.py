@@ -6,18 +6,18 @@ from django.db.models import QuerySet
 
 from reach_base.exact_json import value_problems
 from reach_base.problems import raise_if_any
-from registry.author import Author
+from registry.access.author import Author
 from registry.changes import Item, apply_changes
-from registry.kinds import KINDS
-from registry.kinds.base import Document
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
 from registry.models import Person
 from registry.snapshot import current_snapshot
 from routing.calls import gate
-from routing.calls.failures import Refusal, forbidden
+from routing.calls.errors import Refusal, forbidden
+from routing.calls.gate.checks import converted
 from routing.calls.models import Call
-from routing.calls.parameters import converted
 from routing.calls.request import CallRequest
-from routing.policy.trials import TrialDenied, decide_trial, tester
+from routing.policy.console_tests import TrialDenied, decide_trial, tester
 
 # With no shaping the result is the raw reply. With no fallback, later retry or `idempotent`, a write goes once.
 _TESTED = (

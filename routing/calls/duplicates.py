@@ -27,14 +27,14 @@ from django.conf import settings
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from audit import rows
 from reach_base.encryption import DecryptionFailed
-from reach_base.timestamps import timestamp
-from registry.compiled import CapabilityEntry
-from registry.compiled.capabilities import MAX_REPEAT_WINDOW_SECONDS
+from reach_base.store import statements
+from reach_base.times import timestamp
+from registry.snapshot import CapabilityEntry
+from registry.snapshot.capabilities import MAX_REPEAT_WINDOW_SECONDS
 from routing.calls import receipts
 from routing.calls.envelope import call_envelope
-from routing.calls.failures import Failure, Refusal
+from routing.calls.errors import Failure, Refusal
 from routing.calls.models import Call, steps_of
 from routing.calls.request import CallRequest
 from routing.calls.states import Status
@@ -114,13 +114,15 @@ class Guard:
         receipts.store()
         give_up = time.monotonic() + receipt_patience(blocker)
         while (unheard := Call.objects.filter(pk=blocker.pk, unheard=True).exists()) and time.monotonic() < give_up:
-            rows.release_connection()
+            statements.release_connection()
             time.sleep(receipts.STORE_SECONDS / 5)
         return not unheard
 
     def _has_company(self) -> bool:
         """Nearly every write is the only one of its kind, and is spared the cost of the ORM."""
-        return self.applies and bool(rows.first_value(_ANY_GUARD, [self.call.fingerprint, self._given, self._given]))
+        return self.applies and bool(
+            statements.first_value(_ANY_GUARD, [self.call.fingerprint, self._given, self._given])
+        )
 
     @property
     def _given(self) -> str:

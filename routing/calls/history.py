@@ -1,31 +1,38 @@
 """What the history says about calls and refusals."""
 
 import logging
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from django.db import Error as DatabaseError
 
-from audit import entries, group_commit
-from audit.floods import Sort, floods
+from audit.history import entries
+from audit.history.floods import Sort, floods
+from audit.history.search.filters import Filters
+from audit.history.search.scope import Scope
 from audit.models import Entry
 from reach_base.event_loop import BYTES_A_STEP, will_block, will_take
-from reach_base.redaction import MASK
-from reach_base.sensitive_fields import hide_fields
-from reach_base.timestamps import timestamp
+from reach_base.redaction.secrets import MASK
+from reach_base.redaction.sensitive_fields import hide_fields
+from reach_base.store import group_commit
+from reach_base.times import timestamp
 from routing.calls.envelope import Envelope, envelope_without_call
-from routing.calls.failures import STORE_UNAVAILABLE, Refusal
+from routing.calls.errors import STORE_UNAVAILABLE, Refusal
 from routing.calls.models import Call, StoredRequest
 from routing.calls.request import CallRequest
 from routing.calls.sensitive import Hidden, hide_in_outcome, hide_unchecked, pairs
-from routing.calls.states import Status
-from routing.policy.caller import Caller, TokenScope
-from routing.policy.decision import Decision
+from routing.calls.states import UNFINISHED, Status
+from routing.calls.visibility import calls_in, unfinished
+from routing.policy.caller import Caller, Decision, TokenScope
 
 logger = logging.getLogger(__name__)
 
 # Anyone can cause the first, and the second is what an agent in a loop gets.
 _FLOOD_STATUSES = (401, 429)
+
+# The filters that a call's own columns answer. Its sealed request is opened for the rest.
+_COLUMNS = ("agent", "user", "capability", "service", "task_id", "request_id", "trace_id")
 
 
 def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any], **fields: Any) -> Entry:
@@ -170,3 +177,22 @@ def context_fields(context: dict[str, Any]) -> dict[str, str]:
         "conversation_id": context.get("conversation_id", ""),
         "inference_id": context.get("inference_id", ""),
     }
+
+
+class UnfinishedCalls:
+    def listed(self, filters: Filters, scope: Scope) -> dict[str, datetime]:
+        exact = filters.exact
+        if Entry.Kind.CALL not in exact["kind"] or UNFINISHED.isdisjoint(exact.get("status", UNFINISHED)):
+            return {}
+        calls = unfinished(calls_in(scope)).filter(**{f"{name}__in": exact[name] for name in _COLUMNS if name in exact})
+        return dict(calls.values_list("pk", "created_at"))
+
+    def entries(self, task_ids: Sequence[str]) -> dict[str, Entry]:
+        return {call.pk: entry_so_far(call) for call in Call.objects.filter(pk__in=task_ids) if not call.finished}
+
+
+def entry_so_far(call: Call) -> Entry:
+    """It is not stored, so it has no id, time or signature. Its check is that the call's sealed request opens."""
+    entry = call_entry(Entry.Kind.CALL, call, call.shown_status, {})
+    vars(entry).update(at=None, uid="", mac="", verified=bool(call.readable_request))
+    return entry

@@ -1,23 +1,31 @@
-"""What can be done to a call from outside: cancelling it, and resolving one that needs a person."""
+"""What can be done to a call from outside: cancelling it, resolving it, and opening its payload."""
 
 from contextlib import suppress
+from typing import Any
 
+from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.utils import timezone
 
-from audit import entries
 from audit.alerts import close_alerts
+from audit.history import entries
 from audit.models import Alert, Entry
+from reach_base.encryption import DecryptionFailed
+from reach_base.problems import InvalidInput, Problem
 from registry.models import Person
-from registry.roles import is_admin
+from registry.roles import is_admin, sees_everything
 from routing.calls import duplicates, history, runs, transitions
 from routing.calls.broker import announce_finished
-from routing.calls.failures import CANCELLED, Failure, Refusal, forbidden
+from routing.calls.errors import CANCELLED, Failure, Refusal, forbidden
+from routing.calls.history import hide_params
 from routing.calls.models import Call
+from routing.calls.sensitive import hide_in_outcome
 from routing.calls.states import Status
 from routing.calls.transitions import Superseded, Transition
 from routing.calls.visibility import answerable_calls, unresolved
-from routing.policy.decision import Decision
+from routing.policy.caller import Decision
+
+_NAMED = ("agent", "user", "capability", "capability_version", "service", "task_id", "trace_id")
 
 
 def cancel(task_id: str, actor: str = "") -> Call:
@@ -61,3 +69,27 @@ def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call
         transitions.call_back(call, "call.resolved")
         runs.wake(call.run_id)
     return call
+
+
+def open_payload(person: Person, task_id: str, reason: str = "") -> dict[str, Any]:
+    """`params`, `purpose`, `result` as it was before any cut, and `error`. Nothing is shown unless it is recorded."""
+    if not sees_everything(person):
+        raise PermissionDenied
+    call = Call.objects.filter(pk=task_id).first() if task_id.isalnum() else None
+    if call is None:
+        raise InvalidInput(Problem("task_id", "no such call is kept; it may have been pruned or erased"))
+    try:
+        payload = {
+            "params": call.request["params"],
+            "purpose": call.request["context"].get("purpose"),
+            "result": call.full_result,
+            "error": call.outcome.get("error"),
+        }
+    except DecryptionFailed:
+        raise InvalidInput(Problem("task_id", "the call's record has been altered, and cannot be opened")) from None
+    outcome = {part: payload[part] for part in ("result", "error")}
+    hidden = hide_params(call.request)[1] | hide_in_outcome(outcome, call.request.get("output_schema"))[1]
+    about = {name: getattr(call, name) for name in _NAMED}
+    with transaction.atomic():
+        entries.record(Entry.Kind.PAYLOAD, actor=person.username, summary={"note": reason}, hidden=hidden, **about)
+    return payload

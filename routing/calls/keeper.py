@@ -3,34 +3,55 @@
 It does not depend on beat or the broker, because those are among the things whose loss it must survive.
 """
 
+import logging
 import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from django.conf import settings
-from django.db import transaction
+from django.db import OperationalError, ProgrammingError, transaction
 from django.utils import timezone
 
-from audit import checkpoints, followers, master_keys, sealing, verification
-from audit.floods import FLUSH_SECONDS, floods
-from audit.outbox.courier import delivering
+from audit.alerts.delivery import delivering
+from audit.history import checkpoints, followers, sealing, verification
+from audit.history.floods import FLUSH_SECONDS, floods
+from reach_base.store import master_keys
+from reach_base.store.statements import release_connection
 from registry import callbacks
-from registry.logins.tokens import finish_renewals
-from routing.calls import receipts, withdrawn_callers
-from routing.calls.guarded_jobs import guarded
-from routing.calls.kept_answers import store_kept_answers, warn_of_lost_answers
-from routing.calls.leases import renew_leases
+from registry.credentials.tokens import finish_renewals
+from routing.calls import receipts
 from routing.calls.models import Process
-from routing.calls.processes import REPORT_SECONDS
-from routing.calls.sweeper import sweep, watch_redis
-from routing.guard import monitors, probes, shared, slots
+from routing.calls.recovery import withdrawn_callers
+from routing.calls.recovery.late_outcomes import store_kept_answers, warn_of_lost_answers
+from routing.calls.recovery.leases import renew_leases
+from routing.calls.recovery.processes import REPORT_SECONDS
+from routing.calls.recovery.sweeper import sweep, watch_redis
+from routing.resilience import monitors, probes, shared_state, slots
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 1
 
 # What the layers above want repeated, each with its pause in seconds.
 more_jobs: list[tuple[Callable[[], object], float]] = []
+
+
+def guarded(job: Callable[[], T]) -> T | None:
+    try:
+        return job()
+    except (OperationalError, ProgrammingError) as error:
+        # An outage meets every job every second, and their tracebacks would all say the same.
+        logger.error("%s cannot use the database, and will be tried again: %s", job.__name__, error)
+    except Exception:
+        logger.exception("%s failed, and will be tried again", job.__name__)
+    finally:
+        release_connection()
+    return None
 
 
 @contextmanager
@@ -58,7 +79,7 @@ def keeping(role: str, url: str = "") -> Iterator[None]:
         (withdrawn_callers.end_held_calls, withdrawn_callers.CHECK_SECONDS),
         (store_kept_answers, SWEEP_SECONDS),
         (receipts.store, receipts.STORE_SECONDS),
-        (watch_redis, shared.WATCH_SECONDS),
+        (watch_redis, shared_state.WATCH_SECONDS),
         (report, REPORT_SECONDS),
         (sealing.keep_up, sealing.SEAL_SECONDS),
         (followers.keep_up, sealing.SEAL_SECONDS),

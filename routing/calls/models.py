@@ -1,16 +1,18 @@
-from collections.abc import Mapping
-from functools import cached_property
+"""The rows of calls, of what is left of removed ones, and of the processes that run them."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import cache, cached_property
 from typing import Any, TypedDict, cast
 
-from django.db import models
+from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from audit.fields import ExactJSONField
-from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
-from registry.compiled.flows import WORKFLOW
+from reach_base.store.keyring import keyring
+from registry.snapshot.flows import WORKFLOW
 from routing.calls.states import UNFINISHED, Status
 
 
@@ -318,3 +320,31 @@ class Process(models.Model):
 
     def __str__(self) -> str:
         return f"{self.role} {self.name}"
+
+
+def call_by_id(task_id: str) -> Call | None:
+    return calls_by_id([task_id]).get(task_id)
+
+
+def calls_by_id(task_ids: Collection[str]) -> dict[str, Call]:
+    connection, (select, names, converters) = connections[DEFAULT_DB_ALIAS], _statement()
+    with connection.cursor() as cursor:
+        cursor.execute(f"{select} WHERE task_id IN ({', '.join(['%s'] * len(task_ids))})", list(task_ids))
+        found = [list(row) for row in cursor.fetchall()]
+    for row in found:
+        for index, column, convert in converters:
+            row[index] = convert(row[index], column, connection)
+    return {call.pk: call for call in (Call.from_db(DEFAULT_DB_ALIAS, names, row) for row in found)}
+
+
+@cache
+def _statement() -> tuple[str, list[str], list[tuple[int, Any, Callable[..., Any]]]]:
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    table, fields = Call._meta.db_table, Call._meta.concrete_fields
+    converters = [
+        (index, column, convert)
+        for index, column in enumerate(field.get_col(table) for field in fields)
+        for convert in (*connection.ops.get_db_converters(column), *column.get_db_converters(connection))
+    ]
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    return f'SELECT {columns} FROM "{table}"', [field.attname for field in fields], converters

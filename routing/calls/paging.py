@@ -4,17 +4,17 @@ import hmac
 import re
 from typing import Any
 
-from audit.keyring import keyring
 from reach_base.deadline import Deadline, OutOfTime
 from reach_base.problems import Problem
 from reach_base.reply_limits import MEMORY_A_BYTE, MEMORY_A_VALUE, limits, make_room
+from reach_base.store.keyring import keyring
 from routing.calls.envelope import Envelope, call_envelope
-from routing.calls.failures import Failure, Refusal, overloaded
+from routing.calls.errors import Failure, Refusal, overloaded
 from routing.calls.models import Call
 from routing.calls.request import malformed
 from routing.calls.visibility import calls_of, find_call
 from routing.policy.caller import Caller
-from routing.shaping.pages import NoSuchPage, Page, Position, page_at
+from routing.results.pages import NoSuchPage, Page, Position, page_at
 
 # How long a request for a page waits for room in memory.
 WAIT_SECONDS = 10

@@ -13,10 +13,11 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from audit import group_commit, signals
+from audit import signals
 from audit.models import Delivery
 from reach_base.event_loop import will_block
-from registry.compiled.flows import PLAN
+from reach_base.store import group_commit
+from registry.snapshot.flows import PLAN
 from routing.calls.models import Call, steps_of
 
 STORE_SECONDS = 0.25

@@ -9,8 +9,8 @@ from typing import Any
 from reach_base.ids import new_id
 from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
-from routing.calls.failures import Refusal, bad_input
-from routing.calls.listeners import Listener
+from routing.calls.errors import Refusal, bad_input
+from routing.calls.feeds import Listener
 
 _W3C_TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 ID = {"type": "string", "minLength": 1, "maxLength": 200}
@@ -66,7 +66,7 @@ class StepOf:
     key: str
     # The workflows that must still be granted when it is sent.
     within: list[str]
-    # What the run was accepted with: see `routing.calls.run_admission`.
+    # What the run was accepted with: see `routing.calls.gate.admission`.
     pinned: dict[str, Any]
     # The name and text of each sensitive value that the run has met.
     hidden: list[list[str]]
@@ -102,7 +102,7 @@ class CallRequest:
     repeat_of: str = ""
     # Whether that write took effect. If it did not, its repeat is meant to happen once, like any other write.
     means_twice: bool = False
-    # The parameters before `routing.calls.parameters` converted them, if that changed any value.
+    # The parameters before `routing.calls.gate.checks` converted them, if that changed any value.
     unconverted_params: dict[str, Any] | None = None
     # Whether the caller chose the trace id. One made up here can have no earlier calls.
     names_trace: bool = False

@@ -9,7 +9,7 @@ from functools import partial
 from django.db import transaction
 from django.utils import timezone
 
-from audit import rows
+from reach_base.store import statements
 from routing.calls.models import Call
 from routing.calls.states import Status
 
@@ -19,7 +19,7 @@ engines: list[Callable[[str], None]] = []
 def make_due(run_id: str) -> None:
     """In the transaction that changes a step, so that the sweeper carries on if this process does not."""
     if run_id:
-        rows.update(Call, {"task_id": run_id, "status": Status.QUEUED.value}, {"due_at": timezone.now()})
+        statements.update(Call, {"task_id": run_id, "status": Status.QUEUED.value}, {"due_at": timezone.now()})
 
 
 def advance(run_id: str) -> None:
@@ -38,6 +38,6 @@ def ask_to_stop(run: Call, actor: str) -> bool:
     progress = run.seal("progress", run.progress | {"cancelled_by": actor})
     changes = {"sealed_progress": progress, "revision": run.revision + 1, "due_at": timezone.now()}
     with transaction.atomic():
-        if asked := rows.update(Call, {"task_id": run.pk, "revision": run.revision}, changes):
+        if asked := statements.update(Call, {"task_id": run.pk, "revision": run.revision}, changes):
             advance(run.pk)
     return asked

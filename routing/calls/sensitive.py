@@ -6,12 +6,11 @@ from functools import partial
 from itertools import product
 from typing import Any, cast
 
-from reach_base.references import ABSENT, NotText, Reference
-from reach_base.sensitive_fields import Marks, hide_fields
-from reach_base.summaries import MAX_HIDDEN
-from registry.compiled import CapabilityEntry
-from registry.compiled.flows import INPUT, ITEM, Step
-from registry.snapshot import current_snapshot
+from reach_base.redaction.sensitive_fields import Marks, hide_fields
+from reach_base.redaction.summaries import MAX_HIDDEN
+from reach_base.text.references import ABSENT, NotText, Reference
+from registry.snapshot import CapabilityEntry, current_snapshot
+from registry.snapshot.flows import INPUT, ITEM, Step
 from routing.calls.models import StoredRequest
 from routing.calls.request import CallRequest
 

@@ -7,17 +7,16 @@ from reach_base import exact_json
 from reach_base.ids import new_id
 from registry.snapshot import Snapshot
 from routing.calls import gate, history
-from routing.calls.authentication import in_context
-from routing.calls.checks import authorize
 from routing.calls.envelope import Envelope
-from routing.calls.failures import Refusal
-from routing.calls.listeners import Listener, is_feed
+from routing.calls.errors import Refusal
+from routing.calls.feeds import Listener, is_feed
+from routing.calls.gate.authentication import in_context
+from routing.calls.gate.checks import authorize, converted
 from routing.calls.models import Call
-from routing.calls.parameters import converted
 from routing.calls.request import CallRequest
 from routing.calls.targets import Stopped, Target, with_credentials
-from routing.guard.pauses import Paused, open_routes
 from routing.policy.caller import Caller
+from routing.resilience.routes import Paused, open_routes
 
 
 def call_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listener: Listener) -> gate.Answer:

@@ -4,19 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from approvals.panel import UNREVIEWED
-from registry.compiled import CapabilityEntry, CredentialEntry, RouteEntry, ServiceEntry
 from registry.models import Capability
-from registry.snapshot import Snapshot, definition_digest
-from routing.calls.failures import ASK_AN_ADMIN, DAMAGED, Failure, changed, denial
+from registry.snapshot import CapabilityEntry, CredentialEntry, RouteEntry, ServiceEntry, Snapshot, definition_digest
+from routing.calls.errors import ASK_AN_ADMIN, DAMAGED, Failure, changed, denial
 from routing.calls.models import Call
 from routing.calls.states import Status
-from routing.guard.pauses import open_routes
-from routing.policy.access import decide, withdrawn
-from routing.policy.caller import Caller, TokenScope
-from routing.policy.credentials import mapped_credential
-from routing.policy.decision import Decision
+from routing.policy.access import decide, mapped_credential, withdrawn
+from routing.policy.caller import Caller, Decision, TokenScope
+from routing.policy.console_tests import TrialDenied, decide_trial, marked_if_unreviewed, tester
 from routing.policy.rules import judge
-from routing.policy.trials import TrialDenied, decide_trial, marked_if_unreviewed, tester
+from routing.resilience.routes import open_routes
 
 KEY_REVOKED = Decision(["the key has been revoked or has expired"], code="key_revoked")
 

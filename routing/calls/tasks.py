@@ -8,9 +8,9 @@ from django.db import Error as DatabaseError
 from reach_base import event_loop
 from routing.calls import gate
 from routing.calls.broker import EXECUTE_CALL, announce_finished
-from routing.calls.claims import claim
-from routing.calls.execution import execute
-from routing.calls.execution_state import ExecutionState
+from routing.calls.execution.claims import claim
+from routing.calls.execution.executor import execute
+from routing.calls.execution.state import ExecutionState
 from routing.calls.transitions import Superseded
 
 logger = logging.getLogger(__name__)

@@ -11,14 +11,15 @@ from django.utils import timezone
 
 from approvals import queue
 from approvals.models import ApprovalRequest
-from audit import entries, group_commit, rows
+from audit.history import entries
 from audit.models import Entry
 from reach_base.event_loop import in_thread
+from reach_base.store import group_commit, statements
 from registry import callbacks
 from routing.calls import duplicates, history, runs, timeline
 from routing.calls.alerts import alert_about_ending
 from routing.calls.envelope import call_envelope
-from routing.calls.failures import Failure
+from routing.calls.errors import Failure
 from routing.calls.models import Call
 from routing.calls.states import MOVES, Status
 
@@ -111,7 +112,7 @@ class Transition:
             "sealed_full_result": None if full_result is None else call.seal("full result", {"result": full_result}),
         }
         changes = _changes(call, status, ending | duplicates.at_end(call, status, outcome.get("error")) | more)
-        ended = rows.changed_copy(call, changes | {"outcome": outcome})
+        ended = statements.changed_copy(call, changes | {"outcome": outcome})
         entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
         steps += [_compare_and_set(call, changes), entries.inserting(entry)]
         if call.callback_url:
@@ -142,8 +143,10 @@ def _changes(call: Call, status: Status, changes: dict[str, Any]) -> dict[str, A
     return progress | changes | {"status": status.value, "revision": call.revision + 1}
 
 
-def _compare_and_set(call: Call, changes: dict[str, Any], **unchanged: Any) -> rows.Statement:
+def _compare_and_set(call: Call, changes: dict[str, Any], **unchanged: Any) -> statements.Statement:
     def superseded() -> NoReturn:
         raise Superseded(call.task_id)
 
-    return rows.updating(Call, {"task_id": call.task_id, "revision": call.revision, **unchanged}, changes, superseded)
+    return statements.updating(
+        Call, {"task_id": call.task_id, "revision": call.revision, **unchanged}, changes, superseded
+    )

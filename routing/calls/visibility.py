@@ -1,18 +1,19 @@
 """Who may see a call."""
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
-
-from audit.search.scope import Scope
-from reach_base import exact_json
 from registry.approvers import approver_prefetches, eligible_approvers
 from registry.compiled.flows import PLAN
+
+from audit.history.search.scope import Scope
+from reach_base import exact_json
+from registry.access.approvers import approver_prefetches, eligible_approvers, folded, user_ids_of
 from registry.models import Capability, Person, Service
 from registry.roles import is_admin, sees_everything
-from registry.user_links import folded, user_ids_of
-from routing.calls.failures import Failure, Refusal
+from registry.snapshot.flows import PLAN
+from routing.calls.errors import Failure, Refusal
 from routing.calls.models import Call
 from routing.policy.caller import Caller
-from routing.policy.trials import TESTER_PREFIX
+from routing.policy.console_tests import TESTER_PREFIX
 
 
 def calls_of(caller: Caller) -> QuerySet[Call]:

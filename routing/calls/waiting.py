@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 from registry.snapshot import Snapshot
 from routing.calls.models import Call
 from routing.calls.states import Status
-from routing.guard import slots
-from routing.guard.pauses import Paused, open_routes
+from routing.resilience import slots
+from routing.resilience.routes import Paused, open_routes
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,13 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from audit.admin.alerts import AlertAdmin
-from audit.admin.display import page_url
-from audit.alert_kinds import KINDS, About, Handler
+from audit.alerts.kinds import KINDS, About, Handler
 from audit.models import Alert, Delivery, Entry
-from audit.tool_links import tool_url
+from reach_base.pages.display import page_url, tool_url
+from registry.access.approvers import eligible_approvers
+from registry.access.ownership import owned_services, visible_capabilities
 from registry.admin.base import person_of
-from registry.approvers import eligible_approvers
 from registry.models import Agent, Capability, Channel, Credential, Person, Service
-from registry.ownership import owned_services, visible_capabilities
 from registry.roles import Role, is_admin, sees_everything
 from routing.calls.models import Call
 from routing.calls.visibility import answerable_calls, unresolved

@@ -8,14 +8,14 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.http import urlencode
 
+from audit.alerts import outbox
 from audit.models import Alert, Delivery
-from audit.outbox import queue
 from reach_base.messages import Message
 from registry import channels
 from registry.models import Channel, Person
 from registry.roles import Role
 from routing.calls.models import Call
-from routing.calls.processes import site_url
+from routing.calls.recovery.processes import site_url
 from routing.monitoring.checks import LOW_TRAFFIC
 
 # Counted for each kind and recipient, so that a storm of one kind cannot hide another.
@@ -80,11 +80,11 @@ def _post(channel: str, recipient: str, alerts: list[Alert]) -> None:
     event = f"alert.{alerts[0].kind}"[: Delivery._meta.get_field("event").max_length]
     lately = Delivery.objects.filter(channel=channel, recipient=recipient, created_at__gt=timezone.now() - STORM_WINDOW)
     if lately.filter(event=event).count() < STORM_MESSAGES:
-        queue.post(channel, event, _message(alerts), recipient=recipient)
+        outbox.post(channel, event, _message(alerts), recipient=recipient)
     elif not lately.filter(event=STORM_EVENT).exists():
         facts = (("Note", "Alerts are being raised faster than they are sent. The console lists them all."),)
         link = f"{site_url()}{ALERTS_PAGE}?state=open"
-        queue.post(channel, STORM_EVENT, Message("More alerts", facts, link, "Open the alerts"), recipient=recipient)
+        outbox.post(channel, STORM_EVENT, Message("More alerts", facts, link, "Open the alerts"), recipient=recipient)
 
 
 def _message(alerts: list[Alert]) -> Message:

@@ -5,7 +5,8 @@ class MonitoringConfig(AppConfig):
     name = "routing.monitoring"
 
     def ready(self) -> None:
-        from audit import alerts, followers
+        from audit import alerts
+        from audit.history import followers
         from routing.calls.keeper import more_jobs
         from routing.monitoring import alert_messages, conditions, statistics, telemetry
 

@@ -9,8 +9,8 @@ from audit.alerts import Condition, new_alert
 from audit.models import Alert
 from audit.statistics.figures import Figures, figures_by, tallies
 from audit.statistics.models import TURNED_AWAY, Outcome, Tally
-from registry.compiled.flows import PLAN
 from registry.models import Capability, CapabilityVersion, Route
+from registry.snapshot.flows import PLAN
 
 LOW_TRAFFIC, ERROR_RATE, UNUSUAL_VOLUME, DENIAL_BURST = "low_traffic", "error_rate", "unusual_volume", "denial_burst"
 

@@ -11,18 +11,17 @@ from django.db.models import QuerySet
 
 from approvals.alerts import UNREACHABLE_QUORUM
 from audit.alerts import Condition, clear_gone, raise_missing
+from audit.alerts.delivery import failing_channels
+from audit.history.verification import FAULTY_HISTORY
 from audit.models import Alert
-from audit.outbox.turns import failing_channels
-from audit.verification_alerts import FAULTY_HISTORY
 from registry import callbacks
-from registry.changed_tools import CHANGED_TOOLS
-from registry.logins.expiry import EXPIRY
-from registry.logins.token_alerts import NO_TOKEN
+from registry.alerts.changed_tools import CHANGED_TOOLS
+from registry.alerts.credentials import EXPIRY, NO_TOKEN
+from registry.alerts.unmatched_masks import UNMATCHED_MASKS
 from registry.models import Pause
-from registry.unmatched_masks import UNMATCHED_MASKS
 from routing.calls.alerts import UNRESOLVED_CALLS
-from routing.guard.monitors import OPEN_BREAKERS
 from routing.monitoring.checks import FAILING_TOOLS, IDLE_TOOLS
+from routing.resilience.monitors import OPEN_BREAKERS
 from routing.workflows.schedules.alerts import TROUBLED_SCHEDULES
 
 logger = logging.getLogger(__name__)

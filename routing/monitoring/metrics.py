@@ -11,12 +11,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from audit.alerts import outbox
 from audit.models import Alert, Entry
-from audit.outbox import queue
 from audit.statistics.figures import figures_by
 from audit.statistics.models import LATENCY_BOUNDS_MS, Outcome, PeriodicJob, Tally
 from routing.calls.models import Call
-from routing.calls.processes import live_processes
+from routing.calls.recovery.processes import live_processes
 from routing.calls.states import UNFINISHED
 from routing.calls.visibility import unresolved
 from routing.search import tallies
@@ -40,7 +40,7 @@ class Metrics(Collector):
             "Calls that wait for a person to resolve them.",
             unresolved(Call.objects.all()).count(),
         )
-        yield GaugeMetricFamily("reach_outbox_messages", "Notifications not yet delivered.", queue.waiting().count())
+        yield GaugeMetricFamily("reach_outbox_messages", "Notifications not yet delivered.", outbox.waiting().count())
         unsealed = Entry.objects.filter(position=None).aggregate(count=Count("pk"), oldest=Min("at"))
         yield GaugeMetricFamily("reach_unsealed_entries", "History entries not yet in the chain.", unsealed["count"])
         age = (timezone.now() - unsealed["oldest"]).total_seconds() if unsealed["oldest"] else 0

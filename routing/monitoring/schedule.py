@@ -11,11 +11,12 @@ from celery import shared_task
 from django.db import transaction
 from django.utils import timezone
 
-from audit import followers, rows
 from audit.alerts import report_conditions
+from audit.history import followers
 from audit.models import Alert
 from audit.statistics.counting import prune, start_of
 from audit.statistics.models import PeriodicJob
+from reach_base.store import statements
 from routing.monitoring import checks, usage
 
 logger = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ def monitor() -> None:
     try:
         run_due_jobs(timezone.now())
     finally:
-        rows.release_connection()
+        statements.release_connection()
 
 
 def run_due_jobs(now: datetime) -> None:
@@ -78,5 +79,5 @@ def _run(job: Job, now: datetime, start: datetime) -> None:
     found = job.look(now)
     with transaction.atomic():
         earlier = PeriodicJob.objects.filter(name=job.name, period_start__lt=start)
-        if earlier.update(period_start=start) or rows.insert(PeriodicJob(name=job.name, period_start=start)):
+        if earlier.update(period_start=start) or statements.insert(PeriodicJob(name=job.name, period_start=start)):
             job.act(found)

@@ -8,12 +8,12 @@ from django.db.models import QuerySet
 from audit.models import Entry
 from audit.statistics import counting
 from audit.statistics.models import Tally
-from registry.compiled.flows import PLAN, WORKFLOW
+from registry.access.ownership import owned_services
 from registry.models import Person, Route, Service, Workflow
-from registry.ownership import owned_services
 from registry.roles import sees_everything
+from registry.snapshot.flows import PLAN, WORKFLOW
 from registry.version import current_version
-from routing.policy.trials import TESTER_PREFIX
+from routing.policy.console_tests import TESTER_PREFIX
 
 
 def count_entries(entries: list[Entry]) -> None:

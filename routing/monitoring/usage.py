@@ -8,17 +8,16 @@ from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils.http import urlencode
 
-from audit.outbox import queue
+from audit.alerts import outbox
 from audit.statistics.figures import Figures, busiest, tallies_between, total
 from audit.statistics.models import TURNED_AWAY, Outcome, Tally
 from reach_base.messages import Message
-from reach_base.time_zones import start_of_day
+from reach_base.times import start_of_day
 from registry import channels
-from registry.compiled import GrantEntry
 from registry.models import Channel, Grant, Person
 from registry.roles import Role
-from registry.snapshot import current_snapshot
-from routing.calls.processes import site_url
+from registry.snapshot import GrantEntry, current_snapshot
+from routing.calls.recovery.processes import site_url
 from routing.monitoring.alert_messages import emails_of
 from routing.monitoring.statistics import of_services
 
@@ -65,7 +64,7 @@ def send(messages: list[tuple[Channel, Message]]) -> None:
     readers = emails_of(Person.objects.filter(groups__name__in=[Role.ADMIN, Role.AUDITOR]))
     for channel, message in messages:
         for recipient in channels.recipients_of(channel, readers):
-            queue.post(channel.name, EVENT, message, recipient=recipient)
+            outbox.post(channel.name, EVENT, message, recipient=recipient)
 
 
 def _failures(figures: Figures) -> int:

@@ -3,16 +3,41 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry, RouteEntry
-from registry.compiled.capabilities import BY_STEPS
-from registry.compiled.flows import PLAN, Flow
-from registry.models import Capability
-from registry.snapshot import Snapshot
-from routing.policy.caller import Caller
-from routing.policy.credentials import NotMapped, mapped_credential
-from routing.policy.decision import Decision
+from registry.models import Capability, Credential, Service
+from registry.snapshot import (
+    AgentEntry,
+    CapabilityEntry,
+    CredentialEntry,
+    GrantEntry,
+    RouteEntry,
+    ServiceEntry,
+    Snapshot,
+)
+from registry.snapshot.capabilities import BY_STEPS
+from registry.snapshot.flows import PLAN, Flow
+from routing.policy.caller import Caller, Decision
 
 SWITCHED_OFF = ("capability_disabled", "service_disabled")
+
+
+class NotMapped(Exception):
+    pass
+
+
+def mapped_credential(service: ServiceEntry, capability: CapabilityEntry, caller: Caller) -> CredentialEntry | None:
+    """A read-only one if that will do, and otherwise the one mapped most specifically."""
+    if service.credentials_by == Service.CredentialsBy.SHARED:
+        if not service.credentials:
+            return None
+        offered, whose = service.credentials, ""
+    else:
+        holder = (service.credentials_by == Service.CredentialsBy.USER and caller.user) or caller.agent
+        offered = [each for subject in holder.subjects for each in service.credentials if subject in each.mapped_to]
+        whose = f" for {caller.agent.name}" if holder is caller.agent else " for the user"
+    for access in (Credential.Access.READ, Credential.Access.WRITE)[0 if capability.is_read else 1 :]:
+        if chosen := next((each for each in offered if each.access == access), None):
+            return chosen
+    raise NotMapped(f"{service.name} has no credential{whose}{' that may write' if offered else ''}")
 
 
 def standing(caller: Caller) -> Decision | None:

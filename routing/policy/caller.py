@@ -1,10 +1,10 @@
-"""Who is asking."""
+"""Who is asking, and the decision that they get, which explains itself."""
 
 from dataclasses import dataclass
 
-from registry.compiled import AgentEntry, KeyEntry, UserEntry
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 from registry.models import Person
+from registry.snapshot import AgentEntry, KeyEntry, RouteEntry, RuleEntry, UserEntry
 
 
 @dataclass(frozen=True)
@@ -26,3 +26,16 @@ class Caller:
     user: UserEntry | None = None
     # For a console test: the person, and the definition that they are trying.
     trial: tuple[Person, Document] | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    reasons: list[str]
+    # The routes that the caller may take. With none, the call is denied and `code` says why.
+    routes: tuple[RouteEntry, ...] = ()
+    code: str = ""
+    # Why a person must approve first. Empty if nobody need.
+    holds: tuple[str, ...] = ()
+    risk: int = 0
+    # When the parameters are not known, the rules that cannot be decided without them.
+    open_rules: tuple[RuleEntry, ...] = ()

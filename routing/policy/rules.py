@@ -1,19 +1,49 @@
 """Judges what a permitted caller is asking for: let it run, hold it for approval, or deny it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.conf import settings
 
-from reach_base.conditions import ConditionError
+from reach_base.expressions.conditions import ConditionError
 from reach_base.problems import InvalidInput
-from registry.compiled import CapabilityEntry, RuleEntry, UserEntry
-from registry.kinds.rules import VARIABLES
-from registry.snapshot import Snapshot
-from routing.policy.caller import Caller
-from routing.policy.decision import Decision
-from routing.policy.risk import assess
+from registry.manifests.kinds.rules import VARIABLES
+from registry.models import Sensitivity
+from registry.snapshot import CapabilityEntry, RuleEntry, Snapshot, UserEntry
+from routing.policy.caller import Caller, Decision
+
+# For each sensitivity: its points, and the level of user that it is meant for.
+# With no purposes listed, even restricted data for an unknown user stays under the default thresholds.
+_SENSITIVITY: dict[str, tuple[int, int]] = {
+    Sensitivity.PUBLIC: (0, 1),
+    Sensitivity.INTERNAL: (10, 1),
+    Sensitivity.CONFIDENTIAL: (25, 2),
+    Sensitivity.FINANCIAL: (25, 2),
+    Sensitivity.RESTRICTED: (35, 3),
+}
+POINTS_PER_MISSING_LEVEL = 10
+POINTS_FOR_NO_PURPOSE = 25
+POINTS_FOR_WRONG_PURPOSE = 50
+
+
+@dataclass(frozen=True)
+class Risk:
+    score: int
+    explanation: str
+
+
+def assess(capability: CapabilityEntry, user: UserEntry | None, purpose: str) -> Risk:
+    points, level_needed = _SENSITIVITY[capability.sensitivity]
+    parts = {f"{capability.sensitivity} data": points}
+    # A call that names no user counts as the lowest level, so that leaving the user out gains nothing.
+    if (level := user.level if user else 1) < level_needed:
+        parts[f"user level {level} of {level_needed}"] = (level_needed - level) * POINTS_PER_MISSING_LEVEL
+    if capability.purposes and purpose not in capability.purposes:
+        cause = "the wrong purpose" if purpose else "no purpose stated"
+        parts[cause] = POINTS_FOR_WRONG_PURPOSE if purpose else POINTS_FOR_NO_PURPOSE
+    score = min(100, sum(parts.values()))
+    return Risk(score, f"risk score {score} ({', '.join(f'{cause} +{value}' for cause, value in parts.items())})")
 
 
 def judge(

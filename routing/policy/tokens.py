@@ -5,10 +5,9 @@ from datetime import datetime, timedelta
 import jwt
 from django.utils import timezone
 
-from audit.keyring import keyring
 from reach_base.ids import new_id
-from registry.compiled import KeyEntry
-from registry.snapshot import Snapshot
+from reach_base.store.keyring import keyring
+from registry.snapshot import KeyEntry, Snapshot
 from routing.policy.caller import TokenScope
 
 MAX_SECONDS = 24 * 3600

@@ -5,7 +5,8 @@ class SearchConfig(AppConfig):
     name = "routing.search"
 
     def ready(self) -> None:
-        from audit import followers, signals
+        from audit import signals
+        from audit.history import followers
         from routing.search import learning, tallies
 
         followers.follow("search tallies", tallies.count_searches)

@@ -6,11 +6,10 @@ from typing import Any
 
 from reach_base.problems import Problem
 from reach_base.schemas import declared_names
-from registry.compiled import CapabilityEntry
-from registry.snapshot import Snapshot
+from registry.snapshot import CapabilityEntry, Snapshot
 from routing.calls import gate
 from routing.calls.envelope import Envelope, envelope_without_call
-from routing.calls.failures import Failure, bad_input
+from routing.calls.errors import Failure, bad_input
 from routing.calls.request import CallRequest
 from routing.calls.sensitive import marked_schemas
 from routing.calls.states import Status

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from registry.access.ownership import catalogued_capabilities
 from registry.models import Capability, Person, Team
-from registry.ownership import catalogued_capabilities
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot
 from routing.search.finding import Verdict, find

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from reach_base import exact_json
-from reach_base.schema_parts import walk
-from reach_base.wording import estimate_tokens
-from registry.compiled import CapabilityEntry
+from reach_base.schemas.parts import walk
+from reach_base.text.measures import estimate_tokens
+from registry.snapshot import CapabilityEntry
 from routing.search.formats.tools import plain_tool
 from routing.search.intent.tools import Purpose, purpose_of
 from routing.search.privacy import takes_secrets

@@ -9,12 +9,12 @@ from typing import Any
 import regex
 
 from reach_base import exact_json
-from reach_base.pattern_time import matched_within
+from reach_base.deadline import matched_within
 from reach_base.problems import InvalidInput
-from reach_base.schema_parts import applying
 from reach_base.schemas import Schema, compile_pattern, declared_names
-from reach_base.triggers import PATTERN_SECONDS, folded, has_phrase
-from registry.compiled import CapabilityEntry
+from reach_base.schemas.parts import applying
+from reach_base.text.triggers import PATTERN_SECONDS, folded, has_phrase
+from registry.snapshot import CapabilityEntry
 from routing.search import llm
 from routing.search.terms import spelled_out
 

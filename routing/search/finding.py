@@ -8,8 +8,8 @@ from enum import StrEnum
 
 from django.conf import settings
 
-from reach_base.triggers import Request
-from registry.compiled import CapabilityEntry
+from reach_base.text.triggers import Request
+from registry.snapshot import CapabilityEntry
 from routing.search.confidence import chances
 from routing.search.index import View, view_of
 from routing.search.listing import Permitted

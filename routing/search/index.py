@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from registry.compiled import CapabilityEntry
 from registry.models import Capability
-from registry.snapshot import Snapshot
+from registry.snapshot import CapabilityEntry, Snapshot
 from routing.search.documents import Document
 from routing.search.lexical import Floats, LexicalIndex, Postings, Vocabulary
 from routing.search.listing import Permitted

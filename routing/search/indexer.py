@@ -9,9 +9,9 @@ from enum import StrEnum
 
 from django.conf import settings
 
-from audit.rows import release_connection
+from reach_base.store.statements import release_connection
 from registry.snapshot import Snapshot, current_snapshot
-from routing.calls.guarded_jobs import guarded
+from routing.calls.keeper import guarded
 from routing.search.documents import Document
 from routing.search.encoders.base import EncoderFailed
 from routing.search.encoders.configured import is_wanted, load_encoder

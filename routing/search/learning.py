@@ -9,7 +9,7 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from audit.models import Entry
-from reach_base.redaction import MASK
+from reach_base.redaction.secrets import MASK
 from registry.models import Capability, CapabilityVersion
 from registry.proposals.entries import batches
 from routing.search.models import RecentSearch, SearchedTool, SuggestedExample

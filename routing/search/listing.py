@@ -4,10 +4,9 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
-from registry.compiled import CapabilityEntry
 from registry.models import Capability
-from registry.snapshot import Snapshot
-from routing.calls.failures import forbidden
+from registry.snapshot import CapabilityEntry, Snapshot
+from routing.calls.errors import forbidden
 from routing.policy.access import decide, outside_token, standing, usable_capabilities
 from routing.policy.caller import Caller
 

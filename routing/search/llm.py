@@ -12,7 +12,7 @@ from django.utils import timezone
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from reach_base.schemas import declared_names
-from registry.compiled import CapabilityEntry
+from registry.snapshot import CapabilityEntry
 from routing.search.formats.tools import plain_tool
 from routing.search.model_api import InputRefused, ModelApi, ModelApiFailed, NoReply
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from django.db.models import Count, Exists, Max, OuterRef, QuerySet
 
-from reach_base.triggers import folded
+from reach_base.text.triggers import folded
+from registry.access.ownership import catalogued_capabilities, visible_capabilities
 from registry.models import Capability, Person
-from registry.ownership import catalogued_capabilities, visible_capabilities
 from registry.roles import sees_everything
 from routing.search.models import RecentSearch, SearchedTool
 

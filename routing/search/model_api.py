@@ -3,13 +3,13 @@
 from typing import Any
 from urllib.parse import urlsplit
 
-from audit.rows import release_connection
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.http.errors import TransportError
 from reach_base.http.messages import Request
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import InvalidInput
+from reach_base.store.statements import release_connection
 
 REPLY_BYTES = 16 * 1024 * 1024
 CONNECTIONS = 32

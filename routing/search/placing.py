@@ -4,13 +4,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from registry.compiled import CapabilityEntry
-from registry.kinds import KINDS
-from registry.kinds.capabilities import compiled_entry
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.capabilities import compiled_entry
 from registry.models import Capability
 from registry.proposals import entries
 from registry.proposals.stages import Standing
-from registry.snapshot import Snapshot
+from registry.snapshot import CapabilityEntry, Snapshot
 from routing.search.documents import Document
 from routing.search.encoders.base import EncoderFailed
 from routing.search.finding import Finding, find

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from reach_base.redaction import MASK, looks_sensitive
-from reach_base.schema_parts import walk
-from reach_base.sensitive_fields import Marks
+from reach_base.redaction.secrets import MASK, looks_sensitive
+from reach_base.redaction.sensitive_fields import Marks
+from reach_base.schemas.parts import walk
 
 _INTRODUCES = re.compile(r"(?:[:=：是为]|\bis\b)\s*(?=\S)", re.IGNORECASE)
 # Room for a name of two words, such as "API key".

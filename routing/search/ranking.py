@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from registry.compiled import CapabilityEntry
+from registry.snapshot import CapabilityEntry
 from routing.search.documents import Document
 from routing.search.encoders.base import RELATED, EncoderFailed, Encoding
 from routing.search.index import View

@@ -8,13 +8,14 @@ from typing import Any
 
 from django.conf import settings
 
-from audit import entries, group_commit
+from audit.history import entries
 from audit.models import Entry
-from reach_base.redaction import MASK
-from registry.compiled import CapabilityEntry
-from registry.snapshot import Snapshot
-from routing.calls import capacity, history
-from routing.calls.failures import Refusal
+from reach_base.redaction.secrets import MASK
+from reach_base.store import group_commit
+from registry.snapshot import CapabilityEntry, Snapshot
+from routing.calls import history
+from routing.calls.errors import Refusal
+from routing.calls.gate import capacity
 from routing.policy.caller import Caller
 from routing.search import llm
 from routing.search.choosing import choose

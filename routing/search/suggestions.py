@@ -2,16 +2,16 @@
 
 from django.db.models import Exists, F, OuterRef, QuerySet
 
-from audit.keyring import keyring
 from reach_base.problems import InvalidInput, Problem, raise_if_any
-from reach_base.triggers import folded
-from registry.author import Author
+from reach_base.store.keyring import keyring
+from reach_base.text.triggers import folded
+from registry.access.author import Author
+from registry.access.ownership import owned_capabilities
 from registry.changes import Item
-from registry.kinds import KINDS
-from registry.kinds.base import Document
-from registry.kinds.capabilities import MAX_EXAMPLE_LENGTH
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.models import Capability, Person, Proposal
-from registry.ownership import owned_capabilities
 from registry.proposals import life
 from registry.proposals.scope import own_proposals
 from registry.roles import is_admin

@@ -6,7 +6,7 @@ from celery import shared_task
 from django.db import transaction
 from django.utils import timezone
 
-from audit import rows
+from reach_base.store import statements
 from registry.models import Capability, CapabilityVersion
 from registry.snapshot import current_snapshot
 from routing.search import llm
@@ -25,7 +25,7 @@ def draft_examples() -> None:
         if llm.is_set():
             _draft()
     finally:
-        rows.release_connection()
+        statements.release_connection()
 
 
 def _draft() -> None:
@@ -35,7 +35,7 @@ def _draft() -> None:
     for name in list(waiting.values_list("name", flat=True)[:TOOLS_A_TICK]):
         tool = current_snapshot().capabilities.get(name)
         with transaction.atomic():
-            if tool is None or not rows.insert(Drafting(capability_id=tool.id)) or tool.examples:
+            if tool is None or not statements.insert(Drafting(capability_id=tool.id)) or tool.examples:
                 continue
         try:
             examples = llm.draft_examples(tool)

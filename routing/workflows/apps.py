@@ -8,7 +8,8 @@ class WorkflowsConfig(AppConfig):
 
     def ready(self) -> None:
         from registry.snapshot import key_sources
-        from routing.calls import predictions, runs
+        from routing.calls import runs
+        from routing.calls.gate import predictions
         from routing.workflows import engine, internal_keys, predicting
 
         runs.engines.append(engine.advance)

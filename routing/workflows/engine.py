@@ -8,21 +8,20 @@ from dataclasses import replace
 from django.db import Error as DatabaseError
 from django.utils import timezone
 
-from audit.rows import release_connection
 from reach_base import logs
 from reach_base.encryption import DecryptionFailed
-from registry.compiled.flows import PLAN
+from reach_base.store.statements import release_connection
 from registry.snapshot import current_snapshot
+from registry.snapshot.flows import PLAN
 from routing.calls import interventions
 from routing.calls.broker import announce_finished
-from routing.calls.failures import DAMAGED, EXPIRED, INTERNAL_ERROR, Failure, Refusal, denial
-from routing.calls.models import Call
-from routing.calls.reading import call_by_id
+from routing.calls.errors import DAMAGED, EXPIRED, INTERNAL_ERROR, Failure, Refusal, denial
+from routing.calls.models import Call, call_by_id
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED, caller_of
 from routing.calls.transitions import Superseded, Transition
 from routing.policy.access import decide
-from routing.policy.decision import Decision
+from routing.policy.caller import Decision
 from routing.policy.rules import judge
 from routing.workflows.turns import Turn
 

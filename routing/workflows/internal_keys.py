@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from registry.compiled import AgentEntry, KeyEntry
+from registry.snapshot import AgentEntry, KeyEntry
 
 # Far from the ids of stored keys, and of those that schedules call with.
 _FIRST_ID = -(2**40)

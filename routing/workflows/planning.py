@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from registry.compiled.flows import ITEM, Flow, Invocation, Step
-from routing.calls.failures import ASK_AN_ADMIN, CANCELLED, Failure
+from registry.snapshot.flows import ITEM, Flow, Invocation, Step
+from routing.calls.errors import ASK_AN_ADMIN, CANCELLED, Failure
 from routing.calls.states import Status
 from routing.policy.access import SWITCHED_OFF
 from routing.workflows import undoing

@@ -8,11 +8,11 @@ from django.conf import settings
 
 from reach_base import exact_json
 from reach_base.ids import new_id
-from reach_base.references import ABSENT, Template
-from registry.compiled.flows import INPUT, ITEM, PLAN, Invocation, Step
+from reach_base.text.references import ABSENT, Template
 from registry.snapshot import Snapshot
-from routing.calls.failures import Failure
-from routing.calls.predictions import Prediction, StepPrediction, Verdict, failing, predict
+from registry.snapshot.flows import INPUT, ITEM, PLAN, Invocation, Step
+from routing.calls.errors import Failure
+from routing.calls.gate.predictions import Prediction, StepPrediction, Verdict, failing, predict
 from routing.calls.request import CallRequest, StepOf
 from routing.calls.states import Status
 from routing.policy.caller import Caller

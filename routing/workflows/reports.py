@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from reach_base.field_paths import path_text
-from registry.compiled.flows import Flow, Step
-from registry.compiled.shaping import Shaping
-from routing.calls.failures import CANCELLED
+from reach_base.text.field_paths import path_text
+from registry.snapshot.flows import Flow, Step
+from registry.snapshot.shaping import Shaping
+from routing.calls.errors import CANCELLED
 from routing.calls.states import Status
-from routing.shaping.errors import InvalidResult
-from routing.shaping.results import Result, run_stages
+from routing.results.fields import InvalidResult
+from routing.results.shaping import Result, run_stages
 from routing.workflows import undoing
 from routing.workflows.progress import SKIPPED, Progress, Record, Role
 from routing.workflows.values import StepFailed, Values

@@ -6,14 +6,13 @@ from typing import Any
 from django.conf import settings
 
 from reach_base.trimming import trim
-from registry.compiled.flows import PLAN
 from registry.snapshot import Snapshot
+from registry.snapshot.flows import PLAN
 from routing.calls import gate, history
 from routing.calls.duplicates import DuplicateWrite, receipt_patience
 from routing.calls.envelope import Envelope, call_envelope
-from routing.calls.failures import Refusal, forbidden
-from routing.calls.models import Call
-from routing.calls.reading import calls_by_id
+from routing.calls.errors import Refusal, forbidden
+from routing.calls.models import Call, calls_by_id
 from routing.calls.request import CallRequest, StepOf
 from routing.calls.sensitive import Hidden, hide_in_outcome, pairs, storable
 from routing.calls.states import Status

@@ -10,29 +10,22 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from audit import rows
 from audit.alerts import raise_alert
 from audit.models import Alert
 from reach_base import exact_json
-from registry.compiled.flows import INPUT, PLAN, Flow
+from reach_base.store import statements
 from registry.snapshot import current_snapshot
-from routing.calls import (
-    admission,
-    broker,
-    duplicates,
-    endings,
-    history,
-    interventions,
-    runs,
-    timeline,
-)
+from registry.snapshot.flows import INPUT, PLAN, Flow
+from routing.calls import broker, duplicates, history, interventions, runs, timeline
 from routing.calls.broker import announce_finished
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
+from routing.calls.execution import outcomes
+from routing.calls.gate import admission
 from routing.calls.models import Call
 from routing.calls.sensitive import storable
 from routing.calls.states import Status
 from routing.calls.transitions import Superseded, Transition
-from routing.guard import budgets
+from routing.resilience import budgets
 from routing.workflows import reports, undoing
 from routing.workflows.planning import Planner, Start
 from routing.workflows.progress import Progress, Record, Role
@@ -95,8 +88,8 @@ class Turn:
         this = {"task_id": run.task_id, "revision": run.revision}
         with transaction.atomic():
             # Either statement takes the row, so from here on no step's end can go unnoticed.
-            undisturbed = rows.update(Call, this | {"due_at": run.due_at}, {"revision": run.revision})
-            if not (undisturbed or rows.update(Call, this, {"revision": run.revision})):
+            undisturbed = statements.update(Call, this | {"due_at": run.due_at}, {"revision": run.revision})
+            if not (undisturbed or statements.update(Call, this, {"revision": run.revision})):
                 raise Superseded(run.task_id)
             for start in starts:
                 self._steps.make(self._snapshot, start, self._now_ms)
@@ -107,7 +100,7 @@ class Turn:
             changes: dict[str, Any] = {"due_at": self._next_look() if undisturbed and not more else timezone.now()}
             if (state := progress.as_json()) != self._stored:
                 changes |= self._changes(state, starts)
-            rows.update(Call, this, changes)
+            statements.update(Call, this, changes)
             if waits_changed := list(progress.waits()) != self._earlier_waits:
                 runs.wake(run.run_id)
         if waits_changed and changes["waits_for"] != Call.Wait.STEPS:
@@ -150,7 +143,7 @@ class Turn:
             return False
         if run.run_id:
             undoing.hand_up(self._flow, progress, self._values)
-        self._finish(Status.SUCCESS, {"result": result.value, "meta": endings.meta_of(run, result)}, result.full)
+        self._finish(Status.SUCCESS, {"result": result.value, "meta": outcomes.meta_of(run, result)}, result.full)
         return True
 
     def _finish(self, status: Status, outcome: dict[str, Any], full_result: Any = None) -> None:

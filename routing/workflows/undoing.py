@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from reach_base.references import Template
-from registry.compiled.flows import ITEM, Flow, Invocation, Step
+from reach_base.text.references import Template
+from registry.snapshot.flows import ITEM, Flow, Invocation, Step
 from routing.calls.states import Status
 from routing.workflows.progress import Progress, Record, Role
 from routing.workflows.values import StepFailed, Values

@@ -9,11 +9,11 @@ from typing import Any
 from django.conf import settings
 
 from reach_base import exact_json
-from reach_base.conditions import ConditionError
-from reach_base.redaction import MASK
-from reach_base.references import ABSENT, NotText, Reference, Template
-from registry.compiled.flows import INPUT, ITEM, Flow, Step
-from routing.calls.failures import Failure
+from reach_base.expressions.conditions import ConditionError
+from reach_base.redaction.secrets import MASK
+from reach_base.text.references import ABSENT, NotText, Reference, Template
+from registry.snapshot.flows import INPUT, ITEM, Flow, Step
+from routing.calls.errors import Failure
 from routing.calls.states import Status
 from routing.workflows.progress import SKIPPED, Progress, Record
 

@@ -5,13 +5,13 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from approvals.models import ApprovalRequest, Vote
-from audit.entries import is_authentic
+from audit.history.entries import is_authentic
 from audit.models import Alert, Entry
 from reach_base.problems import InvalidInput
-from registry.author import Author
-from registry.manifests import export_manifest
+from registry.access.author import Author
+from registry.access.people import save_person
+from registry.manifests.files import export_manifest
 from registry.models import Team
-from registry.people import save_person
 from tests.support.cast import HOST, ORDER, REFUND, configure, grant, http_service, person, query_order, refund_order
 
 

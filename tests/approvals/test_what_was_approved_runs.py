@@ -2,7 +2,7 @@ import pytest
 from django.utils import timezone
 
 from approvals.models import ApprovalRequest
-from registry.keys import revoke_key
+from registry.access.keys import revoke_key
 from registry.models import Capability, Grant, Key
 from registry.pauses import pause
 from routing.calls.models import Call

@@ -8,11 +8,10 @@ from django.apps import apps
 from django.db import transaction
 from django.utils import timezone
 
-from audit import sealing, verification
-from audit.alert_kinds import KINDS
-from audit.alerts import acknowledge, prune_alerts, raise_alert
+from audit.alerts import acknowledge, outbox, prune_alerts, raise_alert
+from audit.alerts.kinds import KINDS
+from audit.history import sealing, verification
 from audit.models import Alert, Delivery, Entry, Verification
-from audit.outbox import queue
 from audit.statistics.models import Tally
 from reach_base.messages import Message
 from registry.models import Capability, CapabilityVersion, Channel, Person
@@ -117,8 +116,8 @@ def test_an_expiry_alert_follows_the_date():
 def test_a_channels_alert_clears_when_a_message_arrives_or_the_channel_is_disabled(gateway):
     def send(status):
         vendors.on("POST", "*", Answer(status=status))
-        queue.post("webhook", "approval.requested", Message("Look"))
-        wait_until(lambda: not queue.waiting().exists())
+        outbox.post("webhook", "approval.requested", Message("Look"))
+        wait_until(lambda: not outbox.waiting().exists())
         return standing()
 
     with run_vendors() as vendors:

@@ -6,9 +6,8 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from audit.alerts import acknowledge, close_alerts, raise_alert
+from audit.alerts import acknowledge, close_alerts, outbox, raise_alert
 from audit.models import Alert, Delivery, Entry
-from audit.outbox import queue
 from registry.models import Capability, CapabilityVersion, Grant, Person
 from routing.monitoring.schedule import run_due_jobs
 from tests.support import cast, traffic
@@ -31,7 +30,7 @@ def subscribe(vendors, name="webhook", events=("alerts",), **changes):
 
 
 def delivered(vendors):
-    wait_until(lambda: not queue.waiting().exists(), what="the outbox to empty")
+    wait_until(lambda: not outbox.waiting().exists(), what="the outbox to empty")
     return [request.json() for request in vendors.requests]
 
 
@@ -209,7 +208,7 @@ def test_idle_tools_go_to_their_owners_in_one_email(gateway, shop, fixed):
         age_capabilities(15)
         traffic.run_checks()
         traffic.run_checks()
-        wait_until(lambda: not queue.waiting().exists())
+        wait_until(lambda: not outbox.waiting().exists())
     assert mail.recipients == [[address] for address in (*fixed, "olga@example.com")]
     assert all(name in mail.letters[0].get_content() for name in ("query_order", "refund_order"))
 

@@ -1,4 +1,4 @@
-from audit.admin.display import yaml_text
+from reach_base.pages.display import yaml_text
 
 
 def test_a_long_sentence_stays_on_one_line_for_the_browser_to_wrap():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from audit import entries
+from audit.history import entries
 from audit.models import Entry
 
 # The chain covers an entry's position and link.

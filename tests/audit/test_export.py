@@ -10,16 +10,16 @@ from django.db import DatabaseError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from audit.export import streaming
-from audit.export.formats import cell
+from audit.history import export as streaming
+from audit.history.export import cell
+from audit.history.search.filters import read_filters
+from audit.history.search.finding import Page
+from audit.history.search.scope import EVERYTHING
 from audit.models import Entry
-from audit.search.filters import read_filters
-from audit.search.finding import Page
-from audit.search.scope import EVERYTHING
 from reach_base import exact_json
 from reach_site.asgi import Application
-from registry.keys import create_key
-from routing.calls.erasure import erase_user
+from registry.access.keys import create_key
+from routing.calls.retention.erasure import erase_user
 from tests.support import cast
 from tests.support.programs import free_port, wait_until
 from tests.support.searching import write

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 from django.db import OperationalError
 
-from audit import entries, floods
-from audit.floods import Floods, Sort
+from audit.history import entries, floods
+from audit.history.floods import Floods, Sort
 from audit.models import Entry
 from tests.support.history import days_later
 

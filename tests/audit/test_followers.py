@@ -1,6 +1,6 @@
 import pytest
 
-from audit import entries, followers
+from audit.history import entries, followers
 from audit.models import Alert, Entry
 
 

@@ -3,10 +3,10 @@ import asyncio
 import pytest
 from django.db import IntegrityError
 
-from audit import group_commit, rows
 from audit.models import Follower
-from audit.rows import release_connection
 from reach_base import event_loop
+from reach_base.store import group_commit, statements
+from reach_base.store.statements import release_connection
 
 
 def write(number):
@@ -18,8 +18,8 @@ def write(number):
     name = f"test {number}"
     position = None if number % 11 == 0 else number
     return (
-        rows.inserting(Follower(name=name, position=0)),
-        rows.updating(Follower, {"name": name if number % 7 else "nobody"}, {"position": position}, refuse),
+        statements.inserting(Follower(name=name, position=0)),
+        statements.updating(Follower, {"name": name if number % 7 else "nobody"}, {"position": position}, refuse),
     )
 
 

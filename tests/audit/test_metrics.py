@@ -4,8 +4,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from audit import followers
-from registry.keys import create_key
+from audit.history import followers
+from registry.access.keys import create_key
 from routing.search.models import SearchTally
 from tests.support import cast, traffic
 from tests.support.api import Api

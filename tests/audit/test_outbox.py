@@ -9,9 +9,10 @@ import pytest
 from django.db import transaction
 from django.utils import timezone
 
+from audit.alerts import outbox
+from audit.alerts.delivery import delivering, take_turn
+from audit.alerts.outbox import withdraw
 from audit.models import Alert, Delivery, Lane
-from audit.outbox import queue, turns, withdraw
-from audit.outbox.courier import delivering
 from reach_base.messages import Message
 from reach_site.housekeeping import clean_up
 from registry.channels import directory, notify
@@ -48,12 +49,12 @@ def wait_for_errors(count=1):
 
 def let_pass(**span):
     with transaction.atomic():
-        for delivery in queue.waiting():
+        for delivery in outbox.waiting():
             moved = {name: getattr(delivery, name) - timedelta(**span) for name in ("created_at", "due_at")}
             Delivery.objects.filter(pk=delivery.pk).update(**moved)
         for lane in Lane.objects.all():
             Lane.objects.filter(pk=lane.pk).update(free_at=lane.free_at - timedelta(**span))
-    queue.news.set()
+    outbox.news.set()
 
 
 def test_a_message_goes_only_if_its_transaction_commits(vendors):
@@ -110,7 +111,7 @@ def test_retry_after_pauses_the_whole_channel(vendors):
     announce(3)
     wait_for_errors()
     let_pass(seconds=100)
-    turns.take_turn("webhook", directory)
+    take_turn("webhook", directory)
     assert len(vendors.requests) == 1
     let_pass(seconds=20)
     wait_until(lambda: states() == ["success"] * 3)
@@ -129,7 +130,7 @@ def test_a_lasting_failure_raises_one_alert_and_is_given_up(vendors):
     announce(2)
     wait_for_errors(2)
     let_pass(minutes=6)
-    wait_until(lambda: Alert.objects.exists() and not queue.waiting().filter(due_at__lte=timezone.now()).exists())
+    wait_until(lambda: Alert.objects.exists() and not outbox.waiting().filter(due_at__lte=timezone.now()).exists())
     assert states() == ["queued"] * 2
     let_pass(hours=6)
     wait_until(lambda: states() == ["failed"] * 2)

@@ -5,12 +5,12 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from audit import entries, followers
+from audit.history import entries, followers
 from audit.models import Entry
 from audit.statistics import counting
 from audit.statistics.figures import Figures, figures_by, tallies, total
 from audit.statistics.models import LATENCY_BOUNDS_MS, Tally
-from registry.keys import create_key
+from registry.access.keys import create_key
 from routing.calls.models import Call
 from tests.support import cast, traffic
 from tests.support.api import Api

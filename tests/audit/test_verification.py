@@ -5,7 +5,7 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.test import override_settings
 
-from audit import chain, checkpoints, faults, followers, sealing, verification
+from audit.history import chain, checkpoints, faults, followers, sealing, verification
 from audit.models import Alert, ChainHead, Entry, RequestedCheck, Verification
 from tests.support.history import copy_of, finish_requested_check, tamper, write
 

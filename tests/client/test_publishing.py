@@ -14,9 +14,9 @@ import uvicorn
 from reach_client import Reach, Refuse, Refused, Toolbox, current_call, exact
 from reach_client.publishing.hints import Shapes
 
-from reach_base.schema_check import schema_problems
 from reach_base.schemas import Schema
-from registry.keys import create_key
+from reach_base.schemas.check import schema_problems
+from registry.access.keys import create_key
 from registry.models import Person, Service
 from tests.support import cast
 from tests.support.programs import free_port, wait_until

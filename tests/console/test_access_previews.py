@@ -8,12 +8,12 @@ from django.urls import reverse
 from django.utils.html import strip_tags
 from playwright.sync_api import expect
 
-from audit.admin.display import page_url
 from audit.models import Entry
+from reach_base.pages.display import page_url
 from registry.admin.previews import SEEN
-from registry.manifests import export_manifest
+from registry.credentials.secrets import read_secrets
+from registry.manifests.files import export_manifest
 from registry.models import Agent, Capability, Credential, EndUser, Grant, Rule, Service
-from registry.secrets import read_secrets
 from tests.console.conftest import NOWHERE
 from tests.console.visitor import fields_in, url
 from tests.support import cast

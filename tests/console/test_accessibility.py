@@ -6,10 +6,10 @@ import pytest
 from django.contrib import admin
 from django.urls import reverse
 
-from audit import followers, verification
-from audit.admin.display import page_url
+from audit.history import followers, verification
+from reach_base.pages.display import page_url
+from registry.access.people import password_link
 from registry.models import Capability, Workflow
-from registry.people import password_link
 from routing.calls.models import Call
 from tests.console.test_finding import called, searched
 from tests.console.test_importing import place, upload

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from audit.admin.forms import LinesField
 from reach_base import exact_json, exact_yaml
+from reach_base.pages.forms import LinesField
 from registry.adapters import adapter_class, adapter_names
 from registry.admin.fields import PairsField
 from registry.admin.nested import NestedField

@@ -1,7 +1,7 @@
-from audit.admin.display import page_url
+from reach_base.pages.display import page_url
 from registry import callbacks
 from registry.models import Agent
-from registry.models.callbacks import Callbacks
+from registry.models.access import Callbacks
 from tests.console.visitor import errors, url
 from tests.support import cast
 from tests.support.receivers import SECRET

@@ -5,11 +5,11 @@ import pytest
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from audit.alert_kinds import KINDS, About
 from audit.alerts import raise_alert
+from audit.alerts.kinds import KINDS, About
 from audit.models import Alert
 from audit.statistics.models import Tally
-from audit.tool_links import tool_url
+from reach_base.pages.display import tool_url
 from registry.models import CapabilityVersion, Person
 from registry.pauses import pause
 from routing.calls.interventions import resolve

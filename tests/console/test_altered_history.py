@@ -3,7 +3,7 @@
 import pytest
 from django.db import connection
 
-from audit import followers
+from audit.history import followers
 from audit.models import Entry
 from reach_base import exact_json
 from routing.calls.models import Call

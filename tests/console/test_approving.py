@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from approvals.models import Vote
-from registry.people import save_person
+from registry.access.people import save_person
 from tests.console.visitor import Visitor
 from tests.support import cast
 from tests.support.accounts import app_code, with_password

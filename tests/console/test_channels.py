@@ -4,9 +4,9 @@ import pytest
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from audit.admin import secret_widgets
-from audit.admin.display import page_url
 from audit.models import Alert, Delivery, Lane
+from reach_base.pages import forms
+from reach_base.pages.display import page_url
 from registry import channels
 from registry.models import Channel, Person
 from tests.console.visitor import errors, fields_in, url
@@ -114,5 +114,5 @@ def test_a_kept_secret_fits_only_its_own_field_and_expires(admin, vendors, monke
     form = fields_in(refused.text) | {"name": "chat"}
 
     assert "Enter it again" in errors(admin.submit(path, form, **{"secret-kept": form["url-kept"]}))["secret"]
-    monkeypatch.setattr(secret_widgets, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(forms, "KEPT_SECONDS", 0)
     assert errors(admin.submit(path, form)).keys() == {"url", "secret"} and not Channel.objects.exists()

@@ -1,7 +1,7 @@
 import pytest
 
+from registry.credentials.secrets import is_stale, read_secrets
 from registry.models import Credential
-from registry.secrets import is_stale, read_secrets
 from tests.console.visitor import errors, url
 from tests.support import cast
 

@@ -7,9 +7,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from audit.models import Entry
-from registry import secrets
-from registry.kinds import kind_of
-from registry.manifests import export_manifest
+from registry.credentials import secrets
+from registry.manifests.files import export_manifest
+from registry.manifests.kinds import kind_of
 from registry.models import Agent, Capability, Credential, Grant, Key, Service, Team
 from tests.console.visitor import errors, fields_in, url
 from tests.support import cast

@@ -8,13 +8,13 @@ import pytest
 from django.apps import apps
 from django.utils import timezone
 
-from audit import followers
+from audit.history import followers
 from audit.models import Entry
-from registry.author import Author
-from registry.manifests import items_of
+from registry.access.author import Author
+from registry.manifests.files import items_of
 from registry.models import Capability, Proposal
 from registry.proposals import life
-from routing.calls.erasure import erase_user
+from routing.calls.retention.erasure import erase_user
 from routing.search import learning
 from routing.search.indexer import indexer
 from routing.search.models import RecentSearch, SearchedTool, SuggestedExample

@@ -3,9 +3,9 @@
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
+from registry.access.people import password_link, save_person
 from registry.accounts.models import Submission
 from registry.models import Agent, Capability, Key
-from registry.people import password_link, save_person
 from routing.search.models import SuggestedExample
 from tests.support import cast
 from tests.support.accounts import TWO_STEP, app_code

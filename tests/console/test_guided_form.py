@@ -10,12 +10,12 @@ from django.contrib.sessions.models import Session
 from audit.models import Entry
 from reach_base.exact_json import same
 from reach_base.schemas import object_schema
-from reach_base.wording import estimate_tokens
+from reach_base.text.measures import estimate_tokens
 from registry.adapters.base import Adapter, Reply
-from registry.kinds import KINDS
+from registry.credentials.secrets import read_secrets
+from registry.manifests.kinds import KINDS
 from registry.models import Credential, Proposal, Service
 from registry.proposals.entries import working_entry
-from registry.secrets import read_secrets
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, _Inputs, errors
 from tests.support import cast, plugins

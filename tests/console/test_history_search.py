@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 from django.db import transaction
 from playwright.sync_api import expect
 
-from audit import followers
+from audit.history import followers
 from audit.models import Entry
 from reach_base.ids import new_id
 from registry.models import Person

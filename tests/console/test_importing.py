@@ -9,7 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from audit.keyring import KEY_ID_BYTES
+from reach_base.store.keyring import KEY_ID_BYTES
 from reach_site.console.importing.holding import MAX_PER_PERSON, prune_uploads
 from registry.models import Capability, HeldUpload, Proposal, Service
 from tests.console.conftest import NOWHERE

@@ -7,11 +7,11 @@ from django.test import override_settings
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from audit import logins
-from audit.admin.display import badge
-from audit.floods import Floods
+from audit.history import logins
+from audit.history.floods import Floods
+from audit.history.verification import continue_requested_check, request_check, verify
 from audit.models import Entry, RequestedCheck
-from audit.verification import continue_requested_check, request_check, verify
+from reach_base.pages.display import badge
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast

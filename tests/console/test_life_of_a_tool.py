@@ -8,9 +8,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from playwright.sync_api import expect
 
-from audit.admin.display import page_url
 from audit.models import Delivery, Entry
-from registry.manifests import items_of
+from reach_base.pages.display import page_url
+from registry.manifests.files import items_of
 from registry.models import AccessRequest, Capability, Grant, Proposal
 from registry.proposals import access_requests, life
 from tests.console.visitor import Visitor, _Inputs, url

@@ -5,10 +5,9 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.html import strip_tags
 
-from audit.alerts import raise_alert
+from audit.alerts import outbox, raise_alert
 from audit.models import Alert, Entry
-from audit.outbox import queue
-from audit.tool_links import tool_link
+from reach_base.pages.display import tool_link
 from registry.models import Channel
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast, traffic
@@ -127,7 +126,7 @@ def test_the_links_in_messages_about_alerts_lead_to_pages(admin):
     # Read before the commit, after which a running server may deliver and erase them.
     with transaction.atomic():
         traffic.run_checks()
-        sent = [queue.envelope_of(delivery).message.link for delivery in queue.waiting().order_by("pk")]
+        sent = [outbox.envelope_of(delivery).message.link for delivery in outbox.waiting().order_by("pk")]
     pages = [admin.get(link) for link in sent]
     assert [page.status_code for page in pages] == [200] * 2
     assert pages[0].context_data["cl"].result_count == 2

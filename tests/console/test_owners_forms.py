@@ -6,14 +6,14 @@ from html import unescape
 import pytest
 from django.utils.html import strip_tags
 
-from audit.admin.display import page_url
 from reach_base import exact_json
-from reach_base.curl import parse_curl
+from reach_base.pages.display import page_url
+from reach_base.text.curl import parse_curl
 from reach_site.console.guided.pasting import Pasted
 from registry.adapters import adapter_class
 from registry.admin.labelling import Labeller
 from registry.importers import import_operations, preview, read_file
-from registry.kinds import KINDS
+from registry.manifests.kinds import KINDS
 from registry.models import Capability, Credential, Proposal, Service
 from registry.proposals import sealed
 from tests.console.test_guided_form import NOWHERE, SECRET, START, press, row, stored, tool_url

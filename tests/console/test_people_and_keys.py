@@ -7,9 +7,9 @@ from django.contrib.sessions.models import Session
 from audit.models import Entry
 from reach_base.problems import InvalidInput
 from reach_site.management.commands.key import Command as KeyCommand
-from registry.keys import key_digest
+from registry.access.keys import key_digest
+from registry.access.people import assigned_roles, password_link, save_person
 from registry.models import Key, Person
-from registry.people import assigned_roles, password_link, save_person
 from tests.console.visitor import Visitor, errors, url
 from tests.support import cast
 from tests.support.browser import PASSWORD

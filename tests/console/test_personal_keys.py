@@ -1,6 +1,6 @@
 import pytest
 
-from registry.keys import create_personal_key
+from registry.access.keys import create_personal_key
 from registry.models import Key, Person
 from tests.console.test_people_and_keys import shown_once
 from tests.console.visitor import Visitor, url

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from audit.models import Alert, Entry
 from registry import pauses
-from registry.approvers import named_approvers
+from registry.access.approvers import named_approvers
 from registry.models import Agent, Capability, EndUser, Key, Person, Rule, Service
 from registry.proposals import life
 from routing.calls.models import Call

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from audit.admin.readable import laid_out, visible_text
+from reach_base.pages.readable import laid_out, visible_text
 
 
 def seen(markup):

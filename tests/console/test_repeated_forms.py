@@ -8,14 +8,14 @@ import pytest
 from django.db import connection, transaction
 from django.db.models import F
 
-from audit import group_commit
-from audit.writes import watching_writes
+from reach_base.store import group_commit
+from reach_base.store.write_watch import watching_writes
 from reach_site.console import submissions
 from reach_site.console.submissions import ANSWER_KEPT, SUBMISSION_KEPT, prune_submissions
+from registry.access.people import save_person
 from registry.accounts.models import Submission
 from registry.admin import keys as key_pages
 from registry.models import Agent, Capability, Key, Person
-from registry.people import save_person
 from tests.console.visitor import Visitor
 from tests.support import cast
 from tests.support.accounts import (

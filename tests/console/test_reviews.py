@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from audit.admin.display import page_url
-from registry.manifests import export_manifest
+from reach_base.pages.display import page_url
+from registry.manifests.files import export_manifest
 from registry.models import Capability, Proposal, Service
 from registry.proposals import sealed
 from tests.console.visitor import Visitor, errors, url

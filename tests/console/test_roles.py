@@ -3,11 +3,11 @@ import re
 import pytest
 from django.contrib import admin as django_admin
 
-from audit.admin.display import page_url
 from audit.alerts import raise_alert
 from audit.models import Alert, Delivery, Entry
-from registry.author import Author
-from registry.manifests import export_manifest
+from reach_base.pages.display import page_url
+from registry.access.author import Author
+from registry.manifests.files import export_manifest
 from registry.models import (
     Agent,
     Capability,

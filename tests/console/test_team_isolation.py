@@ -6,8 +6,8 @@ from itertools import product
 import pytest
 from django.urls import URLResolver, get_resolver
 
-from registry.keys import create_key
-from registry.manifests import export_manifest
+from registry.access.keys import create_key
+from registry.manifests.files import export_manifest
 from registry.models import Capability, Credential, Proposal, Service
 from tests.console.visitor import Visitor
 from tests.support import cast
@@ -77,7 +77,7 @@ def test_no_page_filter_or_action_reaches_another_teams_rows(theirs):
 
 def test_no_api_route_does(theirs, staff, gateway):
     outsider, before = Api(gateway.url, create_key(cast.HOST, staff.outsider.person)), everything()
-    paths = [path for path in patterns("routing.api.urls") if "docs" not in path and "openapi" not in path]
+    paths = [path for path in patterns("routing.api.rest.urls") if "docs" not in path and "openapi" not in path]
     assert "/v1/admin/proposals" in paths
 
     for pattern, method in product(paths, ("GET", "POST")):

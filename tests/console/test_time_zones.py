@@ -13,8 +13,8 @@ from django.utils import timezone
 from audit.statistics import counting
 from audit.statistics.figures import tallies_between, total
 from audit.statistics.models import Tally
+from registry.access.people import password_link
 from registry.models import Person
-from registry.people import password_link
 from routing.calls.models import Call
 from tests.console.visitor import Visitor
 from tests.support import cast, traffic

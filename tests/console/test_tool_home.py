@@ -5,11 +5,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils.html import strip_tags
 
-from audit import entries, followers
+from audit.history import entries, followers
 from audit.models import Entry
-from audit.tool_links import tool_url
-from registry.author import Author
-from registry.manifests import items_of
+from reach_base.pages.display import tool_url
+from registry.access.author import Author
+from registry.manifests.files import items_of
 from registry.proposals import life
 from tests.console.conftest import NOWHERE
 from tests.console.visitor import Visitor

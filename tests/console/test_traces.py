@@ -17,7 +17,7 @@ from reach_base.ids import new_id
 from reach_site.console.traces import reading, views
 from reach_site.console.traces.axis import Axis
 from routing.calls.models import Call
-from routing.calls.retention import apply_retention
+from routing.calls.retention.pruning import apply_retention
 from tests.console.visitor import Visitor, url
 from tests.support import cast
 from tests.support.browser import log_in_as_new

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from audit.admin.display import page_url
 from audit.models import Entry
+from reach_base.pages.display import page_url
 from registry.models import Agent, Capability, Grant, Person, Rule, Service, Workflow
 from routing.calls.models import Call
 from routing.workflows.models import Run

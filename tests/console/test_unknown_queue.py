@@ -1,10 +1,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from audit import rows
 from audit.models import Entry
+from reach_base.store import statements
 from routing.calls import history, interventions
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from tests.console.visitor import Visitor, url
 from tests.support import cast
@@ -63,7 +63,7 @@ def test_the_queue_shows_what_the_service_was_sent_and_any_late_outcome(admin, l
     cast.configure(capabilities=[cast.refund_order(idempotent=idempotent, retries=0)])
     call = lose()
     late = {"result": {"refund": "R-77", "password": "hunter2-hunter2"}}
-    rows.insert(history.call_entry(Entry.Kind.LATE_OUTCOME, call, "success", late))
+    statements.insert(history.call_entry(Entry.Kind.LATE_OUTCOME, call, "success", late))
     page, sent = admin.read(QUEUE).replace("&quot;", '"'), shop.requests[0].headers
     assert f"traceparent: {sent['traceparent']}" in page
     assert (f"Idempotency-Key: {sent['Idempotency-Key']}" in page, "Idempotency-Key" in page) == (idempotent,) * 2

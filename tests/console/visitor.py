@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 from django.test import Client
 
-from audit.admin.display import page_url
+from reach_base.pages.display import page_url
 from registry.admin.previews import SEEN
 from tests.support import cast
 

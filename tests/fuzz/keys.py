@@ -1,7 +1,7 @@
 """Run in `reach shell`, where one process does the work of six commands."""
 
 from reach_site.store import open_store
-from registry.keys import create_key
+from registry.access.keys import create_key
 from tests.support import cast
 
 

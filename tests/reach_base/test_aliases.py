@@ -3,8 +3,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_base.aliases import Aliases
 from reach_base.schemas import Schema, closed, object_schema
+from reach_base.schemas.aliases import Aliases
 
 TEXT = {"type": "string"}
 NAMES = st.lists(st.text("ab_$[].1订 ", max_size=4) | st.just("x" * 70), unique=True, min_size=1, max_size=6)

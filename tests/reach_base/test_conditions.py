@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reach_base.conditions import Condition, ConditionError
 from reach_base.expressions import Expression, ExpressionError
+from reach_base.expressions.conditions import Condition, ConditionError
 from reach_base.expressions.values import Unsigned
 
 ADDED = ("lowerAscii", "upperAscii", "trim", "split", "min", "max", "sum")

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reach_base import exact_json
-from reach_base.conversions import Conversion
-from reach_base.long_integers import rounding_problems, with_text_for_long
 from reach_base.problems import InvalidInput
 from reach_base.schemas import Schema, closed
+from reach_base.schemas.conversions import Conversion
+from reach_base.schemas.long_integers import rounding_problems, with_text_for_long
 
 INTEGER, TEXT, NULL = {"type": "integer"}, {"type": "string"}, {"type": "null"}
 THREE = INTEGER | {"default": 3}

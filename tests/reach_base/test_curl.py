@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_base.curl import MAX_LENGTH, parse_curl
 from reach_base.problems import InvalidInput
-from reach_base.shell_words import split_words
+from reach_base.text.curl import MAX_LENGTH, parse_curl, split_words
 
 BODY = '{"note":"it\'s 5% & 好"}'
 COPIES = {

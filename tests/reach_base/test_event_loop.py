@@ -5,8 +5,8 @@ import pytest
 import regex
 
 from reach_base import event_loop
+from reach_base.deadline import matched_within
 from reach_base.event_loop import BlockedLoop, inline_or_thread, on_loop, will_block, will_take
-from reach_base.pattern_time import matched_within
 
 
 def where(*steps):

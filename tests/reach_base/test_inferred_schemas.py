@@ -3,9 +3,9 @@ from decimal import Decimal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_base.inferred_schemas import field_paths, infer_schema
-from reach_base.schema_check import schema_problems
 from reach_base.schemas import Schema
+from reach_base.schemas.check import schema_problems
+from reach_base.schemas.inference import field_paths, infer_schema
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),

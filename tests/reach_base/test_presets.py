@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_base.presets import PRESETS
-from reach_base.redaction import MASK
+from reach_base.redaction.presets import PRESETS
+from reach_base.redaction.secrets import MASK
 
 PERSONAL = {
     "phones": [

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach_base.redaction import MASK, Scrubber, looks_secret, redact
+from reach_base.redaction.secrets import MASK, Scrubber, looks_secret, redact
 
 SECRET = 'p@ss word/"ü"'
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reach_base.exact_json import MAX_DEPTH
-from reach_base.schema_check import schema_problems
 from reach_base.schemas import Schema
+from reach_base.schemas.check import schema_problems
 
 ACCEPTED = [
     {"type": "number", "multipleOf": Decimal("0.01"), "x-unit": "EUR"},

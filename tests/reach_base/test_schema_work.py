@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 from jsonschema import Draft202012Validator
 
-from reach_base.aliases import Aliases
+from reach_base.redaction.sensitive_fields import hide_fields
 from reach_base.schemas import Schema, closed
-from reach_base.sensitive_fields import hide_fields
+from reach_base.schemas.aliases import Aliases
 
 FILTER = {"$ref": "#/$defs/Filter"}
 FILTERS = {"type": "array", "items": FILTER}

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reach_base import exact_json
-from reach_base.presets import PRESETS
-from reach_base.redaction import MASK
-from reach_base.sensitive_fields import Marks, hide_fields
-from reach_base.summaries import MAX_HIDDEN, Summariser
+from reach_base.redaction.presets import PRESETS
+from reach_base.redaction.secrets import MASK
+from reach_base.redaction.sensitive_fields import Marks, hide_fields
+from reach_base.redaction.summaries import MAX_HIDDEN, Summariser
 
 MARKED = {"type": "string", "x-sensitive": True}
 SCHEMA = {

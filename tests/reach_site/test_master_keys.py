@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from reach_base.encryption import DecryptionFailed
+from registry.credentials.secrets import is_stale, read_secret
 from registry.models import Credential
-from registry.secrets import is_stale, read_secret
 from tests.support import cast
 from tests.support.installation import master_key
 from tests.support.payments import open_shop, paid_orders, pay

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from django.test import override_settings
 
-from audit.rows import release_connection
 from reach_base import exact_json
+from reach_base.store.statements import release_connection
 from routing.api.waiting import Waiters
 from routing.api.ws import PATH, WebSocketEntrance, connection, entrance, subscriptions
 from tests.support.cast import ORDER, agent_key

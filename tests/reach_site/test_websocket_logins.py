@@ -3,7 +3,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from audit.models import Entry
 from reach_base import exact_json
-from registry.keys import revoke_key
+from registry.access.keys import revoke_key
 from registry.models import Key
 from tests.support.cast import HOST, ORDER, REFUND, agent_key, configure
 from tests.support.sockets import PATIENCE, open_socket

@@ -5,10 +5,10 @@ import pytest
 from reach_base.messages.base import SendFailed
 from reach_base.problems import InvalidInput
 from registry import callbacks
-from registry.author import Author
-from registry.kinds import KINDS
-from registry.manifests import export_manifest
-from registry.models.callbacks import Callbacks
+from registry.access.author import Author
+from registry.manifests.files import export_manifest
+from registry.manifests.kinds import KINDS
+from registry.models.access import Callbacks
 from tests.support.cast import agent_key, configure, person
 from tests.support.receivers import SECRET
 

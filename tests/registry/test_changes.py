@@ -4,17 +4,16 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from audit.entries import is_authentic
+from audit.history.entries import is_authentic
 from audit.models import Entry
 from reach_base import exact_yaml
 from reach_base.problems import InvalidInput
 from reach_site.watch import applying_changes
-from registry.author import Author
-from registry.changes import apply_changes
-from registry.differences import describe_outcome
-from registry.manifests import export_manifest, items_of
+from registry.access.author import Author
+from registry.changes import apply_changes, describe_outcome
+from registry.credentials.secrets import is_stale, read_secret
+from registry.manifests.files import export_manifest, items_of
 from registry.models import Agent, Capability, Credential, Grant, Key
-from registry.secrets import is_stale, read_secret
 from registry.version import current_version
 from tests.support import cast
 

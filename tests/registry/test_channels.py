@@ -2,11 +2,11 @@ import pytest
 
 from audit.models import Entry
 from reach_base.problems import InvalidInput
-from registry.author import Author
+from registry.access.author import Author
 from registry.changes import apply_changes
 from registry.channels import directory
-from registry.kinds import KINDS
-from registry.manifests import export_manifest, items_of
+from registry.manifests.files import export_manifest, items_of
+from registry.manifests.kinds import KINDS
 from registry.models import Channel, Service
 from tests.support import cast
 from tests.support.receivers import PASSWORD, SECRET, TOKEN

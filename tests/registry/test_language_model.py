@@ -9,8 +9,8 @@ from django.test import override_settings
 from registry.models import Key
 from registry.snapshot import current_snapshot
 from registry.version import changing_registry
-from routing.calls.authentication import authenticate
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
+from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
 from routing.search.asking import ask
 from routing.search.filling import fill

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry.compiled import GrantEntry, RuleEntry
-from registry.compiled.lookup import Grants, Rules
+from registry.snapshot import GrantEntry, RuleEntry
+from registry.snapshot.access import Grants, Rules
 
 names = st.sampled_from(["a", "b", "ab", "label"])
 patterns = names | st.sampled_from(["*", "a*", "*b", "?", "[ab]", "[!a]", "a?", "[a/b]", "[", ""])

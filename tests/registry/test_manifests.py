@@ -6,9 +6,8 @@ import pytest
 
 from reach_base import exact_json, exact_yaml
 from reach_base.problems import InvalidInput
-from registry.changes import apply_changes
-from registry.differences import describe_outcome
-from registry.manifests import export_manifest, read_manifests
+from registry.changes import apply_changes, describe_outcome
+from registry.manifests.files import export_manifest, read_manifests
 from registry.models import Agent, Capability
 from tests.support import cast
 from tests.support.http_service import run_http_service

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reach_base import exact_json
-from reach_base.schema_check import schema_problems
-from registry.compiled import CapabilityEntry
+from reach_base.schemas.check import schema_problems
 from registry.models import Capability
+from registry.snapshot import CapabilityEntry
 from routing.search.formats.tools import FORMATS, GROUNDING
 from tests.support.providers import input_schemas
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reach_base.condition_trials import ConditionTrial, Fault
+from reach_base.expressions.type_errors import ConditionTrial, Fault
 from tests.support import cast
 
 SCHEMA = {

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from reach_base.problems import InvalidInput
 from registry.changes import apply_changes
-from registry.manifests import items_of
+from registry.manifests.files import items_of
 from registry.models import Capability, Grant
 from registry.snapshot import current_snapshot
 from registry.version import changing_registry

@@ -7,8 +7,8 @@ from django.db import OperationalError, connection
 from django.utils import timezone
 from standardwebhooks import Webhook
 
+from audit.alerts import delivery, outbox
 from audit.models import Alert, Delivery
-from audit.outbox import queue, turns
 from reach_base import exact_json, exact_yaml
 from registry import callbacks
 from registry.models import Grant
@@ -39,8 +39,8 @@ def arrived(receivers, count):
     """Callbacks first. It takes the courier's part, so as not to wait for its next look."""
 
     def all_sent():
-        for lane in set(queue.waiting().values_list("channel", flat=True)):
-            turns.take_turn(lane, callbacks.directory)
+        for lane in set(outbox.waiting().values_list("channel", flat=True)):
+            delivery.take_turn(lane, callbacks.directory)
         return len(receivers.requests) >= count
 
     wait_until(all_sent, what="the messages")

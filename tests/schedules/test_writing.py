@@ -3,16 +3,16 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from audit.admin.display import page_url
 from audit.models import Entry
 from reach_base import exact_json
+from reach_base.pages.display import page_url
 from reach_base.problems import InvalidInput
-from registry.author import Author, NotPermitted
+from registry.access.author import Author, NotPermitted
 from registry.changes import apply_changes
-from registry.manifests import export_manifest, items_of
+from registry.manifests.files import export_manifest, items_of
 from registry.models import Agent, Capability, Channel
-from routing.calls.erasure import erase_user
 from routing.calls.models import Call
+from routing.calls.retention.erasure import erase_user
 from routing.workflows.schedules import controls
 from routing.workflows.schedules.models import Run, Schedule
 from tests.console.visitor import Visitor, errors, url

@@ -2,7 +2,7 @@
 
 import pytest
 
-from registry.keys import create_key
+from registry.access.keys import create_key
 from tests.support.api import Api
 from tests.support.cast import HOST, REFUND, configure, person, refund_order
 

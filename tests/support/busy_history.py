@@ -19,11 +19,12 @@ def note(batch):
 
 
 def main():
-    from audit import chain, entries, faults, followers, pruning, rows, sealing, verification
+    from audit.history import chain, entries, faults, followers, pruning, sealing, verification
     from audit.models import Entry
+    from reach_base.store import statements
     from reach_site.store import open_store
-    from registry.author import Author
-    from routing.calls.erasure import erase_user
+    from registry.access.author import Author
+    from routing.calls.retention.erasure import erase_user
 
     open_store()
     with transaction.atomic(), connection.cursor() as cursor:
@@ -49,7 +50,7 @@ def main():
         with transaction.atomic():
             entries.record(Entry.Kind.CALL, user="b")
             overtaken = "SELECT 1 FROM followed WHERE entry_id > lastval()"
-            wait_until(lambda: rows.first_value(overtaken), 60, "a later entry to be followed")
+            wait_until(lambda: statements.first_value(overtaken), 60, "a later entry to be followed")
 
     def verify():
         assert not (found := verification.verify().faults + verification.verify_some().faults), found

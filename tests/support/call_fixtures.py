@@ -6,9 +6,9 @@ import pytest
 from django.utils import timezone
 
 from registry.snapshot import current_snapshot
-from routing.calls.admission import Insertion
-from routing.calls.authentication import authenticate
-from routing.calls.checks import check
+from routing.calls.gate.admission import Insertion
+from routing.calls.gate.authentication import authenticate
+from routing.calls.gate.checks import check
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from tests.support.holding import Held

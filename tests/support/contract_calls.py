@@ -13,7 +13,7 @@ from registry.adapters.base import Attempt, Limits, Login, Reply
 from registry.adapters.errors import AdapterError, NotSent
 from registry.snapshot import current_snapshot
 from routing.calls import gate
-from routing.calls.authentication import authenticate
+from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
 from tests.support import cast
 from tests.support.subjects import REPLY_CAP

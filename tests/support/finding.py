@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from django.test import override_settings
 
-from audit import entries, followers
+from audit.history import entries, followers
 from audit.models import Entry
 from reach_base import exact_json
 from registry.snapshot import current_snapshot

@@ -8,8 +8,8 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
 from reach_site.store import open_store
+from registry.access.keys import create_key
 from registry.accounts.models import Authenticator
-from registry.keys import create_key
 from registry.models import Agent, HeldUpload
 from tests.support import cast
 from tests.support.flows import step, tool, undo, workflow

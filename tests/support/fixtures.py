@@ -4,7 +4,7 @@ import pytest
 from django.apps import apps
 from django.db import IntegrityError, OperationalError, connection
 
-from audit import chain
+from audit.history import chain
 from reach_site.store import open_store
 from registry.models import Key
 from registry.version import changing_registry

@@ -8,7 +8,7 @@ from django.apps import apps
 from django.db import connection, transaction
 from django.utils import timezone
 
-from audit import entries, followers, sealing, verification
+from audit.history import entries, followers, sealing, verification
 from audit.models import Entry, RequestedCheck
 from tests.support.programs import wait_until
 

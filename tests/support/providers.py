@@ -4,7 +4,7 @@ import re
 
 from jsonschema import Draft202012Validator
 
-from reach_base.schema_parts import referred, walk
+from reach_base.schemas.parts import referred, walk
 
 NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 _GEMINI_KEYWORDS = {

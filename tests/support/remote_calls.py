@@ -11,7 +11,7 @@ from reach_base import exact_yaml
 from registry.importers import import_operations, preview
 from registry.snapshot import current_snapshot
 from routing.calls import gate
-from routing.calls.authentication import authenticate
+from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
 from tests.support import cast
 from tests.support.http_service import HANG, RESET, Answer, run_http_service

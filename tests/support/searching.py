@@ -5,11 +5,11 @@ from unittest.mock import patch
 from django.db import transaction
 from django.utils import timezone
 
-from audit import entries
+from audit.history import entries
+from audit.history.search.filters import read_filters
+from audit.history.search.finding import search
+from audit.history.search.scope import EVERYTHING
 from audit.models import Entry
-from audit.search.filters import read_filters
-from audit.search.finding import search
-from audit.search.scope import EVERYTHING
 
 
 def write(request_id="", params=None, *, kind=Entry.Kind.CALL, at=None, **fields):

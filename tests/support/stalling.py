@@ -19,12 +19,13 @@ def reached(point, trace_id, capability):
 
 
 def install():
-    from routing.calls import attempt, endings, tasks
+    from routing.calls import tasks
+    from routing.calls.execution import attempt, outcomes
     from routing.calls.models import Call
     from routing.workflows.steps import Steps
     from routing.workflows.turns import Turn
 
-    claim, send, settle, take, make = tasks.claim, attempt.send, endings.settle, Turn.take, Steps.make
+    claim, send, settle, take, make = tasks.claim, attempt.send, outcomes.settle, Turn.take, Steps.make
 
     def halting_at(point, go_on):
         async def halt_or_go_on(call, *more):
@@ -48,7 +49,7 @@ def install():
             os.kill(os.getpid(), signal.SIGKILL)
 
     tasks.claim, Turn.take, Steps.make = claim_unless_queued, take_unless_ended, make_and_die
-    attempt.send, endings.settle = halting_at("marked", send), halting_at("answered", settle)
+    attempt.send, outcomes.settle = halting_at("marked", send), halting_at("answered", settle)
 
 
 if __name__ == "__main__":

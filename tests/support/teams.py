@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from reach_base.problems import InvalidInput
-from registry.author import Author
+from registry.access.author import Author
 from registry.models import Proposal
 from registry.proposals.publishing import publish
 from registry.proposals.review import reviews_of

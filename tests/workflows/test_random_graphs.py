@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reach_base import exact_json
-from registry.compiled.flows import Flow
-from registry.kinds.flows import own_problems
-from routing.calls.failures import Failure
+from registry.manifests.kinds.flows import own_problems
+from registry.snapshot.flows import Flow
+from routing.calls.errors import Failure
 from routing.workflows import reports
 from routing.workflows.admin.layout import HEIGHT, WIDTH, layout
 from routing.workflows.planning import Planner

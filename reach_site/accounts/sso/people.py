@@ -10,14 +10,14 @@ from django.core.validators import validate_email
 from django.db import transaction
 from django.utils.translation import gettext as _
 
-from audit.entries import record_change
+from audit.history.entries import record_change
 from reach_site.accounts.variables import TEAM_PREFIX, Oidc
+from registry.access.author import Author
+from registry.access.keys import personal_keys, revoke_key
+from registry.access.people import assigned_roles, name_in_use, save_person, team_names
 from registry.accounts.models import SsoIdentity
 from registry.accounts.sessions import end_logins
-from registry.author import Author
-from registry.keys import personal_keys, revoke_key
 from registry.models import Person, Team
-from registry.people import assigned_roles, name_in_use, save_person, team_names
 from registry.roles import Role
 from registry.version import changing_registry
 

@@ -12,7 +12,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
-from audit.rows import release_connection
+from reach_base.store.statements import release_connection
 from reach_site.accounts.variables import Oidc, is_private_channel
 
 Claims = dict[str, Any]

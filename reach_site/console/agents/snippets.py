@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from registry.compiled import CapabilityEntry
+from registry.snapshot import CapabilityEntry
 
 _SERVER = "agent-reach"
 _BLANKS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}

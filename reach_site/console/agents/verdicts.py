@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, lines, side_by_side
-from registry.compiled import RuleEntry
-from routing.calls.predictions import Prediction, StepPrediction, Verdict
+from reach_base.pages.display import badge, lines, side_by_side
+from registry.snapshot import RuleEntry
+from routing.calls.gate.predictions import Prediction, StepPrediction, Verdict
 
 
 def verdict_badge(verdict: Verdict) -> str:

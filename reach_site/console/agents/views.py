@@ -9,17 +9,15 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import page_url
-from audit.tool_links import tool_url
+from reach_base.pages.display import page_url, tool_url
 from reach_site.console.agents.snippets import code_snippets, mcp_snippets
 from reach_site.console.agents.verdicts import explanation, verdict_badge
 from registry.admin.base import access_check_link
 from registry.admin.stops import stop_links, stop_notices
-from registry.compiled import CapabilityEntry
 from registry.models import Agent, Capability, Key, Pause
 from registry.roles import is_admin, sees_everything
-from registry.snapshot import current_snapshot
-from routing.calls.predictions import Prediction, Verdict, predict
+from registry.snapshot import CapabilityEntry, current_snapshot
+from routing.calls.gate.predictions import Prediction, Verdict, predict
 from routing.calls.request import ID, CallRequest
 from routing.policy.caller import Caller
 

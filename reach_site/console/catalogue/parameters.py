@@ -8,7 +8,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from reach_base import exact_json
-from reach_base.schema_parts import referred
+from reach_base.schemas.parts import referred
 
 # A schema may refer to itself.
 MAX_DEPTH = 3

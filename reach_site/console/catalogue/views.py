@@ -10,14 +10,13 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge
+from reach_base.pages.display import badge
 from reach_site.console.catalogue.parameters import parameters
 from reach_site.console.tool_home.links import with_home_page
+from registry.access.ownership import catalogued_capabilities
 from registry.admin.base import person_of
-from registry.compiled import CapabilityEntry
 from registry.models import Capability, Route, Rule
-from registry.ownership import catalogued_capabilities
-from registry.snapshot import current_snapshot
+from registry.snapshot import CapabilityEntry, current_snapshot
 from routing.search.catalogue import Matches, catalogue_of
 
 PAGE_SIZE = 20

@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import moment
+from reach_base.pages.display import moment
 from reach_base.problems import InvalidInput
 from reach_site.console.tool_home.links import linked_names
 from reach_site.console.usage import may_see_usage

@@ -16,28 +16,26 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, side_by_side
-from audit.admin.forms import SelectField, TextField, add_problems
-from audit.admin.pages import Line
-from audit.admin.readable import laid_out
-from audit.tool_links import tool_link
+from reach_base.pages.base import Line
+from reach_base.pages.display import badge, side_by_side, tool_link
+from reach_base.pages.forms import SelectField, TextField, add_problems
+from reach_base.pages.readable import laid_out
 from reach_base.problems import InvalidInput, Problem
-from reach_base.triggers import folded
+from reach_base.text.triggers import folded
 from reach_site.console.finding.misses import add_and_report
 from reach_site.console.finding.mode import mode_notice
 from reach_site.console.tool_home.links import with_home_page
 from reach_site.console.usage import may_see_usage
+from registry.access.ownership import visible_capabilities
 from registry.admin.base import person_of
 from registry.admin.fields import named_choices
-from registry.compiled import CapabilityEntry
-from registry.kinds.capabilities import MAX_EXAMPLE_LENGTH
+from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.models import Capability, Person
-from registry.ownership import visible_capabilities
 from registry.proposals.stages import standings
 from registry.roles import sees_everything
-from registry.snapshot import Snapshot, current_snapshot
-from routing.calls.authentication import in_context
-from routing.calls.failures import Refusal
+from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot
+from routing.calls.errors import Refusal
+from routing.calls.gate.authentication import in_context
 from routing.calls.request import ID
 from routing.policy.caller import Caller
 from routing.search import filling

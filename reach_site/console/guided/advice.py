@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from django.utils.translation import gettext as _
 
-from reach_base.wording import estimate_tokens, likeness, terms
-from registry.kinds.base import Document
+from reach_base.text.measures import estimate_tokens, likeness, terms
+from registry.manifests.kinds.base import Document
 
 MAX_DESCRIPTION_TOKENS = 64
 MAX_FIELD_TOKENS = 20

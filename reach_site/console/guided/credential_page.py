@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.debug import sensitive_post_parameters
 
-from audit.admin.forms import SecretField
+from reach_base.pages.forms import SecretField
 from reach_base.problems import InvalidInput
 from reach_site.console.guided.problems import show_problems
 from reach_site.console.guided.schema_fields import SchemaFields
@@ -21,10 +21,10 @@ from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
 from registry.adapters.jump_hosts import CREDENTIAL_TYPE as JUMP
 from registry.admin.nested import has_lines
-from registry.kinds import KINDS
-from registry.kinds.base import NAME, Document
-from registry.kinds.credential_secrets import sources_of
-from registry.wording import LOGIN_TYPES, entry_schema, plain_name
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import NAME, Document
+from registry.manifests.kinds.credentials import sources_of
+from registry.manifests.labels import LOGIN_TYPES, entry_schema, plain_name
 
 # In the session: what a pasted command or an imported description said of a login whose secret it lacked.
 PASTED_LOGIN = "register login"

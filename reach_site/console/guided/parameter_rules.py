@@ -8,15 +8,15 @@ from django.utils.translation import gettext_lazy as _
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import object_schema
-from registry import wording
 from registry.admin.fields import types_of
-from registry.kinds.base import Document
+from registry.manifests import labels
+from registry.manifests.kinds.base import Document
 
 TYPES = {
-    **{name: wording.TYPES[name] for name in ("string", "number", "integer", "boolean")},
+    **{name: labels.TYPES[name] for name in ("string", "number", "integer", "boolean")},
     "string[]": _("List of texts"),
     "number[]": _("List of numbers"),
-    **{name: wording.TYPES[name] for name in ("array", "object")},
+    **{name: labels.TYPES[name] for name in ("array", "object")},
     "other": _("Any, or as defined"),
 }
 _FOR_ANY_TYPE = ("title", "description", "deprecated", "writeOnly")
@@ -24,9 +24,9 @@ _LIMITS = {
     "default": {"title": _("Default")},
     "format": {"title": _("Format"), "type": "string", "description": _("Such as date, email or password.")},
     "pattern": {"title": _("Pattern"), "type": "string", "description": _("A regular expression.")},
-    **{name: {"title": wording.KEYWORDS[name], "type": "number"} for name in ("minimum", "maximum")},
+    **{name: {"title": labels.KEYWORDS[name], "type": "number"} for name in ("minimum", "maximum")},
     **{
-        name: {"title": wording.KEYWORDS[name], "type": "integer", "minimum": 0}
+        name: {"title": labels.KEYWORDS[name], "type": "integer", "minimum": 0}
         for name in ("minLength", "maxLength", "minItems", "maxItems")
     },
 }

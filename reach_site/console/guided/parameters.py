@@ -8,8 +8,8 @@ from django import forms
 from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.forms import LongTextField, SelectField, TextField
 from reach_base import exact_json
+from reach_base.pages.forms import LongTextField, SelectField, TextField
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema
 from reach_site.console.guided.parameter_rules import (
@@ -23,7 +23,7 @@ from reach_site.console.guided.parameter_rules import (
 )
 from reach_site.console.guided.problems import in_form_words, place_in_words, sentence, show_problems
 from registry.admin.nested import NestedField, Outline
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 # Django reads at most 1,000 fields of a request. Further parameters are kept as they are.
 MAX_ROWS = 80

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from reach_base.curl import CurlRequest
-from reach_base.redaction import in_words, looks_secret
+from reach_base.redaction.secrets import in_words, looks_secret
+from reach_base.text.curl import CurlRequest
 from registry.importers.operations import api_key_login, is_credential
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _PLACEHOLDER = re.compile(
     r"|\$\{?[A-Z_][A-Z0-9_]*\}?|\$env:\w+|%\w+%|<.*>|\{.*\}|\[.*\]|[x*.…]{3,}|(?i:your[-_ ][a-z_ -]+)"

@@ -7,10 +7,10 @@ from urllib.parse import parse_qsl, unquote
 from django.utils.translation import gettext as _
 
 from reach_base import exact_json
-from reach_base.curl import CurlRequest, Pairs
-from reach_base.inferred_schemas import infer_schema
 from reach_base.problems import InvalidInput, invalid, printable
-from reach_base.redaction import DISTINCTIVE_LENGTH, redact
+from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, redact
+from reach_base.schemas.inference import infer_schema
+from reach_base.text.curl import CurlRequest, Pairs
 from reach_site.console.guided.pasted_logins import (
     carries_secret,
     holds_secret,
@@ -20,7 +20,7 @@ from reach_site.console.guided.pasted_logins import (
 )
 from registry.adapters.http.endpoint import READ_METHODS, header_name_problem
 from registry.importers.operations import bare_type, is_json
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _FROM_A_BROWSER = re.compile(
     "sec-.*|user-agent|referer|origin|accept-language|cache-control|pragma|priority|dnt|if-.*|x-requested-with"

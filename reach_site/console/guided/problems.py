@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy
 
 from reach_base.problems import Problem
 from registry.admin.nested import NestedField
-from registry.wording import KEYWORDS
+from registry.manifests.labels import KEYWORDS
 
 _PHRASES = [
     (r"input_schema must require", gettext_lazy("tick Required for the parameter")),

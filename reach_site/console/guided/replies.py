@@ -6,21 +6,21 @@ from typing import Any
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, moment
-from audit.admin.readable import laid_out
 from reach_base.encryption import DecryptionFailed
-from reach_base.field_paths import path_text
-from reach_base.inferred_schemas import field_paths, infer_schema
+from reach_base.pages.display import badge, moment
+from reach_base.pages.readable import laid_out
 from reach_base.problems import InvalidInput, Problem
-from reach_base.redaction import redact
+from reach_base.redaction.secrets import redact
+from reach_base.schemas.inference import field_paths, infer_schema
+from reach_base.text.field_paths import path_text
 from reach_base.trimming import trim
 from reach_site.console.catalogue.parameters import parameters
-from registry.kinds.base import Document
-from registry.kinds.shaping import CAPABILITY_FIELDS
+from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.shaping import CAPABILITY_FIELDS
 from routing.calls.envelope import call_envelope
 from routing.calls.models import Call
 from routing.calls.states import Status
-from routing.shaping import preview
+from routing.results import preview
 
 SHOWN_BYTES = 32 * 1024
 OFFERED_FIELDS = 200

@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 
 from registry.admin.fields import field_for
 from registry.admin.nested import NestedField
-from registry.kinds.base import Document
-from registry.wording import plain_name
+from registry.manifests.kinds.base import Document
+from registry.manifests.labels import plain_name
 
 
 class SchemaFields:

@@ -6,7 +6,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from audit.admin.forms import SelectField, TextField
+from reach_base.pages.forms import SelectField, TextField
 from reach_base.problems import InvalidInput
 from reach_site.console.guided.problems import show_problems
 from reach_site.console.guided.schema_fields import SchemaFields
@@ -14,10 +14,10 @@ from reach_site.console.guided.unsaved import require_unchanged, revision_field
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_class, adapter_names
 from registry.admin.fields import named_choices
-from registry.kinds import KINDS
-from registry.kinds.base import NAME, Document
-from registry.kinds.guarding import SERVICE_FIELDS
-from registry.wording import entry_schema
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import NAME, Document
+from registry.manifests.kinds.resilience import SERVICE_FIELDS
+from registry.manifests.labels import entry_schema
 
 
 def name_field(label: str, example: str, required: bool = True) -> forms.Field:

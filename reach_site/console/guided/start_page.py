@@ -11,9 +11,9 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
 
-from audit.admin.forms import SecretField
-from reach_base.curl import CurlRequest, parse_curl
+from reach_base.pages.forms import SecretField
 from reach_base.problems import InvalidInput
+from reach_base.text.curl import CurlRequest, parse_curl
 from reach_site.console.guided.credential_page import PASTED_LOGIN
 from reach_site.console.guided.pasted_logins import is_placeholder
 from reach_site.console.guided.pasting import Pasted
@@ -24,7 +24,7 @@ from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_names, adapter_summary
 from registry.adapters.http import HttpAdapter
 from registry.admin.drafting import stage_badge
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 from registry.models import Service
 
 # An import leaves hundreds of drafts, which have a list of their own.

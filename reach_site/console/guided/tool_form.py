@@ -9,9 +9,9 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from audit.admin.forms import LinesField, SelectField, TicksField
-from reach_base.presets import PRESETS
+from reach_base.pages.forms import LinesField, SelectField, TicksField
 from reach_base.problems import Problem, join_path
+from reach_base.redaction.presets import PRESETS
 from reach_base.schemas import Schema, declared_names, object_schema
 from reach_site.console.guided.parameters import MAX_ROWS, Parameters, placements_field
 from reach_site.console.guided.problems import form_labels, in_form_words, sentence, show_problems
@@ -22,10 +22,10 @@ from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
 from registry.admin.fields import named_choices
 from registry.admin.nested import NestedField
-from registry.kinds import KINDS
-from registry.kinds.base import Document
-from registry.kinds.guarding import ROUTE_OPTIONS
-from registry.wording import entry_schema, route_schema, worded_fields
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.resilience import ROUTE_OPTIONS
+from registry.manifests.labels import entry_schema, route_schema, worded_fields
 
 # Which of an endpoint's settings are needed often depends on its operation, so only a long list is folded.
 UNFOLDED_SETTINGS = 9

@@ -11,12 +11,12 @@ from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
-from audit.admin.readable import laid_out
-from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.ids import new_id
+from reach_base.pages.readable import laid_out
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema
+from reach_base.store.keyring import keyring
 from reach_site.console.guided.advice import advice_on
 from reach_site.console.guided.replies import TestReply
 from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm
@@ -26,15 +26,15 @@ from registry.adapters import adapter_class
 from registry.admin.diffs import field_table
 from registry.admin.drafting import proposal_notices
 from registry.importers.formats import formats
-from registry.kinds import KINDS
-from registry.kinds.base import Document
-from registry.kinds.guarding import ROUTE_OPTIONS
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.resilience import ROUTE_OPTIONS
 from registry.models import Action, Capability
 from registry.proposals import life
 from registry.proposals.stages import standings
 from routing.calls import interventions
 from routing.calls.console_tests import ConsoleTest, tests_by
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 
 # In the session: the values, other than secrets, of the command that was pasted last.
 PASTED_VALUES = "register values"

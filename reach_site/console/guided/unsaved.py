@@ -10,11 +10,11 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDi
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
-from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
 from reach_base.problems import invalid
-from registry.kinds.base import Document
+from reach_base.store.keyring import keyring
+from registry.manifests.kinds.base import Document
 
 # In the session, by page. It is encrypted, since a form may hold a secret or a customer's details.
 _KEPT = "register unsaved"

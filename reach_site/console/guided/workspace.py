@@ -16,26 +16,26 @@ from django.template.response import TemplateResponse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from audit.admin.display import yaml_text
+from reach_base.pages.display import yaml_text
 from reach_base.problems import InvalidInput, Problem
 from reach_site.console.guided.unsaved import typed_data
+from registry.access.author import Author
+from registry.access.ownership import owned_capabilities, visible_capabilities
 from registry.adapters.base import Adapter
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import report_rest
 from registry.admin.drafting import proposal_notices
 from registry.admin.previews import Preview, Unconfirmed, write_once_seen
-from registry.author import Author
 from registry.changes import Item, Outcome
-from registry.kinds import KINDS
-from registry.kinds.adapters import APPLY_ONLY
-from registry.kinds.base import Document, all_names
+from registry.credentials.secrets import SECRET_NAMES
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.adapters import APPLY_ONLY
+from registry.manifests.kinds.base import Document, all_names
 from registry.models import Capability, Credential, Service, Team
-from registry.ownership import owned_capabilities, visible_capabilities
 from registry.proposals import entries, life
 from registry.proposals.scope import Scope
 from registry.proposals.stages import STAGE_OF_STATUS, Stage
 from registry.roles import Role, roles_of
-from registry.secrets import SECRET_NAMES
 
 
 def may_register(request: HttpRequest) -> bool:

@@ -9,13 +9,13 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminFileFieldWidget
 
-from audit.admin.forms import SelectField, TextField, add_problems
+from reach_base.pages.forms import SelectField, TextField, add_problems
 from reach_base.schemas import Schema
 from reach_site.console.importing import holding
 from registry.admin.fields import named_choices
 from registry.importers import Source
 from registry.importers.formats import askable_adapters, formats, readable_files
-from registry.kinds.base import NAME, all_names
+from registry.manifests.kinds.base import NAME, all_names
 from registry.models import Person, Service, Team
 from registry.proposals.scope import Scope
 from registry.roles import is_admin

@@ -6,9 +6,9 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from audit.keyring import keyring
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
+from reach_base.store.keyring import keyring
 from registry.importers import Candidate, Preview, Source, Standing
 from registry.importers.merging import Conflict
 from registry.models import HeldUpload, Person

@@ -6,10 +6,10 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from audit.admin.display import badge
+from reach_base.pages.display import badge
 from registry.admin.labelling import Difference, Labeller
 from registry.importers import Candidate, Preview, Standing
-from registry.kinds import KINDS
+from registry.manifests.kinds import KINDS
 from registry.models import Action
 
 # Each with the word that gives its badge a colour.

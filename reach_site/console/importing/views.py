@@ -13,13 +13,14 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from audit.admin.display import link, page_url
-from audit.admin.forms import add_problems
+from reach_base.pages.display import link, page_url
+from reach_base.pages.forms import add_problems
 from reach_base.problems import InvalidInput, Problem, invalid
 from reach_site.console.guided.credential_page import PASTED_LOGIN
 from reach_site.console.importing import holding
 from reach_site.console.importing.forms import SourceForm, too_large
 from reach_site.console.importing.rows import listing
+from registry.access.ownership import owned_teams
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import report_rest
 from registry.changes import Outcome
@@ -27,10 +28,9 @@ from registry.importers import Preview, import_operations, preview
 from registry.importers.formats import askable_adapters
 from registry.importers.holdings import Holdings
 from registry.importers.services import existing_service
+from registry.manifests.labels import LOGIN_TYPES
 from registry.models import Capability, Credential, Proposal
-from registry.ownership import owned_teams
 from registry.roles import is_admin
-from registry.wording import LOGIN_TYPES
 
 MAX_PROBLEMS_SHOWN = 20
 

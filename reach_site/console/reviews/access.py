@@ -11,18 +11,17 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, moment
-from audit.admin.forms import LongTextField, SelectField, TextField, add_problems
-from audit.tool_links import tool_url
+from reach_base.pages.display import badge, moment, tool_url
+from reach_base.pages.forms import LongTextField, SelectField, TextField, add_problems
 from reach_base.problems import InvalidInput
 from reach_site.console.reviews.impact import impact_of, why_still_refused
-from registry import keys
+from registry.access import keys
+from registry.access.ownership import catalogued_capabilities
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import report_rest
 from registry.admin.drafting import stage_badge
 from registry.admin.fields import named_choices
 from registry.models import AccessRequest, Capability
-from registry.ownership import catalogued_capabilities
 from registry.proposals import access_requests
 from registry.proposals.stages import STAGE_OF_STATE
 from registry.roles import is_admin, sees_everything

@@ -8,12 +8,11 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import ngettext
 
-from audit.admin.display import page_url
-from audit.tool_links import tool_url
+from reach_base.pages.display import page_url, tool_url
 from reach_site.console.reviews.views import count_to_review
+from registry.access.ownership import owned_capabilities, owned_services
 from registry.admin.base import person_of
 from registry.models import Capability, Person, Proposal, Service
-from registry.ownership import owned_capabilities, owned_services
 from registry.proposals.entries import blocked
 from registry.proposals.scope import own_proposals
 from registry.roles import Role, is_admin, roles_of

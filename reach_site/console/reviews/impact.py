@@ -7,16 +7,14 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from registry.compiled import AgentEntry, CapabilityEntry, RuleEntry, UserEntry
-from registry.compiled.lookup import Grants, Rules
-from registry.kinds.grants import NOBODY
+from registry.manifests.kinds.grants import NOBODY
 from registry.models import Agent, Capability, Service
-from registry.snapshot import Snapshot, current_snapshot
+from registry.snapshot import AgentEntry, CapabilityEntry, RuleEntry, Snapshot, UserEntry, current_snapshot
+from registry.snapshot.access import Grants, Rules
 from routing.calls.access_changes import UNLISTED_USER, access_changes
-from routing.calls.predictions import predict
+from routing.calls.gate.predictions import predict
 from routing.calls.request import CallRequest
-from routing.policy.caller import Caller
-from routing.policy.decision import Decision
+from routing.policy.caller import Caller, Decision
 from routing.policy.rules import judge
 
 _CALLABLE = (Capability.State.ACTIVE, Capability.State.SHADOW)

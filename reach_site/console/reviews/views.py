@@ -13,24 +13,24 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from audit.admin.display import badge, moment
-from audit.admin.forms import LongTextField, TicksField
+from reach_base.pages.display import badge, moment
+from reach_base.pages.forms import LongTextField, TicksField
 from reach_base.problems import InvalidInput
 from reach_site.console.reviews.access import decide_request, request_cards
 from reach_site.console.reviews.impact import impact_of, why_still_refused
+from registry.access.approvers import published_by
+from registry.access.author import Author
 from registry.admin.base import author_of, person_of
 from registry.admin.diffs import MAX_LISTED, diff_table, field_table, report_rest, some_of
 from registry.admin.fields import named_choices
 from registry.admin.labelling import Labeller
 from registry.admin.proposals import request_of
-from registry.author import Author
-from registry.kinds import KINDS
+from registry.manifests.kinds import KINDS
 from registry.models import Proposal, ProposalService
 from registry.proposals import entries, publishing
 from registry.proposals.access_requests import pending_requests
 from registry.proposals.review import Review, reviews_of
 from registry.proposals.scope import reviewable
-from registry.publishers import published_by
 from registry.roles import is_admin
 from registry.snapshot import Snapshot, current_snapshot
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from registry.compiled import CapabilityEntry
-from registry.compiled.lookup import Grants
-from registry.snapshot import Snapshot, reached_by
+from registry.snapshot import CapabilityEntry, Snapshot, reached_by
+from registry.snapshot.access import Grants
 from routing.calls.access_changes import NO_USER, UNLISTED_USER, Users, access_changes
-from routing.calls.predictions import Prediction, predict
+from routing.calls.gate.predictions import Prediction, predict
 from routing.calls.request import CallRequest
 from routing.policy.access import is_granted
 from routing.policy.caller import Caller

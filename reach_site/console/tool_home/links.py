@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from audit.tool_links import tool_link
+from reach_base.pages.display import tool_link
+from registry.access.ownership import visible_capabilities
 from registry.models import Person
-from registry.ownership import visible_capabilities
 from registry.proposals.entries import batches
 
 

@@ -14,30 +14,31 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
+from registry.compiled import CapabilityEntry
+from registry.compiled.flows import WORKFLOW
+from registry.kinds import kind_of
 
-from audit.admin.display import badge, link, moment, page_url
 from audit.admin.search_page import result_row, search_url
-from audit.search.filters import REQUESTS, read_filters
-from audit.search.requests import page_of
-from audit.search.scope import Scope, scope_of
+from audit.history.search.filters import REQUESTS, read_filters
+from audit.history.search.requests import page_of
+from audit.history.search.scope import Scope, scope_of
+from reach_base.pages.display import badge, link, moment, page_url
 from reach_site.console.access_preview import for_users
 from reach_site.console.agents.verdicts import explanation, verdict_badge
 from reach_site.console.tool_home.callers import Access, callers_of
 from reach_site.console.tool_home.links import linked_names
 from reach_site.console.usage import may_see_usage
+from registry.access.ownership import catalogued_capabilities, owned_capabilities
 from registry.admin.base import access_check_link, person_of
 from registry.admin.drafting import standing_badges
 from registry.admin.stops import stop_links, stop_notices, stopped_badge
 from registry.admin.versions import recent_versions
-from registry.compiled import CapabilityEntry
-from registry.compiled.flows import WORKFLOW
-from registry.kinds import kind_of
 from registry.models import Capability, Grant, Pause, Person, Proposal, Workflow
-from registry.ownership import catalogued_capabilities, owned_capabilities
 from registry.proposals.scope import own_proposals, reviewable
 from registry.proposals.stages import Standing, standings
 from registry.roles import Role, is_admin, roles_of, sees_everything
-from registry.snapshot import Snapshot, current_snapshot, reached_by, writes_of
+from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot, reached_by, writes_of
+from registry.snapshot.flows import WORKFLOW
 from routing.calls.access_changes import Users
 from routing.calls.states import Status
 from routing.search.learning import KEPT_FOR

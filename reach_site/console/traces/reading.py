@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import chain as joined
 
-from audit import chain, reading
+from audit.history import chain, reading
+from audit.history.search.scope import Scope
 from audit.models import Entry
-from audit.search.scope import Scope
 from routing.calls.models import Call
 from routing.calls.visibility import calls_in, unfinished
 

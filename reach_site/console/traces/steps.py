@@ -10,8 +10,8 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
+from audit.history.search.scope import Scope
 from audit.models import Entry
-from audit.search.scope import Scope
 from reach_base.problems import printable
 from reach_site.console.traces.reading import Record
 from registry.snapshot import Snapshot

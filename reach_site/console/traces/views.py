@@ -16,10 +16,10 @@ from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
-from audit import entries
-from audit.admin.display import moment, page_url
+from audit.history import entries
+from audit.history.search.scope import Scope, scope_of
 from audit.models import Entry
-from audit.search.scope import Scope, scope_of
+from reach_base.pages.display import moment, page_url
 from reach_site.console.traces.reading import list_trace, read_records
 from reach_site.console.traces.waterfall import waterfall
 from registry.roles import sees_everything

@@ -7,10 +7,9 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from audit.admin.display import moment, shown
-from audit.admin.errors import error_shown
+from audit.history.search.scope import Scope
 from audit.models import Entry
-from audit.search.scope import Scope
+from reach_base.pages.display import error_shown, moment, shown
 from reach_site.console.traces.axis import CUT_WIDTH, Axis
 from reach_site.console.traces.reading import Record
 from reach_site.console.traces.steps import Step, steps_of

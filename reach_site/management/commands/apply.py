@@ -3,10 +3,9 @@ from pathlib import Path
 from typing import Any
 
 from reach_site.management.base import ReachCommand
-from registry.author import Author
-from registry.changes import apply_changes
-from registry.differences import describe_outcome
-from registry.manifests import read_manifests
+from registry.access.author import Author
+from registry.changes import apply_changes, describe_outcome
+from registry.manifests.files import read_manifests
 
 
 class Command(ReachCommand):

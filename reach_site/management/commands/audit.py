@@ -7,12 +7,12 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from audit import checkpoints, verification
+from audit.history import checkpoints, verification
 from reach_site.management.base import ReachCommand
 from reach_site.management.history_export import add_export_arguments, export_history
-from registry.author import Author
-from routing.calls.erasure import erase_user
-from routing.calls.retention import apply_retention
+from registry.access.author import Author
+from routing.calls.retention.erasure import erase_user
+from routing.calls.retention.pruning import apply_retention
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from audit import master_keys
+from reach_base.store import master_keys
 from reach_site.backups.saving import back_up
 from reach_site.management.base import ReachCommand
 

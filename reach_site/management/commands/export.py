@@ -3,7 +3,7 @@ from typing import Any
 
 from reach_base import exact_yaml
 from reach_site.management.base import ReachCommand
-from registry.manifests import export_manifest
+from registry.manifests.files import export_manifest
 
 
 class Command(ReachCommand):

@@ -13,8 +13,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 from reach_site.management.base import ReachCommand
-from registry.author import Author
-from registry.differences import describe_outcome
+from registry.access.author import Author
+from registry.changes import describe_outcome
 from registry.importers import Candidate, Preview, Standing, import_operations, preview, read_file
 from registry.importers.formats import askable_adapters
 from registry.models import Credential

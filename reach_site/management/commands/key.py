@@ -5,13 +5,13 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from audit.admin.display import page_url
+from reach_base.pages.display import page_url
 from reach_site.management.base import ReachCommand
-from registry.author import Author
-from registry.keys import PERSONAL_DAYS, create_key, create_personal_key, find_key, pasted_key
-from registry.kinds.base import named
+from registry.access.author import Author
+from registry.access.keys import PERSONAL_DAYS, create_key, create_personal_key, find_key, pasted_key
+from registry.manifests.kinds.base import named
 from registry.models import Agent, Person
-from routing.calls.processes import site_url
+from routing.calls.recovery.processes import site_url
 
 
 class Command(ReachCommand):

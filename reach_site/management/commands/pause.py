@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from reach_site.management.pausing import PausingCommand
-from registry.author import Author
+from registry.access.author import Author
 from registry.pauses import pause
 
 

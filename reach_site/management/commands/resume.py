@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management import CommandError
 
 from reach_site.management.pausing import PausingCommand
-from registry.author import Author
+from registry.access.author import Author
 from registry.pauses import resume
 
 

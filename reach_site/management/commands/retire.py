@@ -4,8 +4,8 @@ from typing import Any
 from django.core.management import CommandError
 
 from reach_site.management.base import ReachCommand
-from registry.author import Author
-from routing.calls.restored import retire
+from registry.access.author import Author
+from routing.calls.recovery.restore import retire
 
 
 class Command(ReachCommand):

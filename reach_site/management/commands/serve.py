@@ -6,12 +6,12 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from audit import master_keys
-from audit.rows import release_connection
+from reach_base.store import master_keys
+from reach_base.store.statements import release_connection
 from reach_site import server
 from reach_site.management.base import ReachCommand
 from reach_site.watch import applying_changes
-from registry.people import has_admin
+from registry.access.people import has_admin
 
 
 class Command(ReachCommand):

@@ -6,12 +6,12 @@ from django.core.management import CommandError
 from django.db import transaction
 
 from reach_site.management.base import ReachCommand
-from registry import people
+from registry.access import people
+from registry.access.author import Author
 from registry.accounts import totp
-from registry.author import Author
 from registry.models import Person
 from registry.roles import Role
-from routing.calls.processes import site_url
+from routing.calls.recovery.processes import site_url
 
 
 class Command(ReachCommand):

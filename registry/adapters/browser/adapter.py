@@ -12,7 +12,7 @@ from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import Problem
-from reach_base.redaction import Scrubber
+from reach_base.redaction.secrets import Scrubber
 from reach_base.schemas import MAX_PROBLEMS
 from registry.adapters.base import Attempt, Config, Issuer, Limits, Login, Reply, Token
 from registry.adapters.browser import checks, schemas, sessions

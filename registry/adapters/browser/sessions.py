@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from reach_base import exact_json
-from reach_base.redaction import DISTINCTIVE_LENGTH, in_words, looks_secret
+from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, in_words, looks_secret
 from registry.adapters.errors import NoToken
 
 # A site need not say when its session ends, and may not show it on the page that a call opens.

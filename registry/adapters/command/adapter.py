@@ -8,7 +8,7 @@ from typing import Any
 from reach_base import exact_json, reply_limits
 from reach_base.deadline import Deadline
 from reach_base.problems import Problem, printable
-from reach_base.redaction import DISTINCTIVE_LENGTH
+from reach_base.redaction.secrets import DISTINCTIVE_LENGTH
 from reach_base.schemas import object_schema
 from registry.adapters import payloads, placeholders
 from registry.adapters.base import Adapter, Attempt, Config, Login, Reply

@@ -5,12 +5,12 @@ from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
 from reach_base.addresses import url_problem
-from reach_base.conditions import ConditionError, compiled
+from reach_base.expressions.conditions import ConditionError, compiled
 from reach_base.http.client_certificates import chain_problem, key_problem
 from reach_base.http.messages import Origin
 from reach_base.http.tls import ca_cert_problem
 from reach_base.problems import Problem, field_path, printable, suggestion
-from reach_base.redaction import looks_secret
+from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import declared_names
 from registry.adapters import jump_hosts
 from registry.adapters.base import Config, Login

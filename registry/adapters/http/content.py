@@ -14,7 +14,7 @@ from reach_base.deadline import paced
 from reach_base.event_loop import will_take
 from reach_base.http.messages import SCANNED_BYTES_A_STEP, Response
 from reach_base.problems import InvalidInput
-from reach_base.redaction import DISTINCTIVE_LENGTH, Scrubber
+from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, Scrubber
 from registry.adapters.errors import ServiceFault
 
 # Far beyond real data, and shallow enough for the recursive code that masks, trims and stores a result.

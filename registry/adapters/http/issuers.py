@@ -15,7 +15,7 @@ from reach_base.http.errors import TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import printable
-from reach_base.redaction import Scrubber, redact
+from reach_base.redaction.secrets import Scrubber, redact
 from registry.adapters.base import Config, Issuer, Login, Token
 from registry.adapters.errors import GrantRevoked, NoToken
 from registry.adapters.http.arguments import scalar_text, url_pair

@@ -23,7 +23,7 @@ from reach_base.http.errors import TransportError
 from reach_base.http.messages import SCANNED_BYTES_A_STEP, Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import printable
-from reach_base.redaction import DISTINCTIVE_LENGTH
+from reach_base.redaction.secrets import DISTINCTIVE_LENGTH
 from registry.adapters.base import Config, Login
 from registry.adapters.errors import AuthenticationRefused, NotSent
 from registry.adapters.http.arguments import scalar_text

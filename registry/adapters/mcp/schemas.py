@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reach_base.problems import Problem, field_path
-from reach_base.redaction import looks_secret
+from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters.base import Config
 from registry.adapters.http import checks, config_schemas

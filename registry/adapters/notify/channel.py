@@ -10,7 +10,7 @@ from reach_base.http.messages import Origin
 from reach_base.messages import SENDERS, mail, webhook
 from reach_base.messages.base import Target
 from reach_base.problems import Problem
-from reach_base.redaction import DISTINCTIVE_LENGTH
+from reach_base.redaction.secrets import DISTINCTIVE_LENGTH
 from reach_base.schemas import object_schema
 from registry.adapters import placeholders, servers
 from registry.adapters.base import Config, Login

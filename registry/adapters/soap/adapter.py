@@ -12,7 +12,7 @@ from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, Response
 from reach_base.problems import InvalidInput, Problem, invalid, printable
-from reach_base.redaction import Scrubber
+from reach_base.redaction.secrets import Scrubber
 from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
 from registry.adapters.errors import AdapterError, NotSent

@@ -9,7 +9,7 @@ from zeep.wsse import UsernameToken
 from zeep.wsse.utils import WSU, get_security_header
 
 from reach_base.problems import Problem
-from reach_base.redaction import looks_secret
+from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters.base import Login
 from registry.adapters.http.config_schemas import SCALAR, choice, table, text

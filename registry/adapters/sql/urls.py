@@ -4,7 +4,7 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
 from reach_base.problems import InvalidInput, Problem, raise_if_any
-from reach_base.redaction import looks_secret
+from reach_base.redaction.secrets import looks_secret
 from registry.adapters.sql.database import Database
 from registry.adapters.sql.mysql import MySql
 from registry.adapters.sql.other import Other

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from reach_base.conditions import ConditionError, compiled
+from reach_base.expressions.conditions import ConditionError, compiled
 from reach_base.problems import Problem, printable
-from reach_base.redaction import looks_secret
+from reach_base.redaction.secrets import looks_secret
 from registry.adapters import placeholders
 from registry.adapters.base import Config
 from registry.adapters.http import checks

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reach_base import exact_json
-from reach_base.conditions import ConditionError, compiled
+from reach_base.expressions.conditions import ConditionError, compiled
 from reach_base.http.messages import Response
 from reach_base.problems import raise_if_any
 from registry.adapters import placeholders

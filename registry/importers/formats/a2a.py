@@ -13,7 +13,7 @@ from registry.importers.openapi.security import Security
 from registry.importers.operations import Description, Operation, as_list, as_mapping, as_text
 from registry.importers.prose import describe_operation, one_line
 from registry.importers.sources import Source
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 # By binding and major version.
 _INTERFACES = {("JSONRPC", "1"): "jsonrpc", ("HTTP+JSON", "1"): "http+json", ("JSONRPC", "0"): "jsonrpc-0.3"}

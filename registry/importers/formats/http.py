@@ -9,7 +9,7 @@ from registry.importers.openapi.reader import read_openapi
 from registry.importers.operations import Description, as_mapping, as_text
 from registry.importers.postman.reader import read_postman
 from registry.importers.sources import Source
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 
 class HttpFormat(Format):

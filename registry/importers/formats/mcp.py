@@ -11,7 +11,7 @@ from registry.importers.openapi.references import References
 from registry.importers.openapi.schemas import Converter
 from registry.importers.operations import Description, Operation, Unusable, as_mapping, as_text
 from registry.importers.prose import describe_operation
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 
 class McpFormat(Format):

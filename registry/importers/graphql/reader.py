@@ -19,7 +19,7 @@ from registry.importers.graphql.selections import selection
 from registry.importers.operations import Description, Operation
 from registry.importers.prose import describe_operation
 from registry.importers.typed_schemas import NamedSchemas, described, nullable, record, skipped_if_unusable
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _SCALARS: dict[str, Document] = {
     "String": {"type": "string"},

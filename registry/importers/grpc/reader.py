@@ -14,7 +14,7 @@ from registry.adapters.grpc.values import FLOATS, FREE_FORM, INTEGERS, WRAPPERS,
 from registry.importers.operations import Description, Operation
 from registry.importers.prose import describe_operation
 from registry.importers.typed_schemas import BASE64, NamedSchemas, described, record, skipped_if_unusable
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _WELL_KNOWN: dict[str, Document] = {
     "google.protobuf.Timestamp": {"type": "string", "format": "date-time"},

@@ -20,7 +20,7 @@ from registry.importers.operations import (
     is_json,
 )
 from registry.importers.prose import describe_field
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _DELIMITERS = {"spaceDelimited": "space", "pipeDelimited": "pipe", "tabDelimited": "tab"}
 _FORMS = {"application/x-www-form-urlencoded": "form", "multipart/form-data": "multipart"}

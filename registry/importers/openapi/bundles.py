@@ -9,7 +9,7 @@ from reach_base.problems import invalid
 from registry.importers.openapi.references import once, steps_of, without
 from registry.importers.openapi.schemas import ANNOTATIONS, ONE_SCHEMA, SCHEMA_LISTS
 from registry.importers.operations import Unusable
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 # With every reference written out. Checking a call, or exporting the tool, may have to walk that much.
 MAX_EXPANDED_PARTS = 1_000_000

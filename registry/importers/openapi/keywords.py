@@ -10,7 +10,7 @@ from reach_base import exact_json
 from reach_base.schemas import compile_pattern
 from registry.importers.operations import as_flag, as_list, as_text
 from registry.importers.prose import describe_field
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _TYPES = {name: name for name in ("string", "number", "integer", "boolean", "array", "object", "null")} | {
     # Generators let their own language's names through.

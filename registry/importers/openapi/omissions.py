@@ -11,7 +11,7 @@ from registry.importers.openapi.keywords import BOUNDS, COUNTS, plain_keywords
 from registry.importers.openapi.references import References, is_reference
 from registry.importers.openapi.schemas import ONE_SCHEMA, SCHEMA_LISTS
 from registry.importers.operations import Unusable, as_flag, as_list, as_mapping, as_text
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 MAX_NOTES = 20
 

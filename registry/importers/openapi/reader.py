@@ -30,7 +30,7 @@ from registry.importers.operations import (
 )
 from registry.importers.prose import describe_operation, one_line
 from registry.importers.typed_schemas import skipped_if_unusable
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 
 def read_openapi(document: Document, version: str) -> Description:

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from reach_base.problems import printable
 from registry.importers.operations import Unusable
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 MAX_HOPS = 50
 

@@ -5,7 +5,7 @@ from typing import Any
 from registry.importers.openapi.keywords import plain_keywords, types_of
 from registry.importers.openapi.references import References, is_reference, once, without
 from registry.importers.operations import as_flag, as_list, as_mapping, as_text
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 ONE_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
 SCHEMA_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from registry.adapters.http.endpoint import header_key
 from registry.importers.operations import api_key_login, as_list, as_mapping, as_text
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 
 class Security:

@@ -2,7 +2,7 @@
 
 from registry.importers.openapi.references import without
 from registry.importers.operations import as_flag, as_list, as_mapping, as_text, bare_type
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"

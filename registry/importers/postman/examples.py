@@ -8,7 +8,7 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from registry.importers.operations import Unusable
 from registry.importers.postman.secrets import Secrets
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 # Deeper values are accepted as they come.
 MAX_DEPTH = 10

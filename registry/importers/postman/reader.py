@@ -27,7 +27,7 @@ from registry.importers.postman.examples import schema_of_json
 from registry.importers.postman.secrets import Secrets, login_of
 from registry.importers.postman.urls import split_url
 from registry.importers.prose import describe_field, describe_operation, one_line
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 # Examples show no types outside JSON, and all of these are sent as text.
 _RAW_TYPES = {"json": "application/json", "xml": "application/xml", "html": "text/html"}

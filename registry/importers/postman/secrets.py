@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from reach_base.redaction import DISTINCTIVE_LENGTH, looks_secret, redact
+from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, looks_secret, redact
 from registry.importers.operations import api_key_login, as_list, as_mapping, as_text, is_credential
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 VARIABLE = re.compile(r"\{\{([^{}]+)\}\}")
 # Long and random, as are the keys in webhook URLs, and the ids of examples.

@@ -6,7 +6,7 @@ from urllib.parse import unquote, unquote_plus
 
 from registry.importers.operations import Unusable, as_list, as_mapping, as_text
 from registry.importers.postman.secrets import VARIABLE, Secrets
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _URL = re.compile(r"(?:([^/?#]*)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)(?:\?([^#]*))?")
 

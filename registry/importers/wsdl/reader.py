@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from reach_base.problems import InvalidInput, invalid, printable
-from reach_base.redaction import in_words, looks_secret
+from reach_base.redaction.secrets import in_words, looks_secret
 from registry.adapters.base import Config
 from registry.adapters.soap.requests import is_unwrapped
 from registry.adapters.soap.types import Form
@@ -13,7 +13,7 @@ from registry.importers.operations import Description, Operation, Unusable
 from registry.importers.prose import describe_operation
 from registry.importers.typed_schemas import record, skipped_if_unusable
 from registry.importers.wsdl.schemas import Schemas, take_unchecked
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _WHO_IS_ASKING = ("user_name", "username", "login", "security")
 

@@ -6,10 +6,10 @@ from typing import Any
 from zeep import xsd
 
 from reach_base.problems import printable
-from reach_base.schema_parts import walk
+from reach_base.schemas.parts import walk
 from registry.adapters.soap.types import TEXT_KEY, TYPE_KEY, Form, Member, Types
 from registry.importers.typed_schemas import BASE64, NamedSchemas, nullable, record
-from registry.kinds.base import Document
+from registry.manifests.kinds.base import Document
 
 _PLAIN: dict[Form, Document] = {
     Form.BOOLEAN: {"type": "boolean"},

@@ -12,7 +12,7 @@ from routing.api.mcp.requests import call_request
 from routing.api.mcp.results import call_result, tool_result
 from routing.calls import gate
 from routing.calls.envelope import Envelope, call_envelope
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.calls.paging import result_page
 from routing.calls.states import UNFINISHED

@@ -9,12 +9,12 @@ from django.db import Error as DatabaseError
 
 from reach_base.event_loop import Args, in_thread, inline_or_thread
 from registry.snapshot import Snapshot, acurrent_snapshot
-from routing.api.base import bearer_in
+from routing.api.rest.base import bearer_in
 from routing.api.waiting import Waiters
 from routing.calls import history
-from routing.calls.authentication import authenticate
 from routing.calls.envelope import Envelope, awaiting_receipt
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
+from routing.calls.gate.authentication import authenticate
 from routing.policy.caller import Caller
 
 Json = dict[str, Any]

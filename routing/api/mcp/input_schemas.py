@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from reach_base.long_integers import may_be_long, names_an_id
-from reach_base.schema_parts import declared_types, referred, with_children
+from reach_base.schemas.long_integers import may_be_long, names_an_id
+from reach_base.schemas.parts import declared_types, referred, with_children
 from routing.api.mcp.exchange import Json
 
 _DIGITS = "^-?[0-9]+$"

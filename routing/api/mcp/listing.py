@@ -5,15 +5,14 @@ from urllib.parse import parse_qsl
 from django.utils import timezone
 
 from reach_base.problems import Problem
-from reach_base.timestamps import timestamp
-from registry.compiled import CapabilityEntry
-from registry.snapshot import writes_of
+from reach_base.times import timestamp
+from registry.snapshot import CapabilityEntry, writes_of
 from routing.api.mcp import own_tools
 from routing.api.mcp.exchange import Exchange, Json
 from routing.api.mcp.input_schemas import with_ids_as_text
 from routing.api.mcp.output_schemas import output_schema
 from routing.api.mcp.requests import call_request
-from routing.calls.authentication import in_context
+from routing.calls.gate.authentication import in_context
 from routing.calls.request import malformed
 from routing.search.formats.tools import mcp_tool
 from routing.search.listing import all_tools

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from reach_base.long_integers import may_be_long, with_text_for_long
-from reach_base.schema_parts import declared_types, referred, with_children
+from reach_base.schemas.long_integers import may_be_long, with_text_for_long
+from reach_base.schemas.parts import declared_types, referred, with_children
 from routing.api.mcp.exchange import Json
 
 # A client throws away a result that fails its check, even that of a write. So only these are advertised, which

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reach_base.schemas import Schema, object_schema
-from registry.compiled import CapabilityEntry
-from routing.api.calls import MAX_WAIT_SECONDS
+from registry.snapshot import CapabilityEntry
 from routing.api.mcp.exchange import Json
-from routing.calls.failures import Refusal, bad_input
+from routing.api.rest.calls import MAX_WAIT_SECONDS
+from routing.calls.errors import Refusal, bad_input
 from routing.calls.request import ID, without_nulls
 from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS
 

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from reach_base.problems import Problem, field_path, printable
 from routing.api.mcp.exchange import REFUSED, Exchange, Json, Reply, rpc_error, rpc_refusal
 from routing.api.mcp.server import SERVER
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.request import malformed
 from routing.policy.access import decide
 from routing.search.formats.tools import mcp_tool

@@ -1,9 +1,9 @@
 """A call's envelope as a tool result: a report for the model, and in `_meta` what only its host needs."""
 
 from reach_base import exact_json
-from reach_base.long_integers import with_text_for_long
 from reach_base.schemas import Schema
-from registry.compiled import CapabilityEntry
+from reach_base.schemas.long_integers import with_text_for_long
+from registry.snapshot import CapabilityEntry
 from routing.api.mcp.attachments import detached
 from routing.api.mcp.exchange import Json
 from routing.api.mcp.own_tools import OUTCOME, REPEAT, SEARCH

@@ -9,12 +9,12 @@ from django.utils import timezone
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from reach_base.timestamps import timestamp
+from reach_base.times import timestamp
 from routing.api.mcp.exchange import Exchange, Json
 from routing.api.mcp.results import call_result
 from routing.calls import interventions
 from routing.calls.envelope import call_envelope
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.calls.visibility import calls_of, find_call

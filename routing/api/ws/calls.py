@@ -9,7 +9,7 @@ from routing.api.ws.connection import Connection
 from routing.api.ws.messages import Id, Incoming
 from routing.calls import gate, interventions, receipts
 from routing.calls.envelope import Envelope, awaiting_receipt, call_envelope
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.request import CallRequest
 from routing.calls.states import UNFINISHED
 from routing.calls.visibility import calls_of, find_call

@@ -12,8 +12,8 @@ from registry.snapshot import Snapshot, acurrent_snapshot
 from routing.api.waiting import Waiters
 from routing.api.ws.messages import Id
 from routing.calls import history
-from routing.calls.authentication import authenticate
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
+from routing.calls.gate.authentication import authenticate
 from routing.policy.caller import Caller
 
 T = TypeVar("T")

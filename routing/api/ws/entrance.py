@@ -11,14 +11,14 @@ from django.db import Error as DatabaseError
 from reach_base import exact_json
 from reach_base.problems import Problem
 from registry.snapshot import Snapshot, current_snapshot
-from routing.api.base import NO_SUCH_ROUTE, bearer_in, refusal_headers
+from routing.api.rest.base import NO_SUCH_ROUTE, bearer_in, refusal_headers
 from routing.api.waiting import Waiters
 from routing.api.ws import subscriptions
 from routing.api.ws.connection import Connection, Event, LoggedOut, Run, Send, caller_with, first_of
 from routing.api.ws.messages import Incoming
 from routing.api.ws.session import Receive, Session, next_message
 from routing.calls.envelope import envelope_without_call
-from routing.calls.failures import Refusal, overloaded
+from routing.calls.errors import Refusal, overloaded
 from routing.calls.request import malformed
 from routing.calls.states import Status
 from routing.policy.caller import Caller

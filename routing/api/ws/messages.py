@@ -9,7 +9,7 @@ from django.conf import settings
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from reach_base.schemas import Schema, object_schema
-from registry.kinds.base import NAME
+from registry.manifests.kinds.base import NAME
 from routing.calls.request import CALL_SCHEMA, ID, malformed, without_nulls
 
 Id = str | int | None

@@ -13,7 +13,7 @@ from registry.version import current_version
 from routing.api.ws.calls import STORE_PAUSE_SECONDS
 from routing.api.ws.connection import Connection
 from routing.api.ws.messages import Incoming
-from routing.calls.failures import Refusal, overloaded
+from routing.calls.errors import Refusal, overloaded
 from routing.policy.caller import Caller
 from routing.workflows.schedules import following
 

@@ -8,16 +8,15 @@ from functools import partial
 
 from reach_base.problems import Problem
 from registry.snapshot import Snapshot
-from routing.api.base import FAILED_UNEXPECTEDLY
+from routing.api.rest.base import FAILED_UNEXPECTEDLY
 from routing.api.ws import calls, schedules, subscriptions
 from routing.api.ws.connection import SERVICE_RESTART, Connection, Event, first_of, settled
 from routing.api.ws.messages import Id, Incoming
 from routing.calls.envelope import envelope_without_call
-from routing.calls.failures import Failure, Refusal, forbidden
+from routing.calls.errors import Failure, Refusal, forbidden
 from routing.calls.request import malformed
 from routing.calls.states import Status
-from routing.policy.caller import Caller
-from routing.policy.decision import Decision
+from routing.policy.caller import Caller, Decision
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from routing.api.ws.connection import Connection, first_of
 from routing.api.ws.messages import Incoming
 from routing.calls import subscriptions
 from routing.calls.envelope import Envelope
-from routing.calls.failures import Refusal, overloaded
-from routing.calls.listeners import Listener
+from routing.calls.errors import Refusal, overloaded
+from routing.calls.feeds import Listener
 from routing.calls.request import CallRequest
 from routing.policy.caller import Caller
 

@@ -12,8 +12,8 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from audit.admin.display import page_url
-from audit.search.scope import scope_of
+from audit.history.search.scope import scope_of
+from reach_base.pages.display import page_url
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls.admin.bulk import MAX_SELECTED

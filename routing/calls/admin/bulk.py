@@ -13,14 +13,14 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminRadioSelectWidget
 
-from audit.admin.display import badge, page_url, shown
-from audit.admin.forms import LongTextField
 from audit.models import Entry
+from reach_base.pages.display import badge, page_url, shown
+from reach_base.pages.forms import LongTextField
 from registry.admin.base import person_of
 from routing.calls import history, interventions
 from routing.calls.admin.display import call_page, resolution_choices
 from routing.calls.admin.unknown import recorded_outcomes
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.calls.visibility import answerable_calls
 

@@ -15,19 +15,19 @@ from django.views.decorators.http import require_POST
 
 from approvals.models import ApprovalRequest
 from approvals.panel import panel_of
-from audit import reading
-from audit.admin.display import badge, lines, page_url, shown, side_by_side
 from audit.admin.entries import check_lines, recorded_lines
-from audit.admin.lists import choice_filter, column, text_filter
-from audit.admin.pages import ConsoleAdmin, Line, Operation
+from audit.history import reading
 from audit.models import Entry
+from reach_base.pages.base import ConsoleAdmin, Line, Operation
+from reach_base.pages.display import badge, lines, page_url, shown, side_by_side
+from reach_base.pages.lists import choice_filter, column, text_filter
 from reach_base.problems import InvalidInput, Problem
 from registry.admin.base import person_of
 from registry.roles import sees_everything
 from routing.calls import interventions
 from routing.calls.admin import board, bulk, unknown
 from routing.calls.admin.display import resolution_choices, status_badges, trace_url, with_console_status
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.calls.visibility import answerable_calls, visible_calls

@@ -12,9 +12,9 @@ from django.urls import reverse
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
-from audit.admin.display import badge, page_url, side_by_side
-from audit.search.scope import scope_of
-from registry.compiled.flows import WORKFLOW
+from audit.history.search.scope import scope_of
+from reach_base.pages.display import badge, page_url, side_by_side
+from registry.snapshot.flows import WORKFLOW
 from routing.calls.models import STATUS_WHILE_DEFERRED, Call
 from routing.calls.states import Status
 

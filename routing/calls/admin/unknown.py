@@ -9,10 +9,10 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from audit import reading
-from audit.admin.display import badge, lines, moment, page_url, shown, side_by_side
-from audit.admin.pages import Line
+from audit.history import reading
 from audit.models import Entry
+from reach_base.pages.base import Line
+from reach_base.pages.display import badge, lines, moment, page_url, shown, side_by_side
 from registry.admin.base import person_of
 from routing.calls.admin.display import call_page, length, trace_url
 from routing.calls.models import Call

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reach_base import exact_json
-from reach_base.schema_parts import referred
+from reach_base.schemas.parts import referred
 from routing.search.formats.plain_root import MAX_CHAIN
 
 Schema = dict[str, Any]

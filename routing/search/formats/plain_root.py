@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from reach_base import exact_json
-from reach_base.schema_parts import applying, referred, with_children
+from reach_base.schemas.parts import applying, referred, with_children
 
 Schema = dict[str, Any]
 

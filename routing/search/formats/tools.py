@@ -6,7 +6,7 @@ from typing import Any
 from reach_base import exact_json
 from reach_base.schemas import closed
 from reach_base.trimming import ELLIPSIS
-from registry.compiled import CapabilityEntry
+from registry.snapshot import CapabilityEntry
 from routing.search.formats.gemini import gemini_schema
 from routing.search.formats.plain_root import plain_root
 

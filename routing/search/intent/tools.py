@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
 
-from registry.compiled import CapabilityEntry
+from registry.snapshot import CapabilityEntry
 from routing.search.intent import chinese, english
 from routing.search.intent.requests import Intent, read_intent
 from routing.search.intent.verbs import (

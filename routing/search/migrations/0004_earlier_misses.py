@@ -6,11 +6,10 @@ from typing import Any
 from django.db import migrations, models
 from django.db.models.functions import Cast
 
-from audit import master_keys
-from audit.data_keys import unwrap
-from audit.keyring import Keyring, SigningKey
 from reach_base.encryption import DecryptionFailed
-from reach_base.triggers import folded
+from reach_base.store import master_keys
+from reach_base.store.keyring import Keyring, SigningKey, unwrap
+from reach_base.text.triggers import folded
 
 BATCH = 2000
 NEAR = 3

@@ -10,7 +10,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from registry.compiled.flows import Flow, Step
+from registry.snapshot.flows import Flow, Step
 from routing.calls.admin.display import length
 from routing.calls.states import Status
 from routing.workflows import reports

@@ -12,19 +12,18 @@ from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from audit import reading
-from audit.admin.display import badge, moment, page_url, shown
 from audit.admin.entries import check_lines
-from audit.admin.errors import error_shown
-from audit.admin.lists import column, text_filter
-from audit.admin.pages import ConsoleAdmin, Operation
+from audit.history import reading
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
-from registry.compiled.flows import WORKFLOW
+from reach_base.pages.base import ConsoleAdmin, Operation
+from reach_base.pages.display import badge, error_shown, moment, page_url, shown
+from reach_base.pages.lists import column, text_filter
+from registry.snapshot.flows import WORKFLOW
 from routing.calls.admin.calls import CallAdmin
 from routing.calls.admin.display import length, status_badges, trace_url
+from routing.calls.history import entry_so_far
 from routing.calls.models import Call
-from routing.calls.unfinished_history import entry_so_far
 from routing.workflows import reports
 from routing.workflows.admin.graph import STATUS_LABELS, drawn
 from routing.workflows.models import Run

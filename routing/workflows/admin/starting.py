@@ -9,11 +9,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
-from audit.admin.display import page_url, yaml_text
-from audit.admin.forms import SelectField, TextField, YamlField
-from audit.admin.pages import Line
 from reach_base import exact_json
 from reach_base.ids import new_id
+from reach_base.pages.base import Line
+from reach_base.pages.display import page_url, yaml_text
+from reach_base.pages.forms import SelectField, TextField, YamlField
 from reach_base.problems import InvalidInput, invalid, raise_if_any
 from registry.admin.fields import named_choices
 from registry.admin.kinds import KindAdmin
@@ -21,7 +21,7 @@ from registry.models import Workflow
 from registry.roles import is_admin
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import gate
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.request import ID, CallRequest
 from routing.policy.access import decide
 from routing.policy.caller import Caller

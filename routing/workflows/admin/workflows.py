@@ -14,11 +14,10 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from audit.admin.display import page_url
-from audit.admin.forms import YamlField
-from audit.admin.lists import badge_column
-from audit.admin.pages import Line
-from audit.tool_links import tool_url
+from reach_base.pages.base import Line
+from reach_base.pages.display import page_url, tool_url
+from reach_base.pages.forms import YamlField
+from reach_base.pages.lists import badge_column
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.admin.base import access_check_link
 from registry.admin.capabilities import CapabilityAdmin
@@ -26,11 +25,11 @@ from registry.admin.fields import Choices, approver_choices
 from registry.admin.kinds import KindAdmin
 from registry.admin.stops import stop_notices
 from registry.admin.versions import versions_page
-from registry.compiled.flows import Flow
-from registry.kinds import flows
+from registry.manifests.kinds import flows
 from registry.models import Workflow
 from registry.roles import is_admin
 from registry.snapshot import current_snapshot, reached_by, writes_of
+from registry.snapshot.flows import Flow
 from routing.workflows.admin.graph import drawn
 from routing.workflows.admin.starting import can_run, start_page
 from routing.workflows.models import Run

@@ -11,14 +11,14 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from audit.admin.display import badge, lines, link, moment, page_url, side_by_side
-from audit.admin.forms import LongTextField, TextField
-from audit.admin.pages import Operation
-from reach_base.time_zones import zone_names
+from reach_base.pages.base import Operation
+from reach_base.pages.display import badge, lines, link, moment, page_url, side_by_side
+from reach_base.pages.forms import LongTextField, TextField
+from reach_base.times import zone_names
 from registry.admin.base import author_of
 from registry.admin.fields import Choices, named_choices
 from registry.admin.kinds import KindAdmin
-from registry.kinds.base import all_names
+from registry.manifests.kinds.base import all_names
 from registry.models import Capability, Channel
 from routing.calls.models import Call
 from routing.workflows.schedules import controls, standing

@@ -7,7 +7,7 @@ class SchedulesConfig(AppConfig):
     verbose_name = _("Schedules")
 
     def ready(self) -> None:
-        from registry.kinds import KINDS
+        from registry.manifests.kinds import KINDS
         from registry.snapshot import key_sources
         from routing.calls.keeper import more_jobs
         from routing.workflows.schedules import keys, ticker

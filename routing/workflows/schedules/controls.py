@@ -5,11 +5,11 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from audit.entries import record_change
+from audit.history.entries import record_change
 from reach_base.problems import InvalidInput, Problem, invalid
-from registry.author import Author
+from registry.access.author import Author
 from registry.version import changing_registry
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.workflows.schedules import runs
 from routing.workflows.schedules.keys import key_id_at_rest
 from routing.workflows.schedules.models import Run, Schedule, locked

@@ -3,21 +3,21 @@
 from collections.abc import Collection
 from typing import Any
 
-from audit.admin.display import page_url
-from audit.keyring import keyring
+from audit.alerts import outbox
 from audit.models import Delivery
-from audit.outbox import queue
 from reach_base import exact_json
-from reach_base.conditions import ConditionError, compiled
+from reach_base.expressions.conditions import ConditionError, compiled
 from reach_base.messages import Message
-from reach_base.timestamps import timestamp
+from reach_base.pages.display import page_url
+from reach_base.store.keyring import keyring
+from reach_base.times import timestamp
 from registry import callbacks
 from registry.channels import recipients_of
 from registry.models import Channel
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls.envelope import Envelope
 from routing.calls.models import Call
-from routing.calls.processes import site_url
+from routing.calls.recovery.processes import site_url
 from routing.calls.states import Status
 from routing.calls.subscriptions import outcome_digest
 from routing.policy.access import decide
@@ -47,7 +47,7 @@ def deliver(schedule: Schedule, run: Run, call: Call, envelope: Envelope) -> boo
         callbacks.post(schedule.agent_id, agent, schedule.callback_url, EVENT, data, about=call.task_id)
     for channel in Channel.objects.filter(name__in=schedule.channels, enabled=True):
         for recipient in recipients_of(channel, ()):
-            queue.post(channel.name, EVENT, _message(schedule, call, data), recipient=recipient, about=call.task_id)
+            outbox.post(channel.name, EVENT, _message(schedule, call, data), recipient=recipient, about=call.task_id)
     return True
 
 
@@ -64,8 +64,8 @@ def report(name: str, run: Run, envelope: Envelope) -> dict[str, Any]:
 
 
 def withdraw(schedule: Schedule) -> None:
-    waiting = queue.waiting().filter(event=EVENT, about__in=schedule.runs.values("task_id"))
-    queue.finish(waiting, Delivery.State.WITHDRAWN)
+    waiting = outbox.waiting().filter(event=EVENT, about__in=schedule.runs.values("task_id"))
+    outbox.finish(waiting, Delivery.State.WITHDRAWN)
 
 
 def _condition_holds(schedule: Schedule, call: Call, envelope: Envelope) -> bool:

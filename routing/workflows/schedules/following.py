@@ -6,10 +6,9 @@ from typing import Any
 from django.db.models import OuterRef, Subquery
 
 from registry.snapshot import Snapshot
-from routing.calls.authentication import in_context
-from routing.calls.checks import authorize
-from routing.calls.failures import Failure, Refusal
-from routing.calls.parameters import converted
+from routing.calls.errors import Failure, Refusal
+from routing.calls.gate.authentication import in_context
+from routing.calls.gate.checks import authorize, converted
 from routing.calls.visibility import calls_of
 from routing.policy.caller import Caller
 from routing.workflows.schedules import delivery, runs

@@ -8,7 +8,7 @@ workflow's compensations.
 import secrets
 from collections.abc import Iterator
 
-from registry.compiled import AgentEntry, KeyEntry
+from registry.snapshot import AgentEntry, KeyEntry
 from routing.calls.models import Call
 from routing.workflows.schedules.models import Schedule
 

@@ -6,15 +6,15 @@ from typing import Any
 from django.db.models import QuerySet
 
 from reach_base import exact_json
-from reach_base.conditions import MAX_LENGTH, Condition, ConditionError
+from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError
 from reach_base.problems import Problem, raise_if_any
 from reach_base.schemas import object_schema
-from reach_base.time_zones import zone_names
+from reach_base.times import zone_names
 from registry import callbacks
 from registry.channels import recipients_of
-from registry.compiled import AgentEntry, CapabilityEntry, GrantEntry
-from registry.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, all_names, named, no_such
+from registry.manifests.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, all_names, named, no_such
 from registry.models import Agent, Capability, Channel, Grant
+from registry.snapshot import AgentEntry, CapabilityEntry, GrantEntry
 from routing.workflows.schedules import alerts, delivery
 from routing.workflows.schedules.controls import first_tick
 from routing.workflows.schedules.keys import key_id_at_rest, new_key_id

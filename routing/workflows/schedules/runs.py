@@ -16,11 +16,11 @@ from reach_base.ids import new_id
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import broker, gate
 from routing.calls.envelope import Envelope, call_envelope
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
+from routing.calls.retention.tombstones import OPEN
 from routing.calls.states import Status
-from routing.calls.tombstones import OPEN
 from routing.calls.visibility import unresolved
 from routing.policy.caller import Caller
 from routing.workflows.schedules import alerts, delivery

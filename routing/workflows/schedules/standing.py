@@ -4,13 +4,12 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from reach_base.timestamps import timestamp
+from reach_base.times import timestamp
 from registry.snapshot import current_snapshot, writes_of
-from routing.calls import capacity
-from routing.calls.checks import authorize
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
+from routing.calls.gate import capacity
+from routing.calls.gate.checks import authorize, converted
 from routing.calls.models import Call
-from routing.calls.parameters import converted
 from routing.workflows.schedules import runs
 from routing.workflows.schedules.models import Run, Schedule
 

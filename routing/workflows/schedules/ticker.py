@@ -10,8 +10,8 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from reach_base.timestamps import timestamp
-from routing.calls.failures import Refusal
+from reach_base.times import timestamp
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.workflows.schedules import alerts, runs
 from routing.workflows.schedules.models import Run, Schedule, locked

@@ -5,8 +5,8 @@ from decimal import Decimal
 import pytest
 from jsonschema import validate
 
-from audit import followers
 from audit.alerts import raise_alert
+from audit.history import followers
 from audit.models import Alert, Entry
 from audit.statistics.figures import total
 from audit.statistics.models import Tally

@@ -9,16 +9,16 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from audit import followers
+from audit.history import followers
+from audit.history.pruning import prune_entries
+from audit.history.search import finding, index, postings
+from audit.history.search.filters import EXACT_FILTERS, read_filters
+from audit.history.search.models import Period, Posting
+from audit.history.search.scope import EVERYTHING, Scope
+from audit.history.search.words import Parameters, wanted_in
 from audit.models import Entry
-from audit.pruning import prune_entries
-from audit.search import finding, index, postings
-from audit.search.filters import EXACT_FILTERS, read_filters
-from audit.search.models import Period, Posting
-from audit.search.scope import EVERYTHING, Scope
-from audit.search.words import Parameters, wanted_in
 from reach_base.problems import InvalidInput
-from routing.calls.erasure import erase_user
+from routing.calls.retention.erasure import erase_user
 from tests.support import cast
 from tests.support.searching import found, pages, write
 

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.db import transaction
 
-from audit.export.streaming import export
+from audit.history.export import export
+from audit.history.search import index, requests
+from audit.history.search.filters import read_filters
+from audit.history.search.scope import EVERYTHING
 from audit.models import Entry
-from audit.search import index, requests
-from audit.search.filters import read_filters
-from audit.search.scope import EVERYTHING
 from reach_base import exact_json
 from reach_base.ids import new_id
 from tests.audit.search.test_entrances import SEARCH, give_shop_to_olga

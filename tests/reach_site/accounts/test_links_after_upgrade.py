@@ -3,8 +3,8 @@ from importlib import import_module
 from django.apps import apps
 from django.contrib.auth.tokens import PasswordResetTokenGenerator
 
+from registry.access.people import save_person
 from registry.accounts.sessions import link_tokens, use_current_signing_key
-from registry.people import save_person
 from tests.support import cast
 
 

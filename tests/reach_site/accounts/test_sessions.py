@@ -1,6 +1,6 @@
 import pytest
 
-from registry.people import password_link, save_person
+from registry.access.people import password_link, save_person
 from tests.console.visitor import Visitor
 from tests.support import cast
 from tests.support.accounts import LOGIN, is_in, log_in, with_password

@@ -14,10 +14,10 @@ from audit.models import Entry
 from reach_base.problems import InvalidInput
 from reach_site.accounts import variables
 from reach_site.accounts.sso.people import groups_in, person_for
+from registry.access.keys import create_personal_key
+from registry.access.people import assigned_roles, password_link, save_person, team_names
 from registry.accounts.models import SsoIdentity
-from registry.keys import create_personal_key
 from registry.models import Person
-from registry.people import assigned_roles, password_link, save_person, team_names
 from tests.console.visitor import Visitor, url
 from tests.support import cast
 from tests.support.accounts import (

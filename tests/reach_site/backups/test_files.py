@@ -13,9 +13,9 @@ from django.core.management import CommandError
 from django.db import connection, transaction
 from django.test import override_settings
 
-from audit import master_keys
 from audit.models import Verification
 from reach_base.encryption import MasterKey
+from reach_base.store import master_keys
 from reach_site import schema
 from reach_site.backups import archive, values
 from reach_site.backups.contents import Table

@@ -6,10 +6,10 @@ from graphql import build_schema
 from audit.models import Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
+from registry.access.author import Author
 from registry.adapters.errors import install_hint
 from registry.adapters.unavailable import stand_in
-from registry.author import Author
-from registry.differences import changed_fields
+from registry.changes import changed_fields
 from registry.importers import Source, preview
 from registry.models import Capability, Proposal, Service
 from registry.pauses import pause

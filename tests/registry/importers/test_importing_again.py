@@ -1,10 +1,10 @@
 import pytest
 
 from reach_base.problems import InvalidInput
-from registry.author import Author
-from registry.differences import changed_fields
+from registry.access.author import Author
+from registry.changes import changed_fields
 from registry.importers import import_operations
-from registry.kinds import KINDS
+from registry.manifests.kinds import KINDS
 from registry.models import Capability, ImportedOperation, Service
 from registry.proposals import life, publishing
 from registry.proposals.entries import open_proposals, pending, working_entry

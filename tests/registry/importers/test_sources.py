@@ -7,7 +7,7 @@ import pytest
 from audit.models import Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
-from registry.author import Author
+from registry.access.author import Author
 from registry.importers import preview
 from registry.pauses import pause
 from tests.support import cast

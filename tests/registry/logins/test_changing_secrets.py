@@ -13,13 +13,13 @@ from audit.models import Alert
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
 from reach_base.problems import InvalidInput
+from registry.access.author import Author
 from registry.adapters.errors import NoLogin
-from registry.author import Author
-from registry.logins import files, source
-from registry.logins.expiry import EXPIRY
-from registry.logins.masks import RecentSecrets
+from registry.alerts.credentials import EXPIRY
+from registry.credentials import source
+from registry.credentials.recent_secrets import RecentSecrets
+from registry.credentials.secrets import read_secret
 from registry.models import Credential
-from registry.secrets import read_secret
 from registry.snapshot import current_snapshot
 from tests.support import cast
 from tests.support.cast import ORDER, REFUND, SHOP_SECRET
@@ -109,7 +109,7 @@ def test_a_file_that_is_briefly_away_is_bridged_and_one_that_stays_away_is_named
     for take_away in (lambda: mounted.write_text(""), mounted.unlink):
         take_away()
         assert logins.configured(fresh=True).secret == "mounted-secret-0"
-    monkeypatch.setattr(files, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(source, "GRACE_SECONDS", 0)
     monkeypatch.setattr(source, "FILE_WAIT_SECONDS", 0)
     with pytest.raises(NoLogin, match="secret_file of credential shop-key does not exist"):
         logins.obtain(Deadline.after(5))

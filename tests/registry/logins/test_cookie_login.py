@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from reach_base.problems import InvalidInput
-from reach_base.redaction import MASK
+from reach_base.redaction.secrets import MASK
 from tests.support import cast, django_site
 from tests.support.sites import run_site
 

@@ -7,7 +7,7 @@ from django.utils import timezone
 from audit.models import Alert, Entry
 from reach_base.problems import InvalidInput
 from registry.adapters.base import Token
-from registry.logins.token_store import HeldToken
+from registry.credentials.token_store import HeldToken
 from registry.models import StoredToken
 from registry.version import current_version
 from tests.support import cast

@@ -2,7 +2,7 @@ import pytest
 
 from audit.models import Delivery, Entry
 from registry.changes import apply_changes
-from registry.manifests import export_manifest, items_of
+from registry.manifests.files import export_manifest, items_of
 from registry.models import Capability, Credential, Proposal, Service
 from registry.proposals import sealed
 from registry.proposals.life import discard

@@ -5,15 +5,15 @@ import pytest
 
 from audit.models import Delivery, Entry
 from reach_base.problems import InvalidInput
-from registry.kinds import KINDS
-from registry.manifests import export_manifest, items_of
+from registry.credentials.secrets import read_secret
+from registry.manifests.files import export_manifest, items_of
+from registry.manifests.kinds import KINDS
 from registry.models import Capability, Credential, Grant, Proposal, Service
 from registry.proposals import bulk, entries, life, sealed
 from registry.proposals.publishing import publish, request_changes
 from registry.proposals.review import reviews_of
 from registry.proposals.scope import visible_proposals
 from registry.proposals.stages import standings
-from registry.secrets import read_secret
 from routing.search.suggestions import add_example
 from tests.support import cast
 from tests.support.teams import DEPOT_URL, NEW_SECRET, SHOP_URL, depot, opened, publish_now, refusal, waiting

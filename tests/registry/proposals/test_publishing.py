@@ -1,7 +1,7 @@
 import pytest
 
-from audit.keyring import keyring
-from registry import secrets
+from reach_base.store.keyring import keyring
+from registry.credentials import secrets
 from registry.models import Capability, Credential, Proposal, Service
 from registry.proposals import publishing
 from registry.proposals.publishing import publish, request_changes

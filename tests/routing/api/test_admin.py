@@ -1,8 +1,8 @@
 import pytest
 
-from registry.keys import create_key
-from registry.kinds import KINDS
-from registry.manifests import export_manifest
+from registry.access.keys import create_key
+from registry.manifests.files import export_manifest
+from registry.manifests.kinds import KINDS
 from registry.models import Capability
 from tests.support import cast
 from tests.support.api import Api

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from audit.entries import is_authentic
+from audit.history.entries import is_authentic
 from audit.models import Entry
 from routing.calls.models import Call
 from tests.support.cast import ORDER, configure, query_order

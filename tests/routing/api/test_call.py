@@ -3,7 +3,7 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from audit.entries import is_authentic
+from audit.history.entries import is_authentic
 from audit.models import Entry
 from routing.calls.models import Call
 from tests.support.api import Api

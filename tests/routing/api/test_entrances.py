@@ -8,7 +8,7 @@ from websockets import InvalidStatus
 
 from audit.models import Entry
 from reach_base import exact_json
-from registry.keys import revoke_key
+from registry.access.keys import revoke_key
 from registry.models import Key
 from tests.support.api import Api
 from tests.support.cast import HOST, ORDER, REFUND, configure, grant, query_order, refund_order

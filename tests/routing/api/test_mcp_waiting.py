@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from registry.keys import revoke_key
+from registry.access.keys import revoke_key
 from registry.models import Key
 from tests.support.cast import HOST, REFUND, configure, refund_order
 from tests.support.http_service import Answer

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from audit.models import Entry
-from registry.keys import create_key, revoke_key
+from registry.access.keys import create_key, revoke_key
 from registry.models import Agent, Grant, Key
 from registry.version import changing_registry, current_version
 from tests.support.api import Api

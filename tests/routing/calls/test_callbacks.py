@@ -5,15 +5,15 @@ from django.db import OperationalError
 from django.utils import timezone
 from standardwebhooks import Webhook
 
+from audit.alerts import delivery, outbox
 from audit.models import Alert, Delivery, Entry
-from audit.outbox import queue, turns
 from reach_base import exact_json
 from registry import callbacks
-from registry.keys import create_personal_key, revoke_key
+from registry.access.keys import create_personal_key, revoke_key
 from registry.models import Agent, Grant, Key
 from routing.calls import interventions
-from routing.calls.erasure import erase_user
 from routing.calls.models import Call
+from routing.calls.retention.erasure import erase_user
 from tests.support.cast import HOST, ORDER, REFUND, agent_key, configure, person, query_order
 from tests.support.contract_calls import everything_stored
 from tests.support.http_service import RESET, Answer, run_http_service
@@ -62,9 +62,9 @@ def waiting(support, shop, receiver):
 
 def send_what_waits():
     """Takes the server's part, so as not to wait for its next look or for a retry's time."""
-    for lane in set(queue.waiting().values_list("channel", flat=True)):
-        queue.waiting().update(due_at=timezone.now())
-        turns.take_turn(lane, callbacks.directory)
+    for lane in set(outbox.waiting().values_list("channel", flat=True)):
+        outbox.waiting().update(due_at=timezone.now())
+        delivery.take_turn(lane, callbacks.directory)
 
 
 def test_a_callback_holds_the_exact_envelope_in_the_form_that_the_manual_shows(support, shop, receiver):
@@ -118,7 +118,7 @@ def test_a_call_does_not_end_unless_its_callback_is_stored(receiver, ask, monkey
         raise OperationalError("the disk is full")
 
     reply = ask(request={"callback_url": receiver.url})
-    monkeypatch.setattr(queue, "post", fail)
+    monkeypatch.setattr(outbox, "post", fail)
 
     with pytest.raises(OperationalError):
         interventions.cancel(reply["task_id"])

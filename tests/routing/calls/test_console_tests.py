@@ -15,7 +15,7 @@ from registry.models import Person
 from registry.pauses import pause
 from routing.calls.console_tests import ConsoleTest
 from routing.calls.envelope import call_envelope
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.calls.tasks import execute_call
 from routing.calls.visibility import answerable_calls

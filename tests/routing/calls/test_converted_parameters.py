@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from audit.keyring import keyring
 from audit.models import Entry
 from reach_base import exact_json
 from reach_base.ids import new_id
+from reach_base.store.keyring import keyring
 from registry.models import Person
 from routing.calls.console_tests import ConsoleTest
 from routing.calls.models import Call

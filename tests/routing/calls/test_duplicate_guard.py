@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 
 from audit.models import Alert, Entry
-from registry.keys import create_key
+from registry.access.keys import create_key
 from registry.models import Grant
 from routing.calls.models import Call
 from tests.support import flows

@@ -1,13 +1,14 @@
 import pytest
 
-from audit import erasure, followers, signals
+from audit import signals
+from audit.history import erasure, followers
+from audit.history.verification import verify
 from audit.models import Entry
-from audit.verification import verify
 from reach_base.problems import InvalidInput
-from registry.author import Author
+from registry.access.author import Author
 from registry.models import Credential, EndUser, Grant, Rule
-from routing.calls.erasure import erase_user
 from routing.calls.models import Call
+from routing.calls.retention.erasure import erase_user
 from tests.support import cast
 from tests.support.cast import HOST, ORDER, REFUND, configure
 from tests.support.history import stored_in_clear, tamper, write

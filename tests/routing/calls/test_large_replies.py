@@ -16,9 +16,10 @@ from registry.adapters.base import Adapter, Reply
 from registry.adapters.http import content
 from registry.adapters.http.adapter import HttpAdapter
 from registry.snapshot import current_snapshot
-from routing.calls import endings, paging
-from routing.calls.authentication import authenticate
-from routing.calls.failures import LEFT_OUT
+from routing.calls import paging
+from routing.calls.errors import LEFT_OUT
+from routing.calls.execution import outcomes
+from routing.calls.gate.authentication import authenticate
 from tests.support.cast import ORDER, REFUND, agent_key, configure, query_order, refund_order
 from tests.support.gate_calls import calling
 from tests.support.http_service import Answer
@@ -116,7 +117,7 @@ def test_shaping_stops_at_the_deadline_and_a_write_is_known_to_stand(
     configure(capabilities=[query_order(timeout_ms=1000), refund_order(timeout_ms=1000)])
     shop.on("GET", "/orders/*", numbers(50_000))
     shop.on("POST", "/refunds", numbers(50_000))
-    late(monkeypatch, endings, "shape", 1)
+    late(monkeypatch, outcomes, "shape", 1)
 
     reply = call(name, **params)
 
@@ -131,7 +132,7 @@ def test_shaping_stops_at_the_deadline_and_a_write_is_known_to_stand(
 def test_an_ordinary_reply_that_came_in_time_is_used_even_after_the_deadline(call, shop, monkeypatch):
     configure(capabilities=[refund_order(timeout_ms=1000)])
     shop.on("POST", "/refunds", numbers(100))
-    late(monkeypatch, endings, "shape", 1)
+    late(monkeypatch, outcomes, "shape", 1)
 
     assert call("refund_order", **REFUND)["result"] == [Decimal("1.5")] * 100
 
@@ -159,7 +160,7 @@ def test_a_recursive_filter_is_checked_both_as_parameter_and_as_result(support, 
 def test_large_replies_take_turns_in_memory_and_small_ones_do_not_wait(call, shop, monkeypatch, in_parallel):
     monkeypatch.setattr(limits, "memory_bytes", 2_000_000)
     shop.on("GET", "/orders/*", lambda request: numbers(1 if request.target.endswith("small") else 10_000))
-    shape, being_shaped, most_at_once, go_on = endings.shape, [], [], threading.Event()
+    shape, being_shaped, most_at_once, go_on = outcomes.shape, [], [], threading.Event()
 
     def held_shape(reply, *others):
         if len(reply.value) > 1:
@@ -169,7 +170,7 @@ def test_large_replies_take_turns_in_memory_and_small_ones_do_not_wait(call, sho
             being_shaped.pop()
         return shape(reply, *others)
 
-    monkeypatch.setattr(endings, "shape", held_shape)
+    monkeypatch.setattr(outcomes, "shape", held_shape)
     large = [in_parallel.submit(call, "query_order", order_id=f"A{number}") for number in range(3)]
     wait_until(lambda: being_shaped and len(shop.requests) == 3)
     small = call("query_order", order_id="small")
@@ -182,7 +183,7 @@ def test_large_replies_take_turns_in_memory_and_small_ones_do_not_wait(call, sho
 def test_a_refusal_whose_huge_body_comes_too_late_to_be_masked_is_still_a_refusal(call, shop, monkeypatch):
     configure(capabilities=[refund_order(timeout_ms=1000)])
     shop.on("POST", "/refunds", replace(numbers(50_000), status=422))
-    late(monkeypatch, endings, "service_failure", 1)
+    late(monkeypatch, outcomes, "service_failure", 1)
 
     reply = call("refund_order", **REFUND)
 

@@ -8,11 +8,11 @@ import pytest
 
 from audit.models import Alert, Entry
 from registry import pauses
-from registry.compiled.flows import PLAN
 from registry.models import Grant, Pause, Rule
 from registry.snapshot import current_snapshot
+from registry.snapshot.flows import PLAN
+from routing.calls.gate.predictions import Verdict, predict
 from routing.calls.models import Call
-from routing.calls.predictions import Verdict, predict
 from routing.calls.request import CallRequest
 from routing.policy.caller import Caller
 from tests.support import cast

@@ -1,5 +1,4 @@
-from routing.calls.models import Call
-from routing.calls.reading import call_by_id
+from routing.calls.models import Call, call_by_id
 from tests.support.cast import ORDER
 
 

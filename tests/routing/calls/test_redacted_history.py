@@ -1,9 +1,9 @@
 import pytest
 
 from audit.models import Entry
-from reach_base.redaction import MASK
+from reach_base.redaction.secrets import MASK
 from registry.models import Capability
-from routing.calls.payloads import open_payload
+from routing.calls.interventions import open_payload
 from tests.support.cast import configure, grant, http_service, person, query_order, refund_order
 from tests.support.history import database_dump, stored_in_clear
 from tests.support.http_service import Answer

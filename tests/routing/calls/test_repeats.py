@@ -2,9 +2,9 @@ from decimal import Decimal
 
 import pytest
 
-from audit.entries import is_authentic
+from audit.history.entries import is_authentic
 from audit.models import Alert, Entry
-from registry.keys import create_key
+from registry.access.keys import create_key
 from registry.models import Grant
 from tests.support import flows
 from tests.support.api import Api

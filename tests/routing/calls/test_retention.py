@@ -3,11 +3,13 @@ from django.db import transaction
 from django.test import override_settings
 
 from approvals.models import ApprovalRequest
-from audit import checkpoints, followers, pruning, signals
+from audit import signals
+from audit.history import checkpoints, followers, pruning
+from audit.history.verification import verify
 from audit.models import Entry
-from audit.verification import verify
-from routing.calls import interventions, retention
+from routing.calls import interventions
 from routing.calls.models import Call
+from routing.calls.retention import pruning as retention
 from tests.support.cast import ORDER, REFUND, configure, person, query_order, refund_order
 from tests.support.history import days_later, tamper, write
 from tests.support.http_service import Answer

@@ -8,11 +8,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from audit.models import Entry
-from audit.rows import release_connection
 from reach_base.ids import new_id
-from routing.calls import interventions, sweeper, tasks
-from routing.calls.failures import Refusal
+from reach_base.store.statements import release_connection
+from routing.calls import interventions, tasks
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
+from routing.calls.recovery import sweeper
 from routing.calls.states import Status
 from routing.calls.transitions import Superseded, Transition
 from tests.support.cast import REFUND, configure, refund_order
@@ -49,8 +50,8 @@ MISHAPS = st.sampled_from([None, None, cancel, lose_lease])
     script=st.lists(st.tuples(st.sampled_from(list(ANSWERS)), MISHAPS), min_size=1, max_size=4),
 )
 def test_every_run_ends_once_and_tells_the_truth(shop, accepted, monkeypatch, idempotent, before, script):
-    monkeypatch.setattr("routing.guard.retries.FIRST_BACKOFF", 0)
-    monkeypatch.setattr("routing.guard.monitors._monitors", {})
+    monkeypatch.setattr("routing.resilience.retries.FIRST_BACKOFF", 0)
+    monkeypatch.setattr("routing.resilience.monitors._monitors", {})
     configure(capabilities=[refund_order(idempotent=idempotent)])
     task_id = accepted("refund_order", REFUND | {"order_id": new_id()})["task_id"]
     steps, given_answers = iter(script), []

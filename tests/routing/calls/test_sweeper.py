@@ -6,8 +6,8 @@ from django.utils import timezone
 
 from audit.models import Alert, Entry
 from reach_base.deadline import Deadline
-from routing.calls import leases, sweeper
 from routing.calls.models import Call
+from routing.calls.recovery import leases, sweeper
 from tests.support.cast import ORDER, REFUND, configure, http_service, refund_order
 from tests.support.http_service import run_http_service
 from tests.support.programs import wait_until

@@ -4,7 +4,7 @@ from functools import reduce
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routing.guard.health import HEALTHY_ABOVE, Health, Observation
+from routing.resilience.health import HEALTHY_ABOVE, Health, Observation
 
 NOW = 1_000_000.0
 

@@ -6,7 +6,7 @@ import pytest
 from registry.models import Grant
 from registry.snapshot import current_snapshot
 from routing.calls.models import Call
-from routing.guard.seats import Seat
+from routing.resilience.slots import Seat
 from tests.support.cast import ORDER, REFUND, configure, grant, http_service, query_order, refund_order
 from tests.support.http_service import HANG, Answer, run_http_service
 from tests.support.installation import CLUSTER

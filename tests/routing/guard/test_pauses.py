@@ -2,7 +2,7 @@ import pytest
 
 from audit.models import Entry
 from reach_base.problems import InvalidInput
-from registry.author import Author
+from registry.access.author import Author
 from registry.pauses import pause, resume
 from tests.support.cast import HOST, ORDER, REFUND, configure, person, shop_manifest
 from tests.support.http_service import Answer

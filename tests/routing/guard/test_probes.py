@@ -5,7 +5,7 @@ import pytest
 from reach_base.problems import InvalidInput
 from registry.snapshot import current_snapshot
 from routing.calls.tasks import execute_call
-from routing.guard import probes
+from routing.resilience import probes
 from tests.support.cast import ORDER, SHOP_SECRET, configure, http_service, query_order, shop_key, shop_manifest
 from tests.support.http_service import Answer, run_http_service
 from tests.support.programs import wait_until

@@ -3,7 +3,7 @@
 import pytest
 
 from reach_base.ids import new_id
-from routing.guard.shared import Bucket, with_state
+from routing.resilience.shared_state import Bucket, with_state
 
 
 @pytest.fixture

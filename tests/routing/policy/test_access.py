@@ -1,7 +1,7 @@
 import pytest
 
 from audit.models import Entry
-from registry.keys import create_key, revoke_key
+from registry.access.keys import create_key, revoke_key
 from registry.models import Agent, Grant, Key
 from routing.calls.models import Call
 from tests.support.api import Api

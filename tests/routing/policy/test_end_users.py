@@ -1,8 +1,8 @@
 import pytest
 
 from reach_base.problems import InvalidInput
+from registry.access.people import save_person
 from registry.models import Agent, Capability, Credential, Grant
-from registry.people import save_person
 from tests.support.cast import HOST, ORDER, REFUND, configure, grant, http_service, shop_key
 
 

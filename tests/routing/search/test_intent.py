@@ -9,7 +9,7 @@ from django.test import override_settings
 
 from audit.models import Entry
 from registry.snapshot import current_snapshot
-from routing.calls.authentication import authenticate
+from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
 from routing.search import ranking
 from routing.search.asking import ask

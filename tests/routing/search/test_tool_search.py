@@ -4,11 +4,11 @@ from decimal import Decimal
 
 import pytest
 
-from audit import followers
+from audit.history import followers
 from audit.models import Entry
 from reach_base import exact_json, exact_yaml
 from reach_base.problems import InvalidInput
-from registry.keys import create_key
+from registry.access.keys import create_key
 from routing.search.formats.tools import FORMATS
 from tests.support import cast
 from tests.support.api import Api

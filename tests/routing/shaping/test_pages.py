@@ -5,7 +5,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from reach_base.trimming import ELLIPSIS, json_size, trim
-from routing.shaping.pages import START, NoSuchPage, page_at
+from routing.results.pages import START, NoSuchPage, page_at
 
 TEXTS = st.builds(lambda text, times: text * times, st.text('ab"\n语😀…', max_size=6), st.integers(1, 120))
 SCALARS = st.none() | st.booleans() | st.integers() | st.just(10**200) | TEXTS

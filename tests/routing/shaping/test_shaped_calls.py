@@ -1,10 +1,10 @@
 from audit.models import Alert, Entry
 from reach_base import exact_json
-from reach_base.redaction import MASK
+from reach_base.redaction.secrets import MASK
 from reach_base.schemas import Schema
 from registry.models import MatchedMask
-from routing.calls.erasure import erase_user
 from routing.calls.models import Call
+from routing.calls.retention.erasure import erase_user
 from tests.support.api import Reply
 from tests.support.cast import HOST, ORDER, REFUND, configure, query_order, refund_order
 from tests.support.http_service import Answer

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reach_base.field_paths import parse_path, path_text
-from reach_base.redaction import MASK
-from reach_base.schema_check import schema_problems
+from reach_base.redaction.secrets import MASK
 from reach_base.schemas import Schema
-from routing.shaping import preview
+from reach_base.schemas.check import schema_problems
+from reach_base.text.field_paths import parse_path, path_text
+from routing.results import preview
 
 PHONE = "+1 415 555 0123"
 CUSTOMER = {"type": "object", "properties": {"phone": {"type": "string"}}}

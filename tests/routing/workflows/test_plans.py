@@ -7,9 +7,9 @@ import pytest
 from audit.models import Entry
 from registry.snapshot import current_snapshot
 from routing.calls import gate
-from routing.calls.authentication import authenticate
 from routing.calls.duplicates import Guard
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
+from routing.calls.gate.authentication import authenticate
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from tests.support import cast

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from audit.models import Alert, Entry
-from registry import keys
+from registry.access import keys
 from registry.models import Grant, Key
 from registry.version import changing_registry
 from routing.calls.models import Call

@@ -14,9 +14,9 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from registry import pauses
 from registry.models import Grant, Pause
-from routing.calls.erasure import erase_user
 from routing.calls.models import Call
-from routing.calls.retention import apply_retention
+from routing.calls.retention.erasure import erase_user
+from routing.calls.retention.pruning import apply_retention
 from routing.calls.transitions import Superseded
 from routing.workflows.turns import Turn
 from tests.support import cast

@@ -2,8 +2,8 @@
 
 import pytest
 
-from audit.keyring import KEY_ID_BYTES, keyring
 from audit.models import Alert
+from reach_base.store.keyring import KEY_ID_BYTES, keyring
 from registry.version import changing_registry
 from routing.calls.models import Call
 from tests.support import cast

@@ -14,7 +14,7 @@ import pytest
 from websockets.sync.server import serve
 
 from reach_base.deadline import Deadline
-from reach_base.redaction import MASK
+from reach_base.redaction.secrets import MASK
 from registry.adapters.base import Attempt, Limits
 from registry.adapters.browser import BrowserAdapter
 from registry.adapters.browser.chromium import CHROMIUM, Chromium

@@ -10,7 +10,7 @@ from reach_base.problems import InvalidInput
 from registry.adapters.errors import AuthenticationRefused, BusinessRefusal, NotSent, ServiceFault, Throttled
 from registry.adapters.graphql import ADAPTER
 from registry.importers import Source
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from tests.support import cast
 from tests.support.contract import Contract
 from tests.support.contract_calls import Driver

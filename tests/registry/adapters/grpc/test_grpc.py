@@ -19,7 +19,7 @@ from registry.adapters.grpc.descriptors import files_in, pool_of
 from registry.adapters.grpc.values import message_of, value_of
 from registry.importers import Source
 from registry.models import Service
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from tests.support.certificates import Authority
 from tests.support.contract import Contract
 from tests.support.contract_calls import Driver

@@ -26,9 +26,9 @@ from registry.adapters.mcp import McpAdapter
 from registry.adapters.mcp.over_http import Events
 from registry.adapters.mcp.pins import definition_of
 from registry.importers import preview
-from registry.manifests import export_manifest
+from registry.manifests.files import export_manifest
 from registry.snapshot import current_snapshot
-from routing.calls.failures import Refusal
+from routing.calls.errors import Refusal
 from tests.support import cast
 from tests.support.api import Api
 from tests.support.asgi_server import behind_bearer, run_asgi

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from audit import master_keys
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
-from reach_base.redaction import MASK
+from reach_base.redaction.secrets import MASK
+from reach_base.store import master_keys
 from registry.adapters.base import Attempt, Limits
 from registry.adapters.errors import NotSent
 from registry.adapters.mcp import McpAdapter

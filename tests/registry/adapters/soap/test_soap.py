@@ -8,7 +8,7 @@ from lxml import etree
 
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
-from reach_base.redaction import MASK
+from reach_base.redaction.secrets import MASK
 from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault
 from registry.adapters.soap import ADAPTER
 from registry.adapters.soap.requests import ENVELOPES

@@ -18,7 +18,7 @@ from registry.adapters.errors import (
 from registry.adapters.sql import SqlAdapter, mysql
 from registry.snapshot import current_snapshot
 from routing.calls import gate
-from routing.calls.authentication import authenticate
+from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
 from tests.registry.adapters.sql.subjects import NOTES, query, sql_subject
 from tests.registry.adapters.sql.support import SCHEMA, UNTOUCHED, Relay, Stock

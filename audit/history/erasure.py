@@ -1,0 +1,52 @@
+"""Takes what entries say about a person out of them, and signs what is left."""
+
+from collections.abc import Callable, Iterator
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from audit import signals
+from audit.history import chain, entries, followers
+from audit.models import Entry
+
+ERASED = "[erased]"
+# On SQLite, calls wait for the write lock while a batch is rewritten.
+BATCH = 100
+
+
+def erase_entries(candidates: QuerySet[Entry], rewrite: Callable[[Entry], bool]) -> int:
+    """`rewrite` changes an entry's personal fields in place, and says whether it did. Returns how many it changed."""
+    count = 0
+    for ids in id_batches(candidates):
+        # Most candidates may need nothing, and finding that out takes no lock.
+        rows = chain.read(Entry.objects.filter(pk__in=ids))
+        if named := [row.id for row in rows if row.entry is None or rewrite(row.entry)]:
+            count += _erase(named, rewrite)
+    return count
+
+
+def id_batches(candidates: QuerySet[Entry]) -> Iterator[list[int]]:
+    ids = candidates.order_by("pk").values_list("pk", flat=True)
+    batch = list(ids[:BATCH])
+    while batch:
+        yield batch
+        batch = list(ids.filter(pk__gt=batch[-1])[:BATCH])
+
+
+def _erase(ids: list[int], rewrite: Callable[[Entry], bool]) -> int:
+    with transaction.atomic():
+        chain.locked_head()
+        # Or a follower that has already read these entries could copy them after the signal.
+        followers.hold_all()
+        erased = []
+        for row in chain.read(Entry.objects.filter(pk__in=ids)):
+            # An entry that had been tampered with loses its data too, but must not come out looking authentic.
+            authentic, entry = row.is_authentic, row.entry or Entry(pk=row.id)
+            if row.entry is None or rewrite(entry):
+                entry.salt = ""
+                personal = {name: getattr(entry, name) for name in entries.PERSONAL_FIELDS}
+                erasure_mac = entries.erasure_mac(entry, row.keys.current) if authentic else ""
+                Entry.objects.filter(pk=row.id).update(**personal, salt="", erasure_mac=erasure_mac)
+                erased.append(row.id)
+        signals.erased.send(Entry, entry_ids=erased)
+    return len(erased)

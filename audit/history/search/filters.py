@@ -1,0 +1,134 @@
+"""What a search asks for, read the same way from a URL and from a command line."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cached_property
+from typing import Any
+
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from audit.history.search.words import Parameters, Wanted, wanted_in
+from audit.models import Entry
+from reach_base.exact_json import value_problems
+from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
+
+MAX_FILTER_LENGTH = 500
+# Each value of a filter costs a search a query.
+MAX_VALUES = 50
+REQUESTS, ENTRIES = "requests", "entries"
+
+EXACT_FILTERS = {
+    "agent": gettext_lazy("Agent"),
+    "user": gettext_lazy("End user"),
+    "capability": gettext_lazy("Capability"),
+    "service": gettext_lazy("Service"),
+    "status": gettext_lazy("Status"),
+    "kind": gettext_lazy("Kind"),
+    "approver": gettext_lazy("Approved by"),
+    "actor": gettext_lazy("Person who acted"),
+    "subject": gettext_lazy("What was changed"),
+    "task_id": gettext_lazy("Task id"),
+    "request_id": gettext_lazy("Request id"),
+    "trace_id": gettext_lazy("Trace id"),
+    "conversation_id": gettext_lazy("Conversation id"),
+    "inference_id": gettext_lazy("Inference id"),
+}
+FILTERS = {
+    "q": gettext_lazy("Words or values in the parameters"),
+    "since": gettext_lazy("From (UTC)"),
+    "until": gettext_lazy("Before (UTC)"),
+    **EXACT_FILTERS,
+    "view": gettext_lazy("A row for each of the entries (the default), or for each of the requests"),
+}
+CHOICES = {"kind": Entry.Kind.values, "view": [ENTRIES, REQUESTS]}
+
+
+@dataclass(frozen=True)
+class Filters:
+    # As they were typed, less the blank ones. Only an exact filter has several values, of which any may match.
+    given: dict[str, list[str]] = field(default_factory=dict)
+    since: datetime | None = None
+    until: datetime | None = None
+    wanted: list[Wanted] = field(default_factory=list)
+
+    @cached_property
+    def exact(self) -> dict[str, list[str]]:
+        """Among requests, no kind means every kind of request."""
+        kinds = {"kind": [kind.value for kind in Entry.REQUEST_KINDS]} if self.by_request else {}
+        return kinds | {name: values for name, values in self.given.items() if name in EXACT_FILTERS}
+
+    @cached_property
+    def by_request(self) -> bool:
+        """Whether to give a row for each request. A question about what people did, or changed, is about entries."""
+        about_requests = all(kind in Entry.REQUEST_KINDS for kind in self.given.get("kind", ()))
+        return self.given.get("view") == [REQUESTS] and about_requests and not self.given.keys() & {"actor", "subject"}
+
+    def match(self, entry: Entry) -> bool:
+        """The meaning of a search. The indexes only suggest which entries to ask this about."""
+        if any(set(values).isdisjoint(values_of(entry, name)) for name, values in self.exact.items()):
+            return False
+        if not self.in_time(entry.requested_at if self.by_request else entry.at):
+            return False
+        return not self.wanted or all(map(Parameters(entry).has, self.wanted))
+
+    def in_time(self, moment: datetime) -> bool:
+        return not (self.since and moment < self.since) and not (self.until and moment >= self.until)
+
+
+def values_of(entry: Entry, name: str) -> list[str]:
+    """What an exact filter is compared with."""
+    stored: Any = entry.approvers if name == "approver" else getattr(entry, name)
+    return [str(value).strip() for value in (stored if isinstance(stored, list) else [stored]) if value]
+
+
+def read_filters(pairs: Iterable[tuple[str, str]], zone: tzinfo = UTC) -> Filters:
+    """Raises `InvalidInput`, naming each filter that is wrong. A date, or a time without an offset, is in `zone`."""
+    given: dict[str, list[str]] = {}
+    problems = []
+    for name, typed in pairs:
+        value = typed.strip()
+        if complaint := _complaint(name, value, given.get(name, []), zone):
+            problems.append(Problem(printable(name), complaint))
+        elif value and value not in given.setdefault(name, []):
+            given[name].append(value)
+    raise_if_any(dict.fromkeys(problems))
+    since, until = (_moment(name, given[name][0], zone) if name in given else None for name in ("since", "until"))
+    if since and until and until <= since:
+        raise InvalidInput(Problem("until", _("must be later than the start")))
+    return Filters(given, since, until, wanted_in(given.get("q", [""])[0]))
+
+
+def _complaint(name: str, value: str, earlier: list[str], zone: tzinfo) -> str:
+    if name not in FILTERS:
+        return _("is not a filter") + suggestion(name, FILTERS)
+    if not value:
+        return ""
+    if earlier and name not in EXACT_FILTERS:
+        return _("is given twice")
+    if len(earlier) == MAX_VALUES:
+        return _("has more than %d values") % MAX_VALUES
+    if len(value) > MAX_FILTER_LENGTH:
+        return _("is longer than %d characters") % MAX_FILTER_LENGTH
+    if unstorable := value_problems(value):
+        return unstorable[0].message
+    if name in CHOICES and value not in CHOICES[name]:
+        return _("must be one of: %s") % ", ".join(CHOICES[name])
+    if name == "q" and not any(wanted.words for wanted in wanted_in(value)):
+        return _("needs a letter or a digit")
+    if name in ("since", "until") and not _moment(name, value, zone):
+        return _("must be a date or time such as 2026-03-31 or 2026-03-31T09:30:00Z")
+    return ""
+
+
+def _moment(name: str, text: str, zone: tzinfo) -> datetime | None:
+    """A date stands for its whole day."""
+    with suppress(ValueError, OverflowError):
+        day = date.fromisoformat(text) + timedelta(days=name == "until")
+        return datetime.combine(day, time(), zone).astimezone(UTC)
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+    return None

@@ -1,0 +1,136 @@
+"""Keeps the search index in step with the history, in the background."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db import connection
+from django.db.models import Max, Min, Q
+from django.utils import timezone
+
+from audit import signals
+from audit.history import chain, followers, reading, sealing
+from audit.history.search import postings
+from audit.history.search.filters import EXACT_FILTERS, Filters, values_of
+from audit.history.search.models import Period
+from audit.history.search.words import Parameters
+from audit.models import Entry, Follower
+
+FOLLOWER = "search"
+# The history's own table has indexes on these.
+COLUMN_FILTERS = ("task_id", "trace_id")
+# A search by time looks at up to this many entries too many at each end.
+PERIOD = 256
+_ENTRIES_A_READ = 500
+_WIDEN = """
+    INSERT INTO audit_period AS known (number, earliest, latest, earliest_request) VALUES (%s, %s, %s, %s)
+    ON CONFLICT (number) DO UPDATE SET
+    earliest_request = CASE WHEN excluded.earliest_request < known.earliest_request
+        THEN excluded.earliest_request ELSE known.earliest_request END,
+    earliest = CASE WHEN excluded.earliest < known.earliest THEN excluded.earliest ELSE known.earliest END,
+    latest = CASE WHEN excluded.latest > known.latest THEN excluded.latest ELSE known.latest END
+"""
+
+
+def connect() -> None:
+    followers.follow(FOLLOWER, add, unsound=_add_as_they_are)
+    signals.erased.connect(_after_erasure)
+    signals.pruned.connect(_before_pruning)
+
+
+def catch_up() -> None:
+    """Index whatever has been committed. Another follower's failure is no reason to refuse a search."""
+    sealing.seal()
+    end = chain.current_head().position
+    try:
+        followers.catch_up()
+    except Exception:
+        if not Follower.objects.filter(name=FOLLOWER, position__gte=end).exists():
+            raise
+
+
+def add(entries: Sequence[Entry]) -> None:
+    ids_by_term = defaultdict(list)
+    names = [name for name in EXACT_FILTERS if name not in COLUMN_FILTERS]
+    for entry in entries:
+        entry_id = entry.pk
+        for name in names:
+            for value in values_of(entry, name):
+                ids_by_term[term(name, value)].append(entry_id)
+        for word in Parameters(entry).words():
+            ids_by_term[term("q", word)].append(entry_id)
+    postings.add(ids_by_term)
+    _widen_periods(entries)
+
+
+def term(name: str, value: str) -> str:
+    return f"{name} {value}"
+
+
+def ids_in_time(filters: Filters) -> range:
+    """Ids follow time only roughly, since clocks differ and step. This range holds every entry of the time asked."""
+    periods = Period.objects.filter(_within(latest__gte=filters.since, earliest__lt=filters.until))
+    first, last = periods.aggregate(Min("number"), Max("number")).values()
+    return range(0) if first is None else range(first * PERIOD, (last + 1) * PERIOD)
+
+
+def next_run(first: datetime | None, last: datetime | None, ids: range) -> range:
+    """The first unbroken part of `ids`, which may run up or down, that can hold a request from `first` to `last`.
+
+    A call that waited a week so adds its own period to a search, and not that week's.
+    """
+    if not ids:
+        return ids
+    low, high = sorted((ids[0], ids[-1]))
+    wanted = _within(latest__gte=first, earliest_request__lte=last)
+    numbers = Period.objects.order_by("number" if ids.step > 0 else "-number").values_list("number", flat=True)
+    start = numbers.filter(wanted, number__range=(low // PERIOD, high // PERIOD)).first()
+    if start is None:
+        return range(0)
+    end = ids[-1] // PERIOD
+    if wanted and (gap := numbers.filter(~wanted, number__range=sorted((start, end))).first()) is not None:
+        end = gap - ids.step
+    return range(max(low, min(start, end) * PERIOD), min(high + 1, (max(start, end) + 1) * PERIOD))[:: ids.step]
+
+
+def request_spans(ids: Iterable[int]) -> dict[int, tuple[datetime, datetime]]:
+    """The times between which the entries of each period were requested, by the period's number."""
+    periods = Period.objects.filter(number__in={entry_id // PERIOD for entry_id in ids})
+    return {period.number: (period.earliest_request, period.latest) for period in periods}
+
+
+def _within(**limits: datetime | None) -> Q:
+    return Q(**{lookup: limit for lookup, limit in limits.items() if limit})
+
+
+def _widen_periods(entries: Iterable[Entry]) -> None:
+    times = defaultdict(list)
+    for entry in entries:
+        at = entry.at or timezone.now()
+        times[entry.pk // PERIOD].append((at, entry.requested_at or at))
+    stored, rows = connection.ops.adapt_datetimefield_value, []
+    for number, pairs in times.items():
+        written, requested = zip(*pairs, strict=True)
+        rows.append((number, stored(min(written)), stored(max(written)), stored(min(requested))))
+    with connection.cursor() as cursor:
+        cursor.executemany(_WIDEN, rows)
+
+
+def _add_as_they_are(ids: list[int]) -> None:
+    """Also those that fail their check: a search shows them, marked."""
+    for start in range(0, len(ids), _ENTRIES_A_READ):
+        add(reading.checked(Entry.objects.filter(pk__in=ids[start : start + _ENTRIES_A_READ])))
+
+
+def _after_erasure(entry_ids: Iterable[int], **_: Any) -> None:
+    ids = sorted(entry_ids)
+    postings.remove(ids)
+    _add_as_they_are(ids)
+
+
+def _before_pruning(position: int, **_: Any) -> None:
+    ids = list(Entry.objects.filter(position__lte=position).values_list("pk", flat=True))
+    postings.remove(ids)
+    kept = Entry.objects.exclude(position__lte=position).order_by("pk").values_list("pk", flat=True).first()
+    (Period.objects.filter(number__lt=kept // PERIOD) if kept else Period.objects.all()).delete()

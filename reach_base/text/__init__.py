@@ -1,0 +1,1 @@
+"""The small languages that people type: curl commands, field paths, `${…}` references and triggers."""

@@ -1,0 +1,85 @@
+"""Who may approve a capability's calls, who may publish a service's capabilities, and which end users a person is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib.auth.models import Group
+from django.db.models import Prefetch, Q
+from guardian.shortcuts import get_objects_for_user, get_users_with_perms
+
+from registry.models import Capability, CapabilityGroupPermission, EndUser, Person, Service, ServiceGroupPermission
+from registry.roles import Role
+
+Guarded = Capability | Service
+
+PUBLISH = "publish_service"
+
+
+def permission_name(model: type[Guarded] | Guarded) -> str:
+    return f"approve_{model._meta.concrete_model._meta.model_name}"  # type: ignore[union-attr]
+
+
+def approver_prefetches(model: type[Guarded]) -> list[Any]:
+    """For querysets whose rows go to `named_approvers`."""
+    return [
+        Prefetch(name, getattr(model, name).rel.related_model.objects.select_related("permission", holder))
+        for name, holder in (("user_permissions", "user"), ("group_permissions", "group"))
+    ]
+
+
+def named_approvers(row: Guarded) -> list[str]:
+    return holders(row, permission_name(row))
+
+
+def holders(row: Guarded, wanted: str) -> list[str]:
+    """Who has this permission on the row: people by their names, and teams as `team:NAME`."""
+    people: Any = row.user_permissions.all()
+    groups: Any = row.group_permissions.all()
+    return sorted(
+        [held.user.username for held in people if held.permission.codename == wanted]
+        + [held.group.name for held in groups if held.permission.codename == wanted]
+    )
+
+
+def eligible_approvers(capability: Capability) -> list[Person]:
+    """Admins, and those approvers whom the capability names; failing that, whom each of its services names."""
+    guards: list[Guarded] = [capability]
+    if not named_approvers(capability):
+        guards = [route.service for route in capability.routes.all() if named_approvers(route.service)]
+    approvers = Person.objects.filter(groups__name=Role.APPROVER)
+    for guard in guards:
+        named: Any = get_users_with_perms(guard, only_with_perms_in=[permission_name(guard)])
+        approvers = approvers.filter(pk__in=named.values("pk"))
+    return list(Person.objects.filter(Q(groups__name=Role.ADMIN) | Q(pk__in=approvers), is_active=True).distinct())
+
+
+def approved_by(group: Group) -> list[str]:
+    """The names of the services and capabilities that name this group as an approver."""
+    tables: Any = (ServiceGroupPermission, CapabilityGroupPermission)
+    held = (table.objects.filter(group=group, permission__codename__startswith="approve_") for table in tables)
+    return sorted(name for rows in held for name in rows.values_list("content_object__name", flat=True))
+
+
+def published_by(person: Person) -> set[str]:
+    """The names of the services that name this person, or one of their teams, as a publisher."""
+    if not person.is_active:
+        return set()
+    services = get_objects_for_user(person, PUBLISH, Service, accept_global_perms=False, with_superuser=False)
+    return set(services.values_list("name", flat=True))
+
+
+def folded(user_id: str) -> str:
+    """In Python, because SQLite folds only ASCII's case."""
+    return user_id.strip().casefold()
+
+
+def user_ids_of(people: Sequence[Person]) -> dict[Person, set[str]]:
+    """A matching name or address counts as well as a link, so that forgetting to link someone is not a loophole."""
+    names = {person.pk: [person.username, person.email] for person in people}
+    for person_id, user_id in EndUser.objects.filter(person__in=people).values_list("person_id", "user_id"):
+        names[person_id].append(user_id)
+    return {person: set(map(folded, names[person.pk])) - {""} for person in people}
+
+
+def people_behind(user_id: str, people: Sequence[Person]) -> list[Person]:
+    return [person for person, names in user_ids_of(people).items() if folded(user_id) in names]

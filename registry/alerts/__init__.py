@@ -1,0 +1,1 @@
+"""Alerts about what is registered: credentials, tools that have changed, and masks that match nothing."""

@@ -1,0 +1,1 @@
+"""Manifests: their files, the kind behind each section, and the writer that `registry.changes` uses."""

@@ -1,0 +1,134 @@
+"""The `agents` section of a manifest, with its `callback_` fields."""
+
+from collections.abc import Iterator
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from reach_base.addresses import url_problem
+from reach_base.http.tls import ca_cert_problem
+from reach_base.messages.webhook import secret_problem
+from reach_base.problems import InvalidInput, Problem
+from reach_base.schemas import object_schema
+from registry import callbacks
+from registry.adapters.http.checks import proxy_problem
+from registry.manifests.kinds.base import (
+    DESCRIPTION,
+    NAME,
+    OPTIONAL_NAME,
+    SECRET,
+    VARIABLE,
+    Document,
+    Kind,
+    Writing,
+    from_environment,
+)
+from registry.manifests.kinds.resilience import RATE_LIMIT
+from registry.models import Agent
+from registry.models.access import Callbacks
+
+_URL = {"type": "string", "minLength": 1, "maxLength": 2000}
+_SETTINGS: Document = {
+    "callback_urls": {"type": "array", "items": _URL, "uniqueItems": True, "maxItems": 20, "default": []},
+    "callback_secret_env": VARIABLE,
+    "callback_proxy": {"type": "string", "maxLength": 200, "default": ""},
+    "callback_ca_cert": {"type": "string", "maxLength": 65536, "default": ""},
+}
+FIELDS = _SETTINGS | {"callback_secret": SECRET}
+_CHECKS = {"callback_secret": secret_problem, "callback_proxy": proxy_problem, "callback_ca_cert": ca_cert_problem}
+
+_END_USERS = {"type": "string", "pattern": r"^(\*|user:.{1,200}|group:.{1,64})$"}
+
+
+def problems(document: Document) -> Iterator[Problem]:
+    for index, url in enumerate(document["callback_urls"]):
+        if problem := _address_problem(url):
+            yield Problem(f"callback_urls[{index}]", problem)
+    for name, check in _CHECKS.items():
+        if document.get(name) and (problem := check(document[name])):
+            yield Problem(name, problem)
+    if "callback_secret" in document and document["callback_secret_env"]:
+        yield Problem("callback_secret", "cannot be given together with callback_secret_env")
+
+
+def of(agent: Agent) -> Callbacks | None:
+    return getattr(agent, "callbacks", None)
+
+
+def save(agent: Agent, document: Document, writing: Writing) -> None:
+    """Whatever waits for an address that goes, or for an agent that is disabled, is withdrawn."""
+    config = {name: document[name] for name in _SETTINGS if document[name]}
+    earlier = of(agent)
+    if earlier:
+        callbacks.withdraw(earlier, set(earlier.urls) - set(document["callback_urls"] if agent.enabled else ()))
+    if not (config or "callback_secret" in document):
+        Callbacks.objects.filter(agent=agent).delete()
+        return
+    row = earlier or Callbacks(agent=agent)
+    stored = callbacks.read_secret(earlier) if earlier else None
+    kept = stored if document["callback_secret_env"] in ("", row.config.get("callback_secret_env")) else None
+    given = from_environment("agent", document, "callback_secret", writing, bool(kept), secret_problem)
+    secret = document.get("callback_secret") or given or kept or ""
+    if document["callback_urls"] and not secret:
+        advice = "is required with callback_urls; in a manifest, name its variable in callback_secret_env"
+        raise InvalidInput(Problem("callback_secret", advice))
+    if (config, secret) != (row.config, stored):
+        row.config, row.secret_set_at = config, row.secret_set_at if secret == stored else timezone.now()
+        callbacks.save_with_secret(row, secret)
+
+
+def _address_problem(url: str) -> str | None:
+    if "?" in url or "#" in url:
+        return "must not contain ? or #; addresses are shown and exported, and the signature is the credential"
+    return url_problem(url) or (None if url.isascii() else "must hold only ASCII characters; percent-encode the rest")
+
+
+class AgentKind(Kind[Agent]):
+    section = "agents"
+    label = "agent"
+    model = Agent
+    schema = object_schema(
+        {
+            "name": NAME,
+            "description": DESCRIPTION,
+            "type": OPTIONAL_NAME,
+            "personal_keys": {"type": "array", "items": _END_USERS, "maxItems": 1000, "default": []},
+            "enabled": {"type": "boolean", "default": True},
+            "requires_user": {"type": "boolean", "default": False},
+            "rate_limit": RATE_LIMIT,
+            **FIELDS,
+        },
+        "name",
+    )
+    columns = ("name", "description", "type", "enabled", "requires_user", "rate_limit", "personal_keys")
+
+    def rows(self) -> QuerySet[Agent]:
+        return Agent.objects.select_related("callbacks")
+
+    def check(self, document: Document) -> Iterator[Problem]:
+        return problems(document)
+
+    def related_values(self, row: Agent) -> Document:
+        return own.config if (own := of(row)) else {}
+
+    def state(self, row: Agent) -> Document:
+        set_at = own.secret_set_at if (own := of(row)) else None
+        return self.document(row) | ({"callback_secret_set_at": set_at.isoformat()} if set_at else {})
+
+    def save(self, row: Agent, document: Document, writing: Writing) -> None:
+        super().save(row, document, writing)
+        save(row, document, writing)
+
+    def after_change(self, row: Agent, writing: Writing) -> None:
+        if own := of(row):
+            callbacks.retry_now(own)
+
+    def delete(self, row: Agent) -> None:
+        if own := of(row):
+            callbacks.withdraw(own, own.urls)
+        row.delete()
+
+    def warnings(self) -> Iterator[str]:
+        for row in self.rows().filter(callbacks__isnull=False):
+            if callbacks.read_secret(row.callbacks) is None:
+                yield f"agent {row} gets no callbacks until their secret is given again"

@@ -1,0 +1,219 @@
+"""A kind is one section of a manifest: its schema, and how its entries map to rows."""
+
+import copy
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from django.db.models import Model, Q, QuerySet
+
+from reach_base import exact_json
+from reach_base.exact_json import value_problems
+from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
+from reach_base.schemas import Schema
+from registry.access.author import Author
+from registry.models import Configured, Person, Service
+from registry.roles import sees_everything
+
+Document = dict[str, Any]
+Row = TypeVar("Row", bound=Configured)
+Other = TypeVar("Other", bound=Model)
+
+# Every model provider accepts a tool with such a name.
+NAME = {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_-]{0,63}$"}
+OPTIONAL_NAME = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_-]{0,63})?$", "default": ""}
+WORDS = {"type": "array", "items": {"type": "string", "minLength": 1, "maxLength": 64}, "maxItems": 50, "default": []}
+DESCRIPTION = {"type": "string", "maxLength": 4000, "default": ""}
+
+
+VARIABLE = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "default": ""}
+SECRET = {"type": "string", "minLength": 1, "maxLength": 2000, "writeOnly": True}
+
+
+@dataclass
+class Writing:
+    """What the kinds share during one change."""
+
+    author: Author
+    # Things that are allowed, but that the author should know.
+    notes: list[str] = field(default_factory=list)
+    # Whether a watcher makes the change, with nobody reading what it says.
+    unattended: bool = False
+    # The services whose entries came with the change, so that its author has seen their addresses.
+    named_services: set[str] = field(default_factory=set)
+    # Filled as capabilities are written, by when no service changes any more.
+    services: dict[str, Service] = field(default_factory=dict)
+    # Who proposed each capability that is being published.
+    proposers: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """A row that does not fit the rest, as when it names something that does not exist."""
+
+    row: Configured
+    problem: Problem
+    # Whether deleting the row is harmless. If not, the change that led to it is refused.
+    removable: bool = True
+
+
+class Kind(Generic[Row]):
+    section: ClassVar[str]
+    label: ClassVar[str]
+    model: type[Row]
+    schema: ClassVar[Document]
+    # Fields that are stored in a column of the same name.
+    columns: ClassVar[tuple[str, ...]]
+    identity: ClassVar[tuple[str, ...]] = ("name",)
+    # Whether owners may propose entries, which fields they change without review, and which they never set.
+    open_to_owners: ClassVar[bool] = False
+    owner_fields: ClassVar[frozenset[str]] = frozenset()
+    admin_fields: ClassVar[frozenset[str]] = frozenset()
+    # False if no change to a capability can give its rows a misfit or a warning.
+    depends_on_capabilities: ClassVar[bool] = True
+
+    def rows(self) -> QuerySet[Row]:
+        return self.model._default_manager.all()
+
+    def owned_by(self, person: Person) -> QuerySet[Row]:
+        return self.rows().none()
+
+    def visible_to(self, person: Person) -> QuerySet[Row]:
+        return self.rows() if sees_everything(person) else self.rows().filter(pk__in=self.owned_by(person))
+
+    def is_for_admins(self, name: str, value: Any) -> bool:
+        return name in self.admin_fields
+
+    def services_in(self, document: Document) -> list[str]:
+        """The services whose owners own this entry."""
+        return []
+
+    def name_of(self, document: Document) -> str:
+        return " ".join(document[name] for name in self.identity)
+
+    def existing(self, documents: Sequence[Document]) -> dict[str, Row]:
+        """The rows that these entries may be about, by `name_of`."""
+        if not documents:
+            return {}
+        rows = self.rows()
+        # Past this many, loading all is as quick, and stays within SQLite's limit on the values in a query.
+        if len(documents) <= 100:
+            rows = rows.filter(**{f"{name}__in": {entry[name] for entry in documents} for name in self.identity})
+        return {self.name_of(vars(row)): row for row in rows}
+
+    def matches(self, row: Row, document: Document) -> bool:
+        """Whether saving the entry would certainly change nothing."""
+        return exact_json.same(self.with_defaults(self.state(row)), document)
+
+    def is_in_place(self, row: Row, document: Document, writing: Writing) -> bool:
+        """As `matches`, but it need hold only while the entry's services stay as they are. It writes nothing."""
+        return self.matches(row, document)
+
+    def problems(self, document: Any) -> list[Problem]:
+        """What can be told without the database, so that it costs no time under the write lock."""
+        if problems := exact_json.value_problems(document):
+            return problems
+        return self._validator.problems(document) or list(self.check(self.with_defaults(document)))
+
+    def check(self, document: Document) -> Iterable[Problem]:
+        return ()
+
+    def with_defaults(self, document: Document) -> Document:
+        return self._defaults | document
+
+    def document(self, row: Row) -> Document:
+        """The row as a manifest entry, without secrets and without fields at their defaults."""
+        values = {name: getattr(row, name) for name in self.columns} | self.related_values(row)
+        return {
+            name: values[name]
+            for name in self.schema["properties"]
+            if values.get(name) is not None and values[name] != self._defaults.get(name)
+        }
+
+    def related_values(self, row: Row) -> Document:
+        return {}
+
+    def state(self, row: Row) -> Document:
+        """What is compared, shown and audited to tell that a row has changed."""
+        return self.document(row)
+
+    def save(self, row: Row, document: Document, writing: Writing) -> None:
+        """Write a checked entry, whose defaults are filled in, to a new or existing row."""
+        for name in self.columns:
+            setattr(row, name, document.get(name))
+        row.save()
+
+    def after_change(self, row: Row, writing: Writing) -> None:
+        """Runs only when saving made a difference."""
+
+    def delete(self, row: Row) -> None:
+        row.delete()
+
+    def replacements(self, deleted: Sequence[Document]) -> Iterable[Document]:
+        """Entries to add so that deleting these does not open anything up."""
+        return ()
+
+    def bearing_on(self, capabilities: Collection[str]) -> Q:
+        """At least the rows whose misfits and warnings an edit of these capabilities alone can change."""
+        return Q()
+
+    def near(self, capabilities: Collection[str]) -> Self:
+        """For those two checks: this kind, with only such rows."""
+        narrowed = copy.copy(self)
+        vars(narrowed)["rows"] = partial(self.rows().filter, self.bearing_on(capabilities))
+        return narrowed
+
+    def misfits(self) -> Iterable[Misfit]:
+        """Runs last, when every entry is written and every pruned row is gone."""
+        return ()
+
+    def warnings(self) -> Iterable[str]:
+        """Runs last, and names rows that are valid but will not do what their author expects."""
+        return ()
+
+    @cached_property
+    def _validator(self) -> Schema:
+        return Schema(self.schema)
+
+    @cached_property
+    def _defaults(self) -> Document:
+        return {name: rule["default"] for name, rule in self.schema["properties"].items() if "default" in rule}
+
+
+def named(model: type[Other], name: str, field: str) -> Other:
+    """The row with this name, or an error about `field` that offers the nearest one."""
+    if row := model._default_manager.filter(name=name).first():
+        return row
+    raise InvalidInput(no_such(str(model._meta.verbose_name), name, field, all_names(model)))
+
+
+def all_names(model: type[Model]) -> set[str]:
+    return set(model._default_manager.values_list("name", flat=True))
+
+
+def no_such(label: str, name: str, field: str, known: Iterable[str]) -> Problem:
+    return Problem(field, f"there is no {label} named '{printable(name)}'{suggestion(name, known)}")
+
+
+def from_environment(
+    label: str, document: Document, name: str, writing: Writing, can_keep: bool, check: Callable[[str], str | None]
+) -> str | None:
+    """The value of the variable in the field `<name>_env`. None if there is none, or the stored one is to be kept."""
+    field = f"{name}_env"
+    if not (variable := document[field]):
+        return None
+    if not writing.author.on_host:
+        if can_keep:
+            return None
+        raise InvalidInput(Problem(field, "reads the host's environment, so only `reach apply` may use it"))
+    if value := os.environ.get(variable, "").strip("\r\n"):
+        raise_if_any(problem.under(field) for problem in value_problems(value))
+        if problem := check(value):
+            raise InvalidInput(Problem(field, f"the value of {variable} {problem}"))
+        return value
+    if not can_keep:
+        raise InvalidInput(Problem(field, f"the environment variable {variable} is not set"))
+    writing.notes.append(f"{variable} is not set, so {label} {document['name']} keeps its stored {name}")
+    return None

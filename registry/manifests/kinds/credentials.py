@@ -1,0 +1,321 @@
+"""The `credentials` section of a manifest: which secrets an entry brings or keeps, and whom it is mapped to."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from django.db.models import QuerySet
+
+from reach_base.encryption import DecryptionFailed
+from reach_base.exact_json import same, value_problems
+from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.schemas import Schema, object_schema
+from reach_base.store.keyring import keyring
+from reach_base.times import timestamp
+from registry.access import ownership
+from registry.adapters import adapter_class, jump_hosts
+from registry.adapters.base import Login
+from registry.alerts.credentials import expiry_notice
+from registry.credentials import secrets
+from registry.credentials.source import Unreadable, read_secret_file
+from registry.manifests.kinds.adapters import HOST_ONLY, installed_adapter
+from registry.manifests.kinds.base import (
+    DESCRIPTION,
+    NAME,
+    VARIABLE,
+    Document,
+    Kind,
+    Misfit,
+    Writing,
+    all_names,
+    named,
+    no_such,
+)
+from registry.manifests.kinds.grants import SUBJECT, SUBJECT_FORMS
+from registry.models import Agent, Credential, Person, Service
+
+_SECRET = {"type": "string", "minLength": 1, "maxLength": 65536, "writeOnly": True}
+
+
+@dataclass(repr=False)
+class EntrySecrets:
+    # What was stored before, for the same service and type.
+    stored: dict[str, str]
+    readable: bool
+    # Every secret that the credential needs. That of a followed file is empty if it cannot be read.
+    values: dict[str, str] = field(default_factory=dict)
+    # The names of those that the author did not give.
+    kept: list[str] = field(default_factory=list)
+    # The names of those that the host's variables or files still hold as they were before.
+    reread: list[str] = field(default_factory=list)
+
+
+def sources_of(name: str) -> tuple[str, ...]:
+    """The fields through which one secret can be given."""
+    return (name, f"{name}_env", "secret_file") if name == "secret" else (name, f"{name}_env")
+
+
+def source_problems(document: Document) -> Iterator[Problem]:
+    for name in secrets.SECRET_NAMES:
+        if len(used := [source for source in sources_of(name) if document.get(source)]) > 1:
+            yield Problem(used[0], f"cannot be given together with {used[1]}")
+    if document["secret_file"] and not os.path.isabs(document["secret_file"]):
+        yield Problem("secret_file", "must be an absolute path")
+
+
+def entry_secrets(
+    row: Credential, service: Service, document: Document, needed: list[str], writing: Writing
+) -> EntrySecrets:
+    unneeded = (source for name in secrets.SECRET_NAMES if name not in needed for source in sources_of(name))
+    raise_if_any(
+        Problem(source, "is not used with this type and config") for source in unneeded if document.get(source)
+    )
+    earlier = None
+    if row.pk:
+        with suppress(DecryptionFailed):
+            earlier = secrets.read_secrets(row)
+    stored = earlier if (row.service_id, row.type) == (service.pk, document["type"]) else None
+    entry = EntrySecrets(stored or {}, readable=stored is not None)
+    for name in needed:
+        if name == "secret" and document["secret_file"]:
+            unchanged = entry.readable and row.secret_file == document["secret_file"]
+            entry.values[name] = _from_file(document["secret_file"], writing, unchanged)
+            given, as_before = writing.author.on_host, row.secret_file == document["secret_file"]
+        else:
+            value = _given(name, row, document, writing, can_keep=name in entry.stored)
+            entry.values[name], given = value or entry.stored[name], bool(value)
+            as_before = name not in document and value in (earlier or {}).values()
+        if not given:
+            entry.kept.append(name)
+        elif as_before:
+            entry.reread.append(name)
+    return entry
+
+
+def store_entry_secrets(row: Credential, entry: EntrySecrets, file_changed: bool, writing: Writing) -> None:
+    """A secret is bound to new addresses only when its author gives it, so that nobody can redirect one unseen."""
+    to_store = {name: value for name, value in entry.values.items() if not (name == "secret" and row.secret_file)}
+    stale, kept = secrets.is_stale(row), entry.kept
+    if stale and entry.reread:
+        old, new = (", ".join(addresses) for addresses in (row.addresses, secrets.current_addresses(row)))
+        # A variable that is merely still set is no decision to send the secret elsewhere.
+        if writing.unattended or row.service.name not in writing.named_services:
+            kept = [*kept, *entry.reread]
+            how = f"run `reach apply` on its entry together with that of service {row.service}"
+            writing.notes.append(f"credential {row} was given for {old}; to send the same secret to {new}, {how}")
+        else:
+            writing.notes.append(f"credential {row} was given for {old}, and the same secret now goes to {new}")
+    if stale and kept and len(kept) < len(entry.values):
+        raise InvalidInput(*(Problem(name, "must be given again too, as an address has changed") for name in kept))
+    rebind = not kept and (stale or not entry.readable)
+    if rebind or file_changed or to_store != entry.stored:
+        keyring.refresh()
+        secrets.store_secrets(row, to_store, secrets.current_addresses(row) if rebind else row.addresses)
+
+
+def _from_file(path: str, writing: Writing, unchanged: bool) -> str:
+    if not (writing.author.on_host or unchanged):
+        raise InvalidInput(Problem("secret_file", "reads a file of the host, so only `reach apply` may use it"))
+    try:
+        return read_secret_file(path)
+    except Unreadable as error:
+        if writing.author.on_host:
+            raise InvalidInput(Problem("secret_file", str(error))) from None
+        return ""
+
+
+def _given(name: str, row: Credential, document: Document, writing: Writing, can_keep: bool) -> str | None:
+    """The secret that came with the entry, or None to keep the stored one."""
+    source = f"{name}_env"
+    variable = document[source]
+    if name in document:
+        return document[name]
+    if variable and writing.author.on_host and (value := os.environ.get(variable, "").strip("\r\n")):
+        raise_if_any(problem.under(source) for problem in value_problems(value))
+        return value
+    if can_keep and variable in ("", getattr(row, source)):
+        if variable and writing.author.on_host:
+            writing.notes.append(f"{variable} is not set, so credential {row} keeps its stored {name}")
+        return None
+    if not variable:
+        raise InvalidInput(Problem(name, f"is required; in a manifest, name its variable in {source}"))
+    if not writing.author.on_host:
+        raise InvalidInput(Problem(source, "reads the host's environment, so only `reach apply` may use it"))
+    raise InvalidInput(Problem(source, f"the environment variable {variable} is not set"))
+
+
+def mapping_misfits(credentials: Iterable[Credential]) -> Iterator[Misfit]:
+    agents = all_names(Agent)
+    claimed: dict[tuple[int, str, str], Credential] = {}
+    for row in credentials:
+        if row.type == jump_hosts.CREDENTIAL_TYPE:
+            rival = claimed.setdefault((row.service_id, row.type, ""), row)
+            if problem := _jump_problem(row, rival):
+                yield Misfit(row, problem, removable=False)
+            continue
+        shared = row.service.credentials_by == Service.CredentialsBy.SHARED
+        for subject in row.mapped_to or ([""] if shared else []):
+            rival = claimed.setdefault((row.service_id, row.access, subject), row)
+            if problem := _subject_problem(row, subject, agents) or _rivalry(row, rival, subject):
+                yield Misfit(row, problem, removable=False)
+
+
+def _jump_problem(row: Credential, rival: Credential) -> Problem | None:
+    if row.mapped_to:
+        return Problem("mapped_to", "must be empty, as every call goes through the jump host with this one login")
+    return None if rival is row else Problem("type", f"{row.service} already has the jump host's credential {rival}")
+
+
+def _subject_problem(row: Credential, subject: str, agents: set[str]) -> Problem | None:
+    mode = row.service.credentials_by
+    for_users = subject.startswith(("user:", "group:"))
+    if subject and (mode == Service.CredentialsBy.SHARED or (for_users and mode != Service.CredentialsBy.USER)):
+        needed = "user" if for_users else "agent"
+        return Problem("mapped_to", f"has '{subject}', which needs `credentials_by: {needed}` on {row.service}")
+    if subject not in ("", "*") and ":" not in subject and subject not in agents:
+        return no_such("agent", subject, "mapped_to", agents)
+    return None
+
+
+def _rivalry(row: Credential, rival: Credential, subject: str) -> Problem | None:
+    if rival is row:
+        return None
+    if subject:
+        return Problem("mapped_to", f"'{subject}' already has the {row.access} credential {rival}")
+    return Problem("access", f"{row.service} already has the {row.access} credential {rival}; replace or remove it")
+
+
+class CredentialKind(Kind[Credential]):
+    section = "credentials"
+    label = "credential"
+    model = Credential
+    schema = object_schema(
+        {
+            "name": NAME,
+            "description": DESCRIPTION,
+            "service": NAME,
+            "type": {"type": "string"},
+            "access": {"enum": Credential.Access.values, "default": "write"},
+            "mapped_to": {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "default": []},
+            "config": {"type": "object", "default": {}},
+            "secret_env": VARIABLE,
+            "secret_file": {"type": "string", "maxLength": 4096, "default": ""},
+            "secret": _SECRET,
+            "refresh_token_env": VARIABLE,
+            "refresh_token": _SECRET,
+            "private_key_env": VARIABLE,
+            "private_key": _SECRET,
+            "expires_at": {"type": "string", "maxLength": 40, "default": ""},
+        },
+        *("name", "service", "type"),
+    )
+    columns = (
+        *("name", "description", "type", "access", "mapped_to", "config"),
+        *("secret_env", "secret_file", "refresh_token_env", "private_key_env"),
+    )
+    open_to_owners = True
+    owner_fields = frozenset({"description"})
+    admin_fields = frozenset({"mapped_to", "secret_env", "secret_file", "refresh_token_env", "private_key_env"})
+    depends_on_capabilities = False
+
+    def rows(self) -> QuerySet[Credential]:
+        return Credential.objects.select_related("service")
+
+    def owned_by(self, person: Person) -> QuerySet[Credential]:
+        return Credential.objects.filter(service__in=ownership.owned_services(person))
+
+    def services_in(self, document: Document) -> list[str]:
+        return [document["service"]]
+
+    def check(self, document: Document) -> Iterator[Problem]:
+        yield from source_problems(document)
+        try:
+            _expiry(document["expires_at"])
+        except (ValueError, OverflowError):
+            yield Problem("expires_at", "must be a date or a time, such as 2030-06-30 or 2030-06-30T12:00:00Z")
+        for index, subject in enumerate(document["mapped_to"]):
+            if not SUBJECT.fullmatch(subject):
+                yield Problem(f"mapped_to[{index}]", SUBJECT_FORMS)
+
+    def related_values(self, row: Credential) -> Document:
+        return {"service": row.service.name, "expires_at": timestamp(row.expires_at) if row.expires_at else ""}
+
+    def state(self, row: Credential) -> Document:
+        return self.document(row) | {"secret_set_at": row.secret_set_at and row.secret_set_at.isoformat()}
+
+    def is_in_place(self, row: Credential, document: Document, writing: Writing) -> bool:
+        adapter = adapter_class(row.service.adapter)
+        public = {name: value for name, value in document.items() if name not in secrets.SECRET_NAMES}
+        if adapter.unavailable or secrets.is_stale(row) or not same(self.with_defaults(self.document(row)), public):
+            return False
+        try:
+            entry = entry_secrets(row, row.service, document, adapter.secret_names(row.type, row.config), writing)
+        except InvalidInput:
+            return False
+        return entry.readable and entry.values == entry.stored and not row.secret_file
+
+    def save(self, row: Credential, document: Document, writing: Writing) -> None:
+        service = named(Service, document["service"], "service")
+        if (cause := adapter_class(service.adapter).unavailable) and _keeps_its_login(row, service, document):
+            writing.notes.append(f"credential {row} keeps its stored secrets, as {cause}")
+            row.expires_at = _expiry(document["expires_at"])
+            super().save(row, document, writing)
+            return
+        adapter = installed_adapter(service, "service")
+        raise_if_any(_config_problems(service, document))
+        unchanged = (row.service_id, row.type, row.config) == (service.pk, document["type"], document["config"])
+        touches_host = adapter.login_touches_host(service.config, document["config"])
+        if touches_host and not (unchanged or writing.author.on_host):
+            raise InvalidInput(Problem("config", HOST_ONLY))
+        needed = adapter.secret_names(document["type"], document["config"])
+        entry = entry_secrets(row, service, document, needed, writing)
+        login = Login(document["type"], document["config"], **entry.values)
+        problems = [*adapter.check_login(login), *adapter.check_login_addresses(service.config, login)]
+        # A followed file that is away for now must not keep an admin from editing the rest.
+        raise_if_any(problem for problem in problems if entry.values.get(problem.field) != "")
+        file_changed = row.secret_file != document["secret_file"]
+        row.service, row.expires_at = service, _expiry(document["expires_at"])
+        super().save(row, document, writing)
+        store_entry_secrets(row, entry, file_changed, writing)
+
+    def after_change(self, row: Credential, writing: Writing) -> None:
+        # Whatever the token server held against it may have been put right.
+        row.tokens.update(failures=0, error="")
+
+    def misfits(self) -> Iterator[Misfit]:
+        """Checked last, so that one manifest can replace a credential with another."""
+        return mapping_misfits(self.rows().order_by("pk"))
+
+    def warnings(self) -> Iterator[str]:
+        for row in self.rows():
+            if secrets.is_stale(row):
+                moved = secrets.moved(row)
+                yield f"credential {row} is unusable until its secret is given again, because {moved} has moved"
+            if notice := expiry_notice(row):
+                yield f"credential {row} {notice}"
+
+
+def _keeps_its_login(row: Credential, service: Service, document: Document) -> bool:
+    """Whether the entry changes nothing that an adapter would have to check."""
+    fields = ("type", "config", "secret_file", *(f"{name}_env" for name in secrets.SECRET_NAMES))
+    same = row.service_id == service.pk and all(getattr(row, name) == document[name] for name in fields)
+    return same and not document.keys() & secrets.SECRET_NAMES
+
+
+def _config_problems(service: Service, document: Document) -> list[Problem]:
+    schemas = adapter_class(service.adapter).credential_schemas
+    if not schemas:
+        return [Problem("service", f"takes no credential, as the {service.adapter} adapter has no login")]
+    if document["type"] not in schemas:
+        return [Problem("type", f"must be one of {', '.join(schemas)} for the {service.adapter} adapter")]
+    return [problem.under("config") for problem in Schema(schemas[document["type"]]).problems(document["config"])]
+
+
+def _expiry(text: str) -> datetime | None:
+    """Raises `ValueError` or `OverflowError`."""
+    if not text:
+        return None
+    at = datetime.fromisoformat(text)
+    return at.replace(tzinfo=at.tzinfo or UTC, microsecond=0).astimezone(UTC)

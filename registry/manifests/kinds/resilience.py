@@ -1,0 +1,96 @@
+"""The manifest fields that configure the guard: limits, timeouts, route options and fallbacks."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError
+from reach_base.problems import Problem
+from reach_base.schemas import object_schema
+from registry.manifests.kinds.base import NAME, Document, Misfit, all_names, no_such
+from registry.models import Action, Capability
+from registry.snapshot.capabilities import MAX_REPEAT_WINDOW_SECONDS
+
+MAX_TIMEOUT_MS = 600_000
+DAY = 24 * 3600
+
+
+def _whole(minimum: int, maximum: int) -> Document:
+    return {"type": "integer", "minimum": minimum, "maximum": maximum}
+
+
+_CONDITION = {"type": "string", "minLength": 1, "maxLength": MAX_LENGTH}
+
+RATE_LIMIT = object_schema(
+    {
+        "capacity": _whole(1, 10**9),
+        "refill_per_sec": {"type": "number", "minimum": Decimal("0.000001"), "maximum": 10**9},
+    },
+    *("capacity", "refill_per_sec"),
+)
+SERVICE_FIELDS = {
+    "rate_limit": RATE_LIMIT,
+    "limits": object_schema({"running": _whole(1, 100_000), "waiting": _whole(0, 100_000), "queued": _whole(1, 10**7)}),
+    "health_check": object_schema({"path": {"type": "string"}, "interval_sec": _whole(1, DAY)}),
+}
+CAPABILITY_FIELDS = {
+    "rate_limit": RATE_LIMIT,
+    "adaptive_timeout": object_schema(
+        {"min_ms": _whole(1, MAX_TIMEOUT_MS), "max_ms": _whole(1, MAX_TIMEOUT_MS)}, "min_ms", "max_ms"
+    ),
+    "retry_later_sec": {"type": "array", "items": _whole(1, DAY), "minItems": 1, "maxItems": 20},
+    "fallback": object_schema({"capability": NAME, "value": {}}) | {"minProperties": 1, "maxProperties": 1},
+    "repeat_window_sec": _whole(0, MAX_REPEAT_WINDOW_SECONDS),
+    "cost": {"type": "number", "minimum": 0},
+}
+# These sit in a route beside the adapter's own fields, and mean the same for every adapter.
+ROUTE_OPTIONS = {
+    "priority": _whole(0, 1000),
+    "success_when": _CONDITION,
+    "fault_when": _CONDITION,
+    "job": object_schema(
+        {
+            "poll": {"type": "object"},
+            "params": {"type": "object", "additionalProperties": {"type": "string", "minLength": 1}},
+            "done_when": _CONDITION,
+            "failed_when": _CONDITION,
+            "interval_sec": _whole(1, 3600),
+            "timeout_sec": _whole(1, 7 * DAY),
+        },
+        *("poll", "params", "done_when"),
+    ),
+}
+
+
+def option_problems(options: dict[str, Any]) -> Iterator[Problem]:
+    job = {f"job.{name}": value for name, value in options.get("job", {}).items()}
+    for field, source in (options | job).items():
+        try:
+            if field.endswith("_when"):
+                yield from (Problem(field, text) for text in Condition(source).mistakes({"result": None}))
+        except ConditionError as error:
+            yield Problem(field, str(error))
+
+
+def poll_schema(job: Document) -> Document:
+    """The input schema that a job's `poll` endpoint is checked against."""
+    return object_schema({name: {} for name in job["params"]}, *job["params"])
+
+
+def capability_problems(document: Document) -> Iterator[Problem]:
+    """`document` has its action filled in."""
+    for field in ("adaptive_timeout", "fallback"):
+        if field in document and document["action"] != Action.READ:
+            yield Problem(field, "is for reads only")
+    if (bounds := document.get("adaptive_timeout")) and bounds["min_ms"] > bounds["max_ms"]:
+        yield Problem("adaptive_timeout.min_ms", "must not be more than max_ms")
+
+
+def fallback_misfits() -> Iterator[Misfit]:
+    for row in Capability.objects.filter(fallback__isnull=False):
+        if name := (row.fallback or {}).get("capability"):
+            other = Capability.objects.filter(name=name).first()
+            if other is None:
+                yield Misfit(row, no_such("capability", name, "fallback.capability", all_names(Capability)), False)
+            elif other == row or other.action != Action.READ:
+                yield Misfit(row, Problem("fallback.capability", f"{name} must be another read"), False)

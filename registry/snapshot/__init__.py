@@ -1,0 +1,230 @@
+"""An immutable in-process copy of the registry, so that a call costs one small query instead of a dozen."""
+
+import asyncio
+import hashlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
+from itertools import chain
+
+from django.conf import settings
+from django.db.models import F
+
+from audit.history.entries import record_change
+from reach_base import event_loop, exact_json
+from reach_base.store.keyring import keyring
+from registry import models
+from registry.snapshot.access import AgentEntry, GrantEntry, Grants, KeyEntry, RuleEntry, Rules, UserEntry
+from registry.snapshot.capabilities import CapabilityEntry, RouteEntry
+from registry.snapshot.services import CredentialEntry, ServiceEntry
+from registry.version import changing_registry, current_version, read_unlocked
+
+__all__ = [
+    "AgentEntry",
+    "CapabilityEntry",
+    "CredentialEntry",
+    "GrantEntry",
+    "KeyEntry",
+    "RouteEntry",
+    "RuleEntry",
+    "ServiceEntry",
+    "UserEntry",
+]
+
+# SQLite allows only so many values in one `IN`.
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: int = -1
+    refreshes: int = 0
+    capability_edits: int = 0
+    # The id and time of the newest version of any capability.
+    last_edit: tuple[int, datetime] | None = None
+    services: dict[str, ServiceEntry] = field(default_factory=dict)
+    capabilities: dict[str, CapabilityEntry] = field(default_factory=dict)
+    keys_by_digest: dict[str, KeyEntry] = field(default_factory=dict)
+    keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
+    grants_by_subject: dict[str, Grants] = field(default_factory=dict)
+    # The grants that allow an end user or group. What they cover is closed to everyone else.
+    user_grants: Grants = field(default_factory=Grants)
+    agents: dict[str, AgentEntry] = field(default_factory=dict)
+    users: dict[str, UserEntry] = field(default_factory=dict)
+    rules: Rules = field(default_factory=Rules)
+    # The scope and name of each emergency stop.
+    pauses: frozenset[tuple[str, str]] = frozenset()
+
+    def user(self, user_id: str) -> UserEntry | None:
+        return (self.users.get(user_id) or UserEntry(user_id)) if user_id else None
+
+
+# Each is given the agents by id, and yields keys that nobody can present: what the gateway itself calls with.
+key_sources: list[Callable[[dict[int, AgentEntry]], Iterable[KeyEntry]]] = []
+
+_latest = Snapshot()
+_rebuilding = threading.Lock()
+# The read of the version that has yet to start, and the lock that the one under way holds.
+_next_read: asyncio.Task[Snapshot] | None = None
+_reading = asyncio.Lock()
+
+
+def current_snapshot() -> Snapshot:
+    """The registry as it is now: anything committed before this call, by any process, is in it."""
+    global _latest
+    version = current_version()
+    if _latest.version != version:
+        event_loop.will_block()
+        with _rebuilding:
+            previous = _latest
+            # Building takes several queries, and a change between two of them would leave a mixture.
+            while _latest.version != (version := current_version()):
+                built = read_unlocked(partial(_build, version, previous))
+                if current_version() == version:
+                    _latest = built
+            close_replaced(previous, _latest)
+    return _latest
+
+
+async def acurrent_snapshot() -> Snapshot:
+    """`current_snapshot` for the event loop. Requests share a read from PostgreSQL, if it starts after they came."""
+    global _next_read
+    if not settings.REACH_CLUSTER:
+        return await event_loop.inline_or_thread(current_snapshot)
+    _next_read = _next_read or event_loop.spawn(_read_for_all())
+    return await asyncio.shield(_next_read)
+
+
+async def _read_for_all() -> Snapshot:
+    global _next_read
+    async with _reading:
+        _next_read = None
+        return await event_loop.in_thread(current_snapshot)
+
+
+def uncommitted_snapshot(committed: Snapshot) -> Snapshot:
+    """The registry as the open transaction has changed it. It is not for calls, and is not kept."""
+    return _build(current_version(), committed)
+
+
+def refresh_everywhere(actor: str) -> None:
+    """For after a change that was made in the database itself. Each process reloads at its next request."""
+    with changing_registry():
+        models.RegistryVersion.objects.update(refreshes=F("refreshes") + 1)
+        version = current_version()
+        record_change(actor, "snapshot", {"version": version - 1}, {"version": version})
+
+
+def _build(version: int, previous: Snapshot) -> Snapshot:
+    keyring.refresh()
+    refreshes, edits = models.RegistryVersion.objects.values_list("refreshes", "capability_edits").first() or (0, 0)
+    kept = previous if previous.refreshes == refreshes else Snapshot()
+    only_capabilities = 0 <= kept.version < version and version - kept.version == edits - kept.capability_edits
+    return replace(
+        kept if only_capabilities else _all_but_capabilities(previous),
+        version=version,
+        refreshes=refreshes,
+        capability_edits=edits,
+        last_edit=models.CapabilityVersion.objects.order_by("-pk").values_list("pk", "created_at").first(),
+        capabilities=_edited_capabilities(kept) or _compared_capabilities(kept),
+    )
+
+
+def _all_but_capabilities(previous: Snapshot) -> Snapshot:
+    agents = {agent.pk: AgentEntry.of(agent) for agent in models.Agent.objects.all()}
+    keys = _keys(agents)
+    grants: dict[str, list[GrantEntry]] = {}
+    user_grants: dict[tuple[str, str], GrantEntry] = {}
+    for row in models.Grant.objects.all():
+        grants.setdefault(row.subject, []).append(grant := GrantEntry.of(row))
+        if grant.allows and row.is_for_users:
+            user_grants[row.action, row.resource] = grant
+    return Snapshot(
+        services={
+            service.name: ServiceEntry(service, previous.services.get(service.name))
+            for service in models.Service.objects.prefetch_related("credentials")
+        },
+        keys_by_digest={key.digest: key for key in keys},
+        keys_by_id={key.id: key for key in chain(keys, *(source(agents) for source in key_sources))},
+        grants_by_subject={subject: Grants(entries) for subject, entries in grants.items()},
+        user_grants=Grants(user_grants.values()),
+        agents={agent.name: agent for agent in agents.values()},
+        users={user.user_id: UserEntry.of(user) for user in models.EndUser.objects.select_related("person")},
+        rules=Rules(map(RuleEntry.of, models.Rule.objects.all())),
+        pauses=frozenset(models.Pause.objects.values_list("scope", "name")),
+    )
+
+
+def _keys(agents: dict[int, AgentEntry]) -> list[KeyEntry]:
+    live = models.Key.objects.filter(revoked_at=None).select_related("agent", "person", "end_user")
+    return [
+        KeyEntry(key.pk, key.digest, agents[key.agent_id], key.expires_at, key.end_user.user_id if key.end_user else "")
+        for key in live
+        if key.agent_id in agents and not key.suspended
+    ]
+
+
+def _edited_capabilities(previous: Snapshot) -> dict[str, CapabilityEntry] | None:
+    """Without reading the others, as each edit adds a version and writers take turns. None after a deletion."""
+    if previous.last_edit is None:
+        return None
+    since = models.CapabilityVersion.objects.filter(pk__gte=previous.last_edit[0]).order_by("pk")
+    versions = list(since.values_list("pk", "created_at", "capability"))
+    if not versions or versions[0][:2] != previous.last_edit:
+        return None
+    edited = _compiled(list({capability for *_, capability in versions[1:]}))
+    entries = previous.capabilities | {entry.name: entry for entry in edited}
+    if len(entries) != models.Capability.objects.count():
+        return None
+    return entries if len(entries) == len(previous.capabilities) else _by_name(entries.values())
+
+
+def _compared_capabilities(previous: Snapshot) -> dict[str, CapabilityEntry]:
+    """Only what changed is loaded and compiled again."""
+    known = {(entry.id, entry.version): entry for entry in previous.capabilities.values()}
+    current = list(models.Capability.objects.order_by().values_list("pk", "version"))
+    entries = [known[key] for key in current if key in known]
+    return _by_name(chain(entries, _compiled([pk for pk, version in current if (pk, version) not in known])))
+
+
+def _compiled(ids: list[int]) -> Iterator[CapabilityEntry]:
+    for start in range(0, len(ids), _BATCH):
+        rows = models.Capability.objects.filter(pk__in=ids[start : start + _BATCH])
+        yield from map(CapabilityEntry.of, rows.prefetch_related("routes__service"))
+
+
+def _by_name(entries: Iterable[CapabilityEntry]) -> dict[str, CapabilityEntry]:
+    return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name)}
+
+
+def close_replaced(previous: Snapshot, latest: Snapshot) -> None:
+    for name, service in previous.services.items():
+        if name not in latest.services or latest.services[name].adapter is not service.adapter:
+            service.adapter.close()
+
+
+def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
+    if capability.flow:
+        return exact_json.digest(capability.flow.definition).hex()
+    destinations = (snapshot.services[route.service].destination for route in capability.routes)
+    return hashlib.sha256(b"".join([capability.meaning, *destinations])).hexdigest()
+
+
+def writes_of(snapshot: Snapshot, capability: CapabilityEntry) -> list[CapabilityEntry]:
+    """What calling it may change things with: itself, or a workflow's steps at any depth."""
+    called = reached_by(snapshot, capability) if capability.flow else [capability]
+    return [each for each in called if not (each.is_read or each.flow)]
+
+
+def reached_by(snapshot: Snapshot, workflow: CapabilityEntry) -> list[CapabilityEntry]:
+    found: dict[str, CapabilityEntry] = {}
+    pending = [workflow]
+    while pending:
+        flow = pending.pop().flow
+        for name in (flow.capabilities - found.keys()) if flow else ():
+            if called := snapshot.capabilities.get(name):
+                found[name] = called
+                pending.append(called)
+    return list(found.values())

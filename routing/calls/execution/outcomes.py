@@ -1,0 +1,172 @@
+"""How an execution ends: with a result, a job to ask after, a stand-in, a later retry, or a failure."""
+
+import asyncio
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.utils import timezone
+
+from reach_base.deadline import Deadline, OutOfTime, enforced
+from reach_base.event_loop import inline_or_thread
+from reach_base.reply_limits import work_on_reply
+from reach_base.times import timestamp
+from registry.adapters.base import Reply
+from registry.adapters.errors import AdapterError, BusinessRefusal
+from registry.alerts.unmatched_masks import note_masks
+from registry.snapshot import RouteEntry
+from routing.calls.errors import APPLIED_ALL_THE_SAME, LEFT_OUT, Failure, service_failure
+from routing.calls.execution import fallbacks
+from routing.calls.execution.state import ExecutionState
+from routing.calls.feeds import Opened
+from routing.calls.models import Call
+from routing.calls.paging import page_link
+from routing.calls.recovery import late_outcomes
+from routing.calls.states import Status
+from routing.calls.targets import Stopped, Target
+from routing.calls.transitions import Transition
+from routing.resilience import budgets, replies
+from routing.results import pages
+from routing.results.fields import InvalidResult
+from routing.results.shaping import Result, shape
+
+# A service's answer exists only in memory until it is stored, so a database that blinks is waited for.
+STORE_PAUSES = (0.2, 1.0, 3.0)
+DEFAULT_JOB_SECONDS = 3600
+
+
+class Unstored(DatabaseError):
+    """The database is out for longer than a caller should wait. The transition can be tried again."""
+
+    def __init__(self, transition: Transition) -> None:
+        self.transition = transition
+
+
+async def settle(call: Call, target: Target, reply: Reply, deadline: Deadline) -> AdapterError | None:
+    """End the call with this reply, or queue it to ask after its job. Gives the error if the reply allows neither."""
+    if isinstance(reply, Opened):
+        await _succeed(call, Result())
+        return None
+    if "job" in target.route.options:
+        followed = await work_on_reply(_follow_job, call, target.route, reply)
+        if isinstance(followed, Transition):
+            await store(followed)
+            return None
+        if isinstance(followed, AdapterError):
+            return followed
+    try:
+        result = await work_on_reply(shape, reply, target.service, target.capability, deadline)
+    except InvalidResult as error:
+        return error
+    await _succeed(call, result)
+    if result.masks_found:
+        await inline_or_thread(note_masks, target.capability, target.service.name, result.masks_found)
+    return None
+
+
+def meta_of(call: Call, result: Result) -> dict[str, Any]:
+    meta = {"retrieved_at": timestamp(timezone.now()), "record_count": result.record_count, **result.meta}
+    if result.omitted:
+        meta |= {"truncated": True, "omitted": list(result.omitted)}
+    if result.full is not None:
+        meta["next"] = page_link(call, pages.START)
+    return meta
+
+
+async def stop(call: Call, status: Status, failure: Failure) -> None:
+    await store(await inline_or_thread(Transition.fail, call, status, failure, "", await _spend_budget(call)))
+
+
+async def shadow(call: Call) -> None:
+    if call.sending_mark:
+        message = f"{call.capability} was put in shadow between two attempts."
+        raise Stopped(Status.FAILED, Failure("capability_changed", message, "", "policy"))
+    await _finish(call, Status.SHADOWED, {})
+
+
+async def give_up(
+    call: Call, state: ExecutionState, target: Target, error: AdapterError, retries_left: int, deadline: Deadline
+) -> None:
+    """End or defer a call after every route and retry that the deadline allows has failed."""
+    failure = await work_on_reply(_failure_of, error, target, retries_left, deadline)
+    if isinstance(error, InvalidResult) and call.is_write:
+        applied = replace(failure, side_effect="applied", hint=APPLIED_ALL_THE_SAME)
+        await _finish(call, Status.FAILED, {"error": applied.as_json(), "meta": await _spend_budget(call)})
+    elif error.transient and call.polling:
+        await store(Transition.defer(call, Call.Wait.JOB, max(target.route.job_interval, error.retry_after or 0)))
+    elif error.transient and (seconds := _next_delay(call, target)):
+        seconds = max(seconds, min(error.retry_after or 0, settings.REACH_QUEUE_SECONDS))
+        expires_at = timezone.now() + timedelta(seconds=seconds + settings.REACH_QUEUE_SECONDS)
+        await store(
+            Transition.defer(call, Call.Wait.RETRY, seconds, deferrals=call.deferrals + 1, expires_at=expires_at)
+        )
+    elif not isinstance(error, BusinessRefusal) and (
+        result := await fallbacks.stand_in(call, state, target, failure, deadline)
+    ):
+        await _succeed(call, result)
+    else:
+        await stop(call, Status.FAILED, failure)
+
+
+async def store(transition: Transition) -> None:
+    """Commit it, trying again for a few seconds if the database fails. Raises `Unstored` after that."""
+    for pause in STORE_PAUSES:
+        try:
+            return await transition.acommit()
+        except DatabaseError:
+            await asyncio.sleep(pause)
+    try:
+        return await transition.acommit()
+    except late_outcomes.OUTAGES as error:
+        raise Unstored(transition) from error
+
+
+async def _succeed(call: Call, result: Result) -> None:
+    meta = meta_of(call, result) | await _spend_budget(call)
+    await _finish(call, Status.SUCCESS, {"result": result.value, "meta": meta}, result.full)
+
+
+async def _finish(call: Call, status: Status, outcome: dict[str, Any], full_result: Any = None) -> None:
+    await store(await work_on_reply(Transition.finish, call, status, outcome, "", full_result))
+
+
+def _failure_of(error: AdapterError, target: Target, retries_left: int, deadline: Deadline) -> Failure:
+    try:
+        with enforced(deadline):
+            return service_failure(error, target.service, target.capability, retries_left)
+    except OutOfTime:
+        error.body = LEFT_OUT
+        return service_failure(error, target.service, target.capability, retries_left)
+
+
+def _follow_job(call: Call, route: RouteEntry, reply: Reply) -> Reply | AdapterError | Transition:
+    """The job's outcome, or the transition that queues the call until its next look."""
+    job, changes = route.options["job"], {}
+    if (call.polling or job.get("may_end_at_once")) and (
+        outcome := replies.job_outcome(route, reply, call.request["params"], is_write=call.is_write)
+    ):
+        return outcome
+    if not call.polling:
+        if isinstance(params := replies.job_params(route, reply), AdapterError):
+            return params
+        call.request["job"] = params
+        expires_at = timezone.now() + timedelta(seconds=int(job.get("timeout_sec", DEFAULT_JOB_SECONDS)))
+        changes = {"sealed_request": call.seal("request", call.request), "expires_at": expires_at}
+    return Transition.defer(call, Call.Wait.JOB, route.job_interval, **changes)
+
+
+def _next_delay(call: Call, target: Target) -> float:
+    """Zero unless nobody is waiting for the call, it is safe to send again, and it has delays left."""
+    delays = (target.capability.retry_later_sec or [])[call.deferrals :]
+    unattended = call.held or call.request.get("background")
+    return float(delays[0]) if delays and unattended and (call.idempotent or not call.sending_mark) else 0
+
+
+async def _spend_budget(call: Call) -> dict[str, Any]:
+    """Charge the call's time to its trace's budget, if that has one, and give what is left, for `meta`."""
+    if (left := call.readable_request.get("budget_ms")) is None or call.started_at is None:
+        return {}
+    spent = round((timezone.now() - call.started_at).total_seconds() * 1000)
+    return {"budget_left_ms": await inline_or_thread(budgets.spend, call.agent_id, call.trace_id, left, spent)}

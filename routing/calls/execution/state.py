@@ -1,0 +1,36 @@
+"""What an execution knows of its call that is not in the call's row."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from registry.snapshot import KeyEntry, Snapshot
+from routing.calls.envelope import Envelope
+from routing.calls.feeds import Listener
+from routing.calls.request import CallRequest
+from routing.calls.targets import Target
+from routing.policy.caller import Caller
+from routing.resilience.slots import Seat
+
+
+@dataclass(frozen=True, slots=True)
+class Clearance:
+    """The gate's verdict. It stands for the first attempt, as long as the registry is this very snapshot."""
+
+    snapshot: Snapshot
+    key: KeyEntry
+    targets: dict[int, Target]
+
+
+@dataclass(slots=True)
+class ExecutionState:
+    # Makes another call through the gate, for a fallback. Raises a `Refusal`.
+    call_other: Callable[[Snapshot, Caller, CallRequest], Awaitable[Envelope]]
+    seat: Seat = field(default_factory=Seat)
+    from_queue: bool = False
+    clearance: Clearance | None = None
+    # The `Call.next_attempt` that the row is marked for, until that attempt is made or called off.
+    marked_for: tuple[int, int, str] | None = None
+    # The service whose rate limit has already been charged for the next attempt.
+    rate_limit_charged_to: str = ""
+    # The feed that answers in place of the adapter, in the process of the subscription that made the call.
+    listener: Listener | None = None

@@ -1,0 +1,209 @@
+"""The one gate. Every entrance submits its calls here, and `predictions.predict` says what it would do with one.
+
+A request is checked, which changes nothing. Then it is inserted, and either run at once or left to a worker.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from django.conf import settings
+from django.utils import timezone
+
+from audit.alerts import raise_alert
+from audit.models import Alert
+from reach_base import event_loop, logs
+from reach_base.deadline import Deadline
+from reach_base.event_loop import in_thread, inline_or_thread
+from registry.models import Capability
+from registry.snapshot import RouteEntry, Snapshot
+from registry.snapshot.flows import PLAN
+from routing.calls import broker, duplicates, history, receipts, runs
+from routing.calls.duplicates import DuplicateWrite
+from routing.calls.envelope import Envelope, call_envelope, envelope_without_call
+from routing.calls.errors import Refusal, forbidden
+from routing.calls.execution.executor import execute
+from routing.calls.execution.state import Clearance, ExecutionState
+from routing.calls.gate import capacity
+from routing.calls.gate.admission import Admission, Insertion, earlier_call
+from routing.calls.gate.authentication import in_context, require_key
+from routing.calls.gate.checks import check, converted
+from routing.calls.gate.predictions import predict_converted
+from routing.calls.models import Call
+from routing.calls.request import CallRequest
+from routing.calls.states import Status
+from routing.calls.targets import Stopped, with_credentials
+from routing.calls.transitions import due_time
+from routing.policy.access import outside_token
+from routing.policy.caller import Caller, Decision
+
+# How long past its timeout a waiting caller is held for a worker, before being told to poll.
+WORKER_GRACE_SECONDS = 5
+LAST_LOOK_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Answer:
+    envelope: Envelope
+    # How long the entrance should wait for a worker to finish the call, before it answers.
+    wait_seconds: float = 0
+
+
+async def asubmit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
+    """Check, record and start a call. Raises a `Refusal` that is already in the history."""
+    with logs.about(request.trace_id):
+        checked = await inline_or_thread(_examine, snapshot, caller, request)
+        if isinstance(checked, Answer):
+            return checked
+        if not _runs_now(checked):
+            return await in_thread(_queue, checked)
+        # A task of its own, so that a request which is cancelled does not take its call with it.
+        return await asyncio.shield(event_loop.spawn(_run_now(checked)))
+
+
+def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
+    """`asubmit` for a thread. A step or a background call becomes a part of the thread's open transaction."""
+    with logs.about(request.trace_id):
+        checked = _examine(snapshot, caller, request)
+        if isinstance(checked, Answer):
+            return checked
+        return event_loop.run(_run_now(checked)) if _runs_now(checked) else _queue(checked)
+
+
+async def call_for_fallback(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Envelope:
+    return (await asubmit(snapshot, caller, request)).envelope
+
+
+def _examine(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission | Answer:
+    """Gives an answer at once for a dry run, and for a request that repeats the id of an earlier one."""
+    try:
+        request = converted(snapshot, caller, request)
+        if caller.trial is None:
+            caller, context = in_context(snapshot, caller, request.context)
+            request = request if context is request.context else replace(request, context=context)
+        if request.repeat_of:
+            repeated = duplicates.repeatable(caller, request.repeat_of, request.user)
+            params, took_effect = repeated.request["params"], repeated.side_effect == "applied"
+            request = replace(request, capability=repeated.capability, params=params, means_twice=took_effect)
+        if request.agent_id not in ("", caller.agent.name):
+            raise forbidden(Decision(["agent_id is not the agent of this key"], code="wrong_agent"))
+        if request.allow_duplicate:
+            require_key(caller, "allow_duplicate")
+        # Before the other checks: a repeat must learn what became of the first call, whatever has changed since.
+        if not outside_token(caller, request.capability) and (earlier := earlier_call(caller, request)):
+            return Answer(call_envelope(earlier))
+        if request.capability == PLAN and request.client_left:
+            # Its steps meet the guard inside a transaction, where receipts cannot be stored.
+            receipts.store()
+        return _dry_run(snapshot, caller, request) if request.dry_run else check(snapshot, caller, request)
+    except Refusal as refusal:
+        _record(refusal, caller, request)
+        raise
+
+
+def _is_awaited(admission: Admission) -> bool:
+    return not (admission.request.background or admission.approval or admission.request.step)
+
+
+def _runs_now(admission: Admission) -> bool:
+    request = admission.request
+    in_process = request.fallback_for or request.listener or (settings.REACH_INLINE and _is_awaited(admission))
+    return bool(in_process) and not admission.capability.flow
+
+
+def _queue(admission: Admission) -> Answer:
+    """Store the call for a worker, an approver or the workflow engine."""
+    call, caller, request, capability = admission.call, admission.caller, admission.request, admission.capability
+    try:
+        if capability.flow:
+            capacity.admit_run(caller, capability, nested=bool(request.step))
+        else:
+            _route(call, capacity.admit(admission.snapshot, caller, capability, admission.routes, None))
+        stored = Insertion(admission).commit()
+    except Refusal as refusal:
+        _record(refusal, caller, request)
+        raise
+    if stored is not call or admission.approval or request.step:
+        # A step is in its run's transaction, after which the run enqueues it.
+        return Answer(call_envelope(stored))
+    if capability.flow and _is_awaited(admission):
+        runs.advance(call.task_id)
+    else:
+        broker.enqueue(call.task_id)
+    return Answer(call_envelope(call), call.timeout_ms / 1000 + WORKER_GRACE_SECONDS if _is_awaited(admission) else 0)
+
+
+async def _run_now(admission: Admission) -> Answer:
+    """Store the call as running in this process, and execute it."""
+    call, caller, request = admission.call, admission.caller, admission.request
+    state = ExecutionState(call_for_fallback, listener=request.listener)
+    deadline = Deadline.after(call.timeout_ms / 1000)
+    try:
+        with capacity.place_in_process():
+            wanted = admission.snapshot, caller, admission.capability, admission.routes, state.seat
+            _route(call, await inline_or_thread(capacity.admit, *wanted))
+            await inline_or_thread(_claim, admission, state)
+            if (stored := await Insertion(admission, marked=bool(state.marked_for)).acommit()) is not call:
+                return Answer(await in_thread(call_envelope, stored))
+            await execute(call, state)
+    except Refusal as refusal:
+        await in_thread(_record, refusal, caller, request)
+        raise
+    finally:
+        await inline_or_thread(state.seat.leave)
+    # It is unfinished here if it waits for a job, was paused, or was taken over, as by cancelling it.
+    return Answer(call_envelope(call), 0 if call.finished else max(deadline.remaining(), LAST_LOOK_SECONDS))
+
+
+def _claim(admission: Admission, state: ExecutionState) -> None:
+    """Prepare the unsaved call so that its insert is also its claim, and if it can leave at once its sending mark."""
+    call, snapshot, caller, capability = admission.call, admission.snapshot, admission.caller, admission.capability
+    call.status, call.started_at, call.due_at = Status.RUNNING.value, timezone.now(), due_time(Status.RUNNING)
+    state.rate_limit_charged_to = call.service
+    # A console test has no key. What it may do depends on more than the snapshot, so it is always checked again.
+    with suppress(Stopped):
+        targets = with_credentials(snapshot, caller, capability, admission.routes)
+        state.clearance = Clearance(snapshot, caller.key, targets) if caller.key and not caller.trial else None
+        target = targets.get(call.route)
+        if (
+            target
+            and call.is_write
+            and capability.state == Capability.State.ACTIVE
+            and state.seat.has_slot(target.service)
+        ):
+            source = target.credential and target.credential.source
+            if not source or source.is_ready():
+                call.credential = target.credential_name
+                state.marked_for = call.next_attempt
+
+
+def _route(call: Call, route: RouteEntry) -> None:
+    call.route, call.service = route.position, route.service
+
+
+def _record(refusal: Refusal, caller: Caller, request: CallRequest) -> None:
+    history.refused(refusal, caller, request)
+    # A step's error goes into its run's history entry.
+    if isinstance(refusal, DuplicateWrite) and not request.step:
+        refusal.add_outcome(caller)
+    if refusal.failure.code == "risk_too_high" and not request.dry_run:
+        message = f"{caller.agent.name} was refused {request.capability}: {refusal.failure.extra['reasons'][0]}."
+        raise_alert("risky_call", Alert.Severity.CRITICAL, message, subject=caller.agent.name)
+
+
+def _dry_run(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
+    event_loop.will_block()
+    found = predict_converted(snapshot, caller, request)
+    if found.refusal:
+        raise found.refusal
+    assert found.clearance
+    decision = replace(found.clearance.decision, holds=found.holds or found.clearance.decision.holds)
+    history.record_dry_run(caller, request, decision)
+    service = (found.targets[0].route if found.targets else decision.routes[0]).service
+    meta = {"service": service, "dry_run": True, "reasons": decision.reasons, "risk_score": decision.risk}
+    if found.holds:
+        meta["approval"] = {"reasons": list(found.holds)}
+    if found.steps:
+        meta["steps"] = [step.as_json() for step in found.all_steps()]
+    status, error = (Status.FAILED, found.failure.as_json()) if found.failure else (Status.SHADOWED, None)
+    return Answer(envelope_without_call(request, status.value, error, **meta))

@@ -1,0 +1,1 @@
+"""Settles what a crash, an outage or a restore has left behind, so that every accepted call ends."""

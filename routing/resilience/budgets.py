@@ -1,0 +1,37 @@
+"""A trace's time budget: the time that its calls may take together. Waiting for a person or a model costs nothing."""
+
+from routing.resilience.shared_state import with_state
+
+KEEP_SECONDS = 24 * 3600
+
+
+def time_left(agent_id: int, trace_id: str, budget_ms: int | None) -> int | None:
+    """None if the trace has no budget. A later call may repeat or lower it, but not raise it."""
+    key = _key(agent_id, trace_id)
+    if budget_ms is None:
+        stored = with_state(lambda state: state.values([key])[0])
+        return _left(stored) if stored else None
+
+    def lowered(stored: list[int] | None) -> list[int]:
+        budget, spent = stored or (budget_ms, 0)
+        return [min(budget, budget_ms), spent]
+
+    return _left(with_state(lambda state: state.update(key, lowered, KEEP_SECONDS)))
+
+
+def spend(agent_id: int, trace_id: str, left_at_start: int, spent_ms: int) -> int:
+    """Gives what is left. `left_at_start` stands in for a budget that was lost with Redis or a restart."""
+
+    def spent_more(stored: list[int] | None) -> list[int]:
+        budget, spent = stored or (left_at_start, 0)
+        return [budget, spent + spent_ms]
+
+    return _left(with_state(lambda state: state.update(_key(agent_id, trace_id), spent_more, KEEP_SECONDS)))
+
+
+def _key(agent_id: int, trace_id: str) -> str:
+    return f"budget:{agent_id}:{trace_id}"
+
+
+def _left(stored: list[int]) -> int:
+    return max(0, stored[0] - stored[1])

@@ -1,0 +1,98 @@
+"""Renames, checks, picks and counts the fields of a result."""
+
+import re
+from typing import Any
+
+from reach_base.deadline import paced
+from reach_base.problems import Problem, printable
+from reach_base.redaction.secrets import MASK, in_words
+from reach_base.schemas import MAX_REPLY_STEPS
+from reach_base.text.field_paths import Path, Tree, path_text
+from registry.adapters.errors import ServiceFault
+from registry.snapshot.shaping import Shaping
+
+# Many services give an object's id in place of the object.
+_ID = re.compile(r"[\w.-]*")
+_LIST_NAMES = {"items", "rows", "results", "records", "entries", "data", "value", "list"}
+_ABOUT_A_LIST = re.compile(
+    r"(total|count|size|limit|offset|skip|start|ok|success|object|meta|links|paging|pagination|truncated)"
+    r"|total_(count|size|items|results|records|rows)|(.*_)?(pages?|cursor|next|prev|previous|more)(_.*)?"
+)
+
+
+class InvalidResult(ServiceFault):
+    """The service answered, and the answer is not what the capability promises. It holds nothing to be masked."""
+
+    code = "invalid_result"
+    transient = False
+
+
+def renamed(value: Any, renames: dict[Path, str]) -> Any:
+    parents = {old[:depth] for old in renames for depth in range(len(old))}
+
+    def rename(part: Any, path: Path) -> Any:
+        if path not in parents or not isinstance(part, dict | list):
+            return part
+        if isinstance(part, list):
+            return [rename(item, path) for item in paced(part)]
+        fields = {}
+        for old, item in paced(part.items()):
+            name = renames.get((*path, old), str(old))
+            if name in fields:
+                taken = printable(path_text((*path, name)))
+                raise InvalidResult(f"The reply cannot be renamed, as two of its fields would be '{taken}'.")
+            fields[name] = rename(item, (*path, old))
+        return fields
+
+    return rename(value, ())
+
+
+def validate(value: Any, shaping: Shaping) -> None:
+    if not (problems := shaping.validator.problems(value, MAX_REPLY_STEPS)):
+        return
+    if shaping.masks:
+        problems = [_without_data(problem, shaping.declared_names) for problem in problems]
+    # In a reply of the wrong shape, paths cannot be trusted to find what must not be shown.
+    body = None if shaping.masks or shaping.kept else value
+    raise InvalidResult(f"The reply does not fit output_schema: {'; '.join(map(str, problems))}.", body=body)
+
+
+def picked(value: Any, kept: Tree, path: Path = ()) -> Any:
+    """Raises `InvalidResult` for text in place of an object, which would bring along all the fields written in it."""
+    if kept and isinstance(value, str) and value not in ("", MASK) and not (path and _ID.fullmatch(value)):
+        place = f"'{printable(path_text(path))}' in the reply" if path else "The reply"
+        raise InvalidResult(f"{place} is text, from which summary_fields cannot pick fields.")
+    if kept and isinstance(value, list):
+        return [picked(item, kept, path) for item in paced(value)]
+    if kept and isinstance(value, dict):
+        return {name: picked(item, kept[name], (*path, name)) for name, item in value.items() if name in kept}
+    return value
+
+
+def record_count(shown: Any, whole: Any) -> int:
+    """How many records are shown. `whole` still has the fields that tell a list's wrapper from a record."""
+    if isinstance(whole, dict) and (name := _wrapped_list(whole)) is not None:
+        return len(shown.get(name, ()))
+    return len(shown) if isinstance(shown, list) else int(shown is not None)
+
+
+def _wrapped_list(fields: dict[str, Any]) -> str | None:
+    """An order has `items` too, so everything beside the list must be about the list."""
+    lists = [name for name, value in fields.items() if isinstance(value, list)]
+    if len(lists) != 1:
+        return None
+    name = lists[0]
+    holds_records = name.lower() in _LIST_NAMES or all(isinstance(item, dict) for item in fields[name])
+    alone = all(other == name or _ABOUT_A_LIST.fullmatch(in_words(other[:64]).lstrip("_")) for other in fields)
+    return name if holds_records and alone else None
+
+
+def _without_data(problem: Problem, declared: frozenset[str]) -> Problem:
+    """A problem quotes no value, but it does quote keys, and those that the schema does not name may be data."""
+    steps = []
+    for step in problem.field.split(".") if problem.field else ():
+        if (name := re.sub(r"(\[\d{1,7}\])+$", "", step)) and name not in declared:
+            steps.append("(a field)")
+            break
+        steps.append(step)
+    return Problem(".".join(steps), problem.message)
