@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --disable-plugin-autoload -p xdist -p hypothesispytest -
 # Tests start hundreds of processes, and each would otherwise compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 # What depends on the store or the broker, and so runs both ways.
-CLUSTER_TESTS := tests/routing tests/approvals tests/audit tests/registry/test_changes.py tests/reach_site/test_crashes.py
+CLUSTER_TESTS := tests/routing tests/reach_base/store tests/approvals tests/audit tests/registry/test_changes.py tests/reach_site/test_crashes.py
 
 .PHONY: demo test test-cluster lint chaos bench soak bench-all screenshots lock
 

@@ -41,8 +41,7 @@ def register(options):
 
 def copy_tools(count, services):
     """Deals copies of the two registered tools to the services, as registering each would take minutes."""
-    from registry.kinds import kind_of
-
+    from registry.manifests.kinds import kind_of
     from registry.models import Capability, CapabilityVersion, Route, Service
     from registry.snapshot import refresh_everywhere
 
@@ -71,7 +70,7 @@ def copy_of(row, **changes):
 def pages():
     from reach_base.pages.display import page_url
     from registry.models import Agent, Capability, EndUser, Grant, Rule, Service
-    from tests.console.visitor import url
+    from tests.reach_site.console.visitor import url
 
     rule = {"name": "cap", "when": "params.amount > 500", "effect": "deny"}
     yield "A tool comes to need approval", url(Capability.objects.get(name="tool_1")), {"requires_approval": "True"}
@@ -84,7 +83,7 @@ def pages():
 
 
 def measure():
-    from tests.console.visitor import Visitor
+    from tests.reach_site.console.visitor import Visitor
 
     admin = Visitor("ann", "admin")
     admin.read("/admin/access-check/")

@@ -97,10 +97,10 @@ def add_calls(size):
 
     The last day's are in the history, as are those of the tool whose page is opened. The rest are only counted.
     """
-    from audit.entries import insert, prepare
     from django.db import transaction
 
-    from audit import followers, sealing
+    from audit.history import followers, sealing
+    from audit.history.entries import insert, prepare
     from audit.models import Entry
     from registry.models import Route, Service
     from routing.calls.models import Call
@@ -135,7 +135,7 @@ def add_calls(size):
 
 @cache
 def visitor(role):
-    from tests.console.visitor import Visitor
+    from tests.reach_site.console.visitor import Visitor
 
     return Visitor(PEOPLE[role], role)
 

@@ -202,7 +202,7 @@ def first_page(auditor, part, asked, expected):
 
 def time_searches():
     """For each line of input, which names a search and a part, prints how many milliseconds it took."""
-    from tests.console.visitor import Visitor
+    from tests.reach_site.console.visitor import Visitor
 
     auditor = Visitor("auditor", "auditor")
     for name, part in map(json.loads, sys.stdin):

@@ -1,8 +1,6 @@
 """Who may see a call."""
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from registry.approvers import approver_prefetches, eligible_approvers
-from registry.compiled.flows import PLAN
 
 from audit.history.search.scope import Scope
 from reach_base import exact_json

@@ -12,7 +12,7 @@ import httpx
 from django.contrib.auth.hashers import make_password
 
 from registry.models import Person
-from tests.console.visitor import Visitor
+from tests.reach_site.console.visitor import Visitor
 from tests.support import cast
 from tests.support.browser import PASSWORD
 from tests.support.installation import CHECKOUT

@@ -9,7 +9,7 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from playwright.sync_api import sync_playwright
 
 from registry.models import Person
-from tests.console.visitor import Visitor
+from tests.reach_site.console.visitor import Visitor
 from tests.support import cast
 from tests.support.programs import find_program
 

@@ -16,7 +16,7 @@ def main(steps):
     django.setup()
     import reach_site.asgi  # noqa: F401
     from reach_site.store import open_store
-    from tests.console.visitor import Visitor
+    from tests.reach_site.console.visitor import Visitor
 
     open_store()
     visitor = Visitor("ann", "admin")

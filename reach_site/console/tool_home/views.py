@@ -14,9 +14,6 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
-from registry.compiled import CapabilityEntry
-from registry.compiled.flows import WORKFLOW
-from registry.kinds import kind_of
 
 from audit.admin.search_page import result_row, search_url
 from audit.history.search.filters import REQUESTS, read_filters
@@ -33,6 +30,7 @@ from registry.admin.base import access_check_link, person_of
 from registry.admin.drafting import standing_badges
 from registry.admin.stops import stop_links, stop_notices, stopped_badge
 from registry.admin.versions import recent_versions
+from registry.manifests.kinds import kind_of
 from registry.models import Capability, Grant, Pause, Person, Proposal, Workflow
 from registry.proposals.scope import own_proposals, reviewable
 from registry.proposals.stages import Standing, standings

@@ -1,7 +1,7 @@
 import pytest
 
 from registry.access.people import password_link, save_person
-from tests.console.visitor import Visitor
+from tests.reach_site.console.visitor import Visitor
 from tests.support import cast
 from tests.support.accounts import LOGIN, is_in, log_in, with_password
 from tests.support.browser import PASSWORD

@@ -18,7 +18,7 @@ from registry.access.keys import create_personal_key
 from registry.access.people import assigned_roles, password_link, save_person, team_names
 from registry.accounts.models import SsoIdentity
 from registry.models import Person
-from tests.console.visitor import Visitor, url
+from tests.reach_site.console.visitor import Visitor, url
 from tests.support import cast
 from tests.support.accounts import (
     CODE,

@@ -14,7 +14,7 @@ from reach_site.accounts.guesses import GUESSES, GUESSES_AN_ADDRESS, network_of
 from registry.access.people import password_link
 from registry.accounts.models import GuessCount
 from registry.accounts.throttle import Allowance, Throttled, guessing, prune_guesses
-from tests.console.visitor import Visitor
+from tests.reach_site.console.visitor import Visitor
 from tests.support import cast
 from tests.support.accounts import LOGIN, WebClient, is_in, log_in, visitor_from, with_password
 from tests.support.browser import PASSWORD

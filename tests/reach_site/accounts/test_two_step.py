@@ -18,7 +18,7 @@ from registry.access.people import password_link, save_person
 from registry.accounts import totp
 from registry.accounts.models import Authenticator, GuessCount
 from registry.models import Person
-from tests.console.visitor import Visitor, url
+from tests.reach_site.console.visitor import Visitor, url
 from tests.support import cast
 from tests.support.accounts import (
     CODE,

@@ -5,7 +5,7 @@ from django.db import transaction
 from reach_base.pages.display import page_url
 from routing.calls.recovery.restore import end_what_may_have_run
 from routing.workflows.models import Run
-from tests.console.visitor import Visitor
+from tests.reach_site.console.visitor import Visitor
 from tests.support.flows import define, sent, step, stock_shop, tool, undo
 
 

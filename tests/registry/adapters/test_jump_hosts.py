@@ -20,7 +20,7 @@ from registry.snapshot import current_snapshot
 from routing.calls import gate
 from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
-from tests.console.visitor import Visitor
+from tests.reach_site.console.visitor import Visitor
 from tests.registry.adapters.sql.support import ENDLESS
 from tests.support import cast
 from tests.support.certificates import Authority
