@@ -131,6 +131,15 @@ def test_it_lists_its_calls_errors_and_requests(page):
     page.get_by_text("Where refund_order comes").wait_for()
 
 
+def test_its_calls_stay_listed_when_it_moves_to_another_of_the_teams_services(owner):
+    called("refund_order", service="shop", code="before_the_move")
+    cast.configure(
+        services=[cast.http_service("till", NOWHERE, team="care")],
+        capabilities=[cast.refund_order(endpoint_config={"service": "till", "method": "POST", "path": "/refunds"})],
+    )
+    assert "before_the_move" in owner.read(REFUND)
+
+
 def test_an_altered_call_is_marked(admin):
     called("refund_order", service="shop")
     assert "altered" not in admin.read(REFUND)
