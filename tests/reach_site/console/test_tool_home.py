@@ -4,8 +4,6 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils.html import strip_tags
-from tests.console.conftest import NOWHERE
-from tests.console.visitor import Visitor
 
 from audit.history import entries, followers
 from audit.models import Entry
@@ -13,6 +11,7 @@ from reach_base.pages.display import tool_url
 from registry.access.author import Author
 from registry.manifests.files import items_of
 from registry.proposals import life
+from tests.reach_site.console.conftest import NOWHERE
 from tests.reach_site.console.visitor import Visitor
 from tests.support import cast
 from tests.support.browser import log_in_as_new

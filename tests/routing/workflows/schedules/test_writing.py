@@ -2,7 +2,6 @@ from datetime import timedelta
 
 import pytest
 from django.utils import timezone
-from tests.console.visitor import Visitor, errors, url
 
 from audit.models import Entry
 from reach_base import exact_json
@@ -16,6 +15,7 @@ from routing.calls.models import Call
 from routing.calls.retention.erasure import erase_user
 from routing.workflows.schedules import controls
 from routing.workflows.schedules.models import Run, Schedule
+from tests.reach_site.console.visitor import Visitor, errors, url
 from tests.support.cast import HOST, configure, person, query_order
 from tests.support.schedules import HOUR, START, entry, schedule, take_tick
 
