@@ -9,9 +9,9 @@ from django.utils.crypto import salted_hmac
 from django.utils.timesince import timeuntil
 from django.utils.translation import gettext as _
 
-from approvals.context import earlier_calls
 from approvals.models import ApprovalRequest, Vote
 from approvals.panel import Panel, panel_of
+from approvals.queue import earlier_calls
 from audit.admin.marks import mark_of
 from audit.history import reading
 from audit.models import Entry
@@ -25,7 +25,7 @@ LISTED_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True)
-class Ending:
+class Outcome:
     """What has become of an approved call."""
 
     shown: str
@@ -36,7 +36,7 @@ class Ending:
 class Card:
     request: ApprovalRequest
     person: Person
-    ending: Ending | None
+    outcome: Outcome | None
     registry_version: int
     listed: bool
 
@@ -56,7 +56,7 @@ class Card:
     def revision(self) -> str:
         """Changes with the progress and with anyone's rights. Costs no query, and only a viewer is ever given it."""
         votes = [(vote.person_id, vote.approve) for vote in self.votes]
-        facts = (self.request.pk, self.person.pk, self.state, votes, self.ending, self.registry_version)
+        facts = (self.request.pk, self.person.pk, self.state, votes, self.outcome, self.registry_version)
         return salted_hmac("approval card", repr(facts), algorithm="sha256").hexdigest()[:16]
 
     @property
@@ -65,7 +65,7 @@ class Card:
 
     @property
     def is_settled(self) -> bool:
-        return not self.is_open and (self.ending is None or self.ending.final)
+        return not self.is_open and (self.outcome is None or self.outcome.final)
 
     @property
     def state(self) -> str:

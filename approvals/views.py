@@ -17,7 +17,7 @@ from django.template.response import TemplateResponse
 from django.utils.translation import gettext_lazy as _
 
 from approvals import queue, voting
-from approvals.cards import Card, Ending
+from approvals.cards import Card, Outcome
 from approvals.models import ApprovalRequest
 from reach_base.pages.forms import LongTextField
 from registry.admin.base import person_of
@@ -33,7 +33,7 @@ MAX_FOLLOWED = 3 * PAGE_SIZE
 class Hooks:
     """What the pages need from the packages above, which know calls."""
 
-    endings: Callable[[list[str]], dict[str, Ending]]
+    outcomes: Callable[[list[str]], dict[str, Outcome]]
     # The text and address of whatever else waits for an approver.
     other_work: Callable[[HttpRequest], Iterable[tuple[str, str]]]
 
@@ -123,8 +123,8 @@ def _cards(request: HttpRequest, hooks: Hooks, rows: QuerySet[ApprovalRequest], 
     person, version = _approver(request), current_version()
     found = list(rows.prefetch_related("votes__person"))
     explained = (ApprovalRequest.State.APPROVED, ApprovalRequest.State.CANCELLED)
-    endings = hooks.endings([row.pk for row in found if row.state in explained])
-    return [Card(row, person, endings.get(row.pk), version, listed) for row in found]
+    outcomes = hooks.outcomes([row.pk for row in found if row.state in explained])
+    return [Card(row, person, outcomes.get(row.pk), version, listed) for row in found]
 
 
 def _progress(card: Card) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from reach_base import event_loop
 from reach_site import background
 from reach_site.bridge import Bridge, ClientGone, Message, PageHandler, Receive, Send, api_handler
 from reach_site.uploads import UPLOAD_PATH, UploadBridge
+from routing.api.http import CLIENT_LEFT
 from routing.api.mcp.entrance import McpEntrance
-from routing.api.rest.base import CLIENT_LEFT
 from routing.api.rest.calls import answer_call
 from routing.api.waiting import Waiters
 from routing.api.ws import WebSocketEntrance

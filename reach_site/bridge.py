@@ -18,7 +18,8 @@ from django.urls import Resolver404, ResolverMatch, resolve
 
 from reach_base.event_loop import in_thread
 from reach_site.console.refused_forms import stay_on_page
-from routing.api.rest.base import BODY_TOO_LARGE, CLIENT_LEFT, internal_error, no_such_route
+from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT
+from routing.api.rest.base import internal_error, no_such_route
 
 logger = logging.getLogger(__name__)
 

@@ -148,13 +148,13 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "reach_site.accounts.middleware.check_login",
-    "reach_site.accounts.time_zones.use_time_zone",
+    "reach_site.accounts.middleware.use_time_zone",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     *SSO_MIDDLEWARE,
 ]
 ROOT_URLCONF = "reach_site.urls"
-UNFOLD["ACCOUNT"] = {"navigation": "reach_site.accounts.menu.account_links"}
+UNFOLD["ACCOUNT"] = {"navigation": "reach_site.accounts.profile.account_links"}
 
 # A wheel carries the templates inside `reach_site`, where APP_DIRS finds them.
 _checkout = Path(__file__).resolve().parent.parent

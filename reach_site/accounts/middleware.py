@@ -1,15 +1,21 @@
+"""The middleware of logins: headers for the browser, ending a stale login, and the person's time zone."""
+
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
+from django.utils import timezone
 
+from reach_base.times import zone_names
 from reach_site.console.guards import View
 from registry.access.people import uses_sso
 from registry.accounts import sessions, totp
 from registry.models import Person
 
 _OPEN_BEFORE_SETUP = ("two-step", "admin:logout", "form-token")
+# Set by time_zone.js on every page, the login page included, so that the first page after a login is already right.
+BROWSER_COOKIE = "reach_time_zone"
 
 
 def page_headers(get_response: View) -> View:
@@ -43,3 +49,25 @@ def check_login(get_response: View) -> View:
 
 def must_set_up_totp(person: Person) -> bool:
     return settings.REACH_REQUIRE_TOTP and not totp.is_on(person)
+
+
+def use_time_zone(get_response: View) -> View:
+    """Middleware that makes the person's zone Django's current one, for this request only."""
+
+    def respond(request: HttpRequest) -> HttpResponse:
+        person = request.user
+        if not isinstance(person, Person):
+            return get_response(request)
+        # Not on a POST, which would then count as a form that changed something.
+        if not person.time_zone and request.method == "GET" and (name := browser_zone(request)):
+            Person.objects.filter(pk=person.pk, time_zone="").update(time_zone=name)
+            person.time_zone = name
+        with timezone.override(person.time_zone if person.time_zone in zone_names() else settings.TIME_ZONE):
+            return get_response(request)
+
+    return respond
+
+
+def browser_zone(request: HttpRequest) -> str:
+    name = request.COOKIES.get(BROWSER_COOKIE, "")
+    return name if name in zone_names() else ""

@@ -1,18 +1,21 @@
 """The page on which people turn their own two-step login on and off."""
 
 import textwrap
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import segno
+from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminPasswordWidget
 
-from reach_site.accounts.entering import destination, page
-from reach_site.accounts.forms import WRONG_CODE, CodeForm, SetupForm
+from reach_site.accounts.guesses import own_password_allowances
+from reach_site.accounts.login import WRONG_CODE, CodeForm, PersonForm, code_field, destination, page
 from registry.access.author import Author
 from registry.accounts import totp
 from registry.accounts.sessions import mark_session
@@ -20,6 +23,25 @@ from registry.admin.base import person_of
 from registry.models import Person
 
 _OFFERED = "offered_authenticator"
+
+
+class SetupForm(PersonForm):
+    """Asks for the password, so that someone at an unattended screen cannot lock its owner out."""
+
+    code = code_field(_("The six digits that the app now shows."), inputmode="numeric")
+    password = forms.CharField(
+        label=_("Your password"), strip=False, widget=UnfoldAdminPasswordWidget({"autocomplete": "current-password"})
+    )
+
+    def __init__(self, request: HttpRequest, person: Person) -> None:
+        super().__init__(request, person)
+        if not person.has_usable_password():
+            del self.fields["password"]
+
+    def clean_password(self) -> None:
+        with self.guess(self.person.username, own_password_allowances(self.person)):
+            if not self.person.check_password(self.cleaned_data["password"]):
+                raise forms.ValidationError(_("The password is wrong."))
 
 
 def two_step_page(request: HttpRequest) -> HttpResponse:
@@ -73,7 +95,7 @@ def _form_page(request: HttpRequest, template: str, form: CodeForm | SetupForm, 
     return form.with_status(page(request, template, **shared, **context))
 
 
-def _show_recovery_codes(request: HttpRequest, title: str, codes: list[str]) -> HttpResponse:
+def _show_recovery_codes(request: HttpRequest, title: Any, codes: list[str]) -> HttpResponse:
     usage = _("Each logs you in once when you do not have your phone. Keep them apart from your password.")
     back = destination(request)
     return page(request, "console/shown_once.html", title=title, secret="\n".join(codes), usage=usage, back=back)

@@ -2,9 +2,8 @@ from django.conf import settings
 from django.contrib import admin
 from django.urls import URLPattern, URLResolver, include, path
 
-from reach_site.accounts.entering import code_page, login_page
-from reach_site.accounts.personal_keys import personal_keys_page
-from reach_site.accounts.time_zones import time_zone_page
+from reach_site.accounts.login import code_page, login_page
+from reach_site.accounts.profile import personal_keys_page, time_zone_page
 from reach_site.accounts.two_step import two_step_page
 from reach_site.console.passwords import ChangePassword
 from reach_site.console.refused_forms import form_token

@@ -1,6 +1,6 @@
 """How approved calls ended, for the approval pages."""
 
-from approvals.cards import Ending
+from approvals.cards import Outcome
 from audit.admin.marks import mark_of
 from audit.history import reading
 from audit.models import Entry
@@ -9,12 +9,12 @@ from routing.calls.admin.display import status_badges
 from routing.calls.models import Call
 
 
-def call_endings(task_ids: list[str]) -> dict[str, Ending]:
+def call_endings(task_ids: list[str]) -> dict[str, Outcome]:
     """The status and any error, as the history has it. The result is the agent's business."""
     calls = list(Call.objects.filter(pk__in=task_ids).only("status", "resolution"))
     errors = {task_id: _error(entry) for task_id, entry in reading.outcomes_of(task_ids).items() if entry.code}
     return {
-        call.pk: Ending(side_by_side(status_badges(call), errors.get(call.pk, "")), call.finished) for call in calls
+        call.pk: Outcome(side_by_side(status_badges(call), errors.get(call.pk, "")), call.finished) for call in calls
     }
 
 

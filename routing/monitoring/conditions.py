@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from django.db import Error as DatabaseError
 from django.db.models import QuerySet
 
-from approvals.alerts import UNREACHABLE_QUORUM
+from approvals.queue import UNREACHABLE_QUORUM
 from audit.alerts import Condition, clear_gone, raise_missing
 from audit.alerts.delivery import failing_channels
 from audit.history.verification import FAULTY_HISTORY

@@ -13,8 +13,8 @@ from django.urls import path, reverse
 from django.utils.translation import gettext as _
 from requests import RequestException
 
-from reach_site.accounts.entering import admit, destination
 from reach_site.accounts.guesses import record_failure
+from reach_site.accounts.login import admit, destination
 from reach_site.accounts.sso.people import Refused, person_for
 from reach_site.accounts.sso.provider import Provider
 from reach_site.accounts.variables import Oidc

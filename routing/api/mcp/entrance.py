@@ -12,8 +12,8 @@ from django.conf import settings
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, printable
+from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT, refusal_headers, too_large
 from routing.api.mcp.exchange import REFUSED, Exchange, Json, Reply, Run, rpc_error, rpc_refusal
-from routing.api.rest.base import BODY_TOO_LARGE, CLIENT_LEFT, refusal_headers, too_large
 from routing.api.waiting import Waiters
 from routing.calls import receipts
 from routing.calls.errors import Failure, Refusal

@@ -9,7 +9,7 @@ from django.db import Error as DatabaseError
 
 from reach_base.event_loop import Args, in_thread, inline_or_thread
 from registry.snapshot import Snapshot, acurrent_snapshot
-from routing.api.rest.base import bearer_in
+from routing.api.http import bearer_in
 from routing.api.waiting import Waiters
 from routing.calls import history
 from routing.calls.envelope import Envelope, awaiting_receipt

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from reach_base.schemas import Schema, object_schema
 from registry.snapshot import CapabilityEntry
+from routing.api.http import MAX_WAIT_SECONDS
 from routing.api.mcp.exchange import Json
-from routing.api.rest.calls import MAX_WAIT_SECONDS
 from routing.calls.errors import Refusal, bad_input
 from routing.calls.request import ID, without_nulls
 from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
+from routing.api.http import CLIENT_LEFT, with_headers
 from routing.api.mcp.exchange import Exchange, Json
-from routing.api.rest.base import CLIENT_LEFT
-from routing.api.rest.calls import with_headers
 from routing.calls.request import CALL_SCHEMA, CallRequest, without_nulls
 
 _FIELDS = CALL_SCHEMA["properties"].keys() - {"capability", "params"}

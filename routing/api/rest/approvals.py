@@ -6,9 +6,9 @@ from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
 
 from approvals import queue, voting
-from approvals.context import earlier_calls
 from approvals.models import ApprovalRequest
 from approvals.panel import panel_of
+from approvals.queue import earlier_calls
 from reach_base.encryption import DecryptionFailed
 from reach_base.schemas import Schema, object_schema
 from reach_base.times import timestamp

@@ -1,50 +1,31 @@
 """What every REST view shares: keys, exact JSON, and the envelope for every error."""
 
 import logging
-import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl
 
-from django.conf import settings
 from django.db import Error as DatabaseError
 from django.http import HttpResponse
 from rest_framework.exceptions import MethodNotAllowed
 from rest_framework.views import APIView
 
 from reach_base import exact_json
-from reach_base.problems import InvalidInput
 from reach_base.schemas import Schema
 from registry.access.keys import person_with_key
 from registry.models import Person
 from registry.snapshot import Snapshot, current_snapshot
+from routing.api.http import FAILED_UNEXPECTEDLY, NO_SUCH_ROUTE, bearer_in, json_body, refusal_headers
 from routing.calls import history
 from routing.calls.envelope import Envelope, awaiting_receipt, envelope_without_call
 from routing.calls.errors import Failure, Refusal
 from routing.calls.gate.authentication import authenticate
-from routing.calls.request import malformed, without_nulls
+from routing.calls.request import malformed
 from routing.calls.states import UNFINISHED, Status
 from routing.policy.caller import Caller
 
 logger = logging.getLogger(__name__)
-
-# Set by the server in place of a body that it stopped reading.
-BODY_TOO_LARGE = "reach.body_too_large"
-# Set by the server to a function that tells whether the client has closed its connection.
-CLIENT_LEFT = "reach.client_left"
-
-NO_SUCH_ROUTE = Failure(
-    "no_such_route", "There is no such route.", "Routes have no trailing slash. /v1/docs lists them.", "request"
-)
-FAILED_UNEXPECTEDLY = Failure(
-    "internal_error",
-    "Agent-Reach failed unexpectedly.",
-    "Send the same request again with the same request_id, to learn whether it ran.",
-    "request",
-    "system",
-    side_effect="unknown",
-)
 
 
 class JsonReply(HttpResponse):
@@ -100,7 +81,10 @@ class ReachView(APIView):
         return self.person
 
     def json_body(self, schema: Schema | None = None) -> Any:
-        return json_body(self.request.META, schema)
+        body = json_body(self.request.META)
+        if schema and (problems := schema.problems(body)):
+            raise malformed(*problems)
+        return body
 
     def query(self, schema: Schema, lists: Collection[str] = ()) -> dict[str, str]:
         """The names in `lists` may be repeated, which is read as one value with commas."""
@@ -125,19 +109,6 @@ class ReachView(APIView):
         return bearer_in(self.request.META.get("HTTP_AUTHORIZATION", ""))
 
 
-def json_body(environ: dict[str, Any], schema: Schema | None = None) -> Any:
-    """Read as JSON whatever its content type: no cookie is accepted, so no form can be forged."""
-    if environ.get(BODY_TOO_LARGE):
-        raise too_large()
-    try:
-        body = exact_json.loads_strict(environ["wsgi.input"].getvalue(), settings.REACH_MAX_REQUEST_DEPTH)
-    except InvalidInput as error:
-        raise malformed(*error.problems) from None
-    if schema and (problems := schema.problems(without_nulls(body))):
-        raise malformed(*problems)
-    return without_nulls(body)
-
-
 def refusal_reply(refusal: Refusal, about_earlier_call: bool = False) -> JsonReply:
     """For a refusal that is in the history."""
     envelope = refusal.envelope
@@ -149,23 +120,6 @@ def refusal_reply(refusal: Refusal, about_earlier_call: bool = False) -> JsonRep
     for name, value in refusal_headers(refusal).items():
         reply[name] = value
     return reply
-
-
-def bearer_in(authorization: str) -> str:
-    scheme, _, key = authorization.partition(" ")
-    return key.strip() if scheme.lower() == "bearer" else ""
-
-
-def too_large() -> Refusal:
-    message = f"The body is larger than the limit of {settings.REACH_MAX_REQUEST_BYTES:,} bytes."
-    return Refusal(413, Failure("request_too_large", message, "Send less in one call.", "request"))
-
-
-def refusal_headers(refusal: Refusal) -> dict[str, str]:
-    headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
-    if (wait_ms := refusal.failure.extra.get("retry_after_ms")) is not None:
-        headers["Retry-After"] = str(math.ceil(wait_ms / 1000))
-    return headers
 
 
 def error_reply(status: int, code: str, message: str, hint: str, **more: Any) -> JsonReply:

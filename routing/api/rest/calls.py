@@ -1,7 +1,6 @@
 """The routes for calls and plans: making one, following it, paging its result, cancelling it and resolving it."""
 
 import logging
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,21 +10,12 @@ from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 
 from reach_base.event_loop import in_thread, inline_or_thread
-from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
 from registry.snapshot import acurrent_snapshot
 from registry.snapshot.flows import PLAN
+from routing.api.http import CLIENT_LEFT, MAX_WAIT_SECONDS, bearer_in, json_body, with_headers
 from routing.api.rest import openapi
-from routing.api.rest.base import (
-    CLIENT_LEFT,
-    EnvelopeReply,
-    ReachView,
-    Wait,
-    bearer_in,
-    internal_error,
-    json_body,
-    refusal_reply,
-)
+from routing.api.rest.base import EnvelopeReply, ReachView, Wait, internal_error, refusal_reply
 from routing.calls import gate, history, interventions
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal
@@ -33,15 +23,12 @@ from routing.calls.gate.authentication import authenticate
 from routing.calls.gate.plans import PLAN_FIELDS
 from routing.calls.models import Call
 from routing.calls.paging import result_page
-from routing.calls.request import CALL_SCHEMA, TRACE_ID_PATTERN, CallRequest, malformed
+from routing.calls.request import CALL_SCHEMA, CallRequest
 from routing.calls.visibility import calls_of, find_call, visible_calls
 
 logger = logging.getLogger(__name__)
 
-# Proxies commonly give up on a silent connection after a minute.
-MAX_WAIT_SECONDS = 55
 
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?")
 _TASK_QUERY = Schema(object_schema({"wait": {"type": "string", "pattern": r"^\d{1,9}(\.\d{1,9})?$"}}))
 _RESOLUTION = object_schema(
     {
@@ -170,24 +157,6 @@ def latest(envelope: Envelope) -> Envelope:
 
 def call_request(body: Any, environ: dict[str, Any]) -> CallRequest:
     return CallRequest.parse(with_headers(body, environ), environ[CLIENT_LEFT])
-
-
-def with_headers(body: Any, headers: dict[str, Any]) -> Any:
-    if not isinstance(body, dict):
-        return body
-    # The draft standard puts the key in quotes, and most clients do not.
-    key = headers.get("HTTP_IDEMPOTENCY_KEY", "").strip('"')
-    if key and body.setdefault("request_id", key) != key:
-        raise malformed(Problem("request_id", "differs from the Idempotency-Key header"))
-    if trace_id := header_trace_id(headers):
-        body.setdefault("trace_id", trace_id)
-    return body
-
-
-def header_trace_id(headers: dict[str, Any]) -> str:
-    if parent := _TRACEPARENT.fullmatch(headers.get("HTTP_TRACEPARENT", "")):
-        return parent[1]
-    return trace_id if re.fullmatch(TRACE_ID_PATTERN, trace_id := headers.get("HTTP_X_TRACE_ID", "")) else ""
 
 
 class PlansView(ReachView):

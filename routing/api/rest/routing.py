@@ -10,9 +10,10 @@ from drf_spectacular.utils import extend_schema
 
 from reach_base.schemas import Schema, object_schema
 from registry.snapshot import Snapshot
+from routing.api.http import with_headers
 from routing.api.rest import openapi
 from routing.api.rest.base import EnvelopeReply, JsonReply, ReachView, Wait
-from routing.api.rest.calls import latest, with_headers
+from routing.api.rest.calls import latest
 from routing.calls.envelope import Envelope
 from routing.calls.errors import Refusal
 from routing.calls.gate.authentication import in_context

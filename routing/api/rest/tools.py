@@ -8,9 +8,9 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from reach_base.ids import new_id
 from reach_base.schemas import Schema, object_schema
 from registry.snapshot import CapabilityEntry, Snapshot
+from routing.api.http import header_trace_id
 from routing.api.rest import openapi
 from routing.api.rest.base import JsonReply, ReachView
-from routing.api.rest.calls import header_trace_id
 from routing.calls.gate.authentication import in_context
 from routing.calls.request import ID, TRACE_ID_PATTERN
 from routing.policy.access import decide

@@ -11,7 +11,7 @@ from django.db import Error as DatabaseError
 from reach_base import exact_json
 from reach_base.problems import Problem
 from registry.snapshot import Snapshot, current_snapshot
-from routing.api.rest.base import NO_SUCH_ROUTE, bearer_in, refusal_headers
+from routing.api.http import NO_SUCH_ROUTE, bearer_in, refusal_headers
 from routing.api.waiting import Waiters
 from routing.api.ws import subscriptions
 from routing.api.ws.connection import Connection, Event, LoggedOut, Run, Send, caller_with, first_of

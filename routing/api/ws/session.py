@@ -8,7 +8,7 @@ from functools import partial
 
 from reach_base.problems import Problem
 from registry.snapshot import Snapshot
-from routing.api.rest.base import FAILED_UNEXPECTEDLY
+from routing.api.http import FAILED_UNEXPECTEDLY
 from routing.api.ws import calls, schedules, subscriptions
 from routing.api.ws.connection import SERVICE_RESTART, Connection, Event, first_of, settled
 from routing.api.ws.messages import Id, Incoming

@@ -1,22 +1,40 @@
-"""The page on which people make and revoke their own keys, for a desktop MCP client."""
+"""A person's own pages: the menu under their name, their personal keys, and their time zone."""
+
+from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
 from reach_base.pages.display import shown
 from reach_base.pages.forms import SelectField, TextField, add_problems
 from reach_base.problems import InvalidInput
-from reach_site.accounts.entering import page
+from reach_base.times import zone_names
+from reach_site.accounts.login import destination, page
+from reach_site.accounts.middleware import browser_zone
 from reach_site.console.agents.snippets import mcp_snippets
 from registry.access import keys
 from registry.admin.base import author_of, person_of
 from registry.admin.keys import state_badge
-from registry.models import Key
+from registry.models import Key, Person
 from routing.calls.recovery.processes import site_url
+
+
+def account_links(request: HttpRequest) -> list[dict[str, Any]]:
+    """The menu under the person's name."""
+    links = [
+        {"title": _("Two-step login"), "link": reverse("two-step")},
+        {"title": _("Personal keys"), "link": reverse("personal-keys")},
+        {"title": _("Time zone"), "link": reverse("time-zone")},
+    ]
+    if isinstance(request.user, Person) and request.user.has_usable_password():
+        links.insert(0, {"title": _("Change password"), "link": reverse("admin:password_change")})
+    return links
 
 
 class KeyForm(forms.Form):
@@ -69,3 +87,23 @@ def _revoke(request: HttpRequest, key: Key | None) -> HttpResponse:
     keys.revoke_key(author_of(request), key)
     messages.success(request, _("The key is revoked."))
     return redirect("personal-keys")
+
+
+class ZoneForm(forms.Form):
+    time_zone = SelectField(
+        label=_("Time zone"),
+        choices=lambda: [(name, name.replace("_", " ")) for name in sorted(zone_names())],
+        help_text=_("Pages, filters and charts use it. Exports and the API stay in UTC."),
+    )
+
+
+def time_zone_page(request: HttpRequest) -> HttpResponse:
+    current = timezone.get_current_timezone_name()
+    form = ZoneForm(request.POST if request.method == "POST" else None, initial={"time_zone": current})
+    if form.is_valid():
+        name = form.cleaned_data["time_zone"]
+        Person.objects.filter(pk=person_of(request).pk).update(time_zone=name)
+        messages.success(request, _("Times are now shown in %(zone)s.") % {"zone": name})
+        return HttpResponseRedirect(destination(request))
+    offered = zone if (zone := browser_zone(request)) != current else ""
+    return page(request, "accounts/time_zone.html", title=_("Time zone"), form=form, browser_zone=offered)

@@ -1,22 +1,54 @@
-"""The one way into a session. A password and single sign-on both end in `admit`, so neither skips the code."""
+"""The login pages. A password and single sign-on both end in `admit`, so neither skips the two-step code."""
 
 import time
 from typing import Any
 
+from django import forms
 from django.conf import settings
 from django.contrib import admin, auth, messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
-from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminTextInputWidget
 
-from reach_site.accounts.forms import CodeForm
-from reach_site.accounts.guesses import remember_browser
+from reach_site.accounts.guesses import (
+    GuessForm,
+    code_allowances,
+    record_failure,
+    remember_browser,
+)
 from reach_site.console.login import LoginForm
 from registry.accounts import totp
 from registry.accounts.sessions import login_stamp
 from registry.models import Person
+
+WRONG_CODE = _("That code is wrong, or has been used. Wait for the next one, and check your phone's clock.")
+
+
+def code_field(help_text: Any, **attributes: Any) -> forms.CharField:
+    widget = UnfoldAdminTextInputWidget({"autocomplete": "one-time-code", "spellcheck": "false", **attributes})
+    return forms.CharField(label=_("Code"), help_text=help_text, max_length=40, widget=widget)
+
+
+class PersonForm(GuessForm):
+    def __init__(self, request: HttpRequest, person: Person) -> None:
+        super().__init__(request.POST if request.method == "POST" else None)
+        self.request, self.person = request, person
+
+
+class CodeForm(PersonForm):
+    """Validating it uses the code up."""
+
+    code = code_field(_("The six digits in your authenticator app, or a recovery code."), autofocus=True)
+
+    def clean_code(self) -> None:
+        with self.guess(self.person.username, code_allowances(self.person)):
+            if not totp.use_code(self.person, self.cleaned_data["code"]):
+                record_failure(self.request, self.person.username)
+                raise forms.ValidationError(WRONG_CODE)
+
 
 # Long enough to find a phone or the recovery codes.
 CODE_SECONDS = 600
