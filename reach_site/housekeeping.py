@@ -10,7 +10,7 @@ from django.utils import timezone
 from audit.alerts import outbox, prune_alerts
 from audit.history import verification
 from reach_base.store.statements import release_connection
-from reach_site.console.importing.holding import prune_uploads
+from reach_site.console.api_import.uploads import prune_uploads
 from reach_site.console.submissions import prune_submissions
 from registry.accounts.throttle import prune_guesses
 from registry.credentials.token_store import prune_tokens

@@ -139,7 +139,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "reach_site.accounts.middleware.page_headers",
     "django.middleware.security.SecurityMiddleware",
-    "reach_site.console.guards.refuse_nul",
+    "reach_site.console.refused_forms.refuse_nul",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "reach_site.console.refused_forms.keep_refused_forms",
     "reach_site.console.submissions.submit_once",

@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from reach_base.times import zone_names
-from reach_site.console.guards import View
+from reach_site.console.refused_forms import View
 from registry.access.people import uses_sso
 from registry.accounts import sessions, totp
 from registry.models import Person

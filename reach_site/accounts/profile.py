@@ -17,7 +17,7 @@ from reach_base.problems import InvalidInput
 from reach_base.times import zone_names
 from reach_site.accounts.login import destination, page
 from reach_site.accounts.middleware import browser_zone
-from reach_site.console.agents.snippets import mcp_snippets
+from reach_site.console.access.snippets import mcp_snippets
 from registry.access import keys
 from registry.admin.base import author_of, person_of
 from registry.admin.keys import state_badge

@@ -9,7 +9,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
-from django.urls import path, reverse
+from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
@@ -19,8 +19,7 @@ from reach_base.pages.forms import SelectField, TextField, add_problems
 from reach_base.problems import InvalidInput
 from registry import pauses
 from registry.access import ownership
-from registry.admin.base import author_of, person_of
-from registry.admin.stops import stopped_badge
+from registry.admin.base import author_of, person_of, stopped_badge
 from registry.models import Pause, Service
 from registry.roles import is_admin, sees_everything
 from registry.snapshot import ServiceEntry, Snapshot, current_snapshot
@@ -134,10 +133,3 @@ def _row(snapshot: Snapshot, row: Service, service: ServiceEntry) -> dict[str, A
         "failures": f"{health.failure_rate_at(now):.0%}" if health.seen_at else "-",
         "load": f"{running_calls(service)} / {service.limits['running']}",
     }
-
-
-urlpatterns = [
-    path("", admin.site.admin_view(health_page), name="health"),
-    path("pause/", admin.site.admin_view(pause_page), name="pause"),
-    path("resume/<int:pk>/", admin.site.admin_view(resume), name="resume"),
-]

@@ -1,4 +1,4 @@
-"""The home page: the first steps, what needs attention, how the calls are going, and what exists."""
+"""The home page: first steps, what needs attention, charts of the calls, and counts of what is registered."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,16 +13,18 @@ from django.utils.translation import gettext_lazy as _
 
 from approvals.queue import awaiting_vote_of
 from audit.models import Alert
-from reach_base.pages.display import badge, page_url
-from reach_site.console.charts import PERIODS, activity
-from reach_site.console.finding.mode import model_problem
+from reach_base.pages.display import badge, page_url, tool_url
 from reach_site.console.health import visible_pauses
 from reach_site.console.navigation import lives_in_queue, may_open, page_title
-from reach_site.console.reviews.attention import about_tools
-from reach_site.console.usage import may_see_usage
+from reach_site.console.reviews.queue import count_to_review
+from reach_site.console.statistics import PERIODS, activity, may_see_usage
+from reach_site.console.tool_search.playground import model_problem
+from registry.access.ownership import owned_capabilities, owned_services
 from registry.admin.base import person_of
 from registry.credentials import secrets
-from registry.models import Agent, Capability, Credential, Grant, Key, Service
+from registry.models import Agent, Capability, Credential, Grant, Key, Person, Proposal, Service
+from registry.proposals.entries import blocked
+from registry.proposals.scope import own_proposals
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from routing.calls.models import Call
 from routing.calls.visibility import unresolved
@@ -36,6 +38,7 @@ _FIRST_STEPS: dict[type[Model], tuple[Any, Any]] = {
     Grant: (_("Grant it access"), _("An agent can use nothing until a grant allows it.")),
     Key: (_("Create its key"), _("The agent sends this with each call.")),
 }
+NAMES_SHOWN = 3
 
 
 def home(request: HttpRequest) -> HttpResponse:
@@ -113,3 +116,44 @@ def _first_steps() -> list[dict[str, Any]]:
         for model, (title, text) in _FIRST_STEPS.items()
     ]
     return [] if all(step["done"] for step in steps) else steps
+
+
+def about_tools(request: HttpRequest) -> Iterator[tuple[str, str]]:
+    proposals, requests = count_to_review(request)
+    if proposals:
+        text = ngettext("%d proposal is waiting for review", "%d proposals are waiting for review", proposals)
+        yield text % proposals, reverse("reviews")
+    if requests:
+        text = ngettext("%d request for access is waiting", "%d requests for access are waiting", requests)
+        yield text % requests, reverse("reviews")
+    person = person_of(request)
+    if Role.OWNER in roles_of(person):
+        yield from _for_owners(person)
+
+
+def _for_owners(person: Person) -> Iterator[tuple[str, str]]:
+    own = Proposal.objects.none() if is_admin(person) else own_proposals(person)
+    if count := (rows := own.filter(status=Proposal.Status.CHANGES_REQUESTED)).count():
+        text = ngettext("Changes are requested on %d proposal", "Changes are requested on %d proposals", count)
+        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage=Proposal.Status.CHANGES_REQUESTED))
+    if count := (rows := blocked(own)).count():
+        text = ngettext("%d proposal is blocked by someone's edit", "%d proposals are blocked by someone's edit", count)
+        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage="blocked"))
+    if count := (rows := own.filter(status=Proposal.Status.DRAFT)).count():
+        text = ngettext("%d draft has not been sent for review", "%d drafts have not been sent for review", count)
+        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage=Proposal.Status.DRAFT))
+    if count := (tools := owned_capabilities(person).filter(state=Capability.State.DISABLED)).count():
+        text = ngettext("%d tool is disabled", "%d tools are disabled", count)
+        yield _notice(text, count, tools, page_url(Capability, "changelist", state__exact=Capability.State.DISABLED))
+    if count := (services := owned_services(person).filter(enabled=False)).count():
+        text = ngettext("%d service is disabled, with its tools", "%d services are disabled, with their tools", count)
+        yield _notice(text, count, services, page_url(Service, "changelist", enabled__exact="0"))
+
+
+def _notice(text: str, count: int, rows: QuerySet[Any], list_url: str) -> tuple[str, str]:
+    """Names the first few. It leads to their list, or to the home page of a single tool."""
+    first = list(rows[:NAMES_SHOWN])
+    names = ", ".join(row.name for row in first)
+    tools = [row for row in first if isinstance(row, Capability) or getattr(row, "section", "") == "capabilities"]
+    url = tool_url(tools[0].name) if count == 1 and tools else list_url
+    return f"{text % count}: {names}{', …' if count > NAMES_SHOWN else ''}", url

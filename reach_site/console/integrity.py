@@ -14,7 +14,7 @@ from django.middleware.csrf import get_token
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
-from django.urls import path, reverse
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.timesince import timesince
@@ -207,10 +207,3 @@ def _form_page(request: HttpRequest, title: str, form: forms.Form, notice: str) 
 
 def _page(request: HttpRequest, title: str, **context: Any) -> HttpResponse:
     return TemplateResponse(request, "console/row.html", admin.site.each_context(request) | {"title": title} | context)
-
-
-urlpatterns = [
-    path("", admin.site.admin_view(integrity), name="integrity"),
-    path("payload/", admin.site.admin_view(payload), name="payload"),
-    path("erase/", admin.site.admin_view(erasure), name="erasure"),
-]

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.db.models import Model
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
@@ -15,11 +15,11 @@ from approvals.queue import awaiting_vote_of
 from approvals.views import may_decide
 from audit.models import Alert, Delivery, Entry
 from reach_base.pages.display import page_url
+from reach_site.console.api_import.pages import may_import
 from reach_site.console.guided.workspace import may_register
 from reach_site.console.health import may_see_health
-from reach_site.console.importing.views import may_import
-from reach_site.console.reviews.views import count_to_review, may_review
-from reach_site.console.usage import may_see_usage
+from reach_site.console.reviews.queue import count_to_review, may_review
+from reach_site.console.statistics import may_see_usage
 from registry import models
 from registry.admin.base import person_of
 from registry.roles import Role, roles_of, sees_everything
@@ -132,3 +132,11 @@ def _approvals(request: HttpRequest) -> Tab:
     # The approval pages change without reloading, so there the count would go stale.
     count = 0 if request.path.startswith(link) else awaiting_vote_of(person_of(request)).count()
     return Tab(_("Approvals"), link, count)
+
+
+def find_page(request: HttpRequest) -> HttpResponse:
+    """Unfold's quick search. It fails on a bad page number, and our few results never need one."""
+    query = request.GET.copy()
+    query.pop("page", None)
+    request.GET = query  # type: ignore[assignment]
+    return admin.site.search(request)  # type: ignore[attr-defined]

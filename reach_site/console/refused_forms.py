@@ -5,6 +5,7 @@ another, for the script to show. A client without the script gets the ordinary r
 """
 
 import re
+from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import quote, urlsplit
 
@@ -13,10 +14,9 @@ from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseForbidden, JsonResponse
 from django.middleware.csrf import get_token
+from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.utils.text import Truncator
-
-from reach_site.console.guards import View
 
 # Two, so that the answer to one click cannot overwrite what the next click sends.
 ATTEMPT_COOKIE, REASON_COOKIE = "reach_form", "reach_form_refused"
@@ -35,6 +35,7 @@ _REASONS: dict[int, str] = {
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "form-too-large",
     HTTPStatus.INTERNAL_SERVER_ERROR: "form-failed",
 }
+View = Callable[[HttpRequest], HttpResponse]
 
 
 class _ExpiredForm(HttpResponseForbidden):
@@ -93,3 +94,14 @@ def _error(request: HttpRequest, response: HttpResponseBase) -> str | None:
         return None
     text = " ".join(str(each) for each in messages.get_messages(request) if each.level == messages.ERROR)
     return text and f"form-error:{quote(Truncator(text).chars(MESSAGE_LENGTH), safe='')}"
+
+
+def refuse_nul(get_response: View) -> View:
+    """Middleware. PostgreSQL cannot even compare text that holds a NUL. Forms check their own fields."""
+
+    def respond(request: HttpRequest) -> HttpResponse:
+        if "\x00" in request.path or any("\x00" in name + "".join(values) for name, values in request.GET.lists()):
+            return render(request, "400.html", status=400)
+        return get_response(request)
+
+    return respond

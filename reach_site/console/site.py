@@ -15,6 +15,6 @@ class ConsoleSite(UnfoldAdminSite):
 
     def preview_access(self, before: Any, after: Any) -> Any:
         """For `registry.admin.previews`. The site is made before any page may be imported."""
-        from reach_site.console.access_preview import preview_access
+        from reach_site.console.access.wording import preview_access
 
         return preview_access(before, after)

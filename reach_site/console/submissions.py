@@ -26,8 +26,7 @@ from django.utils import timezone
 from reach_base import encryption
 from reach_base.store import statements
 from reach_base.store.write_watch import watching_writes
-from reach_site.console.guards import View
-from reach_site.console.refused_forms import CHANGED_NOTHING, needs_login
+from reach_site.console.refused_forms import CHANGED_NOTHING, View, needs_login
 from registry.accounts import sessions
 from registry.accounts.models import Submission
 

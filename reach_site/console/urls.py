@@ -1,43 +1,80 @@
+"""The address of every console page that is not a model's list or form."""
+
+from collections.abc import Callable
+from typing import Any
+
 from django.contrib import admin
-from django.urls import include, path
+from django.urls import URLPattern, include, path
 from django.views.defaults import page_not_found
 from django.views.generic import RedirectView
 
 from approvals.views import Hooks
-from reach_site.console.access_check import access_check
-from reach_site.console.agents.views import agent_page
-from reach_site.console.catalogue.views import catalogue
-from reach_site.console.endings import call_endings
-from reach_site.console.guards import find_page
+from reach_site.console import health, integrity
+from reach_site.console.access.pages import access_check, agent_page
+from reach_site.console.api_import.pages import preview_page, source_page
+from reach_site.console.catalogue import catalogue
+from reach_site.console.guided.service_pages import choose_service_page, credential_page, service_page
+from reach_site.console.guided.start_page import start_page
+from reach_site.console.guided.tool_page import tool_page
+from reach_site.console.guided.workspace import keeps_unsaved
 from reach_site.console.home import home, unknown_calls
+from reach_site.console.navigation import find_page
 from reach_site.console.passwords import set_password
-from reach_site.console.reviews.access import ask_page, own_requests
-from reach_site.console.reviews.views import review_queue
-from reach_site.console.tool_home.views import tool_home
-from reach_site.console.traces.views import trace_page
-from reach_site.console.usage import usage_page
+from reach_site.console.reviews.access_requests import ask_page, own_requests
+from reach_site.console.reviews.queue import review_queue
+from reach_site.console.statistics import usage_page
+from reach_site.console.tool_home import tool_home
+from reach_site.console.tool_search.examples import examples_page, misses_page
+from reach_site.console.tool_search.playground import playground
+from reach_site.console.traces.page import trace_page
+from routing.calls.admin.display import call_endings
+from routing.search.misses import Outcome
+
+
+def _page(route: str, view: Callable[..., Any], name: str | None = None, **arguments: Any) -> URLPattern:
+    """Serve a view under /admin/, to people who are logged in. The view checks their roles."""
+    return path(f"admin/{route}", admin.site.admin_view(view), arguments, name=name)
+
+
+_GUIDED_FORM = [
+    _page("register/", keeps_unsaved(start_page), "start"),
+    _page("register/new/<str:adapter>/", keeps_unsaved(service_page), "new-service"),
+    _page("register/credential/", keeps_unsaved(choose_service_page), "new-credential"),
+    _page("register/services/<str:name>/", keeps_unsaved(service_page), "service"),
+    _page("register/services/<str:service>/credential/", keeps_unsaved(credential_page), "credential"),
+    _page("register/services/<str:service>/tool/", keeps_unsaved(tool_page), "new-tool"),
+    _page("register/tools/<str:name>/", keeps_unsaved(tool_page), "tool"),
+]
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
-    path("admin/", admin.site.admin_view(home)),
+    _page("", home),
     path("admin/", include("reach_site.accounts.urls")),
     path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_endings, unknown_calls)}),
-    path("admin/catalogue/", admin.site.admin_view(catalogue), name="catalogue"),
-    path("admin/catalogue/ask/<name>/", admin.site.admin_view(ask_page), name="ask-for-access"),
-    path("admin/catalogue/requests/", admin.site.admin_view(own_requests), name="access-requests"),
-    path("admin/import/", include("reach_site.console.importing.views")),
-    path("admin/reviews/", admin.site.admin_view(review_queue), name="reviews"),
-    path("admin/access-check/", admin.site.admin_view(access_check), name="access-check"),
-    path("admin/registry/agent/named/<name>/", admin.site.admin_view(agent_page), name="agent-page"),
-    path("admin/registry/capability/named/<name>/", admin.site.admin_view(tool_home), name="tool-home"),
-    path("admin/traces/", admin.site.admin_view(trace_page), name="trace"),
-    path("admin/usage/", admin.site.admin_view(usage_page), name="usage"),
-    path("admin/finding/", include("reach_site.console.finding.urls")),
-    path("admin/health/", include("reach_site.console.health")),
-    path("admin/register/", include("reach_site.console.guided.urls")),
-    path("admin/integrity/", include("reach_site.console.integrity")),
+    path("", include((_GUIDED_FORM, "register"))),
+    _page("catalogue/", catalogue, "catalogue"),
+    _page("catalogue/ask/<name>/", ask_page, "ask-for-access"),
+    _page("catalogue/requests/", own_requests, "access-requests"),
+    _page("import/", source_page, "import"),
+    _page("import/<uuid:token>/", preview_page, "import-preview"),
+    _page("reviews/", review_queue, "reviews"),
+    _page("access-check/", access_check, "access-check"),
+    _page("registry/agent/named/<name>/", agent_page, "agent-page"),
+    _page("registry/capability/named/<name>/", tool_home, "tool-home"),
+    _page("traces/", trace_page, "trace"),
+    _page("usage/", usage_page, "usage"),
+    _page("finding/playground/", playground, "playground"),
+    _page("finding/misses/", misses_page, "misses", outcome=Outcome.MISSED),
+    _page("finding/outranked/", misses_page, "outranked", outcome=Outcome.OUTRANKED),
+    _page("finding/examples/", examples_page, "suggested-examples"),
+    _page("health/", health.health_page, "health"),
+    _page("health/pause/", health.pause_page, "pause"),
+    _page("health/resume/<int:pk>/", health.resume, "resume"),
+    _page("integrity/", integrity.integrity, "integrity"),
+    _page("integrity/payload/", integrity.payload, "payload"),
+    _page("integrity/erase/", integrity.erasure, "erasure"),
+    _page("search/", find_page),
     path("admin/set-password/<uidb64>/<token>/", set_password, name="set-password"),
-    path("admin/search/", admin.site.admin_view(find_page)),
     # Django's "view on site" looks up any row for anyone logged in, and we have no site to view.
     path("admin/r/<path:exception>", page_not_found),
 ]

@@ -1,21 +1,55 @@
-"""Agents and their grants."""
+"""The pages that decide who may call what: agents, grants, rules and end users."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
+from django.template.loader import render_to_string
 from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
 from reach_base.pages.display import lines, link, page_url, row_link
+from reach_base.pages.forms import LongTextField
 from reach_base.pages.lists import badge_column
-from registry.admin.agent_callbacks import WithCallbacks
-from registry.admin.base import access_check_link
+from registry.admin.base import access_check_link, is_stopped, stop_links, stop_notices, stopped_badge
+from registry.admin.fields import Choices, person_choices
 from registry.admin.kinds import KindAdmin
-from registry.admin.stops import is_stopped, stop_links, stop_notices, stopped_badge
-from registry.models import Agent, Grant, Key, Pause
+from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.rules import VARIABLES
+from registry.models import Agent, EndUser, Grant, Key, Pause, Rule
 from registry.roles import is_admin
+
+
+class WithCallbacks(KindAdmin):
+    CALLBACKS: Any = (
+        _("Callbacks"),
+        {"fields": ("callback_urls", "callback_secret", "callback_proxy", "callback_ca_cert")},
+    )
+    labels = {
+        "callback_urls": _("Addresses"),
+        "callback_secret": _("Signing secret"),
+        "callback_proxy": _("Outbound proxy"),
+        "callback_ca_cert": _("CA certificate"),
+    }
+    help_texts = {
+        "callback_urls": _("One a line. A call may name one of these, exactly, as its callback_url."),
+        "callback_secret": _(
+            "whsec_ and then the output of `openssl rand -base64 32`. It is never shown again; blank keeps it."
+        ),
+        "callback_proxy": _("Such as http://proxy:3128, if the gateway cannot connect directly."),
+        "callback_ca_cert": _("In PEM, if the receiver's certificate comes from a private authority."),
+    }
+
+    def document_from(self, form: forms.Form, row: Any) -> Document:
+        document = super().document_from(form, row)
+        # A secret from the form is no longer the variable's, and with no address the variable has no use.
+        if "callback_secret" in document or not document.get("callback_urls"):
+            document.pop("callback_secret_env", None)
+        return document
 
 
 @admin.register(Agent)
@@ -93,3 +127,54 @@ class GrantAdmin(KindAdmin):
 
 def _with_add_link(request: HttpRequest, rows: Any, add_link: str) -> str:
     return lines([*map(row_link, rows), *([add_link] if is_admin(request.user) else [])])
+
+
+@admin.register(Rule)
+class RuleAdmin(KindAdmin):
+    introduction = _("Conditions that deny a granted call, or hold it for approval. A rule that fails denies.")
+    list_display = ("name", "capability", "condition", badge_column("effect", _("effect")))
+    list_filter = ("effect",)
+    previews_notes = True
+    search_fields = ("name", "description", "capability", "when")
+    fieldsets = ((None, {"fields": ("name", "description", "capability", "when", "effect")}),)
+    help_texts = {
+        "description": _("The agent and the approvers are told this. They are not shown the condition."),
+        "capability": _("A capability's name, where * matches any text, as in delete_*."),
+    }
+
+    def form_fields(self, request: HttpRequest, row: Rule | None) -> dict[str, forms.Field]:
+        when = LongTextField(
+            label=_("When"),
+            rows=4,
+            style="reach-code-input",
+            initial=row and row.when,
+            help_text=render_to_string("console/rule_help.html", {"variables": VARIABLES.items()}),
+        )
+        return super().form_fields(request, row) | {"when": when}
+
+    @admin.display(description=_("when"))
+    def condition(self, rule: Rule) -> str:
+        return format_html("<code>{}</code>", Truncator(rule.when).chars(70))
+
+
+@admin.register(EndUser)
+class EndUserAdmin(KindAdmin):
+    introduction = _("Those for whom agents act. A user who is not listed here has no groups, and level 1.")
+    list_display = ("user_id", "group_names", "level", "person", "switch")
+    list_filter = ("enabled",)
+    search_fields = ("user_id", "person__username")
+    fieldsets = ((None, {"fields": ("user_id", "groups", "level", "enabled", "person")}),)
+    help_texts = {
+        "user_id": _("As calls give it in context.user_id. It cannot be changed later."),
+        "groups": _("One a line. A grant to group:NAME covers everyone in the group."),
+        "level": _("1 to 10. Risk is higher below 2 for confidential and financial data, and below 3 for restricted."),
+        "enabled": _("Turning this off stops every call for this user, including those that are waiting."),
+        "person": _("Their login here, if they have one. Nobody can approve a call that was made for them."),
+    }
+
+    def choices_for(self, name: str) -> Choices | None:
+        return person_choices() if name == "person" else super().choices_for(name)
+
+    @admin.display(description=_("groups"))
+    def group_names(self, user: EndUser) -> str:
+        return ", ".join(user.groups)

@@ -1,22 +1,34 @@
-"""What the registry's pages share: who is asking, and edits that cannot undo someone else's."""
+"""What the registry's pages share: who is asking, links to other pages, emergency stops, and reports of a write."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
 from django import forms
+from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils.html import format_html
 from django.utils.http import urlencode
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
 from reach_base import exact_json
 from reach_base.pages.base import ConsoleAdmin
+from reach_base.pages.display import badge, link, moment, tool_link
 from reach_base.problems import invalid
 from registry.access.author import Author
-from registry.models import Person
+from registry.access.ownership import visible_capabilities
+from registry.changes import Outcome
+from registry.models import Pause, Person
+from registry.proposals.entries import batches
 from registry.roles import is_admin, sees_everything
+from registry.snapshot import current_snapshot
 from registry.version import changing_registry
+
+# A bulk action can concern thousands, so a message names only this many.
+MAX_LISTED = 10
 
 
 def person_of(request: HttpRequest) -> Person:
@@ -63,3 +75,74 @@ class EditableAdmin(ConsoleAdmin):
 
     def _digest(self, row: Any) -> str:
         return exact_json.digest(self.state_of(row)).hex()
+
+
+def stopped_badge() -> str:
+    return badge("critical", _("Stopped"))
+
+
+def is_stopped(scope: str, name: str) -> bool:
+    return (scope, name) in current_snapshot().pauses
+
+
+def stop_notices(
+    request: HttpRequest, *, agent: str = "", services: Collection[str] = (), writes: bool = True
+) -> Iterator[str]:
+    """One for each stop of the agent, of one of the services or, with `writes`, of all writes."""
+    concerned = Q(scope=Pause.Scope.AGENT, name=agent) | Q(scope=Pause.Scope.SERVICE, name__in=services)
+    for pause in Pause.objects.filter(concerned | Q(scope=Pause.Scope.WRITES) if writes else concerned):
+        text = _("Emergency stop: {what}, by {who} at {when}. {reason} {remedy}")
+        resume = link(_returning(request, "resume", pause.pk), _("Resume %s") % pause)
+        remedy = resume if is_admin(request.user) else _("An admin can resume it.")
+        parts = {"what": pause, "who": pause.paused_by, "when": moment(pause.paused_at), "reason": pause.reason}
+        yield format_html(text, remedy=remedy, **parts)
+
+
+def stop_links(request: HttpRequest, scope: str, names: Collection[str]) -> Iterator[tuple[Any, str]]:
+    """The label and address of a button that stops each of these agents or services."""
+    for name in dict.fromkeys(names) if is_admin(request.user) else ():
+        if not is_stopped(scope, name):
+            label = _("Stop agent %s") if scope == Pause.Scope.AGENT else _("Stop service %s")
+            yield label % name, _returning(request, "pause", what=f"{scope}:{name}")
+
+
+def _returning(request: HttpRequest, view: str, *args: Any, **query: str) -> str:
+    return reverse(view, args=args, query=query | {"next": request.path})
+
+
+def with_home_page(person: Person, names: Iterable[str]) -> set[str]:
+    visible = visible_capabilities(person).values_list("name", flat=True)
+    return {name for batch in batches(list(set(names))) for name in visible.filter(name__in=batch)}
+
+
+def linked_names(person: Person, names: Iterable[str]) -> dict[str, str]:
+    """Each name as a link, or as it is if the person could not follow one."""
+    homes = with_home_page(person, named := set(names))
+    return {name: tool_link(name) if name in homes else name for name in named}
+
+
+def notes_of(outcome: Outcome) -> list[str]:
+    return [f"{capfirst(note)}." for note in outcome.notes]
+
+
+def report_rest(request: HttpRequest, outcome: Outcome) -> None:
+    """All of an outcome but its changes."""
+    if outcome.proposals:
+        names = some_of(f"{each.label} {each.name}" for each in outcome.proposals)
+        messages.info(request, _("Sent for review: %(names)s. It takes effect once published.") % {"names": names})
+    if outcome.drafts:
+        text = _("Saved, and not yet sent: %(names)s. Only your team sees it, until you send it for review.")
+        messages.info(request, text % {"names": some_of(f"{each.label} {each.name}" for each in outcome.drafts)})
+    notes = notes_of(outcome)
+    for note in notes[:MAX_LISTED]:
+        messages.warning(request, note)
+    if len(notes) > MAX_LISTED:
+        messages.warning(request, _("And %(count)d more notes.") % {"count": len(notes) - MAX_LISTED})
+
+
+def some_of(things: Iterable[Any]) -> str:
+    """The first few by name, and how many more there are."""
+    names = list(map(str, things))
+    listed = ", ".join(names[:MAX_LISTED])
+    more = len(names) - MAX_LISTED
+    return _("%(names)s and %(count)d more") % {"names": listed, "count": more} if more > 0 else listed

@@ -17,7 +17,7 @@ from django.utils.translation import gettext_lazy as _
 from reach_base import exact_json
 from reach_base.pages.base import ConsoleAdmin
 from reach_base.pages.forms import SelectField
-from registry.admin.diffs import MAX_LISTED, report_rest, some_of
+from registry.admin.base import MAX_LISTED, report_rest, some_of
 from registry.admin.previews import Preview, compared
 from registry.changes import Outcome
 from registry.models import Action, Capability, Sensitivity

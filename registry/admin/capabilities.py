@@ -14,14 +14,12 @@ from unfold.widgets import UnfoldAdminSelectWidget
 from reach_base.pages.display import badge, page_url, tool_url
 from reach_base.pages.lists import badge_column
 from registry.admin import bulk
-from registry.admin.adapter_help import adapter_help
-from registry.admin.base import access_check_link, author_of, person_of
-from registry.admin.drafting import Draft, standing_badges
+from registry.admin.base import access_check_link, author_of, person_of, stop_links, stop_notices
+from registry.admin.drafts import Draft, standing_badges
 from registry.admin.fields import Choices, approver_choices
-from registry.admin.guard_help import ROUTE_HELP
+from registry.admin.help_texts import ROUTE_HELP, adapter_help
 from registry.admin.kinds import KindAdmin
 from registry.admin.services import service_filter
-from registry.admin.stops import stop_links, stop_notices
 from registry.admin.versions import recent_versions, versions_page
 from registry.manifests.kinds import kind_of, resilience, shaping
 from registry.manifests.kinds.base import Document

@@ -20,11 +20,11 @@ from django.utils.translation import gettext_lazy as _
 from reach_base.pages.display import badge, link, page_url, row_link
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.access.ownership import owned_teams
-from registry.admin import guard_help
-from registry.admin.base import EditableAdmin, author_of, person_of
-from registry.admin.diffs import field_table, notes_of, report_rest
-from registry.admin.drafting import Draft, review_notices
+from registry.admin.base import EditableAdmin, author_of, notes_of, person_of, report_rest
+from registry.admin.differences import field_table
+from registry.admin.drafts import Draft, review_notices
 from registry.admin.fields import Choices, field_for, has_parts, implied_choices, is_list_of_texts
+from registry.admin.help_texts import SHARED_HELP, SHARED_LABELS
 from registry.admin.previews import SEEN, Preview, Unconfirmed, rehearsed, write_once_seen
 from registry.changes import Item, Outcome, apply_changes
 from registry.manifests.kinds import kind_of
@@ -33,8 +33,6 @@ from registry.manifests.labels import worded_fields
 from registry.models import Proposal
 from registry.proposals import life
 from registry.roles import is_admin
-
-_SHARED_HELP = {"name": _("Letters, digits, _ and -. It cannot be changed later."), **guard_help.HELP_TEXTS}
 
 
 class KindAdmin(EditableAdmin):
@@ -104,7 +102,7 @@ class KindAdmin(EditableAdmin):
     def label_of(self, name: str) -> Any:
         if self.kind.open_to_owners and name in self._rules and has_parts(self._rules[name]):
             return worded_fields(self.kind)[name]["title"]
-        return self.labels.get(name) or guard_help.LABELS.get(name) or super().label_of(name)
+        return self.labels.get(name) or SHARED_LABELS.get(name) or super().label_of(name)
 
     def value_of(self, request: HttpRequest, row: Any, name: str) -> Any:
         if name not in self._rules:
@@ -130,7 +128,7 @@ class KindAdmin(EditableAdmin):
                     draft.values.get(name),
                     self.choices_for(name) if (own := draft.choices_for(name)) is None else own,
                     label=self.label_of(name),
-                    help_text=(_SHARED_HELP | self.help_texts).get(name, ""),
+                    help_text=(SHARED_HELP | self.help_texts).get(name, ""),
                     required=name in self.kind.schema["required"],
                 )
                 for name in self._editable_names(request, adding=row is None)

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem
-from registry.admin.diffs import notes_of
+from registry.admin.base import notes_of
 from registry.changes import Outcome
 from registry.roles import is_admin
 from registry.snapshot import Snapshot, close_replaced, current_snapshot, uncommitted_snapshot

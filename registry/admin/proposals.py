@@ -19,9 +19,9 @@ from reach_base.pages.lists import choice_filter, column
 from reach_base.problems import InvalidInput
 from registry.access.author import Author
 from registry.admin import bulk
-from registry.admin.base import author_of, person_of
-from registry.admin.diffs import diff_table, report_rest, some_of
-from registry.admin.drafting import status_badge
+from registry.admin.base import author_of, person_of, report_rest, some_of
+from registry.admin.differences import diff_table
+from registry.admin.drafts import status_badge
 from registry.manifests.kinds import KINDS
 from registry.models import Proposal
 from registry.proposals import entries, life

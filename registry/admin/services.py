@@ -1,24 +1,27 @@
-"""Services and their credentials."""
+"""The pages of services and their credentials."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from django import forms
 from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from reach_base.pages.display import lines, row_link
-from reach_base.pages.lists import choice_filter
+from reach_base.pages.display import badge, lines, row_link
+from reach_base.pages.lists import choice_filter, column
 from registry.access import ownership
 from registry.adapters import adapter_class, adapter_names
-from registry.admin.adapter_help import adapter_help
-from registry.admin.base import person_of
+from registry.admin.base import is_stopped, person_of, stop_links, stop_notices, stopped_badge
 from registry.admin.fields import Choices, approver_choices, named_choices, person_choices
+from registry.admin.help_texts import adapter_help, adapters_in_use
 from registry.admin.kinds import KindAdmin
-from registry.admin.stops import is_stopped, stop_links, stop_notices, stopped_badge
+from registry.alerts.credentials import expiry_notice, has_expired
 from registry.credentials import secrets
-from registry.manifests.kinds.base import all_names
+from registry.manifests.kinds.base import Document, all_names
+from registry.manifests.kinds.credentials import sources_of
 from registry.manifests.kinds.resilience import SERVICE_FIELDS
 from registry.models import Credential, Pause, Service, Team
 
@@ -113,3 +116,86 @@ def moved_notice(credential: Credential) -> str:
         "The service has moved to %(addresses)s. Credential %(name)s is not sent there until "
         "its secret is entered again."
     ) % {"addresses": addresses, "name": credential}
+
+
+@admin.register(Credential)
+class CredentialAdmin(KindAdmin):
+    introduction = _("How the gateway logs in to a service. A secret can be replaced, but never read back.")
+    list_display = ("name", "service", "type", "access", "usable", column("secret_set_at", _("secret set")))
+    list_filter = (service_filter("service__name"), "access")
+    fieldsets = (
+        (None, {"fields": ("name", "description", "service", "access", "mapped_to")}),
+        (_("Login"), {"fields": ("type", "config", "secret", "expires_at", "usable", "secret_set_at", "source")}),
+        (_("Further secrets"), {"fields": ("refresh_token", "private_key")}),
+    )
+    labels = {
+        "secret": _("Secret"),
+        "mapped_to": _("Mapped to"),
+        "refresh_token": _("First refresh token"),
+        "private_key": _("Private key"),
+        "expires_at": _("Expires"),
+    }
+    help_texts = {
+        "mapped_to": _(
+            "Who uses it, if the service chooses credentials by agent or end user. One subject a line: "
+            "an agent's name, type:assistant, user:alice or group:finance."
+        ),
+        "secret": _("The key, token or password. Leave it blank to keep the stored one."),
+        "refresh_token": _("Only for OAuth that logs in with a refresh token. Leave it blank to keep the current one."),
+        "private_key": _("Only for mutual TLS beside another login, with a certificate in the settings."),
+        "expires_at": _("When the secret stops working, such as 2030-06-30, in UTC. An alert comes 14 days before."),
+        "config": adapter_help(
+            _("YAML or JSON, such as name: X-API-Key. This is shown to people, so keep the secret out of it."),
+            lambda adapter: {f"{adapter.name}: {name}": schema for name, schema in adapter.credential_schemas.items()},
+        ),
+    }
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Credential]:
+        return ownership.visible_credentials(person_of(request)).select_related("service")
+
+    def guided_url(self, row: Credential | None) -> str:
+        if row is None:
+            return reverse("register:new-credential")
+        return reverse("register:credential", args=[row.service.name], query={"name": row.name})
+
+    def choices_for(self, name: str) -> Choices | None:
+        if name != "type":
+            return super().choices_for(name)
+        return named_choices({type_ for adapter in adapters_in_use() for type_ in adapter.credential_schemas})
+
+    def form_fields(self, request: HttpRequest, row: Credential | None) -> dict[str, forms.Field]:
+        fields = super().form_fields(request, row)
+        if row is None:
+            fields["secret"].help_text = _("The key, token, password or private key. A public OAuth client has none.")
+        return fields
+
+    def document_from(self, form: forms.Form, row: Credential | None) -> Document:
+        document = super().document_from(form, row)
+        for name in secrets.SECRET_NAMES:
+            # Each of these needs a secret from the form, which is then no longer the variable's or the file's.
+            # The settings decide whether the further secrets are needed at all.
+            if {name, "service", "type", *(["config"] if name != "secret" else [])}.intersection(form.changed_data):
+                for source in sources_of(name)[1:]:
+                    document.pop(source, None)
+        return document
+
+    def state_of(self, row: Credential) -> Any:
+        # A secret typed for one address must not be bound to another that the service has moved to since.
+        return [super().state_of(row), secrets.current_addresses(row)]
+
+    def notices(self, request: HttpRequest, row: Credential) -> Iterator[Any]:
+        if secrets.is_stale(row):
+            yield moved_notice(row)
+        yield from super().notices(request, row)
+
+    @admin.display(description=_("status"))
+    def usable(self, credential: Credential) -> str:
+        if secrets.is_stale(credential):
+            return badge("moved", _("Service moved"))
+        if expiry_notice(credential):
+            return badge("invalid", _("Expired")) if has_expired(credential) else badge("warning", _("Expires soon"))
+        return badge("ready", _("Follows a file") if credential.secret_file else _("Stored"))
+
+    @admin.display(description=_("read from"))
+    def source(self, credential: Credential) -> str:
+        return credential.secret_file or credential.secret_env

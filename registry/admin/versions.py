@@ -14,10 +14,9 @@ from django.utils.translation import gettext as _
 
 from reach_base.pages.display import moment, page_url
 from reach_base.problems import InvalidInput, invalid
-from registry.admin.base import author_of, person_of
-from registry.admin.diffs import diff_table, report_rest
+from registry.admin.base import author_of, person_of, report_rest
+from registry.admin.differences import Labeller, diff_table
 from registry.admin.kinds import KindAdmin
-from registry.admin.labelling import Labeller
 from registry.admin.previews import rehearsed
 from registry.changes import roll_back, visible_versions
 from registry.manifests.kinds import KINDS

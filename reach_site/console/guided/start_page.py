@@ -14,16 +14,14 @@ from django.views.decorators.debug import sensitive_post_parameters
 from reach_base.pages.forms import SecretField
 from reach_base.problems import InvalidInput
 from reach_base.text.curl import CurlRequest, parse_curl
-from reach_site.console.guided.credential_page import PASTED_LOGIN
-from reach_site.console.guided.pasted_logins import is_placeholder
-from reach_site.console.guided.pasting import Pasted
+from reach_site.console.guided.curl_drafts import Pasted, is_placeholder
 from reach_site.console.guided.problems import show_problems
-from reach_site.console.guided.service_page import name_field, team_fields
+from reach_site.console.guided.service_pages import PASTED_LOGIN, name_field, team_fields
 from reach_site.console.guided.tool_page import PASTED_VALUES
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_names, adapter_summary
 from registry.adapters.http import HttpAdapter
-from registry.admin.drafting import stage_badge
+from registry.admin.drafts import stage_badge
 from registry.manifests.kinds.base import Document
 from registry.models import Service
 

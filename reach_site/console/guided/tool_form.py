@@ -15,12 +15,11 @@ from reach_base.redaction.presets import PRESETS
 from reach_base.schemas import Schema, declared_names, object_schema
 from reach_site.console.guided.parameters import MAX_ROWS, Parameters, placements_field
 from reach_site.console.guided.problems import form_labels, in_form_words, sentence, show_problems
-from reach_site.console.guided.schema_fields import SchemaFields
-from reach_site.console.guided.service_page import name_field
-from reach_site.console.guided.unsaved import revision_field
+from reach_site.console.guided.service_pages import name_field
+from reach_site.console.guided.workspace import revision_field
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
-from registry.admin.fields import named_choices
+from registry.admin.fields import SchemaFields, named_choices
 from registry.admin.nested import NestedField
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document

@@ -1,4 +1,4 @@
-"""The remaining steps, on one page: describe, endpoint, parameters, test, result, publish."""
+"""The guided form's remaining steps, on one page: description, endpoint, parameters, test, result and publishing."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,38 +9,51 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.middleware.csrf import get_token
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
 from reach_base import exact_json
+from reach_base.encryption import DecryptionFailed
 from reach_base.ids import new_id
+from reach_base.pages.display import badge, moment
 from reach_base.pages.readable import laid_out
 from reach_base.problems import InvalidInput, Problem
+from reach_base.redaction.secrets import redact
 from reach_base.schemas import Schema
+from reach_base.schemas.inference import field_paths, infer_schema
 from reach_base.store.keyring import keyring
+from reach_base.text.field_paths import path_text
+from reach_base.trimming import trim
+from reach_site.console.catalogue import parameters
 from reach_site.console.guided.advice import advice_on
-from reach_site.console.guided.replies import TestReply
 from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm
-from reach_site.console.guided.unsaved import require_unchanged
-from reach_site.console.guided.workspace import Workspace
+from reach_site.console.guided.workspace import Workspace, require_unchanged
 from registry.adapters import adapter_class
-from registry.admin.diffs import field_table
-from registry.admin.drafting import proposal_notices
+from registry.admin.differences import field_table
+from registry.admin.drafts import proposal_notices
 from registry.importers.formats import formats
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.resilience import ROUTE_OPTIONS
+from registry.manifests.kinds.shaping import CAPABILITY_FIELDS
 from registry.models import Action, Capability
 from registry.proposals import life
 from registry.proposals.stages import standings
 from routing.calls import interventions
 from routing.calls.console_tests import ConsoleTest, tests_by
+from routing.calls.envelope import call_envelope
 from routing.calls.errors import Refusal
+from routing.calls.models import Call
+from routing.calls.states import Status
+from routing.results import preview
 
 # In the session: the values, other than secrets, of the command that was pasted last.
 PASTED_VALUES = "register values"
 _KIND = KINDS["capabilities"]
 # The templates that follow the form as it is typed in.
 _LIVE_PARTS = ("advice", "kind", "outcome", "shaped")
+SHOWN_BYTES = 32 * 1024
+OFFERED_FIELDS = 200
 
 
 def tool_page(request: HttpRequest, service: str = "", name: str = "") -> HttpResponse:
@@ -202,3 +215,61 @@ def _confirmation(request_id: str, test: ConsoleTest, params: Document) -> str:
     return (
         f"{request_id}.{keyring.sign('test confirmation', exact_json.canonical([request_id, test.document, params]))}"
     )
+
+
+class TestReply:
+    def __init__(self, call: Call | None, document: Document) -> None:
+        self.call, self._document = call, document
+        self.envelope: dict[str, Any] = {}
+        with suppress(DecryptionFailed):
+            self.envelope = call_envelope(call) if call else {}
+        self.succeeded = self.envelope.get("status") == Status.SUCCESS
+        self._raw = call.full_result if call and self.succeeded else None
+        # The schema and the paths are those of the reply once it is renamed.
+        renaming = preview(self._raw, {name: document[name] for name in ("rename",) if name in document})
+        self._inferred = infer_schema(renaming.stages.get("rename", self._raw))
+
+    def with_schema(self, choice: str) -> Document:
+        """The entry with the chosen output schema. Raises `InvalidInput`."""
+        if choice == "inferred":
+            if not self.succeeded:
+                raise InvalidInput(
+                    Problem("output_schema", _("There is no reply to take the fields from. Run a test."))
+                )
+            return self._document | {"output_schema": self._inferred}
+        return {name: value for name, value in self._document.items() if (name, choice) != ("output_schema", "none")}
+
+    def state(self) -> dict[str, Any]:
+        if not (self.call and self.envelope):
+            return {}
+        error = self.envelope["error"] or {}
+        return {
+            "badge": badge(self.envelope["status"]),
+            "at": moment(self.call.created_at),
+            "params": _shown(params) if (params := self.call.readable_request.get("params")) else "",
+            "raw": _shown(self._raw) if self.succeeded else "",
+            "upstream": _shown(error["upstream"]) if "upstream" in error else "",
+            "call": self.call,
+            **self.envelope,
+        }
+
+    def shaped(self, choice: str) -> dict[str, Any]:
+        if not self.succeeded:
+            return {}
+        document = self.with_schema(choice)
+        seen = preview(self._raw, {name: document[name] for name in CAPABILITY_FIELDS if name in document})
+        masked = [each.get("field") if isinstance(each, dict) else each for each in document.get("mask", ())]
+        paths = [path_text(path) for path in field_paths(self._inferred)][:OFFERED_FIELDS]
+        return {
+            "problems": [*map(str, seen.problems), *filter(None, [seen.error])],
+            "result": seen.result,
+            "value": _shown(seen.result.value) if seen.result else "",
+            "has_secrets": seen.result and redact(seen.result.value) != seen.result.value,
+            "types": list(parameters(self._inferred.get("items", self._inferred))),
+            "fields": [(path, path in masked, path in document.get("summary_fields", ())) for path in paths],
+        }
+
+
+def _shown(value: Any) -> str:
+    part, omitted = trim(value, SHOWN_BYTES)
+    return format_html("{}{}", laid_out(redact(part)), format_html_join("", "<p>{}</p>", zip(omitted)))

@@ -1,8 +1,9 @@
-"""What one person may work on, and how their work is saved. Every page reaches the registry through this."""
+"""What one person may work on in the guided form, how it is saved, and how unsaved work is kept between steps."""
 
+import base64
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from itertools import count
 from typing import Any
 
@@ -10,21 +11,23 @@ from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, QueryDict
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
+from reach_base import exact_json
+from reach_base.encryption import DecryptionFailed
 from reach_base.pages.display import yaml_text
-from reach_base.problems import InvalidInput, Problem
-from reach_site.console.guided.unsaved import typed_data
+from reach_base.problems import InvalidInput, Problem, invalid
+from reach_base.store.keyring import keyring
 from registry.access.author import Author
 from registry.access.ownership import owned_capabilities, visible_capabilities
 from registry.adapters.base import Adapter
-from registry.admin.base import author_of, person_of
-from registry.admin.diffs import report_rest
-from registry.admin.drafting import proposal_notices
+from registry.admin.base import author_of, person_of, report_rest
+from registry.admin.drafts import proposal_notices
 from registry.admin.previews import Preview, Unconfirmed, write_once_seen
 from registry.changes import Item, Outcome
 from registry.credentials.secrets import SECRET_NAMES
@@ -36,6 +39,11 @@ from registry.proposals import entries, life
 from registry.proposals.scope import Scope
 from registry.proposals.stages import STAGE_OF_STATUS, Stage
 from registry.roles import Role, roles_of
+
+# In the session, by page. It is encrypted, since a form may hold a secret or a customer's details.
+_KEPT = "register unsaved"
+# Only the pages that were left last, as the session is read on every request.
+KEPT_PAGES = 5
 
 
 def may_register(request: HttpRequest) -> bool:
@@ -184,3 +192,56 @@ def _for_apply(section: str, document: Document) -> Document:
         name: value for name, value in document.items() if name not in SECRET_NAMES and value != defaults.get(name)
     }
     return {"name": entry["name"]} | entry | {f"{name}_env": name.upper() for name in SECRET_NAMES if name in document}
+
+
+def keeps_unsaved(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """`guided.js` follows a link from an edited form by posting the form, with the link's address as `leave`."""
+
+    @wraps(view)
+    def respond(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        if not url_has_allowed_host_and_scheme(target := request.POST.get("leave", ""), request.get_host()):
+            return view(request, **arguments)
+        typed, page = request.POST.copy(), _page(request)
+        del typed["leave"]
+        sealed = base64.b64encode(keyring.encrypt(typed.urlencode().encode(), _binding(request))).decode()
+        earlier = [each for each in request.session.get(_KEPT, []) if each[0] != page]
+        request.session[_KEPT] = [*earlier, [page, sealed]][-KEPT_PAGES:]
+        return HttpResponseRedirect(target)
+
+    return respond
+
+
+def typed_data(request: HttpRequest) -> QueryDict | None:
+    """What the page's form holds: what was posted, or else what was typed before the page was left."""
+    if request.method == "POST":
+        return request.POST.copy()
+    kept = dict(request.session.get(_KEPT, []))
+    if not (sealed := kept.pop(_page(request), "")):
+        return None
+    request.session[_KEPT] = list(kept.items())
+    try:
+        return QueryDict(keyring.decrypt(base64.b64decode(sealed), _binding(request)), mutable=True)
+    except DecryptionFailed:
+        return None
+
+
+def revision_field(entry: Document) -> dict[str, forms.Field]:
+    """Remembers, in the form, the entry that it was opened on."""
+    digest = exact_json.digest(entry).hex()
+    return {"revision": forms.CharField(widget=forms.HiddenInput, required=False, initial=digest)}
+
+
+def require_unchanged(form: forms.Form) -> None:
+    """Raises `InvalidInput` the first time that a form is saved over an entry that has changed meanwhile."""
+    if form.cleaned_data["revision"] != (present := form.fields["revision"].initial):
+        form.data["revision"] = present  # type: ignore[index]
+        raise invalid(_("This was changed since you opened it. Reload to see how, or save again to overwrite that."))
+
+
+def _page(request: HttpRequest) -> str:
+    """The credential step has a form for each type and credential, at one path."""
+    return "|".join([request.path, *(request.GET.get(name, "") for name in ("type", "name", "new"))])
+
+
+def _binding(request: HttpRequest) -> str:
+    return f"unsaved form:{request.user.pk}:{_page(request)}"

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy, ngettext
 from audit.history.search.scope import Scope
 from audit.models import Entry
 from reach_base.problems import printable
-from reach_site.console.traces.reading import Record
+from reach_site.console.traces.records import Record
 from registry.snapshot import Snapshot
 from routing.calls.models import Call
 from routing.calls.states import Status

@@ -19,7 +19,7 @@ from reach_base.pages.forms import LongTextField
 from registry.admin.base import person_of
 from routing.calls import history, interventions
 from routing.calls.admin.display import call_page, resolution_choices
-from routing.calls.admin.unknown import recorded_outcomes
+from routing.calls.admin.unresolved import recorded_outcomes
 from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.calls.visibility import answerable_calls

@@ -25,7 +25,7 @@ from reach_base.problems import InvalidInput, Problem
 from registry.admin.base import person_of
 from registry.roles import sees_everything
 from routing.calls import interventions
-from routing.calls.admin import board, bulk, unknown
+from routing.calls.admin import board, bulk, unresolved
 from routing.calls.admin.display import resolution_choices, status_badges, trace_url, with_console_status
 from routing.calls.errors import Refusal
 from routing.calls.models import Call
@@ -75,7 +75,7 @@ class CallAdmin(ConsoleAdmin):
     def get_urls(self) -> list[URLPattern]:
         views = {
             "live": board.live_board,
-            "unknown": unknown.unknown_queue,
+            "unknown": unresolved.unresolved_page,
             "cancel_selected": require_POST(bulk.cancel_selected),
             "resolve_selected": require_POST(bulk.resolve_selected),
         }
@@ -103,7 +103,7 @@ class CallAdmin(ConsoleAdmin):
 
     def notices(self, request: HttpRequest, row: Call) -> Iterator[Any]:
         if row.needs_resolution and row.status != Status.UNKNOWN:
-            yield unknown.effects_stand(row)
+            yield unresolved.effects_stand(row)
         elif row.needs_resolution:
             yield _(
                 "This write may have been sent, and its outcome is not known. Someone has to check whether it "
@@ -119,7 +119,7 @@ class CallAdmin(ConsoleAdmin):
         for entry in reading.checked(Entry.objects.filter(task_id=row.task_id).order_by("id")):
             title = _("Request and outcome (redacted)") if entry.kind == Entry.Kind.CALL else entry.get_kind_display()
             yield capfirst(title), [*check_lines(entry), *_entry_lines(row, entry)]
-        clues = [unknown.look_for(row)] if row.needs_resolution else []
+        clues = [unresolved.look_for(row)] if row.needs_resolution else []
         yield _("Resolve"), [*clues, *(Line(field) for field in form or ())]
 
     def form_fields(self, request: HttpRequest, row: Call) -> dict[str, forms.Field]:

@@ -1,4 +1,4 @@
-"""What the call pages have in common."""
+"""Badges, durations and links that the pages about calls share."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -12,7 +12,11 @@ from django.urls import reverse
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
+from approvals.cards import Outcome
+from audit.admin.marks import mark_of
+from audit.history import reading
 from audit.history.search.scope import scope_of
+from audit.models import Entry
 from reach_base.pages.display import badge, page_url, side_by_side
 from registry.snapshot.flows import WORKFLOW
 from routing.calls.models import STATUS_WHILE_DEFERRED, Call
@@ -85,3 +89,16 @@ def tabs(request: HttpRequest) -> list[tuple[str, str]]:
 def call_page(request: HttpRequest, template: str, title: Any, **context: Any) -> HttpResponse:
     shared = admin.site.each_context(request) | {"title": title}
     return TemplateResponse(request, f"calls/{template}.html", shared | context)
+
+
+def call_endings(task_ids: list[str]) -> dict[str, Outcome]:
+    """The status and any error, as the history has it. The result is the agent's business."""
+    calls = list(Call.objects.filter(pk__in=task_ids).only("status", "resolution"))
+    errors = {task_id: _error(entry) for task_id, entry in reading.outcomes_of(task_ids).items() if entry.code}
+    return {
+        call.pk: Outcome(side_by_side(status_badges(call), errors.get(call.pk, "")), call.finished) for call in calls
+    }
+
+
+def _error(entry: Entry) -> str:
+    return mark_of(entry) or entry.summary.get("error", {}).get("message", entry.code)

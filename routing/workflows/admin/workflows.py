@@ -19,11 +19,10 @@ from reach_base.pages.display import page_url, tool_url
 from reach_base.pages.forms import YamlField
 from reach_base.pages.lists import badge_column
 from reach_base.problems import InvalidInput, Problem, raise_if_any
-from registry.admin.base import access_check_link
+from registry.admin.base import access_check_link, stop_notices
 from registry.admin.capabilities import CapabilityAdmin
 from registry.admin.fields import Choices, approver_choices
 from registry.admin.kinds import KindAdmin
-from registry.admin.stops import stop_notices
 from registry.admin.versions import versions_page
 from registry.manifests.kinds import flows
 from registry.models import Workflow

@@ -1,5 +1,8 @@
+import re
+
 import pytest
 from django.db import connection
+from django.utils.html import strip_tags
 
 from audit.alerts import raise_alert
 from audit.models import Alert, Entry
@@ -20,7 +23,7 @@ def test_a_call_page_shows_only_the_redacted_summary(admin, support, shop):
     reply = support.finished(support.call("query_order", cast.ORDER))
     assert reply["result"]["password"] == "hunter2-hunter2"
     page = admin.read(url(Call.objects.get()))
-    assert "order_id: A1" in page
+    assert re.search(r"order_id\s*A1", strip_tags(page))
     assert "&lt;b&gt;shipped" in page
     assert "hunter2" not in page
     assert "Record what happened" not in page

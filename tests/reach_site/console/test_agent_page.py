@@ -7,8 +7,8 @@ import tomllib
 import pytest
 from playwright.sync_api import expect
 
-from reach_site.console.agents import views
-from reach_site.console.agents.snippets import mcp_snippets
+from reach_site.console.access import pages as views
+from reach_site.console.access.snippets import mcp_snippets
 from registry.models import Agent, Pause
 from registry.version import changing_registry
 from tests.reach_site.console.visitor import Visitor, url

@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from reach_site.console.catalogue.parameters import parameters
+from reach_site.console.catalogue import parameters
 from registry.models import Capability, Proposal
 from tests.reach_site.console.visitor import Visitor, url
 from tests.support import cast

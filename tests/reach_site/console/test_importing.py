@@ -10,7 +10,7 @@ from django.utils import timezone
 from playwright.sync_api import expect
 
 from reach_base.store.keyring import KEY_ID_BYTES
-from reach_site.console.importing.holding import MAX_PER_PERSON, prune_uploads
+from reach_site.console.api_import.uploads import MAX_PER_PERSON, prune_uploads
 from registry.models import Capability, HeldUpload, Proposal, Service
 from tests.reach_site.console.conftest import NOWHERE
 from tests.reach_site.console.visitor import Visitor, errors, url

@@ -1,5 +1,7 @@
 """What a person does, in a real browser against a real server."""
 
+import re
+
 from playwright.sync_api import expect
 
 from registry.models import Agent
@@ -9,7 +11,7 @@ from tests.support.browser import PASSWORD, log_in, log_in_as_new
 from tests.support.http_service import Answer, run_http_service
 
 
-def add(page, section, **values):
+def add(page, section, changes_access=False, **values):
     entry = "Tools" if section in ("Services", "Credentials", "Capabilities") else "Access"
     page.locator("#nav-sidebar-apps").get_by_role("link", name=entry).click()
     page.locator(".reach-tabs").get_by_role("link", name=section).click()
@@ -21,9 +23,10 @@ def add(page, section, **values):
         else:
             field.fill(value)
     page.locator(".reach-buttons button").click()
-    expect(page.get_by_text("Saved ").or_(page.locator("#shown-once")).filter(visible=True)).to_be_visible(
-        timeout=15_000
-    )
+    if changes_access:
+        page.get_by_role("button", name="Confirm and save").click()
+    done = page.get_by_text(re.compile(r"Saved \w+ ")).or_(page.locator("#shown-once"))
+    expect(done.filter(visible=True)).to_be_visible(timeout=15_000)
 
 
 def test_from_the_first_admin_link_to_a_working_call(page, gateway):
@@ -45,7 +48,7 @@ def test_from_the_first_admin_link_to_a_working_call(page, gateway):
         route = "service: crm\npath: /customers/{id}"
         add(page, "Capabilities", name="find_customer", input_schema=schema, endpoint_config=route)
         add(page, "Agents", name="helper")
-        add(page, "Grants", subject="helper", action="read", resource="crm/*")
+        add(page, "Grants", changes_access=True, subject="helper", action="read", resource="crm/*")
         add(page, "Keys", holder="agent:helper")
         helper = Api(gateway.url, page.locator("#shown-once").inner_text())
         assert helper.finished(helper.call("find_customer", {"id": "7"}))["result"] == {"ok": True}
@@ -57,9 +60,9 @@ def test_an_approver_resolves_an_unknown_call_from_the_home_page(page, support, 
     shop.on("POST", "/refunds", Answer(status=502))
     reply = support.finished(support.call("refund_order", cast.REFUND))
     log_in_as_new(page, "amy", "approver")
-    page.get_by_text("1 call has an unknown outcome").click()
+    page.get_by_text("1 call needs to be resolved").click()
     page.get_by_role("link", name="Resolve").click()
-    expect(page.get_by_text("amount: 25")).to_be_visible()
+    expect(page.locator("#content dt:has-text('amount') + dd")).to_have_text("25")
     page.get_by_label("It did not happen").check()
     page.get_by_role("button", name="Record what happened").click()
     expect(page.get_by_text("The resolution is recorded")).to_be_visible()

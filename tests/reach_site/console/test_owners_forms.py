@@ -9,9 +9,9 @@ from django.utils.html import strip_tags
 from reach_base import exact_json
 from reach_base.pages.display import page_url
 from reach_base.text.curl import parse_curl
-from reach_site.console.guided.pasting import Pasted
+from reach_site.console.guided.curl_drafts import Pasted
 from registry.adapters import adapter_class
-from registry.admin.labelling import Labeller
+from registry.admin.differences import Labeller
 from registry.importers import import_operations, preview, read_file
 from registry.manifests.kinds import KINDS
 from registry.models import Capability, Credential, Proposal, Service

@@ -14,8 +14,9 @@ from playwright.sync_api import expect
 
 from audit.models import Entry
 from reach_base.ids import new_id
-from reach_site.console.traces import reading, views
-from reach_site.console.traces.axis import Axis
+from reach_site.console.traces import page as trace_page
+from reach_site.console.traces import records
+from reach_site.console.traces.waterfall import Axis
 from routing.calls.models import Call
 from routing.calls.retention.pruning import apply_retention
 from tests.reach_site.console.visitor import Visitor, url
@@ -173,8 +174,8 @@ def test_an_altered_vote_is_not_believed(admin, change):
 
 
 def test_a_long_trace_is_read_in_pages_and_reported_in_parts(admin, monkeypatch):
-    monkeypatch.setattr(views, "REPORT_SIZE", 100)
-    monkeypatch.setattr(reading, "MAX_ENTRIES", 120)
+    monkeypatch.setattr(trace_page, "REPORT_SIZE", 100)
+    monkeypatch.setattr(records, "MAX_ENTRIES", 120)
     with transaction.atomic():
         for _ in range(121):
             write(task_id=new_id(), capability="query_order", status="success", duration_ms=3, **IN_TRACE)

@@ -41,6 +41,8 @@ def test_a_workflow_is_drawn_as_it_is_typed_then_run_watched_and_cancelled(page,
     page.locator("#id_steps").fill(STEPS)
     expect(page.locator("#graph .flow-node")).to_have_count(5)
     page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("region", name="What this does to access")).to_contain_text("support can call claim")
+    page.get_by_role("button", name="Confirm and save").click()
 
     page.get_by_role("link", name="claim", exact=True).click()
     page.get_by_role("link", name="Run now").click()

@@ -1,0 +1,1 @@
+"""The pages that import an API description: upload it, preview it, and choose its operations."""

@@ -1,1 +1,0 @@
-"""The catalogue of published tools, for everyone who can log in."""

@@ -1,1 +1,0 @@
-"""Pages about how agents find tools: the playground, what found nothing, and suggested examples."""

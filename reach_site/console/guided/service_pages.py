@@ -1,0 +1,210 @@
+"""The first two steps of the guided form: where the service is, and the credential for it."""
+
+import re
+from typing import Any
+
+from django import forms
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from django.views.decorators.debug import sensitive_post_parameters
+
+from reach_base.pages.forms import SecretField, SelectField, TextField
+from reach_base.problems import InvalidInput
+from reach_site.console.guided.problems import show_problems
+from reach_site.console.guided.workspace import Workspace, require_unchanged, revision_field
+from registry.adapters import adapter_class, adapter_names
+from registry.adapters.base import Adapter
+from registry.adapters.jump_hosts import CREDENTIAL_TYPE as JUMP
+from registry.admin.fields import SchemaFields, named_choices
+from registry.admin.nested import has_lines
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import NAME, Document
+from registry.manifests.kinds.credentials import sources_of
+from registry.manifests.kinds.resilience import SERVICE_FIELDS
+from registry.manifests.labels import LOGIN_TYPES, entry_schema, plain_name
+
+# In the session: what a pasted command or an imported description said of a login whose secret it lacked.
+PASTED_LOGIN = "register login"
+_SECRET_LABELS = {
+    "secret": gettext_lazy("Secret"),
+    "refresh_token": gettext_lazy("Refresh token"),
+    "private_key": gettext_lazy("Private key"),
+}
+
+
+def name_field(label: str, example: str, required: bool = True) -> forms.Field:
+    rule = _("Letters, digits, _ and -, such as %s.") % example
+    return forms.RegexField(
+        NAME["pattern"],
+        strip=True,
+        widget=TextField.widget,
+        label=label,
+        required=required,
+        help_text=f"{rule} {_('It cannot be changed later.')}",
+        error_messages={"invalid": rule},
+    )
+
+
+def team_fields(workspace: Workspace) -> dict[str, forms.Field]:
+    """None where there is nothing to choose."""
+    if len(workspace.teams) <= (not workspace.is_admin):
+        return {}
+    choices = [*([("", _("None"))] if workspace.is_admin else []), *named_choices(workspace.teams)]
+    return {"team": SelectField(label=_("Team"), choices=choices, required=False, help_text=_("Owns a new service."))}
+
+
+def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> HttpResponse:
+    workspace = Workspace(request)
+    if not name and adapter not in adapter_names():
+        raise Http404
+    entry: Document = workspace.entry("services", name) if name else {"adapter": adapter, "config": {}}
+    chosen = adapter_class(entry["adapter"])
+    if chosen.unavailable:
+        return workspace.unavailable_page(chosen)
+    form = forms.Form(workspace.data)
+    if not name:
+        form.fields |= {"name": name_field(_("Service name"), "crm"), **team_fields(workspace)}
+    own = list(form.fields)
+    config = SchemaFields(form, "config", chosen.service_schema, entry["config"], leads=True)
+    rest = SchemaFields(form, "", entry_schema(KINDS["services"], "description", *SERVICE_FIELDS), entry)
+    form.fields |= revision_field(entry)
+    if workspace.was_posted and form.is_valid():
+        document = rest.values() | {field: form.cleaned_data[field] for field in own} | {"config": config.values()}
+        try:
+            if name:
+                require_unchanged(form)
+            else:
+                workspace.require_free("services", form.cleaned_data["name"])
+            if "finish" in request.POST:
+                return workspace.finish(
+                    "services", document, reverse("register:service", args=[document["name"]], query=request.GET)
+                )
+            workspace.save(services=document)
+        except InvalidInput as error:
+            show_problems(form, error.problems)
+        else:
+            return redirect(reverse("register:credential", args=[document["name"]], query=request.GET))
+    title = _("Service %s") % name if name else _("New %s service") % chosen.name
+    return workspace.page(
+        "service",
+        title,
+        name,
+        step="service",
+        form=form,
+        own=[form[field] for field in own],
+        config=config,
+        rest=rest,
+        notices=workspace.notices("services", name),
+        about=chosen.description,
+    )
+
+
+def choose_service_page(request: HttpRequest) -> HttpResponse:
+    """Where adding a credential begins, as its form depends on the service."""
+    workspace = Workspace(request)
+    return workspace.page("choose_service", _("Add a credential"), services=workspace.services)
+
+
+@sensitive_post_parameters()
+def credential_page(request: HttpRequest, service: str) -> HttpResponse:
+    workspace = Workspace(request)
+    adapter = adapter_class(workspace.entry("services", service)["adapter"])
+    if adapter.unavailable:
+        return workspace.unavailable_page(adapter)
+    pasted = request.session.get(PASTED_LOGIN, {}).get(service, {})
+    tool = request.GET.get("tool", "")
+    comes_from_tool = re.fullmatch(NAME["pattern"], tool)
+    onward = reverse("register:tool", args=[tool]) if comes_from_tool else reverse("register:new-tool", args=[service])
+    if not adapter.credential_schemas:
+        return redirect(onward)
+    entries = {name: workspace.entry("credentials", name) for name in workspace.credentials(service)}
+    settings = workspace.entry("services", service)["config"]
+    has_jump = "jump_host" in settings
+    types = [each for each in adapter.credential_schemas if has_jump or each != JUMP]
+    # The jump host's login is asked for first, and is a credential beside the service's own.
+    lacks_jump = has_jump and all(entry["type"] != JUMP for entry in entries.values())
+    chosen = request.GET.get("name", "")
+    if chosen and chosen not in entries:
+        raise Http404
+    for_jump = (entries[chosen]["type"] if chosen else request.GET.get("type", JUMP if lacks_jump else "")) == JUMP
+    names = [name for name, entry in entries.items() if (entry["type"] == JUMP) == for_jump]
+    stored = entries[chosen or names[0]] if names and "new" not in request.GET else {}
+    known = stored or pasted
+    type_ = JUMP if for_jump else request.GET.get("type") or known.get("type") or types[0]
+    if type_ not in types:
+        raise Http404
+    form = forms.Form(workspace.data)
+    current = known["config"] if known.get("type") == type_ else {}
+    schema = adapter.login_schema(settings, type_)
+    config = SchemaFields(
+        form, "config", schema, current, unfolded=1 if "username" in schema.get("properties", ()) else 0
+    )
+    # An admin changes its use on the credential's own page, which first shows who would lose access.
+    about = ("description", *(() if stored and workspace.is_admin else ("access",)), "expires_at")
+    rest = SchemaFields(form, "", entry_schema(KINDS["credentials"], *about), stored)
+    secrets = _secret_fields(adapter, type_, is_stored=stored.get("type") == type_)
+    # A secret typed for one address must not be bound to another that the service has moved to since.
+    form.fields |= secrets | revision_field({"entry": stored, "addresses": adapter.addresses(settings)})
+    if workspace.was_posted and form.is_valid():
+        name = stored.get("name") or workspace.free_name("credentials", f"{service}-{'jump' if for_jump else 'key'}")
+        given = {name: form.cleaned_data[name] for name in secrets if form.cleaned_data[name]}
+        replaced = {source: "" for name in given for source in sources_of(name)[1:]}
+        login = {"name": name, "service": service, "type": type_, "config": config.values()}
+        document = rest.values() | login | replaced | given
+        try:
+            require_unchanged(form)
+            if "finish" in request.POST:
+                query = {"name": name} | ({"tool": tool} if comes_from_tool else {})
+                return workspace.finish(
+                    "credentials", document, reverse("register:credential", args=[service], query=query)
+                )
+            workspace.save(credentials=document)
+        except InvalidInput as error:
+            show_problems(form, error.problems)
+        else:
+            if for_jump and lacks_jump:
+                return redirect(request.path + (f"?tool={tool}" if comes_from_tool else ""))
+            request.session.pop(PASTED_LOGIN, None)
+            return redirect(onward)
+    shown = [form[name] for name in secrets if name in adapter.secret_names(type_, current) or form[name].errors]
+    return workspace.page(
+        "credential",
+        _("Credential for %s") % service,
+        service,
+        step="credential",
+        form=form,
+        config=config,
+        secrets=shown,
+        more_secrets=[form[name] for name in secrets if form[name] not in shown],
+        rest=rest,
+        types=[(each, LOGIN_TYPES.get(each) or plain_name(each)) for each in types],
+        type=type_,
+        names=list(entries),
+        name=stored.get("name"),
+        notices=workspace.notices("credentials", stored.get("name", "")),
+        onward=onward,
+    )
+
+
+def _secret_fields(adapter: type[Adapter], type_: str, is_stored: bool) -> dict[str, forms.Field]:
+    """Every secret that some setting of this type can call for."""
+    schema = adapter.credential_schemas[type_]
+    rules: Document = schema.get("properties", {})
+    settings = [{}, *({name: value} for name, rule in rules.items() for value in rule.get("enum", [""]))]
+    needed = {name for config in settings for name in adapter.secret_names(type_, config)}
+    # A login that is only a certificate has its key as the secret, and a one-line box would drop its line breaks.
+    keys = {"private_key", *("secret" for name in schema.get("required", ()) if has_lines(rules[name]))}
+    help_text = _("Leave it blank to keep the stored one.") if is_stored else _("Stored encrypted, and never shown.")
+    fields: dict[str, forms.Field] = {}
+    for name, label in _SECRET_LABELS.items():
+        if name in needed:
+            rule = adapter.secret_schema(type_, name)
+            words = f"{rule.get('description', '')} {help_text}".lstrip()
+            options: dict[str, Any] = {"label": rule.get("title", label), "required": False, "help_text": words}
+            if rule:
+                keys = keys | {name} if has_lines(rule) else keys - {name}
+            fields[name] = SecretField(rows=3 if name in keys else 1, **options)
+    return fields

@@ -1,1 +1,0 @@
-"""The pages that import an API description: upload, preview, choose."""

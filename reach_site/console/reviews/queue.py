@@ -1,0 +1,188 @@
+"""The review queue, in which admins and publishers publish proposals or request changes to them."""
+
+import re
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.core.paginator import Paginator
+from django.db.models import Count, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from reach_base.pages.display import badge, moment
+from reach_base.pages.forms import LongTextField, TicksField
+from reach_base.problems import InvalidInput
+from reach_site.console.access.callers import impact_of, why_still_refused
+from reach_site.console.reviews.access_requests import decide_request, request_cards
+from registry.access.approvers import published_by
+from registry.access.author import Author
+from registry.admin.base import MAX_LISTED, author_of, person_of, report_rest, some_of
+from registry.admin.differences import Labeller, diff_table, field_table
+from registry.admin.fields import named_choices
+from registry.admin.proposals import request_of
+from registry.manifests.kinds import KINDS
+from registry.models import Proposal, ProposalService
+from registry.proposals import entries, publishing
+from registry.proposals.access_requests import pending_requests
+from registry.proposals.review import Review, reviews_of
+from registry.proposals.scope import reviewable
+from registry.roles import is_admin
+from registry.snapshot import Snapshot, current_snapshot
+
+# The first is the default. With the last, a form stays under Django's limit of a thousand fields.
+PAGE_SIZES = (20, 100, 500)
+_CHOICE = re.compile(r"([0-9]{1,18}):([0-9a-f]{32})")
+
+
+def may_review(request: HttpRequest) -> bool:
+    return is_admin(request.user) or bool(published_by(person_of(request)))
+
+
+def count_to_review(request: HttpRequest) -> tuple[int, int]:
+    """The proposals and the requests for access that wait for this person."""
+    return reviewable(person_of(request)).count(), pending_requests().count() if is_admin(request.user) else 0
+
+
+def review_queue(request: HttpRequest) -> HttpResponse:
+    if not may_review(request):
+        raise PermissionDenied
+    author = author_of(request)
+    if request.method == "POST":
+        try:
+            if "access_request" in request.POST:
+                decide_request(request)
+            else:
+                _decide(request, author)
+            return redirect(request.get_full_path())
+        except InvalidInput as error:
+            for problem in error.problems[:MAX_LISTED]:
+                messages.error(request, capfirst(str(problem)))
+    query = request.GET.get("q", "").strip()
+    size = next((each for each in PAGE_SIZES if str(each) == request.GET.get("size")), PAGE_SIZES[0])
+    waiting = _matching(reviewable(person_of(request)), query)
+    # Services, credentials, capabilities: what others build on comes first, so that it is never on a later page.
+    ids = waiting.order_by("-section", "name").values_list("pk", flat=True)
+    page = Paginator(ids, size).get_page(request.GET.get("page"))
+    snapshot = current_snapshot()
+    reviews = reviews_of(entries.pending().filter(pk__in=list(page)))
+    brought = _brought_along(reviews)
+    labellers = {section: Labeller(KINDS[section]) for section in {review.proposal.section for review in reviews}}
+    cards = [
+        _card(review, author, snapshot, labellers[review.proposal.section])
+        | {"brings": brought.get(review.proposal.pk)}
+        for review in reviews
+    ]
+    requests, requests_page = request_cards(request, snapshot)
+    may_grant = author.is_admin and snapshot.agents and any(review.capability for review in reviews)
+    context = {
+        "title": _("Reviews"),
+        "cards": cards,
+        "routine": _routine(cards),
+        # A tick is kept only for what is still exactly as it was shown.
+        "ticked": request.POST.getlist("chosen"),
+        "page": page,
+        "query": query,
+        "size": size,
+        "sizes": PAGE_SIZES,
+        "form": _decision_form(request, list(snapshot.agents) if may_grant else []),
+        "requests": requests,
+        "requests_page": requests_page,
+        "is_admin": author.is_admin,
+    }
+    return TemplateResponse(request, "reviews/queue.html", admin.site.each_context(request) | context)
+
+
+def _matching(waiting: QuerySet[Proposal], query: str) -> QuerySet[Proposal]:
+    if not query:
+        return waiting
+    of_service = ProposalService.objects.filter(name=query).values("proposal")
+    return waiting.filter(Q(name__icontains=query) | Q(pk__in=of_service))
+
+
+def _decision_form(request: HttpRequest, agents: list[str]) -> forms.Form:
+    form = forms.Form(initial={"reason": request.POST.get("reason", ""), "grant_to": request.POST.getlist("grant_to")})
+    help_text = _("Needed to request changes. The work goes back to its owner with this, to fix and send again.")
+    form.fields["reason"] = LongTextField(label=_("Reason"), required=False, rows=2, help_text=help_text)
+    if agents:
+        form.fields["grant_to"] = TicksField(choices=named_choices(agents), required=False)
+    return form
+
+
+def _brought_along(reviews: list[Review]) -> dict[int, int]:
+    """For each new service, how many other proposals would go back to their owner with it."""
+    new = {
+        each.proposal.name: each.proposal.pk for each in reviews if each.proposal.section == "services" and not each.row
+    }
+    rows = ProposalService.objects.filter(name__in=new, proposal__status=Proposal.Status.PENDING)
+    return {new[name]: count - 1 for name, count in rows.values_list("name").annotate(Count("pk"))}
+
+
+def _routine(cards: list[dict[str, Any]]) -> list[str]:
+    """The choices that carry no warning, and need nothing that does."""
+    plain = {card["review"].proposal.pk: card for card in cards if not (card["refusal"] or card["review"].concerns)}
+    while stuck := [pk for pk, card in plain.items() if any(each.pk not in plain for each in card["needs"])]:
+        for pk in stuck:
+            del plain[pk]
+    return [card["choice"] for card in plain.values()]
+
+
+def _decide(request: HttpRequest, author: Author) -> None:
+    seen = {}
+    routine = request.POST.get("routine", "").split()
+    for choice in routine if "publish_routine" in request.POST else request.POST.getlist("chosen"):
+        if not (match := _CHOICE.fullmatch(choice)):
+            raise BadRequest
+        seen[int(match[1])] = match[2]
+    if "decline" in request.POST:
+        back = publishing.request_changes(author, seen, request.POST.get("reason", "").replace("\r\n", "\n"))
+        text = ngettext(
+            "Changes requested on %(count)d proposal: %(names)s.",
+            "Changes requested on %(count)d proposals: %(names)s.",
+            len(back),
+        )
+        messages.success(request, text % {"count": len(back), "names": some_of(back)})
+    elif request.POST.keys() & {"publish", "publish_routine"}:
+        _publish(request, author, seen)
+    else:
+        raise BadRequest
+
+
+def _publish(request: HttpRequest, author: Author, seen: dict[int, str]) -> None:
+    agents = request.POST.getlist("grant_to")
+    outcome = publishing.publish(author, seen, agents)
+    messages.success(request, ngettext("Published %d proposal.", "Published %d proposals.", len(seen)) % len(seen))
+    published = Proposal.objects.filter(pk__in=seen, section="capabilities", document__isnull=False).order_by("name")
+    tools = list(published.values_list("name", flat=True))
+    if agents and tools:
+        text = _("Granted %(tool)s to %(agent)s.")
+        messages.success(request, text % {"tool": some_of(tools), "agent": some_of(agents)})
+        outcome.notes += why_still_refused(agents, tools)
+    report_rest(request, outcome)
+
+
+def _card(review: Review, author: Author, snapshot: Snapshot, labeller: Labeller) -> dict[str, Any]:
+    proposal = review.proposal
+    tone = "deleted" if review.after is None else "changed" if review.before else "created"
+    needs = [each for each in review.needs if each.section != "credentials" or not (each.document and review.after)]
+    needs += review.moved_logins
+    return {
+        "review": review,
+        "choice": f"{proposal.pk}:{review.token}",
+        "badge": badge(tone, request_of(proposal)),
+        "at": moment(proposal.proposed_at),
+        "refusal": review.refusal(author),
+        "needs": needs,
+        "needs_text": some_of(needs),
+        "difference": diff_table(labeller.kind, review.before, review.after, labeller),
+        # The difference leaves out a request that stays as it is, and a reviewer needs that to judge the rest.
+        "routes": field_table(labeller.kind, review.after, "endpoint_config", labeller)
+        if review.capability and review.before and review.after
+        else "",
+        "impact": impact_of(snapshot, proposal.name, review.capability) if proposal.section == "capabilities" else None,
+    }

@@ -1,1 +1,0 @@
-"""A tool's home page, to which lists, reviews and alerts lead."""

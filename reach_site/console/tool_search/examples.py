@@ -1,0 +1,98 @@
+"""Lists requests that can become a tool's examples: those that missed it, and those that the gateway suggests."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.utils.translation import gettext as _
+
+from reach_base.pages.display import moment
+from reach_base.problems import InvalidInput
+from reach_site.console.guided.workspace import may_register
+from reach_site.console.statistics import may_see_usage
+from registry.admin.base import linked_names, person_of
+from registry.models import Person
+from registry.roles import sees_everything
+from routing.search.learning import KEPT_FOR
+from routing.search.misses import Outcome, grouped_searches, requests_in
+from routing.search.suggestions import accept, add_example, dismiss, editable_tools, open_suggestions
+
+REQUESTS_A_PAGE = 50
+SUGGESTIONS_A_PAGE = 100
+
+
+def misses_page(request: HttpRequest, outcome: Outcome) -> HttpResponse:
+    if not may_see_usage(request):
+        raise PermissionDenied
+    person, name = person_of(request), request.GET.get("tool", "")
+    if request.method == "POST":
+        add_and_report(request, *(request.POST.get(field, "") for field in ("tool", "text", "answers")))
+        return redirect(request.get_full_path())
+    page = Paginator(grouped_searches(person, outcome, name), REQUESTS_A_PAGE).get_page(request.GET.get("page"))
+    misses = requests_in(person, outcome, page)
+    near = {tool for miss in misses for tool in miss.places}
+    editable = set(editable_tools(person).filter(name__in=near).values_list("name", flat=True))
+    links = linked_names(person, [name, *near, *(miss.first for miss in misses)])
+    rows: list[dict[str, Any]] = [
+        {
+            "miss": miss,
+            "last_at": moment(miss.last_at),
+            "first": links[miss.first],
+            "tools": [(tool, links[tool], place, tool in editable) for tool, place in miss.places.items()],
+            "is_editable": not editable.isdisjoint(miss.places),
+        }
+        for miss in misses
+    ]
+    is_outranked = outcome == Outcome.OUTRANKED
+    context = {
+        "title": _("Requests that put the wrong tool first") if is_outranked else _("Requests that found nothing"),
+        "is_outranked": is_outranked,
+        "page": page,
+        "rows": rows,
+        "tool": links[name],
+        "sees_all": sees_everything(person),
+        "days": KEPT_FOR.days,
+    }
+    return TemplateResponse(request, "finding/misses.html", admin.site.each_context(request) | context)
+
+
+def add_and_report(request: HttpRequest, name: str, text: str, answers: str) -> None:
+    try:
+        add_example(person_of(request), name, text, answers)
+        messages.success(request, _("Added as an example of %(tool)s.") % {"tool": name})
+    except InvalidInput as error:
+        messages.error(request, str(error))
+
+
+def examples_page(request: HttpRequest) -> HttpResponse:
+    if not may_register(request):
+        raise PermissionDenied
+    person = person_of(request)
+    if request.method == "POST":
+        _decide(request, person)
+        return redirect(request.get_full_path())
+    waiting = open_suggestions(person).select_related("capability").order_by("capability__name", "-times", "pk")
+    context = {
+        "title": _("Suggested examples"),
+        "page": Paginator(waiting, SUGGESTIONS_A_PAGE).get_page(request.GET.get("page")),
+    }
+    return TemplateResponse(request, "finding/examples.html", admin.site.each_context(request) | context)
+
+
+def _decide(request: HttpRequest, person: Person) -> None:
+    number = request.POST.get("suggestion", "")
+    suggestion = open_suggestions(person).filter(pk=number).first() if number.isdecimal() else None
+    if suggestion is None:
+        messages.error(request, _("That suggestion is no longer waiting."))
+    elif "dismiss" in request.POST:
+        dismiss(suggestion)
+    else:
+        try:
+            accept(person, suggestion, request.POST.get("text", ""))
+            messages.success(request, _("Added as an example of %(tool)s.") % {"tool": suggestion.capability})
+        except InvalidInput as error:
+            messages.error(request, str(error))

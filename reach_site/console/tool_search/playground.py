@@ -1,0 +1,243 @@
+"""The playground: shows what a request would find, and what an example would change.
+
+Nothing is called or stored. An owner searches their catalogue and never an agent's tools, which may include another
+team's private ones.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, cast
+
+from django import forms
+from django.conf import settings
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.utils.translation import gettext as _
+
+from reach_base.pages.base import Line
+from reach_base.pages.display import badge, side_by_side, tool_link
+from reach_base.pages.forms import SelectField, TextField, add_problems
+from reach_base.pages.readable import laid_out
+from reach_base.problems import InvalidInput, Problem
+from reach_base.text.triggers import folded
+from reach_site.console.statistics import may_see_usage
+from reach_site.console.tool_search.examples import add_and_report
+from registry.access.ownership import visible_capabilities
+from registry.admin.base import person_of, with_home_page
+from registry.admin.fields import named_choices
+from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
+from registry.models import Capability, Person
+from registry.proposals.stages import standings
+from registry.roles import sees_everything
+from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot
+from routing.calls.errors import Refusal
+from routing.calls.gate.authentication import in_context
+from routing.calls.request import ID
+from routing.policy.caller import Caller
+from routing.search import filling
+from routing.search.catalogue import catalogue_of
+from routing.search.choosing import choose
+from routing.search.finding import Finding, Reason, Verdict, find
+from routing.search.indexer import Mode, indexer
+from routing.search.listing import Permitted, in_shadow, permitted
+from routing.search.placing import Placing, as_searched, placing_of, placings, supposing
+from routing.search.query import MAX_QUERY_LENGTH, split_tags
+from routing.search.searching import settled
+from routing.search.suggestions import digest_of, may_add_example
+
+# Any other tool's name can be typed.
+NAMES_OFFERED = 200
+WORDS_SHOWN = 8
+
+
+def playground(request: HttpRequest) -> HttpResponse:
+    if not may_see_usage(request):
+        raise PermissionDenied
+    person = person_of(request)
+    # A POST, to keep requests out of addresses and proxies' logs.
+    form = forms.Form(request.POST if request.method == "POST" else None, initial=request.GET.dict())
+    form.fields = _fields(person)
+    context: dict[str, Any] = {
+        "title": _("Playground"),
+        "form": form,
+        "notice": mode_notice() if sees_everything(person) else "",
+        "sees_all": sees_everything(person),
+        "names": visible_capabilities(person).values_list("name", flat=True)[:NAMES_OFFERED],
+    }
+    if form.is_valid():
+        if "add" in request.POST:
+            asked = form.cleaned_data
+            add_and_report(request, asked["tool"], _example(asked), digest_of(asked["text"]))
+        try:
+            context |= _answer(current_snapshot(), person, form.cleaned_data)
+        except Refusal as refusal:
+            form.add_error("agent", refusal.failure.message)
+        except InvalidInput as error:
+            add_problems(form, error.problems)
+    return TemplateResponse(request, "finding/playground.html", admin.site.each_context(request) | context)
+
+
+def _fields(person: Person) -> dict[str, forms.Field]:
+    fields: dict[str, forms.Field] = {"text": TextField(label=_("Request"), max_length=MAX_QUERY_LENGTH)}
+    if sees_everything(person):
+        agents = [("", _("None: search every live tool")), *named_choices(current_snapshot().agents)]
+        fields |= {
+            "agent": SelectField(label=_("Agent"), choices=agents, required=False),
+            "user_id": TextField(label=_("End user"), required=False, max_length=cast(int, ID["maxLength"])),
+            "tags": TextField(
+                label=_("Tags"), required=False, help_text=_("Narrows the search. Separate with commas.")
+            ),
+        }
+    about_tool = _("The name of the tool that should be found. It may be a draft, or in review.")
+    about_example = _("One to try on that tool. Blank tries the request itself.")
+    fields["tool"] = TextField(label=_("Tool"), required=False, help_text=about_tool)
+    fields["tool"].widget.attrs["list"] = "tool-names"
+    fields["example"] = TextField(
+        label=_("Example"), required=False, max_length=MAX_EXAMPLE_LENGTH, help_text=about_example
+    )
+    return fields
+
+
+def _example(asked: dict[str, str]) -> str:
+    return " ".join((asked["example"] or asked["text"]).split())
+
+
+def _answer(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> dict[str, Any]:
+    text, tool = asked["text"], _chosen_tool(snapshot, person, asked)
+    live, shadows = _searched(snapshot, person, asked)
+    offered, started = supposing(live, tool) if tool else live, time.monotonic()
+    routed = settled(choose(offered, text), text)
+    ms = 1000 * (time.monotonic() - started)
+    finding = find(offered, text)
+    names = [each.tool.name for each in finding.candidates]
+    own = with_home_page(person, names) | {asked["tool"]}
+    rows = [_row(each, str(each.place), name in own) for name, each in placings(finding, names).items()]
+    if shadows := [each for each in shadows if each.name != asked["tool"]]:
+        widened = find(Permitted(snapshot, sorted([*live.tools, *shadows], key=lambda each: each.name)), text)
+        hidden = [each.tool.name for each in widened.candidates if each.tool in shadows]
+        for each in placings(widened, hidden).values():
+            rows.insert((each.place or 1) - 1, _row(each, _("would be %(place)d") % {"place": each.place}, True))
+    shown, whole = sum(each.document.tokens for each in finding.candidates), finding.view.tokens
+    table = {
+        "title": _("Candidates"),
+        "columns": (_("Place"), _("Tool"), _("Score"), _("Meaning"), _("Words"), _("Tokens"), _("Why")),
+        "rows": rows,
+        "empty": _("None of these tools is relevant."),
+    }
+    counts = [
+        (_("Confidence"), f"{math.floor(100 * routed.confidence)}%"),
+        (_("Tools shown"), _("%(some)d of %(all)d") % {"some": len(finding.candidates), "all": len(offered.tools)}),
+        (_("Tokens saved of %(all)s") % {"all": f"{whole:,}"}, f"{whole - shown:,}"),
+        (_("Time"), f"{ms:.0f} ms"),
+    ]
+    trial = tool and _trial(person, live, tool, finding, _example(asked)) | {"is_supposed": offered is not live}
+    return {"lines": list(_lines(routed, text)), "counts": counts, "table": table, "trial": trial}
+
+
+def _chosen_tool(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> CapabilityEntry | None:
+    """Someone else's looks the same as none."""
+    if not (name := asked["tool"]):
+        if asked["example"]:
+            raise InvalidInput(Problem("tool", _("name the tool to try the example on.")))
+        return None
+    standing = standings(person, [name]).get(name)
+    if tool := standing and as_searched(snapshot, standing):
+        return tool
+    text = _("no tool has this name.") if sees_everything(person) else _("none of your tools has this name.")
+    raise InvalidInput(Problem("tool", text))
+
+
+def _searched(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> tuple[Permitted, list[CapabilityEntry]]:
+    """The live tools, and those in shadow that an agent would also be shown."""
+    if not asked.get("agent"):
+        if needless := [name for name in ("user_id", "tags") if asked.get(name)]:
+            raise InvalidInput(Problem(needless[0], _("choose an agent too.")))
+        return catalogue_of(snapshot, person).permitted, []
+    caller, _context = in_context(snapshot, Caller(snapshot.agents[asked["agent"]]), {"user_id": asked["user_id"]})
+    tags = split_tags(asked["tags"])
+    return permitted(snapshot, caller, tags), in_shadow(snapshot, caller, tags)
+
+
+def _trial(person: Person, live: Permitted, tool: CapabilityEntry, now: Finding, example: str) -> dict[str, Any]:
+    """Where the tool comes now, and where it would with the example."""
+    sides = [(_("Now"), placings(now, [tool.name])[tool.name])]
+    is_new = folded(example) not in map(folded, tool.examples)
+    fits = len(example) <= MAX_EXAMPLE_LENGTH
+    if is_new and fits:
+        taught = supposing(live, replace(tool, examples=[*tool.examples, example]))
+        sides.append((_("With the example"), placing_of(taught, now.wanted_text, tool.name)))
+    return {
+        "tool": tool_link(tool.name),
+        "sides": [(title, each.place, f"{each.candidate.score:.2f}", _why(each)) for title, each in sides],
+        "example": example,
+        "is_new": is_new,
+        "too_long": not fits and MAX_EXAMPLE_LENGTH,
+        "may_add": may_add_example(person, tool.name),
+    }
+
+
+def _lines(finding: Finding, text: str) -> Iterator[Line]:
+    strategies = {
+        "rule": _("an owner's trigger, or the tool's name"),
+        "hybrid": _("words and meaning"),
+        "lexical": _("words alone"),
+        "llm": _("the language model chose among the best"),
+    }
+    reasons = {
+        Reason.CHANGE_NOT_OFFERED: _("it asks for a change that none of these tools makes"),
+        Reason.LOOKUP_NOT_OFFERED: _("it asks about something that none of these tools looks up"),
+        Reason.PROHIBITION: _("it only says what not to do"),
+    }
+    if tool := finding.choice:
+        verdict = side_by_side(badge("success", _("Chosen")), tool.name)
+    elif finding.reason:
+        verdict = side_by_side(badge("failed", _("No fit")), reasons[finding.reason])
+    else:
+        verdict = badge("warning", _("Unsure")) if finding.verdict == Verdict.UNSURE else badge("failed", _("No fit"))
+    yield Line(label=_("Route"), value=verdict)
+    yield Line(label=_("Strategy"), value=side_by_side(badge(finding.strategy), strategies[finding.strategy]))
+    if tool:
+        params = filling.fill(tool, text, {}, finding.triggered.get(tool.name, {}), finding.wanted_text)
+        yield Line(label=_("Parameters"), value=laid_out(params) if params else "-")
+        if names := filling.missing(tool, params):
+            yield Line(label=_("Missing"), value=", ".join(names))
+
+
+def _row(placing: Placing, place: str, is_own: bool) -> tuple[Any, ...]:
+    """Another team's tool gets no reason, which would give away its triggers."""
+    candidate, tool = placing.candidate, placing.candidate.tool
+    name = tool_link(tool.name) if is_own else tool.name
+    shown = side_by_side(name, badge("shadow", _("Shadow"))) if tool.state == Capability.State.SHADOW else name
+    figures = (f"{candidate.score:.2f}", f"{candidate.meaning:.2f}" if candidate.meaning else "-")
+    why = _why(placing) if is_own else _("It is not one of yours.")
+    return place, shown, *figures, f"{candidate.words:.1f}", f"{candidate.document.tokens:,}", why
+
+
+def _why(placing: Placing) -> str:
+    shared, lacking = (", ".join(words[:WORDS_SHOWN]) for words in (placing.shared, placing.lacking))
+    sentences = [
+        placing.is_triggered and _("A trigger, or its name, matches."),
+        _("It has the words: %s.") % shared if shared else _("It has none of the request's words."),
+        shared and lacking and _("It lacks: %s.") % lacking,
+        placing.place and not (shared or placing.is_triggered) and _("It is found by meaning."),
+        placing.is_ruled_out and _("Routing passes it over, as it does not do what is asked."),
+    ]
+    return " ".join(each for each in sentences if isinstance(each, str) and each)
+
+
+def mode_notice() -> str:
+    mode = indexer.mode(current_snapshot())
+    if mode == Mode.INDEXING:
+        return _("Tools are being indexed. Until that is done, some are found by their words alone.")
+    if mode == Mode.LEXICAL and not indexer.problem:
+        return _("Search is lexical: no model is set, so a request must share words with its tool.")
+    return model_problem()
+
+
+def model_problem() -> str:
+    text = _("Search is lexical, because the model %(model)s cannot be used: %(cause)s")
+    return indexer.problem and text % {"model": settings.REACH_ENCODER, "cause": indexer.problem}
