@@ -23,9 +23,9 @@ django.setup()
 
 from reach_base import exact_json  # noqa: E402
 from reach_site.store import open_store  # noqa: E402
-from registry.access.author import Author  # noqa: E402
 from registry.changes import apply_changes  # noqa: E402
 from registry.manifests.files import items_of  # noqa: E402
+from registry.roles import Author  # noqa: E402
 from registry.snapshot import current_snapshot  # noqa: E402
 from routing.policy.caller import Caller, TokenScope  # noqa: E402
 from routing.search.indexer import indexer  # noqa: E402

@@ -64,9 +64,9 @@ def fill_store(variables, size):
 
 def register(size):
     """The owner's team has every service, and has sent changes for review. Each tool has a grant of its own."""
-    from registry.access.author import Author
     from registry.manifests.kinds import KINDS
     from registry.models import Grant, Route
+    from registry.roles import Author
     from registry.snapshot import refresh_everywhere
     from tests.support import cast
 

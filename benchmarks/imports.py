@@ -27,9 +27,9 @@ def measure(path, home):
     os.environ.update(REACH_HOME=home, DJANGO_SETTINGS_MODULE="reach_site.settings")
     django.setup()
     from reach_site.store import open_store
-    from registry.access.author import Author
     from registry.importers import import_operations, preview, read_file
     from registry.models import Capability
+    from registry.roles import Author
 
     open_store()
     started, cpu_started = time.perf_counter(), time.process_time()

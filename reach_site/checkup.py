@@ -11,7 +11,7 @@ from reach_base.store import master_keys
 from reach_base.store.disk_space import has_room
 from registry.access.people import has_admin
 from registry.adapters.errors import AdapterError
-from registry.alerts.credentials import has_expired
+from registry.alerts import has_expired
 from registry.manifests.kinds import KINDS
 from registry.models import Credential, Pause
 from registry.snapshot import CredentialEntry, ServiceEntry, current_snapshot

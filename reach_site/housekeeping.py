@@ -14,8 +14,8 @@ from reach_site.console.api_import.uploads import prune_uploads
 from reach_site.console.submissions import prune_submissions
 from registry.accounts.throttle import prune_guesses
 from registry.credentials.token_store import prune_tokens
-from registry.proposals.access_requests import prune_access_requests
-from registry.proposals.closing import prune_proposals
+from registry.lifecycle.access_requests import prune_access_requests
+from registry.proposals.transitions import prune_proposals
 from routing.calls.models import Process
 from routing.calls.retention.pruning import apply_retention
 from routing.search.learning import prune_searches

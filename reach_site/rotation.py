@@ -14,11 +14,11 @@ from reach_base.encryption import DecryptionFailed
 from reach_base.store import master_keys
 from reach_base.store.keyring import keyring
 from registry import callbacks, channels
-from registry.access.author import Author
 from registry.accounts import totp
 from registry.credentials import secrets
 from registry.models import Credential
-from registry.proposals import sealed
+from registry.proposals import proposed_secrets
+from registry.roles import Author
 from registry.version import changing_registry
 from routing.calls.recovery.processes import live_processes
 
@@ -40,7 +40,7 @@ def rotate_keys() -> Rotation:
             master_keys.generate()
         keyring.rotate()
         totp.encrypt_all_again()
-        encrypted = channels.encrypt_all_again() + callbacks.encrypt_all_again() + sealed.encrypt_all_again()
+        encrypted = channels.encrypt_all_again() + callbacks.encrypt_all_again() + proposed_secrets.encrypt_all_again()
         for credential in Credential.objects.all():
             # One that is already unreadable, which `reach doctor` reports, must not block a rotation.
             with suppress(DecryptionFailed):

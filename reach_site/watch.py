@@ -15,10 +15,10 @@ from django.db import Error as DatabaseError
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from reach_base.store.statements import release_connection
-from registry.access.author import Author
 from registry.changes import Item, apply_changes, check_items, describe_outcome
 from registry.manifests.files import manifests_in, read_manifests
 from registry.models import Grant
+from registry.roles import Author
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,8 @@ from django.db import transaction
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, join_path, printable
 from registry.access import ownership
-from registry.access.author import Author
 from registry.manifests.kinds import KINDS
-from registry.manifests.kinds.base import Writing
+from registry.manifests.kinds.base import WriteContext
 from registry.manifests.kinds.grants import omitted_grant_notes
 from registry.manifests.writer import (
     Change,
@@ -26,9 +25,9 @@ from registry.manifests.writer import (
     warnings,
 )
 from registry.models import Capability, CapabilityVersion, Configured, Person, Service
-from registry.proposals.asking import Intent, ask
-from registry.proposals.closing import settle
-from registry.roles import sees_everything
+from registry.proposals.submissions import Intent, submit
+from registry.proposals.transitions import reconcile_proposals
+from registry.roles import Author, sees_everything
 from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
 
 __all__ = ["Change", "Item", "Outcome", "Proposed", "apply_changes", "check_items"]
@@ -60,7 +59,7 @@ def compare(author: Author, items: Sequence[Item]) -> Comparison:
         documents = [kind.with_defaults(item.document) for item in own]
         existing = kind.existing(documents)
         for item, document in zip(own, documents, strict=True):
-            row, trial = existing.get(kind.name_of(document)), Writing(author)
+            row, trial = existing.get(kind.name_of(document)), WriteContext(author)
             if (
                 row
                 and changing_services.isdisjoint(kind.services_in(document))
@@ -98,7 +97,7 @@ def apply_changes(
         author.require_admin()
     if author.person and not author.is_admin:
         with lock():
-            outcome, stored = ask(author, author.person, items, list(delete), intent)
+            outcome, stored = submit(author, author.person, items, list(delete), intent)
             _conclude(stored and not dry_run, all(change.label == "capability" for change in outcome.changes))
         return outcome
     # On SQLite every call waits for the lock, so as much as can be is done before and after it.
@@ -112,15 +111,15 @@ def apply_changes(
         if current_version() != version + 1:  # Someone else came in between.
             comparison, edits, warned = Comparison(list(items)), None, set(warnings())
         writer = Writer(author, from_manifest)
-        writer.writing.unattended = unattended
-        writer.writing.named_services = {item.document["name"] for item in items if item.kind.model is Service}
+        writer.context.unattended = unattended
+        writer.context.named_services = {item.document["name"] for item in items if item.kind.model is Service}
         writer.keep(comparison.in_place)
         writer.write(comparison.to_write, delete, prune)
-        outcome = Outcome(writer.changes, comparison.notes + writer.writing.notes)
+        outcome = Outcome(writer.changes, comparison.notes + writer.context.notes)
         may_omit = from_manifest and not (prune or edits_only)
         standing = list(omitted_grant_notes(writer.written_rows())) if may_omit else []
         if writer.changes:
-            settle(author, writer.changes)
+            reconcile_proposals(author, writer.changes)
         rehearsed = warnings(edits) if dry_run else []
         _conclude(bool(writer.changes) and not dry_run, only_capabilities(writer.touched))
     if writer.changes:

@@ -17,8 +17,8 @@ from reach_base.messages.mail import PORTS
 from reach_base.problems import invalid
 from reach_base.store.keyring import keyring
 from reach_base.store.statements import release_connection
-from registry.access.author import Author
 from registry.models import Channel
+from registry.roles import Author
 
 # The first word of each event, and the name under which a channel subscribes to it.
 SUBSCRIPTIONS = {"approval": "approvals", "alert": "alerts", "report": "reports", "review": "reviews"}

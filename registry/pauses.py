@@ -4,9 +4,9 @@ from django.dispatch import Signal
 
 from audit.history.entries import record_change
 from reach_base.problems import InvalidInput, Problem
-from registry.access.author import Author
 from registry.manifests.kinds.base import named
 from registry.models import Agent, Pause, Service
+from registry.roles import Author
 from registry.version import changing_registry
 
 MAX_REASON_LENGTH = 500

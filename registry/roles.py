@@ -1,10 +1,15 @@
-"""The four roles, and the Django permissions that each one carries."""
+"""The four roles, the Django permissions that each carries, and the `Author` of a change."""
 
+import getpass
+from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.auth.backends import ModelBackend
 from django.db import models
 from django.utils.translation import gettext_lazy as _
+
+from reach_base.problems import InvalidInput, Problem
+from registry.models import Person
 
 
 class Role(models.TextChoices):
@@ -53,3 +58,37 @@ class RoleBackend(ModelBackend):
     def has_module_perms(self, user_obj: Any, app_label: str) -> bool:
         held = (perm for role in roles_of(user_obj) for perm in _PERMISSIONS.get(role, ()))
         return sees_everything(user_obj) or any(perm.startswith(f"{app_label}.") for perm in held)
+
+
+class NotPermitted(InvalidInput):
+    """It is refused for who asks, whatever it says."""
+
+
+@dataclass(frozen=True)
+class Author:
+    name: str
+    # None for a command on the host, which can do anything the database's owner can.
+    person: Person | None
+
+    @classmethod
+    def host(cls) -> "Author":
+        try:
+            return cls(f"host:{getpass.getuser()}", None)
+        except (KeyError, OSError):  # A container's user may have no name.
+            return cls("host", None)
+
+    @classmethod
+    def of(cls, person: Person) -> "Author":
+        return cls(person.username, person)
+
+    @property
+    def on_host(self) -> bool:
+        return self.person is None
+
+    @property
+    def is_admin(self) -> bool:
+        return self.on_host or is_admin(self.person)
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise NotPermitted(Problem("", "only an admin may make this change"))

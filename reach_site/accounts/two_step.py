@@ -16,11 +16,11 @@ from unfold.widgets import UnfoldAdminPasswordWidget
 
 from reach_site.accounts.guesses import own_password_allowances
 from reach_site.accounts.login import WRONG_CODE, CodeForm, PersonForm, code_field, destination, page
-from registry.access.author import Author
 from registry.accounts import totp
 from registry.accounts.sessions import mark_session
 from registry.admin.base import person_of
 from registry.models import Person
+from registry.roles import Author
 
 _OFFERED = "offered_authenticator"
 

@@ -19,7 +19,7 @@ from reach_site.backups.reading import reading
 from reach_site.backups.safeguards import Restored, make_safe
 from reach_site.running import no_embedded_server
 from reach_site.store import changing_schema, embedded_database, home_lock, setting_up
-from registry.access.author import Author
+from registry.roles import Author
 
 _ALIAS = "embedded"
 

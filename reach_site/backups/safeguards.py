@@ -11,11 +11,11 @@ from audit.history import chain, checkpoints
 from audit.history.entries import record_change
 from audit.models import Alert
 from reach_base.ids import new_id
-from registry.access.author import Author
 from registry.access.keys import revoke_key
 from registry.accounts.sessions import end_logins
 from registry.models import Credential, Key, Pause, Person
 from registry.pauses import pause
+from registry.roles import Author
 from registry.version import changing_registry
 from routing.calls.recovery.restore import end_what_may_have_run
 from routing.workflows.schedules.restored import skip_passed_ticks

@@ -28,9 +28,8 @@ from reach_base.pages.base import Line
 from reach_base.pages.display import badge, call_link, lines, link, moment, page_url, shown, side_by_side
 from reach_base.pages.forms import TextField, add_problems
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.admin.base import person_of
-from registry.roles import is_admin, sees_everything
+from registry.roles import Author, is_admin, sees_everything
 from routing.calls.interventions import open_payload
 from routing.calls.request import ID
 from routing.calls.retention.erasure import Erased, erase_user

@@ -27,10 +27,10 @@ from registry.access.ownership import catalogued_capabilities, owned_capabilitie
 from registry.admin.base import access_check_link, linked_names, person_of, stop_links, stop_notices, stopped_badge
 from registry.admin.drafts import standing_badges
 from registry.admin.versions import recent_versions
+from registry.lifecycle.stages import Standing, standings
 from registry.manifests.kinds import kind_of
 from registry.models import Capability, Grant, Pause, Person, Proposal, Workflow
 from registry.proposals.scope import own_proposals, reviewable
-from registry.proposals.stages import Standing, standings
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot, reached_by, writes_of
 from registry.snapshot.flows import WORKFLOW

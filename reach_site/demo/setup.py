@@ -12,13 +12,12 @@ from django.contrib.auth.hashers import make_password
 
 from reach_base import exact_json, exact_yaml
 from reach_site.demo.shop import System
-from registry.access.author import Author
 from registry.access.keys import create_key
 from registry.access.people import add_role
 from registry.changes import apply_changes
 from registry.manifests.files import items_of
 from registry.models import Agent, Person
-from registry.roles import Role
+from registry.roles import Author, Role
 from registry.snapshot import current_snapshot
 from routing.calls.gate import submit
 from routing.calls.gate.authentication import authenticate

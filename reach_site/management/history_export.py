@@ -8,7 +8,7 @@ from typing import Any
 from audit.history.export import FORMATS, export
 from audit.history.search.filters import FILTERS, read_filters
 from audit.history.search.scope import EVERYTHING
-from registry.access.author import Author
+from registry.roles import Author
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:

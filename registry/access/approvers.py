@@ -10,16 +10,16 @@ from guardian.shortcuts import get_objects_for_user, get_users_with_perms
 from registry.models import Capability, CapabilityGroupPermission, EndUser, Person, Service, ServiceGroupPermission
 from registry.roles import Role
 
-Guarded = Capability | Service
+Approvable = Capability | Service
 
 PUBLISH = "publish_service"
 
 
-def permission_name(model: type[Guarded] | Guarded) -> str:
+def permission_name(model: type[Approvable] | Approvable) -> str:
     return f"approve_{model._meta.concrete_model._meta.model_name}"  # type: ignore[union-attr]
 
 
-def approver_prefetches(model: type[Guarded]) -> list[Any]:
+def approver_prefetches(model: type[Approvable]) -> list[Any]:
     """For querysets whose rows go to `named_approvers`."""
     return [
         Prefetch(name, getattr(model, name).rel.related_model.objects.select_related("permission", holder))
@@ -27,11 +27,11 @@ def approver_prefetches(model: type[Guarded]) -> list[Any]:
     ]
 
 
-def named_approvers(row: Guarded) -> list[str]:
+def named_approvers(row: Approvable) -> list[str]:
     return holders(row, permission_name(row))
 
 
-def holders(row: Guarded, wanted: str) -> list[str]:
+def holders(row: Approvable, wanted: str) -> list[str]:
     """Who has this permission on the row: people by their names, and teams as `team:NAME`."""
     people: Any = row.user_permissions.all()
     groups: Any = row.group_permissions.all()
@@ -43,7 +43,7 @@ def holders(row: Guarded, wanted: str) -> list[str]:
 
 def eligible_approvers(capability: Capability) -> list[Person]:
     """Admins, and those approvers whom the capability names; failing that, whom each of its services names."""
-    guards: list[Guarded] = [capability]
+    guards: list[Approvable] = [capability]
     if not named_approvers(capability):
         guards = [route.service for route in capability.routes.all() if named_approvers(route.service)]
     approvers = Person.objects.filter(groups__name=Role.APPROVER)

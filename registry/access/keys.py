@@ -15,8 +15,8 @@ from audit.history.entries import record_change
 from reach_base.event_loop import will_block
 from reach_base.problems import InvalidInput, Problem, invalid, printable
 from reach_base.store import group_commit
-from registry.access.author import Author, NotPermitted
 from registry.models import Agent, EndUser, Key, Person
+from registry.roles import Author, NotPermitted
 from registry.version import changing_registry
 
 PREFIX_LENGTH = 12

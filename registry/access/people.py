@@ -11,10 +11,9 @@ from django.utils.http import urlsafe_base64_encode
 from audit.history.entries import record_change
 from reach_base.problems import InvalidInput, Problem, invalid
 from registry.access import keys
-from registry.access.author import Author
 from registry.accounts.sessions import end_logins, new_link_token
 from registry.models import Person, Team
-from registry.roles import Role
+from registry.roles import Author, Role
 from registry.version import changing_registry
 
 

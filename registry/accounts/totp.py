@@ -12,10 +12,10 @@ from django.db import transaction
 from audit.history.entries import record_change
 from reach_base.encryption import DecryptionFailed
 from reach_base.store.keyring import keyring
-from registry.access.author import Author
 from registry.accounts.models import Authenticator
 from registry.accounts.sessions import end_logins
 from registry.models import Person
+from registry.roles import Author
 
 # What every authenticator app supports.
 DIGITS, STEP_SECONDS, SECRET_BYTES = 6, 30, 20

@@ -18,12 +18,11 @@ from reach_base import exact_json
 from reach_base.pages.base import ConsoleAdmin
 from reach_base.pages.display import badge, link, moment, tool_link
 from reach_base.problems import invalid
-from registry.access.author import Author
 from registry.access.ownership import visible_capabilities
 from registry.changes import Outcome
 from registry.models import Pause, Person
 from registry.proposals.entries import batches
-from registry.roles import is_admin, sees_everything
+from registry.roles import Author, is_admin, sees_everything
 from registry.snapshot import current_snapshot
 from registry.version import changing_registry
 

@@ -20,8 +20,8 @@ from reach_base.pages.forms import SelectField
 from registry.admin.base import MAX_LISTED, report_rest, some_of
 from registry.admin.previews import Preview, compared
 from registry.changes import Outcome
+from registry.lifecycle.bulk import Fields, Tally
 from registry.models import Action, Capability, Sensitivity
-from registry.proposals.bulk import Fields, Tally
 from registry.roles import is_admin
 from registry.snapshot import current_snapshot
 

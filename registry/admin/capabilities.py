@@ -21,12 +21,12 @@ from registry.admin.help_texts import ROUTE_HELP, adapter_help
 from registry.admin.kinds import KindAdmin
 from registry.admin.services import service_filter
 from registry.admin.versions import recent_versions, versions_page
+from registry.lifecycle.bulk import Fields, Tally, edit_tools
+from registry.lifecycle.stages import Standing, standings
 from registry.manifests.kinds import kind_of, resilience, shaping
 from registry.manifests.kinds.base import Document
 from registry.models import Action, Capability, Pause, Proposal, Workflow
-from registry.proposals.bulk import Fields, Tally, edit_tools
 from registry.proposals.scope import visible_proposals
-from registry.proposals.stages import Standing, standings
 from registry.roles import is_admin
 from registry.snapshot import CapabilityEntry
 

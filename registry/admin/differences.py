@@ -19,12 +19,12 @@ from reach_base.schemas.parts import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Path
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
 from registry.admin.nested import choice_label
+from registry.lifecycle.stages import STAGE_OF_STATE
 from registry.manifests.kinds.base import Document, Kind
 from registry.manifests.kinds.capabilities import route_configs
-from registry.manifests.labels import KEYWORDS, TYPES, plain_name, route_schema, worded_fields
+from registry.manifests.labels import KEYWORDS, TYPES, plain_name, route_schema, titled_fields
 from registry.models import Service
 from registry.proposals.entries import open_proposals
-from registry.proposals.stages import STAGE_OF_STATE
 
 # The keys under which an entry holds a JSON Schema: a tool's own, and those of an MCP server's definition.
 _SCHEMAS = {
@@ -63,7 +63,7 @@ class Labeller:
     """Use one for many entries of a kind: it looks up the services' adapters once."""
 
     def __init__(self, kind: Kind[Any]) -> None:
-        self.kind, self._rules = kind, worded_fields(kind)
+        self.kind, self._rules = kind, titled_fields(kind)
         if "state" in self._rules:
             self._rules["state"]["x-labels"] = {state: stage.label for state, stage in STAGE_OF_STATE.items()}
 

@@ -14,13 +14,13 @@ from reach_base.problems import invalid
 from registry.admin.base import person_of
 from registry.admin.differences import Labeller
 from registry.admin.fields import Choices, named_choices
+from registry.lifecycle.stages import STAGE_OF_STATUS, Stage, Standing, waits_for
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document, Kind
 from registry.manifests.labels import field_titles
 from registry.models import Proposal
 from registry.proposals import entries
 from registry.proposals.scope import Scope, own_proposals, visible_proposals
-from registry.proposals.stages import STAGE_OF_STATUS, Stage, Standing, waits_for
 from registry.roles import is_admin
 
 
@@ -32,7 +32,7 @@ class Draft:
         self._is_owners = kind.open_to_owners and not is_admin(self._person)
         self._live = entries.entry_of(kind, row)
         self._proposal = self._pending(str(row)) if self._is_owners else None
-        working = entries.merged(self._proposal, self._live) if self._proposal else None
+        working = entries.merged_entry(self._proposal, self._live) if self._proposal else None
         self.values = working or self._live or kind.with_defaults({})
 
     def hidden_fields(self) -> dict[str, forms.Field]:
@@ -47,7 +47,7 @@ class Draft:
         """The form's entry, with the pending changes to fields that the form left alone."""
         if self._proposal is None:
             return document
-        pending = entries.differing(self._live or self._kind.with_defaults({}), self.values)
+        pending = entries.differing_fields(self._live or self._kind.with_defaults({}), self.values)
         return entries.overlaid(document, self.values, set(pending) - set(form.changed_data))
 
     def check_current(self, form: forms.Form, name: str) -> None:
@@ -69,7 +69,7 @@ def review_notices(request: HttpRequest, kind: Kind[Any], row: Any, editable: bo
     if proposal := _open_one(visible_proposals(person), kind, str(row)):
         yield from proposal_notices(proposal, entries.entry_of(kind, row))
         if proposal.document:
-            fields = entries.differing(proposal.base or {}, proposal.document)
+            fields = entries.differing_fields(proposal.base or {}, proposal.document)
             fields += ["secret"] if proposal.sealed_secrets else []
             text = _("Proposed: %(fields)s.") % {"fields": field_titles(fields)}
             yield text + (" " + _("The form shows what is proposed.") if owners_form else "")

@@ -27,11 +27,11 @@ from registry.admin.fields import Choices, field_for, has_parts, implied_choices
 from registry.admin.help_texts import SHARED_HELP, SHARED_LABELS
 from registry.admin.previews import SEEN, Preview, Unconfirmed, rehearsed, write_once_seen
 from registry.changes import Item, Outcome, apply_changes
+from registry.lifecycle import authoring
 from registry.manifests.kinds import kind_of
 from registry.manifests.kinds.base import Document, Kind
-from registry.manifests.labels import worded_fields
+from registry.manifests.labels import titled_fields
 from registry.models import Proposal
-from registry.proposals import life
 from registry.roles import is_admin
 
 
@@ -101,7 +101,7 @@ class KindAdmin(EditableAdmin):
 
     def label_of(self, name: str) -> Any:
         if self.kind.open_to_owners and name in self._rules and has_parts(self._rules[name]):
-            return worded_fields(self.kind)[name]["title"]
+            return titled_fields(self.kind)[name]["title"]
         return self.labels.get(name) or SHARED_LABELS.get(name) or super().label_of(name)
 
     def value_of(self, request: HttpRequest, row: Any, name: str) -> Any:
@@ -158,7 +158,9 @@ class KindAdmin(EditableAdmin):
                 yield
 
         # An admin's entry is written as it is, even if it says that the tool is a draft.
-        step = life.save_draft if "as_draft" in request.POST or is_admin(request.user) else life.send_for_review
+        step = (
+            authoring.save_draft if "as_draft" in request.POST or is_admin(request.user) else authoring.send_for_review
+        )
         write = partial(step, author_of(request), [Item(self.kind, document)], as_the_form_showed_it)
         try:
             outcome = write_once_seen(request, write, self.previews_notes)

@@ -17,18 +17,18 @@ from reach_base.pages.base import ConsoleAdmin, Operation
 from reach_base.pages.display import page_url, tool_url
 from reach_base.pages.lists import choice_filter, column
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.admin import bulk
 from registry.admin.base import author_of, person_of, report_rest, some_of
 from registry.admin.differences import diff_table
 from registry.admin.drafts import status_badge
+from registry.lifecycle import authoring
+from registry.lifecycle.bulk import Fields, Tally, amend_proposals, edit_tools, send_proposals
+from registry.lifecycle.stages import standings, waits_for
 from registry.manifests.kinds import KINDS
 from registry.models import Proposal
-from registry.proposals import entries, life
-from registry.proposals.bulk import Fields, Tally, amend_proposals, edit_tools, send_proposals
+from registry.proposals import entries
 from registry.proposals.scope import own_proposals, reviewable, visible_proposals
-from registry.proposals.stages import standings, waits_for
-from registry.roles import Role, is_admin, roles_of
+from registry.roles import Author, Role, is_admin, roles_of
 
 _MAY = "registry.withdraw_proposal"
 _UNSENT = (Proposal.Status.DRAFT, Proposal.Status.CHANGES_REQUESTED)
@@ -74,11 +74,13 @@ def _send(request: HttpRequest, chosen: Sequence[tuple[int, str]], *_unused: Any
 
 def _withdraw(request: HttpRequest, chosen: Sequence[tuple[int, str]], *_unused: Any) -> None:
     text = gettext("%(count)d withdrawn from review, and kept as drafts: %(names)s.")
-    _step(request, life.withdraw, _among(entries.pending(), chosen), text)
+    _step(request, authoring.withdraw, _among(entries.pending(), chosen), text)
 
 
 def _discard(request: HttpRequest, chosen: Sequence[tuple[int, str]], *_unused: Any) -> None:
-    _step(request, life.discard, _among(entries.open_proposals(), chosen), gettext("%(count)d discarded: %(names)s."))
+    _step(
+        request, authoring.discard, _among(entries.open_proposals(), chosen), gettext("%(count)d discarded: %(names)s.")
+    )
 
 
 def _step(
@@ -102,7 +104,7 @@ class _ServiceFilter(TextFilter):
     title, parameter_name = _("service"), "service"
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Proposal]) -> QuerySet[Proposal]:
-        return entries.concerning(queryset, [self.value().strip()]) if self.value() else queryset
+        return entries.for_services(queryset, [self.value().strip()]) if self.value() else queryset
 
 
 @admin.register(Proposal)
@@ -136,7 +138,7 @@ class ProposalAdmin(ConsoleAdmin):
             lambda row: row.is_own and row.status == Proposal.Status.PENDING,
         ),
         Operation("discard", _DISCARDING.label, _DISCARDING.consequence, _MAY, lambda row: row.may_discard),
-        Operation("restore", _("Restore"), _RESTORING, _MAY, lambda row: row.is_own and life.can_restore(row)),
+        Operation("restore", _("Restore"), _RESTORING, _MAY, lambda row: row.is_own and authoring.can_restore(row)),
     )
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Proposal]:
@@ -182,7 +184,7 @@ class ProposalAdmin(ConsoleAdmin):
             yield _("Edit"), edit_url(row)
 
     def send(self, request: HttpRequest, row: Proposal) -> None:
-        outcome = life.send_saved(author_of(request), [row.pk])
+        outcome = authoring.send_saved(author_of(request), [row.pk])
         if outcome.changes:
             messages.success(request, _("It changes only wording, so it has taken effect."))
         report_rest(request, outcome)
@@ -194,7 +196,7 @@ class ProposalAdmin(ConsoleAdmin):
         _discard(request, [(row.pk, row.name)])
 
     def restore(self, request: HttpRequest, row: Proposal) -> HttpResponse | None:
-        outcome = life.restore(author_of(request), row.pk)
+        outcome = authoring.restore(author_of(request), row.pk)
         report_rest(request, outcome)
         if not outcome.drafts:
             messages.info(request, _("Nothing was changed: what it asked for is live."))

@@ -18,7 +18,7 @@ from registry.admin.base import is_stopped, person_of, stop_links, stop_notices,
 from registry.admin.fields import Choices, approver_choices, named_choices, person_choices
 from registry.admin.help_texts import adapter_help, adapters_in_use
 from registry.admin.kinds import KindAdmin
-from registry.alerts.credentials import expiry_notice, has_expired
+from registry.alerts import expiry_notice, has_expired
 from registry.credentials import secrets
 from registry.manifests.kinds.base import Document, all_names
 from registry.manifests.kinds.credentials import sources_of

@@ -16,7 +16,7 @@ SECRET_NAMES = ("secret", "refresh_token", "private_key")
 def store_secrets(credential: Credential, secrets: Mapping[str, str], addresses: list[str]) -> None:
     """The row must have been saved, since its id is part of the binding."""
     credential.addresses = addresses
-    _seal(credential, secrets)
+    _encrypt(credential, secrets)
     credential.secret_set_at = timezone.now()
     credential.save()
 
@@ -35,7 +35,7 @@ def read_secrets(credential: Credential) -> dict[str, str]:
 
 
 def encrypt_again(credential: Credential) -> None:
-    _seal(credential, read_secrets(credential))
+    _encrypt(credential, read_secrets(credential))
     credential.save(update_fields=["sealed_secret", "sealed_extras"])
 
 
@@ -59,7 +59,7 @@ def moved(credential: Credential) -> str:
     return "its token server" if has_issuer and credential.addresses[: len(own)] == own else credential.service.name
 
 
-def _seal(credential: Credential, secrets: Mapping[str, str]) -> None:
+def _encrypt(credential: Credential, secrets: Mapping[str, str]) -> None:
     binding = _binding(credential)
     extras = {name: value for name, value in secrets.items() if name != "secret"}
     credential.sealed_secret = keyring.encrypt(secrets.get("secret", "").encode(), binding)

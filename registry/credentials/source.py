@@ -9,9 +9,8 @@ from reach_base.deadline import Deadline
 from reach_base.event_loop import will_block
 from registry.adapters.base import Adapter, Login
 from registry.adapters.errors import NoLogin
-from registry.credentials.recent_secrets import RecentSecrets
 from registry.credentials.token_store import HeldToken, TokenStore
-from registry.credentials.tokens import TokenCache
+from registry.credentials.tokens import RecentSecrets, TokenCache
 from registry.models import Credential
 
 MAX_BYTES = 65536
@@ -90,10 +89,10 @@ class Prepared:
         return replace(self.configured, token=self.token.value) if self.token else self.configured
 
 
-class LoginSource:
+class CredentialSource:
     """Lives for as long as its credential and service stay as they are, through any number of snapshots."""
 
-    def __init__(self, row: Credential, stored: Login, adapter: Adapter, previous: "LoginSource | None") -> None:
+    def __init__(self, row: Credential, stored: Login, adapter: Adapter, previous: "CredentialSource | None") -> None:
         self.stored = stored
         self.recent: RecentSecrets = previous.recent if previous else RecentSecrets()
         self._row = row

@@ -1,26 +1,29 @@
-"""One login's token in this process. One thread renews it for all callers, and outlasts any that give up."""
+"""Caches a credential's token in this process. One thread renews it for all callers, even if they stop waiting."""
 
 import logging
 import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import Error as DatabaseError
 
 from reach_base.deadline import Deadline
 from reach_base.event_loop import will_block
 from reach_base.problems import printable
+from reach_base.redaction.secrets import Scrubber
 from reach_base.store.statements import release_connection
 from registry.adapters.base import Adapter, Issuer, Login
 from registry.adapters.errors import NoToken
-from registry.credentials.recent_secrets import RecentSecrets
 from registry.credentials.token_store import HeldToken, TokenState, TokenStore
+
+# Those used last are kept. An attempt adds its own again when it ends, however long it took.
+GENERATIONS = 6
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +39,30 @@ LEASE_MARGIN_SECONDS = 5
 STORE_PAUSES = (0.2, 0.5, 1, 1, 1, 2, 5, 10, 20)
 
 _THREAD_NAME = "token-renewal"
+
+
+class RecentSecrets:
+    def __init__(self) -> None:
+        self._generations: deque[frozenset[str]] = deque(maxlen=GENERATIONS)
+        self._scrubber: Scrubber | None = None
+        self._lock = threading.Lock()
+
+    def remember(self, secrets: Iterable[str]) -> None:
+        generation = frozenset(secrets)
+        with self._lock:
+            if generation in self._generations:
+                self._generations.remove(generation)
+            else:
+                self._scrubber = None
+            self._generations.append(generation)
+
+    def scrub(self, value: Any) -> Any:
+        with self._lock:
+            # A lone one is the stored secret, which the service's own scrubber masks.
+            if len(self._generations) < 2:
+                return value
+            scrubber = self._scrubber = self._scrubber or Scrubber(frozenset().union(*self._generations))
+        return scrubber(value)
 
 
 class TokenCache:
@@ -138,9 +165,9 @@ class TokenCache:
             issued = self._adapter.fetch_token(login, Deadline.after(self._issuer.seconds))
         except NoToken as error:
             error.message = printable(self._recent.scrub(error.message), REASON_LENGTH)
-            return _persistently(partial(self._store.save_failure, claimed, error))
+            return _write_with_retries(partial(self._store.save_failure, claimed, error))
         token = HeldToken.of(issued)
-        _persistently(partial(self._store.save_token, claimed, token, issued.refresh_token))
+        _write_with_retries(partial(self._store.save_token, claimed, token, issued.refresh_token))
         self._hold(token, former, issued.refresh_token or claimed.refresh_token)
         return token
 
@@ -152,7 +179,7 @@ def finish_renewals() -> None:
             thread.join()
 
 
-def _persistently(write: Callable[[], T]) -> T:
+def _write_with_retries(write: Callable[[], T]) -> T:
     for pause in STORE_PAUSES:
         try:
             return write()

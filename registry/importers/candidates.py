@@ -1,19 +1,46 @@
-"""What each operation of a description would become, given what the registry holds already."""
+"""Works out which capability each operation would become, given what is registered and what was imported before."""
 
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import count
+from typing import Any
 
 from reach_base.exact_json import same
-from registry.importers.drafts import CAPABILITIES, draft_of, entry_problem
+from registry.importers.drafts import CAPABILITIES, Conflict, draft_of, entry_problem, merge
 from registry.importers.formats import Format
-from registry.importers.holdings import Holdings
-from registry.importers.merging import Conflict, merge
-from registry.importers.names import alternatives, wanted_names
 from registry.importers.operations import Description, Operation
-from registry.importers.records import base_of, matched_records
-from registry.manifests.kinds.base import Document
-from registry.models import Capability, ImportedOperation, Route
+from registry.manifests.kinds.base import Document, Kind
+from registry.models import Capability, ImportedOperation, Proposal, Route
+from registry.proposals import entries
 from registry.proposals.entries import open_proposals
+from registry.proposals.scope import Scope
+from registry.roles import Author
+
+MAX_LENGTH = 64
+
+
+class WorkingEntries:
+    def __init__(self, author: Author) -> None:
+        self.scope = Scope(author.person) if author.person and not author.is_admin else None
+        self.waiting = self.scope.waiting if self.scope else {}
+
+    def entries(self, kind: Kind[Any], names: Iterable[str]) -> dict[str, Document]:
+        """A write replaces the pending proposal of its name, so it has to start from that."""
+        keys = [(kind.section, name) for name in names]
+        rows, found = entries.live_rows(keys), {}
+        for key in keys:
+            live = entries.entry_of(kind, rows.get(key))
+            if entry := (entries.merged_entry(self.waiting[key], live) if key in self.waiting else None) or live:
+                found[key[1]] = entry
+        return found
+
+    def is_foreign(self, kind: Kind[Any], name: str, entry: Document | None) -> bool:
+        return bool(self.scope and self.scope.is_foreign(kind, name, entry))
 
 
 class Standing(StrEnum):
@@ -44,7 +71,9 @@ class Candidate:
 
 
 class Planner:
-    def __init__(self, holdings: Holdings, service: str, form: Format, description: Description, address: str) -> None:
+    def __init__(
+        self, holdings: WorkingEntries, service: str, form: Format, description: Description, address: str
+    ) -> None:
         self._format = form
         self._holdings, self._service, self._title = holdings, service, description.title
         # Choosing another of the description's servers as the base URL imports that server's operations.
@@ -116,3 +145,63 @@ class Planner:
             return False
         route = {"method": "GET"} | route
         return all(route.get(part) == draft["endpoint_config"].get(part) for part in self._format.identity_fields)
+
+
+def matched_records(description: Description, records: list[ImportedOperation]) -> dict[str, ImportedOperation]:
+    """By operation key. One whose path has changed is followed within its own description, if that is unambiguous."""
+    keys = {operation.key for operation in description.operations}
+    matched = {record.key: record for record in records if record.key in keys}
+    strays = [record for record in records if record.key not in keys and record.source == description.title]
+    newcomers = [operation for operation in description.operations if operation.key not in matched]
+    old, new = Counter(record.alias for record in strays), Counter(operation.alias for operation in newcomers)
+    moved = {record.alias: record for record in strays if old[record.alias] == new[record.alias] == 1}
+    return matched | {operation.key: moved[operation.alias] for operation in newcomers if operation.alias in moved}
+
+
+def base_of(record: ImportedOperation, holdings: WorkingEntries) -> Document | None:
+    """A proposed draft counts once it is published, and until then for those who build on it.
+
+    If it is declined or withdrawn, its changes are offered again.
+    """
+    proposal = record.proposal
+    stands = proposal and (
+        proposal.status == Proposal.Status.PUBLISHED
+        or holdings.waiting.get((proposal.section, proposal.name)) == proposal
+    )
+    return record.proposed if stands else record.base
+
+
+def wanted_names(operations: list[Operation]) -> dict[str, str]:
+    """By key. Operations that want the same name all get a suffix, so that none has it by luck."""
+    names = {operation.key: _own_name(operation) for operation in operations}
+    uses = Counter(names.values())
+    return {key: _fitted(name) if uses[name] == 1 else _suffixed(name, key) for key, name in names.items()}
+
+
+def alternatives(name: str, service: str) -> Iterator[str]:
+    yield name
+    yield _fitted(f"{service}_{name}")
+    yield from (_fitted(f"{service}_{name}_{number}") for number in count(2))
+
+
+def _own_name(operation: Operation) -> str:
+    letters = unicodedata.normalize("NFKD", operation.identifier)
+    # Without its Chinese words, say, a name would mean nothing or something else.
+    readable = all(letter.isascii() or not letter.isalpha() for letter in letters)
+    name = _slug("".join(letter for letter in letters if not unicodedata.combining(letter))) if readable else ""
+    if re.match("[A-Za-z]", name):
+        return name
+    return _slug(f"{operation.method.lower()}_{name or operation.path.replace('{', 'by_')}".replace("_/", "_"))
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_-")
+
+
+def _fitted(name: str) -> str:
+    return name if len(name) <= MAX_LENGTH else _suffixed(name, name)
+
+
+def _suffixed(name: str, seed: str) -> str:
+    suffix = hashlib.sha256(seed.encode()).hexdigest()[:8]
+    return f"{name[: MAX_LENGTH - len(suffix) - 1]}_{suffix}"

@@ -1,6 +1,8 @@
 """What every reader makes of a description: operations, with their arguments and the place of each."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -125,7 +127,7 @@ class Description:
     # Only a path, or empty, if the description names no host.
     base_url: str
     # The `type` and `config` of a credential, without any secret.
-    login: Document | None
+    credential: Document | None
     operations: list[Operation]
     # What the service's config needs beside its address, such as the WSDL itself.
     config: Document = field(default_factory=dict)
@@ -137,7 +139,7 @@ def is_credential(name: str, place: str) -> bool:
     return place == "header" and (looks_secret(name) or header_key(name).endswith(("-auth", "subscription-key")))
 
 
-def api_key_login(name: str, place: str) -> Document:
+def api_key_credential(name: str, place: str) -> Document:
     return {"type": "api_key", "config": {"location": place, "name": name}}
 
 
@@ -168,3 +170,13 @@ def as_flag(value: Any, default: bool = False) -> bool:
 def as_text(value: Any) -> str:
     """Unquoted YAML turns a name such as 200 into a number."""
     return "" if value is None or isinstance(value, dict | list) else scalar_text(value)
+
+
+@contextmanager
+def skipped_if_unusable(operation: Operation) -> Iterator[None]:
+    try:
+        yield
+    except Unusable as reason:
+        operation.skipped = str(reason)
+    except RecursionError:
+        operation.skipped = "has schemas that are nested too deeply"

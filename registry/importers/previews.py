@@ -1,27 +1,24 @@
-"""The first step of an import: what each operation would become. It changes nothing."""
+"""The first step of an import: shows what each operation would become, and in which service. It changes nothing."""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from urllib.parse import urljoin, urlsplit
 
-from reach_base.exact_json import same
-from registry.access.author import Author
-from registry.importers.asking import ask
-from registry.importers.candidates import Candidate, Planner
-from registry.importers.fetching import fetch
-from registry.importers.formats import askable_adapters
-from registry.importers.holdings import Holdings
-from registry.importers.operations import Operation
-from registry.importers.reading import read_description
-from registry.importers.services import (
-    base_url_of,
-    completed_base_url,
-    config_digest,
-    existing_service,
-    suggested_base_url,
-)
+from reach_base.addresses import url_problem
+from reach_base.exact_json import digest, same
+from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.schemas import Schema
+from registry.importers.candidates import Candidate, Planner, WorkingEntries
+from registry.importers.discovery import discover, fetch
+from registry.importers.formats import FORMATS, address_in, discoverable_adapters, read_description
+from registry.importers.operations import Description, Operation
 from registry.importers.sources import Source
-from registry.manifests.kinds.base import Document
+from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import NAME, Document
+from registry.roles import Author
+
+SERVICES = KINDS["services"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Preview:
     present_base_url: str
     suggested_base_url: str
     # The `type` and `config` of the credential that the description asks for.
-    login: Document | None
+    credential: Document | None
     candidates: list[Candidate]
     adapter: str
     # The fields of the service's config that importing would set or change, apart from its address.
@@ -64,14 +61,14 @@ def preview(
 
     Raises `InvalidInput` if the description cannot be read at all.
     """
-    holdings = Holdings(author)
+    holdings = WorkingEntries(author)
     existing = existing_service(holdings, service)
     present = base_url_of(existing)
     if isinstance(source, str) and _is_a_service(source, existing, adapter):
         base_url = source
         source = None
     if source is None:
-        form, description = ask(author, service, existing, adapter, base_url)
+        form, description = discover(author, service, existing, adapter, base_url)
         suggested = ""
     else:
         source = fetch(author, source, service) if isinstance(source, str) else source
@@ -88,7 +85,7 @@ def preview(
         base_url=address,
         present_base_url=present,
         suggested_base_url=suggested,
-        login=description.login,
+        credential=description.credential,
         candidates=candidates,
         adapter=form.adapter,
         config={name: value for name, value in description.config.items() if not same(value, config.get(name))},
@@ -101,4 +98,40 @@ def _is_a_service(url: str, existing: Document | None, adapter: str) -> bool:
         return False
     if existing and url.rstrip("/") == base_url_of(existing).rstrip("/"):
         adapter = existing["adapter"]
-    return adapter in askable_adapters()
+    return adapter in discoverable_adapters()
+
+
+def existing_service(holdings: WorkingEntries, name: str) -> Document | None:
+    raise_if_any(problem.under("service") for problem in Schema(NAME).problems(name))
+    service = holdings.entries(SERVICES, [name]).get(name)
+    if holdings.is_foreign(SERVICES, name, service):
+        raise InvalidInput(Problem("service", f"the name '{name}' belongs to another team"))
+    return service
+
+
+def base_url_of(service: Document | None) -> str:
+    return address_in(service["adapter"], service["config"]) if service else ""
+
+
+def config_digest(service: Document | None) -> str:
+    return digest(service["config"]).hex() if service else ""
+
+
+def suggested_base_url(description: Description, source: Source, adapter: str) -> str:
+    """Empty unless it is a whole address that may be used."""
+    try:
+        url = urljoin(source.name if source.fetched else "https:", description.base_url or "/")
+    except ValueError:
+        return ""
+    if url_problem(url) or set(url) & set("{?#"):
+        return ""
+    # Only HTTP adds paths to it. The others post to the address as it stands, so it cannot be guessed.
+    return url.rstrip("/") if FORMATS[adapter].has_paths else url if description.base_url else ""
+
+
+def completed_base_url(given: str, description: Description) -> str:
+    """A description that names only a path, such as /api/v2, is completed by an address without one."""
+    if problem := url_problem(given):
+        raise InvalidInput(Problem("base_url", problem))
+    only_a_path = description.base_url.startswith("/") and not description.base_url.startswith("//")
+    return given.rstrip("/") + description.base_url if only_a_path and not urlsplit(given).path.strip("/") else given

@@ -16,7 +16,7 @@ from registry.manifests.kinds.resilience import ROUTE_OPTIONS
 from registry.models import Action, Capability, Credential, Sensitivity
 
 
-def _named(title: Any, description: Any = "", **properties: Document) -> Document:
+def _titled(title: Any, description: Any = "", **properties: Document) -> Document:
     return {"title": title, "description": description} | ({"properties": properties} if properties else {})
 
 
@@ -26,80 +26,80 @@ def _labelled(choices: Any) -> Document:
 
 # A group that is filled in or left out as a whole, and so is not spread over several rows of a form.
 _WHOLE = {"x-whole": True}
-_RATE_LIMIT = _named(
+_RATE_LIMIT = _titled(
     _("Rate limit"),
-    capacity=_named(_("Burst"), _("How many calls may come at once. Left blank, there is no limit.")),
-    refill_per_sec=_named(_("Calls a second"), _("After a burst.")),
+    capacity=_titled(_("Burst"), _("How many calls may come at once. Left blank, there is no limit.")),
+    refill_per_sec=_titled(_("Calls a second"), _("After a burst.")),
 )
-_MASK = {"field": _named(_("Field")), "pattern": _named(_("Pattern")), "preset": _named(_("Kind of data"))}
+_MASK = {"field": _titled(_("Field")), "pattern": _titled(_("Pattern")), "preset": _titled(_("Kind of data"))}
 _TRIGGER = {
-    "keywords": _named(_("Words"), _("A request must have all of them.")),
-    "pattern": _named(_("Pattern"), _("A regular expression. A named group fills in that parameter.")),
+    "keywords": _titled(_("Words"), _("A request must have all of them.")),
+    "pattern": _titled(_("Pattern"), _("A regular expression. A named group fills in that parameter.")),
 }
 _TOOL = {
-    "description": _named(_("Description"), _("What it does, when to use it, when not to, and what it changes.")),
-    "action": _named(_("Kind of call"), _("A write needs a grant to write, and is never sent twice."))
+    "description": _titled(_("Description"), _("What it does, when to use it, when not to, and what it changes.")),
+    "action": _titled(_("Kind of call"), _("A write needs a grant to write, and is never sent twice."))
     | _labelled(Action.choices),
-    "sensitivity": _named(_("Sensitivity"), _("Financial and restricted calls wait for approval."))
+    "sensitivity": _titled(_("Sensitivity"), _("Financial and restricted calls wait for approval."))
     | _labelled(Sensitivity.choices),
-    "tags": _named(_("Tags")),
-    "examples": _named(_("Example requests"), _("What a user might ask, one a line.")),
-    "triggers": _named(_("Direct routing"), _("Requests that go straight to this tool."))
+    "tags": _titled(_("Tags")),
+    "examples": _titled(_("Example requests"), _("What a user might ask, one a line.")),
+    "triggers": _titled(_("Direct routing"), _("Requests that go straight to this tool."))
     | {"items": {"properties": _TRIGGER}},
-    "visibility": _named(_("Found in the catalogue by"), _("Grants alone decide which agents may call it."))
+    "visibility": _titled(_("Found in the catalogue by"), _("Grants alone decide which agents may call it."))
     | _labelled(Capability.Visibility.choices),
-    "input_schema": _named(_("Parameters")),
-    "send_defaults": _named(_("Send defaults"), _("Choose No if the service applies its own.")),
-    "endpoint_config": _named(_("Endpoint")),
-    "permission_required": _named(_("Label for grants"), _("Lets one grant cover every tool with this label.")),
-    "idempotent": _named(_("Safe to send twice"), _("Only if sending the same write twice does no harm.")),
-    "timeout_ms": _named(_("Timeout (ms)"), _("For all attempts together.")),
-    "retries": _named(_("Retries"), _("After a system error, and only where that is safe.")),
-    "rename": _named(_("Rename"), _("The service's name, then the new one. Everything else here uses the new one.")),
-    "output_schema": _named(_("Fields of the reply")),
-    "mask": _named(_("Hidden")) | {"items": {"properties": _MASK}},
-    "summary_fields": _named(_("Keep only"), _("One field a line. Left blank, all are kept.")),
-    "summary_template": _named(_("Summary line"), _("Such as: Order {id} is {status}, with {#items} items.")),
-    "max_output_size": _named(_("Size limit (bytes)"), _("A longer result is cut, and says how to get the rest.")),
-    "purposes": _named(_("Purposes"), _("A call with another purpose, or none, scores a higher risk.")),
-    "requires_approval": _named(_("Needs approval"), _("Automatic: for deletions, and financial or restricted data."))
+    "input_schema": _titled(_("Parameters")),
+    "send_defaults": _titled(_("Send defaults"), _("Choose No if the service applies its own.")),
+    "endpoint_config": _titled(_("Endpoint")),
+    "permission_required": _titled(_("Label for grants"), _("Lets one grant cover every tool with this label.")),
+    "idempotent": _titled(_("Safe to send twice"), _("Only if sending the same write twice does no harm.")),
+    "timeout_ms": _titled(_("Timeout (ms)"), _("For all attempts together.")),
+    "retries": _titled(_("Retries"), _("After a system error, and only where that is safe.")),
+    "rename": _titled(_("Rename"), _("The service's name, then the new one. Everything else here uses the new one.")),
+    "output_schema": _titled(_("Fields of the reply")),
+    "mask": _titled(_("Hidden")) | {"items": {"properties": _MASK}},
+    "summary_fields": _titled(_("Keep only"), _("One field a line. Left blank, all are kept.")),
+    "summary_template": _titled(_("Summary line"), _("Such as: Order {id} is {status}, with {#items} items.")),
+    "max_output_size": _titled(_("Size limit (bytes)"), _("A longer result is cut, and says how to get the rest.")),
+    "purposes": _titled(_("Purposes"), _("A call with another purpose, or none, scores a higher risk.")),
+    "requires_approval": _titled(_("Needs approval"), _("Automatic: for deletions, and financial or restricted data."))
     | {"x-labels": {"true": _("Always"), "false": _("Waived")}},
-    "approval_expires_sec": _named(_("Approval expires after (s)"), _("Left blank, the gateway's setting applies.")),
+    "approval_expires_sec": _titled(_("Approval expires after (s)"), _("Left blank, the gateway's setting applies.")),
     "rate_limit": _RATE_LIMIT,
-    "adaptive_timeout": _named(
+    "adaptive_timeout": _titled(
         _("Adaptive timeout"),
-        min_ms=_named(_("Shortest (ms)"), _("For reads: cuts a slow attempt short, and retries.")),
-        max_ms=_named(_("Longest (ms)")),
+        min_ms=_titled(_("Shortest (ms)"), _("For reads: cuts a slow attempt short, and retries.")),
+        max_ms=_titled(_("Longest (ms)")),
     ),
-    "retry_later_sec": _named(_("Retry later after (s)"), _("For background calls that have run out of retries.")),
-    "fallback": _named(
+    "retry_later_sec": _titled(_("Retry later after (s)"), _("For background calls that have run out of retries.")),
+    "fallback": _titled(
         _("Fallback"),
         _("For reads, when every route has failed. Give one of the two."),
-        capability=_named(_("Another tool")),
-        value=_named(_("A fixed result")),
+        capability=_titled(_("Another tool")),
+        value=_titled(_("A fixed result")),
     )
     | _WHOLE,
-    "repeat_window_sec": _named(
+    "repeat_window_sec": _titled(
         _("Refuse repeats for (s)"), _("For writes over MCP, after a success. Blank is 300, and 0 switches this off.")
     ),
-    "cost": _named(_("Cost"), _("A number that agents see beside the tool, in a unit of your choosing.")),
+    "cost": _titled(_("Cost"), _("A number that agents see beside the tool, in a unit of your choosing.")),
 }
 _SERVICE = {
-    "config": _named(_("Settings")),
-    "credentials_by": _named(_("Choice of credential")),
+    "config": _titled(_("Settings")),
+    "credentials_by": _titled(_("Choice of credential")),
     "rate_limit": _RATE_LIMIT,
-    "limits": _named(
-        _("Calls at once"), running=_named(_("Running")), waiting=_named(_("Waiting")), queued=_named(_("Queued"))
+    "limits": _titled(
+        _("Calls at once"), running=_titled(_("Running")), waiting=_titled(_("Waiting")), queued=_titled(_("Queued"))
     ),
-    "health_check": _named(
+    "health_check": _titled(
         _("Health check"),
         _("Asks the service now and then whether it is up. A database needs no path."),
-        path=_named(_("Path"), _("Such as /healthz.")),
-        interval_sec=_named(_("Every (s)")),
+        path=_titled(_("Path"), _("Such as /healthz.")),
+        interval_sec=_titled(_("Every (s)")),
     )
     | _WHOLE,
 }
-LOGIN_TYPES = {
+CREDENTIAL_TYPES = {
     "api_key": _("API key"),
     "bearer": _("Bearer token"),
     "basic": _("User name and password"),
@@ -111,26 +111,26 @@ LOGIN_TYPES = {
     "soap_header": _("SOAP header"),
 }
 _CREDENTIAL = {
-    "config": _named(_("Settings")),
-    "type": _named(_("Type")) | {"x-labels": LOGIN_TYPES},
-    "access": _named(_("May be used for")) | _labelled(Credential.Access.choices),
-    "expires_at": _named(_("Expires"), _("Such as 2030-06-30, in UTC. An alert is raised 14 days before.")),
+    "config": _titled(_("Settings")),
+    "type": _titled(_("Type")) | {"x-labels": CREDENTIAL_TYPES},
+    "access": _titled(_("May be used for")) | _labelled(Credential.Access.choices),
+    "expires_at": _titled(_("Expires"), _("Such as 2030-06-30, in UTC. An alert is raised 14 days before.")),
 }
 _ROUTE = {
-    "service": _named(_("Service")),
-    "params": _named(_("Placing of parameters")),
-    "priority": _named(_("Priority"), _("Among several routes, lower is tried first. Blank goes by their order.")),
-    "success_when": _named(_("Succeeded when"), _("Such as result.code == 0. If false, the service has refused.")),
-    "fault_when": _named(_("Broken when"), _("A condition on the reply. If true, the service has failed.")),
-    "job": _named(
+    "service": _titled(_("Service")),
+    "params": _titled(_("Placing of parameters")),
+    "priority": _titled(_("Priority"), _("Among several routes, lower is tried first. Blank goes by their order.")),
+    "success_when": _titled(_("Succeeded when"), _("Such as result.code == 0. If false, the service has refused.")),
+    "fault_when": _titled(_("Broken when"), _("A condition on the reply. If true, the service has failed.")),
+    "job": _titled(
         _("Job"),
         _("For a service that answers with a job to ask after."),
-        poll=_named(_("How to ask")),
-        params=_named(_("Values from the first reply"), _("Each one's name, and where it is, such as job.id.")),
-        done_when=_named(_("Done when"), _("Such as result.status == 'done'.")),
-        failed_when=_named(_("Failed when")),
-        interval_sec=_named(_("Ask every (s)")),
-        timeout_sec=_named(_("Give up after (s)")),
+        poll=_titled(_("How to ask")),
+        params=_titled(_("Values from the first reply"), _("Each one's name, and where it is, such as job.id.")),
+        done_when=_titled(_("Done when"), _("Such as result.status == 'done'.")),
+        failed_when=_titled(_("Failed when")),
+        interval_sec=_titled(_("Ask every (s)")),
+        timeout_sec=_titled(_("Give up after (s)")),
     )
     | _WHOLE,
 }
@@ -187,14 +187,14 @@ def field_titles(names: Iterable[str]) -> str:
     return ", ".join(str(known[name]["title"]) if name in known else plain_name(name) for name in names)
 
 
-def worded_fields(kind: Kind[Any]) -> Document:
+def titled_fields(kind: Kind[Any]) -> Document:
     """The properties of the kind's schema, each with a title."""
-    return _worded(kind.schema, {"properties": _SECTIONS.get(kind.section, {})})["properties"]
+    return _with_titles(kind.schema, {"properties": _SECTIONS.get(kind.section, {})})["properties"]
 
 
 def entry_schema(kind: Kind[Any], *names: str) -> Document:
     """Some of the kind's fields, for a form. None of them is required."""
-    rules = worded_fields(kind)
+    rules = titled_fields(kind)
     return {"properties": {name: rules[name] for name in names}}
 
 
@@ -203,20 +203,22 @@ def route_schema(adapter: type[Adapter]) -> Document:
     job = ROUTE_OPTIONS["job"]
     options = ROUTE_OPTIONS | {"job": job | {"properties": job["properties"] | {"poll": adapter.endpoint_schema}}}
     own = adapter.endpoint_schema
-    return _worded(object_schema(own.get("properties", {}) | options, *own.get("required", ())), {"properties": _ROUTE})
+    return _with_titles(
+        object_schema(own.get("properties", {}) | options, *own.get("required", ())), {"properties": _ROUTE}
+    )
 
 
-def _worded(rule: Document, words: Document) -> Document:
+def _with_titles(rule: Document, words: Document) -> Document:
     """A schema's own words come first."""
     result = {key: value for key, value in words.items() if key not in ("properties", "items")} | rule
     if "properties" in rule:
         inner = words.get("properties", {})
         result["properties"] = {
-            name: _worded(each, {"title": plain_name(name)} | inner.get(name, {}))
+            name: _with_titles(each, {"title": plain_name(name)} | inner.get(name, {}))
             for name, each in rule["properties"].items()
         }
     if isinstance(rule.get("items"), dict):
-        result["items"] = _worded(rule["items"], words.get("items", {}))
+        result["items"] = _with_titles(rule["items"], words.get("items", {}))
     if "anyOf" in rule:
-        result["anyOf"] = [_worded(form, words) for form in rule["anyOf"]]
+        result["anyOf"] = [_with_titles(form, words) for form in rule["anyOf"]]
     return result

@@ -11,14 +11,14 @@ from django.db.models import ProtectedError
 from audit.history.entries import record_change
 from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
-from registry.access.author import Author
 from registry.manifests.kinds import KINDS, kind_of
-from registry.manifests.kinds.base import Document, Kind, Misfit, Writing
-from registry.manifests.rule_faults import fault_notes
+from registry.manifests.kinds.base import BrokenRow, Document, Kind, WriteContext
+from registry.manifests.kinds.rules import fault_notes
 from registry.models import Capability, Configured, Route
+from registry.roles import Author
 
 # Each one costs a search for the nearest name, made while calls may be waiting for the write lock.
-MAX_MISFITS = 20
+MAX_BROKEN_ROWS = 20
 # Up to this many edited capabilities, only the grants and rules that name them are checked again.
 FEW_EDITS = 50
 
@@ -77,9 +77,9 @@ def warnings(written: Sequence[Item] | None = None) -> list[str]:
 
 
 def load_checks(written: Sequence[Item] | None) -> None:
-    """The first search for misfits compiles each condition, which can take longer than most changes."""
+    """The first search for broken rows compiles each condition, which can take longer than most changes."""
     for kind in _affected_by_items(written):
-        next(iter(kind.misfits()), None)
+        next(iter(kind.broken_rows()), None)
 
 
 def only_capabilities(kinds: Iterable[Kind[Any]]) -> bool:
@@ -97,7 +97,7 @@ def _affected_by(written: Iterable[Kind[Any]], names: set[str]) -> list[Kind[Any
     if not only_capabilities(written):
         return list(KINDS.values())
     kinds = [kind for kind in KINDS.values() if kind.depends_on_capabilities]
-    return [kind.near(names) for kind in kinds] if len(names) <= FEW_EDITS else kinds
+    return [kind.narrowed_to(names) for kind in kinds] if len(names) <= FEW_EDITS else kinds
 
 
 def _repeated(items: Sequence[Item]) -> Iterable[Problem]:
@@ -110,7 +110,7 @@ def _repeated(items: Sequence[Item]) -> Iterable[Problem]:
 
 class Writer:
     def __init__(self, author: Author, from_manifest: bool = False) -> None:
-        self.writing = Writing(author)
+        self.context = WriteContext(author)
         self.changes: list[Change] = []
         # The kinds of which a row was saved or deleted, even to no effect.
         self.touched: set[Kind[Any]] = set()
@@ -126,9 +126,9 @@ class Writer:
             self._delete(row)
         for row in self._omitted_rows() if prune else ():
             self._delete(row)
-        self._settle_misfits()
+        self._handle_broken_rows()
         self._add_replacements()
-        self.writing.notes += fault_notes(self._written("rule"), self._written("capability", "workflow"))
+        self.context.notes += fault_notes(self._written("rule"), self._written("capability", "workflow"))
 
     def _write_all(self, kind: Kind[Any], items: list[Item]) -> None:
         """Stops after the first kind with problems, since those would only echo through the later kinds."""
@@ -172,16 +172,16 @@ class Writer:
             raise invalid(f"{kind.label} {row} is still used by {users}") from None
         self._record(kind, before, None)
 
-    def _settle_misfits(self) -> None:
+    def _handle_broken_rows(self) -> None:
         problems: list[Problem] = []
         for kind in _affected_by(self.touched, self._changed_names()):
-            for misfit in takewhile(lambda _: len(problems) < MAX_MISFITS, kind.misfits()):
-                if misfit.row in self._origins:
-                    problems.append(Problem(misfit.problem.field, self._cause(misfit)).under(self._origins[misfit.row]))
-                elif misfit.removable:
-                    self._delete(misfit.row)
-                elif self._may_name(misfit.row):
-                    problems.append(Problem("", f"{kind.label} '{misfit.row}' would break: {self._cause(misfit)}"))
+            for broken in takewhile(lambda _: len(problems) < MAX_BROKEN_ROWS, kind.broken_rows()):
+                if broken.row in self._origins:
+                    problems.append(Problem(broken.problem.field, self._cause(broken)).under(self._origins[broken.row]))
+                elif broken.removable:
+                    self._delete(broken.row)
+                elif self._may_name(broken.row):
+                    problems.append(Problem("", f"{kind.label} '{broken.row}' would break: {self._cause(broken)}"))
                 else:
                     problems.append(Problem("", f"a {kind.label} that only an admin may change would break"))
         raise_if_any(problems)
@@ -194,7 +194,7 @@ class Writer:
         return {state["name"] for state in states if "name" in state}
 
     def _may_name(self, row: Any) -> bool:
-        author = self.writing.author
+        author = self.context.author
         if author.person is None or author.is_admin:
             return True
         row = row.capability if isinstance(row, Route) else row
@@ -203,10 +203,10 @@ class Writer:
     def _mention(self, row: Any) -> str:
         return f"{row._meta.verbose_name} {row}" if self._may_name(row) else "something that only an admin may change"
 
-    def _cause(self, misfit: Misfit) -> str:
+    def _cause(self, broken: BrokenRow) -> str:
         """A hint is drawn from every team's names."""
-        message = misfit.problem.message
-        return message if self.writing.author.is_admin else message.partition("; did you mean")[0]
+        message = broken.problem.message
+        return message if self.context.author.is_admin else message.partition("; did you mean")[0]
 
     def _add_replacements(self) -> None:
         for kind in KINDS.values():
@@ -219,13 +219,13 @@ class Writer:
             return
         before = kind.state(row) if row.pk else None
         self.touched.add(kind)
-        kind.save(row, document, self.writing)
+        kind.save(row, document, self.context)
         saved = kind.rows().get(pk=row.pk)
         if not same(before, after := kind.state(saved)):
-            kind.after_change(saved, self.writing)
+            kind.after_change(saved, self.context)
             self._record(kind, before, after)
 
     def _record(self, kind: Kind[Any], before: Document | None, after: Document | None) -> None:
         name = kind.name_of(kind.with_defaults(after or before or {}))
         self.changes.append(Change(kind.label, name, before, after))
-        record_change(self.writing.author.name, f"{kind.label} {name}", before, after)
+        record_change(self.context.author.name, f"{kind.label} {name}", before, after)

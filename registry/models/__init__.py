@@ -1,7 +1,7 @@
 """Write these through `registry.changes`, `people` or `keys`, which validate, audit and tell every process."""
 
 from registry.models.access import Agent, Callbacks, EndUser, Grant, Key, Pause, Rule
-from registry.models.base import Configured, RegistryVersion
+from registry.models.base import Configured, Person, RegistryVersion, Team
 from registry.models.capabilities import (
     Action,
     Capability,
@@ -14,10 +14,15 @@ from registry.models.capabilities import (
     Sensitivity,
     Workflow,
 )
-from registry.models.channels import Channel
-from registry.models.people import Person, Team
 from registry.models.proposals import AccessRequest, HeldUpload, Proposal, ProposalService
-from registry.models.services import Credential, Service, ServiceGroupPermission, ServiceUserPermission, StoredToken
+from registry.models.services import (
+    Channel,
+    Credential,
+    Service,
+    ServiceGroupPermission,
+    ServiceUserPermission,
+    StoredToken,
+)
 
 __all__ = [
     "AccessRequest",

@@ -8,9 +8,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit.fields import ExactJSONField
-from registry.models.base import Configured, Named
+from registry.models.base import Configured, Named, Person
 from registry.models.capabilities import Action
-from registry.models.people import Person
 
 
 class Agent(Named):

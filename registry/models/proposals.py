@@ -7,8 +7,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit.fields import ExactJSONField
+from registry.models.base import Person, Team
 from registry.models.capabilities import Capability
-from registry.models.people import Person, Team
 
 
 class Proposal(models.Model):

@@ -1,4 +1,4 @@
-"""The entry that a proposal stands for now, given what has happened to its live row since."""
+"""Reads proposals: the manifest entry that each stands for now, and how they depend on each other."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -30,7 +30,7 @@ def blocked(proposals: QuerySet[Proposal]) -> QuerySet[Proposal]:
     return proposals.filter(status__in=Proposal.OPEN).exclude(blocked_fields=[])
 
 
-def concerning(proposals: QuerySet[Proposal], services: Iterable[str]) -> QuerySet[Proposal]:
+def for_services(proposals: QuerySet[Proposal], services: Iterable[str]) -> QuerySet[Proposal]:
     return proposals.filter(pk__in=ProposalService.objects.filter(name__in=list(services)).values("proposal"))
 
 
@@ -59,7 +59,7 @@ def entry_of(kind: Kind[Any], row: Any) -> Document | None:
     return kind.with_defaults(kind.document(row)) if row else None
 
 
-def differing(one: Document, other: Document) -> list[str]:
+def differing_fields(one: Document, other: Document) -> list[str]:
     return [name for name in one | other if not same(one.get(name), other.get(name))]
 
 
@@ -70,26 +70,26 @@ def overlaid(document: Document, source: Document, names: Iterable[str]) -> Docu
     return {name: holder[name] for name, holder in chosen.items() if name in holder}
 
 
-def merged(proposal: Proposal, live: Document | None) -> Document | None:
+def merged_entry(proposal: Proposal, live: Document | None) -> Document | None:
     """Only the fields that the proposal changes are taken from it, so that it undoes nobody's later edit."""
     if proposal.document is None or proposal.base is None or live is None:
         return proposal.document
-    return overlaid(live, proposal.document, differing(proposal.base, proposal.document))
+    return overlaid(live, proposal.document, differing_fields(proposal.base, proposal.document))
 
 
 def conflicts(proposal: Proposal, live: Document | None) -> list[str]:
     """The fields that both the proposal and someone else have changed, in different ways."""
     if proposal.document is None or proposal.base is None or live is None:
         return []
-    both = set(differing(proposal.base, proposal.document)) & set(differing(proposal.base, live))
-    return [name for name in differing(proposal.document, live) if name in both]
+    both = set(differing_fields(proposal.base, proposal.document)) & set(differing_fields(proposal.base, live))
+    return [name for name in differing_fields(proposal.document, live) if name in both]
 
 
 def working_entry(kind: Kind[Any], name: str) -> Document | None:
     """The live entry with its proposed changes, or a proposed new one. The caller checks who may see it."""
     live = entry_of(kind, kind.rows().filter(name=name).first())
     proposal = open_proposals().filter(section=kind.section, name=name).first()
-    return (merged(proposal, live) if proposal else None) or live
+    return (merged_entry(proposal, live) if proposal else None) or live
 
 
 def activated(entry: Document) -> Document:
@@ -101,7 +101,7 @@ def fallback_of(document: Document | None) -> str | None:
     return (document or {}).get("fallback", {}).get("capability")
 
 
-def builds_on(key: Key, document: Document | None, waiting: dict[Key, Proposal]) -> list[Proposal]:
+def direct_dependencies(key: Key, document: Document | None, waiting: dict[Key, Proposal]) -> list[Proposal]:
     """The proposals without which this entry, or this deletion, cannot be judged."""
     section, name = key
     if document is None:
@@ -116,21 +116,21 @@ def builds_on(key: Key, document: Document | None, waiting: dict[Key, Proposal])
     return [each for each in found if (each.section, each.name) != key]
 
 
-def foundations(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]) -> list[Proposal]:
+def dependencies(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]) -> list[Proposal]:
     """All that these build on, directly or not, other than themselves."""
     found: dict[Key, Proposal] = {}
     queue = list(entries.items())
     while queue:
-        for key, proposal in by_key(builds_on(*queue.pop(), waiting)).items():
+        for key, proposal in by_key(direct_dependencies(*queue.pop(), waiting)).items():
             if key not in entries and key not in found:
                 found[key] = proposal
                 queue.append((key, proposal.document))
     return list(found.values())
 
 
-def companions(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]) -> list[Proposal]:
+def sent_together(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]) -> list[Proposal]:
     """What goes for review with these: all that they build on, and the credentials that they need to work."""
-    found = by_key(foundations(entries, waiting))
+    found = by_key(dependencies(entries, waiting))
     sent = entries | {key: each.document for key, each in found.items()}
     changed = {name for section, name in sent if section == "services"}
     tools = (entry for (section, _), entry in sent.items() if section == "capabilities" and entry)
@@ -141,7 +141,7 @@ def companions(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]
         if each.section == "credentials" and each.document and key not in sent
         if each.document["service"] in changed or (each.document["service"] in used and each.base is None)
     }
-    beneath = foundations(sent | {key: each.document for key, each in logins.items()}, waiting)
+    beneath = dependencies(sent | {key: each.document for key, each in logins.items()}, waiting)
     return [*found.values(), *logins.values(), *beneath]
 
 
@@ -149,7 +149,7 @@ def dependents(chosen: Iterable[Proposal], waiting: dict[Key, Proposal]) -> list
     """Those that could not be published without the chosen, directly or not."""
     built_on: dict[Key, list[Proposal]] = {}
     for key, proposal in waiting.items():
-        for needed in builds_on(key, proposal.document, waiting) if proposal.document else ():
+        for needed in direct_dependencies(key, proposal.document, waiting) if proposal.document else ():
             is_new = needed.base is None and needed.section != "credentials"
             # A secret is given for the address that its service's proposal has.
             if is_new or (needed.section == "services" and proposal.sealed_secrets):

@@ -14,13 +14,12 @@ from reach_base.http.messages import Origin
 from reach_base.problems import Problem
 from registry.access import ownership
 from registry.access.approvers import published_by
-from registry.access.author import Author
 from registry.adapters import adapter_class
 from registry.adapters.http.endpoint import path_steps
 from registry.manifests.kinds.base import Document, Kind, no_such
 from registry.models import Pause, Person, Proposal, ProposalService, Service
 from registry.proposals.entries import Key, by_key, fallback_of, open_proposals, pending
-from registry.roles import is_admin, sees_everything
+from registry.roles import Author, is_admin, sees_everything
 
 _NONE = Q(pk__in=[])
 

@@ -16,7 +16,7 @@ from registry.adapters.base import Adapter, Limits, Login
 from registry.adapters.errors import NoLogin
 from registry.adapters.unavailable import stand_in
 from registry.credentials import secrets
-from registry.credentials.source import LoginSource
+from registry.credentials.source import CredentialSource
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class CredentialEntry:
     name: str
     access: str
     # None when the stored secret cannot be decrypted.
-    source: LoginSource | None
+    source: CredentialSource | None
     stale: bool
     mapped_to: frozenset[str]
 
@@ -43,7 +43,7 @@ class CredentialEntry:
         else:
             # Keeping the source keeps its token.
             if not (source and source.serves(row, stored, adapter)):
-                source = LoginSource(row, stored, adapter, source)
+                source = CredentialSource(row, stored, adapter, source)
         return cls(row.name, row.access, source, secrets.is_stale(row), frozenset(row.mapped_to))
 
     @property

@@ -6,11 +6,11 @@ from django.db.models import QuerySet
 
 from reach_base.exact_json import value_problems
 from reach_base.problems import raise_if_any
-from registry.access.author import Author
 from registry.changes import Item, apply_changes
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
 from registry.models import Person
+from registry.roles import Author
 from registry.snapshot import current_snapshot
 from routing.calls import gate
 from routing.calls.errors import Refusal, forbidden

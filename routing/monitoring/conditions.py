@@ -15,9 +15,7 @@ from audit.alerts.delivery import failing_channels
 from audit.history.verification import FAULTY_HISTORY
 from audit.models import Alert
 from registry import callbacks
-from registry.alerts.changed_tools import CHANGED_TOOLS
-from registry.alerts.credentials import EXPIRY, NO_TOKEN
-from registry.alerts.unmatched_masks import UNMATCHED_MASKS
+from registry.alerts import CHANGED_TOOLS, EXPIRY, NO_TOKEN, UNMATCHED_MASKS
 from registry.models import Pause
 from routing.calls.alerts import UNRESOLVED_CALLS
 from routing.monitoring.checks import FAILING_TOOLS, IDLE_TOOLS

@@ -6,12 +6,11 @@ from typing import Any
 
 from approvals.panel import UNREVIEWED
 from registry.access.ownership import owned_services
+from registry.lifecycle.safeguards import Safeguards, only_reads, reasons_for_review
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.capabilities import compiled_entry
 from registry.models import Action, Capability, EndUser, Person, Service
-from registry.proposals.endpoints import only_reads
-from registry.proposals.guarded import Guards, doubts
 from registry.roles import is_admin
 from registry.snapshot import AgentEntry, CapabilityEntry, Snapshot, UserEntry
 from registry.snapshot.access import Grants
@@ -93,8 +92,10 @@ def _holds(snapshot: Snapshot, tested: CapabilityEntry) -> tuple[str, ...]:
     """Why an owner's test of something unpublished waits for approval."""
     services = {row.name: row for row in Service.objects.all()}
     denials = [grant for grants in snapshot.grants_by_subject.values() for grant in grants if not grant.allows]
-    guards = Guards(services, snapshot.capabilities.values(), snapshot.rules, Grants([*denials, *snapshot.user_grants]))
-    return tuple(doubts(tested, services, guards.guarded_servers()))
+    guards = Safeguards(
+        services, snapshot.capabilities.values(), snapshot.rules, Grants([*denials, *snapshot.user_grants])
+    )
+    return tuple(reasons_for_review(tested, services, guards.protected_servers()))
 
 
 def _denial(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> Decision | None:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from registry.lifecycle.stages import Standing
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.capabilities import compiled_entry
 from registry.models import Capability
 from registry.proposals import entries
-from registry.proposals.stages import Standing
 from registry.snapshot import CapabilityEntry, Snapshot
 from routing.search.documents import Document
 from routing.search.encoders.base import EncoderFailed
@@ -42,7 +42,7 @@ def as_searched(snapshot: Snapshot, standing: Standing) -> CapabilityEntry | Non
     if (
         proposal
         and is_unpublished
-        and (entry := entries.merged(proposal, entries.entry_of(KINDS["capabilities"], row)))
+        and (entry := entries.merged_entry(proposal, entries.entry_of(KINDS["capabilities"], row)))
     ):
         # Search reads no route, and its service may be only proposed too.
         return compiled_entry(entry | {"endpoint_config": []}, {})

@@ -5,16 +5,15 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.store.keyring import keyring
 from reach_base.text.triggers import folded
-from registry.access.author import Author
 from registry.access.ownership import owned_capabilities
 from registry.changes import Item
+from registry.lifecycle import authoring
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.models import Capability, Person, Proposal
-from registry.proposals import life
 from registry.proposals.scope import own_proposals
-from registry.roles import is_admin
+from registry.roles import Author, is_admin
 from routing.search.models import RecentSearch, SearchedTool, SuggestedExample
 from routing.search.privacy import takes_secrets
 
@@ -69,14 +68,14 @@ def add_example(person: Person, name: str, text: str, answers: str = "") -> None
 
     if not 0 < len(text) <= MAX_EXAMPLE_LENGTH:
         raise InvalidInput(Problem("example", f"must have 1 to {MAX_EXAMPLE_LENGTH} characters"))
-    with life.holding_lock():
+    with authoring.changing_proposals():
         if row := editable_tools(person).filter(name=name).first():
             if folded(text) not in map(folded, row.examples):
-                life.reword(author, KINDS["workflows" if row.steps else "capabilities"], row, with_example)
+                authoring.reword(author, KINDS["workflows" if row.steps else "capabilities"], row, with_example)
             _mark_answered(row, [answers, digest_of(text)])
         elif (proposal := _new_tools(person).filter(name=name).first()) and proposal.document:
-            raise_if_any(life.blocking_problems(proposal))
-            life.save(author, [Item(KINDS["capabilities"], proposal.document | with_example(proposal.document))])
+            raise_if_any(authoring.blocking_problems(proposal))
+            authoring.save(author, [Item(KINDS["capabilities"], proposal.document | with_example(proposal.document))])
         else:
             raise InvalidInput(Problem("capability", "is not one of yours"))
 

@@ -8,10 +8,10 @@ from approvals.models import ApprovalRequest, Vote
 from audit.history.entries import is_authentic
 from audit.models import Alert, Entry
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.access.people import save_person
 from registry.manifests.files import export_manifest
 from registry.models import Team
+from registry.roles import Author
 from tests.support.cast import HOST, ORDER, REFUND, configure, grant, http_service, person, query_order, refund_order
 
 

@@ -21,9 +21,9 @@ from reach_client.langchain import async_langchain_tools, langchain_tools
 
 from reach_site.demo import setup
 from reach_site.demo.shop import running_shop
-from registry.access.author import Author
 from registry.access.keys import create_key
 from registry.models import Person
+from registry.roles import Author
 from tests.support import cast
 from tests.support.approval_fixtures import Approver
 from tests.support.http_service import Answer, run_http_service

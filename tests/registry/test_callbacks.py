@@ -5,10 +5,10 @@ import pytest
 from reach_base.messages.base import SendFailed
 from reach_base.problems import InvalidInput
 from registry import callbacks
-from registry.access.author import Author
 from registry.manifests.files import export_manifest
 from registry.manifests.kinds import KINDS
 from registry.models.access import Callbacks
+from registry.roles import Author
 from tests.support.cast import agent_key, configure, person
 from tests.support.receivers import SECRET
 

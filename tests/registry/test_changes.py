@@ -9,11 +9,11 @@ from audit.models import Entry
 from reach_base import exact_yaml
 from reach_base.problems import InvalidInput
 from reach_site.watch import applying_changes
-from registry.access.author import Author
 from registry.changes import apply_changes, describe_outcome
 from registry.credentials.secrets import is_stale, read_secret
 from registry.manifests.files import export_manifest, items_of
 from registry.models import Agent, Capability, Credential, Grant, Key
+from registry.roles import Author
 from registry.version import current_version
 from tests.support import cast
 

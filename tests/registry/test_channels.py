@@ -2,12 +2,12 @@ import pytest
 
 from audit.models import Entry
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.changes import apply_changes
 from registry.channels import directory
 from registry.manifests.files import export_manifest, items_of
 from registry.manifests.kinds import KINDS
 from registry.models import Channel, Service
+from registry.roles import Author
 from tests.support import cast
 from tests.support.receivers import PASSWORD, SECRET, TOKEN
 

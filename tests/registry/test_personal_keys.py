@@ -3,9 +3,9 @@ import pytest
 from audit.models import Entry
 from reach_base.problems import InvalidInput
 from registry.access import keys
-from registry.access.author import Author, NotPermitted
 from registry.access.people import save_person
 from registry.models import Key
+from registry.roles import Author, NotPermitted
 from tests.support.api import Api
 from tests.support.approval_fixtures import Approver
 from tests.support.cast import HOST, ORDER, REFUND, configure, grant, person, refund_order

@@ -23,7 +23,7 @@ def main():
     from audit.models import Entry
     from reach_base.store import statements
     from reach_site.store import open_store
-    from registry.access.author import Author
+    from registry.roles import Author
     from routing.calls.retention.erasure import erase_user
 
     open_store()

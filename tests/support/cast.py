@@ -1,11 +1,11 @@
 """The familiar cast: a shop with a read and a payment, an agent that may use both, and one that may not."""
 
-from registry.access.author import Author
 from registry.access.keys import create_key
 from registry.access.people import save_person
 from registry.changes import apply_changes
 from registry.manifests.files import items_of
 from registry.models import Agent
+from registry.roles import Author
 
 HOST = Author.host()
 SHOP_SECRET = "sk-shop/9f8e+7d6c5b4a"

@@ -21,10 +21,10 @@ from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
 from reach_base.redaction.secrets import MASK
-from registry.access.author import Author
 from registry.adapters import adapter_class
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NoToken, NotSent
+from registry.roles import Author
 from tests.support import cast
 from tests.support.contract_calls import PATIENCE, Driver, Gate, everything_stored, manifest_of, wrong_credential
 from tests.support.programs import wait_until

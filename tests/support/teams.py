@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pytest
 
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
+from registry.lifecycle.publishing import publish
+from registry.lifecycle.review import reviews_of
 from registry.models import Proposal
-from registry.proposals.publishing import publish
-from registry.proposals.review import reviews_of
+from registry.roles import Author
 from tests.support import cast
 
 SHOP_URL = "http://127.0.0.1:9/shop"

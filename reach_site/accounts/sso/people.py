@@ -12,13 +12,12 @@ from django.utils.translation import gettext as _
 
 from audit.history.entries import record_change
 from reach_site.accounts.variables import TEAM_PREFIX, Oidc
-from registry.access.author import Author
 from registry.access.keys import personal_keys, revoke_key
 from registry.access.people import assigned_roles, name_in_use, save_person, team_names
 from registry.accounts.models import SsoIdentity
 from registry.accounts.sessions import end_logins
 from registry.models import Person, Team
-from registry.roles import Role
+from registry.roles import Author, Role
 from registry.version import changing_registry
 
 logger = logging.getLogger(__name__)

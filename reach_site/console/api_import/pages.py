@@ -28,11 +28,11 @@ from registry.admin.base import author_of, person_of, report_rest
 from registry.admin.differences import Difference, Labeller
 from registry.changes import Outcome
 from registry.importers import Candidate, Preview, Standing, import_operations, preview
-from registry.importers.formats import askable_adapters
-from registry.importers.holdings import Holdings
-from registry.importers.services import existing_service
+from registry.importers.candidates import WorkingEntries
+from registry.importers.formats import discoverable_adapters
+from registry.importers.previews import existing_service
 from registry.manifests.kinds import KINDS
-from registry.manifests.labels import LOGIN_TYPES
+from registry.manifests.labels import CREDENTIAL_TYPES
 from registry.models import Action, Capability, Credential, Proposal
 from registry.roles import is_admin
 
@@ -114,7 +114,7 @@ def _still_theirs(request: HttpRequest, token: UUID) -> tuple[Preview, str] | No
     held = uploads.held_preview(person_of(request), token)
     try:
         if held:
-            existing_service(Holdings(author_of(request)), held[0].service)
+            existing_service(WorkingEntries(author_of(request)), held[0].service)
     except InvalidInput:
         return None
     return held
@@ -137,12 +137,12 @@ def _go_on(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpRespon
     elif not (outcome.proposals or outcome.drafts or outcome.changes):
         messages.info(request, _("Nothing was changed."))
     report_rest(request, outcome)
-    if found.login and not Credential.objects.filter(service__name=found.service).exists():
-        request.session[PASTED_LOGIN] = {found.service: {"config": {}} | found.login}
+    if found.credential and not Credential.objects.filter(service__name=found.service).exists():
+        request.session[PASTED_LOGIN] = {found.service: {"config": {}} | found.credential}
         text = _("The description asks for a login of the type “{type}”. {link}.")
         form = link(reverse("register:credential", args=[found.service]), _("Add the credential of %s") % found.service)
         messages.warning(
-            request, format_html(text, type=LOGIN_TYPES.get(type_ := found.login["type"], type_), link=form)
+            request, format_html(text, type=CREDENTIAL_TYPES.get(type_ := found.credential["type"], type_), link=form)
         )
     if outcome.proposals or outcome.drafts:
         return redirect(page_url(Proposal, "changelist", stage="open", service=found.service))
@@ -150,7 +150,7 @@ def _go_on(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpRespon
 
 
 def _page(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
-    shared = admin.site.each_context(request) | {"title": _("Import an API"), "askable": askable_adapters()}
+    shared = admin.site.each_context(request) | {"title": _("Import an API"), "askable": discoverable_adapters()}
     return TemplateResponse(request, f"importing/{template}.html", shared | context)
 
 

@@ -14,7 +14,7 @@ from reach_base.schemas import Schema
 from reach_site.console.api_import import uploads
 from registry.admin.fields import named_choices
 from registry.importers import Source
-from registry.importers.formats import askable_adapters, formats, readable_files
+from registry.importers.formats import FORMATS, discoverable_adapters, readable_files
 from registry.manifests.kinds.base import NAME, all_names
 from registry.models import Person, Service, Team
 from registry.proposals.scope import Scope
@@ -28,7 +28,7 @@ def too_large() -> str:
 
 def _can_ask(values: dict[str, Any]) -> bool:
     if service := values.get("service"):
-        return not Service.objects.filter(name=service).exclude(adapter__in=askable_adapters()).exists()
+        return not Service.objects.filter(name=service).exclude(adapter__in=discoverable_adapters()).exists()
     return bool(values.get("adapter"))
 
 
@@ -59,7 +59,7 @@ class SourceForm(forms.Form):
         fields["file"].widget.attrs |= {"data-limit": settings.REACH_MAX_FILE_BYTES, "data-too-large": too_large()}
         fields["file"].help_text = f"{readable_files()}."
         if is_admin(person):
-            fields["adapter"].choices = [("", _("Do not ask")), *named_choices(askable_adapters())]
+            fields["adapter"].choices = [("", _("Do not ask")), *named_choices(discoverable_adapters())]
             self._services = set(all_names(Service))
             fields["team"].choices = [("", _("None")), *named_choices(all_names(Team))]
         else:
@@ -69,7 +69,7 @@ class SourceForm(forms.Form):
             fields["team"].choices = named_choices(scope.teams)
             fields["url"].help_text = _("Fetched without a login, and only from one of your published services.")
             fields["name"].help_text = _("Such as crm or order-system. It waits for an admin to accept its address.")
-        others = Service.objects.exclude(adapter__in=formats()).values_list("name", flat=True)
+        others = Service.objects.exclude(adapter__in=FORMATS).values_list("name", flat=True)
         fields["service"].choices = [("", _("A new service")), *named_choices(self._services.difference(others))]
 
     def clean(self) -> None:

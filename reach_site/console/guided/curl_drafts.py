@@ -18,7 +18,7 @@ from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, in_words, looks_sec
 from reach_base.schemas.inference import infer_schema
 from reach_base.text.curl import CurlRequest, Pairs
 from registry.adapters.http.endpoint import READ_METHODS, header_name_problem
-from registry.importers.operations import api_key_login, bare_type, is_credential, is_json
+from registry.importers.operations import api_key_credential, bare_type, is_credential, is_json
 from registry.manifests.kinds.base import Document
 
 _FROM_A_BROWSER = re.compile(
@@ -227,7 +227,7 @@ def logins_in(request: CurlRequest) -> Iterator[tuple[str, Document]]:
             if place == "header" and (schemed := _SCHEME.match(value)):
                 yield name, _prefixed(schemed[1], schemed[2], name)
             elif carries_secret(name, place):
-                yield name, api_key_login(name, place) | {"secret": value}
+                yield name, api_key_credential(name, place) | {"secret": value}
 
 
 def _authorization(value: str) -> Document:
@@ -254,5 +254,5 @@ def _basic(user: str) -> Document:
 
 
 def _prefixed(prefix: str, secret: str, header: str = "Authorization") -> Document:
-    login = api_key_login(header, "header")
+    login = api_key_credential(header, "header")
     return login | {"config": login["config"] | ({"prefix": prefix} if prefix else {}), "secret": secret}

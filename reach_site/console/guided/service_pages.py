@@ -24,7 +24,7 @@ from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import NAME, Document
 from registry.manifests.kinds.credentials import sources_of
 from registry.manifests.kinds.resilience import SERVICE_FIELDS
-from registry.manifests.labels import LOGIN_TYPES, entry_schema, plain_name
+from registry.manifests.labels import CREDENTIAL_TYPES, entry_schema, plain_name
 
 # In the session: what a pasted command or an imported description said of a login whose secret it lacked.
 PASTED_LOGIN = "register login"
@@ -180,7 +180,7 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
         secrets=shown,
         more_secrets=[form[name] for name in secrets if form[name] not in shown],
         rest=rest,
-        types=[(each, LOGIN_TYPES.get(each) or plain_name(each)) for each in types],
+        types=[(each, CREDENTIAL_TYPES.get(each) or plain_name(each)) for each in types],
         type=type_,
         names=list(entries),
         name=stored.get("name"),

@@ -24,7 +24,7 @@ from registry.admin.nested import NestedField
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.resilience import ROUTE_OPTIONS
-from registry.manifests.labels import entry_schema, route_schema, worded_fields
+from registry.manifests.labels import entry_schema, route_schema, titled_fields
 
 # Which of an endpoint's settings are needed often depends on its operation, so only a long list is folded.
 UNFOLDED_SETTINGS = 9
@@ -194,7 +194,7 @@ class ToolForm(forms.Form):
             initial=[each["preset"] for each in plain if "preset" in each],
         )
         self.fields["patterns"] = NestedField(
-            {"type": "array", "items": worded_fields(_KIND)["mask"]["items"]["anyOf"][-1]},
+            {"type": "array", "items": titled_fields(_KIND)["mask"]["items"]["anyOf"][-1]},
             patterns or None,
             label=_("Hide by pattern"),
             required=False,

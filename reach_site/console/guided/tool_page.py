@@ -31,14 +31,14 @@ from reach_site.console.guided.workspace import Workspace, require_unchanged
 from registry.adapters import adapter_class
 from registry.admin.differences import field_table
 from registry.admin.drafts import proposal_notices
-from registry.importers.formats import formats
+from registry.importers.formats import FORMATS
+from registry.lifecycle import authoring
+from registry.lifecycle.stages import standings
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.resilience import ROUTE_OPTIONS
 from registry.manifests.kinds.shaping import CAPABILITY_FIELDS
 from registry.models import Action, Capability
-from registry.proposals import life
-from registry.proposals.stages import standings
 from routing.calls import interventions
 from routing.calls.console_tests import ConsoleTest, tests_by
 from routing.calls.envelope import call_envelope
@@ -116,7 +116,7 @@ class _ToolPage:
             self._service,
             step="tool",
             tool_name=name,
-            can_import=not name and self._adapter.name in formats(),
+            can_import=not name and self._adapter.name in FORMATS,
             was_tested=action in ("test", "cancel"),
             form=self._form,
             rows=self._form.parameters.formset,
@@ -171,7 +171,7 @@ class _ToolPage:
         if "name" in self._entry:
             require_unchanged(self._form)
         document = TestReply(self._call, self._document).with_schema(self._form.cleaned_data["output_schema"])
-        outcome = workspace.save(life.send_for_review if publish else life.save_draft, capabilities=document)
+        outcome = workspace.save(authoring.send_for_review if publish else authoring.save_draft, capabilities=document)
         if outcome.drafts or (self._may_be_draft and not publish):
             text = _("The draft of %s is saved. You can leave, and come back to it from “Register a tool”.")
         elif outcome.proposals:

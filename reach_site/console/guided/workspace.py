@@ -23,7 +23,6 @@ from reach_base.encryption import DecryptionFailed
 from reach_base.pages.display import yaml_text
 from reach_base.problems import InvalidInput, Problem, invalid
 from reach_base.store.keyring import keyring
-from registry.access.author import Author
 from registry.access.ownership import owned_capabilities, visible_capabilities
 from registry.adapters.base import Adapter
 from registry.admin.base import author_of, person_of, report_rest
@@ -31,14 +30,14 @@ from registry.admin.drafts import proposal_notices
 from registry.admin.previews import Preview, Unconfirmed, write_once_seen
 from registry.changes import Item, Outcome
 from registry.credentials.secrets import SECRET_NAMES
+from registry.lifecycle import authoring
+from registry.lifecycle.stages import STAGE_OF_STATUS, Stage
 from registry.manifests.kinds import KINDS
-from registry.manifests.kinds.adapters import APPLY_ONLY
-from registry.manifests.kinds.base import Document, all_names
+from registry.manifests.kinds.base import APPLY_ONLY, Document, all_names
 from registry.models import Capability, Credential, Service, Team
-from registry.proposals import entries, life
+from registry.proposals import entries
 from registry.proposals.scope import Scope
-from registry.proposals.stages import STAGE_OF_STATUS, Stage
-from registry.roles import Role, roles_of
+from registry.roles import Author, Role, roles_of
 
 # In the session, by page. It is encrypted, since a form may hold a secret or a customer's details.
 _KEPT = "register unsaved"
@@ -84,7 +83,7 @@ class Workspace:
         """Someone else's looks the same as none."""
         kind, proposal = KINDS[section], self.waiting.get((section, name))
         live = self.live(section, name)
-        document = (proposal and entries.merged(proposal, live)) or live
+        document = (proposal and entries.merged_entry(proposal, live)) or live
         concerned = {service for each in (live, document) if each for service in kind.services_in(each)}
         if document is None or not concerned.issubset(self.services):
             raise Http404
@@ -127,7 +126,7 @@ class Workspace:
         names = (f"{wanted[:60]}-{number}" if number > 1 else wanted[:64] for number in count(1))
         return next(name for name in names if not self.is_taken(section, name))
 
-    def save(self, step: Callable[[Author, list[Item]], Outcome] = life.save, /, **documents: Document) -> Outcome:
+    def save(self, step: Callable[[Author, list[Item]], Outcome] = authoring.save, /, **documents: Document) -> Outcome:
         """By section. With several, problems are reported under their kind's label."""
         items = [
             Item(KINDS[section], document, f"{KINDS[section].label}: " if len(documents) > 1 else "")
@@ -150,7 +149,7 @@ class Workspace:
 
     def finish(self, section: str, document: Document, address: str) -> HttpResponse:
         """Save a service or a credential by itself, for an owner by sending it for review, and go to `address`."""
-        outcome = self.save(life.send_for_review, **{section: document})
+        outcome = self.save(authoring.send_for_review, **{section: document})
         if not outcome.proposals:
             messages.success(self.request, _("Saved %s.") % document["name"])
         report_rest(self.request, replace(outcome, notes=[]))

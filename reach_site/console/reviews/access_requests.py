@@ -20,9 +20,9 @@ from registry.access.ownership import catalogued_capabilities
 from registry.admin.base import author_of, person_of, report_rest
 from registry.admin.drafts import stage_badge
 from registry.admin.fields import named_choices
+from registry.lifecycle import access_requests
+from registry.lifecycle.stages import STAGE_OF_STATE
 from registry.models import AccessRequest, Capability
-from registry.proposals import access_requests
-from registry.proposals.stages import STAGE_OF_STATE
 from registry.roles import is_admin, sees_everything
 from registry.snapshot import Snapshot, current_snapshot
 

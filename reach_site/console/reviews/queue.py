@@ -21,18 +21,18 @@ from reach_base.problems import InvalidInput
 from reach_site.console.access.callers import impact_of, why_still_refused
 from reach_site.console.reviews.access_requests import decide_request, request_cards
 from registry.access.approvers import published_by
-from registry.access.author import Author
 from registry.admin.base import MAX_LISTED, author_of, person_of, report_rest, some_of
 from registry.admin.differences import Labeller, diff_table, field_table
 from registry.admin.fields import named_choices
 from registry.admin.proposals import request_of
+from registry.lifecycle import publishing
+from registry.lifecycle.access_requests import pending_requests
+from registry.lifecycle.review import Review, reviews_of
 from registry.manifests.kinds import KINDS
 from registry.models import Proposal, ProposalService
-from registry.proposals import entries, publishing
-from registry.proposals.access_requests import pending_requests
-from registry.proposals.review import Review, reviews_of
+from registry.proposals import entries
 from registry.proposals.scope import reviewable
-from registry.roles import is_admin
+from registry.roles import Author, is_admin
 from registry.snapshot import Snapshot, current_snapshot
 
 # The first is the default. With the last, a form stays under Django's limit of a thousand fields.
@@ -170,7 +170,7 @@ def _card(review: Review, author: Author, snapshot: Snapshot, labeller: Labeller
     proposal = review.proposal
     tone = "deleted" if review.after is None else "changed" if review.before else "created"
     needs = [each for each in review.needs if each.section != "credentials" or not (each.document and review.after)]
-    needs += review.moved_logins
+    needs += review.moved_credentials
     return {
         "review": review,
         "choice": f"{proposal.pk}:{review.token}",

@@ -29,9 +29,9 @@ from reach_site.console.tool_search.examples import add_and_report
 from registry.access.ownership import visible_capabilities
 from registry.admin.base import person_of, with_home_page
 from registry.admin.fields import named_choices
+from registry.lifecycle.stages import standings
 from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.models import Capability, Person
-from registry.proposals.stages import standings
 from registry.roles import sees_everything
 from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot
 from routing.calls.errors import Refusal

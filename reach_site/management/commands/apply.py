@@ -3,9 +3,9 @@ from pathlib import Path
 from typing import Any
 
 from reach_site.management.base import ReachCommand
-from registry.access.author import Author
 from registry.changes import apply_changes, describe_outcome
 from registry.manifests.files import read_manifests
+from registry.roles import Author
 
 
 class Command(ReachCommand):

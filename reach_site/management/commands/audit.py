@@ -10,7 +10,7 @@ from django.core.management import CommandError
 from audit.history import checkpoints, verification
 from reach_site.management.base import ReachCommand
 from reach_site.management.history_export import add_export_arguments, export_history
-from registry.access.author import Author
+from registry.roles import Author
 from routing.calls.retention.erasure import erase_user
 from routing.calls.retention.pruning import apply_retention
 

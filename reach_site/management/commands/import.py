@@ -13,11 +13,11 @@ from rich.progress import MofNCompleteColumn, Progress
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 from reach_site.management.base import ReachCommand
-from registry.access.author import Author
 from registry.changes import describe_outcome
 from registry.importers import Candidate, Preview, Standing, import_operations, preview, read_file
-from registry.importers.formats import askable_adapters
+from registry.importers.formats import discoverable_adapters
 from registry.models import Credential
+from registry.roles import Author
 
 
 class Command(ReachCommand):
@@ -27,7 +27,9 @@ class Command(ReachCommand):
         )
         parser.add_argument("--service", required=True, metavar="NAME", help="the service, created if it is new")
         parser.add_argument("--base-url", default="", metavar="URL", help="its address, if not the description's")
-        parser.add_argument("--adapter", choices=askable_adapters(), help="SOURCE is a running service of this kind")
+        parser.add_argument(
+            "--adapter", choices=discoverable_adapters(), help="SOURCE is a running service of this kind"
+        )
         parser.add_argument("--activate", action="store_true", help="make the drafts active")
         parser.add_argument(
             "--only",
@@ -101,8 +103,8 @@ def _totals(candidates: list[Candidate]) -> str:
 
 
 def _next_steps(found: Preview, listed: list[Candidate], activate: bool) -> Iterator[str]:
-    if found.login and not Credential.objects.filter(service__name=found.service).exists():
-        login = printable(exact_json.dumps_text(found.login), 400)
+    if found.credential and not Credential.objects.filter(service__name=found.service).exists():
+        login = printable(exact_json.dumps_text(found.credential), 400)
         yield f"The service has no credential yet. Its description asks for {login}."
     if not activate and any(candidate.standing is Standing.NEW for candidate in listed):
         yield "New capabilities are drafts, which agents cannot call. Activate them in the console, or with --activate."

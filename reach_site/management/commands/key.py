@@ -7,10 +7,10 @@ from django.core.management import CommandError
 
 from reach_base.pages.display import page_url
 from reach_site.management.base import ReachCommand
-from registry.access.author import Author
 from registry.access.keys import PERSONAL_DAYS, create_key, create_personal_key, find_key, pasted_key
 from registry.manifests.kinds.base import named
 from registry.models import Agent, Person
+from registry.roles import Author
 from routing.calls.recovery.processes import site_url
 
 

@@ -2,8 +2,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from reach_site.management.pausing import PausingCommand
-from registry.access.author import Author
 from registry.pauses import pause
+from registry.roles import Author
 
 
 class Command(PausingCommand):

@@ -3,8 +3,8 @@ from typing import Any
 from django.core.management import CommandError
 
 from reach_site.management.pausing import PausingCommand
-from registry.access.author import Author
 from registry.pauses import resume
+from registry.roles import Author
 
 
 class Command(PausingCommand):

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import CommandError
 
 from reach_site.management.base import ReachCommand
-from registry.access.author import Author
+from registry.roles import Author
 from routing.calls.recovery.restore import retire
 
 

@@ -7,10 +7,9 @@ from django.db import transaction
 
 from reach_site.management.base import ReachCommand
 from registry.access import people
-from registry.access.author import Author
 from registry.accounts import totp
 from registry.models import Person
-from registry.roles import Role
+from registry.roles import Author, Role
 from routing.calls.recovery.processes import site_url
 
 

@@ -77,8 +77,8 @@ def _failure(
 
 def _is_a_crash(error: dict[str, Any]) -> bool:
     message = str(error.get("message"))
-    misfit = error.get("path") and _MISFIT_WORDS.search(message)
-    return bool(misfit or _CRASH_WORDS.match(message) or _CRASH_CODES.search(_code(error)))
+    broken = error.get("path") and _MISFIT_WORDS.search(message)
+    return bool(broken or _CRASH_WORDS.match(message) or _CRASH_CODES.search(_code(error)))
 
 
 def _code(error: dict[str, Any]) -> str:

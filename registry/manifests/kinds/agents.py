@@ -20,7 +20,7 @@ from registry.manifests.kinds.base import (
     VARIABLE,
     Document,
     Kind,
-    Writing,
+    WriteContext,
     from_environment,
 )
 from registry.manifests.kinds.resilience import RATE_LIMIT
@@ -40,7 +40,7 @@ _CHECKS = {"callback_secret": secret_problem, "callback_proxy": proxy_problem, "
 _END_USERS = {"type": "string", "pattern": r"^(\*|user:.{1,200}|group:.{1,64})$"}
 
 
-def problems(document: Document) -> Iterator[Problem]:
+def _callback_problems(document: Document) -> Iterator[Problem]:
     for index, url in enumerate(document["callback_urls"]):
         if problem := _address_problem(url):
             yield Problem(f"callback_urls[{index}]", problem)
@@ -51,14 +51,14 @@ def problems(document: Document) -> Iterator[Problem]:
         yield Problem("callback_secret", "cannot be given together with callback_secret_env")
 
 
-def of(agent: Agent) -> Callbacks | None:
+def _callbacks_of(agent: Agent) -> Callbacks | None:
     return getattr(agent, "callbacks", None)
 
 
-def save(agent: Agent, document: Document, writing: Writing) -> None:
+def _save_callbacks(agent: Agent, document: Document, context: WriteContext) -> None:
     """Whatever waits for an address that goes, or for an agent that is disabled, is withdrawn."""
     config = {name: document[name] for name in _SETTINGS if document[name]}
-    earlier = of(agent)
+    earlier = _callbacks_of(agent)
     if earlier:
         callbacks.withdraw(earlier, set(earlier.urls) - set(document["callback_urls"] if agent.enabled else ()))
     if not (config or "callback_secret" in document):
@@ -67,7 +67,7 @@ def save(agent: Agent, document: Document, writing: Writing) -> None:
     row = earlier or Callbacks(agent=agent)
     stored = callbacks.read_secret(earlier) if earlier else None
     kept = stored if document["callback_secret_env"] in ("", row.config.get("callback_secret_env")) else None
-    given = from_environment("agent", document, "callback_secret", writing, bool(kept), secret_problem)
+    given = from_environment("agent", document, "callback_secret", context, bool(kept), secret_problem)
     secret = document.get("callback_secret") or given or kept or ""
     if document["callback_urls"] and not secret:
         advice = "is required with callback_urls; in a manifest, name its variable in callback_secret_env"
@@ -106,25 +106,25 @@ class AgentKind(Kind[Agent]):
         return Agent.objects.select_related("callbacks")
 
     def check(self, document: Document) -> Iterator[Problem]:
-        return problems(document)
+        return _callback_problems(document)
 
     def related_values(self, row: Agent) -> Document:
-        return own.config if (own := of(row)) else {}
+        return own.config if (own := _callbacks_of(row)) else {}
 
     def state(self, row: Agent) -> Document:
-        set_at = own.secret_set_at if (own := of(row)) else None
+        set_at = own.secret_set_at if (own := _callbacks_of(row)) else None
         return self.document(row) | ({"callback_secret_set_at": set_at.isoformat()} if set_at else {})
 
-    def save(self, row: Agent, document: Document, writing: Writing) -> None:
-        super().save(row, document, writing)
-        save(row, document, writing)
+    def save(self, row: Agent, document: Document, context: WriteContext) -> None:
+        super().save(row, document, context)
+        _save_callbacks(row, document, context)
 
-    def after_change(self, row: Agent, writing: Writing) -> None:
-        if own := of(row):
+    def after_change(self, row: Agent, context: WriteContext) -> None:
+        if own := _callbacks_of(row):
             callbacks.retry_now(own)
 
     def delete(self, row: Agent) -> None:
-        if own := of(row):
+        if own := _callbacks_of(row):
             callbacks.withdraw(own, own.urls)
         row.delete()
 

@@ -13,9 +13,10 @@ from reach_base import exact_json
 from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 from reach_base.schemas import Schema
-from registry.access.author import Author
+from registry.adapters import adapter_class
+from registry.adapters.base import Adapter
 from registry.models import Configured, Person, Service
-from registry.roles import sees_everything
+from registry.roles import Author, sees_everything
 
 Document = dict[str, Any]
 Row = TypeVar("Row", bound=Configured)
@@ -31,9 +32,12 @@ DESCRIPTION = {"type": "string", "maxLength": 4000, "default": ""}
 VARIABLE = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_]{0,199})?$", "default": ""}
 SECRET = {"type": "string", "minLength": 1, "maxLength": 2000, "writeOnly": True}
 
+APPLY_ONLY = "on the host, so only `reach apply` may set it"
+HOST_ONLY = f"decides what is run or read {APPLY_ONLY}"
+
 
 @dataclass
-class Writing:
+class WriteContext:
     """What the kinds share during one change."""
 
     author: Author
@@ -50,7 +54,7 @@ class Writing:
 
 
 @dataclass(frozen=True)
-class Misfit:
+class BrokenRow:
     """A row that does not fit the rest, as when it names something that does not exist."""
 
     row: Configured
@@ -71,7 +75,7 @@ class Kind(Generic[Row]):
     open_to_owners: ClassVar[bool] = False
     owner_fields: ClassVar[frozenset[str]] = frozenset()
     admin_fields: ClassVar[frozenset[str]] = frozenset()
-    # False if no change to a capability can give its rows a misfit or a warning.
+    # False if no change to a capability can give its rows a fault or a warning.
     depends_on_capabilities: ClassVar[bool] = True
 
     def rows(self) -> QuerySet[Row]:
@@ -107,7 +111,7 @@ class Kind(Generic[Row]):
         """Whether saving the entry would certainly change nothing."""
         return exact_json.same(self.with_defaults(self.state(row)), document)
 
-    def is_in_place(self, row: Row, document: Document, writing: Writing) -> bool:
+    def is_in_place(self, row: Row, document: Document, context: WriteContext) -> bool:
         """As `matches`, but it need hold only while the entry's services stay as they are. It writes nothing."""
         return self.matches(row, document)
 
@@ -139,13 +143,13 @@ class Kind(Generic[Row]):
         """What is compared, shown and audited to tell that a row has changed."""
         return self.document(row)
 
-    def save(self, row: Row, document: Document, writing: Writing) -> None:
+    def save(self, row: Row, document: Document, context: WriteContext) -> None:
         """Write a checked entry, whose defaults are filled in, to a new or existing row."""
         for name in self.columns:
             setattr(row, name, document.get(name))
         row.save()
 
-    def after_change(self, row: Row, writing: Writing) -> None:
+    def after_change(self, row: Row, context: WriteContext) -> None:
         """Runs only when saving made a difference."""
 
     def delete(self, row: Row) -> None:
@@ -155,17 +159,17 @@ class Kind(Generic[Row]):
         """Entries to add so that deleting these does not open anything up."""
         return ()
 
-    def bearing_on(self, capabilities: Collection[str]) -> Q:
-        """At least the rows whose misfits and warnings an edit of these capabilities alone can change."""
+    def affected_by_edits(self, capabilities: Collection[str]) -> Q:
+        """At least the rows whose faults and warnings an edit of these capabilities alone can change."""
         return Q()
 
-    def near(self, capabilities: Collection[str]) -> Self:
+    def narrowed_to(self, capabilities: Collection[str]) -> Self:
         """For those two checks: this kind, with only such rows."""
         narrowed = copy.copy(self)
-        vars(narrowed)["rows"] = partial(self.rows().filter, self.bearing_on(capabilities))
+        vars(narrowed)["rows"] = partial(self.rows().filter, self.affected_by_edits(capabilities))
         return narrowed
 
-    def misfits(self) -> Iterable[Misfit]:
+    def broken_rows(self) -> Iterable[BrokenRow]:
         """Runs last, when every entry is written and every pruned row is gone."""
         return ()
 
@@ -198,13 +202,13 @@ def no_such(label: str, name: str, field: str, known: Iterable[str]) -> Problem:
 
 
 def from_environment(
-    label: str, document: Document, name: str, writing: Writing, can_keep: bool, check: Callable[[str], str | None]
+    label: str, document: Document, name: str, context: WriteContext, can_keep: bool, check: Callable[[str], str | None]
 ) -> str | None:
     """The value of the variable in the field `<name>_env`. None if there is none, or the stored one is to be kept."""
     field = f"{name}_env"
     if not (variable := document[field]):
         return None
-    if not writing.author.on_host:
+    if not context.author.on_host:
         if can_keep:
             return None
         raise InvalidInput(Problem(field, "reads the host's environment, so only `reach apply` may use it"))
@@ -215,5 +219,12 @@ def from_environment(
         return value
     if not can_keep:
         raise InvalidInput(Problem(field, f"the environment variable {variable} is not set"))
-    writing.notes.append(f"{variable} is not set, so {label} {document['name']} keeps its stored {name}")
+    context.notes.append(f"{variable} is not set, so {label} {document['name']} keeps its stored {name}")
     return None
+
+
+def installed_adapter(service: Service, field: str) -> type[Adapter]:
+    adapter = adapter_class(service.adapter)
+    if adapter.unavailable:
+        raise InvalidInput(Problem(field, adapter.unavailable))
+    return adapter

@@ -1,6 +1,6 @@
 """The `capabilities` section of a manifest, with each one's routes and triggers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 import regex
@@ -14,10 +14,20 @@ from reach_base.text.triggers import compile_trigger
 from registry.access import ownership
 from registry.access.approvers import approver_prefetches, eligible_approvers, named_approvers
 from registry.adapters import adapter_class
-from registry.alerts.changed_tools import close_review
+from registry.alerts import close_review
 from registry.manifests.kinds import resilience, shaping
-from registry.manifests.kinds.adapters import installed_adapter, require_host_for_routes
-from registry.manifests.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Misfit, Writing, named
+from registry.manifests.kinds.base import (
+    DESCRIPTION,
+    HOST_ONLY,
+    NAME,
+    WORDS,
+    BrokenRow,
+    Document,
+    Kind,
+    WriteContext,
+    installed_adapter,
+    named,
+)
 from registry.manifests.kinds.people import APPROVERS, set_approvers
 from registry.models import Action, Capability, Person, Route, Sensitivity, Service, Workflow
 from registry.snapshot import CapabilityEntry
@@ -29,7 +39,7 @@ _TRIGGER = object_schema(
         "pattern": {"type": "string", "minLength": 1, "maxLength": 500},
     }
 )
-FIELD = {"type": "array", "items": _TRIGGER | {"minProperties": 1}, "maxItems": 20, "default": []}
+_TRIGGERS = {"type": "array", "items": _TRIGGER | {"minProperties": 1}, "maxItems": 20, "default": []}
 
 MAX_APPROVAL_SECONDS = 30 * 24 * 3600
 MAX_EXAMPLE_LENGTH = 500
@@ -66,9 +76,9 @@ def routes_kept_without_driver(row: Capability, document: Document) -> list[Rout
     return [route_of(route.service, config) for route, config in zip(stored, configs, strict=True)]
 
 
-def checked_route(field: str, config: Document, document: Document, writing: Writing) -> Route:
+def checked_route(field: str, config: Document, document: Document, context: WriteContext) -> Route:
     name = config["service"]
-    service = writing.services[name] = writing.services.get(name) or named(Service, name, f"{field}.service")
+    service = context.services[name] = context.services.get(name) or named(Service, name, f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
     adapter = installed_adapter(service, f"{field}.service")
@@ -104,7 +114,7 @@ def _endpoint_schema(adapter: str) -> Schema:
     return Schema(adapter_class(adapter).endpoint_schema)
 
 
-def problems(document: Document) -> Iterator[Problem]:
+def _trigger_problems(document: Document) -> Iterator[Problem]:
     for index, trigger in enumerate(document["triggers"]):
         if "pattern" in trigger:
             field = f"triggers[{index}].pattern"
@@ -135,7 +145,7 @@ class CapabilityKind(Kind[Capability]):
             "description": DESCRIPTION,
             "tags": WORDS,
             "examples": WORDS | {"items": {"type": "string", "minLength": 1, "maxLength": MAX_EXAMPLE_LENGTH}},
-            "triggers": FIELD,
+            "triggers": _TRIGGERS,
             "action": {"enum": Action.values},
             "state": {"enum": Capability.State.values, "default": "active"},
             "visibility": {"enum": Capability.Visibility.values, "default": "everyone"},
@@ -183,7 +193,7 @@ class CapabilityKind(Kind[Capability]):
         return list(dict.fromkeys(config["service"] for _, config in route_configs(document)))
 
     def check(self, document: Document) -> Iterator[Problem]:
-        yield from list(input_problems(document)) or problems(document)
+        yield from list(input_problems(document)) or _trigger_problems(document)
         yield from shaping.capability_problems(document)
 
     def related_values(self, row: Capability) -> Document:
@@ -197,35 +207,35 @@ class CapabilityKind(Kind[Capability]):
             del completed["adapter"]
         return super().matches(row, completed)
 
-    def save(self, row: Capability, document: Document, writing: Writing) -> None:
+    def save(self, row: Capability, document: Document, context: WriteContext) -> None:
         require_free_name(row, document["name"])
         if routes := routes_kept_without_driver(row, document):
             document = {"action": row.action} | document
         else:
-            routes = [checked_route(field, config, document, writing) for field, config in route_configs(document)]
-        require_host_for_routes(row, routes, document, writing)
+            routes = [checked_route(field, config, document, context) for field, config in route_configs(document)]
+        require_host_for_routes(row, routes, document, context)
         document = {"action": implied_action(routes)} | document
         raise_if_any(resilience.capability_problems(document))
         existed = bool(row.pk)
         if existed:
             row.routes.all().delete()
-        super().save(row, document, writing)
+        super().save(row, document, context)
         for position, route in enumerate(routes):
             route.capability, route.position = row, position
         Route.objects.bulk_create(routes)
         if existed or document["approvers"]:
-            set_approvers(row, document["approvers"], writing)
+            set_approvers(row, document["approvers"], context)
 
-    def after_change(self, row: Capability, writing: Writing) -> None:
-        author = writing.author.name
-        if proposers := writing.proposers.get(row.name):
+    def after_change(self, row: Capability, context: WriteContext) -> None:
+        author = context.author.name
+        if proposers := context.proposers.get(row.name):
             author = f"{', '.join(proposers)} (published by {author})"
         new_version(row, self.document(row), author)
         if row.version > 1:
-            close_review(row.name, writing.author.name)
+            close_review(row.name, context.author.name)
 
-    def misfits(self) -> Iterator[Misfit]:
-        return resilience.fallback_misfits()
+    def broken_rows(self) -> Iterator[BrokenRow]:
+        return resilience.broken_fallbacks()
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows().filter(requires_approval=False):
@@ -270,3 +280,25 @@ def _undeclared(schema: Document) -> Iterator[Problem]:
         for name in schema.get("required", ()):
             if name not in declared:
                 yield Problem("required", f"'{printable(name)}' is not in properties{suggestion(name, declared)}")
+
+
+def require_host_for_routes(
+    row: Capability, routes: Sequence[Route], document: Document, context: WriteContext
+) -> None:
+    """The input schema counts too, as it limits what an agent can put into the endpoint."""
+    if context.author.on_host or not (wanted := _on_host(routes)):
+        return
+    if not (row.pk and wanted <= _on_host(row.routes.all())):
+        raise InvalidInput(Problem("endpoint_config", HOST_ONLY))
+    if not exact_json.same(row.input_schema, document["input_schema"]):
+        raise InvalidInput(Problem("input_schema", HOST_ONLY))
+
+
+def _on_host(routes: Iterable[Route]) -> set[bytes]:
+    found = set()
+    for route in routes:
+        service = route.service
+        endpoints = [route.endpoint, *([route.options["job"]["poll"]] if "job" in route.options else [])]
+        if any(adapter_class(service.adapter).endpoint_touches_host(service.config, each) for each in endpoints):
+            found.add(exact_json.canonical([service.name, route.endpoint, route.options.get("job")]))
+    return found

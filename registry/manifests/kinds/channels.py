@@ -16,10 +16,10 @@ from registry.manifests.kinds.base import (
     NAME,
     SECRET,
     VARIABLE,
+    BrokenRow,
     Document,
     Kind,
-    Misfit,
-    Writing,
+    WriteContext,
     all_names,
     from_environment,
     no_such,
@@ -91,7 +91,7 @@ class ChannelKind(Kind[Channel]):
     def state(self, row: Channel) -> Document:
         return self.document(row) | {"secrets_set_at": row.secrets_set_at and row.secrets_set_at.isoformat()}
 
-    def save(self, row: Channel, document: Document, writing: Writing) -> None:
+    def save(self, row: Channel, document: Document, context: WriteContext) -> None:
         if row.pk and row.type != document["type"]:
             raise InvalidInput(Problem("type", "cannot be changed; add a new channel instead"))
         old_password = (channels.read(row) or {}).get("password") if row.pk else None
@@ -103,31 +103,31 @@ class ChannelKind(Kind[Channel]):
             variable = document[f"{name}_env"]
             kept = (stored or {}).get(name) if variable in ("", earlier.get(f"{name}_env")) else None
             check = partial(_value_problem, document["type"], name)
-            given = document.get(name) or from_environment(self.label, document, name, writing, bool(kept), check)
+            given = document.get(name) or from_environment(self.label, document, name, context, bool(kept), check)
             if stored is None and variable and given and given == old_password:
-                _follow_to_new_server(row, variable, writing)
+                _follow_to_new_server(row, variable, context)
             if value := given or kept:
                 secrets[name] = value
             elif required:
                 again = "must be entered again" if row.pk and stored is None else "is required"
                 raise InvalidInput(Problem(name, f"{again}; in a manifest, name its variable in {name}_env"))
-        super().save(row, document, writing)
+        super().save(row, document, context)
         if secrets != stored:
             channels.store(row, secrets)
 
-    def after_change(self, row: Channel, writing: Writing) -> None:
+    def after_change(self, row: Channel, context: WriteContext) -> None:
         (outbox.end_pause if row.enabled else outbox.withdraw_all)(row.name)
 
     def delete(self, row: Channel) -> None:
         outbox.withdraw_all(row.name)
         row.delete()
 
-    def misfits(self) -> Iterator[Misfit]:
+    def broken_rows(self) -> Iterator[BrokenRow]:
         """Dropping the name instead could leave the list empty, which means every service."""
         services = all_names(Service)
         for row in self.rows():
             for name in sorted(set(row.services) - services):
-                yield Misfit(row, no_such("service", name, "services", services), removable=False)
+                yield BrokenRow(row, no_such("service", name, "services", services), removable=False)
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows():
@@ -135,12 +135,12 @@ class ChannelKind(Kind[Channel]):
                 yield f"channel {row} is unusable until its secrets are given again"
 
 
-def _follow_to_new_server(row: Channel, variable: str, writing: Writing) -> None:
+def _follow_to_new_server(row: Channel, variable: str, context: WriteContext) -> None:
     """A variable that is merely still set is no decision to send the password elsewhere."""
-    if writing.unattended:
+    if context.unattended:
         cause = f"{variable} holds the password of another mail server; to send it to this one, run `reach apply`"
         raise InvalidInput(Problem("password_env", cause))
-    writing.notes.append(f"the password of channel {row} now goes to another mail server, {row.config['host']}")
+    context.notes.append(f"the password of channel {row} now goes to another mail server, {row.config['host']}")
 
 
 def _given_settings(document: Document) -> Document:

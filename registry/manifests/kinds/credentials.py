@@ -17,19 +17,20 @@ from reach_base.times import timestamp
 from registry.access import ownership
 from registry.adapters import adapter_class, jump_hosts
 from registry.adapters.base import Login
-from registry.alerts.credentials import expiry_notice
+from registry.alerts import expiry_notice
 from registry.credentials import secrets
 from registry.credentials.source import Unreadable, read_secret_file
-from registry.manifests.kinds.adapters import HOST_ONLY, installed_adapter
 from registry.manifests.kinds.base import (
     DESCRIPTION,
+    HOST_ONLY,
     NAME,
     VARIABLE,
+    BrokenRow,
     Document,
     Kind,
-    Misfit,
-    Writing,
+    WriteContext,
     all_names,
+    installed_adapter,
     named,
     no_such,
 )
@@ -66,7 +67,7 @@ def source_problems(document: Document) -> Iterator[Problem]:
 
 
 def entry_secrets(
-    row: Credential, service: Service, document: Document, needed: list[str], writing: Writing
+    row: Credential, service: Service, document: Document, needed: list[str], context: WriteContext
 ) -> EntrySecrets:
     unneeded = (source for name in secrets.SECRET_NAMES if name not in needed for source in sources_of(name))
     raise_if_any(
@@ -81,10 +82,10 @@ def entry_secrets(
     for name in needed:
         if name == "secret" and document["secret_file"]:
             unchanged = entry.readable and row.secret_file == document["secret_file"]
-            entry.values[name] = _from_file(document["secret_file"], writing, unchanged)
-            given, as_before = writing.author.on_host, row.secret_file == document["secret_file"]
+            entry.values[name] = _from_file(document["secret_file"], context, unchanged)
+            given, as_before = context.author.on_host, row.secret_file == document["secret_file"]
         else:
-            value = _given(name, row, document, writing, can_keep=name in entry.stored)
+            value = _given(name, row, document, context, can_keep=name in entry.stored)
             entry.values[name], given = value or entry.stored[name], bool(value)
             as_before = name not in document and value in (earlier or {}).values()
         if not given:
@@ -94,19 +95,19 @@ def entry_secrets(
     return entry
 
 
-def store_entry_secrets(row: Credential, entry: EntrySecrets, file_changed: bool, writing: Writing) -> None:
+def store_entry_secrets(row: Credential, entry: EntrySecrets, file_changed: bool, context: WriteContext) -> None:
     """A secret is bound to new addresses only when its author gives it, so that nobody can redirect one unseen."""
     to_store = {name: value for name, value in entry.values.items() if not (name == "secret" and row.secret_file)}
     stale, kept = secrets.is_stale(row), entry.kept
     if stale and entry.reread:
         old, new = (", ".join(addresses) for addresses in (row.addresses, secrets.current_addresses(row)))
         # A variable that is merely still set is no decision to send the secret elsewhere.
-        if writing.unattended or row.service.name not in writing.named_services:
+        if context.unattended or row.service.name not in context.named_services:
             kept = [*kept, *entry.reread]
             how = f"run `reach apply` on its entry together with that of service {row.service}"
-            writing.notes.append(f"credential {row} was given for {old}; to send the same secret to {new}, {how}")
+            context.notes.append(f"credential {row} was given for {old}; to send the same secret to {new}, {how}")
         else:
-            writing.notes.append(f"credential {row} was given for {old}, and the same secret now goes to {new}")
+            context.notes.append(f"credential {row} was given for {old}, and the same secret now goes to {new}")
     if stale and kept and len(kept) < len(entry.values):
         raise InvalidInput(*(Problem(name, "must be given again too, as an address has changed") for name in kept))
     rebind = not kept and (stale or not entry.readable)
@@ -115,51 +116,51 @@ def store_entry_secrets(row: Credential, entry: EntrySecrets, file_changed: bool
         secrets.store_secrets(row, to_store, secrets.current_addresses(row) if rebind else row.addresses)
 
 
-def _from_file(path: str, writing: Writing, unchanged: bool) -> str:
-    if not (writing.author.on_host or unchanged):
+def _from_file(path: str, context: WriteContext, unchanged: bool) -> str:
+    if not (context.author.on_host or unchanged):
         raise InvalidInput(Problem("secret_file", "reads a file of the host, so only `reach apply` may use it"))
     try:
         return read_secret_file(path)
     except Unreadable as error:
-        if writing.author.on_host:
+        if context.author.on_host:
             raise InvalidInput(Problem("secret_file", str(error))) from None
         return ""
 
 
-def _given(name: str, row: Credential, document: Document, writing: Writing, can_keep: bool) -> str | None:
+def _given(name: str, row: Credential, document: Document, context: WriteContext, can_keep: bool) -> str | None:
     """The secret that came with the entry, or None to keep the stored one."""
     source = f"{name}_env"
     variable = document[source]
     if name in document:
         return document[name]
-    if variable and writing.author.on_host and (value := os.environ.get(variable, "").strip("\r\n")):
+    if variable and context.author.on_host and (value := os.environ.get(variable, "").strip("\r\n")):
         raise_if_any(problem.under(source) for problem in value_problems(value))
         return value
     if can_keep and variable in ("", getattr(row, source)):
-        if variable and writing.author.on_host:
-            writing.notes.append(f"{variable} is not set, so credential {row} keeps its stored {name}")
+        if variable and context.author.on_host:
+            context.notes.append(f"{variable} is not set, so credential {row} keeps its stored {name}")
         return None
     if not variable:
         raise InvalidInput(Problem(name, f"is required; in a manifest, name its variable in {source}"))
-    if not writing.author.on_host:
+    if not context.author.on_host:
         raise InvalidInput(Problem(source, "reads the host's environment, so only `reach apply` may use it"))
     raise InvalidInput(Problem(source, f"the environment variable {variable} is not set"))
 
 
-def mapping_misfits(credentials: Iterable[Credential]) -> Iterator[Misfit]:
+def _broken_mappings(credentials: Iterable[Credential]) -> Iterator[BrokenRow]:
     agents = all_names(Agent)
     claimed: dict[tuple[int, str, str], Credential] = {}
     for row in credentials:
         if row.type == jump_hosts.CREDENTIAL_TYPE:
             rival = claimed.setdefault((row.service_id, row.type, ""), row)
             if problem := _jump_problem(row, rival):
-                yield Misfit(row, problem, removable=False)
+                yield BrokenRow(row, problem, removable=False)
             continue
         shared = row.service.credentials_by == Service.CredentialsBy.SHARED
         for subject in row.mapped_to or ([""] if shared else []):
             rival = claimed.setdefault((row.service_id, row.access, subject), row)
-            if problem := _subject_problem(row, subject, agents) or _rivalry(row, rival, subject):
-                yield Misfit(row, problem, removable=False)
+            if problem := _subject_problem(row, subject, agents) or _duplicate_problem(row, rival, subject):
+                yield BrokenRow(row, problem, removable=False)
 
 
 def _jump_problem(row: Credential, rival: Credential) -> Problem | None:
@@ -179,7 +180,7 @@ def _subject_problem(row: Credential, subject: str, agents: set[str]) -> Problem
     return None
 
 
-def _rivalry(row: Credential, rival: Credential, subject: str) -> Problem | None:
+def _duplicate_problem(row: Credential, rival: Credential, subject: str) -> Problem | None:
     if rival is row:
         return None
     if subject:
@@ -245,48 +246,48 @@ class CredentialKind(Kind[Credential]):
     def state(self, row: Credential) -> Document:
         return self.document(row) | {"secret_set_at": row.secret_set_at and row.secret_set_at.isoformat()}
 
-    def is_in_place(self, row: Credential, document: Document, writing: Writing) -> bool:
+    def is_in_place(self, row: Credential, document: Document, context: WriteContext) -> bool:
         adapter = adapter_class(row.service.adapter)
         public = {name: value for name, value in document.items() if name not in secrets.SECRET_NAMES}
         if adapter.unavailable or secrets.is_stale(row) or not same(self.with_defaults(self.document(row)), public):
             return False
         try:
-            entry = entry_secrets(row, row.service, document, adapter.secret_names(row.type, row.config), writing)
+            entry = entry_secrets(row, row.service, document, adapter.secret_names(row.type, row.config), context)
         except InvalidInput:
             return False
         return entry.readable and entry.values == entry.stored and not row.secret_file
 
-    def save(self, row: Credential, document: Document, writing: Writing) -> None:
+    def save(self, row: Credential, document: Document, context: WriteContext) -> None:
         service = named(Service, document["service"], "service")
-        if (cause := adapter_class(service.adapter).unavailable) and _keeps_its_login(row, service, document):
-            writing.notes.append(f"credential {row} keeps its stored secrets, as {cause}")
+        if (cause := adapter_class(service.adapter).unavailable) and _keeps_authentication(row, service, document):
+            context.notes.append(f"credential {row} keeps its stored secrets, as {cause}")
             row.expires_at = _expiry(document["expires_at"])
-            super().save(row, document, writing)
+            super().save(row, document, context)
             return
         adapter = installed_adapter(service, "service")
         raise_if_any(_config_problems(service, document))
         unchanged = (row.service_id, row.type, row.config) == (service.pk, document["type"], document["config"])
         touches_host = adapter.login_touches_host(service.config, document["config"])
-        if touches_host and not (unchanged or writing.author.on_host):
+        if touches_host and not (unchanged or context.author.on_host):
             raise InvalidInput(Problem("config", HOST_ONLY))
         needed = adapter.secret_names(document["type"], document["config"])
-        entry = entry_secrets(row, service, document, needed, writing)
+        entry = entry_secrets(row, service, document, needed, context)
         login = Login(document["type"], document["config"], **entry.values)
         problems = [*adapter.check_login(login), *adapter.check_login_addresses(service.config, login)]
         # A followed file that is away for now must not keep an admin from editing the rest.
         raise_if_any(problem for problem in problems if entry.values.get(problem.field) != "")
         file_changed = row.secret_file != document["secret_file"]
         row.service, row.expires_at = service, _expiry(document["expires_at"])
-        super().save(row, document, writing)
-        store_entry_secrets(row, entry, file_changed, writing)
+        super().save(row, document, context)
+        store_entry_secrets(row, entry, file_changed, context)
 
-    def after_change(self, row: Credential, writing: Writing) -> None:
+    def after_change(self, row: Credential, context: WriteContext) -> None:
         # Whatever the token server held against it may have been put right.
         row.tokens.update(failures=0, error="")
 
-    def misfits(self) -> Iterator[Misfit]:
+    def broken_rows(self) -> Iterator[BrokenRow]:
         """Checked last, so that one manifest can replace a credential with another."""
-        return mapping_misfits(self.rows().order_by("pk"))
+        return _broken_mappings(self.rows().order_by("pk"))
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows():
@@ -297,7 +298,7 @@ class CredentialKind(Kind[Credential]):
                 yield f"credential {row} {notice}"
 
 
-def _keeps_its_login(row: Credential, service: Service, document: Document) -> bool:
+def _keeps_authentication(row: Credential, service: Service, document: Document) -> bool:
     """Whether the entry changes nothing that an adapter would have to check."""
     fields = ("type", "config", "secret_file", *(f"{name}_env" for name in secrets.SECRET_NAMES))
     same = row.service_id == service.pk and all(getattr(row, name) == document[name] for name in fields)

@@ -5,7 +5,7 @@ from django.db.models import Q, QuerySet
 
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
-from registry.manifests.kinds.base import Document, Kind, Misfit, all_names, no_such
+from registry.manifests.kinds.base import BrokenRow, Document, Kind, all_names, no_such
 from registry.models import Action, Agent, Capability, Configured, EndUser, Grant, Service
 from registry.snapshot.flows import WORKFLOW
 
@@ -46,16 +46,16 @@ class GrantKind(Kind[Grant]):
         if revoked:
             revoked -= {(row.action, row.resource) for row in self.rows().filter(effect="allow") if row.is_for_users}
             closing = [Grant(subject=NOBODY, action=action, resource=resource) for action, resource in sorted(revoked)]
-            pointless = [misfit.row for misfit in _misfits(closing)]
+            pointless = [broken.row for broken in _broken_grants(closing)]
             yield from (self.document(row) for row in closing if row not in pointless)
 
-    def bearing_on(self, capabilities: Collection[str]) -> Q:
+    def affected_by_edits(self, capabilities: Collection[str]) -> Q:
         naming = (Q(resource__endswith=f"/{name}") for name in capabilities)
         return Q(Q(resource__startswith="label:"), *naming, _connector=Q.OR)
 
-    def misfits(self) -> Iterator[Misfit]:
+    def broken_rows(self) -> Iterator[BrokenRow]:
         """A grant goes with what it names, or a newcomer of the same name would inherit it."""
-        return _misfits(list(self.rows()))
+        return _broken_grants(list(self.rows()))
 
     def warnings(self) -> Iterator[str]:
         grants = list(self.rows())
@@ -78,7 +78,7 @@ class GrantKind(Kind[Grant]):
                 yield f"grant '{grant}' has no effect: that capability's action is {action}"
 
 
-def _misfits(grants: list[Grant]) -> Iterator[Misfit]:
+def _broken_grants(grants: list[Grant]) -> Iterator[BrokenRow]:
     agents, services, named = all_names(Agent), all_names(Service) | {WORKFLOW}, _named_by(grants)
     # Only a workflow has no route.
     routes = {(service or WORKFLOW, name) for service, name in named.values_list("routes__service__name", "name")}
@@ -88,13 +88,13 @@ def _misfits(grants: list[Grant]) -> Iterator[Misfit]:
         # Dropping the denial of a capability that has only moved could let calls through.
         removable = grant.effect == Grant.Effect.ALLOW or capability not in capabilities
         if grant.subject != "*" and ":" not in grant.subject and grant.subject not in agents:
-            yield Misfit(grant, no_such("agent", grant.subject, "subject", agents))
+            yield BrokenRow(grant, no_such("agent", grant.subject, "subject", agents))
         elif "*" not in service and service not in services:
-            yield Misfit(grant, no_such("service", service, "resource", services), removable)
+            yield BrokenRow(grant, no_such("service", service, "resource", services), removable)
         elif "*" not in capability and capability not in capabilities:
-            yield Misfit(grant, no_such("capability", capability, "resource", all_names(Capability)))
+            yield BrokenRow(grant, no_such("capability", capability, "resource", all_names(Capability)))
         elif "*" not in service + capability and (service, capability) not in routes:
-            yield Misfit(grant, Problem("resource", f"{capability} has no route to {service}"), removable)
+            yield BrokenRow(grant, Problem("resource", f"{capability} has no route to {service}"), removable)
 
 
 def omitted_grant_notes(written: set[Configured]) -> Iterator[str]:

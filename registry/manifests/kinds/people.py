@@ -8,9 +8,9 @@ from guardian.shortcuts import assign_perm
 
 from reach_base.problems import InvalidInput, Problem, invalid
 from reach_base.schemas import object_schema
-from registry.access.approvers import Guarded, approved_by, permission_name
+from registry.access.approvers import Approvable, approved_by, permission_name
 from registry.access.people import save_person
-from registry.manifests.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, Writing, named
+from registry.manifests.kinds.base import DESCRIPTION, NAME, WORDS, Document, Kind, WriteContext, named
 from registry.manifests.kinds.grants import NOBODY
 from registry.models import EndUser, Person, Team
 from registry.roles import Role, roles_of
@@ -30,11 +30,11 @@ class TeamKind(Kind[Team]):
     def related_values(self, row: Team) -> Document:
         return {"members": sorted(row.group.user_set.values_list("username", flat=True))}
 
-    def save(self, row: Team, document: Document, writing: Writing) -> None:
+    def save(self, row: Team, document: Document, context: WriteContext) -> None:
         row.group = Group.objects.get_or_create(name=f"team:{document['name']}")[0]
-        super().save(row, document, writing)
+        super().save(row, document, context)
         members = enumerate(document["members"])
-        row.group.user_set.set([person_named(name, f"members[{index}]", writing) for index, name in members])
+        row.group.user_set.set([person_named(name, f"members[{index}]", context) for index, name in members])
 
     def delete(self, row: Team) -> None:
         # With its last named approver gone, a tool would fall to every approver.
@@ -44,15 +44,15 @@ class TeamKind(Kind[Team]):
         row.group.delete()
 
 
-def person_named(username: str, field: str, writing: Writing) -> Person:
+def person_named(username: str, field: str, context: WriteContext) -> Person:
     """Someone unknown is created with no role and no password, so that an export applies to a fresh store."""
     if person := Person.objects.filter(username=username).first():
         return person
     try:
-        person = save_person(writing.author, username)
+        person = save_person(context.author, username)
     except InvalidInput as error:
         raise InvalidInput(Problem(field, error.problems[0].message)) from None
-    writing.notes.append(f"{username} is new and cannot log in before `reach user {username} --role ...`")
+    context.notes.append(f"{username} is new and cannot log in before `reach user {username} --role ...`")
     return person
 
 
@@ -83,19 +83,19 @@ class EndUserKind(Kind[EndUser]):
     def related_values(self, row: EndUser) -> Document:
         return {"person": row.person.username if row.person else ""}
 
-    def save(self, row: EndUser, document: Document, writing: Writing) -> None:
-        row.person = person_named(document["person"], "person", writing) if document["person"] else None
-        super().save(row, document, writing)
+    def save(self, row: EndUser, document: Document, context: WriteContext) -> None:
+        row.person = person_named(document["person"], "person", context) if document["person"] else None
+        super().save(row, document, context)
 
 
-def set_approvers(row: Guarded, names: list[str], writing: Writing) -> None:
-    for person in set_holders(row, permission_name(row), "approvers", names, writing):
+def set_approvers(row: Approvable, names: list[str], context: WriteContext) -> None:
+    for person in set_holders(row, permission_name(row), "approvers", names, context):
         if roles_of(person).isdisjoint((Role.APPROVER, Role.ADMIN)):
             name = person.username
-            writing.notes.append(f"{name} can approve nothing before `reach user {name} --role approver`")
+            context.notes.append(f"{name} can approve nothing before `reach user {name} --role approver`")
 
 
-def set_holders(row: Guarded, permission: str, field: str, names: list[str], writing: Writing) -> list[Person]:
+def set_holders(row: Approvable, permission: str, field: str, names: list[str], context: WriteContext) -> list[Person]:
     """Returns the people who are named one by one."""
     row.user_permissions.filter(permission__codename=permission).delete()
     row.group_permissions.filter(permission__codename=permission).delete()
@@ -104,6 +104,6 @@ def set_holders(row: Guarded, permission: str, field: str, names: list[str], wri
         if name.startswith("team:"):
             assign_perm(permission, named(Team, name.removeprefix("team:"), f"{field}[{index}]").group, row)
         else:
-            people.append(person_named(name, f"{field}[{index}]", writing))
+            people.append(person_named(name, f"{field}[{index}]", context))
             assign_perm(permission, people[-1], row)
     return people

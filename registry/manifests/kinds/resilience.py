@@ -7,7 +7,7 @@ from typing import Any
 from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
-from registry.manifests.kinds.base import NAME, Document, Misfit, all_names, no_such
+from registry.manifests.kinds.base import NAME, BrokenRow, Document, all_names, no_such
 from registry.models import Action, Capability
 from registry.snapshot.capabilities import MAX_REPEAT_WINDOW_SECONDS
 
@@ -86,11 +86,11 @@ def capability_problems(document: Document) -> Iterator[Problem]:
         yield Problem("adaptive_timeout.min_ms", "must not be more than max_ms")
 
 
-def fallback_misfits() -> Iterator[Misfit]:
+def broken_fallbacks() -> Iterator[BrokenRow]:
     for row in Capability.objects.filter(fallback__isnull=False):
         if name := (row.fallback or {}).get("capability"):
             other = Capability.objects.filter(name=name).first()
             if other is None:
-                yield Misfit(row, no_such("capability", name, "fallback.capability", all_names(Capability)), False)
+                yield BrokenRow(row, no_such("capability", name, "fallback.capability", all_names(Capability)), False)
             elif other == row or other.action != Action.READ:
-                yield Misfit(row, Problem("fallback.capability", f"{name} must be another read"), False)
+                yield BrokenRow(row, Problem("fallback.capability", f"{name} must be another read"), False)

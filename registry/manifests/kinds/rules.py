@@ -1,13 +1,19 @@
-from collections.abc import Collection, Iterator
+"""The `rules` section of a manifest, and the check that a rule's condition can be evaluated for its tools."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
+from typing import Any
 
 from django.db.models import Q
 
 from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError, compiled
+from reach_base.expressions.type_errors import ConditionTrial
 from reach_base.problems import Problem
 from reach_base.schemas import closed, declared_names, object_schema
-from registry.manifests.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, all_names, no_such
-from registry.models import Capability, Rule
+from registry.manifests.kinds.base import DESCRIPTION, NAME, BrokenRow, Document, Kind, all_names, no_such
+from registry.models import Capability, Route, Rule
+from registry.snapshot.flows import WORKFLOW
 
 # What a condition can read. `routing.policy.rules` gives the values.
 VARIABLES: dict[str, Collection[str] | None] = {
@@ -16,6 +22,18 @@ VARIABLES: dict[str, Collection[str] | None] = {
     "agent": ("name", "type"),
     "user": ("id", "groups", "level"),
     "capability": ("name", "action", "sensitivity", "tags", "label", "services"),
+}
+
+NAMES_SHOWN = 10
+# SQLite allows only so many values in one `IN`.
+_MAX_NAMES = 900
+# The columns behind a condition's `capability`.
+_COLUMNS = {
+    "name": "name",
+    "action": "action",
+    "sensitivity": "sensitivity",
+    "tags": "tags",
+    "label": "permission_required",
 }
 
 
@@ -41,20 +59,22 @@ class RuleKind(Kind[Rule]):
         except ConditionError as error:
             yield Problem("when", str(error))
 
-    def bearing_on(self, capabilities: Collection[str]) -> Q:
+    def affected_by_edits(self, capabilities: Collection[str]) -> Q:
         return Q(capability__in=capabilities) | Q(capability__contains="*")
 
-    def misfits(self) -> Iterator[Misfit]:
+    def broken_rows(self) -> Iterator[BrokenRow]:
         """A rule is never dropped for you: a capability that is renamed would otherwise lose its limits."""
         rules = [rule for rule in self.rows() if "*" not in rule.capability]
         guarded = Capability.objects.filter(name__in=self.rows().values("capability"))
         schemas = dict(guarded.values_list("name", "input_schema"))
         for rule in rules:
             if (schema := schemas.get(rule.capability)) is None:
-                yield Misfit(rule, no_such("capability", rule.capability, "capability", all_names(Capability)), False)
+                yield BrokenRow(
+                    rule, no_such("capability", rule.capability, "capability", all_names(Capability)), False
+                )
             elif _takes_only_declared(schema):
                 for mistake in compiled(rule.when).mistakes(VARIABLES | {"params": declared_names(schema)}):
-                    yield Misfit(rule, Problem("when", mistake), removable=False)
+                    yield BrokenRow(rule, Problem("when", mistake), removable=False)
 
     def warnings(self) -> Iterator[str]:
         if patterns := self.rows().filter(capability__contains="*").exclude(capability="*"):
@@ -67,3 +87,53 @@ class RuleKind(Kind[Rule]):
 def _takes_only_declared(schema: Document) -> bool:
     limits = closed(schema)
     return False in (limits.get("additionalProperties"), limits.get("unevaluatedProperties"))
+
+
+def fault_notes(written_rules: Collection[str], written_tools: Collection[str]) -> Iterator[str]:
+    """About these rules at any tool, and about any rule at these tools."""
+    rules = Rule.objects.filter(when__contains="params")
+    if len(written_rules) + len(written_tools) <= _MAX_NAMES:
+        at_tools = Q(capability__in=written_tools) | Q(capability__contains="*") if written_tools else Q()
+        rules = rules.filter(Q(name__in=written_rules) | at_tools)
+    for rule in rules if written_rules or written_tools else ():
+        only = None if rule.name in written_rules else written_tools
+        trial = ConditionTrial(rule.when, "params")
+        faults: dict[tuple[bool, str], list[str]] = defaultdict(list)
+        for tool, schema in _covered(rule, only) if trial.applies else ():
+            if fault := trial.fault(schema, {"capability": tool}):
+                faults[fault.only_if_left_out, fault.field].append(tool["name"])
+        for (only_if_left_out, field), names in faults.items():
+            yield _note(rule, names, only_if_left_out, field)
+
+
+def _covered(rule: Rule, only: Collection[str] | None) -> Iterator[tuple[dict[str, Any], Mapping[str, Any]]]:
+    """Each tool as the condition sees it, with its input schema."""
+    start, wildcard, _ = rule.capability.partition("*")
+    rows = Capability.objects.filter(Q(name__startswith=start) if wildcard else Q(name=start)).order_by("name")
+    if wildcard and only is not None:
+        only = {name for name in only if fnmatchcase(name, rule.capability)}
+        rows = rows.filter(name__in=only) if len(only) <= _MAX_NAMES else rows
+    services = defaultdict(list)
+    if "services" in rule.when:
+        for name, service in Route.objects.filter(capability__in=rows).values_list("capability__name", "service__name"):
+            services[name].append(service)
+    for schema, name, *rest in rows.values_list("input_schema", *_COLUMNS.values()):
+        if fnmatchcase(name, rule.capability) and (only is None or name in only):
+            yield dict(zip(_COLUMNS, (name, *rest), strict=True)) | {"services": services.get(name, [WORKFLOW])}, schema
+
+
+def _note(rule: Rule, names: list[str], only_if_left_out: bool, field: str) -> str:
+    more = len(names) - NAMES_SHOWN
+    tools = ", ".join(names[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    start = f"rule {rule} cannot be checked for {tools}"
+    if not field:
+        return (
+            f"{start}, and denies such calls with rule_error: it uses a parameter as a value of another type, "
+            'as when a number is compared with the text "500"; double() reads text as a number'
+        )
+    if only_if_left_out:
+        return f"{start} when a call leaves out '{field}', and denies it with rule_error; test for that with has()"
+    return (
+        f"{start}, where there is no parameter '{field}', and denies such calls with rule_error; "
+        "narrow the rule's capability, or test for the parameter with has()"
+    )

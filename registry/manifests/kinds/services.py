@@ -8,7 +8,7 @@ from reach_base.schemas import Schema, object_schema
 from registry.access import ownership
 from registry.access.approvers import PUBLISH, approver_prefetches, holders, named_approvers
 from registry.adapters import adapter_class, adapter_names
-from registry.manifests.kinds.base import DESCRIPTION, NAME, OPTIONAL_NAME, Document, Kind, Writing, named, no_such
+from registry.manifests.kinds.base import DESCRIPTION, NAME, OPTIONAL_NAME, Document, Kind, WriteContext, named, no_such
 from registry.manifests.kinds.people import APPROVERS, set_approvers, set_holders
 from registry.manifests.kinds.resilience import SERVICE_FIELDS
 from registry.models import Person, Service, Team
@@ -58,21 +58,21 @@ class ServiceKind(Kind[Service]):
         team = row.team.name if row.team else ""
         return {"team": team, "approvers": named_approvers(row), "publishers": holders(row, PUBLISH)}
 
-    def save(self, row: Service, document: Document, writing: Writing) -> None:
+    def save(self, row: Service, document: Document, context: WriteContext) -> None:
         if row.pk and row.adapter != document["adapter"]:
             raise InvalidInput(Problem("adapter", "cannot be changed; register a new service instead"))
         reconfigured = row.config != document["config"]
         touches_host = adapter_class(document["adapter"]).touches_host(document["config"])
-        if reconfigured and touches_host and not writing.author.on_host:
+        if reconfigured and touches_host and not context.author.on_host:
             raise InvalidInput(
                 Problem("config", "names files or programs on the host, so only `reach apply` may set it")
             )
         row.team = named(Team, document["team"], "team") if document["team"] else None
-        super().save(row, document, writing)
-        set_approvers(row, document["approvers"], writing)
-        set_holders(row, PUBLISH, "publishers", document["publishers"], writing)
+        super().save(row, document, context)
+        set_approvers(row, document["approvers"], context)
+        set_holders(row, PUBLISH, "publishers", document["publishers"], context)
 
-    def after_change(self, row: Service, writing: Writing) -> None:
+    def after_change(self, row: Service, context: WriteContext) -> None:
         ownership.hand_to_team(row)
 
 

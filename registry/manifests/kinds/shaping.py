@@ -29,10 +29,10 @@ CAPABILITY_FIELDS = {
 
 def capability_problems(document: Document) -> list[Problem]:
     """`document` fits the schema of these fields."""
-    return list(_spelling_problems(document)) or list(_meaning_problems(document, Shaping.of(document)))
+    return list(_syntax_problems(document)) or list(_path_problems(document, Shaping.of(document)))
 
 
-def _spelling_problems(document: Document) -> Iterator[Problem]:
+def _syntax_problems(document: Document) -> Iterator[Problem]:
     for old, new in document.get("rename", {}).items():
         field = field_path(["rename", old])
         yield from _unparsed(field, parse_path, old) or _unparsed(field, _parse_name, new)
@@ -74,7 +74,7 @@ def _mask_problems(entry: str | dict[str, str]) -> Iterator[Problem]:
         yield Problem("pattern", f"is not a valid regular expression: {error}")
 
 
-def _meaning_problems(document: Document, shaping: Shaping) -> Iterator[Problem]:
+def _path_problems(document: Document, shaping: Shaping) -> Iterator[Problem]:
     # Two routes may each have their own name for one field.
     if not isinstance(document.get("endpoint_config"), list):
         yield from _shared_names(shaping)

@@ -13,16 +13,15 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_sche
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema, object_schema
 from reach_base.times import timestamp
-from registry.access.author import Author, NotPermitted
 from registry.changes import apply_changes
 from registry.credentials import secrets
+from registry.lifecycle.stages import STAGE_OF_STATUS
 from registry.manifests.files import items_of
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document, Kind
 from registry.models import Capability, Credential, Person, Proposal, Service
 from registry.proposals.scope import visible_proposals
-from registry.proposals.stages import STAGE_OF_STATUS
-from registry.roles import Role, is_admin, roles_of, sees_everything
+from registry.roles import Author, NotPermitted, Role, is_admin, roles_of, sees_everything
 from registry.snapshot import Snapshot, current_snapshot, refresh_everywhere
 from routing.api.rest import openapi
 from routing.api.rest.base import JsonReply, ReachView

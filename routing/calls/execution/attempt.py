@@ -15,7 +15,7 @@ from reach_base.store.keyring import keyring
 from registry.adapters.base import Attempt, Login, Reply
 from registry.adapters.errors import AdapterError, HeldForReview, InProgress, NoAnswer, NotSent, Throttled
 from registry.adapters.http.content import counting_values
-from registry.alerts.changed_tools import ask_for_review
+from registry.alerts import ask_for_review
 from registry.snapshot import CapabilityEntry
 from routing.calls import timeline
 from routing.calls.errors import LEFT_OUT

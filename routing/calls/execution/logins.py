@@ -6,7 +6,7 @@ from reach_base.deadline import Deadline
 from reach_base.event_loop import in_thread
 from registry.adapters.base import Login
 from registry.adapters.errors import AdapterError, AuthenticationRefused, NoLogin
-from registry.credentials.source import LoginSource, Prepared
+from registry.credentials.source import CredentialSource, Prepared
 from registry.snapshot import current_snapshot
 from routing.calls.targets import Target
 
@@ -14,7 +14,7 @@ from routing.calls.targets import Target
 class CallLogins:
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
-        self._source: LoginSource | None = None
+        self._source: CredentialSource | None = None
         # For the next attempt. Once it is here it is used, so a token with a very short life cannot cause a loop.
         self._prepared: Prepared | None = None
         self._waited_with: Login | None = None

@@ -15,7 +15,7 @@ from reach_base.reply_limits import work_on_reply
 from reach_base.times import timestamp
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal
-from registry.alerts.unmatched_masks import note_masks
+from registry.alerts import note_masks
 from registry.snapshot import RouteEntry
 from routing.calls.errors import APPLIED_ALL_THE_SAME, LEFT_OUT, Failure, service_failure
 from routing.calls.execution import fallbacks

@@ -8,7 +8,7 @@ from typing import Any
 
 from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
-from registry.manifests.kinds import flows
+from registry.manifests.kinds import workflows
 from registry.manifests.kinds.resilience import MAX_TIMEOUT_MS
 from registry.models import Action, Capability
 from registry.snapshot import CapabilityEntry, Snapshot
@@ -18,7 +18,9 @@ from routing.calls.request import CallRequest
 from routing.policy.access import usable_capabilities
 from routing.policy.caller import Caller
 
-PLAN_FIELDS = flows.FIELDS | {INPUT: {"type": "object", "description": "Values for ${input.NAME}, taken as they are."}}
+PLAN_FIELDS = workflows.FLOW_FIELDS | {
+    INPUT: {"type": "object", "description": "Values for ${input.NAME}, taken as they are."}
+}
 _VALIDATOR = Schema(object_schema(PLAN_FIELDS, "steps"))
 # One evaluation is bounded, but a plan could ask for a slow one for each item of each step.
 _LOOP = re.compile(r"\b(?:all|exists\w*|map|filter)(?:\s|//[^\n]*+)*+\(")
@@ -28,20 +30,20 @@ _HINT = "Nothing was changed. Correct the plan and send it again."
 def compiled(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CapabilityEntry:
     """Raises a `Refusal`."""
     plan = request.params
-    _refuse_if_any(_VALIDATOR.problems(plan) or flows.own_problems(plan, None) or _loops(plan))
+    _refuse_if_any(_VALIDATOR.problems(plan) or workflows.definition_problems(plan, None) or _loops(plan))
     row = Capability(id=0, name=PLAN, action=Action.EXECUTE.value, steps=plan["steps"], result=plan.get("result"))
-    timeout_ms = min(request.timeout_ms or flows.DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
+    timeout_ms = min(request.timeout_ms or workflows.DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
     entry = replace(CapabilityEntry.of(row), timeout_ms=timeout_ms)
     assert entry.flow
     known = cache(lambda: [each.name for each in usable_capabilities(snapshot, caller)])
-    _refuse_if_any(flows.unknown_capabilities(entry.flow, partial(_published, snapshot), known))
+    _refuse_if_any(workflows.unknown_capabilities(entry.flow, partial(_published, snapshot), known))
     return entry
 
 
 def check_fit(snapshot: Snapshot, plan: CapabilityEntry) -> None:
     """After the grants, since its problems tell what the tools take."""
     assert plan.flow
-    _refuse_if_any(flows.fit_problems(PLAN, plan.flow, partial(_published, snapshot)))
+    _refuse_if_any(workflows.call_problems(PLAN, plan.flow, partial(_published, snapshot)))
 
 
 def _loops(plan: dict[str, Any]) -> Iterator[Problem]:

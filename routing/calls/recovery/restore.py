@@ -11,9 +11,9 @@ from approvals import queue
 from approvals.models import ApprovalRequest
 from audit.history.entries import record_change
 from reach_base.store import statements
-from registry.access.author import Author
 from registry.manifests.kinds.base import named
 from registry.models import Agent
+from registry.roles import Author
 from registry.snapshot.flows import WORKFLOW
 from routing.calls.errors import TRY_AGAIN, Failure
 from routing.calls.models import Call, Tombstone

@@ -11,7 +11,7 @@ from audit.models import Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.schemas import Schema
-from registry.access.author import Author
+from registry.roles import Author
 from registry.user_mentions import change_without, configuration_naming
 from routing.calls.models import Call
 from routing.calls.request import ID

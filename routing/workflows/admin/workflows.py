@@ -24,7 +24,7 @@ from registry.admin.capabilities import CapabilityAdmin
 from registry.admin.fields import Choices, approver_choices
 from registry.admin.kinds import KindAdmin
 from registry.admin.versions import versions_page
-from registry.manifests.kinds import flows
+from registry.manifests.kinds import workflows
 from registry.models import Workflow
 from registry.roles import is_admin
 from registry.snapshot import current_snapshot, reached_by, writes_of
@@ -131,8 +131,8 @@ class WorkflowAdmin(KindAdmin):
                 raise_if_any(self.kind.problems(document))
                 flow, known = Flow(document), current_snapshot().capabilities
                 graph = drawn(flow)
-                raise_if_any(flows.unknown_capabilities(flow, known.get, known.keys))
-                raise_if_any(flows.fit_problems(request.POST.get("name", ""), flow, known.get))
+                raise_if_any(workflows.unknown_capabilities(flow, known.get, known.keys))
+                raise_if_any(workflows.call_problems(request.POST.get("name", ""), flow, known.get))
         except InvalidInput as error:
             problems = list(error.problems)
         return render_to_string("workflows/preview.html", {"graph": graph, "problems": problems})

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from audit.history.entries import record_change
 from reach_base.problems import InvalidInput, Problem, invalid
-from registry.access.author import Author
+from registry.roles import Author
 from registry.version import changing_registry
 from routing.calls.errors import Refusal
 from routing.workflows.schedules import runs

@@ -12,7 +12,17 @@ from reach_base.schemas import object_schema
 from reach_base.times import zone_names
 from registry import callbacks
 from registry.channels import recipients_of
-from registry.manifests.kinds.base import DESCRIPTION, NAME, Document, Kind, Misfit, Writing, all_names, named, no_such
+from registry.manifests.kinds.base import (
+    DESCRIPTION,
+    NAME,
+    BrokenRow,
+    Document,
+    Kind,
+    WriteContext,
+    all_names,
+    named,
+    no_such,
+)
 from registry.models import Agent, Capability, Channel, Grant
 from registry.snapshot import AgentEntry, CapabilityEntry, GrantEntry
 from routing.workflows.schedules import alerts, delivery
@@ -77,7 +87,7 @@ class ScheduleKind(Kind[Schedule]):
                 mistakes = [str(error)]
             yield from (Problem("only_when", mistake) for mistake in mistakes)
 
-    def save(self, row: Schedule, document: Document, writing: Writing) -> None:
+    def save(self, row: Schedule, document: Document, context: WriteContext) -> None:
         agent = named(Agent, document["agent"], "agent")
         raise_if_any(_param_problems(named(Capability, document["capability"], "capability"), document["params"]))
         before: dict[str, Any] = {}
@@ -109,13 +119,13 @@ class ScheduleKind(Kind[Schedule]):
         alerts.clear(row, alerts.FAILING, alerts.MISSED, alerts.CONDITION)
         row.delete()
 
-    def misfits(self) -> Iterator[Misfit]:
+    def broken_rows(self) -> Iterator[BrokenRow]:
         """A schedule is never dropped for you: nobody would notice that its work had stopped."""
         if schedules := list(self.rows()):
             capabilities, channels = all_names(Capability), {row.name: row for row in Channel.objects.all()}
             for schedule in schedules:
                 for problem in _dangling(schedule, capabilities, channels):
-                    yield Misfit(schedule, problem, removable=False)
+                    yield BrokenRow(schedule, problem, removable=False)
 
     def warnings(self) -> Iterator[str]:
         for schedule in self.rows().filter(enabled=True):

@@ -13,11 +13,11 @@ from audit.models import Entry
 from reach_base.problems import InvalidInput
 from reach_site.accounts.guesses import CODE_GUESSES_A_DAY, GUESSES
 from reach_site.management.commands.user import Command as UserCommand
-from registry.access.author import Author
 from registry.access.people import password_link, save_person
 from registry.accounts import totp
 from registry.accounts.models import Authenticator, GuessCount
 from registry.models import Person
+from registry.roles import Author
 from tests.reach_site.console.visitor import Visitor, url
 from tests.support import cast
 from tests.support.accounts import (

@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from audit.history import followers
 from audit.models import Entry
-from registry.access.author import Author
+from registry.lifecycle import authoring
 from registry.manifests.files import items_of
 from registry.models import Capability, Proposal
-from registry.proposals import life
+from registry.roles import Author
 from routing.calls.retention.erasure import erase_user
 from routing.search import learning
 from routing.search.indexer import indexer
@@ -242,7 +242,7 @@ def test_an_owner_learns_nothing_of_another_teams_private_tool(tools, owner, adm
     assert examples("vault_holidays") == examples("open_vault") == []
 
 
-@pytest.mark.parametrize("step", [life.save_draft, life.send_for_review])
+@pytest.mark.parametrize("step", [authoring.save_draft, authoring.send_for_review])
 def test_a_tool_that_is_not_published_is_ranked_as_if_it_were_and_keeps_its_stage(tools, owner, step):
     new = tool("book_room", "Reserve a meeting room.")
     step(Author.of(cast.person("olga", "owner")), list(items_of({"capabilities": [new]})))

@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from audit.models import Delivery, Entry
 from reach_base.pages.display import page_url
+from registry.lifecycle import access_requests, authoring
 from registry.manifests.files import items_of
 from registry.models import AccessRequest, Capability, Grant, Proposal
-from registry.proposals import access_requests, life
 from tests.reach_site.console.visitor import Visitor, _Inputs, url
 from tests.support import cast
 from tests.support.api import Api
@@ -223,7 +223,7 @@ def test_a_paste_and_a_saved_form_stay_out_of_the_queue(staff):
 
 def test_the_form_offers_to_send_a_credential_that_was_entered_after_its_service_was_sent(staff):
     cast.configure(staff.owner, services=depot()["services"])
-    life.save(staff.owner, list(items_of({"credentials": depot()["credentials"]})))
+    authoring.save(staff.owner, list(items_of({"credentials": depot()["credentials"]})))
 
     assert "Send credential depot-key for review" in Visitor("olga", "owner").read(
         "/admin/register/services/depot/tool/"

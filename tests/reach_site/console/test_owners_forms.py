@@ -15,7 +15,7 @@ from registry.admin.differences import Labeller
 from registry.importers import import_operations, preview, read_file
 from registry.manifests.kinds import KINDS
 from registry.models import Capability, Credential, Proposal, Service
-from registry.proposals import sealed
+from registry.proposals import proposed_secrets
 from tests.reach_site.console.test_guided_form import NOWHERE, SECRET, START, press, row, stored, tool_url
 from tests.reach_site.console.test_importing import place, upload
 from tests.reach_site.console.visitor import errors, url
@@ -195,7 +195,7 @@ def test_the_sql_form_asks_for_the_user_and_a_select_is_a_read_until_it_is_edite
     refused = owner.submit(login, secret=SECRET)
     assert "required" in errors(refused)["config.username"]
     press(owner, login, refused, **{"config.username": "reader"})
-    assert sealed.secrets_of(Proposal.objects.get(name="stock-key")) == {"secret": SECRET}
+    assert proposed_secrets.decrypt_secrets(Proposal.objects.get(name="stock-key")) == {"secret": SECRET}
 
     select = {"endpoint_config.statement": "SELECT qty FROM stock"}
     assert "this is a read" in owner.submit(f"{START}services/stock/tool/", name="level", do="draft", **select).text
@@ -222,7 +222,7 @@ def test_an_owner_adds_a_second_credential_and_edits_it_while_it_waits(owner):
         "read",
         "2099",
     )
-    assert sealed.secrets_of(proposal) == {"secret": SECRET}
+    assert proposed_secrets.decrypt_secrets(proposal) == {"secret": SECRET}
     assert owner.get(f"{path}?name=vault-key").status_code == 404
 
 

@@ -8,8 +8,8 @@ from django.utils import timezone
 from audit.models import Alert, Entry
 from registry import pauses
 from registry.access.approvers import named_approvers
+from registry.lifecycle import authoring
 from registry.models import Agent, Capability, EndUser, Key, Person, Rule, Service
-from registry.proposals import life
 from routing.calls.models import Call
 from tests.reach_site.console.visitor import Visitor, errors, url
 from tests.support import cast
@@ -32,7 +32,7 @@ def test_each_choice_of_approval_is_saved_and_survives_other_edits(admin, owner)
         owner.submit(url(refund()), tags=f"tag{choice}")
         owner.submit(url(refund()), requires_approval="" if stored else "True", quorum=9)
         assert (refund().requires_approval, refund().quorum, refund().tags) == (stored, 1, [f"tag{choice}"])
-        life.discard(cast.HOST, [each.pk for each in waiting()])
+        authoring.discard(cast.HOST, [each.pk for each in waiting()])
 
 
 def test_approvers_are_ticked_and_kept_after_losing_the_role(admin):

@@ -5,7 +5,7 @@ import pytest
 from reach_base.pages.display import page_url
 from registry.manifests.files import export_manifest
 from registry.models import Capability, Proposal, Service
-from registry.proposals import sealed
+from registry.proposals import proposed_secrets
 from tests.reach_site.console.visitor import Visitor, errors, url
 from tests.support import cast
 from tests.support.browser import log_in_as_new
@@ -122,7 +122,7 @@ def test_an_owner_adds_a_service_and_its_credential_and_edits_them_while_pending
     owner.submit(add, access="read")
 
     (proposal,) = waiting("depot-key")
-    assert (proposal.document["access"], sealed.secrets_of(proposal)) == ("read", {"secret": NEW_SECRET})
+    assert (proposal.document["access"], proposed_secrets.decrypt_secrets(proposal)) == ("read", {"secret": NEW_SECRET})
 
 
 def test_an_owners_deletion_waits():

@@ -6,7 +6,6 @@ from django.contrib import admin as django_admin
 from audit.alerts import raise_alert
 from audit.models import Alert, Delivery, Entry
 from reach_base.pages.display import page_url
-from registry.access.author import Author
 from registry.manifests.files import export_manifest
 from registry.models import (
     Agent,
@@ -23,6 +22,7 @@ from registry.models import (
     Team,
     Workflow,
 )
+from registry.roles import Author
 from routing.calls.models import Call
 from routing.workflows.models import Run
 from routing.workflows.schedules.models import Schedule

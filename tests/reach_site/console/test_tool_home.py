@@ -8,9 +8,9 @@ from django.utils.html import strip_tags
 from audit.history import entries, followers
 from audit.models import Entry
 from reach_base.pages.display import tool_url
-from registry.access.author import Author
+from registry.lifecycle import authoring
 from registry.manifests.files import items_of
-from registry.proposals import life
+from registry.roles import Author
 from tests.reach_site.console.conftest import NOWHERE
 from tests.reach_site.console.visitor import Visitor
 from tests.support import cast
@@ -37,7 +37,7 @@ def test_a_tool_has_the_same_home_from_draft_to_disabled(page):
         return page.text_content("#state")
 
     room = tool("book_room", "Reserve a meeting room.")
-    propose(life.save_draft, room)
+    propose(authoring.save_draft, room)
     assert Visitor("ann", "admin").get(tool_url("book_room")).status_code == 404
     log_in_as_new(page, "olga", "owner")
     page.get_by_role("link", name="1 draft has not been sent for review").click()
@@ -55,7 +55,7 @@ def test_a_tool_has_the_same_home_from_draft_to_disabled(page):
     page.get_by_role("button", name="Request changes").click()
     assert "ann requested changes: “Say which building.”" in state("olga", "owner")
 
-    propose(life.send_for_review, room)
+    propose(authoring.send_for_review, room)
     state("ann", "admin")
     page.get_by_role("link", name="Review", exact=True).click()
     assert page.get_by_role("link", name="Overview of book_room").get_attribute("href") == tool_url("book_room")

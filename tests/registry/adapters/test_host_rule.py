@@ -3,7 +3,7 @@
 import pytest
 
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
+from registry.roles import Author
 from routing.calls.console_tests import ConsoleTest
 from tests.support import cast
 from tests.support.programs import find_program

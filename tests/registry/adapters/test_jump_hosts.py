@@ -10,12 +10,12 @@ import pytest
 from reach_base import exact_json, exact_yaml
 from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.adapters import adapter_class, jump_hosts
 from registry.adapters.base import Attempt, Limits, Login
 from registry.adapters.errors import NoAnswer, NotSent, RolledBack
 from registry.importers.previews import preview
 from registry.models import Credential
+from registry.roles import Author
 from registry.snapshot import current_snapshot
 from routing.calls import gate
 from routing.calls.gate.authentication import authenticate

@@ -13,13 +13,13 @@ from audit.models import Alert
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.adapters.errors import NoLogin
-from registry.alerts.credentials import EXPIRY
+from registry.alerts import EXPIRY
 from registry.credentials import source
-from registry.credentials.recent_secrets import RecentSecrets
 from registry.credentials.secrets import read_secret
+from registry.credentials.tokens import RecentSecrets
 from registry.models import Credential
+from registry.roles import Author
 from registry.snapshot import current_snapshot
 from tests.support import cast
 from tests.support.cast import ORDER, REFUND, SHOP_SECRET

@@ -7,7 +7,7 @@ from audit.alerts import raise_missing
 from audit.models import Alert
 from reach_base.http.client_certificates import ClientCertificate
 from reach_base.problems import InvalidInput
-from registry.alerts.credentials import EXPIRY
+from registry.alerts import EXPIRY
 from tests.support import cast
 from tests.support.cast import ORDER, REFUND
 from tests.support.certificates import Authority

@@ -133,7 +133,7 @@ def test_the_credentials_parameters_are_left_out_and_its_scheme_is_suggested():
     found = previewed(openapi({"/x": {"get": act}}, components={"securitySchemes": schemes}))
     assert list(found.candidates[0].entry["input_schema"]["properties"]) == ["nextToken", "If-Match"]
     assert len(found.candidates[0].notes) == 3
-    assert found.login == {"type": "api_key", "config": {"location": "header", "name": "X-Pass"}}
+    assert found.credential == {"type": "api_key", "config": {"location": "header", "name": "X-Pass"}}
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,14 @@
 import pytest
 
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.changes import changed_fields
 from registry.importers import import_operations
+from registry.lifecycle import authoring, publishing
+from registry.lifecycle.review import reviews_of
 from registry.manifests.kinds import KINDS
 from registry.models import Capability, ImportedOperation, Service
-from registry.proposals import life, publishing
 from registry.proposals.entries import open_proposals, pending, working_entry
-from registry.proposals.review import reviews_of
+from registry.roles import Author
 from tests.support import cast
 from tests.support.descriptions import INTEGER, NOWHERE, TEXT, imported, only, openapi, operation, parameter, previewed
 
@@ -163,7 +163,7 @@ def test_changes_that_were_discarded_are_offered_again(owner):
     imported(bins(ZONE), author=owner)
     imported(bins(ZONE, SIZE), author=owner)
     assert only(bins(ZONE, SIZE), author=owner).standing == "unchanged"
-    life.discard(owner, [open_proposals().get().pk])
+    authoring.discard(owner, [open_proposals().get().pk])
     assert list(only(bins(ZONE, SIZE), author=owner).entry["input_schema"]["properties"]) == ["zone", "size"]
 
 

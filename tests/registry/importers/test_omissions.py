@@ -3,7 +3,7 @@
 import pytest
 
 from reach_base.problems import InvalidInput
-from registry.importers.formats.mcp import _operation as mcp_operation
+from registry.importers.readers.mcp import read_tool as mcp_operation
 from registry.manifests.files import read_manifests
 from tests.support.descriptions import INTEGER, only, openapi, operation, parameter, previewed, record, ref, swagger
 

@@ -43,7 +43,7 @@ def test_no_secret_is_stored_or_shown():
     )
     assert [candidate.standing for candidate in found.candidates] == ["new", "skipped", "skipped"]
     assert "hush" not in f"{found} {list(ImportedOperation.objects.values())}".lower()
-    assert (found.base_url, found.login["type"]) == ("https://d.example/v1", "basic")
+    assert (found.base_url, found.credential["type"]) == ("https://d.example/v1", "basic")
     assert list(found.candidates[0].entry["input_schema"]["properties"]) == [
         *("segment_1", "segment_2", "tenant", "page", "X-Region", "password", "note", "by")
     ]
@@ -67,7 +67,7 @@ def test_versions_2_0_and_2_1_give_the_same_drafts():
     )
     found = previewed(new, base_url="")
     assert found == previewed({"collection": old}, base_url="")
-    assert (found.base_url, found.login["config"]["name"]) == ("https://d.example:8443", "K")
+    assert (found.base_url, found.credential["config"]["name"]) == ("https://d.example:8443", "K")
     assert found.candidates[0].entry["endpoint_config"]["path"] == "/bins/{id}"
 
 

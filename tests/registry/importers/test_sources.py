@@ -7,9 +7,9 @@ import pytest
 from audit.models import Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.importers import preview
 from registry.pauses import pause
+from registry.roles import Author
 from tests.support import cast
 from tests.support.descriptions import NOWHERE, TEXT, only, openapi, operation, previewed, record, ref
 from tests.support.http_service import Answer, run_http_service

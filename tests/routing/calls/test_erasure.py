@@ -5,8 +5,8 @@ from audit.history import erasure, followers
 from audit.history.verification import verify
 from audit.models import Entry
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.models import Credential, EndUser, Grant, Rule
+from registry.roles import Author
 from routing.calls.models import Call
 from routing.calls.retention.erasure import erase_user
 from tests.support import cast

@@ -2,8 +2,8 @@ import pytest
 
 from audit.models import Entry
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.pauses import pause, resume
+from registry.roles import Author
 from tests.support.cast import HOST, ORDER, REFUND, configure, person, shop_manifest
 from tests.support.http_service import Answer
 

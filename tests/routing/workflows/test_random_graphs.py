@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reach_base import exact_json
-from registry.manifests.kinds.flows import own_problems
+from registry.manifests.kinds.workflows import definition_problems
 from registry.snapshot.flows import Flow
 from routing.calls.errors import Failure
 from routing.workflows import reports
@@ -101,7 +101,7 @@ class Simulation:
 @given(graphs(), st.randoms(use_true_random=True))
 def test_no_step_starts_before_its_inputs_and_exactly_what_was_done_is_undone(graph, chance):
     steps, after = graph
-    assert own_problems({"steps": steps}, []) == []
+    assert definition_problems({"steps": steps}, []) == []
     run = Simulation(steps, after, chance.choice)
 
     run.run()

@@ -4,11 +4,11 @@ import pytest
 
 from reach_base import exact_yaml
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.access.ownership import owned_capabilities
 from registry.changes import apply_changes
 from registry.manifests.files import export_manifest, items_of
 from registry.models import Capability, Grant, Workflow
+from registry.roles import Author
 from tests.support import cast
 from tests.support.flows import step, tool, undo, workflow
 

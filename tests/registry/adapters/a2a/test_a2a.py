@@ -305,7 +305,7 @@ def test_a_card_is_imported_from_its_url_and_again_by_asking(agent, store):
     (entry,) = (each.entry for each in found.candidates)
     assert (entry["action"], entry["description"], entry["tags"]) == ("write", "Looks into a supplier.", ["buying"])
     assert Service.objects.get().config == {"base_url": f"{agent.url}/rest", "interface": "http+json"}
-    assert found.login == {"type": "bearer", "config": {}}
+    assert found.credential == {"type": "bearer", "config": {}}
     assert ([each.standing for each in again.candidates], again.config) == (["unchanged"], {})
 
 

@@ -10,10 +10,10 @@ from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput
 from reach_base.redaction.secrets import MASK
 from reach_base.store import master_keys
-from registry.access.author import Author
 from registry.adapters.command import ADAPTER
 from registry.adapters.command.arguments import arguments_of
 from registry.adapters.errors import NotSent, ServiceFault
+from registry.roles import Author
 from tests.support import cast
 from tests.support.adapter_checks import endpoint_problems, service_problems
 from tests.support.contract import Contract

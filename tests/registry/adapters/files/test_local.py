@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.adapters.base import Reply
 from registry.adapters.files import ADAPTER
 from registry.adapters.files.paths import steps_of
+from registry.roles import Author
 from tests.support import cast
 from tests.support.adapter_checks import endpoint_problems, service_problems
 from tests.support.contract_calls import Driver, Gate, manifest_of

@@ -197,7 +197,7 @@ def test_asking_the_service_gives_capabilities_that_work(service, store):
     drafts = {one.name: one for one in found.candidates}
     assert drafts["GetOrder"].entry["description"] == "Status of one order."
     assert list(drafts["Whose"].entry["input_schema"]["properties"]) == ["Tenant"]
-    assert found.login == {"type": "soap_header", "config": {"fields": ["Account.password"]}}
+    assert found.credential == {"type": "soap_header", "config": {"fields": ["Account.password"]}}
     assert Service.objects.get().config == service.config
     assert through_gate("Whose", Tenant={"name": "north"})["result"]["WhoseResult"] == "gateway"
 

@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy.dialects import registry
 
 from reach_base.problems import InvalidInput
-from registry.access.author import Author
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent
+from registry.roles import Author
 from tests.registry.adapters.sql.support import UNTOUCHED
 from tests.support import cast
 

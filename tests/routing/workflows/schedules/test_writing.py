@@ -7,10 +7,10 @@ from audit.models import Entry
 from reach_base import exact_json
 from reach_base.pages.display import page_url
 from reach_base.problems import InvalidInput
-from registry.access.author import Author, NotPermitted
 from registry.changes import apply_changes
 from registry.manifests.files import export_manifest, items_of
 from registry.models import Agent, Capability, Channel
+from registry.roles import Author, NotPermitted
 from routing.calls.models import Call
 from routing.calls.retention.erasure import erase_user
 from routing.workflows.schedules import controls

@@ -1,1 +1,0 @@
-"""Alerts about what is registered: credentials, tools that have changed, and masks that match nothing."""

@@ -1,0 +1,122 @@
+"""The second step of an import: writes the chosen operations through `apply_changes`."""
+
+from collections.abc import Collection
+
+from django.db import transaction
+
+from reach_base.exact_json import same
+from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
+from registry.changes import Item, Outcome, apply_changes, check_items
+from registry.importers.candidates import Candidate, WorkingEntries
+from registry.importers.drafts import CAPABILITIES
+from registry.importers.formats import FORMATS, require_adapter
+from registry.importers.previews import (
+    SERVICES,
+    Preview,
+    base_url_of,
+    config_digest,
+    existing_service,
+)
+from registry.manifests.kinds.base import Document
+from registry.models import ImportedOperation
+from registry.proposals.entries import activated, open_proposals
+from registry.proposals.submissions import Intent
+from registry.roles import Author
+from registry.version import changing_registry
+
+_STALE = "was changed after the preview; preview the import again"
+
+
+def import_operations(
+    author: Author,
+    preview: Preview,
+    keys: Collection[str],
+    *,
+    activate: bool = False,
+    team: str = "",
+    dry_run: bool = False,
+) -> Outcome:
+    """Write the candidates with these keys, and the service if it is new (owned by `team`) or its config changes.
+
+    New capabilities are drafts. `activate` makes an admin's live, and sends an owner's for review.
+    Raises `InvalidInput`, having changed nothing.
+    """
+    by_key = {candidate.key: candidate for candidate in preview.importable}
+    raise_if_any(
+        Problem(printable(key), "is not an operation that can be imported") for key in keys if key not in by_key
+    )
+    chosen = [by_key[key] for key in dict.fromkeys(keys)]
+    entries = {candidate.name: activated(candidate.entry) if activate else candidate.entry for candidate in chosen}
+    items = [
+        Item(CAPABILITIES, entries[one.name], f"{one.key}: ")
+        for one in chosen
+        if (activate and not author.is_admin) or not same(entries[one.name], one.current)
+    ]
+    check_items(items)
+    with changing_registry():
+        holdings = WorkingEntries(author)
+        present = existing_service(holdings, preview.service)
+        if (config_digest(present), base_url_of(present)) != (preview.present_config, preview.present_base_url):
+            raise InvalidInput(Problem("service", _STALE))
+        require_adapter(preview.adapter, present)
+        _check_unchanged(holdings, chosen)
+        wanted: Document = {"name": preview.service, "description": preview.title[:300], "team": team}
+        wanted |= {"adapter": preview.adapter, "config": preview.config}
+        if service := service_entry(present, wanted, preview.base_url):
+            items.insert(0, Item(SERVICES, service, "service"))
+        outcome = apply_changes(author, items, intent=Intent.SEND if activate else Intent.SAVE)
+        _record(preview, chosen, WorkingEntries(author))
+        if dry_run:
+            transaction.set_rollback(True)
+    return outcome
+
+
+def _check_unchanged(holdings: WorkingEntries, chosen: list[Candidate]) -> None:
+    """An entry merged from an older one would undo the edit, or replace a capability that has taken its name."""
+    present = holdings.entries(CAPABILITIES, (candidate.name for candidate in chosen))
+    raise_if_any(
+        Problem(candidate.name, _STALE)
+        for candidate in chosen
+        if not same(present.get(candidate.name), candidate.current)
+    )
+
+
+def _record(preview: Preview, chosen: list[Candidate], holdings: WorkingEntries) -> None:
+    earlier = dict(
+        ImportedOperation.objects.filter(service=preview.service, proposal__in=open_proposals()).values_list(
+            "capability", "base"
+        )
+    )
+    records = []
+    for candidate in chosen:
+        record = ImportedOperation(
+            service=preview.service,
+            capability=candidate.name,
+            source=preview.title,
+            key=candidate.key,
+            alias=candidate.alias,
+            base=candidate.draft,
+        )
+        if proposal := holdings.waiting.get((CAPABILITIES.section, candidate.name)):
+            # The base stays that of the live capability, also over several imports into one proposal.
+            record.base = earlier.get(candidate.name, candidate.base)
+            record.proposal, record.proposed = proposal, candidate.draft
+        records.append(record)
+    fields = ["service", "source", "key", "alias", "base", "proposed", "proposal"]
+    ImportedOperation.objects.bulk_create(
+        records, batch_size=100, update_conflicts=True, unique_fields=["capability"], update_fields=fields
+    )
+
+
+def service_entry(present: Document | None, wanted: Document, base_url: str) -> Document | None:
+    """What to write so that the service exists at this address with the wanted config, if anything."""
+    address = {FORMATS[wanted["adapter"]].address_field: base_url}
+    if present:
+        moved = base_url.rstrip("/") != base_url_of(present).rstrip("/")
+        config = present["config"] | wanted["config"] | (address if moved else {})
+        return None if same(config, present["config"]) else present | {"config": config}
+    if not base_url:
+        raise InvalidInput(
+            Problem("base_url", "is required, as the description gives no whole address that can be taken (--base-url)")
+        )
+    return wanted | {"config": address | wanted["config"]}

@@ -1,1 +1,0 @@
-"""Reads OpenAPI 2.0, 3.0 and 3.1."""

@@ -1,0 +1,1 @@
+"""One reader for each kind of description. Each returns a `Description` and changes nothing."""

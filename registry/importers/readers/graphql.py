@@ -1,0 +1,160 @@
+"""Reads a GraphQL schema. Each query and mutation field becomes an operation, with its arguments as parameters."""
+
+from itertools import count
+from typing import Any
+
+from graphql import (
+    GraphQLError,
+    GraphQLSchema,
+    build_client_schema,
+    build_schema,
+    get_named_type,
+    get_nullable_type,
+    is_enum_type,
+    is_input_object_type,
+    is_leaf_type,
+    is_list_type,
+    is_required_argument,
+    is_union_type,
+)
+
+from reach_base.problems import invalid, printable
+from registry.importers.operations import Description, Operation, skipped_if_unusable
+from registry.importers.prose import describe_operation
+from registry.importers.schemas.bundles import NamedSchemas, described, nullable, record
+from registry.manifests.kinds.base import Document
+
+_SCALARS: dict[str, Document] = {
+    "String": {"type": "string"},
+    "ID": {"type": ["string", "integer"]},
+    "Int": {"type": "integer"},
+    "Float": {"type": "number"},
+    "Boolean": {"type": "boolean"},
+}
+
+# Beyond this, only the result's own values are asked for. Servers limit a query's cost, and models pay for each field.
+MAX_FIELDS = 60
+# A connection's wrappers are not what the caller wants, so they do not count as a level.
+_WRAPPERS = ("edges", "node", "nodes", "pageInfo")
+_MAX_WRAPPERS = 2
+
+
+def read_schema(given: Any) -> Description:
+    """From the result of introspection, or the bytes of a file in the schema language."""
+    schema, schemas = _built(given), NamedSchemas()
+    roots = {"query": schema.query_type, "mutation": schema.mutation_type}
+    operations = [
+        _operation(schema, schemas, kind, name, field)
+        for kind, root in roots.items()
+        for name, field in (root.fields if root else {}).items()
+    ]
+    return Description("GraphQL", "", "", None, operations)
+
+
+def _built(given: Any) -> GraphQLSchema:
+    try:
+        if isinstance(given, bytes):
+            # Files of a federated or annotated schema use directives that they do not declare.
+            return build_schema(given.decode("utf-8-sig"), assume_valid=True)
+        return build_client_schema(given, assume_valid=True)
+    except UnicodeDecodeError:
+        cause = "is not UTF-8 text"
+    except GraphQLError as error:
+        place = f" (line {error.locations[0].line})" if error.locations else ""
+        cause = f"is not a valid GraphQL schema{place}: {printable(error.message, 200)}"
+    except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
+        cause = f"is not a valid GraphQL schema: {printable(str(error), 200)}"
+    raise invalid(cause)
+
+
+def _operation(schema: GraphQLSchema, schemas: NamedSchemas, kind: str, name: str, field: Any) -> Operation:
+    operation = Operation(kind, name, identifier=name, description=describe_operation("", field.description or ""))
+    operation.tags = [kind, *(["deprecated"] if field.deprecation_reason is not None else [])]
+    with skipped_if_unusable(operation):
+        operation.input_schema = schemas.bundle(_inputs(schemas, field.args))
+        variables = ", ".join(f"${each}: {_variable_type(argument)}" for each, argument in field.args.items())
+        arguments = ", ".join(f"{each}: ${each}" for each in field.args)
+        call = f"{name}({arguments})" if arguments else name
+        head = f"{kind} {name}({variables})" if variables else f"{kind} {name}"
+        operation.endpoint = {"query": f"{head} {{ {call}{selection(schema, field.type)} }}"}
+    return operation
+
+
+def _variable_type(argument: Any) -> str:
+    """An argument with a default takes a variable that may be left out."""
+    return str(argument.type if is_required_argument(argument) else get_nullable_type(argument.type))
+
+
+def _inputs(schemas: NamedSchemas, inputs: dict[str, Any]) -> Document:
+    properties = {name: described(_value(schemas, each.type), each.description) for name, each in inputs.items()}
+    return record(properties, [name for name, each in inputs.items() if is_required_argument(each)])
+
+
+def _value(schemas: NamedSchemas, declared: Any) -> Document:
+    kind = get_nullable_type(declared)
+    if is_list_type(kind):
+        schema = {"type": "array", "items": _value(schemas, kind.of_type)}
+    elif is_input_object_type(kind):
+        return schemas.reference(kind.name, lambda: _inputs(schemas, kind.fields))
+    elif is_enum_type(kind):
+        schema = {"type": "string", "enum": list(kind.values)}
+    else:
+        schema = _SCALARS.get(kind.name) or described({"description": f"({kind.name})"}, kind.description)
+    # To a mutation, null often means "clear this field".
+    return nullable(schema) if kind is declared else schema
+
+
+class _TooMany(Exception):
+    pass
+
+
+def selection(schema: GraphQLSchema, result: Any) -> str:
+    """With a space before it, and empty for a plain value."""
+    if is_leaf_type(kind := get_named_type(result)):
+        return ""
+    for levels, limit in ((2, MAX_FIELDS), (1, 10 * MAX_FIELDS)):
+        try:
+            return _Selector(schema, limit).braces(kind, levels, _MAX_WRAPPERS) or " { __typename }"
+        except _TooMany:
+            continue
+    return " { __typename }"
+
+
+class _Selector:
+    def __init__(self, schema: GraphQLSchema, limit: int) -> None:
+        self._roots = (schema.query_type, schema.mutation_type)
+        self._limit, self._counted = limit, count(1)
+
+    def braces(self, kind: Any, levels: int, wrappers: int) -> str:
+        parts = self._members(kind, levels, wrappers) if is_union_type(kind) else None
+        parts = parts or [name + inner for name, inner in self._fields(kind, levels, wrappers).items()]
+        return f" {{ {' '.join(parts)} }}" if parts else ""
+
+    def _fields(self, kind: Any, levels: int, wrappers: int) -> dict[str, str]:
+        chosen = {}
+        for name, field in getattr(kind, "fields", {}).items():
+            inner, wraps = get_named_type(field.type), bool(wrappers) and name in _WRAPPERS
+            if field.deprecation_reason is not None or any(map(is_required_argument, field.args.values())):
+                continue
+            if next(self._counted) > self._limit:
+                raise _TooMany
+            # An object field with arguments is usually a long list to be paged through.
+            near = (wraps or levels > 1) and not field.args and inner not in self._roots
+            if is_leaf_type(inner):
+                chosen[name] = ""
+            elif near and (below := self.braces(inner, levels - (not wraps), wrappers - wraps)):
+                chosen[name] = below
+        return chosen
+
+    def _members(self, union: Any, levels: int, wrappers: int) -> list[str]:
+        """Members may use one name for fields of different types, which is valid only under an alias."""
+        parts, shapes = ["__typename"], dict[str, str]()
+        for member in union.types:
+            fields = []
+            for name, inner in self._fields(member, levels, wrappers).items():
+                shape = str(member.fields[name].type)
+                alias = "" if shapes.setdefault(name, shape) == shape else f"{member.name}_{name}: "
+                fields.append(alias + name + inner)
+            if fields:
+                parts.append(f"... on {member.name} {{ {' '.join(fields)} }}")
+        return parts
