@@ -1,7 +1,8 @@
 """A vote, the count and the call's release share one transaction, under the request's row lock."""
 
+from collections.abc import Callable
+
 from django.db import transaction
-from django.dispatch import Signal
 from django.utils import timezone
 
 from approvals import queue
@@ -13,14 +14,16 @@ from reach_base.encryption import DecryptionFailed
 from reach_base.redaction.sensitive_fields import hide_fields
 from reach_base.redaction.summaries import Summariser
 from reach_base.trimming import json_size
+from reach_base.wiring import not_wired
 from registry.models import Person
 
 MAX_REASON_LENGTH = 500
 
-# Sent with `task_id` before a vote is looked at, so that a request which can no longer run is closed first.
-about_to_vote = Signal()
-# Sent inside the deciding transaction, with `task_id`, `approved` and the `votes` that decided it.
-decided = Signal()
+# Approvals know a call only by its id, so `reach_site.wiring` supplies these two.
+# Ends the call if it can no longer run, so that its request is closed before the vote is looked at.
+before_vote: Callable[[str], None] = not_wired
+# Given whether the call was approved, and the votes that decided it. Runs in the deciding transaction.
+carry_out_decision: Callable[[str, bool, list[Vote]], None] = not_wired
 
 
 class VoteRefused(Exception):
@@ -33,7 +36,7 @@ class VoteRefused(Exception):
 
 def vote(person: Person, task_id: str, approve: bool, reason: str = "") -> ApprovalRequest:
     """One rejection decides. Repeating a vote changes nothing, and an approval can still become a rejection."""
-    about_to_vote.send(ApprovalRequest, task_id=task_id)
+    before_vote(task_id)
     with transaction.atomic():
         request = queue.locked(task_id).get()
         repeated = request.votes.filter(person=person, approve=approve).exists()
@@ -49,7 +52,7 @@ def vote(person: Person, task_id: str, approve: bool, reason: str = "") -> Appro
         votes = counted_approvals(request, panel) if approve else list(request.votes.filter(approve=False))
         if not approve or len(votes) >= panel.quorum:
             queue.close(task_id, ApprovalRequest.State.APPROVED if approve else ApprovalRequest.State.REJECTED)
-            decided.send(ApprovalRequest, task_id=task_id, approved=approve, votes=votes)
+            carry_out_decision(task_id, approve, votes)
         return ApprovalRequest.objects.get(pk=task_id)
 
 

@@ -8,6 +8,3 @@ class AuditConfig(AppConfig):
 
     def ready(self) -> None:
         import audit.history.logins  # noqa: F401
-        from audit.history.search import index
-
-        index.connect()

@@ -136,7 +136,7 @@ def grow(size):
             index.add(calls)
     # As if every follower had already been through them.
     with transaction.atomic():
-        for name in followers._functions:
+        for name in followers.functions:
             Follower.objects.update_or_create(name=name, defaults={"position": size})
     settle()
     print(f"Grew {connection.vendor} to {size:,} in {time.perf_counter() - started:.0f} s", file=sys.stderr)

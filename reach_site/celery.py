@@ -3,7 +3,7 @@
 import ssl
 from urllib.parse import urlsplit
 
-from celery import Celery, beat
+from celery import Celery
 from django.conf import settings
 
 # Celery's Django fix-up would put the working folder on the import path and reconnect around every task.
@@ -23,7 +23,7 @@ app.conf.update(
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
     # Only a worker loads these, which keeps commands quick to start.
-    imports=["routing.calls.tasks", "routing.search.tasks", "routing.monitoring.schedule", "reach_site.housekeeping"],
+    imports=["routing.calls.tasks", "reach_site.jobs"],
 )
 if settings.REACH_CLUSTER:
     app.conf.broker_transport_options = {
@@ -44,18 +44,3 @@ else:
     app.conf.broker_transport = "reach_site.memory_broker:Transport"
     # A worker at its prefetch limit would stall for two seconds.
     app.conf.worker_prefetch_multiplier = 0
-
-
-def run_beat() -> None:
-    from reach_site import housekeeping
-    from routing.monitoring import schedule
-    from routing.search import tasks as search
-
-    app.conf.beat_schedule = {
-        "history": {"task": housekeeping.tend_history.name, "schedule": housekeeping.HISTORY_SECONDS},
-        "housekeeping": {"task": housekeeping.clean_up.name, "schedule": 3600},
-        "examples": {"task": search.draft_examples.name, "schedule": search.TICK_SECONDS},
-        "monitoring": {"task": schedule.monitor.name, "schedule": schedule.TICK_SECONDS},
-    }
-    # The schedule is fixed in code. The default scheduler would keep files in the working folder.
-    beat.Service(app, scheduler_cls=beat.Scheduler).start()

@@ -58,7 +58,7 @@ def main() -> None:
 def _run(name: str, arguments: list[str]) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "reach_site.settings"
     # Leaving by an exception lets locks be released and the demo's folder be removed.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if name in ("serve", "demo") else 128 + signal.SIGTERM))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if name in ("serve", "demo", "beat") else 128 + signal.SIGTERM))
     with ExitStack() as cleanup:
         if name == "demo":
             # Before the settings are read, so that the demo can never touch a real installation.

@@ -1,6 +1,10 @@
 from django.contrib import admin
 from django.urls import include, path
 
+from reach_site.wiring import wire_console
+
+wire_console()
+
 urlpatterns = [
     path("", include("reach_site.console.urls")),
     path("admin/", admin.site.urls),

@@ -1,9 +1,10 @@
 """The emergency stop."""
 
-from django.dispatch import Signal
+from collections.abc import Callable
 
 from audit.history.entries import record_change
 from reach_base.problems import InvalidInput, Problem
+from reach_base.wiring import not_wired
 from registry.manifests.kinds.base import named
 from registry.models import Agent, Pause, Service
 from registry.roles import Author
@@ -11,8 +12,8 @@ from registry.version import changing_registry
 
 MAX_REASON_LENGTH = 500
 
-# Sent in the transaction that lifts a pause.
-resumed = Signal()
+# Runs in the transaction that lifts a pause. Set in `reach_site.wiring`.
+after_resuming: Callable[[], None] = not_wired
 
 
 def pause(author: Author, scope: str, name: str = "", reason: str = "") -> bool:
@@ -38,5 +39,5 @@ def resume(author: Author, scope: str, name: str = "") -> bool:
         if row := Pause.objects.filter(scope=scope, name=name).first():
             record_change(author.name, f"pause of {row}", {"reason": row.reason}, None)
             row.delete()
-            resumed.send(Pause)
+            after_resuming()
     return row is not None

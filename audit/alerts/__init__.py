@@ -11,7 +11,6 @@ from functools import partial
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
-from django.dispatch import Signal
 from django.utils import timezone
 
 from audit.alerts.kinds import EVENTS, TOLD_ONCE
@@ -19,11 +18,12 @@ from audit.history import entries
 from audit.models import Alert, Entry
 from reach_base import exact_json
 from reach_base.store import statements
+from reach_base.wiring import not_wired
 
 logger = logging.getLogger(__name__)
 
-# Sent with `alerts`, in the transaction that raises them.
-raised = Signal()
+# Tells the channels of alerts, in the transaction that raises them. Set in `reach_site.wiring`.
+queue_messages: Callable[[list[Alert]], None] = not_wired
 
 # For how long an acknowledgement holds back the same alert.
 QUIET_FOR = {
@@ -158,7 +158,7 @@ def _announce(alerts: list[Alert]) -> None:
     """The caller's transaction may be the end of a call, which must commit even if no message can be made."""
     try:
         with transaction.atomic():
-            raised.send(Alert, alerts=alerts)
+            queue_messages(alerts)
     except Exception:
         logger.exception("An alert (%s) could not be queued for the channels", alerts[0].kind)
 

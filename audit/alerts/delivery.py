@@ -13,7 +13,6 @@ from django.db import connection, transaction
 from django.db.models import F, Min, Q, QuerySet
 from django.utils import timezone
 
-from audit import signals
 from audit.alerts import Condition, outbox, raise_alert
 from audit.models import Alert, Delivery, Lane
 from reach_base.deadline import Deadline
@@ -22,6 +21,7 @@ from reach_base.ids import new_id
 from reach_base.messages.base import Envelope, Sender, SendFailed, Target
 from reach_base.store import statements
 from reach_base.store.statements import release_connection
+from reach_base.wiring import not_wired
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +35,9 @@ ALERT_AFTER = timedelta(minutes=5)
 
 # Finds a channel by name, as it is configured now. Raises `SendFailed` if it cannot be used.
 Directory = Callable[[str], tuple[Sender, Target]]
+
+# Runs in the transaction that records a message as accepted. Set in `reach_site.wiring`.
+after_delivery: Callable[[Delivery], None] = not_wired
 
 # Only for what another process has left behind: a process is woken at once by its own messages.
 LOOK_SECONDS = 2
@@ -110,7 +113,7 @@ def _settle(delivery: Delivery, holder: str, failure: SendFailed | None, gap: fl
     if failure is None:
         # It has arrived, even if it was withdrawn or the lease ran out meanwhile.
         outbox.finish(Delivery.objects.filter(pk=delivery.pk), Delivery.State.SUCCESS, error="")
-        signals.delivered.send(Delivery, delivery=delivery)
+        after_delivery(delivery)
         return
     if not still_held:
         return

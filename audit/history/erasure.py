@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterator
 from django.db import transaction
 from django.db.models import QuerySet
 
-from audit import signals
 from audit.history import chain, entries, followers
 from audit.models import Entry
+from reach_base.wiring import not_wired
 
 ERASED = "[erased]"
 # On SQLite, calls wait for the write lock while a batch is rewritten.
 BATCH = 100
+
+# Erases what was derived from the entries with these ids, in the same transaction. Set in `reach_site.wiring`.
+after_erasing: Callable[[list[int]], None] = not_wired
 
 
 def erase_entries(candidates: QuerySet[Entry], rewrite: Callable[[Entry], bool]) -> int:
@@ -36,7 +39,7 @@ def id_batches(candidates: QuerySet[Entry]) -> Iterator[list[int]]:
 def _erase(ids: list[int], rewrite: Callable[[Entry], bool]) -> int:
     with transaction.atomic():
         chain.locked_head()
-        # Or a follower that has already read these entries could copy them after the signal.
+        # Or a follower that has already read these entries could copy them afterwards.
         followers.hold_all()
         erased = []
         for row in chain.read(Entry.objects.filter(pk__in=ids)):
@@ -48,5 +51,5 @@ def _erase(ids: list[int], rewrite: Callable[[Entry], bool]) -> int:
                 erasure_mac = entries.erasure_mac(entry, row.keys.current) if authentic else ""
                 Entry.objects.filter(pk=row.id).update(**personal, salt="", erasure_mac=erasure_mac)
                 erased.append(row.id)
-        signals.erased.send(Entry, entry_ids=erased)
+        after_erasing(erased)
     return len(erased)

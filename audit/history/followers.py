@@ -16,33 +16,23 @@ BATCH = 100
 # A follower that failed will probably fail again, and should not fill the log meanwhile.
 RETRY_SECONDS = 15
 
-_functions: dict[str, Callable[[list[Entry]], object]] = {}
-_for_unsound: dict[str, Callable[[list[int]], object]] = {}
+# The followers by name. Set in `reach_site.wiring`. Each is called with every batch of sealed entries, once and in
+# order, in the transaction that moves its cursor, in any one process. If it raises, it gets the batch again later.
+functions: dict[str, Callable[[list[Entry]], object]] = {}
+# Entries that were altered, forged or copied are left out. A follower that is also named here is given their ids.
+for_unsound: dict[str, Callable[[list[int]], object]] = {}
 _retry_at: dict[str, float] = {}
-
-
-def follow(
-    name: str, function: Callable[[list[Entry]], object], unsound: Callable[[list[int]], object] | None = None
-) -> None:
-    """Have `function` called with each batch of sealed entries, once and in order. Register in `AppConfig.ready`.
-
-    It runs in the transaction that moves its cursor, in any one process. If it raises, it gets the batch again later.
-    Entries that were altered, forged or copied are left out. Their ids go to `unsound`, if that is given.
-    """
-    _functions[name] = function
-    if unsound:
-        _for_unsound[name] = unsound
 
 
 def catch_up() -> None:
     """Seal, and bring every follower up to date now. If any failed, raises once the others are done."""
     sealing.seal()
-    if errors := _run(list(_functions)):
+    if errors := _run(list(functions)):
         raise next(iter(errors.values()))
 
 
 def keep_up() -> None:
-    due = [name for name in _functions if _retry_at.get(name, 0) <= time.monotonic()]
+    due = [name for name in functions if _retry_at.get(name, 0) <= time.monotonic()]
     for name, error in _run(due, paced=True).items():
         _retry_at[name] = time.monotonic() + RETRY_SECONDS
         logger.error("The history's follower '%s' failed, and will be tried again", name, exc_info=error)
@@ -50,12 +40,12 @@ def keep_up() -> None:
 
 def slowest_position() -> int | None:
     """How far every follower has come, or None if there are no followers."""
-    return min(_positions(list(_functions)).values(), default=None)
+    return min(_positions(list(functions)).values(), default=None)
 
 
 def hold_all() -> None:
     """Keep every follower waiting until this transaction ends."""
-    _locked(list(_functions))
+    _locked(list(functions))
 
 
 def _locked(names: list[str]) -> dict[str, int]:
@@ -110,9 +100,9 @@ def _advance(names: list[str], end: int, size: int, errors: dict[str, Exception]
             try:
                 with transaction.atomic():
                     if entries:
-                        _functions[name](entries)
-                    if left_out and name in _for_unsound:
-                        _for_unsound[name](left_out)
+                        functions[name](entries)
+                    if left_out and name in for_unsound:
+                        for_unsound[name](left_out)
                     statements.update(Follower, {"name": name}, {"position": last})
                 positions[name] = last
             except Exception as error:

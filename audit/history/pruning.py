@@ -7,14 +7,17 @@ from itertools import takewhile
 
 from django.db import connection, transaction
 
-from audit import signals
 from audit.history import chain, entries, followers, sealing
 from audit.history.faults import Place, faults_of
 from audit.models import Entry
 from reach_base.times import timestamp
+from reach_base.wiring import not_wired
 
 # On SQLite, calls wait for the write lock while a batch is checked and deleted.
 BATCH = 100
+
+# Deletes what belongs to the entries up to this position, while they can still be read. Set in `reach_site.wiring`.
+before_pruning: Callable[[int], None] = not_wired
 
 
 @dataclass
@@ -77,7 +80,7 @@ def _stops(old: list[chain.Stored], open_tasks: Callable[[list[str]], Collection
 
 
 def _delete_through(position: int) -> None:
-    signals.pruned.send(Entry, position=position)
+    before_pruning(position)
     # The ORM would load the rows if anything refers to them, and a damaged one cannot be loaded.
     with connection.cursor() as cursor:
         cursor.execute('DELETE FROM audit_entry WHERE "position" <= %s', [position])

@@ -12,9 +12,3 @@ class ConsoleSite(UnfoldAdminSite):
         """Django works out every model's permissions for each page, and our sidebar uses none of that."""
         build = super().get_app_list
         return SimpleLazyObject(lambda: build(request, app_label))
-
-    def preview_access(self, before: Any, after: Any) -> Any:
-        """For `registry.admin.previews`. The site is made before any page may be imported."""
-        from reach_site.console.access.wording import preview_access
-
-        return preview_access(before, after)

@@ -17,8 +17,9 @@ from django.utils.translation import gettext_lazy as _
 from reach_base import exact_json
 from reach_base.pages.base import ConsoleAdmin
 from reach_base.pages.forms import SelectField
+from registry.admin import previews
 from registry.admin.base import MAX_LISTED, report_rest, some_of
-from registry.admin.previews import Preview, compared
+from registry.admin.previews import Preview
 from registry.changes import Outcome
 from registry.lifecycle.bulk import Fields, Tally
 from registry.models import Action, Capability, Sensitivity
@@ -134,7 +135,7 @@ def _preview(chosen: Sequence[tuple[int, str]], fields: Fields) -> Preview:
     """From the snapshot alone, since rehearsing thousands of edits would hold the registry's lock for too long."""
     before = current_snapshot()
     edited = {name: replace(tool, **fields) for _pk, name in chosen if (tool := before.capabilities.get(name))}
-    return compared(before, replace(before, capabilities=before.capabilities | edited))
+    return previews.preview_access(before, replace(before, capabilities=before.capabilities | edited))
 
 
 def _report(request: HttpRequest, tally: Tally) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from django.contrib import admin
 from django.db import transaction
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem
+from reach_base.wiring import not_wired
 from registry.admin.base import notes_of
 from registry.changes import Outcome
 from registry.roles import is_admin
@@ -58,9 +58,8 @@ def write_once_seen(request: HttpRequest, write: Callable[[], Outcome], also_for
     return write()
 
 
-def compared(before: Snapshot, after: Snapshot) -> Preview:
-    """Only the gate can tell, and it is in a package above this one, so the console's site asks it."""
-    return admin.site.preview_access(before, after)  # type: ignore[attr-defined]
+# Compares two snapshots. Only the gate can, and it is in a package above this one. Set in `reach_site.wiring`.
+preview_access: Callable[[Snapshot, Snapshot], Preview] = not_wired
 
 
 def rehearsed(write: Callable[[], Outcome]) -> tuple[Outcome, Preview]:
@@ -74,4 +73,4 @@ def rehearsed(write: Callable[[], Outcome]) -> tuple[Outcome, Preview]:
         close_replaced(after, before)
         if current_snapshot() is before:
             break
-    return outcome, replace(compared(before, after), notes=notes_of(outcome))
+    return outcome, replace(preview_access(before, after), notes=notes_of(outcome))

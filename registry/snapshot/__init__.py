@@ -15,6 +15,7 @@ from django.db.models import F
 from audit.history.entries import record_change
 from reach_base import event_loop, exact_json
 from reach_base.store.keyring import keyring
+from reach_base.wiring import not_wired
 from registry import models
 from registry.snapshot.access import AgentEntry, GrantEntry, Grants, KeyEntry, RuleEntry, Rules, UserEntry
 from registry.snapshot.capabilities import CapabilityEntry, RouteEntry
@@ -61,8 +62,8 @@ class Snapshot:
         return (self.users.get(user_id) or UserEntry(user_id)) if user_id else None
 
 
-# Each is given the agents by id, and yields keys that nobody can present: what the gateway itself calls with.
-key_sources: list[Callable[[dict[int, AgentEntry]], Iterable[KeyEntry]]] = []
+# Given the agents by id, yields the keys that the gateway itself calls with. Set in `reach_site.wiring`.
+internal_keys: Callable[[dict[int, AgentEntry]], Iterable[KeyEntry]] = not_wired
 
 _latest = Snapshot()
 _rebuilding = threading.Lock()
@@ -147,7 +148,7 @@ def _all_but_capabilities(previous: Snapshot) -> Snapshot:
             for service in models.Service.objects.prefetch_related("credentials")
         },
         keys_by_digest={key.digest: key for key in keys},
-        keys_by_id={key.id: key for key in chain(keys, *(source(agents) for source in key_sources))},
+        keys_by_id={key.id: key for key in chain(keys, internal_keys(agents))},
         grants_by_subject={subject: Grants(entries) for subject, entries in grants.items()},
         user_grants=Grants(user_grants.values()),
         agents={agent.name: agent for agent in agents.values()},

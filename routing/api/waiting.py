@@ -32,7 +32,7 @@ class Waiters:
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._checker = asyncio.create_task(self._check_rows())
-        broker.listeners.append(self._notice)
+        broker.notify_waiters = self._notice
 
     def close(self) -> None:
         """Answer everyone now, so that a shutdown does not wait for long polls. Safe in a signal handler."""

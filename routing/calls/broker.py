@@ -21,8 +21,8 @@ EXECUTE_CALL = "reach.execute_call"
 CHANNEL = "reach:finished"
 RECONNECT_SECONDS = 1
 
-# Those of this process who wait for calls to finish.
-listeners: list[Callable[[str], None]] = []
+# Tells this process's waiting requests that a call has finished. Only a server has any, and it sets this as it starts.
+notify_waiters: Callable[[str], None] = lambda task_id: None  # noqa: E731
 # As many as Celery has connections. Waiting here and not for one of those, a call learns that the broker has failed.
 _publishers = threading.Semaphore(10)
 
@@ -45,7 +45,7 @@ def enqueue(task_id: str) -> bool:
 
 def announce_finished(task_id: str) -> None:
     if not (settings.REACH_CLUSTER and redis_is_up()):
-        _deliver(task_id)
+        notify_waiters(task_id)
         return
     try:
         redis_client().publish(CHANNEL, task_id)
@@ -63,10 +63,5 @@ def relay_from_redis() -> None:
             subscription.subscribe(CHANNEL)
             while True:
                 if message := subscription.get_message(timeout=10):
-                    _deliver(message["data"].decode())
+                    notify_waiters(message["data"].decode())
         time.sleep(RECONNECT_SECONDS)
-
-
-def _deliver(task_id: str) -> None:
-    for listener in listeners:
-        listener(task_id)

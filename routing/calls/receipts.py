@@ -9,11 +9,7 @@ accepted, and a plan's receipt covers its steps.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from django.dispatch import receiver
-
-from audit import signals
 from audit.models import Delivery
 from reach_base.event_loop import will_block
 from reach_base.store import group_commit
@@ -57,8 +53,8 @@ def _store(task_ids: list[str]) -> None:
     _noted.difference_update(task_ids)
 
 
-@receiver(signals.delivered)
-def _callback_accepted(delivery: Delivery, **_: Any) -> None:
+def note_delivery(delivery: Delivery) -> None:
+    """A callback that was accepted has told the caller the outcome."""
     if delivery.event in _OUTCOME_EVENTS and delivery.about:
         _mark_heard([delivery.about])
 

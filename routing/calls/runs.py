@@ -1,6 +1,6 @@
 """How the rest of a call's life reaches a workflow's run. Each function does nothing when given no run's id.
 
-A run is a queued call that holds no thread. `routing.workflows` moves it on, and registers itself here.
+A run is a queued call that holds no thread. `routing.workflows` moves it on.
 """
 
 from collections.abc import Callable
@@ -10,10 +10,12 @@ from django.db import transaction
 from django.utils import timezone
 
 from reach_base.store import statements
+from reach_base.wiring import not_wired
 from routing.calls.models import Call
 from routing.calls.states import Status
 
-engines: list[Callable[[str], None]] = []
+# The workflow engine. Set in `reach_site.wiring`.
+advance_now: Callable[[str], None] = not_wired
 
 
 def make_due(run_id: str) -> None:
@@ -25,7 +27,7 @@ def make_due(run_id: str) -> None:
 def advance(run_id: str) -> None:
     """At once, or when the open transaction has committed. It sends nothing itself, and never raises."""
     if run_id:
-        transaction.on_commit(partial(engines[0], run_id))
+        transaction.on_commit(partial(advance_now, run_id))
 
 
 def wake(run_id: str) -> None:

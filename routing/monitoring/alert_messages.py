@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from datetime import timedelta
-from typing import Any
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -27,7 +26,7 @@ MAX_LISTED = 10
 ALERTS_PAGE = "/admin/audit/alert/"
 
 
-def announce(alerts: list[Alert], **_: Any) -> None:
+def announce(alerts: list[Alert]) -> None:
     """Alerts that were raised together, about one service, share a message."""
     groups: defaultdict[tuple[str, str], list[Alert]] = defaultdict(list)
     for alert in alerts:

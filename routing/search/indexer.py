@@ -1,17 +1,14 @@
-"""Keeps a server's search ready, on a thread of its own: the words first, then the model and the vectors."""
+"""Keeps a server's search ready, in the background: the words first, then the model and the vectors."""
 
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 
 from django.conf import settings
 
 from reach_base.store.statements import release_connection
 from registry.snapshot import Snapshot, current_snapshot
-from routing.calls.keeper import guarded
 from routing.search.documents import Document
 from routing.search.encoders.base import EncoderFailed
 from routing.search.encoders.configured import is_wanted, load_encoder
@@ -36,6 +33,7 @@ class Indexer:
     def __init__(self) -> None:
         # Why the model cannot be used now.
         self.problem = ""
+        self.stopping = threading.Event()
         self._vectors: Vectors | None = None
         self._complete: list[Document] | None = None
         self._retry_at = self._pause = 0.0
@@ -50,6 +48,10 @@ class Indexer:
         index = latest_index()
         done = index.snapshot is snapshot and index.documents is self._complete
         return Mode.HYBRID if done else Mode.INDEXING
+
+    def catch_up(self) -> None:
+        while not self.stopping.is_set() and self.step(self.stopping):
+            pass
 
     def step(self, stopping: threading.Event | None = None) -> bool:
         """Do some of what there is to do, and say whether more is waiting."""
@@ -81,24 +83,3 @@ class Indexer:
 
 
 indexer = Indexer()
-
-
-@contextmanager
-def indexing() -> Iterator[None]:
-    stopping = threading.Event()
-
-    def index_tools() -> bool:
-        return indexer.step(stopping)
-
-    def work() -> None:
-        while not stopping.wait(0 if guarded(index_tools) else TICK_SECONDS):
-            pass
-
-    thread = threading.Thread(target=work, name="indexer", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        # The runtime aborts if the process ends in the middle of an encoding. A download is not waited for.
-        thread.join(SLICE_SECONDS + 1)

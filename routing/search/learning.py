@@ -38,12 +38,12 @@ def learn_from(entries: list[Entry]) -> None:
         _pair(calls)
 
 
-def forget_erased(entry_ids: list[int], **_: Any) -> None:
+def forget_erased(entry_ids: list[int]) -> None:
     _delete(RecentSearch.objects.filter(entry_id__in=entry_ids))
     SuggestedExample.objects.filter(entry_id__in=entry_ids).delete()
 
 
-def forget_pruned(position: int, **_: Any) -> None:
+def forget_pruned(position: int) -> None:
     going = Entry.objects.filter(position__lte=position, kind=Entry.Kind.SEARCH).values("pk")
     _delete(RecentSearch.objects.filter(entry_id__in=going))
     SuggestedExample.objects.filter(entry_id__in=going).exclude(text="").delete()

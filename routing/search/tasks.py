@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-from celery import shared_task
 from django.db import transaction
 from django.utils import timezone
 
@@ -19,16 +18,9 @@ TOOLS_A_TICK = 5
 NEW_FOR = timedelta(days=7)
 
 
-@shared_task(name="reach.draft_examples")
 def draft_examples() -> None:
-    try:
-        if llm.is_set():
-            _draft()
-    finally:
-        statements.release_connection()
-
-
-def _draft() -> None:
+    if not llm.is_set():
+        return
     new = CapabilityVersion.objects.filter(number=1, created_at__gt=timezone.now() - NEW_FOR).values("capability")
     waiting = Capability.objects.filter(pk__in=new, state__in=(Capability.State.ACTIVE, Capability.State.SHADOW))
     waiting = waiting.exclude(pk__in=Drafting.objects.values("pk")).order_by("-pk")

@@ -1,7 +1,5 @@
 """For each agent, a key that nobody can present: for runs started in the console, and for workflows' compensations."""
 
-from collections.abc import Iterator
-
 from registry.snapshot import AgentEntry, KeyEntry
 
 # Far from the ids of stored keys, and of those that schedules call with.
@@ -14,7 +12,3 @@ def id_of(agent_id: int) -> int:
 
 def of_agent(agent: AgentEntry) -> KeyEntry:
     return KeyEntry(id_of(agent.id), "", agent, None)
-
-
-def of_agents(agents: dict[int, AgentEntry]) -> Iterator[KeyEntry]:
-    return map(of_agent, agents.values())

@@ -30,7 +30,7 @@ def main():
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(1)")
         cursor.execute("CREATE TABLE IF NOT EXISTS followed (turn serial, place bigint, entry_id bigint)")
-    followers.follow("test", note)
+    followers.functions["test"] = note
     faults.BATCH = pruning.BATCH = sealing.BATCH = 20
 
     def write(seed):

@@ -7,8 +7,9 @@ from django.utils import timezone
 
 from audit.models import Entry
 from audit.statistics.models import PeriodicJob
+from reach_site.jobs import MONITORING
 from registry.models import Service
-from routing.monitoring.schedule import run_due_jobs
+from routing.monitoring.periods import run_due
 from routing.monitoring.statistics import count_entries
 
 ENDINGS = {
@@ -31,4 +32,4 @@ def run_checks():
     """All of them, due or not."""
     with transaction.atomic():
         PeriodicJob.objects.exclude(name="usage_report").delete()
-        run_due_jobs(timezone.now())
+        run_due(MONITORING, timezone.now())

@@ -1,4 +1,4 @@
-"""The values that the filters offer. Agents, tools and people live above this package, which registers their names."""
+"""The values that the filters offer. Agents, tools and people live above this package."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,21 +7,19 @@ from django.db.models import Max
 
 from audit.history.search import index, postings
 from audit.models import Entry
+from reach_base.wiring import not_wired
 
 # The filters that take names. Any text is accepted too, since the history outlives what it names.
 NAMED = ("agent", "user", "capability", "service", "approver", "actor")
 MAX_OFFERED = 50
 
-_sources: list[Callable[[Any, str, str], list[str]]] = []
-
-
-def register_choices(source: Callable[[Any, str, str], list[str]]) -> None:
-    _sources[:] = [source]
+# Set in `reach_site.wiring`.
+known_values: Callable[[Any, str, str], list[str]] = not_wired
 
 
 def choices_for(person: Any, name: str, text: str = "") -> list[str]:
     """The first values of a filter that contain `text` in any case, among those that the person may know of."""
-    return _sources[0](person, name, text)
+    return known_values(person, name, text)
 
 
 def respelled(person: Any, name: str, typed: str) -> str:

@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
 from django.db import connection
 from django.db.models import Max, Min, Q
 from django.utils import timezone
 
-from audit import signals
 from audit.history import chain, followers, reading, sealing
 from audit.history.search import postings
 from audit.history.search.filters import EXACT_FILTERS, Filters, values_of
@@ -31,12 +29,6 @@ _WIDEN = """
     earliest = CASE WHEN excluded.earliest < known.earliest THEN excluded.earliest ELSE known.earliest END,
     latest = CASE WHEN excluded.latest > known.latest THEN excluded.latest ELSE known.latest END
 """
-
-
-def connect() -> None:
-    followers.follow(FOLLOWER, add, unsound=_add_as_they_are)
-    signals.erased.connect(_after_erasure)
-    signals.pruned.connect(_before_pruning)
 
 
 def catch_up() -> None:
@@ -117,19 +109,19 @@ def _widen_periods(entries: Iterable[Entry]) -> None:
         cursor.executemany(_WIDEN, rows)
 
 
-def _add_as_they_are(ids: list[int]) -> None:
+def add_as_they_are(ids: list[int]) -> None:
     """Also those that fail their check: a search shows them, marked."""
     for start in range(0, len(ids), _ENTRIES_A_READ):
         add(reading.checked(Entry.objects.filter(pk__in=ids[start : start + _ENTRIES_A_READ])))
 
 
-def _after_erasure(entry_ids: Iterable[int], **_: Any) -> None:
+def after_erasing(entry_ids: Iterable[int]) -> None:
     ids = sorted(entry_ids)
     postings.remove(ids)
-    _add_as_they_are(ids)
+    add_as_they_are(ids)
 
 
-def _before_pruning(position: int, **_: Any) -> None:
+def before_pruning(position: int) -> None:
     ids = list(Entry.objects.filter(position__lte=position).values_list("pk", flat=True))
     postings.remove(ids)
     kept = Entry.objects.exclude(position__lte=position).order_by("pk").values_list("pk", flat=True).first()

@@ -6,7 +6,7 @@ which times each run of entries was requested, and a page reads only the runs th
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple, Protocol
@@ -21,6 +21,7 @@ from audit.history.search.scope import Scope
 from audit.models import Entry
 from reach_base.ids import time_in
 from reach_base.problems import InvalidInput, Problem
+from reach_base.wiring import not_wired
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _CURSOR = re.compile("([0-9]{1,17})-([0-9a-f]{32}|)-([0-9]{1,18})")
@@ -32,7 +33,7 @@ _PLACES_A_PASS = 5000
 
 
 class Unfinished(Protocol):
-    """The calls that have no entry yet. They live above this package, which registers them."""
+    """The calls that have no entry yet. They live above this package."""
 
     def listed(self, filters: Filters, scope: Scope) -> dict[str, datetime]:
         """When each one that may match was requested, by task id."""
@@ -41,11 +42,8 @@ class Unfinished(Protocol):
         """What each would say if it were recorded now, without those that have ended."""
 
 
-_unfinished: list[Unfinished] = []
-
-
-def register_unfinished(calls: Unfinished) -> None:
-    _unfinished[:] = [calls]
+# Set in `reach_site.wiring`.
+unfinished_calls: Callable[[], Unfinished] = not_wired
 
 
 class Place(NamedTuple):
@@ -84,7 +82,7 @@ class RequestSearch:
     def __init__(self, filters: Filters, scope: Scope, newest_first: bool) -> None:
         self._filters, self._scope, self._newest_first = filters, scope, newest_first
         # These first: a call that ends between the two queries is then in both, rather than in neither.
-        self._unfinished = _unfinished[0].listed(filters, scope)
+        self._unfinished = unfinished_calls().listed(filters, scope)
         newest = Entry.objects.aggregate(newest=Max("pk"))["newest"] or 0
         index.catch_up()
         self._ids = range(newest + 1)[:: -1 if newest_first else 1]
@@ -174,5 +172,5 @@ def _enough_to_place(ids: list[int]) -> list[Entry]:
 
 def _as_they_stand(task_ids: list[str]) -> dict[str, Entry]:
     """Calls that were unfinished a moment ago."""
-    calls = _unfinished[0].entries(task_ids) if task_ids else {}
+    calls = unfinished_calls().entries(task_ids) if task_ids else {}
     return calls | reading.outcomes_of(set(task_ids) - calls.keys())

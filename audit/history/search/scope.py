@@ -1,4 +1,4 @@
-"""Which entries a person may read. Roles and teams live above this package, which registers the rule."""
+"""Which entries a person may read. Roles and teams live above this package."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from audit.models import Entry
+from reach_base.wiring import not_wired
 
 _ABOUT_CALLS = (Entry.Kind.CALL, Entry.Kind.DRY_RUN, *Entry.EVENT_KINDS)
 
@@ -25,16 +26,13 @@ class Scope:
 
 EVERYTHING = Scope(None)
 
-_rules: list[Callable[[Any], Scope | None]] = []
-
-
-def register_scope(rule: Callable[[Any], Scope | None]) -> None:
-    _rules[:] = [rule]
+# Set in `reach_site.wiring`.
+scope_rule: Callable[[Any], Scope | None] = not_wired
 
 
 def scope_of(person: Any) -> Scope | None:
     """None for someone who may not read the history at all."""
-    return _rules[0](person)
+    return scope_rule(person)
 
 
 def is_since(entry: Entry, created_at: datetime) -> bool:

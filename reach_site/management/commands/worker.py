@@ -1,10 +1,9 @@
 from typing import Any
 
-from reach_site import allocator
+from reach_site import allocator, background
 from reach_site.celery import app
 from reach_site.management.base import ReachCommand
 from reach_site.server import allow_many_files, limit_idle_transactions
-from routing.calls.keeper import keeping
 
 
 class Command(ReachCommand):
@@ -14,7 +13,7 @@ class Command(ReachCommand):
         allow_many_files()
         limit_idle_transactions()
         worker = app.Worker(quiet=True, without_heartbeat=True, without_mingle=True, without_gossip=True)
-        with keeping("worker"):
+        with background.of_worker():
             self.say(f"The worker runs up to {app.conf.worker_concurrency} calls at once.")
             worker.start()
         raise SystemExit(worker.exitcode)

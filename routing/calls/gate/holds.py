@@ -1,14 +1,12 @@
 """A call that waits for approval: how it is held, and what a decision does to it."""
 
 from datetime import timedelta
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.dispatch import receiver
 from django.utils import timezone
 
-from approvals import queue, voting
+from approvals import queue
 from approvals.models import ApprovalRequest, Vote
 from approvals.panel import UNREVIEWED, highest_quorum
 from reach_base.encryption import DecryptionFailed
@@ -58,8 +56,7 @@ def hold(call: Call, capability: CapabilityEntry, decision: Decision) -> Approva
     return request
 
 
-@receiver(voting.decided)
-def carry_out_decision(task_id: str, approved: bool, votes: list[Vote], **_: Any) -> None:
+def carry_out_decision(task_id: str, approved: bool, votes: list[Vote]) -> None:
     call = Call.objects.get(pk=task_id)
     notes = [vote.reason for vote in votes if vote.reason]
     try:

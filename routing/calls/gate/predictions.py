@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
+from reach_base.wiring import not_wired
 from registry.models import Capability
 from registry.snapshot import CapabilityEntry, RuleEntry, Snapshot
 from routing.calls.duplicates import DuplicateWrite, Guard
@@ -99,8 +100,8 @@ class StepPrediction:
         return line | {name: value for name, value in optional.items() if value}
 
 
-# `routing.workflows` registers the function that completes the prediction of an accepted run with its steps.
-run_predictors: list[Callable[[Snapshot, Caller, CallRequest, Prediction, bool], Prediction]] = []
+# Completes the prediction of an accepted run with its steps. Set in `reach_site.wiring`.
+predict_run: Callable[[Snapshot, Caller, CallRequest, Prediction, bool], Prediction] = not_wired
 
 
 def predict(snapshot: Snapshot, caller: Caller, request: CallRequest, *, params_known: bool = True) -> Prediction:
@@ -130,7 +131,7 @@ def predict_converted(
     )
     if capability.flow:
         shadowed = accepted.verdict == Verdict.SHADOWED
-        return accepted if shadowed else run_predictors[0](snapshot, caller, request, accepted, params_known)
+        return accepted if shadowed else predict_run(snapshot, caller, request, accepted, params_known)
     try:
         # As `targets.permitted_targets` does, once a call has been accepted.
         routes = open_routes(snapshot, caller.agent.name, not capability.is_read, clearance.routes)

@@ -3,15 +3,12 @@
 import math
 import time
 from contextlib import suppress
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.dispatch import receiver
 from django.utils import timezone
 
 from approvals import queue
-from registry.pauses import resumed
 from registry.snapshot import current_snapshot
 from routing.calls import broker, runs, transitions
 from routing.calls.broker import announce_finished
@@ -87,8 +84,7 @@ def make_everything_due() -> None:
         Call.objects.filter(due_at__isnull=False).update(due_at=timezone.now())
 
 
-@receiver(resumed)
-def release_held_calls(**_: Any) -> None:
+def release_held_calls() -> None:
     """So that they start at the next sweep, and not up to ten seconds later."""
     queued = Call.objects.filter(status=Status.QUEUED).select_for_update(skip_locked=True)
     Call.objects.filter(pk__in=queued.values("pk")).update(due_at=timezone.now())

@@ -1,13 +1,11 @@
 """Ends held calls whose key, agent or user no longer stands, so that nobody is asked to approve what cannot run."""
 
 from contextlib import suppress
-from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.dispatch import receiver
 
-from approvals import queue, voting
+from approvals import queue
 from approvals.models import ApprovalRequest
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls import timeline
@@ -30,8 +28,7 @@ def end_held_calls() -> None:
     _end_among(unfinished(Call.objects.all()))
 
 
-@receiver(voting.about_to_vote)
-def end_before_vote(task_id: str, **_: Any) -> None:
+def end_before_vote(task_id: str) -> None:
     _end_among(Call.objects.filter(pk=task_id))
 
 

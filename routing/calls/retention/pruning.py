@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.dispatch import receiver
 from django.utils import timezone
 
-from audit import signals
 from audit.history.pruning import Pruned, prune_entries
 from audit.models import Entry
 from routing.calls.duplicates import LONGEST_GUARD
@@ -45,8 +42,7 @@ def apply_retention(actor: str, past_damage: bool = False) -> Removed:
     return removed
 
 
-@receiver(signals.pruned)
-def remove_calls_with_their_entries(position: int, **_: Any) -> None:
+def remove_calls_with_their_entries(position: int) -> None:
     outcomes = Entry.objects.filter(position__lte=position).values_list("task_id", "kind")
     going = {task_id for task_id, kind in outcomes if kind in _OUTCOMES}
     others = Entry.objects.filter(task_id__in=going).values_list("task_id", "kind", "position")

@@ -14,11 +14,11 @@ from audit.history import sealing, verification
 from audit.models import Alert, Delivery, Entry, Verification
 from audit.statistics.models import Tally
 from reach_base.messages import Message
+from reach_site.jobs import MONITORING
 from registry.models import Capability, CapabilityVersion, Channel, Person
 from registry.pauses import pause, resume
 from routing.calls.models import Call
 from routing.monitoring.conditions import CONDITIONS, clear_alerts, raise_missing_alerts
-from routing.monitoring.schedule import JOBS
 from tests.support import cast, traffic
 from tests.support.http_service import Answer
 from tests.support.programs import wait_until
@@ -37,7 +37,7 @@ def standing():
 
 
 def test_every_kind_either_clears_or_is_one_of_three_events():
-    derived = {kind for condition in CONDITIONS for kind in condition.kinds} | {job.name for job in JOBS}
+    derived = {kind for condition in CONDITIONS for kind in condition.kinds} | {job.name for job in MONITORING}
     assert {name for name, kind in KINDS.items() if kind.clears} == derived & KINDS.keys()
     assert KINDS.keys() - derived == {"late_outcome", "retries_exhausted", "risky_call"}
 

@@ -8,8 +8,9 @@ from django.utils import timezone
 
 from audit.alerts import acknowledge, close_alerts, outbox, raise_alert
 from audit.models import Alert, Delivery, Entry
+from reach_site.jobs import MONITORING
 from registry.models import Capability, CapabilityVersion, Grant, Person
-from routing.monitoring.schedule import run_due_jobs
+from routing.monitoring.periods import run_due
 from tests.support import cast, traffic
 from tests.support.http_service import Answer
 from tests.support.programs import wait_until
@@ -216,16 +217,16 @@ def test_idle_tools_go_to_their_owners_in_one_email(gateway, shop, fixed):
 def test_the_usage_report_goes_out_once_a_week_whoever_runs_it(gateway, vendors):
     subscribe(vendors, events=["reports"])
     cast.configure(grants=[cast.grant("stranger")])
-    run_due_jobs(timezone.now())
+    run_due(MONITORING, timezone.now())
     traffic.calls(3)
     traffic.calls(1, "error")
     assert not Delivery.objects.exists()
     next_week = timezone.now() + timedelta(days=7)
-    at_once(lambda: run_due_jobs(next_week))
-    run_due_jobs(next_week)
+    at_once(lambda: run_due(MONITORING, next_week))
+    run_due(MONITORING, next_week)
     [sent] = delivered(vendors)
     assert (sent["type"], sent["data"]["outcomes"]) == ("report.usage", {"success": 3, "error": 1})
     assert (sent["data"]["unused_grants"], Grant.objects.count()) == (1, 2)
     assert {"label": "Failing", "value": "query_order: 1 of 4 calls"} in sent["facts"]
-    run_due_jobs(next_week + timedelta(days=7))
+    run_due(MONITORING, next_week + timedelta(days=7))
     assert [each["data"]["calls"] for each in delivered(vendors)] == [4, 0]

@@ -14,7 +14,7 @@ from audit.alerts.delivery import delivering, take_turn
 from audit.alerts.outbox import withdraw
 from audit.models import Alert, Delivery, Lane
 from reach_base.messages import Message
-from reach_site.housekeeping import clean_up
+from reach_site.jobs import clean_up
 from registry.channels import directory, notify
 from registry.models import Channel
 from tests.support import cast

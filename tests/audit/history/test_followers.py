@@ -6,9 +6,9 @@ from audit.models import Alert, Entry
 
 @pytest.fixture
 def follow(store, monkeypatch):
-    monkeypatch.setattr(followers, "_functions", {})
+    monkeypatch.setattr(followers, "functions", {})
     monkeypatch.setattr(followers, "BATCH", 3)
-    return followers.follow
+    return followers.functions.__setitem__
 
 
 def write(count):

@@ -117,7 +117,7 @@ def test_a_column_of_the_wrong_type_is_a_fault_and_stops_nothing(change):
 @pytest.mark.parametrize("change", ["agent = 'other'", "summary = '{'"])
 def test_the_sealer_neither_blesses_a_false_entry_nor_stops_at_it(change, monkeypatch):
     seen = []
-    monkeypatch.setattr(followers, "_functions", {"test": seen.extend})
+    monkeypatch.setattr(followers, "functions", {"test": seen.extend})
     tamper(copy_of(1), f"UPDATE audit_entry SET uid = 'new', {change} WHERE link = ''")
     write(2)
     followers.catch_up()

@@ -1,6 +1,5 @@
 import pytest
 
-from audit import signals
 from audit.history import erasure, followers
 from audit.history.verification import verify
 from audit.models import Entry
@@ -92,13 +91,14 @@ def test_it_takes_an_admin_and_a_real_id(store, role, user_id):
     assert not Entry.objects.exclude(erasure_mac="").exists()
 
 
-def test_erasure_neither_hides_earlier_tampering_nor_allows_later(store):
+def test_erasure_neither_hides_earlier_tampering_nor_allows_later(store, monkeypatch):
     announced = []
 
-    def note(entry_ids, **_):
+    def note(entry_ids, wired=erasure.after_erasing):
+        wired(entry_ids)
         announced.extend(entry_ids)
 
-    signals.erased.connect(note)
+    monkeypatch.setattr(erasure, "after_erasing", note)
     write(5, user=USER)
     write(1, user="someone")
     followers.catch_up()

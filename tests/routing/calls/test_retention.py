@@ -3,7 +3,6 @@ from django.db import transaction
 from django.test import override_settings
 
 from approvals.models import ApprovalRequest
-from audit import signals
 from audit.history import checkpoints, followers, pruning
 from audit.history.verification import verify
 from audit.models import Entry
@@ -83,10 +82,11 @@ def test_pruning_stops_at_an_unresolved_call_until_it_is_resolved(support, shop)
     assert kept_tasks() == set() and not verify().faults
 
 
-def test_the_chain_and_its_checkpoints_verify_after_pruning(store, tmp_path):
+def test_the_chain_and_its_checkpoints_verify_after_pruning(store, tmp_path, monkeypatch):
     announced = []
 
-    def note(position, **_):
+    def note(position, wired=pruning.before_pruning):
+        wired(position)
         announced.append((position, transaction.get_connection().in_atomic_block))
 
     lines = []
@@ -95,7 +95,7 @@ def test_the_chain_and_its_checkpoints_verify_after_pruning(store, tmp_path):
             write(4)
             lines.append(checkpoints.make_checkpoint().line())
     (tmp_path / "kept").write_text("\n".join(lines))
-    signals.pruned.connect(note)
+    monkeypatch.setattr(pruning, "before_pruning", note)
 
     assert prune(31, history_days=30).entries.count == 8
 
@@ -106,10 +106,10 @@ def test_the_chain_and_its_checkpoints_verify_after_pruning(store, tmp_path):
 
 
 def test_pruning_never_passes_a_follower(store, monkeypatch):
-    monkeypatch.setattr(followers, "_functions", {"slow": len})
+    monkeypatch.setattr(followers, "functions", {"slow": len})
     write(2)
     with days_later(31), override_settings(REACH_HISTORY_DAYS=30):
-        followers.follow("new", len)
+        followers.functions["new"] = len
         pruned = retention.apply_retention("test").entries
 
     assert pruned.count == 0 and "have not read that far" in pruned.obstacle

@@ -181,7 +181,7 @@ def test_a_garbled_entry_is_listed_and_hides_no_other():
 
 
 def test_another_followers_failure_does_not_stop_a_search(monkeypatch):
-    monkeypatch.setitem(followers._functions, "broken", lambda entries: 1 / 0)
+    monkeypatch.setitem(followers.functions, "broken", lambda entries: 1 / 0)
     write("a", agent="x")
     assert found(agent="x") == ["a"]
 

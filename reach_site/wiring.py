@@ -1,0 +1,94 @@
+"""Every place where a lower layer is handed a function of an upper one.
+
+A package imports only from those below it. Where it must call upwards, it declares a typed module variable, and this
+module fills it in. The one exception is `routing.calls.broker.notify_waiters`, which a server sets as it starts.
+"""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+
+# Any process may enqueue a call, and without our app Celery would use a default broker of its own.
+import reach_site.celery  # noqa: F401
+from approvals import voting
+from audit import alerts
+from audit.alerts import delivery
+from audit.history import erasure, followers, pruning
+from audit.history.search import choices, index, requests, scope
+from reach_base import event_loop
+from reach_base.reply_limits import limits
+from reach_base.store.statements import release_connection
+from reach_site.console.history_choices import known_values
+from registry import pauses, snapshot
+from registry.access.ownership import history_scope
+from registry.manifests.kinds import KINDS
+from routing.calls import broker, receipts, runs
+from routing.calls.gate import holds, predictions
+from routing.calls.history import UnfinishedCalls
+from routing.calls.recovery import sweeper, withdrawn_callers
+from routing.calls.retention.pruning import remove_calls_with_their_entries
+from routing.monitoring import alert_messages, statistics, telemetry
+from routing.resilience import slots
+from routing.search import learning, tallies
+from routing.workflows import engine, internal_keys, predicting
+from routing.workflows.schedules.keys import standing_keys
+from routing.workflows.schedules.kind import ScheduleKind
+
+
+def wire() -> None:
+    """Fill in every hook. Called once in each process, as Django starts."""
+    event_loop.release_thread = release_connection
+    limits.max_values = settings.REACH_MAX_REPLY_VALUES
+    limits.memory_bytes = settings.REACH_REPLY_MEMORY_BYTES
+
+    # The names are stored, each with the position that its follower has reached.
+    followers.functions = {
+        index.FOLLOWER: index.add,
+        "search tallies": tallies.count_searches,
+        "examples": learning.learn_from,
+        "statistics": statistics.count_entries,
+        **({"telemetry": telemetry.export_calls} if telemetry.is_wanted() else {}),
+    }
+    followers.for_unsound = {index.FOLLOWER: index.add_as_they_are}
+    erasure.after_erasing = _after_erasing
+    pruning.before_pruning = _before_pruning
+    scope.scope_rule = history_scope
+    choices.known_values = known_values
+    requests.unfinished_calls = UnfinishedCalls
+    alerts.queue_messages = alert_messages.announce
+    delivery.after_delivery = receipts.note_delivery
+
+    KINDS[ScheduleKind.section] = ScheduleKind()
+    snapshot.internal_keys = _internal_keys
+    pauses.after_resuming = sweeper.release_held_calls
+
+    voting.before_vote = withdrawn_callers.end_before_vote
+    voting.carry_out_decision = holds.carry_out_decision
+
+    slots.resume_parked = broker.enqueue
+    runs.advance_now = engine.advance
+    predictions.predict_run = predicting.predict_run
+
+
+def wire_console() -> None:
+    """Fill in the hook that only pages need. Called when the console's URLs are loaded."""
+    from reach_site.console.access.wording import preview_access
+    from registry.admin import previews
+
+    previews.preview_access = preview_access
+
+
+def _after_erasing(entry_ids: list[int]) -> None:
+    index.after_erasing(entry_ids)
+    learning.forget_erased(entry_ids)
+
+
+def _before_pruning(position: int) -> None:
+    remove_calls_with_their_entries(position)
+    index.before_pruning(position)
+    learning.forget_pruned(position)
+
+
+def _internal_keys(agents: dict[int, snapshot.AgentEntry]) -> Iterator[snapshot.KeyEntry]:
+    yield from map(internal_keys.of_agent, agents.values())
+    yield from standing_keys(agents)
