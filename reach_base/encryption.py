@@ -31,9 +31,9 @@ def encrypt(key: bytes, plaintext: bytes, bound_to: str) -> bytes:
     return nonce + _cipher(key).encrypt(nonce, plaintext, bound_to.encode())
 
 
-def decrypt(key: bytes, sealed: bytes, bound_to: str) -> bytes:
+def decrypt(key: bytes, encrypted: bytes, bound_to: str) -> bytes:
     try:
-        return _cipher(key).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], bound_to.encode())
+        return _cipher(key).decrypt(encrypted[:NONCE_BYTES], encrypted[NONCE_BYTES:], bound_to.encode())
     except (InvalidTag, ValueError):
         raise DecryptionFailed(bound_to) from None
 

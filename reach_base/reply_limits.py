@@ -101,7 +101,7 @@ async def work_on_reply(work: Callable[[*Args], T], *args: *Args) -> T:
     return await (in_thread if is_large else inline_or_thread)(work, *args)
 
 
-def make_room(size: int) -> None:
+def reserve_memory(size: int) -> None:
     """Wait until the current reply may take this many more bytes of memory. Raises `OutOfTime`."""
     if share := _share.get():
         if share.size + size >= LARGE_BYTES:
@@ -117,7 +117,7 @@ def admit(values: int, text_bytes: int = 0, earlier_values: int = 0) -> None:
         raise TooManyValues(f"holds more than {limits.max_values:,} values, which is the limit")
     will_take(values + text_bytes // BYTES_A_STEP)
     if share := _share.get():
-        make_room(values * MEMORY_A_VALUE + text_bytes * MEMORY_A_BYTE)
+        reserve_memory(values * MEMORY_A_VALUE + text_bytes * MEMORY_A_BYTE)
         share.has_values = True
 
 

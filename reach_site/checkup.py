@@ -8,7 +8,7 @@ from django.conf import settings
 
 from audit.models import DataKey
 from reach_base.store import master_keys
-from reach_base.store.disk_space import has_room
+from reach_base.store.disk_space import has_disk_space
 from registry.access.people import has_admin
 from registry.adapters.errors import AdapterError
 from registry.alerts import has_expired
@@ -60,7 +60,7 @@ def findings() -> Iterator[Finding]:
 def _store() -> Iterator[Finding]:
     where = "PostgreSQL" if settings.REACH_CLUSTER else f"embedded, in {settings.REACH_HOME}"
     yield Verdict.OK, f"The store is up to date ({where})."
-    if not has_room():
+    if not has_disk_space():
         yield Verdict.PROBLEM, "The store's disk is full, and a call that cannot be recorded is refused. Make room."
     in_use = DataKey.objects.latest("pk").master_key_id
     yield Verdict.OK, f"Master key {in_use} from {master_keys.source()} opens it."

@@ -75,7 +75,7 @@ def _weekly_report(now: datetime) -> object:
 JOBS = (
     # Calls
     Job(leases.renew_leases, settings.REACH_LEASE_SECONDS / 4),
-    Job(slots.renew_places, settings.REACH_LEASE_SECONDS / 4),
+    Job(slots.renew_permits, settings.REACH_LEASE_SECONDS / 4),
     Job(sweeper.sweep, 1),
     Job(late_outcomes.store_kept_answers, 1),
     Job(withdrawn_callers.end_held_calls, withdrawn_callers.CHECK_SECONDS),

@@ -11,7 +11,7 @@ from django.db import DatabaseError, connection, transaction
 from filelock import FileLock
 
 from audit.history.chain import open_history
-from reach_base.store.disk_space import has_room
+from reach_base.store.disk_space import has_disk_space
 from reach_base.store.statements import release_connection
 from reach_site import schema
 from reach_site.running import nothing_running, schema_watch
@@ -93,6 +93,6 @@ def _postgres_lock() -> Iterator[None]:
 def _cause(error: Exception) -> str:
     """Of a disk too full to open the database on, SQLite says only "disk I/O error"."""
     with suppress(DatabaseError):
-        if not (settings.REACH_CLUSTER or has_room()):
+        if not (settings.REACH_CLUSTER or has_disk_space()):
             return f"its disk is full ({error})"
     return str(error).strip()

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 
 from reach_base.event_loop import in_thread, inline_or_thread
 from reach_base.http.errors import ReplyMissing, ReplyTooLarge, ReplyUnreadable
-from reach_base.reply_limits import make_room
+from reach_base.reply_limits import reserve_memory
 
 _INFLATED = (["gzip"], ["x-gzip"], ["deflate"])
 # Any other word is no compression: old servers put `UTF-8` or `none` there.
@@ -32,7 +32,7 @@ async def read_body(
         size += len(piece)
         if max(size, announced) > limit:
             raise ReplyTooLarge(f"The reply is over the limit of {limit:,} bytes.", status=status)
-        await inline_or_thread(make_room, len(piece))
+        await inline_or_thread(reserve_memory, len(piece))
         pieces.append(piece)
         has_enough = await in_thread(enough, piece) if enough else False
         if has_enough:

@@ -10,20 +10,20 @@ from django.db import connection, transaction
 from psycopg.errors import DiskFull, InsufficientPrivilege
 
 # More than a usual call adds to all its tables and indexes.
-TRIAL_BYTES = 256 * 1024
+CHECK_BYTES = 256 * 1024
 # What PostgreSQL takes for a row of one integer.
 _ROW_BYTES = 36
 
 
-def has_room() -> bool:
+def has_disk_space() -> bool:
     """Raises a `DatabaseError` if the store cannot be written for another reason."""
-    return _database_has_room() if settings.REACH_CLUSTER else _home_has_room()
+    return _database_has_disk_space() if settings.REACH_CLUSTER else _home_has_disk_space()
 
 
-def _home_has_room() -> bool:
+def _home_has_disk_space() -> bool:
     try:
-        with tempfile.TemporaryFile(dir=settings.REACH_HOME) as trial:
-            trial.write(os.urandom(TRIAL_BYTES))
+        with tempfile.TemporaryFile(dir=settings.REACH_HOME) as filler:
+            filler.write(os.urandom(CHECK_BYTES))
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return False
@@ -31,12 +31,12 @@ def _home_has_room() -> bool:
     return True
 
 
-def _database_has_room() -> bool:
+def _database_has_disk_space() -> bool:
     """A temporary table is on the database's own disk, writes no log, and gives its pages back at once."""
     try:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS reach_room (filler integer) ON COMMIT DELETE ROWS")
-            cursor.execute("INSERT INTO reach_room SELECT generate_series(1, %s)", [TRIAL_BYTES // _ROW_BYTES])
+            cursor.execute("INSERT INTO reach_room SELECT generate_series(1, %s)", [CHECK_BYTES // _ROW_BYTES])
     except DatabaseError as error:
         if not isinstance(error.__cause__, DiskFull | InsufficientPrivilege):
             raise

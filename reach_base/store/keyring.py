@@ -152,13 +152,13 @@ class Keyring:
         newest = max(keys)
         return newest.to_bytes(KEY_ID_BYTES) + encryption.encrypt(keys[newest], plaintext, bound_to)
 
-    def decrypt(self, sealed: bytes | memoryview, bound_to: str) -> bytes:
-        key_id = int.from_bytes(sealed[:KEY_ID_BYTES])
+    def decrypt(self, encrypted: bytes | memoryview, bound_to: str) -> bytes:
+        key_id = int.from_bytes(encrypted[:KEY_ID_BYTES])
         if key_id not in self._encryption_keys:
             self.refresh()
         if key_id not in self._encryption_keys:
             raise DecryptionFailed(bound_to)
-        return encryption.decrypt(self._encryption_keys[key_id], bytes(sealed[KEY_ID_BYTES:]), bound_to)
+        return encryption.decrypt(self._encryption_keys[key_id], bytes(encrypted[KEY_ID_BYTES:]), bound_to)
 
     @property
     def signing_keys(self) -> SigningKeys:

@@ -17,7 +17,7 @@ from routing.calls.errors import Refusal, forbidden
 from routing.calls.gate.checks import converted
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
-from routing.policy.console_tests import TrialDenied, decide_trial, tester
+from routing.policy.console_tests import ConsoleTestDenied, decide_console_test, tester
 
 # With no shaping the result is the raw reply. With no fallback, later retry or `idempotent`, a write goes once.
 _TESTED = (
@@ -41,8 +41,8 @@ class ConsoleTest:
         try:
             caller = tester(-self._person.pk, self.document)
             request = converted(snapshot := current_snapshot(), caller, CallRequest("", self._params))
-            return not decide_trial(snapshot, caller, request.params)[0].is_read
-        except (TrialDenied, Refusal):
+            return not decide_console_test(snapshot, caller, request.params)[0].is_read
+        except (ConsoleTestDenied, Refusal):
             return True
 
     def run(self, request_id: str) -> str:
@@ -51,7 +51,7 @@ class ConsoleTest:
         request = CallRequest(self.document["name"], self._params, {"user_id": self._person.username}, request_id)
         try:
             caller = tester(-self._person.pk, self.document)
-        except TrialDenied as denied:
+        except ConsoleTestDenied as denied:
             raise forbidden(denied.decision) from None
         return gate.submit(current_snapshot(), caller, request).envelope["task_id"]
 

@@ -31,12 +31,12 @@ logger = logging.getLogger(__name__)
 # Anyone can cause the first, and the second is what an agent in a loop gets.
 _FLOOD_STATUSES = (401, 429)
 
-# The filters that a call's own columns answer. Its sealed request is opened for the rest.
+# The filters that a call's own columns answer. Its encrypted request is opened for the rest.
 _COLUMNS = ("agent", "user", "capability", "service", "task_id", "request_id", "trace_id")
 
 
 def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any], **fields: Any) -> Entry:
-    will_take(len(call.sealed_request) // BYTES_A_STEP)
+    will_take(len(call.encrypted_request) // BYTES_A_STEP)
     request = call.readable_request
     approval = request.get("approval", {})
     error = outcome.get("error") or {}
@@ -192,7 +192,7 @@ class UnfinishedCalls:
 
 
 def entry_so_far(call: Call) -> Entry:
-    """It is not stored, so it has no id, time or signature. Its check is that the call's sealed request opens."""
+    """It is not stored, so it has no id, time or signature. Its check is that the call's encrypted request opens."""
     entry = call_entry(Entry.Kind.CALL, call, call.shown_status, {})
     vars(entry).update(at=None, uid="", mac="", verified=bool(call.readable_request))
     return entry

@@ -38,7 +38,7 @@ def cancel(task_id: str, actor: str = "") -> Call:
             message = f"The call has ended as {call.status}." if call.finished else "The write has been sent."
             hint = f"Get its outcome from /v1/tasks/{task_id}."
             raise Refusal(409, Failure("too_late_to_cancel", message, hint, "gate", side_effect=call.side_effect))
-        if call.sealed_progress is not None:
+        if call.encrypted_progress is not None:
             if runs.ask_to_stop(call, actor):
                 return Call.objects.get(pk=task_id)
             continue

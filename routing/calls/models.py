@@ -41,7 +41,7 @@ class StoredRequest(TypedDict, total=False):
     given_params: dict[str, Any]
     fallback_for: str
     primary: dict[str, Any]
-    # For a console test, the unsaved definition.
+    # For a console test, the unsaved definition. The key keeps the name under which it was first stored.
     trial: dict[str, Any]
     # For a workflow's step, see `StepOf`.
     within: list[str]
@@ -96,14 +96,14 @@ class Call(models.Model):
     unheard = models.BooleanField(default=False)
     # The Idempotency-Key that it was sent with, where that is not its task id. Only version 0.1.0 stored such calls.
     upstream_key = models.CharField(max_length=32, blank=True, default="")
-    # One of the agent's registered addresses. Not sealed, so that the end of a damaged call is announced too.
+    # One of the agent's registered addresses. Not encrypted, so that the end of a damaged call is announced too.
     callback_url = models.TextField(blank=True)
-    sealed_request = models.BinaryField()
-    sealed_outcome = models.BinaryField(null=True)
-    # Set only when the result in the outcome was cut for size: `seal("full result", {"result": ...})`.
-    sealed_full_result = models.BinaryField(null=True)
+    encrypted_request = models.BinaryField(db_column="sealed_request")
+    encrypted_outcome = models.BinaryField(db_column="sealed_outcome", null=True)
+    # Set only when the result in the outcome was cut for size: `encrypt("full result", {"result": ...})`.
+    encrypted_full_result = models.BinaryField(db_column="sealed_full_result", null=True)
     # For a workflow's run, how far it has got. For one of its steps, the run's task id.
-    sealed_progress = models.BinaryField(null=True)
+    encrypted_progress = models.BinaryField(db_column="sealed_progress", null=True)
     run_id = models.CharField(max_length=32, blank=True)
 
     status = models.CharField(max_length=20, choices=Status)
@@ -242,21 +242,21 @@ class Call(models.Model):
 
     @cached_property
     def request(self) -> StoredRequest:
-        return cast(StoredRequest, self._open("request", self.sealed_request))
+        return cast(StoredRequest, self._decrypt("request", self.encrypted_request))
 
     @cached_property
     def outcome(self) -> dict[str, Any]:
         """`result`, `error` and `meta`. Until the call has finished it is empty, but for a run's `meta`."""
-        return {} if self.sealed_outcome is None else self._open("outcome", self.sealed_outcome)
+        return {} if self.encrypted_outcome is None else self._decrypt("outcome", self.encrypted_outcome)
 
     @property
     def progress(self) -> dict[str, Any]:
-        return {} if self.sealed_progress is None else self._open("progress", self.sealed_progress)
+        return {} if self.encrypted_progress is None else self._decrypt("progress", self.encrypted_progress)
 
     @property
     def full_result(self) -> Any:
-        sealed = self.sealed_full_result
-        return (self.outcome if sealed is None else self._open("full result", sealed)).get("result")
+        encrypted = self.encrypted_full_result
+        return (self.outcome if encrypted is None else self._decrypt("full result", encrypted)).get("result")
 
     @property
     def readable_request(self) -> StoredRequest:
@@ -266,11 +266,11 @@ class Call(models.Model):
         except DecryptionFailed:
             return {}
 
-    def seal(self, part: str, value: Mapping[str, Any]) -> bytes:
+    def encrypt(self, part: str, value: Mapping[str, Any]) -> bytes:
         return keyring.encrypt(exact_json.dumps(value), self._binding(part))
 
-    def _open(self, part: str, sealed: bytes | memoryview) -> dict[str, Any]:
-        return exact_json.loads(keyring.decrypt(sealed, self._binding(part)))
+    def _decrypt(self, part: str, encrypted: bytes | memoryview) -> dict[str, Any]:
+        return exact_json.loads(keyring.decrypt(encrypted, self._binding(part)))
 
     def _binding(self, part: str) -> str:
         """Editing the row cannot turn one call, or its approval, into another."""

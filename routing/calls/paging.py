@@ -6,7 +6,7 @@ from typing import Any
 
 from reach_base.deadline import Deadline, OutOfTime
 from reach_base.problems import Problem
-from reach_base.reply_limits import MEMORY_A_BYTE, MEMORY_A_VALUE, limits, make_room
+from reach_base.reply_limits import MEMORY_A_BYTE, MEMORY_A_VALUE, limits, reserve_memory
 from reach_base.store.keyring import keyring
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Failure, Refusal, overloaded
@@ -63,8 +63,8 @@ def result_page(caller: Caller, task_id: str, cursor: str | None) -> Envelope:
 def _page(call: Call, shown: Any, position: Position, page_bytes: int) -> Page:
     """Each page needs the whole result parsed again, so it takes its turn in memory as the reply did."""
     with limits.share("stored results", Deadline.after(WAIT_SECONDS)):
-        size = len(call.sealed_full_result or b"")
-        make_room(size * MEMORY_A_BYTE + min(size // 2, limits.max_values) * MEMORY_A_VALUE)
+        size = len(call.encrypted_full_result or b"")
+        reserve_memory(size * MEMORY_A_BYTE + min(size // 2, limits.max_values) * MEMORY_A_VALUE)
         return page_at(call.full_result, shown, position, page_bytes)
 
 

@@ -37,8 +37,8 @@ def wake(run_id: str) -> None:
 
 def ask_to_stop(run: Call, actor: str) -> bool:
     """False if the run has changed since it was read."""
-    progress = run.seal("progress", run.progress | {"cancelled_by": actor})
-    changes = {"sealed_progress": progress, "revision": run.revision + 1, "due_at": timezone.now()}
+    progress = run.encrypt("progress", run.progress | {"cancelled_by": actor})
+    changes = {"encrypted_progress": progress, "revision": run.revision + 1, "due_at": timezone.now()}
     with transaction.atomic():
         if asked := statements.update(Call, {"task_id": run.pk, "revision": run.revision}, changes):
             advance(run.pk)

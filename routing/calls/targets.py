@@ -11,7 +11,7 @@ from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.policy.access import decide, mapped_credential, withdrawn
 from routing.policy.caller import Caller, Decision, TokenScope
-from routing.policy.console_tests import TrialDenied, decide_trial, marked_if_unreviewed, tester
+from routing.policy.console_tests import ConsoleTestDenied, decide_console_test, marked_if_unreviewed, tester
 from routing.policy.rules import judge
 from routing.resilience.routes import open_routes
 
@@ -43,12 +43,12 @@ def permitted_targets(snapshot: Snapshot, call: Call) -> dict[int, Target]:
     """By route position, best first, and never empty. Raises `Stopped` or `Paused`."""
     if not call.readable_request:
         raise Stopped(Status.FAILED, DAMAGED)
-    caller, capability, decision = (_trial_access if "trial" in call.request else _agent_access)(snapshot, call)
+    caller, capability, decision = (_tester_access if "trial" in call.request else _agent_access)(snapshot, call)
     if decision.routes:
         decision = judge(snapshot, caller, capability, decision, call.request["params"], call.request["context"])
     if not decision.routes:
         raise _denied(decision)
-    if caller.trial:
+    if caller.console_test:
         decision = marked_if_unreviewed(snapshot, capability, decision)
     if decision.holds and capability.state != Capability.State.SHADOW and not _is_approved(call, decision):
         raise _denied(Decision([f"it now needs approval: {hold}" for hold in decision.holds], code="approval_required"))
@@ -69,11 +69,11 @@ def _agent_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEnt
     return caller, capability, revoked or decide(snapshot, caller, capability)
 
 
-def _trial_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEntry, Decision]:
+def _tester_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEntry, Decision]:
     try:
         caller = tester(call.agent_id, call.request["trial"])
-        capability, decision = decide_trial(snapshot, caller, call.request["params"])
-    except TrialDenied as denied:
+        capability, decision = decide_console_test(snapshot, caller, call.request["params"])
+    except ConsoleTestDenied as denied:
         raise _denied(denied.decision) from None
     return caller, _unchanged(snapshot, call, capability), decision
 

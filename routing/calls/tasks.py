@@ -34,4 +34,4 @@ async def _claim_and_execute(task_id: str) -> None:
     except DatabaseError:
         logger.exception("Call %s could not be claimed; the sweeper will enqueue it again", task_id)
     finally:
-        await event_loop.inline_or_thread(state.seat.leave)
+        await event_loop.inline_or_thread(state.permits.leave)

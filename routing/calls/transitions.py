@@ -108,8 +108,10 @@ class Transition:
         ending = {
             "finished_at": timezone.now(),
             "due_at": None,
-            "sealed_outcome": call.seal("outcome", outcome),
-            "sealed_full_result": None if full_result is None else call.seal("full result", {"result": full_result}),
+            "encrypted_outcome": call.encrypt("outcome", outcome),
+            "encrypted_full_result": None
+            if full_result is None
+            else call.encrypt("full result", {"result": full_result}),
         }
         changes = _changes(call, status, ending | duplicates.at_end(call, status, outcome.get("error")) | more)
         ended = statements.changed_copy(call, changes | {"outcome": outcome})

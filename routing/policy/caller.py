@@ -25,7 +25,7 @@ class Caller:
     token: TokenScope | None = None
     user: UserEntry | None = None
     # For a console test: the person, and the definition that they are trying.
-    trial: tuple[Person, Document] | None = None
+    console_test: tuple[Person, Document] | None = None
 
 
 @dataclass(frozen=True)

@@ -23,31 +23,33 @@ TESTER_PREFIX = "console:"
 _SAFEGUARDS = ("tags", "label", "sensitivity", "purposes", "requires_approval", "quorum", "rate_limit")
 
 
-class TrialDenied(Exception):
+class ConsoleTestDenied(Exception):
     def __init__(self, reason: str, code: str = "not_granted") -> None:
         super().__init__(reason)
         self.decision = Decision([reason], code=code)
 
 
 def tester(agent_id: int, document: Document) -> Caller:
-    """`agent_id` is the negative of the person's id. Raises `TrialDenied`."""
+    """`agent_id` is the negative of the person's id. Raises `ConsoleTestDenied`."""
     if (person := Person.objects.filter(pk=-agent_id, is_active=True).first()) is None:
-        raise TrialDenied("the person who asked for the test is no longer active", "user_disabled")
+        raise ConsoleTestDenied("the person who asked for the test is no longer active", "user_disabled")
     agent = AgentEntry(agent_id, TESTER_PREFIX + person.username, "console", True, False, None)
     linked = EndUser.objects.filter(person=person).first()
-    return Caller(agent, user=UserEntry.of(linked) if linked else None, trial=(person, document))
+    return Caller(agent, user=UserEntry.of(linked) if linked else None, console_test=(person, document))
 
 
-def decide_trial(snapshot: Snapshot, caller: Caller, params: Mapping[str, Any]) -> tuple[CapabilityEntry, Decision]:
-    """Takes the place of looking the name up and of its grants. Raises `TrialDenied`."""
-    assert caller.trial
-    person, document = caller.trial
+def decide_console_test(
+    snapshot: Snapshot, caller: Caller, params: Mapping[str, Any]
+) -> tuple[CapabilityEntry, Decision]:
+    """Takes the place of looking the name up and of its grants. Raises `ConsoleTestDenied`."""
+    assert caller.console_test
+    person, document = caller.console_test
     usable = {row.name: row for row in (Service.objects.all() if is_admin(person) else owned_services(person))}
     live, name = snapshot.capabilities.get(document["name"]), document["endpoint_config"]["service"]
     if name not in usable or name not in snapshot.services:
-        raise TrialDenied(f"{name} is not a service of {person.username}'s with an accepted address")
+        raise ConsoleTestDenied(f"{name} is not a service of {person.username}'s with an accepted address")
     if live and any(route.service not in usable for route in live.routes):
-        raise TrialDenied(f"{live.name} is another team's tool")
+        raise ConsoleTestDenied(f"{live.name} is another team's tool")
     capability = _compiled(snapshot, usable[name], document)
     capability = replace(capability, action=_judged_action(usable[name], capability, live, params))
     if live:

@@ -21,8 +21,8 @@ class Observation(NamedTuple):
     at: float
     seconds: float
     failed: bool
-    # A probe, or the one call that a half-open breaker let through. Only these move an open breaker.
-    trial: bool = False
+    # A health check, or the one call that a half-open breaker let through. Only these move an open breaker.
+    probe: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Health:
         )
         if not self.open_seconds:
             return health._opened(seen.at, FIRST_OPEN_SECONDS) if seen.failed and health._is_failing() else health
-        if not seen.trial or seen.at < self.open_until:
+        if not seen.probe or seen.at < self.open_until:
             return health
         if seen.failed:
             return health._opened(seen.at, min(2 * self.open_seconds, LONGEST_OPEN_SECONDS))

@@ -44,8 +44,8 @@ class Monitor:
         self._confirm_at = 0.0
         self._lock = threading.Lock()
 
-    def observe(self, seconds: float, failed: bool, trial: bool = False) -> None:
-        seen = Observation(time.time(), seconds, failed, trial)
+    def observe(self, seconds: float, failed: bool, probe: bool = False) -> None:
+        seen = Observation(time.time(), seconds, failed, probe)
         with self._lock:
             self.health = self.health.after(seen)
             self._unshared.append(seen)
@@ -80,7 +80,7 @@ class Monitor:
             if self._reported_open is not False and self.name in alerted():
                 close_alerts(_alerts_of(self.name))
         elif not self._reported_open:
-            message = f"{self.name} keeps failing, so its calls fail at once until a trial succeeds."
+            message = f"{self.name} keeps failing, so its calls fail at once until a probe succeeds."
             about = {"service": self.name, "subject": self.name}
             raise_alert("breaker_open", Alert.Severity.CRITICAL, message, key=self.name, **about)
         elif time.monotonic() >= self._confirm_at:

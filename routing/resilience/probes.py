@@ -124,11 +124,11 @@ def _observe(service: ServiceEntry, connect_only: bool) -> None:
     except (AuthenticationRefused, NoLogin, Throttled):
         return  # As for calls, these say nothing of the service's health.
     except AdapterError:
-        monitor_of(service).observe(time.monotonic() - started, failed=True, trial=True)
+        monitor_of(service).observe(time.monotonic() - started, failed=True, probe=True)
     else:
         # Taking a connection does not show that a service works.
         if not connect_only:
-            monitor_of(service).observe(seconds, failed=False, trial=True)
+            monitor_of(service).observe(seconds, failed=False, probe=True)
 
 
 def _probe_credential(service: ServiceEntry) -> CredentialEntry | None:

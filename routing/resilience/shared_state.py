@@ -230,7 +230,7 @@ def note_redis_failure(error: Exception) -> None:
 def redis_works() -> bool:
     """Tries a write, since a Redis that is out of memory or has become a replica still answers a ping."""
     try:
-        redis_client().set("reach:trial", "", ex=1)
+        redis_client().set("reach:write-check", "", ex=1)
     except redis.RedisError as error:
         note_redis_failure(error)
         return False

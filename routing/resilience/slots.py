@@ -28,14 +28,14 @@ _held: set[tuple[str, str]] = set()
 _lines: dict[str, deque[asyncio.Event]] = {}
 
 
-class Place:
+class Permit:
     """One of a limited number, across the cluster."""
 
     def __init__(self, key: str) -> None:
         self._key, self._holder = key, new_id()
 
     @classmethod
-    def take(cls, key: str, limit: int) -> "Place | None":
+    def take(cls, key: str, limit: int) -> "Permit | None":
         place = cls(key)
         if not with_state(lambda state: state.enter(key, place._holder, limit)):
             return None
@@ -48,18 +48,20 @@ class Place:
             _leave(self._key, self._holder)
 
 
-def take_slot(service: ServiceEntry) -> Place | None:
+def take_slot(service: ServiceEntry) -> Permit | None:
     """Nobody overtakes a call that is already waiting in this process."""
-    return None if _lines.get(_running(service)) else Place.take(_running(service), service.limits["running"])
+    return None if _lines.get(_running(service)) else Permit.take(_running(service), service.limits["running"])
 
 
-def join_line(service: ServiceEntry) -> Place | None:
+def join_line(service: ServiceEntry) -> Permit | None:
     """Those in line take free slots one after another. Until they have, that many more may join."""
     key, limit = f"waiting:{service.id}", service.limits["waiting"]
-    return Place.take(key, limit) or Place.take(key, limit + max(0, service.limits["running"] - running_calls(service)))
+    return Permit.take(key, limit) or Permit.take(
+        key, limit + max(0, service.limits["running"] - running_calls(service))
+    )
 
 
-async def wait_for_slot(service: ServiceEntry, deadline: Deadline) -> Place | None:
+async def wait_for_slot(service: ServiceEntry, deadline: Deadline) -> Permit | None:
     """For a call that has joined the line."""
     key, turn = _running(service), asyncio.Event()
     line = _lines.setdefault(key, deque())
@@ -68,7 +70,7 @@ async def wait_for_slot(service: ServiceEntry, deadline: Deadline) -> Place | No
         while not deadline.passed():
             turn.clear()
             first = line[0] is turn
-            if first and (slot := await event_loop.inline_or_thread(Place.take, key, service.limits["running"])):
+            if first and (slot := await event_loop.inline_or_thread(Permit.take, key, service.limits["running"])):
                 return slot
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(LOOK_SECONDS, deadline.remaining()) if first else deadline.remaining()):
@@ -92,7 +94,7 @@ def running_calls(service: ServiceEntry) -> int:
     return with_state(lambda state: state.count(_running(service)))
 
 
-def renew_places() -> None:
+def renew_permits() -> None:
     if held := list(_held):
         with_state(lambda state: state.renew(held))
 
@@ -120,16 +122,16 @@ def _wake_first(key: str) -> None:
         line[0].set()
 
 
-class Seat:
+class Permits:
     def __init__(self) -> None:
         self._service_id: int | None = None
-        self._slot: Place | None = None
-        self._line: Place | None = None
-        self._trial: Place | None = None
+        self._slot: Permit | None = None
+        self._line: Permit | None = None
+        self._probe: Permit | None = None
 
     @property
-    def is_trial(self) -> bool:
-        return self._trial is not None
+    def is_probe(self) -> bool:
+        return self._probe is not None
 
     def has_slot(self, service: ServiceEntry) -> bool:
         return self._slot is not None and self._service_id == service.id
@@ -139,8 +141,8 @@ class Seat:
         self._turn_to(service)
         state = monitor_of(service).health.breaker(time.time())
         if state == "half_open":
-            self._trial = self._trial or Place.take(f"trial:{service.identity}", 1)
-        return state == "closed" or (state == "half_open" and self.is_trial)
+            self._probe = self._probe or Permit.take(f"probe:{service.identity}", 1)
+        return state == "closed" or (state == "half_open" and self.is_probe)
 
     def take_slot(self, service: ServiceEntry) -> bool:
         self._turn_to(service)
@@ -164,15 +166,15 @@ class Seat:
             self._line.leave()
             self._line = None
 
-    def hand_over_slot(self) -> Place | None:
+    def hand_over_slot(self) -> Permit | None:
         """For a driver that was abandoned, and still occupies the service."""
         slot, self._slot = self._slot, None
         return slot
 
     def leave(self) -> None:
-        for place in filter(None, (self._slot, self._line, self._trial)):
+        for place in filter(None, (self._slot, self._line, self._probe)):
             place.leave()
-        self._slot = self._line = self._trial = None
+        self._slot = self._line = self._probe = None
 
     def _turn_to(self, service: ServiceEntry) -> None:
         if self._service_id != service.id:

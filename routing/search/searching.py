@@ -102,7 +102,7 @@ def _admitted(snapshot: Snapshot, caller: Caller, query: Query, via: str) -> Ite
     started = time.monotonic()
     try:
         tools = permitted(snapshot, caller, query.tags)
-        with capacity.room_to_search(caller):
+        with capacity.search_slot(caller):
             yield _Search(caller, query, via, tools, started)
     except Refusal as refusal:
         history.refused(refusal, caller)

@@ -59,7 +59,7 @@ def _turn(run_id: str) -> bool:
         return False
     with logs.about(run.trace_id, run_id):
         try:
-            if run.sealed_progress is None and not _begin(run):
+            if run.encrypted_progress is None and not _begin(run):
                 announce_finished(run_id)
                 return False
             return Turn(run).take()

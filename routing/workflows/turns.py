@@ -115,8 +115,8 @@ class Turn:
         sends_write = any(start.record.task_id and self._writes(start.record.capability) for start in starts)
         return {
             "revision": run.revision + 1,
-            "sealed_progress": run.seal("progress", state),
-            "sealed_outcome": run.seal("outcome", {"meta": reports.trace_of(self._flow, progress)}),
+            "encrypted_progress": run.encrypt("progress", state),
+            "encrypted_outcome": run.encrypt("outcome", {"meta": reports.trace_of(self._flow, progress)}),
             "waits_for": waits_for.value,
             "started_at": run.started_at,
             # So that a run which cannot go on ends as `unknown`, for a person to look at.
@@ -154,7 +154,7 @@ class Turn:
         timeline.add_wait(run, "steps")
         run.status, run.request["hidden"] = Status.RUNNING.value, progress.hidden
         with transaction.atomic():
-            last = {"sealed_progress": run.seal("progress", progress.as_json()), "started_at": run.started_at}
+            last = {"encrypted_progress": run.encrypt("progress", progress.as_json()), "started_at": run.started_at}
             self._alert_about_failed_undos()
             actor = progress.cancelled_by or ""
             Transition.finish(run, status, outcome, actor, full_result, waits_for="", **last).commit()

@@ -89,10 +89,10 @@ def test_other_parameters_cannot_ride_on_an_approval(support, shop, ask, approve
     assert [request.json() for request in shop.requests] == [REFUND]
 
 
-@pytest.mark.parametrize("column", ["sealed_request", "user", "capability"])
+@pytest.mark.parametrize("column", ["encrypted_request", "user", "capability"])
 def test_a_row_edited_in_the_database_does_not_run(support, shop, ask, approver, column):
     waiting, other = ask(), ask(REFUND | {"amount": 2500})
-    value = Call.objects.get(pk=other["task_id"]).sealed_request if column == "sealed_request" else "query_order"
+    value = Call.objects.get(pk=other["task_id"]).encrypted_request if column == "encrypted_request" else "query_order"
     Call.objects.filter(pk=waiting["task_id"]).update(**{column: value})
 
     approver().decide(waiting)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from reach_base import exact_json, reply_limits
 from reach_base.deadline import Deadline, OutOfTime, enforced
-from reach_base.reply_limits import LARGE_BYTES, ReplyLimits, make_room
+from reach_base.reply_limits import LARGE_BYTES, ReplyLimits, reserve_memory
 from reach_base.trimming import trim
 
 texts = st.text(alphabet='",[]{}\\ a上', max_size=8)
@@ -35,7 +35,7 @@ def gets_room(limits, service, size):
 
     def ask():
         with limits.share(service, Deadline.after(0.05)):
-            make_room(size)
+            reserve_memory(size)
 
     with ThreadPoolExecutor(1) as thread:
         return not isinstance(thread.submit(ask).exception(), OutOfTime)
@@ -45,9 +45,9 @@ def test_only_further_large_replies_of_the_same_service_wait_for_room():
     limits = ReplyLimits(memory_bytes=4 * LARGE_BYTES)
 
     with limits.share("slow", Deadline.after(1)):
-        make_room(3 * LARGE_BYTES)
+        reserve_memory(3 * LARGE_BYTES)
         assert gets_room(limits, "slow", LARGE_BYTES)
-        make_room(3 * LARGE_BYTES)
+        reserve_memory(3 * LARGE_BYTES)
         assert not gets_room(limits, "slow", LARGE_BYTES)
         assert gets_room(limits, "slow", LARGE_BYTES - 1)
         assert gets_room(limits, "other", 10 * LARGE_BYTES)
@@ -58,9 +58,9 @@ def test_a_fallback_does_not_wait_for_the_call_that_it_runs_in():
     limits = ReplyLimits(memory_bytes=LARGE_BYTES)
 
     with limits.share("shop", PASSED):
-        make_room(LARGE_BYTES)
+        reserve_memory(LARGE_BYTES)
         with limits.share("shop", PASSED):
-            make_room(LARGE_BYTES)
+            reserve_memory(LARGE_BYTES)
 
 
 @pytest.mark.parametrize(

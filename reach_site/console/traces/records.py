@@ -18,7 +18,7 @@ _KINDS = (
     *(Entry.Kind.VOTE, Entry.Kind.LATE_OUTCOME, Entry.Kind.RESOLUTION),
 )
 _LISTING_COLUMNS = ("uid", "at", "kind", "agent", "service", "task_id", "position", "link")
-_SEALED = ("sealed_request", "sealed_outcome", "sealed_full_result")
+_ENCRYPTED = ("encrypted_request", "encrypted_outcome", "encrypted_full_result")
 # SQLite limits the number of values in one query.
 _IDS_A_READ = 500
 
@@ -79,7 +79,7 @@ def list_trace(trace_id: str, scope: Scope) -> Listing:
 
 
 def read_records(items: list[Item], scope: Scope) -> list[Record]:
-    calls = calls_in(scope).defer(*_SEALED).in_bulk([item.key for item in items])
+    calls = calls_in(scope).defer(*_ENCRYPTED).in_bulk([item.key for item in items])
     ids = list(joined.from_iterable(item.entry_ids for item in items))
     stored: dict[int, Entry] = {}
     for start in range(0, len(ids), _IDS_A_READ):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from reach_base.deadline import Deadline
-from reach_base.reply_limits import make_room
+from reach_base.reply_limits import reserve_memory
 from registry.adapters.errors import NoAnswer, NotSent
 from registry.adapters.payloads import too_large
 
@@ -68,7 +68,7 @@ def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline
                         selector.unregister(process.stdin)
                         process.stdin.close()
                 elif piece := os.read(key.fd, _PIECE_BYTES):
-                    make_room(len(piece))
+                    reserve_memory(len(piece))
                     key.data.extend(piece)
                 else:
                     selector.unregister(key.fileobj)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from reach_base.reply_limits import make_room
+from reach_base.reply_limits import reserve_memory
 from registry.adapters import payloads
 from registry.adapters.base import Config, Limits
 from registry.adapters.errors import BusinessRefusal, NotSent
@@ -28,7 +28,7 @@ class LocalStore(Store):
     def read(self, visit: Visit, path: Steps) -> bytes:
         with self._folder(visit, path[:-1]) as folder:
             size = store.require(_entry(folder, path[-1]), FILE, path).size or 0
-            make_room(min(size, self.limit))
+            reserve_memory(min(size, self.limit))
             with open(path[-1], "rb", opener=partial(_open, folder)) as file:
                 data = file.read(self.limit + 1)
         if len(data) > self.limit:

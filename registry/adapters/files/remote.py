@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from reach_base.reply_limits import make_room
+from reach_base.reply_limits import reserve_memory
 from registry.adapters import payloads
 from registry.adapters.errors import BusinessRefusal
 from registry.adapters.files import store
@@ -58,7 +58,7 @@ class RemoteStore(Store):
     def read(self, visit: Visit, path: Steps) -> bytes:
         with self._inside(visit, path[:-1]) as session:
             size = store.require(session.entry(path[-1]), FILE, path).size or 0
-            make_room(size if size <= self.limit else 0)
+            reserve_memory(size if size <= self.limit else 0)
             if size > self.limit or len(data := session.download(path[-1], self.limit + 1)) > self.limit:
                 raise payloads.too_large("The file", self.limit)
             return data

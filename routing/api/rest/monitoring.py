@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from reach_base.store.disk_space import has_room
+from reach_base.store.disk_space import has_disk_space
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot, current_snapshot
 from routing.api.rest import openapi
@@ -57,7 +57,7 @@ def broker_works() -> bool:
 
 def _database() -> tuple[Snapshot | None, str]:
     try:
-        return current_snapshot(), "ok" if has_room() else "full"
+        return current_snapshot(), "ok" if has_disk_space() else "full"
     except DatabaseError:
         return None, "down"
 

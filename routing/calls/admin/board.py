@@ -44,7 +44,7 @@ def _board(request: HttpRequest) -> dict[str, Any]:
     for status, service, waits_for, count in calls.values_list("status", "service", "waits_for").annotate(Count("pk")):
         counts[console_status(Call(status=status, service=service, waits_for=waits_for))] += count
     listed = with_console_status(calls, chosen["status"]) if "status" in chosen else calls
-    listed = listed.defer("sealed_request", "timeline").order_by("created_at", "pk")
+    listed = listed.defer("encrypted_request", "timeline").order_by("created_at", "pk")
     page, snapshot = Paginator(listed, MAX_SELECTED).get_page(request.GET.get("page")), current_snapshot()
     return {
         "counts": [(status.value, status.label, counts.get(status, 0)) for status in Status if status in UNFINISHED],

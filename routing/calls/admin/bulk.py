@@ -92,7 +92,7 @@ def _run(
     if not ids:
         messages.error(request, _("Select at least one call."))
         return redirect(back)
-    found = allowed.defer("sealed_outcome", "sealed_full_result", "timeline").in_bulk(ids)
+    found = allowed.defer("encrypted_outcome", "encrypted_full_result", "timeline").in_bulk(ids)
     outcomes = recorded_outcomes(list(found))
     rows = [
         {"id": each, "call": found.get(each), **_reminders(found.get(each), outcomes.get(each, []))} for each in ids

@@ -84,7 +84,7 @@ class CallAdmin(ConsoleAdmin):
         return own + super().get_urls()
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
-        return visible_calls(person_of(request)).defer("sealed_request", "sealed_outcome")
+        return visible_calls(person_of(request)).defer("encrypted_request", "encrypted_outcome")
 
     def has_change_permission(self, request: HttpRequest, obj: Call | None = None) -> bool:
         if obj is None or not obj.resolvable:

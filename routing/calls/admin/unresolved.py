@@ -28,7 +28,7 @@ def unresolved_page(request: HttpRequest) -> HttpResponse:
     if not request.user.has_perm("calls.view_call"):
         raise PermissionDenied
     person = person_of(request)
-    calls = unresolved(visible_calls(person)).defer("sealed_request", "sealed_outcome", "timeline")
+    calls = unresolved(visible_calls(person)).defer("encrypted_request", "encrypted_outcome", "timeline")
     page = Paginator(calls.order_by("created_at", "pk"), PAGE_SIZE).get_page(request.GET.get("page"))
     ids = [call.pk for call in page]
     theirs = set(answerable_calls(person).filter(pk__in=ids).values_list("pk", flat=True))

@@ -28,7 +28,7 @@ from routing.calls.targets import Target
 from routing.resilience import replies, timeouts
 from routing.resilience.monitors import monitor_of
 from routing.resilience.replies import Outcome
-from routing.resilience.slots import Place
+from routing.resilience.slots import Permit
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ async def send(call: Call, state: ExecutionState, target: Target, login: Login |
         outcome = await _within_deadline(call, state, target, attempt)
     seconds = time.monotonic() - started
     if not at_hand:
-        _observe(call, target, outcome, seconds, state.seat.is_trial)
+        _observe(call, target, outcome, seconds, state.permits.is_probe)
     if isinstance(outcome, HeldForReview):
         await in_thread(ask_for_review, target.service.name, target.capability.name, outcome)
     said = outcome.code if isinstance(outcome, AdapterError) else "success"
@@ -75,7 +75,7 @@ async def _within_deadline(call: Call, state: ExecutionState, target: Target, at
     if target.service.adapter.keeps_deadline:
         return await _outcome_of(call, target, attempt, state.listener)
 
-    async def record_when_ended(slot: Place | None) -> None:
+    async def record_when_ended(slot: Permit | None) -> None:
         outcome = await running
         if slot:
             await inline_or_thread(slot.leave)
@@ -85,7 +85,7 @@ async def _within_deadline(call: Call, state: ExecutionState, target: Target, at
     await asyncio.wait([running], timeout=attempt.deadline.remaining())
     if running.done():
         return running.result()
-    spawn(record_when_ended(state.seat.hand_over_slot()))
+    spawn(record_when_ended(state.permits.hand_over_slot()))
     return NoAnswer("no answer in time", code="timeout")
 
 
@@ -143,7 +143,7 @@ def _masked(value: Any, target: Target, attempt: Attempt) -> Any:
     return target.service.scrub_recent(value, target.credential)
 
 
-def _observe(call: Call, target: Target, outcome: Outcome, seconds: float, trial: bool) -> None:
+def _observe(call: Call, target: Target, outcome: Outcome, seconds: float, probe: bool) -> None:
     """Only the service's own failures count against it, or one caller could open the breaker on everyone."""
     capability, failed = target.capability, False
     if isinstance(outcome, AdapterError) and not isinstance(outcome, ReadTooLate):
@@ -152,7 +152,7 @@ def _observe(call: Call, target: Target, outcome: Outcome, seconds: float, trial
         failed = outcome.code == NotSent.code or (outcome.transient and not isinstance(outcome, Throttled | InProgress))
         if not (failed or outcome.may_have_acted or outcome.status):
             return  # It was stopped on our side.
-    monitor_of(target.service).observe(seconds, failed, trial)
+    monitor_of(target.service).observe(seconds, failed, probe)
     if isinstance(outcome, Reply) or outcome.code == "timeout":
         timeouts.note_latency(capability, target.service, seconds)
 

@@ -11,7 +11,7 @@ from routing.calls.targets import Stopped, permitted_targets
 from routing.calls.transitions import Transition
 from routing.resilience import slots
 from routing.resilience.routes import Paused, ranked
-from routing.resilience.slots import Seat
+from routing.resilience.slots import Permits
 
 
 def claim(task_id: str, state: ExecutionState) -> Transition | None:
@@ -31,7 +31,7 @@ def claim(task_id: str, state: ExecutionState) -> Transition | None:
         return None
     try:
         routes = ranked(snapshot, [target.route for target in permitted_targets(snapshot, call).values()])
-        if (route := _seat_or_park(snapshot, routes, task_id, state.seat)) is None:
+        if (route := _take_slot_or_park(snapshot, routes, task_id, state.permits)) is None:
             return None
         call.route, call.service = route.position, route.service
     except Paused:
@@ -49,12 +49,14 @@ def _pass_turn_on(snapshot: Snapshot, call: Call) -> None:
         slots.wake_parked(service)
 
 
-def _seat_or_park(snapshot: Snapshot, routes: list[RouteEntry], task_id: str, seat: Seat) -> RouteEntry | None:
-    def seated() -> RouteEntry | None:
-        return next((route for route in routes if seat.take_slot(snapshot.services[route.service])), None)
+def _take_slot_or_park(
+    snapshot: Snapshot, routes: list[RouteEntry], task_id: str, permits: Permits
+) -> RouteEntry | None:
+    def take_free_slot() -> RouteEntry | None:
+        return next((route for route in routes if permits.take_slot(snapshot.services[route.service])), None)
 
-    if route := seated():
+    if route := take_free_slot():
         return route
     slots.park(snapshot.services[routes[0].service], task_id)
     # A slot that came free just before the call was parked would otherwise wake nobody.
-    return seated()
+    return take_free_slot()

@@ -153,7 +153,7 @@ def _follow_job(call: Call, route: RouteEntry, reply: Reply) -> Reply | AdapterE
             return params
         call.request["job"] = params
         expires_at = timezone.now() + timedelta(seconds=int(job.get("timeout_sec", DEFAULT_JOB_SECONDS)))
-        changes = {"sealed_request": call.seal("request", call.request), "expires_at": expires_at}
+        changes = {"encrypted_request": call.encrypt("request", call.request), "expires_at": expires_at}
     return Transition.defer(call, Call.Wait.JOB, route.job_interval, **changes)
 
 

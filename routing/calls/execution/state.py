@@ -9,7 +9,7 @@ from routing.calls.feeds import Listener
 from routing.calls.request import CallRequest
 from routing.calls.targets import Target
 from routing.policy.caller import Caller
-from routing.resilience.slots import Seat
+from routing.resilience.slots import Permits
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Clearance:
 class ExecutionState:
     # Makes another call through the gate, for a fallback. Raises a `Refusal`.
     call_other: Callable[[Snapshot, Caller, CallRequest], Awaitable[Envelope]]
-    seat: Seat = field(default_factory=Seat)
+    permits: Permits = field(default_factory=Permits)
     from_queue: bool = False
     clearance: Clearance | None = None
     # The `Call.next_attempt` that the row is marked for, until that attempt is made or called off.

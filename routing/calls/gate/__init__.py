@@ -78,7 +78,7 @@ def _examine(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admiss
     """Gives an answer at once for a dry run, and for a request that repeats the id of an earlier one."""
     try:
         request = converted(snapshot, caller, request)
-        if caller.trial is None:
+        if caller.console_test is None:
             caller, context = in_context(snapshot, caller, request.context)
             request = request if context is request.context else replace(request, context=context)
         if request.repeat_of:
@@ -139,8 +139,8 @@ async def _run_now(admission: Admission) -> Answer:
     state = ExecutionState(call_for_fallback, listener=request.listener)
     deadline = Deadline.after(call.timeout_ms / 1000)
     try:
-        with capacity.place_in_process():
-            wanted = admission.snapshot, caller, admission.capability, admission.routes, state.seat
+        with capacity.process_slot():
+            wanted = admission.snapshot, caller, admission.capability, admission.routes, state.permits
             _route(call, await inline_or_thread(capacity.admit, *wanted))
             await inline_or_thread(_claim, admission, state)
             if (stored := await Insertion(admission, marked=bool(state.marked_for)).acommit()) is not call:
@@ -150,7 +150,7 @@ async def _run_now(admission: Admission) -> Answer:
         await in_thread(_record, refusal, caller, request)
         raise
     finally:
-        await inline_or_thread(state.seat.leave)
+        await inline_or_thread(state.permits.leave)
     # It is unfinished here if it waits for a job, was paused, or was taken over, as by cancelling it.
     return Answer(call_envelope(call), 0 if call.finished else max(deadline.remaining(), LAST_LOOK_SECONDS))
 
@@ -163,13 +163,13 @@ def _claim(admission: Admission, state: ExecutionState) -> None:
     # A console test has no key. What it may do depends on more than the snapshot, so it is always checked again.
     with suppress(Stopped):
         targets = with_credentials(snapshot, caller, capability, admission.routes)
-        state.clearance = Clearance(snapshot, caller.key, targets) if caller.key and not caller.trial else None
+        state.clearance = Clearance(snapshot, caller.key, targets) if caller.key and not caller.console_test else None
         target = targets.get(call.route)
         if (
             target
             and call.is_write
             and capability.state == Capability.State.ACTIVE
-            and state.seat.has_slot(target.service)
+            and state.permits.has_slot(target.service)
         ):
             source = target.credential and target.credential.source
             if not source or source.is_ready():

@@ -117,15 +117,15 @@ def new_call(
         call.request["given_params"] = request.given_params
     if request.primary:
         call.request["primary"] = request.primary
-    if caller.trial:
-        call.request["trial"] = caller.trial[1]
+    if caller.console_test:
+        call.request["trial"] = caller.console_test[1]
     if request.started_by:
         call.request["reasons"] = [*decision.reasons, f"started in the console by {request.started_by}"]
     if step:
         reasons = [*decision.reasons, f"step {step.key} of task {step.run_id}"]
         call.request |= {"reasons": reasons, "within": step.within, "hidden": step.hidden}
     call.request |= marked_schemas(capability)
-    call.sealed_request = call.seal("request", call.request)
+    call.encrypted_request = call.encrypt("request", call.request)
     return call
 
 
@@ -236,7 +236,7 @@ def new_run(
         "max_output_size": workflow.max_output_size,
         "in_trace_budget": budget_ms is not None,
     }
-    run.sealed_request = run.seal("request", run.request)
+    run.encrypted_request = run.encrypt("request", run.request)
     return run
 
 

@@ -15,7 +15,7 @@ from routing.policy.caller import Caller
 from routing.resilience import budgets
 from routing.resilience.rate_limits import Exceeded, take_tokens
 from routing.resilience.routes import Paused, open_routes, ranked
-from routing.resilience.slots import Seat
+from routing.resilience.slots import Permits
 
 PAUSED_SECONDS = 60
 
@@ -41,7 +41,7 @@ def time_left(caller: Caller, request: CallRequest) -> int | None:
 
 
 @contextmanager
-def place_in_process() -> Iterator[None]:
+def process_slot() -> Iterator[None]:
     if not _places.acquire(blocking=False):
         raise overloaded("running as many calls")
     try:
@@ -51,21 +51,25 @@ def place_in_process() -> Iterator[None]:
 
 
 @contextmanager
-def room_to_search(caller: Caller) -> Iterator[None]:
+def search_slot(caller: Caller) -> Iterator[None]:
     """Searches have the agent's rate limit, in a bucket of their own, and share the process's places with calls."""
     if limit := take_tokens(caller.agent, use="search"):
         raise try_later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
-    with place_in_process():
+    with process_slot():
         yield
 
 
 def admit(
-    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry], seat: Seat | None
+    snapshot: Snapshot,
+    caller: Caller,
+    capability: CapabilityEntry,
+    routes: Sequence[RouteEntry],
+    permits: Permits | None,
 ) -> RouteEntry:
-    """The best route that has room and tokens. With a `seat` the call is to run now, and otherwise to be queued."""
+    """The best route that has room and tokens. With a `permits` the call is to run now, and otherwise to be queued."""
     exceeded: list[Exceeded] = []
     services = [(route, snapshot.services[route.service]) for route in ranked(snapshot, routes)]
-    for has_room in (seat.take_slot, seat.join_line) if seat else (_has_room_in_queue,):
+    for has_room in (permits.take_slot, permits.join_line) if permits else (_has_room_in_queue,):
         for route, service in services:
             if has_room(service):
                 if not (limit := take_tokens(caller.agent, capability, service)):

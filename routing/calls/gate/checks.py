@@ -23,7 +23,7 @@ from routing.calls.gate.admission import Admission, as_accepted, new_run
 from routing.calls.request import CallRequest
 from routing.policy.access import decide, usable_capabilities, withdrawn
 from routing.policy.caller import Caller, Decision
-from routing.policy.console_tests import TrialDenied, decide_trial, marked_if_unreviewed
+from routing.policy.console_tests import ConsoleTestDenied, decide_console_test, marked_if_unreviewed
 from routing.policy.rules import judge
 
 
@@ -97,11 +97,11 @@ def authorize(
     if request.subscribed and decision.holds:
         reasons = [f"a subscription cannot wait for approval: {hold}" for hold in decision.holds]
         raise forbidden(Decision(reasons, code="not_subscribable"))
-    return capability, marked_if_unreviewed(snapshot, capability, decision) if caller.trial else decision
+    return capability, marked_if_unreviewed(snapshot, capability, decision) if caller.console_test else decision
 
 
 def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
-    if caller.trial is None:
+    if caller.console_test is None:
         # A model that could name a plan as a tool could wrap a write in one, past its repeat window.
         named_by_model = request.from_model and not request.repeat_of
         if request.capability == PLAN and not (request.subscribed or named_by_model):
@@ -114,8 +114,8 @@ def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[C
                 raise forbidden(denial)
         return capability, decide(snapshot, caller, capability)
     try:
-        return decide_trial(snapshot, caller, request.params)
-    except TrialDenied as denied:
+        return decide_console_test(snapshot, caller, request.params)
+    except ConsoleTestDenied as denied:
         raise forbidden(denied.decision) from None
 
 
@@ -170,9 +170,9 @@ def converted(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CallR
 
 def _capability(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CapabilityEntry | None:
     """The definition that the checks will use, or None if they will refuse the request for want of one."""
-    if caller.trial:
-        with suppress(TrialDenied):
-            return decide_trial(snapshot, caller, request.params)[0]
+    if caller.console_test:
+        with suppress(ConsoleTestDenied):
+            return decide_console_test(snapshot, caller, request.params)[0]
         return None
     capability = snapshot.capabilities.get(request.capability)
     if capability is None or capability.state == Capability.State.DRAFT:

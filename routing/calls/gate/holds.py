@@ -32,7 +32,7 @@ def hold(call: Call, capability: CapabilityEntry, decision: Decision) -> Approva
     services = [route.service for route in decision.routes]
     quorum = highest_quorum(services) if UNREVIEWED in decision.holds else capability.quorum
     call.request["approval"] = {"reasons": list(decision.holds), "quorum": quorum, "expires_at": expires_at}
-    call.sealed_request = call.seal("request", call.request)
+    call.encrypted_request = call.encrypt("request", call.request)
     request = ApprovalRequest(
         **{name: getattr(call, name) for name in ("task_id", "trace_id", "agent", "user", "capability")},
         services=services,
@@ -75,12 +75,12 @@ def carry_out_decision(task_id: str, approved: bool, votes: list[Vote]) -> None:
 
 
 def _release(call: Call, approvers: list[str], notes: list[str]) -> None:
-    # Sealed together with the parameters, the approval can be neither forged nor moved to others.
+    # Encrypted together with the parameters, the approval can be neither forged nor moved to others.
     call.request["approval"] |= {"approvers": approvers, "notes": notes}
     timeline.add_wait(call, "approval")
     Transition.move(
         call,
         Status.QUEUED,
-        sealed_request=call.seal("request", call.request),
+        encrypted_request=call.encrypt("request", call.request),
         expires_at=timezone.now() + timedelta(seconds=settings.REACH_QUEUE_SECONDS),
     ).commit()

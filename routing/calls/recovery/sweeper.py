@@ -67,7 +67,7 @@ def _sweep(spare_running: bool) -> None:
     for call in calls:
         if call.task_id in own and call.status != Status.QUEUED:
             continue
-        if call.sealed_progress is not None:
+        if call.encrypted_progress is not None:
             runs.advance(call.task_id)
             continue
         with suppress(Superseded):

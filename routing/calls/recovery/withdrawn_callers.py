@@ -18,7 +18,7 @@ from routing.calls.transitions import Superseded, Transition
 from routing.calls.visibility import unfinished
 from routing.policy.access import standing
 from routing.policy.caller import Caller, Decision
-from routing.policy.console_tests import TrialDenied, tester
+from routing.policy.console_tests import ConsoleTestDenied, tester
 
 # About as often as an open approval page updates.
 CHECK_SECONDS = 3
@@ -59,7 +59,7 @@ def _denial(snapshot: Snapshot, key_id: int, agent_id: int, user: str) -> Decisi
     if agent_id < 0:
         try:
             return standing(tester(agent_id, {}))
-        except TrialDenied as denied:
+        except ConsoleTestDenied as denied:
             return denied.decision
     if (key := snapshot.keys_by_id.get(key_id)) is None or key.expired:
         return KEY_REVOKED

@@ -29,7 +29,7 @@ def request_digest(agent_id: int, request_id: str) -> str:
 
 def remove_calls(task_ids: Iterable[str]) -> int:
     """Those that are settled, with their approvals and undelivered messages. Call it in a transaction."""
-    calls = list(Call.objects.filter(pk__in=task_ids).exclude(OPEN).defer("sealed_request", "sealed_full_result"))
+    calls = list(Call.objects.filter(pk__in=task_ids).exclude(OPEN).defer("encrypted_request", "encrypted_full_result"))
     ids = [call.pk for call in calls]
     tombstones = [_tombstone(call) for call in calls if (call.is_write or call.held) and call.request_id]
     Tombstone.objects.bulk_create(tombstones, ignore_conflicts=True)

@@ -63,7 +63,9 @@ class RunAdmin(ConsoleAdmin):
     cancel, outcome, duration = CallAdmin.cancel, CallAdmin.outcome, CallAdmin.duration
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
-        return Run.objects.filter(service=WORKFLOW).defer("sealed_request", "sealed_full_result", "sealed_progress")
+        return Run.objects.filter(service=WORKFLOW).defer(
+            "encrypted_request", "encrypted_full_result", "encrypted_progress"
+        )
 
     def changeform_view(self, request: HttpRequest, object_id: str | None = None, *_: Any, **__: Any) -> HttpResponse:
         """The page's script asks the same address for JSON."""
@@ -97,7 +99,7 @@ def _described(run: Call, chosen: str) -> dict[str, Any]:
     if too_many := len(records) > CALLS_SHOWN:
         records = [record for record in records if record.step == chosen]
     task_ids = [run.pk, *(record.task_id for record in records if record.task_id)]
-    calls = Call.objects.defer("sealed_full_result").in_bulk(task_ids)
+    calls = Call.objects.defer("encrypted_full_result").in_bulk(task_ids)
     entries = reading.outcomes_of(task_ids)
     firsts = {record.step: record for record in reversed(records)}
     return about | {

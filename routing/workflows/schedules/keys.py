@@ -21,7 +21,9 @@ def new_key_id() -> int:
 def key_id_at_rest(schedule: Schedule) -> int:
     """For one that is paused or disabled. A workflow that has begun keeps the key, so as not to be left half done."""
     calls = Call.objects.filter(pk__in=schedule.runs.filter(ended_at=None).values("task_id"))
-    return schedule.key_id if calls.filter(finished_at=None, sealed_progress__isnull=False).exists() else new_key_id()
+    return (
+        schedule.key_id if calls.filter(finished_at=None, encrypted_progress__isnull=False).exists() else new_key_id()
+    )
 
 
 def standing_keys(agents: dict[int, AgentEntry]) -> Iterator[KeyEntry]:

@@ -131,7 +131,7 @@ def test_an_auditor_opens_a_payload_by_post_and_that_is_recorded(paid):
 
 def test_a_result_that_was_cut_is_opened_whole(paid, admin):
     call = Call.objects.get()
-    Call.objects.update(sealed_full_result=call.seal("full result", {"result": "every last row"}))
+    Call.objects.update(encrypted_full_result=call.encrypt("full result", {"result": "every last row"}))
 
     assert "every last row" in admin.submit(PAYLOAD, task_id=paid).text
 

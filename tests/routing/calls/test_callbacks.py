@@ -91,7 +91,7 @@ def test_every_kind_of_ending_is_announced_once(support, shop, receiver, ask, ap
     approver().decide(held[0], approve=False)
     support.cancel(held[1])
     Call.objects.filter(pk=held[2]["task_id"]).update(expires_at=timezone.now())
-    Call.objects.filter(pk=held[3]["task_id"]).update(sealed_request=b"altered")
+    Call.objects.filter(pk=held[3]["task_id"]).update(encrypted_request=b"altered")
     approver().decide(held[3])
     crashed = accepted("refund_order", REFUND | {"amount": 9}, status="running", sending_mark=1, **named)
     configure(delete=Grant.objects.all())

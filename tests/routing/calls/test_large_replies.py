@@ -11,7 +11,7 @@ import pytest
 
 from reach_base import exact_json
 from reach_base.deadline import NEVER
-from reach_base.reply_limits import limits, make_room
+from reach_base.reply_limits import limits, reserve_memory
 from registry.adapters.base import Adapter, Reply
 from registry.adapters.http import content
 from registry.adapters.http.adapter import HttpAdapter
@@ -225,7 +225,7 @@ def test_a_page_of_a_large_stored_result_waits_for_room_too(call, shop, monkeypa
     asked = (caller, first["task_id"], first["meta"]["next"].partition("cursor=")[2])
 
     with limits.share("stored results", NEVER):
-        make_room(2_000_000)
+        reserve_memory(2_000_000)
         refusal = in_parallel.submit(paging.result_page, *asked).exception()
 
     assert (refusal.status, refusal.failure.code) == (503, "overloaded")

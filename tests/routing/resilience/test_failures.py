@@ -17,7 +17,7 @@ from tests.support.programs import wait_until
 DOWN, FINE = Answer(status=503), Answer(json={"fine": True})
 
 
-def test_a_breaker_spares_a_dead_service_alerts_and_closes_after_one_good_trial(support, shop, held):
+def test_a_breaker_spares_a_dead_service_alerts_and_closes_after_one_good_probe(support, shop, held):
     configure(capabilities=[query_order(retries=0)])
     shop.on("*", "*", DOWN)
 
@@ -30,11 +30,11 @@ def test_a_breaker_spares_a_dead_service_alerts_and_closes_after_one_good_trial(
 
     shop.on("*", "*", held)
     time.sleep(refund["error"]["retry_after_ms"] / 1000)
-    trial = support.call("query_order", ORDER, background=True)
+    probe = support.call("query_order", ORDER, background=True)
     held.wait_for()
     assert support.call("query_order", ORDER).outcome[2] == "circuit_open"
     held.release()
-    assert support.finished(trial)["status"] == support.call("query_order", ORDER)["status"] == "success"
+    assert support.finished(probe)["status"] == support.call("query_order", ORDER)["status"] == "success"
     wait_until(lambda: not Alert.objects.filter(kind="breaker_open", closed_at=None).exists())
 
 

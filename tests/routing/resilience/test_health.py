@@ -9,8 +9,8 @@ from routing.resilience.health import HEALTHY_ABOVE, Health, Observation
 NOW = 1_000_000.0
 
 
-def seen(*failures, health=None, at=NOW, seconds=0.02, trial=False):
-    return reduce(Health.after, (Observation(at, seconds, failed, trial) for failed in failures), health or Health())
+def seen(*failures, health=None, at=NOW, seconds=0.02, probe=False):
+    return reduce(Health.after, (Observation(at, seconds, failed, probe) for failed in failures), health or Health())
 
 
 def test_a_new_service_is_healthy_and_survives_one_failure_but_not_two():
@@ -23,15 +23,15 @@ def test_slowness_costs_points_and_time_forgives_failures():
     assert seen(*[True] * 9).score(NOW + 120) > HEALTHY_ABOVE
 
 
-def test_a_breaker_opens_waits_longer_each_time_and_closes_on_a_good_trial():
+def test_a_breaker_opens_waits_longer_each_time_and_closes_on_a_good_probe():
     opened = seen(*[True] * 10)
     assert [opened.breaker(NOW + seconds) for seconds in (0, 4.9, 5)] == ["open", "open", "half_open"]
-    assert seen(False, health=opened, at=NOW + 6).breaker(NOW + 6) == "half_open", "a straggler is no trial"
+    assert seen(False, health=opened, at=NOW + 6).breaker(NOW + 6) == "half_open", "a straggler is no probe"
 
-    again = seen(True, health=opened, at=NOW + 5, trial=True)
+    again = seen(True, health=opened, at=NOW + 5, probe=True)
     assert again.open_until == NOW + 15
 
-    closed = seen(False, health=again, at=NOW + 15, trial=True)
+    closed = seen(False, health=again, at=NOW + 15, probe=True)
     assert seen(True, health=closed, at=NOW + 15).breaker(NOW + 15) == "closed"
 
 
@@ -44,8 +44,8 @@ def test_a_breaker_opens_for_mostly_failing_calls_and_never_for_flaky_ones():
 @given(st.lists(st.tuples(st.floats(-1, 40), st.floats(0, 600), st.booleans(), st.booleans()), max_size=80))
 def test_the_score_stays_in_range_and_a_breaker_is_never_open_for_long(steps):
     health, now, latest = Health(), NOW, NOW
-    for gap, seconds, failed, trial in steps:
+    for gap, seconds, failed, probe in steps:
         now += gap
-        health, latest = health.after(Observation(now, seconds, failed, trial)), max(latest, now)
+        health, latest = health.after(Observation(now, seconds, failed, probe)), max(latest, now)
         assert 0 <= health.score(now) <= 100
         assert health.breaker(latest + 30) != "open"

@@ -6,7 +6,7 @@ import pytest
 from registry.models import Grant
 from registry.snapshot import current_snapshot
 from routing.calls.models import Call
-from routing.resilience.slots import Seat
+from routing.resilience.slots import Permits
 from tests.support.cast import ORDER, REFUND, configure, grant, http_service, query_order, refund_order
 from tests.support.http_service import HANG, Answer, run_http_service
 from tests.support.installation import CLUSTER
@@ -85,13 +85,13 @@ def test_a_write_that_waits_for_a_slot_is_unmarked_and_stopped_by_a_revocation(
 
 def test_a_full_line_turns_nobody_away_while_it_has_free_slots_still_to_take(shop):
     configure(services=[http_service("shop", shop.url, limits={"running": 3, "waiting": 2})])
-    service, running, waiting = current_snapshot().services["shop"], Seat(), [Seat() for _ in range(5)]
+    service, running, waiting = current_snapshot().services["shop"], Permits(), [Permits() for _ in range(5)]
     try:
         assert running.take_slot(service)
-        assert [seat.join_line(service) for seat in waiting] == [True] * 4 + [False]
+        assert [permits.join_line(service) for permits in waiting] == [True] * 4 + [False]
     finally:
-        for seat in (running, *waiting):
-            seat.leave()
+        for permits in (running, *waiting):
+            permits.leave()
 
 
 def test_no_more_run_at_once_than_the_limit(support, shop, in_parallel):

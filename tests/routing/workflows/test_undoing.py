@@ -114,21 +114,23 @@ def test_an_unknown_step_pauses_the_run_until_it_is_resolved(support, shop, appr
 def test_a_run_is_undone_across_a_rotation_of_the_keys(support, shop, approver):
     define(RESERVE, step("held", needs=["reserve"]))
     reply = support.call("flow")
-    before = bytes(Call.objects.get(pk=reply["task_id"]).sealed_progress[:KEY_ID_BYTES])
+    before = bytes(Call.objects.get(pk=reply["task_id"]).encrypted_progress[:KEY_ID_BYTES])
 
     with changing_registry():
         keyring.rotate()
     approver().decide(waited_for(reply), approve=False)
 
     assert (support.finished(reply)["error"]["code"], undone(shop)) == ("rejected", ["R"])
-    assert bytes(Call.objects.get(pk=reply["task_id"]).sealed_progress[:KEY_ID_BYTES]) != before
+    assert bytes(Call.objects.get(pk=reply["task_id"]).encrypted_progress[:KEY_ID_BYTES]) != before
 
 
 def test_a_run_whose_progress_was_tampered_with_sends_nothing_more(support, shop, approver, deliver):
     define(RESERVE, step("held", needs=["reserve"]))
     one, other = support.call("flow", {"n": 1}), support.call("flow", {"n": 2})
 
-    Call.objects.filter(pk=one["task_id"]).update(sealed_progress=Call.objects.get(pk=other["task_id"]).sealed_progress)
+    Call.objects.filter(pk=one["task_id"]).update(
+        encrypted_progress=Call.objects.get(pk=other["task_id"]).encrypted_progress
+    )
 
     run = deliver(one)
     assert (run.status, run.outcome["error"]["code"]) == ("unknown", "record_damaged")
