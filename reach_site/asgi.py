@@ -11,8 +11,17 @@ from django.conf import settings
 
 from reach_base import event_loop
 from reach_site import background
-from reach_site.bridge import Bridge, ClientGone, Message, PageHandler, Receive, Send, api_handler
-from reach_site.uploads import UPLOAD_PATH, UploadBridge
+from reach_site.bridge import (
+    UPLOAD_PATH,
+    Bridge,
+    ClientGone,
+    Message,
+    PageHandler,
+    Receive,
+    Send,
+    UploadBridge,
+    api_handler,
+)
 from routing.api.http import CLIENT_LEFT
 from routing.api.mcp.entrance import McpEntrance
 from routing.api.rest.calls import answer_call

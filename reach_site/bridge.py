@@ -10,10 +10,11 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import BadRequest
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.wsgi import WSGIRequest
-from django.http import HttpResponse, HttpResponseBase
+from django.http import HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.urls import Resolver404, ResolverMatch, resolve
 
 from reach_base.event_loop import in_thread
@@ -26,6 +27,9 @@ logger = logging.getLogger(__name__)
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
+UPLOAD_PATH = "/admin/import/"
+# Reading a large description takes many times its size in memory.
+UPLOAD_THREADS = 4
 
 
 class ClientGone(Exception):
@@ -163,3 +167,23 @@ def _environ(scope: Message) -> Message:
         separator = "; " if name == "HTTP_COOKIE" else ","
         environ[name] = f"{environ[name]}{separator}{value}" if name in environ else value
     return environ
+
+
+class UploadBridge(Bridge):
+    def __init__(self, handler: PageHandler, pages: Bridge) -> None:
+        super().__init__(handler, UPLOAD_THREADS, settings.FILE_UPLOAD_MAX_MEMORY_SIZE)
+        self._pages = pages
+
+    async def respond(self, scope: Message, receive: Receive) -> HttpResponseBase:
+        # Whoever may open the form may send it. Anyone else gets that refusal, and their body is never read.
+        headers = [(name, value) for name, value in scope["headers"] if not name.startswith(b"content-")]
+        opening = scope | {"method": "GET", "headers": headers}
+        form = await self._pages.respond(opening, _no_body)
+        if form.status_code != 200:
+            return stay_on_page(WSGIRequest(await self._pages.read(opening, _no_body)), form) or form
+        response = await super().respond(scope, receive)
+        return HttpResponseRedirect(f"{UPLOAD_PATH}?too_large", status=303) if response.status_code == 413 else response
+
+
+async def _no_body() -> Message:
+    return {"type": "http.request"}

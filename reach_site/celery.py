@@ -1,10 +1,14 @@
 """The Celery app: Redis in a cluster, and a broker in this process's memory otherwise."""
 
 import ssl
+import threading
+from queue import Empty
+from typing import Any
 from urllib.parse import urlsplit
 
 from celery import Celery
 from django.conf import settings
+from kombu.transport import memory
 
 # Celery's Django fix-up would put the working folder on the import path and reconnect around every task.
 app = Celery("reach", fixups=[])
@@ -41,6 +45,28 @@ if settings.REACH_CLUSTER:
     # A worker takes a call only when it has a thread for it, and leaves the rest to other workers.
     app.conf.update(task_acks_late=True, worker_prefetch_multiplier=1)
 else:
-    app.conf.broker_transport = "reach_site.memory_broker:Transport"
+    app.conf.broker_transport = "reach_site.celery:Transport"
     # A worker at its prefetch limit would stall for two seconds.
     app.conf.worker_prefetch_multiplier = 0
+_arrived = threading.Event()
+
+
+class Channel(memory.Channel):
+    def _put(self, queue: str, message: Any, **kwargs: Any) -> None:
+        super()._put(queue, message, **kwargs)
+        _arrived.set()
+
+
+class Transport(memory.Transport):
+    Channel = Channel
+    cycle: Any
+
+    def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
+        """Delivers one message, or returns when there may be one. Celery calls this in a loop."""
+        # Cleared before looking, so that a message which comes in between ends the wait.
+        _arrived.clear()
+        try:
+            self.cycle.get(self._deliver, timeout=timeout)
+        except Empty:
+            if not _arrived.wait(timeout):
+                raise TimeoutError from None

@@ -19,8 +19,8 @@ from audit.statistics import counting
 from reach_site import allocator
 from reach_site.console.api_import.uploads import prune_uploads
 from reach_site.console.submissions import prune_submissions
-from reach_site.running import schema_watch
 from reach_site.scheduler import Job, run_and_log
+from reach_site.store import schema_watch
 from registry.accounts.throttle import prune_guesses
 from registry.credentials.token_store import prune_tokens
 from registry.lifecycle.access_requests import prune_access_requests

@@ -1,5 +1,6 @@
 """Every setting follows from a few environment variables, which docs/settings.md lists."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from reach_site import environment
 from reach_site.accounts.settings import *  # noqa: F403
 from reach_site.accounts.settings import SSO_APPS, SSO_MIDDLEWARE
 from reach_site.console.appearance import UNFOLD
-from reach_site.log_filters import explain_refused_host
 
 KB, MB = 1024, 1024 * 1024
 
@@ -200,6 +200,15 @@ SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": ["routing.api.rest.openapi.add_components"],
 }
 
+
+def _explain_refused_host(record: logging.LogRecord) -> bool:
+    """Django's own message has a traceback, and names a setting that operators do not have."""
+    request = getattr(record, "request", None)
+    record.msg = "Refused a page for the host %a. If that is this server's name, set REACH_PUBLIC_URL."
+    record.args, record.exc_info = (request and request.META.get("HTTP_HOST", "")[:200],), None
+    return True
+
+
 _formatters = {"text": {"()": "reach_base.logs.TextFormatter"}, "json": {"()": "reach_base.logs.JsonFormatter"}}
 if (_log_format := environment.text("REACH_LOG_FORMAT").lower() or "text") not in _formatters:
     raise ImproperlyConfigured(f"REACH_LOG_FORMAT must be text or json, not '{_log_format}'.")
@@ -211,7 +220,7 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
-        "django.security.DisallowedHost": {"filters": [explain_refused_host]},
+        "django.security.DisallowedHost": {"filters": [_explain_refused_host]},
         "reach_site": {"level": "INFO"},
     },
 }

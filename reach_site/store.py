@@ -1,21 +1,32 @@
-"""Makes the database and its keys ready. Every command and server calls `open_store` first."""
+"""Opens the database and its keys, and keeps running processes away while its schema changes.
 
+Every command and server calls `open_store` first.
+"""
+
+import logging
+import multiprocessing
+import os
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection, transaction
-from filelock import FileLock
+from django.db.migrations.recorder import MigrationRecorder
+from filelock import FileLock, Timeout
 
 from audit.history.chain import open_history
 from reach_base.store.disk_space import has_disk_space
 from reach_base.store.statements import release_connection
 from reach_site import schema
-from reach_site.running import nothing_running, schema_watch
 from registry.accounts.sessions import use_current_signing_key
+from routing.calls.models import Process
+from routing.calls.recovery.processes import PRESUMED_DEAD_AFTER, live_processes
+
+logger = logging.getLogger(__name__)
 
 # Any number will do, so long as every process uses the same one.
 SETUP_LOCK_ID = 0x7265616368
@@ -96,3 +107,55 @@ def _cause(error: Exception) -> str:
         if not (settings.REACH_CLUSTER or has_disk_space()):
             return f"its disk is full ({error})"
     return str(error).strip()
+
+
+@contextmanager
+def nothing_running(purpose: str) -> Iterator[None]:
+    """The caller holds the set-up lock, so nothing starts meanwhile."""
+    if not settings.REACH_CLUSTER:
+        with no_embedded_server(purpose):
+            yield
+        return
+    has_table = Process._meta.db_table in connection.introspection.table_names()
+    # Only these columns, since the schema may be an older one.
+    if has_table and (names := [" ".join(each) for each in live_processes().values_list("role", "name")]):
+        raise ImproperlyConfigured(
+            f"Stop these to {purpose}: {', '.join(sorted(names))}. "
+            f"One that was killed counts as running for {PRESUMED_DEAD_AFTER.seconds} s."
+        )
+    yield
+
+
+@contextmanager
+def no_embedded_server(purpose: str) -> Iterator[None]:
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(settings.REACH_HOME / "server.lock", timeout=0))
+        except Timeout:
+            raise ImproperlyConfigured(f"Stop the server that is using {settings.REACH_HOME} to {purpose}.") from None
+        yield
+
+
+class SchemaWatch:
+    """For a process that `nothing_running` missed, because it was frozen, cut off or just starting."""
+
+    def __init__(self) -> None:
+        self._opened_with: set[tuple[object, ...]] | None = None
+
+    def begin(self) -> None:
+        self._opened_with = self._migrations()
+
+    def stop_if_changed(self) -> None:
+        if self._opened_with and self._opened_with != self._migrations():
+            self._opened_with = None
+            logger.error("The database was migrated or restored while this process ran, so it stops.")
+            # Under `--workers`, the supervisor would only start another.
+            supervisor = multiprocessing.parent_process()
+            os.kill((supervisor and supervisor.pid) or os.getpid(), signal.SIGTERM)
+
+    def _migrations(self) -> set[tuple[object, ...]]:
+        """With their times, which a restore renews."""
+        return set(MigrationRecorder(connection).migration_qs.values_list("app", "name", "applied"))
+
+
+schema_watch = SchemaWatch()

@@ -30,7 +30,8 @@ from routing.calls.retention.pruning import remove_calls_with_their_entries
 from routing.monitoring import alert_messages, statistics, telemetry
 from routing.resilience import slots
 from routing.search import learning, tallies
-from routing.workflows import engine, internal_keys, predicting
+from routing.workflows import engine, internal_keys
+from routing.workflows.predictions import predict_run
 from routing.workflows.schedules.keys import standing_keys
 from routing.workflows.schedules.kind import ScheduleKind
 
@@ -67,7 +68,7 @@ def wire() -> None:
 
     slots.resume_parked = broker.enqueue
     runs.advance_now = engine.advance
-    predictions.predict_run = predicting.predict_run
+    predictions.predict_run = predict_run
 
 
 def wire_console() -> None:

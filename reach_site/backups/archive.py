@@ -12,12 +12,13 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from django.core.management import CommandError
 
-from reach_site.backups.contents import Contents, Table
+from reach_site.schema import Schema
 
 MAGIC = b"Agent-Reach backup, format "
 FORMAT = b"1\n"
@@ -26,6 +27,24 @@ _COMPRESSION = 3
 _DIGEST = b"sha256 "
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile)
 _JSON = json.JSONEncoder(separators=(",", ":"))
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: list[str]
+    # The highest id that was ever given out. Calls name agents and keys by id, so a deleted one's must not come back.
+    last_id: int
+    # To be read to the end before the next table.
+    rows: Iterator[list[Any]]
+
+
+@dataclass(frozen=True)
+class Contents:
+    made_at: str
+    schema: Schema
+    master_key_ids: list[str]
+    tables: Iterator[Table]
 
 
 def write(path: Path, contents: Contents) -> None:

@@ -2,34 +2,55 @@
 
 import logging
 import threading
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import cache, lru_cache
+from typing import Any
 
 from django.db import Error as DatabaseError
+from django.db import transaction
 from django.utils import timezone
 
-from reach_base import logs
+from audit.alerts import raise_alert
+from audit.models import Alert
+from reach_base import exact_json, logs
 from reach_base.encryption import DecryptionFailed
+from reach_base.store import statements
 from reach_base.store.statements import release_connection
 from registry.snapshot import current_snapshot
-from registry.snapshot.flows import PLAN
-from routing.calls import interventions
+from registry.snapshot.flows import INPUT, PLAN, Flow
+from routing.calls import broker, duplicates, history, interventions, runs, timeline
 from routing.calls.broker import announce_finished
 from routing.calls.errors import DAMAGED, EXPIRED, INTERNAL_ERROR, Failure, Refusal, denial
+from routing.calls.execution import outcomes
+from routing.calls.gate import admission
 from routing.calls.models import Call, call_by_id
+from routing.calls.sensitive import storable
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED, caller_of
 from routing.calls.transitions import Superseded, Transition
 from routing.policy.access import decide
 from routing.policy.caller import Decision
 from routing.policy.rules import judge
-from routing.workflows.turns import Turn
+from routing.resilience import budgets
+from routing.workflows import compensations, reports
+from routing.workflows.planner import Planner, Start
+from routing.workflows.progress import Progress, Record, Role
+from routing.workflows.steps import Steps
+from routing.workflows.values import StepFailed, Values
 
 logger = logging.getLogger(__name__)
 
 # The runs that this process is moving on, and whether each has had news since its turn began.
 _news: dict[str, bool] = {}
 _lock = threading.Lock()
+# A step that changes makes its run due. This is for what nothing else has foreseen.
+LOOK_AGAIN_AFTER = timedelta(minutes=5)
+# A stopping run cancels its steps after it has committed, and may die in between.
+WHILE_STOPPING = timedelta(seconds=5)
 
 
 def advance(run_id: str) -> None:
@@ -114,3 +135,154 @@ def _give_up(run_id: str, failure: Failure) -> None:
         for step in Call.objects.filter(run_id=run_id, due_at__isnull=False):
             with suppress(Refusal):
                 interventions.cancel(step.pk)
+
+
+def flow_of(run: Call) -> Flow:
+    return _parsed(exact_json.dumps(run.request["flow"]))
+
+
+@lru_cache(maxsize=64)
+def _parsed(definition: bytes) -> Flow:
+    return Flow(exact_json.loads(definition))
+
+
+class Turn:
+    def __init__(self, run: Call) -> None:
+        self._run, self._flow, self._stored = run, flow_of(run), run.progress
+        self._progress = Progress.of(run.progress or {"hidden": storable(history.hide_params(run.request)[1])})
+        self._snapshot, self._now_ms = current_snapshot(), time.time_ns() // 1_000_000
+        self._earlier_waits = list(self._progress.waits())
+        self._steps = Steps(run, self._progress)
+        given = run.request["params"].get(INPUT, {}) if run.capability == PLAN else run.request["params"]
+        self._values = Values(self._flow, self._progress, given, self._steps.result_of, run.capability == PLAN)
+
+    def take(self) -> bool:
+        """Whether another turn is called for at once. Raises `Superseded` if someone else has taken this one."""
+        progress = self._progress
+        self._steps.catch_up()
+        planner = Planner(self._flow, progress, self._values, self._run.timeout_ms, cache(self._writes), self._now_ms)
+        starts = planner.starts()
+        if not (starts or progress.open_records()):
+            if progress.failure and not any(compensations.owed(self._flow, progress, self._values)):
+                status, error = reports.error_of(self._flow, progress)
+                self._finish(status, {"error": error, "meta": {}})
+                return False
+            if not progress.failure and len(progress.endings) == len(self._flow.steps):
+                if self._succeed():
+                    return False
+                return self._store([], more=True)
+        more = self._store(starts, planner.is_full)
+        _enqueue(start.record for start in starts)
+        if progress.failure:
+            self._cancel_steps()
+        return more
+
+    def _writes(self, name: str) -> bool:
+        called = self._snapshot.capabilities.get(name)
+        return called is None or bool(admission.writes_of(self._snapshot, called))
+
+    def _store(self, starts: list[Start], more: bool) -> bool:
+        """Takes and gives whether there is more to do, in which case the run stays due."""
+        run, progress = self._run, self._progress
+        this = {"task_id": run.task_id, "revision": run.revision}
+        with transaction.atomic():
+            # Either statement takes the row, so from here on no step's end can go unnoticed.
+            undisturbed = statements.update(Call, this | {"due_at": run.due_at}, {"revision": run.revision})
+            if not (undisturbed or statements.update(Call, this, {"revision": run.revision})):
+                raise Superseded(run.task_id)
+            for start in starts:
+                self._steps.make(self._snapshot, start, self._now_ms)
+                if start.record.has_failed:
+                    more = True  # The next turn decides whether the others still start.
+                    break
+            self._alert_about_failed_undos()
+            changes: dict[str, Any] = {"due_at": self._next_look() if undisturbed and not more else timezone.now()}
+            if (state := progress.as_json()) != self._stored:
+                changes |= self._changes(state, starts)
+            statements.update(Call, this, changes)
+            if waits_changed := list(progress.waits()) != self._earlier_waits:
+                runs.wake(run.run_id)
+        if waits_changed and changes["waits_for"] != Call.Wait.STEPS:
+            announce_finished(run.task_id)
+        return more
+
+    def _changes(self, state: dict[str, Any], starts: list[Start]) -> dict[str, Any]:
+        run, progress = self._run, self._progress
+        waits_for = (
+            Call.Wait.CHECK if progress.is_paused else Call.Wait.VOTE if any(progress.waits()) else Call.Wait.STEPS
+        )
+        sends_write = any(start.record.task_id and self._writes(start.record.capability) for start in starts)
+        return {
+            "revision": run.revision + 1,
+            "encrypted_progress": run.encrypt("progress", state),
+            "encrypted_outcome": run.encrypt("outcome", {"meta": reports.trace_of(self._flow, progress)}),
+            "waits_for": waits_for.value,
+            "started_at": run.started_at,
+            # So that a run which cannot go on ends as `unknown`, for a person to look at.
+            "sending_mark": int(bool(run.sending_mark or sends_write)),
+        }
+
+    def _next_look(self) -> datetime:
+        progress = self._progress
+        times = [
+            datetime.fromtimestamp(until / 1000, UTC) for _, until in progress.deferred.values() if until > self._now_ms
+        ]
+        stopping = progress.failure and any(each.role != Role.UNDO for each in progress.open_records())
+        return min(
+            [*times, timezone.now() + (WHILE_STOPPING if stopping and not progress.is_paused else LOOK_AGAIN_AFTER)]
+        )
+
+    def _succeed(self) -> bool:
+        """False if the declared result cannot be made, which fails the run like any step."""
+        run, progress = self._run, self._progress
+        try:
+            result = reports.result_of(self._flow, progress, self._values, run.request["max_output_size"])
+        except StepFailed as error:
+            progress.failure = error.failure.as_json() | {"message": f"The result cannot be made: {error}"}
+            return False
+        if run.run_id:
+            compensations.hand_up(self._flow, progress, self._values)
+        self._finish(Status.SUCCESS, {"result": result.value, "meta": outcomes.meta_of(run, result)}, result.full)
+        return True
+
+    def _finish(self, status: Status, outcome: dict[str, Any], full_result: Any = None) -> None:
+        run, progress = self._run, self._progress
+        outcome["meta"] |= reports.trace_of(self._flow, progress)
+        if run.request["in_trace_budget"] and (left := budgets.time_left(run.agent_id, run.trace_id, None)) is not None:
+            outcome["meta"]["budget_left_ms"] = left
+        timeline.add_wait(run, "steps")
+        run.status, run.request["hidden"] = Status.RUNNING.value, progress.hidden
+        with transaction.atomic():
+            last = {"encrypted_progress": run.encrypt("progress", progress.as_json()), "started_at": run.started_at}
+            self._alert_about_failed_undos()
+            actor = progress.cancelled_by or ""
+            Transition.finish(run, status, outcome, actor, full_result, waits_for="", **last).commit()
+            if status != Status.SUCCESS:
+                standing = outcome["error"]["not_undone"] if run.resolvable else ()
+                duplicates.after_failed_run(run, [progress.records[key].task_id for key in standing])
+        announce_finished(run.task_id)
+
+    def _alert_about_failed_undos(self) -> None:
+        run = self._run
+        for record in self._progress.records.values():
+            if record.role == Role.UNDO and record.has_failed and record.error and not record.alerted:
+                record.alerted = True
+                step = record.key.removesuffix(f".{Role.UNDO}")
+                message = f"{run} could not undo step {step}: {record.capability} ended with {record.error['code']}."
+                raise_alert(
+                    "compensation_failed", Alert.Severity.CRITICAL, message, run.task_id, subject=run.capability
+                )
+
+    def _cancel_steps(self) -> None:
+        """A write that has left is waited for, and then undone."""
+        for record in self._progress.open_records():
+            if record.role != Role.UNDO and record.status != Status.UNKNOWN:
+                with suppress(Refusal):
+                    interventions.cancel(record.task_id, self._progress.cancelled_by or "")
+
+
+def _enqueue(records: Iterable[Record]) -> None:
+    for record in records:
+        # If the broker is down, the sweeper enqueues them all later.
+        if record.task_id and not record.waits and not broker.enqueue(record.task_id):
+            return

@@ -9,7 +9,7 @@ from routing.calls.errors import CANCELLED
 from routing.calls.states import Status
 from routing.results.fields import InvalidResult
 from routing.results.shaping import Result, run_stages
-from routing.workflows import undoing
+from routing.workflows import compensations
 from routing.workflows.progress import SKIPPED, Progress, Record, Role
 from routing.workflows.values import StepFailed, Values
 
@@ -49,7 +49,7 @@ def result_of(flow: Flow, progress: Progress, values: Values, max_output_size: i
 def error_of(flow: Flow, progress: Progress) -> tuple[Status, dict[str, Any]]:
     assert progress.failure
     error = progress.failure | {"side_effect": "none"}
-    if left := undoing.not_undone(flow, progress):
+    if left := compensations.not_undone(flow, progress):
         error |= {"side_effect": "applied", "retryable": False, "hint": _LEFT, "not_undone": left}
     elif any(record.role == Role.UNDO for record in progress.records.values()):
         error["hint"] = f"{_ALL_UNDONE} {error['hint']}".removesuffix(f" {CANCELLED.hint}")

@@ -20,7 +20,7 @@ from routing.calls.targets import KEY_REVOKED, caller_of
 from routing.calls.transitions import Superseded
 from routing.policy.caller import Caller
 from routing.workflows import internal_keys
-from routing.workflows.planning import IN_SHADOW, Start
+from routing.workflows.planner import IN_SHADOW, Start
 from routing.workflows.progress import Progress, Record, Role, key_of
 
 _NOT_APPLIED = "A person has confirmed that it was not carried out."

@@ -22,8 +22,8 @@ def install():
     from routing.calls import tasks
     from routing.calls.execution import attempt, outcomes
     from routing.calls.models import Call
+    from routing.workflows.engine import Turn
     from routing.workflows.steps import Steps
-    from routing.workflows.turns import Turn
 
     claim, send, settle, take, make = tasks.claim, attempt.send, outcomes.settle, Turn.take, Steps.make
 

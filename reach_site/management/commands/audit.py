@@ -1,3 +1,8 @@
+"""`reach audit`: verifies, exports, prunes and erases from the history."""
+
+import argparse
+import signal
+import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +13,30 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from audit.history import checkpoints, verification
+from audit.history.export import FORMATS, export
+from audit.history.search.filters import FILTERS, read_filters
+from audit.history.search.scope import EVERYTHING
 from reach_site.management.base import ReachCommand
-from reach_site.management.history_export import add_export_arguments, export_history
 from registry.roles import Author
 from routing.calls.retention.erasure import erase_user
 from routing.calls.retention.pruning import apply_retention
+
+
+def add_export_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, default="jsonl")
+    for name, label in FILTERS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", action="append", metavar="TEXT", help=str(label))
+
+
+def export_history(command: object, **options: Any) -> None:
+    filters = read_filters((name, value) for name in FILTERS for value in options[name] or ())
+    try:
+        sys.stdout.buffer.writelines(export(Author.host().name, filters, EVERYTHING, options["format"]))
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. End as other commands would.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from reach_base.store import master_keys
-from reach_site.backups.saving import back_up
+from reach_site.backups.operations import back_up
 from reach_site.management.base import ReachCommand
 
 

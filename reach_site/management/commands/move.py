@@ -3,8 +3,8 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from reach_site.backups.checklist import checklist
-from reach_site.backups.moving import move
+from reach_site.backups.operations import move
+from reach_site.backups.safeguards import checklist
 from reach_site.management.base import ReachCommand
 
 

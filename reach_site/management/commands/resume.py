@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from reach_site.management.pausing import PausingCommand
+from reach_site.management.commands.pause import PausingCommand
 from registry.pauses import resume
 from registry.roles import Author
 

@@ -31,7 +31,7 @@ from routing.policy.caller import Decision
 from routing.resilience.health import HEALTHY_ABOVE
 from routing.resilience.monitors import monitor_of
 from routing.workflows.schedules.models import Schedule
-from routing.workflows.schedules.standing import standing
+from routing.workflows.schedules.status import status_of
 
 _APPLY_QUERY = Schema(object_schema({"dry_run": {"enum": ["true", "false"]}}))
 _TEXT, _FLAG, _COUNT = {"type": "string"}, {"type": "boolean"}, {"type": "integer"}
@@ -193,7 +193,7 @@ def _standing(row: Any) -> Document:
     if isinstance(row, Service):
         return {"health": _health(row)}
     if isinstance(row, Schedule):
-        return standing(row)
+        return status_of(row)
     if isinstance(row, Credential):
         return {"secret_set_at": row.secret_set_at and timestamp(row.secret_set_at), "stale": secrets.is_stale(row)}
     return {"version": row.version} if isinstance(row, Capability) else {}

@@ -15,7 +15,7 @@ from routing.api.ws.connection import Connection
 from routing.api.ws.messages import Incoming
 from routing.calls.errors import Refusal, overloaded
 from routing.policy.caller import Caller
-from routing.workflows.schedules import following
+from routing.workflows.schedules import status as schedule_status
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ class _Follower:
     def __init__(self, connection: Connection, incoming: Incoming, snapshot: Snapshot, caller: Caller) -> None:
         fields = incoming.fields()
         self.connection, self._id, self._name = connection, incoming.id, fields["schedule"]
-        self.schedule_id = following.followed(snapshot, caller, self._name).pk
+        self.schedule_id = schedule_status.followed(snapshot, caller, self._name).pk
         self.after = int(
-            fields["after"] if "after" in fields else following.last_delivered().get(self.schedule_id) or 0
+            fields["after"] if "after" in fields else schedule_status.last_delivered().get(self.schedule_id) or 0
         )
         # The registry's version and the key or token with which it was last allowed.
         self.checked = snapshot.version, connection.bearer
@@ -73,9 +73,9 @@ class _Follower:
             self.after = number
 
     def _read(self, snapshot: Snapshot, caller: Caller) -> tuple[int, dict[str, Any] | None]:
-        schedule = following.followed(snapshot, caller, self._name)
+        schedule = schedule_status.followed(snapshot, caller, self._name)
         self.schedule_id, self.checked = schedule.pk, (snapshot.version, self.connection.bearer)
-        return following.next_report(snapshot, caller, schedule, self.after)
+        return schedule_status.next_report(snapshot, caller, schedule, self.after)
 
 
 async def _look_out() -> None:
@@ -96,4 +96,4 @@ async def _look_out() -> None:
 
 
 def _news() -> tuple[int, dict[int, int | None]]:
-    return current_version(), following.last_delivered()
+    return current_version(), schedule_status.last_delivered()

@@ -26,9 +26,9 @@ from routing.calls.history import entry_so_far
 from routing.calls.models import Call
 from routing.workflows import reports
 from routing.workflows.admin.graph import STATUS_LABELS, drawn
+from routing.workflows.engine import flow_of
 from routing.workflows.models import Run
 from routing.workflows.progress import Progress, Record
-from routing.workflows.turns import flow_of
 
 # With more calls than this, the page lists only those of the step that was chosen in the graph.
 CALLS_SHOWN = 30

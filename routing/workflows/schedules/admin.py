@@ -21,7 +21,7 @@ from registry.admin.kinds import KindAdmin
 from registry.manifests.kinds.base import all_names
 from registry.models import Capability, Channel
 from routing.calls.models import Call
-from routing.workflows.schedules import controls, standing
+from routing.workflows.schedules import controls, status
 from routing.workflows.schedules.models import Run, Schedule
 from routing.workflows.schedules.timing import ORIGIN
 
@@ -109,9 +109,9 @@ class ScheduleAdmin(KindAdmin):
         }
 
     def notices(self, request: HttpRequest, row: Schedule) -> Iterator[Any]:
-        if standing.awaits_resolution(row):
+        if status.awaits_resolution(row):
             yield _("The last run's outcome is unknown, or it left effects. No other starts until someone resolves it.")
-        if obstacle := standing.obstacle(row):
+        if obstacle := status.obstacle(row):
             yield _("A run would be refused now. %(reason)s") % {"reason": obstacle}
         yield from super().notices(request, row)
 
@@ -129,7 +129,7 @@ class ScheduleAdmin(KindAdmin):
     def state(self, schedule: Schedule) -> str:
         if schedule.paused_by:
             return badge("warning", _("Paused by %(name)s") % {"name": schedule.paused_by})
-        if standing.awaits_resolution(schedule):
+        if status.awaits_resolution(schedule):
             return badge("unknown", _("Held up"))
         failing = schedule.enabled and schedule.failures >= schedule.alert_after
         return badge("failed", _("Failing")) if failing else self.switch(schedule)
@@ -150,16 +150,16 @@ class ScheduleAdmin(KindAdmin):
 
     @admin.display(description=_("last run"))
     def last_run(self, schedule: Schedule) -> str:
-        last = standing.last_runs(schedule, 1)
+        last = status.last_runs(schedule, 1)
         return lines([moment(last[0].due_at), _status(last[0])]) if last else "-"
 
     @admin.display(description=_("next runs"))
     def coming(self, schedule: Schedule) -> str:
-        return lines(_in_both_zones(schedule, tick) for tick in standing.next_ticks(schedule, NEXT_SHOWN))
+        return lines(_in_both_zones(schedule, tick) for tick in status.next_ticks(schedule, NEXT_SHOWN))
 
     @admin.display(description=_("last runs"))
     def recent(self, schedule: Schedule) -> str:
-        last = standing.last_runs(schedule, LAST_SHOWN)
+        last = status.last_runs(schedule, LAST_SHOWN)
         kept = set(Call.objects.filter(pk__in=[run.task_id for run in last]).values_list("pk", flat=True))
 
         def line(run: Run) -> str:

@@ -1,4 +1,4 @@
-"""What an admin can do to a schedule besides editing it."""
+"""What can be done to a schedule besides editing it: run now, pause, resume, and skip ticks after a restore."""
 
 from datetime import datetime
 
@@ -60,3 +60,15 @@ def _current(schedule: Schedule) -> Schedule:
     if current := locked(schedule.pk):
         return current
     raise invalid(f"Schedule {schedule} was deleted.")
+
+
+def skip_passed_ticks() -> list[str]:
+    """They may have run in the time that was lost, so none is caught up on. Gives the schedules that had any."""
+    now, behind = timezone.now(), []
+    for schedule in Schedule.objects.order_by("name"):
+        if schedule.next_at and schedule.next_at <= now:
+            runs.note_omitted(schedule, schedule.next_at, Run.Omitted.MISSED)
+            schedule.next_at, schedule.not_before, schedule.done_until = first_tick(schedule), None, now
+            schedule.save(update_fields=["next_at", "not_before", "done_until"])
+            behind.append(schedule.name)
+    return behind

@@ -17,11 +17,10 @@ from audit.models import Verification
 from reach_base.encryption import MasterKey
 from reach_base.store import master_keys
 from reach_site import schema
-from reach_site.backups import archive, values
-from reach_site.backups.contents import Table
-from reach_site.backups.loading import fill, load
-from reach_site.backups.restoring import checked_backup, restore
-from reach_site.backups.saving import back_up
+from reach_site.backups import archive, tables
+from reach_site.backups.archive import Table
+from reach_site.backups.operations import back_up, checked_backup, restore
+from reach_site.backups.tables import fill, load
 from registry.models import Agent
 from tests.support import cast
 from tests.support.installation import Installation, master_key, new_store
@@ -45,7 +44,7 @@ def test_a_backup_has_every_table_and_column_and_can_carry_every_kind_of_field(b
         assert saved == {name: {column.name for column in describe(cursor, name)} for name in names}
     for model in apps.get_models(include_auto_created=True):
         assert model._meta.db_table in saved
-        assert list(values.dumped(model._meta.local_concrete_fields, [])) == []
+        assert list(tables.dump_rows(model._meta.local_concrete_fields, [])) == []
 
 
 def test_a_backup_is_of_one_moment_and_holds_up_no_writer(backup, monkeypatch):

@@ -8,8 +8,8 @@ from registry.manifests.kinds.workflows import definition_problems
 from registry.snapshot.flows import Flow
 from routing.calls.errors import Failure
 from routing.workflows import reports
-from routing.workflows.admin.layout import HEIGHT, WIDTH, layout
-from routing.workflows.planning import Planner
+from routing.workflows.admin.graph import HEIGHT, WIDTH, layout
+from routing.workflows.planner import Planner
 from routing.workflows.progress import Progress, Role, key_of
 from routing.workflows.values import Values
 

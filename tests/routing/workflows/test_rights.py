@@ -18,7 +18,7 @@ from routing.calls.models import Call
 from routing.calls.retention.erasure import erase_user
 from routing.calls.retention.pruning import apply_retention
 from routing.calls.transitions import Superseded
-from routing.workflows.turns import Turn
+from routing.workflows.engine import Turn
 from tests.support import cast
 from tests.support.flows import bodies, define, sent, statuses, step, tool, undo, waited_for, workflow
 from tests.support.http_service import Answer

@@ -8,7 +8,7 @@ from registry.snapshot.flows import ITEM, Flow, Invocation, Step
 from routing.calls.errors import ASK_AN_ADMIN, CANCELLED, Failure
 from routing.calls.states import Status
 from routing.policy.access import SWITCHED_OFF
-from routing.workflows import undoing
+from routing.workflows import compensations
 from routing.workflows.progress import SKIPPED, Ending, Progress, Record, Role, key_of
 from routing.workflows.values import StepFailed, Values
 
@@ -135,7 +135,7 @@ class Planner:
         progress = self._progress
         if progress.open_records():
             return
-        for undo in undoing.owed(self._flow, progress, self._values):
+        for undo in compensations.owed(self._flow, progress, self._values):
             if self._is_deferred(key_of(undo.record.step, None, Role.UNDO)):
                 return
             try:

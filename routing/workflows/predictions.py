@@ -16,7 +16,7 @@ from routing.calls.gate.predictions import Prediction, StepPrediction, Verdict, 
 from routing.calls.request import CallRequest, StepOf
 from routing.calls.states import Status
 from routing.policy.caller import Caller
-from routing.workflows.planning import IN_SHADOW, may_be_replaced, run_error
+from routing.workflows.planner import IN_SHADOW, may_be_replaced, run_error
 from routing.workflows.progress import SKIPPED, Ending, Progress, Record, Role, key_of
 from routing.workflows.values import StepFailed, Values
 
@@ -36,7 +36,7 @@ def predict_run(
 
 
 class _Walk:
-    """Goes through the steps in the order of `planning.Planner`.
+    """Goes through the steps in the order of `planner.Planner`.
 
     Its progress has an ending only for a step that is sure to give no result. Any other step's result is unknown.
     """
