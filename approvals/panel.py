@@ -1,6 +1,7 @@
 """The people who decide on one request. It is worked out anew each time, so a lost right counts at once."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import Max, QuerySet
 
@@ -42,11 +43,16 @@ def highest_quorum(services: list[str]) -> int:
     return Capability.objects.filter(routes__service__name__in=services).aggregate(most=Max("quorum"))["most"] or 1
 
 
+def may_decide(person: Any) -> bool:
+    """Whether the person has a role that decides on requests at all."""
+    return person.has_perm("approvals.decide_request")
+
+
 def visible_requests(person: Person) -> QuerySet[ApprovalRequest]:
     """What the person may decide on, now or when it was open."""
     if is_admin(person):
         return ApprovalRequest.objects.all()
-    if not person.has_perm("approvals.decide_request"):
+    if not may_decide(person):
         return ApprovalRequest.objects.none()
     waiting = ApprovalRequest.objects.filter(state=ApprovalRequest.State.PENDING).values("capability")
     theirs = [row.name for row in _capabilities().filter(name__in=waiting) if person in eligible_approvers(row)]

@@ -180,10 +180,11 @@ WHITENOISE_USE_FINDERS = True
 USE_TZ = True
 TIME_ZONE = "UTC"
 
+# Our own authentication, parser and renderer classes are set on `routing.api.rest.base.ReachView`.
 REST_FRAMEWORK: dict[str, Any] = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_PERMISSION_CLASSES": [],
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_SCHEMA_CLASS": "routing.api.rest.openapi.ReachSchema",
     "UNAUTHENTICATED_USER": None,
     # The contract uses `?format=` for the shape of tool lists.
     "URL_FORMAT_OVERRIDE": None,

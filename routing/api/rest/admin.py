@@ -3,15 +3,18 @@
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
-from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from drf_spectacular.utils import OpenApiResponse, extend_schema
+from rest_framework.exceptions import PermissionDenied
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from reach_base.problems import InvalidInput, Problem
-from reach_base.schemas import Schema, object_schema
+from reach_base.schemas import object_schema
 from reach_base.times import timestamp
 from registry.changes import apply_changes
 from registry.credentials import secrets
@@ -24,118 +27,104 @@ from registry.proposals.scope import visible_proposals
 from registry.roles import Author, NotPermitted, Role, is_admin, roles_of, sees_everything
 from registry.snapshot import Snapshot, current_snapshot, refresh_everywhere
 from routing.api.rest import openapi
-from routing.api.rest.base import JsonReply, ReachView
-from routing.calls.errors import Refusal, bad_input, forbidden
+from routing.api.rest.base import (
+    PersonView,
+    permission,
+)
+from routing.api.rest.openapi import COUNT, FLAG, TEXT, component, list_of, record
+from routing.calls.errors import Refusal, bad_input
 from routing.calls.request import malformed
-from routing.policy.caller import Decision
 from routing.resilience.health import HEALTHY_ABOVE
 from routing.resilience.monitors import monitor_of
 from routing.workflows.schedules.models import Schedule
 from routing.workflows.schedules.status import status_of
 
-_APPLY_QUERY = Schema(object_schema({"dry_run": {"enum": ["true", "false"]}}))
-_TEXT, _FLAG, _COUNT = {"type": "string"}, {"type": "boolean"}, {"type": "integer"}
 _ENTRY = {"type": ["object", "null"]}
 
 PAGE_SIZE = 100
 
-_QUERY = Schema(
-    object_schema(
-        {
-            "offset": {"type": "string", "pattern": "^[0-9]{1,9}$"},
-            "limit": {"type": "string", "pattern": "^([1-9][0-9]{0,2}|1000)$"},
-        }
-    )
-)
 Rows = Callable[[Person], QuerySet[Any]]
 
 
-def record(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "required": list(properties), "properties": properties}
+_MANIFEST = object_schema({"dry_run": FLAG, **{section: list_of(kind.schema) for section, kind in KINDS.items()}})
+_CHANGE = {"label": TEXT, "name": TEXT, "before": _ENTRY, "after": _ENTRY}
 
 
-def list_of(item: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "array", "items": item}
-
-
-def not_permitted(reason: str) -> Refusal:
-    return forbidden(Decision([reason], code="not_permitted"))
-
-
-_MANIFEST = object_schema({"dry_run": _FLAG, **{section: list_of(kind.schema) for section, kind in KINDS.items()}})
-_CHANGE = {"label": _TEXT, "name": _TEXT, "before": _ENTRY, "after": _ENTRY}
+_PROPOSAL = _CHANGE | {"id": {"type": ["integer", "null"]}, "secrets": list_of(TEXT), "fresh": FLAG}
 _OUTCOME = record(
-    dry_run=_FLAG,
-    changes=list_of(record(**_CHANGE)),
-    proposals=list_of(record(**_CHANGE, id={"type": ["integer", "null"]}, secrets=list_of(_TEXT), fresh=_FLAG)),
-    notes=list_of(_TEXT),
+    {
+        "dry_run": FLAG,
+        "changes": list_of(record(_CHANGE)),
+        "proposals": list_of(record(_PROPOSAL)),
+        "notes": list_of(TEXT),
+    }
 )
-_SNAPSHOT = record(version=_COUNT, size={"type": "object", "additionalProperties": _COUNT})
+_SNAPSHOT = record({"version": COUNT, "size": {"type": "object", "additionalProperties": COUNT}})
+
+_MayReadSnapshot = permission(sees_everything, "only admins and auditors read the snapshot")
+_MayRefresh = permission(is_admin, "only admins refresh the snapshot")
 
 
-class ApplyView(ReachView):
+def _is_admin_or_owner(person: Person) -> bool:
+    return not roles_of(person).isdisjoint((Role.ADMIN, Role.OWNER))
+
+
+class ApplyView(PersonView):
+    tag = "Admin"
+    permission_classes = [permission(_is_admin_or_owner, "only admins and owners apply manifests")]
+    query_schemas = {"dry_run": FLAG | {"description": "The same as `dry_run` in the body"}}
+
     @extend_schema(
         operation_id="apply_manifest",
-        summary="Apply a manifest",
-        description="All or nothing, and harmless to repeat. Most of what an owner's key sends waits in `proposals`.",
-        tags=["Admin"],
-        parameters=[OpenApiParameter("dry_run", bool, description="The same as `dry_run` in the body")],
         request={"application/json": _MANIFEST},
-        responses={
-            200: _OUTCOME,
-            **openapi.envelopes(400, 401, 403, 413, 503),
-            422: openapi.component("Envelope", "The manifest is not valid. `error.fields` says where."),
-        },
+        responses={200: _OUTCOME, 422: component("Envelope", "The manifest is not valid. `error.fields` says where.")},
     )
-    def post(self, request: HttpRequest) -> HttpResponse:
-        person = self.authenticate_person()
-        if roles_of(person).isdisjoint((Role.ADMIN, Role.OWNER)):
-            raise not_permitted("only admins and owners apply manifests")
-        manifest = self.json_body()
+    def post(self, request: Request) -> Response:
+        """Apply a manifest.
+
+        All or nothing, and harmless to repeat. Most of what an owner's key sends waits in `proposals`.
+        """
+        manifest = self.read_body()
         in_body = manifest.pop("dry_run", False) if isinstance(manifest, dict) else False
         if not isinstance(in_body, bool):
             raise malformed(Problem("dry_run", "must be true or false"))
-        dry_run = self.query(_APPLY_QUERY).get("dry_run") == "true" or in_body
+        dry_run = self.read_query().get("dry_run") or in_body
         try:
-            outcome = asdict(apply_changes(Author.of(person), list(items_of(manifest)), dry_run=dry_run))
+            outcome = asdict(apply_changes(Author.of(self.person), list(items_of(manifest)), dry_run=dry_run))
         except NotPermitted as error:
-            raise not_permitted(str(error)) from None
+            raise PermissionDenied(str(error), "not_permitted") from None
         except InvalidInput as error:
             raise Refusal(
                 422, bad_input("invalid_manifest", "request", "Nothing was changed.", error.problems)
             ) from None
-        del outcome["drafts"]  # An entry that comes this way is always sent.
+        del outcome["drafts"]  # Only the console saves drafts.
         if dry_run:
             outcome["proposals"] = [each | {"id": None} for each in outcome["proposals"]]
-        return JsonReply({"dry_run": dry_run, **outcome})
+        return Response({"dry_run": dry_run, **outcome})
 
 
-class SnapshotView(ReachView):
-    @extend_schema(
-        operation_id="get_snapshot",
-        summary="The version and size of the registry as this process holds it",
-        description="Needs the key of an admin or auditor.",
-        tags=["Admin"],
-        responses={200: OpenApiResponse(_SNAPSHOT, "The snapshot"), **openapi.envelopes(401, 403, 503)},
-    )
-    def get(self, request: HttpRequest) -> HttpResponse:
-        if not sees_everything(self.authenticate_person()):
-            raise not_permitted("only admins and auditors read the snapshot")
-        return JsonReply(_described(current_snapshot()))
+class SnapshotView(PersonView):
+    tag = "Admin"
 
-    @extend_schema(
-        operation_id="refresh_snapshot",
-        summary="Have every process load the registry again",
-        description="Needs an admin's key. Changes made through Agent-Reach need no refresh.",
-        tags=["Admin"],
-        request=None,
-        responses={200: OpenApiResponse(_SNAPSHOT, "The new snapshot"), **openapi.envelopes(401, 403, 503)},
-    )
-    def post(self, request: HttpRequest) -> HttpResponse:
-        if not is_admin(person := self.authenticate_person()):
-            raise not_permitted("only admins refresh the snapshot")
-        refresh_everywhere(person.username)
-        return JsonReply(_described(current_snapshot()))
+    def get_permissions(self) -> list[Any]:
+        return [_MayRefresh() if self.request.method == "POST" else _MayReadSnapshot()]
+
+    @extend_schema(operation_id="get_snapshot", responses=OpenApiResponse(_SNAPSHOT, "The snapshot"))
+    def get(self, request: Request) -> Response:
+        """The version and size of the registry as this process holds it.
+
+        Needs the key of an admin or auditor.
+        """
+        return Response(_described(current_snapshot()))
+
+    @extend_schema(operation_id="refresh_snapshot", responses=OpenApiResponse(_SNAPSHOT, "The new snapshot"))
+    def post(self, request: Request) -> Response:
+        """Have every process load the registry again.
+
+        Needs an admin's key. Changes made through Agent-Reach need no refresh.
+        """
+        refresh_everywhere(self.person.username)
+        return Response(_described(current_snapshot()))
 
 
 def _described(snapshot: Snapshot) -> dict[str, Any]:
@@ -152,43 +141,45 @@ def _described(snapshot: Snapshot) -> dict[str, Any]:
     return {"version": snapshot.version, "size": size}
 
 
-def routes() -> list[URLPattern]:
-    listings = [_route(kind.section, kind.open_to_owners, *_of_kind(kind)) for kind in KINDS.values()]
-    return [*listings, _route("proposals", True, visible_proposals, _proposal)]
+def listing_routes() -> list[URLPattern]:
+    """A route for each kind of manifest entry, and one for proposals."""
+    kinds = [
+        _listing(kind.section, kind.open_to_owners, kind.visible_to, partial(_entry, kind)) for kind in KINDS.values()
+    ]
+    return [*kinds, _listing("proposals", True, visible_proposals, _proposal)]
 
 
-def _route(name: str, for_owners: bool, rows_for: Rows, describe: Callable[[Any], Document]) -> URLPattern:
+def _listing(name: str, for_owners: bool, rows_for: Rows, describe: Callable[[Any], Document]) -> URLPattern:
     owners = ", or of an owner, who gets their teams' own" if for_owners else ""
 
-    class ListView(ReachView):
+    def may_list(person: Person) -> bool:
+        return sees_everything(person) or (for_owners and Role.OWNER in roles_of(person))
+
+    class ListView(PersonView):
+        tag = "Admin"
+        permission_classes = [permission(may_list, f"your roles do not let you list {name}")]
+        query_schemas = {"offset": openapi.OFFSET, "limit": openapi.page_size(PAGE_SIZE, 1000)}
+
         @extend_schema(
             operation_id=f"list_{name}",
             summary=f"List {name.replace('_', ' ')}",
             description=f"No secret is included. Needs the key of an admin or auditor{owners}.",
-            tags=["Admin"],
-            parameters=[openapi.OFFSET, openapi.page_size(PAGE_SIZE, 1000)],
-            responses={
-                200: record(**{name: list_of({"type": "object"})}, total={"type": "integer"}),
-                **openapi.envelopes(400, 401, 403, 503),
-            },
+            responses={200: record({name: list_of({"type": "object"}), "total": COUNT})},
         )
-        def get(self, request: HttpRequest) -> HttpResponse:
-            person = self.authenticate_person()
-            if not (sees_everything(person) or (for_owners and Role.OWNER in roles_of(person))):
-                raise not_permitted(f"your roles do not let you list {name}")
-            query, rows = self.query(_QUERY), rows_for(person)
-            start = int(query.get("offset", 0))
-            page = rows[start : start + int(query.get("limit", PAGE_SIZE))]
-            return JsonReply({name: [describe(row) for row in page], "total": rows.count()})
+        def get(self, request: Request) -> Response:
+            query, rows = self.read_query(), rows_for(self.person)
+            start = query.get("offset", 0)
+            page = rows[start : start + query.get("limit", PAGE_SIZE)]
+            return Response({name: [describe(row) for row in page], "total": rows.count()})
 
     return path(f"v1/admin/{name}", ListView.as_view())
 
 
-def _of_kind(kind: Kind[Any]) -> tuple[Rows, Callable[[Any], Document]]:
-    return kind.visible_to, lambda row: kind.with_defaults(kind.document(row)) | _standing(row)
+def _entry(kind: Kind[Any], row: Any) -> Document:
+    return kind.with_defaults(kind.document(row)) | _live_state(row)
 
 
-def _standing(row: Any) -> Document:
+def _live_state(row: Any) -> Document:
     """What is known of a row besides its manifest entry."""
     if isinstance(row, Service):
         return {"health": _health(row)}
@@ -218,7 +209,7 @@ def _proposal(row: Proposal) -> Document:
         **{name: getattr(row, name) for name in ("label", "name", "authors")},
         "status": Proposal.Status.DECLINED if row.status == Proposal.Status.CHANGES_REQUESTED else row.status,
         "stage": STAGE_OF_STATUS.get(row.status),
-        # One that was sent again keeps the last decision, for its reviewer.
+        # A resubmitted proposal keeps its last decision for the reviewer, which the API leaves out.
         **{
             name: "" if row.status == Proposal.Status.PENDING else getattr(row, name)
             for name in ("decided_by", "reason")

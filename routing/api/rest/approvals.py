@@ -2,25 +2,29 @@
 
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from approvals import queue, voting
 from approvals.models import ApprovalRequest
-from approvals.panel import panel_of
+from approvals.panel import may_decide, panel_of
 from approvals.queue import earlier_calls
 from reach_base.encryption import DecryptionFailed
-from reach_base.schemas import Schema, object_schema
+from reach_base.schemas import object_schema
 from reach_base.times import timestamp
 from registry.models import Person
 from routing.api.rest import openapi
-from routing.api.rest.base import JsonReply, ReachView
-from routing.calls.errors import Failure, Refusal, forbidden
-from routing.policy.caller import Decision
+from routing.api.rest.base import (
+    PersonView,
+    permission,
+)
+from routing.api.rest.openapi import component, envelopes
+from routing.calls.errors import Failure, Refusal
 
 PAGE_SIZE = 50
 
-_QUERY = Schema(object_schema({"offset": {"type": "string", "pattern": r"^\d{1,9}$"}}))
+_IsApprover = permission(may_decide, "only admins and approvers decide on calls", "not_an_approver")
 _DECISION = object_schema(
     {
         "approve": {"type": "boolean"},
@@ -30,47 +34,37 @@ _DECISION = object_schema(
 )
 
 
-class ApprovalsView(ReachView):
-    @extend_schema(
-        operation_id="list_approvals",
-        summary="List the calls that wait for this person",
-        description=f"Most urgent first, {PAGE_SIZE} at a time. Needs the key of an admin or approver.",
-        tags=["People"],
-        parameters=[openapi.OFFSET],
-        responses={200: openapi.component("Approvals"), **openapi.envelopes(400, 401, 403, 503)},
-    )
-    def get(self, request: HttpRequest) -> HttpResponse:
-        person = _approver(self.authenticate_person())
-        offset, waiting = int(self.query(_QUERY).get("offset", 0)), queue.waiting_for(person)
-        page = [_described(each, person) for each in waiting[offset : offset + PAGE_SIZE]]
-        return JsonReply({"approvals": page, "total": waiting.count()})
+class ApprovalsView(PersonView):
+    permission_classes = [_IsApprover]
+    query_schemas = {"offset": openapi.OFFSET}
+
+    @extend_schema(operation_id="list_approvals", responses=component("Approvals"))
+    def get(self, request: Request) -> Response:
+        """List the calls that wait for this person.
+
+        Most urgent first, 50 at a time. Needs the key of an admin or approver.
+        """
+        offset, waiting = self.read_query().get("offset", 0), queue.waiting_for(self.person)
+        page = [_described(each, self.person) for each in waiting[offset : offset + PAGE_SIZE]]
+        return Response({"approvals": page, "total": waiting.count()})
 
 
-class DecisionView(ReachView):
-    @extend_schema(
-        operation_id="decide",
-        summary="Approve or reject a call",
-        tags=["People"],
-        request={"application/json": _DECISION},
-        responses={200: openapi.component("Approval"), **openapi.envelopes(400, 401, 403, 404, 409, 413, 503)},
-    )
-    def post(self, request: HttpRequest, task_id: str) -> HttpResponse:
-        person = _approver(self.authenticate_person())
-        body = self.json_body(Schema(_DECISION))
+class DecisionView(PersonView):
+    permission_classes = [_IsApprover]
+    body_schema = _DECISION
+
+    @extend_schema(operation_id="decide", responses={200: component("Approval"), **envelopes(404, 409)})
+    def post(self, request: Request, task_id: str) -> Response:
+        """Approve or reject a call."""
+        body = self.read_body()
         if not (task_id.isalnum() and ApprovalRequest.objects.filter(pk=task_id).exists()):
             hint = "Use a task_id from /v1/approvals."
             raise Refusal(404, Failure("no_such_task", "No approval was asked for that task.", hint, "approval"))
         try:
-            return JsonReply(_described(voting.vote(person, task_id, **body), person))
+            return Response(_described(voting.vote(self.person, task_id, **body), self.person))
         except voting.VoteRefused as refusal:
             status = 409 if refusal.code == "already_decided" else 403
             raise Refusal(status, Failure(refusal.code, str(refusal), "Nothing was changed.", "approval")) from None
-
-
-def _approver(person: Person) -> Person:
-    if not person.has_perm("approvals.decide_request"):
-        raise forbidden(Decision(["only admins and approvers decide on calls"], code="not_an_approver"))
-    return person
 
 
 def _described(request: ApprovalRequest, person: Person) -> dict[str, Any]:

@@ -1,21 +1,30 @@
 """The routes for calls and plans: making one, following it, paging its result, cancelling it and resolving it."""
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from django.db import Error as DatabaseError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from reach_base.event_loop import in_thread, inline_or_thread
-from reach_base.schemas import Schema, object_schema
+from reach_base.schemas import object_schema
 from registry.snapshot import acurrent_snapshot
 from registry.snapshot.flows import PLAN
 from routing.api.http import CLIENT_LEFT, MAX_WAIT_SECONDS, bearer_in, json_body, with_headers
-from routing.api.rest import openapi
-from routing.api.rest.base import EnvelopeReply, ReachView, Wait, internal_error, refusal_reply
+from routing.api.rest.base import (
+    AgentView,
+    EnvelopeReply,
+    PersonView,
+    Wait,
+    internal_error,
+    refusal_reply,
+    rendered,
+)
+from routing.api.rest.openapi import COUNT, FLAG, TEXT, envelopes
 from routing.calls import gate, history, interventions
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal
@@ -29,102 +38,128 @@ from routing.calls.visibility import calls_of, find_call, visible_calls
 logger = logging.getLogger(__name__)
 
 
-_TASK_QUERY = Schema(object_schema({"wait": {"type": "string", "pattern": r"^\d{1,9}(\.\d{1,9})?$"}}))
-_RESOLUTION = object_schema(
-    {
-        "applied": {"type": "boolean", "description": "Whether the service carried the write out."},
-        "note": {"type": "string", "maxLength": 1000, "description": "How you know."},
-    },
-    "applied",
-)
-
-_AS_FOR_CALLS = {name: rule for name, rule in CALL_SCHEMA["properties"].items() if name not in ("capability", "params")}
-_TIMEOUT = {"type": "integer", "minimum": 1, "description": "The time budget of the whole plan."}
-_BODY = object_schema(PLAN_FIELDS | _AS_FOR_CALLS | {"timeout_ms": _TIMEOUT}, "steps")
-# The rest is checked as for any call.
-_VALIDATOR = Schema(_BODY | {"properties": PLAN_FIELDS | dict.fromkeys(_AS_FOR_CALLS, True)})
-_EXAMPLE = {
+_EXAMPLE_CALL = {"capability": "query_order", "params": {"order_id": "A1001"}}
+_EXAMPLE_PLAN = {
     "steps": [
         {"id": "order", "capability": "query_order", "params": {"order_id": "A1001"}},
         {"id": "stock", "capability": "stock_level", "params": {"sku": "${order.sku}"}},
     ],
     "result": {"status": "${order.status}", "stock": "${stock}"},
 }
+_CALL_OPTIONS = {name: rule for name, rule in CALL_SCHEMA["properties"].items() if name not in ("capability", "params")}
+_PLAN_TIMEOUT = COUNT | {"minimum": 1, "description": "The time budget of the whole plan."}
+_PLAN = object_schema(PLAN_FIELDS | _CALL_OPTIONS | {"timeout_ms": _PLAN_TIMEOUT}, "steps")
+_IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")
 
-_QUERY = Schema(object_schema({"cursor": {"type": "string", "maxLength": 4000}}))
 
+class CallView(AgentView):
+    """Describes the route and refuses other methods. The server itself gives a POST to `answer_call`."""
 
-class CallView(ReachView):
+    tag = "Calls"
+
     @extend_schema(
         operation_id="call",
-        summary="Call a capability",
-        description="An accepted call answers 200 when finished and 202 when not, whatever its outcome.",
-        tags=["Calls"],
-        request={"application/json": CALL_SCHEMA | {"examples": [openapi.EXAMPLE_CALL]}},
-        parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")],
-        responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 409, 413, 422, 429, 503),
+        request={"application/json": CALL_SCHEMA | {"examples": [_EXAMPLE_CALL]}},
+        parameters=[_IDEMPOTENCY_KEY],
+        responses=envelopes(200, 202, 404, 409, 422, 429),
     )
-    def post(self, request: HttpRequest) -> HttpResponse:
-        snapshot, caller = self.authenticate_agent()
-        return reply_to(gate.submit(snapshot, caller, call_request(self.json_body(), request.META)))
+    def post(self, request: Request) -> Response:
+        """Call a capability.
+
+        An accepted call answers 200 when finished and 202 when not, whatever its outcome.
+        """
+        return reply_to(gate.submit(self.snapshot, self.caller, call_request(self.read_body(), request.META)))
 
 
-class TaskView(ReachView):
+class PlansView(AgentView):
+    tag = "Calls"
+    # The options are checked later, as those of any call.
+    body_schema = _PLAN | {"properties": PLAN_FIELDS | dict.fromkeys(_CALL_OPTIONS, True)}
+
     @extend_schema(
-        operation_id="get_task",
-        summary="Get a call's current envelope",
-        tags=["Calls"],
-        parameters=[
-            OpenApiParameter("wait", float, description=f"Wait up to this many seconds ({MAX_WAIT_SECONDS} at most).")
-        ],
-        responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 503),
+        operation_id="run_plan",
+        request={"application/json": _PLAN | {"examples": [_EXAMPLE_PLAN]}},
+        parameters=[_IDEMPOTENCY_KEY],
+        responses=envelopes(200, 202, 409, 422, 429),
     )
-    def get(self, request: HttpRequest, task_id: str) -> HttpResponse:
-        def look() -> Envelope:
-            _, caller = self.authenticate_agent()
-            return call_envelope(find_call(calls_of(caller), task_id))
+    def post(self, request: Request) -> Response:
+        """Run a plan.
 
-        envelope = look()
-        seconds = min(float(self.query(_TASK_QUERY).get("wait", 0)), MAX_WAIT_SECONDS)
-        return EnvelopeReply(envelope, Wait(task_id, seconds, lambda: self._again(look)) if seconds else None)
+        Steps as in a workflow. Each is a call of its own, and needs its own grant.
+        """
+        body = self.read_body()
+        params = {name: body.pop(name) for name in PLAN_FIELDS if name in body}
+        call = call_request(body | {"capability": PLAN, "params": params}, request.META)
+        return reply_to(gate.submit(self.snapshot, self.caller, call))
 
-    def _again(self, look: Callable[[], Envelope]) -> HttpResponse:
-        """The key is checked anew, as it may have been revoked during the wait."""
+
+class TaskView(AgentView):
+    tag = "Calls"
+    query_schemas = {
+        "wait": {"type": "number", "minimum": 0, "description": f"Seconds to wait ({MAX_WAIT_SECONDS} at most)."}
+    }
+
+    @extend_schema(operation_id="get_task", responses=envelopes(200, 202, 404))
+    def get(self, request: Request, task_id: str) -> Response:
+        """Get a call's current envelope."""
+        envelope = call_envelope(find_call(calls_of(self.caller), task_id))
+        seconds = min(float(self.read_query().get("wait", 0)), MAX_WAIT_SECONDS)
+        return EnvelopeReply(envelope, Wait(task_id, seconds, lambda: self._after_wait(task_id)) if seconds else None)
+
+    def _after_wait(self, task_id: str) -> Response:
         try:
-            return EnvelopeReply(look())
-        except Exception as error:
+            caller, _ = self.authenticate_again()
+            return EnvelopeReply(call_envelope(find_call(calls_of(caller), task_id)))
+        except (Refusal, DatabaseError) as error:
             return self.handle_exception(error)
 
 
-class CancelView(ReachView):
-    @extend_schema(
-        operation_id="cancel_task",
-        summary="Cancel a call",
-        description="A write that has been sent cannot be cancelled. A workflow answers 202 while it undoes its steps.",
-        tags=["Calls"],
-        request=None,
-        responses=openapi.envelopes(200, 202, 401, 403, 404, 409, 503),
-    )
-    def post(self, request: HttpRequest, task_id: str) -> HttpResponse:
-        _, caller = self.authenticate_agent()
-        return EnvelopeReply(call_envelope(interventions.cancel(find_call(calls_of(caller), task_id).pk)))
+class ResultView(AgentView):
+    tag = "Calls"
+    query_schemas = {
+        "cursor": TEXT | {"maxLength": 4000, "description": "From `meta.next`. Leave it out for the first page."}
+    }
+
+    @extend_schema(operation_id="get_result_page", responses=envelopes(200, 202, 404, 410))
+    def get(self, request: Request, task_id: str) -> Response:
+        """Get the next page of a result that was cut.
+
+        Follow `meta.next` until it is null. The service is not called again.
+        """
+        return EnvelopeReply(result_page(self.caller, task_id, self.read_query().get("cursor")))
 
 
-class ResolutionView(ReachView):
-    @extend_schema(
-        operation_id="resolve_task",
-        summary="Record what became of an unknown write",
-        description="Needs the key of an admin or approver.",
-        tags=["People"],
-        request={"application/json": _RESOLUTION},
-        responses=openapi.envelopes(200, 400, 401, 403, 404, 409, 413, 503),
+class CancelView(AgentView):
+    tag = "Calls"
+
+    @extend_schema(operation_id="cancel_task", responses=envelopes(200, 202, 404, 409))
+    def post(self, request: Request, task_id: str) -> Response:
+        """Cancel a call.
+
+        A write that has been sent cannot be cancelled. A workflow answers 202 while it undoes its steps.
+        """
+        return EnvelopeReply(call_envelope(interventions.cancel(find_call(calls_of(self.caller), task_id).pk)))
+
+
+class ResolutionView(PersonView):
+    body_schema = object_schema(
+        {
+            "applied": FLAG | {"description": "Whether the service carried the write out."},
+            "note": TEXT | {"maxLength": 1000, "description": "How you know."},
+        },
+        "applied",
     )
-    def post(self, request: HttpRequest, task_id: str) -> HttpResponse:
-        person = self.authenticate_person()
-        body = self.json_body(Schema(_RESOLUTION))
-        call = find_call(visible_calls(person), task_id)
-        # A plain copy: a person reads this reply, so the call's own caller has heard nothing by it.
-        return EnvelopeReply(dict(call_envelope(interventions.resolve(person, call.pk, **body))))
+
+    @extend_schema(operation_id="resolve_task", responses=envelopes(200, 404, 409))
+    def post(self, request: Request, task_id: str) -> Response:
+        """Record what became of an unknown write.
+
+        Needs the key of an admin or approver.
+        """
+        body = self.read_body()
+        call = find_call(visible_calls(self.person), task_id)
+        # A plain copy earns no receipt: a person reads this reply, so the call's own caller has not heard it.
+        return EnvelopeReply(dict(call_envelope(interventions.resolve(self.person, call.pk, **body))))
 
 
 async def answer_call(environ: dict[str, Any]) -> HttpResponse:
@@ -134,22 +169,23 @@ async def answer_call(environ: dict[str, Any]) -> HttpResponse:
         snapshot = await acurrent_snapshot()
         caller = await inline_or_thread(authenticate, snapshot, bearer_in(environ.get("HTTP_AUTHORIZATION", "")))
         request = await inline_or_thread(lambda: call_request(json_body(environ), environ))
-        return reply_to(await gate.asubmit(snapshot, caller, request))
+        return rendered(reply_to(await gate.asubmit(snapshot, caller, request)))
     except (Refusal, DatabaseError) as error:
-        return refusal_reply(await in_thread(history.recorded, error, caller))
+        return rendered(refusal_reply(await in_thread(history.recorded, error, caller)))
     except Exception:
         logger.exception("v1/call failed unexpectedly")
         return internal_error()
 
 
-def reply_to(answer: gate.Answer) -> HttpResponse:
+def reply_to(answer: gate.Answer) -> Response:
+    """Reply with the gate's answer, or first wait for a worker to finish the call if the gate says so."""
     envelope = answer.envelope
     wait = Wait(envelope["task_id"], answer.wait_seconds, lambda: EnvelopeReply(latest(envelope)), until_held=True)
     return EnvelopeReply(envelope, wait if answer.wait_seconds else None)
 
 
 def latest(envelope: Envelope) -> Envelope:
-    """The call was accepted, so even without a database the reply must not look like a refusal."""
+    """Read the envelope again. Without a database it is left as it is, since an accepted call is not refused."""
     with suppress(DatabaseError):
         envelope = call_envelope(Call.objects.get(pk=envelope["task_id"]))
     return envelope
@@ -157,35 +193,3 @@ def latest(envelope: Envelope) -> Envelope:
 
 def call_request(body: Any, environ: dict[str, Any]) -> CallRequest:
     return CallRequest.parse(with_headers(body, environ), environ[CLIENT_LEFT])
-
-
-class PlansView(ReachView):
-    @extend_schema(
-        operation_id="run_plan",
-        summary="Run a plan",
-        description="Steps as in a workflow. Each is a call of its own, and needs its own grant.",
-        tags=["Calls"],
-        request={"application/json": _BODY | {"examples": [_EXAMPLE]}},
-        parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")],
-        responses=openapi.envelopes(200, 202, 400, 401, 403, 409, 413, 422, 429, 503),
-    )
-    def post(self, request: HttpRequest) -> HttpResponse:
-        snapshot, caller = self.authenticate_agent()
-        body = self.json_body(_VALIDATOR)
-        params = {name: body.pop(name) for name in PLAN_FIELDS if name in body}
-        call = call_request(body | {"capability": PLAN, "params": params}, request.META)
-        return reply_to(gate.submit(snapshot, caller, call))
-
-
-class ResultView(ReachView):
-    @extend_schema(
-        operation_id="get_result_page",
-        summary="Get the next page of a result that was cut",
-        description="Follow `meta.next` until it is null. The service is not called again.",
-        tags=["Calls"],
-        parameters=[OpenApiParameter("cursor", str, description="From `meta.next`. Leave it out for the first page.")],
-        responses=openapi.envelopes(200, 202, 400, 401, 403, 404, 410, 503),
-    )
-    def get(self, request: HttpRequest, task_id: str) -> HttpResponse:
-        _, caller = self.authenticate_agent()
-        return EnvelopeReply(result_page(caller, task_id, self.query(_QUERY).get("cursor")))

@@ -1,12 +1,9 @@
-"""Searching and exporting the history, for a person's key."""
+"""The routes that search and export the history, for a person's key."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from urllib.parse import parse_qsl
-
-from django.http import HttpRequest, HttpResponseBase
-from drf_spectacular.types import OpenApiTypes
+from django.http import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from audit.history.export import FIELDS, FORMATS, as_json, download
 from audit.history.search.filters import CHOICES, EXACT_FILTERS, FILTERS, Filters, read_filters
@@ -15,24 +12,24 @@ from audit.history.search.requests import page_of
 from audit.history.search.scope import Scope, scope_of
 from reach_base.problems import InvalidInput, Problem
 from routing.api.rest import openapi
-from routing.api.rest.base import JsonReply, ReachView
-from routing.calls.errors import forbidden
+from routing.api.rest.base import (
+    PersonView,
+    permission,
+)
+from routing.api.rest.openapi import list_of, record
 from routing.calls.request import malformed
-from routing.policy.caller import Decision
 
 MAX_PAGE_SIZE = 500
 
-_WHO = "Needs the key of an admin or auditor, or of an owner, who gets only the calls to their services."
 _FILTERS = [
     OpenApiParameter(
-        name,
-        str,
-        description=str(label),
-        enum=CHOICES.get(name),
-        many=name in EXACT_FILTERS,
-        explode=True,
+        name, str, description=str(label), enum=CHOICES.get(name), many=name in EXACT_FILTERS, explode=True
     )
     for name, label in FILTERS.items()
+]
+_PAGING = [
+    OpenApiParameter("cursor", str, description="The `next_cursor` of the page before"),
+    OpenApiParameter("limit", openapi.page_size(PAGE_SIZE, MAX_PAGE_SIZE)),
 ]
 _FIELD_TYPES = {
     **{name: {"type": "string"} for name in FIELDS},
@@ -44,77 +41,62 @@ _FIELD_TYPES = {
     **{name: {"type": "object"} for name in ("summary", "detail")},
     "approvers": {"type": "array", "items": {"type": "string"}},
 }
-_PAGE = {
-    "type": "object",
-    "required": ["entries", "next_cursor"],
-    "properties": {
-        "entries": {"type": "array", "items": {"type": "object", "required": list(FIELDS), "properties": _FIELD_TYPES}},
+
+
+_PAGE = record(
+    {
+        "entries": list_of({"type": "object", "required": list(FIELDS), "properties": _FIELD_TYPES}),
         "next_cursor": {"type": ["string", "null"]},
-    },
-}
-_REFUSALS = openapi.envelopes(400, 401, 403, 503)
+    }
+)
 
 
-class _HistoryView(ReachView):
+class _HistoryView(PersonView):
+    permission_classes = [permission(scope_of, "only admins, auditors and owners read the history")]
     # A HEAD would run, and record, a whole export.
     http_method_names = ["get"]
 
-    def reader_scope(self) -> Scope:
-        if (scope := scope_of(self.authenticate_person())) is None:
-            raise forbidden(Decision(["only admins, auditors and owners read the history"], code="not_permitted"))
-        return scope
+    @property
+    def scope(self) -> Scope:
+        return scope_of(self.person) or Scope({})
 
-    def asked(self, *options: str) -> tuple[Filters, dict[str, str]]:
-        pairs = parse_qsl(self.request.META.get("QUERY_STRING", ""), keep_blank_values=True)
-        return read_filters(pair for pair in pairs if pair[0] not in options), dict(pairs)
+    def read_filters(self, *options: str) -> Filters:
+        """Read the query, apart from the parameters named in `options`, as the console's search does."""
+        given = self.request.query_params.lists()
+        return read_filters((name, value) for name, values in given if name not in options for value in values)
+
+    def handle_exception(self, exc: Exception) -> Response:
+        return super().handle_exception(malformed(*exc.problems) if isinstance(exc, InvalidInput) else exc)
 
 
 class SearchView(_HistoryView):
-    @extend_schema(
-        operation_id="search_history",
-        summary="Search the history",
-        description=f"Newest first. Follow `next_cursor` until it is null, also after a short page. {_WHO}",
-        tags=["People"],
-        parameters=[
-            *_FILTERS,
-            OpenApiParameter("cursor", str, description="The `next_cursor` of the page before"),
-            openapi.page_size(PAGE_SIZE, MAX_PAGE_SIZE),
-        ],
-        responses={200: _PAGE, **_REFUSALS},
-    )
-    def get(self, request: HttpRequest) -> HttpResponseBase:
-        scope = self.reader_scope()
-        with _refusing_bad_input():
-            filters, options = self.asked("cursor", "limit")
-            limit = _limit(options.get("limit", str(PAGE_SIZE)))
-            found, next_cursor = page_of(filters, scope, options.get("cursor", ""), limit)
+    @extend_schema(operation_id="search_history", parameters=[*_FILTERS, *_PAGING], responses={200: _PAGE})
+    def get(self, request: Request) -> Response:
+        """Search the history.
+
+        Newest first. Follow `next_cursor` until it is null, also after a short page.
+        Needs the key of an admin or auditor, or of an owner, who gets only the calls to their services.
+        """
+        filters, options = self.read_filters("cursor", "limit"), request.query_params
+        limit = _limit(options.get("limit", str(PAGE_SIZE)))
+        found, next_cursor = page_of(filters, self.scope, options.get("cursor", ""), limit)
         entries = [as_json(entry, filters.by_request) for entry in found]
-        return JsonReply({"entries": entries, "next_cursor": next_cursor})
+        return Response({"entries": entries, "next_cursor": next_cursor})
 
 
 class ExportView(_HistoryView):
     @extend_schema(
         operation_id="export_history",
-        summary="Download every match of a search",
-        description=f"Oldest first. The export is itself recorded. {_WHO}",
-        tags=["People"],
         parameters=[*_FILTERS, OpenApiParameter("format", str, enum=list(FORMATS), default="jsonl")],
-        responses={(200, form.content_type.partition(";")[0]): OpenApiTypes.STR for form in FORMATS.values()}
-        | _REFUSALS,
+        responses={(200, form.content_type.partition(";")[0]): str for form in FORMATS.values()},
     )
-    def get(self, request: HttpRequest) -> HttpResponseBase:
-        scope = self.reader_scope()
-        with _refusing_bad_input():
-            filters, options = self.asked("format")
-            return download(str(self.person), filters, scope, options.get("format", "jsonl"))
+    def get(self, request: Request) -> HttpResponseBase:
+        """Download every match of a search.
 
-
-@contextmanager
-def _refusing_bad_input() -> Iterator[None]:
-    try:
-        yield
-    except InvalidInput as error:
-        raise malformed(*error.problems) from None
+        Oldest first. The export is itself recorded. Needs the same key as a search.
+        """
+        filters = self.read_filters("format")
+        return download(str(self.person), filters, self.scope, request.query_params.get("format", "jsonl"))
 
 
 def _limit(text: str) -> int:

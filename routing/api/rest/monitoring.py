@@ -2,43 +2,41 @@
 
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpResponse
 from drf_spectacular.utils import extend_schema
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from reach_base.store.disk_space import has_disk_space
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot, current_snapshot
-from routing.api.rest import openapi
-from routing.api.rest.base import JsonReply, ReachView
-from routing.calls.errors import forbidden
+from routing.api.rest.base import (
+    PersonView,
+    ReachView,
+    permission,
+)
+from routing.api.rest.openapi import component
 from routing.monitoring.metrics import Metrics
-from routing.policy.caller import Decision
 from routing.resilience.shared_state import redis_works
 from routing.search.indexer import indexer
 
 
 class HealthView(ReachView):
-    @extend_schema(
-        operation_id="healthz",
-        summary="Whether the process is alive",
-        tags=["Probes"],
-        auth=openapi.NO_KEY,
-        responses={200: openapi.component("Probe")},
-    )
-    def get(self, request: HttpRequest) -> HttpResponse:
-        return JsonReply({"status": "ok"})
+    tag = "Probes"
+
+    @extend_schema(operation_id="healthz", responses=component("Probe"))
+    def get(self, request: Request) -> Response:
+        """Whether the process is alive."""
+        return Response({"status": "ok"})
 
 
 class ReadinessView(ReachView):
-    @extend_schema(
-        operation_id="readyz",
-        summary="Whether the process can take calls",
-        tags=["Probes"],
-        auth=openapi.NO_KEY,
-        responses={200: openapi.component("Probe"), 503: openapi.component("Probe")},
-    )
-    def get(self, request: HttpRequest) -> HttpResponse:
+    tag = "Probes"
+
+    @extend_schema(operation_id="readyz", responses=dict.fromkeys((200, 503), component("Probe")))
+    def get(self, request: Request) -> Response:
+        """Whether the process can take calls."""
         (snapshot, database), broker = _database(), broker_works()
         # Without the broker, calls whose caller waits still run, so the process is worth keeping in service.
         ready = database == "ok" and (broker or settings.REACH_INLINE)
@@ -48,7 +46,7 @@ class ReadinessView(ReachView):
             "broker": "ok" if broker else "down",
             "search": indexer.mode(snapshot).value,
         }
-        return JsonReply(report, 200 if ready else 503)
+        return Response(report, 200 if ready else 503)
 
 
 def broker_works() -> bool:
@@ -56,21 +54,18 @@ def broker_works() -> bool:
 
 
 def _database() -> tuple[Snapshot | None, str]:
+    """The snapshot, if it can be read, and the database's state in a word."""
     try:
         return current_snapshot(), "ok" if has_disk_space() else "full"
     except DatabaseError:
         return None, "down"
 
 
-class MetricsView(ReachView):
-    @extend_schema(
-        operation_id="metrics",
-        summary="Prometheus metrics, for the key of an admin or auditor",
-        tags=["Probes"],
-        responses={(200, "text/plain"): str, **openapi.envelopes(401, 403, 503)},
-    )
-    def get(self, request: HttpRequest) -> HttpResponse:
-        if not sees_everything(self.authenticate_person()):
-            raise forbidden(Decision(["only admins and auditors read metrics"], code="not_permitted"))
-        headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-        return HttpResponse(generate_latest(Metrics()), content_type=CONTENT_TYPE_PLAIN_0_0_4, headers=headers)
+class MetricsView(PersonView):
+    tag = "Probes"
+    permission_classes = [permission(sees_everything, "only admins and auditors read metrics")]
+
+    @extend_schema(operation_id="metrics", responses={(200, "text/plain"): str})
+    def get(self, request: Request) -> HttpResponse:
+        """Prometheus metrics, for the key of an admin or auditor."""
+        return HttpResponse(generate_latest(Metrics()), content_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,19 +1,16 @@
-"""The parts of the OpenAPI description that several routes share."""
+"""The OpenAPI description: what drf-spectacular derives from our views, and the schemas of the replies."""
 
 from typing import Any
 
-from django.conf import settings
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
-from drf_spectacular.views import SpectacularSwaggerSplitView
 
+from routing.api.rest.base import AgentAuthentication, PersonAuthentication
 from routing.calls.states import Status
 from routing.search.asking import PROPOSED
 from routing.search.finding import Reason, Verdict
 from routing.search.indexer import Mode
-
-EXAMPLE_CALL = {"capability": "query_order", "params": {"order_id": "A1001"}}
-NO_KEY: Any = [{}]
-OFFSET = OpenApiParameter("offset", {"type": "integer", "minimum": 0, "maximum": 10**9 - 1}, default=0)
 
 _MEANINGS = {
     200: "Finished. `status` gives the outcome.",
@@ -29,87 +26,97 @@ _MEANINGS = {
     429: "A rate limit is reached. See `Retry-After`.",
     503: "Paused, too busy, or cannot be recorded now. See `Retry-After`.",
 }
-_TEXT, _COUNT, _FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+TEXT, COUNT, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 _TEXT_OR_NULL = {"type": ["string", "null"]}
 _COUNT_OR_NULL = {"type": ["integer", "null"]}
-_TEXTS = {"type": "array", "items": _TEXT}
+OFFSET = COUNT | {"minimum": 0, "maximum": 10**9 - 1, "default": 0}
 
 
-def _object(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
+def record(required: dict[str, Any], optional: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The schema of an object in a reply. Unlike a request's, it allows fields to be added."""
     return {"type": "object", "required": list(required), "properties": required | (optional or {})}
 
 
-_CALLED = {"capability": _TEXT, "params": {"type": "object"}}
-_ERROR = _object(
+def list_of(item: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": item}
+
+
+def page_size(default: int, most: int) -> dict[str, Any]:
+    return COUNT | {"minimum": 1, "maximum": most, "default": default}
+
+
+_TEXTS = list_of(TEXT)
+
+
+_CALLED = {"capability": TEXT, "params": {"type": "object"}}
+_ERROR = record(
     {
-        **dict.fromkeys(("code", "message", "hint", "stage"), _TEXT),
+        **dict.fromkeys(("code", "message", "hint", "stage"), TEXT),
         "kind": {"enum": ["business", "system"]},
-        "retryable": _FLAG,
-        "retries_left": _COUNT,
+        "retryable": FLAG,
+        "retries_left": COUNT,
         "side_effect": {"enum": ["none", "applied", "unknown"]},
     },
     {
-        "fields": {"type": "array", "items": _object({"field": _TEXT, "message": _TEXT})},
+        "fields": list_of(record({"field": TEXT, "message": TEXT})),
         "reasons": _TEXTS,
-        "retry_after_ms": _COUNT,
-        "risk_score": _COUNT,
-        "task_id": _TEXT,
-        "repeatable": _FLAG,
+        "retry_after_ms": COUNT,
+        "risk_score": COUNT,
+        "task_id": TEXT,
+        "repeatable": FLAG,
         "earlier": {"type": "object", "description": "For `duplicate_write`, the envelope of the earlier call."},
-        "step": _TEXT,
+        "step": TEXT,
         "not_undone": _TEXTS,
-        "upstream": _object({"status": {}, "body": {}, "truncated": _FLAG}, {"content_type": _TEXT}),
+        "upstream": record({"status": {}, "body": {}, "truncated": FLAG}, {"content_type": TEXT}),
     },
 )
-_META = _object(
+_STEP = record(
+    dict.fromkeys(("id", "capability", "status"), TEXT),
+    {"code": TEXT, "reasons": _TEXTS, "depends_on": _TEXTS, "conditional": FLAG},
+)
+_META = record(
     {
         **dict.fromkeys(("tool_name", "service", "retrieved_at"), _TEXT_OR_NULL),
         "latency_ms": {"type": ["integer", "null"]},
-        **dict.fromkeys(("retry_count", "record_count"), _COUNT),
-        **dict.fromkeys(("truncated", "degraded"), _FLAG),
+        **dict.fromkeys(("retry_count", "record_count"), COUNT),
+        **dict.fromkeys(("truncated", "degraded"), FLAG),
     },
     {
         "omitted": _TEXTS,
         "masked": _TEXTS,
-        "summary": _TEXT,
+        "summary": TEXT,
         "next": _TEXT_OR_NULL,
-        "page_bytes": _COUNT,
-        "page": _object({"path": {"type": "array"}, **dict.fromkeys(("offset", "total"), _COUNT_OR_NULL)}),
-        "budget_left_ms": _COUNT,
-        "steps": {
-            "type": "array",
-            "items": _object(
-                dict.fromkeys(("id", "capability", "status"), _TEXT),
-                {"code": _TEXT, "reasons": _TEXTS, "depends_on": _TEXTS, "conditional": _FLAG},
-            ),
-        },
-        "waiting_for": {"type": "array", "items": _object(dict.fromkeys(("step", "task_id", "needs"), _TEXT))},
-        "degraded_because": _TEXT,
-        "fallback": _TEXT,
-        "fallback_task_id": _TEXT,
-        "dry_run": _FLAG,
-        "risk_score": _COUNT,
-        "approval": _object({}, {"reasons": _TEXTS, "quorum": _COUNT, "expires_at": _TEXT, "notes": _TEXTS}),
+        "page_bytes": COUNT,
+        "page": record({"path": {"type": "array"}, **dict.fromkeys(("offset", "total"), _COUNT_OR_NULL)}),
+        "budget_left_ms": COUNT,
+        "steps": list_of(_STEP),
+        "waiting_for": list_of(record(dict.fromkeys(("step", "task_id", "needs"), TEXT))),
+        "degraded_because": TEXT,
+        "fallback": TEXT,
+        "fallback_task_id": TEXT,
+        "dry_run": FLAG,
+        "risk_score": COUNT,
+        "approval": record({}, {"reasons": _TEXTS, "quorum": COUNT, "expires_at": TEXT, "notes": _TEXTS}),
         "reasons": _TEXTS,
         "resolution": {"enum": ["applied", "not_applied"]},
     },
 )
-_TOOL = _object(
-    {"name": _TEXT, "description": _TEXT, "input_schema": {"type": "object"}, "quality": _COUNT},
+_TOOL = record(
+    {"name": TEXT, "description": TEXT, "input_schema": {"type": "object"}, "quality": COUNT},
     {"cost": {"type": "number"}, "output_schema": {"type": "object"}, "tags": _TEXTS, "examples": _TEXTS},
 )
-_VOTE = _object({**dict.fromkeys(("person", "reason", "at"), _TEXT), "approve": _FLAG})
-_APPROVAL = _object(
+_VOTE = record({**dict.fromkeys(("person", "reason", "at"), TEXT), "approve": FLAG})
+_APPROVAL = record(
     {
-        **dict.fromkeys(("task_id", "trace_id", "state", "agent", "capability", "created_at", "expires_at"), _TEXT),
+        **dict.fromkeys(("task_id", "trace_id", "state", "agent", "capability", "created_at", "expires_at"), TEXT),
         **dict.fromkeys(("user_id", "purpose", "description"), _TEXT_OR_NULL),
-        **dict.fromkeys(("quorum_reachable", "may_approve"), _FLAG),
+        **dict.fromkeys(("quorum_reachable", "may_approve"), FLAG),
         "params": {"type": ["object", "null"]},
         "routes": {"type": ["array", "null"]},
         "reasons": _TEXTS,
-        "quorum": _COUNT,
-        "votes": {"type": "array", "items": _VOTE},
-        "earlier_calls": {"type": "array", "items": _object(dict.fromkeys(("at", "capability", "status"), _TEXT))},
+        "quorum": COUNT,
+        "votes": list_of(_VOTE),
+        "earlier_calls": list_of(record(dict.fromkeys(("at", "capability", "status"), TEXT))),
     }
 )
 _ENVELOPE = {
@@ -125,35 +132,27 @@ _ROUTE = {
     "choice": _TEXT_OR_NULL,
     "confidence": {"type": "number"},
     "strategy": {"enum": ["rule", "hybrid", "lexical", "llm"]},
-    "candidates": {
-        "type": "array",
-        "items": _object({"name": _TEXT, "description": _TEXT, "score": {"type": "number"}}),
-    },
+    "candidates": list_of(record({"name": TEXT, "description": TEXT, "score": {"type": "number"}})),
 }
 _SCHEMAS = {
     "Approval": _APPROVAL,
-    "Approvals": _object({"approvals": {"type": "array", "items": _APPROVAL}, "total": _COUNT}),
-    "Token": _object({"token": _TEXT, "expires_at": _TEXT}),
-    "Envelope": _object(_ENVELOPE),
-    "Tools": _object(
-        {
-            "tools": {
-                "type": "array",
-                "items": {"anyOf": [_TOOL, {"type": "object", "description": "As `format` says."}]},
-            }
-        },
-        {"trace_id": _TEXT, "prompt": _TEXT},
+    "Approvals": record({"approvals": list_of(_APPROVAL), "total": COUNT}),
+    "Token": record({"token": TEXT, "expires_at": TEXT}),
+    "Envelope": record(_ENVELOPE),
+    "Tools": record(
+        {"tools": list_of({"anyOf": [_TOOL, {"type": "object", "description": "As `format` says."}]})},
+        {"trace_id": TEXT, "prompt": TEXT},
     ),
-    "Route": _object({"trace_id": _TEXT, **_ROUTE}),
-    "Asked": _object(
-        _ENVELOPE | {"status": {"enum": [*Status.values, PROPOSED]}, "route": _object(_ROUTE)},
+    "Route": record({"trace_id": TEXT, **_ROUTE}),
+    "Asked": record(
+        _ENVELOPE | {"status": {"enum": [*Status.values, PROPOSED]}, "route": record(_ROUTE)},
         {
-            "call": _object(_CALLED),
-            "proposed_call": _object(_CALLED | {"context": {"type": "object"}, "trace_id": _TEXT}),
+            "call": record(_CALLED),
+            "proposed_call": record(_CALLED | {"context": {"type": "object"}, "trace_id": TEXT}),
         },
     ),
-    "Probe": _object(
-        {"status": _TEXT}, {"database": _TEXT, "broker": _TEXT, "search": {"enum": [mode.value for mode in Mode]}}
+    "Probe": record(
+        {"status": TEXT}, {"database": TEXT, "broker": TEXT, "search": {"enum": [mode.value for mode in Mode]}}
     ),
 }
 
@@ -162,27 +161,61 @@ def component(name: str, description: str = "") -> OpenApiResponse:
     return OpenApiResponse({"$ref": f"#/components/schemas/{name}"}, description or name)
 
 
-def page_size(default: int, most: int) -> OpenApiParameter:
-    return OpenApiParameter("limit", {"type": "integer", "minimum": 1, "maximum": most}, default=default)
-
-
 def envelopes(*statuses: int) -> dict[int, OpenApiResponse]:
     return {status: component("Envelope", _MEANINGS[status]) for status in statuses}
 
 
 def add_components(result: dict[str, Any], **_: Any) -> dict[str, Any]:
-    result["components"] = {
-        "schemas": _SCHEMAS,
-        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
-    }
-    result["security"] = [{"key": []}]
+    """drf-spectacular's postprocessing hook, which adds the schemas that `component` refers to."""
+    result["components"]["schemas"] = _SCHEMAS
     return result
 
 
-# The split view serves its script apart from the page, so the page can forbid inline script.
-class DocsView(SpectacularSwaggerSplitView):
-    url = "/v1/openapi.json"
+class ReachSchema(AutoSchema):
+    """Describes a route from its view. A method's docstring gives the summary, and after a blank line the description.
 
-    @property
-    def default_response_headers(self) -> dict[str, Any]:
-        return super().default_response_headers | settings.REACH_DOCS_HEADERS
+    A view lists only the replies that are particular to it. The refusals of a bad key, body or query are added here.
+    """
+
+    view: Any
+
+    def get_summary(self) -> str:
+        return super().get_description().partition("\n\n")[0].removesuffix(".")
+
+    def get_description(self) -> str:
+        return super().get_description().partition("\n\n")[2]
+
+    def get_tags(self) -> list[str]:
+        return [self.view.tag]
+
+    def get_request_serializer(self) -> Any:
+        return self.view.body_schema and {"application/json": self.view.body_schema}
+
+    def get_override_parameters(self) -> list[Any]:
+        schemas = self.view.query_schemas.items()
+        return [OpenApiParameter(name, schema, description=schema.get("description", "")) for name, schema in schemas]
+
+    def get_operation(self, *args: Any, **kwargs: Any) -> Any:
+        if (operation := super().get_operation(*args, **kwargs)) is None:
+            return None
+        statuses = [401, 403, 503] if self.view.authentication_classes else []
+        if "requestBody" in operation:
+            statuses += [400, 413]
+        elif any(parameter["in"] == "query" for parameter in operation.get("parameters", ())):
+            statuses.append(400)
+        content = {"application/json": {"schema": component("Envelope").response}}
+        refusals = {str(status): {"content": content, "description": _MEANINGS[status]} for status in statuses}
+        return operation | {"responses": dict(sorted((refusals | operation["responses"]).items()))}
+
+
+class AgentKeyScheme(OpenApiAuthenticationExtension):
+    target_class: Any = AgentAuthentication
+    name = "key"
+
+    def get_security_definition(self, auto_schema: AutoSchema) -> dict[str, Any]:
+        return {"type": "http", "scheme": "bearer", "description": self.target.__doc__}
+
+
+class PersonKeyScheme(AgentKeyScheme):
+    target_class = PersonAuthentication
+    name = "person_key"

@@ -1,13 +1,16 @@
-"""Minting task tokens."""
+"""The route that mints task tokens."""
 
-from django.http import HttpRequest, HttpResponse
 from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from reach_base.problems import printable
-from reach_base.schemas import Schema, object_schema
+from reach_base.schemas import object_schema
 from reach_base.times import timestamp
-from routing.api.rest import openapi
-from routing.api.rest.base import JsonReply, ReachView
+from routing.api.rest.base import (
+    AgentView,
+)
+from routing.api.rest.openapi import component
 from routing.calls.errors import forbidden
 from routing.calls.gate.authentication import in_context, require_key
 from routing.calls.history import record_token
@@ -27,22 +30,21 @@ _BODY = object_schema(
         "expires_in": {"type": "integer", "minimum": 1, "maximum": tokens.MAX_SECONDS, "default": DEFAULT_SECONDS},
     }
 )
-_validator = Schema(_BODY)
 
 
-class TokensView(ReachView):
-    @extend_schema(
-        operation_id="mint_token",
-        summary="Mint a task token",
-        description="The token is never wider than the key that minted it, and stops working when that key does.",
-        tags=["Tokens"],
-        request={"application/json": _BODY},
-        responses={200: openapi.component("Token"), **openapi.envelopes(400, 401, 403, 413, 503)},
-    )
-    def post(self, request: HttpRequest) -> HttpResponse:
-        snapshot, caller = self.authenticate_agent()
+class TokensView(AgentView):
+    tag = "Tokens"
+    body_schema = _BODY
+
+    @extend_schema(operation_id="mint_token", responses=component("Token"))
+    def post(self, request: Request) -> Response:
+        """Mint a task token.
+
+        The token is never wider than the key that minted it, and stops working when that key does.
+        """
+        snapshot, caller = self.snapshot, self.caller
         require_key(caller, "minting a token")
-        body = self.json_body(_validator)
+        body = self.read_body()
         caller, _ = in_context(snapshot, caller, body)
         if denial := standing(caller):
             raise forbidden(denial)
@@ -58,4 +60,4 @@ class TokensView(ReachView):
         assert caller.key
         token, expires_at = tokens.mint(caller.key, scope, int(body.get("expires_in", DEFAULT_SECONDS)))
         record_token(caller, scope, expires_at)
-        return JsonReply({"token": token, "expires_at": timestamp(expires_at)})
+        return Response({"token": token, "expires_at": timestamp(expires_at)})

@@ -1,8 +1,23 @@
-from django.urls import path
-from drf_spectacular.views import SpectacularJSONAPIView
+"""The routes of the REST API. The server resolves them itself, without the console's middleware."""
 
-from routing.api.rest import admin, approvals, calls, history, monitoring, routing, tokens, tools
-from routing.api.rest.openapi import DocsView
+from typing import Any
+
+from django.conf import settings
+from django.urls import path
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
+
+from routing.api.rest import admin, approvals, calls, history, monitoring, tokens, tools
+
+
+class DocsView(SpectacularSwaggerSplitView):
+    """Swagger UI. The split view serves its script apart from the page, so the page can forbid inline script."""
+
+    url = "/v1/openapi.json"
+
+    @property
+    def default_response_headers(self) -> dict[str, Any]:
+        return super().default_response_headers | settings.REACH_DOCS_HEADERS
+
 
 urlpatterns = [
     path("v1/call", calls.CallView.as_view()),
@@ -12,14 +27,14 @@ urlpatterns = [
     path("v1/tasks/<str:task_id>/cancel", calls.CancelView.as_view()),
     path("v1/tasks/<str:task_id>/resolution", calls.ResolutionView.as_view()),
     path("v1/tools", tools.ToolsView.as_view()),
-    path("v1/route", routing.RouteView.as_view()),
-    path("v1/ask", routing.AskView.as_view()),
+    path("v1/route", tools.RouteView.as_view()),
+    path("v1/ask", tools.AskView.as_view()),
     path("v1/tokens", tokens.TokensView.as_view()),
     path("v1/approvals", approvals.ApprovalsView.as_view()),
     path("v1/approvals/<str:task_id>/decision", approvals.DecisionView.as_view()),
     path("v1/admin/apply", admin.ApplyView.as_view()),
     path("v1/admin/snapshot", admin.SnapshotView.as_view()),
-    *admin.routes(),
+    *admin.listing_routes(),
     path("v1/admin/history", history.SearchView.as_view()),
     path("v1/admin/history/export", history.ExportView.as_view()),
     path("v1/openapi.json", SpectacularJSONAPIView.as_view(urlconf=__name__)),

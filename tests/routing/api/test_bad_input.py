@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from audit.history.entries import is_authentic
 from audit.models import Entry
 from routing.calls.models import Call
+from tests.support.api import Api
 from tests.support.cast import ORDER, configure, query_order
 from tests.support.values import json_values
 
@@ -65,6 +66,31 @@ def test_a_body_without_a_length_is_refused_once_it_passes_the_limit(support):
     assert response.status_code == 413
 
 
+@pytest.mark.parametrize(
+    ("body", "status"), [(b"", 400), (b'{"purpose": "' + b"x" * 2**20 + b'"}', 413)], ids=["none", "large"]
+)
+def test_a_missing_or_oversized_body_is_not_read_as_an_empty_object(support, body, status):
+    assert support.post("/v1/tokens", body).http == status
+
+
+def test_a_wrong_method_is_refused_before_the_key_and_a_wrong_key_is_recorded_once(gateway):
+    nobody = Api(gateway.url, "wrong")
+
+    wrong_method, wrong_key = nobody.post("/v1/tools"), nobody.get("/v1/tools")
+
+    assert (wrong_method.http, wrong_method.headers["Allow"]) == (405, "GET, HEAD")
+    assert (wrong_key.http, wrong_key.headers["WWW-Authenticate"]) == (401, "Bearer")
+    assert Entry.objects.filter(kind="refusal").count() == 1
+
+
+def test_every_reply_is_uncached_json_whatever_the_request_accepts(support):
+    html = {"Accept": "text/html", "Content-Type": "multipart/form-data"}
+    for path, status in (("/v1/tokens", 200), ("/v1/plans", 400), ("/v1/call", 400), ("/v1/nothing", 404)):
+        reply = support.post(path, {}, headers=html)
+        headers = [reply.headers.get(name) for name in ("Content-Type", "Cache-Control", "X-Content-Type-Options")]
+        assert (reply.http, headers) == (status, ["application/json", "no-store", "nosniff"])
+
+
 def test_a_byte_order_mark_is_accepted(support):
     assert support.post("/v1/call", b"\xef\xbb\xbf" + call_with(b'{"order_id": "A1"}'))["status"] == "success"
 
@@ -88,6 +114,8 @@ def test_text_that_sends_a_pattern_backtracking_is_refused(support, shop):
         ("POST", "/v1/tasks/nothing/cancel", 404, "no_such_task"),
         ("GET", "/v1/tools?colour=red", 400, "malformed_request"),
         ("GET", "/v1/tools?%00=%ff", 400, "malformed_request"),
+        ("GET", "/v1/tools?limit=1.0", 400, "malformed_request"),
+        pytest.param("GET", "/v1/tools?" + "tag=a&" * 1001, 400, "malformed_request", id="too many parameters"),
     ],
 )
 def test_a_wrong_route_gets_the_envelope(support, method, path, status, code):
