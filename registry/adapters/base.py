@@ -2,19 +2,15 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, TypeVar, final
 
-from reach_base import exact_json
+from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
-from reach_base.event_loop import in_thread
 from reach_base.problems import Problem
-
-if TYPE_CHECKING:
-    from registry.adapters.jump_hosts import JumpHost
 
 Config = Mapping[str, Any]
 
@@ -96,10 +92,10 @@ class Target:
     steps: tuple[str | None, ...]
 
 
-class Adapter(ABC):
-    """One instance serves one service, from many threads at once.
+class AdapterSettings(ABC):
+    """What can be said of a protocol's settings without a connection: their schemas, their checks and their meaning.
 
-    The `check_` methods run after the declared schemas have passed, and open no connection.
+    Registration uses only this half of an adapter. A subclass must set the first four attributes and `addresses`.
     """
 
     name: ClassVar[str]
@@ -108,43 +104,17 @@ class Adapter(ABC):
     endpoint_schema: ClassVar[dict[str, Any]]
     # The credential types that it can present, each with the schema of its config.
     credential_schemas: ClassVar[dict[str, dict[str, Any]]] = {}
-    # When false, `execute` runs on a thread of its own and is abandoned at the deadline.
-    keeps_deadline: ClassVar[bool] = False
     # Whether any endpoint that is run as a read is kept from writing, as in a read-only transaction.
     enforces_read_only: ClassVar[bool] = False
     # Set only on the stand-in for an adapter that cannot be loaded: why, and what to do.
     unavailable: ClassVar[str] = ""
-    # Set by an adapter that connects through one, so that its caller can supply the login.
-    jump: "JumpHost | None" = None
 
-    def __init__(self, config: Config, limits: Limits) -> None:
-        self.config = config
-        self.limits = limits
+    # Where a service is.
 
     @classmethod
     @abstractmethod
     def addresses(cls, config: Config) -> list[str]:
         """Every place that would see the credential. A stored secret is bound to this list."""
-
-    @classmethod
-    def touches_host(cls, config: Config) -> bool:
-        """Whether the config names files or sockets of this machine, which only `reach apply` may do."""
-        return False
-
-    @classmethod
-    def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
-        """Likewise for an endpoint, such as one that chooses a program's arguments."""
-        return False
-
-    @classmethod
-    def login_touches_host(cls, config: Config, login_config: Config) -> bool:
-        """Likewise for a credential, such as one that sets a program's environment."""
-        return False
-
-    @classmethod
-    def runs_program(cls, config: Config) -> bool:
-        """Whether its replies come from a program of this machine, which can read whatever the gateway can."""
-        return False
 
     @classmethod
     def server(cls, config: Config) -> str:
@@ -157,14 +127,67 @@ class Adapter(ABC):
         return None
 
     @classmethod
-    def target(cls, config: Config, endpoint: Config) -> Target:
-        """Errs towards calling two endpoints the same. It warns reviewers, and cannot prove that two differ."""
-        return Target(cls.server(config), tuple(re.findall(r"\w+", exact_json.canonical(endpoint).decode().lower())))
+    def default_slots(cls, config: Config, limits: Limits) -> int:
+        """How many calls such a service runs at once, unless its `limits.running` says otherwise."""
+        return limits.http_connections
+
+    # Checks, which run after the schemas have passed.
 
     @classmethod
-    def header_names(cls, endpoint: Config) -> list[str]:
-        """A header may change who is asking or for what, so an owner's endpoint that sets one is reviewed."""
-        return list(endpoint.get("headers", ()))
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        return ()
+
+    @classmethod
+    def check_probe_path(cls, path: str) -> Iterable[str]:
+        """What is wrong with a health check's `path`."""
+        return ["is not used by this adapter, which has a probe of its own"]
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        return ()
+
+    @classmethod
+    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
+        """Why a capability with this endpoint cannot have this action, as when a mutation is called a read."""
+        return ()
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        return ()
+
+    @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        """What is wrong with where this login would go, for a service with this config."""
+        return ()
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        """Values that fit the schema but that this protocol cannot carry as plain data."""
+        return ()
+
+    # What only `reach apply` may set up, because it uses the gateway's own machine.
+
+    @classmethod
+    def runs_program(cls, config: Config) -> bool:
+        """Whether its replies come from a program of this machine, which can read whatever the gateway can."""
+        return False
+
+    @classmethod
+    def touches_host(cls, config: Config) -> bool:
+        """Whether the config names files or sockets of this machine, which only `reach apply` may do."""
+        return cls.runs_program(config)
+
+    @classmethod
+    def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
+        """Likewise for an endpoint, such as one that chooses a program's arguments."""
+        return False
+
+    @classmethod
+    def login_touches_host(cls, config: Config, login_config: Config) -> bool:
+        """Likewise for a credential, such as one that sets a program's environment."""
+        return cls.runs_program(config)
+
+    # What an endpoint does.
 
     @classmethod
     def default_action(cls, endpoint: Config) -> str:
@@ -202,41 +225,16 @@ class Adapter(ABC):
         return None
 
     @classmethod
-    def pool_size(cls, limits: Limits) -> int:
-        """How many attempts it can make at once without one waiting for another."""
-        return limits.http_connections
+    def target(cls, config: Config, endpoint: Config) -> Target:
+        """Errs towards calling two endpoints the same. It warns reviewers, and cannot prove that two differ."""
+        return Target(cls.server(config), tuple(re.findall(r"\w+", exact_json.canonical(endpoint).decode().lower())))
 
     @classmethod
-    def default_slots(cls, config: Config, limits: Limits) -> int:
-        """How many calls such a service runs at once, unless its `limits.running` says otherwise."""
-        return cls.pool_size(limits)
+    def header_names(cls, endpoint: Config) -> list[str]:
+        """A header may change who is asking or for what, so an owner's endpoint that sets one is reviewed."""
+        return list(endpoint.get("headers", ()))
 
-    @classmethod
-    def check_service(cls, config: Config) -> Iterable[Problem]:
-        return ()
-
-    @classmethod
-    def check_probe_path(cls, path: str) -> Iterable[str]:
-        """What is wrong with a health check's `path`."""
-        return ["is not used by this adapter, which has a probe of its own"]
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        return ()
-
-    @classmethod
-    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
-        """Why a capability with this endpoint cannot have this action, as when a mutation is called a read."""
-        return ()
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        return ()
-
-    @classmethod
-    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
-        """What is wrong with where this login would go, for a service with this config."""
-        return ()
+    # What a credential consists of.
 
     @classmethod
     def secret_names(cls, type_: str, login_config: Config) -> list[str]:
@@ -244,14 +242,14 @@ class Adapter(ABC):
         return ["secret"]
 
     @classmethod
-    def login_schema(cls, config: Config, type_: str) -> dict[str, Any]:
-        """How a form asks for such a credential's settings, given what the service's own already say."""
-        return cls.credential_schemas[type_]
-
-    @classmethod
     def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
         """How a form asks for one of those: a `title`, a `description`, and a `maxLength` if it has several lines."""
         return {}
+
+    @classmethod
+    def login_schema(cls, config: Config, type_: str) -> dict[str, Any]:
+        """How a form asks for such a credential's settings, given what the service's own already say."""
+        return cls.credential_schemas[type_]
 
     @classmethod
     def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
@@ -263,26 +261,24 @@ class Adapter(ABC):
         return None
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        """Values that fit the schema but that this protocol cannot carry as plain data."""
-        return ()
-
-    @classmethod
     def secrets_on_the_wire(cls, login: Login) -> list[str]:
         """The forms in which the secret is sent, so that an echo of any of them is masked."""
         return [login.secret]
 
-    def fetch_token(self, login: Login, deadline: Deadline) -> Token:
-        """Ask the credential's issuer once. Raises `NoToken`."""
-        raise NotImplementedError
+
+class Adapter(AdapterSettings):
+    """Sends requests to one service, from many threads at once. A subclass must add `execute` and `probe`."""
+
+    # When false, `execute` runs on a thread of its own and is abandoned at the deadline.
+    keeps_deadline: ClassVar[bool] = False
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        self.config = config
+        self.limits = limits
 
     @abstractmethod
     def execute(self, attempt: Attempt) -> Reply:
         """Send the request once. Raises a subclass of `AdapterError`."""
-
-    async def execute_async(self, attempt: Attempt) -> Reply:
-        """`execute` for the event loop. An adapter with an asynchronous library overrides this, and needs no thread."""
-        return await in_thread(self.execute, attempt)
 
     @abstractmethod
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
@@ -292,5 +288,34 @@ class Adapter(ABC):
         """Open a connection for later calls, asking as little of the service as the protocol allows."""
         self.probe(login, deadline)
 
-    def close(self) -> None:  # noqa: B027
+    def fetch_token(self, login: Login, deadline: Deadline) -> Token:
+        """Ask the credential's issuer once. Raises `NoToken`."""
+        raise NotImplementedError
+
+    def close(self) -> None:
         """Drop idle connections. Attempts still running must be allowed to finish."""
+
+    @final
+    async def execute_async(self, attempt: Attempt) -> Reply:
+        """Run whichever `execute` this adapter has: on the event loop if it is `asynchronous`, or else on a thread."""
+        if coroutine := _coroutines.get(getattr(self.execute, "__func__", None)):
+            return await coroutine(self, attempt)
+        return await event_loop.in_thread(self.execute, attempt)
+
+
+A = TypeVar("A", bound=Adapter)
+# The coroutine behind each `execute` that `asynchronous` has made.
+_coroutines: dict[object, Callable[[Any, Attempt], Coroutine[Any, Any, Reply]]] = {}
+
+
+def asynchronous(coroutine: Callable[[A, Attempt], Coroutine[Any, Any, Reply]]) -> Callable[[A, Attempt], Reply]:
+    """Decorate an `async def execute`, so that the gateway awaits it and needs no thread for it.
+
+    To all other code it remains a blocking method, which a subclass can override and call through `super()`.
+    """
+
+    def execute(self: A, attempt: Attempt) -> Reply:
+        return event_loop.run(coroutine(self, attempt))
+
+    _coroutines[execute] = coroutine
+    return execute

@@ -1,6 +1,11 @@
 """What an attempt can end in. The class says whether the service may have acted, which decides any resend."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from reach_base import reply_limits
+from reach_base.problems import InvalidInput
 
 
 def install_hint(extra: str) -> str:
@@ -137,3 +142,38 @@ def after_acting(error: AdapterError, context: str) -> ServiceFault:
     return ServiceFault(
         f"{context} {error.message}", code=code, transient=error.transient and error.may_have_acted, **evidence
     )
+
+
+@contextmanager
+def counting_values(subject: str = "The reply") -> Iterator[None]:
+    """Turns `TooManyValues` into the adapters' error. The service has answered, so it may have acted."""
+    try:
+        yield
+    except reply_limits.TooManyValues as cause:
+        raise ServiceFault(f"{subject} {cause}.", code="reply_too_large", transient=False) from None
+
+
+def too_large(subject: str, limit: int) -> ServiceFault:
+    return ServiceFault(f"{subject} is over the limit of {limit:,} bytes.", code="reply_too_large", transient=False)
+
+
+@contextmanager
+def sending_params() -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput as error:
+        raise NotSent(f"The parameters cannot be sent: {error}.", code="invalid_params", transient=False) from None
+
+
+@contextmanager
+def before_sending(what: str) -> Iterator[None]:
+    """For a request that only prepares the call. However it fails, the call itself has not left."""
+    try:
+        yield
+    except (NotSent, AuthenticationRefused, Throttled):
+        raise
+    except AdapterError as error:
+        code = "timeout" if error.code == "timeout" else None if error.transient else "no_description"
+        raise NotSent(
+            f"{what} {error.message}", code=code, transient=error.transient, status=error.status, body=error.body
+        ) from None

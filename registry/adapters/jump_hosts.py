@@ -15,11 +15,11 @@ from reach_base.deadline import Deadline
 from reach_base.http.errors import RequestNotSent
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
-from registry.adapters.base import Config, Login
+from registry.adapters.base import Adapter, Config, Login
 from registry.adapters.errors import NotSent, install_hint
 
 if TYPE_CHECKING:
-    from registry.adapters.tunnels import Tunnels
+    from registry.adapters.ssh import Tunnels
 
 CREDENTIAL_TYPE = "jump_host"
 SETTINGS = {
@@ -55,10 +55,10 @@ class JumpHost:
         self.login: Callable[[Deadline], Login] = _no_login
         self._tunnels: Tunnels | None = None
         if _installed():
-            from registry.adapters import tunnels
+            from registry.adapters import ssh
 
             host, port = _place(config)
-            self._tunnels = tunnels.Tunnels(host, port, config["jump_host_key"], lambda deadline: self.login(deadline))
+            self._tunnels = ssh.Tunnels(host, port, config["jump_host_key"], lambda deadline: self.login(deadline))
 
     @classmethod
     def of(cls, config: Config) -> "JumpHost | None":
@@ -88,6 +88,11 @@ class JumpHost:
         if not self._tunnels:
             raise NotSent(f"The jump host {install_hint('ssh')}.", code="adapter_unavailable", transient=False)
         return self._tunnels
+
+
+def jump_host_of(adapter: Adapter) -> JumpHost | None:
+    """The jump host that an adapter connects through, which it keeps as `jump`."""
+    return getattr(adapter, "jump", None)
 
 
 def addresses(config: Config) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from reach_base import exact_json, reply_limits
 from reach_base.http.messages import Response
-from registry.adapters.errors import ServiceFault, unusable
+from registry.adapters.errors import unusable
 from registry.adapters.http.content import Unexpected, result_of
 from registry.adapters.placeholders import text_of, unfit
 
@@ -55,7 +55,3 @@ def text_or_blob(data: bytes) -> str | dict[str, str]:
 
 def blob(data: bytes) -> dict[str, str]:
     return {"encoding": "base64", "data": base64.b64encode(data).decode()}
-
-
-def too_large(subject: str, limit: int) -> ServiceFault:
-    return ServiceFault(f"{subject} is over the limit of {limit:,} bytes.", code="reply_too_large", transient=False)

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from reach_base import exact_json
-from reach_base.problems import InvalidInput, Problem, printable, suggestion
+from reach_base.problems import InvalidInput, Problem, field_path, printable, suggestion
 from reach_base.schemas import declared_names
 from registry.adapters.base import Config
-from registry.adapters.http.arguments import scalar_text
 
 _NAME = r"[^\W\d][\w-]*"
 _PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
 
 # Is given a parameter's name and text, and returns what to put in its place. It may raise `InvalidInput`.
 Escape = Callable[[str, str], str]
+
+
+Path = tuple[str | int, ...]
 
 
 def names_in(*templates: str) -> list[str]:
@@ -90,3 +92,13 @@ def misplaced(endpoint: Config, fields: Mapping[str, Iterable[str]], schema: Con
     chosen = {name for name, value in endpoint.items() if value != schema["properties"][name].get("default")}
     foreign = chosen - {"operation", *fields[operation]}
     return [Problem(name, f"does not apply to the operation '{operation}'") for name in sorted(foreign)]
+
+
+def scalar_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return value if isinstance(value, str) else exact_json.number_text(value)
+
+
+def refused(path: Path, cause: str) -> InvalidInput:
+    return InvalidInput(Problem(field_path(path), cause))

@@ -8,7 +8,7 @@ from reach_base.problems import Problem
 from registry.adapters import payloads, placeholders
 from registry.adapters.base import Config
 from registry.adapters.errors import ServiceFault
-from registry.adapters.http.config_schemas import choice, table, text
+from registry.adapters.fields import choice, integer, table, text
 
 DEFAULT_MAX_MESSAGES = 10
 MAX_MESSAGES = 1000
@@ -19,14 +19,13 @@ SENDING_FIELDS = {
     "headers": table("Headers", "Sent with each message, with parameters in braces.", {"type": "string"}),
 }
 READING_FIELDS = {
-    "max_messages": {
-        "title": "Message limit",
-        "description": "The most messages that one call returns.",
-        "type": "integer",
-        "minimum": 1,
-        "maximum": MAX_MESSAGES,
-        "default": DEFAULT_MAX_MESSAGES,
-    }
+    "max_messages": integer(
+        "Message limit",
+        "The most messages that one call returns.",
+        minimum=1,
+        maximum=MAX_MESSAGES,
+        default=DEFAULT_MAX_MESSAGES,
+    )
 }
 
 

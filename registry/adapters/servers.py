@@ -14,15 +14,10 @@ from reach_base.http.connection import CONNECT_SECONDS
 from reach_base.http.tls import ca_cert_problem
 from reach_base.phases import phase
 from reach_base.problems import InvalidInput, Problem
-from reach_base.schemas import object_schema
 from registry.adapters.base import Config, Login
 from registry.adapters.errors import NotSent
-from registry.adapters.http.config_schemas import SERVICE, text
 
 _MARGIN_SECONDS = 0.2
-
-CA_CERT = SERVICE["properties"]["ca_cert"]
-USER_AND_PASSWORD = object_schema({"username": text("User name", "The secret is this user's password.")}, "username")
 
 
 @dataclass(frozen=True)

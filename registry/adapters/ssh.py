@@ -4,20 +4,36 @@ import base64
 import io
 import logging
 import re
+import socket
+import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import paramiko
 from paramiko.pkey import UnknownKeyType
 
 from reach_base import sockets
-from reach_base.addresses import AddressRefused
+from reach_base.addresses import AddressRefused, host_problem
 from reach_base.deadline import Deadline, Overrun
+from reach_base.http.connection import CONNECT_SECONDS
+from reach_base.sockets import is_own_connection
+from registry.adapters.base import Login
 from registry.adapters.errors import AuthenticationRefused, NotSent
 
 # Its threads log a traceback for each failure that they also raise.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
 _PUBLIC_KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+(AAAA[A-Za-z0-9+/=]+)")
+
+
+# A session takes no new connection past this age, so the host is looked up, and the login checked, afresh.
+SESSION_SECONDS = 150
+# Under the idle limit of most firewalls. A server that vanished is noticed when these go unanswered.
+KEEPALIVE_SECONDS = 30
+# A service that takes no byte for this long is given up on.
+STALL_SECONDS = 120
+_PIECE_BYTES = 64 * 1024
 
 
 def host_key_problem(text: str) -> str | None:
@@ -91,3 +107,174 @@ def _private_key(text: str) -> paramiko.PKey | None:
         with suppress(ValueError, IndexError, paramiko.SSHException):
             return kind.from_private_key(io.StringIO(text.strip() + "\n", newline=None))
     return None
+
+
+class _Session:
+    """Closed once it is retired and its last user has left, so that no running call is cut off."""
+
+    def __init__(self, transport: paramiko.Transport) -> None:
+        self.transport = transport
+        self._users, self._retired = 1, False
+        self._lock = threading.Lock()
+        transport.set_keepalive(KEEPALIVE_SECONDS)
+        self._expiry = threading.Timer(SESSION_SECONDS, self.retire)
+        self._expiry.daemon = True
+        self._expiry.start()
+
+    def join(self) -> bool:
+        with self._lock:
+            usable = not self._retired and self.transport.is_active()
+            self._users += usable
+        return usable
+
+    def leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            self._close_if_done()
+
+    def retire(self) -> None:
+        self._expiry.cancel()
+        with self._lock:
+            self._retired = True
+            self._close_if_done()
+
+    def _close_if_done(self) -> None:
+        if self._retired and not self._users:
+            self.transport.close()
+
+
+class _Tunnel:
+    def __init__(self, session: _Session, channel: paramiko.Channel) -> None:
+        self._session, self._channel = session, channel
+        self.ended = threading.Event()
+        channel.settimeout(STALL_SECONDS)
+
+    def relay(self, local: socket.socket) -> None:
+        _start(self._outwards, local)
+
+    def close(self) -> None:
+        with suppress(OSError, EOFError, paramiko.SSHException):
+            self._channel.close()
+        self._session.leave()
+        self.ended.set()
+
+    def _outwards(self, local: socket.socket) -> None:
+        with local:
+            inwards = _start(self._inwards, local)
+            with suppress(OSError, EOFError, paramiko.SSHException):
+                while piece := local.recv(_PIECE_BYTES):
+                    self._channel.sendall(piece)
+            self.close()
+            inwards.join()
+
+    def _inwards(self, local: socket.socket) -> None:
+        with suppress(OSError, EOFError, paramiko.SSHException):
+            while True:
+                with suppress(TimeoutError):
+                    if not (piece := self._channel.recv(_PIECE_BYTES)):
+                        break
+                    local.sendall(piece)
+        with suppress(OSError):
+            local.shutdown(socket.SHUT_RDWR)
+
+
+class Tunnels:
+    def __init__(self, host: str, port: int, host_key: str, login: Callable[[Deadline], Login]) -> None:
+        self._log_in_as = partial(connect, host, port, host_key)
+        self._login = login
+        self._session: _Session | None = None
+        self._opening = threading.Lock()
+
+    def connect(self, host: str, port: int, deadline: Deadline) -> socket.socket:
+        tunnel = self._open(host, port, deadline)
+        ours, theirs = socket.socketpair()
+        tunnel.relay(ours)
+        return theirs
+
+    def forward(self, host: str, port: int, deadline: Deadline) -> int:
+        first = self._open(host, port, deadline)
+        listener = socket.create_server(("127.0.0.1", 0))
+        listener.settimeout(1)
+        forwarded = listener.getsockname()[1]
+        _start(self._accept, listener, first, deadline, host, port).name = f"ssh-forward-{forwarded}"
+        return forwarded
+
+    def close(self) -> None:
+        if session := self._session:
+            session.retire()
+
+    def _accept(self, listener: socket.socket, first: _Tunnel, deadline: Deadline, host: str, port: int) -> None:
+        """For as long as a connection lasts, since a driver may open another to drop TLS or cancel a query."""
+        used: list[_Tunnel] = []
+        with listener:
+            while True:
+                try:
+                    local, peer = listener.accept()
+                except OSError:
+                    if all(tunnel.ended.is_set() for tunnel in used) and (used or deadline.passed()):
+                        break
+                    continue
+                try:
+                    if not is_own_connection(peer, listener.getsockname()):
+                        raise NotSent("Only this process may use its tunnel.")
+                    tunnel = self._open(host, port, Deadline.after(CONNECT_SECONDS)) if used else first
+                except NotSent:
+                    local.close()
+                else:
+                    local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    tunnel.relay(local)
+                    used = [*(each for each in used if not each.ended.is_set()), tunnel]
+        if not used:
+            first.close()
+
+    def _open(self, host: str, port: int, deadline: Deadline) -> _Tunnel:
+        """Returns once the jump host has reached the service, so each failure here is one before any sending."""
+        if problem := host_problem(host):
+            raise NotSent(f"{host} {problem}", code="address_refused", transient=False)
+        deadline = deadline.within(2 * CONNECT_SECONDS)
+        session = self._joined(deadline)
+        failed = f"The jump host could not connect to {host}:{port}"
+        try:
+            channel = deadline.run(
+                lambda: session.transport.open_channel(
+                    "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=deadline.remaining() + 1
+                )
+            )
+        except Overrun:
+            # The silence may be the session's own, so the next call starts another.
+            session.retire()
+            session.leave()
+            raise NotSent(f"{failed} in time.", code="timeout") from None
+        except (OSError, EOFError, paramiko.SSHException) as error:
+            session.leave()
+            cause = error.text if isinstance(error, paramiko.ChannelException) else "no tunnel was opened"
+            raise NotSent(f"{failed}: {cause}.") from None
+        return _Tunnel(session, channel)
+
+    def _joined(self, deadline: Deadline) -> _Session:
+        # One login at a time: sshd drops connections when more than ten are logging in.
+        if not self._opening.acquire(timeout=deadline.remaining()):
+            raise NotSent("The jump host did not answer in time.", code="timeout")
+        try:
+            if not (self._session and self._session.join()):
+                self.close()
+                self._session = _Session(self._log_in(deadline))
+            return self._session
+        finally:
+            self._opening.release()
+
+    def _log_in(self, deadline: Deadline) -> paramiko.Transport:
+        login = self._login(deadline)
+        secret = {"password" if login.config.get("method") == "password" else "private_key": login.secret}
+        try:
+            return self._log_in_as(login.config["username"], deadline, **secret)
+        except AuthenticationRefused:
+            # As a refusal by the service, it would have the service's own token thrown away.
+            message = "The jump host did not accept its credential."
+            raise NotSent(message, code="jump_host_refused", transient=False) from None
+
+
+def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, name="ssh-tunnel", daemon=True)
+    thread.start()
+    return thread

@@ -25,7 +25,7 @@ from registry.adapters.errors import AdapterError, AuthenticationRefused, NoAnsw
 from registry.adapters.http.endpoint import encode_literal
 from registry.adapters.http.logins import present
 from registry.adapters.http.redirects import send_read
-from registry.adapters.jump_hosts import JumpHost
+from registry.adapters.jump_hosts import JumpHost, jump_host_of
 from registry.importers.formats import (
     FORMATS,
     Format,
@@ -105,10 +105,10 @@ def _config_at(origin: Origin, service: str) -> dict[str, str]:
 def _jump_host(author: Author, service: str) -> JumpHost:
     """From here, the same address may be quite another server."""
     entry = current_snapshot().services.get(service)
-    if not (author.is_admin and entry and entry.adapter.jump):
+    if not (author.is_admin and entry and (jump := jump_host_of(entry.adapter))):
         cause = "is behind the service's jump host, which only an admin may fetch through; upload the file instead"
         raise InvalidInput(Problem("url", cause))
-    return entry.adapter.jump
+    return jump
 
 
 def _without_query(url: str) -> str:

@@ -175,7 +175,7 @@ class McpFormat(Format):
     source_fields = ("definition",)
 
     def discover(self, adapter: Any, login: Login | None, deadline: Deadline) -> Description:
-        from registry.adapters.mcp.pins import definition_of
+        from registry.adapters.mcp.messages import definition_of
 
         operations = [read_tool(tool["name"], definition_of(tool)) for tool in adapter.list_tools(login, deadline)]
         # Not the server's own name, which it may change: a tool is gone only within one title.

@@ -8,8 +8,8 @@ from typing import Any
 
 from reach_base.problems import printable
 from reach_base.redaction.secrets import looks_secret
-from registry.adapters.http.arguments import scalar_text
 from registry.adapters.http.endpoint import Endpoint, header_key, header_name_problem
+from registry.adapters.placeholders import scalar_text
 from registry.manifests.kinds.base import Document
 
 MAX_KEY_LENGTH = 400

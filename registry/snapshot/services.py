@@ -77,8 +77,8 @@ class ServiceEntry:
         self._adapter_basis: tuple[Any, ...] = (self.destination, pools, jump_row and _login_state(jump_row))
         kept = previous if previous and previous._adapter_basis == self._adapter_basis else None
         self.adapter: Adapter = kept.adapter if kept else _new_adapter(row, pools)
-        if jump_row and self.adapter.jump and not kept:
-            self.adapter.jump.login = CredentialEntry.of(jump_row, self.adapter, None).login
+        if jump_row and not kept and (jump := jump_hosts.jump_host_of(self.adapter)):
+            jump.login = CredentialEntry.of(jump_row, self.adapter, None).login
         self._by_name: dict[str, CredentialEntry] = {
             each.name: CredentialEntry.of(each, self.adapter, previous.credential(each.name) if previous else None)
             for each in rows

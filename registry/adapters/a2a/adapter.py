@@ -1,86 +1,50 @@
 """Sends a task once, and from then on only asks after it."""
 
 import time
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 from uuid import uuid4
 
+from reach_base import exact_json
 from reach_base.deadline import Deadline
-from reach_base.problems import Problem
-from reach_base.schemas import MAX_PROBLEMS, declared_names
-from registry.adapters.a2a import messages, schemas, signed_ids, tasks
-from registry.adapters.a2a.wire import Wire
-from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
+from registry.adapters.a2a import tasks
+from registry.adapters.a2a.settings import CARD_PATH, COLLECTS, A2aSettings
+from registry.adapters.a2a.tasks import in_old_spelling
+from registry.adapters.base import Attempt, Config, Limits, Login, Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault, unusable
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
+from registry.adapters.http.client import HttpClient
+from registry.adapters.http.endpoint import path_template
 
-CARD_PATH = "/.well-known/agent-card.json"
 # A quick task is waited for here, which spares its caller a trip through the queue.
 QUICK_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4)
 QUICK_SECONDS = 1
 
-# Not a setting: it marks the endpoint of the job that follows a task.
-_COLLECTS = "collects"
+
+_TASK_NOT_FOUND = -32001
+# The request was unreadable, or asked for what the agent does not have or do.
+_REFUSALS = (-32700, -32600, -32601, -32602, _TASK_NOT_FOUND, -32003, -32004, -32005, -32008, -32009)
 
 
-class A2aAdapter(OverHttp):
-    name = "a2a"
-    description = "Another agent, which is given a task over A2A"
-    service_schema = schemas.SERVICE
-    endpoint_schema = schemas.ENDPOINT
-
+class A2aAdapter(A2aSettings, OverHttp):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
-        self._wire = Wire(self)
-
-    @classmethod
-    def target(cls, config: Config, endpoint: Config) -> Target:
-        """Any message can ask for any skill."""
-        return Target(cls.server(config), ())
-
-    @classmethod
-    def default_action(cls, endpoint: Config) -> str:
-        return "read" if _COLLECTS in endpoint else "write"
-
-    @classmethod
-    def own_job(cls, endpoint: Config) -> dict[str, Any] | None:
-        return {
-            "params": {"task_id": "task_id"},
-            "poll": {_COLLECTS: True, "conversation": endpoint.get("conversation", False)},
-            "done_when": f"result.state in {list(tasks.ANSWERED)}",
-            "interval_sec": endpoint.get("poll_sec", schemas.POLL_SECONDS),
-            "timeout_sec": endpoint.get("task_timeout_sec", schemas.TASK_SECONDS),
-            "may_end_at_once": True,
-        }
-
-    @classmethod
-    def check_service(cls, config: Config) -> Iterable[Problem]:
-        yield from super().check_service(config)
-        if config["base_url"].endswith((CARD_PATH, "/agent.json")):
-            yield Problem("base_url", "is the agent's card; import that, or give the URL that the card names")
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        if endpoint.get("conversation") and "task_id" not in declared_names(input_schema):
-            yield Problem("conversation", "needs the parameter task_id in input_schema, with which a caller answers")
-
-    @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        return list(messages.param_problems(endpoint, params))[:MAX_PROBLEMS]
+        self._wire = Wire(self.http)
 
     def execute(self, attempt: Attempt) -> Reply:
         conversation = attempt.endpoint.get("conversation", False)
-        if _COLLECTS in attempt.endpoint:
+        if COLLECTS in attempt.endpoint:
             # The gateway stored this id itself, so there is nothing to verify.
             task_id = attempt.params["task_id"]
-            looks = [self._collect(signed_ids.without_signature(task_id) if conversation else task_id, attempt)]
+            looks = [self._collect(tasks.without_signature(task_id) if conversation else task_id, attempt)]
         else:
             looks = self._for_a_moment(self._hand_over(attempt), attempt)
         worked = any(look["state"] == "working" for look in looks)
-        task = signed_ids.signed(looks[-1], self.config, attempt) if conversation else looks[-1]
+        task = tasks.signed(looks[-1], self.config, attempt) if conversation else looks[-1]
         return Reply(tasks.checked(task, conversation, worked))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
@@ -97,18 +61,18 @@ class A2aAdapter(OverHttp):
     def card(self, login: Login | None, deadline: Deadline) -> Any:
         """From its usual place at the service's own origin."""
         attempt = Attempt({}, {}, deadline, read_only=True, login=login)
-        request = self.request(attempt, "GET", "", {"Accept": "application/json"})
+        request = self.http.request(attempt, "GET", "", {"Accept": "application/json"})
         _, mark, query = request.target.partition("?")
         return outcomes.reply_of(
-            self.send(replace(request, target=CARD_PATH + mark + query), attempt), "json", []
+            self.http.send(replace(request, target=CARD_PATH + mark + query), attempt), "json", []
         ).value
 
     def _hand_over(self, attempt: Attempt) -> dict[str, Any]:
-        if problem := next(messages.param_problems(attempt.endpoint, attempt.params), None):
+        if problem := next(tasks.param_problems(attempt.endpoint, attempt.params), None):
             raise NotSent(f"The parameters cannot be sent: {problem}.", code="invalid_params", transient=False)
         conversation = attempt.endpoint.get("conversation")
-        params = signed_ids.verified_params(self.config, attempt) if conversation else attempt.params
-        message = messages.message_of(attempt.endpoint, params, attempt.idempotency_key or str(uuid4()))
+        params = tasks.verified_params(self.config, attempt) if conversation else attempt.params
+        message = tasks.message_of(attempt.endpoint, params, attempt.idempotency_key or str(uuid4()))
         try:
             return tasks.summary_of(self._wire.send_message(message, attempt))
         except AdapterError as error:
@@ -138,3 +102,61 @@ class A2aAdapter(OverHttp):
         if task["task_id"] != task_id:
             raise unusable("The agent answered with another task.")
         return task
+
+
+class Wire:
+    def __init__(self, http: HttpClient) -> None:
+        self._http = http
+        self._interface = http.config.get("interface", "jsonrpc")
+        self._tenant = http.config.get("tenant", "")
+        self._tenant_path = f"/{quote(self._tenant, safe='')}" if self._tenant else ""
+
+    def send_message(self, message: dict[str, Any], attempt: Attempt) -> Any:
+        # Whatever the capability's action, it follows no redirect.
+        attempt = replace(attempt, read_only=False)
+        if self._interface == "jsonrpc-0.3":
+            old = {"message": in_old_spelling(message), "configuration": {"blocking": False}}
+            return self._rpc("message/send", old, attempt)
+        request = {"message": message, "configuration": {"returnImmediately": True, "historyLength": 0}}
+        if self._interface == "jsonrpc":
+            return self._rpc("SendMessage", request, attempt)
+        return self._send("POST", f"{self._tenant_path}/message:send", request, attempt)
+
+    def says_no_such_task(self, error: AdapterError) -> bool:
+        if not isinstance(error.body, dict):
+            return False
+        if self._interface == "http+json":
+            return error.status == HTTPStatus.NOT_FOUND
+        return error.body.get("code") == _TASK_NOT_FOUND
+
+    def get_task(self, task_id: str, attempt: Attempt) -> Any:
+        attempt = replace(attempt, read_only=True, idempotency_key=None)
+        if self._interface != "http+json":
+            method = "GetTask" if self._interface == "jsonrpc" else "tasks/get"
+            return self._rpc(method, {"id": task_id, "historyLength": 0}, attempt)
+        path, astray = path_template("/tasks/{id}").fill({"id": [task_id]})
+        if astray:
+            raise unusable("The task's id cannot go in a path.")
+        return self._send("GET", f"{self._tenant_path}{path}?historyLength=0", None, attempt)
+
+    def _rpc(self, method: str, params: dict[str, Any], attempt: Attempt) -> Any:
+        params = params | ({"tenant": self._tenant} if self._tenant else {})
+        identifier = uuid4().hex
+        answer = self._send(
+            "POST", "", {"jsonrpc": "2.0", "id": identifier, "method": method, "params": params}, attempt
+        )
+        match answer:
+            case {"error": dict(error)} if error.get("code") in _REFUSALS:
+                raise BusinessRefusal("The agent refused the request.", body=error)
+            case {"error": dict(error)}:
+                raise ServiceFault("The agent failed.", body=error)
+            case {"id": answered, "result": result} if answered == identifier:
+                return result
+        raise unusable("The reply is not the answer to this request.")
+
+    def _send(self, method: str, path: str, message: Any, attempt: Attempt) -> Any:
+        headers = {"Accept": "application/json", "A2A-Version": "0.3" if self._interface == "jsonrpc-0.3" else "1.0"}
+        body = exact_json.dumps(message) if message else None
+        headers |= {"Content-Type": "application/json"} if body else {}
+        response = self._http.send(self._http.request(attempt, method, path, headers, body), attempt)
+        return outcomes.reply_of(response, "json", []).value

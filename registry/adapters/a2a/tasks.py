@@ -1,8 +1,15 @@
 """Reads a task or a message of either version, and says what its state means for the call."""
 
+import hmac
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
-from registry.adapters.errors import BusinessRefusal, ServiceFault, unusable
+from reach_base import exact_json
+from reach_base.problems import Problem, field_path
+from registry.adapters.base import Attempt, Config
+from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault, unusable
 
 UNDER_WAY = ("submitted", "working", "unspecified", "unknown")
 # A caller is given the task in these states. In any other that is not under way, the call has failed.
@@ -15,6 +22,13 @@ _ENDINGS = {
     "input_required": ("The agent asks for more input, and this tool holds no conversation.", "input_required"),
     "auth_required": ("The agent asks for a further login, which cannot be given from here.", "auth_required"),
 }
+
+
+CONVERSATION = {"task_id": "taskId", "context_id": "contextId"}
+
+
+_SIGNATURE_DIGITS = 24
+_SIGNATURE = re.compile(rf"~[0-9a-f]{{{_SIGNATURE_DIGITS}}}\Z")
 
 
 def summary_of(answer: Any) -> dict[str, Any]:
@@ -81,3 +95,72 @@ def _about(content_type: Any, filename: Any) -> dict[str, Any]:
 
 def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def message_of(endpoint: Config, params: Mapping[str, Any], identifier: str) -> dict[str, Any]:
+    """As version 1.0 spells it."""
+    texts = [text for text in (endpoint.get("instruction"), params.get("message")) if text]
+    parts = [{"text": text} for text in texts] + ([{"data": data}] if (data := _data(endpoint, params)) else [])
+    ids = {CONVERSATION[name]: params[name] for name in _ids(endpoint) if params.get(name)}
+    hint = {"metadata": {"skill": endpoint["skill"]}} if "skill" in endpoint else {}
+    return {"messageId": identifier, "role": "ROLE_USER", "parts": parts, **ids, **hint}
+
+
+def in_old_spelling(message: dict[str, Any]) -> dict[str, Any]:
+    """For version 0.3."""
+    parts = [part | {"kind": next(iter(part))} for part in message["parts"]]
+    return message | {"kind": "message", "role": "user", "parts": parts}
+
+
+def param_problems(endpoint: Config, params: Mapping[str, Any]) -> Iterator[Problem]:
+    for name in ("message", *_ids(endpoint)):
+        if not isinstance(params.get(name), str | None):
+            yield Problem(name, "must be text")
+    yield from _inexact_numbers(_data(endpoint, params), ())
+    if not message_of(endpoint, params, "")["parts"]:
+        yield Problem("message", "must not be empty, as there would be nothing to send")
+
+
+def _ids(endpoint: Config) -> list[str]:
+    return list(CONVERSATION) if endpoint.get("conversation") else []
+
+
+def _data(endpoint: Config, params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if name not in ("message", *_ids(endpoint))}
+
+
+def _inexact_numbers(value: Any, path: tuple[str | int, ...]) -> Iterator[Problem]:
+    """A2A defines data as a protobuf value, in which every number is a double."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _inexact_numbers(item, (*path, key))
+    elif isinstance(value, int | Decimal) and Decimal(repr(float(Decimal(value)))) != value:
+        yield Problem(field_path(path), "has more digits than A2A keeps of a number; it must be sent as text")
+
+
+def signed(task: dict[str, Any], config: Config, attempt: Attempt) -> dict[str, Any]:
+    """The task as its caller is shown it."""
+    return task | {name: _sign(name, str(task[name]), config, attempt) for name in CONVERSATION if task[name]}
+
+
+def verified_params(config: Config, attempt: Attempt) -> Mapping[str, Any]:
+    """The parameters, with the ids as the other agent knows them. Raises `NotSent` if one is not this caller's."""
+    params = dict(attempt.params)
+    for name in filter(params.get, CONVERSATION):
+        given, params[name] = params[name], without_signature(params[name])
+        if not hmac.compare_digest(given.encode(), _sign(name, params[name], config, attempt).encode()):
+            cause = (
+                f"The {name} was not given to this caller. Pass it exactly as it came, or leave it out to start anew."
+            )
+            raise NotSent(cause, code="invalid_params", transient=False)
+    return params
+
+
+def without_signature(identifier: str) -> str:
+    return _SIGNATURE.sub("", identifier)
+
+
+def _sign(name: str, identifier: str, config: Config, attempt: Attempt) -> str:
+    # Two agents may both have a task 1.
+    subject = exact_json.canonical([config["base_url"], config.get("tenant", ""), name, identifier])
+    return f"{identifier}~{hmac.digest(attempt.caller.encode(), subject, 'sha256').hex()[:_SIGNATURE_DIGITS]}"

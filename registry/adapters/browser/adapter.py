@@ -1,6 +1,6 @@
 """Ties the parts together: a proxy and a browser context for each visit, held to its deadline."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from typing import Any, TypeVar
@@ -11,92 +11,36 @@ from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin
 from reach_base.http.transport import HttpTransport
-from reach_base.problems import Problem
 from reach_base.redaction.secrets import Scrubber
-from reach_base.schemas import MAX_PROBLEMS
-from registry.adapters.base import Attempt, Config, Issuer, Limits, Login, Reply, Token
-from registry.adapters.browser import checks, schemas, sessions
+from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
+from registry.adapters.browser import sessions, settings
 from registry.adapters.browser.chromium import CHROMIUM
-from registry.adapters.browser.effects import Effects
 from registry.adapters.browser.proxy import Proxy
-from registry.adapters.browser.steps import ACTING, LOOKING, kind_of
-from registry.adapters.browser.traffic import Traffic
+from registry.adapters.browser.settings import BrowserSettings
+from registry.adapters.browser.steps import ACTING, kind_of
+from registry.adapters.browser.traffic import Effects, Traffic
 from registry.adapters.browser.visit import Script, Visit
-from registry.adapters.errors import AdapterError, NoAnswer, NoToken, NotSent
-from registry.adapters.http import logins
-from registry.adapters.http.base import OverHttp
-from registry.adapters.payloads import too_large
+from registry.adapters.errors import AdapterError, NoAnswer, NoToken, NotSent, too_large
+from registry.adapters.http.client import HttpClient
 
 T = TypeVar("T")
 
-# Each is a process of a hundred megabytes or more. A service's `limits.running` changes it.
-VISITS_AT_ONCE = 4
-LOGIN_SECONDS = 30
 
-
-class BrowserAdapter(OverHttp):
-    name = "browser"
-    description = "Web pages with no API, operated in Chromium"
-    service_schema = schemas.SERVICE
-    endpoint_schema = schemas.ENDPOINT
-    credential_schemas = schemas.CREDENTIALS
+class BrowserAdapter(BrowserSettings, Adapter):
+    keeps_deadline = True
 
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
+        self._http = HttpClient(config, limits)
         options = {"ca_cert": config.get("ca_cert"), "proxy": config.get("proxy")}
         self._origin = Origin.of(config["base_url"])
-        self._transports = {self._origin: self._transport} | {
+        self._transports = {self._origin: self._http.transport} | {
             Origin.of(url): HttpTransport(
                 url, reply_bytes=limits.reply_bytes, max_connections=limits.http_connections, **options
             )
             for url in config.get("origins", ())
             if Origin.of(url) != self._origin
         }
-
-    @classmethod
-    def addresses(cls, config: Config) -> list[str]:
-        return [*super().addresses(config), *config.get("origins", ())]
-
-    @classmethod
-    def default_action(cls, endpoint: Config) -> str:
-        looks = all(kind_of(step) in LOOKING for step in endpoint["steps"])
-        return "read" if looks and not endpoint.get("reading_paths") else "write"
-
-    @classmethod
-    def default_slots(cls, config: Config, limits: Limits) -> int:
-        # Visits share the login's session, where a site may keep which record is open until its form is sent.
-        return 1 if "login_steps" in config else VISITS_AT_ONCE
-
-    @classmethod
-    def check_service(cls, config: Config) -> Iterable[Problem]:
-        return list(checks.service_problems(config))
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        return list(checks.endpoint_problems(endpoint, input_schema))
-
-    @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        return list(checks.param_problems(endpoint, params))[:MAX_PROBLEMS]
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        return super().check_login(login) if login.type == "basic" else ()
-
-    @classmethod
-    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
-        if login.type == "password" and "login_steps" not in config:
-            yield Problem("type", "needs a service with login_steps, which say where the password is typed")
-
-    @classmethod
-    def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
-        return Issuer([], LOGIN_SECONDS) if type_ == "password" else None
-
-    @classmethod
-    def secrets_on_the_wire(cls, login: Login) -> list[str]:
-        if login.type == "basic":
-            return logins.secrets_on_the_wire(login)
-        return [login.secret, *(sessions.secrets_in(login.token) if login.token else ())]
 
     def fetch_token(self, login: Login, deadline: Deadline) -> Token:
         if "login_steps" not in self.config:
@@ -115,7 +59,7 @@ class BrowserAdapter(OverHttp):
 
     def execute(self, attempt: Attempt) -> Reply:
         endpoint, login = attempt.endpoint, attempt.login
-        if problem := next(checks.param_problems(endpoint, attempt.params), None):
+        if problem := next(settings.param_problems(endpoint, attempt.params), None):
             raise NotSent(f"The parameters cannot be sent: {problem}.", code="invalid_params", transient=False)
         steps = endpoint["steps"]
         script = Script(steps, attempt.params, endpoint.get("refused_when"), self.config.get("logged_out_when"))
@@ -125,11 +69,11 @@ class BrowserAdapter(OverHttp):
         return Reply(self._visit(script, traffic, self._result, **self._presented(login)))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
-        super().probe(_for_http(login), deadline, path)
+        self._http.probe(_for_http(login), deadline, path)
         self._visit(Script([], {}), self._traffic(deadline, Effects(read_only=True)), self._result)
 
     def connect(self, login: Login | None, deadline: Deadline) -> None:
-        super().connect(None, deadline)
+        self._http.connect(None, deadline)
 
     def close(self) -> None:
         for transport in self._transports.values():

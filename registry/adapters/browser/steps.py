@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import quote
 
 from registry.adapters.base import Config
-from registry.adapters.http.arguments import scalar_text
 from registry.adapters.http.endpoint import PLACEHOLDER, PathTemplate, encode_literal, template_problems
+from registry.adapters.placeholders import scalar_text
 
 # Each kind of step, with what else it may say.
 OPTIONS = {

@@ -13,10 +13,10 @@ from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin
 from reach_base.problems import printable
 from registry.adapters.base import Config
-from registry.adapters.browser import elements
 from registry.adapters.browser.steps import ACTING, ENTERING, Address, kind_of, value_of
 from registry.adapters.browser.traffic import SAFE_METHODS, Traffic
-from registry.adapters.errors import AuthenticationRefused, BusinessRefusal, ServiceFault
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault
+from registry.adapters.placeholders import scalar_text
 
 # From a script's call to its request's arrival at the proxy, on a busy machine.
 ARRIVAL_SECONDS = 2
@@ -30,6 +30,26 @@ _CAUSES = {
     "Malformed value": "has a value that the field does not take",
     "Cannot type text": "has a value that the field does not take",
 }
+
+
+_OPTIONS = "(list) => [...list.options ?? []].filter((it) => !it.disabled).map((it) => [it.index, it.value, it.label])"
+_HELD = "(field) => (field.control ?? field).value ?? field.innerText"
+_ONE_LINE = "(field) => (field.control ?? field).tagName == 'INPUT'"
+# One pass, so that a list cannot change between its rows, and nothing over the limit leaves the page.
+_READ = """(root, {each, fields, attribute, limit}) => {
+    const isField = (it) => ["INPUT", "TEXTAREA", "SELECT"].includes(it.tagName);
+    const isTick = (it) => it.tagName == "INPUT" && ["checkbox", "radio"].includes(it.type);
+    const text = (it) => attribute ? it.getAttribute(attribute)
+        : isTick(it) ? it.checked : isField(it) ? it.value : (it.innerText ?? it.textContent).trim();
+    const field = (item, selector) => {
+        const found = item.querySelectorAll(selector);
+        if (found.length > 1) throw new Error("strict mode violation");
+        return found.length ? text(found[0]) : null;
+    };
+    const one = (item) => fields ? fields.map((selector) => field(item, selector)) : text(item);
+    const value = each ? [...root.querySelectorAll(each)].map(one) : one(root);
+    return new Blob([JSON.stringify(value)]).size > limit ? null : [value];
+}"""
 
 
 @dataclass(frozen=True)
@@ -63,7 +83,7 @@ class Visit:
             try:
                 await self._take(kind, step)
                 await self._answers()
-            except elements.Unfit as unfit:
+            except Unfit as unfit:
                 raise unfit.kind(f"{self.doing} {unfit}.", code=unfit.code, transient=False) from None
             except Error as error:
                 cause = next((text for sign, text in _CAUSES.items() if sign in error.message), None)
@@ -76,7 +96,7 @@ class Visit:
             await self._page.goto(self._base_url + Address(step[kind]).fill(self._script.params)[0])
         elif kind in ENTERING:
             if (value := value_of(step, self._script.params)) is not None:
-                await elements.enter(await self._find(step), kind, value)
+                await enter(await self._find(step), kind, value)
         elif kind in ACTING:
             element = await self._find(step)
             if kind == "click":
@@ -84,7 +104,7 @@ class Visit:
             self._confirms, self._traffic.effects.touched = step.get("confirm", False), True
             await (element.click() if kind == "click" else element.press(step["key"]))
         elif kind == "extract":
-            self.result[step["as"]] = await elements.read(await self._find(step), step, self._traffic.reply_bytes)
+            self.result[step["as"]] = await read(await self._find(step), step, self._traffic.reply_bytes)
         else:
             await self._find(step)
 
@@ -136,3 +156,53 @@ class Visit:
         with suppress(Error):
             agreed = dialog.type == "beforeunload" or (dialog.type == "confirm" and self._confirms)
             await (dialog.accept() if agreed else dialog.dismiss())
+
+
+class Unfit(Exception):
+    """The message follows the step's name."""
+
+    def __init__(self, message: str, kind: type[AdapterError], code: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.code = code
+
+
+async def enter(element: Locator, kind: str, value: Any) -> None:
+    if kind == "check":
+        await element.set_checked(value)
+    elif kind == "select":
+        await _select(element, scalar_text(value))
+    else:
+        await _fill(element, scalar_text(value))
+
+
+async def read(element: Locator, step: Config, limit: int) -> Any:
+    fields = step.get("fields")
+    asked = {"each": step.get("each"), "attribute": step.get("attribute"), "limit": limit}
+    if not (found := await element.evaluate(_READ, asked | {"fields": list(fields.values()) if fields else None})):
+        raise Unfit(f"reads more than the limit of {limit:,} bytes", ServiceFault, "reply_too_large")
+    if not fields:
+        return found[0]
+    rows = [dict(zip(fields, row, strict=True)) for row in (found[0] if "each" in step else found)]
+    return rows if "each" in step else rows[0]
+
+
+async def _fill(field: Locator, text: str) -> None:
+    # In a field of one line, a line break is the Enter key.
+    if ("\n" in text or "\r" in text) and await field.evaluate(_ONE_LINE):
+        raise _refused("has a line break, and the field takes one line")
+    await field.fill(text)
+    if await field.evaluate(_HELD) != text.replace("\r\n", "\n"):
+        raise _refused("has a value that the field would cut or change")
+
+
+async def _select(choices: Locator, text: str) -> None:
+    options = await choices.evaluate(_OPTIONS)
+    fitting = [at for at, value, _ in options if value == text][:1] or [at for at, _, label in options if label == text]
+    if len(fitting) != 1:
+        raise _refused("has a value that names several options" if fitting else "has a value that is not an option")
+    await choices.select_option(index=fitting[0])
+
+
+def _refused(message: str) -> Unfit:
+    return Unfit(message, BusinessRefusal, "invalid_params")

@@ -2,131 +2,48 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import select
+import selectors
+import signal
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 
-from reach_base import exact_json, reply_limits
+from reach_base import reply_limits
 from reach_base.deadline import Deadline
-from reach_base.problems import Problem, printable
-from reach_base.redaction.secrets import DISTINCTIVE_LENGTH
-from reach_base.schemas import object_schema
-from registry.adapters import payloads, placeholders
+from reach_base.reply_limits import reserve_memory
+from registry.adapters import payloads
 from registry.adapters.base import Adapter, Attempt, Config, Login, Reply
-from registry.adapters.command import arguments, process
-from registry.adapters.errors import (
-    AdapterError,
-    AuthenticationRefused,
-    BusinessRefusal,
-    NoAnswer,
-    NotSent,
-    ServiceFault,
-)
-from registry.adapters.http.config_schemas import choice, table, text
-from registry.adapters.http.content import counting_values
+from registry.adapters.command.arguments import program_input
+from registry.adapters.command.settings import FAILURES, CommandSettings
+from registry.adapters.errors import AdapterError, NoAnswer, NotSent, ServiceFault, counting_values, too_large
 from registry.adapters.servers import ahead_of
 
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
-_VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
-# These run their arguments, so the program would not be fixed.
-_SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh", "pwsh", "busybox", "env", "xargs"}
-_WORDS = {"type": "array", "items": {"type": "string"}}
-_FAILURES: dict[str, tuple[type[AdapterError], str]] = {
-    "refusal_codes": (BusinessRefusal, "refused the request"),
-    "auth_failure_codes": (AuthenticationRefused, "did not accept the credential"),
-}
 
 
-def _codes(title: str, description: str, **keywords: Any) -> dict[str, Any]:
-    items = {"type": "integer", "minimum": 0, "maximum": 255}
-    return {"title": title, "description": description, "type": "array", "items": items, **keywords}
+_PIECE_BYTES = 64 * 1024
+# How often to look whether the program has ended, while its output stays open.
+_LOOK_SECONDS = 0.1
+# How long a child, such as a `tee`, may then go on writing the program's output.
+_LINGER_SECONDS = 1
 
 
-_SERVICE = {
-    "program": text("Program", "Its absolute path. It is run directly, with no shell."),
-    "cwd": text("Working folder", "An absolute path.") | {"default": "/"},
-    "env": table("Environment", "Its variables, beside PATH and LANG. None is inherited.", {"type": "string"}),
-    "probe_args": _WORDS | {"title": "Health check", "description": "Arguments of a harmless run, such as --version."},
-}
-_ENDPOINT = {
-    "args": {
-        "title": "Arguments",
-        "description": "With parameters in braces. A list within the list is left out when its parameters are.",
-        "type": "array",
-        "items": {"anyOf": [{"type": "string"}, _WORDS]},
-    },
-    "stdin": text("Standard input", "The parameter to send there."),
-    "stdin_format": choice("Input format", "How that parameter is written.", *payloads.FORMATS, default="text"),
-    "output": choice("Output format", "How standard output is read.", *payloads.FORMATS, "lines", default="text"),
-    "success_codes": _codes("Success codes", "Exit codes that mean success.", default=[0], minItems=1),
-    "refusal_codes": _codes("Refusal codes", "Exit codes that mean it said no and changed nothing."),
-    "auth_failure_codes": _codes("Login failure codes", "Exit codes that mean the credential was not accepted."),
-}
-_SECRET_VARIABLE = text("Variable", "The environment variable that holds the secret.") | {"pattern": f"^{_VARIABLE}$"}
+@dataclass(frozen=True)
+class Ending:
+    # Negative for a signal.
+    status: int
+    output: bytes
+    errors: bytes
+    # Whether a child still had the output open when it was killed.
+    cut_short: bool
 
 
-class CommandAdapter(Adapter):
-    name = "command"
-    description = "A fixed program on this host, with parameters as its arguments"
-    service_schema = object_schema(_SERVICE, "program")
-    endpoint_schema = object_schema(_ENDPOINT)
-    credential_schemas = {"api_key": object_schema({"name": _SECRET_VARIABLE}, "name")}
-
-    @classmethod
-    def addresses(cls, config: Config) -> list[str]:
-        return [config["program"]]
-
-    @classmethod
-    def touches_host(cls, config: Config) -> bool:
-        return True
-
-    @classmethod
-    def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
-        return True
-
-    @classmethod
-    def login_touches_host(cls, config: Config, login_config: Config) -> bool:
-        return True
-
-    @classmethod
-    def runs_program(cls, config: Config) -> bool:
-        return True
-
-    @classmethod
-    def check_service(cls, config: Config) -> Iterator[Problem]:
-        for name in ("program", "cwd"):
-            if not os.path.isabs(config.get(name, "/")):
-                yield Problem(name, "must be an absolute path")
-        if os.path.basename(config["program"]) in _SHELLS:
-            yield Problem("program", "would run its arguments as commands; write a script and name that instead")
-        for name in config.get("env", ()):
-            if not re.fullmatch(_VARIABLE, name):
-                yield Problem("env", f"'{printable(name)}' is not a variable's name")
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterator[Problem]:
-        yield from arguments.template_problems(endpoint)
-        yield from placeholders.declaration_problems(_used(endpoint), input_schema)
-        codes = [*endpoint.get("success_codes", [0]), *(code for name in _FAILURES for code in endpoint.get(name, ()))]
-        if len(set(codes)) < len(codes):
-            yield Problem("", "gives one exit code two meanings")
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        return exact_json.value_problems({"secret": login.secret})
-
-    @classmethod
-    def secrets_on_the_wire(cls, login: Login) -> list[str]:
-        # The output may be split into lines before it is masked.
-        lines = (line.strip() for line in login.secret.splitlines())
-        return [login.secret, *(line for line in lines if len(line) >= DISTINCTIVE_LENGTH)]
-
-    @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        return placeholders.problems_of(_input, endpoint, params)
-
+class CommandAdapter(CommandSettings, Adapter):
     def execute(self, attempt: Attempt) -> Reply:
         endpoint = attempt.endpoint
-        ending = self._run(*_input(endpoint, attempt.params), attempt.login, ahead_of(attempt.deadline))
+        ending = self._run(*program_input(endpoint, attempt.params), attempt.login, ahead_of(attempt.deadline))
         if ending.status not in endpoint.get("success_codes", [0]):
             raise _failure(endpoint, ending)
         output = endpoint.get("output", "text")
@@ -145,34 +62,75 @@ class CommandAdapter(Adapter):
         elif not (os.path.isfile(program) and os.access(program, os.X_OK)):
             raise NotSent(f"{program} is missing, or may not be run.")
 
-    def _run(self, words: list[str], stdin: bytes, login: Login | None, deadline: Deadline) -> process.Ending:
+    def _run(self, words: list[str], stdin: bytes, login: Login | None, deadline: Deadline) -> Ending:
         environment = (
             _ENVIRONMENT | self.config.get("env", {}) | ({login.config["name"]: login.secret} if login else {})
         )
         command = [self.config["program"], *words]
-        return process.run(command, self.config.get("cwd", "/"), environment, stdin, deadline, self.limits.reply_bytes)
+        return run_program(command, self.config.get("cwd", "/"), environment, stdin, deadline, self.limits.reply_bytes)
 
 
-def _used(endpoint: Config) -> dict[str, list[str]]:
-    stdin = [endpoint["stdin"]] if "stdin" in endpoint else []
-    return {"args": placeholders.names_in(*arguments.templates_of(endpoint)), "stdin": stdin}
-
-
-def _input(endpoint: Config, params: Mapping[str, Any]) -> tuple[list[str], bytes]:
-    used = _used(endpoint)
-    placeholders.refuse_unused(params, used["args"] + used["stdin"])
-    name, stdin = endpoint.get("stdin", ""), b""
-    if name in params:
-        stdin = payloads.encoded(name, params[name], endpoint.get("stdin_format", "text"))
-    return arguments.arguments_of(endpoint, params), stdin
-
-
-def _failure(endpoint: Config, ending: process.Ending) -> AdapterError:
+def _failure(endpoint: Config, ending: Ending) -> AdapterError:
     streams = {"stderr": ending.errors, "stdout": ending.output}
     body = {name: data.decode("utf-8", "backslashreplace") for name, data in streams.items() if data}
     if ending.status < 0:
         return NoAnswer(f"The program was ended by signal {-ending.status}.", body=body)
-    meanings = (meaning for name, meaning in _FAILURES.items() if ending.status in endpoint.get(name, ()))
+    meanings = (meaning for name, meaning in FAILURES.items() if ending.status in endpoint.get(name, ()))
     kind, what = next(meanings, (ServiceFault, "failed"))
     # Most programs fail on bad input, and one caller's must not open the breaker on everyone.
     return kind(f"The program {what} (exit code {ending.status}).", status=ending.status, body=body, transient=False)
+
+
+def run_program(
+    command: list[str], cwd: str, environment: Mapping[str, str], stdin: bytes, deadline: Deadline, limit: int
+) -> Ending:
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            command, cwd=cwd, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
+        )
+    except OSError as error:
+        raise NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None
+    with process:
+        try:
+            return _exchange(process, stdin, deadline, limit)
+        except (TimeoutError, subprocess.TimeoutExpired):
+            raise NoAnswer("The program did not finish in time, and was killed.", code="timeout") from None
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline, limit: int) -> Ending:
+    """`communicate` would keep any amount of output."""
+    assert process.stdin and process.stdout and process.stderr
+    unsent, output, errors = memoryview(stdin), bytearray(), bytearray()
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        selector.register(process.stdout, selectors.EVENT_READ, output)
+        selector.register(process.stderr, selectors.EVENT_READ, errors)
+        while selector.get_map() and not deadline.passed():
+            if process.returncode is None and process.poll() is not None:
+                deadline = deadline.within(_LINGER_SECONDS)
+            for key, _ in selector.select(min(deadline.remaining(), _LOOK_SECONDS)):
+                if key.fileobj is process.stdin:
+                    if not (unsent := _feed(key.fd, unsent)):
+                        selector.unregister(process.stdin)
+                        process.stdin.close()
+                elif piece := os.read(key.fd, _PIECE_BYTES):
+                    reserve_memory(len(piece))
+                    key.data.extend(piece)
+                else:
+                    selector.unregister(key.fileobj)
+            if len(output) + len(errors) > limit:
+                raise too_large("The program's output", limit)
+        cut_short = process.stdout in selector.get_map()
+    return Ending(process.wait(deadline.remaining()), bytes(output), bytes(errors), cut_short)
+
+
+def _feed(pipe: int, unsent: memoryview) -> memoryview:
+    """What is left to send. A program need not read its input."""
+    try:
+        return unsent[os.write(pipe, unsent[: select.PIPE_BUF]) :]
+    except BrokenPipeError:
+        return unsent[:0]

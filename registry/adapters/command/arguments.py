@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from reach_base.problems import Problem
+from registry.adapters import payloads, placeholders
 from registry.adapters.base import Config
 from registry.adapters.placeholders import fill, leads, names_in, unfit
 
@@ -71,3 +72,17 @@ def _check(name: str, template: str, argument: str, options_ended: bool, size: i
         raise unfit(name, f"cannot start with {argument[0]}, which the program could take for an option")
     if lead.startswith("-") and argument == lead and not lead.endswith("="):
         raise unfit(name, "cannot be empty, or its option would take the next argument")
+
+
+def names_used(endpoint: Config) -> dict[str, list[str]]:
+    stdin = [endpoint["stdin"]] if "stdin" in endpoint else []
+    return {"args": placeholders.names_in(*templates_of(endpoint)), "stdin": stdin}
+
+
+def program_input(endpoint: Config, params: Mapping[str, Any]) -> tuple[list[str], bytes]:
+    used = names_used(endpoint)
+    placeholders.refuse_unused(params, used["args"] + used["stdin"])
+    name, stdin = endpoint.get("stdin", ""), b""
+    if name in params:
+        stdin = payloads.encoded(name, params[name], endpoint.get("stdin_format", "text"))
+    return arguments_of(endpoint, params), stdin

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from reach_base.reply_limits import reserve_memory
-from registry.adapters import payloads
+from registry.adapters import errors
 from registry.adapters.base import Config, Limits
 from registry.adapters.errors import BusinessRefusal, NotSent
 from registry.adapters.files import store
@@ -32,7 +32,7 @@ class LocalStore(Store):
             with open(path[-1], "rb", opener=partial(_open, folder)) as file:
                 data = file.read(self.limit + 1)
         if len(data) > self.limit:
-            raise payloads.too_large("The file", self.limit)
+            raise errors.too_large("The file", self.limit)
         return data
 
     def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:

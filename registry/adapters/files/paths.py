@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from reach_base.problems import Problem
-from registry.adapters import placeholders
+from registry.adapters import payloads, placeholders
 from registry.adapters.base import Config
 
 Steps = tuple[str, ...]
@@ -17,6 +17,9 @@ MAX_PATH_BYTES = 800
 _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
 # Windows drops these endings, so `.. ` would be the parent there. A colon names a drive or a hidden stream.
 _WINDOWS = re.compile(r"[. ]\Z|\A |\A[A-Za-z]:|:\$")
+
+
+AFTER = "after"
 
 
 def template_problems(endpoint: Config) -> Iterator[Problem]:
@@ -63,3 +66,21 @@ def _step_problem(name: str) -> str | None:
     if _WINDOWS.search(name):
         return "cannot have a name that starts with a space or a drive letter, ends with a space or a dot, or holds :$"
     return f"cannot have a name of over {MAX_NAME_BYTES} bytes" if len(name.encode()) > MAX_NAME_BYTES else None
+
+
+def own_parameters(endpoint: Config) -> list[str]:
+    return {"list": [AFTER], "read": [], "write": [endpoint.get("content_from", "content")]}[endpoint["operation"]]
+
+
+def request_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[Steps, str, bytes]:
+    """The path, where a listing continues, and what to write. Raises `InvalidInput`."""
+    operation = endpoint["operation"]
+    placeholders.refuse_unused(params, placeholders.names_in(endpoint.get("path", "")) + own_parameters(endpoint))
+    after = placeholders.text_of(AFTER, params) if operation == "list" and params.get(AFTER) is not None else ""
+    data = b""
+    if operation == "write":
+        [name] = own_parameters(endpoint)
+        if name not in params:
+            raise placeholders.unfit(name, "is required")
+        data = payloads.encoded(name, params[name], endpoint.get("format", "text"), endpoint.get("encoding", "utf-8"))
+    return steps_of(endpoint, params), after, data

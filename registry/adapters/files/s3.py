@@ -22,14 +22,20 @@ from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from reach_base.reply_limits import admit_xml
 from registry.adapters.base import Config, Limits
-from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault, Throttled
+from registry.adapters.errors import (
+    AdapterError,
+    AuthenticationRefused,
+    BusinessRefusal,
+    ServiceFault,
+    Throttled,
+    before_sending,
+    counting_values,
+)
 from registry.adapters.files import store
 from registry.adapters.files.paths import Steps
 from registry.adapters.files.roots import DEFAULT_REGION, bucket_of
 from registry.adapters.files.store import FILE, FOLDER, Entry, Store, Visit
 from registry.adapters.http import outcomes
-from registry.adapters.http.content import counting_values
-from registry.adapters.remote_calls import before_sending
 
 # At debug level it logs each signature.
 logging.getLogger("botocore.auth").setLevel(logging.INFO)

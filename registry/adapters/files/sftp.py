@@ -12,9 +12,8 @@ from reach_base import sockets
 from reach_base.phases import phase
 from registry.adapters import ssh
 from registry.adapters.errors import AuthenticationRefused, NotSent
-from registry.adapters.files.remote import RemoteStore, Session
 from registry.adapters.files.roots import root_of
-from registry.adapters.files.store import FOLDER, Entry, Visit
+from registry.adapters.files.store import FOLDER, Entry, RemoteStore, Session, Visit
 from registry.adapters.servers import cause_of
 
 

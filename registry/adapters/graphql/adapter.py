@@ -1,90 +1,62 @@
 """Sends a stored operation, with the parameters as its variables."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable
+from http import HTTPStatus
 from typing import Any
 
 from graphql import get_introspection_query
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
-from reach_base.problems import InvalidInput, Problem, printable, suggestion
-from reach_base.schemas import declared_names, object_schema
-from registry.adapters.base import Attempt, Config, Login, Reply, Target
-from registry.adapters.errors import BusinessRefusal, NotSent
-from registry.adapters.graphql.operations import stored_operation
-from registry.adapters.graphql.outcomes import reply_of
+from reach_base.http.messages import Response
+from registry.adapters.base import Attempt, Login, Reply
+from registry.adapters.errors import (
+    AdapterError,
+    AuthenticationRefused,
+    BusinessRefusal,
+    NotSent,
+    ServiceFault,
+    Throttled,
+)
+from registry.adapters.graphql.settings import GraphqlSettings, StoredOperation, stored_operation
+from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
-from registry.adapters.http.config_schemas import service_schema, text
+from registry.adapters.http.content import evidence_of
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/graphql-response+json, application/json"}
 
 
-class GraphqlAdapter(OverHttp):
-    name = "graphql"
-    description = "GraphQL services, by stored queries and mutations"
-    service_schema = service_schema(
-        "GraphQL URL",
-        "Where operations are posted, such as https://crm.example/graphql.",
-        refusal_codes={
-            "title": "Refusal codes",
-            "description": "Error codes, such as INSUFFICIENT_FUNDS, that always mean no, with nothing done.",
-            "type": "array",
-            "items": {"type": "string", "minLength": 1},
-        },
-    )
-    endpoint_schema = object_schema(
-        {
-            "query": text("Operation", "One query or mutation. Its variables are the parameters.")
-            | {"maxLength": 200_000}
-        },
-        "query",
-    )
+# GraphQL keeps names with two underscores for itself, so no field of the data has this one.
+ERRORS = "__errors"
 
-    @classmethod
-    def default_action(cls, endpoint: Config) -> str:
-        try:
-            return "read" if stored_operation(endpoint.get("query", "")).is_query else "write"
-        except InvalidInput:
-            return "write"
+_LOGIN_CODES = {"UNAUTHENTICATED", "INVALID_JWT"}
+_THROTTLE_CODES = {"THROTTLED", "RATE_LIMITED"}
+# Servers give these on purpose. Any other code may be that of an exception that nothing caught.
+_REFUSAL_CODES = {
+    *("BAD_USER_INPUT", "BAD_REQUEST", "FORBIDDEN", "UNAUTHORIZED", "PERMISSION_DENIED", "ACCESS_DENIED", "NOT_FOUND"),
+    *("GRAPHQL_PARSE_FAILED", "GRAPHQL_VALIDATION_FAILED", "VALIDATION_FAILED", "VALIDATIONERROR"),
+}
+_CRASH_CODES = re.compile("INTERNAL|UNEXPECTED|UNAVAILABLE|TIMEOUT|DEADLINE|DOWNSTREAM|SUBREQUEST")
+_CRASH_WORDS = re.compile("(?i)cannot return null|internal (server )?error|unexpected error")
+# With a path, these say that a resolver returned what does not fit the schema. Without, that a variable does not.
+_MISFIT_WORDS = re.compile(
+    r"(?i)non.?null\w* type|cannot represent|can't serialize|expected (iterable|value of type)|abstract type"
+)
 
-    @classmethod
-    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
-        if action == "read" and cls.default_action(endpoint) != "read":
-            yield "cannot be read, as its operation is a mutation"
 
-    @classmethod
-    def target(cls, config: Config, endpoint: Config) -> Target:
-        """Which fields of a mutation's result are asked for makes no difference to what it does."""
-        operation = stored_operation(endpoint["query"])
-        field = operation.fields[0] if len(operation.fields) == 1 else None
-        return Target(cls.server(config), (cls.default_action(endpoint), field))
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        try:
-            variables = stored_operation(endpoint["query"]).variables
-        except InvalidInput as error:
-            return error.problems
-        unused = [name for name in declared_names(input_schema) if name not in variables]
-        unfilled = [name for name in variables if variables[name] and name not in input_schema.get("required", ())]
-        return [
-            *(Problem("query", f"has no variable ${printable(name)}{suggestion(name, variables)}") for name in unused),
-            *(Problem("query", f"${name} needs a value, so input_schema must require '{name}'") for name in unfilled),
-        ]
-
-    @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        variables = stored_operation(endpoint["query"]).variables
-        return [Problem(printable(name), "is not a variable of the query") for name in params if name not in variables]
-
+class GraphqlAdapter(GraphqlSettings, OverHttp):
     def execute(self, attempt: Attempt) -> Reply:
         operation = stored_operation(attempt.endpoint["query"])
         if attempt.read_only and not operation.is_query:
             message = "This capability is a read, and its operation is a mutation."
             raise NotSent(message, code="read_only_violation", transient=False)
         body = exact_json.dumps({"query": operation.text, "variables": dict(attempt.params)})
-        request, refusal_codes = self.request(attempt, "POST", "", _HEADERS, body), self.config.get("refusal_codes", ())
-        return self.exchange(request, attempt, lambda response: reply_of(response, operation, refusal_codes))
+        request, refusal_codes = (
+            self.http.request(attempt, "POST", "", _HEADERS, body),
+            self.config.get("refusal_codes", ()),
+        )
+        return self.http.exchange(request, attempt, lambda response: _reply_of(response, operation, refusal_codes))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         if path:
@@ -102,3 +74,63 @@ class GraphqlAdapter(OverHttp):
 
     def _ask(self, query: str, login: Login | None, deadline: Deadline) -> Any:
         return self.execute(Attempt({"query": query}, {}, deadline, read_only=True, login=login)).value
+
+
+def _reply_of(response: Response, operation: StoredOperation, refusal_codes: Iterable[str]) -> Reply:
+    # Some servers answer 400 whenever the data is null, whatever has run.
+    bad_request = response.status == HTTPStatus.BAD_REQUEST
+    answer = evidence_of(response) if bad_request else outcomes.reply_of(response, "json", []).value
+    data, errors = (answer.get("data"), answer.get("errors") or []) if isinstance(answer, dict) else (None, [])
+    well_formed = isinstance(errors, list) and all(isinstance(error, dict) for error in errors)
+    if bad_request and not (well_formed and errors):
+        raise outcomes.status_error(response)
+    if not (well_formed and (isinstance(data, dict) or (data is None and errors))):
+        raise outcomes.unexpected_reply(response, "The reply is not a GraphQL response.")
+    if not errors:
+        return Reply(data)
+    answered = [value is not None for name, value in (data or {}).items() if name != "__typename"]
+    if data and answered and (any if operation.is_query else all)(answered):
+        return Reply(data | {ERRORS: errors}, truncated=f"some fields failed and are null; see {ERRORS}")
+    raise _failure(response, answer, operation, any(answered), set(map(_spelt, refusal_codes)))
+
+
+def _failure(
+    response: Response, answer: dict[str, Any], operation: StoredOperation, partly_done: bool, own_refusals: set[str]
+) -> AdapterError:
+    errors = answer["errors"]
+    said: dict[str, Any] = {"status": response.status, "body": answer}
+    codes = set(map(_code, errors))
+    paths = [error["path"] for error in errors if isinstance(error.get("path"), list)]
+    started = bool(paths) or answer.get("data") is not None
+    # Null data also hides the result of a field that ran before the one that failed.
+    ran = partly_done or any(len(path) > 1 for path in paths) or (started and len(operation.fields) != 1)
+    if ran and not operation.is_query:
+        return ServiceFault("The mutation ran, at least in part, and then failed.", transient=False, **said)
+    # The caller may send it again after these two.
+    repeatable = operation.is_query or not started
+    if repeatable and codes <= _LOGIN_CODES:
+        return AuthenticationRefused("The service did not accept the credential.", **said)
+    if repeatable and codes <= _THROTTLE_CODES:
+        return Throttled("The service is getting too many requests.", retry_after=response.retry_after, **said)
+    if any(_is_a_crash(error) for error in errors if _code(error) not in own_refusals):
+        return ServiceFault("The service failed while it ran the operation.", **said)
+    # A reply has no `data` if the request was invalid. Some servers give null, and point to the mistake in the text.
+    invalid = not started and ("data" not in answer or all(error.get("locations") for error in errors))
+    if not (operation.is_query or invalid or codes <= _REFUSAL_CODES | _LOGIN_CODES | own_refusals):
+        return ServiceFault("The mutation reported an error, perhaps after it had acted.", transient=False, **said)
+    return BusinessRefusal("The service refused the operation.", **said)
+
+
+def _is_a_crash(error: dict[str, Any]) -> bool:
+    message = str(error.get("message"))
+    broken = error.get("path") and _MISFIT_WORDS.search(message)
+    return bool(broken or _CRASH_WORDS.match(message) or _CRASH_CODES.search(_code(error)))
+
+
+def _code(error: dict[str, Any]) -> str:
+    more = error["extensions"] if isinstance(error.get("extensions"), dict) else {}
+    return _spelt(str(more.get("code") or more.get("classification") or error.get("type") or ""))
+
+
+def _spelt(code: str) -> str:
+    return code.upper().replace("-", "_")

@@ -1,12 +1,10 @@
 """Ties the parts together: find the method, build its message, call it, read the reply."""
 
-import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
-from urllib.parse import urlsplit
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import MethodDescriptor
@@ -18,92 +16,46 @@ from google.protobuf.message_factory import GetMessageClass
 from reach_base import reply_limits
 from reach_base.deadline import STEPS_BETWEEN_LOOKS, Deadline, OutOfTime, Overrun
 from reach_base.phases import phase
-from reach_base.problems import InvalidInput, Problem, field_path
-from reach_base.schemas import object_schema
-from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
-from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault, unusable
-from registry.adapters.grpc import descriptors, values
+from reach_base.problems import InvalidInput, Problem
+from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
+from registry.adapters.errors import (
+    BusinessRefusal,
+    NotSent,
+    ServiceFault,
+    before_sending,
+    counting_values,
+    sending_params,
+    too_large,
+    unusable,
+)
+from registry.adapters.grpc import messages
 from registry.adapters.grpc.calls import HEALTH, Calls
 from registry.adapters.grpc.channels import Channels
-from registry.adapters.http.arguments import scalar_text
-from registry.adapters.http.base import OverHttp
-from registry.adapters.http.config_schemas import CREDENTIALS, SERVICE, text
-from registry.adapters.http.content import counting_values
+from registry.adapters.grpc.settings import GrpcSettings
+from registry.adapters.http import issuers
 from registry.adapters.http.requests import checked_credential
-from registry.adapters.payloads import too_large
-from registry.adapters.remote_calls import before_sending, sending_params
+from registry.adapters.placeholders import scalar_text
 
 # How soon a method that the server has changed is noticed.
 REFLECTION_SECONDS = 60
 # A health check's reply whose one field, the status, is SERVING.
 _SERVING = b"\x08\x01"
-_METADATA_NAME = re.compile(r"(?!grpc-|content-type$)[a-z0-9_.-]+(?<!-bin)", re.IGNORECASE)
-_NOT_METADATA = "must be ASCII text, under a name that neither starts with grpc- nor ends with -bin"
 
 
-class GrpcAdapter(OverHttp):
-    """gRPC is HTTP/2, so its credentials are HTTP's. Its connections are its own."""
-
-    name = "grpc"
-    description = "gRPC services, by unary calls"
-    service_schema = object_schema(
-        {
-            "base_url": text("Address", "https://host:port with TLS, or http://host:port without."),
-            "descriptor_set": text("Descriptor set", "In base64; an import stores it. Left out, reflection is used.")
-            | {"maxLength": 16_000_000},
-            "headers": SERVICE["properties"]["headers"] | {"title": "Fixed metadata"},
-            "ca_cert": SERVICE["properties"]["ca_cert"],
-        },
-        "base_url",
-    )
-    endpoint_schema = object_schema(
-        {"method": text("Method", "Its full name, such as shop.v1.Orders/GetOrder.") | {"pattern": r"^[\w.]+/\w+$"}},
-        "method",
-    )
-    credential_schemas = {name: CREDENTIALS[name] for name in ("api_key", "bearer", "basic", "oauth2", "mtls")}
+class GrpcAdapter(GrpcSettings, Adapter):
+    keeps_deadline = True
 
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._channels = Channels(config, limits.reply_bytes)
         self._reflected: dict[str, tuple[float, DescriptorPool]] = {}
 
-    @classmethod
-    def target(cls, config: Config, endpoint: Config) -> Target:
-        return Target(cls.server(config), (endpoint["method"],))
-
-    @classmethod
-    def check_service(cls, config: Config) -> Iterable[Problem]:
-        problems = list(super().check_service(config))
-        if not problems and urlsplit(config["base_url"]).path.strip("/"):
-            problems.append(Problem("base_url", "must have no path"))
-        for name, value in config.get("headers", {}).items():
-            if not (_METADATA_NAME.fullmatch(name) and re.fullmatch("[ -~]*", scalar_text(value))):
-                problems.append(Problem(field_path(["headers", name]), _NOT_METADATA))
-        try:
-            if "descriptor_set" in config:
-                descriptors.pool_of(descriptors.files_in(config["descriptor_set"]))
-        except InvalidInput as error:
-            problems += [problem.under("descriptor_set") for problem in error.problems]
-        return problems
-
-    @classmethod
-    def check_probe_path(cls, path: str) -> Iterable[str]:
-        return ["is not used by this adapter, which asks gRPC's health service"]
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        if login.config.get("location") == "query":
-            return [Problem("config.location", "must be header, as gRPC has no query")]
-        if login.type == "api_key" and not _METADATA_NAME.fullmatch(login.config["name"]):
-            return [Problem("config.name", "is not a name for text metadata")]
-        return super().check_login(login)
-
     def execute(self, attempt: Attempt) -> Reply:
         name = attempt.endpoint["method"]
         with self._calls(attempt, knock=not attempt.read_only) as calls:
             method = self._method(calls, name)
             with sending_params():
-                request: Any = values.message_of(attempt.params, method.input_type)
+                request: Any = messages.message_of(attempt.params, method.input_type)
                 if missing := request.FindInitializationErrors():
                     raise InvalidInput(Problem(missing[0], "is required"))
             if attempt.deadline.passed():
@@ -131,8 +83,10 @@ class GrpcAdapter(OverHttp):
             self._reflected.clear()
             return names, calls.files_of(names)
 
+    def fetch_token(self, login: Login, deadline: Deadline) -> Token:
+        return issuers.fetch_token(self.config, login, deadline)
+
     def close(self) -> None:
-        super().close()
         self._channels.close()
 
     @contextmanager
@@ -151,18 +105,18 @@ class GrpcAdapter(OverHttp):
     def _method(self, calls: Calls, name: str) -> MethodDescriptor:
         try:
             pool = self._stored if "descriptor_set" in self.config else self._reflect(calls, name.partition("/")[0])
-            return descriptors.unary_method(pool, name)
+            return messages.unary_method(pool, name)
         except InvalidInput as error:
             raise NotSent(f"The method cannot be called: {error}", code="no_description", transient=False) from None
 
     @cached_property
     def _stored(self) -> DescriptorPool:
-        return descriptors.pool_of(descriptors.files_in(self.config["descriptor_set"]))
+        return messages.pool_of(messages.files_in(self.config["descriptor_set"]))
 
     def _reflect(self, calls: Calls, service: str) -> DescriptorPool:
         if not (known := self._reflected.get(service)) or known[0] < time.monotonic():
             with before_sending("The service did not describe the method."):
-                pool = descriptors.pool_of(calls.files_of([service]))
+                pool = messages.pool_of(calls.files_of([service]))
             known = self._reflected[service] = (time.monotonic() + REFLECTION_SECONDS, pool)
         return known[1]
 
@@ -170,7 +124,7 @@ class GrpcAdapter(OverHttp):
 def _admitted(message: Any, size: int, limit: int) -> int:
     """How many values it will become. An empty message takes two bytes, and becomes an object with all its fields."""
     count, added = 1, 0
-    for more_values, more_bytes in values.extents(message):
+    for more_values, more_bytes in messages.extents(message):
         count, added = count + more_values, added + more_bytes
         if added > limit:
             raise too_large("The reply, with its fields' defaults,", limit)
@@ -188,7 +142,7 @@ def _reply(method: Any, data: bytes, limit: int, deadline: Deadline) -> Reply:
         whole = message.ByteSize()
         message.DiscardUnknownFields()
         left_out = "fields that the service's descriptors lack" if message.ByteSize() < whole else None
-        convert = partial(values.value_of, message)
+        convert = partial(messages.value_of, message)
         # Protobuf's conversion cannot be interrupted, and takes seconds for the largest reply.
         return Reply(deadline.run(convert) if count > STEPS_BETWEEN_LOOKS else convert(), truncated=left_out)
     except Overrun:

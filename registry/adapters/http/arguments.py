@@ -14,6 +14,7 @@ from reach_base.event_loop import on_loop, will_take
 from reach_base.problems import Problem, printable
 from reach_base.reply_limits import BYTES_A_STEP
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint, Placement, header_value_problem
+from registry.adapters.placeholders import scalar_text
 
 _WHERE = {"path": "the path", "query": "the query", "header": "a header", "body": "a form"}
 _DELIMITERS = {"comma": ",", "space": " ", "pipe": "|", "tab": "\t"}
@@ -25,12 +26,6 @@ _FILE_FIELDS = {"data", "filename", "content_type", "encoding"}
 
 class Unfit(Exception):
     """A value cannot go in its place."""
-
-
-def scalar_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return value if isinstance(value, str) else exact_json.number_text(value)
 
 
 def url_pair(name: str, *texts: str) -> str:

@@ -14,7 +14,6 @@ from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import declared_names
 from registry.adapters import jump_hosts
 from registry.adapters.base import Config, Login
-from registry.adapters.http.arguments import scalar_text
 from registry.adapters.http.config_schemas import with_defaults
 from registry.adapters.http.endpoint import (
     FORM_FORMATS,
@@ -32,6 +31,7 @@ from registry.adapters.http.logins import (
     signature_headers,
     string_to_sign_problem,
 )
+from registry.adapters.placeholders import scalar_text
 
 _USE_A_CREDENTIAL = "looks like a secret; put it in a credential, which is stored encrypted and never shown"
 

@@ -7,29 +7,25 @@ from typing import Any
 
 from reach_base.schemas import object_schema
 from registry.adapters import jump_hosts
-
-
-def text(title: str, description: str) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "string", "minLength": 1}
-
-
-def choice(title: str, description: str, *choices: str, **keywords: Any) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "string", "enum": list(choices), **keywords}
-
-
-def table(title: str, description: str, values: dict[str, Any]) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "object", "additionalProperties": values}
-
-
-SCALAR = {"type": ["string", "number", "boolean"]}
-_FIXED_HEADERS = table("Fixed headers", "Sent with every request. Secrets belong in a credential.", SCALAR)
+from registry.adapters.fields import (
+    CA_CERT,
+    FIXED_HEADERS,
+    PROXY,
+    SCALAR,
+    USER_NAME,
+    choice,
+    integer,
+    switch,
+    table,
+    text,
+)
 
 SERVICE = object_schema(
     {
         "base_url": text("Base URL", "What every path is added to, such as https://crm.example/api."),
-        "headers": _FIXED_HEADERS,
-        "ca_cert": text("Private CA", "PEM certificates to trust in place of the system's."),
-        "proxy": text("Outbound proxy", "An HTTP proxy to connect through, such as http://proxy:3128."),
+        "headers": FIXED_HEADERS,
+        "ca_cert": CA_CERT,
+        "proxy": PROXY,
         **jump_hosts.SETTINGS,
     },
     "base_url",
@@ -49,12 +45,11 @@ _PLACEMENT = object_schema(
             *("path", "query", "header", "body", "file", "whole_body"),
         ),
         "name": text("Name at the service", "What the service calls it, if not the parameter's own name."),
-        "explode": {
-            "title": "Repeat for lists",
-            "description": "Send a list as zone=n&zone=s. When off, as n,s, which also fits a path or a header.",
-            "type": "boolean",
-            "default": True,
-        },
+        "explode": switch(
+            "Repeat for lists",
+            "Send a list as zone=n&zone=s. When off, as n,s, which also fits a path or a header.",
+            default=True,
+        ),
         "delimiter": choice(
             "Delimiter",
             "What joins a list that is not repeated, in a query or form.",
@@ -81,20 +76,14 @@ _PAGES = object_schema(
         "more": text("More pages' field", "Where a reply says whether more follow, such as has_more."),
         "param": text("Paging parameter", "What the service calls it, if not cursor, page or offset."),
         "in": choice("Parameter's place", "Where the paging parameter goes.", "query", "body", default="query"),
-        "start": {
-            "title": "First position",
-            "description": "Left out, pages count from 1 and offsets from 0.",
-            "type": "integer",
-            "minimum": 0,
-        },
-        "max_pages": {
-            "title": "Page limit",
-            "description": "The most pages to read. The reply says when it stopped early.",
-            "type": "integer",
-            "minimum": 1,
-            "maximum": 1000,
-            "default": DEFAULT_MAX_PAGES,
-        },
+        "start": integer("First position", "Left out, pages count from 1 and offsets from 0.", minimum=0),
+        "max_pages": integer(
+            "Page limit",
+            "The most pages to read. The reply says when it stopped early.",
+            minimum=1,
+            maximum=1000,
+            default=DEFAULT_MAX_PAGES,
+        ),
     },
     "by",
 ) | {"title": "Pages", "description": "Read a list over several pages, and join them."}
@@ -114,7 +103,7 @@ ENDPOINT = object_schema(
             _PLACEMENT,
         ),
         "query": table("Fixed query values", "Sent with every request, beyond a caller's reach.", SCALAR),
-        "headers": _FIXED_HEADERS,
+        "headers": FIXED_HEADERS,
         "body_format": choice(
             "Body format",
             "How the body is encoded. Left out, it is multipart if a parameter is a file, else JSON.",
@@ -142,14 +131,13 @@ _ISSUER: dict[str, dict[str, Any]] = {
     "params": table("Extra parameters", "Sent with each request for a token, such as audience.", SCALAR),
     "ca_cert": text("Private CA", "PEM certificates to trust at this URL, in place of the system's."),
     "proxy": text("Outbound proxy", "An HTTP proxy for this URL. Left out, it is the service's."),
-    "timeout_ms": {
-        "title": "Timeout",
-        "description": "For one request for a token, whatever the timeout of the call that needs it.",
-        "type": "integer",
-        "minimum": 100,
-        "maximum": 60_000,
-        "default": 10_000,
-    },
+    "timeout_ms": integer(
+        "Timeout",
+        "For one request for a token, whatever the timeout of the call that needs it.",
+        minimum=100,
+        maximum=60_000,
+        default=10_000,
+    ),
 }
 
 
@@ -171,7 +159,7 @@ CREDENTIALS = {
         "name",
     ),
     "bearer": _credential({}),
-    "basic": _credential({"username": text("User name", "The secret is this user's password.")}, "username"),
+    "basic": _credential({"username": USER_NAME}, "username"),
     "oauth2": _credential(
         {
             "token_url": text("Token URL", "The authorization server's token endpoint."),
@@ -211,7 +199,7 @@ CREDENTIALS = {
         {
             "login_url": text("Login URL", "Where the login form is posted, on the service's own origin."),
             "check_url": text("Check URL", "A small page that turns away anyone who is not logged in."),
-            "username": text("User name", "The secret is this user's password."),
+            "username": USER_NAME,
             "form_url": text("Form URL", "The page that gives out the first CSRF token, if not the login URL."),
             "username_field": _text_or("username", "User name's field", "What the form calls the user name."),
             "secret_field": _text_or("password", "Password's field", "What the form calls the password."),

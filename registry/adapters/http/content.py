@@ -2,8 +2,6 @@
 
 import base64
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from decimal import Decimal
 from email.message import Message
 from functools import lru_cache
@@ -15,7 +13,7 @@ from reach_base.event_loop import will_take
 from reach_base.http.messages import SCANNED_BYTES_A_STEP, Response
 from reach_base.problems import InvalidInput
 from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, Scrubber
-from registry.adapters.errors import ServiceFault
+from registry.adapters.errors import counting_values
 
 # Far beyond real data, and shallow enough for the recursive code that masks, trims and stores a result.
 MAX_REPLY_DEPTH = 200
@@ -31,15 +29,6 @@ _KINDS = {
 
 class Unexpected(Exception):
     """The body is not what the endpoint expects. The message follows the words "The reply"."""
-
-
-@contextmanager
-def counting_values(subject: str = "The reply") -> Iterator[None]:
-    """Turns `TooManyValues` into the adapters' error. The service has answered, so it may have acted."""
-    try:
-        yield
-    except reply_limits.TooManyValues as cause:
-        raise ServiceFault(f"{subject} {cause}.", code="reply_too_large", transient=False) from None
 
 
 def result_of(response: Response, expected: str, secrets: list[str]) -> Any:

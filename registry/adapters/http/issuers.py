@@ -18,7 +18,8 @@ from reach_base.problems import printable
 from reach_base.redaction.secrets import Scrubber, redact
 from registry.adapters.base import Config, Issuer, Login, Token
 from registry.adapters.errors import GrantRevoked, NoToken
-from registry.adapters.http.arguments import scalar_text, url_pair
+from registry.adapters.http.arguments import url_pair
+from registry.adapters.http.checks import login_problems
 from registry.adapters.http.config_schemas import with_defaults
 from registry.adapters.http.content import evidence_of
 from registry.adapters.http.endpoint import request_target
@@ -31,6 +32,7 @@ from registry.adapters.http.logins import (
     turns_away,
 )
 from registry.adapters.http.redirects import MAX_REDIRECTS, Elsewhere, linked_target
+from registry.adapters.placeholders import scalar_text
 
 # The largest tokens are a few kilobytes, and servers refuse headers not much longer.
 REPLY_BYTES = 256 * 1024
@@ -49,6 +51,7 @@ def issuer_of(type_: str, config: Config) -> Issuer | None:
 
 
 def fetch_token(service: Config, login: Login, deadline: Deadline, dial: Dial | None = None) -> Token:
+    _require_usable(login)
     config = with_defaults(login.type, login.config)
     is_oauth = login.type == "oauth2"
     headers, body = token_request(login) if is_oauth else login_request(config, login.secret)
@@ -76,6 +79,11 @@ def login_request(config: Config, secret: str) -> tuple[dict[str, str], bytes]:
         content_type = "application/x-www-form-urlencoded"
         body = "&".join(url_pair(name, scalar_text(value)) for name, value in fields.items()).encode()
     return {"Accept": "application/json", "Content-Type": content_type}, body
+
+
+def _require_usable(login: Login) -> None:
+    if problem := next(login_problems(login), None):
+        raise NoToken(str(problem), transient=False)
 
 
 def _post(
@@ -147,6 +155,7 @@ def log_in(transport: HttpTransport, login: Login, deadline: Deadline) -> Token:
 
     Raises `NoToken`, which quotes no page: one may hold secrets that nothing knows to mask.
     """
+    _require_usable(login)
     try:
         return Token(_Visit(transport, login, deadline).log_in().as_token())
     except TransportError as error:

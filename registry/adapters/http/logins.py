@@ -26,9 +26,9 @@ from reach_base.problems import printable
 from reach_base.redaction.secrets import DISTINCTIVE_LENGTH
 from registry.adapters.base import Config, Login
 from registry.adapters.errors import AuthenticationRefused, NotSent
-from registry.adapters.http.arguments import scalar_text
 from registry.adapters.http.config_schemas import with_defaults
 from registry.adapters.http.endpoint import request_target
+from registry.adapters.placeholders import scalar_text
 
 # Sites also keep a language or a time zone in cookies, and masking those would spoil results.
 _SECRET_COOKIE = re.compile("(?i)sess|sid|token|auth|[cx]srf")

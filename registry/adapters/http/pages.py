@@ -15,11 +15,12 @@ from reach_base.reply_limits import BYTES_A_STEP, limits, values_in
 from registry.adapters.base import Config, Reply
 from registry.adapters.errors import NotSent
 from registry.adapters.http import outcomes
-from registry.adapters.http.arguments import scalar_text, url_pair
+from registry.adapters.http.arguments import url_pair
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint
 from registry.adapters.http.logins import Presented
 from registry.adapters.http.redirects import Elsewhere, linked_target
 from registry.adapters.http.requests import with_query
+from registry.adapters.placeholders import scalar_text
 from registry.adapters.reported_failures import failure_in
 
 ABSENT = object()

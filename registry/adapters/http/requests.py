@@ -11,10 +11,11 @@ from reach_base.http.messages import Request
 from reach_base.problems import Problem, printable
 from registry.adapters.base import Attempt, Config, Login
 from registry.adapters.errors import NotSent
-from registry.adapters.http.arguments import Arguments, scalar_text, url_pair
+from registry.adapters.http.arguments import Arguments, url_pair
 from registry.adapters.http.checks import login_problems
 from registry.adapters.http.endpoint import Endpoint, encode_literal
 from registry.adapters.http.logins import NO_CREDENTIAL, Presented, present, secrets_on_the_wire
+from registry.adapters.placeholders import scalar_text
 
 _ACCEPT = {"auto": "application/json, */*;q=0.8", "json": "application/json", "text": "*/*", "binary": "*/*"}
 _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")

@@ -6,17 +6,14 @@ from uuid import uuid4
 
 from reach_base import exact_json
 from reach_base.http.messages import Response
-from reach_base.schemas import object_schema
 from registry.adapters.base import Attempt, Reply
 from registry.adapters.http import outcomes
 from registry.adapters.http.content import evidence_of
-from registry.adapters.method_calls import (
-    ARGUMENTS,
-    METHOD,
+from registry.adapters.jsonrpc.settings import JsonRpcSettings
+from registry.adapters.rpc import (
     NEVER_RAN,
-    MethodCalls,
+    RpcAdapter,
     filled,
-    service_schema,
     with_secret,
 )
 
@@ -25,20 +22,15 @@ _CRASHES = (-32603, *range(-32099, -31999))
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json"}
 
 
-class JsonRpcAdapter(MethodCalls):
-    name = "jsonrpc"
-    description = "JSON-RPC 2.0 over HTTP"
-    service_schema = service_schema("JSON-RPC")
-    endpoint_schema = object_schema({"method": METHOD, "arguments": ARGUMENTS}, "method")
-
+class JsonRpcAdapter(JsonRpcSettings, RpcAdapter):
     def execute(self, attempt: Attempt) -> Reply:
         template, identifier = attempt.endpoint.get("arguments"), uuid4().hex
         params = dict(attempt.params) if template is None else filled(template, attempt.params)
         message = {"jsonrpc": "2.0", "id": identifier, "method": attempt.endpoint["method"]}
         if arguments := with_secret(params or [], attempt):
             message["params"] = arguments
-        request = self.request(attempt, "POST", "", _HEADERS, exact_json.dumps(message))
-        return self.exchange(request, attempt, lambda response: self._reply_of(response, identifier, attempt))
+        request = self.http.request(attempt, "POST", "", _HEADERS, exact_json.dumps(message))
+        return self.http.exchange(request, attempt, lambda response: self._reply_of(response, identifier, attempt))
 
     def _reply_of(self, response: Response, identifier: str, attempt: Attempt) -> Reply:
         # Some servers give an error an HTTP status too, and some call their JSON text/plain or application/json-rpc.

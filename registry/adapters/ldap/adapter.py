@@ -1,91 +1,19 @@
 """The LDAP adapter and its settings. It only searches."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
-
 from reach_base.deadline import Deadline
-from reach_base.problems import Problem
-from reach_base.schemas import object_schema
-from registry.adapters import placeholders, servers
-from registry.adapters.base import Adapter, Attempt, Config, Login, Reply
-from registry.adapters.http.config_schemas import choice, text
-from registry.adapters.ldap import connection, entries, search
+from registry.adapters.base import Adapter, Attempt, Login, Reply
+from registry.adapters.ldap import connection, search
 from registry.adapters.ldap.search import Search
-from registry.adapters.servers import Server
-
-_NAMES = {"type": "array", "items": {"type": "string", "pattern": r"^([A-Za-z0-9][A-Za-z0-9.;=*-]*|[*+])$"}}
-_COUNT = {"type": "integer", "minimum": 1, "maximum": 1_000_000}
-_SERVICE = {
-    "url": text("Directory URL", "ldaps://host or ldap://host, with a port if it is not the usual one."),
-    "starttls": {
-        "title": "Require StartTLS",
-        "description": "For ldap://. When off, the password and the entries travel in clear.",
-        "type": "boolean",
-        "default": True,
-    },
-    "ca_cert": servers.CA_CERT,
-}
-_ENDPOINT = {
-    "base": text("Base", "Where the search starts, such as ou=people,dc=example,dc=com."),
-    "filter": text("Filter", "With parameters in braces, such as (uid={login}).") | {"default": search.EVERYTHING},
-    "attributes": _NAMES | {"title": "Attributes", "description": "Those to return, or * for all.", "minItems": 1},
-    "scope": choice("Scope", "All below the base, one level, or the base alone.", *search.SCOPES, default="subtree"),
-    "binary_attributes": _NAMES | {"title": "Binary attributes", "description": "Always returned as base64."},
-    "max_entries": _COUNT
-    | {"title": "Entry limit", "description": "The reply says when more matched."}
-    | {"default": entries.DEFAULT_MAX_ENTRIES},
-    "page_size": _COUNT
-    | {"title": "Page size", "description": "How many entries to ask for at a time."}
-    | {"default": entries.DEFAULT_PAGE_SIZE},
-}
-_BIND_NAME = text("Bind name", "A distinguished name, or user@domain for Active Directory. The secret is its password.")
+from registry.adapters.ldap.settings import LdapSettings
 
 
-class LdapAdapter(Adapter):
-    name = "ldap"
-    description = "A search of an LDAP directory"
-    service_schema = object_schema(_SERVICE, "url")
-    endpoint_schema = object_schema(_ENDPOINT, "base", "attributes")
-    credential_schemas = {"basic": object_schema({"username": _BIND_NAME}, "username")}
+class LdapAdapter(LdapSettings, Adapter):
     keeps_deadline = True
-
-    @classmethod
-    def addresses(cls, config: Config) -> list[str]:
-        # Switching TLS off shows the password to the network, so it must be given again.
-        return [str(Server.at(config["url"], connection.PORTS)) + ("" if config.get("starttls", True) else " in clear")]
-
-    @classmethod
-    def server(cls, config: Config) -> str:
-        return Server.at(config["url"], connection.PORTS).authority
-
-    @classmethod
-    def default_action(cls, endpoint: Config) -> str:
-        return "read"
-
-    @classmethod
-    def check_service(cls, config: Config) -> Iterator[Problem]:
-        if problems := placeholders.problems_of(Server.at, config["url"], connection.PORTS):
-            yield from problems
-        elif Server.at(config["url"], connection.PORTS).path.strip("/"):
-            yield Problem("url", "must name only the server; the base belongs in each capability")
-        yield from servers.ca_cert_problems(config)
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        return list(search.endpoint_problems(endpoint, input_schema))
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        return servers.login_problems(login)
-
-    @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        return placeholders.problems_of(Search.of, endpoint, params)
 
     def execute(self, attempt: Attempt) -> Reply:
         wanted = Search.of(attempt.endpoint, attempt.params)
         with connection.bound(self.config, attempt.login, attempt.deadline, self.limits.reply_bytes) as directory:
-            return entries.collect(directory, wanted, attempt.endpoint)
+            return search.collect(directory, wanted, attempt.endpoint)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         with connection.bound(self.config, login, deadline, self.limits.reply_bytes):

@@ -1,7 +1,10 @@
 """One bound connection, and what the directory's errors mean."""
 
 import os
+import selectors
 import socket
+import ssl
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from urllib.parse import quote
@@ -12,7 +15,7 @@ from ldap.ldapobject import SimpleLDAPObject
 
 from reach_base import sockets
 from reach_base.deadline import Deadline
-from registry.adapters import payloads
+from registry.adapters import errors
 from registry.adapters.base import Config, Login
 from registry.adapters.errors import (
     AdapterError,
@@ -22,7 +25,6 @@ from registry.adapters.errors import (
     NotSent,
     ServiceFault,
 )
-from registry.adapters.ldap.relay import Relay
 from registry.adapters.servers import Server
 
 PORTS = {"ldap": 389, "ldaps": 636}
@@ -36,6 +38,9 @@ _LOGIN_REFUSALS = (
     *(ldap.STRONG_AUTH_REQUIRED, ldap.CONFIDENTIALITY_REQUIRED),
 )
 _FAULTS = (ldap.BUSY, ldap.UNAVAILABLE, ldap.OTHER, ldap.OPERATIONS_ERROR, ldap.PROTOCOL_ERROR)
+
+
+_PIECE_BYTES = 64 * 1024
 
 
 @contextmanager
@@ -57,7 +62,7 @@ def bound(config: Config, login: Login | None, deadline: Deadline, limit: int) -
         try:
             yield directory
         except ldap.LDAPError as error:
-            raise payloads.too_large("The reply", limit) if relay.overflowed else _failure(error, deadline) from None
+            raise errors.too_large("The reply", limit) if relay.overflowed else _failure(error, deadline) from None
 
 
 @contextmanager
@@ -123,3 +128,52 @@ def _words(error: Exception) -> str:
 
 def _details(error: Exception) -> Config:
     return error.args[0] if error.args and isinstance(error.args[0], dict) else {"desc": type(error).__name__}
+
+
+class Relay:
+    def __init__(self, server: socket.socket, limit: int) -> None:
+        self.overflowed = False
+        self._server, self._room = server, limit
+        self._near, far = socket.socketpair()
+        # libldap closes it.
+        self.descriptor = far.detach()
+        self._thread = threading.Thread(target=self._run, name="ldap-relay", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Pass nothing more, not even libldap's goodbye, and leave the server's socket open."""
+        self._hang_up()
+        self._thread.join()
+        self._near.close()
+
+    def _run(self) -> None:
+        with selectors.DefaultSelector() as selector, suppress(OSError):
+            selector.register(self._near, selectors.EVENT_READ, self._pass_request)
+            selector.register(self._server, selectors.EVENT_READ, self._pass_reply)
+            while all(key.data() for key, _ in selector.select()):
+                pass
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        with suppress(OSError):
+            self._near.shutdown(socket.SHUT_RDWR)
+
+    def _pass_request(self) -> bool:
+        piece = self._near.recv(_PIECE_BYTES)
+        self._server.sendall(piece)
+        return bool(piece)
+
+    def _pass_reply(self) -> bool:
+        # What came may be TLS's own, such as a session ticket, with nothing to read behind it.
+        self._server.setblocking(False)
+        try:
+            piece = self._server.recv(_PIECE_BYTES)
+        except (BlockingIOError, ssl.SSLWantReadError):
+            return True
+        finally:
+            self._server.setblocking(True)
+        self._room -= len(piece)
+        self.overflowed = self._room < 0
+        if not self.overflowed:
+            self._near.sendall(piece)
+        return bool(piece) and not self.overflowed

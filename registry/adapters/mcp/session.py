@@ -2,9 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
+from itertools import islice
 from typing import Any
 from uuid import uuid4
 
@@ -13,10 +16,9 @@ from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, PROTOC
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from reach_base import __version__, exact_json
-from registry.adapters.base import Attempt
-from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault, Throttled, unusable
-from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION, Channel, Message
-from registry.adapters.payloads import too_large
+from registry.adapters.base import Attempt, Login
+from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, Throttled, too_large, unusable
+from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION, Channel, ErrorAnswer, Message
 
 MAX_PAGES = 100
 # Before a call that the server has put off is made again. These are the official client's.
@@ -30,10 +32,8 @@ _ENVELOPE = {
 }
 
 
-class ErrorAnswer(ServiceFault):
-    """A JSON-RPC error, which is its `body`."""
-
-    transient = False
+# A digest of the login, and the caller.
+_Key = tuple[bytes, str]
 
 
 @dataclass(frozen=True)
@@ -170,3 +170,44 @@ def _discovers(link: Link, attempt: Attempt) -> bool:
             return False
         raise
     return isinstance(revisions, list) and STATELESS_REVISION in revisions
+
+
+class SessionPool:
+    """Beyond `size`, it closes those that have been idle longest. The service's slots limit how many are in use."""
+
+    def __init__(self, open_session: Callable[[Login | None], Session], size: int, shared: bool) -> None:
+        self._open_session, self._size, self._shared = open_session, size, shared
+        self._sessions: OrderedDict[_Key, Session] = OrderedDict()
+        self._users: Counter[Session] = Counter()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def session(self, attempt: Attempt) -> Iterator[Session]:
+        login = attempt.login
+        login_digest = exact_json.digest(login and [login.type, dict(login.config), login.secret, login.refresh_token])
+        key = (login_digest, "" if self._shared else attempt.caller)
+        with self._lock:
+            # One that only probes have used holds nobody's state, and its program has already started.
+            known = self._sessions.pop(key, None) or self._sessions.pop((login_digest, ""), None)
+            session = self._sessions[key] = known or self._open_session(login)
+            self._users[session] += 1
+            self._close_surplus()
+        try:
+            yield session
+        finally:
+            with self._lock:
+                self._users[session] -= 1
+                if not self._users[session]:
+                    del self._users[session]
+                self._close_surplus()
+
+    def close(self) -> None:
+        """Those in use are closed when their last call ends."""
+        with self._lock:
+            self._size = 0
+            self._close_surplus()
+
+    def _close_surplus(self) -> None:
+        idle = (key for key, session in self._sessions.items() if session not in self._users)
+        for key in list(islice(idle, max(0, len(self._sessions) - self._size))):
+            self._sessions.pop(key).close()

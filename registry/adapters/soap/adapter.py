@@ -1,7 +1,6 @@
 """Ties the parts together: find the operation in the WSDL, write the envelope, send it, read the reply."""
 
 import time
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from http import HTTPStatus
@@ -11,93 +10,27 @@ from urllib.parse import urljoin, urlsplit
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, Response
-from reach_base.problems import InvalidInput, Problem, invalid, printable
+from reach_base.problems import InvalidInput, Problem, printable
 from reach_base.redaction.secrets import Scrubber
-from reach_base.schemas import object_schema
-from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Target
-from registry.adapters.errors import AdapterError, NotSent
+from registry.adapters.base import Attempt, Config, Limits, Login, Reply
+from registry.adapters.errors import AdapterError, NotSent, before_sending, sending_params
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
-from registry.adapters.http.config_schemas import choice, service_schema, table, text
 from registry.adapters.http.endpoint import encode_literal
-from registry.adapters.method_calls import fixed_secrets, names_used
-from registry.adapters.placeholders import undeclared
-from registry.adapters.remote_calls import before_sending, sending_params, xml_text_problems
 from registry.adapters.soap import credentials, replies
 from registry.adapters.soap.documents import gathered
 from registry.adapters.soap.requests import request_of
+from registry.adapters.soap.settings import SoapSettings
 from registry.adapters.soap.wsdl import Call, Wsdl, wsdl_of
 
 # How soon a WSDL that the server has changed is noticed.
 WSDL_SECONDS = 300
 
-_DOCUMENT = {"type": "string", "minLength": 1, "maxLength": 32_000_000}
-_CODES = {"type": "array", "items": {"type": "string", "minLength": 1}}
 
-
-class SoapAdapter(OverHttp):
-    name = "soap"
-    description = "SOAP 1.1 and 1.2 services"
-    service_schema = service_schema(
-        "SOAP URL",
-        "Where envelopes are posted, without ?wsdl.",
-        version=choice("SOAP version", "Left out, it is 1.1 if the WSDL offers both.", "1.1", "1.2"),
-        wsdl=text("WSDL", "Its text; an import stores it. Left out, it is read from the URL with ?wsdl.") | _DOCUMENT,
-        wsdl_parts=table("Imported documents", "The text of what the WSDL imports, by location.", _DOCUMENT),
-        refusal_codes=_CODES
-        | {"title": "Refusal codes", "description": "Fault codes, or names of faults, that mean nothing was done."},
-        login_codes=_CODES | {"title": "Login codes", "description": "Fault codes that mean a refused credential."},
-    )
-    endpoint_schema = object_schema(
-        {
-            "operation": text("Operation", "Its name in the WSDL, such as GetOrder."),
-            "port_type": text("Port type", "Needed only if several have an operation of this name."),
-            "headers": table("SOAP headers", 'By name, each a fixed value or "{name}" for a parameter.', {}),
-        },
-        "operation",
-    )
-    credential_schemas = OverHttp.credential_schemas | credentials.SCHEMAS
-
+class SoapAdapter(SoapSettings, OverHttp):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._fetched: tuple[float, Wsdl] | None = None
-
-    @classmethod
-    def target(cls, config: Config, endpoint: Config) -> Target:
-        return Target(cls.server(config), (endpoint["operation"].lower(),))
-
-    @classmethod
-    def check_service(cls, config: Config) -> Iterable[Problem]:
-        try:
-            if "wsdl" in config and not wsdl_of(config).ports(config):
-                raise invalid(f"has no binding for SOAP {config.get('version', '1.1 or 1.2')} over HTTP")
-        except InvalidInput as error:
-            return [problem.under("wsdl") for problem in error.problems]
-        return super().check_service(config)
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        headers = endpoint.get("headers", {})
-        unfilled = undeclared({"headers": names_used(headers)}, input_schema)
-        return [*unfilled, *xml_text_problems(dict(endpoint)), *fixed_secrets(headers, ("headers",))]
-
-    @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        return list(xml_text_problems(dict(params)))
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        return credentials.login_problems(login) if login.type in credentials.SCHEMAS else super().check_login(login)
-
-    @classmethod
-    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
-        return () if login.type in credentials.SCHEMAS else super().check_login_addresses(config, login)
-
-    @classmethod
-    def secrets_on_the_wire(cls, login: Login) -> list[str]:
-        return super().secrets_on_the_wire(login) + (
-            credentials.secrets_of(login) if login.type == "soap_header" else []
-        )
 
     def execute(self, attempt: Attempt) -> Reply:
         call = self._call(attempt)
@@ -106,8 +39,8 @@ class SoapAdapter(OverHttp):
         # Each request has its own digest, so the caller cannot know to mask it.
         masked = Scrubber(credentials.digests_in(body) if attempt.login and attempt.login.type == "wsse" else ())
         try:
-            reply = self.exchange(
-                self.request(attempt, "POST", "", headers, body),
+            reply = self.http.exchange(
+                self.http.request(attempt, "POST", "", headers, body),
                 attempt,
                 lambda response: replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt),
             )
@@ -163,6 +96,8 @@ class SoapAdapter(OverHttp):
         if url_problem(named) or (Origin.of(named) != Origin.of(own) and url.path != urlsplit(own).path):
             raise InvalidInput(Problem(printable(named.partition("?")[0], 200), "is at another origin"))
         attempt = Attempt({}, {}, deadline, read_only=True, login=login)
-        request = self.request(attempt, "GET", "", {"Accept": "text/xml, */*;q=0.8"})
+        request = self.http.request(attempt, "GET", "", {"Accept": "text/xml, */*;q=0.8"})
         query = "&".join(filter(None, (encode_literal(url.query), request.target.partition("?")[2])))
-        return self.send(replace(request, target=encode_literal(url.path or "/") + (query and f"?{query}")), attempt)
+        return self.http.send(
+            replace(request, target=encode_literal(url.path or "/") + (query and f"?{query}")), attempt
+        )

@@ -12,8 +12,8 @@ from reach_base.problems import Problem
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters.base import Login
-from registry.adapters.http.config_schemas import SCALAR, choice, table, text
-from registry.adapters.remote_calls import xml_text_problems
+from registry.adapters.fields import SCALAR, USER_NAME, choice, list_of, switch, table
+from registry.adapters.rpc import xml_text_problems
 
 # What servers allow by default.
 TIMESTAMP_LIFE = timedelta(minutes=5)
@@ -22,27 +22,23 @@ _DIGEST = re.compile(rb'#PasswordDigest">([^<]+)<')
 SCHEMAS = {
     "wsse": object_schema(
         {
-            "username": text("User name", "The secret is this user's password."),
+            "username": USER_NAME,
             "password_type": choice("Password type", "How the password is sent.", "text", "digest", default="text"),
-            "timestamp": {
-                "title": "Timestamp",
-                "description": "Add a timestamp that expires in five minutes, as WCF services require.",
-                "type": "boolean",
-                "default": False,
-            },
+            "timestamp": switch(
+                "Timestamp", "Add a timestamp that expires in five minutes, as WCF services require.", default=False
+            ),
         },
         "username",
     ),
     "soap_header": object_schema(
         {
-            "fields": {
-                "title": "Fields",
-                "description": "The header that holds the secret, or its field: AuthHeader.Password. "
+            "fields": list_of(
+                "Fields",
+                "The header that holds the secret, or its field: AuthHeader.Password. "
                 "For several, the secret has a word for each, in order.",
-                "type": "array",
-                "items": {"type": "string", "minLength": 1},
-                "minItems": 1,
-            },
+                {"type": "string", "minLength": 1},
+                minItems=1,
+            ),
             "values": table("Other fields", "Sent beside it and not secret, such as AuthHeader.User.", SCALAR),
         },
         "fields",

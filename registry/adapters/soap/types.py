@@ -15,7 +15,7 @@ from lxml import etree
 from zeep import xsd
 from zeep.xsd.elements.indicators import Group
 
-from registry.adapters.soap.standard_schemas import ENCODING, WSDL, XSD
+from registry.adapters.soap.documents import ENCODING, WSDL, XSD
 
 # Names a derived type in place of the declared one.
 TYPE_KEY = "@type"

@@ -14,8 +14,7 @@ from zeep.wsdl.bindings.soap import Soap12Binding, SoapBinding
 
 from reach_base.problems import InvalidInput, invalid, printable, suggestion
 from registry.adapters.base import Config
-from registry.adapters.soap.documents import parse
-from registry.adapters.soap.standard_schemas import APACHE, APACHE_MAP, SCHEMAS, WSDL, XSD
+from registry.adapters.soap.documents import APACHE, APACHE_MAP, SCHEMAS, WSDL, XSD, parse
 from registry.adapters.soap.types import Types
 
 # zeep resolves relative locations against this. It is never contacted.

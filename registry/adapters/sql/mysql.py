@@ -10,13 +10,13 @@ from reach_base import sockets
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, install_hint
-from registry.adapters.sql import server_urls
+from registry.adapters.sql import database
 from registry.adapters.sql.database import Account, Database, Job
 
 if INSTALLED := bool(find_spec("pymysql")):
     import pymysql
 
-    from registry.adapters.sql import mysql_calls, mysql_connection, mysql_errors
+    from registry.adapters.sql import mysql_connection, mysql_statements
 
 DEFAULT_PORT = 3306
 
@@ -30,7 +30,7 @@ class MySql(Database):
     takes_jump_host = True
 
     def url_problems(self) -> Iterator[str]:
-        yield from server_urls.url_problems(self.url, _OPTIONS)
+        yield from database.url_problems(self.url, _OPTIONS)
         if "sslrootcert" in self.url.query and self.url.query.get("sslmode", "verify-full") != "verify-full":
             yield "has sslrootcert, which only sslmode=verify-full uses"
 
@@ -38,10 +38,10 @@ class MySql(Database):
         return None if INSTALLED else install_hint("mysql")
 
     def address(self) -> str:
-        return server_urls.address("mysql", self.url, DEFAULT_PORT)
+        return database.address("mysql", self.url, DEFAULT_PORT)
 
     def touches_host(self) -> bool:
-        return server_urls.names_files(self.url)
+        return database.names_files(self.url)
 
     def connect(self, account: Account, deadline: Deadline) -> Any:
         url = self.url.set(port=self.url.port or DEFAULT_PORT)
@@ -49,14 +49,14 @@ class MySql(Database):
 
     def run(self, connection: Connection, job: Job) -> Reply:
         driver: Any = connection.connection.driver_connection
-        return mysql_calls.run(driver, job)
+        return mysql_statements.run(driver, job)
 
     def reset(self, connection: Connection) -> bool:
         driver: Any = connection.connection.driver_connection
         return driver.forget_call()
 
     def explain(self, error: Any) -> AdapterError:
-        return mysql_errors.explain(error)
+        return mysql_connection.explain(error)
 
     def refused_commit(self, error: Any) -> bool:
-        return mysql_errors.number_of(error) in mysql_errors.CONFLICTS
+        return mysql_connection.number_of(error) in mysql_connection.CONFLICTS

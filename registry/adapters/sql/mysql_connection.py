@@ -8,16 +8,17 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import pymysql
-from pymysql.constants import CLIENT
+from pymysql import converters
+from pymysql.constants import CLIENT, FIELD_TYPE
 from pymysql.cursors import Cursor
 from sqlalchemy import URL
 
 from reach_base.addresses import AddressRefused
 from reach_base.deadline import Deadline, Overrun
-from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent
-from registry.adapters.sql import mysql_errors, server_urls
-from registry.adapters.sql.database import Account
-from registry.adapters.sql.mysql_values import CONVERSIONS
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NotSent, RolledBack
+from registry.adapters.sql import database, values
+from registry.adapters.sql.database import Account, lasting_failure, timed_out
+from registry.adapters.sql.values import json_cell
 
 # How long a server may take over what is not a statement's own work: a ping, a rollback, giving up.
 PATIENCE_SECONDS = 5
@@ -27,6 +28,32 @@ _RESET_CONNECTION = 0x1F
 _WHICH_SERVER = "SELECT @@hostname, @@port, @@server_id"
 # Only MySQL from version 8 runs the first comment, and only MariaDB the second. Older servers have no roles.
 _WHICH_ROLE = "SELECT /*!80000 CURRENT_ROLE(), */ /*M! CURRENT_ROLE(), */ 1"
+
+
+CONFLICTS = {1205, 1213, 3101, 3572}
+REFUSED_LOGINS = {1044, 1045, 1130, 1698, 1820, 1862, 3118, 3159, 4151}
+# Interrupted; over max_statement_time; over max_execution_time.
+_TIMEOUTS = {1317, 1969, 3024}
+# Beside SQLSTATEs 22, 23 and 45: a cut value, no default, a wrong value, a view's check, SIGNAL, a failed check.
+_REFUSALS = {1265, 1364, 1366, 1369, 1644, 3819}
+# The disk, memory or connections ran out, or the server is stopping.
+_OUTAGES = {1021, 1030, 1037, 1038, 1040, 1041, 1053, 1114, 1203, 1226, 1461, 1927}
+_LASTING_CODES = {
+    **dict.fromkeys((1290, 1792, 1836), "read_only_violation"),
+    **dict.fromkeys((1044, 1142, 1143, 1227, 1370), "service_permission_denied"),
+}
+
+
+_INTEGERS = ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")
+# A type that is not listed stays the server's text, as do zero dates and times of over 24 hours.
+CONVERSIONS: dict[Any, Any] = {
+    **converters.encoders,
+    **{getattr(FIELD_TYPE, name): int for name in _INTEGERS},
+    **{getattr(FIELD_TYPE, name): values.number for name in ("DECIMAL", "NEWDECIMAL", "FLOAT", "DOUBLE")},
+    **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), lambda text: text.replace(" ", "T")),
+    FIELD_TYPE.BIT: int.from_bytes,
+    FIELD_TYPE.JSON: json_cell,
+}
 
 
 class Session(pymysql.Connection):
@@ -108,7 +135,7 @@ class Session(pymysql.Connection):
 def connect(
     url: URL, account: Account, deadline: Deadline, dial: Callable[[str, int, Deadline], socket.socket]
 ) -> Session:
-    user = server_urls.require_user(account)
+    user = database.require_user(account)
     try:
         session = Session(
             host=url.host,
@@ -136,7 +163,7 @@ def connect(
         raise NotSent(str(error), code="address_refused", transient=False) from None
     except (OSError, RuntimeError, pymysql.Error) as error:
         cause = error.args[-1] if isinstance(error, pymysql.Error) else error
-        if mysql_errors.number_of(error) in mysql_errors.REFUSED_LOGINS:
+        if number_of(error) in REFUSED_LOGINS:
             raise AuthenticationRefused(f"The database refused the login: {cause}") from None
         raise NotSent(f"Could not connect to the database: {cause}") from None
     session.again = lambda later: connect(url, account, later, dial)
@@ -148,9 +175,28 @@ def _tls(url: URL) -> dict[str, Any]:
     mode = options.get("sslmode", "verify-full" if "sslrootcert" in options else "prefer")
     if mode == "disable" or (mode == "prefer" and "sslcert" not in options):
         return {"ssl_disabled": mode == "disable"}
-    context = ssl.create_default_context(cafile=None if server_urls.trusts_system(url) else options.get("sslrootcert"))
+    context = ssl.create_default_context(cafile=None if database.trusts_system(url) else options.get("sslrootcert"))
     if mode != "verify-full":
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if "sslcert" in options:
         context.load_cert_chain(options["sslcert"], options.get("sslkey"), password="")
     return {"ssl": context}
+
+
+def number_of(error: BaseException) -> int:
+    return error.args[0] if isinstance(error, pymysql.Error) and isinstance(error.args[0], int) else 0
+
+
+def explain(error: pymysql.Error) -> AdapterError:
+    number, message, state = number_of(error), str(error.args[-1]), getattr(error, "sqlstate", None)
+    if state is None:
+        return RolledBack(f"The connection was lost, and nothing was changed: {message}")
+    if number in _TIMEOUTS:
+        return timed_out()
+    if number in CONFLICTS:
+        return RolledBack(message, code="lock_conflict", status=number)
+    if number in _REFUSALS or state.startswith(("22", "23", "45")):
+        return BusinessRefusal(message, status=number)
+    if number in _OUTAGES:
+        return RolledBack(message, status=number)
+    return lasting_failure(_LASTING_CODES.get(number, "bad_statement"), message, str(number))

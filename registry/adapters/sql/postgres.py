@@ -16,9 +16,10 @@ from sqlalchemy import Connection
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, RolledBack
-from registry.adapters.sql import postgres_connection, rows, server_urls
+from registry.adapters.sql import database, postgres_connection
 from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query, timed_out
 from registry.adapters.sql.postgres_values import SETTINGS, Arguments, as_text
+from registry.adapters.sql.values import collect
 
 # If the gateway vanishes mid-call, the database frees its locks this long after the deadline.
 ABANDON_MILLISECONDS = 5000
@@ -43,13 +44,13 @@ class Postgres(Database):
     takes_jump_host = True
 
     def url_problems(self) -> Iterable[str]:
-        return server_urls.url_problems(self.url, postgres_connection.OPTIONS)
+        return database.url_problems(self.url, postgres_connection.OPTIONS)
 
     def address(self) -> str:
-        return server_urls.address("postgresql", self.url, postgres_connection.DEFAULT_PORT)
+        return database.address("postgresql", self.url, postgres_connection.DEFAULT_PORT)
 
     def touches_host(self) -> bool:
-        return server_urls.names_files(self.url)
+        return database.names_files(self.url)
 
     def connect(self, account: Account, deadline: Deadline) -> psycopg.Connection[Any]:
         return postgres_connection.connect(self.url, account, deadline, self.jump)
@@ -145,7 +146,7 @@ def _reply(driver: psycopg.Connection[Any], sql: str, values: list[Any], shape: 
         stream: Any = cursor.stream(sql, texts)
         # Closing the stream early cancels the query.
         with closing(stream):
-            return rows.collect(columns, stream, job)
+            return collect(columns, stream, job)
 
 
 def _element_types(cursor: psycopg.RawCursor[Any], oids: set[int]) -> dict[int, int]:

@@ -11,7 +11,7 @@ from sqlalchemy import URL
 from reach_base.deadline import Deadline, Overrun
 from registry.adapters.errors import AuthenticationRefused, NotSent
 from registry.adapters.jump_hosts import JumpHost
-from registry.adapters.sql import server_urls
+from registry.adapters.sql import database
 from registry.adapters.sql.database import Account
 from registry.adapters.sql.postgres_values import LOADERS
 
@@ -22,7 +22,7 @@ OPTIONS = {
     "sslmode": ("disable", "allow", "prefer", "require", "verify-ca", "verify-full"),
     "channel_binding": ("disable", "prefer", "require"),
     "target_session_attrs": ("any", "read-write", "read-only", "primary", "standby", "prefer-standby"),
-    **dict.fromkeys(("application_name", "options", *server_urls.FILE_OPTIONS), ()),
+    **dict.fromkeys(("application_name", "options", *database.FILE_OPTIONS), ()),
 }
 # libpq gives no SQLSTATE for a failed login, so its words are all there is to go by.
 _LOGIN_REFUSED = re.compile(
@@ -52,15 +52,15 @@ _DEFAULTS = {
 
 
 def connect(url: URL, account: Account, deadline: Deadline, jump: JumpHost | None) -> psycopg.Connection[Any]:
-    user, port = server_urls.require_user(account), url.port or DEFAULT_PORT
+    user, port = database.require_user(account), url.port or DEFAULT_PORT
     if jump:
         # libpq cannot be handed a socket. It still checks the certificate against `host`.
         addresses, port = ["127.0.0.1"], jump.forward(str(url.host), port, deadline)
     else:
-        addresses = server_urls.look_up(str(url.host), port, deadline)
+        addresses = database.look_up(str(url.host), port, deadline)
     settings = {
         **_DEFAULTS,
-        **({"sslmode": "verify-full"} if server_urls.trusts_system(url) else {}),
+        **({"sslmode": "verify-full"} if database.trusts_system(url) else {}),
         **url.query,
         "host": url.host,
         "port": port,

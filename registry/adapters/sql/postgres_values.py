@@ -16,8 +16,8 @@ from reach_base.problems import InvalidInput
 from registry.adapters.payloads import blob
 from registry.adapters.sql import values
 from registry.adapters.sql.database import lasting_failure
-from registry.adapters.sql.rows import json_cell
 from registry.adapters.sql.statement import Bind
+from registry.adapters.sql.values import json_cell
 
 # The output formats that the loaders read, and the string syntax that the statement's parser assumes.
 SETTINGS = {

@@ -13,7 +13,7 @@ from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, RolledBack
 from registry.adapters.payloads import blob
-from registry.adapters.sql import rows, values
+from registry.adapters.sql import values
 from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query, timed_out
 from registry.adapters.sql.statement import Bind
 
@@ -119,7 +119,7 @@ class Sqlite(Database):
 def _reply(connection: Connection, sql: str, arguments: tuple[Any, ...], job: Job) -> Reply:
     with connection.exec_driver_sql(sql, arguments) as result:
         if result.returns_rows:
-            return rows.collect(list(result.keys()), ([*map(_loaded, row)] for row in result), job)
+            return values.collect(list(result.keys()), ([*map(_loaded, row)] for row in result), job)
     if job.read_only:
         raise not_a_query()
     # The driver's own count misses a write that starts with WITH.

@@ -1,80 +1,35 @@
 """Each attempt has a connection of its own, so a reply can never be taken for another call's."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
-from typing import Any
 
 from reach_base.deadline import Deadline
 from reach_base.http.connection import open_stream
 from reach_base.http.errors import TransportError
 from reach_base.phases import phase
-from reach_base.problems import InvalidInput, Problem
-from registry.adapters import placeholders
+from reach_base.problems import InvalidInput
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply
 from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent
 from registry.adapters.feeds import Feed, FeedAdapter
 from registry.adapters.http import logins, outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.requests import with_query
-from registry.adapters.websocket import checks, config_schemas, messages
-from registry.adapters.websocket.feed import WebSocketFeed
+from registry.adapters.websocket import messages
+from registry.adapters.websocket.connection import WebSocketFeed, Wire
 from registry.adapters.websocket.messages import Outgoing
-from registry.adapters.websocket.wire import Wire
-
-LOGIN_MESSAGE = "login_message"
+from registry.adapters.websocket.settings import LOGIN_MESSAGE, WebSocketSettings, as_http
 
 
-class WebSocketAdapter(OverHttp, FeedAdapter):
-    name = "websocket"
-    description = "WebSocket services: request and reply, or a pushed feed"
-    service_schema = config_schemas.SERVICE
-    endpoint_schema = config_schemas.ENDPOINT
-    credential_schemas = OverHttp.credential_schemas | {LOGIN_MESSAGE: config_schemas.LOGIN_MESSAGE}
-
+class WebSocketAdapter(WebSocketSettings, OverHttp, FeedAdapter):
     def __init__(self, config: Config, limits: Limits) -> None:
-        super().__init__(checks.as_http(config), limits)
-
-    @classmethod
-    def server(cls, config: Config) -> str:
-        return super().server(checks.as_http(config))
-
-    @classmethod
-    def base_url(cls, config: Config) -> str | None:
-        return super().base_url(checks.as_http(config))
-
-    @classmethod
-    def default_action(cls, endpoint: Config) -> str:
-        return "write" if "message" in endpoint else "read"
+        super().__init__(as_http(config), limits)
 
     @classmethod
     def is_feed(cls, endpoint: Config) -> bool:
         return endpoint.get("feed", False)
-
-    @classmethod
-    def check_service(cls, config: Config) -> Iterable[Problem]:
-        return list(checks.service_problems(config))
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        return list(checks.endpoint_problems(endpoint, input_schema))
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        by_message = login.type == LOGIN_MESSAGE
-        return list(checks.login_message_problems(login.config)) if by_message else super().check_login(login)
-
-    @classmethod
-    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
-        if login.type == LOGIN_MESSAGE:
-            return ()
-        return list(map(checks.reworded, super().check_login_addresses(checks.as_http(config), login)))
-
-    @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        return placeholders.problems_of(Outgoing.of, endpoint, params)
 
     def execute(self, attempt: Attempt) -> Reply:
         with closing(self._ask(attempt)) as wire, phase("transfer"):
@@ -105,12 +60,12 @@ class WebSocketAdapter(OverHttp, FeedAdapter):
     def _open(self, attempt: Attempt, outgoing: Outgoing) -> Wire:
         by_message = attempt.login if attempt.login and attempt.login.type == LOGIN_MESSAGE else None
         attempt = replace(attempt, login=None) if by_message else attempt
-        request, credential = self.request(attempt, "GET", outgoing.path, {}), logins.present(attempt.login)
+        request, credential = self.http.request(attempt, "GET", outgoing.path, {}), logins.present(attempt.login)
         request = credential.signed(replace(request, target=with_query(request.target, outgoing.query)))
         with ExitStack() as on_failure:
             try:
                 with phase("connect"):
-                    route = self._transport.route
+                    route = self.http.transport.route
                     stream = open_stream(route, attempt.deadline.for_connecting(), credential.certificate)
             except TransportError as error:
                 raise outcomes.transport_error(error) from None

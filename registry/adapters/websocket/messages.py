@@ -11,9 +11,10 @@ from reach_base.problems import raise_if_any
 from registry.adapters import placeholders
 from registry.adapters.base import Config, Reply
 from registry.adapters.errors import unusable
-from registry.adapters.http.arguments import Arguments, scalar_text, url_pair
+from registry.adapters.http.arguments import Arguments, url_pair
 from registry.adapters.http.content import Unexpected, result_of
 from registry.adapters.http.endpoint import Endpoint, path_template
+from registry.adapters.placeholders import scalar_text
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from defusedxml.xmlrpc import DefusedExpatParser
 from reach_base import exact_json, reply_limits
 from reach_base.deadline import checkpoint
 from reach_base.problems import field_path
-from registry.adapters.http.content import MAX_REPLY_DEPTH, counting_values
+from registry.adapters.errors import counting_values
+from registry.adapters.http.content import MAX_REPLY_DEPTH
 from registry.adapters.payloads import blob, encoded
-from registry.adapters.remote_calls import Path, refused
+from registry.adapters.placeholders import Path, refused
 
 TYPES = ("dateTime", "base64", "double")
 

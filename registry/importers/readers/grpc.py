@@ -9,8 +9,16 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
 from registry.adapters.base import Config
-from registry.adapters.grpc.descriptors import files_in, pool_of
-from registry.adapters.grpc.values import FLOATS, FREE_FORM, INTEGERS, WRAPPERS, is_map, is_one_value
+from registry.adapters.grpc.messages import (
+    FLOATS,
+    FREE_FORM,
+    INTEGERS,
+    WRAPPERS,
+    files_in,
+    is_map,
+    is_one_value,
+    pool_of,
+)
 from registry.importers.operations import Description, Operation, skipped_if_unusable
 from registry.importers.prose import describe_operation
 from registry.importers.schemas.bundles import BASE64, NamedSchemas, described, record

@@ -13,7 +13,7 @@ from urllib.parse import unquote, unquote_plus
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, printable
 from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, looks_secret, redact
-from registry.adapters.http.config_schemas import SCALAR
+from registry.adapters.fields import SCALAR
 from registry.adapters.http.endpoint import READ_METHODS, header_key, path_template
 from registry.importers.operations import (
     FILE,

@@ -13,8 +13,15 @@ from reach_base.event_loop import in_thread, inline_or_thread, spawn
 from reach_base.http.connection import CONNECT_SECONDS
 from reach_base.store.keyring import keyring
 from registry.adapters.base import Attempt, Login, Reply
-from registry.adapters.errors import AdapterError, HeldForReview, InProgress, NoAnswer, NotSent, Throttled
-from registry.adapters.http.content import counting_values
+from registry.adapters.errors import (
+    AdapterError,
+    HeldForReview,
+    InProgress,
+    NoAnswer,
+    NotSent,
+    Throttled,
+    counting_values,
+)
 from registry.alerts import ask_for_review
 from registry.snapshot import CapabilityEntry
 from routing.calls import timeline

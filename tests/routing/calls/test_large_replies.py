@@ -12,7 +12,7 @@ import pytest
 from reach_base import exact_json
 from reach_base.deadline import NEVER
 from reach_base.reply_limits import limits, reserve_memory
-from registry.adapters.base import Adapter, Reply
+from registry.adapters.base import Reply
 from registry.adapters.http import content
 from registry.adapters.http.adapter import HttpAdapter
 from registry.snapshot import current_snapshot
@@ -210,7 +210,6 @@ def test_pages_are_read_only_until_their_values_reach_the_limit(call, shop, monk
 def test_a_reply_that_its_driver_built_without_counting_is_held_to_the_limit(call, monkeypatch):
     monkeypatch.setattr(limits, "max_values", 100)
     monkeypatch.setattr(HttpAdapter, "execute", lambda *_: Reply([{"id": 1}] * 100))
-    monkeypatch.setattr(HttpAdapter, "execute_async", Adapter.execute_async)
 
     assert outcome(call("refund_order", **REFUND)) == ("unknown", "reply_too_large", "unknown")
 

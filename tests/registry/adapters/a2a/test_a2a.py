@@ -18,7 +18,7 @@ from starlette.applications import Starlette
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from registry.adapters.a2a import A2aAdapter
-from registry.adapters.a2a.adapter import CARD_PATH
+from registry.adapters.a2a.settings import CARD_PATH
 from registry.adapters.errors import ServiceFault
 from registry.importers import Source, preview
 from registry.models import Service

@@ -27,7 +27,7 @@ SCHEMA = {"type": "object", "properties": {"id": {}}, "required": ["id"]}
     ],
 )
 def test_unsound_steps_are_refused(steps, problem):
-    assert str(BrowserAdapter.check_endpoint({"steps": steps}, SCHEMA)[0]).startswith(problem)
+    assert str(next(BrowserAdapter.check_endpoint({"steps": steps}, SCHEMA))).startswith(problem)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,7 @@ from reach_base.problems import InvalidInput
 from registry.adapters.base import Attempt, Login
 from registry.adapters.errors import BusinessRefusal, NoAnswer, NotSent, ServiceFault, Throttled
 from registry.adapters.grpc import ADAPTER
-from registry.adapters.grpc.descriptors import files_in, pool_of
-from registry.adapters.grpc.values import message_of, value_of
+from registry.adapters.grpc.messages import files_in, message_of, pool_of, value_of
 from registry.importers import Source
 from registry.models import Service
 from routing.calls.errors import Refusal

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import threading
+from contextlib import closing
 
 import anyio.to_thread
 import pytest
@@ -10,7 +11,8 @@ import pytest
 from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
 from reach_base.reply_limits import limits
-from registry.adapters.base import Attempt, Login
+from registry.adapters.base import Attempt, Limits, Login, Reply
+from registry.adapters.http import HttpAdapter
 from tests.support.http_service import Answer
 
 POST = {"method": "POST", "path": "/x"}
@@ -32,6 +34,17 @@ def test_calls_wait_for_their_service_without_a_thread(service, adapter_for, mon
         return await asyncio.gather(*(adapter.execute_async(attempt(login=login)) for _ in range(50)))
 
     assert sorted(reply.value for reply in event_loop.run(together())) == list(range(50))
+
+
+def test_a_subclass_that_overrides_only_execute_is_not_bypassed(service):
+    class Wrapping(HttpAdapter):
+        def execute(self, attempt):
+            return Reply({"wrapped": super().execute(attempt).value})
+
+    service.on("*", "*", Answer(json=7))
+
+    with closing(Wrapping({"base_url": service.url}, Limits())) as adapter:
+        assert event_loop.run(adapter.execute_async(attempt())).value == {"wrapped": 7}
 
 
 @pytest.mark.parametrize("endpoint", [POST, {"path": "/x", "pages": {"by": "link"}}])

@@ -23,10 +23,8 @@ pytest.importorskip("confluent_kafka")
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from registry.adapters.kafka.cluster import broker_at, is_listed, pattern_at
-from registry.adapters.kafka.connection import _VERSIONS
-from registry.adapters.kafka.reading import _from_the_end
-from registry.adapters.kafka.topics import Message, committed_messages
+from registry.adapters.kafka.cluster import _VERSIONS, broker_at, is_listed, pattern_at
+from registry.adapters.kafka.consumer import Message, _from_the_end, committed_messages
 from tests.support.kafka import OFFSET_COMMIT, PRODUCE, USER, MockCluster, run_kafka
 
 _numbers = itertools.count()

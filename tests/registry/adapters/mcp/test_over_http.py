@@ -23,8 +23,8 @@ from reach_base.deadline import Deadline
 from registry.adapters.base import Limits, Login
 from registry.adapters.errors import BusinessRefusal, HeldForReview, NoAnswer, NotSent, ServiceFault
 from registry.adapters.mcp import McpAdapter
-from registry.adapters.mcp.over_http import Events
-from registry.adapters.mcp.pins import definition_of
+from registry.adapters.mcp.http_channel import Events
+from registry.adapters.mcp.messages import definition_of
 from registry.importers import preview
 from registry.manifests.files import export_manifest
 from registry.snapshot import current_snapshot

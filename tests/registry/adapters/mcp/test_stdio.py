@@ -163,7 +163,7 @@ def test_a_call_that_times_out_is_cancelled_and_holds_up_no_other(driver, tmp_pa
 
 def test_a_server_that_has_long_been_silent_is_replaced(driver, monkeypatch):
     pid = driver.reply(tool("spawn")).value["pids"][0]
-    monkeypatch.setattr("registry.adapters.mcp.stdio.SILENT_SECONDS", 0)
+    monkeypatch.setattr("registry.adapters.mcp.stdio_channel.SILENT_SECONDS", 0)
 
     driver.error(tool("slow"), seconds=0.2)
 

@@ -13,7 +13,7 @@ from reach_base.problems import InvalidInput
 from registry.adapters.base import Attempt
 from registry.adapters.errors import NoAnswer, ServiceFault
 from registry.adapters.soap import ADAPTER
-from registry.adapters.soap.reading import Reader
+from registry.adapters.soap.replies import Reader
 from registry.adapters.soap.requests import request_of
 from registry.adapters.soap.wsdl import wsdl_of
 from registry.importers import Source, preview, read_file

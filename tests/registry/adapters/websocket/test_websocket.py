@@ -7,7 +7,7 @@ import pytest
 from reach_base.deadline import Deadline
 from registry.adapters.base import Attempt, Login
 from registry.adapters.errors import AdapterError, AuthenticationRefused, NoAnswer, NotSent, Throttled
-from registry.adapters.websocket import ADAPTER, feed
+from registry.adapters.websocket import ADAPTER
 from tests.support.certificates import Authority
 from tests.support.contract import Contract
 from tests.support.contract_calls import PATIENCE, Driver
@@ -184,7 +184,7 @@ def test_a_feed_answers_pings_and_ends_when_its_own_go_unanswered(opened, servic
     pong = listener.ping()
     wait_until(lambda: opened.poll() or pong.is_set())
 
-    monkeypatch.setattr(feed, "PING_SECONDS", 0)
+    monkeypatch.setattr("registry.adapters.websocket.connection.PING_SECONDS", 0)
     # While this is held, the server's thread can answer nothing.
     with listener.protocol_mutex, pytest.raises(NoAnswer, match="pings"):
         wait_until(opened.poll)

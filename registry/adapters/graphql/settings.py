@@ -1,0 +1,121 @@
+"""A stored operation's text, parsed."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from graphql import GraphQLError, OperationType, parse, print_ast
+from graphql.language import FragmentDefinitionNode, NonNullTypeNode, OperationDefinitionNode, SelectionSetNode
+from graphql.language.ast import FieldNode
+
+from reach_base.problems import InvalidInput, Problem, printable, suggestion
+from reach_base.schemas import declared_names, object_schema
+from registry.adapters.base import Config, Target
+from registry.adapters.fields import list_of, text
+from registry.adapters.http.config_schemas import service_schema
+from registry.adapters.http.settings import HttpServiceSettings
+
+MAX_TOKENS = 50_000
+
+
+@dataclass(frozen=True)
+class StoredOperation:
+    # Printed from the parsed form, so a server whose parser differs finds nothing hidden in a comment.
+    text: str
+    is_query: bool
+    # Each with whether it needs a value.
+    variables: dict[str, bool]
+    # The names of the fields at its top, or nothing if fragments hide them.
+    fields: tuple[str, ...]
+
+
+@lru_cache(maxsize=4096)
+def stored_operation(text: str) -> StoredOperation:
+    """Raises `InvalidInput`."""
+    try:
+        document = parse(text, no_location=True, max_tokens=MAX_TOKENS)
+        printed = print_ast(document)
+    except GraphQLError as error:
+        place = f" (line {error.locations[0].line})" if error.locations else ""
+        raise _invalid(f"is not valid GraphQL{place}: {printable(error.message, 200)}") from None
+    except RecursionError:
+        raise _invalid("is nested too deeply") from None
+    operations = [each for each in document.definitions if not isinstance(each, FragmentDefinitionNode)]
+    if len(operations) != 1 or not isinstance(operation := operations[0], OperationDefinitionNode):
+        raise _invalid("must hold exactly one query or mutation, and any fragments that it uses")
+    if operation.operation is OperationType.SUBSCRIPTION:
+        raise _invalid("is a subscription; only queries and mutations can be called")
+    variables = {
+        each.variable.name.value: isinstance(each.type, NonNullTypeNode) and each.default_value is None
+        for each in operation.variable_definitions or ()
+    }
+    is_query = operation.operation is OperationType.QUERY
+    return StoredOperation(printed, is_query, variables, _field_names(operation.selection_set))
+
+
+def _field_names(selected: SelectionSetNode) -> tuple[str, ...]:
+    fields = [each.name.value for each in selected.selections if isinstance(each, FieldNode)]
+    return tuple(fields) if len(fields) == len(selected.selections) else ()
+
+
+def _invalid(cause: str) -> InvalidInput:
+    return InvalidInput(Problem("query", cause))
+
+
+class GraphqlSettings(HttpServiceSettings):
+    name = "graphql"
+    description = "GraphQL services, by stored queries and mutations"
+    service_schema = service_schema(
+        "GraphQL URL",
+        "Where operations are posted, such as https://crm.example/graphql.",
+        refusal_codes=list_of(
+            "Refusal codes",
+            "Error codes, such as INSUFFICIENT_FUNDS, that always mean no, with nothing done.",
+            {"type": "string", "minLength": 1},
+        ),
+    )
+    endpoint_schema = object_schema(
+        {
+            "query": text("Operation", "One query or mutation. Its variables are the parameters.")
+            | {"maxLength": 200_000}
+        },
+        "query",
+    )
+
+    @classmethod
+    def default_action(cls, endpoint: Config) -> str:
+        try:
+            return "read" if stored_operation(endpoint.get("query", "")).is_query else "write"
+        except InvalidInput:
+            return "write"
+
+    @classmethod
+    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
+        if action == "read" and cls.default_action(endpoint) != "read":
+            yield "cannot be read, as its operation is a mutation"
+
+    @classmethod
+    def target(cls, config: Config, endpoint: Config) -> Target:
+        """Which fields of a mutation's result are asked for makes no difference to what it does."""
+        operation = stored_operation(endpoint["query"])
+        field = operation.fields[0] if len(operation.fields) == 1 else None
+        return Target(cls.server(config), (cls.default_action(endpoint), field))
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        try:
+            variables = stored_operation(endpoint["query"]).variables
+        except InvalidInput as error:
+            return error.problems
+        unused = [name for name in declared_names(input_schema) if name not in variables]
+        unfilled = [name for name in variables if variables[name] and name not in input_schema.get("required", ())]
+        return [
+            *(Problem("query", f"has no variable ${printable(name)}{suggestion(name, variables)}") for name in unused),
+            *(Problem("query", f"${name} needs a value, so input_schema must require '{name}'") for name in unfilled),
+        ]
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        variables = stored_operation(endpoint["query"]).variables
+        return [Problem(printable(name), "is not a variable of the query") for name in params if name not in variables]

@@ -1,0 +1,134 @@
+"""What every protocol that rides on HTTP shares: the service's config, its credentials and its connections."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from http import HTTPStatus
+
+from reach_base import event_loop
+from reach_base.deadline import Deadline
+from reach_base.http.errors import ReplyUnreadable, TransportError
+from reach_base.http.messages import Request, Response
+from reach_base.http.transport import HttpTransport
+from registry.adapters import jump_hosts
+from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Token
+from registry.adapters.errors import AdapterError, after_acting
+from registry.adapters.http import issuers, outcomes
+from registry.adapters.http.logins import NO_CREDENTIAL, Presented
+from registry.adapters.http.redirects import read_location, send_read, send_write
+from registry.adapters.http.requests import RequestBuilder, checked_credential
+
+# A service has a few credentials, but each new token makes another login.
+_KEPT_CREDENTIALS = 256
+
+
+class HttpClient:
+    """The connections to one HTTP service, and the requests that carry its fixed headers and its credential."""
+
+    def __init__(self, config: Config, limits: Limits) -> None:
+        self.config = config
+        self.requests = RequestBuilder(config)
+        self._credentials: dict[tuple[object, ...], tuple[Login, Presented]] = {}
+        self.jump = jump_hosts.JumpHost.of(config)
+        self.transport = HttpTransport(
+            config["base_url"],
+            reply_bytes=limits.reply_bytes,
+            max_connections=limits.http_connections,
+            ca_cert=config.get("ca_cert"),
+            proxy=config.get("proxy"),
+            dial=self.jump.connect_for_http if self.jump else None,
+        )
+
+    def fetch_token(self, login: Login, deadline: Deadline) -> Token:
+        if login.type == "cookie":
+            return issuers.log_in(self.transport, login, deadline)
+        return issuers.fetch_token(self.config, login, deadline, self.jump.connect_for_http if self.jump else None)
+
+    def request(
+        self, attempt: Attempt, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> Request:
+        """To the base URL and `path`, with the service's fixed headers, the trace headers and the credential."""
+        return self.requests.message(attempt, Request(method, path, headers, body), self.credential(attempt.login))
+
+    def send(self, request: Request, attempt: Attempt) -> Response:
+        """The reply, whatever its status. Only a read follows redirects. Raises a subclass of `AdapterError`."""
+        return event_loop.run(self.send_async(request, attempt, self.credential(attempt.login)))
+
+    def exchange(self, request: Request, attempt: Attempt, read: Callable[[Response], Reply]) -> Reply:
+        """`send`, then `read`. A write that is answered 303 has its reply read from the location."""
+        return self.read(read, *event_loop.run(self.answer(request, attempt, self.credential(attempt.login))))
+
+    def credential(self, login: Login | None) -> Presented:
+        """How the login is presented, worked out once. Raises `NotSent` if it cannot be."""
+        if login is None:
+            return NO_CREDENTIAL
+        key = (login.type, id(login.config), login.secret, login.refresh_token, login.private_key, login.token)
+        if not (known := self._credentials.get(key)):
+            if "certificate" in login.config:
+                event_loop.will_take()
+            if len(self._credentials) >= _KEPT_CREDENTIALS:
+                self._credentials.clear()
+            # Keeping the login keeps its config's id from being used again.
+            known = self._credentials[key] = login, checked_credential(login)
+        return known[1]
+
+    async def send_async(
+        self, request: Request, attempt: Attempt, credential: Presented, *, allow_303: bool = False
+    ) -> Response:
+        try:
+            if attempt.read_only:
+                return await send_read(self.transport, request, attempt.deadline, credential)
+            return await send_write(self.transport, request, attempt.deadline, credential, allow_303=allow_303)
+        except TransportError as error:
+            raise outcomes.transport_error(error) from None
+
+    async def answer(self, request: Request, attempt: Attempt, credential: Presented) -> tuple[Response, bool]:
+        """The response that holds the outcome, and whether it was read from the location of a 303."""
+        response = await self.send_async(request, attempt, credential, allow_303=True)
+        if response.status != HTTPStatus.SEE_OTHER:
+            return response, False
+        with _after_303():
+            return await read_location(self.transport, request, response, attempt.deadline, credential), True
+
+    @staticmethod
+    def read(read: Callable[[Response], Reply], response: Response, redirected: bool) -> Reply:
+        if not redirected:
+            return read(response)
+        with _after_303():
+            return replace(read(response), redirected=True)
+
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        credential = self.credential(login)
+        if credential.session:
+            event_loop.run(credential.session.confirm(self.transport, deadline, credential.certificate))
+        request = credential.signed(self.requests.probe(credential, path or ""))
+        try:
+            response = self.transport.send(request, deadline, credential.certificate, read_only=True)
+        except TransportError as error:
+            if not (isinstance(error, ReplyUnreadable) and error.status):
+                raise outcomes.transport_error(error) from None
+            response = Response(error.status, {}, b"")  # Only the status matters here.
+        # A base URL need not be a page, but a health check's path must be.
+        if response.status >= (400 if path else 500) or response.status == HTTPStatus.UNAUTHORIZED:
+            raise outcomes.status_error(response)
+
+    def connect(self, login: Login | None, deadline: Deadline) -> None:
+        try:
+            self.transport.open_connection(deadline, self.credential(login).certificate)
+        except TransportError as error:
+            raise outcomes.transport_error(error) from None
+
+    def close(self) -> None:
+        self.transport.close()
+        if self.jump:
+            self.jump.close()
+
+
+@contextmanager
+def _after_303() -> Iterator[None]:
+    """Whatever becomes of reading the location, the write itself has arrived."""
+    try:
+        yield
+    except (AdapterError, TransportError) as error:
+        cause = outcomes.transport_error(error) if isinstance(error, TransportError) else error
+        raise after_acting(cause, "The write was answered 303, and its outcome could not be read.") from None

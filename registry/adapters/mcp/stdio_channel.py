@@ -1,0 +1,205 @@
+"""A server that runs on this host, and exchanges one message a line over its standard input and output."""
+
+import os
+import re
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import IO
+
+from reach_base import exact_json
+from reach_base.deadline import Deadline
+from registry.adapters.base import Attempt, Config, Login
+from registry.adapters.errors import AdapterError, NoAnswer, NotSent, too_large
+from registry.adapters.mcp.messages import Message, answer_to, is_answer, parsed
+
+# A server that has answered nothing for this long is replaced, once nobody waits for it.
+SILENT_SECONDS = 60
+# To exit by itself once its input is closed, and to take a message that nobody waits on.
+GRACE_SECONDS = 2
+# A program that cannot start says why at once.
+KEPT_ERROR_BYTES = 4096
+# Messages that nobody waits on, and that a server has yet to take. Any more are dropped.
+MAX_UNTOLD = 16
+# A program is ended once a single message has this many times the reply limit, as it may never stop.
+MAX_SKIPPED_REPLIES = 64
+
+# The gateway's request ids are 32 hex digits. Inside a JSON string, the quotes would be escaped.
+_REQUEST_ID = re.compile(rb'"id"\s{0,8}:\s{0,8}"([0-9a-f]{32})"')
+_REQUEST_ID_BYTES = 64
+_INHERITED = ("PATH", "HOME", "LANG")
+
+
+class StdioChannel:
+    def __init__(self, config: Config, login: Login | None, reply_bytes: int) -> None:
+        self.usable = True
+        self._reply_bytes = reply_bytes
+        self._waiting: dict[str, Future[Message]] = {}
+        self._answered = self._stopping = False
+        self._asked_at: float | None = None
+        self._errors = b""
+        self._lock, self._writing = threading.Lock(), threading.Lock()
+        self._untold = threading.Semaphore(MAX_UNTOLD)
+        self._process = _start(config, login)
+        assert self._process.stdin
+        self._input = self._process.stdin
+        os.set_blocking(self._input.fileno(), False)
+        self._error_reader = threading.Thread(target=self._read_errors, args=[self._process.stderr], daemon=True)
+        self._error_reader.start()
+        threading.Thread(target=self._read, args=[self._process.stdout], name="mcp-stdio", daemon=True).start()
+
+    def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
+        if "id" not in message:
+            self._write(message, attempt.deadline)
+            return {}
+        with self._lock:
+            if not self.usable:
+                raise NotSent("The server's program has ended.", code="session_ended", body=self._last_words())
+            answer = self._waiting[message["id"]] = Future()
+            self._asked_at = self._asked_at or time.monotonic()
+        try:
+            self._write(message, attempt.deadline)
+            if wait([answer], attempt.deadline.remaining()).done:
+                return answer.result()
+            if message["method"] == "tools/call":
+                self._tell(
+                    {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}
+                )
+            if time.monotonic() - (self._asked_at or time.monotonic()) > SILENT_SECONDS:
+                self.usable = False
+            raise NoAnswer("The server did not answer in time.", code="timeout")
+        finally:
+            with self._lock:
+                self._waiting.pop(message["id"], None)
+            self._stop_if_done()
+
+    def close(self) -> None:
+        self.usable = False
+        self._stop_if_done()
+
+    def _write(self, message: Message, deadline: Deadline) -> None:
+        """A message counts only once its line has ended, so one that is cut short was not sent."""
+        unsent = whole = memoryview(exact_json.dumps(message) + b"\n")
+        if not self._writing.acquire(timeout=deadline.remaining()):
+            raise NotSent("The server did not take the request in time.", code="timeout")
+        try:
+            with selectors.DefaultSelector() as selector:
+                selector.register(self._input, selectors.EVENT_WRITE)
+                while unsent and not deadline.passed() and selector.select(deadline.remaining()):
+                    unsent = unsent[os.write(self._input.fileno(), unsent) :]
+        except (OSError, ValueError):
+            self.usable = False
+            raise NotSent("The server's program has ended.", code="session_ended", body=self._last_words()) from None
+        finally:
+            # Nothing may follow half a line.
+            if unsent and len(unsent) < len(whole):
+                self.usable = False
+                self._kill()
+            self._writing.release()
+        if unsent:
+            raise NotSent("The server did not take the request in time.", code="timeout")
+
+    def _tell(self, message: Message) -> None:
+        def write() -> None:
+            with suppress(AdapterError):
+                self._write(message, Deadline.after(GRACE_SECONDS))
+            self._untold.release()
+
+        if self._untold.acquire(blocking=False):
+            threading.Thread(target=write, name="mcp-stdio", daemon=True).start()
+
+    def _read(self, output: IO[bytes]) -> None:
+        with output:
+            while line := output.readline(self._reply_bytes + 1):
+                if not line.endswith(b"\n"):
+                    if len(line) > self._reply_bytes and self._skip_oversized(line, output):
+                        continue
+                    break
+                try:
+                    message = parsed(line)
+                except AdapterError as error:
+                    self._fail_calls_named_in(line, error)
+                    continue
+                if reply := answer_to(message):
+                    self._tell(reply)
+                elif is_answer(message):
+                    self._deliver(message)
+        self.usable = False
+        self._kill()
+        self._error_reader.join(GRACE_SECONDS)
+        with self._lock:
+            for answer in self._waiting.values():
+                ended = NoAnswer("The server's program has ended.", code="server_ended", body=self._last_words())
+                answer.set_exception(ended)
+            self._waiting.clear()
+        self._stop_if_done()
+
+    def _skip_oversized(self, piece: bytes, output: IO[bytes]) -> bool:
+        """Discard the rest of a message, and fail only the call that it answers. False if the message never ends."""
+        for _ in range(MAX_SKIPPED_REPLIES):
+            self._fail_calls_named_in(piece, too_large("The server's answer", self._reply_bytes))
+            if piece.endswith(b"\n"):
+                return True
+            if not (following := output.readline(self._reply_bytes)):
+                break
+            piece = piece[-_REQUEST_ID_BYTES:] + following
+        return False
+
+    def _fail_calls_named_in(self, unparsed: bytes, error: AdapterError) -> None:
+        for found in _REQUEST_ID.finditer(unparsed):
+            if answer := self._answered_call(found[1].decode()):
+                answer.set_exception(error)
+
+    def _deliver(self, message: Message) -> None:
+        if answer := self._answered_call(str(message.get("id"))):
+            answer.set_result(message)
+
+    def _answered_call(self, request_id: str) -> Future[Message] | None:
+        with self._lock:
+            self._answered, self._asked_at = True, None
+            return self._waiting.pop(request_id, None)
+
+    def _read_errors(self, errors: IO[bytes]) -> None:
+        with errors:
+            while piece := os.read(errors.fileno(), 65536):
+                self._errors = (self._errors + piece)[:KEPT_ERROR_BYTES]
+
+    def _last_words(self) -> str | None:
+        """Only of a server that never answered, as a log may tell of others' calls. Half a secret is not masked."""
+        whole_lines = self._errors.rpartition(b"\n")[0]
+        return None if self._answered else whole_lines.decode("utf-8", "backslashreplace") or None
+
+    def _stop_if_done(self) -> None:
+        with self._lock:
+            if self.usable or self._waiting or self._stopping:
+                return
+            self._stopping = True
+        threading.Thread(target=self._stop, name="mcp-stdio", daemon=True).start()
+
+    def _stop(self) -> None:
+        with self._writing:
+            self._input.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(GRACE_SECONDS)
+        self._kill()
+        self._process.wait()
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def _start(config: Config, login: Login | None) -> subprocess.Popen[bytes]:
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | config.get("env", {})
+    environment |= {login.config["name"]: login.secret} if login else {}
+    command, cwd, pipe = [config["program"], *config.get("args", ())], config.get("cwd", "/"), subprocess.PIPE
+    try:
+        return subprocess.Popen(
+            command, cwd=cwd, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+    except OSError as error:
+        raise NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None

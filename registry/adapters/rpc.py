@@ -1,0 +1,178 @@
+"""What the protocols of remote procedure calls share."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from email.message import Message
+from http import HTTPStatus
+from typing import Any
+
+from reach_base.deadline import Deadline
+from reach_base.http.messages import Response
+from reach_base.problems import Problem, field_path, printable
+from reach_base.redaction.secrets import looks_secret
+from reach_base.schemas import object_schema
+from registry.adapters import fields
+from registry.adapters.base import Attempt, Config, Login, Target
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NotSent, ServiceFault
+from registry.adapters.fields import integer
+from registry.adapters.http import config_schemas, outcomes
+from registry.adapters.http.base import OverHttp
+from registry.adapters.http.settings import HttpServiceSettings
+from registry.adapters.placeholders import Path, declaration_problems, sole_name
+
+_NOT_XML_TEXT = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_CRASH_CODES = re.compile(
+    r"(?i)^5\d\d$|^(server|receiver|system)$|(server|system).?(error|fault|exception)|internal|unexpected|unhandled"
+    r"|unknown.?(error|exception)|runtime|timed?.?out|deadline|(service|server).?unavailable|bad.?gateway"
+)
+
+
+_CODES = {"type": "array", "items": {"type": "integer"}}
+# The request could not be read, or names no method that takes these arguments. Both protocols use these codes.
+NEVER_RAN = (-32700, -32600, -32601, -32602)
+
+METHOD = fields.text("Method", "The method's full name, such as orders.get.")
+ARGUMENTS = {
+    "title": "Arguments",
+    "description": "In order. The text {name} stands for that parameter, and anything else is fixed.",
+    "type": "array",
+}
+
+
+def names_a_crash(code: Any) -> bool:
+    """Whether a service's own fault code tells of a failure, which may have come after it acted."""
+    return bool(_CRASH_CODES.search(str(code)))
+
+
+def in_doubt(**said: Any) -> ServiceFault:
+    """For a write's error that is not known to be a refusal. A service may report one halfway through."""
+    message = "The service reported an error, perhaps after it had acted: its code is not among the refusal_codes."
+    return ServiceFault(message, transient=False, **said)
+
+
+def xml_text_problems(value: Any, path: Path = ()) -> Iterator[Problem]:
+    if isinstance(value, str) and _NOT_XML_TEXT.search(value):
+        yield Problem(field_path(path), "holds a control character, which XML cannot carry")
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from xml_text_problems(key, (*path, key))
+            yield from xml_text_problems(item, (*path, key))
+
+
+def declared_charset(response: Response) -> str | None:
+    header = Message()
+    header["Content-Type"] = response.headers.get("content-type", "")
+    return header.get_content_charset()
+
+
+def service_schema(protocol: str) -> dict[str, Any]:
+    return config_schemas.service_schema(
+        f"{protocol} URL",
+        "Where calls are posted, such as https://erp.example/rpc.",
+        refusal_codes=_CODES
+        | {"title": "Refusal codes", "description": "Fault codes that always mean no, with nothing done."},
+        login_codes=_CODES | {"title": "Login codes", "description": "Fault codes that mean a refused credential."},
+    )
+
+
+class RpcSettings(HttpServiceSettings):
+    credential_schemas = HttpServiceSettings.credential_schemas | {
+        "argument": object_schema(
+            {
+                "position": integer(
+                    "Position", "The secret is inserted among each call's arguments, here. The first is 1.", minimum=1
+                )
+            },
+            "position",
+        )
+    }
+
+    @classmethod
+    def target(cls, config: Config, endpoint: Config) -> Target:
+        return Target(cls.server(config), (endpoint["method"].lower(),))
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        if "arguments" not in endpoint:
+            return []
+        template = endpoint["arguments"]
+        unmatched = declaration_problems({"arguments": list(names_used(template))}, input_schema)
+        return [*unmatched, *fixed_secrets(template, ("arguments",))]
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        used = set(names_used(endpoint["arguments"])) if "arguments" in endpoint else params.keys()
+        return [Problem(printable(name), "has no place among the arguments") for name in params if name not in used]
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        if login.type != "argument":
+            return super().check_login(login)
+        return [] if login.secret.isprintable() else [Problem("secret", "must not contain control characters")]
+
+
+class RpcAdapter(RpcSettings, OverHttp):
+    def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        try:
+            super().probe(login, deadline, path)
+        except ServiceFault as error:
+            # That is how many of these servers say that they take only POST.
+            if path or error.status != HTTPStatus.NOT_IMPLEMENTED:
+                raise
+
+    def fault(self, code: Any, body: Any, response: Response, *, crashed: bool, read_only: bool) -> AdapterError:
+        if response.status == HTTPStatus.UNAUTHORIZED or response.is_throttling:
+            return outcomes.status_error(response)
+        said: dict[str, Any] = {"status": response.status, "body": body}
+        if code in self.config.get("login_codes", ()):
+            return AuthenticationRefused("The service did not accept the credential.", **said)
+        if code not in self.config.get("refusal_codes", ()):
+            if crashed or names_a_crash(code):
+                return ServiceFault("The service failed while it ran the method.", **said)
+            if not (read_only or code in NEVER_RAN or outcomes.vouches_for_fault(response.status)):
+                return in_doubt(**said)
+        return BusinessRefusal("The service refused the call.", **said)
+
+
+def with_secret(arguments: list[Any] | dict[str, Any], attempt: Attempt) -> list[Any] | dict[str, Any]:
+    if not attempt.login or attempt.login.type != "argument":
+        return arguments
+    before = int(attempt.login.config["position"]) - 1
+    if isinstance(arguments, dict) or len(arguments) < before:
+        message = f"The credential is argument {before + 1}, so the endpoint must list {before} arguments before it."
+        raise NotSent(message, code="invalid_credential", transient=False)
+    return [*arguments[:before], attempt.login.secret, *arguments[before:]]
+
+
+def filled(template: Any, params: Mapping[str, Any]) -> Any:
+    """A parameter that is not given is left out at the end of a list or in an object, and is null elsewhere."""
+
+    def missing(item: Any) -> bool:
+        return (name := _name_in(item)) is not None and name not in params
+
+    if isinstance(template, dict):
+        return {key: filled(item, params) for key, item in template.items() if not missing(item)}
+    if isinstance(template, list):
+        given = max((place + 1 for place, item in enumerate(template) if not missing(item)), default=0)
+        return [filled(item, params) for item in template[:given]]
+    return template if (name := _name_in(template)) is None else params.get(name)
+
+
+def names_used(template: Any) -> Iterator[str]:
+    if isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from names_used(item)
+    elif name := _name_in(template):
+        yield name
+
+
+def fixed_secrets(template: Any, path: Path) -> Iterator[Problem]:
+    for key, item in template.items() if isinstance(template, dict) else enumerate(template):
+        if isinstance(item, dict | list):
+            yield from fixed_secrets(item, (*path, key))
+        elif isinstance(key, str) and looks_secret(key) and not _name_in(item):
+            yield Problem(field_path((*path, key)), "looks like a secret; put it in a credential, which is encrypted")
+
+
+def _name_in(item: Any) -> str | None:
+    return sole_name(item) if isinstance(item, str) else None

@@ -1,0 +1,144 @@
+"""Any other dialect that SQLAlchemy can load. Little is known of it, so only the host may set it up."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import URL, Connection, text
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, NoSuchModuleError, SQLAlchemyError
+
+from reach_base import exact_json
+from reach_base.addresses import host_problem
+from reach_base.deadline import Deadline
+from registry.adapters.base import Reply
+from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
+from registry.adapters.payloads import blob
+from registry.adapters.sql import database, values
+from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query
+from registry.adapters.sql.statement import Bind, Statement
+
+
+class GenericDatabase(Database):
+    driver_error = SQLAlchemyError
+    engine_options = {}
+    enforces_read_only = False
+
+    def __init__(self, url: URL) -> None:
+        super().__init__(url)
+        self.driver = url.drivername
+        self.probe = "SELECT 1 FROM DUAL" if url.get_backend_name() == "oracle" else "SELECT 1"
+
+    def url_problems(self) -> Iterator[str]:
+        if self.url.host and (problem := host_problem(self.url.host)):
+            yield problem
+        if any("pwd=" in str(value).lower() or "password=" in str(value).lower() for value in self.url.query.values()):
+            yield "must not contain a password; store it as a credential of type basic for this service"
+
+    def driver_problem(self) -> str | None:
+        try:
+            dialect = self.url.get_dialect()
+            if dialect.is_async:
+                return "names an asynchronous driver, which cannot be used"
+            dialect.import_dbapi()
+        except (NoSuchModuleError, ValueError):
+            return "must start with postgresql://, mysql://, mariadb://, sqlite:// or an installed SQLAlchemy dialect"
+        except ImportError as error:
+            return f"needs a driver that is not installed: {error}"
+        return None
+
+    def address(self) -> str:
+        # Any part of it may decide where the password goes.
+        return self.url.render_as_string()
+
+    def touches_host(self) -> bool:
+        return True
+
+    def connect(self, account: Account, deadline: Deadline) -> Any:
+        if self.url.host:
+            database.look_up(self.url.host, self.url.port or 0, deadline)
+        kind: Any = self.url.get_dialect()
+        dialect = kind(dbapi=kind.import_dbapi())
+        try:
+            arguments, options = dialect.create_connect_args(
+                self.url.set(username=account.username, password=account.password)
+            )
+            return dialect.connect(*arguments, **options)
+        except Exception as error:
+            raise NotSent(f"Could not connect to the database: {error}") from None
+
+    def run(self, connection: Connection, job: Job) -> Reply:
+        if job.read_only and job.statement.visibly_writes:
+            # It would be rolled back, and yet return its rows as if it had been done.
+            raise lasting_failure("read_only_violation", "The statement changes data, so it cannot be a read.")
+        sql, arguments = _bound(job)
+        job.require_time()
+        try:
+            with connection.execute(text(sql), arguments) as result:
+                if result.returns_rows:
+                    reply = values.collect(list(result.keys()), ([*map(_loaded, row)] for row in result), job)
+                elif job.read_only:
+                    raise not_a_query()
+                else:
+                    reply = Reply({"rows_affected": result.rowcount if result.rowcount >= 0 else None})
+            job.require_time()
+        except (IntegrityError, DataError) as error:
+            raise BusinessRefusal(str(error.orig).partition("\n")[0]) from None
+        except AdapterError as error:
+            if job.read_only:
+                raise
+            message = f"The write was not committed ({error.code}), but not every database can undo one."
+            raise ServiceFault(message, code=error.code, transient=False) from None
+        return reply
+
+    def commit(self, connection: Connection) -> None:
+        connection.commit()
+
+    def reset(self, connection: Connection) -> bool:
+        # Some drivers commit when they are closed.
+        with suppress(DBAPIError):
+            connection.rollback()
+        return False
+
+    def explain(self, error: Any) -> AdapterError:
+        return ServiceFault(str(getattr(error, "orig", error)).partition("\n")[0])
+
+    def refused_commit(self, error: Any) -> bool:
+        return False
+
+
+def _bound(job: Job) -> tuple[str, dict[str, Any]]:
+    arguments: dict[str, Any] = {}
+
+    def place(_bind: Bind, value: Any, _index: int | None) -> str:
+        if values.is_blob(value):
+            value = values.blob_bytes(value)
+        arguments[name := f"p{len(arguments)}"] = (
+            exact_json.dumps_text(value) if isinstance(value, dict | list) else value
+        )
+        return f":{name}"
+
+    # To `text`, any other colon could start a parameter.
+    escaped = Statement(
+        tuple(part.replace(":", r"\:") if isinstance(part, str) else part for part in job.statement.parts)
+    )
+    empty_lists = {name: f"{name} (SELECT NULL WHERE 1 = 0)" for name in ("IN", "NOT IN")}
+    return escaped.render(job.params, place, empty_lists), arguments
+
+
+def _loaded(value: Any) -> Any:
+    match value:
+        case None | int() | str():
+            return value
+        case float() | Decimal():
+            return values.number(str(value))
+        case bytes() | bytearray() | memoryview():
+            return blob(bytes(value))
+        case date() | time():
+            return value.isoformat()
+        case list() | tuple():
+            return [*map(_loaded, value)]
+        case dict():
+            return {str(name): _loaded(item) for name, item in value.items()}
+    return str(value)

@@ -1,0 +1,206 @@
+"""Reads a service's URL and picks its database."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from sqlalchemy import make_url
+from sqlalchemy.exc import ArgumentError
+
+from reach_base import exact_json
+from reach_base.problems import InvalidInput, Problem, field_path, printable, raise_if_any, suggestion
+from reach_base.redaction.secrets import looks_secret
+from reach_base.schemas import declared_names, object_schema
+from registry.adapters import jump_hosts
+from registry.adapters.base import AdapterSettings, Config, Limits, Login
+from registry.adapters.fields import integer
+from registry.adapters.sql.database import Database, protection
+from registry.adapters.sql.generic import GenericDatabase
+from registry.adapters.sql.mysql import MySql
+from registry.adapters.sql.postgres import Postgres
+from registry.adapters.sql.sqlite import Sqlite
+from registry.adapters.sql.statement import Statement, list_items, parse
+from registry.adapters.sql.values import blob_bytes, is_blob
+
+_DATABASES: dict[str, type[Database]] = {
+    "postgresql": Postgres,
+    "postgres": Postgres,
+    Postgres.driver: Postgres,
+    **dict.fromkeys(("mysql", "mariadb", MySql.driver, "mariadb+pymysql"), MySql),
+    "sqlite": Sqlite,
+    Sqlite.driver: Sqlite,
+}
+
+
+DEFAULT_MAX_ROWS = 1000
+
+_URL = {
+    "type": "string",
+    "maxLength": 2000,
+    "title": "Database URL",
+    "description": "postgresql://user@host/name, mysql://user@host/name (MariaDB too) or sqlite:////path/to/file.db. "
+    "The password goes in a credential.",
+}
+_STATEMENT = {
+    "type": "string",
+    "maxLength": 100_000,
+    "title": "Statement",
+    "description": "One SQL statement. Write :name for a parameter, and IN :name for a list.",
+}
+_MAX_ROWS = integer(
+    "Row limit", "The most rows to return. The reply says when there were more.", minimum=1, default=DEFAULT_MAX_ROWS
+)
+_USERNAME = {
+    "type": "string",
+    "minLength": 1,
+    "title": "User name",
+    "description": "The database user. Leave it out to use the one in the service's URL.",
+}
+
+
+# SQLite takes 32,766 values in a statement and PostgreSQL 65,535.
+MAX_BOUND_VALUES = 30_000
+
+
+def database_at(text: str) -> Database:
+    """Raises `InvalidInput`, which never quotes the URL: it may hold a password."""
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise _refusal("must look like postgresql://user@host:5432/name or sqlite:////path/to/file.db") from None
+    # In `host?password=a@b`, all before the @ is read as the user's name.
+    if url.password is not None or "=" in (url.username or "") or any(map(looks_secret, url.query)):
+        raise _refusal("must not contain a password; store it as a credential of type basic for this service")
+    if url.drivername not in _DATABASES and (backend := url.get_backend_name()) in _DATABASES:
+        raise _refusal(f"must start with {backend}://, as the driver cannot be chosen")
+    if not "".join([text, url.username or "", url.database or "", *map(str, url.query.values())]).isprintable():
+        raise _refusal("must not contain control characters")
+    database = _DATABASES.get(url.drivername, GenericDatabase)(url)
+    raise_if_any(Problem("url", cause) for cause in database.url_problems())
+    return database
+
+
+def _refusal(cause: str) -> InvalidInput:
+    return InvalidInput(Problem("url", cause))
+
+
+class SqlSettings(AdapterSettings):
+    name = "sql"
+    description = "One SQL statement with bound parameters, on PostgreSQL, MySQL, MariaDB or SQLite."
+    service_schema = object_schema({"url": _URL, **jump_hosts.SETTINGS}, "url")
+    endpoint_schema = object_schema({"statement": _STATEMENT, "max_rows": _MAX_ROWS}, "statement")
+    credential_schemas = {"basic": object_schema({"username": _USERNAME}), **jump_hosts.CREDENTIALS}
+    enforces_read_only = True
+
+    @classmethod
+    def default_slots(cls, config: Config, limits: Limits) -> int:
+        return limits.sql_connections
+
+    @classmethod
+    def addresses(cls, config: Config) -> list[str]:
+        database = database_at(config["url"])
+        # Asking for less TLS could show the password to the network, so it must be given again.
+        return [database.address() + protection(database.url), *jump_hosts.addresses(config)]
+
+    @classmethod
+    def server(cls, config: Config) -> str:
+        return database_at(config["url"]).address()
+
+    @classmethod
+    def touches_host(cls, config: Config) -> bool:
+        try:
+            return database_at(config["url"]).touches_host()
+        except InvalidInput:
+            return False  # Such a URL is never used, and `check_service` says why.
+
+    @classmethod
+    def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
+        """Where nothing keeps a read from writing, an owner's statement could not be trusted as one."""
+        return not database_at(config["url"]).enforces_read_only
+
+    @classmethod
+    def suggested_action(cls, endpoint: Config) -> str:
+        try:
+            return "read" if parse(endpoint["statement"]).only_selects else "write"
+        except InvalidInput:
+            return "write"
+
+    @classmethod
+    def login_schema(cls, config: Config, type_: str) -> dict[str, Any]:
+        if type_ == "basic" and not database_at(config["url"]).url.username:
+            return object_schema({"username": _USERNAME | {"description": "The database user."}}, "username")
+        return cls.credential_schemas[type_]
+
+    @classmethod
+    def check_service(cls, config: Config) -> Iterable[Problem]:
+        try:
+            database = database_at(config["url"])
+        except InvalidInput as error:
+            return error.problems
+        if "jump_host" in config and not database.takes_jump_host:
+            return [Problem("jump_host", "works only with PostgreSQL, MySQL and MariaDB")]
+        cause = database.driver_problem()
+        return [Problem("url", cause)] if cause else list(jump_hosts.service_problems(config))
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        try:
+            return list(declaration_problems(parse(endpoint["statement"]), input_schema))
+        except InvalidInput as error:
+            return error.problems
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        return exact_json.value_problems({"secret": login.secret, "config": dict(login.config)})
+
+    @classmethod
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
+        return list(jump_hosts.login_problems(config, login)) if login.type == jump_hosts.CREDENTIAL_TYPE else ()
+
+    @classmethod
+    def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
+        return jump_hosts.SECRET if type_ == jump_hosts.CREDENTIAL_TYPE else {"title": "Password"}
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        return list(dict.fromkeys(value_problems(parse(endpoint["statement"]), params)))
+
+
+def declaration_problems(statement: Statement, input_schema: Config) -> Iterator[Problem]:
+    declared, used = declared_names(input_schema), statement.names
+    for name in used:
+        if name not in declared:
+            cause = f"uses :{printable(name)}, which input_schema does not declare"
+            yield Problem("statement", cause + suggestion(name, declared))
+    for name in declared:
+        if name not in used:
+            cause = f"never uses the parameter '{printable(name)}', so its value would be dropped"
+            yield Problem("statement", cause)
+
+
+def value_problems(statement: Statement, params: Mapping[str, Any]) -> Iterator[Problem]:
+    yield from exact_json.value_problems(dict(params))
+    used = statement.names
+    yield from (Problem(printable(name), "is not used by this tool") for name in params if name not in used)
+    count = len(statement.binds)
+    for bind in statement.binds:
+        value = params.get(bind.name)
+        if bind.membership and isinstance(value, list):
+            count += len(value) - 1
+            if count > MAX_BOUND_VALUES:
+                yield Problem(bind.name, f"is too long: a statement takes {MAX_BOUND_VALUES:,} values in all")
+                return
+        for index, item in enumerate(list_items(value)):
+            if cause := _item_problem(item, compared=bool(bind.membership)):
+                yield Problem(field_path([bind.name, index] if item is not value else [bind.name]), cause)
+                break
+
+
+def _item_problem(item: Any, compared: bool) -> str | None:
+    if is_blob(item):
+        try:
+            blob_bytes(item)
+        except ValueError:
+            return "has data that is not valid base64"
+    elif compared and isinstance(item, dict | list):
+        return "must be a single value, not a list or an object"
+    return None

@@ -1,0 +1,217 @@
+"""One connection: the `websockets` protocol over our own stream, which keeps the deadline and the address rule."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from websockets import ClientProtocol, CloseCode, Frame, Opcode, PayloadTooBig, Subprotocol, http11
+from websockets.protocol import State
+from websockets.uri import WebSocketURI
+
+from reach_base import __version__
+from reach_base.deadline import Deadline
+from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.stream import DeadlineStream
+from registry.adapters.base import Reply
+from registry.adapters.errors import AdapterError, NoAnswer, NotSent, too_large
+from registry.adapters.feeds import Feed
+
+# More than a TLS record, so that a read leaves nothing behind that `readable` would not see.
+READ_BYTES = 64 * 1024
+GOODBYE_SECONDS = 0.05
+
+# With these the service says that it, and not the request, is the cause.
+_PASSING_CLOSES = (
+    *(CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY, CloseCode.NO_STATUS_RCVD, CloseCode.INTERNAL_ERROR),
+    *(CloseCode.SERVICE_RESTART, CloseCode.TRY_AGAIN_LATER, CloseCode.BAD_GATEWAY),
+)
+
+# At debug level the protocol logs the handshake and every message, credential and all.
+_logger = logging.getLogger(__name__)
+_logger.setLevel(logging.INFO)
+
+
+# A connection that is silent for this long is pinged, and one that stays so for as long again is dead.
+PING_SECONDS = 20
+# Readable bytes may be only a part of a TLS record, whose rest is not worth a thread's wait.
+READ_SECONDS = 0.05
+
+
+class Wire:
+    def __init__(self, stream: DeadlineStream, origin: Origin, subprotocol: str | None, reply_bytes: int) -> None:
+        self.stream = stream
+        self._origin = origin
+        self._reply_bytes = reply_bytes
+        self._protocol = ClientProtocol(
+            WebSocketURI(origin.scheme == "https", origin.host, origin.port, "/", ""),
+            subprotocols=[Subprotocol(subprotocol)] if subprotocol else None,
+            max_size=reply_bytes,
+            logger=_logger,
+        )
+        self._answer: http11.Response | None = None
+        self._pieces = bytearray()
+        self._messages: deque[bytes] = deque()
+
+    @property
+    def is_open(self) -> bool:
+        return self._protocol.state is State.OPEN and self._protocol.parser_exc is None
+
+    def shake_hands(self, request: Request, deadline: Deadline) -> Response | None:
+        """The service's answer if it did not upgrade. Raises `NotSent`, as no message has left."""
+        protocol, failed = self._protocol, f"{self._origin.authority} did not complete the WebSocket handshake"
+        headers = protocol.connect().headers
+        for name, value in [*request.headers.items(), ("User-Agent", f"agent-reach/{__version__}")]:
+            headers.setdefault(name, value)
+        protocol.send_request(http11.Request(request.target, headers))
+        self.stream.begin(deadline)
+        try:
+            self._flush()
+            while self._answer is None and protocol.handshake_exc is None:
+                self.read()
+        except TimeoutError:
+            raise NotSent(f"{failed} in time.", code="timeout") from None
+        except OSError:
+            raise NotSent(f"{failed}: the connection broke.") from None
+        if (answer := self._answer) and answer.status_code != 101:
+            named = {name.lower(): value for name, value in answer.headers.raw_items()}
+            return Response(answer.status_code, named, bytes(answer.body))
+        if protocol.handshake_exc:
+            # The cause is dropped, as it quotes header values.
+            raise NotSent(f"{failed}.", transient=answer is None)
+        return None
+
+    def send(self, message: bytes, deadline: Deadline) -> None:
+        if not self.is_open:
+            raise NotSent(self.ending().message)
+        self.stream.begin(deadline)
+        self._protocol.send_text(message)
+        try:
+            self._flush()
+        except OSError as error:
+            raise self.failure(error, NoAnswer if self.stream.written else NotSent) from None
+
+    def receive(self, deadline: Deadline) -> bytes:
+        self.stream.begin(deadline)
+        try:
+            while not self._messages and self.is_open:
+                self.read()
+        except OSError as error:
+            raise self.failure(error) from None
+        if (message := self.take()) is None:
+            raise self.ending()
+        return message
+
+    def take(self) -> bytes | None:
+        """A message that has been read already."""
+        return self._messages.popleft() if self._messages else None
+
+    def read(self) -> None:
+        """Once, by the stream's deadline. Raises `OSError`."""
+        protocol = self._protocol
+        if data := self.stream.read(READ_BYTES):
+            protocol.receive_data(data)
+        else:
+            protocol.receive_eof()
+        for event in protocol.events_received():
+            if not isinstance(event, Frame):
+                assert isinstance(event, http11.Response)
+                self._answer = event
+            elif event.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
+                self._pieces += event.data
+                if event.fin:
+                    self._messages.append(bytes(self._pieces))
+                    self._pieces.clear()
+        # A service may answer and hang up at once, and its answer must not be lost over our goodbye.
+        with suppress(OSError):
+            self._flush()
+
+    def ping(self) -> None:
+        self._protocol.send_ping(b"")
+        with suppress(OSError):
+            self._flush()
+
+    def ending(self) -> AdapterError:
+        """Why it is no longer open."""
+        protocol, peer = self._protocol, self._origin.authority
+        if isinstance(protocol.parser_exc, PayloadTooBig):
+            return too_large("A message", self._reply_bytes)
+        if close := protocol.close_rcvd:
+            message = f"{peer} closed the connection with code {int(close.code)}."
+            passing = close.code in _PASSING_CLOSES
+            return NoAnswer(message, transient=passing, status=int(close.code), body=close.reason or None)
+        hung_up = isinstance(protocol.parser_exc, EOFError)
+        return NoAnswer(f"{peer} {'hung up' if hung_up else 'broke the WebSocket protocol'}.", transient=hung_up)
+
+    def failure(self, error: Exception, kind: type[AdapterError] = NoAnswer) -> AdapterError:
+        if isinstance(error, TimeoutError):
+            return kind(f"{self._origin.authority} did not answer in time.", code="timeout")
+        return kind(f"{self._origin.authority} broke the connection.")
+
+    def close(self) -> None:
+        """Says goodbye, and does not wait for the answer."""
+        if self.is_open:
+            self.stream.begin(Deadline.after(GOODBYE_SECONDS))
+            self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
+            with suppress(OSError):
+                self._flush()
+        self.stream.close()
+
+    def _flush(self) -> None:
+        self.stream.write(b"".join(self._protocol.data_to_send()))
+
+
+class WebSocketFeed(Feed):
+    def __init__(self, wire: Wire, reply_in: Callable[[bytes], Reply | None]) -> None:
+        self._wire = wire
+        self._reply_in = reply_in
+        self._silent_since = time.monotonic()
+        self._pinged = False
+
+    def fileno(self) -> int:
+        return self._wire.stream.fileno()
+
+    def poll(self) -> Reply | None:
+        if reply := self._next_read():
+            return reply
+        if self._wire.is_open:
+            self._read_or_ping()
+        if (reply := self._next_read()) is None and not self._wire.is_open:
+            self._end(self._wire.ending())
+        return reply
+
+    def close(self) -> None:
+        self.closed = True
+        self._wire.close()
+
+    def _next_read(self) -> Reply | None:
+        while (message := self._wire.take()) is not None:
+            if reply := self._reply_in(message):
+                return reply
+        return None
+
+    def _read_or_ping(self) -> None:
+        wire, now = self._wire, time.monotonic()
+        wire.stream.begin(Deadline.after(READ_SECONDS))
+        if wire.stream.readable():
+            self._silent_since, self._pinged = now, False
+            try:
+                wire.read()
+            except TimeoutError:
+                pass
+            except OSError as error:
+                self._end(wire.failure(error))
+        elif now - self._silent_since >= PING_SECONDS:
+            if self._pinged:
+                self._end(NoAnswer("The service no longer answers pings."))
+            self._silent_since, self._pinged = now, True
+            wire.ping()
+
+    def _end(self, error: AdapterError) -> NoReturn:
+        """Not transient, as a retry would open another feed and hide that messages may have been missed."""
+        self.close()
+        error.code = "feed_interrupted" if isinstance(error, NoAnswer) else error.code
+        error.transient = False
+        raise error
