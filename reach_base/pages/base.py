@@ -1,4 +1,4 @@
-"""The base of every console page. It never saves a row itself: `submit` and operations call the shared functions."""
+"""The base class of every model's console pages. It saves no row itself: subclasses call the shared functions."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from reach_base.problems import InvalidInput
 
 @dataclass(frozen=True)
 class Operation:
-    """A button on a row's page. Once confirmed, it runs the admin's method of that name."""
+    """A button on a row's page. After a confirmation, it runs the admin's method called `name`."""
 
     name: str
     label: Any
@@ -43,7 +43,11 @@ class Line:
 
 
 class ConsoleAdmin(ListAdmin):
-    """A name in `fieldsets` is a field of the form if it has one, else a method of the admin or a field of the row."""
+    """A model's list and row pages, read-only until a subclass gives it `form_fields` and `submit`, or `operations`.
+
+    Each name in `fieldsets` is shown as the form's field of that name, or else as the result of the admin's method, or
+    else as the row's attribute.
+    """
 
     actions: Any = None
     operations: tuple[Operation, ...] = ()
@@ -59,7 +63,7 @@ class ConsoleAdmin(ListAdmin):
         return False
 
     def form_fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
-        """Asked only of someone who may write. The row is None when adding."""
+        """Return the form's fields. Called only for someone who may write, and with no row when adding."""
         raise NotImplementedError
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Any) -> HttpResponse:
@@ -67,15 +71,15 @@ class ConsoleAdmin(ListAdmin):
         raise NotImplementedError
 
     def notices(self, request: HttpRequest, row: Any) -> Iterable[Any]:
-        """What someone should know before reading or changing the row."""
+        """Return what someone should know before reading or changing the row."""
         return ()
 
     def links(self, request: HttpRequest, row: Any) -> Iterable[tuple[Any, str]]:
-        """The label and address of other pages about the row."""
+        """Return the label and address of each other page about the row."""
         return ()
 
     def history_subject(self, row: Any) -> str:
-        """The name under which the history records changes to the row, if it does."""
+        """Return the name under which the history records changes to the row, if it does."""
         return ""
 
     def title_of(self, row: Any) -> Any:
@@ -90,6 +94,7 @@ class ConsoleAdmin(ListAdmin):
         return capfirst(str(label_for_field(name, self.model, self)))
 
     def sections(self, request: HttpRequest, row: Any, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
+        """Yield each fieldset's title and lines, leaving out empty values."""
         for title, options in self.get_fieldsets(request, row):
             found = []
             for name in options["fields"]:
@@ -131,7 +136,7 @@ class ConsoleAdmin(ListAdmin):
         return own + super().get_urls()
 
     def visible_row(self, request: HttpRequest, object_id: str) -> Any:
-        """Someone else's row looks the same as none."""
+        """Return the row, or answer 404 both when it does not exist and when the person may not see it."""
         if not self.has_view_permission(request):
             raise PermissionDenied
         if (row := self.get_object(request, unquote(object_id))) is None:

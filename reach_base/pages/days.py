@@ -33,6 +33,7 @@ class Days(NamedTuple):
 
 
 def shortcuts() -> dict[str, Days]:
+    """Return the named ranges of days, as they are today in the viewer's time zone."""
     today = timezone.localdate()
     yesterday, end_of_last_month = today - timedelta(days=1), today.replace(day=1) - timedelta(days=1)
     return {
@@ -45,7 +46,7 @@ def shortcuts() -> dict[str, Days]:
 
 
 def shortcut_links(url_for: Callable[[date, date], str], first: date | None, last: date | None) -> list[Shortcut]:
-    """The shortcuts as links, marking the one that is the range from `first` to `last`."""
+    """Return the shortcuts as links, marking the one that is the range from `first` to `last`."""
     return [
         Shortcut(days.label, url_for(days.first, days.last), (days.first, days.last) == (first, last))
         for days in shortcuts().values()

@@ -31,13 +31,14 @@ _TONES = {
 
 
 def badge(value: str, text: Any = None) -> str:
-    """Coloured by what the value means, and grey if it has no tone."""
+    """Return a label coloured by what `value` means, or grey if it is not in `_TONES`."""
     tone = next((tone for tone, values in _TONES.items() if value in values), "")
     text = text or _WORDS.get(value) or value.replace("_", " ")
     return render_to_string("unfold/helpers/label.html", {"text": text, "variant": tone})
 
 
 def moment(at: datetime) -> str:
+    """Return a time in the viewer's zone."""
     return format_html(
         '<time datetime="{}">{}</time>', at.isoformat(), f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S %Z}"
     )
@@ -49,7 +50,7 @@ def yaml_text(value: Any) -> str:
 
 
 def shown(value: Any) -> Any:
-    """Any stored value, fit for a page."""
+    """Return any stored value as HTML."""
     if value in (None, "", [], {}):
         return "-"
     if isinstance(value, bool):
@@ -87,7 +88,7 @@ def side_by_side(*items: Any) -> str:
 
 
 def error_shown(error: Any) -> Any:
-    """Takes the error as the history has it, where shortening may have left out any part."""
+    """Return a call's error in words. It comes from the history, where shortening may have left out any part."""
     if not (isinstance(error, dict) and error.get("message")):
         return shown(error)
     upstream = error.get("upstream")
@@ -97,10 +98,13 @@ def error_shown(error: Any) -> Any:
 
 
 def tool_url(name: str, section: str = "") -> str:
-    """By name, as a tool that is only proposed has no row. Sections: callers, calls, requests and versions."""
+    """Return the address of a tool's home page, or of its section `callers`, `calls`, `requests` or `versions`.
+
+    It goes by name, since a tool that is only proposed has no row.
+    """
     return reverse("tool-home", args=[url_quote(name, safe="")], fragment=section or None)
 
 
 def tool_link(name: str) -> str:
-    """Empty for no name."""
+    """Return a link to a tool's home page, or nothing for an empty name."""
     return name and format_html('<a class="reach-link" href="{}">{}</a>', tool_url(name), name)

@@ -1,4 +1,4 @@
-"""Form fields in the console's style, inputs for secrets, and the way a refusal finds its field."""
+"""Form fields in the console's style, inputs for secrets, and placing validation problems beside their fields."""
 
 import base64
 import re
@@ -24,13 +24,16 @@ KEPT_SECONDS = 24 * 3600
 EXPIRED = object()
 
 
-# Inputs for secrets, which survive a form's errors without being echoed or stored.
-# When the form comes back, the box is empty and a ticked checkbox beside it carries what was typed, encrypted.
 class _Typed(str):
-    """A value that was submitted. An initial one, which a link can supply, is never kept."""
+    """A secret that was submitted, as opposed to an initial value, which a link can supply and is never kept."""
 
 
 class _SecretWidget(forms.Widget):
+    """An input for a secret, which survives a form's errors without being echoed or stored.
+
+    When the form comes back, the box is empty and a ticked checkbox beside it carries what was typed, encrypted.
+    """
+
     def format_value(self, value: Any) -> None:
         return None
 
@@ -76,7 +79,7 @@ def _decrypt(kept: str, name: str) -> object:
 
 
 def add_problems(form: forms.Form, problems: Iterable[Problem]) -> None:
-    """`config.base_url` goes beside the field `config`, and what has no field goes above the form."""
+    """Show each problem beside its field (`config.base_url` beside `config`), or else above the form."""
     for problem in problems:
         name = re.split(r"[.\[]", problem.field)[0]
         if name not in form.fields:
@@ -126,7 +129,7 @@ class YamlField(LongTextField):
 
 
 class SecretField(forms.CharField):
-    """Never shown again, yet not lost when the form comes back with an error. `rows` gives it several lines."""
+    """A secret that is never shown again, yet is kept when the form has an error. `rows` gives it several lines."""
 
     def __init__(self, *, rows: int = 1, **options: Any) -> None:
         box = {"rows": rows, "class": " ".join([*widgets.TEXTAREA_CLASSES, "reach-code-input"]), "spellcheck": "false"}

@@ -1,4 +1,4 @@
-"""List pages: their columns and filters, and their answer to a URL that makes no sense."""
+"""The base class of list pages, with their columns and filters. An invalid address gives a message, not an error."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,11 +14,13 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin
 from unfold.contrib.filters.admin import TextFilter
+from unfold.views import ChangeList
 
 from reach_base.pages.days import DAY_SUFFIXES
 from reach_base.pages.display import badge, shown
 
 _FILTER_SUFFIXES = ("", "__exact", "__isnull", *DAY_SUFFIXES)
+_Narrow = Callable[[QuerySet[Any], str], QuerySet[Any]]
 
 
 def column(field: str, title: Any) -> Callable[[Any], Any]:
@@ -26,7 +28,7 @@ def column(field: str, title: Any) -> Callable[[Any], Any]:
 
 
 def badge_column(field: str, title: Any) -> Callable[[Any], Any]:
-    """For a field with choices."""
+    """Return a column that shows a field with choices as a badge."""
 
     @admin.display(description=title, ordering=field)
     def cell(row: Any) -> str:
@@ -35,24 +37,26 @@ def badge_column(field: str, title: Any) -> Callable[[Any], Any]:
     return cell
 
 
-def text_filter(field: str, label: Any) -> type[admin.SimpleListFilter]:
-    """A box to type an exact value in, where listing the values would read the whole table."""
+def text_filter(field: str, label: Any, narrow: _Narrow | None = None) -> type[admin.SimpleListFilter]:
+    """Return a filter with a box for an exact value, for where listing the values would read the whole table."""
 
     class Filter(TextFilter):
         title, parameter_name = label, field
 
         def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-            return queryset.filter(**{field: self.value().strip()}) if self.value() else queryset
+            if not self.value():
+                return queryset
+            text = self.value().strip()
+            return narrow(queryset, text) if narrow else queryset.filter(**{field: text})
 
     return Filter
 
 
 def choice_filter(
-    name: str,
-    label: Any,
-    choices: Callable[[HttpRequest], Iterable[tuple[str, Any]]],
-    narrow: Callable[[QuerySet[Any], str], QuerySet[Any]],
+    name: str, label: Any, choices: Callable[[HttpRequest], Iterable[tuple[str, Any]]], narrow: _Narrow
 ) -> type[admin.SimpleListFilter]:
+    """Return a filter that offers `choices`, and applies the chosen one with `narrow`."""
+
     class Filter(admin.SimpleListFilter):
         title, parameter_name = label, name
 
@@ -73,6 +77,15 @@ class _BadListQuery(Exception):
     pass
 
 
+class _ChangeList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        self.model_admin.prepare_list(request, self)
+
+    def url_for_result(self, result: Any) -> str:
+        return self.model_admin.row_url(result) or super().url_for_result(result)
+
+
 class ListAdmin(ModelAdmin):
     # A sentence above the list, saying what its rows are.
     introduction: Any = ""
@@ -80,8 +93,18 @@ class ListAdmin(ModelAdmin):
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
 
+    def row_url(self, row: Any) -> str:
+        """Return where a row of the list leads, if that is not its form."""
+        return ""
+
+    def prepare_list(self, request: HttpRequest, changelist: Any) -> None:
+        """Load whatever the rows of one page need, for all of them at once."""
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> Any:
+        return _ChangeList
+
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        """Django allows any lookup on a row's own columns, by which a hash could be read a letter at a time."""
+        """Allow only the list's own filters. Django allows any column, so a hash could be read letter by letter."""
         filters: Any = self.list_filter
         fields = (item for item in filters if isinstance(item, str))
         own = (item.parameter_name for item in filters if not isinstance(item, str))

@@ -1,6 +1,7 @@
-"""Lays a JSON value out for the person who answers for it: whole, and so that no value can pose as another."""
+"""Shows a JSON value to a person who decides by it: in full, and so that no value can be mistaken for another."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from html import escape
 from typing import Any
 
@@ -9,7 +10,7 @@ from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext as _
 
 from reach_base.exact_json import number_text
-from reach_base.schemas.parts import anchored
+from reach_base.schemas.parts import referred
 
 _LIKE_LATIN = r"[\p{Cyrillic}\p{Greek}]"
 _UNSEEN = r"[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc]--[ ]]"
@@ -28,6 +29,7 @@ _SIGNS = {" ": "␣", "\n": "↵", "\t": "⇥"}
 
 
 def visible_text(text: str) -> SafeString:
+    """Escape a text, and highlight the characters that are invisible or could deceive."""
     parts, position = [], 0
     for found in _DECEPTIVE.finditer(text):
         parts += [escape(text[position : found.start()]), _marked(found[0], found.lastgroup)]
@@ -36,12 +38,12 @@ def visible_text(text: str) -> SafeString:
 
 
 def laid_out(value: Any, schema: Any = None) -> SafeString:
-    """The schema only adds titles and descriptions. What it does not mention is shown all the same."""
+    """Return a value as nested lists. The schema only adds captions, and hides nothing."""
     return mark_safe("".join(_pieces(value, schema, schema)))
 
 
 def in_brief(value: Any) -> SafeString:
-    """For a row of a list: the first few values, each under its path, and how many more there are."""
+    """Return the first few values for a row of a list, each under its path, and how many more there are."""
     leaves = list(_leaves(value, ""))
     parts = [
         f"<div><dt>{visible_text(_cut(path))}</dt> <dd>{_single(_cut(leaf))}</dd></div> "
@@ -89,8 +91,9 @@ def _pieces(value: Any, schema: Any, root: Any) -> Iterator[str]:
             yield from _pieces(item, inner, root)
             yield "</dd></div>"
     else:
+        properties = schema.get("properties")
         for name, item in value.items():
-            inner = _resolved(_part(schema.get("properties"), name), root)
+            inner = _resolved(properties.get(name) if isinstance(properties, dict) else None, root)
             caption = ": ".join(text for key in ("title", "description") if isinstance(text := inner.get(key), str))
             yield f"<div><dt>{visible_text(name) if name else _single(name)}</dt><dd>"
             yield from _pieces(item, inner, root)
@@ -111,20 +114,9 @@ def _single(value: Any) -> str:
 
 
 def _resolved(schema: Any, root: Any) -> dict[str, Any]:
-    """With what a `$ref` into the same schema points to."""
+    """Return the schema merged with what its `$ref` points to."""
     if not isinstance(schema, dict):
         return {}
-    reference = schema.get("$ref")
-    if not isinstance(reference, str):
-        return schema
-    if reference.partition("/")[0] != "#":
-        return (anchored(root, reference) or {}) | schema
-    target = root
-    for step in reference.split("/")[1:]:
-        target = _part(target, step)
-    return target | schema
-
-
-def _part(parent: Any, name: str) -> dict[str, Any]:
-    part = parent.get(name) if isinstance(parent, dict) else None
-    return part if isinstance(part, dict) else {}
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        return referred(root, schema["$ref"]) | schema
+    return schema

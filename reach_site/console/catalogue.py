@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from django.contrib import admin
-from django.core.paginator import Paginator
 from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from reach_base import exact_json
 from reach_base.pages.display import badge
+from reach_base.pages.views import paginate, render_page
 from reach_base.schemas.parts import referred
 from registry.access.ownership import catalogued_capabilities
 from registry.admin.base import person_of, with_home_page
@@ -60,14 +58,13 @@ def catalogue(request: HttpRequest) -> HttpResponse:
     whole = catalogue_of(current_snapshot(), person)
     searched = whole.tagged(tag) if tag else whole
     found = Matches([]) if too_long else searched.search(query) if query else Matches(searched.names)
-    page = Paginator(found.names, PAGE_SIZE).get_page(request.GET.get("page"))
+    page = paginate(request, found.names, PAGE_SIZE)
     routes = Prefetch("routes", Route.objects.select_related("service__team"))
     rows = {
         row.name: row for row in catalogued_capabilities(person).filter(name__in=list(page)).prefetch_related(routes)
     }
     holding, homes = list(Rule.objects.filter(effect=Rule.Effect.APPROVE)), with_home_page(person, rows)
     context = {
-        "title": _("Catalogue"),
         "cards": [_card(rows[name], holding) | {"has_home": name in homes} for name in page if name in rows],
         "are_remote": found.are_remote,
         "page": page,
@@ -77,10 +74,11 @@ def catalogue(request: HttpRequest) -> HttpResponse:
         "tag": tag,
         "tags": sorted((dict(whole.tags[:MAX_TAGS]) | ({tag: len(searched.names)} if tag else {})).items()),
     }
-    return TemplateResponse(request, "catalogue/list.html", admin.site.each_context(request) | context)
+    return render_page(request, "catalogue/list.html", _("Catalogue"), **context)
 
 
 def _card(row: Capability, holding: list[Rule]) -> dict[str, Any]:
+    """Return what the page shows of a tool. Nothing else reaches the template."""
     fields = list(islice(parameters(row.input_schema), MAX_PARAMETERS + 1))
     return {
         "name": row.name,
@@ -115,6 +113,7 @@ class Parameter:
 
 
 def parameters(schema: Part) -> Iterator[Parameter]:
+    """Yield a schema's properties as the rows of a table that needs no knowledge of JSON Schema."""
     return _fields(schema, _resolved(schema, schema), "", MAX_DEPTH)
 
 
@@ -132,7 +131,7 @@ def _fields(root: Part, holder: Part, prefix: str, depth: int) -> Iterator[Param
 
 
 def _resolved(root: Part, given: Any) -> Part:
-    """With its reference written in place, and its one alternative if the only other is null."""
+    """Return a schema merged with what it refers to, and with its one alternative if the only other is null."""
     part = given if isinstance(given, dict) else {}
     if len(choices := [one for one in _alternatives(part) if one.get("type") != "null"]) == 1:
         part = choices[0] | {name: value for name, value in part.items() if name not in ("anyOf", "oneOf")}

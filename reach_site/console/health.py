@@ -1,21 +1,18 @@
-"""Each service's score, breaker, latency and load; and the emergency stop."""
+"""The health page, with each service's score, breaker, latency and load, and the emergency stop."""
 
 import time
 from typing import Any
 
-from django import forms
-from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
-from reach_base.pages.base import Line
 from reach_base.pages.display import badge, moment, row_link
 from reach_base.pages.forms import SelectField, TextField, add_problems
+from reach_base.pages.views import make_form, render_form, render_page, require
 from reach_base.problems import InvalidInput
 from registry import pauses
 from registry.access import ownership
@@ -33,7 +30,7 @@ def may_see_health(request: HttpRequest) -> bool:
 
 
 def visible_pauses(request: HttpRequest) -> list[Pause]:
-    """An owner sees those that stop their own services."""
+    """Return the emergency stops that the person may see. An owner sees those that affect their services."""
     if sees_everything(request.user):
         return list(Pause.objects.all())
     own = Pause.objects.filter(
@@ -43,24 +40,16 @@ def visible_pauses(request: HttpRequest) -> list[Pause]:
 
 
 def health_page(request: HttpRequest) -> HttpResponse:
-    if not may_see_health(request):
-        raise PermissionDenied
+    require(may_see_health(request))
     snapshot = current_snapshot()
     services = (row for row in ownership.visible_services(person_of(request)) if row.name in snapshot.services)
-    context = {
-        "title": _("Health"),
-        "rows": sorted(
-            (_row(snapshot, row, snapshot.services[row.name]) for row in services), key=lambda row: row["rank"]
-        ),
-        "pauses": [(pause, moment(pause.paused_at)) for pause in visible_pauses(request)],
-        "may_pause": is_admin(request.user),
-    }
-    return TemplateResponse(request, "console/health.html", admin.site.each_context(request) | context)
+    rows = sorted((_row(snapshot, row, snapshot.services[row.name]) for row in services), key=lambda row: row["rank"])
+    stops, may_pause = [(pause, moment(pause.paused_at)) for pause in visible_pauses(request)], is_admin(request.user)
+    return render_page(request, "console/health.html", _("Health"), rows=rows, pauses=stops, may_pause=may_pause)
 
 
 def pause_page(request: HttpRequest) -> HttpResponse:
-    if not is_admin(request.user):
-        raise PermissionDenied
+    require(is_admin(request.user))
     snapshot = current_snapshot()
     choices: list[Any] = [
         ("", _("Choose what to stop")),
@@ -68,11 +57,11 @@ def pause_page(request: HttpRequest) -> HttpResponse:
         (_("Services"), [(f"service:{name}", name) for name in snapshot.services]),
         (_("Agents"), [(f"agent:{name}", name) for name in snapshot.agents]),
     ]
-    form = forms.Form(request.POST if request.method == "POST" else None, initial={"what": request.GET.get("what")})
-    form.fields = {
+    fields = {
         "what": SelectField(label=_("Stop"), choices=choices),
         "reason": TextField(label=_("Reason"), required=False),
     }
+    form = make_form(request, fields, {"what": request.GET.get("what")})
     if form.is_valid():
         scope, name = form.cleaned_data["what"].split(":")
         try:
@@ -81,32 +70,25 @@ def pause_page(request: HttpRequest) -> HttpResponse:
             return redirect(_origin(request))
         except InvalidInput as error:
             add_problems(form, error.problems)
-    context = {
-        "title": _("Emergency stop"),
-        "form": form,
-        "sections": [(None, [Line(field) for field in form])],
-        "notices": [_("New calls are refused and queued ones are held. A request that has left is not recalled.")],
-        "submit_label": _("Stop now"),
-    }
-    return TemplateResponse(request, "console/row.html", admin.site.each_context(request) | context)
+    notice = _("New calls are refused and queued ones are held. A request that has left is not recalled.")
+    return render_form(request, _("Emergency stop"), form, notice, _("Stop now"))
 
 
 def resume(request: HttpRequest, pk: int) -> HttpResponse:
-    if not is_admin(request.user):
-        raise PermissionDenied
+    require(is_admin(request.user))
     # By id, so that a stale page cannot lift a later pause of the same thing.
     pause = Pause.objects.filter(pk=pk).first()
     if pause and request.method != "POST":
         question = _("New calls are accepted again, and those that were held in the queue are sent.")
-        context = {"title": _("Resume"), "original": pause, "question": question, "back": _origin(request)}
-        return TemplateResponse(request, "console/confirm.html", admin.site.each_context(request) | context)
+        context = {"original": pause, "question": question, "back": _origin(request)}
+        return render_page(request, "console/confirm.html", _("Resume"), **context)
     if pause and pauses.resume(author_of(request), pause.scope, pause.name):
         messages.success(request, _("Resumed %(what)s.") % {"what": pause})
     return redirect(_origin(request))
 
 
 def _origin(request: HttpRequest) -> str:
-    """The page that the person came from."""
+    """Return the page that the person came from."""
     path = request.GET.get("next", "")
     return path if path.startswith("/") and url_has_allowed_host_and_scheme(path, None) else reverse("health")
 

@@ -15,7 +15,7 @@ from approvals.queue import awaiting_vote_of
 from audit.models import Alert
 from reach_base.pages.display import badge, page_url, tool_url
 from reach_site.console.health import visible_pauses
-from reach_site.console.navigation import lives_in_queue, may_open, page_title
+from reach_site.console.navigation import is_only_approver, may_open, page_title
 from reach_site.console.reviews.queue import count_to_review
 from reach_site.console.statistics import PERIODS, activity, may_see_usage
 from reach_site.console.tool_search.playground import model_problem
@@ -42,10 +42,11 @@ NAMES_SHOWN = 3
 
 
 def home(request: HttpRequest) -> HttpResponse:
-    return redirect("approvals:queue") if lives_in_queue(request) else admin.site.index(request)
+    return redirect("approvals:queue") if is_only_approver(request) else admin.site.index(request)
 
 
 def home_context(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
+    """Add the home page's content to the context. Unfold calls this."""
     roles = roles_of(request.user)
     counts = [
         (page_title(model), _visible(request, model).count(), page_url(model, "changelist"))
@@ -80,12 +81,13 @@ def unknown_calls(request: HttpRequest) -> Iterator[tuple[str, str]]:
 
 
 def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
+    """Yield the text and address of each thing that waits for the person."""
     for pause in visible_pauses(request):
         yield gettext("Paused: %(what)s") % {"what": pause}, reverse("health")
     if count := awaiting_vote_of(person_of(request)).count():
         text = ngettext("%d call is waiting for approval", "%d calls are waiting for approval", count)
         yield text % count, reverse("approvals:queue")
-    yield from about_tools(request)
+    yield from _tool_notices(request)
     yield from unknown_calls(request)
     if sees_everything(request.user) and (problem := model_problem()):
         yield problem, reverse("playground")
@@ -110,7 +112,7 @@ def _gravest_alerts(request: HttpRequest) -> list[tuple[str, str, str]]:
 
 
 def _first_steps() -> list[dict[str, Any]]:
-    """Empty once every step is done."""
+    """Return the checklist for a new installation, or nothing once every step is done."""
     steps = [
         {"title": title, "text": text, "url": page_url(model, "add"), "done": model._default_manager.exists()}
         for model, (title, text) in _FIRST_STEPS.items()
@@ -118,7 +120,8 @@ def _first_steps() -> list[dict[str, Any]]:
     return [] if all(step["done"] for step in steps) else steps
 
 
-def about_tools(request: HttpRequest) -> Iterator[tuple[str, str]]:
+def _tool_notices(request: HttpRequest) -> Iterator[tuple[str, str]]:
+    """Yield the reviews that wait for the person, and their team's tools that need them."""
     proposals, requests = count_to_review(request)
     if proposals:
         text = ngettext("%d proposal is waiting for review", "%d proposals are waiting for review", proposals)
@@ -128,10 +131,10 @@ def about_tools(request: HttpRequest) -> Iterator[tuple[str, str]]:
         yield text % requests, reverse("reviews")
     person = person_of(request)
     if Role.OWNER in roles_of(person):
-        yield from _for_owners(person)
+        yield from _owner_notices(person)
 
 
-def _for_owners(person: Person) -> Iterator[tuple[str, str]]:
+def _owner_notices(person: Person) -> Iterator[tuple[str, str]]:
     own = Proposal.objects.none() if is_admin(person) else own_proposals(person)
     if count := (rows := own.filter(status=Proposal.Status.CHANGES_REQUESTED)).count():
         text = ngettext("Changes are requested on %d proposal", "Changes are requested on %d proposals", count)
@@ -151,7 +154,7 @@ def _for_owners(person: Person) -> Iterator[tuple[str, str]]:
 
 
 def _notice(text: str, count: int, rows: QuerySet[Any], list_url: str) -> tuple[str, str]:
-    """Names the first few. It leads to their list, or to the home page of a single tool."""
+    """Return a notice that names the first few rows, and links to their list or to a single tool's home page."""
     first = list(rows[:NAMES_SHOWN])
     names = ", ".join(row.name for row in first)
     tools = [row for row in first if isinstance(row, Capability) or getattr(row, "section", "") == "capabilities"]

@@ -1,19 +1,15 @@
-"""Whether the history verifies and how long it is kept; and the pages that open a payload and erase an end user."""
+"""The integrity page, with the history's faults and retention, and the pages that show a payload or erase a user."""
 
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from django import forms
 from django.conf import settings
-from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
-from django.core.paginator import Paginator
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.middleware.csrf import get_token
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
-from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
@@ -27,6 +23,7 @@ from audit.models import Entry, FoundFault, RequestedCheck, Verification
 from reach_base.pages.base import Line
 from reach_base.pages.display import badge, call_link, lines, link, moment, page_url, shown, side_by_side
 from reach_base.pages.forms import TextField, add_problems
+from reach_base.pages.views import make_form, paginate, render_form, render_page, require, wants_json
 from reach_base.problems import InvalidInput
 from registry.admin.base import person_of
 from registry.roles import Author, is_admin, sees_everything
@@ -40,31 +37,29 @@ FRESH_FOR = timedelta(minutes=1)
 
 
 def integrity(request: HttpRequest) -> HttpResponse:
-    if not sees_everything(request.user):
-        raise PermissionDenied
+    require(sees_everything(request.user))
     if request.method == "POST":
         if not verification.request_check(request.user.get_username()):
             messages.info(request, _("A check is already under way."))
         return redirect("integrity")
     context = _findings(request)
-    if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
+    if wants_json(request):
         html = render_to_string("console/verification.html", context, request)
         return JsonResponse({"html": html, "news": context["news"], "token": get_token(request)})
     buttons = [(_("Open a payload"), reverse("payload"))]
     if is_admin(request.user):
         buttons.append((_("Erase an end user"), reverse("erasure")))
-    context |= {"title": _("Integrity and privacy"), "buttons": buttons, "retention": list(_retention())}
-    return TemplateResponse(request, "console/integrity.html", admin.site.each_context(request) | context)
+    context |= {"buttons": buttons, "retention": list(_retention())}
+    return render_page(request, "console/integrity.html", _("Integrity and privacy"), **context)
 
 
 def payload(request: HttpRequest) -> HttpResponse:
-    if not sees_everything(request.user):
-        raise PermissionDenied
-    form = _form(
-        request,
-        task_id=TextField(label=_("Task id"), max_length=32),
-        reason=TextField(label=_("Reason"), required=False, max_length=MAX_REASON_LENGTH),
-    )
+    require(sees_everything(request.user))
+    fields = {
+        "task_id": TextField(label=_("Task id"), max_length=32),
+        "reason": TextField(label=_("Reason"), required=False, max_length=MAX_REASON_LENGTH),
+    }
+    form = make_form(request, fields, {"task_id": request.GET.get("task_id", "")})
     if form.is_valid():
         try:
             parts = open_payload(person_of(request), **form.cleaned_data)
@@ -73,20 +68,21 @@ def payload(request: HttpRequest) -> HttpResponse:
         else:
             found = [Line(label=_("Task"), value=call_link(form.cleaned_data["task_id"])), *_parts(parts)]
             notice = _("This is not redacted. The history says that you opened it.")
-            return _page(request, _("Full payload"), sections=[(None, found)], notices=[notice])
+            return render_page(
+                request, "console/row.html", _("Full payload"), sections=[(None, found)], notices=[notice]
+            )
     notice = _("This shows a call's parameters and result in full, without redaction. The history will record it.")
-    return _form_page(request, _("Open a payload"), form, notice)
+    return render_form(request, _("Open a payload"), form, notice, _("Open a payload"))
 
 
 def erasure(request: HttpRequest) -> HttpResponse:
-    if not is_admin(request.user):
-        raise PermissionDenied
+    require(is_admin(request.user))
     exactly: dict[str, Any] = {"max_length": ID["maxLength"], "strip": False}
-    form = _form(
-        request,
-        user_id=TextField(label=_("User id"), help_text=_("Exactly as calls name the end user."), **exactly),
-        again=TextField(label=_("User id again"), **exactly),
-    )
+    fields = {
+        "user_id": TextField(label=_("User id"), help_text=_("Exactly as calls name the end user."), **exactly),
+        "again": TextField(label=_("User id again"), **exactly),
+    }
+    form = make_form(request, fields)  # No initial values, so a link cannot fill in whom to erase.
     if form.is_valid() and form.cleaned_data["again"] != form.cleaned_data["user_id"]:
         form.add_error("again", _("The two ids differ."))
     if form.is_valid():
@@ -95,18 +91,20 @@ def erasure(request: HttpRequest) -> HttpResponse:
         except InvalidInput as error:
             add_problems(form, error.problems)
         else:
-            return _page(request, _("The erasure is done"), sections=[(None, list(_erased(erased)))])
+            return render_page(
+                request, "console/row.html", _("The erasure is done"), sections=[(None, list(_erased(erased)))]
+            )
     notice = _(
         "This removes the user's calls with their payloads and approvals, and takes their id and summaries out of "
         "the history. It cannot be undone, and does not reach backups or exports."
     )
-    return _form_page(request, _("Erase an end user"), form, notice)
+    return render_form(request, _("Erase an end user"), form, notice, _("Erase an end user"))
 
 
 def _findings(request: HttpRequest) -> dict[str, Any]:
-    """The part of the page that changes. `news` is what a screen reader announces."""
+    """Return the part of the page that its script updates. `news` is what a screen reader announces."""
     check, state = RequestedCheck.objects.first(), verification.current_state()
-    page = Paginator(verification.standing_faults(), FAULTS_A_PAGE).get_page(request.GET.get("page"))
+    page = paginate(request, verification.standing_faults(), FAULTS_A_PAGE)
     tone, verdict, detail = _verdict(state, check, page.paginator.count)
     found = [Line(label=_("Result"), value=side_by_side(badge(tone, verdict), detail))]
     if check:
@@ -120,7 +118,7 @@ def _findings(request: HttpRequest) -> dict[str, Any]:
 
 
 def _verdict(state: Verification, check: RequestedCheck | None, fault_count: int) -> tuple[str, str, str]:
-    """Its tone, its name and what it rests on. A check says nothing about later, so only Check now gives green."""
+    """Return the result's colour, name and detail. Only a recent Check now is green, as an older one may be stale."""
     if fault_count:
         return "invalid", _("Does not verify"), ngettext("%d fault", "%d faults", fault_count) % fault_count
     now = timezone.now()
@@ -189,20 +187,3 @@ def _erased(erased: Erased) -> Iterator[Line]:
     if erased.still_named_by:
         advice = _("Remove these, then erase again:")
         yield Line(label=_("Still in the configuration"), value=lines([advice, *erased.still_named_by]))
-
-
-def _form(request: HttpRequest, **fields: forms.Field) -> forms.Form:
-    # A link may fill in the task, but never whom to erase.
-    initial = {"task_id": request.GET.get("task_id", "")}
-    form = forms.Form(request.POST if request.method == "POST" else None, initial=initial)
-    form.fields = fields
-    return form
-
-
-def _form_page(request: HttpRequest, title: str, form: forms.Form, notice: str) -> HttpResponse:
-    sections = [(None, [Line(field) for field in form])]
-    return _page(request, title, form=form, sections=sections, notices=[notice], submit_label=title)
-
-
-def _page(request: HttpRequest, title: str, **context: Any) -> HttpResponse:
-    return TemplateResponse(request, "console/row.html", admin.site.each_context(request) | {"title": title} | context)

@@ -1,3 +1,5 @@
+"""The password login form, which limits guesses."""
+
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _

@@ -34,11 +34,11 @@ class Tab:
     title: str
     link: str
     count: int = 0
-    # Where it has pages that are not under its link.
+    # The addresses of its pages that are not under its link.
     also: tuple[str, ...] = ()
 
 
-# What is false stands for a page that the person may not open.
+# An entry's tabs, with False in place of each that the person may not open.
 Offered = list[Tab | bool]
 
 
@@ -50,13 +50,13 @@ def page_title(model: type[Model]) -> str:
     return capfirst(str(model._meta.verbose_name_plural))
 
 
-def lives_in_queue(request: HttpRequest) -> bool:
-    """The queue is the home of someone who is only an approver."""
+def is_only_approver(request: HttpRequest) -> bool:
+    """Whether the person has no other role, which makes the approval queue their home page."""
     return roles_of(request.user) == {Role.APPROVER}
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
-    """In unfold's form. `admin/base.html` shows the tabs of the active entry."""
+    """Return the sidebar in the form that unfold takes. `admin/base.html` shows the active entry's tabs."""
     entries = [
         (title, icon, [tab for tab in offered if isinstance(tab, Tab)]) for title, icon, offered in _entries(request)
     ]
@@ -77,7 +77,7 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
 
 
 def _current(path: str, tabs: list[Tab]) -> Tab | None:
-    """The one with the longest address that the path is under. Every path is under the home page's."""
+    """Return the tab with the longest address that the path starts with. Home matches only itself."""
     home = reverse("admin:index")
     places = {place: tab for tab in tabs for place in (tab.link, *tab.also)}
     above = [place for place in places if path == place or (place != home and path.startswith(place))]
@@ -85,7 +85,7 @@ def _current(path: str, tabs: list[Tab]) -> Tab | None:
 
 
 def _entries(request: HttpRequest) -> Iterator[tuple[str, str, Offered]]:
-    """Each with the name of its Material Symbols icon."""
+    """Yield each sidebar entry's title, Material Symbols icon and tabs."""
 
     def page(title: str, name: str, offered: bool = True) -> Tab | bool:
         return offered and Tab(title, reverse(name))
@@ -94,7 +94,7 @@ def _entries(request: HttpRequest) -> Iterator[tuple[str, str, Offered]]:
         return [may_open(request, model) and Tab(page_title(model), page_url(model, "changelist")) for model in listed]
 
     sees_all = sees_everything(request.user)
-    yield _("Home"), "home", [page(_("Home"), "admin:index", not lives_in_queue(request))]
+    yield _("Home"), "home", [page(_("Home"), "admin:index", not is_only_approver(request))]
     yield _("Approvals"), "how_to_reg", [may_decide(request) and _approvals(request)]
     yield _("Calls"), "swap_horiz", [Tab(title, link) for title, link in call_tabs(request)]
     yield _("Health"), "monitor_heart", [page(_("Status"), "health", may_see_health(request)), *lists(Alert)]
@@ -135,7 +135,7 @@ def _approvals(request: HttpRequest) -> Tab:
 
 
 def find_page(request: HttpRequest) -> HttpResponse:
-    """Unfold's quick search. It fails on a bad page number, and our few results never need one."""
+    """Run unfold's quick search without a page number. It fails on a bad one, and our few results need none."""
     query = request.GET.copy()
     query.pop("page", None)
     request.GET = query  # type: ignore[assignment]

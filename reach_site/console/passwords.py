@@ -41,7 +41,7 @@ class ChangeForm(GuessForm, AdminOwnPasswordChangeForm):
 
 
 class ChangePassword(PasswordChangeView):
-    """A session holds a digest of the password, so all but this one end."""
+    """Changes the person's own password, which ends all their other logins."""
 
     form_class = ChangeForm
     success_url = reverse_lazy("admin:password_change_done")
@@ -85,7 +85,7 @@ def _invited(uidb64: str, token: str) -> Person | None:
 
 
 def _replace_password(person: Person, password: str) -> bool:
-    """Only while the password is still the one that the link was made for."""
+    """Set the password, unless it has changed since the link was made. Returns whether it was set."""
     hashed = make_password(password)  # Slow on purpose, so done before taking the write lock.
     with transaction.atomic():
         replaced = Person.objects.filter(pk=person.pk, password=person.password).update(password=hashed)

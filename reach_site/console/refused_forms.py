@@ -43,7 +43,7 @@ class _ExpiredForm(HttpResponseForbidden):
 
 
 def keep_refused_forms(get_response: View) -> View:
-    """Middleware."""
+    """Middleware that applies `stay_on_page` to every POST."""
 
     def respond(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
@@ -53,7 +53,7 @@ def keep_refused_forms(get_response: View) -> View:
 
 
 def stay_on_page(request: HttpRequest, response: HttpResponseBase) -> HttpResponse | None:
-    """What to send instead of `response`, if that would take a browser away from a form that was not handled."""
+    """Return a 204 to send instead of `response`, if that would leave a form that was not handled."""
     attempt = request.COOKIES.get(ATTEMPT_COOKIE, "")
     if not (_ATTEMPT.fullmatch(attempt) and "text/html" in request.headers.get("Accept", "")):
         return None
@@ -78,7 +78,7 @@ def form_expired(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def form_token(request: HttpRequest) -> HttpResponse:
-    """A current CSRF token, which only our own pages can read."""
+    """Return a current CSRF token, which only our own pages can read."""
     return JsonResponse({"token": get_token(request)})
 
 
@@ -89,7 +89,7 @@ def _reason(request: HttpRequest, response: HttpResponseBase) -> str | None:
 
 
 def _error(request: HttpRequest, response: HttpResponseBase) -> str | None:
-    """The message of a view that reports an error by loading its page anew, which would empty the form."""
+    """Return the error of a view that redirects to its own page, since following that would empty the form."""
     if not (request.META.get(CHANGED_NOTHING) and urlsplit(response.get("Location", "")).path == request.path):
         return None
     text = " ".join(str(each) for each in messages.get_messages(request) if each.level == messages.ERROR)
@@ -97,7 +97,7 @@ def _error(request: HttpRequest, response: HttpResponseBase) -> str | None:
 
 
 def refuse_nul(get_response: View) -> View:
-    """Middleware. PostgreSQL cannot even compare text that holds a NUL. Forms check their own fields."""
+    """Middleware that answers 400 to a NUL in the address, since PostgreSQL cannot even compare such text."""
 
     def respond(request: HttpRequest) -> HttpResponse:
         if "\x00" in request.path or any("\x00" in name + "".join(values) for name, values in request.GET.lists()):

@@ -8,10 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from django import forms
-from django.contrib import admin
-from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
@@ -21,6 +18,7 @@ from audit.statistics.figures import Figures, busiest, tallies_between, total
 from audit.statistics.models import Outcome, Tally
 from reach_base.pages.days import day_field, shortcut_links
 from reach_base.pages.display import row_link
+from reach_base.pages.views import render_page, require
 from reach_base.times import start_of_day
 from registry.admin.base import linked_names, person_of
 from registry.models import Person
@@ -56,33 +54,32 @@ def may_see_usage(request: HttpRequest) -> bool:
 
 
 def usage_page(request: HttpRequest) -> HttpResponse:
-    if not may_see_usage(request):
-        raise PermissionDenied
+    require(may_see_usage(request))
     # The weekly summary is the same for all its readers, so its link asks for UTC days.
     zone = UTC if request.GET.get("zone") == "UTC" else timezone.get_current_timezone()
     form = PeriodForm(request.GET.dict(), zone)
-    context: dict[str, Any] = {"title": _("Usage"), "form": form, "zone": str(zone)}
+    context: dict[str, Any] = {"form": form, "zone": str(zone)}
     if form.is_valid():
         person = person_of(request)
-        context |= _shown(person, usage(services=visible_service_names(person), zone=zone, **form.cleaned_data))
+        context |= _usage_context(person, usage(services=visible_service_names(person), zone=zone, **form.cleaned_data))
     chosen = form.cleaned_data.get("first_day"), form.cleaned_data.get("last_day")
     context["shortcuts"] = shortcut_links(lambda first, last: f"?first_day={first}&last_day={last}", *chosen)
-    return TemplateResponse(request, "console/usage.html", admin.site.each_context(request) | context)
+    return render_page(request, "console/usage.html", _("Usage"), **context)
 
 
-def _shown(person: Person, report: Usage) -> dict[str, Any]:
+def _usage_context(person: Person, report: Usage) -> dict[str, Any]:
     whole = report.total
     named = [
         *(key[1] for key, _each in report.pairs[:MAX_ROWS]),
         *(key[0] for key, _each in report.failures[:MAX_ROWS]),
     ]
     links = linked_names(person, named)
-    pairs = [(agent, links.get(capability) or "-", *cells(each)) for (agent, capability), each in report.pairs]
+    pairs = [(agent, links.get(capability) or "-", *_cells(each)) for (agent, capability), each in report.pairs]
     failures = [
         (
             *(links.get(capability) or "-", service or "-"),
-            *(number(each.outcomes[outcome]) for outcome in (Outcome.ERROR, Outcome.UNKNOWN, Outcome.DECLINED)),
-            *(number(each.outcomes[outcome]) for outcome in (Outcome.DENIED, Outcome.REFUSED)),
+            *(_number(each.outcomes[outcome]) for outcome in (Outcome.ERROR, Outcome.UNKNOWN, Outcome.DECLINED)),
+            *(_number(each.outcomes[outcome]) for outcome in (Outcome.DENIED, Outcome.REFUSED)),
         )
         for (capability, service), each in report.failures
     ]
@@ -96,12 +93,17 @@ def _shown(person: Person, report: Usage) -> dict[str, Any]:
         grants = [(row_link(grant), str(timezone.localdate(grant.updated_at))) for grant in report.unused_grants]
         tables.append(_table(_("Unused grants"), (_("Grant"), _("Since")), grants, _("No grant went unused.")))
     counts = [
-        (_("Calls"), number(whole.calls)),
-        (_("Error rate"), percent(whole.error_percent)),
-        (_("Turned away"), number(whole.turned_away)),
-        (_("Latency, 95th percentile"), duration(whole.p95_ms)),
+        (_("Calls"), _number(whole.calls)),
+        (_("Error rate"), _percent(whole.error_percent)),
+        (_("Turned away"), _number(whole.turned_away)),
+        (_("Latency, 95th percentile"), _duration(whole.p95_ms)),
     ]
     return {"counts": counts, "tables": tables}
+
+
+def _busiest(title: Any, heading: Any, ranked: list[tuple[str, Figures]]) -> dict[str, Any]:
+    rows = [(name, *_cells(figures)) for name, figures in ranked[:BUSIEST]]
+    return _table(title, (heading, _("Calls"), _("Errors"), _("95th perc.")), rows, _("None in this period"))
 
 
 def _table(title: Any, columns: tuple[Any, ...], rows: list[Any], empty: Any) -> dict[str, Any]:
@@ -142,19 +144,20 @@ _LATENCY = (
 
 
 def activity(period: Period, person: Person) -> dict[str, Any]:
-    bounds, services = _bounds(period), visible_service_names(person)
+    """Return the home page's charts and tables, for the services that the person may see."""
+    bounds, services = _bar_boundaries(period), visible_service_names(person)
     rows = of_services(tallies_between(bounds[0], bounds[-1]), services)
     whole, bars = total(rows), {}
     for start, end in pairwise(bounds):
-        bars[_label(start, period)] = total(of_services(tallies_between(start, end), services))
+        bars[_bar_label(start, period)] = total(of_services(tallies_between(start, end), services))
     tools = busiest(rows.exclude(capability=""), "capability")[:BUSIEST]
     links = linked_names(person, (name for name, _figures in tools))
     return {
         "calls": whole.calls,
         "charts": [
-            _chart(_("Calls"), number(whole.calls), _VOLUME, bars, _call_count),
-            _chart(_("Error rate"), percent(whole.error_percent), _FAILURES, bars, _call_count, stacked=True),
-            _chart(_("Latency, 95th percentile"), duration(whole.p95_ms), _LATENCY, bars, duration),
+            _chart(_("Calls"), _number(whole.calls), _VOLUME, bars, _call_count),
+            _chart(_("Error rate"), _percent(whole.error_percent), _FAILURES, bars, _call_count, stacked=True),
+            _chart(_("Latency, 95th percentile"), _duration(whole.p95_ms), _LATENCY, bars, _duration),
         ],
         "busiest": [
             _busiest(_("Busiest agents"), _("Agent"), busiest(rows, "agent")),
@@ -163,8 +166,8 @@ def activity(period: Period, person: Person) -> dict[str, Any]:
     }
 
 
-def _bounds(period: Period) -> list[datetime]:
-    """Where each of the viewer's hours or days begins, and where the present one ends."""
+def _bar_boundaries(period: Period) -> list[datetime]:
+    """Return when each of the viewer's hours or days begins, and when the present one ends."""
     now, steps = timezone.localtime(), range(1 - period.bars, 2)
     if period.span == Tally.Span.DAY:
         return [start_of_day(now.date() + timedelta(days=step), timezone.get_current_timezone()) for step in steps]
@@ -173,37 +176,31 @@ def _bounds(period: Period) -> list[datetime]:
     return [this_hour + timedelta(hours=step) for step in steps]
 
 
-def _label(start: datetime, period: Period) -> str:
-    """An hour that comes twice, when the clocks go back, is told apart by its zone's abbreviation."""
+def _bar_label(start: datetime, period: Period) -> str:
+    """Label a bar. An hour that comes twice, when the clocks go back, also gets its zone's abbreviation."""
     local = timezone.localtime(start)
     is_repeated = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
     return local.strftime(period.time_format + (" %Z" if is_repeated else ""))
 
 
-def cells(figures: Figures) -> tuple[str, str, str]:
-    return number(figures.calls), percent(figures.error_percent), duration(figures.p95_ms)
+def _cells(figures: Figures) -> tuple[str, str, str]:
+    return _number(figures.calls), _percent(figures.error_percent), _duration(figures.p95_ms)
 
 
-def number(value: float | None) -> str:
+def _number(value: float | None) -> str:
     return f"{value or 0:,.0f}"
 
 
-def percent(value: float | None) -> str:
+def _percent(value: float | None) -> str:
     return "-" if value is None else "<0.1%" if 0 < value < 0.1 else f"{value:.1f}%"
 
 
-def duration(ms: float | None) -> str:
+def _duration(ms: float | None) -> str:
     return "-" if ms is None else f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
 
 
 def _call_count(count: float | None) -> str:
-    return ngettext("%s call", "%s calls", int(count or 0)) % number(count)
-
-
-def _busiest(title: Any, heading: Any, ranked: list[tuple[str, Figures]]) -> dict[str, Any]:
-    columns = heading, _("Calls"), _("Errors"), _("95th perc.")
-    rows = [(name, *cells(figures)) for name, figures in ranked[:BUSIEST]]
-    return {"title": title, "columns": columns, "rows": rows, "empty": _("None in this period")}
+    return ngettext("%s call", "%s calls", int(count or 0)) % _number(count)
 
 
 def _chart(
@@ -214,7 +211,7 @@ def _chart(
     shown: Callable[[float | None], str],
     stacked: bool = False,
 ) -> dict[str, Any]:
-    """Series that are not stacked cover one another, so the largest comes first."""
+    """Lay out a bar chart, in percent of its height. Unstacked series overlap, so give the largest first."""
     values = {time: [each.value(figures) for each in series] for time, figures in bars.items()}
     heights = {time: [value or 0 for value in bar] for time, bar in values.items()}
     peak = max(sum(bar) if stacked else max(bar) for bar in heights.values())

@@ -42,7 +42,10 @@ POLL_SECONDS = 0.1
 
 
 def submit_once(get_response: View) -> View:
-    """Middleware. It stands outside the session and CSRF checks, since the first submission may have replaced both."""
+    """Middleware that handles each submission once.
+
+    It must come before the session and CSRF checks, since the first submission may have replaced both.
+    """
 
     def respond(request: HttpRequest) -> HttpResponse:
         # A script may send the cookie itself as its token, which is the same for all its requests.
@@ -69,6 +72,7 @@ def prune_submissions() -> None:
 
 
 def _name_and_key(request: HttpRequest) -> tuple[str, bytes]:
+    """Derive from a submission's content its name in the table, and the key that encrypts its answer."""
     files = []
     for field, uploads in request.FILES.lists():
         for upload in uploads:
@@ -80,7 +84,7 @@ def _name_and_key(request: HttpRequest) -> tuple[str, bytes]:
 
 
 def _claim(name: str) -> bool:
-    """The primary key lets only one request through, whichever process it reached."""
+    """Insert the submission's row. Its primary key lets only one request succeed, in whichever process."""
     with transaction.atomic():
         return statements.insert(Submission(name=name))
 
@@ -98,7 +102,7 @@ def _handle(request: HttpRequest, get_response: View, name: str, key: bytes) -> 
     submission = Submission.objects.filter(pk=name)
     try:
         if writes.committed and not (postponed or response.streaming):
-            answer = encryption.encrypt(key, _packed(request, response), name)
+            answer = encryption.encrypt(key, _pack_response(request, response), name)
             with transaction.atomic():
                 submission.update(answer=answer, updated_at=timezone.now())
         else:
@@ -113,17 +117,17 @@ def _handle(request: HttpRequest, get_response: View, name: str, key: bytes) -> 
 def _answer_again(request: HttpRequest, first: Submission, key: bytes) -> HttpResponse:
     if first.answer and not _is_old(first):
         with suppress(encryption.DecryptionFailed):
-            if response := _unpacked(request, encryption.decrypt(key, bytes(first.answer), first.name)):
+            if response := _unpack_response(request, encryption.decrypt(key, bytes(first.answer), first.name)):
                 return response
     context = {"unfinished": first.answer is None and not _is_old(first)}
     return render(request, "console/already_sent.html", context, status=HTTPStatus.CONFLICT)
 
 
-def _packed(request: HttpRequest, response: HttpResponse) -> bytes:
+def _pack_response(request: HttpRequest, response: HttpResponse) -> bytes:
     after = request.COOKIES | {name: cookie.value for name, cookie in response.cookies.items()}
     head = {
         # A repeat carries the old cookies or the new, according to whether the first answer reached the browser.
-        "browsers": [_browser(request.COOKIES), _browser(after)],
+        "browsers": [_browser_cookies(request.COOKIES), _browser_cookies(after)],
         "login": request.session.session_key if auth.SESSION_KEY in request.session else None,
         "status": response.status_code,
         "headers": dict(response.headers),
@@ -132,11 +136,13 @@ def _packed(request: HttpRequest, response: HttpResponse) -> bytes:
     return zlib.compress(json.dumps(head).encode() + b"\n" + response.content, 1)
 
 
-def _unpacked(request: HttpRequest, packed: bytes) -> HttpResponse | None:
-    """The first answer, if this is the same browser and its login has not ended."""
+def _unpack_response(request: HttpRequest, packed: bytes) -> HttpResponse | None:
+    """Return the first answer, if this is the same browser and its login has not ended."""
     line, _, content = zlib.decompress(packed).partition(b"\n")
     head = json.loads(line)
-    if _browser(request.COOKIES) not in head["browsers"] or (head["login"] and not sessions.is_live(head["login"])):
+    if _browser_cookies(request.COOKIES) not in head["browsers"] or (
+        head["login"] and not sessions.is_live(head["login"])
+    ):
         return None
     parts = {"content": content, "status": head["status"], "headers": head["headers"]}
     location = head["headers"].get("Location")
@@ -147,5 +153,5 @@ def _unpacked(request: HttpRequest, packed: bytes) -> HttpResponse | None:
     return response
 
 
-def _browser(cookies: dict[str, str]) -> list[str]:
+def _browser_cookies(cookies: dict[str, str]) -> list[str]:
     return [cookies.get(name, "") for name in (settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME)]

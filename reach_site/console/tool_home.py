@@ -5,10 +5,8 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
-from django.contrib import admin
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
@@ -20,6 +18,7 @@ from audit.history.search.filters import REQUESTS, read_filters
 from audit.history.search.requests import page_of
 from audit.history.search.scope import Scope, scope_of
 from reach_base.pages.display import badge, link, moment, page_url
+from reach_base.pages.views import render_page
 from reach_site.console.access.callers import Access, callers_of
 from reach_site.console.access.wording import explanation, for_users, verdict_badge
 from reach_site.console.statistics import may_see_usage
@@ -59,7 +58,6 @@ def tool_home(request: HttpRequest, name: str) -> HttpResponse:
         raise Http404
     row, tool = standing.row, as_searched(snapshot, standing)
     context: dict[str, Any] = {
-        "title": _("Tool %s") % name,
         "standing": standing,
         "stage": standing_badges(standing),
         "tool": tool,
@@ -71,15 +69,15 @@ def tool_home(request: HttpRequest, name: str) -> HttpResponse:
         context |= _stops(request, snapshot, live) | _callers(request, snapshot, live) | _requests(person, row)
         context |= _calls(name, _within_routes(scope, row)) if (scope := scope_of(person)) else {}
         context |= {"versions": recent_versions(person, row), "versions_url": _row_url(row, "versions")}
-    return TemplateResponse(request, "tool_home/page.html", admin.site.each_context(request) | context)
+    return render_page(request, "tool_home/page.html", _("Tool %s") % name, **context)
 
 
 def _row_url(row: Capability, page: str) -> str:
     return page_url(Workflow if row.steps else Capability, page, row.pk)
 
 
-def _is_owners(person: Person, standing: Standing) -> bool:
-    """Whether the person works on it through review."""
+def _edits_as_owner(person: Person, standing: Standing) -> bool:
+    """Whether the person is one of the tool's owners, whose edits are reviewed."""
     if is_admin(person) or Role.OWNER not in roles_of(person):
         return False
     if standing.proposal:
@@ -88,12 +86,12 @@ def _is_owners(person: Person, standing: Standing) -> bool:
 
 
 def _next_steps(person: Person, standing: Standing) -> Iterator[Button]:
-    """What the person can do about its open proposal."""
+    """Yield what the person can do about the tool's open proposal."""
     if (proposal := standing.proposal) is None:
         return
     if reviewable(person).filter(pk=proposal.pk).exists():
         yield _("Review"), reverse("reviews", query={"q": standing.name})
-    if _is_owners(person, standing):
+    if _edits_as_owner(person, standing):
         if proposal.status == Proposal.Status.PENDING:
             yield _("Withdraw"), page_url(proposal, "withdraw", proposal.pk)
         elif not proposal.blocked_fields:
@@ -104,7 +102,7 @@ def _next_steps(person: Person, standing: Standing) -> Iterator[Button]:
 
 def _buttons(request: HttpRequest, standing: Standing) -> Iterator[Button]:
     person, row = person_of(request), standing.row
-    if _is_owners(person, standing) or (is_admin(person) and row and not row.steps):
+    if _edits_as_owner(person, standing) or (is_admin(person) and row and not row.steps):
         yield _("Edit and test"), reverse("register:tool", args=[standing.name])
     if row:
         yield _("Settings"), _row_url(row, "change")
@@ -113,7 +111,7 @@ def _buttons(request: HttpRequest, standing: Standing) -> Iterator[Button]:
 
 
 def _stops(request: HttpRequest, snapshot: Snapshot, tool: CapabilityEntry) -> dict[str, Any]:
-    """A tool is stopped through its services, and a workflow through those of its steps."""
+    """Return the emergency stops that affect the tool: those of its services, or of its steps' services."""
     routes = (route for each in (tool, *reached_by(snapshot, tool)) for route in each.routes if not each.steps)
     services = list(dict.fromkeys(route.service for route in routes))
     writes = bool(writes_of(snapshot, tool)) if tool.steps else not tool.is_read
@@ -146,7 +144,7 @@ def _callers(request: HttpRequest, snapshot: Snapshot, tool: CapabilityEntry) ->
 
 
 def _caller(access: Access, sees_all: bool) -> dict[str, Any]:
-    """Owners are not shown end users' ids or rules' conditions. The reasons are those that their history has too."""
+    """Return a row of Who may call it. Owners are not shown end users' ids or rules' conditions."""
     found = access.prediction
     if sees_all:
         agent = link(reverse("agent-page", args=[access.agent]), access.agent)
@@ -166,7 +164,7 @@ def _for_some(users: Users) -> str:
 
 
 def _within_routes(scope: Scope, row: Capability) -> Scope:
-    """Only the services that the tool has ever led to, as a search reads an index for each one in its scope."""
+    """Narrow a history scope to the services that the tool has ever used, as a search reads an index for each."""
     if scope.services is None:
         return scope
     documents = row.versions.values_list("document", flat=True)
@@ -175,7 +173,7 @@ def _within_routes(scope: Scope, row: Capability) -> Scope:
 
 
 def _calls(name: str, scope: Scope) -> dict[str, Any]:
-    """As the history lists them, so with waiting calls, and with the mark of an altered entry."""
+    """Return recent calls and errors as the history lists them, including waiting calls and marks on altered ones."""
     own = [("capability", name), ("view", REQUESTS)]
     since = (timezone.now() - ERRORS_WITHIN).replace(microsecond=0).isoformat()
     failed = [*own, ("kind", "call"), ("status", Status.FAILED), ("status", Status.UNKNOWN), ("since", since)]

@@ -27,7 +27,7 @@ from reach_site.console.tool_home import tool_home
 from reach_site.console.tool_search.examples import examples_page, misses_page
 from reach_site.console.tool_search.playground import playground
 from reach_site.console.traces.page import trace_page
-from routing.calls.admin.display import call_endings
+from routing.calls.admin.display import call_outcomes
 from routing.search.misses import Outcome
 
 
@@ -50,7 +50,7 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     _page("", home),
     path("admin/", include("reach_site.accounts.urls")),
-    path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_endings, unknown_calls)}),
+    path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_outcomes, unknown_calls)}),
     path("", include((_GUIDED_FORM, "register"))),
     _page("catalogue/", catalogue, "catalogue"),
     _page("catalogue/ask/<name>/", ask_page, "ask-for-access"),

@@ -16,7 +16,7 @@ from reach_base.pages.display import lines, link, page_url, row_link
 from reach_base.pages.forms import LongTextField
 from reach_base.pages.lists import badge_column
 from registry.admin.base import access_check_link, is_stopped, stop_links, stop_notices, stopped_badge
-from registry.admin.fields import Choices, person_choices
+from registry.admin.fields import person_choices
 from registry.admin.kinds import KindAdmin
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.rules import VARIABLES
@@ -24,12 +24,20 @@ from registry.models import Agent, EndUser, Grant, Key, Pause, Rule
 from registry.roles import is_admin
 
 
-class WithCallbacks(KindAdmin):
-    CALLBACKS: Any = (
-        _("Callbacks"),
-        {"fields": ("callback_urls", "callback_secret", "callback_proxy", "callback_ca_cert")},
+@admin.register(Agent)
+class AgentAdmin(KindAdmin):
+    introduction = _("The applications that call. Each needs a key, and can use only what its grants allow.")
+    list_display = ("name", "summary", "type", "switch", "overview")
+    list_filter = ("enabled",)
+    fieldsets = (
+        (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
+        (_("Access"), {"fields": ("grants", "keys", "personal_keys")}),
+        (_("Limits"), {"fields": ("rate_limit",)}),
+        (_("Callbacks"), {"fields": ("callback_urls", "callback_secret", "callback_proxy", "callback_ca_cert")}),
     )
     labels = {
+        "grants": _("Grants"),
+        "keys": _("Keys"),
         "callback_urls": _("Addresses"),
         "callback_secret": _("Signing secret"),
         "callback_proxy": _("Outbound proxy"),
@@ -42,29 +50,6 @@ class WithCallbacks(KindAdmin):
         ),
         "callback_proxy": _("Such as http://proxy:3128, if the gateway cannot connect directly."),
         "callback_ca_cert": _("In PEM, if the receiver's certificate comes from a private authority."),
-    }
-
-    def document_from(self, form: forms.Form, row: Any) -> Document:
-        document = super().document_from(form, row)
-        # A secret from the form is no longer the variable's, and with no address the variable has no use.
-        if "callback_secret" in document or not document.get("callback_urls"):
-            document.pop("callback_secret_env", None)
-        return document
-
-
-@admin.register(Agent)
-class AgentAdmin(WithCallbacks):
-    introduction = _("The applications that call. Each needs a key, and can use only what its grants allow.")
-    list_display = ("name", "summary", "type", "switch", "overview")
-    list_filter = ("enabled",)
-    fieldsets = (
-        (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
-        (_("Access"), {"fields": ("grants", "keys", "personal_keys")}),
-        (_("Limits"), {"fields": ("rate_limit",)}),
-        WithCallbacks.CALLBACKS,
-    )
-    labels = WithCallbacks.labels | {"grants": _("Grants"), "keys": _("Keys")}
-    help_texts = WithCallbacks.help_texts | {
         "type": _("Lets one grant, to type:NAME, cover every agent of this type."),
         "requires_user": _("Refuses its calls unless they say for which end user they are made."),
         "personal_keys": _(
@@ -97,6 +82,13 @@ class AgentAdmin(WithCallbacks):
             new_key = link(page_url(Key, "add", holder=f"agent:{row.name}"), _("Create a key"))
             return _with_add_link(request, row.keys.filter(revoked_at=None), new_key)
         return super().value_of(request, row, name)
+
+    def document_from(self, form: forms.Form, row: Any) -> Document:
+        document = super().document_from(form, row)
+        # A secret from the form is no longer the variable's, and with no address the variable has no use.
+        if "callback_secret" in document or not document.get("callback_urls"):
+            document.pop("callback_secret_env", None)
+        return document
 
     def goes_with(self, row: Agent) -> Iterator[Any]:
         return (_("key %(key)s of %(agent)s") % {"key": key, "agent": row} for key in row.keys.all())
@@ -164,6 +156,7 @@ class EndUserAdmin(KindAdmin):
     list_filter = ("enabled",)
     search_fields = ("user_id", "person__username")
     fieldsets = ((None, {"fields": ("user_id", "groups", "level", "enabled", "person")}),)
+    choices = {"person": person_choices}
     help_texts = {
         "user_id": _("As calls give it in context.user_id. It cannot be changed later."),
         "groups": _("One a line. A grant to group:NAME covers everyone in the group."),
@@ -171,9 +164,6 @@ class EndUserAdmin(KindAdmin):
         "enabled": _("Turning this off stops every call for this user, including those that are waiting."),
         "person": _("Their login here, if they have one. Nobody can approve a call that was made for them."),
     }
-
-    def choices_for(self, name: str) -> Choices | None:
-        return person_choices() if name == "person" else super().choices_for(name)
 
     @admin.display(description=_("groups"))
     def group_names(self, user: EndUser) -> str:

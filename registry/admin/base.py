@@ -31,7 +31,7 @@ MAX_LISTED = 10
 
 
 def person_of(request: HttpRequest) -> Person:
-    """The admin site lets no anonymous request through."""
+    """Return the logged-in person. The admin site lets no anonymous request through."""
     return cast(Person, request.user)
 
 
@@ -44,6 +44,8 @@ def access_check_link(request: HttpRequest, label: Any, **chosen: str) -> list[t
 
 
 class EditableAdmin(ConsoleAdmin):
+    """Pages that admins edit, and whose form cannot overwrite a change made since it was opened."""
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return is_admin(request.user)
 
@@ -51,16 +53,16 @@ class EditableAdmin(ConsoleAdmin):
         return is_admin(request.user)
 
     def state_of(self, row: Any) -> Any:
-        """Everything that the person editing the row relies on."""
+        """Return everything that the person editing the row relies on."""
         raise NotImplementedError
 
     def seen_field(self, row: Any) -> dict[str, forms.Field]:
-        """Remembers, in the form, the state that it was opened on."""
+        """Return a hidden field with the digest of the state that the form was opened on."""
         return {"seen": forms.CharField(widget=forms.HiddenInput, required=False, initial=row and self._digest(row))}
 
     @contextmanager
     def editing(self, request: HttpRequest, form: forms.Form, row: Any) -> Iterator[None]:
-        """Holds the registry's lock, having checked that the row is as the form showed it."""
+        """Hold the registry's lock, after checking that the row is still as the form showed it."""
         with changing_registry():
             if row:
                 current = self.get_object(request, str(row.pk))
@@ -87,7 +89,7 @@ def is_stopped(scope: str, name: str) -> bool:
 def stop_notices(
     request: HttpRequest, *, agent: str = "", services: Collection[str] = (), writes: bool = True
 ) -> Iterator[str]:
-    """One for each stop of the agent, of one of the services or, with `writes`, of all writes."""
+    """Yield a notice for each emergency stop of the agent, of these services or, with `writes`, of all writes."""
     concerned = Q(scope=Pause.Scope.AGENT, name=agent) | Q(scope=Pause.Scope.SERVICE, name__in=services)
     for pause in Pause.objects.filter(concerned | Q(scope=Pause.Scope.WRITES) if writes else concerned):
         text = _("Emergency stop: {what}, by {who} at {when}. {reason} {remedy}")
@@ -98,7 +100,7 @@ def stop_notices(
 
 
 def stop_links(request: HttpRequest, scope: str, names: Collection[str]) -> Iterator[tuple[Any, str]]:
-    """The label and address of a button that stops each of these agents or services."""
+    """Yield the label and address of a button that stops each of these agents or services."""
     for name in dict.fromkeys(names) if is_admin(request.user) else ():
         if not is_stopped(scope, name):
             label = _("Stop agent %s") if scope == Pause.Scope.AGENT else _("Stop service %s")
@@ -110,12 +112,13 @@ def _returning(request: HttpRequest, view: str, *args: Any, **query: str) -> str
 
 
 def with_home_page(person: Person, names: Iterable[str]) -> set[str]:
+    """Return those of these tools whose home page the person can open."""
     visible = visible_capabilities(person).values_list("name", flat=True)
     return {name for batch in batches(list(set(names))) for name in visible.filter(name__in=batch)}
 
 
 def linked_names(person: Person, names: Iterable[str]) -> dict[str, str]:
-    """Each name as a link, or as it is if the person could not follow one."""
+    """Map each tool's name to a link to its home page, or to itself if the person cannot open one."""
     homes = with_home_page(person, named := set(names))
     return {name: tool_link(name) if name in homes else name for name in named}
 
@@ -124,8 +127,8 @@ def notes_of(outcome: Outcome) -> list[str]:
     return [f"{capfirst(note)}." for note in outcome.notes]
 
 
-def report_rest(request: HttpRequest, outcome: Outcome) -> None:
-    """All of an outcome but its changes."""
+def report_outcome(request: HttpRequest, outcome: Outcome) -> None:
+    """Show messages about what a write sent for review or saved as drafts, and its notes."""
     if outcome.proposals:
         names = some_of(f"{each.label} {each.name}" for each in outcome.proposals)
         messages.info(request, _("Sent for review: %(names)s. It takes effect once published.") % {"names": names})
@@ -140,7 +143,7 @@ def report_rest(request: HttpRequest, outcome: Outcome) -> None:
 
 
 def some_of(things: Iterable[Any]) -> str:
-    """The first few by name, and how many more there are."""
+    """Name the first few, and say how many more there are."""
     names = list(map(str, things))
     listed = ", ".join(names[:MAX_LISTED])
     more = len(names) - MAX_LISTED

@@ -9,7 +9,6 @@ from django.contrib import messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
 from django.utils.text import capfirst
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
@@ -17,8 +16,9 @@ from django.utils.translation import gettext_lazy as _
 from reach_base import exact_json
 from reach_base.pages.base import ConsoleAdmin
 from reach_base.pages.forms import SelectField
+from reach_base.pages.views import render_page
 from registry.admin import previews
-from registry.admin.base import MAX_LISTED, report_rest, some_of
+from registry.admin.base import MAX_LISTED, report_outcome, some_of
 from registry.admin.previews import Preview
 from registry.changes import Outcome
 from registry.lifecycle.bulk import Fields, Tally
@@ -35,6 +35,8 @@ APPROVAL: dict[bool | None, Any] = {
 
 @dataclass(frozen=True)
 class Edit:
+    """One bulk action: what the person is told, and the fields that it sets."""
+
     label: Any
     consequence: Any
     fields: Fields = field(default_factory=dict)
@@ -92,7 +94,7 @@ Perform = Callable[[HttpRequest, Sequence[tuple[int, str]], Edit, Fields], Tally
 
 
 def action(name: str, edit: Edit, perform: Perform, notice: Any = "", may_waive: bool = False) -> Any:
-    """In the form that `ModelAdmin.get_actions` returns."""
+    """Return an entry for `ModelAdmin.get_actions`, which asks for confirmation and then calls `perform`."""
 
     def run(pages: ConsoleAdmin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse | None:
         chosen = list(rows.prefetch_related(None).order_by("name", "pk").values_list("pk", "name"))
@@ -111,7 +113,6 @@ def action(name: str, edit: Edit, perform: Perform, notice: Any = "", may_waive:
                 _report(request, tally)
             return None
         context = {
-            "title": edit.label,
             "opts": pages.opts,
             "edit": edit,
             "notice": notice,
@@ -126,13 +127,13 @@ def action(name: str, edit: Edit, perform: Perform, notice: Any = "", may_waive:
                 *((ACTION_CHECKBOX_NAME, pk) for pk in request.POST.getlist(ACTION_CHECKBOX_NAME)),
             ],
         }
-        return TemplateResponse(request, "reviews/bulk.html", pages.admin_site.each_context(request) | context)
+        return render_page(request, "reviews/bulk.html", edit.label, **context)
 
     return run, name, edit.label
 
 
 def _preview(chosen: Sequence[tuple[int, str]], fields: Fields) -> Preview:
-    """From the snapshot alone, since rehearsing thousands of edits would hold the registry's lock for too long."""
+    """Preview the edit on a copy of the snapshot, as trying thousands of writes would hold the lock too long."""
     before = current_snapshot()
     edited = {name: replace(tool, **fields) for _pk, name in chosen if (tool := before.capabilities.get(name))}
     return previews.preview_access(before, replace(before, capabilities=before.capabilities | edited))
@@ -155,7 +156,7 @@ def _report(request: HttpRequest, tally: Tally) -> None:
     if not any(names for names, _text in counted):
         messages.info(request, gettext("Nothing was changed."))
     removed = [f"also removed {each.label} {each.name}" for each in outcome.changes if each.after is None]
-    report_rest(request, Outcome(notes=[*removed, *outcome.notes]))
+    report_outcome(request, Outcome(notes=[*removed, *outcome.notes]))
     if count := len(tally.refusals):
         text = ngettext("%d was refused, and is as it was.", "%d were refused, and are as they were.", count)
         messages.error(request, " ".join([text % count, *map(capfirst, tally.refusals[:MAX_LISTED])]))

@@ -1,3 +1,5 @@
+"""The list of tools with its bulk actions, and a tool's settings."""
+
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -16,7 +18,7 @@ from reach_base.pages.lists import badge_column
 from registry.admin import bulk
 from registry.admin.base import access_check_link, author_of, person_of, stop_links, stop_notices
 from registry.admin.drafts import Draft, standing_badges
-from registry.admin.fields import Choices, approver_choices
+from registry.admin.fields import approver_choices
 from registry.admin.help_texts import ROUTE_HELP, adapter_help
 from registry.admin.kinds import KindAdmin
 from registry.admin.services import service_filter
@@ -61,12 +63,13 @@ class CapabilityAdmin(KindAdmin):
         (_("Versions"), {"fields": ("versions",)}),
     )
     labels = {"approvers": _("Approvers"), "versions": _("What changed")}
+    choices = {
+        "approvers": approver_choices,
+        "action": lambda: [("", _("Automatic: read for HTTP GET and HEAD, else write")), *Action.choices],
+    }
     help_texts = {
-        "description": _("Models choose a tool by this. Say when to use it, and what it changes."),
         "tags": _("One a line."),
-        "visibility": _("Who finds it in the catalogue. Grants alone decide which agents may call it."),
         "input_schema": _("The parameters, as a JSON Schema in YAML or JSON."),
-        "send_defaults": _("Sends a parameter's default when it is left out. Off if the service applies its own."),
         "endpoint_config": adapter_help(
             _(
                 'YAML or JSON, such as {service: crm, method: GET, path: "/orders/{order_id}"}: a service, and the '
@@ -76,9 +79,6 @@ class CapabilityAdmin(KindAdmin):
             {_("any route"): ROUTE_HELP},
         ),
         "action": _("Decides which grants apply. A read may be retried; a write is sent at most once."),
-        "permission_required": _("Lets one grant, to label:NAME, cover every capability with this label."),
-        "idempotent": _("Only if sending the same write twice does no harm."),
-        "examples": _("Requests that it answers, as a user would put them, one a line."),
         "triggers": _(
             "Requests to route straight here, such as [{keywords: [order, status]}, "
             "{pattern: 'order (?P<order_id>A[0-9]+)'}]. A named group fills in that parameter."
@@ -87,13 +87,10 @@ class CapabilityAdmin(KindAdmin):
         "output_schema": _("A JSON Schema that each reply must fit, once renamed."),
         "mask": _("What models must not see, such as [customer.phone, {preset: emails}, {pattern: 'ACC-[0-9]+'}]."),
         "summary_fields": _("The only fields to show, one a line, such as items.sku. Blank shows all."),
-        "summary_template": _("One line about the result, such as: Order {id} has {#items} items."),
-        "max_output_size": _("Bytes of a result that a model is shown. Blank uses the gateway's limit."),
         "sensitivity": _("Raises the risk score. Financial and restricted also need approval by default."),
         "purposes": _("What it is meant for, one a line. A call with another purpose, or none, scores a higher risk."),
         "approvers": _("With none ticked, those of its services decide, or else any approver. Admins always may."),
         "quorum": _("How many different people must approve. One rejection is enough."),
-        "approval_expires_sec": _("Blank uses the gateway's setting, which is an hour unless changed."),
     }
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
@@ -107,16 +104,17 @@ class CapabilityAdmin(KindAdmin):
         edits = {"send": bulk.SEND, **bulk.EDITS}
         return {name: bulk.action(name, edit, _edit, edit.for_owners) for name, edit in edits.items()} | deletion
 
-    def get_changelist_instance(self, request: HttpRequest) -> Any:
-        listing, person = super().get_changelist_instance(request), person_of(request)
-        found = standings(person, (row.name for row in listing.result_list))
-        for row in listing.result_list:
+    def row_url(self, row: Capability) -> str:
+        return tool_url(row.name)
+
+    def prepare_list(self, request: HttpRequest, changelist: Any) -> None:
+        person = person_of(request)
+        found = standings(person, (row.name for row in changelist.result_list))
+        for row in changelist.result_list:
             row.standing = found.get(row.name) or Standing(row.name, row, None)
-        listing.url_for_result = lambda row: tool_url(row.name)
-        listing.has_new_proposals = (
+        changelist.has_new_proposals = (
             visible_proposals(person).filter(status__in=Proposal.OPEN, section="capabilities", row_id=None).exists()
         )
-        return listing
 
     def notices(self, request: HttpRequest, row: Capability) -> Iterator[Any]:
         yield from stop_notices(request, services=_services_of(row), writes=row.action != Action.READ)
@@ -140,7 +138,7 @@ class CapabilityAdmin(KindAdmin):
         ]
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
-        """Links to a tool need not know whether it is a workflow."""
+        """Redirect a workflow to its own page, so that links to a tool need not know which it is."""
         workflows = kind_of(Workflow).visible_to(person_of(request))
         if object_id.isdecimal() and len(object_id) < 19 and workflows.filter(pk=object_id).exists():
             return redirect(page_url(Workflow, "change", object_id))
@@ -153,18 +151,9 @@ class CapabilityAdmin(KindAdmin):
     def value_of(self, request: HttpRequest, row: Capability, name: str) -> Any:
         if name == "versions":
             return recent_versions(person_of(request), row)
-        return (
-            bulk.APPROVAL[row.requires_approval]
-            if name == "requires_approval"
-            else super().value_of(request, row, name)
-        )
-
-    def choices_for(self, name: str) -> Choices | None:
-        if name == "approvers":
-            return approver_choices()
-        if name != "action":
-            return super().choices_for(name)
-        return [("", _("Automatic: read for HTTP GET and HEAD, else write")), *Action.choices]
+        if name == "requires_approval":
+            return bulk.APPROVAL[row.requires_approval]
+        return super().value_of(request, row, name)
 
     def form_fields(self, request: HttpRequest, row: Capability | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)
@@ -213,6 +202,7 @@ class CapabilityAdmin(KindAdmin):
         return ""
 
     def _reads_by_default(self, row: Capability, shown: Document) -> bool:
+        """Whether the tool is a read only because its endpoint implies that."""
         request = {name: shown[name] for name in ("action", "endpoint_config")}
         document = self.kind.with_defaults(self.kind.document(row)) | request
         return document.pop("action") == Action.READ and self.kind.matches(row, document)

@@ -1,3 +1,5 @@
+"""The pages of notification channels. The form shows only the fields of the channel's type."""
+
 from typing import Any
 
 from django import forms
@@ -36,6 +38,11 @@ _REQUIRED_FOR: dict[str, list[str]] = {
 _KEPT = _("It is never shown again. When editing, leave it blank to keep the stored one.")
 
 
+def _event_choices() -> Choices:
+    events = [(event, _EVENTS.get(event, event)) for event in dict.fromkeys(SUBSCRIPTIONS.values())]
+    return [*events, (NO_EVENTS, _("Nothing but the schedules that name this channel"))]
+
+
 @admin.register(Channel)
 class ChannelAdmin(KindAdmin):
     introduction = _("Where the gateway tells people that it needs them: email, a group chat or a webhook.")
@@ -49,6 +56,7 @@ class ChannelAdmin(KindAdmin):
         (_("Certificate"), {"fields": ("ca_cert",)}),
         (_("Activity"), {"fields": ("recent",)}),
     )
+    choices = {"events": _event_choices, "services": lambda: named_choices(all_names(Service))}
     labels = {
         "min_severity": _("Alerts from severity"),
         "url": _("Webhook URL"),
@@ -82,12 +90,6 @@ class ChannelAdmin(KindAdmin):
             lambda channel: channel.enabled,
         ),
     )
-
-    def choices_for(self, name: str) -> Choices | None:
-        if name == "events":
-            events = [(event, _EVENTS.get(event, event)) for event in dict.fromkeys(SUBSCRIPTIONS.values())]
-            return [*events, (NO_EVENTS, _("Nothing but the schedules that name this channel"))]
-        return named_choices(all_names(Service)) if name == "services" else super().choices_for(name)
 
     def form_fields(self, request: HttpRequest, row: Channel | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)
@@ -147,7 +149,7 @@ class ChannelAdmin(KindAdmin):
 
 
 def _types_with(name: str) -> list[str]:
-    """Empty for a field that is not a setting of some types, such as the description."""
+    """Return the types of channel that have this setting, or none for a field that all share."""
     return [type_ for type_, fields in FIELDS.items() if name in fields]
 
 

@@ -36,6 +36,8 @@ _AMBIGUOUS = re.compile(r"|-?\d[\d.eE+-]*|Yes|No|Nothing|None|not set|[\s“•]
 
 
 class Place(NamedTuple):
+    """Where a value is in an entry: its path, and the labels that lead to it."""
+
     path: Path = ()
     labels: tuple[Any, ...] = ()
 
@@ -60,7 +62,7 @@ class Difference(NamedTuple):
 
 
 class Labeller:
-    """Use one for many entries of a kind: it looks up the services' adapters once."""
+    """Labels the values of a kind's entries. Reuse one for many entries, as it looks up adapters only once."""
 
     def __init__(self, kind: Kind[Any]) -> None:
         self.kind, self._rules = kind, titled_fields(kind)
@@ -71,7 +73,7 @@ class Labeller:
         return str(self._rules[name]["title"]) if name in self._rules else plain_name(name)
 
     def lines(self, document: Document, name: str) -> list[tuple[str, str]]:
-        """The label and text of each value inside one field."""
+        """Return the label and text of each value inside one field."""
         values = self._field(document, name) if document.get(name) not in (None, []) else ()
         return [
             (_joined(each.place.labels[each.place.labels[0] == self.title(name) :]), each.text)
@@ -80,6 +82,7 @@ class Labeller:
         ]
 
     def differences(self, before: Document, after: Document) -> list[Difference]:
+        """Return each value that differs between two entries."""
         found = []
         for name in dict.fromkeys([*self._rules, *before, *after]):
             if name == "name" or exact_json.same(before.get(name), after.get(name)):
@@ -124,6 +127,7 @@ class Labeller:
 
 
 def _values(value: Any, rule: Any, place: Place) -> Iterator[Value]:
+    """Yield the plain values inside `value`, labelled by its schema `rule`."""
     parts = (
         [part for part in (rule, *rule.get("anyOf", ())) if isinstance(part, dict)] if isinstance(rule, dict) else []
     )
@@ -144,7 +148,7 @@ def _values(value: Any, rule: Any, place: Place) -> Iterator[Value]:
 
 
 def _schema_values(schema: Any, place: Place) -> Iterator[Value]:
-    """A parameter's facts go under its name, including whether it is required."""
+    """Yield the values inside a tool's own JSON Schema, with each parameter's under its name."""
     if not (schema and isinstance(schema, dict)):
         yield Value(place, schema, _("Any value") if schema == {} else _text(schema, {}))
         return
@@ -172,7 +176,7 @@ def _schema_values(schema: Any, place: Place) -> Iterator[Value]:
 
 
 def _own_name(name: str) -> str:
-    """A name that someone chose, set apart so that it cannot pose as a label."""
+    """Show a name that someone chose as code, so that it cannot be mistaken for a label."""
     return format_html("<code>{}</code>", printable(name, len(name)))
 
 
@@ -194,13 +198,13 @@ def _text(value: Any, rule: Document) -> str:
 def diff_table(
     kind: Kind[Any], before: Document | None, after: Document | None, labeller: Labeller | None = None
 ) -> str:
-    """Nothing is shortened or left invisible, since someone decides by it."""
+    """Render the differences between two entries. Either is None for an addition or a deletion."""
     old, new = kind.with_defaults(before or {}), kind.with_defaults(after or {})
     rows = (labeller or Labeller(kind)).differences(old, new)
     return render_to_string("reviews/diff.html", {"rows": rows, "before": bool(before), "after": bool(after)})
 
 
 def field_table(kind: Kind[Any], document: Document, name: str, labeller: Labeller | None = None) -> str:
-    """One field that has parts, such as a tool's routes, with a label for each."""
+    """Render one field that has parts, such as a tool's routes, with a label for each."""
     lines = (labeller or Labeller(kind)).lines(document, name)
     return render_to_string("console/labelled.html", {"lines": lines}) if lines else ""

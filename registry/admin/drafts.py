@@ -25,7 +25,7 @@ from registry.roles import is_admin
 
 
 class Draft:
-    """For an admin it is just the live entry. An owner adds new ones in the guided form."""
+    """The values that a row's form starts from: the live entry, and for an owner also their open proposal."""
 
     def __init__(self, request: HttpRequest, kind: Kind[Any], row: Any) -> None:
         self._person, self._kind = person_of(request), kind
@@ -44,14 +44,14 @@ class Draft:
         return named_choices(Scope(self._person).services) if self._is_owners and name == "service" else None
 
     def completed(self, form: forms.Form, document: Document) -> Document:
-        """The form's entry, with the pending changes to fields that the form left alone."""
+        """Return the form's entry, plus the proposed changes to fields that the form left alone."""
         if self._proposal is None:
             return document
         pending = entries.differing_fields(self._live or self._kind.with_defaults({}), self.values)
         return entries.overlaid(document, self.values, set(pending) - set(form.changed_data))
 
     def check_current(self, form: forms.Form, name: str) -> None:
-        """Under the registry's lock: saving must not replace a proposal that the form did not show."""
+        """Refuse to replace a proposal that the form did not show. Call it under the registry's lock."""
         if self._is_owners and form.cleaned_data["draft"] != self._stamp(self._pending(name)):
             text = _("A proposal of this name has been made, changed or decided meanwhile. See Proposals.")
             raise invalid(text)
@@ -78,7 +78,7 @@ def review_notices(request: HttpRequest, kind: Kind[Any], row: Any, editable: bo
 
 
 def proposal_notices(proposal: Proposal, live: Document | None) -> Iterator[str]:
-    """What an open proposal waits for. If an edit has blocked it, also what that edit set."""
+    """Yield what an open proposal waits for and, if an edit has blocked it, what that edit set."""
     text = " ".join(waits_for(proposal))
     yield format_html("{} {}", text, link(page_url(proposal, "change", proposal.pk), _("See the proposal")))
     if live and proposal.base and (edited := entries.conflicts(proposal, live)):
@@ -101,7 +101,7 @@ def status_badge(proposal: Proposal) -> str:
 
 
 def standing_badges(standing: Standing) -> str:
-    """A tool's stage, and beside it that of its open change."""
+    """Return the badge of a tool's stage, and beside it that of its open change."""
     if standing.proposal is None:
         return stage_badge(standing.stage)
     if standing.change is None:

@@ -54,7 +54,7 @@ def approver_choices() -> Choices:
 
 
 def implied_choices(rule: Document, column: Any) -> Choices | None:
-    """The names of a related model, or the values of an enum under the column's labels."""
+    """Return the names of a related model, or the values of an enum under the column's labels."""
     if isinstance(column, models.ForeignKey):
         return named_choices(all_names(column.related_model))
     labels = dict(getattr(column, "choices", None) or ())
@@ -130,10 +130,12 @@ class NumbersField(LinesField):
 def field_for(
     rule: Document, value: Any, choices: Choices | None = None, *, guided: bool = False, **options: Any
 ) -> forms.Field:
-    """Limits are left to the schema's own checks, so that a form and a manifest get the same answer.
+    """Return the form field for a property whose schema is `rule`.
 
-    A value with parts is YAML on an admin's page, and has controls of its own in a `guided` form. There a switch is a
-    choice too, since a setting that is left out may mean something other than No.
+    The field checks no limits. The schema does, so that a form and a manifest get the same answer.
+
+    A value with parts is YAML on an admin's page, and has controls of its own in a `guided` form. There a boolean is a
+    choice rather than a switch, since leaving it out may mean something other than No.
     """
     kind = rule.get("type")
     if rule.get("writeOnly") and not guided:
@@ -171,7 +173,7 @@ def field_for(
 
 
 def _field_with_parts(rule: Document, value: Any, **options: Any) -> forms.Field:
-    """Lines of text where they can hold the value, as they are quicker to type and to paste."""
+    """Return lines of text where they can hold the value, as those are quicker to type, or else nested controls."""
     entries, items = types_of(rule.get("additionalProperties")), types_of(rule.get("items"))
     if entries and entries <= _SCALARS and "enum" not in rule["additionalProperties"] and _fits_lines(value or {}):
         return PairsField(rule["additionalProperties"], value or {}, **options)
@@ -186,7 +188,10 @@ def _fits_lines(table: Document) -> bool:
 
 
 class SchemaFields:
-    """Adds a field to the form for each property. It is named by its path, as problems are."""
+    """Adds a field to a form for each property of a schema, named by its path as problems are.
+
+    Whatever the person leaves alone is kept exactly as it was.
+    """
 
     def __init__(
         self, form: forms.Form, prefix: str, schema: Document, current: Document, unfolded: int = 0, leads: bool = False
@@ -209,7 +214,7 @@ class SchemaFields:
 
     @property
     def main(self) -> list[forms.BoundField]:
-        """What is needed, set or wrong. The rest is folded away."""
+        """The fields that are required, set or wrong. The others are folded away."""
         return [field for field in self.every if field.name in self._main or field.errors or self._changed(field.name)]
 
     @property
@@ -222,7 +227,7 @@ class SchemaFields:
         return any(field.errors or self._changed(field.name) for field in self.every)
 
     def values(self, onto: Document | None = None) -> Document:
-        """The current values, or `onto`, with the form's changes."""
+        """Return the current values, or `onto`, with the form's changes."""
         result = copy.deepcopy(self._current if onto is None else onto)
         for name, path in self._paths.items():
             field = self._form.fields[name]
@@ -238,6 +243,7 @@ class SchemaFields:
 def _properties(
     schema: Document, current: Document, needed: bool = True, leads: bool = False
 ) -> Iterator[tuple[tuple[str, ...], Document, Any, bool, bool]]:
+    """Yield each property's path, schema and value, whether it is required, and whether it is shown unfolded."""
     properties = schema.get("properties", {})
     required = set(schema.get("required", ()) if needed else ())
     last_needed = max((at for at, name in enumerate(properties) if name in required), default=0 if leads else -1)
@@ -255,6 +261,7 @@ def _properties(
 
 
 def _put(holder: Document, path: tuple[str, ...], value: Any, keeps_empty: bool) -> None:
+    """Set a nested value, or remove it if it is empty, along with the groups that this empties."""
     if path[1:]:
         _put(holder.setdefault(path[0], {}), path[1:], value, keeps_empty)
         value, keeps_empty = holder[path[0]], False

@@ -15,10 +15,6 @@ from registry.manifests.kinds.base import Document
 from registry.models import Service
 from registry.proposals.entries import open_proposals
 
-SHARED_LABELS: dict[str, Any] = {
-    "limits": _("Concurrency"),
-    "retry_later_sec": _("Retry later after (s)"),
-}
 SHARED_HELP: dict[str, Any] = {
     "name": _("Letters, digits, _ and -. It cannot be changed later."),
     "rate_limit": _("Such as {capacity: 20, refill_per_sec: 5}: bursts of 20, then 5 a second. Blank is no limit."),
@@ -27,11 +23,6 @@ SHARED_HELP: dict[str, Any] = {
     "adaptive_timeout": _("For reads: cuts a slow attempt short and retries. Such as {min_ms: 200, max_ms: 5000}."),
     "retry_later_sec": _("For background calls that have run out of retries: the delays, such as [30, 300, 1800]."),
     "fallback": _("For reads, when every route has failed: {capability: NAME} of another read, or {value: ...}."),
-    "repeat_window_sec": _(
-        "For writes: how long after a success an identical call over MCP is refused, unless the model asks for a "
-        "repeat. Blank is 300, and 0 switches this off."
-    ),
-    "cost": _("A number that agents see beside the tool, in a unit of your choosing."),
 }
 _ROUTE_OPTIONS = {
     "priority": _("Lower is tried first. Left out, it is the route's place in the list."),
@@ -46,7 +37,7 @@ ROUTE_HELP = {"properties": {name: {"description": text} for name, text in _ROUT
 
 
 def adapters_in_use() -> list[type[Adapter]]:
-    """Those of services, published or proposed. Loading the others would import every driver."""
+    """Return the adapters of published or proposed services. Loading the others would import every driver."""
     proposed = open_proposals().filter(section="services").values_list("document", flat=True)
     names = {*Service.objects.values_list("adapter", flat=True), *(entry["adapter"] for entry in proposed if entry)}
     return [adapter for adapter in map(adapter_class, sorted(names)) if not adapter.unavailable]
@@ -58,7 +49,7 @@ def _render(
     shared: dict[Any, Document] | None = None,
 ) -> str:
     titled = [pair for adapter in adapters_in_use() for pair in schemas_of(adapter).items()]
-    # Adapters that ride on HTTP share its credentials' schemas.
+    # Adapters that use HTTP share its credentials' schemas.
     schemas = {id(schema): schema for _title, schema in titled}.values()
     groups = [
         (", ".join(title for title, each in titled if each is schema), list(settings_of(schema))) for schema in schemas
@@ -72,6 +63,7 @@ adapter_help = lazy(_render, SafeString)
 
 
 def settings_of(schema: Document, prefix: str = "") -> Iterator[Document]:
+    """Yield a row of help for each setting in a schema, at any depth."""
     for name, rule in schema.get("properties", {}).items():
         yield {
             "name": prefix + name,

@@ -1,9 +1,10 @@
+"""The pages of API keys: creating, naming, finding and revoking them."""
+
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR
-from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -17,6 +18,7 @@ from reach_base.pages.base import ConsoleAdmin, Operation
 from reach_base.pages.display import badge, page_url
 from reach_base.pages.forms import SelectField, TextField
 from reach_base.pages.lists import choice_filter, column
+from reach_base.pages.views import require
 from registry.access.keys import (
     MAX_NAME_LENGTH,
     PREFIX_LENGTH,
@@ -76,7 +78,7 @@ class KeyAdmin(ConsoleAdmin):
         return is_admin(request.user)
 
     def has_change_permission(self, request: HttpRequest, obj: Key | None = None) -> bool:
-        """Only its name changes. A personal key's is its person's own."""
+        """Let admins rename a key, unless it is a personal one."""
         return is_admin(request.user) and not (obj and obj.end_user_id)
 
     def get_urls(self) -> list[URLPattern]:
@@ -143,9 +145,8 @@ class KeyAdmin(ConsoleAdmin):
         messages.success(request, _("The key is revoked."))
 
     def _find(self, request: HttpRequest) -> HttpResponse:
-        """Go to a pasted key's page, or search the list. Of a key, only the prefix that the list shows goes on."""
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+        """Go to a pasted key's page, or search the list. No more of a key than its prefix gets into an address."""
+        require(self.has_view_permission(request))
         words = request.POST.get("q", "").strip()
         if secret := pasted_key(words):
             if key := find_key(secret):

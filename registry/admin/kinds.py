@@ -1,6 +1,6 @@
 """The pages of a manifest kind. A form edits the row's manifest entry, and `apply_changes` writes it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.utils import flatten_fieldsets
-from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -18,14 +17,15 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from reach_base.pages.display import badge, link, page_url, row_link
+from reach_base.pages.views import require
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.access.ownership import owned_teams
-from registry.admin.base import EditableAdmin, author_of, notes_of, person_of, report_rest
+from registry.admin.base import EditableAdmin, author_of, notes_of, person_of, report_outcome
 from registry.admin.differences import field_table
 from registry.admin.drafts import Draft, review_notices
 from registry.admin.fields import Choices, field_for, has_parts, implied_choices, is_list_of_texts
-from registry.admin.help_texts import SHARED_HELP, SHARED_LABELS
-from registry.admin.previews import SEEN, Preview, Unconfirmed, rehearsed, write_once_seen
+from registry.admin.help_texts import SHARED_HELP
+from registry.admin.previews import SEEN, Preview, Unconfirmed, preview_write, write_if_confirmed
 from registry.changes import Item, Outcome, apply_changes
 from registry.lifecycle import authoring
 from registry.manifests.kinds import kind_of
@@ -36,12 +36,14 @@ from registry.roles import is_admin
 
 
 class KindAdmin(EditableAdmin):
-    """Name a property of the kind's schema in `fieldsets`, and it gets a field that suits its type."""
+    """The pages of one manifest kind. Each property of its schema that `fieldsets` names gets a suitable field."""
 
     actions = ("delete_selected",)
     search_fields: tuple[str, ...] = ("name", "description")
     labels: dict[str, Any] = {}
     help_texts: dict[str, Any] = {}
+    # For a field whose choices are not in its schema: a function that returns them.
+    choices: dict[str, Callable[[], Choices]] = {}
     # Whether a note about a change is reason enough to show it before saving, even if nobody's access changes.
     previews_notes = False
 
@@ -50,10 +52,14 @@ class KindAdmin(EditableAdmin):
         return kind_of(self.model)
 
     def choices_for(self, name: str) -> Choices | None:
-        return implied_choices(self._rules[name], self._columns.get(name))
+        return (
+            self.choices[name]()
+            if name in self.choices
+            else implied_choices(self._rules[name], self._columns.get(name))
+        )
 
     def document_from(self, form: forms.Form, row: Any) -> Document:
-        """The stored entry with the form's changes, so that whatever the form does not show survives."""
+        """Return the stored entry with the form's changes, so that whatever the form does not show is kept."""
         document = self.kind.document(row) if row else {}
         for name in form.changed_data if row else form.fields:
             if name in self._rules:
@@ -61,7 +67,7 @@ class KindAdmin(EditableAdmin):
         return {name: value for name, value in document.items() if value not in (None, "")}
 
     def guided_url(self, row: Any) -> str:
-        """For a kind that is open to owners: where they add an entry (None), and edit the fields that have parts."""
+        """Return the guided form in which owners edit the row's nested fields, or add an entry if it is None."""
         return ""
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -70,7 +76,7 @@ class KindAdmin(EditableAdmin):
         return super().add_view(request, *args, **kwargs)
 
     def goes_with(self, row: Any) -> Iterable[Any]:
-        """What deleting the row also removes, other than manifest entries."""
+        """Return what deleting the row also removes, other than manifest entries."""
         return ()
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
@@ -101,8 +107,8 @@ class KindAdmin(EditableAdmin):
 
     def label_of(self, name: str) -> Any:
         if self.kind.open_to_owners and name in self._rules and has_parts(self._rules[name]):
-            return titled_fields(self.kind)[name]["title"]
-        return self.labels.get(name) or SHARED_LABELS.get(name) or super().label_of(name)
+            return self._titled[name]["title"]
+        return self.labels.get(name) or super().label_of(name)
 
     def value_of(self, request: HttpRequest, row: Any, name: str) -> Any:
         if name not in self._rules:
@@ -128,7 +134,7 @@ class KindAdmin(EditableAdmin):
                     draft.values.get(name),
                     self.choices_for(name) if (own := draft.choices_for(name)) is None else own,
                     label=self.label_of(name),
-                    help_text=(SHARED_HELP | self.help_texts).get(name, ""),
+                    help_text=self._help_for(name),
                     required=name in self.kind.schema["required"],
                 )
                 for name in self._editable_names(request, adding=row is None)
@@ -148,7 +154,7 @@ class KindAdmin(EditableAdmin):
         name = self.kind.name_of(complete)
 
         @contextmanager
-        def as_the_form_showed_it() -> Iterator[None]:
+        def unchanged_since_opened() -> Iterator[None]:
             with self.editing(request, form, row):
                 if row is None and name in self.kind.existing([complete]):
                     field = "name" if "name" in self.kind.identity else ""
@@ -161,9 +167,9 @@ class KindAdmin(EditableAdmin):
         step = (
             authoring.save_draft if "as_draft" in request.POST or is_admin(request.user) else authoring.send_for_review
         )
-        write = partial(step, author_of(request), [Item(self.kind, document)], as_the_form_showed_it)
+        write = partial(step, author_of(request), [Item(self.kind, document)], unchanged_since_opened)
         try:
-            outcome = write_once_seen(request, write, self.previews_notes)
+            outcome = write_if_confirmed(request, write, self.previews_notes)
         except Unconfirmed as asked:
             messages.info(request, str(asked))
             return self.row_page(request, row, form, preview=asked.preview, submit_label=_("Confirm and save"))
@@ -179,11 +185,9 @@ class KindAdmin(EditableAdmin):
         return self._finish(request, outcome)
 
     def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
-        if not self.has_delete_permission(request):
-            raise PermissionDenied
+        require(self.has_delete_permission(request))
         row = self.visible_row(request, object_id)
-        if not self.has_delete_permission(request, row):
-            raise PermissionDenied
+        require(self.has_delete_permission(request, row))
         return self._delete(request, [row.pk], confirmed=request.method == "POST", row=row)
 
     @admin.action(description=_("Delete selected"), permissions=["delete"])
@@ -199,6 +203,7 @@ class KindAdmin(EditableAdmin):
         return badge("enabled", _("Enabled")) if row.enabled else badge("disabled", _("Disabled"))
 
     def _delete(self, request: HttpRequest, ids: list[int], confirmed: bool, row: Any = None) -> HttpResponse:
+        """Show all that a deletion removes and what it does to access, or carry it out once confirmed."""
         rows = self.kind.rows().filter(pk__in=ids)
 
         def delete(dry_run: bool = False) -> Outcome:
@@ -207,7 +212,7 @@ class KindAdmin(EditableAdmin):
 
         try:
             if is_admin(request.user):
-                outcome, preview = rehearsed(delete)
+                outcome, preview = preview_write(delete)
             else:
                 outcome = delete(dry_run=True)
                 preview = Preview(notes=notes_of(outcome))
@@ -240,7 +245,7 @@ class KindAdmin(EditableAdmin):
         return self._finish(request, outcome)
 
     def _finish(self, request: HttpRequest, outcome: Outcome) -> HttpResponse:
-        report_rest(request, outcome)
+        report_outcome(request, outcome)
         return redirect(page_url(Proposal if outcome.proposals or outcome.drafts else self.model, "changelist"))
 
     def _editable_names(self, request: HttpRequest, adding: bool) -> list[str]:
@@ -252,7 +257,7 @@ class KindAdmin(EditableAdmin):
         return names if adding else [name for name in names if name not in (*self.kind.identity, *self.readonly_fields)]
 
     def _parts_of(self, request: HttpRequest, row: Any, name: str) -> str:
-        """An owner's page shows what they have proposed, as its form does."""
+        """Show a nested field as labelled values. An owner sees what they have proposed, as in their form."""
         if not self.has_change_permission(request, row):
             return field_table(self.kind, self._values(row), name)
         table = field_table(self.kind, Draft(request, self.kind, row).values, name)
@@ -262,12 +267,20 @@ class KindAdmin(EditableAdmin):
             link(self.guided_url(row), _("Change it in the guided form") if table else _("Set it in the guided form")),
         )
 
+    def _help_for(self, name: str) -> Any:
+        """Return the page's own help for a field, or else the help that the guided form gives."""
+        return self.help_texts.get(name) or SHARED_HELP.get(name) or self._titled[name].get("description", "")
+
     def _values(self, row: Any) -> Document:
         return self.kind.with_defaults(self.kind.document(row) if row else {})
 
     @cached_property
     def _rules(self) -> Document:
         return self.kind.schema["properties"]
+
+    @cached_property
+    def _titled(self) -> Document:
+        return titled_fields(self.kind)
 
     @cached_property
     def _columns(self) -> dict[str, Any]:

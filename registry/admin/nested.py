@@ -57,7 +57,7 @@ class Outline:
         return self._positions[key]
 
     def _parts(self, rules: list[Any], alternatives: bool = False) -> list[Document]:
-        """The rules with all that they include, and optionally with the forms that they allow."""
+        """Return the schemas with all that they include or refer to, and optionally with their alternatives."""
         found: dict[int, Document] = {}
         pending = list(rules)
         for rule in pending:
@@ -84,7 +84,7 @@ class Outline:
         return shape | self._group(rules, parts)
 
     def _choices(self, rules: list[Any], parts: list[Document]) -> list[Any]:
-        """None if some form of the value is free."""
+        """Return the only values that are allowed, or none if some alternative allows any."""
         if not any(map(_fixed_values, self._parts(rules))):
             forms = [form for part in self._parts(rules) for form in _forms(part) if form != {"type": "null"}]
             if not all(any(map(_fixed_values, self._parts([form], alternatives=True))) for form in forms):
@@ -93,6 +93,7 @@ class Outline:
         return [] if any(isinstance(value, dict | list) for value in values.values()) else list(values.values())
 
     def _group(self, rules: list[Any], parts: list[Document]) -> Document:
+        """Describe an object's fields, and the field that selects among its alternatives if there is one."""
         always = self._parts(rules)
         properties, required = _properties(parts), {name for part in always for name in part.get("required", ())}
         group: Document = {"open": any(part.get("additionalProperties") for part in parts) or not properties}
@@ -144,7 +145,10 @@ class _NestedWidget(forms.Textarea):
 
 
 class NestedField(forms.CharField):
-    """Blank is None. `root` is the schema that references point into. An `x-always-set` group cannot be cleared."""
+    """A value with parts, or None if blank. `root` is the schema that references point into.
+
+    A group whose schema has `x-always-set` cannot be cleared.
+    """
 
     def __init__(self, rule: Document, value: Any = None, root: Document | None = None, **options: Any) -> None:
         self._outline = Outline(rule, root)

@@ -19,7 +19,7 @@ from reach_base.problems import InvalidInput, Problem
 from registry.access.people import assigned_roles, password_link, save_person, uses_sso
 from registry.accounts import totp
 from registry.admin.base import EditableAdmin, author_of
-from registry.admin.fields import Choices, person_choices
+from registry.admin.fields import person_choices
 from registry.admin.kinds import KindAdmin
 from registry.models import Person, Team
 from registry.roles import Role
@@ -157,9 +157,7 @@ class TeamAdmin(KindAdmin):
     list_display = ("name", "summary", "people")
     fieldsets = ((None, {"fields": ("name", "description", "members", "services")}),)
     labels = {"members": _("Members")}
-
-    def choices_for(self, name: str) -> Choices | None:
-        return person_choices() if name == "members" else super().choices_for(name)
+    choices = {"members": person_choices}
 
     @admin.display(description=_("members"))
     def people(self, team: Team) -> str:

@@ -17,19 +17,19 @@ from registry.snapshot import Snapshot, close_replaced, current_snapshot, uncomm
 
 # The hidden field by which a form says which preview its sender has seen.
 SEEN = "access_seen"
-# Someone else's change during a rehearsal would be shown as a part of it, so it is then made again.
+# A preview is made again if someone else changed the registry meanwhile, as it would include their change.
 MAX_TRIES = 3
 
 
 @dataclass(frozen=True)
 class Preview:
-    """For `console/access_preview.html`."""
+    """What a change does to access, as `console/access_preview.html` shows it."""
 
     # A badge and a sentence for each of the first changes, and how many more there are.
     lines: list[tuple[str, str]] = field(default_factory=list)
     more: int = 0
     notes: list[str] = field(default_factory=list)
-    # Of all the changes, also those for which there is no room.
+    # Of all the changes, including those that are not listed.
     changes_digest: str = ""
 
     @property
@@ -37,7 +37,7 @@ class Preview:
         return exact_json.digest([self.changes_digest, self.notes]).hex()
 
     def was_seen(self, request: HttpRequest) -> bool:
-        """False also if it has come to differ, because the form or the registry has changed."""
+        """Whether the person confirmed exactly this preview, and not one from before the form or registry changed."""
         return request.POST.get(SEEN) == self.digest
 
 
@@ -49,10 +49,13 @@ class Unconfirmed(InvalidInput):
         self.preview = preview
 
 
-def write_once_seen(request: HttpRequest, write: Callable[[], Outcome], also_for_notes: bool = False) -> Outcome:
-    """Raises `Unconfirmed`. What an owner saves waits for review, so there is nothing to show them."""
+def write_if_confirmed(request: HttpRequest, write: Callable[[], Outcome], also_for_notes: bool = False) -> Outcome:
+    """Run `write`, or raise `Unconfirmed` if it changes access in a way that the admin has not yet seen.
+
+    What an owner saves waits for review, so they get no preview.
+    """
     if is_admin(request.user):
-        preview = rehearsed(write)[1]
+        preview = preview_write(write)[1]
         if (preview.lines or (preview.notes and also_for_notes)) and not preview.was_seen(request):
             raise Unconfirmed(preview)
     return write()
@@ -62,7 +65,7 @@ def write_once_seen(request: HttpRequest, write: Callable[[], Outcome], also_for
 preview_access: Callable[[Snapshot, Snapshot], Preview] = not_wired
 
 
-def rehearsed(write: Callable[[], Outcome]) -> tuple[Outcome, Preview]:
+def preview_write(write: Callable[[], Outcome]) -> tuple[Outcome, Preview]:
     """Make an admin's change, read the registry as it then is, and roll it back. Raises what `write` raises."""
     for _try in range(MAX_TRIES):
         before = current_snapshot()

@@ -11,14 +11,13 @@ from django.urls import reverse
 from django.utils.text import Truncator
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
-from unfold.contrib.filters.admin import TextFilter
 
 from reach_base.pages.base import ConsoleAdmin, Operation
 from reach_base.pages.display import page_url, tool_url
-from reach_base.pages.lists import choice_filter, column
+from reach_base.pages.lists import choice_filter, column, text_filter
 from reach_base.problems import InvalidInput
 from registry.admin import bulk
-from registry.admin.base import author_of, person_of, report_rest, some_of
+from registry.admin.base import author_of, person_of, report_outcome, some_of
 from registry.admin.differences import diff_table
 from registry.admin.drafts import status_badge
 from registry.lifecycle import authoring
@@ -57,6 +56,7 @@ def _at_stage(proposals: QuerySet[Proposal], stage: str) -> QuerySet[Proposal]:
 
 
 def _among(proposals: QuerySet[Proposal], chosen: Sequence[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Return those of the chosen rows that are among `proposals`."""
     allowed = set(proposals.values_list("pk", flat=True))
     return [each for each in chosen if each[0] in allowed]
 
@@ -93,20 +93,6 @@ def _step(
         messages.error(request, str(error))
 
 
-def _list_url(proposal: Proposal) -> str:
-    is_open_tool = proposal.section == "capabilities" and proposal.is_open
-    return tool_url(proposal.name) if is_open_tool else page_url(proposal, "change", proposal.pk)
-
-
-class _ServiceFilter(TextFilter):
-    """A box to type in, since listing the services would read every proposal."""
-
-    title, parameter_name = _("service"), "service"
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Proposal]) -> QuerySet[Proposal]:
-        return entries.for_services(queryset, [self.value().strip()]) if self.value() else queryset
-
-
 @admin.register(Proposal)
 class ProposalAdmin(ConsoleAdmin):
     introduction = _("Owners' new tools and changes. A draft is private to its team until it is sent for review.")
@@ -118,7 +104,7 @@ class ProposalAdmin(ConsoleAdmin):
             lambda request: [("open", _("Not finished")), ("blocked", _("Blocked")), *Proposal.Status.choices],
             _at_stage,
         ),
-        _ServiceFilter,
+        text_filter("service", _("service"), lambda proposals, name: entries.for_services(proposals, [name])),
     )
     list_filter_submit = True
     search_fields = ("name",)
@@ -144,10 +130,8 @@ class ProposalAdmin(ConsoleAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Proposal]:
         return visible_proposals(person_of(request))
 
-    def get_changelist_instance(self, request: HttpRequest) -> Any:
-        listing = super().get_changelist_instance(request)
-        listing.url_for_result = _list_url
-        return listing
+    def row_url(self, row: Proposal) -> str:
+        return tool_url(row.name) if row.section == "capabilities" and row.is_open else ""
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         if row := super().get_object(request, object_id, from_field):
@@ -187,7 +171,7 @@ class ProposalAdmin(ConsoleAdmin):
         outcome = authoring.send_saved(author_of(request), [row.pk])
         if outcome.changes:
             messages.success(request, _("It changes only wording, so it has taken effect."))
-        report_rest(request, outcome)
+        report_outcome(request, outcome)
 
     def withdraw(self, request: HttpRequest, row: Proposal) -> None:
         _withdraw(request, [(row.pk, row.name)])
@@ -197,7 +181,7 @@ class ProposalAdmin(ConsoleAdmin):
 
     def restore(self, request: HttpRequest, row: Proposal) -> HttpResponse | None:
         outcome = authoring.restore(author_of(request), row.pk)
-        report_rest(request, outcome)
+        report_outcome(request, outcome)
         if not outcome.drafts:
             messages.info(request, _("Nothing was changed: what it asked for is live."))
         return redirect(page_url(row, "change", outcome.drafts[0].id)) if outcome.drafts else None

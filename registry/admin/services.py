@@ -15,7 +15,7 @@ from reach_base.pages.lists import choice_filter, column
 from registry.access import ownership
 from registry.adapters import adapter_class, adapter_names
 from registry.admin.base import is_stopped, person_of, stop_links, stop_notices, stopped_badge
-from registry.admin.fields import Choices, approver_choices, named_choices, person_choices
+from registry.admin.fields import approver_choices, named_choices, person_choices
 from registry.admin.help_texts import adapter_help, adapters_in_use
 from registry.admin.kinds import KindAdmin
 from registry.alerts import expiry_notice, has_expired
@@ -27,7 +27,7 @@ from registry.models import Credential, Pause, Service, Team
 
 
 def service_filter(lookup: str) -> type[admin.SimpleListFilter]:
-    """Offers only the services that the person may see."""
+    """Return a filter that offers only the services that the person may see."""
     return choice_filter(
         "service",
         _("service"),
@@ -49,6 +49,11 @@ class ServiceAdmin(KindAdmin):
         (_("Who decides"), {"fields": ("approvers", "publishers")}),
         (_("Limits and health"), {"fields": tuple(SERVICE_FIELDS)}),
     )
+    choices = {
+        "adapter": lambda: named_choices(adapter_names()),
+        "approvers": approver_choices,
+        "publishers": lambda: [*person_choices(), *named_choices(f"team:{team}" for team in all_names(Team))],
+    }
     labels = {
         "capabilities": _("Capabilities"),
         "approvers": _("Approvers"),
@@ -74,15 +79,8 @@ class ServiceAdmin(KindAdmin):
     def guided_url(self, row: Service | None) -> str:
         return reverse("register:service", args=[row.name]) if row else f"{reverse('register:start')}#new-service"
 
-    def choices_for(self, name: str) -> Choices | None:
-        if name == "approvers":
-            return approver_choices()
-        if name == "publishers":
-            return [*person_choices(), *named_choices(f"team:{team}" for team in all_names(Team))]
-        return named_choices(adapter_names()) if name == "adapter" else super().choices_for(name)
-
     def links(self, request: HttpRequest, row: Service) -> list[tuple[Any, str]]:
-        return [*super().links(request, row), *stop_links(request, Pause.Scope.SERVICE, [row.name])]
+        return list(stop_links(request, Pause.Scope.SERVICE, [row.name]))
 
     def notices(self, request: HttpRequest, row: Service) -> Iterator[Any]:
         yield from stop_notices(request, services=[row.name])
@@ -128,6 +126,7 @@ class CredentialAdmin(KindAdmin):
         (_("Login"), {"fields": ("type", "config", "secret", "expires_at", "usable", "secret_set_at", "source")}),
         (_("Further secrets"), {"fields": ("refresh_token", "private_key")}),
     )
+    choices = {"type": lambda: named_choices({name for each in adapters_in_use() for name in each.credential_schemas})}
     labels = {
         "secret": _("Secret"),
         "mapped_to": _("Mapped to"),
@@ -143,7 +142,6 @@ class CredentialAdmin(KindAdmin):
         "secret": _("The key, token or password. Leave it blank to keep the stored one."),
         "refresh_token": _("Only for OAuth that logs in with a refresh token. Leave it blank to keep the current one."),
         "private_key": _("Only for mutual TLS beside another login, with a certificate in the settings."),
-        "expires_at": _("When the secret stops working, such as 2030-06-30, in UTC. An alert comes 14 days before."),
         "config": adapter_help(
             _("YAML or JSON, such as name: X-API-Key. This is shown to people, so keep the secret out of it."),
             lambda adapter: {f"{adapter.name}: {name}": schema for name, schema in adapter.credential_schemas.items()},
@@ -157,11 +155,6 @@ class CredentialAdmin(KindAdmin):
         if row is None:
             return reverse("register:new-credential")
         return reverse("register:credential", args=[row.service.name], query={"name": row.name})
-
-    def choices_for(self, name: str) -> Choices | None:
-        if name != "type":
-            return super().choices_for(name)
-        return named_choices({type_ for adapter in adapters_in_use() for type_ in adapter.credential_schemas})
 
     def form_fields(self, request: HttpRequest, row: Credential | None) -> dict[str, forms.Field]:
         fields = super().form_fields(request, row)

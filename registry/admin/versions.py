@@ -6,18 +6,18 @@ from itertools import islice, pairwise
 from typing import Any
 
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
 from reach_base.pages.display import moment, page_url
+from reach_base.pages.views import require
 from reach_base.problems import InvalidInput, invalid
-from registry.admin.base import author_of, person_of, report_rest
+from registry.admin.base import author_of, person_of, report_outcome
 from registry.admin.differences import Labeller, diff_table
 from registry.admin.kinds import KindAdmin
-from registry.admin.previews import rehearsed
+from registry.admin.previews import preview_write
 from registry.changes import roll_back, visible_versions
 from registry.manifests.kinds import KINDS
 from registry.models import Capability, CapabilityVersion, Person
@@ -29,7 +29,7 @@ VERSIONS_SHOWN = 5
 
 
 def recent_versions(person: Person, row: Capability) -> str:
-    """The newest, each with what it changed."""
+    """Render the newest versions, each with what it changed."""
     kind = KINDS["workflows" if row.steps else "capabilities"]
     newest = list(islice(visible_versions(person, row), VERSIONS_SHOWN + 1))
     documents, labeller = [kind.with_defaults(version.document) for version in newest], Labeller(kind)
@@ -52,8 +52,7 @@ def versions_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> Htt
         raise Http404 from None
     may_change = pages.has_change_permission(request, row)
     if request.method == "POST":
-        if not may_change:
-            raise PermissionDenied
+        require(may_change)
         try:
             return _roll_back(request, row, new)
         except InvalidInput as error:
@@ -70,7 +69,7 @@ def versions_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> Htt
     }
     if context["may_roll_back"] and is_admin(request.user):
         with suppress(InvalidInput):  # It is reported when the button is pressed.
-            context["preview"] = rehearsed(partial(roll_back, author_of(request), row, new.number))[1]
+            context["preview"] = preview_write(partial(roll_back, author_of(request), row, new.number))[1]
     return pages.render(request, "compare", row, **context)
 
 
@@ -85,5 +84,5 @@ def _roll_back(request: HttpRequest, row: Capability, version: CapabilityVersion
         messages.success(request, text % version.number)
     elif not outcome.proposals:
         messages.info(request, _("Nothing was changed."))
-    report_rest(request, outcome)
+    report_outcome(request, outcome)
     return redirect(page_url(row, "change", row.pk))

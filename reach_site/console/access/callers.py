@@ -24,19 +24,19 @@ _CALLABLE = (Capability.State.ACTIVE, Capability.State.SHADOW)
 @dataclass(frozen=True)
 class Access:
     agent: str
-    # Those for whom the prediction holds. None for an agent that is granted the tool and still can call it for nobody.
+    # The end users for whom the prediction holds. None if the agent is granted the tool but can call it for nobody.
     users: Users | None
     prediction: Prediction
 
 
 def callers_of(snapshot: Snapshot, tool: CapabilityEntry) -> Iterator[Access]:
-    """By name, each agent that is granted the tool: once for each answer that its end users can get.
+    """Yield each agent that is granted the tool, by name, once for each answer that its end users can get.
 
-    A call is taken to state the purpose that the tool was meant for.
+    A call is taken to state the tool's first purpose.
     """
     steps = {each.name: each for each in reached_by(snapshot, tool)}
-    # Who gains by adding the tool to a registry without it is who has it.
-    without = replace(_concerning(snapshot, [tool, *steps.values()]), capabilities=steps)
+    # Its callers are those who would gain access if it were added to a registry without it.
+    without = replace(_narrowed_to(snapshot, [tool, *steps.values()]), capabilities=steps)
     gains = access_changes(without, replace(without, capabilities=steps | {tool.name: tool}))
     users_of: dict[str, list[Users | None]] = {}
     for gain in gains:
@@ -44,29 +44,35 @@ def callers_of(snapshot: Snapshot, tool: CapabilityEntry) -> Iterator[Access]:
             users_of.setdefault(name, []).append(gain.users)
     for name, agent in sorted(snapshot.agents.items()):
         for users in users_of.get(name) or ([None] if is_granted(snapshot, agent, tool) else []):
-            context = {"user_id": _one_of(users), "purpose": next(iter(tool.purposes), "")}
+            context = {"user_id": _sample_user(users), "purpose": next(iter(tool.purposes), "")}
             request = CallRequest(tool.name, {}, context, trace_id="")
             yield Access(name, users, predict(snapshot, Caller(agent), request, params_known=False))
 
 
-def _concerning(snapshot: Snapshot, tools: list[CapabilityEntry]) -> Snapshot:
-    """With only these tools' services and grants, as comparing two registries reads all that they have."""
+def _narrowed_to(snapshot: Snapshot, tools: list[CapabilityEntry]) -> Snapshot:
+    """Return the snapshot with only these tools' services and grants, which makes comparing it quick."""
     routes = [(route.service, tool) for tool in tools for route in tool.routes]
-    grants = {
+    services = {service: snapshot.services[service] for service, tool in routes if not tool.steps}
+    return replace(snapshot, services=services, grants_by_subject=_grants_for(snapshot, routes))
+
+
+def _grants_for(snapshot: Snapshot, routes: list[tuple[str, CapabilityEntry]]) -> dict[str, Grants]:
+    """Return, by subject, the grants that cover any of these pairs of a service and a tool."""
+    return {
         subject: Grants(covering)
         for subject, held in snapshot.grants_by_subject.items()
         if (covering := dict.fromkeys(grant for route in routes for grant in held.covering(*route)))
     }
-    services = {service: snapshot.services[service] for service, tool in routes if not tool.steps}
-    return replace(snapshot, services=services, grants_by_subject=grants)
 
 
-def _one_of(users: Users | None) -> str:
+def _sample_user(users: Users | None) -> str:
     return UNLISTED_USER if users is None or users.all_but else next(iter(users.ids), NO_USER)
 
 
 @dataclass(frozen=True)
 class Impact:
+    """What publishing a tool would do: the agents that gain, keep or lose it, and what would check their calls."""
+
     gain: list[str]
     keep: list[str]
     lose: list[str]
@@ -77,9 +83,10 @@ class Impact:
 
 
 def impact_of(snapshot: Snapshot, name: str, proposed: CapabilityEntry | None) -> Impact:
+    """Compare the live tool of this name with `proposed`, which is None for a deletion."""
     live = snapshot.capabilities.get(name)
-    before = _granted(snapshot, live) if live and live.state in _CALLABLE else []
-    granted = _granted(snapshot, proposed) if proposed else []
+    before = _granted_agents(snapshot, live) if live and live.state in _CALLABLE else []
+    granted = _granted_agents(snapshot, proposed) if proposed else []
     after = granted if proposed and proposed.state in _CALLABLE else []
     return Impact(
         gain=[agent for agent in after if agent not in before],
@@ -92,7 +99,7 @@ def impact_of(snapshot: Snapshot, name: str, proposed: CapabilityEntry | None) -
 
 
 def why_still_refused(agents: Collection[str], tools: Iterable[str]) -> Iterator[str]:
-    """A grant alone may not be enough: a denial wins, and the tool or the agent may be switched off."""
+    """Yield why a newly granted agent still cannot call a tool: a denial wins, or one of the two is disabled."""
     snapshot = current_snapshot()
     for tool in filter(None, map(snapshot.capabilities.get, tools)):
         for agent in filter(None, map(snapshot.agents.get, agents)):
@@ -106,18 +113,15 @@ def why_still_refused(agents: Collection[str], tools: Iterable[str]) -> Iterator
                 yield text % (names | {"why": "; ".join(found.reasons).rstrip(".")})
 
 
-def _granted(snapshot: Snapshot, capability: CapabilityEntry) -> list[str]:
-    """Those who would gain it in a registry that has only its grants.
+def _granted_agents(snapshot: Snapshot, capability: CapabilityEntry) -> list[str]:
+    """Return the agents that the present grants would let call the tool.
 
-    Its services may be pending, so each is taken to be on and to have a credential, and each group to have a member.
+    Its services may still be in review, so each is taken to be enabled and to have a credential, and each group to have
+    a member.
     """
     services = [route.service for route in capability.routes]
     ready: Any = SimpleNamespace(name="", enabled=True, credentials_by=Service.CredentialsBy.SHARED, credentials=[])
-    grants = {
-        subject: Grants(dict.fromkeys(covering))
-        for subject, held in snapshot.grants_by_subject.items()
-        if (covering := [grant for service in services for grant in held.covering(service, capability)])
-    }
+    grants = _grants_for(snapshot, [(service, capability) for service in services])
     groups = (each for each in grants if each.startswith("group:") and each != NOBODY)
     without = Snapshot(
         services=dict.fromkeys(services, ready),
@@ -136,5 +140,6 @@ def _granted(snapshot: Snapshot, capability: CapabilityEntry) -> list[str]:
 
 
 def _holds(snapshot: Snapshot, capability: CapabilityEntry) -> tuple[str, ...]:
+    """Return why every call of the tool would need approval, even with no rules."""
     caller = Caller(AgentEntry.of(Agent(pk=0, name="")))
     return judge(replace(snapshot, rules=Rules()), caller, capability, Decision([]), {}, {}).holds

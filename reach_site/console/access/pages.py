@@ -6,11 +6,8 @@ from typing import Any, cast
 
 from django import forms
 from django.conf import settings
-from django.contrib import admin
-from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
@@ -20,6 +17,7 @@ from reach_base import exact_json
 from reach_base.pages.base import Line
 from reach_base.pages.display import badge, lines, page_url, side_by_side, tool_url
 from reach_base.pages.forms import SelectField, TextField, YamlField
+from reach_base.pages.views import make_form, render_page, require
 from reach_site.console.access.snippets import code_snippets, mcp_snippets
 from reach_site.console.access.wording import explanation, rule_text, step_text, verdict_badge
 from registry.admin.base import access_check_link, stop_links, stop_notices
@@ -49,20 +47,15 @@ class ParamsField(YamlField):
 
 
 def access_check(request: HttpRequest) -> HttpResponse:
-    if not sees_everything(request.user):
-        raise PermissionDenied
+    """Show the gate's answer to a call that the person describes."""
+    require(sees_everything(request.user))
     snapshot = current_snapshot()
     # A POST, to keep parameters out of addresses and proxies' logs.
-    form = forms.Form(request.POST if request.method == "POST" else None, initial=request.GET.dict())
-    form.fields = _fields(snapshot)
+    form = make_form(request, _fields(snapshot), request.GET.dict())
     sections = [(_("Answer"), list(_answer(snapshot, **form.cleaned_data)))] if form.is_valid() else []
-    context = {
-        "title": _("Can this agent do this?"),
-        "form": form,
-        "sections": [*sections, (_("Question"), [Line(field) for field in form])],
-        "submit_label": _("Check"),
-    }
-    return TemplateResponse(request, "console/row.html", admin.site.each_context(request) | context)
+    sections.append((_("Question"), [Line(field) for field in form]))
+    title = _("Can this agent do this?")
+    return render_page(request, "console/row.html", title, form=form, sections=sections, submit_label=_("Check"))
 
 
 def _fields(snapshot: Snapshot) -> dict[str, forms.Field]:
@@ -102,6 +95,7 @@ def _answer(
 
 
 def _proviso(found: Prediction) -> str:
+    """Return what qualifies a verdict: its error code, or what could still change it."""
     if found.failure:
         return format_html("<code>{}</code>", found.code)
     if not found.is_certain:
@@ -110,7 +104,7 @@ def _proviso(found: Prediction) -> str:
 
 
 def _panels(found: Prediction, user_id: str) -> Iterator[str]:
-    """A run and each of its steps have their own approvers."""
+    """Yield who would approve. A run and each of its steps have their own approvers."""
     for each in (found, *(step.prediction for step in found.all_steps())):
         if each.clearance and each.clearance.held:
             approvers = _approvers(each.clearance.capability, user_id)
@@ -129,8 +123,8 @@ def _credential(target: Target) -> str:
 
 
 def agent_page(request: HttpRequest, name: str) -> HttpResponse:
-    if not sees_everything(request.user):
-        raise PermissionDenied
+    """List every published tool with the gate's answer for this agent, and show how to connect the agent."""
+    require(sees_everything(request.user))
     snapshot = current_snapshot()
     if not (agent := snapshot.agents.get(name)):
         raise Http404
@@ -155,7 +149,6 @@ def agent_page(request: HttpRequest, name: str) -> HttpResponse:
     buttons += stop_links(request, Pause.Scope.AGENT, [name])
     shown = {
         "notices": list(stop_notices(request, agent=name)),
-        "title": name,
         "buttons": buttons,
         "typed": typed,
         "too_long": too_long,
@@ -165,7 +158,7 @@ def agent_page(request: HttpRequest, name: str) -> HttpResponse:
         "rows": [_row(request, name, tools[each.capability], each) for each in page],
         "snippets": [*code_snippets(url, read, stated), *mcp_snippets(url)],
     }
-    return TemplateResponse(request, "agents/page.html", admin.site.each_context(request) | shown)
+    return render_page(request, "agents/page.html", name, **shown)
 
 
 def _row(request: HttpRequest, agent: str, tool: CapabilityEntry, found: Prediction) -> dict[str, Any]:

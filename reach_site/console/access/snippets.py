@@ -21,16 +21,16 @@ class Snippet:
 
 
 def code_snippets(url: str, read: CapabilityEntry | None, context: dict[str, str]) -> list[Snippet]:
-    """They call `read`, or only list the tools: what is pasted to try it out must change nothing."""
-    login = '-H "Authorization: Bearer $REACH_KEY"'
+    """Return snippets that call the tool `read`, or else only list the tools, so that trying one changes nothing."""
+    header = '-H "Authorization: Bearer $REACH_KEY"'
     named = f" -G --data-urlencode {shlex.quote('user_id=' + context['user_id'])}" if "user_id" in context else ""
-    curl = [f"curl {shlex.quote(f'{url}/v1/tools')} {login}{named}"]
+    curl = [f"curl {shlex.quote(f'{url}/v1/tools')} {header}{named}"]
     stated = ", ".join(f"{name}={value!r}" for name, value in context.items())
     python = ["from reach_client import Reach", f"reach = Reach({url!r})" + (stated and f".with_context({stated})")]
     if read:
         params = _sample_params(read)
         body = {"capability": read.name, "params": params} | ({"context": context} if context else {})
-        curl.append(f"curl {shlex.quote(f'{url}/v1/call')} {login} \\\n  -d {shlex.quote(json.dumps(body))}")
+        curl.append(f"curl {shlex.quote(f'{url}/v1/call')} {header} \\\n  -d {shlex.quote(json.dumps(body))}")
         python.append(f"print(reach.call({read.name!r}, {params!r}).result)")
     else:
         python.append("print(reach.tools())")

@@ -31,7 +31,7 @@ def verdict_badge(verdict: Verdict) -> str:
 
 
 def explanation(found: Prediction, with_rules: bool = True) -> Iterator[str]:
-    """Why it has its verdict, and what could still change that."""
+    """Yield why a prediction has its verdict, and what could still change that."""
     if found.verdict == Verdict.SHADOWED:
         yield _("its calls are recorded, but not sent")
     yield from () if found.failure else found.holds
@@ -76,6 +76,7 @@ def _unknowns(step: StepPrediction) -> str:
 
 
 def preview_access(before: Snapshot, after: Snapshot) -> Preview:
+    """Describe who gains or loses access between two snapshots of the registry."""
     # Gains first, since those are the ones that nobody will report.
     changes = sorted(access_changes(before, after), key=lambda each: (_rank(each.transition), each.agents, each.tools))
     shown = [(_badge(each.transition), lines(_sentences(each))) for each in changes[:MAX_LINES]]
@@ -122,6 +123,7 @@ def _main_clause(transition: Transition) -> str:
 
 
 def for_users(users: Users) -> str:
+    """Return the end of a sentence that says for which end users it holds."""
     ids = some_of(users.ids)
     if users.all_but and users.unnamed:
         return _(", except for %s") % ids if ids else ""

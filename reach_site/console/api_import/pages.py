@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
-from django.contrib import admin, messages
-from django.core.exceptions import BadRequest, PermissionDenied
+from django.contrib import messages
+from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.text import capfirst
@@ -19,12 +18,13 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from reach_base.pages.display import badge, link, page_url
 from reach_base.pages.forms import add_problems
+from reach_base.pages.views import render_page, require
 from reach_base.problems import InvalidInput, Problem, invalid
 from reach_site.console.api_import import uploads
 from reach_site.console.api_import.source_form import SourceForm, too_large
-from reach_site.console.guided.service_pages import PASTED_LOGIN
+from reach_site.console.guided.service_pages import PASTED_CREDENTIAL
 from registry.access.ownership import owned_teams
-from registry.admin.base import author_of, person_of, report_rest
+from registry.admin.base import author_of, person_of, report_outcome
 from registry.admin.differences import Difference, Labeller
 from registry.changes import Outcome
 from registry.importers import Candidate, Preview, Standing, import_operations, preview
@@ -52,15 +52,14 @@ def may_import(request: HttpRequest) -> bool:
 
 
 def source_page(request: HttpRequest) -> HttpResponse:
-    if not may_import(request):
-        raise PermissionDenied
+    require(may_import(request))
     if request.method != "POST":
         form = SourceForm(person_of(request), initial={"service": request.GET.get("service")})
         return _page(request, "source", form=form, problems=[too_large()] if "too_large" in request.GET else [])
     form = SourceForm(person_of(request), request.POST, request.FILES)
     if form.is_valid():
         try:
-            return redirect("import-preview", _previewed(request, form))
+            return redirect("import-preview", _make_preview(request, form))
         except InvalidInput as error:
             new = not form.cleaned_data["service"]
             problems = error.problems[:MAX_PROBLEMS_SHOWN]
@@ -72,9 +71,8 @@ def source_page(request: HttpRequest) -> HttpResponse:
 
 
 def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
-    if not may_import(request):
-        raise PermissionDenied
-    if not (held := _still_theirs(request, token)):
+    require(may_import(request))
+    if not (held := _load_own_preview(request, token)):
         messages.error(request, _("That preview has expired or was already used. Choose the file again."))
         return redirect("import")
     found, team = held
@@ -90,14 +88,16 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
                 raise invalid(_("Tick at least one operation."))
             outcome = import_operations(author_of(request), found, list(keys.values()), team=team, activate=send)
             uploads.discard(person_of(request), token)
-            return _go_on(request, found, outcome)
+            return _report_import(request, found, outcome)
         except InvalidInput as error:
             problems = [capfirst(str(problem)) for problem in error.problems[:MAX_PROBLEMS_SHOWN]]
     reviewed = not is_admin(request.user)
-    return _page(request, "preview", preview=found, problems=problems, reviewed=reviewed, **listing(found, ticked))
+    return _page(
+        request, "preview", preview=found, problems=problems, reviewed=reviewed, **_preview_rows(found, ticked)
+    )
 
 
-def _previewed(request: HttpRequest, form: SourceForm) -> UUID:
+def _make_preview(request: HttpRequest, form: SourceForm) -> UUID:
     values = form.cleaned_data
     service = values["service"] or values["name"]
     source = form.upload or values["url"] or None
@@ -106,12 +106,12 @@ def _previewed(request: HttpRequest, form: SourceForm) -> UUID:
         raise InvalidInput(Problem("base_url", _("The description gives no whole address, so enter it here.")))
     if found.present_config and not values["service"]:
         raise InvalidInput(Problem("name", _("This name is taken.")))
-    return uploads.hold_preview(person_of(request), found, values["team"])
+    return uploads.store_preview(person_of(request), found, values["team"])
 
 
-def _still_theirs(request: HttpRequest, token: UUID) -> tuple[Preview, str] | None:
-    """A preview shows the service's capabilities, and the service may have passed to another team since."""
-    held = uploads.held_preview(person_of(request), token)
+def _load_own_preview(request: HttpRequest, token: UUID) -> tuple[Preview, str] | None:
+    """Return a stored preview, unless its service has since passed to a team that the person is not in."""
+    held = uploads.load_preview(person_of(request), token)
     try:
         if held:
             existing_service(WorkingEntries(author_of(request)), held[0].service)
@@ -121,7 +121,7 @@ def _still_theirs(request: HttpRequest, token: UUID) -> tuple[Preview, str] | No
 
 
 def _chosen(request: HttpRequest, found: Preview) -> dict[int, str]:
-    """The ticks come as one field, since Django refuses a form of over a thousand."""
+    """Return the ticked operations' keys by position. They come in one field, as Django refuses over a thousand."""
     offered = {str(number): one.key for number, one in enumerate(found.importable)}
     numbers = request.POST.get("chosen", "").split()
     if not offered.keys() >= set(numbers):
@@ -129,16 +129,16 @@ def _chosen(request: HttpRequest, found: Preview) -> dict[int, str]:
     return {int(number): offered[number] for number in numbers}
 
 
-def _go_on(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpResponse:
-    """To the list from which the imported capabilities are refined."""
+def _report_import(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpResponse:
+    """Say what was imported, and go to the list that holds it."""
     if count := sum(change.label == "capability" for change in outcome.changes):
         text = ngettext("Imported %d capability.", "Imported %d capabilities.", count) % count
         messages.success(request, f"{text} {_('New ones are drafts: refine them, tick them and choose Activate.')}")
     elif not (outcome.proposals or outcome.drafts or outcome.changes):
         messages.info(request, _("Nothing was changed."))
-    report_rest(request, outcome)
+    report_outcome(request, outcome)
     if found.credential and not Credential.objects.filter(service__name=found.service).exists():
-        request.session[PASTED_LOGIN] = {found.service: {"config": {}} | found.credential}
+        request.session[PASTED_CREDENTIAL] = {found.service: {"config": {}} | found.credential}
         text = _("The description asks for a login of the type “{type}”. {link}.")
         form = link(reverse("register:credential", args=[found.service]), _("Add the credential of %s") % found.service)
         messages.warning(
@@ -150,12 +150,13 @@ def _go_on(request: HttpRequest, found: Preview, outcome: Outcome) -> HttpRespon
 
 
 def _page(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
-    shared = admin.site.each_context(request) | {"title": _("Import an API"), "askable": discoverable_adapters()}
-    return TemplateResponse(request, f"importing/{template}.html", shared | context)
+    return render_page(
+        request, f"importing/{template}.html", _("Import an API"), askable=discoverable_adapters(), **context
+    )
 
 
-def listing(preview: Preview, ticked: Collection[int] | None) -> dict[str, Any]:
-    """An operation is chosen by its place in `preview.importable`. At first, the changed ones are ticked."""
+def _preview_rows(preview: Preview, ticked: Collection[int] | None) -> dict[str, Any]:
+    """Return the preview's table. An operation is known by its position, and at first the changed ones are ticked."""
     standings = {standing: badge(tone, label) for standing, (label, tone) in _STANDINGS.items()}
     actions = {action.value: badge(action.value, action.label) for action in Action}
     labeller = Labeller(KINDS["capabilities"])
@@ -184,7 +185,7 @@ def listing(preview: Preview, ticked: Collection[int] | None) -> dict[str, Any]:
 
 
 def _kept_edits(labeller: Labeller, one: Candidate) -> list[tuple[Difference, bool]]:
-    """Where the result will differ from the source, and whether the source has changed there too."""
+    """Return the local edits that the import keeps, each with whether the source has changed that field too."""
     if one.current is None:
         return []
     conflicts = tuple(f"{conflict.field}{end}" for conflict in one.conflicts for end in ".[")

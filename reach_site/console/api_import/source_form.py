@@ -27,6 +27,7 @@ def too_large() -> str:
 
 
 def _can_ask(values: dict[str, Any]) -> bool:
+    """Whether the service can describe itself, so that no file or URL is needed."""
     if service := values.get("service"):
         return not Service.objects.filter(name=service).exclude(adapter__in=discoverable_adapters()).exists()
     return bool(values.get("adapter"))
@@ -81,17 +82,17 @@ class SourceForm(forms.Form):
             self._check_name(values["name"])
 
     def keep_upload(self) -> None:
-        """For the next attempt, when the fault is in another field."""
+        """Store the uploaded file for the next attempt, if the error is in another field."""
         kept = self.upload and not self.has_error("file") and not self.non_field_errors()
         self.upload = self.upload if kept else None
-        token = uploads.hold_file(self._person, self.upload) if self.upload else ""
+        token = uploads.store_file(self._person, self.upload) if self.upload else ""
         self.data = self.data.copy()  # type: ignore[attr-defined]
         self.data["kept"] = str(token)
 
     def _find_source(self, values: dict[str, Any]) -> None:
         file, url = values.get("file"), values.get("url")
         if token := values.get("kept"):
-            self.upload = None if url else uploads.held_file(self._person, token)
+            self.upload = None if url else uploads.load_file(self._person, token)
             uploads.discard(self._person, token)
         if file and file.size > settings.REACH_MAX_FILE_BYTES:
             self.add_error("file", too_large())

@@ -18,26 +18,26 @@ KEPT_FOR = timedelta(hours=1)
 MAX_PER_PERSON = 5
 
 
-def hold_file(person: Person, source: Source) -> UUID:
-    return _hold(person, "file", exact_json.dumps(source.name) + b"\n" + source.data)
+def store_file(person: Person, source: Source) -> UUID:
+    return _store(person, "file", exact_json.dumps(source.name) + b"\n" + source.data)
 
 
-def held_file(person: Person, token: UUID) -> Source | None:
-    if (data := _held(person, "file", token)) is None:
+def load_file(person: Person, token: UUID) -> Source | None:
+    if (data := _load(person, "file", token)) is None:
         return None
     name, _, content = data.partition(b"\n")
     return Source(content, exact_json.loads(name))
 
 
-def hold_preview(person: Person, preview: Preview, team: str) -> UUID:
-    """The preview and not its source, so that what was shown is what gets imported."""
+def store_preview(person: Person, preview: Preview, team: str) -> UUID:
+    """Store the preview rather than its source, so that what was shown is what gets imported."""
     candidates = [vars(one) | {"conflicts": list(map(vars, one.conflicts))} for one in preview.candidates]
-    return _hold(person, "preview", exact_json.dumps([vars(preview) | {"candidates": candidates}, team]))
+    return _store(person, "preview", exact_json.dumps([vars(preview) | {"candidates": candidates}, team]))
 
 
-def held_preview(person: Person, token: UUID) -> tuple[Preview, str] | None:
-    """With the team that a new service will belong to."""
-    if (data := _held(person, "preview", token)) is None:
+def load_preview(person: Person, token: UUID) -> tuple[Preview, str] | None:
+    """Return a stored preview, and the team that a new service will belong to."""
+    if (data := _load(person, "preview", token)) is None:
         return None
     fields, team = exact_json.loads(data)
     for one in fields["candidates"]:
@@ -53,7 +53,7 @@ def prune_uploads() -> None:
     HeldUpload.objects.filter(expires_at__lte=timezone.now()).delete()
 
 
-def _hold(person: Person, use: str, data: bytes) -> UUID:
+def _store(person: Person, use: str, data: bytes) -> UUID:
     row = HeldUpload(person=person, expires_at=timezone.now() + KEPT_FOR)
     row.sealed = keyring.encrypt(zlib.compress(data, 1), _binding(row, use))
     row.save(force_insert=True)
@@ -62,7 +62,7 @@ def _hold(person: Person, use: str, data: bytes) -> UUID:
     return row.pk
 
 
-def _held(person: Person, use: str, token: UUID) -> bytes | None:
+def _load(person: Person, use: str, token: UUID) -> bytes | None:
     row = HeldUpload.objects.filter(person=person, pk=token, expires_at__gt=timezone.now()).first()
     try:
         return zlib.decompress(keyring.decrypt(row.sealed, _binding(row, use))) if row else None

@@ -30,7 +30,7 @@ _EFFECTS = re.compile(
 
 
 def advice_on(document: Document, is_write: bool, others: Mapping[str, str]) -> Iterator[str]:
-    """`others` has the descriptions of the tools that this person may see."""
+    """Yield advice on a tool's entry. `others` has the descriptions of the tools that this person may see."""
     description = document.get("description", "")
     if not _WHEN.search(re.sub(rf"({_WHEN_NOT.pattern})[^.;。；]*", "", description, flags=re.IGNORECASE)):
         yield _("Say when to use it: “Use when a customer asks…”.")
@@ -57,6 +57,7 @@ def _on_fields(properties: Document) -> Iterator[str]:
 
 
 def _nearest(name: str, description: str, others: Mapping[str, str]) -> str:
+    """Return the tool whose name or description is most like this one's, if any is close."""
     own_name, own_text = terms(name), terms(description)
     scores = {
         other: 1 if own_name and terms(other) == own_name else likeness(own_text, terms(text))

@@ -50,24 +50,28 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class Pasted:
+    """The endpoint, parameters, test values and credential of a curl request, with notes on what was left out."""
+
     def __init__(self, request: CurlRequest, base_path: str = "") -> None:
         """`base_path` is the part of the request's path that belongs to the service. Raises `InvalidInput`."""
         self.notes: list[str] = []
         self.examples: dict[str, str] = {}
         self.schema: Document = {"type": "object", "properties": {}}
         self.endpoint: Document = {"method": request.method}
-        logins = list(logins_in(request))
-        self.login = logins[0][1] if logins else None
-        self._secrets = [login["secret"] for _name, login in logins if len(login["secret"]) >= DISTINCTIVE_LENGTH]
+        credentials = list(credentials_in(request))
+        self.credential = credentials[0][1] if credentials else None
+        self._secrets = [
+            credential["secret"] for _name, credential in credentials if len(credential["secret"]) >= DISTINCTIVE_LENGTH
+        ]
         self._default_place = "query" if request.method in (*READ_METHODS, "DELETE") else "body"
         self._read_path(request.path.removeprefix(base_path) or "/", base_path.rpartition("/")[2])
         self._read_fields([pair for pair in request.query if not carries_secret(pair[0], "query")], "query")
         self._read_body(request)
-        dropped = [*self._read_headers(request.headers), *(name for name, _login in logins[1:])]
+        dropped = [*self._read_headers(request.headers), *(name for name, _credential in credentials[1:])]
         self._note_omissions(request, dropped)
 
     def _read_path(self, path: str, before: str) -> None:
-        """`before` is the last segment of the service's own path, which tells what the first one here is."""
+        """Turn the ids in a path into parameters. `before` is the last segment of the service's own path."""
         segments = [before, *path.split("/")[1:]]
         for at, whole in enumerate(map(unquote, segments[1:]), 1):
             suffix = found[0] if (found := _SUFFIX.search(whole)) and "@" not in whole else ""
@@ -125,7 +129,7 @@ class Pasted:
             self._add(name, infer_schema(value, nullable=False), value, place)
 
     def _read_headers(self, headers: Pairs) -> list[str]:
-        """Returns the names of those that may hold a secret, but are no login."""
+        """Turn headers into fixed values or parameters. Returns the names of those dropped as possible secrets."""
         dropped = []
         for key, (name, value) in {pair[0].lower(): pair for pair in headers}.items():
             if _FROM_A_BROWSER.fullmatch(key) or header_name_problem(name) or (key == "accept" and "*/*" in value):
@@ -147,6 +151,7 @@ class Pasted:
         return dropped
 
     def _add(self, wanted: str, rule: Document, example: Any, place: str) -> str:
+        """Add a parameter under a free name, and return that name."""
         name = re.sub(r"[^\w.-]+", "_", wanted).strip("_") or place
         while name in self.schema["properties"]:
             name = f"{place}_{name}"
@@ -182,7 +187,7 @@ def _is_version(segment: str, segments: list[str], at: int) -> bool:
 
 
 def _singular(collection: str) -> str:
-    """What one member of `orders`, `categories` or `addresses` is called, or nothing."""
+    """Return the singular of `orders`, `categories` or `addresses`, or nothing for what is not a word."""
     if not collection.isalpha():
         return ""
     return re.sub(r"(?<=ss|ch|sh)es$|(?<=x)es$|(?<![su])s$", "", re.sub("ies$", "y", collection))
@@ -193,7 +198,7 @@ def is_placeholder(secret: str) -> bool:
 
 
 def looks_random(text: str) -> bool:
-    """As keys do, under whatever name. A UUID is far more often an id."""
+    """Whether a text looks like a generated key. A UUID does not count, as it is far more often an id."""
     runs = re.findall(r"[A-Za-z0-9_+=-]{20,}", _UUID.sub("", text))
     return any(len(re.findall(r"\d+", run)) > 2 or len(re.findall("[a-z][A-Z]", run)) > 4 for run in runs)
 
@@ -205,7 +210,7 @@ def carries_secret(name: str, place: str) -> bool:
 
 
 def holds_secret(value: Any) -> bool:
-    """Whether a field at any depth is named like a secret, or a text starts like a login."""
+    """Whether a field at any depth is named like a secret, or a text starts like an Authorization header."""
     if isinstance(value, dict):
         return any(carries_secret(name, "query") or holds_secret(item) for name, item in value.items())
     if isinstance(value, list):
@@ -213,8 +218,8 @@ def holds_secret(value: Any) -> bool:
     return isinstance(value, str) and bool(_SCHEME.match(value))
 
 
-def logins_in(request: CurlRequest) -> Iterator[tuple[str, Document]]:
-    """Each with the name that it came under, the likeliest first."""
+def credentials_in(request: CurlRequest) -> Iterator[tuple[str, Document]]:
+    """Yield each credential in a request with the name that it came under, the likeliest first."""
     for name, value in request.headers:
         if name.lower() == "authorization":
             yield name, _authorization(value)
@@ -254,5 +259,5 @@ def _basic(user: str) -> Document:
 
 
 def _prefixed(prefix: str, secret: str, header: str = "Authorization") -> Document:
-    login = api_key_credential(header, "header")
-    return login | {"config": login["config"] | ({"prefix": prefix} if prefix else {}), "secret": secret}
+    credential = api_key_credential(header, "header")
+    return credential | {"config": credential["config"] | ({"prefix": prefix} if prefix else {}), "secret": secret}

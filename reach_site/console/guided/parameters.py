@@ -62,7 +62,7 @@ _DETAILS_SCHEMA = Schema(DETAILS)
 
 
 def facts_of(name: str, rule: Any, holder: Document) -> Document:
-    """`holder` is the schema that has the parameter among its properties."""
+    """Return what a row shows of one parameter. `holder` is the schema that has it among its properties."""
     rule = rule if isinstance(rule, dict) else {}
     type_ = _type_of(rule)
     group = rule.get("items") if type_ == "array" else rule if type_ == "object" else None
@@ -82,7 +82,7 @@ def details_of(facts: Document) -> Document:
 
 
 def edited_rule(facts: Document, before: Document, stored: Any) -> Any:
-    """The stored rule, changed where the facts differ from those that were shown. Raises `InvalidInput`."""
+    """Return the stored schema, changed only where `facts` differ from `before`. Raises `InvalidInput`."""
     changed = {name for name in ("type", "description", "choices") if _posted(facts, name) != _posted(before, name)}
     now, was = details_of(facts), details_of(before)
     changed |= {
@@ -111,7 +111,7 @@ def edited_rule(facts: Document, before: Document, stored: Any) -> Any:
 
 
 def typed_value(text: str, type_: str) -> Any:
-    """Raises `InvalidInput`."""
+    """Parse typed text as a value of the row's type. Raises `InvalidInput`."""
     if type_ == "string":
         return text
     if type_.endswith("[]") and not text.lstrip().startswith("["):
@@ -125,7 +125,7 @@ def typed_value(text: str, type_: str) -> Any:
 
 
 def with_properties(schema: Document, properties: Document, required: list[str]) -> Document:
-    """Keywords that would say the same as before are left as they are."""
+    """Return the schema with these properties and required names, leaving unchanged keywords as they are."""
     result = schema | ({"properties": properties} if properties or schema.get("properties") else {})
     return result | ({"required": required} if set(required) != set(schema.get("required", ())) else {})
 
@@ -185,7 +185,7 @@ def _set_fields(rule: Document, type_: str, fields: list[Document], before: list
 
 
 def _posted(facts: Document, name: str) -> str:
-    """A browser sends every line break alike."""
+    """Return a text with its line breaks normalised, since a browser changes them."""
     return re.sub(r"\r\n?", "\n", facts.get(name, ""))
 
 
@@ -195,7 +195,7 @@ def _set(rule: Document, keyword: str, value: Any) -> None:
 
 
 def placements_field(endpoint_schema: Document) -> str:
-    """The endpoint's table that says where each parameter goes, if it has one: its entries have an `in`."""
+    """Return the name of the endpoint's setting that says where each parameter goes, if it has one."""
     rules = endpoint_schema.get("properties", {}).items()
     tables = ((name, rule.get("additionalProperties")) for name, rule in rules)
     return next((name for name, entry in tables if isinstance(entry, dict) and "in" in entry.get("properties", {})), "")
@@ -239,6 +239,8 @@ class RowForm(forms.Form):
 
 
 class Parameters:
+    """The formset of a tool's parameters, and their conversion back to a schema."""
+
     def __init__(
         self, data: QueryDict | None, schema: Document, placed: Document, places: list[str], values: dict[str, str]
     ) -> None:
@@ -257,7 +259,7 @@ class Parameters:
                 yield form
 
     def definition(self) -> tuple[Document, Document]:
-        """The input schema and the placements. A row that cannot be read gets an error."""
+        """Return the input schema and the placements. A row that cannot be read gets an error."""
         stored = self._schema.get("properties", {})
         properties: Document = {}
         placed = {name: entry for name, entry in self._placed.items() if name not in self._shown}
@@ -291,11 +293,11 @@ class Parameters:
 
     @staticmethod
     def outlines() -> str:
-        """The same for a row that is new, or has been given another type."""
+        """Return the controls for the test value of a row that is new, or has been given another type."""
         return exact_json.dumps_text({type_: str(Outline(rule)) for type_, rule in _VALUE_RULES.items()})
 
     def test_values(self) -> Document:
-        """A value that cannot be read gets an error."""
+        """Return the values typed for the test. One that cannot be read gets an error."""
         values = {}
         for form in self.rows():
             row = form.cleaned_data

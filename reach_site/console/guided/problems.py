@@ -36,7 +36,7 @@ _SETTING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|\{[^{}]*\}|`(\w+)`|(?<![\w:$./-
 
 
 def show_problems(form: forms.Form, problems: Iterable[Problem]) -> None:
-    """Each goes beside the field with the longest name that it starts with, or else above the form."""
+    """Show each problem beside the field whose name is the longest start of its path, or else above the form."""
     labels = form_labels(form)
     for problem in problems:
         path = problem.field.replace("endpoint_config[0]", "endpoint_config")
@@ -53,13 +53,14 @@ def show_problems(form: forms.Form, problems: Iterable[Problem]) -> None:
 
 
 def form_labels(form: forms.Form) -> dict[str, object]:
-    """By the name that each setting has in a manifest."""
+    """Return the form's labels, by the name that each setting has in a manifest."""
     nested = (field.labels for field in form.fields.values() if isinstance(field, NestedField))
     inner = {name: label for labels in nested for name, label in labels.items() if label != name}
     return inner | {name.rpartition(".")[2]: field.label for name, field in form.fields.items() if field.label} | _PARTS
 
 
 def in_form_words(message: str, labels: Mapping[str, object]) -> str:
+    """Replace a manifest's terms and field names in a message with the form's."""
     for pattern, words in _PHRASES:
         message = re.sub(pattern, str(words), message)
     return _SETTING.sub(
@@ -68,7 +69,7 @@ def in_form_words(message: str, labels: Mapping[str, object]) -> str:
 
 
 def place_in_words(path: str, labels: Mapping[str, object]) -> str:
-    """A path such as `[1].open`, with items counted from one and a label for each name."""
+    """Put a path such as `[1].open` into words, with items counted from one and a label for each name."""
     steps = re.findall(r"\[(\d+)\]|([^.\[]+)", path.replace(": ", "."))
     words = (_("Item %d") % (int(at) + 1) if at else str(labels.get(name, name)) for at, name in steps)
     return " › ".join(filter(None, words))

@@ -26,8 +26,8 @@ from registry.manifests.kinds.credentials import sources_of
 from registry.manifests.kinds.resilience import SERVICE_FIELDS
 from registry.manifests.labels import CREDENTIAL_TYPES, entry_schema, plain_name
 
-# In the session: what a pasted command or an imported description said of a login whose secret it lacked.
-PASTED_LOGIN = "register login"
+# In the session: what a pasted command or an imported description said of a credential that had no secret.
+PASTED_CREDENTIAL = "register login"
 _SECRET_LABELS = {
     "secret": gettext_lazy("Secret"),
     "refresh_token": gettext_lazy("Refresh token"),
@@ -49,7 +49,7 @@ def name_field(label: str, example: str, required: bool = True) -> forms.Field:
 
 
 def team_fields(workspace: Workspace) -> dict[str, forms.Field]:
-    """None where there is nothing to choose."""
+    """Return the field for a new service's team, unless there is nothing to choose."""
     if len(workspace.teams) <= (not workspace.is_admin):
         return {}
     choices = [*([("", _("None"))] if workspace.is_admin else []), *named_choices(workspace.teams)]
@@ -57,6 +57,7 @@ def team_fields(workspace: Workspace) -> dict[str, forms.Field]:
 
 
 def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> HttpResponse:
+    """Add a service of `adapter`, or edit the service `name`."""
     workspace = Workspace(request)
     if not name and adapter not in adapter_names():
         raise Http404
@@ -103,18 +104,19 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
 
 
 def choose_service_page(request: HttpRequest) -> HttpResponse:
-    """Where adding a credential begins, as its form depends on the service."""
+    """Ask which service a new credential is for, as its form depends on that."""
     workspace = Workspace(request)
     return workspace.page("choose_service", _("Add a credential"), services=workspace.services)
 
 
 @sensitive_post_parameters()
 def credential_page(request: HttpRequest, service: str) -> HttpResponse:
+    """Add or edit a service's credential. Its secret goes from the request to the store, and nowhere else."""
     workspace = Workspace(request)
     adapter = adapter_class(workspace.entry("services", service)["adapter"])
     if adapter.unavailable:
         return workspace.unavailable_page(adapter)
-    pasted = request.session.get(PASTED_LOGIN, {}).get(service, {})
+    pasted = request.session.get(PASTED_CREDENTIAL, {}).get(service, {})
     tool = request.GET.get("tool", "")
     comes_from_tool = re.fullmatch(NAME["pattern"], tool)
     onward = reverse("register:tool", args=[tool]) if comes_from_tool else reverse("register:new-tool", args=[service])
@@ -124,7 +126,7 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     settings = workspace.entry("services", service)["config"]
     has_jump = "jump_host" in settings
     types = [each for each in adapter.credential_schemas if has_jump or each != JUMP]
-    # The jump host's login is asked for first, and is a credential beside the service's own.
+    # The jump host has a credential of its own, which is asked for first.
     lacks_jump = has_jump and all(entry["type"] != JUMP for entry in entries.values())
     chosen = request.GET.get("name", "")
     if chosen and chosen not in entries:
@@ -152,8 +154,8 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
         name = stored.get("name") or workspace.free_name("credentials", f"{service}-{'jump' if for_jump else 'key'}")
         given = {name: form.cleaned_data[name] for name in secrets if form.cleaned_data[name]}
         replaced = {source: "" for name in given for source in sources_of(name)[1:]}
-        login = {"name": name, "service": service, "type": type_, "config": config.values()}
-        document = rest.values() | login | replaced | given
+        identity = {"name": name, "service": service, "type": type_, "config": config.values()}
+        document = rest.values() | identity | replaced | given
         try:
             require_unchanged(form)
             if "finish" in request.POST:
@@ -167,7 +169,7 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
         else:
             if for_jump and lacks_jump:
                 return redirect(request.path + (f"?tool={tool}" if comes_from_tool else ""))
-            request.session.pop(PASTED_LOGIN, None)
+            request.session.pop(PASTED_CREDENTIAL, None)
             return redirect(onward)
     shown = [form[name] for name in secrets if name in adapter.secret_names(type_, current) or form[name].errors]
     return workspace.page(
@@ -190,12 +192,12 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
 
 
 def _secret_fields(adapter: type[Adapter], type_: str, is_stored: bool) -> dict[str, forms.Field]:
-    """Every secret that some setting of this type can call for."""
+    """Return a field for every secret that any setting of this type of credential can need."""
     schema = adapter.credential_schemas[type_]
     rules: Document = schema.get("properties", {})
     settings = [{}, *({name: value} for name, rule in rules.items() for value in rule.get("enum", [""]))]
     needed = {name for config in settings for name in adapter.secret_names(type_, config)}
-    # A login that is only a certificate has its key as the secret, and a one-line box would drop its line breaks.
+    # A credential that is only a certificate has its key as the secret, and a one-line box would drop its line breaks.
     keys = {"private_key", *("secret" for name in schema.get("required", ()) if has_lines(rules[name]))}
     help_text = _("Leave it blank to keep the stored one.") if is_stored else _("Stored encrypted, and never shown.")
     fields: dict[str, forms.Field] = {}

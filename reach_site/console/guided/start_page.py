@@ -16,7 +16,7 @@ from reach_base.problems import InvalidInput
 from reach_base.text.curl import CurlRequest, parse_curl
 from reach_site.console.guided.curl_drafts import Pasted, is_placeholder
 from reach_site.console.guided.problems import show_problems
-from reach_site.console.guided.service_pages import PASTED_LOGIN, name_field, team_fields
+from reach_site.console.guided.service_pages import PASTED_CREDENTIAL, name_field, team_fields
 from reach_site.console.guided.tool_page import PASTED_VALUES
 from reach_site.console.guided.workspace import Workspace
 from registry.adapters import adapter_names, adapter_summary
@@ -61,6 +61,7 @@ def _fields(workspace: Workspace) -> dict[str, forms.Field]:
 
 
 def _paste(workspace: Workspace, command: str, name: str, service_name: str, team: str = "") -> HttpResponse:
+    """Save a curl command as drafts of a tool and, if they are new, of its service and credential."""
     request, page = parse_curl(command), workspace.request
     workspace.require_free("capabilities", name)
     documents: dict[str, Document] = {}
@@ -71,13 +72,13 @@ def _paste(workspace: Workspace, command: str, name: str, service_name: str, tea
         config = {"base_url": request.origin}
         documents["services"] = {"name": service, "team": team, "adapter": HttpAdapter.name, "config": config}
     pasted = Pasted(request, base_path)
-    login = pasted.login
-    if login and workspace.credentials(service):
+    credential = pasted.credential
+    if credential and workspace.credentials(service):
         pasted.notes.append(_("%s already has a credential, so the command's secret was dropped.") % service)
-        login = None
-    if login and not is_placeholder(login["secret"]):
+        credential = None
+    if credential and not is_placeholder(credential["secret"]):
         key = workspace.free_name("credentials", f"{service}-key")
-        documents["credentials"] = {"name": key, "service": service, **login}
+        documents["credentials"] = {"name": key, "service": service, **credential}
     route = {"service": service, **pasted.endpoint}
     documents["capabilities"] = {
         "name": name,
@@ -91,15 +92,15 @@ def _paste(workspace: Workspace, command: str, name: str, service_name: str, tea
     messages.success(page, f"{_('The command is saved as a draft.')} {stored}")
     for note in pasted.notes:
         messages.warning(page, note)
-    if login and "credentials" not in documents:
-        page.session[PASTED_LOGIN] = {service: {"type": login["type"], "config": login["config"]}}
+    if credential and "credentials" not in documents:
+        page.session[PASTED_CREDENTIAL] = {service: {"type": credential["type"], "config": credential["config"]}}
         messages.warning(page, _("The command has only a placeholder for its secret. Enter the real one."))
         return redirect(reverse("register:credential", args=[service], query={"tool": name}))
     return redirect("register:tool", name)
 
 
 def _service_at(workspace: Workspace, request: CurlRequest) -> tuple[str, str]:
-    """The person's service whose address the request starts with, and that address's path."""
+    """Return the person's service whose address the request starts with, and that address's path."""
     live = Service.objects.filter(name__in=workspace.services).values("name", "adapter", "config")
     entries: dict[str, Document] = {entry["name"]: dict(entry) for entry in live}
     entries |= workspace.proposed("services")

@@ -83,7 +83,7 @@ class ToolForm(forms.Form):
         return all([self.is_valid(), self.parameters.formset.is_bound, self._rows_are_valid()])
 
     def document(self) -> Document:
-        """The entry, as far as the form's fields could be read. It has the output schema that is stored."""
+        """Return the tool's entry, as far as the fields could be read, with the output schema that is stored."""
         self.is_valid()
         document = self._base | {"name": self.cleaned_data.get("name", self._entry.get("name", ""))}
         for section in (self.about, self.timing, self.shaping, self.advanced):
@@ -102,7 +102,7 @@ class ToolForm(forms.Form):
         return {name: value for name, value in document.items() if name != "mask" or value}
 
     def clean(self) -> dict[str, Any]:
-        """The page's script sends these in the right form, but the rest of the form relies on that."""
+        """Check the types of the values that the page's script sends, as the rest of the form relies on them."""
         for name, kind in (("routes", list), ("patterns", list), ("values", dict)):
             if not isinstance(self.cleaned_data.get(name) or kind(), kind):
                 self.add_error(name, _("This cannot be read."))
@@ -116,6 +116,7 @@ class ToolForm(forms.Form):
         show_problems(self, (each.under("values") if "values" in self.fields else each for each in others))
 
     def refuse(self, problems: Iterable[Problem]) -> None:
+        """Show each of the entry's problems beside the field or parameter row that it concerns."""
         rows = {form.cleaned_data["name"]: form for form in self.parameters.rows()}
         for problem in problems:
             field = problem.field.replace("endpoint_config[0]", "endpoint_config")
@@ -130,7 +131,7 @@ class ToolForm(forms.Form):
                 show_problems(self, [Problem(self._field_of(field), problem.message)])
 
     def _field_of(self, path: str) -> str:
-        """Where the form shows a part of the entry, if that is under another name."""
+        """Translate a path in the entry to the field that shows it, where their names differ."""
         if not (found := re.fullmatch(r"(endpoint_config|mask)\[(\d+)\]\.?(.*)", path)):
             return path
         position, lines = int(found[2]), len(self.cleaned_data.get("mask", ()))
@@ -139,10 +140,8 @@ class ToolForm(forms.Form):
         return path if position < lines else join_path(f"patterns[{position - lines}]", found[3])
 
     def _suggested_action(self, route: Document) -> str | None:
-        """None where leaving the action out of the entry comes to the same."""
-        endpoint = {name: value for name, value in route.items() if name != "service" and name not in ROUTE_OPTIONS}
-        # An adapter is asked only about a whole endpoint, and this one may be half typed.
-        if Schema(self._adapter.endpoint_schema).problems(endpoint):
+        """Return the action that the endpoint suggests, or None if that is the default anyway."""
+        if (endpoint := valid_endpoint(self._adapter, route)) is None:
             return None
         action = self._adapter.suggested_action(endpoint)
         return action if action != self._adapter.default_action(endpoint) else None
@@ -214,6 +213,12 @@ class ToolForm(forms.Form):
         return [*fields, *(self.cleaned_data.get("patterns") or ()), *presets]
 
 
+def valid_endpoint(adapter: type[Adapter], route: Document) -> Document | None:
+    """Return a route's endpoint settings, or None while they are half typed and the adapter cannot judge them."""
+    endpoint = {name: value for name, value in route.items() if name != "service" and name not in ROUTE_OPTIONS}
+    return None if Schema(adapter.endpoint_schema).problems(endpoint) else endpoint
+
+
 def _sections(entry: Document) -> list[Document]:
     placed = {*_ABOUT, *_TIMING, *_SHAPING, *_APART}
     advanced = entry_schema(_KIND, *(name for name in _KIND.schema["properties"] if name not in placed))
@@ -224,7 +229,7 @@ def _sections(entry: Document) -> list[Document]:
 
 
 def _route_forms(services: Mapping[str, str]) -> list[Document]:
-    """One for each adapter, told apart by the service."""
+    """Return the schema of a further route for each adapter. The chosen service selects among them."""
     adapters: dict[type[Adapter], list[str]] = {}
     for name, adapter in services.items():
         adapters.setdefault(adapter_class(adapter), []).append(name)

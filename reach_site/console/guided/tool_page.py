@@ -19,14 +19,13 @@ from reach_base.pages.display import badge, moment
 from reach_base.pages.readable import laid_out
 from reach_base.problems import InvalidInput, Problem
 from reach_base.redaction.secrets import redact
-from reach_base.schemas import Schema
 from reach_base.schemas.inference import field_paths, infer_schema
 from reach_base.store.keyring import keyring
 from reach_base.text.field_paths import path_text
 from reach_base.trimming import trim
 from reach_site.console.catalogue import parameters
 from reach_site.console.guided.advice import advice_on
-from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm
+from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm, valid_endpoint
 from reach_site.console.guided.workspace import Workspace, require_unchanged
 from registry.adapters import adapter_class
 from registry.admin.differences import field_table
@@ -36,7 +35,6 @@ from registry.lifecycle import authoring
 from registry.lifecycle.stages import standings
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
-from registry.manifests.kinds.resilience import ROUTE_OPTIONS
 from registry.manifests.kinds.shaping import CAPABILITY_FIELDS
 from registry.models import Action, Capability
 from routing.calls import interventions
@@ -63,6 +61,8 @@ def tool_page(request: HttpRequest, service: str = "", name: str = "") -> HttpRe
 
 
 class _ToolPage:
+    """One request to the page. The posted `do` says whether to refresh, test, cancel the test, save or publish."""
+
     def __init__(self, workspace: Workspace, entry: Document) -> None:
         self._workspace, self._entry, request = workspace, entry, workspace.request
         self._data, services = workspace.data, workspace.adapters()
@@ -136,6 +136,7 @@ class _ToolPage:
                 yield from proposal_notices(standing.proposal, self._live)
 
     def _test(self, confirmed: str) -> None:
+        """Run a console test of the unsaved form. A write is first shown, and sent only once it is confirmed."""
         params = self._form.test_values()
         if not self._form.is_complete():
             return
@@ -163,7 +164,8 @@ class _ToolPage:
             else:
                 self._shown["refusal"] = _("Nothing was sent. %s") % refusal.failure.message
         else:
-            self._resubmit_with("task", self._call.pk)
+            assert self._data is not None
+            self._data["task"] = self._call.pk
 
     def _save(self, publish: bool) -> HttpResponse:
         workspace, name = self._workspace, self._document["name"]
@@ -185,17 +187,12 @@ class _ToolPage:
         if "name" not in self._entry:
             self._workspace.require_free("capabilities", self._document["name"])
 
-    def _resubmit_with(self, field: str, value: str) -> None:
-        assert self._data is not None
-        self._data[field] = value
-
     def _panels(self) -> dict[str, Any]:
+        """Return the context of the parts that are updated as the person types."""
         document = self._document
         routes = document["endpoint_config"]
         route = routes if isinstance(routes, dict) else routes[0]
-        endpoint = {name: value for name, value in route.items() if name != "service" and name not in ROUTE_OPTIONS}
-        # An adapter is asked only about a whole endpoint, and this one may be half typed.
-        if Schema(self._adapter.endpoint_schema).problems(endpoint):
+        if (endpoint := valid_endpoint(self._adapter, route)) is None:
             action = None
             is_write = document.get("action", Action.READ) != Action.READ
         else:
@@ -212,12 +209,15 @@ class _ToolPage:
 
 
 def _confirmation(request_id: str, test: ConsoleTest, params: Document) -> str:
+    """Sign a test's request id, entry and values, so that a confirmation covers only what was shown."""
     return (
         f"{request_id}.{keyring.sign('test confirmation', exact_json.canonical([request_id, test.document, params]))}"
     )
 
 
 class TestReply:
+    """What the page shows of a console test: its status, its raw reply, and the reply as the form would shape it."""
+
     def __init__(self, call: Call | None, document: Document) -> None:
         self.call, self._document = call, document
         self.envelope: dict[str, Any] = {}
@@ -230,7 +230,7 @@ class TestReply:
         self._inferred = infer_schema(renaming.stages.get("rename", self._raw))
 
     def with_schema(self, choice: str) -> Document:
-        """The entry with the chosen output schema. Raises `InvalidInput`."""
+        """Return the entry with the chosen output schema. Raises `InvalidInput`."""
         if choice == "inferred":
             if not self.succeeded:
                 raise InvalidInput(

@@ -8,12 +8,10 @@ from itertools import count
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
+from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
@@ -21,13 +19,14 @@ from django.utils.translation import gettext as _
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
 from reach_base.pages.display import yaml_text
+from reach_base.pages.views import render_page, require
 from reach_base.problems import InvalidInput, Problem, invalid
 from reach_base.store.keyring import keyring
 from registry.access.ownership import owned_capabilities, visible_capabilities
 from registry.adapters.base import Adapter
-from registry.admin.base import author_of, person_of, report_rest
+from registry.admin.base import author_of, person_of, report_outcome
 from registry.admin.drafts import proposal_notices
-from registry.admin.previews import Preview, Unconfirmed, write_once_seen
+from registry.admin.previews import Preview, Unconfirmed, write_if_confirmed
 from registry.changes import Item, Outcome
 from registry.credentials.secrets import SECRET_NAMES
 from registry.lifecycle import authoring
@@ -50,11 +49,14 @@ def may_register(request: HttpRequest) -> bool:
 
 
 class Workspace:
-    """An owner works on their open proposals. An admin does not, as saving would publish them unreviewed."""
+    """The registry as one person's guided form sees it.
+
+    An owner sees their open proposals in place of the live entries. An admin does not, as saving would then publish
+    them unreviewed.
+    """
 
     def __init__(self, request: HttpRequest) -> None:
-        if not may_register(request):
-            raise PermissionDenied
+        require(may_register(request))
         self.request, self.person, self._author = request, person_of(request), author_of(request)
         self.is_admin = self._author.is_admin
         scope = None if self.is_admin else Scope(self.person)
@@ -74,13 +76,13 @@ class Workspace:
         return self.request.method == "POST"
 
     def adapters(self) -> dict[str, str]:
-        """Of each service, by name."""
+        """Return the adapter of each of the person's services."""
         live = dict(Service.objects.values_list("name", "adapter"))
         known = live | {name: entry["adapter"] for name, entry in self.proposed("services").items()}
         return {name: known[name] for name in self.services if name in known}
 
     def entry(self, section: str, name: str) -> Document:
-        """Someone else's looks the same as none."""
+        """Return the entry to edit, or answer 404 both when there is none and when it is another team's."""
         kind, proposal = KINDS[section], self.waiting.get((section, name))
         live = self.live(section, name)
         document = (proposal and entries.merged_entry(proposal, live)) or live
@@ -118,7 +120,7 @@ class Workspace:
         return entries.working_entry(KINDS[section], name) is not None
 
     def require_free(self, section: str, name: str, field: str = "name") -> None:
-        """A write is an upsert, so a new entry would silently replace the one of its name."""
+        """Refuse a name that is taken, since saving would silently replace that entry."""
         if self.is_taken(section, name):
             raise InvalidInput(Problem(field, _("This name is taken. Choose another.")))
 
@@ -127,7 +129,7 @@ class Workspace:
         return next(name for name in names if not self.is_taken(section, name))
 
     def save(self, step: Callable[[Author, list[Item]], Outcome] = authoring.save, /, **documents: Document) -> Outcome:
-        """By section. With several, problems are reported under their kind's label."""
+        """Save one entry for each section named, through `step`. With several, a problem names its kind."""
         items = [
             Item(KINDS[section], document, f"{KINDS[section].label}: " if len(documents) > 1 else "")
             for section, document in documents.items()
@@ -135,7 +137,7 @@ class Workspace:
         write = partial(step, self._author, items)
         try:
             # Several are saved together only when all are new.
-            outcome = write_once_seen(self.request, write) if len(items) == 1 else write()
+            outcome = write_if_confirmed(self.request, write) if len(items) == 1 else write()
         except Unconfirmed as asked:
             self._preview = asked.preview
             raise
@@ -152,7 +154,7 @@ class Workspace:
         outcome = self.save(authoring.send_for_review, **{section: document})
         if not outcome.proposals:
             messages.success(self.request, _("Saved %s.") % document["name"])
-        report_rest(self.request, replace(outcome, notes=[]))
+        report_outcome(self.request, replace(outcome, notes=[]))
         return redirect(address)
 
     def notices(self, section: str, name: str) -> list[str]:
@@ -165,27 +167,21 @@ class Workspace:
         return self.page("unavailable", _("The adapter cannot be used"), cause=adapter.unavailable)
 
     def page(self, template: str, title: str, service: str = "", **context: Any) -> HttpResponse:
-        context |= {"title": title, "service": service, "is_admin": self.is_admin, "preview": self._preview}
+        context |= {"service": service, "is_admin": self.is_admin, "preview": self._preview}
         if "form" in context and self.data is not None and not self.was_posted:
             context["is_resumed"] = True
-            _clear_errors(context["form"], *context.get("rows", ()))
+            # Nobody has tried to save these yet, so what they lack is no error.
+            for form in (context["form"], *context.get("rows", ())):
+                form.errors.clear()
         context["manifest"] = yaml_text(self._manifest) if self._manifest else ""
         context["service_proposal"] = self.waiting.get(("services", service))
         logins = (name for name, entry in self.proposed("credentials").items() if entry["service"] == service)
         context["credential_proposal"] = next((self.waiting["credentials", name] for name in logins), None)
-        return TemplateResponse(
-            self.request, f"guided/{template}.html", admin.site.each_context(self.request) | context
-        )
-
-
-def _clear_errors(*resumed: forms.Form) -> None:
-    """Nobody has tried to save these yet, so what they lack is no error."""
-    for form in resumed:
-        form.errors.clear()
+        return render_page(self.request, f"guided/{template}.html", title, **context)
 
 
 def _for_apply(section: str, document: Document) -> Document:
-    """Without its defaults, and with a variable in the place of each secret."""
+    """Return an entry for a manifest: without its defaults, and with a variable in place of each secret."""
     defaults = KINDS[section].with_defaults({})
     entry = {
         name: value for name, value in document.items() if name not in SECRET_NAMES and value != defaults.get(name)
@@ -194,7 +190,10 @@ def _for_apply(section: str, document: Document) -> Document:
 
 
 def keeps_unsaved(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """`guided.js` follows a link from an edited form by posting the form, with the link's address as `leave`."""
+    """Wrap a view so that its form is kept in the session when the person follows a link away from it.
+
+    `guided.js` follows such a link by posting the form, with the link's address as `leave`.
+    """
 
     @wraps(view)
     def respond(request: HttpRequest, **arguments: Any) -> HttpResponse:
@@ -202,43 +201,43 @@ def keeps_unsaved(view: Callable[..., HttpResponse]) -> Callable[..., HttpRespon
             return view(request, **arguments)
         typed, page = request.POST.copy(), _page(request)
         del typed["leave"]
-        sealed = base64.b64encode(keyring.encrypt(typed.urlencode().encode(), _binding(request))).decode()
+        encrypted = base64.b64encode(keyring.encrypt(typed.urlencode().encode(), _binding(request))).decode()
         earlier = [each for each in request.session.get(_KEPT, []) if each[0] != page]
-        request.session[_KEPT] = [*earlier, [page, sealed]][-KEPT_PAGES:]
+        request.session[_KEPT] = [*earlier, [page, encrypted]][-KEPT_PAGES:]
         return HttpResponseRedirect(target)
 
     return respond
 
 
 def typed_data(request: HttpRequest) -> QueryDict | None:
-    """What the page's form holds: what was posted, or else what was typed before the page was left."""
+    """Return the form's data: what was posted, or else what was typed before the page was left."""
     if request.method == "POST":
         return request.POST.copy()
     kept = dict(request.session.get(_KEPT, []))
-    if not (sealed := kept.pop(_page(request), "")):
+    if not (encrypted := kept.pop(_page(request), "")):
         return None
     request.session[_KEPT] = list(kept.items())
     try:
-        return QueryDict(keyring.decrypt(base64.b64decode(sealed), _binding(request)), mutable=True)
+        return QueryDict(keyring.decrypt(base64.b64decode(encrypted), _binding(request)), mutable=True)
     except DecryptionFailed:
         return None
 
 
 def revision_field(entry: Document) -> dict[str, forms.Field]:
-    """Remembers, in the form, the entry that it was opened on."""
+    """Return a hidden field with the digest of the entry that the form was opened on."""
     digest = exact_json.digest(entry).hex()
     return {"revision": forms.CharField(widget=forms.HiddenInput, required=False, initial=digest)}
 
 
 def require_unchanged(form: forms.Form) -> None:
-    """Raises `InvalidInput` the first time that a form is saved over an entry that has changed meanwhile."""
+    """Raise `InvalidInput` the first time that a form is saved over an entry that has changed meanwhile."""
     if form.cleaned_data["revision"] != (present := form.fields["revision"].initial):
         form.data["revision"] = present  # type: ignore[index]
         raise invalid(_("This was changed since you opened it. Reload to see how, or save again to overwrite that."))
 
 
 def _page(request: HttpRequest) -> str:
-    """The credential step has a form for each type and credential, at one path."""
+    """Identify the form on this page. The credential step has one for each type and credential, at one path."""
     return "|".join([request.path, *(request.GET.get(name, "") for name in ("type", "name", "new"))])
 
 

@@ -3,21 +3,21 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
-from django.core.exceptions import BadRequest, PermissionDenied
-from django.core.paginator import Page, Paginator
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.core.paginator import Page
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
-from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
 from reach_base.pages.display import badge, moment, tool_url
 from reach_base.pages.forms import LongTextField, SelectField, TextField, add_problems
+from reach_base.pages.views import make_form, paginate, render_page, require
 from reach_base.problems import InvalidInput
 from reach_site.console.access.callers import impact_of, why_still_refused
 from registry.access import keys
 from registry.access.ownership import catalogued_capabilities
-from registry.admin.base import author_of, person_of, report_rest
+from registry.admin.base import author_of, person_of, report_outcome
 from registry.admin.drafts import stage_badge
 from registry.admin.fields import named_choices
 from registry.lifecycle import access_requests
@@ -34,8 +34,7 @@ _TONES = {"pending": "in_review", "granted": "approved", "declined": "rejected"}
 def ask_page(request: HttpRequest, name: str) -> HttpResponse:
     person = person_of(request)
     tool = get_object_or_404(catalogued_capabilities(person), name=name)
-    form = forms.Form(request.POST if request.method == "POST" else None)
-    form.fields = {
+    fields = {
         "agent": TextField(
             label=_("Agent"),
             max_length=access_requests.MAX_AGENT_LENGTH,
@@ -43,7 +42,8 @@ def ask_page(request: HttpRequest, name: str) -> HttpResponse:
         ),
         "purpose": LongTextField(label=_("What it is for"), max_length=access_requests.MAX_PURPOSE_LENGTH),
     }
-    form.fields["agent"].widget.attrs["list"] = "known-agents"
+    fields["agent"].widget.attrs["list"] = "known-agents"
+    form = make_form(request, fields)
     if form.is_valid():
         try:
             access_requests.ask_for_access(person, tool.name, **form.cleaned_data)
@@ -59,7 +59,7 @@ def ask_page(request: HttpRequest, name: str) -> HttpResponse:
         else {agent.name for agent, _user in keys.personal_choices(person)}
     )
     title = _("Ask for access to %(tool)s") % {"tool": tool}
-    return _page(request, "ask", title=title, tool=tool, form=form, agents=sorted(agents))
+    return render_page(request, "reviews/ask.html", title, tool=tool, form=form, agents=sorted(agents))
 
 
 def own_requests(request: HttpRequest) -> HttpResponse:
@@ -71,17 +71,17 @@ def own_requests(request: HttpRequest) -> HttpResponse:
         except InvalidInput as error:
             messages.error(request, str(error))
         return redirect(request.get_full_path())
-    page = Paginator(person.access_requests.select_related("capability"), PAGE_SIZE).get_page(request.GET.get("page"))
+    page = paginate(request, person.access_requests.select_related("capability"), PAGE_SIZE)
     rows = [
         (each, badge(_TONES.get(each.status, ""), each.get_status_display()), moment(each.requested_at))
         for each in page
     ]
-    return _page(request, "own_requests", title=_("My requests"), page=page, rows=rows)
+    return render_page(request, "reviews/own_requests.html", _("My requests"), page=page, rows=rows)
 
 
 def decide_request(request: HttpRequest) -> None:
-    if not is_admin(request.user):
-        raise PermissionDenied
+    """Grant or decline the posted request. Raises `InvalidInput`."""
+    require(is_admin(request.user))
     author, number = author_of(request), _number(request, "access_request")
     if "grant" not in request.POST:
         access_requests.decline_request(author, number, request.POST.get("answer", "").replace("\r\n", "\n"))
@@ -92,15 +92,13 @@ def decide_request(request: HttpRequest) -> None:
     tool = Capability.objects.get(access_requests=number).name
     messages.success(request, _("Granted %(tool)s to %(agent)s.") % {"tool": tool, "agent": agent})
     outcome.notes += why_still_refused([agent], [tool])
-    report_rest(request, outcome)
+    report_outcome(request, outcome)
 
 
 def request_cards(request: HttpRequest, snapshot: Snapshot) -> tuple[list[dict[str, Any]], Page[AccessRequest]]:
-    """The oldest first, and none for a publisher."""
+    """Return one page of waiting requests, oldest first. Only admins get any."""
     waiting = access_requests.pending_requests() if is_admin(request.user) else AccessRequest.objects.none()
-    page = Paginator(waiting.select_related("person", "capability").order_by("pk"), CARDS_A_PAGE).get_page(
-        request.GET.get("requests")
-    )
+    page = paginate(request, waiting.select_related("person", "capability").order_by("pk"), CARDS_A_PAGE, "requests")
     return [_card(request, each, snapshot) for each in page], page
 
 
@@ -139,7 +137,3 @@ def _number(request: HttpRequest, field: str) -> int:
     if not (text.isdecimal() and len(text) < 19):
         raise BadRequest
     return int(text)
-
-
-def _page(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
-    return TemplateResponse(request, f"reviews/{template}.html", admin.site.each_context(request) | context)

@@ -4,24 +4,23 @@ import re
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
-from django.core.exceptions import BadRequest, PermissionDenied
-from django.core.paginator import Paginator
+from django.contrib import messages
+from django.core.exceptions import BadRequest
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from reach_base.pages.display import badge, moment
 from reach_base.pages.forms import LongTextField, TicksField
+from reach_base.pages.views import paginate, render_page, require
 from reach_base.problems import InvalidInput
 from reach_site.console.access.callers import impact_of, why_still_refused
 from reach_site.console.reviews.access_requests import decide_request, request_cards
 from registry.access.approvers import published_by
-from registry.admin.base import MAX_LISTED, author_of, person_of, report_rest, some_of
+from registry.admin.base import MAX_LISTED, author_of, person_of, report_outcome, some_of
 from registry.admin.differences import Labeller, diff_table, field_table
 from registry.admin.fields import named_choices
 from registry.admin.proposals import request_of
@@ -45,13 +44,12 @@ def may_review(request: HttpRequest) -> bool:
 
 
 def count_to_review(request: HttpRequest) -> tuple[int, int]:
-    """The proposals and the requests for access that wait for this person."""
+    """Count the proposals and the requests for access that wait for this person."""
     return reviewable(person_of(request)).count(), pending_requests().count() if is_admin(request.user) else 0
 
 
 def review_queue(request: HttpRequest) -> HttpResponse:
-    if not may_review(request):
-        raise PermissionDenied
+    require(may_review(request))
     author = author_of(request)
     if request.method == "POST":
         try:
@@ -68,10 +66,10 @@ def review_queue(request: HttpRequest) -> HttpResponse:
     waiting = _matching(reviewable(person_of(request)), query)
     # Services, credentials, capabilities: what others build on comes first, so that it is never on a later page.
     ids = waiting.order_by("-section", "name").values_list("pk", flat=True)
-    page = Paginator(ids, size).get_page(request.GET.get("page"))
+    page = paginate(request, ids, size)
     snapshot = current_snapshot()
     reviews = reviews_of(entries.pending().filter(pk__in=list(page)))
-    brought = _brought_along(reviews)
+    brought = _count_dependents(reviews)
     labellers = {section: Labeller(KINDS[section]) for section in {review.proposal.section for review in reviews}}
     cards = [
         _card(review, author, snapshot, labellers[review.proposal.section])
@@ -81,9 +79,8 @@ def review_queue(request: HttpRequest) -> HttpResponse:
     requests, requests_page = request_cards(request, snapshot)
     may_grant = author.is_admin and snapshot.agents and any(review.capability for review in reviews)
     context = {
-        "title": _("Reviews"),
         "cards": cards,
-        "routine": _routine(cards),
+        "routine": _without_warnings(cards),
         # A tick is kept only for what is still exactly as it was shown.
         "ticked": request.POST.getlist("chosen"),
         "page": page,
@@ -95,7 +92,7 @@ def review_queue(request: HttpRequest) -> HttpResponse:
         "requests_page": requests_page,
         "is_admin": author.is_admin,
     }
-    return TemplateResponse(request, "reviews/queue.html", admin.site.each_context(request) | context)
+    return render_page(request, "reviews/queue.html", _("Reviews"), **context)
 
 
 def _matching(waiting: QuerySet[Proposal], query: str) -> QuerySet[Proposal]:
@@ -114,8 +111,8 @@ def _decision_form(request: HttpRequest, agents: list[str]) -> forms.Form:
     return form
 
 
-def _brought_along(reviews: list[Review]) -> dict[int, int]:
-    """For each new service, how many other proposals would go back to their owner with it."""
+def _count_dependents(reviews: list[Review]) -> dict[int, int]:
+    """Count, for each new service, the other proposals that would go back to their owner with it."""
     new = {
         each.proposal.name: each.proposal.pk for each in reviews if each.proposal.section == "services" and not each.row
     }
@@ -123,8 +120,8 @@ def _brought_along(reviews: list[Review]) -> dict[int, int]:
     return {new[name]: count - 1 for name, count in rows.values_list("name").annotate(Count("pk"))}
 
 
-def _routine(cards: list[dict[str, Any]]) -> list[str]:
-    """The choices that carry no warning, and need nothing that does."""
+def _without_warnings(cards: list[dict[str, Any]]) -> list[str]:
+    """Return the proposals that have no warning and depend on none that has."""
     plain = {card["review"].proposal.pk: card for card in cards if not (card["refusal"] or card["review"].concerns)}
     while stuck := [pk for pk, card in plain.items() if any(each.pk not in plain for each in card["needs"])]:
         for pk in stuck:
@@ -163,7 +160,7 @@ def _publish(request: HttpRequest, author: Author, seen: dict[int, str]) -> None
         text = _("Granted %(tool)s to %(agent)s.")
         messages.success(request, text % {"tool": some_of(tools), "agent": some_of(agents)})
         outcome.notes += why_still_refused(agents, tools)
-    report_rest(request, outcome)
+    report_outcome(request, outcome)
 
 
 def _card(review: Review, author: Author, snapshot: Snapshot, labeller: Labeller) -> dict[str, Any]:

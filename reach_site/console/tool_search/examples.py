@@ -2,15 +2,13 @@
 
 from typing import Any
 
-from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
-from django.core.paginator import Paginator
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
 from reach_base.pages.display import moment
+from reach_base.pages.views import paginate, render_page, require
 from reach_base.problems import InvalidInput
 from reach_site.console.guided.workspace import may_register
 from reach_site.console.statistics import may_see_usage
@@ -26,13 +24,13 @@ SUGGESTIONS_A_PAGE = 100
 
 
 def misses_page(request: HttpRequest, outcome: Outcome) -> HttpResponse:
-    if not may_see_usage(request):
-        raise PermissionDenied
+    """List the requests that found nothing, or that put the wrong tool first."""
+    require(may_see_usage(request))
     person, name = person_of(request), request.GET.get("tool", "")
     if request.method == "POST":
         add_and_report(request, *(request.POST.get(field, "") for field in ("tool", "text", "answers")))
         return redirect(request.get_full_path())
-    page = Paginator(grouped_searches(person, outcome, name), REQUESTS_A_PAGE).get_page(request.GET.get("page"))
+    page = paginate(request, grouped_searches(person, outcome, name), REQUESTS_A_PAGE)
     misses = requests_in(person, outcome, page)
     near = {tool for miss in misses for tool in miss.places}
     editable = set(editable_tools(person).filter(name__in=near).values_list("name", flat=True))
@@ -48,8 +46,8 @@ def misses_page(request: HttpRequest, outcome: Outcome) -> HttpResponse:
         for miss in misses
     ]
     is_outranked = outcome == Outcome.OUTRANKED
+    title = _("Requests that put the wrong tool first") if is_outranked else _("Requests that found nothing")
     context = {
-        "title": _("Requests that put the wrong tool first") if is_outranked else _("Requests that found nothing"),
         "is_outranked": is_outranked,
         "page": page,
         "rows": rows,
@@ -57,7 +55,7 @@ def misses_page(request: HttpRequest, outcome: Outcome) -> HttpResponse:
         "sees_all": sees_everything(person),
         "days": KEPT_FOR.days,
     }
-    return TemplateResponse(request, "finding/misses.html", admin.site.each_context(request) | context)
+    return render_page(request, "finding/misses.html", title, **context)
 
 
 def add_and_report(request: HttpRequest, name: str, text: str, answers: str) -> None:
@@ -69,18 +67,15 @@ def add_and_report(request: HttpRequest, name: str, text: str, answers: str) -> 
 
 
 def examples_page(request: HttpRequest) -> HttpResponse:
-    if not may_register(request):
-        raise PermissionDenied
+    """List the suggested examples, for an owner to accept or dismiss."""
+    require(may_register(request))
     person = person_of(request)
     if request.method == "POST":
         _decide(request, person)
         return redirect(request.get_full_path())
     waiting = open_suggestions(person).select_related("capability").order_by("capability__name", "-times", "pk")
-    context = {
-        "title": _("Suggested examples"),
-        "page": Paginator(waiting, SUGGESTIONS_A_PAGE).get_page(request.GET.get("page")),
-    }
-    return TemplateResponse(request, "finding/examples.html", admin.site.each_context(request) | context)
+    page = paginate(request, waiting, SUGGESTIONS_A_PAGE)
+    return render_page(request, "finding/examples.html", _("Suggested examples"), page=page)
 
 
 def _decide(request: HttpRequest, person: Person) -> None:

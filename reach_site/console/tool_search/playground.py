@@ -12,16 +12,14 @@ from typing import Any, cast
 
 from django import forms
 from django.conf import settings
-from django.contrib import admin
-from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
 from django.utils.translation import gettext as _
 
 from reach_base.pages.base import Line
 from reach_base.pages.display import badge, side_by_side, tool_link
 from reach_base.pages.forms import SelectField, TextField, add_problems
 from reach_base.pages.readable import laid_out
+from reach_base.pages.views import make_form, render_page, require
 from reach_base.problems import InvalidInput, Problem
 from reach_base.text.triggers import folded
 from reach_site.console.statistics import may_see_usage
@@ -55,14 +53,11 @@ WORDS_SHOWN = 8
 
 
 def playground(request: HttpRequest) -> HttpResponse:
-    if not may_see_usage(request):
-        raise PermissionDenied
+    require(may_see_usage(request))
     person = person_of(request)
     # A POST, to keep requests out of addresses and proxies' logs.
-    form = forms.Form(request.POST if request.method == "POST" else None, initial=request.GET.dict())
-    form.fields = _fields(person)
+    form = make_form(request, _fields(person), request.GET.dict())
     context: dict[str, Any] = {
-        "title": _("Playground"),
         "form": form,
         "notice": mode_notice() if sees_everything(person) else "",
         "sees_all": sees_everything(person),
@@ -78,7 +73,7 @@ def playground(request: HttpRequest) -> HttpResponse:
             form.add_error("agent", refusal.failure.message)
         except InvalidInput as error:
             add_problems(form, error.problems)
-    return TemplateResponse(request, "finding/playground.html", admin.site.each_context(request) | context)
+    return render_page(request, "finding/playground.html", _("Playground"), **context)
 
 
 def _fields(person: Person) -> dict[str, forms.Field]:
@@ -134,12 +129,14 @@ def _answer(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> dict[s
         (_("Tokens saved of %(all)s") % {"all": f"{whole:,}"}, f"{whole - shown:,}"),
         (_("Time"), f"{ms:.0f} ms"),
     ]
-    trial = tool and _trial(person, live, tool, finding, _example(asked)) | {"is_supposed": offered is not live}
-    return {"lines": list(_lines(routed, text)), "counts": counts, "table": table, "trial": trial}
+    comparison = tool and _compare_with_example(person, live, tool, finding, _example(asked)) | {
+        "is_supposed": offered is not live
+    }
+    return {"lines": list(_lines(routed, text)), "counts": counts, "table": table, "comparison": comparison}
 
 
 def _chosen_tool(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> CapabilityEntry | None:
-    """Someone else's looks the same as none."""
+    """Return the tool that the form names. Another team's gets the same error as one that does not exist."""
     if not (name := asked["tool"]):
         if asked["example"]:
             raise InvalidInput(Problem("tool", _("name the tool to try the example on.")))
@@ -152,7 +149,7 @@ def _chosen_tool(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> C
 
 
 def _searched(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> tuple[Permitted, list[CapabilityEntry]]:
-    """The live tools, and those in shadow that an agent would also be shown."""
+    """Return the live tools to search, and those in shadow that the agent would also be shown."""
     if not asked.get("agent"):
         if needless := [name for name in ("user_id", "tags") if asked.get(name)]:
             raise InvalidInput(Problem(needless[0], _("choose an agent too.")))
@@ -162,8 +159,10 @@ def _searched(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> tupl
     return permitted(snapshot, caller, tags), in_shadow(snapshot, caller, tags)
 
 
-def _trial(person: Person, live: Permitted, tool: CapabilityEntry, now: Finding, example: str) -> dict[str, Any]:
-    """Where the tool comes now, and where it would with the example."""
+def _compare_with_example(
+    person: Person, live: Permitted, tool: CapabilityEntry, now: Finding, example: str
+) -> dict[str, Any]:
+    """Return the tool's rank now, and its rank with the example added."""
     sides = [(_("Now"), placings(now, [tool.name])[tool.name])]
     is_new = folded(example) not in map(folded, tool.examples)
     fits = len(example) <= MAX_EXAMPLE_LENGTH
@@ -208,7 +207,7 @@ def _lines(finding: Finding, text: str) -> Iterator[Line]:
 
 
 def _row(placing: Placing, place: str, is_own: bool) -> tuple[Any, ...]:
-    """Another team's tool gets no reason, which would give away its triggers."""
+    """Return a row of the table. Another team's tool gets no reason, which would give away its triggers."""
     candidate, tool = placing.candidate, placing.candidate.tool
     name = tool_link(tool.name) if is_own else tool.name
     shown = side_by_side(name, badge("shadow", _("Shadow"))) if tool.state == Capability.State.SHADOW else name
@@ -230,6 +229,7 @@ def _why(placing: Placing) -> str:
 
 
 def mode_notice() -> str:
+    """Say why search is not using meaning for every tool, or return nothing."""
     mode = indexer.mode(current_snapshot())
     if mode == Mode.INDEXING:
         return _("Tools are being indexed. Until that is done, some are found by their words alone.")

@@ -4,13 +4,11 @@ from datetime import UTC
 from pathlib import Path
 from typing import Any
 
-from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
-from django.template.response import TemplateResponse
 from django.utils import timezone
 from django.utils.http import content_disposition_header
 from django.utils.text import slugify
@@ -20,6 +18,7 @@ from audit.history import entries
 from audit.history.search.scope import Scope, scope_of
 from audit.models import Entry
 from reach_base.pages.display import moment, page_url
+from reach_base.pages.views import paginate, render_page
 from reach_site.console.traces.records import list_trace, read_records
 from reach_site.console.traces.waterfall import waterfall
 from registry.roles import sees_everything
@@ -33,7 +32,7 @@ _STYLESHEET = Path(__file__).parents[2] / "static" / "console" / "trace.css"
 
 
 def trace_page(request: HttpRequest) -> HttpResponse:
-    """Someone else's trace looks the same as none."""
+    """Show or download a trace. One that the person may not read is a 404, like one that does not exist."""
     if (scope := scope_of(request.user)) is None:
         raise PermissionDenied
     if request.method == "POST":
@@ -43,9 +42,9 @@ def trace_page(request: HttpRequest) -> HttpResponse:
                 return _report(request, scope, trace)
     else:
         trace = _trace(request, scope, whole_part=False)
-    context = admin.site.each_context(request) | {"title": _("Trace"), "opens_calls": sees_everything(request.user)}
-    status = 404 if request.GET.get("id") and not trace else 200
-    return TemplateResponse(request, "traces/page.html", context | trace, status=status)
+    response = render_page(request, "traces/page.html", _("Trace"), opens_calls=sees_everything(request.user), **trace)
+    response.status_code = 404 if request.GET.get("id") and not trace else 200
+    return response
 
 
 def _trace(request: HttpRequest, scope: Scope, whole_part: bool) -> dict[str, Any]:
@@ -54,7 +53,7 @@ def _trace(request: HttpRequest, scope: Scope, whole_part: bool) -> dict[str, An
     listing, agent = list_trace(trace_id, scope), request.GET.get("agent", "")
     if not (items := [item for item in listing.items if not agent or item.agent == agent]):
         return {}
-    page = Paginator(items, PAGE_SIZE).get_page(request.GET.get("page"))
+    page = paginate(request, items, PAGE_SIZE)
     part = Paginator(items, REPORT_SIZE).page((page.start_index() - 1) // REPORT_SIZE + 1)
     shown, agents = part if whole_part else page, listing.agents
     return waterfall(read_records(list(shown), scope), scope, [name for name, _count in agents]) | {

@@ -25,7 +25,7 @@ _IDS_A_READ = 500
 
 @dataclass
 class Item:
-    """A call, or a request that never became one. Its key begins with its time."""
+    """A call, or a request that never became one. Keys sort by time."""
 
     key: str
     agent: str
@@ -47,7 +47,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Record:
-    """What is still kept of an item."""
+    """The call row and the history entries that are still kept for an item."""
 
     item: Item
     # None once it has been pruned or erased, and for a request that was not accepted.
@@ -58,7 +58,10 @@ class Record:
 
 
 def list_trace(trace_id: str, scope: Scope) -> Listing:
-    """Calls have no index by trace, which each one would pay for. Those that have ended are found by their entries."""
+    """List a trace's items, oldest first.
+
+    Finished calls are found through their history entries, since an index of calls by trace would slow every call.
+    """
     # These first: a call that ends between the two queries is then in both, rather than in neither.
     running = unfinished(calls_in(scope)).filter(trace_id=trace_id).values_list("pk", "agent")
     items = {task_id: Item(task_id, agent) for task_id, agent in running[:MAX_ENTRIES]}

@@ -57,17 +57,18 @@ class Step:
 
 
 def steps_of(record: Record, scope: Scope, snapshot: Snapshot) -> list[Step]:
+    """Return a record's steps in the order of time."""
     call, moments = record.call, []
-    spans = _folded(list(_spans(call, scope))) if call else []
+    spans = _collapse_middle(list(_spans(call, scope))) if call else []
     if call and not call.finished:
-        spans.append(_so_far(call, spans, snapshot))
+        spans.append(_current_wait(call, spans, snapshot))
     for entry in record.entries:
         if entry.kind != Entry.Kind.CALL:
-            moments.append(_moment(entry))
+            moments.append(_entry_step(entry))
             continue
-        spans = spans or list(_outline(entry))
+        spans = spans or list(_spans_from_entry(entry))
         if entry.status != Status.SUCCESS:
-            moments.append(_ending(entry))
+            moments.append(_outcome_step(entry))
     # Not sorted: times are rounded, and would sometimes put a span before the one it followed.
     return list(heapq.merge(spans, moments, key=lambda step: step.start))
 
@@ -92,13 +93,14 @@ def _spans(call: Call, scope: Scope) -> Iterator[Step]:
 
 
 def _phases(span: dict[str, Any]) -> tuple[int, ...]:
+    """Return an attempt's milliseconds of connecting, waiting and transfer, if the driver measured them."""
     if "connect_ms" not in span and "transfer_ms" not in span:
         return ()
     connect, transfer = span.get("connect_ms", 0), span.get("transfer_ms", 0)
     return connect, max(0, span["ms"] - connect - transfer), transfer
 
 
-def _folded(steps: list[Step]) -> list[Step]:
+def _collapse_middle(steps: list[Step]) -> list[Step]:
     if len(steps) <= MAX_SPANS:
         return steps
     kept = MAX_SPANS // 2 - 1
@@ -109,15 +111,15 @@ def _folded(steps: list[Step]) -> list[Step]:
     return [*steps[:kept], Step(label, "idle", middle[0].start, middle[-1].end - middle[0].start, note), *steps[-kept:]]
 
 
-def _so_far(call: Call, steps: list[Step], snapshot: Snapshot) -> Step:
+def _current_wait(call: Call, steps: list[Step], snapshot: Snapshot) -> Step:
     start = max((step.end for step in steps), default=call.created_at)
     style = {Status.AWAITING_APPROVAL: "person", Status.RUNNING: "work"}.get(Status(call.status), "idle")
     length = max(timedelta(), timezone.now() - start)
     return Step(_("Still waiting for"), style, start, length, wait_of(call, snapshot).what, is_open=True)
 
 
-def _outline(entry: Entry) -> Iterator[Step]:
-    """Without a timeline, the entry still tells when the call ended and how long it ran, and its id when it began."""
+def _spans_from_entry(entry: Entry) -> Iterator[Step]:
+    """Yield rough steps for a call whose timeline is gone, from its entry's end time and duration and its id."""
     accepted = datetime.fromtimestamp(int((entry.task_id or entry.uid)[:12], 16) / 1000, UTC)
     ran = _ms(entry.duration_ms or 0)
     # The id's millisecond and the commit leave a small gap in every call.
@@ -129,12 +131,12 @@ def _outline(entry: Entry) -> Iterator[Step]:
         yield Step(_("Running"), "work", entry.at - ran, ran, note, bool(entry.code))
 
 
-def _ending(entry: Entry) -> Step:
+def _outcome_step(entry: Entry) -> Step:
     label = _("Ended by %(person)s") % {"person": entry.actor} if entry.actor else _("Ended")
     return Step(label, "event", entry.at, note=entry.code or entry.status, failed=bool(entry.code))
 
 
-def _moment(entry: Entry) -> Step:
+def _entry_step(entry: Entry) -> Step:
     who, note = {"person": entry.actor}, entry.summary.get("note") or ""
     note = str(note["shortened"]) if isinstance(note, dict) else note
     if entry.kind == Entry.Kind.VOTE:

@@ -22,7 +22,7 @@ from routing.calls.admin.display import length
 # An idle stretch is cut if it is this many times as long as the average stretch of work, and long enough to notice.
 CUT_RATIO = 5
 MIN_CUT_SECONDS = 0.25
-# In percent of the width: room for a cut's label, and the most that all cuts may take together.
+# In percent of the width: enough for a cut's label, and the most that all cuts may take together.
 CUT_WIDTH = 14
 ALL_CUTS_WIDTH = 42
 
@@ -53,7 +53,10 @@ class Cut:
 
 
 class Axis:
-    """Times are in seconds, and places in percent of the width. All that is not cut shares one scale."""
+    """Maps seconds to percent of the width, cutting long idle stretches short.
+
+    So a 20 ms attempt stays visible beside a ten-minute approval. Everything that is not cut shares one scale.
+    """
 
     def __init__(self, whole: Stretch, work: Iterable[Stretch]) -> None:
         busy = _merged(work)
@@ -118,7 +121,7 @@ def _stretch(step: Step, origin: datetime) -> tuple[float, float]:
 
 
 def _cuts(axis: Axis) -> dict[str, Any]:
-    """Every lane gets the cuts as its background, so that they cost the page nothing for each step."""
+    """Return the axis's cuts. They are one background for all rows, so that they add no markup to each step."""
     stops = (
         f"transparent {cut.left:.2f}%, var(--trace-cut) 0 {cut.left + cut.width:.2f}%, transparent 0"
         for cut in axis.cuts
@@ -128,7 +131,7 @@ def _cuts(axis: Axis) -> dict[str, Any]:
             {
                 "place": _place(cut.left, cut.width),
                 "length": length(timedelta(seconds=cut.seconds)),
-                "has_room": cut.width >= CUT_WIDTH,
+                "fits_label": cut.width >= CUT_WIDTH,
             }
             for cut in axis.cuts
         ],
@@ -152,25 +155,25 @@ def _place(left: float, width: float) -> str:
 
 
 def _heading(record: Record, steps: list[Step]) -> dict[str, Any]:
-    """The entry is signed, so it is preferred to the row."""
+    """Return a call's heading, from its signed history entry if it has one and otherwise from its row."""
     call, entries = record.call, record.entries
-    ending = next((entry for entry in entries if entry.kind in _REQUESTS), None)
-    known = ending or call or next(iter(entries), None)
-    status = ending.status or ending.kind if ending else call.status if call else ""
+    outcome = next((entry for entry in entries if entry.kind in _REQUESTS), None)
+    known = outcome or call or next(iter(entries), None)
+    status = outcome.status or outcome.kind if outcome else call.status if call else ""
     return {
         "record": record,
         "about": known,
-        "entry": ending,
+        "entry": outcome,
         "status": status,
         "status_label": status.replace("_", " "),
         "began": steps and moment(steps[0].start),
-        "timeline_is_gone": bool(ending and ending.task_id and (call is None or call.timeline_pruned)),
-        "parts": _parts(entries, ending),
+        "timeline_is_gone": bool(outcome and outcome.task_id and (call is None or call.timeline_pruned)),
+        "parts": _parts(entries, outcome),
     }
 
 
-def _parts(entries: list[Entry], ending: Entry | None) -> list[tuple[Any, str]]:
-    recorded = ending.summary | ending.detail if ending else {}
+def _parts(entries: list[Entry], outcome: Entry | None) -> list[tuple[Any, str]]:
+    recorded = outcome.summary | outcome.detail if outcome else {}
     parts: list[tuple[Any, Any]] = [(label, recorded.get(name)) for name, label in _PARTS.items()]
     late = (entry.summary for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME)
     parts += [(_("Late outcome"), summary.get("result", summary.get("error"))) for summary in late]

@@ -1,4 +1,4 @@
-// What every step shares: nothing typed is lost by following a link. guided/unsaved.py is the server's half.
+// What every step shares: nothing typed is lost by following a link. guided/workspace.py is the server's half.
 
 import "./nested.js";
 

@@ -49,3 +49,14 @@ export function keepCurrent(nextUrl, show) {
   document.addEventListener("visibilitychange", poll);
   return poll;
 }
+
+// Replaces an element's content and keeps the focused link focused. It waits while someone is copying from it.
+const drawn = new WeakMap();
+export function redraw(element, html) {
+  const selection = getSelection();
+  if (html === drawn.get(element) || (!selection.isCollapsed && element.contains(selection.anchorNode))) return;
+  const focused = element.querySelector(":focus")?.getAttribute("href");
+  drawn.set(element, html);
+  element.innerHTML = html;
+  [...element.querySelectorAll("[href]")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+}

@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
-from django.core.paginator import Paginator
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.middleware.csrf import get_token
@@ -14,10 +13,11 @@ from django.utils.translation import gettext as _
 
 from audit.history.search.scope import scope_of
 from reach_base.pages.display import page_url
+from reach_base.pages.views import paginate, render_page, wants_json
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot, current_snapshot
 from routing.calls.admin.bulk import MAX_SELECTED
-from routing.calls.admin.display import call_page, console_status, length, status_badges, trace_url, with_console_status
+from routing.calls.admin.display import console_status, length, status_badges, trace_url, with_console_status
 from routing.calls.models import Call
 from routing.calls.states import UNFINISHED, Status
 from routing.calls.visibility import calls_in, unfinished
@@ -27,12 +27,12 @@ _FILTERS = ("status", "service", "agent")
 
 
 def live_board(request: HttpRequest) -> HttpResponse:
-    """The page's script asks the same address for JSON."""
+    """Show the board, or give its rows as JSON to the script that keeps it current."""
     context = _board(request)
-    if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
+    if wants_json(request):
         html = render_to_string("calls/live_rows.html", context, request)
         return JsonResponse({"html": html, "token": get_token(request)})
-    return call_page(request, "live", _("Live calls"), **context)
+    return render_page(request, "calls/live.html", _("Live calls"), **context)
 
 
 def _board(request: HttpRequest) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _board(request: HttpRequest) -> dict[str, Any]:
         counts[console_status(Call(status=status, service=service, waits_for=waits_for))] += count
     listed = with_console_status(calls, chosen["status"]) if "status" in chosen else calls
     listed = listed.defer("encrypted_request", "timeline").order_by("created_at", "pk")
-    page, snapshot = Paginator(listed, MAX_SELECTED).get_page(request.GET.get("page")), current_snapshot()
+    page, snapshot = paginate(request, listed, MAX_SELECTED), current_snapshot()
     return {
         "counts": [(status.value, status.label, counts.get(status, 0)) for status in Status if status in UNFINISHED],
         "chosen": chosen,

@@ -6,7 +6,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import BadRequest, PermissionDenied
+from django.core.exceptions import BadRequest
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -16,9 +16,10 @@ from unfold.widgets import UnfoldAdminRadioSelectWidget
 from audit.models import Entry
 from reach_base.pages.display import badge, page_url, shown
 from reach_base.pages.forms import LongTextField
+from reach_base.pages.views import render_page, require
 from registry.admin.base import person_of
 from routing.calls import history, interventions
-from routing.calls.admin.display import call_page, resolution_choices
+from routing.calls.admin.display import resolution_choices
 from routing.calls.admin.unresolved import recorded_outcomes
 from routing.calls.errors import Refusal
 from routing.calls.models import Call
@@ -86,8 +87,8 @@ def _run(
     fields: dict[str, forms.Field],
     act: Callable[[Call, dict[str, str]], Call],
 ) -> HttpResponse:
-    if not request.user.has_perm(action.permission):
-        raise PermissionDenied
+    """Ask for confirmation, then apply `act` to each selected call and report on each."""
+    require(request.user.has_perm(action.permission))
     ids, back = _selected(request), page_url(Call, action.origin)
     if not ids:
         messages.error(request, _("Select at least one call."))
@@ -95,12 +96,12 @@ def _run(
     found = allowed.defer("encrypted_outcome", "encrypted_full_result", "timeline").in_bulk(ids)
     outcomes = recorded_outcomes(list(found))
     rows = [
-        {"id": each, "call": found.get(each), **_reminders(found.get(each), outcomes.get(each, []))} for each in ids
+        {"id": each, "call": found.get(each), **_call_details(found.get(each), outcomes.get(each, []))} for each in ids
     ]
     form = forms.Form(request.POST if "confirmed" in request.POST else None)
     form.fields = fields
     if not form.is_valid():
-        return call_page(request, "confirm", action.title, action=action, rows=rows, form=form, back=back)
+        return render_page(request, "calls/confirm.html", action.title, action=action, rows=rows, form=form, back=back)
     for row in rows:
         try:
             row["done"] = bool(row["call"] and act(row["call"], form.cleaned_data))
@@ -108,16 +109,16 @@ def _run(
             row |= {"done": False, "refusal": str(refusal)}
     rows.sort(key=lambda row: row["done"])
     done = sum(row["done"] for row in rows)
-    return call_page(request, "done", action.title, action=action, rows=rows, done=done, back=back)
+    return render_page(request, "calls/done.html", action.title, action=action, rows=rows, done=done, back=back)
 
 
 def shown_params(call: Call) -> str:
-    """Of an unfinished call, redacted and shortened as the history will have them."""
+    """Return an unfinished call's parameters, redacted and shortened as the history will have them."""
     return shown(history.call_entry(Entry.Kind.CALL, call, call.status, {}).summary.get("params"))
 
 
-def _reminders(call: Call | None, entries: list[Entry]) -> dict[str, Any]:
-    """What tells a call from the others, and a late answer that may have come since it was selected."""
+def _call_details(call: Call | None, entries: list[Entry]) -> dict[str, Any]:
+    """Return a call's parameters, and any late outcome, which may have come since the call was selected."""
     recorded = shown(entries[0].summary.get("params")) if entries else ""
     return {
         "params": shown_params(call) if call and not call.finished else recorded,

@@ -79,8 +79,8 @@ class CallAdmin(ConsoleAdmin):
             "cancel_selected": require_POST(bulk.cancel_selected),
             "resolve_selected": require_POST(bulk.resolve_selected),
         }
-        guarded = self.admin_site.admin_view
-        own = [path(f"{name}/", guarded(view), name=f"calls_call_{name}") for name, view in views.items()]
+        admin_view = self.admin_site.admin_view
+        own = [path(f"{name}/", admin_view(view), name=f"calls_call_{name}") for name, view in views.items()]
         return own + super().get_urls()
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
@@ -103,7 +103,7 @@ class CallAdmin(ConsoleAdmin):
 
     def notices(self, request: HttpRequest, row: Call) -> Iterator[Any]:
         if row.needs_resolution and row.status != Status.UNKNOWN:
-            yield unresolved.effects_stand(row)
+            yield unresolved.effects_notice(row)
         elif row.needs_resolution:
             yield _(
                 "This write may have been sent, and its outcome is not known. Someone has to check whether it "
@@ -164,7 +164,7 @@ def _entry_lines(call: Call, entry: Entry) -> list[Line]:
 
 
 def _hold_lines(call: Call) -> list[Line]:
-    """The history has these only once the call has finished."""
+    """Say why a waiting call was held, from its row, since the history has this only once the call has finished."""
     approval = call.readable_request.get("approval", {})
     return [
         Line(label=_("Held because"), value=lines(approval.get("reasons", ()))),

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
-from django.contrib import admin
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
+from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
@@ -24,11 +22,12 @@ from routing.calls.states import Status
 
 
 def console_status(call: Call) -> Status:
-    """A run's row stays queued for as long as it is under way, which would mislead a reader."""
+    """Return the status to show. A workflow run's row stays queued while it is under way, which would mislead."""
     return Status(call.shown_status if call.is_run else call.status)
 
 
 def with_console_status(calls: QuerySet[Call], status: str) -> QuerySet[Call]:
+    """Narrow the calls to those for which `console_status` gives this status."""
     runs = Q(service=WORKFLOW, status=Status.QUEUED)
     waits = [wait for wait, shown in STATUS_WHILE_DEFERRED.items() if shown == status]
     as_stored = Q(status=status) & ~(runs & Q(waits_for__in=list(STATUS_WHILE_DEFERRED)))
@@ -44,7 +43,7 @@ def status_badges(call: Call) -> str:
 
 
 def resolution_choices(calls: Iterable[Call]) -> dict[str, Any]:
-    """Of an unknown call the question is whether it happened. Of one that left effects, it is whether they stay."""
+    """Word the two resolutions: whether an unknown call happened, or whether a failed call's effects stay."""
     unknown = {call.status == Status.UNKNOWN for call in calls}
     applied, not_applied = Call.Resolution.APPLIED.value, Call.Resolution.NOT_APPLIED.value
     if unknown == {False}:
@@ -55,6 +54,7 @@ def resolution_choices(calls: Iterable[Call]) -> dict[str, Any]:
 
 
 def length(time: timedelta) -> str:
+    """Return a duration in its two largest units."""
     ms = max(0, round(time / timedelta(milliseconds=1)))
     if ms < 1000:
         return _("%d ms") % ms
@@ -71,12 +71,12 @@ def length(time: timedelta) -> str:
 
 
 def trace_url(request: HttpRequest, trace_id: str) -> str:
-    """Blank for someone who may not read the history."""
+    """Return a trace's address, or nothing for someone who may not read the history."""
     return f"{reverse('trace')}?{urlencode({'id': trace_id})}" if scope_of(request.user) else ""
 
 
 def tabs(request: HttpRequest) -> list[tuple[str, str]]:
-    """The views of the calls that the person may open."""
+    """Return the label and address of each list of calls that the person may open."""
     sees_rows = request.user.has_perm("calls.view_call")
     views = [
         (_("All"), "changelist", sees_rows),
@@ -86,13 +86,8 @@ def tabs(request: HttpRequest) -> list[tuple[str, str]]:
     return [(label, page_url(Call, name)) for label, name, offered in views if offered]
 
 
-def call_page(request: HttpRequest, template: str, title: Any, **context: Any) -> HttpResponse:
-    shared = admin.site.each_context(request) | {"title": title}
-    return TemplateResponse(request, f"calls/{template}.html", shared | context)
-
-
-def call_endings(task_ids: list[str]) -> dict[str, Outcome]:
-    """The status and any error, as the history has it. The result is the agent's business."""
+def call_outcomes(task_ids: list[str]) -> dict[str, Outcome]:
+    """Return each call's status and any error for the approval pages, which never show a result."""
     calls = list(Call.objects.filter(pk__in=task_ids).only("status", "resolution"))
     errors = {task_id: _error(entry) for task_id, entry in reading.outcomes_of(task_ids).items() if entry.code}
     return {

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from django.core.exceptions import PermissionDenied
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
@@ -13,8 +11,9 @@ from audit.history import reading
 from audit.models import Entry
 from reach_base.pages.base import Line
 from reach_base.pages.display import badge, lines, moment, page_url, shown, side_by_side
+from reach_base.pages.views import paginate, render_page, require
 from registry.admin.base import person_of
-from routing.calls.admin.display import call_page, length, trace_url
+from routing.calls.admin.display import length, trace_url
 from routing.calls.models import Call
 from routing.calls.request import trace_headers
 from routing.calls.states import Status
@@ -25,20 +24,21 @@ _CODE = '<pre class="reach-code">{}</pre>'
 
 
 def unresolved_page(request: HttpRequest) -> HttpResponse:
-    if not request.user.has_perm("calls.view_call"):
-        raise PermissionDenied
+    require(request.user.has_perm("calls.view_call"))
     person = person_of(request)
     calls = unresolved(visible_calls(person)).defer("encrypted_request", "encrypted_outcome", "timeline")
-    page = Paginator(calls.order_by("created_at", "pk"), PAGE_SIZE).get_page(request.GET.get("page"))
+    page = paginate(request, calls.order_by("created_at", "pk"), PAGE_SIZE)
     ids = [call.pk for call in page]
     theirs = set(answerable_calls(person).filter(pk__in=ids).values_list("pk", flat=True))
     outcomes = recorded_outcomes(ids)
     cards = [_card(request, call, outcomes[call.pk]) | {"theirs": call.pk in theirs} for call in page]
-    return call_page(request, "unknown", _("Unresolved calls"), page=page, cards=cards, may_resolve=bool(theirs))
+    return render_page(
+        request, "calls/unknown.html", _("Unresolved calls"), page=page, cards=cards, may_resolve=bool(theirs)
+    )
 
 
 def recorded_outcomes(task_ids: list[str]) -> dict[str, list[Entry]]:
-    """Each call's own entry and its late outcomes. Someone will act on these, so forged ones are left out."""
+    """Return each call's entry and late outcomes, without any that fail their check, as someone will act on them."""
     found: dict[str, list[Entry]] = {task_id: [] for task_id in task_ids}
     entries = Entry.objects.filter(task_id__in=task_ids, kind__in=(Entry.Kind.CALL, Entry.Kind.LATE_OUTCOME))
     for entry in reading.checked(entries.order_by("pk")):
@@ -47,7 +47,7 @@ def recorded_outcomes(task_ids: list[str]) -> dict[str, list[Entry]]:
     return found
 
 
-def effects_stand(call: Call) -> str:
+def effects_notice(call: Call) -> str:
     what = (
         _("This run failed, and some of its steps were carried out and not undone.")
         if call.is_run
@@ -61,7 +61,7 @@ def effects_stand(call: Call) -> str:
 
 
 def look_for(call: Call) -> Line:
-    """The task id, and the headers by which an HTTP service's own log knows the request."""
+    """Say how to find the call in its service's log: by its task id, and the headers that it was sent with."""
     if call.is_run:
         text = _("The steps of trace %(trace)s. Each was a call of its own, sent over HTTP with that X-Trace-Id.")
         return Line(label=_("Look for"), value=text % {"trace": call.trace_id})
@@ -72,17 +72,17 @@ def look_for(call: Call) -> Line:
 
 
 def _card(request: HttpRequest, call: Call, entries: list[Entry]) -> dict[str, Any]:
-    ending = next((entry for entry in entries if entry.kind == Entry.Kind.CALL), None)
+    outcome = next((entry for entry in entries if entry.kind == Entry.Kind.CALL), None)
     facts = [_late_outcome(entry) for entry in entries if entry.kind == Entry.Kind.LATE_OUTCOME]
     began = moment(call.started_at or call.created_at)
     sent = Line(label=_("Sent to"), value=side_by_side(call.service, began))
     facts.append(Line(label=_("Started"), value=began) if call.is_run else sent)
     if call.status != Status.UNKNOWN:
-        facts.append(Line(label=_("To do"), value=effects_stand(call)))
-    if ending:
-        error = ending.summary.get("error") or {}
-        facts.append(Line(label=_("Parameters"), value=shown(ending.summary.get("params"))))
-        facts.append(Line(label=_("What went wrong"), value=shown(error.get("message", ending.code))))
+        facts.append(Line(label=_("To do"), value=effects_notice(call)))
+    if outcome:
+        error = outcome.summary.get("error") or {}
+        facts.append(Line(label=_("Parameters"), value=shown(outcome.summary.get("params"))))
+        facts.append(Line(label=_("What went wrong"), value=shown(error.get("message", outcome.code))))
         if not_undone := error.get("not_undone"):
             facts.append(Line(label=_("Steps not undone"), value=lines(not_undone)))
     else:

@@ -27,7 +27,7 @@ def test_a_call_page_shows_only_the_redacted_summary(admin, support, shop):
     assert "&lt;b&gt;shipped" in page
     assert "hunter2" not in page
     assert "Record what happened" not in page
-    assert "Only a call whose outcome" in admin.send(url(Call.objects.get()), resolution="applied").text
+    assert "Only a call that is unknown" in admin.send(url(Call.objects.get()), resolution="applied").text
     assert Call.objects.get().resolution == ""
 
 

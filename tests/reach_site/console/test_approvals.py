@@ -151,6 +151,7 @@ def test_hundreds_of_requests_cost_no_more_queries_than_a_page_of_them(ask, amy)
             assert amy.get(UPDATES, {"page": 1, "shown": cards}).json()["cards"] == []
         return loaded, len(polling)
 
+    amy.read(QUEUE)  # Django caches content types on their first use.
     few = queries_with_more(range(PAGE_SIZE))
     assert queries_with_more(range(PAGE_SIZE, 300)) == few
     assert few[1] < 25

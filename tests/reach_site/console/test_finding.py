@@ -193,7 +193,7 @@ def test_an_owner_tries_an_example_on_a_request_that_put_the_wrong_tool_first(pa
     page.get_by_role("link", name="Wrong tool first").click()
     assert "get_forecast came first" in page.inner_text(".finding-row")
     page.get_by_role("button", name="Try it with track_parcel").click()
-    now, after = page.locator(".finding-trial > div").nth(0), page.locator(".finding-trial > div").nth(1)
+    now, after = page.locator(".finding-comparison > div").nth(0), page.locator(".finding-comparison > div").nth(1)
     assert "Place 2" in now.inner_text() and "It has the words: parcel. It lacks: weather" in now.inner_text()
     assert "Place 1" in after.inner_text() and "It lacks" not in after.inner_text()
     assert examples("track_parcel") == [] and names(found(text))[0] == "get_forecast"

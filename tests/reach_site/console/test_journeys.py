@@ -61,7 +61,7 @@ def test_an_approver_resolves_an_unknown_call_from_the_home_page(page, support, 
     reply = support.finished(support.call("refund_order", cast.REFUND))
     log_in_as_new(page, "amy", "approver")
     page.get_by_text("1 call needs to be resolved").click()
-    page.get_by_role("link", name="Resolve").click()
+    page.get_by_role("link", name="Resolve", exact=True).click()
     expect(page.locator("#content dt:has-text('amount') + dd")).to_have_text("25")
     page.get_by_label("It did not happen").check()
     page.get_by_role("button", name="Record what happened").click()
