@@ -114,8 +114,9 @@ def _waiting_page(request: HttpRequest) -> Any:
 
 
 def _summary(request: HttpRequest, hooks: Hooks, page: Any) -> dict[str, Any]:
-    waiting = queue.awaiting_vote_of(person_of(request)).count()
-    voted = max(0, page.paginator.count - waiting)
+    # Counted within the queue that was already worked out, as every open page polls for this.
+    voted = page.paginator.object_list.filter(votes__person=person_of(request)).count()
+    waiting = max(0, page.paginator.count - voted)
     return {"page": page, "waiting": waiting, "voted": voted, "other_work": list(hooks.other_work(request))}
 
 
