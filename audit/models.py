@@ -108,8 +108,9 @@ class Entry(models.Model):
     @property
     def requested_at(self) -> datetime:
         """When the call that the entry is about was made. For any other entry, its own time."""
-        about_a_call = self.kind == self.Kind.CALL or self.kind in self.EVENT_KINDS
-        accepted = self.accepted_at or (time_in(self.task_id) if about_a_call else None)
+        accepted = self.accepted_at
+        if not accepted and self.kind in (self.Kind.CALL, *self.EVENT_KINDS):
+            accepted = time_in(self.task_id)
         # The clocks of two machines may disagree, but nothing is recorded before it was asked for.
         return min(filter(None, (accepted, self.at)), default=self.at)
 

@@ -86,8 +86,7 @@ JOBS = (
     Job(probes.probe_due, probes.TICK_SECONDS),
     Job(sweeper.watch_redis, shared_state.WATCH_SECONDS),
     # History
-    Job(sealing.keep_up, sealing.SEAL_SECONDS),
-    Job(followers.keep_up, sealing.SEAL_SECONDS),
+    Job(followers.keep_up, followers.KEEP_UP_SECONDS),
     Job(floods.flush_due, FLUSH_SECONDS),
     Job(checkpoints.keep_checkpoint, checkpoints.CHECKPOINT_SECONDS),
     Job(verification.continue_requested_check, verification.PAUSE_SECONDS),

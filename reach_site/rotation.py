@@ -8,7 +8,7 @@ from django.contrib.sessions.models import Session
 from django.core.management import CommandError
 
 from audit.history.entries import record_change
-from audit.history.key_change import change_signing_key
+from audit.history.sealing import change_signing_key
 from audit.models import DataKey
 from reach_base.encryption import DecryptionFailed
 from reach_base.store import master_keys

@@ -14,7 +14,7 @@ from unfold.widgets import INPUT_CLASSES
 
 from audit.admin.marks import SOME_ALTERED, mark_of
 from audit.history.search.choices import NAMED, choices_for, respelled
-from audit.history.search.filters import ENTRIES, EXACT_FILTERS, FILTERS, REQUESTS, Filters, read_filters, values_of
+from audit.history.search.filters import ENTRIES, EXACT_FILTERS, FILTERS, REQUESTS, Filters, exact_values, read_filters
 from audit.history.search.requests import page_of
 from audit.history.search.scope import Scope
 from audit.history.search.words import parameters_of
@@ -126,7 +126,7 @@ def _form_context(request: HttpRequest, chosen: dict[str, list[str]], entries: l
     fields = {name: {"name": name, "label": label, "values": chosen.get(name, [])} for name, label in _LABELS.items()}
     for name in NAMED:
         # Many end users are registered nowhere, so those in the results are offered too.
-        in_sight = (value for entry in entries for value in values_of(entry, name))
+        in_sight = (value for entry in entries for _name, value in exact_values(entry, [name]))
         fields[name]["offered"] = sorted({*choices_for(request.user, name), *in_sight})
     statuses = [*choices_for(request.user, "status"), *_OTHER_STATUSES, *filter(None, chosen.get("status", ()))]
     fields["status"]["ticks"] = {status: capfirst(status.replace("_", " ")) for status in statuses}

@@ -2,8 +2,10 @@
 
 import hmac
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import UTC
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -24,30 +26,37 @@ LINK_START = 16
 SUMMARY_BYTES = 2048
 
 # Part of the stored format: a change here makes every existing MAC wrong.
-_SIGNED_FIELDS = (
+_signed_fields = attrgetter(
     *("uid", "kind", "actor", "agent", "capability", "capability_version", "service", "credential"),
     *("status", "code", "task_id", "request_id", "trace_id", "conversation_id", "inference_id"),
     *("duration_ms", "attempts", "approvers", "personal_digest", "anchor"),
 )
 PERSONAL_FIELDS = ("user", "subject", "detail", "summary")
+_personal_data_of = attrgetter("uid", "salt", *PERSONAL_FIELDS)
 _KEY_IS_CURRENT = "EXISTS (SELECT 1 FROM audit_datakey WHERE id = %s AND last_position IS NULL)"
 
 
-# Each entry signs where the chain ended as its process last saw it.
-# An old head is still a signed one, so whoever puts it back can have the sealer link the later entries again, in any
-# order. Their anchors then name links that the new chain does not have.
 class Anchor(NamedTuple):
+    """Where the chain ended as an entry's process last saw it. The entry's MAC covers this.
+
+    An old head is still a signed one, so whoever puts it back can have the sealer link the later entries again, in any
+    order. Their anchors then name links that the new chain does not have.
+    """
+
     chain_id: str
     position: int
     link_start: str
 
-    @classmethod
-    def of(cls, entry: Entry) -> "Anchor":
-        chain_id, position, link_start = entry.anchor.split(":")
-        return cls(chain_id, int(position), link_start)
+    @staticmethod
+    @lru_cache
+    def parse(text: str) -> "Anchor":
+        chain_id, position, link_start = text.split(":")
+        return Anchor(chain_id, int(position), link_start)
 
 
 class LastSeen:
+    """The anchor that this process gives its new entries."""
+
     anchor = ":0:"
 
     def note(self, head: ChainHead) -> None:
@@ -55,23 +64,6 @@ class LastSeen:
 
 
 last_seen = LastSeen()
-
-
-class Anchors:
-    """Checks the anchors of some authentic entries, with one query."""
-
-    def __init__(self, entries: Iterable[Entry], chain_id: str) -> None:
-        positions = {Anchor.of(entry).position for entry in entries}
-        self.links = dict(Entry.objects.filter(position__in=positions).values_list("position", "link"))
-        self._chain_id = chain_id
-
-    def hold(self, entry: Entry, position: int) -> bool:
-        anchor = Anchor.of(entry)
-        if anchor.chain_id and self._chain_id and anchor.chain_id != self._chain_id:
-            return True
-        # An entry that is not there was pruned, or is reported as missing.
-        link = self.links.get(anchor.position, anchor.link_start)
-        return anchor.position < position and str(link).startswith(anchor.link_start)
 
 
 def prepare(
@@ -155,11 +147,11 @@ def _personal_digest(entry: Entry, key: SigningKey) -> str:
 
 
 def _personal_data(entry: Entry) -> bytes:
-    return exact_json.dumps([entry.uid, entry.salt, *(getattr(entry, name) for name in PERSONAL_FIELDS)])
+    return exact_json.dumps(list(_personal_data_of(entry)))
 
 
 def _mac(entry: Entry, key: SigningKey) -> str:
-    signed = [entry.at.astimezone(UTC).isoformat(), *(getattr(entry, name) for name in _SIGNED_FIELDS)]
+    signed = [entry.at.astimezone(UTC).isoformat(), *_signed_fields(entry)]
     if entry.accepted_at:
         signed.append(entry.accepted_at.astimezone(UTC).isoformat())
     return key.sign("entry", exact_json.dumps(signed))

@@ -1,11 +1,11 @@
 """Takes what entries say about a person out of them, and signs what is left."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from django.db import transaction
 from django.db.models import QuerySet
 
-from audit.history import chain, entries, followers
+from audit.history import chain, entries
 from audit.models import Entry
 from reach_base.wiring import not_wired
 
@@ -20,7 +20,7 @@ after_erasing: Callable[[list[int]], None] = not_wired
 def erase_entries(candidates: QuerySet[Entry], rewrite: Callable[[Entry], bool]) -> int:
     """`rewrite` changes an entry's personal fields in place, and says whether it did. Returns how many it changed."""
     count = 0
-    for ids in id_batches(candidates):
+    for ids in chain.id_batches(candidates, BATCH):
         # Most candidates may need nothing, and finding that out takes no lock.
         rows = chain.read(Entry.objects.filter(pk__in=ids))
         if named := [row.id for row in rows if row.entry is None or rewrite(row.entry)]:
@@ -28,19 +28,10 @@ def erase_entries(candidates: QuerySet[Entry], rewrite: Callable[[Entry], bool])
     return count
 
 
-def id_batches(candidates: QuerySet[Entry]) -> Iterator[list[int]]:
-    ids = candidates.order_by("pk").values_list("pk", flat=True)
-    batch = list(ids[:BATCH])
-    while batch:
-        yield batch
-        batch = list(ids.filter(pk__gt=batch[-1])[:BATCH])
-
-
 def _erase(ids: list[int], rewrite: Callable[[Entry], bool]) -> int:
     with transaction.atomic():
+        # This also keeps out the followers, which could otherwise copy these entries afterwards.
         chain.locked_head()
-        # Or a follower that has already read these entries could copy them afterwards.
-        followers.hold_all()
         erased = []
         for row in chain.read(Entry.objects.filter(pk__in=ids)):
             # An entry that had been tampered with loses its data too, but must not come out looking authentic.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from audit.history import chain
-from audit.history.entries import Anchors, same_mac
+from audit.history.entries import same_mac
 from audit.models import ChainHead, Entry
 
 BATCH = 500
@@ -69,7 +69,7 @@ def nearest_entry_id(position: int) -> int | None:
 
 def faults_of(batch: list[chain.Stored], place: Place, head: ChainHead) -> Iterator[Fault]:
     """Moves `place` to the end of the batch."""
-    first_positions, anchors = chain.first_positions(batch), chain.anchors_of(batch, head)
+    first_positions, anchors = chain.first_positions(batch), chain.Anchors(batch, head)
     for row in batch:
         if not isinstance(row.position, int):
             yield _fault(row, "has a position that the sealer never gives")
@@ -83,7 +83,7 @@ def faults_of(batch: list[chain.Stored], place: Place, head: ChainHead) -> Itera
 
 
 def _problem(
-    row: chain.Stored, position: int, previous: str | None, first_positions: dict[str, int], anchors: Anchors
+    row: chain.Stored, position: int, previous: str | None, first_positions: dict[str, int], anchors: chain.Anchors
 ) -> str | None:
     if row.entry is None or not row.is_authentic:
         return "was altered or forged"

@@ -1,7 +1,7 @@
 """Turns history entries into tallies."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -11,6 +11,7 @@ from django.db import connection
 from audit.history.search.scope import is_since
 from audit.models import Entry
 from audit.statistics.models import ATTEMPTED, LATENCY_BOUNDS_MS, UNTIMED, Outcome, Tally
+from reach_base.store import statements
 
 # Stands for every name that is not a capability's, as an agent can make up any number of them. No name has brackets.
 NO_SUCH_CAPABILITY = "(unknown)"
@@ -23,6 +24,7 @@ KEPT_FOR = {
 
 # A Monday, so that weeks begin on Mondays.
 _ORIGIN = datetime(1970, 1, 5, tzinfo=UTC)
+_SPANS, _SHORTEST = Tally.Span.values, Tally.Span.FIVE_MINUTES.value
 _COUNTED = (Entry.Kind.CALL, Entry.Kind.REFUSAL, Entry.Kind.FLOOD)
 _BY_STATUS = {
     **{outcome.value: outcome for outcome in (Outcome.SUCCESS, Outcome.UNKNOWN, Outcome.DENIED, Outcome.SHADOWED)},
@@ -31,7 +33,7 @@ _BY_STATUS = {
 _KEY = "span, start, agent, capability, service, service_id, outcome, latency_bucket"
 # The ORM's upsert can replace a value, but not add to it.
 _ADD = f"""
-    INSERT INTO audit_tally ({_KEY}, calls, total_ms) VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+    INSERT INTO audit_tally ({_KEY}, calls, total_ms) VALUES {{rows}}
     ON CONFLICT ({_KEY}) DO UPDATE
     SET calls = audit_tally.calls + excluded.calls, total_ms = audit_tally.total_ms + excluded.total_ms
 """
@@ -62,13 +64,23 @@ def count(
         service_id = known[0] if known and is_since(entry, known[1]) else 0
         duration = entry.duration_ms if outcome in ATTEMPTED else None
         bucket = UNTIMED if duration is None else bisect_left(LATENCY_BOUNDS_MS, duration)
-        for span in Tally.Span.values:
-            key = (span, start_of(entry.at, span), entry.agent, capability, service, service_id, outcome.value, bucket)
-            calls[key] += entry.detail["count"] if entry.kind == Entry.Kind.FLOOD else 1
-            total_ms[key] += duration or 0
+        key = (start_of(entry.at, _SHORTEST), entry.agent, capability, service, service_id, str(outcome), bucket)
+        calls[key] += entry.detail["count"] if entry.kind == Entry.Kind.FLOOD else 1
+        total_ms[key] += duration or 0
+    _add_to_every_span(calls, total_ms)
+
+
+def _add_to_every_span(calls: Counter[tuple[Any, ...]], total_ms: Counter[tuple[Any, ...]]) -> None:
+    """The keys begin with the start of a shortest span. Each longer span is made of whole ones of those."""
     stored = connection.ops.adapt_datetimefield_value
-    with connection.cursor() as cursor:
-        cursor.executemany(_ADD, [(key[0], stored(key[1]), *key[2:], calls[key], total_ms[key]) for key in calls])
+    spans = {at: [(span, stored(start_of(at, span))) for span in _SPANS] for at in {key[0] for key in calls}}
+    sums: defaultdict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0, 0])
+    for key in calls:
+        for span in spans[key[0]]:
+            row = sums[span + key[1:]]
+            row[0] += calls[key]
+            row[1] += total_ms[key]
+    statements.execute_for_rows(_ADD, [(*key, *row) for key, row in sums.items()])
 
 
 def outcome_of(entry: Entry) -> Outcome:

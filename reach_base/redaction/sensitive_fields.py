@@ -13,6 +13,20 @@ from reach_base.redaction.secrets import MASK, keys_to_hide
 
 Rules = Mapping[str, Any]
 
+# The keywords whose schemas apply to the same value, and those whose schemas apply to its fields or items.
+_SAME_VALUE = frozenset(("$ref", "allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"))
+_PARTS = frozenset(
+    (
+        "properties",
+        "additionalProperties",
+        "unevaluatedProperties",
+        "prefixItems",
+        "items",
+        "unevaluatedItems",
+        "contains",
+    )
+)
+
 
 class Marks:
     """What a schema marks at one place in a value. A mark in any alternative counts, whichever the value fits."""
@@ -65,7 +79,8 @@ class Marks:
 def hide_fields(value: Any, schema: Rules | None, names: Collection[str] = ()) -> tuple[Any, set[tuple[str, str]]]:
     """A copy without the marked, named and sensitive-looking fields, and the name and text of each value taken out."""
     hidden: set[tuple[str, str]] = set()
-    return _without(value, "", Marks(schema) if schema else None, names, hidden), hidden
+    is_marked = schema and any(map(_is_marked, _reachable(schema, [schema], into_parts=True)))
+    return _without(value, "", Marks(schema) if schema and is_marked else None, names, hidden), hidden
 
 
 def _without(
@@ -114,6 +129,7 @@ def _is_marked(schema: Rules) -> bool:
 
 def _reachable(root: Rules, start: Iterable[Any], into_parts: bool = False) -> Iterator[Rules]:
     """These schemas, and those that they apply to the same value or, if asked, to its parts."""
+    keywords = _SAME_VALUE | _PARTS if into_parts else _SAME_VALUE
     pending, seen = list(start), set()
     while pending:
         schema = pending.pop()
@@ -121,13 +137,13 @@ def _reachable(root: Rules, start: Iterable[Any], into_parts: bool = False) -> I
             continue
         seen.add(id(schema))
         yield schema
-        pending += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in schema.get(keyword, ())]
-        pending += [schema.get("then"), schema.get("else"), *schema.get("dependentSchemas", {}).values()]
-        if "$ref" in schema:
-            with suppress(Unresolvable):
-                resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
-                pending.append(resolver.lookup(schema["$ref"]).contents)
-        if into_parts:
-            pending += [*schema.get("properties", {}).values(), *schema.get("prefixItems", ())]
-            pending += map(schema.get, ("additionalProperties", "unevaluatedProperties", "items", "unevaluatedItems"))
-            pending.append(schema.get("contains"))
+        for keyword in keywords.intersection(schema):
+            inner = schema[keyword]
+            if keyword == "$ref":
+                with suppress(Unresolvable):
+                    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+                    pending.append(resolver.lookup(inner).contents)
+            elif keyword in ("properties", "dependentSchemas"):
+                pending += inner.values()
+            else:
+                pending += inner if isinstance(inner, list | tuple) else [inner]

@@ -141,7 +141,7 @@ class Keyring:
         self.refresh()
 
     def replace_signing_key(self, material: bytes, last_position: int) -> None:
-        """One step of `audit.history.key_change.change_signing_key`, which keeps the history verifiable."""
+        """One step of `audit.history.sealing.change_signing_key`, which keeps the history verifiable."""
         old, master = self.signing_keys.current, master_keys.load()[0]
         wrap(DataKey(pk=old.id, purpose=DataKey.Purpose.SIGNING, last_position=last_position), old.material, master)
         wrap(DataKey(purpose=DataKey.Purpose.SIGNING), material, master)

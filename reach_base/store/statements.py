@@ -16,6 +16,8 @@ M = TypeVar("M", bound=models.Model)
 
 # The drivers take these fields' values as they are.
 _AS_IS = (models.CharField, models.TextField, models.BooleanField, models.BinaryField, models.IntegerField)
+# SQLite takes 32,766 values in a statement.
+_ROWS_A_STATEMENT = 500
 
 
 class Statement(NamedTuple):
@@ -102,6 +104,24 @@ def first_value(sql: str, values: Sequence[Any] = ()) -> Any:
         cursor.execute(sql, values)
         row = cursor.fetchone()
     return row and row[0]
+
+
+def select(sql: str, values: Sequence[Any] = ()) -> list[Any]:
+    """The rows of a query, as tuples of what the driver gives."""
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        cursor.execute(sql, values)
+        return cursor.fetchall()
+
+
+def execute_for_rows(sql: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Run a statement with `rows` as the list that `VALUES {rows}` stands for in it.
+
+    Unlike `executemany`, it does not hand the interpreter to another thread after each row.
+    """
+    for start in range(0, len(rows), _ROWS_A_STATEMENT):
+        part = rows[start : start + _ROWS_A_STATEMENT]
+        marks = ",".join([f"({','.join(['%s'] * len(part[0]))})"] * len(part))
+        Statement(sql.format(rows=marks), [value for row in part for value in row]).execute()
 
 
 def release_connection() -> None:

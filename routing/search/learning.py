@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from audit.models import Entry
 from reach_base.redaction.secrets import MASK
+from reach_base.store import statements
 from registry.models import Capability, CapabilityVersion
 from registry.proposals.entries import batches
 from routing.search.models import RecentSearch, SearchedTool, SuggestedExample
@@ -28,12 +29,13 @@ MAX_FOLLOWED = 100
 NEAR = 3
 
 _MISSED = ("no_fit", "unsure")
+_ANY_SEARCH_SINCE = "SELECT 1 FROM search_recentsearch WHERE missed IN (FALSE, TRUE) AND at > %s LIMIT 1"
 
 
 def learn_from(entries: list[Entry]) -> None:
-    searches = [entry for entry in entries if entry.kind == Entry.Kind.SEARCH and not entry.erasure_mac]
-    recent = RecentSearch.objects.bulk_create(filter(None, map(_recent, searches)), ignore_conflicts=True)
-    SearchedTool.objects.bulk_create(_near_misses([each for each in recent if each.missed]), ignore_conflicts=True)
+    if searches := [entry for entry in entries if entry.kind == Entry.Kind.SEARCH and not entry.erasure_mac]:
+        recent = RecentSearch.objects.bulk_create(filter(None, map(_recent, searches)), ignore_conflicts=True)
+        SearchedTool.objects.bulk_create(_near_misses([each for each in recent if each.missed]), ignore_conflicts=True)
     if calls := [entry for entry in entries if entry.kind == Entry.Kind.CALL and entry.status == "success"]:
         _pair(calls)
 
@@ -99,6 +101,9 @@ def _near_misses(misses: list[RecentSearch]) -> Iterator[SearchedTool]:
 def _pair(calls: list[Entry]) -> None:
     """Each call goes with the latest search that offered its tool, in its trace or else by its agent and user."""
     since = min(call.at for call in calls) - FOLLOWS_WITHIN
+    # Most batches have no search before them, and this finds that out in a fraction of the time of the query below.
+    if not statements.first_value(_ANY_SEARCH_SINCE, [connection.ops.adapt_datetimefield_value(since)]):
+        return
     # An agent often looks something up before it calls the tool that it searched for.
     outranked = SearchedTool.objects.filter(outcome=SearchedTool.Outcome.OUTRANKED)
     is_open = Q(followed=False) | Exists(outranked.filter(search=OuterRef("pk")))

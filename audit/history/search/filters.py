@@ -1,11 +1,10 @@
 """What a search asks for, read the same way from a URL and from a command line."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cached_property
-from typing import Any
 
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -68,7 +67,7 @@ class Filters:
 
     def match(self, entry: Entry) -> bool:
         """The meaning of a search. The indexes only suggest which entries to ask this about."""
-        if any(set(values).isdisjoint(values_of(entry, name)) for name, values in self.exact.items()):
+        if {name for name, value in exact_values(entry, self.exact) if value in self.exact[name]} != self.exact.keys():
             return False
         if not self.in_time(entry.requested_at if self.by_request else entry.at):
             return False
@@ -78,10 +77,12 @@ class Filters:
         return not (self.since and moment < self.since) and not (self.until and moment >= self.until)
 
 
-def values_of(entry: Entry, name: str) -> list[str]:
-    """What an exact filter is compared with."""
-    stored: Any = entry.approvers if name == "approver" else getattr(entry, name)
-    return [str(value).strip() for value in (stored if isinstance(stored, list) else [stored]) if value]
+def exact_values(entry: Entry, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The name of each of these exact filters, with each value of the entry that it is compared with."""
+    for name in names:
+        if stored := entry.approvers if name == "approver" else getattr(entry, name):
+            for value in stored if isinstance(stored, list) else [stored]:
+                yield name, str(value).strip()
 
 
 def read_filters(pairs: Iterable[tuple[str, str]], zone: tzinfo = UTC) -> Filters:

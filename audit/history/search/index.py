@@ -8,21 +8,23 @@ from django.db import connection
 from django.db.models import Max, Min, Q
 from django.utils import timezone
 
-from audit.history import chain, followers, reading, sealing
+from audit.history import followers, reading
 from audit.history.search import postings
-from audit.history.search.filters import EXACT_FILTERS, Filters, values_of
+from audit.history.search.filters import EXACT_FILTERS, Filters, exact_values
 from audit.history.search.models import Period
 from audit.history.search.words import Parameters
-from audit.models import Entry, Follower
+from audit.models import Entry
+from reach_base.store import statements
 
 FOLLOWER = "search"
 # The history's own table has indexes on these.
 COLUMN_FILTERS = ("task_id", "trace_id")
+_INDEXED_FILTERS = [name for name in EXACT_FILTERS if name not in COLUMN_FILTERS]
 # A search by time looks at up to this many entries too many at each end.
 PERIOD = 256
 _ENTRIES_A_READ = 500
 _WIDEN = """
-    INSERT INTO audit_period AS known (number, earliest, latest, earliest_request) VALUES (%s, %s, %s, %s)
+    INSERT INTO audit_period AS known (number, earliest, latest, earliest_request) VALUES {rows}
     ON CONFLICT (number) DO UPDATE SET
     earliest_request = CASE WHEN excluded.earliest_request < known.earliest_request
         THEN excluded.earliest_request ELSE known.earliest_request END,
@@ -33,25 +35,17 @@ _WIDEN = """
 
 def catch_up() -> None:
     """Index whatever has been committed. Another follower's failure is no reason to refuse a search."""
-    sealing.seal()
-    end = chain.current_head().position
-    try:
-        followers.catch_up()
-    except Exception:
-        if not Follower.objects.filter(name=FOLLOWER, position__gte=end).exists():
-            raise
+    followers.catch_up(FOLLOWER)
 
 
 def add(entries: Sequence[Entry]) -> None:
+    """Index entries by the values of the exact filters, the words of their parameters, and their times."""
     ids_by_term = defaultdict(list)
-    names = [name for name in EXACT_FILTERS if name not in COLUMN_FILTERS]
     for entry in entries:
-        entry_id = entry.pk
-        for name in names:
-            for value in values_of(entry, name):
-                ids_by_term[term(name, value)].append(entry_id)
+        for name, value in exact_values(entry, _INDEXED_FILTERS):
+            ids_by_term[term(name, value)].append(entry.id)
         for word in Parameters(entry).words():
-            ids_by_term[term("q", word)].append(entry_id)
+            ids_by_term[term("q", word)].append(entry.id)
     postings.add(ids_by_term)
     _widen_periods(entries)
 
@@ -105,8 +99,7 @@ def _widen_periods(entries: Iterable[Entry]) -> None:
     for number, pairs in times.items():
         written, requested = zip(*pairs, strict=True)
         rows.append((number, stored(min(written)), stored(max(written)), stored(min(requested))))
-    with connection.cursor() as cursor:
-        cursor.executemany(_WIDEN, rows)
+    statements.execute_for_rows(_WIDEN, rows)
 
 
 def add_as_they_are(ids: list[int]) -> None:

@@ -17,7 +17,7 @@ _KINDS = (
     *(Entry.Kind.CALL, Entry.Kind.REFUSAL, Entry.Kind.DRY_RUN, Entry.Kind.SEARCH),
     *(Entry.Kind.VOTE, Entry.Kind.LATE_OUTCOME, Entry.Kind.RESOLUTION),
 )
-_LISTING_COLUMNS = ("uid", "at", "kind", "agent", "service", "task_id", "position", "link")
+_LISTING_COLUMNS = ("uid", "at", "kind", "agent", "service", "task_id")
 _ENCRYPTED = ("encrypted_request", "encrypted_outcome", "encrypted_full_result")
 # SQLite limits the number of values in one query.
 _IDS_A_READ = 500
@@ -68,7 +68,7 @@ def list_trace(trace_id: str, scope: Scope) -> Listing:
     entries = Entry.objects.filter(trace_id=trace_id, kind__in=_KINDS)
     if scope.services is not None:
         entries = entries.filter(service__in=scope.services)
-    stored = chain.read(entries.only(*_LISTING_COLUMNS).order_by("pk")[: MAX_ENTRIES + 1])
+    stored = chain.read(entries.order_by("pk")[: MAX_ENTRIES + 1], _LISTING_COLUMNS)
     for row in stored[:MAX_ENTRIES]:
         entry = reading.salvaged_from(row)
         if entry.task_id or entry.uid:
