@@ -12,8 +12,8 @@ from django.utils.translation import gettext as _
 from approvals.models import ApprovalRequest, Vote
 from approvals.panel import Panel, panel_of
 from approvals.queue import earlier_calls
-from audit.admin.marks import mark_of
-from audit.history import reading
+from audit.admin.search_page import mark_of
+from audit.history import lookup
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
 from reach_base.pages.display import badge, moment, shown
@@ -130,7 +130,7 @@ class Card:
 
     @cached_property
     def _entries(self) -> list[Entry]:
-        return reading.checked(Entry.objects.filter(task_id=self.request.pk).order_by("pk"))
+        return lookup.checked(Entry.objects.filter(task_id=self.request.pk).order_by("pk"))
 
     @property
     def user(self) -> str:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from approvals.models import ApprovalRequest
 from approvals.panel import UNREVIEWED, Panel, panel_of, visible_requests
 from audit.alerts import Condition, new_alert, not_among, outbox, raise_alerts
-from audit.history import reading
+from audit.history import lookup
 from audit.models import Alert, Entry
 from reach_base.messages import Message
 from registry.access.approvers import folded, user_ids_of
@@ -146,4 +146,4 @@ def earlier_calls(request: ApprovalRequest) -> list[Entry]:
     """
     kinds = (Entry.Kind.CALL, Entry.Kind.REFUSAL)
     entries = Entry.objects.filter(trace_id=request.trace_id, agent=request.agent, kind__in=kinds)
-    return reading.checked(entries.exclude(task_id=request.task_id).order_by("-id")[:MAX_EARLIER_CALLS])[::-1]
+    return lookup.checked(entries.exclude(task_id=request.task_id).order_by("-id")[:MAX_EARLIER_CALLS])[::-1]

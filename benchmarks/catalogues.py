@@ -28,8 +28,8 @@ from registry.manifests.files import items_of  # noqa: E402
 from registry.roles import Author  # noqa: E402
 from registry.snapshot import current_snapshot  # noqa: E402
 from routing.policy.caller import Caller, TokenScope  # noqa: E402
-from routing.search.indexer import indexer  # noqa: E402
 from routing.search.listing import permitted  # noqa: E402
+from routing.search.ranking.index import indexer  # noqa: E402
 from routing.search.terms import spelled_out  # noqa: E402
 
 SETS = ("toole", "bfcl", "seal", "acebench-zh")

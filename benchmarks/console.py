@@ -52,7 +52,7 @@ def fill_store(variables, size):
     os.environ.update(variables, DJANGO_SETTINGS_MODULE="reach_site.settings")
     django.setup()
     from reach_site.store import open_store
-    from routing.search.indexer import indexer
+    from routing.search.ranking.index import indexer
 
     open_store()
     register(size)

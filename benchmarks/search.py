@@ -27,12 +27,9 @@ from benchmarks.catalogues import (
 )
 from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.snapshot import current_snapshot
-from routing.search.choosing import choose
-from routing.search.finding import Verdict, find
-from routing.search.index import latest_index
-from routing.search.indexer import indexer
-from routing.search.query import MAX_RESULTS, Query
-from routing.search.searching import search_tools
+from routing.search.findings import MAX_RESULTS, Verdict, choose, find
+from routing.search.queries import Query, search_tools
+from routing.search.ranking.index import indexer, latest_index
 
 TIMED_REQUESTS = 100
 

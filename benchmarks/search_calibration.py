@@ -1,4 +1,4 @@
-"""Fits the weights in `routing/search/confidence.py` to every second request, and tries them on the rest.
+"""Fits the weights in `routing/search/ranking/scores.py` to every second request, and tries them on the rest.
 
 python -m benchmarks.search_calibration
 """
@@ -9,9 +9,8 @@ from contextlib import nullcontext
 import numpy as np
 
 from benchmarks.catalogues import SETS, catalogue, lines, register, remember_encodings, sample, without_model
-from routing.search.confidence import CONSIDERED, signals
-from routing.search.index import index_of
-from routing.search.ranking import rank
+from routing.search.ranking.index import index_of
+from routing.search.ranking.scores import CONSIDERED, rank, signals
 
 # Most agents have far fewer tools than these sets, so each request is also put to a small catalogue.
 SMALL_SIZES = (1, 2, 3, 5, 10, 20, 50, 150)

@@ -16,7 +16,7 @@ from registry.credentials.tokens import finish_renewals
 from routing.calls import broker
 from routing.calls.recovery import late_outcomes, processes, sweeper
 from routing.resilience import probes
-from routing.search.indexer import indexer
+from routing.search.ranking.index import indexer
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from django.utils import timezone
 from audit.alerts import outbox, prune_alerts
 from audit.history import checkpoints, followers, sealing, verification
 from audit.history.floods import FLUSH_SECONDS, floods
-from audit.statistics import counting
+from audit.statistics import counts
 from reach_site import allocator
 from reach_site.console.api_import.uploads import prune_uploads
 from reach_site.console.submissions import prune_submissions
@@ -31,8 +31,8 @@ from routing.calls.retention.pruning import apply_retention
 from routing.monitoring import checks, conditions, usage
 from routing.monitoring.periods import OncePerPeriod, alert_check, run_due
 from routing.resilience import monitors, probes, shared_state, slots
-from routing.search import indexer, learning
-from routing.search import tasks as examples
+from routing.search.learning import examples, searches
+from routing.search.ranking import index
 from routing.workflows.schedules import ticker
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def clean_up() -> None:
     prune_uploads()
     prune_guesses()
     prune_submissions()
-    learning.prune_searches()
+    searches.prune_searches()
 
 
 def maintain_history() -> None:
@@ -69,7 +69,7 @@ def monitor() -> None:
 
 
 def _weekly_report(now: datetime) -> object:
-    return usage.weekly_messages(counting.start_of(now, WEEK))
+    return usage.weekly_messages(counts.start_of(now, WEEK))
 
 
 JOBS = (
@@ -96,7 +96,7 @@ JOBS = (
     Job(conditions.raise_missing_alerts, conditions.RAISE_SECONDS),
     Job(monitor, MINUTE, task="reach.monitor"),
     # Tool search
-    Job(indexer.indexer.catch_up, indexer.TICK_SECONDS, servers_only=True),
+    Job(index.indexer.catch_up, index.TICK_SECONDS, servers_only=True),
     Job(examples.draft_examples, examples.TICK_SECONDS, task="reach.draft_examples"),
     # The process and the store
     Job(processes.report_alive, processes.REPORT_SECONDS),
@@ -112,7 +112,7 @@ MONITORING = (
     alert_check(checks.UNUSUAL_VOLUME, 5 * MINUTE, checks.unusual_volume),
     alert_check(checks.LOW_TRAFFIC, HOUR, checks.low_traffic, clears_after=timedelta()),
     OncePerPeriod("usage_report", WEEK, _weekly_report, usage.send),
-    OncePerPeriod("prune_statistics", HOUR, lambda now: now, counting.prune),
+    OncePerPeriod("prune_statistics", HOUR, lambda now: now, counts.prune),
 )
 
 # Run once more, in this order, when a server or worker stops.

@@ -13,8 +13,8 @@ import reach_site.celery  # noqa: F401
 from approvals import voting
 from audit import alerts
 from audit.alerts import delivery
-from audit.history import erasure, followers, pruning
-from audit.history.search import choices, index, requests, scope
+from audit.history import followers, retention
+from audit.history.search import index, requests, scope
 from reach_base import event_loop
 from reach_base.reply_limits import limits
 from reach_base.store.statements import release_connection
@@ -29,7 +29,7 @@ from routing.calls.recovery import sweeper, withdrawn_callers
 from routing.calls.retention.pruning import remove_calls_with_their_entries
 from routing.monitoring import alert_messages, statistics, telemetry
 from routing.resilience import slots
-from routing.search import learning, tallies
+from routing.search.learning import searches
 from routing.workflows import engine, internal_keys
 from routing.workflows.predictions import predict_run
 from routing.workflows.schedules.keys import standing_keys
@@ -45,16 +45,16 @@ def wire() -> None:
     # The names are stored, each with the position that its follower has reached.
     followers.functions = {
         index.FOLLOWER: index.add,
-        "search tallies": tallies.count_searches,
-        "examples": learning.learn_from,
+        "search tallies": searches.count_searches,
+        "examples": searches.learn_from,
         "statistics": statistics.count_entries,
         **({"telemetry": telemetry.export_calls} if telemetry.is_wanted() else {}),
     }
     followers.for_unsound = {index.FOLLOWER: index.add_as_they_are}
-    erasure.after_erasing = _after_erasing
-    pruning.before_pruning = _before_pruning
+    retention.after_erasing = _after_erasing
+    retention.before_pruning = _before_pruning
     scope.scope_rule = history_scope
-    choices.known_values = known_values
+    scope.known_values = known_values
     requests.unfinished_calls = UnfinishedCalls
     alerts.queue_messages = alert_messages.announce
     delivery.after_delivery = receipts.note_delivery
@@ -81,13 +81,13 @@ def wire_console() -> None:
 
 def _after_erasing(entry_ids: list[int]) -> None:
     index.after_erasing(entry_ids)
-    learning.forget_erased(entry_ids)
+    searches.forget_erased(entry_ids)
 
 
 def _before_pruning(position: int) -> None:
     remove_calls_with_their_entries(position)
     index.before_pruning(position)
-    learning.forget_pruned(position)
+    searches.forget_pruned(position)
 
 
 def _internal_keys(agents: dict[int, snapshot.AgentEntry]) -> Iterator[snapshot.KeyEntry]:

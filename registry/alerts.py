@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from audit.alerts import Condition, close_alerts, new_alert, not_among, raise_alert, raise_alerts, standing_alerts
 from audit.models import Alert
-from audit.statistics.models import Outcome, Tally
+from audit.models.statistics import Outcome, Tally
 from reach_base import exact_json
 from reach_base.problems import printable
 from reach_base.times import timestamp

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from audit.history.erasure import ERASED
+from audit.history.retention import ERASED
 from registry.manifests.kinds import KINDS, kind_of
 from registry.models import Agent, Credential, Grant, Rule
 

@@ -1,5 +1,5 @@
 """The console's pages for the history, alerts and deliveries."""
 
-from audit.admin import alerts, deliveries, entries
+from audit.admin import alerts, entries
 
-__all__ = ["alerts", "deliveries", "entries"]
+__all__ = ["alerts", "entries"]

@@ -11,13 +11,11 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from audit.admin.marks import ALTERED, mark_of
-from audit.admin.search_page import filters_in, plainer_url, search_context, trace_link
-from audit.history import reading
+from audit.admin.search_page import ALTERED, filters_in, mark_of, plainer_url, search_context, trace_link
+from audit.history import lookup
 from audit.history.export import download
-from audit.history.search.choices import NAMED, choices_for
 from audit.history.search.filters import MAX_FILTER_LENGTH
-from audit.history.search.scope import Scope, scope_of
+from audit.history.search.scope import NAMED, Scope, choices_for, scope_of
 from audit.models import Entry
 from reach_base.exact_json import value_problems
 from reach_base.pages.base import ConsoleAdmin, Line
@@ -94,7 +92,7 @@ class EntryAdmin(ConsoleAdmin):
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Entry | None:
         is_id = object_id.isascii() and object_id.isdigit() and len(object_id) < 19
-        found = reading.by_id([int(object_id)] if is_id else [])
+        found = lookup.by_id([int(object_id)] if is_id else [])
         return next(filter(_scope(request).covers, found.values()), None)
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:

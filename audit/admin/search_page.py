@@ -1,4 +1,4 @@
-"""The history's search form and results. The address holds the whole search."""
+"""The history's search form and results, and the mark of an altered entry. The address holds the whole search."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,17 +12,27 @@ from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext_lazy as _
 from unfold.widgets import INPUT_CLASSES
 
-from audit.admin.marks import SOME_ALTERED, mark_of
-from audit.history.search.choices import NAMED, choices_for, respelled
-from audit.history.search.filters import ENTRIES, EXACT_FILTERS, FILTERS, REQUESTS, Filters, exact_values, read_filters
+from audit.history.search import index
+from audit.history.search.filters import (
+    ENTRIES,
+    EXACT_FILTERS,
+    FILTERS,
+    REQUESTS,
+    Filters,
+    exact_values,
+    parameters_of,
+    read_filters,
+)
 from audit.history.search.requests import page_of
-from audit.history.search.scope import Scope
-from audit.history.search.words import parameters_of
+from audit.history.search.scope import NAMED, Scope, choices_for
 from audit.models import Entry
 from reach_base.pages.days import shortcuts
 from reach_base.pages.display import badge, link, moment, page_url
 from reach_base.pages.readable import in_brief
 from reach_base.problems import InvalidInput, Problem
+
+ALTERED = _("This history entry was altered after it was written. Do not rely on what it says.")
+SOME_ALTERED = _("What is marked Not valid was altered after it was written. Do not rely on what it says.")
 
 _LABELS = FILTERS | {"since": _("From"), "until": _("Before"), "view": _("Show"), "day": _("One day")}
 # The rest are folded away until one of them is used.
@@ -43,6 +53,11 @@ _DEEDS = {
 }
 
 
+def mark_of(*entries: Entry) -> str:
+    """Nothing, if they all pass."""
+    return "" if all(entry.verified for entry in entries) else badge("invalid", _("Not valid: altered"))
+
+
 def filters_in(request: HttpRequest) -> Filters:
     """Raises `InvalidInput`. Unlike the API, the page lists requests by default, and is in the person's zone."""
     asked = {name: values for name, values in request.GET.lists() if name not in ("cursor", *_DAYS)}
@@ -50,7 +65,7 @@ def filters_in(request: HttpRequest) -> Filters:
     pairs = ((name, value) for name, values in asked.items() for value in values)
     filters = read_filters(pairs, timezone.get_current_timezone())
     known = {
-        name: list(dict.fromkeys(respelled(request.user, name, value) for value in values))
+        name: list(dict.fromkeys(_known_spelling(request.user, name, value) for value in values))
         for name, values in filters.given.items()
         if name in (*NAMED, "status")
     }
@@ -184,3 +199,11 @@ def _deeds(entry: Entry) -> Iterator[dict[str, Any]]:
 
 def _deed(status: str, person: str) -> str:
     return _DEEDS.get(status, _("by %s")) % person
+
+
+def _known_spelling(person: Any, name: str, typed: str) -> str:
+    """Correct the case of a filter's value: `Support` stands for `support`, unless the history has both spellings."""
+    alike = [value for value in choices_for(person, name, typed) if value.casefold() == typed.casefold()]
+    if len(alike) != 1 or alike == [typed]:
+        return typed
+    return typed if index.has_value(name, typed) else alike[0]

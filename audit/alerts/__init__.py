@@ -1,4 +1,4 @@
-"""Raising, acknowledging and closing alerts. All of it only uses the database, so a transaction may be run again.
+"""Raises and closes alerts. All of it only uses the database, so a transaction may be run again.
 
 An alert *stands* while its cause lasts, whether it is open or acknowledged, and the same one is not raised again.
 """
@@ -13,9 +13,8 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from audit.alerts.kinds import EVENTS, TOLD_ONCE
-from audit.history import entries
-from audit.models import Alert, Entry
+from audit.alerts.kinds import TOLD_ONCE
+from audit.models import Alert
 from reach_base import exact_json
 from reach_base.store import statements
 from reach_base.wiring import not_wired
@@ -109,21 +108,6 @@ def close_alerts(alerts: QuerySet[Alert], by: str = "") -> int:
     """For alerts whose cause is gone. If it comes back, that is a new alert."""
     alerts.filter(acknowledged=True).update(standing=None)
     return alerts.filter(closed_at=None).update(closed_at=timezone.now(), closed_by=by, standing=None)
-
-
-@transaction.atomic
-def acknowledge(alerts: QuerySet[Alert], by: str) -> int:
-    count = 0
-    for alert in alerts.filter(closed_at=None).order_by("pk"):
-        still_open = Alert.objects.filter(pk=alert.pk, closed_at=None)
-        # An event is over, so the next one is news.
-        ended = {"standing": None} if alert.kind in EVENTS else {}
-        if still_open.update(closed_at=timezone.now(), closed_by=by, acknowledged=True, **ended):
-            about = {"subject": f"alert {alert.pk}", "service": alert.service, "task_id": alert.task_id}
-            detail = {"alert": alert.kind, "message": alert.message}
-            entries.record(Entry.Kind.ALERT, actor=by, status="acknowledged", detail=detail, **about)
-            count += 1
-    return count
 
 
 def prune_alerts() -> None:

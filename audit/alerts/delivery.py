@@ -14,7 +14,7 @@ from django.db.models import F, Min, Q, QuerySet
 from django.utils import timezone
 
 from audit.alerts import Condition, outbox, raise_alert
-from audit.models import Alert, Delivery, Lane
+from audit.models import Alert, ChannelLease, Delivery
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
 from reach_base.ids import new_id
@@ -45,10 +45,10 @@ LOOK_SECONDS = 2
 DRAIN_SECONDS = 5
 
 
-# One turn at a channel: take its lane, send its next message, record the outcome, and free the lane.
+# One turn at a channel: take its lease, send its next message, record the outcome, and free the lease.
 # A channel has one message on the wire at a time, over all processes. That is what keeps its rate limit.
 def take_turn(channel: str, directory: Directory) -> None:
-    """Does nothing unless the lane is free and a message is due."""
+    """Does nothing unless the lease is free and a message is due."""
     holder = new_id()
     if delivery := _claim(channel, holder):
         failure, gap = _attempt(delivery, directory)
@@ -58,9 +58,9 @@ def take_turn(channel: str, directory: Directory) -> None:
 @transaction.atomic
 def _claim(channel: str, holder: str) -> Delivery | None:
     now = timezone.now()
-    statements.insert(Lane(channel=channel, free_at=now))
+    statements.insert(ChannelLease(channel=channel, free_at=now))
     lease = timedelta(seconds=SEND_SECONDS + settings.REACH_LEASE_SECONDS)
-    if not Lane.objects.filter(pk=channel, free_at__lte=now).update(holder=holder, free_at=now + lease):
+    if not ChannelLease.objects.filter(pk=channel, free_at__lte=now).update(holder=holder, free_at=now + lease):
         return None
     waiting = outbox.waiting().filter(channel=channel)
     _give_up_old(channel)
@@ -69,7 +69,7 @@ def _claim(channel: str, holder: str) -> Delivery | None:
     delivery = due.order_by("-is_test", "due_at", "pk").first()
     if delivery and waiting.filter(pk=delivery.pk).update(attempts=F("attempts") + 1):
         return delivery
-    Lane.objects.filter(pk=channel).update(holder="", free_at=now)
+    ChannelLease.objects.filter(pk=channel).update(holder="", free_at=now)
     return None
 
 
@@ -109,7 +109,7 @@ def _settle(delivery: Delivery, holder: str, failure: SendFailed | None, gap: fl
     now = timezone.now()
     asked = min((failure and failure.retry_after) or 0, GIVE_UP_AFTER.total_seconds())
     free_at = now + timedelta(seconds=max(gap, asked))
-    still_held = Lane.objects.filter(pk=delivery.channel, holder=holder).update(holder="", free_at=free_at)
+    still_held = ChannelLease.objects.filter(pk=delivery.channel, holder=holder).update(holder="", free_at=free_at)
     if failure is None:
         # It has arrived, even if it was withdrawn or the lease ran out meanwhile.
         outbox.finish(Delivery.objects.filter(pk=delivery.pk), Delivery.State.SUCCESS, error="")
@@ -224,7 +224,7 @@ class _Courier(threading.Thread):
 
 
 def _ready_times() -> dict[str, datetime]:
-    """For each channel with messages: when both one of them and its lane are ready. One query when there are none."""
+    """For each channel with messages: when both one of them and its lease are ready. One query when there are none."""
     due: dict[str, Any] = dict(outbox.waiting().values_list("channel").annotate(Min("due_at")))
-    free = dict(Lane.objects.filter(pk__in=due).values_list("channel", "free_at")) if due else {}
+    free = dict(ChannelLease.objects.filter(pk__in=due).values_list("channel", "free_at")) if due else {}
     return {channel: max(at, free.get(channel, at)) for channel, at in due.items()}

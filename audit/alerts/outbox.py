@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.models import Delivery, Lane
+from audit.models import ChannelLease, Delivery
 from reach_base import exact_json
 from reach_base.ids import new_id
 from reach_base.messages.base import Envelope, Message
@@ -30,7 +30,7 @@ __all__ = ["withdraw"]
 def post(channel: str, event: str, message: Message, *, recipient: str = "", about: str = "") -> Delivery:
     delivery = Delivery(uid=new_id(), channel=channel, recipient=recipient, event=event, about=about)
     delivery.due_at = delivery.created_at
-    delivery.sealed_message = keyring.encrypt(exact_json.dumps(vars(message)), _binding(delivery))
+    delivery.encrypted_message = keyring.encrypt(exact_json.dumps(vars(message)), _binding(delivery))
     delivery.save()
     transaction.on_commit(news.set)
     return delivery
@@ -38,7 +38,7 @@ def post(channel: str, event: str, message: Message, *, recipient: str = "", abo
 
 def envelope_of(delivery: Delivery) -> Envelope:
     """Raises `DecryptionFailed` if the row was tampered with."""
-    fields = exact_json.loads(keyring.decrypt(delivery.sealed_message, _binding(delivery)))
+    fields = exact_json.loads(keyring.decrypt(delivery.encrypted_message, _binding(delivery)))
     message = Message(**fields | {"facts": tuple(map(tuple, fields["facts"]))})
     return Envelope(delivery.uid, delivery.event, delivery.created_at, message, delivery.recipient)
 
@@ -48,7 +48,7 @@ def waiting() -> QuerySet[Delivery]:
 
 
 def finish(deliveries: QuerySet[Delivery], state: Delivery.State, **changes: Any) -> int:
-    return deliveries.update(state=state, finished_at=timezone.now(), due_at=None, sealed_message=b"", **changes)
+    return deliveries.update(state=state, finished_at=timezone.now(), due_at=None, encrypted_message=b"", **changes)
 
 
 def withdraw(about: str) -> None:
@@ -64,7 +64,9 @@ def withdraw_all(channel: str) -> None:
 def end_pause(channel: str) -> None:
     """For a channel with new settings, which should not wait out the failures of the old ones."""
     now = timezone.now()
-    Lane.objects.filter(pk=channel, holder="", free_at__gt=now + _SHORT_PAUSE).update(free_at=now + _SHORT_PAUSE)
+    ChannelLease.objects.filter(pk=channel, holder="", free_at__gt=now + _SHORT_PAUSE).update(
+        free_at=now + _SHORT_PAUSE
+    )
     waiting().filter(channel=channel).update(due_at=now)
 
 
@@ -72,7 +74,7 @@ def prune() -> None:
     long_ago = timezone.now() - KEPT_FOR
     with transaction.atomic():
         Delivery.objects.filter(finished_at__lt=long_ago).delete()
-        Lane.objects.filter(free_at__lt=long_ago).delete()
+        ChannelLease.objects.filter(free_at__lt=long_ago).delete()
 
 
 def _binding(delivery: Delivery) -> str:

@@ -16,8 +16,8 @@ from django.utils.translation import gettext as _
 
 from audit.history import entries, sealing
 from audit.history.search.filters import Filters
-from audit.history.search.finding import ids_to_search, read_page
 from audit.history.search.requests import RequestSearch
+from audit.history.search.results import ids_to_search, read_page
 from audit.history.search.scope import Scope
 from audit.models import Entry
 from reach_base import exact_json

@@ -9,8 +9,8 @@ from typing import Any
 from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
-from audit.statistics.counting import KEPT_FOR, start_of
-from audit.statistics.models import ATTEMPTED, ERRORS, LATENCY_BOUNDS_MS, TURNED_AWAY, UNTIMED, Outcome, Tally
+from audit.models.statistics import ATTEMPTED, ERRORS, LATENCY_BOUNDS_MS, TURNED_AWAY, UNTIMED, Outcome, Tally
+from audit.statistics.counts import KEPT_FOR, start_of
 
 
 @dataclass

@@ -12,8 +12,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks.catalogues import catalogue, register, without_model
-from routing.search.choosing import choose
-from routing.search.finding import Reason, find
+from routing.search.findings import Reason, choose, find
 
 LANGUAGES = ("en", "zh")
 ROUTERS = {"ranking alone": find, "with intent": choose}

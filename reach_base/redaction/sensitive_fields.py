@@ -9,7 +9,8 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from reach_base.redaction.secrets import MASK, keys_to_hide
+from reach_base.redaction.secrets import MASK, keys_to_hide, looks_sensitive
+from reach_base.schemas.parts import walk
 
 Rules = Mapping[str, Any]
 
@@ -147,3 +148,9 @@ def _reachable(root: Rules, start: Iterable[Any], into_parts: bool = False) -> I
                 pending += inner.values()
             else:
                 pending += inner if isinstance(inner, list | tuple) else [inner]
+
+
+def takes_secrets(schema: dict[str, Any]) -> bool:
+    """Whether the history would hide one of these parameters."""
+    names = (name for _, part in walk(schema) if isinstance(part, dict) for name in part.get("properties", ()))
+    return Marks(schema).anywhere or any(map(looks_sensitive, names))

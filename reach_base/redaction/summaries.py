@@ -28,6 +28,9 @@ _QUOTE = re.compile(r"""\\*+["']""")
 _BARE_VALUE = re.compile(r"[^\s&]*")
 _URL_LOGIN = re.compile(r"(?:(?<=://)|(?<=:\\/\\/))[^\s/?#\"]+(?=@)")
 _HEADER = re.compile(r"\b((?:authorization|cookie|api-key): ?)[^\r\n]+", re.IGNORECASE)
+_INTRODUCES = re.compile(r"(?:[:=：是为]|\bis\b)\s*(?=\S)", re.IGNORECASE)
+# Room for a name of two words, such as "API key".
+_NAME_LENGTH = 24
 
 # How far past a cut to read, to see whether it went through something. The longest such thing is a JWT.
 LOOKAHEAD = 8192
@@ -63,6 +66,15 @@ def without_written_secrets(text: str) -> str:
             done = position
     text = "".join([*pieces, text[done:]])
     return _HEADER.sub(rf"\1{MASK}", _URL_LOGIN.sub(MASK, text))
+
+
+def without_stated_secret(text: str) -> str:
+    """Cut after words such as "my password is", since nothing says where the secret ends."""
+    for found in _INTRODUCES.finditer(text):
+        before = text[max(found.start() - _NAME_LENGTH, 0) : found.start()]
+        if looks_sensitive(" ".join(re.findall(r"\w+", before)[-2:])):
+            return text[: found.end()] + MASK
+    return text
 
 
 def _value_at(text: str, start: int) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from django.utils import timezone
 
 from audit.history.chain import open_history
 from audit.history.entries import record_change
-from audit.history.reading import LATEST
+from audit.history.lookup import LATEST
 from audit.models import Entry
 from reach_base.store.statements import release_connection
 from reach_base.times import timestamp

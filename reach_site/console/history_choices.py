@@ -5,8 +5,8 @@ from typing import Any
 from django.db.models import QuerySet
 from django.db.models.functions import Length
 
-from audit.history.search.choices import MAX_OFFERED
-from audit.statistics.models import Tally
+from audit.history.search.scope import MAX_OFFERED
+from audit.models.statistics import Tally
 from registry.access.ownership import visible_capabilities, visible_services
 from registry.models import Agent, EndUser, Person
 from registry.roles import sees_everything

@@ -24,7 +24,7 @@ from registry import models
 from registry.admin.base import person_of
 from registry.roles import Role, roles_of, sees_everything
 from routing.calls.admin.display import tabs as call_tabs
-from routing.search.suggestions import open_suggestions
+from routing.search.learning.examples import open_suggestions
 from routing.workflows.models import Run
 from routing.workflows.schedules.models import Schedule
 

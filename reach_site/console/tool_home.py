@@ -35,9 +35,9 @@ from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot, reach
 from registry.snapshot.flows import WORKFLOW
 from routing.calls.access_changes import Users
 from routing.calls.states import Status
-from routing.search.learning import KEPT_FOR
-from routing.search.misses import Outcome, latest_requests
-from routing.search.placing import as_searched
+from routing.search.explanations import as_searched
+from routing.search.learning.reports import Outcome, latest_requests
+from routing.search.learning.searches import KEPT_FOR
 
 CALLERS_SHOWN = 50
 CALLS_SHOWN = 8

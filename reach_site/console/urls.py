@@ -28,7 +28,7 @@ from reach_site.console.tool_search.examples import examples_page, misses_page
 from reach_site.console.tool_search.playground import playground
 from reach_site.console.traces.page import trace_page
 from routing.calls.admin.display import call_outcomes
-from routing.search.misses import Outcome
+from routing.search.learning.reports import Outcome
 
 
 def _page(route: str, view: Callable[..., Any], name: str | None = None, **arguments: Any) -> URLPattern:

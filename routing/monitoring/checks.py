@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from audit.alerts import Condition, new_alert
 from audit.models import Alert
+from audit.models.statistics import TURNED_AWAY, Outcome, Tally
 from audit.statistics.figures import Figures, figures_by, tallies
-from audit.statistics.models import TURNED_AWAY, Outcome, Tally
 from registry.models import Capability, CapabilityVersion, Route
 from registry.snapshot.flows import PLAN
 

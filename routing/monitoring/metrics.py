@@ -13,13 +13,13 @@ from prometheus_client.utils import floatToGoString
 
 from audit.alerts import outbox
 from audit.models import Alert, Entry
+from audit.models.statistics import LATENCY_BOUNDS_MS, Outcome, PeriodicJob, Tally
 from audit.statistics.figures import figures_by
-from audit.statistics.models import LATENCY_BOUNDS_MS, Outcome, PeriodicJob, Tally
 from routing.calls.models import Call
 from routing.calls.recovery.processes import live_processes
 from routing.calls.states import UNFINISHED
 from routing.calls.visibility import unresolved
-from routing.search import tallies
+from routing.search.learning.searches import SEARCH_LATENCY_BOUNDS_MS
 from routing.search.models import SearchTally
 
 
@@ -78,7 +78,7 @@ def _searches() -> Iterator[Metric]:
     times = HistogramMetricFamily("reach_search_duration_seconds", "Time to search or route.", labels=["via"])
     for via, total_ms in rows.values_list("via").annotate(Sum("total_ms")):
         counts = Counter(dict(rows.filter(via=via).values_list("latency_bucket").annotate(Sum("searches"))))
-        times.add_metric([via], _buckets(tallies.LATENCY_BOUNDS_MS, counts), total_ms / 1000)
+        times.add_metric([via], _buckets(SEARCH_LATENCY_BOUNDS_MS, counts), total_ms / 1000)
     yield times
     text = "Estimated tokens of the shortlists shown, and of the whole lists that they stood for."
     tokens = CounterMetricFamily("reach_context_tokens", text, labels=["list"])

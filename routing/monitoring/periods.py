@@ -14,8 +14,8 @@ from django.db import transaction
 
 from audit.alerts import report_conditions
 from audit.models import Alert
-from audit.statistics.counting import start_of
-from audit.statistics.models import PeriodicJob
+from audit.models.statistics import PeriodicJob
+from audit.statistics.counts import start_of
 from reach_base.store import statements
 
 logger = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from functools import lru_cache
 from django.db.models import QuerySet
 
 from audit.models import Entry
-from audit.statistics import counting
-from audit.statistics.models import Tally
+from audit.models.statistics import Tally
+from audit.statistics import counts
 from registry.access.ownership import owned_services
 from registry.models import Person, Route, Service, Workflow
 from registry.roles import sees_everything
@@ -21,7 +21,7 @@ def count_entries(entries: list[Entry]) -> None:
     capabilities, services = (
         frozenset(getattr(entry, name) for entry in entries) for name in ("capability", "service")
     )
-    counting.count(entries, *_registered(current_version(), capabilities, services))
+    counts.count(entries, *_registered(current_version(), capabilities, services))
 
 
 @lru_cache(maxsize=1)

@@ -9,8 +9,8 @@ from django.urls import reverse
 from django.utils.http import urlencode
 
 from audit.alerts import outbox
+from audit.models.statistics import TURNED_AWAY, Outcome, Tally
 from audit.statistics.figures import Figures, busiest, tallies_between, total
-from audit.statistics.models import TURNED_AWAY, Outcome, Tally
 from reach_base.messages import Message
 from reach_base.times import start_of_day
 from registry import channels

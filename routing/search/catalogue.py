@@ -9,9 +9,9 @@ from registry.access.ownership import catalogued_capabilities
 from registry.models import Capability, Person, Team
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot
-from routing.search.finding import Verdict, find
+from routing.search.findings import Verdict, find
 from routing.search.listing import Permitted
-from routing.search.ranking import FINALISTS
+from routing.search.ranking.scores import FINALISTS
 
 REMEMBERED = 32
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from audit.history import entries, followers
 from audit.models import Entry
-from audit.statistics import counting
+from audit.models.statistics import LATENCY_BOUNDS_MS, Tally
+from audit.statistics import counts
 from audit.statistics.figures import Figures, figures_by, tallies, total
-from audit.statistics.models import LATENCY_BOUNDS_MS, Tally
 from registry.access.keys import create_key
 from routing.calls.models import Call
 from tests.support import cast, traffic
@@ -69,9 +69,9 @@ def test_waiting_for_approval_is_not_latency(support):
 def test_pruning_keeps_a_year_of_days_and_the_totals(store):
     for days in (0, 31, 365, 500):
         traffic.calls(1, ago=timedelta(days=days))
-    counting.prune(timezone.now())
+    counts.prune(timezone.now())
     long_ago = timezone.now() - timedelta(days=1000)
-    assert [total(tallies(span, long_ago)).calls for span in counting.KEPT_FOR] == [1, 3, 2, 3]
+    assert [total(tallies(span, long_ago)).calls for span in counts.KEPT_FOR] == [1, 3, 2, 3]
     assert total(all_time()).calls == 4
 
 

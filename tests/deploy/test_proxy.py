@@ -13,7 +13,7 @@ from django.conf import settings
 from reach_site.accounts.guesses import GUESSES_AN_ADDRESS
 from registry.manifests.kinds.resilience import MAX_TIMEOUT_MS
 from routing.api.http import MAX_WAIT_SECONDS
-from routing.search.query import MAX_QUERY_LENGTH
+from routing.search.queries import MAX_QUERY_LENGTH
 from tests.deploy.nginx import SAMPLE, Proxy
 from tests.support.browser import PASSWORD
 from tests.support.cast import ORDER, REFUND, query_order, refund_order, shop_manifest

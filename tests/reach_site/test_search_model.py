@@ -10,12 +10,10 @@ from unittest.mock import patch
 import pytest
 from django.test import override_settings
 
-from routing.search import ranking
-from routing.search.encoders.base import EncoderFailed
-from routing.search.encoders.configured import load_encoder
-from routing.search.encoders.local import LocalEncoder, download, downloaded
-from routing.search.indexer import FIRST_RETRY_SECONDS, Indexer
 from routing.search.models import ToolVector
+from routing.search.ranking import scores
+from routing.search.ranking.encoders import EncoderFailed, LocalEncoder, download, downloaded, load_encoder
+from routing.search.ranking.index import FIRST_RETRY_SECONDS, Indexer
 from tests.support import cast
 from tests.support.api import Api
 from tests.support.finding import catalogue, found, names, tool
@@ -40,7 +38,7 @@ def model():
 @pytest.fixture
 def indexer(shop):
     cast.configure(capabilities=catalogue())
-    with patch.object(ranking, "indexer", Indexer()) as own:
+    with patch.object(scores, "indexer", Indexer()) as own:
         yield own
 
 

@@ -19,7 +19,7 @@ def note(batch):
 
 
 def main():
-    from audit.history import chain, entries, faults, followers, pruning, sealing, verification
+    from audit.history import chain, entries, faults, followers, retention, sealing, verification
     from audit.models import Entry
     from reach_base.store import statements
     from reach_site.store import open_store
@@ -31,7 +31,7 @@ def main():
         cursor.execute("SELECT pg_advisory_xact_lock(1)")
         cursor.execute("CREATE TABLE IF NOT EXISTS followed (turn serial, place bigint, entry_id bigint)")
     followers.functions["test"] = note
-    faults.BATCH = pruning.BATCH = sealing.BATCH = 20
+    faults.BATCH = retention.BATCH = sealing.BATCH = 20
 
     def write(seed):
         chance = random.Random(seed)
@@ -56,7 +56,7 @@ def main():
         assert not (found := verification.verify().faults + verification.verify_some().faults), found
 
     def prune():
-        pruning.prune_entries("test", timezone.now() - timedelta(seconds=0.5), lambda task_ids: ())
+        retention.prune_entries("test", timezone.now() - timedelta(seconds=0.5), lambda task_ids: ())
 
     def repeat(job):
         while not all(writer.done() for writer in writers):

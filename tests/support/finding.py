@@ -9,10 +9,9 @@ from audit.models import Entry
 from reach_base import exact_json
 from registry.snapshot import current_snapshot
 from routing.policy.caller import Caller
-from routing.search.finding import find
+from routing.search.findings import find
 from routing.search.listing import permitted
-from routing.search.query import Query
-from routing.search.searching import search_tools
+from routing.search.queries import Query, search_tools
 from tests.support.http_service import Answer, run_http_service
 
 LLM_KEY = "sk-llm-5a4b3c2d"

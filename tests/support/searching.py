@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from audit.history import entries
 from audit.history.search.filters import read_filters
-from audit.history.search.finding import search
+from audit.history.search.results import search
 from audit.history.search.scope import EVERYTHING
 from audit.models import Entry
 

@@ -6,7 +6,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from audit.models import Entry
-from audit.statistics.models import PeriodicJob
+from audit.models.statistics import PeriodicJob
 from reach_site.jobs import MONITORING
 from registry.models import Service
 from routing.monitoring.periods import run_due

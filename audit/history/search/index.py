@@ -8,12 +8,10 @@ from django.db import connection
 from django.db.models import Max, Min, Q
 from django.utils import timezone
 
-from audit.history import followers, reading
+from audit.history import followers, lookup
 from audit.history.search import postings
-from audit.history.search.filters import EXACT_FILTERS, Filters, exact_values
-from audit.history.search.models import Period
-from audit.history.search.words import Parameters
-from audit.models import Entry
+from audit.history.search.filters import EXACT_FILTERS, Filters, Parameters, exact_values
+from audit.models import Entry, Period
 from reach_base.store import statements
 
 FOLLOWER = "search"
@@ -54,6 +52,17 @@ def term(name: str, value: str) -> str:
     return f"{name} {value}"
 
 
+def has_value(name: str, value: str) -> bool:
+    """Whether any entry was indexed with this value of an exact filter."""
+    catch_up()
+    return any(postings.having([[term(name, value)]], all_ids()))
+
+
+def all_ids() -> range:
+    """Ascending, and up to now: whatever is recorded later lies outside."""
+    return range((Entry.objects.aggregate(newest=Max("pk"))["newest"] or 0) + 1)
+
+
 def ids_in_time(filters: Filters) -> range:
     """Ids follow time only roughly, since clocks differ and step. This range holds every entry of the time asked."""
     periods = Period.objects.filter(_within(latest__gte=filters.since, earliest__lt=filters.until))
@@ -87,7 +96,7 @@ def request_spans(ids: Iterable[int]) -> dict[int, tuple[datetime, datetime]]:
 
 
 def _within(**limits: datetime | None) -> Q:
-    return Q(**{lookup: limit for lookup, limit in limits.items() if limit})
+    return Q(**{name: limit for name, limit in limits.items() if limit})
 
 
 def _widen_periods(entries: Iterable[Entry]) -> None:
@@ -105,7 +114,7 @@ def _widen_periods(entries: Iterable[Entry]) -> None:
 def add_as_they_are(ids: list[int]) -> None:
     """Also those that fail their check: a search shows them, marked."""
     for start in range(0, len(ids), _ENTRIES_A_READ):
-        add(reading.checked(Entry.objects.filter(pk__in=ids[start : start + _ENTRIES_A_READ])))
+        add(lookup.checked(Entry.objects.filter(pk__in=ids[start : start + _ENTRIES_A_READ])))
 
 
 def after_erasing(entry_ids: Iterable[int]) -> None:

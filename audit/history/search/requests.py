@@ -14,8 +14,8 @@ from typing import NamedTuple, Protocol
 from django.db.models import Max
 from django.utils.translation import gettext as _
 
-from audit.history import chain, reading
-from audit.history.search import finding, index
+from audit.history import chain, lookup
+from audit.history.search import index, results
 from audit.history.search.filters import Filters
 from audit.history.search.scope import Scope
 from audit.models import Entry
@@ -66,13 +66,13 @@ class Place(NamedTuple):
 
 
 def page_of(
-    filters: Filters, scope: Scope, cursor: str = "", limit: int = finding.PAGE_SIZE
+    filters: Filters, scope: Scope, cursor: str = "", limit: int = results.PAGE_SIZE
 ) -> tuple[list[Entry], str | None]:
     """The requests or the entries, as the filters ask, newest first, and the cursor of the next page."""
     if filters.by_request:
         after = Place.of(cursor) if cursor else None
         return RequestSearch(filters, scope, newest_first=True).page(after, limit)
-    page = finding.search(filters, scope, cursor, limit)
+    page = results.search(filters, scope, cursor, limit)
     return page.entries, page.next_cursor
 
 
@@ -101,7 +101,7 @@ class RequestSearch:
                     found.append(rows[place])
                 after = place
             examined += len(places)
-            if len(places) < count or examined >= finding.MAX_CANDIDATES:
+            if len(places) < count or examined >= results.MAX_CANDIDATES:
                 return self._with_events(found), places[-1].cursor if len(places) == count else None
             count = max(count, _IDS_A_READ)
 
@@ -123,7 +123,7 @@ class RequestSearch:
             times = (near, best[-1].requested_at if len(best) == count else far)[:: self._ids.step]
             if not (run := index.next_run(times[0], times[1], ids)):
                 return best
-            batch = list(islice(finding.candidates(self._filters, self._scope, run), size := max(count, index.PERIOD)))
+            batch = list(islice(results.candidates(self._filters, self._scope, run), size := max(count, index.PERIOD)))
             best = self._nearest([*best, *self._places_of(batch)], after, count)
             ids = ids[ids.index(batch[-1] if len(batch) == size else run[-1]) + 1 :]
 
@@ -145,16 +145,16 @@ class RequestSearch:
 
     def _read(self, places: list[Place]) -> dict[Place, Entry]:
         """Those that do match, in order."""
-        stored = reading.by_id([place.entry_id for place in places if place.entry_id])
+        stored = lookup.by_id([place.entry_id for place in places if place.entry_id])
         calls = _as_they_stand([place.task_id for place in places if not place.entry_id])
         rows = {place: stored.get(place.entry_id) or calls.get(place.task_id) for place in places}
-        return {place: row for place, row in rows.items() if row and finding.is_shown(row, self._filters, self._scope)}
+        return {place: row for place, row in rows.items() if row and results.is_shown(row, self._filters, self._scope)}
 
     def _with_events(self, rows: list[Entry]) -> list[Entry]:
         task_ids, events = {row.task_id for row in rows if row.task_id}, defaultdict(list)
         # Whatever else is recorded about these calls, so that altering its kind does not hide a vote.
         about = Entry.objects.filter(task_id__in=task_ids).exclude(pk__in=[row.pk for row in rows if row.pk])
-        for entry in reading.checked(about.order_by("pk")):
+        for entry in lookup.checked(about.order_by("pk")):
             if (entry.kind in Entry.EVENT_KINDS or not entry.verified) and self._scope.covers(entry):
                 events[entry.task_id].append(entry)
         for row in rows:
@@ -165,12 +165,12 @@ class RequestSearch:
 def _enough_to_place(ids: list[int]) -> list[Entry]:
     entries = Entry.objects.filter(pk__in=ids)
     try:
-        return [reading.salvaged(values["id"], values) for values in entries.values(*_PLACING_FIELDS)]
+        return [lookup.salvaged(values["id"], values) for values in entries.values(*_PLACING_FIELDS)]
     except chain.GARBLED:
-        return reading.checked(entries)
+        return lookup.checked(entries)
 
 
 def _as_they_stand(task_ids: list[str]) -> dict[str, Entry]:
     """Calls that were unfinished a moment ago."""
     calls = unfinished_calls().entries(task_ids) if task_ids else {}
-    return calls | reading.outcomes_of(set(task_ids) - calls.keys())
+    return calls | lookup.outcomes_of(set(task_ids) - calls.keys())

@@ -1,4 +1,7 @@
-"""Which entries a person may read. Roles and teams live above this package."""
+"""Which entries a person may read, and which values the filters offer them.
+
+Roles, teams, agents and tools live above this package, so both answers come through hooks.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +12,13 @@ from audit.models import Entry
 from reach_base.wiring import not_wired
 
 _ABOUT_CALLS = (Entry.Kind.CALL, Entry.Kind.DRY_RUN, *Entry.EVENT_KINDS)
+
+# The filters that take names. Any text is accepted too, since the history outlives what it names.
+NAMED = ("agent", "user", "capability", "service", "approver", "actor")
+MAX_OFFERED = 50
+
+# Set in `reach_site.wiring`.
+known_values: Callable[[Any, str, str], list[str]] = not_wired
 
 
 @dataclass(frozen=True)
@@ -44,3 +54,8 @@ def is_since(entry: Entry, created_at: datetime) -> bool:
 def _began_before(task_id: str, moment: datetime) -> bool:
     """A task id starts with its time in milliseconds."""
     return bool(task_id) and task_id[:12] <= f"{int(moment.timestamp() * 1000):012x}"
+
+
+def choices_for(person: Any, name: str, text: str = "") -> list[str]:
+    """The first values of a filter that contain `text` in any case, among those that the person may know of."""
+    return known_values(person, name, text)

@@ -15,9 +15,9 @@ from reach_site.console.statistics import may_see_usage
 from registry.admin.base import linked_names, person_of
 from registry.models import Person
 from registry.roles import sees_everything
-from routing.search.learning import KEPT_FOR
-from routing.search.misses import Outcome, grouped_searches, requests_in
-from routing.search.suggestions import accept, add_example, dismiss, editable_tools, open_suggestions
+from routing.search.learning.examples import accept, add_example, dismiss, editable_tools, open_suggestions
+from routing.search.learning.reports import Outcome, grouped_searches, requests_in
+from routing.search.learning.searches import KEPT_FOR
 
 REQUESTS_A_PAGE = 50
 SUGGESTIONS_A_PAGE = 100

@@ -36,16 +36,14 @@ from routing.calls.errors import Refusal
 from routing.calls.gate.authentication import in_context
 from routing.calls.request import ID
 from routing.policy.caller import Caller
-from routing.search import filling
+from routing.search import parameters
 from routing.search.catalogue import catalogue_of
-from routing.search.choosing import choose
-from routing.search.finding import Finding, Reason, Verdict, find
-from routing.search.indexer import Mode, indexer
+from routing.search.explanations import Placing, as_searched, placing_of, placings, supposing
+from routing.search.findings import Finding, Reason, Verdict, choose, find
+from routing.search.learning.examples import digest_of, may_add_example
 from routing.search.listing import Permitted, in_shadow, permitted
-from routing.search.placing import Placing, as_searched, placing_of, placings, supposing
-from routing.search.query import MAX_QUERY_LENGTH, split_tags
-from routing.search.searching import settled
-from routing.search.suggestions import digest_of, may_add_example
+from routing.search.queries import MAX_QUERY_LENGTH, settled, split_tags
+from routing.search.ranking.index import Mode, indexer
 
 # Any other tool's name can be typed.
 NAMES_OFFERED = 200
@@ -200,9 +198,9 @@ def _lines(finding: Finding, text: str) -> Iterator[Line]:
     yield Line(label=_("Route"), value=verdict)
     yield Line(label=_("Strategy"), value=side_by_side(badge(finding.strategy), strategies[finding.strategy]))
     if tool:
-        params = filling.fill(tool, text, {}, finding.triggered.get(tool.name, {}), finding.wanted_text)
+        params = parameters.fill(tool, text, {}, finding.triggered.get(tool.name, {}), finding.wanted_text)
         yield Line(label=_("Parameters"), value=laid_out(params) if params else "-")
-        if names := filling.missing(tool, params):
+        if names := parameters.missing(tool, params):
             yield Line(label=_("Missing"), value=", ".join(names))
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import chain as joined
 
-from audit.history import chain, reading
+from audit.history import chain, lookup
 from audit.history.search.scope import Scope
 from audit.models import Entry
 from routing.calls.models import Call
@@ -70,7 +70,7 @@ def list_trace(trace_id: str, scope: Scope) -> Listing:
         entries = entries.filter(service__in=scope.services)
     stored = chain.read(entries.order_by("pk")[: MAX_ENTRIES + 1], _LISTING_COLUMNS)
     for row in stored[:MAX_ENTRIES]:
-        entry = reading.salvaged_from(row)
+        entry = lookup.salvaged_from(row)
         if entry.task_id or entry.uid:
             if scope.covers(entry):
                 key = entry.task_id or entry.uid
@@ -86,7 +86,7 @@ def read_records(items: list[Item], scope: Scope) -> list[Record]:
     ids = list(joined.from_iterable(item.entry_ids for item in items))
     stored: dict[int, Entry] = {}
     for start in range(0, len(ids), _IDS_A_READ):
-        stored |= reading.by_id(ids[start : start + _IDS_A_READ])
+        stored |= lookup.by_id(ids[start : start + _IDS_A_READ])
     records = []
     for item in items:
         rows = [stored[entry_id] for entry_id in item.entry_ids if entry_id in stored]

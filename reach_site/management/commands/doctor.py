@@ -24,8 +24,7 @@ from routing.calls.recovery.processes import live_processes
 from routing.calls.visibility import unresolved
 from routing.resilience import probes
 from routing.search import llm
-from routing.search.encoders.base import EncoderFailed
-from routing.search.encoders.configured import NotDownloaded, is_wanted, load_encoder
+from routing.search.ranking.encoders import EncoderFailed, NotDownloaded, is_wanted, load_encoder
 
 PROBES_AT_ONCE = 16
 

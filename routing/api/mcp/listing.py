@@ -16,8 +16,7 @@ from routing.calls.gate.authentication import in_context
 from routing.calls.request import malformed
 from routing.search.formats.tools import mcp_tool
 from routing.search.listing import all_tools
-from routing.search.query import Query
-from routing.search.searching import search_tools
+from routing.search.queries import Query, search_tools
 
 # Past this many, a list crowds a model's context, and some clients drop the rest.
 MAX_LISTED = 40

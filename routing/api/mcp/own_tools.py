@@ -9,7 +9,8 @@ from routing.api.http import MAX_WAIT_SECONDS
 from routing.api.mcp.exchange import Json
 from routing.calls.errors import Refusal, bad_input
 from routing.calls.request import ID, without_nulls
-from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS
+from routing.search.findings import MAX_RESULTS
+from routing.search.queries import MAX_QUERY_LENGTH
 
 SEARCH, CALL, OUTCOME = "reach_search_tools", "reach_call_tool", "reach_get_outcome"
 REPEAT = "reach_repeat_call"

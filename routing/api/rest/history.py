@@ -7,8 +7,8 @@ from rest_framework.response import Response
 
 from audit.history.export import FIELDS, FORMATS, as_json, download
 from audit.history.search.filters import CHOICES, EXACT_FILTERS, FILTERS, Filters, read_filters
-from audit.history.search.finding import PAGE_SIZE
 from audit.history.search.requests import page_of
+from audit.history.search.results import PAGE_SIZE
 from audit.history.search.scope import Scope, scope_of
 from reach_base.problems import InvalidInput, Problem
 from routing.api.rest import openapi

@@ -19,7 +19,7 @@ from routing.api.rest.base import (
 from routing.api.rest.openapi import component
 from routing.monitoring.metrics import Metrics
 from routing.resilience.shared_state import redis_works
-from routing.search.indexer import indexer
+from routing.search.ranking.index import indexer
 
 
 class HealthView(ReachView):

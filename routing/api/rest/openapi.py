@@ -8,9 +8,9 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from routing.api.rest.base import AgentAuthentication, PersonAuthentication
 from routing.calls.states import Status
-from routing.search.asking import PROPOSED
-from routing.search.finding import Reason, Verdict
-from routing.search.indexer import Mode
+from routing.search.calls_from_words import PROPOSED
+from routing.search.findings import Reason, Verdict
+from routing.search.ranking.index import Mode
 
 _MEANINGS = {
     200: "Finished. `status` gives the outcome.",

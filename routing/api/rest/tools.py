@@ -27,13 +27,12 @@ from routing.calls.request import CALL_SCHEMA, ID, TRACE_ID_PATTERN, CallRequest
 from routing.policy.access import decide
 from routing.policy.caller import Caller
 from routing.resilience.routes import quality
-from routing.search.asking import PROPOSED, Asked, ask, with_stand_in
-from routing.search.confidence import CONSIDERED
-from routing.search.finding import Finding
+from routing.search.calls_from_words import PROPOSED, Asked, ask, with_stand_in
+from routing.search.findings import MAX_RESULTS, Finding
 from routing.search.formats.tools import FORMATS, plain_tool
 from routing.search.listing import all_tools
-from routing.search.query import MAX_QUERY_LENGTH, MAX_RESULTS, Query, split_tags
-from routing.search.searching import route, search_tools
+from routing.search.queries import MAX_QUERY_LENGTH, Query, route, search_tools, split_tags
+from routing.search.ranking.scores import CONSIDERED
 
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "q": {"type": "string", "maxLength": MAX_QUERY_LENGTH, "description": "A request in words. Blank lists all."},

@@ -16,7 +16,7 @@ from django.views.decorators.http import require_POST
 from approvals.models import ApprovalRequest
 from approvals.panel import panel_of
 from audit.admin.entries import check_lines, recorded_lines
-from audit.history import reading
+from audit.history import lookup
 from audit.models import Entry
 from reach_base.pages.base import ConsoleAdmin, Line, Operation
 from reach_base.pages.display import badge, lines, page_url, shown, side_by_side
@@ -116,7 +116,7 @@ class CallAdmin(ConsoleAdmin):
         yield from super().sections(request, row, form)
         if row.held and not row.finished:
             yield _("Approval"), _hold_lines(row)
-        for entry in reading.checked(Entry.objects.filter(task_id=row.task_id).order_by("id")):
+        for entry in lookup.checked(Entry.objects.filter(task_id=row.task_id).order_by("id")):
             title = _("Request and outcome (redacted)") if entry.kind == Entry.Kind.CALL else entry.get_kind_display()
             yield capfirst(title), [*check_lines(entry), *_entry_lines(row, entry)]
         clues = [unresolved.look_for(row)] if row.needs_resolution else []

@@ -11,8 +11,8 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from approvals.cards import Outcome
-from audit.admin.marks import mark_of
-from audit.history import reading
+from audit.admin.search_page import mark_of
+from audit.history import lookup
 from audit.history.search.scope import scope_of
 from audit.models import Entry
 from reach_base.pages.display import badge, page_url, side_by_side
@@ -89,7 +89,7 @@ def tabs(request: HttpRequest) -> list[tuple[str, str]]:
 def call_outcomes(task_ids: list[str]) -> dict[str, Outcome]:
     """Return each call's status and any error for the approval pages, which never show a result."""
     calls = list(Call.objects.filter(pk__in=task_ids).only("status", "resolution"))
-    errors = {task_id: _error(entry) for task_id, entry in reading.outcomes_of(task_ids).items() if entry.code}
+    errors = {task_id: _error(entry) for task_id, entry in lookup.outcomes_of(task_ids).items() if entry.code}
     return {
         call.pk: Outcome(side_by_side(status_badges(call), errors.get(call.pk, "")), call.finished) for call in calls
     }

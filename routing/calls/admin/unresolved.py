@@ -7,7 +7,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from audit.history import reading
+from audit.history import lookup
 from audit.models import Entry
 from reach_base.pages.base import Line
 from reach_base.pages.display import badge, lines, moment, page_url, shown, side_by_side
@@ -41,7 +41,7 @@ def recorded_outcomes(task_ids: list[str]) -> dict[str, list[Entry]]:
     """Return each call's entry and late outcomes, without any that fail their check, as someone will act on them."""
     found: dict[str, list[Entry]] = {task_id: [] for task_id in task_ids}
     entries = Entry.objects.filter(task_id__in=task_ids, kind__in=(Entry.Kind.CALL, Entry.Kind.LATE_OUTCOME))
-    for entry in reading.checked(entries.order_by("pk")):
+    for entry in lookup.checked(entries.order_by("pk")):
         if entry.verified:
             found[entry.task_id].append(entry)
     return found

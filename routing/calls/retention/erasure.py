@@ -6,7 +6,7 @@ from typing import Any
 from django.db import transaction
 
 from audit.history import entries
-from audit.history.erasure import ERASED, erase_entries
+from audit.history.retention import ERASED, erase_entries
 from audit.models import Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, raise_if_any

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from audit.history.pruning import Pruned, prune_entries
+from audit.history.retention import Pruned, prune_entries
 from audit.models import Entry
 from routing.calls.duplicates import LONGEST_GUARD
 from routing.calls.models import Call

@@ -7,8 +7,7 @@ from reach_base import exact_json
 from reach_base.schemas import closed
 from reach_base.trimming import ELLIPSIS
 from registry.snapshot import CapabilityEntry
-from routing.search.formats.gemini import gemini_schema
-from routing.search.formats.plain_root import plain_root
+from routing.search.formats.schemas import gemini_schema, plain_root
 
 Json = dict[str, Any]
 

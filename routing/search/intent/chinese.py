@@ -4,9 +4,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from routing.search.intent.clauses import Act, Clause
 from routing.search.intent.english import ALSO_NOUNS
-from routing.search.intent.verbs import CHANGE_VERBS, INFORMATION, LOOKUP_VERBS, NEUTRAL_VERBS, kinds_of, undone, words
+from routing.search.intent.verbs import (
+    CHANGE_VERBS,
+    INFORMATION,
+    LOOKUP_VERBS,
+    NEUTRAL_VERBS,
+    Act,
+    Clause,
+    kinds_of,
+    undone,
+    words,
+)
 
 HAN = re.compile(r"[\u3400-\u9fff]")
 # Words that hold a verb's character and are not that verb.

@@ -3,13 +3,14 @@
 import re
 from dataclasses import replace
 
-from routing.search.intent.clauses import Act, Clause
 from routing.search.intent.verbs import (
     CHANGE_VERBS,
     INFORMATION,
     LOOKUP_VERBS,
     MAKING_VERBS,
     NEUTRAL_VERBS,
+    Act,
+    Clause,
     kinds_of,
     undone,
     words,

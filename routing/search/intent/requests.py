@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from routing.search.intent import chinese, english
-from routing.search.intent.clauses import Act, Clause
+from routing.search.intent.verbs import Act, Clause
 from routing.search.terms import terms
 
 # An apostrophe opens a quotation only at the start of a word, and closes one only at the end.

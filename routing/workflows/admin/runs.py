@@ -13,7 +13,7 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from audit.admin.entries import check_lines
-from audit.history import reading
+from audit.history import lookup
 from audit.models import Entry
 from reach_base.encryption import DecryptionFailed
 from reach_base.pages.base import ConsoleAdmin, Operation
@@ -100,7 +100,7 @@ def _described(run: Call, chosen: str) -> dict[str, Any]:
         records = [record for record in records if record.step == chosen]
     task_ids = [run.pk, *(record.task_id for record in records if record.task_id)]
     calls = Call.objects.defer("encrypted_full_result").in_bulk(task_ids)
-    entries = reading.outcomes_of(task_ids)
+    entries = lookup.outcomes_of(task_ids)
     firsts = {record.step: record for record in reversed(records)}
     return about | {
         "graph": drawn(flow, lines),

@@ -8,11 +8,12 @@ from django.apps import apps
 from django.db import transaction
 from django.utils import timezone
 
-from audit.alerts import acknowledge, outbox, prune_alerts, raise_alert
+from audit.admin.alerts import acknowledge
+from audit.alerts import outbox, prune_alerts, raise_alert
 from audit.alerts.kinds import KINDS
 from audit.history import sealing, verification
 from audit.models import Alert, Delivery, Entry, Verification
-from audit.statistics.models import Tally
+from audit.models.statistics import Tally
 from reach_base.messages import Message
 from reach_site.jobs import MONITORING
 from registry.models import Capability, CapabilityVersion, Channel, Person

@@ -6,7 +6,8 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from audit.alerts import acknowledge, close_alerts, outbox, raise_alert
+from audit.admin.alerts import acknowledge
+from audit.alerts import close_alerts, outbox, raise_alert
 from audit.models import Alert, Delivery, Entry
 from reach_site.jobs import MONITORING
 from registry.models import Capability, CapabilityVersion, Grant, Person

@@ -12,7 +12,7 @@ from django.utils import timezone
 from audit.alerts import outbox
 from audit.alerts.delivery import delivering, take_turn
 from audit.alerts.outbox import withdraw
-from audit.models import Alert, Delivery, Lane
+from audit.models import Alert, ChannelLease, Delivery
 from reach_base.messages import Message
 from reach_site.jobs import clean_up
 from registry.channels import directory, notify
@@ -52,8 +52,8 @@ def let_pass(**span):
         for delivery in outbox.waiting():
             moved = {name: getattr(delivery, name) - timedelta(**span) for name in ("created_at", "due_at")}
             Delivery.objects.filter(pk=delivery.pk).update(**moved)
-        for lane in Lane.objects.all():
-            Lane.objects.filter(pk=lane.pk).update(free_at=lane.free_at - timedelta(**span))
+        for lease in ChannelLease.objects.all():
+            ChannelLease.objects.filter(pk=lease.pk).update(free_at=lease.free_at - timedelta(**span))
     outbox.news.set()
 
 
@@ -64,7 +64,7 @@ def test_a_message_goes_only_if_its_transaction_commits(vendors):
     announce()
     wait_until(lambda: states() == ["success"])
     assert [request.json()["title"] for request in vendors.requests] == [MESSAGE.title]
-    assert not Delivery.objects.get().sealed_message
+    assert not Delivery.objects.get().encrypted_message
 
 
 def test_only_enabled_subscribed_channels_of_that_service_hear(vendors):
@@ -98,7 +98,7 @@ def test_a_passing_failure_backs_off_and_is_sent_again_under_the_same_id(vendors
     wait_for_errors()
     delivery = Delivery.objects.get()
     assert delivery.due_at - delivery.created_at > timedelta(seconds=3)
-    assert b"customer-4711" not in bytes(delivery.sealed_message)
+    assert b"customer-4711" not in bytes(delivery.encrypted_message)
     assert not [secret for secret in (TOKEN, SECRET) if secret in str(vars(delivery))]
     let_pass(seconds=5)
     wait_until(lambda: states() == ["success"])
@@ -157,7 +157,7 @@ def test_a_message_withdrawn_on_the_wire_is_not_tried_again(vendors):
     wait_until(lambda: vendors.requests)
     withdraw("a")
     withdrawn.set()
-    wait_until(lambda: Lane.objects.get().holder == "")
+    wait_until(lambda: ChannelLease.objects.get().holder == "")
     assert states() == ["withdrawn"]
 
 

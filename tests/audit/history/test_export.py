@@ -10,10 +10,9 @@ from django.db import DatabaseError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from audit.history import export as streaming
-from audit.history.export import cell
+from audit.history import export
 from audit.history.search.filters import read_filters
-from audit.history.search.finding import Page
+from audit.history.search.results import Page
 from audit.history.search.scope import EVERYTHING
 from audit.models import Entry
 from reach_base import exact_json
@@ -28,15 +27,15 @@ EXPORT = "/v1/admin/history/export"
 PARAMS = {"note": '=cmd() <script>退款</script>;=1,"2"\n', "amount": Decimal("12345678901234567.10")}
 
 
-def export(format_name="jsonl", **asked):
-    return streaming.export("ann", read_filters(asked.items()), EVERYTHING, format_name)
+def exported(format_name="jsonl", **asked):
+    return export.export("ann", read_filters(asked.items()), EVERYTHING, format_name)
 
 
 def test_json_lines_are_oldest_first_with_position_and_mac(store, monkeypatch):
-    monkeypatch.setattr(streaming, "BATCH", 2)
+    monkeypatch.setattr(export, "BATCH", 2)
     for name in "abcde":
         write(name, PARAMS)
-    chunks = export()
+    chunks = exported()
     write("after the start")
     lines = [exact_json.loads(line) for line in b"".join(chunks).splitlines()]
     stored = Entry.objects.order_by("pk").values_list("position", "mac")[:5]
@@ -58,29 +57,29 @@ def test_csv_keeps_chinese_numbers_and_formulas_as_text(approver):
 
 @pytest.mark.parametrize("start", ["=", "+", "-", "@", "\t", "\r", "  =", "\n+", "\u3000＝", "＋", "－", "＠", "'"])
 def test_a_cell_that_could_be_a_formula_gets_an_apostrophe(start):
-    assert cell(f"{start}cmd()").startswith(f"'{start[0]}")
+    assert export.cell(f"{start}cmd()").startswith(f"'{start[0]}")
 
 
 @given(st.text("=+-@＝;,\"' \t\r\nx"), st.sampled_from(",;\t"))
 def test_no_cell_is_a_formula_whichever_separator_the_spreadsheet_expects(text, separator):
     file = io.StringIO(newline="")
-    csv.writer(file).writerow(["1", cell(text), cell({"note": text}), "end"])
+    csv.writer(file).writerow(["1", export.cell(text), export.cell({"note": text}), "end"])
     for row in csv.reader(io.StringIO(file.getvalue(), newline=""), delimiter=separator):
         assert not any(value.lstrip().startswith(tuple("=+-@＝")) for value in row), row
-    assert exact_json.loads(cell({"note": text})) == {"note": text}
+    assert exact_json.loads(export.cell({"note": text})) == {"note": text}
 
 
 def test_a_cell_too_long_for_excel_is_cut_visibly():
-    text = cell("😀" * 20_000)
+    text = export.cell("😀" * 20_000)
     assert len(text.encode("utf-16-le")) // 2 < 32_767 and text.endswith("JSON Lines has all of it]")
 
 
 def test_an_export_is_recorded_before_its_first_byte_and_forgets_an_erased_user(store):
-    export("csv", user="u-77", status="failed")
+    exported("csv", user="u-77", status="failed")
     entry = Entry.objects.get()
     assert (entry.kind, entry.actor, entry.user) == ("export", "ann", "u-77")
     assert (entry.detail, entry.summary) == ({"format": "csv"}, {"filters": {"status": "failed"}})
-    export(q="u-77")
+    exported(q="u-77")
     erase_user(cast.HOST, "u-77")
     assert "u-77" not in str(list(Entry.objects.values()))
 
@@ -108,7 +107,7 @@ def test_a_failure_midway_breaks_the_download_and_marks_the_file(client, monkeyp
             raise DatabaseError("gone")
         return Page(list(Entry.objects.all()), ids[1:])
 
-    monkeypatch.setattr(streaming, "read_page", read_once)
+    monkeypatch.setattr(export, "read_page", read_once)
     lines = []
     with pytest.raises(httpx.RemoteProtocolError), client.stream("GET", f"{EXPORT}?format={format_name}") as reply:
         lines.extend(reply.iter_lines())
@@ -116,7 +115,7 @@ def test_a_failure_midway_breaks_the_download_and_marks_the_file(client, monkeyp
 
 
 def test_an_export_stops_when_its_client_leaves(client, monkeypatch):
-    monkeypatch.setattr(streaming, "read_page", lambda filters, scope, ids, limit: Page([], ids))
+    monkeypatch.setattr(export, "read_page", lambda filters, scope, ids, limit: Page([], ids))
     with client.stream("GET", f"{EXPORT}?format=csv") as reply:
         chunks = reply.iter_bytes()
         assert b"position" in next(chunks) and client.server.server_state.tasks

@@ -5,7 +5,7 @@ from django.db import IntegrityError, connection, connections, transaction
 from django.utils import timezone
 
 from audit.history import chain, entries, followers
-from audit.history.pruning import prune_entries
+from audit.history.retention import prune_entries
 from audit.models import Alert, Entry
 from routing.search.models import SearchedTool
 

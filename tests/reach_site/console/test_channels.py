@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from audit.models import Alert, Delivery, Lane
+from audit.models import Alert, ChannelLease, Delivery
 from reach_base.pages import forms
 from reach_base.pages.display import page_url
 from registry import channels
@@ -49,7 +49,7 @@ def test_a_test_reports_a_failure_inside_http_200_as_text(admin, vendors):
 def test_a_test_respects_a_pause_and_says_so(admin, vendors, monkeypatch):
     monkeypatch.setattr(channels, "TEST_SECONDS", 0.2)
     cast.configure(channels=[channel(vendors, "slack")])
-    Lane.objects.create(channel="slack", free_at=timezone.now() + timedelta(minutes=1))
+    ChannelLease.objects.create(channel="slack", free_at=timezone.now() + timedelta(minutes=1))
     assert "has not gone yet" in send_test(admin)
     assert not vendors.requests
 

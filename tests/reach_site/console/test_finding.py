@@ -15,10 +15,10 @@ from registry.manifests.files import items_of
 from registry.models import Capability, Proposal
 from registry.roles import Author
 from routing.calls.retention.erasure import erase_user
-from routing.search import learning
-from routing.search.indexer import indexer
+from routing.search.learning import searches
 from routing.search.models import RecentSearch, SearchedTool, SuggestedExample
-from routing.search.searching import route
+from routing.search.queries import route
+from routing.search.ranking.index import indexer
 from tests.reach_site.console.visitor import Visitor, errors
 from tests.support import cast
 from tests.support.browser import log_in_as_new
@@ -125,7 +125,7 @@ def test_what_was_learnt_goes_with_its_user_and_with_time(tools):
     )
     for days, left in ((1, 1), (31, 0)):
         with patch.object(timezone, "now", return_value=timezone.now() + timedelta(days=days)):
-            learning.prune_searches()
+            searches.prune_searches()
         assert (RecentSearch.objects.count(), SearchedTool.objects.count(), len(suggestions())) == (
             2 * left,
             left,

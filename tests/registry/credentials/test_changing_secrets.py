@@ -8,7 +8,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from audit.alerts import acknowledge, raise_missing
+from audit.admin.alerts import acknowledge
+from audit.alerts import raise_missing
 from audit.models import Alert
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed

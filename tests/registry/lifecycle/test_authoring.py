@@ -15,7 +15,7 @@ from registry.manifests.kinds import KINDS
 from registry.models import Capability, Credential, Grant, Proposal, Service
 from registry.proposals import entries, proposed_secrets
 from registry.proposals.scope import visible_proposals
-from routing.search.suggestions import add_example
+from routing.search.learning.examples import add_example
 from tests.support import cast
 from tests.support.teams import DEPOT_URL, NEW_SECRET, SHOP_URL, depot, opened, publish_now, refusal, waiting
 

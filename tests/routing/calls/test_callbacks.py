@@ -62,9 +62,9 @@ def waiting(support, shop, receiver):
 
 def send_what_waits():
     """Takes the server's part, so as not to wait for its next look or for a retry's time."""
-    for lane in set(outbox.waiting().values_list("channel", flat=True)):
+    for lease in set(outbox.waiting().values_list("channel", flat=True)):
         outbox.waiting().update(due_at=timezone.now())
-        delivery.take_turn(lane, callbacks.directory)
+        delivery.take_turn(lease, callbacks.directory)
 
 
 def test_a_callback_holds_the_exact_envelope_in_the_form_that_the_manual_shows(support, shop, receiver):
@@ -162,7 +162,7 @@ def test_gone_is_final_and_raises_an_alert(support, receiver):
 
 
 def test_a_waiting_result_is_not_in_clear_and_holds_up_no_other_address(support, receiver, waiting):
-    assert "Quill" not in repr(bytes(waiting.sealed_message)) + str(vars(waiting))
+    assert "Quill" not in repr(bytes(waiting.encrypted_message)) + str(vars(waiting))
     assert SECRET not in everything_stored()
     second = f"{receiver.service.url}/second"
     receiver.register(callback_urls=[receiver.url, second])
@@ -189,7 +189,7 @@ def test_what_waits_is_withdrawn_by_a_revocation(receiver, waiting, revoke):
     receiver.register()
 
     waiting.refresh_from_db()
-    assert (waiting.state, bytes(waiting.sealed_message), len(receiver.service.requests)) == ("withdrawn", b"", 1)
+    assert (waiting.state, bytes(waiting.encrypted_message), len(receiver.service.requests)) == ("withdrawn", b"", 1)
 
 
 def test_a_call_that_ends_after_a_revocation_tells_nobody(receiver, ask):

@@ -1,6 +1,6 @@
 import pytest
 
-from audit.history import erasure, followers
+from audit.history import followers, retention
 from audit.history.verification import verify
 from audit.models import Entry
 from reach_base.problems import InvalidInput
@@ -18,7 +18,7 @@ FOR_USER = {"context": {"user_id": USER, "purpose": "hisdivorce"}}
 
 
 def test_nothing_about_the_user_is_left_and_the_chain_verifies(support, shop, ask, approver, monkeypatch):
-    monkeypatch.setattr(erasure, "BATCH", 2)
+    monkeypatch.setattr(retention, "BATCH", 2)
     shop.on("POST", "/refunds", Answer(json={"street": "lotuslane"}))
     paid = ask({"order_id": "hisorder", "amount": 1}, FOR_USER | {"request_id": "r-1"})
     approver().decide(paid, reason="heisill")
@@ -94,11 +94,11 @@ def test_it_takes_an_admin_and_a_real_id(store, role, user_id):
 def test_erasure_neither_hides_earlier_tampering_nor_allows_later(store, monkeypatch):
     announced = []
 
-    def note(entry_ids, wired=erasure.after_erasing):
+    def note(entry_ids, wired=retention.after_erasing):
         wired(entry_ids)
         announced.extend(entry_ids)
 
-    monkeypatch.setattr(erasure, "after_erasing", note)
+    monkeypatch.setattr(retention, "after_erasing", note)
     write(5, user=USER)
     write(1, user="someone")
     followers.catch_up()

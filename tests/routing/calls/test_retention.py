@@ -3,12 +3,12 @@ from django.db import transaction
 from django.test import override_settings
 
 from approvals.models import ApprovalRequest
-from audit.history import checkpoints, followers, pruning
+from audit.history import checkpoints, followers, retention
 from audit.history.verification import verify
 from audit.models import Entry
 from routing.calls import interventions
 from routing.calls.models import Call
-from routing.calls.retention import pruning as retention
+from routing.calls.retention import pruning
 from tests.support.cast import ORDER, REFUND, configure, person, query_order, refund_order
 from tests.support.history import days_later, tamper, write
 from tests.support.http_service import Answer
@@ -16,13 +16,13 @@ from tests.support.http_service import Answer
 
 @pytest.fixture(autouse=True)
 def _small_batches(monkeypatch):
-    monkeypatch.setattr(pruning, "BATCH", 3)
-    monkeypatch.setattr(retention, "BATCH", 2)
+    monkeypatch.setattr(retention, "BATCH", 3)
+    monkeypatch.setattr(pruning, "BATCH", 2)
 
 
 def prune(after_days, history_days=None, **options):
     with days_later(after_days), override_settings(REACH_HISTORY_DAYS=history_days):
-        return retention.apply_retention("test", **options)
+        return pruning.apply_retention("test", **options)
 
 
 def kept_tasks():
@@ -85,7 +85,7 @@ def test_pruning_stops_at_an_unresolved_call_until_it_is_resolved(support, shop)
 def test_the_chain_and_its_checkpoints_verify_after_pruning(store, tmp_path, monkeypatch):
     announced = []
 
-    def note(position, wired=pruning.before_pruning):
+    def note(position, wired=retention.before_pruning):
         wired(position)
         announced.append((position, transaction.get_connection().in_atomic_block))
 
@@ -95,7 +95,7 @@ def test_the_chain_and_its_checkpoints_verify_after_pruning(store, tmp_path, mon
             write(4)
             lines.append(checkpoints.make_checkpoint().line())
     (tmp_path / "kept").write_text("\n".join(lines))
-    monkeypatch.setattr(pruning, "before_pruning", note)
+    monkeypatch.setattr(retention, "before_pruning", note)
 
     assert prune(31, history_days=30).entries.count == 8
 
@@ -110,7 +110,7 @@ def test_pruning_never_passes_a_follower(store, monkeypatch):
     write(2)
     with days_later(31), override_settings(REACH_HISTORY_DAYS=30):
         followers.functions["new"] = len
-        pruned = retention.apply_retention("test").entries
+        pruned = pruning.apply_retention("test").entries
 
     assert pruned.count == 0 and "have not read that far" in pruned.obstacle
 

@@ -6,7 +6,7 @@ import pytest
 
 from registry.snapshot import current_snapshot
 from routing.calls.models import Call
-from routing.search.filling import fill
+from routing.search.parameters import fill
 from tests.support import cast
 from tests.support.finding import catalogue, tool
 from tests.support.http_service import Answer

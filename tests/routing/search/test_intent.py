@@ -11,12 +11,11 @@ from audit.models import Entry
 from registry.snapshot import current_snapshot
 from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
-from routing.search import ranking
-from routing.search.asking import ask
-from routing.search.indexer import Indexer
+from routing.search.calls_from_words import ask
 from routing.search.intent import verbs
-from routing.search.query import MAX_QUERY_LENGTH, Query
-from routing.search.searching import route
+from routing.search.queries import MAX_QUERY_LENGTH, Query, route
+from routing.search.ranking import scores
+from routing.search.ranking.index import Indexer
 from tests.reach_site.test_search_model import model  # noqa: F401
 from tests.support import cast
 from tests.support.finding import run_llm, tool
@@ -76,7 +75,7 @@ def outcomes(request):
         assert route(*as_support(), Query("order")).strategy == request.param
         return {text: outcome(text) for text in texts}
 
-    with override_settings(REACH_ENCODER=encoder), patch.object(ranking, "indexer", Indexer()) as indexer:
+    with override_settings(REACH_ENCODER=encoder), patch.object(scores, "indexer", Indexer()) as indexer:
         yield of
 
 

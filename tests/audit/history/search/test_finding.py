@@ -10,13 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from audit.history import followers
-from audit.history.pruning import prune_entries
-from audit.history.search import finding, index, postings
-from audit.history.search.filters import EXACT_FILTERS, read_filters
-from audit.history.search.models import Period, Posting
+from audit.history.retention import prune_entries
+from audit.history.search import index, postings, results
+from audit.history.search.filters import EXACT_FILTERS, Parameters, read_filters, wanted_in
 from audit.history.search.scope import EVERYTHING, Scope
-from audit.history.search.words import Parameters, wanted_in
-from audit.models import Entry
+from audit.models import Entry, Period, Posting
 from reach_base.problems import InvalidInput
 from routing.calls.retention.erasure import erase_user
 from tests.support import cast
@@ -103,7 +101,7 @@ def test_paging_agrees_with_reading_everything_though_clocks_disagree(monkeypatc
             asked |= {"since": day, "until": day}
         assert found(limit=97, **asked) == expected[::-1] != [], asked
         filters = read_filters(asked.items())
-        upwards = finding.read_page(filters, EVERYTHING, finding.ids_to_search(filters, EVERYTHING), 1000)
+        upwards = results.read_page(filters, EVERYTHING, results.ids_to_search(filters, EVERYTHING), 1000)
         assert [entry.request_id for entry in upwards.entries] == expected, asked
 
 
@@ -111,14 +109,14 @@ def test_new_entries_do_not_shift_later_pages_and_the_last_page_has_no_cursor():
     for name in "abcd":
         write(name, agent="x")
     filters = read_filters([("agent", "x")])
-    first = finding.search(filters, EVERYTHING, limit=2)
+    first = results.search(filters, EVERYTHING, limit=2)
     write("e", agent="x")
-    second = finding.search(filters, EVERYTHING, first.next_cursor, 2)
+    second = results.search(filters, EVERYTHING, first.next_cursor, 2)
     assert ([entry.request_id for entry in second.entries], second.next_cursor) == (["b", "a"], None)
 
 
 def test_a_search_that_finds_only_near_misses_ends_its_page_early_and_can_go_on(monkeypatch):
-    monkeypatch.setattr(finding, "MAX_CANDIDATES", 3)
+    monkeypatch.setattr(results, "MAX_CANDIDATES", 3)
     write("wanted", {"order": "a-1"})
     for _ in range(7):
         write("near", {"order": "1-a"})

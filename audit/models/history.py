@@ -1,19 +1,15 @@
+"""The history's entries, the state of its chain and of its verification, and its search index."""
+
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from audit.fields import EncryptedJSONField, EncryptedTextField, ExactJSONField
-from audit.history.search import models as search  # noqa: F401
-from audit.statistics import models as statistics  # noqa: F401
+from audit.fields import EncryptedJSONField, ExactJSONField
 from reach_base.ids import time_in
-from reach_base.store.keyring import (
-    DataKey,  # noqa: F401
-    SigningKey,
-)
+from reach_base.store.keyring import SigningKey
 
 
 class Entry(models.Model):
@@ -214,84 +210,31 @@ class Follower(models.Model):
         return self.name
 
 
-class Alert(models.Model):
-    """Something that a person should look at."""
+class Posting(models.Model):
+    """Which entries of one block have one term. See `audit.history.search.postings`, which also makes the ids."""
 
-    class Severity(models.TextChoices):
-        INFO = "info", _("Info")
-        WARNING = "warning", _("Warning")
-        CRITICAL = "critical", _("Critical")
-
-    kind = models.CharField(max_length=40)
-    severity = models.CharField(max_length=10, choices=Severity)
-    message = models.TextField()
-    task_id = models.CharField(max_length=32, blank=True, db_index=True)
-    service = models.TextField(blank=True)
-    # The name of the tool, agent or whatever else its kind is about. See `audit.alerts.kinds`.
-    subject = models.TextField(blank=True)
-    # A digest of what the alert is about, set for as long as the same one must not be raised again.
-    standing = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
-    raised_at = models.DateTimeField(_("raised"), default=timezone.now)
-    seen_at = models.DateTimeField(_("last seen"), default=timezone.now)
-    # An alert is closed when someone acknowledges it, or when its cause is gone.
-    closed_at = models.DateTimeField(_("closed"), null=True, blank=True)
-    closed_by = models.TextField(blank=True)
-    acknowledged = models.BooleanField(default=False)
-
-    class Meta:
-        default_permissions = ("view", "change")
-        indexes = [models.Index(fields=["severity"], condition=models.Q(closed_at=None), name="alert_open")]
-
-    def __str__(self) -> str:
-        return self.message
-
-    @property
-    def title(self) -> str:
-        return self.kind.replace("_", " ").capitalize()
-
-
-class Delivery(models.Model):
-    """One message in the outbox, and what became of it."""
-
-    class State(models.TextChoices):
-        QUEUED = "queued", _("Waiting")
-        SUCCESS = "success", _("Delivered")
-        FAILED = "failed", _("Failed")
-        WITHDRAWN = "withdrawn", _("Withdrawn")
-
-    uid = models.CharField(_("message id"), max_length=32)
-    channel = models.CharField(max_length=64)
-    recipient = models.TextField(blank=True)
-    event = models.CharField(max_length=40)
-    about = models.CharField(max_length=32, blank=True, db_index=True)
-    # Emptied when the delivery ends.
-    sealed_message = models.BinaryField()
-    state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
-    attempts = models.PositiveIntegerField(default=0)
-    # A receiver's refusal may quote the message.
-    error = EncryptedTextField(_("last error"), blank=True)
-    created_at = models.DateTimeField(_("created"), default=timezone.now)
-    due_at = models.DateTimeField(_("next attempt"), null=True)
-    finished_at = models.DateTimeField(_("finished"), null=True)
-
-    class Meta:
-        verbose_name_plural = _("deliveries")
-        default_permissions = ("view",)
-        indexes = [models.Index(fields=["state", "channel", "due_at"], name="delivery_by_turn")]
-
-    def __str__(self) -> str:
-        return f"{self.event} to {self.channel}"
-
-
-class Lane(models.Model):
-    """Whose turn it is to send to a channel. One time serves as lease, rate limit and Retry-After."""
-
-    channel = models.CharField(max_length=64, primary_key=True)
-    free_at = models.DateTimeField()
-    holder = models.CharField(max_length=32, blank=True)
+    # Removing an entry must find its rows without knowing what it said.
+    block = models.IntegerField(db_index=True)
+    bits = models.BigIntegerField()
 
     class Meta:
         default_permissions = ()
 
     def __str__(self) -> str:
-        return self.channel
+        return f"a term of block {self.block}"
+
+
+class Period(models.Model):
+    """The times that a run of consecutive entries spans."""
+
+    number = models.IntegerField(primary_key=True)
+    earliest = models.DateTimeField()
+    latest = models.DateTimeField()
+    # A call that waited was requested well before its entry was written.
+    earliest_request = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.earliest} to {self.latest}"

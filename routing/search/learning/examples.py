@@ -1,8 +1,17 @@
-"""Examples that wait for an owner's yes. None affects a search before that."""
+"""Example requests for tools, suggested from use or drafted by the language model.
 
+None affects a search until an owner has accepted it.
+"""
+
+from datetime import timedelta
+
+from django.db import transaction
 from django.db.models import Exists, F, OuterRef, QuerySet
+from django.utils import timezone
 
 from reach_base.problems import InvalidInput, Problem, raise_if_any
+from reach_base.redaction.sensitive_fields import takes_secrets
+from reach_base.store import statements
 from reach_base.store.keyring import keyring
 from reach_base.text.triggers import folded
 from registry.access.ownership import owned_capabilities
@@ -11,13 +20,19 @@ from registry.lifecycle import authoring
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
-from registry.models import Capability, Person, Proposal
+from registry.models import Capability, CapabilityVersion, Person, Proposal
 from registry.proposals.scope import own_proposals
 from registry.roles import Author, is_admin
-from routing.search.models import RecentSearch, SearchedTool, SuggestedExample
-from routing.search.privacy import takes_secrets
+from registry.snapshot import current_snapshot
+from routing.search import llm
+from routing.search.models import Drafting, RecentSearch, SearchedTool, SuggestedExample
 
 MAX_OPEN = 20
+
+TICK_SECONDS = 30
+# Importing a thousand tools must not become a thousand requests at once.
+TOOLS_A_TICK = 5
+NEW_FOR = timedelta(days=7)
 
 
 def suggest(name: str, text: str, entry_id: int | None = None) -> None:
@@ -95,3 +110,26 @@ def _mark_answered(tool: Capability, digests: list[str]) -> None:
 def digest_of(text: str) -> str:
     """The same for requests with the same words."""
     return keyring.digest("suggested example", folded(text).encode())
+
+
+def draft_examples() -> None:
+    if not llm.is_set():
+        return
+    new = CapabilityVersion.objects.filter(number=1, created_at__gt=timezone.now() - NEW_FOR).values("capability")
+    waiting = Capability.objects.filter(pk__in=new, state__in=(Capability.State.ACTIVE, Capability.State.SHADOW))
+    waiting = waiting.exclude(pk__in=Drafting.objects.values("pk")).order_by("-pk")
+    for name in list(waiting.values_list("name", flat=True)[:TOOLS_A_TICK]):
+        tool = current_snapshot().capabilities.get(name)
+        with transaction.atomic():
+            if tool is None or not statements.insert(Drafting(capability_id=tool.id)) or tool.examples:
+                continue
+        try:
+            examples = llm.draft_examples(tool)
+        except llm.Unreachable:
+            Drafting.objects.filter(pk=tool.id).delete()
+            return
+        except llm.NoAnswer:
+            continue
+        with transaction.atomic():
+            for text in examples:
+                suggest(name, text)

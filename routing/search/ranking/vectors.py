@@ -12,10 +12,10 @@ from django.db import transaction
 from numpy.typing import NDArray
 
 from registry.models import Capability
-from routing.search.documents import Document
-from routing.search.encoders.base import Encoder, unit
-from routing.search.lexical import Floats
 from routing.search.models import ToolVector
+from routing.search.ranking.documents import Document
+from routing.search.ranking.encoders import Encoder, unit
+from routing.search.ranking.lexical import Floats
 
 BATCH = 16
 # Of tools that are only tried out, so that the next search in the playground need not encode them again.

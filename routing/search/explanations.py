@@ -10,15 +10,14 @@ from registry.manifests.kinds.capabilities import compiled_entry
 from registry.models import Capability
 from registry.proposals import entries
 from registry.snapshot import CapabilityEntry, Snapshot
-from routing.search.documents import Document
-from routing.search.encoders.base import EncoderFailed
-from routing.search.finding import Finding, find
-from routing.search.index import Supposed, View, index_of
-from routing.search.indexer import indexer
+from routing.search.findings import Finding, find
 from routing.search.intent.requests import read_intent
 from routing.search.intent.tools import Suitability, suitability
 from routing.search.listing import Permitted
-from routing.search.ranking import Candidate, rank
+from routing.search.ranking.documents import Document
+from routing.search.ranking.encoders import EncoderFailed
+from routing.search.ranking.index import Supposed, View, index_of, indexer
+from routing.search.ranking.scores import Candidate, rank
 from routing.search.terms import terms
 
 

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from reach_base import exact_json
+from reach_base.redaction.sensitive_fields import takes_secrets
 from reach_base.schemas.parts import walk
 from reach_base.text.measures import estimate_tokens
 from registry.snapshot import CapabilityEntry
 from routing.search.formats.tools import plain_tool
 from routing.search.intent.tools import Purpose, purpose_of
-from routing.search.privacy import takes_secrets
 from routing.search.terms import spelled_out, terms
 
 # How much a term counts in each place, a description's being 1.

@@ -14,12 +14,11 @@ from routing.calls.request import CallRequest
 from routing.calls.sensitive import marked_schemas
 from routing.calls.states import Status
 from routing.policy.caller import Caller
-from routing.search import filling
-from routing.search.confidence import CONSIDERED
-from routing.search.finding import Finding, Reason, Verdict
+from routing.search import parameters
+from routing.search.findings import Finding, Reason, Verdict
 from routing.search.listing import permitted
-from routing.search.query import Query
-from routing.search.searching import route
+from routing.search.queries import Query, route
+from routing.search.ranking.scores import CONSIDERED
 
 # Gives the registry and the caller as they are now.
 Authenticate = Callable[[], tuple[Snapshot, Caller]]
@@ -62,9 +61,11 @@ def ask(authenticate: Authenticate, query: Query, request: CallRequest) -> Asked
     finding = route(*authenticate(), query, "ask")
     if (tool := finding.choice) is None:
         return Asked(finding, request, _not_called(request, _NOT_ROUTED[finding.reason or finding.verdict]))
-    params = filling.fill(tool, query.text, request.params, finding.triggered.get(tool.name, {}), finding.wanted_text)
+    params = parameters.fill(
+        tool, query.text, request.params, finding.triggered.get(tool.name, {}), finding.wanted_text
+    )
     request = replace(request, capability=tool.name, params=params)
-    if names := filling.missing(tool, params):
+    if names := parameters.missing(tool, params):
         problems = [Problem(name, "is required, and the request does not give it") for name in names]
         failure = bad_input("missing_params", "validation", "Ask the user, then send them in params.", problems)
         return Asked(finding, request, _not_called(request, failure))

@@ -1,3 +1,5 @@
+"""The statistics' tables, and the outcomes and latency buckets by which calls are counted."""
+
 from django.db import models
 
 

@@ -1,21 +1,23 @@
-"""Learns from the history: which requests found nothing, which led to a call that worked, and by which tool."""
+"""Learns from the history's searches: how many there were, which found nothing, and which led to a call that worked."""
 
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from audit.models import Entry
 from reach_base.redaction.secrets import MASK
+from reach_base.redaction.sensitive_fields import takes_secrets
 from reach_base.store import statements
 from registry.models import Capability, CapabilityVersion
 from registry.proposals.entries import batches
-from routing.search.models import RecentSearch, SearchedTool, SuggestedExample
-from routing.search.privacy import takes_secrets
-from routing.search.suggestions import digest_of, suggest
+from routing.search.learning.examples import digest_of, suggest
+from routing.search.models import RecentSearch, SearchedTool, SearchTally, SuggestedExample
 
 # A call that comes later than this is about something else.
 FOLLOWS_WITHIN = timedelta(minutes=10)
@@ -30,6 +32,9 @@ NEAR = 3
 
 _MISSED = ("no_fit", "unsure")
 _ANY_SEARCH_SINCE = "SELECT 1 FROM search_recentsearch WHERE missed IN (FALSE, TRUE) AND at > %s LIMIT 1"
+
+# Stored rows refer to these by index, and one past the end is "slower".
+SEARCH_LATENCY_BOUNDS_MS = (2, 5, 10, 25, 50, 100, 250, 1000, 2500, 10_000)
 
 
 def learn_from(entries: list[Entry]) -> None:
@@ -141,3 +146,16 @@ def _note_call(search: RecentSearch, name: str) -> None:
         outcome = SearchedTool.Outcome.FOUND if place == 1 else SearchedTool.Outcome.OUTRANKED
         row = SearchedTool(search=search, capability_id=tool[0], outcome=outcome, place=place)
         SearchedTool.objects.bulk_create([row], ignore_conflicts=True)
+
+
+def count_searches(entries: list[Entry]) -> None:
+    sums: defaultdict[tuple[str, str, str, int], Counter[str]] = defaultdict(Counter)
+    for entry in entries:
+        if entry.kind == Entry.Kind.SEARCH:
+            detail, ms = entry.detail, entry.duration_ms or 0
+            key = detail["via"], detail["strategy"], entry.status, bisect_left(SEARCH_LATENCY_BOUNDS_MS, ms)
+            tokens = {name: detail[name] for name in ("shown_tokens", "whole_list_tokens")}
+            sums[key].update(searches=1, total_ms=ms, **tokens)
+    for (via, strategy, verdict, bucket), added in sums.items():
+        row, _ = SearchTally.objects.get_or_create(via=via, strategy=strategy, verdict=verdict, latency_bucket=bucket)
+        SearchTally.objects.filter(pk=row.pk).update(**{name: F(name) + more for name, more in added.items()})

@@ -1,9 +1,9 @@
-"""Searching and routing for an agent. Every entrance comes here, so each search is limited and recorded alike."""
+"""An agent's searches and routings. Every entrance comes here, so each is limited and recorded alike."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django.conf import settings
@@ -11,6 +11,7 @@ from django.conf import settings
 from audit.history import entries
 from audit.models import Entry
 from reach_base.redaction.secrets import MASK
+from reach_base.redaction.summaries import without_stated_secret
 from reach_base.store import group_commit
 from registry.snapshot import CapabilityEntry, Snapshot
 from routing.calls import history
@@ -18,16 +19,27 @@ from routing.calls.errors import Refusal
 from routing.calls.gate import capacity
 from routing.policy.caller import Caller
 from routing.search import llm
-from routing.search.choosing import choose
-from routing.search.confidence import CONSIDERED
-from routing.search.finding import Finding, Verdict, find
+from routing.search.findings import MAX_RESULTS, Finding, Verdict, choose, find
 from routing.search.listing import Permitted, permitted
-from routing.search.privacy import without_stated_secret
-from routing.search.query import Query
-from routing.search.ranking import Candidate
+from routing.search.ranking.scores import CONSIDERED, Candidate
+
+MAX_QUERY_LENGTH = 4000
 
 # A request that ranks a tool this high may well hold that tool's parameters.
 LIKELY_MEANT = 3
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    tags: Collection[str] = ()
+    limit: int = MAX_RESULTS
+    trace_id: str = ""
+    context: dict[str, Any] = field(default_factory=dict)
+
+
+def split_tags(text: str) -> list[str]:
+    return [tag.strip() for tag in text.split(",") if tag.strip()]
 
 
 def search_tools(snapshot: Snapshot, caller: Caller, query: Query) -> list[CapabilityEntry]:

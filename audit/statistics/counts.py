@@ -1,4 +1,4 @@
-"""Turns history entries into tallies."""
+"""Counts history entries into tallies, and prunes old ones."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from django.db import connection
 
 from audit.history.search.scope import is_since
 from audit.models import Entry
-from audit.statistics.models import ATTEMPTED, LATENCY_BOUNDS_MS, UNTIMED, Outcome, Tally
+from audit.models.statistics import ATTEMPTED, LATENCY_BOUNDS_MS, UNTIMED, Outcome, Tally
 from reach_base.store import statements
 
 # Stands for every name that is not a capability's, as an agent can make up any number of them. No name has brackets.

@@ -7,7 +7,7 @@ from itertools import islice
 from django.db.models import Max
 from django.utils.translation import gettext as _
 
-from audit.history import reading
+from audit.history import lookup
 from audit.history.search import index, postings
 from audit.history.search.filters import Filters
 from audit.history.search.scope import Scope
@@ -59,7 +59,7 @@ def read_page(filters: Filters, scope: Scope, ids: range, limit: int) -> Page:
     suggested, examined = candidates(filters, scope, ids), 0
     # One more than the limit tells whether there is a next page.
     while batch := list(islice(suggested, limit + 1 if not examined else max(limit + 1, _IDS_A_READ))):
-        for entry in reading.by_id(batch).values():
+        for entry in lookup.by_id(batch).values():
             if is_shown(entry, filters, scope):
                 if len(found) == limit:
                     return Page(found, ids[ids.index(entry.pk) :])

@@ -1,1 +1,0 @@
-"""Turn text into vectors, with a local model or through an endpoint."""

@@ -1,0 +1,1 @@
+"""What is learned from agents' searches, so that owners can make their tools easier to find."""
