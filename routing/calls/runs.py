@@ -1,6 +1,6 @@
-"""How the rest of a call's life reaches a workflow's run. Each function does nothing when given no run's id.
+"""Tells a workflow's run that one of its steps has changed. Given a blank id, each function does nothing.
 
-A run is a queued call that holds no thread. `routing.workflows` moves it on.
+A run is a queued call that holds no thread. `routing.workflows` advances it.
 """
 
 from collections.abc import Callable
@@ -19,13 +19,13 @@ advance_now: Callable[[str], None] = not_wired
 
 
 def make_due(run_id: str) -> None:
-    """In the transaction that changes a step, so that the sweeper carries on if this process does not."""
+    """Have the sweeper advance the run, in case this process dies. Call it in the transaction that changes a step."""
     if run_id:
         statements.update(Call, {"task_id": run_id, "status": Status.QUEUED.value}, {"due_at": timezone.now()})
 
 
 def advance(run_id: str) -> None:
-    """At once, or when the open transaction has committed. It sends nothing itself, and never raises."""
+    """Advance the run now, or when the open transaction has committed. It sends nothing itself, and never raises."""
     if run_id:
         transaction.on_commit(partial(advance_now, run_id))
 
@@ -36,7 +36,7 @@ def wake(run_id: str) -> None:
 
 
 def ask_to_stop(run: Call, actor: str) -> bool:
-    """False if the run has changed since it was read."""
+    """Record that the run is cancelled, for its next turn to act on. False if it has changed since it was read."""
     progress = run.encrypt("progress", run.progress | {"cancelled_by": actor})
     changes = {"encrypted_progress": progress, "revision": run.revision + 1, "due_at": timezone.now()}
     with transaction.atomic():

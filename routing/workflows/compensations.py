@@ -14,18 +14,20 @@ from routing.workflows.values import StepFailed, Values
 
 @dataclass(frozen=True)
 class Undo:
+    """A compensation that can be made."""
+
     record: Record
     # Raises `StepFailed`.
     params: Callable[[], dict[str, Any]]
 
 
 def owed(flow: Flow, progress: Progress, values: Values) -> Iterator[Undo]:
-    """Those that have not been tried, last first."""
+    """The compensations that have not been tried, last first."""
     return (undo for undo in _all(flow, progress, values) if undo.record.key not in progress.records)
 
 
 def hand_up(flow: Flow, progress: Progress, values: Values) -> None:
-    """Filled in now, since the results that they read may be pruned once this run has ended."""
+    """Store a nested run's compensations for the outer run, filled in now as the results they read may be pruned."""
     for undo in owed(flow, progress, values):
         try:
             outcome: dict[str, Any] = {"params": undo.params()}
@@ -36,7 +38,7 @@ def hand_up(flow: Flow, progress: Progress, values: Values) -> None:
 
 
 def not_undone(flow: Flow, progress: Progress) -> list[str]:
-    """For a run that has failed and made every compensation that it could."""
+    """The keys of the calls whose effects stand, after a failed run has made every compensation that it could."""
     failed = {
         (each.step, each.item) for each in progress.records.values() if each.role == Role.UNDO and each.has_failed
     }
@@ -59,6 +61,7 @@ def _all(flow: Flow, progress: Progress, values: Values) -> Iterator[Undo]:
 
 
 def _declared(flow: Flow, done: Record) -> Invocation | None:
+    """The `compensate` that the definition gives this call."""
     step = flow.steps[done.step]
     return step.alternative and step.alternative.undo if done.role == Role.ALTERNATIVE else step.main.undo
 

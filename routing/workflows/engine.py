@@ -1,4 +1,8 @@
-"""Moves runs on. Any process may do so at any time: a turn that has been overtaken stores nothing."""
+"""Advances workflow runs, a turn at a time.
+
+A turn reads what a run's steps have done, and stores that in one transaction with the calls that follow from it. Any
+process may take a turn at any time. If another has advanced the run meanwhile, this one discards its work.
+"""
 
 import logging
 import threading
@@ -44,38 +48,44 @@ from routing.workflows.values import StepFailed, Values
 
 logger = logging.getLogger(__name__)
 
-# The runs that this process is moving on, and whether each has had news since its turn began.
-_news: dict[str, bool] = {}
-_lock = threading.Lock()
 # A step that changes makes its run due. This is for what nothing else has foreseen.
 LOOK_AGAIN_AFTER = timedelta(minutes=5)
 # A stopping run cancels its steps after it has committed, and may die in between.
 WHILE_STOPPING = timedelta(seconds=5)
+# A run beyond this many in one process is only parsed again at its next turn.
+KEPT_STATES = 256
+
+# The runs that this process is advancing, and for each whether another turn has been asked for.
+_turn_wanted: dict[str, bool] = {}
+# Oldest first.
+_kept_states: dict[str, "_RunState"] = {}
+_lock = threading.Lock()
 
 
 def advance(run_id: str) -> None:
-    """Steps that end together leave their news with one thread, and so share its next turn."""
+    """Advance a run. If another thread is already advancing it, ask that thread to go round once more."""
     with _lock:
-        taken, _news[run_id] = run_id in _news, True
-    while not taken and _take_news(run_id):
+        is_busy, _turn_wanted[run_id] = run_id in _turn_wanted, True
+    while not is_busy and _claim_turn(run_id):
         try:
-            while _turn(run_id):
+            while _take_turn(run_id):
                 pass
         except Exception:
-            logger.exception("Run %s could not be moved on; the sweeper will try again", run_id)
+            logger.exception("Run %s could not be advanced; the sweeper will try again", run_id)
         finally:
             release_connection()
 
 
-def _take_news(run_id: str) -> bool:
+def _claim_turn(run_id: str) -> bool:
+    """Whether another turn is wanted. If not, this thread stops being the one that advances the run."""
     with _lock:
-        if news := _news.pop(run_id):
-            _news[run_id] = False
-        return news
+        if wanted := _turn_wanted.pop(run_id):
+            _turn_wanted[run_id] = False
+        return wanted
 
 
-def _turn(run_id: str) -> bool:
-    """Whether to take another."""
+def _take_turn(run_id: str) -> bool:
+    """Take one turn, and say whether to take another."""
     if (run := call_by_id(run_id)) is None or run.status != Status.QUEUED:
         return False
     with logs.about(run.trace_id, run_id):
@@ -97,10 +107,10 @@ def _turn(run_id: str) -> bool:
 
 
 def _begin(run: Call) -> bool:
-    """False if it has ended instead."""
+    """Start a run, unless it has expired, is no longer allowed or is in shadow. Those end it, and give False."""
     if run.expires_at <= timezone.now():
         Transition.fail(run, Status.EXPIRED, EXPIRED).commit()
-    elif refused := _checked_again(run):
+    elif refused := _refusal_now(run):
         Transition.fail(run, Status.DENIED, denial(refused)).commit()
     elif run.request["shadow"]:
         Transition.finish(run, Status.SHADOWED, {}).commit()
@@ -109,8 +119,8 @@ def _begin(run: Call) -> bool:
     return not run.finished
 
 
-def _checked_again(run: Call) -> Decision | None:
-    """It may have waited for approval or a worker since the gate let it in."""
+def _refusal_now(run: Call) -> Decision | None:
+    """Check the run again, as it may have waited for approval or a worker since the gate accepted it."""
     snapshot = current_snapshot()
     if (caller := caller_of(snapshot, run)) is None:
         return KEY_REVOKED
@@ -127,7 +137,7 @@ def _checked_again(run: Call) -> Decision | None:
 
 
 def _give_up(run_id: str, failure: Failure) -> None:
-    """Nothing can be undone. If a write has been made, the run ends as `unknown` for a person to look at."""
+    """End a run that cannot go on, with no compensation. If it has sent a write, it ends as `unknown`."""
     if run := Call.objects.filter(pk=run_id, status=Status.QUEUED).first():
         with suppress(Superseded):
             Transition.fail(run, Status.FAILED, failure).commit()
@@ -138,6 +148,7 @@ def _give_up(run_id: str, failure: Failure) -> None:
 
 
 def flow_of(run: Call) -> Flow:
+    """The definition that the run was accepted with."""
     return _parsed(exact_json.dumps(run.request["flow"]))
 
 
@@ -146,10 +157,35 @@ def _parsed(definition: bytes) -> Flow:
     return Flow(exact_json.loads(definition))
 
 
-class Turn:
+class _RunState:
+    """A run's stored progress, parsed. It is kept between turns, so that a turn's work does not grow with the run."""
+
     def __init__(self, run: Call) -> None:
-        self._run, self._flow, self._stored = run, flow_of(run), run.progress
-        self._progress = Progress.of(run.progress or {"hidden": storable(history.hide_params(run.request)[1])})
+        self.flow, self.encrypted = flow_of(run), run.encrypted_progress
+        self.progress = Progress.of(run.progress or {"hidden": storable(history.hide_params(run.request)[1])})
+        self.trace = reports.Trace(self.flow, self.progress)
+        self.stored = None if self.encrypted is None else self.progress.as_json()
+
+    @classmethod
+    def take(cls, run: Call) -> "_RunState":
+        """The kept state if the row still holds that progress. Until it is kept again, no other turn can have it."""
+        with _lock:
+            kept = _kept_states.pop(run.task_id, None)
+        return kept if kept and kept.encrypted == run.encrypted_progress else cls(run)
+
+    def keep(self, run_id: str) -> None:
+        with _lock:
+            _kept_states[run_id] = self
+            if len(_kept_states) > KEPT_STATES:
+                del _kept_states[next(iter(_kept_states))]
+
+
+class Turn:
+    """One turn of a run, from the row as it was read."""
+
+    def __init__(self, run: Call) -> None:
+        self._run, self._state = run, _RunState.take(run)
+        self._flow, self._progress = self._state.flow, self._state.progress
         self._snapshot, self._now_ms = current_snapshot(), time.time_ns() // 1_000_000
         self._earlier_waits = list(self._progress.waits())
         self._steps = Steps(run, self._progress)
@@ -157,17 +193,17 @@ class Turn:
         self._values = Values(self._flow, self._progress, given, self._steps.result_of, run.capability == PLAN)
 
     def take(self) -> bool:
-        """Whether another turn is called for at once. Raises `Superseded` if someone else has taken this one."""
+        """Say whether another turn is needed at once. Raises `Superseded` if the run has changed since it was read."""
         progress = self._progress
         self._steps.catch_up()
         planner = Planner(self._flow, progress, self._values, self._run.timeout_ms, cache(self._writes), self._now_ms)
-        starts = planner.starts()
+        starts = planner.plan()
         if not (starts or progress.open_records()):
             if progress.failure and not any(compensations.owed(self._flow, progress, self._values)):
                 status, error = reports.error_of(self._flow, progress)
                 self._finish(status, {"error": error, "meta": {}})
                 return False
-            if not progress.failure and len(progress.endings) == len(self._flow.steps):
+            if not progress.failure and len(progress.outcomes) == len(self._flow.steps):
                 if self._succeed():
                     return False
                 return self._store([], more=True)
@@ -182,11 +218,11 @@ class Turn:
         return called is None or bool(admission.writes_of(self._snapshot, called))
 
     def _store(self, starts: list[Start], more: bool) -> bool:
-        """Takes and gives whether there is more to do, in which case the run stays due."""
-        run, progress = self._run, self._progress
+        """Make the calls and store the progress, in one transaction. Say whether there is `more` to do at once."""
+        run, progress, state = self._run, self._progress, self._state
         this = {"task_id": run.task_id, "revision": run.revision}
         with transaction.atomic():
-            # Either statement takes the row, so from here on no step's end can go unnoticed.
+            # Either statement locks the row, so from here on no step's end can go unnoticed.
             undisturbed = statements.update(Call, this | {"due_at": run.due_at}, {"revision": run.revision})
             if not (undisturbed or statements.update(Call, this, {"revision": run.revision})):
                 raise Superseded(run.task_id)
@@ -197,16 +233,20 @@ class Turn:
                     break
             self._alert_about_failed_undos()
             changes: dict[str, Any] = {"due_at": self._next_look() if undisturbed and not more else timezone.now()}
-            if (state := progress.as_json()) != self._stored:
-                changes |= self._changes(state, starts)
+            if (stored := progress.as_json()) != state.stored:
+                changes |= self._changes(stored, starts)
+                state.stored, state.encrypted = stored, changes["encrypted_progress"]
             statements.update(Call, this, changes)
             if waits_changed := list(progress.waits()) != self._earlier_waits:
                 runs.wake(run.run_id)
+        if not any(progress.waits()):  # A person may take hours, and the state holds sensitive values.
+            state.keep(run.task_id)
         if waits_changed and changes["waits_for"] != Call.Wait.STEPS:
             announce_finished(run.task_id)
         return more
 
-    def _changes(self, state: dict[str, Any], starts: list[Start]) -> dict[str, Any]:
+    def _changes(self, stored: dict[str, Any], starts: list[Start]) -> dict[str, Any]:
+        """The columns to write when the progress has changed."""
         run, progress = self._run, self._progress
         waits_for = (
             Call.Wait.CHECK if progress.is_paused else Call.Wait.VOTE if any(progress.waits()) else Call.Wait.STEPS
@@ -214,8 +254,8 @@ class Turn:
         sends_write = any(start.record.task_id and self._writes(start.record.capability) for start in starts)
         return {
             "revision": run.revision + 1,
-            "encrypted_progress": run.encrypt("progress", state),
-            "encrypted_outcome": run.encrypt("outcome", {"meta": reports.trace_of(self._flow, progress)}),
+            "encrypted_progress": run.encrypt("progress", stored),
+            "encrypted_outcome": run.encrypt("outcome", {"meta": self._state.trace.as_json()}),
             "waits_for": waits_for.value,
             "started_at": run.started_at,
             # So that a run which cannot go on ends as `unknown`, for a person to look at.
@@ -223,6 +263,7 @@ class Turn:
         }
 
     def _next_look(self) -> datetime:
+        """When the sweeper should advance the run, if no step has ended by then."""
         progress = self._progress
         times = [
             datetime.fromtimestamp(until / 1000, UTC) for _, until in progress.deferred.values() if until > self._now_ms
@@ -233,7 +274,7 @@ class Turn:
         )
 
     def _succeed(self) -> bool:
-        """False if the declared result cannot be made, which fails the run like any step."""
+        """End the run with its declared result. False if that cannot be made, which fails the run as a step would."""
         run, progress = self._run, self._progress
         try:
             result = reports.result_of(self._flow, progress, self._values, run.request["max_output_size"])
@@ -247,7 +288,7 @@ class Turn:
 
     def _finish(self, status: Status, outcome: dict[str, Any], full_result: Any = None) -> None:
         run, progress = self._run, self._progress
-        outcome["meta"] |= reports.trace_of(self._flow, progress)
+        outcome["meta"] |= self._state.trace.as_json()
         if run.request["in_trace_budget"] and (left := budgets.time_left(run.agent_id, run.trace_id, None)) is not None:
             outcome["meta"]["budget_left_ms"] = left
         timeline.add_wait(run, "steps")
@@ -264,9 +305,10 @@ class Turn:
 
     def _alert_about_failed_undos(self) -> None:
         run = self._run
-        for record in self._progress.records.values():
+        for record in self._progress.records.values() if self._progress.failure else ():
             if record.role == Role.UNDO and record.has_failed and record.error and not record.alerted:
                 record.alerted = True
+                self._progress.add(record)
                 step = record.key.removesuffix(f".{Role.UNDO}")
                 message = f"{run} could not undo step {step}: {record.capability} ended with {record.error['code']}."
                 raise_alert(
@@ -274,7 +316,7 @@ class Turn:
                 )
 
     def _cancel_steps(self) -> None:
-        """A write that has left is waited for, and then undone."""
+        """Cancel the open steps of a failed run. A write that has been sent is waited for, and then undone."""
         for record in self._progress.open_records():
             if record.role != Role.UNDO and record.status != Status.UNKNOWN:
                 with suppress(Refusal):

@@ -1,3 +1,5 @@
+"""A run is an ordinary call. Its proxy model gives it pages of its own."""
+
 from routing.calls.models import Call
 
 

@@ -9,7 +9,7 @@ from routing.calls.errors import ASK_AN_ADMIN, CANCELLED, Failure
 from routing.calls.states import Status
 from routing.policy.access import SWITCHED_OFF
 from routing.workflows import compensations
-from routing.workflows.progress import SKIPPED, Ending, Progress, Record, Role, key_of
+from routing.workflows.progress import SKIPPED, Progress, Record, Role, StepOutcome, key_of
 from routing.workflows.values import StepFailed, Values
 
 # Starting calls holds the run's row, and on SQLite the database, so a wide step takes several turns.
@@ -21,6 +21,8 @@ IN_SHADOW = Failure("shadowed", "It is in shadow, so nothing was sent.", ASK_AN_
 
 @dataclass(frozen=True)
 class Start:
+    """A call that the run is to make now."""
+
     record: Record
     params: dict[str, Any]
     # What is left of the run's budget. A compensation has its own time.
@@ -28,6 +30,8 @@ class Start:
 
 
 class Planner:
+    """Plans one turn. Its `spent` arguments are the milliseconds of work done before the step."""
+
     def __init__(
         self, flow: Flow, progress: Progress, values: Values, budget_ms: int, writes: Callable[[str], bool], now_ms: int
     ) -> None:
@@ -35,66 +39,78 @@ class Planner:
         self._budget_ms, self._writes, self._now_ms = budget_ms, writes, now_ms
         self._starts: list[Start] = []
         self._bytes = 0
+        self._is_paused = progress.is_paused
 
     @property
     def is_full(self) -> bool:
+        """Whether this turn has as many calls to start as it may."""
         return len(self._starts) >= STARTS_A_TURN or self._bytes >= BYTES_A_TURN
 
-    def starts(self) -> list[Start]:
-        """The calls to make now. Their records are not yet in the progress."""
+    def plan(self) -> list[Start]:
+        """Give the calls to make now. Their records are not yet in the progress."""
         progress = self._progress
         if progress.cancelled_by is not None:
             progress.failure = progress.failure or CANCELLED.as_json()
+        after, has_ended = self._flow.after, progress.outcomes.__contains__
         for step in self._flow.order:
-            if progress.failure or step.id in progress.endings:
+            if progress.failure:
+                break
+            if has_ended(step.id):
                 continue
-            if all(name in progress.endings for name in self._flow.after[step.id]):
-                self._go_on_with(step)
+            if progress.items_to_plan[step.id] if step.id in progress.widths else all(map(has_ended, after[step.id])):
+                self._plan_step(step)
         if progress.failure:
             self._starts, self._bytes = [], 0
-            self._undo_next()
+            self._plan_compensation()
         return self._starts
 
-    def _go_on_with(self, step: Step) -> None:
+    def _plan_step(self, step: Step) -> None:
         progress = self._progress
-        spent = max((progress.endings[name].spent_ms for name in self._flow.after[step.id]), default=0)
+        spent = max((progress.outcomes[name].spent_ms for name in self._flow.after[step.id]), default=0)
         if step.id not in progress.widths and not self._begin(step, spent):
             return
-        records = [self._go_on_with_item(step, item, spent) for item in progress.items_of(step.id)]
-        if all(record and not record.is_open for record in records):
+        to_plan = progress.items_to_plan[step.id]
+        for item in sorted(to_plan, key=lambda item: item or 0):
+            if self._plan_item(step, item, spent):
+                to_plan.discard(item)
+        if not (to_plan or any(record.step == step.id for record in progress.open_records())):
             self._end(step, spent)
 
     def _begin(self, step: Step, spent: int) -> bool:
+        """Decide whether the step runs, and for how many items. False if it is skipped or must wait."""
         progress, values = self._progress, self._values
-        if progress.is_paused:
+        if self._is_paused:
             return False
         try:
             on_skipped_branch = any(
-                progress.endings[name].status == SKIPPED for name in step.fed_by & self._flow.steps.keys()
+                progress.outcomes[name].status == SKIPPED for name in step.fed_by & self._flow.steps.keys()
             )
             if on_skipped_branch or (step.when and ITEM not in step.when.variables and not values.holds(step, {})):
-                progress.endings[step.id] = Ending(SKIPPED, spent, values.degraded(self._inputs(step, step.main)))
+                progress.end_step(step.id, StepOutcome(SKIPPED, spent, values.degraded(self._inputs(step, step.main))))
                 return False
-            progress.widths[step.id] = len(values.items(step)) if step.for_each else None
+            progress.begin_step(step.id, len(values.items(step)) if step.for_each else None)
         except StepFailed as error:
-            progress.widths[step.id] = None
-            self._refuse(Record(step.id, None, Role.MAIN, step.main.capability), error)
+            progress.begin_step(step.id, None)
+            self._fail(Record(step.id, None, Role.MAIN, step.main.capability), error)
         return True
 
-    def _go_on_with_item(self, step: Step, item: int | None, spent: int) -> Record | None:
-        """None while its call has yet to be made."""
-        record = self._forward(step, item, Role.MAIN, step.main, spent)
+    def _plan_item(self, step: Step, item: int | None, spent: int) -> Record | None:
+        """Give the item's latest record, or None while its call or its alternative has yet to be made."""
+        record = self._record_or_start(step, item, Role.MAIN, step.main, spent)
         if record and step.alternative and may_be_replaced(record):
-            record = self._forward(step, item, Role.ALTERNATIVE, step.alternative, spent + record.ms)
+            record = self._record_or_start(step, item, Role.ALTERNATIVE, step.alternative, spent + record.ms)
         if record:
             self._progress.failure = self._progress.failure or run_error(step, record)
         return record
 
-    def _forward(self, step: Step, item: int | None, role: Role, invocation: Invocation, spent: int) -> Record | None:
+    def _record_or_start(
+        self, step: Step, item: int | None, role: Role, invocation: Invocation, spent: int
+    ) -> Record | None:
+        """Give the call's record if it has one. Otherwise plan its start, unless it is skipped or cannot be made."""
         progress, values = self._progress, self._values
         if record := progress.records.get(key_of(step.id, item, role)):
             return record
-        if progress.failure or self.is_full or self._is_deferred(step.id) or progress.is_paused:
+        if progress.failure or self.is_full or self._is_deferred(step.id) or self._is_paused:
             return None
         record, local = Record(step.id, item, role, invocation.capability), values.local(step, item)
         try:
@@ -104,34 +120,35 @@ class Planner:
                 return record
             if spent >= self._budget_ms:
                 raise StepFailed("timeout", f"The run has used up its time budget of {self._budget_ms} ms.")
-            record.degraded = self._require_real(invocation, self._inputs(step, invocation))
+            record.degraded = self._check_not_degraded(invocation, self._inputs(step, invocation))
             if invocation.undo:
-                self._require_undoable(step, invocation.undo, local)
+                self._check_undoable(step, invocation.undo, local)
             filled = values.params(invocation.params, local)
             self._bytes += filled.size
             self._starts.append(Start(record, filled.value, self._budget_ms - spent))
         except StepFailed as error:
-            return self._refuse(record, error)
+            return self._fail(record, error)
         return None
 
     def _end(self, step: Step, spent: int) -> None:
+        """Note the outcome of a step whose calls have all ended."""
         progress = self._progress
-        records = progress.outcomes(step.id)
+        records = progress.latest_records(step.id)
         mains = (progress.records[key_of(step.id, each.item)] for each in records)
         spent += max(
             (each.ms + (0 if each is main else main.ms) for each, main in zip(records, mains, strict=True)), default=0
         )
         if progress.widths[step.id] is None and records[0].has_failed:
-            progress.endings[step.id] = Ending(Status.FAILED.value, spent)
+            progress.end_step(step.id, StepOutcome(Status.FAILED.value, spent))
             return
         causes = [self._values.degraded(self._inputs(step, step.main)) if step.for_each else ""]
         causes += (each.degraded for each in records)
         if step.for_each and any(each.status not in (Status.SUCCESS, SKIPPED) for each in records):
             causes.append("items_missing")
-        progress.endings[step.id] = Ending(Status.SUCCESS.value, spent, next(filter(None, causes), ""))
+        progress.end_step(step.id, StepOutcome(Status.SUCCESS.value, spent, next(filter(None, causes), "")))
 
-    def _undo_next(self) -> None:
-        """One at a time, the last first, and only when it is known what has been done."""
+    def _plan_compensation(self) -> None:
+        """Plan the next compensation. They go one at a time, last first, once every other call has ended."""
         progress = self._progress
         if progress.open_records():
             return
@@ -142,25 +159,25 @@ class Planner:
                 self._starts.append(Start(undo.record, undo.params(), None))
                 return
             except StepFailed as error:
-                self._refuse(undo.record, error)
+                self._fail(undo.record, error)
 
-    def _refuse(self, record: Record, error: StepFailed) -> Record:
+    def _fail(self, record: Record, error: StepFailed) -> Record:
         record.status, record.error = Status.FAILED.value, error.failure.as_json()
         self._progress.add(record)
         return record
 
-    def _require_real(self, invocation: Invocation, inputs: set[str]) -> str:
-        """A read may go on from a degraded result, and is then degraded itself."""
+    def _check_not_degraded(self, invocation: Invocation, inputs: set[str]) -> str:
+        """Refuse a write that is fed by a degraded result. A read may go on, and is given the cause to pass along."""
         if (cause := self._values.degraded(inputs)) and self._writes(invocation.capability):
             source = next(name for name in sorted(inputs) if self._values.degraded([name]))
             message = f"{invocation.capability} is a write, and the result of {source} is degraded ({cause})."
             raise StepFailed("degraded_input", message)
         return cause
 
-    def _require_undoable(self, step: Step, undo: Invocation, local: dict[str, Any]) -> None:
-        """As far as that can be told before the step has a result."""
+    def _check_undoable(self, step: Step, undo: Invocation, local: dict[str, Any]) -> None:
+        """Refuse a step whose compensation could not be made, as far as that shows before the step has a result."""
         others = [reference for reference in undo.params.references if reference.root != step.id]
-        self._require_real(undo, {reference.root for reference in others})
+        self._check_not_degraded(undo, {reference.root for reference in others})
         self._values.require(others, local)
 
     def _inputs(self, step: Step, invocation: Invocation) -> set[str]:
@@ -180,7 +197,10 @@ def run_error(step: Step, record: Record) -> dict[str, Any] | None:
 
 
 def may_be_replaced(record: Record) -> bool:
-    """Not after a person's or the policy's no, which an alternative would get round, nor if something was done."""
+    """Whether the step's `on_error` may be tried.
+
+    It may not if the call had an effect, or if a person or the policy refused it, since that would evade the refusal.
+    """
     if not (record.has_failed and record.error) or record.side_effect != "none":
         return False
     if record.error["code"] in SWITCHED_OFF:

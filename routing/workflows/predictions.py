@@ -17,13 +17,14 @@ from routing.calls.request import CallRequest, StepOf
 from routing.calls.states import Status
 from routing.policy.caller import Caller
 from routing.workflows.planner import IN_SHADOW, may_be_replaced, run_error
-from routing.workflows.progress import SKIPPED, Ending, Progress, Record, Role, key_of
+from routing.workflows.progress import SKIPPED, Progress, Record, Role, StepOutcome, key_of
 from routing.workflows.values import StepFailed, Values
 
 
 def predict_run(
     snapshot: Snapshot, caller: Caller, request: CallRequest, accepted: Prediction, params_known: bool
 ) -> Prediction:
+    """Add to the prediction of an accepted run what its steps would meet."""
     walk = _Walk(snapshot, caller, request, accepted, params_known)
     steps = tuple(walk.steps())
     reached = [step for step in steps if not step.conditional]
@@ -38,7 +39,7 @@ def predict_run(
 class _Walk:
     """Goes through the steps in the order of `planner.Planner`.
 
-    Its progress has an ending only for a step that is sure to give no result. Any other step's result is unknown.
+    Its progress has an outcome only for a step that is sure to give no result. Any other step's result is unknown.
     """
 
     def __init__(
@@ -68,8 +69,8 @@ class _Walk:
                 yield from self._step(step)
 
     def _step(self, step: Step) -> Iterator[StepPrediction]:
-        endings = self._progress.endings
-        if any(endings[name].status == SKIPPED for name in step.fed_by & endings.keys()):
+        outcomes = self._progress.outcomes
+        if any(outcomes[name].status == SKIPPED for name in step.fed_by & outcomes.keys()):
             yield self._skipped(step)
             return
         # The unknown values that decide whether its calls are made.
@@ -97,7 +98,7 @@ class _Walk:
     def _item(
         self, step: Step, item: int | None, deciding: set[str], behind_item: set[str]
     ) -> Iterator[StepPrediction]:
-        """`behind_item` has the unknown values that the step's list is made from."""
+        """Predict one call and its alternative. `behind_item` has the unknown values that its list is made from."""
         local = self._values.local(step, item)
         for role, invocation in ((Role.MAIN, step.main), (Role.ALTERNATIVE, step.alternative)):
             assert invocation
@@ -125,7 +126,7 @@ class _Walk:
                 deciding = deciding | {step.id}
 
     def _ask(self, key: str, invocation: Invocation, local: dict[str, Any] | None) -> Prediction:
-        """`local` is None if the parameters are not known."""
+        """Ask the gate about one call. `local` is None if the parameters are not known."""
         params = {} if local is None else self._values.params(invocation.params, local).value
         request = CallRequest(invocation.capability, params, self._request.context, step=replace(self._run, key=key))
         return predict(self._snapshot, self._caller, request, params_known=local is not None)
@@ -133,6 +134,7 @@ class _Walk:
     def _ended(
         self, step: Step, item: int | None, role: Role, found: Prediction, deciding: set[str], unknown: set[str]
     ) -> StepPrediction:
+        """Note what the call's failure, if that is certain, means for the steps after it."""
         record = _record(step, item, role, found)
         if record.error and not deciding:
             if error := run_error(step, record):
@@ -147,7 +149,7 @@ class _Walk:
         return _not_made(step, None, Verdict.SKIPPED)
 
     def _gives_no_result(self, step: Step, status: str) -> None:
-        self._progress.endings[step.id] = Ending(status, 0)
+        self._progress.end_step(step.id, StepOutcome(status, 0))
         self._unknown.discard(step.id)
 
     def _holds(self, step: Step, local: dict[str, Any]) -> bool:
@@ -159,7 +161,7 @@ class _Walk:
         return unknown.intersection(names)
 
     def _unknown_in(self, template: Template, local: dict[str, Any], behind_item: Iterable[str] = ()) -> set[str]:
-        """The unknown values that it reads. Raises `StepFailed` if one of the others is missing."""
+        """The unknown values that a template reads. Raises `StepFailed` if one of the others is missing."""
         roots = {reference.root for reference in template.references}
         unknown = self._unknown_among(roots)
         known = (each for each in template.references if each.root not in unknown and (local or each.root != ITEM))

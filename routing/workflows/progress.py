@@ -1,9 +1,10 @@
 """How far a run has got. It holds no results: those stay in the steps' own calls."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from routing.calls.states import UNFINISHED, Status
 
@@ -11,13 +12,15 @@ SKIPPED = "skipped"
 
 
 class Role(StrEnum):
+    """Which of a step's calls is meant."""
+
     MAIN = "main"
     ALTERNATIVE = "on_error"
     UNDO = "compensate"
 
 
 def key_of(step: str, item: int | None, role: str = Role.MAIN) -> str:
-    """Such as `pay`, `notify[3]` or `pay.compensate`."""
+    """The name of one call within its run, such as `pay`, `notify[3]` or `pay.compensate`."""
     return step + ("" if item is None else f"[{item}]") + ("" if role == Role.MAIN else f".{role}")
 
 
@@ -46,8 +49,9 @@ class Record:
     lasting: bool = False
     # Each call, in a nested run too, that waits for a person: its `step`, `task_id` and what it `needs`.
     waits: list[dict[str, str]] = field(default_factory=list)
-    # Its place among the calls that have ended.
+    # Its position among the calls that have ended.
     order: int = 0
+    # For a compensation that failed: whether its alert was raised.
     alerted: bool = False
 
     @property
@@ -56,6 +60,7 @@ class Record:
 
     @property
     def is_open(self) -> bool:
+        """Whether it is under way, or is a write that waits for a person to say what became of it."""
         return self.status in UNFINISHED or self.side_effect == "unknown"
 
     @property
@@ -72,8 +77,9 @@ class Record:
         return self.role != Role.UNDO and (self.is_done or (self.side_effect == "applied" and not self.nested))
 
 
-@dataclass
-class Ending:
+class StepOutcome(NamedTuple):
+    """How a step ended, with all its items and alternatives."""
+
     # `success`, `failed` or `skipped`.
     status: str
     # The work done by then, along the longest path to it.
@@ -83,59 +89,110 @@ class Ending:
 
 @dataclass
 class Progress:
+    """The stored state of a run, with indexes that let a turn look only at what has changed.
+
+    Change `records`, `widths` and `outcomes` only through `add`, `begin_step` and `end_step`, which keep the indexes.
+    """
+
     records: dict[str, Record] = field(default_factory=dict)
     # For each step that has begun, the length of its `for_each`, or None without one.
     widths: dict[str, int | None] = field(default_factory=dict)
-    endings: dict[str, Ending] = field(default_factory=dict)
+    outcomes: dict[str, StepOutcome] = field(default_factory=dict)
     # Set once, and from then on nothing is started but compensations.
     failure: dict[str, Any] | None = None
     cancelled_by: str | None = None
     # For each step that a limit has turned away: since when and until when, in ms of the epoch.
     deferred: dict[str, list[int]] = field(default_factory=dict)
+    # The sensitive values met so far, which the history must not show.
     hidden: list[list[str]] = field(default_factory=list)
     # Of a nested run that has succeeded: its compensations, and whether it did more than those would undo.
     handed_up: list[dict[str, Any]] = field(default_factory=list)
     lasting: bool = False
 
+    def __post_init__(self) -> None:
+        # For each step, the items whose call has yet to be made, or has ended since the planner last looked.
+        self.items_to_plan: defaultdict[str, set[int | None]] = defaultdict(set)
+        # The steps whose line in the trace is out of date.
+        self.changed_steps: set[str] = set()
+        self.records_by_step: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+        self._latest: defaultdict[str, dict[int | None, Record]] = defaultdict(dict)
+        self._open: dict[str, Record] = {}
+        self._records_as_json: dict[str, dict[str, Any]] = {}
+        self._last_order = 0
+
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Progress":
-        records = (Record(**each) for each in stored.get("records", ()))
-        endings = {name: Ending(*each) for name, each in stored.get("endings", {}).items()}
-        plain = {name: value for name, value in stored.items() if name not in ("records", "endings")}
-        return cls(records={record.key: record for record in records}, endings=endings, **plain)
+        progress = cls(
+            **{name: value for name, value in stored.items() if name not in ("records", "widths", "endings")}
+        )
+        for step, width in stored.get("widths", {}).items():
+            progress.begin_step(step, width)
+        for record in stored.get("records", ()):
+            progress.add(Record(**record))
+        for step, outcome in stored.get("endings", {}).items():
+            progress.end_step(step, StepOutcome(*outcome))
+        return progress
 
     def as_json(self) -> dict[str, Any]:
-        # It is written after every step, so what is at its default is left out.
-        records = [
-            {name: value for name, value in vars(each).items() if value or name == "item"}
-            for each in self.records.values()
-        ]
-        endings = {name: list(vars(ending).values()) for name, ending in self.endings.items()}
-        return vars(self) | {"records": records, "endings": endings}
+        """A copy, which later changes leave as it is."""
+        return {
+            "records": list(self._records_as_json.values()),
+            "widths": dict(self.widths),
+            "endings": dict(self.outcomes),
+            "failure": self.failure,
+            "cancelled_by": self.cancelled_by,
+            "deferred": dict(self.deferred),
+            "hidden": self.hidden,
+            "handed_up": list(self.handed_up),
+            "lasting": self.lasting,
+        }
+
+    def begin_step(self, step: str, width: int | None) -> None:
+        self.widths[step] = width
+        self.items_to_plan[step].update(self.items_of(step))
+        self.changed_steps.add(step)
+
+    def end_step(self, step: str, outcome: StepOutcome) -> None:
+        self.outcomes[step] = outcome
+        self.changed_steps.add(step)
 
     def add(self, record: Record) -> None:
-        """Call it again when the record has changed."""
-        if not (record.is_open or record.order):
-            record.order = 1 + max((each.order for each in self.records.values()), default=0)
-        self.records[record.key] = record
+        """Note a new record, or a change to one."""
+        key, step = record.key, record.step
+        if record.is_open:
+            self._open[key] = record
+            self.items_to_plan[step].discard(record.item)
+        else:
+            self._open.pop(key, None)
+            self.items_to_plan[step].add(record.item)
+            record.order = record.order or self._last_order + 1
+        self._last_order = max(self._last_order, record.order)
+        self.records[key] = self.records_by_step[step][key] = record
+        if record.role == Role.ALTERNATIVE:
+            self._latest[step][record.item] = record
+        elif record.role == Role.MAIN:
+            self._latest[step].setdefault(record.item, record)
+        # Fields that are at their defaults are left out, as this is stored after every step.
+        self._records_as_json[key] = {name: value for name, value in vars(record).items() if value or name == "item"}
+        self.changed_steps.add(step)
 
     def items_of(self, step: str) -> list[int | None]:
+        """The indexes of its `for_each`, or one None without it. Empty until the step has begun."""
         if step not in self.widths:
             return []
         return [None] if (width := self.widths[step]) is None else list(range(width))
 
-    def latest(self, step: str, item: int | None) -> Record | None:
-        """The alternative if it was tried, and otherwise the step's own call."""
-        return self.records.get(key_of(step, item, Role.ALTERNATIVE)) or self.records.get(key_of(step, item))
-
-    def outcomes(self, step: str) -> list[Record]:
-        return [record for item in self.items_of(step) if (record := self.latest(step, item))]
+    def latest_records(self, step: str) -> list[Record]:
+        """For each item that has a record: the alternative's if that was tried, and otherwise the step's own."""
+        latest = self._latest[step]
+        return [latest[item] for item in self.items_of(step) if item in latest]
 
     def open_records(self) -> list[Record]:
-        return [record for record in self.records.values() if record.is_open]
+        return list(self._open.values())
 
     def waits(self) -> Iterator[dict[str, str]]:
-        return (wait for record in self.records.values() for wait in record.waits)
+        """What the run needs from people: approvals, and resolutions of unknown writes."""
+        return (wait for record in self._open.values() for wait in record.waits)
 
     @property
     def is_paused(self) -> bool:
@@ -143,4 +200,4 @@ class Progress:
 
     @property
     def spent_ms(self) -> int:
-        return max((ending.spent_ms for ending in self.endings.values()), default=0)
+        return max((outcome.spent_ms for outcome in self.outcomes.values()), default=0)

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.conf import settings
+from django.db import connection
 
 from reach_base.trimming import trim
 from registry.snapshot import Snapshot
-from registry.snapshot.flows import PLAN
+from registry.snapshot.flows import PLAN, WORKFLOW
 from routing.calls import gate, history
 from routing.calls.duplicates import DuplicateWrite, receipt_patience
 from routing.calls.envelope import Envelope, call_envelope
@@ -27,6 +28,8 @@ _NOT_APPLIED = "A person has confirmed that it was not carried out."
 
 
 class Steps:
+    """The calls of one run, for the length of one turn."""
+
     def __init__(self, run: Call, progress: Progress) -> None:
         self._run, self._progress = run, progress
         self._calls: dict[str, Call] = {}
@@ -34,18 +37,22 @@ class Steps:
     def catch_up(self) -> None:
         """Bring the open records up to date."""
         records = {record.task_id: record for record in self._progress.open_records()}
-        self._load(records)
+        running = [task_id for task_id, record in records.items() if record.status == Status.RUNNING]
+        self._load(records.keys() - _still_running(running))
         for call in sorted(self._calls.values(), key=lambda call: call.finished_at or call.created_at):
             self._observe(records[call.pk], call)
 
     def result_of(self, record: Record) -> Any:
-        """Masked as for the caller, but not cut for size."""
+        """A step's result, masked as for the caller but not cut for size."""
         if record.task_id not in self._calls:
-            self._load(each.task_id for each in self._progress.outcomes(record.step) if each.task_id)
+            self._load(each.task_id for each in self._progress.latest_records(record.step) if each.task_id)
         return self._calls[record.task_id].full_result
 
     def make(self, snapshot: Snapshot, start: Start, now_ms: int) -> None:
-        """In the transaction that stores the progress, so that the call exists exactly if its record does."""
+        """Submit a step's call to the gate, and record it, its refusal, or that a limit has put it off.
+
+        Call it in the transaction that stores the progress, so that the call exists exactly if its record does.
+        """
         record, progress = start.record, self._progress
         waiting = key_of(record.step, None, Role.UNDO) if record.role == Role.UNDO else record.step
         since, until = progress.deferred.get(waiting, (now_ms, now_ms))
@@ -104,9 +111,11 @@ class Steps:
                 raise LookupError(f"A step of run {self._run.pk} is missing from the database.")
 
     def _observe(self, record: Record, call: Call) -> None:
+        """Copy into the record what has become of its call."""
         record.nested = call.is_run
         if not call.finished:
             _note_waiting(record, call.shown_status, call.outcome.get("meta", {}).get("waiting_for", []))
+            self._progress.add(record)
             return
         envelope = call_envelope(call)
         record.status, record.side_effect, record.waits = call.status, call.side_effect, []
@@ -126,6 +135,20 @@ class Steps:
         self._progress.add(record)
 
 
+def _still_running(task_ids: list[str]) -> set[str]:
+    """Those of the calls that have no news for their run, and so need not be read and decrypted."""
+    if len(task_ids) < 2:  # A single call is nearly always the one that has just ended.
+        return set()
+    marks = ", ".join(["%s"] * len(task_ids))
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT task_id FROM calls_call WHERE task_id IN ({marks}) "
+            "AND finished_at IS NULL AND status <> %s AND service <> %s",
+            [*task_ids, Status.AWAITING_APPROVAL.value, WORKFLOW],
+        )
+        return {task_id for (task_id,) in cursor.fetchall()}
+
+
 def _caller(snapshot: Snapshot, run: Call, record: Record) -> Caller | None:
     """Who makes a step's call, or None if the key for it no longer holds.
 
@@ -139,7 +162,10 @@ def _caller(snapshot: Snapshot, run: Call, record: Record) -> Caller | None:
 
 
 def _wait_ms(refusal: Refusal, record: Record, waited_ms: int) -> int:
-    """Zero if the refusal is final. Each one is an entry in the history, so a long wait asks ever less often."""
+    """How long to wait before offering a refused step again, or zero if the refusal is final.
+
+    Each refusal is an entry in the history, so a compensation that waits long asks ever less often.
+    """
     if isinstance(refusal, DuplicateWrite):
         if record.role == Role.UNDO:
             return max(waited_ms, 500)
@@ -148,7 +174,7 @@ def _wait_ms(refusal: Refusal, record: Record, waited_ms: int) -> int:
 
 
 def _note_waiting(record: Record, status: str, inside: list[dict[str, str]]) -> None:
-    """Only what concerns the run is kept, so that a step's retries do not have it stored again."""
+    """Record that a call is unfinished. Queued and retrying count as running, so a retry does not change the run."""
     held = status == Status.AWAITING_APPROVAL
     record.status = status if held else Status.RUNNING.value
     own = [{"step": record.key, "task_id": record.task_id, "needs": "approval"}] if held else []
@@ -156,11 +182,12 @@ def _note_waiting(record: Record, status: str, inside: list[dict[str, str]]) -> 
 
 
 def _work_ms(call: Call) -> int:
-    """Without the time in a queue, with a person, or in a process that had died."""
+    """The time that a call worked: not that in a queue, with a person, or in a process that had died."""
     return sum(span["ms"] for span in call.timeline if span["kind"] not in ("queue", "approval"))
 
 
 def _degraded(call: Call, meta: dict[str, Any]) -> str:
+    """Why a call's result is less than what was asked for, or nothing."""
     if meta["degraded"]:
         return meta["degraded_because"]
     # Such as rows past a query's limit. Unlike what was cut for size, the run does not have these either.
@@ -169,6 +196,7 @@ def _degraded(call: Call, meta: dict[str, Any]) -> str:
 
 
 def _hidden_in(call: Call) -> Hidden:
+    """The sensitive values in a call's parameters and result."""
     hidden = history.hide_params(call.request)[1] | pairs(call.progress.get("hidden", ()))
     if schema := call.request.get("output_schema"):
         hidden |= hide_in_outcome({"result": call.full_result, "error": call.outcome.get("error")}, schema)[1]

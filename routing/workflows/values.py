@@ -1,4 +1,4 @@
-"""Gives references and conditions their values, and refuses to let a stand-in pass for the real thing."""
+"""Fills in a step's references and evaluates its condition. A masked value is never passed on as if it were real."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -21,6 +21,8 @@ _HINT = "The same request will fail again. Tell the user, or call the tools one 
 
 
 class StepFailed(Exception):
+    """A step cannot be made, for a reason in the workflow itself."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.failure = Failure(code, message, _HINT, "workflow")
@@ -28,14 +30,19 @@ class StepFailed(Exception):
 
 @dataclass
 class Filled:
+    """A template with its references filled in."""
+
     value: Any = None
     size: int = 0
-    # Where in the template something masked has come to stand.
+    # The references that gave something masked.
     masked: list[Reference] = field(default_factory=list)
 
 
 class Values:
-    """`local` is what only one call can read: its `item`, and for a compensation the result that it undoes."""
+    """What a run's references can read: its input, and the results of the steps that have ended.
+
+    `local` is what only one call can read: its `item`, and for a compensation the result that it undoes.
+    """
 
     def __init__(
         self, flow: Flow, progress: Progress, given: Any, result_of: Callable[[Record], Any], is_plan: bool = False
@@ -54,10 +61,11 @@ class Values:
         return filled
 
     def require(self, references: Iterable[Reference], local: dict[str, Any]) -> Filled:
+        """Raise `StepFailed` unless each of the references could be used in parameters."""
         return self.params(Template([reference.source for reference in references]), local)
 
     def result(self) -> Filled:
-        """It goes only to the caller, so it may show masks, and null for a step that gave nothing."""
+        """The run's result. It goes only to the caller, so it may show masks, and null for a step that gave nothing."""
         filled = self._fill(self._flow.result, {}, lenient=True)
         filled.value = None if filled.value is ABSENT else filled.value
         return filled
@@ -81,10 +89,10 @@ class Values:
         return self._result_of(record) if record.status == Status.SUCCESS else ABSENT
 
     def holds(self, step: Step, local: dict[str, Any]) -> bool:
-        """A condition reads a masked field if taking those away changes its answer."""
+        """Evaluate the step's `when`. It fails if its answer changes when the masked fields are taken away."""
         condition = step.when
         assert condition
-        names = condition.variables & {INPUT, *local, *self._progress.endings}
+        names = condition.variables & {INPUT, *local, *self._progress.outcomes}
         variables = {name: None if (value := self._root(name, local)) is ABSENT else value for name in names}
         text = exact_json.dumps_text(variables)
         # Each mention may copy its variable, and a plan's author is not trusted with the process's memory.
@@ -103,9 +111,9 @@ class Values:
         raise StepFailed("masked_field", "Its condition reads a masked field.")
 
     def degraded(self, names: Iterable[str]) -> str:
-        """The cause, if one of these steps gave a stand-in or was fed by one."""
-        endings = (self._progress.endings.get(name) for name in sorted(names))
-        return next((ending.degraded for ending in endings if ending and ending.degraded), "")
+        """The cause, if one of these steps gave a degraded result or was fed by one."""
+        outcomes = (self._progress.outcomes.get(name) for name in sorted(names))
+        return next((outcome.degraded for outcome in outcomes if outcome and outcome.degraded), "")
 
     def _fill(self, template: Template, local: dict[str, Any], lenient: bool = False) -> Filled:
         filled = Filled()
@@ -137,8 +145,8 @@ class Values:
         if name in local:
             return local[name]
         if name not in self._known:
-            results = [self.own_result(record) for record in self._progress.outcomes(name)]
-            if self._progress.endings[name].status in (SKIPPED, Status.FAILED):
+            results = [self.own_result(record) for record in self._progress.latest_records(name)]
+            if self._progress.outcomes[name].status in (SKIPPED, Status.FAILED):
                 self._known[name] = ABSENT
             elif self._flow.steps[name].for_each:
                 self._known[name] = [result for result in results if result is not ABSENT]

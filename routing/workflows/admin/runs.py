@@ -94,7 +94,7 @@ def _described(run: Call, chosen: str) -> dict[str, Any]:
         return about | {"damaged": True}
     if run.finished:
         _catch_up(progress)
-    lines = {line["id"]: line for line in reports.trace_of(flow, progress)["steps"]}
+    lines = {line["id"]: line for line in reports.Trace(flow, progress).as_json()["steps"]}
     records = list(progress.records.values())
     if too_many := len(records) > CALLS_SHOWN:
         records = [record for record in records if record.step == chosen]

@@ -46,6 +46,7 @@ class Simulation:
         self.flow, self.after, self.choose = Flow({"steps": steps}), after, choose
         self.entries = {entry["id"]: entry for entry in steps}
         self.progress, self.started, self.applied, self.undone = Progress(), [], [], []
+        self.trace = reports.Trace(self.flow, self.progress)
 
     def run(self):
         while self.turn() or self.progress.open_records():
@@ -56,9 +57,15 @@ class Simulation:
                     self.end(self.choose(records))
 
     def turn(self):
-        progress = self.progress = Progress.of(exact_json.loads(exact_json.dumps(self.progress.as_json())))
+        """The same process goes on with what it has kept, or another reads what was stored."""
+        read = Progress.of(exact_json.loads(exact_json.dumps(self.progress.as_json())))
+        fresh_trace = reports.Trace(self.flow, read)
+        assert (read, fresh_trace.as_json()) == (self.progress, self.trace.as_json())
+        if self.choose([False, False, True]):
+            self.progress, self.trace = read, fresh_trace
+        progress = self.progress
         values = Values(self.flow, progress, {}, lambda record: record.key)
-        starts = Planner(self.flow, progress, values, 1000, lambda name: True, 0).starts()
+        starts = Planner(self.flow, progress, values, 1000, lambda name: True, 0).plan()
         for start in starts:
             self.check(start)
             self.started.append(start.record.key)
@@ -74,9 +81,9 @@ class Simulation:
             return
         assert not progress.failure and progress.cancelled_by is None
         assert not any(each.step in self.after[record.step] for each in progress.open_records())
-        assert self.after[record.step] <= progress.endings.keys()
+        assert self.after[record.step] <= progress.outcomes.keys()
         for name, value in start.params.items():
-            given = [each.key for each in progress.outcomes(name) if each.status == "success"]
+            given = [each.key for each in progress.latest_records(name) if each.status == "success"]
             assert (value if "for_each" in self.entries[name] else [value]) == given
         if record.role == Role.ALTERNATIVE:
             assert progress.records[key_of(record.step, record.item)].side_effect == "none"
@@ -107,10 +114,10 @@ def test_no_step_starts_before_its_inputs_and_exactly_what_was_done_is_undone(gr
     run.run()
 
     progress = run.progress
-    statuses = {line["status"] for line in reports.trace_of(run.flow, progress)["steps"]}
+    statuses = {line["status"] for line in reports.Trace(run.flow, progress).as_json()["steps"]}
     assert statuses.isdisjoint({"running", "pending", "unknown"})
     if not progress.failure:
-        assert (progress.endings.keys(), run.undone) == (after.keys(), [])
+        assert (progress.outcomes.keys(), run.undone) == (after.keys(), [])
         return
     undoable = [record for record in run.applied if run.has_compensation(record)]
     assert run.undone == [(record.step, record.item) for record in reversed(undoable)]
