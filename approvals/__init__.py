@@ -1,1 +1,1 @@
-"""Requests for a person's yes, their votes and the queue. It knows a call only by its task id."""
+"""Requests for approval, their votes and the queue. This package knows a call only by its task id."""

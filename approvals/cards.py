@@ -1,17 +1,17 @@
-"""One request as one person sees it."""
+"""What an approver is shown of a request. In the console, that is a card."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.timesince import timeuntil
 from django.utils.translation import gettext as _
 
 from approvals.models import ApprovalRequest, Vote
-from approvals.panel import Panel, panel_of
-from approvals.queue import earlier_calls
+from approvals.panel import Panel, panels_of
 from audit.admin.search_page import mark_of
 from audit.history import lookup
 from audit.models import Entry
@@ -22,6 +22,33 @@ from registry.models import Person
 
 # A larger request is read and decided on its own page, so that a page of the queue stays small.
 LISTED_BYTES = 32 * 1024
+MAX_EARLIER_CALLS = 20
+
+
+class Listing:
+    """Requests that are shown together. What they need from other tables is read for all at once, when first needed."""
+
+    def __init__(self, requests: QuerySet[ApprovalRequest]) -> None:
+        self.requests = list(requests.prefetch_related(Prefetch("votes", Vote.objects.select_related("person"))))
+
+    @cached_property
+    def panels(self) -> dict[str, Panel]:
+        return panels_of(self.requests)
+
+    @cached_property
+    def earlier_calls(self) -> dict[str, list[Entry]]:
+        """For each open request, the latest outcomes and refusals of its trace, oldest first."""
+        ids = {request.pk: _earlier_entry_ids(request) if request.is_open else [] for request in self.requests}
+        entries = lookup.by_id(list(set().union(*ids.values())))
+        return {task_id: [entries[pk] for pk in its if pk in entries] for task_id, its in ids.items()}
+
+
+def _earlier_entry_ids(request: ApprovalRequest) -> list[int]:
+    """Only the same agent's: anyone can name any trace, and could otherwise add misleading calls to this one."""
+    kinds = (Entry.Kind.CALL, Entry.Kind.REFUSAL)
+    entries = Entry.objects.filter(trace_id=request.trace_id, agent=request.agent, kind__in=kinds)
+    latest = entries.exclude(task_id=request.task_id).order_by("-id")[:MAX_EARLIER_CALLS]
+    return sorted(latest.values_list("pk", flat=True))
 
 
 @dataclass(frozen=True)
@@ -34,10 +61,14 @@ class Outcome:
 
 @dataclass
 class Card:
+    """One request as one person sees it, for the templates."""
+
     request: ApprovalRequest
+    listing: Listing
     person: Person
     outcome: Outcome | None
     registry_version: int
+    # Whether it is in the queue, and not on a page of its own.
     listed: bool
 
     @cached_property
@@ -48,13 +79,13 @@ class Card:
     def votes(self) -> list[Vote]:
         return list(self.request.votes.all())
 
-    @cached_property
+    @property
     def panel(self) -> Panel:
-        return panel_of(self.request)
+        return self.listing.panels[self.request.pk]
 
     @cached_property
     def revision(self) -> str:
-        """Changes with the progress and with anyone's rights. Costs no query, and only a viewer is ever given it."""
+        """A digest that changes with the votes, the outcome and anyone's rights. It costs no query, so polls use it."""
         votes = [(vote.person_id, vote.approve) for vote in self.votes]
         facts = (self.request.pk, self.person.pk, self.state, votes, self.outcome, self.registry_version)
         return salted_hmac("approval card", repr(facts), algorithm="sha256").hexdigest()[:16]
@@ -65,6 +96,7 @@ class Card:
 
     @property
     def is_settled(self) -> bool:
+        """Whether nothing on the card can change any more."""
         return not self.is_open and (self.outcome is None or self.outcome.final)
 
     @property
@@ -118,14 +150,14 @@ class Card:
 
     @cached_property
     def details(self) -> dict[str, Any]:
-        """Once closed, only the history's redacted summary is left."""
+        """The request's details or, once it is closed, the history's redacted summary."""
         if self.is_open:
             return {} if self.is_damaged else self.request.details
         return next((entry.summary for entry in self._entries if entry.kind == Entry.Kind.CALL), {})
 
     @cached_property
     def mark(self) -> str:
-        """If anything that the history says of a closed request fails its check."""
+        """A warning, if a history entry of this closed request fails its check."""
         return "" if self.is_open else mark_of(*self._entries)
 
     @cached_property
@@ -147,7 +179,7 @@ class Card:
 
     @property
     def routes(self) -> list[tuple[str, str]]:
-        """Each service, with what is done there."""
+        """Each service that the call may go to, with the endpoint there."""
         return [
             (route["service"], laid_out({name: value for name, value in route.items() if name != "service"}))
             for route in self.details.get("routes", ())
@@ -163,5 +195,5 @@ class Card:
                 "status": badge(entry.status),
                 "summary": laid_out({name: part for name, part in entry.summary.items() if part is not None}),
             }
-            for entry in earlier_calls(self.request)
+            for entry in self.listing.earlier_calls[self.request.pk]
         ]

@@ -1,3 +1,5 @@
+"""A request for approval, and the votes on it."""
+
 from functools import cached_property
 from typing import Any
 
@@ -28,7 +30,7 @@ class ApprovalRequest(models.Model):
     services = ExactJSONField(default=list)
     reasons = ExactJSONField(default=list)
     quorum = models.PositiveSmallIntegerField()
-    # Dropped when the request closes. The call keeps its own copy of the parameters.
+    # Encrypted, and dropped when the request closes. The call keeps its own copy of the parameters.
     sealed_details = models.BinaryField(null=True)
     # The console's address, for links in notifications.
     site_url = models.TextField()
@@ -55,13 +57,14 @@ class ApprovalRequest(models.Model):
     @cached_property
     def details(self) -> dict[str, Any]:
         """As of the request: `params`, `purpose`, `description`, `input_schema` and `routes`. Empty once closed."""
-        sealed = self.sealed_details
-        return {} if sealed is None else exact_json.loads(keyring.decrypt(sealed, self._binding()))
+        encrypted = self.sealed_details
+        return {} if encrypted is None else exact_json.loads(keyring.decrypt(encrypted, self._binding()))
 
-    def seal_details(self, details: dict[str, Any]) -> None:
+    def encrypt_details(self, details: dict[str, Any]) -> None:
         self.sealed_details = keyring.encrypt(exact_json.dumps(details), self._binding())
 
     def _binding(self) -> str:
+        """What the encrypted details are tied to, so that they cannot be moved to another request."""
         return exact_json.dumps_text(["approval", self.task_id, self.agent, self.user, self.capability])
 
 

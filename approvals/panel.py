@@ -1,16 +1,17 @@
-"""The people who decide on one request. It is worked out anew each time, so a lost right counts at once."""
+"""A request's panel: the people who decide on it. It is never stored, so a lost right counts at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Max, QuerySet
+from django.db.models import Max, Prefetch, QuerySet, prefetch_related_objects
 
 from approvals.models import ApprovalRequest
-from registry.access.approvers import approver_prefetches, eligible_approvers, people_behind
-from registry.models import Capability, Person
+from registry.access.approvers import approver_prefetches, eligible_approvers, folded, user_ids_of
+from registry.models import Capability, Person, Route, Service
 from registry.roles import Role, is_admin
 
-# The reason that marks a test of something unpublished. Its name is the tester's choice, so it selects no approvers.
+# The reason given for a console test of an unpublished tool. The tester chooses its name, so only admins decide on it.
 UNREVIEWED = "this is an unreviewed request, and the rules of other tools have not been applied to it"
 
 
@@ -28,18 +29,33 @@ class Panel:
 
 
 def panel_of(request: ApprovalRequest) -> Panel:
-    unreviewed = UNREVIEWED in request.reasons
-    capability = None if unreviewed else _capabilities().filter(name=request.capability).first()
+    return panels_of([request])[request.pk]
+
+
+def panels_of(requests: Sequence[ApprovalRequest]) -> dict[str, Panel]:
+    """The panel of each request, by task id. The queries grow with the tools concerned, and not with the requests."""
+    tools = _approvers_by_tool({request.capability for request in requests if UNREVIEWED not in request.reasons})
     admins = Person.objects.filter(groups__name=Role.ADMIN, is_active=True)
-    members = eligible_approvers(capability) if capability else list(admins)
-    own = people_behind(request.user, members)
-    approvers = [person for person in members if person not in own]
-    quorum = highest_quorum(request.services) if unreviewed else capability.quorum if capability else 1
-    # Raising a quorum applies to what is waiting. Lowering it does not.
-    return Panel(members, approvers, max(request.quorum, quorum))
+    found = {}
+    for request in requests:
+        if UNREVIEWED in request.reasons:
+            found[request] = list(admins), highest_quorum(request.services)
+        else:
+            found[request] = tools.get(request.capability) or (list(admins), 1)
+    user_ids = user_ids_of(list({person for members, _ in found.values() for person in members}))
+    return {
+        request.pk: Panel(
+            members,
+            approvers=[person for person in members if folded(request.user) not in user_ids[person]],
+            # Raising a quorum applies to what is waiting. Lowering it does not.
+            quorum=max(request.quorum, quorum),
+        )
+        for request, (members, quorum) in found.items()
+    }
 
 
 def highest_quorum(services: list[str]) -> int:
+    """The quorum of an unreviewed request: the highest of any tool of these services."""
     return Capability.objects.filter(routes__service__name__in=services).aggregate(most=Max("quorum"))["most"] or 1
 
 
@@ -55,12 +71,18 @@ def visible_requests(person: Person) -> QuerySet[ApprovalRequest]:
     if not may_decide(person):
         return ApprovalRequest.objects.none()
     waiting = ApprovalRequest.objects.filter(state=ApprovalRequest.State.PENDING).values("capability")
-    theirs = [row.name for row in _capabilities().filter(name__in=waiting) if person in eligible_approvers(row)]
+    theirs = [name for name, (members, _) in _approvers_by_tool(waiting).items() if person in members]
     voted = ApprovalRequest.objects.filter(pk__in=person.votes.values("request")).exclude(state="pending")
     named = ApprovalRequest.objects.filter(capability__in=theirs)
     unreviewed = [pk for pk, reasons in named.values_list("pk", "reasons") if UNREVIEWED in reasons]
     return named.exclude(pk__in=unreviewed) | voted
 
 
-def _capabilities() -> QuerySet[Capability]:
-    return Capability.objects.prefetch_related("routes__service", *approver_prefetches(Capability))
+def _approvers_by_tool(names: Any) -> dict[str, tuple[list[Person], int]]:
+    """The eligible approvers and the quorum of each of these capabilities that exists."""
+    routes = Prefetch("routes", Route.objects.select_related("service"))
+    rows = Capability.objects.filter(name__in=names).prefetch_related(routes, *approver_prefetches(Capability))
+    prefetch_related_objects(
+        [route.service for row in rows for route in row.routes.all()], *approver_prefetches(Service)
+    )
+    return {row.name: (eligible_approvers(row), row.quorum) for row in rows}

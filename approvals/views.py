@@ -1,4 +1,4 @@
-"""The queue's pages. Only a POST decides."""
+"""The console's pages for the approval queue. Only a POST decides."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
 from django.utils.translation import gettext_lazy as _
 
-from approvals import queue, voting
-from approvals.cards import Card, Outcome
+from approvals import panel, queue, voting
+from approvals.cards import Card, Listing, Outcome
 from approvals.models import ApprovalRequest
 from reach_base.pages.forms import LongTextField
 from registry.admin.base import person_of
@@ -25,7 +25,7 @@ from registry.models import Person
 from registry.version import current_version
 
 PAGE_SIZE = 20
-# A page left open gains cards as others close. It follows no more than this many at once.
+# A page left open gains cards as others close. It polls for no more than this many.
 MAX_FOLLOWED = 3 * PAGE_SIZE
 
 
@@ -44,7 +44,7 @@ class DecisionForm(forms.Form):
 
 
 def may_decide(request: HttpRequest) -> bool:
-    return request.user.has_perm("approvals.decide_request")
+    return panel.may_decide(request.user)
 
 
 def queue_page(request: HttpRequest, hooks: Hooks) -> HttpResponse:
@@ -54,7 +54,7 @@ def queue_page(request: HttpRequest, hooks: Hooks) -> HttpResponse:
 
 
 def request_page(request: HttpRequest, task_id: str, hooks: Hooks) -> HttpResponse:
-    """Someone else's request looks the same as none."""
+    """Show one request, and take a vote on it. One that the person may not see is a 404, as if it did not exist."""
     card = next(iter(_cards(request, hooks, ApprovalRequest.objects.filter(pk=task_id))), None)
     if card is None or not card.is_visible:
         raise Http404
@@ -69,7 +69,7 @@ def request_page(request: HttpRequest, task_id: str, hooks: Hooks) -> HttpRespon
 
 
 def updates(request: HttpRequest, hooks: Hooks) -> HttpResponse:
-    """What has changed for the cards in `shown`, each `TASK_ID:REVISION`. With `page`, also the cards it has gained."""
+    """Answer a page's poll with the changes to its cards (`shown=TASK_ID:REVISION`) and, given `page`, the new ones."""
     shown = dict(each.partition(":")[::2] for each in request.GET.getlist("shown")[:MAX_FOLLOWED])
     changes: dict[str, Any] = dict.fromkeys(shown, _withdrawn())
     for card in _cards(request, hooks, ApprovalRequest.objects.filter(pk__in=shown)):
@@ -90,7 +90,7 @@ def updates(request: HttpRequest, hooks: Hooks) -> HttpResponse:
 
 
 def _decide(request: HttpRequest, task_id: str) -> str:
-    """Why the vote was not taken, if it was not."""
+    """Cast the posted vote. Returns why it was refused, or "" if it was not."""
     form = DecisionForm(request.POST)
     if not form.is_valid():
         return " ".join(f"{field.label}: {error}" for field in form for error in field.errors)
@@ -109,8 +109,7 @@ def _approver(request: HttpRequest) -> Person:
 
 
 def _waiting_page(request: HttpRequest) -> Any:
-    waiting = queue.waiting_for(_approver(request)).order_by("expires_at", "pk")
-    return Paginator(waiting, PAGE_SIZE).get_page(request.GET.get("page"))
+    return Paginator(queue.waiting_for(_approver(request)), PAGE_SIZE).get_page(request.GET.get("page"))
 
 
 def _summary(request: HttpRequest, hooks: Hooks, page: Any) -> dict[str, Any]:
@@ -122,10 +121,10 @@ def _summary(request: HttpRequest, hooks: Hooks, page: Any) -> dict[str, Any]:
 
 def _cards(request: HttpRequest, hooks: Hooks, rows: QuerySet[ApprovalRequest], listed: bool = False) -> list[Card]:
     person, version = _approver(request), current_version()
-    found = list(rows.prefetch_related("votes__person"))
+    listing = Listing(rows)
     explained = (ApprovalRequest.State.APPROVED, ApprovalRequest.State.CANCELLED)
-    outcomes = hooks.outcomes([row.pk for row in found if row.state in explained])
-    return [Card(row, person, outcomes.get(row.pk), version, listed) for row in found]
+    outcomes = hooks.outcomes([row.pk for row in listing.requests if row.state in explained])
+    return [Card(row, listing, person, outcomes.get(row.pk), version, listed) for row in listing.requests]
 
 
 def _progress(card: Card) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A vote, the count and the call's release share one transaction, under the request's row lock."""
+"""Voting on a request. A vote, the count and the call's release share one transaction, under the request's row lock."""
 
 from collections.abc import Callable
 
@@ -34,31 +34,31 @@ class VoteRefused(Exception):
         self.code = code
 
 
-def vote(person: Person, task_id: str, approve: bool, reason: str = "") -> ApprovalRequest:
-    """One rejection decides. Repeating a vote changes nothing, and an approval can still become a rejection."""
+def vote(person: Person, task_id: str, approve: bool, reason: str = "") -> Panel:
+    """Cast a vote, and release or reject the call if that decides it. Returns the panel that it was counted against.
+
+    One rejection decides. Repeating a vote changes nothing, and an approval can still become a rejection.
+    """
     before_vote(task_id)
     with transaction.atomic():
         request = queue.locked(task_id).get()
         repeated = request.votes.filter(person=person, approve=approve).exists()
-        if repeated and not request.is_open:
-            return request
         panel = panel_of(request)
+        if repeated and not request.is_open:
+            return panel
         _check(person, request, panel, approve)
         if not repeated:
             reason = _without_sensitive_values(reason, request)
             cast = {"approve": approve, "reason": reason, "at": timezone.now()}
             request.votes.update_or_create(person=person, defaults=cast)
             _record(person, request, approve, reason)
-        votes = counted_approvals(request, panel) if approve else list(request.votes.filter(approve=False))
+        alike = request.votes.filter(approve=approve).select_related("person")
+        # The approval of someone who has since lost the right does not count.
+        votes = [each for each in alike if not approve or each.person in panel.approvers]
         if not approve or len(votes) >= panel.quorum:
             queue.close(task_id, ApprovalRequest.State.APPROVED if approve else ApprovalRequest.State.REJECTED)
             carry_out_decision(task_id, approve, votes)
-        return ApprovalRequest.objects.get(pk=task_id)
-
-
-def counted_approvals(request: ApprovalRequest, panel: Panel) -> list[Vote]:
-    """The vote of someone who has since lost the right does not count."""
-    return list(request.votes.filter(approve=True, person__in=panel.approvers).select_related("person"))
+    return panel
 
 
 def _check(person: Person, request: ApprovalRequest, panel: Panel, approve: bool) -> None:
@@ -72,10 +72,10 @@ def _check(person: Person, request: ApprovalRequest, panel: Panel, approve: bool
 
 
 def _without_sensitive_values(reason: str, request: ApprovalRequest) -> str:
-    """The approver is shown them, and the reason is shown to others, with the vote and in the history."""
+    """Redact the call's sensitive values from a reason. The approver sees them, but the reason's readers may not."""
     try:
         _, hidden = hide_fields(request.details.get("params"), request.details.get("input_schema"))
-    except DecryptionFailed:  # Then they were shown none.
+    except DecryptionFailed:  # Then the approver was shown none.
         return reason
     return Summariser((), hidden)(reason, json_size(reason))[0] if reason and hidden else reason
 

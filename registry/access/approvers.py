@@ -79,7 +79,3 @@ def user_ids_of(people: Sequence[Person]) -> dict[Person, set[str]]:
     for person_id, user_id in EndUser.objects.filter(person__in=people).values_list("person_id", "user_id"):
         names[person_id].append(user_id)
     return {person: set(map(folded, names[person.pk])) - {""} for person in people}
-
-
-def people_behind(user_id: str, people: Sequence[Person]) -> list[Person]:
-    return [person for person, names in user_ids_of(people).items() if folded(user_id) in names]

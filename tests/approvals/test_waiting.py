@@ -1,6 +1,11 @@
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from approvals.models import ApprovalRequest
+from approvals.panel import panels_of
 from tests.support.api import Api
 from tests.support.approval_fixtures import Approver
-from tests.support.cast import REFUND, configure, refund_order, shop_manifest
+from tests.support.cast import ORDER, REFUND, configure, refund_order, shop_manifest
 from tests.support.http_service import run_http_service
 from tests.support.programs import wait_until
 
@@ -36,3 +41,19 @@ def test_approvers_are_told_and_then_reminded_once_without_the_parameters(gatewa
         for request in receiver.requests:
             assert f"{gateway.url}/admin/approvals/{waiting['task_id']}/" in request.body.decode()
             assert b"private-order" not in request.body
+
+
+def test_requests_that_are_listed_together_keep_their_own_panels_and_earlier_calls(support, ask, approver):
+    first = approver()
+    support.call("query_order", ORDER, trace_id="t-1")
+    ask(request={"trace_id": "t-1", "context": {"user_id": "first"}})
+    support.call("refund_order", REFUND | {"amount": 1}, trace_id="t-2")
+
+    listed = [(each["trace_id"], each["may_approve"], len(each["earlier_calls"])) for each in first.queue()]
+
+    assert listed == [("t-1", False, 1), ("t-2", True, 0)]
+    with CaptureQueriesContext(connection) as for_one:
+        panels_of(ApprovalRequest.objects.all()[:1])
+    with CaptureQueriesContext(connection) as for_both:
+        panels_of(ApprovalRequest.objects.all())
+    assert len(for_both) == len(for_one)

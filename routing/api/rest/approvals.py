@@ -1,4 +1,4 @@
-"""The approval queue, for a person's key."""
+"""The routes that list and decide requests for approval, for a person's key."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from approvals import queue, voting
+from approvals.cards import Listing
 from approvals.models import ApprovalRequest
-from approvals.panel import may_decide, panel_of
-from approvals.queue import earlier_calls
+from approvals.panel import may_decide
 from reach_base.encryption import DecryptionFailed
 from reach_base.schemas import object_schema
 from reach_base.times import timestamp
@@ -45,7 +45,8 @@ class ApprovalsView(PersonView):
         Most urgent first, 50 at a time. Needs the key of an admin or approver.
         """
         offset, waiting = self.read_query().get("offset", 0), queue.waiting_for(self.person)
-        page = [_described(each, self.person) for each in waiting[offset : offset + PAGE_SIZE]]
+        listing = Listing(waiting[offset : offset + PAGE_SIZE])
+        page = [_described(each, listing, self.person) for each in listing.requests]
         return Response({"approvals": page, "total": waiting.count()})
 
 
@@ -61,14 +62,17 @@ class DecisionView(PersonView):
             hint = "Use a task_id from /v1/approvals."
             raise Refusal(404, Failure("no_such_task", "No approval was asked for that task.", hint, "approval"))
         try:
-            return Response(_described(voting.vote(self.person, task_id, **body), self.person))
+            panel = voting.vote(self.person, task_id, **body)
         except voting.VoteRefused as refusal:
             status = 409 if refusal.code == "already_decided" else 403
             raise Refusal(status, Failure(refusal.code, str(refusal), "Nothing was changed.", "approval")) from None
+        listing = Listing(ApprovalRequest.objects.filter(pk=task_id))
+        listing.panels = {task_id: panel}
+        return Response(_described(listing.requests[0], listing, self.person))
 
 
-def _described(request: ApprovalRequest, person: Person) -> dict[str, Any]:
-    panel = panel_of(request)
+def _described(request: ApprovalRequest, listing: Listing, person: Person) -> dict[str, Any]:
+    panel = listing.panels[request.pk]
     try:
         details = request.details
     except DecryptionFailed:  # One damaged request must not hide the others.
@@ -86,11 +90,11 @@ def _described(request: ApprovalRequest, person: Person) -> dict[str, Any]:
         "may_approve": request.is_open and bool(details) and person in panel.approvers,
         "votes": [
             {"person": vote.person.username, "approve": vote.approve, "reason": vote.reason, "at": timestamp(vote.at)}
-            for vote in request.votes.select_related("person")
+            for vote in request.votes.all()
         ],
         "earlier_calls": [
             {"at": timestamp(entry.at), "capability": entry.capability, "status": entry.status, **entry.summary}
-            for entry in (earlier_calls(request) if request.is_open else ())
+            for entry in listing.earlier_calls[request.pk]
         ],
         "created_at": timestamp(request.created_at),
         "expires_at": timestamp(request.expires_at),

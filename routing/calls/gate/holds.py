@@ -44,7 +44,7 @@ def hold(call: Call, capability: CapabilityEntry, decision: Decision) -> Approva
         expires_at=call.expires_at,
     )
     steps = capability.flow.definition if capability.flow else {}
-    request.seal_details(
+    request.encrypt_details(
         {
             "params": call.request["params"],
             "purpose": call.request["context"].get("purpose", ""),

@@ -142,7 +142,7 @@ def test_hundreds_of_requests_cost_no_more_queries_than_a_page_of_them(ask, amy)
     def queries_with_more(numbers):
         for number in numbers:
             copy = ApprovalRequest(**ApprovalRequest.objects.values().get(pk=first.pk) | {"task_id": f"z{number}"})
-            copy.seal_details(first.details)
+            copy.encrypt_details(first.details)
             copy.save()
         with CaptureQueriesContext(connection) as loading:
             cards = shown(amy.read(QUEUE))

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 
+from approvals.models import ApprovalRequest
 from approvals.panel import UNREVIEWED, visible_requests
 from approvals.voting import VoteRefused, vote
 from audit.models import Entry
@@ -237,7 +238,8 @@ def test_an_unpublished_test_borrows_no_approvers(people, shop, gateway):
     assert not visible_requests(amy).exists()
     with pytest.raises(VoteRefused, match="not an approver"):
         vote(amy, task_id, approve=True)
-    request = vote(people.admin.person, task_id, approve=True)
+    vote(people.admin.person, task_id, approve=True)
+    request = ApprovalRequest.objects.get(pk=task_id)
     assert (request.state, request.quorum, request.reasons[0], sent(shop)) == ("pending", 2, UNREVIEWED, [])
     vote(second, task_id, approve=True)
     ended(task_id)
