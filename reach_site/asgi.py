@@ -26,7 +26,7 @@ from routing.api.http import CLIENT_LEFT
 from routing.api.mcp.entrance import McpEntrance
 from routing.api.rest.calls import answer_call
 from routing.api.waiting import Waiters
-from routing.api.ws import WebSocketEntrance
+from routing.api.ws.entrance import WebSocketEntrance
 from routing.calls import receipts
 
 PAGE_THREADS = 32

@@ -1,4 +1,4 @@
-"""Making a call, following it and cancelling it."""
+"""The `call`, `watch` and `cancel` messages, each of which is answered with a call's statuses until it ends."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -16,7 +16,7 @@ from routing.calls.visibility import calls_of, find_call
 from routing.policy.caller import Caller
 
 # A change ends the wait at once. This only limits how long a call that has vanished goes unnoticed.
-LOOK_SECONDS = 60
+RECHECK_SECONDS = 60
 STORE_PAUSE_SECONDS = 2
 
 
@@ -30,10 +30,10 @@ async def call(connection: Connection, incoming: Incoming) -> None:
 
 
 async def watch(connection: Connection, incoming: Incoming) -> None:
-    def look(_: Snapshot, caller: Caller) -> Envelope:
+    def read(_: Snapshot, caller: Caller) -> Envelope:
         return call_envelope(find_call(calls_of(caller), incoming.fields()["task_id"]))
 
-    await _follow(connection, incoming.id, await connection.as_caller(look))
+    await _follow(connection, incoming.id, await connection.as_caller(read))
 
 
 async def cancel(connection: Connection, incoming: Incoming) -> None:
@@ -44,38 +44,39 @@ async def cancel(connection: Connection, incoming: Incoming) -> None:
     await _follow(connection, incoming.id, await connection.as_caller(stop))
 
 
-async def progress(connection: Connection, envelope: Envelope, patience: float = 0) -> AsyncIterator[Envelope]:
-    """What REST would answer, and then each later status. The last one is the call's end."""
+async def progress(connection: Connection, envelope: Envelope, wait_seconds: float = 0) -> AsyncIterator[Envelope]:
+    """Yield what REST would answer, after waiting up to `wait_seconds`, and then each later status until the last."""
     task_id, revision = envelope["task_id"], -1
 
-    def look(_: Snapshot, caller: Caller) -> tuple[int, Envelope]:
+    def read(_: Snapshot, caller: Caller) -> tuple[int, Envelope]:
         row = find_call(calls_of(caller), task_id)
         return row.revision, call_envelope(row)
 
     async def latest() -> tuple[int, Envelope]:
+        """The current state, or the last known one while the database is down."""
         try:
-            return await connection.as_caller(look)
+            return await connection.as_caller(read)
         except Refusal as refusal:
             if refusal.status != 503:
                 raise
-        # The call was accepted, and goes on without us.
         await asyncio.sleep(STORE_PAUSE_SECONDS)
         return revision, envelope
 
-    if patience and envelope["status"] in UNFINISHED:
-        await connection.waiters.wait(task_id, patience, until_held=True)
+    if wait_seconds and envelope["status"] in UNFINISHED:
+        await connection.waiters.wait(task_id, wait_seconds, until_held=True)
         revision, envelope = await latest()
     yield envelope
-    while (told := envelope["status"]) in UNFINISHED:
-        await connection.waiters.wait(task_id, LOOK_SECONDS, revision)
+    while (sent := envelope["status"]) in UNFINISHED:
+        await connection.waiters.wait(task_id, RECHECK_SECONDS, revision)
         revision, envelope = await latest()
-        if envelope["status"] != told:
+        if envelope["status"] != sent:
             yield envelope
 
 
-async def _follow(connection: Connection, id_: Id, first: Envelope, patience: float = 0) -> None:
+async def _follow(connection: Connection, id_: Id, first: Envelope, wait_seconds: float = 0) -> None:
+    """Push a call's statuses. A write's outcome counts as heard once it is sent on a connection that is still open."""
     try:
-        async for envelope in progress(connection, first, patience):
+        async for envelope in progress(connection, first, wait_seconds):
             await connection.push("status" if envelope["status"] in UNFINISHED else "result", id_, envelope)
             if (task_id := awaiting_receipt(envelope)) and not connection.ended.is_set():
                 receipts.note(task_id)

@@ -1,4 +1,4 @@
-"""One client's socket: who is on it, and how work is done and messages are sent for them."""
+"""One client's connection: running work under its key, and sending it messages."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -9,27 +9,27 @@ from django.db import Error as DatabaseError
 from reach_base import exact_json
 from reach_base.event_loop import in_thread, inline_or_thread
 from registry.snapshot import Snapshot, acurrent_snapshot
+from routing.api.http import refusal_envelope
 from routing.api.waiting import Waiters
-from routing.api.ws.messages import Id
+from routing.api.ws.messages import Event, Id, Incoming
 from routing.calls import history
 from routing.calls.errors import Refusal
 from routing.calls.gate.authentication import authenticate
 from routing.policy.caller import Caller
 
 T = TypeVar("T")
-Event = dict[str, Any]
 Send = Callable[[Event], Awaitable[None]]
 # Runs blocking work on a thread, and gives back its database connection.
 Run = Callable[[Callable[[], Any]], Awaitable[Any]]
 
-# A client that takes nothing for this long is dropped, which ends what is being kept for it.
+# A client that takes no message for this long is dropped, which ends its subscriptions.
 SEND_SECONDS = 10
 POLICY_VIOLATION = 1008
 SERVICE_RESTART = 1012
 
 
-class LoggedOut(Refusal):
-    """The key or token is no good, so nothing more may be done on this connection."""
+class Unauthenticated(Refusal):
+    """The key or token is not valid, so the connection must be closed."""
 
 
 class Connection:
@@ -44,14 +44,15 @@ class Connection:
         self._sending = asyncio.Lock()
 
     async def run(self, work: Callable[[], T]) -> T:
-        return await _to_its_end(self._run(work))
+        """Run blocking work on a thread."""
+        return await _run_to_end(self._run(work))
 
     async def as_caller(self, work: Callable[[Snapshot, Caller], T], bearer: str | None = None) -> T:
-        """Do blocking work for the client. Raises a `Refusal` that is already in the history."""
+        """Authenticate the client again, and run blocking work as that caller. Raises a `Refusal` that is recorded."""
         return await self.await_as_caller(lambda *asking: self._run(lambda: work(*asking)), bearer)
 
     async def await_as_caller(self, work: Callable[[Snapshot, Caller], Awaitable[T]], bearer: str | None = None) -> T:
-        """The same for work on the event loop. Each authenticates anew, as for a REST request."""
+        """`as_caller` for work on the event loop."""
 
         async def step() -> T:
             caller = None
@@ -62,31 +63,31 @@ class Connection:
             except (Refusal, DatabaseError) as error:
                 raise await in_thread(history.recorded, error, caller) from None
 
-        return await _to_its_end(step())
+        return await _run_to_end(step())
 
-    async def turn_away(self, refusal: Refusal) -> NoReturn:
-        """Raises the refusal once it is in the history."""
+    async def fields_of(self, incoming: Incoming) -> dict[str, Any]:
+        """Return a message's fields. Raises a recorded `Refusal` if the key is bad or the message is malformed."""
+        return await self.as_caller(lambda *_: incoming.fields())
 
-        def refuse(*_: object) -> None:
+    async def raise_recorded(self, refusal: Refusal) -> NoReturn:
+        """Record the refusal under the client's name, and raise it."""
+
+        async def fail(*_: object) -> None:
             raise refusal
 
-        await self.as_caller(refuse)
+        await self.await_as_caller(fail)
         raise refusal
 
     async def push(self, type_: str, id_: Id, fields: dict[str, Any] | None = None) -> None:
-        """Waits while the client is behind, so a request or subscription never has more than one message pending."""
+        """Send a message. This waits while the client is behind, so a request has at most one message pending."""
         text = exact_json.dumps_text({"type": type_, "id": id_, **(fields or {})})
         await self._write({"type": "websocket.send", "text": text})
         self.unanswered.discard(id_)
 
     async def refuse(self, id_: Id, refusal: Refusal, about_earlier_call: bool = False) -> None:
-        assert refusal.envelope
-        fields: dict[str, Any] = refusal.envelope | {"http_status": refusal.status}
-        if about_earlier_call and refusal.status != 409:
-            # Not being told about a call must not read as "it changed nothing".
-            fields["error"] = fields["error"] | {"side_effect": "unknown"}
-        await self.push("refused", id_, fields)
-        if isinstance(refusal, LoggedOut):
+        """Send a refusal, and close the connection if it is about the key."""
+        await self.push("refused", id_, refusal_envelope(refusal, about_earlier_call) | {"http_status": refusal.status})
+        if isinstance(refusal, Unauthenticated):
             await self.close(refusal.failure.code)
 
     async def close(self, reason: str, code: int = POLICY_VIOLATION) -> None:
@@ -106,38 +107,39 @@ class Connection:
 
 
 def caller_with(snapshot: Snapshot, bearer: str) -> Caller:
+    """Authenticate a key or token. Raises an `Unauthenticated` that is recorded."""
     try:
         return authenticate(snapshot, bearer)
     except Refusal as refusal:
-        logged_out = LoggedOut(refusal.status, refusal.failure)
-        logged_out.envelope = history.refused(refusal)
-        raise logged_out from None
+        failed = Unauthenticated(refusal.status, refusal.failure)
+        failed.envelope = history.refused(refusal)
+        raise failed from None
 
 
-async def _to_its_end(work: Awaitable[T]) -> T:
-    """Neither a thread nor a call can be stopped, so a task that is cancelled here still waits for it."""
+async def _run_to_end(work: Awaitable[T]) -> T:
+    """Wait for the work even if this task is cancelled, since neither a thread nor a call can be stopped."""
     running = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        await settled(running)
+        await wait_for_all(running)
         raise
 
 
 async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
-    """Ends as the first of them does, once the others have been stopped."""
+    """Run the coroutines until one ends, cancel the others, and raise whatever the first raised."""
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
-        await settled(*tasks)
+        await wait_for_all(*tasks)
     done.pop().result()
 
 
-async def settled(*futures: asyncio.Future[Any]) -> None:
-    """Waits until all have ended, however they end, and only then lets a cancellation through."""
+async def wait_for_all(*futures: asyncio.Future[Any]) -> None:
+    """Wait until all have ended, however they end. A cancellation is raised only afterwards."""
     together, cancelled = asyncio.gather(*futures, return_exceptions=True), None
     while not together.done():
         try:

@@ -1,4 +1,4 @@
-"""Lets clients in, by a header or a first message, and sends them away when their key or token stops being good."""
+"""Authenticates WebSocket clients, by a header or a first message, and disconnects those whose key stops working."""
 
 import asyncio
 import logging
@@ -11,24 +11,22 @@ from django.db import Error as DatabaseError
 from reach_base import exact_json
 from reach_base.problems import Problem
 from registry.snapshot import Snapshot, current_snapshot
-from routing.api.http import NO_SUCH_ROUTE, bearer_in, refusal_headers
+from routing.api.http import NO_SUCH_ROUTE, bearer_in, refusal_envelope, refusal_headers
 from routing.api.waiting import Waiters
 from routing.api.ws import subscriptions
-from routing.api.ws.connection import Connection, Event, LoggedOut, Run, Send, caller_with, first_of
-from routing.api.ws.messages import Incoming
-from routing.api.ws.session import Receive, Session, next_message
-from routing.calls.envelope import envelope_without_call
+from routing.api.ws.connection import Connection, Run, Send, Unauthenticated, caller_with, first_of
+from routing.api.ws.messages import Event, Incoming, Receive, next_message
+from routing.api.ws.session import Session
 from routing.calls.errors import Refusal, overloaded
 from routing.calls.request import malformed
-from routing.calls.states import Status
 from routing.policy.caller import Caller
 
 logger = logging.getLogger(__name__)
 
 PATH = "/v1/ws"
-LOGIN_SECONDS = 10
-# Every request checks for itself. This is how soon a connection that is only waiting finds out.
-PATROL_SECONDS = 1
+AUTH_SECONDS = 10
+# Every request checks the key itself. This is how often the key of an idle connection is checked.
+KEY_CHECK_SECONDS = 1
 
 
 class WebSocketEntrance:
@@ -37,22 +35,24 @@ class WebSocketEntrance:
     def __init__(self, run: Run, waiters: Waiters) -> None:
         self._run = run
         self._waiters = waiters
-        self._dismissals: dict[Connection, asyncio.Future[LoggedOut]] = {}
-        self._patrol: asyncio.Task[None] | None = None
+        # For each open connection, a future that is given the refusal when its key stops working.
+        self._connections: dict[Connection, asyncio.Future[Unauthenticated]] = {}
+        self._key_checker: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         await receive()
         connection = Connection(send, self._run, self._waiters)
         with suppress(OSError):  # The client left during the handshake.
-            if caller := await self._let_in(scope, connection, receive, send):
+            if caller := await self._accept(scope, connection, receive, send):
                 await self._serve(connection, caller, receive)
 
-    async def _let_in(self, scope: Event, connection: Connection, receive: Receive, send: Send) -> Caller | None:
+    async def _accept(self, scope: Event, connection: Connection, receive: Receive, send: Send) -> Caller | None:
+        """Complete the handshake and authenticate. None if the client was refused or has gone."""
         header, caller, id_ = dict(scope["headers"]).get(b"authorization"), None, None
         try:
             _check_url(scope)
             if header is not None:
-                caller = await self._log_in(connection, bearer_in(header.decode("latin-1")))
+                caller = await self._authenticate(connection, bearer_in(header.decode("latin-1")))
         except Refusal as refusal:
             await _deny(send, refusal)
             return None
@@ -62,7 +62,7 @@ class WebSocketEntrance:
                 if (first := await _first_message(receive)) is None:
                     return None
                 id_ = first.id
-                caller = await self._log_in(connection, await connection.run(partial(_key_in, first)))
+                caller = await self._authenticate(connection, _key_in(first))
         except Refusal as refusal:
             await connection.refuse(id_, refusal)
             await connection.close(refusal.failure.code)
@@ -70,54 +70,54 @@ class WebSocketEntrance:
         await connection.push("ready", id_, {"agent": caller.agent.name})
         return caller
 
-    async def _log_in(self, connection: Connection, bearer: str) -> Caller:
+    async def _authenticate(self, connection: Connection, bearer: str) -> Caller:
         connection.bearer = bearer
-        if len(self._dismissals) >= settings.REACH_MAX_CALLS:
-            await connection.turn_away(overloaded("holding as many WebSockets"))
+        if len(self._connections) >= settings.REACH_MAX_CALLS:
+            await connection.raise_recorded(overloaded("holding as many WebSockets"))
         return await connection.as_caller(lambda _, caller: caller)
 
     async def _serve(self, connection: Connection, caller: Caller, receive: Receive) -> None:
-        dismissal = self._dismissals[connection] = asyncio.get_running_loop().create_future()
-        if self._patrol is None or self._patrol.done():
-            self._patrol = asyncio.create_task(self._keep_checking())
+        refused = self._connections[connection] = asyncio.get_running_loop().create_future()
+        if self._key_checker is None or self._key_checker.done():
+            self._key_checker = asyncio.create_task(self._check_keys())
 
-        async def dismiss() -> None:
-            await connection.refuse(None, await dismissal, about_earlier_call=True)
+        async def close_when_refused() -> None:
+            await connection.refuse(None, await refused, about_earlier_call=True)
 
         try:
-            await first_of(Session(connection, caller).serve(receive), dismiss())
+            await first_of(Session(connection, caller).serve(receive), close_when_refused())
         finally:
-            del self._dismissals[connection]
+            del self._connections[connection]
 
-    async def _keep_checking(self) -> None:
-        """One thread and one query for all of a process's connections."""
+    async def _check_keys(self) -> None:
+        """Check the keys of all this process's connections, with one query each time, for as long as there are any."""
         version = None
-        while self._dismissals:
-            await asyncio.sleep(PATROL_SECONDS)
-            waiting = {each: dismissal for each, dismissal in self._dismissals.items() if not dismissal.done()}
+        while self._connections:
+            await asyncio.sleep(KEY_CHECK_SECONDS)
+            waiting = {each: refused for each, refused in self._connections.items() if not refused.done()}
             try:
-                snapshot, lapsed = await self._run(partial(_lapsed_among, list(waiting)))
+                snapshot, invalid = await self._run(partial(_find_invalid_keys, list(waiting)))
             except DatabaseError:
                 continue  # Nothing can be called or delivered meanwhile.
             except Exception:
                 logger.exception("The WebSockets' keys could not be checked, and will be tried again")
                 continue
-            for connection, refusal in lapsed.items():
+            for connection, refusal in invalid.items():
                 if not waiting[connection].done():
                     waiting[connection].set_result(refusal)
             if version != (version := snapshot.version):
-                subscriptions.check_again(self._dismissals.keys() - lapsed.keys())
+                subscriptions.check_again(self._connections.keys() - invalid.keys())
 
 
-def _lapsed_among(connections: list[Connection]) -> tuple[Snapshot, dict[Connection, LoggedOut]]:
-    snapshot, lapsed = current_snapshot(), {}
+def _find_invalid_keys(connections: list[Connection]) -> tuple[Snapshot, dict[Connection, Unauthenticated]]:
+    snapshot, invalid = current_snapshot(), {}
     for connection in connections:
         try:
             if not connection.ended.is_set():
                 caller_with(snapshot, connection.bearer)
-        except LoggedOut as refusal:
-            lapsed[connection] = refusal
-    return snapshot, lapsed
+        except Unauthenticated as refusal:
+            invalid[connection] = refusal
+    return snapshot, invalid
 
 
 def _check_url(scope: Event) -> None:
@@ -130,21 +130,19 @@ def _check_url(scope: Event) -> None:
 
 async def _first_message(receive: Receive) -> Incoming | None:
     try:
-        return await asyncio.wait_for(next_message(receive), LOGIN_SECONDS)
+        return await asyncio.wait_for(next_message(receive), AUTH_SECONDS)
     except TimeoutError:
-        return Incoming("")
+        return Incoming()
 
 
 def _key_in(first: Incoming) -> str:
-    """Anything but a proper login counts as one without a key, which the history limits as a flood."""
-    with suppress(Refusal):
-        if first.type == "auth":
-            return first.fields()["key"]
-    return ""
+    """The key in an `auth` message. Any other counts as having no key, so the history limits a flood of them."""
+    return first.fields()["key"] if first.type == "auth" and not first.problems else ""
 
 
 async def _deny(send: Send, refusal: Refusal) -> None:
-    body = exact_json.dumps(refusal.envelope or envelope_without_call(None, Status.FAILED, refusal.failure.as_json()))
+    """Answer the handshake with an HTTP error."""
+    body = exact_json.dumps(refusal_envelope(refusal))
     headers = {"Content-Type": "application/json", **refusal_headers(refusal)}
     encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
     await send({"type": "websocket.http.response.start", "status": refusal.status, "headers": encoded})

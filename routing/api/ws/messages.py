@@ -1,5 +1,6 @@
-"""What a client may send."""
+"""The messages that a client may send, and how they are read."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 from django.conf import settings
 
 from reach_base import exact_json
-from reach_base.problems import InvalidInput
+from reach_base.event_loop import inline_or_thread
+from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import Schema, object_schema
 from registry.manifests.kinds.base import NAME
 from routing.calls.request import CALL_SCHEMA, ID, malformed, without_nulls
 
 Id = str | int | None
-Fields = dict[str, Any]
+Event = dict[str, Any]
+Receive = Callable[[], Awaitable[Event]]
 
 _HEAD = {"type": {}, "id": ID | {"type": ["string", "integer"]}}
 _SUBSCRIBED = {name: CALL_SCHEMA["properties"][name] for name in ("capability", "params", "trace_id", "timeout_ms")}
@@ -36,27 +39,38 @@ _ID = Schema(_HEAD["id"])
 
 @dataclass(frozen=True)
 class Incoming:
-    """Its type and id are read leniently, so that even a malformed request is refused under its own id."""
+    """A client's message. Even a malformed one has its type and id if they can be read, to be refused under that id."""
 
-    data: str | bytes
     type: str = ""
     id: Id = None
+    body: Any = None
+    problems: Sequence[Problem] = ()
 
     @classmethod
-    def of(cls, data: str | bytes) -> "Incoming":
-        with suppress(InvalidInput):
-            if isinstance(head := exact_json.loads(data), dict):
-                type_, id_ = head.get("type"), head.get("id")
-                usable = isinstance(id_, str | int) and not _ID.problems(id_)
-                return cls(data, type_ if isinstance(type_, str) else "", id_ if usable else None)
-        return cls(data)
-
-    def fields(self) -> Fields:
-        """All but the type and id. Raises `Refusal`."""
+    def parse(cls, data: str | bytes) -> "Incoming":
+        body, problems = None, None
         try:
-            body = without_nulls(exact_json.loads_strict(self.data, settings.REACH_MAX_REQUEST_DEPTH))
+            body = without_nulls(exact_json.loads_strict(data, settings.REACH_MAX_REQUEST_DEPTH))
         except InvalidInput as error:
-            raise malformed(*error.problems) from None
-        if problems := _TYPED.problems(body) or _BY_TYPE[body["type"]].problems(body):
-            raise malformed(*problems)
-        return {name: value for name, value in body.items() if name not in _HEAD}
+            problems = error.problems
+            with suppress(InvalidInput):
+                body = exact_json.loads(data)
+        head = body if isinstance(body, dict) else {}
+        type_, id_ = head["type"] if isinstance(head.get("type"), str) else "", head.get("id")
+        problems = problems or _BY_TYPE.get(type_, _TYPED).problems(body)
+        usable = isinstance(id_, str | int) and not (problems and _ID.problems(id_))
+        return cls(type_, id_ if usable else None, body, problems)
+
+    def fields(self) -> dict[str, Any]:
+        """Return all but the type and id. Raises `Refusal` if the message is malformed."""
+        if self.problems:
+            raise malformed(*self.problems)
+        return {name: value for name, value in self.body.items() if name not in _HEAD}
+
+
+async def next_message(receive: Receive) -> Incoming | None:
+    """Wait for the client's next message. None once the client has gone."""
+    event = await receive()
+    if event["type"] != "websocket.receive":
+        return None
+    return await inline_or_thread(Incoming.parse, event["bytes"] if event.get("text") is None else event["text"])

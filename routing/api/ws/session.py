@@ -1,4 +1,4 @@
-"""Reads a logged-in client's messages, and gives each request a task of its own."""
+"""Reads an authenticated client's messages, and gives each request a task of its own."""
 
 import asyncio
 import logging
@@ -9,25 +9,23 @@ from functools import partial
 from reach_base.problems import Problem
 from registry.snapshot import Snapshot
 from routing.api.http import FAILED_UNEXPECTEDLY
-from routing.api.ws import calls, schedules, subscriptions
-from routing.api.ws.connection import SERVICE_RESTART, Connection, Event, first_of, settled
-from routing.api.ws.messages import Id, Incoming
-from routing.calls.envelope import envelope_without_call
+from routing.api.ws import calls, subscriptions
+from routing.api.ws.connection import SERVICE_RESTART, Connection, first_of, wait_for_all
+from routing.api.ws.messages import Id, Incoming, Receive, next_message
 from routing.calls.errors import Failure, Refusal, forbidden
 from routing.calls.request import malformed
-from routing.calls.states import Status
 from routing.policy.caller import Caller, Decision
 
 logger = logging.getLogger(__name__)
 
-Receive = Callable[[], Awaitable[Event]]
 Handler = Callable[[Connection, Incoming], Awaitable[None]]
 
-# Calls and subscriptions together. With one message each, this is also the bound on what waits to be sent.
+# Calls and subscriptions together. Each has at most one unsent message, so this also bounds the memory used.
 MAX_OPEN = 100
-DRAIN_LOOK_SECONDS = 0.05
+DRAIN_POLL_SECONDS = 0.05
 
-_SUBSCRIBING: dict[str, Handler] = {"subscribe": subscriptions.subscribe, "follow": schedules.follow}
+_SUBSCRIBING: dict[str, Handler] = {"subscribe": subscriptions.subscribe, "follow": subscriptions.follow}
+# These stay open under their id, each in a task. Any other request is answered before the next is read.
 _LASTING: dict[str, Handler] = {"call": calls.call, "watch": calls.watch, **_SUBSCRIBING}
 _TOO_MANY = Failure(
     "too_many_open",
@@ -46,41 +44,35 @@ _STOPPING = replace(
 )
 
 
-async def next_message(receive: Receive) -> Incoming | None:
-    """None once the client has gone."""
-    event = await receive()
-    if event["type"] != "websocket.receive":
-        return None
-    return Incoming.of(event["bytes"] if event.get("text") is None else event["text"])
-
-
 class Session:
+    """The open requests of one connection."""
+
     def __init__(self, connection: Connection, caller: Caller) -> None:
         self._connection = connection
         self._holder = _holder(caller)
         self._by_id: dict[Id, tuple[str, asyncio.Task[None]]] = {}
-        # Also those that were stopped, and still wait for their thread.
+        # Includes the tasks that were cancelled, and still wait for their thread.
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, receive: Receive) -> None:
-        """Calls go on when the client has gone. Those running in this process are waited for, as a shutdown must."""
+        """Serve requests until the connection ends, then wait for the calls that still run in this process."""
         try:
             await first_of(self._read(receive), self._connection.ended.wait(), self._drain())
         finally:
             self._connection.ended.set()
             for task in self._tasks:
                 task.cancel()
-            await settled(*self._tasks)
+            await wait_for_all(*self._tasks)
 
     async def _drain(self) -> None:
-        """At a shutdown, each call first gets the answer that it would get over REST."""
+        """At a shutdown, close the connection once each call has had the answer that REST would give."""
         await self._connection.waiters.closing.wait()
         while self._connection.unanswered:
-            await asyncio.sleep(DRAIN_LOOK_SECONDS)
+            await asyncio.sleep(DRAIN_POLL_SECONDS)
         await self._connection.close(_STOPPING.code, SERVICE_RESTART)
 
     async def _read(self, receive: Receive) -> None:
-        """What is answered here holds up the reading, so a client that floods is slowed and not buffered."""
+        """Read and dispatch messages. A refusal is sent before the next is read, which slows a client that floods."""
         brief = {"auth": self._renew, "cancel": calls.cancel, "unsubscribe": self._unsubscribe}
         while incoming := await next_message(receive):
             if incoming.type not in _LASTING or incoming.id is None:
@@ -104,8 +96,7 @@ class Session:
             await self._connection.refuse(incoming.id, refusal, incoming.type in ("watch", "cancel"))
         except Exception:
             logger.exception("A WebSocket request failed unexpectedly")
-            envelope = envelope_without_call(None, Status.FAILED.value, FAILED_UNEXPECTEDLY.as_json())
-            await self._connection.push("refused", incoming.id, envelope | {"http_status": 500})
+            await self._connection.refuse(incoming.id, Refusal(500, FAILED_UNEXPECTEDLY))
 
     def _forget(self, id_: Id, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -114,29 +105,29 @@ class Session:
 
     async def _refuse_opening(self, connection: Connection, incoming: Incoming) -> None:
         if incoming.id not in self._by_id:
-            await connection.turn_away(Refusal(429, _TOO_MANY))
+            await connection.raise_recorded(Refusal(429, _TOO_MANY))
         try:
-            await connection.turn_away(malformed(Problem("id", "is that of a request that is still open")))
+            await connection.raise_recorded(malformed(Problem("id", "is that of a request that is still open")))
         except Refusal as refusal:
             # Under that id, it would read as the end of the other request.
             await connection.refuse(None, refusal)
 
     async def _unsubscribe(self, connection: Connection, incoming: Incoming) -> None:
-        """Harmless when the subscription has just ended by itself."""
-        await connection.as_caller(lambda *_: incoming.fields())
+        """End a subscription. It is no error if the subscription has just ended by itself."""
+        await connection.fields_of(incoming)
         if incoming.id in self._by_id and self._by_id[incoming.id][0] in _SUBSCRIBING:
             self._by_id.pop(incoming.id)[1].cancel()
             await asyncio.sleep(0)  # Lets the cancellation spread, so that no update follows the answer.
         await connection.push("unsubscribed", incoming.id)
 
     async def _renew(self, connection: Connection, incoming: Incoming) -> None:
-        """Lets a connection outlive its token."""
+        """Take a new key or token, so that the connection can outlive its first one."""
 
         def require_same_holder(_: Snapshot, caller: Caller) -> None:
             if _holder(caller) != self._holder:
                 raise forbidden(Decision(["a connection keeps its agent and user"], code="wrong_agent"))
 
-        bearer = await connection.as_caller(lambda *_: incoming.fields()["key"])
+        bearer = (await connection.fields_of(incoming))["key"]
         await connection.as_caller(require_same_holder, bearer)
         connection.bearer = bearer
         subscriptions.check_again([connection])
@@ -144,13 +135,14 @@ class Session:
 
 
 async def _refuse_while_stopping(connection: Connection, _: Incoming) -> None:
-    await connection.turn_away(Refusal(503, _STOPPING))
+    await connection.raise_recorded(Refusal(503, _STOPPING))
 
 
 async def _refuse_malformed(connection: Connection, incoming: Incoming) -> None:
-    await connection.as_caller(lambda *_: incoming.fields())
-    await connection.turn_away(malformed(Problem("id", "must be text or a whole number without a decimal point")))
+    await connection.fields_of(incoming)
+    await connection.raise_recorded(malformed(Problem("id", "must be text or a whole number without a decimal point")))
 
 
 def _holder(caller: Caller) -> tuple[str, str]:
+    """The agent and the end user that a key or token stands for."""
     return caller.agent.name, caller.user.id if caller.user else ""

@@ -8,7 +8,8 @@ from django.test import override_settings
 from reach_base import exact_json
 from reach_base.store.statements import release_connection
 from routing.api.waiting import Waiters
-from routing.api.ws import PATH, WebSocketEntrance, connection, entrance, subscriptions
+from routing.api.ws import connection, entrance, subscriptions
+from routing.api.ws.entrance import PATH, WebSocketEntrance
 from tests.support.cast import ORDER, agent_key
 from tests.support.http_service import Answer
 
@@ -67,8 +68,8 @@ def test_a_client_that_does_not_read_stops_its_subscription_and_is_dropped(key, 
     assert len(shop.requests) == 1 and not subscriptions._live
 
 
-def test_a_client_that_does_not_log_in_is_closed(store, in_parallel, monkeypatch):
-    monkeypatch.setattr(entrance, "LOGIN_SECONDS", 0.01)
+def test_a_client_that_does_not_authenticate_is_closed(store, in_parallel, monkeypatch):
+    monkeypatch.setattr(entrance, "AUTH_SECONDS", 0.01)
 
     async def scenario(application):
         _, refused, close = await Client(application).take(3)
