@@ -1,12 +1,16 @@
-"""What importing costs for each operation, from the file to the database, for a small description and a large one.
+"""What `reach import` and `reach apply` cost for each tool, and how long they hold the write lock that calls wait for.
 
-REACH_TEST_DATA=FOLDER python -m benchmarks.imports [FILE FILE]
+python -m benchmarks.imports [FILE...]
+
+It imports generated descriptions of 10 and 1,000 operations. The published ones in REACH_TEST_DATA, or the files
+named, follow. Each result is exported, and applied as a manifest to an empty store.
 """
 
 import argparse
+import contextlib
+import io
+import json
 import os
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -15,51 +19,108 @@ from pathlib import Path
 
 import django
 
+from benchmarks.tables import print_table
 from tests.support.installation import STORE_VARIABLES
 
+SIZES = (10, 1000)
 FILES = ("airflow-3.1.yaml", "netbox-3.0.yaml")
 
 
-def measure(path, home):
+def generated(count):
+    """Reads and writes by turns. No two have the same schema, so that no cache flatters the result."""
+    paths = {}
+    for number in range(count):
+        fields = {
+            f"name_{number}": {"type": "string", "maxLength": 10 + number, "description": f"Name of a {number}."},
+            "amount": {"type": "number", "minimum": 0, "maximum": 1000 + number},
+            "state": {"type": "string", "enum": ["open", "closed", f"state_{number}"]},
+        }
+        key = {"name": "id", "in": "path", "required": True, "schema": {"type": "integer"}}
+        operation = {"operationId": f"record_{number}", "summary": f"Work on record {number}.", "parameters": [key]}
+        if number % 2:
+            body = {"content": {"application/json": {"schema": {"type": "object", "properties": fields}}}}
+            paths[f"/records-{number}/{{id}}"] = {"post": operation | {"requestBody": body}}
+        else:
+            operation["parameters"] += [{"name": name, "in": "query", "schema": each} for name, each in fields.items()]
+            paths[f"/records-{number}/{{id}}"] = {"get": operation}
+    return {"openapi": "3.0.3", "info": {"title": "Records"}, "paths": paths}
+
+
+class LockTimer:
+    """Finds the longest transaction. On SQLite each holds the write lock from its start."""
+
+    def __init__(self):
+        self.seconds = self.cpu_seconds = 0.0
+        self._started = None
+
+    def __call__(self, execute, sql, params, many, context):
+        connection = context["connection"]
+        if connection.in_atomic_block and not self._started:
+            self._started = time.perf_counter(), time.process_time()
+            connection.on_commit(self._stop)
+        elif not connection.in_atomic_block:
+            self._stop()  # It was rolled back.
+        return execute(sql, params, many, context)
+
+    def _stop(self):
+        if self._started:
+            self.seconds = max(self.seconds, time.perf_counter() - self._started[0])
+            self.cpu_seconds = max(self.cpu_seconds, time.process_time() - self._started[1])
+            self._started = None
+
+
+def run_commands(home, commands):
     """Runs in a process of its own. Starting it and creating the store are not counted."""
     for name in [name for name in os.environ if name.startswith(STORE_VARIABLES)]:
         del os.environ[name]
-    os.environ.update(REACH_HOME=home, DJANGO_SETTINGS_MODULE="reach_site.settings")
+    os.environ.update(REACH_HOME=str(home), DJANGO_SETTINGS_MODULE="reach_site.settings")
     django.setup()
+    from django.core.management import call_command
+    from django.db import connection
+
     from reach_site.store import open_store
-    from registry.importers import import_operations, preview, read_file
-    from registry.models import Capability
-    from registry.roles import Author
+    from registry.manifests.files import export_manifest
 
     open_store()
-    started, cpu_started = time.perf_counter(), time.process_time()
-    found = preview(Author.host(), read_file(path), "api", base_url="http://127.0.0.1:9")
-    previewed = time.perf_counter()
-    import_operations(Author.host(), found, [candidate.key for candidate in found.importable])
-    ended, cpu = time.perf_counter(), time.process_time() - cpu_started
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return len(found.candidates), Capability.objects.count(), previewed - started, ended - previewed, cpu, peak
+    figures = []
+    for command in commands:
+        timer, started = LockTimer(), time.process_time()
+        with connection.execute_wrapper(timer), contextlib.redirect_stdout(io.StringIO()):
+            call_command(*command)
+        figures.append((time.process_time() - started, timer.seconds, timer.cpu_seconds))
+    return figures, export_manifest()
+
+
+def in_new_store(*commands):
+    with tempfile.TemporaryDirectory() as home, ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(run_commands, home, commands).result()
+
+
+def rows_for(description, folder):
+    from reach_base.exact_json import dumps
+
+    imported, manifest = in_new_store(("import", description, "--service", "api", "--base-url", "http://127.0.0.1:9"))
+    tools, first, edited = manifest["capabilities"], folder / "first.json", folder / "edited.json"
+    first.write_bytes(dumps(manifest))
+    edited.write_bytes(dumps(manifest | {"capabilities": [tool | {"timeout_ms": 5000} for tool in tools]}))
+    applied, _ = in_new_store(("apply", first), ("apply", edited), ("apply", edited))
+    steps = ("import", "apply, all new", "apply, all changed", "apply, none changed")
+    for step, (cpu, lock, lock_cpu) in zip(steps, imported + applied, strict=True):
+        times = (f"{1000 * seconds:,.0f} ms" for seconds in (cpu, lock, lock_cpu))
+        yield description.name, f"{len(tools):,}", step, f"{1000 * cpu / len(tools):.1f} ms", *times
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path, help="descriptions to compare with the first")
-    files, folder = parser.parse_args().files, os.environ.get("REACH_TEST_DATA")
-    if not (files or folder):
-        print(f"Skipped: REACH_TEST_DATA does not name the folder whose specs/ holds {' and '.join(FILES)}.")
-        return
-    print("| File | Operations | Saved | Preview | Saving | Each | CPU each | CPU ratio | Peak memory |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
-    first = None
-    for path in files or [Path(folder, "specs", name) for name in FILES]:
-        with tempfile.TemporaryDirectory() as home, ProcessPoolExecutor(1, get_context("spawn")) as process:
-            count, saved, previewing, saving, cpu, peak = process.submit(measure, path, home).result()
-        each, cpu_each = 1000 * (previewing + saving) / count, 1000 * cpu / count
-        first = first or cpu_each
-        print(
-            f"| {path.name} | {count:,} | {saved:,} | {previewing:.1f} s | {saving:.1f} s | {each:.1f} ms "
-            f"| {cpu_each:.1f} ms | {cpu_each / first:.2f} | {peak:.0f} MB |"
-        )
+    parser.add_argument("files", nargs="*", type=Path, help="descriptions to import")
+    files, data = parser.parse_args().files, os.environ.get("REACH_TEST_DATA")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for count in SIZES:
+            (folder / f"generated-{count}.json").write_text(json.dumps(generated(count)))
+        descriptions = sorted(folder.iterdir()) + (files or [Path(data, "specs", each) for each in FILES if data])
+        rows = [row for description in descriptions for row in rows_for(description, folder)]
+    print_table(["Description", "Tools", "Command", "CPU a tool", "CPU", "Write lock held", "CPU under the lock"], rows)
 
 
 if __name__ == "__main__":
