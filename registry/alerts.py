@@ -1,6 +1,6 @@
 """Alerts about what is registered: changed tools, expiring or refused credentials, and masks that match nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -44,9 +44,11 @@ def ask_for_review(service: str, capability: str, held: HeldForReview) -> None:
         raise_alert(TOOL_CHANGED, Alert.Severity.WARNING, message, key=key, service=service, subject=capability)
 
 
-def close_review(capability: str, by: str) -> None:
-    """For after any change to it. If it is still held, its next call says so again."""
-    close_alerts(standing_alerts([TOOL_CHANGED]).filter(subject=capability), by)
+def close_reviews(capabilities: Collection[str], by: str) -> None:
+    """Close the alerts of capabilities that were just edited. If one is still held, its next call raises another."""
+    standing = standing_alerts([TOOL_CHANGED])
+    if capabilities and (subjects := set(standing.values_list("subject", flat=True)).intersection(capabilities)):
+        close_alerts(standing.filter(subject__in=subjects), by)
 
 
 def _no_longer_held(alerts: QuerySet[Alert]) -> QuerySet[Alert]:

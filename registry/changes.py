@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Any
 
 from django.db import transaction
@@ -24,7 +23,7 @@ from registry.manifests.writer import (
     only_capabilities,
     warnings,
 )
-from registry.models import Capability, CapabilityVersion, Configured, Person, Service
+from registry.models import Capability, CapabilityVersion, Configured, Person
 from registry.proposals.submissions import Intent, submit
 from registry.proposals.transitions import reconcile_proposals
 from registry.roles import Author, sees_everything
@@ -37,41 +36,6 @@ MAX_VALUE_LENGTH = 200
 ABSENT = object()
 
 _KIND = KINDS["capabilities"]
-
-
-# Sets apart what a change would leave as it is, before the write lock is taken.
-# On SQLite every call waits for that lock, and a manifest of thousands of entries mostly says what is stored already.
-@dataclass
-class Comparison:
-    """It holds for as long as the registry's version does."""
-
-    to_write: list[Item] = field(default_factory=list)
-    in_place: list[tuple[Item, Configured]] = field(default_factory=list)
-    # What the author would have been told about those.
-    notes: list[str] = field(default_factory=list)
-
-
-def compare(author: Author, items: Sequence[Item]) -> Comparison:
-    comparison = Comparison()
-    changing_services: set[str] = set()
-    for kind in KINDS.values():
-        own = [item for item in items if item.kind is kind]
-        documents = [kind.with_defaults(item.document) for item in own]
-        existing = kind.existing(documents)
-        for item, document in zip(own, documents, strict=True):
-            row, trial = existing.get(kind.name_of(document)), WriteContext(author)
-            if (
-                row
-                and changing_services.isdisjoint(kind.services_in(document))
-                and kind.is_in_place(row, document, trial)
-            ):
-                comparison.in_place.append((item, row))
-                comparison.notes += trial.notes
-            else:
-                comparison.to_write.append(item)
-                if kind.section == "services":
-                    changing_services.add(document["name"])
-    return comparison
 
 
 def apply_changes(
@@ -100,22 +64,24 @@ def apply_changes(
             outcome, stored = submit(author, author.person, items, list(delete), intent)
             _conclude(stored and not dry_run, all(change.label == "capability" for change in outcome.changes))
         return outcome
+
+    def prepared() -> Writer:
+        writer = Writer(WriteContext(author, unattended), items, from_manifest)
+        writer.prepare()
+        return writer
+
     # On SQLite every call waits for the lock, so as much as can be is done before and after it.
     version = current_version()
-    comparison = read_unlocked(lambda: compare(author, items))
-    edits = comparison.to_write if delete == () and not prune else None
+    writer = read_unlocked(prepared)
+    edits = list(writer.edits) if delete == () and not prune else None
     warned = set(read_unlocked(lambda: warnings(edits)))
     if author.on_host:
         read_unlocked(lambda: load_checks(edits))
     with lock():
         if current_version() != version + 1:  # Someone else came in between.
-            comparison, edits, warned = Comparison(list(items)), None, set(warnings())
-        writer = Writer(author, from_manifest)
-        writer.context.unattended = unattended
-        writer.context.named_services = {item.document["name"] for item in items if item.kind.model is Service}
-        writer.keep(comparison.in_place)
-        writer.write(comparison.to_write, delete, prune)
-        outcome = Outcome(writer.changes, comparison.notes + writer.context.notes)
+            writer, edits, warned = prepared(), None, set(warnings())
+        writer.write(delete, prune)
+        outcome = Outcome(writer.changes, writer.context.notes)
         may_omit = from_manifest and not (prune or edits_only)
         standing = list(omitted_grant_notes(writer.written_rows())) if may_omit else []
         if writer.changes:

@@ -29,6 +29,11 @@ def read_unlocked(read: Callable[[], T]) -> T:
                 raise
 
 
+def lock_registry() -> None:
+    """Keep other writers waiting until the caller's transaction ends, without moving the counter."""
+    RegistryVersion.objects.select_for_update().get_or_create(pk=1)
+
+
 @contextmanager
 def changing_registry() -> Iterator[None]:
     """A transaction that moves the counter. Its row lock also makes writers take turns."""

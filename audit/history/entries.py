@@ -106,10 +106,14 @@ def record(kind: Entry.Kind, **fields: Any) -> None:
     insert(prepare(kind, **fields))
 
 
-def record_change(actor: str, subject: str, before: Any, after: Any) -> None:
+def prepare_change(actor: str, subject: str, before: Any, after: Any) -> Entry:
     status = "created" if before is None else "deleted" if after is None else "changed"
     detail = {"before": before, "after": after}
-    record(Entry.Kind.CHANGE, actor=actor, subject=subject, status=status, detail=detail)
+    return prepare(Entry.Kind.CHANGE, actor=actor, subject=subject, status=status, detail=detail)
+
+
+def record_change(actor: str, subject: str, before: Any, after: Any) -> None:
+    insert(prepare_change(actor, subject, before, after))
 
 
 def is_authentic(entry: Entry, keys: SigningKeys | None = None) -> bool:

@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
 
+import jsonschema_rs
 import regex
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
@@ -26,10 +27,12 @@ _KEYWORDS = (
 )
 _ROOT_KEYWORDS = {"$schema", "$id"}
 _meta_validator = Draft202012Validator(Draft202012Validator.META_SCHEMA)
+# Far faster, so it accepts a schema. The other says why one is refused.
+_native_meta_validator = jsonschema_rs.Draft202012Validator(Draft202012Validator.META_SCHEMA, validate_formats=False)
 
 
 def schema_problems(schema: Any) -> list[Problem]:
-    if error := best_match(_meta_validator.iter_errors(schema)):
+    if not _surely_valid(schema) and (error := best_match(_meta_validator.iter_errors(schema))):
         return list(explain(error))
     subschemas = dict(walk(schema))
     by_pointer = {_pointer(path): path for path in subschemas}
@@ -38,6 +41,13 @@ def schema_problems(schema: Any) -> list[Problem]:
             return [Problem(field_path([*path, "$anchor"]), "is already the name of another part")]
     problems = [problem for path, part in subschemas.items() for problem in _problems(part, path, by_pointer)]
     return problems or _endless_references(subschemas, by_pointer)
+
+
+def _surely_valid(schema: Any) -> bool:
+    try:
+        return _native_meta_validator.is_valid(schema)
+    except ValueError:  # Half a surrogate pair, say.
+        return False
 
 
 def _pointer(path: Path) -> str:

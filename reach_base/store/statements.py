@@ -1,12 +1,14 @@
 """Rows and statements for the path of a call, where the ORM's own work would cost more than the database's."""
 
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
-from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db import DEFAULT_DB_ALIAS, connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
 
@@ -87,6 +89,18 @@ def insert(row: models.Model) -> bool:
 
 def update(model: type[models.Model], where: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
     return updating(model, where, changes).execute()
+
+
+def execute_all(statements: Iterable[Statement]) -> None:
+    """Run the statements in order, inside the caller's transaction. Neighbours with the same SQL go in one batch."""
+    for sql, group in groupby(statements, attrgetter("sql")):
+        batch = list(group)
+        with transaction.atomic(), connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+            cursor.executemany(sql, [each.values for each in batch])
+            transaction.set_rollback(missed := cursor.rowcount < len(batch))
+        # Only one by one does it show which of them changed no row.
+        for each in batch if missed else ():
+            each.execute()
 
 
 def first_value(sql: str, values: Sequence[Any] = ()) -> Any:

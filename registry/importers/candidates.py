@@ -72,10 +72,10 @@ class Candidate:
 
 class Planner:
     def __init__(
-        self, holdings: WorkingEntries, service: str, form: Format, description: Description, address: str
+        self, working: WorkingEntries, service: str, form: Format, description: Description, address: str
     ) -> None:
         self._format = form
-        self._holdings, self._service, self._title = holdings, service, description.title
+        self._holdings, self._service, self._title = working, service, description.title
         # Choosing another of the description's servers as the base URL imports that server's operations.
         servers = {operation.server for operation in description.operations}
         self._server = address if address and address in servers else description.base_url
@@ -84,7 +84,7 @@ class Planner:
         live = set(Capability.objects.values_list("name", flat=True))
         asked = dict(open_proposals().filter(section=CAPABILITIES.section).values_list("name", "services"))
         in_service |= {name for name, services in asked.items() if service in services}
-        self._current = holdings.entries(CAPABILITIES, in_service)
+        self._current = working.entries(CAPABILITIES, in_service)
         # A name that has since passed to another service's capability is no longer ours.
         elsewhere = (live | asked.keys()) - in_service
         records = ImportedOperation.objects.filter(service=service).select_related("proposal")
@@ -158,7 +158,7 @@ def matched_records(description: Description, records: list[ImportedOperation]) 
     return matched | {operation.key: moved[operation.alias] for operation in newcomers if operation.alias in moved}
 
 
-def base_of(record: ImportedOperation, holdings: WorkingEntries) -> Document | None:
+def base_of(record: ImportedOperation, working: WorkingEntries) -> Document | None:
     """A proposed draft counts once it is published, and until then for those who build on it.
 
     If it is declined or withdrawn, its changes are offered again.
@@ -166,7 +166,7 @@ def base_of(record: ImportedOperation, holdings: WorkingEntries) -> Document | N
     proposal = record.proposal
     stands = proposal and (
         proposal.status == Proposal.Status.PUBLISHED
-        or holdings.waiting.get((proposal.section, proposal.name)) == proposal
+        or working.waiting.get((proposal.section, proposal.name)) == proposal
     )
     return record.proposed if stands else record.base
 

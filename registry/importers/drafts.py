@@ -2,14 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
-from reach_base import exact_json
 from reach_base.exact_json import same
 from reach_base.problems import Problem, join_path, printable
 from reach_base.schemas import Schema
-from reach_base.schemas.check import schema_problems
 from registry.adapters import adapter_class
 from registry.changes import changed_fields
 from registry.importers.formats import FORMATS, Format
@@ -44,9 +42,7 @@ def draft_of(operation: Operation, service: str, adapter: str) -> Document:
 
 def entry_problem(entry: Document, adapter: str) -> Problem | None:
     """The checks of the real write that need no database. Of several routes, that write checks each."""
-    problems = exact_json.value_problems(entry) or (
-        CAPABILITIES.problems(_without_sound_parameters(entry)) and CAPABILITIES.problems(entry)
-    )
+    problems = CAPABILITIES.problems(entry)
     if not problems and isinstance(route := entry["endpoint_config"], dict):
         kind = adapter_class(adapter)
         endpoint = {name: value for name, value in route.items() if name in kind.endpoint_schema["properties"]}
@@ -57,20 +53,6 @@ def entry_problem(entry: Document, adapter: str) -> Problem | None:
 @cache
 def _endpoint(adapter: str) -> Schema:
     return Schema(adapter_class(adapter).endpoint_schema)
-
-
-def _without_sound_parameters(entry: Document) -> Document:
-    """Checking schemas is most of a preview's cost, and a large API has the same parameters again and again."""
-    schema = entry["input_schema"]
-    properties = schema.get("properties", {})
-    unproven = {name: part for name, part in properties.items() if not _is_sound(exact_json.dumps(part))}
-    required = [name for name in schema.get("required", ()) if name in unproven or name not in properties]
-    return entry | {"input_schema": schema | {"properties": unproven, "required": required}}
-
-
-@lru_cache(maxsize=4096)
-def _is_sound(schema: bytes) -> bool:
-    return b'"$ref"' not in schema and not schema_problems(exact_json.loads(schema))
 
 
 def _stand_in_description(operation: Operation, adapter: str) -> str:

@@ -1,6 +1,7 @@
 """The second step of an import: writes the chosen operations through `apply_changes`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from django.db import transaction
 
@@ -22,7 +23,7 @@ from registry.models import ImportedOperation
 from registry.proposals.entries import activated, open_proposals
 from registry.proposals.submissions import Intent
 from registry.roles import Author
-from registry.version import changing_registry
+from registry.version import changing_registry, current_version, lock_registry, read_unlocked
 
 _STALE = "was changed after the preview; preview the import again"
 
@@ -53,35 +54,41 @@ def import_operations(
         if (activate and not author.is_admin) or not same(entries[one.name], one.current)
     ]
     check_items(items)
-    with changing_registry():
-        holdings = WorkingEntries(author)
-        present = existing_service(holdings, preview.service)
-        if (config_digest(present), base_url_of(present)) != (preview.present_config, preview.present_base_url):
-            raise InvalidInput(Problem("service", _STALE))
-        require_adapter(preview.adapter, present)
-        _check_unchanged(holdings, chosen)
-        wanted: Document = {"name": preview.service, "description": preview.title[:300], "team": team}
-        wanted |= {"adapter": preview.adapter, "config": preview.config}
-        if service := service_entry(present, wanted, preview.base_url):
-            items.insert(0, Item(SERVICES, service, "service"))
-        outcome = apply_changes(author, items, intent=Intent.SEND if activate else Intent.SAVE)
-        _record(preview, chosen, WorkingEntries(author))
-        if dry_run:
-            transaction.set_rollback(True)
-    return outcome
+    version = current_version()
+    present = read_unlocked(lambda: _check_unchanged(author, preview, chosen))
+    wanted: Document = {"name": preview.service, "description": preview.title[:300], "team": team}
+    wanted |= {"adapter": preview.adapter, "config": preview.config}
+    if service := service_entry(present, wanted, preview.base_url):
+        items.insert(0, Item(SERVICES, service, "service"))
+
+    @contextmanager
+    def lock() -> Iterator[None]:
+        # The records are stored even if no entry changes, so they need a transaction around that of the write.
+        with transaction.atomic():
+            lock_registry()
+            with changing_registry():
+                if current_version() != version + 1 and not same(_check_unchanged(author, preview, chosen), present):
+                    raise InvalidInput(Problem("service", _STALE))
+                yield
+            if not dry_run:
+                _record(preview, chosen, WorkingEntries(author))
+
+    return apply_changes(author, items, intent=Intent.SEND if activate else Intent.SAVE, dry_run=dry_run, lock=lock)
 
 
-def _check_unchanged(holdings: WorkingEntries, chosen: list[Candidate]) -> None:
-    """An entry merged from an older one would undo the edit, or replace a capability that has taken its name."""
-    present = holdings.entries(CAPABILITIES, (candidate.name for candidate in chosen))
-    raise_if_any(
-        Problem(candidate.name, _STALE)
-        for candidate in chosen
-        if not same(present.get(candidate.name), candidate.current)
-    )
+def _check_unchanged(author: Author, preview: Preview, chosen: list[Candidate]) -> Document | None:
+    """Refuse a preview that is out of date, as importing it would undo someone's edit. Returns the service's entry."""
+    working = WorkingEntries(author)
+    service = existing_service(working, preview.service)
+    if (config_digest(service), base_url_of(service)) != (preview.present_config, preview.present_base_url):
+        raise InvalidInput(Problem("service", _STALE))
+    require_adapter(preview.adapter, service)
+    present = working.entries(CAPABILITIES, (candidate.name for candidate in chosen))
+    raise_if_any(Problem(each.name, _STALE) for each in chosen if not same(present.get(each.name), each.current))
+    return service
 
 
-def _record(preview: Preview, chosen: list[Candidate], holdings: WorkingEntries) -> None:
+def _record(preview: Preview, chosen: list[Candidate], working: WorkingEntries) -> None:
     earlier = dict(
         ImportedOperation.objects.filter(service=preview.service, proposal__in=open_proposals()).values_list(
             "capability", "base"
@@ -97,7 +104,7 @@ def _record(preview: Preview, chosen: list[Candidate], holdings: WorkingEntries)
             alias=candidate.alias,
             base=candidate.draft,
         )
-        if proposal := holdings.waiting.get((CAPABILITIES.section, candidate.name)):
+        if proposal := working.waiting.get((CAPABILITIES.section, candidate.name)):
             # The base stays that of the live capability, also over several imports into one proposal.
             record.base = earlier.get(candidate.name, candidate.base)
             record.proposal, record.proposed = proposal, candidate.draft

@@ -61,8 +61,8 @@ def preview(
 
     Raises `InvalidInput` if the description cannot be read at all.
     """
-    holdings = WorkingEntries(author)
-    existing = existing_service(holdings, service)
+    working = WorkingEntries(author)
+    existing = existing_service(working, service)
     present = base_url_of(existing)
     if isinstance(source, str) and _is_a_service(source, existing, adapter):
         base_url = source
@@ -75,7 +75,7 @@ def preview(
         form, description = read_description(source, existing)
         suggested = suggested_base_url(description, source, form.adapter)
     address = completed_base_url(base_url, description) if base_url else present or suggested
-    planner = Planner(holdings, service, form, description, address.rstrip("/"))
+    planner = Planner(working, service, form, description, address.rstrip("/"))
     candidates = [*map(planner.candidate, track(description.operations)), *planner.gone()]
     config = existing["config"] if existing else {}
     return Preview(
@@ -101,10 +101,10 @@ def _is_a_service(url: str, existing: Document | None, adapter: str) -> bool:
     return adapter in discoverable_adapters()
 
 
-def existing_service(holdings: WorkingEntries, name: str) -> Document | None:
+def existing_service(working: WorkingEntries, name: str) -> Document | None:
     raise_if_any(problem.under("service") for problem in Schema(NAME).problems(name))
-    service = holdings.entries(SERVICES, [name]).get(name)
-    if holdings.is_foreign(SERVICES, name, service):
+    service = working.entries(SERVICES, [name]).get(name)
+    if working.is_foreign(SERVICES, name, service):
         raise InvalidInput(Problem("service", f"the name '{name}' belongs to another team"))
     return service
 

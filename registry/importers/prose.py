@@ -26,6 +26,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!vs\.) (?![a-z])
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+@lru_cache(maxsize=4096)
 def describe_operation(summary: str, details: str) -> str:
     headline, sentences = _sentences(summary)[:2], _sentences(details)
     if len(headline) == 1 and sentences:
@@ -35,6 +36,7 @@ def describe_operation(summary: str, details: str) -> str:
     return _joined([*headline, *sentences][:2], MAX_DESCRIPTION_LENGTH)
 
 
+@lru_cache(maxsize=4096)
 def describe_field(text: str) -> str:
     return _joined(_sentences(text)[:2], MAX_FIELD_LENGTH)
 
@@ -63,7 +65,6 @@ def _sentences(text: str) -> list[str]:
     return [sentence.strip() for sentence in _SENTENCE_END.split(_plain(text[:_READ_LENGTH])) if sentence.strip()]
 
 
-@lru_cache(maxsize=4096)
 def _plain(text: str) -> str:
     blocks: dict[str, list[str]] = {"paragraph_open": [], "heading_open": []}
     for opening, token in pairwise(_markdown.parse(_HIDDEN.sub("", text))):

@@ -13,7 +13,7 @@ from reach_base.problems import InvalidInput, raise_if_any
 from registry.changes import Item, Outcome, Proposed, apply_changes, check_items
 from registry.lifecycle import authoring
 from registry.manifests.kinds import KINDS
-from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.base import Document, WriteContext
 from registry.manifests.writer import Writer
 from registry.models import Capability
 from registry.proposals import entries
@@ -117,7 +117,7 @@ def _amend(author: Author, fields: Fields, names: Sequence[str]) -> Outcome:
         items, doomed = writes_to_publish([*beneath, *(chosen[key] for key in wanted)])
         check_items(items)
         with transaction.atomic():
-            Writer(author).write(items, doomed)
+            Writer(WriteContext(author), items).write(doomed)
             transaction.set_rollback(True)
     return outcome
 

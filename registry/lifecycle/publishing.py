@@ -11,6 +11,7 @@ from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
 from registry.credentials.secrets import current_addresses
 from registry.lifecycle.review import Review, reviews_of
 from registry.manifests.kinds import KINDS
+from registry.manifests.kinds.base import WriteContext
 from registry.manifests.writer import Item, Outcome, Writer, check_items, only_capabilities, warnings
 from registry.models import Credential, Proposal
 from registry.proposals import entries
@@ -27,12 +28,16 @@ TRIES = 10
 class _Plan:
     """What publishing these proposals involves. Working it out changes nothing."""
 
-    def __init__(self, proposals: list[Proposal], agents: Collection[str]) -> None:
+    def __init__(self, author: Author, proposals: list[Proposal], agents: Collection[str]) -> None:
         self.reviews = reviews_of(proposals)
         self.items, self.doomed = writes_to_publish(review.proposal for review in self.reviews)
         tools = [review.capability for review in self.reviews if review.capability]
         self.items += [item for agent in dict.fromkeys(agents) for tool in tools for item in grants_for(agent, tool)]
         self.warned = set(self.warnings())
+        proposers = {each.name: each.authors for each in proposals if each.section == "capabilities"}
+        self.writer = Writer(WriteContext(author, proposers=proposers), self.items)
+        if not any(item.problems for item in self.items):
+            self.writer.prepare()
 
     def warnings(self) -> list[str]:
         return warnings(None if self.doomed else self.items)
@@ -48,7 +53,7 @@ def publish(author: Author, seen: Mapping[int, str], grant_to: Collection[str] =
     for _try in range(TRIES):
         # On SQLite every call waits for the lock, so as much as can be is done before and after it.
         version = current_version()
-        plan = read_unlocked(lambda: _Plan(select_proposals(_reviewable(author), seen), grant_to))
+        plan = read_unlocked(lambda: _Plan(author, select_proposals(_reviewable(author), seen), grant_to))
         with changing_registry():
             if current_version() == version + 1:
                 writer = _publish(author, plan, seen)
@@ -63,12 +68,11 @@ def publish(author: Author, seen: Mapping[int, str], grant_to: Collection[str] =
 
 
 def _publish(author: Author, plan: _Plan, seen: Mapping[int, str]) -> Writer:
-    proposals = select_proposals(_reviewable(author), seen)
+    select_proposals(_reviewable(author), seen)
     raise_if_any(problem for review in plan.reviews for problem in _refusals(author, review, seen))
     check_items(plan.items)
-    writer = Writer(author)
-    writer.context.proposers = {each.name: each.authors for each in proposals if each.section == "capabilities"}
-    writer.write(plan.items, plan.doomed)
+    writer = plan.writer
+    writer.write(plan.doomed)
     raise_if_any(problem for review in plan.reviews for problem in _secret_address_problems(review))
     for review in plan.reviews:
         set_status(author, review.proposal, Proposal.Status.PUBLISHED)

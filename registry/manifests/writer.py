@@ -8,14 +8,13 @@ from typing import Any
 
 from django.db.models import ProtectedError
 
-from audit.history.entries import record_change
-from reach_base.exact_json import same
-from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
+from audit.history.entries import inserting, prepare_change
+from reach_base.problems import Problem, invalid, raise_if_any
+from reach_base.store.statements import Statement, execute_all
 from registry.manifests.kinds import KINDS, kind_of
-from registry.manifests.kinds.base import BrokenRow, Document, Kind, WriteContext
-from registry.manifests.kinds.rules import fault_notes
-from registry.models import Capability, Configured, Route
-from registry.roles import Author
+from registry.manifests.kinds.base import BrokenRow, Document, Kind, Write, WriteContext
+from registry.manifests.kinds.rules import check_conditions
+from registry.models import Capability, Configured, Route, Service
 
 # Each one costs a search for the nearest name, made while calls may be waiting for the write lock.
 MAX_BROKEN_ROWS = 20
@@ -108,19 +107,40 @@ def _repeated(items: Sequence[Item]) -> Iterable[Problem]:
             yield Problem(item.origin, f"{item.kind.label} '{name}' is also defined at {earlier.origin}")
 
 
+def _change(kind: Kind[Any], before: Document | None, after: Document | None) -> Change:
+    return Change(kind.label, kind.name_of(kind.with_defaults(after or before or {})), before, after)
+
+
 class Writer:
-    def __init__(self, author: Author, from_manifest: bool = False) -> None:
-        self.context = WriteContext(author)
+    """Carries out one change in two steps: `prepare` before the write lock is taken, and `write` under it."""
+
+    def __init__(self, context: WriteContext, items: Sequence[Item], from_manifest: bool = False) -> None:
+        self.context = context
         self.changes: list[Change] = []
         # The kinds of which a row was saved or deleted, even to no effect.
         self.touched: set[Kind[Any]] = set()
-        self._from_manifest = from_manifest
+        # After `prepare`: the items that differ from what is stored.
+        self.edits: list[Item] = []
+        self._items, self._from_manifest = items, from_manifest
+        self._writes: dict[Kind[Any], list[Write[Any]]] = {}
+        self._history: dict[Write[Any], Statement] = {}
+        # Where each row's entry came from, whether or not it had to be written.
         self._origins: dict[Configured, str] = {}
+        context.named_services = {item.document["name"] for item in items if item.kind.model is Service}
 
-    def write(self, items: Sequence[Item], delete: Iterable[Configured] = (), prune: bool = False) -> None:
-        """The caller holds the registry's lock, and rolls back if this raises."""
-        for kind in KINDS.values():
-            self._write_all(kind, [item for item in items if item.kind is kind])
+    def prepare(self) -> None:
+        """Compare the items with their rows, and do all the work that needs no lock. Writes nothing.
+
+        The result holds only for as long as the registry's version does. `write` calls this if nobody has.
+        """
+        for kind in () if self._writes else KINDS.values():
+            self._writes[kind] = self._prepare(kind, [item for item in self._items if item.kind is kind])
+
+    def write(self, delete: Iterable[Configured] = (), prune: bool = False) -> None:
+        """Store the items and delete the rows. The caller holds the registry's lock, and rolls back if this raises."""
+        self.prepare()
+        for kind, writes in self._writes.items():
+            self._save(kind, writes)
         order = [kind.model for kind in reversed(KINDS.values())]
         for row in sorted(delete, key=lambda row: order.index(type(row))):
             self._delete(row)
@@ -128,25 +148,40 @@ class Writer:
             self._delete(row)
         self._handle_broken_rows()
         self._add_replacements()
-        self.context.notes += fault_notes(self._written("rule"), self._written("capability", "workflow"))
+        rules = {write.row.name: write.origin for write in self._writes[KINDS["rules"]] if write.is_change}
+        tools = {change.name for change in self.changes if change.label in ("capability", "workflow") and change.after}
+        self.context.notes += check_conditions(rules, tools)
 
-    def _write_all(self, kind: Kind[Any], items: list[Item]) -> None:
-        """Stops after the first kind with problems, since those would only echo through the later kinds."""
-        problems: list[Problem] = []
+    def _prepare(self, kind: Kind[Any], items: list[Item]) -> list[Write[Any]]:
         documents = [kind.with_defaults(item.document) for item in items]
-        existing = kind.existing(documents)
+        existing, writes = kind.existing(documents), []
         for item, document in zip(items, documents, strict=True):
-            row = existing.get(kind.name_of(document)) or kind.model(from_manifest=self._from_manifest)
-            try:
-                self._write(kind, row, document)
+            row = existing.get(kind.name_of(document))
+            if row and kind.can_skip(row, document, self.context):
                 self._origins[row] = item.origin
-            except InvalidInput as error:
-                problems += [problem.under(item.origin) for problem in error.problems]
-        raise_if_any(problems)
+                continue
+            before = kind.state(row) if row else None
+            writes.append(
+                write := Write(row or kind.model(from_manifest=self._from_manifest), document, item.origin, before)
+            )
+            self.edits.append(item)
+            with write.collecting_problems():
+                kind.prepare(write, self.context)
+            if write.after and write.is_change:
+                self._history[write] = self._history_entry(_change(kind, before, write.after))
+        return writes
 
-    def keep(self, in_place: Iterable[tuple[Item, Configured]]) -> None:
-        """Count as written the entries whose rows are known to match them."""
-        self._origins |= {row: item.origin for item, row in in_place}
+    def _save(self, kind: Kind[Any], writes: list[Write[Any]]) -> None:
+        """Store one kind's entries. Problems end the change here, since they would only echo through later kinds."""
+        if not writes:
+            return
+        self.touched.add(kind)
+        kind.save_all([write for write in writes if not write.problems], self.context)
+        raise_if_any(problem for write in writes for problem in write.problems)
+        self._origins |= {write.row: write.origin for write in writes}
+        changes = {write: _change(kind, write.before, write.after) for write in writes if write.is_change}
+        self.changes += changes.values()
+        execute_all(self._history.get(write) or self._history_entry(change) for write, change in changes.items())
 
     def written_rows(self) -> set[Configured]:
         return set(self._origins)
@@ -170,7 +205,8 @@ class Writer:
         except ProtectedError as error:
             users = ", ".join(sorted({self._mention(user) for user in error.protected_objects})[:5])
             raise invalid(f"{kind.label} {row} is still used by {users}") from None
-        self._record(kind, before, None)
+        self.changes.append(change := _change(kind, before, None))
+        self._history_entry(change).execute()
 
     def _handle_broken_rows(self) -> None:
         problems: list[Problem] = []
@@ -185,9 +221,6 @@ class Writer:
                 else:
                     problems.append(Problem("", f"a {kind.label} that only an admin may change would break"))
         raise_if_any(problems)
-
-    def _written(self, *labels: str) -> set[str]:
-        return {change.name for change in self.changes if change.label in labels and change.after}
 
     def _changed_names(self) -> set[str]:
         states = (state for change in self.changes for state in (change.before, change.after) if state)
@@ -209,23 +242,12 @@ class Writer:
         return message if self.context.author.is_admin else message.partition("; did you mean")[0]
 
     def _add_replacements(self) -> None:
+        self._from_manifest = False  # Or the next prune would remove them.
         for kind in KINDS.values():
             deleted = (change.before for change in self.changes if change.label == kind.label and not change.after)
-            for document in list(kind.replacements([kind.with_defaults(entry) for entry in deleted if entry])):
-                self._write(kind, kind.model(), kind.with_defaults(document))
+            documents = kind.replacements([kind.with_defaults(entry) for entry in deleted if entry])
+            self._save(kind, self._prepare(kind, [Item(kind, document) for document in documents]))
 
-    def _write(self, kind: Kind[Any], row: Configured, document: Document) -> None:
-        if row.pk and kind.matches(row, document):
-            return
-        before = kind.state(row) if row.pk else None
-        self.touched.add(kind)
-        kind.save(row, document, self.context)
-        saved = kind.rows().get(pk=row.pk)
-        if not same(before, after := kind.state(saved)):
-            kind.after_change(saved, self.context)
-            self._record(kind, before, after)
-
-    def _record(self, kind: Kind[Any], before: Document | None, after: Document | None) -> None:
-        name = kind.name_of(kind.with_defaults(after or before or {}))
-        self.changes.append(Change(kind.label, name, before, after))
-        record_change(self.context.author.name, f"{kind.label} {name}", before, after)
+    def _history_entry(self, change: Change) -> Statement:
+        subject = f"{change.label} {change.name}"
+        return inserting(prepare_change(self.context.author.name, subject, change.before, change.after))

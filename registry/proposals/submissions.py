@@ -17,7 +17,7 @@ from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.credentials.secrets import SECRET_NAMES, current_addresses
 from registry.manifests.kinds import KINDS, kind_of
-from registry.manifests.kinds.base import Document, Kind
+from registry.manifests.kinds.base import Document, Kind, WriteContext
 from registry.manifests.writer import Item, Outcome, Proposed, Writer
 from registry.models import Configured, ImportedOperation, Person, Proposal, ProposalService, Rule
 from registry.proposals import entries, proposed_secrets
@@ -82,8 +82,8 @@ def submit(
     # Wording that comes with another change may describe it, so the two wait together.
     sent = [each for each in requests if each.status == Proposal.Status.PENDING]
     reworded = [each for each in sent if _only_rewords(each, rules) and not each.secrets]
-    writer = Writer(author)
-    writer.write([Item(each.kind, each.document, each.origin) for each in reworded])
+    writer = Writer(WriteContext(author), [Item(each.kind, each.document, each.origin) for each in reworded])
+    writer.write()
     outcome.changes += writer.changes
     for each in reworded:
         each.live = each.document
@@ -150,7 +150,7 @@ def _dry_run(author: Author, scope: Scope, requests: list[_Submission]) -> list[
     credentials = KINDS["credentials"]
     with transaction.atomic():
         warned = set(credentials.warnings())
-        Writer(author).write(items, doomed)
+        Writer(WriteContext(author), items).write(doomed)
         rows = entries.live_rows(each.key for each in requests)
         for each in requests:
             if each.document:

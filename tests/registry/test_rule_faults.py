@@ -3,6 +3,8 @@
 import pytest
 
 from reach_base.expressions.type_errors import ConditionTrial, Fault
+from reach_base.problems import InvalidInput
+from registry.models import Rule
 from tests.support import cast
 
 SCHEMA = {
@@ -59,6 +61,26 @@ def test_saving_a_rule_or_a_tool_names_the_tools_that_the_rule_breaks(store):
     assert note.startswith("rule cap cannot be checked for query_order, where there is no parameter 'amount'")
     (note,) = cast.configure(capabilities=[cast.query_order(name="find_order")]).notes
     assert "for find_order, where" in note
-    (note,) = cast.configure(rules=[cap | {"capability": "refund_*", "when": 'params.amount > "500"'}]).notes
-    assert "for refund_order" in note and "another type" in note
     assert cast.configure(rules=[cap | {"when": "'crm' in capability.services && params.amount > 500"}]).notes == []
+
+
+@pytest.mark.parametrize("capability", ["refund_order", "refund_*", "*"])
+def test_a_cap_written_as_text_is_refused(store, capability):
+    cast.configure(**cast.shop_manifest("http://127.0.0.1:9"))
+    cap = {"name": "cap", "capability": capability, "when": 'params.amount > "100"', "effect": "deny"}
+
+    with pytest.raises(InvalidInput, match=r"rules\[0\].when: cannot be checked for refund_order: .* without quotes"):
+        cast.configure(rules=[cap])
+
+    assert not Rule.objects.exists()
+
+
+def test_a_tool_whose_types_do_not_fit_an_older_rule_is_saved_with_a_note(store):
+    cap = {"name": "cap", "capability": "refund_*", "when": "params.amount > 500", "effect": "deny"}
+    cast.configure(**cast.shop_manifest("http://127.0.0.1:9"), rules=[cap])
+    tool = cast.refund_order(name="refund_in_words")
+    schema = tool["input_schema"] | {"properties": tool["input_schema"]["properties"] | {"amount": {"type": "string"}}}
+
+    (note,) = cast.configure(capabilities=[tool | {"input_schema": schema}]).notes
+
+    assert "for refund_in_words" in note and "another type" in note

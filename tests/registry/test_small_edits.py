@@ -1,14 +1,20 @@
 """An edit costs what it changes, and not what the registry holds. Nothing may be missed for that."""
 
 from contextlib import contextmanager
+from decimal import Decimal
+from functools import partial
 
 import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
+from audit.models import Entry
+from reach_base.exact_json import dumps
 from reach_base.problems import InvalidInput
+from reach_base.store import statements
 from registry.changes import apply_changes
 from registry.manifests.files import items_of
+from registry.manifests.kinds import KINDS
 from registry.models import Capability, Grant
 from registry.snapshot import current_snapshot
 from registry.version import changing_registry
@@ -150,3 +156,50 @@ def test_an_edit_is_checked_against_its_own_grants_and_rules_among_others():
         apply({"capabilities": [cast.refund_order(input_schema={"type": "object", "properties": {}})]})
 
     assert [note for note in notes if "shop/query_order" in note and "has no effect" in note]
+
+
+def test_more_new_entries_add_no_reads_under_the_lock():
+    def reads_under_the_lock(names):
+        queries = CaptureQueriesContext(connection)
+
+        @contextmanager
+        def lock():
+            with changing_registry(), queries:
+                yield
+
+        service = f"for-{names[0]}"
+        route = {"service": service, "path": "/orders/{order_id}"}
+        manifest = {
+            "services": [cast.http_service(service, URL)],
+            "capabilities": [query_order(name=name, endpoint_config=route) for name in names],
+            "grants": [cast.grant(resource=f"{service}/{name}") for name in names],
+        }
+        assert len(apply(manifest, lock=lock).changes) == 1 + 2 * len(names)
+        return sum(query["sql"].startswith("SELECT") for query in queries)
+
+    assert reads_under_the_lock(["a1", "a2"]) == reads_under_the_lock([f"b{number}" for number in range(20)])
+
+
+def test_a_version_and_its_history_entry_say_what_was_stored():
+    cast.person("ann", "approver")
+    given = query_order(adapter="http", timeout_ms=Decimal("5000.0"), retries=2, approvers=["zed", "ann"])
+
+    (change,) = [each for each in apply({"capabilities": [given]}).changes if each.label == "capability"]
+
+    row = KINDS["capabilities"].rows().get(name="query_order")
+    recorded = Entry.objects.order_by("pk").last().detail["after"]
+    stored = dumps(KINDS["capabilities"].document(row))
+    assert dumps(change.after) == dumps(row.versions.first().document) == dumps(recorded) == stored
+
+
+def test_a_statement_that_changes_no_row_is_noticed_within_a_batch():
+    missed = []
+    batch = [
+        statements.updating(Capability, {"name": name}, {"retries": 7}, otherwise=partial(missed.append, name))
+        for name in ("query_order", "gone", "refund_order")
+    ]
+
+    with transaction.atomic():
+        statements.execute_all(batch)
+
+    assert (missed, list(Capability.objects.values_list("retries", flat=True))) == (["gone"], [7, 7])

@@ -221,7 +221,7 @@ def _is_file(raw: Document) -> bool:
 
 def _numbers(raw: Document, *names: str) -> dict[str, int | Decimal]:
     """A limit in quotes is still a limit."""
-    texts = {name: as_text(raw.get(name)) for name in names}
+    texts = {name: as_text(raw[name]) for name in names if name in raw}
     return {name: exact_json.loads(text) for name, text in texts.items() if _NUMBER.fullmatch(text)}
 
 

@@ -10,26 +10,28 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 from reach_base.schemas import Schema, closed, declared_names, object_schema
 from reach_base.schemas.check import schema_problems
+from reach_base.store import statements
 from reach_base.text.triggers import compile_trigger
 from registry.access import ownership
 from registry.access.approvers import approver_prefetches, eligible_approvers, named_approvers
 from registry.adapters import adapter_class
-from registry.alerts import close_review
+from registry.alerts import close_reviews
 from registry.manifests.kinds import resilience, shaping
 from registry.manifests.kinds.base import (
     DESCRIPTION,
     HOST_ONLY,
+    MAX_IN_VALUES,
     NAME,
     WORDS,
     BrokenRow,
+    BulkKind,
     Document,
-    Kind,
+    Write,
     WriteContext,
     installed_adapter,
-    named,
 )
 from registry.manifests.kinds.people import APPROVERS, set_approvers
-from registry.models import Action, Capability, Person, Route, Sensitivity, Service, Workflow
+from registry.models import Action, Capability, CapabilityVersion, Person, Route, Sensitivity, Service
 from registry.snapshot import CapabilityEntry
 
 _WORD = {"type": "string", "pattern": r"\S", "maxLength": 64}
@@ -77,8 +79,7 @@ def routes_kept_without_driver(row: Capability, document: Document) -> list[Rout
 
 
 def checked_route(field: str, config: Document, document: Document, context: WriteContext) -> Route:
-    name = config["service"]
-    service = context.services[name] = context.services.get(name) or named(Service, name, f"{field}.service")
+    service = context.service(config["service"], f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
     adapter = installed_adapter(service, f"{field}.service")
@@ -135,7 +136,7 @@ def _pattern_problems(trigger: Document, schema: Document) -> Iterator[str]:
             yield f"its group '{name}' is not a parameter{suggestion(name, declared)}"
 
 
-class CapabilityKind(Kind[Capability]):
+class CapabilityKind(BulkKind[Capability]):
     section = "capabilities"
     label = "capability"
     model = Capability
@@ -197,8 +198,7 @@ class CapabilityKind(Kind[Capability]):
         yield from shaping.capability_problems(document)
 
     def related_values(self, row: Capability) -> Document:
-        routes = [config_of(route) for route in row.routes.all()]
-        return {"endpoint_config": routes[0] if len(routes) == 1 else routes, "approvers": named_approvers(row)}
+        return {"endpoint_config": _endpoint_config(row.routes.all()), "approvers": named_approvers(row)}
 
     def matches(self, row: Capability, document: Document) -> bool:
         routes = row.routes.all()
@@ -207,8 +207,10 @@ class CapabilityKind(Kind[Capability]):
             del completed["adapter"]
         return super().matches(row, completed)
 
-    def save(self, row: Capability, document: Document, context: WriteContext) -> None:
-        require_free_name(row, document["name"])
+    def prepare(self, write: Write[Capability], context: WriteContext) -> None:
+        row, document = write.row, write.document
+        if not row.pk and document["name"] in context.workflow_names:
+            raise InvalidInput(Problem("name", "is taken by a workflow"))
         if routes := routes_kept_without_driver(row, document):
             document = {"action": row.action} | document
         else:
@@ -216,23 +218,26 @@ class CapabilityKind(Kind[Capability]):
         require_host_for_routes(row, routes, document, context)
         document = {"action": implied_action(routes)} | document
         raise_if_any(resilience.capability_problems(document))
-        existed = bool(row.pk)
-        if existed:
-            row.routes.all().delete()
-        super().save(row, document, context)
-        for position, route in enumerate(routes):
-            route.capability, route.position = row, position
-        Route.objects.bulk_create(routes)
-        if existed or document["approvers"]:
-            set_approvers(row, document["approvers"], context)
+        # `adapter` is only checked, and never stored.
+        stored = {
+            "adapter": None,
+            "endpoint_config": _endpoint_config(routes),
+            "approvers": sorted(document["approvers"]),
+        }
+        self.prepare_row(write, document | stored, version=row.version + 1)
+        if _differs(write, "endpoint_config"):
+            write.routes = routes
 
-    def after_change(self, row: Capability, context: WriteContext) -> None:
-        author = context.author.name
-        if proposers := context.proposers.get(row.name):
-            author = f"{', '.join(proposers)} (published by {author})"
-        new_version(row, self.document(row), author)
-        if row.version > 1:
-            close_review(row.name, context.author.name)
+    def save_all(self, writes: Sequence[Write[Capability]], context: WriteContext) -> None:
+        changed = [write for write in writes if write.is_change]
+        super().save_all(changed, context)
+        _replace_routes([write for write in changed if write.routes])
+        for write in changed:
+            if write.document["approvers"] or _differs(write, "approvers"):
+                with write.collecting_problems():
+                    set_approvers(Capability.objects.get(pk=write.row.pk), write.document["approvers"], context)
+        statements.execute_all(new_version(write.row, write.after, context) for write in changed if write.after)
+        close_reviews({write.row.name for write in changed if write.before}, context.author.name)
 
     def broken_rows(self) -> Iterator[BrokenRow]:
         return resilience.broken_fallbacks()
@@ -253,17 +258,34 @@ def input_problems(document: Document) -> Iterator[Problem]:
         yield Problem("input_schema.type", "must be 'object', because parameters are named")
 
 
-def require_free_name(row: Capability, name: str) -> None:
-    """Capabilities and workflows are called alike, so they share their names."""
-    if not row.pk and Capability.objects.filter(name=name).exists():
-        other = "capability" if isinstance(row, Workflow) else "workflow"
-        raise InvalidInput(Problem("name", f"is taken by a {other}"))
+def _endpoint_config(routes: Iterable[Route]) -> Document | list[Document]:
+    configs = [config_of(route) for route in routes]
+    return configs[0] if len(configs) == 1 else configs
 
 
-def new_version(row: Capability, document: Document, author: str) -> None:
-    row.version += 1
-    row.save(update_fields=["version"])
-    row.versions.create(number=row.version, document=document, author=author)
+def _differs(write: Write[Capability], field: str) -> bool:
+    """Compare one field as text, since the order of a route's keys is that of its query and headers."""
+    return exact_json.dumps((write.before or {}).get(field)) != exact_json.dumps((write.after or {}).get(field))
+
+
+def _replace_routes(writes: Sequence[Write[Capability]]) -> None:
+    edited = [write.row.pk for write in writes if write.before]
+    for start in range(0, len(edited), MAX_IN_VALUES):
+        Route.objects.filter(capability__in=edited[start : start + MAX_IN_VALUES]).delete()
+    services = dict(Service.objects.values_list("name", "pk")) if writes else {}
+    for write in writes:
+        for position, route in enumerate(write.routes):
+            vars(route).update(capability_id=write.row.pk, service_id=services[route.service.name], position=position)
+    statements.execute_all(statements.inserting(route) for write in writes for route in write.routes)
+
+
+def new_version(row: Capability, document: Document, context: WriteContext) -> statements.Statement:
+    """Return the insert that keeps the entry under the row's present version number, to roll back to."""
+    author = context.author.name
+    if proposers := context.proposers.get(row.name):
+        author = f"{', '.join(proposers)} (published by {author})"
+    values = {"capability_id": row.pk, "number": row.version, "document": document, "author": author}
+    return statements.inserting(statements.new(CapabilityVersion, **values))
 
 
 def compiled_entry(document: Document, services: Mapping[str, Service]) -> CapabilityEntry:
@@ -286,18 +308,18 @@ def require_host_for_routes(
     row: Capability, routes: Sequence[Route], document: Document, context: WriteContext
 ) -> None:
     """The input schema counts too, as it limits what an agent can put into the endpoint."""
-    if context.author.on_host or not (wanted := _on_host(routes)):
+    if context.author.on_host or not (wanted := _on_host(routes, context)):
         return
-    if not (row.pk and wanted <= _on_host(row.routes.all())):
+    if not (row.pk and wanted <= _on_host(row.routes.all(), context)):
         raise InvalidInput(Problem("endpoint_config", HOST_ONLY))
     if not exact_json.same(row.input_schema, document["input_schema"]):
         raise InvalidInput(Problem("input_schema", HOST_ONLY))
 
 
-def _on_host(routes: Iterable[Route]) -> set[bytes]:
+def _on_host(routes: Iterable[Route], context: WriteContext) -> set[bytes]:
     found = set()
     for route in routes:
-        service = route.service
+        service = context.service(route.service.name, "endpoint_config")
         endpoints = [route.endpoint, *([route.options["job"]["poll"]] if "job" in route.options else [])]
         if any(adapter_class(service.adapter).endpoint_touches_host(service.config, each) for each in endpoints):
             found.add(exact_json.canonical([service.name, route.endpoint, route.options.get("job")]))

@@ -246,16 +246,21 @@ class CredentialKind(Kind[Credential]):
     def state(self, row: Credential) -> Document:
         return self.document(row) | {"secret_set_at": row.secret_set_at and row.secret_set_at.isoformat()}
 
-    def is_in_place(self, row: Credential, document: Document, context: WriteContext) -> bool:
+    def can_skip(self, row: Credential, document: Document, context: WriteContext) -> bool:
+        if document["service"] in context.changed_services:
+            return False
         adapter = adapter_class(row.service.adapter)
         public = {name: value for name, value in document.items() if name not in secrets.SECRET_NAMES}
         if adapter.unavailable or secrets.is_stale(row) or not same(self.with_defaults(self.document(row)), public):
             return False
+        scratch = WriteContext(context.author)  # If the entry has to be saved, that gives its notes.
         try:
-            entry = entry_secrets(row, row.service, document, adapter.secret_names(row.type, row.config), context)
+            entry = entry_secrets(row, row.service, document, adapter.secret_names(row.type, row.config), scratch)
         except InvalidInput:
             return False
-        return entry.readable and entry.values == entry.stored and not row.secret_file
+        if unchanged := entry.readable and entry.values == entry.stored and not row.secret_file:
+            context.notes += scratch.notes
+        return unchanged
 
     def save(self, row: Credential, document: Document, context: WriteContext) -> None:
         service = named(Service, document["service"], "service")

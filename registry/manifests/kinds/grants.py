@@ -5,7 +5,7 @@ from django.db.models import Q, QuerySet
 
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
-from registry.manifests.kinds.base import BrokenRow, Document, Kind, all_names, no_such
+from registry.manifests.kinds.base import MAX_IN_VALUES, BrokenRow, BulkKind, Document, all_names, no_such
 from registry.models import Action, Agent, Capability, Configured, EndUser, Grant, Service
 from registry.snapshot.flows import WORKFLOW
 
@@ -14,11 +14,9 @@ SUBJECT_FORMS = "must be an agent's name, type:<agent type>, *, user:<user id> o
 # No end user can be in this group.
 NOBODY = "group:nobody"
 _RESOURCE = re.compile(r"label:[^\s*]{1,100}|[A-Za-z0-9_*-]{1,64}/[A-Za-z0-9_*-]{1,64}")
-# SQLite allows only so many values in one `IN`.
-_MAX_VALUES = 900
 
 
-class GrantKind(Kind[Grant]):
+class GrantKind(BulkKind[Grant]):
     section = "grants"
     label = "grant"
     model = Grant
@@ -113,7 +111,7 @@ def _named_by(grants: list[Grant]) -> QuerySet[Capability]:
 def _capabilities_with(column: str, values: Iterable[str]) -> QuerySet[Capability]:
     """At least the rows with these values. Reading thousands of others would keep calls waiting for the write lock."""
     wanted, rows = set(values) - {""}, Capability.objects.order_by()
-    return rows.filter(**{f"{column}__in": wanted}) if len(wanted) <= _MAX_VALUES else rows
+    return rows.filter(**{f"{column}__in": wanted}) if len(wanted) <= MAX_IN_VALUES else rows
 
 
 def _capability(grant: Grant) -> str:

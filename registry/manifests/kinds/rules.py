@@ -8,10 +8,19 @@ from typing import Any
 from django.db.models import Q
 
 from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError, compiled
-from reach_base.expressions.type_errors import ConditionTrial
-from reach_base.problems import Problem
+from reach_base.expressions.type_errors import ConditionTrial, Fault
+from reach_base.problems import Problem, raise_if_any
 from reach_base.schemas import closed, declared_names, object_schema
-from registry.manifests.kinds.base import DESCRIPTION, NAME, BrokenRow, Document, Kind, all_names, no_such
+from registry.manifests.kinds.base import (
+    DESCRIPTION,
+    MAX_IN_VALUES,
+    NAME,
+    BrokenRow,
+    BulkKind,
+    Document,
+    all_names,
+    no_such,
+)
 from registry.models import Capability, Route, Rule
 from registry.snapshot.flows import WORKFLOW
 
@@ -25,8 +34,10 @@ VARIABLES: dict[str, Collection[str] | None] = {
 }
 
 NAMES_SHOWN = 10
-# SQLite allows only so many values in one `IN`.
-_MAX_NAMES = 900
+_WRONG_TYPE = (
+    'it uses a parameter as a value of another type, as when a number is compared with the text "500"; '
+    "write numbers without quotes, and read text as a number with double()"
+)
 # The columns behind a condition's `capability`.
 _COLUMNS = {
     "name": "name",
@@ -37,7 +48,7 @@ _COLUMNS = {
 }
 
 
-class RuleKind(Kind[Rule]):
+class RuleKind(BulkKind[Rule]):
     section = "rules"
     label = "rule"
     model = Rule
@@ -89,21 +100,32 @@ def _takes_only_declared(schema: Document) -> bool:
     return False in (limits.get("additionalProperties"), limits.get("unevaluatedProperties"))
 
 
-def fault_notes(written_rules: Collection[str], written_tools: Collection[str]) -> Iterator[str]:
-    """About these rules at any tool, and about any rule at these tools."""
+def check_conditions(written_rules: Mapping[str, str], written_tools: Collection[str]) -> list[str]:
+    """Try these rules at every tool, and every rule at these tools. Returns notes on calls that would get `rule_error`.
+
+    `written_rules` maps each name to the origin of its entry. One of those that uses a parameter as a value of another
+    type is a mistake, and raises `InvalidInput`. An older rule never keeps a tool from being saved.
+    """
     rules = Rule.objects.filter(when__contains="params")
-    if len(written_rules) + len(written_tools) <= _MAX_NAMES:
+    if len(written_rules) + len(written_tools) <= MAX_IN_VALUES:
         at_tools = Q(capability__in=written_tools) | Q(capability__contains="*") if written_tools else Q()
-        rules = rules.filter(Q(name__in=written_rules) | at_tools)
+        rules = rules.filter(Q(name__in=list(written_rules)) | at_tools)
+    notes, problems = [], []
     for rule in rules if written_rules or written_tools else ():
         only = None if rule.name in written_rules else written_tools
-        trial = ConditionTrial(rule.when, "params")
-        faults: dict[tuple[bool, str], list[str]] = defaultdict(list)
-        for tool, schema in _covered(rule, only) if trial.applies else ():
-            if fault := trial.fault(schema, {"capability": tool}):
-                faults[fault.only_if_left_out, fault.field].append(tool["name"])
-        for (only_if_left_out, field), names in faults.items():
-            yield _note(rule, names, only_if_left_out, field)
+        check = ConditionTrial(rule.when, "params")
+        faults: dict[Fault, list[str]] = defaultdict(list)
+        for tool, schema in _covered(rule, only) if check.applies else ():
+            if fault := check.fault(schema, {"capability": tool}):
+                faults[fault].append(tool["name"])
+        for fault, names in faults.items():
+            if only is None and not fault.field:
+                text = f"cannot be checked for {_listed(names)}: {_WRONG_TYPE}"
+                problems.append(Problem("when", text).under(written_rules[rule.name]))
+            else:
+                notes.append(f"rule {rule} cannot be checked for {_listed(names)}{_cause(fault)}")
+    raise_if_any(problems)
+    return notes
 
 
 def _covered(rule: Rule, only: Collection[str] | None) -> Iterator[tuple[dict[str, Any], Mapping[str, Any]]]:
@@ -112,7 +134,7 @@ def _covered(rule: Rule, only: Collection[str] | None) -> Iterator[tuple[dict[st
     rows = Capability.objects.filter(Q(name__startswith=start) if wildcard else Q(name=start)).order_by("name")
     if wildcard and only is not None:
         only = {name for name in only if fnmatchcase(name, rule.capability)}
-        rows = rows.filter(name__in=only) if len(only) <= _MAX_NAMES else rows
+        rows = rows.filter(name__in=only) if len(only) <= MAX_IN_VALUES else rows
     services = defaultdict(list)
     if "services" in rule.when:
         for name, service in Route.objects.filter(capability__in=rows).values_list("capability__name", "service__name"):
@@ -122,18 +144,17 @@ def _covered(rule: Rule, only: Collection[str] | None) -> Iterator[tuple[dict[st
             yield dict(zip(_COLUMNS, (name, *rest), strict=True)) | {"services": services.get(name, [WORKFLOW])}, schema
 
 
-def _note(rule: Rule, names: list[str], only_if_left_out: bool, field: str) -> str:
+def _listed(names: list[str]) -> str:
     more = len(names) - NAMES_SHOWN
-    tools = ", ".join(names[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
-    start = f"rule {rule} cannot be checked for {tools}"
-    if not field:
-        return (
-            f"{start}, and denies such calls with rule_error: it uses a parameter as a value of another type, "
-            'as when a number is compared with the text "500"; double() reads text as a number'
-        )
-    if only_if_left_out:
-        return f"{start} when a call leaves out '{field}', and denies it with rule_error; test for that with has()"
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _cause(fault: Fault) -> str:
+    if not fault.field:
+        return f", and denies such calls with rule_error: {_WRONG_TYPE}"
+    if fault.only_if_left_out:
+        return f" when a call leaves out '{fault.field}', and denies it with rule_error; test for that with has()"
     return (
-        f"{start}, where there is no parameter '{field}', and denies such calls with rule_error; "
+        f", where there is no parameter '{fault.field}', and denies such calls with rule_error; "
         "narrow the rule's capability, or test for the parameter with has()"
     )

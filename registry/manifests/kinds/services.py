@@ -8,7 +8,17 @@ from reach_base.schemas import Schema, object_schema
 from registry.access import ownership
 from registry.access.approvers import PUBLISH, approver_prefetches, holders, named_approvers
 from registry.adapters import adapter_class, adapter_names
-from registry.manifests.kinds.base import DESCRIPTION, NAME, OPTIONAL_NAME, Document, Kind, WriteContext, named, no_such
+from registry.manifests.kinds.base import (
+    DESCRIPTION,
+    NAME,
+    OPTIONAL_NAME,
+    Document,
+    Kind,
+    Write,
+    WriteContext,
+    named,
+    no_such,
+)
 from registry.manifests.kinds.people import APPROVERS, set_approvers, set_holders
 from registry.manifests.kinds.resilience import SERVICE_FIELDS
 from registry.models import Person, Service, Team
@@ -57,6 +67,10 @@ class ServiceKind(Kind[Service]):
     def related_values(self, row: Service) -> Document:
         team = row.team.name if row.team else ""
         return {"team": team, "approvers": named_approvers(row), "publishers": holders(row, PUBLISH)}
+
+    def prepare(self, write: Write[Service], context: WriteContext) -> None:
+        name, adapter, config = (write.document[field] for field in ("name", "adapter", "config"))
+        context.changed_services[name] = Service(name=name, adapter=adapter, config=config)
 
     def save(self, row: Service, document: Document, context: WriteContext) -> None:
         if row.pk and row.adapter != document["adapter"]:

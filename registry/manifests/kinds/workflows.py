@@ -14,7 +14,7 @@ from reach_base.schemas import MAX_PROBLEMS, closed, declared_names, object_sche
 from reach_base.text.references import Template
 from registry.access.approvers import approver_prefetches, named_approvers
 from registry.manifests.kinds.base import NAME, BrokenRow, Document, Kind, WriteContext, all_names, no_such
-from registry.manifests.kinds.capabilities import CapabilityKind, input_problems, new_version, require_free_name
+from registry.manifests.kinds.capabilities import CapabilityKind, input_problems, new_version
 from registry.manifests.kinds.people import set_approvers
 from registry.models import Action, Capability, Workflow
 from registry.snapshot import CapabilityEntry
@@ -225,14 +225,17 @@ class WorkflowKind(Kind[Workflow]):
         return {"approvers": named_approvers(row)}
 
     def save(self, row: Workflow, document: Document, context: WriteContext) -> None:
-        require_free_name(row, document["name"])
+        if not row.pk and Capability.objects.filter(name=document["name"]).exists():
+            raise InvalidInput(Problem("name", "is taken by a capability"))
         row.action = Action.EXECUTE
         super().save(row, document, context)
         # Guardian's permissions are those of the table's own model.
         set_approvers(Capability.objects.get(pk=row.pk), document["approvers"], context)
 
     def after_change(self, row: Workflow, context: WriteContext) -> None:
-        new_version(row, self.document(row), context.author.name)
+        row.version += 1
+        row.save(update_fields=["version"])
+        new_version(row, self.document(row), context).execute()
 
     def broken_rows(self) -> Iterator[BrokenRow]:
         """A workflow is never dropped for you, so what it calls cannot be removed from under it."""
