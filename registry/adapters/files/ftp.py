@@ -117,11 +117,13 @@ def _end_tls(connected: socket.socket) -> None:
 class FtpSession(Session):
     """Commands get single names, so that no server's way of reading a path matters."""
 
-    refusals = (ftplib.error_perm,)
     failures = (ftplib.Error, OSError, EOFError)
 
     def __init__(self, client: Client, limit: int) -> None:
         self._client, self._limit = client, limit
+
+    def is_refusal(self, error: Exception) -> bool:
+        return isinstance(error, ftplib.error_perm)
 
     def entries(self) -> Iterator[Entry]:
         times = {}

@@ -17,22 +17,9 @@ from registry.adapters.files.store import FOLDER, Entry, RemoteStore, Session, V
 from registry.adapters.servers import cause_of
 
 
-class Refused(Exception):
-    """The server answered with an error."""
-
-
 class _Client(paramiko.SFTPClient):
     # What the base class has, and its type stubs lack.
     _request: Any
-
-    def _convert_status(self, msg: paramiko.Message) -> None:
-        """paramiko raises the same `OSError` for a server's no as for a broken connection."""
-        try:
-            super()._convert_status(msg)  # type: ignore[misc]
-        except FileNotFoundError:
-            raise
-        except OSError as error:
-            raise Refused(cause_of(error)) from None
 
     def entries(self, folder: str) -> Iterator[Entry]:
         """paramiko's own listing fails whole at one name that is not UTF-8."""
@@ -51,11 +38,15 @@ class _Client(paramiko.SFTPClient):
 
 
 class SftpSession(Session):
-    refusals = (Refused, FileNotFoundError)
-    failures = (Refused, OSError, EOFError, UnicodeError, paramiko.SSHException, paramiko.SFTPError)
+    failures = (OSError, EOFError, UnicodeError, paramiko.SSHException, paramiko.SFTPError)
 
     def __init__(self, client: _Client, root: str) -> None:
         self._client, self._folder = client, root
+
+    def is_refusal(self, error: Exception) -> bool:
+        # paramiko raises `OSError` for the server's error status, and also for writing to a closed channel.
+        channel = self._client.get_channel()
+        return isinstance(error, OSError) and channel is not None and not channel.closed
 
     def entries(self) -> Iterator[Entry]:
         return self._client.entries(self._folder)

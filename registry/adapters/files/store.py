@@ -117,9 +117,12 @@ def broken(cause: str, deadline: Deadline, renaming: bool) -> AdapterError:
 class Session(ABC):
     """Logged in, with a current folder that starts at the root."""
 
-    # What its library raises when the server says no, and for all else.
-    refusals: tuple[type[Exception], ...]
+    # Everything that its library raises.
     failures: tuple[type[Exception], ...]
+
+    @abstractmethod
+    def is_refusal(self, error: Exception) -> bool:
+        """Whether one of the `failures` is the server saying no, and not a broken connection."""
 
     @abstractmethod
     def entries(self) -> Iterable[Entry]: ...
@@ -197,8 +200,8 @@ class RemoteStore(Store):
 def _made(session: Session, name: str) -> Entry | None:
     try:
         session.make_folder(name)
-    except session.refusals:
-        if session.entry(name) is None:
+    except session.failures as error:
+        if not session.is_refusal(error) or session.entry(name) is None:
             raise
     return session.entry(name)
 
@@ -207,7 +210,7 @@ def _made(session: Session, name: str) -> Entry | None:
 def _explained(session: Session, visit: Visit, renaming: bool) -> Iterator[None]:
     try:
         yield
-    except session.refusals as error:
-        raise BusinessRefusal(f"The server refused: {cause_of(error).rstrip('.')}.") from None
     except session.failures as error:
+        if session.is_refusal(error):
+            raise BusinessRefusal(f"The server refused: {cause_of(error).rstrip('.')}.") from None
         raise broken(cause_of(error).rstrip("."), visit.deadline, renaming) from None

@@ -1,6 +1,5 @@
 """Streamable HTTP: each message is posted, and answered with JSON or with a stream of events."""
 
-import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +18,6 @@ from registry.adapters.mcp.messages import Message, answer_to, is_answer, parsed
 GOODBYE_SECONDS = 2
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-_LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
 class HttpChannel:
@@ -110,7 +108,8 @@ class Events:
         if piece:
             rest = piece.removeprefix(b"\n") if self._after_return else piece
             self._after_return = piece.endswith(b"\r")
-            *ends, unfinished = _LINE_END.split(rest)
+            ends = rest.splitlines()
+            unfinished = ends.pop() if ends and not rest.endswith((b"\r", b"\n")) else b""
             for end in ends:
                 self._take(bytes(self._line) + end)
                 self._line.clear()

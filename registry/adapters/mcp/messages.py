@@ -1,6 +1,7 @@
 """JSON-RPC messages. The SDK's client is not used, as it reads decimals as floats and has its own connections."""
 
 from contextlib import suppress
+from functools import cache
 from typing import Any, Protocol
 
 from reach_base import exact_json
@@ -83,7 +84,7 @@ def accepted_tool(endpoint: Config, tools: list[Message]) -> Message:
     if not (named := [tool for tool in tools if tool["name"] == name]):
         raise HeldForReview(f"The server no longer offers the tool {printable(name)}.", "gone")
     for offered in map(definition_of, named):
-        if changed := [part for part in PINNED if not exact_json.same(offered.get(part), accepted.get(part))]:
+        if changed := [part for part in PINNED if not _same(offered.get(part), accepted.get(part))]:
             message = f"The tool {printable(name)} has changed its {' and '.join(changed)}, and is held for review."
             raise HeldForReview(message, exact_json.digest(offered).hex())
     return named[0]
@@ -141,17 +142,25 @@ def _part(block: Any) -> Any:
 
 
 def _not_repeating(structured: Any, parts: list[Any]) -> list[Any]:
-    """For older clients, servers repeat the structured result as text: whole, or each of its values."""
-    values = list(structured.values()) if isinstance(structured, dict) else [structured]
-    items = [item for value in values if isinstance(value, list) for item in value]
-    known = set(map(exact_json.canonical, [structured, *values, *items]))
+    """Drop the parts that only repeat the structured result, whole or in pieces, as servers do for older clients."""
+
+    @cache
+    def pieces() -> set[bytes]:
+        values = list(structured.values()) if isinstance(structured, dict) else [structured]
+        items = [item for value in values if isinstance(value, list) for item in value]
+        return set(map(exact_json.canonical, [*values, *items]))
 
     def repeats(part: Any) -> bool:
-        with suppress(ServiceFault):
-            return exact_json.canonical(part) in known or (
-                isinstance(part, str)
-                and exact_json.canonical(payloads.decoded(part.encode(errors="replace"), "json", "")) in known
-            )
-        return False
+        readings = [part]
+        if isinstance(part, str):
+            with suppress(ServiceFault):
+                readings.append(payloads.decoded(part.encode(errors="replace"), "json", ""))
+        is_whole = any(_same(each, structured) for each in readings)
+        return is_whole or any(exact_json.canonical(each) in pieces() for each in readings)
 
     return [part for part in parts if not repeats(part)]
+
+
+def _same(one: Any, other: Any) -> bool:
+    """`exact_json.same`, sparing its slow comparison for values that are also written alike."""
+    return one == other and (exact_json.dumps(one) == exact_json.dumps(other) or exact_json.same(one, other))

@@ -1,7 +1,6 @@
 """The SQL adapter: its settings, their checks, and the course of one attempt."""
 
-from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
+from typing import Any
 
 from reach_base.deadline import Deadline
 from registry.adapters import jump_hosts
@@ -40,9 +39,6 @@ class SqlAdapter(SqlSettings, Adapter):
         with self._pools.connection(self._account(attempt.login), job.deadline) as connection:
             try:
                 reply = self._database.run(connection, job)
-            except DBAPIError as error:
-                # SQLAlchemy's own text quotes the statement, so only the driver's error goes on.
-                raise self._database.explain(error.orig) from None
             except self._database.driver_error as error:
                 raise self._database.explain(error) from None
             if not job.read_only:
@@ -62,10 +58,10 @@ class SqlAdapter(SqlSettings, Adapter):
             return Account(self._database.url.username, None)
         return Account(login.config.get("username", self._database.url.username), login.secret)
 
-    def _commit(self, connection: Connection) -> None:
+    def _commit(self, connection: Any) -> None:
         try:
             self._database.commit(connection)
-        except DBAPIError as error:
-            if self._database.refused_commit(error.orig):
-                raise self._database.explain(error.orig) from None
-            raise NoAnswer(f"The database did not confirm the commit: {error.orig}") from None
+        except self._database.driver_error as error:
+            if self._database.refused_commit(error):
+                raise self._database.explain(error) from None
+            raise NoAnswer(f"The database did not confirm the commit: {getattr(error, 'orig', error)}") from None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL
 
 from reach_base.addresses import AddressRefused, host_problem, resolve
 from reach_base.deadline import Deadline
@@ -49,10 +49,7 @@ class Account:
 class Database(ABC):
     """One service's database. Connections are in autocommit mode, and `run` opens the transaction."""
 
-    # The SQLAlchemy dialect and driver.
-    driver: str
     driver_error: ClassVar[type[Exception]]
-    engine_options: ClassVar[dict[str, Any]] = {"isolation_level": "AUTOCOMMIT"}
     enforces_read_only: ClassVar[bool] = True
     # A query that works whenever the database does.
     probe = "SELECT 1"
@@ -82,14 +79,18 @@ class Database(ABC):
         """A new driver connection. Raises `NotSent` or `AuthenticationRefused`."""
 
     @abstractmethod
-    def run(self, connection: Connection, job: Job) -> Reply:
+    def run(self, connection: Any, job: Job) -> Reply:
         """Begin a transaction and run the statement. A write that ended in time is left ready to commit."""
 
-    def commit(self, connection: Connection) -> None:
-        connection.exec_driver_sql("COMMIT")
+    def ping(self, connection: Any) -> None:  # noqa: B027
+        """Raise the driver's error if an idle connection no longer works. Needed only if `reset` keeps connections."""
 
     @abstractmethod
-    def reset(self, connection: Connection) -> bool:
+    def commit(self, connection: Any) -> None:
+        """Commit what `run` has left ready."""
+
+    @abstractmethod
+    def reset(self, connection: Any) -> bool:
         """Undo what is uncommitted and forget the call. False if the connection must be closed instead."""
 
     @abstractmethod

@@ -1,13 +1,13 @@
 """Any other dialect that SQLAlchemy can load. Little is known of it, so only the host may set it up."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import URL, Connection, text
-from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, NoSuchModuleError, SQLAlchemyError
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, text
+from sqlalchemy.exc import DataError, IntegrityError, NoSuchModuleError, SQLAlchemyError
 
 from reach_base import exact_json
 from reach_base.addresses import host_problem
@@ -22,12 +22,11 @@ from registry.adapters.sql.statement import Bind, Statement
 
 class GenericDatabase(Database):
     driver_error = SQLAlchemyError
-    engine_options = {}
     enforces_read_only = False
 
     def __init__(self, url: URL) -> None:
         super().__init__(url)
-        self.driver = url.drivername
+        self._engine_for = lru_cache(maxsize=16)(self._new_engine)
         self.probe = "SELECT 1 FROM DUAL" if url.get_backend_name() == "oracle" else "SELECT 1"
 
     def url_problems(self) -> Iterator[str]:
@@ -58,15 +57,14 @@ class GenericDatabase(Database):
     def connect(self, account: Account, deadline: Deadline) -> Any:
         if self.url.host:
             database.look_up(self.url.host, self.url.port or 0, deadline)
-        kind: Any = self.url.get_dialect()
-        dialect = kind(dbapi=kind.import_dbapi())
         try:
-            arguments, options = dialect.create_connect_args(
-                self.url.set(username=account.username, password=account.password)
-            )
-            return dialect.connect(*arguments, **options)
+            return self._engine_for(account).connect()
         except Exception as error:
-            raise NotSent(f"Could not connect to the database: {error}") from None
+            raise NotSent(f"Could not connect to the database: {getattr(error, 'orig', error)}") from None
+
+    def _new_engine(self, account: Account) -> Engine:
+        url = self.url.set(username=account.username, password=account.password)
+        return create_engine(url, poolclass=NullPool, hide_parameters=True)
 
     def run(self, connection: Connection, job: Job) -> Reply:
         if job.read_only and job.statement.visibly_writes:
@@ -97,11 +95,11 @@ class GenericDatabase(Database):
 
     def reset(self, connection: Connection) -> bool:
         # Some drivers commit when they are closed.
-        with suppress(DBAPIError):
-            connection.rollback()
+        connection.rollback()
         return False
 
     def explain(self, error: Any) -> AdapterError:
+        # SQLAlchemy's own text quotes the statement, so only the driver's error is passed on.
         return ServiceFault(str(getattr(error, "orig", error)).partition("\n")[0])
 
     def refused_commit(self, error: Any) -> bool:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from sqlalchemy import Connection
-
 from reach_base import sockets
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
@@ -25,7 +23,6 @@ _OPTIONS = {"sslmode": ("disable", "prefer", "require", "verify-full"), "sslroot
 
 
 class MySql(Database):
-    driver = "mysql+pymysql"
     driver_error = pymysql.Error if INSTALLED else Exception
     takes_jump_host = True
 
@@ -47,13 +44,17 @@ class MySql(Database):
         url = self.url.set(port=self.url.port or DEFAULT_PORT)
         return mysql_connection.connect(url, account, deadline, self.jump.connect if self.jump else sockets.connect)
 
-    def run(self, connection: Connection, job: Job) -> Reply:
-        driver: Any = connection.connection.driver_connection
-        return mysql_statements.run(driver, job)
+    def ping(self, connection: Any) -> None:
+        connection.ping(reconnect=False)
 
-    def reset(self, connection: Connection) -> bool:
-        driver: Any = connection.connection.driver_connection
-        return driver.forget_call()
+    def run(self, connection: Any, job: Job) -> Reply:
+        return mysql_statements.run(connection, job)
+
+    def commit(self, connection: Any) -> None:
+        connection.commit()
+
+    def reset(self, connection: Any) -> bool:
+        return connection.reset()
 
     def explain(self, error: Any) -> AdapterError:
         return mysql_connection.explain(error)

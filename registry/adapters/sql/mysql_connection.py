@@ -65,7 +65,6 @@ class Session(pymysql.Connection):
     _write_timeout: float
     _execute_command: Any
     _read_ok_packet: Any
-    _force_close: Any
     server_version: str
 
     _server: Any = None
@@ -117,11 +116,11 @@ class Session(pymysql.Connection):
         """Hanging up is the only way to stop rows that are on their way. The driver would read them all."""
         if self._result and self._result.unbuffered_active:
             self._result.unbuffered_active = False
-            self._force_close()
+            self.close()
         if self._result and not self.open:
             self._result.has_next = False
 
-    def forget_call(self) -> bool:
+    def reset(self) -> bool:
         """Rolls back, and drops variables, locks and temporary tables. False if it cannot serve another call."""
         if self._interrupted or not self.open:
             return False

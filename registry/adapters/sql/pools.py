@@ -1,12 +1,14 @@
-"""A pool of connections for each login of one service."""
+"""A pool of the driver's own connections for each user of one database.
+
+SQLAlchemy's pool is not used: it cannot pass a deadline to a new connection, and it took a third of a small query's
+time.
+"""
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-
-from sqlalchemy import Connection, QueuePool, create_engine
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from typing import Any
 
 from reach_base.deadline import Deadline
 from reach_base.phases import phase
@@ -16,55 +18,54 @@ from registry.adapters.sql.database import Account, Database
 # A pool is replaced at this age, so no connection idles for 3 minutes and the host is looked up afresh.
 POOL_SECONDS = 150
 
-# SQLAlchemy asks for a new connection without arguments, on the thread of the call that needs it.
-_deadline: ContextVar[Deadline] = ContextVar("sql_deadline")
-
 
 class _Pool:
-    def __init__(self, database: Database, account: Account, size: int) -> None:
+    """The idle connections of one database user."""
+
+    def __init__(self, database: Database, account: Account) -> None:
         self.account = account
         self.retired = False
         self._database = database
-        self._engine = create_engine(
-            f"{database.driver}://",
-            creator=lambda: database.connect(account, _deadline.get()),
-            poolclass=QueuePool,
-            pool_size=size,
-            max_overflow=0,
-            pool_pre_ping=True,
-            pool_use_lifo=True,
-            hide_parameters=True,
-            **database.engine_options,
-        )
+        self._idle: list[Any] = []
         self._lock = threading.Lock()
         self._expiry = threading.Timer(POOL_SECONDS, self.retire)
         self._expiry.daemon = True
         self._expiry.start()
 
-    def take(self, deadline: Deadline) -> Connection:
-        _deadline.set(deadline)
-        try:
-            return self._engine.connect()
-        except DBAPIError as error:
-            raise NotSent(f"Could not connect to the database: {error.orig}") from None
+    def take(self, deadline: Deadline) -> Any:
+        """Return the most recently used connection that still works, or else a new one."""
+        while True:
+            with self._lock:
+                if not self._idle:
+                    break
+                connection = self._idle.pop()
+            try:
+                self._database.ping(connection)
+                return connection
+            except self._database.driver_error:
+                self._close(connection)
+        return self._database.connect(self.account, deadline)
 
-    def give_back(self, connection: Connection) -> None:
-        reusable = False
-        with suppress(SQLAlchemyError, self._database.driver_error):
-            reusable = not connection.invalidated and self._database.reset(connection)
-        if not reusable:
-            connection.invalidate()
-        with self._lock:
-            if self.retired:
-                connection.invalidate()
-            connection.close()
+    def give_back(self, connection: Any) -> None:
+        with suppress(self._database.driver_error):
+            if self._database.reset(connection):
+                with self._lock:
+                    if not self.retired:
+                        self._idle.append(connection)
+                        return
+        self._close(connection)
 
     def retire(self) -> None:
         """Close the idle connections now, and the busy ones as they come back."""
         self._expiry.cancel()
         with self._lock:
-            self.retired = True
-            self._engine.dispose()
+            self.retired, idle, self._idle = True, self._idle, []
+        for connection in idle:
+            self._close(connection)
+
+    def _close(self, connection: Any) -> None:
+        with suppress(self._database.driver_error):
+            connection.close()
 
 
 class Pools:
@@ -74,12 +75,12 @@ class Pools:
         self._lock = threading.Lock()
         self._pools: dict[str | None, _Pool] = {}
         # These outlive the pools, so that the limit holds while an old pool drains beside a new one.
-        self._slots: dict[str | None, threading.Semaphore] = {}
+        self._slots: dict[str | None, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(size))
 
     @contextmanager
-    def connection(self, account: Account, deadline: Deadline) -> Iterator[Connection]:
+    def connection(self, account: Account, deadline: Deadline) -> Iterator[Any]:
         with self._lock:
-            slots = self._slots.setdefault(account.username, threading.Semaphore(self._size))
+            slots = self._slots[account.username]
         if deadline.passed():
             raise NotSent("No time was left to reach the database.", code="timeout")
         if not slots.acquire(timeout=deadline.remaining()):
@@ -106,5 +107,5 @@ class Pools:
             if pool and pool.account != account:
                 pool.retire()
             if not pool or pool.retired:
-                pool = self._pools[account.username] = _Pool(self._database, account, self._size)
+                pool = self._pools[account.username] = _Pool(self._database, account)
             return pool

@@ -11,7 +11,6 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 from psycopg.types import TypeInfo
 from psycopg.types.array import register_array
-from sqlalchemy import Connection
 
 from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
@@ -38,9 +37,7 @@ _LASTING_CODES = {"25006": "read_only_violation", "42501": "service_permission_d
 
 
 class Postgres(Database):
-    driver = "postgresql+psycopg"
     driver_error = psycopg.Error
-    engine_options = Database.engine_options | {"use_native_hstore": False}
     takes_jump_host = True
 
     def url_problems(self) -> Iterable[str]:
@@ -55,30 +52,37 @@ class Postgres(Database):
     def connect(self, account: Account, deadline: Deadline) -> psycopg.Connection[Any]:
         return postgres_connection.connect(self.url, account, deadline, self.jump)
 
-    def run(self, connection: Connection, job: Job) -> Reply:
-        driver: Any = connection.connection.driver_connection
+    def ping(self, connection: psycopg.Connection[Any]) -> None:
+        _command(connection, "")
+
+    def run(self, connection: psycopg.Connection[Any], job: Job) -> Reply:
         arguments = Arguments()
         sql = job.statement.render(job.params, arguments.place, _EMPTY_LISTS)
         allowed = job.milliseconds_left()
         # Once a transaction has run a query, PostgreSQL refuses to make it writable.
         begin = "BEGIN READ ONLY; SELECT 1" if job.read_only else "BEGIN"
-        driver.execute(f"{begin}; {_FORMATS}{_time_limits(job)}")
-        shape = _describe(driver, sql, arguments.names)
+        _command(connection, f"{begin}; {_FORMATS}{_time_limits(job)}")
+        shape = _describe(connection, sql, arguments.names)
         if allowed - job.milliseconds_left() > PROMPT_MILLISECONDS:
-            driver.execute(_time_limits(job))
-        reply = _reply(driver, sql, arguments.values, shape, job)
+            _command(connection, _time_limits(job))
+        reply = _reply(connection, sql, arguments.values, shape, job)
         if not job.read_only:
-            if driver.info.transaction_status != TransactionStatus.INTRANS:
+            if connection.info.transaction_status != TransactionStatus.INTRANS:
                 raise lasting_failure("bad_statement", "A statement may not control the transaction.")
             # No timeout covers COMMIT, so deferred checks run now, while a failure is still a known outcome.
-            driver.execute(f"{_time_limits(job)}; SET CONSTRAINTS ALL IMMEDIATE")
+            _command(connection, f"{_time_limits(job)}; SET CONSTRAINTS ALL IMMEDIATE")
             job.require_time()
         return reply
 
-    def reset(self, connection: Connection) -> bool:
-        driver: Any = connection.connection.driver_connection
-        driver.rollback()
-        driver.execute("DISCARD ALL")
+    def commit(self, connection: psycopg.Connection[Any]) -> None:
+        _command(connection, "COMMIT")
+
+    def reset(self, connection: psycopg.Connection[Any]) -> bool:
+        if (status := connection.info.transaction_status) == TransactionStatus.ACTIVE:
+            return False  # The statement is still under way, as an unfinished COPY is.
+        if status != TransactionStatus.IDLE:
+            _command(connection, "ROLLBACK")
+        _command(connection, "DISCARD ALL")
         return True
 
     def explain(self, error: psycopg.Error) -> AdapterError:
@@ -103,6 +107,14 @@ class Postgres(Database):
         return answered and not str(error.sqlstate).startswith(_COMMIT_IN_DOUBT)
 
 
+def _command(connection: psycopg.Connection[Any], sql: str) -> None:
+    """Run SQL of our own directly through libpq, as a cursor costs several times as much."""
+    result = connection.pgconn.exec_(sql.encode())
+    if result.status == ExecStatus.FATAL_ERROR:
+        error = psycopg.errors.error_from_result(result)
+        raise error if error.sqlstate else psycopg.OperationalError(str(error))
+
+
 def _time_limits(job: Job) -> str:
     left = job.milliseconds_left()
     return (
@@ -111,30 +123,30 @@ def _time_limits(job: Job) -> str:
     )
 
 
-def _describe(driver: psycopg.Connection[Any], sql: str, names: list[str]) -> PGresult:
+def _describe(connection: psycopg.Connection[Any], sql: str, names: list[str]) -> PGresult:
     """The types of the parameters and columns. Here the server also refuses more than one statement."""
-    driver.pgconn.send_prepare(b"", sql.encode())
+    connection.pgconn.send_prepare(b"", sql.encode())
     try:
-        _answer(driver)
+        _answer(connection)
     except (psycopg.errors.IndeterminateDatatype, psycopg.errors.AmbiguousParameter) as error:
         cause = re.sub(r"\$(\d+)", lambda found: f":{names[int(found[1]) - 1]}", str(error.diag.message_primary))
         raise lasting_failure("bad_statement", f"{cause}; add a cast such as ::text", error.sqlstate) from None
-    driver.pgconn.send_describe_prepared(b"")
-    return _answer(driver)
+    connection.pgconn.send_describe_prepared(b"")
+    return _answer(connection)
 
 
-def _answer(driver: psycopg.Connection[Any]) -> PGresult:
-    result = driver.wait(generators.execute(driver.pgconn))[0]
+def _answer(connection: psycopg.Connection[Any]) -> PGresult:
+    result = connection.wait(generators.execute(connection.pgconn))[0]
     if result.status != ExecStatus.COMMAND_OK:
         raise psycopg.errors.error_from_result(result)
     return result
 
 
-def _reply(driver: psycopg.Connection[Any], sql: str, values: list[Any], shape: PGresult, job: Job) -> Reply:
+def _reply(connection: psycopg.Connection[Any], sql: str, values: list[Any], shape: PGresult, job: Job) -> Reply:
     if job.read_only and not shape.nfields:
         # A read-only transaction would still let DO, COPY TO and their like act outside the tables.
         raise not_a_query()
-    with psycopg.RawCursor(driver) as cursor:
+    with psycopg.RawCursor(connection) as cursor:
         expected = [shape.param_type(index) for index in range(shape.nparams)]
         elements = _element_types(cursor, {*expected, *map(shape.ftype, range(shape.nfields))})
         texts = [as_text(value, elements.get(oid)) for value, oid in zip(values, expected, strict=True)]

@@ -104,7 +104,7 @@ def _json(text: str) -> Any:
 def _loader(convert: Callable[[str], Any]) -> type[Loader]:
     class Converting(Loader):
         def load(self, data: Buffer) -> Any:
-            return convert(bytes(data).decode())
+            return convert(str(data, "utf-8"))
 
     return Converting
 

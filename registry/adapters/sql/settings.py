@@ -22,12 +22,9 @@ from registry.adapters.sql.statement import Statement, list_items, parse
 from registry.adapters.sql.values import blob_bytes, is_blob
 
 _DATABASES: dict[str, type[Database]] = {
-    "postgresql": Postgres,
-    "postgres": Postgres,
-    Postgres.driver: Postgres,
-    **dict.fromkeys(("mysql", "mariadb", MySql.driver, "mariadb+pymysql"), MySql),
-    "sqlite": Sqlite,
-    Sqlite.driver: Sqlite,
+    **dict.fromkeys(("postgresql", "postgres", "postgresql+psycopg"), Postgres),
+    **dict.fromkeys(("mysql", "mariadb", "mysql+pymysql", "mariadb+pymysql"), MySql),
+    **dict.fromkeys(("sqlite", "sqlite+pysqlite"), Sqlite),
 }
 
 

@@ -2,11 +2,10 @@
 
 import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
-
-from sqlalchemy import Connection
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
@@ -23,6 +22,7 @@ PROGRESS_STEPS = 10_000
 _EMPTY_LISTS = {"IN": "IN ()", "NOT IN": "NOT IN ()"}
 _INTEGERS = range(-(2**63), 2**63)
 _LARGEST_EXACT_REAL = 2**53
+_CONVERTED = {float, bytes}
 # These would leave the call's transaction, or reach another file.
 _DENIED = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT}
 _DESCRIBING_PRAGMAS = {
@@ -37,13 +37,7 @@ _LOCKS = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}
 _DATA_ERRORS = ("integer overflow", "malformed JSON")
 
 
-class _PlainConnection(sqlite3.Connection):
-    def create_function(self, *args: Any, **kwargs: Any) -> None:
-        """Decline SQLAlchemy's functions: its `floor` fails on NULL, and no deadline stops its `regexp`."""
-
-
 class Sqlite(Database):
-    driver = "sqlite+pysqlite"
     driver_error = sqlite3.Error
     probe = "SELECT count(*) FROM sqlite_master"
 
@@ -67,29 +61,31 @@ class Sqlite(Database):
         # `rw` never creates the file. `ro` would also refuse to recover one whose last writer crashed.
         location = f"{self._path.as_uri()}?mode=rw"
         try:
-            return sqlite3.connect(location, deadline.remaining(), uri=True, factory=_PlainConnection)
+            return sqlite3.connect(location, deadline.remaining(), uri=True, isolation_level=None)
         except sqlite3.Error as error:
             raise NotSent(f"The SQLite file is missing or cannot be opened: {error}") from None
 
-    def run(self, connection: Connection, job: Job) -> Reply:
+    def run(self, connection: sqlite3.Connection, job: Job) -> Reply:
         sql, arguments = _bound(job)
-        driver: Any = connection.connection.driver_connection
-        connection.exec_driver_sql("PRAGMA query_only = ON" if job.read_only else "PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA query_only = ON" if job.read_only else "PRAGMA foreign_keys = ON")
         _limit_lock_wait(connection, job)
-        connection.exec_driver_sql("BEGIN" if job.read_only else "BEGIN IMMEDIATE")
+        connection.execute("BEGIN" if job.read_only else "BEGIN IMMEDIATE")
         _limit_lock_wait(connection, job)
-        driver.set_authorizer(_authorize)
-        driver.set_progress_handler(job.deadline.passed, PROGRESS_STEPS)
+        connection.set_authorizer(_authorize)
+        connection.set_progress_handler(job.deadline.passed, PROGRESS_STEPS)
         try:
             reply = _reply(connection, sql, arguments, job)
         finally:
-            driver.set_authorizer(None)
-            driver.set_progress_handler(None, 0)
+            connection.set_authorizer(None)
+            connection.set_progress_handler(None, 0)
         if not job.read_only:
             _limit_lock_wait(connection, job)
         return reply
 
-    def reset(self, connection: Connection) -> bool:
+    def commit(self, connection: sqlite3.Connection) -> None:
+        connection.execute("COMMIT")
+
+    def reset(self, connection: sqlite3.Connection) -> bool:
         # Opening a file is cheap, and closing it is the only way to forget temporary tables and counters.
         return False
 
@@ -116,18 +112,19 @@ class Sqlite(Database):
         return _primary_code(error) in _LOCKS | _REFUSALS
 
 
-def _reply(connection: Connection, sql: str, arguments: tuple[Any, ...], job: Job) -> Reply:
-    with connection.exec_driver_sql(sql, arguments) as result:
-        if result.returns_rows:
-            return values.collect(list(result.keys()), ([*map(_loaded, row)] for row in result), job)
+def _reply(connection: sqlite3.Connection, sql: str, arguments: tuple[Any, ...], job: Job) -> Reply:
+    with closing(connection.execute(sql, arguments)) as cursor:
+        if cursor.description:
+            rows = ([_loaded(cell) if type(cell) in _CONVERTED else cell for cell in row] for row in cursor)
+            return values.collect([column[0] for column in cursor.description], rows, job)
     if job.read_only:
         raise not_a_query()
     # The driver's own count misses a write that starts with WITH.
-    return Reply({"rows_affected": connection.exec_driver_sql("SELECT changes()").scalar_one()})
+    return Reply({"rows_affected": connection.execute("SELECT changes()").fetchone()[0]})
 
 
-def _limit_lock_wait(connection: Connection, job: Job) -> None:
-    connection.exec_driver_sql(f"PRAGMA busy_timeout = {job.milliseconds_left()}").close()
+def _limit_lock_wait(connection: sqlite3.Connection, job: Job) -> None:
+    connection.execute(f"PRAGMA busy_timeout = {job.milliseconds_left()}").close()
 
 
 def _authorize(action: int, name: str | None, argument: str | None, *_: str | None) -> int:
@@ -173,7 +170,5 @@ def _argument(name: str, value: Any) -> Any:
     raise BusinessRefusal(message, code="inexact_number")
 
 
-def _loaded(value: Any) -> Any:
-    if isinstance(value, float):
-        return values.number(repr(value))
-    return blob(value) if isinstance(value, bytes) else value
+def _loaded(value: float | bytes) -> Any:
+    return blob(value) if isinstance(value, bytes) else values.number(repr(value))

@@ -4,6 +4,7 @@ import base64
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from operator import length_hint
 from typing import Any
 
 from reach_base import exact_json, reply_limits
@@ -11,6 +12,10 @@ from reach_base.deadline import OutOfTime
 from reach_base.problems import printable
 from registry.adapters.base import Reply
 from registry.adapters.sql.database import Job, lasting_failure, timed_out
+
+# How many cells and characters may be read before the limits are checked again.
+_BATCH_SIZE = 10_000
+_NESTED = {dict, list}
 
 
 def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) -> Reply:
@@ -31,25 +36,53 @@ def json_cell(text: str) -> Any:
 
 
 def _collected(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) -> Reply:
-    kept: list[dict[str, Any]] = []
-    size, values = 1, 1
-    count = 0
+    kept, count = _KeptRows(columns, job.reply_bytes), 0
     for count, row in enumerate(rows, 1):
         job.require_time()
         if count <= job.max_rows:
-            kept.append(dict(zip(columns, row, strict=True)))
-            row_size, row_values = len(exact_json.dumps(kept[-1])) + 1, reply_limits.values_in(kept[-1])
-            reply_limits.admit(row_values, row_size, earlier_values=values)
-            size, values = size + row_size, values + row_values
-            if size > job.reply_bytes:
-                message = f"The result is larger than {job.reply_bytes:,} bytes. Ask for fewer rows or columns."
-                raise lasting_failure("reply_too_large", message)
+            kept.add(row)
         elif job.read_only:
-            return Reply(kept, f"Only the first {job.max_rows:,} rows are shown; the query has more.", is_content=True)
-    if count > job.max_rows:
+            break
+    kept.check_limits()
+    note = None
+    if count > job.max_rows and job.read_only:
+        note = f"Only the first {job.max_rows:,} rows are shown; the query has more."
+    elif count > job.max_rows:
         note = f"The statement ran in full; only the first {job.max_rows:,} of its {count:,} rows are shown."
-        return Reply(kept, note, is_content=True)
-    return Reply(kept, is_content=True)
+    return Reply(kept.rows, note, is_content=True)
+
+
+class _KeptRows:
+    """The rows of a reply, held to the limits on its bytes and its values.
+
+    Measuring a row costs more than reading it, so small rows are measured together.
+    """
+
+    def __init__(self, columns: Sequence[str], max_bytes: int) -> None:
+        self.rows: list[dict[str, Any]] = []
+        self._columns, self._max_bytes = columns, max_bytes
+        self._bytes = self._values = 1
+        self._checked = self._unchecked_size = 0
+
+    def add(self, row: Sequence[Any]) -> None:
+        self.rows.append(dict(zip(self._columns, row, strict=True)))
+        self._unchecked_size += len(row) + sum(map(length_hint, row))
+        # The length of a list or an object says nothing about how much is inside it.
+        if self._unchecked_size > _BATCH_SIZE or not _NESTED.isdisjoint(map(type, row)):
+            self.check_limits()
+
+    def check_limits(self) -> None:
+        if not (batch := self.rows[self._checked :]):
+            return
+        size = len(exact_json.dumps(batch)) - 1
+        # Only the last row can hold nested values.
+        values = (len(batch) - 1) * (len(self._columns) + 1) + reply_limits.values_in(batch[-1])
+        reply_limits.admit(values, size, earlier_values=self._values)
+        self._bytes, self._values = self._bytes + size, self._values + values
+        self._checked, self._unchecked_size = len(self.rows), 0
+        if self._bytes > self._max_bytes:
+            message = f"The result is larger than {self._max_bytes:,} bytes. Ask for fewer rows or columns."
+            raise lasting_failure("reply_too_large", message)
 
 
 def _refuse_repeats(columns: Sequence[str]) -> None:
