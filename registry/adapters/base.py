@@ -70,6 +70,11 @@ class Attempt:
     # work it out, so it may serve as a key. A rotation of the keys changes it.
     caller: str = field(default="", repr=False)
 
+    @classmethod
+    def for_probe(cls, login: Login | None, deadline: Deadline) -> "Attempt":
+        """A read that belongs to no endpoint, as for a probe or for fetching a description."""
+        return cls({}, {}, deadline, read_only=True, login=login)
+
 
 @dataclass(frozen=True)
 class Reply:

@@ -1,11 +1,11 @@
 """What an attempt can end in. The class says whether the service may have acted, which decides any resend."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from reach_base import reply_limits
-from reach_base.problems import InvalidInput
+from reach_base.problems import InvalidInput, Problem
 
 
 def install_hint(extra: str) -> str:
@@ -40,6 +40,11 @@ class AdapterError(Exception):
         self.content_type = content_type
         self.body = body
         self.retry_after = retry_after
+
+    @property
+    def evidence(self) -> dict[str, Any]:
+        """What the service answered, as keywords for an error of another class."""
+        return {"status": self.status, "content_type": self.content_type, "body": self.body}
 
 
 class NotSent(AdapterError):
@@ -130,17 +135,16 @@ class BusinessRefusal(AdapterError):
     transient = False
 
 
-def unusable(message: str, **said: Any) -> ServiceFault:
+def unusable(message: str, **evidence: Any) -> ServiceFault:
     """For a reply that is not what was asked for, and would not be if asked again."""
-    return ServiceFault(message, code="unexpected_reply", transient=False, **said)
+    return ServiceFault(message, code="unexpected_reply", transient=False, **evidence)
 
 
 def after_acting(error: AdapterError, context: str) -> ServiceFault:
     """The same evidence, for a write that may have been carried out whatever the error's own class says."""
-    evidence: dict[str, Any] = {"status": error.status, "content_type": error.content_type, "body": error.body}
     code = error.code if error.may_have_acted else "unexpected_reply"
     return ServiceFault(
-        f"{context} {error.message}", code=code, transient=error.transient and error.may_have_acted, **evidence
+        f"{context} {error.message}", code=code, transient=error.transient and error.may_have_acted, **error.evidence
     )
 
 
@@ -159,10 +163,17 @@ def too_large(subject: str, limit: int) -> ServiceFault:
 
 @contextmanager
 def sending_params() -> Iterator[None]:
+    """Turn `InvalidInput`, raised while a request is built, into `NotSent`."""
     try:
         yield
     except InvalidInput as error:
-        raise NotSent(f"The parameters cannot be sent: {error}.", code="invalid_params", transient=False) from None
+        refuse_params([error])
+
+
+def refuse_params(problems: Iterable[Problem | InvalidInput]) -> None:
+    """Raise `NotSent` for the first of the problems with a call's parameters, if there is one."""
+    for problem in problems:
+        raise NotSent(f"The parameters cannot be sent: {problem}.", code="invalid_params", transient=False) from None
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from reach_base import exact_json, reply_limits
 from reach_base.http.messages import Response
 from registry.adapters.errors import unusable
 from registry.adapters.http.content import Unexpected, result_of
-from registry.adapters.placeholders import text_of, unfit
+from registry.adapters.placeholders import invalid_field, text_of
 
 FORMATS = ("text", "json", "binary")
 CONTENT_TYPES = {"text": "text/plain; charset=utf-8", "json": "application/json", "binary": "application/octet-stream"}
@@ -20,12 +20,12 @@ def encoded(name: str, value: Any, format_: str, encoding: str = "utf-8") -> byt
         try:
             return base64.b64decode(value.get("data") if labelled else value, validate=True)
         except (TypeError, ValueError):
-            raise unfit(name, 'must be base64, alone or as {"encoding": "base64", "data": ...}') from None
+            raise invalid_field(name, 'must be base64, alone or as {"encoding": "base64", "data": ...}') from None
     text = exact_json.dumps_text(value) if format_ == "json" else text_of(name, {name: value})
     try:
         return text.encode(encoding)
     except UnicodeError:
-        raise unfit(name, f"has a character that {encoding} cannot hold") from None
+        raise invalid_field(name, f"has a character that {encoding} cannot hold") from None
 
 
 def decoded(data: bytes, format_: str, subject: str, encoding: str = "utf-8") -> Any:

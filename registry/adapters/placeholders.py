@@ -23,7 +23,7 @@ def names_in(*templates: str) -> list[str]:
     return list(dict.fromkeys(found[2] for each in templates for found in _PLACEHOLDER.finditer(each) if found[2]))
 
 
-def leads(template: str) -> Iterator[tuple[str, str]]:
+def prefixes(template: str) -> Iterator[tuple[str, str]]:
     """Each parameter's name, with all that is written before it."""
     return ((found[2], template[: found.start()]) for found in _PLACEHOLDER.finditer(template) if found[2])
 
@@ -41,15 +41,15 @@ def fill(template: str, params: Mapping[str, Any], escape: Escape = lambda _name
 
 def text_of(name: str, params: Mapping[str, Any]) -> str:
     if (value := params.get(name)) is None:
-        raise unfit(name, "is required")
+        raise invalid_field(name, "is required")
     if isinstance(value, dict | list):
-        raise unfit(name, "must be text, a number, true or false")
+        raise invalid_field(name, "must be text, a number, true or false")
     if problems := exact_json.value_problems(value):
-        raise unfit(name, problems[0].message)
+        raise invalid_field(name, problems[0].message)
     return scalar_text(value)
 
 
-def unfit(name: str, message: str) -> InvalidInput:
+def invalid_field(name: str, message: str) -> InvalidInput:
     return InvalidInput(Problem(name, message))
 
 
@@ -82,7 +82,7 @@ def declaration_problems(used: Mapping[str, Iterable[str]], input_schema: Config
 
 def refuse_unused(params: Mapping[str, Any], used: Iterable[str]) -> None:
     if dropped := sorted(params.keys() - set(used)):
-        raise unfit(printable(dropped[0]), "is not used by this tool")
+        raise invalid_field(printable(dropped[0]), "is not used by this tool")
 
 
 def misplaced(endpoint: Config, fields: Mapping[str, Iterable[str]], schema: Config) -> list[Problem]:
@@ -100,5 +100,14 @@ def scalar_text(value: Any) -> str:
     return value if isinstance(value, str) else exact_json.number_text(value)
 
 
-def refused(path: Path, cause: str) -> InvalidInput:
+def invalid_value(path: Path, cause: str) -> InvalidInput:
     return InvalidInput(Problem(field_path(path), cause))
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield each value that is neither a list nor an object, at any depth, with its path."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value

@@ -44,7 +44,7 @@ def body_of(endpoint: Config, params: Mapping[str, Any], key_field: str) -> byte
         return exact_json.dumps(dict(params))
     placeholders.refuse_unused(params, (each for names in _used(endpoint, key_field).values() for each in names))
     if name not in params:
-        raise placeholders.unfit(name, "is required")
+        raise placeholders.invalid_field(name, "is required")
     return payloads.encoded(name, params[name], endpoint.get("format", "json"))
 
 

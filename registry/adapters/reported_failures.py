@@ -117,28 +117,28 @@ def _verdict(fields: dict[str, Any], is_write: bool, sent: set[str]) -> bool | N
     """True for a failure, False for what may be one, and None for a result."""
     if "id" in fields and not is_write:
         return None
-    said = {name: fields[name] for name in _REASONS if _says_something(fields.get(name))}
+    details = {name: fields[name] for name in _REASONS if _says_something(fields.get(name))}
     status = _spelling(fields.get("status")).lower()
     # With nothing but a verdict and its reasons in it, the reply cannot be a record.
     bare = not any(item not in (None, "", [], {}) for name, item in fields.items() if name not in _ENVELOPE)
     # A count of 0 successes is not a flag, unless a reason goes with it.
-    noes = ("False", "false", "0") if said else ("False", "false")
+    noes = ("False", "false", "0") if details else ("False", "false")
     denied = [flag for flag in _FLAGS if _spelling(fields.get(flag)) in noes]
     denied += ["errcode"] if _is_bad_code(fields.get("errcode")) else []
     # `success` is also a common field of a record, as of a build's. These two hardly ever are.
     plainly_denied = "ok" in denied or "errcode" in denied
-    has_error = "error" in said or fields.get("error") is True
-    by_code = _verdict_of_code(fields, said) if bare else None
+    has_error = "error" in details or fields.get("error") is True
+    by_code = _verdict_of_code(fields, details) if bare else None
 
     if not is_write:
-        if denied and (bare or (said and (plainly_denied or not _names_a_record(fields)))):
+        if denied and (bare or (details and (plainly_denied or not _names_a_record(fields)))):
             return True
         # To a question about a payment or a job, {"status": "failed", "error": ...} is the answer.
-        told = status in _ERROR_STATUSES and bool(said) if status and not status.isdigit() else has_error
+        told = status in _ERROR_STATUSES and bool(details) if status and not status.isdigit() else has_error
         return True if by_code or (bare and told) else None
 
     is_named_record = "id" in fields and _spelling(fields["id"]) in sent
-    if denied and said:
+    if denied and details:
         return plainly_denied or not is_named_record
     if plainly_denied and "id" not in fields:
         return True
@@ -149,9 +149,9 @@ def _verdict(fields: dict[str, Any], is_write: bool, sent: set[str]) -> bool | N
         return None
     if denied or has_error or status in _FAILED_STATUSES:
         return bare
-    if by_code or (bare and said.keys() & {"errors", "usererrors", "errormessage"}):
+    if by_code or (bare and details.keys() & {"errors", "usererrors", "errormessage"}):
         return True
-    return False if _hints_at_failure(fields, sent) or (status == "false" and said) else by_code
+    return False if _hints_at_failure(fields, sent) or (status == "false" and details) else by_code
 
 
 def _hints_at_failure(fields: dict[str, Any], sent: set[str]) -> bool:
@@ -161,14 +161,14 @@ def _hints_at_failure(fields: dict[str, Any], sent: set[str]) -> bool:
     return any(_says_something(fields.get(name)) for name in _CAUSES)
 
 
-def _verdict_of_code(fields: dict[str, Any], said: dict[str, Any]) -> bool | None:
+def _verdict_of_code(fields: dict[str, Any], details: dict[str, Any]) -> bool | None:
     """For {"code": ..., "msg": ...}, where each service has its own code for success."""
     if not (codes := [str(fields[name]) for name in _CODES if _is_bad_code(fields.get(name))]):
         return None
-    words = reasons_in([said[name] for name in (*_ERRORS, *_MESSAGES) if name in said])
+    words = reasons_in([details[name] for name in (*_ERRORS, *_MESSAGES) if name in details])
     if not words or (_GOOD_WORDS.search(words) and not _BAD_WORDS.search(words)):
         return None
-    return not said.keys().isdisjoint(_ERRORS) or all(map(_ERROR_CODE.fullmatch, codes))
+    return not details.keys().isdisjoint(_ERRORS) or all(map(_ERROR_CODE.fullmatch, codes))
 
 
 def _is_bad_code(code: Any) -> bool:

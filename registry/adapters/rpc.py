@@ -18,7 +18,7 @@ from registry.adapters.fields import integer
 from registry.adapters.http import config_schemas, outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.settings import HttpServiceSettings
-from registry.adapters.placeholders import Path, declaration_problems, sole_name
+from registry.adapters.placeholders import Path, declaration_problems, leaves, sole_name
 
 _NOT_XML_TEXT = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _CRASH_CODES = re.compile(
@@ -44,10 +44,10 @@ def names_a_crash(code: Any) -> bool:
     return bool(_CRASH_CODES.search(str(code)))
 
 
-def in_doubt(**said: Any) -> ServiceFault:
+def in_doubt(**evidence: Any) -> ServiceFault:
     """For a write's error that is not known to be a refusal. A service may report one halfway through."""
     message = "The service reported an error, perhaps after it had acted: its code is not among the refusal_codes."
-    return ServiceFault(message, transient=False, **said)
+    return ServiceFault(message, transient=False, **evidence)
 
 
 def xml_text_problems(value: Any, path: Path = ()) -> Iterator[Problem]:
@@ -96,8 +96,8 @@ class RpcSettings(HttpServiceSettings):
         if "arguments" not in endpoint:
             return []
         template = endpoint["arguments"]
-        unmatched = declaration_problems({"arguments": list(names_used(template))}, input_schema)
-        return [*unmatched, *fixed_secrets(template, ("arguments",))]
+        unmatched = declaration_problems({"arguments": names_used(template)}, input_schema)
+        return [*unmatched, *fixed_secrets(template, "arguments")]
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
@@ -123,15 +123,15 @@ class RpcAdapter(RpcSettings, OverHttp):
     def fault(self, code: Any, body: Any, response: Response, *, crashed: bool, read_only: bool) -> AdapterError:
         if response.status == HTTPStatus.UNAUTHORIZED or response.is_throttling:
             return outcomes.status_error(response)
-        said: dict[str, Any] = {"status": response.status, "body": body}
+        evidence: dict[str, Any] = {"status": response.status, "body": body}
         if code in self.config.get("login_codes", ()):
-            return AuthenticationRefused("The service did not accept the credential.", **said)
+            return AuthenticationRefused("The service did not accept the credential.", **evidence)
         if code not in self.config.get("refusal_codes", ()):
             if crashed or names_a_crash(code):
-                return ServiceFault("The service failed while it ran the method.", **said)
+                return ServiceFault("The service failed while it ran the method.", **evidence)
             if not (read_only or code in NEVER_RAN or outcomes.vouches_for_fault(response.status)):
-                return in_doubt(**said)
-        return BusinessRefusal("The service refused the call.", **said)
+                return in_doubt(**evidence)
+        return BusinessRefusal("The service refused the call.", **evidence)
 
 
 def with_secret(arguments: list[Any] | dict[str, Any], attempt: Attempt) -> list[Any] | dict[str, Any]:
@@ -158,20 +158,15 @@ def filled(template: Any, params: Mapping[str, Any]) -> Any:
     return template if (name := _name_in(template)) is None else params.get(name)
 
 
-def names_used(template: Any) -> Iterator[str]:
-    if isinstance(template, dict | list):
-        for item in template.values() if isinstance(template, dict) else template:
-            yield from names_used(item)
-    elif name := _name_in(template):
-        yield name
+def names_used(template: Any) -> list[str]:
+    return [name for _, item in leaves(template) if (name := _name_in(item))]
 
 
-def fixed_secrets(template: Any, path: Path) -> Iterator[Problem]:
-    for key, item in template.items() if isinstance(template, dict) else enumerate(template):
-        if isinstance(item, dict | list):
-            yield from fixed_secrets(item, (*path, key))
-        elif isinstance(key, str) and looks_secret(key) and not _name_in(item):
-            yield Problem(field_path((*path, key)), "looks like a secret; put it in a credential, which is encrypted")
+def fixed_secrets(template: Any, field: str) -> Iterator[Problem]:
+    """Report fixed values whose keys look like those of secrets."""
+    for path, item in leaves(template, (field,)):
+        if isinstance(path[-1], str) and looks_secret(path[-1]) and not _name_in(item):
+            yield Problem(field_path(path), "looks like a secret; put it in a credential, which is encrypted")
 
 
 def _name_in(item: Any) -> str | None:

@@ -73,7 +73,7 @@ class Server:
             raise NotSent(f"{failed}: {cause_of(error)}.") from None
 
 
-def ahead_of(deadline: Deadline) -> Deadline:
+def with_margin(deadline: Deadline) -> Deadline:
     """For an adapter that is abandoned at the deadline: stopping sooner leaves time to say how far it got."""
     return Deadline(deadline.at - min(_MARGIN_SECONDS, deadline.remaining() / 10), deadline.connect_by)
 

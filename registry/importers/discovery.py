@@ -22,8 +22,8 @@ from registry.access import ownership
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter, Limits
 from registry.adapters.errors import AdapterError, AuthenticationRefused, NoAnswer, ServiceFault
+from registry.adapters.http.authentication import auth_for
 from registry.adapters.http.endpoint import encode_literal
-from registry.adapters.http.logins import present
 from registry.adapters.http.redirects import send_read
 from registry.adapters.jump_hosts import JumpHost, jump_host_of
 from registry.importers.formats import (
@@ -86,7 +86,7 @@ def _download(author: Author, url: str, service: str, deadline: Deadline) -> byt
     try:
         with closing(transport):
             if author.is_admin:
-                response = event_loop.run(send_read(transport, request, deadline, present(None)))
+                response = event_loop.run(send_read(transport, request, deadline, auth_for(None)))
             else:  # A redirect could lead to a path that an owner may not fetch.
                 response = transport.send(request, deadline, None, read_only=True)
     except (TransportError, ServiceFault) as error:

@@ -14,7 +14,13 @@ from registry.adapters.a2a import tasks
 from registry.adapters.a2a.settings import CARD_PATH, COLLECTS, A2aSettings
 from registry.adapters.a2a.tasks import in_old_spelling
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply
-from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault, unusable
+from registry.adapters.errors import (
+    AdapterError,
+    BusinessRefusal,
+    ServiceFault,
+    refuse_params,
+    unusable,
+)
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.client import HttpClient
@@ -53,14 +59,14 @@ class A2aAdapter(A2aSettings, OverHttp):
             super().probe(login, deadline, path)
             return
         try:
-            self._wire.get_task(str(uuid4()), Attempt({}, {}, deadline, read_only=True, login=login))
+            self._wire.get_task(str(uuid4()), Attempt.for_probe(login, deadline))
         except AdapterError as error:
             if not self._wire.says_no_such_task(error):
                 raise
 
     def card(self, login: Login | None, deadline: Deadline) -> Any:
         """From its usual place at the service's own origin."""
-        attempt = Attempt({}, {}, deadline, read_only=True, login=login)
+        attempt = Attempt.for_probe(login, deadline)
         request = self.http.request(attempt, "GET", "", {"Accept": "application/json"})
         _, mark, query = request.target.partition("?")
         return outcomes.reply_of(
@@ -68,8 +74,7 @@ class A2aAdapter(A2aSettings, OverHttp):
         ).value
 
     def _hand_over(self, attempt: Attempt) -> dict[str, Any]:
-        if problem := next(tasks.param_problems(attempt.endpoint, attempt.params), None):
-            raise NotSent(f"The parameters cannot be sent: {problem}.", code="invalid_params", transient=False)
+        refuse_params(tasks.param_problems(attempt.endpoint, attempt.params))
         conversation = attempt.endpoint.get("conversation")
         params = tasks.verified_params(self.config, attempt) if conversation else attempt.params
         message = tasks.message_of(attempt.endpoint, params, attempt.idempotency_key or str(uuid4()))
@@ -134,8 +139,8 @@ class Wire:
         if self._interface != "http+json":
             method = "GetTask" if self._interface == "jsonrpc" else "tasks/get"
             return self._rpc(method, {"id": task_id, "historyLength": 0}, attempt)
-        path, astray = path_template("/tasks/{id}").fill({"id": [task_id]})
-        if astray:
+        path, unsafe = path_template("/tasks/{id}").fill({"id": [task_id]})
+        if unsafe:
             raise unusable("The task's id cannot go in a path.")
         return self._send("GET", f"{self._tenant_path}{path}?historyLength=0", None, attempt)
 

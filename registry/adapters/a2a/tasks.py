@@ -10,6 +10,7 @@ from reach_base import exact_json
 from reach_base.problems import Problem, field_path
 from registry.adapters.base import Attempt, Config
 from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault, unusable
+from registry.adapters.placeholders import leaves
 
 UNDER_WAY = ("submitted", "working", "unspecified", "unknown")
 # A caller is given the task in these states. In any other that is not under way, the call has failed.
@@ -58,8 +59,8 @@ def checked(task: dict[str, Any], conversation: bool, worked: bool) -> dict[str,
 
 
 def _summary(state: str, task_id: Any, source: Any, message: Any, artifacts: list[Any]) -> dict[str, Any]:
-    said = {"message": _content(message), "artifacts": artifacts}
-    return {"state": state, **said, "task_id": task_id, "context_id": source.get("contextId")}
+    content = {"message": _content(message), "artifacts": artifacts}
+    return {"state": state, **content, "task_id": task_id, "context_id": source.get("contextId")}
 
 
 def _artifact(artifact: Any) -> dict[str, Any]:
@@ -116,7 +117,10 @@ def param_problems(endpoint: Config, params: Mapping[str, Any]) -> Iterator[Prob
     for name in ("message", *_ids(endpoint)):
         if not isinstance(params.get(name), str | None):
             yield Problem(name, "must be text")
-    yield from _inexact_numbers(_data(endpoint, params), ())
+    for path, value in leaves(_data(endpoint, params)):
+        # A2A defines data as a protobuf value, in which every number is a double.
+        if isinstance(value, int | Decimal) and Decimal(repr(float(Decimal(value)))) != value:
+            yield Problem(field_path(path), "has more digits than A2A keeps of a number; it must be sent as text")
     if not message_of(endpoint, params, "")["parts"]:
         yield Problem("message", "must not be empty, as there would be nothing to send")
 
@@ -127,15 +131,6 @@ def _ids(endpoint: Config) -> list[str]:
 
 def _data(endpoint: Config, params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if name not in ("message", *_ids(endpoint))}
-
-
-def _inexact_numbers(value: Any, path: tuple[str | int, ...]) -> Iterator[Problem]:
-    """A2A defines data as a protobuf value, in which every number is a double."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _inexact_numbers(item, (*path, key))
-    elif isinstance(value, int | Decimal) and Decimal(repr(float(Decimal(value)))) != value:
-        yield Problem(field_path(path), "has more digits than A2A keeps of a number; it must be sent as text")
 
 
 def signed(task: dict[str, Any], config: Config, attempt: Attempt) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class _Transport(TCPTransport):
 
     def __init__(self, connected: socket.socket, limit: int) -> None:
         super().__init__("unused")
-        self.sock, self.room = connected, limit
+        self.sock, self.bytes_left = connected, limit
 
     def _connect(self, *_: Any) -> None:
         pass
@@ -44,8 +44,8 @@ class _Transport(TCPTransport):
         """The library's own would drop a connection whose peer reads nothing for one second."""
 
     def _read(self, count: int, *arguments: Any) -> bytes:
-        self.room -= count
-        if self.room < 0:
+        self.bytes_left -= count
+        if self.bytes_left < 0:
             raise Overflow
         return super()._read(count, *arguments)  # type: ignore[misc]
 
@@ -75,7 +75,7 @@ class Session:
 
     def allow(self, size: int) -> None:
         """How many more bytes may come."""
-        self.connection.transport.room = size
+        self.connection.transport.bytes_left = size
 
 
 @contextmanager

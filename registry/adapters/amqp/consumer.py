@@ -103,14 +103,14 @@ class QuorumGuard:
 
 def read(session: Session, attempt: Attempt, limit: int, guard: QuorumGuard) -> Reply:
     messages: list[dict[str, Any]] = []
-    notes, waiting, room, values = [], 0, limit, 0
+    notes, waiting, bytes_left, values = [], 0, limit, 0
     for _ in range(int(attempt.endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES))):
         if (message := guard.next_delivery(session, attempt.endpoint, limit)) is None:
             waiting = 0
             break
-        room -= message.kept_bytes
+        bytes_left -= message.kept_bytes
         values += queues.values_in_body(message.body, attempt.endpoint)
-        if (room < 0 or values > limits.max_values) and messages:
+        if (bytes_left < 0 or values > limits.max_values) and messages:
             notes.append("the next message would not fit the reply")
             break
         if message.body is None:
@@ -142,9 +142,9 @@ def receipts_of(params: Mapping[str, Any]) -> list[str]:
     placeholders.refuse_unused(params, [RECEIPTS])
     receipts = params.get(RECEIPTS)
     if not (isinstance(receipts, list) and 0 < len(receipts) <= queues.MAX_MESSAGES):
-        raise placeholders.unfit(RECEIPTS, f"must be a list of 1 to {queues.MAX_MESSAGES:,} receipts")
+        raise placeholders.invalid_field(RECEIPTS, f"must be a list of 1 to {queues.MAX_MESSAGES:,} receipts")
     if not all(isinstance(each, str) and _RECEIPT.fullmatch(each) for each in receipts):
-        raise placeholders.unfit(RECEIPTS, "must hold receipts exactly as they came with the messages")
+        raise placeholders.invalid_field(RECEIPTS, "must hold receipts exactly as they came with the messages")
     return receipts
 
 

@@ -32,9 +32,9 @@ class Outgoing:
         routing_key = placeholders.fill(template, params, _one_word)
         if len(routing_key.encode()) > MAX_NAME_BYTES:
             name = placeholders.names_in(template)[0]
-            raise placeholders.unfit(name, f"is too long: a routing key may have {MAX_NAME_BYTES} bytes")
+            raise placeholders.invalid_field(name, f"is too long: a routing key may have {MAX_NAME_BYTES} bytes")
         if len("".join(headers.values()).encode()) > MAX_HEADER_BYTES:
-            raise placeholders.unfit("", f"The headers may have {MAX_HEADER_BYTES:,} bytes in all")
+            raise placeholders.invalid_field("", f"The headers may have {MAX_HEADER_BYTES:,} bytes in all")
         return cls(routing_key, headers, queues.body_of(endpoint, params, "routing_key"))
 
 
@@ -88,5 +88,5 @@ def _send(session: Session, attempt: Attempt, **properties: str) -> str:
 
 def _one_word(name: str, text: str) -> str:
     if not text or "." in text:
-        raise placeholders.unfit(name, "is one word of a routing key, so it cannot be empty or hold a dot")
+        raise placeholders.invalid_field(name, "is one word of a routing key, so it cannot be empty or hold a dot")
     return text

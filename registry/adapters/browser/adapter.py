@@ -20,7 +20,7 @@ from registry.adapters.browser.settings import BrowserSettings
 from registry.adapters.browser.steps import ACTING, kind_of
 from registry.adapters.browser.traffic import Effects, Traffic
 from registry.adapters.browser.visit import Script, Visit
-from registry.adapters.errors import AdapterError, NoAnswer, NoToken, NotSent, too_large
+from registry.adapters.errors import AdapterError, NoAnswer, NoToken, NotSent, refuse_params, too_large
 from registry.adapters.http.client import HttpClient
 
 T = TypeVar("T")
@@ -51,16 +51,15 @@ class BrowserAdapter(BrowserSettings, Adapter):
         try:
             state = self._visit(script, traffic, lambda _, context: context.storage_state())
         except AdapterError as error:
-            said = f" It said: {Scrubber([login.secret])(error.body)}" if isinstance(error.body, str) else ""
+            details = f" It said: {Scrubber([login.secret])(error.body)}" if isinstance(error.body, str) else ""
             # A password that was sent and led nowhere is not tried over and over, which could lock the account.
-            passing = error.transient and not error.may_have_acted
-            raise NoToken(f"Logging in failed. {error.message}{said}", transient=passing) from None
+            transient = error.transient and not error.may_have_acted
+            raise NoToken(f"Logging in failed. {error.message}{details}", transient=transient) from None
         return Token(sessions.token_of(state), sessions.SESSION_SECONDS)
 
     def execute(self, attempt: Attempt) -> Reply:
         endpoint, login = attempt.endpoint, attempt.login
-        if problem := next(settings.param_problems(endpoint, attempt.params), None):
-            raise NotSent(f"The parameters cannot be sent: {problem}.", code="invalid_params", transient=False)
+        refuse_params(settings.param_problems(endpoint, attempt.params))
         steps = endpoint["steps"]
         script = Script(steps, attempt.params, endpoint.get("refused_when"), self.config.get("logged_out_when"))
         clicks = any(kind_of(step) in ACTING for step in steps)

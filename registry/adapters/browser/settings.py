@@ -11,7 +11,7 @@ from registry.adapters.base import Config, Issuer, Limits, Login
 from registry.adapters.browser import sessions
 from registry.adapters.browser.steps import ENTERING, LOOKING, OPTIONS, Address, kind_of
 from registry.adapters.fields import CA_CERT, PROXY, SCALAR, USER_AND_PASSWORD, choice, switch, table, text
-from registry.adapters.http import logins
+from registry.adapters.http import authentication
 from registry.adapters.http.settings import HttpServiceSettings
 from registry.adapters.placeholders import declaration_problems
 
@@ -159,7 +159,7 @@ class BrowserSettings(HttpServiceSettings):
     @classmethod
     def secrets_on_the_wire(cls, login: Login) -> list[str]:
         if login.type == "basic":
-            return logins.secrets_on_the_wire(login)
+            return authentication.secrets_on_the_wire(login)
         return [login.secret, *(sessions.secrets_in(login.token) if login.token else ())]
 
 

@@ -43,15 +43,15 @@ class Address:
     def fill(self, params: Mapping[str, Any]) -> tuple[str, list[str]]:
         """The address, and the placeholders whose values would make it lead elsewhere."""
         texts = {name: scalar_text(params[name]) for name in self.placeholders}
-        filled, astray = [], []
+        filled, unsafe = [], []
         for path, mark, query in self._parts:
             path, misleading = PathTemplate(path).fill({name: [text] for name, text in texts.items()})
             pieces = PLACEHOLDER.split(query)
             pieces[::2] = map(encode_literal, pieces[::2])
             pieces[1::2] = [quote(texts[name], safe="") for name in pieces[1::2]]
             filled.append(path + mark + "".join(pieces))
-            astray += misleading
-        return "#".join(filled), astray
+            unsafe += misleading
+        return "#".join(filled), unsafe
 
     def problems(self) -> Iterator[str]:
         yield from template_problems(self._parts[0][0])

@@ -223,8 +223,7 @@ def _is_decoration(request: Request) -> bool:
 
 
 def _as(kind: type[AdapterError], error: AdapterError, transient: bool) -> AdapterError:
-    evidence = {"status": error.status, "content_type": error.content_type, "body": error.body}
-    return kind(error.message, code=error.code, transient=transient, **evidence)
+    return kind(error.message, code=error.code, transient=transient, **error.evidence)
 
 
 class _Words(HTMLParser):

@@ -83,7 +83,7 @@ class Visit:
             try:
                 await self._take(kind, step)
                 await self._answers()
-            except Unfit as unfit:
+            except InvalidValue as unfit:
                 raise unfit.kind(f"{self.doing} {unfit}.", code=unfit.code, transient=False) from None
             except Error as error:
                 cause = next((text for sign, text in _CAUSES.items() if sign in error.message), None)
@@ -158,7 +158,7 @@ class Visit:
             await (dialog.accept() if agreed else dialog.dismiss())
 
 
-class Unfit(Exception):
+class InvalidValue(Exception):
     """The message follows the step's name."""
 
     def __init__(self, message: str, kind: type[AdapterError], code: str) -> None:
@@ -180,7 +180,7 @@ async def read(element: Locator, step: Config, limit: int) -> Any:
     fields = step.get("fields")
     asked = {"each": step.get("each"), "attribute": step.get("attribute"), "limit": limit}
     if not (found := await element.evaluate(_READ, asked | {"fields": list(fields.values()) if fields else None})):
-        raise Unfit(f"reads more than the limit of {limit:,} bytes", ServiceFault, "reply_too_large")
+        raise InvalidValue(f"reads more than the limit of {limit:,} bytes", ServiceFault, "reply_too_large")
     if not fields:
         return found[0]
     rows = [dict(zip(fields, row, strict=True)) for row in (found[0] if "each" in step else found)]
@@ -204,5 +204,5 @@ async def _select(choices: Locator, text: str) -> None:
     await choices.select_option(index=fitting[0])
 
 
-def _refused(message: str) -> Unfit:
-    return Unfit(message, BusinessRefusal, "invalid_params")
+def _refused(message: str) -> InvalidValue:
+    return InvalidValue(message, BusinessRefusal, "invalid_params")

@@ -18,7 +18,7 @@ from registry.adapters.base import Adapter, Attempt, Config, Login, Reply
 from registry.adapters.command.arguments import program_input
 from registry.adapters.command.settings import FAILURES, CommandSettings
 from registry.adapters.errors import AdapterError, NoAnswer, NotSent, ServiceFault, counting_values, too_large
-from registry.adapters.servers import ahead_of
+from registry.adapters.servers import with_margin
 
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 
@@ -43,7 +43,7 @@ class Ending:
 class CommandAdapter(CommandSettings, Adapter):
     def execute(self, attempt: Attempt) -> Reply:
         endpoint = attempt.endpoint
-        ending = self._run(*program_input(endpoint, attempt.params), attempt.login, ahead_of(attempt.deadline))
+        ending = self._run(*program_input(endpoint, attempt.params), attempt.login, with_margin(attempt.deadline))
         if ending.status not in endpoint.get("success_codes", [0]):
             raise _failure(endpoint, ending)
         output = endpoint.get("output", "text")

@@ -7,7 +7,7 @@ from typing import Any
 from reach_base.problems import Problem
 from registry.adapters import payloads, placeholders
 from registry.adapters.base import Config
-from registry.adapters.placeholders import fill, leads, names_in, unfit
+from registry.adapters.placeholders import fill, invalid_field, names_in, prefixes
 
 # Linux takes 128 KB in one argument, and as little as that in all.
 MAX_ARGUMENT_BYTES = 100_000
@@ -23,8 +23,8 @@ def template_problems(endpoint: Config) -> Iterator[Problem]:
     # Within a group, the end of options may be left out.
     options = takewhile(lambda item: item != _END_OF_OPTIONS, endpoint.get("args", ()))
     for template in (template for item in options for template in _group(item)):
-        for name, lead in leads(template):
-            if lead in _OPTION_SIGNS or (lead.startswith("--") and "=" not in lead):
+        for name, prefix in prefixes(template):
+            if prefix in _OPTION_SIGNS or (prefix.startswith("--") and "=" not in prefix):
                 yield Problem("args", f"lets {{{name}}} choose an option; write it as --option={{{name}}}")
 
 
@@ -53,25 +53,25 @@ def _repeats(item: str | list[str], params: Mapping[str, Any]) -> list[Mapping[s
     missing = [name for name in names if params.get(name) in (None, [])]
     if optional and missing:
         if given := [name for name in names if name not in missing]:
-            raise unfit(missing[0], f"is required together with {given[0]}")
+            raise invalid_field(missing[0], f"is required together with {given[0]}")
         return []
     if len(names) != 1 or not isinstance(values := params.get(names[0]), list):
         return [params]
     if not values:
         # Given no operand, many programs act on everything.
-        raise unfit(names[0], "must have at least one item")
+        raise invalid_field(names[0], "must have at least one item")
     return [{names[0]: value} for value in values]
 
 
 def _check(name: str, template: str, argument: str, options_ended: bool, size: int) -> None:
     if size > MAX_ARGUMENT_BYTES:
-        raise unfit(name, f"is too long: the arguments may have {MAX_ARGUMENT_BYTES:,} bytes in all")
-    lead = next(leads(template))[1]
+        raise invalid_field(name, f"is too long: the arguments may have {MAX_ARGUMENT_BYTES:,} bytes in all")
+    prefix = next(prefixes(template))[1]
     # Programs that read more arguments from @file do so even after `--`.
-    if not lead and argument.startswith("@" if options_ended else ("@", *_OPTION_SIGNS)):
-        raise unfit(name, f"cannot start with {argument[0]}, which the program could take for an option")
-    if lead.startswith("-") and argument == lead and not lead.endswith("="):
-        raise unfit(name, "cannot be empty, or its option would take the next argument")
+    if not prefix and argument.startswith("@" if options_ended else ("@", *_OPTION_SIGNS)):
+        raise invalid_field(name, f"cannot start with {argument[0]}, which the program could take for an option")
+    if prefix.startswith("-") and argument == prefix and not prefix.endswith("="):
+        raise invalid_field(name, "cannot be empty, or its option would take the next argument")
 
 
 def names_used(endpoint: Config) -> dict[str, list[str]]:

@@ -52,7 +52,7 @@ class FilesAdapter(FilesSettings, Adapter):
         """The root may have changed its kind since the credential was stored."""
         if login and (problem := next(self.check_login_addresses(self.config, login), None)):
             raise NoLogin(f"The credential is unusable: {problem}.", transient=False)
-        return Visit(login, servers.ahead_of(deadline))
+        return Visit(login, servers.with_margin(deadline))
 
 
 def _shown(entry: Entry) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Client(ftplib.FTP):
     def __init__(self, server: Server, config: Config, deadline: Deadline, cleanup: ExitStack) -> None:
         super().__init__()
         self._server, self._deadline, self._cleanup = server, deadline, cleanup
-        self._room = MAX_ANSWER_BYTES
+        self._bytes_left = MAX_ANSWER_BYTES
         self._context = sockets.tls_context(config.get("ca_cert", "")) if config.get("starttls", True) else None
         connected = self._watched(server.connect(deadline), cleanup)
         self.af, self._address = connected.family, connected.getpeername()[0]
@@ -42,13 +42,13 @@ class Client(ftplib.FTP):
     def getline(self) -> str:
         """ftplib limits a line, but not the lines of an answer."""
         line = super().getline()
-        self._room -= len(line) + 1
-        if self._room < 0:
+        self._bytes_left -= len(line) + 1
+        if self._bytes_left < 0:
             raise ftplib.error_proto(f"its answer is over {MAX_ANSWER_BYTES:,} bytes")
         return line
 
     def getresp(self) -> str:
-        self._room = MAX_ANSWER_BYTES
+        self._bytes_left = MAX_ANSWER_BYTES
         return super().getresp()
 
     def greet(self) -> None:

@@ -38,16 +38,16 @@ def steps_of(endpoint: Config, params: Mapping[str, Any]) -> Steps:
     def checked(name: str, text: str) -> str:
         text = text.removesuffix("/") if lists else text
         if not text:
-            raise placeholders.unfit(name, "cannot be empty")
+            raise placeholders.invalid_field(name, "cannot be empty")
         if "/" in text and not endpoint.get("subfolders"):
-            raise placeholders.unfit(name, "must be one name, without a slash")
+            raise placeholders.invalid_field(name, "must be one name, without a slash")
         return text
 
     path = placeholders.fill(template.removesuffix("/") if lists else template, params, checked)
     steps = tuple(path.split("/")) if path or not lists else ()
     too_long = f"makes a path of over {MAX_PATH_BYTES} bytes" if len(path.encode()) > MAX_PATH_BYTES else None
     if problem := next(filter(None, [too_long, *map(_step_problem, steps)]), None):
-        raise placeholders.unfit(", ".join(placeholders.names_in(template)), problem)
+        raise placeholders.invalid_field(", ".join(placeholders.names_in(template)), problem)
     return steps
 
 
@@ -81,6 +81,6 @@ def request_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[Steps, str,
     if operation == "write":
         [name] = own_parameters(endpoint)
         if name not in params:
-            raise placeholders.unfit(name, "is required")
+            raise placeholders.invalid_field(name, "is required")
         data = payloads.encoded(name, params[name], endpoint.get("format", "text"), endpoint.get("encoding", "utf-8"))
     return steps_of(endpoint, params), after, data

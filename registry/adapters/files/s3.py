@@ -17,7 +17,6 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from defusedxml.ElementTree import fromstring
 
-from reach_base.http.errors import TransportError
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from reach_base.reply_limits import admit_xml
@@ -111,11 +110,9 @@ class S3Store(Store):
         if login := visit.login:
             key_pair = Credentials(login.config["access_key_id"], login.secret)
             S3SigV4Auth(key_pair, "s3", self.config.get("region", DEFAULT_REGION)).add_auth(signed)
-        try:
+        with outcomes.translating_errors():
             request = Request(method, target, dict(signed.headers.items()), body)
             response = self._transport.send(request, visit.deadline, read_only=method != "PUT")
-        except TransportError as error:
-            raise outcomes.transport_error(error) from None
         if response.status != HTTPStatus.OK:
             raise _failure(response, path or ())
         return response
@@ -142,7 +139,7 @@ def _entries(page: Element, prefix: str) -> list[Entry]:
 
 
 def _failure(response: Response, path: Steps) -> AdapterError:
-    if (said := _xml(response)) is None or not (code := said.findtext("{*}Code")):
+    if (document := _xml(response)) is None or not (code := document.findtext("{*}Code")):
         return outcomes.status_error(response)
     if code == "NoSuchKey":
         return store.not_found(path)
@@ -155,5 +152,5 @@ def _failure(response: Response, path: Steps) -> AdapterError:
         kind = Throttled
     elif response.status < 500:
         kind = BusinessRefusal
-    words = said.findtext("{*}Message", "").rstrip(".")
+    words = document.findtext("{*}Message", "").rstrip(".")
     return kind(f"S3 answered {code}: {words}.", status=response.status, retry_after=response.retry_after)

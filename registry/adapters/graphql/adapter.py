@@ -98,27 +98,27 @@ def _failure(
     response: Response, answer: dict[str, Any], operation: StoredOperation, partly_done: bool, own_refusals: set[str]
 ) -> AdapterError:
     errors = answer["errors"]
-    said: dict[str, Any] = {"status": response.status, "body": answer}
+    evidence: dict[str, Any] = {"status": response.status, "body": answer}
     codes = set(map(_code, errors))
     paths = [error["path"] for error in errors if isinstance(error.get("path"), list)]
     started = bool(paths) or answer.get("data") is not None
     # Null data also hides the result of a field that ran before the one that failed.
     ran = partly_done or any(len(path) > 1 for path in paths) or (started and len(operation.fields) != 1)
     if ran and not operation.is_query:
-        return ServiceFault("The mutation ran, at least in part, and then failed.", transient=False, **said)
+        return ServiceFault("The mutation ran, at least in part, and then failed.", transient=False, **evidence)
     # The caller may send it again after these two.
     repeatable = operation.is_query or not started
     if repeatable and codes <= _LOGIN_CODES:
-        return AuthenticationRefused("The service did not accept the credential.", **said)
+        return AuthenticationRefused("The service did not accept the credential.", **evidence)
     if repeatable and codes <= _THROTTLE_CODES:
-        return Throttled("The service is getting too many requests.", retry_after=response.retry_after, **said)
+        return Throttled("The service is getting too many requests.", retry_after=response.retry_after, **evidence)
     if any(_is_a_crash(error) for error in errors if _code(error) not in own_refusals):
-        return ServiceFault("The service failed while it ran the operation.", **said)
+        return ServiceFault("The service failed while it ran the operation.", **evidence)
     # A reply has no `data` if the request was invalid. Some servers give null, and point to the mistake in the text.
     invalid = not started and ("data" not in answer or all(error.get("locations") for error in errors))
     if not (operation.is_query or invalid or codes <= _REFUSAL_CODES | _LOGIN_CODES | own_refusals):
-        return ServiceFault("The mutation reported an error, perhaps after it had acted.", transient=False, **said)
-    return BusinessRefusal("The service refused the operation.", **said)
+        return ServiceFault("The mutation reported an error, perhaps after it had acted.", transient=False, **evidence)
+    return BusinessRefusal("The service refused the operation.", **evidence)
 
 
 def _is_a_crash(error: dict[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from registry.adapters.base import Config, Target
 from registry.adapters.fields import list_of, text
 from registry.adapters.http.config_schemas import service_schema
 from registry.adapters.http.settings import HttpServiceSettings
+from registry.adapters.placeholders import invalid_field
 
 MAX_TOKENS = 50_000
 
@@ -38,14 +39,14 @@ def stored_operation(text: str) -> StoredOperation:
         printed = print_ast(document)
     except GraphQLError as error:
         place = f" (line {error.locations[0].line})" if error.locations else ""
-        raise _invalid(f"is not valid GraphQL{place}: {printable(error.message, 200)}") from None
+        raise invalid_field("query", f"is not valid GraphQL{place}: {printable(error.message, 200)}") from None
     except RecursionError:
-        raise _invalid("is nested too deeply") from None
+        raise invalid_field("query", "is nested too deeply") from None
     operations = [each for each in document.definitions if not isinstance(each, FragmentDefinitionNode)]
     if len(operations) != 1 or not isinstance(operation := operations[0], OperationDefinitionNode):
-        raise _invalid("must hold exactly one query or mutation, and any fragments that it uses")
+        raise invalid_field("query", "must hold exactly one query or mutation, and any fragments that it uses")
     if operation.operation is OperationType.SUBSCRIPTION:
-        raise _invalid("is a subscription; only queries and mutations can be called")
+        raise invalid_field("query", "is a subscription; only queries and mutations can be called")
     variables = {
         each.variable.name.value: isinstance(each.type, NonNullTypeNode) and each.default_value is None
         for each in operation.variable_definitions or ()
@@ -57,10 +58,6 @@ def stored_operation(text: str) -> StoredOperation:
 def _field_names(selected: SelectionSetNode) -> tuple[str, ...]:
     fields = [each.name.value for each in selected.selections if isinstance(each, FieldNode)]
     return tuple(fields) if len(fields) == len(selected.selections) else ()
-
-
-def _invalid(cause: str) -> InvalidInput:
-    return InvalidInput(Problem("query", cause))
 
 
 class GraphqlSettings(HttpServiceSettings):

@@ -32,7 +32,7 @@ from registry.adapters.grpc import messages
 from registry.adapters.grpc.calls import HEALTH, Calls
 from registry.adapters.grpc.channels import Channels
 from registry.adapters.grpc.settings import GrpcSettings
-from registry.adapters.http import issuers
+from registry.adapters.http import tokens
 from registry.adapters.http.requests import checked_credential
 from registry.adapters.placeholders import scalar_text
 
@@ -64,7 +64,7 @@ class GrpcAdapter(GrpcSettings, Adapter):
             return _reply(method, data, self.limits.reply_bytes, attempt.deadline)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
-        with self._calls(Attempt({}, {}, deadline, read_only=True, login=login)) as calls:
+        with self._calls(Attempt.for_probe(login, deadline)) as calls:
             try:
                 status = calls.unary(HEALTH, b"")
             except BusinessRefusal:
@@ -73,18 +73,18 @@ class GrpcAdapter(GrpcSettings, Adapter):
             raise ServiceFault("The service's health check says that it is not serving.")
 
     def connect(self, login: Login | None, deadline: Deadline) -> None:
-        with self._calls(Attempt({}, {}, deadline, read_only=True, login=login), knock=True):
+        with self._calls(Attempt.for_probe(login, deadline), knock=True):
             pass
 
     def discover(self, login: Login | None, deadline: Deadline) -> tuple[list[str], list[FileDescriptorProto]]:
         """The names of its services, apart from gRPC's own, and the files that describe them."""
-        with self._calls(Attempt({}, {}, deadline, read_only=True, login=login)) as calls:
+        with self._calls(Attempt.for_probe(login, deadline)) as calls:
             names = [name for name in calls.service_names() if not name.startswith("grpc.")]
             self._reflected.clear()
             return names, calls.files_of(names)
 
     def fetch_token(self, login: Login, deadline: Deadline) -> Token:
-        return issuers.fetch_token(self.config, login, deadline)
+        return tokens.fetch_token(self.config, login, deadline)
 
     def close(self) -> None:
         self._channels.close()

@@ -124,23 +124,23 @@ def _parsed(kind: Any, data: bytes) -> Any:
 def error_of(failure: grpc.RpcError, reply_bytes: int) -> AdapterError:
     code, text, details = failure.code(), failure.details() or "", _details(failure)
     body = {"message": text} | ({"details": details} if details else {})
-    said: dict[str, Any] = {"status": code.name, "body": body}
+    evidence: dict[str, Any] = {"status": code.name, "body": body}
     if code is StatusCode.UNAUTHENTICATED:
-        return AuthenticationRefused("The service did not accept the credential.", **said)
+        return AuthenticationRefused("The service did not accept the credential.", **evidence)
     if code in _REFUSALS:
-        return BusinessRefusal(f"The service refused the call ({code.name}).", **said)
+        return BusinessRefusal(f"The service refused the call ({code.name}).", **evidence)
     if code is StatusCode.DEADLINE_EXCEEDED:
         return NoAnswer("No answer came in time.", code="timeout", status=code.name)
     if code in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
-        return NoAnswer(f"No answer came ({code.name}).", **said)
+        return NoAnswer(f"No answer came ({code.name}).", **evidence)
     if code is StatusCode.RESOURCE_EXHAUSTED:
         if "larger than max" in text and (str(reply_bytes) in text or "Decompressed" in text):
             return too_large("The reply", reply_bytes)
         # The code alone is also given when a method has run and its reply is too large to send.
         if delay := next((each.get("retry_delay") for each in details if each.get("@type") == _RETRY_INFO), None):
             seconds = max(0, float(delay.removesuffix("s")))
-            return Throttled("The service is getting too many requests.", retry_after=seconds, **said)
-    return ServiceFault(f"The service failed ({code.name}).", **said)
+            return Throttled("The service is getting too many requests.", retry_after=seconds, **evidence)
+    return ServiceFault(f"The service failed ({code.name}).", **evidence)
 
 
 def _details(failure: grpc.RpcError) -> list[Any]:

@@ -28,7 +28,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from reach_base.deadline import paced
 from reach_base.problems import invalid, printable, suggestion
-from registry.adapters.placeholders import Path, refused
+from registry.adapters.placeholders import Path, invalid_value
 
 _MODULES = (any_pb2, descriptor_pb2, duration_pb2, empty_pb2, field_mask_pb2, struct_pb2, timestamp_pb2, wrappers_pb2)
 WELL_KNOWN = {each.DESCRIPTOR.name: FileDescriptorProto.FromString(each.DESCRIPTOR.serialized_pb) for each in _MODULES}
@@ -95,12 +95,12 @@ def message_of(params: Mapping[str, Any], descriptor: Descriptor) -> Message:
     """Raises `InvalidInput`."""
     value = params.get("value") if is_one_value(descriptor) else dict(params)
     if is_one_value(descriptor) and params.keys() != {"value"}:
-        raise refused((), f"a {descriptor.name} is given as the one parameter, value")
+        raise invalid_value((), f"a {descriptor.name} is given as the one parameter, value")
     plain, message = _message(value, descriptor, _sent, ()), GetMessageClass(descriptor)()
     try:
         return json_format.ParseDict(plain, message, descriptor_pool=descriptor.file.pool)
     except json_format.ParseError as error:
-        raise refused((), " ".join(str(error).split()).rstrip(".")) from None
+        raise invalid_value((), " ".join(str(error).split()).rstrip(".")) from None
 
 
 def value_of(message: Message) -> Any:
@@ -146,13 +146,13 @@ def _message(value: Any, descriptor: Any, rewrite: Rewrite, path: Path) -> Any:
         return _free_form(value, rewrite, path)
     if not isinstance(value, dict):
         if value is not None and not is_one_value(descriptor):
-            raise refused(path, "must be an object")
+            raise invalid_value(path, "must be an object")
         return value
     if descriptor.full_name == "google.protobuf.Any" and "@type" in value:
         try:
             descriptor = descriptor.file.pool.FindMessageTypeByName(str(value["@type"]).rpartition("/")[2])
         except KeyError:
-            raise refused((*path, "@type"), "is not a type that the service describes") from None
+            raise invalid_value((*path, "@type"), "is not a type that the service describes") from None
         if is_one_value(descriptor):
             return value | {"value": _message(value.get("value"), descriptor, rewrite, (*path, "value"))}
     fields = {name: field for field in descriptor.fields for name in (field.json_name, field.name)}
@@ -189,15 +189,15 @@ def _sent(value: Any, field: Any, path: Path) -> Any:
     is_number = isinstance(value, int | Decimal) and not isinstance(value, bool)
     if (is_number and field is None) or (field and field.cpp_type in FLOATS and value not in _NOT_FINITE):
         if not is_number:
-            raise refused(path, "must be a number")
+            raise invalid_value(path, "must be a number")
         return _exact_float(value, bool(field and field.cpp_type == FieldDescriptor.CPPTYPE_FLOAT), path)
     if field and (field.cpp_type in INTEGERS or (field.enum_type and not isinstance(value, str))):
         # The library would read "9007199254740995.0" through a float.
         if not (value == int(value) if is_number else isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,20}", value)):
-            raise refused(path, "must be a whole number")
+            raise invalid_value(path, "must be a whole number")
         return int(value)
     if field and field.type == FieldDescriptor.TYPE_BYTES and not (isinstance(value, str) and _BASE64.fullmatch(value)):
-        raise refused(path, "must be base64 text")
+        raise invalid_value(path, "must be base64 text")
     return value
 
 
@@ -210,7 +210,7 @@ def _exact_float(number: int | Decimal, single: bool, path: Path) -> float:
             return held
     except OverflowError:
         pass
-    raise refused(path, f"does not fit a {32 if single else 64}-bit floating-point field without losing digits")
+    raise invalid_value(path, f"does not fit a {32 if single else 64}-bit floating-point field without losing digits")
 
 
 def _received(value: Any, field: Any, _path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""Ties the parts together: check, build the request, send it, read the outcome."""
+"""The adapter for plain HTTP: builds the request, sends it from the event loop and reads the response."""
 
 from functools import partial
 
@@ -6,10 +6,10 @@ from reach_base import event_loop
 from reach_base.http.messages import Origin, Request, Response
 from registry.adapters.base import Attempt, Reply, asynchronous
 from registry.adapters.http import config_schemas, outcomes
+from registry.adapters.http.authentication import RequestAuth
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.endpoint import Endpoint
-from registry.adapters.http.logins import Presented
-from registry.adapters.http.pages import Turner, read_pages
+from registry.adapters.http.pages import Paginator, read_pages
 from registry.adapters.http.settings import HttpSettings
 
 
@@ -20,11 +20,11 @@ class HttpAdapter(HttpSettings, OverHttp):
         endpoint = Endpoint.of(attempt.endpoint)
         request, credential = await event_loop.inline_or_thread(self._prepare, endpoint, attempt)
         if rule := attempt.endpoint.get("pages"):
-            turner = Turner(rule, Origin.of(self.config["base_url"]), credential)
+            paginator = Paginator(rule, Origin.of(self.config["base_url"]), credential)
             # A console test may run as a write what is registered as a read.
             max_pages = int(rule.get("max_pages", config_schemas.DEFAULT_MAX_PAGES)) if attempt.read_only else 1
             send = partial(self.http.send_async, attempt=attempt, credential=credential)
-            return await read_pages(request, send, turner, max_pages, self.limits.reply_bytes)
+            return await read_pages(request, send, paginator, max_pages, self.limits.reply_bytes)
 
         def read(response: Response) -> Reply:
             return outcomes.reply_of(response, endpoint.reply, credential.secrets)
@@ -33,6 +33,6 @@ class HttpAdapter(HttpSettings, OverHttp):
             self.http.read, read, *await self.http.answer(request, attempt, credential)
         )
 
-    def _prepare(self, endpoint: Endpoint, attempt: Attempt) -> tuple[Request, Presented]:
+    def _prepare(self, endpoint: Endpoint, attempt: Attempt) -> tuple[Request, RequestAuth]:
         credential = self.http.credential(attempt.login)
         return self.http.requests.call(endpoint, attempt, credential), credential

@@ -1,7 +1,4 @@
-"""Puts a call's parameters in their places, as data, and reports those that a place cannot carry.
-
-In a path, a query, a header or a form only text fits, so the first half says how a value is written there.
-"""
+"""Puts a call's parameters into the path, query, headers and body, and reports values that do not fit there."""
 
 import base64
 import re
@@ -24,8 +21,8 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
 _FILE_FIELDS = {"data", "filename", "content_type", "encoding"}
 
 
-class Unfit(Exception):
-    """A value cannot go in its place."""
+class InvalidValue(Exception):
+    """A value cannot be sent in the part of the request that its parameter is mapped to."""
 
 
 def url_pair(name: str, *texts: str) -> str:
@@ -39,15 +36,15 @@ def items_of(value: Any) -> list[Any]:
 def text_of(value: Any, place: str) -> str:
     if value is None or isinstance(value, dict | list):
         lists = ", or a list of those" if place in ("query", "body") else ""
-        raise Unfit(f"goes in {_WHERE[place]}, so it must be text, a number, true or false{lists}")
+        raise InvalidValue(f"goes in {_WHERE[place]}, so it must be text, a number, true or false{lists}")
     text = scalar_text(value)
     if not text.isascii() and (problems := exact_json.value_problems(text)):
-        raise Unfit(problems[0].message)
+        raise InvalidValue(problems[0].message)
     return text
 
 
 def pieces_of(placement: Placement, value: Any) -> list[str]:
-    """The texts that a delimiter will join: one, unless `explode` is off."""
+    """Return the texts that a delimiter will join: only one, unless `explode` is off."""
     if placement.explode:
         return [text_of(value, placement.place)]
     items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else items_of(value)
@@ -55,15 +52,15 @@ def pieces_of(placement: Placement, value: Any) -> list[str]:
 
 
 def joined(placement: Placement, value: Any) -> str:
-    """For places with no way to escape the delimiter."""
+    """Join a list with its delimiter, where the delimiter cannot be escaped inside an item."""
     pieces, delimiter = pieces_of(placement, value), _DELIMITERS[placement.delimiter]
     if isinstance(value, list | dict) and any(delimiter in piece for piece in pieces):
-        raise Unfit(f"is joined by a {placement.delimiter}, so its items cannot hold one")
+        raise InvalidValue(f"is joined by a {placement.delimiter}, so its items cannot hold one")
     return delimiter.join(pieces)
 
 
 def fields_of(placement: Placement, value: Any) -> list[tuple[str, str]]:
-    """The names and texts of a query's or form's fields."""
+    """Return the query or form fields for one value, as names and texts."""
     if placement.style == "json":
         return [(placement.name, exact_json.dumps_text(value))]
     if placement.style == "brackets":
@@ -83,11 +80,11 @@ def url_pairs(placement: Placement, value: Any) -> list[str]:
 def _bracketed(name: str, value: Any, place: str) -> Iterator[tuple[str, str]]:
     if value in ([], {}):
         # It would vanish, and a filter that matches nothing would match everything.
-        raise Unfit(f"goes in {_WHERE[place]}, which cannot carry an empty list or object")
+        raise InvalidValue(f"goes in {_WHERE[place]}, which cannot carry an empty list or object")
     if isinstance(value, dict):
         for key, item in value.items():
             if not key or "[" in key or "]" in key:
-                raise Unfit("is sent as name[key], so its keys cannot be empty or hold brackets")
+                raise InvalidValue("is sent as name[key], so its keys cannot be empty or hold brackets")
             yield from _bracketed(f"{name}[{text_of(key, place)}]", item, place)
     elif isinstance(value, list):
         for index, item in enumerate(value):
@@ -105,7 +102,7 @@ class Part(NamedTuple):
 
 
 class Arguments:
-    """The pieces of a request. They are complete only if `problems` is empty."""
+    """A call's parameters, encoded for each part of the request. They are complete only if `problems` is empty."""
 
     def __init__(self, endpoint: Endpoint, params: Mapping[str, Any]) -> None:
         if on_loop():
@@ -124,9 +121,9 @@ class Arguments:
             placement = endpoint.placement(param)
             try:
                 if problem := endpoint.placement_problem(param, placement):
-                    raise Unfit(problem)
+                    raise InvalidValue(problem)
                 self._place(placement, value)
-            except Unfit as unfit:
+            except InvalidValue as unfit:
                 self._refuse(param, str(unfit))
 
     def _refuse(self, param: str, message: str) -> None:
@@ -138,12 +135,12 @@ class Arguments:
         for placeholder, param in path_params.items():
             try:
                 values[placeholder] = pieces_of(self._endpoint.placement(param), params.get(param))
-            except Unfit as unfit:
+            except InvalidValue as unfit:
                 self._refuse(param, str(unfit))
         if self.problems:
             return ""
-        path, astray = self._endpoint.path.fill(values)
-        for placeholder in dict.fromkeys(astray):
+        path, unsafe = self._endpoint.path.fill(values)
+        for placeholder in dict.fromkeys(unsafe):
             self._refuse(path_params[placeholder], "goes in the path, where a segment cannot be empty, . or ..")
         return path
 
@@ -161,12 +158,12 @@ class Arguments:
         elif place == "header":
             self.headers[name] = joined(placement, value)
             if problem := header_value_problem(self.headers[name]):
-                raise Unfit(problem)
+                raise InvalidValue(problem)
         elif place == "query":
             pairs = url_pairs(placement, value)
             if value == [] and not pairs and self._endpoint.method not in READ_METHODS:
                 # It would vanish from the request, and "delete these none" would read as "delete all".
-                raise Unfit("goes in the query, which cannot carry an empty list")
+                raise InvalidValue("goes in the query, which cannot carry an empty list")
             self.query += pairs
         elif place == "file":
             self.parts += [(name, _file(name, item)) for item in items_of(value)]
@@ -190,7 +187,7 @@ def _weigh(params: Mapping[str, Any]) -> None:
 
 def _plain_text(value: Any) -> Part:
     if not isinstance(value, str):
-        raise Unfit("is the whole body, so it must be text")
+        raise InvalidValue("is the whole body, so it must be text")
     return Part(None, text_of(value, "body").encode(), "text/plain; charset=utf-8")
 
 
@@ -200,13 +197,13 @@ def _file(name: str, value: Any) -> Part:
     filename = file.get("filename") or name
     content_type = file.get("content_type") or "application/octet-stream"
     if not well_formed or not all(isinstance(text, str) for text in (file["data"], filename, content_type)):
-        raise Unfit("is a file: give base64 text, or an object with data (base64), filename and content_type")
+        raise InvalidValue("is a file: give base64 text, or an object with data (base64), filename and content_type")
     if re.search(r"[/\\\x00-\x1f]", filename) or filename in (".", ".."):
-        raise Unfit("must have a filename with no folder and no control characters")
+        raise InvalidValue("must have a filename with no folder and no control characters")
     if not _MEDIA_TYPE.fullmatch(content_type):
-        raise Unfit("must have a content_type such as application/pdf")
+        raise InvalidValue("must have a content_type such as application/pdf")
     try:
         # Many encoders break their output into lines.
         return Part(filename, base64.b64decode("".join(file["data"].split()), validate=True), content_type)
     except ValueError:
-        raise Unfit("is a file whose data is not valid base64") from None
+        raise InvalidValue("is a file whose data is not valid base64") from None

@@ -1,4 +1,4 @@
-"""What the config schemas cannot say about a service, an endpoint or a credential."""
+"""Registration checks for HTTP services, endpoints and credentials, beyond what their schemas say."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,6 +14,12 @@ from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import declared_names
 from registry.adapters import jump_hosts
 from registry.adapters.base import Config, Login
+from registry.adapters.http.authentication import (
+    OAUTH_PARAMETERS,
+    client_certificate,
+    signature_headers,
+    string_to_sign_problem,
+)
 from registry.adapters.http.config_schemas import with_defaults
 from registry.adapters.http.endpoint import (
     FORM_FORMATS,
@@ -24,12 +30,6 @@ from registry.adapters.http.endpoint import (
     header_value_problem,
     shadows_header,
     template_problems,
-)
-from registry.adapters.http.logins import (
-    OAUTH_PARAMETERS,
-    client_certificate,
-    signature_headers,
-    string_to_sign_problem,
 )
 from registry.adapters.placeholders import scalar_text
 
@@ -139,6 +139,7 @@ def _required(schema: Config) -> set[str]:
 
 
 def login_problems(login: Login) -> Iterator[Problem]:
+    """Check that a credential can be sent as it is configured."""
     config = with_defaults(login.type, login.config)
     yield from _text_problems(login, config)
     yield from _header_name_problems(login.type, config)
@@ -153,16 +154,17 @@ def login_problems(login: Login) -> Iterator[Problem]:
         yield Problem("config.client_auth", "can be none only with grant_type refresh_token")
 
 
-def condition_problems(config: Config) -> Iterator[Problem]:
-    try:
-        if "refused_when" in config:
-            mistakes = compiled(config["refused_when"]).mistakes({"result": None})
-            yield from (Problem("config.refused_when", text) for text in mistakes)
-    except ConditionError as error:
-        yield Problem("config.refused_when", str(error))
+def condition_problems(config: Config, *fields: str) -> Iterator[Problem]:
+    """Check the fields that hold a CEL condition over `result`."""
+    for field in filter(config.__contains__, fields):
+        try:
+            yield from (Problem(field, mistake) for mistake in compiled(config[field]).mistakes({"result": None}))
+        except ConditionError as error:
+            yield Problem(field, str(error))
 
 
 def login_address_problems(service: Config, login: Login) -> Iterator[Problem]:
+    """Check the URLs and extra parameters of a credential against its service."""
     config = with_defaults(login.type, login.config)
     if "certificate" in config and urlsplit(service["base_url"]).scheme != "https":
         yield Problem("config.certificate", "needs a service whose base_url starts with https://")

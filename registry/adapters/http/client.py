@@ -1,4 +1,4 @@
-"""What every protocol that rides on HTTP shares: the service's config, its credentials and its connections."""
+"""The HTTP client of one service, for every adapter that sends over HTTP."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,8 +13,8 @@ from reach_base.http.transport import HttpTransport
 from registry.adapters import jump_hosts
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Token
 from registry.adapters.errors import AdapterError, after_acting
-from registry.adapters.http import issuers, outcomes
-from registry.adapters.http.logins import NO_CREDENTIAL, Presented
+from registry.adapters.http import outcomes, tokens
+from registry.adapters.http.authentication import NO_CREDENTIAL, RequestAuth
 from registry.adapters.http.redirects import read_location, send_read, send_write
 from registry.adapters.http.requests import RequestBuilder, checked_credential
 
@@ -28,7 +28,7 @@ class HttpClient:
     def __init__(self, config: Config, limits: Limits) -> None:
         self.config = config
         self.requests = RequestBuilder(config)
-        self._credentials: dict[tuple[object, ...], tuple[Login, Presented]] = {}
+        self._credentials: dict[tuple[object, ...], tuple[Login, RequestAuth]] = {}
         self.jump = jump_hosts.JumpHost.of(config)
         self.transport = HttpTransport(
             config["base_url"],
@@ -41,25 +41,25 @@ class HttpClient:
 
     def fetch_token(self, login: Login, deadline: Deadline) -> Token:
         if login.type == "cookie":
-            return issuers.log_in(self.transport, login, deadline)
-        return issuers.fetch_token(self.config, login, deadline, self.jump.connect_for_http if self.jump else None)
+            return tokens.log_in(self.transport, login, deadline)
+        return tokens.fetch_token(self.config, login, deadline, self.jump.connect_for_http if self.jump else None)
 
     def request(
         self, attempt: Attempt, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> Request:
-        """To the base URL and `path`, with the service's fixed headers, the trace headers and the credential."""
+        """Build a request for `path` under the base URL, with the fixed headers, trace headers and credential."""
         return self.requests.message(attempt, Request(method, path, headers, body), self.credential(attempt.login))
 
     def send(self, request: Request, attempt: Attempt) -> Response:
-        """The reply, whatever its status. Only a read follows redirects. Raises a subclass of `AdapterError`."""
+        """Send a request and return its response, whatever the status. Only a read follows redirects."""
         return event_loop.run(self.send_async(request, attempt, self.credential(attempt.login)))
 
     def exchange(self, request: Request, attempt: Attempt, read: Callable[[Response], Reply]) -> Reply:
-        """`send`, then `read`. A write that is answered 303 has its reply read from the location."""
+        """Send a request and `read` its response. For a write answered 303, the location's response is read."""
         return self.read(read, *event_loop.run(self.answer(request, attempt, self.credential(attempt.login))))
 
-    def credential(self, login: Login | None) -> Presented:
-        """How the login is presented, worked out once. Raises `NotSent` if it cannot be."""
+    def credential(self, login: Login | None) -> RequestAuth:
+        """Return what the credential adds to a request, from a cache. Raises `NotSent` if it is unusable."""
         if login is None:
             return NO_CREDENTIAL
         key = (login.type, id(login.config), login.secret, login.refresh_token, login.private_key, login.token)
@@ -73,7 +73,7 @@ class HttpClient:
         return known[1]
 
     async def send_async(
-        self, request: Request, attempt: Attempt, credential: Presented, *, allow_303: bool = False
+        self, request: Request, attempt: Attempt, credential: RequestAuth, *, allow_303: bool = False
     ) -> Response:
         try:
             if attempt.read_only:
@@ -82,8 +82,8 @@ class HttpClient:
         except TransportError as error:
             raise outcomes.transport_error(error) from None
 
-    async def answer(self, request: Request, attempt: Attempt, credential: Presented) -> tuple[Response, bool]:
-        """The response that holds the outcome, and whether it was read from the location of a 303."""
+    async def answer(self, request: Request, attempt: Attempt, credential: RequestAuth) -> tuple[Response, bool]:
+        """Return the response that holds the outcome, and whether it came from the location of a 303."""
         response = await self.send_async(request, attempt, credential, allow_303=True)
         if response.status != HTTPStatus.SEE_OTHER:
             return response, False
@@ -98,6 +98,7 @@ class HttpClient:
             return replace(read(response), redirected=True)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
+        """Send a GET to the base URL or the health check's path, and judge its status."""
         credential = self.credential(login)
         if credential.session:
             event_loop.run(credential.session.confirm(self.transport, deadline, credential.certificate))
@@ -113,10 +114,8 @@ class HttpClient:
             raise outcomes.status_error(response)
 
     def connect(self, login: Login | None, deadline: Deadline) -> None:
-        try:
+        with outcomes.translating_errors():
             self.transport.open_connection(deadline, self.credential(login).certificate)
-        except TransportError as error:
-            raise outcomes.transport_error(error) from None
 
     def close(self) -> None:
         self.transport.close()
@@ -126,7 +125,7 @@ class HttpClient:
 
 @contextmanager
 def _after_303() -> Iterator[None]:
-    """Whatever becomes of reading the location, the write itself has arrived."""
+    """Report any failure to read a 303's location as one that came after the write had arrived."""
     try:
         yield
     except (AdapterError, TransportError) as error:

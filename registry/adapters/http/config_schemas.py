@@ -1,7 +1,4 @@
-"""What can be configured: a service, an endpoint and each type of credential.
-
-Forms are generated from the titles and descriptions.
-"""
+"""The JSON schemas of an HTTP service, an endpoint and each type of credential."""
 
 from typing import Any
 
@@ -33,7 +30,7 @@ SERVICE = object_schema(
 
 
 def service_schema(title: str, description: str, /, *required: str, **more: dict[str, Any]) -> dict[str, Any]:
-    """For a protocol that rides on HTTP, with its own words for `base_url` and any settings of its own."""
+    """Build the service schema of a protocol over HTTP, with its own wording for `base_url` and more fields."""
     return object_schema(SERVICE["properties"] | {"base_url": text(title, description), **more}, "base_url", *required)
 
 

@@ -1,4 +1,4 @@
-"""Turns a reply's bytes into a JSON value."""
+"""Parses the body of a response into a JSON value."""
 
 import base64
 import re
@@ -32,6 +32,7 @@ class Unexpected(Exception):
 
 
 def result_of(response: Response, expected: str, secrets: list[str]) -> Any:
+    """Parse a successful response as `expected`: json, text, binary or auto. Raises `Unexpected`."""
     if not response.body:
         return None
     will_take(len(response.body) // SCANNED_BYTES_A_STEP)
@@ -49,7 +50,7 @@ def result_of(response: Response, expected: str, secrets: list[str]) -> Any:
 
 
 def evidence_of(response: Response) -> Any:
-    """A failure's body: JSON or text, in which the caller can mask secrets. Stray bytes show as escapes."""
+    """Return a failed response's body as JSON or text, so that secrets in it can be masked."""
     if not response.body:
         return None
     will_take(len(response.body) // SCANNED_BYTES_A_STEP)
@@ -95,7 +96,7 @@ def _json(text: str) -> Any:
 
 
 def _check_size(value: Any) -> None:
-    """`value_problems` on the whole reply would stop at a NUL, which is fine here, and is much slower."""
+    """Refuse deep nesting and huge numbers. `value_problems` is slower, and would also refuse a NUL."""
     level = [value]
     for _ in range(MAX_REPLY_DEPTH + 1):
         below: list[Any] = []

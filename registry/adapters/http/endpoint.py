@@ -1,6 +1,6 @@
-"""An endpoint's config, understood: its path template, where each parameter goes, and where it leads.
+"""A parsed endpoint: its path template and the placement of each parameter.
 
-Also which header and query names may be used, and which ones a service would take for the same.
+Also the rules for header and query names: which are allowed, and which a server would treat as the same.
 """
 
 import re
@@ -41,7 +41,7 @@ _METHOD_OVERRIDE = re.compile(r'(?i)"(_method|x[-_](http[-_])?method([-_]overrid
 
 
 def header_key(name: str) -> str:
-    """CGI-style servers read `X_Tenant` as `X-Tenant`."""
+    """Normalise a header's name. CGI-style servers read `X_Tenant` as `X-Tenant`."""
     return name.lower().replace("_", "-")
 
 
@@ -68,7 +68,10 @@ def shadows_header(name: str, taken: Iterable[str]) -> bool:
 
 
 def shadows_field(name: str, taken: Iterable[str]) -> bool:
-    """Some frameworks ignore case, read `a.b` as `a_b`, or let `key[]` replace `key`."""
+    """Whether a server might take this query or form field for one of those that are `taken`.
+
+    Some frameworks ignore case, read `a.b` as `a_b`, or let `key[]` replace `key`.
+    """
     for other in taken:
         shorter, longer = sorted((_field_key(name), _field_key(other)), key=len)
         if longer == shorter or longer.startswith(f"{shorter}["):
@@ -91,7 +94,7 @@ def request_target(url: str) -> str:
 
 
 class PathTemplate:
-    """Such as `/orders/{order_id}`. No value can leave its segment."""
+    """A path with placeholders, such as `/orders/{order_id}`. No value can leave its segment."""
 
     def __init__(self, path: str) -> None:
         # Each segment is a list in which literal text and placeholders take turns.
@@ -101,15 +104,15 @@ class PathTemplate:
         self.placeholders = list(dict.fromkeys(PLACEHOLDER.findall(path)))
 
     def fill(self, values: Mapping[str, list[str]]) -> tuple[str, list[str]]:
-        """The path, with lists joined by commas, and the placeholders whose values would make it lead elsewhere."""
-        segments, astray = [], []
+        """Return the filled path, and the placeholders whose values would make it lead somewhere else."""
+        segments, unsafe = [], []
         for pieces in self._segments:
             filled = pieces.copy()
             filled[1::2] = [",".join(quote(text, safe="") for text in values[name]) for name in pieces[1::2]]
             segments.append("".join(filled))
             if len(pieces) > 1 and _meaning(segments[-1]) in ("", *_DOT_SEGMENTS):
-                astray += pieces[1::2]
-        return "/".join(segments), astray
+                unsafe += pieces[1::2]
+        return "/".join(segments), unsafe
 
 
 @lru_cache(maxsize=4096)
@@ -149,7 +152,7 @@ class Placement(NamedTuple):
 
     @property
     def slot(self) -> tuple[str, str]:
-        """Equal for two placements that the service could not tell apart."""
+        """A key that is equal for two placements that the service could not tell apart."""
         if self.place == "header":
             return self.place, header_key(self.name)
         return "body" if self.place == "file" else self.place, self.name
@@ -177,7 +180,7 @@ class Endpoint:
 
     @classmethod
     def of(cls, config: Config) -> "Endpoint":
-        """Worked out once for a config that no longer changes, as a registered route's."""
+        """Parse a config that no longer changes, such as a registered route's, and cache the result."""
         if not (known := _known.get(id(config))):
             if len(_known) >= _KEPT_ENDPOINTS:
                 _known.clear()
@@ -193,7 +196,7 @@ class Endpoint:
         return Placement("query" if self.method in (*READ_METHODS, "DELETE") else "body", param)
 
     def placement_problem(self, param: str, placement: Placement) -> str | None:
-        """Why a parameter may not go there, whatever its value."""
+        """Say why a parameter may not be sent there, whatever its value."""
         if (owner := self._owners.get(placement.slot, param)) != param:
             return f"would be sent in the same place as '{owner}'"
         if placement.place in ("body", "file") and "whole_body" in self.places:
@@ -228,7 +231,7 @@ def patches(endpoint: Config) -> bool:
 
 
 def path_steps(path: str) -> list[str]:
-    """Whatever their case, escapes, slashes and `;` parameters."""
+    """Split a path into segments, ignoring case, escapes, extra slashes and `;` parameters."""
     steps = (step.partition(";")[0] for step in re.split(r"[/\\]", unquote(path).lower()))
     return [step for step in steps if step not in ("", ".")]
 

@@ -1,5 +1,7 @@
-"""What a status, or a failure of the transport, means for an attempt."""
+"""Turns an HTTP status, or a failure of the transport, into a reply or an adapter error."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
@@ -29,12 +31,12 @@ def reply_of(response: Response, expected: str, secrets: list[str]) -> Reply:
 
 
 def is_refusal(status: int) -> bool:
-    """Whether the service is taken to have done nothing."""
+    """Whether the status is taken to mean that the service did nothing."""
     return 400 <= status < 500 and status != HTTPStatus.REQUEST_TIMEOUT
 
 
 def vouches_for_fault(status: int) -> bool:
-    """Whether the status makes a refusal of a fault whose code is not known. Some servers send every fault with 400."""
+    """Whether the status shows an unknown fault code to be a refusal. Some servers send all faults as 400."""
     return is_refusal(status) and status != HTTPStatus.BAD_REQUEST
 
 
@@ -61,6 +63,15 @@ def transport_error(error: TransportError) -> AdapterError:
         return kind(str(error), code=code, transient=not error.permanent, status=error.status)
     code = "reply_too_large" if isinstance(error, ReplyTooLarge) else "unexpected_reply"
     return ServiceFault(str(error), code=code, transient=False, status=error.status)
+
+
+@contextmanager
+def translating_errors() -> Iterator[None]:
+    """Raise the transport's errors as the adapters' own."""
+    try:
+        yield
+    except TransportError as error:
+        raise transport_error(error) from None
 
 
 def unexpected_reply(response: Response, message: str) -> ServiceFault:

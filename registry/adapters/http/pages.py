@@ -1,4 +1,4 @@
-"""Follows a list over its pages, by link, cursor, page number or offset. If it stops early, the reply says so."""
+"""Reads a list over several pages, by link, cursor, page number or offset. The reply says if it stopped early."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
@@ -16,9 +16,9 @@ from registry.adapters.base import Config, Reply
 from registry.adapters.errors import NotSent
 from registry.adapters.http import outcomes
 from registry.adapters.http.arguments import url_pair
+from registry.adapters.http.authentication import RequestAuth
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint
-from registry.adapters.http.logins import Presented
-from registry.adapters.http.redirects import Elsewhere, linked_target
+from registry.adapters.http.redirects import ForeignLink, linked_target
 from registry.adapters.http.requests import with_query
 from registry.adapters.placeholders import scalar_text
 from registry.adapters.reported_failures import failure_in
@@ -51,10 +51,10 @@ def rule_problems(rule: Config, endpoint: Endpoint) -> Iterator[Problem]:
         yield Problem("", "needs JSON replies")
 
 
-class Turner:
+class Paginator:
     """Works out the request for the next page."""
 
-    def __init__(self, rule: Config, origin: Origin, credential: Presented) -> None:
+    def __init__(self, rule: Config, origin: Origin, credential: RequestAuth) -> None:
         self.rule, self._origin, self._credential = rule, origin, credential
         self._by: str = rule["by"]
         self._param: str = rule.get("param", self._by)
@@ -62,7 +62,7 @@ class Turner:
         self.counts = self._by in ("page", "offset")
 
     def first(self, request: Request) -> Request:
-        """A caller who gives the paging parameter starts there."""
+        """Return the request for the first page. If the caller gave the paging parameter, it starts there."""
         if not self.counts:
             return request
         if (given := self._position(request)) is None:
@@ -72,7 +72,7 @@ class Turner:
         return request
 
     def next(self, request: Request, response: Response, page: Any, count: int) -> Request | None:
-        """None at the end. Raises `Elsewhere` for a link that may not be followed."""
+        """Return the request for the next page, or None at the end. Raises `ForeignLink`."""
         more = value_at(page, self.rule["more"]) if "more" in self.rule else None
         if more is ABSENT:
             raise outcomes.unexpected_reply(response, f"The page has no '{printable(self.rule['more'])}'.")
@@ -103,7 +103,7 @@ class Turner:
         return None
 
     def rest(self, request: Request) -> str:
-        """Words for the page that was not asked for. They hold nothing that the service chose."""
+        """Describe the pages that were not read, without quoting anything from the service."""
         return f"there may be more from {self._param}={self._position(request)}" if self.counts else "there are more"
 
     def _position(self, request: Request) -> str | None:
@@ -128,26 +128,30 @@ def _fields(request: Request) -> Any:
 
 
 async def read_pages(
-    request: Request, send: Callable[[Request], Awaitable[Response]], turner: Turner, max_pages: int, max_bytes: int
+    request: Request,
+    send: Callable[[Request], Awaitable[Response]],
+    paginator: Paginator,
+    max_pages: int,
+    max_bytes: int,
 ) -> Reply:
-    """The last page that was read, holding the items of all."""
-    pages = _Pages(turner, max_bytes)
-    request = await inline_or_thread(turner.first, request)
+    """Read up to `max_pages`, and return the last page with the items of all in place of its own."""
+    pages = _Pages(paginator, max_bytes)
+    request = await inline_or_thread(paginator.first, request)
     for _ in range(max_pages):
         following = await inline_or_thread(pages.take, request, await send(request))
         if isinstance(following, Reply):
             return following
         request = following
-    rest = await inline_or_thread(turner.rest, request)
+    rest = await inline_or_thread(paginator.rest, request)
     return pages.so_far(f"the limit of {max_pages} pages was reached, and {rest}")
 
 
 class _Pages:
     """The pages that have been read."""
 
-    def __init__(self, turner: Turner, max_bytes: int) -> None:
-        self._turner, self._max_bytes = turner, max_bytes
-        self._path: str = turner.rule.get("items", "")
+    def __init__(self, paginator: Paginator, max_bytes: int) -> None:
+        self._turner, self._max_bytes = paginator, max_bytes
+        self._path: str = paginator.rule.get("items", "")
         self._asked: list[Request] = []
         self._items: list[Any] = []
         self._last: Any = None
@@ -159,16 +163,16 @@ class _Pages:
 
     def take(self, request: Request, response: Response) -> Request | Reply:
         """Add a page. Gives the request for the next one, or the reply if none is to be read."""
-        turner, path, number = self._turner, self._path, len(self._asked)
+        paginator, path, number = self._turner, self._path, len(self._asked)
         # Some services answer so for the page after the last.
-        if number and turner.counts and response.status == HTTPStatus.NOT_FOUND:
+        if number and paginator.counts and response.status == HTTPStatus.NOT_FOUND:
             return self.so_far()
         page = outcomes.reply_of(response, "json", []).value
         found = value_at(page, path)
         failed = (found is ABSENT or not found) and failure_in(page, {}, is_write=False)
         if failed and not number:
             return Reply(page)  # The caller judges it, as it would a reply without pages.
-        if found is ABSENT and not (number or turner.counts or turner.mark_in(response, page)):
+        if found is ABSENT and not (number or paginator.counts or paginator.mark_in(response, page)):
             return Reply(page)  # The only page, and services leave an empty list out.
         if not isinstance(found, list | None):
             where = f"at '{printable(path)}'" if path else "as its body; say where it is in pages.items"
@@ -181,8 +185,8 @@ class _Pages:
             return self.so_far(f"the next page would pass the limit of {limits.max_values:,} values")
         following, cut = None, "the service then reported an error" if failed else ""
         try:
-            following = None if failed else turner.next(request, response, page, len(found or ()))
-        except Elsewhere:
+            following = None if failed else paginator.next(request, response, page, len(found or ()))
+        except ForeignLink:
             cut = "the link to the next page leads away from the service's origin"
         # Nothing has changed before this, so `inline_or_thread` may have started it again.
         self._asked.append(request)

@@ -1,4 +1,4 @@
-"""Reads follow redirects within the service's origin. A write follows none, but its reply may be read from a 303."""
+"""Follows redirects: a read's within the service's origin, and a write's only to read its result after a 303."""
 
 import re
 from dataclasses import replace
@@ -12,8 +12,8 @@ from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from registry.adapters.errors import ServiceFault, unusable
 from registry.adapters.http.arguments import url_pair
+from registry.adapters.http.authentication import RequestAuth, looks_logged_out
 from registry.adapters.http.endpoint import encode_literal, is_method_override
-from registry.adapters.http.logins import Presented, turns_away
 from registry.adapters.http.requests import with_query
 
 MAX_REDIRECTS = 5
@@ -23,14 +23,14 @@ _LOGIN_PATH = re.compile(r"(?i)[/_-]((log|sign)[-_]?(in|on)|sso)\b|/(auth|author
 _PASSWORD_FIELD = re.compile(rb"""(?i)<input\b[^<>]*\btype\s*=\s*["']?password""")
 
 
-class Elsewhere(Exception):
+class ForeignLink(Exception):
     """A link leads where the credential may not go."""
 
 
 async def send_write(
-    transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented, *, allow_303: bool
+    transport: HttpTransport, request: Request, deadline: Deadline, credential: RequestAuth, *, allow_303: bool
 ) -> Response:
-    """Raises for a redirect. With `allow_303`, one that `read_location` can follow is returned instead."""
+    """Send a write once. A redirect raises, except that `allow_303` returns one for `read_location`."""
     # A site shows that a session has lapsed by a redirect or a 403, after which no write may be resent. So ask first.
     if credential.session:
         await credential.session.confirm(transport, deadline, credential.certificate)
@@ -43,9 +43,9 @@ async def send_write(
 
 
 async def read_location(
-    transport: HttpTransport, write: Request, see_other: Response, deadline: Deadline, credential: Presented
+    transport: HttpTransport, write: Request, see_other: Response, deadline: Deadline, credential: RequestAuth
 ) -> Response:
-    """The reply to a write that was answered 303. A site also answers so to send a stranger to its login page."""
+    """Fetch the result of a write that was answered 303, unless the location turns out to be a login page."""
     request = _redirected(write, see_other, transport.route.origin, credential)
     request, response = await _follow(transport, request, deadline, credential)
     asks_for_password = await inline_or_thread(response.holds, _PASSWORD_FIELD)
@@ -56,17 +56,19 @@ async def read_location(
     return response
 
 
-async def send_read(transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented) -> Response:
+async def send_read(
+    transport: HttpTransport, request: Request, deadline: Deadline, credential: RequestAuth
+) -> Response:
     return (await _follow(transport, request, deadline, credential))[1]
 
 
 async def _follow(
-    transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented
+    transport: HttpTransport, request: Request, deadline: Deadline, credential: RequestAuth
 ) -> tuple[Request, Response]:
-    """The last request, and its reply."""
+    """Send a read and follow its redirects. Returns the last request and its response."""
     for _ in range(MAX_REDIRECTS + 1):
         response = await _send(transport, request, deadline, credential, read_only=True)
-        suspect = await inline_or_thread(turns_away, response) if credential.session else False
+        suspect = await inline_or_thread(looks_logged_out, response) if credential.session else False
         if credential.session and suspect:
             await credential.session.confirm(transport, deadline, credential.certificate)
         if response.status not in _REDIRECTS:
@@ -76,22 +78,22 @@ async def _follow(
 
 
 async def _send(
-    transport: HttpTransport, request: Request, deadline: Deadline, credential: Presented, *, read_only: bool
+    transport: HttpTransport, request: Request, deadline: Deadline, credential: RequestAuth, *, read_only: bool
 ) -> Response:
     signed = await inline_or_thread(credential.signed, request) if credential.signing else request
     return await transport.send_async(signed, deadline, credential.certificate, read_only=read_only)
 
 
-def linked_target(link: bytes, request: Request, origin: Origin, credential: Presented) -> str:
-    """Where a link in the reply to this request leads, with the credential's query. Raises `Elsewhere`."""
+def linked_target(link: bytes, request: Request, origin: Origin, credential: RequestAuth) -> str:
+    """Resolve a link in the response to a request, and add the credential's query. Raises `ForeignLink`."""
     try:
         url = urljoin(f"{origin}{request.target}", link.decode().replace(" ", "%20"))
     except ValueError:
         url = ""
     if not link or url_problem(url):
-        raise Elsewhere("it names no address that may be used")
+        raise ForeignLink("it names no address that may be used")
     if (destination := Origin.of(url)) != origin:
-        raise Elsewhere(f"it leads to another origin, {destination}")
+        raise ForeignLink(f"it leads to another origin, {destination}")
     parts = urlsplit(url)
     pairs = [
         encode_literal(pair)
@@ -102,11 +104,11 @@ def linked_target(link: bytes, request: Request, origin: Origin, credential: Pre
     return with_query(encode_literal(parts.path or "/"), pairs)
 
 
-def _redirected(request: Request, response: Response, origin: Origin, credential: Presented) -> Request:
+def _redirected(request: Request, response: Response, origin: Origin, credential: RequestAuth) -> Request:
     try:
         # Servers put raw UTF-8 there, and headers are read as Latin-1.
         target = linked_target(response.headers.get("location", "").encode("latin-1"), request, origin, credential)
-    except Elsewhere as cause:
+    except ForeignLink as cause:
         raise _not_followed(response, str(cause)) from None
     # Browsers turn a POST into a GET on 301 and 302 as well, which would drop a search's parameters.
     if response.status == HTTPStatus.SEE_OTHER and request.method != "HEAD":

@@ -1,4 +1,4 @@
-"""Builds the request for an attempt from its arguments, the fixed values and the credential."""
+"""Builds the request for an attempt from its parameters, the fixed values and the credential."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -10,23 +10,24 @@ from reach_base import exact_json
 from reach_base.http.messages import Request
 from reach_base.problems import Problem, printable
 from registry.adapters.base import Attempt, Config, Login
-from registry.adapters.errors import NotSent
+from registry.adapters.errors import NotSent, refuse_params
 from registry.adapters.http.arguments import Arguments, url_pair
+from registry.adapters.http.authentication import NO_CREDENTIAL, RequestAuth, auth_for, secrets_on_the_wire
 from registry.adapters.http.checks import login_problems
 from registry.adapters.http.endpoint import Endpoint, encode_literal
-from registry.adapters.http.logins import NO_CREDENTIAL, Presented, present, secrets_on_the_wire
 from registry.adapters.placeholders import scalar_text
 
 _ACCEPT = {"auto": "application/json, */*;q=0.8", "json": "application/json", "text": "*/*", "binary": "*/*"}
 _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
 
 
-def checked_credential(login: Login | None) -> Presented:
-    """Raises `NotSent` for a login that cannot be sent."""
+def checked_credential(login: Login | None) -> RequestAuth:
+    """Return what the credential adds to a request. Raises `NotSent` if it cannot be sent."""
     if login is None:
         return NO_CREDENTIAL
-    _refuse(login_problems(login), "The credential cannot be sent", "invalid_credential")
-    return replace(present(login), secrets=secrets_on_the_wire(login))
+    if problem := next(login_problems(login), None):
+        raise NotSent(f"The credential cannot be sent: {problem}.", code="invalid_credential", transient=False)
+    return replace(auth_for(login), secrets=secrets_on_the_wire(login))
 
 
 class RequestBuilder:
@@ -34,24 +35,23 @@ class RequestBuilder:
         self._base_path = encode_literal(urlsplit(service["base_url"]).path)
         self._headers: Config = service.get("headers", {})
 
-    def probe(self, credential: Presented, path: str) -> Request:
+    def probe(self, credential: RequestAuth, path: str) -> Request:
         headers = _merged({"Accept": "*/*"}, self._headers, credential.headers)
         return Request("GET", self._target(path, credential), headers)
 
-    def message(self, attempt: Attempt, bare: Request, credential: Presented) -> Request:
+    def message(self, attempt: Attempt, bare: Request, credential: RequestAuth) -> Request:
         """Completes another protocol's request, whose target is a path under the base URL."""
         idempotency = _idempotency_header(attempt.idempotency_key)
         headers = _merged(self._headers, bare.headers, attempt.trace_headers, idempotency, credential.headers)
         return replace(bare, target=self._target(bare.target, credential), headers=headers)
 
-    def _target(self, path: str, credential: Presented) -> str:
+    def _target(self, path: str, credential: RequestAuth) -> str:
         whole = self._base_path.rstrip("/") + encode_literal(path) if path else self._base_path
         return with_query(whole or "/", _pairs(credential.query))
 
-    def call(self, endpoint: Endpoint, attempt: Attempt, credential: Presented) -> Request:
+    def call(self, endpoint: Endpoint, attempt: Attempt, credential: RequestAuth) -> Request:
         arguments = Arguments(endpoint, attempt.params)
-        problems = arguments.problems or self._shadowing(endpoint, attempt.params, credential)
-        _refuse(problems, "The parameters cannot be sent", "invalid_params")
+        refuse_params(arguments.problems or self._shadowing(endpoint, attempt.params, credential))
         body, content_type = _body(endpoint, arguments)
         headers = _merged(
             {"Accept": _ACCEPT[endpoint.reply]},
@@ -68,8 +68,8 @@ class RequestBuilder:
         query = [*arguments.query, *_pairs({**endpoint.query, **credential.query})]
         return Request(endpoint.method, with_query(self._base_path.rstrip("/") + arguments.path, query), headers, body)
 
-    def _shadowing(self, endpoint: Endpoint, params: Iterable[str], credential: Presented) -> list[Problem]:
-        """Only here are the endpoint, the service and the credential all known."""
+    def _shadowing(self, endpoint: Endpoint, params: Iterable[str], credential: RequestAuth) -> list[Problem]:
+        """Report parameters that would replace the credential or one of the service's fixed headers."""
         headers = {**self._headers, **credential.headers}
         return [
             Problem(printable(param), "would replace the credential or a header that the service fixes")
@@ -82,17 +82,12 @@ def with_query(path: str, pairs: list[str]) -> str:
     return f"{path}{'&' if '?' in path else '?'}{'&'.join(pairs)}" if pairs else path
 
 
-def _refuse(problems: Iterable[Problem], summary: str, code: str) -> None:
-    if first := next(iter(problems), None):
-        raise NotSent(f"{summary}: {first}.", code=code, transient=False)
-
-
 def _pairs(values: Config) -> list[str]:
     return [url_pair(name, scalar_text(value)) for name, value in values.items()]
 
 
 def _merged(*layers: Config) -> dict[str, str]:
-    """A later layer replaces a header of an earlier one, in whatever case it is spelled."""
+    """Merge layers of headers. A later layer replaces an earlier one's header, ignoring case."""
     by_key = {name.lower(): (name, scalar_text(value)) for layer in layers for name, value in layer.items()}
     return dict(by_key.values())
 

@@ -1,4 +1,4 @@
-"""TODO"""
+"""The settings of an HTTP service, which other protocols share, and those of a plain HTTP endpoint."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -10,7 +10,7 @@ from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS
 from registry.adapters import jump_hosts
 from registry.adapters.base import AdapterSettings, Config, Issuer, Login, Target
-from registry.adapters.http import checks, config_schemas, issuers, logins
+from registry.adapters.http import authentication, checks, config_schemas, tokens
 from registry.adapters.http.arguments import Arguments
 from registry.adapters.http.config_schemas import CREDENTIALS
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint, overrides_method, patches, target_of
@@ -18,6 +18,8 @@ from registry.adapters.http.pages import rule_problems
 
 
 class HttpServiceSettings(AdapterSettings):
+    """The service settings and credential types of every protocol that is carried over HTTP."""
+
     service_schema = config_schemas.SERVICE
     credential_schemas = CREDENTIALS | jump_hosts.CREDENTIALS
 
@@ -46,7 +48,8 @@ class HttpServiceSettings(AdapterSettings):
     def check_login(cls, login: Login) -> Iterable[Problem]:
         if login.type == jump_hosts.CREDENTIAL_TYPE:
             return []
-        return [*checks.login_problems(login), *checks.condition_problems(login.config)]
+        conditions = checks.condition_problems(login.config, "refused_when")
+        return [*checks.login_problems(login), *(problem.under("config") for problem in conditions)]
 
     @classmethod
     def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
@@ -60,11 +63,11 @@ class HttpServiceSettings(AdapterSettings):
 
     @classmethod
     def secret_names(cls, type_: str, login_config: Config) -> list[str]:
-        return logins.secret_names(type_, login_config)
+        return authentication.secret_names(type_, login_config)
 
     @classmethod
     def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
-        return issuers.issuer_of(type_, login_config)
+        return tokens.issuer_of(type_, login_config)
 
     @classmethod
     def login_expiry(cls, login_config: Config) -> datetime | None:
@@ -72,7 +75,7 @@ class HttpServiceSettings(AdapterSettings):
 
     @classmethod
     def secrets_on_the_wire(cls, login: Login) -> list[str]:
-        return logins.secrets_on_the_wire(login)
+        return authentication.secrets_on_the_wire(login)
 
 
 class HttpSettings(HttpServiceSettings):

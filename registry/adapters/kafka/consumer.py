@@ -163,9 +163,9 @@ def position_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[int | None
     for name, bits in zip(POSITION, (31, 63), strict=True):
         if (value := params.get(name)) is None:
             if needed[name]:
-                raise placeholders.unfit(name, "is required, as an offset counts within one partition")
+                raise placeholders.invalid_field(name, "is required, as an offset counts within one partition")
         elif type(value) not in (int, Decimal) or not 0 <= value < 2**bits - 1 or value != int(value):
-            raise placeholders.unfit(name, "must be a whole number from 0")
+            raise placeholders.invalid_field(name, "must be a whole number from 0")
     partition, offset = (None if params.get(name) is None else int(params[name]) for name in POSITION)
     return partition, offset
 
@@ -245,14 +245,14 @@ def _within(limit: int, messages: Iterator[Message]) -> Iterator[Message]:
         yield Message(each.partition, each.offset, each.timestamp, unreadable=unshown) if unshown else each
 
 
-def _first(messages: Iterator[Message], most: int, room: int, endpoint: Config) -> tuple[list[Message], bool]:
+def _first(messages: Iterator[Message], most: int, bytes_left: int, endpoint: Config) -> tuple[list[Message], bool]:
     """Also says whether they all fitted."""
     taken: list[Message] = []
     values = 0
     for message in messages:
-        room -= message.size
+        bytes_left -= message.size
         values += queues.values_in_body(message.value, endpoint)
-        if room < 0 or (values > limits.max_values and taken):
+        if bytes_left < 0 or (values > limits.max_values and taken):
             return taken, False
         taken.append(message)
         if len(taken) == most:
@@ -260,8 +260,8 @@ def _first(messages: Iterator[Message], most: int, room: int, endpoint: Config) 
     return taken, True
 
 
-def _newest(messages: Iterator[Message], most: int, room: int) -> tuple[list[Message], bool]:
-    """Newest first. It holds no more than `room` at a time, and also says whether that was enough."""
+def _newest(messages: Iterator[Message], most: int, bytes_left: int) -> tuple[list[Message], bool]:
+    """Newest first. It holds no more than `bytes_left` at a time, and also says whether that was enough."""
     kept: list[tuple[tuple[int, int, int], Message]] = []
     left_out = None
     for message in messages:
@@ -269,10 +269,10 @@ def _newest(messages: Iterator[Message], most: int, room: int) -> tuple[list[Mes
         if left_out and age < left_out:
             continue
         heapq.heappush(kept, (age, message))
-        room -= message.size
-        while len(kept) > most or room < 0:
+        bytes_left -= message.size
+        while len(kept) > most or bytes_left < 0:
             left_out, oldest = heapq.heappop(kept)
-            room += oldest.size
+            bytes_left += oldest.size
     return [message for _, message in sorted(kept, reverse=True)], left_out is None or len(kept) == most
 
 

@@ -133,7 +133,7 @@ def _details(error: Exception) -> Config:
 class Relay:
     def __init__(self, server: socket.socket, limit: int) -> None:
         self.overflowed = False
-        self._server, self._room = server, limit
+        self._server, self._bytes_left = server, limit
         self._near, far = socket.socketpair()
         # libldap closes it.
         self.descriptor = far.detach()
@@ -172,8 +172,8 @@ class Relay:
             return True
         finally:
             self._server.setblocking(True)
-        self._room -= len(piece)
-        self.overflowed = self._room < 0
+        self._bytes_left -= len(piece)
+        self.overflowed = self._bytes_left < 0
         if not self.overflowed:
             self._near.sendall(piece)
         return bool(piece) and not self.overflowed

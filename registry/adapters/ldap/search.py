@@ -59,8 +59,8 @@ def endpoint_problems(endpoint: Config, input_schema: Config) -> Iterator[Proble
     used = {field: placeholders.names_in(template) for field, template in templates.items()}
     yield from placeholders.declaration_problems(used, input_schema)
     for field, in_value in (("base", _IN_DN_VALUE), ("filter", _IN_FILTER_VALUE)):
-        for name, lead in placeholders.leads(templates[field]):
-            if not in_value.search(lead):
+        for name, prefix in placeholders.prefixes(templates[field]):
+            if not in_value.search(prefix):
                 yield Problem(field, f"may have {{{name}}} only as a value, after an equals sign")
     sample = Search.of(endpoint, dict.fromkeys(used["base"] + used["filter"], "x"))
     if not is_dn(sample.base):
@@ -72,9 +72,9 @@ def endpoint_problems(endpoint: Config, input_schema: Config) -> Iterator[Proble
 def _checked(name: str, text: str) -> str:
     if not text.strip():
         # `(mail={prefix}*)` would then match everyone.
-        raise placeholders.unfit(name, "cannot be empty")
+        raise placeholders.invalid_field(name, "cannot be empty")
     if len(text.encode()) > MAX_VALUE_BYTES:
-        raise placeholders.unfit(name, f"is over {MAX_VALUE_BYTES:,} bytes")
+        raise placeholders.invalid_field(name, f"is over {MAX_VALUE_BYTES:,} bytes")
     return text
 
 

@@ -34,7 +34,7 @@ class McpAdapter(McpSettings, Adapter):
             return Reply(self._call(link, messages.accepted_tool(attempt.endpoint, tools), attempt))
 
     def list_tools(self, login: Login | None, deadline: Deadline) -> list[Message]:
-        attempt = Attempt({}, {}, deadline, read_only=True, login=login)
+        attempt = Attempt.for_probe(login, deadline)
         with self._sessions.session(attempt) as session:
             return session.tools(attempt)[1]
 

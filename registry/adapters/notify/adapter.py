@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from reach_base.deadline import Deadline
-from reach_base.http.errors import TransportError
 from reach_base.messages import SENDERS, Message, mail, posting
 from reach_base.messages.base import Outcome, SendFailed
 from reach_base.messages.text import CUT, TITLE_BYTES, VALUE_BYTES, title_of
@@ -52,11 +51,8 @@ class NotifyAdapter(NotifySettings, Adapter):
             with _explained(deadline):
                 mail.check(target, deadline)
             return
-        try:
-            with closing(posting.transport_to(target)) as transport:
-                transport.open_connection(deadline)
-        except TransportError as error:
-            raise outcomes.transport_error(error) from None
+        with outcomes.translating_errors(), closing(posting.transport_to(target)) as transport:
+            transport.open_connection(deadline)
 
     def _check_recipient(self, endpoint: Config, recipient: str) -> None:
         if settings.is_mail(self.config) != bool(recipient):

@@ -191,7 +191,7 @@ def envelope_of(endpoint: Config, params: Mapping[str, Any], id_: str) -> Envelo
     # A relay reads `ann%elsewhere@here` and `elsewhere!ann@here` as routes to another domain.
     for name in placeholders.names_in(endpoint.get("to", "")):
         if mail.address_problem(recipient) or "%" in recipient or "!" in recipient:
-            raise placeholders.unfit(name, "must make one plain ASCII address, such as ann@example.com")
+            raise placeholders.invalid_field(name, "must make one plain ASCII address, such as ann@example.com")
     used = placeholders.names_in(*endpoint.values())
     facts = [("", line) for line in body.splitlines()]
     facts += [(name, exact_json.as_text(value)) for name, value in params.items() if name not in used]

@@ -95,7 +95,7 @@ class SoapAdapter(SoapSettings, OverHttp):
         # Behind a proxy, a server names its documents by a host that only it knows. Only the path is used here.
         if url_problem(named) or (Origin.of(named) != Origin.of(own) and url.path != urlsplit(own).path):
             raise InvalidInput(Problem(printable(named.partition("?")[0], 200), "is at another origin"))
-        attempt = Attempt({}, {}, deadline, read_only=True, login=login)
+        attempt = Attempt.for_probe(login, deadline)
         request = self.http.request(attempt, "GET", "", {"Accept": "text/xml, */*;q=0.8"})
         query = "&".join(filter(None, (encode_literal(url.query), request.target.partition("?")[2])))
         return self.http.send(

@@ -113,7 +113,7 @@ class Reader:
         self._types = types
         # SOAP encoding may write a value once and point to it, any number of times.
         self._targets = {f"#{node.get('id')}": node for node in envelope.iterfind(".//*[@id]")} if encoded else {}
-        self._room = limit
+        self._bytes_left = limit
         self._values = 0
         self._deadline = deadline
 
@@ -186,11 +186,11 @@ class Reader:
 
     def _spend(self, size: int, depth: int) -> None:
         checkpoint()
-        self._room -= size
+        self._bytes_left -= size
         self._values += 1
         if depth > MAX_DEPTH:
             raise Unexpected(f"is nested more than {MAX_DEPTH} levels deep, or refers to itself")
-        if self._targets and (self._room < 0 or self._values > reply_limits.limits.max_values):
+        if self._targets and (self._bytes_left < 0 or self._values > reply_limits.limits.max_values):
             raise Unexpected("has references that expand beyond the limit for a reply")
         if self._targets and self._deadline.passed():
             raise NoAnswer("The reply's references could not be followed in time.", code="timeout")
@@ -222,9 +222,9 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, 
     if detail is not None and (value := reader.value(detail)):
         body["detail"] = value
     steps = body["code"].split(".")
-    said: dict[str, Any] = {"status": status, "body": body}
+    evidence: dict[str, Any] = {"status": status, "body": body}
     if _LOGIN_CODES.intersection(steps) or _listed(steps, config.get("login_codes", ())):
-        return AuthenticationRefused("The service did not accept the credential.", **said)
+        return AuthenticationRefused("The service did not accept the credential.", **evidence)
     # Many toolkits blame the server for every fault. One that the WSDL declares is an answer, though maybe a late one.
     declared = [] if detail is None else [name for name in map(local_name, detail) if name in call.fault_names]
     refusals = config.get("refusal_codes", ())
@@ -232,10 +232,10 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, 
         crashed = not declared and (not steps[0] or names_a_crash(steps[0]))
         # A fault comes with 400 or 500. A higher status is a proxy's, which cannot know what the service did.
         if crashed or status > HTTPStatus.INTERNAL_SERVER_ERROR:
-            return ServiceFault("The service failed while it ran the operation.", **said)
+            return ServiceFault("The service failed while it ran the operation.", **evidence)
         if not (read_only or steps[0] in _REFUSAL_CODES or outcomes.vouches_for_fault(status)):
-            return in_doubt(**said)
-    return BusinessRefusal("The service refused the operation.", **said)
+            return in_doubt(**evidence)
+    return BusinessRefusal("The service refused the operation.", **evidence)
 
 
 def _listed(steps: list[str], codes: list[str]) -> bool:

@@ -14,7 +14,7 @@ from zeep.wsa import WsAddressingPlugin
 from reach_base.problems import field_path, printable, suggestion
 from registry.adapters.base import Attempt
 from registry.adapters.payloads import encoded
-from registry.adapters.placeholders import Path, refused, scalar_text
+from registry.adapters.placeholders import Path, invalid_value, scalar_text
 from registry.adapters.rpc import filled, names_used
 from registry.adapters.soap import credentials
 from registry.adapters.soap.documents import ENCODING, XSD, XSI
@@ -62,21 +62,21 @@ class Writer:
     def record(self, node: Any, kind: Any, value: Any, path: Path) -> None:
         if not isinstance(value, dict):
             if self._types.record(kind).text is None:
-                raise refused(path, "must be an object")
+                raise invalid_value(path, "must be an object")
             value = {TEXT_KEY: value}
         if (named := value.get(TYPE_KEY)) and not (kind.qname and named == kind.qname.localname):
             if not (kind := self._types.derived(kind).get(str(named))):
-                raise refused((*path, TYPE_KEY), "is not a type that may stand here")
+                raise invalid_value((*path, TYPE_KEY), "is not a type that may stand here")
             node.set(_TYPE, kind.qname)
         record = self._types.record(kind)
         known = [*record.members, *record.attributes, TYPE_KEY, *([TEXT_KEY] if record.text else [])]
         if unknown := next((name for name in value if name not in known), None):
-            raise refused((*path, unknown), f"is not in the WSDL{suggestion(unknown, known)}")
+            raise invalid_value((*path, unknown), f"is not in the WSDL{suggestion(unknown, known)}")
         for name, attribute in record.attributes.items():
             if value.get(name) is not None:
                 node.set(attribute.qname, self._text(attribute.type, value[name], (*path, name)))
             elif attribute.required:
-                raise refused((*path, name), "is required")
+                raise invalid_value((*path, name), "is required")
         if record.text is not None and value.get(TEXT_KEY) is not None:
             node.text = self._text(record.text, value[TEXT_KEY], (*path, TEXT_KEY))
         if record.content is not None:
@@ -99,9 +99,9 @@ class Writer:
                     (child for child in children if _names(child) >= given), key=lambda c: len(_names(c))
                 )[:1]
             if not children:
-                raise refused(path, f"takes only one of {', '.join(map(printable, sorted(given)))}")
+                raise invalid_value(path, f"takes only one of {', '.join(map(printable, sorted(given)))}")
         elif repeats and len(given) > 1 and any(isinstance(value[name], list) and value[name][1:] for name in given):
-            raise refused(path, f"repeats {', '.join(sorted(given))} together, which can be sent only once")
+            raise invalid_value(path, f"repeats {', '.join(sorted(given))} together, which can be sent only once")
         for child in children:
             self._particle(node, child, value, path, repeats)
 
@@ -109,7 +109,7 @@ class Writer:
         given, path = value.get(element.name), (*path, element.name)
         if given is None and not (element.nillable and (element.name in value or element.min_occurs)):
             if element.min_occurs:
-                raise refused(path, "is required")
+                raise invalid_value(path, "is required")
         elif repeats and isinstance(given, list):
             for place, item in enumerate(given):
                 self.element(node, element.qname, element.type, item, (*path, place))
@@ -120,7 +120,7 @@ class Writer:
         items, sizes = [value], []
         for _ in range(levels[0]):
             if not all(isinstance(row, list) and len(row) == len(items[0]) for row in items):
-                raise refused(path, "must be a list" + " of lists of one length" * (levels[0] > 1))
+                raise invalid_value(path, "must be a list" + " of lists of one length" * (levels[0] > 1))
             sizes.append(str(len(items[0])) if items else "0")
             items = [item for row in items for item in row]
         # lxml declares a prefix for the name, to which the sizes are then added.
@@ -136,7 +136,7 @@ class Writer:
 
     def _anything(self, node: Any, value: Any, path: Path) -> None:
         if type(value) not in _PLAIN_TYPES:
-            raise refused(path, "has no type in the WSDL, so it must be text, a number, true or false")
+            raise invalid_value(path, "has no type in the WSDL, so it must be text, a number, true or false")
         node.set(_TYPE, etree.QName(XSD, _PLAIN_TYPES[type(value)]))
         node.text = scalar_text(value)
 
@@ -145,7 +145,7 @@ class Writer:
             return base64.b64encode(encoded(field_path(path), value, "binary")).decode()
         pattern, what = _SPELLINGS.get(form, ("(?s).*", "text"))
         if isinstance(value, dict | list) or not re.fullmatch(pattern, text := scalar_text(value)):
-            raise refused(path, f"must be {what}")
+            raise invalid_value(path, f"must be {what}")
         return text.partition(".")[0] if form is Form.INTEGER else text
 
 
@@ -191,7 +191,7 @@ def _write_body(call: Call, writer: Writer, body: Any, params: dict[str, Any]) -
         writer.record(node, element.type, params, ())
         return
     if unknown := next((name for name in params if element is None or name != element.name), None):
-        raise refused((unknown,), "is not in the WSDL")
+        raise invalid_value((unknown,), "is not in the WSDL")
     if element is not None:
         writer.element(body, element.qname, element.type, params.get(element.name), (element.name,))
 
@@ -199,7 +199,9 @@ def _write_body(call: Call, writer: Writer, body: Any, params: dict[str, Any]) -
 def _header_values(call: Call, attempt: Attempt) -> dict[str, Any]:
     values = copy.deepcopy(filled(attempt.endpoint.get("headers", {}), attempt.params))
     if unknown := next((name for name in values if name not in call.headers and not QUALIFIED.fullmatch(name)), None):
-        raise refused(("headers", unknown), "is not a header of this operation, so it needs its {namespace} before it")
+        raise invalid_value(
+            ("headers", unknown), "is not a header of this operation, so it needs its {namespace} before it"
+        )
     for path, value in credentials.header_fields(attempt.login).items():
         namespace, brace, rest = path.rpartition("}")
         first, *below = rest.split(".")
@@ -220,12 +222,12 @@ def _write_undeclared(parent: Any, name: str, value: Any) -> None:
         try:
             node = etree.SubElement(parent, name)
         except ValueError:
-            raise refused(("headers", name), "is not a valid name for an element") from None
+            raise invalid_value(("headers", name), "is not a valid name for an element") from None
         if isinstance(item, Mapping):
             for field, inner in item.items():
                 _write_undeclared(node, f"{{{etree.QName(name).namespace}}}{field}", inner)
         elif isinstance(item, list):
-            raise refused(("headers", name), "cannot be a list of lists")
+            raise invalid_value(("headers", name), "cannot be a list of lists")
         elif item is not None:
             node.text = scalar_text(item)
 

@@ -58,7 +58,7 @@ class SoapSettings(HttpServiceSettings):
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
         headers = endpoint.get("headers", {})
         unfilled = undeclared({"headers": names_used(headers)}, input_schema)
-        return [*unfilled, *xml_text_problems(dict(endpoint)), *fixed_secrets(headers, ("headers",))]
+        return [*unfilled, *xml_text_problems(dict(endpoint)), *fixed_secrets(headers, "headers")]
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:

@@ -106,13 +106,13 @@ def timed_out() -> RolledBack:
     return RolledBack("The statement did not finish in time, and nothing was changed.", code="timeout")
 
 
-def lasting_failure(code: str, message: str, status: str | None = None) -> RolledBack:
+def permanent_failure(code: str, message: str, status: str | None = None) -> RolledBack:
     """A failure that repeating cannot cure."""
     return RolledBack(message, code=code, transient=False, status=status)
 
 
 def not_a_query() -> RolledBack:
-    return lasting_failure("read_only_violation", "A read capability may only run a query that returns rows.")
+    return permanent_failure("read_only_violation", "A read capability may only run a query that returns rows.")
 
 
 def url_problems(url: URL, options: Mapping[str, Collection[str]]) -> Iterator[str]:

@@ -16,7 +16,7 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
 from registry.adapters.payloads import blob
 from registry.adapters.sql import database, values
-from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query
+from registry.adapters.sql.database import Account, Database, Job, not_a_query, permanent_failure
 from registry.adapters.sql.statement import Bind, Statement
 
 
@@ -69,7 +69,7 @@ class GenericDatabase(Database):
     def run(self, connection: Connection, job: Job) -> Reply:
         if job.read_only and job.statement.visibly_writes:
             # It would be rolled back, and yet return its rows as if it had been done.
-            raise lasting_failure("read_only_violation", "The statement changes data, so it cannot be a read.")
+            raise permanent_failure("read_only_violation", "The statement changes data, so it cannot be a read.")
         sql, arguments = _bound(job)
         job.require_time()
         try:

@@ -17,7 +17,7 @@ from reach_base.addresses import AddressRefused
 from reach_base.deadline import Deadline, Overrun
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NotSent, RolledBack
 from registry.adapters.sql import database, values
-from registry.adapters.sql.database import Account, lasting_failure, timed_out
+from registry.adapters.sql.database import Account, permanent_failure, timed_out
 from registry.adapters.sql.values import json_cell
 
 # How long a server may take over what is not a statement's own work: a ping, a rollback, giving up.
@@ -198,4 +198,4 @@ def explain(error: pymysql.Error) -> AdapterError:
         return BusinessRefusal(message, status=number)
     if number in _OUTAGES:
         return RolledBack(message, status=number)
-    return lasting_failure(_LASTING_CODES.get(number, "bad_statement"), message, str(number))
+    return permanent_failure(_LASTING_CODES.get(number, "bad_statement"), message, str(number))

@@ -18,7 +18,7 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NoAnswer, ServiceFault
 from registry.adapters.payloads import blob
 from registry.adapters.sql import mysql_connection, values
-from registry.adapters.sql.database import Job, lasting_failure, not_a_query, timed_out
+from registry.adapters.sql.database import Job, not_a_query, permanent_failure, timed_out
 from registry.adapters.sql.mysql_connection import PATIENCE_SECONDS, Session
 from registry.adapters.sql.statement import Bind
 
@@ -54,7 +54,7 @@ def run(session: Session, job: Job) -> Reply:
         except pymysql.Error as error:
             failure = timed_out() if job.deadline.passed() else mysql_connection.explain(error)
         except (UnicodeDecodeError, InvalidInput):
-            failure = lasting_failure("unexpected_reply", "A value cannot be read; select it with CAST(x AS BINARY).")
+            failure = permanent_failure("unexpected_reply", "A value cannot be read; select it with CAST(x AS BINARY).")
         except AdapterError as error:
             failure = error
         finally:
@@ -77,12 +77,14 @@ def _bound(job: Job) -> tuple[str, dict[str, str]]:
 def _checked_first_word(sql: str, job: Job) -> str:
     word = "".join(_FIRST_WORD.findall(sql)[:1]).upper()
     if _OUTSIDE.search(sql):
-        raise lasting_failure("bad_statement", "A statement may not hold OUTFILE, DUMPFILE or a /*! comment.")
+        raise permanent_failure("bad_statement", "A statement may not hold OUTFILE, DUMPFILE or a /*! comment.")
     if word == "CALL" and job.read_only:
-        raise lasting_failure("read_only_violation", "A procedure can leave read-only mode, so a CALL must be a write.")
+        raise permanent_failure(
+            "read_only_violation", "A procedure can leave read-only mode, so a CALL must be a write."
+        )
     if word not in (*_CONTAINED, "CALL"):
         allowed = ", ".join(sorted({*_CONTAINED, "CALL"}))
-        raise lasting_failure("bad_statement", f"To stay in its transaction, a statement must begin with: {allowed}.")
+        raise permanent_failure("bad_statement", f"To stay in its transaction, a statement must begin with: {allowed}.")
     return word
 
 
@@ -141,14 +143,14 @@ def _refuse_rounded_columns(description: Any) -> None:
     for name, kind, *_, scale, _nullable in description:
         if kind == FIELD_TYPE.FLOAT and scale >= _FLOATING:
             message = f"The database would round the FLOAT column {name} to six digits; select CAST(x AS DOUBLE)."
-            raise lasting_failure("inexact_number", message)
+            raise permanent_failure("inexact_number", message)
 
 
 def _finish(session: Session, cursor: Any) -> None:
     # A procedure may still fail after it has sent its rows.
     while cursor.nextset():
         if cursor.description:
-            raise lasting_failure("bad_statement", "The procedure returns more than one set of rows.")
+            raise permanent_failure("bad_statement", "The procedure returns more than one set of rows.")
     if cursor.warning_count:
         for level, number, message in session.rows("SHOW WARNINGS"):
             if level != "Note" and number in _WRONG_RESULTS:

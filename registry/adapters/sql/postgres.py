@@ -16,7 +16,7 @@ from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, RolledBack
 from registry.adapters.sql import database, postgres_connection
-from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query, timed_out
+from registry.adapters.sql.database import Account, Database, Job, not_a_query, permanent_failure, timed_out
 from registry.adapters.sql.postgres_values import SETTINGS, Arguments, as_text
 from registry.adapters.sql.values import collect
 
@@ -68,7 +68,7 @@ class Postgres(Database):
         reply = _reply(connection, sql, arguments.values, shape, job)
         if not job.read_only:
             if connection.info.transaction_status != TransactionStatus.INTRANS:
-                raise lasting_failure("bad_statement", "A statement may not control the transaction.")
+                raise permanent_failure("bad_statement", "A statement may not control the transaction.")
             # No timeout covers COMMIT, so deferred checks run now, while a failure is still a known outcome.
             _command(connection, f"{_time_limits(job)}; SET CONSTRAINTS ALL IMMEDIATE")
             job.require_time()
@@ -91,7 +91,7 @@ class Postgres(Database):
         if state is None:
             if isinstance(error, psycopg.OperationalError):
                 return RolledBack(f"The connection was lost, and nothing was changed: {message}")
-            return lasting_failure("bad_statement", message)
+            return permanent_failure("bad_statement", message)
         if state == "57014":
             return timed_out()
         if state.startswith(_CONFLICTS):
@@ -100,7 +100,7 @@ class Postgres(Database):
             return BusinessRefusal(message, status=state)
         if state.startswith(_OUTAGES):
             return RolledBack(message, status=state)
-        return lasting_failure(_LASTING_CODES.get(state, "bad_statement"), message, state)
+        return permanent_failure(_LASTING_CODES.get(state, "bad_statement"), message, state)
 
     def refused_commit(self, error: psycopg.Error) -> bool:
         answered = error.diag.severity_nonlocalized == "ERROR"
@@ -130,7 +130,7 @@ def _describe(connection: psycopg.Connection[Any], sql: str, names: list[str]) -
         _answer(connection)
     except (psycopg.errors.IndeterminateDatatype, psycopg.errors.AmbiguousParameter) as error:
         cause = re.sub(r"\$(\d+)", lambda found: f":{names[int(found[1]) - 1]}", str(error.diag.message_primary))
-        raise lasting_failure("bad_statement", f"{cause}; add a cast such as ::text", error.sqlstate) from None
+        raise permanent_failure("bad_statement", f"{cause}; add a cast such as ::text", error.sqlstate) from None
     connection.pgconn.send_describe_prepared(b"")
     return _answer(connection)
 

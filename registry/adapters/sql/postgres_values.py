@@ -15,7 +15,7 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from registry.adapters.payloads import blob
 from registry.adapters.sql import values
-from registry.adapters.sql.database import lasting_failure
+from registry.adapters.sql.database import permanent_failure
 from registry.adapters.sql.statement import Bind
 from registry.adapters.sql.values import json_cell
 
@@ -98,7 +98,7 @@ def _json(text: str) -> Any:
     try:
         return json_cell(text)
     except InvalidInput as error:
-        raise lasting_failure("unexpected_reply", f"A JSON value in the result {error}.") from None
+        raise permanent_failure("unexpected_reply", f"A JSON value in the result {error}.") from None
 
 
 def _loader(convert: Callable[[str], Any]) -> type[Loader]:

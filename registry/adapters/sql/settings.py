@@ -13,6 +13,7 @@ from reach_base.schemas import declared_names, object_schema
 from registry.adapters import jump_hosts
 from registry.adapters.base import AdapterSettings, Config, Limits, Login
 from registry.adapters.fields import integer
+from registry.adapters.placeholders import invalid_field
 from registry.adapters.sql.database import Database, protection
 from registry.adapters.sql.generic import GenericDatabase
 from registry.adapters.sql.mysql import MySql
@@ -63,21 +64,21 @@ def database_at(text: str) -> Database:
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
-        raise _refusal("must look like postgresql://user@host:5432/name or sqlite:////path/to/file.db") from None
+        raise invalid_field(
+            "url", "must look like postgresql://user@host:5432/name or sqlite:////path/to/file.db"
+        ) from None
     # In `host?password=a@b`, all before the @ is read as the user's name.
     if url.password is not None or "=" in (url.username or "") or any(map(looks_secret, url.query)):
-        raise _refusal("must not contain a password; store it as a credential of type basic for this service")
+        raise invalid_field(
+            "url", "must not contain a password; store it as a credential of type basic for this service"
+        )
     if url.drivername not in _DATABASES and (backend := url.get_backend_name()) in _DATABASES:
-        raise _refusal(f"must start with {backend}://, as the driver cannot be chosen")
+        raise invalid_field("url", f"must start with {backend}://, as the driver cannot be chosen")
     if not "".join([text, url.username or "", url.database or "", *map(str, url.query.values())]).isprintable():
-        raise _refusal("must not contain control characters")
+        raise invalid_field("url", "must not contain control characters")
     database = _DATABASES.get(url.drivername, GenericDatabase)(url)
     raise_if_any(Problem("url", cause) for cause in database.url_problems())
     return database
-
-
-def _refusal(cause: str) -> InvalidInput:
-    return InvalidInput(Problem("url", cause))
 
 
 class SqlSettings(AdapterSettings):

@@ -13,7 +13,7 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, RolledBack
 from registry.adapters.payloads import blob
 from registry.adapters.sql import values
-from registry.adapters.sql.database import Account, Database, Job, lasting_failure, not_a_query, timed_out
+from registry.adapters.sql.database import Account, Database, Job, not_a_query, permanent_failure, timed_out
 from registry.adapters.sql.statement import Bind
 
 # Virtual-machine steps between looks at the clock: well under a millisecond.
@@ -98,14 +98,14 @@ class Sqlite(Database):
         if code in _LOCKS:
             return RolledBack(message, code="lock_conflict", status=status)
         if code == sqlite3.SQLITE_READONLY:
-            return lasting_failure("read_only_violation", message, status)
+            return permanent_failure("read_only_violation", message, status)
         if code == sqlite3.SQLITE_AUTH:
             message = "A statement may not attach files, change settings or control the transaction."
-            return lasting_failure("bad_statement", message, status)
+            return permanent_failure("bad_statement", message, status)
         if code is None and isinstance(error, sqlite3.OperationalError):
-            return lasting_failure("unexpected_reply", "A text value is not UTF-8; select it with CAST(x AS BLOB).")
+            return permanent_failure("unexpected_reply", "A text value is not UTF-8; select it with CAST(x AS BLOB).")
         if code in (None, sqlite3.SQLITE_ERROR):
-            return lasting_failure("bad_statement", message, status)
+            return permanent_failure("bad_statement", message, status)
         return RolledBack(message, status=status)
 
     def refused_commit(self, error: sqlite3.Error) -> bool:

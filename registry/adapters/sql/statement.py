@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from reach_base.problems import InvalidInput, Problem
+from registry.adapters.placeholders import invalid_field
 
 _OPENING = re.compile(r"""--|/\*|(?<![\w$])(?:[Ee]'|\$(?:[^\W\d]\w*)?\$)|['"`]""")
 # A doubled quote needs no rule of its own: it reads as two neighbouring literals.
@@ -88,12 +88,12 @@ def parse(text: str) -> Statement:
     """Raises `InvalidInput`."""
     if "\x00" in text:
         # A driver would run only what comes before it.
-        raise _refusal("contains a NUL character")
+        raise invalid_field("statement", "contains a NUL character")
     code = _code_only(text)
     if not code.replace(";", "").strip():
-        raise _refusal("holds no SQL")
+        raise invalid_field("statement", "holds no SQL")
     if _NUMBERED_PLACEHOLDER.search(code):
-        raise _refusal("has a numbered placeholder; write parameters as :name")
+        raise invalid_field("statement", "has a numbered placeholder; write parameters as :name")
     parts: list[str | Bind] = []
     position = 0
     for found in _BIND.finditer(code):
@@ -114,7 +114,7 @@ def _code_only(text: str) -> str:
         end = _end_of(opening[0], text, opening.end())
         if end is None:
             line = text.count("\n", 0, opening.start()) + 1
-            raise _refusal(f"never closes the {opening[0]} on line {line}")
+            raise invalid_field("statement", f"never closes the {opening[0]} on line {line}")
         filler = " " if opening[0] in ("--", "/*") else "'"
         pieces += [text[position : opening.start()], filler * (end - opening.start())]
         position = end
@@ -134,7 +134,3 @@ def _end_of(opening: str, text: str, start: int) -> int | None:
         return closing + len(opening) if closing >= 0 else None
     rest = _REST_OF[opening.upper()].match(text, start)
     return rest.end() if rest else None
-
-
-def _refusal(cause: str) -> InvalidInput:
-    return InvalidInput(Problem("statement", cause))

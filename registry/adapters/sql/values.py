@@ -11,7 +11,7 @@ from reach_base import exact_json, reply_limits
 from reach_base.deadline import OutOfTime
 from reach_base.problems import printable
 from registry.adapters.base import Reply
-from registry.adapters.sql.database import Job, lasting_failure, timed_out
+from registry.adapters.sql.database import Job, permanent_failure, timed_out
 
 # How many cells and characters may be read before the limits are checked again.
 _BATCH_SIZE = 10_000
@@ -24,7 +24,7 @@ def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) -> 
     try:
         return _collected(columns, rows, job)
     except reply_limits.TooManyValues as cause:
-        raise lasting_failure("reply_too_large", f"The result {cause}. Ask for fewer rows or columns.") from None
+        raise permanent_failure("reply_too_large", f"The result {cause}. Ask for fewer rows or columns.") from None
     except OutOfTime:
         raise timed_out() from None
 
@@ -82,7 +82,7 @@ class _KeptRows:
         self._checked, self._unchecked_size = len(self.rows), 0
         if self._bytes > self._max_bytes:
             message = f"The result is larger than {self._max_bytes:,} bytes. Ask for fewer rows or columns."
-            raise lasting_failure("reply_too_large", message)
+            raise permanent_failure("reply_too_large", message)
 
 
 def _refuse_repeats(columns: Sequence[str]) -> None:
@@ -90,7 +90,7 @@ def _refuse_repeats(columns: Sequence[str]) -> None:
     for name, uses in Counter(columns).items():
         if uses > 1:
             message = f"The result has {uses} columns named '{printable(name)}'. Give each its own name with AS."
-            raise lasting_failure("bad_statement", message)
+            raise permanent_failure("bad_statement", message)
 
 
 def is_blob(value: Any) -> bool:

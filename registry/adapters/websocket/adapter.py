@@ -8,13 +8,11 @@ from http import HTTPStatus
 
 from reach_base.deadline import Deadline
 from reach_base.http.connection import open_stream
-from reach_base.http.errors import TransportError
 from reach_base.phases import phase
-from reach_base.problems import InvalidInput
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply
-from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent
+from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent, sending_params
 from registry.adapters.feeds import Feed, FeedAdapter
-from registry.adapters.http import logins, outcomes
+from registry.adapters.http import authentication, outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.requests import with_query
 from registry.adapters.websocket import messages
@@ -40,7 +38,7 @@ class WebSocketAdapter(WebSocketSettings, OverHttp, FeedAdapter):
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         try:
-            self._open(Attempt({}, {}, deadline, True, login), Outgoing(path or "", [], None)).close()
+            self._open(Attempt.for_probe(login, deadline), Outgoing(path or "", [], None)).close()
         except AdapterError as error:
             # The URL need not take connections itself, but a health check's path must.
             answered = isinstance(error.status, int) and error.status < HTTPStatus.INTERNAL_SERVER_ERROR
@@ -51,24 +49,22 @@ class WebSocketAdapter(WebSocketSettings, OverHttp, FeedAdapter):
         """No connection is kept, so there is none to open ahead."""
 
     def _ask(self, attempt: Attempt) -> Wire:
-        try:
+        with sending_params():
             outgoing = Outgoing.of(attempt.endpoint, attempt.params)
-        except InvalidInput as error:
-            raise NotSent(f"The parameters cannot be sent: {error}.", code="invalid_params", transient=False) from None
         return self._open(attempt, outgoing)
 
     def _open(self, attempt: Attempt, outgoing: Outgoing) -> Wire:
         by_message = attempt.login if attempt.login and attempt.login.type == LOGIN_MESSAGE else None
         attempt = replace(attempt, login=None) if by_message else attempt
-        request, credential = self.http.request(attempt, "GET", outgoing.path, {}), logins.present(attempt.login)
+        request, credential = (
+            self.http.request(attempt, "GET", outgoing.path, {}),
+            authentication.auth_for(attempt.login),
+        )
         request = credential.signed(replace(request, target=with_query(request.target, outgoing.query)))
         with ExitStack() as on_failure:
-            try:
-                with phase("connect"):
-                    route = self.http.transport.route
-                    stream = open_stream(route, attempt.deadline.for_connecting(), credential.certificate)
-            except TransportError as error:
-                raise outcomes.transport_error(error) from None
+            with outcomes.translating_errors(), phase("connect"):
+                route = self.http.transport.route
+                stream = open_stream(route, attempt.deadline.for_connecting(), credential.certificate)
             wire = Wire(stream, route.origin, self.config.get("subprotocol"), self.limits.reply_bytes)
             on_failure.callback(wire.close)
             if refusal := wire.shake_hands(request, attempt.deadline):
@@ -105,5 +101,5 @@ def _unsent(error: AdapterError) -> AdapterError:
     """For a failure before the call's own message, whatever it would mean after."""
     if not error.may_have_acted:
         return error
-    details = {name: getattr(error, name) for name in ("transient", "status", "content_type", "body", "retry_after")}
-    return NotSent(error.message, code=None if error.transient and error.code != "timeout" else error.code, **details)
+    code = None if error.transient and error.code != "timeout" else error.code
+    return NotSent(error.message, code=code, transient=error.transient, retry_after=error.retry_after, **error.evidence)

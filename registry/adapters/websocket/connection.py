@@ -140,8 +140,8 @@ class Wire:
             return too_large("A message", self._reply_bytes)
         if close := protocol.close_rcvd:
             message = f"{peer} closed the connection with code {int(close.code)}."
-            passing = close.code in _PASSING_CLOSES
-            return NoAnswer(message, transient=passing, status=int(close.code), body=close.reason or None)
+            transient = close.code in _PASSING_CLOSES
+            return NoAnswer(message, transient=transient, status=int(close.code), body=close.reason or None)
         hung_up = isinstance(protocol.parser_exc, EOFError)
         return NoAnswer(f"{peer} {'hung up' if hung_up else 'broke the WebSocket protocol'}.", transient=hung_up)
 

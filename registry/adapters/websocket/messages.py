@@ -55,16 +55,11 @@ def names_in(template: Any) -> list[str]:
     return placeholders.names_in(*(text for _, text in texts_in(template)))
 
 
-def texts_in(template: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each text in it, with the nearest key above that text."""
-    if isinstance(template, str):
-        yield key, template
-    elif isinstance(template, dict):
-        for name, item in template.items():
-            yield from texts_in(item, name)
-    elif isinstance(template, list):
-        for item in template:
-            yield from texts_in(item, key)
+def texts_in(template: Any) -> Iterator[tuple[str, str]]:
+    """Yield each text in a template, after the nearest key above it."""
+    for path, value in placeholders.leaves(template):
+        if isinstance(value, str):
+            yield next((key for key in reversed(path) if isinstance(key, str)), ""), value
 
 
 def reply_in(data: bytes, settings: Config, secrets: list[str]) -> Reply | None:

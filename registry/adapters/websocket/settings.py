@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from reach_base.expressions.conditions import ConditionError, compiled
 from reach_base.problems import Problem, printable
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters import placeholders
 from registry.adapters.base import Config, Login
 from registry.adapters.fields import SCALAR, choice, switch, table, text
+from registry.adapters.http.checks import condition_problems
 from registry.adapters.http.config_schemas import service_schema
 from registry.adapters.http.endpoint import template_problems
 from registry.adapters.http.settings import HttpServiceSettings
@@ -101,7 +101,7 @@ class WebSocketSettings(HttpServiceSettings):
             yield from (Problem("path", problem) for problem in template_problems(endpoint["path"]))
         yield from placeholders.declaration_problems(names_used(endpoint), input_schema)
         yield from _fixed_secrets(endpoint, "query", "message")
-        yield from _condition_problems(endpoint, "reply_when")
+        yield from condition_problems(endpoint, "reply_when")
 
     @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
@@ -131,7 +131,7 @@ def reworded(problem: Problem) -> Problem:
 def login_message_problems(config: Config) -> Iterator[Problem]:
     if names_in(config["message"]) != ["secret"]:
         yield Problem("config.message", "must have {secret} in it, and no other placeholder")
-    for problem in (*_fixed_secrets(config, "message"), *_condition_problems(config, "reply_when", "success_when")):
+    for problem in (*_fixed_secrets(config, "message"), *condition_problems(config, "reply_when", "success_when")):
         yield Problem(f"config.{problem.field}", problem.message)
 
 
@@ -140,11 +140,3 @@ def _fixed_secrets(config: Config, *fields: str) -> Iterator[Problem]:
         for key, value in texts_in(config.get(field)):
             if looks_secret(key) and not placeholders.names_in(value):
                 yield Problem(field, f"has '{printable(key)}', which looks like a secret; that belongs in a credential")
-
-
-def _condition_problems(config: Config, *fields: str) -> Iterator[Problem]:
-    for field in filter(config.__contains__, fields):
-        try:
-            yield from (Problem(field, mistake) for mistake in compiled(config[field]).mistakes({"result": None}))
-        except ConditionError as error:
-            yield Problem(field, str(error))

@@ -44,7 +44,7 @@ class XmlRpcAdapter(XmlRpcSettings, RpcAdapter):
         except Fault as fault:
             code, text = fault.faultCode, fault.faultString
             crashed = code in _CRASHES or bool(_UNCAUGHT.match(str(text)))
-            said = {"code": code, "message": text}
-            raise self.fault(code, said, response, crashed=crashed, read_only=attempt.read_only) from None
+            details = {"code": code, "message": text}
+            raise self.fault(code, details, response, crashed=crashed, read_only=attempt.read_only) from None
         except messages.Unreadable:
             raise outcomes.unexpected_reply(response, "The reply is not an XML-RPC response.") from None

@@ -17,7 +17,7 @@ from reach_base.problems import field_path
 from registry.adapters.errors import counting_values
 from registry.adapters.http.content import MAX_REPLY_DEPTH
 from registry.adapters.payloads import blob, encoded
-from registry.adapters.placeholders import Path, refused
+from registry.adapters.placeholders import Path, invalid_value
 
 TYPES = ("dateTime", "base64", "double")
 
@@ -36,7 +36,7 @@ def typed(value: Any, types: Mapping[str, str], path: Path = ()) -> Any:
     if isinstance(value, dict):
         return {key: typed(item, types, (*path, key)) for key, item in value.items()}
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise refused(path, "is beyond XML-RPC's 64-bit integers")
+        raise invalid_value(path, "is beyond XML-RPC's 64-bit integers")
     return value
 
 
@@ -70,9 +70,9 @@ def _date(value: Any, path: Path) -> datetime:
     try:
         moment = datetime.fromisoformat(value)
     except (TypeError, ValueError):
-        raise refused(path, "must be a date and time such as 2026-01-31T09:30:00") from None
+        raise invalid_value(path, "must be a date and time such as 2026-01-31T09:30:00") from None
     if moment.tzinfo or re.search(r"[.,]0*[1-9]", value):
-        raise refused(path, "must have no time zone or fraction of a second, as XML-RPC has neither")
+        raise invalid_value(path, "must have no time zone or fraction of a second, as XML-RPC has neither")
     return moment
 
 
@@ -82,7 +82,7 @@ def _bytes(value: Any, path: Path) -> bytes:
 
 def _double(value: Any, path: Path) -> Decimal:
     if isinstance(value, bool) or not isinstance(value, int | Decimal):
-        raise refused(path, "must be a number")
+        raise invalid_value(path, "must be a number")
     return Decimal(value)
 
 

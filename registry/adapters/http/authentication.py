@@ -1,4 +1,4 @@
-"""How each type of credential is presented: in a header or the query, as a cookie session, or as an HMAC signature."""
+"""Adds a credential to a request: as a header, a query value, a cookie session or an HMAC signature."""
 
 import base64
 import hashlib
@@ -43,7 +43,7 @@ OAUTH_PARAMETERS = ("grant_type", "scope", "client_id", "client_secret", "refres
 
 @dataclass(frozen=True, repr=False)
 class Session:
-    """What a cookie login leaves. It is kept as the credential's token."""
+    """The cookies and CSRF token of a form login. They are stored as the credential's token."""
 
     # A page that only someone who is logged in gets.
     check_url: str
@@ -77,7 +77,7 @@ class Session:
     async def confirm(
         self, transport: HttpTransport, deadline: Deadline, certificate: ClientCertificate | None
     ) -> None:
-        """Raises `AuthenticationRefused` if it has lapsed, and `NotSent` if that cannot be told."""
+        """Check that the session still works. Raises `AuthenticationRefused`, or `NotSent` if it cannot tell."""
         request = Request("GET", request_target(self.check_url), self.headers)
         try:
             response = await transport.send_async(request, deadline, certificate, read_only=True)
@@ -87,21 +87,21 @@ class Session:
         await inline_or_thread(self._judge, response)
 
     def _judge(self, response: Response) -> None:
-        if turns_away(response):
+        if looks_logged_out(response):
             raise AuthenticationRefused(f"The site no longer knows the session (HTTP {response.status}).")
         if response.status >= 400:
             message = f"The session could not be checked, as check_url answered HTTP {response.status}."
             raise NotSent(message, transient=response.is_passing_failure, retry_after=response.retry_after)
 
 
-def turns_away(response: Response) -> bool:
-    """Whether a site might answer a stranger so."""
+def looks_logged_out(response: Response) -> bool:
+    """Whether the response is what a site might give to someone who is not logged in."""
     refused = response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) and not response.is_throttling
     return refused or 300 <= response.status < 400
 
 
 @dataclass(frozen=True, repr=False)
-class Presented:
+class RequestAuth:
     """What a credential adds to a request."""
 
     headers: dict[str, str] = field(default_factory=dict)
@@ -117,10 +117,10 @@ class Presented:
         return _signed(request, *self.signing) if self.signing else request
 
 
-NO_CREDENTIAL = Presented()
+NO_CREDENTIAL = RequestAuth()
 
 
-def present(login: Login | None) -> Presented:
+def auth_for(login: Login | None) -> RequestAuth:
     if login is None:
         return NO_CREDENTIAL
     config, certificate = login.config, client_certificate(login)
@@ -133,22 +133,22 @@ def present(login: Login | None) -> Presented:
         case "oauth2":
             headers = {"Authorization": f"Bearer {login.token}"}
         case "ticket" if "query" in config:
-            return Presented(query={config["query"]: config.get("prefix", "") + login.token}, certificate=certificate)
+            return RequestAuth(query={config["query"]: config.get("prefix", "") + login.token}, certificate=certificate)
         case "ticket":
             headers = {config["header"]: config.get("prefix", "") + login.token}
         case "cookie":
             session = Session.of(login.token)
-            return Presented(session.headers, certificate=certificate, session=session)
+            return RequestAuth(session.headers, certificate=certificate, session=session)
         case "api_key":
             headers = {config["name"]: config.get("prefix", "") + login.secret}
             if config.get("location") == "query":
-                return Presented(query=headers, certificate=certificate)
+                return RequestAuth(query=headers, certificate=certificate)
         case "hmac":
             config = with_defaults(login.type, config)
             # Empty until the request is signed, but already beyond the reach of parameters.
             headers = dict.fromkeys(signature_headers(config).values(), "")
-            return Presented(headers, certificate=certificate, signing=(config, login.secret))
-    return Presented(headers, certificate=certificate)
+            return RequestAuth(headers, certificate=certificate, signing=(config, login.secret))
+    return RequestAuth(headers, certificate=certificate)
 
 
 def client_certificate(login: Login) -> ClientCertificate | None:
@@ -181,7 +181,7 @@ def _basic_token(login: Login) -> str:
 
 
 def _signed(request: Request, config: Config, key: str) -> Request:
-    """With an HMAC over the bytes that are sent."""
+    """Sign a request with an HMAC over the bytes that are sent."""
     body = request.body or b""
     will_take(len(body) // SCANNED_BYTES_A_STEP)
     algorithm: str = config["algorithm"]
@@ -202,7 +202,7 @@ def _signed(request: Request, config: Config, key: str) -> Request:
 
 
 def signature_headers(config: Config) -> dict[str, str]:
-    """By the config field that names each."""
+    """Return the names of the signature's headers, by the config field that sets each."""
     fields = ["signature_header", "timestamp_header", "nonce_header", *(["key_id_header"] * ("key_id" in config))]
     return {field: config[field] for field in fields}
 
@@ -222,7 +222,7 @@ def _encoded(digest: bytes, config: Config) -> str:
 
 
 def token_request(login: Login) -> tuple[dict[str, str], bytes]:
-    """The headers and body of OAuth's client-credentials or refresh grant. Authlib writes them; it sends nothing."""
+    """Build the headers and body of OAuth's client-credentials or refresh grant, with Authlib."""
     config = with_defaults(login.type, login.config)
     body = prepare_token_request(config["grant_type"], scope=config.get("scope"), refresh_token=login.refresh_token)
     body = add_params_to_qs(body, [(name, scalar_text(value)) for name, value in config.get("params", {}).items()])
@@ -233,7 +233,7 @@ def token_request(login: Login) -> tuple[dict[str, str], bytes]:
 
 
 def _client_basic_token(login: Login) -> str:
-    """The client's id and secret as the Authorization header spells them, if it does."""
+    """Return the client's id and secret as the Authorization header encodes them, if it does."""
     # A followed file may hold what no header can. It is then never sent.
     with suppress(UnicodeEncodeError):
         return token_request(login)[0].get("Authorization", "").removeprefix("Basic ") if login.secret else ""

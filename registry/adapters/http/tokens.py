@@ -1,4 +1,4 @@
-"""Trades a credential's secret for an OAuth token, a ticket or a cookie session."""
+"""Exchanges a credential's secret for an OAuth token, a ticket or a cookie session."""
 
 import re
 from contextlib import closing, suppress
@@ -19,19 +19,19 @@ from reach_base.redaction.secrets import Scrubber, redact
 from registry.adapters.base import Config, Issuer, Login, Token
 from registry.adapters.errors import GrantRevoked, NoToken
 from registry.adapters.http.arguments import url_pair
+from registry.adapters.http.authentication import (
+    RequestAuth,
+    Session,
+    client_certificate,
+    looks_logged_out,
+    secrets_on_the_wire,
+    token_request,
+)
 from registry.adapters.http.checks import login_problems
 from registry.adapters.http.config_schemas import with_defaults
 from registry.adapters.http.content import evidence_of
 from registry.adapters.http.endpoint import request_target
-from registry.adapters.http.logins import (
-    Presented,
-    Session,
-    client_certificate,
-    secrets_on_the_wire,
-    token_request,
-    turns_away,
-)
-from registry.adapters.http.redirects import MAX_REDIRECTS, Elsewhere, linked_target
+from registry.adapters.http.redirects import MAX_REDIRECTS, ForeignLink, linked_target
 from registry.adapters.placeholders import scalar_text
 
 # The largest tokens are a few kilobytes, and servers refuse headers not much longer.
@@ -51,6 +51,7 @@ def issuer_of(type_: str, config: Config) -> Issuer | None:
 
 
 def fetch_token(service: Config, login: Login, deadline: Deadline, dial: Dial | None = None) -> Token:
+    """Ask the credential's token server for an OAuth token or a ticket. Raises `NoToken`."""
     _require_usable(login)
     config = with_defaults(login.type, login.config)
     is_oauth = login.type == "oauth2"
@@ -110,25 +111,28 @@ def _post(
 
 
 def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber, *, refreshing: bool) -> NoToken:
-    """Only OAuth's two error fields are quoted: the rest of a reply may hold secrets that nothing knows to mask."""
+    """Build the error for a failed token request.
+
+    Only OAuth's two error fields are quoted, since the rest of a reply may hold secrets that cannot be masked.
+    """
     status, code = response.status, _at(oauth_reply, "error")
-    said = [text for text in (code, _at(oauth_reply, "error_description")) if isinstance(text, str)]
+    details = [text for text in (code, _at(oauth_reply, "error_description")) if isinstance(text, str)]
     message = f"the token server answered HTTP {status}"
-    if said:
-        message += f" ({redact(scrub(': '.join(said)))})"
+    if details:
+        message += f" ({redact(scrub(': '.join(details)))})"
     elif 200 <= status < 300:
         message += f" with no {printable(field)} in a JSON reply"
-    passing = response.is_passing_failure
-    if code == "invalid_grant" and not passing:
+    transient = response.is_passing_failure
+    if code == "invalid_grant" and not transient:
         # Client credentials have no grant that could be used up, so only a refresh token is given up for good.
-        if refreshing and not _THROTTLING_WORDS.search(" ".join(said)):
+        if refreshing and not _THROTTLING_WORDS.search(" ".join(details)):
             return GrantRevoked(message)
-        passing = True
-    return NoToken(message, transient=passing, retry_after=response.retry_after)
+        transient = True
+    return NoToken(message, transient=transient, retry_after=response.retry_after)
 
 
 def _json_of(response: Response) -> Any:
-    """Whatever the content type says, as login endpoints often label JSON wrongly."""
+    """Parse the body as JSON whatever its content type, which token servers often get wrong."""
     return evidence_of(Response(response.status, {"content-type": "application/json"}, response.body))
 
 
@@ -143,7 +147,7 @@ def _text(value: Any) -> str:
 
 
 def _seconds(value: Any) -> float | None:
-    """Some servers send the number as text, and some send none."""
+    """Read a token's lifetime, which some servers send as text and some leave out."""
     with suppress(ValueError):
         if (seconds := float(str(value))) > 0:
             return seconds
@@ -157,12 +161,14 @@ def log_in(transport: HttpTransport, login: Login, deadline: Deadline) -> Token:
     """
     _require_usable(login)
     try:
-        return Token(_Visit(transport, login, deadline).log_in().as_token())
+        return Token(_FormLogin(transport, login, deadline).log_in().as_token())
     except TransportError as error:
         raise NoToken(str(error).removesuffix("."), transient=not error.permanent) from None
 
 
-class _Visit:
+class _FormLogin:
+    """One form login, with the cookies that it collects."""
+
     def __init__(self, transport: HttpTransport, login: Login, deadline: Deadline) -> None:
         self._transport, self._login, self._deadline = transport, login, deadline
         self._config = with_defaults(login.type, login.config)
@@ -175,7 +181,7 @@ class _Visit:
             raise NoToken("login_url is not at the service's origin", transient=False)
         check = Request("GET", request_target(config["check_url"]))
         # Or a wrong password would pass for a login, and calls would be made as a stranger.
-        if not turns_away(anonymous := self._send(check)):
+        if not looks_logged_out(anonymous := self._send(check)):
             raise _login_failure("check_url must turn away someone who is not logged in, but answered", anonymous)
         form = self._follow(Request("GET", request_target(config.get("form_url", config["login_url"]))))
         if form.is_passing_failure:
@@ -205,14 +211,14 @@ class _Visit:
         return Session(self._config["check_url"], self._cookies, self._config["csrf_header"], token)
 
     def _follow(self, request: Request, response: Response | None = None) -> Response:
-        """Cookies may be set at any step. The password is never posted a second time."""
+        """Follow redirects with GET, since cookies may be set at any step. The password is not posted again."""
         response = response or self._send(request)
-        with suppress(Elsewhere):
+        with suppress(ForeignLink):
             for _ in range(MAX_REDIRECTS):
                 if not 300 <= response.status < 400:
                     break
                 location, origin = response.headers.get("location", ""), self._transport.route.origin
-                request = Request("GET", linked_target(location.encode("latin-1"), request, origin, Presented()))
+                request = Request("GET", linked_target(location.encode("latin-1"), request, origin, RequestAuth()))
                 response = self._send(request)
         return response
 
