@@ -76,7 +76,8 @@ class Types:
     def form(self, kind: Any) -> Form:
         if not isinstance(kind, xsd.ComplexType):
             return next((form for classes, form in _SIMPLE_FORMS if isinstance(kind, classes)), Form.ANYTHING)
-        is_array = kind.qname == f"{{{ENCODING}}}Array" or _array_attribute(kind)
+        # zeep's public `attributes` fails on an array type, so its private property has to be used.
+        is_array = kind.qname == f"{{{ENCODING}}}Array" or kind.resolve()._array_type
         return Form.ARRAY if is_array else Form.RECORD
 
     def record(self, kind: Any) -> Record:
@@ -94,7 +95,7 @@ class Types:
 
     def array(self, kind: Any) -> tuple[Any, list[int]]:
         """For a SOAP-encoded array, its items' type and the dimensions of each level: `[][,]` gives [2, 1]."""
-        declared = _array_attribute(kind)
+        declared = kind.resolve()._array_type
         item = (declared and declared.array_type) or xsd.AnyType()
         brackets = re.findall(r"\[[^\]]*\]", self._array_types.get(str(kind.qname), "")) or ["[]"]
         return item, [bracket.count(",") + 1 for bracket in reversed(brackets)]
@@ -152,12 +153,6 @@ class Types:
                 if name := node.get("name") or node.getparent().get("name"):
                     namespace = schema.get("targetNamespace")
                     yield f"{{{namespace}}}{name}" if namespace else name, node
-
-
-def _array_attribute(kind: Any) -> Any:
-    """The `arrayType` attribute that makes a complex type a SOAP-encoded array, or None."""
-    attributes = reversed(kind.resolve().attributes)
-    return next((each for _, each in attributes if each.qname == f"{{{ENCODING}}}arrayType"), None)
 
 
 def members_of(
