@@ -25,7 +25,7 @@ from registry.admin.differences import field_table
 from registry.admin.drafts import Draft, review_notices
 from registry.admin.fields import Choices, field_for, has_parts, implied_choices, is_list_of_texts
 from registry.admin.help_texts import SHARED_HELP
-from registry.admin.previews import SEEN, Preview, Unconfirmed, preview_write, write_if_confirmed
+from registry.admin.previews import SEEN, Preview, Unconfirmed, confirmation_page, preview_write, write_if_confirmed
 from registry.changes import Item, Outcome, apply_changes
 from registry.lifecycle import authoring
 from registry.manifests.kinds import kind_of
@@ -171,8 +171,7 @@ class KindAdmin(EditableAdmin):
         try:
             outcome = write_if_confirmed(request, write, self.previews_notes)
         except Unconfirmed as asked:
-            messages.info(request, str(asked))
-            return self.row_page(request, row, form, preview=asked.preview, submit_label=_("Confirm and save"))
+            return confirmation_page(self, request, row, form, asked)
         if outcome.changes:
             messages.success(request, _("Saved %(kind)s %(name)s.") % {"kind": self.opts.verbose_name, "name": name})
         elif not (outcome.proposals or outcome.drafts):

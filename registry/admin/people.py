@@ -21,6 +21,8 @@ from registry.accounts import totp
 from registry.admin.base import EditableAdmin, author_of
 from registry.admin.fields import person_choices
 from registry.admin.kinds import KindAdmin
+from registry.admin.previews import Unconfirmed, confirmation_page, write_if_confirmed
+from registry.manifests.writer import Change, Outcome
 from registry.models import Person, Team
 from registry.roles import Role
 
@@ -95,15 +97,24 @@ class PersonAdmin(EditableAdmin):
         given = form.cleaned_data
         # Logging in normalises the name, so a taken one must be looked for in that form.
         name = row.username if row else Person.normalize_username(given["username"])
-        with self.editing(request, form, row):
-            if row is None and Person.objects.filter(username=name).exists():
-                raise InvalidInput(Problem("username", gettext("This person already exists.")))
-            person = save_person(
-                author_of(request), name, roles=given.get("roles"), email=given.get("email"), active=given.get("active")
-            )
+
+        def write() -> Outcome:
+            with self.editing(request, form, row):
+                if row is None and Person.objects.filter(username=name).exists():
+                    raise InvalidInput(Problem("username", gettext("This person already exists.")))
+                changed = {field: given.get(field) for field in ("roles", "email", "active")}
+                save_person(author_of(request), name, **changed)
+            # The end users who are linked to a person can call only while that person is active.
+            return Outcome([Change("person", name, {}, changed)] if "active" in form.changed_data else [])
+
         if row is None:
-            return self.invite(request, person)
-        messages.success(request, _("Saved person %(name)s.") % {"name": person})
+            write()
+            return self.invite(request, Person.objects.get(username=name))
+        try:
+            write_if_confirmed(request, write)
+        except Unconfirmed as asked:
+            return confirmation_page(self, request, row, form, asked)
+        messages.success(request, _("Saved person %(name)s.") % {"name": name})
         return redirect(page_url(Person, "changelist"))
 
     def invite(self, request: HttpRequest, person: Person) -> HttpResponse:

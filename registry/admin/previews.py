@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from django import forms
+from django.contrib import messages
 from django.db import transaction
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
 from reach_base import exact_json
+from reach_base.pages.base import ConsoleAdmin
 from reach_base.problems import InvalidInput, Problem
 from reach_base.wiring import not_wired
 from registry.admin.base import notes_of
@@ -77,3 +81,11 @@ def preview_write(write: Callable[[], Outcome]) -> tuple[Outcome, Preview]:
         if current_snapshot() is before:
             break
     return outcome, replace(preview_access(before, after), notes=notes_of(outcome))
+
+
+def confirmation_page(
+    pages: ConsoleAdmin, request: HttpRequest, row: Any, form: forms.Form, asked: Unconfirmed
+) -> HttpResponse:
+    """Show a row's form again as it was filled in, under the preview of what saving it does."""
+    messages.info(request, str(asked))
+    return pages.row_page(request, row, form, preview=asked.preview, submit_label=_("Confirm and save"))

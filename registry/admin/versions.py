@@ -17,8 +17,8 @@ from reach_base.problems import InvalidInput, invalid
 from registry.admin.base import author_of, person_of, report_outcome
 from registry.admin.differences import Labeller, diff_table
 from registry.admin.kinds import KindAdmin
-from registry.admin.previews import preview_write
-from registry.changes import roll_back, visible_versions
+from registry.admin.previews import preview_write, write_if_confirmed
+from registry.changes import Outcome, roll_back, visible_versions
 from registry.manifests.kinds import KINDS
 from registry.models import Capability, CapabilityVersion, Person
 from registry.roles import is_admin
@@ -74,11 +74,14 @@ def versions_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> Htt
 
 
 def _roll_back(request: HttpRequest, row: Capability, version: CapabilityVersion) -> HttpResponse:
-    with changing_registry():
-        present = Capability.objects.filter(pk=row.pk).values_list("version", flat=True).first()
-        if request.GET.get("from") != str(present):
-            raise invalid(_("It has changed since you opened this page. Compare again."))
-        outcome = roll_back(author_of(request), row, version.number)
+    def write() -> Outcome:
+        with changing_registry():
+            present = Capability.objects.filter(pk=row.pk).values_list("version", flat=True).first()
+            if request.GET.get("from") != str(present):
+                raise invalid(_("It has changed since you opened this page. Compare again."))
+            return roll_back(author_of(request), row, version.number)
+
+    outcome = write_if_confirmed(request, write)
     if outcome.changes:
         text = _("Restored the wording of version %d.") if outcome.proposals else _("Rolled back to version %d.")
         messages.success(request, text % version.number)

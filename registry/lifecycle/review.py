@@ -119,6 +119,17 @@ class _Reviewer:
             return
         if before.get("enabled") and after.get("enabled") is False:
             yield Concern(_("The service is switched off, and with it all its tools."))
+        if before.get("enabled") is False and after.get("enabled"):
+            yield Concern(_("The service is switched on, so agents can call its tools again."))
+        if isinstance(review.row, Credential) and not after:
+            yield Concern(_("Calls that use this credential fail once it is deleted, unless another can serve them."))
+        elif isinstance(review.row, Credential) and (before["access"], before["service"]) != (
+            after["access"],
+            after["service"],
+        ):
+            yield Concern(
+                _("This changes which calls the credential may be used for, so agents may gain or lose tools.")
+            )
         unusable = [each for each in self._left_behind(review) if not self._new_secret(each)]
         if isinstance(review.row, Credential) and after and not review.new_secrets:
             unusable = [review.row] if review.row.addresses != review.addresses else []

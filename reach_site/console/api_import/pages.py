@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -26,6 +27,7 @@ from reach_site.console.guided.service_pages import PASTED_CREDENTIAL
 from registry.access.ownership import owned_teams
 from registry.admin.base import author_of, person_of, report_outcome
 from registry.admin.differences import Difference, Labeller
+from registry.admin.previews import Unconfirmed, write_if_confirmed
 from registry.changes import Outcome
 from registry.importers import Candidate, Preview, Standing, import_operations, preview
 from registry.importers.candidates import WorkingEntries
@@ -76,7 +78,7 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
         messages.error(request, _("That preview has expired or was already used. Choose the file again."))
         return redirect("import")
     found, team = held
-    ticked, problems = None, []
+    ticked, problems, access = None, [], None
     if "discard" in request.POST:
         uploads.discard(person_of(request), token)
         return redirect("import")
@@ -86,15 +88,16 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
         try:
             if not (keys or (found.config and found.present_config)):
                 raise invalid(_("Tick at least one operation."))
-            outcome = import_operations(author_of(request), found, list(keys.values()), team=team, activate=send)
+            write = partial(import_operations, author_of(request), found, list(keys.values()), team=team, activate=send)
+            # A new service's tools are all drafts, which nobody can call.
+            outcome = write_if_confirmed(request, write) if found.present_config else write()
             uploads.discard(person_of(request), token)
             return _report_import(request, found, outcome)
         except InvalidInput as error:
             problems = [capfirst(str(problem)) for problem in error.problems[:MAX_PROBLEMS_SHOWN]]
-    reviewed = not is_admin(request.user)
-    return _page(
-        request, "preview", preview=found, problems=problems, reviewed=reviewed, **_preview_rows(found, ticked)
-    )
+            access = error.preview if isinstance(error, Unconfirmed) else None
+    context = {"preview": found, "problems": problems, "access": access, "reviewed": not is_admin(request.user)}
+    return _page(request, "preview", **context, **_preview_rows(found, ticked))
 
 
 def _make_preview(request: HttpRequest, form: SourceForm) -> UUID:

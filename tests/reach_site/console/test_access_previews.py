@@ -13,13 +13,15 @@ from reach_base.pages.display import page_url
 from registry.admin.previews import SEEN
 from registry.credentials.secrets import read_secrets
 from registry.manifests.files import export_manifest
-from registry.models import Agent, Capability, Credential, EndUser, Grant, Rule, Service
+from registry.models import Agent, Capability, Credential, EndUser, Grant, Person, Rule, Service
 from tests.reach_site.console.conftest import NOWHERE
-from tests.reach_site.console.visitor import fields_in, url
+from tests.reach_site.console.test_importing import description, place, upload
+from tests.reach_site.console.visitor import Visitor, fields_in, url
 from tests.support import cast
 from tests.support.browser import log_in_as_new
 
 BOTH = "query_order, refund_order"
+PREVIEW = "What this does to access"
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def words(response):
 
 def test_an_admin_is_shown_each_change_first_and_keeps_what_they_typed(page, support):
     cast.configure(end_users=[{"user_id": "gone", "enabled": False}])
-    preview = page.get_by_role("region", name="What this does to access")
+    preview = page.get_by_role("region", name=PREVIEW)
     log_in_as_new(page, "ann", "admin")
 
     page.goto(page_url(Rule, "add"))
@@ -109,6 +111,48 @@ def test_a_confirmation_holds_only_for_what_was_shown(admin, registered):
     assert "newcomer, stranger can call refund_order" in words(admin.preview(add, **everyone, **{SEEN: seen}))
     assert "can no longer call new_tool" in words(admin.post(delete, deletion))
     assert Grant.objects.count() == 1
+
+
+def test_deactivating_a_person_first_shows_whose_calls_stop(page, support):
+    cast.configure(end_users=[{"user_id": "u-7", "person": cast.person("li").username}])
+    log_in_as_new(page, "ann", "admin")
+
+    page.goto(url(Person.objects.get(username="li")))
+    page.get_by_label("Active").uncheck()
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("region", name=PREVIEW)).to_contain_text(f"can no longer call {BOTH}, for end user u-7.")
+    assert support.call("query_order", cast.ORDER, context={"user_id": "u-7"})["status"] == "success"
+
+    page.get_by_role("button", name="Confirm and save").click()
+    expect(page.get_by_text("Saved person li")).to_be_visible()
+    assert support.call("query_order", cast.ORDER, context={"user_id": "u-7"}).http == 403
+
+
+def test_a_rollback_and_a_second_import_are_confirmed_as_they_were_shown(page, registered):
+    cast.configure(capabilities=[cast.refund_order(state="disabled")])
+    preview = page.get_by_role("region", name=PREVIEW)
+    log_in_as_new(page, "ann", "admin")
+
+    page.goto(f"{url(Capability.objects.get(name='refund_order'), 'versions')}?from=2&to=1")
+    cast.configure(grants=[cast.grant("stranger", "write")])
+    page.get_by_role("button", name="Roll back to version 1").click()
+    expect(preview).to_contain_text("stranger, support can call refund_order.")
+    page.get_by_role("button", name="Roll back to version 1").click()
+    expect(page.get_by_text("Rolled back to version 1")).to_be_visible()
+
+    def bins(method):
+        return description({"/bins": {method: {"operationId": "list_bins"}}})
+
+    admin = Visitor("ann", "admin")
+    admin.send(place(upload(admin, bins("get"), name="depot")), chosen="0")
+    admin.submit(url(Capability.objects.get(name="list_bins")), state="active")
+    cast.configure(grants=[cast.grant("stranger", "read", "depot/*")])
+    page.goto(place(upload(admin, bins("post"), service="depot")))
+    page.get_by_role("button", name="Import ticked").click()
+    expect(preview).to_contain_text("stranger can no longer call list_bins.")
+    assert Capability.objects.get(name="list_bins").action == "read"
+    page.get_by_role("button", name="Import ticked").click()
+    expect(page.get_by_text("Imported 1 capability")).to_be_visible()
 
 
 def test_the_grant_that_keeps_a_tool_closed_is_said_to_be_added(admin, registered):

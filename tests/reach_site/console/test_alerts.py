@@ -77,6 +77,19 @@ def test_an_idle_tools_alert_leads_to_its_home_page_and_goes_with_the_next_call(
     assert [alert.subject for alert in Alert.objects.filter(closed_at=None)] == ["refund_order"]
 
 
+def test_a_breakers_alert_is_shown_as_cleared_once_the_service_answers_again(olga, support, shop):
+    cast.configure(capabilities=[cast.query_order(retries=0)])
+    shop.on("GET", "*", Answer(status=503))
+    wait_until(lambda: support.call("query_order", cast.ORDER).outcome[2] == "circuit_open")
+    alert = wait_until(Alert.objects.filter(kind="breaker_open").first)
+    olga.goto(url(alert))
+    expect(olga.get_by_text("What to do")).to_be_visible()
+
+    shop.on("GET", "*", Answer(json={}))
+    wait_until(lambda: support.call("query_order", cast.ORDER)["status"] == "success", 40)
+    wait_for_it_to_clear(olga, url(alert))
+
+
 def test_an_emergency_stop_shows_as_calls_turned_away_and_no_alert(olga, support):
     pause(cast.HOST, "service", "shop")
     assert {support.call("query_order", cast.ORDER).outcome[2] for _ in range(20)} == {"paused"}

@@ -144,6 +144,9 @@ def test_an_altered_call_is_marked_on_each_page_that_shows_it(page, shop, suppor
     page.goto(f"{PAGE}?agent=support")
     expect(page.locator(ROWS)).to_contain_text(["Not valid"])
     assert [line["verified"] for line in exported(page)] == ["false"]
-    for path in (f"{PAGE}{entry.pk}/change/", f"/admin/calls/call/{task_id}/change/", f"/admin/approvals/{task_id}/"):
+    paths = f"{PAGE}{entry.pk}/change/", f"/admin/calls/call/{task_id}/change/", f"/admin/approvals/{task_id}/"
+    for path in paths:
         page.goto(path)
         expect(page.get_by_text("Not valid: altered")).to_be_visible()
+    tamper(f"UPDATE audit_entry SET approvers = '7', summary = 'broken' WHERE id = {entry.pk}")
+    assert [page.goto(path).status for path in (PAGE, *paths)] == [200] * 4

@@ -106,6 +106,19 @@ def test_both_are_warned_that_a_moved_service_loses_its_credential(olga, ann, st
     assert Service.objects.get().config["base_url"] != DEPOT_URL
 
 
+def test_a_proposal_is_edited_in_the_guided_form_and_its_reviewer_is_warned_of_lost_access(olga, ann, staff):
+    cast.configure(staff.owner, capabilities=[cast.query_order(retries=9)])
+    olga.goto(url(Proposal.objects.get(name="query_order")))
+    olga.get_by_role("link", name="Edit", exact=True).click()
+    expect(olga.get_by_label("Retries")).to_have_value("9")
+    assert "YAML" not in olga.content()
+    cast.configure(staff.owner, credentials=[cast.shop_key(access="read")])
+
+    ann.goto(QUEUE)
+    expect(ann.get_by_text("agents may gain or lose tools")).to_be_visible()
+    expect(ann.get_by_role("button", name="that have no warning")).to_have_count(0)
+
+
 def test_the_forms_and_home_say_that_a_tool_is_disabled_or_its_change_blocked(olga, staff):
     cast.configure(staff.owner, capabilities=[cast.query_order(retries=9)])
     cast.configure(staff.admin, capabilities=[cast.query_order(retries=0), cast.refund_order(state="disabled")])
