@@ -1,1 +1,1 @@
-"""Logging in to the console, and what a browser is told to allow there."""
+"""Logging in to the console, a person's own pages, and the security headers of all pages."""

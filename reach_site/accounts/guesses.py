@@ -1,4 +1,4 @@
-"""Whose allowance a guess at a password or code comes out of, and how a form reports that it is spent."""
+"""Which limits apply to a guess at a password or code, and how a form reports that one is reached."""
 
 import ipaddress
 import math
@@ -27,7 +27,7 @@ BROWSER_REMEMBERED = timedelta(days=365)
 
 
 def login_allowances(request: HttpRequest, username: str) -> list[Allowance]:
-    """A browser that the person has used has its own, which nobody else's guessing can spend."""
+    """Limits by name and address. A browser that the person has used has its own, so others cannot lock them out."""
     person = Person.objects.filter(username=username).first()
     if person and (browser := _known_browser(request, person)):
         return [Allowance(f"browser:{browser}", GUESSES)]
@@ -38,17 +38,18 @@ def login_allowances(request: HttpRequest, username: str) -> list[Allowance]:
 
 
 def own_password_allowances(person: Person) -> list[Allowance]:
+    """The limit for someone who is logged in and is asked for their password again."""
     return [Allowance(f"own password:{login_stamp(person)}", GUESSES)]
 
 
 def code_allowances(person: Person) -> list[Allowance]:
-    """Only someone with the password can spend these, and a new password starts them afresh."""
+    """The limits on two-step codes. Only someone with the password can spend them, and a new password resets them."""
     stamp = login_stamp(person)
     return [Allowance(f"code:{stamp}", GUESSES), Allowance(f"codes:{stamp}", CODE_GUESSES_A_DAY, timedelta(days=1))]
 
 
 def network_of(address: str) -> str:
-    """One IPv6 subscriber has a whole /64."""
+    """The address, or for IPv6 its /64, since one subscriber has all of that."""
     try:
         parsed = ipaddress.ip_address(address)
     except ValueError:
@@ -59,6 +60,7 @@ def network_of(address: str) -> str:
 
 
 def remember_browser(response: HttpResponse, person: Person) -> HttpResponse:
+    """Set the cookie by which `login_allowances` knows this browser, until the password changes."""
     response.set_signed_cookie(
         settings.REACH_BROWSER_COOKIE_NAME,
         secrets.token_hex(16),
@@ -72,6 +74,7 @@ def remember_browser(response: HttpResponse, person: Person) -> HttpResponse:
 
 
 def record_failure(request: HttpRequest, username: str) -> None:
+    """Put a failed login in the history."""
     user_login_failed.send(__name__, credentials={"username": username}, request=request)
 
 
@@ -83,6 +86,7 @@ class GuessForm(forms.Form):
 
     @contextmanager
     def guess(self, username: str, allowances: Sequence[Allowance]) -> Iterator[None]:
+        """Run a check of a password or code within the allowances. If one is spent, that is the form's error."""
         try:
             with guessing(allowances):
                 yield
@@ -98,6 +102,7 @@ class GuessForm(forms.Form):
             raise forms.ValidationError(message % {"minutes": minutes}) from None
 
     def with_status(self, response: HttpResponse) -> HttpResponse:
+        """Make the response a 429 if the guess was throttled."""
         if self.retry_after:
             response.status_code = 429
             response["Retry-After"] = str(self.retry_after)

@@ -33,13 +33,15 @@ def code_field(help_text: Any, **attributes: Any) -> forms.CharField:
 
 
 class PersonForm(GuessForm):
+    """A form that checks the password or code of a person who is already known."""
+
     def __init__(self, request: HttpRequest, person: Person) -> None:
         super().__init__(request.POST if request.method == "POST" else None)
         self.request, self.person = request, person
 
 
 class CodeForm(PersonForm):
-    """Validating it uses the code up."""
+    """Asks for a two-step code. Validating the form uses the code up."""
 
     code = code_field(_("The six digits in your authenticator app, or a recovery code."), autofocus=True)
 
@@ -52,7 +54,7 @@ class CodeForm(PersonForm):
 
 # Long enough to find a phone or the recovery codes.
 CODE_SECONDS = 600
-_HALFWAY = "awaiting_code"
+_PENDING_LOGIN = "awaiting_code"
 
 
 def login_page(request: HttpRequest) -> HttpResponse:
@@ -70,36 +72,43 @@ def login_page(request: HttpRequest) -> HttpResponse:
 
 
 def code_page(request: HttpRequest) -> HttpResponse:
-    halfway = request.session.get(_HALFWAY, {})
-    person = Person.objects.filter(pk=halfway.get("person"), is_active=True).first()
-    if not person or halfway["until"] < time.time() or halfway["stamp"] != login_stamp(person):
+    """The second step, for someone whom `admit` has sent here."""
+    pending = request.session.get(_PENDING_LOGIN, {})
+    person = Person.objects.filter(pk=pending.get("person"), is_active=True).first()
+    if not person or pending["until"] < time.time() or pending["stamp"] != login_stamp(person):
         messages.error(request, _("That login has expired. Please start again."))
-        return redirect(reverse("admin:login", query={"next": halfway["next"]} if halfway else None))
+        return redirect(reverse("admin:login", query={"next": pending["next"]} if pending else None))
     form = CodeForm(request, person)
     if form.is_valid():
-        del request.session[_HALFWAY]
-        return _log_in(request, person, halfway["next"])
+        del request.session[_PENDING_LOGIN]
+        return _log_in(request, person, pending["next"])
     return form.with_status(page(request, "accounts/code.html", title=_("Two-step login"), form=form, person=person))
 
 
 def admit(request: HttpRequest, person: Person, next_url: str) -> HttpResponse:
-    """For someone who has given their password, or whom the provider has vouched for."""
+    """Log in someone whose password or provider has identified them, or send them on to enter their code."""
     if not totp.is_on(person):
         return _log_in(request, person, next_url)
     request.session.flush()
     until = time.time() + CODE_SECONDS
-    request.session[_HALFWAY] = {"person": person.pk, "stamp": login_stamp(person), "until": until, "next": next_url}
+    request.session[_PENDING_LOGIN] = {
+        "person": person.pk,
+        "stamp": login_stamp(person),
+        "until": until,
+        "next": next_url,
+    }
     return redirect("login-code")
 
 
 def destination(request: HttpRequest) -> str:
-    """`next`, if it is one of our own pages."""
+    """Where to go afterwards: `next` if it is one of our own pages, and otherwise the home page."""
     asked = request.POST.get("next") or request.GET.get("next", "")
     is_ours = url_has_allowed_host_and_scheme(asked, request.get_host(), settings.SESSION_COOKIE_SECURE)
     return asked if is_ours else reverse("admin:index")
 
 
 def page(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
+    """Render a template with the admin site's context."""
     return render(request, template, admin.site.each_context(request) | context)
 
 

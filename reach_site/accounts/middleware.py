@@ -19,6 +19,8 @@ BROWSER_COOKIE = "reach_time_zone"
 
 
 def page_headers(get_response: View) -> View:
+    """Adds the Content-Security-Policy and the other security headers."""
+
     def respond(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
         # Static files keep their own Cache-Control.
@@ -52,7 +54,10 @@ def must_set_up_totp(person: Person) -> bool:
 
 
 def use_time_zone(get_response: View) -> View:
-    """Middleware that makes the person's zone Django's current one, for this request only."""
+    """Makes the person's zone Django's current one for this request. At first it is taken from their browser.
+
+    The API, commands and background work never activate a zone, so they use UTC.
+    """
 
     def respond(request: HttpRequest) -> HttpResponse:
         person = request.user

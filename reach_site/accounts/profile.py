@@ -54,6 +54,7 @@ class KeyForm(forms.Form):
 
 
 def personal_keys_page(request: HttpRequest) -> HttpResponse:
+    """List, create and revoke the person's own keys, which are for desktop MCP clients."""
     own = keys.personal_keys(person_of(request)).filter(revoked_at=None)
     if "revoke" in request.POST:
         return _revoke(request, next((key for key in own if str(key.pk) == request.POST["revoke"]), None))

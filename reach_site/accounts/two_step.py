@@ -22,7 +22,7 @@ from registry.admin.base import person_of
 from registry.models import Person
 from registry.roles import Author
 
-_OFFERED = "offered_authenticator"
+_PENDING_SECRET = "offered_authenticator"
 
 
 class SetupForm(PersonForm):
@@ -50,16 +50,17 @@ def two_step_page(request: HttpRequest) -> HttpResponse:
 
 
 def _set_up(request: HttpRequest, person: Person) -> HttpResponse:
-    # Kept, so that reloading the page does not undo a scan.
-    sealed = bytes.fromhex(request.session.setdefault(_OFFERED, totp.new_sealed_secret(person).hex()))
+    """Show a new secret, and turn two-step login on once the person enters a code from it."""
+    # Kept in the session, so that reloading the page does not undo a scan.
+    encrypted = bytes.fromhex(request.session.setdefault(_PENDING_SECRET, totp.new_encrypted_secret(person).hex()))
     form = SetupForm(request, person)
     if form.is_valid():
-        if codes := totp.turn_on(person, sealed, form.cleaned_data["code"]):
-            del request.session[_OFFERED]
+        if codes := totp.turn_on(person, encrypted, form.cleaned_data["code"]):
+            del request.session[_PENDING_SECRET]
             _stay_logged_in(request, person)
             return _show_recovery_codes(request, _("Two-step login is on. These are your recovery codes"), codes)
         form.add_error("code", WRONG_CODE)
-    uri = totp.setup_uri(person, sealed)
+    uri = totp.setup_uri(person, encrypted)
     return _form_page(
         request,
         "accounts/two_step_setup.html",
@@ -70,6 +71,7 @@ def _set_up(request: HttpRequest, person: Person) -> HttpResponse:
 
 
 def _manage(request: HttpRequest, person: Person) -> HttpResponse:
+    """Take a code, and then turn two-step login off or replace the recovery codes."""
     turning_off = "turn_off" in request.POST
     if turning_off and settings.REACH_REQUIRE_TOTP:
         raise PermissionDenied
@@ -85,7 +87,7 @@ def _manage(request: HttpRequest, person: Person) -> HttpResponse:
 
 
 def _stay_logged_in(request: HttpRequest, person: Person) -> None:
-    """Under a new key, so that a copy of the old cookie ends with the other sessions."""
+    """Keep this session when the person's others are ended. It gets a new key, so a copy of its cookie ends too."""
     request.session.cycle_key()
     mark_session(request, person)
 

@@ -1,3 +1,5 @@
+"""The routes of logins and of a person's own pages, under `/admin/`."""
+
 from django.conf import settings
 from django.contrib import admin
 from django.urls import URLPattern, URLResolver, include, path

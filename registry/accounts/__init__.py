@@ -1,1 +1,1 @@
-"""What a person's login rests on besides the password: its generation, a second factor, and a provider's identity."""
+"""What a login needs besides the password: sessions, limits on guesses, two-step codes and SSO identities."""

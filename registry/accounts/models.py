@@ -1,10 +1,12 @@
+"""The tables of logins."""
+
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
 
 class Generation(models.Model):
-    """Sessions and password links work only while this is the number that they were made under. No row means 0."""
+    """A counter that ends a person's sessions and password links when it is raised. No row means 0."""
 
     person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
     number = models.PositiveIntegerField(default=0)
@@ -16,9 +18,10 @@ class Generation(models.Model):
 
 
 class Authenticator(models.Model):
-    """Exists while the person has two-step login on."""
+    """A person's TOTP secret and recovery codes. It exists while they have two-step login on."""
 
     person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
+    # Encrypted, and bound to the person.
     sealed_secret = models.BinaryField()
     # The time step of the last code that was accepted. Only later ones will be.
     last_step = models.BigIntegerField()
@@ -29,6 +32,8 @@ class Authenticator(models.Model):
 
 
 class SsoIdentity(models.Model):
+    """Who a person is at the single sign-on provider."""
+
     person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="sso")
     issuer = models.TextField()
     subject = models.TextField()
@@ -41,6 +46,8 @@ class SsoIdentity(models.Model):
 
 
 class GuessCount(models.Model):
+    """How much of an `Allowance` is spent in its current period."""
+
     # A keyed digest, since what was typed as a name may be a password.
     key = models.CharField(max_length=64, primary_key=True)
     count = models.PositiveIntegerField(default=0)

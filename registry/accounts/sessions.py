@@ -1,4 +1,4 @@
-"""Ends all of a person's logins at once, in every process."""
+"""Sessions and password links, and ending all of a person's at once, in every process."""
 
 import secrets
 from typing import Any
@@ -18,7 +18,7 @@ _SESSION_KEY = "generation"
 
 
 def use_current_signing_key() -> None:
-    """Django signs sessions, cookies and password links with SECRET_KEY, so a rotation ends all of them."""
+    """Derive Django's SECRET_KEY from the store's key. A rotation therefore ends all sessions and password links."""
     keyring.refresh()
     settings.SECRET_KEY = keyring.signing_keys.current.derive("sessions").hex()
 
@@ -28,16 +28,18 @@ def generation_of(person: Person) -> int:
 
 
 def end_logins(person: Person) -> None:
-    """Their sessions, half-finished logins and password links."""
+    """End the person's sessions, half-finished logins and password links."""
     Generation.objects.get_or_create(person=person)
     Generation.objects.filter(person=person).update(number=F("number") + 1)
 
 
 def mark_session(request: HttpRequest, user: Person, **_: Any) -> None:
+    """Store the person's generation in the session. Runs at every login."""
     request.session[_SESSION_KEY] = generation_of(user)
 
 
 def is_current(request: HttpRequest, person: Person) -> bool:
+    """Whether the session was made since the person's logins were last ended."""
     return request.session.get(_SESSION_KEY, 0) == generation_of(person)
 
 
@@ -51,12 +53,12 @@ def is_live(session_key: str) -> bool:
 
 
 def login_stamp(person: Person) -> str:
-    """Changes whenever the person's password does, or their logins are ended."""
+    """A value that changes whenever the person's password does, or their logins are ended."""
     return f"{person.pk}:{generation_of(person)}:{person.get_session_auth_hash()}"
 
 
 def new_link_token(person: Person) -> str:
-    """The token for a password link. Their earlier links stop working."""
+    """Make the token for a password link. The person's earlier links stop working."""
     Generation.objects.update_or_create(person=person, defaults={"link_salt": secrets.token_hex(16)})
     return link_tokens.make_token(person)
 
@@ -64,9 +66,9 @@ def new_link_token(person: Person) -> str:
 class _LinkTokens(PasswordResetTokenGenerator):
     def _make_hash_value(self, user: Any, timestamp: int) -> str:
         """Django's, with our salt in place of the email address: we mail no links, so correcting it should end none."""
-        held = Generation.objects.filter(person=user).first() or Generation()
+        row = Generation.objects.filter(person=user).first() or Generation()
         last_login = user.last_login.replace(microsecond=0, tzinfo=None) if user.last_login else ""
-        return f"{held.number}:{user.pk}{user.password}{last_login}{timestamp}{held.link_salt}"
+        return f"{row.number}:{user.pk}{user.password}{last_login}{timestamp}{row.link_salt}"
 
 
 link_tokens = _LinkTokens()

@@ -16,7 +16,7 @@ from registry.accounts.models import GuessCount
 
 @dataclass(frozen=True)
 class Allowance:
-    """So many wrong guesses, in a period that starts with the first."""
+    """A number of wrong guesses that are allowed in a period, which starts with the first of them."""
 
     name: str
     guesses: int
@@ -34,9 +34,9 @@ class Throttled(Exception):
 
 @contextmanager
 def guessing(allowances: Sequence[Allowance]) -> Iterator[None]:
-    """Raises `Throttled` without running the block. A block that raises was a wrong guess.
+    """Count the block as a wrong guess if it raises. Raises `Throttled` instead of running it if an allowance is spent.
 
-    The guess is counted first and given back if right, so that guesses made at once cannot exceed an allowance.
+    The guess is counted first and given back if right, so that concurrent guesses cannot exceed an allowance.
     """
     by_key = {allowance.key: allowance for allowance in allowances}
     # A look without locks first, so that a flood of refused guesses writes nothing.
@@ -57,6 +57,7 @@ def prune_guesses() -> None:
 
 
 def _locked_count(key: str, period: timedelta) -> GuessCount:
+    """Lock a count's row, and start a new period if the last one is over or unused."""
     now = timezone.now()
     counted = GuessCount.objects.select_for_update().get_or_create(key=key, defaults={"ends_at": now})[0]
     if counted.ends_at <= now or not counted.count:

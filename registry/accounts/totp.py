@@ -1,4 +1,8 @@
-"""Two-step login: codes from an authenticator app (RFC 6238), and recovery codes."""
+"""Two-step login: codes from an authenticator app (RFC 6238), and recovery codes.
+
+`allauth.mfa` is not used. It compares recovery codes as decrypted text, and we keep only their digests. It also cannot
+bind an encrypted secret to its person, and it remembers used codes in a cache instead of the database.
+"""
 
 import hmac
 import secrets
@@ -32,21 +36,22 @@ def recovery_codes_left(person: Person) -> int:
     return len(Authenticator.objects.get(person=person).recovery_digests)
 
 
-def new_sealed_secret(person: Person) -> bytes:
-    return _seal(person.pk, secrets.token_bytes(SECRET_BYTES))
+def new_encrypted_secret(person: Person) -> bytes:
+    return _encrypt(person.pk, secrets.token_bytes(SECRET_BYTES))
 
 
-def setup_uri(person: Person, sealed_secret: bytes) -> str:
-    return _generator(person, sealed_secret).get_provisioning_uri(person.username, "Agent-Reach")
+def setup_uri(person: Person, encrypted_secret: bytes) -> str:
+    """The `otpauth:` address that the QR code holds."""
+    return _generator(person, encrypted_secret).get_provisioning_uri(person.username, "Agent-Reach")
 
 
-def turn_on(person: Person, sealed_secret: bytes, code: str) -> list[str] | None:
-    """The recovery codes. None if the code is wrong, or two-step login is already on."""
-    if (step := _step_of(_generator(person, sealed_secret), _plain(code))) is None:
+def turn_on(person: Person, encrypted_secret: bytes, code: str) -> list[str] | None:
+    """Turn two-step login on, and return the recovery codes. None if the code is wrong, or it is already on."""
+    if (step := _step_of(_generator(person, encrypted_secret), _normalised(code))) is None:
         return None
     codes, digests = _new_recovery_codes(person)
     with transaction.atomic():
-        fields = {"sealed_secret": sealed_secret, "last_step": step, "recovery_digests": digests}
+        fields = {"sealed_secret": encrypted_secret, "last_step": step, "recovery_digests": digests}
         if not Authenticator.objects.get_or_create(person=person, defaults=fields)[1]:
             return None
         end_logins(person)
@@ -55,7 +60,7 @@ def turn_on(person: Person, sealed_secret: bytes, code: str) -> list[str] | None
 
 
 def turn_off(author: Author, person: Person) -> bool:
-    """Whether it was on."""
+    """Turn two-step login off, and return whether it was on. Only an admin may do so for someone else."""
     if author.person != person:
         author.require_admin()
     with transaction.atomic():
@@ -74,59 +79,61 @@ def replace_recovery_codes(person: Person) -> list[str]:
 
 
 def use_code(person: Person, code: str) -> bool:
-    """Whether it is a code from the app or a recovery code. Either works once."""
-    code = _plain(code)
+    """Accept a code from the app or a recovery code, each only once. Returns whether it was accepted."""
+    code = _normalised(code)
     with transaction.atomic():
-        if not (held := Authenticator.objects.select_for_update().filter(person=person).first()):
+        if not (row := Authenticator.objects.select_for_update().filter(person=person).first()):
             return False
-        if (digest := _recovery_digest(person, code)) in held.recovery_digests:
-            held.recovery_digests.remove(digest)
-            _record(person.username, person, "on", f"on, with {len(held.recovery_digests)} recovery codes left")
-        elif (step := _step_of(_generator(person, held.sealed_secret), code)) and step > held.last_step:
-            held.last_step = step
+        if (digest := _recovery_digest(person, code)) in row.recovery_digests:
+            row.recovery_digests.remove(digest)
+            _record(person.username, person, "on", f"on, with {len(row.recovery_digests)} recovery codes left")
+        elif (step := _step_of(_generator(person, row.sealed_secret), code)) and step > row.last_step:
+            row.last_step = step
         else:
             return False
-        held.save()
+        row.save()
     return True
 
 
 def encrypt_all_again() -> None:
-    for held in Authenticator.objects.select_for_update():
+    """Encrypt every secret with the current key, during a rotation."""
+    for row in Authenticator.objects.select_for_update():
         # One that is already unreadable must not block a rotation.
         with suppress(DecryptionFailed):
-            held.sealed_secret = _seal(held.pk, _unseal(held.pk, held.sealed_secret))
-            held.save()
+            row.sealed_secret = _encrypt(row.pk, _decrypt(row.pk, row.sealed_secret))
+            row.save()
 
 
-def _seal(person_id: int, secret: bytes) -> bytes:
+def _encrypt(person_id: int, secret: bytes) -> bytes:
     return keyring.encrypt(secret, f"authenticator:{person_id}")
 
 
-def _unseal(person_id: int, sealed_secret: bytes | memoryview) -> bytes:
-    return keyring.decrypt(sealed_secret, f"authenticator:{person_id}")
+def _decrypt(person_id: int, encrypted_secret: bytes | memoryview) -> bytes:
+    return keyring.decrypt(encrypted_secret, f"authenticator:{person_id}")
 
 
-def _generator(person: Person, sealed_secret: bytes | memoryview) -> TOTP:
-    return TOTP(_unseal(person.pk, sealed_secret), DIGITS, SHA1(), STEP_SECONDS)
+def _generator(person: Person, encrypted_secret: bytes | memoryview) -> TOTP:
+    return TOTP(_decrypt(person.pk, encrypted_secret), DIGITS, SHA1(), STEP_SECONDS)
 
 
 def _step_of(generator: TOTP, code: str) -> int | None:
-    """One step either way allows for slow typing and a phone's clock."""
+    """The time step for which the code is right. One step either way allows for slow typing and a phone's clock."""
     now = int(time.time()) // STEP_SECONDS
     steps = (now + 1, now, now - 1)
     return next((s for s in steps if hmac.compare_digest(generator.generate(s * STEP_SECONDS), code.encode())), None)
 
 
-def _plain(code: str) -> str:
+def _normalised(code: str) -> str:
     return "".join(code.split()).replace("-", "").lower()
 
 
 def _new_recovery_codes(person: Person) -> tuple[list[str], list[str]]:
+    """Return new codes, and the digests to store for them."""
     codes = [
         "-".join("".join(secrets.choice(_RECOVERY_ALPHABET) for _ in range(4)) for _ in range(3))
         for _ in range(RECOVERY_CODES)
     ]
-    return codes, [_recovery_digest(person, _plain(code)) for code in codes]
+    return codes, [_recovery_digest(person, _normalised(code)) for code in codes]
 
 
 def _recovery_digest(person: Person, code: str) -> str:

@@ -1,3 +1,5 @@
+"""Checks the group mapping at start, and keeps allauth's models out of the console."""
+
 from typing import cast
 
 from django.apps import AppConfig, apps
@@ -5,7 +7,7 @@ from django.conf import settings
 from django.contrib import admin
 from django.core.exceptions import ImproperlyConfigured
 
-from reach_site.accounts.variables import TEAM_PREFIX, Oidc
+from reach_site.accounts.settings import TEAM_PREFIX, Oidc
 
 
 class SsoConfig(AppConfig):

@@ -11,7 +11,7 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from audit.history.entries import record_change
-from reach_site.accounts.variables import TEAM_PREFIX, Oidc
+from reach_site.accounts.settings import TEAM_PREFIX, Oidc
 from registry.access.keys import personal_keys, revoke_key
 from registry.access.people import assigned_roles, name_in_use, save_person, team_names
 from registry.accounts.models import SsoIdentity
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 # No username can hold a colon.
 PROVIDER = Author("sso:provider", None)
-# Leaves room for a suffix within a username's 150 characters.
+# Leaves space for a suffix within a username's 150 characters.
 NAME_LENGTH = 130
 
 
@@ -35,13 +35,16 @@ class Refused(Exception):
 
 
 def person_for(oidc: Oidc, claims: dict[str, Any]) -> Person:
-    """Found by issuer and subject alone: a name or an email address is whatever its holder has typed."""
+    """Find or create the person for these claims, and update their roles and teams. Raises `Refused`.
+
+    They are matched by issuer and subject alone: a name or an email address is whatever its holder has typed.
+    """
     given = {value for group in groups_in(claims, oidc.groups_claim) for value in oidc.groups.get(group, ())}
     identity = {"issuer": claims["iss"], "subject": str(claims["sub"])}
     with transaction.atomic():
-        person = _known(identity) or (_create(oidc, identity, claims) if given else None)
+        person = _find(identity) or (_create(oidc, identity, claims) if given else None)
         if person and person.is_active:
-            person = _follow(oidc, person, given, _email(claims))
+            person = _update_from_groups(oidc, person, given, _email(claims))
             if not given:
                 end_logins(person)
                 for key in personal_keys(person):
@@ -55,22 +58,22 @@ def person_for(oidc: Oidc, claims: dict[str, Any]) -> Person:
 
 
 def groups_in(claims: dict[str, Any], claim: str) -> list[str]:
-    """The claim's name may be a URL, as at Auth0, or a dotted path, as at Keycloak."""
+    """Read the groups claim. Its name may be a URL, as at Auth0, or a dotted path, as at Keycloak."""
     found: Any = claims
     for name in [claim] if claim in claims else claim.split("."):
         found = found.get(name) if isinstance(found, dict) else None
     return [group for group in (found if isinstance(found, list) else [found]) if isinstance(group, str)]
 
 
-def _known(identity: dict[str, str]) -> Person | None:
+def _find(identity: dict[str, str]) -> Person | None:
     found = SsoIdentity.objects.filter(**identity).select_related("person").first()
     return found.person if found else None
 
 
 def _create(oidc: Oidc, identity: dict[str, str], claims: dict[str, Any]) -> Person:
     with changing_registry():
-        # Writers take turns from here, and the one before may have been this person's other tab.
-        if person := _known(identity):
+        # Under the lock now. The person's other tab may have created them meanwhile.
+        if person := _find(identity):
             return person
         person = save_person(PROVIDER, _free_name(oidc, claims), email=_email(claims))
         SsoIdentity.objects.create(person=person, **identity)
@@ -79,6 +82,7 @@ def _create(oidc: Oidc, identity: dict[str, str], claims: dict[str, Any]) -> Per
 
 
 def _free_name(oidc: Oidc, claims: dict[str, Any]) -> str:
+    """A username from the claims, with a suffix if it is taken."""
     wanted = Person.normalize_username(str(claims.get(oidc.name_claim) or claims["sub"]))
     base = re.sub(r"[^\w.@+-]", "-", wanted)[:NAME_LENGTH]
     names = itertools.chain([base, f"{base}-sso"], (f"{base}-sso-{number}" for number in itertools.count(2)))
@@ -94,8 +98,8 @@ def _email(claims: dict[str, Any]) -> str:
     return Person.objects.normalize_email(email) if len(email) <= 254 else ""
 
 
-def _follow(oidc: Oidc, person: Person, given: set[str], email: str) -> Person:
-    """Teams that the mapping does not name are left to the admins."""
+def _update_from_groups(oidc: Oidc, person: Person, given: set[str], email: str) -> Person:
+    """Give the person the roles and teams of their groups. Teams that the mapping does not name are left alone."""
     roles, wanted = given & set(Role.values), _teams_in(given)
     existing = set(Team.objects.filter(name__in=wanted).values_list("name", flat=True))
     for name in wanted - existing:

@@ -1,4 +1,4 @@
-"""The conversation with the identity provider, which allauth holds. It ends in claims that can be believed."""
+"""The OpenID Connect exchange with the identity provider, by allauth. It ends in verified claims."""
 
 import secrets
 from functools import cached_property
@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
 from reach_base.store.statements import release_connection
-from reach_site.accounts.variables import Oidc, is_private_channel
+from reach_site.accounts.settings import Oidc, is_private_channel
 
 Claims = dict[str, Any]
 _ENDPOINTS = ("authorization_endpoint", "token_endpoint", "userinfo_endpoint")
@@ -52,18 +52,19 @@ class Provider(OpenIDConnectProvider):
     def get_oauth2_adapter(self, request: HttpRequest) -> _Adapter:
         return _Adapter(self)
 
-    def send_away(self, next_url: str) -> HttpResponse:
+    def start_login(self, next_url: str) -> HttpResponse:
+        """Redirect the browser to the provider."""
         nonce = secrets.token_urlsafe()
         return self.redirect(self.request, "login", next_url, data=nonce, auth_params={"nonce": nonce})
 
     def claims(self, state: dict[str, Any]) -> Claims:
-        """For the code in the request, and the state that `send_away` left in the session."""
+        """Exchange the code in the request for claims. `state` is what `start_login` left in the session."""
         request, adapter = self.request, self.get_oauth2_adapter(self.request)
         self.app.settings["fetch_userinfo"] = "userinfo_endpoint" in adapter.openid_config
         client = adapter.get_client(request, self.app)
         reply = adapter.get_access_token_data(request, self.app, client, state["pkce_code_verifier"])
-        told = adapter.complete_login(request, self.app, adapter.parse_token(reply), response=reply).account.extra_data
-        id_token, userinfo = told.get("id_token", {}), told.get("userinfo", {})
+        data = adapter.complete_login(request, self.app, adapter.parse_token(reply), response=reply).account.extra_data
+        id_token, userinfo = data.get("id_token", {}), data.get("userinfo", {})
         if id_token.get("nonce") != state["data"]:
             raise OAuth2Error("the provider sent no ID token for this login")
         if not id_token.get("sub") or userinfo.get("sub", id_token["sub"]) != id_token["sub"]:

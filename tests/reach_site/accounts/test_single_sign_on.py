@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from audit.models import Entry
 from reach_base.problems import InvalidInput
-from reach_site.accounts import variables
+from reach_site.accounts.settings import read_oidc
 from reach_site.accounts.sso.people import groups_in, person_for
 from registry.access.keys import create_personal_key
 from registry.access.people import assigned_roles, password_link, save_person, team_names
@@ -222,7 +222,7 @@ def test_a_bad_variable_is_named(monkeypatch, name, value):
     for variable, given in (oidc_variables("https://id.example.com") | {f"REACH_OIDC_{name}": value}).items():
         monkeypatch.setenv(variable, given)
     with pytest.raises(ImproperlyConfigured, match=f"REACH_OIDC_{name}"):
-        variables.oidc()
+        read_oidc()
 
 
 def test_groups_are_found_under_a_path_or_a_url():
@@ -237,4 +237,4 @@ def test_a_name_comes_from_the_chosen_claim_or_the_subject(store, monkeypatch, e
         monkeypatch.setenv(variable, value)
     claims = {"iss": "https://id.test", "sub": "s-1", "groups": ["audit"]}
     editable = {"preferred_username": "cfo", "email": "cfo@example.com"}
-    assert person_for(variables.oidc(), claims | editable | extra).username == name
+    assert person_for(read_oidc(), claims | editable | extra).username == name
