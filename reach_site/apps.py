@@ -1,5 +1,9 @@
+"""What the site does as Django starts."""
+
 from django.apps import AppConfig
 from django.contrib.admin import apps as admin_apps
+
+from reach_site import cli
 
 
 class SiteConfig(AppConfig):
@@ -7,9 +11,11 @@ class SiteConfig(AppConfig):
     default = True
 
     def ready(self) -> None:
-        from reach_site.wiring import wire
+        from reach_site import wiring
 
-        wire()
+        wiring.wire_registry()
+        if not cli.is_quick_command:
+            wiring.wire_calls()
 
 
 class ConsoleAdminConfig(admin_apps.AdminConfig):
@@ -17,3 +23,8 @@ class ConsoleAdminConfig(admin_apps.AdminConfig):
 
     default = False
     default_site = "reach_site.console.site.ConsoleSite"
+
+    def ready(self) -> None:
+        # Should a quick command need a page's address, `reach_site.urls` loads the pages then.
+        if not cli.is_quick_command:
+            super().ready()

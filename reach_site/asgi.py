@@ -37,6 +37,8 @@ YOUNG_OBJECTS = 10_000
 
 
 class Application:
+    """The ASGI application. It sends each request to MCP, the REST API, a WebSocket session or the pages."""
+
     def __init__(self, url: str) -> None:
         self._url = url
         self._api = Bridge(api_handler, settings.REACH_MAX_CALLS + SPARE_THREADS, settings.REACH_MAX_REQUEST_BYTES)
@@ -51,7 +53,7 @@ class Application:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(receive, send)
+            await self._handle_lifespan(receive, send)
         elif scope["type"] == "websocket":
             await self._sockets(scope, receive, send)
         else:
@@ -81,7 +83,8 @@ class Application:
         with receipts.delivering(told, environ[CLIENT_LEFT]):
             await self._api.send(response, receive, send)
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _handle_lifespan(self, receive: Receive, send: Send) -> None:
+        """Handle ASGI's lifespan: start the background work, and stop it at shutdown."""
         await receive()
         running = ExitStack()
         running.enter_context(event_loop.adopted())
@@ -97,7 +100,7 @@ class Application:
         await send({"type": "lifespan.shutdown.complete"})
 
     def _release_waiters_on_exit(self) -> None:
-        """ASGI announces a shutdown only after the last request has ended, which is too late for this."""
+        """Answer waiting requests as soon as a signal comes. ASGI announces a shutdown only after they have ended."""
 
         def release_then(uvicorn_handler: Any, *args: Any) -> None:
             self._waiters.close()

@@ -33,10 +33,12 @@ UPLOAD_THREADS = 4
 
 
 class ClientGone(Exception):
-    pass
+    """The client closed its connection before the request was read or the reply was sent."""
 
 
 class PageHandler(BaseHandler):
+    """Answers a request for a page through Django's middleware."""
+
     def __init__(self) -> None:
         self.load_middleware()
 
@@ -73,6 +75,11 @@ def _api_route(path: str) -> ResolverMatch | None:
 
 
 class Bridge:
+    """Reads requests from ASGI, has a handler answer each on a thread, and sends the replies.
+
+    At most `threads` are handled at once, and no more than `max_body` bytes of a request are read.
+    """
+
     def __init__(self, handler: Callable[[Message], HttpResponseBase], threads: int, max_body: int) -> None:
         self._handler = handler
         self._threads = asyncio.Semaphore(threads)
@@ -83,7 +90,7 @@ class Bridge:
         return await self.run(lambda: self._handler(environ))
 
     async def read(self, scope: Message, receive: Receive) -> Message:
-        """The request in WSGI's form."""
+        """Read the request into a WSGI environ."""
         environ = _environ(scope)
         body = await self._read_body(environ, receive)
         environ |= {"wsgi.input": io.BytesIO(body or b""), "CONTENT_LENGTH": str(len(body or b""))}
@@ -91,7 +98,7 @@ class Bridge:
         return environ
 
     async def read_and_watch(self, scope: Message, receive: Receive) -> Message:
-        """Also watches for the client to leave, until the reply has been sent."""
+        """Like `read`, and also watch for the client to leave before it has the reply."""
         environ = await self.read(scope, receive)
         # Asking for more of a body that is too large would invite the client to send it.
         environ[CLIENT_LEFT] = None if environ[BODY_TOO_LARGE] else asyncio.ensure_future(_disconnect(receive)).done
@@ -126,7 +133,7 @@ class Bridge:
             await self.run(response.close)
 
     async def _read_body(self, environ: Message, receive: Receive) -> bytes | None:
-        """None as soon as it is known to be too large."""
+        """The body, or None as soon as it is known to be too large."""
         if int(environ.get("CONTENT_LENGTH", 0)) > self._max_body:
             return None
         body = bytearray()
@@ -170,6 +177,8 @@ def _environ(scope: Message) -> Message:
 
 
 class UploadBridge(Bridge):
+    """Lets the import form send a large file, once its sender is known to be someone who may import."""
+
     def __init__(self, handler: PageHandler, pages: Bridge) -> None:
         super().__init__(handler, UPLOAD_THREADS, settings.FILE_UPLOAD_MAX_MEMORY_SIZE)
         self._pages = pages

@@ -48,16 +48,21 @@ else:
     app.conf.broker_transport = "reach_site.celery:Transport"
     # A worker at its prefetch limit would stall for two seconds.
     app.conf.worker_prefetch_multiplier = 0
+
 _arrived = threading.Event()
 
 
 class Channel(memory.Channel):
+    """Announces each message that is put into a queue."""
+
     def _put(self, queue: str, message: Any, **kwargs: Any) -> None:
         super()._put(queue, message, **kwargs)
         _arrived.set()
 
 
 class Transport(memory.Transport):
+    """Kombu's broker in memory, with a worker that sleeps until a message comes. Kombu's own can only poll."""
+
     Channel = Channel
     cycle: Any
 

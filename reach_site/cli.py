@@ -38,6 +38,11 @@ COMMANDS = {
     "migrate": "upgrade the database",
 }
 DJANGO_COMMANDS = ("check", "dbshell", "makemigrations", "shell", "showmigrations")
+# These handle no calls and serve no pages, so they start without the gate, Celery, Redis and the console.
+QUICK_COMMANDS = ("adapters", "apply", "export", "import", "key", "pause")
+
+# Whether this process runs one of those. Django's start-up asks.
+is_quick_command = False
 
 
 def main() -> None:
@@ -56,6 +61,8 @@ def main() -> None:
 
 
 def _run(name: str, arguments: list[str]) -> None:
+    global is_quick_command
+    is_quick_command = name in QUICK_COMMANDS
     os.environ["DJANGO_SETTINGS_MODULE"] = "reach_site.settings"
     # Leaving by an exception lets locks be released and the demo's folder be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if name in ("serve", "demo", "beat") else 128 + signal.SIGTERM))
@@ -81,7 +88,7 @@ def _run(name: str, arguments: list[str]) -> None:
 
 
 def _set_up_django() -> None:
-    """What is loaded here lives as long as the process, so the collector need never look at it."""
+    """Load Django without garbage collections: what it loads lives as long as the process."""
     gc.disable()
     django.setup()
     gc.freeze()

@@ -40,7 +40,7 @@ def flag(name: str, default: bool) -> bool:
 
 
 def some_of(name: str, choices: Collection[str]) -> list[str]:
-    """All of them by default."""
+    """The choices that the variable lists: all of them if it is unset, and none for `none`."""
     words = text(name).lower().replace(",", " ").split() or list(choices)
     if words != ["none"] and not set(words) <= set(choices):
         raise ImproperlyConfigured(f"{name} must be 'none' or some of {', '.join(choices)}, not '{text(name)}'.")
@@ -55,6 +55,7 @@ def home() -> Path:
 
 
 def is_cluster() -> bool:
+    """Whether the variables of a cluster are set. Refuses if only some are."""
     if not (text("DATABASE_URL") or text("REDIS_URL")):
         return False
     if missing := [name for name in CLUSTER_VARIABLES if not text(name)]:
@@ -66,6 +67,7 @@ def is_cluster() -> bool:
 
 
 def postgres() -> dict[str, Any]:
+    """DATABASE_URL as Django's settings for a database."""
     if not _url("DATABASE_URL", ("postgres", "postgresql"), "postgresql://user:password@host/database").path[1:]:
         raise ImproperlyConfigured("DATABASE_URL must name a database, as in postgresql://host/database.")
     try:
@@ -92,7 +94,7 @@ def public_url() -> SplitResult | None:
 
 
 def model_url(name: str, model_name: str) -> str:
-    """The base of an OpenAI-compatible server."""
+    """The base URL of an OpenAI-compatible server, or nothing if it is unset."""
     if not text(name):
         return ""
     if _url(name, ("http", "https"), "http://127.0.0.1:8080/v1").username is not None:

@@ -16,7 +16,7 @@ from audit.alerts import outbox, prune_alerts
 from audit.history import checkpoints, followers, sealing, verification
 from audit.history.floods import FLUSH_SECONDS, floods
 from audit.statistics import counts
-from reach_site import allocator
+from reach_site import tuning
 from reach_site.console.api_import.uploads import prune_uploads
 from reach_site.console.submissions import prune_submissions
 from reach_site.scheduler import Job, run_and_log
@@ -101,7 +101,7 @@ JOBS = (
     # The process and the store
     Job(processes.report_alive, processes.REPORT_SECONDS),
     Job(schema_watch.stop_if_changed, processes.REPORT_SECONDS),
-    Job(allocator.give_back_free_memory, allocator.TRIM_SECONDS),
+    Job(tuning.give_back_free_memory, tuning.TRIM_SECONDS),
     Job(clean_up, HOUR, task="reach.clean_up"),
 )
 

@@ -31,6 +31,7 @@ class Rotation:
 
 
 def rotate_keys() -> Rotation:
+    """Make new keys, and encrypt every stored secret again, in one transaction."""
     # Moving the registry's version is what makes every process load the new keys.
     with changing_registry():
         old_id = DataKey.objects.latest("pk").master_key_id
@@ -54,6 +55,7 @@ def rotate_keys() -> Rotation:
 
 
 def _check_everyone_has(new_id: str, old_id: str) -> None:
+    """Refuse unless the new master key is really new, and every running process has it."""
     if new_id == old_id:
         raise CommandError(
             "The first key in REACH_MASTER_KEYS is already in use. Make one with `openssl rand -base64 32`, "

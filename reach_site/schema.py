@@ -12,7 +12,7 @@ from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
 
-# Each by its app and its name.
+# A set of migrations, each by its app and its name.
 Schema = Set[tuple[str, str]]
 
 # Marks a store that `reach move` has left. Among the migrations, it stops every version and goes with every copy.
@@ -20,14 +20,17 @@ MOVED = ("reach", "moved_to_postgresql")
 
 
 def known() -> Schema:
+    """The migrations that this version has."""
     return _loader().graph.nodes.keys()
 
 
 def applied(database: Any = connection) -> Schema:
+    """The migrations that the database has had."""
     return MigrationRecorder(database).applied_migrations().keys()
 
 
 def require_usable(schema: Schema, what: str = "database") -> None:
+    """Refuse a store that has been moved, or that a newer version has written."""
     if MOVED in schema:
         raise ImproperlyConfigured(
             "This store was moved to PostgreSQL, and its calls must not run twice. Set DATABASE_URL, REDIS_URL and "
@@ -38,7 +41,7 @@ def require_usable(schema: Schema, what: str = "database") -> None:
 
 
 def models_of(schema: Schema) -> dict[str, type[Model]]:
-    """By table, as they were then."""
+    """The models as they were after these migrations, by table."""
     return _models_of(frozenset(schema))
 
 
@@ -50,14 +53,14 @@ def _models_of(schema: frozenset[tuple[str, str]]) -> dict[str, type[Model]]:
 
 
 def migrate_to(schema: Schema) -> None:
-    """Forwards only, within `store.changing_schema`."""
+    """Apply those of the migrations that are missing. Use within `store.changing_schema`."""
 
-    def settle(action: str, *_: object) -> None:
+    def check_deferred(action: str, *_: object) -> None:
         # PostgreSQL alters no table while checks of its rows are still deferred.
         if action == "apply_success" and connection.vendor == "postgresql":
             connection.check_constraints()
 
-    executor = MigrationExecutor(connection, settle)
+    executor = MigrationExecutor(connection, check_deferred)
     plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
     executor.migrate([], [step for step in plan if (step[0].app_label, step[0].name) in schema])
 

@@ -1,24 +1,21 @@
 """Starts uvicorn. Imports no models, because each process of `--workers` loads this before Django is set up."""
 
-import resource
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import django
-import psycopg
 import uvicorn
 from django.conf import settings
 from django.core.management import CommandError
-from django.db import connections
 from filelock import FileLock, Timeout
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.supervisors import Multiprocess
 
-from reach_site import allocator
+from reach_site import tuning
 
 # Longer than any call may take: cutting one off would answer 500 to a write that then succeeds.
 DRAIN_SECONDS = 610
@@ -27,34 +24,20 @@ BACKLOG = 4096
 
 class _DrainingWebSocket(WebSocketsSansIOProtocol):
     def shutdown(self) -> None:
-        """An open one is left to its session, which closes it once its calls are answered."""
-        if self.close_sent or not self.handshake_complete or self.initial_response is not None:
-            super().shutdown()
+        """Leave the socket to its session, which closes it once its calls are answered. uvicorn would close it now."""
 
 
 class _Supervisor(Multiprocess):
     def terminate_all(self) -> None:
-        """While any copy of the listener is open, new connections are left hanging, and a proxy tries no other."""
+        """Also close the listener. While any copy is open, new connections hang, and a proxy tries no other server."""
         super().terminate_all()
         for listener in self.sockets:
             listener.close()
 
 
-class _LimitedConnection(psycopg.Connection[Any]):
-    @classmethod
-    def connect(cls, *arguments: Any, **options: Any) -> Any:
-        """Not by libpq's `options`, which would replace PGOPTIONS, and which PgBouncer refuses."""
-        connection = super().connect(*arguments, **options)
-        connection.execute(
-            "SELECT set_config(name, %s, false) FROM pg_settings "
-            "WHERE name = 'idle_in_transaction_session_timeout' AND source <> 'client'",
-            [f"{2 * settings.REACH_LEASE_SECONDS}s"],
-        )
-        return connection
-
-
 @contextmanager
 def listening(host: str, port: int) -> Iterator[socket.socket]:
+    """Bind the port. An embedded server also takes the lock that keeps a second one off its home."""
     with nullcontext() if settings.REACH_CLUSTER else _only_server(), _bind(host, port) as listener:
         yield listener
 
@@ -66,6 +49,7 @@ def local_url(listener: socket.socket) -> str:
 
 
 def serve(listener: socket.socket, workers: int = 1) -> None:
+    """Serve until a signal ends the process."""
     config = uvicorn.Config(
         partial(_application, local_url(listener)),
         factory=True,
@@ -94,36 +78,18 @@ def serve(listener: socket.socket, workers: int = 1) -> None:
         raise CommandError("The server could not start; the cause is above.")
 
 
-def allow_many_files() -> None:
-    """A call in flight takes two sockets or more, and systems often allow 1,024 files in all."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 8 * settings.REACH_MAX_CALLS
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
-
-
-def limit_idle_transactions() -> None:
-    """A process that freezes or loses its network inside a transaction would keep its locks, and stall all others.
-
-    Not for commands, some of which have reason to leave a transaction open for long.
-    """
-    if settings.REACH_CLUSTER:
-        database: Any = connections["default"]
-        database.settings_dict["OPTIONS"]["pool"]["connection_class"] = _LimitedConnection
-        database.close_pool()
-
-
 def _application(url: str) -> Any:
-    allocator.use_one_heap()
+    """Build the ASGI application, in the process that will serve it."""
+    tuning.use_one_heap()
     django.setup()
     from reach_site.asgi import Application
     from reach_site.store import open_store
 
     # uvicorn calls this on its event loop, where Django refuses to query.
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(limit_idle_transactions).result()
+        thread.submit(tuning.limit_idle_transactions).result()
         thread.submit(open_store).result()
-    allow_many_files()
+    tuning.allow_many_files()
     return Application(url)
 
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import psycopg
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection, transaction
@@ -43,11 +42,11 @@ def open_store(upgrade: bool = False) -> None:
 
 @contextmanager
 def setting_up() -> Iterator[None]:
-    """Until it ends, every other process waits to open the store."""
+    """Hold the set-up lock, so that every other process waits to open the store. Errors become plain messages."""
     try:
         with _postgres_lock() if settings.REACH_CLUSTER else home_lock():
             yield
-    except (DatabaseError, psycopg.Error) as error:
+    except (DatabaseError, connection.Database.Error) as error:
         where = "at DATABASE_URL" if settings.REACH_CLUSTER else connection.settings_dict["NAME"]
         raise ImproperlyConfigured(f"The database {where} cannot be used: {_cause(error)}") from error
     except OSError as error:
@@ -58,13 +57,14 @@ def setting_up() -> Iterator[None]:
 
 @contextmanager
 def changing_schema(purpose: str) -> Iterator[None]:
-    """One transaction, with nothing else running. For use within `setting_up`."""
+    """Open one transaction for a change to the whole store, with nothing else running. Use within `setting_up`."""
     # SQLite changes a schema only with its checks off, and does not turn them off in a transaction.
     with nothing_running(purpose), connection.constraint_checks_disabled(), transaction.atomic():
         yield
 
 
-def place() -> str:
+def location() -> str:
+    """Where the store is, for a message."""
     return "at DATABASE_URL" if settings.REACH_CLUSTER else f"in {settings.REACH_HOME}"
 
 
@@ -85,6 +85,7 @@ def embedded_database() -> Path:
 
 @contextmanager
 def home_lock() -> Iterator[None]:
+    """Create the embedded store's folder and file if they are missing, and hold its set-up lock."""
     settings.REACH_HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(settings.REACH_HOME / "setup.lock"):
         # SQLite gives its journal files the mode of the database.
@@ -96,13 +97,13 @@ def home_lock() -> Iterator[None]:
 @contextmanager
 def _postgres_lock() -> Iterator[None]:
     # Connecting without the pool also gives the real reason when the database cannot be reached.
-    with psycopg.connect(**connection.get_connection_params(), autocommit=True) as lock_holder:
+    with connection.Database.connect(**connection.get_connection_params(), autocommit=True) as lock_holder:
         lock_holder.execute("SELECT pg_advisory_lock(%s)", [SETUP_LOCK_ID])
         yield
 
 
 def _cause(error: Exception) -> str:
-    """Of a disk too full to open the database on, SQLite says only "disk I/O error"."""
+    """The error in plain words. Of a disk too full to open the database on, SQLite says only "disk I/O error"."""
     with suppress(DatabaseError):
         if not (settings.REACH_CLUSTER or has_disk_space()):
             return f"its disk is full ({error})"
@@ -111,7 +112,7 @@ def _cause(error: Exception) -> str:
 
 @contextmanager
 def nothing_running(purpose: str) -> Iterator[None]:
-    """The caller holds the set-up lock, so nothing starts meanwhile."""
+    """Refuse if a server or worker is running. The caller holds the set-up lock, so none starts meanwhile."""
     if not settings.REACH_CLUSTER:
         with no_embedded_server(purpose):
             yield
@@ -128,6 +129,7 @@ def nothing_running(purpose: str) -> Iterator[None]:
 
 @contextmanager
 def no_embedded_server(purpose: str) -> Iterator[None]:
+    """Hold the server's lock, or refuse if a server has it."""
     with ExitStack() as held:
         try:
             held.enter_context(FileLock(settings.REACH_HOME / "server.lock", timeout=0))
@@ -137,7 +139,10 @@ def no_embedded_server(purpose: str) -> Iterator[None]:
 
 
 class SchemaWatch:
-    """For a process that `nothing_running` missed, because it was frozen, cut off or just starting."""
+    """Stops this process if the database is migrated or restored under it.
+
+    `nothing_running` misses a process that is frozen, cut off or just starting.
+    """
 
     def __init__(self) -> None:
         self._opened_with: set[tuple[object, ...]] | None = None
@@ -154,7 +159,7 @@ class SchemaWatch:
             os.kill((supervisor and supervisor.pid) or os.getpid(), signal.SIGTERM)
 
     def _migrations(self) -> set[tuple[object, ...]]:
-        """With their times, which a restore renews."""
+        """The applied migrations with their times, which a restore renews."""
         return set(MigrationRecorder(connection).migration_qs.values_list("app", "name", "applied"))
 
 

@@ -4,7 +4,6 @@ It polls, because file events miss network and container mounts, and a link that
 """
 
 import logging
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from django.db import Error as DatabaseError
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
-from reach_base.store.statements import release_connection
+from reach_site.scheduler import Job, scheduling
 from registry.changes import Item, apply_changes, check_items, describe_outcome
 from registry.manifests.files import manifests_in, read_manifests
 from registry.models import Grant
@@ -29,43 +28,37 @@ Entries = dict[tuple[str, bytes], Item]
 
 @contextmanager
 def applying_changes(folder: Path) -> Iterator[None]:
-    """A bad manifest stops the start. Later it is only logged, and the registry stays as it was."""
+    """Apply the manifests now, and again at each change until the block ends.
+
+    A bad manifest stops the start. Later it is only logged, and the registry stays as it was.
+    """
     if not folder.is_dir():
         raise CommandError(f"--watch needs a folder, and {folder} is not one.")
-    stamp = _stamp(folder)
+    handled = latest = _stamp(folder)
     applied: Entries = {}
     _apply(folder, applied)
-    stopping = threading.Event()
-    thread = threading.Thread(target=_watch, args=(folder, applied, stamp, stopping), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
 
-
-def _watch(folder: Path, applied: Entries, handled: object, stopping: threading.Event) -> None:
-    latest = handled
-    while not stopping.wait(LOOK_SECONDS):
+    def apply_changed_manifests() -> None:
+        nonlocal handled, latest
         previous, latest = latest, _stamp(folder)
         # Files that are still being written are left until they have stayed the same for one look.
         if latest == handled or latest != previous:
-            continue
+            return
         try:
             _apply(folder, applied)
         except InvalidInput as error:
             logger.error("The manifests in %s were not applied:\n%s", folder, error)
         except DatabaseError as error:
             logger.error("The manifests in %s will be applied when the database is back: %s", folder, error)
-            continue
-        finally:
-            release_connection()
+            return
         handled = latest
+
+    with scheduling([Job(apply_changed_manifests, LOOK_SECONDS)], run_at_start=False):
+        yield
 
 
 def _stamp(folder: Path) -> object:
-    """Differs whenever a manifest was added, removed or written."""
+    """A value that differs whenever a manifest was added, removed or written."""
     try:
         stats = {file: file.stat() for file in manifests_in(folder)}
     except (InvalidInput, OSError) as error:
@@ -74,7 +67,7 @@ def _stamp(folder: Path) -> object:
 
 
 def _apply(folder: Path, applied: Entries) -> None:
-    """Only edited entries are written, so that saving one file does not undo what was switched off in the console."""
+    """Write only the edited entries, so that saving one file does not undo what was switched off in the console."""
     items = read_manifests(manifests_in(folder))
     entries = {(item.kind.section, exact_json.digest(item.document)): item for item in items}
     edited = [item for key, item in entries.items() if key not in applied]
@@ -94,7 +87,7 @@ def _apply(folder: Path, applied: Entries) -> None:
 
 
 def _withdrawn(before: Entries, after: Entries) -> Iterator[Grant]:
-    """Deleting a line that allows something revokes it. Removing anything else could widen access or lose data."""
+    """The allowing grants whose lines were deleted. Removing anything else could widen access or lose data."""
     was, now = (
         {
             item.kind.name_of(item.kind.with_defaults(item.document))

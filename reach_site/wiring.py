@@ -8,39 +8,58 @@ from collections.abc import Iterator
 
 from django.conf import settings
 
-# Any process may enqueue a call, and without our app Celery would use a default broker of its own.
-import reach_site.celery  # noqa: F401
-from approvals import voting
 from audit import alerts
-from audit.alerts import delivery
-from audit.history import followers, retention
-from audit.history.search import index, requests, scope
 from reach_base import event_loop
 from reach_base.reply_limits import limits
 from reach_base.store.statements import release_connection
-from reach_site.console.history_choices import known_values
-from registry import pauses, snapshot
-from registry.access.ownership import history_scope
+from registry import snapshot
 from registry.manifests.kinds import KINDS
-from routing.calls import broker, receipts, runs
-from routing.calls.gate import holds, predictions
-from routing.calls.history import UnfinishedCalls
-from routing.calls.recovery import sweeper, withdrawn_callers
-from routing.calls.retention.pruning import remove_calls_with_their_entries
-from routing.monitoring import alert_messages, statistics, telemetry
-from routing.resilience import slots
-from routing.search.learning import searches
-from routing.workflows import engine, internal_keys
-from routing.workflows.predictions import predict_run
-from routing.workflows.schedules.keys import standing_keys
+from routing.monitoring import alert_messages
+from routing.workflows.models import internal_key
 from routing.workflows.schedules.kind import ScheduleKind
+from routing.workflows.schedules.models import schedule_keys
 
 
-def wire() -> None:
-    """Fill in every hook. Called once in each process, as Django starts."""
+def wire_registry() -> None:
+    """Fill in the hooks that reading and changing the registry need. Every process calls this as Django starts."""
     event_loop.release_thread = release_connection
     limits.max_values = settings.REACH_MAX_REPLY_VALUES
     limits.memory_bytes = settings.REACH_REPLY_MEMORY_BYTES
+    alerts.queue_messages = alert_messages.announce
+    KINDS[ScheduleKind.section] = ScheduleKind()
+    snapshot.internal_keys = _internal_keys
+
+
+def wire_calls() -> None:
+    """Fill in the hooks that calls and the history need. Importing all this is slow, so quick commands leave it out."""
+    # Any process may enqueue a call, and without our app Celery would use a default broker of its own.
+    import reach_site.celery  # noqa: F401
+    from approvals import voting
+    from audit.alerts import delivery
+    from audit.history import followers, retention
+    from audit.history.search import index, requests, scope
+    from reach_site.console.history_choices import known_values
+    from registry import pauses
+    from registry.access.ownership import history_scope
+    from routing.calls import broker, receipts, runs
+    from routing.calls.gate import holds, predictions
+    from routing.calls.history import UnfinishedCalls
+    from routing.calls.recovery import sweeper, withdrawn_callers
+    from routing.calls.retention.pruning import remove_calls_with_their_entries
+    from routing.monitoring import statistics, telemetry
+    from routing.resilience import slots
+    from routing.search.learning import searches
+    from routing.workflows import engine
+    from routing.workflows.predictions import predict_run
+
+    def after_erasing(entry_ids: list[int]) -> None:
+        index.after_erasing(entry_ids)
+        searches.forget_erased(entry_ids)
+
+    def before_pruning(position: int) -> None:
+        remove_calls_with_their_entries(position)
+        index.before_pruning(position)
+        searches.forget_pruned(position)
 
     # The names are stored, each with the position that its follower has reached.
     followers.functions = {
@@ -51,16 +70,13 @@ def wire() -> None:
         **({"telemetry": telemetry.export_calls} if telemetry.is_wanted() else {}),
     }
     followers.for_unsound = {index.FOLLOWER: index.add_as_they_are}
-    retention.after_erasing = _after_erasing
-    retention.before_pruning = _before_pruning
+    retention.after_erasing = after_erasing
+    retention.before_pruning = before_pruning
     scope.scope_rule = history_scope
     scope.known_values = known_values
     requests.unfinished_calls = UnfinishedCalls
-    alerts.queue_messages = alert_messages.announce
     delivery.after_delivery = receipts.note_delivery
 
-    KINDS[ScheduleKind.section] = ScheduleKind()
-    snapshot.internal_keys = _internal_keys
     pauses.after_resuming = sweeper.release_held_calls
 
     voting.before_vote = withdrawn_callers.end_before_vote
@@ -79,17 +95,6 @@ def wire_console() -> None:
     previews.preview_access = preview_access
 
 
-def _after_erasing(entry_ids: list[int]) -> None:
-    index.after_erasing(entry_ids)
-    searches.forget_erased(entry_ids)
-
-
-def _before_pruning(position: int) -> None:
-    remove_calls_with_their_entries(position)
-    index.before_pruning(position)
-    searches.forget_pruned(position)
-
-
 def _internal_keys(agents: dict[int, snapshot.AgentEntry]) -> Iterator[snapshot.KeyEntry]:
-    yield from map(internal_keys.of_agent, agents.values())
-    yield from standing_keys(agents)
+    yield from map(internal_key, agents.values())
+    yield from schedule_keys(agents)

@@ -41,6 +41,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Contents:
+    """A whole store on its way from one database to another, in a form that is neither SQLite's nor PostgreSQL's."""
+
     made_at: str
     schema: Schema
     master_key_ids: list[str]
@@ -48,7 +50,7 @@ class Contents:
 
 
 def write(path: Path, contents: Contents) -> None:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Write a backup. The file appears whole or not at all, and only its owner can read it."""
     try:
         _refuse_to_replace_other_files(path)
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".partial")
@@ -67,7 +69,7 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def read(path: Path) -> Contents:
-    """The whole file is checked first, and again as its tables are read."""
+    """Open a backup. The whole file is checked first, and again as its tables are read."""
     for _ in _checked_lines(path):
         pass
     items = map(json.loads, _checked_lines(path))
@@ -108,7 +110,7 @@ def _with_digest(lines: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _checked_lines(path: Path) -> Iterator[bytes]:
-    """Those that hold JSON."""
+    """The lines that hold JSON. Raises if the file is no backup, is of a newer format, or is damaged."""
     try:
         if not _is_backup(path):
             raise CommandError(f"{path} is not a file that `reach backup` wrote, or its start is damaged.")

@@ -25,15 +25,16 @@ from reach_site.backups import archive
 from reach_site.backups.archive import Contents
 from reach_site.backups.safeguards import Restored, make_safe
 from reach_site.backups.tables import load, master_key_ids, read_store, require_master_keys
-from reach_site.store import changing_schema, embedded_database, home_lock, no_embedded_server, place, setting_up
+from reach_site.store import changing_schema, embedded_database, home_lock, location, no_embedded_server, setting_up
 from registry.roles import Author
 
 _ALIAS = "embedded"
 
 
 def back_up(path: Path) -> Contents:
+    """Write a backup. It only reads, and does not upgrade first, so a new version can back up an old store."""
     # An empty backup of the wrong place, made every night, would be found out only when it was needed.
-    no_store = CommandError(f"There is no store {place()} to back up.")
+    no_store = CommandError(f"There is no store {location()} to back up.")
     if not (settings.REACH_CLUSTER or embedded_database().exists()):
         raise no_store
     with setting_up():
@@ -52,7 +53,7 @@ def back_up(path: Path) -> Contents:
 
 @contextmanager
 def _one_moment() -> Iterator[None]:
-    """Not `atomic`, which on SQLite would take the write lock and so hold up every call."""
+    """A transaction that only reads. `atomic` would take SQLite's write lock, and so hold up every call."""
     with connection.cursor() as cursor:
         cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if settings.REACH_CLUSTER else "BEGIN")
     try:
@@ -65,7 +66,7 @@ def _one_moment() -> Iterator[None]:
 
 
 def checked_backup(path: Path) -> Contents:
-    """Touches no store."""
+    """Open a backup, and check that this version and its master keys can restore it. Touches no store."""
     contents = archive.read(path)
     schema.require_usable(contents.schema, "backup")
     require_master_keys(contents, "The backup")
@@ -73,6 +74,7 @@ def checked_backup(path: Path) -> Contents:
 
 
 def restore(path: Path, revoke_keys: bool) -> Restored:
+    """Load a backup into an empty store, and make that safe to start."""
     contents = checked_backup(path)
     with setting_up(), changing_schema("restore"):
         load(contents)
@@ -80,9 +82,12 @@ def restore(path: Path, revoke_keys: bool) -> Restored:
 
 
 def restore_in_place(revoke_keys: bool) -> Restored:
+    """Make a store that was put back with other tools safe to start."""
     with setting_up(), changing_schema("restore"):
         if not master_key_ids(connection):
-            raise CommandError(f"There is no store {place()}. Put it back first, or name a file from `reach backup`.")
+            raise CommandError(
+                f"There is no store {location()}. Put it back first, or name a file from `reach backup`."
+            )
         MigrationRecorder(connection).record_unapplied(*schema.MOVED)
         schema.require_usable(schema.applied())
         schema.upgrade()
@@ -99,6 +104,7 @@ class Moved:
 
 
 def move() -> Moved:
+    """Move the embedded store into a cluster's PostgreSQL. No time is lost in between, so its calls simply go on."""
     if not embedded_database().exists():
         raise CommandError(f"There is no store in {settings.REACH_HOME} to move. Set REACH_HOME to its folder.")
     # The old store commits first. A crash in between leaves neither able to run the calls, and never both.
@@ -118,7 +124,7 @@ def move() -> Moved:
 
 @contextmanager
 def _embedded_store() -> Iterator[Any]:
-    """With its migrations, and in a transaction that keeps every other writer out."""
+    """Give a connection to the embedded store and its migrations, in a transaction that keeps other writers out."""
     options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA synchronous=FULL"}
     described = {"ENGINE": "django.db.backends.sqlite3", "NAME": embedded_database(), "OPTIONS": options}
     connections.settings[_ALIAS] = connections.configure_settings({DEFAULT_DB_ALIAS: described})[DEFAULT_DB_ALIAS]

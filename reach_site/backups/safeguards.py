@@ -6,8 +6,7 @@ from dataclasses import asdict, dataclass
 from django.conf import settings
 from django.contrib.sessions.models import Session
 
-from audit.alerts import outbox as outbox
-from audit.alerts import raise_alert
+from audit.alerts import outbox, raise_alert
 from audit.history import chain, checkpoints
 from audit.history.entries import record_change
 from audit.models import Alert
@@ -24,6 +23,8 @@ from routing.workflows.schedules.controls import skip_passed_ticks
 
 @dataclass(frozen=True)
 class Restored:
+    """What a restore found and did."""
+
     # What happened after this time is lost.
     as_of: str
     last_sealed_entry: int
@@ -38,7 +39,10 @@ class Restored:
 
 
 def make_safe(as_of: str, revoke_keys: bool) -> Restored:
-    """In the transaction of the restore, so that the store never exists without these."""
+    """Pause writes, end logins, and settle whatever may have run since the backup.
+
+    Call it in the transaction of the restore, so that the store never exists without these safeguards.
+    """
     author = Author.host()
     with changing_registry():
         pause(author, Pause.Scope.WRITES, reason=f"Restored to {as_of}. Check what was done since, then resume.")
@@ -61,7 +65,7 @@ def make_safe(as_of: str, revoke_keys: bool) -> Restored:
 
 
 def _end_all_logins() -> None:
-    """A session that was ended since, or a password link that was used, would work again."""
+    """End every session and password link. One that was ended or used since the backup would work again."""
     Session.objects.all().delete()
     for person in Person.objects.all():
         end_logins(person)
@@ -75,7 +79,7 @@ def _revoke_all_keys(author: Author) -> int:
 
 
 def _is_behind_checkpoints() -> bool:
-    """The file is evidence of what was lost, so it is only read."""
+    """Whether the checkpoint file knows of lost history. It is the evidence of that, so it is only read."""
     if (path := settings.REACH_CHECKPOINT_FILE) is None:
         return False
     try:
@@ -85,6 +89,7 @@ def _is_behind_checkpoints() -> bool:
 
 
 def checklist(restored: Restored) -> str:
+    """What the operator is told after a restore."""
     return "\n".join(
         [
             f"Restored to {restored.as_of}. All writes are paused, and everyone is logged out.",

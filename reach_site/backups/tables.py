@@ -22,13 +22,13 @@ from reach_base.store import master_keys
 from reach_base.times import timestamp
 from reach_site import schema
 from reach_site.backups.archive import Contents, Table
-from reach_site.store import place
+from reach_site.store import location
 from routing.calls.models import Process
 
 # The driver keeps what PostgreSQL has not yet taken, so each COPY is given only this many.
 ROWS_A_COPY = 2000
 # A store that has only been started has rows in these.
-_SCAFFOLDING = (
+_FILLED_AT_START = (
     *("django_content_type", "auth_permission", "registry_registryversion", "calls_process"),
     *("audit_datakey", "audit_chainhead", "audit_follower", "audit_periodicjob"),
     *("audit_verification", "audit_foundfault"),
@@ -39,7 +39,7 @@ _SCAFFOLDING = (
 def read_store(
     database: Any, applied: schema.Schema, as_of: datetime, left_out: Collection[str] = ()
 ) -> Iterator[Contents]:
-    """In a transaction that sees one moment. The tables in `left_out` are given without their rows."""
+    """Read a store, within a transaction that sees one moment. Tables in `left_out` are given without their rows."""
     models = schema.models_of(applied)
     if database.vendor == "postgresql":
         with database.cursor() as cursor:
@@ -51,7 +51,7 @@ def read_store(
 
 
 def master_key_ids(database: Any) -> list[str]:
-    """Those that the store's data keys are encrypted under. None if it has not been set up."""
+    """The ids of the master keys that the store's data keys are encrypted under. Empty if it has not been set up."""
     if DataKey._meta.db_table not in database.introspection.table_names():
         return []
     return sorted(set(DataKey.objects.using(database.alias).values_list("master_key_id", flat=True)))
@@ -97,7 +97,10 @@ def require_master_keys(contents: Contents, what: str) -> None:
 
 
 def load(contents: Contents) -> int:
-    """Builds the schema that the contents had, fills it, and upgrades it. Gives the number of rows."""
+    """Fill an empty store: build the schema that the contents had, copy the rows, and upgrade it.
+
+    Use within `changing_schema`. Gives the number of rows.
+    """
     _drop_unused_store()
     schema.migrate_to(contents.schema)
     models, count = schema.models_of(contents.schema), 0
@@ -117,6 +120,7 @@ def load(contents: Contents) -> int:
 
 
 def fill(model: type[Model], table: Table) -> int:
+    """Copy the rows into the model's table, and give their number."""
     fields = {field.column: field for field in model._meta.local_concrete_fields}
     rows = load_rows([fields[column] for column in table.columns], table.rows)
     name, columns = connection.ops.quote_name(table.name), ", ".join(map(connection.ops.quote_name, table.columns))
@@ -137,11 +141,11 @@ def fill(model: type[Model], table: Table) -> int:
 
 
 def _drop_unused_store() -> None:
-    """Any command sets a store up, with keys of its own, and that must not stand in the way."""
+    """Drop a store that holds no data, and refuse any other. Any command sets one up, with keys of its own."""
     schema.require_usable(applied := schema.applied())
     models = schema.models_of(applied)
-    if any(name not in _SCAFFOLDING and model._base_manager.exists() for name, model in models.items()):
-        raise CommandError(f"The store {place()} already holds data, which is never overwritten. Use an empty one.")
+    if any(name not in _FILLED_AT_START and model._base_manager.exists() for name, model in models.items()):
+        raise CommandError(f"The store {location()} already holds data, which is never overwritten. Use an empty one.")
     for name in models:
         _execute(connection.SchemaEditorClass.sql_delete_table % {"table": connection.ops.quote_name(name)})
     if applied:
@@ -149,6 +153,7 @@ def _drop_unused_store() -> None:
 
 
 def _continue_ids(model: type[Model], table: Table) -> None:
+    """Have new rows get higher ids than any that the old store gave out."""
     if (field := model._meta.auto_field) is None:
         return
     last_id = max(table.last_id, model._base_manager.aggregate(last=Max("pk"))["last"] or 0)
@@ -165,6 +170,8 @@ def _execute(statement: str, *parameters: Any) -> None:
 
 
 class Codec(NamedTuple):
+    """Converts a column's values to JSON and back."""
+
     dump: Callable[[Any], Any]
     load: Callable[[Any], Any]
 

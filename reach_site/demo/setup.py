@@ -32,6 +32,7 @@ class Demo:
 
 
 def install(systems: dict[str, System]) -> Demo:
+    """Register the shop's systems, an agent and a person for each role."""
     author, password = Author.host(), secrets.token_hex(6)
     for role in Role.values:
         add_role(author, role, role)
@@ -49,7 +50,7 @@ def install(systems: dict[str, System]) -> Demo:
 
 
 def _fill_queue(key: str) -> None:
-    """Real calls, which leave a refund and a deletion waiting."""
+    """Make real calls, which leave a refund and a deletion waiting for approval."""
     snapshot = current_snapshot()
     caller = authenticate(snapshot, key)
     complaint = {"user_id": "clerk-7", "purpose": "damaged_delivery"}
@@ -65,6 +66,7 @@ def _fill_queue(key: str) -> None:
 
 
 def welcome(demo: Demo, url: str) -> str:
+    """The text that `reach demo` prints."""
     login = f"-H 'Authorization: Bearer {demo.agent_key}'"
 
     def curl(capability: str, **fields: Any) -> str:

@@ -17,6 +17,8 @@ MAX_PROBLEMS_SHOWN = 50
 
 
 class ReachCommand(BaseCommand):
+    """Opens the store, hides Django's own options, and reports errors without a traceback."""
+
     requires_system_checks = []
     opens_store = True
 

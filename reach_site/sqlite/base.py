@@ -1,4 +1,4 @@
-"""Django's SQLite backend, with this process's write transactions taking turns on a lock.
+"""Django's SQLite backend, with a lock that lets one write transaction of this process run at a time.
 
 SQLite makes competing writers sleep and try again, which under load triples the slowest calls.
 """
@@ -24,27 +24,27 @@ class DatabaseWrapper(OffTheLoop, base.DatabaseWrapper):
         try:
             super()._start_transaction_under_autocommit()  # type: ignore[misc]
         except BaseException:
-            self._end_turn()
+            self._release_lock()
             raise
 
     def _commit(self) -> Any:
-        # A failed commit is followed by a rollback, which ends the turn.
+        # A failed commit is followed by a rollback, which releases the lock.
         super()._commit()  # type: ignore[misc]
-        self._end_turn()
+        self._release_lock()
 
     def _rollback(self) -> Any:
         try:
             super()._rollback()  # type: ignore[misc]
         finally:
-            self._end_turn()
+            self._release_lock()
 
     def _close(self) -> Any:
         try:
             super()._close()  # type: ignore[misc]
         finally:
-            self._end_turn()
+            self._release_lock()
 
-    def _end_turn(self) -> None:
+    def _release_lock(self) -> None:
         if self._is_writer:
             self._is_writer = False
             _writer.release()

@@ -40,7 +40,7 @@ class OwnedAlertAdmin(AlertAdmin):
         return alerts if is_admin(person) else alerts.filter(Exists(theirs))
 
     def links(self, request: HttpRequest, row: Alert) -> Iterator[tuple[Any, str]]:
-        """A page that is gone, or closed to this viewer, has no address and is left out."""
+        """The pages that bear on it. One that is gone, or closed to this viewer, has no address and is left out."""
         match KINDS[row.kind].about if row.kind in KINDS else None:
             case About.CALL:
                 yield from _call_links(request, row)
@@ -100,6 +100,7 @@ def _list_url(request: HttpRequest, model: type[Model], **query: str) -> str:
 
 
 def _handlers(alert: Alert) -> list[Person]:
+    """The people who can deal with the alert."""
     handler, people = KINDS[alert.kind].handler, Person.objects.filter(is_active=True)
     able = Q(groups__name=Role.ADMIN)
     if handler == Handler.OWNERS:

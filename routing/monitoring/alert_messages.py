@@ -27,7 +27,7 @@ ALERTS_PAGE = "/admin/audit/alert/"
 
 
 def announce(alerts: list[Alert]) -> None:
-    """Alerts that were raised together, about one service, share a message."""
+    """Queue messages about the alerts. Those of one kind and service share a message."""
     groups: defaultdict[tuple[str, str], list[Alert]] = defaultdict(list)
     for alert in alerts:
         _take_service_from_call(alert)
@@ -76,6 +76,7 @@ def _recipients(channel: Channel, alert: Alert) -> list[str]:
 
 
 def _post(channel: str, recipient: str, alerts: list[Alert]) -> None:
+    """Queue one message, unless the recipient has lately had too many of its kind. Then say so, once."""
     event = f"alert.{alerts[0].kind}"[: Delivery._meta.get_field("event").max_length]
     lately = Delivery.objects.filter(channel=channel, recipient=recipient, created_at__gt=timezone.now() - STORM_WINDOW)
     if lately.filter(event=event).count() < STORM_MESSAGES:

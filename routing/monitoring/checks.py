@@ -23,11 +23,12 @@ ERROR_MIN_CALLS = 20
 DENIALS = 20
 VOLUME_FACTOR = 3
 VOLUME_MIN_CALLS = 100
-# An agent's past ends a day ago, so that a surge does not become its own yardstick while it lasts.
+# An agent's past ends a day ago, so that a surge does not become its own baseline while it lasts.
 PAST_ENDS, PAST_BEGINS = timedelta(days=1), timedelta(days=8)
 
 
 def low_traffic(now: datetime) -> list[Alert]:
+    """Active tools that nobody has called for two weeks."""
     since = now - IDLE_FOR
     accepted = tallies(Tally.Span.DAY, since).exclude(outcome__in=TURNED_AWAY)
     called = set(accepted.values_list("capability", flat=True).distinct())
@@ -50,6 +51,7 @@ def low_traffic(now: datetime) -> list[Alert]:
 
 
 def error_rate(now: datetime) -> list[Alert]:
+    """Tools that have lately failed too often."""
     recent = figures_by(tallies(Tally.Span.FIVE_MINUTES, now - RECENTLY), "capability", "service")
     failing = {key: each for key, each in recent.items() if _fails_often(each)}
     in_use = {PLAN, *_tools_in_use().filter(name__in=[name for name, _ in failing]).values_list("name", flat=True)}
@@ -68,6 +70,7 @@ def error_rate(now: datetime) -> list[Alert]:
 
 
 def denial_burst(now: datetime) -> list[Alert]:
+    """Agents that have lately been denied many times."""
     denied = tallies(Tally.Span.FIVE_MINUTES, now - RECENTLY).filter(outcome=Outcome.DENIED)
     return [
         _about_agent(DENIAL_BURST, agent, f"was denied {figures.calls} times within 15 minutes")
@@ -77,7 +80,7 @@ def denial_burst(now: datetime) -> list[Alert]:
 
 
 def unusual_volume(now: datetime) -> list[Alert]:
-    """An agent with no calls in its past has no yardstick, and is left alone."""
+    """Agents that call far more than in their busiest hour of the past week. One without a past is left alone."""
     last_hour = figures_by(tallies(Tally.Span.FIVE_MINUTES, now - timedelta(minutes=55)), "agent")
     busy = {agent: figures.calls for agent, figures in last_hour.items() if figures.calls >= VOLUME_MIN_CALLS}
     past = tallies(Tally.Span.HOUR, now - PAST_BEGINS, now - PAST_ENDS).filter(agent__in=busy)
@@ -108,6 +111,7 @@ def _about_agent(kind: str, agent: str, what: str) -> Alert:
 
 
 def _active_throughout(since: datetime) -> set[int]:
+    """The ids of the capabilities that have been active ever since then."""
     active: dict[int, bool] = {}
     versions = CapabilityVersion.objects.order_by("number").values_list("capability", "created_at", "document")
     for pk, created_at, document in versions.iterator():

@@ -1,4 +1,4 @@
-"""Keeps the alerts in step with what is stored.
+"""Raises and clears the alerts that follow from what is stored.
 
 Every server and worker does this, and none remembers anything, so it does not matter which of them dies or restarts.
 """
@@ -61,7 +61,7 @@ def raise_missing_alerts() -> None:
 
 
 def _for_each(step: Callable[[Condition], None], conditions: Iterable[Condition]) -> None:
-    """A fault in one condition must not hold up the others."""
+    """Apply the step to each condition. A fault in one must not hold up the others."""
     for condition in conditions:
         try:
             step(condition)

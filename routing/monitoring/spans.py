@@ -25,7 +25,7 @@ _call: ContextVar[Entry] = ContextVar("call")
 
 
 class _IdsOfCall(IdGenerator):
-    """Those that the service got in `traceparent`, so that its own spans hang below this one."""
+    """Gives a span the ids that the service got in `traceparent`, so that the service's spans hang below it."""
 
     def generate_trace_id(self) -> int:
         return int(w3c_trace_id(_call.get().trace_id), 16)

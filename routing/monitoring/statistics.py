@@ -17,6 +17,7 @@ from routing.policy.console_tests import TESTER_PREFIX
 
 
 def count_entries(entries: list[Entry]) -> None:
+    """Add a batch of sealed entries to the statistics, without the console's tests."""
     entries = [entry for entry in entries if not entry.agent.startswith(TESTER_PREFIX)]
     capabilities, services = (
         frozenset(getattr(entry, name) for entry in entries) for name in ("capability", "service")
@@ -28,7 +29,10 @@ def count_entries(entries: list[Entry]) -> None:
 def _registered(
     _version: int, capabilities: frozenset[str], services: frozenset[str]
 ) -> tuple[dict[str, str], dict[str, tuple[int, datetime]]]:
-    """Remembered, as a busy gateway's next batch often names the same few."""
+    """Each known capability's first service, and each known service's id and time of creation.
+
+    Cached, as a busy gateway's next batch often names the same few.
+    """
     routes = Route.objects.filter(position=0, capability__name__in=capabilities)
     first_services = dict(routes.values_list("capability__name", "service__name"))
     workflows = Workflow.objects.exclude(steps=None).filter(name__in=capabilities)
@@ -38,7 +42,7 @@ def _registered(
 
 
 def visible_service_names(person: Person) -> list[str] | None:
-    """None stands for everything, with what belongs to no service."""
+    """The services whose statistics the person may see. None means all, with what belongs to no service."""
     return None if sees_everything(person) else list(owned_services(person).values_list("name", flat=True))
 
 

@@ -16,6 +16,7 @@ OLDEST = timedelta(hours=1)
 
 
 def is_wanted() -> bool:
+    """Whether the OTEL_ variables ask for spans. Raises if they ask for something that cannot be done."""
     switched_off = _variable("SDK_DISABLED") == "true" or _variable("TRACES_EXPORTER") == "none"
     if switched_off or not _exporter_setting("ENDPOINT"):
         return False
@@ -31,6 +32,7 @@ def is_wanted() -> bool:
 
 
 def export_calls(entries: list[Entry]) -> None:
+    """Send a span for each recent call in a batch of sealed entries, once the batch is committed."""
     from routing.monitoring import spans
 
     since = timezone.now() - OLDEST

@@ -53,7 +53,7 @@ def usage(first_day: date, last_day: date, services: list[str] | None, zone: tzi
 
 
 def weekly_messages(week_end: datetime) -> list[tuple[Channel, Message]]:
-    """Nothing for a week that ended before the first call."""
+    """The week's report for each channel that subscribes. Nothing for a week that ended before the first call."""
     if not Tally.objects.filter(span=Tally.Span.DAY, start__lt=week_end).exists():
         return []
     days = week_end.date() - timedelta(days=7), week_end.date() - timedelta(days=1)
@@ -72,7 +72,10 @@ def _failures(figures: Figures) -> int:
 
 
 def _unused_grants(rows: QuerySet[Tally], until: datetime) -> list[Grant]:
-    """Statistics name no end users, so a user's grant counts as used when anyone called what it covers."""
+    """The allowing grants that no call needed.
+
+    Statistics name no end users, so a user's grant counts as used when anyone called what it covers.
+    """
     snapshot = current_snapshot()
     used: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
     accepted = rows.exclude(outcome__in=TURNED_AWAY).values_list("agent", "service", "capability").distinct()

@@ -20,7 +20,7 @@ from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED, caller_of
 from routing.calls.transitions import Superseded
 from routing.policy.caller import Caller
-from routing.workflows import internal_keys
+from routing.workflows.models import internal_key_id
 from routing.workflows.planner import IN_SHADOW, Start
 from routing.workflows.progress import Progress, Record, Role, key_of
 
@@ -157,7 +157,7 @@ def _caller(snapshot: Snapshot, run: Call, record: Record) -> Caller | None:
     """
     handed_up_by_workflow = bool(record.part)
     if record.role == Role.UNDO and (run.capability != PLAN or handed_up_by_workflow):
-        return caller_of(snapshot, run, internal_keys.id_of(run.agent_id))
+        return caller_of(snapshot, run, internal_key_id(run.agent_id))
     return caller_of(snapshot, run)
 
 

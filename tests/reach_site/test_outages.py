@@ -243,7 +243,7 @@ def test_a_worker_that_freezes_while_it_holds_a_lock_stalls_nobody_for_long(shop
 
 SHOW_SETTINGS = """
 from django.db import connection
-from reach_site.server import limit_idle_transactions
+from reach_site.tuning import limit_idle_transactions
 limit_idle_transactions()
 query = "SELECT current_setting('search_path'), current_setting('idle_in_transaction_session_timeout')"
 print(*connection.cursor().execute(query).fetchone())

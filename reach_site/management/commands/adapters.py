@@ -1,3 +1,5 @@
+"""`reach adapters`: list the protocols that services can use."""
+
 import sys
 from typing import Any
 

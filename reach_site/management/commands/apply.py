@@ -1,3 +1,5 @@
+"""`reach apply`: create or update what manifests describe."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any

@@ -1,3 +1,5 @@
+"""`reach backup`: write the whole store to a file."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any

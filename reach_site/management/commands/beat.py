@@ -1,3 +1,5 @@
+"""`reach beat`: schedule a cluster's periodic work."""
+
 import threading
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`reach check`: Django's own checks."""
+
 from typing import Any
 
 from django.core.management.commands import check

@@ -1,3 +1,5 @@
+"""`reach demo`: try it: a throwaway home, a sample shop and the server."""
+
 from argparse import ArgumentParser
 from contextlib import ExitStack
 from typing import Any

@@ -1,3 +1,5 @@
+"""`reach export`: write the registry as a manifest, without secrets."""
+
 import sys
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`reach import`: make draft capabilities from an API's description, or by asking a service."""
+
 import re
 from argparse import ArgumentParser
 from collections import Counter

@@ -1,3 +1,5 @@
+"""`reach key`: make a key for an agent or a person."""
+
 import sys
 from argparse import ArgumentParser
 from getpass import getpass

@@ -1,3 +1,5 @@
+"""`reach migrate`: upgrade the database."""
+
 from typing import Any
 
 from django.db.migrations.autodetector import MigrationAutodetector

@@ -1,3 +1,5 @@
+"""`reach move`: move the embedded store into a cluster's PostgreSQL."""
+
 from typing import Any
 
 from django.conf import settings

@@ -23,9 +23,10 @@ class PausingCommand(ReachCommand):
         for scope in Pause.Scope:
             if options[scope.value]:
                 return Pause(scope=scope.value, name="" if scope == Pause.Scope.WRITES else options[scope.value])
-        raise CommandError(f"Give --agent NAME, --service NAME or --writes. {self.standing()}")
+        raise CommandError(f"Give --agent NAME, --service NAME or --writes. {self.describe_pauses()}")
 
-    def standing(self) -> str:
+    def describe_pauses(self) -> str:
+        """What is paused now, as a sentence."""
         return f"Paused now: {', '.join(map(str, Pause.objects.all())) or 'nothing'}."
 
 
@@ -37,4 +38,4 @@ class Command(PausingCommand):
     def handle(self, *, reason: str, **options: Any) -> None:
         target = self.target(options)
         pause(Author.host(), target.scope, target.name, reason)
-        self.say(self.standing())
+        self.say(self.describe_pauses())

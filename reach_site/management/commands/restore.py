@@ -1,3 +1,5 @@
+"""`reach restore`: load a backup, or make a store that you put back safe to start."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any

@@ -1,3 +1,5 @@
+"""`reach resume`: lift a pause."""
+
 from typing import Any
 
 from django.core.management import CommandError
@@ -11,5 +13,5 @@ class Command(PausingCommand):
     def handle(self, **options: Any) -> None:
         target = self.target(options)
         if not resume(Author.host(), target.scope, target.name):
-            raise CommandError(f"There is no pause of {target}. {self.standing()}")
-        self.say(self.standing())
+            raise CommandError(f"There is no pause of {target}. {self.describe_pauses()}")
+        self.say(self.describe_pauses())

@@ -1,3 +1,5 @@
+"""`reach retire`: refuse request ids that were used after the backup that was restored."""
+
 from argparse import ArgumentParser
 from typing import Any
 

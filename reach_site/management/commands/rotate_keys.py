@@ -1,3 +1,5 @@
+"""`reach rotate-keys`: re-encrypt under a new master key."""
+
 from typing import Any
 
 from django.conf import settings

@@ -1,3 +1,5 @@
+"""`reach serve`: run the API and the console."""
+
 from argparse import ArgumentParser
 from contextlib import nullcontext
 from pathlib import Path

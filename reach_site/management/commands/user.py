@@ -1,3 +1,5 @@
+"""`reach user`: create a person, or add a role."""
+
 from argparse import ArgumentParser
 from typing import Any
 

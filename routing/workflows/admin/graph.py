@@ -30,8 +30,8 @@ WIDTH, HEIGHT = 200, 70
 GAP, ROW_GAP, MARGIN = 20, 40, 4
 
 
-def drawn(flow: Flow, trace: Mapping[str, Mapping[str, Any]] | None = None) -> str:
-    """`trace` has a run's line for each step."""
+def draw(flow: Flow, trace: Mapping[str, Mapping[str, Any]] | None = None) -> str:
+    """The steps as SVG. For a run, `trace` has its line for each step."""
     placed = layout(flow.after)
     nodes = [_node(step, *placed.corners[name], trace and trace[name]) for name, step in flow.steps.items()]
     return render_to_string("workflows/graph.html", {"graph": placed, "nodes": nodes, "width": WIDTH, "height": HEIGHT})
@@ -72,12 +72,12 @@ def _progress(line: Mapping[str, Any]) -> Iterator[str]:
 
 
 @dataclass(eq=False)
-class _Place:
-    """For a node, or without a name for a line that passes through the row."""
+class _Cell:
+    """A node's position in its row. One without a name is for a line that passes through the row."""
 
     name: str
     row: int
-    above: list["_Place"]
+    above: list["_Cell"]
     x: int = 0
 
     @property
@@ -100,24 +100,27 @@ class Layout:
 
 
 def layout(after: Mapping[str, Sequence[str]]) -> Layout:
-    """`after` gives each node those that come before it. A line that others imply is left out."""
-    nodes: dict[str, _Place] = {}
+    """Arrange nodes in rows, top to bottom, so that no line passes behind a node.
+
+    `after` gives each node those that come before it. A line that others imply is left out.
+    """
+    nodes: dict[str, _Cell] = {}
     ancestors: dict[str, set[str]] = {}
     chains = []
     for name in TopologicalSorter(after).static_order():
         implied = set().union(*(ancestors[other] for other in after[name]))
         ancestors[name] = implied | set(after[name])
         direct = [nodes[other] for other in after[name] if other not in implied]
-        node = nodes[name] = _Place(name, max((each.row + 1 for each in direct), default=0), [])
+        node = nodes[name] = _Cell(name, max((each.row + 1 for each in direct), default=0), [])
         for start in direct:
             chain = [start]
             for row in range(start.row + 1, node.row):
-                chain.append(_Place("", row, [chain[-1]]))
+                chain.append(_Cell("", row, [chain[-1]]))
             node.above.append(chain[-1])
             chains.append([*chain, node])
-    rows: dict[int, list[_Place]] = {}
-    for place in [*map(nodes.__getitem__, after), *(place for chain in chains for place in chain[1:-1])]:
-        rows.setdefault(place.row, []).append(place)
+    rows: dict[int, list[_Cell]] = {}
+    for cell in [*map(nodes.__getitem__, after), *(cell for chain in chains for cell in chain[1:-1])]:
+        rows.setdefault(cell.row, []).append(cell)
     width = max(map(_width_of, rows.values())) + 2 * MARGIN
     for row in sorted(rows):
         _spread(rows[row], width)
@@ -125,19 +128,19 @@ def layout(after: Mapping[str, Sequence[str]]) -> Layout:
     return Layout(width, 2 * MARGIN + len(rows) * (HEIGHT + ROW_GAP) - ROW_GAP, corners, list(map(_path, chains)))
 
 
-def _width_of(places: list[_Place]) -> int:
-    return sum(place.width + GAP for place in places) - GAP
+def _width_of(cells: list[_Cell]) -> int:
+    return sum(cell.width + GAP for cell in cells) - GAP
 
 
-def _spread(places: list[_Place], width: int) -> None:
-    """Each as near as may be under those that it follows, which keeps lines from crossing."""
-    left = (width - _width_of(places)) // 2
-    for place in sorted(places, key=lambda place: sum(each.x for each in place.above) / max(len(place.above), 1)):
-        place.x = left + place.width // 2
-        left += place.width + GAP
+def _spread(cells: list[_Cell], width: int) -> None:
+    """Put each cell of a row as near as may be under those that it follows, which keeps lines from crossing."""
+    left = (width - _width_of(cells)) // 2
+    for cell in sorted(cells, key=lambda cell: sum(each.x for each in cell.above) / max(len(cell.above), 1)):
+        cell.x = left + cell.width // 2
+        left += cell.width + GAP
 
 
-def _path(chain: list[_Place]) -> str:
+def _path(chain: list[_Cell]) -> str:
     parts = [f"M{chain[0].x} {chain[0].top + HEIGHT}"]
     for upper, lower in pairwise(chain):
         bend = lower.top - ROW_GAP // 2

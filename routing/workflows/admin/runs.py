@@ -25,7 +25,7 @@ from routing.calls.admin.display import length, status_badges, trace_url
 from routing.calls.history import entry_so_far
 from routing.calls.models import Call
 from routing.workflows import reports
-from routing.workflows.admin.graph import STATUS_LABELS, drawn
+from routing.workflows.admin.graph import STATUS_LABELS, draw
 from routing.workflows.engine import flow_of
 from routing.workflows.models import Run
 from routing.workflows.progress import Progress, Record
@@ -68,12 +68,12 @@ class RunAdmin(ConsoleAdmin):
         )
 
     def changeform_view(self, request: HttpRequest, object_id: str | None = None, *_: Any, **__: Any) -> HttpResponse:
-        """The page's script asks the same address for JSON."""
+        """Show the run. The page's script asks the same address for JSON."""
         if object_id is None or request.method == "POST":
             return super().changeform_view(request, object_id)
         run = self.visible_row(request, object_id)
         buttons = [button for button in self._buttons(request, run) if button[1]]
-        context = {"title": str(run), "buttons": buttons, **_described(run, request.GET.get("step", ""))}
+        context = {"title": str(run), "buttons": buttons, **_page_context(run, request.GET.get("step", ""))}
         if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
             html = render_to_string("workflows/run.html", context, request)
             return JsonResponse({"html": html, "token": get_token(request)})
@@ -85,7 +85,7 @@ class RunAdmin(ConsoleAdmin):
         yield _("Trace"), trace_url(request, row.trace_id)
 
 
-def _described(run: Call, chosen: str) -> dict[str, Any]:
+def _page_context(run: Call, chosen: str) -> dict[str, Any]:
     about = {"run": run, "status": status_badges(run), "began": moment(run.created_at)}
     about["took"] = run.duration_ms is not None and length(timedelta(milliseconds=run.duration_ms))
     try:
@@ -103,7 +103,7 @@ def _described(run: Call, chosen: str) -> dict[str, Any]:
     entries = lookup.outcomes_of(task_ids)
     firsts = {record.step: record for record in reversed(records)}
     return about | {
-        "graph": drawn(flow, lines),
+        "graph": draw(flow, lines),
         "parts": _parts(run, entries.get(run.pk)),
         "waits": [wait | {"url": _where_to_act(wait)} for wait in progress.waits()],
         "too_many": too_many,
@@ -116,7 +116,7 @@ def _described(run: Call, chosen: str) -> dict[str, Any]:
 
 
 def _catch_up(progress: Progress) -> None:
-    """A run that was ended from outside, as by a restore, never heard what became of its open steps."""
+    """Show what became of the open steps of a run that was ended from outside, as by a restore."""
     records = {record.task_id: record for record in progress.open_records()}
     for task_id, status in Call.objects.filter(pk__in=records).values_list("pk", "status"):
         records[task_id].status, records[task_id].waits = status, []
@@ -142,7 +142,7 @@ def _call(record: Record, call: Call | None, entry: Entry | None) -> dict[str, A
 
 
 def _parts(call: Call | None, entry: Entry | None) -> list[tuple[Any, str]]:
-    """Redacted as in the history. Opening the whole payload is recorded, so that is left to the call's page."""
+    """A call's input, output and error, redacted as in the history. Only its own page shows, and records, more."""
     if entry is None and call and not call.finished:
         entry = entry_so_far(call)
     if entry is None:

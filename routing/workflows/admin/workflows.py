@@ -38,9 +38,8 @@ from routing.calls.errors import Refusal
 from routing.calls.request import ID, CallRequest
 from routing.policy.access import decide
 from routing.policy.caller import Caller
-from routing.workflows import internal_keys
-from routing.workflows.admin.graph import drawn
-from routing.workflows.models import Run
+from routing.workflows.admin.graph import draw
+from routing.workflows.models import Run, internal_key
 
 _DRAWN_FROM = ("input_schema", "steps", "result")
 
@@ -75,11 +74,11 @@ class WorkflowAdmin(KindAdmin):
     }
 
     def get_urls(self) -> list[URLPattern]:
-        guarded = self.admin_site.admin_view
+        staff_only = self.admin_site.admin_view
         return [
-            path("preview/", guarded(require_POST(self._preview)), name="registry_workflow_preview"),
-            path("<object_id>/run/", guarded(partial(start_page, self)), name="registry_workflow_run"),
-            path("<object_id>/versions/", guarded(partial(versions_page, self)), name="registry_workflow_versions"),
+            path("preview/", staff_only(require_POST(self._preview)), name="registry_workflow_preview"),
+            path("<object_id>/run/", staff_only(partial(start_page, self)), name="registry_workflow_run"),
+            path("<object_id>/versions/", staff_only(partial(versions_page, self)), name="registry_workflow_versions"),
             *super().get_urls(),
         ]
 
@@ -110,7 +109,7 @@ class WorkflowAdmin(KindAdmin):
         return document
 
     def sections(self, request: HttpRequest, row: Any, form: forms.Form | None) -> Iterator[tuple[Any, list[Line]]]:
-        graph = self._graph_of(request) if form and form.is_bound else drawn(Flow(vars(row))) if row else ""
+        graph = self._graph_of(request) if form and form.is_bound else draw(Flow(vars(row))) if row else ""
         place = format_html('<div id="graph" data-url="{}">{}</div>', page_url(Workflow, "preview"), graph)
         for title, lines in super().sections(request, row, form):
             if title == self.fieldsets[1][0]:
@@ -130,7 +129,7 @@ class WorkflowAdmin(KindAdmin):
         return JsonResponse({"html": self._graph_of(request)})
 
     def _graph_of(self, request: HttpRequest) -> str:
-        """Of the form as it stands, with whatever would keep it from being saved."""
+        """Draw the form as it stands, with whatever would keep it from being saved."""
         graph, problems = "", []
         try:
             document = {"name": "new"} | {
@@ -139,7 +138,7 @@ class WorkflowAdmin(KindAdmin):
             if "steps" in document:
                 raise_if_any(self.kind.problems(document))
                 flow, known = Flow(document), current_snapshot().capabilities
-                graph = drawn(flow)
+                graph = draw(flow)
                 raise_if_any(workflows.unknown_capabilities(flow, known.get, known.keys))
                 raise_if_any(workflows.call_problems(request.POST.get("name", ""), flow, known.get))
         except InvalidInput as error:
@@ -159,6 +158,7 @@ def can_run(row: Workflow) -> bool:
 
 
 def start_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
+    """Run now: an admin calls the workflow through the gate, as one of the agents."""
     if not is_admin(request.user):
         raise PermissionDenied
     row, snapshot = pages.visible_row(request, object_id), current_snapshot()
@@ -213,7 +213,7 @@ def _start(
     if not isinstance(params := {} if params is None else params, dict):
         raise invalid(gettext("Give the parameters' names with their values, such as order_id: A1."))
     raise_if_any(exact_json.value_problems(params))
-    key = internal_keys.of_agent(snapshot.agents[agent])
+    key = internal_key(snapshot.agents[agent])
     stated = {name: value for name, value in context.items() if value}
     call = CallRequest(row.name, params, stated, f"console:{request_id}", background=True, started_by=person)
     return gate.submit(snapshot, Caller(key.agent, key), call).envelope["task_id"]

@@ -1,3 +1,5 @@
+"""The console's pages for schedules."""
+
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any

@@ -17,6 +17,7 @@ _ERROR_OVER_AFTER = timedelta(seconds=10)
 
 
 def alert(schedule: Schedule, kind: str, what: str) -> None:
+    """Raise an alert about the schedule. `what` completes the sentence that begins with its name."""
     if kind == MISSED:
         # This is another run than the one that someone may have acknowledged.
         clear(schedule, MISSED)
@@ -28,7 +29,7 @@ def clear(schedule: Schedule, *kinds: str) -> None:
 
 
 def count_outcome(schedule: Schedule, code: str) -> None:
-    """`code` is blank for a run that went well."""
+    """Count the failures in a row, and raise or clear the alert about them. `code` is blank for a success."""
     if code in _DELIBERATE:
         return
     schedule.failures = schedule.failures + 1 if code else 0

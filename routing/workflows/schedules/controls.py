@@ -1,7 +1,5 @@
 """What can be done to a schedule besides editing it: run now, pause, resume, and skip ticks after a restore."""
 
-from datetime import datetime
-
 from django.db import transaction
 from django.utils import timezone
 
@@ -11,12 +9,11 @@ from registry.roles import Author
 from registry.version import changing_registry
 from routing.calls.errors import Refusal
 from routing.workflows.schedules import runs
-from routing.workflows.schedules.keys import key_id_at_rest
 from routing.workflows.schedules.models import Run, Schedule, locked
 
 
 def run_now(author: Author, schedule: Schedule) -> Run:
-    """One run besides the ticks, also of a schedule that is paused or disabled. It may not overlap either."""
+    """Start one run besides the ticks, even of a paused or disabled schedule. It may not overlap the last run."""
     author.require_admin()
     with transaction.atomic():
         schedule = _current(schedule)
@@ -35,7 +32,7 @@ def run_now(author: Author, schedule: Schedule) -> Run:
 
 
 def set_paused(author: Author, schedule: Schedule, paused: bool) -> None:
-    """Pausing also stops a run that has not begun. Applying a manifest does not undo it."""
+    """Pause or resume. Pausing also stops a run that has not begun. Applying a manifest does not undo it."""
     author.require_admin()
     with changing_registry():
         schedule = _current(schedule)
@@ -43,17 +40,10 @@ def set_paused(author: Author, schedule: Schedule, paused: bool) -> None:
             return
         schedule.paused_by = author.name if paused else ""
         if paused:
-            schedule.key_id = key_id_at_rest(schedule)
-        schedule.next_at, schedule.not_before = first_tick(schedule), None
+            schedule.withdraw_key()
+        schedule.next_at, schedule.not_before = schedule.first_tick(), None
         schedule.save(update_fields=["paused_by", "key_id", "next_at", "not_before"])
         record_change(author.name, f"schedule {schedule}", {"paused": not paused}, {"paused": paused})
-
-
-def first_tick(schedule: Schedule) -> datetime | None:
-    """For one that starts, or starts again. Nothing from before is made up for, or run a second time."""
-    now = timezone.now()
-    running = schedule.enabled and not schedule.paused_by
-    return schedule.timing.after(max(now, schedule.done_until or now)) if running else None
 
 
 def _current(schedule: Schedule) -> Schedule:
@@ -63,12 +53,12 @@ def _current(schedule: Schedule) -> Schedule:
 
 
 def skip_passed_ticks() -> list[str]:
-    """They may have run in the time that was lost, so none is caught up on. Gives the schedules that had any."""
+    """After a restore, skip the ticks that may have run in the lost time. Gives the schedules that had any."""
     now, behind = timezone.now(), []
     for schedule in Schedule.objects.order_by("name"):
         if schedule.next_at and schedule.next_at <= now:
             runs.note_omitted(schedule, schedule.next_at, Run.Omitted.MISSED)
-            schedule.next_at, schedule.not_before, schedule.done_until = first_tick(schedule), None, now
+            schedule.next_at, schedule.not_before, schedule.done_until = schedule.first_tick(), None, now
             schedule.save(update_fields=["next_at", "not_before", "done_until"])
             behind.append(schedule.name)
     return behind

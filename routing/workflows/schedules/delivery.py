@@ -1,10 +1,8 @@
 """Decides whether a run's outcome is worth telling, and queues it in the transaction that ends the run."""
 
-from collections.abc import Collection
 from typing import Any
 
 from audit.alerts import outbox
-from audit.models import Delivery
 from reach_base import exact_json
 from reach_base.expressions.conditions import ConditionError, compiled
 from reach_base.messages import Message
@@ -24,15 +22,11 @@ from routing.policy.access import decide
 from routing.policy.caller import Caller
 from routing.policy.rules import judge
 from routing.workflows.schedules import alerts
-from routing.workflows.schedules.models import Run, Schedule
-
-EVENT = "schedule.ran"
-# What `only_when` can read.
-VARIABLES: dict[str, Collection[str] | None] = {"result": None, "params": None}
+from routing.workflows.schedules.models import EVENT, Run, Schedule
 
 
 def deliver(schedule: Schedule, run: Run, call: Call, envelope: Envelope) -> bool:
-    """False if there is nothing to tell."""
+    """Queue the outcome for the schedule's callback and channels. False if there is nothing to tell."""
     snapshot, agent = current_snapshot(), schedule.agent.name
     caller = Caller(snapshot.agents[agent], user=snapshot.user(call.user))
     if call.agent_id != schedule.agent_id or not still_allowed(snapshot, caller, call):
@@ -63,13 +57,8 @@ def report(name: str, run: Run, envelope: Envelope) -> dict[str, Any]:
     return envelope | {"schedule": name, "run": run.pk, "due_at": timestamp(run.due_at)}
 
 
-def withdraw(schedule: Schedule) -> None:
-    waiting = outbox.waiting().filter(event=EVENT, about__in=schedule.runs.values("task_id"))
-    outbox.finish(waiting, Delivery.State.WITHDRAWN)
-
-
 def _condition_holds(schedule: Schedule, call: Call, envelope: Envelope) -> bool:
-    """It sees the whole masked result, and never a fallback's."""
+    """Evaluate `only_when` on the whole masked result. It never holds for a failure or a fallback's result."""
     if call.status != Status.SUCCESS or envelope["meta"]["degraded"]:
         return False
     try:

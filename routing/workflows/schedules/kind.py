@@ -1,10 +1,12 @@
 """The `schedules` section of a manifest."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.db.models import QuerySet
 
+from audit.alerts import outbox
+from audit.models import Delivery
 from reach_base import exact_json
 from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError
 from reach_base.problems import Problem, raise_if_any
@@ -25,14 +27,14 @@ from registry.manifests.kinds.base import (
 )
 from registry.models import Agent, Capability, Channel, Grant
 from registry.snapshot import AgentEntry, CapabilityEntry, GrantEntry
-from routing.workflows.schedules import alerts, delivery
-from routing.workflows.schedules.controls import first_tick
-from routing.workflows.schedules.keys import key_id_at_rest, new_key_id
-from routing.workflows.schedules.models import Schedule, locked
+from routing.workflows.schedules import alerts
+from routing.workflows.schedules.models import EVENT, Schedule, locked, new_key_id
 from routing.workflows.schedules.timing import cron_problem
 
 DAY = 86_400
 _TEXT = {"type": "string", "maxLength": 200, "default": ""}
+# What `only_when` can read.
+_VARIABLES: dict[str, Collection[str] | None] = {"result": None, "params": None}
 _TIMING = {"enabled", "cron", "interval_sec", "time_zone"}
 _CALL = {"agent", "capability", "params", "user_id", "purpose"}
 _DELIVERY = {"callback_url", "channels", "only_changes", "only_when"}
@@ -82,7 +84,7 @@ class ScheduleKind(Kind[Schedule]):
             yield no_such("time zone", document["time_zone"], "time_zone", zone_names())
         if document["only_when"]:
             try:
-                mistakes = list(Condition(document["only_when"]).mistakes(delivery.VARIABLES))
+                mistakes = list(Condition(document["only_when"]).mistakes(_VARIABLES))
             except ConditionError as error:
                 mistakes = [str(error)]
             yield from (Problem("only_when", mistake) for mistake in mistakes)
@@ -104,9 +106,9 @@ class ScheduleKind(Kind[Schedule]):
         if "agent" in changed:
             row.key_id = new_key_id()
         elif "enabled" in changed and not row.enabled:
-            row.key_id = key_id_at_rest(row)
+            row.withdraw_key()
         if changed & _TIMING:
-            row.next_at, row.not_before = first_tick(row), None
+            row.next_at, row.not_before = row.first_tick(), None
         if changed & (_CALL | _DELIVERY):
             row.last_outcome = ""
         row.save()
@@ -115,7 +117,8 @@ class ScheduleKind(Kind[Schedule]):
 
     def delete(self, row: Schedule) -> None:
         locked(row.pk)
-        delivery.withdraw(row)
+        waiting = outbox.waiting().filter(event=EVENT, about__in=row.runs.values("task_id"))
+        outbox.finish(waiting, Delivery.State.WITHDRAWN)
         alerts.clear(row, alerts.FAILING, alerts.MISSED, alerts.CONDITION)
         row.delete()
 
@@ -142,6 +145,7 @@ def _param_problems(capability: Capability, params: Document) -> list[Problem]:
 
 
 def _dangling(schedule: Schedule, capabilities: set[str], channels: dict[str, Channel]) -> Iterator[Problem]:
+    """What the schedule names that does not exist, or cannot be used."""
     if schedule.capability not in capabilities:
         yield no_such("capability", schedule.capability, "capability", capabilities)
     if schedule.callback_url and not callbacks.is_registered(schedule.agent_id, schedule.callback_url):
@@ -154,7 +158,7 @@ def _dangling(schedule: Schedule, capabilities: set[str], channels: dict[str, Ch
 
 
 def _lacking(schedule: Schedule, capability: Capability) -> Iterator[str]:
-    """The usual oversights. The gate has the last word."""
+    """The usual reasons why the gate would refuse its call: no grant, or no user."""
     agent, entry = AgentEntry.of(schedule.agent), CapabilityEntry.of(capability)
     grants = map(GrantEntry.of, Grant.objects.filter(subject__in=agent.subjects, effect=Grant.Effect.ALLOW))
     if not any(grant.covers(route.service, entry) for grant in grants for route in entry.routes):

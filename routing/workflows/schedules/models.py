@@ -1,14 +1,30 @@
+"""Schedules and their runs.
+
+A schedule calls with a key of its own that has no secret, so nobody can present it. Its calls, their fallbacks and a
+workflow's steps are checked against that key again before they are sent. Giving the schedule a new key therefore stops
+everything that has not been sent yet, except a workflow's compensations.
+"""
+
+import secrets
+from collections.abc import Iterator
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit.fields import ExactJSONField
 from registry.models import Agent
 from registry.models.base import Named
+from registry.snapshot import AgentEntry, KeyEntry
+from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.workflows.schedules.timing import Timing
+
+# The event under which a run's outcome is sent to callbacks and channels.
+EVENT = "schedule.ran"
 
 
 class Schedule(Named):
@@ -33,7 +49,6 @@ class Schedule(Named):
     only_when = models.TextField(blank=True)
 
     # The rest is state, which no manifest describes.
-    # The id of its standing key: see `routing.workflows.schedules.keys`.
     key_id = models.BigIntegerField(unique=True)
     paused_by = models.TextField(blank=True)
     # The first tick that has not been dealt with. None while it is paused or disabled.
@@ -53,6 +68,18 @@ class Schedule(Named):
     @property
     def context(self) -> dict[str, str]:
         return {name: value for name in ("user_id", "purpose") if (value := getattr(self, name))}
+
+    def first_tick(self) -> datetime | None:
+        """The next tick of a schedule that starts, or starts again. No earlier one is made up for, or repeated."""
+        now = timezone.now()
+        running = self.enabled and not self.paused_by
+        return self.timing.after(max(now, self.done_until or now)) if running else None
+
+    def withdraw_key(self) -> None:
+        """Stop what has not been sent. A workflow that has begun keeps the key, so that it is not left half done."""
+        calls = Call.objects.filter(pk__in=self.runs.filter(ended_at=None).values("task_id"))
+        if not calls.filter(finished_at=None, encrypted_progress__isnull=False).exists():
+            self.key_id = new_key_id()
 
 
 class Run(models.Model):
@@ -93,3 +120,15 @@ class Run(models.Model):
 def locked(schedule_id: int) -> Schedule | None:
     """The row as it is now, held until the transaction ends. None if it was deleted."""
     return Schedule.objects.select_for_update().filter(pk=schedule_id).first()
+
+
+def new_key_id() -> int:
+    """An id that is negative, so that it is no real key's, and random, so that an old one does not come back."""
+    return -1 - secrets.randbits(40)
+
+
+def schedule_keys(agents: dict[int, AgentEntry]) -> Iterator[KeyEntry]:
+    """The key of every schedule, for the snapshot."""
+    for key_id, agent_id in Schedule.objects.values_list("key_id", "agent_id"):
+        if agent_id in agents:
+            yield KeyEntry(key_id, f"schedule {key_id}", agents[agent_id], None)

@@ -36,7 +36,7 @@ def caller_of(snapshot: Snapshot, schedule: Schedule) -> Caller:
 
 
 def request_of(schedule: Schedule) -> CallRequest:
-    """The request id leads from the history back to the schedule. Being random, no agent can use it up first."""
+    """The schedule's call. Its request id names the schedule, and is partly random so that no agent can take it."""
     request_id = f"schedule:{schedule.name}:{new_id()}"
     return CallRequest(schedule.capability, schedule.params, schedule.context, request_id, background=True)
 
@@ -48,7 +48,7 @@ def blocking_call(schedule: Schedule) -> Call | None:
 
 
 def start(schedule: Schedule, due_at: datetime, started_by: str = "") -> Run:
-    """For a schedule that has no `blocking_call`. Raises a `Refusal` that is already in the history."""
+    """Submit the call of a schedule that has no `blocking_call`. Raises a `Refusal` that is already in the history."""
     settle(schedule)
     snapshot = current_snapshot()
     envelope = gate.submit(snapshot, caller_of(snapshot, schedule), request_of(schedule)).envelope
@@ -65,6 +65,7 @@ def note_refused(schedule: Schedule, due_at: datetime, refusal: Refusal) -> None
 
 
 def note_omitted(schedule: Schedule, due_at: datetime, why: Run.Omitted) -> None:
+    """Record a tick that did not run. Ticks that are skipped one after another share a row."""
     last = schedule.runs.order_by("pk").last()
     if last and last.status == why == Run.Omitted.SKIPPED:
         schedule.runs.filter(pk=last.pk).update(ticks=F("ticks") + 1)
@@ -97,12 +98,12 @@ def readable_envelope(call: Call) -> Envelope | None:
 
 
 def _code(envelope: Envelope) -> str:
-    """A fallback's answer is a failure of what was scheduled."""
+    """The run's error code, if any. A fallback's answer counts as a failure."""
     return envelope["error"]["code"] if envelope["error"] else "degraded" if envelope["meta"]["degraded"] else ""
 
 
 def _add(schedule: Schedule, due_at: datetime, status: str, **fields: object) -> Run:
-    """Old runs go when reads do."""
+    """Store a run, and delete those that are older than reads are kept."""
     if oldest_kept := list(schedule.runs.order_by("-pk").values_list("pk", flat=True)[ALWAYS_KEPT - 1 : ALWAYS_KEPT]):
         long_ago = timezone.now() - timedelta(days=min(settings.REACH_READ_DAYS, 365_000))
         old = schedule.runs.filter(pk__lt=oldest_kept[0], ended_at__lt=long_ago)

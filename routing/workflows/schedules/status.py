@@ -30,7 +30,7 @@ def next_ticks(schedule: Schedule, count: int) -> list[datetime]:
 
 
 def last_runs(schedule: Schedule, count: int) -> list[Run]:
-    """Newest first. An open one has the status that its call has now."""
+    """The latest runs, newest first. An open one has the status that its call has now."""
     found = list(schedule.runs.order_by("-pk")[:count])
     for run in found:
         if run.ended_at is None:
@@ -58,6 +58,7 @@ def obstacle(schedule: Schedule) -> str:
 
 
 def status_of(schedule: Schedule) -> dict[str, Any]:
+    """The schedule's state, as the admin API shows it."""
     last = [
         {
             "due_at": timestamp(run.due_at),
@@ -76,7 +77,7 @@ def status_of(schedule: Schedule) -> dict[str, Any]:
 
 
 def followed(snapshot: Snapshot, caller: Caller, name: str) -> Schedule:
-    """Only for a caller who could make the schedule's call. Someone else's schedule looks the same as none."""
+    """The schedule, if the caller could make its call. Someone else's schedule looks the same as none."""
     schedule = Schedule.objects.filter(name=name, agent_id=caller.agent.id).first()
     if schedule is None or (caller.token and caller.token.user_id != schedule.user_id):
         raise Refusal(404, _NO_SUCH_SCHEDULE)

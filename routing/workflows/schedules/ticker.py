@@ -1,4 +1,4 @@
-"""Runs in every server and worker. Any number may tick at once: the lock on a schedule's row decides."""
+"""Starts the schedules that are due. Every server and worker does, and the lock on a schedule's row decides."""
 
 import logging
 from collections.abc import Callable
@@ -20,12 +20,13 @@ logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 1
 # The gate asks for these to be tried again. It says so of a pause too, but that is meant to stop things.
-_PASSING = ("rate_limited", "service_busy", "overloaded")
+_TEMPORARY_REFUSALS = ("rate_limited", "service_busy", "overloaded")
 # A limit that frees up in milliseconds should not fill the history with a refusal a second.
 _SHORTEST_RETRY = timedelta(seconds=5)
 
 
 def tick(now: datetime | None = None) -> None:
+    """End the runs whose calls have ended, and start those that are due."""
     going_on = Call.objects.filter(pk=OuterRef("task_id"), finished_at=None)
     for schedule_id in list(Run.objects.filter(~Exists(going_on), ended_at=None).values_list("schedule", flat=True)):
         _with_lock(schedule_id, runs.settle)
@@ -36,7 +37,7 @@ def tick(now: datetime | None = None) -> None:
 
 
 def _with_lock(schedule_id: int, step: Callable[[Schedule], None]) -> None:
-    """A fault in one schedule must not hold up the others."""
+    """Run the step under the schedule's lock. A fault in one schedule must not hold up the others."""
     try:
         with transaction.atomic():
             if schedule := locked(schedule_id):
@@ -50,7 +51,7 @@ def _with_lock(schedule_id: int, step: Callable[[Schedule], None]) -> None:
 
 
 def _take_tick(schedule: Schedule, now: datetime | None) -> None:
-    """Of all the ticks that have passed, only the latest runs, and only if it is recent enough."""
+    """Run the latest of the ticks that have passed, if it is recent enough, and set the next."""
     now, first = now or timezone.now(), schedule.next_at
     if first is None or max(first, schedule.not_before or first) > now:
         return
@@ -71,11 +72,11 @@ def _take_tick(schedule: Schedule, now: datetime | None) -> None:
 
 
 def _offer(schedule: Schedule, due_at: datetime, now: datetime, too_late: datetime) -> datetime | None:
-    """When to offer the tick again, if the gate has only put it off."""
+    """Start the run. If the gate has only put it off, give the time at which to try again."""
     try:
         runs.start(schedule, due_at)
     except Refusal as refusal:
-        if refusal.failure.code in _PASSING:
+        if refusal.failure.code in _TEMPORARY_REFUSALS:
             again = now + max(timedelta(milliseconds=refusal.failure.extra["retry_after_ms"]), _SHORTEST_RETRY)
             if again + timedelta(seconds=TICK_SECONDS) < too_late:
                 return again

@@ -52,7 +52,10 @@ class Timing:
         return found
 
     def _cron_after(self, moment: datetime) -> datetime:
-        """The library only matches wall times, as its own zones go wrong where a change is half an hour."""
+        """The next tick of the cron expression.
+
+        The library is given only wall times, as its own zones go wrong where the clocks change by half an hour.
+        """
         local = moment.astimezone(self.zone).replace(tzinfo=None)
         first, second = self._readings(local)
         coming: list[datetime] = []
@@ -65,7 +68,10 @@ class Timing:
         raise ValueError(f"'{self.cron}' has no further tick in {self.zone}")
 
     def _moments_of(self, wall: datetime) -> list[datetime]:
-        """As in Debian's cron, a fixed time of day runs once however the clocks change, and any other follows them."""
+        """The moments at which a wall time ticks.
+
+        As in Debian's cron, a fixed time of day runs once however the clocks change, and any other follows them.
+        """
         first, second = self._readings(wall)
         if any(field.startswith("*") for field in self.cron.split()[:2]):
             return sorted({first, second}) if first <= second else []
@@ -74,6 +80,6 @@ class Timing:
         return [first]
 
     def _readings(self, wall: datetime) -> tuple[datetime, datetime]:
-        """Equal for an ordinary wall time, in order for one that repeats, and reversed for one that is skipped."""
+        """The two moments that a wall time can mean: equal as a rule, in order if it repeats, reversed if skipped."""
         first, second = (wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1))
         return first, second
