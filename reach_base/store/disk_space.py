@@ -7,7 +7,6 @@ import tempfile
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection, transaction
-from psycopg.errors import DiskFull, InsufficientPrivilege
 
 # More than a usual call adds to all its tables and indexes.
 CHECK_BYTES = 256 * 1024
@@ -33,6 +32,8 @@ def _home_has_disk_space() -> bool:
 
 def _database_has_disk_space() -> bool:
     """A temporary table is on the database's own disk, writes no log, and gives its pages back at once."""
+    from psycopg.errors import DiskFull, InsufficientPrivilege  # Slow to import, and an embedded store never needs it.
+
     try:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS reach_room (filler integer) ON COMMIT DELETE ROWS")

@@ -25,6 +25,16 @@ def test_version_and_help_need_no_home(embedded):
     assert not (embedded.folder / "home").exists()
 
 
+def test_a_quick_command_loads_nothing_that_only_calls_and_pages_need(embedded):
+    embedded.run("migrate")
+
+    done = embedded.run("export", PYTHONPROFILEIMPORTTIME="1")
+
+    loaded = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
+    assert "registry.manifests.kinds" in loaded
+    assert loaded & {"celery", "redis", "psycopg", "uvicorn", "routing.calls.gate", "unfold.admin"} == set()
+
+
 def test_the_manual_describes_every_command():
     manual = (CHECKOUT / "docs/commands.md").read_text()
 
