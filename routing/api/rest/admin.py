@@ -27,10 +27,7 @@ from registry.proposals.scope import visible_proposals
 from registry.roles import Author, NotPermitted, Role, is_admin, roles_of, sees_everything
 from registry.snapshot import Snapshot, current_snapshot, refresh_everywhere
 from routing.api.rest import openapi
-from routing.api.rest.base import (
-    PersonView,
-    permission,
-)
+from routing.api.rest.base import PersonView, permission
 from routing.api.rest.openapi import COUNT, FLAG, TEXT, component, list_of, record
 from routing.calls.errors import Refusal, bad_input
 from routing.calls.request import malformed

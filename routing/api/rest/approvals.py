@@ -15,10 +15,7 @@ from reach_base.schemas import object_schema
 from reach_base.times import timestamp
 from registry.models import Person
 from routing.api.rest import openapi
-from routing.api.rest.base import (
-    PersonView,
-    permission,
-)
+from routing.api.rest.base import PersonView, permission
 from routing.api.rest.openapi import component, envelopes
 from routing.calls.errors import Failure, Refusal
 

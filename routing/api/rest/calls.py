@@ -15,15 +15,7 @@ from reach_base.schemas import object_schema
 from registry.snapshot import acurrent_snapshot
 from registry.snapshot.flows import PLAN
 from routing.api.http import CLIENT_LEFT, MAX_WAIT_SECONDS, bearer_in, json_body, with_headers
-from routing.api.rest.base import (
-    AgentView,
-    EnvelopeReply,
-    PersonView,
-    Wait,
-    internal_error,
-    refusal_reply,
-    rendered,
-)
+from routing.api.rest.base import AgentView, EnvelopeReply, PersonView, Wait, internal_error, refusal_reply, rendered
 from routing.api.rest.openapi import COUNT, FLAG, TEXT, envelopes
 from routing.calls import gate, history, interventions
 from routing.calls.envelope import Envelope, call_envelope

@@ -12,10 +12,7 @@ from audit.history.search.results import PAGE_SIZE
 from audit.history.search.scope import Scope, scope_of
 from reach_base.problems import InvalidInput, Problem
 from routing.api.rest import openapi
-from routing.api.rest.base import (
-    PersonView,
-    permission,
-)
+from routing.api.rest.base import PersonView, permission
 from routing.api.rest.openapi import list_of, record
 from routing.calls.request import malformed
 

@@ -11,11 +11,7 @@ from rest_framework.response import Response
 from reach_base.store.disk_space import has_disk_space
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot, current_snapshot
-from routing.api.rest.base import (
-    PersonView,
-    ReachView,
-    permission,
-)
+from routing.api.rest.base import PersonView, ReachView, permission
 from routing.api.rest.openapi import component
 from routing.monitoring.metrics import Metrics
 from routing.resilience.shared_state import redis_works

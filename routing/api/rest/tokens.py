@@ -7,9 +7,7 @@ from rest_framework.response import Response
 from reach_base.problems import printable
 from reach_base.schemas import object_schema
 from reach_base.times import timestamp
-from routing.api.rest.base import (
-    AgentView,
-)
+from routing.api.rest.base import AgentView
 from routing.api.rest.openapi import component
 from routing.calls.errors import forbidden
 from routing.calls.gate.authentication import in_context, require_key

@@ -13,11 +13,7 @@ from reach_base.ids import new_id
 from reach_base.schemas import Schema, object_schema
 from registry.snapshot import CapabilityEntry, Snapshot
 from routing.api.http import header_trace_id, with_headers
-from routing.api.rest.base import (
-    AgentView,
-    EnvelopeReply,
-    Wait,
-)
+from routing.api.rest.base import AgentView, EnvelopeReply, Wait
 from routing.api.rest.calls import latest
 from routing.api.rest.openapi import COUNT, component, envelopes
 from routing.calls.envelope import Envelope
