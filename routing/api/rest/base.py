@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from django.core.exceptions import TooManyFieldsSent
 from django.db import Error as DatabaseError
+from django.http import HttpRequest, HttpResponseBase
 from rest_framework import exceptions
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.negotiation import BaseContentNegotiation
@@ -171,6 +172,13 @@ class ReachView(APIView):
     def get_exception_handler(self) -> Any:
         return exception_handler
 
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        """Dispatch as usual, then break DRF's reference cycles. They would keep hundreds of large bodies in memory."""
+        reply = super().dispatch(request, *args, **kwargs)
+        del self.response
+        self.request.parser_context = {}
+        return _render(reply) if isinstance(reply, Response) else reply
+
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         """Refuse a wrong method before the key is checked. DRF would do it afterwards."""
         if request.method not in self.allowed_methods:
@@ -260,13 +268,18 @@ def refusal_reply(refusal: Refusal, about_earlier_call: bool = False) -> Respons
     return Response(refusal_envelope(refusal, about_earlier_call), refusal.status, headers=refusal_headers(refusal))
 
 
-def rendered(reply: Response) -> Response:
+def rendered(reply: Any) -> Response:
     """Finish a reply that was made outside a view, as the view's dispatch would have."""
     reply.accepted_renderer, reply.accepted_media_type = ExactJSONRenderer(), ExactJSONRenderer.media_type
     reply.renderer_context = {}
     for name, value in REPLY_HEADERS.items():
         reply[name] = value
+    return _render(reply)
+
+
+def _render(reply: Any) -> Response:
     reply.render()
+    reply.renderer_context.clear()  # It refers back to the reply.
     return reply
 
 

@@ -182,7 +182,7 @@ class ReachSchema(AutoSchema):
     def get_summary(self) -> str:
         return super().get_description().partition("\n\n")[0].removesuffix(".")
 
-    def get_description(self) -> str:
+    def get_description(self) -> str:  # type: ignore[override]
         return super().get_description().partition("\n\n")[2]
 
     def get_tags(self) -> list[str]:

@@ -48,7 +48,8 @@ class Incoming:
 
     @classmethod
     def parse(cls, data: str | bytes) -> "Incoming":
-        body, problems = None, None
+        problems: Sequence[Problem] = ()
+        body = None
         try:
             body = without_nulls(exact_json.loads_strict(data, settings.REACH_MAX_REQUEST_DEPTH))
         except InvalidInput as error:
