@@ -16,10 +16,12 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
 import django
 
 from benchmarks.tables import print_table
+from reach_base.exact_json import dumps
 from tests.support.installation import STORE_VARIABLES
 
 SIZES = (10, 1000)
@@ -46,6 +48,14 @@ def generated(count):
     return {"openapi": "3.0.3", "info": {"title": "Records"}, "paths": paths}
 
 
+class Timing(NamedTuple):
+    """In seconds."""
+
+    cpu: float
+    lock: float
+    cpu_under_lock: float
+
+
 class LockTimer:
     """Finds the longest transaction. On SQLite each holds the write lock from its start."""
 
@@ -69,17 +79,16 @@ class LockTimer:
             self._started = None
 
 
-def run_commands(home, commands):
-    """Runs in a process of its own. Starting it and creating the store are not counted."""
+def run_commands(variables, commands):
+    """Time each command. Starting the process and opening the store are not counted."""
     for name in [name for name in os.environ if name.startswith(STORE_VARIABLES)]:
         del os.environ[name]
-    os.environ.update(REACH_HOME=str(home), DJANGO_SETTINGS_MODULE="reach_site.settings")
+    os.environ.update(variables, DJANGO_SETTINGS_MODULE="reach_site.settings")
     django.setup()
     from django.core.management import call_command
     from django.db import connection
 
     from reach_site.store import open_store
-    from registry.manifests.files import export_manifest
 
     open_store()
     figures = []
@@ -87,23 +96,33 @@ def run_commands(home, commands):
         timer, started = LockTimer(), time.process_time()
         with connection.execute_wrapper(timer), contextlib.redirect_stdout(io.StringIO()):
             call_command(*command)
-        figures.append((time.process_time() - started, timer.seconds, timer.cpu_seconds))
-    return figures, export_manifest()
+        figures.append(Timing(time.process_time() - started, timer.seconds, timer.cpu_seconds))
+    return figures
 
 
-def in_new_store(*commands):
-    with tempfile.TemporaryDirectory() as home, ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(run_commands, home, commands).result()
+def import_and_export(variables, description):
+    timings = run_commands(variables, [("import", description, "--service", "api", "--base-url", "http://127.0.0.1:9")])
+    from registry.manifests.files import export_manifest
+
+    return timings, export_manifest()
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def in_new_store(function, argument):
+    with tempfile.TemporaryDirectory() as home:
+        return in_new_process(function, {"REACH_HOME": home}, argument)
 
 
 def rows_for(description, folder):
-    from reach_base.exact_json import dumps
-
-    imported, manifest = in_new_store(("import", description, "--service", "api", "--base-url", "http://127.0.0.1:9"))
+    imported, manifest = in_new_store(import_and_export, description)
     tools, first, edited = manifest["capabilities"], folder / "first.json", folder / "edited.json"
     first.write_bytes(dumps(manifest))
     edited.write_bytes(dumps(manifest | {"capabilities": [tool | {"timeout_ms": 5000} for tool in tools]}))
-    applied, _ = in_new_store(("apply", first), ("apply", edited), ("apply", edited))
+    applied = in_new_store(run_commands, [("apply", first), ("apply", edited), ("apply", edited)])
     steps = ("import", "apply, all new", "apply, all changed", "apply, none changed")
     for step, (cpu, lock, lock_cpu) in zip(steps, imported + applied, strict=True):
         times = (f"{1000 * seconds:,.0f} ms" for seconds in (cpu, lock, lock_cpu))

@@ -34,6 +34,7 @@ _mask_has_matched: dict[tuple[int, int, str, str], bool] = {}
 
 
 def ask_for_review(service: str, capability: str, held: HeldForReview) -> None:
+    """Raise an alert that a service has changed a tool's definition. Importing it again accepts the change."""
     message = (
         f"{capability} is not called on {service}. {held.message} "
         f"To see the change: `reach import --service {service} --only {capability} --dry-run`."
@@ -52,7 +53,7 @@ def close_reviews(capabilities: Collection[str], by: str) -> None:
 
 
 def _no_longer_held(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
-    """The tool has left the service, or has worked since, as when the server takes its change back."""
+    """Select the alerts whose tool has left the service, or has worked since, as when the change was undone."""
     routed = Route.objects.filter(capability__name=OuterRef("subject"), service__name=OuterRef("service"))
     since = Tally.objects.filter(span=Tally.Span.FIVE_MINUTES, start__gt=OuterRef("seen_at"))
     worked = since.filter(capability=OuterRef("subject"), service=OuterRef("service"), outcome=Outcome.SUCCESS)
@@ -63,7 +64,7 @@ CHANGED_TOOLS = Condition((TOOL_CHANGED,), _no_longer_held)
 
 
 def expiry_of(credential: Credential) -> datetime | None:
-    """The date that was entered, or its certificate's if that is sooner."""
+    """Return the expiry date that was entered, or that of the certificate if it is sooner. Expiry stops no call."""
     dates = [credential.expires_at, adapter_class(credential.service.adapter).login_expiry(credential.config)]
     return min(filter(None, dates), default=None)
 
@@ -74,7 +75,7 @@ def has_expired(credential: Credential) -> bool:
 
 
 def expiry_notice(credential: Credential) -> str:
-    """Words to follow the credential's name, or none while its expiry is far off."""
+    """Return words such as `expires at ...` to follow the credential's name, or "" while that is far off."""
     expiry, now = expiry_of(credential), timezone.now()
     if expiry is None or expiry - now > NOTICE:
         return ""
@@ -82,7 +83,7 @@ def expiry_notice(credential: Credential) -> str:
 
 
 def _expiring(credentials: QuerySet[Credential]) -> list[Alert]:
-    """The message has the date, so each date has one alert ahead of it and one after it."""
+    """Build the alerts for these credentials. The message has the date, so each new date raises new alerts."""
     found = []
     for credential in credentials.select_related("service"):
         if notice := expiry_notice(credential):
@@ -103,7 +104,7 @@ EXPIRY = Condition(
 
 
 def _without_token() -> list[Alert]:
-    """A failure counts for as long as the credential has the secrets and settings that it failed with."""
+    """Build the alerts for credentials that failed to get a token, and still have the same secrets and settings."""
     found, services = [], current_snapshot().services
     for row in StoredToken.objects.exclude(error="").select_related("credential__service").defer("sealed"):
         service = services.get(row.credential.service.name)
@@ -120,7 +121,10 @@ NO_TOKEN = Condition(
 
 
 def note_masks(capability: CapabilityEntry, service: str, found: Mapping[str, bool]) -> None:
-    """`found` says of each masked path whether one reply had it."""
+    """Raise an alert for each mask that has never matched, since its field may be going out under another name.
+
+    `found` says of each masked path whether one reply had it.
+    """
     for path, matched in found.items():
         known = _mask_has_matched.get(key := (capability.id, capability.version, service, path))
         if known is None or (matched and not known):
@@ -131,7 +135,7 @@ def note_masks(capability: CapabilityEntry, service: str, found: Mapping[str, bo
 
 @transaction.atomic
 def _record_mask(capability: CapabilityEntry, service: str, path: str, matched: bool) -> bool:
-    """Whether the mask has ever matched."""
+    """Record a match, or raise the alert if there has been none. Returns whether the mask has ever matched."""
     # Or one call could raise the alert just after another had matched and found none to close.
     list(Capability.objects.select_for_update().filter(pk=capability.id).values_list("pk"))
     row: dict[str, Any] = {"capability_id": capability.id, "service": service, "digest": exact_json.digest(path).hex()}

@@ -1,4 +1,4 @@
-"""An agent's registered addresses, as lanes of the outbox. Each is looked up again before every attempt."""
+"""Sends outcomes to an agent's registered addresses through the outbox, in which each address has its own queue."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -16,9 +16,9 @@ from registry import channels
 from registry.models import Channel
 from registry.models.access import Callbacks
 
-# No channel's name has this in it.
+# Tells an address's queue from a channel's, since no channel's name has this in it.
 _SEPARATOR = "#"
-# What a lane's name has room for.
+# With the suffix, this fills the 64 characters of a queue's name.
 _NAME_LENGTH = 47
 
 
@@ -28,36 +28,36 @@ def is_registered(agent_id: int, url: str) -> bool:
 
 
 def post(agent_id: int, agent: str, url: str, event: str, data: dict[str, Any], about: str = "") -> None:
-    """Queue it, encrypted, in the caller's transaction. It leaves only while the address is the agent's."""
-    outbox.post(_lane(agent_id, agent, url), event, Message(event, data=data), recipient=url, about=about)
+    """Queue a callback in the caller's transaction. It is sent only while the address is still the agent's."""
+    outbox.post(_queue_name(agent_id, agent, url), event, Message(event, data=data), recipient=url, about=about)
 
 
-def directory(lane: str) -> tuple[Sender, Target]:
-    """For the courier: finds a callback address or a channel."""
-    if _SEPARATOR not in lane:
-        return channels.directory(lane)
-    if address := _address(lane):
+def directory(queue: str) -> tuple[Sender, Target]:
+    """Find the sender and target for a queue, be it a callback address's or a channel's. Runs before each attempt."""
+    if _SEPARATOR not in queue:
+        return channels.directory(queue)
+    if address := _address(queue):
         return callback.SENDER, _target(*address)
     raise SendFailed("The address was removed, or its agent was disabled or deleted.", permanent=True)
 
 
-def is_in_use(lane: str) -> bool:
-    """Whether the lane still leads to a callback address or an enabled channel."""
-    return bool(_address(lane)) if _SEPARATOR in lane else Channel.objects.filter(name=lane, enabled=True).exists()
+def is_in_use(queue: str) -> bool:
+    """Whether the queue still leads to a callback address or an enabled channel."""
+    return bool(_address(queue)) if _SEPARATOR in queue else Channel.objects.filter(name=queue, enabled=True).exists()
 
 
 def withdraw(row: Callbacks, urls: Iterable[str]) -> None:
     for url in urls:
-        outbox.withdraw_all(_lane(row.pk, row.agent.name, url))
+        outbox.withdraw_all(_queue_name(row.pk, row.agent.name, url))
 
 
 def retry_now(row: Callbacks) -> None:
     for url in row.urls:
-        outbox.end_pause(_lane(row.pk, row.agent.name, url))
+        outbox.end_pause(_queue_name(row.pk, row.agent.name, url))
 
 
 def read_secret(row: Callbacks) -> str | None:
-    """None if the row was changed behind our back, as by adding an address to it."""
+    """Decrypt the signing secret. None if the row was edited in the database, as by adding an address to it."""
     try:
         return keyring.decrypt(row.sealed_secret, _binding(row)).decode()
     except DecryptionFailed:
@@ -71,17 +71,19 @@ def save_with_secret(row: Callbacks, secret: str) -> None:
 
 
 def encrypt_all_again() -> int:
-    """Returns how many agents have a secret. One that is already unreadable must not block a rotation."""
+    """Re-encrypt the secrets under the current key, skipping unreadable ones, and return how many there are."""
     readable = [(row, secret) for row in Callbacks.objects.all() if (secret := read_secret(row)) is not None]
     for row, secret in readable:
         save_with_secret(row, secret)
     return sum(bool(secret) for _, secret in readable)
 
 
-def _address(lane: str) -> tuple[Callbacks, str] | None:
-    agent = lane.partition(_SEPARATOR)[0]
+def _address(queue: str) -> tuple[Callbacks, str] | None:
+    agent = queue.partition(_SEPARATOR)[0]
     rows = Callbacks.objects.filter(agent__name__startswith=agent, agent__enabled=True).select_related("agent")
-    return next(((row, url) for row in rows for url in row.urls if _lane(row.pk, row.agent.name, url) == lane), None)
+    return next(
+        ((row, url) for row in rows for url in row.urls if _queue_name(row.pk, row.agent.name, url) == queue), None
+    )
 
 
 def _target(row: Callbacks, url: str) -> Target:
@@ -96,8 +98,8 @@ def _target(row: Callbacks, url: str) -> Target:
     return Target(url, secret, row.config.get("callback_proxy", ""), row.config.get("callback_ca_cert", ""))
 
 
-def _lane(agent_id: int, agent: str, url: str) -> str:
-    """One for each address, so that a dead one holds up no other. By id, as a new agent may take an old name."""
+def _queue_name(agent_id: int, agent: str, url: str) -> str:
+    """Name an address's queue, so that a dead address delays no other. It includes the id, as names can be reused."""
     return f"{agent[:_NAME_LENGTH]}{_SEPARATOR}{exact_json.digest([agent_id, url]).hex()[:16]}"
 
 

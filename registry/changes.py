@@ -1,4 +1,4 @@
-"""The one validated write behind forms, manifests and the API. It is all or nothing, and audited."""
+"""`apply_changes`, the one validated, atomic and audited write behind forms, manifests and the API, and its diffs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -62,7 +62,9 @@ def apply_changes(
     if author.person and not author.is_admin:
         with lock():
             outcome, stored = submit(author, author.person, items, list(delete), intent)
-            _conclude(stored and not dry_run, all(change.label == "capability" for change in outcome.changes))
+            _commit_or_roll_back(
+                stored and not dry_run, all(change.label == "capability" for change in outcome.changes)
+            )
         return outcome
 
     def prepared() -> Writer:
@@ -83,19 +85,19 @@ def apply_changes(
         writer.write(delete, prune)
         outcome = Outcome(writer.changes, writer.context.notes)
         may_omit = from_manifest and not (prune or edits_only)
-        standing = list(omitted_grant_notes(writer.written_rows())) if may_omit else []
+        omitted = list(omitted_grant_notes(writer.written_rows())) if may_omit else []
         if writer.changes:
             reconcile_proposals(author, writer.changes)
-        rehearsed = warnings(edits) if dry_run else []
-        _conclude(bool(writer.changes) and not dry_run, only_capabilities(writer.touched))
+        predicted = warnings(edits) if dry_run else []
+        _commit_or_roll_back(bool(writer.changes) and not dry_run, only_capabilities(writer.touched))
     if writer.changes:
-        present = rehearsed if dry_run else read_unlocked(lambda: warnings(edits))
+        present = predicted if dry_run else read_unlocked(lambda: warnings(edits))
         outcome.notes += [text for text in present if text not in warned]
-    outcome.notes += standing
+    outcome.notes += omitted
     return outcome
 
 
-def _conclude(keep: bool, confined_to_capabilities: bool) -> None:
+def _commit_or_roll_back(keep: bool, confined_to_capabilities: bool) -> None:
     if not keep:
         transaction.set_rollback(True)
     elif confined_to_capabilities:
@@ -117,12 +119,12 @@ def describe_change(change: Change) -> Iterator[str]:
 
 
 def changed_fields(before: Any, after: Any, under: str = "") -> Iterator[tuple[str, str, str]]:
-    """The path, old text and new text of each value that differs."""
+    """Yield the path, old text and new text of each value that differs."""
     return ((path, _text(old, path), _text(new, path)) for path, old, new in changed_values(before, after, under))
 
 
 def changed_values(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """The path and both sides of each value that differs. One side may be `ABSENT`."""
+    """Yield the path, old value and new value of each value that differs. One side may be `ABSENT`."""
     if isinstance(before, dict) and isinstance(after, dict):
         for name in before | after:
             inner = join_path(path, printable(name, len(name)))
@@ -140,7 +142,7 @@ def _text(value: Any, path: str) -> str:
 
 
 def visible_versions(person: Person | None, capability: Capability) -> Iterator[CapabilityVersion]:
-    """Newest first. One from a time when it led to another team's service is not an owner's to read."""
+    """Yield a capability's versions, newest first. An owner sees none from when it used another team's service."""
     versions = capability.versions.iterator(chunk_size=20)
     if person is None or sees_everything(person):
         return versions
@@ -149,7 +151,7 @@ def visible_versions(person: Person | None, capability: Capability) -> Iterator[
 
 
 def roll_back(author: Author, capability: Capability, number: int) -> Outcome:
-    """Writes the old entry as a new version. An owner's leaves alone what only admins set."""
+    """Write an old version's entry as a new version. An owner's rollback leaves out what only admins may set."""
     version = next((each for each in visible_versions(author.person, capability) if each.number == number), None)
     if version is None:
         raise InvalidInput(Problem("version", f"{capability} has no version {number}"))

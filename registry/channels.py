@@ -26,15 +26,15 @@ SUBSCRIPTIONS = {"approval": "approvals", "alert": "alerts", "report": "reports"
 TEST_SECONDS = delivery.SEND_SECONDS + 5
 
 
-def store(channel: Channel, secrets: dict[str, str]) -> None:
-    """The row must have been saved, since its id is part of the binding."""
+def store_secrets(channel: Channel, secrets: dict[str, str]) -> None:
+    """Encrypt and store a channel's secrets. The row must have been saved, since its id is part of the binding."""
     keyring.refresh()
     channel.secrets_set_at = timezone.now()
-    _seal(channel, secrets)
+    _encrypt(channel, secrets)
 
 
-def read(channel: Channel) -> dict[str, str] | None:
-    """None if they were given for another row or server."""
+def read_secrets(channel: Channel) -> dict[str, str] | None:
+    """Decrypt a channel's secrets. None if they were given for another row or mail server."""
     try:
         return exact_json.loads(keyring.decrypt(channel.sealed_secrets, _binding(channel)))
     except DecryptionFailed:
@@ -42,10 +42,10 @@ def read(channel: Channel) -> dict[str, str] | None:
 
 
 def encrypt_all_again() -> int:
-    """Returns how many channels hold a secret. One that is already unreadable must not block a rotation."""
-    readable = [(channel, secrets) for channel in Channel.objects.all() if (secrets := read(channel))]
+    """Re-encrypt the secrets under the current key, skipping unreadable ones, and return how many channels have any."""
+    readable = [(channel, secrets) for channel in Channel.objects.all() if (secrets := read_secrets(channel))]
     for channel, secrets in readable:
-        _seal(channel, secrets)
+        _encrypt(channel, secrets)
     return len(readable)
 
 
@@ -54,7 +54,7 @@ def mail_server(channel: Channel) -> tuple[str, int, str]:
     return channel.config.get("host", ""), int(channel.config.get("port", PORTS[security])), security
 
 
-def _seal(channel: Channel, secrets: dict[str, str]) -> None:
+def _encrypt(channel: Channel, secrets: dict[str, str]) -> None:
     channel.sealed_secrets = keyring.encrypt(exact_json.dumps(secrets), _binding(channel))
     channel.save(update_fields=["sealed_secrets", "secrets_set_at"])
 
@@ -66,7 +66,7 @@ def _binding(channel: Channel) -> str:
 def notify(
     event: str, message: Message, *, service_names: Sequence[str] = (), emails: Sequence[str] = (), about: str = ""
 ) -> None:
-    """Queue the message in the caller's transaction. Nothing is sent before that commits."""
+    """Queue the message for each subscribed channel, in the caller's transaction. It is sent once that commits."""
     for channel in subscribers(event):
         if hears_of(channel, service_names):
             for recipient in recipients_of(channel, emails):
@@ -83,10 +83,11 @@ def hears_of(channel: Channel, service_names: Sequence[str]) -> bool:
 
 
 def directory(name: str) -> tuple[Sender, Target]:
+    """Find the sender and target for a channel's deliveries."""
     channel = Channel.objects.filter(name=name, enabled=True).first()
     if channel is None:
         raise SendFailed("The channel was disabled or deleted.", permanent=True)
-    if (secrets := read(channel)) is None:
+    if (secrets := read_secrets(channel)) is None:
         raise SendFailed("The channel's secrets cannot be decrypted; enter them again.", permanent=True)
     host, port, security = mail_server(channel)
     plain = {field: channel.config.get(field, "") for field in ("proxy", "ca_cert", "username")}
@@ -95,7 +96,7 @@ def directory(name: str) -> tuple[Sender, Target]:
 
 
 def send_test(author: Author, channel: Channel, link: str) -> list[Delivery]:
-    """Send a test through the outbox, within the rate limit, and wait for what becomes of it."""
+    """Send a test message through the outbox, within the rate limit, and wait for the outcome."""
     author.require_admin()
     recipients = recipients_of(channel, [author.person.email] if author.person else [])
     if not recipients:

@@ -1,4 +1,4 @@
-"""The emergency stop."""
+"""The emergency stop: pauses and resumes an agent, a service or all writes."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ after_resuming: Callable[[], None] = not_wired
 
 
 def pause(author: Author, scope: str, name: str = "", reason: str = "") -> bool:
-    """False if that was paused already."""
+    """Pause what `scope` and `name` say. Returns False if it was paused already."""
     author.require_admin()
     if len(reason) > MAX_REASON_LENGTH:
         raise InvalidInput(Problem("reason", f"must be at most {MAX_REASON_LENGTH} characters long"))
@@ -33,7 +33,7 @@ def pause(author: Author, scope: str, name: str = "", reason: str = "") -> bool:
 
 
 def resume(author: Author, scope: str, name: str = "") -> bool:
-    """False if that was not paused."""
+    """Lift a pause. Returns False if there was none."""
     author.require_admin()
     with changing_registry():
         if row := Pause.objects.filter(scope=scope, name=name).first():

@@ -33,7 +33,7 @@ _PERMISSIONS: dict[str, set[str]] = {
 
 
 def roles_of(person: Any) -> frozenset[str]:
-    """Read once for each loaded person, which means once a request."""
+    """Return an active person's roles. They are cached on `person`, so they are read once a request."""
     if not person.is_active:
         return frozenset()
     if not hasattr(person, "_roles"):
@@ -61,11 +61,13 @@ class RoleBackend(ModelBackend):
 
 
 class NotPermitted(InvalidInput):
-    """It is refused for who asks, whatever it says."""
+    """The author may not make this change, whatever it holds."""
 
 
 @dataclass(frozen=True)
 class Author:
+    """Who is making a change."""
+
     name: str
     # None for a command on the host, which can do anything the database's owner can.
     person: Person | None

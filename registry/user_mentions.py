@@ -1,4 +1,4 @@
-"""Where the configuration, and its history, names an end user."""
+"""Finds and erases the places where the configuration and its history name an end user."""
 
 import re
 from typing import Any
@@ -9,6 +9,7 @@ from registry.models import Agent, Credential, Grant, Rule
 
 
 def configuration_naming(user_id: str) -> list[str]:
+    """List the entries that still name this end user."""
     subject = f"user:{user_id}"
     rows = [
         *(row for kind in KINDS.values() if "user_id" in kind.columns for row in kind.rows().filter(user_id=user_id)),
@@ -21,7 +22,7 @@ def configuration_naming(user_id: str) -> list[str]:
 
 
 def change_without(user_id: str, subject: str, detail: Any) -> tuple[str, Any]:
-    """A configuration entry's subject and detail. An agent or service that has the same name is left alone."""
+    """Erase the user from a history entry's subject and detail. An agent or service of the same name is left alone."""
     if subject == f"end user {user_id}":
         return f"end user {ERASED}", {}
     grant = rf"\A(grant \w+ user:){re.escape(user_id)}(?= \S+ \S+\Z)"

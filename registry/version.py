@@ -19,7 +19,7 @@ def current_version() -> int:
 
 
 def read_unlocked(read: Callable[[], T]) -> T:
-    """For a reading of several queries. It starts again if a change took away a row between two of them."""
+    """Run a read of several queries without the lock, and again if a change removed a row between two of them."""
     while True:
         version = current_version()
         try:
@@ -36,7 +36,7 @@ def lock_registry() -> None:
 
 @contextmanager
 def changing_registry() -> Iterator[None]:
-    """A transaction that moves the counter. Its row lock also makes writers take turns."""
+    """Open a transaction that moves the counter. The counter's row lock makes writers take turns."""
     with transaction.atomic():
         RegistryVersion.objects.get_or_create(pk=1)
         RegistryVersion.objects.update(number=F("number") + 1)
@@ -44,8 +44,8 @@ def changing_registry() -> Iterator[None]:
 
 
 def note_capability_edit() -> None:
-    """Say of one move of the counter, in its transaction, that only capabilities were changed under it.
+    """Mark the current transaction's move of the counter as changing only capabilities, so processes reload only those.
 
-    Any other move, also one that is nested in this or around it, still has every process load all the rest again.
+    Any other move, even one nested in this or around it, still makes every process reload everything.
     """
     RegistryVersion.objects.update(capability_edits=F("capability_edits") + 1)

@@ -1,4 +1,4 @@
-"""What callers see while one capability is edited, in each of the ways to do that."""
+"""What callers see while one capability is edited, in each of the ways to do that, and while many are."""
 
 import itertools
 import json
@@ -12,6 +12,7 @@ from statistics import median
 import httpx
 
 from benchmarks import orders
+from benchmarks.imports import Timing, in_new_process, run_commands
 from benchmarks.scale.comparison import TOOL
 from benchmarks.tables import print_table
 from benchmarks.traffic import steady
@@ -19,6 +20,7 @@ from tests.support.installation import REACH, outside_environment
 
 # After an edit, the search index is rebuilt at the indexer's next turn.
 AFTERMATH_SECONDS = 2
+MANY = 1000
 PASSWORD = "a benchmark's long password"
 REVIEWS = "/admin/reviews/"
 
@@ -27,6 +29,10 @@ def apply_file(rig, path):
     """Not `Installation.apply`, whose patience is a test's."""
     environment = outside_environment() | rig.gateway.variables
     subprocess.run([*REACH, "apply", path], env=environment, stdout=subprocess.DEVNULL, check=True)
+
+
+def timed_apply(rig, path):
+    return in_new_process(run_commands, rig.gateway.variables, [("apply", path)])[0]
 
 
 def written(rig, manifest):
@@ -71,6 +77,12 @@ def editors(rig, manifest):
         entry.update(description=f"Look up the stock of branch {number}.", timeout_ms=5000 + number)
         return {"capabilities": [entry]}
 
+    def many_edited():
+        timeout, chosen = 5000 + next(numbers), manifest["capabilities"][-MANY:]
+        for each in chosen:
+            each["timeout_ms"] = timeout
+        return partial(timed_apply, rig, written(rig, {"capabilities": chosen}))
+
     def proposed():
         entry["endpoint_config"]["path"] = f"/0/{{order_id}}/stock-{next(numbers)}"
         owner.post("/v1/admin/apply", json={"capabilities": [entry]}).raise_for_status()
@@ -80,28 +92,29 @@ def editors(rig, manifest):
     return {
         "The admin API": lambda: partial(admin.post, "/v1/admin/apply", json=edited()),
         "Publishing an owner's new path for it": proposed,
-        "`reach apply` of that one": lambda: partial(apply_file, rig, written(rig, edited())),
+        "`reach apply` of that one": lambda: partial(timed_apply, rig, written(rig, edited())),
         "`reach apply` of all, with that one changed": lambda: (
-            edited() and partial(apply_file, rig, written(rig, manifest))
+            edited() and partial(timed_apply, rig, written(rig, manifest))
         ),
+        f"`reach apply` of up to {MANY:,}, all changed": many_edited,
     }
 
 
 def calls_during(rig, per_second, action):
-    """The run, and the seconds that the action took."""
+    """The run, the seconds that the action took, and what it returned."""
 
     def act():
         time.sleep(0.5)
         started = time.perf_counter()
-        action()
+        result = action()
         seconds = time.perf_counter() - started
         time.sleep(AFTERMATH_SECONDS)
-        return seconds
+        return seconds, result
 
     with ThreadPoolExecutor(1) as thread:
         acting = thread.submit(act)
         run = steady(*orders.over_rest(rig.gateway.port, rig.key, TOOL), per_second, 600, until=acting.done)
-        return run, acting.result()
+        return run, *acting.result()
 
 
 def edits(rig, manifest, options):
@@ -118,8 +131,11 @@ def edits(rig, manifest, options):
         raise SystemExit("Not every edit was stored.")
     rows = []
     for way, rounds in measured.items():
-        p50, p99, longest = ([run.percentile_ms(share) for run, _ in rounds] for share in (0.5, 0.99, 1))
-        figures = (median(1000 * seconds for _, seconds in rounds), *map(median, (p50, p99, longest)), max(longest))
-        rows.append((way, *(f"{each:,.0f} ms" for each in figures), sum(len(run.failures) for run, _ in rounds)))
+        p50, p99, longest = ([run.percentile_ms(share) for run, *_ in rounds] for share in (0.5, 0.99, 1))
+        figures = (median(1000 * seconds for _, seconds, _ in rounds), *map(median, (p50, p99, longest)), max(longest))
+        failed = sum(len(run.failures) for run, *_ in rounds)
+        timings = [(result.cpu, result.lock) for *_, result in rounds if isinstance(result, Timing)]
+        command = [f"{1000 * median(each):,.0f} ms" for each in zip(*timings, strict=True)] or ["", ""]
+        rows.append((way, *(f"{each:,.0f} ms" for each in figures), failed, *command))
     head = [f"One of {options.capabilities:,} is edited by", "The edit", "Calls' p50", "p99", "Longest call"]
-    print_table([*head, "Longest in any round", "Failed"], rows)
+    print_table([*head, "Longest in any round", "Failed", "The command's CPU", "Write lock held"], rows)

@@ -1,4 +1,4 @@
-"""API keys. They are long and random, so a fast hash protects them as well as a slow one would."""
+"""Creates, finds and revokes API keys. They are long and random, so a fast hash protects them well enough."""
 
 import hashlib
 import math
@@ -40,7 +40,7 @@ def key_digest(key: str) -> str:
 
 
 def create_key(author: Author, holder: Agent | Person, valid_days: int | None = None, label: str = "") -> str:
-    """The new key. This is the only time it can be seen."""
+    """Create a key and return its secret, which is never shown again."""
     author.require_admin()
     if isinstance(holder, Person) and not holder.is_active:
         raise InvalidInput(Problem("person", f"{holder} is deactivated"))
@@ -51,7 +51,7 @@ def create_key(author: Author, holder: Agent | Person, valid_days: int | None = 
 
 
 def personal_choices(person: Person) -> list[tuple[Agent, EndUser]]:
-    """Only an admin's link says which end user a person is. A like name does not, as people may choose theirs."""
+    """List the agents and end users for which the person may make a key. Only an admin's link to an end user counts."""
     users = EndUser.objects.filter(person=person, person__is_active=True, enabled=True)
     return [
         (agent, user) for agent in Agent.objects.filter(enabled=True) for user in users if agent.allows_key_of(user)
@@ -61,7 +61,7 @@ def personal_choices(person: Person) -> list[tuple[Agent, EndUser]]:
 def create_personal_key(
     author: Author, person: Person, agent: str, user_id: str = "", label: str = "", valid_days: int = PERSONAL_DAYS
 ) -> str:
-    """It calls as the agent, for the person alone. `user_id` is needed only if they are several end users."""
+    """Create a key that calls as the agent, for this person alone. `user_id` chooses among their end users."""
     if not author.on_host and author.person != person:
         raise NotPermitted(Problem("", "a personal key is made by its own person"))
     _check_days(valid_days, MAX_PERSONAL_DAYS)
@@ -93,13 +93,13 @@ def rename_key(author: Author, key: Key, label: str) -> None:
 
 
 def pasted_key(text: str) -> str | None:
-    """The key in the text, whole or not."""
+    """Find a key, or a long part of one, in pasted text."""
     found = _PASTED.search(text)
     return found and f"reach_{found[1] or found[2]}"
 
 
 def find_key(secret: str) -> Key | None:
-    """Also one that has expired or been revoked. Finding it is no use of it."""
+    """Look up a key, even an expired or revoked one, without recording a use."""
     return Key.objects.filter(digest=key_digest(secret)).first()
 
 
@@ -112,7 +112,7 @@ def revoke_key(author: Author, key: Key) -> None:
 
 
 def person_with_key(secret: str) -> Person | None:
-    """Never for a personal key, which a model may hold."""
+    """Return the person whose admin API key this is. A personal key never counts, since a model may hold it."""
     keys = Key.objects.filter(digest=key_digest(secret), revoked_at=None, person__is_active=True, agent=None)
     key = keys.exclude(expires_at__lte=timezone.now()).select_related("person").first()
     if key is None:
@@ -122,7 +122,7 @@ def person_with_key(secret: str) -> Person | None:
 
 
 def note_use(key_id: int) -> None:
-    """Bookkeeping, so it does not move the registry's version."""
+    """Record when a key was last used, at most once a minute, and without moving the registry's version."""
     if time.monotonic() - _noted_at.get(key_id, -math.inf) >= LAST_USE_SECONDS:
         will_block()
         _noted_at[key_id] = time.monotonic()
@@ -153,7 +153,7 @@ def _issue(author: Author, key: Key, valid_days: int | None) -> str:
 
 
 def _document(key: Key) -> dict[str, str]:
-    """Without a personal key's end user, whose id must be erasable, or the name that they gave it."""
+    """Describe a key for the history. A personal key's end user and name are left out, as they must be erasable."""
     expiry = key.expires_at and key.expires_at.isoformat()
     parts: dict[str, object] = {"agent": key.agent, "person": key.person, "expires_at": expiry}
     parts["name"] = None if key.end_user_id else key.label

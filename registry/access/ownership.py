@@ -14,6 +14,7 @@ _OWNER_PERMISSIONS = ["registry.view_service", _MAY_CHANGE]
 
 
 def hand_to_team(service: Service) -> None:
+    """Give the owner's permissions on a service to its present team, and take them from any other."""
     service.group_permissions.filter(permission__codename__in=["view_service", "change_service"]).delete()
     if service.team:
         for permission in _OWNER_PERMISSIONS:
@@ -33,7 +34,7 @@ def owned_services(person: Person) -> QuerySet[Service]:
 
 
 def owned_capabilities(person: Person) -> QuerySet[Capability]:
-    """Those whose routes all lead to the person's services. A workflow has none, and is no owner's."""
+    """Return the capabilities whose routes all lead to the person's services. Workflows have no owner."""
     # A condition on each row, so that one tool is found without reading every route.
     foreign_routes = Route.objects.filter(capability=OuterRef("pk")).exclude(service__in=owned_services(person))
     return Capability.objects.filter(~Exists(foreign_routes), steps__isnull=True)
@@ -48,7 +49,7 @@ def visible_capabilities(person: Person) -> QuerySet[Capability]:
 
 
 def catalogued_capabilities(person: Person) -> QuerySet[Capability]:
-    """The live tools that anyone may find, and those that are listed only for one of the person's teams."""
+    """Return the live tools in the person's catalogue: those open to everyone, and those of their own teams."""
     rows = Capability.objects.filter(state=Capability.State.ACTIVE)
     if sees_everything(person):
         return rows
@@ -61,7 +62,7 @@ def visible_credentials(person: Person) -> QuerySet[Credential]:
 
 
 def history_scope(person: Any) -> Scope | None:
-    """Read once for each loaded person, which means once a request."""
+    """Return the part of the history that the person may read, if any. It is cached on `person` for the request."""
     if sees_everything(person):
         return EVERYTHING
     if Role.OWNER not in roles_of(person):

@@ -1,4 +1,4 @@
-"""Creating people, and changing their roles."""
+"""Creates people, and changes their roles and teams."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -66,13 +66,13 @@ def add_role(author: Author, username: str, role: str, email: str | None = None)
 
 
 def name_in_use(username: str) -> str | None:
-    """The username that differs from this one at most in case. SQLite would compare only ASCII letters that way."""
+    """Find a username that differs from this one at most in case. SQLite would ignore case only for ASCII."""
     wanted, names = username.casefold(), Person.objects.order_by().values_list("username", flat=True)
     return next((name for name in names if name.casefold() == wanted), None)
 
 
 def assigned_roles(person: Person) -> list[str]:
-    """The roles on record, whether or not the person is active."""
+    """List the person's stored roles, whether or not they are active."""
     return sorted(group.name for group in person.groups.all() if group.name in Role.values)
 
 
@@ -85,7 +85,7 @@ def uses_sso(person: Person) -> bool:
 
 
 def password_link(author: Author, person: Person) -> str:
-    """A path at which the person sets a password. It works once, for three days, until a newer one is made."""
+    """Return a path at which the person sets a password. It works once, for three days, or until the next is made."""
     author.require_admin()
     # A password would outlast their removal at the provider.
     if uses_sso(person):

@@ -1,1 +1,1 @@
-"""Turns a stored credential into the login for one attempt: a followed file, a cached token, and what to mask."""
+"""Turns a stored credential into the `Login` that an adapter sends, reading secret files and fetching tokens."""

@@ -14,7 +14,7 @@ SECRET_NAMES = ("secret", "refresh_token", "private_key")
 
 
 def store_secrets(credential: Credential, secrets: Mapping[str, str], addresses: list[str]) -> None:
-    """The row must have been saved, since its id is part of the binding."""
+    """Encrypt and store the secrets. The row must have been saved, since its id is part of the binding."""
     credential.addresses = addresses
     _encrypt(credential, secrets)
     credential.secret_set_at = timezone.now()
@@ -22,12 +22,12 @@ def store_secrets(credential: Credential, secrets: Mapping[str, str], addresses:
 
 
 def read_secret(credential: Credential) -> str:
-    """Raises `DecryptionFailed` if the row was tampered with. Check `is_stale` before sending it anywhere."""
+    """Decrypt the main secret, or raise `DecryptionFailed`. Check `is_stale` before sending it anywhere."""
     return keyring.decrypt(credential.sealed_secret, _binding(credential)).decode()
 
 
 def read_secrets(credential: Credential) -> dict[str, str]:
-    """As `read_secret`, but all that it has, by name."""
+    """Decrypt all of a credential's secrets, by name. See `read_secret`."""
     secrets = {"secret": read_secret(credential)}
     if credential.sealed_extras:
         secrets |= exact_json.loads(keyring.decrypt(credential.sealed_extras, _binding(credential) + "extras"))
@@ -53,7 +53,7 @@ def is_stale(credential: Credential) -> bool:
 
 
 def moved(credential: Credential) -> str:
-    """What has moved, for a credential that is stale."""
+    """Name what has moved for a stale credential: its service, or its token server."""
     own = adapter_class(credential.service.adapter).addresses(credential.service.config)
     has_issuer = current_addresses(credential) != own
     return "its token server" if has_issuer and credential.addresses[: len(own)] == own else credential.service.name
@@ -68,5 +68,5 @@ def _encrypt(credential: Credential, secrets: Mapping[str, str]) -> None:
 
 def _binding(credential: Credential) -> str:
     parts = ["credential", credential.pk, credential.service_id, credential.type, credential.addresses]
-    # A followed file's secret is not stored. An empty one is sealed in its place, to bind the path.
+    # A followed file's secret is not stored. An empty one is encrypted in its place, to bind the path.
     return exact_json.dumps_text([*parts, credential.secret_file] if credential.secret_file else parts)

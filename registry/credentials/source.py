@@ -1,4 +1,4 @@
-"""Where the logins of one credential come from."""
+"""Supplies the current `Login` of one credential, with the secret from its file and its token where it has those."""
 
 import threading
 import time
@@ -24,7 +24,7 @@ FILE_WAIT_SECONDS = 2
 
 
 class Unreadable(Exception):
-    """The message follows the file's name."""
+    """A secret file cannot be used. The message completes a sentence that starts with the file's name."""
 
 
 def read_secret_file(path: str) -> str:
@@ -47,7 +47,7 @@ def read_secret_file(path: str) -> str:
 
 
 class SecretFile:
-    """Opened by its path each time, so a swapped symlink is followed like any other change."""
+    """A secret that is read from a file again and again, by its path, so that a swapped symlink is noticed too."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -58,7 +58,7 @@ class SecretFile:
         self._lock = threading.Lock()
 
     def secret(self, *, fresh: bool = False) -> str:
-        """Empty when there is none to use, and `problem` then says why."""
+        """Return the secret, or "" if there is none to use. `problem` then says why."""
         if fresh or self._lock.locked() or time.monotonic() - self._read_at >= FRESH_SECONDS:
             will_block()
         with self._lock:
@@ -79,7 +79,7 @@ class SecretFile:
 
 @dataclass(frozen=True)
 class Prepared:
-    """A login that can be sent now."""
+    """A `Login` that is ready to send, with its token if it needs one."""
 
     configured: Login
     token: HeldToken | None = None
@@ -90,7 +90,7 @@ class Prepared:
 
 
 class CredentialSource:
-    """Lives for as long as its credential and service stay as they are, through any number of snapshots."""
+    """Supplies one credential's `Login`. It outlives snapshots while the credential and service are unchanged."""
 
     def __init__(self, row: Credential, stored: Login, adapter: Adapter, previous: "CredentialSource | None") -> None:
         self.stored = stored
@@ -110,7 +110,7 @@ class CredentialSource:
         return mine == (row.pk, row.secret_file, row.addresses, stored, adapter)
 
     def configured(self, *, fresh: bool = False) -> Login | None:
-        """The login without any token. None while its file is missing."""
+        """Return the `Login` without a token, or None while its secret file is missing."""
         if self._file is None:
             return self.stored
         if not (secret := self._file.secret(fresh=fresh)):
@@ -126,15 +126,16 @@ class CredentialSource:
         login = self.configured()
         return bool(login and (not (cache := self._tokens(login)) or cache.in_memory()))
 
-    def at_hand(self) -> Prepared | None:
+    def available(self) -> Prepared | None:
+        """Return a `Login` that can be sent without waiting for a file or a token, if there is one."""
         if not (login := self.configured()):
             return None
         if not (cache := self._tokens(login)):
             return Prepared(login)
-        return Prepared(login, token) if (token := cache.at_hand()) else None
+        return Prepared(login, token) if (token := cache.available()) else None
 
     def obtain(self, deadline: Deadline) -> Prepared:
-        """Waits if it must. Raises `NoLogin`."""
+        """Return a `Login` that can be sent, waiting for its file or token if need be. Raises `NoLogin`."""
         while not (login := self.configured()):
             assert self._file
             if deadline.passed() or self._file.unreadable_seconds() > FILE_WAIT_SECONDS:
@@ -144,12 +145,12 @@ class CredentialSource:
         return Prepared(login, cache.obtain(deadline) if cache else None)
 
     def discard(self, prepared: Prepared) -> None:
-        """The service did not accept this login's token."""
+        """Stop using a token that the service has refused."""
         if prepared.token and self._cache:
             self._cache.discard(prepared.token)
 
     def may_have_fingerprint(self, fingerprint: str) -> bool:
-        """Whether a stored token with it is this login's. While its file is missing, that cannot be ruled out."""
+        """Whether a token with this fingerprint can be for the present secrets. True while their file is missing."""
         login = self.configured()
         return login is None or self._store(login).fingerprint == fingerprint
 

@@ -1,4 +1,4 @@
-"""The row through which all processes share a token, and take turns to renew it."""
+"""Stores a credential's token in a row that all processes share. A lease on the row lets one of them renew it."""
 
 import time
 from dataclasses import asdict, dataclass, field, replace
@@ -58,7 +58,7 @@ class HeldToken:
 
 @dataclass(frozen=True, repr=False)
 class TokenState:
-    """What the row held when it was read."""
+    """The contents of the token's row at the time it was read."""
 
     revision: int
     refresh_token: str
@@ -83,6 +83,7 @@ class TokenStore:
         self._key = {"credential_id": credential_id, "slot": slot}
 
     def read(self) -> TokenState:
+        """Read the row. A token that was issued for other secrets or settings is ignored."""
         row = StoredToken.objects.filter(**self._key).first()
         if row is None:
             return TokenState(0, self._first_refresh_token)
@@ -110,14 +111,14 @@ class TokenStore:
         return replace(state, revision=state.revision + 1) if won else None
 
     def save_token(self, claimed: TokenState, token: HeldToken, refresh_token: str) -> None:
-        """Even if the lease has lapsed, since this may be the only refresh token that still works."""
+        """Store a new token, even if the lease has lapsed, since its refresh token may be the only one that works."""
         former = claimed.token.value if claimed.token else ""
         columns = self._columns(token, former, refresh_token or claimed.refresh_token)
         with transaction.atomic():
             StoredToken.objects.filter(**self._key).update(**columns, failures=0, error="", retry_at=None)
 
     def save_failure(self, claimed: TokenState, error: NoToken) -> NoToken:
-        """Returns the error as callers should see it."""
+        """Record a failed renewal and when to try again. Returns the error that callers should see."""
         backoff = min(FIRST_PAUSE * 2 ** min(claimed.failures, 10), LONGEST_PAUSE)
         pause = timedelta(seconds=max(backoff, min(error.retry_after or 0, LONGEST_ASKED_PAUSE)))
         revoked = isinstance(error, GrantRevoked)
@@ -149,7 +150,7 @@ class TokenStore:
 
 
 def failure_alert(row: StoredToken) -> Alert | None:
-    """For a row with an error. None while that may still pass."""
+    """Build the alert for a row with an error, or return None while the error may still pass."""
     credential = row.credential
     # A new secret that fails too is a new alert.
     about = {"key": row.fingerprint, "service": credential.service.name, "subject": credential.name}
@@ -170,6 +171,7 @@ def prune_tokens() -> None:
 
 
 def _standing_error(row: StoredToken) -> NoToken | None:
+    """Return the row's error for as long as the token server must not be asked again."""
     if not row.error:
         return None
     if row.retry_at is None:

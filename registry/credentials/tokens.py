@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # How soon a process notices that another has renewed the token, which may have killed the old one.
-LOOK_SECONDS = 1
+READ_SECONDS = 1
 POLL_SECONDS = 0.05
 REASON_LENGTH = 300
 # The lease lasts this much longer than the request, for storing its outcome.
@@ -42,6 +42,8 @@ _THREAD_NAME = "token-renewal"
 
 
 class RecentSecrets:
+    """A credential's latest secrets and tokens, kept so that an echo of one that was just replaced is masked."""
+
     def __init__(self) -> None:
         self._generations: deque[frozenset[str]] = deque(maxlen=GENERATIONS)
         self._scrubber: Scrubber | None = None
@@ -74,25 +76,25 @@ class TokenCache:
         self._recent = recent
         self._token: HeldToken | None = None
         self._refused: deque[str] = deque(maxlen=16)
-        self._looked_at = float("-inf")
+        self._read_at = float("-inf")
         self._renewal: Future[HeldToken | NoToken] | None = None
         self._lock = threading.Lock()
 
     def in_memory(self) -> HeldToken | None:
         return self._if_usable(self._token)
 
-    def at_hand(self) -> HeldToken | None:
-        """A token that can be used without waiting. One near its end is renewed in the background."""
-        if time.monotonic() - self._looked_at >= LOOK_SECONDS:
+    def available(self) -> HeldToken | None:
+        """Return a token that can be used without waiting, if any. One near its expiry is renewed in the background."""
+        if time.monotonic() - self._read_at >= READ_SECONDS:
             will_block()
-            self._looked_at = time.monotonic()
-            state = self._look()
+            self._read_at = time.monotonic()
+            state = self._read_store()
             if (token := self.in_memory()) and token.due and not (state.leased or state.error):
                 self._join_renewal()
         return self.in_memory()
 
     def obtain(self, deadline: Deadline) -> HeldToken:
-        """Raises `NoToken`."""
+        """Return a usable token, waiting for a renewal if need be. Raises `NoToken`."""
         release_connection()
         while not deadline.passed():
             if token := self.in_memory():
@@ -112,13 +114,13 @@ class TokenCache:
     def _if_usable(self, token: HeldToken | None) -> HeldToken | None:
         return token if token and not token.expired and token.id not in self._refused else None
 
-    def _look(self) -> TokenState:
+    def _read_store(self) -> TokenState:
         state = self._store.read()
         if state.token:
-            self._hold(state.token, state.former, state.refresh_token)
+            self._keep(state.token, state.former, state.refresh_token)
         return state
 
-    def _hold(self, token: HeldToken, *related: str) -> None:
+    def _keep(self, token: HeldToken, *related: str) -> None:
         self._recent.remember([*self._adapter.secrets_on_the_wire(self.login), token.value, *related])
         self._token = token
 
@@ -143,8 +145,9 @@ class TokenCache:
             release_connection()
 
     def _renew(self) -> HeldToken | NoToken:
+        """Take the lease and fetch a token, or wait for the process that holds the lease to store one."""
         while True:
-            state = self._look()
+            state = self._read_store()
             token = self._if_usable(state.token)
             if token and not token.due:
                 return token
@@ -168,12 +171,12 @@ class TokenCache:
             return _write_with_retries(partial(self._store.save_failure, claimed, error))
         token = HeldToken.of(issued)
         _write_with_retries(partial(self._store.save_token, claimed, token, issued.refresh_token))
-        self._hold(token, former, issued.refresh_token or claimed.refresh_token)
+        self._keep(token, former, issued.refresh_token or claimed.refresh_token)
         return token
 
 
 def finish_renewals() -> None:
-    """For a process that is stopping. A refresh that is cut short can cost the whole grant."""
+    """Wait for running renewals before the process stops. A refresh that is cut short can cost the whole grant."""
     for thread in threading.enumerate():
         if thread.name == _THREAD_NAME and thread.is_alive():
             thread.join()

@@ -25,12 +25,14 @@ MAX_LENGTH = 64
 
 
 class WorkingEntries:
+    """The registry as an author works on it: for an owner, the live entries with their open proposals applied."""
+
     def __init__(self, author: Author) -> None:
         self.scope = Scope(author.person) if author.person and not author.is_admin else None
         self.waiting = self.scope.waiting if self.scope else {}
 
     def entries(self, kind: Kind[Any], names: Iterable[str]) -> dict[str, Document]:
-        """A write replaces the pending proposal of its name, so it has to start from that."""
+        """Return the entries by name. A write replaces the open proposal of its name, so it has to start from these."""
         keys = [(kind.section, name) for name in names]
         rows, found = entries.live_rows(keys), {}
         for key in keys:
@@ -53,6 +55,8 @@ class Standing(StrEnum):
 
 @dataclass(frozen=True)
 class Candidate:
+    """What importing one operation would do."""
+
     # Such as `GET /orders/{id}`. Operations are chosen by it.
     key: str
     standing: Standing
@@ -71,6 +75,8 @@ class Candidate:
 
 
 class Planner:
+    """Makes the candidates of one import, giving each new operation a free name."""
+
     def __init__(
         self, working: WorkingEntries, service: str, form: Format, description: Description, address: str
     ) -> None:
@@ -82,16 +88,16 @@ class Planner:
         self._wanted = wanted_names(description.operations)
         in_service = set(Route.objects.filter(service__name=service).values_list("capability__name", flat=True))
         live = set(Capability.objects.values_list("name", flat=True))
-        asked = dict(open_proposals().filter(section=CAPABILITIES.section).values_list("name", "services"))
-        in_service |= {name for name, services in asked.items() if service in services}
+        proposed = dict(open_proposals().filter(section=CAPABILITIES.section).values_list("name", "services"))
+        in_service |= {name for name, services in proposed.items() if service in services}
         self._current = working.entries(CAPABILITIES, in_service)
         # A name that has since passed to another service's capability is no longer ours.
-        elsewhere = (live | asked.keys()) - in_service
+        elsewhere = (live | proposed.keys()) - in_service
         records = ImportedOperation.objects.filter(service=service).select_related("proposal")
         self._records = [record for record in records if record.capability not in elsewhere]
         self._matched = matched_records(description, self._records)
         self._recorded = {record.capability for record in self._records}
-        self._taken = {*live, *asked, *(record.capability for record in self._matched.values())}
+        self._taken = {*live, *proposed, *(record.capability for record in self._matched.values())}
 
     def candidate(self, operation: Operation) -> Candidate:
         record = self._matched.get(operation.key)
@@ -119,6 +125,7 @@ class Planner:
         return replace(found, standing=standing, entry=entry, current=current, conflicts=conflicts, base=base)
 
     def gone(self) -> list[Candidate]:
+        """List the capabilities whose operation is no longer in this description."""
         still_there = {record.pk for record in self._matched.values()}
         return [
             Candidate(record.key, Standing.GONE, record.capability)
@@ -133,13 +140,13 @@ class Planner:
 
     def _name(self, operation: Operation, draft: Document) -> str:
         choices = alternatives(self._wanted[operation.key], self._service)
-        name = next(name for name in choices if name not in self._taken or self._is_twin(name, draft))
+        name = next(name for name in choices if name not in self._taken or self._is_same_operation(name, draft))
         self._taken.add(name)
         self._recorded.add(name)
         return name
 
-    def _is_twin(self, name: str, draft: Document) -> bool:
-        """The same operation, registered another way, as by applying an export to a new store."""
+    def _is_same_operation(self, name: str, draft: Document) -> bool:
+        """Whether this capability is the same operation, registered another way, as by applying an export."""
         route = self._current.get(name, {}).get("endpoint_config")
         if name in self._recorded or not isinstance(route, dict):
             return False
@@ -148,21 +155,18 @@ class Planner:
 
 
 def matched_records(description: Description, records: list[ImportedOperation]) -> dict[str, ImportedOperation]:
-    """By operation key. One whose path has changed is followed within its own description, if that is unambiguous."""
+    """Find each operation's record from earlier imports, by key. A changed path is followed if that is unambiguous."""
     keys = {operation.key for operation in description.operations}
     matched = {record.key: record for record in records if record.key in keys}
-    strays = [record for record in records if record.key not in keys and record.source == description.title]
-    newcomers = [operation for operation in description.operations if operation.key not in matched]
-    old, new = Counter(record.alias for record in strays), Counter(operation.alias for operation in newcomers)
-    moved = {record.alias: record for record in strays if old[record.alias] == new[record.alias] == 1}
-    return matched | {operation.key: moved[operation.alias] for operation in newcomers if operation.alias in moved}
+    unmatched = [record for record in records if record.key not in keys and record.source == description.title]
+    added = [operation for operation in description.operations if operation.key not in matched]
+    old, new = Counter(record.alias for record in unmatched), Counter(operation.alias for operation in added)
+    moved = {record.alias: record for record in unmatched if old[record.alias] == new[record.alias] == 1}
+    return matched | {operation.key: moved[operation.alias] for operation in added if operation.alias in moved}
 
 
 def base_of(record: ImportedOperation, working: WorkingEntries) -> Document | None:
-    """A proposed draft counts once it is published, and until then for those who build on it.
-
-    If it is declined or withdrawn, its changes are offered again.
-    """
+    """Return the draft to merge against: a proposed one if it is published or the author's own, else the older one."""
     proposal = record.proposal
     stands = proposal and (
         proposal.status == Proposal.Status.PUBLISHED
@@ -172,7 +176,7 @@ def base_of(record: ImportedOperation, working: WorkingEntries) -> Document | No
 
 
 def wanted_names(operations: list[Operation]) -> dict[str, str]:
-    """By key. Operations that want the same name all get a suffix, so that none has it by luck."""
+    """Choose a name for each operation, by key. All that want the same name get a suffix, so order does not matter."""
     names = {operation.key: _own_name(operation) for operation in operations}
     uses = Counter(names.values())
     return {key: _fitted(name) if uses[name] == 1 else _suffixed(name, key) for key, name in names.items()}

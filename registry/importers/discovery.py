@@ -51,7 +51,7 @@ MAX_EVIDENCE_LENGTH = 300
 
 
 def fetch(author: Author, url: str, service: str) -> Source:
-    """No credential is sent. At the service's own address, its private CA, proxy and jump host apply."""
+    """Download a description with no credential. At the service's own address, its CA, proxy and jump host apply."""
     deadline = Deadline.after(FETCH_SECONDS)
     data = _download(author, url, service, deadline)
     return Source(data, _without_query(url), fetched=True, part=partial(_part, author, url, service, deadline))
@@ -103,7 +103,7 @@ def _config_at(origin: Origin, service: str) -> dict[str, str]:
 
 
 def _jump_host(author: Author, service: str) -> JumpHost:
-    """From here, the same address may be quite another server."""
+    """Return the service's jump host. Only admins may use it, as an address may mean another server from there."""
     entry = current_snapshot().services.get(service)
     if not (author.is_admin and entry and (jump := jump_host_of(entry.adapter))):
         cause = "is behind the service's jump host, which only an admin may fetch through; upload the file instead"
@@ -124,7 +124,7 @@ def _hint(status: int) -> str:
 
 
 def discover(author: Author, name: str, present: Document | None, adapter: str, url: str) -> tuple[Format, Description]:
-    """A published service is asked with its credential. Another `url` gets none, and only an admin may name one."""
+    """Ask a service to describe itself, with its credential. Only an admin may name another `url`, which gets none."""
     adapter = adapter or (present["adapter"] if present else "")
     if adapter not in discoverable_adapters():
         cause = f"the {printable(adapter)} adapter cannot ask a service" if adapter else f"there is no service {name}"
@@ -157,6 +157,7 @@ def discover(author: Author, name: str, present: Document | None, adapter: str, 
 
 
 def _unregistered(found: Format, present: Document | None, url: str) -> Adapter:
+    """Build an adapter for an address that no stored service has."""
     if not url:
         raise InvalidInput(Problem("base_url", "is required to ask a new service (--base-url)"))
     kind = adapter_class(found.adapter)
@@ -168,7 +169,7 @@ def _unregistered(found: Format, present: Document | None, url: str) -> Adapter:
 
 
 def _credential(service: ServiceEntry) -> CredentialEntry | None:
-    """The weakest shared one. A credential that is mapped to someone is used for their calls alone."""
+    """Choose the least powerful shared credential. One that is mapped to someone is used for their calls alone."""
     shared = service.credentials if service.credentials_by == Service.CredentialsBy.SHARED else []
     credential = min(shared, key=lambda each: each.access != Credential.Access.READ, default=None)
     if credential and credential.problem:
@@ -177,6 +178,8 @@ def _credential(service: ServiceEntry) -> CredentialEntry | None:
 
 
 def _discover_masked(found: Format, service: ServiceEntry, credential: CredentialEntry | None) -> Description:
+    """Ask a registered service, and mask its secrets in whatever it answers."""
+
     def masked(value: Any) -> Any:
         return service.scrub(service.scrub_recent(value, credential))
 
@@ -197,6 +200,7 @@ def _discover_masked(found: Format, service: ServiceEntry, credential: Credentia
 def _request_description(
     found: Format, adapter: Adapter, credential: CredentialEntry | None, renew: bool = True
 ) -> Description:
+    """Make the request, and once more with a new token if the service refuses the old one."""
     deadline, source = Deadline.after(FETCH_SECONDS), credential.source if credential else None
     prepared = source.obtain(deadline) if source else None
     release_connection()

@@ -2,12 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from reach_base.exact_json import same
 from reach_base.problems import Problem, join_path, printable
-from reach_base.schemas import Schema
 from registry.adapters import adapter_class
 from registry.changes import changed_fields
 from registry.importers.formats import FORMATS, Format
@@ -15,6 +13,7 @@ from registry.importers.operations import Operation
 from registry.importers.prose import MAX_DESCRIPTION_LENGTH, one_line
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.capabilities import endpoint_problems
 
 CAPABILITIES = KINDS["capabilities"]
 MAX_TAGS = 10
@@ -27,7 +26,7 @@ _ABSENT = object()
 
 
 def draft_of(operation: Operation, service: str, adapter: str) -> Document:
-    """The fields that a description decides. All others belong to the owner."""
+    """Build the fields of an entry that a description decides. All others belong to the owner."""
     request = {"method": operation.method, "path": operation.path} if FORMATS[adapter].has_paths else {}
     endpoint = request | operation.endpoint
     tags = dict.fromkeys(one_line(tag)[:MAX_TAG_LENGTH] for tag in operation.tags)
@@ -41,18 +40,13 @@ def draft_of(operation: Operation, service: str, adapter: str) -> Document:
 
 
 def entry_problem(entry: Document, adapter: str) -> Problem | None:
-    """The checks of the real write that need no database. Of several routes, that write checks each."""
+    """Return the first problem that saving the entry would have, as far as can be told without the database."""
     problems = CAPABILITIES.problems(entry)
     if not problems and isinstance(route := entry["endpoint_config"], dict):
-        kind = adapter_class(adapter)
-        endpoint = {name: value for name, value in route.items() if name in kind.endpoint_schema["properties"]}
-        problems = _endpoint(adapter).problems(endpoint) or list(kind.check_endpoint(endpoint, entry["input_schema"]))
+        fields = adapter_class(adapter).endpoint_schema["properties"]
+        endpoint = {name: value for name, value in route.items() if name in fields}
+        problems = endpoint_problems(adapter, endpoint, entry["input_schema"])
     return next(iter(problems), None)
-
-
-@cache
-def _endpoint(adapter: str) -> Schema:
-    return Schema(adapter_class(adapter).endpoint_schema)
 
 
 def _stand_in_description(operation: Operation, adapter: str) -> str:
@@ -70,7 +64,7 @@ class Conflict:
 
 
 def merge(base: Document | None, current: Document, draft: Document, form: Format) -> tuple[Document, list[Conflict]]:
-    """The entry to save. Without a base nothing is known to be unedited, so every difference is a conflict."""
+    """Merge the source's changes since `base` into the current entry. With no base, every difference is a conflict."""
     current = _with_source_fields(current, draft, form)
     ours = {name: current[name] for name in draft}
     if base is None:
@@ -94,6 +88,7 @@ def merge(base: Document | None, current: Document, draft: Document, form: Forma
 
 
 def _with_source_fields(entry: Document, draft: Document, form: Format) -> Document:
+    """Copy in the fields that always follow the source, for each route that is the draft's operation."""
     source, routes = draft["endpoint_config"], entry["endpoint_config"]
     followed = {name: source[name] for name in form.source_fields if name in source}
 
@@ -105,6 +100,7 @@ def _with_source_fields(entry: Document, draft: Document, form: Format) -> Docum
 
 
 def _merged(base: Any, ours: Any, theirs: Any, path: str, conflicts: list[Conflict]) -> Any:
+    """Merge one value three ways. Where both sides have changed it, keep ours and add to `conflicts`."""
     if _equal(base, theirs) or _equal(ours, theirs):
         return ours
     if _equal(base, ours):
@@ -136,6 +132,7 @@ def _conflicts(ours: Document, theirs: Document, path: str = "") -> list[Conflic
 
 
 def _consistent_request(merged: Document, current: Document, draft: Document, form: Format) -> Document:
+    """Return the endpoint and action, corrected where a field-by-field merge would have left them wrong."""
     route, before = merged["endpoint_config"], current["endpoint_config"]
     if not isinstance(route, dict):
         return {}

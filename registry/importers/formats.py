@@ -61,7 +61,7 @@ class Format:
         return False
 
     def read(self, source: Source, config: Config) -> Description:
-        """`config` is that of the service as it is now, and empty for a new one."""
+        """Read a file. `config` is that of the service as it is now, and empty for a new one."""
         raise NotImplementedError
 
     def discover(self, adapter: Adapter, login: Login | None, deadline: Deadline) -> Description:
@@ -230,7 +230,7 @@ def discovery_hint() -> str:
 
 
 def read_description(source: Source, service: Document | None) -> tuple[Format, Description]:
-    """`service` is the entry of the service that it is for, if that exists."""
+    """Recognise a source's format and read it. `service` is the entry of the service that it is for, if that exists."""
     with problems_under(source.name):
         found = _format_of(source)
     require_adapter(found.adapter, service)
@@ -239,7 +239,7 @@ def read_description(source: Source, service: Document | None) -> tuple[Format, 
 
 
 def number_duplicates(description: Description) -> Description:
-    """With a key of its own for each operation."""
+    """Number the operations that share a key, so that each has its own. Refuses a description that has none."""
     if not description.operations:
         raise invalid("describes no operations")
     seen: Counter[str] = Counter()
@@ -279,5 +279,5 @@ def require_adapter(adapter: str, service: Document | None) -> None:
 
 
 def address_in(adapter: str, config: Config) -> str:
-    """Empty for a service without a URL, such as a program on the host."""
+    """Return the URL in a service's config, or "" if it has none, as for a program on the host."""
     return config.get(FORMATS[adapter].address_field, "") if adapter in FORMATS else ""

@@ -89,6 +89,7 @@ def _check_unchanged(author: Author, preview: Preview, chosen: list[Candidate]) 
 
 
 def _record(preview: Preview, chosen: list[Candidate], working: WorkingEntries) -> None:
+    """Remember which capability each operation became, and its draft, for the next import to merge against."""
     earlier = dict(
         ImportedOperation.objects.filter(service=preview.service, proposal__in=open_proposals()).values_list(
             "capability", "base"
@@ -116,7 +117,7 @@ def _record(preview: Preview, chosen: list[Candidate], working: WorkingEntries) 
 
 
 def service_entry(present: Document | None, wanted: Document, base_url: str) -> Document | None:
-    """What to write so that the service exists at this address with the wanted config, if anything."""
+    """Return the entry that gives the service this address and config, or None if it has them already."""
     address = {FORMATS[wanted["adapter"]].address_field: base_url}
     if present:
         moved = base_url.rstrip("/") != base_url_of(present).rstrip("/")

@@ -1,4 +1,4 @@
-"""What every reader makes of a description: operations, with their arguments and the place of each."""
+"""The common form that every reader gives a description: operations with their arguments, and helpers to read one."""
 
 import re
 from collections.abc import Iterator
@@ -64,18 +64,19 @@ class Operation:
 
     @property
     def alias(self) -> str:
-        """What it is still known by after its key has changed."""
+        """A second identifier, by which the operation is recognised after its key has changed."""
         shape = re.sub(r"\{[^{}]*\}", "{}", self.path)
         alias = self.identifier if self.identifier and not self.variant else f"{self.method} {shape}"
         return printable(alias, MAX_KEY_LENGTH)
 
     def leave_out(self, name: str, reason: str, *, required: bool) -> None:
+        """Note that a parameter is not imported. If it is required, the whole operation is unusable."""
         if required:
             raise Unusable(f"needs '{printable(name)}', which {reason}")
         self.notes.append(f"'{printable(name)}' is left out, as it {reason}")
 
     def takes(self, name: str, place: str, *, required: bool, credential: bool = False) -> bool:
-        """Whether a parameter is the caller's to give."""
+        """Whether callers may set this parameter. If not, it is left out with a note."""
         if credential or is_credential(name, place):
             self.leave_out(name, "belongs to the credential", required=False)
         elif place == "cookie":
@@ -91,7 +92,7 @@ class Operation:
         return False
 
     def set_arguments(self, arguments: list[Argument]) -> None:
-        """Gives each a name of its own, and maps those that would not reach their place by default."""
+        """Build the input schema, with a unique name for each argument, and `params` for those that need it."""
         unmapped = Endpoint({"method": self.method, "path": self.path})
         properties: Document = {}
         required, params = [], {}
@@ -163,12 +164,12 @@ def as_list(value: Any) -> list[Any]:
 
 
 def as_flag(value: Any, default: bool = False) -> bool:
-    """YAML's `yes` and `no` arrive as text, as does a quoted "true"."""
+    """Read a boolean. YAML's `yes` and `no` arrive as text, as does a quoted "true"."""
     return default if value is None else as_text(value).lower() in ("true", "yes", "on")
 
 
 def as_text(value: Any) -> str:
-    """Unquoted YAML turns a name such as 200 into a number."""
+    """Read a scalar as text, since unquoted YAML turns a name such as 200 into a number. Anything else gives ""."""
     return "" if value is None or isinstance(value, dict | list) else scalar_text(value)
 
 

@@ -56,10 +56,10 @@ def preview(
     adapter: str = "",
     track: Tracker = iter,
 ) -> Preview:
-    """`source` is a file's content or a URL. Without one the service is asked, as it is when the URL is its own
-    or an `adapter` is named. `track` may wrap the operations to show progress.
+    """Read a description and work out what importing it would do. Raises `InvalidInput` if it cannot be read.
 
-    Raises `InvalidInput` if the description cannot be read at all.
+    `source` is a file's content or a URL. The service is asked if there is none, if the URL is the service's own,
+    or if an `adapter` is named. `track` may wrap the operations to show progress.
     """
     working = WorkingEntries(author)
     existing = existing_service(working, service)
@@ -118,7 +118,7 @@ def config_digest(service: Document | None) -> str:
 
 
 def suggested_base_url(description: Description, source: Source, adapter: str) -> str:
-    """Empty unless it is a whole address that may be used."""
+    """Return the description's own address, or "" unless that is complete and may be used."""
     try:
         url = urljoin(source.name if source.fetched else "https:", description.base_url or "/")
     except ValueError:
@@ -130,7 +130,7 @@ def suggested_base_url(description: Description, source: Source, adapter: str) -
 
 
 def completed_base_url(given: str, description: Description) -> str:
-    """A description that names only a path, such as /api/v2, is completed by an address without one."""
+    """Check the given address. If it has no path and the description names only one, such as /api/v2, join the two."""
     if problem := url_problem(given):
         raise InvalidInput(Problem("base_url", problem))
     only_a_path = description.base_url.startswith("/") and not description.base_url.startswith("//")

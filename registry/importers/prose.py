@@ -1,4 +1,4 @@
-"""Cuts Markdown or HTML documentation down to a sentence or two of plain text."""
+"""Shortens Markdown or HTML documentation to a sentence or two of plain text."""
 
 import re
 import unicodedata

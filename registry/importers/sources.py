@@ -46,12 +46,12 @@ class Source:
 
     @property
     def document(self) -> Document:
-        """Empty unless it is a JSON or YAML object."""
+        """The parsed content, which is empty unless it is a JSON or YAML object."""
         return as_mapping(self._parsed)
 
     @property
     def finding(self) -> Problem:
-        """What to say of a file that no format recognises."""
+        """The problem to report if no format recognises the file."""
         if isinstance(self._parsed, InvalidInput):
             return self._parsed.problems[0]
         what = next((what for name, what in _TELLING_FIELDS.items() if name in self.document), None)
@@ -78,7 +78,7 @@ def _content(path: Path) -> bytes:
 
 
 def _file_beside(path: Path, location: str) -> bytes:
-    """The file may be a stranger's, so it can name nothing outside its own folder."""
+    """Read a file that the description refers to. It may be a stranger's, so nothing outside its folder is read."""
     folder = path.parent.resolve()
     named = (folder / unquote(location).replace("\x00", "")).resolve()
     if re.match(r"\w+:", location) or not named.is_relative_to(folder):

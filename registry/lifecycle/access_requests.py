@@ -31,7 +31,7 @@ def pending_requests() -> QuerySet[AccessRequest]:
 
 
 def ask_for_access(person: Person, tool: str, agent: str, purpose: str) -> AccessRequest:
-    """Asking again for what is pending returns that request. `agent` is not looked up, as that would reveal names."""
+    """Store a request, or return the same pending one. `agent` is not looked up, as that would reveal names."""
     agent, purpose = " ".join(agent.split()), purpose.strip()
     raise_if_any(value_problems({"agent": agent, "purpose": purpose}))
     raise_if_any(
@@ -58,7 +58,7 @@ def ask_for_access(person: Person, tool: str, agent: str, purpose: str) -> Acces
 
 
 def grant_request(author: Author, request_id: int, agent: str, seen_version: int) -> Outcome:
-    """`seen_version` is that of the tool as the admin was shown it."""
+    """Grant the tool to `agent`. Refused if the tool is no longer at `seen_version`, which the admin was shown."""
     author.require_admin()
     if not agent:
         raise InvalidInput(Problem("agent", _("Choose the agent.")))
@@ -110,7 +110,7 @@ def _subject(request: AccessRequest) -> str:
 
 
 def announce_request(request: AccessRequest) -> None:
-    """The member's own words stay out too."""
+    """Notify the admins of a request, leaving out the member's own words."""
     facts = (("Asked by", request.person.username), ("What", f"access to {request.capability}"))
     services = set(request.capability.routes.values_list("service__name", flat=True))
     notify_admins(facts, {"proposals": [], "access_requests": [request.pk]}, services)

@@ -29,12 +29,12 @@ Lock = Callable[[], AbstractContextManager[None]]
 
 
 def save_draft(author: Author, items: Sequence[Item], lock: Lock = changing_registry) -> Outcome:
-    """Keep the entries where only their team sees them. One that was in review is taken out."""
+    """Save the entries as drafts, which only their team sees. One that was in review is taken out."""
     return apply_changes(author, items, intent=Intent.DRAFT, lock=lock)
 
 
 def save(author: Author, items: Sequence[Item], lock: Lock = changing_registry) -> Outcome:
-    """As `save_draft`, but what is in review stays there."""
+    """Save the entries at the stage where they are. New ones become drafts."""
     return apply_changes(author, items, intent=Intent.SAVE, lock=lock)
 
 
@@ -49,14 +49,14 @@ def send_saved(author: Author, ids: Collection[int]) -> Outcome:
     with changing_proposals():
         proposals = entries.by_key(select_proposals(_own(author).filter(status__in=Proposal.OPEN), ids))
         raise_if_any(problem for each in proposals.values() for problem in blocking_problems(each))
-        rows, items, doomed = entries.live_rows(proposals), [], []
+        rows, items, deletions = entries.live_rows(proposals), [], []
         for key, proposal in proposals.items():
             kind = KINDS[proposal.section]
             if entry := entries.merged_entry(proposal, entries.entry_of(kind, rows.get(key))):
                 items.append(Item(kind, entries.activated(entry), f"{proposal}: "))
             else:
-                doomed.append(rows[key])
-        return apply_changes(author, items, delete=doomed, intent=Intent.SEND)
+                deletions.append(rows[key])
+        return apply_changes(author, items, delete=deletions, intent=Intent.SEND)
 
 
 def withdraw(author: Author, ids: Collection[int]) -> list[Proposal]:
@@ -95,7 +95,7 @@ def restore(author: Author, proposal_id: int) -> Outcome:
 
 
 def can_restore(proposal: Proposal) -> bool:
-    """A credential cannot be, as its secret went when it ended."""
+    """Whether an ended proposal can become a draft again. A credential's cannot, as its secret was removed."""
     ended = proposal.status in (Proposal.Status.WITHDRAWN, Proposal.Status.DECLINED)
     return ended and proposal.document is not None and proposal.section != "credentials"
 
@@ -119,18 +119,18 @@ def reword(author: Author, kind: Kind[Any], row: Any, change: Callable[[Document
 
 
 def blocking_problems(proposal: Proposal) -> list[Problem]:
-    """Saving a blocked proposal overrides someone's edit, so only a form that shows it may do that."""
+    """Say why a proposal is blocked. Saving it would override someone's edit, so only a form that shows that may."""
     return [Problem(str(proposal), text) for text in why_blocked(proposal.blocked_fields)]
 
 
 @contextmanager
 def changing_proposals() -> Iterator[None]:
-    """The registry's lock, for a step that itself changes only proposals, so that no process need reload anything."""
+    """Take the registry's lock for a step that changes only proposals, so that no process need reload anything."""
     with changing_registry():
         yield
         note_capability_edit()
 
 
 def _own(author: Author) -> QuerySet[Proposal]:
-    """An admin has none, even in a team: what an admin sends takes effect unreviewed."""
+    """Return the author's own proposals. An admin has none, even in a team, since admins need no review."""
     return own_proposals(author.person) if author.person and not author.is_admin else Proposal.objects.none()

@@ -1,4 +1,4 @@
-"""One edit made to many tools, such as those that an import has left."""
+"""Makes one edit to many tools, such as the drafts from an import."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class Tally:
 
 
 def edit_tools(author: Author, names: Sequence[str], fields: Fields, send: bool = False) -> Tally:
-    """An admin's edit takes effect. An owner's joins the tool's draft or proposal, or else goes for review.
+    """Set fields on tools. An admin's edit takes effect; an owner's joins the open proposal, or goes for review.
 
     With `send`, an owner's drafts go for review too.
     """
@@ -47,13 +47,13 @@ def send_proposals(author: Author, ids: Sequence[int]) -> Tally:
 
 
 def amend_proposals(author: Author, names: Sequence[str], fields: Fields) -> Tally:
-    """An admin's edit of tools that are in review, and stay there."""
+    """Set fields, as an admin, on tools that are in review. They stay in review."""
     author.require_admin()
     return _in_batches(partial(_amend, author, fields), names)
 
 
 def _in_batches(step: Callable[[Sequence[T]], Outcome], chosen: Sequence[T]) -> Tally:
-    """A transaction a batch, since on SQLite calls wait for each. A refused one is halved to find the cause."""
+    """Run `step` in short transactions, since calls wait for each. A refused batch is halved to find the cause."""
     tally, queue = Tally(), list(entries.batches(chosen))[::-1]
     while queue:
         batch = queue.pop()
@@ -113,11 +113,11 @@ def _amend(author: Author, fields: Fields, names: Sequence[str]) -> Outcome:
                 record_change(author.name, f"proposal for {proposal}", {"entry": before}, {"entry": after})
                 outcome.proposals.append(Proposed(_KIND.label, proposal.name, live, after, proposal.pk, [], True))
         wanted = {key: proposal.document for key, proposal in chosen.items() if proposal.document}
-        beneath = entries.dependencies(dict(wanted), entries.by_key(entries.pending()))
-        items, doomed = writes_to_publish([*beneath, *(chosen[key] for key in wanted)])
+        needed = entries.dependencies(dict(wanted), entries.by_key(entries.pending()))
+        items, deletions = writes_to_publish([*needed, *(chosen[key] for key in wanted)])
         check_items(items)
         with transaction.atomic():
-            Writer(WriteContext(author), items).write(doomed)
+            Writer(WriteContext(author), items).write(deletions)
             transaction.set_rollback(True)
     return outcome
 

@@ -1,4 +1,4 @@
-"""The ways in which a proposed capability could get past a safeguard."""
+"""Finds the ways in which a proposed capability could get past a safeguard, for its reviewer to see."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -37,21 +37,22 @@ class Concern:
 
 
 class ConcernFinder:
-    """Judges any number of proposals by the rules, denials and approvals in force."""
+    """Checks any number of proposals against the present rules, denials and approval settings."""
 
-    def __init__(self, in_force: SafeguardIndex, services: Mapping[str, Service]) -> None:
-        self._in_force, self._services, self._rules = in_force, services, in_force.rules
+    def __init__(self, index: SafeguardIndex, services: Mapping[str, Service]) -> None:
+        self._index, self._services, self._rules = index, services, index.rules
 
     def concerns(self, row: Capability | None, new: CapabilityEntry | None, document: Document) -> Iterator[Concern]:
+        """Yield concerns about changing `row` into `new`. `row` is None for a new tool, and `new` for a deletion."""
         if new is None:
             yield Concern(_("Its grants, denials and approval settings would not apply to a new one of its name."))
             return
         live = _live_entry(row)
         changed = set(differing_fields(live, document))
         if changed & _REQUEST_FIELDS:
-            yield from self._disguises(new)
+            yield from self._hidden_writes(new)
         if changed & {*_REQUEST_FIELDS, "state"}:
-            yield from self._twins(new)
+            yield from self._shared_endpoints(new)
         if new.idempotent and not new.is_read and changed & {*_REQUEST_FIELDS, "idempotent"}:
             yield Concern(_("It is marked idempotent, so a write that may have been carried out is sent again."), True)
         if _rank(new.sensitivity) < _rank(live["sensitivity"]):
@@ -61,15 +62,15 @@ class ConcernFinder:
             yield from self._weakenings(row, new, {name for name in changed if live.get(name)}, changed)
 
     def needs_second_person(self, row: Capability | None, new: CapabilityEntry, document: Document) -> bool:
-        """Whether it puts a request to use that its own author may not vouch for."""
+        """Whether it puts a new or changed request to use, of a sort that its author may not publish alone."""
         changed = set(differing_fields(_live_entry(row), document))
         leaves_draft = row is not None and row.state == Capability.State.DRAFT and "state" in changed
         is_new = leaves_draft or bool(changed & _REQUEST_FIELDS)
         return is_new and any(
-            reasons_for_review(new, self._services, set(filter(self._in_force.is_protected, self._servers(new))))
+            reasons_for_review(new, self._services, set(filter(self._index.is_protected, self._servers(new))))
         )
 
-    def _disguises(self, new: CapabilityEntry) -> Iterator[Concern]:
+    def _hidden_writes(self, new: CapabilityEntry) -> Iterator[Concern]:
         routes = [(self._services[route.service], route) for route in new.routes]
         if new.action != Action.WRITE and not all(only_reads(service, route.endpoint) for service, route in routes):
             text = _(
@@ -85,6 +86,7 @@ class ConcernFinder:
     def _weakenings(
         self, row: Capability, new: CapabilityEntry, replaced: set[str], changed: set[str]
     ) -> Iterator[Concern]:
+        """Find safeguards that the change loosens. `replaced` names the changed fields that had a value before."""
         old = CapabilityEntry.of(row)
         for name in sorted(replaced & _SAFEGUARD_FIELDS):
             if not (name == "requires_approval" and new.requires_approval):
@@ -106,22 +108,23 @@ class ConcernFinder:
             elif rules or is_held(old) or self._restrictions(old):
                 yield Concern(_("Its request changes, and its rules, denials or approval were set for the old one."))
 
-    def _twins(self, new: CapabilityEntry) -> Iterator[Concern]:
+    def _shared_endpoints(self, new: CapabilityEntry) -> Iterator[Concern]:
+        """Find other tools at the same endpoint whose safeguards would not cover this one."""
         own = targets_of(new, self._services)
-        twins = {
+        others = {
             other.name: other
             for server in self._servers(new)
             for target in own
-            for other in self._in_force.tools_at(server, target)
+            for other in self._index.tools_at(server, target)
             if other.name != new.name
         }
-        for other in twins.values():
-            if missed := list(self._missed(other, new)):
+        for other in others.values():
+            if missed := list(self._missing_safeguards(other, new)):
                 text = _("It goes to the same endpoint as another capability, whose safeguards would not cover it.")
                 detail = _("%(name)s has: %(missed)s.") % {"name": other.name, "missed": "; ".join(missed)}
                 yield Concern(text, True, detail)
 
-    def _missed(self, other: CapabilityEntry, new: CapabilityEntry) -> Iterator[str]:
+    def _missing_safeguards(self, other: CapabilityEntry, new: CapabilityEntry) -> Iterator[str]:
         for rule in self._rules:
             # A condition on the capability or its parameters was written with the other's in mind.
             renamed = "params" in rule.when and _parameters(other) != _parameters(new)
@@ -137,8 +140,8 @@ class ConcernFinder:
             yield _("grant “%(grant)s”") % {"grant": grant}
 
     def _restrictions(self, entry: CapabilityEntry) -> set[str]:
-        """The denials that cover it, and the grants that close it to all but some end users."""
-        covering = self._in_force.restrictions.covering
+        """List the denials that cover a tool, and the grants that close it to all but some end users."""
+        covering = self._index.restrictions.covering
         return {grant.text for route in entry.routes for grant in covering(route.service, entry)}
 
     def _servers(self, entry: CapabilityEntry) -> list[str]:

@@ -1,4 +1,4 @@
-"""Deciding on proposals. Each function is all or nothing, and raises `InvalidInput`."""
+"""A reviewer's decisions: publishing proposals, or requesting changes. Each is atomic, and raises `InvalidInput`."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -26,11 +26,11 @@ TRIES = 10
 
 
 class _Plan:
-    """What publishing these proposals involves. Working it out changes nothing."""
+    """The reviews and prepared writes for publishing some proposals. Making one changes nothing."""
 
     def __init__(self, author: Author, proposals: list[Proposal], agents: Collection[str]) -> None:
         self.reviews = reviews_of(proposals)
-        self.items, self.doomed = writes_to_publish(review.proposal for review in self.reviews)
+        self.items, self.deletions = writes_to_publish(review.proposal for review in self.reviews)
         tools = [review.capability for review in self.reviews if review.capability]
         self.items += [item for agent in dict.fromkeys(agents) for tool in tools for item in grants_for(agent, tool)]
         self.warned = set(self.warnings())
@@ -40,13 +40,13 @@ class _Plan:
             self.writer.prepare()
 
     def warnings(self) -> list[str]:
-        return warnings(None if self.doomed else self.items)
+        return warnings(None if self.deletions else self.items)
 
 
 def publish(author: Author, seen: Mapping[int, str], grant_to: Collection[str] = ()) -> Outcome:
-    """`seen` has the id of each proposal, with the token of the review that the author was shown.
+    """Make proposals take effect, and grant each tool to the agents in `grant_to`, in one transaction.
 
-    The agents in `grant_to` are granted each of the tools in the same transaction.
+    `seen` maps each proposal's id to the token of the review that was shown, so that nothing is published unseen.
     """
     if grant_to:
         author.require_admin()
@@ -72,7 +72,7 @@ def _publish(author: Author, plan: _Plan, seen: Mapping[int, str]) -> Writer:
     raise_if_any(problem for review in plan.reviews for problem in _refusals(author, review, seen))
     check_items(plan.items)
     writer = plan.writer
-    writer.write(plan.doomed)
+    writer.write(plan.deletions)
     raise_if_any(problem for review in plan.reviews for problem in _secret_address_problems(review))
     for review in plan.reviews:
         set_status(author, review.proposal, Proposal.Status.PUBLISHED)
@@ -106,7 +106,7 @@ def _reviewable(author: Author) -> QuerySet[Proposal]:
 
 
 def select_proposals(allowed: QuerySet[Proposal], ids: Collection[int]) -> list[Proposal]:
-    """The proposals with these ids, all of which must be among the allowed."""
+    """Load the proposals with these ids, all of which must be among the allowed."""
     wanted = sorted(set(ids))
     if not wanted:
         raise invalid(_("Choose at least one proposal."))
@@ -125,21 +125,21 @@ def _refusals(author: Author, review: Review, seen: Mapping[int, str]) -> Iterat
     for needed in review.needs:
         if needed.base is None and needed.section != "credentials" and review.after and needed.pk not in seen:
             yield Problem(subject, _("It needs %(other)s, which is not published yet.") % {"other": needed})
-    for login in review.moved_credentials:
-        if login.pk not in seen:
+    for credential in review.moved_credentials:
+        if credential.pk not in seen:
             text = _("Its calls would fail without the new secret of %(other)s. Publish the two together.")
-            yield Problem(subject, text % {"other": login})
+            yield Problem(subject, text % {"other": credential})
 
 
 def _secret_address_problems(review: Review) -> Iterator[Problem]:
-    """A secret that was given for a pending address must not be bound to the present one."""
+    """Refuse a secret that was given for a proposed address, if the service still has its old one."""
     proposal = review.proposal
     if review.new_secrets and current_addresses(Credential.objects.get(name=proposal.name)) != proposal.addresses:
         yield Problem(str(proposal), _("Its secret is for its service's new address. Publish the two together."))
 
 
 def grants_for(agent: str, tool: CapabilityEntry) -> list[Item]:
-    """One for each of its services, and for its present action only, so that a read that becomes a write is closed."""
+    """Build a grant for each of a tool's services. It names the action, so a read that becomes a write is closed."""
     services = dict.fromkeys(route.service for route in tool.routes)
     entries = ({"subject": agent, "action": str(tool.action), "resource": f"{each}/{tool.name}"} for each in services)
     return [Item(KINDS["grants"], entry, f"grant of {tool.name}: ") for entry in entries]

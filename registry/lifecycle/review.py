@@ -1,4 +1,4 @@
-"""All that a reviewer is shown about a proposal, with a token by which to tell that it still holds."""
+"""Works out what a reviewer is shown about a proposal, with a token that changes whenever any of that does."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -46,7 +46,7 @@ class Review:
     token: str = ""
 
     def refusal(self, author: Author) -> str:
-        """Why this reviewer may not publish it, or nothing."""
+        """Say why this reviewer may not publish it, or return "" if they may."""
         if self.obstacles or author.is_admin:
             return " ".join(self.obstacles)
         if any(concern.needs_admin for concern in self.concerns):
@@ -57,7 +57,7 @@ class Review:
 
 
 def reviews_of(proposals: Iterable[Proposal]) -> list[Review]:
-    """Of pending proposals, in the order in which they would be written."""
+    """Build the reviews of pending proposals, in the order in which they would be written."""
     chosen = entries.by_key(proposals)
     reviewer = _Reviewer(chosen)
     order = list(KINDS)
@@ -65,7 +65,7 @@ def reviews_of(proposals: Iterable[Proposal]) -> list[Review]:
 
 
 class _Reviewer:
-    """Reads the chosen proposals and what they build on, however many others there are."""
+    """Builds reviews, loading only the chosen proposals and those that they depend on."""
 
     def __init__(self, chosen: dict[entries.Key, Proposal]) -> None:
         self._waiting = entries.by_key(_related_proposals(chosen)) | chosen
@@ -99,7 +99,7 @@ class _Reviewer:
                 accepted += addresses_of(self._proposed[after["service"]])
             review.new_addresses = [address for address in review.addresses if address not in accepted]
             review.moved_credentials = [
-                login for each in self._left_behind(review) if (login := self._new_secret(each))
+                proposed for each in self._left_behind(review) if (proposed := self._new_secret(each))
             ]
         review.concerns = list(self._concerns(review))
         review.obstacles = why_blocked(_blocked_fields(review))
@@ -141,7 +141,7 @@ class _Reviewer:
             yield Concern(text % {"name": credential})
 
     def _left_behind(self, review: Review) -> list[Credential]:
-        """The credentials of a service whose secrets are bound to an address that it would leave."""
+        """List the credentials whose secrets are bound to an address that the proposed service would leave."""
         name = review.proposal.name
         if review.proposal.section != "services" or not (review.before and review.after):
             return []
@@ -155,7 +155,7 @@ class _Reviewer:
 
 
 def _related_proposals(chosen: dict[entries.Key, Proposal]) -> Iterator[Proposal]:
-    """The pending proposals that these can build on."""
+    """Yield the pending proposals that the chosen ones can depend on."""
     services = {name for each in chosen.values() for name in each.services}
     yield from entries.for_services(entries.pending().filter(section__in=["services", "credentials"]), services)
     deleted = [name for (section, name), each in chosen.items() if section == "services" and each.document is None]

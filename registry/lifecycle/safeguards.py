@@ -30,19 +30,17 @@ def server_of(service: Service) -> str:
     return adapter_class(service.adapter).server(service.config)
 
 
-def target_of(service: Service, endpoint: Config) -> Target:
-    return adapter_class(service.adapter).target(service.config, endpoint)
-
-
 def targets_of(tool: CapabilityEntry, services: Mapping[str, Service]) -> list[Target]:
-    """Where its requests go, those that poll a job included."""
-    requests = [(route.service, route.endpoint) for route in tool.routes]
-    requests += [(route.service, route.options["job"]["poll"]) for route in tool.routes if "job" in route.options]
-    return [target_of(services[service], endpoint) for service, endpoint in requests]
+    """List where a tool's requests go, including those that poll a job."""
+    requests = [(services[each.service], each.endpoint) for each in tool.routes]
+    requests += [(services[each.service], each.options["job"]["poll"]) for each in tool.routes if "job" in each.options]
+    return [adapter_class(service.adapter).target(service.config, endpoint) for service, endpoint in requests]
 
 
 @dataclass(frozen=True)
 class Safeguards:
+    """The tools, rules and grants from which to tell which servers are protected."""
+
     services: Mapping[str, Service]
     tools: Iterable[CapabilityEntry]
     rules: Rules
@@ -69,7 +67,7 @@ class Safeguards:
 def reasons_for_review(
     tool: CapabilityEntry, services: Mapping[str, Service], protected_servers: set[str]
 ) -> Iterator[str]:
-    """Why someone else must look at this request first."""
+    """Yield the reasons why a second person must look at this tool's request before it is used."""
     if not tool.is_read:
         yield "it is a write"
     for route in tool.routes:
@@ -96,7 +94,7 @@ def _looks_like_a_read(service: Service, route: RouteEntry) -> bool:
 
 @dataclass
 class _PathNode:
-    """A node in the tree of targets. The key None stands for a step that a parameter fills."""
+    """A node in the tree of endpoints. The key None stands for a path segment that a parameter fills."""
 
     tools: list[CapabilityEntry] = field(default_factory=list)
     onward: dict[str | None, "_PathNode"] = field(default_factory=dict)
@@ -112,7 +110,7 @@ class _PathNode:
 
 
 class _EndpointIndex:
-    """Finds, among these tools, those whose requests could go to one place, without looking at the rest."""
+    """Finds the tools whose requests could go to one endpoint, without scanning all tools."""
 
     def __init__(self, tools: Mapping[str, CapabilityEntry], services: Mapping[str, Service]) -> None:
         self.tools, self._services = tools, services
@@ -146,6 +144,8 @@ class _EndpointIndex:
 
 
 class SafeguardIndex:
+    """The safeguards of one snapshot, indexed for checking many proposals against them."""
+
     def __init__(self, snapshot: Snapshot, earlier: "SafeguardIndex | None") -> None:
         self.snapshot, tools = snapshot, snapshot.capabilities
         self.services: dict[str, Service] = {service.name: service for service in KINDS["services"].rows()}
@@ -175,7 +175,7 @@ class SafeguardIndex:
         return self._guarded[server]
 
     def tools_at(self, server: str, target: Target) -> list[CapabilityEntry]:
-        """Those whose requests could go where this one does."""
+        """List the tools whose requests could go to this target."""
         found = [*self._older.tools_at(server, target), *self._edited.tools_at(server, target)]
         return [tool for tool in found if self.snapshot.capabilities.get(tool.name) is tool]
 
@@ -184,7 +184,7 @@ _latest: SafeguardIndex | None = None
 
 
 def current_safeguards() -> SafeguardIndex:
-    """Not for use under the registry's lock, where the snapshot would be built from what may be rolled back."""
+    """Return the current snapshot's index. Not for use under the registry's lock, whose changes may be rolled back."""
     global _latest
     snapshot, known = current_snapshot(), _latest
     if known is None or known.snapshot is not snapshot:

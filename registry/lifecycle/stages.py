@@ -1,4 +1,4 @@
-"""Where a tool stands in its life, and what it waits for, in the words that every page uses."""
+"""Says which stage a tool is at and what it waits for, in the words that every page uses."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ STAGE_OF_STATUS: dict[str, Stage] = {
 
 @dataclass(frozen=True)
 class Standing:
-    """One tool. It has a row, an open proposal, or both."""
+    """The state of one tool, which has a row, an open proposal, or both."""
 
     name: str
     row: Capability | None
@@ -48,7 +48,7 @@ class Standing:
 
     @property
     def stage(self) -> Stage:
-        """A tool that has gone live keeps its stage while a change to it goes through review."""
+        """The tool's stage. One that has gone live keeps its stage while a change to it is reviewed."""
         if self.proposal and not self._has_gone_live:
             return STAGE_OF_STATUS[self.proposal.status]
         assert self.row
@@ -61,12 +61,12 @@ class Standing:
 
     @property
     def waits_for(self) -> list[str]:
-        """Whole sentences. There are none if the tool is live and nothing is open."""
+        """Sentences that say what the tool waits for. Empty if it is live and no proposal is open."""
         return [*filter(None, [self.why_not_callable]), *(waits_for(self.proposal) if self.proposal else ())]
 
     @property
     def why_not_callable(self) -> str:
-        """What its row says, as opposed to its proposal."""
+        """Why the stored tool cannot be called, or "". Its proposal plays no part."""
         if self.row is None:
             return ""
         if self.row.state == Capability.State.DRAFT:
@@ -86,7 +86,7 @@ class Standing:
 
 
 def standings(person: Person, names: Iterable[str]) -> dict[str, Standing]:
-    """Of those tools that the person may see, in a few queries for each hundred."""
+    """Return the standing of each named tool that the person may see, in a few queries for each hundred."""
     found = {}
     for batch in batches(list(names)):
         rows = {row.name: row for row in ownership.visible_capabilities(person).filter(name__in=batch)}
@@ -105,7 +105,7 @@ def standings(person: Person, names: Iterable[str]) -> dict[str, Standing]:
 
 
 def waits_for(proposal: Proposal) -> list[str]:
-    """What an open proposal waits for, be it about a tool, a service or a credential."""
+    """Say what an open proposal for a tool, a service or a credential waits for."""
     if proposal.status == Proposal.Status.CHANGES_REQUESTED:
         text = _("%(who)s requested changes: “%(reason)s” Make them, and send it for review again.")
         return [text % {"who": proposal.decided_by, "reason": proposal.reason}, *why_blocked(proposal.blocked_fields)]
@@ -123,7 +123,7 @@ def waits_for(proposal: Proposal) -> list[str]:
 
 
 def why_blocked(fields: Sequence[str]) -> list[str]:
-    """For `Proposal.blocked_fields`."""
+    """Put `Proposal.blocked_fields` into sentences."""
     found = []
     if edited := [name for name in fields if name != "secret"]:
         text = _("Someone has changed %(fields)s since this was proposed. Its owner must look at it and save it again.")

@@ -16,7 +16,7 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def read_manifests(paths: Iterable[Path]) -> list[Item]:
-    """Raises `InvalidInput` with the problems of every file."""
+    """Read these files and folders. Raises `InvalidInput` with the problems of every file."""
     items: list[Item] = []
     problems: list[Problem] = []
     for path in _files(paths):
@@ -29,7 +29,7 @@ def read_manifests(paths: Iterable[Path]) -> list[Item]:
 
 
 def manifests_in(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """Linked folders are followed and unreadable ones are an error, or pruning would remove what they hold."""
+    """List a folder's manifests, following links. An unreadable folder is an error, or its entries would be pruned."""
     if (real := folder.resolve()) in above:
         return []
     try:
@@ -43,6 +43,7 @@ def manifests_in(folder: Path, above: frozenset[Path] = frozenset()) -> list[Pat
 
 
 def items_of(manifest: Any, origin: str = "") -> Iterator[Item]:
+    """Split a parsed manifest into items. A lone capability counts as a manifest too."""
     if not isinstance(manifest, dict):
         raise invalid(f"must be a mapping with sections such as {', '.join(KINDS)}")
     if "name" in manifest or "endpoint_config" in manifest:

@@ -182,24 +182,24 @@ def plain_name(name: str) -> str:
 
 
 def field_titles(names: Iterable[str]) -> str:
-    """Of an entry's own fields, as a list in a sentence."""
+    """Join the titles of an entry's top-level fields, for use in a sentence."""
     known = _CREDENTIAL | _SERVICE | _TOOL
     return ", ".join(str(known[name]["title"]) if name in known else plain_name(name) for name in names)
 
 
 def titled_fields(kind: Kind[Any]) -> Document:
-    """The properties of the kind's schema, each with a title."""
+    """Return the properties of the kind's schema, each with a title."""
     return _with_titles(kind.schema, {"properties": _SECTIONS.get(kind.section, {})})["properties"]
 
 
 def entry_schema(kind: Kind[Any], *names: str) -> Document:
-    """Some of the kind's fields, for a form. None of them is required."""
+    """Build a form's schema from some of the kind's fields. None of them is required."""
     rules = titled_fields(kind)
     return {"properties": {name: rules[name] for name in names}}
 
 
 def route_schema(adapter: type[Adapter]) -> Document:
-    """Everything that a route through this adapter may say, apart from its service."""
+    """Build the schema of all that a route through this adapter may say, apart from its service."""
     job = ROUTE_OPTIONS["job"]
     options = ROUTE_OPTIONS | {"job": job | {"properties": job["properties"] | {"poll": adapter.endpoint_schema}}}
     own = adapter.endpoint_schema
@@ -209,7 +209,7 @@ def route_schema(adapter: type[Adapter]) -> Document:
 
 
 def _with_titles(rule: Document, words: Document) -> Document:
-    """A schema's own words come first."""
+    """Lay titles and descriptions over a schema. Those that it has already win."""
     result = {key: value for key, value in words.items() if key not in ("properties", "items")} | rule
     if "properties" in rule:
         inner = words.get("properties", {})

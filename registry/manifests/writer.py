@@ -1,4 +1,4 @@
-"""Writes entries to their rows and audits each. It asks for no rights: go through `registry.changes`."""
+"""Writes entries to their rows, with a history entry for each. It checks no rights, so use `registry.changes`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from registry.manifests.kinds.base import BrokenRow, Document, Kind, Write, Writ
 from registry.manifests.kinds.rules import check_conditions
 from registry.models import Capability, Configured, Route, Service
 
-# Each one costs a search for the nearest name, made while calls may be waiting for the write lock.
+# The most broken rows to report. Each costs a search for the nearest name, under the write lock.
 MAX_BROKEN_ROWS = 20
 # Up to this many edited capabilities, only the grants and rules that name them are checked again.
 FEW_EDITS = 50
@@ -33,7 +33,7 @@ class Item:
 
     @cached_property
     def problems(self) -> list[Problem]:
-        """Remembered, so that a caller can have this slow part done before taking the write lock."""
+        """The entry's validation problems. Cached, so that they can be found before the write lock is taken."""
         return [problem.under(self.origin) for problem in self.kind.problems(self.document)]
 
 
@@ -71,12 +71,12 @@ def check_items(items: Sequence[Item]) -> None:
 
 
 def warnings(written: Sequence[Item] | None = None) -> list[str]:
-    """All, or at least those that writing these entries can bring."""
+    """List the registry's warnings: all of them, or at least those that writing these items can cause."""
     return [text for kind in _affected_by_items(written) for text in kind.warnings()]
 
 
 def load_checks(written: Sequence[Item] | None) -> None:
-    """The first search for broken rows compiles each condition, which can take longer than most changes."""
+    """Start each search for broken rows once, so that its conditions are compiled before the write lock is taken."""
     for kind in _affected_by_items(written):
         next(iter(kind.broken_rows()), None)
 
@@ -209,6 +209,7 @@ class Writer:
         self._history_entry(change).execute()
 
     def _handle_broken_rows(self) -> None:
+        """Delete the rows that the change has made pointless, and refuse it if it breaks any others."""
         problems: list[Problem] = []
         for kind in _affected_by(self.touched, self._changed_names()):
             for broken in takewhile(lambda _: len(problems) < MAX_BROKEN_ROWS, kind.broken_rows()):
@@ -227,6 +228,7 @@ class Writer:
         return {state["name"] for state in states if "name" in state}
 
     def _may_name(self, row: Any) -> bool:
+        """Whether a message may tell the author this row's name."""
         author = self.context.author
         if author.person is None or author.is_admin:
             return True
@@ -237,7 +239,7 @@ class Writer:
         return f"{row._meta.verbose_name} {row}" if self._may_name(row) else "something that only an admin may change"
 
     def _cause(self, broken: BrokenRow) -> str:
-        """A hint is drawn from every team's names."""
+        """Return the message, for an owner without its hint, which could give away another team's names."""
         message = broken.problem.message
         return message if self.context.author.is_admin else message.partition("; did you mean")[0]
 

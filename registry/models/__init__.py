@@ -1,5 +1,6 @@
-"""Write these through `registry.changes`, `people` or `keys`, which validate, audit and tell every process."""
+"""The registry's tables. Write them through `registry.changes` or `registry.access`, which validate and audit."""
 
+# ruff: noqa: F401
 from registry.models.access import Agent, Callbacks, EndUser, Grant, Key, Pause, Rule
 from registry.models.base import Configured, Person, RegistryVersion, Team
 from registry.models.capabilities import (
@@ -23,37 +24,3 @@ from registry.models.services import (
     ServiceUserPermission,
     StoredToken,
 )
-
-__all__ = [
-    "AccessRequest",
-    "Action",
-    "Agent",
-    "Callbacks",
-    "Capability",
-    "CapabilityGroupPermission",
-    "CapabilityUserPermission",
-    "CapabilityVersion",
-    "Channel",
-    "Configured",
-    "Credential",
-    "EndUser",
-    "Grant",
-    "HeldUpload",
-    "ImportedOperation",
-    "Key",
-    "MatchedMask",
-    "Pause",
-    "Person",
-    "Proposal",
-    "ProposalService",
-    "RegistryVersion",
-    "Route",
-    "Rule",
-    "Sensitivity",
-    "Service",
-    "ServiceGroupPermission",
-    "ServiceUserPermission",
-    "StoredToken",
-    "Team",
-    "Workflow",
-]

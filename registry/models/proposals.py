@@ -46,7 +46,7 @@ class Proposal(models.Model):
     status = models.CharField(max_length=20, choices=Status, default=Status.DRAFT)
     # Whether it holds work that its team has not sent, which nobody else sees.
     private = models.BooleanField(default=False)
-    # The fields in which someone else's edit keeps it from being published. `closing.settle` keeps this current.
+    # The fields in which someone else's edit keeps it from being published. `reconcile_proposals` updates it.
     blocked_fields = ExactJSONField(default=list)
     decided_by = models.TextField(blank=True)
     decided_at = models.DateTimeField(_("decided"), null=True)

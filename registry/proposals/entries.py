@@ -22,7 +22,7 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def open_proposals() -> QuerySet[Proposal]:
-    """Drafts, those in review, and those that came back from it."""
+    """Select the drafts, the proposals in review, and those sent back for changes."""
     return Proposal.objects.filter(status__in=Proposal.OPEN)
 
 
@@ -55,7 +55,7 @@ def live_rows(keys: Iterable[Key]) -> dict[Key, Any]:
 
 
 def entry_of(kind: Kind[Any], row: Any) -> Document | None:
-    """With its defaults filled in."""
+    """Return a row's entry with its defaults filled in, or None for no row."""
     return kind.with_defaults(kind.document(row)) if row else None
 
 
@@ -64,21 +64,21 @@ def differing_fields(one: Document, other: Document) -> list[str]:
 
 
 def overlaid(document: Document, source: Document, names: Iterable[str]) -> Document:
-    """The document, with these fields as the source has them or lacks them."""
+    """Return the document with these fields taken from `source`, or removed where that lacks them."""
     taken = set(names)
     chosen = {name: source if name in taken else document for name in document | source}
     return {name: holder[name] for name, holder in chosen.items() if name in holder}
 
 
 def merged_entry(proposal: Proposal, live: Document | None) -> Document | None:
-    """Only the fields that the proposal changes are taken from it, so that it undoes nobody's later edit."""
+    """Apply the fields that a proposal changes to the live entry, so that it undoes nobody's later edit."""
     if proposal.document is None or proposal.base is None or live is None:
         return proposal.document
     return overlaid(live, proposal.document, differing_fields(proposal.base, proposal.document))
 
 
 def conflicts(proposal: Proposal, live: Document | None) -> list[str]:
-    """The fields that both the proposal and someone else have changed, in different ways."""
+    """List the fields that both the proposal and someone else have changed, in different ways."""
     if proposal.document is None or proposal.base is None or live is None:
         return []
     both = set(differing_fields(proposal.base, proposal.document)) & set(differing_fields(proposal.base, live))
@@ -86,14 +86,14 @@ def conflicts(proposal: Proposal, live: Document | None) -> list[str]:
 
 
 def working_entry(kind: Kind[Any], name: str) -> Document | None:
-    """The live entry with its proposed changes, or a proposed new one. The caller checks who may see it."""
+    """Return the live entry with its proposed changes, or a proposed new one. The caller checks who may see it."""
     live = entry_of(kind, kind.rows().filter(name=name).first())
     proposal = open_proposals().filter(section=kind.section, name=name).first()
     return (merged_entry(proposal, live) if proposal else None) or live
 
 
 def activated(entry: Document) -> Document:
-    """A draft capability's entry as it goes live. One that someone disabled or put in shadow stays so."""
+    """Turn a draft capability's entry into an active one. A disabled or shadow one stays as it is."""
     return entry | {"state": Capability.State.ACTIVE.value} if entry.get("state") == Capability.State.DRAFT else entry
 
 
@@ -102,7 +102,7 @@ def fallback_of(document: Document | None) -> str | None:
 
 
 def direct_dependencies(key: Key, document: Document | None, waiting: dict[Key, Proposal]) -> list[Proposal]:
-    """The proposals without which this entry, or this deletion, cannot be judged."""
+    """List the proposals without which this entry cannot be checked. A `document` of None is a deletion."""
     section, name = key
     if document is None:
         found = [each for each in waiting.values() if section == "services" and name in each.services]
@@ -117,7 +117,7 @@ def direct_dependencies(key: Key, document: Document | None, waiting: dict[Key, 
 
 
 def dependencies(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]) -> list[Proposal]:
-    """All that these build on, directly or not, other than themselves."""
+    """List all that these entries depend on, directly or not, other than themselves."""
     found: dict[Key, Proposal] = {}
     queue = list(entries.items())
     while queue:
@@ -129,24 +129,24 @@ def dependencies(entries: dict[Key, Document | None], waiting: dict[Key, Proposa
 
 
 def sent_together(entries: dict[Key, Document | None], waiting: dict[Key, Proposal]) -> list[Proposal]:
-    """What goes for review with these: all that they build on, and the credentials that they need to work."""
+    """List what goes for review with these entries: their dependencies, and the credentials that they need."""
     found = by_key(dependencies(entries, waiting))
     sent = entries | {key: each.document for key, each in found.items()}
     changed = {name for section, name in sent if section == "services"}
     tools = (entry for (section, _), entry in sent.items() if section == "capabilities" and entry)
     used = {service for entry in tools for service in KINDS["capabilities"].services_in(entry)}
-    logins = {
+    credentials = {
         key: each
         for key, each in waiting.items()
         if each.section == "credentials" and each.document and key not in sent
         if each.document["service"] in changed or (each.document["service"] in used and each.base is None)
     }
-    beneath = dependencies(sent | {key: each.document for key, each in logins.items()}, waiting)
-    return [*found.values(), *logins.values(), *beneath]
+    needed = dependencies(sent | {key: each.document for key, each in credentials.items()}, waiting)
+    return [*found.values(), *credentials.values(), *needed]
 
 
 def dependents(chosen: Iterable[Proposal], waiting: dict[Key, Proposal]) -> list[Proposal]:
-    """Those that could not be published without the chosen, directly or not."""
+    """List the proposals that could not be published without the chosen ones, directly or not."""
     built_on: dict[Key, list[Proposal]] = {}
     for key, proposal in waiting.items():
         for needed in direct_dependencies(key, proposal.document, waiting) if proposal.document else ():

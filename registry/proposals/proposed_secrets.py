@@ -13,14 +13,14 @@ from registry.proposals import entries
 
 
 def encrypt_secrets(proposal: Proposal, secrets: dict[str, str]) -> None:
-    """The row must have been saved, since its id is part of the binding."""
+    """Encrypt and store the secrets. The row must have been saved, since its id is part of the binding."""
     keyring.refresh()
     proposal.sealed_secrets = keyring.encrypt(exact_json.dumps(secrets), _binding(proposal))
     proposal.save(update_fields=["sealed_secrets"])
 
 
 def decrypt_secrets(proposal: Proposal) -> dict[str, str]:
-    """Empty if it has none, or if its row was tampered with."""
+    """Return a proposal's secrets, which are empty if it has none or its row was tampered with."""
     if not proposal.sealed_secrets:
         return {}
     try:
@@ -48,7 +48,7 @@ def addresses_of(service: Service) -> list[str]:
 
 
 def entry_addresses(entry: Document, services: Mapping[str, Service]) -> list[str]:
-    """Of a service, or of a credential: its service's and its token server's."""
+    """List a service's addresses, or for a credential those of its service and its token server."""
     if "service" not in entry:
         return addresses_of(services[entry["name"]])
     service = services[entry["service"]]
@@ -57,7 +57,7 @@ def entry_addresses(entry: Document, services: Mapping[str, Service]) -> list[st
 
 
 def as_proposed(live: Mapping[str, Service], proposals: Iterable[Proposal]) -> dict[str, Service]:
-    """The services as they would be with these published. The proposed ones are not saved."""
+    """Return the services as they would be with these proposals published. Nothing is saved."""
     services = dict(live)
     for proposal in proposals:
         if proposal.section == "services" and proposal.document:

@@ -1,4 +1,4 @@
-"""What an owner may ask for, and who sees a proposal."""
+"""Decides what an owner may propose or fetch, and who may see or publish a proposal."""
 
 import posixpath
 from collections.abc import Iterator
@@ -29,18 +29,18 @@ def own_proposals(person: Person) -> QuerySet[Proposal]:
 
 
 def reviewable(person: Person) -> QuerySet[Proposal]:
-    """The pending proposals that the person may decide on."""
+    """Select the pending proposals that the person may decide on."""
     return pending() if is_admin(person) else Proposal.objects.filter(_is_theirs_to_publish(person))
 
 
 def visible_proposals(person: Person) -> QuerySet[Proposal]:
-    """What a team has not sent is hidden even from admins and auditors."""
+    """Select the proposals that the person may see. Unsent work is hidden even from admins and auditors."""
     others = Q(private=False) if sees_everything(person) else _is_theirs_to_publish(person)
     return Proposal.objects.filter(others | _is_own(person))
 
 
 def _is_own(person: Person) -> Q:
-    """A condition on each row, so that a page of a long list is found without collecting the rest."""
+    """Match proposals that concern only the person's teams, row by row, so that one page of a long list is cheap."""
     if not (teams := list(ownership.owned_teams(person).values_list("pk", flat=True))):
         return _NONE
     links = Proposal.teams.through.objects.filter(proposal=OuterRef("pk"))
@@ -75,13 +75,13 @@ def may_fetch(author: Author, url: str) -> bool:
 
 
 def _closest(bases: dict[Service, list[str]], steps: list[str]) -> set[Service]:
-    """The services that a path belongs to: those with the longest base above it, or all if it is under none."""
+    """Find the services that a path belongs to: those with the longest base above it, or all if it is under none."""
     above = [base for base in bases.values() if steps[: len(base)] == base]
     return {service for service, base in bases.items() if not above or base == max(above, key=len)}
 
 
 class Scope:
-    """An owner's teams, with what they own and what they have asked for. Its messages name nothing else."""
+    """What one owner's teams own or have proposed. Its messages name nothing of other teams."""
 
     def __init__(self, person: Person) -> None:
         self._person = person
@@ -103,13 +103,13 @@ class Scope:
         return {*live, *(name for section, name in self.waiting if section == "capabilities")}
 
     def is_foreign(self, kind: Kind[Any], name: str, live: Document | None) -> bool:
-        """Whether someone else has this name, or has asked for it."""
+        """Whether another team has this name, or has proposed it."""
         if live and not self.services.keys() >= set(kind.services_in(live)):
             return True
         return (kind.section, name) in self._all_waiting and (kind.section, name) not in self.waiting
 
     def completed(self, kind: Kind[Any], document: Document, live: Document | None) -> Document:
-        """What an admin has set stays as it is when an owner's entry leaves it out."""
+        """Fill in an owner's entry with its defaults, its team, and the admin-only fields that it leaves out."""
         kept = {name: value for name, value in (live or {}).items() if kind.is_for_admins(name, value)}
         if kind.section == "services" and not document.get("team"):
             only_team = next(iter(self.teams)) if len(self.teams) == 1 else ""
@@ -118,6 +118,7 @@ class Scope:
         return kind.with_defaults({name: kept[name] for name in kept if name not in replaced} | document)
 
     def problems(self, kind: Kind[Any], document: Document, live: Document | None) -> Iterator[Problem]:
+        """Find what an owner may not do: set admin-only fields, or use another team's services and tools."""
         present = live or kind.with_defaults({})
         for name, value in document.items():
             # A secret that is typed in takes the place of the variable or file that it came from.

@@ -3,7 +3,7 @@
 A change to wording alone needs no review, and is written at once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -67,35 +67,36 @@ class _Submission:
 def submit(
     author: Author, person: Person, items: Sequence[Item], delete: Sequence[Configured], intent: Intent
 ) -> tuple[Outcome, bool]:
-    """The caller holds the registry's lock. Also returns whether anything was stored."""
+    """Store an owner's items and deletions as proposals. Also returns whether anything was stored. Needs the lock."""
     scope = Scope(person)
     kinds = [*(item.kind for item in items), *(kind_of(type(row)) for row in delete)]
     if not scope.teams or not all(kind.open_to_owners for kind in kinds):
         author.require_admin()
-    requests = _checked_submissions(scope, items, delete)
+    submissions = _checked_submissions(scope, items, delete)
     outcome = Outcome()
     rules = list(Rule.objects.filter(when__contains="tags"))
-    if trials := [each for each in requests if not _only_rewords(each, rules) or _pending_secrets(each, scope)]:
-        outcome.notes += _dry_run(author, scope, trials)
-    for each in requests:
+    if to_check := [each for each in submissions if not _only_rewords(each, rules) or _pending_secrets(each, scope)]:
+        outcome.notes += _dry_run(author, scope, to_check)
+    for each in submissions:
         each.status = _next_status(scope.waiting.get(each.key), intent)
     # Wording that comes with another change may describe it, so the two wait together.
-    sent = [each for each in requests if each.status == Proposal.Status.PENDING]
+    sent = [each for each in submissions if each.status == Proposal.Status.PENDING]
     reworded = [each for each in sent if _only_rewords(each, rules) and not each.secrets]
     writer = Writer(WriteContext(author), [Item(each.kind, each.document, each.origin) for each in reworded])
     writer.write()
     outcome.changes += writer.changes
     for each in reworded:
         each.live = each.document
-    stored = [_update_proposal(author, scope, each, intent, outcome) for each in requests]
+    stored = [each.key for each in submissions if _update_proposal(author, scope, each, intent, outcome)]
+    _link_teams_and_services(scope, [scope.waiting[key] for key in stored if key in scope.waiting])
     fresh = {each.id for each in outcome.proposals if each.fresh}
     announced = [each for each in scope.waiting.values() if each.pk in fresh and each.status == Proposal.Status.PENDING]
     announced += _send_dependencies(author, scope, [each for each in sent if each not in reworded], outcome)
-    if any(stored) or outcome.changes:
+    if stored or outcome.changes:
         reconcile_proposals(author, outcome.changes if all(kind.section == "capabilities" for kind in kinds) else None)
     if announced:
         announce(author, announced)
-    return outcome, any(stored) or bool(outcome.changes or announced)
+    return outcome, bool(stored or outcome.changes or announced)
 
 
 def _next_status(proposal: Proposal | None, intent: Intent) -> Proposal.Status:
@@ -107,6 +108,7 @@ def _next_status(proposal: Proposal | None, intent: Intent) -> Proposal.Status:
 
 
 def _checked_submissions(scope: Scope, items: Sequence[Item], delete: Sequence[Configured]) -> list[_Submission]:
+    """Pair each entry with its live row, and refuse what lies outside the owner's scope."""
     wanted: list[tuple[Kind[Any], str, str, Document | None]]
     wanted = [(item.kind, item.document["name"], item.origin, item.document) for item in items]
     wanted += [(kind_of(type(row)), str(row), "", None) for row in delete]
@@ -114,7 +116,7 @@ def _checked_submissions(scope: Scope, items: Sequence[Item], delete: Sequence[C
     scope.capabilities.update(
         name for kind, name, _, _ in wanted if kind.section == "capabilities" and (kind.section, name) not in rows
     )
-    requests, problems = [], []
+    submissions, problems = [], []
     for kind, name, origin, document in sorted(wanted, key=lambda each: each[0].section != "services"):
         row = rows.get((kind.section, name))
         live = entries.entry_of(kind, row)
@@ -126,33 +128,37 @@ def _checked_submissions(scope: Scope, items: Sequence[Item], delete: Sequence[C
             problems += [problem.under(origin) for problem in scope.problems(kind, document, live)]
             if kind.section == "services":
                 scope.services[name] = document["team"]
-        requests.append(_Submission(kind, name, origin, row, live, document))
+        submissions.append(_Submission(kind, name, origin, row, live, document))
     raise_if_any(problems)
-    return requests
+    return submissions
 
 
-def _only_rewords(request: _Submission, rules: list[Rule]) -> bool:
+def _only_rewords(submission: _Submission, rules: list[Rule]) -> bool:
     """Whether it differs from the live entry in wording at most. Tags that a rule reads are more than wording."""
-    if request.live is None or request.document is None:
+    if submission.live is None or submission.document is None:
         return False
-    guarded = {"tags"} if any(rule.covers(request.name) for rule in rules) else set()
-    return request.kind.owner_fields - guarded >= set(entries.differing_fields(request.live, request.document))
+    read_by_rules = {"tags"} if any(rule.covers(submission.name) for rule in rules) else set()
+    return submission.kind.owner_fields - read_by_rules >= set(
+        entries.differing_fields(submission.live, submission.document)
+    )
 
 
-def _dry_run(author: Author, scope: Scope, requests: list[_Submission]) -> list[str]:
-    """Leaves each request's entry as the store would give it back, with its secrets set apart."""
-    beneath = entries.dependencies({each.key: each.document for each in requests}, scope.waiting)
-    items, doomed = writes_to_publish(beneath)
-    inherited = {each.key: _pending_secrets(each, scope) for each in requests}
-    items += [Item(each.kind, each.document | inherited[each.key], each.origin) for each in requests if each.document]
+def _dry_run(author: Author, scope: Scope, submissions: list[_Submission]) -> list[str]:
+    """Validate by writing and rolling back. Each entry is replaced by its stored form, and its secrets set apart."""
+    needed = entries.dependencies({each.key: each.document for each in submissions}, scope.waiting)
+    items, deletions = writes_to_publish(needed)
+    inherited = {each.key: _pending_secrets(each, scope) for each in submissions}
+    items += [
+        Item(each.kind, each.document | inherited[each.key], each.origin) for each in submissions if each.document
+    ]
     # Copies, since deleting a row clears its id even if that is rolled back.
-    doomed += [copy(each.row) for each in requests if each.document is None]
+    deletions += [copy(each.row) for each in submissions if each.document is None]
     credentials = KINDS["credentials"]
     with transaction.atomic():
         warned = set(credentials.warnings())
-        Writer(WriteContext(author), items).write(doomed)
-        rows = entries.live_rows(each.key for each in requests)
-        for each in requests:
+        Writer(WriteContext(author), items).write(deletions)
+        rows = entries.live_rows(each.key for each in submissions)
+        for each in submissions:
             if each.document:
                 row, given = rows[each.key], each.document | inherited[each.key]
                 each.document = entries.entry_of(each.kind, row)
@@ -167,12 +173,12 @@ def _dry_run(author: Author, scope: Scope, requests: list[_Submission]) -> list[
     return notes
 
 
-def _pending_secrets(request: _Submission, scope: Scope) -> dict[str, str]:
-    """Those of the proposal that is being edited, where they still mean the same and none is given anew."""
-    proposal = scope.waiting.get(request.key)
-    if not (proposal and proposal.document and request.document):
+def _pending_secrets(submission: _Submission, scope: Scope) -> dict[str, str]:
+    """Return the open proposal's secrets that the new entry neither replaces nor makes meaningless."""
+    proposal = scope.waiting.get(submission.key)
+    if not (proposal and proposal.document and submission.document):
         return {}
-    changed = set(entries.differing_fields(proposal.document, request.document))
+    changed = set(entries.differing_fields(proposal.document, submission.document))
     names = () if changed & {"service", "type"} else ("secret",) if "config" in changed else SECRET_NAMES
     return {
         name: value
@@ -181,51 +187,59 @@ def _pending_secrets(request: _Submission, scope: Scope) -> dict[str, str]:
     }
 
 
-def _update_proposal(author: Author, scope: Scope, request: _Submission, intent: Intent, outcome: Outcome) -> bool:
-    """Make the open proposal say what the request does. Returns whether that changed anything."""
-    proposal = scope.waiting.get(request.key)
-    if same(request.document, request.live) and not request.secrets:
+def _update_proposal(author: Author, scope: Scope, submission: _Submission, intent: Intent, outcome: Outcome) -> bool:
+    """Create, edit or end the open proposal so that it matches the submission. Returns whether anything changed."""
+    proposal = scope.waiting.get(submission.key)
+    if same(submission.document, submission.live) and not submission.secrets:
         # A program that sends its unchanged entry at each start must not end the team's draft.
-        if not proposal or intent is Intent.REWORD or (intent is Intent.REPLACE and proposal.status != request.status):
+        if (
+            not proposal
+            or intent is Intent.REWORD
+            or (intent is Intent.REPLACE and proposal.status != submission.status)
+        ):
             return False
-        del scope.waiting[request.key]
-        if proposal.document and same(entries.merged_entry(proposal, request.live), request.live):
+        del scope.waiting[submission.key]
+        if proposal.document and same(entries.merged_entry(proposal, submission.live), submission.live):
             set_status(author, proposal, Proposal.Status.PUBLISHED)  # All that it asked for is live.
         else:
             set_status(author, proposal, Proposal.Status.WITHDRAWN)
             outcome.notes.append(f"the proposal for {proposal} is withdrawn, as this asks for what is live")
         return True
-    differs = not (proposal and _already_matches(proposal, request))
-    if proposal and differs and intent is Intent.REPLACE and _would_lose_work(proposal, request):
+    differs = not (proposal and _already_matches(proposal, submission))
+    if proposal and differs and intent is Intent.REPLACE and _would_lose_work(proposal, submission):
         proposal = _replace_proposal(author, proposal, outcome)
-    elif proposal and proposal.status == Proposal.Status.PENDING and request.status != proposal.status:
+    elif proposal and proposal.status == Proposal.Status.PENDING and submission.status != proposal.status:
         others = take_out_of_review(author, [proposal], scope.waiting, Proposal.Status.DRAFT)
         outcome.notes += [f"{each} is a draft again, and no longer in review" for each in (proposal, *others)]
-    proposal = scope.waiting[request.key] = proposal or Proposal(section=request.kind.section, name=request.name)
-    if fresh := differs or proposal.status != request.status:
-        _store(author, scope, proposal, request)
-    label = request.kind.label
-    proposed = Proposed(label, request.name, request.live, request.document, proposal.pk, list(request.secrets), fresh)
-    (outcome.proposals if request.status == Proposal.Status.PENDING else outcome.drafts).append(proposed)
+    proposal = scope.waiting[submission.key] = proposal or Proposal(
+        section=submission.kind.section, name=submission.name
+    )
+    if fresh := differs or proposal.status != submission.status:
+        _store(author, scope, proposal, submission)
+    label = submission.kind.label
+    proposed = Proposed(
+        label, submission.name, submission.live, submission.document, proposal.pk, list(submission.secrets), fresh
+    )
+    (outcome.proposals if submission.status == Proposal.Status.PENDING else outcome.drafts).append(proposed)
     return fresh
 
 
-def _already_matches(proposal: Proposal, request: _Submission) -> bool:
+def _already_matches(proposal: Proposal, submission: _Submission) -> bool:
     stands = [
-        entries.merged_entry(proposal, request.live),
+        entries.merged_entry(proposal, submission.live),
         proposed_secrets.decrypt_secrets(proposal),
         proposal.addresses,
     ]
-    wanted = [request.document, request.secrets, request.addresses]
-    return same(stands, wanted) and not entries.conflicts(proposal, request.live)
+    wanted = [submission.document, submission.secrets, submission.addresses]
+    return same(stands, wanted) and not entries.conflicts(proposal, submission.live)
 
 
-def _would_lose_work(proposal: Proposal, request: _Submission) -> bool:
-    """Whether the proposal is still with its team, or changes a field that the request leaves as it is."""
-    if proposal.status != Proposal.Status.PENDING or not (proposal.document and request.document):
+def _would_lose_work(proposal: Proposal, submission: _Submission) -> bool:
+    """Whether replacing the proposal would lose unsent work, or a change that the submission does not repeat."""
+    if proposal.status != Proposal.Status.PENDING or not (proposal.document and submission.document):
         return True
-    blank = request.kind.with_defaults({})
-    asked = set(entries.differing_fields(request.live or blank, request.document))
+    blank = submission.kind.with_defaults({})
+    asked = set(entries.differing_fields(submission.live or blank, submission.document))
     return not asked.issuperset(entries.differing_fields(proposal.base or blank, proposal.document))
 
 
@@ -242,31 +256,27 @@ def _replace_proposal(author: Author, proposal: Proposal, outcome: Outcome) -> P
     return successor
 
 
-def _store(author: Author, scope: Scope, proposal: Proposal, request: _Submission) -> None:
+def _store(author: Author, scope: Scope, proposal: Proposal, submission: _Submission) -> None:
     in_review = proposal.status == Proposal.Status.PENDING
     before = {"entry": proposal.document} if in_review else None
-    proposal.row_id = request.row.pk if request.row else None
-    proposal.base, proposal.document, proposal.addresses = request.live, request.document, request.addresses
-    services = {name: scope.services[name] for name in _services(request)}
-    moved, proposal.services = services != proposal.services, services
+    proposal.row_id = submission.row.pk if submission.row else None
+    proposal.base, proposal.document, proposal.addresses = submission.live, submission.document, submission.addresses
+    sides = filter(None, (submission.live, submission.document))
+    proposal.services = {name: scope.services[name] for entry in sides for name in submission.kind.services_in(entry)}
     proposal.authors = list(dict.fromkeys([*proposal.authors, author.name]))
     proposal.revision += 1
     proposal.proposed_at, proposal.sealed_secrets, proposal.blocked_fields = timezone.now(), b"", []
-    proposal.status, proposal.private = request.status, request.status != Proposal.Status.PENDING
+    proposal.status, proposal.private = submission.status, submission.status != Proposal.Status.PENDING
     proposal.save()
-    if moved:
-        proposal.teams.set([scope.teams[team] for team in services.values()])
-        proposal.service_rows.all().delete()
-        ProposalService.objects.bulk_create(ProposalService(proposal=proposal, name=name) for name in services)
-    if request.secrets:
-        proposed_secrets.encrypt_secrets(proposal, request.secrets)
+    if submission.secrets:
+        proposed_secrets.encrypt_secrets(proposal, submission.secrets)
     # Admins and auditors read the history, so it gets an entry only once that is sent.
     if not proposal.private:
-        record_change(author.name, f"proposal for {proposal}", before, {"entry": request.document})
+        record_change(author.name, f"proposal for {proposal}", before, {"entry": submission.document})
 
 
 def _send_dependencies(author: Author, scope: Scope, sent: list[_Submission], outcome: Outcome) -> list[Proposal]:
-    """Put in review the drafts without which the sent entries could be neither judged nor used."""
+    """Send for review the drafts without which the sent entries could be neither checked nor used."""
     wanted = {each.key: each.document for each in sent if each.key in scope.waiting}
     found = [each for each in entries.sent_together(wanted, scope.waiting) if each.status != Proposal.Status.PENDING]
     for each in found:
@@ -281,6 +291,14 @@ def _send_dependencies(author: Author, scope: Scope, sent: list[_Submission], ou
     return found
 
 
-def _services(request: _Submission) -> Iterator[str]:
-    for entry in (request.live, request.document):
-        yield from request.kind.services_in(entry) if entry else ()
+def _link_teams_and_services(scope: Scope, proposals: list[Proposal]) -> None:
+    """Copy `Proposal.services` into the two tables that lists and permissions filter by."""
+    team_link = Proposal.teams.through
+    for batch in entries.batches(proposals):
+        team_link.objects.filter(proposal__in=batch).delete()
+        ProposalService.objects.filter(proposal__in=batch).delete()
+    teams = ((each, scope.teams[name]) for each in proposals for name in set(each.services.values()))
+    team_link.objects.bulk_create(team_link(proposal=each, team=team) for each, team in teams)
+    ProposalService.objects.bulk_create(
+        ProposalService(proposal=each, name=name) for each in proposals for name in each.services
+    )

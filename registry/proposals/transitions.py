@@ -32,7 +32,7 @@ NAMES_SHOWN = 5
 
 
 def set_status(author: Author, proposal: Proposal, status: Proposal.Status, reason: str = "") -> None:
-    """Take it out of review, or end it. An ended proposal keeps its entry, and loses its secrets."""
+    """Take a proposal out of review, or end it. An ended proposal keeps its entry, and loses its secrets."""
     before = {"status": str(proposal.status)}
     if not proposal.private:
         after = {"status": status.value, "reason": reason, "authors": proposal.authors}
@@ -54,7 +54,7 @@ def take_out_of_review(
     status: Proposal.Status,
     reason: str = "",
 ) -> list[Proposal]:
-    """Hand these back to their teams. Those that need them go too, and are returned."""
+    """Hand proposals back to their teams, along with those that depend on them. Returns the latter."""
     others = [each for each in entries.dependents(chosen, waiting) if each.status == _PENDING]
     for proposal in chosen:
         set_status(author, proposal, status, reason)
@@ -111,6 +111,7 @@ def _affected_by(changes: Sequence[Change] | None) -> list[Proposal]:
 
 
 def _why_orphaned(proposal: Proposal, row: Configured | None, teams: dict[str, str | None]) -> str:
+    """Say why a proposal can never be published, or return "" if it still can."""
     kind = KINDS[proposal.section]
     if (row.pk if row else None) != proposal.row_id:
         return "It has been deleted." if proposal.row_id else "Its name has been taken."
@@ -127,6 +128,7 @@ def prune_proposals() -> None:
 
 
 def announce(author: Author, proposals: Sequence[Proposal]) -> None:
+    """Notify the admins that proposals wait for review. What they would change stays out of chat and mail."""
     names = ", ".join(map(str, proposals[:NAMES_SHOWN]))
     more = f" and {len(proposals) - NAMES_SHOWN} more" if len(proposals) > NAMES_SHOWN else ""
     facts = (("Proposed by", author.name), ("What", names + more))
@@ -142,14 +144,14 @@ def notify_admins(facts: tuple[tuple[str, str], ...], data: dict[str, list[int]]
 
 
 def writes_to_publish(proposals: Iterable[Proposal]) -> tuple[list[Item], list[Configured]]:
-    """What to write and what to delete so that these take effect."""
+    """Return the items to write and the rows to delete so that these proposals take effect."""
     chosen = entries.by_key(proposals)
     rows = entries.live_rows(chosen)
-    items, doomed = [], []
+    items, deletions = [], []
     for key, proposal in chosen.items():
         kind = KINDS[proposal.section]
         if document := entries.merged_entry(proposal, entries.entry_of(kind, rows.get(key))):
             items.append(Item(kind, document | proposed_secrets.decrypt_secrets(proposal), f"pending {proposal}: "))
         else:
-            doomed.append(rows[key])
-    return items, doomed
+            deletions.append(rows[key])
+    return items, deletions

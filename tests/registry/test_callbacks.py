@@ -75,7 +75,7 @@ def test_an_address_added_in_the_database_gets_nothing(store):
     Callbacks.objects.update(config={"callback_urls": [URL, f"{URL}2"]})
 
     with pytest.raises(SendFailed, match="cannot be decrypted"):
-        callbacks.directory(callbacks._lane(row.pk, "support", f"{URL}2"))
+        callbacks.directory(callbacks._queue_name(row.pk, "support", f"{URL}2"))
 
     assert list(KINDS["agents"].warnings()) == ["agent support gets no callbacks until their secret is given again"]
 

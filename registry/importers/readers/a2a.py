@@ -66,7 +66,7 @@ def read_card(card: Document, config: Config, fetched_from: str) -> Description:
 
 
 def _interfaces(card: Document) -> list[_Interface]:
-    """Those that can be used, in the card's order of preference."""
+    """List the card's usable interfaces, in its order of preference."""
     offered = [
         (each.get("url"), each.get("protocolBinding"), each.get("protocolVersion", "1.0"), each.get("tenant"))
         for each in map(as_mapping, as_list(card.get("supportedInterfaces")))

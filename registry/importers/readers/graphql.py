@@ -40,7 +40,7 @@ _MAX_WRAPPERS = 2
 
 
 def read_schema(given: Any) -> Description:
-    """From the result of introspection, or the bytes of a file in the schema language."""
+    """Read the result of introspection, or the bytes of a file in the schema language."""
     schema, schemas = _built(given), NamedSchemas()
     roots = {"query": schema.query_type, "mutation": schema.mutation_type}
     operations = [
@@ -81,7 +81,7 @@ def _operation(schema: GraphQLSchema, schemas: NamedSchemas, kind: str, name: st
 
 
 def _variable_type(argument: Any) -> str:
-    """An argument with a default takes a variable that may be left out."""
+    """Return the variable's type, which is nullable if the argument has a default."""
     return str(argument.type if is_required_argument(argument) else get_nullable_type(argument.type))
 
 
@@ -109,7 +109,7 @@ class _TooMany(Exception):
 
 
 def selection(schema: GraphQLSchema, result: Any) -> str:
-    """With a space before it, and empty for a plain value."""
+    """Write what a query asks for: the result's own values, and those of the objects next to it. Empty for a scalar."""
     if is_leaf_type(kind := get_named_type(result)):
         return ""
     for levels, limit in ((2, MAX_FIELDS), (1, 10 * MAX_FIELDS)):
@@ -147,7 +147,7 @@ class _Selector:
         return chosen
 
     def _members(self, union: Any, levels: int, wrappers: int) -> list[str]:
-        """Members may use one name for fields of different types, which is valid only under an alias."""
+        """Select from each member of a union. A name that members use for different types gets an alias."""
         parts, shapes = ["__typename"], dict[str, str]()
         for member in union.types:
             fields = []

@@ -43,7 +43,7 @@ def read_descriptor_set(data: bytes, config: Config) -> Description:
 
 
 def read_reflection(names: list[str], files: list[FileDescriptorProto], config: Config) -> Description:
-    """A service that has no descriptor set goes on using reflection."""
+    """Read what server reflection gave. The files are stored only if the service already has a descriptor set."""
     return _description("gRPC reflection", names, files, _stored(files, config) if "descriptor_set" in config else {})
 
 
@@ -59,7 +59,7 @@ def _description(form: str, names: list[str], files: list[FileDescriptorProto], 
 
 
 def _stored(files: list[FileDescriptorProto], config: Config) -> Document:
-    """Beside the files of earlier imports, which other capabilities may need. Comments are not kept."""
+    """Build the `descriptor_set` to store, without comments, and with earlier files that other tools may need."""
     earlier = files_in(config["descriptor_set"]) if "descriptor_set" in config else []
     by_name = {file.name: file for file in (*earlier, *files)}
     merged = FileDescriptorSet(file=[by_name[name] for name in sorted(by_name)])
@@ -129,6 +129,7 @@ class _Reader:
 
 
 def _comments(file: FileDescriptorProto) -> Iterator[tuple[str, str]]:
+    """Yield the full name and comment of each documented message, field, service and method."""
     for location in file.source_code_info.location:
         if (text := location.leading_comments or location.trailing_comments) and len(location.path) % 2 == 0:
             node, kind, name = file, "file", file.package

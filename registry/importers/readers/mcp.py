@@ -1,6 +1,6 @@
 """Reads an MCP server's tools. Each becomes an operation."""
 
-from registry.importers.operations import Operation, Unusable, as_mapping, as_text
+from registry.importers.operations import Operation, Unusable, as_mapping, as_text, skipped_if_unusable
 from registry.importers.prose import describe_operation
 from registry.importers.schemas.bundles import Bundler
 from registry.importers.schemas.conversion import Converter, References
@@ -16,20 +16,16 @@ def read_tool(name: str, definition: Document) -> Operation:
         operation.notes.append("the server calls it read-only, and it is a write unless you set `action: read`")
     elif hints.get("destructiveHint") is True:
         operation.notes.append("the server calls it destructive, so consider `requires_approval`")
-    try:
+    with skipped_if_unusable(operation):
         if as_mapping(definition.get("execution")).get("taskSupport") == "required":
             raise Unusable("runs only as an MCP task, which is not followed")
         operation.input_schema = _input_schema(offered := as_mapping(definition.get("inputSchema")))
         operation.notes += Omissions(References(offered)).notes([("arguments", offered)])
-    except Unusable as reason:
-        operation.skipped = str(reason)
-    except RecursionError:
-        operation.skipped = "has a schema that is nested too deeply"
     return operation
 
 
 def _input_schema(offered: Document) -> Document:
-    """Servers write several drafts of JSON Schema, as OpenAPI descriptions do."""
+    """Convert a tool's schema to 2020-12, since servers write several drafts of JSON Schema."""
     converter = Converter(References(offered))
     bundler = Bundler(converter.definition)
     return {"type": "object", "properties": {}} | bundler.bundle(bundler.flat(converter.convert(offered)))

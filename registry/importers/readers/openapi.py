@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -70,14 +71,11 @@ class _Reader:
                 continue
             for method, raw in item.items():
                 if method.upper() in (*METHODS, "TRACE", "CONNECT"):
-                    yield self._operation(Operation(method.upper(), path), item, raw)
+                    with skipped_if_unusable(operation := Operation(method.upper(), path)):
+                        self._fill(operation, item, self._references.mapping(raw, "a definition"))
+                    yield operation
         for name in as_mapping(self._document.get("webhooks")):
             yield Operation("WEBHOOK", name, skipped="is sent by the service, not to it")
-
-    def _operation(self, operation: Operation, item: Document, raw: Any) -> Operation:
-        with skipped_if_unusable(operation):
-            self._fill(operation, item, self._references.mapping(raw, "a definition"))
-        return operation
 
     def _fill(self, operation: Operation, item: Document, raw: Document) -> None:
         self.raw_operations.append(raw)
@@ -103,7 +101,7 @@ class _Reader:
         self._expect_reply(operation, raw)
 
     def _parameters(self, item: Document, raw: Document) -> list[Document]:
-        """An operation's own replace those of its path."""
+        """List an operation's parameters and its path's. The operation's own win."""
         by_slot = {}
         for owner in (item, raw):
             if not isinstance(listed := owner.get("parameters") or [], list):
@@ -147,16 +145,12 @@ class _Reader:
                 yield name, as_mapping(media).get("schema")
 
     def _expect_reply(self, operation: Operation, raw: Document) -> None:
+        """Set the `Accept` header or the reply's format, where successful replies are not plain JSON."""
         types: list[str] = []
         for status, response in as_mapping(raw.get("responses")).items():
-            try:
-                types += (
-                    as_mapping(as_mapping(self._references.follow(response)).get("content"))
-                    if status[:1] == "2"
-                    else ()
-                )
-            except Unusable:
-                continue  # The request does not depend on it.
+            if status.startswith("2"):
+                with suppress(Unusable):  # The request does not depend on it.
+                    types += as_mapping(as_mapping(self._references.follow(response)).get("content"))
         bare = set(map(bare_type, types))
         if dialects := [name for name in types if is_json(name) and "*" not in name]:
             if "application/json" not in bare:
@@ -176,7 +170,7 @@ def _server_url(servers: Any) -> str:
 
 
 def _split_query(operation: Operation) -> None:
-    """Some descriptions put a query in the path, to list several operations at one address."""
+    """Move a query that is written in the path to the endpoint. Descriptions use that for variants at one address."""
     path, _, query = operation.path.partition("#")[0].partition("?")
     if path != operation.path:
         operation.variant = operation.path.removeprefix(path)
@@ -186,6 +180,8 @@ def _split_query(operation: Operation) -> None:
 
 
 class Security:
+    """The security schemes of a description."""
+
     def __init__(self, document: Document) -> None:
         schemes = document.get("securityDefinitions") or as_mapping(document.get("components")).get("securitySchemes")
         self._schemes = {name: as_mapping(scheme) for name, scheme in as_mapping(schemes).items()}
@@ -198,7 +194,7 @@ class Security:
         return _parameter_key(name, place) in self._places
 
     def credential(self, operations: Iterable[Document]) -> Document | None:
-        """The scheme that most operations accept. Of equals, a token in a header is the safest."""
+        """Suggest a credential for the scheme that most operations accept. A token in a header wins a tie."""
         requirements = (one for operation in operations for one in as_list(operation.get("security", self._default)))
         uses = Counter(name for requirement in requirements for name in as_mapping(requirement))
         credentials = {
@@ -240,7 +236,7 @@ def _swagger_server_url(document: Document, operation: Document) -> str:
 def _upgrade_swagger(
     document: Document, operation: Document, parameters: list[Document]
 ) -> tuple[Document, list[Document]]:
-    """The operation with a `requestBody` and typed responses, and the parameters that are not in its body."""
+    """Restate a Swagger 2.0 operation as OpenAPI 3 has it. Also returns the parameters that are not in its body."""
     consumes, produces = (
         [as_text(name) for name in as_list(operation.get(field) or document.get(field))]
         for field in ("consumes", "produces")

@@ -54,6 +54,7 @@ class ArgumentReader:
             yield Argument(name, place, schema, required, {"explode": False} if "array" in kinds else {})
 
     def of_body(self, operation: Operation, body: Document) -> list[Argument]:
+        """Give each field of the body an argument, or the whole body one if its fields cannot be separated."""
         content = {name: as_mapping(media) for name, media in as_mapping(body.get("content")).items()}
         if not content:
             return []
@@ -113,7 +114,7 @@ class ArgumentReader:
         return None
 
     def _kinds(self, schema: Document) -> set[str]:
-        """The types that a value may have, as far as the top of the schema and its alternatives tell."""
+        """Return the types that a value may have, as far as the top of the schema and its alternatives tell."""
         flat = self._flat(schema)
         choices = [flat, *map(self._flat, [*flat.get("anyOf", ()), *flat.get("oneOf", ())])]
         implied = {"object" for choice in choices if "properties" in choice}

@@ -29,6 +29,7 @@ from registry.importers.operations import (
     bare_type,
     is_credential,
     is_json,
+    skipped_if_unusable,
 )
 from registry.importers.prose import describe_field, describe_operation, one_line
 from registry.manifests.kinds.base import Document
@@ -61,6 +62,8 @@ _GENERATED = {
 
 
 class Secrets:
+    """Finds a collection's secrets, so that they can be kept out of the few texts that are imported."""
+
     def __init__(self, collection: Document) -> None:
         self.variables = {
             as_text(entry.get("key") or entry.get("id")): as_text(entry.get("value"))
@@ -100,7 +103,7 @@ def _credential_of(auth: Any) -> Document | None:
 
 
 def _auth_fields(auth: Any) -> dict[str, str]:
-    """Version 2.0 has them as a mapping, and 2.1 as a list."""
+    """Read the fields of an `auth`, which version 2.0 has as a mapping and 2.1 as a list."""
     fields = as_mapping(auth).get(as_text(as_mapping(auth).get("type")))
     listed = {as_text(entry.get("key")): entry.get("value") for entry in map(as_mapping, as_list(fields))}
     return {name: as_text(value) for name, value in (listed or as_mapping(fields)).items()}
@@ -155,10 +158,8 @@ class _Reader:
                 description=describe_operation(name, self.text(request.get("description") or item.get("description"))),
                 tags=tags,
             )
-            try:
+            with skipped_if_unusable(operation):
                 self._fill(operation, request, _credential_of(request.get("auth")) or credential)
-            except Unusable as reason:
-                operation.skipped = str(reason)
             yield operation
 
     def _fill(self, operation: Operation, request: Document, credential: Document | None) -> None:
@@ -242,7 +243,7 @@ def _by_name(entries: list[Any]) -> dict[str, list[Document]]:
 
 
 def _headers(given: Any) -> dict[str, list[Document]]:
-    """They may be a list, or one text with a header on each line."""
+    """Group headers by name. They come as a list, or as one text with a header on each line."""
     lines = (line.partition(":") for line in as_text(given).splitlines())
     entries = as_list(given) or [{"key": name, "value": value.strip()} for name, colon, value in lines if colon]
     return dict({header_key(name): (name, same) for name, same in _by_name(entries).items()}.values())
@@ -262,7 +263,7 @@ def _credential_in_request(name: str, place: str, entry: Document) -> Document:
 
 
 def split_url(url: Any, secrets: Secrets) -> tuple[str, str, list[Document]]:
-    """The server has no user or password, and keeps `{{variables}}` whose values are not known."""
+    """Split a URL into server, path template and query. The server loses any password, and keeps unknown variables."""
     parts = as_mapping(url)
     text = _assembled(parts) if "host" in parts or "path" in parts else as_text(parts.get("raw", url))
     match = _URL.match(text.strip())
@@ -315,7 +316,7 @@ def schema_of_json(text: str, secrets: Secrets) -> Document:
 
 
 def _schema(examples: list[Any], secrets: Secrets, depth: int) -> Document:
-    """What all the examples fit. A null stands for a value of any type."""
+    """Infer a schema that all the examples fit, from their names and types alone. A null stands for any type."""
     types = {_type(example) for example in examples}
     if len(types) != 1 or None in types or depth > MAX_DEPTH:
         return {}

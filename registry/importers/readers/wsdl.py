@@ -40,12 +40,14 @@ _WHO_IS_ASKING = ("user_name", "username", "login", "security")
 
 
 def _take_unchecked(bundled: Document) -> list[str]:
-    """Such as `maxLength of 'name'`."""
+    """Remove the marks of limits that the schema lacks, and return their texts, such as `maxLength of 'name'`."""
     marks = [part.pop(_UNCHECKED) for _, part in list(walk(bundled)) if isinstance(part, dict) and _UNCHECKED in part]
     return list(dict.fromkeys(limit for mark in marks for limit in mark))
 
 
 class _Schemas(NamedSchemas):
+    """Writes the JSON Schema of the values that the SOAP adapter can send as each XML type."""
+
     def __init__(self, types: Types) -> None:
         super().__init__()
         self._types = types
@@ -102,14 +104,14 @@ class _Schemas(NamedSchemas):
         )
 
     def _member(self, member: Member) -> Document:
-        """.NET marks nearly everything nillable, and for a record, leaving it out says the same more briefly."""
+        """Write one member's schema. A record is never nullable, since leaving it out says the same more briefly."""
         schema = self.value(member.element.type)
         schema = nullable(schema) if member.element.nillable and "$ref" not in schema else schema
         return {"type": "array", "items": schema} if member.repeated else schema
 
 
 def read_wsdl(documents: Document, config: Config, *, keep: bool) -> Description:
-    """`keep` stores the documents in the service."""
+    """Read a WSDL and the documents that it imports. With `keep`, they will be stored in the service's config."""
     wsdl = wsdl_of(documents)
     # The best port of each port type.
     ports = list({port.interface: port for port in reversed(wsdl.ports(config))}.values())

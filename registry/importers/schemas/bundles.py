@@ -35,7 +35,7 @@ class Bundler:
         self._parts = self._characters = 0
 
     def flat(self, schema: Document) -> Document:
-        """The schema with its top level in view, behind no reference and, where possible, no `allOf`."""
+        """Resolve the schema's top level, following a reference and, where possible, merging an `allOf`."""
         if reference := schema.get("$ref"):
             self._check_size(schema)
             target = memoized(
@@ -47,6 +47,7 @@ class Bundler:
         return schema
 
     def bundle(self, root: Document) -> Document:
+        """Return the schema with all that it refers to. Raises `Unusable` if that is too large."""
         self._check_size(root)
         uses = self._uses(root)
         names: dict[str, str] = {}
@@ -135,7 +136,7 @@ def _definition_name(reference: str, taken: set[str]) -> str:
 
 
 def _merged(schema: Document) -> Document | None:
-    """One schema in place of an `allOf`, unless its branches disagree."""
+    """Merge an `allOf` into one schema, or return None if its branches disagree."""
     own, branches = without(schema, "allOf"), schema["allOf"]
     if any("$ref" in branch for branch in branches):
         return branches[0] | own if len(branches) == 1 and not without(own, *ANNOTATIONS) else None
@@ -161,12 +162,14 @@ def _both(one: Document | None, other: Document) -> Document:
 
 
 class NamedSchemas:
+    """For protocols with named types: writes each type's schema once, and bundles for an operation those it uses."""
+
     def __init__(self) -> None:
         self._writers: dict[str, Callable[[], Document]] = {}
         self.bundle = Bundler(cache(lambda reference: self._writers[reference]())).bundle
 
     def reference(self, name: str, write: Callable[[], Document], scope: str = "") -> Document:
-        """`write` runs later, so a type may refer to itself. `scope` tells apart types of one name."""
+        """Return a `$ref` to a type. `write` runs later, so types can be recursive. `scope` separates equal names."""
         reference = f"#/{quote(scope, safe='')}/{quote(name, safe='')}"
         self._writers.setdefault(reference, write)
         return {"$ref": reference}

@@ -55,7 +55,7 @@ class References:
         return node
 
     def follow(self, node: Any) -> Any:
-        """What a node stands for. Fields beside a reference replace its target's."""
+        """Follow a node's references to their end. Fields beside a reference replace its target's."""
         for _ in range(MAX_HOPS):
             if not is_reference(node):
                 return node
@@ -70,7 +70,7 @@ class References:
 
 
 def memoized(known: dict[str, T], reference: str, work: Callable[[], T], if_recursive: T) -> T:
-    """The result of `work` for a reference. Asked again from within that work, it is `if_recursive`."""
+    """Compute `work` once for a reference. If that work asks for the same reference, it gets `if_recursive`."""
     if reference not in known:
         known[reference] = if_recursive
         try:
@@ -94,6 +94,8 @@ def without(mapping: Document, *names: str) -> Document:
 
 
 class Converter:
+    """Converts schemas for use in requests, leaving out read-only fields. References stay as they are."""
+
     def __init__(self, references: References) -> None:
         self._references = references
         self._definitions: dict[str, Document] = {}
@@ -105,7 +107,7 @@ class Converter:
         return self._definitions[reference]
 
     def convert(self, raw: Any, read_only: frozenset[str] = frozenset()) -> Document:
-        """`read_only` names the properties that another part of the same `allOf` marks so."""
+        """Convert one schema. `read_only` names the properties that another part of the same `allOf` marks so."""
         if not isinstance(raw, dict):
             return {"not": {}} if raw is False else {}
         read_only |= self._read_only_names(raw)
@@ -190,7 +192,7 @@ def _nullable(schema: Document) -> Document:
 
 
 def plain_keywords(raw: Document) -> Document:
-    """Titles, examples, vendor keywords and malformed limits are dropped. `omissions` tells of the last."""
+    """Convert the keywords that hold no other schema. Titles, examples, extensions and malformed limits are dropped."""
     schema: Document = {}
     given = raw.get("type", [])
     names = [as_text(name).lower() if name is not None else "null" for name in as_list(given) or [given]]
@@ -220,7 +222,7 @@ def _is_file(raw: Document) -> bool:
 
 
 def _numbers(raw: Document, *names: str) -> dict[str, int | Decimal]:
-    """A limit in quotes is still a limit."""
+    """Read these keywords as numbers, even if they are in quotes."""
     texts = {name: as_text(raw[name]) for name in names if name in raw}
     return {name: exact_json.loads(text) for name, text in texts.items() if _NUMBER.fullmatch(text)}
 

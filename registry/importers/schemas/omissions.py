@@ -50,7 +50,7 @@ class Omissions:
         self._known: dict[str, tuple[list[Omission], dict[str, str]]] = {}
 
     def notes(self, schemas: Iterable[tuple[str, Any]], parameters: Iterable[Document] = ()) -> list[str]:
-        """For these named schemas and all that they refer to, and for parameters with limits outside their schema."""
+        """Describe the limits lost from these schemas and their references, and those misplaced beside a parameter."""
         found: list[Omission] = [
             (as_text(parameter.get("name")), keyword, "it stands beside the schema and not in it")
             for parameter in parameters
@@ -99,6 +99,7 @@ def _walk(raw: Any, name: str, used: dict[str, str]) -> Iterator[Omission]:
 
 
 def _reason(keyword: str, value: Any, kept: Document) -> str | None:
+    """Say why a keyword was not kept, or return None if nothing was lost."""
     shown = f"'{printable(text, 40)}'" if (text := as_text(value)) else "its value"
     is_flag = text.lower() in _FLAGS
     if keyword in ("minimum", "maximum") and f"exclusive{keyword.title()}" in kept and plain_keywords({keyword: value}):

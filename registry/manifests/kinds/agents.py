@@ -40,23 +40,12 @@ _CHECKS = {"callback_secret": secret_problem, "callback_proxy": proxy_problem, "
 _END_USERS = {"type": "string", "pattern": r"^(\*|user:.{1,200}|group:.{1,64})$"}
 
 
-def _callback_problems(document: Document) -> Iterator[Problem]:
-    for index, url in enumerate(document["callback_urls"]):
-        if problem := _address_problem(url):
-            yield Problem(f"callback_urls[{index}]", problem)
-    for name, check in _CHECKS.items():
-        if document.get(name) and (problem := check(document[name])):
-            yield Problem(name, problem)
-    if "callback_secret" in document and document["callback_secret_env"]:
-        yield Problem("callback_secret", "cannot be given together with callback_secret_env")
-
-
 def _callbacks_of(agent: Agent) -> Callbacks | None:
     return getattr(agent, "callbacks", None)
 
 
 def _save_callbacks(agent: Agent, document: Document, context: WriteContext) -> None:
-    """Whatever waits for an address that goes, or for an agent that is disabled, is withdrawn."""
+    """Store the `callback_` fields, and withdraw what is queued for a removed address or a disabled agent."""
     config = {name: document[name] for name in _SETTINGS if document[name]}
     earlier = _callbacks_of(agent)
     if earlier:
@@ -106,7 +95,14 @@ class AgentKind(Kind[Agent]):
         return Agent.objects.select_related("callbacks")
 
     def check(self, document: Document) -> Iterator[Problem]:
-        return _callback_problems(document)
+        for index, url in enumerate(document["callback_urls"]):
+            if problem := _address_problem(url):
+                yield Problem(f"callback_urls[{index}]", problem)
+        for name, check in _CHECKS.items():
+            if document.get(name) and (problem := check(document[name])):
+                yield Problem(name, problem)
+        if "callback_secret" in document and document["callback_secret_env"]:
+            yield Problem("callback_secret", "cannot be given together with callback_secret_env")
 
     def related_values(self, row: Agent) -> Document:
         return own.config if (own := _callbacks_of(row)) else {}

@@ -103,7 +103,7 @@ class Write(Generic[Row]):
 
 @dataclass(frozen=True)
 class BrokenRow:
-    """A row that does not fit the rest, as when it names something that does not exist."""
+    """A row that is inconsistent with the rest, as when it names something that does not exist."""
 
     row: Configured
     problem: Problem
@@ -112,6 +112,8 @@ class BrokenRow:
 
 
 class Kind(Generic[Row]):
+    """One section of a manifest. A subclass sets the attributes below, and overrides only the methods it needs."""
+
     section: ClassVar[str]
     label: ClassVar[str]
     model: type[Row]
@@ -139,7 +141,7 @@ class Kind(Generic[Row]):
         return name in self.admin_fields
 
     def services_in(self, document: Document) -> list[str]:
-        """The services whose owners own this entry."""
+        """Name the services whose owners own this entry."""
         return []
 
     def name_of(self, document: Document) -> str:
@@ -158,12 +160,13 @@ class Kind(Generic[Row]):
         return self.matches(row, document)
 
     def problems(self, document: Any) -> list[Problem]:
-        """What can be told without the database, so that it costs no time under the write lock."""
+        """Validate an entry against the schema and then with `check`. Needs no lock."""
         if problems := exact_json.value_problems(document):
             return problems
         return self._validator.problems(document) or list(self.check(self.with_defaults(document)))
 
     def check(self, document: Document) -> Iterable[Problem]:
+        """Find what the schema cannot, in an entry that fits the schema and has its defaults filled in."""
         return ()
 
     def with_defaults(self, document: Document) -> Document:
@@ -181,10 +184,11 @@ class Kind(Generic[Row]):
         }
 
     def related_values(self, row: Row) -> Document:
+        """Return the entry's fields that are not in `columns`."""
         return {}
 
     def state(self, row: Row) -> Document:
-        """What is compared, shown and audited to tell that a row has changed."""
+        """Return what is compared and audited: the entry, plus a stand-in for any secret, such as when it was set."""
         return self.document(row)
 
     def prepare(self, write: Write[Row], context: WriteContext) -> None:
@@ -209,31 +213,31 @@ class Kind(Generic[Row]):
         row.save()
 
     def after_change(self, row: Row, context: WriteContext) -> None:
-        """Runs only when saving made a difference."""
+        """Do what follows from `save`, if that made a difference."""
 
     def delete(self, row: Row) -> None:
         row.delete()
 
     def replacements(self, deleted: Sequence[Document]) -> Iterable[Document]:
-        """Entries to add so that deleting these does not open anything up."""
+        """Yield entries to add so that deleting these does not widen anyone's access."""
         return ()
 
     def affected_by_edits(self, capabilities: Collection[str]) -> Q:
-        """At least the rows whose faults and warnings an edit of these capabilities alone can change."""
+        """Select at least the rows that an edit of these capabilities can break, or give a warning."""
         return Q()
 
     def narrowed_to(self, capabilities: Collection[str]) -> Self:
-        """For those two checks: this kind, with only such rows."""
+        """Return a copy of this kind that sees only those rows, for `broken_rows` and `warnings`."""
         narrowed = copy.copy(self)
         vars(narrowed)["rows"] = partial(self.rows().filter, self.affected_by_edits(capabilities))
         return narrowed
 
     def broken_rows(self) -> Iterable[BrokenRow]:
-        """Runs last, when every entry is written and every pruned row is gone."""
+        """Find the rows that are inconsistent with the rest. Runs after all writes and deletions."""
         return ()
 
     def warnings(self) -> Iterable[str]:
-        """Runs last, and names rows that are valid but will not do what their author expects."""
+        """Describe the rows that are valid, but will not do what their author expects."""
         return ()
 
     def _candidates(self, documents: Sequence[Document]) -> QuerySet[Row]:
@@ -291,7 +295,7 @@ def _not_stored() -> None:
 
 
 def named(model: type[Other], name: str, field: str) -> Other:
-    """The row with this name, or an error about `field` that offers the nearest one."""
+    """Return the row with this name, or raise an error about `field` that suggests the nearest one."""
     if row := model._default_manager.filter(name=name).first():
         return row
     raise InvalidInput(no_such(str(model._meta.verbose_name), name, field, all_names(model)))
@@ -308,7 +312,7 @@ def no_such(label: str, name: str, field: str, known: Iterable[str]) -> Problem:
 def from_environment(
     label: str, document: Document, name: str, context: WriteContext, can_keep: bool, check: Callable[[str], str | None]
 ) -> str | None:
-    """The value of the variable in the field `<name>_env`. None if there is none, or the stored one is to be kept."""
+    """Read a secret from the variable named in `<name>_env`. None if none is named, or the stored secret is kept."""
     field = f"{name}_env"
     if not (variable := document[field]):
         return None

@@ -28,9 +28,11 @@ from registry.manifests.kinds.base import (
     Document,
     Write,
     WriteContext,
+    all_names,
     installed_adapter,
+    no_such,
 )
-from registry.manifests.kinds.people import APPROVERS, set_approvers
+from registry.manifests.kinds.people import PEOPLE, set_approvers
 from registry.models import Action, Capability, CapabilityVersion, Person, Route, Sensitivity, Service
 from registry.snapshot import CapabilityEntry
 
@@ -57,7 +59,7 @@ def route_configs(document: Document) -> list[tuple[str, Document]]:
 
 
 def implied_action(routes: Iterable[Route]) -> str:
-    """A capability is a read only if every way of carrying it out is."""
+    """Return the default action, which is `read` only if every route is a read."""
     actions = {adapter_class(route.service.adapter).default_action(route.endpoint) for route in routes}
     return "read" if actions == {"read"} else "write"
 
@@ -67,7 +69,7 @@ def config_of(route: Route) -> Document:
 
 
 def routes_kept_without_driver(row: Capability, document: Document) -> list[Route]:
-    """Empty unless a driver is missing, and the entry changes nothing that it would have had to check."""
+    """Return the stored routes if their driver is missing and the entry changes nothing that it would have checked."""
     stored = list(row.routes.all()) if row.pk else []
     if not any(adapter_class(route.service.adapter).unavailable for route in stored):
         return []
@@ -79,20 +81,19 @@ def routes_kept_without_driver(row: Capability, document: Document) -> list[Rout
 
 
 def checked_route(field: str, config: Document, document: Document, context: WriteContext) -> Route:
+    """Build an unsaved route from one `endpoint_config`, after its adapter has checked it."""
     service = context.service(config["service"], f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
-    adapter = installed_adapter(service, f"{field}.service")
-    route = route_of(service, config)
-    endpoint, options = route.endpoint, route.options
-    problems = [*_endpoint_problems(service, endpoint, document["input_schema"]), *resilience.option_problems(options)]
+    adapter, route = installed_adapter(service, f"{field}.service"), route_of(service, config)
+    problems = endpoint_problems(service.adapter, route.endpoint, document["input_schema"])
+    problems += resilience.option_problems(route.options)
     if not problems:
-        action = document.get("action") or adapter.default_action(endpoint)
-        raise_if_any(Problem("action", text) for text in adapter.check_action(endpoint, action))
-    if job := options.get("job"):
-        problems += [
-            each.under("job.poll") for each in _endpoint_problems(service, job["poll"], resilience.poll_schema(job))
-        ]
+        action = document.get("action") or adapter.default_action(route.endpoint)
+        raise_if_any(Problem("action", text) for text in adapter.check_action(route.endpoint, action))
+    if job := route.options.get("job"):
+        polling = endpoint_problems(service.adapter, job["poll"], resilience.poll_schema(job))
+        problems += [each.under("job.poll") for each in polling]
         if adapter.deletes(job["poll"]):
             problems.append(Problem("job.poll", "is repeated freely, so it must not delete"))
     raise_if_any(problem.under(field) for problem in problems)
@@ -105,9 +106,9 @@ def route_of(service: Service, config: Document, position: int = 0) -> Route:
     return Route(service=service, endpoint=endpoint, options=options, position=position)
 
 
-def _endpoint_problems(service: Service, endpoint: Document, input_schema: Document) -> Iterable[Problem]:
-    adapter = adapter_class(service.adapter)
-    return _endpoint_schema(service.adapter).problems(endpoint) or adapter.check_endpoint(endpoint, input_schema)
+def endpoint_problems(adapter: str, endpoint: Document, input_schema: Document) -> list[Problem]:
+    problems = _endpoint_schema(adapter).problems(endpoint)
+    return problems or list(adapter_class(adapter).check_endpoint(endpoint, input_schema))
 
 
 @cache
@@ -162,20 +163,14 @@ class CapabilityKind(BulkKind[Capability]):
             "sensitivity": {"enum": Sensitivity.values, "default": "internal"},
             "purposes": WORDS,
             "requires_approval": {"type": "boolean"},
-            "approvers": APPROVERS,
+            "approvers": PEOPLE,
             "quorum": {"type": "integer", "minimum": 1, "maximum": 20, "default": 1},
             "approval_expires_sec": {"type": "integer", "minimum": 1, "maximum": MAX_APPROVAL_SECONDS},
             **resilience.CAPABILITY_FIELDS,
         },
         *("name", "endpoint_config"),
     )
-    columns = (
-        *("name", "description", "tags", "action", "state", "input_schema", "send_defaults", "permission_required"),
-        *("idempotent", "timeout_ms", "retries", "examples", "triggers", "visibility"),
-        *shaping.CAPABILITY_FIELDS,
-        *("sensitivity", "purposes", "requires_approval", "quorum", "approval_expires_sec"),
-        *resilience.CAPABILITY_FIELDS,
-    )
+    columns = tuple(name for name in schema["properties"] if name not in ("adapter", "endpoint_config", "approvers"))
     open_to_owners = True
     owner_fields = frozenset({"description", "tags", "examples"})
     admin_fields = frozenset({"approvers", "quorum"})
@@ -240,7 +235,15 @@ class CapabilityKind(BulkKind[Capability]):
         close_reviews({write.row.name for write in changed if write.before}, context.author.name)
 
     def broken_rows(self) -> Iterator[BrokenRow]:
-        return resilience.broken_fallbacks()
+        for row in Capability.objects.filter(fallback__isnull=False):
+            if name := (row.fallback or {}).get("capability"):
+                other = Capability.objects.filter(name=name).first()
+                if other is None:
+                    yield BrokenRow(
+                        row, no_such("capability", name, "fallback.capability", all_names(Capability)), False
+                    )
+                elif other == row or other.action != Action.READ:
+                    yield BrokenRow(row, Problem("fallback.capability", f"{name} must be another read"), False)
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows().filter(requires_approval=False):
@@ -289,14 +292,14 @@ def new_version(row: Capability, document: Document, context: WriteContext) -> s
 
 
 def compiled_entry(document: Document, services: Mapping[str, Service]) -> CapabilityEntry:
-    """A checked and complete entry as calls would see it, without storing it."""
+    """Compile a checked and complete entry as calls would see it, without storing it."""
     row = Capability(id=0, **{name: document.get(name) for name in CapabilityKind.columns})
     configs = (config for _, config in route_configs(document))
     return CapabilityEntry.of(row, [route_of(services[each["service"]], each, at) for at, each in enumerate(configs)])
 
 
 def _undeclared(schema: Document) -> Iterator[Problem]:
-    """Undeclared parameters are refused, so requiring one would refuse every call."""
+    """Find required parameters that are not declared, which would get every call refused."""
     if closed(schema).get("additionalProperties") is False:
         declared = schema.get("properties", {})
         for name in schema.get("required", ()):
@@ -307,7 +310,7 @@ def _undeclared(schema: Document) -> Iterator[Problem]:
 def require_host_for_routes(
     row: Capability, routes: Sequence[Route], document: Document, context: WriteContext
 ) -> None:
-    """The input schema counts too, as it limits what an agent can put into the endpoint."""
+    """Let only `reach apply` change a route that runs on the host, or the input schema that limits its arguments."""
     if context.author.on_host or not (wanted := _on_host(routes, context)):
         return
     if not (row.pk and wanted <= _on_host(row.routes.all(), context)):

@@ -1,3 +1,5 @@
+"""The `channels` section of a manifest."""
+
 from collections.abc import Callable, Iterator
 from functools import partial
 from urllib.parse import urlsplit
@@ -10,6 +12,7 @@ from reach_base.messages import mail, webhook
 from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import object_schema
 from registry import channels
+from registry.adapters.http.checks import proxy_problem
 from registry.channels import SUBSCRIPTIONS
 from registry.manifests.kinds.base import (
     DESCRIPTION,
@@ -94,10 +97,10 @@ class ChannelKind(Kind[Channel]):
     def save(self, row: Channel, document: Document, context: WriteContext) -> None:
         if row.pk and row.type != document["type"]:
             raise InvalidInput(Problem("type", "cannot be changed; add a new channel instead"))
-        old_password = (channels.read(row) or {}).get("password") if row.pk else None
+        old_password = (channels.read_secrets(row) or {}).get("password") if row.pk else None
         earlier, row.config = row.config, _given_settings(document)
         # Read under the new settings, so a password given for another mail server is not among them.
-        stored = channels.read(row) if row.pk else None
+        stored = channels.read_secrets(row) if row.pk else None
         secrets = {}
         for name, required in _secrets_of(document).items():
             variable = document[f"{name}_env"]
@@ -113,7 +116,7 @@ class ChannelKind(Kind[Channel]):
                 raise InvalidInput(Problem(name, f"{again}; in a manifest, name its variable in {name}_env"))
         super().save(row, document, context)
         if secrets != stored:
-            channels.store(row, secrets)
+            channels.store_secrets(row, secrets)
 
     def after_change(self, row: Channel, context: WriteContext) -> None:
         (outbox.end_pause if row.enabled else outbox.withdraw_all)(row.name)
@@ -123,7 +126,7 @@ class ChannelKind(Kind[Channel]):
         row.delete()
 
     def broken_rows(self) -> Iterator[BrokenRow]:
-        """Dropping the name instead could leave the list empty, which means every service."""
+        """Refuse to lose a service that a channel lists. An empty list would mean every service."""
         services = all_names(Service)
         for row in self.rows():
             for name in sorted(set(row.services) - services):
@@ -131,12 +134,12 @@ class ChannelKind(Kind[Channel]):
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows():
-            if channels.read(row) is None:
+            if channels.read_secrets(row) is None:
                 yield f"channel {row} is unusable until its secrets are given again"
 
 
 def _follow_to_new_server(row: Channel, variable: str, context: WriteContext) -> None:
-    """A variable that is merely still set is no decision to send the password elsewhere."""
+    """Note that the old password goes to a new mail server. An unattended change is refused, as nobody decided that."""
     if context.unattended:
         cause = f"{variable} holds the password of another mail server; to send it to this one, run `reach apply`"
         raise InvalidInput(Problem("password_env", cause))
@@ -148,7 +151,7 @@ def _given_settings(document: Document) -> Document:
 
 
 def _secrets_of(document: Document) -> dict[str, bool]:
-    """The secrets that this channel can have, and whether it must."""
+    """Map each secret that this channel can have to whether it is required."""
     if document["type"] == Channel.Type.EMAIL:
         return {"password": True} if document["username"] else {}
     signing = {"secret": document["type"] == Channel.Type.WEBHOOK} if "secret" in FIELDS[document["type"]] else {}
@@ -182,14 +185,9 @@ def _host_problem(host: str) -> str | None:
     return problem or (None if urlsplit(url).hostname == host.lower() else "must be a host name and nothing more")
 
 
-def _proxy_problem(url: str) -> str | None:
-    problem = url_problem(url)
-    return problem or (None if url.rstrip("/") == f"http://{urlsplit(url).netloc}" else "must be http://host:port")
-
-
 _CHECKS: dict[str, Callable[[str], str | None]] = {
     "url": lambda url: url_problem(url) or _ascii_problem(url),
-    "proxy": _proxy_problem,
+    "proxy": proxy_problem,
     "ca_cert": ca_cert_problem,
     "host": _host_problem,
     "from": mail.address_problem,

@@ -1,7 +1,7 @@
 """The `credentials` section of a manifest: which secrets an entry brings or keeps, and whom it is mapped to."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from django.db.models import QuerySet
 
 from reach_base.encryption import DecryptionFailed
-from reach_base.exact_json import same, value_problems
+from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from reach_base.schemas import Schema, object_schema
 from reach_base.store.keyring import keyring
@@ -30,6 +30,7 @@ from registry.manifests.kinds.base import (
     Kind,
     WriteContext,
     all_names,
+    from_environment,
     installed_adapter,
     named,
     no_such,
@@ -54,7 +55,7 @@ class EntrySecrets:
 
 
 def sources_of(name: str) -> tuple[str, ...]:
-    """The fields through which one secret can be given."""
+    """Name the fields through which one secret can be given."""
     return (name, f"{name}_env", "secret_file") if name == "secret" else (name, f"{name}_env")
 
 
@@ -69,6 +70,7 @@ def source_problems(document: Document) -> Iterator[Problem]:
 def entry_secrets(
     row: Credential, service: Service, document: Document, needed: list[str], context: WriteContext
 ) -> EntrySecrets:
+    """Collect each needed secret from the entry, the host's environment or file, or what is stored."""
     unneeded = (source for name in secrets.SECRET_NAMES if name not in needed for source in sources_of(name))
     raise_if_any(
         Problem(source, "is not used with this type and config") for source in unneeded if document.get(source)
@@ -96,7 +98,7 @@ def entry_secrets(
 
 
 def store_entry_secrets(row: Credential, entry: EntrySecrets, file_changed: bool, context: WriteContext) -> None:
-    """A secret is bound to new addresses only when its author gives it, so that nobody can redirect one unseen."""
+    """Store changed secrets. Only those that the author gave are bound to a new address, so none moves unseen."""
     to_store = {name: value for name, value in entry.values.items() if not (name == "secret" and row.secret_file)}
     stale, kept = secrets.is_stale(row), entry.kept
     if stale and entry.reread:
@@ -128,45 +130,20 @@ def _from_file(path: str, context: WriteContext, unchanged: bool) -> str:
 
 
 def _given(name: str, row: Credential, document: Document, context: WriteContext, can_keep: bool) -> str | None:
-    """The secret that came with the entry, or None to keep the stored one."""
+    """Return the secret that came with the entry, or None to keep the stored one."""
     source = f"{name}_env"
-    variable = document[source]
     if name in document:
         return document[name]
-    if variable and context.author.on_host and (value := os.environ.get(variable, "").strip("\r\n")):
-        raise_if_any(problem.under(source) for problem in value_problems(value))
-        return value
-    if can_keep and variable in ("", getattr(row, source)):
-        if variable and context.author.on_host:
-            context.notes.append(f"{variable} is not set, so credential {row} keeps its stored {name}")
-        return None
-    if not variable:
+    if not (document[source] or can_keep):
         raise InvalidInput(Problem(name, f"is required; in a manifest, name its variable in {source}"))
-    if not context.author.on_host:
-        raise InvalidInput(Problem(source, "reads the host's environment, so only `reach apply` may use it"))
-    raise InvalidInput(Problem(source, f"the environment variable {variable} is not set"))
+    can_keep = can_keep and document[source] == getattr(row, source)
+    return from_environment("credential", document, name, context, can_keep, check=lambda _: None)
 
 
-def _broken_mappings(credentials: Iterable[Credential]) -> Iterator[BrokenRow]:
-    agents = all_names(Agent)
-    claimed: dict[tuple[int, str, str], Credential] = {}
-    for row in credentials:
-        if row.type == jump_hosts.CREDENTIAL_TYPE:
-            rival = claimed.setdefault((row.service_id, row.type, ""), row)
-            if problem := _jump_problem(row, rival):
-                yield BrokenRow(row, problem, removable=False)
-            continue
-        shared = row.service.credentials_by == Service.CredentialsBy.SHARED
-        for subject in row.mapped_to or ([""] if shared else []):
-            rival = claimed.setdefault((row.service_id, row.access, subject), row)
-            if problem := _subject_problem(row, subject, agents) or _duplicate_problem(row, rival, subject):
-                yield BrokenRow(row, problem, removable=False)
-
-
-def _jump_problem(row: Credential, rival: Credential) -> Problem | None:
+def _jump_problem(row: Credential, first: Credential) -> Problem | None:
     if row.mapped_to:
         return Problem("mapped_to", "must be empty, as every call goes through the jump host with this one login")
-    return None if rival is row else Problem("type", f"{row.service} already has the jump host's credential {rival}")
+    return None if first is row else Problem("type", f"{row.service} already has the jump host's credential {first}")
 
 
 def _subject_problem(row: Credential, subject: str, agents: set[str]) -> Problem | None:
@@ -180,12 +157,12 @@ def _subject_problem(row: Credential, subject: str, agents: set[str]) -> Problem
     return None
 
 
-def _duplicate_problem(row: Credential, rival: Credential, subject: str) -> Problem | None:
-    if rival is row:
+def _duplicate_problem(row: Credential, first: Credential, subject: str) -> Problem | None:
+    if first is row:
         return None
     if subject:
-        return Problem("mapped_to", f"'{subject}' already has the {row.access} credential {rival}")
-    return Problem("access", f"{row.service} already has the {row.access} credential {rival}; replace or remove it")
+        return Problem("mapped_to", f"'{subject}' already has the {row.access} credential {first}")
+    return Problem("access", f"{row.service} already has the {row.access} credential {first}; replace or remove it")
 
 
 class CredentialKind(Kind[Credential]):
@@ -291,8 +268,20 @@ class CredentialKind(Kind[Credential]):
         row.tokens.update(failures=0, error="")
 
     def broken_rows(self) -> Iterator[BrokenRow]:
-        """Checked last, so that one manifest can replace a credential with another."""
-        return _broken_mappings(self.rows().order_by("pk"))
+        """Find unknown and duplicate mappings. It runs last, so a manifest can replace a credential with another."""
+        agents = all_names(Agent)
+        claimed: dict[tuple[int, str, str], Credential] = {}
+        for row in self.rows().order_by("pk"):
+            if row.type == jump_hosts.CREDENTIAL_TYPE:
+                first = claimed.setdefault((row.service_id, row.type, ""), row)
+                if problem := _jump_problem(row, first):
+                    yield BrokenRow(row, problem, removable=False)
+                continue
+            shared = row.service.credentials_by == Service.CredentialsBy.SHARED
+            for subject in row.mapped_to or ([""] if shared else []):
+                first = claimed.setdefault((row.service_id, row.access, subject), row)
+                if problem := _subject_problem(row, subject, agents) or _duplicate_problem(row, first, subject):
+                    yield BrokenRow(row, problem, removable=False)
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows():
@@ -320,7 +309,7 @@ def _config_problems(service: Service, document: Document) -> list[Problem]:
 
 
 def _expiry(text: str) -> datetime | None:
-    """Raises `ValueError` or `OverflowError`."""
+    """Parse `expires_at`, in UTC unless it says otherwise. Raises `ValueError` or `OverflowError`."""
     if not text:
         return None
     at = datetime.fromisoformat(text)

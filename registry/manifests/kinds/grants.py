@@ -1,3 +1,5 @@
+"""The `grants` section of a manifest."""
+
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -38,7 +40,7 @@ class GrantKind(BulkKind[Grant]):
             yield Problem("resource", "must be <service>/<capability>, where * matches any text, or label:<label>")
 
     def replacements(self, deleted: Sequence[Document]) -> Iterator[Document]:
-        """Without its last user grant a tool would be open to every user, so a revocation would widen access."""
+        """Replace a tool's last user grant with one to nobody, since without any it would be open to every user."""
         rows = [Grant(**document) for document in deleted if document["subject"] != NOBODY]
         revoked = {(row.action, row.resource) for row in rows if row.is_for_users and row.effect == "allow"}
         if revoked:
@@ -52,7 +54,7 @@ class GrantKind(BulkKind[Grant]):
         return Q(Q(resource__startswith="label:"), *naming, _connector=Q.OR)
 
     def broken_rows(self) -> Iterator[BrokenRow]:
-        """A grant goes with what it names, or a newcomer of the same name would inherit it."""
+        """Find grants that name something missing. They are deleted, or a new thing of that name would inherit them."""
         return _broken_grants(list(self.rows()))
 
     def warnings(self) -> Iterator[str]:
@@ -96,7 +98,7 @@ def _broken_grants(grants: list[Grant]) -> Iterator[BrokenRow]:
 
 
 def omitted_grant_notes(written: set[Configured]) -> Iterator[str]:
-    """A grant has no name, so editing one adds another. Whoever narrowed it must learn that the old one stands."""
+    """Name older grants that a manifest leaves in force. A grant has no name, so narrowing one only adds another."""
     subjects = {row.subject for row in written if isinstance(row, Grant)}
     subjects |= {row.name for row in written if isinstance(row, Agent)}
     for grant in Grant.objects.filter(from_manifest=True) if subjects else ():
@@ -109,7 +111,7 @@ def _named_by(grants: list[Grant]) -> QuerySet[Capability]:
 
 
 def _capabilities_with(column: str, values: Iterable[str]) -> QuerySet[Capability]:
-    """At least the rows with these values. Reading thousands of others would keep calls waiting for the write lock."""
+    """Select at least the capabilities with these values, without reading thousands of others under the lock."""
     wanted, rows = set(values) - {""}, Capability.objects.order_by()
     return rows.filter(**{f"{column}__in": wanted}) if len(wanted) <= MAX_IN_VALUES else rows
 

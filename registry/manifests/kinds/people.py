@@ -17,8 +17,6 @@ from registry.roles import Role, roles_of
 
 PEOPLE = {"type": "array", "items": {"type": "string", "minLength": 1}, "uniqueItems": True, "default": []}
 
-APPROVERS = PEOPLE
-
 
 class TeamKind(Kind[Team]):
     section = "teams"
@@ -38,14 +36,14 @@ class TeamKind(Kind[Team]):
 
     def delete(self, row: Team) -> None:
         # With its last named approver gone, a tool would fall to every approver.
-        if guarded := approved_by(row.group):
-            raise invalid(f"team {row} is still an approver of {', '.join(guarded[:5])}")
+        if names := approved_by(row.group):
+            raise invalid(f"team {row} is still an approver of {', '.join(names[:5])}")
         row.delete()
         row.group.delete()
 
 
 def person_named(username: str, field: str, context: WriteContext) -> Person:
-    """Someone unknown is created with no role and no password, so that an export applies to a fresh store."""
+    """Find a person, or create them with no role or password, so that an export applies to a fresh store."""
     if person := Person.objects.filter(username=username).first():
         return person
     try:
@@ -96,7 +94,7 @@ def set_approvers(row: Approvable, names: list[str], context: WriteContext) -> N
 
 
 def set_holders(row: Approvable, permission: str, field: str, names: list[str], context: WriteContext) -> list[Person]:
-    """Returns the people who are named one by one."""
+    """Give a permission on the row to just these people and teams. Returns the people who are named singly."""
     row.user_permissions.filter(permission__codename=permission).delete()
     row.group_permissions.filter(permission__codename=permission).delete()
     people = []

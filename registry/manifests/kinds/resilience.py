@@ -1,4 +1,4 @@
-"""The manifest fields that configure the guard: limits, timeouts, route options and fallbacks."""
+"""The manifest fields for rate limits, timeouts, route options and fallbacks, and their checks."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -7,8 +7,8 @@ from typing import Any
 from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
-from registry.manifests.kinds.base import NAME, BrokenRow, Document, all_names, no_such
-from registry.models import Action, Capability
+from registry.manifests.kinds.base import NAME, Document
+from registry.models import Action
 from registry.snapshot.capabilities import MAX_REPEAT_WINDOW_SECONDS
 
 MAX_TIMEOUT_MS = 600_000
@@ -73,24 +73,14 @@ def option_problems(options: dict[str, Any]) -> Iterator[Problem]:
 
 
 def poll_schema(job: Document) -> Document:
-    """The input schema that a job's `poll` endpoint is checked against."""
+    """Build the input schema that a job's `poll` endpoint is checked against."""
     return object_schema({name: {} for name in job["params"]}, *job["params"])
 
 
 def capability_problems(document: Document) -> Iterator[Problem]:
-    """`document` has its action filled in."""
+    """Check these fields of a capability whose action has been filled in."""
     for field in ("adaptive_timeout", "fallback"):
         if field in document and document["action"] != Action.READ:
             yield Problem(field, "is for reads only")
     if (bounds := document.get("adaptive_timeout")) and bounds["min_ms"] > bounds["max_ms"]:
         yield Problem("adaptive_timeout.min_ms", "must not be more than max_ms")
-
-
-def broken_fallbacks() -> Iterator[BrokenRow]:
-    for row in Capability.objects.filter(fallback__isnull=False):
-        if name := (row.fallback or {}).get("capability"):
-            other = Capability.objects.filter(name=name).first()
-            if other is None:
-                yield BrokenRow(row, no_such("capability", name, "fallback.capability", all_names(Capability)), False)
-            elif other == row or other.action != Action.READ:
-                yield BrokenRow(row, Problem("fallback.capability", f"{name} must be another read"), False)

@@ -10,7 +10,7 @@ from django.db.models import Q
 from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError, compiled
 from reach_base.expressions.type_errors import ConditionTrial, Fault
 from reach_base.problems import Problem, raise_if_any
-from reach_base.schemas import closed, declared_names, object_schema
+from reach_base.schemas import closed, object_schema
 from registry.manifests.kinds.base import (
     DESCRIPTION,
     MAX_IN_VALUES,
@@ -21,6 +21,7 @@ from registry.manifests.kinds.base import (
     all_names,
     no_such,
 )
+from registry.manifests.kinds.workflows import declared_fields
 from registry.models import Capability, Route, Rule
 from registry.snapshot.flows import WORKFLOW
 
@@ -74,17 +75,17 @@ class RuleKind(BulkKind[Rule]):
         return Q(capability__in=capabilities) | Q(capability__contains="*")
 
     def broken_rows(self) -> Iterator[BrokenRow]:
-        """A rule is never dropped for you: a capability that is renamed would otherwise lose its limits."""
+        """Find rules whose capability or parameters are gone. None is deleted, or a renamed tool would escape it."""
         rules = [rule for rule in self.rows() if "*" not in rule.capability]
-        guarded = Capability.objects.filter(name__in=self.rows().values("capability"))
-        schemas = dict(guarded.values_list("name", "input_schema"))
+        covered = Capability.objects.filter(name__in=self.rows().values("capability"))
+        schemas = dict(covered.values_list("name", "input_schema"))
         for rule in rules:
             if (schema := schemas.get(rule.capability)) is None:
                 yield BrokenRow(
                     rule, no_such("capability", rule.capability, "capability", all_names(Capability)), False
                 )
-            elif _takes_only_declared(schema):
-                for mistake in compiled(rule.when).mistakes(VARIABLES | {"params": declared_names(schema)}):
+            elif (names := declared_fields(closed(schema))) is not None:
+                for mistake in compiled(rule.when).mistakes(VARIABLES | {"params": names}):
                     yield BrokenRow(rule, Problem("when", mistake), removable=False)
 
     def warnings(self) -> Iterator[str]:
@@ -93,11 +94,6 @@ class RuleKind(BulkKind[Rule]):
             for rule in patterns:
                 if not any(fnmatchcase(name, rule.capability) for name in names):
                     yield f"rule {rule} has no effect: no capability matches {rule.capability}"
-
-
-def _takes_only_declared(schema: Document) -> bool:
-    limits = closed(schema)
-    return False in (limits.get("additionalProperties"), limits.get("unevaluatedProperties"))
 
 
 def check_conditions(written_rules: Mapping[str, str], written_tools: Collection[str]) -> list[str]:
@@ -129,7 +125,7 @@ def check_conditions(written_rules: Mapping[str, str], written_tools: Collection
 
 
 def _covered(rule: Rule, only: Collection[str] | None) -> Iterator[tuple[dict[str, Any], Mapping[str, Any]]]:
-    """Each tool as the condition sees it, with its input schema."""
+    """Yield each tool that the rule covers, as its condition sees it, with its input schema."""
     start, wildcard, _ = rule.capability.partition("*")
     rows = Capability.objects.filter(Q(name__startswith=start) if wildcard else Q(name=start)).order_by("name")
     if wildcard and only is not None:

@@ -1,3 +1,5 @@
+"""The `services` section of a manifest."""
+
 from collections.abc import Iterator
 
 from django.db.models import QuerySet
@@ -19,7 +21,7 @@ from registry.manifests.kinds.base import (
     named,
     no_such,
 )
-from registry.manifests.kinds.people import APPROVERS, set_approvers, set_holders
+from registry.manifests.kinds.people import PEOPLE, set_approvers, set_holders
 from registry.manifests.kinds.resilience import SERVICE_FIELDS
 from registry.models import Person, Service, Team
 
@@ -37,8 +39,8 @@ class ServiceKind(Kind[Service]):
             "team": OPTIONAL_NAME,
             "enabled": {"type": "boolean", "default": True},
             "credentials_by": {"enum": Service.CredentialsBy.values, "default": "shared"},
-            "approvers": APPROVERS,
-            "publishers": APPROVERS,
+            "approvers": PEOPLE,
+            "publishers": PEOPLE,
             **SERVICE_FIELDS,
         },
         *("name", "adapter", "config"),

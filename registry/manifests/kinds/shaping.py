@@ -28,7 +28,7 @@ CAPABILITY_FIELDS = {
 
 
 def capability_problems(document: Document) -> list[Problem]:
-    """`document` fits the schema of these fields."""
+    """Check the syntax of these fields, and then that their paths agree with each other and with `output_schema`."""
     return list(_syntax_problems(document)) or list(_path_problems(document, Shaping.of(document)))
 
 
@@ -103,7 +103,7 @@ def _shared_names(shaping: Shaping) -> Iterator[Problem]:
 
 
 def _old_name(path: Path, shaping: Shaping) -> str | None:
-    """Everything after `rename` sees the new names, so a path with an old one would match nothing."""
+    """Report a path that uses a field's name from before `rename`, and so would match nothing."""
     new_paths = {old: shaping.new_path(old) for old in shaping.renames}
     for old, new in new_paths.items():
         start = path[: len(old)]
@@ -113,7 +113,7 @@ def _old_name(path: Path, shaping: Shaping) -> str | None:
 
 
 def _not_in_schema(path: Path, root: Document) -> str | None:
-    """An open schema admits fields that it does not list, so there only a near miss counts as a mistake."""
+    """Report a path that `output_schema` lacks. If the schema allows other fields, only a near miss counts."""
     schemas = [root]
     for name in path:
         objects = list(_objects(root, schemas))
@@ -127,7 +127,7 @@ def _not_in_schema(path: Path, root: Document) -> str | None:
 
 
 def _objects(root: Document, schemas: list[Any]) -> Iterator[Document]:
-    """The schemas that list fields for this place, or for the items of a list there."""
+    """Yield the schemas that list fields for this place, or for the items of a list there."""
     pending, seen = list(schemas), set()
     while pending:
         if isinstance(schema := pending.pop(), dict) and id(schema) not in seen:

@@ -51,7 +51,7 @@ _GOVERNING = (
 
 
 def definition_problems(definition: Document, inputs: Collection[str] | None) -> list[Problem]:
-    """What can be told from the definition alone, which fits `FIELDS`."""
+    """Check the steps' syntax, references and order. The definition must already fit `FLOW_FIELDS`."""
     if problems := list(_syntax_problems(definition["steps"])):
         return problems
     flow = Flow(definition)
@@ -69,7 +69,7 @@ def definition_problems(definition: Document, inputs: Collection[str] | None) ->
 
 
 def unknown_capabilities(flow: Flow, find: Find, known: Callable[[], Collection[str]]) -> list[Problem]:
-    """`known` gives the names that a hint may offer."""
+    """Report the steps that call a capability that does not exist. `known` gives the names that a hint may suggest."""
     missing = ((step, each) for step in flow.steps.values() for each in step.invocations if not find(each.capability))
     return [
         _in_step(flow, step.id, no_such("capability", each.capability, f"{each.field}capability", known()))
@@ -78,7 +78,7 @@ def unknown_capabilities(flow: Flow, find: Find, known: Callable[[], Collection[
 
 
 def call_problems(name: str, flow: Flow, find: Find) -> list[Problem]:
-    """How it fits the capabilities that it calls."""
+    """Check the steps against the parameters and results of what they call, and the run's size against its limits."""
     problems = (
         _in_step(flow, step.id, problem)
         for step in flow.steps.values()
@@ -92,7 +92,7 @@ def call_problems(name: str, flow: Flow, find: Find) -> list[Problem]:
 
 
 def declared_fields(schema: Document) -> list[str] | None:
-    """None if the schema allows others too."""
+    """List the fields that a schema declares, or return None if it allows others too."""
     is_closed = False in (schema.get("additionalProperties"), schema.get("unevaluatedProperties"))
     return declared_names(schema) if is_closed and "patternProperties" not in schema else None
 
@@ -159,6 +159,7 @@ def _result_fields(step: Step, find: Find) -> list[str] | None:
 
 
 def _size_problems(name: str, flow: Flow, find: Find) -> list[Problem]:
+    """Refuse a workflow that calls itself, is nested too deeply, or could make too many calls."""
     sizes: dict[Any, int] = {}
 
     def most_calls(inner: Flow, path: tuple[str, ...]) -> int:
@@ -238,7 +239,7 @@ class WorkflowKind(Kind[Workflow]):
         new_version(row, self.document(row), context).execute()
 
     def broken_rows(self) -> Iterator[BrokenRow]:
-        """A workflow is never dropped for you, so what it calls cannot be removed from under it."""
+        """Find workflows that no longer fit what they call. None is deleted, so the change is refused instead."""
 
         @cache
         def find(name: str) -> CapabilityEntry | None:

@@ -28,7 +28,7 @@ class CallLogins:
         """Whether `login` is ready for this target. If not, call `wait`."""
         source = target.credential.source if target.credential else None
         if source is not self._source or self._prepared is None:
-            self._source, self._prepared = source, source.at_hand() if source else None
+            self._source, self._prepared = source, source.available() if source else None
         return source is None or self._prepared is not None
 
     def wait(self, deadline: Deadline) -> None:
