@@ -4,6 +4,7 @@ import base64
 import binascii
 import hmac
 import os
+import ssl
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -22,12 +23,16 @@ class DecryptionFailed(Exception):
 _cipher = lru_cache(maxsize=64)(AESGCM)
 
 
+# OpenSSL's generator, for what each call needs several of. `os.urandom` is a system call, and gives up the GIL.
+random_bytes = ssl.RAND_bytes
+
+
 def new_key() -> bytes:
     return os.urandom(KEY_BYTES)
 
 
 def encrypt(key: bytes, plaintext: bytes, bound_to: str) -> bytes:
-    nonce = os.urandom(NONCE_BYTES)
+    nonce = random_bytes(NONCE_BYTES)
     return nonce + _cipher(key).encrypt(nonce, plaintext, bound_to.encode())
 
 

@@ -2,10 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
 from decimal import Decimal, DecimalException
 from typing import Any
 
+import msgspec
 import simplejson
 
 from reach_base.deadline import checkpoint, paced
@@ -35,19 +35,15 @@ _NOT_JSON = {
     ("NaN", "Infinity", "-Infinity"): "NaN or Infinity, which is no JSON number,",
     ("“", "”"): "a curly quote",
 }
-_encoder = simplejson.JSONEncoder(
-    separators=(",", ":"),
-    ensure_ascii=False,
-    encoding=None,  # type: ignore[arg-type]
-    # Asking every list and object whether it is a named tuple would take as long as writing it.
-    namedtuple_as_object=False,
-)
 _decoder = simplejson.JSONDecoder(parse_float=Decimal)
 
 
 def dumps(value: Any) -> bytes:
-    # A service may send half a surrogate pair; `backslashreplace` writes it as the JSON escape it came as.
-    return _encoder.encode(value).encode("utf-8", "backslashreplace")
+    """Write compact JSON. Signatures and digests are made of these bytes, so their spelling must never change."""
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        return _with_surrogates(value, separators=(",", ":"))
 
 
 def dumps_text(value: Any) -> str:
@@ -60,7 +56,22 @@ def as_text(value: Any) -> str:
 
 
 def pretty(value: Any) -> str:
-    return simplejson.dumps(value, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace").decode()
+    return _with_surrogates(value, indent=2).decode()
+
+
+def _with_surrogates(value: Any, **layout: Any) -> bytes:
+    """A service may send half a surrogate pair, which msgspec refuses. It is written as the escape that it came as."""
+    return simplejson.dumps(value, ensure_ascii=False, **layout).encode("utf-8", "backslashreplace")
+
+
+def _plain_text(value: Any) -> str:
+    """msgspec asks about subclasses of `str` too, such as Django's safe strings."""
+    if not isinstance(value, str):
+        raise TypeError(f"A {type(value).__name__} is not JSON.")
+    return "".join(value)
+
+
+_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=_plain_text)
 
 
 def loads(data: bytes | str) -> Any:
@@ -98,25 +109,25 @@ def number_text(number: int | Decimal) -> str:
 
 def value_problems(value: Any, max_depth: int = MAX_DEPTH) -> list[Problem]:
     """The first thing in a value that is too deep, too long a number, or text no database can hold."""
-    first = next(_problems(value, (), max_depth), None)
+    first = _first_problem(value, (), max_depth)
     return [first] if first else []
 
 
-def _problems(value: Any, path: tuple[str | int, ...], max_depth: int) -> Iterator[Problem]:
+def _first_problem(value: Any, path: tuple[str | int, ...], max_depth: int) -> Problem | None:
     if isinstance(value, str):
         if found := _UNSTORABLE.search(value):
             what = "a NUL character" if found[0] == "\x00" else "half of a surrogate pair"
-            yield Problem(field_path(path), f"contains {what}")
+            return Problem(field_path(path), f"contains {what}")
     elif isinstance(value, dict | list):
         if len(path) >= max_depth:
-            yield Problem(field_path(path[:4]), f"is nested more than {max_depth} levels deep")
-            return
+            return Problem(field_path(path[:4]), f"is nested more than {max_depth} levels deep")
         for key, item in paced(value.items()) if isinstance(value, dict) else enumerate(paced(value)):
-            if isinstance(key, str) and _UNSTORABLE.search(key):
-                yield from _problems(key, (*path, key), max_depth)
-            yield from _problems(item, (*path, key), max_depth)
+            bad_key = isinstance(key, str) and _UNSTORABLE.search(key)
+            if problem := _first_problem(key if bad_key else item, (*path, key), max_depth):
+                return problem
     elif _too_long(value):
-        yield Problem(field_path(path), f"is a number of more than {MAX_DIGITS} digits")
+        return Problem(field_path(path), f"is a number of more than {MAX_DIGITS} digits")
+    return None
 
 
 def _too_long(value: Any) -> bool:

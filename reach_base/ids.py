@@ -1,9 +1,10 @@
 """Identifiers for rows that are written at a high rate."""
 
-import os
 import re
 import time
 from datetime import UTC, datetime, timedelta
+
+from reach_base.encryption import random_bytes
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # The leading zero holds until the year 2527.
@@ -12,7 +13,7 @@ _ID = re.compile("0[0-9a-f]{31}")
 
 def new_id() -> str:
     """32 hex digits. The time comes first, so that new rows land together at the end of an index."""
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+    return f"{time.time_ns() // 1_000_000:012x}{random_bytes(10).hex()}"
 
 
 def time_in(identifier: object) -> datetime | None:

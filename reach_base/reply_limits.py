@@ -4,10 +4,12 @@ Bytes alone say little: four bytes of JSON can be a number that takes over a hun
 in the text, before any is built, and a large reply waits for room before more of it is read or parsed.
 """
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
 from typing import Any
 
 from reach_base.deadline import Deadline, OutOfTime, paced
@@ -28,6 +30,8 @@ MEMORY_A_BYTE = 3
 # A reply that needs less than this never waits.
 LARGE_BYTES = 1024 * 1024
 
+_CONTAINERS = dict, list, tuple
+_SCALARS = str, int, Decimal, type(None)
 _SLICE = 256 * 1024
 
 
@@ -157,9 +161,15 @@ def values_in_json(data: str | bytes) -> int:
 
 
 def values_in(value: Any) -> int:
-    count, pending = 1, [value] if isinstance(value, dict | list) else []
+    """Count the values in a reply. Raises `TypeError` for one that JSON lacks, as no mask would look into it."""
+    count = 0
+    pending: list[Any] = [[value]]
     while pending and count <= limits.max_values:
         items = part.values() if isinstance(part := pending.pop(), dict) else part
         count += len(items)
-        pending += [item for item in paced(items) if isinstance(item, dict | list)]
+        for item in paced(items):
+            if isinstance(item, _CONTAINERS):
+                pending.append(item)
+            elif not (isinstance(item, _SCALARS) or (isinstance(item, float) and math.isfinite(item))):
+                raise TypeError(f"A reply cannot hold this {type(item).__name__}.")
     return count

@@ -97,16 +97,21 @@ class Scrubber:
         known = sorted(set(filter(None, secrets)), key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_pattern, known))) if known else None
         self._numbers = {secret for secret in known if secret.isdigit()}
+        # No spelling is shorter than the secret, and most keys and values are.
+        self._shortest = len(known[-1]) if known else 0
 
     def __call__(self, value: Any) -> Any:
         return value if self._pattern is None else self._scrub(value, self._pattern)
 
     def _scrub(self, value: Any, pattern: re.Pattern[str]) -> Any:
         if isinstance(value, str):
-            return pattern.sub(MASK, value)
+            return value if len(value) < self._shortest else pattern.sub(MASK, value)
         if isinstance(value, dict):
-            return {pattern.sub(MASK, key): self._scrub(item, pattern) for key, item in paced(value.items())}
-        if isinstance(value, list):
+            return {
+                key if len(key) < self._shortest else pattern.sub(MASK, key): self._scrub(item, pattern)
+                for key, item in paced(value.items())
+            }
+        if isinstance(value, list | tuple):
             return [self._scrub(item, pattern) for item in paced(value)]
         if self._numbers and isinstance(value, int | Decimal) and str(value) in self._numbers:
             return MASK

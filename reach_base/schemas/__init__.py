@@ -1,5 +1,6 @@
 """Validates values against JSON Schema 2020-12 with exact numbers and bounded work, and never fetches anything.
 
+Most values are valid by plain rules, and `PlainRules` accepts those natively. The rest are decided and explained here.
 `jsonschema` checks a part of a value afresh for each way in which the schema reaches it, and under a recursive `oneOf`
 that multiplies with every level. Here the keywords that can reach a part twice ask `_Validation.fits`, which remembers
 its verdicts. Reasons are worked out afterwards, and only for the errors that will be shown.
@@ -28,6 +29,7 @@ from reach_base.deadline import checkpoint, matched_within
 from reach_base.problems import Problem
 from reach_base.schemas.messages import UnknownFields, explain
 from reach_base.schemas.parts import referred
+from reach_base.schemas.plain_rules import PlainRules
 
 MAX_PROBLEMS = 10
 # A step is one keyword applied to one value. A filter nested 20 deep takes about 600, and a plain field 1 to 3.
@@ -62,9 +64,12 @@ class Schema:
         # jsonschema goes back to its own inexact validator wherever it meets `$schema`.
         rules = {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
         self._validator = _ExactValidator(rules, registry=Registry())
+        self._plainly_valid = PlainRules(rules).accept
         self._targets: dict[str, Any] = {}
 
     def problems(self, value: Any, max_steps: int = MAX_STEPS) -> list[Problem]:
+        if self._plainly_valid(value):
+            return []
         try:
             with _Validation(self._validator, self._targets, max_steps) as validation:
                 errors = validation.errors(value)

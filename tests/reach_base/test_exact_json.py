@@ -1,6 +1,7 @@
 from contextlib import suppress
 from decimal import Decimal
 
+import simplejson
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,3 +34,9 @@ def test_the_canonical_form_ignores_order_and_spelling_but_not_type():
 def test_anything_is_parsed_or_refused_as_invalid_input(data):
     with suppress(InvalidInput):
         assert not exact_json.value_problems(exact_json.loads_strict(data))
+
+
+@given(json_values | st.text(st.characters(exclude_categories=())))
+def test_the_spelling_is_that_of_which_stored_signatures_were_made(value):
+    stored = simplejson.dumps(value, separators=(",", ":"), ensure_ascii=False).encode("utf-8", "backslashreplace")
+    assert exact_json.dumps(value) == stored

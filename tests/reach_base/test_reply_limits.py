@@ -78,3 +78,10 @@ def test_work_on_a_large_value_stops_at_an_enforced_deadline_and_on_a_small_one_
         work([{"id": 1}] * 10)
         with pytest.raises(OutOfTime):
             work([{"id": 1}] * 20_000)
+
+
+@pytest.mark.parametrize("odd", [b"secret", {"secret"}, float("nan"), object()])
+def test_a_reply_that_a_driver_built_holds_only_what_json_has(odd):
+    assert reply_limits.values_in({"a": (1.5, None)}) == 4
+    with pytest.raises(TypeError):
+        reply_limits.values_in({"a": (odd,)})
