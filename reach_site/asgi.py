@@ -24,7 +24,7 @@ from reach_site.bridge import (
 )
 from routing.api.http import CLIENT_LEFT
 from routing.api.mcp.entrance import McpEntrance
-from routing.api.rest.calls import answer_call
+from routing.api.rest.call_entrance import answer_call
 from routing.api.waiting import Waiters
 from routing.api.ws.entrance import WebSocketEntrance
 from routing.calls import receipts
@@ -62,7 +62,9 @@ class Application:
 
     async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        if path in ("/mcp", "/mcp/"):
+        if (scope["method"], path) == ("POST", "/v1/call"):
+            await answer_call(await self._api.read_and_watch(scope, receive), self._waiters, send)
+        elif path in ("/mcp", "/mcp/"):
             await self._mcp.answer(await self._api.read_and_watch(scope, receive), send)
         elif path.startswith("/v1/"):
             await self._answer_api(await self._api.read_and_watch(scope, receive), receive, send)
@@ -72,10 +74,7 @@ class Application:
             await bridge.send(await bridge.respond(scope, receive), receive, send)
 
     async def _answer_api(self, environ: Message, receive: Receive, send: Send) -> None:
-        if (environ["REQUEST_METHOD"], environ["PATH_INFO"]) == ("POST", "/v1/call"):
-            response = await answer_call(environ)
-        else:
-            response = await self._api.run(partial(api_handler, environ))
+        response = await self._api.run(partial(api_handler, environ))
         if wait := getattr(response, "wait", None):
             await self._waiters.wait(wait.task_id, wait.seconds, until_held=wait.until_held)
             response = await self._api.run(wait.then)

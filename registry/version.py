@@ -8,14 +8,21 @@ from django.core.exceptions import ObjectDoesNotExist
 from django.db import transaction
 from django.db.models import F
 
-from reach_base.store.statements import first_value
+from reach_base.store.statements import afirst_value, first_value
 from registry.models import RegistryVersion
 
 T = TypeVar("T")
 
 
+_VERSION = "SELECT max(number) FROM registry_registryversion"
+
+
 def current_version() -> int:
-    return first_value("SELECT number FROM registry_registryversion") or 0
+    return first_value(_VERSION) or 0
+
+
+async def acurrent_version() -> int:
+    return await afirst_value(_VERSION) or 0
 
 
 def read_unlocked(read: Callable[[], T]) -> T:

@@ -2,7 +2,8 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from datetime import UTC, datetime
+from functools import cache, partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -12,9 +13,12 @@ from django.db import DEFAULT_DB_ALIAS, connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
 
-from reach_base.event_loop import on_loop, will_block
+from reach_base.batching import Batcher
+from reach_base.event_loop import inline_or_thread, on_loop, will_block
 
 M = TypeVar("M", bound=models.Model)
+# For the values that need it, their index and the function that converts them.
+Converters = list[tuple[int, Callable[[Any], Any]]]
 
 # The drivers take these fields' values as they are.
 _AS_IS = (models.CharField, models.TextField, models.BooleanField, models.BinaryField, models.IntegerField)
@@ -68,8 +72,8 @@ def inserting(
     row: models.Model, only_if: str = "", *values: Any, otherwise: Callable[[], object] | None = None
 ) -> Statement:
     """Inserts the row, unless a unique index refuses it, or the SQL condition `only_if` is false for `values`."""
-    sql, names, converted = _insert_statement(type(row), only_if)
-    return Statement(sql, _prepared([*map(vars(row).__getitem__, names), *values], converted), otherwise)
+    sql, names, converters = _insert_statement(type(row), only_if)
+    return Statement(sql, _prepared([*map(vars(row).__getitem__, names), *values], converters), otherwise)
 
 
 def updating(
@@ -79,8 +83,8 @@ def updating(
     otherwise: Callable[[], object] | None = None,
 ) -> Statement:
     """Changes the row that still has the values in `where`."""
-    sql, converted = _update_statement(model, tuple(where), tuple(changes))
-    return Statement(sql, _prepared([*changes.values(), *where.values()], converted), otherwise)
+    sql, converters = _update_statement(model, tuple(where), tuple(changes))
+    return Statement(sql, _prepared([*changes.values(), *where.values()], converters), otherwise)
 
 
 def insert(row: models.Model) -> bool:
@@ -138,6 +142,27 @@ def execute_for_rows(sql: str, rows: Sequence[Sequence[Any]]) -> None:
         Statement(sql.format(rows=marks), [value for row in part for value in row]).execute()
 
 
+async def afirst_value(sql: str, values: tuple[Any, ...] = ()) -> Any:
+    """`first_value` for the event loop, of a query that gives one row at most.
+
+    PostgreSQL is asked many callers' queries at once, and never before they came.
+    """
+    if settings.REACH_CLUSTER:
+        return await _reader.ado((sql, values))
+    return await inline_or_thread(first_value, sql, values)
+
+
+def _first_values(queries: list[tuple[str, tuple[Any, ...]]]) -> list[Any]:
+    distinct = list(dict.fromkeys(queries))
+    subqueries = ", ".join(f"({sql})" for sql, _ in distinct)
+    (row,) = select(f"SELECT {subqueries}", [value for _, values in distinct for value in values])
+    found = dict(zip(distinct, row, strict=True))
+    return [found[query] for query in queries]
+
+
+_reader = Batcher("reader", _first_values)
+
+
 def release_connection() -> None:
     """Give a PostgreSQL connection back to its pool before any wait. A SQLite thread keeps its own."""
     if settings.REACH_CLUSTER and not on_loop() and not (own := connections[DEFAULT_DB_ALIAS]).in_atomic_block:
@@ -160,11 +185,10 @@ def _dialect() -> BaseDatabaseWrapper:
     return connections.create_connection(DEFAULT_DB_ALIAS)
 
 
-def _prepared(values: list[Any], converted: Mapping[int, Any]) -> list[Any]:
-    dialect = _dialect()
-    for index, field in converted.items():
+def _prepared(values: list[Any], converters: Converters) -> list[Any]:
+    for index, convert in converters:
         if values[index] is not None:
-            values[index] = field.get_db_prep_value(values[index], dialect)
+            values[index] = convert(values[index])
     return values
 
 
@@ -183,24 +207,36 @@ def _defaults(model: type[models.Model]) -> tuple[dict[str, Any], list[tuple[str
 
 
 @cache
-def _insert_statement(model: type[models.Model], only_if: str) -> tuple[str, list[str], dict[int, Any]]:
+def _insert_statement(model: type[models.Model], only_if: str) -> tuple[str, list[str], Converters]:
     fields = [field for field in model._meta.concrete_fields if field is not model._meta.auto_field]
     columns = ", ".join(f'"{field.column}"' for field in fields)
     marks = ", ".join("%s" for _ in fields)
     source = f"SELECT {marks} WHERE {only_if}" if only_if else f"VALUES ({marks})"
     sql = f'INSERT INTO "{model._meta.db_table}" ({columns}) {source} ON CONFLICT DO NOTHING'
-    return sql, [field.attname for field in fields], _to_convert(fields)
+    return sql, [field.attname for field in fields], _converters(fields)
 
 
 @cache
 def _update_statement(
     model: type[models.Model], where: tuple[str, ...], changes: tuple[str, ...]
-) -> tuple[str, dict[int, Any]]:
+) -> tuple[str, Converters]:
     fields: list[Any] = [model._meta.get_field(name) for name in (*changes, *where)]
     pairs = [f'"{field.column}" = %s' for field in fields]
     assignments, conditions = ", ".join(pairs[: len(changes)]), " AND ".join(pairs[len(changes) :])
-    return f'UPDATE "{model._meta.db_table}" SET {assignments} WHERE {conditions}', _to_convert(fields)
+    return f'UPDATE "{model._meta.db_table}" SET {assignments} WHERE {conditions}', _converters(fields)
 
 
-def _to_convert(fields: Sequence[Any]) -> dict[int, Any]:
-    return {index: field for index, field in enumerate(fields) if not isinstance(field, _AS_IS)}
+def _converters(fields: Sequence[Any]) -> Converters:
+    return [(index, convert) for index, field in enumerate(fields) if (convert := _converter(field))]
+
+
+def _converter(field: Any) -> Callable[[Any], Any] | None:
+    """What makes a field's value into the driver's, or None if the driver takes it as it is."""
+    if isinstance(field, models.DateTimeField):
+        return None if settings.REACH_CLUSTER else _sqlite_time
+    return None if isinstance(field, _AS_IS) else partial(field.get_db_prep_value, connection=_dialect())
+
+
+def _sqlite_time(at: datetime) -> str:
+    """As Django writes it, which takes it ten times as long."""
+    return at.astimezone(UTC).isoformat(" ").removesuffix("+00:00")

@@ -1,6 +1,5 @@
 """An immutable in-process copy of the registry, so that a call costs one small query instead of a dozen."""
 
-import asyncio
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +8,6 @@ from datetime import datetime
 from functools import partial
 from itertools import chain
 
-from django.conf import settings
 from django.db.models import F
 
 from audit.history.entries import record_change
@@ -20,7 +18,7 @@ from registry import models
 from registry.snapshot.access import AgentEntry, GrantEntry, Grants, KeyEntry, RuleEntry, Rules, UserEntry
 from registry.snapshot.capabilities import CapabilityEntry, RouteEntry
 from registry.snapshot.services import CredentialEntry, ServiceEntry
-from registry.version import changing_registry, current_version, read_unlocked
+from registry.version import acurrent_version, changing_registry, current_version, read_unlocked
 
 __all__ = [
     "AgentEntry",
@@ -67,9 +65,6 @@ internal_keys: Callable[[dict[int, AgentEntry]], Iterable[KeyEntry]] = not_wired
 
 _latest = Snapshot()
 _rebuilding = threading.Lock()
-# The read of the version that has yet to start, and the lock that the one under way holds.
-_next_read: asyncio.Task[Snapshot] | None = None
-_reading = asyncio.Lock()
 
 
 def current_snapshot() -> Snapshot:
@@ -90,19 +85,9 @@ def current_snapshot() -> Snapshot:
 
 
 async def acurrent_snapshot() -> Snapshot:
-    """`current_snapshot` for the event loop. Requests share a read from PostgreSQL, if it starts after they came."""
-    global _next_read
-    if not settings.REACH_CLUSTER:
-        return await event_loop.inline_or_thread(current_snapshot)
-    _next_read = _next_read or event_loop.spawn(_read_for_all())
-    return await asyncio.shield(_next_read)
-
-
-async def _read_for_all() -> Snapshot:
-    global _next_read
-    async with _reading:
-        _next_read = None
-        return await event_loop.in_thread(current_snapshot)
+    """`current_snapshot` for the event loop."""
+    version = await acurrent_version()
+    return _latest if _latest.version == version else await event_loop.in_thread(current_snapshot)
 
 
 def uncommitted_snapshot(committed: Snapshot) -> Snapshot:

@@ -5,6 +5,7 @@ These are plain functions over a WSGI environ, so that DRF's classes and the cod
 
 import math
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from django.conf import settings
@@ -13,8 +14,10 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem
 from routing.calls.envelope import Envelope, envelope_without_call
 from routing.calls.errors import Failure, Refusal
-from routing.calls.request import TRACE_ID_PATTERN, malformed, without_nulls
-from routing.calls.states import Status
+from routing.calls.request import TRACE_ID_PATTERN, CallRequest, malformed, without_nulls
+from routing.calls.states import UNFINISHED, Status
+
+Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 # Set by the server in place of a body that it stopped reading.
 BODY_TOO_LARGE = "reach.body_too_large"
@@ -73,6 +76,11 @@ def with_headers(body: Any, headers: dict[str, Any]) -> Any:
     return body
 
 
+def call_request(body: Any, environ: dict[str, Any]) -> CallRequest:
+    """Read a call from a request's body and headers. Raises `Refusal`."""
+    return CallRequest.parse(with_headers(body, environ), environ[CLIENT_LEFT])
+
+
 def header_trace_id(headers: dict[str, Any]) -> str:
     """Return the trace id in `traceparent` or `X-Trace-Id`. A malformed one is ignored."""
     if parent := _TRACEPARENT.fullmatch(headers.get("HTTP_TRACEPARENT", "")):
@@ -83,6 +91,11 @@ def header_trace_id(headers: dict[str, Any]) -> str:
 def too_large() -> Refusal:
     message = f"The body is larger than the limit of {settings.REACH_MAX_REQUEST_BYTES:,} bytes."
     return Refusal(413, Failure("request_too_large", message, "Send less in one call.", "request"))
+
+
+def status_and_headers(envelope: Envelope) -> tuple[int, dict[str, str]]:
+    """200 for a call that has ended, and otherwise 202 with the address to poll."""
+    return (202, {"Location": f"/v1/tasks/{envelope['task_id']}"}) if envelope["status"] in UNFINISHED else (200, {})
 
 
 def refusal_envelope(refusal: Refusal, about_earlier_call: bool = False) -> Envelope:
@@ -99,3 +112,16 @@ def refusal_headers(refusal: Refusal) -> dict[str, str]:
     if (wait_ms := refusal.failure.extra.get("retry_after_ms")) is not None:
         headers["Retry-After"] = str(math.ceil(wait_ms / 1000))
     return headers
+
+
+async def send_json(send: Send, status: int, value: Any, headers: dict[str, str]) -> None:
+    """Send a whole ASGI reply. None is sent as no body."""
+    body = b"" if value is None else exact_json.dumps(value)
+    kind = {"Content-Type": "application/json"} if body else {}
+    await start_reply(send, status, headers | kind | {"Content-Length": str(len(body))})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def start_reply(send: Send, status: int, headers: dict[str, str]) -> None:
+    encoded = [(name.encode(), value.encode()) for name, value in (headers | REPLY_HEADERS).items()]
+    await send({"type": "http.response.start", "status": status, "headers": encoded})

@@ -5,14 +5,13 @@ from contextlib import suppress
 
 from django.db import Error as DatabaseError
 
-from reach_base.event_loop import in_thread
+from reach_base.batching import Batcher
 from routing.calls import broker
 from routing.calls.models import Call
 from routing.calls.states import UNFINISHED
 
 # A notice can be lost with Redis. One query for all waiters catches those, and the changes before the end.
 CHECK_SECONDS = 0.5
-_BATCH = 500
 
 
 class _Waiter(asyncio.Event):
@@ -50,7 +49,7 @@ class Waiters:
         self._events.setdefault(task_id, {})[event] = revision
         try:
             if not self._closed or revision is not None:
-                await self._check([task_id])
+                await self._check(task_id)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(event.wait(), seconds)
         finally:
@@ -69,20 +68,24 @@ class Waiters:
     async def _check_rows(self) -> None:
         while True:
             await asyncio.sleep(CHECK_SECONDS)
-            waited_for = list(self._events)
-            for start in range(0, len(waited_for), _BATCH):
-                await self._check(waited_for[start : start + _BATCH])
+            await asyncio.gather(*map(self._check, list(self._events)))
 
-    async def _check(self, task_ids: list[str]) -> None:
-        for task_id, revision, status, waits_for in await in_thread(_states_of, task_ids):
+    async def _check(self, task_id: str) -> None:
+        if state := await _state_reader.ado(task_id):
+            revision, status, waits_for = state
             held = waits_for in (Call.Wait.VOTE, Call.Wait.CHECK)
             for event, seen in self._events.get(task_id, {}).items():
                 if status not in UNFINISHED or (seen is not None and seen < revision) or (held and event.until_held):
                     event.set()
 
 
-def _states_of(task_ids: list[str]) -> list[tuple[str, int, str, str]]:
+def _states_of(task_ids: list[str]) -> list[tuple[int, str, str] | None]:
     try:
-        return list(Call.objects.filter(pk__in=task_ids).values_list("pk", "revision", "status", "waits_for"))
+        rows = Call.objects.filter(pk__in=task_ids).values_list("pk", "revision", "status", "waits_for")
+        found = {row[0]: row[1:] for row in rows}
     except DatabaseError:
-        return []
+        found = {}
+    return list(map(found.get, task_ids))
+
+
+_state_reader = Batcher("waiters", _states_of)

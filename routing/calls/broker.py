@@ -1,9 +1,8 @@
 """What processes tell each other about calls: that one is queued, and that one has finished.
 
-A message carries a call's id and nothing else. A lost one costs only a delay, since the row is the truth.
+A message carries the ids of calls and nothing else. A lost one costs only a delay, since the row is the truth.
 """
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,44 +12,61 @@ from celery import current_app
 from django.conf import settings
 from kombu.exceptions import OperationalError as BrokerError
 
-from reach_base.event_loop import will_block
-from reach_base.store.statements import release_connection
+from reach_base.batching import Batcher
 from routing.resilience.shared_state import note_redis_failure, redis_client, redis_is_up
 
 EXECUTE_CALL = "reach.execute_call"
 CHANNEL = "reach:finished"
 RECONNECT_SECONDS = 1
+# A message costs Celery more than a call costs us. With many more in one, a worker would take others' work.
+CALLS_A_MESSAGE = 10
 
 # Tells this process's waiting requests that a call has finished. Only a server has any, and it sets this as it starts.
 notify_waiters: Callable[[str], None] = lambda task_id: None  # noqa: E731
-# As many as Celery has connections. Waiting here and not for one of those, a call learns that the broker has failed.
-_publishers = threading.Semaphore(10)
 
 
 def enqueue(task_id: str) -> bool:
     """Ask a worker to run the call. A failure loses nothing: the row stays queued, and the sweeper tries again."""
-    will_block()
-    release_connection()
-    if not redis_is_up():
-        return False
-    with _publishers:
-        try:
-            return redis_is_up() and bool(
-                current_app.send_task(EXECUTE_CALL, (task_id,), retry=False, ignore_result=True)
-            )
-        except (BrokerError, redis.RedisError) as error:
-            note_redis_failure(error)
-            return False
+    return _enqueuer.do(task_id)
+
+
+def enqueue_soon(task_id: str) -> None:
+    """`enqueue` for the event loop, which does not wait for it."""
+    _enqueuer.ado(task_id)
 
 
 def announce_finished(task_id: str) -> None:
-    if not (settings.REACH_CLUSTER and redis_is_up()):
-        notify_waiters(task_id)
-        return
+    """Wake the requests that wait for the call, in every server."""
+    _announcer.do(task_id) if settings.REACH_CLUSTER else notify_waiters(task_id)
+
+
+async def aannounce_finished(task_id: str) -> None:
+    await _announcer.ado(task_id) if settings.REACH_CLUSTER else notify_waiters(task_id)
+
+
+def _send_tasks(task_ids: list[str]) -> list[bool]:
     try:
-        redis_client().publish(CHANNEL, task_id)
+        for start in range(0, len(task_ids), CALLS_A_MESSAGE) if redis_is_up() else ():
+            named = task_ids[start : start + CALLS_A_MESSAGE]
+            current_app.send_task(EXECUTE_CALL, named, retry=False, ignore_result=True)
+    except (BrokerError, redis.RedisError) as error:
+        note_redis_failure(error)
+    return [redis_is_up()] * len(task_ids)
+
+
+def _publish_finished(task_ids: list[str]) -> list[None]:
+    try:
+        if redis_is_up():
+            redis_client().publish(CHANNEL, " ".join(task_ids))
     except redis.RedisError as error:
         note_redis_failure(error)
+    for task_id in () if redis_is_up() else task_ids:
+        notify_waiters(task_id)
+    return [None] * len(task_ids)
+
+
+_enqueuer = Batcher("enqueuer", _send_tasks)
+_announcer = Batcher("announcer", _publish_finished)
 
 
 def relay_from_redis() -> None:
@@ -63,5 +79,6 @@ def relay_from_redis() -> None:
             subscription.subscribe(CHANNEL)
             while True:
                 if message := subscription.get_message(timeout=10):
-                    notify_waiters(message["data"].decode())
+                    for task_id in message["data"].decode().split():
+                        notify_waiters(task_id)
         time.sleep(RECONNECT_SECONDS)

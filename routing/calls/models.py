@@ -10,7 +10,10 @@ from django.utils.translation import gettext_lazy as _
 
 from audit.fields import ExactJSONField
 from reach_base import exact_json
+from reach_base.batching import Batcher
 from reach_base.encryption import DecryptionFailed
+from reach_base.event_loop import BYTES_A_STEP, will_take
+from reach_base.store import statements
 from reach_base.store.keyring import keyring
 from registry.snapshot.flows import WORKFLOW
 from routing.calls.states import UNFINISHED, Status
@@ -270,6 +273,7 @@ class Call(models.Model):
         return keyring.encrypt(exact_json.dumps(value), self._binding(part))
 
     def _decrypt(self, part: str, encrypted: bytes | memoryview) -> dict[str, Any]:
+        will_take(len(encrypted) // BYTES_A_STEP)
         return exact_json.loads(keyring.decrypt(encrypted, self._binding(part)))
 
     def _binding(self, part: str) -> str:
@@ -324,6 +328,20 @@ class Process(models.Model):
 
 def call_by_id(task_id: str) -> Call | None:
     return calls_by_id([task_id]).get(task_id)
+
+
+async def load_call(task_id: str) -> Call | None:
+    """`call_by_id` for the event loop. The calls that are asked for at the same time are read with one query."""
+    return await _loader.ado(task_id)
+
+
+def _load_calls(task_ids: list[str]) -> list[Call | None]:
+    found = calls_by_id(set(task_ids))
+    # Each caller gets its own, since an execution changes its call in memory.
+    return [statements.changed_copy(found[task_id], {}) if task_id in found else None for task_id in task_ids]
+
+
+_loader = Batcher("call loader", _load_calls)
 
 
 def calls_by_id(task_ids: Collection[str]) -> dict[str, Call]:

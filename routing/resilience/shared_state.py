@@ -38,14 +38,27 @@ end
 return waits
 """
 # A holder lapses unless its process renews it, so a crash frees what that process held.
-_COUNT = "redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now); local count = redis.call('ZCARD', KEYS[1])\n"
-_ENTER = """
-if count >= tonumber(ARGV[2]) then return 0 end
-redis.call('ZADD', KEYS[1], now + ARGV[3], ARGV[1])
-redis.call('EXPIRE', KEYS[1], 2 * ARGV[3])
-return 1
+_COUNT = "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
+# Each change has two keys, of its holders and its parked items, and two arguments: see `PermitChange`.
+_CHANGE_PERMITS = """
+local results = {}
+for i = 1, #KEYS / 2 do
+  local key, holder, limit = KEYS[2 * i - 1], ARGV[2 * i], tonumber(ARGV[2 * i + 1])
+  results[i] = ''
+  if limit == nil then
+    redis.call('ZREM', key, holder)
+    results[i] = redis.call('ZPOPMIN', KEYS[2 * i])[1] or ''
+  else
+    redis.call('ZREMRANGEBYSCORE', key, 0, now)
+    if redis.call('ZCARD', key) < limit then
+      redis.call('ZADD', key, now + ARGV[1], holder)
+      redis.call('EXPIRE', key, 2 * ARGV[1])
+      results[i] = holder
+    end
+  end
+end
+return results
 """
-_LEAVE = "redis.call('ZREM', KEYS[1], ARGV[1]); return redis.call('ZPOPMIN', KEYS[2])[1]"
 _RENEW = """
 for i, key in ipairs(KEYS) do
   redis.call('ZADD', key, 'XX', now + ARGV[1], ARGV[i + 1])
@@ -53,17 +66,6 @@ for i, key in ipairs(KEYS) do
 end
 """
 
-
-__all__ = [
-    "Bucket",
-    "local_state",
-    "note_redis_failure",
-    "redis_client",
-    "redis_is_back",
-    "redis_is_up",
-    "redis_works",
-    "with_state",
-]
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +81,14 @@ class Bucket(NamedTuple):
     key: str
     capacity: float
     refill_per_sec: float
+
+
+class PermitChange(NamedTuple):
+    """Take a permit if fewer than `limit` are held under the key, or with no limit give it back."""
+
+    key: str
+    holder: str
+    limit: int | None
 
 
 class MemoryState:
@@ -100,21 +110,22 @@ class MemoryState:
                 self._tokens |= {bucket.key: (level - 1, now) for bucket, level in zip(buckets, levels, strict=True)}
         return [max(0.0, (1 - level) / bucket.refill_per_sec) for bucket, level in zip(buckets, levels, strict=True)]
 
-    def enter(self, key: str, holder: str, limit: int) -> bool:
+    def change_permit(self, change: PermitChange) -> str:
+        """Taking gives the holder if it got the permit. Giving back gives the longest-parked item. Otherwise ""."""
+        key, holder, limit = change
         with self._lock:
             holders = self._holders.setdefault(key, set())
+            if limit is None:
+                holders.discard(holder)
+                parked = self._parked.get(key, {})
+                parked.pop(item := next(iter(parked), ""), None)
+                return item
             if len(holders) < limit:
                 holders.add(holder)
-            return holder in holders
+            return holder if holder in holders else ""
 
-    def leave(self, key: str, holder: str) -> str | None:
-        """Gives the longest-parked item under that key, if there is one."""
-        with self._lock:
-            self._holders.get(key, set()).discard(holder)
-            if parked := self._parked.get(key):
-                del parked[item := next(iter(parked))]
-                return item
-            return None
+    def change_permits(self, changes: Sequence[PermitChange]) -> list[str]:
+        return list(map(self.change_permit, changes))
 
     def renew(self, holders: Sequence[tuple[str, str]]) -> None:
         """Nothing lapses here, as a process cannot outlive itself."""
@@ -158,19 +169,17 @@ class RedisState:
         sizes = [number for bucket in buckets for number in bucket[1:]]
         return [float(wait) for wait in _run(_NOW + _TAKE_TOKENS, [bucket.key for bucket in buckets], *sizes)]
 
-    def enter(self, key: str, holder: str, limit: int) -> bool:
-        return bool(_run(_NOW + _COUNT + _ENTER, [key], holder, limit, settings.REACH_LEASE_SECONDS))
-
-    def leave(self, key: str, holder: str) -> str | None:
-        item = _run(_LEAVE, [key, f"{key}:parked"], holder)
-        return item.decode() if item else None
+    def change_permits(self, changes: Sequence[PermitChange]) -> list[str]:
+        keys = [key for change in changes for key in (change.key, f"{change.key}:parked")]
+        arguments = [each for _, holder, limit in changes for each in (holder, "" if limit is None else limit)]
+        return [each.decode() for each in _run(_NOW + _CHANGE_PERMITS, keys, settings.REACH_LEASE_SECONDS, *arguments)]
 
     def renew(self, holders: Sequence[tuple[str, str]]) -> None:
         keys, names = zip(*holders, strict=True)
         _run(_NOW + _RENEW, keys, settings.REACH_LEASE_SECONDS, *names)
 
     def count(self, key: str) -> int:
-        return _run(_NOW + _COUNT + "return count", [key])
+        return _run(_NOW + _COUNT, [key])
 
     def park(self, key: str, item: str) -> None:
         parked = f"{_PREFIX}{key}:parked"

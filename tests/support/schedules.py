@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.db import connection
 
-from routing.calls.tasks import execute_call
+from routing.calls.tasks import execute_calls
 from routing.workflows.schedules.models import Run, Schedule
 from routing.workflows.schedules.ticker import tick
 from tests.support.cast import ORDER, REFUND, configure
@@ -40,7 +40,7 @@ def take_tick():
 def work_on(run):
     """Takes a worker's part, as an embedded broker does not reach from this process to the server."""
     try:
-        execute_call.run(run.task_id)
+        execute_calls.run(run.task_id)
     finally:
         connection.close()
 

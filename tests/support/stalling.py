@@ -21,7 +21,7 @@ def reached(point, trace_id, capability):
 def install():
     from routing.calls import tasks
     from routing.calls.execution import attempt, outcomes
-    from routing.calls.models import Call
+    from routing.calls.models import Call, load_call
     from routing.workflows.engine import Turn
     from routing.workflows.steps import Steps
 
@@ -35,9 +35,9 @@ def install():
 
         return halt_or_go_on
 
-    def claim_unless_queued(task_id, state):
-        call = Call.objects.get(pk=task_id)
-        return None if reached("queued", call.trace_id, call.capability) else claim(task_id, state)
+    async def claim_unless_queued(task_id, state):
+        call = await load_call(task_id)
+        return None if reached("queued", call.trace_id, call.capability) else await claim(task_id, state)
 
     def take_unless_ended(turn):
         ended = Call.objects.filter(run_id=turn._run.pk).exclude(finished_at=None)

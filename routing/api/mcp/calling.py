@@ -1,10 +1,10 @@
 """`tools/call`: a capability through the gate, or one of the gateway's own tools."""
 
 from contextlib import suppress
-from functools import partial
 
 from django.db import Error as DatabaseError
 
+from reach_base.event_loop import inline_or_thread
 from routing.api.mcp import own_tools, tasks
 from routing.api.mcp.exchange import Exchange, Json
 from routing.api.mcp.listing import search_report
@@ -13,7 +13,7 @@ from routing.api.mcp.results import call_result, tool_result
 from routing.calls import gate
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal
-from routing.calls.models import Call
+from routing.calls.models import Call, load_call
 from routing.calls.paging import result_page
 from routing.calls.states import UNFINISHED
 
@@ -62,17 +62,17 @@ async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str =
         return await exchange.do_quickly(_result, exchange, answer.envelope)
     if answer.wait_seconds:
         await exchange.waiters.wait(answer.envelope["task_id"], answer.wait_seconds, until_held=True)
-    return await exchange.do(partial(_latest, exchange, answer.envelope))
-
-
-def _latest(exchange: Exchange, envelope: Envelope) -> Json:
-    """The call was accepted, so even without a database the reply must not look like a refusal."""
+    # The call was accepted, so even without a database the reply must not look like a refusal.
     with suppress(DatabaseError):
-        call = Call.objects.get(pk=envelope["task_id"])
-        envelope = exchange.telling(call_envelope(call))
-        if not call.finished and tasks.declared(exchange):
-            return tasks.created(call)
-    return _result(exchange, envelope)
+        if call := await load_call(answer.envelope["task_id"]):
+            return await inline_or_thread(_latest, exchange, call)
+    return await exchange.do_quickly(_result, exchange, answer.envelope)
+
+
+def _latest(exchange: Exchange, call: Call) -> Json:
+    if not call.finished and tasks.declared(exchange):
+        return tasks.created(call)
+    return _result(exchange, call_envelope(call))
 
 
 def _result(exchange: Exchange, envelope: Envelope) -> Json:

@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import re
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,14 +11,12 @@ from django.conf import settings
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, printable
-from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT, refusal_headers, too_large
+from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT, Send, refusal_headers, send_json, start_reply, too_large
 from routing.api.mcp.exchange import REFUSED, Exchange, Json, Reply, Run, rpc_error, rpc_refusal
 from routing.api.waiting import Waiters
 from routing.calls import receipts
 from routing.calls.errors import Failure, Refusal
 from routing.calls.request import malformed
-
-Send = Callable[[Json], Awaitable[None]]
 
 PARSE_ERROR = -32700
 # Progress keeps clients and proxies from giving up. The pause doubles from the first to the longest.
@@ -91,10 +88,7 @@ def _progress_token(exchange: Exchange) -> str | int | None:
 
 
 async def _send(send: Send, reply: Reply) -> None:
-    body = b"" if reply.body is None else exact_json.dumps(reply.body)
-    kind = {"Content-Type": "application/json"} if body else {}
-    await _start(send, reply.status, reply.headers | kind | {"Content-Length": str(len(body))})
-    await send({"type": "http.response.body", "body": body})
+    await send_json(send, reply.status, reply.body, reply.headers)
 
 
 async def _with_progress(send: Send, serving: asyncio.Future[Reply], token: str | int) -> tuple[Reply, bool]:
@@ -103,7 +97,7 @@ async def _with_progress(send: Send, serving: asyncio.Future[Reply], token: str 
     await asyncio.wait([serving], timeout=pause)
     if serving.done():
         return serving.result(), False
-    await _start(send, 200, {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+    await start_reply(send, 200, {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
     while not serving.done():
         params = {"progressToken": token, "progress": round(waited, 1), "message": "Waiting for the result"}
         await send(_event({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}, more=True))
@@ -111,12 +105,6 @@ async def _with_progress(send: Send, serving: asyncio.Future[Reply], token: str 
         waited += pause
         pause = min(waited, LONGEST_PAUSE_SECONDS)
     return serving.result(), True
-
-
-async def _start(send: Send, status: int, headers: dict[str, str]) -> None:
-    headers = headers | {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": "http.response.start", "status": status, "headers": encoded})
 
 
 def _event(message: Json | None, *, more: bool) -> Json:

@@ -36,6 +36,7 @@ from routing.api.http import (
     json_body,
     refusal_envelope,
     refusal_headers,
+    status_and_headers,
 )
 from routing.calls import history
 from routing.calls.envelope import Envelope, awaiting_receipt
@@ -256,12 +257,10 @@ class EnvelopeReply(Response):
     """A call's envelope: 200 if the call has ended, and otherwise 202 with the address to poll."""
 
     def __init__(self, envelope: Envelope, wait: Wait | None = None) -> None:
-        unfinished = envelope["status"] in UNFINISHED
-        super().__init__(envelope, 202 if unfinished else 200)
+        status, headers = status_and_headers(envelope)
+        super().__init__(envelope, status, headers=headers)
         self.receipt_for = awaiting_receipt(envelope)
-        self.wait = wait if unfinished else None
-        if unfinished:
-            self["Location"] = f"/v1/tasks/{envelope['task_id']}"
+        self.wait = wait if envelope["status"] in UNFINISHED else None
 
 
 def refusal_reply(refusal: Refusal, about_earlier_call: bool = False) -> Response:

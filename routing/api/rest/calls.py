@@ -2,29 +2,29 @@
 
 import logging
 from contextlib import suppress
-from typing import Any
 
 from django.db import Error as DatabaseError
-from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from reach_base.event_loop import in_thread, inline_or_thread
 from reach_base.schemas import object_schema
-from registry.snapshot import acurrent_snapshot
 from registry.snapshot.flows import PLAN
-from routing.api.http import CLIENT_LEFT, MAX_WAIT_SECONDS, bearer_in, json_body, with_headers
-from routing.api.rest.base import AgentView, EnvelopeReply, PersonView, Wait, internal_error, refusal_reply, rendered
+from routing.api.http import MAX_WAIT_SECONDS, call_request
+from routing.api.rest.base import (
+    AgentView,
+    EnvelopeReply,
+    PersonView,
+    Wait,
+)
 from routing.api.rest.openapi import COUNT, FLAG, TEXT, envelopes
-from routing.calls import gate, history, interventions
+from routing.calls import gate, interventions
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal
-from routing.calls.gate.authentication import authenticate
 from routing.calls.gate.plans import PLAN_FIELDS
 from routing.calls.models import Call
 from routing.calls.paging import result_page
-from routing.calls.request import CALL_SCHEMA, CallRequest
+from routing.calls.request import CALL_SCHEMA
 from routing.calls.visibility import calls_of, find_call, visible_calls
 
 logger = logging.getLogger(__name__)
@@ -154,21 +154,6 @@ class ResolutionView(PersonView):
         return EnvelopeReply(dict(call_envelope(interventions.resolve(self.person, call.pk, **body))))
 
 
-async def answer_call(environ: dict[str, Any]) -> HttpResponse:
-    """`POST /v1/call` on the event loop, so that a call which waits for its service holds no thread."""
-    caller = None
-    try:
-        snapshot = await acurrent_snapshot()
-        caller = await inline_or_thread(authenticate, snapshot, bearer_in(environ.get("HTTP_AUTHORIZATION", "")))
-        request = await inline_or_thread(lambda: call_request(json_body(environ), environ))
-        return rendered(reply_to(await gate.asubmit(snapshot, caller, request)))
-    except (Refusal, DatabaseError) as error:
-        return rendered(refusal_reply(await in_thread(history.recorded, error, caller)))
-    except Exception:
-        logger.exception("v1/call failed unexpectedly")
-        return internal_error()
-
-
 def reply_to(answer: gate.Answer) -> Response:
     """Reply with the gate's answer, or first wait for a worker to finish the call if the gate says so."""
     envelope = answer.envelope
@@ -181,7 +166,3 @@ def latest(envelope: Envelope) -> Envelope:
     with suppress(DatabaseError):
         envelope = call_envelope(Call.objects.get(pk=envelope["task_id"]))
     return envelope
-
-
-def call_request(body: Any, environ: dict[str, Any]) -> CallRequest:
-    return CallRequest.parse(with_headers(body, environ), environ[CLIENT_LEFT])

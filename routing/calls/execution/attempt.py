@@ -85,7 +85,7 @@ async def _within_deadline(call: Call, state: ExecutionState, target: Target, at
     async def record_when_ended(slot: Permit | None) -> None:
         outcome = await running
         if slot:
-            await inline_or_thread(slot.leave)
+            await slot.release()
         await in_thread(record_late_outcome, call, target, outcome)
 
     running = spawn(_outcome_of(call, target, attempt, state.listener))

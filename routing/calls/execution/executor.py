@@ -117,30 +117,26 @@ class _Executor:
 
     async def _acquire_slot(self, target: Target) -> bool:
         """Gives whether it had to wait for one. Raises an `AdapterError` if this route cannot be taken now."""
-        if await inline_or_thread(self._take_free_slot, target):
+        permits = self._state.permits
+        await self._pass_breaker_and_rate_limit(target.service)
+        if self._last_moment(target).passed():
+            raise HeldBack("too little time was left to send the request", code="timeout")
+        if await permits.take_slot(target.service):
+            await permits.leave_line()
             return False
         # With another route to go to, the call does not stand in line for this one.
         patience = Deadline.after(0) if self._plan.has_untried(self._other_routes()) else self._patience(target)
         async with self._waiting("slot"):
-            if not await self._state.permits.wait_for_slot(target.service, patience):
+            if not await permits.wait_for_slot(target.service, patience):
                 raise HeldBack("all of its slots stayed busy", code="service_busy")
         return True
 
-    def _take_free_slot(self, target: Target) -> bool:
-        service, permits = target.service, self._state.permits
-        self._pass_breaker_and_rate_limit(service)
-        if self._last_moment(target).passed():
-            raise HeldBack("too little time was left to send the request", code="timeout")
-        if taken := permits.take_slot(service):
-            permits.leave_line()
-        return taken
-
-    def _pass_breaker_and_rate_limit(self, service: ServiceEntry) -> None:
+    async def _pass_breaker_and_rate_limit(self, service: ServiceEntry) -> None:
         state = self._state
-        if not state.permits.passes_breaker(service):
+        if not await state.permits.pass_breaker(service):
             wait = max(1.0, monitor_of(service).health.open_until - time.time())
             raise HeldBack("it keeps failing, and is being left to recover", code="circuit_open", retry_after=wait)
-        if state.rate_limit_charged_to != service.name and (exceeded := take_tokens(service)):
+        if state.rate_limit_charged_to != service.name and (exceeded := await inline_or_thread(take_tokens, service)):
             raise HeldBack("its rate limit is reached", code="rate_limited", retry_after=exceeded.seconds)
         state.rate_limit_charged_to = service.name
 
@@ -202,7 +198,7 @@ class _Executor:
         if call.sends_write:
             call.sending_mark = earlier_mark or call.attempts
         outcome = await attempt.send(call, state, target, self._logins.login, deadline)
-        await inline_or_thread(state.permits.leave)
+        await state.permits.release()
         if isinstance(outcome, AdapterError) and not outcome.may_have_acted:
             call.sending_mark = earlier_mark
         call.pinned |= call.is_write and not isinstance(outcome, NotSent)
@@ -210,7 +206,7 @@ class _Executor:
 
     async def _after_error(self, target: Target, error: AdapterError) -> None:
         call, state, self._waited = self._call, self._state, True
-        await inline_or_thread(state.permits.leave)
+        await state.permits.release()
         if (pause := await self._pause_before_repeat(target, error)) is None:
             retries_left = self._plan.retries_left(target.capability)
             await outcomes.give_up(call, state, target, error, retries_left, self._deadline)

@@ -15,6 +15,7 @@ from audit.models import Alert
 from reach_base import event_loop, logs
 from reach_base.deadline import Deadline
 from reach_base.event_loop import in_thread, inline_or_thread
+from reach_base.store import statements
 from registry.models import Capability
 from registry.snapshot import RouteEntry, Snapshot
 from registry.snapshot.flows import PLAN
@@ -25,13 +26,13 @@ from routing.calls.errors import Refusal, forbidden
 from routing.calls.execution.executor import execute
 from routing.calls.execution.state import Clearance, ExecutionState
 from routing.calls.gate import capacity
-from routing.calls.gate.admission import Admission, Insertion, earlier_call
+from routing.calls.gate.admission import Admission, Insertion, earlier_call, task_of_request
 from routing.calls.gate.authentication import in_context, require_key
 from routing.calls.gate.checks import check, converted
 from routing.calls.gate.predictions import predict_converted
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
-from routing.calls.states import Status
+from routing.calls.states import UNFINISHED, Status
 from routing.calls.targets import Stopped, with_credentials
 from routing.calls.transitions import due_time
 from routing.policy.access import outside_token
@@ -48,11 +49,16 @@ class Answer:
     # How long the entrance should wait for a worker to finish the call, before it answers.
     wait_seconds: float = 0
 
+    @property
+    def worth_waiting_for(self) -> bool:
+        return bool(self.wait_seconds) and self.envelope["status"] in UNFINISHED
+
 
 async def asubmit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     """Check, record and start a call. Raises a `Refusal` that is already in the history."""
     with logs.about(request.trace_id):
-        checked = await inline_or_thread(_examine, snapshot, caller, request)
+        earlier_id = request.request_id and await statements.afirst_value(*task_of_request(caller, request))
+        checked = await inline_or_thread(_examine, snapshot, caller, request, earlier_id)
         if isinstance(checked, Answer):
             return checked
         if not _runs_now(checked):
@@ -64,7 +70,8 @@ async def asubmit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> A
 def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
     """`asubmit` for a thread. A step or a background call becomes a part of the thread's open transaction."""
     with logs.about(request.trace_id):
-        checked = _examine(snapshot, caller, request)
+        earlier_id = request.request_id and statements.first_value(*task_of_request(caller, request))
+        checked = _examine(snapshot, caller, request, earlier_id)
         if isinstance(checked, Answer):
             return checked
         return event_loop.run(_run_now(checked)) if _runs_now(checked) else _queue(checked)
@@ -74,8 +81,8 @@ async def call_for_fallback(snapshot: Snapshot, caller: Caller, request: CallReq
     return (await asubmit(snapshot, caller, request)).envelope
 
 
-def _examine(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission | Answer:
-    """Gives an answer at once for a dry run, and for a request that repeats the id of an earlier one."""
+def _examine(snapshot: Snapshot, caller: Caller, request: CallRequest, earlier_id: str | None) -> Admission | Answer:
+    """Check the request. A dry run is answered at once, as is one whose request id the task `earlier_id` has had."""
     try:
         request = converted(snapshot, caller, request)
         if caller.console_test is None:
@@ -90,7 +97,7 @@ def _examine(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admiss
         if request.allow_duplicate:
             require_key(caller, "allow_duplicate")
         # Before the other checks: a repeat must learn what became of the first call, whatever has changed since.
-        if not outside_token(caller, request.capability) and (earlier := earlier_call(caller, request)):
+        if earlier_id and not outside_token(caller, request.capability) and (earlier := earlier_call(caller, request)):
             return Answer(call_envelope(earlier))
         if request.capability == PLAN and request.client_left:
             # Its steps meet the guard inside a transaction, where receipts cannot be stored.
@@ -118,7 +125,7 @@ def _queue(admission: Admission) -> Answer:
         if capability.flow:
             capacity.admit_run(caller, capability, nested=bool(request.step))
         else:
-            _route(call, capacity.admit(admission.snapshot, caller, capability, admission.routes, None))
+            _route(call, capacity.admit_to_queue(admission.snapshot, caller, capability, admission.routes))
         stored = Insertion(admission).commit()
     except Refusal as refusal:
         _record(refusal, caller, request)
@@ -141,7 +148,7 @@ async def _run_now(admission: Admission) -> Answer:
     try:
         with capacity.process_slot():
             wanted = admission.snapshot, caller, admission.capability, admission.routes, state.permits
-            _route(call, await inline_or_thread(capacity.admit, *wanted))
+            _route(call, await capacity.admit_now(*wanted))
             await inline_or_thread(_claim, admission, state)
             if (stored := await Insertion(admission, marked=bool(state.marked_for)).acommit()) is not call:
                 return Answer(await in_thread(call_envelope, stored))
@@ -150,7 +157,7 @@ async def _run_now(admission: Admission) -> Answer:
         await in_thread(_record, refusal, caller, request)
         raise
     finally:
-        await inline_or_thread(state.permits.leave)
+        await state.permits.release()
     # It is unfinished here if it waits for a job, was paused, or was taken over, as by cancelling it.
     return Answer(call_envelope(call), 0 if call.finished else max(deadline.remaining(), LAST_LOOK_SECONDS))
 

@@ -36,7 +36,7 @@ from routing.policy.caller import Caller, Decision
 # One statement, so that a call that is being pruned is seen in one table or the other.
 _TASK_OF_REQUEST = (
     "SELECT task_id FROM calls_call WHERE agent_id = %s AND request_id = %s AND NOT (request_id = '') "
-    "UNION ALL SELECT task_id FROM calls_tombstone WHERE request_digest = %s"
+    "UNION ALL SELECT task_id FROM calls_tombstone WHERE request_digest = %s LIMIT 1"
 )
 
 
@@ -129,15 +129,18 @@ def new_call(
     return call
 
 
-def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
-    """The call that this request repeats, if any."""
-    if not request.request_id:
-        return None
+def task_of_request(caller: Caller, request: CallRequest) -> tuple[str, tuple[Any, ...]]:
+    """The query, and its values, for the id of the task that has had this request id."""
     identity = caller.agent.id, request.request_id
-    if not (task_id := statements.first_value(_TASK_OF_REQUEST, [*identity, tombstones.request_digest(*identity)])):
+    return _TASK_OF_REQUEST, (*identity, tombstones.request_digest(*identity))
+
+
+def earlier_call(caller: Caller, request: CallRequest) -> Call | None:
+    """Find the call that this request repeats, if any. Raises a `Refusal` if its id was used for something else."""
+    if not (task_id := request.request_id and statements.first_value(*task_of_request(caller, request))):
         return None
     if (call := Call.objects.filter(pk=task_id).first()) is None:
-        tombstones.refuse_if_retired(*identity)
+        tombstones.refuse_if_retired(caller.agent.id, request.request_id)
         return None
     if {call.fingerprint, call.given_fingerprint}.isdisjoint(filter(None, _fingerprints(caller, request))):
         message = "This request_id was already used with another capability, user or parameters."

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 from django.conf import settings
 
+from reach_base.event_loop import inline_or_thread
 from reach_base.store import statements
-from registry.snapshot import CapabilityEntry, RouteEntry, ServiceEntry, Snapshot
+from registry.snapshot import CapabilityEntry, RouteEntry, Snapshot
 from registry.snapshot.flows import WORKFLOW
 from routing.calls.errors import BUSY_SECONDS, Failure, Refusal, overloaded, try_later
 from routing.calls.request import CallRequest
@@ -19,7 +20,8 @@ from routing.resilience.slots import Permits
 
 PAUSED_SECONDS = 60
 
-_places = threading.Semaphore(settings.REACH_MAX_CALLS)
+_QUEUED = "SELECT count(*) FROM calls_call WHERE status = 'queued' AND service = %s"
+_process_slots = threading.Semaphore(settings.REACH_MAX_CALLS)
 
 
 def unpaused(snapshot: Snapshot, caller: Caller, is_write: bool, routes: Sequence[RouteEntry]) -> Sequence[RouteEntry]:
@@ -42,56 +44,71 @@ def time_left(caller: Caller, request: CallRequest) -> int | None:
 
 @contextmanager
 def process_slot() -> Iterator[None]:
-    if not _places.acquire(blocking=False):
+    """Hold one of the slots for the calls that this process runs at once. Raises a `Refusal` if none is free."""
+    if not _process_slots.acquire(blocking=False):
         raise overloaded("running as many calls")
     try:
         yield
     finally:
-        _places.release()
+        _process_slots.release()
 
 
 @contextmanager
 def search_slot(caller: Caller) -> Iterator[None]:
-    """Searches have the agent's rate limit, in a bucket of their own, and share the process's places with calls."""
+    """Searches have the agent's rate limit, in a bucket of their own, and share the process's slots with calls."""
     if limit := take_tokens(caller.agent, use="search"):
-        raise try_later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
+        raise _rate_limited(limit)
     with process_slot():
         yield
 
 
-def admit(
-    snapshot: Snapshot,
-    caller: Caller,
-    capability: CapabilityEntry,
-    routes: Sequence[RouteEntry],
-    permits: Permits | None,
+async def admit_now(
+    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry], permits: Permits
 ) -> RouteEntry:
-    """The best route that has room and tokens. With a `permits` the call is to run now, and otherwise to be queued."""
+    """Choose the best route that has tokens and a free slot, or else a place in its line. Raises a `Refusal`."""
     exceeded: list[Exceeded] = []
-    services = [(route, snapshot.services[route.service]) for route in ranked(snapshot, routes)]
-    for has_room in (permits.take_slot, permits.join_line) if permits else (_has_room_in_queue,):
-        for route, service in services:
-            if has_room(service):
-                if not (limit := take_tokens(caller.agent, capability, service)):
+    best_first = await inline_or_thread(ranked, snapshot, routes)
+    for take_permit in (permits.take_slot, permits.join_line):
+        for route in best_first:
+            if await take_permit(service := snapshot.services[route.service]):
+                if not (limit := await inline_or_thread(take_tokens, caller.agent, capability, service)):
                     return route
                 exceeded.append(limit)
         if exceeded:
-            soonest = min(exceeded, key=lambda limit: limit.seconds)
-            raise try_later(429, "rate_limited", f"The rate limit of {soonest.whose} is reached.", soonest.seconds)
-    raise try_later(503, "service_busy", f"{routes[0].service} has as many calls waiting as it may.", BUSY_SECONDS)
+            break
+    raise _rate_limited(*exceeded) if exceeded else _busy(routes)
+
+
+def admit_to_queue(
+    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry]
+) -> RouteEntry:
+    """Choose the best route that has tokens and whose queue is not full. Raises a `Refusal`."""
+    exceeded: list[Exceeded] = []
+    for route in ranked(snapshot, routes):
+        service = snapshot.services[route.service]
+        if statements.first_value(_QUEUED, [service.name]) < service.limits["queued"]:
+            if not (limit := take_tokens(caller.agent, capability, service)):
+                return route
+            exceeded.append(limit)
+    raise _rate_limited(*exceeded) if exceeded else _busy(routes)
 
 
 def admit_run(caller: Caller, workflow: CapabilityEntry, nested: bool) -> None:
-    """Runs that wait for a person take no room. A nested one has its parent's, or parents could wait for ever."""
-    busy = "SELECT count(*) FROM calls_call WHERE status = 'queued' AND service = %s AND waits_for IN ('', 'steps')"
+    """Refuse a workflow's run if too many are busy. One that waits for a person does not count.
+
+    A nested run is always let in, or parents could wait for ever.
+    """
+    busy = f"{_QUEUED} AND waits_for IN ('', 'steps')"
     if not nested and statements.first_value(busy, [WORKFLOW]) >= settings.REACH_SERVICE_QUEUED:
         raise overloaded("running as many workflows")
     if limit := take_tokens(caller.agent, workflow):
-        raise try_later(429, "rate_limited", f"The rate limit of {limit.whose} is reached.", limit.seconds)
+        raise _rate_limited(limit)
 
 
-def _has_room_in_queue(service: ServiceEntry) -> bool:
-    queued = statements.first_value(
-        "SELECT count(*) FROM calls_call WHERE status = 'queued' AND service = %s", [service.name]
-    )
-    return queued < service.limits["queued"]
+def _rate_limited(*exceeded: Exceeded) -> Refusal:
+    soonest = min(exceeded, key=lambda limit: limit.seconds)
+    return try_later(429, "rate_limited", f"The rate limit of {soonest.whose} is reached.", soonest.seconds)
+
+
+def _busy(routes: Sequence[RouteEntry]) -> Refusal:
+    return try_later(503, "service_busy", f"{routes[0].service} has as many calls waiting as it may.", BUSY_SECONDS)

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -12,7 +13,9 @@ from registry import callbacks
 from registry.access.keys import create_personal_key, revoke_key
 from registry.models import Agent, Grant, Key
 from routing.calls import interventions
+from routing.calls.errors import Refusal
 from routing.calls.models import Call
+from routing.calls.recovery.withdrawn_callers import end_held_calls
 from routing.calls.retention.erasure import erase_user
 from tests.support.cast import HOST, ORDER, REFUND, agent_key, configure, person, query_order
 from tests.support.contract_calls import everything_stored
@@ -196,7 +199,8 @@ def test_a_call_that_ends_after_a_revocation_tells_nobody(receiver, ask):
     first, second, third = (ask(REFUND | {"amount": n}, {"callback_url": receiver.url})["task_id"] for n in range(3))
 
     def state_after_ending(task_id):
-        interventions.cancel(task_id)
+        with suppress(Refusal):  # A periodic job may already have ended it, for want of a caller.
+            interventions.cancel(task_id)
         send_what_waits()
         return wait_until(Delivery.objects.filter(about=task_id).exclude(error="").first).state
 
@@ -212,19 +216,19 @@ def test_a_call_that_ends_after_a_revocation_tells_nobody(receiver, ask):
 
 
 def test_an_agent_with_no_live_key_is_told_nothing_until_it_has_one(receiver, ask):
-    task_id = ask(request={"callback_url": receiver.url})["task_id"]
+    ask(request={"callback_url": receiver.url})
     revoke_key(HOST, Key.objects.get(agent__name="support"))
     bob = person("bob")
     configure(end_users=[{"user_id": "emp-42", "person": "bob"}])
     receiver.register(personal_keys=["*"])
     create_personal_key(HOST, bob, "support")
 
-    interventions.cancel(task_id)
+    end_held_calls()
     send_what_waits()
 
     assert "revoked" in wait_until(Delivery.objects.exclude(error="").first).error and not receiver.service.requests
     agent_key("support")
-    assert receiver.events(1)[0]["data"]["status"] == "cancelled"
+    assert receiver.events(1)[0]["data"]["status"] == "denied"
 
 
 def test_a_write_is_guarded_until_its_callback_has_been_accepted(support, shop, receiver):

@@ -18,7 +18,7 @@ from routing.calls.console_tests import ConsoleTest
 from routing.calls.envelope import call_envelope
 from routing.calls.errors import Refusal
 from routing.calls.models import Call
-from routing.calls.tasks import execute_call
+from routing.calls.tasks import execute_calls
 from routing.calls.visibility import answerable_calls
 from routing.monitoring.statistics import count_entries
 from tests.support import cast
@@ -41,7 +41,7 @@ def sent(shop):
 
 def ended(task_id):
     """Takes the place of a worker, where no server runs."""
-    execute_call.run(task_id)
+    execute_calls.run(task_id)
     wait_until(lambda: Call.objects.get(pk=task_id).status not in ("queued", "running", "retrying"), what="the test")
     return call_envelope(Call.objects.get(pk=task_id))
 

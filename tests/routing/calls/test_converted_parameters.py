@@ -11,7 +11,7 @@ from reach_base.store.keyring import keyring
 from registry.models import Person
 from routing.calls.console_tests import ConsoleTest
 from routing.calls.models import Call
-from routing.calls.tasks import execute_call
+from routing.calls.tasks import execute_calls
 from tests.support import flows, schedules
 from tests.support.cast import configure, person
 from tests.support.http_service import Answer
@@ -68,7 +68,7 @@ def test_every_entrance_converts(gateway, support, shop, entrance):
     else:
         person("root", "admin")
         unsaved = tool() | {"name": "unsaved"}
-        execute_call.run(ConsoleTest(Person.objects.get(username="root"), unsaved, params).run(new_id()))
+        execute_calls.run(ConsoleTest(Person.objects.get(username="root"), unsaved, params).run(new_id()))
 
     assert wait_until(lambda: bodies(shop)) == ['{"qty":2,"top":3}']
 

@@ -69,7 +69,7 @@ def test_an_outcome_whose_commit_lost_only_its_reply_is_not_taken_for_a_late_one
     task_id = accepted("refund_order", REFUND, due_at=None)["task_id"]
     monkeypatch.setattr(transitions.Transition, "acommit", finish_unheard)
 
-    tasks.execute_call.run(task_id)
+    tasks.execute_calls.run(task_id)
 
     assert list(Entry.objects.filter(task_id=task_id).values_list("kind", "status")) == [("call", "success")]
     assert (Alert.objects.count(), len(shop.requests), transitions.Transition.acommit) == (0, 1, finish)

@@ -68,7 +68,7 @@ def test_every_run_ends_once_and_tells_the_truth(shop, accepted, monkeypatch, id
     if before:
         before(task_id)
     for _delivery in range(6):
-        tasks.execute_call(task_id)
+        tasks.execute_calls(task_id)
 
     call = Call.objects.get(pk=task_id)
     payments = sum(name.startswith("pays") for name in given_answers)

@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from reach_base import event_loop
 from registry.models import Grant
 from registry.snapshot import current_snapshot
 from routing.calls.models import Call
@@ -87,11 +88,11 @@ def test_a_full_line_turns_nobody_away_while_it_has_free_slots_still_to_take(sho
     configure(services=[http_service("shop", shop.url, limits={"running": 3, "waiting": 2})])
     service, running, waiting = current_snapshot().services["shop"], Permits(), [Permits() for _ in range(5)]
     try:
-        assert running.take_slot(service)
-        assert [permits.join_line(service) for permits in waiting] == [True] * 4 + [False]
+        assert event_loop.run(running.take_slot(service))
+        assert [event_loop.run(permits.join_line(service)) for permits in waiting] == [True] * 4 + [False]
     finally:
         for permits in (running, *waiting):
-            permits.leave()
+            event_loop.run(permits.release())
 
 
 def test_no_more_run_at_once_than_the_limit(support, shop, in_parallel):

@@ -4,7 +4,7 @@ import pytest
 
 from reach_base.problems import InvalidInput
 from registry.snapshot import current_snapshot
-from routing.calls.tasks import execute_call
+from routing.calls.tasks import execute_calls
 from routing.resilience import probes
 from tests.support.cast import ORDER, SHOP_SECRET, configure, http_service, query_order, shop_key, shop_manifest
 from tests.support.http_service import Answer, run_http_service
@@ -37,7 +37,7 @@ def test_warming_up_opens_a_connection_that_the_first_call_uses_and_sends_nothin
 
     (connection,) = wait_until(lambda: set(shop.open_connections))
     assert shop.requests == []
-    execute_call(waiting["task_id"])
+    execute_calls(waiting["task_id"])
     assert [request.connection for request in shop.requests] == [connection]
 
 

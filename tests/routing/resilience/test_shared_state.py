@@ -3,7 +3,7 @@
 import pytest
 
 from reach_base.ids import new_id
-from routing.resilience.shared_state import Bucket, with_state
+from routing.resilience.shared_state import Bucket, PermitChange, with_state
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def test_tokens_are_taken_from_all_buckets_or_none(key):
 
 def test_simultaneous_callers_get_no_more_than_there_is(key, in_parallel):
     def attempt(number):
-        entered = with_state(lambda state: state.enter(key, str(number), 5))
+        entered = with_state(lambda state: state.change_permits([PermitChange(key, str(number), 5)])) == [str(number)]
         with_state(lambda state: state.update(key + "count", lambda count: (count or 0) + 1, 60))
         return entered, with_state(lambda state: state.take_tokens([Bucket(key + "b", 7, 0.001)])) == [0]
 
@@ -34,4 +34,4 @@ def test_leaving_hands_out_parked_items_once_and_in_order(key):
     for item in ("a", "b", "a"):
         with_state(lambda state, item=item: state.park(key, item))
 
-    assert [with_state(lambda state: state.leave(key, "x")) for _ in range(3)] == ["a", "b", None]
+    assert with_state(lambda state: state.change_permits([PermitChange(key, "x", None)] * 3)) == ["a", "b", ""]
