@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Max, Prefetch, QuerySet, prefetch_related_objects
 
 from approvals.models import ApprovalRequest
-from registry.access.approvers import approver_prefetches, eligible_approvers, folded, user_ids_of
+from registry.access.approvers import approver_prefetches, eligible_approvers, folded, named_approvers, user_ids_of
 from registry.models import Capability, Person, Route, Service
 from registry.roles import Role, is_admin
 
@@ -33,7 +33,7 @@ def panel_of(request: ApprovalRequest) -> Panel:
 
 
 def panels_of(requests: Sequence[ApprovalRequest]) -> dict[str, Panel]:
-    """The panel of each request, by task id. The queries grow with the tools concerned, and not with the requests."""
+    """The panel of each request, by task id. The number of queries does not grow with that of the requests."""
     tools = _approvers_by_tool({request.capability for request in requests if UNREVIEWED not in request.reasons})
     admins = Person.objects.filter(groups__name=Role.ADMIN, is_active=True)
     found = {}
@@ -85,4 +85,8 @@ def _approvers_by_tool(names: Any) -> dict[str, tuple[list[Person], int]]:
     prefetch_related_objects(
         [route.service for row in rows for route in row.routes.all()], *approver_prefetches(Service)
     )
-    return {row.name: (eligible_approvers(row), row.quorum) for row in rows}
+    # A tool's approvers follow from whom it names, or else from its services, so most tools share one look-up.
+    basis = {row: tuple(named_approvers(row) or (route.service_id for route in row.routes.all())) for row in rows}
+    samples = {key: row for row, key in basis.items()}
+    approvers = {key: eligible_approvers(row) for key, row in samples.items()}
+    return {row.name: (approvers[key], row.quorum) for row, key in basis.items()}

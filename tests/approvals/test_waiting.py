@@ -57,3 +57,14 @@ def test_requests_that_are_listed_together_keep_their_own_panels_and_earlier_cal
     with CaptureQueriesContext(connection) as for_both:
         panels_of(ApprovalRequest.objects.all())
     assert len(for_both) == len(for_one)
+
+
+def test_tools_of_one_service_keep_their_own_approvers_in_the_queue(support, approver):
+    first, second = approver("first"), approver("second")
+    named = {"to_first": ["first"], "to_second": ["second"], "to_anyone": []}
+    configure(capabilities=[refund_order(name=name, requires_approval=True, approvers=named[name]) for name in named])
+    for name in named:
+        support.call(name, REFUND)
+
+    assert [each["capability"] for each in first.queue()] == ["to_first", "to_anyone"]
+    assert [each["capability"] for each in second.queue()] == ["to_second", "to_anyone"]
