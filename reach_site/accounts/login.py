@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminTextInputWidget
 
 from reach_site.accounts.guesses import GuessForm, code_allowances, record_failure, remember_browser
-from reach_site.console.login import LoginForm
+from reach_site.console.passwords import LoginForm
 from registry.accounts import totp
 from registry.accounts.sessions import login_stamp
 from registry.models import Person

@@ -13,5 +13,5 @@ UNFOLD: dict[str, Any] = {
     "STYLES": [lambda request: static("console/console.css")],
     "SIDEBAR": {"navigation": "reach_site.console.navigation.sidebar"},
     "DASHBOARD_CALLBACK": "reach_site.console.home.home_context",
-    "LOGIN": {"form": "reach_site.console.login.LoginForm"},
+    "LOGIN": {"form": "reach_site.console.passwords.LoginForm"},
 }

@@ -1,4 +1,4 @@
-"""The page behind a one-time password link, and the one that changes a password."""
+"""The forms that take a password: logging in, changing it, and setting it from a one-time link."""
 
 from typing import Any
 
@@ -12,14 +12,32 @@ from django.shortcuts import redirect, render
 from django.urls import reverse_lazy
 from django.utils.http import urlsafe_base64_decode
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 from django.views.decorators.cache import never_cache
-from unfold.forms import AdminOwnPasswordChangeForm
+from unfold.forms import AdminOwnPasswordChangeForm, AuthenticationForm
 from unfold.widgets import INPUT_CLASSES
 
 from audit.history.entries import record_change
-from reach_site.accounts.guesses import GuessForm, own_password_allowances, remember_browser
+from reach_site.accounts.guesses import GuessForm, login_allowances, own_password_allowances, remember_browser
+from registry.access.people import has_admin
 from registry.accounts.sessions import link_tokens
 from registry.models import Person
+
+
+class LoginForm(AuthenticationForm, GuessForm):
+    error_messages = AuthenticationForm.error_messages | {
+        "invalid_login": gettext_lazy("The username or password is wrong.")
+    }
+
+    def clean(self) -> dict[str, Any] | None:
+        if self.errors:
+            return self.cleaned_data
+        username = self.cleaned_data["username"]
+        with self.guess(username, login_allowances(self.request, username)):
+            return super().clean()
+
+    def needs_first_admin(self) -> bool:
+        return not has_admin()
 
 
 class PasswordForm(SetPasswordForm):

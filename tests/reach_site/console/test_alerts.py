@@ -98,7 +98,7 @@ def test_an_emergency_stop_shows_as_calls_turned_away_and_no_alert(olga, support
     traffic.run_checks()
 
     olga.goto("/admin/")
-    expect(olga.get_by_text("Turned away").first.locator("..")).to_contain_text("20")
+    expect(olga.locator("svg g", has_text="Turned away: 20 calls")).to_contain_text("Errors: 0 calls")
     assert not Alert.objects.exists()
 
 

@@ -115,7 +115,7 @@ def test_a_page_that_reports_an_error_by_reloading_keeps_what_was_typed(page, te
     box, accept = page.locator("[name=text]"), page.get_by_role("button", name="Accept")
     box.fill("订单" * 1000)
     accept.click()
-    expect(page.locator("#form-error")).to_contain_text("examples")
+    expect(page.locator("#form-error")).to_contain_text("must have 1 to 500 characters")
     expect(box).to_have_value("订单" * 1000)
 
     box.fill("where is my order")

@@ -9,6 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 from playwright.sync_api import expect
 
+from reach_base.pages.display import tool_url
 from reach_base.store.keyring import KEY_ID_BYTES
 from reach_site.console.api_import.uploads import MAX_PER_PERSON, prune_uploads
 from registry.models import Capability, HeldUpload, Proposal, Service
@@ -53,7 +54,7 @@ def test_only_the_ticked_operations_become_drafts(admin):
     assert admin.send(place(preview), chosen="0 2").status_code == 400
     assert not Service.objects.exists()
     done = admin.send(place(preview), chosen="1")
-    assert drafts() == ["list_zones"] and url(Capability.objects.get()) in done.text
+    assert drafts() == ["list_zones"] and tool_url("list_zones") in done.text
     assert not HeldUpload.objects.exists()
     assert "already used" in admin.send(place(preview), chosen="0").text
 
@@ -85,7 +86,7 @@ def test_a_mistake_in_the_form_does_not_lose_the_file(admin):
 def test_an_owners_new_service_and_its_drafts_wait_for_an_admin(owner):
     done = owner.send(place(upload(owner, name="depot")), chosen="0")
     assert sorted(Proposal.objects.values_list("name", flat=True)) == ["depot", "list_bins"]
-    assert "not yet sent" in done.text and url(Proposal.objects.get(name="list_bins")) in done.text
+    assert "not yet sent" in done.text and tool_url("list_bins") in done.text
     assert drafts() == [] and not Service.objects.filter(name="depot").exists()
 
 

@@ -110,7 +110,7 @@ def test_an_owner_registers_a_tool_by_form_and_an_agent_calls_it(page, browser, 
         try_and_shape(owner)
         assert helper.call("find_order", {"order_id": "A1"}).http == 404
         publish_everything(admin)
-        add(admin, "Grants", subject="helper", action="read", resource="crm/*")
+        add(admin, "Grants", changes_access=True, subject="helper", action="read", resource="crm/*")
         reply = helper.finished(helper.call("find_order", {"order_id": "B2", "view": "full"}))
         assert reply["result"] == {"status": "shipped", "customer": {"name": "Bo", "phone": "[redacted]"}}
         assert [each.headers["X-API-Key"] for each in crm.requests if "B2" in each.path] == [cast.SHOP_SECRET]
