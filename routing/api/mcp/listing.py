@@ -14,7 +14,7 @@ from routing.api.mcp.output_schemas import output_schema
 from routing.api.mcp.requests import call_request
 from routing.calls.gate.authentication import in_context
 from routing.calls.request import malformed
-from routing.search.formats.tools import mcp_tool
+from routing.search.formats.tools import mcp_tool, once_per_tool
 from routing.search.listing import all_tools
 from routing.search.queries import Query, search_tools
 
@@ -56,6 +56,7 @@ def _with_input_schema(tool: CapabilityEntry) -> Json:
     return described | {"inputSchema": with_ids_as_text(described["inputSchema"])}
 
 
+@once_per_tool
 def _described(tool: CapabilityEntry) -> Json:
     described = _with_input_schema(tool)
     schema = described["inputSchema"]

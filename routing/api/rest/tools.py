@@ -25,7 +25,7 @@ from routing.policy.caller import Caller
 from routing.resilience.routes import quality
 from routing.search.calls_from_words import PROPOSED, Asked, ask, with_stand_in
 from routing.search.findings import MAX_RESULTS, Finding
-from routing.search.formats.tools import FORMATS, plain_tool
+from routing.search.formats.tools import FORMATS, once_per_tool, plain_tool
 from routing.search.listing import all_tools
 from routing.search.queries import MAX_QUERY_LENGTH, Query, route, search_tools, split_tags
 from routing.search.ranking.scores import CONSIDERED
@@ -60,17 +60,25 @@ class ToolsView(AgentView):
             more, tools = {}, all_tools(snapshot, caller, tags)[: limit or None]
         if "format" in asked:
             return Response(FORMATS[asked["format"]](tools) | more)
-        return Response({"tools": [_listed(snapshot, caller, tool) for tool in tools], **more})
+        return Response({"tools": _listed(snapshot, caller, tools), **more})
 
 
-def _listed(snapshot: Snapshot, caller: Caller, tool: CapabilityEntry) -> dict[str, Any]:
-    optional = {
-        "output_schema": tool.shown_schema,
-        "tags": tool.tags or None,
-        "examples": tool.examples or None,
-        "quality": quality(snapshot, decide(snapshot, caller, tool).routes),
-        "cost": tool.cost,
-    }
+def _listed(snapshot: Snapshot, caller: Caller, tools: list[CapabilityEntry]) -> list[dict[str, Any]]:
+    """Describe tools that the caller may use, each with the present quality of its routes."""
+    qualities: dict[tuple[str, ...], int] = {}
+    listed = []
+    for tool in tools:
+        routes = decide(snapshot, caller, tool).routes if len(tool.routes) > 1 else tool.routes
+        if (services := tuple(route.service for route in routes)) not in qualities:
+            qualities[services] = quality(snapshot, routes)
+        cost = {} if tool.cost is None else {"cost": tool.cost}
+        listed.append({**_definition(tool), "quality": qualities[services], **cost})
+    return listed
+
+
+@once_per_tool
+def _definition(tool: CapabilityEntry) -> dict[str, Any]:
+    optional = {"output_schema": tool.shown_schema, "tags": tool.tags or None, "examples": tool.examples or None}
     return plain_tool(tool) | {name: value for name, value in optional.items() if value is not None}
 
 

@@ -1,6 +1,7 @@
-"""One tool, and a list of them, in each format."""
+"""Describes one tool, or a list of them, in the format that each model provider takes."""
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 from reach_base import exact_json
@@ -21,17 +22,35 @@ GROUNDING = (
 )
 
 
+def once_per_tool(convert: Callable[[CapabilityEntry], Json]) -> Callable[[CapabilityEntry], Json]:
+    """Keep a conversion's result on the tool's entry, as a cached property would. Nobody may change that result.
+
+    An entry lasts until its tool is edited, so a long list is converted once and not for each request.
+    """
+    name = f"{convert.__module__}.{convert.__name__}"
+
+    @wraps(convert)
+    def converted(tool: CapabilityEntry) -> Json:
+        if name not in (kept := vars(tool)):
+            kept[name] = convert(tool)
+        return kept[name]
+
+    return converted
+
+
 def plain_tool(tool: CapabilityEntry) -> Json:
     return {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
 
 
+@once_per_tool
 def portable_tool(tool: CapabilityEntry) -> Json:
-    """In Anthropic's form, and acceptable to OpenAI."""
+    """Describe a tool in Anthropic's form, with a schema that OpenAI accepts too."""
     return plain_tool(tool) | {"input_schema": plain_root(tool.aliases.schema())}
 
 
+@once_per_tool
 def mcp_tool(tool: CapabilityEntry) -> Json:
-    """`openWorldHint` is left at its default, since what a service reaches is not known here."""
+    """Describe a tool for MCP. `openWorldHint` keeps its default, since what a service reaches is not known here."""
     hints = {
         "readOnlyHint": tool.is_read,
         "destructiveHint": not tool.is_read,
@@ -41,8 +60,9 @@ def mcp_tool(tool: CapabilityEntry) -> Json:
     return {"name": tool.name, "description": tool.description, "inputSchema": schema, "annotations": hints}
 
 
+@once_per_tool
 def _function(tool: CapabilityEntry) -> Json:
-    """Not strict: that would make every optional parameter a required null, which the service would then be sent."""
+    """Describe a tool for OpenAI. Strict mode would make each optional parameter a null that the service is sent."""
     description = tool.description
     if len(description) > OPENAI_DESCRIPTION_LENGTH:
         description = description[: OPENAI_DESCRIPTION_LENGTH - len(ELLIPSIS)] + ELLIPSIS
@@ -50,6 +70,7 @@ def _function(tool: CapabilityEntry) -> Json:
     return {"name": tool.name, "description": description, "parameters": parameters, "strict": False}
 
 
+@once_per_tool
 def _declaration(tool: CapabilityEntry) -> Json:
     parameters = gemini_schema(portable_tool(tool)["input_schema"])
     # Gemini wants no `parameters` rather than an object without properties.

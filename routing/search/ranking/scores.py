@@ -95,7 +95,8 @@ def _with_meaning(
     view: View, vectors: Vectors, matrix: Matrix, request: Encoding, by_words: Floats, places: list[int]
 ) -> tuple[NDArray[np.intp], Floats, Floats]:
     rescaled, ready = vectors.encoder.rescaled, matrix.ready[view.rows]
-    whole = rescaled((matrix.vectors @ request.whole)[view.rows])
+    # Not `@`, which wakes a BLAS thread on every core. Those then spin for several times as long as the search takes.
+    whole = rescaled(np.vecdot(matrix.vectors, request.whole)[view.rows])
     counts = np.minimum(matrix.example_counts[view.rows], MAX_HANDICAP_AT)
     examples = counts / (counts + HALF_HANDICAP_AT)
     typical = TYPICALITY * min(len(view.rows) / FULL_TYPICALITY_AT, 1) * _typicality(view, vectors, matrix)
@@ -103,7 +104,7 @@ def _with_meaning(
     finalists = _best(np.where(ready, whole, _likely(by_words, RELATED)) + rest, places)
     meaning = whole[finalists]
     if request.parts is not None:
-        nearest = rescaled((matrix.vectors[view.rows[finalists]] @ request.parts.T).max(axis=1))
+        nearest = rescaled(np.vecdot(matrix.vectors[view.rows[finalists], None], request.parts).max(axis=1))
         # Examples are whole requests, so against them a single token counts for less.
         meaning += NEAREST_TOKEN * (1 - examples[finalists]) * (nearest - meaning)
     if not (known := ready[finalists]).all():
