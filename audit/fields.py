@@ -43,7 +43,7 @@ class EncryptedField(models.Field):
         return b64encode(keys.encrypt(plaintext, self._binding)).decode() if plaintext else ""
 
     def decrypted(self, stored: str) -> bytes:
-        """Raises `InvalidInput` if the column holds anything that `encrypted` did not give."""
+        """Decrypt a stored value. Raises `InvalidInput` for anything that `encrypted` did not give."""
         try:
             return keyring.decrypt(b64decode(stored, validate=True), self._binding) if stored else b""
         except (DecryptionFailed, ValueError):
@@ -64,7 +64,7 @@ class EncryptedJSONField(EncryptedField):
 
 class EncryptedTextField(EncryptedField):
     def from_db_value(self, value: str, *_: Any) -> str:
-        """One damaged note must not make a whole list, or the row that it is on, unreadable."""
+        """Give a placeholder for a damaged value, which must not make its row or a whole list unreadable."""
         try:
             return self.decrypted(value).decode()
         except (InvalidInput, UnicodeError):

@@ -107,7 +107,7 @@ def send_test(author: Author, channel: Channel, link: str) -> list[Delivery]:
         ids = [outbox.post(channel.name, outbox.TEST_EVENT, message, recipient=each).pk for each in recipients]
     deadline = Deadline.after(TEST_SECONDS)
     while outbox.waiting().filter(pk__in=ids).exists() and not deadline.passed():
-        delivery.take_turn(channel.name, directory)
+        delivery.send_next(channel.name, directory)
         release_connection()
         time.sleep(0.1)
     return list(Delivery.objects.filter(pk__in=ids).order_by("pk"))

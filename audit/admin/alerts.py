@@ -32,7 +32,7 @@ _ADVICE = ("remedy", "handlers", "clears")
 
 
 class AlertAdmin(ConsoleAdmin):
-    """Registered by a package that knows who owns which service."""
+    """The alerts' pages. A package that knows who owns which service completes and registers it."""
 
     introduction = _("Things that a person should look at. An alert whose cause is gone is cleared by itself.")
     list_display = (
@@ -131,6 +131,7 @@ class AlertAdmin(ConsoleAdmin):
 
 @transaction.atomic
 def acknowledge(alerts: QuerySet[Alert], by: str) -> int:
+    """Close the open ones among these alerts, record who did it, and return how many there were."""
     count = 0
     for alert in alerts.filter(closed_at=None).order_by("pk"):
         still_open = Alert.objects.filter(pk=alert.pk, closed_at=None)

@@ -1,3 +1,5 @@
+"""The console's pages for the history: the search, one entry, and the export."""
+
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -54,12 +54,15 @@ _DEEDS = {
 
 
 def mark_of(*entries: Entry) -> str:
-    """Nothing, if they all pass."""
+    """A badge if any of the entries fails its check, and otherwise nothing."""
     return "" if all(entry.verified for entry in entries) else badge("invalid", _("Not valid: altered"))
 
 
 def filters_in(request: HttpRequest) -> Filters:
-    """Raises `InvalidInput`. Unlike the API, the page lists requests by default, and is in the person's zone."""
+    """Read a request's filters, or raise `InvalidInput`.
+
+    Unlike the API, the page lists requests by default, and is in the person's zone.
+    """
     asked = {name: values for name, values in request.GET.lists() if name not in ("cursor", *_DAYS)}
     asked = {"view": [REQUESTS]} | asked | _days_asked(request)
     pairs = ((name, value) for name, values in asked.items() for value in values)
@@ -73,14 +76,14 @@ def filters_in(request: HttpRequest) -> Filters:
 
 
 def search_url(filters: Filters, page: str = "changelist", **more: str) -> str:
-    """Times get their offset, so that the address means the same to a colleague in another zone."""
+    """The address of a search. Times get their offset, so that it means the same to a colleague in another zone."""
     query = {name: values for name, values in filters.given.items() if values != [REQUESTS] or name != "view"}
     query |= {name: [_local(at).isoformat()] for name, at in _times(filters).items()}
     return f"{page_url(Entry, page)}?{urlencode(query | more, doseq=True)}".removesuffix("?")
 
 
 def plainer_url(request: HttpRequest) -> str:
-    """For what the form sent: without its blank fields, and with Yesterday as the dates that it stands for now."""
+    """A tidier address for what the form sent, if there is one: no blank fields, and Yesterday as dates."""
     if any(name in _DAYS or "" in values for name, values in request.GET.lists()):
         with suppress(InvalidInput):
             cursor = request.GET.get("cursor")
@@ -93,6 +96,7 @@ def trace_link(trace_id: str, text: Any = None) -> str:
 
 
 def search_context(request: HttpRequest, scope: Scope) -> dict[str, Any]:
+    """Run the search, and give the template its form and results."""
     cursor = request.GET.get("cursor", "")
     try:
         filters = filters_in(request)
@@ -159,6 +163,7 @@ def _form_context(request: HttpRequest, chosen: dict[str, list[str]], entries: l
 
 
 def result_row(entry: Entry, by_request: bool) -> dict[str, Any]:
+    """What the list shows of one entry or request."""
     params, at = parameters_of(entry), entry.requested_at if by_request else entry.at
     time: Any = moment(at) if at else _("Entry %s") % entry.pk
     if entry.pk:

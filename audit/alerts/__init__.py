@@ -58,9 +58,10 @@ def new_alert(
     service: str = "",
     subject: str = "",
 ) -> Alert:
-    """Alerts of one kind are the same if their `key` is, or without one their message and task.
+    """Make an alert without storing it.
 
-    The owners of `service` see the alert. `subject` names what the kind is about: see `audit.alerts.kinds`.
+    Alerts of one kind are the same if their `key` is, or without one their message and task. The owners of `service`
+    see the alert. `subject` names what the kind is about: see `audit.alerts.kinds`.
     """
     standing = exact_json.digest([kind, key or [message, task_id]]).hex()
     about = {"task_id": task_id, "service": service, "subject": subject}
@@ -68,7 +69,7 @@ def new_alert(
 
 
 def raise_alert(kind: str, severity: Alert.Severity, message: str, task_id: str = "", **more: str) -> None:
-    """Takes what `new_alert` does. Raises nothing while the same alert stands."""
+    """Raise the alert that `new_alert` makes of these arguments, unless the same one stands."""
     raise_alerts([new_alert(kind, severity, message, task_id, **more)])
 
 
@@ -81,14 +82,14 @@ def not_among(alerts: QuerySet[Alert], found: Iterable[Alert]) -> QuerySet[Alert
 
 
 def raise_missing(condition: Condition) -> None:
-    """Writes only if an alert is missing. The alerts are read first, so one that has just cleared stays so."""
+    """Raise a condition's alerts that do not stand yet. Those are read first, so one that has just cleared stays so."""
     held_back = set(standing_alerts(condition.kinds).exclude(_quiet_is_over()).values_list("standing", flat=True))
     if missing := [alert for alert in condition.find() if alert.standing not in held_back]:
         raise_alerts(missing)
 
 
 def clear_gone(condition: Condition) -> None:
-    """Writes only if an alert's cause is gone."""
+    """Close a condition's alerts whose cause is gone. It writes nothing if there are none."""
     alerts = standing_alerts(condition.kinds).filter(seen_at__lt=timezone.now() - _JUST_NOW)
     gone = list(condition.gone(alerts).values_list("pk", flat=True))
     for start in range(0, len(gone), _BATCH):
@@ -97,7 +98,7 @@ def clear_gone(condition: Condition) -> None:
 
 @transaction.atomic
 def report_conditions(kind: str, found: list[Alert], clears_after: timedelta) -> None:
-    """What a check of the statistics finds now. Alerts that it has not found for `clears_after` are closed."""
+    """Raise what a check of the statistics has found, and close what it has not found for `clears_after`."""
     gone_if_before = timezone.now() - clears_after
     raise_alerts(found)
     close_alerts(standing_alerts([kind]).filter(seen_at__lt=gone_if_before))
@@ -105,18 +106,19 @@ def report_conditions(kind: str, found: list[Alert], clears_after: timedelta) ->
 
 @transaction.atomic
 def close_alerts(alerts: QuerySet[Alert], by: str = "") -> int:
-    """For alerts whose cause is gone. If it comes back, that is a new alert."""
+    """Close alerts whose cause is gone. If it comes back, that is a new alert."""
     alerts.filter(acknowledged=True).update(standing=None)
     return alerts.filter(closed_at=None).update(closed_at=timezone.now(), closed_by=by, standing=None)
 
 
 def prune_alerts() -> None:
-    """One that still stands is kept, or it would be raised again."""
+    """Delete alerts that were closed long ago. One that still stands is kept, or it would be raised again."""
     Alert.objects.filter(closed_at__lt=timezone.now() - KEPT_FOR, standing=None).delete()
 
 
 @transaction.atomic
 def raise_alerts(alerts: list[Alert]) -> None:
+    """Store and announce the alerts that do not stand yet, and mark the others as seen again."""
     now, new = timezone.now(), []
     for start in range(0, len(alerts), _BATCH):
         batch = alerts[start : start + _BATCH]
@@ -139,7 +141,7 @@ def _quiet_is_over() -> Q:
 
 
 def _announce(alerts: list[Alert]) -> None:
-    """The caller's transaction may be the end of a call, which must commit even if no message can be made."""
+    """Queue the messages. The caller's transaction may end a call, which must commit even if this fails."""
     try:
         with transaction.atomic():
             queue_messages(alerts)
@@ -148,6 +150,6 @@ def _announce(alerts: list[Alert]) -> None:
 
 
 def _insert(alerts: Iterable[Alert], standing: set[str | None]) -> list[Alert]:
-    """The unique index decides between processes that raise the same alert at once."""
+    """Insert those that do not stand. The unique index decides between processes that raise the same one at once."""
     inserted = [alert.standing for alert in alerts if alert.standing not in standing and statements.insert(alert)]
     return list(Alert.objects.filter(standing__in=inserted).order_by("pk"))

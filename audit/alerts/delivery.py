@@ -45,18 +45,21 @@ LOOK_SECONDS = 2
 DRAIN_SECONDS = 5
 
 
-# One turn at a channel: take its lease, send its next message, record the outcome, and free the lease.
-# A channel has one message on the wire at a time, over all processes. That is what keeps its rate limit.
-def take_turn(channel: str, directory: Directory) -> None:
-    """Does nothing unless the lease is free and a message is due."""
+def send_next(channel: str, directory: Directory) -> None:
+    """Take a channel's lease, send its next message, record the outcome, and free the lease.
+
+    It does nothing unless the lease is free and a message is due. So a channel has one message on the wire at a time,
+    over all processes, which is what keeps its rate limit.
+    """
     holder = new_id()
     if delivery := _claim(channel, holder):
         failure, gap = _attempt(delivery, directory)
-        _settle(delivery, holder, failure, gap)
+        _record_attempt(delivery, holder, failure, gap)
 
 
 @transaction.atomic
 def _claim(channel: str, holder: str) -> Delivery | None:
+    """Take the channel's lease and return its next message, or None if either is not to be had."""
     now = timezone.now()
     statements.insert(ChannelLease(channel=channel, free_at=now))
     lease = timedelta(seconds=SEND_SECONDS + settings.REACH_LEASE_SECONDS)
@@ -81,23 +84,23 @@ def _give_up_old(channel: str) -> None:
 
 
 def _attempt(delivery: Delivery, directory: Directory) -> tuple[SendFailed | None, float]:
-    """The failure, if any, and the pause that the channel's rate limit asks for."""
+    """Send a message. Returns the failure, if any, and the pause that the channel's rate limit asks for."""
     gap = 0.0
     try:
         sender, target = directory(delivery.channel)
-        gap, envelope = sender.gap_seconds, _opened(delivery)
+        gap, envelope = sender.gap_seconds, _decrypted(delivery)
         statements.release_connection()
         sender.send(target, envelope, Deadline.after(SEND_SECONDS))
     except SendFailed as failure:
         return failure, gap
     except Exception:
-        # Counted as a failure, so that this message backs off and the ones behind it get their turn.
+        # Counted as a failure, so that this message backs off and the ones behind it are sent.
         logger.exception("Message %s to channel %s could not be sent", delivery.uid, delivery.channel)
         return SendFailed("The gateway failed while sending; its log says why."), gap
     return None, gap
 
 
-def _opened(delivery: Delivery) -> Envelope:
+def _decrypted(delivery: Delivery) -> Envelope:
     try:
         return outbox.envelope_of(delivery)
     except DecryptionFailed:
@@ -105,7 +108,8 @@ def _opened(delivery: Delivery) -> Envelope:
 
 
 @transaction.atomic
-def _settle(delivery: Delivery, holder: str, failure: SendFailed | None, gap: float) -> None:
+def _record_attempt(delivery: Delivery, holder: str, failure: SendFailed | None, gap: float) -> None:
+    """Free the lease, and mark the message as delivered, failed or to be tried again."""
     now = timezone.now()
     asked = min((failure and failure.retry_after) or 0, GIVE_UP_AFTER.total_seconds())
     free_at = now + timedelta(seconds=max(gap, asked))
@@ -119,11 +123,11 @@ def _settle(delivery: Delivery, holder: str, failure: SendFailed | None, gap: fl
         return
     row, is_test = outbox.waiting().filter(pk=delivery.pk), delivery.event == outbox.TEST_EVENT
     if failure.permanent or is_test:
-        worrying = outbox.finish(row, Delivery.State.FAILED, error=str(failure)) and not is_test
+        needs_alert = outbox.finish(row, Delivery.State.FAILED, error=str(failure)) and not is_test
     else:
         due_at = max(free_at, now + _backoff(delivery.attempts))
-        worrying = row.update(error=str(failure), due_at=due_at) and due_at - delivery.created_at > ALERT_AFTER
-    if worrying:
+        needs_alert = row.update(error=str(failure), due_at=due_at) and due_at - delivery.created_at > ALERT_AFTER
+    if needs_alert:
         _alert(delivery.channel)
 
 
@@ -138,6 +142,8 @@ def _alert(channel: str) -> None:
 
 
 def failing_channels(is_in_use: Callable[[str], bool]) -> Condition:
+    """The condition behind `delivery_failed` alerts, which ends when a channel works again or is not in use."""
+
     def gone(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
         channels = set(alerts.values_list("subject", flat=True))
         return alerts.filter(subject__in=[each for each in channels if not is_in_use(each) or _works_again(each)])
@@ -159,72 +165,75 @@ def _works_again(channel: str) -> bool:
 
 @contextmanager
 def delivering(directory: Directory) -> Iterator[None]:
-    courier = _Courier(directory)
-    courier.start()
+    """Deliver messages in the background for as long as the block runs."""
+    dispatcher = _Dispatcher(directory)
+    dispatcher.start()
     try:
         yield
     finally:
-        courier.stop()
+        dispatcher.stop()
 
 
-class _Courier(threading.Thread):
+class _Dispatcher(threading.Thread):
+    """Watches the outbox, and starts a sending thread for each channel that has a message due."""
+
     def __init__(self, directory: Directory) -> None:
-        super().__init__(name="courier", daemon=True)
+        super().__init__(name="deliveries", daemon=True)
         self._directory = directory
         self._stopping = threading.Event()
-        self._turns: dict[str, threading.Thread] = {}
+        self._senders: dict[str, threading.Thread] = {}
 
     def run(self) -> None:
         while True:
-            outbox.news.clear()
+            outbox.wake_up.clear()
             if self._stopping.is_set():
                 return
             pause: float = LOOK_SECONDS
             try:
-                pause = self._start_turns()
+                pause = self._start_senders()
             except Exception:
                 logger.exception("The outbox could not be read, and will be tried again")
             finally:
                 release_connection()
-            outbox.news.wait(pause)
+            outbox.wake_up.wait(pause)
 
     def stop(self) -> None:
         self._stopping.set()
-        outbox.news.set()
+        outbox.wake_up.set()
         deadline = Deadline.after(DRAIN_SECONDS)
         self.join(deadline.remaining())
-        for turn in list(self._turns.values()):
-            turn.join(deadline.remaining())
+        for sender in list(self._senders.values()):
+            sender.join(deadline.remaining())
 
-    def _start_turns(self) -> float:
-        """Returns the seconds until there may be more to do."""
+    def _start_senders(self) -> float:
+        """Start a thread for each channel that is ready. Returns the seconds until there may be more to do."""
         pauses: list[float] = [LOOK_SECONDS]
         for channel, ready_at in _ready_times().items():
             if (pause := (ready_at - timezone.now()).total_seconds()) > 0:
                 pauses.append(pause)
-            elif channel not in self._turns:
-                turn = self._turns[channel] = threading.Thread(target=self._take_turn, args=[channel], daemon=True)
+            elif channel not in self._senders:
+                sender = self._senders[channel] = threading.Thread(target=self._send_next, args=[channel], daemon=True)
                 try:
-                    turn.start()
+                    sender.start()
                 except RuntimeError:  # The system has no thread to spare just now.
-                    del self._turns[channel]
+                    del self._senders[channel]
         return min(pauses)
 
-    def _take_turn(self, channel: str) -> None:
+    def _send_next(self, channel: str) -> None:
         try:
-            take_turn(channel, self._directory)
+            send_next(channel, self._directory)
         except Exception:
-            logger.exception("The turn of channel %s failed, and will be tried again", channel)
+            logger.exception("Sending to channel %s failed, and will be tried again", channel)
             release_connection()
             self._stopping.wait(LOOK_SECONDS)
         finally:
-            del self._turns[channel]
-            outbox.news.set()
+            del self._senders[channel]
+            outbox.wake_up.set()
             connection.close()
 
 
 def _ready_times() -> dict[str, datetime]:
-    """For each channel with messages: when both one of them and its lease are ready. One query when there are none."""
+    """When each channel with messages has one due and its lease free. It takes one query if there are none."""
     due: dict[str, Any] = dict(outbox.waiting().values_list("channel").annotate(Min("due_at")))
     free = dict(ChannelLease.objects.filter(pk__in=due).values_list("channel", "free_at")) if due else {}
     return {channel: max(at, free.get(channel, at)) for channel, at in due.items()}

@@ -20,24 +20,22 @@ KEPT_FOR = timedelta(days=30)
 # Longer than any vendor's gap between messages, so that an edit cannot break a rate limit.
 _SHORT_PAUSE = timedelta(seconds=4)
 
-# Wakes this process's courier. Those of other processes find the rows when they next look.
-news = threading.Event()
-
-
-__all__ = ["withdraw"]
+# Wakes this process's delivery thread. Those of other processes find the rows when they next look.
+wake_up = threading.Event()
 
 
 def post(channel: str, event: str, message: Message, *, recipient: str = "", about: str = "") -> Delivery:
+    """Store a message for a channel, encrypted. Call it in the transaction of the change that it announces."""
     delivery = Delivery(uid=new_id(), channel=channel, recipient=recipient, event=event, about=about)
     delivery.due_at = delivery.created_at
     delivery.encrypted_message = keyring.encrypt(exact_json.dumps(vars(message)), _binding(delivery))
     delivery.save()
-    transaction.on_commit(news.set)
+    transaction.on_commit(wake_up.set)
     return delivery
 
 
 def envelope_of(delivery: Delivery) -> Envelope:
-    """Raises `DecryptionFailed` if the row was tampered with."""
+    """Decrypt a stored message. Raises `DecryptionFailed` if the row was tampered with."""
     fields = exact_json.loads(keyring.decrypt(delivery.encrypted_message, _binding(delivery)))
     message = Message(**fields | {"facts": tuple(map(tuple, fields["facts"]))})
     return Envelope(delivery.uid, delivery.event, delivery.created_at, message, delivery.recipient)
@@ -48,6 +46,7 @@ def waiting() -> QuerySet[Delivery]:
 
 
 def finish(deliveries: QuerySet[Delivery], state: Delivery.State, **changes: Any) -> int:
+    """End these deliveries, and drop their messages."""
     return deliveries.update(state=state, finished_at=timezone.now(), due_at=None, encrypted_message=b"", **changes)
 
 
@@ -62,7 +61,7 @@ def withdraw_all(channel: str) -> None:
 
 
 def end_pause(channel: str) -> None:
-    """For a channel with new settings, which should not wait out the failures of the old ones."""
+    """Try a channel's messages again soon. With new settings it should not wait out the failures of the old ones."""
     now = timezone.now()
     ChannelLease.objects.filter(pk=channel, holder="", free_at__gt=now + _SHORT_PAUSE).update(
         free_at=now + _SHORT_PAUSE

@@ -43,6 +43,7 @@ class Checkpoint:
 
 
 def make_checkpoint() -> Checkpoint:
+    """Seal what is waiting, and sign where the chain then ends."""
     sealing.seal()
     head = chain.current_head()
     if not chain.is_trusted(head):
@@ -118,7 +119,7 @@ def _last_in(tail: bytes, path: Path) -> tuple[Checkpoint | None, list[Fault]]:
 
 
 def _is_torn(line: bytes) -> bool:
-    """A crash leaves the start of a line, or zeros. Passing over it helps no forger, who could as well delete it."""
+    """Whether a crash cut this line short, or left zeros. Passing over it helps no forger, who could delete it."""
     text = line.strip(b"\0 \t\r\n")
     return _LINE_START.startswith(text[: len(_LINE_START)]) and not text.endswith(b"}")
 

@@ -69,7 +69,7 @@ last_seen = LastSeen()
 def prepare(
     kind: Entry.Kind, *, summary: dict[str, Any] | None = None, hidden: Collection[tuple[str, str]] = (), **fields: Any
 ) -> Entry:
-    """A signed entry to `insert`, for callers that want the work done before they open their transaction.
+    """Make a redacted, signed entry without storing it, so that the work is done before a transaction opens.
 
     `hidden` is what `hide_fields` took out of the parameters, which the rest of the summary must not echo.
     """
@@ -86,7 +86,10 @@ def prepare(
 
 
 def inserting(entry: Entry) -> statements.Statement:
-    """Stores a prepared entry. One whose key a rotation has replaced would count as forged, and is signed again."""
+    """The statement that stores a prepared entry.
+
+    If a rotation has replaced its key meanwhile, it is signed again, since it would count as forged.
+    """
 
     def sign_again() -> None:
         keyring.refresh()
@@ -102,7 +105,7 @@ def insert(entry: Entry) -> None:
 
 
 def record(kind: Entry.Kind, **fields: Any) -> None:
-    """Call this inside the transaction of the change it describes, so both happen or neither does."""
+    """Write an entry. Call this inside the transaction of the change it describes, so both happen or neither does."""
     insert(prepare(kind, **fields))
 
 
@@ -113,11 +116,12 @@ def prepare_change(actor: str, subject: str, before: Any, after: Any) -> Entry:
 
 
 def record_change(actor: str, subject: str, before: Any, after: Any) -> None:
+    """Write the entry of a change of configuration."""
     insert(prepare_change(actor, subject, before, after))
 
 
 def is_authentic(entry: Entry, keys: SigningKeys | None = None) -> bool:
-    """`keys` are those from when the entry was read, if a rotation may have come since."""
+    """Whether an entry's MACs are right. Give the `keys` from when it was read, if a rotation may have come since."""
     keys = keys or keyring.signing_keys
     key = keys.at(entry.position)
     if not same_mac(_mac(entry, key), entry.mac):
@@ -128,6 +132,7 @@ def is_authentic(entry: Entry, keys: SigningKeys | None = None) -> bool:
 
 
 def erasure_mac(entry: Entry, key: SigningKey) -> str:
+    """The MAC over what an erasure has left of an entry's personal fields."""
     return key.sign("entry after erasure", _personal_data(entry))
 
 

@@ -58,7 +58,7 @@ class Format:
 
 
 def as_json(entry: Entry, by_request: bool = False) -> dict[str, Any]:
-    """A request also has its `events`, and is verified only if they all are."""
+    """An entry as the API and exports give it. A request also has its `events`, and is verified only if all are."""
     values = {name: getattr(entry, name) for name in FIELDS}
     values |= {name: _time(values[name]) for name in ("at", "requested_at")}
     if by_request:
@@ -68,7 +68,7 @@ def as_json(entry: Entry, by_request: bool = False) -> dict[str, Any]:
 
 
 def cell(value: Any) -> str:
-    """An apostrophe makes a spreadsheet take what follows as text."""
+    """A value as the text of a CSV cell. An apostrophe goes before whatever a spreadsheet would run or round."""
     if value is None or isinstance(value, int):
         return "" if value is None else exact_json.dumps_text(value)
     if isinstance(value, dict | list):
@@ -128,7 +128,10 @@ FORMATS = {
 
 
 def export(actor: str, filters: Filters, scope: Scope, format_name: str) -> Iterator[bytes]:
-    """Recorded by the time this returns. Each chunk stands alone: none needs the thread or connection of another."""
+    """Record an export, and return its chunks.
+
+    Each chunk stands alone: none needs the thread or connection of another.
+    """
     if format_name not in FORMATS:
         raise InvalidInput(Problem("format", _("must be one of: %s") % ", ".join(FORMATS)))
     if filters.by_request:
@@ -163,7 +166,7 @@ def _entry_batches(filters: Filters, scope: Scope, ids: range) -> Iterator[list[
 
 
 def _chunks(batches: Iterator[list[Entry]], form: Format, by_request: bool) -> Iterator[bytes]:
-    """A batch without a match gives an empty chunk, so that the server can notice a client that has left."""
+    """Write the batches. One without a match gives an empty chunk, so the server can notice a client that has left."""
     yield form.start(by_request)
     try:
         for batch in batches:

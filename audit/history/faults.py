@@ -33,6 +33,7 @@ class Place:
 
 
 def faults_at_ends(head: ChainHead) -> Iterator[Fault]:
+    """Check the head, and that no entry stands before the chain's start or after its end."""
     if not chain.is_trusted(head):
         yield Fault(chain.last_position() + 1, "The record of where the history begins and ends was altered.")
         return
@@ -68,7 +69,7 @@ def nearest_entry_id(position: int) -> int | None:
 
 
 def faults_of(batch: list[chain.Stored], place: Place, head: ChainHead) -> Iterator[Fault]:
-    """Moves `place` to the end of the batch."""
+    """Check the rows that follow `place`, and move it to the end of the batch."""
     first_positions, anchors = chain.first_positions(batch), chain.Anchors(batch, head)
     for row in batch:
         if not isinstance(row.position, int):
@@ -85,6 +86,7 @@ def faults_of(batch: list[chain.Stored], place: Place, head: ChainHead) -> Itera
 def _problem(
     row: chain.Stored, position: int, previous: str | None, first_positions: dict[str, int], anchors: chain.Anchors
 ) -> str | None:
+    """What is wrong with a row at its position, if anything. `previous` is the link before it."""
     if row.entry is None or not row.is_authentic:
         return "was altered or forged"
     if (original := first_positions.get(row.entry.uid, position)) < position:

@@ -15,12 +15,12 @@ from reach_base.times import timestamp
 
 WINDOW = timedelta(minutes=1)
 FLUSH_SECONDS = 5
-# Further sorts are counted under their code alone, so memory and writes are bounded whatever the sender varies.
-MAX_SORTS = 50
+# Further groups are counted under their code alone, so memory and writes are bounded whatever the sender varies.
+MAX_GROUPS = 50
 
 
 @dataclass(frozen=True)
-class Sort:
+class Group:
     """What the refusals that are counted together have in common."""
 
     status: str
@@ -31,53 +31,56 @@ class Sort:
 
 
 class Floods:
+    """One process's counts of refusals."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._window_start = timezone.now()
-        self._stored: Counter[Sort] = Counter()
-        self._counted: Counter[Sort] = Counter()
-        self._times: dict[Sort, tuple[datetime, datetime]] = {}
+        self._stored: Counter[Group] = Counter()
+        self._counted: Counter[Group] = Counter()
+        self._times: dict[Group, tuple[datetime, datetime]] = {}
 
-    def admits(self, sort: Sort) -> bool:
-        """Whether to store this one. If not, it has been counted."""
+    def admits(self, group: Group) -> bool:
+        """Whether to store this refusal. If not, it has been counted."""
         now = timezone.now()
         with self._lock:
             if abs(now - self._window_start) >= WINDOW:
                 self._window_start = now
                 self._stored.clear()
-            has_room = sort in self._stored or len(self._stored) < MAX_SORTS
-            if has_room and self._stored[sort] < settings.REACH_REFUSALS_PER_MINUTE:
-                self._stored[sort] += 1
+            is_tracked = group in self._stored or len(self._stored) < MAX_GROUPS
+            if is_tracked and self._stored[group] < settings.REACH_REFUSALS_PER_MINUTE:
+                self._stored[group] += 1
                 return True
-            self._count(sort, 1, now, now)
+            self._count(group, 1, now, now)
             return False
 
     def flush_due(self) -> None:
         self.flush(timezone.now() - WINDOW)
 
     def flush(self, begun_before: datetime | None = None) -> None:
+        """Write the counts as entries: those begun before a time, or all. If that fails, they are kept."""
         with self._lock:
-            due = [sort for sort, times in self._times.items() if begun_before is None or times[0] <= begun_before]
-            taken = [(sort, self._counted.pop(sort), *self._times.pop(sort)) for sort in due]
+            due = [group for group, times in self._times.items() if begun_before is None or times[0] <= begun_before]
+            taken = [(group, self._counted.pop(group), *self._times.pop(group)) for group in due]
         if not taken:
             return
         try:
             with transaction.atomic():
-                for sort, count, first, last in taken:
+                for group, count, first, last in taken:
                     detail = {"count": count, "first_at": timestamp(first), "last_at": timestamp(last)}
-                    entries.record(Entry.Kind.FLOOD, detail=detail, **vars(sort))
+                    entries.record(Entry.Kind.FLOOD, detail=detail, **vars(group))
         except Exception:
             with self._lock:
                 for counted in taken:
                     self._count(*counted)
             raise
 
-    def _count(self, sort: Sort, count: int, first: datetime, last: datetime) -> None:
-        if sort not in self._counted and len(self._counted) >= MAX_SORTS:
-            sort = Sort(sort.status, sort.code)
-        known_first, known_last = self._times.get(sort, (first, last))
-        self._counted[sort] += count
-        self._times[sort] = min(first, known_first), max(last, known_last)
+    def _count(self, group: Group, count: int, first: datetime, last: datetime) -> None:
+        if group not in self._counted and len(self._counted) >= MAX_GROUPS:
+            group = Group(group.status, group.code)
+        known_first, known_last = self._times.get(group, (first, last))
+        self._counted[group] += count
+        self._times[group] = min(first, known_first), max(last, known_last)
 
 
 floods = Floods()

@@ -10,7 +10,7 @@ from django.dispatch import receiver
 from django.http import HttpRequest
 
 from audit.history import entries
-from audit.history.floods import Sort, floods
+from audit.history.floods import Group, floods
 from audit.models import Entry
 from reach_base.problems import printable
 
@@ -31,7 +31,7 @@ def record_failed_login(request: HttpRequest | None, credentials: dict[str, Any]
     # A name that is nobody's may be a password typed into the wrong box.
     name = credentials.get("username", "")
     actor = name if get_user_model().objects.filter(username=name).exists() else ""
-    if floods.admits(Sort("failed", "login_failed", actor=actor)):
+    if floods.admits(Group("failed", "login_failed", actor=actor)):
         _record(request, actor=actor, status="failed", code="login_failed")
 
 

@@ -20,7 +20,7 @@ _FIELDS = {field.name: field for field in Entry._meta.concrete_fields if not fie
 
 
 def checked(entries: QuerySet[Entry]) -> list[Entry]:
-    """Sets `verified`, which is false if an entry's MAC, or its link to the entry before, is wrong.
+    """Read entries and set `verified`, which is false if an entry's MAC, or its link to the one before, is wrong.
 
     In such an entry, each field that cannot be read, or holds a value of the wrong type, is blank.
     """
@@ -37,7 +37,7 @@ def checked(entries: QuerySet[Entry]) -> list[Entry]:
 
 
 def by_id(ids: Sequence[int]) -> dict[int, Entry]:
-    """In the order of `ids`, without those that are gone."""
+    """The checked entries with these ids, in that order, without those that are gone."""
     found = {entry.pk: entry for entry in checked(Entry.objects.filter(pk__in=ids))} if ids else {}
     return {entry_id: found[entry_id] for entry_id in ids if entry_id in found}
 
@@ -49,19 +49,16 @@ def outcomes_of(task_ids: Collection[str]) -> dict[str, Entry]:
 
 
 def salvaged_from(row: chain.Stored) -> Entry:
-    return salvaged(row.id, vars(row.entry) if row.entry else _readable_fields(row.id, list(_FIELDS)))
-
-
-def salvaged(entry_id: int, values: dict[str, Any]) -> Entry:
-    """An entry with those of the values that are fit for their fields."""
+    """An entry with whatever can be read of a row and is fit for its field. The other fields are blank."""
+    values = vars(row.entry) if row.entry else _readable_fields(row.id, list(_FIELDS))
     fit = {name: value for name, value in values.items() if name in _FIELDS and _fits(_FIELDS[name], value)}
     if fit.get("kind") not in Entry.Kind.values:
         fit["kind"] = UNREADABLE
-    return statements.new(Entry, id=entry_id, **fit)
+    return statements.new(Entry, id=row.id, **fit)
 
 
 def _faulty_positions(batch: list[chain.Stored]) -> set[Any]:
-    """Walks the chain over these rows and the one before each, of which only the link is needed."""
+    """The positions of the rows whose links are wrong. Of the row before each, only the link is read."""
     sealed = {row.position: row for row in batch if isinstance(row.position, int) and row.position > 0}
     faulty = {row.position for row in batch if row.position is not None and row.position not in sealed}
     if not sealed:
@@ -77,7 +74,7 @@ def _faulty_positions(batch: list[chain.Stored]) -> set[Any]:
 
 
 def _readable_fields(entry_id: int, names: list[str]) -> dict[str, Any]:
-    """Halves the fields until those that cannot be read stand alone."""
+    """Read what can be read of a garbled row, by halving the fields until the bad ones stand alone."""
     try:
         return dict(Entry.objects.filter(pk=entry_id).values(*names).first() or {})
     except chain.GARBLED:

@@ -30,7 +30,10 @@ before_pruning: Callable[[int], None] = not_wired
 
 
 def erase_entries(candidates: QuerySet[Entry], rewrite: Callable[[Entry], bool]) -> int:
-    """`rewrite` changes an entry's personal fields in place, and says whether it did. Returns how many it changed."""
+    """Erase personal data from entries, and return how many were changed.
+
+    `rewrite` changes an entry's personal fields in place, and says whether it did.
+    """
     count = 0
     for ids in chain.id_batches(candidates, BATCH):
         # Most candidates may need nothing, and finding that out takes no lock.
@@ -68,7 +71,11 @@ class Pruned:
 def prune_entries(
     actor: str, before: datetime, open_tasks: Callable[[list[str]], Collection[str]], past_damage: bool = False
 ) -> Pruned:
-    """`open_tasks` picks the calls that still need their entries. Only the start can go, so the first such stops it."""
+    """Delete the entries from before a time, oldest first.
+
+    `open_tasks` picks the calls that still need their entries. Only the start of the chain can go, so pruning stops at
+    the first of those.
+    """
     sealing.seal()
     pruned = Pruned()
     while True:
@@ -102,7 +109,7 @@ def prune_entries(
 
 
 def _stops(old: list[chain.Stored], open_tasks: Callable[[list[str]], Collection[str]]) -> list[tuple[int, str]]:
-    """Positions that must stay, each with its reason."""
+    """The positions that must not be pruned, each with the reason."""
     readable = [(row.position, row.entry) for row in old if row.entry and isinstance(row.position, int)]
     needed = open_tasks([entry.task_id for _, entry in readable if entry.task_id])
     stops = [

@@ -1,4 +1,4 @@
-"""Verifies the history: all of it for a command, in turns for the console, and a part at a time in the background.
+"""Verifies the history: all of it for a command, in steps for the console, and a part at a time in the background.
 
 Each kind of check replaces the stored faults of the part that it has looked at. So a fault stays until its part has
 been checked again, and no longer.
@@ -25,17 +25,19 @@ from reach_base.store import statements
 MAX_FAULTS_KEPT = 20
 # Each background run checks up to this many new entries and as many old ones: a few seconds' work.
 SLICE = 20_000
-# A requested check works and pauses in turn, which leaves time for calls and lets the process stop promptly.
-TURN_SECONDS = 2
+# A requested check pauses after each step, which leaves time for calls and lets the process stop promptly.
+STEP_SECONDS = 2
 PAUSE_SECONDS = 1
-# After this long, a turn's process is taken to have died, and another carries on.
-TURN_LEASE = timedelta(seconds=30)
+# After this long, a step's process is taken to have died, and another carries on.
+STEP_LEASE = timedelta(seconds=30)
 
 Part = FoundFault.Part
 
 
 @dataclass
 class Report:
+    """What one check has found."""
+
     first: int
     last: int
     began_at: datetime
@@ -67,7 +69,7 @@ def verify(checkpoint_files: Sequence[Path] = (), on_fault: Callable[[Fault], ob
 
 
 def verify_some() -> Report:
-    """Check what is new, and the next part of what was checked before, so that every entry's turn comes round."""
+    """Check what is new, and the next part of what was checked before, so that in time every entry is reached."""
     report, state = _begin(), current_state()
     newest = min(max(state.newest, report.first - 1), report.last)
     revisited = min(max(state.revisited, report.first - 1), newest)
@@ -91,35 +93,35 @@ def request_check(actor: str) -> bool:
 
 
 def continue_requested_check() -> None:
-    """Take the next turn of the requested check, if there is one and no other process has it."""
+    """Take the next step of the requested check, if there is one and no other process has it."""
     now = timezone.now()
     free = RequestedCheck.objects.filter(finished_at=None).exclude(held_until__gt=now)
     if (check := free.first()) is None:
         return
     as_found = {"requested_at": check.requested_at, "reached": check.reached, "finished_at": None}
     with transaction.atomic():
-        if not free.filter(**as_found).update(held_until=now + TURN_LEASE):
+        if not free.filter(**as_found).update(held_until=now + STEP_LEASE):
             return
-    report, stop_at = _begin(), time.monotonic() + TURN_SECONDS
+    report, stop_at = _begin(), time.monotonic() + STEP_SECONDS
     reached = max(check.reached, report.first - 1)
-    # What is written after the first turn is left to the background, or under load this might never end.
+    # What is written after the first step is left to the background, or under load this might never end.
     last = report.last if check.last is None else min(check.last, report.last)
     for position in _checking(report, reached, last):
         reached = position
         if time.monotonic() > stop_at:
             break
     progress: dict[str, object] = {"first": report.first, "reached": reached, "last": last, "held_until": None}
-    is_last_turn = reached >= last
-    failure = _check_configured_checkpoints(report) if is_last_turn else ""
+    is_last_step = reached >= last
+    failure = _check_configured_checkpoints(report) if is_last_step else ""
     with transaction.atomic():
-        if is_last_turn and not failure:
+        if is_last_step and not failure:
             _finish_full_check(report, check.requested_at, last)
-        elif is_last_turn or not current_state().problem:
-            # The first fault raises an alert at once. The rest wait for the end, or each turn would raise another.
+        elif is_last_step or not current_state().problem:
+            # The first fault raises an alert at once. The rest wait for the end, or each step would raise another.
             _finish(report)
-        ending = {"finished_at": timezone.now(), "failure": failure} if is_last_turn else {}
-        # A turn that outlasted its lease still counts, unless another has got further.
-        RequestedCheck.objects.filter(**as_found).update(**progress, **ending)
+        finished = {"finished_at": timezone.now(), "failure": failure} if is_last_step else {}
+        # A step that outlasted its lease still counts, unless another has got further.
+        RequestedCheck.objects.filter(**as_found).update(**progress, **finished)
 
 
 def current_state() -> Verification:
@@ -157,7 +159,10 @@ def _checking(report: Report, after: int, end: int) -> Iterator[int]:
 
 
 def _check_checkpoints(report: Report, files: Sequence[Path]) -> None:
-    """A history that was rolled back is whole in itself, so only checkpoints can clear what checkpoints showed."""
+    """Compare the history with files of checkpoints.
+
+    A history that was rolled back is whole in itself, so only checkpoints can clear what checkpoints showed.
+    """
     configured = checkpoints.configured_files()
     for path in files:
         for count, faults in checkpoints.compare_with_file(path):
@@ -170,7 +175,7 @@ def _check_checkpoints(report: Report, files: Sequence[Path]) -> None:
 
 
 def _check_checkpoints_if_in_doubt(report: Report) -> None:
-    """The configured file grows for ever, so the background reads no more than its end while all is well."""
+    """Read the whole configured file only if its last line disagrees, or it has shown a fault. It grows for ever."""
     # `keep_checkpoint` logs a file that cannot be read, and that must not stop the entries being checked.
     with suppress(OSError):
         files = checkpoints.configured_files()
@@ -179,7 +184,7 @@ def _check_checkpoints_if_in_doubt(report: Report) -> None:
 
 
 def _check_configured_checkpoints(report: Report) -> str:
-    """Returns why they could not be read, or nothing."""
+    """Compare with the configured checkpoints. Returns why they could not be read, or nothing."""
     try:
         _check_checkpoints(report, checkpoints.configured_files())
     except OSError as error:
@@ -188,7 +193,10 @@ def _check_configured_checkpoints(report: Report) -> str:
 
 
 def _record(report: Report, part: Part, faults: list[Fault], lowest: int = 0) -> None:
-    """A fault without a usable position is stored at `lowest`, so that the next check of that part replaces it."""
+    """Report and store faults.
+
+    One without a usable position is stored at `lowest`, where the next check replaces it.
+    """
     if not faults:
         return
     report.add(faults)
@@ -216,6 +224,7 @@ def _finish_full_check(report: Report, began_at: datetime, last: int) -> None:
 
 
 def _finish(report: Report, **state: object) -> None:
+    """Store the check's progress with a summary of the faults that stand, and alert if it found any."""
     with transaction.atomic():
         # Taken first, so that checks which end together each see the other's faults.
         Verification.objects.select_for_update().get_or_create(pk=1)
@@ -236,7 +245,10 @@ def _stored_fault() -> list[Alert]:
 
 
 def _verified_since(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
-    """Sealing and pruning report faults without storing them, so only a later check of everything disproves one."""
+    """The alerts that a later check of everything has disproved.
+
+    Sealing and pruning report faults without storing them, so nothing less does.
+    """
     state = current_state()
     if state.problem or state.all_checked_since is None:
         return alerts.none()

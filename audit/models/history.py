@@ -73,14 +73,15 @@ class Entry(models.Model):
     # Where the chain ended when the entry was written. See `audit.history.entries`.
     anchor = models.CharField(max_length=64, blank=True)
     mac = models.CharField(_("MAC"), max_length=64)
-    # The entry's place in the chain, which the sealer gives it. Positions start at 1 and have no gaps.
+    # The entry's position in the chain, which the sealer gives it. Positions start at 1 and have no gaps.
     position = models.BigIntegerField(null=True, blank=True, unique=True)
     link = models.CharField(max_length=65, blank=True)
 
     # Not a column: the id of the key that signed an entry which is still to be inserted.
     signing_key_id = 0
-    # Nor are these. `history.reading` sets the first, and `search.requests` a call's entries of `EVENT_KINDS`.
+    # Not a column: whether it passed its check in `audit.history.lookup`.
     verified = False
+    # Not a column: a call's entries of `EVENT_KINDS`, which `audit.history.search.requests` adds.
     events: Sequence["Entry"] = ()
 
     class Meta:
@@ -99,7 +100,7 @@ class Entry(models.Model):
         return f"{self.get_kind_display()}: {self.capability or self.subject or self.code or self.actor}"
 
     def save(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("Entries are written once, by audit.entries.record.")
+        raise TypeError("Entries are written once, by audit.history.entries.record.")
 
     @property
     def requested_at(self) -> datetime:
@@ -136,7 +137,7 @@ class Verification(models.Model):
     """How far the background verification has come, and a summary of the faults that stand. There is one row."""
 
     checked_at = models.DateTimeField(null=True)
-    # When every entry had last had its turn.
+    # When a round of checks last reached every entry.
     completed_at = models.DateTimeField(null=True)
     # When that round had begun. A change made after this may have been missed.
     all_checked_since = models.DateTimeField(null=True)
@@ -182,7 +183,7 @@ class RequestedCheck(models.Model):
     id = models.SmallIntegerField(primary_key=True, default=1)
     requested_by = models.TextField()
     requested_at = models.DateTimeField()
-    # Positions. The first turn sets `last`.
+    # Positions. The first step sets `last`.
     first = models.BigIntegerField(default=1)
     reached = models.BigIntegerField(default=0)
     last = models.BigIntegerField(null=True)

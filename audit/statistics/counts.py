@@ -47,9 +47,10 @@ def start_of(at: datetime, seconds: int) -> datetime:
 def count(
     entries: Iterable[Entry], first_services: Mapping[str, str], services: Mapping[str, tuple[int, datetime]]
 ) -> None:
-    """`first_services` has the capabilities that exist, and the service to charge when a call got no route.
+    """Add entries to the tallies.
 
-    `services` has the id and creation time of each that exists.
+    `first_services` has the capabilities that exist, and the service to charge when a call got no route. `services` has
+    the id and creation time of each that exists.
     """
     calls: Counter[tuple[Any, ...]] = Counter()
     total_ms: Counter[tuple[Any, ...]] = Counter()
@@ -71,7 +72,7 @@ def count(
 
 
 def _add_to_every_span(calls: Counter[tuple[Any, ...]], total_ms: Counter[tuple[Any, ...]]) -> None:
-    """The keys begin with the start of a shortest span. Each longer span is made of whole ones of those."""
+    """Store counts whose keys begin with the start of a shortest span. Each longer span is made of whole such ones."""
     stored = connection.ops.adapt_datetimefield_value
     spans = {at: [(span, stored(start_of(at, span))) for span in _SPANS] for at in {key[0] for key in calls}}
     sums: defaultdict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0, 0])
@@ -84,6 +85,7 @@ def _add_to_every_span(calls: Counter[tuple[Any, ...]], total_ms: Counter[tuple[
 
 
 def outcome_of(entry: Entry) -> Outcome:
+    """How the statistics class a call or refusal."""
     if entry.status in _BY_STATUS:
         return _BY_STATUS[entry.status]
     if entry.code == "paused":

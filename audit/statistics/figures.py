@@ -15,6 +15,8 @@ from audit.statistics.counts import KEPT_FOR, start_of
 
 @dataclass
 class Figures:
+    """The sums of some tallies, and the rates and latencies that follow from them."""
+
     outcomes: Counter[str] = field(default_factory=Counter)
     # Calls by the index of their latency bucket.
     latencies: Counter[int] = field(default_factory=Counter)
@@ -63,7 +65,7 @@ class Figures:
 
 
 def tallies(span: Tally.Span, since: datetime, until: datetime | None = None) -> QuerySet[Tally]:
-    """From the span that holds `since`. Requests that came from no known agent are left out."""
+    """The tallies from the span that holds `since` on. Requests that came from no known agent are left out."""
     rows = Tally.objects.filter(span=span, start__gte=start_of(since, span)).exclude(agent="")
     return rows.filter(start__lt=until) if until else rows
 
@@ -90,7 +92,7 @@ def _covering(since: datetime, until: datetime, spans: list[Tally.Span]) -> Q:
 
 
 def figures_by(rows: QuerySet[Tally], *fields: str) -> defaultdict[Any, Figures]:
-    """Keyed by the value of the one field, or by a tuple of several."""
+    """Add tallies up, keyed by the value of the one field, or by a tuple of several."""
     found: defaultdict[Any, Figures] = defaultdict(Figures)
     sums = rows.values_list(*fields, "outcome", "latency_bucket").annotate(Sum("calls"), Sum("total_ms"))
     for *key, outcome, bucket, calls, total_ms in sums:

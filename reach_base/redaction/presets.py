@@ -82,7 +82,7 @@ PRESETS: dict[str, Callable[[str], str]] = {
 
 
 def _masked_iban(match: re.Match[str]) -> str:
-    """The last groups may be words that follow it, such as a currency. The check is ISO 7064 MOD 97-10."""
+    """Mask an IBAN that passes ISO 7064 MOD 97-10. The match's last groups may be words, such as a currency."""
     groups = match[0].split(" ")
     for count in range(len(groups), 0, -1):
         iban = "".join(groups[:count])

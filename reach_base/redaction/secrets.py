@@ -66,7 +66,7 @@ def _looks_sensitive(name: str) -> bool:
 
 
 def keys_to_hide(fields: dict[str, Any], is_telling: Callable[[str], bool] = looks_sensitive) -> set[str]:
-    """Those with a telling name, and the value in a pair such as `{"name": "Authorization", "value": ...}`."""
+    """The keys with a telling name, and that of the value in a pair like `{"name": "Cookie", "value": ...}`."""
     keys = set(filter(is_telling, fields))
     if values := fields.keys() & _VALUE_KEYS:
         labels = (fields[key] for key in fields.keys() & _LABEL_KEYS)
@@ -149,7 +149,7 @@ def _character_pattern(character: str) -> str:
 
 
 def _base64_pattern(raw: bytes, offset: int) -> str:
-    """Inside longer encoded text, the secret starts at one of three offsets. These letters depend on it alone."""
+    """The base64 letters that depend on the secret alone, when it starts at this offset inside longer text."""
     letters = base64.b64encode(bytes(offset) + raw).decode()[(offset * 8 + 5) // 6 : (offset + len(raw)) * 8 // 6]
     alternatives = {"+": "(?:[+-]|%2[Bb])", "/": r"(?:\\?/|_|%2[Ff])"}
     return "".join(alternatives.get(letter, letter) for letter in letters)

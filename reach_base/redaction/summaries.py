@@ -29,7 +29,7 @@ _BARE_VALUE = re.compile(r"[^\s&]*")
 _URL_LOGIN = re.compile(r"(?:(?<=://)|(?<=:\\/\\/))[^\s/?#\"]+(?=@)")
 _HEADER = re.compile(r"\b((?:authorization|cookie|api-key): ?)[^\r\n]+", re.IGNORECASE)
 _INTRODUCES = re.compile(r"(?:[:=：是为]|\bis\b)\s*(?=\S)", re.IGNORECASE)
-# Room for a name of two words, such as "API key".
+# Enough for a name of two words, such as "API key".
 _NAME_LENGTH = 24
 
 # How far past a cut to read, to see whether it went through something. The longest such thing is a JWT.
@@ -55,6 +55,7 @@ _BUSINESS_NAME = re.compile(
 
 
 def without_written_secrets(text: str) -> str:
+    """Mask what text gives as the value of a sensitive name, a URL's login, and credential headers."""
     if "=" not in text and ":" not in text:
         return text
     pieces, done, position = [], 0, 0
@@ -78,7 +79,7 @@ def without_stated_secret(text: str) -> str:
 
 
 def _value_at(text: str, start: int) -> tuple[int, int]:
-    """A list, an object or an unclosed quotation takes the rest of the text with it."""
+    """The start and end of the value at a position. A list, an object or an unclosed quotation takes all the rest."""
     if quote := _QUOTE.match(text, start):
         end = text.find(quote[0], quote.end())
         while end >= 0 and text[end - 1] == "\\":
@@ -93,7 +94,7 @@ def _value_at(text: str, start: int) -> tuple[int, int]:
 
 
 class Summariser:
-    """`hidden` holds the name and text of values that must not show anywhere, as `hide_fields` gives them."""
+    """Shortens and redacts values. `hidden` has the name and text of what must not show, as `hide_fields` gives it."""
 
     def __init__(self, presets: Collection[str], hidden: Collection[tuple[str, str]] = ()) -> None:
         self._masks = tuple(mask for name, mask in PRESETS.items() if name in presets)
@@ -146,7 +147,7 @@ class Summariser:
         return any(pattern.search(words) for pattern in self._personal_names)
 
     def _start_of(self, text: str, length: int) -> str:
-        """Where the cut went through something to be masked, the two readings differ from its start."""
+        """The redacted start of a long text. It ends early if the cut went through something to be masked."""
         if self._shows_nothing:
             return MASK
         readings = [self._text(text[:length]), self._text(text[: length + LOOKAHEAD])]
@@ -183,7 +184,7 @@ _masked_name = lru_cache(maxsize=4096)(_masked)
 
 
 def _spellings(texts: Iterable[str]) -> list[str]:
-    """As they are, and as a service may write them back in JSON, a URL or HTML."""
+    """The texts as they are, and as a service may write them back in JSON, a URL or HTML."""
     found = set()
     for text in texts:
         if len(text) >= MIN_ECHO_LENGTH and text not in ("True", "False"):

@@ -8,7 +8,7 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from audit.history import entries
-from audit.history.floods import Sort, floods
+from audit.history.floods import Group, floods
 from audit.history.search.filters import Filters
 from audit.history.search.scope import Scope
 from audit.models import Entry
@@ -96,7 +96,7 @@ def refused(
         status = Status.DENIED.value if refusal.status in (401, 403) else Status.FAILED.value
         error = refusal.failure.as_json()
         refusal.envelope = envelope_without_call(request, status, error)
-        if refusal.status in _FLOOD_STATUSES and not floods.admits(_sort(status, error["code"], caller, request)):
+        if refusal.status in _FLOOD_STATUSES and not floods.admits(_group(status, error["code"], caller, request)):
             return refusal.envelope
         detail = _decision(error.get("reasons"), None, error.get("risk_score"))
         try:
@@ -158,8 +158,8 @@ def _recordable(outcome: dict[str, Any], request: StoredRequest) -> dict[str, An
     return parts
 
 
-def _sort(status: str, code: str, caller: Caller | None, request: CallRequest | None) -> Sort:
-    return Sort(status, code, caller.agent.name if caller else "", request.capability if request else "")
+def _group(status: str, code: str, caller: Caller | None, request: CallRequest | None) -> Group:
+    return Group(status, code, caller.agent.name if caller else "", request.capability if request else "")
 
 
 def _decision(reasons: list[str] | None, holds: list[str] | None, risk: int | None) -> dict[str, Any]:

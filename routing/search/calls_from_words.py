@@ -57,7 +57,10 @@ class Asked:
 
 
 def ask(authenticate: Authenticate, query: Query, request: CallRequest) -> Asked:
-    """`request` has all but the capability. Raises a `Refusal` that is already in the history."""
+    """Choose a tool, fill in its parameters, and call or propose it.
+
+    `request` has all but the capability. Raises a `Refusal` that is already in the history.
+    """
     finding = route(*authenticate(), query, "ask")
     if (tool := finding.choice) is None:
         return Asked(finding, request, _not_called(request, _NOT_ROUTED[finding.reason or finding.verdict]))
@@ -78,35 +81,38 @@ def ask(authenticate: Authenticate, query: Query, request: CallRequest) -> Asked
     return Asked(finding, request, gate.Answer(checked if checked["error"] else checked | {"status": PROPOSED}))
 
 
-def with_stand_in(asked: Asked, authenticate: Authenticate, query: Query, ending: Envelope) -> Envelope:
+def with_fallback(asked: Asked, authenticate: Authenticate, query: Query, outcome: Envelope) -> Envelope:
     """If the read failed through no fault of the request, the result of the next tool that could answer it."""
-    error = ending["error"]
-    if ending["status"] != Status.FAILED or not ending["task_id"] or error["kind"] != "system":
-        return ending
+    error = outcome["error"]
+    if outcome["status"] != Status.FAILED or not outcome["task_id"] or error["kind"] != "system":
+        return outcome
     (snapshot, caller), (first, *others) = authenticate(), asked.finding.candidates[:CONSIDERED]
     usable = {tool.name: tool for tool in permitted(snapshot, caller, query.tags).tools}
     close = (usable.get(each.tool.name) for each in others if _are_close(each.score, first.score))
     if not (
         other := next((tool for tool in close if tool and _can_stand_in(tool, first.tool, asked.request.params)), None)
     ):
-        return ending
+        return outcome
     primary = {"input_schema": marked_schemas(first.tool).get("input_schema")}
     request = replace(
-        asked.request, capability=other.name, request_id="", fallback_for=ending["task_id"], primary=primary
+        asked.request, capability=other.name, request_id="", fallback_for=outcome["task_id"], primary=primary
     )
     if (envelope := gate.submit(snapshot, caller, request).envelope)["status"] != Status.SUCCESS:
-        return ending
+        return outcome
     marks = {"degraded": True, "degraded_because": error["code"], "fallback": other.name}
-    return envelope | {"request_id": ending["request_id"], "meta": envelope["meta"] | marks}
+    return envelope | {"request_id": outcome["request_id"], "meta": envelope["meta"] | marks}
 
 
 def _are_close(*scores: float) -> bool:
-    """A trigger or the language model can choose a tool that scored far below one which means something else."""
+    """Whether scores are near enough for one tool to replace the other.
+
+    A trigger or the language model can choose a tool that scored far below one which means something else.
+    """
     return min(scores) >= CLOSE * max(scores) > 0
 
 
 def _can_stand_in(other: CapabilityEntry, tool: CapabilityEntry, params: Mapping[str, Any]) -> bool:
-    """It must take every parameter, or it would answer a wider question, and promise the same result."""
+    """Whether a read takes every parameter, so that it answers no wider question, and promises the same result."""
     takes_them = set(params) <= set(declared_names(other.input_schema)) and not other.params_schema.problems(params)
     return other.is_read and takes_them and tool.shown_schema in (None, other.shown_schema)
 

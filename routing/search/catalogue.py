@@ -24,7 +24,7 @@ class Matches:
 
 
 class Catalogue:
-    """Only its own tools count towards a score, so a search tells nothing of those that are hidden."""
+    """One person's tools. Only these count towards a score, so a search tells nothing of those that are hidden."""
 
     def __init__(self, permitted: Permitted) -> None:
         self.permitted = permitted
@@ -33,7 +33,7 @@ class Catalogue:
 
     @cached_property
     def tags(self) -> list[tuple[str, int]]:
-        """With the number of tools that have each, commonest first."""
+        """The tags, each with the number of tools that have it, commonest first."""
         return Counter(tag for tool in self.permitted.tools for tag in dict.fromkeys(tool.tags)).most_common()
 
     def search(self, text: str) -> Matches:
@@ -54,14 +54,14 @@ class Catalogue:
 
 @dataclass(frozen=True)
 class _Reader:
-    """Equal for people whose catalogues are the same."""
+    """A person, equal to any other whose catalogue is the same."""
 
     key: Hashable
     person: Person = field(compare=False)
 
 
 class _Catalogues:
-    """Those of one snapshot, since listing ten thousand tools takes far longer than ranking them."""
+    """Remembers one snapshot's catalogues, since listing ten thousand tools takes far longer than ranking them."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot

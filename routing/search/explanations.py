@@ -35,7 +35,7 @@ class Placing:
 
 
 def as_searched(snapshot: Snapshot, standing: Standing) -> CapabilityEntry | None:
-    """A tool that has gone live as it is now, and any other as it is proposed."""
+    """The tool to search for in the console: a live one as it is now, and any other as it is proposed."""
     row, proposal = standing.row, standing.proposal
     is_unpublished = row is None or row.state == Capability.State.DRAFT
     if (
@@ -64,7 +64,7 @@ def supposing(permitted: Permitted, tool: CapabilityEntry) -> Permitted:
 
 
 def placings(finding: Finding, names: Collection[str]) -> dict[str, Placing]:
-    """Of tools that were searched by `find`, however low they came."""
+    """Explain where each of these tools came in a result of `find`, however low that was."""
     if not names:
         return {}
     text = finding.wanted_text
@@ -83,6 +83,7 @@ def placing_of(permitted: Permitted, text: str, name: str) -> Placing:
 
 
 def _words(document: Document, text: str) -> tuple[list[str], list[str]]:
+    """Split a request's words into those that the tool has and those that it lacks."""
     known = document.weighted_terms()
     shared: list[str] = []
     lacking: list[str] = []

@@ -52,6 +52,8 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """The candidates for a request, and whether the first is sure enough to be chosen."""
+
     view: View
     # Best first, without those that are clearly irrelevant.
     candidates: list[Candidate]
@@ -75,11 +77,11 @@ class Finding:
 def find(permitted: Permitted, text: str, limit: int = MAX_RESULTS) -> Finding:
     """The tools that have to do with a request. This is a shortlist for a model, which reads the request itself."""
     view = view_of(permitted)
-    triggered = {text.strip(): {}} if text.strip() in view.places else triggered_by(permitted, text)
-    return judged(view, rank(view, text, triggered), triggered, text, limit=limit)
+    triggered = {text.strip(): {}} if text.strip() in view.places else _match_triggers(permitted, text)
+    return _judge(view, rank(view, text, triggered), triggered, text, limit=limit)
 
 
-def judged(
+def _judge(
     view: View,
     ranking: Ranking,
     triggered: Triggered,
@@ -87,9 +89,9 @@ def judged(
     rivals: Sequence[Candidate] = (),
     limit: int = MAX_RESULTS,
 ) -> Finding:
-    """`rivals` cannot be chosen, and still lower the confidence in those that can."""
+    """Put triggered tools first, and give the verdict. `rivals` cannot be chosen, but still lower the confidence."""
     first = [each for each in ranking.candidates if each.tool.name in triggered]
-    others = [each for each in relevant(ranking) if each.tool.name not in triggered]
+    others = [each for each in _relevant(ranking) if each.tool.name not in triggered]
     # Between several triggers, ranking decides.
     contenders = first or [*ranking.candidates, *rivals]
     confidence, fit = (1.0, 1.0) if len(first) == 1 else chances(replace(ranking, candidates=contenders))
@@ -102,7 +104,8 @@ def judged(
     return Finding(view, candidates, verdict, confidence if candidates else 0, strategy, triggered, text, candidates)
 
 
-def triggered_by(permitted: Permitted, text: str) -> Triggered:
+def _match_triggers(permitted: Permitted, text: str) -> Triggered:
+    """The tools whose owners' triggers match the request."""
     request, until = Request(text), time.monotonic() + TRIGGER_SECONDS
     found: Triggered = {}
     for tool in permitted.with_triggers:
@@ -117,8 +120,8 @@ def triggered_by(permitted: Permitted, text: str) -> Triggered:
     return found
 
 
-def relevant(ranking: Ranking) -> list[Candidate]:
-    """Without a model, every tool that shares a word is kept, as nothing says that it is irrelevant."""
+def _relevant(ranking: Ranking) -> list[Candidate]:
+    """Drop the candidates that score far too low. Without a model, every tool that shares a word is kept."""
     if not ranking.hybrid or not ranking.candidates:
         return ranking.candidates
     least = max(HOPELESS, min(WEAK, ranking.candidates[0].score - FAR_BEHIND))
@@ -131,9 +134,9 @@ def choose(permitted: Permitted, text: str) -> Finding:
     if text.strip() in view.places:
         return find(permitted, text)
     intent = read_intent(text)
-    triggered = triggered_by(permitted, intent.text)
+    triggered = _match_triggers(permitted, intent.text)
     ranking = rank(view, intent.text, triggered)
-    nearest = judged(view, ranking, triggered, intent.text).candidates
+    nearest = _judge(view, ranking, triggered, intent.text).candidates
     suits = {
         each.tool.name: suitability(each.document.purpose, intent, is_triggered=each.tool.name in triggered)
         for each in ranking.candidates
@@ -148,7 +151,7 @@ def choose(permitted: Permitted, text: str) -> Finding:
         is_of_the_thing = shared_things(left[0].document.purpose, intent)
         rivals = [] if is_of_the_thing else [each for each in rivals if shared_things(each.document.purpose, intent)]
     triggered = {each.tool.name: triggered[each.tool.name] for each in left if each.tool.name in triggered}
-    finding = judged(view, replace(ranking, candidates=left), triggered, intent.text, rivals)
+    finding = _judge(view, replace(ranking, candidates=left), triggered, intent.text, rivals)
     if intent.is_unclear and finding.choice and not left[0].document.purpose.gives_information:
         finding = replace(finding, verdict=Verdict.UNSURE, confidence=min(finding.confidence, UNCLEAR_CONFIDENCE))
     is_best_ruled_out = bool(nearest) and suits[nearest[0].tool.name] is Suitability.RULED_OUT
@@ -161,7 +164,10 @@ def choose(permitted: Permitted, text: str) -> Finding:
 
 
 def _lacks_change(intent: Intent, candidates: list[Candidate]) -> bool:
-    """For "check the order and cancel it", a lookup alone would report success with the order not cancelled."""
+    """Whether a change is demanded and only lookups are left.
+
+    For "check the order and cancel it", a lookup alone would report success with the order not cancelled.
+    """
     purposes = [each.document.purpose for each in candidates]
     only_lookups = all(each.gives_information and not each.does & intent.wanted for each in purposes)
     return bool(intent.demanded and purposes) and only_lookups

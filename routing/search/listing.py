@@ -15,7 +15,7 @@ REMEMBERED = 128
 
 @dataclass(frozen=True, eq=False)
 class Permitted:
-    """The same object for as long as the answer holds, so that what is derived from it can be kept."""
+    """The tools that a caller may use. It stays the same object while that holds, so what is derived can be kept."""
 
     snapshot: Snapshot
     # By name.
@@ -27,15 +27,15 @@ class Permitted:
 
 
 @dataclass(frozen=True)
-class _Asker:
-    """Equal for callers whom grants and credentials cannot tell apart, such as most of an agent's users."""
+class _CacheKey:
+    """A caller, equal to any other whom grants and credentials treat alike, such as most of an agent's users."""
 
-    key: Hashable
+    value: Hashable
     caller: Caller = field(compare=False)
 
 
-class _Answers:
-    """Deciding on each of ten thousand tools takes far longer than ranking them."""
+class _Lists:
+    """Remembers one snapshot's lists, since deciding on ten thousand tools takes far longer than ranking them."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -46,32 +46,32 @@ class _Answers:
 
     def of(self, caller: Caller, tags: frozenset[str]) -> Permitted:
         subjects = caller.user and tuple(subject for subject in caller.user.subjects if subject in self._named)
-        granted = self._granted(_Asker((caller.agent.name, subjects), replace(caller, token=None)))
+        granted = self._granted(_CacheKey((caller.agent.name, subjects), replace(caller, token=None)))
         covered = caller.token and caller.token.capabilities
-        return granted if covered is None and not tags else self._narrowed(granted, _Asker(covered, caller), tags)
+        return granted if covered is None and not tags else self._narrowed(granted, _CacheKey(covered, caller), tags)
 
-    def _granted_to(self, asker: _Asker) -> Permitted:
-        return Permitted(self.snapshot, usable_capabilities(self.snapshot, asker.caller))
+    def _granted_to(self, key: _CacheKey) -> Permitted:
+        return Permitted(self.snapshot, usable_capabilities(self.snapshot, key.caller))
 
-    def _narrowed_for(self, granted: Permitted, asker: _Asker, tags: frozenset[str]) -> Permitted:
+    def _narrowed_for(self, granted: Permitted, key: _CacheKey, tags: frozenset[str]) -> Permitted:
         tools = (tool for tool in granted.tools if _is_tagged(tool, tags))
-        covered = (tool for tool in tools if not outside_token(asker.caller, tool.name))
+        covered = (tool for tool in tools if not outside_token(key.caller, tool.name))
         # A token must cover a workflow's steps too.
-        usable = [tool for tool in covered if not tool.flow or decide(self.snapshot, asker.caller, tool).routes]
+        usable = [tool for tool in covered if not tool.flow or decide(self.snapshot, key.caller, tool).routes]
         return Permitted(self.snapshot, usable)
 
 
-_answers = _Answers(Snapshot())
+_lists = _Lists(Snapshot())
 
 
 def permitted(snapshot: Snapshot, caller: Caller, tags: Collection[str] = ()) -> Permitted:
-    """Those with any of the tags. Raises a `Refusal` for a caller who may use nothing at all."""
-    global _answers
+    """The caller's tools that have any of the tags. Raises a `Refusal` for a caller who may use nothing at all."""
+    global _lists
     if denial := standing(caller):
         raise forbidden(denial)
-    if (answers := _answers).snapshot is not snapshot:
-        answers = _answers = _Answers(snapshot)
-    return answers.of(caller, _folded(tags))
+    if (lists := _lists).snapshot is not snapshot:
+        lists = _lists = _Lists(snapshot)
+    return lists.of(caller, _folded(tags))
 
 
 def all_tools(snapshot: Snapshot, caller: Caller, tags: Collection[str] = ()) -> list[CapabilityEntry]:
@@ -79,7 +79,7 @@ def all_tools(snapshot: Snapshot, caller: Caller, tags: Collection[str] = ()) ->
 
 
 def in_shadow(snapshot: Snapshot, caller: Caller, tags: Collection[str] = ()) -> list[CapabilityEntry]:
-    """Those that the caller would be shown if they were active. For people only."""
+    """The shadow tools that the caller would be shown if they were active. For people only."""
     shadows = (tool for tool in snapshot.capabilities.values() if tool.state == Capability.State.SHADOW)
     return [tool for tool in shadows if _is_tagged(tool, _folded(tags)) and decide(snapshot, caller, tool).routes]
 

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 EXAMPLES_ASKED_FOR = 10
 # Each request that waits for a model which hangs holds a thread that calls need too.
-TIMEOUTS_BEFORE_REST, REST_SECONDS = 3, 30
+TIMEOUTS_BEFORE_PAUSE, PAUSE_SECONDS = 3, 30
 # No parameter that a provider accepts has this name.
 QUOTES = "$quotes"
 
@@ -44,24 +44,26 @@ class NoAnswer(Exception):
 
 
 class Unreachable(NoAnswer):
-    """Unlike a useless answer, this is worth trying again."""
+    """The model did not answer. Unlike a useless answer, this is worth trying again."""
 
 
 class _Model:
+    """The chat endpoint, which is left alone for a while after several timeouts in a row."""
+
     def __init__(self, url: str, name: str, key: str) -> None:
         self._api = ModelApi(url, name, key)
-        self._timeouts, self._rests_until = 0, 0.0
+        self._timeouts, self._paused_until = 0, 0.0
 
     def complete(self, messages: list[dict[str, str]], is_awaited: bool) -> Any:
-        if time.monotonic() < self._rests_until:
+        if time.monotonic() < self._paused_until:
             raise Unreachable("it has stopped answering")
         try:
             reply = self._api.post("chat/completions", {"messages": messages}, settings.REACH_LLM_SECONDS)
         except NoReply:
             # A model that is too slow to write ten examples may still choose a tool in time.
             self._timeouts += is_awaited
-            if self._timeouts >= TIMEOUTS_BEFORE_REST:
-                self._rests_until = time.monotonic() + REST_SECONDS
+            if self._timeouts >= TIMEOUTS_BEFORE_PAUSE:
+                self._paused_until = time.monotonic() + PAUSE_SECONDS
             raise
         self._timeouts = 0
         return reply
@@ -72,6 +74,7 @@ def is_set() -> bool:
 
 
 def choose(text: str, tools: Sequence[CapabilityEntry]) -> str | None:
+    """Ask which of these tools fits a request. None means that none does."""
     offered = [
         {"name": tool.name, "description": tool.description, "parameters": declared_names(tool.input_schema)}
         for tool in tools
@@ -83,7 +86,7 @@ def choose(text: str, tools: Sequence[CapabilityEntry]) -> str | None:
 
 
 def fill(text: str, tool: CapabilityEntry) -> tuple[dict[str, Any], dict[str, str]]:
-    """The values, and the words from which it says that it read some of them."""
+    """Ask for a tool's parameters. Returns the values, and the words from which it says that it read some of them."""
     values = _ask(_FILL, {"request": text, "today": timezone.now().date().isoformat(), "tool": plain_tool(tool)})
     quotes = given.items() if isinstance(given := values.pop(QUOTES, None), dict) else ()
     return values, {name: words for name, words in quotes if isinstance(words, str)}
@@ -101,7 +104,10 @@ def check() -> None:
 
 
 def _ask(task: str, data: dict[str, Any], *, is_awaited: bool = True) -> dict[str, Any]:
-    """No temperature or response format is sent, since some servers refuse each."""
+    """Send a task with its data, and parse the answer.
+
+    No temperature or response format is sent, since some servers refuse each.
+    """
     messages = [
         {"role": "system", "content": f"{task} {_DATA}"},
         {"role": "user", "content": exact_json.dumps_text(data)},

@@ -16,7 +16,7 @@ CONNECTIONS = 32
 
 
 class ModelApiFailed(Exception):
-    """It never quotes the reply, which may repeat the key or a user's words."""
+    """A request failed. The message never quotes the reply, which may repeat the key or a user's words."""
 
 
 class NoReply(ModelApiFailed):
@@ -24,7 +24,7 @@ class NoReply(ModelApiFailed):
 
 
 class InputRefused(ModelApiFailed):
-    """It works, and will not take this input, most likely for its length."""
+    """The server works, and will not take this input, most likely for its length."""
 
 
 class ModelApi:

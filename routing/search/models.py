@@ -1,3 +1,5 @@
+"""Tools' vectors, and what is learned from searches."""
+
 from django.db import models
 from django.utils import timezone
 

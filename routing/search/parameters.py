@@ -37,9 +37,9 @@ def fill(
     groups: Mapping[str, str],
     wanted_text: str | None = None,
 ) -> dict[str, Any]:
-    """What the caller gave comes first, then a trigger's groups, the schema's patterns and the language model.
+    """Gather a call's parameters from the caller, then a trigger's groups, the schema's patterns and the model.
 
-    Patterns search only `wanted_text`, the request without what it forbids. The model reads all of it, since
+    Patterns search only `wanted_text`, the request without what it forbids. The language model reads all of it, since
     "do not notify anyone" may be a parameter's value.
     """
     root, names = tool.input_schema, declared_names(tool.input_schema)
@@ -67,7 +67,7 @@ def _rules_of(root: Mapping[str, Any], parents: list[Any], name: str) -> list[di
 
 
 def _typed(text: str, rules: list[dict[str, Any]]) -> Any:
-    """Text that is not of the declared type stays text, for validation to name."""
+    """Convert text to its parameter's declared type. What does not convert stays text, for validation to name."""
     if types := [rule["type"] for rule in rules if "type" in rule]:
         allowed = Schema({"anyOf": [{"type": each} for each in types]})
         with suppress(InvalidInput):
@@ -77,7 +77,7 @@ def _typed(text: str, rules: list[dict[str, Any]]) -> Any:
 
 
 def _by_pattern(text: str, rules: dict[str, list[dict[str, Any]]], taken: Mapping[str, Any]) -> dict[str, str]:
-    """Only where one word fits one parameter, and no other word or parameter does."""
+    """Take the words that fit a parameter's pattern, where no other word fits it and no other parameter the word."""
     words = {word.rstrip(".:") for word in _WORD.findall(text)} - {"I", "A", "a", *map(str, taken.values())}
     fitting = {name: set(_fitting(words, parts, name, text)) for name, parts in rules.items()}
     claimed = [word for found in fitting.values() for word in found]
@@ -101,14 +101,14 @@ def _fits(pattern: "regex.Pattern[str]", word: str) -> bool:
 
 
 def _is_named(number: str, name: str, text: str) -> bool:
-    """As 17 is for `order_id` in "order 17" and "order number: 17"."""
+    """Whether the text labels a number with the parameter's name, as "order number: 17" does for `order_id`."""
     label = regex.sub(r" (id|number|no)$", "", folded(spelled_out(name)))
     spaced = r"[\s_-]*".join(map(regex.escape, label.split()))
     return bool(regex.search(rf"(?<![a-z]){spaced}{_LABEL_END}{number}(?![0-9])", text, regex.IGNORECASE))
 
 
 def _is_grounded(value: Any, root: Mapping[str, Any], rules: list[dict[str, Any]], text: str, is_quoted: bool) -> bool:
-    """A value must stand in the request. A choice, switch or date may instead be read from words that do."""
+    """Whether a model's value stands in the request. A choice, switch or date may be read from words that do."""
     if isinstance(value, dict):
         parts = [(item, _rules_of(root, rules, name)) for name, item in value.items()]
     elif isinstance(value, list):

@@ -31,6 +31,8 @@ LIKELY_MEANT = 3
 
 @dataclass(frozen=True)
 class Query:
+    """A request in words, whichever entrance it came by."""
+
     text: str
     tags: Collection[str] = ()
     limit: int = MAX_RESULTS
@@ -43,7 +45,7 @@ def split_tags(text: str) -> list[str]:
 
 
 def search_tools(snapshot: Snapshot, caller: Caller, query: Query) -> list[CapabilityEntry]:
-    """Best first. Raises a `Refusal` that is already in the history."""
+    """The best tools for a request, best first. Raises a `Refusal` that is already in the history."""
     with _admitted(snapshot, caller, query, "tools") as search:
         finding = find(search.permitted, query.text)
         shown = finding.candidates[: query.limit]
@@ -52,15 +54,15 @@ def search_tools(snapshot: Snapshot, caller: Caller, query: Query) -> list[Capab
 
 
 def route(snapshot: Snapshot, caller: Caller, query: Query, via: str = "route") -> Finding:
-    """Raises a `Refusal` that is already in the history."""
+    """Choose the tool for a request. Raises a `Refusal` that is already in the history."""
     with _admitted(snapshot, caller, query, via) as search:
-        finding = settled(choose(search.permitted, query.text), query.text)
+        finding = break_tie(choose(search.permitted, query.text), query.text)
         search.record(finding, (finding.candidates or finding.nearest)[:CONSIDERED])
     return finding
 
 
-def settled(finding: Finding, text: str) -> Finding:
-    """A close call goes to the language model, if there is one. When that fails, the ranking's answer stands."""
+def break_tie(finding: Finding, text: str) -> Finding:
+    """Let the language model, if there is one, decide a close call. If it fails, the ranking's answer stands."""
     if finding.verdict != Verdict.UNSURE or not llm.is_set():
         return finding
     offered = finding.candidates[: min(len(finding.triggered) or CONSIDERED, CONSIDERED)]
@@ -82,6 +84,7 @@ class _Search:
     started: float
 
     def record(self, finding: Finding, shown: list[Candidate]) -> None:
+        """Write the search's history entry, without the request's text if that may hold a secret."""
         # Nothing says which words of a request are the values of a sensitive parameter.
         likely = [*finding.candidates[:LIKELY_MEANT], *finding.nearest[:LIKELY_MEANT]]
         is_sensitive = any(each.document.takes_secrets for each in likely)
@@ -111,6 +114,7 @@ class _Search:
 
 @contextmanager
 def _admitted(snapshot: Snapshot, caller: Caller, query: Query, via: str) -> Iterator[_Search]:
+    """Hold a slot for a search, within the agent's rate limit. A refusal is recorded."""
     started = time.monotonic()
     try:
         tools = permitted(snapshot, caller, query.tags)

@@ -64,7 +64,8 @@ class Parameters:
         self.text = _folded("\n".join(value if isinstance(value, str) else number_text(value) for value in values))
 
     def words(self) -> set[str]:
-        runs = _RUN.findall(self.text)
+        """The words to index. Unspaced scripts give each character and each pair."""
+        runs = [] if self.text.isascii() else _RUN.findall(self.text)
         return {*_WORD.findall(self.text), *"".join(runs), *(pair for run in runs for pair in _pairs(run))}
 
     def has(self, wanted: "Wanted") -> bool:
@@ -86,7 +87,7 @@ class Wanted:
 
 
 def parameters_of(entry: Entry) -> Any:
-    """Without the notes on what was cut from long ones."""
+    """An entry's parameters, without the notes on what was cut from long ones."""
     params = entry.summary.get("params") if isinstance(entry.summary, dict) else None
     return params["shortened"] if isinstance(params, dict) and params.keys() == {"shortened", "omitted"} else params
 
@@ -124,7 +125,7 @@ class Filters:
 
     @cached_property
     def exact(self) -> dict[str, list[str]]:
-        """Among requests, no kind means every kind of request."""
+        """The exact filters that were given. Among requests, no kind means every kind of request."""
         kinds = {"kind": [kind.value for kind in Entry.REQUEST_KINDS]} if self.by_request else {}
         return kinds | {name: values for name, values in self.given.items() if name in EXACT_FILTERS}
 
@@ -135,7 +136,7 @@ class Filters:
         return self.given.get("view") == [REQUESTS] and about_requests and not self.given.keys() & {"actor", "subject"}
 
     def match(self, entry: Entry) -> bool:
-        """The meaning of a search. The indexes only suggest which entries to ask this about."""
+        """Whether an entry is a match. This defines a search: the indexes only suggest which entries to ask about."""
         if {name for name, value in exact_values(entry, self.exact) if value in self.exact[name]} != self.exact.keys():
             return False
         if not self.in_time(entry.requested_at if self.by_request else entry.at):
@@ -155,7 +156,10 @@ def exact_values(entry: Entry, names: Iterable[str]) -> Iterator[tuple[str, str]
 
 
 def read_filters(pairs: Iterable[tuple[str, str]], zone: tzinfo = UTC) -> Filters:
-    """Raises `InvalidInput`, naming each filter that is wrong. A date, or a time without an offset, is in `zone`."""
+    """Parse names and values into filters.
+
+    A date, or a time without an offset, is in `zone`. Raises `InvalidInput`, naming each filter that is wrong.
+    """
     given: dict[str, list[str]] = {}
     problems = []
     for name, typed in pairs:
@@ -172,6 +176,7 @@ def read_filters(pairs: Iterable[tuple[str, str]], zone: tzinfo = UTC) -> Filter
 
 
 def _complaint(name: str, value: str, earlier: list[str], zone: tzinfo) -> str:
+    """What is wrong with a filter's value, if anything."""
     if name not in FILTERS:
         return _("is not a filter") + suggestion(name, FILTERS)
     if not value:
@@ -194,7 +199,7 @@ def _complaint(name: str, value: str, earlier: list[str], zone: tzinfo) -> str:
 
 
 def _moment(name: str, text: str, zone: tzinfo) -> datetime | None:
-    """A date stands for its whole day."""
+    """Parse a date or time. A date stands for its whole day."""
     with suppress(ValueError, OverflowError):
         day = date.fromisoformat(text) + timedelta(days=name == "until")
         return datetime.combine(day, time(), zone).astimezone(UTC)

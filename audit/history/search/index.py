@@ -64,7 +64,7 @@ def all_ids() -> range:
 
 
 def ids_in_time(filters: Filters) -> range:
-    """Ids follow time only roughly, since clocks differ and step. This range holds every entry of the time asked."""
+    """The ids that hold every entry of the time asked. They follow time only roughly, since clocks differ and step."""
     periods = Period.objects.filter(_within(latest__gte=filters.since, earliest__lt=filters.until))
     first, last = periods.aggregate(Min("number"), Max("number")).values()
     return range(0) if first is None else range(first * PERIOD, (last + 1) * PERIOD)
@@ -100,6 +100,7 @@ def _within(**limits: datetime | None) -> Q:
 
 
 def _widen_periods(entries: Iterable[Entry]) -> None:
+    """Stretch each period's times to cover these entries."""
     times = defaultdict(list)
     for entry in entries:
         at = entry.at or timezone.now()
@@ -112,18 +113,20 @@ def _widen_periods(entries: Iterable[Entry]) -> None:
 
 
 def add_as_they_are(ids: list[int]) -> None:
-    """Also those that fail their check: a search shows them, marked."""
+    """Index entries whether or not they pass their check. A search shows those that fail, marked."""
     for start in range(0, len(ids), _ENTRIES_A_READ):
         add(lookup.checked(Entry.objects.filter(pk__in=ids[start : start + _ENTRIES_A_READ])))
 
 
 def after_erasing(entry_ids: Iterable[int]) -> None:
+    """Index erased entries again, by what is left of them."""
     ids = sorted(entry_ids)
     postings.remove(ids)
     add_as_they_are(ids)
 
 
 def before_pruning(position: int) -> None:
+    """Take the entries up to a position out of the index."""
     ids = list(Entry.objects.filter(position__lte=position).values_list("pk", flat=True))
     postings.remove(ids)
     kept = Entry.objects.exclude(position__lte=position).order_by("pk").values_list("pk", flat=True).first()

@@ -15,7 +15,7 @@ from reach_base.store.keyring import SigningKey, keyring
 
 # The bits of a signed 64-bit column.
 BLOCK = 63
-# Room for 17 billion entries, which leaves 35 bits for the hash.
+# Enough for 17 billion entries, which leaves 35 bits for the hash.
 _BLOCK_BITS = 28
 _HASH_BITS = 63 - _BLOCK_BITS
 _BLOCKS_A_READ = 200
@@ -26,6 +26,7 @@ Bitmaps = dict[int, int]
 
 
 def add(ids_by_term: Mapping[str, Iterable[int]]) -> None:
+    """Note that these entries have these terms."""
     bitmaps: dict[int, int] = defaultdict(int)
     for base, ids in zip(_bases(ids_by_term, keyring.signing_keys.current), ids_by_term.values(), strict=True):
         for entry_id in ids:
@@ -41,6 +42,7 @@ def add(ids_by_term: Mapping[str, Iterable[int]]) -> None:
 
 
 def remove(ids: Iterable[int]) -> None:
+    """Take entries out of every term's bitmap."""
     masks: Bitmaps = defaultdict(int)
     for entry_id in ids:
         masks[entry_id // BLOCK] |= 1 << entry_id % BLOCK

@@ -11,7 +11,6 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from django.db.models import Max
 from django.utils.translation import gettext as _
 
 from audit.history import chain, lookup
@@ -26,7 +25,7 @@ from reach_base.wiring import not_wired
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _CURSOR = re.compile("([0-9]{1,17})-([0-9a-f]{32}|)-([0-9]{1,18})")
 # Enough to place an entry, and nothing that has to be decrypted.
-_PLACING_FIELDS = ("id", "kind", "at", "accepted_at", "task_id")
+_PLACING_FIELDS = ("kind", "at", "accepted_at", "task_id")
 _IDS_A_READ = 2 * index.PERIOD
 # An export puts this many requests in order at a time.
 _PLACES_A_PASS = 5000
@@ -77,17 +76,17 @@ def page_of(
 
 
 class RequestSearch:
-    """Covers what had been requested when it was made."""
+    """One search over what had been requested when it was made."""
 
     def __init__(self, filters: Filters, scope: Scope, newest_first: bool) -> None:
         self._filters, self._scope, self._newest_first = filters, scope, newest_first
         # These first: a call that ends between the two queries is then in both, rather than in neither.
         self._unfinished = unfinished_calls().listed(filters, scope)
-        newest = Entry.objects.aggregate(newest=Max("pk"))["newest"] or 0
+        self._ids = index.all_ids()[:: -1 if newest_first else 1]
         index.catch_up()
-        self._ids = range(newest + 1)[:: -1 if newest_first else 1]
 
     def page(self, after: Place | None, limit: int) -> tuple[list[Entry], str | None]:
+        """The next matches past `after`, and the cursor of the page that follows."""
         found: list[Entry] = []
         # One more than the limit tells whether there is a next page.
         count, examined = limit + 1, 0
@@ -106,6 +105,7 @@ class RequestSearch:
             count = max(count, _IDS_A_READ)
 
     def batches(self, size: int) -> Iterator[list[Entry]]:
+        """Every match, some at a time, for an export."""
         after = None
         while places := self._next_places(after, _PLACES_A_PASS):
             for start in range(0, len(places), size):
@@ -113,7 +113,7 @@ class RequestSearch:
             after = places[-1]
 
     def _next_places(self, after: Place | None, count: int) -> list[Place]:
-        """Of the first `count` requests past `after` that may match."""
+        """The places of the first `count` requests past `after` that may match."""
         near, far = (self._filters.since, self._filters.until)[:: self._ids.step]
         near = after.requested_at if after else near
         best = self._nearest([Place(at, task_id, 0) for task_id, at in self._unfinished.items()], after, count)
@@ -134,23 +134,25 @@ class RequestSearch:
         return sorted(in_time, reverse=self._newest_first)[:count]
 
     def _places_of(self, ids: list[int]) -> Iterator[Place]:
-        """An entry whose time was altered stays within the times of its neighbours, where it can be found."""
+        """Where these entries stand. One whose time was altered stays among its neighbours, where it can be found."""
         spans = index.request_spans(ids) if ids else {}
         for start in range(0, len(ids), _IDS_A_READ):
-            for entry in _enough_to_place(ids[start : start + _IDS_A_READ]):
+            rows = chain.read(Entry.objects.filter(pk__in=ids[start : start + _IDS_A_READ]), _PLACING_FIELDS)
+            for entry in map(lookup.salvaged_from, rows):
                 span = spans.get(entry.pk // index.PERIOD)
                 if span and entry.task_id not in self._unfinished:
                     at = min(max(entry.requested_at or span[1], span[0]), span[1])
                     yield Place(at, entry.task_id if time_in(entry.task_id) else "", entry.pk)
 
     def _read(self, places: list[Place]) -> dict[Place, Entry]:
-        """Those that do match, in order."""
+        """Read the entries at these places, and keep those that do match, in order."""
         stored = lookup.by_id([place.entry_id for place in places if place.entry_id])
-        calls = _as_they_stand([place.task_id for place in places if not place.entry_id])
+        calls = _current_entries([place.task_id for place in places if not place.entry_id])
         rows = {place: stored.get(place.entry_id) or calls.get(place.task_id) for place in places}
         return {place: row for place, row in rows.items() if row and results.is_shown(row, self._filters, self._scope)}
 
     def _with_events(self, rows: list[Entry]) -> list[Entry]:
+        """Add to each call its votes, late outcome and resolution."""
         task_ids, events = {row.task_id for row in rows if row.task_id}, defaultdict(list)
         # Whatever else is recorded about these calls, so that altering its kind does not hide a vote.
         about = Entry.objects.filter(task_id__in=task_ids).exclude(pk__in=[row.pk for row in rows if row.pk])
@@ -162,15 +164,7 @@ class RequestSearch:
         return rows
 
 
-def _enough_to_place(ids: list[int]) -> list[Entry]:
-    entries = Entry.objects.filter(pk__in=ids)
-    try:
-        return [lookup.salvaged(values["id"], values) for values in entries.values(*_PLACING_FIELDS)]
-    except chain.GARBLED:
-        return lookup.checked(entries)
-
-
-def _as_they_stand(task_ids: list[str]) -> dict[str, Entry]:
-    """Calls that were unfinished a moment ago."""
+def _current_entries(task_ids: list[str]) -> dict[str, Entry]:
+    """An entry for each call that was unfinished a moment ago, whether or not it has ended since."""
     calls = unfinished_calls().entries(task_ids) if task_ids else {}
     return calls | lookup.outcomes_of(set(task_ids) - calls.keys())

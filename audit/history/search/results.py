@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from django.db.models import Max
 from django.utils.translation import gettext as _
 
 from audit.history import lookup
@@ -34,7 +33,7 @@ class Page:
 
 
 def search(filters: Filters, scope: Scope, cursor: str = "", limit: int = PAGE_SIZE) -> Page:
-    """Newest first. Raises `InvalidInput` for a cursor that no page gave."""
+    """A page of matching entries, newest first. Raises `InvalidInput` for a cursor that no page gave."""
     if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
         raise InvalidInput(Problem("cursor", _("is not one that a search gave")))
     ids = ids_to_search(filters, scope)
@@ -44,13 +43,13 @@ def search(filters: Filters, scope: Scope, cursor: str = "", limit: int = PAGE_S
 
 
 def ids_to_search(filters: Filters, scope: Scope) -> range:
-    """Ascending, and up to now: whatever is recorded later lies outside."""
-    newest = Entry.objects.aggregate(newest=Max("pk"))["newest"] or 0
+    """The ids that can hold a match, ascending. It brings the index up to date, if the search needs it."""
+    every = index.all_ids()
     by_time = filters.since or filters.until
     if by_time or _needs(filters, scope):
         index.catch_up()
-    ids = index.ids_in_time(filters) if by_time else range(newest + 1)
-    return range(ids.start, min(ids.stop, newest + 1))
+    ids = index.ids_in_time(filters) if by_time else every
+    return range(ids.start, min(ids.stop, every.stop))
 
 
 def read_page(filters: Filters, scope: Scope, ids: range, limit: int) -> Page:
@@ -71,7 +70,7 @@ def read_page(filters: Filters, scope: Scope, ids: range, limit: int) -> Page:
 
 
 def is_shown(candidate: Entry, filters: Filters, scope: Scope) -> bool:
-    """The index knows what an entry first said. So an altered one is still found by that, whatever it says now."""
+    """Whether a candidate is a result. An altered entry is still found by what it said when it was indexed."""
     if not scope.covers(candidate):
         return False
     if candidate.verified:

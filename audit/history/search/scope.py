@@ -41,12 +41,15 @@ scope_rule: Callable[[Any], Scope | None] = not_wired
 
 
 def scope_of(person: Any) -> Scope | None:
-    """None for someone who may not read the history at all."""
+    """What a person may read of the history, or None if nothing at all."""
     return scope_rule(person)
 
 
 def is_since(entry: Entry, created_at: datetime) -> bool:
-    """A call to an earlier service of the same name may end, or be resolved, after the name has been taken again."""
+    """Whether an entry is about the service that was created then, and not an earlier one of the same name.
+
+    A call to that earlier one may end, or be resolved, after the name has been taken again.
+    """
     at = entry.at or entry.requested_at
     return bool(at) and at > created_at and not _began_before(entry.task_id, created_at)
 

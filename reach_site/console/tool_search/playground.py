@@ -42,7 +42,7 @@ from routing.search.explanations import Placing, as_searched, placing_of, placin
 from routing.search.findings import Finding, Reason, Verdict, choose, find
 from routing.search.learning.examples import digest_of, may_add_example
 from routing.search.listing import Permitted, in_shadow, permitted
-from routing.search.queries import MAX_QUERY_LENGTH, settled, split_tags
+from routing.search.queries import MAX_QUERY_LENGTH, break_tie, split_tags
 from routing.search.ranking.index import Mode, indexer
 
 # Any other tool's name can be typed.
@@ -103,7 +103,7 @@ def _answer(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> dict[s
     text, tool = asked["text"], _chosen_tool(snapshot, person, asked)
     live, shadows = _searched(snapshot, person, asked)
     offered, started = supposing(live, tool) if tool else live, time.monotonic()
-    routed = settled(choose(offered, text), text)
+    routed = break_tie(choose(offered, text), text)
     ms = 1000 * (time.monotonic() - started)
     finding = find(offered, text)
     names = [each.tool.name for each in finding.candidates]

@@ -23,7 +23,7 @@ from routing.calls.request import CALL_SCHEMA, ID, TRACE_ID_PATTERN, CallRequest
 from routing.policy.access import decide
 from routing.policy.caller import Caller
 from routing.resilience.routes import quality
-from routing.search.calls_from_words import PROPOSED, Asked, ask, with_stand_in
+from routing.search.calls_from_words import PROPOSED, Asked, ask, with_fallback
 from routing.search.findings import MAX_RESULTS, Finding
 from routing.search.formats.tools import FORMATS, once_per_tool, plain_tool
 from routing.search.listing import all_tools
@@ -150,7 +150,7 @@ class AskView(_WordsView):
             # The first call is recorded, so what happens to a second must not hide how it ended.
             with suppress(Refusal, DatabaseError):
                 outcome = (
-                    with_stand_in(asked, lambda: self._caller_now(query), query, outcome) if may_fall_back else outcome
+                    with_fallback(asked, lambda: self._caller_now(query), query, outcome) if may_fall_back else outcome
                 )
             return EnvelopeReply(outcome | _about(asked), wait)
 

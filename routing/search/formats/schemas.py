@@ -19,7 +19,7 @@ _KEPT = ("description", "additionalProperties", "minProperties", "maxProperties"
 _CHOICES = {"oneOf": "Give exactly one of these sets", "anyOf": "Give at least one of these sets"}
 
 
-# References are written out, which can multiply a schema's size.
+# For Gemini, references are written out, which can multiply a schema's size.
 MAX_EXPANSIONS = 200
 # So can choices, as each branch repeats what they share. Past either limit, a part is given as its bare type.
 MAX_PARTS, MAX_DEPTH = 3000, 24
@@ -42,7 +42,7 @@ _ANY_VALUE = ["string", "number", "boolean", "object"]
 
 
 def plain_root(schema: Schema) -> Schema:
-    """`schema` comes from `Aliases.schema`, so no reference points into what is merged here."""
+    """Merge a schema's branches into one object. It comes from `Aliases.schema`, so no reference points into those."""
     properties, required = _merged(schema, schema, {})
     plain = {"type": "object", "properties": properties} | {key: schema[key] for key in _KEPT if key in schema}
     if required := [name for name in required if name in properties]:
@@ -82,6 +82,7 @@ def _either(rules: Iterable[Any]) -> Any:
 
 
 def _notes(root: Schema) -> Iterator[str]:
+    """Sentences that say which sets of parameters go together."""
     for part in applying(root, [root]):
         for keyword, wording in _CHOICES.items():
             sets = list(dict.fromkeys(", ".join(_merged(root, branch, {})[1]) for branch in part.get(keyword, ())))
@@ -90,7 +91,7 @@ def _notes(root: Schema) -> Iterator[str]:
 
 
 def _with_items(part: Any) -> Any:
-    """OpenAI refuses an array that does not say what it holds, and `true` in place of a schema."""
+    """Give arrays their `items`, and replace `true` by `{}`. OpenAI refuses both otherwise."""
     if not isinstance(part, dict):
         return part
     types = part.get("type", ())
@@ -100,7 +101,7 @@ def _with_items(part: Any) -> Any:
     return with_children(part, _with_items)
 
 
-class _Converter:
+class _GeminiConverter:
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._expansions = self._parts = self._depth = 0
@@ -166,7 +167,7 @@ class _Converter:
 
 
 def gemini_schema(schema: Schema) -> Schema:
-    return _Converter(schema).convert(schema)
+    return _GeminiConverter(schema).convert(schema)
 
 
 def _choices(part: Schema) -> list[Any]:
@@ -182,6 +183,7 @@ def _types(part: Schema) -> list[str]:
 
 
 def _words(part: Schema) -> Iterator[str]:
+    """Sentences for the rules that Gemini's schemas cannot state."""
     if part.get("anyOf") or part.get("oneOf"):
         return  # Each branch says it.
     if any(each is not None and not (each and isinstance(each, str)) for each in _choices(part)):

@@ -117,7 +117,7 @@ def base_form(word: str) -> str:
 
 
 def plain_words(text: str) -> list[str]:
-    """Of a clause in lower case, with idioms replaced."""
+    """The words of a clause in lower case, with idioms replaced."""
     text = " ".join(_WORD.findall(text))
     for pattern, plain in _IDIOMS:
         text = pattern.sub(plain, text)
@@ -240,7 +240,7 @@ def _object_of(after: list[str]) -> list[str]:
 
 
 def _asks_for_information(verb: str, after: list[str], head: list[str]) -> bool:
-    """As "send me the status", "make a list" and "book details" do."""
+    """Whether the clause asks for information, as "send me the status", "make a list" and "book details" do."""
     if verb == "open" and head[:1] and head[0].endswith("s") and head[0] not in DETERMINERS:
         return True  # "open tickets"
     if not INFORMATION.intersection(head):
@@ -254,7 +254,7 @@ def _asks_for_information(verb: str, after: list[str], head: list[str]) -> bool:
 
 
 def _changes_by_object(verb: str, after: list[str], head: list[str]) -> frozenset[str]:
-    """Of "issue a refund" and "get it cancelled". "Get the refund" and "get cancelled orders" only look up."""
+    """The change that the object names, as in "issue a refund". "Get the refund" only looks up."""
     done = _participles(after[1:]) if verb in ("get", "have", "mark", "set") else []
     if verb in ("get", "give", "have"):
         is_new = words("a an").intersection(head) and words("refund reimbursement credit").intersection(head[-1:])
@@ -267,7 +267,7 @@ def _changes_by_object(verb: str, after: list[str], head: list[str]) -> frozense
 
 
 def _is_noun(verb: str, after: list[str]) -> bool:
-    """As in "order A1001" and "transfer 17 failed"."""
+    """Whether the verb is a noun here, as in "order A1001" and "transfer 17 failed"."""
     if verb not in ALSO_NOUNS or (after and after[0] in DETERMINERS):
         return False
     if verb == "order":

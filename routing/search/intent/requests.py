@@ -38,6 +38,8 @@ _ASKING_FOR_CHANGE = (Act.CHANGE, Act.WISH, Act.SEND_ME)
 
 @dataclass(frozen=True)
 class Intent:
+    """What a whole request asks for, asks about and forbids."""
+
     # The request without what it forbids. Tools are ranked against this, and values are taken from it.
     text: str
     asks_for_change: bool
@@ -103,14 +105,14 @@ def read_intent(request: str) -> Intent:
 
 
 def _same_length_fold(text: str) -> str:
-    """In lower case and with plain punctuation. Each character keeps its place, so clauses can be cut out later."""
+    """Lower the case and make punctuation plain. Each character keeps its place, so clauses can be cut out later."""
     folded = (unicodedata.normalize("NFKC", character).lower() for character in text)
     plain = "".join(each if len(each) == 1 else " " for each in folded)
     return re.sub(r"(?<=[a-z])’(?=[a-z])", "'", plain)
 
 
 def _without_quotations(text: str) -> str:
-    """Quoted words are a value, and say nothing about what to do."""
+    """Blank out quoted and dictated words, which are a value and say nothing about what to do."""
     text = _QUOTED.sub(lambda found: "x".center(len(found[0])), text)
     return _DICTATED.sub(lambda found: found[0][: -len(found["text"])].ljust(len(found[0])), text)
 
@@ -131,6 +133,7 @@ def _pieces(text: str) -> Iterator[tuple[int, int, str, str]]:
 
 
 def _parts(text: str) -> Iterator[_Part]:
+    """Read each clause. One that is joined to a prohibition or a question becomes a part of that."""
     previous, previous_text = Clause(Act.OTHER), ""
     for start, end, before, after in _pieces(text):
         piece = text[start:end]
@@ -173,7 +176,7 @@ def _with_retractions(parts: list[_Part]) -> list[_Part]:
 
 
 def _without_prohibitions(request: str, parts: list[_Part]) -> str:
-    """A prohibition's object stays if the next clause needs it: "don't cancel order A1001, refund it"."""
+    """Cut out what is forbidden. Its object stays if the next clause needs it: "don't cancel A1001, refund it"."""
     kept, at = [], 0
     for part, following in zip(parts, [*parts[1:], None], strict=False):
         if part.clause.act is Act.PROHIBITION:

@@ -46,6 +46,8 @@ class Suitability(Enum):
 
 @dataclass(frozen=True)
 class Purpose:
+    """What a tool does, as read from its name, description and examples."""
+
     # The kinds of change that its name and description begin with. For a read, those in its examples too.
     does: frozenset[str]
     # Those that its examples ask for, or that a parameter offers as a choice.
@@ -80,7 +82,7 @@ def purpose_of(tool: CapabilityEntry, choices: Iterable[str]) -> Purpose:
 
 
 def suitability(purpose: Purpose, intent: Intent, *, is_triggered: bool) -> Suitability:
-    """An owner's trigger vouches for the kind of change, and for nothing else."""
+    """How well a tool suits a request. An owner's trigger vouches for the kind of change, and for nothing else."""
     if intent.only_forbids:
         return Suitability.RULED_OUT
     if purpose.gives_information:
@@ -120,7 +122,7 @@ def _has_verb(purpose: Purpose, intent: Intent) -> bool:
 
 
 def _verbs_of_name(name: str) -> list[str]:
-    """The verb may stand anywhere: `cancel_order`, `order_cancel`, `orders_refund`."""
+    """The verbs in a tool's name. One may stand anywhere: `cancel_order`, `order_cancel`, `orders_refund`."""
     said = english.plain_words(spelled_out(name).lower())
     verbs = [word for word in said if word in LOOKUP_VERBS or word in MAKING_VERBS or kinds_of([word])]
     sure = [word for word in verbs if word not in english.ALSO_NOUNS]
@@ -151,7 +153,7 @@ def _verbs_of_description(sentence: str) -> list[str]:
 
 
 def _with_object(verb: str, said: list[str]) -> list[str]:
-    """`create_refund` refunds. `cancel_refund` and `get_refund` do not."""
+    """A verb, and its object if that names the change: `create_refund` refunds, and `cancel_refund` does not."""
     if verb not in english.LIGHT_VERBS or verb in ("get", "give"):
         return [verb]
     is_new = verb in ("place", "create", "make", "submit")

@@ -116,11 +116,13 @@ def related_to(kinds: frozenset[str]) -> frozenset[str]:
 
 
 def undone(by_verb: frozenset[str], by_object: frozenset[str]) -> frozenset[str]:
-    """To cancel the refund of an order is not to cancel the order."""
+    """The kinds of change that a clause calls off. To cancel the refund of an order is not to cancel the order."""
     return by_object & _MONEY if "cancel" in by_verb else frozenset()
 
 
 class Act(Enum):
+    """What a clause does."""
+
     # "Refund it", "can you refund it?"
     CHANGE = auto()
     # "I want to refund it". Beside a question, this may be only the reason for asking.
@@ -146,7 +148,7 @@ class Act(Enum):
 @dataclass(frozen=True)
 class Clause:
     act: Act
-    # The kinds of change that it names, as in `verbs.py`.
+    # The kinds of change that it names.
     changes: frozenset[str] = frozenset()
     # The kinds of change that it calls off, as "cancel the refund" does.
     undone: frozenset[str] = frozenset()

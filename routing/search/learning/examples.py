@@ -36,6 +36,7 @@ NEW_FOR = timedelta(days=7)
 
 
 def suggest(name: str, text: str, entry_id: int | None = None) -> None:
+    """Suggest a text as an example of a tool, or count it again if it has been suggested."""
     text = " ".join(text.split())
     found = Capability.objects.filter(name=name).values_list("pk", "examples", "input_schema").first()
     if not found or not 0 < len(text) <= MAX_EXAMPLE_LENGTH or folded(text) in map(folded, [name, *found[1]]):
@@ -63,7 +64,7 @@ def may_add_example(person: Person, name: str) -> bool:
 
 
 def accept(person: Person, suggestion: SuggestedExample, text: str) -> None:
-    """`text` is the suggestion as the person has edited it."""
+    """Make a suggestion an example. `text` is its wording as the person has edited it."""
     add_example(person, suggestion.capability.name, text, suggestion.digest)
 
 
@@ -72,7 +73,7 @@ def dismiss(suggestion: SuggestedExample) -> None:
 
 
 def add_example(person: Person, name: str, text: str, answers: str = "") -> None:
-    """An ordinary change, with its version and its history entry. A tool that is only proposed stays at its stage.
+    """Add an example as an ordinary change, with a version and a history entry. A proposed tool stays at its stage.
 
     `answers` is the digest of the request that the person edited into the example. Raises `InvalidInput`.
     """
@@ -96,7 +97,7 @@ def add_example(person: Person, name: str, text: str, answers: str = "") -> None
 
 
 def _new_tools(person: Person) -> QuerySet[Proposal]:
-    """An admin has none: what an admin saves takes effect unreviewed."""
+    """The person's proposed new tools. An admin has none: what an admin saves takes effect unreviewed."""
     own = Proposal.objects.none() if is_admin(person) else own_proposals(person)
     return own.filter(section="capabilities", status__in=Proposal.OPEN, row_id=None)
 
@@ -108,11 +109,12 @@ def _mark_answered(tool: Capability, digests: list[str]) -> None:
 
 
 def digest_of(text: str) -> str:
-    """The same for requests with the same words."""
+    """A keyed hash that is the same for requests with the same words."""
     return keyring.digest("suggested example", folded(text).encode())
 
 
 def draft_examples() -> None:
+    """Have the language model draft examples for a few new tools."""
     if not llm.is_set():
         return
     new = CapabilityVersion.objects.filter(number=1, created_at__gt=timezone.now() - NEW_FOR).values("capability")

@@ -50,14 +50,14 @@ def grouped_searches(person: Person, outcome: Outcome, name: str = "") -> QueryS
 
 
 def latest_requests(person: Person, tool: Capability, outcome: Outcome, limit: int) -> list[Request]:
-    """The most frequent among a tool's latest. The caller checks that the person may see the tool."""
+    """The most frequent among a tool's latest requests. The caller checks that the person may see the tool."""
     links = SearchedTool.objects.filter(capability=tool, outcome=outcome).order_by("-search_id")
     searches = RecentSearch.objects.filter(pk__in=links.values("search")[:LATEST])
     return requests_in(person, outcome, _grouped(searches, outcome)[: 2 * limit])[:limit]
 
 
 def requests_in(person: Person, outcome: Outcome, groups: Iterable[dict[str, Any]]) -> list[Request]:
-    """Leaves out a failed request that has since become an example of its tool, word for word."""
+    """The requests behind some groups, less failed ones that have since become an example of their tool."""
     if not (times := {group["latest"]: group["times"] for group in groups}):
         return []
     searches = RecentSearch.objects.in_bulk(times)

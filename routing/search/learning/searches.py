@@ -38,6 +38,7 @@ SEARCH_LATENCY_BOUNDS_MS = (2, 5, 10, 25, 50, 100, 250, 1000, 2500, 10_000)
 
 
 def learn_from(entries: list[Entry]) -> None:
+    """Keep a batch's searches, and pair its successful calls with the searches that led to them."""
     if searches := [entry for entry in entries if entry.kind == Entry.Kind.SEARCH and not entry.erasure_mac]:
         recent = RecentSearch.objects.bulk_create(filter(None, map(_recent, searches)), ignore_conflicts=True)
         SearchedTool.objects.bulk_create(_near_misses([each for each in recent if each.missed]), ignore_conflicts=True)
@@ -57,6 +58,7 @@ def forget_pruned(position: int) -> None:
 
 
 def prune_searches() -> None:
+    """Delete the searches and suggestions that are too old or too many."""
     now, misses = timezone.now(), RecentSearch.objects.filter(missed=True)
     _delete(RecentSearch.objects.filter(missed=False, at__lt=now - KEPT_FOR))
     _trim_followed()
@@ -91,6 +93,7 @@ def _recent(entry: Entry) -> RecentSearch | None:
 
 
 def _near_misses(misses: list[RecentSearch]) -> Iterator[SearchedTool]:
+    """Link each search that found nothing to the tools that came nearest."""
     tools: dict[str, tuple[Any, ...]] = {}
     for names in batches(list({name for search in misses for name in search.candidates[:NEAR]})):
         firsts = CapabilityVersion.objects.filter(number=1, capability__name__in=names)
@@ -104,7 +107,7 @@ def _near_misses(misses: list[RecentSearch]) -> Iterator[SearchedTool]:
 
 
 def _pair(calls: list[Entry]) -> None:
-    """Each call goes with the latest search that offered its tool, in its trace or else by its agent and user."""
+    """Pair each call with the latest search that offered its tool, in its trace or else by its agent and user."""
     since = min(call.at for call in calls) - FOLLOWS_WITHIN
     # Most batches have no search before them, and this finds that out in a fraction of the time of the query below.
     if not statements.first_value(_ANY_SEARCH_SINCE, [connection.ops.adapt_datetimefield_value(since)]):
@@ -149,6 +152,7 @@ def _note_call(search: RecentSearch, name: str) -> None:
 
 
 def count_searches(entries: list[Entry]) -> None:
+    """Add a batch's searches to the tallies behind the metrics."""
     sums: defaultdict[tuple[str, str, str, int], Counter[str]] = defaultdict(Counter)
     for entry in entries:
         if entry.kind == Entry.Kind.SEARCH:

@@ -37,6 +37,7 @@ class Document:
         self.tool = tool
 
     def weighted_terms(self) -> dict[str, float]:
+        """The tool's terms, each weighted by where and how often it occurs."""
         tool, parameters = self.tool, self._parameters()
         keywords = (word for trigger in tool.triggers for word in trigger.get("keywords", ()))
         places = [
@@ -53,7 +54,10 @@ class Document:
         return weights
 
     def descriptions(self) -> list[str]:
-        """For an encoder: with the parameters only named, and with them described. Their mean beats either."""
+        """The texts to encode: one with the parameters only named, and one with them described.
+
+        Their mean beats either.
+        """
         head, parameters = f"{spelled_out(self.tool.name)}: {self.tool.description}", self._parameters()
         named = (" ".join([each.name, *each.choices[:CHOICES_ENCODED]]) for each in parameters)
         described = (
@@ -63,7 +67,7 @@ class Document:
 
     @cached_property
     def digest(self) -> bytes:
-        """Changes when the tool's vector would."""
+        """A hash that changes when the tool's vector would."""
         return hashlib.sha256(exact_json.dumps([self.descriptions(), self.tool.examples])).digest()
 
     @cached_property

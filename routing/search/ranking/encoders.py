@@ -41,14 +41,14 @@ MAX_TOKENS = 256
 REQUEST_SECONDS = 2
 BATCH_SECONDS = 30
 # Within what most servers take at their defaults. One that takes fewer gets half as many, until it accepts.
-BATCH = 32
+ENDPOINT_BATCH = 32
 MAX_LENGTH = 1500
 # Chinese takes a token a character, and many servers refuse a text of more than 512.
 SAFE_LENGTH = 400
 
 
 class EncoderFailed(Exception):
-    """The message is shown to operators, so it names the cause and holds no secret."""
+    """The model cannot be used. Operators see the message, so it names the cause and holds no secret."""
 
 
 class Encoding(NamedTuple):
@@ -58,7 +58,7 @@ class Encoding(NamedTuple):
 
 
 class Encoder(ABC):
-    """Used from many threads at once. All vectors have length 1."""
+    """Turns texts into vectors of length 1. It is used from many threads at once."""
 
     # Differs whenever the same text could get another vector.
     identity: str
@@ -71,13 +71,14 @@ class Encoder(ABC):
         return Encoding(self.encode([text])[0])
 
     def rescaled(self, cosines: Floats) -> Floats:
-        """As the default model would give them. Some models put every pair of texts above 0.7."""
+        """Map cosines to the default model's scale. Some models put every pair of texts above 0.7."""
         unrelated, related = self.yardstick
         stretch = np.float32((RELATED - UNRELATED) / (related - unrelated))
         return (cosines - np.float32(unrelated)) * stretch + np.float32(UNRELATED)
 
     @cached_property
     def yardstick(self) -> tuple[float, float]:
+        """The mean cosines that this model gives to unrelated texts and to related ones."""
         cosines = self.encode(list(_YARDSTICK)) @ self.encode(list(_YARDSTICK.values())).T
         fits = np.eye(len(_YARDSTICK), dtype=bool)
         unrelated, related = float(cosines[~fits].mean()), float(cosines[fits].mean())
@@ -91,6 +92,8 @@ def unit(vectors: Floats) -> Floats:
 
 
 class LocalEncoder(Encoder):
+    """A sentence encoder in ONNX form, from a folder."""
+
     def __init__(self, folder: Path) -> None:
         import onnxruntime
         from tokenizers import Tokenizer, Truncation
@@ -119,7 +122,7 @@ class LocalEncoder(Encoder):
         return Encoding(unit(tokens.mean(axis=0)), unit(tokens[1:-1]) if len(tokens) > 2 else None)
 
     def _tokens(self, text: str) -> Floats:
-        """A model that pools by itself gives one row."""
+        """A vector for each token. A model that pools by itself gives one row."""
         ids = np.array([self._tokenizer.encode(text).ids], np.int64)
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         output = self._session.run(None, {name: given[name] for name in self._inputs})[0]
@@ -154,9 +157,11 @@ class _TooManyTexts(EncoderFailed):
 
 
 class EndpointEncoder(Encoder):
+    """An OpenAI-compatible embeddings endpoint."""
+
     def __init__(self, url: str, model: str, key: str) -> None:
         self._api = ModelApi(url, model, key)
-        self._width, self._batch = 0, BATCH
+        self._width, self._batch = 0, ENDPOINT_BATCH
         self._width = self._post(["width"], BATCH_SECONDS).shape[1]
         self.identity = f"{url} {model} {self._width}"
 
@@ -203,7 +208,7 @@ def is_wanted() -> bool:
 
 
 def load_encoder(*, may_download: bool) -> Encoder:
-    """Raises `EncoderFailed`."""
+    """Load and try the encoder that the settings name. Raises `EncoderFailed`."""
     name = settings.REACH_ENCODER
     try:
         if settings.REACH_ENCODER_URL:

@@ -29,13 +29,13 @@ _SEARCHABLE = (Capability.State.ACTIVE, Capability.State.SHADOW)
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 1
-# A tool that changes during a long first indexing waits no longer than this for its turn.
+# A tool that changes during a long first indexing is taken up after no longer than this.
 SLICE_SECONDS = 3
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 5, 600
 
 
 class Index:
-    """Each tool has one row, here and in every array that ranking makes."""
+    """A snapshot's searchable tools. Each has one row, here and in every array that ranking makes."""
 
     def __init__(self, snapshot: Snapshot, previous: "Index | None" = None) -> None:
         self.snapshot = snapshot
@@ -108,6 +108,7 @@ def latest_index() -> Index:
 
 
 def index_of(snapshot: Snapshot) -> Index:
+    """The index of a snapshot, built from the previous one if it is new."""
     global _latest
     if (index := _latest).snapshot is not snapshot:
         with _building:
@@ -126,6 +127,8 @@ class Mode(StrEnum):
 
 
 class Indexer:
+    """Keeps the latest index's vectors complete, and backs off while the model cannot be used."""
+
     def __init__(self) -> None:
         # Why the model cannot be used now.
         self.problem = ""
@@ -169,7 +172,7 @@ class Indexer:
         return self._complete is None
 
     def give_up(self, error: EncoderFailed) -> None:
-        """For a while, so that an endpoint that hangs does not slow every search."""
+        """Search by words alone for a while, so that an endpoint that hangs does not slow every search."""
         if time.monotonic() < self._retry_at:
             return  # The requests that were under way fail together, and are one failure.
         if not self.problem:

@@ -14,14 +14,14 @@ Floats = NDArray[np.float32]
 
 
 class Postings(NamedTuple):
-    """Of one tool."""
+    """One tool's terms, as ids, and their weights."""
 
     terms: NDArray[np.int32]
     weights: Floats
 
 
 class Vocabulary(dict[str, int]):
-    """Only grows, so that an unchanged tool's postings serve every later index."""
+    """An id for each term. It only grows, so that an unchanged tool's postings serve every later index."""
 
     def postings(self, weights: Mapping[str, float]) -> Postings:
         ids = [self.setdefault(term, len(self)) for term in weights]
@@ -41,7 +41,7 @@ class LexicalIndex:
         self._starts: list[int] = np.searchsorted(terms[order], np.arange(len(vocabulary) + 1)).tolist()
 
     def scores(self, terms: Sequence[str], allowed: NDArray[np.bool_], allowed_count: int) -> Floats:
-        """For every tool. Only allowed tools count towards a term's rarity, so scores tell nothing of the others'."""
+        """Score every tool. Only allowed ones count towards a term's rarity, so scores tell nothing of the others."""
         known = (self._vocabulary.get(term, len(self._starts)) for term in terms)
         spans = [slice(*self._starts[each : each + 2]) for each in known if each + 1 < len(self._starts)]
         if not (spans := [span for span in spans if span.stop > span.start]):

@@ -63,7 +63,7 @@ class Ranking:
 
 
 def rank(view: View, text: str, wanted: Collection[str] = ()) -> Ranking:
-    """The best few, and those named in `wanted` wherever they come."""
+    """Score a view's tools. Returns the best few, and those named in `wanted` wherever they come."""
     asked = list(dict.fromkeys(terms(text)))
     words = view.lexical.scores(asked, view.allowed, len(view.rows))[view.rows]
     scores = words * (WORDS + WORDS_SQUARED * words)
@@ -79,6 +79,7 @@ def rank(view: View, text: str, wanted: Collection[str] = ()) -> Ranking:
 
 
 def _model_for(view: View, text: str) -> tuple[Vectors, Matrix, Encoding] | None:
+    """Encode the request, unless the model cannot be used or most of the tools have no vector yet."""
     if (vectors := indexer.vectors) is None:
         return None
     matrix = view.matrix or vectors.matrix(view.documents)
@@ -94,6 +95,7 @@ def _model_for(view: View, text: str) -> tuple[Vectors, Matrix, Encoding] | None
 def _with_meaning(
     view: View, vectors: Vectors, matrix: Matrix, request: Encoding, by_words: Floats, places: list[int]
 ) -> tuple[NDArray[np.intp], Floats, Floats]:
+    """Add meaning to the scores by words. Returns the finalists' places in the view, their cosines and scores."""
     rescaled, ready = vectors.encoder.rescaled, matrix.ready[view.rows]
     # Not `@`, which wakes a BLAS thread on every core. Those then spin for several times as long as the search takes.
     whole = rescaled(np.vecdot(matrix.vectors, request.whole)[view.rows])
@@ -113,7 +115,7 @@ def _with_meaning(
 
 
 def _likely(by_words: Floats, best: float) -> Floats:
-    """Stands in for a vector that is still to come, so that a new tool is found by its words at once."""
+    """Guess the cosine of a tool whose vector is still to come, so that a new tool is found by its words at once."""
     return by_words * np.float32(best / max(float(by_words.max()), 1e-9))
 
 
@@ -128,7 +130,7 @@ def _typicality(view: View, vectors: Vectors, matrix: Matrix) -> Floats:
 
 
 def _best(scores: Floats, also: list[int]) -> NDArray[np.intp]:
-    """In the order of the tools' names, which then settles ties."""
+    """The places of the best scores, in the order of the tools' names, which then settles ties."""
     some = np.flatnonzero(scores > 0)
     best = some[np.argpartition(scores[some], -FINALISTS)[-FINALISTS:]] if len(some) > FINALISTS else some
     return np.union1d(best, np.array(also, np.intp)) if also else np.sort(best)
@@ -136,7 +138,7 @@ def _best(scores: Floats, also: list[int]) -> NDArray[np.intp]:
 
 @dataclass(frozen=True)
 class Weights:
-    """Of two logistic models, in the order of `signals`."""
+    """The weights of two logistic models, in the order of `signals`."""
 
     first_is_right: tuple[float, ...]
     something_fits: tuple[float, ...]
@@ -151,6 +153,7 @@ LEXICAL = Weights(
 
 
 def signals(ranking: Ranking) -> list[float]:
+    """The features of a ranking from which its confidence is worked out."""
     first, *others = ranking.candidates
     spread = HYBRID_SPREAD if ranking.hybrid else LEXICAL_SPREAD
     rivals = [(score - first.score) / spread for score in (NO_TOOL * spread, *(each.score for each in others))]
@@ -166,7 +169,7 @@ def signals(ranking: Ranking) -> list[float]:
 
 
 def chances(ranking: Ranking) -> tuple[float, float]:
-    """That the first candidate is right, and that something fits."""
+    """The probabilities that the first candidate is right, and that something fits."""
     if not ranking.candidates:
         return 0, 0
     weights, seen = HYBRID if ranking.hybrid else LEXICAL, signals(ranking)
@@ -175,7 +178,7 @@ def chances(ranking: Ranking) -> tuple[float, float]:
 
 
 def _apart(ranking: Ranking) -> float:
-    """However well two tools fit, a tie between them is a coin toss."""
+    """A cap on the confidence by the first's lead. However well two tools fit, a tie between them is a coin toss."""
     first, second, *_ = [*(max(each.score, 0) for each in ranking.candidates), 0]
     return _logistic((1 / TIE,), [(first - second) / first if first else 0])
 

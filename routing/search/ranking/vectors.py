@@ -26,6 +26,8 @@ _STORED_AS = "<f2"
 
 @dataclass(frozen=True)
 class Matrix:
+    """The vectors of an index's documents, a row for each."""
+
     documents: list[Document]
     # All zeros where a vector is still to come.
     vectors: Floats
@@ -34,7 +36,7 @@ class Matrix:
 
 
 class Vectors:
-    """Any thread may read. One thread fills it."""
+    """One encoder's vectors of the tools. Any thread may read, and one thread fills it."""
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
@@ -51,7 +53,7 @@ class Vectors:
         return matrix
 
     def matrix_with(self, documents: list[Document], unstored: Sequence[Document]) -> Matrix:
-        """For documents of which some are only tried out. Those are encoded now, and nothing is stored."""
+        """A matrix that also has tools which are only tried out. Those are encoded now, and nothing is stored."""
         known = self._by_digest | (tried := self._unstored)
         missing = [document for document in unstored if document.digest not in known]
         found = {each.digest: vector for each, vector in zip(missing, self._encode(missing), strict=True)}

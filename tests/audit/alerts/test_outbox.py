@@ -1,4 +1,4 @@
-"""A server that other tests started may share this store, and its courier may take any turn."""
+"""A server that other tests started may share this store, and may send any message."""
 
 import time
 from datetime import timedelta
@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from audit.alerts import outbox
-from audit.alerts.delivery import delivering, take_turn
+from audit.alerts.delivery import delivering, send_next
 from audit.alerts.outbox import withdraw
 from audit.models import Alert, ChannelLease, Delivery
 from reach_base.messages import Message
@@ -54,7 +54,7 @@ def let_pass(**span):
             Delivery.objects.filter(pk=delivery.pk).update(**moved)
         for lease in ChannelLease.objects.all():
             ChannelLease.objects.filter(pk=lease.pk).update(free_at=lease.free_at - timedelta(**span))
-    outbox.news.set()
+    outbox.wake_up.set()
 
 
 def test_a_message_goes_only_if_its_transaction_commits(vendors):
@@ -111,7 +111,7 @@ def test_retry_after_pauses_the_whole_channel(vendors):
     announce(3)
     wait_for_errors()
     let_pass(seconds=100)
-    take_turn("webhook", directory)
+    send_next("webhook", directory)
     assert len(vendors.requests) == 1
     let_pass(seconds=20)
     wait_until(lambda: states() == ["success"] * 3)

@@ -4,11 +4,11 @@ import pytest
 from django.db import OperationalError
 
 from audit.history import entries, floods
-from audit.history.floods import Floods, Sort
+from audit.history.floods import Floods, Group
 from audit.models import Entry
 from tests.support.history import days_later
 
-UNAUTHENTICATED = Sort("denied", "unauthenticated")
+UNAUTHENTICATED = Group("denied", "unauthenticated")
 
 
 def counts():
@@ -19,7 +19,7 @@ def test_the_first_few_each_minute_are_stored_and_the_rest_counted(store):
     flood = Floods()
 
     assert [flood.admits(UNAUTHENTICATED) for _ in range(50)] == [True] * 10 + [False] * 40
-    assert flood.admits(Sort("failed", "rate_limited", "support"))
+    assert flood.admits(Group("failed", "rate_limited", "support"))
     flood.flush_due()
     assert counts() == []
     with days_later(timedelta(seconds=61) / timedelta(days=1)):
@@ -31,10 +31,10 @@ def test_the_first_few_each_minute_are_stored_and_the_rest_counted(store):
 def test_whatever_is_varied_few_entries_are_written_and_none_goes_uncounted(store):
     flood = Floods()
 
-    stored = sum(flood.admits(Sort("failed", "rate_limited", "support", f"tool_{n}")) for n in range(5000))
+    stored = sum(flood.admits(Group("failed", "rate_limited", "support", f"tool_{n}")) for n in range(5000))
     flood.flush()
 
-    assert (stored, len(counts()), stored + sum(counts())) == (floods.MAX_SORTS, floods.MAX_SORTS + 1, 5000)
+    assert (stored, len(counts()), stored + sum(counts())) == (floods.MAX_GROUPS, floods.MAX_GROUPS + 1, 5000)
 
 
 def test_counts_outlast_a_database_outage(store, monkeypatch):

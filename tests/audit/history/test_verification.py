@@ -159,7 +159,7 @@ def test_a_fault_stands_until_its_own_part_is_checked_again(monkeypatch):
 
 
 def test_a_requested_check_goes_on_from_where_its_last_turn_ended(monkeypatch):
-    monkeypatch.setattr(verification, "TURN_SECONDS", 0)
+    monkeypatch.setattr(verification, "STEP_SECONDS", 0)
     tamper(edit("agent = 'other'", 2), delete("= 9"))
     turns = []
 
@@ -177,7 +177,7 @@ def test_a_requested_check_goes_on_from_where_its_last_turn_ended(monkeypatch):
 
 
 def test_a_requested_check_alerts_at_its_first_fault_and_at_its_end(monkeypatch):
-    monkeypatch.setattr(verification, "TURN_SECONDS", 0)
+    monkeypatch.setattr(verification, "STEP_SECONDS", 0)
     tamper("UPDATE audit_entry SET agent = 'other'")
     problems = []
 

@@ -65,9 +65,9 @@ def waiting(support, shop, receiver):
 
 def send_what_waits():
     """Takes the server's part, so as not to wait for its next look or for a retry's time."""
-    for lease in set(outbox.waiting().values_list("channel", flat=True)):
+    for channel in set(outbox.waiting().values_list("channel", flat=True)):
         outbox.waiting().update(due_at=timezone.now())
-        delivery.take_turn(lease, callbacks.directory)
+        delivery.send_next(channel, callbacks.directory)
 
 
 def test_a_callback_holds_the_exact_envelope_in_the_form_that_the_manual_shows(support, shop, receiver):

@@ -16,7 +16,7 @@ from routing.search.intent import verbs
 from routing.search.queries import MAX_QUERY_LENGTH, Query, route
 from routing.search.ranking import scores
 from routing.search.ranking.index import Indexer
-from tests.reach_site.test_search_model import model  # noqa: F401
+from tests.routing.search.test_encoders import model  # noqa: F401
 from tests.support import cast
 from tests.support.finding import run_llm, tool
 from tests.support.http_service import Answer

@@ -39,8 +39,8 @@ def arrived(receivers, count):
     """Callbacks first. It takes the courier's part, so as not to wait for its next look."""
 
     def all_sent():
-        for lane in set(outbox.waiting().values_list("channel", flat=True)):
-            delivery.take_turn(lane, callbacks.directory)
+        for name in set(outbox.waiting().values_list("channel", flat=True)):
+            delivery.send_next(name, callbacks.directory)
         return len(receivers.requests) >= count
 
     wait_until(all_sent, what="the messages")
