@@ -40,6 +40,8 @@ MAX_HIDDEN = 500
 MIN_ECHO_LENGTH = 3
 # An echo is known by this much of its start, since the rest may have been cut off.
 ECHO_START = 24
+# No pattern matches a shorter text of only letters and digits, and most values are such.
+SHORTEST_TELLING_WORD = 11
 
 # Digits that have no telling shape, such as 4155550123, are known by their field's name.
 _PERSONAL_NAMES = {
@@ -174,6 +176,8 @@ class Summariser:
 
 
 def _masked(text: str, masks: tuple[Callable[[str], str], ...]) -> str:
+    if len(text) < SHORTEST_TELLING_WORD and text.isalnum():
+        return text
     text = without_written_secrets(redact(text))
     for mask in masks:
         text = mask(text)
