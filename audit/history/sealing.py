@@ -18,9 +18,11 @@ from reach_base.store.keyring import SigningKey, keyring
 # On SQLite, calls wait for the write lock while a batch is sealed.
 BATCH = 100
 
+# `UPDATE ... FROM` would need a newer SQLite than Django does.
 _STORE_LINKS = """
-    UPDATE audit_entry SET "position" = sealed.column2, link = sealed.column3
-    FROM (VALUES {rows}) AS sealed WHERE id = sealed.column1
+    WITH sealed (id, "position", link) AS (VALUES {rows})
+    UPDATE audit_entry SET ("position", link) = (SELECT "position", link FROM sealed WHERE sealed.id = audit_entry.id)
+    WHERE id IN (SELECT id FROM sealed)
 """
 
 

@@ -22,8 +22,8 @@ Converters = list[tuple[int, Callable[[Any], Any]]]
 
 # The drivers take these fields' values as they are.
 _AS_IS = (models.CharField, models.TextField, models.BooleanField, models.BinaryField, models.IntegerField)
-# SQLite takes 32,766 values in a statement.
-_ROWS_A_STATEMENT = 500
+# The most that SQLite takes before version 3.32.
+_VALUES_A_STATEMENT = 999
 
 
 class Statement(NamedTuple):
@@ -136,8 +136,9 @@ def execute_for_rows(sql: str, rows: Sequence[Sequence[Any]]) -> None:
 
     Unlike `executemany`, it does not hand the interpreter to another thread after each row.
     """
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        part = rows[start : start + _ROWS_A_STATEMENT]
+    size = _VALUES_A_STATEMENT // len(rows[0]) if rows else 1
+    for start in range(0, len(rows), size):
+        part = rows[start : start + size]
         marks = ",".join([f"({','.join(['%s'] * len(part[0]))})"] * len(part))
         Statement(sql.format(rows=marks), [value for row in part for value in row]).execute()
 
