@@ -7,6 +7,7 @@ from django.db import transaction
 
 from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any
+from reach_base.store import statements
 from registry.changes import Item, Outcome, apply_changes, check_items
 from registry.importers.candidates import Candidate, WorkingEntries
 from registry.importers.drafts import CAPABILITIES
@@ -20,7 +21,7 @@ from registry.importers.previews import (
 )
 from registry.manifests.kinds.base import Document
 from registry.models import ImportedOperation
-from registry.proposals.entries import activated, open_proposals
+from registry.proposals.entries import activated, batches, open_proposals
 from registry.proposals.submissions import Intent
 from registry.roles import Author
 from registry.version import changing_registry, current_version, lock_registry, read_unlocked
@@ -90,30 +91,17 @@ def _check_unchanged(author: Author, preview: Preview, chosen: list[Candidate]) 
 
 def _record(preview: Preview, chosen: list[Candidate], working: WorkingEntries) -> None:
     """Remember which capability each operation became, and its draft, for the next import to merge against."""
-    earlier = dict(
-        ImportedOperation.objects.filter(service=preview.service, proposal__in=open_proposals()).values_list(
-            "capability", "base"
-        )
-    )
-    records = []
-    for candidate in chosen:
-        record = ImportedOperation(
-            service=preview.service,
-            capability=candidate.name,
-            source=preview.title,
-            key=candidate.key,
-            alias=candidate.alias,
-            base=candidate.draft,
-        )
-        if proposal := working.waiting.get((CAPABILITIES.section, candidate.name)):
+    waiting = ImportedOperation.objects.filter(service=preview.service, proposal__in=open_proposals())
+    earlier, records = dict(waiting.values_list("capability", "base")), []
+    for each in chosen:
+        values: Document = {"capability": each.name, "key": each.key, "alias": each.alias, "base": each.draft}
+        if proposal := working.waiting.get((CAPABILITIES.section, each.name)):
             # The base stays that of the live capability, also over several imports into one proposal.
-            record.base = earlier.get(candidate.name, candidate.base)
-            record.proposal, record.proposed = proposal, candidate.draft
-        records.append(record)
-    fields = ["service", "source", "key", "alias", "base", "proposed", "proposal"]
-    ImportedOperation.objects.bulk_create(
-        records, batch_size=100, update_conflicts=True, unique_fields=["capability"], update_fields=fields
-    )
+            values |= {"base": earlier.get(each.name, each.base), "proposed": each.draft, "proposal_id": proposal.pk}
+        records.append(statements.new(ImportedOperation, service=preview.service, source=preview.title, **values))
+    for names in batches([each.name for each in chosen]):
+        ImportedOperation.objects.filter(capability__in=names).delete()
+    statements.execute_all(map(statements.inserting, records))
 
 
 def service_entry(present: Document | None, wanted: Document, base_url: str) -> Document | None:
