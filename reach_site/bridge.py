@@ -1,6 +1,7 @@
-"""Runs synchronous Django under an ASGI server with one thread hop a request.
+"""Runs synchronous Django under an ASGI server, with one thread hop a request.
 
-Django's own ASGI handler hops several times, which halves the throughput.
+Django's own ASGI handler and asgiref's adapter hop several times, and write large bodies, which may hold secrets, to
+temporary files. a2wsgi holds a thread while a slow client sends its body, and does not tell when a client has left.
 """
 
 import asyncio

@@ -11,7 +11,6 @@ import django
 import uvicorn
 from django.conf import settings
 from django.core.management import CommandError
-from filelock import FileLock, Timeout
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.supervisors import Multiprocess
 
@@ -38,7 +37,10 @@ class _Supervisor(Multiprocess):
 @contextmanager
 def listening(host: str, port: int) -> Iterator[socket.socket]:
     """Bind the port. An embedded server also takes the lock that keeps a second one off its home."""
-    with nullcontext() if settings.REACH_CLUSTER else _only_server(), _bind(host, port) as listener:
+    from reach_site.store import server_lock
+
+    refusal = f"Another server is already using {settings.REACH_HOME}. Stop it, or set another REACH_HOME."
+    with nullcontext() if settings.REACH_CLUSTER else server_lock(refusal), _bind(host, port) as listener:
         yield listener
 
 
@@ -91,21 +93,6 @@ def _application(url: str) -> Any:
         thread.submit(open_store).result()
     tuning.allow_many_files()
     return Application(url)
-
-
-@contextmanager
-def _only_server() -> Iterator[None]:
-    lock = FileLock(settings.REACH_HOME / "server.lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise CommandError(
-            f"Another server is already using {settings.REACH_HOME}. Stop it, or set another REACH_HOME."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -10,6 +10,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -46,7 +47,7 @@ def setting_up() -> Iterator[None]:
     try:
         with _postgres_lock() if settings.REACH_CLUSTER else home_lock():
             yield
-    except (DatabaseError, connection.Database.Error) as error:
+    except (DatabaseError, _driver().Error) as error:
         where = "at DATABASE_URL" if settings.REACH_CLUSTER else connection.settings_dict["NAME"]
         raise ImproperlyConfigured(f"The database {where} cannot be used: {_cause(error)}") from error
     except OSError as error:
@@ -97,9 +98,14 @@ def home_lock() -> Iterator[None]:
 @contextmanager
 def _postgres_lock() -> Iterator[None]:
     # Connecting without the pool also gives the real reason when the database cannot be reached.
-    with connection.Database.connect(**connection.get_connection_params(), autocommit=True) as lock_holder:
+    with _driver().connect(**connection.get_connection_params(), autocommit=True) as lock_holder:
         lock_holder.execute("SELECT pg_advisory_lock(%s)", [SETUP_LOCK_ID])
         yield
+
+
+def _driver() -> Any:
+    """sqlite3 or psycopg. Asking Django for it spares an embedded store the import of psycopg."""
+    return connection.Database  # type: ignore[attr-defined]
 
 
 def _cause(error: Exception) -> str:
@@ -114,7 +120,7 @@ def _cause(error: Exception) -> str:
 def nothing_running(purpose: str) -> Iterator[None]:
     """Refuse if a server or worker is running. The caller holds the set-up lock, so none starts meanwhile."""
     if not settings.REACH_CLUSTER:
-        with no_embedded_server(purpose):
+        with server_lock(f"Stop the server that is using {settings.REACH_HOME} to {purpose}."):
             yield
         return
     has_table = Process._meta.db_table in connection.introspection.table_names()
@@ -128,13 +134,13 @@ def nothing_running(purpose: str) -> Iterator[None]:
 
 
 @contextmanager
-def no_embedded_server(purpose: str) -> Iterator[None]:
-    """Hold the server's lock, or refuse if a server has it."""
+def server_lock(refusal: str) -> Iterator[None]:
+    """Hold the lock that an embedded server runs under, or raise `refusal` if one is running."""
     with ExitStack() as held:
         try:
             held.enter_context(FileLock(settings.REACH_HOME / "server.lock", timeout=0))
         except Timeout:
-            raise ImproperlyConfigured(f"Stop the server that is using {settings.REACH_HOME} to {purpose}.") from None
+            raise ImproperlyConfigured(refusal) from None
         yield
 
 

@@ -25,7 +25,7 @@ from reach_site.backups import archive
 from reach_site.backups.archive import Contents
 from reach_site.backups.safeguards import Restored, make_safe
 from reach_site.backups.tables import load, master_key_ids, read_store, require_master_keys
-from reach_site.store import changing_schema, embedded_database, home_lock, location, no_embedded_server, setting_up
+from reach_site.store import changing_schema, embedded_database, home_lock, location, server_lock, setting_up
 from registry.roles import Author
 
 _ALIAS = "embedded"
@@ -128,7 +128,7 @@ def _embedded_store() -> Iterator[Any]:
     options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA synchronous=FULL"}
     described = {"ENGINE": "django.db.backends.sqlite3", "NAME": embedded_database(), "OPTIONS": options}
     connections.settings[_ALIAS] = connections.configure_settings({DEFAULT_DB_ALIAS: described})[DEFAULT_DB_ALIAS]
-    with home_lock(), no_embedded_server("move its store"):
+    with home_lock(), server_lock(f"Stop the server that is using {settings.REACH_HOME} to move its store."):
         try:
             applied = MigrationRecorder(connections[_ALIAS]).applied_migrations()
         except DatabaseError as error:

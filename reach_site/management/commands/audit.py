@@ -1,11 +1,9 @@
 """`reach audit`: verifies, exports, prunes and erases from the history."""
 
-import argparse
 import signal
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +20,7 @@ from routing.calls.retention.erasure import erase_user
 from routing.calls.retention.pruning import apply_retention
 
 
-def add_export_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=FORMATS, default="jsonl")
-    for name, label in FILTERS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", action="append", metavar="TEXT", help=str(label))
-
-
-def export_history(command: object, **options: Any) -> None:
+def _export(command: object, **options: Any) -> None:
     filters = read_filters((name, value) for name in FILTERS for value in options[name] or ())
     try:
         sys.stdout.buffer.writelines(export(Author.host().name, filters, EVERYTHING, options["format"]))
@@ -39,15 +31,7 @@ def export_history(command: object, **options: Any) -> None:
         signal.raise_signal(signal.SIGPIPE)
 
 
-@dataclass(frozen=True)
-class Action:
-    help: str
-    # Takes the command, and the options as keywords.
-    run: Callable[..., None]
-    add_arguments: Callable[[ArgumentParser], object] = lambda parser: None
-
-
-def _verify(command: ReachCommand, *, files: list[Path], **_: Any) -> None:
+def _verify(command: ReachCommand, *, files: list[Path] | None, **_: Any) -> None:
     files = files or checkpoints.configured_files()
     try:
         report = verification.verify(files, on_fault=lambda fault: command.say(str(fault)))
@@ -63,13 +47,6 @@ def _verify(command: ReachCommand, *, files: list[Path], **_: Any) -> None:
         command.say("No checkpoints were checked, so a rollback of the whole database would not show.")
 
 
-def _verify_arguments(parser: ArgumentParser) -> None:
-    meaning = "check against this file too; may be repeated (default: REACH_CHECKPOINT_FILE)"
-    parser.add_argument(
-        "--checkpoints", dest="files", action="append", default=[], type=Path, metavar="FILE", help=meaning
-    )
-
-
 def _checkpoint(command: ReachCommand, **_: Any) -> None:
     command.say(checkpoints.make_checkpoint().line())
 
@@ -80,10 +57,6 @@ def _erase(command: ReachCommand, *, user_id: str, **_: Any) -> None:
     if erased.still_named_by:
         command.say("The configuration still names this user. Remove these, then erase again:")
         command.say("\n".join(f"  {name}" for name in erased.still_named_by))
-
-
-def _erase_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("user_id", metavar="USER_ID", help="the id by which calls name the end user")
 
 
 def _prune(command: ReachCommand, *, past_damage: bool, **_: Any) -> None:
@@ -97,24 +70,27 @@ def _prune(command: ReachCommand, *, past_damage: bool, **_: Any) -> None:
         raise CommandError(f"Some old entries were kept. {removed.entries.obstacle}")
 
 
-def _prune_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--past-damage", action="store_true", help="also remove old entries that do not verify")
-
-
-ACTIONS = {
-    "verify": Action("seal what is pending and check the chain", _verify, _verify_arguments),
-    "export": Action("write history to standard output, oldest first", export_history, add_export_arguments),
-    "checkpoint": Action("print a signed checkpoint, to keep outside the database", _checkpoint),
-    "erase": Action("erase one end user's data; this cannot be undone", _erase, _erase_arguments),
-    "prune": Action("apply the retention settings now", _prune, _prune_arguments),
-}
-
-
 class Command(ReachCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
-        actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-        for name, action in ACTIONS.items():
-            action.add_arguments(actions.add_parser(name, help=action.help, description=action.help))
+        actions = parser.add_subparsers(required=True, metavar="ACTION")
 
-    def handle(self, *, action: str, **options: Any) -> None:
-        ACTIONS[action].run(self, **options)
+        def action(name: str, run: Callable[..., None], summary: str) -> ArgumentParser:
+            own = actions.add_parser(name, help=summary, description=summary)
+            own.set_defaults(run=run)
+            return own
+
+        verify = action("verify", _verify, "seal what is pending and check the chain")
+        meaning = "check against this file too; may be repeated (default: REACH_CHECKPOINT_FILE)"
+        verify.add_argument("--checkpoints", dest="files", action="append", type=Path, metavar="FILE", help=meaning)
+        listing = action("export", _export, "write history to standard output, oldest first")
+        listing.add_argument("--format", choices=FORMATS, default="jsonl")
+        for name, label in FILTERS.items():
+            listing.add_argument(f"--{name.replace('_', '-')}", action="append", metavar="TEXT", help=str(label))
+        action("checkpoint", _checkpoint, "print a signed checkpoint, to keep outside the database")
+        erase = action("erase", _erase, "erase one end user's data; this cannot be undone")
+        erase.add_argument("user_id", metavar="USER_ID", help="the id by which calls name the end user")
+        prune = action("prune", _prune, "apply the retention settings now")
+        prune.add_argument("--past-damage", action="store_true", help="also remove old entries that do not verify")
+
+    def handle(self, *, run: Callable[..., None], **options: Any) -> None:
+        run(self, **options)
