@@ -5,7 +5,7 @@ import zlib
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 
 from reach_base.event_loop import in_thread, inline_or_thread
-from reach_base.http.errors import ReplyMissing, ReplyTooLarge, ReplyUnreadable
+from reach_base.http.messages import ReplyMissing, ReplyTooLarge, ReplyUnreadable
 from reach_base.reply_limits import reserve_memory
 
 _INFLATED = (["gzip"], ["x-gzip"], ["deflate"])

@@ -16,11 +16,9 @@ from http import HTTPStatus
 from reach_base import event_loop
 from reach_base.addresses import AddressRefused, resolve
 from reach_base.deadline import Deadline
-from reach_base.http.client_certificates import ClientCertificate
-from reach_base.http.errors import RequestNotSent
-from reach_base.http.messages import Origin
+from reach_base.http.messages import Origin, RequestNotSent
 from reach_base.http.stream import DeadlineStream
-from reach_base.http.tls import tls_context
+from reach_base.http.tls import ClientCertificate, tls_context
 
 # For TCP, tunnel and TLS together. It allows two lost packets, and leaves a call time to try again.
 CONNECT_SECONDS = 5

@@ -1,4 +1,4 @@
-"""What is sent, what comes back, and where to."""
+"""Requests, responses and origins, and the ways in which an exchange can fail."""
 
 import re
 import time
@@ -71,7 +71,7 @@ class Response:
 
     @property
     def is_throttling(self) -> bool:
-        """GitHub and Google answer 403 where others answer 429."""
+        """Whether the service asks us to slow down. GitHub and Google answer 403 where others answer 429."""
         if self.status == HTTPStatus.FORBIDDEN:
             return self.retry_after is not None
         return self.status == HTTPStatus.TOO_MANY_REQUESTS
@@ -107,3 +107,33 @@ class Response:
         if self.status == HTTPStatus.FORBIDDEN and (used_up or self.holds(_RATE_LIMIT_WORDS)):
             return _UNSTATED_WAIT_SECONDS
         return None
+
+
+class TransportError(Exception):
+    """An exchange failed. No message quotes the request or the reply, as either may hold a secret."""
+
+    def __init__(
+        self, message: str, *, timed_out: bool = False, permanent: bool = False, status: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+        # Repeating cannot help until someone changes the set-up.
+        self.permanent = permanent
+        # Known when the failure came after the reply's first line.
+        self.status = status
+
+
+class RequestNotSent(TransportError):
+    """No byte of the request left."""
+
+
+class ReplyMissing(TransportError):
+    """The request left, or may have, and no complete reply came back."""
+
+
+class ReplyUnreadable(TransportError):
+    """A reply came, and its body cannot be taken in."""
+
+
+class ReplyTooLarge(ReplyUnreadable):
+    """The body is over the limit once decompressed."""

@@ -37,7 +37,7 @@ from reach_base.http.connection import (
     proxy_refusal,
     refuses_certificate,
 )
-from reach_base.http.errors import ReplyMissing, RequestNotSent, TransportError
+from reach_base.http.messages import ReplyMissing, RequestNotSent, TransportError
 from reach_base.phases import phase
 
 _PIECE_BYTES = 64 * 1024

@@ -17,11 +17,9 @@ from reach_base import __version__, event_loop
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.bodies import read_body
-from reach_base.http.client_certificates import ClientCertificate
 from reach_base.http.connection import Dial, Route, connecting
-from reach_base.http.errors import RequestNotSent
-from reach_base.http.messages import Origin, Request, Response
-from reach_base.http.tls import tls_context
+from reach_base.http.messages import Origin, Request, RequestNotSent, Response
+from reach_base.http.tls import ClientCertificate, tls_context
 from reach_base.phases import phase
 
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ from urllib.parse import unquote, urlencode, urlsplit
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
-from reach_base.http.errors import RequestNotSent, TransportError
-from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.messages import Origin, Request, RequestNotSent, Response, TransportError
 from reach_base.http.transport import HttpTransport
 from reach_base.messages.base import Outcome, SendFailed, Target
 from reach_base.problems import InvalidInput, printable

@@ -33,7 +33,7 @@ from registry.proposals.scope import own_proposals, reviewable
 from registry.roles import Role, is_admin, roles_of, sees_everything
 from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot, reached_by, writes_of
 from registry.snapshot.flows import WORKFLOW
-from routing.calls.access_changes import Users
+from routing.calls.gate.access_changes import Users
 from routing.calls.states import Status
 from routing.search.explanations import as_searched
 from routing.search.learning.reports import Outcome, latest_requests

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
-from reach_base.http.errors import RequestNotSent
+from reach_base.http.messages import RequestNotSent
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
 from registry.adapters.base import Adapter, Config, Login

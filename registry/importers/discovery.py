@@ -12,8 +12,7 @@ from audit.history.entries import record_change
 from reach_base import event_loop, exact_json
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline, Overrun
-from reach_base.http.errors import TransportError
-from reach_base.http.messages import Origin, Request
+from reach_base.http.messages import Origin, Request, TransportError
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any
 from reach_base.schemas import Schema

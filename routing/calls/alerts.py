@@ -10,8 +10,8 @@ from routing.calls.states import Status
 _KINDS = ("unknown_outcome", "effects_left", "compensation_failed")
 
 
-def alert_about_ending(call: Call, code: str) -> None:
-    """In the transaction that ends the call. `code` is its error's, if it has one."""
+def alert_about_outcome(call: Call, code: str) -> None:
+    """Raise the alert that a call's outcome needs, in the transaction that ends it. `code` is its error's."""
     if call.resolvable:
         # A run that could not undo a step has said so already.
         if call.status == Status.UNKNOWN or not standing_alerts(_KINDS).filter(task_id=call.task_id).exists():
@@ -39,6 +39,7 @@ def _unresolved_without_alert() -> list[Alert]:
 
 
 def _resolved(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+    """Pick the alerts whose call no longer waits to be resolved."""
     unresolved = Call.objects.filter(pk=OuterRef("task_id"), resolution="")
     nested = alerts.filter(Exists(unresolved.filter(resolvable=False)))
     settled = [pk for pk, task_id in nested.values_list("pk", "task_id") if _resolved_with_its_run(task_id)]
@@ -46,7 +47,7 @@ def _resolved(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
 
 
 def _resolved_with_its_run(task_id: str) -> bool:
-    """A run inside another is not resolved by itself: the outermost answers for it."""
+    """Say whether a run around this one has been resolved, since the outermost answers for those inside."""
     while task_id:
         call = Call.objects.filter(pk=task_id).values_list("resolution", "run_id").first()
         if call is None or call[0]:

@@ -28,7 +28,7 @@ _TESTED = (
 
 class ConsoleTest:
     def __init__(self, person: Person, document: Document, params: dict[str, Any]) -> None:
-        """Tests the entry's first route. Raises `InvalidInput` for what the person could not save."""
+        """Prepare a test of the entry's first route. Raises `InvalidInput` for what the person could not save."""
         routes = document["endpoint_config"]
         self.document = {name: document[name] for name in _TESTED if name in document}
         self.document["endpoint_config"] = routes[0] if isinstance(routes, list) else routes
@@ -37,7 +37,7 @@ class ConsoleTest:
         self._person, self._params = person, params
 
     def sends_write(self) -> bool:
-        """True also when that cannot be told."""
+        """Say whether the test may change something. True also when that cannot be told."""
         try:
             caller = tester(-self._person.pk, self.document)
             request = converted(snapshot := current_snapshot(), caller, CallRequest("", self._params))
@@ -46,7 +46,7 @@ class ConsoleTest:
             return True
 
     def run(self, request_id: str) -> str:
-        """The task's id. Raises `Refusal`."""
+        """Make the call, and give its task id. Raises `Refusal`."""
         # As the call's user, the person cannot approve it.
         request = CallRequest(self.document["name"], self._params, {"user_id": self._person.username}, request_id)
         try:
@@ -57,5 +57,5 @@ class ConsoleTest:
 
 
 def tests_by(person: Person) -> QuerySet[Call]:
-    """Newest first. Each has a request id, which is what the index covers."""
+    """List a person's tests, newest first. The filter on the request id lets the query use an index."""
     return Call.objects.filter(agent_id=-person.pk).exclude(request_id="").order_by("-created_at")

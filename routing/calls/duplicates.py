@@ -89,7 +89,7 @@ class Guard:
         return (f"NOT EXISTS ({_ANY_GUARD})", self.call.fingerprint, self._given, self._given) if self.applies else ()
 
     def make_way(self) -> tuple[Call | None, str | None]:
-        """Just before the insert. Gives the blocker, or else the `duplicate_guard` to insert the call with."""
+        """Decide just before the insert. Gives the write that blocks this one, or the `duplicate_guard` to insert."""
         if not self.applies:
             return None, self.call.duplicate_guard
         if not self._has_company():
@@ -106,7 +106,7 @@ class Guard:
         return None, self.call.task_id if sibling else ""
 
     def lifts(self, blocker: Call) -> bool:
-        """Whether it was held back only by a receipt that had yet to be stored, which is then waited for."""
+        """Wait for a receipt that may be on its way, and say whether that was all that held the write back."""
         if self.call.run_id or not (blocker.unheard and blocker.took_effect_at):
             return False
         if blocker.took_effect_at > timezone.now() - self.window:
@@ -119,7 +119,7 @@ class Guard:
         return not unheard
 
     def _has_company(self) -> bool:
-        """Nearly every write is the only one of its kind, and is spared the cost of the ORM."""
+        """Say whether any identical write is guarded. Nearly always none is, which spares the cost of the ORM."""
         return self.applies and bool(
             statements.first_value(_ANY_GUARD, [self.call.fingerprint, self._given, self._given])
         )
@@ -168,13 +168,16 @@ def at_end(call: Call, status: Status, error: dict[str, Any] | None) -> dict[str
 
 
 def after_failed_run(run: Call, standing: list[str]) -> None:
-    """Its steps that were undone guard nothing. Those left standing are not made again until it is resolved."""
+    """Update the guards of a failed run's steps.
+
+    Those that were undone guard nothing. Those left standing are not made again until the run is resolved.
+    """
     steps_of(run.pk).filter(took_effect_at__isnull=False, status=Status.SUCCESS).update(duplicate_guard=None)
     Call.objects.filter(pk__in=standing).update(duplicate_guard=F("task_id"), took_effect_at=None)
 
 
 def after_resolution(call: Call) -> None:
-    """From here on, a write that happened is guarded like a success. Call it in the resolution's transaction."""
+    """Update a call's guard in the transaction that resolves it. A write that happened is guarded like a success."""
     happened = call.resolution == Call.Resolution.APPLIED and not call.run_id
     Call.objects.filter(pk=call.pk).update(
         **({"took_effect_at": call.resolved_at} if happened else {"duplicate_guard": None})

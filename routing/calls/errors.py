@@ -111,6 +111,7 @@ def forbidden(decision: Decision) -> Refusal:
 def service_failure(
     error: AdapterError, service: ServiceEntry, capability: CapabilityEntry, retries_left: int
 ) -> Failure:
+    """Word an adapter's error for the caller, with its secrets and masked fields taken out."""
     message, body = masked_error(error, service.scrub, capability.shaping)
     extra: dict[str, Any] = {}
     if error.status is not None or error.body is not None:

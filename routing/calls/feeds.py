@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from reach_base.redaction.secrets import Scrubber
 from registry.adapters.base import Attempt, Reply
@@ -10,9 +9,7 @@ from registry.adapters.errors import AdapterError
 from registry.adapters.feeds import Feed, FeedAdapter
 from registry.snapshot import RouteEntry, Snapshot
 from registry.snapshot.flows import WORKFLOW
-
-if TYPE_CHECKING:
-    from routing.calls.targets import Target
+from routing.calls.targets import Target
 
 
 class Opened(Reply):
@@ -25,6 +22,8 @@ def is_feed(snapshot: Snapshot, route: RouteEntry) -> bool:
 
 
 class Listener:
+    """Holds one subscription's open feed, and the message that waits to be handed to a call."""
+
     def __init__(self) -> None:
         self.feed: Feed | None = None
         # What has come and is waiting for its call. Nothing more is read until that call has taken it.
@@ -33,16 +32,19 @@ class Listener:
         self._outdated: Target | None = None
 
     def routes(self, snapshot: Snapshot, allowed: Iterable[RouteEntry]) -> tuple[RouteEntry, ...]:
-        """An open feed stays on its route for as long as that is allowed."""
+        """Pick the routes that are feeds. An open feed stays on its route for as long as that is allowed."""
         feeds = tuple(route for route in allowed if is_feed(snapshot, route))
         opened = self._target
         return tuple(route for route in feeds if opened and route.position == opened.route.position) or feeds
 
-    def has_message_from(self, target: "Target") -> bool:
+    def has_message_from(self, target: Target) -> bool:
         return self.pushed is not None and _same_source(self._target, target)
 
-    def execute(self, target: "Target", attempt: Attempt) -> Reply:
-        """Stands in for the adapter's. A message that came under another definition or credential is dropped."""
+    def execute(self, target: Target, attempt: Attempt) -> Reply:
+        """Answer an attempt in place of the adapter, with the waiting message or by opening the feed.
+
+        A message that came under another definition or credential is dropped.
+        """
         if not self.has_message_from(target):
             return self._open(target, attempt)
         pushed, self.pushed = self.pushed, None
@@ -55,7 +57,7 @@ class Listener:
         return replace(pushed, value=self._scrub(pushed.value))
 
     def listen(self) -> bool:
-        """Whether a call is due: to take a message, or to open the feed again."""
+        """Poll the feed, and say whether a call is due: to take a message, or to open the feed again."""
         if self._target is self._outdated:
             self.close()
         if self.feed and self.pushed is None:
@@ -65,8 +67,8 @@ class Listener:
                 self.pushed = error
         return self.feed is None or self.pushed is not None
 
-    def keep_only_for(self, targets: Iterable["Target"]) -> None:
-        """May run beside the other methods, so it leaves the closing to `listen`."""
+    def keep_only_for(self, targets: Iterable[Target]) -> None:
+        """Have the feed closed unless it comes from one of these. `listen` closes it, as this may run beside it."""
         opened = self._target
         if not any(_same_source(opened, target) for target in targets):
             self._outdated = opened
@@ -76,7 +78,7 @@ class Listener:
             self.feed.close()
         self.feed = self.pushed = self._target = None
 
-    def _open(self, target: "Target", attempt: Attempt) -> Opened:
+    def _open(self, target: Target, attempt: Attempt) -> Opened:
         self.close()
         adapter = target.service.adapter
         assert isinstance(adapter, FeedAdapter)
@@ -86,8 +88,8 @@ class Listener:
         return Opened(None)
 
 
-def _same_source(opened: "Target | None", target: "Target") -> bool:
-    def source(of: "Target") -> tuple[object, ...]:
+def _same_source(opened: Target | None, target: Target) -> bool:
+    def source(of: Target) -> tuple[object, ...]:
         return of.capability.meaning, of.route.position, of.service.identity, of.credential and of.credential.source
 
     return opened is not None and source(opened) == source(target)

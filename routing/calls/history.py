@@ -36,6 +36,7 @@ _COLUMNS = ("agent", "user", "capability", "service", "task_id", "request_id", "
 
 
 def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any], **fields: Any) -> Entry:
+    """Make the history entry about a call, with its sensitive values hidden. It is not stored yet."""
     will_take(len(call.encrypted_request) // BYTES_A_STEP)
     request = call.readable_request
     approval = request.get("approval", {})
@@ -71,7 +72,7 @@ def call_entry(kind: Entry.Kind, call: Call, status: str, outcome: dict[str, Any
 
 
 def hide_params(request: StoredRequest) -> tuple[Any, Hidden]:
-    """Of a call's stored request."""
+    """Hide the sensitive parameters of a call's stored request."""
     params, hidden = hide_fields(request.get("params"), request.get("input_schema"))
     return _hide_as_primary(params, hidden | pairs(request.get("hidden", ())), request.get("primary", {}))
 
@@ -108,7 +109,7 @@ def refused(
 
 
 def recorded(error: Refusal | DatabaseError, caller: Caller | None, actor: str = "") -> Refusal:
-    """The refusal to answer an entrance's error with, once it is in the history."""
+    """Record an entrance's error, and give the refusal to answer it with."""
     if isinstance(error, DatabaseError):
         logger.error("The database cannot be used: %s", error)
     refusal = error if isinstance(error, Refusal) else Refusal(503, STORE_UNAVAILABLE)
@@ -136,7 +137,7 @@ def _record_request(
 
 
 def _hide_as_primary(params: Any, hidden: Hidden, primary: dict[str, Any]) -> tuple[Any, Hidden]:
-    """A fallback is given the parameters of the call that it stands in for."""
+    """Also hide what the primary call marks, since a fallback is given that call's parameters."""
     hidden = hidden | pairs(primary.get("hidden", ()))
     if not (schema := primary.get("input_schema")):
         return params, hidden
@@ -145,6 +146,7 @@ def _hide_as_primary(params: Any, hidden: Hidden, primary: dict[str, Any]) -> tu
 
 
 def _recordable(outcome: dict[str, Any], request: StoredRequest) -> dict[str, Any]:
+    """Leave out of an outcome what the history's readers may not see."""
     parts = {name: part for name, part in outcome.items() if name != "meta"}
     if task_id := outcome.get("meta", {}).get("fallback_task_id"):
         # The result came from another service, which this one's owners may not be allowed to read.
@@ -180,6 +182,8 @@ def context_fields(context: dict[str, Any]) -> dict[str, str]:
 
 
 class UnfinishedCalls:
+    """Lets the history's list of requests include the calls that have no entry yet."""
+
     def listed(self, filters: Filters, scope: Scope) -> dict[str, datetime]:
         exact = filters.exact
         if Entry.Kind.CALL not in exact["kind"] or UNFINISHED.isdisjoint(exact.get("status", UNFINISHED)):
@@ -192,7 +196,10 @@ class UnfinishedCalls:
 
 
 def entry_so_far(call: Call) -> Entry:
-    """It is not stored, so it has no id, time or signature. Its check is that the call's encrypted request opens."""
+    """Describe an unfinished call as an entry.
+
+    That is not stored, so it has no id, time or signature. Its check is that the call's request decrypts.
+    """
     entry = call_entry(Entry.Kind.CALL, call, call.shown_status, {})
     vars(entry).update(at=None, uid="", mac="", verified=bool(call.readable_request))
     return entry

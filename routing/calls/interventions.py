@@ -29,7 +29,10 @@ _NAMED = ("agent", "user", "capability", "capability_version", "service", "task_
 
 
 def cancel(task_id: str, actor: str = "") -> Call:
-    """Cancelling twice is harmless. Raises a `Refusal` when it is too late. A run may be left undoing its steps."""
+    """Cancel a call, or raise a `Refusal` if it is too late.
+
+    Cancelling twice is harmless. A workflow's run may be left undoing its steps.
+    """
     while True:
         call = Call.objects.get(pk=task_id)
         if call.status == Status.CANCELLED:
@@ -72,7 +75,7 @@ def resolve(person: Person, task_id: str, applied: bool, note: str = "") -> Call
 
 
 def open_payload(person: Person, task_id: str, reason: str = "") -> dict[str, Any]:
-    """`params`, `purpose`, `result` as it was before any cut, and `error`. Nothing is shown unless it is recorded."""
+    """Decrypt a call's parameters, purpose, uncut result and error for a person, and record that they looked."""
     if not sees_everything(person):
         raise PermissionDenied
     call = Call.objects.filter(pk=task_id).first() if task_id.isalnum() else None

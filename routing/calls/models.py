@@ -187,12 +187,12 @@ class Call(models.Model):
 
     @property
     def can_be_cancelled(self) -> bool:
-        """A run can undo what it has sent."""
+        """Whether nothing irreversible has been sent. A run can undo what it has sent."""
         return not self.finished and (self.is_run or not self.sending_mark)
 
     @property
     def shown_status(self) -> str:
-        """To its caller, a call that is back in the queue is still under way."""
+        """The status for its caller, to whom a call that is back in the queue is still under way."""
         return STATUS_WHILE_DEFERRED.get(self.waits_for, self.status) if self.status == Status.QUEUED else self.status
 
     @property
@@ -263,7 +263,7 @@ class Call(models.Model):
 
     @property
     def readable_request(self) -> StoredRequest:
-        """Empty where `request` would raise, because a damaged call must still be able to end and be reported."""
+        """`request`, or nothing if that cannot be decrypted: a damaged call must still end and be reported."""
         try:
             return self.request
         except DecryptionFailed:
@@ -277,13 +277,13 @@ class Call(models.Model):
         return exact_json.loads(keyring.decrypt(encrypted, self._binding(part)))
 
     def _binding(self, part: str) -> str:
-        """Editing the row cannot turn one call, or its approval, into another."""
+        """What an encrypted part is bound to, so that editing the row cannot turn one call or approval into another."""
         identity = [self.agent_id, self.key_id, self.user, self.capability, self.definition]
         return exact_json.dumps_text(["call", part, self.task_id, *identity, self.is_write, self.idempotent])
 
 
 def steps_of(run_id: str) -> models.QuerySet[Call]:
-    """A step's id begins as its run's does, so the primary key finds them."""
+    """The calls that are a run's steps. Their ids begin as the run's does, so the primary key finds them."""
     return Call.objects.filter(run_id=run_id, pk__range=(run_id[:12].ljust(32, "0"), run_id[:12].ljust(32, "f")))
 
 
@@ -345,6 +345,7 @@ _loader = Batcher("call loader", _load_calls)
 
 
 def calls_by_id(task_ids: Collection[str]) -> dict[str, Call]:
+    """Read calls with a prepared statement, which takes a fraction of the ORM's time."""
     connection, (select, names, converters) = connections[DEFAULT_DB_ALIAS], _statement()
     with connection.cursor() as cursor:
         cursor.execute(f"{select} WHERE task_id IN ({', '.join(['%s'] * len(task_ids))})", list(task_ids))

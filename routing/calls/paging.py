@@ -16,7 +16,7 @@ from routing.calls.visibility import calls_of, find_call
 from routing.policy.caller import Caller
 from routing.results.pages import NoSuchPage, Page, Position, page_at
 
-# How long a request for a page waits for room in memory.
+# How long a request for a page waits for memory.
 WAIT_SECONDS = 10
 
 _CURSOR = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})+)-([0-9a-f]{12})")
@@ -35,7 +35,7 @@ def page_link(call: Call, position: Position) -> str:
 
 
 def result_page(caller: Caller, task_id: str, cursor: str | None) -> Envelope:
-    """Without a cursor, the first page, which is the call's own envelope. Raises `Refusal`."""
+    """Give the page of a result that a cursor names, or with none the call's own envelope. Raises `Refusal`."""
     parts = _CURSOR.fullmatch(cursor or "")
     issued = parts and task_id.isalnum() and hmac.compare_digest(parts[2], _proof(caller.agent.id, task_id))
     if issued and not Call.objects.filter(pk=task_id).exists():
@@ -61,7 +61,7 @@ def result_page(caller: Caller, task_id: str, cursor: str | None) -> Envelope:
 
 
 def _page(call: Call, shown: Any, position: Position, page_bytes: int) -> Page:
-    """Each page needs the whole result parsed again, so it takes its turn in memory as the reply did."""
+    """Cut a page from the whole result. Parsing that again waits for memory, as the reply did."""
     with limits.share("stored results", Deadline.after(WAIT_SECONDS)):
         size = len(call.encrypted_full_result or b"")
         reserve_memory(size * MEMORY_A_BYTE + min(size // 2, limits.max_values) * MEMORY_A_VALUE)
@@ -69,5 +69,5 @@ def _page(call: Call, shown: Any, position: Position, page_bytes: int) -> Page:
 
 
 def _proof(agent_id: int, task_id: str) -> str:
-    """A removed call leaves nothing behind. This shows that the agent had it, so "gone" is told from "never was"."""
+    """Sign a task id for its agent, so that after the call is removed "gone" can be told from "never was"."""
     return keyring.digest("result cursor", f"{agent_id} {task_id}".encode())[:12]

@@ -27,7 +27,10 @@ _storing = threading.Lock()
 
 @contextmanager
 def delivering(task_id: str, client_left: Callable[[], bool] | None) -> Iterator[None]:
-    """Around the sending of an HTTP reply. Asks beforehand, since afterwards every client seems to have left."""
+    """Note a receipt once the block has sent the reply, if the client was still there.
+
+    That is asked beforehand, since afterwards every client seems to have left.
+    """
     heard = task_id and client_left and not client_left()
     yield
     if heard:
@@ -35,12 +38,12 @@ def delivering(task_id: str, client_left: Callable[[], bool] | None) -> Iterator
 
 
 def note(task_id: str) -> None:
-    """Safe on the event loop."""
+    """Note a receipt, to be stored with the next batch. Safe on the event loop."""
     _noted.add(task_id)
 
 
 def store() -> None:
-    """Returns when all that were noted before it are in the database."""
+    """Store the receipts that have been noted so far."""
     will_block()
     with _storing:
         pending = list(_noted)

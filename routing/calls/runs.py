@@ -19,13 +19,13 @@ advance_now: Callable[[str], None] = not_wired
 
 
 def make_due(run_id: str) -> None:
-    """Have the sweeper advance the run, in case this process dies. Call it in the transaction that changes a step."""
+    """Have the sweeper advance the run if this process does not. Call it in the transaction that changes a step."""
     if run_id:
         statements.update(Call, {"task_id": run_id, "status": Status.QUEUED.value}, {"due_at": timezone.now()})
 
 
 def advance(run_id: str) -> None:
-    """Advance the run now, or when the open transaction has committed. It sends nothing itself, and never raises."""
+    """Move the run on, at once or when the open transaction has committed. It sends nothing, and never raises."""
     if run_id:
         transaction.on_commit(partial(advance_now, run_id))
 
@@ -36,7 +36,7 @@ def wake(run_id: str) -> None:
 
 
 def ask_to_stop(run: Call, actor: str) -> bool:
-    """Record that the run is cancelled, for its next turn to act on. False if it has changed since it was read."""
+    """Have a run undo its steps and end. False if it has changed since it was read."""
     progress = run.encrypt("progress", run.progress | {"cancelled_by": actor})
     changes = {"encrypted_progress": progress, "revision": run.revision + 1, "due_at": timezone.now()}
     with transaction.atomic():

@@ -24,7 +24,7 @@ def pairs(stored: Iterable[Sequence[str]]) -> Hidden:
 
 
 def storable(hidden: Hidden) -> list[list[str]]:
-    """One more than the history can look for is enough to make it show no text at all."""
+    """Give hidden values as JSON. One more than the history can look for is enough to make it show no text."""
     return [list(pair) for pair in sorted(hidden)[: MAX_HIDDEN + 1]]
 
 
@@ -33,7 +33,7 @@ def marks_of(capability: CapabilityEntry) -> Marks:
 
 
 def marked_schemas(capability: CapabilityEntry) -> StoredRequest:
-    """For a call to keep. Its history is written later, when the capability may have changed or gone."""
+    """Give the schemas that mark something, for a call to keep: the capability may change before it ends."""
     on_input, on_output = _marks(capability)
     schemas = {
         "input_schema": on_input.anywhere and capability.input_schema,
@@ -43,7 +43,7 @@ def marked_schemas(capability: CapabilityEntry) -> StoredRequest:
 
 
 def hide_in_outcome(outcome: dict[str, Any], schema: dict[str, Any] | None) -> tuple[dict[str, Any], Hidden]:
-    """An error may quote a reply that does not have the schema's shape, so names alone count too."""
+    """Hide what the schema marks. An error may quote a reply of another shape, so names alone count too."""
     if schema is None:
         return outcome, set()
     names = Marks(schema).names
@@ -52,7 +52,7 @@ def hide_in_outcome(outcome: dict[str, Any], schema: dict[str, Any] | None) -> t
 
 
 def _marks(capability: CapabilityEntry) -> tuple[Marks, Marks]:
-    """Worked out once for each version of a capability."""
+    """Give the marks of the input and output schemas, worked out once for each version of a capability."""
     known = _known.get(capability.name)
     if known is None or known[0] is not capability:
         on_output = Marks(capability.shaping.output_schema or {})
@@ -85,7 +85,10 @@ def bound_for_marks(capabilities: Mapping[str, CapabilityEntry], workflow: Capab
 
 
 def hide_unchecked(request: CallRequest) -> tuple[Any, Hidden]:
-    """A refused request may have a field in the wrong place or the tool's name misspelt, so names alone count too."""
+    """Hide the marked parameters of a request that has not been validated.
+
+    It may have a field in the wrong place or the tool's name misspelt, so names alone count too.
+    """
     capabilities = current_snapshot().capabilities
     if capability := capabilities.get(request.capability):
         marks = marks_of(capability)

@@ -1,4 +1,4 @@
-"""A subscription is a series of ordinary calls to one read. These are the steps, whoever takes them."""
+"""Subscriptions, each of which is a series of ordinary calls to one read."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +20,7 @@ from routing.resilience.routes import Paused, open_routes
 
 
 def call_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listener: Listener) -> gate.Answer:
+    """Make the subscription's next call."""
     request = _next_request(snapshot, request, listener)
     if request.listener is None:
         listener.close()
@@ -27,7 +28,7 @@ def call_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listene
 
 
 def check_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listener: Listener) -> None:
-    """The gate's checks without a call. Raises a `Refusal` that is already in the history."""
+    """Make the gate's checks without a call. Raises a `Refusal` that is already in the history."""
     request = _next_request(snapshot, request, listener)
     try:
         request = converted(snapshot, caller, request)
@@ -45,7 +46,7 @@ def check_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listen
 
 
 def outcome_digest(envelope: Envelope) -> bytes:
-    """Differs when there is something new to tell, even if only in the part of a result that was cut."""
+    """Give a digest that differs when there is something new to tell, even in the part of a result that was cut."""
     result, error, meta = envelope["result"], envelope["error"], envelope["meta"]
     if "page_bytes" in meta and (call := Call.objects.filter(pk=envelope["task_id"]).first()):
         result = call.full_result

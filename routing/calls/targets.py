@@ -40,7 +40,10 @@ class Target:
 
 
 def permitted_targets(snapshot: Snapshot, call: Call) -> dict[int, Target]:
-    """By route position, best first, and never empty. Raises `Stopped` or `Paused`."""
+    """Check an accepted call against the registry, and give its targets by route position, best first.
+
+    There is at least one, or it raises `Stopped` or `Paused`.
+    """
     if not call.readable_request:
         raise Stopped(Status.FAILED, DAMAGED)
     caller, capability, decision = (_tester_access if "trial" in call.request else _agent_access)(snapshot, call)
@@ -95,6 +98,7 @@ def _is_approved(call: Call, decision: Decision) -> bool:
 def with_credentials(
     snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, routes: Sequence[RouteEntry]
 ) -> dict[int, Target]:
+    """Pair each route with its credential, leaving out those whose credential cannot be used. Raises `Stopped`."""
     if capability.flow:
         return {}
     targets, causes = {}, []
@@ -116,7 +120,7 @@ def _denied(decision: Decision) -> Stopped:
 
 
 def caller_of(snapshot: Snapshot, call: Call, other_key_id: int | None = None) -> Caller | None:
-    """For making further calls on behalf of one that was accepted. None if its key no longer holds."""
+    """Rebuild an accepted call's caller, to make further calls for it. None if its key no longer holds."""
     if (key := snapshot.keys_by_id.get(other_key_id or call.key_id)) is None or key.expired:
         return None
     covered, purpose = call.request.get("token_covers"), call.request["context"].get("purpose", "")

@@ -1,4 +1,4 @@
-"""Changes a call's state. Each change is a compare-and-set, and an ending commits with its history entry."""
+"""Changes a call's state. Each change is a compare-and-set, and an outcome commits with its history entry."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from reach_base.event_loop import in_thread
 from reach_base.store import group_commit, statements
 from registry import callbacks
 from routing.calls import duplicates, history, runs, timeline
-from routing.calls.alerts import alert_about_ending
+from routing.calls.alerts import alert_about_outcome
 from routing.calls.envelope import call_envelope
 from routing.calls.errors import Failure
 from routing.calls.models import Call
@@ -53,13 +53,16 @@ class Transition:
             await in_thread(runs.advance, run_id)
 
     def _apply(self) -> str:
-        """Gives the id of the workflow run to advance, if this has ended one of its steps."""
+        """Change the call in memory.
+
+        Gives the id of the workflow run to advance, if this has ended one of its steps.
+        """
         vars(self.call).update(self.changes)
         return self.call.run_id if self.call.finished else ""
 
     @classmethod
     def move(cls, call: Call, status: Status, **changes: Any) -> "Transition":
-        """To a state that is not the last."""
+        """Move the call to a state that is not final."""
         changes = _changes(call, status, {"due_at": due_time(status)} | changes)
         return cls(call, [_compare_and_set(call, changes)], changes)
 
@@ -72,7 +75,7 @@ class Transition:
 
     @classmethod
     def defer(cls, call: Call, waits_for: Call.Wait, seconds: float, **changes: Any) -> "Transition":
-        """Back to the queue, from where the sweeper will enqueue it when its time has come."""
+        """Put the call back in the queue, from where the sweeper will enqueue it when its time has come."""
         then = timezone.now() + timedelta(seconds=seconds)
         changes |= {"not_before": then, "due_at": min(then, changes.get("expires_at", call.expires_at))}
         return cls.move(call, Status.QUEUED, waits_for=waits_for.value, recoveries=0, **changes)
@@ -105,7 +108,7 @@ class Transition:
             timeline.add_wait(call, "approval")
         elif call.status == Status.QUEUED:
             timeline.add_wait(call, "queue")
-        ending = {
+        last = {
             "finished_at": timezone.now(),
             "due_at": None,
             "encrypted_outcome": call.encrypt("outcome", outcome),
@@ -113,7 +116,7 @@ class Transition:
             if full_result is None
             else call.encrypt("full result", {"result": full_result}),
         }
-        changes = _changes(call, status, ending | duplicates.at_end(call, status, outcome.get("error")) | more)
+        changes = _changes(call, status, last | duplicates.at_end(call, status, outcome.get("error")) | more)
         ended = statements.changed_copy(call, changes | {"outcome": outcome})
         entry = history.call_entry(Entry.Kind.CALL, ended, status.value, outcome, actor=actor)
         steps += [_compare_and_set(call, changes), entries.inserting(entry)]
@@ -122,7 +125,7 @@ class Transition:
         if call.run_id:
             steps.append(partial(runs.make_due, call.run_id))
         if ended.resolvable or call.deferrals:
-            steps.append(partial(alert_about_ending, ended, entry.code))
+            steps.append(partial(alert_about_outcome, ended, entry.code))
         return cls(call, steps, changes | {"outcome": outcome})
 
 

@@ -15,7 +15,7 @@ from routing.policy.console_tests import TESTER_PREFIX
 
 
 def calls_of(caller: Caller) -> QuerySet[Call]:
-    """A token sees only what it could have asked for itself."""
+    """The calls that a caller may see: its agent's, or for a token those that it could have made itself."""
     calls = Call.objects.filter(agent_id=caller.agent.id)
     if caller.token is None:
         return calls
@@ -25,13 +25,13 @@ def calls_of(caller: Caller) -> QuerySet[Call]:
 
 
 def scope_digest(caller: Caller) -> str:
-    """A plan's steps are in its parameters, so its `definition` is this instead: which tools it was allowed."""
+    """A digest of which tools a caller is allowed. It is a plan's `definition`, as its steps are parameters."""
     covered = caller.token.capabilities if caller.token else None
     return exact_json.digest(None if covered is None else sorted(covered)).hex()
 
 
 def visible_calls(person: Person) -> QuerySet[Call]:
-    """Approvers see only what they may resolve."""
+    """The calls that a person may see. Approvers see only what they may resolve."""
     return Call.objects.all() if sees_everything(person) else answerable_calls(person)
 
 
@@ -63,7 +63,7 @@ def calls_in(scope: Scope) -> QuerySet[Call]:
 
 
 def unfinished(calls: QuerySet[Call]) -> QuerySet[Call]:
-    """Exactly these have a time at which the sweeper looks at them, and that has an index."""
+    """The unfinished ones among the calls. Exactly these have a `due_at`, which has an index."""
     return calls.filter(due_at__isnull=False)
 
 
@@ -72,7 +72,7 @@ def unresolved(calls: QuerySet[Call]) -> QuerySet[Call]:
 
 
 def find_call(calls: QuerySet[Call], task_id: str) -> Call:
-    """Someone else's call looks the same as none."""
+    """Fetch one of these calls, or raise a `Refusal`. Someone else's call looks the same as none."""
     call = calls.filter(pk=task_id).first() if task_id.isalnum() else None
     if call is None:
         hint = "Use the task_id from the reply to the call, with a key of the same agent."

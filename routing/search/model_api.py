@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
-from reach_base.http.errors import TransportError
-from reach_base.http.messages import Request
+from reach_base.http.messages import Request, TransportError
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import InvalidInput
 from reach_base.store.statements import release_connection

@@ -17,8 +17,7 @@ from reach_base import addresses, event_loop
 from reach_base.deadline import Deadline
 from reach_base.http import transport
 from reach_base.http.bodies import read_body
-from reach_base.http.errors import ReplyMissing, ReplyTooLarge, ReplyUnreadable, RequestNotSent
-from reach_base.http.messages import Origin, Request
+from reach_base.http.messages import Origin, ReplyMissing, ReplyTooLarge, ReplyUnreadable, Request, RequestNotSent
 from reach_base.http.transport import HttpTransport
 from tests.support.certificates import Authority
 from tests.support.http_service import CLOSE, RESET, Answer, run_http_service, serve_on_loopback

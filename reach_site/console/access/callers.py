@@ -11,7 +11,7 @@ from registry.manifests.kinds.grants import NOBODY
 from registry.models import Agent, Capability, Service
 from registry.snapshot import AgentEntry, CapabilityEntry, RuleEntry, Snapshot, UserEntry, current_snapshot, reached_by
 from registry.snapshot.access import Grants, Rules
-from routing.calls.access_changes import NO_USER, UNLISTED_USER, Users, access_changes
+from routing.calls.gate.access_changes import NO_USER, UNLISTED_USER, Users, access_changes
 from routing.calls.gate.predictions import Prediction, predict
 from routing.calls.request import CallRequest
 from routing.policy.access import is_granted

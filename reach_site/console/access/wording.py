@@ -11,7 +11,7 @@ from reach_base.pages.display import badge, lines, side_by_side
 from registry.admin.base import MAX_LISTED, some_of
 from registry.admin.previews import Preview
 from registry.snapshot import RuleEntry, Snapshot
-from routing.calls.access_changes import AccessChange, Transition, Users, access_changes
+from routing.calls.gate.access_changes import AccessChange, Users, VerdictChange, access_changes
 from routing.calls.gate.predictions import Prediction, StepPrediction, Verdict
 
 MAX_LINES = 20
@@ -87,11 +87,11 @@ def preview_access(before: Snapshot, after: Snapshot) -> Preview:
     return Preview(shown, len(changes) - len(shown), changes_digest=exact_json.digest([facts, shown]).hex())
 
 
-def _rank(transition: Transition) -> int:
+def _rank(transition: VerdictChange) -> int:
     return 0 if transition.before == Verdict.DENIED else 2 if transition.after == Verdict.DENIED else 1
 
 
-def _badge(transition: Transition) -> str:
+def _badge(transition: VerdictChange) -> str:
     return badge(*[("warning", _("Gains")), ("changed", _("Changes")), ("denied", _("Loses"))][_rank(transition)])
 
 
@@ -108,7 +108,7 @@ def _sentences(change: AccessChange) -> Iterator[str]:
     yield from (format_html(_("Until now, {}"), rule_text(rule)) for rule in _by_name(transition.rules_removed))
 
 
-def _main_clause(transition: Transition) -> str:
+def _main_clause(transition: VerdictChange) -> str:
     if transition.after == Verdict.DENIED:
         return _("{agents} can no longer call {tools}")
     if transition.before == transition.after:

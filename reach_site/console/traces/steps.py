@@ -17,7 +17,7 @@ from reach_site.console.traces.records import Record
 from registry.snapshot import Snapshot
 from routing.calls.models import Call
 from routing.calls.states import Status
-from routing.calls.waiting import wait_of
+from routing.calls.timeline import wait_of
 
 # A job may have been polled a hundred times. The middle of such a timeline becomes one step.
 MAX_SPANS = 30

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from reach_base.addresses import url_problem
-from reach_base.http.client_certificates import ClientCertificate
 from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.tls import ClientCertificate
 from registry.adapters.browser.traffic import Traffic
 
 # They describe one connection, or a body that the transport has since decoded.

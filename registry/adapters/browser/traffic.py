@@ -11,8 +11,7 @@ from http import HTTPStatus
 
 from reach_base.deadline import Deadline
 from reach_base.http.connection import open_stream
-from reach_base.http.errors import TransportError
-from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.messages import Origin, Request, Response, TransportError
 from reach_base.http.stream import DeadlineStream
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import printable

@@ -13,8 +13,8 @@ import grpc
 
 from reach_base.addresses import AddressRefused, resolve
 from reach_base.deadline import Deadline
-from reach_base.http.client_certificates import ClientCertificate
 from reach_base.http.messages import Origin
+from reach_base.http.tls import ClientCertificate
 from registry.adapters.base import Config
 from registry.adapters.errors import NotSent
 

@@ -18,9 +18,8 @@ from authlib.oauth2.rfc6749.parameters import prepare_token_request
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.event_loop import inline_or_thread, will_take
-from reach_base.http.client_certificates import ClientCertificate
-from reach_base.http.errors import TransportError
-from reach_base.http.messages import SCANNED_BYTES_A_STEP, Origin, Request, Response
+from reach_base.http.messages import SCANNED_BYTES_A_STEP, Origin, Request, Response, TransportError
+from reach_base.http.tls import ClientCertificate
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import printable
 from reach_base.redaction.secrets import DISTINCTIVE_LENGTH

@@ -6,9 +6,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from reach_base.addresses import url_problem
 from reach_base.expressions.conditions import ConditionError, compiled
-from reach_base.http.client_certificates import chain_problem, key_problem
 from reach_base.http.messages import Origin
-from reach_base.http.tls import ca_cert_problem
+from reach_base.http.tls import ca_cert_problem, chain_problem, key_problem
 from reach_base.problems import Problem, field_path, printable, suggestion
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import declared_names

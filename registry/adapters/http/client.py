@@ -7,8 +7,7 @@ from http import HTTPStatus
 
 from reach_base import event_loop
 from reach_base.deadline import Deadline
-from reach_base.http.errors import ReplyUnreadable, TransportError
-from reach_base.http.messages import Request, Response
+from reach_base.http.messages import ReplyUnreadable, Request, Response, TransportError
 from reach_base.http.transport import HttpTransport
 from registry.adapters import jump_hosts
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply, Token

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
-from reach_base.http.errors import ReplyMissing, ReplyTooLarge, RequestNotSent, TransportError
-from reach_base.http.messages import Response
+from reach_base.http.messages import ReplyMissing, ReplyTooLarge, RequestNotSent, Response, TransportError
 from registry.adapters.base import Reply
 from registry.adapters.errors import (
     AdapterError,

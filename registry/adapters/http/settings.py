@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from reach_base.http.client_certificates import chain_expiry
 from reach_base.http.messages import Origin
+from reach_base.http.tls import chain_expiry
 from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS
 from registry.adapters import jump_hosts

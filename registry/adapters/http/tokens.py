@@ -11,8 +11,7 @@ import httpx
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.http.connection import Dial
-from reach_base.http.errors import TransportError
-from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.messages import Origin, Request, Response, TransportError
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import printable
 from reach_base.redaction.secrets import Scrubber, redact

@@ -6,9 +6,8 @@ from django.db import Error as DatabaseError
 
 from reach_base.event_loop import inline_or_thread
 from routing.api.mcp import own_tools, tasks
-from routing.api.mcp.exchange import Exchange, Json
+from routing.api.mcp.exchange import Exchange, Json, call_request
 from routing.api.mcp.listing import search_report
-from routing.api.mcp.requests import call_request
 from routing.api.mcp.results import call_result, tool_result
 from routing.calls import gate
 from routing.calls.envelope import Envelope, call_envelope
@@ -25,7 +24,7 @@ _UNREPEATABLE = {
 
 
 async def call_tool(exchange: Exchange) -> Json:
-    """A refusal is a result too, as clients show a model only those."""
+    """Serve `tools/call`. A refusal is returned as a result, since clients show a model only those."""
     params = exchange.message["params"]
     name, arguments = params["name"], params.get("arguments") or {}
     try:
@@ -85,6 +84,7 @@ def _result(exchange: Exchange, envelope: Envelope) -> Json:
 
 
 async def _outcome(exchange: Exchange, arguments: Json) -> Json:
+    """Serve the tool that fetches an earlier call's outcome, waiting for it if asked to."""
     task_id, seconds, cursor = arguments["task_id"], int(arguments["wait_seconds"]), arguments.get("cursor") or None
 
     def look() -> Json:

@@ -1,7 +1,7 @@
-"""One authenticated MCP message, and the way its work gets off the event loop."""
+"""One MCP message as it is served: its caller, the call that it asks for, and ways to do its work."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -9,12 +9,13 @@ from django.db import Error as DatabaseError
 
 from reach_base.event_loop import Args, in_thread, inline_or_thread
 from registry.snapshot import Snapshot, acurrent_snapshot
-from routing.api.http import bearer_in
+from routing.api.http import CLIENT_LEFT, bearer_in, with_headers
 from routing.api.waiting import Waiters
 from routing.calls import history
 from routing.calls.envelope import Envelope, awaiting_receipt
 from routing.calls.errors import Refusal
 from routing.calls.gate.authentication import authenticate
+from routing.calls.request import CALL_SCHEMA, CallRequest, without_nulls
 from routing.policy.caller import Caller
 
 Json = dict[str, Any]
@@ -23,6 +24,9 @@ T = TypeVar("T")
 
 # The code for a refusal of ours that is no tool's result. JSON-RPC leaves this range to applications.
 REFUSED = -31000
+
+
+_FIELDS = CALL_SCHEMA["properties"].keys() - {"capability", "params"}
 
 
 @dataclass
@@ -60,22 +64,22 @@ class Exchange:
         )
 
     async def do(self, work: Callable[[], T]) -> T:
-        """On a thread."""
+        """Run blocking work on a thread, and record a refusal."""
         return await self.recording(self.run(work))
 
     async def do_quickly(self, work: Callable[[*Args], T], *args: *Args) -> T:
-        """On the event loop if it can be, as `inline_or_thread` does."""
+        """Run work as `inline_or_thread` does, and record a refusal."""
         return await self.recording(inline_or_thread(work, *args))
 
     async def recording(self, work: Awaitable[T]) -> T:
-        """A `Refusal` comes out recorded, and with its envelope."""
+        """Await the work. A `Refusal` that it raises is recorded in the history, and given its envelope."""
         try:
             return await work
         except (Refusal, DatabaseError) as error:
             raise await in_thread(history.recorded, error, self._caller) from None
 
     def telling(self, envelope: Envelope) -> Envelope:
-        """Marks the envelope as the one that the reply is made from."""
+        """Note that the reply is made from this envelope, so that its delivery counts as a receipt."""
         self.receipt_for = awaiting_receipt(envelope)
         return envelope
 
@@ -92,7 +96,7 @@ class Reply:
 
 
 def rpc_error(message: Any, code: int, text: str, data: Any = None) -> Json:
-    """`message` is the request, as far as it could be read."""
+    """Make a JSON-RPC error in answer to `message`, which is the request as far as it could be read."""
     asked = message.get("id") if isinstance(message, dict) else None
     error = {"code": code, "message": text} | ({} if data is None else {"data": data})
     return {"jsonrpc": "2.0", "id": asked if type(asked) in (str, int) else None, "error": error}
@@ -101,3 +105,16 @@ def rpc_error(message: Any, code: int, text: str, data: Any = None) -> Json:
 def rpc_refusal(message: Any, code: int, refusal: Refusal) -> Json:
     text = f"{refusal.failure.message.rstrip('.')}. {refusal.failure.hint}"
     return rpc_error(message, code, text, refusal.envelope)
+
+
+def call_request(exchange: Exchange, name: str, arguments: Json | None = None, repeat_of: str = "") -> CallRequest:
+    """Read a call from a tool's name and arguments, and from `_meta`, where the host can speak and the model cannot."""
+    meta = without_nulls(exchange.meta)
+    body = {field: meta[field] for field in _FIELDS & meta.keys()} | {"capability": name, "params": arguments}
+    # Not Idempotency-Key: an MCP client sends the same headers with every call.
+    headers = {
+        "HTTP_TRACEPARENT": str(meta.get("traceparent") or exchange.headers.get("traceparent", "")),
+        "HTTP_X_TRACE_ID": exchange.headers.get("x-trace-id", ""),
+    }
+    request = CallRequest.parse(with_headers(body, headers), exchange.environ[CLIENT_LEFT])
+    return replace(request, from_model=True, repeat_of=repeat_of)

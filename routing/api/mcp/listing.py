@@ -8,10 +8,8 @@ from reach_base.problems import Problem
 from reach_base.times import timestamp
 from registry.snapshot import CapabilityEntry, writes_of
 from routing.api.mcp import own_tools
-from routing.api.mcp.exchange import Exchange, Json
-from routing.api.mcp.input_schemas import with_ids_as_text
-from routing.api.mcp.output_schemas import output_schema
-from routing.api.mcp.requests import call_request
+from routing.api.mcp.exchange import Exchange, Json, call_request
+from routing.api.mcp.schemas import output_schema, with_ids_as_text
 from routing.calls.gate.authentication import in_context
 from routing.calls.request import malformed
 from routing.search.formats.tools import mcp_tool, once_per_tool
@@ -23,6 +21,7 @@ MAX_LISTED = 40
 
 
 def listed_tools(exchange: Exchange) -> list[Json]:
+    """Serve `tools/list`: the caller's tools or, if those are many, the gateway's tools for finding them."""
     mode = dict(parse_qsl(exchange.environ["QUERY_STRING"])).get("tools")
     if mode not in (None, "all", "search"):
         raise malformed(Problem("tools", "in the URL must be all or search"))

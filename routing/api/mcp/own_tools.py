@@ -74,7 +74,7 @@ def repeat_tool() -> Json:
 
 
 def finding_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:
-    """The call tool is marked as the most dangerous of those that it can reach."""
+    """Describe the search tool and the call tool, which is marked as the most dangerous of those it can reach."""
     topics = [tag for tag, _ in Counter(tag for tool in tools for tag in tool.tags).most_common(TOPICS_NAMED)]
     search = f"Find the tools for a task among the {len(tools)} that you may use. Gives their names and input schemas."
     reads = all(tool.is_read for tool in tools)
@@ -87,7 +87,7 @@ def finding_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:
 
 
 def checked_arguments(name: str, arguments: Json) -> Json:
-    """With the defaults filled in. Raises a `Refusal`."""
+    """Check the arguments of one of these tools, and fill in the defaults. Raises a `Refusal`."""
     arguments = without_nulls(arguments)
     if problems := _VALIDATORS[name].problems(arguments):
         raise Refusal(422, bad_input("invalid_params", "validation", "Correct them and call again.", problems))

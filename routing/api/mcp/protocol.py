@@ -52,6 +52,7 @@ class _OneWay:
 
 
 async def serve(exchange: Exchange) -> Reply:
+    """Answer one authenticated message."""
     try:
         request = _request_in(exchange.message)
         if request is None:
@@ -86,7 +87,7 @@ def _request_in(message: Any) -> types.JSONRPCRequest | None:
 
 
 def _connection(exchange: Exchange, request: types.JSONRPCRequest) -> Connection:
-    """Made anew for each request, from that request alone."""
+    """Make the SDK's connection from this request alone, since the server keeps no sessions."""
     version = exchange.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER)
     if version in HANDSHAKE_PROTOCOL_VERSIONS or not (version or types.PROTOCOL_VERSION_META_KEY in exchange.meta):
         return Connection.from_envelope(version or types.DEFAULT_NEGOTIATED_VERSION, None, None)
@@ -100,7 +101,7 @@ def _connection(exchange: Exchange, request: types.JSONRPCRequest) -> Connection
 
 
 def _mirrored_arguments_differ(exchange: Exchange) -> inbound.InboundLadderRejection | None:
-    """A schema may ask for arguments to be repeated in headers, on which a proxy might act."""
+    """Compare the arguments with the headers that a schema asks to repeat them, on which a proxy might act."""
     match exchange.message:
         case {"method": "tools/call", "params": {"name": str(name)} as params} if (
             name in exchange.snapshot.capabilities
@@ -115,7 +116,7 @@ def _mirrored_arguments_differ(exchange: Exchange) -> inbound.InboundLadderRejec
 
 
 async def _explained(exchange: Exchange, error: Exception) -> tuple[int, Json]:
-    """With the HTTP status that revision 2026-07-28 gives it."""
+    """Word an error for the client, with the HTTP status that revision 2026-07-28 gives it."""
     message = exchange.message
     if isinstance(error, MCPError):
         status = inbound.ERROR_CODE_HTTP_STATUS.get(error.code, 200)

@@ -25,7 +25,7 @@ class TaskParams(types.RequestParams):
 
 
 def _handler(serve: Callable[[Exchange], Awaitable[Json]], frame: Json) -> Callable[[Any, Any], Awaitable[Json]]:
-    """The SDK is given only the frame of the result, to which it adds what the revision asks for."""
+    """Wrap a method for the SDK, which would round numbers, and so is given only the empty frame of the result."""
 
     async def handle(context: Any, _params: Any) -> Json:
         exchange = context.request

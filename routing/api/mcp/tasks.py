@@ -24,6 +24,7 @@ POLL_MS = 1000
 
 
 def declared(exchange: Exchange) -> bool:
+    """Say whether the client has declared the extension."""
     match exchange.meta.get(types.CLIENT_CAPABILITIES_META_KEY):
         case {"extensions": dict(extensions)} if _is_modern(exchange):
             return EXTENSION in extensions
@@ -46,13 +47,13 @@ async def get(exchange: Exchange) -> Json:
 
 
 async def update(exchange: Exchange) -> Json:
-    """No task asks its client for input, and answers to nothing are to be ignored. An approval is never one."""
+    """Accept and ignore an update, since no task asks its client for input. It never counts as an approval."""
     await exchange.do(lambda: _find(exchange))
     return {}
 
 
 async def cancel(exchange: Exchange) -> Json:
-    """The extension has one answer whether or not it was too late. `tasks/get` tells which."""
+    """Cancel the call if there is still time. The answer is the same either way, and `tasks/get` tells which."""
 
     def try_to_cancel() -> None:
         call = _find(exchange)
@@ -77,7 +78,7 @@ def _find(exchange: Exchange) -> Call:
 
 
 def _task(call: Call) -> Json:
-    """A failed call is `completed`, with an error as its result. The extension keeps `failed` for the protocol."""
+    """Describe a call as a task. A failed one is `completed`, as the extension keeps `failed` for the protocol."""
     kept = timedelta(days=min(settings.REACH_READ_DAYS, settings.REACH_HISTORY_DAYS or settings.REACH_READ_DAYS))
     ended = "cancelled" if call.status == Status.CANCELLED else "completed"
     return {

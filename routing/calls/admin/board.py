@@ -20,8 +20,8 @@ from routing.calls.admin.bulk import MAX_SELECTED
 from routing.calls.admin.display import console_status, length, status_badges, trace_url, with_console_status
 from routing.calls.models import Call
 from routing.calls.states import UNFINISHED, Status
+from routing.calls.timeline import wait_of
 from routing.calls.visibility import calls_in, unfinished
-from routing.calls.waiting import wait_of
 
 _FILTERS = ("status", "service", "agent")
 

@@ -48,7 +48,7 @@ class ReadTooLate(NoAnswer):
 
 
 async def send(call: Call, state: ExecutionState, target: Target, login: Login | None, deadline: Deadline) -> Outcome:
-    """Gives the reply or the error, with secrets masked. Raises neither."""
+    """Make the attempt, and give its reply or its error with secrets masked. It raises neither."""
     if deadline.passed():
         return NotSent("the time ran out before the request was sent", code="timeout")
     attempt = Attempt(
@@ -78,7 +78,10 @@ async def send(call: Call, state: ExecutionState, target: Target, login: Login |
 
 
 async def _within_deadline(call: Call, state: ExecutionState, target: Target, attempt: Attempt) -> Outcome:
-    """Abandons an adapter that does not keep the deadline itself. It holds its slot until it does end."""
+    """Run the adapter, and abandon it at the deadline if it does not stop by itself.
+
+    An abandoned adapter holds its slot until it does end, and its late outcome is recorded.
+    """
     if target.service.adapter.keeps_deadline:
         return await _outcome_of(call, target, attempt, state.listener)
 
@@ -151,7 +154,10 @@ def _masked(value: Any, target: Target, attempt: Attempt) -> Any:
 
 
 def _observe(call: Call, target: Target, outcome: Outcome, seconds: float, probe: bool) -> None:
-    """Only the service's own failures count against it, or one caller could open the breaker on everyone."""
+    """Tell the breaker how the attempt went.
+
+    Only the service's own failures count against it, or one caller could open the breaker on everyone.
+    """
     capability, failed = target.capability, False
     if isinstance(outcome, AdapterError) and not isinstance(outcome, ReadTooLate):
         if outcome.code == "timeout" and not _had_fair_time(call, capability, outcome, seconds):
@@ -165,6 +171,7 @@ def _observe(call: Call, target: Target, outcome: Outcome, seconds: float, probe
 
 
 def _had_fair_time(call: Call, capability: CapabilityEntry, error: AdapterError, seconds: float) -> bool:
+    """Say whether a timeout is the service's fault, and not that of a short deadline."""
     if isinstance(error, NotSent) and seconds >= CONNECT_SECONDS:
         return True
     usual_ms = capability.adaptive_timeout["min_ms"] if capability.adaptive_timeout else capability.timeout_ms

@@ -87,10 +87,13 @@ class _Executor:
             await outcomes.stop(call, Status.FAILED, INTERNAL_ERROR)
 
     async def _step(self) -> None:
-        """Whenever it has waited or committed it returns, so that the last thing before sending is always a check."""
-        call, cleared = self._call, self._state.clearance
+        """Check the call again, and then either prepare or make its next attempt.
+
+        Whenever it has waited or committed it returns, so that the last thing before sending is always a check.
+        """
+        call, checked = self._call, self._state.checked
         # A read's first attempt follows the gate too closely to need another look.
-        snapshot = cleared.snapshot if cleared and not (call.is_write or self._waited) else await acurrent_snapshot()
+        snapshot = checked.snapshot if checked and not (call.is_write or self._waited) else await acurrent_snapshot()
         target = await inline_or_thread(self._check_and_choose, snapshot)
         if target.capability.state == Capability.State.SHADOW:
             await outcomes.shadow(call)
@@ -106,9 +109,10 @@ class _Executor:
             await self._send_and_settle(target)
 
     def _check_and_choose(self, snapshot: Snapshot) -> Target:
-        call, cleared = self._call, self._state.clearance
-        stands = cleared and cleared.snapshot is snapshot and not cleared.key.expired
-        targets = cleared.targets if cleared and stands else permitted_targets(snapshot, call)
+        """Check the call against the registry, and choose its route. Raises `Stopped` or `Paused`."""
+        call, checked = self._call, self._state.checked
+        stands = checked and checked.snapshot is snapshot and not checked.key.expired
+        targets = checked.targets if checked and stands else permitted_targets(snapshot, call)
         order = ranked(snapshot, [target.route for target in targets.values()])
         self._targets = {route.position: targets[route.position] for route in order}
         target = targets[call.route if call.route in targets else self._plan.next_route(list(self._targets))]
@@ -116,7 +120,10 @@ class _Executor:
         return target
 
     async def _acquire_slot(self, target: Target) -> bool:
-        """Gives whether it had to wait for one. Raises an `AdapterError` if this route cannot be taken now."""
+        """Get a slot, and say whether that meant waiting.
+
+        Raises an `AdapterError` if this route cannot be taken now.
+        """
         permits = self._state.permits
         await self._pass_breaker_and_rate_limit(target.service)
         if self._last_moment(target).passed():
@@ -141,7 +148,7 @@ class _Executor:
         state.rate_limit_charged_to = service.name
 
     async def _ensure_login(self, target: Target) -> bool:
-        """Gives whether it had to wait for one. Raises `NoLogin`."""
+        """Get the credential's token, and say whether that meant waiting. Raises `NoLogin`."""
         if await inline_or_thread(self._logins.prepare, target):
             return False
         async with self._waiting("login"):
@@ -149,7 +156,7 @@ class _Executor:
         return True
 
     async def _mark_row(self) -> bool:
-        """Commit what must be on record before the next attempt, and say whether there was anything."""
+        """Commit the sending mark, or whatever else must precede the next attempt. Say whether there was anything."""
         call = self._call
         # For a read that has waited, the commit is how it learns of a cancellation.
         needed = call.sends_write or self._waited or call.status != Status.RUNNING
@@ -187,13 +194,14 @@ class _Executor:
             raise Superseded(call.task_id) from None  # A background job stores it when it can.
 
     async def _send(self, target: Target) -> attempt.Outcome:
+        """Make one attempt. The sending mark stands afterwards, unless the service is known to have done nothing."""
         call, state, earlier_mark = self._call, self._state, self._call.sending_mark
         if not self._plan.has_tried(call.route):
             monitor_of(target.service).earn_retry()
         deadline = timeouts.attempt_deadline(
             self._deadline, target.capability, target.service, self._can_move_on(target)
         )
-        state.marked_for, state.clearance, state.rate_limit_charged_to = None, None, ""
+        state.marked_for, state.checked, state.rate_limit_charged_to = None, None, ""
         call.attempts += not call.polling
         if call.sends_write:
             call.sending_mark = earlier_mark or call.attempts
@@ -205,6 +213,7 @@ class _Executor:
         return outcome
 
     async def _after_error(self, target: Target, error: AdapterError) -> None:
+        """Pause and let the loop try again, or give up."""
         call, state, self._waited = self._call, self._state, True
         await state.permits.release()
         if (pause := await self._pause_before_repeat(target, error)) is None:
@@ -219,7 +228,10 @@ class _Executor:
             timeline.add(call, "backoff", pause)
 
     async def _pause_before_repeat(self, target: Target, error: AdapterError) -> float | None:
-        """None to give up. Otherwise `call.route` is where to go next."""
+        """Give the seconds to wait before trying `call.route`, or None to give up.
+
+        A write that may have reached its service is never repeated, unless it is idempotent.
+        """
         call = self._call
         if call.sends_write and call.sending_mark and not call.idempotent:
             return None
@@ -245,6 +257,7 @@ class _Executor:
         return timeouts.latest_start(self._deadline, call.timeout_ms / 1000, monitor_of(target.service).health.latency)
 
     def _patience(self, target: Target) -> Deadline:
+        """The time until which the call may wait for a slot or a token."""
         return timeouts.own_share(self._last_moment(target), self._can_move_on(target))
 
     def _can_move_on(self, target: Target) -> bool:
@@ -254,6 +267,6 @@ class _Executor:
         return monitor_of(self._targets[route].service).spend_retry()
 
     def _other_routes(self) -> list[int]:
-        """A write that has left stays on its route."""
+        """The routes that the call could move to. A write that has left stays on its own."""
         call = self._call
         return [] if call.stays_on_route else [route for route in self._targets if route != call.route]

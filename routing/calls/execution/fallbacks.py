@@ -24,13 +24,14 @@ from routing.results.shaping import Result, shape_stand_in
 
 
 def fallback_of(call: Call, target: Target) -> dict[str, Any]:
-    """A fallback's own fallback is not followed, so there can be no chain or loop."""
+    """Give the fallback that applies to a call. A fallback's own is not followed, so there is no chain or loop."""
     return {} if call.is_write or call.request.get("fallback_for") else target.capability.fallback or {}
 
 
 async def stand_in(
     call: Call, state: ExecutionState, target: Target, failure: Failure, deadline: Deadline
 ) -> Result | None:
+    """Get the fallback's result for a read that failed, or None if it has none or that fails too."""
     fallback, started = fallback_of(call, target), time.monotonic()
     if not fallback:
         return None
@@ -48,7 +49,7 @@ async def stand_in(
 async def _call_other(
     call: Call, state: ExecutionState, capability: CapabilityEntry, name: str, deadline: Deadline
 ) -> Envelope | None:
-    """An ordinary call through the gate, as the same caller, so a fallback gives no rights."""
+    """Call the other capability through the gate as the same caller, so that a fallback gives no rights."""
     snapshot, context = await acurrent_snapshot(), call.request["context"]
     if deadline.passed() or (caller := caller_of(snapshot, call)) is None:
         return None
@@ -76,7 +77,7 @@ async def _call_other(
 
 
 def _taken_over(envelope: Envelope, capability: CapabilityEntry) -> Result:
-    """The other call's result is taken uncut, so that this call has pages of its own."""
+    """Shape the other call's result as this one's. It is taken uncut, so that this call has pages of its own."""
     value, meta = envelope["result"], envelope["meta"]
     notes = meta.get("omitted", [])
     if "page_bytes" in meta:

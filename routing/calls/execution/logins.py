@@ -1,4 +1,4 @@
-"""The logins of one call: waiting for one, and whether a refused one deserves a second try."""
+"""Gets what one call authenticates with, such as a token, and decides whether a refused one deserves a second try."""
 
 from django.db import Error as DatabaseError
 
@@ -25,7 +25,7 @@ class CallLogins:
         return self._prepared.login if self._prepared else None
 
     def prepare(self, target: Target) -> bool:
-        """Whether `login` is ready for this target. If not, call `wait`."""
+        """Make `login` ready for this target if that needs no waiting, and say whether it is. If not, call `wait`."""
         source = target.credential.source if target.credential else None
         if source is not self._source or self._prepared is None:
             self._source, self._prepared = source, source.available() if source else None
@@ -38,7 +38,7 @@ class CallLogins:
         self._prepared = self._source.obtain(deadline)
 
     async def renew_after(self, target: Target, error: AdapterError) -> bool:
-        """After a failed attempt. True, once for each credential, if another login would be sent next time."""
+        """Say whether the next attempt would authenticate otherwise. True at most once for each credential."""
         prepared, self._prepared = self._prepared, None
         name = target.credential_name
         if not (self._source and isinstance(error, AuthenticationRefused | NoLogin)) or name in self._renewed:

@@ -142,7 +142,7 @@ def _failure_of(error: AdapterError, target: Target, retries_left: int, deadline
 
 
 def _follow_job(call: Call, route: RouteEntry, reply: Reply) -> Reply | AdapterError | Transition:
-    """The job's outcome, or the transition that queues the call until its next look."""
+    """Give the job's outcome, or the transition that queues the call until its next poll."""
     job, changes = route.options["job"], {}
     if (call.polling or job.get("may_end_at_once")) and (
         outcome := replies.job_outcome(route, reply, call.request["params"], is_write=call.is_write)
@@ -158,7 +158,10 @@ def _follow_job(call: Call, route: RouteEntry, reply: Reply) -> Reply | AdapterE
 
 
 def _next_delay(call: Call, target: Target) -> float:
-    """Zero unless nobody is waiting for the call, it is safe to send again, and it has delays left."""
+    """Give the seconds until a later retry, or zero.
+
+    There is one only if nobody waits for the call, it is safe to send again, and it has delays left.
+    """
     delays = (target.capability.retry_later_sec or [])[call.deferrals :]
     unattended = call.held or call.request.get("background")
     return float(delays[0]) if delays and unattended and (call.idempotent or not call.sending_mark) else 0

@@ -13,8 +13,8 @@ from routing.resilience.slots import Permits
 
 
 @dataclass(frozen=True, slots=True)
-class Clearance:
-    """The gate's verdict. It stands for the first attempt, as long as the registry is this very snapshot."""
+class CheckedTargets:
+    """Where the gate let the call go. It stands for the first attempt, while the registry is this very snapshot."""
 
     snapshot: Snapshot
     key: KeyEntry
@@ -27,7 +27,7 @@ class ExecutionState:
     call_other: Callable[[Snapshot, Caller, CallRequest], Awaitable[Envelope]]
     permits: Permits = field(default_factory=Permits)
     from_queue: bool = False
-    clearance: Clearance | None = None
+    checked: CheckedTargets | None = None
     # The `Call.next_attempt` that the row is marked for, until that attempt is made or called off.
     marked_for: tuple[int, int, str] | None = None
     # The service whose rate limit has already been charged for the next attempt.

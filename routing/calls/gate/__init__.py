@@ -24,7 +24,7 @@ from routing.calls.duplicates import DuplicateWrite
 from routing.calls.envelope import Envelope, call_envelope, envelope_without_call
 from routing.calls.errors import Refusal, forbidden
 from routing.calls.execution.executor import execute
-from routing.calls.execution.state import Clearance, ExecutionState
+from routing.calls.execution.state import CheckedTargets, ExecutionState
 from routing.calls.gate import capacity
 from routing.calls.gate.admission import Admission, Insertion, earlier_call, task_of_request
 from routing.calls.gate.authentication import in_context, require_key
@@ -170,7 +170,9 @@ def _claim(admission: Admission, state: ExecutionState) -> None:
     # A console test has no key. What it may do depends on more than the snapshot, so it is always checked again.
     with suppress(Stopped):
         targets = with_credentials(snapshot, caller, capability, admission.routes)
-        state.clearance = Clearance(snapshot, caller.key, targets) if caller.key and not caller.console_test else None
+        state.checked = (
+            CheckedTargets(snapshot, caller.key, targets) if caller.key and not caller.console_test else None
+        )
         target = targets.get(call.route)
         if (
             target

@@ -64,7 +64,7 @@ def new_call(
     decision: Decision,
     budget_ms: int | None = None,
 ) -> Call:
-    """A queued call that is not saved yet."""
+    """Make the queued call that a request becomes, without saving it."""
     now, step = timezone.now(), request.step
     task_id = step.task_id if step else repeat_id(request.repeat_of) if request.repeat_of else new_id()
     writes = writes_of(snapshot, capability)
@@ -160,7 +160,7 @@ class Insertion:
         self._blocker: Call | None = None
 
     def commit(self) -> Call:
-        """Gives the admitted call, or the earlier one that this request repeats. Raises a `Refusal`."""
+        """Store the call and give it, or give the earlier one that this request repeats. Raises a `Refusal`."""
         group_commit.commit(*self._steps())
         return self._admission.call if self._inserted else self._earlier_or_again()
 
@@ -175,6 +175,7 @@ class Insertion:
         return [insert, self._open_approval] if self._admission.approval else [insert]
 
     def _apply_guard(self) -> None:
+        """The insert met a similar call. Let the duplicate guard decide, in the same transaction."""
         self._blocker, value = self._admission.guard.make_way()
         self._inserted = not self._blocker and statements.insert(
             statements.changed_copy(self._row, {"duplicate_guard": value})
@@ -185,6 +186,7 @@ class Insertion:
             queue.open_request(self._admission.approval)
 
     def _earlier_or_again(self) -> Call:
+        """Find out what kept the row out: an earlier call to give, a write to refuse for, or nothing any more."""
         admission, request = self._admission, self._admission.request
         if earlier := earlier_call(admission.caller, request):
             return earlier
@@ -200,7 +202,7 @@ class Insertion:
 
 
 def _fingerprints(caller: Caller, request: CallRequest) -> tuple[str, str | None]:
-    """Of the parameters as they are sent, and as they were given if that differs."""
+    """Give keyed digests of the call with its parameters as sent, and as given if that differs."""
     sent = _fingerprint(caller, request, request.params)
     given = sent if request.unconverted_params is None else _fingerprint(caller, request, request.unconverted_params)
     return sent, None if given == sent else given
@@ -219,7 +221,7 @@ def new_run(
     decision: Decision,
     budget_ms: int | None,
 ) -> Call:
-    """Like `admission.new_call`. The trace's budget is spent by the steps, and not again by the run."""
+    """`new_call` for a workflow. The trace's budget is spent by the steps, and not again by the run."""
     assert workflow.flow
     run = new_call(snapshot, caller, request, workflow, decision)
     run.timeout_ms = min(run.timeout_ms, budget_ms or run.timeout_ms)
@@ -244,7 +246,7 @@ def new_run(
 
 
 def as_accepted(snapshot: Snapshot, capability: CapabilityEntry, step: StepOf) -> CapabilityEntry:
-    """What a step calls. Raises a `Refusal` if that is no longer what was approved."""
+    """Give what a step calls, as its run was accepted. Raises a `Refusal` if that is no longer what was approved."""
     definition = step.pinned.get("flows", {}).get(capability.name)
     if capability.flow and definition:
         return replace(capability, **definition)

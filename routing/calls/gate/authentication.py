@@ -12,6 +12,7 @@ from routing.policy.caller import Caller, Decision, TokenScope
 
 
 def authenticate(snapshot: Snapshot, bearer: str) -> Caller:
+    """Find the caller whose key or token this is. Raises a `Refusal`."""
     key, scope = snapshot.keys_by_digest.get(keys.key_digest(bearer)), None
     if key is None and (found := tokens.read(snapshot, bearer)):
         key, scope = found
@@ -31,7 +32,10 @@ def authenticate(snapshot: Snapshot, bearer: str) -> Caller:
 
 
 def in_context(snapshot: Snapshot, caller: Caller, context: dict[str, Any]) -> tuple[Caller, dict[str, Any]]:
-    """An agent key's holder may name any user. A token or a personal key has settled the user and the purpose."""
+    """Settle the user and purpose of a request. Raises a `Refusal`.
+
+    An agent key's holder may name any user. A token or a personal key has fixed both.
+    """
     if caller.token is None:
         return replace(caller, user=snapshot.user(context.get("user_id", ""))), context
     fixed = {"user_id": caller.token.user_id, "purpose": caller.token.purpose}
@@ -42,6 +46,7 @@ def in_context(snapshot: Snapshot, caller: Caller, context: dict[str, Any]) -> t
 
 
 def require_key(caller: Caller, what: str) -> None:
+    """Refuse `what` to a caller who has only a token or a personal key."""
     if caller.token:
         raise forbidden(Decision([f"{what} needs the agent's key, not a {_narrowed(caller)}"], code="key_required"))
 

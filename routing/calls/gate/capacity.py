@@ -25,6 +25,7 @@ _process_slots = threading.Semaphore(settings.REACH_MAX_CALLS)
 
 
 def unpaused(snapshot: Snapshot, caller: Caller, is_write: bool, routes: Sequence[RouteEntry]) -> Sequence[RouteEntry]:
+    """Leave out the routes that an emergency stop has closed. Raises a `Refusal` if none is left."""
     try:
         return open_routes(snapshot, caller.agent.name, is_write, routes)
     except Paused as pause:
@@ -55,7 +56,7 @@ def process_slot() -> Iterator[None]:
 
 @contextmanager
 def search_slot(caller: Caller) -> Iterator[None]:
-    """Searches have the agent's rate limit, in a bucket of their own, and share the process's slots with calls."""
+    """Admit a search. It has the agent's rate limit, in a bucket of its own, and takes a process slot like a call."""
     if limit := take_tokens(caller.agent, use="search"):
         raise _rate_limited(limit)
     with process_slot():

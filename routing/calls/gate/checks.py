@@ -53,7 +53,10 @@ def check(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Admission
 
 
 def clear(snapshot: Snapshot, caller: Caller, request: CallRequest, params_known: bool = True) -> Clearance:
-    """Raises a `Refusal`. With `params_known` off, the checks that need the parameters are left out."""
+    """Authorize the request, and apply the emergency stops. Raises a `Refusal`.
+
+    With `params_known` off, the checks that need the parameters are left out.
+    """
     capability, decision = authorize(snapshot, caller, request, params_known)
     routes: Sequence[RouteEntry] = decision.routes
     # A step is accepted during a pause, and waits in the queue like the rest of what was accepted before it.
@@ -63,7 +66,7 @@ def clear(snapshot: Snapshot, caller: Caller, request: CallRequest, params_known
 
 
 def guard_for(snapshot: Snapshot, caller: Caller, request: CallRequest, clearance: Clearance) -> Guard:
-    """The unsaved call, with the duplicate guard that it has yet to pass. Raises a `Refusal`."""
+    """Make the unsaved call, and give the duplicate guard that it has yet to pass. Raises a `Refusal`."""
     capability = clearance.capability
     new = new_run if capability.flow else admission.new_call
     call = new(snapshot, caller, request, capability, clearance.decision, capacity.time_left(caller, request))
@@ -73,7 +76,7 @@ def guard_for(snapshot: Snapshot, caller: Caller, request: CallRequest, clearanc
 def authorize(
     snapshot: Snapshot, caller: Caller, request: CallRequest, params_known: bool = True
 ) -> tuple[CapabilityEntry, Decision]:
-    """Raises a `Refusal`, or gives the decision that lets the call run or holds it for approval."""
+    """Check the grants, the parameters and the rules. Raises a `Refusal`, or gives the decision to run or hold."""
     capability, access = _access(snapshot, caller, request)
     if not access.routes:
         raise forbidden(access)
@@ -101,6 +104,7 @@ def authorize(
 
 
 def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
+    """Find the capability, and decide by the grants whether the caller may use it."""
     if caller.console_test is None:
         # A model that could name a plan as a tool could wrap a write in one, past its repeat window.
         named_by_model = request.from_model and not request.repeat_of
@@ -155,7 +159,7 @@ def invalid_params(problems: Iterable[Problem]) -> Refusal:
 
 
 def converted(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CallRequest:
-    """With the parameters' real names, their declared types and their defaults. Raises a `Refusal`."""
+    """Give the parameters their real names, their declared types and their defaults. Raises a `Refusal`."""
     if (capability := _capability(snapshot, caller, request)) is None:
         return request
     given = capability.aliases.restore(request.params)

@@ -57,6 +57,7 @@ def hold(call: Call, capability: CapabilityEntry, decision: Decision) -> Approva
 
 
 def carry_out_decision(task_id: str, approved: bool, votes: list[Vote]) -> None:
+    """Release or reject a held call, in the transaction of the vote that decided it."""
     call = Call.objects.get(pk=task_id)
     notes = [vote.reason for vote in votes if vote.reason]
     try:

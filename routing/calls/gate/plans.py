@@ -28,7 +28,7 @@ _HINT = "Nothing was changed. Correct the plan and send it again."
 
 
 def compiled(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CapabilityEntry:
-    """Raises a `Refusal`."""
+    """Check a plan, and make it into a capability that has those steps. Raises a `Refusal`."""
     plan = request.params
     _refuse_if_any(_VALIDATOR.problems(plan) or workflows.definition_problems(plan, None) or _loops(plan))
     row = Capability(id=0, name=PLAN, action=Action.EXECUTE.value, steps=plan["steps"], result=plan.get("result"))
@@ -41,7 +41,7 @@ def compiled(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Capabi
 
 
 def check_fit(snapshot: Snapshot, plan: CapabilityEntry) -> None:
-    """After the grants, since its problems tell what the tools take."""
+    """Check the steps against their tools. Call it after the grants, since its problems tell what the tools take."""
     assert plan.flow
     _refuse_if_any(workflows.call_problems(PLAN, plan.flow, partial(_published, snapshot)))
 

@@ -66,7 +66,7 @@ class Prediction:
         return bool(self.failure) or not (self.open_rules or any(step.may_interfere for step in self.steps))
 
     def all_steps(self) -> Iterator["StepPrediction"]:
-        """With those of nested workflows, under keys such as `outer/inner`."""
+        """Yield the steps, and those of nested workflows under keys such as `outer/inner`."""
         for step in self.steps:
             yield step
             for inner in step.prediction.all_steps():
@@ -117,7 +117,7 @@ def predict(snapshot: Snapshot, caller: Caller, request: CallRequest, *, params_
 def predict_converted(
     snapshot: Snapshot, caller: Caller, request: CallRequest, params_known: bool = True
 ) -> Prediction:
-    """For a dry run whose parameters and user the gate has already settled."""
+    """`predict` for a request whose parameters and user the gate has already settled."""
     try:
         clearance = clear(snapshot, caller, request, params_known)
         if params_known:

@@ -48,6 +48,7 @@ def kept_task_ids() -> set[str]:
 
 
 def store_kept_answers() -> None:
+    """Try again to store the outcomes that are kept in memory."""
     for store, task_id in _kept.copy().items():
         try:
             store()
@@ -64,7 +65,7 @@ def warn_of_lost_answers() -> None:
 
 
 def keep_outcome(call: Call, target: Target, outcome: Reply | AdapterError, commit: Callable[[], None]) -> None:
-    """For an outcome that the database would not take. It is late only if the call is settled before it does."""
+    """Keep an outcome that the database would not take. It is late only if the call is settled before it does."""
 
     def store() -> None:
         try:
@@ -77,6 +78,7 @@ def keep_outcome(call: Call, target: Target, outcome: Reply | AdapterError, comm
 
 
 def record_late_outcome(call: Call, target: Target, outcome: Reply | AdapterError) -> None:
+    """Record an outcome that came after its call was settled. For a write, raise an alert."""
     try:
         _record(call, target, outcome)
     except OUTAGES:

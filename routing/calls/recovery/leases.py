@@ -20,6 +20,7 @@ _held: dict[object, tuple[str, Deadline]] = {}
 
 @contextmanager
 def holding(task_id: str, deadline: Deadline) -> Iterator[None]:
+    """Have the call's lease renewed for as long as the block lasts."""
     token = object()
     _held[token] = task_id, deadline
     try:
@@ -35,7 +36,7 @@ def held_task_ids() -> set[str]:
 
 
 def renew_leases() -> None:
-    """A call past its deadline is not renewed, so even a thread that is stuck cannot keep it open."""
+    """Renew this process's leases, but for calls past their deadline: even a stuck thread cannot keep one open."""
     task_ids = (task_id for task_id, deadline in _held.copy().values() if not deadline.passed())
     while batch := list(islice(task_ids, _BATCH)):
         with transaction.atomic():

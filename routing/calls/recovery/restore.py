@@ -33,9 +33,10 @@ _RUN_RESTORED = replace(_RESTORED, message=f"{_RESTORED.message} Steps that it s
 
 
 def end_what_may_have_run(actor: str) -> int:
-    """In a transaction, while nothing is running. Gives the number of calls that became `unknown`.
+    """End the restored calls that may have gone on since, and count those that become `unknown`.
 
-    A run ends whole, since any step or compensation that it has yet to make may have been made. Other reads go on.
+    Call it in a transaction, while nothing is running. A run ends whole, since any step or compensation that it has yet
+    to make may have been made. Other reads go on.
     """
     doubtful = Call.objects.filter(Q(is_write=True) | Q(service=WORKFLOW) | ~Q(run_id=""), status__in=UNFINISHED)
     unknown = 0
@@ -54,7 +55,7 @@ def end_what_may_have_run(actor: str) -> int:
 
 @transaction.atomic
 def retire(author: Author, agent_name: str, request_ids: Sequence[str]) -> list[str]:
-    """For requests that were carried out in the lost time. Gives the ids that the store did not know already."""
+    """Refuse from now on the request ids that were carried out in the lost time. Gives those that were not known."""
     author.require_admin()
     agent, retired = named(Agent, agent_name, ""), []
     for request_id in request_ids:

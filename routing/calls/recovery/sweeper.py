@@ -16,8 +16,8 @@ from routing.calls.errors import EXPIRED, TRY_AGAIN, Failure
 from routing.calls.models import Call
 from routing.calls.recovery import late_outcomes, leases
 from routing.calls.states import Status
+from routing.calls.timeline import pause_holding
 from routing.calls.transitions import Superseded, Transition
-from routing.calls.waiting import pause_holding
 from routing.resilience.shared_state import redis_is_back
 
 BATCH = 500
@@ -39,6 +39,7 @@ _patient_until = 0.0
 
 
 def sweep() -> None:
+    """Recover the calls that are due, sparing the running ones for a while after a database outage."""
     global _patient_until
     try:
         _sweep(spare_running=time.monotonic() < _patient_until)
@@ -50,7 +51,7 @@ def sweep() -> None:
 
 
 def watch_redis() -> None:
-    """Its messages may be gone, and none was sent to it while it was down."""
+    """Enqueue the queued calls again when Redis is back, since it may have lost their messages."""
     if redis_is_back():
         with transaction.atomic():
             release_held_calls()
@@ -79,18 +80,19 @@ def _sweep(spare_running: bool) -> None:
 
 
 def make_everything_due() -> None:
-    """For the embedded server at start. It is the only one, so nobody holds a lease or a message."""
+    """Have the next sweep look at every call. The embedded server does so at start, as nobody holds a lease."""
     with transaction.atomic():
         Call.objects.filter(due_at__isnull=False).update(due_at=timezone.now())
 
 
 def release_held_calls() -> None:
-    """So that they start at the next sweep, and not up to ten seconds later."""
+    """Have the next sweep enqueue every queued call, and not one up to ten seconds later."""
     queued = Call.objects.filter(status=Status.QUEUED).select_for_update(skip_locked=True)
     Call.objects.filter(pk__in=queued.values("pk")).update(due_at=timezone.now())
 
 
 def recover(call: Call) -> None:
+    """Requeue, end or postpone one call that is due. A write that may have left is never requeued."""
     awaiting = call.status == Status.AWAITING_APPROVAL
     if call.status in (Status.RUNNING, Status.RETRYING):
         if (call.sending_mark and call.sends_write and not call.idempotent) or call.recoveries >= MAX_RECOVERIES:

@@ -46,7 +46,7 @@ def _end_among(calls: QuerySet[Call]) -> None:
 
 
 def _end(call: Call, decision: Decision) -> None:
-    """As it would end if it were released, but in one transaction, so that no worker ever sees it queued."""
+    """Deny a held call as its release would, but in one transaction, so that no worker ever sees it queued."""
     with transaction.atomic():
         queue.close(call.pk, ApprovalRequest.State.CANCELLED)
         timeline.add_wait(call, "approval")

@@ -1,4 +1,4 @@
-"""Lets go of what is old: reads and timelines after some days, and history with its payloads only if told to."""
+"""Removes what is old: reads and timelines after some days, and history with its payloads only if told to."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -43,6 +43,7 @@ def apply_retention(actor: str, past_damage: bool = False) -> Removed:
 
 
 def remove_calls_with_their_entries(position: int) -> None:
+    """Remove the calls whose every outcome entry is about to be pruned."""
     outcomes = Entry.objects.filter(position__lte=position).values_list("task_id", "kind")
     going = {task_id for task_id, kind in outcomes if kind in _OUTCOMES}
     others = Entry.objects.filter(task_id__in=going).values_list("task_id", "kind", "position")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from django.db.models import Q, QuerySet
 
 from approvals.models import ApprovalRequest
-from audit.alerts import outbox as outbox
+from audit.alerts import outbox
 from audit.models import Delivery
 from reach_base.store.keyring import keyring
 from reach_base.times import timestamp

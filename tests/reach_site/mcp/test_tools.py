@@ -8,7 +8,7 @@ from jsonschema import Draft7Validator
 
 from reach_base import exact_json
 from reach_base.schemas import Schema
-from routing.api.mcp.output_schemas import output_schema
+from routing.api.mcp.schemas import output_schema
 from tests.support.cast import ORDER, REFUND, configure, grant, query_order, refund_order
 from tests.support.http_service import Answer
 from tests.support.mcp import HANDSHAKE, Mcp

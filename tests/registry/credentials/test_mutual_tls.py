@@ -5,7 +5,7 @@ import pytest
 
 from audit.alerts import raise_missing
 from audit.models import Alert
-from reach_base.http.client_certificates import ClientCertificate
+from reach_base.http.tls import ClientCertificate
 from reach_base.problems import InvalidInput
 from registry.alerts import EXPIRY
 from tests.support import cast

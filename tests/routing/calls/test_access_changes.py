@@ -8,7 +8,7 @@ from itertools import product
 from reach_base.problems import InvalidInput
 from registry.models import Credential, EndUser, Grant, Rule
 from registry.snapshot import current_snapshot
-from routing.calls.access_changes import access_changes
+from routing.calls.gate.access_changes import access_changes
 from routing.calls.gate.predictions import Verdict, predict
 from routing.calls.request import CallRequest
 from routing.policy.caller import Caller

@@ -28,7 +28,7 @@ _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 
 
 @dataclass(frozen=True)
-class Transition:
+class VerdictChange:
     before: Verdict
     after: Verdict
     # Why access is lost, if it is.
@@ -50,7 +50,7 @@ class Users:
 
 @dataclass(frozen=True)
 class AccessChange:
-    transition: Transition
+    transition: VerdictChange
     agents: tuple[str, ...]
     users: Users
     tools: tuple[str, ...]
@@ -67,7 +67,7 @@ def access_changes(before: Snapshot, after: Snapshot) -> list[AccessChange]:
     comparison = _Comparison(before, after)
     tool_groups = comparison.tool_groups()
     # For each thing that happens to some users: by agent, the groups of tools at which it does.
-    found: dict[tuple[Transition, Users], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[tuple[VerdictChange, Users], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for number, (tools, changed) in enumerate(tool_groups):
         for transition, users, agents in comparison.at(tools[0], changed):
             for agent in agents:
@@ -104,7 +104,7 @@ class _Comparison:
             groups[old.tool_facts(name), new.tool_facts(name)].append(name)
         return [(tools, was != now) for (was, now), tools in groups.items() if callers_changed or was != now]
 
-    def at(self, tool: str, tool_changed: bool) -> Iterator[tuple[Transition, Users, list[str]]]:
+    def at(self, tool: str, tool_changed: bool) -> Iterator[tuple[VerdictChange, Users, list[str]]]:
         """What changes at one tool, for which users of which agents."""
         subjects = frozenset().union(*(side.subjects_at(tool) for side in self._sides))
         rules = {rule for side in self._sides for rule in side.rules_at(tool)}
@@ -145,7 +145,7 @@ class _Comparison:
 
     def _by_transition(
         self, groups: list[list[str]], accesses: list[list[_Access]]
-    ) -> Iterator[tuple[Transition, Users]]:
+    ) -> Iterator[tuple[VerdictChange, Users]]:
         transitions = [_transition(*pair) for pair in accesses]
         for transition in filter(None, dict.fromkeys(transitions)):
             concerned = [ids for ids, each in zip(groups, transitions, strict=True) if each == transition]
@@ -258,11 +258,13 @@ class _Side:
         return found
 
 
-def _transition(old: _Access, new: _Access) -> Transition | None:
+def _transition(old: _Access, new: _Access) -> VerdictChange | None:
     if Verdict.DENIED in (old.verdict, new.verdict):
-        return None if old.verdict == new.verdict else Transition(old.verdict, new.verdict, new.code)
+        return None if old.verdict == new.verdict else VerdictChange(old.verdict, new.verdict, new.code)
     return (
-        None if old == new else Transition(old.verdict, new.verdict, "", new.rules - old.rules, old.rules - new.rules)
+        None
+        if old == new
+        else VerdictChange(old.verdict, new.verdict, "", new.rules - old.rules, old.rules - new.rules)
     )
 
 

@@ -1,8 +1,8 @@
-"""The output schema that a tool advertises: that of a whole report, which every outcome fits."""
+"""The input and output schemas that a tool advertises over MCP."""
 
 from typing import Any
 
-from reach_base.schemas.long_integers import may_be_long, with_text_for_long
+from reach_base.schemas.long_integers import may_be_long, names_an_id, with_text_for_long
 from reach_base.schemas.parts import declared_types, referred, with_children
 from routing.api.mcp.exchange import Json
 
@@ -26,7 +26,13 @@ _REPORT = {
 }
 
 
+_DIGITS = "^-?[0-9]+$"
+# Allowing more inside one of these could make the whole allow less.
+_LEFT_ALONE = ("oneOf", "not", "if")
+
+
 def output_schema(of_result: Json) -> Json:
+    """Give the schema of a whole report, which every outcome of the tool fits."""
     names: dict[str, str] = {}
     definitions: Json = {}
 
@@ -52,7 +58,7 @@ def output_schema(of_result: Json) -> Json:
 
 
 def _with_long_as_text(schema: Json) -> Json:
-    """A result gives a long whole number as text, which the schema must then allow."""
+    """Widen a schema to allow text, which is how a result gives a long whole number."""
     types, widened = declared_types(schema), dict(schema)
     if may_be_long(schema) and "string" not in types:
         widened["type"] = [*types, "string"]
@@ -63,3 +69,35 @@ def _with_long_as_text(schema: Json) -> Json:
         widened.pop("const", None)
         widened["enum"] = [value for index, value in enumerate(shown) if value not in shown[:index]]
     return widened
+
+
+def with_ids_as_text(root: Json) -> Json:
+    """Widen an input schema so that ids may be text, as results give long ones.
+
+    Some hosts check a model's arguments against the schema before they send them.
+    """
+
+    def rewritten(schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        new = with_children(schema, rewritten) | {name: schema[name] for name in _LEFT_ALONE if name in schema}
+        if "properties" in new:
+            rules = new["properties"].items()
+            new["properties"] = {name: or_text(rule) if names_an_id(name) else rule for name, rule in rules}
+        return new
+
+    def or_text(rule: Any) -> Any:
+        if not isinstance(rule, dict):
+            return rule
+        if "$ref" in rule and isinstance(target := referred(root, rule["$ref"]), dict) and _is_open_integer(target):
+            rule = {name: value for name, value in (target | rule).items() if name not in ("$ref", "$anchor")}
+        if _is_open_integer(rule):
+            return rule | {"type": [*declared_types(rule), "string"], "pattern": _DIGITS}
+        items = {"items": or_text(rule["items"])} if "items" in rule else {}
+        return rule | items | ({"anyOf": list(map(or_text, rule["anyOf"]))} if "anyOf" in rule else {})
+
+    return rewritten(root)
+
+
+def _is_open_integer(rule: Json) -> bool:
+    return may_be_long(rule) and "string" not in declared_types(rule) and not rule.keys() & {"enum", "const"}
