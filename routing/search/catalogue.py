@@ -1,8 +1,8 @@
 """The live tools that a person may find in the console, searched as an agent's are."""
 
 from collections import Counter
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from registry.access.ownership import catalogued_capabilities
@@ -10,7 +10,7 @@ from registry.models import Capability, Person, Team
 from registry.roles import sees_everything
 from registry.snapshot import Snapshot
 from routing.search.findings import Verdict, find
-from routing.search.listing import Permitted
+from routing.search.listing import CacheKey, Permitted
 from routing.search.ranking.scores import FINALISTS
 
 REMEMBERED = 32
@@ -52,35 +52,21 @@ class Catalogue:
         )
 
 
-@dataclass(frozen=True)
-class _Reader:
-    """A person, equal to any other whose catalogue is the same."""
+def catalogue_of(snapshot: Snapshot, person: Person) -> Catalogue:
+    """Shared by people of the same teams, since listing ten thousand tools takes far longer than ranking them."""
+    teams = Team.objects.filter(group__user=person).values_list("pk", flat=True)
+    reader = CacheKey(None if sees_everything(person) else frozenset(teams), person)
+    return _catalogues_of(CacheKey(id(snapshot), snapshot))(reader)
 
-    key: Hashable
-    person: Person = field(compare=False)
 
-
-class _Catalogues:
-    """Remembers one snapshot's catalogues, since listing ten thousand tools takes far longer than ranking them."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        self.of = lru_cache(REMEMBERED)(self._of)
-
-    def _of(self, reader: _Reader) -> Catalogue:
-        listed = set(catalogued_capabilities(reader.person).order_by().values_list("pk", flat=True))
-        tools = self.snapshot.capabilities.values()
+@lru_cache(maxsize=1)
+def _catalogues_of(snapshot: CacheKey[Snapshot]) -> Callable[[CacheKey[Person]], Catalogue]:
+    @lru_cache(REMEMBERED)
+    def catalogue(reader: CacheKey[Person]) -> Catalogue:
+        listed = set(catalogued_capabilities(reader.subject).order_by().values_list("pk", flat=True))
+        tools = snapshot.subject.capabilities.values()
         # The database may be newer than the snapshot.
         live = [tool for tool in tools if tool.id in listed and tool.state == Capability.State.ACTIVE]
-        return Catalogue(Permitted(self.snapshot, live))
+        return Catalogue(Permitted(snapshot.subject, live))
 
-
-_catalogues = _Catalogues(Snapshot())
-
-
-def catalogue_of(snapshot: Snapshot, person: Person) -> Catalogue:
-    global _catalogues
-    if (catalogues := _catalogues).snapshot is not snapshot:
-        catalogues = _catalogues = _Catalogues(snapshot)
-    teams = Team.objects.filter(group__user=person).values_list("pk", flat=True)
-    return catalogues.of(_Reader(None if sees_everything(person) else frozenset(teams), person))
+    return catalogue

@@ -3,12 +3,15 @@
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Generic, TypeVar
 
 from registry.models import Capability
 from registry.snapshot import CapabilityEntry, Snapshot
 from routing.calls.errors import forbidden
 from routing.policy.access import decide, outside_token, standing, usable_capabilities
 from routing.policy.caller import Caller
+
+T = TypeVar("T")
 
 REMEMBERED = 128
 
@@ -27,11 +30,11 @@ class Permitted:
 
 
 @dataclass(frozen=True)
-class _CacheKey:
-    """A caller, equal to any other whom grants and credentials treat alike, such as most of an agent's users."""
+class CacheKey(Generic[T]):
+    """Lets a cached function be given a subject, and share its result among all subjects with the same `value`."""
 
     value: Hashable
-    caller: Caller = field(compare=False)
+    subject: T = field(compare=False)
 
 
 class _Lists:
@@ -45,19 +48,20 @@ class _Lists:
         self._narrowed = lru_cache(REMEMBERED)(self._narrowed_for)
 
     def of(self, caller: Caller, tags: frozenset[str]) -> Permitted:
+        # Grants and credentials treat most of an agent's users alike.
         subjects = caller.user and tuple(subject for subject in caller.user.subjects if subject in self._named)
-        granted = self._granted(_CacheKey((caller.agent.name, subjects), replace(caller, token=None)))
+        granted = self._granted(CacheKey((caller.agent.name, subjects), replace(caller, token=None)))
         covered = caller.token and caller.token.capabilities
-        return granted if covered is None and not tags else self._narrowed(granted, _CacheKey(covered, caller), tags)
+        return granted if covered is None and not tags else self._narrowed(granted, CacheKey(covered, caller), tags)
 
-    def _granted_to(self, key: _CacheKey) -> Permitted:
-        return Permitted(self.snapshot, usable_capabilities(self.snapshot, key.caller))
+    def _granted_to(self, key: CacheKey[Caller]) -> Permitted:
+        return Permitted(self.snapshot, usable_capabilities(self.snapshot, key.subject))
 
-    def _narrowed_for(self, granted: Permitted, key: _CacheKey, tags: frozenset[str]) -> Permitted:
+    def _narrowed_for(self, granted: Permitted, key: CacheKey[Caller], tags: frozenset[str]) -> Permitted:
         tools = (tool for tool in granted.tools if _is_tagged(tool, tags))
-        covered = (tool for tool in tools if not outside_token(key.caller, tool.name))
+        covered = (tool for tool in tools if not outside_token(key.subject, tool.name))
         # A token must cover a workflow's steps too.
-        usable = [tool for tool in covered if not tool.flow or decide(self.snapshot, key.caller, tool).routes]
+        usable = [tool for tool in covered if not tool.flow or decide(self.snapshot, key.subject, tool).routes]
         return Permitted(self.snapshot, usable)
 
 

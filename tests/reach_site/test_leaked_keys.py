@@ -21,7 +21,7 @@ SIGN_THEN_ROTATE = """
 import subprocess, sys
 from reach_site.store import open_store; open_store()
 from django.db import transaction
-from audit import entries
+from audit.history import entries
 from audit.models import Entry
 from tests.support.installation import CHECKOUT
 entry = entries.prepare(Entry.Kind.CALL, agent="slow")
@@ -193,7 +193,7 @@ class TestTheHistory:
 
     def test_a_store_that_was_put_back_whole_disagrees_with_a_later_checkpoint(self, real, leaked):
         database_of(real).write_bytes(database_of(leaked).read_bytes())
-        keep = f"{OPEN}; from audit.checkpoints import keep_checkpoint; keep_checkpoint()"
+        keep = f"{OPEN}; from audit.history.checkpoints import keep_checkpoint; keep_checkpoint()"
 
         real.run("shell", "--no-imports", "-c", keep, REACH_CHECKPOINT_FILE=str(real.folder / "checkpoints"))
 
