@@ -1,4 +1,4 @@
-"""The shape of an adapter. It makes one attempt; retries, limits, secrets and audit belong to its caller."""
+"""The interface of an adapter, which makes one attempt. Retries, limits, masking and history are its caller's job."""
 
 import re
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ class Login:
     config: Config
     secret: str = field(default="", repr=False)
     refresh_token: str = field(default="", repr=False)
-    # For mutual TLS beside another login.
+    # For mutual TLS beside another kind of credential.
     private_key: str = field(default="", repr=False)
     # What the credential's issuer gave for the secret.
     token: str = field(default="", repr=False)
@@ -31,7 +31,7 @@ class Login:
 
 @dataclass(frozen=True)
 class Issuer:
-    """A server that trades a credential's secret for a token."""
+    """A server that exchanges a credential's secret for a token."""
 
     # The secret is bound to these, as it is to the service's.
     addresses: list[str]
@@ -58,6 +58,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Attempt:
+    """One try at sending a call."""
+
     endpoint: Config
     params: Mapping[str, Any]
     deadline: Deadline
@@ -90,7 +92,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Target:
-    """Where an endpoint leads."""
+    """What an endpoint reaches, in a form that can be compared with another's."""
 
     place: str
     # None stands for a step that a parameter fills.
@@ -119,16 +121,16 @@ class AdapterSettings(ABC):
     @classmethod
     @abstractmethod
     def addresses(cls, config: Config) -> list[str]:
-        """Every place that would see the credential. A stored secret is bound to this list."""
+        """List every address that would see the credential. A stored secret is bound to this list."""
 
     @classmethod
     def server(cls, config: Config) -> str:
-        """The same for services that lead to one server, where a safeguard on any tool counts for all."""
+        """Identify the server, so that a safeguard on one tool also counts for other services that reach it."""
         return str(cls.addresses(config))
 
     @classmethod
     def base_url(cls, config: Config) -> str | None:
-        """If the service speaks HTTP, where. Its owners may import descriptions from there."""
+        """Return the service's URL if it speaks HTTP. Its owners may import descriptions from there."""
         return None
 
     @classmethod
@@ -153,7 +155,7 @@ class AdapterSettings(ABC):
 
     @classmethod
     def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
-        """Why a capability with this endpoint cannot have this action, as when a mutation is called a read."""
+        """Say why this endpoint cannot have this action, as when a mutation is registered as a read."""
         return ()
 
     @classmethod
@@ -162,12 +164,12 @@ class AdapterSettings(ABC):
 
     @classmethod
     def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
-        """What is wrong with where this login would go, for a service with this config."""
+        """Check a credential against its service's config: where it would be sent, and how."""
         return ()
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        """Values that fit the schema but that this protocol cannot carry as plain data."""
+        """Report a call's values that fit the input schema, but that the protocol cannot carry as data."""
         return ()
 
     # What only `reach apply` may set up, because it uses the gateway's own machine.
@@ -179,17 +181,17 @@ class AdapterSettings(ABC):
 
     @classmethod
     def touches_host(cls, config: Config) -> bool:
-        """Whether the config names files or sockets of this machine, which only `reach apply` may do."""
+        """Whether the config names files, programs or sockets of this machine."""
         return cls.runs_program(config)
 
     @classmethod
     def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
-        """Likewise for an endpoint, such as one that chooses a program's arguments."""
+        """Whether the endpoint does, as one that chooses a program's arguments."""
         return False
 
     @classmethod
     def login_touches_host(cls, config: Config, login_config: Config) -> bool:
-        """Likewise for a credential, such as one that sets a program's environment."""
+        """Whether the credential does, as one that sets a program's environment."""
         return cls.runs_program(config)
 
     # What an endpoint does.
@@ -215,9 +217,9 @@ class AdapterSettings(ABC):
 
     @classmethod
     def params_beside_update(cls, endpoint: Config) -> frozenset[str] | None:
-        """If the protocol calls this a partial update, the parameters that are not the record's fields.
+        """For a partial update, list the parameters that are not fields of the record.
 
-        Only those get their defaults.
+        Only those get their defaults. None means that the endpoint is not a partial update.
         """
         return None
 
@@ -231,12 +233,12 @@ class AdapterSettings(ABC):
 
     @classmethod
     def target(cls, config: Config, endpoint: Config) -> Target:
-        """Errs towards calling two endpoints the same. It warns reviewers, and cannot prove that two differ."""
+        """Say what an endpoint reaches, to warn reviewers of duplicates. In doubt, two count as the same."""
         return Target(cls.server(config), tuple(re.findall(r"\w+", exact_json.canonical(endpoint).decode().lower())))
 
     @classmethod
     def header_names(cls, endpoint: Config) -> list[str]:
-        """A header may change who is asking or for what, so an owner's endpoint that sets one is reviewed."""
+        """List the headers that an endpoint sets. They can change who is asking, so they need a review."""
         return list(endpoint.get("headers", ()))
 
     # What a credential consists of.
@@ -248,17 +250,17 @@ class AdapterSettings(ABC):
 
     @classmethod
     def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
-        """How a form asks for one of those: a `title`, a `description`, and a `maxLength` if it has several lines."""
+        """Return a secret's `title` and `description` for a form, and a `maxLength` if it has many lines."""
         return {}
 
     @classmethod
     def login_schema(cls, config: Config, type_: str) -> dict[str, Any]:
-        """How a form asks for such a credential's settings, given what the service's own already say."""
+        """Return the form's schema for a credential's config, which may depend on the service's."""
         return cls.credential_schemas[type_]
 
     @classmethod
     def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
-        """If there is one, the caller gets a token with `fetch_token`, keeps it, and puts it in each login."""
+        """Name the token server, if any. The gateway then calls `fetch_token`, and sets `Login.token`."""
         return None
 
     @classmethod

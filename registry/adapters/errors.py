@@ -1,4 +1,4 @@
-"""What an attempt can end in. The class says whether the service may have acted, which decides any resend."""
+"""The errors of an attempt. The class says whether the service may have acted, which decides any retry."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,12 +9,12 @@ from reach_base.problems import InvalidInput, Problem
 
 
 def install_hint(extra: str) -> str:
-    """Worded to follow the name of what needs the extra."""
+    """Say how to install a missing extra. The text follows the name of what needs it."""
     return f'needs a driver that is not installed; run pip install ".[{extra}]" in the Agent-Reach clone and restart'
 
 
 class AdapterError(Exception):
-    """Messages and bodies are passed on whole: the caller masks secrets first and cuts afterwards."""
+    """The base class. Pass messages and bodies uncut, since the gateway must mask secrets before it shortens them."""
 
     code = "service_error"
     may_have_acted = True
@@ -136,12 +136,12 @@ class BusinessRefusal(AdapterError):
 
 
 def unusable(message: str, **evidence: Any) -> ServiceFault:
-    """For a reply that is not what was asked for, and would not be if asked again."""
+    """Make the error for a reply that is not what was asked for, and that a retry would not mend."""
     return ServiceFault(message, code="unexpected_reply", transient=False, **evidence)
 
 
 def after_acting(error: AdapterError, context: str) -> ServiceFault:
-    """The same evidence, for a write that may have been carried out whatever the error's own class says."""
+    """Turn an error into one that says the write may have been carried out, keeping its evidence."""
     code = error.code if error.may_have_acted else "unexpected_reply"
     return ServiceFault(
         f"{context} {error.message}", code=code, transient=error.transient and error.may_have_acted, **error.evidence
@@ -150,7 +150,7 @@ def after_acting(error: AdapterError, context: str) -> ServiceFault:
 
 @contextmanager
 def counting_values(subject: str = "The reply") -> Iterator[None]:
-    """Turns `TooManyValues` into the adapters' error. The service has answered, so it may have acted."""
+    """Turn `TooManyValues` into `ServiceFault`. The service has answered, so it may have acted."""
     try:
         yield
     except reply_limits.TooManyValues as cause:
@@ -178,7 +178,7 @@ def refuse_params(problems: Iterable[Problem | InvalidInput]) -> None:
 
 @contextmanager
 def before_sending(what: str) -> Iterator[None]:
-    """For a request that only prepares the call. However it fails, the call itself has not left."""
+    """Report the failure of a preparatory request as `NotSent`, since the call itself has not left."""
     try:
         yield
     except (NotSent, AuthenticationRefused, Throttled):

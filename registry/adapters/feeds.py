@@ -1,4 +1,4 @@
-"""The shape of an adapter whose service can push messages over a connection that stays open."""
+"""The interface of an adapter whose service pushes messages over a connection that stays open."""
 
 from abc import ABC, abstractmethod
 
@@ -6,13 +6,13 @@ from registry.adapters.base import Adapter, Attempt, Config, Reply
 
 
 class Feed(ABC):
-    """Used by one thread at a time. It reads only when asked, so a slow reader holds the service back."""
+    """An open stream of messages, used by one thread at a time. It reads only when polled, which gives backpressure."""
 
     closed = False
 
     @abstractmethod
     def fileno(self) -> int:
-        """Becomes readable when `poll` may have more."""
+        """Return a descriptor that becomes readable when `poll` may have more."""
 
     @abstractmethod
     def poll(self) -> Reply | None:

@@ -1,5 +1,6 @@
 """Builds the JSON schemas of settings. The console generates its forms from their titles and descriptions."""
 
+from functools import partial
 from typing import Any
 
 from reach_base.schemas import object_schema
@@ -7,28 +8,25 @@ from reach_base.schemas import object_schema
 SCALAR = {"type": ["string", "number", "boolean"]}
 
 
-def text(title: str, description: str) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "string", "minLength": 1}
+def field(type_: str | list[str], title: str, description: str, **keywords: Any) -> dict[str, Any]:
+    return {"title": title, "description": description, "type": type_, **keywords}
+
+
+text = partial(field, "string", minLength=1)
+switch = partial(field, "boolean")
+integer = partial(field, "integer")
 
 
 def choice(title: str, description: str, *choices: str, **keywords: Any) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "string", "enum": list(choices), **keywords}
-
-
-def table(title: str, description: str, values: dict[str, Any]) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "object", "additionalProperties": values}
-
-
-def switch(title: str, description: str, **keywords: Any) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "boolean", **keywords}
-
-
-def integer(title: str, description: str, **keywords: Any) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "integer", **keywords}
+    return field("string", title, description, enum=list(choices), **keywords)
 
 
 def list_of(title: str, description: str, items: dict[str, Any], **keywords: Any) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "array", "items": items, **keywords}
+    return field("array", title, description, items=items, **keywords)
+
+
+def table(title: str, description: str, values: dict[str, Any]) -> dict[str, Any]:
+    return field("object", title, description, additionalProperties=values)
 
 
 CA_CERT = text("Private CA", "PEM certificates to trust in place of the system's.")

@@ -1,4 +1,4 @@
-"""A service's SSH jump host: its settings, its credential, and connections through it. paramiko is loaded on use."""
+"""A service's SSH jump host: its settings, its credential and connecting through it. paramiko loads on first use."""
 
 import base64
 import hashlib
@@ -17,38 +17,39 @@ from reach_base.problems import Problem
 from reach_base.schemas import object_schema
 from registry.adapters.base import Adapter, Config, Login
 from registry.adapters.errors import NotSent, install_hint
+from registry.adapters.fields import choice, field, text
 
 if TYPE_CHECKING:
     from registry.adapters.ssh import Tunnels
 
 CREDENTIAL_TYPE = "jump_host"
 SETTINGS = {
-    "jump_host": {
-        "type": "string",
-        "title": "SSH jump host",
-        "description": "To connect through, such as ssh://bastion:22. Its login is a credential of type jump_host.",
-    },
-    "jump_host_key": {
-        "type": "string",
-        "maxLength": 10_000,
-        "title": "Jump host's public key",
-        "description": "As ssh-keyscan prints it. A server with any other key is refused.",
-    },
+    "jump_host": field(
+        "string",
+        "SSH jump host",
+        "To connect through, such as ssh://bastion:22. Its login is a credential of type jump_host.",
+    ),
+    "jump_host_key": field(
+        "string",
+        "Jump host's public key",
+        "As ssh-keyscan prints it. A server with any other key is refused.",
+        maxLength=10_000,
+    ),
 }
-_USERNAME = {"type": "string", "minLength": 1, "title": "User name", "description": "The account on the jump host."}
-_METHOD = {
-    "type": "string",
-    "enum": ["key", "password"],
-    "default": "key",
-    "title": "The secret is a",
-    "description": "A private key without a passphrase, or the account's password.",
-}
+_USERNAME = text("User name", "The account on the jump host.")
+_METHOD = choice(
+    "The secret is a",
+    "A private key without a passphrase, or the account's password.",
+    "key",
+    "password",
+    default="key",
+)
 SECRET = {"title": "Private key or password", "description": "For the jump host.", "maxLength": 65536}
 CREDENTIALS = {CREDENTIAL_TYPE: object_schema({"username": _USERNAME, "method": _METHOD}, "username")}
 
 
 class JumpHost:
-    """The only way to its service: whatever is missing or fails, nothing is sent directly instead."""
+    """Connects to a service through its jump host. If that fails, nothing is ever sent directly instead."""
 
     def __init__(self, config: Config) -> None:
         # Set by whoever holds the service's credentials. Raises `NoLogin`.
@@ -65,7 +66,7 @@ class JumpHost:
         return cls(config) if "jump_host" in config else None
 
     def connect(self, host: str, port: int, deadline: Deadline) -> socket.socket:
-        """Raises `NotSent`."""
+        """Return a socket that leads to the service. Raises `NotSent`."""
         return self._usable().connect(host, port, deadline)
 
     def connect_for_http(self, host: str, port: int, deadline: Deadline) -> socket.socket:
@@ -77,7 +78,7 @@ class JumpHost:
             ) from None
 
     def forward(self, host: str, port: int, deadline: Deadline) -> int:
-        """A port of 127.0.0.1 that leads there, for a driver that cannot be handed a socket. Raises `NotSent`."""
+        """Return a loopback port that leads to the service, for a driver that cannot be given a socket."""
         return self._usable().forward(host, port, deadline)
 
     def close(self) -> None:
@@ -96,7 +97,7 @@ def jump_host_of(adapter: Adapter) -> JumpHost | None:
 
 
 def addresses(config: Config) -> list[str]:
-    """With its keys' fingerprints, since another key at the same address is another server."""
+    """Return the jump host's address with its keys' fingerprints, since another key means another server."""
     if "jump_host" not in config:
         return []
     fingerprints = []

@@ -1,4 +1,4 @@
-"""Between JSON values and the bytes of a file, a message or a program's input and output."""
+"""Converts between JSON values and the bytes of a file, a message, or a program's input and output."""
 
 import base64
 from typing import Any
@@ -14,7 +14,7 @@ CONTENT_TYPES = {"text": "text/plain; charset=utf-8", "json": "application/json"
 
 
 def encoded(name: str, value: Any, format_: str, encoding: str = "utf-8") -> bytes:
-    """A parameter's bytes. Raises `InvalidInput`."""
+    """Return a parameter as bytes in the given format. Raises `InvalidInput`."""
     if format_ == "binary":
         labelled = isinstance(value, dict) and value.get("encoding") == "base64"
         try:
@@ -29,7 +29,7 @@ def encoded(name: str, value: Any, format_: str, encoding: str = "utf-8") -> byt
 
 
 def decoded(data: bytes, format_: str, subject: str, encoding: str = "utf-8") -> Any:
-    """`subject` begins the message of the `ServiceFault` that says why the bytes are not in this format."""
+    """Parse bytes in the given format. Raises `ServiceFault`, with a message that starts with `subject`."""
     if format_ != "json":
         reply_limits.admit(1, len(data))
     if format_ == "binary":

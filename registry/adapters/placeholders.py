@@ -1,4 +1,4 @@
-"""Settings with parameters in braces, such as `orders.{region}`. `{{region}}` is the text `{region}` itself."""
+"""Fills parameters into templates such as `orders.{region}`. `{{region}}` is the literal text `{region}`."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,7 +15,6 @@ _PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
 # Is given a parameter's name and text, and returns what to put in its place. It may raise `InvalidInput`.
 Escape = Callable[[str, str], str]
 
-
 Path = tuple[str | int, ...]
 
 
@@ -24,18 +23,18 @@ def names_in(*templates: str) -> list[str]:
 
 
 def prefixes(template: str) -> Iterator[tuple[str, str]]:
-    """Each parameter's name, with all that is written before it."""
+    """Yield each parameter's name, with the text that comes before it."""
     return ((found[2], template[: found.start()]) for found in _PLACEHOLDER.finditer(template) if found[2])
 
 
 def sole_name(template: str) -> str | None:
-    """The parameter, if the template is nothing else."""
+    """Return the parameter's name if the template is a single placeholder."""
     found = _PLACEHOLDER.fullmatch(template)
     return found[2] if found else None
 
 
 def fill(template: str, params: Mapping[str, Any], escape: Escape = lambda _name, text: text) -> str:
-    """In one pass, so a value that looks like a placeholder stays as it is. Raises `InvalidInput`."""
+    """Fill a template in one pass, so a value that looks like a placeholder stays as it is. Raises `InvalidInput`."""
     return _PLACEHOLDER.sub(lambda found: found[1] or escape(found[2], text_of(found[2], params)), template)
 
 
@@ -54,7 +53,7 @@ def invalid_field(name: str, message: str) -> InvalidInput:
 
 
 def problems_of(check: Callable[..., object], *arguments: Any) -> list[Problem]:
-    """Lets the code that builds a request also be its check."""
+    """Call a function and return the problems that it raises, so that code which builds a request also checks it."""
     try:
         check(*arguments)
     except InvalidInput as error:
@@ -63,7 +62,7 @@ def problems_of(check: Callable[..., object], *arguments: Any) -> list[Problem]:
 
 
 def undeclared(used: Mapping[str, Iterable[str]], input_schema: Config) -> Iterator[Problem]:
-    """`used` has the parameters that each field of an endpoint uses."""
+    """Report parameters that the input schema lacks. `used` maps each endpoint field to those that it uses."""
     declared = declared_names(input_schema)
     for field, names in used.items():
         for name in names:
@@ -73,7 +72,7 @@ def undeclared(used: Mapping[str, Iterable[str]], input_schema: Config) -> Itera
 
 
 def declaration_problems(used: Mapping[str, Iterable[str]], input_schema: Config) -> list[Problem]:
-    """For an endpoint that has no place for any other parameter."""
+    """Report undeclared parameters, and declared ones that the endpoint would drop."""
     known = {name for names in used.values() for name in names}
     dropped = [printable(name) for name in declared_names(input_schema) if name not in known]
     unused = (Problem("", f"never uses the parameter '{name}', so its value would be dropped") for name in dropped)
@@ -86,7 +85,7 @@ def refuse_unused(params: Mapping[str, Any], used: Iterable[str]) -> None:
 
 
 def misplaced(endpoint: Config, fields: Mapping[str, Iterable[str]], schema: Config) -> list[Problem]:
-    """The settings that its operation would ignore. `fields` has those of each operation."""
+    """Report settings that the endpoint's operation would ignore. `fields` lists those of each operation."""
     operation = endpoint["operation"]
     # A form's list of choices can be put back to its default, but not emptied.
     chosen = {name for name, value in endpoint.items() if value != schema["properties"][name].get("default")}

@@ -1,4 +1,4 @@
-"""What the message brokers share: how parameters become a message, and a message a result."""
+"""What AMQP and Kafka share: turning parameters into a message, and a message into a result."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -39,7 +39,7 @@ def sending_problems(endpoint: Config, input_schema: Config, key_field: str) -> 
 
 
 def body_of(endpoint: Config, params: Mapping[str, Any], key_field: str) -> bytes:
-    """Raises `InvalidInput`."""
+    """Build a message's body from the parameters. Raises `InvalidInput`."""
     if (name := endpoint.get("body")) is None:
         return exact_json.dumps(dict(params))
     placeholders.refuse_unused(params, (each for names in _used(endpoint, key_field).values() for each in names))
@@ -49,17 +49,17 @@ def body_of(endpoint: Config, params: Mapping[str, Any], key_field: str) -> byte
 
 
 def headers_of(endpoint: Config, params: Mapping[str, Any]) -> dict[str, str]:
-    """Raises `InvalidInput`."""
+    """Fill the parameters into a message's headers. Raises `InvalidInput`."""
     return {name: placeholders.fill(template, params) for name, template in endpoint.get("headers", {}).items()}
 
 
 def values_in_body(data: bytes | None, endpoint: Config) -> int:
-    """A batch ends before the message that would take it past the limit on a reply's values."""
+    """Count the values in a body, so that a batch can end before it passes the limit for a reply."""
     return reply_limits.values_in_json(data) if data and endpoint.get("format", "json") == "json" else 1
 
 
 def shown_body(data: bytes, endpoint: Config) -> dict[str, Any]:
-    """One message that is not in the endpoint's format must not make those around it unreadable."""
+    """Decode a body for the caller. One that is malformed is marked so, and does not fail its whole batch."""
     try:
         return {"body": payloads.decoded(data, endpoint.get("format", "json"), "The body")}
     except ServiceFault as error:

@@ -55,7 +55,7 @@ _UNFINISHED = re.compile(r"(?im)partial|in.?progress|^(pending|processing|queued
 
 
 def failure_in(value: Any, params: Mapping[str, Any], *, is_write: bool) -> AdapterError | None:
-    """The failure that a reply reports, if any. What it only echoes of `params` is not the service's word."""
+    """Return the failure that a reply reports, if any. Values that only echo `params` are ignored."""
     if (found := _search(value, params, is_write, MAX_WRAPPERS)) is None:
         return None
     fields, certain = found
@@ -86,7 +86,7 @@ def reasons_in(body: Any, depth: int = MAX_WRAPPERS + 1) -> str:
 
 
 def _search(value: Any, params: Mapping[str, Any], is_write: bool, wrappers: int) -> tuple[dict[str, Any], bool] | None:
-    """The fields of the object that reports a failure, and whether it does so beyond doubt."""
+    """Find the object that reports a failure. Returns its fields, and whether the failure is certain."""
     if is_write and isinstance(value, list) and len(value) == 1:
         # From a service that takes several records at once.
         value = value[0]
@@ -185,7 +185,7 @@ def _names_a_record(fields: dict[str, Any]) -> bool:
 
 
 def _telling_texts(sent: set[tuple[str, str]]) -> set[str]:
-    """Without quantities and amounts, which may equal a new record's id by chance."""
+    """Return the sent values that could identify a record. Amounts are left out: they may equal an id by chance."""
     return {text for name, text in sent if not text.isdigit() or name.endswith(("id", "ids", "no", "number"))}
 
 

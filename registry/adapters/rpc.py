@@ -1,4 +1,4 @@
-"""What the protocols of remote procedure calls share."""
+"""What JSON-RPC, XML-RPC and SOAP share: templates of arguments, and the meaning of fault codes."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,10 +11,9 @@ from reach_base.http.messages import Response
 from reach_base.problems import Problem, field_path, printable
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
-from registry.adapters import fields
 from registry.adapters.base import Attempt, Config, Login, Target
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NotSent, ServiceFault
-from registry.adapters.fields import integer
+from registry.adapters.fields import integer, text
 from registry.adapters.http import config_schemas, outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.settings import HttpServiceSettings
@@ -26,12 +25,11 @@ _CRASH_CODES = re.compile(
     r"|unknown.?(error|exception)|runtime|timed?.?out|deadline|(service|server).?unavailable|bad.?gateway"
 )
 
-
 _CODES = {"type": "array", "items": {"type": "integer"}}
 # The request could not be read, or names no method that takes these arguments. Both protocols use these codes.
 NEVER_RAN = (-32700, -32600, -32601, -32602)
 
-METHOD = fields.text("Method", "The method's full name, such as orders.get.")
+METHOD = text("Method", "The method's full name, such as orders.get.")
 ARGUMENTS = {
     "title": "Arguments",
     "description": "In order. The text {name} stands for that parameter, and anything else is fixed.",
@@ -40,12 +38,12 @@ ARGUMENTS = {
 
 
 def names_a_crash(code: Any) -> bool:
-    """Whether a service's own fault code tells of a failure, which may have come after it acted."""
+    """Whether a fault code suggests that the service failed, which it may have done after acting."""
     return bool(_CRASH_CODES.search(str(code)))
 
 
 def in_doubt(**evidence: Any) -> ServiceFault:
-    """For a write's error that is not known to be a refusal. A service may report one halfway through."""
+    """Make the error for a write's fault that is not known to be a refusal, and so may have come halfway through."""
     message = "The service reported an error, perhaps after it had acted: its code is not among the refusal_codes."
     return ServiceFault(message, transient=False, **evidence)
 
@@ -121,6 +119,7 @@ class RpcAdapter(RpcSettings, OverHttp):
                 raise
 
     def fault(self, code: Any, body: Any, response: Response, *, crashed: bool, read_only: bool) -> AdapterError:
+        """Choose the error for a fault, from its code, the HTTP status and the service's lists of codes."""
         if response.status == HTTPStatus.UNAUTHORIZED or response.is_throttling:
             return outcomes.status_error(response)
         evidence: dict[str, Any] = {"status": response.status, "body": body}
@@ -135,6 +134,7 @@ class RpcAdapter(RpcSettings, OverHttp):
 
 
 def with_secret(arguments: list[Any] | dict[str, Any], attempt: Attempt) -> list[Any] | dict[str, Any]:
+    """Insert the secret among the arguments, if the credential is of type `argument`."""
     if not attempt.login or attempt.login.type != "argument":
         return arguments
     before = int(attempt.login.config["position"]) - 1
@@ -145,7 +145,7 @@ def with_secret(arguments: list[Any] | dict[str, Any], attempt: Attempt) -> list
 
 
 def filled(template: Any, params: Mapping[str, Any]) -> Any:
-    """A parameter that is not given is left out at the end of a list or in an object, and is null elsewhere."""
+    """Fill a template. A missing parameter is left out of an object or a list's end, and is null elsewhere."""
 
     def missing(item: Any) -> bool:
         return (name := _name_in(item)) is not None and name not in params

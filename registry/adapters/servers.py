@@ -1,10 +1,15 @@
-"""A server named by a URL that is not HTTP's, and what it means when no connection to it comes about."""
+"""What adapters share that reach a server themselves: parsing its URL, connecting, or starting it as a program."""
 
+import os
+import signal
 import socket
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import subprocess
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from reach_base import exact_json, sockets
@@ -14,14 +19,17 @@ from reach_base.http.connection import CONNECT_SECONDS
 from reach_base.http.tls import ca_cert_problem
 from reach_base.phases import phase
 from reach_base.problems import InvalidInput, Problem
-from registry.adapters.base import Config, Login
+from registry.adapters.base import AdapterSettings, Config, Login
 from registry.adapters.errors import NotSent
+from registry.adapters.fields import USER_AND_PASSWORD
 
 _MARGIN_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class Server:
+    """A host and port, from a URL that is not HTTP's."""
+
     scheme: str
     host: str
     port: int
@@ -29,7 +37,7 @@ class Server:
 
     @classmethod
     def at(cls, url: str, ports: Mapping[str, int], field: str = "url") -> "Server":
-        """`ports` has each allowed scheme with its usual port. Raises `InvalidInput`."""
+        """Parse a URL. `ports` maps each allowed scheme to its default port. Raises `InvalidInput`."""
         scheme, _, rest = url.partition("://")
         if scheme not in ports:
             raise InvalidInput(Problem(field, f"must start with {' or '.join(f'{each}://' for each in ports)}"))
@@ -48,7 +56,7 @@ class Server:
         return f"{self.scheme}://{self.authority}"
 
     def connect(self, deadline: Deadline) -> socket.socket:
-        """Raises `NotSent`."""
+        """Open a TCP connection under the address rule. Raises `NotSent`."""
         with phase("connect"), self.connecting(deadline):
             return sockets.connect(self.host, self.port, deadline.for_connecting().within(CONNECT_SECONDS))
 
@@ -58,7 +66,7 @@ class Server:
 
     @contextmanager
     def connecting(self, deadline: Deadline) -> Iterator[None]:
-        """For all that comes before the request: the lookup, TCP, TLS and the greeting."""
+        """Raise `NotSent` for a failure before the request: in the lookup, TCP, TLS or the greeting."""
         failed = f"Could not connect to {self.authority}"
         try:
             yield
@@ -73,8 +81,57 @@ class Server:
             raise NotSent(f"{failed}: {cause_of(error)}.") from None
 
 
+class ServerSettings(AdapterSettings):
+    """The settings of a protocol that authenticates with a plain user name and password."""
+
+    credential_schemas = {"basic": USER_AND_PASSWORD}
+
+    @classmethod
+    def check_login(cls, login: Login) -> Iterable[Problem]:
+        """Refuse a NUL or a line break, at which these protocols would end a name or a password."""
+        fields = {"secret": login.secret, **{f"config.{name}": value for name, value in login.config.items()}}
+        broken = [name for name, value in fields.items() if "\r" in str(value) or "\n" in str(value)]
+        return exact_json.value_problems(fields) + [Problem(name, "must be a single line") for name in broken]
+
+
+class SharedConnection:
+    """Counts the calls on a connection, and closes it once it is retired and the last of them has left."""
+
+    def __init__(self, close: Callable[[], object], users: int = 0) -> None:
+        self.retired = False
+        self._close, self._users = close, users
+        self._lock = threading.Lock()
+
+    def join(self) -> bool:
+        """Start using it. False if it is retired; otherwise `leave` must follow."""
+        with self._lock:
+            self._users += not self.retired
+            return not self.retired
+
+    def leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            is_last = self.retired and not self._users
+        if is_last:
+            self._close()
+
+    def retire(self) -> None:
+        """Take no new calls."""
+        with self._lock:
+            is_idle, self.retired = not (self.retired or self._users), True
+        if is_idle:
+            self._close()
+
+
+def watched(connected: socket.socket, deadline: Deadline, cleanup: ExitStack) -> socket.socket:
+    """Have `cleanup` close the socket, and cut it off if the deadline comes first."""
+    cleanup.enter_context(connected)
+    cleanup.enter_context(sockets.cut_off_at(deadline, connected))
+    return connected
+
+
 def with_margin(deadline: Deadline) -> Deadline:
-    """For an adapter that is abandoned at the deadline: stopping sooner leaves time to say how far it got."""
+    """Return a slightly earlier deadline, so that an adapter can report how far it got before it is abandoned."""
     return Deadline(deadline.at - min(_MARGIN_SECONDS, deadline.remaining() / 10), deadline.connect_by)
 
 
@@ -87,8 +144,16 @@ def ca_cert_problems(config: Config) -> list[Problem]:
     return [Problem("ca_cert", problem)] if problem else []
 
 
-def login_problems(login: Login) -> list[Problem]:
-    """These protocols end a name or a password at a NUL or a line break."""
-    fields = {"secret": login.secret, **{f"config.{name}": value for name, value in login.config.items()}}
-    broken = [name for name, value in fields.items() if "\r" in str(value) or "\n" in str(value)]
-    return exact_json.value_problems(fields) + [Problem(name, "must be a single line") for name in broken]
+def start_program(command: list[str], cwd: str, env: Mapping[str, str], bufsize: int = -1) -> subprocess.Popen[bytes]:
+    """Start a program with pipes, in a process group of its own. Raises `NotSent`."""
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    try:
+        return subprocess.Popen(command, bufsize, cwd=cwd, env=env, start_new_session=True, **pipes)
+    except OSError as error:
+        raise NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None
+
+
+def kill_program(process: subprocess.Popen[bytes]) -> None:
+    """Kill a program, with every process that it started."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Opens an SSH session with a server whose key is known. Nothing is read from this machine's `~/.ssh`."""
+"""SSH sessions with a server whose key is registered, and tunnels through them. Nothing is read from `~/.ssh`."""
 
 import base64
 import io
@@ -20,14 +20,14 @@ from reach_base.http.connection import CONNECT_SECONDS
 from reach_base.sockets import is_own_connection
 from registry.adapters.base import Login
 from registry.adapters.errors import AuthenticationRefused, NotSent
+from registry.adapters.servers import SharedConnection
 
 # Its threads log a traceback for each failure that they also raise.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
 _PUBLIC_KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+(AAAA[A-Za-z0-9+/=]+)")
 
-
-# A session takes no new connection past this age, so the host is looked up, and the login checked, afresh.
+# A session takes no new connection past this age, so the host is looked up, and the credential checked, afresh.
 SESSION_SECONDS = 150
 # Under the idle limit of most firewalls. A server that vanished is noticed when these go unanswered.
 KEEPALIVE_SECONDS = 30
@@ -37,7 +37,7 @@ _PIECE_BYTES = 64 * 1024
 
 
 def host_key_problem(text: str) -> str | None:
-    """Worded to follow a field's name."""
+    """Say what is wrong with a server's public key. The text follows a field's name."""
     if any(_PUBLIC_KEY.search(line) for line in text.splitlines() if line.lstrip().startswith(("#", "@"))):
         return "has a key in a comment or after a mark such as @revoked, which would be trusted; remove that line"
     with suppress(ValueError, paramiko.SSHException, UnknownKeyType):
@@ -53,13 +53,13 @@ def private_key_problem(text: str) -> str | None:
 def connect(
     host: str, port: int, host_key: str, username: str, deadline: Deadline, *, password: str = "", private_key: str = ""
 ) -> paramiko.Transport:
-    """A session, for the caller to close. Raises `NotSent` or `AuthenticationRefused`."""
+    """Open an authenticated session, which the caller closes. Raises `NotSent` or `AuthenticationRefused`."""
     try:
         with ExitStack() as on_failure:
             session = paramiko.Transport(on_failure.enter_context(sockets.connect(host, port, deadline)))
             on_failure.callback(session.close)
             deadline.run(lambda: _check_identity(session, _public_keys(host_key)))
-            deadline.run(lambda: _log_in(session, username, password, private_key))
+            deadline.run(lambda: _authenticate(session, username, password, private_key))
             on_failure.pop_all()
     except AddressRefused as error:
         raise NotSent(str(error), code="address_refused", transient=False) from None
@@ -84,7 +84,7 @@ def _check_identity(session: paramiko.Transport, known: list[paramiko.PKey]) -> 
         raise NotSent(message, code="host_key_mismatch", transient=False)
 
 
-def _log_in(session: paramiko.Transport, username: str, password: str, private_key: str) -> None:
+def _authenticate(session: paramiko.Transport, username: str, password: str, private_key: str) -> None:
     try:
         if not private_key:
             session.auth_password(username, password)
@@ -109,41 +109,28 @@ def _private_key(text: str) -> paramiko.PKey | None:
     return None
 
 
-class _Session:
-    """Closed once it is retired and its last user has left, so that no running call is cut off."""
+class _Session(SharedConnection):
+    """An SSH session that its tunnels share. Whoever opened it is its first user."""
 
     def __init__(self, transport: paramiko.Transport) -> None:
+        super().__init__(transport.close, users=1)
         self.transport = transport
-        self._users, self._retired = 1, False
-        self._lock = threading.Lock()
         transport.set_keepalive(KEEPALIVE_SECONDS)
         self._expiry = threading.Timer(SESSION_SECONDS, self.retire)
         self._expiry.daemon = True
         self._expiry.start()
 
     def join(self) -> bool:
-        with self._lock:
-            usable = not self._retired and self.transport.is_active()
-            self._users += usable
-        return usable
-
-    def leave(self) -> None:
-        with self._lock:
-            self._users -= 1
-            self._close_if_done()
+        return self.transport.is_active() and super().join()
 
     def retire(self) -> None:
         self._expiry.cancel()
-        with self._lock:
-            self._retired = True
-            self._close_if_done()
-
-    def _close_if_done(self) -> None:
-        if self._retired and not self._users:
-            self.transport.close()
+        super().retire()
 
 
 class _Tunnel:
+    """Relays between an SSH channel and a real socket, which TLS and drivers need."""
+
     def __init__(self, session: _Session, channel: paramiko.Channel) -> None:
         self._session, self._channel = session, channel
         self.ended = threading.Event()
@@ -179,8 +166,10 @@ class _Tunnel:
 
 
 class Tunnels:
+    """Opens tunnels through one SSH server, over a shared session."""
+
     def __init__(self, host: str, port: int, host_key: str, login: Callable[[Deadline], Login]) -> None:
-        self._log_in_as = partial(connect, host, port, host_key)
+        self._connect_as = partial(connect, host, port, host_key)
         self._login = login
         self._session: _Session | None = None
         self._opening = threading.Lock()
@@ -204,7 +193,7 @@ class Tunnels:
             session.retire()
 
     def _accept(self, listener: socket.socket, first: _Tunnel, deadline: Deadline, host: str, port: int) -> None:
-        """For as long as a connection lasts, since a driver may open another to drop TLS or cancel a query."""
+        """Serve a forwarded port while any of its connections lasts, since a driver may open a second one."""
         used: list[_Tunnel] = []
         with listener:
             while True:
@@ -228,11 +217,11 @@ class Tunnels:
             first.close()
 
     def _open(self, host: str, port: int, deadline: Deadline) -> _Tunnel:
-        """Returns once the jump host has reached the service, so each failure here is one before any sending."""
+        """Open a tunnel. It returns only once the jump host has reached the service, so a failure is `NotSent`."""
         if problem := host_problem(host):
             raise NotSent(f"{host} {problem}", code="address_refused", transient=False)
         deadline = deadline.within(2 * CONNECT_SECONDS)
-        session = self._joined(deadline)
+        session = self._join_session(deadline)
         failed = f"The jump host could not connect to {host}:{port}"
         try:
             channel = deadline.run(
@@ -251,23 +240,23 @@ class Tunnels:
             raise NotSent(f"{failed}: {cause}.") from None
         return _Tunnel(session, channel)
 
-    def _joined(self, deadline: Deadline) -> _Session:
-        # One login at a time: sshd drops connections when more than ten are logging in.
+    def _join_session(self, deadline: Deadline) -> _Session:
+        # One at a time: sshd drops connections when more than ten are authenticating.
         if not self._opening.acquire(timeout=deadline.remaining()):
             raise NotSent("The jump host did not answer in time.", code="timeout")
         try:
             if not (self._session and self._session.join()):
                 self.close()
-                self._session = _Session(self._log_in(deadline))
+                self._session = _Session(self._authenticate(deadline))
             return self._session
         finally:
             self._opening.release()
 
-    def _log_in(self, deadline: Deadline) -> paramiko.Transport:
+    def _authenticate(self, deadline: Deadline) -> paramiko.Transport:
         login = self._login(deadline)
         secret = {"password" if login.config.get("method") == "password" else "private_key": login.secret}
         try:
-            return self._log_in_as(login.config["username"], deadline, **secret)
+            return self._connect_as(login.config["username"], deadline, **secret)
         except AuthenticationRefused:
             # As a refusal by the service, it would have the service's own token thrown away.
             message = "The jump host did not accept its credential."

@@ -11,10 +11,9 @@ from reach_base.encryption import DecryptionFailed
 from reach_base.redaction.secrets import Scrubber
 from reach_base.store import master_keys
 from registry import models
-from registry.adapters import adapter_class, jump_hosts
+from registry.adapters import adapter_class, jump_hosts, stand_in
 from registry.adapters.base import Adapter, Limits, Login
 from registry.adapters.errors import NoLogin
-from registry.adapters.unavailable import stand_in
 from registry.credentials import secrets
 from registry.credentials.source import CredentialSource
 

@@ -1,4 +1,4 @@
-"""Sends a task once, and from then on only asks after it."""
+"""The A2A adapter: submits a task to another agent once, and after that only polls it."""
 
 import time
 from contextlib import suppress
@@ -11,16 +11,9 @@ from uuid import uuid4
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from registry.adapters.a2a import tasks
-from registry.adapters.a2a.settings import CARD_PATH, COLLECTS, A2aSettings
-from registry.adapters.a2a.tasks import in_old_spelling
+from registry.adapters.a2a.settings import CARD_PATH, POLLS, A2aSettings
 from registry.adapters.base import Attempt, Config, Limits, Login, Reply
-from registry.adapters.errors import (
-    AdapterError,
-    BusinessRefusal,
-    ServiceFault,
-    refuse_params,
-    unusable,
-)
+from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault, refuse_params, unusable
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.client import HttpClient
@@ -30,7 +23,6 @@ from registry.adapters.http.endpoint import path_template
 QUICK_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4)
 QUICK_SECONDS = 1
 
-
 _TASK_NOT_FOUND = -32001
 # The request was unreadable, or asked for what the agent does not have or do.
 _REFUSALS = (-32700, -32600, -32601, -32602, _TASK_NOT_FOUND, -32003, -32004, -32005, -32008, -32009)
@@ -39,33 +31,33 @@ _REFUSALS = (-32700, -32600, -32601, -32602, _TASK_NOT_FOUND, -32003, -32004, -3
 class A2aAdapter(A2aSettings, OverHttp):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
-        self._wire = Wire(self.http)
+        self._client = _Client(self.http)
 
     def execute(self, attempt: Attempt) -> Reply:
         conversation = attempt.endpoint.get("conversation", False)
-        if COLLECTS in attempt.endpoint:
+        if POLLS in attempt.endpoint:
             # The gateway stored this id itself, so there is nothing to verify.
             task_id = attempt.params["task_id"]
-            looks = [self._collect(tasks.without_signature(task_id) if conversation else task_id, attempt)]
+            polled = [self._poll(tasks.without_signature(task_id) if conversation else task_id, attempt)]
         else:
-            looks = self._for_a_moment(self._hand_over(attempt), attempt)
-        worked = any(look["state"] == "working" for look in looks)
-        task = tasks.signed(looks[-1], self.config, attempt) if conversation else looks[-1]
-        return Reply(tasks.checked(task, conversation, worked))
+            polled = self._poll_briefly(self._submit(attempt), attempt)
+        worked = any(each["state"] == "working" for each in polled)
+        task = tasks.sign_ids(polled[-1], self.config, attempt) if conversation else polled[-1]
+        return Reply(tasks.require_usable_state(task, conversation, worked))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
-        """Asks for a task that does not exist, which tries the URL, the interface and the credential."""
+        """Ask for a task that does not exist, which tests the URL, the interface and the credential."""
         if path:
             super().probe(login, deadline, path)
             return
         try:
-            self._wire.get_task(str(uuid4()), Attempt.for_probe(login, deadline))
+            self._client.get_task(str(uuid4()), Attempt.for_probe(login, deadline))
         except AdapterError as error:
-            if not self._wire.says_no_such_task(error):
+            if not self._client.says_no_such_task(error):
                 raise
 
     def card(self, login: Login | None, deadline: Deadline) -> Any:
-        """From its usual place at the service's own origin."""
+        """Fetch the agent's card from its well-known path."""
         attempt = Attempt.for_probe(login, deadline)
         request = self.http.request(attempt, "GET", "", {"Accept": "application/json"})
         _, mark, query = request.target.partition("?")
@@ -73,34 +65,34 @@ class A2aAdapter(A2aSettings, OverHttp):
             self.http.send(replace(request, target=CARD_PATH + mark + query), attempt), "json", []
         ).value
 
-    def _hand_over(self, attempt: Attempt) -> dict[str, Any]:
+    def _submit(self, attempt: Attempt) -> dict[str, Any]:
         refuse_params(tasks.param_problems(attempt.endpoint, attempt.params))
         conversation = attempt.endpoint.get("conversation")
         params = tasks.verified_params(self.config, attempt) if conversation else attempt.params
         message = tasks.message_of(attempt.endpoint, params, attempt.idempotency_key or str(uuid4()))
         try:
-            return tasks.summary_of(self._wire.send_message(message, attempt))
+            return tasks.summary_of(self._client.send_message(message, attempt))
         except AdapterError as error:
             # The agent may have accepted it, and these are the two kinds of call that would be sent again.
             if error.may_have_acted and (attempt.read_only or attempt.idempotency_key):
                 error.transient = False
             raise
 
-    def _for_a_moment(self, task: dict[str, Any], attempt: Attempt) -> list[dict[str, Any]]:
-        """The task at each look. Never fails: it must be put on record, and the job that follows it asks again."""
-        looks = [task]
-        moment = attempt.deadline.within(min(QUICK_SECONDS, attempt.deadline.remaining() / 2))
+    def _poll_briefly(self, task: dict[str, Any], attempt: Attempt) -> list[dict[str, Any]]:
+        """Poll a new task for a moment, and return each state. Errors are left to the job that follows."""
+        polled = [task]
+        briefly = attempt.deadline.within(min(QUICK_SECONDS, attempt.deadline.remaining() / 2))
         with suppress(AdapterError):
             for pause in QUICK_PAUSES:
-                if looks[-1]["state"] not in tasks.UNDER_WAY or moment.remaining() < pause:
+                if polled[-1]["state"] not in tasks.IN_PROGRESS or briefly.remaining() < pause:
                     break
                 time.sleep(pause)
-                looks.append(self._collect(task["task_id"], replace(attempt, deadline=moment)))
-        return looks
+                polled.append(self._poll(task["task_id"], replace(attempt, deadline=briefly)))
+        return polled
 
-    def _collect(self, task_id: str, attempt: Attempt) -> dict[str, Any]:
+    def _poll(self, task_id: str, attempt: Attempt) -> dict[str, Any]:
         try:
-            task = tasks.summary_of(self._wire.get_task(task_id, attempt))
+            task = tasks.summary_of(self._client.get_task(task_id, attempt))
         except BusinessRefusal as error:
             message = "The agent accepted the task, and now does not tell of it."
             raise ServiceFault(message, code="task_lost", transient=False, body=error.body) from None
@@ -109,7 +101,9 @@ class A2aAdapter(A2aSettings, OverHttp):
         return task
 
 
-class Wire:
+class _Client:
+    """Sends a message or gets a task, in any of A2A's interfaces. The SDK is not used: it reads numbers as floats."""
+
     def __init__(self, http: HttpClient) -> None:
         self._http = http
         self._interface = http.config.get("interface", "jsonrpc")
@@ -120,7 +114,7 @@ class Wire:
         # Whatever the capability's action, it follows no redirect.
         attempt = replace(attempt, read_only=False)
         if self._interface == "jsonrpc-0.3":
-            old = {"message": in_old_spelling(message), "configuration": {"blocking": False}}
+            old = {"message": tasks.as_version_03(message), "configuration": {"blocking": False}}
             return self._rpc("message/send", old, attempt)
         request = {"message": message, "configuration": {"returnImmediately": True, "historyLength": 0}}
         if self._interface == "jsonrpc":

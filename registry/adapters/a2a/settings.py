@@ -1,4 +1,4 @@
-"""What can be configured. Forms are generated from the titles and descriptions."""
+"""The settings of the A2A adapter, and their checks."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,13 +7,12 @@ from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS, declared_names, object_schema
 from registry.adapters.a2a import tasks
 from registry.adapters.base import Config, Target
-from registry.adapters.fields import choice, switch, text
+from registry.adapters.fields import choice, integer, switch, text
 from registry.adapters.http import config_schemas
 from registry.adapters.http.settings import HttpServiceSettings
 
 POLL_SECONDS = 2
 TASK_SECONDS = 3600
-
 
 SERVICE = config_schemas.service_schema(
     "Agent URL",
@@ -27,17 +26,10 @@ SERVICE = config_schemas.service_schema(
     tenant={"title": "Tenant", "description": "If the card names one for that URL.", "type": "string", "default": ""},
 )
 
-
 CARD_PATH = "/.well-known/agent-card.json"
 
 # Not a setting: it marks the endpoint of the job that follows a task.
-COLLECTS = "collects"
-
-
-def _seconds(title: str, description: str, default: int, maximum: int) -> dict[str, Any]:
-    limits = {"type": "integer", "minimum": 1, "maximum": maximum, "default": default}
-    return {"title": title, "description": description, **limits}
-
+POLLS = "collects"
 
 ENDPOINT = object_schema(
     {
@@ -48,8 +40,16 @@ ENDPOINT = object_schema(
             "The agent may ask back, and a caller answers with the parameters task_id and context_id.",
             default=False,
         ),
-        "poll_sec": _seconds("Interval", "Seconds between looks at a task that is under way.", POLL_SECONDS, 3600),
-        "task_timeout_sec": _seconds("Task timeout", "For how many seconds it is followed.", TASK_SECONDS, 604_800),
+        "poll_sec": integer(
+            "Interval",
+            "Seconds between looks at a task that is under way.",
+            minimum=1,
+            maximum=3600,
+            default=POLL_SECONDS,
+        ),
+        "task_timeout_sec": integer(
+            "Task timeout", "For how many seconds it is followed.", minimum=1, maximum=604_800, default=TASK_SECONDS
+        ),
     }
 )
 
@@ -62,18 +62,18 @@ class A2aSettings(HttpServiceSettings):
 
     @classmethod
     def target(cls, config: Config, endpoint: Config) -> Target:
-        """Any message can ask for any skill."""
+        """Treat all endpoints as the same, since any message can ask for any skill."""
         return Target(cls.server(config), ())
 
     @classmethod
     def default_action(cls, endpoint: Config) -> str:
-        return "read" if COLLECTS in endpoint else "write"
+        return "read" if POLLS in endpoint else "write"
 
     @classmethod
     def own_job(cls, endpoint: Config) -> dict[str, Any] | None:
         return {
             "params": {"task_id": "task_id"},
-            "poll": {COLLECTS: True, "conversation": endpoint.get("conversation", False)},
+            "poll": {POLLS: True, "conversation": endpoint.get("conversation", False)},
             "done_when": f"result.state in {list(tasks.ANSWERED)}",
             "interval_sec": endpoint.get("poll_sec", POLL_SECONDS),
             "timeout_sec": endpoint.get("task_timeout_sec", TASK_SECONDS),

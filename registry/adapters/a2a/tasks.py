@@ -1,4 +1,8 @@
-"""Reads a task or a message of either version, and says what its state means for the call."""
+"""A2A's tasks and messages: building a message, reading a task, and signing the ids of a conversation.
+
+Ids are signed for the caller who began the conversation. The other agent sees only the gateway's credential, so it
+would let any caller continue any task.
+"""
 
 import hmac
 import re
@@ -12,11 +16,11 @@ from registry.adapters.base import Attempt, Config
 from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault, unusable
 from registry.adapters.placeholders import leaves
 
-UNDER_WAY = ("submitted", "working", "unspecified", "unknown")
+IN_PROGRESS = ("submitted", "working", "unspecified", "unknown")
 # A caller is given the task in these states. In any other that is not under way, the call has failed.
 ANSWERED = ("completed", "input_required")
 
-_ENDINGS = {
+_FAILED_STATES = {
     "failed": ("The agent's task failed.", "task_failed"),
     "canceled": ("The agent's task was cancelled.", "task_failed"),
     "rejected": ("The agent gave the task up.", "task_failed"),
@@ -24,16 +28,14 @@ _ENDINGS = {
     "auth_required": ("The agent asks for a further login, which cannot be given from here.", "auth_required"),
 }
 
-
 CONVERSATION = {"task_id": "taskId", "context_id": "contextId"}
-
 
 _SIGNATURE_DIGITS = 24
 _SIGNATURE = re.compile(rf"~[0-9a-f]{{{_SIGNATURE_DIGITS}}}\Z")
 
 
 def summary_of(answer: Any) -> dict[str, Any]:
-    """The result that a caller sees."""
+    """Turn a task or a message, of either version, into the result that a caller sees."""
     match answer:
         case {"task": dict(inner)} | {"message": dict(inner)}:
             return summary_of(inner)
@@ -47,14 +49,14 @@ def summary_of(answer: Any) -> dict[str, Any]:
     raise unusable("The reply is neither a task nor a message.")
 
 
-def checked(task: dict[str, Any], conversation: bool, worked: bool) -> dict[str, Any]:
-    """No error from here is transient, as the task has been accepted."""
+def require_usable_state(task: dict[str, Any], conversation: bool, worked: bool) -> dict[str, Any]:
+    """Return the task, or raise if it has failed. No such error is transient, as the task was accepted."""
     state = task["state"]
-    if state in (*UNDER_WAY, "completed") or (state == "input_required" and conversation):
+    if state in (*IN_PROGRESS, "completed") or (state == "input_required" and conversation):
         return task
     if state == "rejected" and not (worked or task["artifacts"]):
         raise BusinessRefusal("The agent rejected the task.", body=task)
-    message, code = _ENDINGS.get(state, ("The agent's task is in a state that is not known.", "unexpected_reply"))
+    message, code = _FAILED_STATES.get(state, ("The agent's task is in a state that is not known.", "unexpected_reply"))
     raise ServiceFault(message, code=code, transient=False, body=task)
 
 
@@ -76,7 +78,7 @@ def _content(holder: Any) -> Any:
 
 
 def _part(part: Any) -> Any:
-    """Text and data as themselves, and bytes as other adapters give them. A URL is passed on, and never fetched."""
+    """Convert a part to JSON: text and data as they are, and bytes as base64. A URL is passed on, never fetched."""
     match part:
         case {"text": value} | {"data": value}:
             return value
@@ -99,7 +101,7 @@ def _list(value: Any) -> list[Any]:
 
 
 def message_of(endpoint: Config, params: Mapping[str, Any], identifier: str) -> dict[str, Any]:
-    """As version 1.0 spells it."""
+    """Build a call's message in version 1.0. Parameters are parts of their own, never spliced into the instruction."""
     texts = [text for text in (endpoint.get("instruction"), params.get("message")) if text]
     parts = [{"text": text} for text in texts] + ([{"data": data}] if (data := _data(endpoint, params)) else [])
     ids = {CONVERSATION[name]: params[name] for name in _ids(endpoint) if params.get(name)}
@@ -107,8 +109,8 @@ def message_of(endpoint: Config, params: Mapping[str, Any], identifier: str) -> 
     return {"messageId": identifier, "role": "ROLE_USER", "parts": parts, **ids, **hint}
 
 
-def in_old_spelling(message: dict[str, Any]) -> dict[str, Any]:
-    """For version 0.3."""
+def as_version_03(message: dict[str, Any]) -> dict[str, Any]:
+    """Rewrite a message for version 0.3."""
     parts = [part | {"kind": next(iter(part))} for part in message["parts"]]
     return message | {"kind": "message", "role": "user", "parts": parts}
 
@@ -133,13 +135,13 @@ def _data(endpoint: Config, params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if name not in ("message", *_ids(endpoint))}
 
 
-def signed(task: dict[str, Any], config: Config, attempt: Attempt) -> dict[str, Any]:
-    """The task as its caller is shown it."""
+def sign_ids(task: dict[str, Any], config: Config, attempt: Attempt) -> dict[str, Any]:
+    """Sign a task's ids for its caller."""
     return task | {name: _sign(name, str(task[name]), config, attempt) for name in CONVERSATION if task[name]}
 
 
 def verified_params(config: Config, attempt: Attempt) -> Mapping[str, Any]:
-    """The parameters, with the ids as the other agent knows them. Raises `NotSent` if one is not this caller's."""
+    """Return the parameters with the ids' signatures removed. Raises `NotSent` if an id is not this caller's."""
     params = dict(attempt.params)
     for name in filter(params.get, CONVERSATION):
         given, params[name] = params[name], without_signature(params[name])

@@ -1,9 +1,8 @@
-"""The AMQP adapter and its settings."""
+"""The AMQP adapter: opens a session, and runs one operation in it."""
 
 from reach_base.deadline import Deadline
 from registry.adapters import errors
 from registry.adapters.amqp import connection, consumer, publisher
-from registry.adapters.amqp.consumer import QuorumGuard
 from registry.adapters.amqp.settings import AmqpSettings
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
 
@@ -13,7 +12,7 @@ class AmqpAdapter(AmqpSettings, Adapter):
 
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
-        self._quorum_guard = QuorumGuard()
+        self._quorum_queues = consumer.QuorumQueues()
 
     def execute(self, attempt: Attempt) -> Reply:
         limit = self.limits.reply_bytes
@@ -21,9 +20,9 @@ class AmqpAdapter(AmqpSettings, Adapter):
             with connection.session(self.config, attempt.login, attempt.deadline, limit) as session:
                 match attempt.endpoint["operation"]:
                     case "read":
-                        return consumer.read(session, attempt, limit, self._quorum_guard)
+                        return consumer.read(session, attempt, limit, self._quorum_queues)
                     case "acknowledge":
-                        return consumer.acknowledge(session, attempt, limit, self._quorum_guard)
+                        return consumer.acknowledge(session, attempt, limit, self._quorum_queues)
                     case "request":
                         return publisher.request(session, attempt)
                 return publisher.publish(session, attempt)

@@ -1,6 +1,6 @@
-"""A channel for one attempt, and what the broker's errors mean.
+"""Opens an AMQP connection for one attempt, and translates the broker's errors.
 
-Nothing is pooled. When a connection ends, however it ends, the broker takes back all that it had handed over.
+Connections are not pooled: when one ends, the broker requeues every message that was not acknowledged on it.
 """
 
 import socket
@@ -17,13 +17,13 @@ from reach_base import sockets
 from reach_base.deadline import Deadline
 from registry.adapters.base import Config, Login
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NoAnswer, NotSent
-from registry.adapters.servers import Server, cause_of
+from registry.adapters.servers import Server, cause_of, watched
 
 PORTS = {"amqp": 5672, "amqps": 5671}
 _LOGIN_REFUSALS = (403, 530)
 # Access refused, not found, locked, and a precondition such as the size of a message.
 _REFUSALS = (403, 404, 405, 406)
-_GOODBYE_SECONDS = 1
+_CLOSE_SECONDS = 1
 
 
 class Overflow(Exception):
@@ -31,7 +31,7 @@ class Overflow(Exception):
 
 
 class _Transport(TCPTransport):
-    """Over a socket that is already checked and secured."""
+    """The library's transport over our own socket, with a limit on the bytes that it reads."""
 
     def __init__(self, connected: socket.socket, limit: int) -> None:
         super().__init__("unused")
@@ -74,20 +74,19 @@ class Session:
         self.sent = self.confirmed = False
 
     def allow(self, size: int) -> None:
-        """How many more bytes may come."""
+        """Set how many more bytes may be read."""
         self.connection.transport.bytes_left = size
 
 
 @contextmanager
 def session(config: Config, login: Login | None, deadline: Deadline, limit: int) -> Iterator[Session]:
-    """Turns whatever the library raises within it into a subclass of `AdapterError`."""
+    """Open a session, and raise the library's errors within it as subclasses of `AdapterError`."""
     if login is None:
         # The library would try guest/guest, or the host's Kerberos ticket.
         raise AuthenticationRefused("The broker needs a credential with a user name and password.")
     server = Server.at(config["url"], PORTS)
     with ExitStack() as cleanup:
-        connected = cleanup.enter_context(server.connect(deadline))
-        cleanup.enter_context(sockets.cut_off_at(deadline, connected))
+        connected = watched(server.connect(deadline), deadline, cleanup)
         with server.connecting(deadline):
             if server.scheme == "amqps":
                 connected = cleanup.enter_context(server.secure(connected, config))
@@ -98,17 +97,17 @@ def session(config: Config, login: Login | None, deadline: Deadline, limit: int)
             raise _failure(error, opened) from None
         finally:
             # The broker logs a warning for each client that leaves without a goodbye.
-            with suppress(AMQPError, OSError, Overflow), sockets.cut_off_at(_goodbye(deadline), connected):
+            with suppress(AMQPError, OSError, Overflow), sockets.cut_off_at(_closing_deadline(deadline), connected):
                 opened.connection.close()
 
 
 def body_of(message: amqp.Message) -> bytes:
-    """The library gives an empty one as text."""
+    """Return a message's body as bytes. The library gives an empty one as text."""
     return message.body if isinstance(message.body, bytes) else b""
 
 
-def _goodbye(deadline: Deadline) -> Deadline:
-    return deadline.within(min(_GOODBYE_SECONDS, deadline.remaining() / 2))
+def _closing_deadline(deadline: Deadline) -> Deadline:
+    return deadline.within(min(_CLOSE_SECONDS, deadline.remaining() / 2))
 
 
 def _open(server: Server, transport: _Transport, login: Login, deadline: Deadline) -> Session:

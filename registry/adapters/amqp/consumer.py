@@ -29,11 +29,9 @@ RECEIPTS = "receipts"
 _RECEIPT = re.compile("[0-9a-f]{24}")
 _SHOWN_PROPERTIES = ("message_id", "correlation_id", "content_type", "content_encoding", "type", "timestamp")
 
-
 DEAD_LETTERS = "dead_letters"
 # From this version on, RabbitMQ names a queue's type when it refuses a consumer's argument.
 _NAMES_QUEUE_TYPES = (3, 10)
-
 
 # A quorum queue adds these, the second from RabbitMQ 4.3 on. They differ with each delivery.
 _DELIVERY_COUNTS = frozenset(("x-delivery-count", "x-acquired-count"))
@@ -41,7 +39,7 @@ HEADERS = "application_headers"
 
 _ENCODED_DELIVERY_COUNT = re.compile(rb"\x10x-(?:delivery|acquired)-countl.{8}", re.DOTALL)
 _METHOD_FRAME, _HEADER_FRAME, _BODY_FRAME = 1, 2, 3
-# RabbitMQ's frames, with room for what surrounds one.
+# RabbitMQ's largest frame, with its header and end marker.
 _FRAME_BYTES = 2**17 + 8
 
 
@@ -67,16 +65,16 @@ class Delivery:
         return not _DELIVERY_COUNTS.isdisjoint(headers)
 
     @property
-    def lasting_properties(self) -> dict[str, Any]:
-        """Those that are the same on every delivery."""
+    def stable_properties(self) -> dict[str, Any]:
+        """The properties that are the same on every delivery."""
         headers = self.properties.get(HEADERS, {})
         if isinstance(headers, bytes):
             return self.properties | {HEADERS: _ENCODED_DELIVERY_COUNT.sub(b"", headers)}
         return self.properties | {HEADERS: {name: headers[name] for name in headers if name not in _DELIVERY_COUNTS}}
 
 
-class QuorumGuard:
-    """Remembers which of one broker's queues are quorum queues."""
+class QuorumQueues:
+    """Keeps reads away from quorum queues, which drop a message that has been delivered too often."""
 
     def __init__(self) -> None:
         self._is_quorum: dict[str, bool] = {}
@@ -101,11 +99,11 @@ class QuorumGuard:
         raise NotSent(cause, code="read_only_violation", transient=False)
 
 
-def read(session: Session, attempt: Attempt, limit: int, guard: QuorumGuard) -> Reply:
+def read(session: Session, attempt: Attempt, limit: int, quorum_queues: QuorumQueues) -> Reply:
     messages: list[dict[str, Any]] = []
     notes, waiting, bytes_left, values = [], 0, limit, 0
     for _ in range(int(attempt.endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES))):
-        if (message := guard.next_delivery(session, attempt.endpoint, limit)) is None:
+        if (message := quorum_queues.next_delivery(session, attempt.endpoint, limit)) is None:
             waiting = 0
             break
         bytes_left -= message.kept_bytes
@@ -120,10 +118,10 @@ def read(session: Session, attempt: Attempt, limit: int, guard: QuorumGuard) -> 
     return Reply({"messages": messages, "remaining": waiting}, "; ".join(dict.fromkeys(notes)) or None)
 
 
-def acknowledge(session: Session, attempt: Attempt, limit: int, guard: QuorumGuard) -> Reply:
+def acknowledge(session: Session, attempt: Attempt, limit: int, quorum_queues: QuorumQueues) -> Reply:
     wanted, tags = Counter(receipts_of(attempt.params)), []
     for _ in range(queues.MAX_MESSAGES):
-        if not wanted.total() or (message := guard.next_delivery(session, attempt.endpoint, limit)) is None:
+        if not wanted.total() or (message := quorum_queues.next_delivery(session, attempt.endpoint, limit)) is None:
             break
         if wanted[receipt := _receipt(message)]:
             wanted[receipt] -= 1
@@ -138,7 +136,7 @@ def acknowledge(session: Session, attempt: Attempt, limit: int, guard: QuorumGua
 
 
 def receipts_of(params: Mapping[str, Any]) -> list[str]:
-    """Raises `InvalidInput`."""
+    """Return the call's receipts. Raises `InvalidInput`."""
     placeholders.refuse_unused(params, [RECEIPTS])
     receipts = params.get(RECEIPTS)
     if not (isinstance(receipts, list) and 0 < len(receipts) <= queues.MAX_MESSAGES):
@@ -161,8 +159,8 @@ def _shown(message: Delivery, attempt: Attempt) -> dict[str, Any]:
 
 
 def _receipt(message: Delivery) -> str:
-    """The same on every delivery. Two messages share one only if nothing tells them apart."""
-    described = exact_json.digest(_as_json([message.exchange, message.routing_key, message.lasting_properties]))
+    """Hash a message. The result is the same on every delivery, and shared only by identical messages."""
+    described = exact_json.digest(_as_json([message.exchange, message.routing_key, message.stable_properties]))
     return hashlib.sha256(described + message.body_digest).hexdigest()[:24]
 
 
@@ -182,7 +180,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _broker_says_quorum(session: Session, queue: str) -> bool:
-    """AMQP cannot ask for a queue's type. Asking to consume it as a stream is refused, and delivers nothing."""
+    """Find out a queue's type, which AMQP cannot ask for, from the refusal to consume it as a stream."""
     server = session.connection.server_properties
     version = tuple(map(int, re.findall(r"\d+", str(server.get("version")))[:2]))
     if server.get("product") != "RabbitMQ" or version < _NAMES_QUEUE_TYPES:
@@ -195,7 +193,11 @@ def _broker_says_quorum(session: Session, queue: str) -> bool:
 
 
 def next_delivery(session: Session, queue: str, limit: int) -> Delivery | None:
-    """None if the queue is empty. The message stays the broker's until it is acknowledged."""
+    """Get the next message without acknowledging it, or None if the queue is empty.
+
+    The library's `basic_get` drops the connection over a property that it cannot decode, and keeps a body of any size.
+    Either would block every message behind that one.
+    """
     session.channel.send_method(spec.Basic.Get, "Bsb", (0, queue, False))
     answer = _frame(session, _METHOD_FRAME, limit)
     if _method_of(answer) == spec.Basic.GetEmpty:
@@ -217,7 +219,7 @@ def next_delivery(session: Session, queue: str, limit: int) -> Delivery | None:
 
 
 def _frame(session: Session, kind: int, limit: int) -> bytes:
-    """The next one of the answer. Any other goes to the library, which raises if it is the broker's refusal."""
+    """Read the answer's next frame. Any other frame goes to the library, which raises if it is a refusal."""
     while True:
         session.allow(max(limit, _FRAME_BYTES))
         frame = found, _channel, payload = session.connection.transport.read_frame()

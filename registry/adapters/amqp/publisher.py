@@ -1,4 +1,4 @@
-"""Publishing with the broker's confirmation, and waiting for a reply."""
+"""Publishes a message with the broker's confirmation, and optionally waits for a reply."""
 
 import uuid
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ class Outgoing:
 
     @classmethod
     def of(cls, endpoint: Config, params: Mapping[str, Any]) -> "Outgoing":
-        """Raises `InvalidInput`."""
+        """Build the message from the parameters. Raises `InvalidInput`."""
         template, headers = endpoint.get("routing_key", ""), queues.headers_of(endpoint, params)
         routing_key = placeholders.fill(template, params, _one_word)
         if len(routing_key.encode()) > MAX_NAME_BYTES:
@@ -43,19 +43,19 @@ def publish(session: Session, attempt: Attempt) -> Reply:
 
 
 def request(session: Session, attempt: Attempt) -> Reply:
-    """The reply queue belongs to this connection, so no call can get another's reply."""
+    """Publish and wait for the reply, on a queue that belongs to this connection and so to this call alone."""
     channel, correlation_id = session.channel, uuid.uuid4().hex
-    came: list[Message] = []
+    replies: list[Message] = []
     queue = channel.queue_declare(exclusive=True).queue
-    channel.basic_consume(queue, no_ack=True, callback=came.append)
+    channel.basic_consume(queue, no_ack=True, callback=replies.append)
     # A request that no worker took in time is dropped, and not carried out long after its caller gave up.
     expiration = str(max(1, int(attempt.deadline.remaining() * 1000)))
     _send(session, attempt, reply_to=queue, correlation_id=correlation_id, expiration=expiration)
     while True:
-        for reply in came:
+        for reply in replies:
             if reply.properties.get("correlation_id", correlation_id) == correlation_id:
                 return Reply(payloads.decoded(body_of(reply), attempt.endpoint.get("format", "json"), "The reply"))
-        came.clear()
+        replies.clear()
         session.connection.drain_events()
 
 

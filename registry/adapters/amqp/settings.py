@@ -1,16 +1,16 @@
-"""TODO"""
+"""The settings of the AMQP adapter, and their checks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
-from registry.adapters import placeholders, queues, servers
-from registry.adapters.amqp import connection, consumer, publisher
-from registry.adapters.amqp.consumer import DEAD_LETTERS
-from registry.adapters.base import AdapterSettings, Config, Login
-from registry.adapters.fields import CA_CERT, USER_AND_PASSWORD, choice, switch, text
-from registry.adapters.servers import Server
+from registry.adapters import placeholders, queues
+from registry.adapters.amqp import connection, publisher
+from registry.adapters.amqp.consumer import DEAD_LETTERS, RECEIPTS, receipts_of
+from registry.adapters.base import Config
+from registry.adapters.fields import CA_CERT, choice, switch, text
+from registry.adapters.servers import Server, ServerSettings, ca_cert_problems
 
 _SENDING = ("exchange", "routing_key", *queues.SENDING_FIELDS)
 _OPERATIONS = {
@@ -38,12 +38,11 @@ _ENDPOINT = {
 }
 
 
-class AmqpSettings(AdapterSettings):
+class AmqpSettings(ServerSettings):
     name = "amqp"
     description = "Publish, read, or request and reply through RabbitMQ or another AMQP 0-9-1 broker"
     service_schema = object_schema(_SERVICE, "url")
     endpoint_schema = object_schema(_ENDPOINT, "operation")
-    credential_schemas = {"basic": USER_AND_PASSWORD}
 
     @classmethod
     def addresses(cls, config: Config) -> list[str]:
@@ -61,7 +60,7 @@ class AmqpSettings(AdapterSettings):
     @classmethod
     def check_service(cls, config: Config) -> Iterator[Problem]:
         yield from placeholders.problems_of(Server.at, config["url"], connection.PORTS)
-        yield from servers.ca_cert_problems(config)
+        yield from ca_cert_problems(config)
         if "ca_cert" in config and config["url"].startswith("amqp:"):
             yield Problem("ca_cert", "has no effect, as url does not start with amqps://")
 
@@ -76,19 +75,15 @@ class AmqpSettings(AdapterSettings):
             return
         if "queue" not in endpoint:
             yield Problem("queue", "is required")
-        needed = [consumer.RECEIPTS] if endpoint["operation"] == "acknowledge" else []
+        needed = [RECEIPTS] if endpoint["operation"] == "acknowledge" else []
         yield from placeholders.declaration_problems({"operation": needed}, input_schema)
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        return servers.login_problems(login)
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
         if _sends(endpoint):
             return placeholders.problems_of(publisher.Outgoing.of, endpoint, params)
         if endpoint["operation"] == "acknowledge":
-            return placeholders.problems_of(consumer.receipts_of, params)
+            return placeholders.problems_of(receipts_of, params)
         return placeholders.problems_of(placeholders.refuse_unused, params, ())
 
 

@@ -1,4 +1,4 @@
-"""Ties the parts together: a proxy and a browser context for each visit, held to its deadline."""
+"""The browser adapter: runs an endpoint's steps in a new Chromium context, behind a proxy of its own."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -10,18 +10,17 @@ from playwright.async_api import BrowserContext, Error
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin
-from reach_base.http.transport import HttpTransport
 from reach_base.redaction.secrets import Scrubber
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
-from registry.adapters.browser import sessions, settings
 from registry.adapters.browser.chromium import CHROMIUM
 from registry.adapters.browser.proxy import Proxy
-from registry.adapters.browser.settings import BrowserSettings
+from registry.adapters.browser.sessions import SESSION_SECONDS, secret_values, secrets_set_by, state_of, token_of
+from registry.adapters.browser.settings import BrowserSettings, param_problems
 from registry.adapters.browser.steps import ACTING, kind_of
 from registry.adapters.browser.traffic import Effects, Traffic
 from registry.adapters.browser.visit import Script, Visit
 from registry.adapters.errors import AdapterError, NoAnswer, NoToken, NotSent, refuse_params, too_large
-from registry.adapters.http.client import HttpClient
+from registry.adapters.http.client import HttpClient, transport_to
 
 T = TypeVar("T")
 
@@ -32,17 +31,13 @@ class BrowserAdapter(BrowserSettings, Adapter):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._http = HttpClient(config, limits)
-        options = {"ca_cert": config.get("ca_cert"), "proxy": config.get("proxy")}
         self._origin = Origin.of(config["base_url"])
-        self._transports = {self._origin: self._http.transport} | {
-            Origin.of(url): HttpTransport(
-                url, reply_bytes=limits.reply_bytes, max_connections=limits.http_connections, **options
-            )
-            for url in config.get("origins", ())
-            if Origin.of(url) != self._origin
-        }
+        others = (url for url in config.get("origins", ()) if Origin.of(url) != self._origin)
+        self._transports = {self._origin: self._http.transport}
+        self._transports |= {Origin.of(url): transport_to(url, config, limits) for url in others}
 
     def fetch_token(self, login: Login, deadline: Deadline) -> Token:
+        """Run the login steps, and return the site's cookies and local storage as a token."""
         if "login_steps" not in self.config:
             raise NoToken("The service has no login_steps.", transient=False)
         params = {"username": login.config["username"], "password": login.secret}
@@ -55,20 +50,20 @@ class BrowserAdapter(BrowserSettings, Adapter):
             # A password that was sent and led nowhere is not tried over and over, which could lock the account.
             transient = error.transient and not error.may_have_acted
             raise NoToken(f"Logging in failed. {error.message}{details}", transient=transient) from None
-        return Token(sessions.token_of(state), sessions.SESSION_SECONDS)
+        return Token(token_of(state), SESSION_SECONDS)
 
     def execute(self, attempt: Attempt) -> Reply:
         endpoint, login = attempt.endpoint, attempt.login
-        refuse_params(settings.param_problems(endpoint, attempt.params))
+        refuse_params(param_problems(endpoint, attempt.params))
         steps = endpoint["steps"]
         script = Script(steps, attempt.params, endpoint.get("refused_when"), self.config.get("logged_out_when"))
         clicks = any(kind_of(step) in ACTING for step in steps)
         effects = Effects(attempt.read_only, not (attempt.read_only or clicks))
         traffic = self._traffic(attempt.deadline, effects, endpoint.get("reading_paths", ()), login)
-        return Reply(self._visit(script, traffic, self._result, **self._presented(login)))
+        return Reply(self._visit(script, traffic, self._result, **self._context_options(login)))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
-        self._http.probe(_for_http(login), deadline, path)
+        self._http.probe(login if login and login.type == "basic" else None, deadline, path)
         self._visit(Script([], {}), self._traffic(deadline, Effects(read_only=True)), self._result)
 
     def connect(self, login: Login | None, deadline: Deadline) -> None:
@@ -78,11 +73,11 @@ class BrowserAdapter(BrowserSettings, Adapter):
         for transport in self._transports.values():
             transport.close()
 
-    def _presented(self, login: Login | None) -> dict[str, Any]:
+    def _context_options(self, login: Login | None) -> dict[str, Any]:
         if login and login.type == "basic":
             account = {"username": login.config["username"], "password": login.secret}
             return {"http_credentials": account | {"origin": str(self._origin)}}
-        return {"storage_state": sessions.state_of(login.token)} if login else {}
+        return {"storage_state": state_of(login.token)} if login else {}
 
     def _traffic(
         self, deadline: Deadline, effects: Effects, reading_paths: Sequence[str] = (), login: Login | None = None
@@ -95,7 +90,7 @@ class BrowserAdapter(BrowserSettings, Adapter):
         if len(exact_json.dumps(visit.result)) > self.limits.reply_bytes:
             raise too_large("The result", self.limits.reply_bytes)
         # The site may have replaced a session cookie during the visit, and the caller cannot know the new one.
-        return Scrubber(sessions.secret_values(await context.cookies()))(visit.result)
+        return Scrubber(secret_values(await context.cookies()))(visit.result)
 
     def _visit(
         self, script: Script, traffic: Traffic, finish: Callable[[Visit, BrowserContext], Awaitable[T]], **options: Any
@@ -121,8 +116,8 @@ class BrowserAdapter(BrowserSettings, Adapter):
         try:
             return _outcome(done, visit, traffic)
         except AdapterError as error:
-            error.body = Scrubber(sessions.secrets_set_by(traffic.cookies))(error.body)
-            raise traffic.effects.meaning_of(error) from None
+            error.body = Scrubber(secrets_set_by(traffic.cookies))(error.body)
+            raise traffic.effects.classify(error) from None
 
 
 def _outcome(done: Future[T], visit: Visit, traffic: Traffic) -> T:
@@ -132,13 +127,9 @@ def _outcome(done: Future[T], visit: Visit, traffic: Traffic) -> T:
     if unfinished and not visit.doing:
         raise NotSent("Chromium did not open a page in time.", code="timeout")
     if unfinished:
-        kept_from = f" The page was kept from {', '.join(list(traffic.kept_from)[:5])}." if traffic.kept_from else ""
-        raise NoAnswer(f"{visit.doing} did not finish in time.{kept_from}", code="timeout")
+        blocked = f" The page was kept from {', '.join(list(traffic.blocked)[:5])}." if traffic.blocked else ""
+        raise NoAnswer(f"{visit.doing} did not finish in time.{blocked}", code="timeout")
     try:
         return done.result()
     except Error:
         raise NoAnswer("Chromium failed.", code="browser_failed") from None
-
-
-def _for_http(login: Login | None) -> Login | None:
-    return login if login and login.type == "basic" else None

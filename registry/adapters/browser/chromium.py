@@ -56,7 +56,7 @@ class Chromium:
         return asyncio.run_coroutine_threadsafe(self._in_context(work, options), self._started_loop())
 
     def stop(self) -> Future[None]:
-        """Unless it is in use."""
+        """Stop Chromium, unless it is in use."""
         return asyncio.run_coroutine_threadsafe(self._stop_if_idle(), self._started_loop())
 
     def _started_loop(self) -> asyncio.AbstractEventLoop:

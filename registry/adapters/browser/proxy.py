@@ -1,4 +1,4 @@
-"""Chromium's only way out. It ends TLS here, so that each request is seen and sent by our own transport."""
+"""The proxy that is Chromium's only way out. It terminates TLS, so our own transport sends every request."""
 
 import selectors
 import socket
@@ -57,7 +57,7 @@ class Proxy:
 
 
 class _Exchange(BaseHTTPRequestHandler):
-    """One request a connection, and always an answer: Chromium resends a request whose connection just drops."""
+    """Handles one request on a connection. It always answers, as Chromium resends a request whose connection drops."""
 
     def __init__(self, connection: socket.socket, traffic: Traffic, tunnel: str = "") -> None:
         self._traffic, self._tunnel = traffic, tunnel
@@ -114,7 +114,7 @@ class _Exchange(BaseHTTPRequestHandler):
                 write(data)
 
     def log_message(self, *_: object) -> None:
-        """A request's line may hold a secret."""
+        """Log nothing, since a request line may hold a secret."""
 
 
 def _head(line: str, headers: list[tuple[str, str]]) -> bytes:
@@ -123,7 +123,7 @@ def _head(line: str, headers: list[tuple[str, str]]) -> bytes:
 
 @cache
 def _tls_context() -> ssl.SSLContext:
-    """Chromium is told to accept it. The service's own certificate is checked by the transport."""
+    """Make the self-signed certificate that Chromium is told to accept. The transport checks the service's own."""
     key, name, now = (
         ec.generate_private_key(ec.SECP256R1()),
         x509.Name.from_rfc4514_string("CN=reach"),

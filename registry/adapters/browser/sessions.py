@@ -1,4 +1,4 @@
-"""A login's cookies and local storage, as the token that the gateway keeps encrypted for all of its processes."""
+"""Turns a site's cookies and local storage into a token, which the gateway stores encrypted, and back."""
 
 import base64
 from collections.abc import Iterable, Mapping
@@ -33,7 +33,7 @@ def secrets_in(token: str) -> list[str]:
 
 
 def secret_values(items: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Not all of them: masking a cookie that holds a time zone or a name would spoil results."""
+    """Pick the values that look like session secrets. Masking all, such as a time zone, would spoil results."""
     return [
         item["value"]
         for item in items
@@ -42,7 +42,7 @@ def secret_values(items: Iterable[Mapping[str, Any]]) -> list[str]:
 
 
 def secrets_set_by(lines: Iterable[str]) -> list[str]:
-    """In Set-Cookie lines."""
+    """Pick the session secrets out of Set-Cookie lines."""
     cookies = []
     for line in lines:
         pair, *attributes = (part.strip() for part in line.split(";"))

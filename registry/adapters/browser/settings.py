@@ -1,4 +1,4 @@
-"""What can be configured. Forms are generated from the titles and descriptions."""
+"""The settings of the browser adapter, and their checks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,13 +10,12 @@ from reach_base.schemas import MAX_PROBLEMS, declared_names, object_schema
 from registry.adapters.base import Config, Issuer, Limits, Login
 from registry.adapters.browser import sessions
 from registry.adapters.browser.steps import ENTERING, LOOKING, OPTIONS, Address, kind_of
-from registry.adapters.fields import CA_CERT, PROXY, SCALAR, USER_AND_PASSWORD, choice, switch, table, text
+from registry.adapters.fields import CA_CERT, PROXY, SCALAR, USER_AND_PASSWORD, choice, list_of, switch, table, text
 from registry.adapters.http import authentication
 from registry.adapters.http.settings import HttpServiceSettings
 from registry.adapters.placeholders import declaration_problems
 
 MAX_STEPS = 50
-
 
 STEP = object_schema(
     {
@@ -47,22 +46,19 @@ CREDENTIALS = {
     "basic": object_schema({"username": text("User name", "For a site behind HTTP Basic.")}, "username"),
 }
 
-
 # Each is a process of a hundred megabytes or more. A service's `limits.running` changes it.
 VISITS_AT_ONCE = 4
 LOGIN_SECONDS = 30
-
 
 _LOGIN_PARAMS: Config = {"properties": {"username": {}, "password": {}}}
 
 
 def _texts(title: str, description: str) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "array", "items": {"type": "string"}, "maxItems": 20}
+    return list_of(title, description, {"type": "string"}, maxItems=20)
 
 
 def _steps(title: str, description: str) -> dict[str, Any]:
-    listed = {"type": "array", "items": STEP, "minItems": 1, "maxItems": MAX_STEPS}
-    return {"title": title, "description": description, **listed}
+    return list_of(title, description, STEP, minItems=1, maxItems=MAX_STEPS)
 
 
 SERVICE = object_schema(

@@ -1,4 +1,4 @@
-"""A declared step, and the address that an `open` leads to. A parameter only ever supplies a value."""
+"""The kinds of step, and the address that an `open` step leads to. A parameter only ever supplies a value."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -29,12 +29,12 @@ def kind_of(step: Config) -> str:
 
 
 def value_of(step: Config, params: Mapping[str, Any]) -> Any:
-    """None for a parameter that was left out."""
+    """Return the value that a step enters, or None if its parameter was left out."""
     return params.get(step["param"]) if "param" in step else step["value"]
 
 
 class Address:
-    """Such as `/orders/{id}?tab={tab}`, or `/#/orders/{id}` for a page that routes by its fragment."""
+    """The template of an `open` step, such as `/orders/{id}?tab={tab}` or `/#/orders/{id}`."""
 
     def __init__(self, template: str) -> None:
         self._parts = [part.partition("?") for part in template.split("#", 1)]

@@ -1,4 +1,4 @@
-"""Decides on each request of one visit, sends it, and notices when the answer spoils the visit."""
+"""Filters and sends the requests of one visit, and tracks whether any of them may have changed something."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -27,6 +27,8 @@ _REPEATING = (HTTPStatus.TEMPORARY_REDIRECT, HTTPStatus.PERMANENT_REDIRECT)
 
 @dataclass
 class Effects:
+    """What a visit may have done so far, which decides the class of its error."""
+
     read_only: bool
     # A write with no click or key press is made by opening a page or entering a value.
     acts_by_looking: bool = False
@@ -38,33 +40,34 @@ class Effects:
     # A request has left since then.
     followed: bool = False
     # The steps have gone on past something that may have acted, so no later refusal can be about that.
-    lasting: bool = False
+    moved_on: bool = False
 
-    def sending(self, posting: bool, submits: bool) -> None:
+    def note_request(self, posting: bool, submits: bool) -> None:
         self.posts += posting
         self.submissions += submits
         self.touched |= self.acts_by_looking
         self.followed |= self.touched
 
-    def going_on(self) -> None:
-        self.lasting |= bool(self.submissions) or self.followed
+    def move_on(self) -> None:
+        """Note that the steps go on, so a later refusal cannot be about what was sent before."""
+        self.moved_on |= bool(self.submissions) or self.followed
 
-    def turned_away(self, submits: bool = True) -> None:
-        """The site did not take what was sent last."""
+    def undo_last(self, submits: bool = True) -> None:
+        """Note that the site refused the last thing that was sent."""
         self.posts = max(0, self.posts - 1)
         if submits:
             self.submissions = max(0, self.submissions - 1)
             self.touched = self.followed = False
 
-    def meaning_of(self, error: AdapterError) -> AdapterError:
-        """The error as it holds for the whole visit, and not only for one request or step."""
+    def classify(self, error: AdapterError) -> AdapterError:
+        """Turn the error of one request or step into the error of the whole visit."""
         if self.read_only:
             if not (self.posts or self.touched):
                 return error
             # Neither a retry nor a new login may send the form again.
             final = not error.transient and error.code != "service_auth_failed"
             return error if final else _as(ServiceFault, error, transient=False)
-        if not (self.submissions or self.touched or self.lasting):
+        if not (self.submissions or self.touched or self.moved_on):
             return _as(NotSent, error, error.transient) if error.may_have_acted else error
         if error.may_have_acted:
             return error
@@ -72,7 +75,7 @@ class Effects:
 
 
 class Traffic:
-    """Used from the proxy's threads. Once it has ended nothing more is sent, so its `effects` are final."""
+    """The requests of one visit, used from the proxy's threads. After `end` nothing is sent, so `effects` are final."""
 
     def __init__(
         self,
@@ -89,8 +92,8 @@ class Traffic:
         self.origins = list(transports)
         self.failure: Future[AdapterError] = Future()
         self.ended = False
-        # The hosts that pages asked for in vain.
-        self.kept_from: dict[str, None] = {}
+        # The hosts that pages asked for, and were not allowed.
+        self.blocked: dict[str, None] = {}
         # Requests with an unsafe method: those that have come, and those that are still out.
         self.posts = self.unanswered = 0
         # Each Set-Cookie line that has come.
@@ -106,14 +109,14 @@ class Traffic:
             self.ended = True
 
     def fail(self, error: AdapterError) -> None:
-        """The first failure ends the visit."""
+        """End the visit with this error, unless it has ended already."""
         with self._lock, suppress(InvalidStateError):
             if not self.ended:
                 self.ended = True
                 self.failure.set_result(error)
 
     def refuse(self, place: str) -> Response:
-        self.kept_from[printable(place)] = None
+        self.blocked[printable(place)] = None
         return _STOPPED
 
     def send(self, origin: Origin, request: Request) -> Response:
@@ -132,14 +135,14 @@ class Traffic:
             self.cookies += response.cookies
             challenged = self._is_challenge(origin, request, response)
             if error and posting and not (error.may_have_acted or self.ended):
-                self.effects.turned_away(self._submits(request))
+                self.effects.undo_last(self._submits(request))
             if error and not challenged and (posting or not _is_decoration(request)):
                 self.fail(error)
             self.unanswered -= posting
         return _STOPPED if self.ended else response
 
     def open_socket(self, origin: Origin, request: Request) -> DeadlineStream | None:
-        """What is said over a WebSocket is not known, so opening one counts as posting."""
+        """Connect for a WebSocket. That counts as posting, since its messages are not inspected."""
         with self._lock:
             if not self._admits(origin, request, posting=True):
                 return None
@@ -171,7 +174,7 @@ class Traffic:
             )
             self.fail(NotSent(message, code="read_only_violation", transient=False))
         if not self.ended:
-            self.effects.sending(posting, submits)
+            self.effects.note_request(posting, submits)
         return not self.ended
 
     def _submits(self, request: Request) -> bool:
@@ -179,7 +182,7 @@ class Traffic:
         return not any(len(path) == len(each) and all(map(fnmatchcase, path, each)) for each in self._reading_paths)
 
     def _is_challenge(self, origin: Origin, request: Request, response: Response) -> bool:
-        """Chromium sends a Basic password only when asked for it, and only to the first origin."""
+        """Whether the response asks for the Basic password, which Chromium sends only when asked."""
         asks = (
             response.status == HTTPStatus.UNAUTHORIZED
             and "basic" in response.headers.get("www-authenticate", "").lower()
@@ -217,7 +220,7 @@ def _is_page(request: Request) -> bool:
 
 
 def _is_decoration(request: Request) -> bool:
-    """A page without one of its pictures still says the same."""
+    """Whether the request is for an image, whose failure does not spoil the page."""
     return request.headers.get("Accept", "").startswith("image/")
 
 
@@ -236,6 +239,7 @@ class _Words(HTMLParser):
 
 
 def page_text(html: str) -> str:
+    """Extract the text of an error page. Its markup would fill the excerpt that a model sees, and may hold tokens."""
     parser = _Words()
     parser.feed(html)
     parser.close()

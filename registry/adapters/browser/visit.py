@@ -1,4 +1,4 @@
-"""Carries out steps on a page. Playwright's own messages quote what was typed, so none is passed on."""
+"""Runs steps on a page. Playwright's own error messages quote what was typed, so none is passed on."""
 
 import asyncio
 from collections.abc import Mapping
@@ -30,7 +30,6 @@ _CAUSES = {
     "Malformed value": "has a value that the field does not take",
     "Cannot type text": "has a value that the field does not take",
 }
-
 
 _OPTIONS = "(list) => [...list.options ?? []].filter((it) => !it.disabled).map((it) => [it.index, it.value, it.label])"
 _HELD = "(field) => (field.control ?? field).value ?? field.innerText"
@@ -82,7 +81,7 @@ class Visit:
             self.doing = f"Step {number} ({kind} {printable(step[kind])})"
             try:
                 await self._take(kind, step)
-                await self._answers()
+                await self._wait_for_posts()
             except InvalidValue as unfit:
                 raise unfit.kind(f"{self.doing} {unfit}.", code=unfit.code, transient=False) from None
             except Error as error:
@@ -92,7 +91,7 @@ class Visit:
 
     async def _take(self, kind: str, step: Config) -> None:
         if kind == "open":
-            self._traffic.effects.going_on()
+            self._traffic.effects.move_on()
             await self._page.goto(self._base_url + Address(step[kind]).fill(self._script.params)[0])
         elif kind in ENTERING:
             if (value := value_of(step, self._script.params)) is not None:
@@ -109,11 +108,11 @@ class Visit:
             await self._find(step)
 
     async def _find(self, step: Config) -> Locator:
-        """Waits for the step's element, or for a sign that it will not come."""
+        """Wait for the step's element. Raises if the site shows its refusal or its login form instead."""
         kind, script = kind_of(step), self._script
         scope = self._page.frame_locator(step["frame"]) if "frame" in step else self._page
         element = scope.locator(step[kind])
-        # An empty list takes no room on the page, and a hidden field none either.
+        # An empty list and a hidden field are not visible, but can still be read.
         hidden_too = "each" in step or "attribute" in step
         awaited = element = element if hidden_too else element.filter(visible=True)
         refusal, login_form = (
@@ -129,13 +128,13 @@ class Visit:
         if refusal and (reasons := await refusal.all_inner_texts()):
             # It is not the answer to a submission that is still out.
             if not self._traffic.unanswered:
-                self._traffic.effects.turned_away()
+                self._traffic.effects.undo_last()
             raise BusinessRefusal("The site refused.", body="\n".join(reasons))
-        self._traffic.effects.going_on()
+        self._traffic.effects.move_on()
         return element
 
-    async def _answers(self) -> None:
-        """A step is not over while something that it posted may still fail."""
+    async def _wait_for_posts(self) -> None:
+        """Wait for the answers to whatever the step posted, since any of them may still fail."""
         traffic, patience = self._traffic, Deadline.after(ARRIVAL_SECONDS)
         while traffic.unanswered or (traffic.posts < self._posts_seen and not patience.passed()):
             await asyncio.sleep(0.01)
@@ -159,7 +158,7 @@ class Visit:
 
 
 class InvalidValue(Exception):
-    """The message follows the step's name."""
+    """A step's value cannot be entered or read. The message follows the step's name."""
 
     def __init__(self, message: str, kind: type[AdapterError], code: str) -> None:
         super().__init__(message)

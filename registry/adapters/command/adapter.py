@@ -1,13 +1,10 @@
-"""The command adapter: its settings, and what a program's ending means."""
+"""The command adapter: runs a program in a process group that is killed afterwards, and reads its result."""
 
 import os
 import re
 import select
 import selectors
-import signal
 import subprocess
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
 from reach_base import reply_limits
@@ -18,20 +15,19 @@ from registry.adapters.base import Adapter, Attempt, Config, Login, Reply
 from registry.adapters.command.arguments import program_input
 from registry.adapters.command.settings import FAILURES, CommandSettings
 from registry.adapters.errors import AdapterError, NoAnswer, NotSent, ServiceFault, counting_values, too_large
-from registry.adapters.servers import with_margin
+from registry.adapters.servers import kill_program, start_program, with_margin
 
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 
-
 _PIECE_BYTES = 64 * 1024
 # How often to look whether the program has ended, while its output stays open.
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 # How long a child, such as a `tee`, may then go on writing the program's output.
 _LINGER_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProgramResult:
     # Negative for a signal.
     status: int
     output: bytes
@@ -43,66 +39,52 @@ class Ending:
 class CommandAdapter(CommandSettings, Adapter):
     def execute(self, attempt: Attempt) -> Reply:
         endpoint = attempt.endpoint
-        ending = self._run(*program_input(endpoint, attempt.params), attempt.login, with_margin(attempt.deadline))
-        if ending.status not in endpoint.get("success_codes", [0]):
-            raise _failure(endpoint, ending)
+        result = self._run(*program_input(endpoint, attempt.params), attempt.login, with_margin(attempt.deadline))
+        if result.status not in endpoint.get("success_codes", [0]):
+            raise _failure(endpoint, result)
         output = endpoint.get("output", "text")
-        value = payloads.decoded(ending.output, "text" if output == "lines" else output, "The program's output")
+        value = payloads.decoded(result.output, "text" if output == "lines" else output, "The program's output")
         if output == "lines":
             with counting_values("The program's output"):
                 reply_limits.admit(value.count("\n") + 1)
             value = re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", value)) if value else []
-        return Reply(value, "any later output of a process that the program left running" if ending.cut_short else None)
+        return Reply(value, "any later output of a process that the program left running" if result.cut_short else None)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         program = self.config["program"]
         if "probe_args" in self.config:
-            if (ending := self._run(self.config["probe_args"], b"", login, deadline)).status:
-                raise _failure({}, ending)
+            if (result := self._run(self.config["probe_args"], b"", login, deadline)).status:
+                raise _failure({}, result)
         elif not (os.path.isfile(program) and os.access(program, os.X_OK)):
             raise NotSent(f"{program} is missing, or may not be run.")
 
-    def _run(self, words: list[str], stdin: bytes, login: Login | None, deadline: Deadline) -> Ending:
+    def _run(self, words: list[str], stdin: bytes, login: Login | None, deadline: Deadline) -> ProgramResult:
         environment = (
             _ENVIRONMENT | self.config.get("env", {}) | ({login.config["name"]: login.secret} if login else {})
         )
         command = [self.config["program"], *words]
-        return run_program(command, self.config.get("cwd", "/"), environment, stdin, deadline, self.limits.reply_bytes)
+        with start_program(command, self.config.get("cwd", "/"), environment, bufsize=0) as process:
+            try:
+                return _exchange(process, stdin, deadline, self.limits.reply_bytes)
+            except (TimeoutError, subprocess.TimeoutExpired):
+                raise NoAnswer("The program did not finish in time, and was killed.", code="timeout") from None
+            finally:
+                kill_program(process)
 
 
-def _failure(endpoint: Config, ending: Ending) -> AdapterError:
-    streams = {"stderr": ending.errors, "stdout": ending.output}
+def _failure(endpoint: Config, result: ProgramResult) -> AdapterError:
+    streams = {"stderr": result.errors, "stdout": result.output}
     body = {name: data.decode("utf-8", "backslashreplace") for name, data in streams.items() if data}
-    if ending.status < 0:
-        return NoAnswer(f"The program was ended by signal {-ending.status}.", body=body)
-    meanings = (meaning for name, meaning in FAILURES.items() if ending.status in endpoint.get(name, ()))
+    if result.status < 0:
+        return NoAnswer(f"The program was ended by signal {-result.status}.", body=body)
+    meanings = (meaning for name, meaning in FAILURES.items() if result.status in endpoint.get(name, ()))
     kind, what = next(meanings, (ServiceFault, "failed"))
     # Most programs fail on bad input, and one caller's must not open the breaker on everyone.
-    return kind(f"The program {what} (exit code {ending.status}).", status=ending.status, body=body, transient=False)
+    return kind(f"The program {what} (exit code {result.status}).", status=result.status, body=body, transient=False)
 
 
-def run_program(
-    command: list[str], cwd: str, environment: Mapping[str, str], stdin: bytes, deadline: Deadline, limit: int
-) -> Ending:
-    pipe = subprocess.PIPE
-    try:
-        process = subprocess.Popen(
-            command, cwd=cwd, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
-        )
-    except OSError as error:
-        raise NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None
-    with process:
-        try:
-            return _exchange(process, stdin, deadline, limit)
-        except (TimeoutError, subprocess.TimeoutExpired):
-            raise NoAnswer("The program did not finish in time, and was killed.", code="timeout") from None
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline, limit: int) -> Ending:
-    """`communicate` would keep any amount of output."""
+def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline, limit: int) -> ProgramResult:
+    """Feed the input and collect the output, up to `limit`. `communicate` would keep any amount."""
     assert process.stdin and process.stdout and process.stderr
     unsent, output, errors = memoryview(stdin), bytearray(), bytearray()
     with selectors.DefaultSelector() as selector:
@@ -112,7 +94,7 @@ def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline
         while selector.get_map() and not deadline.passed():
             if process.returncode is None and process.poll() is not None:
                 deadline = deadline.within(_LINGER_SECONDS)
-            for key, _ in selector.select(min(deadline.remaining(), _LOOK_SECONDS)):
+            for key, _ in selector.select(min(deadline.remaining(), _POLL_SECONDS)):
                 if key.fileobj is process.stdin:
                     if not (unsent := _feed(key.fd, unsent)):
                         selector.unregister(process.stdin)
@@ -125,11 +107,11 @@ def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline
             if len(output) + len(errors) > limit:
                 raise too_large("The program's output", limit)
         cut_short = process.stdout in selector.get_map()
-    return Ending(process.wait(deadline.remaining()), bytes(output), bytes(errors), cut_short)
+    return ProgramResult(process.wait(deadline.remaining()), bytes(output), bytes(errors), cut_short)
 
 
 def _feed(pipe: int, unsent: memoryview) -> memoryview:
-    """What is left to send. A program need not read its input."""
+    """Write some input and return what is left. A program need not read its input."""
     try:
         return unsent[os.write(pipe, unsent[: select.PIPE_BUF]) :]
     except BrokenPipeError:

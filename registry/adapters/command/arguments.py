@@ -5,9 +5,9 @@ from itertools import takewhile
 from typing import Any
 
 from reach_base.problems import Problem
-from registry.adapters import payloads, placeholders
+from registry.adapters import payloads
 from registry.adapters.base import Config
-from registry.adapters.placeholders import fill, invalid_field, names_in, prefixes
+from registry.adapters.placeholders import fill, invalid_field, names_in, prefixes, refuse_unused
 
 # Linux takes 128 KB in one argument, and as little as that in all.
 MAX_ARGUMENT_BYTES = 100_000
@@ -29,7 +29,7 @@ def template_problems(endpoint: Config) -> Iterator[Problem]:
 
 
 def arguments_of(endpoint: Config, params: Mapping[str, Any]) -> list[str]:
-    """Raises `InvalidInput`."""
+    """Fill the parameters into the arguments. Raises `InvalidInput`."""
     arguments: list[str] = []
     options_ended, size = False, 0
     for item in endpoint.get("args", ()):
@@ -48,7 +48,7 @@ def _group(item: str | list[str]) -> list[str]:
 
 
 def _repeats(item: str | list[str], params: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """The values for each time that an argument or a group is written."""
+    """Return the values for each repeat of an argument or group: none if it is left out, and one per item of a list."""
     names, optional = names_in(*_group(item)), isinstance(item, list)
     missing = [name for name in names if params.get(name) in (None, [])]
     if optional and missing:
@@ -76,12 +76,13 @@ def _check(name: str, template: str, argument: str, options_ended: bool, size: i
 
 def names_used(endpoint: Config) -> dict[str, list[str]]:
     stdin = [endpoint["stdin"]] if "stdin" in endpoint else []
-    return {"args": placeholders.names_in(*templates_of(endpoint)), "stdin": stdin}
+    return {"args": names_in(*templates_of(endpoint)), "stdin": stdin}
 
 
 def program_input(endpoint: Config, params: Mapping[str, Any]) -> tuple[list[str], bytes]:
+    """Return the program's arguments and standard input. Raises `InvalidInput`."""
     used = names_used(endpoint)
-    placeholders.refuse_unused(params, used["args"] + used["stdin"])
+    refuse_unused(params, used["args"] + used["stdin"])
     name, stdin = endpoint.get("stdin", ""), b""
     if name in params:
         stdin = payloads.encoded(name, params[name], endpoint.get("stdin_format", "text"))

@@ -1,4 +1,4 @@
-"""TODO"""
+"""The settings of the command adapter, and their checks."""
 
 import os
 import re
@@ -11,8 +11,7 @@ from reach_base.redaction.secrets import DISTINCTIVE_LENGTH
 from reach_base.schemas import object_schema
 from registry.adapters import payloads, placeholders
 from registry.adapters.base import AdapterSettings, Config, Login
-from registry.adapters.command import arguments
-from registry.adapters.command.arguments import names_used, program_input
+from registry.adapters.command.arguments import names_used, program_input, template_problems
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal
 from registry.adapters.fields import choice, list_of, table, text
 
@@ -25,19 +24,17 @@ FAILURES: dict[str, tuple[type[AdapterError], str]] = {
     "auth_failure_codes": (AuthenticationRefused, "did not accept the credential"),
 }
 
-
 _SERVICE = {
     "program": text("Program", "Its absolute path. It is run directly, with no shell."),
-    "cwd": text("Working folder", "An absolute path.") | {"default": "/"},
+    "cwd": text("Working folder", "An absolute path.", default="/"),
     "env": table("Environment", "Its variables, beside PATH and LANG. None is inherited.", {"type": "string"}),
     "probe_args": _WORDS | {"title": "Health check", "description": "Arguments of a harmless run, such as --version."},
 }
-_SECRET_VARIABLE = text("Variable", "The environment variable that holds the secret.") | {"pattern": f"^{_VARIABLE}$"}
+_SECRET_VARIABLE = text("Variable", "The environment variable that holds the secret.", pattern=f"^{_VARIABLE}$")
 
 
 def _codes(title: str, description: str, **keywords: Any) -> dict[str, Any]:
-    items = {"type": "integer", "minimum": 0, "maximum": 255}
-    return {"title": title, "description": description, "type": "array", "items": items, **keywords}
+    return list_of(title, description, {"type": "integer", "minimum": 0, "maximum": 255}, **keywords)
 
 
 _ENDPOINT = {
@@ -87,7 +84,7 @@ class CommandSettings(AdapterSettings):
 
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterator[Problem]:
-        yield from arguments.template_problems(endpoint)
+        yield from template_problems(endpoint)
         yield from placeholders.declaration_problems(names_used(endpoint), input_schema)
         codes = [*endpoint.get("success_codes", [0]), *(code for name in FAILURES for code in endpoint.get(name, ()))]
         if len(set(codes)) < len(codes):

@@ -1,4 +1,4 @@
-"""The files adapter: its checks, and one operation on the service's store."""
+"""The files adapter: lists, reads or writes one path in the service's store."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,37 +7,35 @@ from reach_base.deadline import Deadline
 from registry.adapters import payloads, servers
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
 from registry.adapters.errors import NoLogin, NotSent, install_hint, unusable
-from registry.adapters.files import roots, settings
-from registry.adapters.files.paths import request_of
-from registry.adapters.files.settings import FilesSettings
-from registry.adapters.files.store import FILE, Entry, Store, Visit
+from registry.adapters.files import paths, settings
+from registry.adapters.files.store import FILE, Access, Entry, Store
 
 
-class FilesAdapter(FilesSettings, Adapter):
+class FilesAdapter(settings.FilesSettings, Adapter):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._store: Store | None = None
         with suppress(ImportError):
-            self._store = settings.KINDS[roots.kind_of(config)].store_class()(config, limits)
+            self._store = settings.KINDS[paths.kind_of(config)].store_class()(config, limits)
 
     def execute(self, attempt: Attempt) -> Reply:
-        endpoint, store, visit = attempt.endpoint, self._usable_store(), self._visit(attempt.login, attempt.deadline)
-        path, after, data = request_of(endpoint, attempt.params)
+        endpoint, store, access = attempt.endpoint, self._usable_store(), self._access(attempt.login, attempt.deadline)
+        path, after, data = paths.request_of(endpoint, attempt.params)
         if endpoint["operation"] == "write":
-            store.write(visit, path, data, endpoint.get("overwrite", False))
+            store.write(access, path, data, endpoint.get("overwrite", False))
             return Reply({"path": "/".join(path), "size": len(data)})
         if endpoint["operation"] == "read":
             format_, encoding = endpoint.get("format", "text"), endpoint.get("encoding", "utf-8")
-            if not (content := store.read(visit, path)).strip() and format_ == "json":
+            if not (content := store.read(access, path)).strip() and format_ == "json":
                 raise unusable("The file is empty, so it is not JSON.")
             return Reply(payloads.decoded(content, format_, "The file", encoding), is_content=True)
         most = int(endpoint.get("max_entries", settings.DEFAULT_MAX_ENTRIES))
-        entries = store.entries(visit, path, after, most + 1)
+        entries = store.entries(access, path, after, most + 1)
         note = f"the folder has more than the {most:,} entries shown" if entries[most:] else None
         return Reply([_shown(entry) for entry in entries[:most]], note)
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
-        self._usable_store().check(self._visit(login, deadline))
+        self._usable_store().check(self._access(login, deadline))
 
     def close(self) -> None:
         if self._store:
@@ -48,11 +46,11 @@ class FilesAdapter(FilesSettings, Adapter):
             raise NotSent(f"This root {install_hint('files')}.", code="adapter_unavailable", transient=False)
         return self._store
 
-    def _visit(self, login: Login | None, deadline: Deadline) -> Visit:
-        """The root may have changed its kind since the credential was stored."""
+    def _access(self, login: Login | None, deadline: Deadline) -> Access:
+        """Check the credential again, since the root may have changed its kind after it was stored."""
         if login and (problem := next(self.check_login_addresses(self.config, login), None)):
             raise NoLogin(f"The credential is unusable: {problem}.", transient=False)
-        return Visit(login, servers.with_margin(deadline))
+        return Access(login, servers.with_margin(deadline))
 
 
 def _shown(entry: Entry) -> dict[str, Any]:

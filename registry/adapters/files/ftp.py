@@ -1,4 +1,4 @@
-"""A folder on an FTP server."""
+"""A store on an FTP server, with TLS on both of its connections."""
 
 import ftplib
 import re
@@ -11,12 +11,11 @@ from datetime import UTC, datetime
 
 from reach_base import sockets
 from reach_base.deadline import Deadline
-from registry.adapters import errors
 from registry.adapters.base import Config, Login
-from registry.adapters.errors import AuthenticationRefused, NotSent, RolledBack
-from registry.adapters.files.roots import root_of
-from registry.adapters.files.store import FILE, FOLDER, LINK, OTHER, Entry, RemoteStore, Session, Visit
-from registry.adapters.servers import Server
+from registry.adapters.errors import AuthenticationRefused, NotSent, RolledBack, too_large
+from registry.adapters.files.paths import root_of
+from registry.adapters.files.store import FILE, FOLDER, LINK, OTHER, Access, Entry, RemoteStore, Session
+from registry.adapters.servers import Server, watched
 
 MAX_ANSWER_BYTES = 256 * 1024
 
@@ -28,19 +27,19 @@ _MODIFIED = re.compile(r"(?:\S*;)?modify=(\d{14})\S* (.+)", re.IGNORECASE)
 
 
 class Client(ftplib.FTP):
-    """Every connection goes to the address that was checked, whatever the server proposes."""
+    """An FTP client that keeps the deadline, and connects only to the checked address whatever the server proposes."""
 
     def __init__(self, server: Server, config: Config, deadline: Deadline, cleanup: ExitStack) -> None:
         super().__init__()
         self._server, self._deadline, self._cleanup = server, deadline, cleanup
         self._bytes_left = MAX_ANSWER_BYTES
         self._context = sockets.tls_context(config.get("ca_cert", "")) if config.get("starttls", True) else None
-        connected = self._watched(server.connect(deadline), cleanup)
+        connected = watched(server.connect(deadline), self._deadline, cleanup)
         self.af, self._address = connected.family, connected.getpeername()[0]
         self._use(connected)
 
     def getline(self) -> str:
-        """ftplib limits a line, but not the lines of an answer."""
+        """Read a line, limiting the whole answer. ftplib limits only each line."""
         line = super().getline()
         self._bytes_left -= len(line) + 1
         if self._bytes_left < 0:
@@ -66,7 +65,7 @@ class Client(ftplib.FTP):
             self.voidcmd("PROT P")
 
     def receive(self, command: str, most: int) -> bytes:
-        """After `most` bytes it stops, and the client is of no more use."""
+        """Download at most `most` bytes. If it stops there, the client cannot be used again."""
         with self._transfer(command) as connected, connected.makefile("rb") as stream:
             if len(data := stream.read(most)) == most:
                 return data
@@ -83,7 +82,9 @@ class Client(ftplib.FTP):
     @contextmanager
     def _transfer(self, command: str) -> Iterator[socket.socket]:
         with ExitStack() as cleanup:
-            connected = self._watched(sockets.connect(self._address, self.makepasv()[1], self._deadline), cleanup)
+            connected = watched(
+                sockets.connect(self._address, self.makepasv()[1], self._deadline), self._deadline, cleanup
+            )
             # Some servers say 200 before the 150.
             if (answer := self.sendcmd(command)).startswith("2"):
                 answer = self.getresp()
@@ -95,14 +96,9 @@ class Client(ftplib.FTP):
         self.sock = connected
         self.file = self._cleanup.enter_context(connected.makefile("r", encoding="utf-8", errors="replace"))
 
-    def _watched(self, connected: socket.socket, cleanup: ExitStack) -> socket.socket:
-        cleanup.enter_context(connected)
-        cleanup.enter_context(sockets.cut_off_at(self._deadline, connected))
-        return connected
-
     def _secured(self, connected: socket.socket | None) -> ssl.SSLSocket:
         assert self._context and connected
-        # Servers such as vsftpd take a transfer only within the login's TLS session.
+        # Servers such as vsftpd take a transfer only within the control connection's TLS session.
         session = self.sock.session if isinstance(self.sock, ssl.SSLSocket) else None
         return self._context.wrap_socket(connected, server_hostname=self._server.host, session=session)
 
@@ -115,7 +111,7 @@ def _end_tls(connected: socket.socket) -> None:
 
 
 class FtpSession(Session):
-    """Commands get single names, so that no server's way of reading a path matters."""
+    """Sends only single names in commands, since servers differ in how they read a path."""
 
     failures = (ftplib.Error, OSError, EOFError)
 
@@ -162,21 +158,21 @@ class FtpSession(Session):
 
     def _lines(self, command: str) -> list[str]:
         if len(data := self._client.receive(command, self._limit + 1)) > self._limit:
-            cause = errors.too_large("The folder's listing", self._limit)
+            cause = too_large("The folder's listing", self._limit)
             raise RolledBack(cause.message, code=cause.code, transient=False)
         return re.split("\r?\n", data.decode(errors="backslashreplace"))
 
 
 class FtpStore(RemoteStore):
     @contextmanager
-    def session(self, visit: Visit) -> Iterator[Session]:
+    def session(self, access: Access) -> Iterator[Session]:
         root = root_of(self.config)
         with ExitStack() as cleanup:
-            with root.connecting(visit.deadline):
-                client = Client(root, self.config, visit.deadline, cleanup)
+            with root.connecting(access.deadline):
+                client = Client(root, self.config, access.deadline, cleanup)
                 try:
                     client.greet()
-                    _log_in(client, visit.login)
+                    _log_in(client, access.login)
                     client.protect_transfers()
                     client.voidcmd("TYPE I")
                     if root.path:
@@ -187,7 +183,7 @@ class FtpStore(RemoteStore):
 
 
 def entry_of(line: str) -> Entry:
-    """One line of LIST."""
+    """Parse one line of LIST."""
     if not (found := _UNIX.fullmatch(line) or _WINDOWS.fullmatch(line)):
         cause = "The server lists its files in a form that is neither that of Unix nor that of IIS."
         raise RolledBack(cause, code="unexpected_reply", transient=False)

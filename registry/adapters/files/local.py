@@ -1,4 +1,4 @@
-"""A folder of this host. Each step is opened from the one before, so a link swapped in meanwhile is not followed."""
+"""A store in a local folder. Each folder is opened from its parent, so a link swapped in is not followed."""
 
 import os
 from collections.abc import Iterator
@@ -6,38 +6,36 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from reach_base.reply_limits import reserve_memory
-from registry.adapters import errors
 from registry.adapters.base import Config, Limits
-from registry.adapters.errors import BusinessRefusal, NotSent
+from registry.adapters.errors import BusinessRefusal, NotSent, too_large
 from registry.adapters.files import store
 from registry.adapters.files.paths import Steps
-from registry.adapters.files.store import FILE, FOLDER, Entry, Store, Visit
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY
 
 
-class LocalStore(Store):
+class LocalStore(store.Store):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._home = limits.home
 
-    def entries(self, visit: Visit, folder: Steps, after: str, count: int) -> list[Entry]:
-        with self._folder(visit, folder) as opened, os.scandir(opened) as listing:
+    def entries(self, access: store.Access, folder: Steps, after: str, count: int) -> list[store.Entry]:
+        with self._folder(access, folder) as opened, os.scandir(opened) as listing:
             return store.first(filter(None, (_entry(opened, each.name) for each in listing)), after, count)
 
-    def read(self, visit: Visit, path: Steps) -> bytes:
-        with self._folder(visit, path[:-1]) as folder:
-            size = store.require(_entry(folder, path[-1]), FILE, path).size or 0
+    def read(self, access: store.Access, path: Steps) -> bytes:
+        with self._folder(access, path[:-1]) as folder:
+            size = store.require(_entry(folder, path[-1]), store.FILE, path).size or 0
             reserve_memory(min(size, self.limit))
             with open(path[-1], "rb", opener=partial(_open, folder)) as file:
                 data = file.read(self.limit + 1)
         if len(data) > self.limit:
-            raise errors.too_large("The file", self.limit)
+            raise too_large("The file", self.limit)
         return data
 
-    def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:
+    def write(self, access: store.Access, path: Steps, data: bytes, overwrite: bool) -> None:
         name, temporary = path[-1], store.temporary_name()
-        with self._folder(visit, path[:-1], make=True) as folder:
+        with self._folder(access, path[:-1], make=True) as folder:
             store.require_writable(earlier := _entry(folder, name), path, overwrite)
             try:
                 with open(temporary, "xb", opener=partial(_open, folder)) as file:
@@ -46,12 +44,12 @@ class LocalStore(Store):
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
-                if visit.deadline.passed():
+                if access.deadline.passed():
                     raise TimeoutError
                 # Unlike a rename, a link fails if the name has been taken meanwhile.
                 (os.replace if overwrite else os.link)(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
             except FileExistsError:
-                raise store.already_there(path) from None
+                raise store.already_exists(path) from None
             finally:
                 with suppress(OSError):
                     os.unlink(temporary, dir_fd=folder)
@@ -59,12 +57,12 @@ class LocalStore(Store):
             with suppress(OSError):
                 os.fsync(folder)
 
-    def check(self, visit: Visit) -> None:
-        with self._folder(visit, ()):
+    def check(self, access: store.Access) -> None:
+        with self._folder(access, ()):
             pass
 
     @contextmanager
-    def _folder(self, visit: Visit, path: Steps, make: bool = False) -> Iterator[int]:
+    def _folder(self, access: store.Access, path: Steps, make: bool = False) -> Iterator[int]:
         try:
             folder = os.open(self.config["root"], _FOLDER_FLAGS)
         except OSError as error:
@@ -76,7 +74,7 @@ class LocalStore(Store):
                     if make and not _entry(folder, name):
                         with suppress(FileExistsError):
                             os.mkdir(name, dir_fd=folder)
-                    store.require(_entry(folder, name), FOLDER, path[:depth])
+                    store.require(_entry(folder, name), store.FOLDER, path[:depth])
                     folder = _open(folder, name, _FOLDER_FLAGS)
                     cleanup.callback(os.close, folder)
                 if self._home and self._home.exists() and os.path.samestat(os.fstat(folder), self._home.stat()):
@@ -87,7 +85,7 @@ class LocalStore(Store):
             except (PermissionError, FileNotFoundError) as error:
                 raise BusinessRefusal(f"The file system refused: {error.strerror}.") from None
             except OSError as error:
-                raise store.broken(str(error.strerror), visit.deadline, renaming=False) from None
+                raise store.storage_failure(str(error.strerror), access.deadline, renaming=False) from None
 
 
 def _open(folder: int, name: str, flags: int) -> int:
@@ -95,9 +93,9 @@ def _open(folder: int, name: str, flags: int) -> int:
     return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=folder)
 
 
-def _entry(folder: int, name: str) -> Entry | None:
+def _entry(folder: int, name: str) -> store.Entry | None:
     try:
         status = os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
         return None
-    return Entry.of(name, status.st_mode, status.st_size, status.st_mtime)
+    return store.Entry.of(name, status.st_mode, status.st_size, status.st_mtime)

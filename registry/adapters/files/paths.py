@@ -1,12 +1,16 @@
-"""Turns an endpoint's path and a call's values into steps, none of which can lead out of the root."""
+"""Parses a service's root, and builds paths below it. No parameter can lead out of the root."""
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
-from reach_base.problems import Problem
+from reach_base.addresses import url_problem
+from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.adapters import payloads, placeholders
 from registry.adapters.base import Config
+from registry.adapters.servers import Server
 
 Steps = tuple[str, ...]
 
@@ -18,8 +22,11 @@ _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
 # Windows drops these endings, so `.. ` would be the parent there. A colon names a drive or a hidden stream.
 _WINDOWS = re.compile(r"[. ]\Z|\A |\A[A-Za-z]:|:\$")
 
-
 AFTER = "after"
+
+DEFAULT_REGION = "us-east-1"
+_PORTS = {"sftp": 22, "ftp": 21}
+_BUCKET = re.compile(r"s3://([A-Za-z0-9][\w.-]{1,254})((?:/[^/]+)*)/?", re.ASCII)
 
 
 def template_problems(endpoint: Config) -> Iterator[Problem]:
@@ -29,7 +36,7 @@ def template_problems(endpoint: Config) -> Iterator[Problem]:
 
 
 def steps_of(endpoint: Config, params: Mapping[str, Any]) -> Steps:
-    """Raises `InvalidInput`."""
+    """Fill the endpoint's path and split it into names. Raises `InvalidInput`."""
     template, lists = endpoint.get("path", ""), endpoint["operation"] == "list"
     folder, _, last = template.rpartition("/")
     if lists and (optional := placeholders.sole_name(last)) and params.get(optional) is None:
@@ -52,7 +59,7 @@ def steps_of(endpoint: Config, params: Mapping[str, Any]) -> Steps:
 
 
 def is_hidden(name: str) -> bool:
-    """Such as `.ssh` and `.env`, the parent folder, and a file that is still being written."""
+    """Whether a name starts with a dot, as `.ssh`, `..` and a file that is still being written do."""
     return name.startswith(".")
 
 
@@ -73,7 +80,7 @@ def own_parameters(endpoint: Config) -> list[str]:
 
 
 def request_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[Steps, str, bytes]:
-    """The path, where a listing continues, and what to write. Raises `InvalidInput`."""
+    """Return a call's path, the name after which a listing continues, and the data to write. Raises `InvalidInput`."""
     operation = endpoint["operation"]
     placeholders.refuse_unused(params, placeholders.names_in(endpoint.get("path", "")) + own_parameters(endpoint))
     after = placeholders.text_of(AFTER, params) if operation == "list" and params.get(AFTER) is not None else ""
@@ -84,3 +91,36 @@ def request_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[Steps, str,
             raise placeholders.invalid_field(name, "is required")
         data = payloads.encoded(name, params[name], endpoint.get("format", "text"), endpoint.get("encoding", "utf-8"))
     return steps_of(endpoint, params), after, data
+
+
+@dataclass(frozen=True)
+class Bucket:
+    # What a key is added to.
+    url: str
+    prefix: Steps
+
+
+def kind_of(config: Config) -> str:
+    return "local" if config["root"].startswith("/") else config["root"].partition("://")[0]
+
+
+def root_of(config: Config) -> Server:
+    """Parse an SFTP or FTP root. Raises `InvalidInput`."""
+    root = Server.at(config["root"], _PORTS, "root")
+    if not root.path.isprintable():
+        raise InvalidInput(Problem("root", "must not contain control characters"))
+    return root
+
+
+def bucket_of(config: Config) -> Bucket:
+    """Parse an S3 root. Raises `InvalidInput`."""
+    if not (found := _BUCKET.fullmatch(config["root"])) or {".", ".."} & set(prefix := found[2].split("/")[1:]):
+        raise InvalidInput(Problem("root", "must be s3://bucket or s3://bucket/prefix"))
+    name, region = found[1], config.get("region", DEFAULT_REGION)
+    if url := config.get("endpoint_url"):
+        problem = url_problem(url) or (any(urlsplit(url.rstrip("/"))[2:]) and "must name only the server")
+        raise_if_any([Problem("endpoint_url", problem)] if problem else [])
+        return Bucket(f"{url.rstrip('/')}/{name}", tuple(prefix))
+    host = f"s3.{region}.amazonaws.com" + (".cn" if region.startswith("cn-") else "")
+    # Amazon's certificate does not cover a name with dots.
+    return Bucket(f"https://{host}/{name}" if "." in name else f"https://{name}.{host}", tuple(prefix))

@@ -18,23 +18,14 @@ from botocore.credentials import Credentials
 from defusedxml.ElementTree import fromstring
 
 from reach_base.http.messages import Origin, Request, Response
-from reach_base.http.transport import HttpTransport
 from reach_base.reply_limits import admit_xml
+from registry.adapters import errors
 from registry.adapters.base import Config, Limits
-from registry.adapters.errors import (
-    AdapterError,
-    AuthenticationRefused,
-    BusinessRefusal,
-    ServiceFault,
-    Throttled,
-    before_sending,
-    counting_values,
-)
 from registry.adapters.files import store
-from registry.adapters.files.paths import Steps
-from registry.adapters.files.roots import DEFAULT_REGION, bucket_of
-from registry.adapters.files.store import FILE, FOLDER, Entry, Store, Visit
+from registry.adapters.files.paths import DEFAULT_REGION, Steps, bucket_of
+from registry.adapters.files.store import FILE, FOLDER, Access, Entry, Store
 from registry.adapters.http import outcomes
+from registry.adapters.http.client import transport_to
 
 # At debug level it logs each signature.
 logging.getLogger("botocore.auth").setLevel(logging.INFO)
@@ -47,20 +38,14 @@ class S3Store(Store):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
         self._bucket = bucket_of(config)
-        self._transport = HttpTransport(
-            self._bucket.url,
-            reply_bytes=limits.reply_bytes,
-            max_connections=limits.http_connections,
-            ca_cert=config.get("ca_cert"),
-            proxy=config.get("proxy"),
-        )
+        self._transport = transport_to(self._bucket.url, config, limits)
 
-    def entries(self, visit: Visit, folder: Steps, after: str, count: int) -> list[Entry]:
+    def entries(self, access: Access, folder: Steps, after: str, count: int) -> list[Entry]:
         prefix, found = "".join(f"{step}/" for step in (*self._bucket.prefix, *folder)), []
         query = {"list-type": "2", "delimiter": "/", "encoding-type": "url", "prefix": prefix}
         query |= {"max-keys": str(min(count + 1, _PAGE_KEYS))} | ({"start-after": prefix + after} if after else {})
         while True:
-            response = self._send(visit, "GET", None, query=query)
+            response = self._send(access, "GET", None, query=query)
             if (page := _xml(response)) is None or not page.tag.endswith("ListBucketResult"):
                 raise outcomes.unexpected_reply(response, "The reply is not a bucket's listing.")
             found += [entry for entry in _entries(page, prefix) if entry.name and entry.follows(after)]
@@ -68,35 +53,35 @@ class S3Store(Store):
                 return store.first(found, after, count)
             query["continuation-token"] = token
 
-    def read(self, visit: Visit, path: Steps) -> bytes:
-        return self._send(visit, "GET", path).body
+    def read(self, access: Access, path: Steps) -> bytes:
+        return self._send(access, "GET", path).body
 
-    def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:
-        if not overwrite and self._is_taken(visit, path):
-            raise store.already_there(path)
+    def write(self, access: Access, path: Steps, data: bytes, overwrite: bool) -> None:
+        if not overwrite and self._is_taken(access, path):
+            raise store.already_exists(path)
         media_type, compression = guess_type(quote(path[-1]))
         headers = {"Content-Type": media_type if media_type and not compression else "application/octet-stream"}
-        self._send(visit, "PUT", path, headers=headers | ({} if overwrite else {"If-None-Match": "*"}), body=data)
+        self._send(access, "PUT", path, headers=headers | ({} if overwrite else {"If-None-Match": "*"}), body=data)
 
-    def check(self, visit: Visit) -> None:
-        self.entries(visit, (), "", 1)
+    def check(self, access: Access) -> None:
+        self.entries(access, (), "", 1)
 
     def close(self) -> None:
         self._transport.close()
 
-    def _is_taken(self, visit: Visit, path: Steps) -> bool:
-        """Some servers ignore `If-None-Match`, and would replace the file."""
-        with before_sending("Whether the name is free could not be checked."):
+    def _is_taken(self, access: Access, path: Steps) -> bool:
+        """Whether the key exists. Some servers ignore `If-None-Match`, and would replace the file."""
+        with errors.before_sending("Whether the name is free could not be checked."):
             try:
-                self._send(visit, "HEAD", path)
-            except (BusinessRefusal, AuthenticationRefused):
+                self._send(access, "HEAD", path)
+            except (errors.BusinessRefusal, errors.AuthenticationRefused):
                 # It is free, or this key may only write.
                 return False
         return True
 
     def _send(
         self,
-        visit: Visit,
+        access: Access,
         method: str,
         path: Steps | None,
         query: dict[str, str] | None = None,
@@ -107,19 +92,19 @@ class S3Store(Store):
         target = urlsplit(self._bucket.url).path + key or "/"
         target += f"?{urlencode(query, quote_via=quote)}" if query else ""
         signed = AWSRequest(method, str(Origin.of(self._bucket.url)) + target, headers, body)
-        if login := visit.login:
+        if login := access.login:
             key_pair = Credentials(login.config["access_key_id"], login.secret)
             S3SigV4Auth(key_pair, "s3", self.config.get("region", DEFAULT_REGION)).add_auth(signed)
         with outcomes.translating_errors():
             request = Request(method, target, dict(signed.headers.items()), body)
-            response = self._transport.send(request, visit.deadline, read_only=method != "PUT")
+            response = self._transport.send(request, access.deadline, read_only=method != "PUT")
         if response.status != HTTPStatus.OK:
             raise _failure(response, path or ())
         return response
 
 
 def _xml(response: Response) -> Element | None:
-    with suppress(ParseError, ValueError, LookupError), counting_values():
+    with suppress(ParseError, ValueError, LookupError), errors.counting_values():
         admit_xml(response.body)
         return fromstring(response.body, forbid_dtd=True)
     return None
@@ -138,19 +123,19 @@ def _entries(page: Element, prefix: str) -> list[Entry]:
     return entries
 
 
-def _failure(response: Response, path: Steps) -> AdapterError:
+def _failure(response: Response, path: Steps) -> errors.AdapterError:
     if (document := _xml(response)) is None or not (code := document.findtext("{*}Code")):
         return outcomes.status_error(response)
     if code == "NoSuchKey":
         return store.not_found(path)
     if response.status == HTTPStatus.PRECONDITION_FAILED:
-        return store.already_there(path)
-    kind: type[AdapterError] = ServiceFault
+        return store.already_exists(path)
+    kind: type[errors.AdapterError] = errors.ServiceFault
     if code in _LOGIN_REFUSALS or response.status == HTTPStatus.UNAUTHORIZED:
-        kind = AuthenticationRefused
+        kind = errors.AuthenticationRefused
     elif response.is_throttling:
-        kind = Throttled
+        kind = errors.Throttled
     elif response.status < 500:
-        kind = BusinessRefusal
+        kind = errors.BusinessRefusal
     words = document.findtext("{*}Message", "").rstrip(".")
     return kind(f"S3 answered {code}: {words}.", status=response.status, retry_after=response.retry_after)

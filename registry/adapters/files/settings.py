@@ -1,4 +1,4 @@
-"""What can be configured. Forms are generated from the titles and descriptions."""
+"""The settings of the files adapter, and their checks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,15 +7,15 @@ from typing import Any
 
 from reach_base.problems import Problem
 from reach_base.schemas import declared_names, object_schema
-from registry.adapters import payloads, placeholders, servers
-from registry.adapters.base import AdapterSettings, Config, Limits, Login
+from registry.adapters import payloads, placeholders
+from registry.adapters.base import Config, Limits, Login
 from registry.adapters.errors import install_hint
-from registry.adapters.fields import CA_CERT, PROXY, USER_AND_PASSWORD, choice, integer, text
-from registry.adapters.files import paths, roots
-from registry.adapters.files.paths import AFTER, own_parameters, request_of
-from registry.adapters.files.roots import DEFAULT_REGION, bucket_of, kind_of, root_of
+from registry.adapters.fields import CA_CERT, PROXY, USER_AND_PASSWORD, choice, integer, switch, text
+from registry.adapters.files import paths
+from registry.adapters.files.paths import AFTER, DEFAULT_REGION, bucket_of, kind_of, own_parameters, request_of, root_of
 from registry.adapters.files.store import Store
 from registry.adapters.http.checks import proxy_problem
+from registry.adapters.servers import ServerSettings, ca_cert_problems
 
 DEFAULT_MAX_ENTRIES = 200
 OPERATIONS = {
@@ -25,10 +25,10 @@ OPERATIONS = {
 }
 
 _KEY_USER = text("User name", "Whom the key logs in as.")
-_KEY_ID = text("Access key ID", "The secret is the secret access key.") | {"pattern": "^[!-~]+$"}
+_KEY_ID = text("Access key ID", "The secret is the secret access key.", pattern="^[!-~]+$")
 SECRETS = {
     "basic": text("Password", "That of the SFTP or FTP user."),
-    "ssh_key": text("Private key", "In OpenSSH or PEM form, without a passphrase.") | {"maxLength": 20_000},
+    "ssh_key": text("Private key", "In OpenSSH or PEM form, without a passphrase.", maxLength=20_000),
     "access_key": text("Secret access key", "It signs each request, and is never sent."),
 }
 CREDENTIALS = {
@@ -37,18 +37,14 @@ CREDENTIALS = {
     "access_key": object_schema({"access_key_id": _KEY_ID}, "access_key_id"),
 }
 
-
-def _switch(title: str, description: str, default: bool) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": "boolean", "default": default}
-
-
 SERVICE = object_schema(
     {
         "root": text("Root", "sftp://host/folder, ftp://host/folder, s3://bucket/prefix, or a folder of this host."),
-        "host_key": text("Host key", "For SFTP: the server's public key, as ssh-keyscan prints it.")
-        | {"maxLength": 20_000},
-        "starttls": _switch("Require TLS", "For FTP. When off, the password and the files travel in clear.", True),
-        "region": text("Region", f"For S3. Left out, it is {DEFAULT_REGION}.") | {"pattern": "^[a-z0-9-]{1,40}$"},
+        "host_key": text("Host key", "For SFTP: the server's public key, as ssh-keyscan prints it.", maxLength=20_000),
+        "starttls": switch(
+            "Require TLS", "For FTP. When off, the password and the files travel in clear.", default=True
+        ),
+        "region": text("Region", f"For S3. Left out, it is {DEFAULT_REGION}.", pattern="^[a-z0-9-]{1,40}$"),
         "endpoint_url": text("S3 server", "For S3 that is not Amazon's, such as https://s3.example:9000."),
         "ca_cert": CA_CERT,
         "proxy": PROXY,
@@ -60,11 +56,11 @@ ENDPOINT = object_schema(
     {
         "operation": choice("Operation", "What is done at the path.", *OPERATIONS),
         "path": text("Path", "Below the root, with parameters in braces: invoices/{number}.csv."),
-        "subfolders": _switch("Allow subfolders", "Lets a parameter hold slashes.", False),
+        "subfolders": switch("Allow subfolders", "Lets a parameter hold slashes.", default=False),
         "format": choice("Format", "How the file is read or written.", *payloads.FORMATS, default="text"),
-        "encoding": text("Encoding", "That of a text or JSON file, such as utf-16 or gb18030.") | {"default": "utf-8"},
-        "content_from": text("Content", "The parameter that a write puts in the file.") | {"default": "content"},
-        "overwrite": _switch("Replace files", "When off, a write to a name that is taken is refused.", False),
+        "encoding": text("Encoding", "That of a text or JSON file, such as utf-16 or gb18030.", default="utf-8"),
+        "content_from": text("Content", "The parameter that a write puts in the file.", default="content"),
+        "overwrite": switch("Replace files", "When off, a write to a name that is taken is refused.", default=False),
         "max_entries": integer(
             "Entry limit",
             "The most that one listing returns. The parameter `after` continues it.",
@@ -77,7 +73,26 @@ ENDPOINT = object_schema(
 )
 
 
-class FilesSettings(AdapterSettings):
+@dataclass(frozen=True)
+class Kind:
+    store: str
+    settings: tuple[str, ...] = ()
+    logins: tuple[str, ...] = ()
+
+    def store_class(self) -> type[Store]:
+        """Raises `ImportError` if its driver is missing."""
+        return resolve_name(f"{__package__}.{self.store}")
+
+
+KINDS = {
+    "local": Kind("local:LocalStore"),
+    "sftp": Kind("sftp:SftpStore", ("host_key",), ("basic", "ssh_key")),
+    "ftp": Kind("ftp:FtpStore", ("starttls", "ca_cert"), ("basic",)),
+    "s3": Kind("s3:S3Store", ("region", "endpoint_url", "ca_cert", "proxy"), ("access_key",)),
+}
+
+
+class FilesSettings(ServerSettings):
     name = "files"
     description = "List, read and write files under one root: local, SFTP, FTP or S3"
     service_schema = SERVICE
@@ -98,7 +113,7 @@ class FilesSettings(AdapterSettings):
 
     @classmethod
     def touches_host(cls, config: Config) -> bool:
-        return roots.kind_of(config) == "local"
+        return paths.kind_of(config) == "local"
 
     @classmethod
     def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
@@ -109,15 +124,14 @@ class FilesSettings(AdapterSettings):
         return "read" if endpoint.get("operation") in ("list", "read") else "write"
 
     @classmethod
-    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
-        return (
-            ["cannot be read, as this writes a file"] if action == "read" and endpoint["operation"] == "write" else []
-        )
+    def check_action(cls, endpoint: Config, action: str) -> Iterator[str]:
+        if action == "read" and endpoint["operation"] == "write":
+            yield "cannot be read, as this writes a file"
 
     @classmethod
     def default_slots(cls, config: Config, limits: Limits) -> int:
         # FTP cannot rename only if a name is free, so of two writes at once, one could replace the other's file.
-        return 1 if roots.kind_of(config) == "ftp" else super().default_slots(config, limits)
+        return 1 if paths.kind_of(config) == "ftp" else super().default_slots(config, limits)
 
     @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
@@ -140,7 +154,7 @@ class FilesSettings(AdapterSettings):
             yield Problem("host_key", problem)
         if "proxy" in config and (problem := proxy_problem(config["proxy"])):
             yield Problem("proxy", problem)
-        yield from servers.ca_cert_problems(config)
+        yield from ca_cert_problems(config)
 
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterator[Problem]:
@@ -161,7 +175,7 @@ class FilesSettings(AdapterSettings):
     @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
         if login.type != "ssh_key":
-            return servers.login_problems(login)
+            return super().check_login(login)
         try:
             problem = resolve_name("registry.adapters.ssh:private_key_problem")(login.secret)
         except ImportError:
@@ -170,7 +184,7 @@ class FilesSettings(AdapterSettings):
 
     @classmethod
     def check_login_addresses(cls, config: Config, login: Login) -> Iterator[Problem]:
-        if login.type not in (types := KINDS[roots.kind_of(config)].logins):
+        if login.type not in (types := KINDS[paths.kind_of(config)].logins):
             yield Problem(
                 "type", f"must be {' or '.join(types)} for this root" if types else "is of no use to a folder"
             )
@@ -188,22 +202,3 @@ class FilesSettings(AdapterSettings):
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
         return placeholders.problems_of(request_of, endpoint, params)
-
-
-@dataclass(frozen=True)
-class Kind:
-    store: str
-    settings: tuple[str, ...] = ()
-    logins: tuple[str, ...] = ()
-
-    def store_class(self) -> type[Store]:
-        """Raises `ImportError` if its driver is missing."""
-        return resolve_name(f"{__package__}.{self.store}")
-
-
-KINDS = {
-    "local": Kind("local:LocalStore"),
-    "sftp": Kind("sftp:SftpStore", ("host_key",), ("basic", "ssh_key")),
-    "ftp": Kind("ftp:FtpStore", ("starttls", "ca_cert"), ("basic",)),
-    "s3": Kind("s3:S3Store", ("region", "endpoint_url", "ca_cert", "proxy"), ("access_key",)),
-}

@@ -1,4 +1,4 @@
-"""A folder on an SSH server whose key is known."""
+"""A store on an SFTP server whose key is registered."""
 
 import posixpath
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from reach_base import sockets
 from reach_base.phases import phase
 from registry.adapters import ssh
 from registry.adapters.errors import AuthenticationRefused, NotSent
-from registry.adapters.files.roots import root_of
-from registry.adapters.files.store import FOLDER, Entry, RemoteStore, Session, Visit
+from registry.adapters.files.paths import root_of
+from registry.adapters.files.store import FOLDER, Access, Entry, RemoteStore, Session
 from registry.adapters.servers import cause_of
 
 
@@ -22,7 +22,7 @@ class _Client(paramiko.SFTPClient):
     _request: Any
 
     def entries(self, folder: str) -> Iterator[Entry]:
-        """paramiko's own listing fails whole at one name that is not UTF-8."""
+        """List a folder. This needs paramiko's private parts, as its own listing fails on a name that is not UTF-8."""
         handle = self._request(CMD_OPENDIR, folder)[1].get_binary()
         with suppress(EOFError):
             while True:
@@ -95,23 +95,23 @@ class SftpSession(Session):
 
 class SftpStore(RemoteStore):
     @contextmanager
-    def session(self, visit: Visit) -> Iterator[Session]:
-        root, login = root_of(self.config), visit.login
+    def session(self, access: Access) -> Iterator[Session]:
+        root, login = root_of(self.config), access.login
         if login is None:
             raise AuthenticationRefused("The SSH server needs a credential.")
         secret = {"private_key" if login.type == "ssh_key" else "password": login.secret}
         with phase("connect"):
-            connecting, user = visit.deadline.for_connecting(), login.config["username"]
+            connecting, user = access.deadline.for_connecting(), login.config["username"]
             transport = ssh.connect(root.host, root.port, self.config["host_key"], user, connecting, **secret)
         connected: Any = transport.sock
-        with closing(transport), sockets.cut_off_at(visit.deadline, connected):
+        with closing(transport), sockets.cut_off_at(access.deadline, connected):
             try:
                 client = _Client.from_transport(transport)
                 assert isinstance(client, _Client)
                 # Without a path, the root is the user's own folder.
                 status = client.stat(folder := root.path or ".")
             except SftpSession.failures as error:
-                code = "timeout" if visit.deadline.passed() else None
+                code = "timeout" if access.deadline.passed() else None
                 raise NotSent(f"The root cannot be opened: {cause_of(error)}.", code=code) from None
             if _entry("", status).type != FOLDER:
                 raise NotSent("The root is not a folder.", transient=False)

@@ -1,4 +1,4 @@
-"""What each kind of storage offers, and the refusals that they share."""
+"""The interface of a file store, its common errors, and the part that SFTP and FTP share."""
 
 import heapq
 import uuid
@@ -11,9 +11,8 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 
 from reach_base.deadline import Deadline
 from reach_base.reply_limits import reserve_memory
-from registry.adapters import errors
 from registry.adapters.base import Config, Limits, Login
-from registry.adapters.errors import AdapterError, BusinessRefusal, NoAnswer, RolledBack
+from registry.adapters.errors import AdapterError, BusinessRefusal, NoAnswer, RolledBack, too_large
 from registry.adapters.files.paths import Steps, is_hidden
 from registry.adapters.servers import cause_of
 
@@ -29,14 +28,14 @@ class Entry:
 
     @classmethod
     def of(cls, name: str, mode: int | None, size: int | None, seconds: float | None) -> "Entry":
-        """From what `lstat` says."""
+        """Make an entry from the result of `lstat`."""
         types = {FILE: S_ISREG, FOLDER: S_ISDIR, LINK: S_ISLNK}
         type_ = next((each for each, test in types.items() if test(mode or 0)), OTHER)
         return cls(name, type_, size, None if seconds is None else datetime.fromtimestamp(int(seconds), UTC))
 
     @property
     def listed_name(self) -> str:
-        """With the slash, every store lists in the order of S3's keys."""
+        """The name, with a slash after a folder's, so that every store sorts as S3 does."""
         return f"{self.name}/" if self.type == FOLDER else self.name
 
     def follows(self, after: str) -> bool:
@@ -44,31 +43,31 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Visit:
+class Access:
     login: Login | None
     deadline: Deadline
 
 
 class Store(ABC):
-    """Its methods raise subclasses of `AdapterError`, and follow no link below the root."""
+    """One kind of storage. Its methods raise subclasses of `AdapterError`, and follow no link below the root."""
 
     def __init__(self, config: Config, limits: Limits) -> None:
         self.config, self.limit = config, limits.reply_bytes
 
     @abstractmethod
-    def entries(self, visit: Visit, folder: Steps, after: str, count: int) -> list[Entry]:
-        """The first `count` that follow `after`, in order."""
+    def entries(self, access: Access, folder: Steps, after: str, count: int) -> list[Entry]:
+        """List the first `count` entries after the name `after`, in order."""
 
     @abstractmethod
-    def read(self, visit: Visit, path: Steps) -> bytes: ...
+    def read(self, access: Access, path: Steps) -> bytes: ...
 
     @abstractmethod
-    def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:
-        """Makes missing folders. The file appears whole or not at all."""
+    def write(self, access: Access, path: Steps, data: bytes, overwrite: bool) -> None:
+        """Write a file atomically, making any missing folders."""
 
     @abstractmethod
-    def check(self, visit: Visit) -> None:
-        """That the root can be reached."""
+    def check(self, access: Access) -> None:
+        """Check that the root can be reached."""
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -79,7 +78,7 @@ def first(entries: Iterable[Entry], after: str, count: int) -> list[Entry]:
 
 
 def temporary_name() -> str:
-    """Hidden, so that whoever collects the folder's files does not take half of one."""
+    """Make a hidden name for an upload, so that nobody collects a half-written file."""
     return f".reach-{uuid.uuid4().hex}.part"
 
 
@@ -95,19 +94,19 @@ def require(entry: Entry | None, type_: str, path: Steps) -> Entry:
 
 def require_writable(entry: Entry | None, path: Steps, overwrite: bool) -> None:
     if entry and require(entry, FILE, path) and not overwrite:
-        raise already_there(path)
+        raise already_exists(path)
 
 
 def not_found(path: Steps) -> BusinessRefusal:
     return BusinessRefusal(f"{'/'.join(path)} does not exist.", code="file_not_found")
 
 
-def already_there(path: Steps) -> BusinessRefusal:
+def already_exists(path: Steps) -> BusinessRefusal:
     return BusinessRefusal(f"{'/'.join(path)} already exists, and this tool replaces no file.", code="file_exists")
 
 
-def broken(cause: str, deadline: Deadline, renaming: bool) -> AdapterError:
-    """Until its last step, the renaming, a write has changed no file."""
+def storage_failure(cause: str, deadline: Deadline, renaming: bool) -> AdapterError:
+    """Make the error for a broken connection or disk. A write changes nothing before its final rename."""
     kind = NoAnswer if renaming else RolledBack
     if deadline.passed():
         return kind("The storage did not finish in time.", code="timeout")
@@ -115,7 +114,7 @@ def broken(cause: str, deadline: Deadline, renaming: bool) -> AdapterError:
 
 
 class Session(ABC):
-    """Logged in, with a current folder that starts at the root."""
+    """An authenticated connection to a file server, with a current folder that starts at the root."""
 
     # Everything that its library raises.
     failures: tuple[type[Exception], ...]
@@ -129,7 +128,7 @@ class Session(ABC):
 
     @abstractmethod
     def entry(self, name: str) -> Entry | None:
-        """A link is described, not followed."""
+        """Describe a name in the current folder, without following a link."""
 
     @abstractmethod
     def enter(self, name: str) -> None: ...
@@ -151,53 +150,55 @@ class Session(ABC):
 
 
 class RemoteStore(Store):
-    @abstractmethod
-    def session(self, visit: Visit) -> AbstractContextManager[Session]:
-        """Ends at the deadline. Raises `NotSent` or `AuthenticationRefused`."""
+    """A store on a server. It checks each folder before entering it, and writes by uploading and renaming."""
 
-    def entries(self, visit: Visit, folder: Steps, after: str, count: int) -> list[Entry]:
-        with self._inside(visit, folder) as session:
+    @abstractmethod
+    def session(self, access: Access) -> AbstractContextManager[Session]:
+        """Open a session that ends at the deadline. Raises `NotSent` or `AuthenticationRefused`."""
+
+    def entries(self, access: Access, folder: Steps, after: str, count: int) -> list[Entry]:
+        with self._open_folder(access, folder) as session:
             return first(session.entries(), after, count)
 
-    def read(self, visit: Visit, path: Steps) -> bytes:
-        with self._inside(visit, path[:-1]) as session:
+    def read(self, access: Access, path: Steps) -> bytes:
+        with self._open_folder(access, path[:-1]) as session:
             size = require(session.entry(path[-1]), FILE, path).size or 0
             reserve_memory(size if size <= self.limit else 0)
             if size > self.limit or len(data := session.download(path[-1], self.limit + 1)) > self.limit:
-                raise errors.too_large("The file", self.limit)
+                raise too_large("The file", self.limit)
             return data
 
-    def write(self, visit: Visit, path: Steps, data: bytes, overwrite: bool) -> None:
+    def write(self, access: Access, path: Steps, data: bytes, overwrite: bool) -> None:
         name, temporary = path[-1], temporary_name()
-        with self._inside(visit, path[:-1], make=True) as session:
+        with self._open_folder(access, path[:-1], make=True) as session:
             require_writable(earlier := session.entry(name), path, overwrite)
             try:
                 session.upload(temporary, data, name if earlier else None)
                 # Another writer may have been quicker.
                 require_writable(earlier := session.entry(name), path, overwrite)
-                with _explained(session, visit, renaming=True):
+                with _translating_errors(session, access, renaming=True):
                     session.rename(temporary, name, overwrite and bool(earlier))
             except Exception:
                 with suppress(*session.failures):
                     session.remove(temporary)
                 raise
 
-    def check(self, visit: Visit) -> None:
-        with self.session(visit):
+    def check(self, access: Access) -> None:
+        with self.session(access):
             pass
 
     @contextmanager
-    def _inside(self, visit: Visit, path: Steps, make: bool = False) -> Iterator[Session]:
-        with self.session(visit) as session, _explained(session, visit, renaming=False):
+    def _open_folder(self, access: Access, path: Steps, make: bool = False) -> Iterator[Session]:
+        with self.session(access) as session, _translating_errors(session, access, renaming=False):
             for depth, name in enumerate(path, 1):
                 if (entry := session.entry(name)) is None and make:
-                    entry = _made(session, name)
+                    entry = _make_folder(session, name)
                 require(entry, FOLDER, path[:depth])
                 session.enter(name)
             yield session
 
 
-def _made(session: Session, name: str) -> Entry | None:
+def _make_folder(session: Session, name: str) -> Entry | None:
     try:
         session.make_folder(name)
     except session.failures as error:
@@ -207,10 +208,10 @@ def _made(session: Session, name: str) -> Entry | None:
 
 
 @contextmanager
-def _explained(session: Session, visit: Visit, renaming: bool) -> Iterator[None]:
+def _translating_errors(session: Session, access: Access, renaming: bool) -> Iterator[None]:
     try:
         yield
     except session.failures as error:
         if session.is_refusal(error):
             raise BusinessRefusal(f"The server refused: {cause_of(error).rstrip('.')}.") from None
-        raise broken(cause_of(error).rstrip("."), visit.deadline, renaming) from None
+        raise storage_failure(cause_of(error).rstrip("."), access.deadline, renaming) from None

@@ -1,4 +1,4 @@
-"""Sends a stored operation, with the parameters as its variables."""
+"""The GraphQL adapter: sends a stored operation with the parameters as variables, and judges its `errors`."""
 
 import re
 from collections.abc import Iterable
@@ -25,7 +25,6 @@ from registry.adapters.http.base import OverHttp
 from registry.adapters.http.content import evidence_of
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/graphql-response+json, application/json"}
-
 
 # GraphQL keeps names with two underscores for itself, so no field of the data has this one.
 ERRORS = "__errors"
@@ -65,7 +64,7 @@ class GraphqlAdapter(GraphqlSettings, OverHttp):
             self._ask("{ __typename }", login, deadline)
 
     def discover(self, login: Login | None, deadline: Deadline) -> Any:
-        """The result of introspection."""
+        """Fetch the schema by introspection."""
         try:
             return self._ask(get_introspection_query(), login, deadline)
         except BusinessRefusal as error:
@@ -91,12 +90,13 @@ def _reply_of(response: Response, operation: StoredOperation, refusal_codes: Ite
     answered = [value is not None for name, value in (data or {}).items() if name != "__typename"]
     if data and answered and (any if operation.is_query else all)(answered):
         return Reply(data | {ERRORS: errors}, truncated=f"some fields failed and are null; see {ERRORS}")
-    raise _failure(response, answer, operation, any(answered), set(map(_spelt, refusal_codes)))
+    raise _failure(response, answer, operation, any(answered), set(map(_normalised, refusal_codes)))
 
 
 def _failure(
     response: Response, answer: dict[str, Any], operation: StoredOperation, partly_done: bool, own_refusals: set[str]
 ) -> AdapterError:
+    """Choose the error for a reply with `errors`. A mutation counts as refused only if no part of it can have run."""
     errors = answer["errors"]
     evidence: dict[str, Any] = {"status": response.status, "body": answer}
     codes = set(map(_code, errors))
@@ -129,8 +129,8 @@ def _is_a_crash(error: dict[str, Any]) -> bool:
 
 def _code(error: dict[str, Any]) -> str:
     more = error["extensions"] if isinstance(error.get("extensions"), dict) else {}
-    return _spelt(str(more.get("code") or more.get("classification") or error.get("type") or ""))
+    return _normalised(str(more.get("code") or more.get("classification") or error.get("type") or ""))
 
 
-def _spelt(code: str) -> str:
+def _normalised(code: str) -> str:
     return code.upper().replace("-", "_")

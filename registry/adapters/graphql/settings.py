@@ -1,4 +1,4 @@
-"""A stored operation's text, parsed."""
+"""The settings of the GraphQL adapter, and their checks."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +20,61 @@ from registry.adapters.placeholders import invalid_field
 MAX_TOKENS = 50_000
 
 
+class GraphqlSettings(HttpServiceSettings):
+    name = "graphql"
+    description = "GraphQL services, by stored queries and mutations"
+    service_schema = service_schema(
+        "GraphQL URL",
+        "Where operations are posted, such as https://crm.example/graphql.",
+        refusal_codes=list_of(
+            "Refusal codes",
+            "Error codes, such as INSUFFICIENT_FUNDS, that always mean no, with nothing done.",
+            {"type": "string", "minLength": 1},
+        ),
+    )
+    endpoint_schema = object_schema(
+        {"query": text("Operation", "One query or mutation. Its variables are the parameters.", maxLength=200_000)},
+        "query",
+    )
+
+    @classmethod
+    def default_action(cls, endpoint: Config) -> str:
+        try:
+            return "read" if stored_operation(endpoint.get("query", "")).is_query else "write"
+        except InvalidInput:
+            return "write"
+
+    @classmethod
+    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
+        if action == "read" and cls.default_action(endpoint) != "read":
+            yield "cannot be read, as its operation is a mutation"
+
+    @classmethod
+    def target(cls, config: Config, endpoint: Config) -> Target:
+        """Identify an operation by its top field, since the choice of result fields does not change its effect."""
+        operation = stored_operation(endpoint["query"])
+        field = operation.fields[0] if len(operation.fields) == 1 else None
+        return Target(cls.server(config), (cls.default_action(endpoint), field))
+
+    @classmethod
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+        try:
+            variables = stored_operation(endpoint["query"]).variables
+        except InvalidInput as error:
+            return error.problems
+        unused = [name for name in declared_names(input_schema) if name not in variables]
+        unfilled = [name for name in variables if variables[name] and name not in input_schema.get("required", ())]
+        return [
+            *(Problem("query", f"has no variable ${printable(name)}{suggestion(name, variables)}") for name in unused),
+            *(Problem("query", f"${name} needs a value, so input_schema must require '{name}'") for name in unfilled),
+        ]
+
+    @classmethod
+    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+        variables = stored_operation(endpoint["query"]).variables
+        return [Problem(printable(name), "is not a variable of the query") for name in params if name not in variables]
+
+
 @dataclass(frozen=True)
 class StoredOperation:
     # Printed from the parsed form, so a server whose parser differs finds nothing hidden in a comment.
@@ -33,7 +88,7 @@ class StoredOperation:
 
 @lru_cache(maxsize=4096)
 def stored_operation(text: str) -> StoredOperation:
-    """Raises `InvalidInput`."""
+    """Parse an endpoint's query. Raises `InvalidInput`."""
     try:
         document = parse(text, no_location=True, max_tokens=MAX_TOKENS)
         printed = print_ast(document)
@@ -58,61 +113,3 @@ def stored_operation(text: str) -> StoredOperation:
 def _field_names(selected: SelectionSetNode) -> tuple[str, ...]:
     fields = [each.name.value for each in selected.selections if isinstance(each, FieldNode)]
     return tuple(fields) if len(fields) == len(selected.selections) else ()
-
-
-class GraphqlSettings(HttpServiceSettings):
-    name = "graphql"
-    description = "GraphQL services, by stored queries and mutations"
-    service_schema = service_schema(
-        "GraphQL URL",
-        "Where operations are posted, such as https://crm.example/graphql.",
-        refusal_codes=list_of(
-            "Refusal codes",
-            "Error codes, such as INSUFFICIENT_FUNDS, that always mean no, with nothing done.",
-            {"type": "string", "minLength": 1},
-        ),
-    )
-    endpoint_schema = object_schema(
-        {
-            "query": text("Operation", "One query or mutation. Its variables are the parameters.")
-            | {"maxLength": 200_000}
-        },
-        "query",
-    )
-
-    @classmethod
-    def default_action(cls, endpoint: Config) -> str:
-        try:
-            return "read" if stored_operation(endpoint.get("query", "")).is_query else "write"
-        except InvalidInput:
-            return "write"
-
-    @classmethod
-    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
-        if action == "read" and cls.default_action(endpoint) != "read":
-            yield "cannot be read, as its operation is a mutation"
-
-    @classmethod
-    def target(cls, config: Config, endpoint: Config) -> Target:
-        """Which fields of a mutation's result are asked for makes no difference to what it does."""
-        operation = stored_operation(endpoint["query"])
-        field = operation.fields[0] if len(operation.fields) == 1 else None
-        return Target(cls.server(config), (cls.default_action(endpoint), field))
-
-    @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        try:
-            variables = stored_operation(endpoint["query"]).variables
-        except InvalidInput as error:
-            return error.problems
-        unused = [name for name in declared_names(input_schema) if name not in variables]
-        unfilled = [name for name in variables if variables[name] and name not in input_schema.get("required", ())]
-        return [
-            *(Problem("query", f"has no variable ${printable(name)}{suggestion(name, variables)}") for name in unused),
-            *(Problem("query", f"${name} needs a value, so input_schema must require '{name}'") for name in unfilled),
-        ]
-
-    @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        variables = stored_operation(endpoint["query"]).variables
-        return [Problem(printable(name), "is not a variable of the query") for name in params if name not in variables]

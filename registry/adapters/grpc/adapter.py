@@ -1,4 +1,4 @@
-"""Ties the parts together: find the method, build its message, call it, read the reply."""
+"""The gRPC adapter: finds the method, builds its message, calls it and converts the reply."""
 
 import time
 from collections.abc import Iterator
@@ -17,17 +17,8 @@ from reach_base import reply_limits
 from reach_base.deadline import STEPS_BETWEEN_LOOKS, Deadline, OutOfTime, Overrun
 from reach_base.phases import phase
 from reach_base.problems import InvalidInput, Problem
+from registry.adapters import errors
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
-from registry.adapters.errors import (
-    BusinessRefusal,
-    NotSent,
-    ServiceFault,
-    before_sending,
-    counting_values,
-    sending_params,
-    too_large,
-    unusable,
-)
 from registry.adapters.grpc import messages
 from registry.adapters.grpc.calls import HEALTH, Calls
 from registry.adapters.grpc.channels import Channels
@@ -52,14 +43,14 @@ class GrpcAdapter(GrpcSettings, Adapter):
 
     def execute(self, attempt: Attempt) -> Reply:
         name = attempt.endpoint["method"]
-        with self._calls(attempt, knock=not attempt.read_only) as calls:
+        with self._calls(attempt, ping=not attempt.read_only) as calls:
             method = self._method(calls, name)
-            with sending_params():
+            with errors.sending_params():
                 request: Any = messages.message_of(attempt.params, method.input_type)
                 if missing := request.FindInitializationErrors():
                     raise InvalidInput(Problem(missing[0], "is required"))
             if attempt.deadline.passed():
-                raise NotSent("The time ran out before the call was sent.", code="timeout")
+                raise errors.NotSent("The time ran out before the call was sent.", code="timeout")
             data = calls.unary(name, request.SerializeToString())
             return _reply(method, data, self.limits.reply_bytes, attempt.deadline)
 
@@ -67,17 +58,17 @@ class GrpcAdapter(GrpcSettings, Adapter):
         with self._calls(Attempt.for_probe(login, deadline)) as calls:
             try:
                 status = calls.unary(HEALTH, b"")
-            except BusinessRefusal:
+            except errors.BusinessRefusal:
                 return  # A server without the health service has still answered.
         if not status.startswith(_SERVING):
-            raise ServiceFault("The service's health check says that it is not serving.")
+            raise errors.ServiceFault("The service's health check says that it is not serving.")
 
     def connect(self, login: Login | None, deadline: Deadline) -> None:
-        with self._calls(Attempt.for_probe(login, deadline), knock=True):
+        with self._calls(Attempt.for_probe(login, deadline), ping=True):
             pass
 
     def discover(self, login: Login | None, deadline: Deadline) -> tuple[list[str], list[FileDescriptorProto]]:
-        """The names of its services, apart from gRPC's own, and the files that describe them."""
+        """Return the server's services, apart from gRPC's own, and the files that describe them."""
         with self._calls(Attempt.for_probe(login, deadline)) as calls:
             names = [name for name in calls.service_names() if not name.startswith("grpc.")]
             self._reflected.clear()
@@ -90,16 +81,16 @@ class GrpcAdapter(GrpcSettings, Adapter):
         self._channels.close()
 
     @contextmanager
-    def _calls(self, attempt: Attempt, *, knock: bool = False) -> Iterator[Calls]:
+    def _calls(self, attempt: Attempt, *, ping: bool = False) -> Iterator[Calls]:
         credential = checked_credential(attempt.login)
         key = {"idempotency-key": attempt.idempotency_key} if attempt.idempotency_key else {}
         layers = (self.config.get("headers", {}), attempt.trace_headers, key, credential.headers)
         metadata = {name.lower(): scalar_text(value) for layer in layers for name, value in layer.items()}
-        with self._channels.line(credential.certificate, attempt.deadline.for_connecting()) as line:
-            calls = Calls(line, tuple(metadata.items()), attempt.deadline, self.limits.reply_bytes)
-            if knock or not line.has_answered:
+        with self._channels.use(credential.certificate, attempt.deadline.for_connecting()) as shared:
+            calls = Calls(shared, tuple(metadata.items()), attempt.deadline, self.limits.reply_bytes)
+            if ping or not shared.has_answered:
                 with phase("connect"):
-                    calls.knock()
+                    calls.ping()
             yield calls
 
     def _method(self, calls: Calls, name: str) -> MethodDescriptor:
@@ -107,7 +98,9 @@ class GrpcAdapter(GrpcSettings, Adapter):
             pool = self._stored if "descriptor_set" in self.config else self._reflect(calls, name.partition("/")[0])
             return messages.unary_method(pool, name)
         except InvalidInput as error:
-            raise NotSent(f"The method cannot be called: {error}", code="no_description", transient=False) from None
+            raise errors.NotSent(
+                f"The method cannot be called: {error}", code="no_description", transient=False
+            ) from None
 
     @cached_property
     def _stored(self) -> DescriptorPool:
@@ -115,22 +108,22 @@ class GrpcAdapter(GrpcSettings, Adapter):
 
     def _reflect(self, calls: Calls, service: str) -> DescriptorPool:
         if not (known := self._reflected.get(service)) or known[0] < time.monotonic():
-            with before_sending("The service did not describe the method."):
+            with errors.before_sending("The service did not describe the method."):
                 pool = messages.pool_of(calls.files_of([service]))
             known = self._reflected[service] = (time.monotonic() + REFLECTION_SECONDS, pool)
         return known[1]
 
 
 def _admitted(message: Any, size: int, limit: int) -> int:
-    """How many values it will become. An empty message takes two bytes, and becomes an object with all its fields."""
+    """Count the values that a message will become, and hold it to the limits. Defaults can make a tiny one large."""
     count, added = 1, 0
     for more_values, more_bytes in messages.extents(message):
         count, added = count + more_values, added + more_bytes
         if added > limit:
-            raise too_large("The reply, with its fields' defaults,", limit)
+            raise errors.too_large("The reply, with its fields' defaults,", limit)
         if count > reply_limits.limits.max_values:
             break
-    with counting_values():
+    with errors.counting_values():
         reply_limits.admit(count, size + added)
     return count
 
@@ -149,4 +142,4 @@ def _reply(method: Any, data: bytes, limit: int, deadline: Deadline) -> Reply:
         raise OutOfTime from None
     except (DecodeError, json_format.Error, TypeError, ValueError):
         problem = f"The reply cannot be read as a {method.output_type.full_name}."
-        raise unusable(problem) from None
+        raise errors.unusable(problem) from None

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -17,69 +16,59 @@ from reach_base.http.messages import Origin
 from reach_base.http.tls import ClientCertificate
 from registry.adapters.base import Config
 from registry.adapters.errors import NotSent
+from registry.adapters.servers import SharedConnection
 
 # A channel stays with the addresses that it was given, so it is replaced to follow a name that has moved.
 LIFE_SECONDS = 120
 
 
-@dataclass(eq=False)
-class Line:
-    channel: grpc.Channel
-    expires: float = field(default_factory=lambda: time.monotonic() + LIFE_SECONDS)
-    users: int = 1
-    has_answered: bool = False
-    # Closing would cancel the calls on it, so its last user does that.
-    retired: bool = False
+class SharedChannel(SharedConnection):
+    """A channel that calls share. Whoever opened it is its first user."""
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        super().__init__(channel.close, users=1)
+        self.channel = channel
+        self.expires = time.monotonic() + LIFE_SECONDS
+        self.has_answered = False
 
 
 class Channels:
+    """One service's channels: one for each client certificate."""
+
     def __init__(self, config: Config, reply_bytes: int) -> None:
         self._config = config
         self._reply_bytes = reply_bytes
-        self._lines: dict[ClientCertificate | None, Line] = {}
+        self._channels: dict[ClientCertificate | None, SharedChannel] = {}
         self._lock = threading.Lock()
         self._closed = False
 
     @contextmanager
-    def line(self, certificate: ClientCertificate | None, deadline: Deadline) -> Iterator[Line]:
-        line = self._shared(certificate) or self._new(certificate, deadline)
+    def use(self, certificate: ClientCertificate | None, deadline: Deadline) -> Iterator[SharedChannel]:
+        for each in list(self._channels.values()):
+            if each.expires < time.monotonic():
+                each.retire()
+        if not ((shared := self._channels.get(certificate)) and shared.join()):
+            shared = self._add(certificate, deadline)
         try:
-            yield line
+            yield shared
         finally:
-            with self._lock:
-                line.users -= 1
-                last = line.retired and not line.users
-            if last:
-                line.channel.close()
+            shared.leave()
 
     def close(self) -> None:
-        self._closed = True
-        self._retire(list(self._lines.values()))
-
-    def _shared(self, certificate: ClientCertificate | None) -> Line | None:
-        self._retire([line for line in list(self._lines.values()) if line.expires < time.monotonic()])
         with self._lock:
-            if (line := self._lines.get(certificate)) and not line.retired:
-                line.users += 1
-                return line
-        return None
+            self._closed = True
+        for each in list(self._channels.values()):
+            each.retire()
 
-    def _new(self, certificate: ClientCertificate | None, deadline: Deadline) -> Line:
-        line = Line(self._open(certificate, deadline))
+    def _add(self, certificate: ClientCertificate | None, deadline: Deadline) -> SharedChannel:
+        shared = SharedChannel(self._open(certificate, deadline))
         with self._lock:
-            present = self._lines.get(certificate)
-            line.retired = self._closed or bool(present and not present.retired)
-            if not line.retired:
-                self._lines[certificate] = line
-        return line
-
-    def _retire(self, lines: list[Line]) -> None:
-        with self._lock:
-            idle = [line for line in lines if not (line.users or line.retired)]
-            for line in lines:
-                line.retired = True
-        for line in idle:
-            line.channel.close()
+            # Another call may have opened one meanwhile. This one then serves only its own call.
+            if self._closed or ((other := self._channels.get(certificate)) and not other.retired):
+                shared.retire()
+            else:
+                self._channels[certificate] = shared
+        return shared
 
     def _open(self, certificate: ClientCertificate | None, deadline: Deadline) -> grpc.Channel:
         origin = Origin.of(self._config["base_url"])
@@ -113,6 +102,6 @@ def _target(addresses: list[str], port: int) -> str:
 
 @cache
 def _system_roots() -> bytes | None:
-    """gRPC's own list, which None selects, lacks what a company has added to the system's."""
+    """Read the system's CA file. gRPC's own list, which None selects, lacks what a company has added."""
     path = ssl.get_default_verify_paths().cafile
     return Path(path).read_bytes() if path else None

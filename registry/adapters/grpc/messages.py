@@ -1,4 +1,4 @@
-"""Turns file descriptors into a pool that knows a service's methods and messages."""
+"""Loads protobuf descriptors, and converts messages to and from JSON without losing a digit."""
 
 import base64
 import re
@@ -33,7 +33,6 @@ from registry.adapters.placeholders import Path, invalid_value
 _MODULES = (any_pb2, descriptor_pb2, duration_pb2, empty_pb2, field_mask_pb2, struct_pb2, timestamp_pb2, wrappers_pb2)
 WELL_KNOWN = {each.DESCRIPTOR.name: FileDescriptorProto.FromString(each.DESCRIPTOR.serialized_pb) for each in _MODULES}
 
-
 INTEGERS = {
     FieldDescriptor.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
     FieldDescriptor.CPPTYPE_UINT32: (0, 2**32 - 1),
@@ -53,7 +52,7 @@ Rewrite = Callable[[Any, Any, Path], Any]
 
 
 def files_in(descriptor_set: bytes | str) -> list[FileDescriptorProto]:
-    """Text is base64. Raises `InvalidInput`."""
+    """Parse a descriptor set, given as bytes or base64. Raises `InvalidInput`."""
     try:
         data = base64.b64decode(descriptor_set) if isinstance(descriptor_set, str) else descriptor_set
         files = list(FileDescriptorSet.FromString(data).file)
@@ -65,7 +64,7 @@ def files_in(descriptor_set: bytes | str) -> list[FileDescriptorProto]:
 
 
 def pool_of(files: Iterable[FileDescriptorProto]) -> DescriptorPool:
-    """Raises `InvalidInput`."""
+    """Build a pool from descriptor files. Raises `InvalidInput`."""
     by_name, pool = WELL_KNOWN | {file.name: file for file in files}, DescriptorPool()
     try:
         for name in TopologicalSorter({name: file.dependency for name, file in by_name.items()}).static_order():
@@ -78,7 +77,7 @@ def pool_of(files: Iterable[FileDescriptorProto]) -> DescriptorPool:
 
 
 def unary_method(pool: DescriptorPool, name: str) -> MethodDescriptor:
-    """Raises `InvalidInput`."""
+    """Find a method by its full name. Raises `InvalidInput` if it is missing or streams."""
     service, _, method = name.partition("/")
     try:
         methods = pool.FindServiceByName(service).methods_by_name
@@ -92,7 +91,7 @@ def unary_method(pool: DescriptorPool, name: str) -> MethodDescriptor:
 
 
 def message_of(params: Mapping[str, Any], descriptor: Descriptor) -> Message:
-    """Raises `InvalidInput`."""
+    """Build a message from a call's parameters. Raises `InvalidInput`."""
     value = params.get("value") if is_one_value(descriptor) else dict(params)
     if is_one_value(descriptor) and params.keys() != {"value"}:
         raise invalid_value((), f"a {descriptor.name} is given as the one parameter, value")
@@ -202,7 +201,7 @@ def _sent(value: Any, field: Any, path: Path) -> Any:
 
 
 def _exact_float(number: int | Decimal, single: bool, path: Path) -> float:
-    """One whose shortest spelling is the number, so 0.1 passes and a twentieth digit does not."""
+    """Convert a number to a float, refusing one that would lose digits: 0.1 passes, twenty digits do not."""
     try:
         held = struct.unpack("<f", struct.pack("<f", float(number)))[0] if single else float(number)
         spellings = [f"{held:.{digits}g}" for digits in range(1, 10)] if single else [repr(held)]

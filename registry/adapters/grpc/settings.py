@@ -1,4 +1,4 @@
-"""TODO"""
+"""The settings of the gRPC adapter, and their checks."""
 
 import re
 from collections.abc import Iterable
@@ -23,15 +23,16 @@ class GrpcSettings(HttpServiceSettings):
     service_schema = object_schema(
         {
             "base_url": text("Address", "https://host:port with TLS, or http://host:port without."),
-            "descriptor_set": text("Descriptor set", "In base64; an import stores it. Left out, reflection is used.")
-            | {"maxLength": 16_000_000},
+            "descriptor_set": text(
+                "Descriptor set", "In base64; an import stores it. Left out, reflection is used.", maxLength=16_000_000
+            ),
             "headers": FIXED_HEADERS | {"title": "Fixed metadata"},
             "ca_cert": CA_CERT,
         },
         "base_url",
     )
     endpoint_schema = object_schema(
-        {"method": text("Method", "Its full name, such as shop.v1.Orders/GetOrder.") | {"pattern": r"^[\w.]+/\w+$"}},
+        {"method": text("Method", "Its full name, such as shop.v1.Orders/GetOrder.", pattern=r"^[\w.]+/\w+$")},
         "method",
     )
     credential_schemas = {name: CREDENTIALS[name] for name in ("api_key", "bearer", "basic", "oauth2", "mtls")}

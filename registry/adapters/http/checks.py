@@ -13,12 +13,7 @@ from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import declared_names
 from registry.adapters import jump_hosts
 from registry.adapters.base import Config, Login
-from registry.adapters.http.authentication import (
-    OAUTH_PARAMETERS,
-    client_certificate,
-    signature_headers,
-    string_to_sign_problem,
-)
+from registry.adapters.http import authentication
 from registry.adapters.http.config_schemas import with_defaults
 from registry.adapters.http.endpoint import (
     FORM_FORMATS,
@@ -147,7 +142,7 @@ def login_problems(login: Login) -> Iterator[Problem]:
         yield Problem("config.username", "must not contain a colon, which is what ends it")
     if login.type == "ticket" and ("header" in config) == ("query" in config):
         yield Problem("config.header", "or else query must say where the ticket goes, and not both")
-    if login.type == "hmac" and (problem := string_to_sign_problem(config)):
+    if login.type == "hmac" and (problem := authentication.string_to_sign_problem(config)):
         yield Problem("config.string_to_sign", problem)
     if config.get("client_auth") == "none" and config["grant_type"] != "refresh_token":
         yield Problem("config.client_auth", "can be none only with grant_type refresh_token")
@@ -173,7 +168,7 @@ def login_address_problems(service: Config, login: Login) -> Iterator[Problem]:
     for name, check in checks.items():
         if name in config and (problem := check(config[name])):
             yield Problem(f"config.{name}", problem)
-    taken = OAUTH_PARAMETERS if login.type == "oauth2" else [config.get(name) for name in _LOGIN_FIELDS]
+    taken = authentication.OAUTH_PARAMETERS if login.type == "oauth2" else [config.get(name) for name in _LOGIN_FIELDS]
     for name in config.get("params", {}):
         if name in taken or looks_secret(name):
             problem = "is set by another field of the credential" if name in taken else _SHOWN
@@ -207,7 +202,7 @@ def _in_headers(type_: str, config: Config) -> tuple[str, ...]:
 
 
 def _header_name_problems(type_: str, config: Config) -> Iterator[Problem]:
-    names = signature_headers(config) if type_ == "hmac" else {}
+    names = authentication.signature_headers(config) if type_ == "hmac" else {}
     if type_ == "ticket" and "header" in config:
         names["header"] = config["header"]
     if type_ == "cookie":
@@ -222,7 +217,7 @@ def _header_name_problems(type_: str, config: Config) -> Iterator[Problem]:
 
 
 def _certificate_problems(login: Login) -> Iterator[Problem]:
-    if not (certificate := client_certificate(login)):
+    if not (certificate := authentication.client_certificate(login)):
         return
     if problem := chain_problem(certificate.chain):
         yield Problem("config.certificate", problem)

@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 from reach_base import event_loop
 from reach_base.deadline import Deadline
+from reach_base.http.connection import Dial
 from reach_base.http.messages import ReplyUnreadable, Request, Response, TransportError
 from reach_base.http.transport import HttpTransport
 from registry.adapters import jump_hosts
@@ -29,13 +30,8 @@ class HttpClient:
         self.requests = RequestBuilder(config)
         self._credentials: dict[tuple[object, ...], tuple[Login, RequestAuth]] = {}
         self.jump = jump_hosts.JumpHost.of(config)
-        self.transport = HttpTransport(
-            config["base_url"],
-            reply_bytes=limits.reply_bytes,
-            max_connections=limits.http_connections,
-            ca_cert=config.get("ca_cert"),
-            proxy=config.get("proxy"),
-            dial=self.jump.connect_for_http if self.jump else None,
+        self.transport = transport_to(
+            config["base_url"], config, limits, self.jump.connect_for_http if self.jump else None
         )
 
     def fetch_token(self, login: Login, deadline: Deadline) -> Token:
@@ -120,6 +116,14 @@ class HttpClient:
         self.transport.close()
         if self.jump:
             self.jump.close()
+
+
+def transport_to(url: str, config: Config, limits: Limits, dial: Dial | None = None) -> HttpTransport:
+    """Make a transport that uses a service's `ca_cert` and `proxy`."""
+    route = {"ca_cert": config.get("ca_cert"), "proxy": config.get("proxy")}
+    return HttpTransport(
+        url, reply_bytes=limits.reply_bytes, max_connections=limits.http_connections, dial=dial, **route
+    )
 
 
 @contextmanager

@@ -117,7 +117,6 @@ ENDPOINT = object_schema(
     "path",
 )
 
-
 _CERTIFICATE = text("Client certificate", "The PEM chain for mutual TLS, the client's own certificate first.")
 _PREFIX = text("Prefix", "Put before the value, with its space if it needs one: 'token '.")
 _ISSUER: dict[str, dict[str, Any]] = {
@@ -140,10 +139,6 @@ _ISSUER: dict[str, dict[str, Any]] = {
 
 def _credential(properties: dict[str, Any], *required: str) -> dict[str, Any]:
     return object_schema(properties | {"certificate": _CERTIFICATE}, *required)
-
-
-def _text_or(default: str, title: str, description: str) -> dict[str, Any]:
-    return text(title, description) | {"default": default}
 
 
 CREDENTIALS = {
@@ -184,10 +179,10 @@ CREDENTIALS = {
             "header": text("Header", "The header that carries the ticket, such as X-Ticket."),
             "query": text("Query name", "In place of a header: the ticket's name in the query, such as access_token."),
             "prefix": _PREFIX,
-            "secret_field": _text_or("secret", "Secret's field", "What the login request calls the secret."),
+            "secret_field": text("Secret's field", "What the login request calls the secret.", default="secret"),
             "body_format": choice("Body format", "Of the login request.", "json", "form", default="json"),
-            "ticket_field": _text_or("ticket", "Ticket's field", "Where the reply has it, such as data.ticket."),
-            "expires_field": _text_or("expires_in", "Lifetime's field", "Where the reply has its life in seconds."),
+            "ticket_field": text("Ticket's field", "Where the reply has it, such as data.ticket.", default="ticket"),
+            "expires_field": text("Lifetime's field", "Where the reply has its life in seconds.", default="expires_in"),
             **_ISSUER,
         },
         "login_url",
@@ -198,11 +193,11 @@ CREDENTIALS = {
             "check_url": text("Check URL", "A small page that turns away anyone who is not logged in."),
             "username": USER_NAME,
             "form_url": text("Form URL", "The page that gives out the first CSRF token, if not the login URL."),
-            "username_field": _text_or("username", "User name's field", "What the form calls the user name."),
-            "secret_field": _text_or("password", "Password's field", "What the form calls the password."),
-            "csrf_field": _text_or("csrfmiddlewaretoken", "CSRF field", "The form's hidden field with the token."),
-            "csrf_cookie": _text_or("csrftoken", "CSRF cookie", "The cookie with the token, if the site sets one."),
-            "csrf_header": _text_or("X-CSRFToken", "CSRF header", "Carries the token on each call."),
+            "username_field": text("User name's field", "What the form calls the user name.", default="username"),
+            "secret_field": text("Password's field", "What the form calls the password.", default="password"),
+            "csrf_field": text("CSRF field", "The form's hidden field with the token.", default="csrfmiddlewaretoken"),
+            "csrf_cookie": text("CSRF cookie", "The cookie with the token, if the site sets one.", default="csrftoken"),
+            "csrf_header": text("CSRF header", "Carries the token on each call.", default="X-CSRFToken"),
             "body_format": choice("Body format", "Of the login request.", "form", "json", default="form"),
             "refused_when": _ISSUER["refused_when"],
             "params": _ISSUER["params"] | {"description": "More fields for the login form."},
@@ -216,18 +211,18 @@ CREDENTIALS = {
                 "Algorithm", "Also of the body's digest.", "sha256", "sha512", "sha1", default="sha256"
             ),
             "encoding": choice("Encoding", "Of the signature and the body's digest.", "hex", "base64", default="hex"),
-            "string_to_sign": _text_or(
-                "{method}\n{path}\n{timestamp}\n{nonce}\n{body_digest}",
+            "string_to_sign": text(
                 "String to sign",
                 "Text with any of {method}, {path}, {timestamp}, {nonce}, {body_digest}, {body} and {key_id}.",
+                default="{method}\n{path}\n{timestamp}\n{nonce}\n{body_digest}",
             ),
             "timestamp_unit": choice("Timestamp unit", "Since 1970.", "seconds", "milliseconds", default="seconds"),
-            "signature_header": _text_or("X-Signature", "Signature header", "Carries the signature."),
+            "signature_header": text("Signature header", "Carries the signature.", default="X-Signature"),
             "prefix": _PREFIX,
-            "timestamp_header": _text_or("X-Timestamp", "Timestamp header", "Carries the time of signing."),
-            "nonce_header": _text_or("X-Nonce", "Nonce header", "Carries a random value, new for each request."),
+            "timestamp_header": text("Timestamp header", "Carries the time of signing.", default="X-Timestamp"),
+            "nonce_header": text("Nonce header", "Carries a random value, new for each request.", default="X-Nonce"),
             "key_id": text("Key id", "Tells the service which key signed."),
-            "key_id_header": _text_or("X-Key-Id", "Key id header", "Carries the key id, if there is one."),
+            "key_id_header": text("Key id header", "Carries the key id, if there is one.", default="X-Key-Id"),
         }
     ),
     "mtls": _credential({}, "certificate"),

@@ -12,7 +12,6 @@ from registry.adapters import jump_hosts
 from registry.adapters.base import AdapterSettings, Config, Issuer, Login, Target
 from registry.adapters.http import authentication, checks, config_schemas, tokens
 from registry.adapters.http.arguments import Arguments
-from registry.adapters.http.config_schemas import CREDENTIALS
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint, overrides_method, patches, target_of
 from registry.adapters.http.pages import rule_problems
 
@@ -21,7 +20,7 @@ class HttpServiceSettings(AdapterSettings):
     """The service settings and credential types of every protocol that is carried over HTTP."""
 
     service_schema = config_schemas.SERVICE
-    credential_schemas = CREDENTIALS | jump_hosts.CREDENTIALS
+    credential_schemas = config_schemas.CREDENTIALS | jump_hosts.CREDENTIALS
 
     @classmethod
     def addresses(cls, config: Config) -> list[str]:

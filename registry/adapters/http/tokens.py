@@ -17,15 +17,8 @@ from reach_base.problems import printable
 from reach_base.redaction.secrets import Scrubber, redact
 from registry.adapters.base import Config, Issuer, Login, Token
 from registry.adapters.errors import GrantRevoked, NoToken
+from registry.adapters.http import authentication
 from registry.adapters.http.arguments import url_pair
-from registry.adapters.http.authentication import (
-    RequestAuth,
-    Session,
-    client_certificate,
-    looks_logged_out,
-    secrets_on_the_wire,
-    token_request,
-)
 from registry.adapters.http.checks import login_problems
 from registry.adapters.http.config_schemas import with_defaults
 from registry.adapters.http.content import evidence_of
@@ -54,14 +47,14 @@ def fetch_token(service: Config, login: Login, deadline: Deadline, dial: Dial | 
     _require_usable(login)
     config = with_defaults(login.type, login.config)
     is_oauth = login.type == "oauth2"
-    headers, body = token_request(login) if is_oauth else login_request(config, login.secret)
+    headers, body = authentication.token_request(login) if is_oauth else login_request(config, login.secret)
     response = _post(service, login, headers, body, deadline, dial)
     reply = _json_of(response)
     field = "access_token" if is_oauth else config["ticket_field"]
     value = _at(reply, field)
     refresh_token = _text(_at(reply, "refresh_token")) if login.refresh_token else ""
     if not 200 <= response.status < 300 or not value:
-        scrub = Scrubber([*secrets_on_the_wire(login), _text(value), _text(_at(reply, "refresh_token"))])
+        scrub = Scrubber([*authentication.secrets_on_the_wire(login), _text(value), _text(_at(reply, "refresh_token"))])
         error = _refusal(response, reply if is_oauth else None, field, scrub, refreshing=bool(login.refresh_token))
     elif not (_text(value).isascii() and _text(value).strip() == value):
         error = NoToken(f"the {printable(field)} in the token server's reply cannot go in a header", transient=False)
@@ -103,7 +96,7 @@ def _post(
     try:
         with closing(transport):
             return transport.send(
-                Request("POST", request_target(url), headers, body), deadline, client_certificate(login)
+                Request("POST", request_target(url), headers, body), deadline, authentication.client_certificate(login)
             )
     except TransportError as error:
         raise NoToken(str(error).removesuffix("."), transient=not error.permanent) from None
@@ -174,13 +167,13 @@ class _FormLogin:
         self._jar = httpx.Cookies()
         self._token_in_page = ""
 
-    def log_in(self) -> Session:
+    def log_in(self) -> authentication.Session:
         config = self._config
         if Origin.of(config["login_url"]) != self._transport.route.origin:
             raise NoToken("login_url is not at the service's origin", transient=False)
         check = Request("GET", request_target(config["check_url"]))
         # Or a wrong password would pass for a login, and calls would be made as a stranger.
-        if not looks_logged_out(anonymous := self._send(check)):
+        if not authentication.looks_logged_out(anonymous := self._send(check)):
             raise _login_failure("check_url must turn away someone who is not logged in, but answered", anonymous)
         form = self._follow(Request("GET", request_target(config.get("form_url", config["login_url"]))))
         if form.is_passing_failure:
@@ -205,9 +198,9 @@ class _FormLogin:
         return unquote(self._cookies.get(self._config["csrf_cookie"], ""))
 
     @property
-    def _session(self) -> Session:
+    def _session(self) -> authentication.Session:
         token = self._token_in_cookie or self._token_in_page
-        return Session(self._config["check_url"], self._cookies, self._config["csrf_header"], token)
+        return authentication.Session(self._config["check_url"], self._cookies, self._config["csrf_header"], token)
 
     def _follow(self, request: Request, response: Response | None = None) -> Response:
         """Follow redirects with GET, since cookies may be set at any step. The password is not posted again."""
@@ -217,13 +210,15 @@ class _FormLogin:
                 if not 300 <= response.status < 400:
                     break
                 location, origin = response.headers.get("location", ""), self._transport.route.origin
-                request = Request("GET", linked_target(location.encode("latin-1"), request, origin, RequestAuth()))
+                request = Request(
+                    "GET", linked_target(location.encode("latin-1"), request, origin, authentication.RequestAuth())
+                )
                 response = self._send(request)
         return response
 
     def _send(self, request: Request) -> Response:
         request = Request(request.method, request.target, {**request.headers, **self._session.headers}, request.body)
-        response = self._transport.send(request, self._deadline, client_certificate(self._login))
+        response = self._transport.send(request, self._deadline, authentication.client_certificate(self._login))
         lines = [(b"set-cookie", line.encode("latin-1")) for line in response.cookies]
         asked = httpx.Request("GET", f"{self._transport.route.origin}{request.target}")
         self._jar.extract_cookies(httpx.Response(response.status, headers=lines, request=asked))

@@ -1,4 +1,4 @@
-"""One JSON-RPC request, and its result or error."""
+"""The JSON-RPC adapter: posts one request, and reads its result or error."""
 
 from dataclasses import replace
 from http import HTTPStatus
@@ -10,12 +10,7 @@ from registry.adapters.base import Attempt, Reply
 from registry.adapters.http import outcomes
 from registry.adapters.http.content import evidence_of
 from registry.adapters.jsonrpc.settings import JsonRpcSettings
-from registry.adapters.rpc import (
-    NEVER_RAN,
-    RpcAdapter,
-    filled,
-    with_secret,
-)
+from registry.adapters.rpc import NEVER_RAN, RpcAdapter, filled, with_secret
 
 # The specification's "internal error", and the range that it keeps for a server's own errors.
 _CRASHES = (-32603, *range(-32099, -31999))

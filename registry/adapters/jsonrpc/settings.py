@@ -1,4 +1,4 @@
-"""TODO"""
+"""The settings of the JSON-RPC adapter, and their checks."""
 
 from reach_base.schemas import object_schema
 from registry.adapters.rpc import ARGUMENTS, METHOD, RpcSettings, service_schema

@@ -1,4 +1,4 @@
-"""The Kafka adapter and its settings."""
+"""The Kafka adapter: connects to the cluster, and runs one operation."""
 
 from contextlib import ExitStack
 

@@ -1,6 +1,7 @@
-"""Finds a cluster's brokers for one attempt, and logs in only to those that the service lists.
+"""Connections to a cluster's brokers for one attempt. Nothing is pooled, so nothing is sent after its call.
 
-Nothing is pooled or queued, so nothing can be sent after its call has ended.
+Kafka clients authenticate to any address that a cluster names, and the password must go only to listed ones. So only
+kafka-python's protocol layer is used, over sockets that the gateway opens.
 """
 
 import io
@@ -19,7 +20,6 @@ from kafka.protocol.metadata import ApiVersionsRequest, FindCoordinatorRequest, 
 from kafka.protocol.producer import ProduceRequest
 from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 
-from reach_base import sockets
 from reach_base.deadline import Deadline
 from reach_base.http.connection import CONNECT_SECONDS
 from reach_base.phases import phase
@@ -33,7 +33,7 @@ from registry.adapters.errors import (
     NotSent,
     ServiceFault,
 )
-from registry.adapters.servers import Server, cause_of
+from registry.adapters.servers import Server, cause_of, watched
 
 # Kafka's own default for the largest request, and so for the largest batch that it can hold.
 MAX_ANSWER_BYTES = 100 * 1024 * 1024
@@ -74,29 +74,28 @@ _WILDCARD_HOST = re.compile(r"[\w-]*\*[\w-]*(\.[\w-]+)+\.[a-z][\w-]*", re.ASCII 
 
 
 class Connection:
-    """It is closed by `cleanup`, or cut off at the deadline. Its methods raise subclasses of `AdapterError`."""
+    """A connection to one broker, closed by `cleanup` or at the deadline. It raises subclasses of `AdapterError`."""
 
     def __init__(self, broker: Server, connected: socket.socket, deadline: Deadline, cleanup: ExitStack) -> None:
         self._broker, self._deadline, self._cleanup = broker, deadline, cleanup
-        self._socket = cleanup.enter_context(connected)
-        cleanup.enter_context(sockets.cut_off_at(deadline, connected))
+        self._socket = watched(connected, deadline, cleanup)
         self._offered = {ApiVersionsRequest.API_KEY: (0, 0)}
         self._requests = 0
 
     def greet(self, config: Config, login: Login | None, connecting: Deadline) -> None:
-        """Start TLS, agree on versions and log in. A broker that stays silent is given up on when `connecting` ends."""
+        """Start TLS, agree on versions and authenticate, giving up at the deadline `connecting`."""
         self._socket.settimeout(max(connecting.remaining(), 0.001))
         with phase("connect"), self._broker.connecting(self._deadline):
             if config.get("tls", True):
                 self._socket = self._cleanup.enter_context(self._broker.secure(self._socket, config))
             self._answers = self._cleanup.enter_context(self._socket.makefile("rb"))
-            versions = self.ask(ApiVersionsRequest).api_keys
+            versions = self.request(ApiVersionsRequest).api_keys
             self._offered = {each.api_key: (each.min_version, each.max_version) for each in versions}
             if login:
-                self._log_in(login)
+                self._authenticate(login)
         self._socket.settimeout(None)
 
-    def ask(self, kind: Any, **fields: Any) -> Any:
+    def request(self, kind: Any, **fields: Any) -> Any:
         """Send one request, once. Only a write's own failure means that something may have changed."""
         request, failure = kind(version=self._version_of(kind), **fields), NoAnswer if kind in _WRITES else NotSent
         self._requests += 1
@@ -135,9 +134,9 @@ class Connection:
             )
         return version
 
-    def _log_in(self, login: Login) -> None:
+    def _authenticate(self, login: Login) -> None:
         name, user = login.config.get("mechanism", "PLAIN"), login.config["username"]
-        if (answer := self.ask(SaslHandshakeRequest, mechanism=name)).error_code:
+        if (answer := self.request(SaslHandshakeRequest, mechanism=name)).error_code:
             offered = ", ".join(answer.mechanisms) or "no login on this port"
             raise AuthenticationRefused(f"Kafka does not take a login by {name}. It offers {offered}.")
         if name != "PLAIN":
@@ -147,7 +146,7 @@ class Connection:
             sasl_mechanism=name, sasl_plain_username=user, sasl_plain_password=login.secret
         )
         while not mechanism.is_done():
-            answer = self.ask(SaslAuthenticateRequest, auth_bytes=mechanism.auth_bytes())
+            answer = self.request(SaslAuthenticateRequest, auth_bytes=mechanism.auth_bytes())
             if answer.error_code:
                 raise AuthenticationRefused(f"Kafka refused the login: {answer.error_message}")
             try:
@@ -168,12 +167,12 @@ def raise_for(error_code: int, failure: type[AdapterError] = ServiceFault) -> No
 
 
 def broker_at(address: str, field: str = "brokers") -> Server:
-    """Raises `InvalidInput`."""
+    """Parse `host:port`. Raises `InvalidInput`."""
     return Server.at(f"kafka://{address}", PORTS, field)
 
 
 def pattern_at(address: str) -> Server:
-    """One of `other_brokers`, whose host may have a star. Raises `InvalidInput`."""
+    """Parse one of `other_brokers`, whose host may have a star. Raises `InvalidInput`."""
     broker = broker_at(address.replace("*", "x"), "other_brokers")
     if "*" not in address:
         return broker
@@ -197,7 +196,7 @@ def is_listed(broker: Server, listed: Iterable[Server]) -> bool:
 
 
 class Cluster:
-    """Its connections are closed by `cleanup`. Its methods raise subclasses of `AdapterError`."""
+    """Finds the brokers that an attempt needs, and connects to them. It raises subclasses of `AdapterError`."""
 
     def __init__(self, config: Config, login: Login | None, deadline: Deadline, cleanup: ExitStack) -> None:
         self._config, self._login, self._deadline, self._cleanup = config, login, deadline, cleanup
@@ -206,13 +205,13 @@ class Cluster:
         self._first = self._any_broker()
 
     def leaders(self, topic: str) -> dict[int, Server | None]:
-        """By partition. One has none while its brokers are down."""
+        """Return each partition's leader, or None while its brokers are down."""
         [described] = self._metadata([(topic,)]).topics
         raise_for(described.error_code, NotSent)
         return dict(sorted((each.partition_index, self._named.get(each.leader_id)) for each in described.partitions))
 
     def coordinator(self, group: str) -> Connection:
-        answer = self._first.ask(FindCoordinatorRequest, key=group)
+        answer = self._first.request(FindCoordinatorRequest, key=group)
         raise_for(answer.error_code, NotSent)
         return self.connection(Server("kafka", answer.host, answer.port))
 
@@ -225,17 +224,17 @@ class Cluster:
         return self._connections[broker]
 
     def check(self) -> None:
-        """That every broker which the cluster names could be used."""
+        """Check that every broker which the cluster names could be used."""
         self._metadata([])
         self._require_listed(self._named.values())
 
     def _metadata(self, topics: list[tuple[str]]) -> Any:
-        answer = self._first.ask(MetadataRequest, topics=topics, allow_auto_topic_creation=False)
+        answer = self._first.request(MetadataRequest, topics=topics, allow_auto_topic_creation=False)
         self._named = {each.node_id: Server("kafka", each.host, each.port) for each in answer.brokers}
         return answer
 
     def _require_listed(self, needed: Iterable[Server]) -> None:
-        """The password is bound to the listed addresses. Without one, the address rule alone applies."""
+        """Refuse to send the password to a broker that the service does not list."""
         listed = listed_brokers(self._config)
         if self._login and (unlisted := [each for each in needed if not is_listed(each, listed)]):
             unlisted += [each for each in self._named.values() if not is_listed(each, listed)]

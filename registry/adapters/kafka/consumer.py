@@ -1,6 +1,6 @@
-"""A read moves no offset and joins no group, so repeating it or losing its reply costs nothing.
+"""Reads a topic's committed messages, and commits a group's offset.
 
-Only `commit` moves a group on, past a message that the caller names.
+A read moves no offset and joins no group, so it is safe to repeat. Only `commit` moves a group on.
 """
 
 import heapq
@@ -26,9 +26,8 @@ _EARLIEST, _LATEST = -2, -1
 # Kafka's usual amounts for one fetch. A larger batch comes all the same.
 _PARTITION_BYTES, _FETCH_BYTES = 2**20, 8 * 2**20
 
-
 POSITION = ("partition", "offset")
-_NO_ROOM = "more messages would not fit the reply"
+_REPLY_FULL = "more messages would not fit the reply"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_MILLISECOND = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(milliseconds=1)
 # What a group's own members say when they are running, and an outsider commits.
@@ -64,20 +63,20 @@ class Topic:
         return {number: range(firsts[number], ends[number]) for number in partitions}
 
     def messages(self, spans: dict[int, range]) -> Iterator[Message]:
-        """Those with these offsets, in order within each partition. It waits for nothing new."""
+        """Yield the messages with these offsets, in order within each partition, without waiting for new ones."""
         while spans := {number: span for number, span in spans.items() if span}:
             for leader, numbers in self._by_leader(spans):
                 yield from self._fetch(leader, numbers, spans)
 
     def _fetch(self, leader: Connection, numbers: list[int], spans: dict[int, range]) -> Iterator[Message]:
-        """One request's messages. It takes the offsets that they cover out of `spans`."""
+        """Yield the messages of one fetch, and remove the offsets that it covered from `spans`."""
         wanted = [
             FetchRequest.FetchTopic.FetchPartition(
                 partition=number, fetch_offset=spans[number].start, partition_max_bytes=_PARTITION_BYTES
             )
             for number in numbers
         ]
-        answer = leader.ask(
+        answer = leader.request(
             FetchRequest,
             max_wait_ms=0,
             min_bytes=0,
@@ -105,7 +104,7 @@ class Topic:
                 ListOffsetsRequest.ListOffsetsTopic.ListOffsetsPartition(partition_index=number, timestamp=which)
                 for number in numbers
             ]
-            answer = leader.ask(ListOffsetsRequest, isolation_level=_READ_COMMITTED, topics=[(self.name, wanted)])
+            answer = leader.request(ListOffsetsRequest, isolation_level=_READ_COMMITTED, topics=[(self.name, wanted)])
             for part in answer.topics[0].partitions:
                 raise_for(part.error_code, NotSent)
                 offsets[part.partition_index] = part.offset
@@ -142,7 +141,7 @@ def committed_messages(partition: int, records: bytes, aborted: Iterable[Any]) -
 
 
 def _decoded(partition: int, batch: Any, last_offset: int) -> Iterator[tuple[int, Message]]:
-    """A batch that cannot be decoded must not put those behind it out of reach."""
+    """Yield a batch's messages. One that cannot be decoded is reported, so that it blocks none behind it."""
     following = batch.base_offset
     try:
         for record in batch:
@@ -156,7 +155,7 @@ def _decoded(partition: int, batch: Any, last_offset: int) -> Iterator[tuple[int
 
 
 def position_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[int | None, int | None]:
-    """Raises `InvalidInput`."""
+    """Return the call's partition and offset. Raises `InvalidInput`."""
     placeholders.refuse_unused(params, POSITION)
     commits = endpoint["operation"] == "commit"
     needed = {"partition": commits or params.get("offset") is not None, "offset": commits}
@@ -175,16 +174,16 @@ def read(cluster: Cluster, attempt: Attempt, limit: int) -> Reply:
     most, topic = int(endpoint.get("max_messages", queues.DEFAULT_MAX_MESSAGES)), Topic(cluster, endpoint["topic"])
     ranges = _ranges(topic, partition)
     if offset is None and "group" not in endpoint:
-        newest, kept_all = _newest(_within(limit, _from_the_end(topic, ranges, most)), most, limit)
+        newest, kept_all = _newest(_without_oversized(limit, _from_the_end(topic, ranges, most)), most, limit)
         taken, fitted = _first(iter(newest), most, limit, endpoint)
-        return _reply(taken[::-1], endpoint, [] if kept_all and fitted else [_NO_ROOM])
+        return _reply(taken[::-1], endpoint, [] if kept_all and fitted else [_REPLY_FULL])
     if offset is None:
         starts = _committed(cluster.coordinator(endpoint["group"]), endpoint, list(ranges))
     else:
         starts = dict.fromkeys(ranges, offset)
     spans = {number: range(max(held.start, starts[number]), held.stop) for number, held in ranges.items()}
-    taken, fitted = _first(_within(limit, topic.messages(spans)), most, limit, endpoint)
-    notes = [] if fitted else [_NO_ROOM]
+    taken, fitted = _first(_without_oversized(limit, topic.messages(spans)), most, limit, endpoint)
+    notes = [] if fitted else [_REPLY_FULL]
     if any(0 <= starts[number] < held.start for number, held in ranges.items()):
         notes.append("Kafka has already deleted some earlier messages")
     reached = {message.partition: message.offset + 1 for message in taken}
@@ -204,7 +203,9 @@ def commit(cluster: Cluster, attempt: Attempt) -> Reply:
         place = OffsetCommitRequest.OffsetCommitRequestTopic.OffsetCommitRequestPartition(
             partition_index=partition, committed_offset=following, committed_metadata=""
         )
-        answer = coordinator.ask(OffsetCommitRequest, group_id=endpoint["group"], topics=[(endpoint["topic"], [place])])
+        answer = coordinator.request(
+            OffsetCommitRequest, group_id=endpoint["group"], topics=[(endpoint["topic"], [place])]
+        )
         [stored] = answer.topics[0].partitions
         if (error := errors.for_code(stored.error_code)) in _GROUP_IN_USE:
             raise BusinessRefusal("Other consumers are running in this group.", status=error.message)
@@ -219,8 +220,10 @@ def _ranges(topic: Topic, only: int | None) -> dict[int, range]:
 
 
 def _committed(coordinator: Connection, endpoint: Config, partitions: list[int]) -> dict[int, int]:
-    """Negative where the group has committed nothing."""
-    answer = coordinator.ask(OffsetFetchRequest, group_id=endpoint["group"], topics=[(endpoint["topic"], partitions)])
+    """Return the group's offset for each partition, which is negative if it has committed none."""
+    answer = coordinator.request(
+        OffsetFetchRequest, group_id=endpoint["group"], topics=[(endpoint["topic"], partitions)]
+    )
     parts = [part for topic in answer.topics for part in topic.partitions]
     for each in (answer, *parts):
         raise_for(each.error_code, NotSent)
@@ -228,7 +231,7 @@ def _committed(coordinator: Connection, endpoint: Config, partitions: list[int])
 
 
 def _from_the_end(topic: Topic, ranges: dict[int, range], most: int) -> Iterator[Message]:
-    """At least the last `most` of each partition. Transactions and compaction leave offsets that hold no message."""
+    """Yield at least the last `most` messages of each partition, allowing for offsets that hold no message."""
     missing, window = dict.fromkeys(ranges, most), most
     while ranges := {number: held for number, held in ranges.items() if held and missing[number] > 0}:
         for message in topic.messages({number: held[-window:] for number, held in ranges.items()}):
@@ -238,15 +241,15 @@ def _from_the_end(topic: Topic, ranges: dict[int, range], most: int) -> Iterator
         window *= 2
 
 
-def _within(limit: int, messages: Iterator[Message]) -> Iterator[Message]:
-    """A message that no reply could hold is shown without its content, so that it holds up none behind it."""
+def _without_oversized(limit: int, messages: Iterator[Message]) -> Iterator[Message]:
+    """Strip the content of any message that no reply could hold, so that it blocks none behind it."""
     for each in messages:
         unshown = each.size > limit and f"The message is over the limit of {limit:,} bytes."
         yield Message(each.partition, each.offset, each.timestamp, unreadable=unshown) if unshown else each
 
 
 def _first(messages: Iterator[Message], most: int, bytes_left: int, endpoint: Config) -> tuple[list[Message], bool]:
-    """Also says whether they all fitted."""
+    """Take the first messages that fit the reply, and say whether all that were wanted did."""
     taken: list[Message] = []
     values = 0
     for message in messages:
@@ -261,7 +264,7 @@ def _first(messages: Iterator[Message], most: int, bytes_left: int, endpoint: Co
 
 
 def _newest(messages: Iterator[Message], most: int, bytes_left: int) -> tuple[list[Message], bool]:
-    """Newest first. It holds no more than `bytes_left` at a time, and also says whether that was enough."""
+    """Keep the newest messages that fit in `bytes_left`, newest first, and say whether all that were wanted did."""
     kept: list[tuple[tuple[int, int, int], Message]] = []
     left_out = None
     for message in messages:

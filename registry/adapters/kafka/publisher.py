@@ -20,7 +20,7 @@ _ALL_REPLICAS = -1
 
 
 def message_of(endpoint: Config, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Raises `InvalidInput`."""
+    """Build a message's key, headers and value from the parameters. Raises `InvalidInput`."""
     return {
         "key": placeholders.fill(endpoint["key"], params).encode() if "key" in endpoint else None,
         "headers": queues.headers_of(endpoint, params),
@@ -34,7 +34,7 @@ def publish(cluster: Cluster, attempt: Attempt) -> Reply:
     batch = _batch(message["key"], message["value"], {**attempt.trace_headers, **repeatable, **message["headers"]})
     leaders = cluster.leaders(topic)
     partition = _partition_for(message["key"], leaders)
-    answer = cluster.connection(leaders.get(partition)).ask(
+    answer = cluster.connection(leaders.get(partition)).request(
         ProduceRequest,
         acks=_ALL_REPLICAS,
         timeout_ms=int(attempt.deadline.remaining() * 1000),
@@ -55,7 +55,7 @@ def _batch(key: bytes | None, value: bytes, headers: dict[str, str]) -> bytes:
 
 
 def _partition_for(key: bytes | None, leaders: dict[int, Server | None]) -> int:
-    """As Java's producer chooses, so that a key goes to the same partition as from other producers."""
+    """Choose a partition as Java's producer does, so that a key goes where other producers send it."""
     if key is None:
         return random.choice([number for number, leader in leaders.items() if leader] or [0])
     return (murmur2(key) & 0x7FFFFFFF) % len(leaders)

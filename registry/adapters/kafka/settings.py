@@ -1,15 +1,16 @@
-"""TODO"""
+"""The settings of the Kafka adapter, and their checks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from reach_base.problems import Problem
 from reach_base.schemas import declared_names, object_schema
-from registry.adapters import placeholders, queues, servers
-from registry.adapters.base import AdapterSettings, Config, Limits, Login
+from registry.adapters import placeholders, queues
+from registry.adapters.base import Config, Limits
 from registry.adapters.fields import CA_CERT, USER_NAME, choice, list_of, switch, text
 from registry.adapters.kafka import consumer, publisher
 from registry.adapters.kafka.cluster import broker_at, listed_brokers, pattern_at
+from registry.adapters.servers import ServerSettings, ca_cert_problems
 
 # Each attempt opens a connection to every broker that it needs.
 CALLS_AT_ONCE = 20
@@ -39,7 +40,7 @@ _SERVICE = {
 }
 _ENDPOINT = {
     "operation": choice("Operation", "A read moves no offset; commit moves a group past a message.", *_OPERATIONS),
-    "topic": text("Topic", "It must exist.") | {"pattern": "^[A-Za-z0-9._-]{1,249}$"},
+    "topic": text("Topic", "It must exist.", pattern="^[A-Za-z0-9._-]{1,249}$"),
     "key": text("Key", "With parameters in braces. Messages with one key keep their order."),
     "group": text("Consumer group", "Where a read starts, and what a commit moves. Left out, a read gives the newest."),
     **queues.SENDING_FIELDS,
@@ -49,7 +50,7 @@ _MECHANISM = choice("Mechanism", "How SASL checks it.", "PLAIN", "SCRAM-SHA-256"
 _LOGIN = object_schema({"username": USER_NAME, "mechanism": _MECHANISM}, "username")
 
 
-class KafkaSettings(AdapterSettings):
+class KafkaSettings(ServerSettings):
     name = "kafka"
     description = "Publish to a Kafka topic, or read from one"
     service_schema = object_schema(_SERVICE, "brokers")
@@ -71,12 +72,9 @@ class KafkaSettings(AdapterSettings):
         return CALLS_AT_ONCE
 
     @classmethod
-    def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
-        return (
-            ["cannot be read, as this changes Kafka and reads are repeated freely"]
-            if action == "read" and endpoint["operation"] != "read"
-            else []
-        )
+    def check_action(cls, endpoint: Config, action: str) -> Iterator[str]:
+        if action == "read" and endpoint["operation"] != "read":
+            yield "cannot be read, as this changes Kafka and reads are repeated freely"
 
     @classmethod
     def check_service(cls, config: Config) -> Iterator[Problem]:
@@ -84,7 +82,7 @@ class KafkaSettings(AdapterSettings):
             yield from placeholders.problems_of(broker_at, address)
         for address in config.get("other_brokers", ()):
             yield from placeholders.problems_of(pattern_at, address)
-        yield from servers.ca_cert_problems(config)
+        yield from ca_cert_problems(config)
         if "ca_cert" in config and not config.get("tls", True):
             yield Problem("ca_cert", "has no effect, as tls is off")
 
@@ -99,10 +97,6 @@ class KafkaSettings(AdapterSettings):
         yield from placeholders.declaration_problems({"operation": used}, input_schema)
         if commits and "group" not in endpoint:
             yield Problem("group", "is required")
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        return servers.login_problems(login)
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:

@@ -1,9 +1,8 @@
-"""The LDAP adapter and its settings. It only searches."""
+"""The LDAP adapter: binds to the directory, and runs one search."""
 
 from reach_base.deadline import Deadline
 from registry.adapters.base import Adapter, Attempt, Login, Reply
 from registry.adapters.ldap import connection, search
-from registry.adapters.ldap.search import Search
 from registry.adapters.ldap.settings import LdapSettings
 
 
@@ -11,7 +10,7 @@ class LdapAdapter(LdapSettings, Adapter):
     keeps_deadline = True
 
     def execute(self, attempt: Attempt) -> Reply:
-        wanted = Search.of(attempt.endpoint, attempt.params)
+        wanted = search.Search.of(attempt.endpoint, attempt.params)
         with connection.bound(self.config, attempt.login, attempt.deadline, self.limits.reply_bytes) as directory:
             return search.collect(directory, wanted, attempt.endpoint)
 

@@ -1,4 +1,4 @@
-"""One bound connection, and what the directory's errors mean."""
+"""Opens and binds an LDAP connection, and translates the directory's errors."""
 
 import os
 import selectors
@@ -13,19 +13,10 @@ import ldap
 from ldap.extop import ExtendedRequest
 from ldap.ldapobject import SimpleLDAPObject
 
-from reach_base import sockets
 from reach_base.deadline import Deadline
 from registry.adapters import errors
 from registry.adapters.base import Config, Login
-from registry.adapters.errors import (
-    AdapterError,
-    AuthenticationRefused,
-    BusinessRefusal,
-    NoAnswer,
-    NotSent,
-    ServiceFault,
-)
-from registry.adapters.servers import Server
+from registry.adapters.servers import Server, watched
 
 PORTS = {"ldap": 389, "ldaps": 636}
 
@@ -39,17 +30,15 @@ _LOGIN_REFUSALS = (
 )
 _FAULTS = (ldap.BUSY, ldap.UNAVAILABLE, ldap.OTHER, ldap.OPERATIONS_ERROR, ldap.PROTOCOL_ERROR)
 
-
 _PIECE_BYTES = 64 * 1024
 
 
 @contextmanager
 def bound(config: Config, login: Login | None, deadline: Deadline, limit: int) -> Iterator[SimpleLDAPObject]:
-    """Turns whatever libldap raises within it into a subclass of `AdapterError`."""
+    """Open a bound connection, and raise libldap's errors within it as subclasses of `AdapterError`."""
     server = Server.at(config["url"], PORTS)
     with ExitStack() as cleanup:
-        connected = cleanup.enter_context(server.connect(deadline))
-        cleanup.enter_context(sockets.cut_off_at(deadline, connected))
+        connected = watched(server.connect(deadline), deadline, cleanup)
         with server.connecting(deadline):
             if upgrades := server.scheme == "ldap" and config.get("starttls", True):
                 _ask_for_tls(connected)
@@ -88,34 +77,38 @@ def _ask_for_tls(connected: socket.socket) -> None:
             raise EOFError from None
         except ldap.LDAPError as error:
             cause = f"The directory does not offer StartTLS ({_words(error)}). Use ldaps://, or set starttls to false."
-            raise NotSent(cause, transient=False) from None
+            raise errors.NotSent(cause, transient=False) from None
 
 
 def _bind(directory: SimpleLDAPObject, login: Login | None) -> None:
     if login and not login.secret:
-        raise AuthenticationRefused("The password is empty, which a directory would take for an anonymous login.")
+        raise errors.AuthenticationRefused(
+            "The password is empty, which a directory would take for an anonymous login."
+        )
     try:
         directory.simple_bind_s(*((login.config["username"], login.secret) if login else ("", "")))
     except ldap.SERVER_DOWN:
         raise EOFError from None
     except _FAULTS as error:
-        raise NotSent(f"The directory could not check the login: {_words(error)}.") from None
+        raise errors.NotSent(f"The directory could not check the login: {_words(error)}.") from None
     except ldap.LDAPError as error:
-        raise AuthenticationRefused(f"The directory refused the login: {_words(error)}.", status=_code(error)) from None
+        raise errors.AuthenticationRefused(
+            f"The directory refused the login: {_words(error)}.", status=_code(error)
+        ) from None
 
 
-def _failure(error: Exception, deadline: Deadline) -> AdapterError:
+def _failure(error: Exception, deadline: Deadline) -> errors.AdapterError:
     code = _code(error)
     if deadline.passed() or isinstance(error, ldap.TIMELIMIT_EXCEEDED):
-        return NoAnswer("The directory did not answer in time.", code="timeout")
+        return errors.NoAnswer("The directory did not answer in time.", code="timeout")
     if isinstance(error, ldap.SERVER_DOWN):
-        return NoAnswer("The directory broke the connection.")
+        return errors.NoAnswer("The directory broke the connection.")
     if isinstance(error, _LOGIN_REFUSALS):
-        return AuthenticationRefused(f"The directory wants another login: {_words(error)}.", status=code)
+        return errors.AuthenticationRefused(f"The directory wants another login: {_words(error)}.", status=code)
     # libldap's own codes are negative.
     if code < 0 or isinstance(error, _FAULTS):
-        return ServiceFault(f"The directory failed: {_words(error)}.", status=code)
-    return BusinessRefusal(f"The directory refused the search: {_words(error)}.", status=code)
+        return errors.ServiceFault(f"The directory failed: {_words(error)}.", status=code)
+    return errors.BusinessRefusal(f"The directory refused the search: {_words(error)}.", status=code)
 
 
 def _code(error: Exception) -> int:
@@ -131,6 +124,11 @@ def _details(error: Exception) -> Config:
 
 
 class Relay:
+    """Passes bytes between libldap and the server, so that the gateway can do the TLS and limit the reply's size.
+
+    libldap has no such limit, and takes trusted certificates only from files.
+    """
+
     def __init__(self, server: socket.socket, limit: int) -> None:
         self.overflowed = False
         self._server, self._bytes_left = server, limit
@@ -141,7 +139,7 @@ class Relay:
         self._thread.start()
 
     def close(self) -> None:
-        """Pass nothing more, not even libldap's goodbye, and leave the server's socket open."""
+        """Stop passing bytes, even libldap's unbind, and leave the server's socket open."""
         self._hang_up()
         self._thread.join()
         self._near.close()

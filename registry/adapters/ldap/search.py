@@ -1,4 +1,4 @@
-"""A search as an endpoint describes it. Values are escaped, and only ever stand for values."""
+"""Builds a search from an endpoint and escaped parameters, and collects its entries page by page."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,6 @@ _COMBINATION = re.compile(r"\((?:[&|](?:\s*\x00)+|!\s*\x00)\s*\)")
 _IN_FILTER_VALUE = re.compile(r"\([^()=]+=[^()]*\Z")
 _IN_DN_VALUE = re.compile(r"=(?:[^,+\\]|\\.)*\Z")
 
-
 DEFAULT_MAX_ENTRIES = 1000
 # Active Directory gives at most 1,000 a page, and OpenLDAP 500.
 DEFAULT_PAGE_SIZE = 500
@@ -43,7 +42,7 @@ class Search:
 
     @classmethod
     def of(cls, endpoint: Config, params: Mapping[str, Any]) -> "Search":
-        """Raises `InvalidInput`."""
+        """Fill the parameters into the base and the filter. Raises `InvalidInput`."""
         base, filter_ = endpoint["base"], endpoint.get("filter", EVERYTHING).strip()
         placeholders.refuse_unused(params, placeholders.names_in(base, filter_))
         values = {name: str(value).upper() if isinstance(value, bool) else value for name, value in params.items()}
@@ -79,7 +78,7 @@ def _checked(name: str, text: str) -> str:
 
 
 def _is_filter(text: str) -> bool:
-    """libldap parses a filter only when connected. Here each valid part shrinks to a NUL, until one is left."""
+    """Check a filter's syntax offline: each valid part shrinks to a NUL, until only one is left."""
     text, found = _ASSERTION.subn("\x00", text)
     while found:
         text, found = _COMBINATION.subn("\x00", text)
@@ -125,7 +124,7 @@ def _found(
 
 
 def _values(attributes: Attributes, endpoint: Config) -> dict[str, list[Any]]:
-    """Under the endpoint's spelling of each name, since a directory's names have no fixed case."""
+    """Convert an entry's attributes to JSON, spelling each name as the endpoint does, since LDAP ignores case."""
     spellings = {name.lower(): name for name in endpoint["attributes"]}
     binary = _BINARY | {name.lower() for name in endpoint.get("binary_attributes", ())}
     values = {}

@@ -1,4 +1,4 @@
-"""Ties the parts together: find the caller's session, check the tool's definition, and call it once."""
+"""The MCP adapter: finds the caller's session, checks the tool's definition, and calls the tool once."""
 
 from dataclasses import replace
 
@@ -6,9 +6,8 @@ from reach_base.deadline import Deadline
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
 from registry.adapters.errors import NotSent, before_sending
 from registry.adapters.http.client import HttpClient
-from registry.adapters.mcp import messages
 from registry.adapters.mcp.http_channel import HttpChannel
-from registry.adapters.mcp.messages import Channel, ErrorAnswer, Message
+from registry.adapters.mcp.messages import Channel, ErrorAnswer, Message, accepted_tool, failure_of, value_of
 from registry.adapters.mcp.session import Link, Session, SessionPool
 from registry.adapters.mcp.settings import MAX_PROGRAMS, McpSettings
 from registry.adapters.mcp.stdio_channel import StdioChannel
@@ -31,7 +30,7 @@ class McpAdapter(McpSettings, Adapter):
         with self._sessions.session(attempt) as session:
             with before_sending("The tool's definition could not be checked."):
                 link, tools = session.tools(replace(attempt, idempotency_key=None))
-            return Reply(self._call(link, messages.accepted_tool(attempt.endpoint, tools), attempt))
+            return Reply(self._call(link, accepted_tool(attempt.endpoint, tools), attempt))
 
     def list_tools(self, login: Login | None, deadline: Deadline) -> list[Message]:
         attempt = Attempt.for_probe(login, deadline)
@@ -57,9 +56,9 @@ class McpAdapter(McpSettings, Adapter):
 
     def _call(self, link: Link, tool: Message, attempt: Attempt) -> object:
         try:
-            return messages.value_of(link.call(tool, attempt), attempt)
+            return value_of(link.call(tool, attempt), attempt)
         except ErrorAnswer as error:
-            raise messages.failure_of(error, attempt) from None
+            raise failure_of(error, attempt) from None
 
     def _open_session(self, login: Login | None) -> Session:
         if login and (login.type == "env") != self.runs_program(self.config):

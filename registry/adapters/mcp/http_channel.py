@@ -13,9 +13,10 @@ from registry.adapters.base import Attempt
 from registry.adapters.errors import AdapterError, NoAnswer, NotSent
 from registry.adapters.http import outcomes
 from registry.adapters.http.client import HttpClient
-from registry.adapters.mcp.messages import Message, answer_to, is_answer, parsed
+from registry.adapters.mcp.messages import Message, answer_to, is_answer, parse_message
+from registry.adapters.servers import SharedConnection
 
-GOODBYE_SECONDS = 2
+CLOSE_SECONDS = 2
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
@@ -26,27 +27,22 @@ class HttpChannel:
         self._http = http
         self._session: dict[str, str] = {}
         self._latest: Attempt | None = None
-        self._running = 0
-        self._lock = threading.Lock()
+        self._shared = SharedConnection(self._end_session)
 
     def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
         writes = message.get("method") == "tools/call" and not attempt.read_only
         # As a write, it follows no redirect, so a wrong URL shows before any tool is called.
         attempt = self._latest = replace(attempt, read_only=False)
-        with self._lock:
-            if not self.usable:
-                raise NotSent("The session has ended.", code="session_ended")
-            self._running += 1
+        if not self._shared.join():
+            raise NotSent("The session has ended.", code="session_ended")
         try:
             return self._exchange(message, attempt, headers, writes)
         finally:
-            with self._lock:
-                self._running -= 1
-            self._leave_if_done()
+            self._shared.leave()
 
     def close(self) -> None:
         self.usable = False
-        self._leave_if_done()
+        self._shared.retire()
 
     def _exchange(self, message: Message, attempt: Attempt, headers: dict[str, str], writes: bool) -> Message:
         def answers(other: Message) -> bool:
@@ -62,11 +58,12 @@ class HttpChannel:
         response = self._http.send(replace(request, enough=events.feed), attempt)
         # The newer revision gives some errors these statuses, even when a tool raises them halfway through.
         if writes and response.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
-            answer = parsed(response.body)
+            answer = parse_message(response.body)
             if is_answer(answer) and answer.get("id") == message["id"]:
                 return answer
         if response.status == HTTPStatus.NOT_FOUND and self._session:
-            self.usable, self._session = False, {}
+            self._session = {}
+            self.close()
             if not writes:
                 raise NotSent("The server has ended the session.", code="session_ended")
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
@@ -80,18 +77,16 @@ class HttpChannel:
     def _request(self, attempt: Attempt, message: Message, headers: dict[str, str]) -> Request:
         return self._http.request(attempt, "POST", "", _HEADERS | self._session | headers, exact_json.dumps(message))
 
-    def _leave_if_done(self) -> None:
-        with self._lock:
-            if self.usable or self._running or not self._session:
-                return
-            session, self._session = self._session, {}
-        threading.Thread(target=self._end, args=[session], name="mcp-goodbye", daemon=True).start()
+    def _end_session(self) -> None:
+        """Tell the server that the session is over, without waiting for its answer."""
+        if self._session:
+            threading.Thread(target=self._delete_session, name="mcp-goodbye", daemon=True).start()
 
-    def _end(self, session: dict[str, str]) -> None:
+    def _delete_session(self) -> None:
         assert self._latest
-        attempt = replace(self._latest, deadline=Deadline.after(GOODBYE_SECONDS), idempotency_key=None)
+        attempt = replace(self._latest, deadline=Deadline.after(CLOSE_SECONDS), idempotency_key=None)
         with suppress(AdapterError):
-            self._http.send(self._http.request(attempt, "DELETE", "", session), attempt)
+            self._http.send(self._http.request(attempt, "DELETE", "", self._session), attempt)
 
 
 class Events:
@@ -120,7 +115,7 @@ class Events:
         if line.startswith(b"data:"):
             self._data.append(line.removeprefix(b"data:"))
         elif not line and self._data:
-            message, self._data = parsed(b"\n".join(self._data)), []
+            message, self._data = parse_message(b"\n".join(self._data)), []
             if not self.found and self._wanted(message):
                 self.found = message
 
@@ -128,6 +123,6 @@ class Events:
 def _whole_answer(response: Response, answers: Callable[[Message], bool]) -> Message:
     if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
         raise NoAnswer("The server ended its stream without an answer.")
-    if not answers(message := parsed(response.body)):
+    if not answers(message := parse_message(response.body)):
         raise outcomes.unexpected_reply(response, "The reply is not the MCP answer to this request.")
     return message

@@ -1,4 +1,7 @@
-"""JSON-RPC messages. The SDK's client is not used, as it reads decimals as floats and has its own connections."""
+"""MCP's messages, and what a tool's definition and result mean.
+
+The SDK's client is not used, since it reads decimals as floats and opens its own connections.
+"""
 
 from contextlib import suppress
 from functools import cache
@@ -16,10 +19,8 @@ METHOD_NOT_FOUND = -32601
 
 Message = dict[str, Any]
 
-
 # Icons and `_meta` say nothing about what a tool does, and some servers change them with each release.
 PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations", "execution")
-
 
 # The request's text, headers or revision were wrong. "Invalid request", "method not found" and "invalid params" are not
 # here: servers also say them when a tool's question to the client is declined, or its output does not fit.
@@ -39,14 +40,14 @@ class Channel(Protocol):
     usable: bool
 
     def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
-        """The answer to a request, and `{}` for anything else. Raises a subclass of `AdapterError`."""
+        """Send a message. Returns a request's answer, or else `{}`. Raises a subclass of `AdapterError`."""
 
     def close(self) -> None:
-        """Lets running exchanges finish."""
+        """Take no new messages, and close once the running exchanges have finished."""
 
 
-def parsed(data: bytes) -> Message:
-    """Empty for what is no message, such as a server's log line. Raises `ServiceFault` if it has too many values."""
+def parse_message(data: bytes) -> Message:
+    """Parse a message, or return `{}` for what is none, such as a log line. Too many values raise `ServiceFault`."""
     try:
         message = payloads.decoded(data, "json", "The message")
     except ServiceFault as error:
@@ -61,7 +62,7 @@ def is_answer(message: Message) -> bool:
 
 
 def answer_to(message: Message) -> Message | None:
-    """A server may ping. It gets no roots, no model and no person."""
+    """Answer a server's request: a ping succeeds, and anything else is not found. None if it is no request."""
     if "method" not in message or "id" not in message:
         return None
     refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
@@ -79,7 +80,10 @@ def definition_of(tool: Message) -> Message:
 
 
 def accepted_tool(endpoint: Config, tools: list[Message]) -> Message:
-    """Raises `HeldForReview`, which quotes nothing of the new definition: it must not reach a model unreviewed."""
+    """Find the endpoint's tool, and check that the server still describes it as a person accepted it.
+
+    Raises `HeldForReview`, which quotes nothing of the new definition, so that it reaches no model unreviewed.
+    """
     name, accepted = endpoint["tool"], endpoint["definition"]
     if not (named := [tool for tool in tools if tool["name"] == name]):
         raise HeldForReview(f"The server no longer offers the tool {printable(name)}.", "gone")
@@ -120,14 +124,14 @@ def failure_of(error: ErrorAnswer, attempt: Attempt) -> AdapterError:
 
 
 def _reported(reason: Any, attempt: Attempt) -> AdapterError:
-    """MCP reports a refusal and a crash halfway through in the same way."""
+    """Make the error for a tool's failure. MCP does not tell a refusal from a crash, so a write may have acted."""
     if attempt.read_only or attempt.endpoint.get("errors_change_nothing"):
         return BusinessRefusal("The tool reported an error.", body=reason)
     return ServiceFault("The tool reported an error.", code="tool_error", transient=False, body=reason)
 
 
 def _part(block: Any) -> Any:
-    """Text as itself, and bytes as other adapters give them. A link is passed on, and never fetched."""
+    """Convert a content block to JSON: text as it is, and bytes as base64. A link is passed on, never fetched."""
     match block:
         case {"type": "text", "text": str(text)}:
             return text

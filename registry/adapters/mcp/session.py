@@ -1,4 +1,4 @@
-"""One caller's conversation with a server, in whichever revision the server speaks."""
+"""Sessions with an MCP server, in whichever revision it speaks, and the pool that keeps them."""
 
 import threading
 import time
@@ -31,8 +31,7 @@ _ENVELOPE = {
     CLIENT_CAPABILITIES_META_KEY: {},
 }
 
-
-# A digest of the login, and the caller.
+# A digest of the credential, and the caller.
 _Key = tuple[bytes, str]
 
 
@@ -43,7 +42,7 @@ class Link:
     channel: Channel
     revision: str
 
-    def ask(self, method: str, params: Message, attempt: Attempt, headers: dict[str, str] | None = None) -> Message:
+    def request(self, method: str, params: Message, attempt: Attempt, headers: dict[str, str] | None = None) -> Message:
         routing, meta = {"MCP-Protocol-Version": self.revision}, {}
         if self.revision == STATELESS_REVISION:
             routing, meta = routing | {"Mcp-Method": method} | (headers or {}), dict(_ENVELOPE)
@@ -65,8 +64,8 @@ class Link:
         params, pause = {"name": tool["name"], "arguments": arguments}, FIRST_PAUSE
         while True:
             started = time.monotonic()
-            result = self.ask("tools/call", params, attempt, headers)
-            if not _is_put_off(result):
+            result = self.request("tools/call", params, attempt, headers)
+            if not _is_deferred(result):
                 return result
             # A request that the deadline cut short would leave a write's outcome unknown.
             if attempt.deadline.remaining() < pause + max(LONGEST_PAUSE, 2 * (time.monotonic() - started)):
@@ -79,7 +78,7 @@ class Link:
         params: Message = {}
         size = 0
         for _ in range(MAX_PAGES):
-            page = self.ask("tools/list", params, attempt)
+            page = self.request("tools/list", params, attempt)
             if not isinstance(page.get("tools"), list):
                 raise unusable("The server's answer to tools/list holds no list.")
             tools += [tool for tool in page["tools"] if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
@@ -92,6 +91,8 @@ class Link:
 
 
 class Session:
+    """One caller's session. It connects on first use, and again if the server has forgotten it."""
+
     def __init__(self, open_channel: Callable[[], Channel], revision: str, reply_bytes: int) -> None:
         self._open_channel = open_channel
         self._revision = revision
@@ -101,7 +102,7 @@ class Session:
         self._connecting = threading.Lock()
 
     def tools(self, attempt: Attempt) -> tuple[Link, list[Message]]:
-        """What the server offers now, and the link over which it said so."""
+        """List the server's tools now, and return the link that was used with them."""
         known = self._link
         link = self.link(attempt)
         try:
@@ -130,7 +131,7 @@ class Session:
             self._channel.close()
 
     def _usable_channel(self) -> Channel:
-        """A program that was slow to start is kept for the next try."""
+        """Return the open channel or a new one. A program that was slow to start is kept for the next try."""
         if not (self._channel and self._channel.usable):
             self._channel = self._open_channel()
         return self._channel
@@ -138,12 +139,12 @@ class Session:
     def _negotiate(self, attempt: Attempt) -> Link:
         if self._revision != HANDSHAKE_REVISION:
             stateless = Link(self._usable_channel(), STATELESS_REVISION)
-            if self._revision == STATELESS_REVISION or _discovers(stateless, attempt):
+            if self._revision == STATELESS_REVISION or _is_stateless(stateless, attempt):
                 return stateless
         channel = self._usable_channel()
         offer = {"protocolVersion": HANDSHAKE_REVISION, "capabilities": {}, "clientInfo": _CLIENT}
         try:
-            agreed: Any = Link(channel, HANDSHAKE_REVISION).ask("initialize", offer, attempt).get("protocolVersion")
+            agreed: Any = Link(channel, HANDSHAKE_REVISION).request("initialize", offer, attempt).get("protocolVersion")
             if agreed not in HANDSHAKE_PROTOCOL_VERSIONS:
                 raise unusable("The server speaks no revision of MCP that is known here.")
             ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
@@ -155,16 +156,16 @@ class Session:
         return Link(channel, agreed)
 
 
-def _is_put_off(result: Message) -> bool:
+def _is_deferred(result: Message) -> bool:
     """Whether the server asks for nothing but to be called again, with the state that it hands over."""
     unfinished = result.get("resultType") == "input_required"
     return unfinished and isinstance(result.get("requestState"), str) and not result.get("inputRequests")
 
 
-def _discovers(link: Link, attempt: Attempt) -> bool:
-    """An older server answers with an error of some kind, and some programs exit."""
+def _is_stateless(link: Link, attempt: Attempt) -> bool:
+    """Ask whether the server speaks the stateless revision. An older one answers with an error, or exits."""
     try:
-        revisions = link.ask("server/discover", {}, attempt).get("supportedVersions")
+        revisions = link.request("server/discover", {}, attempt).get("supportedVersions")
     except AdapterError as error:
         if isinstance(error, ErrorAnswer | BusinessRefusal) or error.code in ("server_ended", "session_ended"):
             return False
@@ -173,7 +174,10 @@ def _discovers(link: Link, attempt: Attempt) -> bool:
 
 
 class SessionPool:
-    """Beyond `size`, it closes those that have been idle longest. The service's slots limit how many are in use."""
+    """One service's sessions, one for each credential and caller, since a server may keep state in them.
+
+    Beyond `size`, it closes those that have been idle longest. The service's slots limit how many are in use.
+    """
 
     def __init__(self, open_session: Callable[[Login | None], Session], size: int, shared: bool) -> None:
         self._open_session, self._size, self._shared = open_session, size, shared
@@ -202,7 +206,7 @@ class SessionPool:
                 self._close_surplus()
 
     def close(self) -> None:
-        """Those in use are closed when their last call ends."""
+        """Close the idle sessions now, and the others when their last call ends."""
         with self._lock:
             self._size = 0
             self._close_surplus()

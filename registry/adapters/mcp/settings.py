@@ -1,4 +1,4 @@
-"""What can be configured, and what the schemas cannot say about it."""
+"""The settings of the MCP adapter, and their checks."""
 
 import os
 import shlex
@@ -10,7 +10,7 @@ from reach_base.problems import Problem, field_path
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters.base import AdapterSettings, Config, Limits, Login, Target
-from registry.adapters.fields import choice, list_of, switch, table, text
+from registry.adapters.fields import choice, field, list_of, switch, table, text
 from registry.adapters.http import config_schemas
 from registry.adapters.http.settings import HttpServiceSettings
 from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION
@@ -43,11 +43,11 @@ SERVICE: dict[str, Any] = config_schemas.service_schema(
 ENDPOINT = object_schema(
     {
         "tool": text("Tool", "Its name at the server."),
-        "definition": {
-            "title": "Accepted definition",
-            "description": "An import fills this in. The tool is called only while the server describes it so.",
-            "type": "object",
-        },
+        "definition": field(
+            "object",
+            "Accepted definition",
+            "An import fills this in. The tool is called only while the server describes it so.",
+        ),
         "errors_change_nothing": switch(
             "Errors change nothing",
             "For a write: the tool has done nothing when it reports an error. If off, that is unknown.",

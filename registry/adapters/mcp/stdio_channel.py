@@ -3,7 +3,6 @@
 import os
 import re
 import selectors
-import signal
 import subprocess
 import threading
 import time
@@ -15,7 +14,8 @@ from reach_base import exact_json
 from reach_base.deadline import Deadline
 from registry.adapters.base import Attempt, Config, Login
 from registry.adapters.errors import AdapterError, NoAnswer, NotSent, too_large
-from registry.adapters.mcp.messages import Message, answer_to, is_answer, parsed
+from registry.adapters.mcp.messages import Message, answer_to, is_answer, parse_message
+from registry.adapters.servers import kill_program, start_program
 
 # A server that has answered nothing for this long is replaced, once nobody waits for it.
 SILENT_SECONDS = 60
@@ -24,7 +24,7 @@ GRACE_SECONDS = 2
 # A program that cannot start says why at once.
 KEPT_ERROR_BYTES = 4096
 # Messages that nobody waits on, and that a server has yet to take. Any more are dropped.
-MAX_UNTOLD = 16
+MAX_BACKGROUND_WRITES = 16
 # A program is ended once a single message has this many times the reply limit, as it may never stop.
 MAX_SKIPPED_REPLIES = 64
 
@@ -43,7 +43,7 @@ class StdioChannel:
         self._asked_at: float | None = None
         self._errors = b""
         self._lock, self._writing = threading.Lock(), threading.Lock()
-        self._untold = threading.Semaphore(MAX_UNTOLD)
+        self._background_writes = threading.Semaphore(MAX_BACKGROUND_WRITES)
         self._process = _start(config, login)
         assert self._process.stdin
         self._input = self._process.stdin
@@ -58,7 +58,7 @@ class StdioChannel:
             return {}
         with self._lock:
             if not self.usable:
-                raise NotSent("The server's program has ended.", code="session_ended", body=self._last_words())
+                raise NotSent("The server's program has ended.", code="session_ended", body=self._startup_errors())
             answer = self._waiting[message["id"]] = Future()
             self._asked_at = self._asked_at or time.monotonic()
         try:
@@ -66,7 +66,7 @@ class StdioChannel:
             if wait([answer], attempt.deadline.remaining()).done:
                 return answer.result()
             if message["method"] == "tools/call":
-                self._tell(
+                self._write_in_background(
                     {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}
                 )
             if time.monotonic() - (self._asked_at or time.monotonic()) > SILENT_SECONDS:
@@ -82,7 +82,7 @@ class StdioChannel:
         self._stop_if_done()
 
     def _write(self, message: Message, deadline: Deadline) -> None:
-        """A message counts only once its line has ended, so one that is cut short was not sent."""
+        """Write one line. A message that is cut short does not count, so that raises `NotSent`."""
         unsent = whole = memoryview(exact_json.dumps(message) + b"\n")
         if not self._writing.acquire(timeout=deadline.remaining()):
             raise NotSent("The server did not take the request in time.", code="timeout")
@@ -93,23 +93,25 @@ class StdioChannel:
                     unsent = unsent[os.write(self._input.fileno(), unsent) :]
         except (OSError, ValueError):
             self.usable = False
-            raise NotSent("The server's program has ended.", code="session_ended", body=self._last_words()) from None
+            raise NotSent(
+                "The server's program has ended.", code="session_ended", body=self._startup_errors()
+            ) from None
         finally:
             # Nothing may follow half a line.
             if unsent and len(unsent) < len(whole):
                 self.usable = False
-                self._kill()
+                kill_program(self._process)
             self._writing.release()
         if unsent:
             raise NotSent("The server did not take the request in time.", code="timeout")
 
-    def _tell(self, message: Message) -> None:
+    def _write_in_background(self, message: Message) -> None:
         def write() -> None:
             with suppress(AdapterError):
                 self._write(message, Deadline.after(GRACE_SECONDS))
-            self._untold.release()
+            self._background_writes.release()
 
-        if self._untold.acquire(blocking=False):
+        if self._background_writes.acquire(blocking=False):
             threading.Thread(target=write, name="mcp-stdio", daemon=True).start()
 
     def _read(self, output: IO[bytes]) -> None:
@@ -120,20 +122,20 @@ class StdioChannel:
                         continue
                     break
                 try:
-                    message = parsed(line)
+                    message = parse_message(line)
                 except AdapterError as error:
                     self._fail_calls_named_in(line, error)
                     continue
                 if reply := answer_to(message):
-                    self._tell(reply)
+                    self._write_in_background(reply)
                 elif is_answer(message):
                     self._deliver(message)
         self.usable = False
-        self._kill()
+        kill_program(self._process)
         self._error_reader.join(GRACE_SECONDS)
         with self._lock:
             for answer in self._waiting.values():
-                ended = NoAnswer("The server's program has ended.", code="server_ended", body=self._last_words())
+                ended = NoAnswer("The server's program has ended.", code="server_ended", body=self._startup_errors())
                 answer.set_exception(ended)
             self._waiting.clear()
         self._stop_if_done()
@@ -168,8 +170,11 @@ class StdioChannel:
             while piece := os.read(errors.fileno(), 65536):
                 self._errors = (self._errors + piece)[:KEPT_ERROR_BYTES]
 
-    def _last_words(self) -> str | None:
-        """Only of a server that never answered, as a log may tell of others' calls. Half a secret is not masked."""
+    def _startup_errors(self) -> str | None:
+        """Return the error output of a server that never answered. A later log may be about others' calls.
+
+        Only whole lines are returned, since half a secret would not be masked.
+        """
         whole_lines = self._errors.rpartition(b"\n")[0]
         return None if self._answered else whole_lines.decode("utf-8", "backslashreplace") or None
 
@@ -185,21 +190,11 @@ class StdioChannel:
             self._input.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(GRACE_SECONDS)
-        self._kill()
+        kill_program(self._process)
         self._process.wait()
-
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
 
 
 def _start(config: Config, login: Login | None) -> subprocess.Popen[bytes]:
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | config.get("env", {})
     environment |= {login.config["name"]: login.secret} if login else {}
-    command, cwd, pipe = [config["program"], *config.get("args", ())], config.get("cwd", "/"), subprocess.PIPE
-    try:
-        return subprocess.Popen(
-            command, cwd=cwd, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-        )
-    except OSError as error:
-        raise NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None
+    return start_program([config["program"], *config.get("args", ())], config.get("cwd", "/"), environment)

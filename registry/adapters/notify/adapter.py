@@ -1,4 +1,4 @@
-"""The notify adapter: writes a message from the parameters and hands it to a sender, once."""
+"""The notify adapter: builds a message from the parameters, and hands it to a sender once."""
 
 import uuid
 from collections.abc import Iterator
@@ -10,17 +10,9 @@ from reach_base.messages.base import Outcome, SendFailed
 from reach_base.messages.text import CUT, TITLE_BYTES, VALUE_BYTES, title_of
 from registry.adapters import placeholders
 from registry.adapters.base import Adapter, Attempt, Config, Login, Reply
-from registry.adapters.errors import (
-    AdapterError,
-    AuthenticationRefused,
-    BusinessRefusal,
-    NoAnswer,
-    NotSent,
-    Throttled,
-)
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NoAnswer, NotSent, Throttled
 from registry.adapters.http import outcomes
 from registry.adapters.notify import settings
-from registry.adapters.notify.settings import NotifySettings, envelope_of
 
 _ERRORS: dict[Outcome, type[AdapterError]] = {
     Outcome.NOT_SENT: NotSent,
@@ -31,24 +23,24 @@ _ERRORS: dict[Outcome, type[AdapterError]] = {
 }
 
 
-class NotifyAdapter(NotifySettings, Adapter):
+class NotifyAdapter(settings.NotifySettings, Adapter):
     keeps_deadline = True
 
     def execute(self, attempt: Attempt) -> Reply:
         sender, target = SENDERS[self.config["type"]], settings.target_of(self.config, attempt.login)
-        envelope = envelope_of(attempt.endpoint, attempt.params, attempt.idempotency_key or uuid.uuid4().hex)
+        envelope = settings.envelope_of(attempt.endpoint, attempt.params, attempt.idempotency_key or uuid.uuid4().hex)
         self._check_recipient(attempt.endpoint, envelope.recipient)
         if sender.shown:
             _refuse_if_cut(envelope.message, title_of(envelope.message) + sender.shown(envelope.message))
-        with _explained(attempt.deadline):
+        with _translating_errors(attempt.deadline):
             sender.send(target, envelope, attempt.deadline)
         return Reply({"sent": True, "id": envelope.id})
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
-        """A bot can be asked nothing without posting to its group, so for those this only connects."""
+        """Check the mail server, or only connect to a bot, which cannot be asked anything without posting."""
         target = settings.target_of(self.config, login)
         if settings.is_mail(self.config):
-            with _explained(deadline):
+            with _translating_errors(deadline):
                 mail.check(target, deadline)
             return
         with outcomes.translating_errors(), closing(posting.transport_to(target)) as transport:
@@ -72,7 +64,7 @@ def _refuse_if_cut(message: Message, shown: str) -> None:
 
 
 @contextmanager
-def _explained(deadline: Deadline) -> Iterator[None]:
+def _translating_errors(deadline: Deadline) -> Iterator[None]:
     try:
         yield
     except SendFailed as error:

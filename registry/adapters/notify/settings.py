@@ -1,4 +1,4 @@
-"""A service's settings and credential, as the senders want them."""
+"""The settings of the notify adapter, and their checks."""
 
 import base64
 import re
@@ -15,12 +15,12 @@ from reach_base.messages.base import Envelope, Target
 from reach_base.problems import Problem
 from reach_base.redaction.secrets import DISTINCTIVE_LENGTH
 from reach_base.schemas import object_schema
-from registry.adapters import placeholders, servers
-from registry.adapters.base import AdapterSettings, Config, Login
+from registry.adapters import placeholders
+from registry.adapters.base import Config, Login
 from registry.adapters.errors import NoLogin
 from registry.adapters.fields import CA_CERT, PROXY, USER_AND_PASSWORD, choice, list_of, switch, text
 from registry.adapters.http import checks
-from registry.adapters.servers import Server
+from registry.adapters.servers import Server, ServerSettings, ca_cert_problems
 
 _MAIL_PORTS = {"smtp": mail.PORTS["starttls"], "smtps": mail.PORTS["tls"]}
 _MAIL_FIELDS = ("from", "starttls", "recipient_domains")
@@ -52,64 +52,17 @@ SCHEMA = object_schema(
     *("type", "url"),
 )
 
-
 EVENT = "agent.message"
 _ENDPOINT = {
     "title": text("Title", "The heading or subject, with parameters in braces."),
-    "text": text("Text", "The message, with parameters in braces. Any other parameter is added as a line.")
-    | {"maxLength": 20_000},
+    "text": text(
+        "Text", "The message, with parameters in braces. Any other parameter is added as a line.", maxLength=20_000
+    ),
     "to": text("Recipient", "For email: one address, or a parameter in braces."),
 }
 
 
-def is_mail(config: Config) -> bool:
-    return config["type"] == "email"
-
-
-def login_problems(config: Config, login: Login) -> Iterator[Problem]:
-    if login.type not in (types := _LOGINS[config["type"]]):
-        yield Problem("type", f"must be {' or '.join(types)} for a channel of type {config['type']}")
-    elif is_mail(config):
-        if _security(config) == "none":
-            yield Problem("type", "needs a service with TLS, or the password would travel in clear")
-        if not (login.secret + login.config["username"]).isascii():
-            yield Problem("secret", "and the user name must hold only ASCII characters")
-    elif problem := url_problem(login.secret):
-        yield Problem("secret", f"is the bot's URL, and {problem}")
-    elif not login.secret.isascii() or Origin.of(login.secret) != Origin.of(config["url"]):
-        yield Problem("secret", f"must be an ASCII URL at the service's server, {config['url']}")
-    elif config["type"] == "webhook" and (problem := webhook.secret_problem(login.private_key)):
-        yield Problem("private_key", problem)
-
-
-def target_of(config: Config, login: Login | None) -> Target:
-    """Checks the login again, as the secret may come from a file that has changed. Raises `NoLogin`."""
-    if login and (problem := next(login_problems(config, login), None)):
-        raise NoLogin(f"The credential is unusable: {problem}.", transient=False)
-    ca_cert = config.get("ca_cert", "")
-    if is_mail(config):
-        server = Server.at(config["url"], _MAIL_PORTS)
-        return Target(
-            host=server.host,
-            port=server.port,
-            security=_security(config),
-            sender=config["from"],
-            username=login.config["username"] if login else "",
-            password=login.secret if login else "",
-            ca_cert=ca_cert,
-        )
-    if login is None:
-        raise NoLogin("The service needs a credential, whose secret is the bot's URL.", transient=False)
-    return Target(url=login.secret, secret=login.private_key, proxy=config.get("proxy", ""), ca_cert=ca_cert)
-
-
-def _security(config: Config) -> str:
-    if config["url"].startswith("smtps:"):
-        return "tls"
-    return "starttls" if config.get("starttls", True) else "none"
-
-
-class NotifySettings(AdapterSettings):
+class NotifySettings(ServerSettings):
     name = "notify"
     description = "A message to a chat group, a mail address or a signed webhook"
     service_schema = SCHEMA
@@ -130,9 +83,8 @@ class NotifySettings(AdapterSettings):
             if name in config:
                 yield Problem(name, f"does not apply to a channel of type {config['type']}")
         if is_mail(config):
-            yield from placeholders.problems_of(Server.at, config["url"], _MAIL_PORTS) + servers.ca_cert_problems(
-                config
-            )
+            yield from placeholders.problems_of(Server.at, config["url"], _MAIL_PORTS)
+            yield from ca_cert_problems(config)
             if problem := mail.address_problem(config.get("from", "")):
                 yield Problem("from", problem)
             return
@@ -150,10 +102,6 @@ class NotifySettings(AdapterSettings):
         yield from placeholders.undeclared(used, input_schema)
         if "to" in endpoint and not used["to"] and (problem := mail.address_problem(endpoint["to"])):
             yield Problem("to", problem)
-
-    @classmethod
-    def check_login(cls, login: Login) -> Iterable[Problem]:
-        return servers.login_problems(login)
 
     @classmethod
     def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
@@ -185,8 +133,55 @@ class NotifySettings(AdapterSettings):
         return placeholders.problems_of(envelope_of, endpoint, params, "")
 
 
+def is_mail(config: Config) -> bool:
+    return config["type"] == "email"
+
+
+def login_problems(config: Config, login: Login) -> Iterator[Problem]:
+    if login.type not in (types := _LOGINS[config["type"]]):
+        yield Problem("type", f"must be {' or '.join(types)} for a channel of type {config['type']}")
+    elif is_mail(config):
+        if _security(config) == "none":
+            yield Problem("type", "needs a service with TLS, or the password would travel in clear")
+        if not (login.secret + login.config["username"]).isascii():
+            yield Problem("secret", "and the user name must hold only ASCII characters")
+    elif problem := url_problem(login.secret):
+        yield Problem("secret", f"is the bot's URL, and {problem}")
+    elif not login.secret.isascii() or Origin.of(login.secret) != Origin.of(config["url"]):
+        yield Problem("secret", f"must be an ASCII URL at the service's server, {config['url']}")
+    elif config["type"] == "webhook" and (problem := webhook.secret_problem(login.private_key)):
+        yield Problem("private_key", problem)
+
+
+def target_of(config: Config, login: Login | None) -> Target:
+    """Build the sender's target. It checks the credential again, as its file may have changed. Raises `NoLogin`."""
+    if login and (problem := next(login_problems(config, login), None)):
+        raise NoLogin(f"The credential is unusable: {problem}.", transient=False)
+    ca_cert = config.get("ca_cert", "")
+    if is_mail(config):
+        server = Server.at(config["url"], _MAIL_PORTS)
+        return Target(
+            host=server.host,
+            port=server.port,
+            security=_security(config),
+            sender=config["from"],
+            username=login.config["username"] if login else "",
+            password=login.secret if login else "",
+            ca_cert=ca_cert,
+        )
+    if login is None:
+        raise NoLogin("The service needs a credential, whose secret is the bot's URL.", transient=False)
+    return Target(url=login.secret, secret=login.private_key, proxy=config.get("proxy", ""), ca_cert=ca_cert)
+
+
+def _security(config: Config) -> str:
+    if config["url"].startswith("smtps:"):
+        return "tls"
+    return "starttls" if config.get("starttls", True) else "none"
+
+
 def envelope_of(endpoint: Config, params: Mapping[str, Any], id_: str) -> Envelope:
-    """Raises `InvalidInput`."""
+    """Build the message from the parameters. Raises `InvalidInput`."""
     title, body, recipient = (placeholders.fill(endpoint.get(field, ""), params) for field in _ENDPOINT)
     # A relay reads `ann%elsewhere@here` and `elsewhere!ann@here` as routes to another domain.
     for name in placeholders.names_in(endpoint.get("to", "")):

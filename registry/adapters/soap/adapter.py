@@ -1,4 +1,4 @@
-"""Ties the parts together: find the operation in the WSDL, write the envelope, send it, read the reply."""
+"""The SOAP adapter: finds the operation in the WSDL, posts its envelope and reads the reply."""
 
 import time
 from dataclasses import replace
@@ -61,7 +61,7 @@ class SoapAdapter(SoapSettings, OverHttp):
             raise outcomes.status_error(response)
 
     def discover(self, login: Login | None, deadline: Deadline) -> dict[str, Any]:
-        """The `wsdl` and `wsdl_parts` that the service publishes. Raises `InvalidInput` too."""
+        """Fetch the `wsdl` and `wsdl_parts` that the service publishes. May also raise `InvalidInput`."""
 
         def load(location: str) -> bytes:
             if (response := self._get(location, login, deadline)).status != HTTPStatus.OK:

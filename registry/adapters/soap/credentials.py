@@ -59,7 +59,7 @@ def secrets_of(login: Login) -> list[str]:
 
 
 def header_fields(login: Login | None) -> dict[str, Any]:
-    """By dotted path."""
+    """Return the header values of a `soap_header` credential, by dotted path."""
     if not login or login.type != "soap_header":
         return {}
     return {**login.config.get("values", {}), **dict(zip(login.config["fields"], secrets_of(login), strict=False))}
@@ -77,5 +77,5 @@ def add_username_token(envelope: Any, login: Login) -> None:
 
 
 def digests_in(request: bytes) -> list[str]:
-    """With its nonce, a digest logs in, and tests guesses at the password."""
+    """Find a request's password digests, to mask them: with its nonce, one can be replayed or cracked."""
     return [digest.decode() for digest in _DIGEST.findall(request)]

@@ -1,4 +1,4 @@
-"""Parses XML safely, and gathers a WSDL with the documents that it imports."""
+"""Parses XML safely, gathers a WSDL with its imports, and supplies the standard schemas that WSDLs expect."""
 
 import posixpath
 import re
@@ -19,7 +19,6 @@ _XML = "http://www.w3.org/XML/1998/namespace"
 _MIME = "http://www.w3.org/2005/05/xmlmime"
 
 _SIMPLE = "string boolean decimal float double integer long int short byte date time dateTime anyURI hexBinary"
-
 
 # By namespace. These are only names here: nothing is fetched from them.
 LOCATIONS = {ENCODING: ENCODING, _XML: "https://www.w3.org/2001/xml.xsd", _MIME: _MIME, WSDL: WSDL}
@@ -63,7 +62,7 @@ APACHE_MAP = _schema(
 
 
 def parse(data: bytes, charset: str | None = None) -> Any:
-    """Raises `InvalidInput`. Sizes are limited before this, so a long text, such as a file in base64, is allowed."""
+    """Parse XML, whose size was limited earlier, with no entities or DTD. Raises `InvalidInput`."""
     try:
         options: Any = {"resolve_entities": False, "remove_comments": True, "remove_pis": True, "huge_tree": True}
         root = etree.fromstring(data, etree.XMLParser(encoding=charset, no_network=True, **options))
@@ -75,7 +74,7 @@ def parse(data: bytes, charset: str | None = None) -> Any:
 
 
 def gathered(data: bytes, load: Callable[[str], bytes], limit: int) -> dict[str, Any]:
-    """The service's `wsdl` and `wsdl_parts`, whose imports name only each other. Raises `InvalidInput`."""
+    """Load a WSDL's imports, and return `wsdl` and `wsdl_parts` that name only each other. Raises `InvalidInput`."""
     names, texts, queue = {"": ""}, {}, [""]
     for location in queue:
         try:
@@ -106,7 +105,7 @@ def _parse_part(content: bytes, location: str) -> Any:
 
 
 def _joined(parent: str, location: str) -> str:
-    """Relative to the WSDL itself, unless either is absolute."""
+    """Resolve an import's location. The result is relative to the WSDL, unless either part is absolute."""
     if re.match(r"\w+:|/", parent) or re.match(r"\w+:|[/?]", location):
         try:
             return urljoin(parent, location)

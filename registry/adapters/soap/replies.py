@@ -1,4 +1,4 @@
-"""What a reply means: a result, or a fault that says whether the service may have acted."""
+"""Reads a SOAP reply: a result as JSON, or a fault that says whether the service may have acted."""
 
 import base64
 import re
@@ -15,15 +15,8 @@ from reach_base.deadline import Deadline, checkpoint
 from reach_base.http.messages import Response
 from reach_base.problems import InvalidInput
 from reach_base.reply_limits import admit_xml
+from registry.adapters import errors
 from registry.adapters.base import Attempt, Config, Reply
-from registry.adapters.errors import (
-    AdapterError,
-    AuthenticationRefused,
-    BusinessRefusal,
-    NoAnswer,
-    ServiceFault,
-    counting_values,
-)
 from registry.adapters.http import outcomes
 from registry.adapters.http.content import Unexpected
 from registry.adapters.rpc import declared_charset, in_doubt, names_a_crash
@@ -37,7 +30,6 @@ HEADERS_KEY = "@headers"
 _LOGIN_CODES = {"FailedAuthentication", "InvalidSecurity", "InvalidSecurityToken", "FailedCheck"}
 # By the specification, the message was at fault and was not processed.
 _REFUSAL_CODES = {"Client", "Sender", "VersionMismatch", "MustUnderstand", "DataEncodingUnknown"}
-
 
 # A level of elements may become an object and a list.
 MAX_DEPTH = 90
@@ -70,11 +62,11 @@ def reply_of(response: Response, call: Call, config: Config, limit: int, attempt
 
 
 def envelope_of(response: Response) -> tuple[Any, str | None]:
-    """None if the reply is not one. Also says what was left out of it."""
+    """Parse a response's envelope, or None if it has none. Also returns a note of what was left out."""
     attachments: dict[str, bytes] = {}
     if response.headers.get("content-type", "").lower().startswith("multipart/related"):
         response, attachments = _parts(response)
-    with counting_values():
+    with errors.counting_values():
         admit_xml(response.body)
     try:
         root = parse(response.body, declared_charset(response))
@@ -107,7 +99,7 @@ def _output(call: Call) -> Any:
 
 
 class Reader:
-    """For one reply. Its methods raise `Unexpected`, or `NoAnswer` at the deadline."""
+    """Converts one reply's elements to JSON, keeping undeclared ones as text. Raises `Unexpected` or `NoAnswer`."""
 
     def __init__(self, types: Types, envelope: Any, encoded: bool, limit: int, deadline: Deadline) -> None:
         self._types = types
@@ -120,7 +112,7 @@ class Reader:
     def value(self, node: Any, declared: Any = None, depth: int = 0) -> Any:
         node = self._targets.get(node.get("href"), node)
         texts = [local_name(node), node.text, *(child.tail for child in node), *map(local_name, node.keys())]
-        self._spend(4 + sum(map(len, filter(None, texts + node.values()))), depth)
+        self._count(4 + sum(map(len, filter(None, texts + node.values()))), depth)
         if node.get(f"{{{XSI}}}nil") in ("true", "1"):
             return None
         kind = self._kind(node, declared)
@@ -174,7 +166,7 @@ class Reader:
         return items
 
     def _simple(self, kind: Any, text: str) -> Any:
-        """Text that does not fit its type stays text."""
+        """Convert text to its declared type. Text that does not fit stays text."""
         form, word = self._types.form(kind), text.strip()
         if form is Form.BINARY:
             return {"encoding": "base64", "data": "".join(text.split())}
@@ -184,7 +176,7 @@ class Reader:
             return int(word)
         return Decimal(word) if form is Form.NUMBER and _NUMBER.fullmatch(word) else text
 
-    def _spend(self, size: int, depth: int) -> None:
+    def _count(self, size: int, depth: int) -> None:
         checkpoint()
         self._bytes_left -= size
         self._values += 1
@@ -193,7 +185,7 @@ class Reader:
         if self._targets and (self._bytes_left < 0 or self._values > reply_limits.limits.max_values):
             raise Unexpected("has references that expand beyond the limit for a reply")
         if self._targets and self._deadline.passed():
-            raise NoAnswer("The reply's references could not be followed in time.", code="timeout")
+            raise errors.NoAnswer("The reply's references could not be followed in time.", code="timeout")
 
 
 def _result(envelope: Any, body: Any, reader: Reader, call: Call) -> Any:
@@ -214,7 +206,7 @@ def _result(envelope: Any, body: Any, reader: Reader, call: Call) -> Any:
     return (value or {}) | {HEADERS_KEY: headers} if headers else value
 
 
-def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, read_only: bool) -> AdapterError:
+def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, read_only: bool) -> errors.AdapterError:
     nodes = [*fault.iterfind("{*}faultcode"), *fault.iterfind("{*}Code//{*}Value")]
     codes = [(node.text or "").strip().rpartition(":")[2] for node in nodes] or [""]
     body = {"code": ".".join(codes), "message": fault.findtext("{*}faultstring") or fault.findtext("{*}Reason/*")}
@@ -224,7 +216,7 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, 
     steps = body["code"].split(".")
     evidence: dict[str, Any] = {"status": status, "body": body}
     if _LOGIN_CODES.intersection(steps) or _listed(steps, config.get("login_codes", ())):
-        return AuthenticationRefused("The service did not accept the credential.", **evidence)
+        return errors.AuthenticationRefused("The service did not accept the credential.", **evidence)
     # Many toolkits blame the server for every fault. One that the WSDL declares is an answer, though maybe a late one.
     declared = [] if detail is None else [name for name in map(local_name, detail) if name in call.fault_names]
     refusals = config.get("refusal_codes", ())
@@ -232,10 +224,10 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, 
         crashed = not declared and (not steps[0] or names_a_crash(steps[0]))
         # A fault comes with 400 or 500. A higher status is a proxy's, which cannot know what the service did.
         if crashed or status > HTTPStatus.INTERNAL_SERVER_ERROR:
-            return ServiceFault("The service failed while it ran the operation.", **evidence)
+            return errors.ServiceFault("The service failed while it ran the operation.", **evidence)
         if not (read_only or steps[0] in _REFUSAL_CODES or outcomes.vouches_for_fault(status)):
             return in_doubt(**evidence)
-    return BusinessRefusal("The service refused the operation.", **evidence)
+    return errors.BusinessRefusal("The service refused the operation.", **evidence)
 
 
 def _listed(steps: list[str], codes: list[str]) -> bool:

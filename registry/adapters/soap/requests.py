@@ -1,4 +1,4 @@
-"""Builds an attempt's envelope, and the HTTP headers that go with it."""
+"""Builds a SOAP envelope and its HTTP headers. Parameters only ever become text or attribute values."""
 
 import base64
 import copy
@@ -35,7 +35,7 @@ QUALIFIED = re.compile(r"\{[^{}\s]+\}[^\W\d][\w-]*")
 
 
 class Writer:
-    """Its methods raise `InvalidInput`."""
+    """Writes JSON values as the elements that a type declares. Its methods raise `InvalidInput`."""
 
     def __init__(self, types: Types, encoded: bool) -> None:
         self._types = types
@@ -154,7 +154,7 @@ def _names(particle: Any) -> set[str]:
 
 
 def request_of(call: Call, attempt: Attempt, address: str) -> tuple[bytes, dict[str, str]]:
-    """Raises `InvalidInput`."""
+    """Build an attempt's envelope and HTTP headers. Raises `InvalidInput`."""
     soap, writer = ENVELOPES[call.port.version], Writer(call.types, call.encoded)
     prefixes = {"soap": soap, "xsi": XSI, "xsd": XSD} | ({"soapenc": ENCODING} if call.encoded else {})
     envelope = etree.Element(f"{{{soap}}}Envelope", nsmap=prefixes)

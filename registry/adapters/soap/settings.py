@@ -1,4 +1,4 @@
-"""TODO"""
+"""The settings of the SOAP adapter, and their checks."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -70,7 +70,7 @@ class Types:
         self._records: dict[Any, Record] = {}
 
     def named(self, name: str) -> Any:
-        """By `{namespace}name`. None if it is not known."""
+        """Find a type by `{namespace}name`, or return None."""
         return self._named.get(name)
 
     def form(self, kind: Any) -> Form:

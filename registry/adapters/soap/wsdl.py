@@ -1,4 +1,4 @@
-"""A service's operations, read by zeep from documents that are already at hand."""
+"""Reads a service's operations from its WSDL with zeep, from documents that are already stored."""
 
 import io
 import re
@@ -73,7 +73,7 @@ class Wsdl:
                 section.append(etree.fromstring(APACHE_MAP))
         main = io.BytesIO(etree.tostring(roots[""]))
         try:
-            document: Any = Document(main, _Shelf(roots), _BASE, Settings(force_https=False))  # type: ignore[arg-type]
+            document: Any = Document(main, _StoredDocuments(roots), _BASE, Settings(force_https=False))  # type: ignore[arg-type]
             self.types = Types(document.types, self._roots)
         except InvalidInput:
             raise
@@ -84,7 +84,7 @@ class Wsdl:
         self._calls: dict[tuple[str, str], Call] = {}
 
     def ports(self, config: Config) -> list[Port]:
-        """Best first: that at the service's address, and then SOAP 1.1, which more servers speak."""
+        """List the usable ports: first the one at the service's address, then the more common SOAP 1.1."""
         fitting = [port for port in self._ports if config.get("version", port.version) == port.version]
         return sorted(fitting, key=lambda port: (port.address != config.get("base_url"), port.version))
 
@@ -96,7 +96,7 @@ class Wsdl:
         return "".join(self._found(path, interface=port.interface, name=name))
 
     def find(self, config: Config, endpoint: Config) -> Call:
-        """Raises `InvalidInput`."""
+        """Find an endpoint's operation. Raises `InvalidInput`."""
         name = endpoint["operation"]
         ports = [port for port in self.ports(config) if endpoint.get("port_type", port.interface) == port.interface]
         if not (offering := [port for port in ports if name in port.binding.all()]):
@@ -122,7 +122,7 @@ class Wsdl:
 
 
 def wsdl_of(config: Config) -> Wsdl:
-    """Raises `InvalidInput`."""
+    """Parse a service's stored WSDL. Raises `InvalidInput`."""
     return _read(config["wsdl"], tuple(config.get("wsdl_parts", {}).items()))
 
 
@@ -139,7 +139,7 @@ def _ports(document: Any) -> Iterator[Port]:
         yield from (Port(binding, "") for binding in document.bindings.values())
 
 
-class _Shelf:
+class _StoredDocuments:
     """Stands in for zeep's transport, so that reading a WSDL opens no connection and no file."""
 
     def __init__(self, roots: dict[str, Any]) -> None:

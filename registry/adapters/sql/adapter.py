@@ -1,4 +1,4 @@
-"""The SQL adapter: its settings, their checks, and the course of one attempt."""
+"""The SQL adapter: takes a connection, runs one statement in a transaction, and commits if it is a write."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from reach_base.deadline import Deadline
 from registry.adapters import jump_hosts
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
 from registry.adapters.errors import NoAnswer, NotSent
-from registry.adapters.sql.database import Account, Job
+from registry.adapters.sql.database import Account, Query
 from registry.adapters.sql.pools import Pools
 from registry.adapters.sql.settings import DEFAULT_MAX_ROWS, SqlSettings, database_at
 from registry.adapters.sql.statement import parse
@@ -28,7 +28,7 @@ class SqlAdapter(SqlSettings, Adapter):
         if self._unavailable:
             raise NotSent(f"The database {self._unavailable}.", code="adapter_unavailable", transient=False)
         margin = min(MAX_MARGIN_SECONDS, attempt.deadline.remaining() * MARGIN_SHARE)
-        job = Job(
+        query = Query(
             statement=parse(attempt.endpoint["statement"]),
             params=attempt.params,
             read_only=attempt.read_only,
@@ -36,12 +36,12 @@ class SqlAdapter(SqlSettings, Adapter):
             reply_bytes=self.limits.reply_bytes,
             deadline=Deadline(attempt.deadline.at - margin, attempt.deadline.connect_by),
         )
-        with self._pools.connection(self._account(attempt.login), job.deadline) as connection:
+        with self._pools.connection(self._account(attempt.login), query.deadline) as connection:
             try:
-                reply = self._database.run(connection, job)
+                reply = self._database.run(connection, query)
             except self._database.driver_error as error:
                 raise self._database.explain(error) from None
-            if not job.read_only:
+            if not query.read_only:
                 self._commit(connection)
             return reply
 

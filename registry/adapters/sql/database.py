@@ -1,4 +1,4 @@
-"""What differs between databases, and the failures that they have in common."""
+"""The interface that each kind of database implements, and the errors and URL checks that they share."""
 
 import re
 from abc import ABC, abstractmethod
@@ -18,11 +18,14 @@ from registry.adapters.sql.statement import Statement
 # libpq reads a slash or an @ as a local socket, and a comma as a list of hosts.
 _ONE_HOST = re.compile(r"[\w.-]+|[0-9A-Fa-f:.]+", re.ASCII)
 _SYSTEM_ROOTS = ("sslrootcert", "system")
+NO_PASSWORD = "must not contain a password; store it as a credential of type basic for this service"
 FILE_OPTIONS = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 
 
 @dataclass(frozen=True)
-class Job:
+class Query:
+    """One run of a statement, with its parameters and limits."""
+
     statement: Statement
     params: Mapping[str, Any]
     read_only: bool
@@ -35,7 +38,7 @@ class Job:
             raise timed_out()
 
     def milliseconds_left(self) -> int:
-        """Never zero, which databases read as no limit."""
+        """Return the time left, or raise if there is none. Never zero, which databases read as no limit."""
         self.require_time()
         return max(1, int(self.deadline.remaining() * 1000))
 
@@ -62,10 +65,10 @@ class Database(ABC):
 
     @abstractmethod
     def url_problems(self) -> Iterable[str]:
-        """Worded to follow the field's name, and never quoting the URL."""
+        """Say what is wrong with the URL, without quoting it."""
 
     def driver_problem(self) -> str | None:
-        """Why this installation cannot speak to it."""
+        """Say why this installation cannot use the database, if it cannot."""
         return None
 
     @abstractmethod
@@ -79,7 +82,7 @@ class Database(ABC):
         """A new driver connection. Raises `NotSent` or `AuthenticationRefused`."""
 
     @abstractmethod
-    def run(self, connection: Any, job: Job) -> Reply:
+    def run(self, connection: Any, query: Query) -> Reply:
         """Begin a transaction and run the statement. A write that ended in time is left ready to commit."""
 
     def ping(self, connection: Any) -> None:  # noqa: B027
@@ -91,11 +94,11 @@ class Database(ABC):
 
     @abstractmethod
     def reset(self, connection: Any) -> bool:
-        """Undo what is uncommitted and forget the call. False if the connection must be closed instead."""
+        """Roll back, and clear the session's state. False if the connection must be closed instead."""
 
     @abstractmethod
     def explain(self, error: Any) -> AdapterError:
-        """What a driver error means, given that nothing was committed."""
+        """Translate a driver's error, given that nothing was committed."""
 
     @abstractmethod
     def refused_commit(self, error: Any) -> bool:
@@ -107,7 +110,7 @@ def timed_out() -> RolledBack:
 
 
 def permanent_failure(code: str, message: str, status: str | None = None) -> RolledBack:
-    """A failure that repeating cannot cure."""
+    """Make the error for a rolled-back failure that a retry would not mend."""
     return RolledBack(message, code=code, transient=False, status=status)
 
 
@@ -116,7 +119,7 @@ def not_a_query() -> RolledBack:
 
 
 def url_problems(url: URL, options: Mapping[str, Collection[str]]) -> Iterator[str]:
-    """`options` are the only ones allowed, each with its choices if it has any."""
+    """Check a server's URL. `options` are the only ones allowed, each with its choices if it has any."""
     if not url.host or not _ONE_HOST.fullmatch(url.host):
         yield "must name one host; local sockets and lists of hosts are not supported"
     elif problem := host_problem(url.host):
@@ -141,7 +144,7 @@ def address(scheme: str, url: URL, default_port: int) -> str:
 
 
 def protection(url: URL) -> str:
-    """How much TLS the URL insists on, worded to follow its address."""
+    """Describe how much TLS the URL requires, as a suffix for its address."""
     mode = url.query.get("sslmode", "verify-full" if "sslrootcert" in url.query else "")
     return f" with sslmode {mode}" if mode in ("require", "verify-ca", "verify-full") else ""
 
@@ -155,7 +158,7 @@ def trusts_system(url: URL) -> bool:
 
 
 def require_user(account: Account) -> str:
-    """Left without one, a driver would log in as the gateway's own."""
+    """Return the user's name, or raise: without one, a driver would use the gateway's own account."""
     if not account.username:
         raise AuthenticationRefused("No database user is named. Give one in the credential or in the URL.")
     return account.username

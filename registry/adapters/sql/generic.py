@@ -1,4 +1,4 @@
-"""Any other dialect that SQLAlchemy can load. Little is known of it, so only the host may set it up."""
+"""Any other database that SQLAlchemy can load. It cannot be kept read-only, so only `reach apply` may set it up."""
 
 from collections.abc import Iterator
 from datetime import date, time
@@ -16,7 +16,7 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
 from registry.adapters.payloads import blob
 from registry.adapters.sql import database, values
-from registry.adapters.sql.database import Account, Database, Job, not_a_query, permanent_failure
+from registry.adapters.sql.database import NO_PASSWORD, Account, Database, Query, not_a_query, permanent_failure
 from registry.adapters.sql.statement import Bind, Statement
 
 
@@ -33,7 +33,7 @@ class GenericDatabase(Database):
         if self.url.host and (problem := host_problem(self.url.host)):
             yield problem
         if any("pwd=" in str(value).lower() or "password=" in str(value).lower() for value in self.url.query.values()):
-            yield "must not contain a password; store it as a credential of type basic for this service"
+            yield NO_PASSWORD
 
     def driver_problem(self) -> str | None:
         try:
@@ -66,25 +66,25 @@ class GenericDatabase(Database):
         url = self.url.set(username=account.username, password=account.password)
         return create_engine(url, poolclass=NullPool, hide_parameters=True)
 
-    def run(self, connection: Connection, job: Job) -> Reply:
-        if job.read_only and job.statement.visibly_writes:
+    def run(self, connection: Connection, query: Query) -> Reply:
+        if query.read_only and query.statement.visibly_writes:
             # It would be rolled back, and yet return its rows as if it had been done.
             raise permanent_failure("read_only_violation", "The statement changes data, so it cannot be a read.")
-        sql, arguments = _bound(job)
-        job.require_time()
+        sql, arguments = _bound(query)
+        query.require_time()
         try:
             with connection.execute(text(sql), arguments) as result:
                 if result.returns_rows:
-                    reply = values.collect(list(result.keys()), ([*map(_loaded, row)] for row in result), job)
-                elif job.read_only:
+                    reply = values.collect(list(result.keys()), ([*map(_loaded, row)] for row in result), query)
+                elif query.read_only:
                     raise not_a_query()
                 else:
                     reply = Reply({"rows_affected": result.rowcount if result.rowcount >= 0 else None})
-            job.require_time()
+            query.require_time()
         except (IntegrityError, DataError) as error:
             raise BusinessRefusal(str(error.orig).partition("\n")[0]) from None
         except AdapterError as error:
-            if job.read_only:
+            if query.read_only:
                 raise
             message = f"The write was not committed ({error.code}), but not every database can undo one."
             raise ServiceFault(message, code=error.code, transient=False) from None
@@ -106,7 +106,7 @@ class GenericDatabase(Database):
         return False
 
 
-def _bound(job: Job) -> tuple[str, dict[str, Any]]:
+def _bound(query: Query) -> tuple[str, dict[str, Any]]:
     arguments: dict[str, Any] = {}
 
     def place(_bind: Bind, value: Any, _index: int | None) -> str:
@@ -119,10 +119,10 @@ def _bound(job: Job) -> tuple[str, dict[str, Any]]:
 
     # To `text`, any other colon could start a parameter.
     escaped = Statement(
-        tuple(part.replace(":", r"\:") if isinstance(part, str) else part for part in job.statement.parts)
+        tuple(part.replace(":", r"\:") if isinstance(part, str) else part for part in query.statement.parts)
     )
     empty_lists = {name: f"{name} (SELECT NULL WHERE 1 = 0)" for name in ("IN", "NOT IN")}
-    return escaped.render(job.params, place, empty_lists), arguments
+    return escaped.render(query.params, place, empty_lists), arguments
 
 
 def _loaded(value: Any) -> Any:

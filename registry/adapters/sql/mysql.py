@@ -1,4 +1,4 @@
-"""MySQL and MariaDB. A URL can be read without the driver, which is an extra."""
+"""MySQL and MariaDB. This module loads without the driver, which is an extra."""
 
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -9,7 +9,6 @@ from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, install_hint
 from registry.adapters.sql import database
-from registry.adapters.sql.database import Account, Database, Job
 
 if INSTALLED := bool(find_spec("pymysql")):
     import pymysql
@@ -22,7 +21,7 @@ DEFAULT_PORT = 3306
 _OPTIONS = {"sslmode": ("disable", "prefer", "require", "verify-full"), "sslrootcert": (), "sslcert": (), "sslkey": ()}
 
 
-class MySql(Database):
+class MySql(database.Database):
     driver_error = pymysql.Error if INSTALLED else Exception
     takes_jump_host = True
 
@@ -40,15 +39,15 @@ class MySql(Database):
     def touches_host(self) -> bool:
         return database.names_files(self.url)
 
-    def connect(self, account: Account, deadline: Deadline) -> Any:
+    def connect(self, account: database.Account, deadline: Deadline) -> Any:
         url = self.url.set(port=self.url.port or DEFAULT_PORT)
         return mysql_connection.connect(url, account, deadline, self.jump.connect if self.jump else sockets.connect)
 
     def ping(self, connection: Any) -> None:
         connection.ping(reconnect=False)
 
-    def run(self, connection: Any, job: Job) -> Reply:
-        return mysql_statements.run(connection, job)
+    def run(self, connection: Any, query: database.Query) -> Reply:
+        return mysql_statements.run(connection, query)
 
     def commit(self, connection: Any) -> None:
         connection.commit()

@@ -1,4 +1,7 @@
-"""Opens a connection to MySQL or MariaDB, and does with it what PyMySQL has no public call for."""
+"""Connects to MySQL or MariaDB, and translates their errors.
+
+Resetting a session, changing its timeouts and dropping unread rows need private parts of PyMySQL.
+"""
 
 import socket
 import ssl
@@ -16,9 +19,8 @@ from sqlalchemy import URL
 from reach_base.addresses import AddressRefused
 from reach_base.deadline import Deadline, Overrun
 from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NotSent, RolledBack
-from registry.adapters.sql import database, values
-from registry.adapters.sql.database import Account, permanent_failure, timed_out
-from registry.adapters.sql.values import json_cell
+from registry.adapters.sql import values
+from registry.adapters.sql.database import Account, permanent_failure, require_user, timed_out, trusts_system
 
 # How long a server may take over what is not a statement's own work: a ping, a rollback, giving up.
 PATIENCE_SECONDS = 5
@@ -28,7 +30,6 @@ _RESET_CONNECTION = 0x1F
 _WHICH_SERVER = "SELECT @@hostname, @@port, @@server_id"
 # Only MySQL from version 8 runs the first comment, and only MariaDB the second. Older servers have no roles.
 _WHICH_ROLE = "SELECT /*!80000 CURRENT_ROLE(), */ /*M! CURRENT_ROLE(), */ 1"
-
 
 CONFLICTS = {1205, 1213, 3101, 3572}
 REFUSED_LOGINS = {1044, 1045, 1130, 1698, 1820, 1862, 3118, 3159, 4151}
@@ -43,7 +44,6 @@ _LASTING_CODES = {
     **dict.fromkeys((1044, 1142, 1143, 1227, 1370), "service_permission_denied"),
 }
 
-
 _INTEGERS = ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")
 # A type that is not listed stays the server's text, as do zero dates and times of over 24 hours.
 CONVERSIONS: dict[Any, Any] = {
@@ -52,7 +52,7 @@ CONVERSIONS: dict[Any, Any] = {
     **{getattr(FIELD_TYPE, name): values.number for name in ("DECIMAL", "NEWDECIMAL", "FLOAT", "DOUBLE")},
     **dict.fromkeys((FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP), lambda text: text.replace(" ", "T")),
     FIELD_TYPE.BIT: int.from_bytes,
-    FIELD_TYPE.JSON: json_cell,
+    FIELD_TYPE.JSON: values.json_cell,
 }
 
 
@@ -75,7 +75,7 @@ class Session(pymysql.Connection):
     def is_mariadb(self) -> bool:
         return "MariaDB" in self.server_version
 
-    def log_in(self, connected: socket.socket) -> None:
+    def authenticate(self, connected: socket.socket) -> None:
         self.connect(connected)
         self._role_at_login = self.rows(_WHICH_ROLE)
 
@@ -89,7 +89,7 @@ class Session(pymysql.Connection):
 
     @contextmanager
     def stopped_at(self, deadline: Deadline) -> Iterator[None]:
-        """For what the server cannot time itself, and must be told on another connection to stop."""
+        """Kill the running statement from a second connection at the deadline, where the server cannot time it."""
         self._server = self._server or self.rows(_WHICH_SERVER)
         ended = threading.Event()
         timer = threading.Timer(deadline.remaining(), self._interrupt, [ended])
@@ -113,7 +113,7 @@ class Session(pymysql.Connection):
                     other.rows(f"KILL CONNECTION {self.thread_id():d}")
 
     def drop_unread_rows(self) -> None:
-        """Hanging up is the only way to stop rows that are on their way. The driver would read them all."""
+        """Close the connection if rows are still arriving. The driver would otherwise read them all."""
         if self._result and self._result.unbuffered_active:
             self._result.unbuffered_active = False
             self.close()
@@ -121,7 +121,7 @@ class Session(pymysql.Connection):
             self._result.has_next = False
 
     def reset(self) -> bool:
-        """Rolls back, and drops variables, locks and temporary tables. False if it cannot serve another call."""
+        """Roll back, and drop variables, locks and temporary tables. False if it cannot serve another call."""
         if self._interrupted or not self.open:
             return False
         self.wait_at_most(PATIENCE_SECONDS)
@@ -134,7 +134,7 @@ class Session(pymysql.Connection):
 def connect(
     url: URL, account: Account, deadline: Deadline, dial: Callable[[str, int, Deadline], socket.socket]
 ) -> Session:
-    user = database.require_user(account)
+    user = require_user(account)
     try:
         session = Session(
             host=url.host,
@@ -154,7 +154,7 @@ def connect(
         )
         connected = dial(str(url.host), url.port or 0, deadline)
         try:
-            deadline.run(lambda: session.log_in(connected))
+            deadline.run(lambda: session.authenticate(connected))
         except Overrun as overrun:
             overrun.future.add_done_callback(lambda _: session.close())
             raise TimeoutError("no answer in time") from None
@@ -174,7 +174,7 @@ def _tls(url: URL) -> dict[str, Any]:
     mode = options.get("sslmode", "verify-full" if "sslrootcert" in options else "prefer")
     if mode == "disable" or (mode == "prefer" and "sslcert" not in options):
         return {"ssl_disabled": mode == "disable"}
-    context = ssl.create_default_context(cafile=None if database.trusts_system(url) else options.get("sslrootcert"))
+    context = ssl.create_default_context(cafile=None if trusts_system(url) else options.get("sslrootcert"))
     if mode != "verify-full":
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if "sslcert" in options:

@@ -1,6 +1,6 @@
-"""One statement in one transaction on MySQL or MariaDB, where neither can be taken for granted.
+"""Runs one statement in one transaction on MySQL or MariaDB, and checks that a failed write was undone.
 
-The driver would paste values into the statement. Here the server prepares it, and they follow as variables.
+The driver would paste values into the statement. Here the server prepares it, and the values follow as variables.
 """
 
 import re
@@ -18,8 +18,7 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NoAnswer, ServiceFault
 from registry.adapters.payloads import blob
 from registry.adapters.sql import mysql_connection, values
-from registry.adapters.sql.database import Job, not_a_query, permanent_failure, timed_out
-from registry.adapters.sql.mysql_connection import PATIENCE_SECONDS, Session
+from registry.adapters.sql.database import Query, not_a_query, permanent_failure, timed_out
 from registry.adapters.sql.statement import Bind
 
 _EMPTY_LISTS = {name: f"{name} (SELECT NULL FROM DUAL WHERE FALSE)" for name in ("IN", "NOT IN")}
@@ -37,48 +36,47 @@ _WARNINGS_KEPT = 1024
 # The scale of a column that was declared with no number of places.
 _FLOATING = 31
 
-
 # The widest DECIMAL that both have.
 MAX_DIGITS, MAX_PLACES = 65, 30
 
 
-def run(session: Session, job: Job) -> Reply:
-    sql, arguments = _bound(job)
-    is_call = _checked_first_word(sql, job) == "CALL"
-    session.wait_at_most(job.deadline.remaining() + PATIENCE_SECONDS)
+def run(session: mysql_connection.Session, query: Query) -> Reply:
+    sql, arguments = _bound(query)
+    is_call = _checked_first_word(sql, query) == "CALL"
+    session.wait_at_most(query.deadline.remaining() + mysql_connection.PATIENCE_SECONDS)
     # MySQL times only a SELECT, and a procedure can outlive MariaDB's limit.
-    with nullcontext() if session.is_mariadb and not is_call else session.stopped_at(job.deadline):
-        _begin(session, job, sql, arguments)
+    with nullcontext() if session.is_mariadb and not is_call else session.stopped_at(query.deadline):
+        _begin(session, query, sql, arguments)
         try:
-            return _execute(session, job, list(arguments), is_call)
+            return _execute(session, query, list(arguments), is_call)
         except pymysql.Error as error:
-            failure = timed_out() if job.deadline.passed() else mysql_connection.explain(error)
+            failure = timed_out() if query.deadline.passed() else mysql_connection.explain(error)
         except (UnicodeDecodeError, InvalidInput):
             failure = permanent_failure("unexpected_reply", "A value cannot be read; select it with CAST(x AS BINARY).")
         except AdapterError as error:
             failure = error
         finally:
             session.drop_unread_rows()
-    if job.read_only or _undo(session, is_call):
+    if query.read_only or _undo(session, is_call):
         raise failure
     raise _in_doubt(failure, answered=session.open)
 
 
-def _bound(job: Job) -> tuple[str, dict[str, str]]:
+def _bound(query: Query) -> tuple[str, dict[str, str]]:
     arguments: dict[str, str] = {}
 
     def place(bind: Bind, value: Any, _index: int | None) -> str:
         arguments[f"@reach_{len(arguments)}"] = literal(bind.name, value)
         return "?"
 
-    return job.statement.render(job.params, place, _EMPTY_LISTS), arguments
+    return query.statement.render(query.params, place, _EMPTY_LISTS), arguments
 
 
-def _checked_first_word(sql: str, job: Job) -> str:
+def _checked_first_word(sql: str, query: Query) -> str:
     word = "".join(_FIRST_WORD.findall(sql)[:1]).upper()
     if _OUTSIDE.search(sql):
         raise permanent_failure("bad_statement", "A statement may not hold OUTFILE, DUMPFILE or a /*! comment.")
-    if word == "CALL" and job.read_only:
+    if word == "CALL" and query.read_only:
         raise permanent_failure(
             "read_only_violation", "A procedure can leave read-only mode, so a CALL must be a write."
         )
@@ -88,16 +86,16 @@ def _checked_first_word(sql: str, job: Job) -> str:
     return word
 
 
-def _begin(session: Session, job: Job, sql: str, arguments: dict[str, str]) -> None:
-    left = job.milliseconds_left()
+def _begin(session: mysql_connection.Session, query: Query, sql: str, arguments: dict[str, str]) -> None:
+    left = query.milliseconds_left()
     settings = {
         # Or a value that does not fit its column would be cut to fit.
         "sql_mode": "CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')",
         "sql_select_limit": 2**64 - 1,
-        "group_concat_max_len": job.reply_bytes,
+        "group_concat_max_len": query.reply_bytes,
         "lock_wait_timeout": left // 1000 + 1,
         # If the gateway vanishes mid-call, the database then frees its locks.
-        "wait_timeout": left // 1000 + 2 * PATIENCE_SECONDS,
+        "wait_timeout": left // 1000 + 2 * mysql_connection.PATIENCE_SECONDS,
         **({"max_statement_time": left / 1000} if session.is_mariadb else {"max_execution_time": left}),
         "@reach": literal("statement", sql),
         **arguments,
@@ -106,47 +104,47 @@ def _begin(session: Session, job: Job, sql: str, arguments: dict[str, str]) -> N
     if session.is_mariadb or int(session.rows("SELECT @@max_error_count")[0][0]) < _WARNINGS_KEPT:
         settings["max_error_count"] = _WARNINGS_KEPT
     session.rows("SET NAMES utf8mb4, " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
-    session.rows("START TRANSACTION READ ONLY" if job.read_only else "START TRANSACTION")
-    if not job.read_only:
+    session.rows("START TRANSACTION READ ONLY" if query.read_only else "START TRANSACTION")
+    if not query.read_only:
         session.rows("SAVEPOINT reach")
     session.rows("PREPARE reach FROM @reach")
-    job.require_time()
+    query.require_time()
 
 
-def _execute(session: Session, job: Job, variables: list[str], is_call: bool) -> Reply:
+def _execute(session: mysql_connection.Session, query: Query, variables: list[str], is_call: bool) -> Reply:
     cursor: Any = SSCursor(session)
     try:
         cursor.execute("EXECUTE reach" + (f" USING {', '.join(variables)}" if variables else ""))
         if cursor.description:
             _refuse_rounded_columns(cursor.description)
             stream = ([*map(loaded, row)] for row in cursor.fetchall_unbuffered())
-            reply = values.collect([column[0] for column in cursor.description], stream, job)
-        elif job.read_only:
+            reply = values.collect([column[0] for column in cursor.description], stream, query)
+        elif query.read_only:
             raise not_a_query()
         else:
             reply = Reply({"rows_affected": None if is_call else cursor.rowcount})
-        if not (job.read_only and reply.truncated):
+        if not (query.read_only and reply.truncated):
             _finish(session, cursor)
     finally:
-        if not job.read_only:
+        if not query.read_only:
             # This reads what is left, so that the connection can still say whether the write was undone.
             with suppress(pymysql.Error, UnicodeDecodeError):
                 cursor.close()
         cursor.connection = None
     # Interrupted, some functions return early and report no error.
-    job.require_time()
+    query.require_time()
     return reply
 
 
 def _refuse_rounded_columns(description: Any) -> None:
-    """The server writes six digits of a FLOAT, so 1234.567 arrives as 1234.57, and nothing shows that it was cut."""
+    """Refuse FLOAT columns, of which the server silently sends six digits: 1234.567 arrives as 1234.57."""
     for name, kind, *_, scale, _nullable in description:
         if kind == FIELD_TYPE.FLOAT and scale >= _FLOATING:
             message = f"The database would round the FLOAT column {name} to six digits; select CAST(x AS DOUBLE)."
             raise permanent_failure("inexact_number", message)
 
 
-def _finish(session: Session, cursor: Any) -> None:
+def _finish(session: mysql_connection.Session, cursor: Any) -> None:
     # A procedure may still fail after it has sent its rows.
     while cursor.nextset():
         if cursor.description:
@@ -157,8 +155,8 @@ def _finish(session: Session, cursor: Any) -> None:
                 raise BusinessRefusal(message, status=number)
 
 
-def _undo(session: Session, is_call: bool) -> bool:
-    """Whether all of a failed write is known to be undone."""
+def _undo(session: mysql_connection.Session, is_call: bool) -> bool:
+    """Roll back a failed write, and say whether all of it is known to be undone."""
     with suppress(pymysql.Error):
         # After a deadlock the server has rolled back by itself, and warned then.
         if any(number == _NOT_ALL_UNDONE for _, number, _ in session.rows("SHOW WARNINGS")):
@@ -187,7 +185,7 @@ def loaded(value: Any) -> Any:
 
 
 def literal(name: str, value: Any) -> str:
-    """Text is written in hex, which no SQL mode or character set can read as anything else."""
+    """Write a value as SQL. Text is written in hex, which no SQL mode or character set can misread."""
     if value is None or isinstance(value, bool):
         return {None: "NULL", True: "TRUE", False: "FALSE"}[value]
     if isinstance(value, int | Decimal):

@@ -1,4 +1,4 @@
-"""PostgreSQL. The statement runs on the driver's connection, which alone can stream any statement's rows."""
+"""PostgreSQL: runs one statement in one transaction, and streams its rows."""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from reach_base.deadline import Deadline
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, RolledBack
 from registry.adapters.sql import database, postgres_connection
-from registry.adapters.sql.database import Account, Database, Job, not_a_query, permanent_failure, timed_out
+from registry.adapters.sql.database import Account, Database, Query, not_a_query, permanent_failure, timed_out
 from registry.adapters.sql.postgres_values import SETTINGS, Arguments, as_text
 from registry.adapters.sql.values import collect
 
@@ -55,23 +55,23 @@ class Postgres(Database):
     def ping(self, connection: psycopg.Connection[Any]) -> None:
         _command(connection, "")
 
-    def run(self, connection: psycopg.Connection[Any], job: Job) -> Reply:
+    def run(self, connection: psycopg.Connection[Any], query: Query) -> Reply:
         arguments = Arguments()
-        sql = job.statement.render(job.params, arguments.place, _EMPTY_LISTS)
-        allowed = job.milliseconds_left()
+        sql = query.statement.render(query.params, arguments.place, _EMPTY_LISTS)
+        allowed = query.milliseconds_left()
         # Once a transaction has run a query, PostgreSQL refuses to make it writable.
-        begin = "BEGIN READ ONLY; SELECT 1" if job.read_only else "BEGIN"
-        _command(connection, f"{begin}; {_FORMATS}{_time_limits(job)}")
+        begin = "BEGIN READ ONLY; SELECT 1" if query.read_only else "BEGIN"
+        _command(connection, f"{begin}; {_FORMATS}{_time_limits(query)}")
         shape = _describe(connection, sql, arguments.names)
-        if allowed - job.milliseconds_left() > PROMPT_MILLISECONDS:
-            _command(connection, _time_limits(job))
-        reply = _reply(connection, sql, arguments.values, shape, job)
-        if not job.read_only:
+        if allowed - query.milliseconds_left() > PROMPT_MILLISECONDS:
+            _command(connection, _time_limits(query))
+        reply = _reply(connection, sql, arguments.values, shape, query)
+        if not query.read_only:
             if connection.info.transaction_status != TransactionStatus.INTRANS:
                 raise permanent_failure("bad_statement", "A statement may not control the transaction.")
             # No timeout covers COMMIT, so deferred checks run now, while a failure is still a known outcome.
-            _command(connection, f"{_time_limits(job)}; SET CONSTRAINTS ALL IMMEDIATE")
-            job.require_time()
+            _command(connection, f"{_time_limits(query)}; SET CONSTRAINTS ALL IMMEDIATE")
+            query.require_time()
         return reply
 
     def commit(self, connection: psycopg.Connection[Any]) -> None:
@@ -115,8 +115,8 @@ def _command(connection: psycopg.Connection[Any], sql: str) -> None:
         raise error if error.sqlstate else psycopg.OperationalError(str(error))
 
 
-def _time_limits(job: Job) -> str:
-    left = job.milliseconds_left()
+def _time_limits(query: Query) -> str:
+    left = query.milliseconds_left()
     return (
         f"SET LOCAL statement_timeout = {left}; "
         f"SET LOCAL idle_in_transaction_session_timeout = {left + ABANDON_MILLISECONDS}"
@@ -124,7 +124,7 @@ def _time_limits(job: Job) -> str:
 
 
 def _describe(connection: psycopg.Connection[Any], sql: str, names: list[str]) -> PGresult:
-    """The types of the parameters and columns. Here the server also refuses more than one statement."""
+    """Prepare the statement to learn its types. Here the server also refuses more than one statement."""
     connection.pgconn.send_prepare(b"", sql.encode())
     try:
         _answer(connection)
@@ -142,15 +142,15 @@ def _answer(connection: psycopg.Connection[Any]) -> PGresult:
     return result
 
 
-def _reply(connection: psycopg.Connection[Any], sql: str, values: list[Any], shape: PGresult, job: Job) -> Reply:
-    if job.read_only and not shape.nfields:
+def _reply(connection: psycopg.Connection[Any], sql: str, values: list[Any], shape: PGresult, query: Query) -> Reply:
+    if query.read_only and not shape.nfields:
         # A read-only transaction would still let DO, COPY TO and their like act outside the tables.
         raise not_a_query()
     with psycopg.RawCursor(connection) as cursor:
         expected = [shape.param_type(index) for index in range(shape.nparams)]
         elements = _element_types(cursor, {*expected, *map(shape.ftype, range(shape.nfields))})
         texts = [as_text(value, elements.get(oid)) for value, oid in zip(values, expected, strict=True)]
-        job.require_time()
+        query.require_time()
         if not shape.nfields:
             count = cursor.execute(sql, texts).rowcount
             return Reply({"rows_affected": count if count >= 0 else None})
@@ -158,7 +158,7 @@ def _reply(connection: psycopg.Connection[Any], sql: str, values: list[Any], sha
         stream: Any = cursor.stream(sql, texts)
         # Closing the stream early cancels the query.
         with closing(stream):
-            return collect(columns, stream, job)
+            return collect(columns, stream, query)
 
 
 def _element_types(cursor: psycopg.RawCursor[Any], oids: set[int]) -> dict[int, int]:

@@ -1,4 +1,4 @@
-"""What a PostgreSQL URL may say, and how a connection is opened from it and from nothing else."""
+"""Opens a PostgreSQL connection from the service's URL alone, ignoring the host's own libpq settings."""
 
 import os
 import re
@@ -12,7 +12,6 @@ from reach_base.deadline import Deadline, Overrun
 from registry.adapters.errors import AuthenticationRefused, NotSent
 from registry.adapters.jump_hosts import JumpHost
 from registry.adapters.sql import database
-from registry.adapters.sql.database import Account
 from registry.adapters.sql.postgres_values import LOADERS
 
 DEFAULT_PORT = 5432
@@ -24,13 +23,13 @@ OPTIONS = {
     "target_session_attrs": ("any", "read-write", "read-only", "primary", "standby", "prefer-standby"),
     **dict.fromkeys(("application_name", "options", *database.FILE_OPTIONS), ()),
 }
-# libpq gives no SQLSTATE for a failed login, so its words are all there is to go by.
+# libpq gives no SQLSTATE for failed authentication, so its words are all there is to go by.
 _LOGIN_REFUSED = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in"
     r'|role ".*" does not exist'
 )
 _NO_FILE = os.path.join(os.devnull, "none")
-# What is left unsaid, libpq takes from PG* variables and the home folder, which hold the gateway's logins.
+# libpq fills any unset option from PG* variables and the home folder, which hold the gateway's own credentials.
 _DEFAULTS = {
     "passfile": _NO_FILE,
     "sslcert": _NO_FILE,
@@ -51,7 +50,7 @@ _DEFAULTS = {
 }
 
 
-def connect(url: URL, account: Account, deadline: Deadline, jump: JumpHost | None) -> psycopg.Connection[Any]:
+def connect(url: URL, account: database.Account, deadline: Deadline, jump: JumpHost | None) -> psycopg.Connection[Any]:
     user, port = database.require_user(account), url.port or DEFAULT_PORT
     if jump:
         # libpq cannot be handed a socket. It still checks the certificate against `host`.

@@ -17,7 +17,6 @@ from registry.adapters.payloads import blob
 from registry.adapters.sql import values
 from registry.adapters.sql.database import permanent_failure
 from registry.adapters.sql.statement import Bind
-from registry.adapters.sql.values import json_cell
 
 # The output formats that the loaders read, and the string syntax that the statement's parser assumes.
 SETTINGS = {
@@ -53,7 +52,7 @@ class Arguments:
 
 
 def _type_of(value: Any) -> str | None:
-    """The type it would have as a literal. Text, lists and objects take theirs from their place."""
+    """Return the type that a value would have as a literal. Text, lists and objects get theirs from context."""
     if isinstance(value, bool):
         return "bool"
     if isinstance(value, int) and abs(value) < 2**63:
@@ -64,7 +63,7 @@ def _type_of(value: Any) -> str | None:
 
 
 def as_text(value: Any, element_type: int | None = None) -> str | None:
-    """A list becomes an array where the statement expects one of `element_type`, and JSON elsewhere."""
+    """Write a parameter as text. A list becomes an array if `element_type` is given, and otherwise JSON."""
     if value is None or isinstance(value, str):
         return value
     if values.is_blob(value):
@@ -96,7 +95,7 @@ def _moment(text: str) -> str:
 
 def _json(text: str) -> Any:
     try:
-        return json_cell(text)
+        return values.json_cell(text)
     except InvalidInput as error:
         raise permanent_failure("unexpected_reply", f"A JSON value in the result {error}.") from None
 

@@ -1,4 +1,4 @@
-"""Reads a service's URL and picks its database."""
+"""The settings of the SQL adapter, and their checks."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,9 +12,9 @@ from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import declared_names, object_schema
 from registry.adapters import jump_hosts
 from registry.adapters.base import AdapterSettings, Config, Limits, Login
-from registry.adapters.fields import integer
+from registry.adapters.fields import field, integer, text
 from registry.adapters.placeholders import invalid_field
-from registry.adapters.sql.database import Database, protection
+from registry.adapters.sql.database import NO_PASSWORD, Database, protection
 from registry.adapters.sql.generic import GenericDatabase
 from registry.adapters.sql.mysql import MySql
 from registry.adapters.sql.postgres import Postgres
@@ -28,57 +28,25 @@ _DATABASES: dict[str, type[Database]] = {
     **dict.fromkeys(("sqlite", "sqlite+pysqlite"), Sqlite),
 }
 
-
 DEFAULT_MAX_ROWS = 1000
 
-_URL = {
-    "type": "string",
-    "maxLength": 2000,
-    "title": "Database URL",
-    "description": "postgresql://user@host/name, mysql://user@host/name (MariaDB too) or sqlite:////path/to/file.db. "
+_URL = field(
+    "string",
+    "Database URL",
+    "postgresql://user@host/name, mysql://user@host/name (MariaDB too) or sqlite:////path/to/file.db. "
     "The password goes in a credential.",
-}
-_STATEMENT = {
-    "type": "string",
-    "maxLength": 100_000,
-    "title": "Statement",
-    "description": "One SQL statement. Write :name for a parameter, and IN :name for a list.",
-}
+    maxLength=2000,
+)
+_STATEMENT = field(
+    "string", "Statement", "One SQL statement. Write :name for a parameter, and IN :name for a list.", maxLength=100_000
+)
 _MAX_ROWS = integer(
     "Row limit", "The most rows to return. The reply says when there were more.", minimum=1, default=DEFAULT_MAX_ROWS
 )
-_USERNAME = {
-    "type": "string",
-    "minLength": 1,
-    "title": "User name",
-    "description": "The database user. Leave it out to use the one in the service's URL.",
-}
-
+_USERNAME = text("User name", "The database user. Leave it out to use the one in the service's URL.")
 
 # SQLite takes 32,766 values in a statement and PostgreSQL 65,535.
 MAX_BOUND_VALUES = 30_000
-
-
-def database_at(text: str) -> Database:
-    """Raises `InvalidInput`, which never quotes the URL: it may hold a password."""
-    try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        raise invalid_field(
-            "url", "must look like postgresql://user@host:5432/name or sqlite:////path/to/file.db"
-        ) from None
-    # In `host?password=a@b`, all before the @ is read as the user's name.
-    if url.password is not None or "=" in (url.username or "") or any(map(looks_secret, url.query)):
-        raise invalid_field(
-            "url", "must not contain a password; store it as a credential of type basic for this service"
-        )
-    if url.drivername not in _DATABASES and (backend := url.get_backend_name()) in _DATABASES:
-        raise invalid_field("url", f"must start with {backend}://, as the driver cannot be chosen")
-    if not "".join([text, url.username or "", url.database or "", *map(str, url.query.values())]).isprintable():
-        raise invalid_field("url", "must not contain control characters")
-    database = _DATABASES.get(url.drivername, GenericDatabase)(url)
-    raise_if_any(Problem("url", cause) for cause in database.url_problems())
-    return database
 
 
 class SqlSettings(AdapterSettings):
@@ -112,7 +80,7 @@ class SqlSettings(AdapterSettings):
 
     @classmethod
     def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
-        """Where nothing keeps a read from writing, an owner's statement could not be trusted as one."""
+        """Reserve statements to `reach apply` where the database cannot keep a read from writing."""
         return not database_at(config["url"]).enforces_read_only
 
     @classmethod
@@ -161,6 +129,26 @@ class SqlSettings(AdapterSettings):
     @classmethod
     def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
         return list(dict.fromkeys(value_problems(parse(endpoint["statement"]), params)))
+
+
+def database_at(written: str) -> Database:
+    """Parse a service's URL and pick its database. Raises `InvalidInput`, never quoting the URL or a password in it."""
+    try:
+        url = make_url(written)
+    except (ArgumentError, ValueError):
+        raise invalid_field(
+            "url", "must look like postgresql://user@host:5432/name or sqlite:////path/to/file.db"
+        ) from None
+    # In `host?password=a@b`, all before the @ is read as the user's name.
+    if url.password is not None or "=" in (url.username or "") or any(map(looks_secret, url.query)):
+        raise invalid_field("url", NO_PASSWORD)
+    if url.drivername not in _DATABASES and (backend := url.get_backend_name()) in _DATABASES:
+        raise invalid_field("url", f"must start with {backend}://, as the driver cannot be chosen")
+    if not "".join([written, url.username or "", url.database or "", *map(str, url.query.values())]).isprintable():
+        raise invalid_field("url", "must not contain control characters")
+    database = _DATABASES.get(url.drivername, GenericDatabase)(url)
+    raise_if_any(Problem("url", cause) for cause in database.url_problems())
+    return database
 
 
 def declaration_problems(statement: Statement, input_schema: Config) -> Iterator[Problem]:

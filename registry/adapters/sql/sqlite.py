@@ -13,7 +13,7 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, RolledBack
 from registry.adapters.payloads import blob
 from registry.adapters.sql import values
-from registry.adapters.sql.database import Account, Database, Job, not_a_query, permanent_failure, timed_out
+from registry.adapters.sql.database import Account, Database, Query, not_a_query, permanent_failure, timed_out
 from registry.adapters.sql.statement import Bind
 
 # Virtual-machine steps between looks at the clock: well under a millisecond.
@@ -65,21 +65,21 @@ class Sqlite(Database):
         except sqlite3.Error as error:
             raise NotSent(f"The SQLite file is missing or cannot be opened: {error}") from None
 
-    def run(self, connection: sqlite3.Connection, job: Job) -> Reply:
-        sql, arguments = _bound(job)
-        connection.execute("PRAGMA query_only = ON" if job.read_only else "PRAGMA foreign_keys = ON")
-        _limit_lock_wait(connection, job)
-        connection.execute("BEGIN" if job.read_only else "BEGIN IMMEDIATE")
-        _limit_lock_wait(connection, job)
+    def run(self, connection: sqlite3.Connection, query: Query) -> Reply:
+        sql, arguments = _bound(query)
+        connection.execute("PRAGMA query_only = ON" if query.read_only else "PRAGMA foreign_keys = ON")
+        _limit_lock_wait(connection, query)
+        connection.execute("BEGIN" if query.read_only else "BEGIN IMMEDIATE")
+        _limit_lock_wait(connection, query)
         connection.set_authorizer(_authorize)
-        connection.set_progress_handler(job.deadline.passed, PROGRESS_STEPS)
+        connection.set_progress_handler(query.deadline.passed, PROGRESS_STEPS)
         try:
-            reply = _reply(connection, sql, arguments, job)
+            reply = _reply(connection, sql, arguments, query)
         finally:
             connection.set_authorizer(None)
             connection.set_progress_handler(None, 0)
-        if not job.read_only:
-            _limit_lock_wait(connection, job)
+        if not query.read_only:
+            _limit_lock_wait(connection, query)
         return reply
 
     def commit(self, connection: sqlite3.Connection) -> None:
@@ -112,19 +112,19 @@ class Sqlite(Database):
         return _primary_code(error) in _LOCKS | _REFUSALS
 
 
-def _reply(connection: sqlite3.Connection, sql: str, arguments: tuple[Any, ...], job: Job) -> Reply:
+def _reply(connection: sqlite3.Connection, sql: str, arguments: tuple[Any, ...], query: Query) -> Reply:
     with closing(connection.execute(sql, arguments)) as cursor:
         if cursor.description:
             rows = ([_loaded(cell) if type(cell) in _CONVERTED else cell for cell in row] for row in cursor)
-            return values.collect([column[0] for column in cursor.description], rows, job)
-    if job.read_only:
+            return values.collect([column[0] for column in cursor.description], rows, query)
+    if query.read_only:
         raise not_a_query()
     # The driver's own count misses a write that starts with WITH.
     return Reply({"rows_affected": connection.execute("SELECT changes()").fetchone()[0]})
 
 
-def _limit_lock_wait(connection: sqlite3.Connection, job: Job) -> None:
-    connection.execute(f"PRAGMA busy_timeout = {job.milliseconds_left()}").close()
+def _limit_lock_wait(connection: sqlite3.Connection, query: Query) -> None:
+    connection.execute(f"PRAGMA busy_timeout = {query.milliseconds_left()}").close()
 
 
 def _authorize(action: int, name: str | None, argument: str | None, *_: str | None) -> int:
@@ -142,14 +142,14 @@ def _primary_code(error: sqlite3.Error) -> int | None:
     return code and code & 0xFF
 
 
-def _bound(job: Job) -> tuple[str, tuple[Any, ...]]:
+def _bound(query: Query) -> tuple[str, tuple[Any, ...]]:
     arguments = []
 
     def place(bind: Bind, value: Any, _index: int | None) -> str:
         arguments.append(_argument(bind.name, value))
         return "?"
 
-    sql = job.statement.render(job.params, place, _EMPTY_LISTS)
+    sql = query.statement.render(query.params, place, _EMPTY_LISTS)
     return sql, tuple(arguments)
 
 

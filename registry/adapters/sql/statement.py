@@ -67,7 +67,7 @@ class Statement:
         return list(dict.fromkeys(bind.name for bind in self.binds))
 
     def render(self, params: Mapping[str, Any], place: Placeholder, empty_lists: Mapping[str, str]) -> str:
-        """The SQL for the driver. `empty_lists` spells `IN` and `NOT IN` over no items."""
+        """Write the SQL for a driver. `empty_lists` says how to write `IN` and `NOT IN` over no items."""
 
         def spell(bind: Bind) -> str:
             value = params.get(bind.name)
@@ -85,7 +85,7 @@ def list_items(value: Any) -> list[Any]:
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Statement:
-    """Raises `InvalidInput`."""
+    """Split a statement into its text and its parameters. Raises `InvalidInput`."""
     if "\x00" in text:
         # A driver would run only what comes before it.
         raise invalid_field("statement", "contains a NUL character")

@@ -1,4 +1,4 @@
-"""Turns a stream of rows into a reply, holding no more than the reply will."""
+"""Collects a statement's rows into a reply within its limits, and converts values that JSON lacks."""
 
 import base64
 from collections import Counter
@@ -11,18 +11,18 @@ from reach_base import exact_json, reply_limits
 from reach_base.deadline import OutOfTime
 from reach_base.problems import printable
 from registry.adapters.base import Reply
-from registry.adapters.sql.database import Job, permanent_failure, timed_out
+from registry.adapters.sql.database import Query, permanent_failure, timed_out
 
 # How many cells and characters may be read before the limits are checked again.
 _BATCH_SIZE = 10_000
 _NESTED = {dict, list}
 
 
-def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) -> Reply:
-    """A read stops at the first row past the cap. A write is read to its end, so that all of it happens."""
+def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], query: Query) -> Reply:
+    """Collect rows. A read stops past the row limit; a write is read to its end, so that all of it happens."""
     _refuse_repeats(columns)
     try:
-        return _collected(columns, rows, job)
+        return _collected(columns, rows, query)
     except reply_limits.TooManyValues as cause:
         raise permanent_failure("reply_too_large", f"The result {cause}. Ask for fewer rows or columns.") from None
     except OutOfTime:
@@ -30,25 +30,25 @@ def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) -> 
 
 
 def json_cell(text: str) -> Any:
-    """For drivers, which read it while `collect` takes the row. Raises `InvalidInput`."""
+    """Parse a JSON column's text, counting its values first. Raises `InvalidInput`."""
     reply_limits.admit_json(text)
     return exact_json.loads(text)
 
 
-def _collected(columns: Sequence[str], rows: Iterable[Sequence[Any]], job: Job) -> Reply:
-    kept, count = _KeptRows(columns, job.reply_bytes), 0
+def _collected(columns: Sequence[str], rows: Iterable[Sequence[Any]], query: Query) -> Reply:
+    kept, count = _KeptRows(columns, query.reply_bytes), 0
     for count, row in enumerate(rows, 1):
-        job.require_time()
-        if count <= job.max_rows:
+        query.require_time()
+        if count <= query.max_rows:
             kept.add(row)
-        elif job.read_only:
+        elif query.read_only:
             break
     kept.check_limits()
     note = None
-    if count > job.max_rows and job.read_only:
-        note = f"Only the first {job.max_rows:,} rows are shown; the query has more."
-    elif count > job.max_rows:
-        note = f"The statement ran in full; only the first {job.max_rows:,} of its {count:,} rows are shown."
+    if count > query.max_rows and query.read_only:
+        note = f"Only the first {query.max_rows:,} rows are shown; the query has more."
+    elif count > query.max_rows:
+        note = f"The statement ran in full; only the first {query.max_rows:,} of its {count:,} rows are shown."
     return Reply(kept.rows, note, is_content=True)
 
 
@@ -103,7 +103,7 @@ def is_blob(value: Any) -> bool:
 
 
 def blob_bytes(value: dict[str, str]) -> bytes:
-    """Raises `ValueError`."""
+    """Decode a base64 parameter. Raises `ValueError`."""
     return base64.b64decode(value["data"], validate=True)
 
 

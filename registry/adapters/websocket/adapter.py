@@ -1,4 +1,4 @@
-"""Each attempt has a connection of its own, so a reply can never be taken for another call's."""
+"""The WebSocket adapter. Each attempt has its own connection, so no call can get another's reply."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -16,8 +16,7 @@ from registry.adapters.http import authentication, outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.requests import with_query
 from registry.adapters.websocket import messages
-from registry.adapters.websocket.connection import WebSocketFeed, Wire
-from registry.adapters.websocket.messages import Outgoing
+from registry.adapters.websocket.connection import Connection, WebSocketFeed
 from registry.adapters.websocket.settings import LOGIN_MESSAGE, WebSocketSettings, as_http
 
 
@@ -30,15 +29,15 @@ class WebSocketAdapter(WebSocketSettings, OverHttp, FeedAdapter):
         return endpoint.get("feed", False)
 
     def execute(self, attempt: Attempt) -> Reply:
-        with closing(self._ask(attempt)) as wire, phase("transfer"):
-            return _first_reply(wire, self._reader(attempt.endpoint, attempt.login), attempt.deadline)
+        with closing(self._send_request(attempt)) as connection, phase("transfer"):
+            return _first_reply(connection, self._reader(attempt.endpoint, attempt.login), attempt.deadline)
 
     def open_feed(self, attempt: Attempt) -> Feed:
-        return WebSocketFeed(self._ask(attempt), self._reader(attempt.endpoint, attempt.login))
+        return WebSocketFeed(self._send_request(attempt), self._reader(attempt.endpoint, attempt.login))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         try:
-            self._open(Attempt.for_probe(login, deadline), Outgoing(path or "", [], None)).close()
+            self._open(Attempt.for_probe(login, deadline), messages.Outgoing(path or "", [], None)).close()
         except AdapterError as error:
             # The URL need not take connections itself, but a health check's path must.
             answered = isinstance(error.status, int) and error.status < HTTPStatus.INTERNAL_SERVER_ERROR
@@ -46,14 +45,14 @@ class WebSocketAdapter(WebSocketSettings, OverHttp, FeedAdapter):
                 raise
 
     def connect(self, login: Login | None, deadline: Deadline) -> None:
-        """No connection is kept, so there is none to open ahead."""
+        """Do nothing, since no connection is kept between calls."""
 
-    def _ask(self, attempt: Attempt) -> Wire:
+    def _send_request(self, attempt: Attempt) -> Connection:
         with sending_params():
-            outgoing = Outgoing.of(attempt.endpoint, attempt.params)
+            outgoing = messages.Outgoing.of(attempt.endpoint, attempt.params)
         return self._open(attempt, outgoing)
 
-    def _open(self, attempt: Attempt, outgoing: Outgoing) -> Wire:
+    def _open(self, attempt: Attempt, outgoing: messages.Outgoing) -> Connection:
         by_message = attempt.login if attempt.login and attempt.login.type == LOGIN_MESSAGE else None
         attempt = replace(attempt, login=None) if by_message else attempt
         request, credential = (
@@ -65,40 +64,40 @@ class WebSocketAdapter(WebSocketSettings, OverHttp, FeedAdapter):
             with outcomes.translating_errors(), phase("connect"):
                 route = self.http.transport.route
                 stream = open_stream(route, attempt.deadline.for_connecting(), credential.certificate)
-            wire = Wire(stream, route.origin, self.config.get("subprotocol"), self.limits.reply_bytes)
-            on_failure.callback(wire.close)
-            if refusal := wire.shake_hands(request, attempt.deadline):
-                raise _unsent(outcomes.status_error(refusal))
+            connection = Connection(stream, route.origin, self.config.get("subprotocol"), self.limits.reply_bytes)
+            on_failure.callback(connection.close)
+            if refusal := connection.handshake(request, attempt.deadline):
+                raise _as_not_sent(outcomes.status_error(refusal))
             if by_message:
-                self._log_in(wire, by_message, attempt.deadline)
+                self._authenticate(connection, by_message, attempt.deadline)
             if outgoing.message is not None:
-                wire.send(outgoing.message, attempt.deadline)
+                connection.send(outgoing.message, attempt.deadline)
             on_failure.pop_all()
-            return wire
+            return connection
 
-    def _log_in(self, wire: Wire, login: Login, deadline: Deadline) -> None:
+    def _authenticate(self, connection: Connection, login: Login, deadline: Deadline) -> None:
         try:
-            wire.send(messages.encoded(login.config["message"], {"secret": login.secret}), deadline)
-            answer = _first_reply(wire, self._reader(login.config, login), deadline).value
+            connection.send(messages.encoded(login.config["message"], {"secret": login.secret}), deadline)
+            answer = _first_reply(connection, self._reader(login.config, login), deadline).value
             if not messages.holds(login.config, "success_when", answer):
                 raise AuthenticationRefused("The service did not accept the credential.", body=answer)
         except AdapterError as error:
             if error.code == "no_answer" and error.status and not error.transient:
                 raise AuthenticationRefused(error.message, status=error.status, body=error.body) from None
-            raise _unsent(error) from None
+            raise _as_not_sent(error) from None
 
     def _reader(self, settings: Config, login: Login | None) -> Callable[[bytes], Reply | None]:
         return partial(messages.reply_in, settings=settings, secrets=self.secrets_on_the_wire(login) if login else [])
 
 
-def _first_reply(wire: Wire, reply_in: Callable[[bytes], Reply | None], deadline: Deadline) -> Reply:
-    while (reply := reply_in(wire.receive(deadline))) is None:
+def _first_reply(connection: Connection, reply_in: Callable[[bytes], Reply | None], deadline: Deadline) -> Reply:
+    while (reply := reply_in(connection.receive(deadline))) is None:
         pass
     return reply
 
 
-def _unsent(error: AdapterError) -> AdapterError:
-    """For a failure before the call's own message, whatever it would mean after."""
+def _as_not_sent(error: AdapterError) -> AdapterError:
+    """Report a failure that came before the call's own message as `NotSent`."""
     if not error.may_have_acted:
         return error
     code = None if error.transient and error.code != "timeout" else error.code

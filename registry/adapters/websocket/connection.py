@@ -1,4 +1,4 @@
-"""One connection: the `websockets` protocol over our own stream, which keeps the deadline and the address rule."""
+"""A WebSocket connection over our own stream, which keeps the deadline and the address rule, and a feed on it."""
 
 import logging
 import time
@@ -21,10 +21,10 @@ from registry.adapters.feeds import Feed
 
 # More than a TLS record, so that a read leaves nothing behind that `readable` would not see.
 READ_BYTES = 64 * 1024
-GOODBYE_SECONDS = 0.05
+CLOSE_SECONDS = 0.05
 
 # With these the service says that it, and not the request, is the cause.
-_PASSING_CLOSES = (
+_TRANSIENT_CLOSES = (
     *(CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY, CloseCode.NO_STATUS_RCVD, CloseCode.INTERNAL_ERROR),
     *(CloseCode.SERVICE_RESTART, CloseCode.TRY_AGAIN_LATER, CloseCode.BAD_GATEWAY),
 )
@@ -33,14 +33,13 @@ _PASSING_CLOSES = (
 _logger = logging.getLogger(__name__)
 _logger.setLevel(logging.INFO)
 
-
 # A connection that is silent for this long is pinged, and one that stays so for as long again is dead.
 PING_SECONDS = 20
 # Readable bytes may be only a part of a TLS record, whose rest is not worth a thread's wait.
 READ_SECONDS = 0.05
 
 
-class Wire:
+class Connection:
     def __init__(self, stream: DeadlineStream, origin: Origin, subprotocol: str | None, reply_bytes: int) -> None:
         self.stream = stream
         self._origin = origin
@@ -59,8 +58,8 @@ class Wire:
     def is_open(self) -> bool:
         return self._protocol.state is State.OPEN and self._protocol.parser_exc is None
 
-    def shake_hands(self, request: Request, deadline: Deadline) -> Response | None:
-        """The service's answer if it did not upgrade. Raises `NotSent`, as no message has left."""
+    def handshake(self, request: Request, deadline: Deadline) -> Response | None:
+        """Do the handshake, and return the response if it is not an upgrade. Raises `NotSent`."""
         protocol, failed = self._protocol, f"{self._origin.authority} did not complete the WebSocket handshake"
         headers = protocol.connect().headers
         for name, value in [*request.headers.items(), ("User-Agent", f"agent-reach/{__version__}")]:
@@ -85,7 +84,7 @@ class Wire:
 
     def send(self, message: bytes, deadline: Deadline) -> None:
         if not self.is_open:
-            raise NotSent(self.ending().message)
+            raise NotSent(self.close_reason().message)
         self.stream.begin(deadline)
         self._protocol.send_text(message)
         try:
@@ -101,15 +100,15 @@ class Wire:
         except OSError as error:
             raise self.failure(error) from None
         if (message := self.take()) is None:
-            raise self.ending()
+            raise self.close_reason()
         return message
 
     def take(self) -> bytes | None:
-        """A message that has been read already."""
+        """Return the next message that has already been read, if any."""
         return self._messages.popleft() if self._messages else None
 
     def read(self) -> None:
-        """Once, by the stream's deadline. Raises `OSError`."""
+        """Read from the stream once, by its deadline. Raises `OSError`."""
         protocol = self._protocol
         if data := self.stream.read(READ_BYTES):
             protocol.receive_data(data)
@@ -133,14 +132,14 @@ class Wire:
         with suppress(OSError):
             self._flush()
 
-    def ending(self) -> AdapterError:
-        """Why it is no longer open."""
+    def close_reason(self) -> AdapterError:
+        """Return the error that says why the connection is no longer open."""
         protocol, peer = self._protocol, self._origin.authority
         if isinstance(protocol.parser_exc, PayloadTooBig):
             return too_large("A message", self._reply_bytes)
         if close := protocol.close_rcvd:
             message = f"{peer} closed the connection with code {int(close.code)}."
-            transient = close.code in _PASSING_CLOSES
+            transient = close.code in _TRANSIENT_CLOSES
             return NoAnswer(message, transient=transient, status=int(close.code), body=close.reason or None)
         hung_up = isinstance(protocol.parser_exc, EOFError)
         return NoAnswer(f"{peer} {'hung up' if hung_up else 'broke the WebSocket protocol'}.", transient=hung_up)
@@ -151,9 +150,9 @@ class Wire:
         return kind(f"{self._origin.authority} broke the connection.")
 
     def close(self) -> None:
-        """Says goodbye, and does not wait for the answer."""
+        """Send a close frame, and close without waiting for the answer."""
         if self.is_open:
-            self.stream.begin(Deadline.after(GOODBYE_SECONDS))
+            self.stream.begin(Deadline.after(CLOSE_SECONDS))
             self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
             with suppress(OSError):
                 self._flush()
@@ -164,53 +163,55 @@ class Wire:
 
 
 class WebSocketFeed(Feed):
-    def __init__(self, wire: Wire, reply_in: Callable[[bytes], Reply | None]) -> None:
-        self._wire = wire
+    """A connection that stays open for the messages that the service pushes."""
+
+    def __init__(self, connection: Connection, reply_in: Callable[[bytes], Reply | None]) -> None:
+        self._connection = connection
         self._reply_in = reply_in
         self._silent_since = time.monotonic()
         self._pinged = False
 
     def fileno(self) -> int:
-        return self._wire.stream.fileno()
+        return self._connection.stream.fileno()
 
     def poll(self) -> Reply | None:
         if reply := self._next_read():
             return reply
-        if self._wire.is_open:
+        if self._connection.is_open:
             self._read_or_ping()
-        if (reply := self._next_read()) is None and not self._wire.is_open:
-            self._end(self._wire.ending())
+        if (reply := self._next_read()) is None and not self._connection.is_open:
+            self._end(self._connection.close_reason())
         return reply
 
     def close(self) -> None:
         self.closed = True
-        self._wire.close()
+        self._connection.close()
 
     def _next_read(self) -> Reply | None:
-        while (message := self._wire.take()) is not None:
+        while (message := self._connection.take()) is not None:
             if reply := self._reply_in(message):
                 return reply
         return None
 
     def _read_or_ping(self) -> None:
-        wire, now = self._wire, time.monotonic()
-        wire.stream.begin(Deadline.after(READ_SECONDS))
-        if wire.stream.readable():
+        connection, now = self._connection, time.monotonic()
+        connection.stream.begin(Deadline.after(READ_SECONDS))
+        if connection.stream.readable():
             self._silent_since, self._pinged = now, False
             try:
-                wire.read()
+                connection.read()
             except TimeoutError:
                 pass
             except OSError as error:
-                self._end(wire.failure(error))
+                self._end(connection.failure(error))
         elif now - self._silent_since >= PING_SECONDS:
             if self._pinged:
                 self._end(NoAnswer("The service no longer answers pings."))
             self._silent_since, self._pinged = now, True
-            wire.ping()
+            connection.ping()
 
     def _end(self, error: AdapterError) -> NoReturn:
-        """Not transient, as a retry would open another feed and hide that messages may have been missed."""
+        """Close and raise. The error is not transient, since a retry would hide that messages may have been missed."""
         self.close()
         error.code = "feed_interrupted" if isinstance(error, NoAnswer) else error.code
         error.transient = False

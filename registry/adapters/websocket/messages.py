@@ -14,7 +14,6 @@ from registry.adapters.errors import unusable
 from registry.adapters.http.arguments import Arguments, url_pair
 from registry.adapters.http.content import Unexpected, result_of
 from registry.adapters.http.endpoint import Endpoint, path_template
-from registry.adapters.placeholders import scalar_text
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Outgoing:
 
     @classmethod
     def of(cls, endpoint: Config, params: Mapping[str, Any]) -> "Outgoing":
-        """Raises `InvalidInput`."""
+        """Build the path, query and message from the parameters. Raises `InvalidInput`."""
         used = names_used(endpoint)
         placeholders.refuse_unused(params, (name for names in used.values() for name in names))
         path = ""
@@ -34,7 +33,7 @@ class Outgoing:
             raise_if_any(arguments.problems)
             path = arguments.path
         query = [
-            url_pair(name, placeholders.fill(scalar_text(value), params))
+            url_pair(name, placeholders.fill(placeholders.scalar_text(value), params))
             for name, value in endpoint.get("query", {}).items()
             if not _is_left_out(value, params)
         ]
@@ -63,7 +62,7 @@ def texts_in(template: Any) -> Iterator[tuple[str, str]]:
 
 
 def reply_in(data: bytes, settings: Config, secrets: list[str]) -> Reply | None:
-    """None for a message that `reply_when` skips."""
+    """Parse a message as a reply, or return None if `reply_when` skips it."""
     try:
         value = result_of(Response(200, {}, data), settings.get("reply", "json"), secrets)
     except Unexpected as cause:
@@ -80,7 +79,7 @@ def holds(settings: Config, field: str, value: Any) -> bool:
 
 
 def _filled(template: Any, params: Mapping[str, Any]) -> Any:
-    """A text that is only a placeholder takes the value as it is. Keys are never filled."""
+    """Fill a JSON template's values. A text that is a single placeholder keeps the parameter's type."""
     if isinstance(template, dict):
         return {name: _filled(item, params) for name, item in template.items() if not _is_left_out(item, params)}
     if isinstance(template, list):

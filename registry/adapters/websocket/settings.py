@@ -1,4 +1,4 @@
-"""What can be configured. Forms are generated from the titles and descriptions."""
+"""The settings of the WebSocket adapter, and their checks."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +9,7 @@ from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters import placeholders
 from registry.adapters.base import Config, Login
-from registry.adapters.fields import SCALAR, choice, switch, table, text
+from registry.adapters.fields import SCALAR, choice, field, switch, table, text
 from registry.adapters.http.checks import condition_problems
 from registry.adapters.http.config_schemas import service_schema
 from registry.adapters.http.endpoint import template_problems
@@ -22,23 +22,18 @@ SERVICE = service_schema(
     subprotocol=text("Subprotocol", "Asked for in the handshake, such as v2.json."),
 )
 
-
 LOGIN_MESSAGE = "login_message"
-
 
 _SUBPROTOCOL = re.compile(r"[A-Za-z0-9.+_-]+")
 _SCHEME = re.compile(r"(?i)ws(s?)://")
-
-
-def _message(title: str, description: str) -> dict[str, Any]:
-    return {"title": title, "description": description, "type": ["object", "array"]}
-
 
 ENDPOINT = object_schema(
     {
         "path": text("Path", "Added to the URL, with parameters in braces: /rooms/{room}."),
         "query": table("Query values", "Sent in the handshake. A value may hold parameters in braces.", SCALAR),
-        "message": _message("Message", 'The JSON to send once connected. A value "{sku}" is that parameter.'),
+        "message": field(
+            ["object", "array"], "Message", 'The JSON to send once connected. A value "{sku}" is that parameter.'
+        ),
         "reply": choice(
             "Expected reply", "How the service's messages are read.", "json", "text", "binary", default="json"
         ),
@@ -55,7 +50,9 @@ ENDPOINT = object_schema(
 
 _LOGIN = object_schema(
     {
-        "message": _message("Login message", 'The JSON to send first, with "{secret}" where the secret goes.'),
+        "message": field(
+            ["object", "array"], "Login message", 'The JSON to send first, with "{secret}" where the secret goes.'
+        ),
         "reply_when": text("Counts as the answer when", "CEL over result. Left out, it is the first message."),
         "success_when": text("Accepted when", "CEL over result, such as result.type == 'auth_ok'."),
     },
@@ -120,7 +117,7 @@ class WebSocketSettings(HttpServiceSettings):
 
 
 def as_http(config: Config) -> Config:
-    """The handshake is an HTTP request, so what serves HTTP serves it too."""
+    """Return the config with an HTTP URL, since the handshake is an HTTP request."""
     return {**config, "base_url": _SCHEME.sub(lambda found: f"http{found[1].lower()}://", config["base_url"], count=1)}
 
 
@@ -136,7 +133,7 @@ def login_message_problems(config: Config) -> Iterator[Problem]:
 
 
 def _fixed_secrets(config: Config, *fields: str) -> Iterator[Problem]:
-    for field in fields:
-        for key, value in texts_in(config.get(field)):
+    for name in fields:
+        for key, value in texts_in(config.get(name)):
             if looks_secret(key) and not placeholders.names_in(value):
-                yield Problem(field, f"has '{printable(key)}', which looks like a secret; that belongs in a credential")
+                yield Problem(name, f"has '{printable(key)}', which looks like a secret; that belongs in a credential")

@@ -1,4 +1,4 @@
-"""One XML-RPC call, and its result or fault."""
+"""The XML-RPC adapter: posts one call, and reads its result or fault."""
 
 import re
 from http import HTTPStatus
@@ -8,12 +8,7 @@ from reach_base.http.messages import Response
 from registry.adapters.base import Attempt, Reply
 from registry.adapters.errors import sending_params
 from registry.adapters.http import outcomes
-from registry.adapters.rpc import (
-    RpcAdapter,
-    declared_charset,
-    filled,
-    with_secret,
-)
+from registry.adapters.rpc import RpcAdapter, declared_charset, filled, with_secret
 from registry.adapters.xmlrpc import messages
 from registry.adapters.xmlrpc.settings import XmlRpcSettings
 

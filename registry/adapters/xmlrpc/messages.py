@@ -27,7 +27,7 @@ class Unreadable(Exception):
 
 
 def typed(value: Any, types: Mapping[str, str], path: Path = ()) -> Any:
-    """With dates and bytes where `types` names them. Raises `InvalidInput`."""
+    """Convert the values that `types` names to dates, bytes or doubles. Raises `InvalidInput`."""
     kind = types.get(next((step for step in reversed(path) if isinstance(step, str)), ""))
     if isinstance(value, list):
         return [typed(item, types, (*path, place)) for place, item in enumerate(value)]
@@ -47,7 +47,7 @@ def call(method: str, arguments: list[Any]) -> bytes:
 
 
 def result(body: bytes, charset: str | None) -> Any:
-    """Raises `Fault`, `Unreadable`, or `ServiceFault` for too many values."""
+    """Parse a response. Raises `Fault`, `Unreadable`, or `ServiceFault` for too many values."""
     with counting_values():
         reply_limits.admit_xml(body)
     reader = _Reader()

@@ -7,6 +7,7 @@ import tomllib
 import pytest
 
 from registry.adapters import adapter_names, adapter_summary
+from registry.adapters.base import AdapterSettings
 from tests.support.installation import CHECKOUT
 
 DOCS = CHECKOUT / "docs/adapters"
@@ -39,3 +40,13 @@ def test_it_has_a_page_with_an_example_and_a_row_that_names_its_extra(name):
     assert f"adapter: {name}" in (DOCS / f"{name}.md").read_text()
     assert row and (f"`{name}`" in row[1]) == (name in extras)
     assert adapter_summary(name)
+
+
+@pytest.mark.parametrize("name", adapter_names())
+def test_its_checks_are_kept_apart_from_its_sending(name):
+    def methods(module):
+        nodes = ast.walk(ast.parse((CHECKOUT / "registry/adapters" / name / module).read_text()))
+        return {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
+
+    assert "execute" in methods("adapter.py") - methods("settings.py")
+    assert methods("adapter.py").isdisjoint(vars(AdapterSettings))

@@ -9,7 +9,7 @@ import pytest
 from reach_base import reply_limits
 from registry.adapters import payloads, queues
 from registry.adapters.errors import ServiceFault
-from registry.adapters.mcp.messages import parsed
+from registry.adapters.mcp.messages import parse_message
 from registry.adapters.xmlrpc import messages as xmlrpc
 from tests.support.gate_calls import calling
 
@@ -56,7 +56,7 @@ def read_grpc(packed_in_any):
     "read",
     [
         pytest.param(lambda: payloads.decoded(MANY, "json", "The file"), id="files, programs and queue replies"),
-        pytest.param(lambda: parsed(b'{"id": "1", "result": ' + MANY + b"}"), id="mcp"),
+        pytest.param(lambda: parse_message(b'{"id": "1", "result": ' + MANY + b"}"), id="mcp"),
         read_xmlrpc,
         read_soap,
         pytest.param(lambda: read_grpc(False), id="grpc"),

@@ -6,8 +6,8 @@ from graphql import build_schema
 from audit.models import Entry
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
+from registry.adapters import stand_in
 from registry.adapters.errors import install_hint
-from registry.adapters.unavailable import stand_in
 from registry.changes import changed_fields
 from registry.importers import Source, preview
 from registry.models import Capability, Proposal, Service

@@ -122,7 +122,7 @@ def test_unfit_settings_are_refused_on_saving():
     assert "starts with a dot" in endpoint_problems("files", read("../{name}").endpoint, "name")
     assert "'content'" in endpoint_problems("files", write("a").endpoint)
     assert "encoding" in endpoint_problems("files", read("a", encoding="zip").endpoint)
-    assert ADAPTER.check_action(write("a").endpoint, "read")
+    assert list(ADAPTER.check_action(write("a").endpoint, "read"))
 
 
 def test_a_missing_driver_gives_the_install_command(monkeypatch):

@@ -387,7 +387,7 @@ def test_unfit_settings_are_refused_on_saving():
     )
     assert "'partition'" in endpoint_problems("kafka", read("t").endpoint, "offset")
     assert "does not apply" in endpoint_problems("kafka", read("t", key="k").endpoint)
-    assert adapter_class("kafka").check_action(commit("t", 0).endpoint, "read")
+    assert list(adapter_class("kafka").check_action(commit("t", 0).endpoint, "read"))
 
 
 def test_the_manuals_example_runs(store, kafka, monkeypatch):

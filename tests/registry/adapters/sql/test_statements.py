@@ -2,6 +2,7 @@ import tracemalloc
 
 import pytest
 
+from reach_base import exact_json, reply_limits
 from registry.adapters.errors import BusinessRefusal, RolledBack
 from tests.registry.adapters.sql.support import ENDLESS, UNTOUCHED
 
@@ -185,3 +186,19 @@ def test_a_json_value_with_too_many_values_is_refused_and_the_connection_is_stil
     with pytest.raises(RolledBack, match="more than 100 values"):
         pg.value("(SELECT json_agg(n) FROM generate_series(1, 200) n)")
     assert pg.value("1") == 1
+
+
+def test_the_limits_are_exact_over_many_rows_of_mixed_kinds(lite, monkeypatch):
+    query = ENDLESS + "SELECT i, iif(i % 700, 'text ' || i, x'00ff') AS v FROM n LIMIT 3000"
+    rows = lite.read(query, max_rows=3000)
+
+    def refusal(fewer_bytes, fewer_values):
+        lite.reopen(reply_bytes=len(exact_json.dumps(rows)) - fewer_bytes)
+        monkeypatch.setattr(reply_limits.limits, "max_values", values - fewer_values)
+        try:
+            return lite.read(query, max_rows=3000) != rows
+        except RolledBack as error:
+            return error.code
+
+    values = reply_limits.values_in(rows)
+    assert [refusal(0, 0), refusal(1, 0), refusal(0, 1)] == [False, "reply_too_large", "reply_too_large"]
