@@ -30,7 +30,7 @@ from routing.calls.recovery import late_outcomes, leases, processes, sweeper, wi
 from routing.calls.retention.pruning import apply_retention
 from routing.monitoring import checks, conditions, usage
 from routing.monitoring.periods import OncePerPeriod, alert_check, run_due
-from routing.resilience import monitors, probes, shared_state, slots
+from routing.resilience import health, probes, shared_state, slots
 from routing.search.learning import examples, searches
 from routing.search.ranking import index
 from routing.workflows.schedules import ticker
@@ -82,7 +82,7 @@ JOBS = (
     Job(receipts.store, receipts.STORE_SECONDS),
     Job(ticker.tick, ticker.TICK_SECONDS),
     # Services and Redis
-    Job(monitors.sync, monitors.SYNC_SECONDS),
+    Job(health.sync, health.SYNC_SECONDS),
     Job(probes.probe_due, probes.TICK_SECONDS),
     Job(sweeper.watch_redis, shared_state.WATCH_SECONDS),
     # History

@@ -9,7 +9,7 @@ from django.utils import timezone
 from audit.alerts import outbox
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
-from reach_base.messages import Message, callback
+from reach_base.messages import Message, webhook
 from reach_base.messages.base import Sender, SendFailed, Target
 from reach_base.store.keyring import keyring
 from registry import channels
@@ -37,7 +37,7 @@ def directory(queue: str) -> tuple[Sender, Target]:
     if _SEPARATOR not in queue:
         return channels.directory(queue)
     if address := _address(queue):
-        return callback.SENDER, _target(*address)
+        return webhook.CALLBACK, _target(*address)
     raise SendFailed("The address was removed, or its agent was disabled or deleted.", permanent=True)
 
 

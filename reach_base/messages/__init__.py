@@ -1,15 +1,15 @@
-"""Sends a message to people: one module for each kind of channel."""
+"""Sends a message to people by email, group chat or webhook."""
 
-from reach_base.messages import dingtalk, feishu, mail, slack, webhook, wecom
+from reach_base.messages import chat, mail, webhook
 from reach_base.messages.base import Message
 
 __all__ = ["SENDERS", "Message"]
 
 SENDERS = {
     "email": mail.SENDER,
-    "slack": slack.SENDER,
-    "feishu": feishu.SENDER,
-    "dingtalk": dingtalk.SENDER,
-    "wecom": wecom.SENDER,
+    "slack": chat.SLACK,
+    "feishu": chat.FEISHU,
+    "dingtalk": chat.DINGTALK,
+    "wecom": chat.WECOM,
     "webhook": webhook.SENDER,
 }

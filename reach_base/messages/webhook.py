@@ -1,15 +1,16 @@
-"""Webhooks signed as Standard Webhooks. Their reader is a program, so values go as they are."""
+"""Senders for webhooks and callbacks, signed as Standard Webhooks. A program reads them, so text is not escaped."""
 
 import base64
 import hmac
 import time
+from http import HTTPStatus
 from typing import Any
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Response
 from reach_base.messages import posting
-from reach_base.messages.base import Envelope, Sender, Target
+from reach_base.messages.base import Envelope, Sender, SendFailed, Target
 
 _PREFIX = "whsec_"
 
@@ -26,10 +27,10 @@ def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
     message = envelope.message
     facts = [{"label": label, "value": value} for label, value in message.facts]
     fields = {"title": message.title, "facts": facts, "link": message.link, "data": message.data}
-    posting.raise_for_status(post_signed(target, envelope, fields, deadline))
+    posting.raise_for_status(_post_signed(target, envelope, fields, deadline))
 
 
-def post_signed(target: Target, envelope: Envelope, fields: dict[str, Any], deadline: Deadline) -> Response:
+def _post_signed(target: Target, envelope: Envelope, fields: dict[str, Any], deadline: Deadline) -> Response:
     body = exact_json.dumps({"type": envelope.event, "timestamp": envelope.created_at.isoformat(), **fields})
     timestamp = str(int(time.time()))
     digest = hmac.digest(_key(target.secret), f"{envelope.id}.{timestamp}.".encode() + body, "sha256")
@@ -46,3 +47,18 @@ def _key(secret: str) -> bytes:
 
 
 SENDER = Sender(send)
+
+
+def _send_callback(target: Target, envelope: Envelope, deadline: Deadline) -> None:
+    """Tell an agent's application the outcome of a call."""
+    response = None
+    try:
+        response = _post_signed(target, envelope, {"data": envelope.message.data}, deadline)
+        posting.raise_for_status(response)
+    except SendFailed as failure:
+        # A 404 during a deployment, or a 401 while a secret is being replaced, must not lose an outcome.
+        failure.permanent = response is not None and response.status == HTTPStatus.GONE
+        raise
+
+
+CALLBACK = Sender(_send_callback)

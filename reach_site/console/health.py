@@ -20,8 +20,7 @@ from registry.admin.base import author_of, person_of, stopped_badge
 from registry.models import Pause, Service
 from registry.roles import is_admin, sees_everything
 from registry.snapshot import ServiceEntry, Snapshot, current_snapshot
-from routing.resilience.health import HEALTHY_ABOVE
-from routing.resilience.monitors import monitor_of
+from routing.resilience.health import HEALTHY_ABOVE, monitor_of
 from routing.resilience.slots import running_calls
 
 

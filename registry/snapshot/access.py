@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from django.utils import timezone
 
-from reach_base.expressions.conditions import Condition, compiled
+from reach_base.expressions import Condition, compiled
 from registry import models
 from registry.snapshot.capabilities import CapabilityEntry
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
-from reach_base.expressions import conditions
+from reach_base import expressions
 from reach_base.problems import InvalidInput, Problem
 from reach_base.text.references import Template
 
@@ -43,7 +43,7 @@ class Step:
     id: str
     main: Invocation
     alternative: Invocation | None
-    when: conditions.Condition | None
+    when: expressions.Condition | None
     when_text: str
     for_each: Template | None
     max_items: int
@@ -54,8 +54,8 @@ class Step:
     def of(cls, entry: Mapping[str, Any]) -> "Step":
         """Raises `InvalidInput`."""
         try:
-            when = conditions.compiled(entry["when"]) if "when" in entry else None
-        except conditions.ConditionError as error:
+            when = expressions.compiled(entry["when"]) if "when" in entry else None
+        except expressions.ExpressionError as error:
             raise InvalidInput(Problem("when", str(error))) from None
         items = entry.get("for_each")
         most = 1 if items is None else len(items) if isinstance(items, list) else MAX_ITEMS

@@ -19,7 +19,7 @@ from registry.alerts import CHANGED_TOOLS, EXPIRY, NO_TOKEN, UNMATCHED_MASKS
 from registry.models import Pause
 from routing.calls.alerts import UNRESOLVED_CALLS
 from routing.monitoring.checks import FAILING_TOOLS, IDLE_TOOLS
-from routing.resilience.monitors import OPEN_BREAKERS
+from routing.resilience.health import OPEN_BREAKERS
 from routing.workflows.schedules.alerts import TROUBLED_SCHEDULES
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
-from reach_base.expressions.conditions import ConditionError
+from reach_base.expressions import ExpressionError
 from reach_base.problems import InvalidInput
 from registry.manifests.kinds.rules import VARIABLES
 from registry.models import Sensitivity
@@ -68,7 +68,7 @@ def judge(
     for rule in rules:
         try:
             applies = rule.condition.holds(variables)
-        except ConditionError as error:
+        except ExpressionError as error:
             if params is None and "params" in rule.condition.variables:
                 open_rules.append(rule)
                 continue

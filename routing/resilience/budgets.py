@@ -1,6 +1,13 @@
-"""A trace's time budget: the time that its calls may take together. Waiting for a person or a model costs nothing."""
+"""What calls may use up: the tokens of rate limits, and a trace's time budget.
 
-from routing.resilience.shared_state import with_state
+Neither applies until it is set. A time budget is the time that a trace's calls may take together; waiting for a
+person or a model does not count.
+"""
+
+from dataclasses import dataclass
+
+from registry.snapshot import AgentEntry, CapabilityEntry, ServiceEntry
+from routing.resilience.shared_state import Bucket, with_state
 
 KEEP_SECONDS = 24 * 3600
 
@@ -35,3 +42,27 @@ def _key(agent_id: int, trace_id: str) -> str:
 
 def _left(stored: list[int]) -> int:
     return max(0, stored[0] - stored[1])
+
+
+Limited = AgentEntry | CapabilityEntry | ServiceEntry
+_LABELS = {AgentEntry: "agent", CapabilityEntry: "capability", ServiceEntry: "service"}
+
+
+@dataclass(frozen=True)
+class Exceeded:
+    # Such as `service crm`.
+    whose: str
+    seconds: float
+
+
+def take_tokens(*subjects: Limited, use: str = "rate") -> Exceeded | None:
+    """From all or from none, so that a refusal by one limit does not use up another."""
+    limited = [(f"{_LABELS[type(each)]} {each.name}", each.id, each.rate_limit) for each in subjects if each.rate_limit]
+    if not limited:
+        return None
+    buckets = [
+        Bucket(f"{use}:{name}:{pk}", float(limit["capacity"]), float(limit["refill_per_sec"]))
+        for name, pk, limit in limited
+    ]
+    seconds, (name, _, _) = max(zip(with_state(lambda state: state.take_tokens(buckets)), limited, strict=True))
+    return Exceeded(name, seconds) if seconds else None

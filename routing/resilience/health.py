@@ -1,7 +1,27 @@
-"""A service's health and circuit breaker, as a pure function of what has been seen of it."""
+"""Each service's health score, circuit breaker and retry budget.
 
+`Health` is a pure function of what has been observed. A `Monitor` holds one process's view of it, and a periodic job
+merges the views of a cluster, so that no call waits for Redis.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache, partial, reduce
 from typing import NamedTuple
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from audit.alerts import Condition, close_alerts, raise_alert, standing_alerts
+from audit.models import Alert
+from registry.snapshot import ServiceEntry, current_snapshot
+from routing.resilience.shared_state import with_state
 
 HEALTHY_ABOVE = 80
 
@@ -77,3 +97,110 @@ class Health:
 
     def _opened(self, now: float, seconds: float) -> "Health":
         return replace(self, open_seconds=seconds, open_until=now + seconds)
+
+
+SYNC_SECONDS = 0.25
+KEEP_SECONDS = 24 * 3600
+# Older observations than these have no weight left in any average.
+MAX_UNSHARED = 200
+
+# Each first attempt earns this much of a retry, so an outage adds at most that share to a service's load.
+RETRY_SHARE = 0.15
+RETRY_RESERVE = 10.0
+
+# A breaker lives in memory, so each process that holds one open says so on its alert. If they all die, it lapses.
+CONFIRM_SECONDS = 5
+LAPSES_AFTER = timedelta(seconds=30)
+OPEN_BREAKERS = Condition(("breaker_open",), lambda alerts: alerts.filter(seen_at__lt=timezone.now() - LAPSES_AFTER))
+
+
+class Monitor:
+    def __init__(self, key: str, name: str) -> None:
+        self.key, self.name = key, name
+        self.health = Health()
+        self._unshared: deque[Observation] = deque(maxlen=MAX_UNSHARED)
+        self._retries = RETRY_RESERVE
+        # None until the first report, as an earlier process may have left an alert.
+        self._reported_open: bool | None = None
+        self._confirm_at = 0.0
+        self._lock = threading.Lock()
+
+    def observe(self, seconds: float, failed: bool, probe: bool = False) -> None:
+        seen = Observation(time.time(), seconds, failed, probe)
+        with self._lock:
+            self.health = self.health.after(seen)
+            self._unshared.append(seen)
+
+    def earn_retry(self) -> None:
+        with self._lock:
+            self._retries = min(RETRY_RESERVE, self._retries + RETRY_SHARE)
+
+    def spend_retry(self) -> bool:
+        """The budget is a share of this process's own calls, so it needs no sharing."""
+        with self._lock:
+            allowed = self._retries >= 1
+            self._retries -= allowed
+            return allowed
+
+    def merge(self, shared: dict[str, float] | None) -> None:
+        with self._lock:
+            seen, own = list(self._unshared), self.health
+            self._unshared.clear()
+        if seen:
+            shared = with_state(lambda state: state.update(self.key, partial(_with, seen, own), KEEP_SECONDS))
+        if shared:
+            with self._lock:
+                self.health = reduce(Health.after, self._unshared, Health(**shared))  # type: ignore[arg-type]
+
+    def report_breaker(self, enabled: bool, alerted: Callable[[], Collection[str]]) -> None:
+        """`alerted` gives the services that have an alert."""
+        is_open = enabled and bool(self.health.open_seconds)
+        if not is_open:
+            if self._reported_open:
+                self._retries = RETRY_RESERVE
+            if self._reported_open is not False and self.name in alerted():
+                close_alerts(_alerts_of(self.name))
+        elif not self._reported_open:
+            message = f"{self.name} keeps failing, so its calls fail at once until a probe succeeds."
+            about = {"service": self.name, "subject": self.name}
+            raise_alert("breaker_open", Alert.Severity.CRITICAL, message, key=self.name, **about)
+        elif time.monotonic() >= self._confirm_at:
+            with transaction.atomic():
+                # If another process has closed the alert, the next round learns why, or raises it again.
+                is_open = bool(_alerts_of(self.name).update(seen_at=timezone.now()))
+            self._confirm_at = time.monotonic() + CONFIRM_SECONDS
+        self._reported_open = is_open
+
+
+_monitors: dict[str, Monitor] = {}
+
+
+def monitor_of(service: ServiceEntry) -> Monitor:
+    """A service whose configuration has changed starts afresh."""
+    return _monitors.get(service.identity) or _monitors.setdefault(
+        service.identity, Monitor(f"health:{service.identity}", service.name)
+    )
+
+
+def sync() -> None:
+    services = current_snapshot().services.values()
+    for identity in _monitors.keys() - {service.identity for service in services}:
+        if (replaced := _monitors.pop(identity)).health.open_seconds:
+            close_alerts(_alerts_of(replaced.name))
+    monitors = [monitor_of(service) for service in services]
+    if settings.REACH_CLUSTER and monitors:
+        values = with_state(lambda state: state.values([monitor.key for monitor in monitors]))
+        for monitor, shared in zip(monitors, values, strict=True):
+            monitor.merge(shared)
+    alerted = cache(lambda: set(standing_alerts(OPEN_BREAKERS.kinds).values_list("service", flat=True)))
+    for service, monitor in zip(services, monitors, strict=True):
+        monitor.report_breaker(service.enabled, alerted)
+
+
+def _with(seen: list[Observation], own: Health, shared: dict[str, float] | None) -> dict[str, float]:
+    """If the shared state is gone, as after a restart of Redis, this process's own view takes its place."""
+    return vars(reduce(Health.after, seen, Health(**shared)) if shared else own)  # type: ignore[arg-type]
+
+
+def _alerts_of(service: str) -> QuerySet[Alert]:
+    return standing_alerts(OPEN_BREAKERS.kinds).filter(service=service)

@@ -13,7 +13,7 @@ from registry.adapters.base import Login
 from registry.adapters.errors import AdapterError, AuthenticationRefused, NoAnswer, NoLogin, Throttled
 from registry.models import Credential, Service
 from registry.snapshot import CredentialEntry, ServiceEntry, Snapshot, current_snapshot
-from routing.resilience.monitors import monitor_of
+from routing.resilience.health import monitor_of
 from routing.resilience.shared_state import with_state
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
-from reach_base.expressions.conditions import ConditionError, compiled
+from reach_base.expressions import ExpressionError, compiled
 from registry.adapters.base import Attempt, Login, Reply
 from registry.adapters.errors import (
     AdapterError,
@@ -59,7 +59,7 @@ def _tested(route: RouteEntry, reply: Reply, attempt: Attempt) -> Outcome:
         if "success_when" in route.options:
             accepted = _holds(route.options["success_when"], reply.value)
             return reply if accepted else BusinessRefusal("The service reported an error.", body=reply.value)
-    except ConditionError as error:
+    except ExpressionError as error:
         return _unreadable(f"The reply cannot be tested for success: {error}.", reply)
     # A job that has only just started may well say that it has not succeeded.
     if reply.is_content or ("job" in route.options and isinstance(job_params(route, reply), dict)):
@@ -114,7 +114,7 @@ def job_outcome(route: RouteEntry, reply: Reply, params: Mapping[str, Any], *, i
         failed = _holds(job.get("failed_when"), reply.value)
         if not (failed or _holds(job["done_when"], reply.value)):
             return None
-    except ConditionError as error:
+    except ExpressionError as error:
         # Only this look at the job may have failed.
         passing = failure_in(reply.value, {}, is_write=False)
         return (
@@ -134,7 +134,7 @@ def _holds(condition: str | None, result: Any) -> bool:
 
 def _holds_if_readable(condition: str | None, result: Any) -> bool:
     """For a condition that is not written for every reply, so that most lack the fields that it names."""
-    with suppress(ConditionError):
+    with suppress(ExpressionError):
         return _holds(condition, result)
     return False
 

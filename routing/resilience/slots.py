@@ -19,7 +19,7 @@ from reach_base.event_loop import inline_or_thread
 from reach_base.ids import new_id
 from reach_base.wiring import not_wired
 from registry.snapshot import ServiceEntry
-from routing.resilience.monitors import monitor_of
+from routing.resilience.health import monitor_of
 from routing.resilience.shared_state import PermitChange, local_state, with_state
 
 # How often the first in line looks for a slot that another process has freed.

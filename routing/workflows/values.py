@@ -9,7 +9,7 @@ from typing import Any
 from django.conf import settings
 
 from reach_base import exact_json
-from reach_base.expressions.conditions import ConditionError
+from reach_base.expressions import ExpressionError
 from reach_base.redaction.secrets import MASK
 from reach_base.text.references import ABSENT, NotText, Reference, Template
 from registry.snapshot.flows import INPUT, ITEM, Flow, Step
@@ -101,11 +101,11 @@ class Values:
             raise StepFailed("too_large", f"Its condition reads more than {limit:,} bytes.")
         try:
             answer = condition.holds(variables)
-        except ConditionError as error:
+        except ExpressionError as error:
             raise StepFailed("condition_error", f"Its condition could not be checked: {error}.") from None
         if MASK not in text:
             return answer
-        with suppress(ConditionError):
+        with suppress(ExpressionError):
             if condition.holds(_unmasked_part(variables)) == answer:
                 return answer
         raise StepFailed("masked_field", "Its condition reads a masked field.")

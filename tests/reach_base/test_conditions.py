@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reach_base.expressions import Expression, ExpressionError
-from reach_base.expressions.conditions import Condition, ConditionError
+from reach_base.expressions import Condition, Expression, ExpressionError
 from reach_base.expressions.values import Unsigned
 
 ADDED = ("lowerAscii", "upperAscii", "trim", "split", "min", "max", "sum")
@@ -40,7 +39,7 @@ def test_numbers_compare_exactly(source, amount, expected):
 
 @pytest.mark.parametrize("amount", ["10000", "1e9", "+9000", "6", "5000.00"])
 def test_numbers_as_text_are_never_put_in_the_wrong_order(amount):
-    with pytest.raises(ConditionError, match=r"double\(\)"):
+    with pytest.raises(ExpressionError, match=r"double\(\)"):
         holds("params.amount > '5000'", amount=amount)
 
 
@@ -170,7 +169,7 @@ def test_whatever_the_cel_library_can_evaluate_is_read_and_nothing_crashes(piece
     ids=range(10),
 )
 def test_an_evaluation_is_bounded(source, message):
-    with pytest.raises(ConditionError, match=message):
+    with pytest.raises(ExpressionError, match=message):
         holds(source, l=list(range(3000)), huge=Decimal("1e999999999"))
 
 
@@ -194,7 +193,7 @@ def test_a_long_list_is_within_the_bound():
     ],
 )
 def test_an_error_names_its_cause_and_no_value(source, message):
-    with pytest.raises(ConditionError, match=message) as raised:
+    with pytest.raises(ExpressionError, match=message) as raised:
         holds(source, amount="hunter2")
     assert "hunter2" not in str(raised.value)
 
@@ -220,5 +219,5 @@ def test_loops_types_functions_and_text_are_no_mistakes():
 
 
 def test_bad_syntax_names_the_place():
-    with pytest.raises(ConditionError, match="is not valid CEL at line 1, column 5"):
+    with pytest.raises(ExpressionError, match="is not valid CEL at line 1, column 5"):
         Condition("a &&& b")

@@ -5,7 +5,7 @@ from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
 from reach_base.addresses import url_problem
-from reach_base.expressions.conditions import ConditionError, compiled
+from reach_base.expressions import ExpressionError, compiled
 from reach_base.http.messages import Origin
 from reach_base.http.tls import ca_cert_problem, chain_problem, key_problem
 from reach_base.problems import Problem, field_path, printable, suggestion
@@ -153,7 +153,7 @@ def condition_problems(config: Config, *fields: str) -> Iterator[Problem]:
     for field in filter(config.__contains__, fields):
         try:
             yield from (Problem(field, mistake) for mistake in compiled(config[field]).mistakes({"result": None}))
-        except ConditionError as error:
+        except ExpressionError as error:
             yield Problem(field, str(error))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reach_base import exact_json
-from reach_base.expressions.conditions import ConditionError, compiled
+from reach_base.expressions import ExpressionError, compiled
 from reach_base.http.messages import Response
 from reach_base.problems import raise_if_any
 from registry.adapters import placeholders
@@ -73,7 +73,7 @@ def reply_in(data: bytes, settings: Config, secrets: list[str]) -> Reply | None:
 def holds(settings: Config, field: str, value: Any) -> bool:
     try:
         return compiled(settings[field]).holds({"result": value})
-    except ConditionError as error:
+    except ExpressionError as error:
         message = f"A message cannot be tested by {field}: {error}."
         raise unusable(message, body=value) from None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError
+from reach_base.expressions import MAX_LENGTH, Condition, ExpressionError
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
 from registry.manifests.kinds.base import NAME, Document
@@ -68,7 +68,7 @@ def option_problems(options: dict[str, Any]) -> Iterator[Problem]:
         try:
             if field.endswith("_when"):
                 yield from (Problem(field, text) for text in Condition(source).mistakes({"result": None}))
-        except ConditionError as error:
+        except ExpressionError as error:
             yield Problem(field, str(error))
 
 

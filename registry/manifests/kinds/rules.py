@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import Q
 
-from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError, compiled
+from reach_base.expressions import MAX_LENGTH, Condition, ExpressionError, compiled
 from reach_base.expressions.type_errors import ConditionTrial, Fault
 from reach_base.problems import Problem, raise_if_any
 from reach_base.schemas import closed, object_schema
@@ -68,7 +68,7 @@ class RuleKind(BulkKind[Rule]):
     def check(self, document: Document) -> Iterator[Problem]:
         try:
             yield from (Problem("when", text) for text in Condition(document["when"]).mistakes(VARIABLES))
-        except ConditionError as error:
+        except ExpressionError as error:
             yield Problem("when", str(error))
 
     def affected_by_edits(self, capabilities: Collection[str]) -> Q:

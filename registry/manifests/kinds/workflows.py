@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from reach_base.expressions.conditions import MAX_LENGTH
+from reach_base.expressions import MAX_LENGTH
 from reach_base.problems import InvalidInput, Problem, field_path, invalid, printable, suggestion
 from reach_base.schemas import MAX_PROBLEMS, closed, declared_names, object_schema
 from reach_base.text.references import Template

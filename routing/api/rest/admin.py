@@ -31,8 +31,7 @@ from routing.api.rest.base import PersonView, permission
 from routing.api.rest.openapi import COUNT, FLAG, TEXT, component, list_of, record
 from routing.calls.errors import Refusal, bad_input
 from routing.calls.request import malformed
-from routing.resilience.health import HEALTHY_ABOVE
-from routing.resilience.monitors import monitor_of
+from routing.resilience.health import HEALTHY_ABOVE, monitor_of
 from routing.workflows.schedules.models import Schedule
 from routing.workflows.schedules.status import status_of
 

@@ -33,7 +33,7 @@ from routing.calls.recovery.late_outcomes import record_late_outcome
 from routing.calls.request import trace_headers
 from routing.calls.targets import Target
 from routing.resilience import replies, timeouts
-from routing.resilience.monitors import monitor_of
+from routing.resilience.health import monitor_of
 from routing.resilience.replies import Outcome
 from routing.resilience.slots import Permit
 

@@ -32,10 +32,9 @@ from routing.calls.states import Status
 from routing.calls.targets import Stopped, Target, permitted_targets
 from routing.calls.transitions import Superseded, Transition
 from routing.resilience import budgets, timeouts
-from routing.resilience.monitors import monitor_of
-from routing.resilience.rate_limits import take_tokens
-from routing.resilience.retries import RetryPlan
-from routing.resilience.routes import Paused, ranked
+from routing.resilience.budgets import take_tokens
+from routing.resilience.health import monitor_of
+from routing.resilience.routes import Paused, RetryPlan, ranked
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from routing.calls.errors import BUSY_SECONDS, Failure, Refusal, overloaded, try
 from routing.calls.request import CallRequest
 from routing.policy.caller import Caller
 from routing.resilience import budgets
-from routing.resilience.rate_limits import Exceeded, take_tokens
+from routing.resilience.budgets import Exceeded, take_tokens
 from routing.resilience.routes import Paused, open_routes, ranked
 from routing.resilience.slots import Permits
 

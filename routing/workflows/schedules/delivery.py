@@ -4,7 +4,7 @@ from typing import Any
 
 from audit.alerts import outbox
 from reach_base import exact_json
-from reach_base.expressions.conditions import ConditionError, compiled
+from reach_base.expressions import ExpressionError, compiled
 from reach_base.messages import Message
 from reach_base.pages.display import page_url
 from reach_base.store.keyring import keyring
@@ -63,7 +63,7 @@ def _condition_holds(schedule: Schedule, call: Call, envelope: Envelope) -> bool
         return False
     try:
         holds = compiled(schedule.only_when).holds({"result": call.full_result, "params": call.request["params"]})
-    except ConditionError as error:
+    except ExpressionError as error:
         alerts.alert(schedule, alerts.CONDITION, f"delivered nothing, because its condition failed: {error}")
         return False
     alerts.clear(schedule, alerts.CONDITION)

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from audit.alerts import outbox
 from audit.models import Delivery
 from reach_base import exact_json
-from reach_base.expressions.conditions import MAX_LENGTH, Condition, ConditionError
+from reach_base.expressions import MAX_LENGTH, Condition, ExpressionError
 from reach_base.problems import Problem, raise_if_any
 from reach_base.schemas import object_schema
 from reach_base.times import zone_names
@@ -85,7 +85,7 @@ class ScheduleKind(Kind[Schedule]):
         if document["only_when"]:
             try:
                 mistakes = list(Condition(document["only_when"]).mistakes(_VARIABLES))
-            except ConditionError as error:
+            except ExpressionError as error:
                 mistakes = [str(error)]
             yield from (Problem("only_when", mistake) for mistake in mistakes)
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from reach_base.deadline import Deadline
-from reach_base.messages import SENDERS, Message, feishu
+from reach_base.messages import SENDERS, Message, chat
 from reach_base.messages.base import Envelope, SendFailed, Target
 from tests.support.certificates import Authority
 from tests.support.http_service import HANG, RESET, Answer
@@ -34,7 +34,7 @@ def failure(*arguments, **changes):
 
 
 def test_feishu_signs_as_its_test_vector():
-    assert feishu.signature("demo", "100") == "jquNHnVOwmDRfw+vqTIrY5dooJAgi5EcRtLsQE4wfXg="
+    assert chat.feishu_signature("demo", "100") == "jquNHnVOwmDRfw+vqTIrY5dooJAgi5EcRtLsQE4wfXg="
 
 
 @pytest.mark.parametrize("kind", PATHS)

@@ -50,8 +50,8 @@ MISHAPS = st.sampled_from([None, None, cancel, lose_lease])
     script=st.lists(st.tuples(st.sampled_from(list(ANSWERS)), MISHAPS), min_size=1, max_size=4),
 )
 def test_every_run_ends_once_and_tells_the_truth(shop, accepted, monkeypatch, idempotent, before, script):
-    monkeypatch.setattr("routing.resilience.retries.FIRST_BACKOFF", 0)
-    monkeypatch.setattr("routing.resilience.monitors._monitors", {})
+    monkeypatch.setattr("routing.resilience.routes.FIRST_BACKOFF", 0)
+    monkeypatch.setattr("routing.resilience.health._monitors", {})
     configure(capabilities=[refund_order(idempotent=idempotent)])
     task_id = accepted("refund_order", REFUND | {"order_id": new_id()})["task_id"]
     steps, given_answers = iter(script), []
