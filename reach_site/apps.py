@@ -14,7 +14,7 @@ class SiteConfig(AppConfig):
         from reach_site import wiring
 
         wiring.wire_registry()
-        if not cli.is_quick_command:
+        if cli.current_command not in cli.QUICK_COMMANDS:
             wiring.wire_calls()
 
 
@@ -25,6 +25,6 @@ class ConsoleAdminConfig(admin_apps.AdminConfig):
     default_site = "reach_site.console.site.ConsoleSite"
 
     def ready(self) -> None:
-        # Should a quick command need a page's address, `reach_site.urls` loads the pages then.
-        if not cli.is_quick_command:
+        # Should one of these need a page's address, `reach_site.urls` loads the pages then.
+        if cli.current_command not in cli.PAGELESS_COMMANDS:
             super().ready()

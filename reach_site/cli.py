@@ -38,11 +38,13 @@ COMMANDS = {
     "migrate": "upgrade the database",
 }
 DJANGO_COMMANDS = ("check", "dbshell", "makemigrations", "shell", "showmigrations")
-# These handle no calls and serve no pages, so they start without the gate, Celery, Redis and the console.
+# These handle no calls, so they start without the gate, Celery and Redis.
 QUICK_COMMANDS = ("adapters", "apply", "export", "import", "key", "pause")
+# These start without the console's pages.
+PAGELESS_COMMANDS = COMMANDS.keys() - {"serve", "demo", "worker"}
 
-# Whether this process runs one of those. Django's start-up asks.
-is_quick_command = False
+# The command that this process runs, if any. `reach_site.apps` asks, to load no more than it needs.
+current_command = ""
 
 
 def main() -> None:
@@ -61,8 +63,8 @@ def main() -> None:
 
 
 def _run(name: str, arguments: list[str]) -> None:
-    global is_quick_command
-    is_quick_command = name in QUICK_COMMANDS
+    global current_command
+    current_command = name
     os.environ["DJANGO_SETTINGS_MODULE"] = "reach_site.settings"
     # Leaving by an exception lets locks be released and the demo's folder be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if name in ("serve", "demo", "beat") else 128 + signal.SIGTERM))

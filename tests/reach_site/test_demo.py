@@ -49,6 +49,7 @@ def test_the_hourly_stock_pull_can_be_run_now(demo, browser):
         page.get_by_role("link", name="hourly_stock").click()
         page.get_by_role("link", name="Run now").click()
         page.get_by_role("button", name="Run now").click()
+        expect(page.get_by_text("The run has started.")).to_be_visible()
 
         def has_succeeded():
             page.reload()
