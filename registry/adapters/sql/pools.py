@@ -1,7 +1,6 @@
 """A pool of the driver's own connections for each user of one database.
 
-SQLAlchemy's pool is not used: it cannot pass a deadline to a new connection, and it took a third of a small query's
-time.
+SQLAlchemy's pool is not used: it cannot pass a deadline to a new connection, and the statements bypass its engine.
 """
 
 import threading
