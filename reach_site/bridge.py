@@ -166,15 +166,18 @@ def _environ(scope: Message) -> Message:
         "wsgi.url_scheme": scope["scheme"],
     }
     for raw_name, raw_value in scope["headers"]:
-        # With underscores allowed, a client could pass for a header that a proxy has set.
-        if b"_" in raw_name:
-            continue
-        name = raw_name.decode("latin-1").upper().replace("-", "_")
-        name = name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
-        value = raw_value.decode("latin-1")
-        separator = "; " if name == "HTTP_COOKIE" else ","
-        environ[name] = f"{environ[name]}{separator}{value}" if name in environ else value
+        if name := _environ_name(raw_name):
+            value = raw_value.decode("latin-1")
+            separator = "; " if name == "HTTP_COOKIE" else ","
+            environ[name] = f"{environ[name]}{separator}{value}" if name in environ else value
     return environ
+
+
+@lru_cache(maxsize=64)
+def _environ_name(header: bytes) -> str:
+    """WSGI's name for a header. One with an underscore gets none, or it could pass for one that a proxy has set."""
+    name = "" if b"_" in header else header.decode("latin-1").upper().replace("-", "_")
+    return name if name in ("", "CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
 
 
 class UploadBridge(Bridge):

@@ -82,7 +82,7 @@ def wire_calls() -> None:
     voting.before_vote = withdrawn_callers.end_before_vote
     voting.carry_out_decision = holds.carry_out_decision
 
-    slots.resume_parked = broker.enqueue_soon
+    slots.resume_parked = broker.enqueue
     runs.advance_now = engine.advance
     predictions.predict_run = predict_run
 

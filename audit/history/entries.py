@@ -1,7 +1,6 @@
 """Writes history entries. Each has a MAC over all that it says, and over where the chain ended when it was made."""
 
 import hmac
-import secrets
 from collections.abc import Collection
 from datetime import UTC
 from functools import lru_cache
@@ -14,6 +13,7 @@ from django.utils import timezone
 
 from audit.models import ChainHead, Entry
 from reach_base import exact_json
+from reach_base.encryption import random_bytes
 from reach_base.ids import new_id
 from reach_base.redaction.summaries import Summariser
 from reach_base.store import statements
@@ -75,7 +75,7 @@ def prepare(
     """
     summarise = Summariser(settings.REACH_REDACT, hidden)
     shown = {name: _summarised(summarise, value) for name, value in (summary or {}).items()}
-    own = {"uid": new_id(), "salt": secrets.token_hex(16), "at": timezone.now(), "kind": kind.value, "summary": shown}
+    own = {"uid": new_id(), "salt": random_bytes(16).hex(), "at": timezone.now(), "kind": kind.value, "summary": shown}
     entry = statements.new(Entry, **own, **fields)
     # What is signed must be what will be read back, and the number `-0e0`, for one, comes back as `0`.
     stored = exact_json.dumps([entry.approvers, entry.detail, entry.summary])

@@ -6,6 +6,7 @@ from contextlib import suppress
 from django.db import Error as DatabaseError
 
 from reach_base.batching import Batcher
+from reach_base.store.statements import select
 from routing.calls import broker
 from routing.calls.models import Call
 from routing.calls.states import UNFINISHED
@@ -81,7 +82,10 @@ class Waiters:
 
 def _states_of(task_ids: list[str]) -> list[tuple[int, str, str] | None]:
     try:
-        rows = Call.objects.filter(pk__in=task_ids).values_list("pk", "revision", "status", "waits_for")
+        marks = ", ".join(["%s"] * len(task_ids))
+        rows = select(
+            f"SELECT task_id, revision, status, waits_for FROM calls_call WHERE task_id IN ({marks})", task_ids
+        )
         found = {row[0]: row[1:] for row in rows}
     except DatabaseError:
         found = {}

@@ -13,6 +13,7 @@ from django.conf import settings
 from kombu.exceptions import OperationalError as BrokerError
 
 from reach_base.batching import Batcher
+from reach_base.event_loop import on_loop
 from routing.resilience.shared_state import note_redis_failure, redis_client, redis_is_up
 
 EXECUTE_CALL = "reach.execute_call"
@@ -26,13 +27,11 @@ notify_waiters: Callable[[str], None] = lambda task_id: None  # noqa: E731
 
 
 def enqueue(task_id: str) -> bool:
-    """Ask a worker to run the call. A failure loses nothing: the row stays queued, and the sweeper tries again."""
-    return _enqueuer.do(task_id)
+    """Ask a worker to run the call, and say whether the broker took that. The event loop does not wait to hear.
 
-
-def enqueue_soon(task_id: str) -> None:
-    """`enqueue` for the event loop, which does not wait for it."""
-    _enqueuer.ado(task_id)
+    A failure loses nothing: the row stays queued, and the sweeper tries again.
+    """
+    return bool(_enqueuer.ado(task_id) if on_loop() else _enqueuer.do(task_id))
 
 
 def announce_finished(task_id: str) -> None:

@@ -118,14 +118,15 @@ class CallRequest:
     started_by: str = ""
 
     @classmethod
-    def parse(cls, body: Any, client_left: Callable[[], bool] | None = None) -> "CallRequest":
+    def parse(cls, body: Any, client_left: Callable[[], bool] | None = None, **from_entrance: Any) -> "CallRequest":
+        """Read a request from its JSON body. Raises a `Refusal`."""
         body = without_nulls(body)
         if isinstance(body, dict) and "context" in body:
             body["context"] = without_nulls(body["context"])
         if problems := _validator.problems(body):
             raise malformed(*problems)
         fields = {"background" if name == "async" else name: value for name, value in body.items()}
-        return cls(**fields, names_trace="trace_id" in body, client_left=client_left)
+        return cls(**fields, names_trace="trace_id" in body, client_left=client_left, **from_entrance)
 
     @property
     def given_params(self) -> dict[str, Any]:

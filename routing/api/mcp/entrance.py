@@ -4,12 +4,12 @@ import asyncio
 import importlib
 import re
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from django.conf import settings
 
 from reach_base import exact_json
+from reach_base.event_loop import in_thread, spawn
 from reach_base.problems import InvalidInput, printable
 from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT, Send, refusal_headers, send_json, start_reply, too_large
 from routing.api.mcp.exchange import REFUSED, Exchange, Json, Reply, Run, rpc_error, rpc_refusal
@@ -31,7 +31,7 @@ class McpEntrance:
     def __init__(self, run: Run, waiters: Waiters) -> None:
         self._run = run
         self._waiters = waiters
-        self._protocol: Any = None
+        self._protocol: asyncio.Task[Any] | None = None
 
     async def answer(self, environ: Json, send: Send) -> None:
         if environ["REQUEST_METHOD"] != "POST":
@@ -45,7 +45,8 @@ class McpEntrance:
         except Refusal as refusal:
             return await _send(send, _refused(exchange, refusal))
         # The SDK takes a second to load, which a server that nobody asks for MCP is spared.
-        protocol = self._protocol = self._protocol or await self._run(partial(importlib.import_module, _PROTOCOL))
+        self._protocol = self._protocol or spawn(in_thread(importlib.import_module, _PROTOCOL))
+        protocol = await asyncio.shield(self._protocol)
         if (token := _progress_token(exchange)) is None:
             reply, streamed = await protocol.serve(exchange), False
         else:

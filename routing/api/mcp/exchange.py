@@ -1,7 +1,7 @@
 """One MCP message as it is served: its caller, the call that it asks for, and ways to do its work."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -116,5 +116,5 @@ def call_request(exchange: Exchange, name: str, arguments: Json | None = None, r
         "HTTP_TRACEPARENT": str(meta.get("traceparent") or exchange.headers.get("traceparent", "")),
         "HTTP_X_TRACE_ID": exchange.headers.get("x-trace-id", ""),
     }
-    request = CallRequest.parse(with_headers(body, headers), exchange.environ[CLIENT_LEFT])
-    return replace(request, from_model=True, repeat_of=repeat_of)
+    client_left = exchange.environ[CLIENT_LEFT]
+    return CallRequest.parse(with_headers(body, headers), client_left, from_model=True, repeat_of=repeat_of)

@@ -15,13 +15,15 @@ from mcp.shared.transport_context import TransportContext
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
+from reach_base import exact_json
 from reach_base.problems import Problem, field_path, printable
+from registry.snapshot import CapabilityEntry
 from routing.api.mcp.exchange import REFUSED, Exchange, Json, Reply, rpc_error, rpc_refusal
 from routing.api.mcp.server import SERVER
 from routing.calls.errors import Refusal
 from routing.calls.request import malformed
 from routing.policy.access import decide
-from routing.search.formats.tools import mcp_tool
+from routing.search.formats.tools import mcp_tool, once_per_tool
 
 logger = logging.getLogger(__name__)
 
@@ -103,16 +105,19 @@ def _connection(exchange: Exchange, request: types.JSONRPCRequest) -> Connection
 def _mirrored_arguments_differ(exchange: Exchange) -> inbound.InboundLadderRejection | None:
     """Compare the arguments with the headers that a schema asks to repeat them, on which a proxy might act."""
     match exchange.message:
-        case {"method": "tools/call", "params": {"name": str(name)} as params} if (
-            name in exchange.snapshot.capabilities
-        ):
-            tool = exchange.snapshot.capabilities[name]
-            schema, arguments = mcp_tool(tool)["inputSchema"], params.get("arguments") or {}
-            rejection = inbound.validate_mcp_param_headers(schema, arguments, exchange.headers)
-            # Someone who may not use the tool learns nothing of its schema.
-            if rejection and decide(exchange.snapshot, exchange.caller, tool).routes:
-                return rejection
+        case {"method": "tools/call", "params": {"name": str(name)} as params}:
+            if (tool := exchange.snapshot.capabilities.get(name)) and _mirrors_arguments(tool):
+                schema, arguments = mcp_tool(tool)["inputSchema"], params.get("arguments") or {}
+                rejection = inbound.validate_mcp_param_headers(schema, arguments, exchange.headers)
+                # Someone who may not use the tool learns nothing of its schema.
+                return rejection if rejection and decide(exchange.snapshot, exchange.caller, tool).routes else None
     return None
+
+
+@once_per_tool
+def _mirrors_arguments(tool: CapabilityEntry) -> bool:
+    """Say whether the schema may ask for that. The SDK would walk all of it at each call to find out."""
+    return b'"x-mcp-header"' in exact_json.dumps(tool.input_schema)
 
 
 async def _explained(exchange: Exchange, error: Exception) -> tuple[int, Json]:

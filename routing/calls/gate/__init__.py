@@ -61,10 +61,8 @@ async def asubmit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> A
         checked = await inline_or_thread(_examine, snapshot, caller, request, earlier_id)
         if isinstance(checked, Answer):
             return checked
-        if not _runs_now(checked):
-            return await in_thread(_queue, checked)
         # A task of its own, so that a request which is cancelled does not take its call with it.
-        return await asyncio.shield(event_loop.spawn(_run_now(checked)))
+        return await asyncio.shield(event_loop.spawn(_start(checked)))
 
 
 def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
@@ -74,7 +72,14 @@ def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
         checked = _examine(snapshot, caller, request, earlier_id)
         if isinstance(checked, Answer):
             return checked
-        return event_loop.run(_run_now(checked)) if _runs_now(checked) else _queue(checked)
+        if _runs_now(checked):
+            return event_loop.run(_start(checked))
+        try:
+            _admit_to_queue(checked)
+            return _hand_on(checked, Insertion(checked).commit())
+        except Refusal as refusal:
+            _record(refusal, checked.caller, checked.request)
+            raise
 
 
 async def call_for_fallback(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Envelope:
@@ -118,18 +123,29 @@ def _runs_now(admission: Admission) -> bool:
     return bool(in_process) and not admission.capability.flow
 
 
-def _queue(admission: Admission) -> Answer:
-    """Store the call for a worker, an approver or the workflow engine."""
-    call, caller, request, capability = admission.call, admission.caller, admission.request, admission.capability
+async def _start(admission: Admission) -> Answer:
+    """Store the call, and run it now or leave it to a worker, an approver or the workflow engine."""
     try:
-        if capability.flow:
-            capacity.admit_run(caller, capability, nested=bool(request.step))
-        else:
-            _route(call, capacity.admit_to_queue(admission.snapshot, caller, capability, admission.routes))
-        stored = Insertion(admission).commit()
+        if _runs_now(admission):
+            return await _run_now(admission)
+        await inline_or_thread(_admit_to_queue, admission)
+        return await inline_or_thread(_hand_on, admission, await Insertion(admission).acommit())
     except Refusal as refusal:
-        _record(refusal, caller, request)
+        await in_thread(_record, refusal, admission.caller, admission.request)
         raise
+
+
+def _admit_to_queue(admission: Admission) -> None:
+    caller, capability = admission.caller, admission.capability
+    if capability.flow:
+        capacity.admit_run(caller, capability, nested=bool(admission.request.step))
+    else:
+        _route(admission.call, capacity.admit_to_queue(admission.snapshot, caller, capability, admission.routes))
+
+
+def _hand_on(admission: Admission, stored: Call) -> Answer:
+    """Tell a worker or the workflow engine of a call that has been queued."""
+    call, request, capability = admission.call, admission.request, admission.capability
     if stored is not call or admission.approval or request.step:
         # A step is in its run's transaction, after which the run enqueues it.
         return Answer(call_envelope(stored))
@@ -153,9 +169,6 @@ async def _run_now(admission: Admission) -> Answer:
             if (stored := await Insertion(admission, marked=bool(state.marked_for)).acommit()) is not call:
                 return Answer(await in_thread(call_envelope, stored))
             await execute(call, state)
-    except Refusal as refusal:
-        await in_thread(_record, refusal, caller, request)
-        raise
     finally:
         await state.permits.release()
     # It is unfinished here if it waits for a job, was paused, or was taken over, as by cancelling it.

@@ -37,7 +37,8 @@ def in_context(snapshot: Snapshot, caller: Caller, context: dict[str, Any]) -> t
     An agent key's holder may name any user. A token or a personal key has fixed both.
     """
     if caller.token is None:
-        return replace(caller, user=snapshot.user(context.get("user_id", ""))), context
+        user = snapshot.user(context.get("user_id", ""))
+        return caller if user is caller.user else replace(caller, user=user), context
     fixed = {"user_id": caller.token.user_id, "purpose": caller.token.purpose}
     for name, value in fixed.items():
         if context.get(name, value) != value:

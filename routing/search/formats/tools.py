@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
 from reach_base import exact_json
 from reach_base.schemas import closed
@@ -13,6 +13,8 @@ from routing.search.formats.schemas import gemini_schema, plain_root
 Json = dict[str, Any]
 
 OPENAI_DESCRIPTION_LENGTH = 1024
+T = TypeVar("T")
+
 GROUNDING = (
     "Call only the tools that are listed, with only the parameters that they declare. "
     "Never invent a value that a tool should return: if no tool fits, or a call fails or is still pending, say so. "
@@ -22,7 +24,7 @@ GROUNDING = (
 )
 
 
-def once_per_tool(convert: Callable[[CapabilityEntry], Json]) -> Callable[[CapabilityEntry], Json]:
+def once_per_tool(convert: Callable[[CapabilityEntry], T]) -> Callable[[CapabilityEntry], T]:
     """Keep a conversion's result on the tool's entry, as a cached property would. Nobody may change that result.
 
     An entry lasts until its tool is edited, so a long list is converted once and not for each request.
@@ -30,7 +32,7 @@ def once_per_tool(convert: Callable[[CapabilityEntry], Json]) -> Callable[[Capab
     name = f"{convert.__module__}.{convert.__name__}"
 
     @wraps(convert)
-    def converted(tool: CapabilityEntry) -> Json:
+    def converted(tool: CapabilityEntry) -> T:
         if name not in (kept := vars(tool)):
             kept[name] = convert(tool)
         return kept[name]
