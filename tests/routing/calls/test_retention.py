@@ -16,7 +16,7 @@ from tests.support.http_service import Answer
 
 @pytest.fixture(autouse=True)
 def _small_batches(monkeypatch):
-    monkeypatch.setattr(pruning, "BATCH", 3)
+    monkeypatch.setattr(retention, "BATCH", 3)
     monkeypatch.setattr(pruning, "BATCH", 2)
 
 
@@ -95,7 +95,7 @@ def test_the_chain_and_its_checkpoints_verify_after_pruning(store, tmp_path, mon
             write(4)
             lines.append(checkpoints.make_checkpoint().line())
     (tmp_path / "kept").write_text("\n".join(lines))
-    monkeypatch.setattr(pruning, "before_pruning", note)
+    monkeypatch.setattr(retention, "before_pruning", note)
 
     assert prune(31, history_days=30).entries.count == 8
 
