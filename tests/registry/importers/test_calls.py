@@ -73,7 +73,7 @@ def test_a_tool_that_was_imported_before_defaults_were_sent_still_sends_none(age
     cast.configure(capabilities=[{"name": "by_hand", "endpoint_config": {"service": "depot", "path": "/bins"}}])
     Capability.objects.update(send_defaults=True)
     CapabilityVersion.objects.update(document={})
-    Proposal.objects.create(section="capabilities", name="act", document={})
+    Proposal.objects.create(section="capabilities", name="act", document={}, status="pending")
 
     import_module("registry.migrations.0008_send_defaults").leave_imported_defaults_to_the_service(apps, None)
 
