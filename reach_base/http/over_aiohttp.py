@@ -175,7 +175,8 @@ async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
 
 class _Body(httpx.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse, exchange: _Exchange) -> None:
-        self._response, self._exchange = response, exchange
+        self._response = response
+        self._exchange = exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         content, failure = self._response.content, None
