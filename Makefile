@@ -30,14 +30,15 @@ lint: .venv/installed-dev
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos $(CHAOS)
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev  ## The ratios to the peers, beside their targets. PEERS="embedded sql" runs only those parts
 	$(BIN)/python -m benchmarks.peers $(PEERS)
-	$(BIN)/python -m benchmarks.scale
 
 soak: .venv/installed-dev
 	$(BIN)/python -m benchmarks.soak
 
 bench-all: bench soak
+	$(BIN)/python -m benchmarks.features
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.limits

@@ -1,12 +1,16 @@
 """Puts one load on one contestant, and checks what it answered against the service's count and the history."""
 
 import math
+import time
 from dataclasses import dataclass
 
 from benchmarks import orders, processes
 from benchmarks.rig import requests_seen, require_count
 from benchmarks.tables import progress
 from benchmarks.traffic import Run, closed_loop
+
+# The gateway notes that callers have heard their writes' outcomes in batches this far apart, outside the history.
+RECEIPT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,15 @@ class Result:
 
 
 class Contestant:
-    """As it stands, the service itself."""
+    """Calls the service directly. Subclasses call it through a gateway."""
 
     def __init__(self, service_port):
         self.service_port = service_port
 
     def measure(self, tool, load):
+        if isinstance(tool, orders.SqlTool):
+            # The database keeps no count of its requests.
+            return self._run(tool, load)
         before = requests_seen(self.service_port).total()
         result = self._run(tool, load)
         seen = requests_seen(self.service_port).total() - before
@@ -59,6 +66,7 @@ class Entrance(Contestant):
             before = processes.cpu_seconds(self._pids)
             runs.append(load(*self._traffic(self._rig.gateway.port, self._rig.key, tool)))
             answered = processes.cpu_seconds(self._pids)
+            time.sleep(RECEIPT_SECONDS)
             self._rig.drain()
             drained = processes.cpu_seconds(self._pids)
         # By the clock, most of the wait is the sealer and its followers sleeping until their next turn.

@@ -1,14 +1,17 @@
-"""The call that is measured: one order from `benchmarks.service`, asked for by each way in, and its right answer."""
+"""The call that is measured: one order, from `benchmarks.service` or PostgreSQL. Its requests, and the right answer."""
 
 import json
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 from uuid import uuid4
 
 from benchmarks.traffic import http_request
+from tests.support.databases import run_postgres
 from tests.support.mcp import MODERN
 
 SERVICE_TOKEN = "benchmark-service-token"
+STORED_ORDERS = 10_000
 SCHEMA = {"type": "object", "required": ["order_id"], "properties": {"order_id": {"type": "string"}}}
 
 
@@ -25,6 +28,17 @@ class Tool:
     @property
     def path(self):
         return f"/{self.delay_ms}/{{order_id}}"
+
+
+@dataclass(frozen=True)
+class SqlTool:
+    """Looks up one of the orders by its primary key. Like the service, it repeats the id that was asked for."""
+
+    name = "sqlorder"
+    statement = (
+        "SELECT CAST(:order_id AS text) AS order_id, status, tracking_number FROM orders"
+        f" WHERE id = mod(CAST(substr(:order_id, 2) AS integer), {STORED_ORDERS})"
+    )
 
 
 class Traffic(NamedTuple):
@@ -54,16 +68,47 @@ def capability_entry(tool, service="shop", **fields):
 
 
 def manifest(port, tools, **service_fields):
-    rule = {"when": "params.order_id.startsWith('X')", "effect": "deny"}
     return {
         "services": [service_entry("shop", port, **service_fields)],
         "credentials": [credential_entry("shop")],
         "capabilities": [capability_entry(tool) for tool in tools],
-        "rules": [{"name": f"no-x-{tool.name}", "capability": tool.name, **rule} for tool in tools],
+        "rules": [rule_entry(tool) for tool in tools],
+    }
+
+
+def rule_entry(tool):
+    condition = "params.order_id.startsWith('X')"
+    return {"name": f"no-x-{tool.name}", "capability": tool.name, "when": condition, "effect": "deny"}
+
+
+@contextmanager
+def running_database():
+    """A PostgreSQL server with a table of orders, apart from the gateway's own store."""
+    with run_postgres() as postgres:
+        with postgres.connect() as connection:
+            connection.execute("CREATE TABLE orders (id integer PRIMARY KEY, status text, tracking_number text)")
+            connection.execute(
+                f"INSERT INTO orders SELECT id, 'shipped', 'SF' || id FROM generate_series(0, {STORED_ORDERS - 1}) id"
+            )
+            connection.execute("ANALYZE orders")
+        yield postgres
+
+
+def sql_manifest(postgres):
+    tool, url = SqlTool(), f"postgresql://127.0.0.1:{postgres.port}/postgres"
+    login = {"type": "basic", "secret": postgres.password, "config": {"username": postgres.user}}
+    endpoint = {"service": "database", "statement": tool.statement}
+    return {
+        "services": [{"name": "database", "adapter": "sql", "config": {"url": url}}],
+        "credentials": [{"name": "database-login", "service": "database", **login}],
+        "capabilities": [capability_entry(Tool(0), name=tool.name, action="read", endpoint_config=endpoint)],
+        "rules": [rule_entry(tool)],
     }
 
 
 def is_order(number, found):
+    """`found` is the order, or a statement's list of one row."""
+    [found] = found if isinstance(found, list) else [found]
     return found["order_id"] == f"A{number}" and found["status"] == "shipped"
 
 
@@ -94,6 +139,7 @@ def over_mcp(port, key, tool, revision=MODERN, path="/mcp", order_in=lambda show
         headers += ["Mcp-Method: tools/call", f"Mcp-Name: {tool.name}"]
         own = "io.modelcontextprotocol"
         params["_meta"] = {f"{own}/protocolVersion": revision, f"{own}/clientCapabilities": {}}
+        params["_meta"][f"{own}/clientInfo"] = {"name": "benchmark", "version": "1"}
 
     def request(number):
         arguments = {"arguments": {"order_id": f"A{number}"}}

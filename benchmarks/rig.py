@@ -7,9 +7,11 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import httpx
+import psycopg
 
 from benchmarks import processes
 from tests.support.installation import CHECKOUT, Installation, new_store
@@ -76,7 +78,14 @@ class Rig:
         with postgres.connect() as connection:
             return [processes.parent_of(connection.info.backend_pid), self.gateway.store.redis.program.process.pid]
 
+    @cached_property
+    def _postgres(self):
+        """Kept open, since PostgreSQL's work of opening one for each look would be counted as the gateway's."""
+        return self._running.enter_context(psycopg.connect(self.gateway.variables["DATABASE_URL"], autocommit=True))
+
     def value(self, sql):
+        if self.gateway.store.postgres:
+            return self._postgres.execute(sql, prepare=False).fetchone()[0]
         return self.gateway.rows(sql)[0][0]
 
     def newest_entry(self):
@@ -114,13 +123,18 @@ def require_count(what, count, runs, repeats=0):
 
 
 @contextmanager
-def new_rig(cluster, encoder=False):
-    """Not started yet."""
+def new_rig(cluster, encoder=False, checkout=None):
+    """A gateway that is not started yet. It runs the code in `checkout`, if that is given, and otherwise this code."""
     with ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
         store = running.enter_context(new_store(folder / "home", cluster))
         gateway = running.enter_context(Installation(store, folder))
         gateway.variables.pop("REACH_INLINE", None)
+        if checkout:
+            gateway.command = [sys.executable, str(checkout / "manage.py")]
+            gateway.variables["PYTHONPATH"] = os.pathsep.join([str(checkout), str(checkout / "client")])
+            # Otherwise the store would be given a copy of this code's tables.
+            gateway.run("migrate")
         gateway.apply(
             {"agents": [{"name": "agent"}], "grants": [{"subject": "agent", "action": "*", "resource": "*/*"}]}
         )

@@ -1,1 +1,1 @@
-"""Agent-Reach beside FastMCP and ContextForge."""
+"""Agent-Reach beside FastMCP, MCP Toolbox, ContextForge and its own last release."""

@@ -1,34 +1,71 @@
 """The tables: each contestant's figures, the memory, and the ratios beside their targets."""
 
+import itertools
 import math
+import re
 import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from benchmarks.orders import SqlTool, Tool
 from benchmarks.tables import print_table, verdict
 
 NAMES = {
     "direct": "The service itself",
-    "rest": "Agent-Reach, REST",
-    "mcp": "Agent-Reach, MCP",
+    "rest": "REST",
+    "mcp": "MCP",
+    "earlier": "The earlier checkout",
     "fastmcp": "FastMCP",
+    "toolbox": "MCP Toolbox",
     "contextforge": "ContextForge",
 }
-AGENT_REACH, WITHOUT_ENCODER = "Agent-Reach", "Agent-Reach without its search model"
+OURS = ("rest", "mcp")
+AGENT_REACH = "Agent-Reach"
 
 
 class Row(NamedTuple):
-    delay_ms: int
+    """One load: the tool that is called, and by how many callers."""
+
+    tool: Tool | SqlTool
     # None for a steady rate of arrivals.
     connections: int | None
 
     @classmethod
     def parse(cls, text):
-        delay, connections = text.split("x")
-        return cls(int(delay), None if connections == "steady" else int(connections))
+        if not (match := re.fullmatch(r"(\d+|sql)x(\d+|steady)(w?)", text)):
+            raise ValueError(text)
+        delay, connections, write = match.groups()
+        tool = SqlTool() if delay == "sql" else Tool(int(delay), "POST" if write else "GET")
+        return cls(tool, None if connections == "steady" else int(connections))
+
+    @property
+    def is_sql(self):
+        return isinstance(self.tool, SqlTool)
+
+    @property
+    def is_write(self):
+        return not self.is_sql and self.tool.method == "POST"
+
+    @property
+    def shows_latency(self):
+        """With more callers than one, a call's time is mostly spent waiting behind the others."""
+        return self.connections in (1, None)
 
     def __str__(self):
-        return f"{self.delay_ms}x{self.connections or 'steady'}"
+        calls = "SQL reads" if self.is_sql else f"{self.tool.delay_ms} ms {'writes' if self.is_write else 'reads'}"
+        callers = {None: "steady", 1: "1 connection"}.get(self.connections, f"{self.connections} connections")
+        return f"{calls}, {callers}"
+
+
+class Measure(NamedTuple):
+    """A line of the last table: a value for each round, and the least or the most that their median should be."""
+
+    name: str
+    load: object
+    values: list
+    least: float | None = None
+    most: float | None = None
+    digits: int = 2
 
 
 @dataclass
@@ -81,67 +118,71 @@ class Results:
 
 def _figures(results):
     for (row, name), rounds in results.rounds.items():
-        through, ours = name != "direct", name in ("rest", "mcp")
+        through, records = name != "direct", name in (*OURS, "earlier")
         failed = sum(len(result.run.failures) for result in rounds)
         yield (
-            *(f"{row.delay_ms} ms", row.connections or "steady", NAMES[name]),
+            *(row, NAMES[name]),
             shown(median(results.per_second(row, name)) if row.connections else results.rates[name]),
             shown(median(results.added_ms(row, name)), 1, " ms") if through else "",
             shown(median(map(p50, rounds)), 1, " ms"),
             shown(median(map(p99, rounds)), 1, " ms"),
-            shown(median(results.tail(row, name)), 1) if through else "",
             shown(median(result.cpu_ms for result in rounds), 2, " ms") if through else "",
-            shown(median(1000 * result.backlog_seconds for result in rounds), 0, " ms") if ours else "",
+            shown(median(1000 * result.backlog_seconds for result in rounds), 0, " ms") if records else "",
             f"{failed:,} of {failed + sum(result.run.successes for result in rounds):,}" if failed else 0,
         )
 
 
-def _ratios(results, footprints):
-    """Each is its name, its row, its value in each round, and the least or the most that it should be."""
-    speed, added = results.per_second, results.added_ms
-    closed = [row for row in results.rows if row.connections]
-    for row in closed:
-        yield "Calls/s: REST over FastMCP", row, map(ratio, speed(row, "rest"), speed(row, "fastmcp")), 1, None
-    for row in closed:
-        if row.connections > 1:
-            values = map(ratio, speed(row, "mcp"), speed(row, "contextforge"))
-            yield "Calls/s: MCP over ContextForge", row, values, 7, None
-    for row in results.rows:
-        # With more callers than one, what is added is mostly time in line.
-        if row.connections in (1, None):
-            values = map(ratio, added(row, "mcp"), added(row, "contextforge"))
-            yield "Added p50: MCP over ContextForge", row, values, None, 0.25
-    for name in ("rest", "mcp"):
-        for row in results.rows:
-            if not row.connections:
-                yield f"p99 over p50: {name.upper()}", row, results.tail(row, name), None, 3
-    for label in (AGENT_REACH, WITHOUT_ENCODER):
-        if label in footprints and (peer := footprints.get(NAMES["contextforge"])):
-            yield f"Idle memory: {label} over ContextForge", None, [footprints[label].idle_mb / peer.idle_mb], None, 1
-
-
-def _targets(results, footprints):
-    for name, row, values, least, most in _ratios(results, footprints):
-        if values := [value for value in values if not math.isnan(value)]:
-            value = statistics.median(values)
-            yield (
-                name,
-                *((f"{row.delay_ms} ms", row.connections or "steady") if row else ("", "")),
-                f"{value:.2f}",
-                f"{min(values):.2f} to {max(values):.2f}" if len(values) > 1 else "",
-                f"at least {least}" if least else f"at most {most}",
-                verdict(value >= least if least else value <= most),
-            )
-
-
-def print_all(results, footprints):
-    head = ["Service", "Connections", "Through", "Calls/s", "Added p50", "p50", "p99", "p99/p50", "CPU a call"]
-    print_table([*head, "Backlog", "Failed"], _figures(results), labels=3)
+def print_figures(results, footprints):
+    head = ["Load", "Through", "Calls/s", "Added p50", "p50", "p99", "CPU a call", "Backlog", "Failed"]
+    print_table(head, _figures(results), labels=2)
     if footprints:
         rows = [
             (label, shown(each.idle_mb, 0, " MB"), f"{each.idle_cpu:.1%}", shown(each.after_mb, 0, " MB"))
             for label, each in footprints.items()
         ]
         print_table(["Server", "Idle memory", "Idle CPU", "Memory after the runs"], rows)
-    head = ["Ratio", "Service", "Connections", "Median", "Range", "Target", "Verdict"]
-    print_table(head, _targets(results, footprints), labels=3)
+
+
+def measures(results, footprints, targets):
+    """Every ratio that can be formed from the results. `targets` are those of `parts.Part`."""
+
+    def over(what, figure, row, ours, peer, **target):
+        values = list(map(ratio, figure(row, ours), figure(row, peer)))
+        return Measure(f"{what}: {NAMES[ours]} over {NAMES[peer].replace('The ', 'the ')}", row, values, **target)
+
+    for peer in ("fastmcp", "earlier", "toolbox", "contextforge"):
+        for row, ours in itertools.product(results.rows, OURS):
+            if row.shows_latency:
+                most = targets.get((peer, "added")) if row.connections else None
+                yield over("Added p50", results.added_ms, row, ours, peer, most=most)
+            else:
+                least = targets.get((peer, "writes" if row.is_write else "reads"))
+                yield over("Calls/s", results.per_second, row, ours, peer, least=least)
+    for row, name in itertools.product(results.rows, (*OURS, "fastmcp")):
+        if not row.connections:
+            yield Measure(
+                f"p99 over p50: {NAMES[name]}", row, results.tail(row, name), most=targets.get((name, "tail"))
+            )
+    if (own := footprints.get(AGENT_REACH)) and (other := footprints.get(NAMES["contextforge"])):
+        yield Measure("Idle memory over ContextForge's", "", [own.idle_mb / other.idle_mb], most=1)
+
+
+def _against_target(measure, values):
+    value = statistics.median(values)
+    figures = [shown(each, measure.digits) for each in (value, min(values), max(values))]
+    cells = measure.name, measure.load, figures[0], " to ".join(figures[1:]) if len(values) > 1 else ""
+    if measure.least:
+        return *cells, f"at least {measure.least:g}", verdict(value >= measure.least)
+    if measure.most:
+        return *cells, f"at most {measure.most:g}", verdict(value <= measure.most)
+    return *cells, "", ""
+
+
+def print_targets(measures_by_part):
+    rows = [
+        (part, *_against_target(measure, values))
+        for part, found in measures_by_part.items()
+        for measure in found
+        if (values := [value for value in measure.values if not math.isnan(value)])
+    ]
+    print_table(["Part", "Measure", "Load", "Median", "Range", "Target", "Verdict"], rows, labels=3)

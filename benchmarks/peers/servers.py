@@ -1,4 +1,4 @@
-"""Sets up and runs the peers, on loopback, with authentication on and with update checks and telemetry off."""
+"""Sets up and runs the peers, on loopback, with update checks and telemetry off."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 import httpx
+import yaml
 
 from benchmarks import orders, processes
 from benchmarks.peers.environments import HERE
@@ -26,14 +27,14 @@ _CONTEXTFORGE_OFF = (
 
 
 class Peer:
-    """An application under uvicorn, with the event loop and parser that Agent-Reach has."""
+    """By default an application under uvicorn, with the event loop and parser that Agent-Reach has."""
 
     application: str
     path: str
 
-    def __init__(self, python, folder, workers):
+    def __init__(self, executable, folder, workers):
         folder.mkdir()
-        self.python, self.folder, self.workers = python, folder, workers
+        self.executable, self.folder, self.workers = executable, folder, workers
         self.port, self.program = free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
         self.variables = {"PATH": os.environ["PATH"], "HOME": str(folder)}
@@ -42,12 +43,14 @@ class Peer:
     def pids(self):
         return [self.program.process.pid]
 
+    def command(self):
+        command = [self.executable, "-m", "uvicorn", self.application, "--host", "127.0.0.1", "--port", self.port]
+        command += ["--workers", self.workers, "--loop", "uvloop", "--http", "httptools", "--backlog", 4096]
+        return [*command, "--no-access-log", "--timeout-keep-alive", 75, "--timeout-worker-healthcheck", 120]
+
     def start(self):
         self.stop()
-        command = [self.python, "-m", "uvicorn", self.application, "--host", "127.0.0.1", "--port", self.port]
-        command += ["--workers", self.workers, "--loop", "uvloop", "--http", "httptools", "--backlog", 4096]
-        command += ["--no-access-log", "--timeout-keep-alive", 75, "--timeout-worker-healthcheck", 120]
-        self.program = Program(command, self.folder / "log", env=self.variables, cwd=self.folder)
+        self.program = Program(self.command(), self.folder / "log", env=self.variables, cwd=self.folder)
         self.program.wait_for(lambda: self._is_at_rest() and self._answers(), 300)
 
     def stop(self):
@@ -71,11 +74,13 @@ class Peer:
 class FastMcp(Peer):
     application, path = "fastmcp_app:app", "/mcp"
 
-    def set_up(self, service_port, tools):
+    def set_up(self, tools, service_port, postgres):
         self.key = secrets.token_urlsafe()
         parameter = {"name": "order_id", "in": "path", "required": True, "schema": {"type": "string"}}
         operation = {"parameters": [parameter], "responses": {"200": {"description": "The order"}}}
-        paths = {tool.path: {tool.method.lower(): {"operationId": tool.name, **operation}} for tool in tools}
+        paths = {tool.path: {} for tool in tools}
+        for tool in tools:
+            paths[tool.path][tool.method.lower()] = {"operationId": tool.name, **operation}
         self.variables |= {
             "PYTHONPATH": str(HERE),
             "DESCRIPTION": json.dumps({"openapi": "3.1.0", "info": {"title": "Shop", "version": "1"}, "paths": paths}),
@@ -89,10 +94,46 @@ class FastMcp(Peer):
         self.start()
 
 
+class Toolbox(Peer):
+    """Google's MCP Toolbox: one compiled process that uses every core, and authenticates nobody.
+
+    It exports telemetry only when given a `--telemetry-*` option, and inherits no variable that could name a collector.
+    """
+
+    path, key = "/mcp", "unchecked"
+
+    def command(self):
+        command = [self.executable, "--config", "tools.yaml", "--address", "127.0.0.1", "--port", self.port]
+        return [*command, "--disable-version-check", "--disable-reload", "--log-level", "ERROR"]
+
+    def set_up(self, tools, service_port, postgres):
+        source = self._database(postgres) if postgres else self._service(service_port)
+        documents = [{"kind": "source", "name": "shop", **source}, *map(self._tool, tools)]
+        (self.folder / "tools.yaml").write_text(yaml.safe_dump_all(documents, sort_keys=False))
+        self.start()
+
+    def _service(self, port):
+        headers = {"Authorization": f"Bearer {orders.SERVICE_TOKEN}"}
+        return {"type": "http", "baseUrl": f"http://127.0.0.1:{port}", "allowPrivateNetworks": True, "headers": headers}
+
+    def _database(self, postgres):
+        address = {"host": "127.0.0.1", "port": str(postgres.port), "database": "postgres"}
+        return {"type": "postgres", **address, "user": postgres.user, "password": postgres.password}
+
+    def _tool(self, tool):
+        entry = {"kind": "tool", "name": tool.name, "source": "shop", "description": "One order."}
+        parameters = [{"name": "order_id", "type": "string", "description": "The order's id."}]
+        if isinstance(tool, orders.SqlTool):
+            statement = tool.statement.replace(":order_id", "$1")
+            return entry | {"type": "postgres-sql", "statement": statement, "parameters": parameters}
+        path = tool.path.format(order_id="{{.order_id}}")
+        return entry | {"type": "http", "method": tool.method, "path": path, "pathParams": parameters}
+
+
 class ContextForge(Peer):
     application, path = "mcpgateway.main:app", "/mcp/"
 
-    def set_up(self, service_port, tools):
+    def set_up(self, tools, service_port, postgres):
         (self.folder / "authority.pem").write_text(Authority().pem)
         self.variables |= dict.fromkeys(_CONTEXTFORGE_OFF, "false") | {
             "DATABASE_URL": f"sqlite:///{self.folder}/contextforge.db",
@@ -126,7 +167,7 @@ class ContextForge(Peer):
 
     def _module(self, *arguments):
         done = subprocess.run(
-            [self.python, "-m", *arguments], env=self.variables, cwd=self.folder, capture_output=True, text=True
+            [self.executable, "-m", *arguments], env=self.variables, cwd=self.folder, capture_output=True, text=True
         )
         if done.returncode:
             raise SystemExit(f"ContextForge could not be set up:\n{done.stdout}{done.stderr}")

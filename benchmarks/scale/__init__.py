@@ -1,1 +1,1 @@
-"""Whether calls stay cheap and sure as the registry, the history and the crowd grow."""
+"""Whether calls stay cheap and sure as the registry and the history grow."""

@@ -1,14 +1,14 @@
-"""Calls with 10,000 capabilities, while one is edited, with a long history, 1,000 at once, and among probes.
+"""Calls with 10,000 capabilities, while one is edited, with a long history, and among probes.
 
-python -m benchmarks.scale [capabilities] [history] [crowd] [probes] [--cluster] [--seconds 3] [--rounds 5]
+python -m benchmarks.scale [capabilities] [history] [probes] [--cluster] [--seconds 3] [--rounds 5]
 """
 
 import argparse
 
-from benchmarks.scale import capabilities, crowd, history, probes
+from benchmarks.scale import capabilities, history, probes
 from benchmarks.tables import print_machine
 
-PARTS = {"capabilities": capabilities, "history": history, "crowd": crowd, "probes": probes}
+PARTS = {"capabilities": capabilities, "history": history, "probes": probes}
 
 
 def main():
@@ -21,7 +21,6 @@ def main():
     add("--capabilities", type=int, default=10_000)
     add("--rate", type=float, default=50, help="calls a second while a capability is edited")
     add("--entries", type=int, default=1_000_000)
-    add("--crowd", type=int, default=1000, help="simultaneous calls")
     add("--services", type=int, default=500, help="that are probed")
     add("--intervals", type=int, nargs="+", default=[30, 5], metavar="SECONDS", help="between a service's probes")
     add("--no-encoder", dest="encoder", action="store_false", help="do without the search model")
