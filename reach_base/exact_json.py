@@ -118,7 +118,7 @@ def _first_problem(value: Any, path: tuple[str | int, ...], max_depth: int) -> P
         if found := _UNSTORABLE.search(value):
             what = "a NUL character" if found[0] == "\x00" else "half of a surrogate pair"
             return Problem(field_path(path), f"contains {what}")
-    elif isinstance(value, dict | list):
+    elif isinstance(value, (dict, list)):
         if len(path) >= max_depth:
             return Problem(field_path(path[:4]), f"is nested more than {max_depth} levels deep")
         for key, item in paced(value.items()) if isinstance(value, dict) else enumerate(paced(value)):
@@ -187,7 +187,7 @@ _pausing_decoder = simplejson.JSONDecoder(
 def _normalised(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _normalised(value[key]) for key in paced(sorted(value))}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_normalised(item) for item in paced(value)]
     if isinstance(value, Decimal):
         # `Decimal.normalize` would round to the context's 28 digits.

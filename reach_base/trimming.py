@@ -34,9 +34,9 @@ def _size_up_to(value: Any, room: int) -> int:
     """Its size, or else some size over `room`. Writing a huge part out again at each level above it would be slow."""
     at_least, pending = 0, [value]
     while pending and at_least <= room:
-        if isinstance(part := pending.pop(), str | list | dict):
+        if isinstance(part := pending.pop(), (str, list, dict)):
             at_least += len(part)
-        if isinstance(part, list | dict) and at_least <= room:
+        if isinstance(part, (list, dict)) and at_least <= room:
             pending += part.values() if isinstance(part, dict) else part
     checkpoint(min(at_least, room) // MIN_ROOM)
     return at_least if at_least > room else json_size(value)

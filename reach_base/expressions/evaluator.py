@@ -104,7 +104,7 @@ class Expression:
         steps_per_item = 2 + self._node_count - nodes_before
 
         def scopes(variables: Variables, budget: Budget) -> Iterator[Variables]:
-            if not isinstance(items := collection(variables, budget), list | dict):
+            if not isinstance(items := collection(variables, budget), (list, dict)):
                 raise wrong_type()
             scope = dict(variables)
             for scope[name] in items:
@@ -189,7 +189,7 @@ def _call(name: str, arguments: list[Compiled]) -> Compiled:
             raise ExpressionError(f"it calls the unknown function '{name}'")
         values = [argument(variables, budget) for argument in arguments]
         for value in values:
-            if isinstance(value, str | bytes):
+            if isinstance(value, (str, bytes)):
                 budget.spend_on(value)
         try:
             return FUNCTIONS[name](budget, *values)

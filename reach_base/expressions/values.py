@@ -64,9 +64,9 @@ class Budget:
 
     def spend_on(self, value: Any) -> None:
         """Charge for going once through a text, list or map."""
-        if isinstance(value, str | bytes):
+        if isinstance(value, (str, bytes)):
             self.spend(len(value) // CHARACTERS_PER_STEP)
-        elif isinstance(value, list | dict):
+        elif isinstance(value, (list, dict)):
             self.spend(len(value))
 
 
@@ -140,7 +140,7 @@ def boolean(value: Any) -> bool:
 
 
 def map_key(value: Any) -> Any:
-    if isinstance(value, str | bool) or isinstance(value := number(value), int):
+    if isinstance(value, (str, bool)) or isinstance(value := number(value), int):
         return value
     raise wrong_type()
 

@@ -326,7 +326,7 @@ def _counted(name: str, keyword: Keyword) -> Keyword:
     over_rule, over_value = name in _LOOP_OVER_RULE, name in _LOOP_OVER_VALUE
 
     def counted(validator: Any, rule: Any, value: Any, schema: Any) -> Iterable[ValidationError] | None:
-        items = len(rule) if over_rule else len(value) if over_value and isinstance(value, dict | list) else 0
+        items = len(rule) if over_rule else len(value) if over_value and isinstance(value, (dict, list)) else 0
         _current.get().spend(1 + items // ITEMS_A_STEP)
         return keyword(validator, rule, value, schema)
 

@@ -57,7 +57,7 @@ class Aliases:
         return self._restored(params, [self._root], {}) if self.by_name else params
 
     def _restored(self, value: Any, schemas: list[Any], known: _Known) -> Any:
-        if not isinstance(value, dict | list):
+        if not isinstance(value, (dict, list)):
             return value
         if (place := tuple(map(id, schemas))) not in known:
             parts = applying(self._root, schemas)

@@ -19,7 +19,7 @@ _ID_NAME = re.compile(r"(?:(?:^|[\W_])(?i:ids?)|(?<=[a-z0-9])I[Dd]s?)$")
 
 
 def is_long(value: Any) -> bool:
-    return isinstance(value, int | Decimal) and not -MAX_SAFE <= value <= MAX_SAFE
+    return isinstance(value, (int, Decimal)) and not -MAX_SAFE <= value <= MAX_SAFE
 
 
 def may_be_long(schema: Mapping[str, Any]) -> bool:

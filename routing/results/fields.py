@@ -31,7 +31,7 @@ def renamed(value: Any, renames: dict[Path, str]) -> Any:
     parents = {old[:depth] for old in renames for depth in range(len(old))}
 
     def rename(part: Any, path: Path) -> Any:
-        if path not in parents or not isinstance(part, dict | list):
+        if path not in parents or not isinstance(part, (dict, list)):
             return part
         if isinstance(part, list):
             return [rename(item, path) for item in paced(part)]
@@ -59,12 +59,14 @@ def validate(value: Any, shaping: Shaping) -> None:
 
 def picked(value: Any, kept: Tree, path: Path = ()) -> Any:
     """Raises `InvalidResult` for text in place of an object, which would bring along all the fields written in it."""
-    if kept and isinstance(value, str) and value not in ("", MASK) and not (path and _ID.fullmatch(value)):
+    if not kept:
+        return value
+    if isinstance(value, str) and value not in ("", MASK) and not (path and _ID.fullmatch(value)):
         place = f"'{printable(path_text(path))}' in the reply" if path else "The reply"
         raise InvalidResult(f"{place} is text, from which summary_fields cannot pick fields.")
-    if kept and isinstance(value, list):
+    if isinstance(value, list):
         return [picked(item, kept, path) for item in paced(value)]
-    if kept and isinstance(value, dict):
+    if isinstance(value, dict):
         return {name: picked(item, kept[name], (*path, name)) for name, item in value.items() if name in kept}
     return value
 

@@ -3,8 +3,8 @@
 import re
 import time
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from reach_base import exact_json
 from reach_base.deadline import checkpoint, matched_within, paced
@@ -21,112 +21,151 @@ from routing.results.fields import InvalidResult
 SECONDS_A_TEXT, SECONDS_A_CHARACTER = 5e-5, 1e-6
 # A preset gets through this many in about the time that one value takes to mask.
 CHARACTERS_A_STEP = 100
+# A result has few kinds of object, unless its keys are data.
+MAX_LAYOUTS = 1000
 
 _BARE_NUMBER = re.compile(r"[\d +().-]{7,25}[Xx]?")
 # Text that spells out a field has one of these. Most text has none, and needs no closer look.
 _STRUCTURE = re.compile(r"[:=<>,;|\t\r\n]")
 
 
+class _Rules:
+    """What the masks do at one place in a result. It is worked out once, for all the values there."""
+
+    def __init__(self, masks: Masks, shaping: Shaping) -> None:
+        self.masks = masks
+        # Masks whose path ends here. The others are still looking for their field.
+        arrived = [mask for mask in masks if not mask.path]
+        self.hides_all = any(mask.hides_all for mask in arrived)
+        self.patterns = [mask.pattern for mask in arrived if mask.pattern]
+        self.presets = [preset for preset in PRESETS if any(mask.preset == preset for mask in arrived)]
+        self.searches_text = bool(self.patterns or self.presets)
+        # The masked fields that a text here could spell out.
+        self.sought = [(mask, name) for mask in masks for name in shaping.masked_names.get(mask.path, ())]
+
+    @cached_property
+    def summariser(self) -> Summariser:
+        return Summariser(self.presets)
+
+
+class _Layout(NamedTuple):
+    """How to mask an object that has certain keys. The records of a list usually share one."""
+
+    # For each key in order: the key to show, and the rules and path of its value.
+    fields: list[tuple[str, _Rules, Path]]
+    masks_keys: bool
+
+
 class Masker:
-    """Masks one value. Raises `TimeoutError` if the patterns take too long over it."""
+    """Masks one result, and notes where it hid something."""
 
     def __init__(self, shaping: Shaping) -> None:
-        self._declared_names = shaping.declared_names
         self._shaping = shaping
         self._seconds_left = PATTERN_SECONDS
+        self._rules: dict[Masks, _Rules] = {}
+        self._layouts: dict[tuple[_Rules, Path, tuple[str, ...]], _Layout] = {}
         # Where something was hidden, in order.
         self.places: dict[Path, None] = {}
         # The paths, as the owner wrote them, whose field was there.
         self.found: set[str] = set()
 
-    def masked(self, value: Any, masks: Masks, path: Path = ()) -> Any:
-        if not masks or value is None:
+    def masked(self, value: Any, masks: Masks) -> Any:
+        """Return a masked copy. Raises `TimeoutError` if the patterns take too long over it."""
+        return self._masked(value, self._rules_for(masks), ())
+
+    def _masked(self, value: Any, rules: _Rules, path: Path) -> Any:
+        if value is None or not rules.masks:
             return value
-        if any(mask.hides_all for mask in masks):
+        if rules.hides_all:
             self.places[path] = None
-            return self._blanked(value, masks)
-        if isinstance(value, list):
-            return [self.masked(item, masks, path) for item in paced(value)]
-        if isinstance(value, dict):
-            keys = self._keys(value, masks)
-            if any(key != shown for key, shown in keys.items()):
+            return self._blanked(value, rules)
+        if isinstance(value, str):
+            name = path[-1] if path else ""
+            shown = MASK if self._holds_masked_field(value, rules) else self._text(value, rules, name)
+        elif isinstance(value, dict):
+            fields, masks_keys = self._layout(value, rules, path)
+            if masks_keys:
                 self.places[path] = None
-            return {
-                shown: self.masked(value[key], self._masks_below(masks, key), (*path, shown))
-                for key, shown in paced(keys.items())
-            }
-        shown = self._scalar(value, masks, path[-1] if path else "")
+            pairs = zip(paced(fields), value.values(), strict=True)
+            return {key: self._masked(item, below, at) for (key, below, at), item in pairs}
+        elif isinstance(value, list):
+            return [self._masked(item, rules, path) for item in paced(value)]
+        elif isinstance(value, bool) or not rules.searches_text:
+            return value
+        else:
+            shown = value if self._text(text := str(value), rules, path[-1] if path else "", value) == text else MASK
         if shown != value:
             self.places[path] = None
         return shown
 
-    def _masks_below(self, masks: Masks, key: str) -> Masks:
-        below = self._shaping.masks_below(masks, key)
-        if below != masks:
-            self.found.update(mask.field for mask in below if not mask.path)
-        return below
-
-    def _blanked(self, value: Any, masks: Masks) -> Any:
+    def _blanked(self, value: Any, rules: _Rules) -> Any:
+        """Replace every value with the mask, and keep the structure."""
         if isinstance(value, dict):
-            keys = self._keys(value, masks)
-            return {shown: self._blanked(value[key], self._masks_below(masks, key)) for key, shown in keys.items()}
+            pairs = zip(paced(self._layout(value, rules, ()).fields), value.values(), strict=True)
+            return {key: self._blanked(item, below) for (key, below, _), item in pairs}
         if isinstance(value, list):
-            return [self._blanked(item, masks) for item in paced(value)]
+            return [self._blanked(item, rules) for item in paced(value)]
         # A number becomes text too: a 0 in its place would be believed.
         return None if value is None else MASK
 
-    def _keys(self, fields: dict[str, Any], masks: Masks) -> dict[str, str]:
-        """A key can be data, such as an address. A name, such as `line1`, must not lose a part to a pattern."""
-        if all(mask.path for mask in masks):
-            return {key: key for key in fields}
-        keys = {}
-        for number, key in enumerate(paced(fields), 1):
-            shown = key if key in self._declared_names else self._text(key, masks, "")
-            is_name = shown == key or (key.isidentifier() and shown != MASK)
-            keys[key] = key if is_name else f"{shown} {number}"
-            while not is_name and keys[key] in fields:
-                keys[key] = f"_{keys[key]}"
-        return keys
+    def _rules_for(self, masks: Masks) -> _Rules:
+        return self._rules.get(masks) or self._rules.setdefault(masks, _Rules(masks, self._shaping))
 
-    def _scalar(self, value: Any, masks: Masks, name: str) -> Any:
-        if isinstance(value, str):
-            return MASK if self._holds_masked_field(value, masks) else self._text(value, masks, name)
-        if isinstance(value, bool) or all(mask.path for mask in masks):
-            return value
-        return value if self._text(str(value), masks, name, value) == str(value) else MASK
+    def _layout(self, record: dict[str, Any], rules: _Rules, path: Path) -> _Layout:
+        if layout := self._layouts.get(known_as := (rules, path, tuple(record))):
+            return layout
+        fields, masks_keys = [], False
+        for number, key in enumerate(paced(record), 1):
+            below = self._shaping.masks_below(rules.masks, key)
+            if below != rules.masks:
+                self.found.update(mask.field for mask in below if not mask.path)
+            shown = self._shown_key(key, number, record, rules)
+            masks_keys |= shown != key
+            fields.append((shown, self._rules_for(below), (*path, shown)))
+        layout = _Layout(fields, masks_keys)
+        if len(self._layouts) < MAX_LAYOUTS:
+            self._layouts[known_as] = layout
+        return layout
 
-    def _holds_masked_field(self, text: str, masks: Masks) -> bool:
+    def _shown_key(self, key: str, number: int, record: dict[str, Any], rules: _Rules) -> str:
+        """Mask a key that is data, such as an address, and keep it unique. A name, such as `line1`, stays whole."""
+        shown = key if key in self._shaping.declared_names else self._text(key, rules, "")
+        if shown == key or (key.isidentifier() and shown != MASK):
+            return key
+        shown = f"{shown} {number}"
+        while shown in record:
+            shown = f"_{shown}"
+        return shown
+
+    def _holds_masked_field(self, text: str, rules: _Rules) -> bool:
         """Whether the text is an object written out, with a masked field in it. Nothing in it has been renamed."""
-        if not _STRUCTURE.search(text := folded(text)):
+        if not (rules.sought and _STRUCTURE.search(text := folded(text))):
             return False
         checkpoint(len(text) // CHARACTERS_A_STEP)
-        letters, shaping, holds = SEPARATORS.sub("", text), self._shaping, False
-        for mask in masks:
-            for name in shaping.masked_names.get(mask.path, ()):
-                if name not in letters or not _spells_out(text, name):
-                    continue
-                # Away from where the path leads, `?id=2` in a link is no `customer.id`.
-                steps = map(shaping.with_old_names, mask.path if mask.floats else ())
-                if all(any(each in letters for each in names) for names in steps):
-                    self.found.add(mask.field)
-                    holds = True
+        letters, holds = SEPARATORS.sub("", text), False
+        for mask, name in rules.sought:
+            if name not in letters or not _spells_out(text, name):
+                continue
+            # Away from where the path leads, `?id=2` in a link is no `customer.id`.
+            steps = map(self._shaping.with_old_names, mask.path if mask.floats else ())
+            if all(any(each in letters for each in names) for names in steps):
+                self.found.add(mask.field)
+                holds = True
         return holds
 
-    def _text(self, text: str, masks: Masks, name: str, number: Any = None) -> str:
-        if not (here := [mask for mask in masks if not mask.path]):
-            return text
-        presets = [preset for preset in PRESETS if any(mask.preset == preset for mask in here)]
-        by_presets = _by_presets(text, presets, name, number) if presets else text
-        by_patterns = self._by_patterns(text, here)
+    def _text(self, text: str, rules: _Rules, name: str, number: Any = None) -> str:
+        """Apply the presets and patterns to a field's text. `number` is the value, if the text spells one."""
+        by_presets = _by_presets(text, rules, name, number) if rules.presets else text
+        by_patterns = self._by_patterns(text, rules.patterns) if rules.patterns else text
         if text in (by_presets, by_patterns):
             return by_patterns if by_presets == text else by_presets
         # If the order matters, one has cut into what the other should find, and would leave a part of it.
-        by_both = self._by_patterns(by_presets, here)
-        return by_both if by_both == _by_presets(by_patterns, presets, name, None) else MASK
+        by_both = self._by_patterns(by_presets, rules.patterns)
+        return by_both if by_both == _by_presets(by_patterns, rules, name, None) else MASK
 
-    def _by_patterns(self, text: str, masks: list[Mask]) -> str:
+    def _by_patterns(self, text: str, patterns: list[str]) -> str:
         pieces, done = [], 0
-        for start, end in sorted(span for mask in masks if mask.pattern for span in self._matches(mask.pattern, text)):
+        for start, end in sorted(span for pattern in patterns for span in self._matches(pattern, text)):
             pieces.append(text[done:start] + MASK if start >= done else "")
             done = max(done, end)
         return "".join(pieces) + text[done:]
@@ -163,13 +202,14 @@ def masked_error(error: AdapterError, scrub: Callable[[Any], Any], shaping: Shap
     return "The service's answer is withheld, as it could not be masked.", None
 
 
-def _by_presets(text: str, presets: list[str], name: str, number: Any) -> str:
+def _by_presets(text: str, rules: _Rules, name: str, number: Any) -> str:
     if _BARE_NUMBER.fullmatch(text):
         # As in the history, the field's name tells a phone number from a tracking number.
         field = {"" if looks_sensitive(name) else name[-64:]: text if number is None else number}
-        return str(*Summariser(presets)(field, 1024)[0].values())
-    for preset in presets:
-        checkpoint(len(text) // CHARACTERS_A_STEP)
+        return str(*rules.summariser(field, 1024)[0].values())
+    for preset in rules.presets:
+        if len(text) >= CHARACTERS_A_STEP:
+            checkpoint(len(text) // CHARACTERS_A_STEP)
         text = PRESETS[preset](text)
     return text
 
