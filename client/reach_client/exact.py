@@ -11,6 +11,9 @@ from uuid import UUID
 
 Json = dict[str, Any]
 
+_CONSTANTS = {None: "null", True: "true", False: "false"}
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
 
 def loads(text: str | bytes) -> Any:
     """Raises `ValueError`."""
@@ -21,36 +24,42 @@ def loads(text: str | bytes) -> Any:
 
 
 def dumps(value: Any) -> str:
-    """Written out here, because the standard encoder can write a `Decimal` only as a float or as text."""
+    """Write compact JSON. The standard encoder alone could write a `Decimal` only as a float or as text."""
+    # Half of a surrogate pair has no UTF-8, and is written as the escape that it came as.
+    return _write(value).encode(errors="backslashreplace").decode()
+
+
+def _write(value: Any) -> str:
     match value:
         case Enum():
-            return dumps(value.value)
+            return _write(value.value)
+        case str() | float():
+            return _encode(value)
+        case None | bool():
+            return _CONSTANTS[value]
+        case int():
+            return int.__repr__(value)
         case Decimal():
             return str(value) if value.is_finite() else _no_number(str(value))
-        case str():
-            # Half of a surrogate pair has no UTF-8, and is written as the escape that it came as.
-            return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
-        case None | int() | float():
-            return json.dumps(value, allow_nan=False)
-        case Mapping():
-            return "{" + ",".join(f"{_key(key)}:{dumps(item)}" for key, item in value.items()) + "}"
+        case dict() | Mapping():
+            return "{" + ",".join([f"{_key(key)}:{_write(item)}" for key, item in value.items()]) + "}"
         case list() | tuple() | set() | frozenset():
-            return "[" + ",".join(map(dumps, value)) + "]"
+            return "[" + ",".join(map(_write, value)) + "]"
         case date() | time():
-            return dumps(value.isoformat())
+            return _encode(value.isoformat())
         case UUID():
-            return dumps(str(value))
+            return _encode(str(value))
     if dataclasses.is_dataclass(value):
-        return dumps({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
+        return _write({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
     if hasattr(value, "model_dump"):
-        return dumps(value.model_dump(mode="json", by_alias=True))
+        return _write(value.model_dump(mode="json", by_alias=True))
     raise TypeError(f"A value of type {type(value).__name__} cannot be written as JSON.")
 
 
 def _key(key: Any) -> str:
     if not isinstance(key, str):
         raise TypeError(f"A JSON object's keys are text, not {type(key).__name__}.")
-    return dumps(key)
+    return _write(key)
 
 
 def _no_number(text: str) -> Any:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import httpx
@@ -12,6 +13,9 @@ import httpx
 T = TypeVar("T")
 # More than a model asks for in one turn, and well under the 100 connections of an httpx client.
 MAX_PARALLEL = 16
+
+# Most requests go to the same URL, which httpx would parse each time.
+_parsed = lru_cache(maxsize=64)(httpx.URL)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def run(steps: Steps[T], http: httpx.Client) -> T:
         match step:
             case Send():
                 try:
-                    answer = http.request(step.method, step.url, **step.options)
+                    answer = http.request(step.method, _parsed(step.url), **step.options)
                 except httpx.RequestError as error:
                     answer = error
             case Sleep():
@@ -68,7 +72,7 @@ async def run_async(steps: Steps[T], http: httpx.AsyncClient) -> T:
         match step:
             case Send():
                 try:
-                    answer = await http.request(step.method, step.url, **step.options)
+                    answer = await http.request(step.method, _parsed(step.url), **step.options)
                 except httpx.RequestError as error:
                     answer = error
             case Sleep():
@@ -78,10 +82,10 @@ async def run_async(steps: Steps[T], http: httpx.AsyncClient) -> T:
 
 
 async def _gather(operations: list[Steps[T]], http: httpx.AsyncClient) -> list[T]:
-    places = asyncio.Semaphore(MAX_PARALLEL)
+    slots = asyncio.Semaphore(MAX_PARALLEL)
 
     async def in_turn(steps: Steps[T]) -> T:
-        async with places:
+        async with slots:
             return await run_async(steps, http)
 
     return await asyncio.gather(*map(in_turn, operations))
