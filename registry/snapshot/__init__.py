@@ -2,11 +2,12 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
+from typing import Any, TypeVar
 
 from django.db.models import F
 
@@ -34,6 +35,10 @@ __all__ = [
 
 # SQLite allows only so many values in one `IN`.
 _BATCH = 500
+# Some megabytes. Past this many results, `Snapshot.remember` starts again.
+MAX_REMEMBERED = 20_000
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,35 @@ class Snapshot:
 
     def user(self, user_id: str) -> UserEntry | None:
         return (self.users.get(user_id) or UserEntry(user_id)) if user_id else None
+
+    def known_subjects(self, user: UserEntry | None) -> tuple[str, ...] | None:
+        """Return the user's subjects that a grant or a credential names. Users with the same ones have the same access.
+
+        As a cache key this is bounded by the registry, whatever user ids callers send.
+        """
+        return None if user is None else tuple(filter(self._named_subjects.__contains__, user.subjects))
+
+    def remember(self, capability: CapabilityEntry, key: Hashable, work: Callable[[], T]) -> T:
+        """Return `work()`, which must depend only on this snapshot, the capability and the key, and keep it for reuse.
+
+        Nothing is kept for a capability that is not this snapshot's own, such as a draft in a console test.
+        """
+        if self.capabilities.get(capability.name) is not capability:
+            return work()
+        if (result := self._remembered.get((capability.name, key))) is None:
+            if len(self._remembered) >= MAX_REMEMBERED:
+                self._remembered.clear()
+            result = self._remembered[capability.name, key] = work()
+        return result
+
+    # These are not fields, so that a copy made with `replace` starts without them.
+    @cached_property
+    def _remembered(self) -> dict[Hashable, Any]:
+        return {}
+
+    @cached_property
+    def _named_subjects(self) -> set[str]:
+        return set(self.grants_by_subject).union(*(service.credentials_of for service in self.services.values()))
 
 
 # Given the agents by id, yields the keys that the gateway itself calls with. Set in `reach_site.wiring`.
@@ -192,6 +226,11 @@ def close_replaced(previous: Snapshot, latest: Snapshot) -> None:
 
 
 def definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
+    """Return a digest that changes whenever the same parameters could do something else. Approvals are bound to it."""
+    return snapshot.remember(capability, "digest", lambda: _definition_digest(snapshot, capability))
+
+
+def _definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
     if capability.flow:
         return exact_json.digest(capability.flow.definition).hex()
     destinations = (snapshot.services[route.service].destination for route in capability.routes)

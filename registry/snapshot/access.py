@@ -109,7 +109,7 @@ class RuleEntry:
     def covers(self, capability: CapabilityEntry) -> bool:
         return fnmatch.fnmatchcase(capability.name, self.capability)
 
-    @property
+    @cached_property
     def condition(self) -> Condition:
         return compiled(self.when)
 

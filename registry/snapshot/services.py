@@ -84,6 +84,11 @@ class ServiceEntry:
             if each is not jump_row
         }
         self.credentials = list(self._by_name.values())
+        # For each agent, user or group, the credentials that are mapped to it.
+        self.credentials_of: dict[str, list[CredentialEntry]] = {}
+        for credential in self.credentials:
+            for subject in credential.mapped_to:
+                self.credentials_of.setdefault(subject, []).append(credential)
 
     def credential(self, name: str) -> CredentialEntry | None:
         return self._by_name.get(name)

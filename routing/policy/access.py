@@ -32,7 +32,7 @@ def mapped_credential(service: ServiceEntry, capability: CapabilityEntry, caller
         offered, whose = service.credentials, ""
     else:
         holder = (service.credentials_by == Service.CredentialsBy.USER and caller.user) or caller.agent
-        offered = [each for subject in holder.subjects for each in service.credentials if subject in each.mapped_to]
+        offered = [each for subject in holder.subjects for each in service.credentials_of.get(subject, ())]
         whose = f" for {caller.agent.name}" if holder is caller.agent else " for the user"
     for access in (Credential.Access.READ, Credential.Access.WRITE)[0 if capability.is_read else 1 :]:
         if chosen := next((each for each in offered if each.access == access), None):
@@ -62,6 +62,12 @@ def decide(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> D
         return _decide_workflow(snapshot, caller, capability, capability.flow)
     if denial := standing(caller) or outside_token(caller, capability.name):
         return denial
+    key = "access", caller.agent.subjects, snapshot.known_subjects(caller.user)
+    return snapshot.remember(capability, key, lambda: _decide_routes(snapshot, caller, capability))
+
+
+def _decide_routes(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> Decision:
+    """Allow the routes that are allowed. If none is, give the reasons of all."""
     by_route = [_decide_route(snapshot, caller, capability, route) for route in capability.routes]
     deciding = [decision for decision in by_route if decision.routes] or by_route
     reasons = dict.fromkeys(reason for decision in deciding for reason in decision.reasons)

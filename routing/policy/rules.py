@@ -1,7 +1,8 @@
 """Judges what a permitted caller is asking for: let it run, hold it for approval, or deny it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -34,14 +35,21 @@ class Risk:
 
 
 def assess(capability: CapabilityEntry, user: UserEntry | None, purpose: str) -> Risk:
-    points, level_needed = _SENSITIVITY[capability.sensitivity]
-    parts = {f"{capability.sensitivity} data": points}
+    """Score a call from 0 to 100, by the data's sensitivity, the user's level and the stated purpose."""
+    purpose_fits = not capability.purposes or purpose in capability.purposes
     # A call that names no user counts as the lowest level, so that leaving the user out gains nothing.
-    if (level := user.level if user else 1) < level_needed:
+    return _risk(capability.sensitivity, user.level if user else 1, purpose_fits, bool(purpose))
+
+
+@lru_cache
+def _risk(sensitivity: str, level: int, purpose_fits: bool, has_purpose: bool) -> Risk:
+    points, level_needed = _SENSITIVITY[sensitivity]
+    parts = {f"{sensitivity} data": points}
+    if level < level_needed:
         parts[f"user level {level} of {level_needed}"] = (level_needed - level) * POINTS_PER_MISSING_LEVEL
-    if capability.purposes and purpose not in capability.purposes:
-        cause = "the wrong purpose" if purpose else "no purpose stated"
-        parts[cause] = POINTS_FOR_WRONG_PURPOSE if purpose else POINTS_FOR_NO_PURPOSE
+    if not purpose_fits:
+        cause = "the wrong purpose" if has_purpose else "no purpose stated"
+        parts[cause] = POINTS_FOR_WRONG_PURPOSE if has_purpose else POINTS_FOR_NO_PURPOSE
     score = min(100, sum(parts.values()))
     return Risk(score, f"risk score {score} ({', '.join(f'{cause} +{value}' for cause, value in parts.items())})")
 
@@ -59,7 +67,7 @@ def judge(
     if risk.score >= settings.REACH_RISK_DENY_AT:
         return Decision([risk.explanation], code="risk_too_high", risk=risk.score)
     holds = [*access.holds, *_standing_holds(capability)]
-    rules = snapshot.rules.covering(capability)
+    rules = snapshot.remember(capability, "rules", lambda: snapshot.rules.covering(capability))
     try:
         variables = _variables(caller, capability, params, context) if rules else {}
     except InvalidInput as error:
@@ -79,7 +87,7 @@ def judge(
             holds.append(_explained(rule))
     if risk.score >= settings.REACH_RISK_APPROVE_AT:
         holds.append(risk.explanation)
-    return replace(access, holds=tuple(holds), risk=risk.score, open_rules=tuple(open_rules))
+    return Decision(access.reasons, access.routes, access.code, tuple(holds), risk.score, tuple(open_rules))
 
 
 def capability_variable(capability: CapabilityEntry) -> dict[str, Any]:

@@ -42,14 +42,12 @@ class _Lists:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        credentials = (each for service in snapshot.services.values() for each in service.credentials)
-        self._named = {*snapshot.grants_by_subject, *(subject for each in credentials for subject in each.mapped_to)}
         self._granted = lru_cache(REMEMBERED)(self._granted_to)
         self._narrowed = lru_cache(REMEMBERED)(self._narrowed_for)
 
     def of(self, caller: Caller, tags: frozenset[str]) -> Permitted:
         # Grants and credentials treat most of an agent's users alike.
-        subjects = caller.user and tuple(subject for subject in caller.user.subjects if subject in self._named)
+        subjects = self.snapshot.known_subjects(caller.user)
         granted = self._granted(CacheKey((caller.agent.name, subjects), replace(caller, token=None)))
         covered = caller.token and caller.token.capabilities
         return granted if covered is None and not tags else self._narrowed(granted, CacheKey(covered, caller), tags)
