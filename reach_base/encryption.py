@@ -1,7 +1,6 @@
-"""AES-256-GCM, and the master keys that everything else hangs from."""
+"""AES-256-GCM, and the master keys that encrypt all other keys."""
 
 import base64
-import binascii
 import hmac
 import os
 import ssl
@@ -32,6 +31,10 @@ def new_key() -> bytes:
 
 
 def encrypt(key: bytes, plaintext: bytes, bound_to: str) -> bytes:
+    """Encrypt under a fresh nonce.
+
+    The result decrypts only with the same `bound_to`, which names where it is stored.
+    """
     nonce = random_bytes(NONCE_BYTES)
     return nonce + _cipher(key).encrypt(nonce, plaintext, bound_to.encode())
 
@@ -51,7 +54,7 @@ class MasterKey:
     def parse(cls, text: str) -> "MasterKey":
         try:
             material = base64.b64decode(text.replace("-", "+").replace("_", "/"), validate=True)
-        except (binascii.Error, ValueError):
+        except ValueError:
             material = b""
         if len(material) != KEY_BYTES:
             raise ValueError("a master key is 32 bytes in base64; `openssl rand -base64 32` makes one")

@@ -43,7 +43,8 @@ def dumps(value: Any) -> bytes:
     try:
         return _encoder.encode(value)
     except UnicodeEncodeError:
-        return _with_surrogates(value, separators=(",", ":"))
+        # A service may send half a surrogate pair, which msgspec refuses. It is written as the escape that it came as.
+        return simplejson.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
 
 
 def dumps_text(value: Any) -> str:
@@ -55,17 +56,8 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else dumps_text(value)
 
 
-def pretty(value: Any) -> str:
-    return _with_surrogates(value, indent=2).decode()
-
-
-def _with_surrogates(value: Any, **layout: Any) -> bytes:
-    """A service may send half a surrogate pair, which msgspec refuses. It is written as the escape that it came as."""
-    return simplejson.dumps(value, ensure_ascii=False, **layout).encode("utf-8", "backslashreplace")
-
-
 def _plain_text(value: Any) -> str:
-    """msgspec asks about subclasses of `str` too, such as Django's safe strings."""
+    """Convert a subclass of `str`, such as Django's safe strings, which msgspec does not write by itself."""
     if not isinstance(value, str):
         raise TypeError(f"A {type(value).__name__} is not JSON.")
     return "".join(value)
@@ -89,7 +81,7 @@ def loads_strict(data: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
 
 
 def canonical(value: Any) -> bytes:
-    """Bytes that are equal for equal values, whatever the order of keys or the spelling of numbers."""
+    """Return bytes that are equal for equal values, whatever the order of keys or the spelling of numbers."""
     return dumps(_normalised(value))
 
 
@@ -152,7 +144,7 @@ def _decode(decoder: simplejson.JSONDecoder, data: bytes | str) -> Any:
 
 
 def _syntax_problem(error: simplejson.JSONDecodeError) -> str:
-    """The library says what it expected. Where it is plain what stands there instead, say that."""
+    """Describe a syntax error by what stands there, if that is a usual mistake, or else in the library's words."""
     rest = error.doc[error.pos : error.pos + 9]
     if not rest:
         return str(error) if error.doc.strip() else "it is empty"

@@ -37,7 +37,7 @@ def raise_if_any(problems: Iterable[Problem]) -> None:
 
 
 def join_path(parent: str, child: str) -> str:
-    """A parent that ends in `: `, such as a file's name, brings its own separator."""
+    """Join two parts of a field's path. A parent that ends in `: `, such as a file's name, has its own separator."""
     if not child:
         return parent.removesuffix(": ")
     joined = not parent or parent.endswith(": ") or child.startswith("[")
@@ -59,7 +59,7 @@ def printable(text: str, limit: int = MAX_NAME_LENGTH) -> str:
 
 
 def character_name(character: str) -> str:
-    """Such as `a zero width space (U+200B)`."""
+    """Name a character for a message, such as `a zero width space (U+200B)`."""
     name = "non-breaking space" if character == "\xa0" else unicodedata.name(character).lower()
     return f"{'an' if name[0] in 'aeio' else 'a'} {name} (U+{ord(character):04X})"
 
@@ -71,5 +71,5 @@ def suggestion(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str:
 
 
 def invalid(cause: str) -> InvalidInput:
-    """For a problem with the whole of the input."""
+    """Build the error for a problem with the whole of the input."""
     return InvalidInput(Problem("", cause))

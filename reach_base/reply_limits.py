@@ -1,7 +1,7 @@
 """Limits the values in one reply, and the memory that large replies take together in this process.
 
 Bytes alone say little: four bytes of JSON can be a number that takes over a hundred in memory. So values are counted
-in the text, before any is built, and a large reply waits for room before more of it is read or parsed.
+in the text, before any is built, and a large reply waits for memory before more of it is read or parsed.
 """
 
 import math
@@ -40,6 +40,8 @@ class TooManyValues(Exception):
 
 
 class ReplyLimits:
+    """The limits, and the memory that each large reply in this process has been granted."""
+
     def __init__(self, max_values: int = 1_000_000, memory_bytes: int = 256 * 1024 * 1024) -> None:
         self.max_values = max_values
         self.memory_bytes = memory_bytes
@@ -49,7 +51,7 @@ class ReplyLimits:
 
     @contextmanager
     def share(self, service: Hashable, deadline: Deadline) -> Iterator[None]:
-        """Hold the room that a reply of this service takes, until it has been stored or dropped."""
+        """Hold the memory that a reply of this service takes, until it has been stored or dropped."""
         if outer := _share.get():
             self._release(outer)  # A fallback runs inside the call whose reply it replaces.
         token = _share.set(share := _Share(self, service, deadline))
@@ -60,7 +62,9 @@ class ReplyLimits:
             self._release(share)
 
     def _grant(self, share: "_Share") -> None:
-        def has_room() -> bool:
+        """Wait until the reply may take its present size. Raises `OutOfTime`."""
+
+        def fits() -> bool:
             # Each service's oldest reply always goes on. So replies that are half read cannot wait for one another
             # for ever, and a slow service cannot stop the others.
             oldest = next(each for each in self._granted if each.service == share.service)
@@ -71,7 +75,7 @@ class ReplyLimits:
             if share.released:
                 return
             self._granted.setdefault(share, 0)
-            if not self._freed.wait_for(lambda: share.released or has_room(), share.deadline.remaining()):
+            if not self._freed.wait_for(lambda: share.released or fits(), share.deadline.remaining()):
                 raise OutOfTime
             if not share.released:
                 self._granted[share] = share.size
@@ -85,13 +89,15 @@ class ReplyLimits:
 
 
 class _Share:
+    """The memory that one reply takes."""
+
     def __init__(self, limits: ReplyLimits, service: Hashable, deadline: Deadline) -> None:
         self.limits = limits
         self.service = service
         self.deadline = deadline
         self.size = 0
         self.has_values = False
-        # A driver that was abandoned at the deadline may go on asking for room.
+        # A driver that was abandoned at the deadline may go on asking for memory.
         self.released = False
 
 
@@ -116,7 +122,10 @@ def reserve_memory(size: int) -> None:
 
 
 def admit(values: int, text_bytes: int = 0, earlier_values: int = 0) -> None:
-    """Call before building this many values. Raises `TooManyValues`, or `OutOfTime` while waiting for room."""
+    """Account for values that are about to be built.
+
+    Raises `TooManyValues`, or `OutOfTime` while waiting for memory.
+    """
     if earlier_values + values > limits.max_values:
         raise TooManyValues(f"holds more than {limits.max_values:,} values, which is the limit")
     will_take(values + text_bytes // BYTES_A_STEP)
@@ -126,12 +135,13 @@ def admit(values: int, text_bytes: int = 0, earlier_values: int = 0) -> None:
 
 
 def admit_built(value: Any) -> None:
-    """For a reply that its driver built without asking. It is still held to the limits before it is shaped."""
+    """Hold a reply to the limits, if its driver built it without calling `admit`."""
     if (share := _share.get()) and not share.has_values:
         admit(values_in(value))
 
 
 def admit_json(text: str) -> None:
+    """Call `admit` for the values in JSON text."""
     # Also counts the commas inside texts, which is close enough for a small reply.
     at_most = 1 + text.count(",") + text.count("[") + text.count("{")
     is_small = at_most * MEMORY_A_VALUE < LARGE_BYTES and at_most <= limits.max_values
@@ -139,7 +149,7 @@ def admit_json(text: str) -> None:
 
 
 def admit_xml(data: bytes) -> None:
-    """An element or an attribute is a value. Markup inside a comment or CDATA is counted too."""
+    """Call `admit` for the elements and attributes in XML. Markup inside a comment or CDATA is counted too."""
     elements = data.count(b"<") - data.count(b"</")
     attributes = min(data.count(b"="), (data.count(b'"') + data.count(b"'")) // 2)
     admit(elements + attributes, len(data))

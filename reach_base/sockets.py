@@ -13,7 +13,7 @@ from reach_base.deadline import Deadline
 
 
 def connect(host: str, port: int, deadline: Deadline) -> socket.socket:
-    """A blocking socket. Raises `AddressRefused` or `OSError`."""
+    """Open a blocking socket to one of the host's checked addresses. Raises `AddressRefused` or `OSError`."""
     addresses = resolve(host, port, deadline)
     while True:
         if not (seconds := deadline.remaining()):
@@ -32,7 +32,10 @@ def connect(host: str, port: int, deadline: Deadline) -> socket.socket:
 
 @contextmanager
 def cut_off_at(deadline: Deadline, connected: socket.socket) -> Iterator[None]:
-    """A socket's own timeout starts again with each byte, so a dripping peer could hold a call for ever."""
+    """Shut the socket down at the deadline.
+
+    Its own timeout restarts with each byte, so a slow peer could outlast it.
+    """
     # A copy, because TLS takes the original over.
     with socket.fromfd(connected.fileno(), connected.family, connected.type) as copy:
         watchdog = threading.Timer(deadline.remaining(), _shut_down, [copy])
@@ -47,7 +50,10 @@ def cut_off_at(deadline: Deadline, connected: socket.socket) -> Iterator[None]:
 
 @lru_cache(maxsize=64)
 def tls_context(ca_cert: str) -> ssl.SSLContext:
-    """The HTTP transport's contexts will not do, since they announce HTTP in the handshake."""
+    """Return a TLS context that trusts `ca_cert`, or the system's authorities.
+
+    It announces no HTTP in the handshake.
+    """
     context = ssl.create_default_context(cadata=ca_cert or None)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

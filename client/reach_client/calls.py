@@ -68,12 +68,12 @@ def wait(gateway: Gateway, task: Outcome | str, timeout: float = math.inf) -> St
 
 
 def cancel(gateway: Gateway, task: Outcome | str) -> Steps[Outcome]:
-    """Raises `Refused` if the call has ended, or is a write that was sent."""
+    """Cancel a call. Raises `Refused` if it has ended, or is a write that was sent."""
     return Outcome((yield from gateway.fetch("POST", f"{_path_of(task)}/cancel")))
 
 
 def submit(gateway: Gateway, path: str, body: Json, request_id: str | None) -> Steps[Outcome]:
-    """Every call has a request id, which is what makes it safe to send again."""
+    """Send a call under a request id, which is what makes it safe to send again."""
     named = {"request_id": uuid4().hex if request_id is None else request_id}
     _, envelope = yield from gateway.exchange(
         "POST", path, body | named | {"context": gateway.context, "trace_id": gateway.trace_id}
@@ -84,6 +84,7 @@ def submit(gateway: Gateway, path: str, body: Json, request_id: str | None) -> S
 
 
 def follow(gateway: Gateway, outcome: Outcome, approval_seconds: float) -> Steps[Outcome]:
+    """Poll until the call ends, or until it has waited `approval_seconds` and still needs approval."""
     patience = time.monotonic() + approval_seconds
     while not outcome.finished:
         until = patience if outcome.status == "awaiting_approval" else math.inf
@@ -106,6 +107,7 @@ def _poll(gateway: Gateway, task: Outcome | str, until: float) -> Steps[Outcome]
 
 
 def _with_later_pages(gateway: Gateway, outcome: Outcome) -> Steps[Outcome]:
+    """Fetch the pages of a result that was trimmed, and put the whole together."""
     if not (link := outcome.meta.get("next")):
         return outcome
     root = [copy.deepcopy(outcome.envelope["result"])]
@@ -142,7 +144,7 @@ def _entry(holder: Any, key: Any, empty: Any) -> Any:
 
 
 def _about(task: Outcome | str, error: ReachError) -> ReachError:
-    """Losing sight of an accepted call must not read as its failure."""
+    """Restate a failed poll as an unknown outcome, so that it is not taken for the failure of the call."""
     known = task.envelope if isinstance(task, Outcome) else error.outcome.envelope | {"task_id": task}
     cause = (error.outcome.error or {}) | {
         "side_effect": "unknown",

@@ -36,7 +36,7 @@ def _awaitable(
 
 
 def _describe(method: Any, operation: Any) -> None:
-    """For `help()`."""
+    """Give a method its operation's name, docstring and signature, for `help()`."""
     functools.update_wrapper(method, operation)
     method.__signature__ = inspect.signature(operation).replace(return_annotation=inspect.Signature.empty)
 

@@ -16,7 +16,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 def loads(text: str | bytes) -> Any:
-    """Raises `ValueError`."""
+    """Parse JSON, refusing repeated keys. Raises `ValueError`."""
     try:
         return json.loads(text, parse_float=Decimal, parse_constant=_no_number, object_pairs_hook=_without_repeats)
     except (RecursionError, ArithmeticError):

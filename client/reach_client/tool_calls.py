@@ -36,7 +36,7 @@ def answer(gateway: Gateway, reply: Any, *, wait: float = 0, request_id: str | N
 def call_for_model(
     gateway: Gateway, name: str, params: Mapping[str, Any], wait: float, request_id: str | None
 ) -> Steps[Outcome]:
-    """Whatever goes wrong is an outcome, for a model must be told of each call that it made."""
+    """Call a tool, and return any error as an outcome, since a model must be told of each call that it made."""
     try:
         outcome = yield from calls.submit(gateway, "/v1/call", {"capability": name, "params": params}, request_id)
         return (yield from calls.follow(gateway, outcome, wait))

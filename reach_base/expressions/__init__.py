@@ -19,13 +19,15 @@ MAX_LENGTH = 2000
 
 
 class Condition(Expression):
+    """An expression that gives true or false, as rules and workflow steps have."""
+
     def __init__(self, source: str) -> None:
         if len(source) > MAX_LENGTH:
             raise ExpressionError(f"is longer than {MAX_LENGTH} characters")
         super().__init__(source)
 
     def mistakes(self, fields: Mapping[str, Collection[str] | None]) -> Iterator[str]:
-        """Names that cannot exist. `fields` has each variable's fields, or None where any may occur."""
+        """Describe each name that cannot exist. `fields` has each variable's fields, or None where any may occur."""
         for name in sorted(self.variables - fields.keys() - TYPES.keys()):
             yield f"uses '{name}', which is none of {', '.join(fields)}"
         for name in sorted(self.functions - FUNCTIONS.keys()):

@@ -26,7 +26,7 @@ _ERROR_STEPS = 20
 
 
 class Expression:
-    """Raises `ExpressionError` for bad syntax. One instance can be evaluated by many threads at once."""
+    """A compiled expression, which many threads can evaluate at once. Bad syntax raises `ExpressionError`."""
 
     def __init__(self, source: str, part: Node | None = None) -> None:
         """`part` is a node of the source's tree, to take in place of the whole."""
@@ -126,7 +126,7 @@ class Expression:
 
 
 def _logical(left: Compiled, right: Compiled, decisive: bool) -> Compiled:
-    """One true decides `||`, and one false `&&`. In CEL that also outweighs an error on the other side."""
+    """Compile `||` or `&&`. In CEL, a side that decides the answer outweighs an error on the other side."""
 
     def run(variables: Variables, budget: Budget) -> bool:
         try:

@@ -33,7 +33,7 @@ _TIME_PARTS = (
     *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
 )
 _LIBRARY_STEPS = 50
-# Compiling a pattern can take milliseconds. This leaves room for as many as a condition can spell out.
+# Compiling a pattern can take milliseconds. This allows as many as a condition can spell out.
 _PATTERN_STEPS = 10_000
 
 
@@ -92,7 +92,7 @@ def _split(budget: Budget, text: str, separator: str, *limit: Any) -> list[str]:
 
 
 def _terms(budget: Budget, arguments: tuple[Any, ...]) -> list[Any]:
-    """`min`, `max` and `sum` take one list, or several values."""
+    """Return the terms of `min`, `max` or `sum`, which take one list or several values."""
     terms = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list) else list(arguments)
     budget.spend_on(terms)
     return terms
@@ -123,7 +123,7 @@ def _matches(budget: Budget, text: str, pattern: str) -> bool:
 
 @lru_cache(maxsize=128)
 def _matcher(pattern: str) -> Callable[[bytes], bool] | None:
-    """Rust's engine, which takes linear time. The CEL library has the same one, but compiles a pattern at each use."""
+    """Compile a pattern for Rust's linear-time engine, or return None. The CEL library would compile it at each use."""
     from pydantic_core import SchemaError, SchemaValidator, core_schema
 
     try:

@@ -30,8 +30,8 @@ class Fault:
     only_if_left_out: bool
 
 
-class ConditionTrial:
-    """`subject` is the variable that a schema describes."""
+class ConditionCheck:
+    """Finds where a condition would fail. `subject` is the variable that a schema describes."""
 
     def __init__(self, source: str, subject: str) -> None:
         self._source, self._subject = source, subject
@@ -39,7 +39,7 @@ class ConditionTrial:
         self._outcomes = self._part(parse(source))
 
     def fault(self, schema: Mapping[str, Any], known: Mapping[str, Any]) -> Fault | None:
-        """`known` has the variables whose values are certain. Any other may have any value."""
+        """Return the first error under this schema, if any. `known` has the variables whose values are certain."""
         root = closed(schema)
         if "unevaluatedProperties" in root:
             root["properties"] = dict.fromkeys(declared_names(schema), True) | root.get("properties", {})

@@ -20,7 +20,7 @@ from reach_base.problems import printable
 # A step is about the cost of reading one field. This is enough to add up the lines of the largest request.
 MAX_STEPS = 2_000_000
 CHARACTERS_PER_STEP = 20
-# Room for the product of three of the longest numbers that a caller can send.
+# Enough for the product of three of the longest numbers that a caller can send.
 _MAX_BITS = 10 * MAX_DIGITS
 _ARITHMETIC_STEPS = 10
 
@@ -37,7 +37,7 @@ class WrongType(ExpressionError):
 
 
 class MissingField(ExpressionError):
-    """`name` is blank if it could be one of the values."""
+    """A field or variable is not there. `name` is blank if it could be a part of the data."""
 
     def __init__(self, name: str) -> None:
         super().__init__(f"'{printable(name)}' is missing" if name else "a field is missing")
@@ -45,7 +45,7 @@ class MissingField(ExpressionError):
 
 
 class TooMuchWork(Exception):
-    """Not an `ExpressionError`, which `||` and `&&` would carry on after."""
+    """The budget is spent. It is no `ExpressionError`, since `||` and `&&` would carry on after one."""
 
 
 class Budget:
@@ -236,7 +236,7 @@ def _divide(budget: Budget, left: Any, right: Any) -> Number:
 
 
 def _remainder(budget: Budget, left: Any, right: Any) -> Number:
-    """It has the sign of the left operand."""
+    """Return the remainder, with the sign of the left operand."""
     left, right = _operands(budget, left, right)
     if right == 0:
         raise ExpressionError("it divides by zero")

@@ -11,7 +11,7 @@ from reach_base.deadline import Deadline
 
 @dataclass(frozen=True)
 class Message:
-    """The title and facts may hold anyone's text. The link must be the gateway's own."""
+    """What a person is told. The title and facts may hold anyone's text, but the link must be the gateway's own."""
 
     title: str
     # Lines of a label, which may be empty, and a value.
@@ -24,6 +24,8 @@ class Message:
 
 @dataclass(frozen=True)
 class Envelope:
+    """A message, with what identifies one delivery of it."""
+
     # The same on every attempt, so that a receiver can drop repeats.
     id: str
     event: str
@@ -60,7 +62,7 @@ class Sender:
 
 
 class Outcome(Enum):
-    """Only after `UNKNOWN` may the message have been delivered."""
+    """What became of a message whose sending failed. Only after `UNKNOWN` may it have been delivered."""
 
     NOT_SENT = auto()
     LOGIN_REFUSED = auto()
@@ -70,7 +72,7 @@ class Outcome(Enum):
 
 
 class SendFailed(Exception):
-    """Its text holds no secret, and may be stored and shown."""
+    """An attempt to send failed. The text holds no secret, and may be stored and shown."""
 
     def __init__(
         self,

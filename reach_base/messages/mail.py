@@ -37,7 +37,7 @@ def send(target: Target, envelope: Envelope, deadline: Deadline) -> None:
     if problem := address_problem(envelope.recipient):
         raise SendFailed(f"The recipient {problem}.", permanent=True, outcome=Outcome.NOT_SENT)
     with _session(target, deadline) as client:
-        client.sendmail(target.sender, [envelope.recipient], _letter(target, envelope))
+        client.sendmail(target.sender, [envelope.recipient], _email(target, envelope))
 
 
 def check(target: Target, deadline: Deadline) -> None:
@@ -48,6 +48,7 @@ def check(target: Target, deadline: Deadline) -> None:
 
 @contextmanager
 def _session(target: Target, deadline: Deadline) -> Iterator["_Client"]:
+    """Connect, secure the connection and authenticate. Any failure, in the block too, becomes `SendFailed`."""
     client = None
     try:
         with ExitStack() as cleanup:
@@ -62,14 +63,14 @@ def _session(target: Target, deadline: Deadline) -> Iterator["_Client"]:
                 client.quit()
     except (AddressRefused, OSError) as error:
         failure = _failure(target, error, deadline)
-        failure.outcome = _outcome(error, letter_left=bool(client and client.letter_left))
+        failure.outcome = _outcome(error, message_sent=bool(client and client.message_sent))
         raise failure from None
 
 
 class _Client(smtplib.SMTP):
-    """Connects only to checked addresses, and is cut off at the deadline however slowly the server drips."""
+    """An SMTP client that connects only to checked addresses, and is cut off at the deadline."""
 
-    letter_left = False
+    message_sent = False
 
     def __init__(self, target: Target, deadline: Deadline, cleanup: ExitStack) -> None:
         self._target, self._deadline, self._cleanup = target, deadline, cleanup
@@ -84,20 +85,20 @@ class _Client(smtplib.SMTP):
         return connected
 
     def data(self, msg: Any) -> tuple[int, bytes]:
-        self.letter_left = True
+        self.message_sent = True
         return super().data(msg)
 
 
-def _letter(target: Target, envelope: Envelope) -> bytes:
-    letter = EmailMessage(_POLICY)
-    letter["From"] = f"Agent-Reach <{target.sender}>"
-    letter["To"] = envelope.recipient
-    letter["Subject"] = text.title_of(envelope.message)
-    letter["Date"] = envelope.created_at
-    letter["Message-ID"] = f"<{envelope.id}@{target.sender.partition('@')[2]}>"
-    letter["Auto-Submitted"] = "auto-generated"
-    letter.set_content(text.whole_text(envelope.message, TEXT_BYTES))
-    return letter.as_bytes()
+def _email(target: Target, envelope: Envelope) -> bytes:
+    email = EmailMessage(_POLICY)
+    email["From"] = f"Agent-Reach <{target.sender}>"
+    email["To"] = envelope.recipient
+    email["Subject"] = text.title_of(envelope.message)
+    email["Date"] = envelope.created_at
+    email["Message-ID"] = f"<{envelope.id}@{target.sender.partition('@')[2]}>"
+    email["Auto-Submitted"] = "auto-generated"
+    email.set_content(text.whole_text(envelope.message, TEXT_BYTES))
+    return email.as_bytes()
 
 
 def _failure(target: Target, error: Exception, deadline: Deadline) -> SendFailed:
@@ -119,7 +120,7 @@ def _failure(target: Target, error: Exception, deadline: Deadline) -> SendFailed
     return SendFailed(f"{server} could not be used: {cause.rstrip('.')}.", permanent=unfit)
 
 
-def _outcome(error: Exception, letter_left: bool) -> Outcome:
+def _outcome(error: Exception, message_sent: bool) -> Outcome:
     if isinstance(error, smtplib.SMTPRecipientsRefused):
         code = next(iter(error.recipients.values()))[0]
     elif isinstance(error, smtplib.SMTPAuthenticationError | smtplib.SMTPSenderRefused | smtplib.SMTPDataError):
@@ -127,7 +128,7 @@ def _outcome(error: Exception, letter_left: bool) -> Outcome:
     else:
         code = 0
     if code < 400:
-        return Outcome.UNKNOWN if letter_left else Outcome.NOT_SENT
+        return Outcome.UNKNOWN if message_sent else Outcome.NOT_SENT
     if code < 500:
         return Outcome.THROTTLED
     refused_login = isinstance(error, smtplib.SMTPAuthenticationError) or code == _LOGIN_REQUIRED

@@ -41,6 +41,7 @@ def post(
     headers: Mapping[str, str] | None = None,
     query: Mapping[str, str] | None = None,
 ) -> Response:
+    """Post JSON to the target's URL, on a connection of its own. Raises `SendFailed` if no answer comes."""
     parts = urlsplit(target.url)
     whole_query = "&".join(filter(None, (parts.query, urlencode(query or {}))))
     path = (parts.path or "/") + (whole_query and f"?{whole_query}")
@@ -60,6 +61,7 @@ def post(
 
 
 def raise_for_status(response: Response, reason: str = "") -> None:
+    """Raise `SendFailed` unless the status is 2xx."""
     status, wait = response.status, response.retry_after
     if 200 <= status < 300:
         return
@@ -78,7 +80,10 @@ def raise_for_code(
     permanent: Mapping[str, Outcome],
     pauses: Mapping[str, float],
 ) -> None:
-    """For vendors that put a code and a reason, named by `fields`, in the body. An unknown code is tried again."""
+    """Raise `SendFailed` for the error code and reason that a vendor puts in the body's `fields`.
+
+    `permanent` and `pauses` list the codes that are known. Any other is tried again.
+    """
     code = reason = None
     with suppress(InvalidInput):
         if isinstance(reply := exact_json.loads_strict(response.body), dict):

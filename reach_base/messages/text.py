@@ -24,7 +24,7 @@ _LIVE = re.compile(
 
 
 def inert(text: str, limit: int) -> str:
-    """One line of at most `limit` bytes. `https://a.example` becomes `https[:]//a[.]example`."""
+    """Return one harmless line of at most `limit` bytes. `https://a.example` becomes `https[:]//a[.]example`."""
     line = printable(text[: limit + 1], limit + 1).translate(_FULL_WIDTH)
     return _cut(_LIVE.sub(r"[\g<0>]", line), limit)
 
@@ -39,7 +39,7 @@ def label_of(message: Message) -> str:
 
 
 def facts_of(message: Message, limit: int) -> str:
-    """At most `limit` bytes. The longest values are cut first, so that one cannot push the others out."""
+    """Write the facts in at most `limit` bytes. The longest are cut first, so that one cannot push the others out."""
     longest = VALUE_BYTES
     while True:
         lines = ((label and f"{inert(label, longest)}: ") + inert(value, longest) for label, value in message.facts)
@@ -50,10 +50,10 @@ def facts_of(message: Message, limit: int) -> str:
 
 
 def whole_text(message: Message, limit: int) -> str:
-    """Title, facts and link, of which the facts give way."""
+    """Write the title, facts and link in at most `limit` bytes, cutting the facts to fit."""
     title, link = title_of(message), message.link and f"{label_of(message)}: {message.link}"
-    room = limit - len(f"{title}\n\n\n\n{link}".encode())
-    return "\n\n".join(filter(None, (title, facts_of(message, room), link)))
+    bytes_left = limit - len(f"{title}\n\n\n\n{link}".encode())
+    return "\n\n".join(filter(None, (title, facts_of(message, bytes_left), link)))
 
 
 def _cut(text: str, limit: int) -> str:

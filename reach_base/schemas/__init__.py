@@ -28,7 +28,7 @@ from reach_base import exact_json
 from reach_base.deadline import checkpoint, matched_within
 from reach_base.problems import Problem
 from reach_base.schemas.messages import UnknownFields, explain
-from reach_base.schemas.parts import referred
+from reach_base.schemas.parts import referred, without_identity
 from reach_base.schemas.plain_rules import PlainRules
 
 MAX_PROBLEMS = 10
@@ -60,14 +60,17 @@ _current: ContextVar["_Validation"] = ContextVar("validation")
 
 
 class Schema:
+    """A compiled JSON Schema, which `check.schema_problems` must have accepted."""
+
     def __init__(self, schema: Mapping[str, Any]) -> None:
         # jsonschema goes back to its own inexact validator wherever it meets `$schema`.
-        rules = {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
+        rules = without_identity(schema)
         self._validator = _ExactValidator(rules, registry=Registry())
         self._plainly_valid = PlainRules(rules).accept
         self._targets: dict[str, Any] = {}
 
     def problems(self, value: Any, max_steps: int = MAX_STEPS) -> list[Problem]:
+        """Return the first few reasons why the value does not fit, or none if it does."""
         if self._plainly_valid(value):
             return []
         try:
@@ -323,6 +326,7 @@ def _is_integer(_checker: Any, value: Any) -> bool:
 
 
 def _counted(name: str, keyword: Keyword) -> Keyword:
+    """Wrap a keyword's check so that it spends steps of the work limit."""
     over_rule, over_value = name in _LOOP_OVER_RULE, name in _LOOP_OVER_VALUE
 
     def counted(validator: Any, rule: Any, value: Any, schema: Any) -> Iterable[ValidationError] | None:

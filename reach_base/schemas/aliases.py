@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reach_base.schemas.parts import applying, referred, walk, with_children
+from reach_base.schemas.parts import applying, referred, walk, with_children, without_identity
 
 # Gemini's rule, which is the strictest.
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -29,7 +29,7 @@ class Aliases:
         self._by_alias = {alias: name for name, alias in self.by_name.items()}
 
     def schema(self) -> dict[str, Any]:
-        """The same rules under the aliases. Every reference in it points straight into `$defs`."""
+        """Return the schema with aliases for names. Every reference in it points straight into `$defs`."""
         targets: dict[int, tuple[str, Any]] = {}
 
         def rewrite(part: Any) -> Any:
@@ -49,11 +49,11 @@ class Aliases:
             for name, target in pending:
                 whole = rewrite(target)
                 # A copy of the root must not start a new document.
-                definitions[name] = _without_identity(whole) if target is self._root else whole
+                definitions[name] = without_identity(whole) if target is self._root else whole
         return root | ({"$defs": definitions} if definitions else {})
 
     def restore(self, params: dict[str, Any]) -> dict[str, Any]:
-        """With the service's own names. Only declared names are touched, so free-form data stays as it is."""
+        """Turn aliases back into the service's names. Only declared names are touched, not free-form data."""
         return self._restored(params, [self._root], {}) if self.by_name else params
 
     def _restored(self, value: Any, schemas: list[Any], known: _Known) -> Any:
@@ -88,7 +88,7 @@ class Aliases:
         return part | {key: {alias(name): rule for name, rule in part[key].items()} for key in _BY_NAME if key in part}
 
     def _explained(self, name: str, rule: Any) -> Any:
-        """A name in another script may be all that says what the parameter means."""
+        """Put a non-ASCII name into its description, as it may be all that says what the parameter means."""
         if name.isascii() or not isinstance(rule, dict):
             return rule
         return rule | {"description": ": ".join(filter(None, (name, rule.get("description"))))}
@@ -108,10 +108,6 @@ def _plain(name: str) -> str:
 
 def _digested(plain: str, name: str) -> str:
     return f"{plain or 'param'}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-
-
-def _without_identity(schema: dict[str, Any]) -> dict[str, Any]:
-    return {keyword: value for keyword, value in schema.items() if keyword not in ("$schema", "$id")}
 
 
 def _of_property(parts: list[dict[str, Any]], name: str) -> Iterator[Any]:

@@ -32,6 +32,7 @@ _native_meta_validator = jsonschema_rs.Draft202012Validator(Draft202012Validator
 
 
 def schema_problems(schema: Any) -> list[Problem]:
+    """Return what is wrong with a schema: bad or unknown keywords, broken references and endless loops."""
     if not _surely_valid(schema) and (error := best_match(_meta_validator.iter_errors(schema))):
         return list(explain(error))
     subschemas = dict(walk(schema))

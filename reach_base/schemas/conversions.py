@@ -12,7 +12,7 @@ from typing import Any
 from reach_base import exact_json
 from reach_base.problems import invalid
 from reach_base.schemas import MAX_STEPS, Schema, long_integers
-from reach_base.schemas.parts import IN_PLACE, children, declared_types, referred, walk
+from reach_base.schemas.parts import IN_PLACE, TYPE_OF, children, declared_types, referred, walk
 
 # A default in a list's items is added to each of them, so a small request could otherwise grow without end.
 MAX_ADDED_BYTES = 1_000_000
@@ -25,7 +25,7 @@ _ACROSS_FIELDS = {
     *(*IN_PLACE, "$ref", "dependentRequired", "maxProperties", "propertyNames", "uniqueItems", "contains"),
 }
 _NUMBERS = {"integer", "number"}
-_TYPE_OF = {bool: "boolean", int: "integer", Decimal: "number", str: "string", dict: "object", list: "array"}
+_TYPE_OF = TYPE_OF | {int: "integer"}
 
 Json = dict[str, Any]
 
@@ -79,7 +79,7 @@ class Conversion:
 
 
 def _respelt(value: Any, place: "_Place", _name: str) -> Any:
-    """JSON Schema takes `2.0` and `1e2` for integers, and most services do not."""
+    """Turn `2.0` or `1e2` into an integer where one is declared. JSON Schema accepts them, and most services do not."""
     if isinstance(value, Decimal) and "integer" in place.types and value.adjusted() < exact_json.MAX_DIGITS:
         return int(value) if value == int(value) else value
     return value
@@ -92,7 +92,7 @@ def _read_from_text(value: Any, place: "_Place", name: str) -> Any:
 
 
 def _mapped(value: Any, place: "_Place", name: str, convert: Callable[[Any, "_Place", str], Any]) -> Any:
-    """With each plain value converted. What has no change in it is given back itself."""
+    """Convert each plain value. A part in which nothing changes is returned itself, not copied."""
     if not place.possible:
         return value
     if isinstance(value, dict):

@@ -1,28 +1,26 @@
-"""What one example says about the shape of a value."""
+"""Infers a JSON Schema from one example of a value."""
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any
 
+from reach_base.schemas.parts import TYPE_OF
 from reach_base.text.field_paths import Path
 
 MAX_DEPTH = 8
 # An object with more keys is taken for a lookup table.
 MAX_FIELDS = 200
-# One example cannot show that a number is always whole.
-_TYPES = {str: "string", bool: "boolean", int: "number", Decimal: "number", dict: "object", list: "array"}
 # Ids, dates and addresses are data, which a schema must not repeat to every agent.
 _FIELD_NAME = re.compile(r"(?!.*\d{3})(?!.+@)[@$]?[^\W\d][\w .:-]{0,63}")
 
 
 def infer_schema(example: Any, *, nullable: bool = True) -> dict[str, Any]:
-    """Names and types only: no field is required or forbidden, and what was null or empty may be anything."""
+    """Infer names and types only: no field is required or forbidden, and what was null or empty may be anything."""
     return _schema([example], nullable, 0)
 
 
 def field_paths(schema: dict[str, Any], above: Path = ()) -> Iterator[Path]:
-    """Of an inferred schema, parents first."""
+    """Yield the path of each field of an inferred schema, parents first."""
     if "items" in schema:
         yield from field_paths(schema["items"], above)
     for name, rule in schema.get("properties", {}).items():
@@ -31,7 +29,8 @@ def field_paths(schema: dict[str, Any], above: Path = ()) -> Iterator[Path]:
 
 
 def _schema(examples: list[Any], nullable: bool, depth: int) -> dict[str, Any]:
-    types = sorted({_TYPES[type(example)] for example in examples if example is not None})
+    # An integer is called a number, as one example cannot show that it is always whole.
+    types = sorted({TYPE_OF[type(example)] for example in examples if example is not None})
     if not types or depth > MAX_DEPTH:
         return {}
     if nullable or None in examples:

@@ -1,13 +1,13 @@
 """Words for schema errors. They never quote the value, which may be a secret or a megabyte long."""
 
 from collections.abc import Callable, Collection, Iterator
-from decimal import Decimal
 from typing import Any, cast
 
 from jsonschema import ValidationError
 
 from reach_base import exact_json
 from reach_base.problems import Problem, field_path, printable, suggestion
+from reach_base.schemas.parts import TYPE_OF
 
 MAX_LISTED = 20
 
@@ -63,6 +63,7 @@ def _forms_in_context(error: ValidationError) -> Forms:
 def explain(
     error: ValidationError, forms_of: Callable[[ValidationError], Forms] = _forms_in_context
 ) -> Iterator[Problem]:
+    """Describe a validation error as problems that name their fields."""
     path = list(error.absolute_path)
     keyword = str(error.validator)
     rule: Any = error.validator_value
@@ -87,7 +88,7 @@ def explain(
 def _message(keyword: str, rule: Any, error: ValidationError) -> str:
     if keyword == "type":
         wanted = " or ".join(_TYPE_NAMES[name] for name in ([rule] if isinstance(rule, str) else rule))
-        return f"must be {wanted}, not {_type_name(error.instance)}"
+        return f"must be {wanted}, not {_TYPE_NAMES[TYPE_OF.get(type(error.instance), 'null')]}"
     if keyword == "enum":
         listed = ", ".join(map(exact_json.dumps_text, rule[:MAX_LISTED]))
         return f"must be one of {listed}{', …' if len(rule) > MAX_LISTED else ''}"
@@ -136,7 +137,7 @@ def _meant_form(error: ValidationError, forms: Forms) -> list[ValidationError] |
 
 
 def _keyword(error: ValidationError) -> str:
-    """OpenAPI 3.0 has no `const`, and writes an `enum` of one."""
+    """Return the error's keyword. An `enum` of one, as OpenAPI 3.0 writes a fixed value, counts as `const`."""
     is_fixed = error.validator == "enum" and len(cast(list[Any], error.validator_value)) == 1
     return "const" if is_fixed else str(error.validator)
 
@@ -157,8 +158,3 @@ def _shared_problem(keyword: str, causes: list[Any], general: str) -> Problem | 
         fixed = [cause.validator_value[0] if cause.validator == "enum" else cause.validator_value for cause in causes]
         message = _message("enum", list({exact_json.canonical(each): each for each in fixed}.values()), first)
     return Problem(field_path(first.absolute_path), message)
-
-
-def _type_name(value: Any) -> str:
-    kinds = {bool: "boolean", int: "number", Decimal: "number", str: "string", dict: "object", list: "array"}
-    return _TYPE_NAMES[kinds.get(type(value), "null")]

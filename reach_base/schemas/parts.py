@@ -1,11 +1,13 @@
-"""The schemas inside a JSON Schema."""
+"""Finds and rewrites the schemas inside a JSON Schema."""
 
 from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
 Path = tuple[str | int, ...]
 
+TYPE_OF = {bool: "boolean", int: "number", Decimal: "number", str: "string", dict: "object", list: "array"}
 ONE_SCHEMA = {
     *("additionalProperties", "unevaluatedProperties", "propertyNames", "items", "unevaluatedItems"),
     *("contains", "contentSchema", "not", "if", "then", "else"),
@@ -17,6 +19,7 @@ IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSc
 
 
 def children(schema: Any) -> Iterator[tuple[Path, Any]]:
+    """Yield each schema directly inside, with the steps that lead to it."""
     for keyword, value in schema.items() if isinstance(schema, dict) else ():
         if keyword in ONE_SCHEMA:
             yield (keyword,), value
@@ -49,6 +52,11 @@ def declared_types(schema: Mapping[str, Any]) -> list[str]:
     return [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type", [])
 
 
+def without_identity(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy without the keywords that make a schema a document of its own."""
+    return {keyword: value for keyword, value in schema.items() if keyword not in ("$schema", "$id")}
+
+
 def anchors(root: Any) -> Iterator[tuple[str, Path, dict[str, Any]]]:
     """The parts that have a name of their own, each after the `$ref` that uses it."""
     named = ((path, part) for path, part in walk(root) if isinstance(part, dict) and "$anchor" in part)
@@ -72,7 +80,7 @@ def referred(root: Mapping[str, Any], reference: str) -> Any:
 
 
 def applying(root: Mapping[str, Any], schemas: list[Any]) -> list[dict[str, Any]]:
-    """These, and every schema that they may apply to the same value."""
+    """Return these schemas, and every schema that they may apply to the same value."""
     found: dict[int, dict[str, Any]] = {}
     pending = schemas[::-1]
     while pending:

@@ -15,7 +15,7 @@ _ROW_BYTES = 36
 
 
 def has_disk_space() -> bool:
-    """Raises a `DatabaseError` if the store cannot be written for another reason."""
+    """Test whether the store can grow. Raises a `DatabaseError` if it cannot be written for another reason."""
     return _database_has_disk_space() if settings.REACH_CLUSTER else _home_has_disk_space()
 
 
@@ -31,13 +31,13 @@ def _home_has_disk_space() -> bool:
 
 
 def _database_has_disk_space() -> bool:
-    """A temporary table is on the database's own disk, writes no log, and gives its pages back at once."""
+    """Fill a temporary table, which is on the database's own disk, writes no log, and frees its pages at once."""
     from psycopg.errors import DiskFull, InsufficientPrivilege  # Slow to import, and an embedded store never needs it.
 
     try:
         with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS reach_room (filler integer) ON COMMIT DELETE ROWS")
-            cursor.execute("INSERT INTO reach_room SELECT generate_series(1, %s)", [CHECK_BYTES // _ROW_BYTES])
+            cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS reach_filler (filler integer) ON COMMIT DELETE ROWS")
+            cursor.execute("INSERT INTO reach_filler SELECT generate_series(1, %s)", [CHECK_BYTES // _ROW_BYTES])
     except DatabaseError as error:
         if not isinstance(error.__cause__, DiskFull | InsufficientPrivilege):
             raise

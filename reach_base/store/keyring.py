@@ -45,18 +45,20 @@ class DataKey(models.Model):
 
 
 def wrap(row: DataKey, material: bytes, master: MasterKey) -> None:
+    """Encrypt a data key under a master key, and save its row."""
     row.master_key_id = master.id
     row.wrapped = encryption.encrypt(master.material, material, _binding(row))
     row.save()
 
 
 def unwrap(row: DataKey, masters: list[MasterKey]) -> bytes:
+    """Decrypt a data key with the master key that its row names. Raises `ImproperlyConfigured`."""
     master = next((key for key in masters if key.id == row.master_key_id), None)
     if master is None:
         found = f"holds only {', '.join(key.id for key in masters)}" if masters else "is missing or empty"
         raise ImproperlyConfigured(
             f"The data is encrypted under master key {row.master_key_id}, but {master_keys.source()} {found}. "
-            "Restore that key from your backup; no new one is made, because it could not open the data."
+            "Restore that key from your backup; no new one is made, because it could not decrypt the data."
         )
     try:
         return encryption.decrypt(master.material, bytes(row.wrapped), _binding(row))
@@ -66,7 +68,10 @@ def unwrap(row: DataKey, masters: list[MasterKey]) -> bytes:
 
 
 def _binding(row: DataKey) -> str:
-    """Without the master key, a replaced key cannot be made current again or be given more of the chain."""
+    """Return what a data key's encryption is bound to.
+
+    Without the master key, a replaced signing key cannot then be made current again or be given more of the chain.
+    """
     if row.purpose == DataKey.Purpose.SIGNING and row.last_position is not None:
         return f"data key:signing {row.pk} until {row.last_position}"
     return f"data key:{row.purpose}"
@@ -105,6 +110,8 @@ class SigningKeys(tuple[SigningKey, ...]):
 
 
 class Keyring:
+    """The decrypted data keys of this process."""
+
     def __init__(self) -> None:
         self._encryption_keys: dict[int, bytes] = {}
         self._signing_keys = SigningKeys()
@@ -141,7 +148,10 @@ class Keyring:
         self.refresh()
 
     def replace_signing_key(self, material: bytes, last_position: int) -> None:
-        """One step of `audit.history.sealing.change_signing_key`, which keeps the history verifiable."""
+        """Retire the signing key at a position of the chain.
+
+        Call it through `audit.history.sealing.change_signing_key`.
+        """
         old, master = self.signing_keys.current, master_keys.load()[0]
         wrap(DataKey(pk=old.id, purpose=DataKey.Purpose.SIGNING, last_position=last_position), old.material, master)
         wrap(DataKey(purpose=DataKey.Purpose.SIGNING), material, master)
@@ -167,7 +177,7 @@ class Keyring:
         return self._signing_keys
 
     def sign(self, use: str, data: bytes) -> str:
-        """A MAC that proves something. A rotation voids it."""
+        """Return a MAC under the current signing key. Replacing that key makes it invalid."""
         return self.signing_keys.current.sign(use, data)
 
     def digest(self, use: str, data: bytes) -> str:
@@ -185,6 +195,7 @@ class Keyring:
         self._encryption_keys = {row.pk: unwrap(row, masters) for row in wanted}
 
     def load(self, only_forwards: bool = False) -> None:
+        """Read and decrypt every key. With `only_forwards`, refuse rows that do not follow on from those loaded."""
         rows = list(DataKey.objects.order_by("pk"))
         signing = [row for row in rows if row.purpose == DataKey.Purpose.SIGNING]
         current = [row for row in signing if row.last_position is None]

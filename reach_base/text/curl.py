@@ -85,6 +85,7 @@ def split_words(command: str) -> list[str]:
 
 
 def _dialect(text: str) -> tuple[str, re.Pattern[str]]:
+    """Guess the shell that the command was written for. Return the text to split, and that shell's pattern."""
     if re.search(r"\s`[ \t]*\n", text):
         return text, _POWERSHELL
     if not re.search(r"\s\$?'", re.sub(r'"[^"]*"', "", text)) and re.search(r'\s\^["\n]|[{\[]""\w', text):
@@ -141,7 +142,7 @@ class CurlRequest:
 
 
 def parse_curl(command: str) -> CurlRequest:
-    """Raises `InvalidInput`, whose message holds no value from the command."""
+    """Read a command. Raises `InvalidInput`, whose message holds no value from the command."""
     if len(command) > MAX_LENGTH:
         raise invalid(f"is longer than {MAX_LENGTH:,} characters")
     words = split_words(re.sub(r"\A[\s\ufeff]*(\$|(PS |[A-Z]:\\)[^>\n]*>|>) *", "", command.lstrip("\ufeff")))

@@ -56,6 +56,7 @@ def parse_template(text: str) -> list[str | Placeholder]:
 
 
 def tree_of(paths: Iterable[Path]) -> Tree:
+    """Merge paths into a tree. A path that ends takes in everything below it."""
     below: dict[str, list[Path]] = {}
     for path in paths:
         if not path:
@@ -65,6 +66,7 @@ def tree_of(paths: Iterable[Path]) -> Tree:
 
 
 def overlaps(path: Path, tree: Tree) -> bool:
+    """Whether the path leads to, or into, something that the tree holds."""
     return not (path and tree) or (path[0] in tree and overlaps(path[1:], tree[path[0]]))
 
 
@@ -79,7 +81,7 @@ def values_at(value: Any, path: Path) -> Iterator[Any]:
 
 
 def _name(step: str) -> str:
-    """Other tools' spellings are refused, as taking them for names would make a path that matches nothing."""
+    """Unescape one step. Other tools' spellings are refused, as they would make a path that matches nothing."""
     bare = _ESCAPE.sub("_", step)
     if not bare:
         raise PathError(r"has an empty name; write a path as customer.phone, and a dot inside a name as \.")

@@ -50,7 +50,7 @@ class _Text:
 
 
 class Template:
-    """Raises `InvalidInput` for a malformed reference. Keys are always taken as they are."""
+    """A JSON value with references in it, though not in its keys. A malformed one raises `InvalidInput`."""
 
     def __init__(self, value: Any) -> None:
         self.source = value
@@ -59,7 +59,7 @@ class Template:
         self.is_reference = isinstance(self._parsed, Reference)
 
     def fill(self, value_of: Callable[[Reference], Any]) -> Any:
-        """A reference that is a whole value keeps its type. Raises `NotText`."""
+        """Replace each reference with its value. One that is a whole value keeps its type. Raises `NotText`."""
         return _filled(self._parsed, value_of)
 
     def _parse(self, value: Any, place: tuple[str | int, ...]) -> Any:

@@ -28,7 +28,7 @@ def folded(text: str) -> str:
 
 
 def has_phrase(text: str, phrase: str) -> bool:
-    """As whole words. Both are `folded`."""
+    """Whether the text has the phrase as whole words. Both are `folded`."""
     start = text.find(phrase) if phrase else -1
     while start >= 0 and any(_INSIDE_WORD.match(text, at) for at in (start, start + len(phrase))):
         start = text.find(phrase, start + 1)

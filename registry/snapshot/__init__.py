@@ -43,6 +43,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The whole registry at one version."""
+
     version: int = -1
     refreshes: int = 0
     capability_edits: int = 0
@@ -102,7 +104,7 @@ _rebuilding = threading.Lock()
 
 
 def current_snapshot() -> Snapshot:
-    """The registry as it is now: anything committed before this call, by any process, is in it."""
+    """Return the registry as it is now: anything committed before this call, by any process, is in it."""
     global _latest
     version = current_version()
     if _latest.version != version:
@@ -125,12 +127,12 @@ async def acurrent_snapshot() -> Snapshot:
 
 
 def uncommitted_snapshot(committed: Snapshot) -> Snapshot:
-    """The registry as the open transaction has changed it. It is not for calls, and is not kept."""
+    """Return the registry as the open transaction has changed it. It is not for calls, and is not kept."""
     return _build(current_version(), committed)
 
 
 def refresh_everywhere(actor: str) -> None:
-    """For after a change that was made in the database itself. Each process reloads at its next request."""
+    """Make every process reload the registry at its next request, after a change made directly in the database."""
     with changing_registry():
         models.RegistryVersion.objects.update(refreshes=F("refreshes") + 1)
         version = current_version()
@@ -138,6 +140,7 @@ def refresh_everywhere(actor: str) -> None:
 
 
 def _build(version: int, previous: Snapshot) -> Snapshot:
+    """Load the registry, reusing what has not changed since the previous snapshot."""
     keyring.refresh()
     refreshes, edits = models.RegistryVersion.objects.values_list("refreshes", "capability_edits").first() or (0, 0)
     kept = previous if previous.refreshes == refreshes else Snapshot()
@@ -187,7 +190,7 @@ def _keys(agents: dict[int, AgentEntry]) -> list[KeyEntry]:
 
 
 def _edited_capabilities(previous: Snapshot) -> dict[str, CapabilityEntry] | None:
-    """Without reading the others, as each edit adds a version and writers take turns. None after a deletion."""
+    """Reload only the capabilities that have a new version row. None if that is not enough, as after a deletion."""
     if previous.last_edit is None:
         return None
     since = models.CapabilityVersion.objects.filter(pk__gte=previous.last_edit[0]).order_by("pk")
@@ -202,7 +205,7 @@ def _edited_capabilities(previous: Snapshot) -> dict[str, CapabilityEntry] | Non
 
 
 def _compared_capabilities(previous: Snapshot) -> dict[str, CapabilityEntry]:
-    """Only what changed is loaded and compiled again."""
+    """Compare every capability's version with the previous snapshot's, and reload those that differ."""
     known = {(entry.id, entry.version): entry for entry in previous.capabilities.values()}
     current = list(models.Capability.objects.order_by().values_list("pk", "version"))
     entries = [known[key] for key in current if key in known]
@@ -220,6 +223,7 @@ def _by_name(entries: Iterable[CapabilityEntry]) -> dict[str, CapabilityEntry]:
 
 
 def close_replaced(previous: Snapshot, latest: Snapshot) -> None:
+    """Close the adapters that the latest snapshot no longer uses."""
     for name, service in previous.services.items():
         if name not in latest.services or latest.services[name].adapter is not service.adapter:
             service.adapter.close()
@@ -238,12 +242,13 @@ def _definition_digest(snapshot: Snapshot, capability: CapabilityEntry) -> str:
 
 
 def writes_of(snapshot: Snapshot, capability: CapabilityEntry) -> list[CapabilityEntry]:
-    """What calling it may change things with: itself, or a workflow's steps at any depth."""
+    """List the writes that calling a capability may make: itself, or a workflow's steps at any depth."""
     called = reached_by(snapshot, capability) if capability.flow else [capability]
     return [each for each in called if not (each.is_read or each.flow)]
 
 
 def reached_by(snapshot: Snapshot, workflow: CapabilityEntry) -> list[CapabilityEntry]:
+    """List the capabilities that a workflow calls, at any depth."""
     found: dict[str, CapabilityEntry] = {}
     pending = [workflow]
     while pending:

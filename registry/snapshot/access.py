@@ -15,7 +15,7 @@ from registry import models
 from registry.snapshot.capabilities import CapabilityEntry
 
 _WILDCARD = re.compile(r"[*?[]")
-# The heading of those that have to be tried on every capability.
+# The index key of the entries that have to be tried on every capability.
 _ANY = ""
 
 
@@ -117,37 +117,38 @@ class RuleEntry:
 E = TypeVar("E", GrantEntry, RuleEntry)
 
 
-class _Filed(tuple[E, ...], Generic[E]):
-    """Entries in their order, each also filed under what it can match."""
+class _Indexed(tuple[E, ...], Generic[E]):
+    """Entries in their order, with an index by what each can match, so that a lookup tries only a few."""
 
     def __init__(self, _entries: Iterable[E] = ()) -> None:
-        places: dict[str, list[int]] = {}
-        for place, entry in enumerate(self):
-            places.setdefault(self._heading(entry), []).append(place)
-        self._places: Mapping[str, list[int]] = places
+        positions: dict[str, list[int]] = {}
+        for position, entry in enumerate(self):
+            positions.setdefault(self._index_key(entry), []).append(position)
+        self._positions: Mapping[str, list[int]] = positions
 
-    def _heading(self, entry: E) -> str:
+    def _index_key(self, entry: E) -> str:
         raise NotImplementedError
 
-    def _under(self, *headings: str) -> list[E]:
-        return [self[place] for place in sorted(place for each in headings for place in self._places.get(each, ()))]
+    def _at(self, *keys: str) -> list[E]:
+        positions = sorted(position for key in keys for position in self._positions.get(key, ()))
+        return [self[position] for position in positions]
 
 
-class Grants(_Filed[GrantEntry]):
+class Grants(_Indexed[GrantEntry]):
     def covering(self, service: str, capability: CapabilityEntry) -> list[GrantEntry]:
-        near = self._under(_ANY, f"{service}/", f"{service}/{capability.name}", f"label:{capability.label}")
+        near = self._at(_ANY, f"{service}/", f"{service}/{capability.name}", f"label:{capability.label}")
         return [grant for grant in near if grant.covers(service, capability)]
 
-    def _heading(self, entry: GrantEntry) -> str:
+    def _index_key(self, entry: GrantEntry) -> str:
         if entry.resource.startswith("label:") or not _WILDCARD.search(entry.resource):
             return entry.resource
         service = entry.resource.partition("/")[0]
         return _ANY if _WILDCARD.search(service) else f"{service}/"
 
 
-class Rules(_Filed[RuleEntry]):
+class Rules(_Indexed[RuleEntry]):
     def covering(self, capability: CapabilityEntry) -> list[RuleEntry]:
-        return [rule for rule in self._under(_ANY, capability.name) if rule.covers(capability)]
+        return [rule for rule in self._at(_ANY, capability.name) if rule.covers(capability)]
 
-    def _heading(self, entry: RuleEntry) -> str:
+    def _index_key(self, entry: RuleEntry) -> str:
         return _ANY if _WILDCARD.search(entry.capability) else entry.capability

@@ -1,3 +1,5 @@
+"""Capabilities and their routes as a snapshot holds them. Validators and digests are built when first needed."""
+
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -23,7 +25,7 @@ class RouteEntry:
     position: int
     service: str
     endpoint: dict[str, Any]
-    # The route's fields that are the guard's and not the adapter's.
+    # The route's fields that the gateway itself reads, such as `success_when` and `job`.
     options: dict[str, Any]
     deletes: bool
     # For a partial update, the parameters that are not fields of the record. None for any other request.
@@ -127,7 +129,7 @@ class CapabilityEntry:
         return Conversion(self.input_schema, self.params_schema)
 
     def converted(self, params: dict[str, Any]) -> dict[str, Any]:
-        """The parameters as they are sent. Raises `InvalidInput`."""
+        """Return the parameters as they are sent, with their declared types and defaults. Raises `InvalidInput`."""
         typed = self.conversion.typed(params)
         return self.with_defaults(typed) if self.send_defaults else typed
 
@@ -136,7 +138,7 @@ class CapabilityEntry:
 
     @cached_property
     def _takes_defaults(self) -> frozenset[str] | None:
-        """In a partial update a field that is left out keeps its value, which a default would overwrite."""
+        """The parameters that get defaults, or None for all. In a partial update one would overwrite a stored value."""
         beside = [route.beside_update for route in self.routes if route.beside_update is not None]
         return frozenset.intersection(*beside) if beside else None
 
@@ -151,6 +153,6 @@ class CapabilityEntry:
 
     @cached_property
     def meaning(self) -> bytes:
-        """Changes whenever the same parameters could come to do something else."""
+        """A digest that changes whenever the same parameters could come to do something else."""
         routes = [[route.service, route.endpoint, route.options] for route in self.routes]
         return exact_json.digest([self.id, self.action, self.idempotent, self.input_schema, routes])

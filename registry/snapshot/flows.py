@@ -52,7 +52,7 @@ class Step:
 
     @classmethod
     def of(cls, entry: Mapping[str, Any]) -> "Step":
-        """Raises `InvalidInput`."""
+        """Parse a step's manifest entry. Raises `InvalidInput`."""
         try:
             when = expressions.compiled(entry["when"]) if "when" in entry else None
         except expressions.ExpressionError as error:
@@ -78,13 +78,13 @@ class Step:
 
     @cached_property
     def fed_by(self) -> frozenset[str]:
-        """What it cannot be called without."""
+        """The names of the steps and inputs that its parameters and `for_each` refer to."""
         templates = filter(None, (self.main.params, self.for_each))
         return frozenset(reference.root for template in templates for reference in template.references)
 
 
 class Flow:
-    """Of a definition whose steps fit their schema. Only `order` needs it to have passed the other checks."""
+    """A workflow's parsed steps, which must fit their schema. Only `order` needs the other checks to have passed."""
 
     def __init__(self, definition: Mapping[str, Any]) -> None:
         self.definition = {"steps": definition["steps"], "result": definition.get("result")}
@@ -97,12 +97,12 @@ class Flow:
 
     @cached_property
     def order(self) -> list[Step]:
-        """Raises `graphlib.CycleError`."""
+        """The steps, each after those that it waits for. Raises `graphlib.CycleError`."""
         return [self.steps[name] for name in TopologicalSorter(self.after).static_order()]
 
     @cached_property
     def result(self) -> Template:
-        """Unless it is declared, the results of the steps that no other follows."""
+        """The template of the workflow's result: the declared one, or else the results of the last steps."""
         if (declared := self.definition["result"]) is not None:
             return _template(declared, "result")
         followed = {name for names in self.after.values() for name in names}

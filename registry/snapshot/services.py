@@ -1,3 +1,5 @@
+"""Services and their credentials as a snapshot holds them. Adapters and tokens carry over from the previous one."""
+
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -53,7 +55,7 @@ class CredentialEntry:
         return "" if self.source else f"the secret of {self.name} cannot be decrypted"
 
     def login(self, deadline: Deadline) -> Login:
-        """For one that no call chooses, as a jump host's. Raises `NoLogin`."""
+        """Obtain the secret of a credential that no call chooses, such as a jump host's. Raises `NoLogin`."""
         if self.problem or not self.source:
             raise NoLogin(f"The jump host's credential cannot be used: {self.problem}.", transient=False)
         return self.source.obtain(deadline).login
@@ -106,13 +108,14 @@ class ServiceEntry:
 
     @cached_property
     def scrub(self) -> Scrubber:
+        """Masks the service's stored secrets in a value."""
         logins = [credential.source.stored for credential in self.credentials if credential.source]
         return Scrubber(secret for login in logins for secret in self.adapter.secrets_on_the_wire(login))
 
 
 @lru_cache(maxsize=1)
 def _master_key_scrubber(keys: tuple[str, ...]) -> Scrubber:
-    """A key may be written in either alphabet of base64."""
+    """Build a scrubber for the master keys, in both alphabets of base64."""
     return Scrubber([*keys, *(key.replace("+", "-").replace("/", "_") for key in keys)])
 
 
@@ -121,6 +124,7 @@ def _login_state(row: models.Credential) -> tuple[Any, ...]:
 
 
 def _new_adapter(row: models.Service, pools: Limits) -> Adapter:
+    """Build the service's adapter. If that fails, return one that fails each call, so that other services go on."""
     try:
         return adapter_class(row.adapter)(row.config, pools)
     except Exception as error:
@@ -130,7 +134,10 @@ def _new_adapter(row: models.Service, pools: Limits) -> Adapter:
 
 
 def _limits(row: models.Service) -> tuple[dict[str, int], Limits]:
-    """A call with a slot never waits for a connection, so nothing can come between its last check and its sending."""
+    """Return the service's limits on calls, and its pool sizes.
+
+    There is a connection for each slot, so that no wait can come between a call's last check and its sending.
+    """
     pools = Limits(settings.REACH_MAX_REPLY_BYTES, settings.REACH_HTTP_CONNECTIONS, settings.REACH_SQL_CONNECTIONS)
     running = min(settings.REACH_SERVICE_RUNNING, adapter_class(row.adapter).default_slots(row.config, pools))
     limits = {"running": running, "waiting": settings.REACH_SERVICE_WAITING, "queued": settings.REACH_SERVICE_QUEUED}

@@ -77,6 +77,7 @@ def masks_below(masks: Masks, names: Collection[str] | None) -> Masks:
 
 
 def _followed(mask: Mask, names: Collection[str] | None) -> Iterator[Mask]:
+    """Yield what a mask becomes inside a field: itself if it goes on looking, and the rest of a path that matched."""
     if not mask.path or mask.floats or names is None or not _WRAPPERS.isdisjoint(names):
         yield mask
     for steps in range(1, len(mask.path) + 1):
@@ -153,6 +154,7 @@ class Shaping:
         return {(old, new) for old, new in self._plain_renames if old not in given}
 
     def new_path(self, old: Path) -> Path:
+        """Translate a path in the service's reply into the path after renaming."""
         return tuple(self.renames.get(old[: depth + 1], name) for depth, name in enumerate(old))
 
 

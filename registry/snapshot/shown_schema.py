@@ -6,10 +6,7 @@ It is built from the keywords known to hold afterwards. Leaving a keyword out on
 import re
 from typing import Any
 
-from referencing import Registry
-from referencing.jsonschema import DRAFT202012
-
-from reach_base.schemas.parts import declared_types
+from reach_base.schemas.parts import declared_types, referred
 from reach_base.text.field_paths import Tree
 from registry.snapshot.shaping import Masks, Shaping, folded
 
@@ -31,10 +28,6 @@ def shown_schema(shaping: Shaping) -> dict[str, Any] | None:
     rewriter = _Rewriter(shaping.output_schema, shaping)
     schema = rewriter.rewrite(shaping.output_schema, shaping.masks_at_top, shaping.kept)
     return schema | ({"$defs": rewriter.definitions} if rewriter.definitions else {})
-
-
-def referenced(root: dict[str, Any], reference: str) -> Any:
-    return Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference).contents
 
 
 class _Rewriter:
@@ -78,18 +71,19 @@ class _Rewriter:
         return shown
 
     def _definition(self, reference: str, masks: Masks, kept: Tree) -> str:
-        """One definition may be masked in one place and whole in another, so each use gets its own."""
+        """Return the name in `$defs` for this use of a reference. Each use gets its own, as masks differ by place."""
         use = (reference, masks, repr(kept))
         if use not in self._names:
             name = re.sub(r"\W", "_", reference.rpartition("/")[2].replace("#", "Result"), flags=re.ASCII)
             while name in self._names.values():
                 name += "_"
             self._names[use] = name
-            self.definitions[name] = self.rewrite(referenced(self._root, reference), masks, kept)
+            self.definitions[name] = self.rewrite(referred(self._root, reference), masks, kept)
         return self._names[use]
 
 
 def _about_the_value(schema: dict[str, Any], masks: Masks, kept: Tree) -> dict[str, Any]:
+    """Keep the keywords about the value itself that still hold after masking."""
     keywords = _ALWAYS_TRUE if masks or kept else _ALWAYS_TRUE | _TRUE_IF_UNCHANGED
     shown = {keyword: rule for keyword, rule in schema.items() if keyword in keywords}
     spares_words = all(mask.preset or mask.path for mask in masks)

@@ -16,7 +16,7 @@ from routing.calls.models import Call
 from routing.calls.request import CallRequest
 from routing.calls.targets import Stopped, Target, with_credentials
 from routing.policy.caller import Caller
-from routing.resilience.routes import Paused, open_routes
+from routing.resilience.routes import Paused, unpaused_routes
 
 
 def call_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listener: Listener) -> gate.Answer:
@@ -40,7 +40,7 @@ def check_again(snapshot: Snapshot, caller: Caller, request: CallRequest, listen
         raise
     targets: dict[int, Target] = {}
     with suppress(Paused, Stopped):
-        routes = open_routes(snapshot, caller.agent.name, False, decision.routes)
+        routes = unpaused_routes(snapshot, caller.agent.name, False, decision.routes)
         targets = with_credentials(snapshot, caller, capability, routes)
     listener.keep_only_for(targets.values())
 

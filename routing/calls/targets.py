@@ -9,11 +9,11 @@ from registry.snapshot import CapabilityEntry, CredentialEntry, RouteEntry, Serv
 from routing.calls.errors import ASK_AN_ADMIN, DAMAGED, Failure, changed, denial
 from routing.calls.models import Call
 from routing.calls.states import Status
-from routing.policy.access import decide, mapped_credential, withdrawn
+from routing.policy.access import decide, mapped_credential, workflow_denial
 from routing.policy.caller import Caller, Decision, TokenScope
 from routing.policy.console_tests import ConsoleTestDenied, decide_console_test, marked_if_unreviewed, tester
 from routing.policy.rules import judge
-from routing.resilience.routes import open_routes
+from routing.resilience.routes import unpaused_routes
 
 KEY_REVOKED = Decision(["the key has been revoked or has expired"], code="key_revoked")
 
@@ -59,7 +59,9 @@ def permitted_targets(snapshot: Snapshot, call: Call) -> dict[int, Target]:
     allowed = [call.route] if call.stays_on_route else call.request["routes"]
     if not (routes := [route for route in decision.routes if route.position in allowed]):
         raise _denied(Decision([f"the route to {call.service} is no longer allowed"], code="not_granted"))
-    return with_credentials(snapshot, caller, capability, open_routes(snapshot, call.agent, call.sends_write, routes))
+    return with_credentials(
+        snapshot, caller, capability, unpaused_routes(snapshot, call.agent, call.sends_write, routes)
+    )
 
 
 def _agent_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEntry, Decision]:
@@ -68,7 +70,7 @@ def _agent_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEnt
         raise _denied(KEY_REVOKED)
     capability = _unchanged(snapshot, call, snapshot.capabilities.get(call.capability))
     caller = Caller(key.agent, key, user=snapshot.user(call.user))
-    revoked = withdrawn(snapshot, caller, call.request["within"]) if call.run_id else None
+    revoked = workflow_denial(snapshot, caller, call.request["within"]) if call.run_id else None
     return caller, capability, revoked or decide(snapshot, caller, capability)
 
 

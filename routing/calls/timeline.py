@@ -23,7 +23,7 @@ from registry.snapshot import Snapshot
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.resilience import slots
-from routing.resilience.routes import Paused, open_routes
+from routing.resilience.routes import Paused, unpaused_routes
 
 # A job that is polled for a day must not grow its row without end. The last span says that some are missing.
 MAX_SPANS = 200
@@ -96,7 +96,7 @@ def pause_holding(call: Call, snapshot: Snapshot) -> str:
     capability = snapshot.capabilities.get(call.capability)
     try:
         if routes := capability and [route for route in capability.routes if route.service == call.service]:
-            open_routes(snapshot, call.agent, call.sends_write, routes)
+            unpaused_routes(snapshot, call.agent, call.sends_write, routes)
     except Paused as pause:
         return str(pause)
     return ""

@@ -21,11 +21,14 @@ SWITCHED_OFF = ("capability_disabled", "service_disabled")
 
 
 class NotMapped(Exception):
-    pass
+    """The service needs a credential, and has none that this caller may use."""
 
 
 def mapped_credential(service: ServiceEntry, capability: CapabilityEntry, caller: Caller) -> CredentialEntry | None:
-    """A read-only one if that will do, and otherwise the one mapped most specifically."""
+    """Choose the credential for a call: a read-only one if that will do, else the most specifically mapped.
+
+    Returns None for a service that needs none. Raises `NotMapped`.
+    """
     if service.credentials_by == Service.CredentialsBy.SHARED:
         if not service.credentials:
             return None
@@ -40,8 +43,8 @@ def mapped_credential(service: ServiceEntry, capability: CapabilityEntry, caller
     raise NotMapped(f"{service.name} has no credential{whose}{' that may write' if offered else ''}")
 
 
-def standing(caller: Caller) -> Decision | None:
-    """A denial that holds whatever the caller asks for."""
+def caller_denial(caller: Caller) -> Decision | None:
+    """Return the denial that holds whatever the caller asks for, if there is one."""
     if not caller.agent.enabled:
         return Decision([f"agent {caller.agent.name} is disabled"], code="agent_disabled")
     if caller.user is None and caller.agent.requires_user:
@@ -52,15 +55,20 @@ def standing(caller: Caller) -> Decision | None:
 
 
 def outside_token(caller: Caller, name: str) -> Decision | None:
+    """Return a denial if the caller has a task token that does not cover the capability."""
     if caller.token and caller.token.capabilities is not None and name not in caller.token.capabilities:
         return Decision(["the token does not cover this capability"], code="outside_token")
     return None
 
 
 def decide(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> Decision:
+    """Decide whether the caller may use a capability, and by which routes.
+
+    The result is shared, so do not change it.
+    """
     if capability.flow:
         return _decide_workflow(snapshot, caller, capability, capability.flow)
-    if denial := standing(caller) or outside_token(caller, capability.name):
+    if denial := caller_denial(caller) or outside_token(caller, capability.name):
         return denial
     key = "access", caller.agent.subjects, snapshot.known_subjects(caller.user)
     return snapshot.remember(capability, key, lambda: _decide_routes(snapshot, caller, capability))
@@ -75,13 +83,13 @@ def _decide_routes(snapshot: Snapshot, caller: Caller, capability: CapabilityEnt
 
 
 def is_granted(snapshot: Snapshot, agent: AgentEntry, capability: CapabilityEntry) -> bool:
-    """By the agent's own grants alone. `decide` may still find a reason to deny."""
+    """Whether the agent's own grants allow the capability. `decide` may still find a reason to deny."""
     grants = (_deciding_grant(snapshot, agent.subjects, capability, route) for route in capability.routes)
     return any(grant and grant.allows for grant in grants)
 
 
-def withdrawn(snapshot: Snapshot, caller: Caller, workflows: Iterable[str]) -> Decision | None:
-    """A denial if one of these workflows, which are running, is no longer the caller's to run."""
+def workflow_denial(snapshot: Snapshot, caller: Caller, workflows: Iterable[str]) -> Decision | None:
+    """Return a denial if the caller has lost the right to run one of these running workflows."""
     for name in workflows:
         if (workflow := snapshot.capabilities.get(name)) is None:
             return Decision([f"{name} has been deleted"], code="workflow_withdrawn")
@@ -91,7 +99,7 @@ def withdrawn(snapshot: Snapshot, caller: Caller, workflows: Iterable[str]) -> D
 
 
 def usable_capabilities(snapshot: Snapshot, caller: Caller) -> list[CapabilityEntry]:
-    """The one filter behind every list of tools and every hint that names one."""
+    """List what the caller may use. Every list of tools, and every hint that names one, goes through this."""
     return [
         capability
         for capability in snapshot.capabilities.values()
@@ -100,11 +108,11 @@ def usable_capabilities(snapshot: Snapshot, caller: Caller) -> list[CapabilityEn
 
 
 def _decide_workflow(snapshot: Snapshot, caller: Caller, workflow: CapabilityEntry, flow: Flow) -> Decision:
-    """It must not start what it cannot finish or undo. A plan needs no grant but those of its steps."""
+    """Allow a workflow only if the caller may also run and undo its steps. A plan needs no grant of its own."""
     if workflow.name == PLAN:
-        own = standing(caller) or Decision(["each step is granted"], (BY_STEPS,))
+        own = caller_denial(caller) or Decision(["each step is granted"], (BY_STEPS,))
     else:
-        denial = standing(caller) or outside_token(caller, workflow.name)
+        denial = caller_denial(caller) or outside_token(caller, workflow.name)
         own = denial or _decide_route(snapshot, caller, workflow, BY_STEPS)
     for step in flow.steps.values() if own.routes else ():
         may_do_without = workflow.name != PLAN and (step.optional or step.when is not None)
@@ -126,6 +134,7 @@ def _decide_named(snapshot: Snapshot, caller: Caller, name: str) -> Decision:
 
 
 def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision:
+    """Check one route against the agent's grants, the user's grants, and its service's availability."""
     doing = f"{capability.action} {capability.name}"
     if not (agents := _deciding_grant(snapshot, caller.agent.subjects, capability, route)):
         return Decision([f"no grant lets {caller.agent.name} {doing}"], code="not_granted")
@@ -139,19 +148,22 @@ def _decide_route(snapshot: Snapshot, caller: Caller, capability: CapabilityEntr
             return Decision([f"only certain users may {doing}, and no user is named"], code="user_required")
         return Decision([f"no grant lets the user {doing}"], code="user_not_granted")
     reasons = [f"grant '{agents.text}'", *([_without_user_id(users)] if users else [])]
-    return unavailable(snapshot, caller, capability, route) or Decision(reasons, (route,))
+    return availability_denial(snapshot, caller, capability, route) or Decision(reasons, (route,))
 
 
 def _deciding_grant(
     snapshot: Snapshot, subjects: Iterable[str], capability: CapabilityEntry, route: RouteEntry
 ) -> GrantEntry | None:
-    """A denial wins."""
+    """Find the grant of these subjects that covers the route. A denial wins."""
     held = filter(None, map(snapshot.grants_by_subject.get, subjects))
     covering = (grant for grants in held for grant in grants.covering(route.service, capability))
     return min(covering, key=lambda grant: grant.allows, default=None)
 
 
-def unavailable(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry) -> Decision | None:
+def availability_denial(
+    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, route: RouteEntry
+) -> Decision | None:
+    """Return a denial if the capability or its service is switched off, or the caller has no credential there."""
     if capability.state not in (Capability.State.ACTIVE, Capability.State.SHADOW):
         return Decision([f"{capability.name} is switched off"], code="capability_disabled")
     if capability.flow:
@@ -167,5 +179,5 @@ def unavailable(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry,
 
 
 def _without_user_id(grant: GrantEntry) -> str:
-    """Reasons are kept for good, and a user's id must be erasable."""
+    """Name a grant without its user's id, since reasons are kept for good and an id must be erasable."""
     return f"the user's own grant on {grant.resource}" if " user:" in grant.text else f"grant '{grant.text}'"

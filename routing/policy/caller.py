@@ -1,4 +1,4 @@
-"""Who is asking, and the decision that they get, which explains itself."""
+"""The caller of a tool, and the decision on its call with the reasons for it."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from registry.snapshot import AgentEntry, KeyEntry, RouteEntry, RuleEntry, UserE
 
 @dataclass(frozen=True)
 class TokenScope:
-    """What a task token or a personal key fixes."""
+    """The limits that a task token or a personal key puts on its calls."""
 
     user_id: str
     purpose: str

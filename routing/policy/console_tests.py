@@ -1,4 +1,4 @@
-"""Whether a person may test a definition that need not be published. It is worked out anew before each attempt."""
+"""Decides whether a person may test a definition, published or not, in the console. It runs before each attempt."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from registry.models import Action, Capability, EndUser, Person, Service
 from registry.roles import is_admin
 from registry.snapshot import AgentEntry, CapabilityEntry, Snapshot, UserEntry
 from registry.snapshot.access import Grants
-from routing.policy.access import standing, unavailable
+from routing.policy.access import availability_denial, caller_denial
 from routing.policy.caller import Caller, Decision
 
 # No agent's name has a colon, and no agent's id is negative, so no key can see or repeat a test.
@@ -30,7 +30,7 @@ class ConsoleTestDenied(Exception):
 
 
 def tester(agent_id: int, document: Document) -> Caller:
-    """`agent_id` is the negative of the person's id. Raises `ConsoleTestDenied`."""
+    """Build the caller of a console test. `agent_id` is the negative of the person's id. Raises `ConsoleTestDenied`."""
     if (person := Person.objects.filter(pk=-agent_id, is_active=True).first()) is None:
         raise ConsoleTestDenied("the person who asked for the test is no longer active", "user_disabled")
     agent = AgentEntry(agent_id, TESTER_PREFIX + person.username, "console", True, False, None)
@@ -41,7 +41,7 @@ def tester(agent_id: int, document: Document) -> Caller:
 def decide_console_test(
     snapshot: Snapshot, caller: Caller, params: Mapping[str, Any]
 ) -> tuple[CapabilityEntry, Decision]:
-    """Takes the place of looking the name up and of its grants. Raises `ConsoleTestDenied`."""
+    """Compile the tested definition and decide on it, in place of the grants. Raises `ConsoleTestDenied`."""
     assert caller.console_test
     person, document = caller.console_test
     usable = {row.name: row for row in (Service.objects.all() if is_admin(person) else owned_services(person))}
@@ -55,16 +55,16 @@ def decide_console_test(
     if live:
         capability = replace(capability, **{field: getattr(live, field) for field in _SAFEGUARDS})
     route = capability.routes[0]
-    if denial := standing(caller) or _denial(snapshot, caller, capability):
+    if denial := caller_denial(caller) or _denial(snapshot, caller, capability):
         return capability, denial
     trusted = is_admin(person) or _is_published(capability, live)
     holds = () if trusted else _holds(snapshot, capability)
     allowed = Decision([f"console test by {person.username}"], (route,), holds=holds)
-    return capability, unavailable(snapshot, caller, capability, route) or allowed
+    return capability, availability_denial(snapshot, caller, capability, route) or allowed
 
 
 def marked_if_unreviewed(snapshot: Snapshot, tested: CapabilityEntry, decision: Decision) -> Decision:
-    """A test that waits, for whatever reason, goes to the admins unless it is of a published tool."""
+    """Mark a held test of an unpublished tool, so that only admins can approve it."""
     if not decision.holds or _is_published(tested, snapshot.capabilities.get(tested.name)):
         return decision
     return replace(decision, holds=(UNREVIEWED, *decision.holds))
@@ -80,7 +80,7 @@ def _compiled(snapshot: Snapshot, service: Service, document: Document) -> Capab
 def _judged_action(
     service: Service, tested: CapabilityEntry, live: CapabilityEntry | None, params: Mapping[str, Any]
 ) -> str:
-    """Rules and denials may name the live tool's action, so a test cannot shed it."""
+    """Choose the action that a test counts as. It cannot escape the live tool's, which rules and denials may name."""
     if live and (not live.is_read or _is_published(tested, live)):
         return live.action
     route = tested.routes[0]
@@ -91,13 +91,13 @@ def _judged_action(
 
 
 def _holds(snapshot: Snapshot, tested: CapabilityEntry) -> tuple[str, ...]:
-    """Why an owner's test of something unpublished waits for approval."""
+    """Return the reasons why an owner's test of something unpublished needs approval."""
     services = {row.name: row for row in Service.objects.all()}
     denials = [grant for grants in snapshot.grants_by_subject.values() for grant in grants if not grant.allows]
-    guards = Safeguards(
+    safeguards = Safeguards(
         services, snapshot.capabilities.values(), snapshot.rules, Grants([*denials, *snapshot.user_grants])
     )
-    return tuple(reasons_for_review(tested, services, guards.protected_servers()))
+    return tuple(reasons_for_review(tested, services, safeguards.protected_servers()))
 
 
 def _denial(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> Decision | None:
@@ -109,6 +109,7 @@ def _denial(snapshot: Snapshot, caller: Caller, capability: CapabilityEntry) -> 
 
 
 def _is_published(tested: CapabilityEntry, live: CapabilityEntry | None) -> bool:
+    """Whether the tested definition does the same as the active tool's first route."""
     if live is None or live.state != Capability.State.ACTIVE:
         return False
     return replace(live, id=0, idempotent=False, routes=live.routes[:1]).meaning == tested.meaning

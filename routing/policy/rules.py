@@ -62,11 +62,14 @@ def judge(
     params: dict[str, Any] | None,
     context: Mapping[str, Any],
 ) -> Decision:
-    """`access` is the decision that lets the caller use the capability. `params` is None if they are not known."""
+    """Apply the risk score and the rules to a call that `access` allows.
+
+    `params` is None if they are not known. Rules that need them are then listed in `open_rules`.
+    """
     risk = assess(capability, caller.user, context.get("purpose", ""))
     if risk.score >= settings.REACH_RISK_DENY_AT:
         return Decision([risk.explanation], code="risk_too_high", risk=risk.score)
-    holds = [*access.holds, *_standing_holds(capability)]
+    holds = [*access.holds, *_own_holds(capability)]
     rules = snapshot.remember(capability, "rules", lambda: snapshot.rules.covering(capability))
     try:
         variables = _variables(caller, capability, params, context) if rules else {}
@@ -91,6 +94,7 @@ def judge(
 
 
 def capability_variable(capability: CapabilityEntry) -> dict[str, Any]:
+    """Describe a capability as a rule's condition sees it."""
     return {
         "name": capability.name,
         "action": capability.action,
@@ -101,7 +105,8 @@ def capability_variable(capability: CapabilityEntry) -> dict[str, Any]:
     }
 
 
-def _standing_holds(capability: CapabilityEntry) -> list[str]:
+def _own_holds(capability: CapabilityEntry) -> list[str]:
+    """Return the reasons for approval that the capability has by itself, with no rule."""
     if capability.requires_approval:
         return [f"{capability.name} always needs approval"]
     if capability.requires_approval is None and capability.held_by_default:
@@ -110,7 +115,7 @@ def _standing_holds(capability: CapabilityEntry) -> list[str]:
 
 
 def _explained(rule: RuleEntry) -> str:
-    """Not the condition itself, which would tell a model exactly how to slip under it."""
+    """Name a rule in a reason. Its condition is left out, as that would tell a model how to avoid it."""
     return f"rule {rule.name}: {rule.description.rstrip('.')}" if rule.description else f"rule {rule.name}"
 
 

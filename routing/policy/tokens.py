@@ -1,4 +1,4 @@
-"""Task tokens: short-lived JWTs that narrow an agent's key, and die with it."""
+"""Task tokens: short-lived JWTs that narrow an agent's key, and stop working when it does."""
 
 from datetime import datetime, timedelta
 
@@ -15,6 +15,7 @@ _ALGORITHM = "HS256"
 
 
 def mint(key: KeyEntry, scope: TokenScope, seconds: int) -> tuple[str, datetime]:
+    """Sign a token, and return it with its expiry, which is no later than the key's."""
     wanted = timezone.now() + timedelta(seconds=min(seconds, MAX_SECONDS))
     expires_at = min(wanted, key.expires_at or wanted).replace(microsecond=0)
     claims = {
@@ -29,7 +30,7 @@ def mint(key: KeyEntry, scope: TokenScope, seconds: int) -> tuple[str, datetime]
 
 
 def read(snapshot: Snapshot, token: str) -> tuple[KeyEntry, TokenScope] | None:
-    """None unless the token is genuine and unexpired, and its key is not revoked."""
+    """Return a token's key and scope, or None if it is forged or expired or its key is revoked."""
     try:
         key = snapshot.keys_by_id[int(jwt.get_unverified_header(token)["kid"])]
         claims = jwt.decode(token, _secret(key), [_ALGORITHM], options={"require": ["exp"]})

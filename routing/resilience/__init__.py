@@ -1,1 +1,1 @@
-"""When and where an attempt is made."""
+"""Decides when and where an attempt is made: routes, retries, timeouts, slots, rate limits and circuit breakers."""

@@ -13,7 +13,7 @@ KEEP_SECONDS = 24 * 3600
 
 
 def time_left(agent_id: int, trace_id: str, budget_ms: int | None) -> int | None:
-    """None if the trace has no budget. A later call may repeat or lower it, but not raise it."""
+    """Return the trace's remaining milliseconds, or None if it has no budget. `budget_ms` sets or lowers it."""
     key = _key(agent_id, trace_id)
     if budget_ms is None:
         stored = with_state(lambda state: state.values([key])[0])
@@ -27,7 +27,7 @@ def time_left(agent_id: int, trace_id: str, budget_ms: int | None) -> int | None
 
 
 def spend(agent_id: int, trace_id: str, left_at_start: int, spent_ms: int) -> int:
-    """Gives what is left. `left_at_start` stands in for a budget that was lost with Redis or a restart."""
+    """Charge the trace, and return what is left. `left_at_start` replaces a budget lost with Redis or a restart."""
 
     def spent_more(stored: list[int] | None) -> list[int]:
         budget, spent = stored or (left_at_start, 0)
@@ -50,13 +50,15 @@ _LABELS = {AgentEntry: "agent", CapabilityEntry: "capability", ServiceEntry: "se
 
 @dataclass(frozen=True)
 class Exceeded:
+    """The rate limit that refused a call, and the seconds until it has a token."""
+
     # Such as `service crm`.
     whose: str
     seconds: float
 
 
 def take_tokens(*subjects: Limited, use: str = "rate") -> Exceeded | None:
-    """From all or from none, so that a refusal by one limit does not use up another."""
+    """Take a token from each subject's bucket, or from none if one is empty, so that a refusal uses nothing up."""
     limited = [(f"{_LABELS[type(each)]} {each.name}", each.id, each.rate_limit) for each in subjects if each.rate_limit]
     if not limited:
         return None

@@ -47,6 +47,8 @@ class Observation(NamedTuple):
 
 @dataclass(frozen=True)
 class Health:
+    """A service's averages and breaker state. `after` gives the next state."""
+
     latency: float = 0.0
     failure_rate: float = 0.0
     seen_at: float = 0.0
@@ -58,7 +60,7 @@ class Health:
     open_until: float = 0.0
 
     def score(self, now: float) -> int:
-        """100 for a new service. One failure leaves it healthy, and two in a row do not."""
+        """Score from 0 to 100. A new service has 100; one failure leaves it healthy, and two in a row do not."""
         if self.open_seconds:
             return 0
         failures = 60 * self.failure_rate_at(now)
@@ -73,6 +75,7 @@ class Health:
         return "closed" if not self.open_seconds else "open" if now < self.open_until else "half_open"
 
     def after(self, seen: Observation) -> "Health":
+        """Return the state after one more observation, which may open or close the breaker."""
         rate = self.failure_rate_at(seen.at)
         health = Health(
             self.latency + SMOOTHING * (seen.seconds - self.latency) if self.seen_at else seen.seconds,
@@ -115,6 +118,8 @@ OPEN_BREAKERS = Condition(("breaker_open",), lambda alerts: alerts.filter(seen_a
 
 
 class Monitor:
+    """This process's view of one service: its health, its retry budget and its breaker's alert."""
+
     def __init__(self, key: str, name: str) -> None:
         self.key, self.name = key, name
         self.health = Health()
@@ -136,13 +141,14 @@ class Monitor:
             self._retries = min(RETRY_RESERVE, self._retries + RETRY_SHARE)
 
     def spend_retry(self) -> bool:
-        """The budget is a share of this process's own calls, so it needs no sharing."""
+        """Take a retry from the budget, if it has one. Each process earns its own, so this is not shared."""
         with self._lock:
             allowed = self._retries >= 1
             self._retries -= allowed
             return allowed
 
     def merge(self, shared: dict[str, float] | None) -> None:
+        """Add this process's observations to the cluster's state, and adopt the result."""
         with self._lock:
             seen, own = list(self._unshared), self.health
             self._unshared.clear()
@@ -153,7 +159,7 @@ class Monitor:
                 self.health = reduce(Health.after, self._unshared, Health(**shared))  # type: ignore[arg-type]
 
     def report_breaker(self, enabled: bool, alerted: Callable[[], Collection[str]]) -> None:
-        """`alerted` gives the services that have an alert."""
+        """Raise, confirm or close the open-breaker alert. `alerted` lists the services that have one."""
         is_open = enabled and bool(self.health.open_seconds)
         if not is_open:
             if self._reported_open:
@@ -176,13 +182,14 @@ _monitors: dict[str, Monitor] = {}
 
 
 def monitor_of(service: ServiceEntry) -> Monitor:
-    """A service whose configuration has changed starts afresh."""
+    """Return the service's monitor. A service whose configuration has changed gets a new one."""
     return _monitors.get(service.identity) or _monitors.setdefault(
         service.identity, Monitor(f"health:{service.identity}", service.name)
     )
 
 
 def sync() -> None:
+    """Drop replaced monitors, share the others with the cluster, and update their alerts. A periodic job."""
     services = current_snapshot().services.values()
     for identity in _monitors.keys() - {service.identity for service in services}:
         if (replaced := _monitors.pop(identity)).health.open_seconds:
@@ -198,7 +205,7 @@ def sync() -> None:
 
 
 def _with(seen: list[Observation], own: Health, shared: dict[str, float] | None) -> dict[str, float]:
-    """If the shared state is gone, as after a restart of Redis, this process's own view takes its place."""
+    """Apply observations to the shared state. If that is gone, as after a restart of Redis, use this process's own."""
     return vars(reduce(Health.after, seen, Health(**shared)) if shared else own)  # type: ignore[arg-type]
 
 

@@ -1,4 +1,4 @@
-"""Looks at services in the background: warming them up at start, and probing them ever after. Never a write."""
+"""Connects to services in the background: once at start, and then at intervals to check their health. Never writes."""
 
 import logging
 import random
@@ -30,8 +30,8 @@ _due_at: dict[str, float] = {}
 _busy: set[str] = set()
 
 
-def look(service: ServiceEntry, credential: CredentialEntry | None, *, connect_only: bool = False) -> float:
-    """The seconds that the service took. Raises an `AdapterError`, whose text is not yet masked."""
+def probe_service(service: ServiceEntry, credential: CredentialEntry | None, *, connect_only: bool = False) -> float:
+    """Probe a service, and return the seconds that it took. Raises an `AdapterError`, whose text is not yet masked."""
     source = credential.source if credential else None
     adapter, path = service.adapter, (service.health_check or {}).get("path")
     for may_renew in (True, False):
@@ -54,13 +54,14 @@ def look(service: ServiceEntry, credential: CredentialEntry | None, *, connect_o
 
 
 def warm_up() -> None:
-    """Opens a connection to each service and fetches its token, so that the first call pays for neither."""
+    """Open a connection to each service and fetch its token, so that the first call waits for neither."""
     for service in _reachable(current_snapshot()):
         _threads.acquire()
         _in_background(service, partial(_observe, service, connect_only=True))
 
 
 def probe_due() -> None:
+    """Start a probe of each service whose interval has passed. A periodic job."""
     now, services = time.monotonic(), _reachable(current_snapshot())
     for identity in _due_at.keys() - {service.identity for service in services}:
         del _due_at[identity]
@@ -89,6 +90,8 @@ def _reachable(snapshot: Snapshot) -> list[ServiceEntry]:
 
 
 def _in_background(service: ServiceEntry, work: Callable[[], None]) -> None:
+    """Run the work on a new thread. The caller has acquired `_threads`, which is released at the end."""
+
     def run() -> None:
         try:
             work()
@@ -104,7 +107,7 @@ def _in_background(service: ServiceEntry, work: Callable[[], None]) -> None:
 
 
 def _probe_once_for_all(service: ServiceEntry, interval: int) -> None:
-    """Whichever process of a cluster comes first probes, and the others learn the result."""
+    """Probe the service, unless another process of the cluster has done so in this interval."""
     now = time.time()
 
     def claim(last: float | None) -> float:
@@ -120,7 +123,7 @@ def _observe(service: ServiceEntry, connect_only: bool) -> None:
     if credential and credential.problem:
         return
     try:
-        seconds = look(service, credential, connect_only=connect_only)
+        seconds = probe_service(service, credential, connect_only=connect_only)
     except (AuthenticationRefused, NoLogin, Throttled):
         return  # As for calls, these say nothing of the service's health.
     except AdapterError:
@@ -132,6 +135,6 @@ def _observe(service: ServiceEntry, connect_only: bool) -> None:
 
 
 def _probe_credential(service: ServiceEntry) -> CredentialEntry | None:
-    """The weakest shared one. A credential that is mapped to someone is used for their calls alone."""
+    """Choose the least privileged shared credential. One that is mapped to someone is for their calls alone."""
     shared = service.credentials if service.credentials_by == Service.CredentialsBy.SHARED else []
     return min(shared, key=lambda credential: credential.access != Credential.Access.READ, default=None)

@@ -1,5 +1,7 @@
-"""What a service's answer means for its call, beyond what the protocol says: errors inside a success, refusals that
-are none, refused tokens and unfinished jobs."""
+"""Interprets a service's answer beyond its protocol's status.
+
+It finds errors inside a success, refusals that may have come after the work, refused tokens and unfinished jobs.
+"""
 
 import re
 from collections.abc import Mapping
@@ -36,11 +38,13 @@ _ABOUT_READING = re.compile(
 )
 
 
-def judged(outcome: Outcome, route: RouteEntry, attempt: Attempt, *, polling: bool, sent_before: bool) -> Outcome:
-    """`sent_before` says that an earlier attempt of this write may have reached the service."""
+def judge_outcome(
+    outcome: Outcome, route: RouteEntry, attempt: Attempt, *, polling: bool, sent_before: bool
+) -> Outcome:
+    """Return the outcome that an attempt really had. `sent_before`: an earlier one may have reached the service."""
     reply = outcome if isinstance(outcome, Reply) else None
     if reply and not polling:
-        outcome = _tested(route, reply, attempt)
+        outcome = _test_for_success(route, reply, attempt)
     if attempt.login and attempt.login.token:
         outcome = _token_refusal(outcome, reply, attempt.login, attempt, polling) or outcome
     if isinstance(outcome, Reply) or attempt.read_only or outcome.may_have_acted:
@@ -49,10 +53,11 @@ def judged(outcome: Outcome, route: RouteEntry, attempt: Attempt, *, polling: bo
         if isinstance(outcome, BusinessRefusal) and not _ABOUT_READING.search(reasons_in(outcome.body)):
             return outcome
         return after_acting(outcome, "The write was answered 303, and its outcome could not be read.")
-    return _doubted(outcome, attempt, sent_before) if isinstance(outcome, BusinessRefusal) else outcome
+    return _reconsider_refusal(outcome, attempt, sent_before) if isinstance(outcome, BusinessRefusal) else outcome
 
 
-def _tested(route: RouteEntry, reply: Reply, attempt: Attempt) -> Outcome:
+def _test_for_success(route: RouteEntry, reply: Reply, attempt: Attempt) -> Outcome:
+    """Turn a reply into an error if the route's conditions, or the usual signs of failure, say that it is one."""
     try:
         if _holds(route.options.get("fault_when"), reply.value):
             return ServiceFault("The service reported a fault of its own.", body=reply.value)
@@ -70,7 +75,7 @@ def _tested(route: RouteEntry, reply: Reply, attempt: Attempt) -> Outcome:
 def _token_refusal(
     outcome: Outcome, reply: Reply | None, login: Login, attempt: Attempt, polling: bool
 ) -> AuthenticationRefused | None:
-    """For a service that refuses a token without a 401. A write that may have been carried out is left alone."""
+    """Recognise a token that was refused without a 401. A write that may have been carried out is left alone."""
     if not (reply or attempt.read_only or isinstance(outcome, BusinessRefusal)):
         return None
     body, status = (outcome.value, None) if isinstance(outcome, Reply) else (outcome.body, outcome.status)
@@ -82,8 +87,8 @@ def _token_refusal(
     return AuthenticationRefused("The service did not accept the token.", status=status, body=body) if refused else None
 
 
-def _doubted(refusal: BusinessRefusal, attempt: Attempt, sent_before: bool) -> AdapterError:
-    """A write's refusal stands, unless it may have come after the work or be about the write's own earlier attempt."""
+def _reconsider_refusal(refusal: BusinessRefusal, attempt: Attempt, sent_before: bool) -> AdapterError:
+    """Keep a write's refusal, unless it may have come after the work or be about the write's own earlier attempt."""
     status = refusal.status
     # No other call has this key, so a first attempt's conflict is an ordinary one. But a proxy may have sent it twice.
     if attempt.idempotency_key and status in _CONFLICTS and (sent_before or _KEY_IN_USE.search(str(refusal.body))):
@@ -95,7 +100,7 @@ def _doubted(refusal: BusinessRefusal, attempt: Attempt, sent_before: bool) -> A
 
 
 def job_params(route: RouteEntry, reply: Reply) -> dict[str, Any] | AdapterError:
-    """The parameters with which to ask after the job that this reply has started."""
+    """Read, from the reply that started a job, the parameters with which to poll it."""
     params = {}
     for name, path in route.options["job"]["params"].items():
         value = reply.value
@@ -108,7 +113,7 @@ def job_params(route: RouteEntry, reply: Reply) -> dict[str, Any] | AdapterError
 
 
 def job_outcome(route: RouteEntry, reply: Reply, params: Mapping[str, Any], *, is_write: bool) -> Outcome | None:
-    """None while the job is still running."""
+    """Return the outcome that a poll's reply shows, or None while the job is still running."""
     job = route.options["job"]
     try:
         failed = _holds(job.get("failed_when"), reply.value)
@@ -133,7 +138,7 @@ def _holds(condition: str | None, result: Any) -> bool:
 
 
 def _holds_if_readable(condition: str | None, result: Any) -> bool:
-    """For a condition that is not written for every reply, so that most lack the fields that it names."""
+    """Like `_holds`, but false for a reply that lacks the fields that the condition names."""
     with suppress(ExpressionError):
         return _holds(condition, result)
     return False

@@ -13,7 +13,7 @@ from routing.resilience.slots import running_calls
 
 
 def ranked(snapshot: Snapshot, routes: Sequence[RouteEntry]) -> list[RouteEntry]:
-    """Healthy ones first, by priority and then by load. The rest follow, best score first, and are still tried."""
+    """Order routes: the healthy ones by priority and then by load, and then the rest by score."""
     if len(routes) == 1:
         return list(routes)
     now, priorities = time.time(), [route.priority for route in routes]
@@ -29,17 +29,19 @@ def ranked(snapshot: Snapshot, routes: Sequence[RouteEntry]) -> list[RouteEntry]
 
 
 def quality(snapshot: Snapshot, routes: Sequence[RouteEntry]) -> int:
-    """The score of the best of these routes. A workflow's leads to no service that could fail."""
+    """Return the best health score of these routes. A workflow has no service, and scores 100."""
     services = (snapshot.services[route.service] for route in routes if route.service in snapshot.services)
     return max((monitor_of(service).health.score(time.time()) for service in services), default=100)
 
 
 class Paused(Exception):
-    """The message names what is paused."""
+    """An emergency stop covers the call. The message names what is paused."""
 
 
-def open_routes(snapshot: Snapshot, agent: str, is_write: bool, routes: Sequence[RouteEntry]) -> Sequence[RouteEntry]:
-    """Raises `Paused` if that leaves none."""
+def unpaused_routes(
+    snapshot: Snapshot, agent: str, is_write: bool, routes: Sequence[RouteEntry]
+) -> Sequence[RouteEntry]:
+    """Leave out the routes under an emergency stop. Raises `Paused` if none is left."""
     if not snapshot.pauses:
         return routes
     if ("agent", agent) in snapshot.pauses:
@@ -56,7 +58,10 @@ LONGEST_BACKOFF = 1.6
 
 
 class RetryPlan:
-    """Every route is tried once, best first. Only going back to one is a retry, and `budget_allows` must agree."""
+    """Chooses a call's next route and the wait before it. Whether a repeat is safe is for its caller to say.
+
+    Every route is tried once, best first. Only going back to one is a retry, and `budget_allows` must agree to it.
+    """
 
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
@@ -86,7 +91,7 @@ class RetryPlan:
         capability: CapabilityEntry,
         budget_allows: Callable[[int], bool],
     ) -> float | None:
-        """Seconds until the next attempt on one of `routes`, or None to give up."""
+        """Note a failure, and return the seconds until the next attempt on one of `routes`, or None to give up."""
         if isinstance(error, BusinessRefusal) or self._deadline.passed():
             return None
         if isinstance(error, InProgress):
@@ -102,7 +107,10 @@ class RetryPlan:
         return max(0.0, ready_at - time.monotonic())
 
     def _wait_for_original(self, route: int, error: InProgress) -> float | None:
-        """Only asking again can tell the write's outcome, so it costs no retry and goes on until the deadline."""
+        """Return the wait before asking again about a write that the service is still working on.
+
+        Only asking can tell its outcome, so this costs no retry and goes on until the deadline.
+        """
         left = self._deadline.remaining()
         pause = max(error.retry_after or 0.0, FIRST_BACKOFF / 2, min(_backoff(self._times_in_progress), left / 2))
         self._times_in_progress += 1

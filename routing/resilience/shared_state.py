@@ -92,6 +92,8 @@ class PermitChange(NamedTuple):
 
 
 class MemoryState:
+    """Token buckets, permits and expiring values in this process's memory."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._tokens: dict[str, tuple[float, float]] = {}
@@ -100,7 +102,7 @@ class MemoryState:
         self._values: OrderedDict[str, tuple[Any, float]] = OrderedDict()
 
     def take_tokens(self, buckets: Sequence[Bucket]) -> list[float]:
-        """The seconds until each bucket has a token. If those are all zero, one was taken from each."""
+        """Return the seconds until each bucket has a token. If those are all zero, one was taken from each."""
         with self._lock:
             now, levels = time.monotonic(), []
             for key, capacity, refill in buckets:
@@ -111,7 +113,7 @@ class MemoryState:
         return [max(0.0, (1 - level) / bucket.refill_per_sec) for bucket, level in zip(buckets, levels, strict=True)]
 
     def change_permit(self, change: PermitChange) -> str:
-        """Taking gives the holder if it got the permit. Giving back gives the longest-parked item. Otherwise ""."""
+        """Take a permit and return its holder, or give one back and return the longest-parked item. Else return ""."""
         key, holder, limit = change
         with self._lock:
             holders = self._holders.setdefault(key, set())
@@ -128,7 +130,7 @@ class MemoryState:
         return list(map(self.change_permit, changes))
 
     def renew(self, holders: Sequence[tuple[str, str]]) -> None:
-        """Nothing lapses here, as a process cannot outlive itself."""
+        """Do nothing: permits in memory end with their process, and need no lease."""
 
     def count(self, key: str) -> int:
         return len(self._holders.get(key, ()))
@@ -165,6 +167,8 @@ def _client() -> redis.Redis:
 
 
 class RedisState:
+    """The operations of `MemoryState`, shared by a cluster."""
+
     def take_tokens(self, buckets: Sequence[Bucket]) -> list[float]:
         sizes = [number for bucket in buckets for number in bucket[1:]]
         return [float(wait) for wait in _run(_NOW + _TAKE_TOKENS, [bucket.key for bucket in buckets], *sizes)]
@@ -215,7 +219,7 @@ _redis_state = RedisState()
 
 
 def with_state(work: Callable[[MemoryState | RedisState], T]) -> T:
-    """Without Redis, every limit still holds for each process by itself."""
+    """Run `work` on Redis in a cluster. Otherwise, or if Redis is down, run it on this process's own state."""
     if settings.REACH_CLUSTER and redis_is_up():
         try:
             return work(_redis_state)
@@ -225,7 +229,7 @@ def with_state(work: Callable[[MemoryState | RedisState], T]) -> T:
 
 
 def redis_is_up() -> bool:
-    """As far as this process knows. Calls ask first, so that they do not each wait for a Redis that hangs."""
+    """Whether Redis works, as far as this process knows. Calls ask first, so that none waits for one that hangs."""
     return time.monotonic() >= _redis_down_until
 
 
@@ -237,7 +241,7 @@ def note_redis_failure(error: Exception) -> None:
 
 
 def redis_works() -> bool:
-    """Tries a write, since a Redis that is out of memory or has become a replica still answers a ping."""
+    """Test Redis with a write, since one that is out of memory or has become a replica still answers a ping."""
     try:
         redis_client().set("reach:write-check", "", ex=1)
     except redis.RedisError as error:
@@ -247,7 +251,7 @@ def redis_works() -> bool:
 
 
 def redis_is_back() -> bool:
-    """True once after each outage. A background thread asks, and does the waiting that calls are spared."""
+    """Return True once after each outage. A periodic job asks, so that no call has to wait for the test."""
     global _redis_down_until
     if not (_redis_down_until and redis_works()):
         return False

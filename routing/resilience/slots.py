@@ -1,7 +1,7 @@
 """Limits how many calls a service runs at once, and how many wait, so that a slow one cannot starve the others.
 
-A running call holds one of the service's *slots*, and a waiting one a place in its line. Both are permits, which a
-cluster counts in Redis. A queued call that finds no slot is *parked*, and enqueued again when one comes free.
+A running call holds one of the service's *slots*, and a waiting one is in its queue. Both are counted with permits,
+which a cluster keeps in Redis. A background call that finds no slot is *parked*, and enqueued again when one is free.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from registry.snapshot import ServiceEntry
 from routing.resilience.health import monitor_of
 from routing.resilience.shared_state import PermitChange, local_state, with_state
 
-# How often the first in line looks for a slot that another process has freed.
+# How often the first in the queue looks for a slot that another process has freed.
 LOOK_SECONDS = 0.025
 
 # Is given the id of a parked call when a slot comes free, and must not block. Set in `reach_site.wiring`.
@@ -30,7 +30,7 @@ resume_parked: Callable[[str], object] = not_wired
 
 _held: set["Permit"] = set()
 # The calls of this process that wait for each service's slots, first come first served.
-_lines: dict[str, deque[asyncio.Event]] = {}
+_queues: dict[str, deque[asyncio.Event]] = {}
 _redis: Batcher[PermitChange, str] = Batcher(
     "permits", lambda changes: with_state(lambda state: state.change_permits(changes))
 )
@@ -52,7 +52,7 @@ class Permit(NamedTuple):
         return permit
 
     async def release(self) -> None:
-        """Give it back, and pass the turn to a waiting and a parked call."""
+        """Give it back, and wake a waiting and a parked call."""
         _held.discard(self)
         change = PermitChange(*self, None)
         # A cluster's permit may have been taken locally while Redis was down, so both are told.
@@ -63,12 +63,12 @@ class Permit(NamedTuple):
 
 
 class Permits:
-    """What one call holds of the service that it is about to use. Turning to another service gives all of it back."""
+    """What one call holds of the service that it is about to use. Switching to another service gives all of it back."""
 
     def __init__(self) -> None:
         self._service_id: int | None = None
         self._slot: Permit | None = None
-        self._line: Permit | None = None
+        self._waiting: Permit | None = None
         self._probe: Permit | None = None
 
     @property
@@ -80,7 +80,7 @@ class Permits:
 
     async def pass_breaker(self, service: ServiceEntry) -> bool:
         """Say whether the breaker lets the call through. A half-open one lets through one at a time, as its probe."""
-        await self._turn_to(service)
+        await self._switch_to(service)
         state = monitor_of(service).health.breaker(time.time())
         if state == "half_open":
             self._probe = self._probe or await Permit.take(f"probe:{service.identity}", 1)
@@ -88,34 +88,34 @@ class Permits:
 
     async def take_slot(self, service: ServiceEntry) -> bool:
         """Take a free slot, unless that would overtake a call that is already waiting in this process."""
-        await self._turn_to(service)
-        if not (self._slot or _lines.get(_slots_of(service))):
+        await self._switch_to(service)
+        if not (self._slot or _queues.get(_slots_of(service))):
             self._slot = await Permit.take(_slots_of(service), service.limits["running"])
         return self._slot is not None
 
-    async def join_line(self, service: ServiceEntry) -> bool:
-        """Take a place in the line, if it has one."""
-        await self._turn_to(service)
+    async def join_queue(self, service: ServiceEntry) -> bool:
+        """Join the service's queue of waiting calls. False if it is full."""
+        await self._switch_to(service)
         key, limit = f"waiting:{service.id}", service.limits["waiting"]
-        self._line = self._line or await Permit.take(key, limit)
-        if not self._line:
-            # Those in line take free slots one after another. Until they have, that many more may join.
+        self._waiting = self._waiting or await Permit.take(key, limit)
+        if not self._waiting:
+            # Those in the queue take free slots one after another. Until they have, that many more may join.
             free = service.limits["running"] - await inline_or_thread(running_calls, service)
-            self._line = await Permit.take(key, limit + max(0, free))
-        return self._line is not None
+            self._waiting = await Permit.take(key, limit + max(0, free))
+        return self._waiting is not None
 
     async def wait_for_slot(self, service: ServiceEntry, deadline: Deadline) -> bool:
-        """Stand in line until the call has a slot. False if the line is full or the deadline passes."""
-        if await self.join_line(service):
-            self._slot = await _wait_in_line(service, deadline)
+        """Wait in the queue until the call has a slot. False if the queue is full or the deadline passes."""
+        if await self.join_queue(service):
+            self._slot = await _wait_in_queue(service, deadline)
         if self._slot:
-            await self.leave_line()
+            await self.leave_queue()
         return self._slot is not None
 
-    async def leave_line(self) -> None:
-        if line := self._line:
-            self._line = None
-            await line.release()
+    async def leave_queue(self) -> None:
+        if queue := self._waiting:
+            self._waiting = None
+            await queue.release()
 
     def hand_over_slot(self) -> Permit | None:
         """Give the slot away, for a driver that was abandoned and still occupies the service."""
@@ -124,11 +124,11 @@ class Permits:
 
     async def release(self) -> None:
         """Give back all that is held. Harmless when repeated."""
-        held, self._slot, self._line, self._probe = (self._slot, self._line, self._probe), None, None, None
+        held, self._slot, self._waiting, self._probe = (self._slot, self._waiting, self._probe), None, None, None
         for permit in filter(None, held):
             await permit.release()
 
-    async def _turn_to(self, service: ServiceEntry) -> None:
+    async def _switch_to(self, service: ServiceEntry) -> None:
         if self._service_id not in (None, service.id):
             await self.release()
         self._service_id = service.id
@@ -158,14 +158,14 @@ def _slots_of(service: ServiceEntry) -> str:
     return f"running:{service.id}"
 
 
-async def _wait_in_line(service: ServiceEntry, deadline: Deadline) -> Permit | None:
+async def _wait_in_queue(service: ServiceEntry, deadline: Deadline) -> Permit | None:
     key, turn = _slots_of(service), asyncio.Event()
-    line = _lines.setdefault(key, deque())
-    line.append(turn)
+    queue = _queues.setdefault(key, deque())
+    queue.append(turn)
     try:
         while not deadline.passed():
             turn.clear()
-            first = line[0] is turn
+            first = queue[0] is turn
             if first and (slot := await Permit.take(key, service.limits["running"])):
                 return slot
             with suppress(TimeoutError):
@@ -173,10 +173,10 @@ async def _wait_in_line(service: ServiceEntry, deadline: Deadline) -> Permit | N
                     await turn.wait()
         return None
     finally:
-        line.remove(turn)
+        queue.remove(turn)
         _wake_first(key)
 
 
 def _wake_first(key: str) -> None:
-    if line := _lines.get(key):
-        line[0].set()
+    if queue := _queues.get(key):
+        queue[0].set()

@@ -1,4 +1,4 @@
-"""How much of a call's time one attempt may take."""
+"""Works out how much of a call's time one attempt may take."""
 
 from dataclasses import dataclass
 
@@ -24,18 +24,19 @@ _latencies: dict[tuple[int, int], _Latency] = {}
 
 
 def own_share(deadline: Deadline, has_alternative: bool) -> Deadline:
+    """Shorten a deadline to leave time for another route or a fallback, if there is one."""
     return deadline.within(deadline.remaining() * (1 - SHARE_FOR_NEXT)) if has_alternative else deadline
 
 
 def latest_start(deadline: Deadline, timeout: float, latency: float) -> Deadline:
-    """A write that leaves with too little time to be answered would end `unknown` on a healthy service."""
+    """Return the last moment to send a write. Any later, it could end `unknown` on a healthy service."""
     return Deadline(deadline.at - min(max(2 * latency, timeout / 4), timeout * 3 / 4))
 
 
 def attempt_deadline(
     deadline: Deadline, capability: CapabilityEntry, service: ServiceEntry, has_alternative: bool
 ) -> Deadline:
-    """A write that has left is never cut short, since that would only turn its outcome into `unknown`."""
+    """Return an attempt's deadline. A write is cut short only while connecting, or its outcome would be `unknown`."""
     share = own_share(deadline, has_alternative)
     if not capability.is_read:
         return Deadline(deadline.at, connect_by=share.at)
@@ -47,7 +48,7 @@ def attempt_deadline(
 
 
 def note_latency(capability: CapabilityEntry, service: ServiceEntry, seconds: float) -> None:
-    """Timeouts are noted too, which is how the limit grows when a service has really become slower."""
+    """Update the estimate behind an adaptive timeout. Timeouts count too, so it grows when a service slows down."""
     if capability.adaptive_timeout:
         latency = _latencies.setdefault((capability.id, service.id), _Latency(seconds, seconds / 2, 0))
         latency.deviation += (abs(seconds - latency.mean) - latency.deviation) / 4

@@ -21,13 +21,14 @@ _ABOUT_A_LIST = re.compile(
 
 
 class InvalidResult(ServiceFault):
-    """The service answered, and the answer is not what the capability promises. It holds nothing to be masked."""
+    """The service's answer is not what the capability promises. The message and body need no masking."""
 
     code = "invalid_result"
     transient = False
 
 
-def renamed(value: Any, renames: dict[Path, str]) -> Any:
+def rename_fields(value: Any, renames: dict[Path, str]) -> Any:
+    """Return a copy with the fields at these paths renamed. Raises `InvalidResult` if two would get one name."""
     parents = {old[:depth] for old in renames for depth in range(len(old))}
 
     def rename(part: Any, path: Path) -> Any:
@@ -48,6 +49,7 @@ def renamed(value: Any, renames: dict[Path, str]) -> Any:
 
 
 def validate(value: Any, shaping: Shaping) -> None:
+    """Raise `InvalidResult` if the value does not fit the output schema."""
     if not (problems := shaping.validator.problems(value, MAX_REPLY_STEPS)):
         return
     if shaping.masks:
@@ -57,29 +59,32 @@ def validate(value: Any, shaping: Shaping) -> None:
     raise InvalidResult(f"The reply does not fit output_schema: {'; '.join(map(str, problems))}.", body=body)
 
 
-def picked(value: Any, kept: Tree, path: Path = ()) -> Any:
-    """Raises `InvalidResult` for text in place of an object, which would bring along all the fields written in it."""
+def pick_fields(value: Any, kept: Tree, path: Path = ()) -> Any:
+    """Keep only the fields in `kept`.
+
+    Raises `InvalidResult` for text in place of an object, which would bring along all the fields written in it.
+    """
     if not kept:
         return value
     if isinstance(value, str) and value not in ("", MASK) and not (path and _ID.fullmatch(value)):
         place = f"'{printable(path_text(path))}' in the reply" if path else "The reply"
         raise InvalidResult(f"{place} is text, from which summary_fields cannot pick fields.")
     if isinstance(value, list):
-        return [picked(item, kept, path) for item in paced(value)]
+        return [pick_fields(item, kept, path) for item in paced(value)]
     if isinstance(value, dict):
-        return {name: picked(item, kept[name], (*path, name)) for name, item in value.items() if name in kept}
+        return {name: pick_fields(item, kept[name], (*path, name)) for name, item in value.items() if name in kept}
     return value
 
 
 def record_count(shown: Any, whole: Any) -> int:
-    """How many records are shown. `whole` still has the fields that tell a list's wrapper from a record."""
+    """Count the records shown. `whole` still has the fields that tell a list's wrapper from a record."""
     if isinstance(whole, dict) and (name := _wrapped_list(whole)) is not None:
         return len(shown.get(name, ()))
     return len(shown) if isinstance(shown, list) else int(shown is not None)
 
 
 def _wrapped_list(fields: dict[str, Any]) -> str | None:
-    """An order has `items` too, so everything beside the list must be about the list."""
+    """Return the name of the list that this object only wraps. An order has `items` too, but is no wrapper."""
     lists = [name for name, value in fields.items() if isinstance(value, list)]
     if len(lists) != 1:
         return None
@@ -90,7 +95,7 @@ def _wrapped_list(fields: dict[str, Any]) -> str | None:
 
 
 def _without_data(problem: Problem, declared: frozenset[str]) -> Problem:
-    """A problem quotes no value, but it does quote keys, and those that the schema does not name may be data."""
+    """Cut a problem's path at the first key that the schema does not name, as that may be data."""
     steps = []
     for step in problem.field.split(".") if problem.field else ():
         if (name := re.sub(r"(\[\d{1,7}\])+$", "", step)) and name not in declared:

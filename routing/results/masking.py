@@ -171,6 +171,7 @@ class Masker:
         return "".join(pieces) + text[done:]
 
     def _matches(self, pattern: str, text: str) -> list[tuple[int, int]]:
+        """Find the spans that a pattern matches, and charge the time to this result's allowance."""
         self._seconds_left += SECONDS_A_TEXT + SECONDS_A_CHARACTER * len(text)
         if self._seconds_left <= 0:
             raise TimeoutError
@@ -184,7 +185,7 @@ class Masker:
 
 
 def masked_error(error: AdapterError, scrub: Callable[[Any], Any], shaping: Shaping) -> tuple[str, Any]:
-    """The message and body. An error has a shape of its own, so a masked field is known by its name at any depth."""
+    """Return an error's message and body, masked. An error has its own shape, so fields are found by name."""
     message, body = scrub([error.message, error.body])
     if not shaping.masks or isinstance(error, InvalidResult):
         return message, body
@@ -228,6 +229,7 @@ def _field_pattern(plain: str) -> re.Pattern[str]:
 
 
 def _texts_under(value: Any, names: set[str], inside: bool = False) -> set[str]:
+    """Collect the values, as text, of the fields with these plain names at any depth."""
     if isinstance(value, dict):
         return set().union(
             *(_texts_under(item, names, inside or plain_name(key) in names) for key, item in paced(value.items()))
@@ -240,7 +242,7 @@ def _texts_under(value: Any, names: set[str], inside: bool = False) -> set[str]:
 
 
 def _without_fields(value: Any, names: set[str], echoes: set[str]) -> Any:
-    """A text that repeats a hidden value goes whole, since cutting into it could spoil a pattern's match."""
+    """Mask the named fields, and any text that repeats one's value. Masking only a part could spoil a match."""
     if isinstance(value, dict):
         return {
             key: MASK if plain_name(key) in names else _without_fields(item, names, echoes)

@@ -1,6 +1,7 @@
-"""Divides what a cut left out into pages, each a run of items, fields or characters from one place.
+"""Divides what trimming left out of a result into pages, each a run of items, fields or characters from one place.
 
-A position is the number of a gap, then the index of a child at each level below that gap.
+A gap is one place where something was left out. A position is the number of a gap, then the index of a child at each
+level below it.
 """
 
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ class _Gap:
 
 
 def page_at(whole: Any, shown: Any, position: Position, max_bytes: int) -> Page:
-    """`shown` is what `trim` made of `whole`. Raises `NoSuchPage`."""
+    """Return the page at a position. `shown` is what `trim` made of `whole`. Raises `NoSuchPage`."""
     gaps = list(_gaps(whole, shown, ()))
     if len(position) < len(START) or position[0] >= len(gaps):
         raise NoSuchPage
@@ -86,6 +87,7 @@ def _length(value: Any) -> int:
 
 
 def _into(path: Path, parts: list[Any], index: int) -> tuple[Path, list[Any]]:
+    """Step into a child of the last part, and return the longer path and list of parts."""
     part = parts[-1]
     if not isinstance(part, dict | list) or index >= len(part):
         raise NoSuchPage
@@ -94,7 +96,7 @@ def _into(path: Path, parts: list[Any], index: int) -> tuple[Path, list[Any]]:
 
 
 def _run(part: Any, start: int, max_bytes: int) -> tuple[Any] | None:
-    """As much as fits from `start` on, or None if not even one child does. A number is never divided."""
+    """Return as much as fits from `start` on, or None if not even one child does. A number is never divided."""
     if not _length(part):
         return (part,)
     if isinstance(part, str):

@@ -23,7 +23,7 @@ from routing.results.fields import InvalidResult
 from routing.results.masking import Masker
 
 MAX_LENGTH = 500
-# So that one long value leaves room for the rest of the line.
+# So that one long value does not fill the line.
 MAX_VALUE_LENGTH = 120
 MAX_LISTED = 5
 MISSING = "?"
@@ -40,11 +40,12 @@ _FIELDS = Schema({"type": "object", "properties": CAPABILITY_FIELDS})
 
 
 def summary_of(value: Any, template: list[str | Placeholder]) -> str:
-    line = "".join(piece if isinstance(piece, str) else _filled(piece, value) for piece in template)
+    """Fill in a `summary_template`, as one short line."""
+    line = "".join(piece if isinstance(piece, str) else _fill_placeholder(piece, value) for piece in template)
     return printable(" ".join(line.split()), MAX_LENGTH)
 
 
-def _filled(placeholder: Placeholder, value: Any) -> str:
+def _fill_placeholder(placeholder: Placeholder, value: Any) -> str:
     path = placeholder.path
     found = (part for part in values_at(value, path) if part is not None)
     if placeholder.counts:
@@ -76,7 +77,10 @@ class Result:
 
 
 def shape(reply: Reply, service: ServiceEntry, capability: CapabilityEntry, deadline: Deadline = NEVER) -> Result:
-    """Raises `InvalidResult`, also at the deadline: the service has answered, so a write is known to stand."""
+    """Scrub secrets from a reply and shape it.
+
+    Raises `InvalidResult`, also at the deadline: the service has answered, so a write is known to stand.
+    """
     try:
         with enforced(deadline):
             # Secrets go first: a cut or a mask through one would leave a part that no longer matches.
@@ -87,7 +91,7 @@ def shape(reply: Reply, service: ServiceEntry, capability: CapabilityEntry, dead
 
 
 def shape_stand_in(value: Any, capability: CapabilityEntry, *, fixed: bool, masked: Iterable[str] = ()) -> Result:
-    """A fallback's value, held to what the capability that it stands in for promises. Raises `InvalidResult`."""
+    """Shape a fallback's value by the rules of the capability that failed. Raises `InvalidResult`."""
     # Another capability may have masked it already, so it has to fit only the schema that is advertised.
     shaping = replace(capability.shaping, output_schema=None, renames={} if fixed else capability.shaping.renames)
     earlier = [shaping.new_path(parse_path(text)) if text else () for text in masked]
@@ -105,11 +109,11 @@ def run_stages(
     watch: Watcher = lambda _stage, _value: None,
     already_masked: Iterable[Path] = (),
 ) -> Result:
-    """Raises `InvalidResult`."""
+    """Rename, validate, mask, pick, summarise and trim a value, in that order. Raises `InvalidResult`."""
     meta: dict[str, Any] = {}
     try:
-        whole, places, found = _checked_and_masked(value, shaping, watch)
-        value = fields.picked(whole, shaping.kept)
+        whole, places, found = _check_and_mask(value, shaping, watch)
+        value = fields.pick_fields(whole, shaping.kept)
     except TimeoutError:
         raise InvalidResult("The reply is withheld, as a mask's pattern took too long over it.") from None
     except RecursionError:
@@ -117,7 +121,7 @@ def run_stages(
     if shaping.kept:
         watch("summary_fields", value)
     if masked := [path for path in (*already_masked, *places) if overlaps(path, shaping.kept)]:
-        meta["masked"] = _named(masked)
+        meta["masked"] = _place_names(masked)
     if shaping.template:
         meta["summary"] = summary_of(value, shaping.template)
         watch("summary_template", meta["summary"])
@@ -132,10 +136,10 @@ def run_stages(
     return Result(shown, count, tuple(omitted), value if omitted else None, meta, masks_found)
 
 
-def _checked_and_masked(value: Any, shaping: Shaping, watch: Watcher) -> tuple[Any, Iterable[Path], Collection[str]]:
-    """Also gives the places where something was hidden, and the masks' paths that were found."""
+def _check_and_mask(value: Any, shaping: Shaping, watch: Watcher) -> tuple[Any, Iterable[Path], Collection[str]]:
+    """Rename, validate and mask. Return the value, where something was hidden, and which masks found their field."""
     if shaping.renames:
-        value = fields.renamed(value, shaping.renames)
+        value = fields.rename_fields(value, shaping.renames)
         watch("rename", value)
     if shaping.output_schema is not None:
         fields.validate(value, shaping)
@@ -148,8 +152,8 @@ def _checked_and_masked(value: Any, shaping: Shaping, watch: Watcher) -> tuple[A
     return value, masker.places, masker.found
 
 
-def _named(paths: list[Path]) -> list[str]:
-    """The empty path is the result itself."""
+def _place_names(paths: list[Path]) -> list[str]:
+    """Name the masked places, or their parents if there are too many. The empty name is the result itself."""
     depth = max(map(len, paths))
     while True:
         names = list(dict.fromkeys(path_text(path[:depth]) for path in paths))
@@ -172,7 +176,7 @@ class Preview:
 
 
 def preview(value: Any, document: dict[str, Any]) -> Preview:
-    """`document` is a capability's manifest entry, of which only the shaping fields have to be there."""
+    """Shape an example as a capability's manifest entry would. Only the entry's shaping fields have to be there."""
     if problems := exact_json.value_problems(document) or _FIELDS.problems(document) or capability_problems(document):
         return Preview(problems)
     shaping = Shaping.of(document)

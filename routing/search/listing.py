@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from registry.models import Capability
 from registry.snapshot import CapabilityEntry, Snapshot
 from routing.calls.errors import forbidden
-from routing.policy.access import decide, outside_token, standing, usable_capabilities
+from routing.policy.access import caller_denial, decide, outside_token, usable_capabilities
 from routing.policy.caller import Caller
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ _lists = _Lists(Snapshot())
 def permitted(snapshot: Snapshot, caller: Caller, tags: Collection[str] = ()) -> Permitted:
     """The caller's tools that have any of the tags. Raises a `Refusal` for a caller who may use nothing at all."""
     global _lists
-    if denial := standing(caller):
+    if denial := caller_denial(caller):
         raise forbidden(denial)
     if (lists := _lists).snapshot is not snapshot:
         lists = _lists = _Lists(snapshot)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reach_base.expressions.type_errors import ConditionTrial, Fault
+from reach_base.expressions.type_errors import ConditionCheck, Fault
 from reach_base.problems import InvalidInput
 from registry.models import Rule
 from tests.support import cast
@@ -50,7 +50,7 @@ WRONG_TYPE = Fault("", False)
     ],
 )
 def test_a_condition_is_tried_on_what_a_schema_allows(when, fault):
-    assert ConditionTrial(when, "params").fault(SCHEMA, {"capability": {"name": "pay"}}) == fault
+    assert ConditionCheck(when, "params").fault(SCHEMA, {"capability": {"name": "pay"}}) == fault
 
 
 def test_saving_a_rule_or_a_tool_names_the_tools_that_the_rule_breaks(store):

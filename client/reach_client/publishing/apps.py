@@ -39,7 +39,7 @@ class _App:
     secret: str = field(repr=False)
 
     def _admit(self, method: str, path: str, headers: Mapping[str, str]) -> Published:
-        """Before the body is read. Raises the reply to anything but a call."""
+        """Find the function that a request calls, before its body is read. Raises the reply to anything else."""
         if not hmac.compare_digest(headers.get("authorization", "").encode(), f"Bearer {self.secret}".encode()):
             raise _error(401, "The secret is missing or wrong.")
         if (method, path) == ("GET", "/health"):

@@ -128,7 +128,7 @@ def _service(service: ServiceEntry) -> Finding:
     credentials: list[CredentialEntry | None] = [*service.credentials] or [None]
     for credential in credentials:
         try:
-            probes.look(service, credential)
+            probes.probe_service(service, credential)
         except AdapterError as error:
             cause = service.scrub(service.scrub_recent(str(error), credential))
             return Verdict.PROBLEM, f"Service {service.name}: {cause}"

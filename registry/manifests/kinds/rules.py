@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Q
 
 from reach_base.expressions import MAX_LENGTH, Condition, ExpressionError, compiled
-from reach_base.expressions.type_errors import ConditionTrial, Fault
+from reach_base.expressions.type_errors import ConditionCheck, Fault
 from reach_base.problems import Problem, raise_if_any
 from reach_base.schemas import closed, object_schema
 from registry.manifests.kinds.base import (
@@ -109,7 +109,7 @@ def check_conditions(written_rules: Mapping[str, str], written_tools: Collection
     notes, problems = [], []
     for rule in rules if written_rules or written_tools else ():
         only = None if rule.name in written_rules else written_tools
-        check = ConditionTrial(rule.when, "params")
+        check = ConditionCheck(rule.when, "params")
         faults: dict[Fault, list[str]] = defaultdict(list)
         for tool, schema in _covered(rule, only) if check.applies else ():
             if fault := check.fault(schema, {"capability": tool}):

@@ -9,10 +9,10 @@ from reach_base.problems import Problem, field_path, printable, suggestion
 from reach_base.redaction.presets import PRESETS
 from reach_base.schemas import compile_pattern, object_schema
 from reach_base.schemas.check import schema_problems
+from reach_base.schemas.parts import referred
 from reach_base.text.field_paths import Path, PathError, Placeholder, overlaps, parse_path, parse_template, path_text
 from registry.manifests.kinds.base import Document
 from registry.snapshot.shaping import Shaping
-from registry.snapshot.shown_schema import referenced
 
 _TEXT = {"type": "string", "minLength": 1, "maxLength": 500}
 _MASK = object_schema({"field": _TEXT, "pattern": _TEXT, "preset": {"enum": list(PRESETS)}}) | {"minProperties": 1}
@@ -137,7 +137,7 @@ def _objects(root: Document, schemas: list[Any]) -> Iterator[Document]:
             pending += [part for name in ("allOf", "anyOf", "oneOf", "prefixItems") for part in schema.get(name, ())]
             pending += map(schema.get, ("items", "then", "else"))
             if "$ref" in schema:
-                pending.append(referenced(root, schema["$ref"]))
+                pending.append(referred(root, schema["$ref"]))
 
 
 def _quoted(path: Path) -> str:

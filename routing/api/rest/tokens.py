@@ -14,7 +14,7 @@ from routing.calls.gate.authentication import in_context, require_key
 from routing.calls.history import record_token
 from routing.calls.request import ID
 from routing.policy import tokens
-from routing.policy.access import decide, standing
+from routing.policy.access import caller_denial, decide
 from routing.policy.caller import Decision, TokenScope
 
 DEFAULT_SECONDS = 3600
@@ -44,7 +44,7 @@ class TokensView(AgentView):
         require_key(caller, "minting a token")
         body = self.read_body()
         caller, _ = in_context(snapshot, caller, body)
-        if denial := standing(caller):
+        if denial := caller_denial(caller):
             raise forbidden(denial)
         names = body.get("capabilities")
         for name in names or ():

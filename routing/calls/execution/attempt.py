@@ -141,7 +141,7 @@ def _judged(call: Call, target: Target, attempt: Attempt, outcome: Outcome) -> O
     sent_before = 0 < call.sending_mark < call.attempts
     try:
         with enforced(attempt.deadline):
-            return replies.judged(outcome, target.route, attempt, polling=call.polling, sent_before=sent_before)
+            return replies.judge_outcome(outcome, target.route, attempt, polling=call.polling, sent_before=sent_before)
     except OutOfTime:
         return ReadTooLate()
 

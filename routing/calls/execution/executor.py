@@ -128,7 +128,7 @@ class _Executor:
         if self._last_moment(target).passed():
             raise HeldBack("too little time was left to send the request", code="timeout")
         if await permits.take_slot(target.service):
-            await permits.leave_line()
+            await permits.leave_queue()
             return False
         # With another route to go to, the call does not stand in line for this one.
         patience = Deadline.after(0) if self._plan.has_untried(self._other_routes()) else self._patience(target)

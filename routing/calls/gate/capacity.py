@@ -15,7 +15,7 @@ from routing.calls.request import CallRequest
 from routing.policy.caller import Caller
 from routing.resilience import budgets
 from routing.resilience.budgets import Exceeded, take_tokens
-from routing.resilience.routes import Paused, open_routes, ranked
+from routing.resilience.routes import Paused, ranked, unpaused_routes
 from routing.resilience.slots import Permits
 
 PAUSED_SECONDS = 60
@@ -27,7 +27,7 @@ _process_slots = threading.Semaphore(settings.REACH_MAX_CALLS)
 def unpaused(snapshot: Snapshot, caller: Caller, is_write: bool, routes: Sequence[RouteEntry]) -> Sequence[RouteEntry]:
     """Leave out the routes that an emergency stop has closed. Raises a `Refusal` if none is left."""
     try:
-        return open_routes(snapshot, caller.agent.name, is_write, routes)
+        return unpaused_routes(snapshot, caller.agent.name, is_write, routes)
     except Paused as pause:
         raise try_later(503, "paused", f"An operator has paused {pause}.", PAUSED_SECONDS) from None
 
@@ -69,7 +69,7 @@ async def admit_now(
     """Choose the best route that has tokens and a free slot, or else a place in its line. Raises a `Refusal`."""
     exceeded: list[Exceeded] = []
     best_first = await inline_or_thread(ranked, snapshot, routes)
-    for take_permit in (permits.take_slot, permits.join_line):
+    for take_permit in (permits.take_slot, permits.join_queue):
         for route in best_first:
             if await take_permit(service := snapshot.services[route.service]):
                 if not (limit := await inline_or_thread(take_tokens, caller.agent, capability, service)):

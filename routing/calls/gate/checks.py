@@ -21,7 +21,7 @@ from routing.calls.errors import Failure, Refusal, bad_input, forbidden
 from routing.calls.gate import admission, capacity, holds, plans
 from routing.calls.gate.admission import Admission, as_accepted, new_run
 from routing.calls.request import CallRequest
-from routing.policy.access import decide, usable_capabilities, withdrawn
+from routing.policy.access import decide, usable_capabilities, workflow_denial
 from routing.policy.caller import Caller, Decision
 from routing.policy.console_tests import ConsoleTestDenied, decide_console_test, marked_if_unreviewed
 from routing.policy.rules import judge
@@ -114,7 +114,7 @@ def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[C
             capability = _find_capability(snapshot, caller, request.capability)
         if step := request.step:
             capability = as_accepted(snapshot, capability, step)
-            if denial := withdrawn(snapshot, caller, step.within):
+            if denial := workflow_denial(snapshot, caller, step.within):
                 raise forbidden(denial)
         return capability, decide(snapshot, caller, capability)
     try:

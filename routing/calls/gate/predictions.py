@@ -19,7 +19,7 @@ from routing.calls.gate.checks import Clearance, clear, converted, guard_for
 from routing.calls.request import CallRequest
 from routing.calls.targets import Stopped, Target, with_credentials
 from routing.policy.caller import Caller
-from routing.resilience.routes import Paused, open_routes
+from routing.resilience.routes import Paused, unpaused_routes
 
 
 class Verdict(StrEnum):
@@ -134,7 +134,7 @@ def predict_converted(
         return accepted if shadowed else predict_run(snapshot, caller, request, accepted, params_known)
     try:
         # As `targets.permitted_targets` does, once a call has been accepted.
-        routes = open_routes(snapshot, caller.agent.name, not capability.is_read, clearance.routes)
+        routes = unpaused_routes(snapshot, caller.agent.name, not capability.is_read, clearance.routes)
         return replace(accepted, targets=tuple(with_credentials(snapshot, caller, capability, routes).values()))
     except Paused as pause:
         return replace(accepted, verdict=Verdict.PAUSED, reasons=(f"it waits while an operator has paused {pause}",))

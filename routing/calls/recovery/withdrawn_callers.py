@@ -16,7 +16,7 @@ from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED
 from routing.calls.transitions import Superseded, Transition
 from routing.calls.visibility import unfinished
-from routing.policy.access import standing
+from routing.policy.access import caller_denial
 from routing.policy.caller import Caller, Decision
 from routing.policy.console_tests import ConsoleTestDenied, tester
 
@@ -58,9 +58,9 @@ def _end(call: Call, decision: Decision) -> None:
 def _denial(snapshot: Snapshot, key_id: int, agent_id: int, user: str) -> Decision | None:
     if agent_id < 0:
         try:
-            return standing(tester(agent_id, {}))
+            return caller_denial(tester(agent_id, {}))
         except ConsoleTestDenied as denied:
             return denied.decision
     if (key := snapshot.keys_by_id.get(key_id)) is None or key.expired:
         return KEY_REVOKED
-    return standing(Caller(key.agent, key, user=snapshot.user(user)))
+    return caller_denial(Caller(key.agent, key, user=snapshot.user(user)))

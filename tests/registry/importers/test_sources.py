@@ -3,9 +3,9 @@
 import codecs
 
 import pytest
+import simplejson
 
 from audit.models import Entry
-from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from registry.importers import preview
 from registry.pauses import pause
@@ -49,7 +49,7 @@ def test_yaml_reads_the_same_however_it_was_saved(name, data):
 
 
 def test_json_reads_the_same_however_it_was_saved():
-    saved = codecs.BOM_UTF8 + b"\r\n" + exact_json.pretty(SMALL).replace("\n", "\r\n").replace("  ", "\t").encode()
+    saved = codecs.BOM_UTF8 + b"\r\n" + simplejson.dumps(SMALL, indent="\t").replace("\n", "\r\n").encode()
     assert only(saved, name="API.JSON") == only(SMALL)
 
 

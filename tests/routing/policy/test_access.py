@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
 from audit.models import Entry
 from registry.access.keys import create_key, revoke_key
 from registry.models import Agent, Grant, Key
+from registry.snapshot import current_snapshot
 from routing.calls.models import Call
+from routing.policy.access import decide
+from routing.policy.caller import Caller
 from tests.support.api import Api
 from tests.support.cast import (
     HOST,
@@ -152,3 +157,23 @@ def test_a_write_is_not_sent_when_the_service_has_only_a_read_credential(support
 
     assert reply.outcome == (403, "denied", "no_credential")
     assert (shop.requests, support.tool_names()) == ([], ["query_order"])
+
+
+def test_users_whom_the_registry_does_not_name_share_one_decision(support):
+    configure(grants=[grant("user:ann", "read", "shop/query_order", effect="deny")])
+    snapshot = current_snapshot()
+    agent, tool = snapshot.agents["support"], snapshot.capabilities["query_order"]
+
+    bob, ann, eve = (decide(snapshot, Caller(agent, user=snapshot.user(name)), tool) for name in ("bob", "ann", "eve"))
+
+    assert (bob.code, ann.code) == ("", "user_not_granted")
+    assert eve is bob
+
+
+def test_a_changed_copy_of_a_tool_or_snapshot_is_decided_afresh(support):
+    snapshot = current_snapshot()
+    caller, tool = Caller(snapshot.agents["support"]), snapshot.capabilities["query_order"]
+
+    assert decide(snapshot, caller, tool).routes
+    assert decide(snapshot, caller, replace(tool, state="disabled")).code == "capability_disabled"
+    assert decide(replace(snapshot, grants_by_subject={}), caller, tool).code == "not_granted"

@@ -5,6 +5,7 @@ import pytest
 from audit.models import Alert, Entry
 from reach_base.problems import InvalidInput
 from registry.models import Capability, Rule
+from registry.version import changing_registry
 from routing.calls.models import Call
 from tests.support.cast import ORDER, REFUND, configure, query_order
 
@@ -61,7 +62,9 @@ def test_a_rule_can_hold_a_call_and_a_denial_beats_a_hold(support, shop):
 @pytest.mark.parametrize("effect", ["deny", "approve"])
 @pytest.mark.parametrize("when", ["params.missing > 1", "params.order_id > 1", "params.amount", "1 / 0 == 1"])
 def test_an_error_or_a_non_boolean_denies(support, shop, when, effect):
-    configure(rules=[rule(when, effect, capability="refund_*")])
+    configure(rules=[rule("true", effect, capability="refund_*")])
+    with changing_registry():  # Saving would refuse some of these, but a rule may be older than its tool's schema.
+        Rule.objects.update(when=when)
 
     assert support.call("refund_order", REFUND).outcome == (403, "denied", "rule_error")
     assert (shop.requests, Call.objects.count()) == ([], 0)

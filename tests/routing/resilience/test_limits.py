@@ -89,7 +89,7 @@ def test_a_full_line_turns_nobody_away_while_it_has_free_slots_still_to_take(sho
     service, running, waiting = current_snapshot().services["shop"], Permits(), [Permits() for _ in range(5)]
     try:
         assert event_loop.run(running.take_slot(service))
-        assert [event_loop.run(permits.join_line(service)) for permits in waiting] == [True] * 4 + [False]
+        assert [event_loop.run(permits.join_queue(service)) for permits in waiting] == [True] * 4 + [False]
     finally:
         for permits in (running, *waiting):
             event_loop.run(permits.release())

@@ -33,7 +33,7 @@ def test_probes_lower_a_score_without_any_call_and_raise_it_again(support, shop)
 def test_warming_up_opens_a_connection_that_the_first_call_uses_and_sends_nothing(shop, accepted):
     waiting = accepted("query_order", ORDER)
 
-    probes.look(current_snapshot().services["shop"], None, connect_only=True)
+    probes.probe_service(current_snapshot().services["shop"], None, connect_only=True)
 
     (connection,) = wait_until(lambda: set(shop.open_connections))
     assert shop.requests == []

@@ -9,6 +9,7 @@ from reach_base.schemas import Schema
 from reach_base.schemas.check import schema_problems
 from reach_base.text.field_paths import parse_path, path_text
 from routing.results import preview
+from routing.results.masking import MAX_LAYOUTS
 
 PHONE = "+1 415 555 0123"
 CUSTOMER = {"type": "object", "properties": {"phone": {"type": "string"}}}
@@ -244,3 +245,12 @@ def test_summary_fields_refuses_text_that_it_cannot_pick_from(value):
 
 def test_summary_fields_keeps_an_id_given_in_place_of_its_object():
     assert shaped({"boss": "usr_1", "salary": 1}, summary_fields=["boss.id"]).value == {"boss": "usr_1"}
+
+
+def test_records_are_masked_alike_however_many_layouts_they_have():
+    records = [{f"note_{number}": "x", "salary": 1} for number in range(MAX_LAYOUTS + 2)]
+    records += [{"salary": 1, "note_0": "x"}, records[0]]
+
+    masked = preview(records, {"mask": ["salary"]}).stages["mask"]
+
+    assert masked == [record | {"salary": MASK} for record in records]
