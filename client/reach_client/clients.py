@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import httpx
 
@@ -15,6 +15,7 @@ from reach_client.steps import Steps, run, run_async
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 
 def _blocking(operation: Callable[Concatenate[Gateway, P], Steps[T]]) -> Callable[Concatenate["Reach", P], T]:
@@ -41,8 +42,20 @@ def _describe(method: Any, operation: Any) -> None:
     method.__signature__ = inspect.signature(operation).replace(return_annotation=inspect.Signature.empty)
 
 
-class _Client:
-    gateway: Gateway
+class _Client(Generic[Http]):
+    _http_class: type[Http]
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retries: int = 3,
+        timeout: float = 60,
+        http: Http | None = None,
+    ) -> None:
+        self.gateway = Gateway.at(url, key, retries=retries, timeout=timeout)
+        self._http: Http = http or self._http_class()
 
     def with_context(
         self,
@@ -67,20 +80,10 @@ class _Client:
         return other
 
 
-class Reach(_Client):
+class Reach(_Client[httpx.Client]):
     """A connection to a gateway, for any number of threads. `url` and `key` default to REACH_URL and REACH_KEY."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        key: str | None = None,
-        *,
-        retries: int = 3,
-        timeout: float = 60,
-        http: httpx.Client | None = None,
-    ) -> None:
-        self.gateway = Gateway.at(url, key, retries=retries, timeout=timeout)
-        self._http = http or httpx.Client()
+    _http_class = httpx.Client
 
     tools = _blocking(catalogue.tools)
     search = _blocking(catalogue.search)
@@ -106,20 +109,10 @@ class Reach(_Client):
         self.close()
 
 
-class AsyncReach(_Client):
+class AsyncReach(_Client[httpx.AsyncClient]):
     """`Reach` for asyncio."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        key: str | None = None,
-        *,
-        retries: int = 3,
-        timeout: float = 60,
-        http: httpx.AsyncClient | None = None,
-    ) -> None:
-        self.gateway = Gateway.at(url, key, retries=retries, timeout=timeout)
-        self._http = http or httpx.AsyncClient()
+    _http_class = httpx.AsyncClient
 
     tools = _awaitable(catalogue.tools)
     search = _awaitable(catalogue.search)

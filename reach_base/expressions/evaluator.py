@@ -12,11 +12,11 @@ from reach_base.expressions.values import (
     ExpressionError,
     MissingField,
     TooMuchWork,
+    WrongType,
     boolean,
     map_key,
     negative,
     number,
-    wrong_type,
 )
 
 Variables = Mapping[str, Any]
@@ -105,7 +105,7 @@ class Expression:
 
         def scopes(variables: Variables, budget: Budget) -> Iterator[Variables]:
             if not isinstance(items := collection(variables, budget), (list, dict)):
-                raise wrong_type()
+                raise WrongType
             scope = dict(variables)
             for scope[name] in items:
                 budget.spend(steps_per_item)
@@ -171,7 +171,7 @@ def _index(target: Compiled, index: Compiled, source: str) -> Compiled:
         container, key = target(variables, budget), index(variables, budget)
         if isinstance(container, list):
             if not isinstance(position := number(key), int):
-                raise wrong_type()
+                raise WrongType
             if not 0 <= position < len(container):
                 raise ExpressionError("a list has no item at that position")
             return container[position]
@@ -194,12 +194,12 @@ def _call(name: str, arguments: list[Compiled]) -> Compiled:
         try:
             return FUNCTIONS[name](budget, *values)
         except TypeError:
-            raise wrong_type() from None
+            raise WrongType from None
 
     return call
 
 
 def _map(value: Any) -> dict[Any, Any]:
     if not isinstance(value, dict):
-        raise wrong_type()
+        raise WrongType
     return value

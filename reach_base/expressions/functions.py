@@ -16,12 +16,12 @@ from reach_base.expressions.values import (
     ExpressionError,
     Number,
     Unsigned,
+    WrongType,
     add,
     is_number,
     number,
     too_many_digits,
     type_of,
-    wrong_type,
 )
 
 _INTEGER = re.compile(r"[-+]?[0-9]+")
@@ -112,7 +112,7 @@ def _sum(budget: Budget, *arguments: Any) -> Any:
 
 def _matches(budget: Budget, text: str, pattern: str) -> bool:
     if not (isinstance(text, str) and isinstance(pattern, str)):
-        raise wrong_type()
+        raise WrongType
     if pattern not in budget.patterns:
         budget.spend(_PATTERN_STEPS)
         budget.patterns.add(pattern)
@@ -135,7 +135,7 @@ def _matcher(pattern: str) -> Callable[[bytes], bool] | None:
 def _from_library(call: str, budget: Budget, value: Any) -> Any:
     """Have the CEL library make a call, in which the value is named `x`."""
     if not isinstance(value, str | bytes | datetime | timedelta):
-        raise wrong_type()
+        raise WrongType
     budget.spend(_LIBRARY_STEPS)
     try:
         return _library_program(call).execute({"x": value})

@@ -33,7 +33,8 @@ class ExpressionError(Exception):
 
 
 class WrongType(ExpressionError):
-    pass
+    def __init__(self) -> None:
+        super().__init__("a value has the wrong type for its operator")
 
 
 class MissingField(ExpressionError):
@@ -100,10 +101,6 @@ _ORDERED = (str, bytes, bool, datetime, timedelta)
 _NUMERAL = re.compile(r"[-+]?[0-9]++(\.[0-9]*+)?([eE][-+]?[0-9]{1,4})?")
 
 
-def wrong_type() -> ExpressionError:
-    return WrongType("a value has the wrong type for its operator")
-
-
 def too_many_digits() -> ExpressionError:
     return ExpressionError("a number has too many digits to compute with")
 
@@ -129,20 +126,20 @@ def number(value: Any) -> Number:
             raise ExpressionError("a result is not a number")
         return Fraction(repr(value))
     if not is_number(value):
-        raise wrong_type()
+        raise WrongType
     return value
 
 
 def boolean(value: Any) -> bool:
     if value is True or value is False:
         return value
-    raise wrong_type()
+    raise WrongType
 
 
 def map_key(value: Any) -> Any:
     if isinstance(value, (str, bool)) or isinstance(value := number(value), int):
         return value
-    raise wrong_type()
+    raise WrongType
 
 
 def equal(budget: Budget, left: Any, right: Any) -> bool:
@@ -168,7 +165,7 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Budget, Any, Any
         if is_number(left):
             return _compare_numbers(compare, budget, left, right)
         if not any(isinstance(left, kind) and isinstance(right, kind) for kind in _ORDERED):
-            raise wrong_type()
+            raise WrongType
         budget.spend_on(left)
         answer = compare(left, right)
         # As text, "10000" is less than "5000", which would let it past a cap.
@@ -189,7 +186,7 @@ def _is_in(budget: Budget, value: Any, container: Any) -> bool:
     if isinstance(container, dict):
         return map_key(value) in container
     if not isinstance(container, list):
-        raise wrong_type()
+        raise WrongType
     return any(equal(budget, value, item) for item in container)
 
 

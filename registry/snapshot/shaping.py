@@ -63,12 +63,6 @@ def plain_name(name: str) -> str:
     return SEPARATORS.sub("", folded(name)) or name
 
 
-def masks_at_top(declared: Masks) -> Masks:
-    """The masks as the whole reply sees them, with plain names in their paths."""
-    plain = [mask._replace(path=tuple(map(plain_name, mask.path))) for mask in declared]
-    return (*plain, *(mask._replace(floats=True) for mask in plain if mask.path))
-
-
 def masks_below(masks: Masks, names: Collection[str] | None) -> Masks:
     """The masks as one field of an object sees them. `names` are its plain names, or None if it could have any."""
     below = {each for mask in masks for each in _followed(mask, names)}
@@ -116,7 +110,9 @@ class Shaping:
 
     @cached_property
     def masks_at_top(self) -> Masks:
-        return masks_at_top(self.masks)
+        """The masks as the whole reply sees them, with plain names in their paths."""
+        plain = [mask._replace(path=tuple(map(plain_name, mask.path))) for mask in self.masks]
+        return (*plain, *(mask._replace(floats=True) for mask in plain if mask.path))
 
     def masks_below(self, masks: Masks, key: str | None) -> Masks:
         """The masks as one field of an object sees them. None is a field that could have any name."""

@@ -144,7 +144,7 @@ class Masker:
         checkpoint(len(text) // CHARACTERS_A_STEP)
         letters, holds = SEPARATORS.sub("", text), False
         for mask, name in rules.sought:
-            if name not in letters or not _spells_out(text, name):
+            if name not in letters or not _field_pattern(name).search(text):
                 continue
             # Away from where the path leads, `?id=2` in a link is no `customer.id`.
             steps = map(self._shaping.with_old_names, mask.path if mask.floats else ())
@@ -215,13 +215,9 @@ def _by_presets(text: str, rules: _Rules, name: str, number: Any) -> str:
     return text
 
 
-def _spells_out(text: str, name: str) -> bool:
-    """Whether `folded` text has the field of that plain name in it, as JSON, XML or CSV would."""
-    return bool(_field_pattern(name).search(text))
-
-
 @lru_cache(maxsize=1024)
 def _field_pattern(plain: str) -> re.Pattern[str]:
+    """Match the field of this plain name in `folded` text, as JSON, XML or CSV would write it."""
     name = "_*" + f"{SEPARATORS.pattern}?".join(map(re.escape, plain))
     as_key = rf"(?<!\w){name}[\\\"')]{{0,4}} ?[:=>]|<(\w+:)?{name}\s"
     as_column = rf"(?:^|[,;\t|])\"?{name}\"?[,;\t|\r\n]"
@@ -252,6 +248,6 @@ def _without_fields(value: Any, names: set[str], echoes: set[str]) -> Any:
         return [_without_fields(item, names, echoes) for item in paced(value)]
     if isinstance(value, str):
         text = folded(value)
-        tells = any(echo in value for echo in echoes) or any(_spells_out(text, name) for name in names)
+        tells = any(echo in value for echo in echoes) or any(_field_pattern(name).search(text) for name in names)
         return MASK if tells else value
     return MASK if value is not None and str(value) in echoes else value

@@ -12,7 +12,7 @@ import pydantic
 import pytest
 import uvicorn
 from reach_client import Reach, Refuse, Refused, Toolbox, current_call, exact
-from reach_client.publishing.hints import Shapes
+from reach_client.publishing.shapes import Shapes
 
 from reach_base.schemas import Schema
 from reach_base.schemas.check import schema_problems

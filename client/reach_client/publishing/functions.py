@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, get_type_hints
 
 from reach_client.exact import Json
-from reach_client.publishing.hints import Shapes
+from reach_client.publishing.shapes import Shapes
 
 _ARGS_SECTION = re.compile(r"^Args:\n((?:[ \t]+.*\n?|\n)*)", re.MULTILINE)
 
