@@ -11,6 +11,8 @@ from reach_base.schemas.parts import TYPE_OF
 
 MAX_LISTED = 20
 
+# The names that people give to tools, services and the like. A mistake in one is explained in words.
+NAME_PATTERN = "^[A-Za-z_][A-Za-z0-9_-]{0,63}$"
 _TYPE_NAMES = {
     "string": "a string",
     "integer": "an integer",
@@ -92,6 +94,8 @@ def _message(keyword: str, rule: Any, error: ValidationError) -> str:
     if keyword == "enum":
         listed = ", ".join(map(exact_json.dumps_text, rule[:MAX_LISTED]))
         return f"must be one of {listed}{', …' if len(rule) > MAX_LISTED else ''}"
+    if (keyword, rule) == ("pattern", NAME_PATTERN):
+        return "must be up to 64 letters (A to Z), digits, _ and -, and start with a letter or _"
     if keyword == "pattern":
         return f"must match the pattern {rule}"
     if (keyword, rule) in (("minLength", 1), ("minItems", 1)):

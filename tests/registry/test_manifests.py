@@ -47,7 +47,7 @@ BAD_YAML = [
     ("agent: []", "agent: is not a known section; did you mean 'agents'?"),
     ("agents: {name: a}", "agents: must be a list"),
     ("agents: [a]", "agents[0]: must be an object, not a string"),
-    ("agents: [{name: a b}]", "agents[0].name: must match the pattern"),
+    ("agents: [{name: a b}]", "agents[0].name: must be up to 64 letters"),
     ("agents: [{name: a, enabled: no}]", "agents[0].enabled: must be true or false"),
     ("agents: [{name: a}, {name: a}]", "agents[1]: agent 'a' is also defined at m.yaml: agents[0]"),
     ("agents: [{name: a, rate_limit: {}}]", "agents[0].rate_limit.capacity: is required"),

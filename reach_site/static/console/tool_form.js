@@ -74,5 +74,11 @@ form.addEventListener("click", ({ target }) => {
 });
 
 form.querySelectorAll(".reach-parameter").forEach(offerValue);
-if (!document.querySelector(".reach-guided .errorlist")) form.querySelector("[data-news]")?.scrollIntoView({ block: "center" });
+const news = form.querySelector("[data-news]");
+if (news && !document.querySelector(".reach-guided .errorlist")) {
+  // The keyboard goes on from the test, but not on a button, where one more Enter could send a write.
+  news.tabIndex = -1;
+  news.focus({ preventScroll: true });
+  news.scrollIntoView({ block: "center" });
+}
 watchUnfinished();

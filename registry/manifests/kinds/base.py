@@ -16,6 +16,7 @@ from reach_base import exact_json
 from reach_base.exact_json import value_problems
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 from reach_base.schemas import Schema
+from reach_base.schemas.messages import NAME_PATTERN
 from reach_base.store import statements
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
@@ -30,7 +31,7 @@ Other = TypeVar("Other", bound=Model)
 MAX_IN_VALUES = 900
 
 # Every model provider accepts a tool with such a name.
-NAME = {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_-]{0,63}$"}
+NAME = {"type": "string", "pattern": NAME_PATTERN}
 OPTIONAL_NAME = {"type": "string", "pattern": "^([A-Za-z_][A-Za-z0-9_-]{0,63})?$", "default": ""}
 WORDS = {"type": "array", "items": {"type": "string", "minLength": 1, "maxLength": 64}, "maxItems": 50, "default": []}
 DESCRIPTION = {"type": "string", "maxLength": 4000, "default": ""}

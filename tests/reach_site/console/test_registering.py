@@ -59,6 +59,8 @@ def try_and_shape(owner):
     owner.locator("#id_row-0-value").fill("A1")
     press(owner, "Run the test")
     expect(owner.locator("#raw")).to_contain_text("555-0100")
+    owner.keyboard.press("Tab")
+    expect(owner.get_by_role("button", name="Run the test")).to_be_focused()
     assert cast.SHOP_SECRET not in owner.content()
     for label in ("Hide customer.phone", "Keep status", "Keep customer"):
         owner.get_by_label(label, exact=True).check()
@@ -125,3 +127,13 @@ def test_an_owner_registers_a_tool_by_form_and_an_agent_calls_it(page, browser, 
         expect(admin.get_by_text("but its request can change things")).to_be_visible()
         assert helper.call("peek", {"amount": 9000}).http == 404
         assert "POST" not in {each.method for each in crm.requests}
+
+
+def test_the_keyboard_can_skip_the_sidebar(page):
+    log_in_as_new(page, "ann", "admin")
+    page.goto("/admin/register/")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Skip to the content")).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")
+    expect(page.get_by_label("Tool name")).to_be_focused()
