@@ -120,7 +120,9 @@ def _granted_agents(snapshot: Snapshot, capability: CapabilityEntry) -> list[str
     a member.
     """
     services = [route.service for route in capability.routes]
-    ready: Any = SimpleNamespace(name="", enabled=True, credentials_by=Service.CredentialsBy.SHARED, credentials=[])
+    ready: Any = SimpleNamespace(
+        name="", enabled=True, credentials_by=Service.CredentialsBy.SHARED, credentials=[], credentials_of={}
+    )
     grants = _grants_for(snapshot, [(service, capability) for service in services])
     groups = (each for each in grants if each.startswith("group:") and each != NOBODY)
     without = Snapshot(
