@@ -13,6 +13,8 @@ from reach_base.deadline import Deadline
 from reach_base.problems import Problem
 
 Config = Mapping[str, Any]
+# A call's parameters, by name.
+Params = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Attempt:
     """One try at sending a call."""
 
     endpoint: Config
-    params: Mapping[str, Any]
+    params: Params
     deadline: Deadline
     read_only: bool
     login: Login | None = None
@@ -168,7 +170,7 @@ class AdapterSettings(ABC):
         return ()
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         """Report a call's values that fit the input schema, but that the protocol cannot carry as data."""
         return ()
 
@@ -326,3 +328,31 @@ def asynchronous(coroutine: Callable[[A, Attempt], Coroutine[Any, Any, Reply]]) 
 
     _coroutines[execute] = coroutine
     return execute
+
+
+class Feed(ABC):
+    """An open stream of messages, used by one thread at a time. It reads only when polled, which gives backpressure."""
+
+    closed = False
+
+    @abstractmethod
+    def fileno(self) -> int:
+        """Return a descriptor that becomes readable when `poll` may have more."""
+
+    @abstractmethod
+    def poll(self) -> Reply | None:
+        """The next message, if it has come. Raises a subclass of `AdapterError`.
+
+        Call it every few seconds even while nothing comes, so that a dead connection is noticed.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class FeedAdapter(Adapter):
+    """An adapter whose service can push messages. An endpoint asks for that with `feed: true`."""
+
+    @abstractmethod
+    def open_feed(self, attempt: Attempt) -> Feed:
+        """Connect and ask for the messages, within the attempt's deadline. Raises a subclass of `AdapterError`."""

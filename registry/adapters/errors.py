@@ -143,9 +143,8 @@ def unusable(message: str, **evidence: Any) -> ServiceFault:
 def after_acting(error: AdapterError, context: str) -> ServiceFault:
     """Turn an error into one that says the write may have been carried out, keeping its evidence."""
     code = error.code if error.may_have_acted else "unexpected_reply"
-    return ServiceFault(
-        f"{context} {error.message}", code=code, transient=error.transient and error.may_have_acted, **error.evidence
-    )
+    message = f"{context} {error.message}"
+    return ServiceFault(message, code=code, transient=error.transient and error.may_have_acted, **error.evidence)
 
 
 @contextmanager
@@ -185,6 +184,5 @@ def before_sending(what: str) -> Iterator[None]:
         raise
     except AdapterError as error:
         code = "timeout" if error.code == "timeout" else None if error.transient else "no_description"
-        raise NotSent(
-            f"{what} {error.message}", code=code, transient=error.transient, status=error.status, body=error.body
-        ) from None
+        message = f"{what} {error.message}"
+        raise NotSent(message, code=code, transient=error.transient, status=error.status, body=error.body) from None

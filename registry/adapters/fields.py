@@ -15,10 +15,16 @@ def field(type_: str | list[str], title: str, description: str, **keywords: Any)
 text = partial(field, "string", minLength=1)
 switch = partial(field, "boolean")
 integer = partial(field, "integer")
+positive = partial(integer, minimum=1)
 
 
 def choice(title: str, description: str, *choices: str, **keywords: Any) -> dict[str, Any]:
     return field("string", title, description, enum=list(choices), **keywords)
+
+
+def option(title: str, description: str, *choices: str) -> dict[str, Any]:
+    """Build a choice whose first value is its default."""
+    return choice(title, description, *choices, default=choices[0])
 
 
 def list_of(title: str, description: str, items: dict[str, Any], **keywords: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from reach_base.problems import Problem
 from reach_base.schemas import object_schema
 from registry.adapters.base import Adapter, Config, Login
 from registry.adapters.errors import NotSent, install_hint
-from registry.adapters.fields import choice, field, text
+from registry.adapters.fields import field, option, text
 
 if TYPE_CHECKING:
     from registry.adapters.ssh import Tunnels
@@ -37,13 +37,7 @@ SETTINGS = {
     ),
 }
 _USERNAME = text("User name", "The account on the jump host.")
-_METHOD = choice(
-    "The secret is a",
-    "A private key without a passphrase, or the account's password.",
-    "key",
-    "password",
-    default="key",
-)
+_METHOD = option("The secret is a", "A private key without a passphrase, or the account's password.", "key", "password")
 SECRET = {"title": "Private key or password", "description": "For the jump host.", "maxLength": 65536}
 CREDENTIALS = {CREDENTIAL_TYPE: object_schema({"username": _USERNAME, "method": _METHOD}, "username")}
 
@@ -55,11 +49,11 @@ class JumpHost:
         # Set by whoever holds the service's credentials. Raises `NoLogin`.
         self.login: Callable[[Deadline], Login] = _no_login
         self._tunnels: Tunnels | None = None
-        if _installed():
+        if find_spec("paramiko"):
             from registry.adapters import ssh
 
-            host, port = _place(config)
-            self._tunnels = ssh.Tunnels(host, port, config["jump_host_key"], lambda deadline: self.login(deadline))
+            url, key = urlsplit(config["jump_host"]), config["jump_host_key"]
+            self._tunnels = ssh.Tunnels(str(url.hostname), url.port or 22, key, lambda deadline: self.login(deadline))
 
     @classmethod
     def of(cls, config: Config) -> "JumpHost | None":
@@ -73,9 +67,8 @@ class JumpHost:
         try:
             return self.connect(host, port, deadline)
         except NotSent as error:
-            raise RequestNotSent(
-                error.message, permanent=not error.transient, timed_out=error.code == "timeout"
-            ) from None
+            timed_out = error.code == "timeout"
+            raise RequestNotSent(error.message, permanent=not error.transient, timed_out=timed_out) from None
 
     def forward(self, host: str, port: int, deadline: Deadline) -> int:
         """Return a loopback port that leads to the service, for a driver that cannot be given a socket."""
@@ -118,7 +111,7 @@ def service_problems(config: Config) -> Iterator[Problem]:
         yield Problem("jump_host", "must look like ssh://bastion:22")
     elif problem := url_problem(f"http://{rest}"):
         yield Problem("jump_host", problem)
-    if not _installed():
+    if not find_spec("paramiko"):
         yield Problem("jump_host", install_hint("ssh"))
         return
     from registry.adapters import ssh
@@ -130,20 +123,11 @@ def service_problems(config: Config) -> Iterator[Problem]:
 def login_problems(config: Config, login: Login) -> Iterator[Problem]:
     if "jump_host" not in config:
         yield Problem("type", "is for a service that has a jump_host")
-    elif _installed() and login.config.get("method", "key") == "key":
+    elif find_spec("paramiko") and login.config.get("method", "key") == "key":
         from registry.adapters import ssh
 
         if problem := ssh.private_key_problem(login.secret):
             yield Problem("secret", problem)
-
-
-def _installed() -> bool:
-    return bool(find_spec("paramiko"))
-
-
-def _place(config: Config) -> tuple[str, int]:
-    parts = urlsplit(config["jump_host"])
-    return str(parts.hostname), parts.port or 22
 
 
 def _no_login(_deadline: Deadline) -> Login:

@@ -6,7 +6,7 @@ from typing import Any
 from reach_base import exact_json, reply_limits
 from reach_base.http.messages import Response
 from registry.adapters.errors import unusable
-from registry.adapters.http.content import Unexpected, result_of
+from registry.adapters.http.outcomes import Unexpected, result_of
 from registry.adapters.placeholders import invalid_field, text_of
 
 FORMATS = ("text", "json", "binary")

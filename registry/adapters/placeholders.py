@@ -7,7 +7,7 @@ from typing import Any
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, field_path, printable, suggestion
 from reach_base.schemas import declared_names
-from registry.adapters.base import Config
+from registry.adapters.base import Config, Params
 
 _NAME = r"[^\W\d][\w-]*"
 _PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
@@ -33,12 +33,12 @@ def sole_name(template: str) -> str | None:
     return found[2] if found else None
 
 
-def fill(template: str, params: Mapping[str, Any], escape: Escape = lambda _name, text: text) -> str:
+def fill(template: str, params: Params, escape: Escape = lambda _name, text: text) -> str:
     """Fill a template in one pass, so a value that looks like a placeholder stays as it is. Raises `InvalidInput`."""
     return _PLACEHOLDER.sub(lambda found: found[1] or escape(found[2], text_of(found[2], params)), template)
 
 
-def text_of(name: str, params: Mapping[str, Any]) -> str:
+def text_of(name: str, params: Params) -> str:
     if (value := params.get(name)) is None:
         raise invalid_field(name, "is required")
     if isinstance(value, dict | list):
@@ -61,6 +61,11 @@ def problems_of(check: Callable[..., object], *arguments: Any) -> list[Problem]:
     return []
 
 
+def field_problems(config: Config, **checks: Callable[[Any], str | None]) -> list[Problem]:
+    """Run each check on the field of its name, if that is set. A check returns what is wrong, or None."""
+    return [Problem(name, text) for name, check in checks.items() if name in config and (text := check(config[name]))]
+
+
 def undeclared(used: Mapping[str, Iterable[str]], input_schema: Config) -> Iterator[Problem]:
     """Report parameters that the input schema lacks. `used` maps each endpoint field to those that it uses."""
     declared = declared_names(input_schema)
@@ -79,7 +84,7 @@ def declaration_problems(used: Mapping[str, Iterable[str]], input_schema: Config
     return [*undeclared(used, input_schema), *unused]
 
 
-def refuse_unused(params: Mapping[str, Any], used: Iterable[str]) -> None:
+def refuse_unused(params: Params, used: Iterable[str]) -> None:
     if dropped := sorted(params.keys() - set(used)):
         raise invalid_field(printable(dropped[0]), "is not used by this tool")
 
@@ -97,6 +102,10 @@ def scalar_text(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return value if isinstance(value, str) else exact_json.number_text(value)
+
+
+def items_of(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def invalid_value(path: Path, cause: str) -> InvalidInput:

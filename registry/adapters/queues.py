@@ -1,14 +1,13 @@
 """What AMQP and Kafka share: turning parameters into a message, and a message into a result."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from reach_base import exact_json, reply_limits
 from reach_base.problems import Problem
-from registry.adapters import payloads, placeholders
-from registry.adapters.base import Config
-from registry.adapters.errors import ServiceFault
-from registry.adapters.fields import choice, integer, table, text
+from registry.adapters import errors, payloads, placeholders
+from registry.adapters.base import Config, Params
+from registry.adapters.fields import choice, positive, table, text
 
 DEFAULT_MAX_MESSAGES = 10
 MAX_MESSAGES = 1000
@@ -19,12 +18,8 @@ SENDING_FIELDS = {
     "headers": table("Headers", "Sent with each message, with parameters in braces.", {"type": "string"}),
 }
 READING_FIELDS = {
-    "max_messages": integer(
-        "Message limit",
-        "The most messages that one call returns.",
-        minimum=1,
-        maximum=MAX_MESSAGES,
-        default=DEFAULT_MAX_MESSAGES,
+    "max_messages": positive(
+        "Message limit", "The most messages that one call returns.", maximum=MAX_MESSAGES, default=DEFAULT_MAX_MESSAGES
     )
 }
 
@@ -38,7 +33,7 @@ def sending_problems(endpoint: Config, input_schema: Config, key_field: str) -> 
     return placeholders.undeclared(used, input_schema)
 
 
-def body_of(endpoint: Config, params: Mapping[str, Any], key_field: str) -> bytes:
+def body_of(endpoint: Config, params: Params, key_field: str) -> bytes:
     """Build a message's body from the parameters. Raises `InvalidInput`."""
     if (name := endpoint.get("body")) is None:
         return exact_json.dumps(dict(params))
@@ -48,7 +43,7 @@ def body_of(endpoint: Config, params: Mapping[str, Any], key_field: str) -> byte
     return payloads.encoded(name, params[name], endpoint.get("format", "json"))
 
 
-def headers_of(endpoint: Config, params: Mapping[str, Any]) -> dict[str, str]:
+def headers_of(endpoint: Config, params: Params) -> dict[str, str]:
     """Fill the parameters into a message's headers. Raises `InvalidInput`."""
     return {name: placeholders.fill(template, params) for name, template in endpoint.get("headers", {}).items()}
 
@@ -62,7 +57,7 @@ def shown_body(data: bytes, endpoint: Config) -> dict[str, Any]:
     """Decode a body for the caller. One that is malformed is marked so, and does not fail its whole batch."""
     try:
         return {"body": payloads.decoded(data, endpoint.get("format", "json"), "The body")}
-    except ServiceFault as error:
+    except errors.ServiceFault as error:
         return {"body": payloads.text_or_blob(data), "unreadable": error.message}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
+from registry.adapters.base import Params
 from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault, Throttled, unusable
 
 # Text that holds JSON is read too, as MCP tools and programs give it. A longer one is a result, not an error.
@@ -54,7 +55,7 @@ _THROTTLING = re.compile(r"(?i)rate.?limit|too.?many.?request|throttl|freq(uency
 _UNFINISHED = re.compile(r"(?im)partial|in.?progress|^(pending|processing|queued|running)$")
 
 
-def failure_in(value: Any, params: Mapping[str, Any], *, is_write: bool) -> AdapterError | None:
+def failure_in(value: Any, params: Params, *, is_write: bool) -> AdapterError | None:
     """Return the failure that a reply reports, if any. Values that only echo `params` are ignored."""
     if (found := _search(value, params, is_write, MAX_WRAPPERS)) is None:
         return None
@@ -85,7 +86,7 @@ def reasons_in(body: Any, depth: int = MAX_WRAPPERS + 1) -> str:
     return "\n".join(reasons_in(item, depth - 1) for item in body) if depth else ""
 
 
-def _search(value: Any, params: Mapping[str, Any], is_write: bool, wrappers: int) -> tuple[dict[str, Any], bool] | None:
+def _search(value: Any, params: Params, is_write: bool, wrappers: int) -> tuple[dict[str, Any], bool] | None:
     """Find the object that reports a failure. Returns its fields, and whether the failure is certain."""
     if is_write and isinstance(value, list) and len(value) == 1:
         # From a service that takes several records at once.

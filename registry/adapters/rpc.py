@@ -1,7 +1,7 @@
 """What JSON-RPC, XML-RPC and SOAP share: templates of arguments, and the meaning of fault codes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from email.message import Message
 from http import HTTPStatus
 from typing import Any
@@ -11,13 +11,12 @@ from reach_base.http.messages import Response
 from reach_base.problems import Problem, field_path, printable
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
-from registry.adapters.base import Attempt, Config, Login, Target
-from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NotSent, ServiceFault
-from registry.adapters.fields import integer, text
+from registry.adapters import errors, placeholders
+from registry.adapters.base import Attempt, Config, Login, Params, Target
+from registry.adapters.fields import field, list_of, positive, text
 from registry.adapters.http import config_schemas, outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.settings import HttpServiceSettings
-from registry.adapters.placeholders import Path, declaration_problems, leaves, sole_name
 
 _NOT_XML_TEXT = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _CRASH_CODES = re.compile(
@@ -25,16 +24,15 @@ _CRASH_CODES = re.compile(
     r"|unknown.?(error|exception)|runtime|timed?.?out|deadline|(service|server).?unavailable|bad.?gateway"
 )
 
-_CODES = {"type": "array", "items": {"type": "integer"}}
 # The request could not be read, or names no method that takes these arguments. Both protocols use these codes.
 NEVER_RAN = (-32700, -32600, -32601, -32602)
 
 METHOD = text("Method", "The method's full name, such as orders.get.")
-ARGUMENTS = {
-    "title": "Arguments",
-    "description": "In order. The text {name} stands for that parameter, and anything else is fixed.",
-    "type": "array",
-}
+ARGUMENTS = field(
+    "array", "Arguments", "In order. The text {name} stands for that parameter, and anything else is fixed."
+)
+_CODE = {"type": "integer"}
+_POSITION = positive("Position", "The secret is inserted among each call's arguments, here. The first is 1.")
 
 
 def names_a_crash(code: Any) -> bool:
@@ -42,13 +40,13 @@ def names_a_crash(code: Any) -> bool:
     return bool(_CRASH_CODES.search(str(code)))
 
 
-def in_doubt(**evidence: Any) -> ServiceFault:
+def in_doubt(**evidence: Any) -> errors.ServiceFault:
     """Make the error for a write's fault that is not known to be a refusal, and so may have come halfway through."""
     message = "The service reported an error, perhaps after it had acted: its code is not among the refusal_codes."
-    return ServiceFault(message, transient=False, **evidence)
+    return errors.ServiceFault(message, transient=False, **evidence)
 
 
-def xml_text_problems(value: Any, path: Path = ()) -> Iterator[Problem]:
+def xml_text_problems(value: Any, path: placeholders.Path = ()) -> Iterator[Problem]:
     if isinstance(value, str) and _NOT_XML_TEXT.search(value):
         yield Problem(field_path(path), "holds a control character, which XML cannot carry")
     elif isinstance(value, dict | list):
@@ -67,22 +65,14 @@ def service_schema(protocol: str) -> dict[str, Any]:
     return config_schemas.service_schema(
         f"{protocol} URL",
         "Where calls are posted, such as https://erp.example/rpc.",
-        refusal_codes=_CODES
-        | {"title": "Refusal codes", "description": "Fault codes that always mean no, with nothing done."},
-        login_codes=_CODES | {"title": "Login codes", "description": "Fault codes that mean a refused credential."},
+        refusal_codes=list_of("Refusal codes", "Fault codes that always mean no, with nothing done.", _CODE),
+        login_codes=list_of("Login codes", "Fault codes that mean a refused credential.", _CODE),
     )
 
 
 class RpcSettings(HttpServiceSettings):
     credential_schemas = HttpServiceSettings.credential_schemas | {
-        "argument": object_schema(
-            {
-                "position": integer(
-                    "Position", "The secret is inserted among each call's arguments, here. The first is 1.", minimum=1
-                )
-            },
-            "position",
-        )
+        "argument": object_schema({"position": _POSITION}, "position")
     }
 
     @classmethod
@@ -94,11 +84,11 @@ class RpcSettings(HttpServiceSettings):
         if "arguments" not in endpoint:
             return []
         template = endpoint["arguments"]
-        unmatched = declaration_problems({"arguments": names_used(template)}, input_schema)
+        unmatched = placeholders.declaration_problems({"arguments": names_used(template)}, input_schema)
         return [*unmatched, *fixed_secrets(template, "arguments")]
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         used = set(names_used(endpoint["arguments"])) if "arguments" in endpoint else params.keys()
         return [Problem(printable(name), "has no place among the arguments") for name in params if name not in used]
 
@@ -113,24 +103,24 @@ class RpcAdapter(RpcSettings, OverHttp):
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         try:
             super().probe(login, deadline, path)
-        except ServiceFault as error:
+        except errors.ServiceFault as error:
             # That is how many of these servers say that they take only POST.
             if path or error.status != HTTPStatus.NOT_IMPLEMENTED:
                 raise
 
-    def fault(self, code: Any, body: Any, response: Response, *, crashed: bool, read_only: bool) -> AdapterError:
+    def fault(self, code: Any, body: Any, response: Response, *, crashed: bool, read_only: bool) -> errors.AdapterError:
         """Choose the error for a fault, from its code, the HTTP status and the service's lists of codes."""
         if response.status == HTTPStatus.UNAUTHORIZED or response.is_throttling:
             return outcomes.status_error(response)
         evidence: dict[str, Any] = {"status": response.status, "body": body}
         if code in self.config.get("login_codes", ()):
-            return AuthenticationRefused("The service did not accept the credential.", **evidence)
+            return errors.AuthenticationRefused("The service did not accept the credential.", **evidence)
         if code not in self.config.get("refusal_codes", ()):
             if crashed or names_a_crash(code):
-                return ServiceFault("The service failed while it ran the method.", **evidence)
+                return errors.ServiceFault("The service failed while it ran the method.", **evidence)
             if not (read_only or code in NEVER_RAN or outcomes.vouches_for_fault(response.status)):
                 return in_doubt(**evidence)
-        return BusinessRefusal("The service refused the call.", **evidence)
+        return errors.BusinessRefusal("The service refused the call.", **evidence)
 
 
 def with_secret(arguments: list[Any] | dict[str, Any], attempt: Attempt) -> list[Any] | dict[str, Any]:
@@ -140,11 +130,11 @@ def with_secret(arguments: list[Any] | dict[str, Any], attempt: Attempt) -> list
     before = int(attempt.login.config["position"]) - 1
     if isinstance(arguments, dict) or len(arguments) < before:
         message = f"The credential is argument {before + 1}, so the endpoint must list {before} arguments before it."
-        raise NotSent(message, code="invalid_credential", transient=False)
+        raise errors.NotSent(message, code="invalid_credential", transient=False)
     return [*arguments[:before], attempt.login.secret, *arguments[before:]]
 
 
-def filled(template: Any, params: Mapping[str, Any]) -> Any:
+def filled(template: Any, params: Params) -> Any:
     """Fill a template. A missing parameter is left out of an object or a list's end, and is null elsewhere."""
 
     def missing(item: Any) -> bool:
@@ -159,15 +149,15 @@ def filled(template: Any, params: Mapping[str, Any]) -> Any:
 
 
 def names_used(template: Any) -> list[str]:
-    return [name for _, item in leaves(template) if (name := _name_in(item))]
+    return [name for _, item in placeholders.leaves(template) if (name := _name_in(item))]
 
 
-def fixed_secrets(template: Any, field: str) -> Iterator[Problem]:
+def fixed_secrets(template: Any, setting: str) -> Iterator[Problem]:
     """Report fixed values whose keys look like those of secrets."""
-    for path, item in leaves(template, (field,)):
+    for path, item in placeholders.leaves(template, (setting,)):
         if isinstance(path[-1], str) and looks_secret(path[-1]) and not _name_in(item):
             yield Problem(field_path(path), "looks like a secret; put it in a credential, which is encrypted")
 
 
 def _name_in(item: Any) -> str | None:
-    return sole_name(item) if isinstance(item, str) else None
+    return placeholders.sole_name(item) if isinstance(item, str) else None

@@ -18,9 +18,9 @@ from reach_base.deadline import Deadline
 from reach_base.http.connection import CONNECT_SECONDS
 from reach_base.http.tls import ca_cert_problem
 from reach_base.phases import phase
-from reach_base.problems import InvalidInput, Problem
+from reach_base.problems import Problem
+from registry.adapters import errors, placeholders
 from registry.adapters.base import AdapterSettings, Config, Login
-from registry.adapters.errors import NotSent
 from registry.adapters.fields import USER_AND_PASSWORD
 
 _MARGIN_SECONDS = 0.2
@@ -40,11 +40,11 @@ class Server:
         """Parse a URL. `ports` maps each allowed scheme to its default port. Raises `InvalidInput`."""
         scheme, _, rest = url.partition("://")
         if scheme not in ports:
-            raise InvalidInput(Problem(field, f"must start with {' or '.join(f'{each}://' for each in ports)}"))
+            raise placeholders.invalid_field(field, f"must start with {' or '.join(f'{each}://' for each in ports)}")
         if problem := url_problem(f"http://{rest}"):
-            raise InvalidInput(Problem(field, problem))
+            raise placeholders.invalid_field(field, problem)
         if "?" in rest or "#" in rest:
-            raise InvalidInput(Problem(field, "must not have a query or a fragment"))
+            raise placeholders.invalid_field(field, "must not have a query or a fragment")
         parts = urlsplit(url)
         return cls(scheme, str(parts.hostname), parts.port or ports[scheme], unquote(parts.path))
 
@@ -71,14 +71,14 @@ class Server:
         try:
             yield
         except AddressRefused as error:
-            raise NotSent(f"{failed}: {error}.", code="address_refused", transient=False) from None
+            raise errors.NotSent(f"{failed}: {error}.", code="address_refused", transient=False) from None
         except ssl.SSLCertVerificationError as error:
             cause = f"its certificate is not trusted ({error.verify_message})"
-            raise NotSent(f"{failed}: {cause}.", transient=False) from None
+            raise errors.NotSent(f"{failed}: {cause}.", transient=False) from None
         except (OSError, EOFError) as error:
             if isinstance(error, TimeoutError) or deadline.for_connecting().passed():
-                raise NotSent(f"{failed} in time.", code="timeout") from None
-            raise NotSent(f"{failed}: {cause_of(error)}.") from None
+                raise errors.NotSent(f"{failed} in time.", code="timeout") from None
+            raise errors.NotSent(f"{failed}: {cause_of(error)}.") from None
 
 
 class ServerSettings(AdapterSettings):
@@ -135,13 +135,31 @@ def with_margin(deadline: Deadline) -> Deadline:
     return Deadline(deadline.at - min(_MARGIN_SECONDS, deadline.remaining() / 10), deadline.connect_by)
 
 
+@contextmanager
+def acquired(lock: "threading.Lock | threading.Semaphore", deadline: Deadline, late: errors.NotSent) -> Iterator[None]:
+    """Hold a lock, or raise `late` if it is not free by the deadline."""
+    if not lock.acquire(timeout=deadline.remaining()):
+        raise late
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def start_timer(seconds: float, work: Callable[..., object], *arguments: object) -> threading.Timer:
+    """Start a timer that does not keep the process from exiting."""
+    timer = threading.Timer(seconds, work, arguments)
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
 def cause_of(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or "the connection was closed"
 
 
 def ca_cert_problems(config: Config) -> list[Problem]:
-    problem = "ca_cert" in config and ca_cert_problem(config["ca_cert"])
-    return [Problem("ca_cert", problem)] if problem else []
+    return placeholders.field_problems(config, ca_cert=ca_cert_problem)
 
 
 def start_program(command: list[str], cwd: str, env: Mapping[str, str], bufsize: int = -1) -> subprocess.Popen[bytes]:
@@ -150,7 +168,7 @@ def start_program(command: list[str], cwd: str, env: Mapping[str, str], bufsize:
     try:
         return subprocess.Popen(command, bufsize, cwd=cwd, env=env, start_new_session=True, **pipes)
     except OSError as error:
-        raise NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None
+        raise errors.NotSent(f"Could not start {command[0]} in {cwd}: {error.strerror}.") from None
 
 
 def kill_program(process: subprocess.Popen[bytes]) -> None:

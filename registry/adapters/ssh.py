@@ -17,10 +17,9 @@ from reach_base import sockets
 from reach_base.addresses import AddressRefused, host_problem
 from reach_base.deadline import Deadline, Overrun
 from reach_base.http.connection import CONNECT_SECONDS
-from reach_base.sockets import is_own_connection
 from registry.adapters.base import Login
 from registry.adapters.errors import AuthenticationRefused, NotSent
-from registry.adapters.servers import SharedConnection
+from registry.adapters.servers import SharedConnection, acquired, start_timer
 
 # Its threads log a traceback for each failure that they also raise.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)
@@ -116,9 +115,7 @@ class _Session(SharedConnection):
         super().__init__(transport.close, users=1)
         self.transport = transport
         transport.set_keepalive(KEEPALIVE_SECONDS)
-        self._expiry = threading.Timer(SESSION_SECONDS, self.retire)
-        self._expiry.daemon = True
-        self._expiry.start()
+        self._expiry = start_timer(SESSION_SECONDS, self.retire)
 
     def join(self) -> bool:
         return self.transport.is_active() and super().join()
@@ -204,7 +201,7 @@ class Tunnels:
                         break
                     continue
                 try:
-                    if not is_own_connection(peer, listener.getsockname()):
+                    if not sockets.is_own_connection(peer, listener.getsockname()):
                         raise NotSent("Only this process may use its tunnel.")
                     tunnel = self._open(host, port, Deadline.after(CONNECT_SECONDS)) if used else first
                 except NotSent:
@@ -223,12 +220,9 @@ class Tunnels:
         deadline = deadline.within(2 * CONNECT_SECONDS)
         session = self._join_session(deadline)
         failed = f"The jump host could not connect to {host}:{port}"
+        ask = partial(session.transport.open_channel, "direct-tcpip", (host, port), ("127.0.0.1", 0))
         try:
-            channel = deadline.run(
-                lambda: session.transport.open_channel(
-                    "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=deadline.remaining() + 1
-                )
-            )
+            channel = deadline.run(lambda: ask(timeout=deadline.remaining() + 1))
         except Overrun:
             # The silence may be the session's own, so the next call starts another.
             session.retire()
@@ -242,15 +236,11 @@ class Tunnels:
 
     def _join_session(self, deadline: Deadline) -> _Session:
         # One at a time: sshd drops connections when more than ten are authenticating.
-        if not self._opening.acquire(timeout=deadline.remaining()):
-            raise NotSent("The jump host did not answer in time.", code="timeout")
-        try:
+        with acquired(self._opening, deadline, NotSent("The jump host did not answer in time.", code="timeout")):
             if not (self._session and self._session.join()):
                 self.close()
                 self._session = _Session(self._authenticate(deadline))
             return self._session
-        finally:
-            self._opening.release()
 
     def _authenticate(self, deadline: Deadline) -> paramiko.Transport:
         login = self._login(deadline)

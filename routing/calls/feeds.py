@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from reach_base.redaction.secrets import Scrubber
-from registry.adapters.base import Attempt, Reply
+from registry.adapters.base import Attempt, Feed, FeedAdapter, Reply
 from registry.adapters.errors import AdapterError
-from registry.adapters.feeds import Feed, FeedAdapter
 from registry.snapshot import RouteEntry, Snapshot
 from registry.snapshot.flows import WORKFLOW
 from routing.calls.targets import Target
@@ -18,7 +17,7 @@ class Opened(Reply):
 
 def is_feed(snapshot: Snapshot, route: RouteEntry) -> bool:
     adapter = None if route.service == WORKFLOW else snapshot.services[route.service].adapter
-    return isinstance(adapter, FeedAdapter) and adapter.is_feed(route.endpoint)
+    return isinstance(adapter, FeedAdapter) and route.endpoint.get("feed", False)
 
 
 class Listener:

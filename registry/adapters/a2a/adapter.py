@@ -16,7 +16,6 @@ from registry.adapters.base import Attempt, Config, Limits, Login, Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal, ServiceFault, refuse_params, unusable
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
-from registry.adapters.http.client import HttpClient
 from registry.adapters.http.endpoint import path_template
 
 # A quick task is waited for here, which spares its caller a trip through the queue.
@@ -29,9 +28,12 @@ _REFUSALS = (-32700, -32600, -32601, -32602, _TASK_NOT_FOUND, -32003, -32004, -3
 
 
 class A2aAdapter(A2aSettings, OverHttp):
+    """Speaks each of A2A's interfaces. The SDK is not used: it reads numbers as floats."""
+
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
-        self._client = _Client(self.http)
+        self._interface, self._tenant = config.get("interface", "jsonrpc"), config.get("tenant", "")
+        self._tenant_path = f"/{quote(self._tenant, safe='')}" if self._tenant else ""
 
     def execute(self, attempt: Attempt) -> Reply:
         conversation = attempt.endpoint.get("conversation", False)
@@ -51,9 +53,9 @@ class A2aAdapter(A2aSettings, OverHttp):
             super().probe(login, deadline, path)
             return
         try:
-            self._client.get_task(str(uuid4()), Attempt.for_probe(login, deadline))
+            self._get_task(str(uuid4()), Attempt.for_probe(login, deadline))
         except AdapterError as error:
-            if not self._client.says_no_such_task(error):
+            if not self._says_no_such_task(error):
                 raise
 
     def card(self, login: Login | None, deadline: Deadline) -> Any:
@@ -61,9 +63,8 @@ class A2aAdapter(A2aSettings, OverHttp):
         attempt = Attempt.for_probe(login, deadline)
         request = self.http.request(attempt, "GET", "", {"Accept": "application/json"})
         _, mark, query = request.target.partition("?")
-        return outcomes.reply_of(
-            self.http.send(replace(request, target=CARD_PATH + mark + query), attempt), "json", []
-        ).value
+        response = self.http.send(replace(request, target=CARD_PATH + mark + query), attempt)
+        return outcomes.reply_of(response, "json", []).value
 
     def _submit(self, attempt: Attempt) -> dict[str, Any]:
         refuse_params(tasks.param_problems(attempt.endpoint, attempt.params))
@@ -71,7 +72,7 @@ class A2aAdapter(A2aSettings, OverHttp):
         params = tasks.verified_params(self.config, attempt) if conversation else attempt.params
         message = tasks.message_of(attempt.endpoint, params, attempt.idempotency_key or str(uuid4()))
         try:
-            return tasks.summary_of(self._client.send_message(message, attempt))
+            return tasks.summary_of(self._send_message(message, attempt))
         except AdapterError as error:
             # The agent may have accepted it, and these are the two kinds of call that would be sent again.
             if error.may_have_acted and (attempt.read_only or attempt.idempotency_key):
@@ -92,7 +93,7 @@ class A2aAdapter(A2aSettings, OverHttp):
 
     def _poll(self, task_id: str, attempt: Attempt) -> dict[str, Any]:
         try:
-            task = tasks.summary_of(self._client.get_task(task_id, attempt))
+            task = tasks.summary_of(self._get_task(task_id, attempt))
         except BusinessRefusal as error:
             message = "The agent accepted the task, and now does not tell of it."
             raise ServiceFault(message, code="task_lost", transient=False, body=error.body) from None
@@ -100,35 +101,26 @@ class A2aAdapter(A2aSettings, OverHttp):
             raise unusable("The agent answered with another task.")
         return task
 
-
-class _Client:
-    """Sends a message or gets a task, in any of A2A's interfaces. The SDK is not used: it reads numbers as floats."""
-
-    def __init__(self, http: HttpClient) -> None:
-        self._http = http
-        self._interface = http.config.get("interface", "jsonrpc")
-        self._tenant = http.config.get("tenant", "")
-        self._tenant_path = f"/{quote(self._tenant, safe='')}" if self._tenant else ""
-
-    def send_message(self, message: dict[str, Any], attempt: Attempt) -> Any:
+    def _send_message(self, message: dict[str, Any], attempt: Attempt) -> Any:
         # Whatever the capability's action, it follows no redirect.
         attempt = replace(attempt, read_only=False)
         if self._interface == "jsonrpc-0.3":
-            old = {"message": tasks.as_version_03(message), "configuration": {"blocking": False}}
-            return self._rpc("message/send", old, attempt)
+            parts = [part | {"kind": next(iter(part))} for part in message["parts"]]
+            old = message | {"kind": "message", "role": "user", "parts": parts}
+            return self._rpc("message/send", {"message": old, "configuration": {"blocking": False}}, attempt)
         request = {"message": message, "configuration": {"returnImmediately": True, "historyLength": 0}}
         if self._interface == "jsonrpc":
             return self._rpc("SendMessage", request, attempt)
         return self._send("POST", f"{self._tenant_path}/message:send", request, attempt)
 
-    def says_no_such_task(self, error: AdapterError) -> bool:
+    def _says_no_such_task(self, error: AdapterError) -> bool:
         if not isinstance(error.body, dict):
             return False
         if self._interface == "http+json":
             return error.status == HTTPStatus.NOT_FOUND
         return error.body.get("code") == _TASK_NOT_FOUND
 
-    def get_task(self, task_id: str, attempt: Attempt) -> Any:
+    def _get_task(self, task_id: str, attempt: Attempt) -> Any:
         attempt = replace(attempt, read_only=True, idempotency_key=None)
         if self._interface != "http+json":
             method = "GetTask" if self._interface == "jsonrpc" else "tasks/get"
@@ -141,10 +133,8 @@ class _Client:
     def _rpc(self, method: str, params: dict[str, Any], attempt: Attempt) -> Any:
         params = params | ({"tenant": self._tenant} if self._tenant else {})
         identifier = uuid4().hex
-        answer = self._send(
-            "POST", "", {"jsonrpc": "2.0", "id": identifier, "method": method, "params": params}, attempt
-        )
-        match answer:
+        request = {"jsonrpc": "2.0", "id": identifier, "method": method, "params": params}
+        match self._send("POST", "", request, attempt):
             case {"error": dict(error)} if error.get("code") in _REFUSALS:
                 raise BusinessRefusal("The agent refused the request.", body=error)
             case {"error": dict(error)}:
@@ -157,5 +147,5 @@ class _Client:
         headers = {"Accept": "application/json", "A2A-Version": "0.3" if self._interface == "jsonrpc-0.3" else "1.0"}
         body = exact_json.dumps(message) if message else None
         headers |= {"Content-Type": "application/json"} if body else {}
-        response = self._http.send(self._http.request(attempt, method, path, headers, body), attempt)
+        response = self.http.send(self.http.request(attempt, method, path, headers, body), attempt)
         return outcomes.reply_of(response, "json", []).value

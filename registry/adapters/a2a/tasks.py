@@ -12,9 +12,8 @@ from typing import Any
 
 from reach_base import exact_json
 from reach_base.problems import Problem, field_path
-from registry.adapters.base import Attempt, Config
-from registry.adapters.errors import BusinessRefusal, NotSent, ServiceFault, unusable
-from registry.adapters.placeholders import leaves
+from registry.adapters import errors, placeholders
+from registry.adapters.base import Attempt, Config, Params
 
 IN_PROGRESS = ("submitted", "working", "unspecified", "unknown")
 # A caller is given the task in these states. In any other that is not under way, the call has failed.
@@ -46,7 +45,7 @@ def summary_of(answer: Any) -> dict[str, Any]:
             return _summary(state, identifier, answer, status.get("message"), artifacts)
         case {"parts": list()}:
             return _summary("completed", answer.get("taskId"), answer, answer, [])
-    raise unusable("The reply is neither a task nor a message.")
+    raise errors.unusable("The reply is neither a task nor a message.")
 
 
 def require_usable_state(task: dict[str, Any], conversation: bool, worked: bool) -> dict[str, Any]:
@@ -55,9 +54,9 @@ def require_usable_state(task: dict[str, Any], conversation: bool, worked: bool)
     if state in (*IN_PROGRESS, "completed") or (state == "input_required" and conversation):
         return task
     if state == "rejected" and not (worked or task["artifacts"]):
-        raise BusinessRefusal("The agent rejected the task.", body=task)
+        raise errors.BusinessRefusal("The agent rejected the task.", body=task)
     message, code = _FAILED_STATES.get(state, ("The agent's task is in a state that is not known.", "unexpected_reply"))
-    raise ServiceFault(message, code=code, transient=False, body=task)
+    raise errors.ServiceFault(message, code=code, transient=False, body=task)
 
 
 def _summary(state: str, task_id: Any, source: Any, message: Any, artifacts: list[Any]) -> dict[str, Any]:
@@ -66,10 +65,8 @@ def _summary(state: str, task_id: Any, source: Any, message: Any, artifacts: lis
 
 
 def _artifact(artifact: Any) -> dict[str, Any]:
-    named = {
-        name: artifact[name] for name in ("name", "description") if isinstance(artifact, dict) and name in artifact
-    }
-    return named | {"content": _content(artifact)}
+    given = artifact if isinstance(artifact, dict) else {}
+    return {name: given[name] for name in ("name", "description") if name in given} | {"content": _content(artifact)}
 
 
 def _content(holder: Any) -> Any:
@@ -100,7 +97,7 @@ def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def message_of(endpoint: Config, params: Mapping[str, Any], identifier: str) -> dict[str, Any]:
+def message_of(endpoint: Config, params: Params, identifier: str) -> dict[str, Any]:
     """Build a call's message in version 1.0. Parameters are parts of their own, never spliced into the instruction."""
     texts = [text for text in (endpoint.get("instruction"), params.get("message")) if text]
     parts = [{"text": text} for text in texts] + ([{"data": data}] if (data := _data(endpoint, params)) else [])
@@ -109,17 +106,11 @@ def message_of(endpoint: Config, params: Mapping[str, Any], identifier: str) -> 
     return {"messageId": identifier, "role": "ROLE_USER", "parts": parts, **ids, **hint}
 
 
-def as_version_03(message: dict[str, Any]) -> dict[str, Any]:
-    """Rewrite a message for version 0.3."""
-    parts = [part | {"kind": next(iter(part))} for part in message["parts"]]
-    return message | {"kind": "message", "role": "user", "parts": parts}
-
-
-def param_problems(endpoint: Config, params: Mapping[str, Any]) -> Iterator[Problem]:
+def param_problems(endpoint: Config, params: Params) -> Iterator[Problem]:
     for name in ("message", *_ids(endpoint)):
         if not isinstance(params.get(name), str | None):
             yield Problem(name, "must be text")
-    for path, value in leaves(_data(endpoint, params)):
+    for path, value in placeholders.leaves(_data(endpoint, params)):
         # A2A defines data as a protobuf value, in which every number is a double.
         if isinstance(value, int | Decimal) and Decimal(repr(float(Decimal(value)))) != value:
             yield Problem(field_path(path), "has more digits than A2A keeps of a number; it must be sent as text")
@@ -131,7 +122,7 @@ def _ids(endpoint: Config) -> list[str]:
     return list(CONVERSATION) if endpoint.get("conversation") else []
 
 
-def _data(endpoint: Config, params: Mapping[str, Any]) -> dict[str, Any]:
+def _data(endpoint: Config, params: Params) -> dict[str, Any]:
     return {name: value for name, value in params.items() if name not in ("message", *_ids(endpoint))}
 
 
@@ -146,10 +137,9 @@ def verified_params(config: Config, attempt: Attempt) -> Mapping[str, Any]:
     for name in filter(params.get, CONVERSATION):
         given, params[name] = params[name], without_signature(params[name])
         if not hmac.compare_digest(given.encode(), _sign(name, params[name], config, attempt).encode()):
-            cause = (
-                f"The {name} was not given to this caller. Pass it exactly as it came, or leave it out to start anew."
-            )
-            raise NotSent(cause, code="invalid_params", transient=False)
+            advice = "Pass it exactly as it came, or leave it out to start anew."
+            cause = f"The {name} was not given to this caller. {advice}"
+            raise errors.NotSent(cause, code="invalid_params", transient=False)
     return params
 
 

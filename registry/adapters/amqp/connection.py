@@ -15,9 +15,8 @@ from amqp.transport import TCPTransport
 
 from reach_base import sockets
 from reach_base.deadline import Deadline
+from registry.adapters import errors, servers
 from registry.adapters.base import Config, Login
-from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NoAnswer, NotSent
-from registry.adapters.servers import Server, cause_of, watched
 
 PORTS = {"amqp": 5672, "amqps": 5671}
 _LOGIN_REFUSALS = (403, 530)
@@ -83,10 +82,10 @@ def session(config: Config, login: Login | None, deadline: Deadline, limit: int)
     """Open a session, and raise the library's errors within it as subclasses of `AdapterError`."""
     if login is None:
         # The library would try guest/guest, or the host's Kerberos ticket.
-        raise AuthenticationRefused("The broker needs a credential with a user name and password.")
-    server = Server.at(config["url"], PORTS)
+        raise errors.AuthenticationRefused("The broker needs a credential with a user name and password.")
+    server = servers.Server.at(config["url"], PORTS)
     with ExitStack() as cleanup:
-        connected = watched(server.connect(deadline), deadline, cleanup)
+        connected = servers.watched(server.connect(deadline), deadline, cleanup)
         with server.connecting(deadline):
             if server.scheme == "amqps":
                 connected = cleanup.enter_context(server.secure(connected, config))
@@ -96,40 +95,32 @@ def session(config: Config, login: Login | None, deadline: Deadline, limit: int)
         except (AMQPError, OSError) as error:
             raise _failure(error, opened) from None
         finally:
+            closing = deadline.within(min(_CLOSE_SECONDS, deadline.remaining() / 2))
             # The broker logs a warning for each client that leaves without a goodbye.
-            with suppress(AMQPError, OSError, Overflow), sockets.cut_off_at(_closing_deadline(deadline), connected):
+            with suppress(AMQPError, OSError, Overflow), sockets.cut_off_at(closing, connected):
                 opened.connection.close()
 
 
-def body_of(message: amqp.Message) -> bytes:
-    """Return a message's body as bytes. The library gives an empty one as text."""
-    return message.body if isinstance(message.body, bytes) else b""
-
-
-def _closing_deadline(deadline: Deadline) -> Deadline:
-    return deadline.within(min(_CLOSE_SECONDS, deadline.remaining() / 2))
-
-
-def _open(server: Server, transport: _Transport, login: Login, deadline: Deadline) -> Session:
+def _open(server: servers.Server, transport: _Transport, login: Login, deadline: Deadline) -> Session:
     authentication = sasl.PLAIN(login.config["username"], login.secret)
     connection = _Connection(transport, authentication=authentication, virtual_host=server.path[1:] or "/")
     try:
         connection.connect()
         return Session(connection, deadline)
     except Overflow:
-        raise NotSent(f"{server.authority} does not speak AMQP 0-9-1.", transient=False) from None
+        raise errors.NotSent(f"{server.authority} does not speak AMQP 0-9-1.", transient=False) from None
     except AMQPError as error:
         if error.reply_code in _LOGIN_REFUSALS:
             cause = f"The broker refused the login: {error.reply_text}"
-            raise AuthenticationRefused(cause, status=error.reply_code) from None
-        raise NotSent(f"Could not connect to {server.authority}: {error}") from None
+            raise errors.AuthenticationRefused(cause, status=error.reply_code) from None
+        raise errors.NotSent(f"Could not connect to {server.authority}: {error}") from None
 
 
-def _failure(error: Exception, opened: Session) -> AdapterError:
+def _failure(error: Exception, opened: Session) -> errors.AdapterError:
     if isinstance(error, AMQPError) and error.reply_code in _REFUSALS and not opened.confirmed:
-        return BusinessRefusal(f"The broker refused: {error.reply_text}", status=error.reply_code)
-    kind = NoAnswer if opened.sent else NotSent
+        return errors.BusinessRefusal(f"The broker refused: {error.reply_text}", status=error.reply_code)
+    kind = errors.NoAnswer if opened.sent else errors.NotSent
     if opened.deadline.passed():
         what = "The broker took the request, and no reply came" if opened.confirmed else "The broker did not answer"
         return kind(f"{what} in time.", code="timeout")
-    return kind(f"The connection to the broker broke: {cause_of(error)}.")
+    return kind(f"The connection to the broker broke: {servers.cause_of(error)}.")

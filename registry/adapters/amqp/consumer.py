@@ -8,7 +8,6 @@ import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -20,10 +19,9 @@ from amqp.serialization import loads
 
 from reach_base import exact_json
 from reach_base.reply_limits import limits
-from registry.adapters import payloads, placeholders, queues
+from registry.adapters import errors, payloads, placeholders, queues
 from registry.adapters.amqp.connection import Session
-from registry.adapters.base import Attempt, Config, Reply
-from registry.adapters.errors import NotSent
+from registry.adapters.base import Attempt, Config, Params, Reply
 
 RECEIPTS = "receipts"
 _RECEIPT = re.compile("[0-9a-f]{24}")
@@ -96,7 +94,7 @@ class QuorumQueues:
             "This is a quorum queue, which counts each look and drops a message at its delivery limit. "
             f"Give it a dead-letter exchange, then set `{DEAD_LETTERS}: true` on the endpoint."
         )
-        raise NotSent(cause, code="read_only_violation", transient=False)
+        raise errors.NotSent(cause, code="read_only_violation", transient=False)
 
 
 def read(session: Session, attempt: Attempt, limit: int, quorum_queues: QuorumQueues) -> Reply:
@@ -135,7 +133,7 @@ def acknowledge(session: Session, attempt: Attempt, limit: int, quorum_queues: Q
     return Reply({"removed": len(tags), "not_found": list(wanted.elements())})
 
 
-def receipts_of(params: Mapping[str, Any]) -> list[str]:
+def receipts_of(params: Params) -> list[str]:
     """Return the call's receipts. Raises `InvalidInput`."""
     placeholders.refuse_unused(params, [RECEIPTS])
     receipts = params.get(RECEIPTS)
@@ -189,7 +187,7 @@ def _broker_says_quorum(session: Session, queue: str) -> bool:
         session.channel.basic_consume(queue, arguments={"x-stream-offset": "next"})
     except PreconditionFailed as refusal:
         return str(refusal.reply_text).endswith("rabbit_quorum_queue")
-    raise NotSent("The queue is a stream, which cannot be read here.", code="bad_endpoint", transient=False)
+    raise errors.NotSent("The queue is a stream, which cannot be read here.", code="bad_endpoint", transient=False)
 
 
 def next_delivery(session: Session, queue: str, limit: int) -> Delivery | None:

@@ -1,17 +1,13 @@
 """Publishes a message with the broker's confirmation, and optionally waits for a reply."""
 
 import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 from amqp import Message
 from amqp.exceptions import MessageNacked
 
-from registry.adapters import payloads, placeholders, queues
-from registry.adapters.amqp.connection import Session, body_of
-from registry.adapters.base import Attempt, Config, Reply
-from registry.adapters.errors import BusinessRefusal, ServiceFault
+from registry.adapters import errors, payloads, placeholders, queues
+from registry.adapters.amqp.connection import Session
+from registry.adapters.base import Attempt, Config, Params, Reply
 
 MAX_NAME_BYTES = 255
 # All headers must fit one frame, of 128 KB by default.
@@ -19,23 +15,16 @@ MAX_HEADER_BYTES = 32_000
 _PERSISTENT = 2
 
 
-@dataclass(frozen=True)
-class Outgoing:
-    routing_key: str
-    headers: dict[str, str]
-    body: bytes
-
-    @classmethod
-    def of(cls, endpoint: Config, params: Mapping[str, Any]) -> "Outgoing":
-        """Build the message from the parameters. Raises `InvalidInput`."""
-        template, headers = endpoint.get("routing_key", ""), queues.headers_of(endpoint, params)
-        routing_key = placeholders.fill(template, params, _one_word)
-        if len(routing_key.encode()) > MAX_NAME_BYTES:
-            name = placeholders.names_in(template)[0]
-            raise placeholders.invalid_field(name, f"is too long: a routing key may have {MAX_NAME_BYTES} bytes")
-        if len("".join(headers.values()).encode()) > MAX_HEADER_BYTES:
-            raise placeholders.invalid_field("", f"The headers may have {MAX_HEADER_BYTES:,} bytes in all")
-        return cls(routing_key, headers, queues.body_of(endpoint, params, "routing_key"))
+def message_of(endpoint: Config, params: Params) -> tuple[str, dict[str, str], bytes]:
+    """Build a message's routing key, headers and body from the parameters. Raises `InvalidInput`."""
+    template, headers = endpoint.get("routing_key", ""), queues.headers_of(endpoint, params)
+    routing_key = placeholders.fill(template, params, _one_word)
+    if len(routing_key.encode()) > MAX_NAME_BYTES:
+        name = placeholders.names_in(template)[0]
+        raise placeholders.invalid_field(name, f"is too long: a routing key may have {MAX_NAME_BYTES} bytes")
+    if len("".join(headers.values()).encode()) > MAX_HEADER_BYTES:
+        raise placeholders.invalid_field("", f"The headers may have {MAX_HEADER_BYTES:,} bytes in all")
+    return routing_key, headers, queues.body_of(endpoint, params, "routing_key")
 
 
 def publish(session: Session, attempt: Attempt) -> Reply:
@@ -54,20 +43,23 @@ def request(session: Session, attempt: Attempt) -> Reply:
     while True:
         for reply in replies:
             if reply.properties.get("correlation_id", correlation_id) == correlation_id:
-                return Reply(payloads.decoded(body_of(reply), attempt.endpoint.get("format", "json"), "The reply"))
+                # The library gives an empty body as text.
+                body = reply.body if isinstance(reply.body, bytes) else b""
+                return Reply(payloads.decoded(body, attempt.endpoint.get("format", "json"), "The reply"))
         replies.clear()
         session.connection.drain_events()
 
 
 def _send(session: Session, attempt: Attempt, **properties: str) -> str:
     endpoint, channel = attempt.endpoint, session.channel
-    outgoing, message_id = Outgoing.of(endpoint, attempt.params), attempt.idempotency_key or uuid.uuid4().hex
+    routing_key, headers, body = message_of(endpoint, attempt.params)
+    message_id = attempt.idempotency_key or uuid.uuid4().hex
     message = Message(
-        outgoing.body,
+        body,
         message_id=message_id,
         content_type=payloads.CONTENT_TYPES[endpoint.get("format", "json")],
         delivery_mode=_PERSISTENT,
-        application_headers={**attempt.trace_headers, **outgoing.headers},
+        application_headers={**attempt.trace_headers, **headers},
         **properties,
     )
     # The broker also confirms a message that no queue took, after handing it back.
@@ -75,13 +67,13 @@ def _send(session: Session, attempt: Attempt, **properties: str) -> str:
     channel.events["basic_return"].add(lambda error, *_: returned.append(error))
     session.sent = True
     try:
-        channel.basic_publish_confirm(message, endpoint.get("exchange", ""), outgoing.routing_key, mandatory=True)
+        channel.basic_publish_confirm(message, endpoint.get("exchange", ""), routing_key, mandatory=True)
     except MessageNacked:
         # Of several queues, some may have taken it.
-        raise ServiceFault("The broker could not store the message in every queue; one may be full.") from None
+        raise errors.ServiceFault("The broker could not store the message in every queue; one may be full.") from None
     if returned:
-        cause = f"No queue is bound to the routing key '{outgoing.routing_key}', so the message was not delivered."
-        raise BusinessRefusal(cause, code="unroutable", status=returned[0].reply_code)
+        cause = f"No queue is bound to the routing key '{routing_key}', so the message was not delivered."
+        raise errors.BusinessRefusal(cause, code="unroutable", status=returned[0].reply_code)
     session.confirmed = True
     return message_id
 

@@ -1,16 +1,14 @@
 """The settings of the AMQP adapter, and their checks."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from reach_base.problems import Problem
 from reach_base.schemas import object_schema
-from registry.adapters import placeholders, queues
+from registry.adapters import placeholders, queues, servers
 from registry.adapters.amqp import connection, publisher
 from registry.adapters.amqp.consumer import DEAD_LETTERS, RECEIPTS, receipts_of
-from registry.adapters.base import Config
+from registry.adapters.base import Config, Params
 from registry.adapters.fields import CA_CERT, choice, switch, text
-from registry.adapters.servers import Server, ServerSettings, ca_cert_problems
 
 _SENDING = ("exchange", "routing_key", *queues.SENDING_FIELDS)
 _OPERATIONS = {
@@ -38,7 +36,7 @@ _ENDPOINT = {
 }
 
 
-class AmqpSettings(ServerSettings):
+class AmqpSettings(servers.ServerSettings):
     name = "amqp"
     description = "Publish, read, or request and reply through RabbitMQ or another AMQP 0-9-1 broker"
     service_schema = object_schema(_SERVICE, "url")
@@ -46,7 +44,7 @@ class AmqpSettings(ServerSettings):
 
     @classmethod
     def addresses(cls, config: Config) -> list[str]:
-        return [str(Server.at(config["url"], connection.PORTS))]
+        return [str(servers.Server.at(config["url"], connection.PORTS))]
 
     @classmethod
     def default_action(cls, endpoint: Config) -> str:
@@ -59,8 +57,8 @@ class AmqpSettings(ServerSettings):
 
     @classmethod
     def check_service(cls, config: Config) -> Iterator[Problem]:
-        yield from placeholders.problems_of(Server.at, config["url"], connection.PORTS)
-        yield from ca_cert_problems(config)
+        yield from placeholders.problems_of(servers.Server.at, config["url"], connection.PORTS)
+        yield from servers.ca_cert_problems(config)
         if "ca_cert" in config and config["url"].startswith("amqp:"):
             yield Problem("ca_cert", "has no effect, as url does not start with amqps://")
 
@@ -79,9 +77,9 @@ class AmqpSettings(ServerSettings):
         yield from placeholders.declaration_problems({"operation": needed}, input_schema)
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         if _sends(endpoint):
-            return placeholders.problems_of(publisher.Outgoing.of, endpoint, params)
+            return placeholders.problems_of(publisher.message_of, endpoint, params)
         if endpoint["operation"] == "acknowledge":
             return placeholders.problems_of(receipts_of, params)
         return placeholders.problems_of(placeholders.refuse_unused, params, ())

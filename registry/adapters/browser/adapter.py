@@ -1,6 +1,6 @@
 """The browser adapter: runs an endpoint's steps in a new Chromium context, behind a proxy of its own."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from typing import Any, TypeVar
@@ -13,14 +13,12 @@ from reach_base.http.messages import Origin
 from reach_base.redaction.secrets import Scrubber
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
 from registry.adapters.browser.chromium import CHROMIUM
-from registry.adapters.browser.proxy import Proxy
 from registry.adapters.browser.sessions import SESSION_SECONDS, secret_values, secrets_set_by, state_of, token_of
 from registry.adapters.browser.settings import BrowserSettings, param_problems
-from registry.adapters.browser.steps import ACTING, kind_of
-from registry.adapters.browser.traffic import Effects, Traffic
+from registry.adapters.browser.traffic import Proxy, Traffic
 from registry.adapters.browser.visit import Script, Visit
 from registry.adapters.errors import AdapterError, NoAnswer, NoToken, NotSent, refuse_params, too_large
-from registry.adapters.http.client import HttpClient, transport_to
+from registry.adapters.http.base import HttpClient, transport_to
 
 T = TypeVar("T")
 
@@ -42,9 +40,9 @@ class BrowserAdapter(BrowserSettings, Adapter):
             raise NoToken("The service has no login_steps.", transient=False)
         params = {"username": login.config["username"], "password": login.secret}
         script = Script(self.config["login_steps"], params, self.config.get("login_refused_when"))
-        traffic = self._traffic(deadline, Effects(read_only=False))
+        attempt = Attempt({}, {}, deadline, read_only=False)
         try:
-            state = self._visit(script, traffic, lambda _, context: context.storage_state())
+            state = self._visit(script, attempt, lambda _, context: context.storage_state())
         except AdapterError as error:
             details = f" It said: {Scrubber([login.secret])(error.body)}" if isinstance(error.body, str) else ""
             # A password that was sent and led nowhere is not tried over and over, which could lock the account.
@@ -55,16 +53,13 @@ class BrowserAdapter(BrowserSettings, Adapter):
     def execute(self, attempt: Attempt) -> Reply:
         endpoint, login = attempt.endpoint, attempt.login
         refuse_params(param_problems(endpoint, attempt.params))
-        steps = endpoint["steps"]
-        script = Script(steps, attempt.params, endpoint.get("refused_when"), self.config.get("logged_out_when"))
-        clicks = any(kind_of(step) in ACTING for step in steps)
-        effects = Effects(attempt.read_only, not (attempt.read_only or clicks))
-        traffic = self._traffic(attempt.deadline, effects, endpoint.get("reading_paths", ()), login)
-        return Reply(self._visit(script, traffic, self._result, **self._context_options(login)))
+        refused_when, logged_out_when = endpoint.get("refused_when"), self.config.get("logged_out_when")
+        script = Script(endpoint["steps"], attempt.params, refused_when, logged_out_when)
+        return Reply(self._visit(script, attempt, self._result, **self._context_options(login)))
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         self._http.probe(login if login and login.type == "basic" else None, deadline, path)
-        self._visit(Script([], {}), self._traffic(deadline, Effects(read_only=True)), self._result)
+        self._visit(Script([], {}), Attempt.for_probe(None, deadline), self._result)
 
     def connect(self, login: Login | None, deadline: Deadline) -> None:
         self._http.connect(None, deadline)
@@ -79,13 +74,6 @@ class BrowserAdapter(BrowserSettings, Adapter):
             return {"http_credentials": account | {"origin": str(self._origin)}}
         return {"storage_state": state_of(login.token)} if login else {}
 
-    def _traffic(
-        self, deadline: Deadline, effects: Effects, reading_paths: Sequence[str] = (), login: Login | None = None
-    ) -> Traffic:
-        return Traffic(
-            self._transports, deadline, self.limits.reply_bytes, effects, reading_paths, login.type if login else None
-        )
-
     async def _result(self, visit: Visit, context: BrowserContext) -> dict[str, Any]:
         if len(exact_json.dumps(visit.result)) > self.limits.reply_bytes:
             raise too_large("The result", self.limits.reply_bytes)
@@ -93,8 +81,9 @@ class BrowserAdapter(BrowserSettings, Adapter):
         return Scrubber(secret_values(await context.cookies()))(visit.result)
 
     def _visit(
-        self, script: Script, traffic: Traffic, finish: Callable[[Visit, BrowserContext], Awaitable[T]], **options: Any
+        self, script: Script, attempt: Attempt, finish: Callable[[Visit, BrowserContext], Awaitable[T]], **options: Any
     ) -> T:
+        traffic = Traffic(self._transports, self.limits.reply_bytes, attempt)
         visit = Visit(self.config["base_url"], script, traffic)
 
         async def work(context: BrowserContext) -> T:

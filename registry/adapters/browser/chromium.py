@@ -135,11 +135,9 @@ def _program() -> str:
     chosen = os.environ.get("REACH_CHROMIUM")
     if found := next(filter(None, map(shutil.which, [chosen] if chosen else _PROGRAMS)), None):
         return found
-    raise _unavailable(
-        "REACH_CHROMIUM does not name a program."
-        if chosen
-        else "Chromium is not on PATH. Install it, or give its path in REACH_CHROMIUM."
-    )
+    if chosen:
+        raise _unavailable("REACH_CHROMIUM does not name a program.")
+    raise _unavailable("Chromium is not on PATH. Install it, or give its path in REACH_CHROMIUM.")
 
 
 def _sandboxed() -> bool:

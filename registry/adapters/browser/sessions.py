@@ -34,11 +34,8 @@ def secrets_in(token: str) -> list[str]:
 
 def secret_values(items: Iterable[Mapping[str, Any]]) -> list[str]:
     """Pick the values that look like session secrets. Masking all, such as a time zone, would spoil results."""
-    return [
-        item["value"]
-        for item in items
-        if len(item["value"]) >= DISTINCTIVE_LENGTH and (item.get("httpOnly") or _names_a_session(item["name"]))
-    ]
+    long_enough = [item for item in items if len(item["value"]) >= DISTINCTIVE_LENGTH]
+    return [item["value"] for item in long_enough if item.get("httpOnly") or _names_a_session(item["name"])]
 
 
 def secrets_set_by(lines: Iterable[str]) -> list[str]:

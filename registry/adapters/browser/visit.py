@@ -1,7 +1,6 @@
 """Runs steps on a page. Playwright's own error messages quote what was typed, so none is passed on."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +11,10 @@ from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin
 from reach_base.problems import printable
-from registry.adapters.base import Config
-from registry.adapters.browser.steps import ACTING, ENTERING, Address, kind_of, value_of
+from registry.adapters.base import Config, Params
+from registry.adapters.browser.settings import ACTING, ENTERING, Address, kind_of, value_of
 from registry.adapters.browser.traffic import SAFE_METHODS, Traffic
-from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, ServiceFault
+from registry.adapters.errors import AuthenticationRefused, BusinessRefusal, ServiceFault
 from registry.adapters.placeholders import scalar_text
 
 # From a script's call to its request's arrival at the proxy, on a busy machine.
@@ -54,7 +53,7 @@ _READ = """(root, {each, fields, attribute, limit}) => {
 @dataclass(frozen=True)
 class Script:
     steps: list[Config]
-    params: Mapping[str, Any]
+    params: Params
     refused_when: str | None = None
     logged_out_when: str | None = None
 
@@ -82,8 +81,6 @@ class Visit:
             try:
                 await self._take(kind, step)
                 await self._wait_for_posts()
-            except InvalidValue as unfit:
-                raise unfit.kind(f"{self.doing} {unfit}.", code=unfit.code, transient=False) from None
             except Error as error:
                 cause = next((text for sign, text in _CAUSES.items() if sign in error.message), None)
                 message = f"{self.doing} {cause or 'failed in the browser'}."
@@ -94,8 +91,12 @@ class Visit:
             self._traffic.effects.move_on()
             await self._page.goto(self._base_url + Address(step[kind]).fill(self._script.params)[0])
         elif kind in ENTERING:
-            if (value := value_of(step, self._script.params)) is not None:
-                await enter(await self._find(step), kind, value)
+            if (value := value_of(step, self._script.params)) is None:
+                return
+            if kind == "check":
+                await (await self._find(step)).set_checked(value)
+            else:
+                await (self._select if kind == "select" else self._fill)(await self._find(step), scalar_text(value))
         elif kind in ACTING:
             element = await self._find(step)
             if kind == "click":
@@ -103,7 +104,7 @@ class Visit:
             self._confirms, self._traffic.effects.touched = step.get("confirm", False), True
             await (element.click() if kind == "click" else element.press(step["key"]))
         elif kind == "extract":
-            self.result[step["as"]] = await read(await self._find(step), step, self._traffic.reply_bytes)
+            self.result[step["as"]] = await self._read(await self._find(step), step)
         else:
             await self._find(step)
 
@@ -156,52 +157,33 @@ class Visit:
             agreed = dialog.type == "beforeunload" or (dialog.type == "confirm" and self._confirms)
             await (dialog.accept() if agreed else dialog.dismiss())
 
+    async def _read(self, element: Locator, step: Config) -> Any:
+        fields, limit = step.get("fields"), self._traffic.reply_bytes
+        asked = {"each": step.get("each"), "attribute": step.get("attribute"), "limit": limit}
+        if not (found := await element.evaluate(_READ, asked | {"fields": list(fields.values()) if fields else None})):
+            message = f"{self.doing} reads more than the limit of {limit:,} bytes."
+            raise ServiceFault(message, code="reply_too_large", transient=False)
+        if not fields:
+            return found[0]
+        rows = [dict(zip(fields, row, strict=True)) for row in (found[0] if "each" in step else found)]
+        return rows if "each" in step else rows[0]
 
-class InvalidValue(Exception):
-    """A step's value cannot be entered or read. The message follows the step's name."""
+    async def _fill(self, field: Locator, text: str) -> None:
+        # In a field of one line, a line break is the Enter key.
+        if ("\n" in text or "\r" in text) and await field.evaluate(_ONE_LINE):
+            raise self._refused("has a line break, and the field takes one line")
+        await field.fill(text)
+        if await field.evaluate(_HELD) != text.replace("\r\n", "\n"):
+            raise self._refused("has a value that the field would cut or change")
 
-    def __init__(self, message: str, kind: type[AdapterError], code: str) -> None:
-        super().__init__(message)
-        self.kind = kind
-        self.code = code
+    async def _select(self, choices: Locator, text: str) -> None:
+        options = await choices.evaluate(_OPTIONS)
+        fitting = [at for at, value, _ in options if value == text][:1] or [
+            at for at, _, label in options if label == text
+        ]
+        if len(fitting) != 1:
+            raise self._refused(f"has a value that {'names several options' if fitting else 'is not an option'}")
+        await choices.select_option(index=fitting[0])
 
-
-async def enter(element: Locator, kind: str, value: Any) -> None:
-    if kind == "check":
-        await element.set_checked(value)
-    elif kind == "select":
-        await _select(element, scalar_text(value))
-    else:
-        await _fill(element, scalar_text(value))
-
-
-async def read(element: Locator, step: Config, limit: int) -> Any:
-    fields = step.get("fields")
-    asked = {"each": step.get("each"), "attribute": step.get("attribute"), "limit": limit}
-    if not (found := await element.evaluate(_READ, asked | {"fields": list(fields.values()) if fields else None})):
-        raise InvalidValue(f"reads more than the limit of {limit:,} bytes", ServiceFault, "reply_too_large")
-    if not fields:
-        return found[0]
-    rows = [dict(zip(fields, row, strict=True)) for row in (found[0] if "each" in step else found)]
-    return rows if "each" in step else rows[0]
-
-
-async def _fill(field: Locator, text: str) -> None:
-    # In a field of one line, a line break is the Enter key.
-    if ("\n" in text or "\r" in text) and await field.evaluate(_ONE_LINE):
-        raise _refused("has a line break, and the field takes one line")
-    await field.fill(text)
-    if await field.evaluate(_HELD) != text.replace("\r\n", "\n"):
-        raise _refused("has a value that the field would cut or change")
-
-
-async def _select(choices: Locator, text: str) -> None:
-    options = await choices.evaluate(_OPTIONS)
-    fitting = [at for at, value, _ in options if value == text][:1] or [at for at, _, label in options if label == text]
-    if len(fitting) != 1:
-        raise _refused("has a value that names several options" if fitting else "has a value that is not an option")
-    await choices.select_option(index=fitting[0])
-
-
-def _refused(message: str) -> InvalidValue:
-    return InvalidValue(message, BusinessRefusal, "invalid_params")
+    def _refused(self, cause: str) -> BusinessRefusal:
+        return BusinessRefusal(f"{self.doing} {cause}.", code="invalid_params")

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 
 from reach_base import reply_limits
 from reach_base.deadline import Deadline
-from reach_base.reply_limits import reserve_memory
 from registry.adapters import payloads
 from registry.adapters.base import Adapter, Attempt, Config, Login, Reply
-from registry.adapters.command.arguments import program_input
-from registry.adapters.command.settings import FAILURES, CommandSettings
+from registry.adapters.command.settings import FAILURES, CommandSettings, program_input
 from registry.adapters.errors import AdapterError, NoAnswer, NotSent, ServiceFault, counting_values, too_large
 from registry.adapters.servers import kill_program, start_program, with_margin
 
@@ -59,9 +57,8 @@ class CommandAdapter(CommandSettings, Adapter):
             raise NotSent(f"{program} is missing, or may not be run.")
 
     def _run(self, words: list[str], stdin: bytes, login: Login | None, deadline: Deadline) -> ProgramResult:
-        environment = (
-            _ENVIRONMENT | self.config.get("env", {}) | ({login.config["name"]: login.secret} if login else {})
-        )
+        secret = {login.config["name"]: login.secret} if login else {}
+        environment = _ENVIRONMENT | self.config.get("env", {}) | secret
         command = [self.config["program"], *words]
         with start_program(command, self.config.get("cwd", "/"), environment, bufsize=0) as process:
             try:
@@ -100,7 +97,7 @@ def _exchange(process: subprocess.Popen[bytes], stdin: bytes, deadline: Deadline
                         selector.unregister(process.stdin)
                         process.stdin.close()
                 elif piece := os.read(key.fd, _PIECE_BYTES):
-                    reserve_memory(len(piece))
+                    reply_limits.reserve_memory(len(piece))
                     key.data.extend(piece)
                 else:
                     selector.unregister(key.fileobj)

@@ -11,11 +11,10 @@ from datetime import UTC, datetime
 
 from reach_base import sockets
 from reach_base.deadline import Deadline
+from registry.adapters import errors, servers
 from registry.adapters.base import Config, Login
-from registry.adapters.errors import AuthenticationRefused, NotSent, RolledBack, too_large
 from registry.adapters.files.paths import root_of
 from registry.adapters.files.store import FILE, FOLDER, LINK, OTHER, Access, Entry, RemoteStore, Session
-from registry.adapters.servers import Server, watched
 
 MAX_ANSWER_BYTES = 256 * 1024
 
@@ -29,12 +28,12 @@ _MODIFIED = re.compile(r"(?:\S*;)?modify=(\d{14})\S* (.+)", re.IGNORECASE)
 class Client(ftplib.FTP):
     """An FTP client that keeps the deadline, and connects only to the checked address whatever the server proposes."""
 
-    def __init__(self, server: Server, config: Config, deadline: Deadline, cleanup: ExitStack) -> None:
+    def __init__(self, server: servers.Server, config: Config, deadline: Deadline, cleanup: ExitStack) -> None:
         super().__init__()
         self._server, self._deadline, self._cleanup = server, deadline, cleanup
         self._bytes_left = MAX_ANSWER_BYTES
         self._context = sockets.tls_context(config.get("ca_cert", "")) if config.get("starttls", True) else None
-        connected = watched(server.connect(deadline), self._deadline, cleanup)
+        connected = servers.watched(server.connect(deadline), self._deadline, cleanup)
         self.af, self._address = connected.family, connected.getpeername()[0]
         self._use(connected)
 
@@ -56,10 +55,15 @@ class Client(ftplib.FTP):
             try:
                 self.voidcmd("AUTH TLS")
             except ftplib.error_perm as error:
-                raise NotSent(f"The server does not offer TLS ({error}).", transient=False) from None
+                raise errors.NotSent(f"The server does not offer TLS ({error}).", transient=False) from None
             self._use(self._cleanup.enter_context(self._secured(self.sock)))
 
-    def protect_transfers(self) -> None:
+    def authenticate(self, login: Login | None) -> None:
+        """Log in, and then ask for TLS on the transfers too."""
+        try:
+            self.login(*((login.config["username"], login.secret) if login else ()))
+        except ftplib.error_perm as error:
+            raise errors.AuthenticationRefused(f"The server refused the login: {error}") from None
         if self._context:
             self.voidcmd("PBSZ 0")
             self.voidcmd("PROT P")
@@ -82,9 +86,8 @@ class Client(ftplib.FTP):
     @contextmanager
     def _transfer(self, command: str) -> Iterator[socket.socket]:
         with ExitStack() as cleanup:
-            connected = watched(
-                sockets.connect(self._address, self.makepasv()[1], self._deadline), self._deadline, cleanup
-            )
+            port = self.makepasv()[1]
+            connected = servers.watched(sockets.connect(self._address, port, self._deadline), self._deadline, cleanup)
             # Some servers say 200 before the 150.
             if (answer := self.sendcmd(command)).startswith("2"):
                 answer = self.getresp()
@@ -158,8 +161,8 @@ class FtpSession(Session):
 
     def _lines(self, command: str) -> list[str]:
         if len(data := self._client.receive(command, self._limit + 1)) > self._limit:
-            cause = too_large("The folder's listing", self._limit)
-            raise RolledBack(cause.message, code=cause.code, transient=False)
+            cause = errors.too_large("The folder's listing", self._limit)
+            raise errors.RolledBack(cause.message, code=cause.code, transient=False)
         return re.split("\r?\n", data.decode(errors="backslashreplace"))
 
 
@@ -172,13 +175,12 @@ class FtpStore(RemoteStore):
                 client = Client(root, self.config, access.deadline, cleanup)
                 try:
                     client.greet()
-                    _log_in(client, access.login)
-                    client.protect_transfers()
+                    client.authenticate(access.login)
                     client.voidcmd("TYPE I")
                     if root.path:
                         client.cwd(root.path)
                 except ftplib.Error as error:
-                    raise NotSent(f"The root cannot be opened: {error}") from None
+                    raise errors.NotSent(f"The root cannot be opened: {error}") from None
             yield FtpSession(client, self.limit)
 
 
@@ -186,14 +188,7 @@ def entry_of(line: str) -> Entry:
     """Parse one line of LIST."""
     if not (found := _UNIX.fullmatch(line) or _WINDOWS.fullmatch(line)):
         cause = "The server lists its files in a form that is neither that of Unix nor that of IIS."
-        raise RolledBack(cause, code="unexpected_reply", transient=False)
+        raise errors.RolledBack(cause, code="unexpected_reply", transient=False)
     type_ = _TYPES.get(found["type"], OTHER)
     name = found["name"].partition(" -> ")[0] if type_ == LINK else found["name"]
     return Entry(name, type_, int(found["size"]) if found["size"] else None)
-
-
-def _log_in(client: Client, login: Login | None) -> None:
-    try:
-        client.login(*((login.config["username"], login.secret) if login else ()))
-    except ftplib.error_perm as error:
-        raise AuthenticationRefused(f"The server refused the login: {error}") from None

@@ -6,24 +6,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from reach_base.reply_limits import reserve_memory
-from registry.adapters.base import Config, Limits
 from registry.adapters.errors import BusinessRefusal, NotSent, too_large
-from registry.adapters.files import store
-from registry.adapters.files.paths import Steps
+from registry.adapters.files import paths, store
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY
 
 
 class LocalStore(store.Store):
-    def __init__(self, config: Config, limits: Limits) -> None:
-        super().__init__(config, limits)
-        self._home = limits.home
-
-    def entries(self, access: store.Access, folder: Steps, after: str, count: int) -> list[store.Entry]:
+    def entries(self, access: store.Access, folder: paths.Steps, after: str, count: int) -> list[store.Entry]:
         with self._folder(access, folder) as opened, os.scandir(opened) as listing:
             return store.first(filter(None, (_entry(opened, each.name) for each in listing)), after, count)
 
-    def read(self, access: store.Access, path: Steps) -> bytes:
+    def read(self, access: store.Access, path: paths.Steps) -> bytes:
         with self._folder(access, path[:-1]) as folder:
             size = store.require(_entry(folder, path[-1]), store.FILE, path).size or 0
             reserve_memory(min(size, self.limit))
@@ -33,7 +27,7 @@ class LocalStore(store.Store):
             raise too_large("The file", self.limit)
         return data
 
-    def write(self, access: store.Access, path: Steps, data: bytes, overwrite: bool) -> None:
+    def write(self, access: store.Access, path: paths.Steps, data: bytes, overwrite: bool) -> None:
         name, temporary = path[-1], store.temporary_name()
         with self._folder(access, path[:-1], make=True) as folder:
             store.require_writable(earlier := _entry(folder, name), path, overwrite)
@@ -62,7 +56,7 @@ class LocalStore(store.Store):
             pass
 
     @contextmanager
-    def _folder(self, access: store.Access, path: Steps, make: bool = False) -> Iterator[int]:
+    def _folder(self, access: store.Access, path: paths.Steps, make: bool = False) -> Iterator[int]:
         try:
             folder = os.open(self.config["root"], _FOLDER_FLAGS)
         except OSError as error:
@@ -77,10 +71,9 @@ class LocalStore(store.Store):
                     store.require(_entry(folder, name), store.FOLDER, path[:depth])
                     folder = _open(folder, name, _FOLDER_FLAGS)
                     cleanup.callback(os.close, folder)
-                if self._home and self._home.exists() and os.path.samestat(os.fstat(folder), self._home.stat()):
-                    raise BusinessRefusal(
-                        "That is the gateway's own folder, whose files no tool may list, read or write."
-                    )
+                if self.home and self.home.exists() and os.path.samestat(os.fstat(folder), self.home.stat()):
+                    cause = "That is the gateway's own folder, whose files no tool may list, read or write."
+                    raise BusinessRefusal(cause)
                 yield folder
             except (PermissionError, FileNotFoundError) as error:
                 raise BusinessRefusal(f"The file system refused: {error.strerror}.") from None

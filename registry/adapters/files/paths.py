@@ -1,16 +1,14 @@
 """Parses a service's root, and builds paths below it. No parameter can lead out of the root."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
 
 from reach_base.addresses import url_problem
-from reach_base.problems import InvalidInput, Problem, raise_if_any
-from registry.adapters import payloads, placeholders
-from registry.adapters.base import Config
-from registry.adapters.servers import Server
+from reach_base.problems import Problem, raise_if_any
+from registry.adapters import payloads, placeholders, servers
+from registry.adapters.base import Config, Params
 
 Steps = tuple[str, ...]
 
@@ -35,7 +33,7 @@ def template_problems(endpoint: Config) -> Iterator[Problem]:
         yield Problem("path", problem.message)
 
 
-def steps_of(endpoint: Config, params: Mapping[str, Any]) -> Steps:
+def steps_of(endpoint: Config, params: Params) -> Steps:
     """Fill the endpoint's path and split it into names. Raises `InvalidInput`."""
     template, lists = endpoint.get("path", ""), endpoint["operation"] == "list"
     folder, _, last = template.rpartition("/")
@@ -79,7 +77,7 @@ def own_parameters(endpoint: Config) -> list[str]:
     return {"list": [AFTER], "read": [], "write": [endpoint.get("content_from", "content")]}[endpoint["operation"]]
 
 
-def request_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[Steps, str, bytes]:
+def request_of(endpoint: Config, params: Params) -> tuple[Steps, str, bytes]:
     """Return a call's path, the name after which a listing continues, and the data to write. Raises `InvalidInput`."""
     operation = endpoint["operation"]
     placeholders.refuse_unused(params, placeholders.names_in(endpoint.get("path", "")) + own_parameters(endpoint))
@@ -104,18 +102,18 @@ def kind_of(config: Config) -> str:
     return "local" if config["root"].startswith("/") else config["root"].partition("://")[0]
 
 
-def root_of(config: Config) -> Server:
+def root_of(config: Config) -> servers.Server:
     """Parse an SFTP or FTP root. Raises `InvalidInput`."""
-    root = Server.at(config["root"], _PORTS, "root")
+    root = servers.Server.at(config["root"], _PORTS, "root")
     if not root.path.isprintable():
-        raise InvalidInput(Problem("root", "must not contain control characters"))
+        raise placeholders.invalid_field("root", "must not contain control characters")
     return root
 
 
 def bucket_of(config: Config) -> Bucket:
     """Parse an S3 root. Raises `InvalidInput`."""
     if not (found := _BUCKET.fullmatch(config["root"])) or {".", ".."} & set(prefix := found[2].split("/")[1:]):
-        raise InvalidInput(Problem("root", "must be s3://bucket or s3://bucket/prefix"))
+        raise placeholders.invalid_field("root", "must be s3://bucket or s3://bucket/prefix")
     name, region = found[1], config.get("region", DEFAULT_REGION)
     if url := config.get("endpoint_url"):
         problem = url_problem(url) or (any(urlsplit(url.rstrip("/"))[2:]) and "must name only the server")

@@ -21,11 +21,10 @@ from reach_base.http.messages import Origin, Request, Response
 from reach_base.reply_limits import admit_xml
 from registry.adapters import errors
 from registry.adapters.base import Config, Limits
-from registry.adapters.files import store
-from registry.adapters.files.paths import DEFAULT_REGION, Steps, bucket_of
+from registry.adapters.files import paths, store
 from registry.adapters.files.store import FILE, FOLDER, Access, Entry, Store
 from registry.adapters.http import outcomes
-from registry.adapters.http.client import transport_to
+from registry.adapters.http.base import transport_to
 
 # At debug level it logs each signature.
 logging.getLogger("botocore.auth").setLevel(logging.INFO)
@@ -37,15 +36,15 @@ _PAGE_KEYS = 1000
 class S3Store(Store):
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
-        self._bucket = bucket_of(config)
+        self._bucket = paths.bucket_of(config)
         self._transport = transport_to(self._bucket.url, config, limits)
 
-    def entries(self, access: Access, folder: Steps, after: str, count: int) -> list[Entry]:
+    def entries(self, access: Access, folder: paths.Steps, after: str, count: int) -> list[Entry]:
         prefix, found = "".join(f"{step}/" for step in (*self._bucket.prefix, *folder)), []
         query = {"list-type": "2", "delimiter": "/", "encoding-type": "url", "prefix": prefix}
         query |= {"max-keys": str(min(count + 1, _PAGE_KEYS))} | ({"start-after": prefix + after} if after else {})
         while True:
-            response = self._send(access, "GET", None, query=query)
+            response = self._send(access, "GET", query=query)
             if (page := _xml(response)) is None or not page.tag.endswith("ListBucketResult"):
                 raise outcomes.unexpected_reply(response, "The reply is not a bucket's listing.")
             found += [entry for entry in _entries(page, prefix) if entry.name and entry.follows(after)]
@@ -53,10 +52,10 @@ class S3Store(Store):
                 return store.first(found, after, count)
             query["continuation-token"] = token
 
-    def read(self, access: Access, path: Steps) -> bytes:
+    def read(self, access: Access, path: paths.Steps) -> bytes:
         return self._send(access, "GET", path).body
 
-    def write(self, access: Access, path: Steps, data: bytes, overwrite: bool) -> None:
+    def write(self, access: Access, path: paths.Steps, data: bytes, overwrite: bool) -> None:
         if not overwrite and self._is_taken(access, path):
             raise store.already_exists(path)
         media_type, compression = guess_type(quote(path[-1]))
@@ -69,7 +68,7 @@ class S3Store(Store):
     def close(self) -> None:
         self._transport.close()
 
-    def _is_taken(self, access: Access, path: Steps) -> bool:
+    def _is_taken(self, access: Access, path: paths.Steps) -> bool:
         """Whether the key exists. Some servers ignore `If-None-Match`, and would replace the file."""
         with errors.before_sending("Whether the name is free could not be checked."):
             try:
@@ -83,9 +82,10 @@ class S3Store(Store):
         self,
         access: Access,
         method: str,
-        path: Steps | None,
-        query: dict[str, str] | None = None,
-        headers: dict[str, str] | None = None,
+        path: paths.Steps = (),
+        *,
+        query: Config | None = None,
+        headers: Config | None = None,
         body: bytes | None = None,
     ) -> Response:
         key = "/" + quote("/".join((*self._bucket.prefix, *path))) if path else ""
@@ -94,12 +94,12 @@ class S3Store(Store):
         signed = AWSRequest(method, str(Origin.of(self._bucket.url)) + target, headers, body)
         if login := access.login:
             key_pair = Credentials(login.config["access_key_id"], login.secret)
-            S3SigV4Auth(key_pair, "s3", self.config.get("region", DEFAULT_REGION)).add_auth(signed)
+            S3SigV4Auth(key_pair, "s3", self.config.get("region", paths.DEFAULT_REGION)).add_auth(signed)
         with outcomes.translating_errors():
             request = Request(method, target, dict(signed.headers.items()), body)
             response = self._transport.send(request, access.deadline, read_only=method != "PUT")
         if response.status != HTTPStatus.OK:
-            raise _failure(response, path or ())
+            raise _failure(response, path)
         return response
 
 
@@ -123,7 +123,7 @@ def _entries(page: Element, prefix: str) -> list[Entry]:
     return entries
 
 
-def _failure(response: Response, path: Steps) -> errors.AdapterError:
+def _failure(response: Response, path: paths.Steps) -> errors.AdapterError:
     if (document := _xml(response)) is None or not (code := document.findtext("{*}Code")):
         return outcomes.status_error(response)
     if code == "NoSuchKey":

@@ -1,21 +1,22 @@
 """The settings of the files adapter, and their checks."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
 from reach_base.problems import Problem
 from reach_base.schemas import declared_names, object_schema
-from registry.adapters import payloads, placeholders
-from registry.adapters.base import Config, Limits, Login
-from registry.adapters.errors import install_hint
-from registry.adapters.fields import CA_CERT, PROXY, USER_AND_PASSWORD, choice, integer, switch, text
+from registry.adapters import errors, payloads, placeholders, servers
+from registry.adapters.base import Config, Limits, Login, Params
+from registry.adapters.fields import CA_CERT, PROXY, USER_AND_PASSWORD, choice, positive, switch, text
 from registry.adapters.files import paths
 from registry.adapters.files.paths import AFTER, DEFAULT_REGION, bucket_of, kind_of, own_parameters, request_of, root_of
 from registry.adapters.files.store import Store
 from registry.adapters.http.checks import proxy_problem
-from registry.adapters.servers import ServerSettings, ca_cert_problems
+
+# Imported only for SFTP, as it needs paramiko.
+_SSH = "registry.adapters.ssh"
 
 DEFAULT_MAX_ENTRIES = 200
 OPERATIONS = {
@@ -37,40 +38,31 @@ CREDENTIALS = {
     "access_key": object_schema({"access_key_id": _KEY_ID}, "access_key_id"),
 }
 
-SERVICE = object_schema(
-    {
-        "root": text("Root", "sftp://host/folder, ftp://host/folder, s3://bucket/prefix, or a folder of this host."),
-        "host_key": text("Host key", "For SFTP: the server's public key, as ssh-keyscan prints it.", maxLength=20_000),
-        "starttls": switch(
-            "Require TLS", "For FTP. When off, the password and the files travel in clear.", default=True
-        ),
-        "region": text("Region", f"For S3. Left out, it is {DEFAULT_REGION}.", pattern="^[a-z0-9-]{1,40}$"),
-        "endpoint_url": text("S3 server", "For S3 that is not Amazon's, such as https://s3.example:9000."),
-        "ca_cert": CA_CERT,
-        "proxy": PROXY,
-    },
-    "root",
-)
+_SERVICE = {
+    "root": text("Root", "sftp://host/folder, ftp://host/folder, s3://bucket/prefix, or a folder of this host."),
+    "host_key": text("Host key", "For SFTP: the server's public key, as ssh-keyscan prints it.", maxLength=20_000),
+    "starttls": switch("Require TLS", "For FTP. When off, the password and the files travel in clear.", default=True),
+    "region": text("Region", f"For S3. Left out, it is {DEFAULT_REGION}.", pattern="^[a-z0-9-]{1,40}$"),
+    "endpoint_url": text("S3 server", "For S3 that is not Amazon's, such as https://s3.example:9000."),
+    "ca_cert": CA_CERT,
+    "proxy": PROXY,
+}
 
-ENDPOINT = object_schema(
-    {
-        "operation": choice("Operation", "What is done at the path.", *OPERATIONS),
-        "path": text("Path", "Below the root, with parameters in braces: invoices/{number}.csv."),
-        "subfolders": switch("Allow subfolders", "Lets a parameter hold slashes.", default=False),
-        "format": choice("Format", "How the file is read or written.", *payloads.FORMATS, default="text"),
-        "encoding": text("Encoding", "That of a text or JSON file, such as utf-16 or gb18030.", default="utf-8"),
-        "content_from": text("Content", "The parameter that a write puts in the file.", default="content"),
-        "overwrite": switch("Replace files", "When off, a write to a name that is taken is refused.", default=False),
-        "max_entries": integer(
-            "Entry limit",
-            "The most that one listing returns. The parameter `after` continues it.",
-            minimum=1,
-            maximum=10_000,
-            default=DEFAULT_MAX_ENTRIES,
-        ),
-    },
-    "operation",
-)
+_ENDPOINT = {
+    "operation": choice("Operation", "What is done at the path.", *OPERATIONS),
+    "path": text("Path", "Below the root, with parameters in braces: invoices/{number}.csv."),
+    "subfolders": switch("Allow subfolders", "Lets a parameter hold slashes.", default=False),
+    "format": choice("Format", "How the file is read or written.", *payloads.FORMATS, default="text"),
+    "encoding": text("Encoding", "That of a text or JSON file, such as utf-16 or gb18030.", default="utf-8"),
+    "content_from": text("Content", "The parameter that a write puts in the file.", default="content"),
+    "overwrite": switch("Replace files", "When off, a write to a name that is taken is refused.", default=False),
+    "max_entries": positive(
+        "Entry limit",
+        "The most that one listing returns. The parameter `after` continues it.",
+        maximum=10_000,
+        default=DEFAULT_MAX_ENTRIES,
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -92,11 +84,11 @@ KINDS = {
 }
 
 
-class FilesSettings(ServerSettings):
+class FilesSettings(servers.ServerSettings):
     name = "files"
     description = "List, read and write files under one root: local, SFTP, FTP or S3"
-    service_schema = SERVICE
-    endpoint_schema = ENDPOINT
+    service_schema = object_schema(_SERVICE, "root")
+    endpoint_schema = object_schema(_ENDPOINT, "operation")
     credential_schemas = CREDENTIALS
 
     @classmethod
@@ -113,7 +105,7 @@ class FilesSettings(ServerSettings):
 
     @classmethod
     def touches_host(cls, config: Config) -> bool:
-        return paths.kind_of(config) == "local"
+        return kind_of(config) == "local"
 
     @classmethod
     def endpoint_touches_host(cls, config: Config, endpoint: Config) -> bool:
@@ -131,7 +123,7 @@ class FilesSettings(ServerSettings):
     @classmethod
     def default_slots(cls, config: Config, limits: Limits) -> int:
         # FTP cannot rename only if a name is free, so of two writes at once, one could replace the other's file.
-        return 1 if paths.kind_of(config) == "ftp" else super().default_slots(config, limits)
+        return 1 if kind_of(config) == "ftp" else super().default_slots(config, limits)
 
     @classmethod
     def check_service(cls, config: Config) -> Iterable[Problem]:
@@ -144,17 +136,14 @@ class FilesSettings(ServerSettings):
         try:
             KINDS[name].store_class()
         except ImportError:
-            yield Problem("root", install_hint("files"))
+            yield Problem("root", errors.install_hint("files"))
             return
         if name != "local":
             yield from placeholders.problems_of(bucket_of if name == "s3" else root_of, config)
-        if name == "sftp" and (
-            problem := resolve_name("registry.adapters.ssh:host_key_problem")(config.get("host_key", ""))
-        ):
+        if name == "sftp" and (problem := resolve_name(_SSH).host_key_problem(config.get("host_key", ""))):
             yield Problem("host_key", problem)
-        if "proxy" in config and (problem := proxy_problem(config["proxy"])):
-            yield Problem("proxy", problem)
-        yield from ca_cert_problems(config)
+        yield from placeholders.field_problems(config, proxy=proxy_problem)
+        yield from servers.ca_cert_problems(config)
 
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterator[Problem]:
@@ -177,17 +166,16 @@ class FilesSettings(ServerSettings):
         if login.type != "ssh_key":
             return super().check_login(login)
         try:
-            problem = resolve_name("registry.adapters.ssh:private_key_problem")(login.secret)
+            problem = resolve_name(_SSH).private_key_problem(login.secret)
         except ImportError:
-            problem = install_hint("files")
+            problem = errors.install_hint("files")
         return [Problem("secret", problem)] if problem else []
 
     @classmethod
     def check_login_addresses(cls, config: Config, login: Login) -> Iterator[Problem]:
-        if login.type not in (types := KINDS[paths.kind_of(config)].logins):
-            yield Problem(
-                "type", f"must be {' or '.join(types)} for this root" if types else "is of no use to a folder"
-            )
+        if login.type not in (types := KINDS[kind_of(config)].logins):
+            cause = f"must be {' or '.join(types)} for this root" if types else "is of no use to a folder"
+            yield Problem("type", cause)
 
     @classmethod
     def secret_schema(cls, type_: str, name: str) -> dict[str, Any]:
@@ -200,5 +188,5 @@ class FilesSettings(ServerSettings):
         return [login.secret, *lines]
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         return placeholders.problems_of(request_of, endpoint, params)

@@ -10,18 +10,15 @@ from paramiko.sftp import CMD_CLOSE, CMD_NAME, CMD_OPENDIR, CMD_READDIR
 
 from reach_base import sockets
 from reach_base.phases import phase
-from registry.adapters import ssh
-from registry.adapters.errors import AuthenticationRefused, NotSent
-from registry.adapters.files.paths import root_of
-from registry.adapters.files.store import FOLDER, Access, Entry, RemoteStore, Session
-from registry.adapters.servers import cause_of
+from registry.adapters import errors, servers, ssh
+from registry.adapters.files import paths, store
 
 
 class _Client(paramiko.SFTPClient):
     # What the base class has, and its type stubs lack.
     _request: Any
 
-    def entries(self, folder: str) -> Iterator[Entry]:
+    def entries(self, folder: str) -> Iterator[store.Entry]:
         """List a folder. This needs paramiko's private parts, as its own listing fails on a name that is not UTF-8."""
         handle = self._request(CMD_OPENDIR, folder)[1].get_binary()
         with suppress(EOFError):
@@ -37,7 +34,7 @@ class _Client(paramiko.SFTPClient):
         self._request(CMD_CLOSE, handle)
 
 
-class SftpSession(Session):
+class SftpSession(store.Session):
     failures = (OSError, EOFError, UnicodeError, paramiko.SSHException, paramiko.SFTPError)
 
     def __init__(self, client: _Client, root: str) -> None:
@@ -48,10 +45,10 @@ class SftpSession(Session):
         channel = self._client.get_channel()
         return isinstance(error, OSError) and channel is not None and not channel.closed
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[store.Entry]:
         return self._client.entries(self._folder)
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> store.Entry | None:
         try:
             return _entry(name, self._client.lstat(self._path(name)))
         except FileNotFoundError:
@@ -93,12 +90,12 @@ class SftpSession(Session):
         return posixpath.join(self._folder, name)
 
 
-class SftpStore(RemoteStore):
+class SftpStore(store.RemoteStore):
     @contextmanager
-    def session(self, access: Access) -> Iterator[Session]:
-        root, login = root_of(self.config), access.login
+    def session(self, access: store.Access) -> Iterator[store.Session]:
+        root, login = paths.root_of(self.config), access.login
         if login is None:
-            raise AuthenticationRefused("The SSH server needs a credential.")
+            raise errors.AuthenticationRefused("The SSH server needs a credential.")
         secret = {"private_key" if login.type == "ssh_key" else "password": login.secret}
         with phase("connect"):
             connecting, user = access.deadline.for_connecting(), login.config["username"]
@@ -112,11 +109,11 @@ class SftpStore(RemoteStore):
                 status = client.stat(folder := root.path or ".")
             except SftpSession.failures as error:
                 code = "timeout" if access.deadline.passed() else None
-                raise NotSent(f"The root cannot be opened: {cause_of(error)}.", code=code) from None
-            if _entry("", status).type != FOLDER:
-                raise NotSent("The root is not a folder.", transient=False)
+                raise errors.NotSent(f"The root cannot be opened: {servers.cause_of(error)}.", code=code) from None
+            if _entry("", status).type != store.FOLDER:
+                raise errors.NotSent("The root is not a folder.", transient=False)
             yield SftpSession(client, folder)
 
 
-def _entry(name: str, status: paramiko.SFTPAttributes) -> Entry:
-    return Entry.of(name, status.st_mode, status.st_size, status.st_mtime)
+def _entry(name: str, status: paramiko.SFTPAttributes) -> store.Entry:
+    return store.Entry.of(name, status.st_mode, status.st_size, status.st_mtime)

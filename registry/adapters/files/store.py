@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from stat import S_ISDIR, S_ISLNK, S_ISREG
+from typing import Protocol
 
 from reach_base.deadline import Deadline
 from reach_base.reply_limits import reserve_memory
@@ -52,7 +53,7 @@ class Store(ABC):
     """One kind of storage. Its methods raise subclasses of `AdapterError`, and follow no link below the root."""
 
     def __init__(self, config: Config, limits: Limits) -> None:
-        self.config, self.limit = config, limits.reply_bytes
+        self.config, self.limit, self.home = config, limits.reply_bytes, limits.home
 
     @abstractmethod
     def entries(self, access: Access, folder: Steps, after: str, count: int) -> list[Entry]:
@@ -113,39 +114,30 @@ def storage_failure(cause: str, deadline: Deadline, renaming: bool) -> AdapterEr
     return kind(f"The storage failed: {cause}.")
 
 
-class Session(ABC):
+class Session(Protocol):
     """An authenticated connection to a file server, with a current folder that starts at the root."""
 
     # Everything that its library raises.
     failures: tuple[type[Exception], ...]
 
-    @abstractmethod
     def is_refusal(self, error: Exception) -> bool:
         """Whether one of the `failures` is the server saying no, and not a broken connection."""
 
-    @abstractmethod
     def entries(self) -> Iterable[Entry]: ...
 
-    @abstractmethod
     def entry(self, name: str) -> Entry | None:
         """Describe a name in the current folder, without following a link."""
 
-    @abstractmethod
     def enter(self, name: str) -> None: ...
 
-    @abstractmethod
     def make_folder(self, name: str) -> None: ...
 
-    @abstractmethod
     def download(self, name: str, most: int) -> bytes: ...
 
-    @abstractmethod
     def upload(self, name: str, data: bytes, replaces: str | None) -> None: ...
 
-    @abstractmethod
     def rename(self, old: str, new: str, overwrite: bool) -> None: ...
 
-    @abstractmethod
     def remove(self, name: str) -> None: ...
 
 

@@ -1,23 +1,22 @@
 """The settings of the GraphQL adapter, and their checks."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
-from graphql import GraphQLError, OperationType, parse, print_ast
-from graphql.language import FragmentDefinitionNode, NonNullTypeNode, OperationDefinitionNode, SelectionSetNode
-from graphql.language.ast import FieldNode
+from graphql import GraphQLError, OperationType, language, parse, print_ast
 
 from reach_base.problems import InvalidInput, Problem, printable, suggestion
 from reach_base.schemas import declared_names, object_schema
-from registry.adapters.base import Config, Target
+from registry.adapters.base import Config, Params, Target
 from registry.adapters.fields import list_of, text
 from registry.adapters.http.config_schemas import service_schema
 from registry.adapters.http.settings import HttpServiceSettings
 from registry.adapters.placeholders import invalid_field
 
 MAX_TOKENS = 50_000
+
+_ENDPOINT = {"query": text("Operation", "One query or mutation. Its variables are the parameters.", maxLength=200_000)}
 
 
 class GraphqlSettings(HttpServiceSettings):
@@ -32,10 +31,7 @@ class GraphqlSettings(HttpServiceSettings):
             {"type": "string", "minLength": 1},
         ),
     )
-    endpoint_schema = object_schema(
-        {"query": text("Operation", "One query or mutation. Its variables are the parameters.", maxLength=200_000)},
-        "query",
-    )
+    endpoint_schema = object_schema(_ENDPOINT, "query")
 
     @classmethod
     def default_action(cls, endpoint: Config) -> str:
@@ -70,7 +66,7 @@ class GraphqlSettings(HttpServiceSettings):
         ]
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         variables = stored_operation(endpoint["query"]).variables
         return [Problem(printable(name), "is not a variable of the query") for name in params if name not in variables]
 
@@ -97,19 +93,16 @@ def stored_operation(text: str) -> StoredOperation:
         raise invalid_field("query", f"is not valid GraphQL{place}: {printable(error.message, 200)}") from None
     except RecursionError:
         raise invalid_field("query", "is nested too deeply") from None
-    operations = [each for each in document.definitions if not isinstance(each, FragmentDefinitionNode)]
-    if len(operations) != 1 or not isinstance(operation := operations[0], OperationDefinitionNode):
+    operations = [each for each in document.definitions if not isinstance(each, language.FragmentDefinitionNode)]
+    if len(operations) != 1 or not isinstance(operation := operations[0], language.OperationDefinitionNode):
         raise invalid_field("query", "must hold exactly one query or mutation, and any fragments that it uses")
     if operation.operation is OperationType.SUBSCRIPTION:
         raise invalid_field("query", "is a subscription; only queries and mutations can be called")
     variables = {
-        each.variable.name.value: isinstance(each.type, NonNullTypeNode) and each.default_value is None
+        each.variable.name.value: isinstance(each.type, language.NonNullTypeNode) and each.default_value is None
         for each in operation.variable_definitions or ()
     }
     is_query = operation.operation is OperationType.QUERY
-    return StoredOperation(printed, is_query, variables, _field_names(operation.selection_set))
-
-
-def _field_names(selected: SelectionSetNode) -> tuple[str, ...]:
-    fields = [each.name.value for each in selected.selections if isinstance(each, FieldNode)]
-    return tuple(fields) if len(fields) == len(selected.selections) else ()
+    selected = operation.selection_set.selections
+    fields = tuple(each.name.value for each in selected if isinstance(each, language.FieldNode))
+    return StoredOperation(printed, is_query, variables, fields if len(fields) == len(selected) else ())

@@ -17,15 +17,13 @@ from reach_base import reply_limits
 from reach_base.deadline import STEPS_BETWEEN_LOOKS, Deadline, OutOfTime, Overrun
 from reach_base.phases import phase
 from reach_base.problems import InvalidInput, Problem
-from registry.adapters import errors
+from registry.adapters import errors, placeholders
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
 from registry.adapters.grpc import messages
-from registry.adapters.grpc.calls import HEALTH, Calls
-from registry.adapters.grpc.channels import Channels
+from registry.adapters.grpc.calls import HEALTH, Calls, Channels
 from registry.adapters.grpc.settings import GrpcSettings
 from registry.adapters.http import tokens
 from registry.adapters.http.requests import checked_credential
-from registry.adapters.placeholders import scalar_text
 
 # How soon a method that the server has changed is noticed.
 REFLECTION_SECONDS = 60
@@ -85,7 +83,7 @@ class GrpcAdapter(GrpcSettings, Adapter):
         credential = checked_credential(attempt.login)
         key = {"idempotency-key": attempt.idempotency_key} if attempt.idempotency_key else {}
         layers = (self.config.get("headers", {}), attempt.trace_headers, key, credential.headers)
-        metadata = {name.lower(): scalar_text(value) for layer in layers for name, value in layer.items()}
+        metadata = {name.lower(): placeholders.scalar_text(value) for layer in layers for name, value in layer.items()}
         with self._channels.use(credential.certificate, attempt.deadline.for_connecting()) as shared:
             calls = Calls(shared, tuple(metadata.items()), attempt.deadline, self.limits.reply_bytes)
             if ping or not shared.has_answered:
@@ -98,9 +96,8 @@ class GrpcAdapter(GrpcSettings, Adapter):
             pool = self._stored if "descriptor_set" in self.config else self._reflect(calls, name.partition("/")[0])
             return messages.unary_method(pool, name)
         except InvalidInput as error:
-            raise errors.NotSent(
-                f"The method cannot be called: {error}", code="no_description", transient=False
-            ) from None
+            cause = f"The method cannot be called: {error}"
+            raise errors.NotSent(cause, code="no_description", transient=False) from None
 
     @cached_property
     def _stored(self) -> DescriptorPool:

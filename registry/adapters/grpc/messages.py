@@ -3,23 +3,14 @@
 import base64
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from typing import Any
 
-from google.protobuf import (
-    any_pb2,
-    descriptor_pb2,
-    duration_pb2,
-    empty_pb2,
-    field_mask_pb2,
-    json_format,
-    struct_pb2,
-    timestamp_pb2,
-    wrappers_pb2,
-)
+from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, MethodDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -28,10 +19,12 @@ from google.protobuf.message_factory import GetMessageClass
 
 from reach_base.deadline import paced
 from reach_base.problems import invalid, printable, suggestion
+from registry.adapters.base import Params
 from registry.adapters.placeholders import Path, invalid_value
 
-_MODULES = (any_pb2, descriptor_pb2, duration_pb2, empty_pb2, field_mask_pb2, struct_pb2, timestamp_pb2, wrappers_pb2)
-WELL_KNOWN = {each.DESCRIPTOR.name: FileDescriptorProto.FromString(each.DESCRIPTOR.serialized_pb) for each in _MODULES}
+_STANDARD_FILES = ("any", "descriptor", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
+_DESCRIPTORS = [import_module(f"google.protobuf.{name}_pb2").DESCRIPTOR for name in _STANDARD_FILES]
+WELL_KNOWN = {each.name: FileDescriptorProto.FromString(each.serialized_pb) for each in _DESCRIPTORS}
 
 INTEGERS = {
     FieldDescriptor.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
@@ -90,7 +83,7 @@ def unary_method(pool: DescriptorPool, name: str) -> MethodDescriptor:
     return methods[method]
 
 
-def message_of(params: Mapping[str, Any], descriptor: Descriptor) -> Message:
+def message_of(params: Params, descriptor: Descriptor) -> Message:
     """Build a message from a call's parameters. Raises `InvalidInput`."""
     value = params.get("value") if is_one_value(descriptor) else dict(params)
     if is_one_value(descriptor) and params.keys() != {"value"}:
@@ -202,13 +195,11 @@ def _sent(value: Any, field: Any, path: Path) -> Any:
 
 def _exact_float(number: int | Decimal, single: bool, path: Path) -> float:
     """Convert a number to a float, refusing one that would lose digits: 0.1 passes, twenty digits do not."""
-    try:
+    with suppress(OverflowError):
         held = struct.unpack("<f", struct.pack("<f", float(number)))[0] if single else float(number)
         spellings = [f"{held:.{digits}g}" for digits in range(1, 10)] if single else [repr(held)]
         if number == Decimal(held) or any(number == Decimal(each) for each in spellings):
             return held
-    except OverflowError:
-        pass
     raise invalid_value(path, f"does not fit a {32 if single else 64}-bit floating-point field without losing digits")
 
 

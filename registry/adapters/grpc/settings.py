@@ -16,25 +16,23 @@ from registry.adapters.placeholders import scalar_text
 _METADATA_NAME = re.compile(r"(?!grpc-|content-type$)[a-z0-9_.-]+(?<!-bin)", re.IGNORECASE)
 _NOT_METADATA = "must be ASCII text, under a name that neither starts with grpc- nor ends with -bin"
 
+_SERVICE = {
+    "base_url": text("Address", "https://host:port with TLS, or http://host:port without."),
+    "descriptor_set": text(
+        "Descriptor set", "In base64; an import stores it. Left out, reflection is used.", maxLength=16_000_000
+    ),
+    "headers": FIXED_HEADERS | {"title": "Fixed metadata"},
+    "ca_cert": CA_CERT,
+}
+
+_ENDPOINT = {"method": text("Method", "Its full name, such as shop.v1.Orders/GetOrder.", pattern=r"^[\w.]+/\w+$")}
+
 
 class GrpcSettings(HttpServiceSettings):
     name = "grpc"
     description = "gRPC services, by unary calls"
-    service_schema = object_schema(
-        {
-            "base_url": text("Address", "https://host:port with TLS, or http://host:port without."),
-            "descriptor_set": text(
-                "Descriptor set", "In base64; an import stores it. Left out, reflection is used.", maxLength=16_000_000
-            ),
-            "headers": FIXED_HEADERS | {"title": "Fixed metadata"},
-            "ca_cert": CA_CERT,
-        },
-        "base_url",
-    )
-    endpoint_schema = object_schema(
-        {"method": text("Method", "Its full name, such as shop.v1.Orders/GetOrder.", pattern=r"^[\w.]+/\w+$")},
-        "method",
-    )
+    service_schema = object_schema(_SERVICE, "base_url")
+    endpoint_schema = object_schema(_ENDPOINT, "method")
     credential_schemas = {name: CREDENTIALS[name] for name in ("api_key", "bearer", "basic", "oauth2", "mtls")}
 
     @classmethod

@@ -3,13 +3,11 @@
 from functools import partial
 
 from reach_base import event_loop
-from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.messages import Origin, Request
 from registry.adapters.base import Attempt, Reply, asynchronous
-from registry.adapters.http import config_schemas, outcomes
-from registry.adapters.http.authentication import RequestAuth
+from registry.adapters.http import authentication, config_schemas, outcomes, pages
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.endpoint import Endpoint
-from registry.adapters.http.pages import Paginator, read_pages
 from registry.adapters.http.settings import HttpSettings
 
 
@@ -20,19 +18,15 @@ class HttpAdapter(HttpSettings, OverHttp):
         endpoint = Endpoint.of(attempt.endpoint)
         request, credential = await event_loop.inline_or_thread(self._prepare, endpoint, attempt)
         if rule := attempt.endpoint.get("pages"):
-            paginator = Paginator(rule, Origin.of(self.config["base_url"]), credential)
+            paginator = pages.Paginator(rule, Origin.of(self.config["base_url"]), credential)
             # A console test may run as a write what is registered as a read.
             max_pages = int(rule.get("max_pages", config_schemas.DEFAULT_MAX_PAGES)) if attempt.read_only else 1
             send = partial(self.http.send_async, attempt=attempt, credential=credential)
-            return await read_pages(request, send, paginator, max_pages, self.limits.reply_bytes)
+            return await pages.Pages(paginator, self.limits.reply_bytes).read(request, send, max_pages)
+        read = partial(outcomes.reply_of, expected=endpoint.reply, secrets=credential.secrets)
+        response, redirected = await self.http.answer(request, attempt, credential)
+        return await event_loop.inline_or_thread(self.http.read, read, response, redirected)
 
-        def read(response: Response) -> Reply:
-            return outcomes.reply_of(response, endpoint.reply, credential.secrets)
-
-        return await event_loop.inline_or_thread(
-            self.http.read, read, *await self.http.answer(request, attempt, credential)
-        )
-
-    def _prepare(self, endpoint: Endpoint, attempt: Attempt) -> tuple[Request, RequestAuth]:
+    def _prepare(self, endpoint: Endpoint, attempt: Attempt) -> tuple[Request, authentication.RequestAuth]:
         credential = self.http.credential(attempt.login)
         return self.http.requests.call(endpoint, attempt, credential), credential

@@ -15,9 +15,8 @@ from authlib.oauth2.auth import ClientAuth
 from authlib.oauth2.client import DEFAULT_HEADERS
 from authlib.oauth2.rfc6749.parameters import prepare_token_request
 
-from reach_base import exact_json
+from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
-from reach_base.event_loop import inline_or_thread, will_take
 from reach_base.http.messages import SCANNED_BYTES_A_STEP, Origin, Request, Response, TransportError
 from reach_base.http.tls import ClientCertificate
 from reach_base.http.transport import HttpTransport
@@ -83,7 +82,7 @@ class Session:
         except TransportError as error:
             code = "timeout" if error.timed_out else None
             raise NotSent(str(error), code=code, transient=not error.permanent) from None
-        await inline_or_thread(self._judge, response)
+        await event_loop.inline_or_thread(self._judge, response)
 
     def _judge(self, response: Response) -> None:
         if looks_logged_out(response):
@@ -155,15 +154,6 @@ def client_certificate(login: Login) -> ClientCertificate | None:
     return ClientCertificate(login.config["certificate"], key) if "certificate" in login.config else None
 
 
-def secret_names(type_: str, config: Config) -> list[str]:
-    needed = {
-        "secret": config.get("client_auth") != "none",
-        "refresh_token": config.get("grant_type") == "refresh_token",
-        "private_key": "certificate" in config and type_ != "mtls",
-    }
-    return [name for name, is_needed in needed.items() if is_needed]
-
-
 def secrets_on_the_wire(login: Login) -> list[str]:
     forms = [login.secret, login.token, login.refresh_token, login.private_key]
     if login.type == "basic":
@@ -182,7 +172,7 @@ def _basic_token(login: Login) -> str:
 def _signed(request: Request, config: Config, key: str) -> Request:
     """Sign a request with an HMAC over the bytes that are sent."""
     body = request.body or b""
-    will_take(len(body) // SCANNED_BYTES_A_STEP)
+    event_loop.will_take(len(body) // SCANNED_BYTES_A_STEP)
     algorithm: str = config["algorithm"]
     values = {
         "method": request.method,

@@ -1,6 +1,6 @@
 """Registration checks for HTTP services, endpoints and credentials, beyond what their schemas say."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,8 +13,7 @@ from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import declared_names
 from registry.adapters import jump_hosts
 from registry.adapters.base import Config, Login
-from registry.adapters.http import authentication
-from registry.adapters.http.config_schemas import with_defaults
+from registry.adapters.http import authentication, config_schemas
 from registry.adapters.http.endpoint import (
     FORM_FORMATS,
     READ_METHODS,
@@ -25,7 +24,7 @@ from registry.adapters.http.endpoint import (
     shadows_header,
     template_problems,
 )
-from registry.adapters.placeholders import scalar_text
+from registry.adapters.placeholders import field_problems, scalar_text
 
 _USE_A_CREDENTIAL = "looks like a secret; put it in a credential, which is stored encrypted and never shown"
 
@@ -35,10 +34,7 @@ _SHOWN = "looks like a secret, and config is shown to people"
 
 
 def service_problems(config: Config) -> Iterator[Problem]:
-    checks = {"base_url": _base_url_problem, "proxy": proxy_problem, "ca_cert": ca_cert_problem}
-    for name, check in checks.items():
-        if name in config and (problem := check(config[name])):
-            yield Problem(name, problem)
+    yield from field_problems(config, base_url=_base_url_problem, proxy=proxy_problem, ca_cert=ca_cert_problem)
     if "ca_cert" in config and config["base_url"].lower().startswith("http:"):
         yield Problem("ca_cert", "has no effect, as base_url does not start with https://")
     yield from _fixed_header_problems(config.get("headers", {}))
@@ -134,7 +130,7 @@ def _required(schema: Config) -> set[str]:
 
 def login_problems(login: Login) -> Iterator[Problem]:
     """Check that a credential can be sent as it is configured."""
-    config = with_defaults(login.type, login.config)
+    config = config_schemas.with_defaults(login.type, login.config)
     yield from _text_problems(login, config)
     yield from _header_name_problems(login.type, config)
     yield from _certificate_problems(login)
@@ -159,15 +155,13 @@ def condition_problems(config: Config, *fields: str) -> Iterator[Problem]:
 
 def login_address_problems(service: Config, login: Login) -> Iterator[Problem]:
     """Check the URLs and extra parameters of a credential against its service."""
-    config = with_defaults(login.type, login.config)
+    config = config_schemas.with_defaults(login.type, login.config)
     if "certificate" in config and urlsplit(service["base_url"]).scheme != "https":
         yield Problem("config.certificate", "needs a service whose base_url starts with https://")
     on_site = partial(_off_site_problem, service) if login.type == "cookie" else _url_problem
-    checks: dict[str, Callable[[str], str | None]] = dict.fromkeys(("login_url", "form_url", "check_url"), on_site)
-    checks |= {"token_url": _url_problem, "proxy": proxy_problem, "ca_cert": ca_cert_problem}
-    for name, check in checks.items():
-        if name in config and (problem := check(config[name])):
-            yield Problem(f"config.{name}", problem)
+    checks = {"token_url": _url_problem, "proxy": proxy_problem, "ca_cert": ca_cert_problem}
+    for each in field_problems(config, login_url=on_site, form_url=on_site, check_url=on_site, **checks):
+        yield each.under("config")
     taken = authentication.OAUTH_PARAMETERS if login.type == "oauth2" else [config.get(name) for name in _LOGIN_FIELDS]
     for name in config.get("params", {}):
         if name in taken or looks_secret(name):

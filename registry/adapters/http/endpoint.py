@@ -10,8 +10,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from reach_base import exact_json
-from reach_base.http.messages import Origin
-from registry.adapters.base import Config, Target
+from registry.adapters.base import Config
 
 _TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _NOT_HEADER_TEXT = re.compile(r"[^\t\x20-\x7e\xa0-\xff]")
@@ -115,9 +114,7 @@ class PathTemplate:
         return "/".join(segments), unsafe
 
 
-@lru_cache(maxsize=4096)
-def path_template(path: str) -> PathTemplate:
-    return PathTemplate(path)
+path_template = lru_cache(maxsize=4096)(PathTemplate)
 
 
 def template_problems(path: str) -> Iterator[str]:
@@ -223,21 +220,7 @@ def is_method_override(header: str) -> bool:
     return bool(_METHOD_OVERRIDE.fullmatch(f'"{header}"'))
 
 
-def patches(endpoint: Config) -> bool:
-    """Whether it is a PATCH or OData's MERGE, by its method or by a fixed value that stands in for that."""
-    fixed = endpoint.get("query", {}) | endpoint.get("headers", {})
-    overrides = [value for name, value in fixed.items() if overrides_method({name: ""})]
-    return any(str(method).upper() in ("PATCH", "MERGE") for method in (endpoint.get("method"), *overrides))
-
-
 def path_steps(path: str) -> list[str]:
     """Split a path into segments, ignoring case, escapes, extra slashes and `;` parameters."""
     steps = (step.partition(";")[0] for step in re.split(r"[/\\]", unquote(path).lower()))
     return [step for step in steps if step not in ("", ".")]
-
-
-def target_of(base_url: str, endpoint: Config) -> Target:
-    """Where an endpoint leads, as a lenient server would read it."""
-    steps = path_steps(f"{urlsplit(base_url).path}/{endpoint['path']}")
-    method = endpoint.get("method", "GET").replace("HEAD", "GET")
-    return Target(f"{method} {Origin.of(base_url)}", tuple(None if "{" in step else step for step in steps))

@@ -7,19 +7,15 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote_plus
 
-from reach_base import exact_json
-from reach_base.event_loop import inline_or_thread, will_take
+from reach_base import event_loop, exact_json
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.problems import Problem, printable
 from reach_base.reply_limits import BYTES_A_STEP, limits, values_in
 from registry.adapters.base import Config, Reply
 from registry.adapters.errors import NotSent
-from registry.adapters.http import outcomes
-from registry.adapters.http.arguments import url_pair
-from registry.adapters.http.authentication import RequestAuth
+from registry.adapters.http import authentication, outcomes, redirects
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint
-from registry.adapters.http.redirects import ForeignLink, linked_target
-from registry.adapters.http.requests import with_query
+from registry.adapters.http.requests import url_pair, with_query
 from registry.adapters.placeholders import scalar_text
 from registry.adapters.reported_failures import failure_in
 
@@ -29,12 +25,6 @@ ABSENT = object()
 _LINK = re.compile(r'<([^<>]*)>((?:[^,"<]|"[^"]*")*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;]+))')
 _UNUSED = {"link": ("param", "in", "start"), "cursor": ("start",), "page": ("next",), "offset": ("next",)}
-
-
-def value_at(value: Any, path: str) -> Any:
-    for name in path.split(".") if path else ():
-        value = value.get(name, ABSENT) if isinstance(value, dict) else ABSENT
-    return value
 
 
 def rule_problems(rule: Config, endpoint: Endpoint) -> Iterator[Problem]:
@@ -54,7 +44,7 @@ def rule_problems(rule: Config, endpoint: Endpoint) -> Iterator[Problem]:
 class Paginator:
     """Works out the request for the next page."""
 
-    def __init__(self, rule: Config, origin: Origin, credential: RequestAuth) -> None:
+    def __init__(self, rule: Config, origin: Origin, credential: authentication.RequestAuth) -> None:
         self.rule, self._origin, self._credential = rule, origin, credential
         self._by: str = rule["by"]
         self._param: str = rule.get("param", self._by)
@@ -73,7 +63,7 @@ class Paginator:
 
     def next(self, request: Request, response: Response, page: Any, count: int) -> Request | None:
         """Return the request for the next page, or None at the end. Raises `ForeignLink`."""
-        more = value_at(page, self.rule["more"]) if "more" in self.rule else None
+        more = outcomes.value_at(page, self.rule["more"], ABSENT) if "more" in self.rule else None
         if more is ABSENT:
             raise outcomes.unexpected_reply(response, f"The page has no '{printable(self.rule['more'])}'.")
         if "more" in self.rule and not more:
@@ -87,18 +77,17 @@ class Paginator:
             return self._moved(request, mark)
         if self._by == "link" and isinstance(mark, str):
             link = mark.encode("utf-8" if "next" in self.rule else "latin-1", "replace")
-            return replace(request, target=linked_target(link, request, self._origin, self._credential))
+            return replace(request, target=redirects.linked_target(link, request, self._origin, self._credential))
         raise outcomes.unexpected_reply(response, f"The page has no usable {self._by} for the next one.")
 
     def mark_in(self, response: Response, page: Any) -> Any:
         """The cursor or link that the page gives for the next one, if any."""
         if "next" in self.rule:
-            mark = value_at(page, self.rule["next"])
+            mark = outcomes.value_at(page, self.rule["next"], ABSENT)
             return None if mark is ABSENT or mark is False or mark == "" else mark
         for url, attributes in _LINK.findall(response.headers.get("link", "") if self._by == "link" else ""):
-            if (relation := _RELATION.search(attributes)) and "next" in (
-                relation[1] or relation[2] or ""
-            ).lower().split():
+            relation = _RELATION.search(attributes)
+            if relation and "next" in (relation[1] or relation[2] or "").lower().split():
                 return url
         return None
 
@@ -123,39 +112,31 @@ class Paginator:
 
 
 def _fields(request: Request) -> Any:
-    will_take(len(request.body or b"") // BYTES_A_STEP)
+    event_loop.will_take(len(request.body or b"") // BYTES_A_STEP)
     return exact_json.loads(request.body or b"{}")
 
 
-async def read_pages(
-    request: Request,
-    send: Callable[[Request], Awaitable[Response]],
-    paginator: Paginator,
-    max_pages: int,
-    max_bytes: int,
-) -> Reply:
-    """Read up to `max_pages`, and return the last page with the items of all in place of its own."""
-    pages = _Pages(paginator, max_bytes)
-    request = await inline_or_thread(paginator.first, request)
-    for _ in range(max_pages):
-        following = await inline_or_thread(pages.take, request, await send(request))
-        if isinstance(following, Reply):
-            return following
-        request = following
-    rest = await inline_or_thread(paginator.rest, request)
-    return pages.so_far(f"the limit of {max_pages} pages was reached, and {rest}")
-
-
-class _Pages:
-    """The pages that have been read."""
+class Pages:
+    """Reads the pages of one call, and joins them."""
 
     def __init__(self, paginator: Paginator, max_bytes: int) -> None:
-        self._turner, self._max_bytes = paginator, max_bytes
+        self._paginator, self._max_bytes = paginator, max_bytes
         self._path: str = paginator.rule.get("items", "")
         self._asked: list[Request] = []
         self._items: list[Any] = []
         self._last: Any = None
         self._size = self._values = 0
+
+    async def read(self, request: Request, send: Callable[[Request], Awaitable[Response]], max_pages: int) -> Reply:
+        """Read up to `max_pages`, and return the last page with the items of all in place of its own."""
+        request = await event_loop.inline_or_thread(self._paginator.first, request)
+        for _ in range(max_pages):
+            following = await event_loop.inline_or_thread(self.take, request, await send(request))
+            if isinstance(following, Reply):
+                return following
+            request = following
+        rest = await event_loop.inline_or_thread(self._paginator.rest, request)
+        return self.so_far(f"the limit of {max_pages} pages was reached, and {rest}")
 
     def so_far(self, cut: str = "") -> Reply:
         truncated = f"only the first {len(self._items)} items were read: {cut}" if cut else None
@@ -163,12 +144,12 @@ class _Pages:
 
     def take(self, request: Request, response: Response) -> Request | Reply:
         """Add a page. Gives the request for the next one, or the reply if none is to be read."""
-        paginator, path, number = self._turner, self._path, len(self._asked)
+        paginator, path, number = self._paginator, self._path, len(self._asked)
         # Some services answer so for the page after the last.
         if number and paginator.counts and response.status == HTTPStatus.NOT_FOUND:
             return self.so_far()
         page = outcomes.reply_of(response, "json", []).value
-        found = value_at(page, path)
+        found = outcomes.value_at(page, path, ABSENT)
         failed = (found is ABSENT or not found) and failure_in(page, {}, is_write=False)
         if failed and not number:
             return Reply(page)  # The caller judges it, as it would a reply without pages.
@@ -177,7 +158,7 @@ class _Pages:
         if not isinstance(found, list | None):
             where = f"at '{printable(path)}'" if path else "as its body; say where it is in pages.items"
             raise outcomes.unexpected_reply(response, f"Page {number + 1} has no list {where}.")
-        if found and number and found == value_at(self._last, path):
+        if found and number and found == outcomes.value_at(self._last, path):
             return self.so_far("the service then repeated a page")
         if (size := self._size + len(response.body)) > self._max_bytes:
             return self.so_far(f"the next page would pass the limit of {self._max_bytes:,} bytes")
@@ -186,7 +167,7 @@ class _Pages:
         following, cut = None, "the service then reported an error" if failed else ""
         try:
             following = None if failed else paginator.next(request, response, page, len(found or ()))
-        except ForeignLink:
+        except redirects.ForeignLink:
             cut = "the link to the next page leads away from the service's origin"
         # Nothing has changed before this, so `inline_or_thread` may have started it again.
         self._asked.append(request)

@@ -11,10 +11,9 @@ from reach_base.event_loop import inline_or_thread
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from registry.adapters.errors import ServiceFault, unusable
-from registry.adapters.http.arguments import url_pair
 from registry.adapters.http.authentication import RequestAuth, looks_logged_out
 from registry.adapters.http.endpoint import encode_literal, is_method_override
-from registry.adapters.http.requests import with_query
+from registry.adapters.http.requests import url_pair, with_query
 
 MAX_REDIRECTS = 5
 

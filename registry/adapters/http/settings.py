@@ -1,19 +1,19 @@
 """The settings of an HTTP service, which other protocols share, and those of a plain HTTP endpoint."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 from reach_base.http.messages import Origin
 from reach_base.http.tls import chain_expiry
 from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS
 from registry.adapters import jump_hosts
-from registry.adapters.base import AdapterSettings, Config, Issuer, Login, Target
-from registry.adapters.http import authentication, checks, config_schemas, tokens
-from registry.adapters.http.arguments import Arguments
-from registry.adapters.http.endpoint import READ_METHODS, Endpoint, overrides_method, patches, target_of
-from registry.adapters.http.pages import rule_problems
+from registry.adapters.base import AdapterSettings, Config, Issuer, Login, Params, Target
+from registry.adapters.http import authentication, checks, config_schemas, pages, tokens
+from registry.adapters.http.endpoint import READ_METHODS, Endpoint, overrides_method, path_steps
+from registry.adapters.http.requests import Arguments
 
 
 class HttpServiceSettings(AdapterSettings):
@@ -62,11 +62,19 @@ class HttpServiceSettings(AdapterSettings):
 
     @classmethod
     def secret_names(cls, type_: str, login_config: Config) -> list[str]:
-        return authentication.secret_names(type_, login_config)
+        needed = {
+            "secret": login_config.get("client_auth") != "none",
+            "refresh_token": login_config.get("grant_type") == "refresh_token",
+            "private_key": "certificate" in login_config and type_ != "mtls",
+        }
+        return [name for name, is_needed in needed.items() if is_needed]
 
     @classmethod
     def issuer(cls, type_: str, login_config: Config) -> Issuer | None:
-        return tokens.issuer_of(type_, login_config)
+        if type_ not in tokens.URL_FIELDS:
+            return None
+        addresses = [login_config[name] for name in (tokens.URL_FIELDS[type_], "proxy") if name in login_config]
+        return Issuer(addresses, float(config_schemas.with_defaults(type_, login_config)["timeout_ms"]) / 1000)
 
     @classmethod
     def login_expiry(cls, login_config: Config) -> datetime | None:
@@ -92,7 +100,10 @@ class HttpSettings(HttpServiceSettings):
 
     @classmethod
     def params_beside_update(cls, endpoint: Config) -> frozenset[str] | None:
-        if not patches(endpoint):
+        """A partial update is a PATCH or OData's MERGE, by its method or by a fixed value that stands in for it."""
+        fixed = endpoint.get("query", {}) | endpoint.get("headers", {})
+        overrides = [value for name, value in fixed.items() if overrides_method({name: ""})]
+        if not any(str(method).upper() in ("PATCH", "MERGE") for method in (endpoint.get("method"), *overrides)):
             return None
         return frozenset(name for name, to in Endpoint(endpoint).mapped.items() if to.place in ("query", "header"))
 
@@ -102,7 +113,10 @@ class HttpSettings(HttpServiceSettings):
 
     @classmethod
     def target(cls, config: Config, endpoint: Config) -> Target:
-        return target_of(config["base_url"], endpoint)
+        """Say where an endpoint leads, as a lenient server would read it."""
+        steps = path_steps(f"{urlsplit(config['base_url']).path}/{endpoint['path']}")
+        method = endpoint.get("method", "GET").replace("HEAD", "GET")
+        return Target(f"{method} {cls.server(config)}", tuple(None if "{" in step else step for step in steps))
 
     @classmethod
     def header_names(cls, endpoint: Config) -> list[str]:
@@ -111,15 +125,14 @@ class HttpSettings(HttpServiceSettings):
 
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
-        paging = rule_problems(endpoint["pages"], Endpoint(endpoint)) if "pages" in endpoint else ()
+        paging = pages.rule_problems(endpoint["pages"], Endpoint(endpoint)) if "pages" in endpoint else ()
         return [*checks.endpoint_problems(endpoint, input_schema), *(problem.under("pages") for problem in paging)]
 
     @classmethod
     def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
         if "pages" in endpoint and action != "read":
-            return ["must be read to follow pages, as a write is sent only once"]
-        return ()
+            yield "must be read to follow pages, as a write is sent only once"
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         return Arguments(Endpoint.of(endpoint), params).problems[:MAX_PROBLEMS]

@@ -15,15 +15,13 @@ from reach_base.http.messages import Origin, Request, Response, TransportError
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import printable
 from reach_base.redaction.secrets import Scrubber, redact
-from registry.adapters.base import Config, Issuer, Login, Token
+from registry.adapters.base import Config, Login, Token
 from registry.adapters.errors import GrantRevoked, NoToken
-from registry.adapters.http import authentication
-from registry.adapters.http.arguments import url_pair
-from registry.adapters.http.checks import login_problems
-from registry.adapters.http.config_schemas import with_defaults
-from registry.adapters.http.content import evidence_of
+from registry.adapters.http import authentication, checks, config_schemas
 from registry.adapters.http.endpoint import request_target
+from registry.adapters.http.outcomes import evidence_of, value_at
 from registry.adapters.http.redirects import MAX_REDIRECTS, ForeignLink, linked_target
+from registry.adapters.http.requests import url_pair
 from registry.adapters.placeholders import scalar_text
 
 # The largest tokens are a few kilobytes, and servers refuse headers not much longer.
@@ -32,34 +30,43 @@ REPLY_BYTES = 256 * 1024
 # Salesforce also answers invalid_grant when it is asked too often.
 _THROTTLING_WORDS = re.compile("(?i)rate.?(limit|exceeded)|too many|already being processed")
 
-_URL_FIELDS = {"oauth2": "token_url", "ticket": "login_url", "cookie": "login_url"}
+URL_FIELDS = {"oauth2": "token_url", "ticket": "login_url", "cookie": "login_url"}
 
 
-def issuer_of(type_: str, config: Config) -> Issuer | None:
-    if type_ not in _URL_FIELDS:
-        return None
-    addresses = [config[name] for name in (_URL_FIELDS[type_], "proxy") if name in config]
-    return Issuer(addresses, float(with_defaults(type_, config)["timeout_ms"]) / 1000)
+def fetch_token(
+    service: Config, login: Login, deadline: Deadline, dial: Dial | None = None, site: HttpTransport | None = None
+) -> Token:
+    """Get an OAuth token or a ticket from its server, or a cookie session from the `site`. Raises `NoToken`."""
+    if problem := next(checks.login_problems(login), None):
+        raise NoToken(str(problem), transient=False)
+    try:
+        if site and login.type == "cookie":
+            return Token(_FormLogin(site, login, deadline).log_in().as_token())
+        return _ask_token_server(service, login, deadline, dial)
+    except TransportError as error:
+        raise NoToken(str(error).removesuffix("."), transient=not error.permanent) from None
 
 
-def fetch_token(service: Config, login: Login, deadline: Deadline, dial: Dial | None = None) -> Token:
-    """Ask the credential's token server for an OAuth token or a ticket. Raises `NoToken`."""
-    _require_usable(login)
-    config = with_defaults(login.type, login.config)
+def _ask_token_server(service: Config, login: Login, deadline: Deadline, dial: Dial | None) -> Token:
+    config = config_schemas.with_defaults(login.type, login.config)
     is_oauth = login.type == "oauth2"
     headers, body = authentication.token_request(login) if is_oauth else login_request(config, login.secret)
-    response = _post(service, login, headers, body, deadline, dial)
-    reply = _json_of(response)
+    request = Request("POST", request_target(url := config[URL_FIELDS[login.type]]), headers, body)
+    with closing(_transport_to(url, service, login, dial)) as transport:
+        response = transport.send(request, deadline, authentication.client_certificate(login))
+    # Token servers often get the content type wrong.
+    reply = evidence_of(Response(response.status, {"content-type": "application/json"}, response.body))
     field = "access_token" if is_oauth else config["ticket_field"]
-    value = _at(reply, field)
-    refresh_token = _text(_at(reply, "refresh_token")) if login.refresh_token else ""
+    value = value_at(reply, field)
+    refresh_token = _text(value_at(reply, "refresh_token")) if login.refresh_token else ""
     if not 200 <= response.status < 300 or not value:
-        scrub = Scrubber([*authentication.secrets_on_the_wire(login), _text(value), _text(_at(reply, "refresh_token"))])
+        issued = [_text(value), _text(value_at(reply, "refresh_token"))]
+        scrub = Scrubber([*authentication.secrets_on_the_wire(login), *issued])
         error = _refusal(response, reply if is_oauth else None, field, scrub, refreshing=bool(login.refresh_token))
     elif not (_text(value).isascii() and _text(value).strip() == value):
         error = NoToken(f"the {printable(field)} in the token server's reply cannot go in a header", transient=False)
     else:
-        return Token(value, _seconds(_at(reply, config.get("expires_field", "expires_in"))), refresh_token)
+        return Token(value, _seconds(value_at(reply, config.get("expires_field", "expires_in"))), refresh_token)
     error.refresh_token = refresh_token
     raise error
 
@@ -74,32 +81,11 @@ def login_request(config: Config, secret: str) -> tuple[dict[str, str], bytes]:
     return {"Accept": "application/json", "Content-Type": content_type}, body
 
 
-def _require_usable(login: Login) -> None:
-    if problem := next(login_problems(login), None):
-        raise NoToken(str(problem), transient=False)
-
-
-def _post(
-    service: Config, login: Login, headers: dict[str, str], body: bytes, deadline: Deadline, dial: Dial | None
-) -> Response:
-    url = login.config[_URL_FIELDS[login.type]]
+def _transport_to(url: str, service: Config, login: Login, dial: Dial | None) -> HttpTransport:
     # A service's private CA says nothing about a token server elsewhere.
     inherited_ca = service.get("ca_cert") if Origin.of(url) == Origin.of(service["base_url"]) else None
-    transport = HttpTransport(
-        url,
-        reply_bytes=REPLY_BYTES,
-        max_connections=1,
-        ca_cert=login.config.get("ca_cert", inherited_ca),
-        proxy=login.config.get("proxy", service.get("proxy")),
-        dial=dial,
-    )
-    try:
-        with closing(transport):
-            return transport.send(
-                Request("POST", request_target(url), headers, body), deadline, authentication.client_certificate(login)
-            )
-    except TransportError as error:
-        raise NoToken(str(error).removesuffix("."), transient=not error.permanent) from None
+    ca_cert, proxy = login.config.get("ca_cert", inherited_ca), login.config.get("proxy", service.get("proxy"))
+    return HttpTransport(url, reply_bytes=REPLY_BYTES, max_connections=1, ca_cert=ca_cert, proxy=proxy, dial=dial)
 
 
 def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber, *, refreshing: bool) -> NoToken:
@@ -107,8 +93,8 @@ def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber, 
 
     Only OAuth's two error fields are quoted, since the rest of a reply may hold secrets that cannot be masked.
     """
-    status, code = response.status, _at(oauth_reply, "error")
-    details = [text for text in (code, _at(oauth_reply, "error_description")) if isinstance(text, str)]
+    status, code = response.status, value_at(oauth_reply, "error")
+    details = [text for text in (code, value_at(oauth_reply, "error_description")) if isinstance(text, str)]
     message = f"the token server answered HTTP {status}"
     if details:
         message += f" ({redact(scrub(': '.join(details)))})"
@@ -123,17 +109,6 @@ def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber, 
     return NoToken(message, transient=transient, retry_after=response.retry_after)
 
 
-def _json_of(response: Response) -> Any:
-    """Parse the body as JSON whatever its content type, which token servers often get wrong."""
-    return evidence_of(Response(response.status, {"content-type": "application/json"}, response.body))
-
-
-def _at(value: Any, path: str) -> Any:
-    for name in path.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 def _text(value: Any) -> str:
     return value if isinstance(value, str) and value.isprintable() else ""
 
@@ -146,24 +121,15 @@ def _seconds(value: Any) -> float | None:
     return None
 
 
-def log_in(transport: HttpTransport, login: Login, deadline: Deadline) -> Token:
-    """Log in as a browser does: fetch the form, post it with its CSRF token, and keep the cookies.
-
-    Raises `NoToken`, which quotes no page: one may hold secrets that nothing knows to mask.
-    """
-    _require_usable(login)
-    try:
-        return Token(_FormLogin(transport, login, deadline).log_in().as_token())
-    except TransportError as error:
-        raise NoToken(str(error).removesuffix("."), transient=not error.permanent) from None
-
-
 class _FormLogin:
-    """One form login, with the cookies that it collects."""
+    """Logs in as a browser does: fetches the form, posts it with its CSRF token, and keeps the cookies.
+
+    Its errors quote no page: one may hold secrets that nothing knows to mask.
+    """
 
     def __init__(self, transport: HttpTransport, login: Login, deadline: Deadline) -> None:
         self._transport, self._login, self._deadline = transport, login, deadline
-        self._config = with_defaults(login.type, login.config)
+        self._config = config_schemas.with_defaults(login.type, login.config)
         self._jar = httpx.Cookies()
         self._token_in_page = ""
 
@@ -210,9 +176,8 @@ class _FormLogin:
                 if not 300 <= response.status < 400:
                     break
                 location, origin = response.headers.get("location", ""), self._transport.route.origin
-                request = Request(
-                    "GET", linked_target(location.encode("latin-1"), request, origin, authentication.RequestAuth())
-                )
+                target = linked_target(location.encode("latin-1"), request, origin, authentication.NO_CREDENTIAL)
+                request = Request("GET", target)
                 response = self._send(request)
         return response
 

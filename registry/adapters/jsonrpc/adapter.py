@@ -1,6 +1,7 @@
 """The JSON-RPC adapter: posts one request, and reads its result or error."""
 
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from uuid import uuid4
 
@@ -8,7 +9,6 @@ from reach_base import exact_json
 from reach_base.http.messages import Response
 from registry.adapters.base import Attempt, Reply
 from registry.adapters.http import outcomes
-from registry.adapters.http.content import evidence_of
 from registry.adapters.jsonrpc.settings import JsonRpcSettings
 from registry.adapters.rpc import NEVER_RAN, RpcAdapter, filled, with_secret
 
@@ -24,13 +24,13 @@ class JsonRpcAdapter(JsonRpcSettings, RpcAdapter):
         message = {"jsonrpc": "2.0", "id": identifier, "method": attempt.endpoint["method"]}
         if arguments := with_secret(params or [], attempt):
             message["params"] = arguments
-        request = self.http.request(attempt, "POST", "", _HEADERS, exact_json.dumps(message))
-        return self.http.exchange(request, attempt, lambda response: self._reply_of(response, identifier, attempt))
+        read = partial(self._reply_of, identifier=identifier, attempt=attempt)
+        return self.http.exchange(attempt, exact_json.dumps(message), _HEADERS, read)
 
     def _reply_of(self, response: Response, identifier: str, attempt: Attempt) -> Reply:
         # Some servers give an error an HTTP status too, and some call their JSON text/plain or application/json-rpc.
         charset = response.headers.get("content-type", "").partition(";")[2]
-        answer = evidence_of(replace(response, headers={"content-type": f"application/json;{charset}"}))
+        answer = outcomes.evidence_of(replace(response, headers={"content-type": f"application/json;{charset}"}))
         answer = answer if isinstance(answer, dict) else {}
         # The id is null if the server could not read the request. A proxy's own error has none.
         error = answer.get("error") if answer.get("id", "") in (identifier, None) else None

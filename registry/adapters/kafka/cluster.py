@@ -10,10 +10,10 @@ import re
 import socket
 import struct
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from kafka import errors
+from kafka import errors as kafka_errors
 from kafka.net.sasl import get_sasl_mechanism
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest
 from kafka.protocol.metadata import ApiVersionsRequest, FindCoordinatorRequest, MetadataRequest
@@ -23,16 +23,9 @@ from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 from reach_base.deadline import Deadline
 from reach_base.http.connection import CONNECT_SECONDS
 from reach_base.phases import phase
-from reach_base.problems import InvalidInput, Problem
+from registry.adapters import errors
 from registry.adapters.base import Config, Login
-from registry.adapters.errors import (
-    AdapterError,
-    AuthenticationRefused,
-    BusinessRefusal,
-    NoAnswer,
-    NotSent,
-    ServiceFault,
-)
+from registry.adapters.placeholders import invalid_field
 from registry.adapters.servers import Server, cause_of, watched
 
 # Kafka's own default for the largest request, and so for the largest batch that it can hold.
@@ -54,15 +47,15 @@ _VERSIONS = {
 _WRITES = (ProduceRequest, OffsetCommitRequest)
 # After these the broker has stored nothing, and would say the same again.
 _REFUSALS = (
-    errors.UnknownTopicOrPartitionError,
-    errors.InvalidTopicError,
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.ClusterAuthorizationFailedError,
-    errors.MessageSizeTooLargeError,
-    errors.RecordListTooLargeError,
-    errors.InvalidRecordError,
-    errors.PolicyViolationError,
+    kafka_errors.UnknownTopicOrPartitionError,
+    kafka_errors.InvalidTopicError,
+    kafka_errors.TopicAuthorizationFailedError,
+    kafka_errors.GroupAuthorizationFailedError,
+    kafka_errors.ClusterAuthorizationFailedError,
+    kafka_errors.MessageSizeTooLargeError,
+    kafka_errors.RecordListTooLargeError,
+    kafka_errors.InvalidRecordError,
+    kafka_errors.PolicyViolationError,
 )
 
 PORTS = {"kafka": 9092}
@@ -97,11 +90,14 @@ class Connection:
 
     def request(self, kind: Any, **fields: Any) -> Any:
         """Send one request, once. Only a write's own failure means that something may have changed."""
-        request, failure = kind(version=self._version_of(kind), **fields), NoAnswer if kind in _WRITES else NotSent
+        request, failure = (
+            kind(version=self._version_of(kind), **fields),
+            errors.NoAnswer if kind in _WRITES else errors.NotSent,
+        )
         self._requests += 1
         request.with_header(correlation_id=self._requests, client_id="agent-reach")
         if self._deadline.passed():
-            raise NotSent("Kafka did not answer in time.", code="timeout")
+            raise errors.NotSent("Kafka did not answer in time.", code="timeout")
         try:
             self._socket.sendall(request.encode(header=True, framed=True))
             return self._answer_to(request)
@@ -129,16 +125,15 @@ class Connection:
     def _version_of(self, kind: Any) -> int:
         (oldest, newest), (lowest, highest) = _VERSIONS[kind], self._offered.get(kind.API_KEY, (0, -1))
         if (version := min(newest, highest)) < max(oldest, lowest):
-            raise NotSent(
-                f"{self._broker.authority} offers no version of {kind.name} that is known here.", transient=False
-            )
+            cause = f"{self._broker.authority} offers no version of {kind.name} that is known here."
+            raise errors.NotSent(cause, transient=False)
         return version
 
     def _authenticate(self, login: Login) -> None:
         name, user = login.config.get("mechanism", "PLAIN"), login.config["username"]
         if (answer := self.request(SaslHandshakeRequest, mechanism=name)).error_code:
             offered = ", ".join(answer.mechanisms) or "no login on this port"
-            raise AuthenticationRefused(f"Kafka does not take a login by {name}. It offers {offered}.")
+            raise errors.AuthenticationRefused(f"Kafka does not take a login by {name}. It offers {offered}.")
         if name != "PLAIN":
             # SCRAM's escapes, which the library leaves out.
             user = user.replace("=", "=3D").replace(",", "=2C")
@@ -148,21 +143,21 @@ class Connection:
         while not mechanism.is_done():
             answer = self.request(SaslAuthenticateRequest, auth_bytes=mechanism.auth_bytes())
             if answer.error_code:
-                raise AuthenticationRefused(f"Kafka refused the login: {answer.error_message}")
+                raise errors.AuthenticationRefused(f"Kafka refused the login: {answer.error_message}")
             try:
                 mechanism.receive(bytes(answer.auth_bytes))
             except (ValueError, KeyError):
-                raise AuthenticationRefused("The broker did not prove that it knows the password.") from None
+                raise errors.AuthenticationRefused("The broker did not prove that it knows the password.") from None
 
 
-def raise_for(error_code: int, failure: type[AdapterError] = ServiceFault) -> None:
+def raise_for(error_code: int, failure: type[errors.AdapterError] = errors.ServiceFault) -> None:
     """Raise what a broker's error code means, if it is one. `failure` is for any that is no plain refusal."""
     if not error_code:
         return
-    error = errors.for_code(error_code)
+    error = kafka_errors.for_code(error_code)
     words = error.message.replace("_", " ").capitalize()
     if issubclass(error, _REFUSALS):
-        raise BusinessRefusal(f"Kafka refused: {words}.", status=error.message)
+        raise errors.BusinessRefusal(f"Kafka refused: {words}.", status=error.message)
     raise failure(f"Kafka failed: {words}.", status=error.message)
 
 
@@ -177,9 +172,7 @@ def pattern_at(address: str) -> Server:
     if "*" not in address:
         return broker
     if not _WILDCARD_HOST.fullmatch(host := address.partition(":")[0]):
-        raise InvalidInput(
-            Problem("other_brokers", "may have one *, in the first part of a name such as b*.kafka.example")
-        )
+        raise invalid_field("other_brokers", "may have one *, in the first part of a name such as b*.kafka.example")
     return Server(broker.scheme, host.lower(), broker.port)
 
 
@@ -207,17 +200,17 @@ class Cluster:
     def leaders(self, topic: str) -> dict[int, Server | None]:
         """Return each partition's leader, or None while its brokers are down."""
         [described] = self._metadata([(topic,)]).topics
-        raise_for(described.error_code, NotSent)
+        raise_for(described.error_code, errors.NotSent)
         return dict(sorted((each.partition_index, self._named.get(each.leader_id)) for each in described.partitions))
 
     def coordinator(self, group: str) -> Connection:
         answer = self._first.request(FindCoordinatorRequest, key=group)
-        raise_for(answer.error_code, NotSent)
+        raise_for(answer.error_code, errors.NotSent)
         return self.connection(Server("kafka", answer.host, answer.port))
 
     def connection(self, broker: Server | None) -> Connection:
         if broker is None:
-            raise NotSent("The partition has no leader at the moment.")
+            raise errors.NotSent("The partition has no leader at the moment.")
         if broker not in self._connections:
             self._require_listed([broker])
             self._open(broker)
@@ -240,18 +233,15 @@ class Cluster:
             unlisted += [each for each in self._named.values() if not is_listed(each, listed)]
             names = ", ".join(sorted({each.authority for each in unlisted}))
             cause = f"The cluster names brokers that the service does not list, so they got no login: {names}."
-            raise NotSent(
-                f"{cause} If they are yours, add them to `other_brokers`.", code="address_refused", transient=False
-            )
+            cause += " If they are yours, add them to `other_brokers`."
+            raise errors.NotSent(cause, code="address_refused", transient=False)
 
     def _any_broker(self) -> Connection:
         brokers = [broker_at(address) for address in self._config["brokers"]]
         random.shuffle(brokers)
         for broker in brokers[:-1]:
-            try:
+            with suppress(errors.NotSent):
                 return self._open(broker, NEXT_BROKER_SECONDS)
-            except NotSent:
-                continue
         return self._open(brokers[-1])
 
     def _open(self, broker: Server, seconds: float = CONNECT_SECONDS) -> Connection:

@@ -5,10 +5,11 @@ A read moves no offset and joins no group, so it is safe to repeat. Only `commit
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from kafka import errors
@@ -17,7 +18,7 @@ from kafka.record import MemoryRecords
 
 from reach_base.reply_limits import limits
 from registry.adapters import payloads, placeholders, queues
-from registry.adapters.base import Attempt, Config, Reply
+from registry.adapters.base import Attempt, Config, Params, Reply
 from registry.adapters.errors import BusinessRefusal, NotSent
 from registry.adapters.kafka.cluster import Cluster, Connection, raise_for
 
@@ -70,12 +71,8 @@ class Topic:
 
     def _fetch(self, leader: Connection, numbers: list[int], spans: dict[int, range]) -> Iterator[Message]:
         """Yield the messages of one fetch, and remove the offsets that it covered from `spans`."""
-        wanted = [
-            FetchRequest.FetchTopic.FetchPartition(
-                partition=number, fetch_offset=spans[number].start, partition_max_bytes=_PARTITION_BYTES
-            )
-            for number in numbers
-        ]
+        part_of = partial(FetchRequest.FetchTopic.FetchPartition, partition_max_bytes=_PARTITION_BYTES)
+        wanted = [part_of(partition=number, fetch_offset=spans[number].start) for number in numbers]
         answer = leader.request(
             FetchRequest,
             max_wait_ms=0,
@@ -99,11 +96,9 @@ class Topic:
 
     def _offsets(self, partitions: list[int], which: int) -> dict[int, int]:
         offsets = {}
+        part_of = ListOffsetsRequest.ListOffsetsTopic.ListOffsetsPartition
         for leader, numbers in self._by_leader(partitions):
-            wanted = [
-                ListOffsetsRequest.ListOffsetsTopic.ListOffsetsPartition(partition_index=number, timestamp=which)
-                for number in numbers
-            ]
+            wanted = [part_of(partition_index=number, timestamp=which) for number in numbers]
             answer = leader.request(ListOffsetsRequest, isolation_level=_READ_COMMITTED, topics=[(self.name, wanted)])
             for part in answer.topics[0].partitions:
                 raise_for(part.error_code, NotSent)
@@ -154,7 +149,7 @@ def _decoded(partition: int, batch: Any, last_offset: int) -> Iterator[tuple[int
         yield last_offset, Message(partition, last_offset, unreadable=cause)
 
 
-def position_of(endpoint: Config, params: Mapping[str, Any]) -> tuple[int | None, int | None]:
+def position_of(endpoint: Config, params: Params) -> tuple[int | None, int | None]:
     """Return the call's partition and offset. Raises `InvalidInput`."""
     placeholders.refuse_unused(params, POSITION)
     commits = endpoint["operation"] == "commit"
@@ -203,9 +198,8 @@ def commit(cluster: Cluster, attempt: Attempt) -> Reply:
         place = OffsetCommitRequest.OffsetCommitRequestTopic.OffsetCommitRequestPartition(
             partition_index=partition, committed_offset=following, committed_metadata=""
         )
-        answer = coordinator.request(
-            OffsetCommitRequest, group_id=endpoint["group"], topics=[(endpoint["topic"], [place])]
-        )
+        topics = [(endpoint["topic"], [place])]
+        answer = coordinator.request(OffsetCommitRequest, group_id=endpoint["group"], topics=topics)
         [stored] = answer.topics[0].partitions
         if (error := errors.for_code(stored.error_code)) in _GROUP_IN_USE:
             raise BusinessRefusal("Other consumers are running in this group.", status=error.message)
@@ -221,9 +215,8 @@ def _ranges(topic: Topic, only: int | None) -> dict[int, range]:
 
 def _committed(coordinator: Connection, endpoint: Config, partitions: list[int]) -> dict[int, int]:
     """Return the group's offset for each partition, which is negative if it has committed none."""
-    answer = coordinator.request(
-        OffsetFetchRequest, group_id=endpoint["group"], topics=[(endpoint["topic"], partitions)]
-    )
+    topics = [(endpoint["topic"], partitions)]
+    answer = coordinator.request(OffsetFetchRequest, group_id=endpoint["group"], topics=topics)
     parts = [part for topic in answer.topics for part in topic.partitions]
     for each in (answer, *parts):
         raise_for(each.error_code, NotSent)

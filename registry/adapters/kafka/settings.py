@@ -1,16 +1,14 @@
 """The settings of the Kafka adapter, and their checks."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from reach_base.problems import Problem
 from reach_base.schemas import declared_names, object_schema
-from registry.adapters import placeholders, queues
-from registry.adapters.base import Config, Limits
-from registry.adapters.fields import CA_CERT, USER_NAME, choice, list_of, switch, text
+from registry.adapters import placeholders, queues, servers
+from registry.adapters.base import Config, Limits, Params
+from registry.adapters.fields import CA_CERT, USER_NAME, choice, list_of, option, switch, text
 from registry.adapters.kafka import consumer, publisher
 from registry.adapters.kafka.cluster import broker_at, listed_brokers, pattern_at
-from registry.adapters.servers import ServerSettings, ca_cert_problems
 
 # Each attempt opens a connection to every broker that it needs.
 CALLS_AT_ONCE = 20
@@ -20,19 +18,16 @@ _OPERATIONS = {
     "read": ("topic", "group", "format", "max_messages"),
     "commit": ("topic", "group"),
 }
+_ADDRESS = {"type": "string", "pattern": r"^[^/,]+$"}
 _SERVICE = {
     "brokers": list_of(
-        "Brokers",
-        "Some of the cluster's brokers, each as host:port.",
-        {"type": "string", "pattern": r"^[^/,]+$"},
-        minItems=1,
-        maxItems=20,
+        "Brokers", "Some of the cluster's brokers, each as host:port.", _ADDRESS, minItems=1, maxItems=20
     ),
     "other_brokers": list_of(
         "Other brokers",
         "The rest of the cluster, as it names them. Only listed brokers get the login. "
         "A name's first part may have a *, as in b*.kafka.example:9093.",
-        {"type": "string", "pattern": r"^[^/,]+$"},
+        _ADDRESS,
         maxItems=200,
     ),
     "tls": switch("TLS", "When off, all travels in clear.", default=True),
@@ -46,11 +41,11 @@ _ENDPOINT = {
     **queues.SENDING_FIELDS,
     **queues.READING_FIELDS,
 }
-_MECHANISM = choice("Mechanism", "How SASL checks it.", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", default="PLAIN")
+_MECHANISM = option("Mechanism", "How SASL checks it.", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 _LOGIN = object_schema({"username": USER_NAME, "mechanism": _MECHANISM}, "username")
 
 
-class KafkaSettings(ServerSettings):
+class KafkaSettings(servers.ServerSettings):
     name = "kafka"
     description = "Publish to a Kafka topic, or read from one"
     service_schema = object_schema(_SERVICE, "brokers")
@@ -82,7 +77,7 @@ class KafkaSettings(ServerSettings):
             yield from placeholders.problems_of(broker_at, address)
         for address in config.get("other_brokers", ()):
             yield from placeholders.problems_of(pattern_at, address)
-        yield from ca_cert_problems(config)
+        yield from servers.ca_cert_problems(config)
         if "ca_cert" in config and not config.get("tls", True):
             yield Problem("ca_cert", "has no effect, as tls is off")
 
@@ -99,6 +94,6 @@ class KafkaSettings(ServerSettings):
             yield Problem("group", "is required")
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         check = publisher.message_of if endpoint["operation"] == "publish" else consumer.position_of
         return placeholders.problems_of(check, endpoint, params)

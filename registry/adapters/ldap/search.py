@@ -1,19 +1,18 @@
 """Builds a search from an endpoint and escaped parameters, and collects its entries page by page."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import ldap
 from ldap.controls import SimplePagedResultsControl
-from ldap.dn import escape_dn_chars, is_dn
+from ldap.dn import escape_dn_chars
 from ldap.filter import escape_filter_chars
 from ldap.ldapobject import SimpleLDAPObject
 
-from reach_base.problems import Problem
 from registry.adapters import payloads, placeholders
-from registry.adapters.base import Config, Reply
+from registry.adapters.base import Config, Params, Reply
 
 SCOPES = {"subtree": ldap.SCOPE_SUBTREE, "one": ldap.SCOPE_ONELEVEL, "base": ldap.SCOPE_BASE}
 EVERYTHING = "(objectClass=*)"
@@ -22,8 +21,8 @@ MAX_VALUE_BYTES = 4000
 
 _ASSERTION = re.compile(r"\([\w.;:-]+[~<>]?=(?:[^()\\\x00]|\\[0-9A-Fa-f]{2})*\)", re.ASCII)
 _COMBINATION = re.compile(r"\((?:[&|](?:\s*\x00)+|!\s*\x00)\s*\)")
-_IN_FILTER_VALUE = re.compile(r"\([^()=]+=[^()]*\Z")
-_IN_DN_VALUE = re.compile(r"=(?:[^,+\\]|\\.)*\Z")
+IN_FILTER_VALUE = re.compile(r"\([^()=]+=[^()]*\Z")
+IN_DN_VALUE = re.compile(r"=(?:[^,+\\]|\\.)*\Z")
 
 DEFAULT_MAX_ENTRIES = 1000
 # Active Directory gives at most 1,000 a page, and OpenLDAP 500.
@@ -41,7 +40,7 @@ class Search:
     filter: str
 
     @classmethod
-    def of(cls, endpoint: Config, params: Mapping[str, Any]) -> "Search":
+    def of(cls, endpoint: Config, params: Params) -> "Search":
         """Fill the parameters into the base and the filter. Raises `InvalidInput`."""
         base, filter_ = endpoint["base"], endpoint.get("filter", EVERYTHING).strip()
         placeholders.refuse_unused(params, placeholders.names_in(base, filter_))
@@ -53,21 +52,6 @@ class Search:
         )
 
 
-def endpoint_problems(endpoint: Config, input_schema: Config) -> Iterator[Problem]:
-    templates = {"base": endpoint["base"], "filter": endpoint.get("filter", EVERYTHING)}
-    used = {field: placeholders.names_in(template) for field, template in templates.items()}
-    yield from placeholders.declaration_problems(used, input_schema)
-    for field, in_value in (("base", _IN_DN_VALUE), ("filter", _IN_FILTER_VALUE)):
-        for name, prefix in placeholders.prefixes(templates[field]):
-            if not in_value.search(prefix):
-                yield Problem(field, f"may have {{{name}}} only as a value, after an equals sign")
-    sample = Search.of(endpoint, dict.fromkeys(used["base"] + used["filter"], "x"))
-    if not is_dn(sample.base):
-        yield Problem("base", "must be a distinguished name, such as ou=people,dc=example,dc=com")
-    if not _is_filter(sample.filter):
-        yield Problem("filter", "must be a filter in parentheses, such as (&(objectClass=person)(uid={login}))")
-
-
 def _checked(name: str, text: str) -> str:
     if not text.strip():
         # `(mail={prefix}*)` would then match everyone.
@@ -77,7 +61,7 @@ def _checked(name: str, text: str) -> str:
     return text
 
 
-def _is_filter(text: str) -> bool:
+def is_filter(text: str) -> bool:
     """Check a filter's syntax offline: each valid part shrinks to a NUL, until only one is left."""
     text, found = _ASSERTION.subn("\x00", text)
     while found:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from reach_base.deadline import Deadline
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
 from registry.adapters.errors import NotSent, before_sending
-from registry.adapters.http.client import HttpClient
+from registry.adapters.http.base import HttpClient
 from registry.adapters.mcp.http_channel import HttpChannel
 from registry.adapters.mcp.messages import Channel, ErrorAnswer, Message, accepted_tool, failure_of, value_of
-from registry.adapters.mcp.session import Link, Session, SessionPool
+from registry.adapters.mcp.session import Session, SessionPool
 from registry.adapters.mcp.settings import MAX_PROGRAMS, McpSettings
 from registry.adapters.mcp.stdio_channel import StdioChannel
 
@@ -30,7 +30,10 @@ class McpAdapter(McpSettings, Adapter):
         with self._sessions.session(attempt) as session:
             with before_sending("The tool's definition could not be checked."):
                 link, tools = session.tools(replace(attempt, idempotency_key=None))
-            return Reply(self._call(link, accepted_tool(attempt.endpoint, tools), attempt))
+            try:
+                return Reply(value_of(link.call(accepted_tool(attempt.endpoint, tools), attempt), attempt))
+            except ErrorAnswer as error:
+                raise failure_of(error, attempt) from None
 
     def list_tools(self, login: Login | None, deadline: Deadline) -> list[Message]:
         attempt = Attempt.for_probe(login, deadline)
@@ -53,12 +56,6 @@ class McpAdapter(McpSettings, Adapter):
         self._sessions.close()
         if self._http:
             self._http.close()
-
-    def _call(self, link: Link, tool: Message, attempt: Attempt) -> object:
-        try:
-            return value_of(link.call(tool, attempt), attempt)
-        except ErrorAnswer as error:
-            raise failure_of(error, attempt) from None
 
     def _open_session(self, login: Login | None) -> Session:
         if login and (login.type == "env") != self.runs_program(self.config):

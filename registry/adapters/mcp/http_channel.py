@@ -8,13 +8,12 @@ from http import HTTPStatus
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
-from reach_base.http.messages import Request, Response
+from reach_base.http.messages import Request
+from registry.adapters import errors, servers
 from registry.adapters.base import Attempt
-from registry.adapters.errors import AdapterError, NoAnswer, NotSent
 from registry.adapters.http import outcomes
-from registry.adapters.http.client import HttpClient
+from registry.adapters.http.base import HttpClient
 from registry.adapters.mcp.messages import Message, answer_to, is_answer, parse_message
-from registry.adapters.servers import SharedConnection
 
 CLOSE_SECONDS = 2
 
@@ -27,14 +26,14 @@ class HttpChannel:
         self._http = http
         self._session: dict[str, str] = {}
         self._latest: Attempt | None = None
-        self._shared = SharedConnection(self._end_session)
+        self._shared = servers.SharedConnection(self._end_session)
 
     def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
         writes = message.get("method") == "tools/call" and not attempt.read_only
         # As a write, it follows no redirect, so a wrong URL shows before any tool is called.
         attempt = self._latest = replace(attempt, read_only=False)
         if not self._shared.join():
-            raise NotSent("The session has ended.", code="session_ended")
+            raise errors.NotSent("The session has ended.", code="session_ended")
         try:
             return self._exchange(message, attempt, headers, writes)
         finally:
@@ -47,7 +46,7 @@ class HttpChannel:
     def _exchange(self, message: Message, attempt: Attempt, headers: dict[str, str], writes: bool) -> Message:
         def answers(other: Message) -> bool:
             if reply := answer_to(other):
-                with suppress(AdapterError):
+                with suppress(errors.AdapterError):
                     self._http.send(self._request(attempt, reply, {}), attempt)
             # The id is null if the server could not read the request.
             unread = other.get("id") is None and "error" in other
@@ -65,27 +64,32 @@ class HttpChannel:
             self._session = {}
             self.close()
             if not writes:
-                raise NotSent("The server has ended the session.", code="session_ended")
+                raise errors.NotSent("The server has ended the session.", code="session_ended")
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
             raise outcomes.status_error(response)
         if message.get("method") == "initialize" and "mcp-session-id" in response.headers:
             self._session = {"Mcp-Session-Id": response.headers["mcp-session-id"]}
         if "id" not in message:
             return {}
-        return events.found or _whole_answer(response, answers)
+        if events.found:
+            return events.found
+        if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            raise errors.NoAnswer("The server ended its stream without an answer.")
+        if not answers(answer := parse_message(response.body)):
+            raise outcomes.unexpected_reply(response, "The reply is not the MCP answer to this request.")
+        return answer
 
     def _request(self, attempt: Attempt, message: Message, headers: dict[str, str]) -> Request:
         return self._http.request(attempt, "POST", "", _HEADERS | self._session | headers, exact_json.dumps(message))
 
     def _end_session(self) -> None:
         """Tell the server that the session is over, without waiting for its answer."""
-        if self._session:
-            threading.Thread(target=self._delete_session, name="mcp-goodbye", daemon=True).start()
+        if self._session and self._latest:
+            threading.Thread(target=self._delete_session, args=[self._latest], name="mcp-goodbye", daemon=True).start()
 
-    def _delete_session(self) -> None:
-        assert self._latest
-        attempt = replace(self._latest, deadline=Deadline.after(CLOSE_SECONDS), idempotency_key=None)
-        with suppress(AdapterError):
+    def _delete_session(self, latest: Attempt) -> None:
+        attempt = replace(latest, deadline=Deadline.after(CLOSE_SECONDS), idempotency_key=None)
+        with suppress(errors.AdapterError):
             self._http.send(self._http.request(attempt, "DELETE", "", self._session), attempt)
 
 
@@ -118,11 +122,3 @@ class Events:
             message, self._data = parse_message(b"\n".join(self._data)), []
             if not self.found and self._wanted(message):
                 self.found = message
-
-
-def _whole_answer(response: Response, answers: Callable[[Message], bool]) -> Message:
-    if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-        raise NoAnswer("The server ended its stream without an answer.")
-    if not answers(message := parse_message(response.body)):
-        raise outcomes.unexpected_reply(response, "The reply is not the MCP answer to this request.")
-    return message

@@ -9,9 +9,8 @@ from typing import Any, Protocol
 
 from reach_base import exact_json
 from reach_base.problems import printable
-from registry.adapters import payloads
+from registry.adapters import errors, payloads
 from registry.adapters.base import Attempt, Config
-from registry.adapters.errors import AdapterError, BusinessRefusal, HeldForReview, ServiceFault, unusable
 
 STATELESS_REVISION = "2026-07-28"
 HANDSHAKE_REVISION = "2025-11-25"
@@ -50,7 +49,7 @@ def parse_message(data: bytes) -> Message:
     """Parse a message, or return `{}` for what is none, such as a log line. Too many values raise `ServiceFault`."""
     try:
         message = payloads.decoded(data, "json", "The message")
-    except ServiceFault as error:
+    except errors.ServiceFault as error:
         if error.code == "reply_too_large":
             raise
         return {}
@@ -69,7 +68,7 @@ def answer_to(message: Message) -> Message | None:
     return {"jsonrpc": "2.0", "id": message["id"], **({"result": {}} if message["method"] == "ping" else refusal)}
 
 
-class ErrorAnswer(ServiceFault):
+class ErrorAnswer(errors.ServiceFault):
     """A JSON-RPC error, which is its `body`."""
 
     transient = False
@@ -86,21 +85,21 @@ def accepted_tool(endpoint: Config, tools: list[Message]) -> Message:
     """
     name, accepted = endpoint["tool"], endpoint["definition"]
     if not (named := [tool for tool in tools if tool["name"] == name]):
-        raise HeldForReview(f"The server no longer offers the tool {printable(name)}.", "gone")
+        raise errors.HeldForReview(f"The server no longer offers the tool {printable(name)}.", "gone")
     for offered in map(definition_of, named):
         if changed := [part for part in PINNED if not _same(offered.get(part), accepted.get(part))]:
             message = f"The tool {printable(name)} has changed its {' and '.join(changed)}, and is held for review."
-            raise HeldForReview(message, exact_json.digest(offered).hex())
+            raise errors.HeldForReview(message, exact_json.digest(offered).hex())
     return named[0]
 
 
 def value_of(result: Message, attempt: Attempt) -> Any:
     if result.get("resultType", "complete") != "complete":
         message = "The tool asks for more input, or started a task, and neither can be followed from here."
-        raise ServiceFault(message, code="input_required", transient=False)
+        raise errors.ServiceFault(message, code="input_required", transient=False)
     blocks, structured = result.get("content", []), result.get("structuredContent")
     if not isinstance(blocks, list) or not result.keys() & {"content", "structuredContent"}:
-        raise unusable("The tool's result has no content.")
+        raise errors.unusable("The tool's result has no content.")
     parts = [_part(block) for block in blocks]
     if structured is None:
         value = parts[0] if len(parts) == 1 else parts or None
@@ -112,22 +111,22 @@ def value_of(result: Message, attempt: Attempt) -> Any:
     return value
 
 
-def failure_of(error: ErrorAnswer, attempt: Attempt) -> AdapterError:
+def failure_of(error: ErrorAnswer, attempt: Attempt) -> errors.AdapterError:
     code = error.body.get("code")
     if code in _NEVER_RAN:
-        return BusinessRefusal("The server refused the request.", body=error.body)
+        return errors.BusinessRefusal("The server refused the request.", body=error.body)
     if isinstance(code, int) and code in _NEEDED_FIRST:
-        return BusinessRefusal(_NEEDED_FIRST[code], body=error.body)
+        return errors.BusinessRefusal(_NEEDED_FIRST[code], body=error.body)
     if code == _INTERNAL_ERROR:
-        return ServiceFault("The server failed.", body=error.body)
+        return errors.ServiceFault("The server failed.", body=error.body)
     return _reported(error.body, attempt)
 
 
-def _reported(reason: Any, attempt: Attempt) -> AdapterError:
+def _reported(reason: Any, attempt: Attempt) -> errors.AdapterError:
     """Make the error for a tool's failure. MCP does not tell a refusal from a crash, so a write may have acted."""
     if attempt.read_only or attempt.endpoint.get("errors_change_nothing"):
-        return BusinessRefusal("The tool reported an error.", body=reason)
-    return ServiceFault("The tool reported an error.", code="tool_error", transient=False, body=reason)
+        return errors.BusinessRefusal("The tool reported an error.", body=reason)
+    return errors.ServiceFault("The tool reported an error.", code="tool_error", transient=False, body=reason)
 
 
 def _part(block: Any) -> Any:
@@ -157,7 +156,7 @@ def _not_repeating(structured: Any, parts: list[Any]) -> list[Any]:
     def repeats(part: Any) -> bool:
         readings = [part]
         if isinstance(part, str):
-            with suppress(ServiceFault):
+            with suppress(errors.ServiceFault):
                 readings.append(payloads.decoded(part.encode(errors="replace"), "json", ""))
         is_whole = any(_same(each, structured) for each in readings)
         return is_whole or any(exact_json.canonical(each) in pieces() for each in readings)

@@ -16,8 +16,8 @@ from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, PROTOC
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from reach_base import __version__, exact_json
+from registry.adapters import errors, servers
 from registry.adapters.base import Attempt, Login
-from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, Throttled, too_large, unusable
 from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION, Channel, ErrorAnswer, Message
 
 MAX_PAGES = 100
@@ -53,7 +53,7 @@ class Link:
         if isinstance(answer.get("error"), dict):
             raise ErrorAnswer(f"The server answered {method} with an error.", body=answer["error"])
         if not isinstance(answer["result"], dict):
-            raise unusable(f"The server's answer to {method} is not an object.")
+            raise errors.unusable(f"The server's answer to {method} is not an object.")
         return answer["result"]
 
     def call(self, tool: Message, attempt: Attempt) -> Message:
@@ -65,11 +65,13 @@ class Link:
         while True:
             started = time.monotonic()
             result = self.request("tools/call", params, attempt, headers)
-            if not _is_deferred(result):
+            # The server may put a call off, asking only to be called again, with the state that it hands over.
+            unfinished = result.get("resultType") == "input_required" and not result.get("inputRequests")
+            if not (unfinished and isinstance(result.get("requestState"), str)):
                 return result
             # A request that the deadline cut short would leave a write's outcome unknown.
             if attempt.deadline.remaining() < pause + max(LONGEST_PAUSE, 2 * (time.monotonic() - started)):
-                raise Throttled("The server kept putting the call off.")
+                raise errors.Throttled("The server kept putting the call off.")
             time.sleep(pause)
             params["requestState"], pause = result["requestState"], min(2 * pause, LONGEST_PAUSE)
 
@@ -80,14 +82,14 @@ class Link:
         for _ in range(MAX_PAGES):
             page = self.request("tools/list", params, attempt)
             if not isinstance(page.get("tools"), list):
-                raise unusable("The server's answer to tools/list holds no list.")
+                raise errors.unusable("The server's answer to tools/list holds no list.")
             tools += [tool for tool in page["tools"] if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
             if not page.get("nextCursor"):
                 return tools
             if (size := size + len(exact_json.dumps(page))) > limit:
-                raise too_large("The server's list of tools", limit)
+                raise errors.too_large("The server's list of tools", limit)
             params = {"cursor": page["nextCursor"]}
-        raise unusable(f"The server's list of tools has over {MAX_PAGES} pages.")
+        raise errors.unusable(f"The server's list of tools has over {MAX_PAGES} pages.")
 
 
 class Session:
@@ -107,7 +109,7 @@ class Session:
         link = self.link(attempt)
         try:
             return link, link.tools(attempt, self._reply_bytes)
-        except AdapterError as error:
+        except errors.AdapterError as error:
             # The server may have been restarted, or replaced by one of another revision.
             forgotten = error.code == "session_ended" or error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
             if link is not known or not (forgotten or isinstance(error, ErrorAnswer)):
@@ -117,14 +119,11 @@ class Session:
         return link, link.tools(attempt, self._reply_bytes)
 
     def link(self, attempt: Attempt) -> Link:
-        if not self._connecting.acquire(timeout=attempt.deadline.remaining()):
-            raise NotSent("The server did not start a session in time.", code="timeout")
-        try:
+        late = errors.NotSent("The server did not start a session in time.", code="timeout")
+        with servers.acquired(self._connecting, attempt.deadline, late):
             if not (self._link and self._link.channel.usable):
                 self._link = self._negotiate(attempt)
             return self._link
-        finally:
-            self._connecting.release()
 
     def close(self) -> None:
         if self._channel:
@@ -146,28 +145,22 @@ class Session:
         try:
             agreed: Any = Link(channel, HANDSHAKE_REVISION).request("initialize", offer, attempt).get("protocolVersion")
             if agreed not in HANDSHAKE_PROTOCOL_VERSIONS:
-                raise unusable("The server speaks no revision of MCP that is known here.")
+                raise errors.unusable("The server speaks no revision of MCP that is known here.")
             ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
             channel.exchange(ready, attempt, {"MCP-Protocol-Version": agreed})
-        except AdapterError as error:
+        except errors.AdapterError as error:
             if error.code != "timeout" or self._revision == "auto":
                 channel.close()
             raise
         return Link(channel, agreed)
 
 
-def _is_deferred(result: Message) -> bool:
-    """Whether the server asks for nothing but to be called again, with the state that it hands over."""
-    unfinished = result.get("resultType") == "input_required"
-    return unfinished and isinstance(result.get("requestState"), str) and not result.get("inputRequests")
-
-
 def _is_stateless(link: Link, attempt: Attempt) -> bool:
     """Ask whether the server speaks the stateless revision. An older one answers with an error, or exits."""
     try:
         revisions = link.request("server/discover", {}, attempt).get("supportedVersions")
-    except AdapterError as error:
-        if isinstance(error, ErrorAnswer | BusinessRefusal) or error.code in ("server_ended", "session_ended"):
+    except errors.AdapterError as error:
+        if isinstance(error, ErrorAnswer | errors.BusinessRefusal) or error.code in ("server_ended", "session_ended"):
             return False
         raise
     return isinstance(revisions, list) and STATELESS_REVISION in revisions

@@ -10,7 +10,7 @@ from reach_base.problems import Problem, field_path
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters.base import AdapterSettings, Config, Limits, Login, Target
-from registry.adapters.fields import choice, field, list_of, switch, table, text
+from registry.adapters.fields import field, list_of, option, switch, table, text
 from registry.adapters.http import config_schemas
 from registry.adapters.http.settings import HttpServiceSettings
 from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION
@@ -23,11 +23,10 @@ _STDIO = {
     "env": table("Environment", "The program's variables, beside PATH, HOME and LANG.", {"type": "string"})
     | {"propertyNames": _VARIABLE},
 }
-_REVISION = choice(
+_REVISION = option(
     "Revision",
     "Auto asks the server. Name the older one for a server that ignores that question.",
     *("auto", STATELESS_REVISION, HANDSHAKE_REVISION),
-    default="auto",
 )
 _SHARED_SESSION = switch(
     "Callers share a session",
@@ -40,26 +39,22 @@ SERVICE: dict[str, Any] = config_schemas.service_schema(
     "Server URL", "Of its Streamable HTTP endpoint, such as https://tools.example/mcp.", **_STDIO, **_EITHER_KIND
 ) | {"required": []}
 
-ENDPOINT = object_schema(
-    {
-        "tool": text("Tool", "Its name at the server."),
-        "definition": field(
-            "object",
-            "Accepted definition",
-            "An import fills this in. The tool is called only while the server describes it so.",
-        ),
-        "errors_change_nothing": switch(
-            "Errors change nothing",
-            "For a write: the tool has done nothing when it reports an error. If off, that is unknown.",
-            default=False,
-        ),
-    },
-    *("tool", "definition"),
-)
+_ENDPOINT = {
+    "tool": text("Tool", "Its name at the server."),
+    "definition": field(
+        "object",
+        "Accepted definition",
+        "An import fills this in. The tool is called only while the server describes it so.",
+    ),
+    "errors_change_nothing": switch(
+        "Errors change nothing",
+        "For a write: the tool has done nothing when it reports an error. If off, that is unknown.",
+        default=False,
+    ),
+}
 
-ENV_CREDENTIAL = object_schema(
-    {"name": text("Variable", "The variable in which a program gets the secret.") | _VARIABLE}, "name"
-)
+_SECRET_VARIABLE = text("Variable", "The variable in which a program gets the secret.") | _VARIABLE
+ENV_CREDENTIAL = object_schema({"name": _SECRET_VARIABLE}, "name")
 
 MAX_PROGRAMS = 16
 
@@ -68,7 +63,7 @@ class McpSettings(HttpServiceSettings):
     name = "mcp"
     description = "The tools of an MCP server, over HTTP or stdio"
     service_schema = SERVICE
-    endpoint_schema = ENDPOINT
+    endpoint_schema = object_schema(_ENDPOINT, "tool", "definition")
     credential_schemas = HttpServiceSettings.credential_schemas | {"env": ENV_CREDENTIAL}
 
     @classmethod

@@ -44,7 +44,10 @@ class StdioChannel:
         self._errors = b""
         self._lock, self._writing = threading.Lock(), threading.Lock()
         self._background_writes = threading.Semaphore(MAX_BACKGROUND_WRITES)
-        self._process = _start(config, login)
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | config.get("env", {})
+        environment |= {login.config["name"]: login.secret} if login else {}
+        command = [config["program"], *config.get("args", ())]
+        self._process = start_program(command, config.get("cwd", "/"), environment)
         assert self._process.stdin
         self._input = self._process.stdin
         os.set_blocking(self._input.fileno(), False)
@@ -58,7 +61,7 @@ class StdioChannel:
             return {}
         with self._lock:
             if not self.usable:
-                raise NotSent("The server's program has ended.", code="session_ended", body=self._startup_errors())
+                raise self._ended(NotSent, "session_ended")
             answer = self._waiting[message["id"]] = Future()
             self._asked_at = self._asked_at or time.monotonic()
         try:
@@ -66,9 +69,8 @@ class StdioChannel:
             if wait([answer], attempt.deadline.remaining()).done:
                 return answer.result()
             if message["method"] == "tools/call":
-                self._write_in_background(
-                    {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}
-                )
+                cancelled = {"requestId": message["id"]}
+                self._write_in_background({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": cancelled})
             if time.monotonic() - (self._asked_at or time.monotonic()) > SILENT_SECONDS:
                 self.usable = False
             raise NoAnswer("The server did not answer in time.", code="timeout")
@@ -93,9 +95,7 @@ class StdioChannel:
                     unsent = unsent[os.write(self._input.fileno(), unsent) :]
         except (OSError, ValueError):
             self.usable = False
-            raise NotSent(
-                "The server's program has ended.", code="session_ended", body=self._startup_errors()
-            ) from None
+            raise self._ended(NotSent, "session_ended") from None
         finally:
             # Nothing may follow half a line.
             if unsent and len(unsent) < len(whole):
@@ -128,15 +128,14 @@ class StdioChannel:
                     continue
                 if reply := answer_to(message):
                     self._write_in_background(reply)
-                elif is_answer(message):
-                    self._deliver(message)
+                elif is_answer(message) and (call := self._answered_call(str(message.get("id")))):
+                    call.set_result(message)
         self.usable = False
         kill_program(self._process)
         self._error_reader.join(GRACE_SECONDS)
         with self._lock:
             for answer in self._waiting.values():
-                ended = NoAnswer("The server's program has ended.", code="server_ended", body=self._startup_errors())
-                answer.set_exception(ended)
+                answer.set_exception(self._ended(NoAnswer, "server_ended"))
             self._waiting.clear()
         self._stop_if_done()
 
@@ -156,10 +155,6 @@ class StdioChannel:
             if answer := self._answered_call(found[1].decode()):
                 answer.set_exception(error)
 
-    def _deliver(self, message: Message) -> None:
-        if answer := self._answered_call(str(message.get("id"))):
-            answer.set_result(message)
-
     def _answered_call(self, request_id: str) -> Future[Message] | None:
         with self._lock:
             self._answered, self._asked_at = True, None
@@ -170,13 +165,14 @@ class StdioChannel:
             while piece := os.read(errors.fileno(), 65536):
                 self._errors = (self._errors + piece)[:KEPT_ERROR_BYTES]
 
-    def _startup_errors(self) -> str | None:
-        """Return the error output of a server that never answered. A later log may be about others' calls.
+    def _ended(self, kind: type[AdapterError], code: str) -> AdapterError:
+        """Make the error for a program that has ended, with its error output if it never answered.
 
-        Only whole lines are returned, since half a secret would not be masked.
+        A later log may be about others' calls. Only whole lines are kept, since half a secret would not be masked.
         """
         whole_lines = self._errors.rpartition(b"\n")[0]
-        return None if self._answered else whole_lines.decode("utf-8", "backslashreplace") or None
+        body = None if self._answered else whole_lines.decode("utf-8", "backslashreplace") or None
+        return kind("The server's program has ended.", code=code, body=body)
 
     def _stop_if_done(self) -> None:
         with self._lock:
@@ -192,9 +188,3 @@ class StdioChannel:
             self._process.wait(GRACE_SECONDS)
         kill_program(self._process)
         self._process.wait()
-
-
-def _start(config: Config, login: Login | None) -> subprocess.Popen[bytes]:
-    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | config.get("env", {})
-    environment |= {login.config["name"]: login.secret} if login else {}
-    return start_program([config["program"], *config.get("args", ())], config.get("cwd", "/"), environment)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from reach_base.deadline import Deadline
-from reach_base.messages import SENDERS, Message, mail, posting
+from reach_base.messages import SENDERS, mail, posting
 from reach_base.messages.base import Outcome, SendFailed
 from reach_base.messages.text import CUT, TITLE_BYTES, VALUE_BYTES, title_of
 from registry.adapters import placeholders
@@ -31,7 +31,13 @@ class NotifyAdapter(settings.NotifySettings, Adapter):
         envelope = settings.envelope_of(attempt.endpoint, attempt.params, attempt.idempotency_key or uuid.uuid4().hex)
         self._check_recipient(attempt.endpoint, envelope.recipient)
         if sender.shown:
-            _refuse_if_cut(envelope.message, title_of(envelope.message) + sender.shown(envelope.message))
+            message = envelope.message
+            shown = title_of(message) + sender.shown(message)
+            given = [message.title, *(part for fact in message.facts for part in fact)]
+            if shown.count(CUT) > sum(part.count(CUT) for part in given):
+                limits = f"{TITLE_BYTES} bytes in the title and {VALUE_BYTES:,} in a line"
+                cause = f"The message is too long for this channel. At most it takes {limits}."
+                raise BusinessRefusal(cause, code="message_too_long")
         with _translating_errors(attempt.deadline):
             sender.send(target, envelope, attempt.deadline)
         return Reply({"sent": True, "id": envelope.id})
@@ -53,14 +59,6 @@ class NotifyAdapter(settings.NotifySettings, Adapter):
         if placeholders.names_in(endpoint.get("to", "")) and recipient.partition("@")[2].lower() not in domains:
             allowed = ", ".join(domains) or "none, as the service has no recipient_domains"
             raise BusinessRefusal(f"The recipient is outside the allowed domains: {allowed}.", code="recipient_refused")
-
-
-def _refuse_if_cut(message: Message, shown: str) -> None:
-    given = [message.title, *(part for fact in message.facts for part in fact)]
-    if shown.count(CUT) > sum(part.count(CUT) for part in given):
-        limits = f"{TITLE_BYTES} bytes in the title and {VALUE_BYTES:,} in a line"
-        cause = f"The message is too long for this channel. At most it takes {limits}."
-        raise BusinessRefusal(cause, code="message_too_long")
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -15,12 +15,10 @@ from reach_base.messages.base import Envelope, Target
 from reach_base.problems import Problem
 from reach_base.redaction.secrets import DISTINCTIVE_LENGTH
 from reach_base.schemas import object_schema
-from registry.adapters import placeholders
-from registry.adapters.base import Config, Login
-from registry.adapters.errors import NoLogin
+from registry.adapters import errors, placeholders, servers
+from registry.adapters.base import Config, Login, Params
 from registry.adapters.fields import CA_CERT, PROXY, USER_AND_PASSWORD, choice, list_of, switch, text
 from registry.adapters.http import checks
-from registry.adapters.servers import Server, ServerSettings, ca_cert_problems
 
 _MAIL_PORTS = {"smtp": mail.PORTS["starttls"], "smtps": mail.PORTS["tls"]}
 _MAIL_FIELDS = ("from", "starttls", "recipient_domains")
@@ -33,24 +31,21 @@ _LOGINS = {
 }
 
 CREDENTIALS = {"url": object_schema({}), "signed_url": object_schema({}), "basic": USER_AND_PASSWORD}
-SCHEMA = object_schema(
-    {
-        "type": choice("Channel", "The kind of receiver.", *SENDERS),
-        "url": text("Server", "Such as https://hooks.slack.com or smtp://mail.example. A bot's URL is a credential."),
-        "from": text("Sender", "For email: the address that messages come from."),
-        "recipient_domains": list_of(
-            "Recipient domains",
-            "For email: the domains in which a caller may choose the recipient.",
-            {"type": "string", "minLength": 1},
-        ),
-        "starttls": switch(
-            "Require STARTTLS", "For smtp://. When off, mail travels in clear and no password is sent.", default=True
-        ),
-        "ca_cert": CA_CERT,
-        "proxy": PROXY,
-    },
-    *("type", "url"),
-)
+_SCHEMA = {
+    "type": choice("Channel", "The kind of receiver.", *SENDERS),
+    "url": text("Server", "Such as https://hooks.slack.com or smtp://mail.example. A bot's URL is a credential."),
+    "from": text("Sender", "For email: the address that messages come from."),
+    "recipient_domains": list_of(
+        "Recipient domains",
+        "For email: the domains in which a caller may choose the recipient.",
+        {"type": "string", "minLength": 1},
+    ),
+    "starttls": switch(
+        "Require STARTTLS", "For smtp://. When off, mail travels in clear and no password is sent.", default=True
+    ),
+    "ca_cert": CA_CERT,
+    "proxy": PROXY,
+}
 
 EVENT = "agent.message"
 _ENDPOINT = {
@@ -62,10 +57,10 @@ _ENDPOINT = {
 }
 
 
-class NotifySettings(ServerSettings):
+class NotifySettings(servers.ServerSettings):
     name = "notify"
     description = "A message to a chat group, a mail address or a signed webhook"
-    service_schema = SCHEMA
+    service_schema = object_schema(_SCHEMA, "type", "url")
     endpoint_schema = object_schema(_ENDPOINT, "title")
     credential_schemas = CREDENTIALS
 
@@ -83,16 +78,14 @@ class NotifySettings(ServerSettings):
             if name in config:
                 yield Problem(name, f"does not apply to a channel of type {config['type']}")
         if is_mail(config):
-            yield from placeholders.problems_of(Server.at, config["url"], _MAIL_PORTS)
-            yield from ca_cert_problems(config)
+            yield from placeholders.problems_of(servers.Server.at, config["url"], _MAIL_PORTS)
+            yield from servers.ca_cert_problems(config)
             if problem := mail.address_problem(config.get("from", "")):
                 yield Problem("from", problem)
             return
         as_http = {"base_url": config["url"], **{name: config[name] for name in ("proxy", "ca_cert") if name in config}}
-        problems = [
-            Problem(each.field.replace("base_url", "url"), each.message) for each in checks.service_problems(as_http)
-        ]
-        yield from problems
+        problems = list(checks.service_problems(as_http))
+        yield from (Problem(each.field.replace("base_url", "url"), each.message) for each in problems)
         if not problems and urlsplit(config["url"]).path.strip("/"):
             yield Problem("url", "must name only the server; the bot's whole URL is the credential's secret")
 
@@ -104,8 +97,20 @@ class NotifySettings(ServerSettings):
             yield Problem("to", problem)
 
     @classmethod
-    def check_login_addresses(cls, config: Config, login: Login) -> Iterable[Problem]:
-        return list(login_problems(config, login))
+    def check_login_addresses(cls, config: Config, login: Login) -> Iterator[Problem]:
+        if login.type not in (types := _LOGINS[config["type"]]):
+            yield Problem("type", f"must be {' or '.join(types)} for a channel of type {config['type']}")
+        elif is_mail(config):
+            if _security(config) == "none":
+                yield Problem("type", "needs a service with TLS, or the password would travel in clear")
+            if not (login.secret + login.config["username"]).isascii():
+                yield Problem("secret", "and the user name must hold only ASCII characters")
+        elif problem := url_problem(login.secret):
+            yield Problem("secret", f"is the bot's URL, and {problem}")
+        elif not login.secret.isascii() or Origin.of(login.secret) != Origin.of(config["url"]):
+            yield Problem("secret", f"must be an ASCII URL at the service's server, {config['url']}")
+        elif config["type"] == "webhook" and (problem := webhook.secret_problem(login.private_key)):
+            yield Problem("private_key", problem)
 
     @classmethod
     def secret_names(cls, type_: str, login_config: Config) -> list[str]:
@@ -129,7 +134,7 @@ class NotifySettings(ServerSettings):
         return [login.secret, login.private_key, *tokens, *map(unquote, tokens)]
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         return placeholders.problems_of(envelope_of, endpoint, params, "")
 
 
@@ -137,29 +142,13 @@ def is_mail(config: Config) -> bool:
     return config["type"] == "email"
 
 
-def login_problems(config: Config, login: Login) -> Iterator[Problem]:
-    if login.type not in (types := _LOGINS[config["type"]]):
-        yield Problem("type", f"must be {' or '.join(types)} for a channel of type {config['type']}")
-    elif is_mail(config):
-        if _security(config) == "none":
-            yield Problem("type", "needs a service with TLS, or the password would travel in clear")
-        if not (login.secret + login.config["username"]).isascii():
-            yield Problem("secret", "and the user name must hold only ASCII characters")
-    elif problem := url_problem(login.secret):
-        yield Problem("secret", f"is the bot's URL, and {problem}")
-    elif not login.secret.isascii() or Origin.of(login.secret) != Origin.of(config["url"]):
-        yield Problem("secret", f"must be an ASCII URL at the service's server, {config['url']}")
-    elif config["type"] == "webhook" and (problem := webhook.secret_problem(login.private_key)):
-        yield Problem("private_key", problem)
-
-
 def target_of(config: Config, login: Login | None) -> Target:
     """Build the sender's target. It checks the credential again, as its file may have changed. Raises `NoLogin`."""
-    if login and (problem := next(login_problems(config, login), None)):
-        raise NoLogin(f"The credential is unusable: {problem}.", transient=False)
+    if login and (problem := next(NotifySettings.check_login_addresses(config, login), None)):
+        raise errors.NoLogin(f"The credential is unusable: {problem}.", transient=False)
     ca_cert = config.get("ca_cert", "")
     if is_mail(config):
-        server = Server.at(config["url"], _MAIL_PORTS)
+        server = servers.Server.at(config["url"], _MAIL_PORTS)
         return Target(
             host=server.host,
             port=server.port,
@@ -170,7 +159,7 @@ def target_of(config: Config, login: Login | None) -> Target:
             ca_cert=ca_cert,
         )
     if login is None:
-        raise NoLogin("The service needs a credential, whose secret is the bot's URL.", transient=False)
+        raise errors.NoLogin("The service needs a credential, whose secret is the bot's URL.", transient=False)
     return Target(url=login.secret, secret=login.private_key, proxy=config.get("proxy", ""), ca_cert=ca_cert)
 
 
@@ -180,7 +169,7 @@ def _security(config: Config) -> str:
     return "starttls" if config.get("starttls", True) else "none"
 
 
-def envelope_of(endpoint: Config, params: Mapping[str, Any], id_: str) -> Envelope:
+def envelope_of(endpoint: Config, params: Params, id_: str) -> Envelope:
     """Build the message from the parameters. Raises `InvalidInput`."""
     title, body, recipient = (placeholders.fill(endpoint.get(field, ""), params) for field in _ENDPOINT)
     # A relay reads `ann%elsewhere@here` and `elsewhere!ann@here` as routes to another domain.

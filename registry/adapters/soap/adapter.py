@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -12,13 +12,12 @@ from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, Response
 from reach_base.problems import InvalidInput, Problem, printable
 from reach_base.redaction.secrets import Scrubber
-from registry.adapters.base import Attempt, Config, Limits, Login, Reply
+from registry.adapters.base import Attempt, Login, Reply
 from registry.adapters.errors import AdapterError, NotSent, before_sending, sending_params
 from registry.adapters.http import outcomes
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.endpoint import encode_literal
-from registry.adapters.soap import credentials, replies
-from registry.adapters.soap.documents import gathered
+from registry.adapters.soap import credentials, documents, replies
 from registry.adapters.soap.requests import request_of
 from registry.adapters.soap.settings import SoapSettings
 from registry.adapters.soap.wsdl import Call, Wsdl, wsdl_of
@@ -28,9 +27,8 @@ WSDL_SECONDS = 300
 
 
 class SoapAdapter(SoapSettings, OverHttp):
-    def __init__(self, config: Config, limits: Limits) -> None:
-        super().__init__(config, limits)
-        self._fetched: tuple[float, Wsdl] | None = None
+    # The published WSDL, after the time at which it expires.
+    _fetched: tuple[float, Wsdl] | None = None
 
     def execute(self, attempt: Attempt) -> Reply:
         call = self._call(attempt)
@@ -38,12 +36,9 @@ class SoapAdapter(SoapSettings, OverHttp):
             body, headers = request_of(call, attempt, self.config["base_url"])
         # Each request has its own digest, so the caller cannot know to mask it.
         masked = Scrubber(credentials.digests_in(body) if attempt.login and attempt.login.type == "wsse" else ())
+        read = partial(replies.reply_of, call=call, config=self.config, limit=self.limits.reply_bytes, attempt=attempt)
         try:
-            reply = self.http.exchange(
-                self.http.request(attempt, "POST", "", headers, body),
-                attempt,
-                lambda response: replies.reply_of(response, call, self.config, self.limits.reply_bytes, attempt),
-            )
+            reply = self.http.exchange(attempt, body, headers, read)
         except AdapterError as error:
             error.message, error.body = masked([error.message, error.body])
             error.args = (error.message,)
@@ -69,7 +64,7 @@ class SoapAdapter(SoapSettings, OverHttp):
             return response.body
 
         self._fetched = None
-        return gathered(load("?wsdl"), load, self.limits.reply_bytes)
+        return documents.gathered(load("?wsdl"), load, self.limits.reply_bytes)
 
     def _call(self, attempt: Attempt) -> Call:
         try:
@@ -98,6 +93,5 @@ class SoapAdapter(SoapSettings, OverHttp):
         attempt = Attempt.for_probe(login, deadline)
         request = self.http.request(attempt, "GET", "", {"Accept": "text/xml, */*;q=0.8"})
         query = "&".join(filter(None, (encode_literal(url.query), request.target.partition("?")[2])))
-        return self.http.send(
-            replace(request, target=encode_literal(url.path or "/") + (query and f"?{query}")), attempt
-        )
+        target = encode_literal(url.path or "/") + (query and f"?{query}")
+        return self.http.send(replace(request, target=target), attempt)

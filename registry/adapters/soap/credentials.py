@@ -12,38 +12,31 @@ from reach_base.problems import Problem
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters.base import Login
-from registry.adapters.fields import SCALAR, USER_NAME, choice, list_of, switch, table
+from registry.adapters.fields import SCALAR, USER_NAME, list_of, option, switch, table
 from registry.adapters.rpc import xml_text_problems
 
 # What servers allow by default.
 TIMESTAMP_LIFE = timedelta(minutes=5)
 _DIGEST = re.compile(rb'#PasswordDigest">([^<]+)<')
 
-SCHEMAS = {
-    "wsse": object_schema(
-        {
-            "username": USER_NAME,
-            "password_type": choice("Password type", "How the password is sent.", "text", "digest", default="text"),
-            "timestamp": switch(
-                "Timestamp", "Add a timestamp that expires in five minutes, as WCF services require.", default=False
-            ),
-        },
-        "username",
-    ),
-    "soap_header": object_schema(
-        {
-            "fields": list_of(
-                "Fields",
-                "The header that holds the secret, or its field: AuthHeader.Password. "
-                "For several, the secret has a word for each, in order.",
-                {"type": "string", "minLength": 1},
-                minItems=1,
-            ),
-            "values": table("Other fields", "Sent beside it and not secret, such as AuthHeader.User.", SCALAR),
-        },
-        "fields",
+_WSSE = {
+    "username": USER_NAME,
+    "password_type": option("Password type", "How the password is sent.", "text", "digest"),
+    "timestamp": switch(
+        "Timestamp", "Add a timestamp that expires in five minutes, as WCF services require.", default=False
     ),
 }
+_HEADER = {
+    "fields": list_of(
+        "Fields",
+        "The header that holds the secret, or its field: AuthHeader.Password. "
+        "For several, the secret has a word for each, in order.",
+        {"type": "string", "minLength": 1},
+        minItems=1,
+    ),
+    "values": table("Other fields", "Sent beside it and not secret, such as AuthHeader.User.", SCALAR),
+}
+SCHEMAS = {"wsse": object_schema(_WSSE, "username"), "soap_header": object_schema(_HEADER, "fields")}
 
 
 def login_problems(login: Login) -> list[Problem]:

@@ -83,7 +83,10 @@ def gathered(data: bytes, load: Callable[[str], bytes], limit: int) -> dict[str,
             raise invalid(f"imports a document that cannot be read: {error}") from None
         if (limit := limit - len(content)) < 0 or len(names) > MAX_PARTS:
             raise invalid("imports more documents, or larger ones, than can be read")
-        root = _parse_part(content, location)
+        try:
+            root = parse(content)
+        except InvalidInput as error:
+            raise invalid(f"imports {printable(location, 200)}, which {error}") if location else error from None
         for node in root.iter(*_IMPORTS):
             attribute = "location" if node.tag == _IMPORTS[0] else "schemaLocation"
             if node.get("namespace") in LOCATIONS:
@@ -95,13 +98,6 @@ def gathered(data: bytes, load: Callable[[str], bytes], limit: int) -> dict[str,
                 node.set(attribute, names[named])
         texts[names[location]] = etree.tostring(root, encoding="unicode")
     return {"wsdl": texts.pop(""), "wsdl_parts": texts}
-
-
-def _parse_part(content: bytes, location: str) -> Any:
-    try:
-        return parse(content)
-    except InvalidInput as error:
-        raise invalid(f"imports {printable(location, 200)}, which {error}") if location else error from None
 
 
 def _joined(parent: str, location: str) -> str:

@@ -14,12 +14,9 @@ from reach_base import exact_json, reply_limits
 from reach_base.deadline import Deadline, checkpoint
 from reach_base.http.messages import Response
 from reach_base.problems import InvalidInput
-from reach_base.reply_limits import admit_xml
-from registry.adapters import errors
+from registry.adapters import errors, rpc
 from registry.adapters.base import Attempt, Config, Reply
 from registry.adapters.http import outcomes
-from registry.adapters.http.content import Unexpected
-from registry.adapters.rpc import declared_charset, in_doubt, names_a_crash
 from registry.adapters.soap.documents import ENCODING, XSI, parse
 from registry.adapters.soap.requests import ENVELOPES
 from registry.adapters.soap.types import TEXT_KEY, TYPE_KEY, Form, Record, Types, local_name
@@ -48,16 +45,16 @@ def reply_of(response: Response, call: Call, config: Config, limit: int, attempt
     turned_away = response.status == HTTPStatus.UNAUTHORIZED or response.is_throttling
     if turned_away or (fault is None and response.status >= HTTPStatus.MULTIPLE_CHOICES):
         raise outcomes.status_error(response)
-    if not response.body and (response.status != HTTPStatus.OK or not _output(call)):
+    if not response.body and (response.status != HTTPStatus.OK or not call.output):
         return Reply(None)
     try:
         if body is None:
-            raise Unexpected("is not a SOAP envelope")
+            raise outcomes.Unexpected("is not a SOAP envelope")
         reader = Reader(call.types, envelope, call.encoded, limit, attempt.deadline)
         if fault is not None:
             raise _error(fault, reader, call, config, response.status, attempt.read_only)
         return Reply(_result(envelope, body, reader, call), truncated=left_out)
-    except Unexpected as cause:
+    except outcomes.Unexpected as cause:
         raise outcomes.unexpected_reply(response, f"The reply {cause}.") from None
 
 
@@ -67,9 +64,9 @@ def envelope_of(response: Response) -> tuple[Any, str | None]:
     if response.headers.get("content-type", "").lower().startswith("multipart/related"):
         response, attachments = _parts(response)
     with errors.counting_values():
-        admit_xml(response.body)
+        reply_limits.admit_xml(response.body)
     try:
-        root = parse(response.body, declared_charset(response))
+        root = parse(response.body, rpc.declared_charset(response))
     except InvalidInput:
         return None, None
     used: set[str] = set()
@@ -92,10 +89,6 @@ def _parts(response: Response) -> tuple[Response, dict[str, bytes]]:
     others = {str(part["Content-ID"]).strip(): part.get_payload(decode=True) for part in parts if part is not root}
     headers = {"content-type": str(root["Content-Type"])}
     return replace(response, headers=headers, body=root.get_payload(decode=True) or b""), others
-
-
-def _output(call: Call) -> Any:
-    return call.operation.output and call.operation.output.body
 
 
 class Reader:
@@ -158,7 +151,7 @@ class Reader:
 
     def _array(self, node: Any, kind: Any, depth: int) -> list[Any]:
         if f"{{{ENCODING}}}offset" in node.attrib and node.get(f"{{{ENCODING}}}offset") != "[0]":
-            raise Unexpected("holds only part of an array")
+            raise outcomes.Unexpected("holds only part of an array")
         items = [self.value(child, self._types.array(kind)[0] if kind else None, depth + 1) for child in node]
         sizes = re.search(r"\[[0-9]+((?:,[0-9]{1,9}){1,8})\]$", node.get(f"{{{ENCODING}}}arrayType", ""))
         for size in map(int, reversed(sizes[1].split(",")[1:]) if sizes else ()):
@@ -181,22 +174,22 @@ class Reader:
         self._bytes_left -= size
         self._values += 1
         if depth > MAX_DEPTH:
-            raise Unexpected(f"is nested more than {MAX_DEPTH} levels deep, or refers to itself")
+            raise outcomes.Unexpected(f"is nested more than {MAX_DEPTH} levels deep, or refers to itself")
         if self._targets and (self._bytes_left < 0 or self._values > reply_limits.limits.max_values):
-            raise Unexpected("has references that expand beyond the limit for a reply")
+            raise outcomes.Unexpected("has references that expand beyond the limit for a reply")
         if self._targets and self._deadline.passed():
             raise errors.NoAnswer("The reply's references could not be followed in time.", code="timeout")
 
 
 def _result(envelope: Any, body: Any, reader: Reader, call: Call) -> Any:
-    element = _output(call)
+    element = call.output
     if element and element.qname == body.tag:
         value = reader.value(body, element.type)
     elif len(body):
         value = reader.value(body[0], element.type if element else None)
         value = value if isinstance(value, dict) else {local_name(body[0]): value} if element else None
     elif element and call.operation.style != "rpc":
-        raise Unexpected("has an empty body")
+        raise outcomes.Unexpected("has an empty body")
     else:
         value = None
     declared = call.operation.output and call.operation.output.header
@@ -221,12 +214,12 @@ def _error(fault: Any, reader: Reader, call: Call, config: Config, status: int, 
     declared = [] if detail is None else [name for name in map(local_name, detail) if name in call.fault_names]
     refusals = config.get("refusal_codes", ())
     if not (_listed(steps, refusals) or any(name in refusals for name in declared)):
-        crashed = not declared and (not steps[0] or names_a_crash(steps[0]))
+        crashed = not declared and (not steps[0] or rpc.names_a_crash(steps[0]))
         # A fault comes with 400 or 500. A higher status is a proxy's, which cannot know what the service did.
         if crashed or status > HTTPStatus.INTERNAL_SERVER_ERROR:
             return errors.ServiceFault("The service failed while it ran the operation.", **evidence)
         if not (read_only or steps[0] in _REFUSAL_CODES or outcomes.vouches_for_fault(status)):
-            return in_doubt(**evidence)
+            return rpc.in_doubt(**evidence)
     return errors.BusinessRefusal("The service refused the operation.", **evidence)
 
 

@@ -14,7 +14,7 @@ from zeep.wsa import WsAddressingPlugin
 from reach_base.problems import field_path, printable, suggestion
 from registry.adapters.base import Attempt
 from registry.adapters.payloads import encoded
-from registry.adapters.placeholders import Path, invalid_value, scalar_text
+from registry.adapters.placeholders import Path, invalid_value, items_of, scalar_text
 from registry.adapters.rpc import filled, names_used
 from registry.adapters.soap import credentials
 from registry.adapters.soap.documents import ENCODING, XSD, XSI
@@ -95,9 +95,8 @@ class Writer:
         if isinstance(particle, xsd.Choice):
             children = [child for child in children if _names(child) & given]
             if not repeats:
-                children = sorted(
-                    (child for child in children if _names(child) >= given), key=lambda c: len(_names(c))
-                )[:1]
+                covering = (child for child in children if _names(child) >= given)
+                children = sorted(covering, key=lambda child: len(_names(child)))[:1]
             if not children:
                 raise invalid_value(path, f"takes only one of {', '.join(map(printable, sorted(given)))}")
         elif repeats and len(given) > 1 and any(isinstance(value[name], list) and value[name][1:] for name in given):
@@ -199,9 +198,8 @@ def _write_body(call: Call, writer: Writer, body: Any, params: dict[str, Any]) -
 def _header_values(call: Call, attempt: Attempt) -> dict[str, Any]:
     values = copy.deepcopy(filled(attempt.endpoint.get("headers", {}), attempt.params))
     if unknown := next((name for name in values if name not in call.headers and not QUALIFIED.fullmatch(name)), None):
-        raise invalid_value(
-            ("headers", unknown), "is not a header of this operation, so it needs its {namespace} before it"
-        )
+        cause = "is not a header of this operation, so it needs its {namespace} before it"
+        raise invalid_value(("headers", unknown), cause)
     for path, value in credentials.header_fields(attempt.login).items():
         namespace, brace, rest = path.rpartition("}")
         first, *below = rest.split(".")
@@ -218,7 +216,7 @@ def _header_values(call: Call, attempt: Attempt) -> dict[str, Any]:
 
 
 def _write_undeclared(parent: Any, name: str, value: Any) -> None:
-    for item in value if isinstance(value, list) else [value]:
+    for item in items_of(value):
         try:
             node = etree.SubElement(parent, name)
         except ValueError:

@@ -1,21 +1,25 @@
 """The settings of the SOAP adapter, and their checks."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from reach_base.problems import InvalidInput, Problem, invalid
 from reach_base.schemas import object_schema
-from registry.adapters.base import Config, Login, Target
-from registry.adapters.fields import choice, table, text
+from registry.adapters import placeholders, rpc
+from registry.adapters.base import Config, Login, Params, Target
+from registry.adapters.fields import choice, list_of, table, text
 from registry.adapters.http.config_schemas import service_schema
 from registry.adapters.http.settings import HttpServiceSettings
-from registry.adapters.placeholders import undeclared
-from registry.adapters.rpc import fixed_secrets, names_used, xml_text_problems
 from registry.adapters.soap import credentials
 from registry.adapters.soap.wsdl import wsdl_of
 
 _DOCUMENT = {"type": "string", "minLength": 1, "maxLength": 32_000_000}
-_CODES = {"type": "array", "items": {"type": "string", "minLength": 1}}
+_CODE = {"type": "string", "minLength": 1}
+
+_ENDPOINT = {
+    "operation": text("Operation", "Its name in the WSDL, such as GetOrder."),
+    "port_type": text("Port type", "Needed only if several have an operation of this name."),
+    "headers": table("SOAP headers", 'By name, each a fixed value or "{name}" for a parameter.', {}),
+}
 
 
 class SoapSettings(HttpServiceSettings):
@@ -27,18 +31,10 @@ class SoapSettings(HttpServiceSettings):
         version=choice("SOAP version", "Left out, it is 1.1 if the WSDL offers both.", "1.1", "1.2"),
         wsdl=text("WSDL", "Its text; an import stores it. Left out, it is read from the URL with ?wsdl.") | _DOCUMENT,
         wsdl_parts=table("Imported documents", "The text of what the WSDL imports, by location.", _DOCUMENT),
-        refusal_codes=_CODES
-        | {"title": "Refusal codes", "description": "Fault codes, or names of faults, that mean nothing was done."},
-        login_codes=_CODES | {"title": "Login codes", "description": "Fault codes that mean a refused credential."},
+        refusal_codes=list_of("Refusal codes", "Fault codes, or names of faults, that mean nothing was done.", _CODE),
+        login_codes=list_of("Login codes", "Fault codes that mean a refused credential.", _CODE),
     )
-    endpoint_schema = object_schema(
-        {
-            "operation": text("Operation", "Its name in the WSDL, such as GetOrder."),
-            "port_type": text("Port type", "Needed only if several have an operation of this name."),
-            "headers": table("SOAP headers", 'By name, each a fixed value or "{name}" for a parameter.', {}),
-        },
-        "operation",
-    )
+    endpoint_schema = object_schema(_ENDPOINT, "operation")
     credential_schemas = HttpServiceSettings.credential_schemas | credentials.SCHEMAS
 
     @classmethod
@@ -57,12 +53,12 @@ class SoapSettings(HttpServiceSettings):
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
         headers = endpoint.get("headers", {})
-        unfilled = undeclared({"headers": names_used(headers)}, input_schema)
-        return [*unfilled, *xml_text_problems(dict(endpoint)), *fixed_secrets(headers, "headers")]
+        unfilled = placeholders.undeclared({"headers": rpc.names_used(headers)}, input_schema)
+        return [*unfilled, *rpc.xml_text_problems(dict(endpoint)), *rpc.fixed_secrets(headers, "headers")]
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
-        return list(xml_text_problems(dict(params)))
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
+        return list(rpc.xml_text_problems(dict(params)))
 
     @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
@@ -70,6 +66,5 @@ class SoapSettings(HttpServiceSettings):
 
     @classmethod
     def secrets_on_the_wire(cls, login: Login) -> list[str]:
-        return super().secrets_on_the_wire(login) + (
-            credentials.secrets_of(login) if login.type == "soap_header" else []
-        )
+        words = credentials.secrets_of(login) if login.type == "soap_header" else []
+        return super().secrets_on_the_wire(login) + words

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -56,6 +55,10 @@ class Call:
         return {element.name: element for _, element in self.operation.input.header.type.elements}
 
     @property
+    def output(self) -> Any:
+        return self.operation.output and self.operation.output.body
+
+    @property
     def fault_names(self) -> set[str]:
         parts = (part for message in self.operation.abstract.fault_messages.values() for part in message.parts.items())
         return {part.element.name if part.element else name for name, part in parts}
@@ -79,7 +82,10 @@ class Wsdl:
             raise
         except Exception as error:  # zeep reports a flawed document with errors of any class.
             raise invalid(f"cannot be read as a WSDL: {printable(str(error) or type(error).__name__, 300)}") from None
-        self._ports = [port for port in _ports(document) if isinstance(port.binding, SoapBinding)]
+        served = [port for service in document.services.values() for port in service.ports.values()]
+        ports = [Port(port.binding, (port.binding_options or {}).get("address") or "") for port in served]
+        ports = ports or [Port(binding, "") for binding in document.bindings.values()]
+        self._ports = [port for port in ports if isinstance(port.binding, SoapBinding)]
         self._addressed = bool(self._found("//*[local-name()='UsingAddressing' or local-name()='Addressing']"))
         self._calls: dict[tuple[str, str], Call] = {}
 
@@ -130,13 +136,6 @@ def wsdl_of(config: Config) -> Wsdl:
 @lru_cache(maxsize=4)
 def _read(text: str, parts: tuple[tuple[str, str], ...]) -> Wsdl:
     return Wsdl(text, dict(parts))
-
-
-def _ports(document: Any) -> Iterator[Port]:
-    ports = [port for service in document.services.values() for port in service.ports.values()]
-    yield from (Port(port.binding, (port.binding_options or {}).get("address") or "") for port in ports)
-    if not ports:
-        yield from (Port(binding, "") for binding in document.bindings.values())
 
 
 class _StoredDocuments:

@@ -10,9 +10,8 @@ from sqlalchemy import URL
 
 from reach_base.addresses import AddressRefused, host_problem, resolve
 from reach_base.deadline import Deadline
-from registry.adapters.base import Reply
-from registry.adapters.errors import AdapterError, AuthenticationRefused, NotSent, RolledBack
-from registry.adapters.jump_hosts import JumpHost
+from registry.adapters import errors, jump_hosts, servers
+from registry.adapters.base import Params, Reply
 from registry.adapters.sql.statement import Statement
 
 # libpq reads a slash or an @ as a local socket, and a comma as a list of hosts.
@@ -27,7 +26,7 @@ class Query:
     """One run of a statement, with its parameters and limits."""
 
     statement: Statement
-    params: Mapping[str, Any]
+    params: Params
     read_only: bool
     max_rows: int
     reply_bytes: int
@@ -57,11 +56,9 @@ class Database(ABC):
     # A query that works whenever the database does.
     probe = "SELECT 1"
 
-    takes_jump_host: ClassVar[bool] = False
-
     def __init__(self, url: URL) -> None:
         self.url = url
-        self.jump: JumpHost | None = None
+        self.jump: jump_hosts.JumpHost | None = None
 
     @abstractmethod
     def url_problems(self) -> Iterable[str]:
@@ -74,8 +71,8 @@ class Database(ABC):
     @abstractmethod
     def address(self) -> str: ...
 
-    @abstractmethod
-    def touches_host(self) -> bool: ...
+    def touches_host(self) -> bool:
+        return True
 
     @abstractmethod
     def connect(self, account: Account, deadline: Deadline) -> Any:
@@ -88,69 +85,74 @@ class Database(ABC):
     def ping(self, connection: Any) -> None:  # noqa: B027
         """Raise the driver's error if an idle connection no longer works. Needed only if `reset` keeps connections."""
 
-    @abstractmethod
     def commit(self, connection: Any) -> None:
         """Commit what `run` has left ready."""
+        connection.commit()
 
     @abstractmethod
     def reset(self, connection: Any) -> bool:
         """Roll back, and clear the session's state. False if the connection must be closed instead."""
 
     @abstractmethod
-    def explain(self, error: Any) -> AdapterError:
+    def explain(self, error: Any) -> errors.AdapterError:
         """Translate a driver's error, given that nothing was committed."""
 
-    @abstractmethod
     def refused_commit(self, error: Any) -> bool:
         """Whether this driver error from COMMIT proves that nothing was committed."""
+        return False
 
 
-def timed_out() -> RolledBack:
-    return RolledBack("The statement did not finish in time, and nothing was changed.", code="timeout")
+class ServerDatabase(Database):
+    """A database on one host, whose URL takes only listed options. It can be reached through a jump host."""
+
+    scheme: ClassVar[str]
+    default_port: ClassVar[int]
+    # Each with its choices, if it has any.
+    options: ClassVar[Mapping[str, Collection[str]]]
+
+    def url_problems(self) -> Iterator[str]:
+        url = self.url
+        if not url.host or not _ONE_HOST.fullmatch(url.host):
+            yield "must name one host; local sockets and lists of hosts are not supported"
+        elif problem := host_problem(url.host):
+            yield problem
+        if url.port is not None and not 0 < url.port < 65536:
+            yield "must have a port from 1 to 65535"
+        if not url.database:
+            yield f"must name a database, as in {url.get_backend_name()}://user@host/name"
+        if not url.query.keys() <= self.options.keys():
+            yield f"has an option that is not allowed; the options are {', '.join(self.options)}"
+        for name, choices in self.options.items():
+            value = url.query.get(name)
+            if isinstance(value, tuple):
+                yield f"gives {name} twice"
+            elif value and choices and value not in choices:
+                yield f"must set {name} to one of {', '.join(choices)}"
+
+    def address(self) -> str:
+        return str(servers.Server(self.scheme, str(self.url.host).lower(), self.url.port or self.default_port))
+
+    def touches_host(self) -> bool:
+        return any(name in FILE_OPTIONS and (name, value) != _SYSTEM_ROOTS for name, value in self.url.query.items())
 
 
-def permanent_failure(code: str, message: str, status: str | None = None) -> RolledBack:
+def timed_out() -> errors.RolledBack:
+    return errors.RolledBack("The statement did not finish in time, and nothing was changed.", code="timeout")
+
+
+def permanent_failure(code: str, message: str, status: str | None = None) -> errors.RolledBack:
     """Make the error for a rolled-back failure that a retry would not mend."""
-    return RolledBack(message, code=code, transient=False, status=status)
+    return errors.RolledBack(message, code=code, transient=False, status=status)
 
 
-def not_a_query() -> RolledBack:
+def not_a_query() -> errors.RolledBack:
     return permanent_failure("read_only_violation", "A read capability may only run a query that returns rows.")
-
-
-def url_problems(url: URL, options: Mapping[str, Collection[str]]) -> Iterator[str]:
-    """Check a server's URL. `options` are the only ones allowed, each with its choices if it has any."""
-    if not url.host or not _ONE_HOST.fullmatch(url.host):
-        yield "must name one host; local sockets and lists of hosts are not supported"
-    elif problem := host_problem(url.host):
-        yield problem
-    if url.port is not None and not 0 < url.port < 65536:
-        yield "must have a port from 1 to 65535"
-    if not url.database:
-        yield f"must name a database, as in {url.get_backend_name()}://user@host/name"
-    if not url.query.keys() <= options.keys():
-        yield f"has an option that is not allowed; the options are {', '.join(options)}"
-    for name, choices in options.items():
-        value = url.query.get(name)
-        if isinstance(value, tuple):
-            yield f"gives {name} twice"
-        elif value and choices and value not in choices:
-            yield f"must set {name} to one of {', '.join(choices)}"
-
-
-def address(scheme: str, url: URL, default_port: int) -> str:
-    host = str(url.host).lower()
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{url.port or default_port}"
 
 
 def protection(url: URL) -> str:
     """Describe how much TLS the URL requires, as a suffix for its address."""
     mode = url.query.get("sslmode", "verify-full" if "sslrootcert" in url.query else "")
     return f" with sslmode {mode}" if mode in ("require", "verify-ca", "verify-full") else ""
-
-
-def names_files(url: URL) -> bool:
-    return any(name in FILE_OPTIONS and (name, value) != _SYSTEM_ROOTS for name, value in url.query.items())
 
 
 def trusts_system(url: URL) -> bool:
@@ -160,7 +162,7 @@ def trusts_system(url: URL) -> bool:
 def require_user(account: Account) -> str:
     """Return the user's name, or raise: without one, a driver would use the gateway's own account."""
     if not account.username:
-        raise AuthenticationRefused("No database user is named. Give one in the credential or in the URL.")
+        raise errors.AuthenticationRefused("No database user is named. Give one in the credential or in the URL.")
     return account.username
 
 
@@ -168,6 +170,6 @@ def look_up(host: str, port: int, deadline: Deadline) -> list[str]:
     try:
         return resolve(host, port, deadline)
     except AddressRefused as error:
-        raise NotSent(str(error), code="address_refused", transient=False) from None
+        raise errors.NotSent(str(error), code="address_refused", transient=False) from None
     except OSError as error:
-        raise NotSent(f"Could not look up {host}: {error}") from None
+        raise errors.NotSent(f"Could not look up {host}: {error}") from None

@@ -9,12 +9,10 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, text
 from sqlalchemy.exc import DataError, IntegrityError, NoSuchModuleError, SQLAlchemyError
 
-from reach_base import exact_json
 from reach_base.addresses import host_problem
 from reach_base.deadline import Deadline
+from registry.adapters import errors, payloads
 from registry.adapters.base import Reply
-from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, ServiceFault
-from registry.adapters.payloads import blob
 from registry.adapters.sql import database, values
 from registry.adapters.sql.database import NO_PASSWORD, Account, Database, Query, not_a_query, permanent_failure
 from registry.adapters.sql.statement import Bind, Statement
@@ -51,16 +49,13 @@ class GenericDatabase(Database):
         # Any part of it may decide where the password goes.
         return self.url.render_as_string()
 
-    def touches_host(self) -> bool:
-        return True
-
     def connect(self, account: Account, deadline: Deadline) -> Any:
         if self.url.host:
             database.look_up(self.url.host, self.url.port or 0, deadline)
         try:
             return self._engine_for(account).connect()
         except Exception as error:
-            raise NotSent(f"Could not connect to the database: {getattr(error, 'orig', error)}") from None
+            raise errors.NotSent(f"Could not connect to the database: {getattr(error, 'orig', error)}") from None
 
     def _new_engine(self, account: Account) -> Engine:
         url = self.url.set(username=account.username, password=account.password)
@@ -82,47 +77,35 @@ class GenericDatabase(Database):
                     reply = Reply({"rows_affected": result.rowcount if result.rowcount >= 0 else None})
             query.require_time()
         except (IntegrityError, DataError) as error:
-            raise BusinessRefusal(str(error.orig).partition("\n")[0]) from None
-        except AdapterError as error:
+            raise errors.BusinessRefusal(str(error.orig).partition("\n")[0]) from None
+        except errors.AdapterError as error:
             if query.read_only:
                 raise
             message = f"The write was not committed ({error.code}), but not every database can undo one."
-            raise ServiceFault(message, code=error.code, transient=False) from None
+            raise errors.ServiceFault(message, code=error.code, transient=False) from None
         return reply
-
-    def commit(self, connection: Connection) -> None:
-        connection.commit()
 
     def reset(self, connection: Connection) -> bool:
         # Some drivers commit when they are closed.
         connection.rollback()
         return False
 
-    def explain(self, error: Any) -> AdapterError:
+    def explain(self, error: Any) -> errors.AdapterError:
         # SQLAlchemy's own text quotes the statement, so only the driver's error is passed on.
-        return ServiceFault(str(getattr(error, "orig", error)).partition("\n")[0])
-
-    def refused_commit(self, error: Any) -> bool:
-        return False
+        return errors.ServiceFault(str(getattr(error, "orig", error)).partition("\n")[0])
 
 
 def _bound(query: Query) -> tuple[str, dict[str, Any]]:
     arguments: dict[str, Any] = {}
 
     def place(_bind: Bind, value: Any, _index: int | None) -> str:
-        if values.is_blob(value):
-            value = values.blob_bytes(value)
-        arguments[name := f"p{len(arguments)}"] = (
-            exact_json.dumps_text(value) if isinstance(value, dict | list) else value
-        )
+        arguments[name := f"p{len(arguments)}"] = values.for_driver(value)
         return f":{name}"
 
     # To `text`, any other colon could start a parameter.
-    escaped = Statement(
-        tuple(part.replace(":", r"\:") if isinstance(part, str) else part for part in query.statement.parts)
-    )
+    parts = tuple(part.replace(":", r"\:") if isinstance(part, str) else part for part in query.statement.parts)
     empty_lists = {name: f"{name} (SELECT NULL WHERE 1 = 0)" for name in ("IN", "NOT IN")}
-    return escaped.render(query.params, place, empty_lists), arguments
+    return Statement(parts).render(query.params, place, empty_lists), arguments
 
 
 def _loaded(value: Any) -> Any:
@@ -132,7 +115,7 @@ def _loaded(value: Any) -> Any:
         case float() | Decimal():
             return values.number(str(value))
         case bytes() | bytearray() | memoryview():
-            return blob(bytes(value))
+            return payloads.blob(bytes(value))
         case date() | time():
             return value.isoformat()
         case list() | tuple():

@@ -1,8 +1,9 @@
-"""PostgreSQL: runs one statement in one transaction, and streams its rows."""
+"""PostgreSQL: connects, runs one statement in one transaction, and streams its rows."""
 
+import os
 import re
-from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -12,12 +13,12 @@ from psycopg.pq.abc import PGresult
 from psycopg.types import TypeInfo
 from psycopg.types.array import register_array
 
-from reach_base.deadline import Deadline
+from reach_base.deadline import Deadline, Overrun
 from registry.adapters.base import Reply
-from registry.adapters.errors import AdapterError, BusinessRefusal, RolledBack
-from registry.adapters.sql import database, postgres_connection
-from registry.adapters.sql.database import Account, Database, Query, not_a_query, permanent_failure, timed_out
-from registry.adapters.sql.postgres_values import SETTINGS, Arguments, as_text
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal, NotSent, RolledBack
+from registry.adapters.sql import database
+from registry.adapters.sql.database import Account, Query, not_a_query, permanent_failure, timed_out
+from registry.adapters.sql.postgres_values import LOADERS, SETTINGS, Arguments, as_text
 from registry.adapters.sql.values import collect
 
 # If the gateway vanishes mid-call, the database frees its locks this long after the deadline.
@@ -36,21 +37,73 @@ _COMMIT_IN_DOUBT = ("08", "40003", "57", "58", "XX")
 _LASTING_CODES = {"25006": "read_only_violation", "42501": "service_permission_denied"}
 
 
-class Postgres(Database):
+# Only listed options pass, so none can redirect the connection: not host, hostaddr, service or passfile.
+OPTIONS = {
+    "sslmode": ("disable", "allow", "prefer", "require", "verify-ca", "verify-full"),
+    "channel_binding": ("disable", "prefer", "require"),
+    "target_session_attrs": ("any", "read-write", "read-only", "primary", "standby", "prefer-standby"),
+    **dict.fromkeys(("application_name", "options", *database.FILE_OPTIONS), ()),
+}
+# libpq gives no SQLSTATE for failed authentication, so its words are all there is to go by.
+_LOGIN_REFUSED = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in"
+    r'|role ".*" does not exist'
+)
+_NO_FILE = os.path.join(os.devnull, "none")
+# libpq fills any unset option from PG* variables and the home folder, which hold the gateway's own credentials.
+_DEFAULTS = {
+    "passfile": _NO_FILE,
+    "sslcert": _NO_FILE,
+    "sslkey": _NO_FILE,
+    "gssencmode": "disable",
+    "require_auth": "!gss,!sspi",
+    "sslmode": "prefer",
+    "channel_binding": "prefer",
+    "target_session_attrs": "any",
+    "options": "",
+    "application_name": "agent-reach",
+    "client_encoding": "UTF8",
+    # A peer that vanished is noticed in about a minute, which frees the slot of an abandoned call.
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
+}
+
+
+class Postgres(database.ServerDatabase):
     driver_error = psycopg.Error
-    takes_jump_host = True
-
-    def url_problems(self) -> Iterable[str]:
-        return database.url_problems(self.url, postgres_connection.OPTIONS)
-
-    def address(self) -> str:
-        return database.address("postgresql", self.url, postgres_connection.DEFAULT_PORT)
-
-    def touches_host(self) -> bool:
-        return database.names_files(self.url)
+    scheme, default_port, options = "postgresql", 5432, OPTIONS
 
     def connect(self, account: Account, deadline: Deadline) -> psycopg.Connection[Any]:
-        return postgres_connection.connect(self.url, account, deadline, self.jump)
+        """Connect from the service's URL alone, ignoring the host's own libpq settings."""
+        url = self.url
+        user, port = database.require_user(account), url.port or self.default_port
+        if self.jump:
+            # libpq cannot be handed a socket. It still checks the certificate against `host`.
+            addresses, port = ["127.0.0.1"], self.jump.forward(str(url.host), port, deadline)
+        else:
+            addresses = database.look_up(str(url.host), port, deadline)
+        settings = {
+            **_DEFAULTS,
+            **({"sslmode": "verify-full"} if database.trusts_system(url) else {}),
+            **url.query,
+            "host": url.host,
+            "port": port,
+            "dbname": url.database,
+            "user": user,
+            "password": account.password or "",
+        }
+        for tried, address in enumerate(addresses):
+            # A silent address must leave time for the others.
+            share = deadline.within(deadline.remaining() / (len(addresses) - tried))
+            try:
+                return _open({**settings, "hostaddr": address}, share)
+            except psycopg.Error as error:
+                cause = " ".join(str(error).split())
+                if _LOGIN_REFUSED.search(cause):
+                    raise AuthenticationRefused(f"The database refused the login: {cause}") from None
+        raise NotSent(f"Could not connect to the database: {cause}")
 
     def ping(self, connection: psycopg.Connection[Any]) -> None:
         _command(connection, "")
@@ -117,10 +170,8 @@ def _command(connection: psycopg.Connection[Any], sql: str) -> None:
 
 def _time_limits(query: Query) -> str:
     left = query.milliseconds_left()
-    return (
-        f"SET LOCAL statement_timeout = {left}; "
-        f"SET LOCAL idle_in_transaction_session_timeout = {left + ABANDON_MILLISECONDS}"
-    )
+    idle = left + ABANDON_MILLISECONDS
+    return f"SET LOCAL statement_timeout = {left}; SET LOCAL idle_in_transaction_session_timeout = {idle}"
 
 
 def _describe(connection: psycopg.Connection[Any], sql: str, names: list[str]) -> PGresult:
@@ -170,3 +221,14 @@ def _element_types(cursor: psycopg.RawCursor[Any], oids: set[int]) -> dict[int, 
             register_array(TypeInfo(name, element, array, delimiter=delimiter), cursor)
             elements[array] = element
     return elements
+
+
+def _open(settings: dict[str, Any], deadline: Deadline) -> psycopg.Connection[Any]:
+    # Statements are never kept prepared, because each call ends by discarding the session's state.
+    connect = partial(psycopg.connect, **settings, context=LOADERS, autocommit=True, prepare_threshold=None)
+    # The driver's own timeout counts whole seconds, and at least two.
+    try:
+        return deadline.run(lambda: connect(connect_timeout=int(deadline.remaining()) + 1))
+    except Overrun as overrun:
+        overrun.future.add_done_callback(lambda late: late.exception() or late.result().close())
+        raise psycopg.errors.ConnectionTimeout("no answer in time") from None

@@ -14,8 +14,7 @@ from psycopg.types.string import TextLoader
 from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from registry.adapters.payloads import blob
-from registry.adapters.sql import values
-from registry.adapters.sql.database import permanent_failure
+from registry.adapters.sql import database, values
 from registry.adapters.sql.statement import Bind
 
 # The output formats that the loaders read, and the string syntax that the statement's parser assumes.
@@ -97,7 +96,7 @@ def _json(text: str) -> Any:
     try:
         return values.json_cell(text)
     except InvalidInput as error:
-        raise permanent_failure("unexpected_reply", f"A JSON value in the result {error}.") from None
+        raise database.permanent_failure("unexpected_reply", f"A JSON value in the result {error}.") from None
 
 
 def _loader(convert: Callable[[str], Any]) -> type[Loader]:

@@ -1,6 +1,6 @@
 """The settings of the SQL adapter, and their checks."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sqlalchemy import make_url
@@ -10,16 +10,15 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, field_path, printable, raise_if_any, suggestion
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import declared_names, object_schema
-from registry.adapters import jump_hosts
-from registry.adapters.base import AdapterSettings, Config, Limits, Login
-from registry.adapters.fields import field, integer, text
-from registry.adapters.placeholders import invalid_field
-from registry.adapters.sql.database import NO_PASSWORD, Database, protection
+from registry.adapters import jump_hosts, placeholders
+from registry.adapters.base import AdapterSettings, Config, Limits, Login, Params
+from registry.adapters.fields import field, positive, text
+from registry.adapters.sql.database import NO_PASSWORD, Database, ServerDatabase, protection
 from registry.adapters.sql.generic import GenericDatabase
 from registry.adapters.sql.mysql import MySql
 from registry.adapters.sql.postgres import Postgres
 from registry.adapters.sql.sqlite import Sqlite
-from registry.adapters.sql.statement import Statement, list_items, parse
+from registry.adapters.sql.statement import Statement, parse
 from registry.adapters.sql.values import blob_bytes, is_blob
 
 _DATABASES: dict[str, type[Database]] = {
@@ -40,8 +39,8 @@ _URL = field(
 _STATEMENT = field(
     "string", "Statement", "One SQL statement. Write :name for a parameter, and IN :name for a list.", maxLength=100_000
 )
-_MAX_ROWS = integer(
-    "Row limit", "The most rows to return. The reply says when there were more.", minimum=1, default=DEFAULT_MAX_ROWS
+_MAX_ROWS = positive(
+    "Row limit", "The most rows to return. The reply says when there were more.", default=DEFAULT_MAX_ROWS
 )
 _USERNAME = text("User name", "The database user. Leave it out to use the one in the service's URL.")
 
@@ -102,17 +101,27 @@ class SqlSettings(AdapterSettings):
             database = database_at(config["url"])
         except InvalidInput as error:
             return error.problems
-        if "jump_host" in config and not database.takes_jump_host:
+        if "jump_host" in config and not isinstance(database, ServerDatabase):
             return [Problem("jump_host", "works only with PostgreSQL, MySQL and MariaDB")]
         cause = database.driver_problem()
         return [Problem("url", cause)] if cause else list(jump_hosts.service_problems(config))
 
     @classmethod
-    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
+    def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterator[Problem]:
         try:
-            return list(declaration_problems(parse(endpoint["statement"]), input_schema))
+            statement = parse(endpoint["statement"])
         except InvalidInput as error:
-            return error.problems
+            yield from error.problems
+            return
+        declared, used = declared_names(input_schema), statement.names
+        for name in used:
+            if name not in declared:
+                cause = f"uses :{printable(name)}, which input_schema does not declare"
+                yield Problem("statement", cause + suggestion(name, declared))
+        for name in declared:
+            if name not in used:
+                cause = f"never uses the parameter '{printable(name)}', so its value would be dropped"
+                yield Problem("statement", cause)
 
     @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
@@ -127,7 +136,7 @@ class SqlSettings(AdapterSettings):
         return jump_hosts.SECRET if type_ == jump_hosts.CREDENTIAL_TYPE else {"title": "Password"}
 
     @classmethod
-    def check_params(cls, endpoint: Config, params: Mapping[str, Any]) -> Iterable[Problem]:
+    def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         return list(dict.fromkeys(value_problems(parse(endpoint["statement"]), params)))
 
 
@@ -136,34 +145,22 @@ def database_at(written: str) -> Database:
     try:
         url = make_url(written)
     except (ArgumentError, ValueError):
-        raise invalid_field(
+        raise placeholders.invalid_field(
             "url", "must look like postgresql://user@host:5432/name or sqlite:////path/to/file.db"
         ) from None
     # In `host?password=a@b`, all before the @ is read as the user's name.
     if url.password is not None or "=" in (url.username or "") or any(map(looks_secret, url.query)):
-        raise invalid_field("url", NO_PASSWORD)
+        raise placeholders.invalid_field("url", NO_PASSWORD)
     if url.drivername not in _DATABASES and (backend := url.get_backend_name()) in _DATABASES:
-        raise invalid_field("url", f"must start with {backend}://, as the driver cannot be chosen")
+        raise placeholders.invalid_field("url", f"must start with {backend}://, as the driver cannot be chosen")
     if not "".join([written, url.username or "", url.database or "", *map(str, url.query.values())]).isprintable():
-        raise invalid_field("url", "must not contain control characters")
+        raise placeholders.invalid_field("url", "must not contain control characters")
     database = _DATABASES.get(url.drivername, GenericDatabase)(url)
     raise_if_any(Problem("url", cause) for cause in database.url_problems())
     return database
 
 
-def declaration_problems(statement: Statement, input_schema: Config) -> Iterator[Problem]:
-    declared, used = declared_names(input_schema), statement.names
-    for name in used:
-        if name not in declared:
-            cause = f"uses :{printable(name)}, which input_schema does not declare"
-            yield Problem("statement", cause + suggestion(name, declared))
-    for name in declared:
-        if name not in used:
-            cause = f"never uses the parameter '{printable(name)}', so its value would be dropped"
-            yield Problem("statement", cause)
-
-
-def value_problems(statement: Statement, params: Mapping[str, Any]) -> Iterator[Problem]:
+def value_problems(statement: Statement, params: Params) -> Iterator[Problem]:
     yield from exact_json.value_problems(dict(params))
     used = statement.names
     yield from (Problem(printable(name), "is not used by this tool") for name in params if name not in used)
@@ -175,7 +172,7 @@ def value_problems(statement: Statement, params: Mapping[str, Any]) -> Iterator[
             if count > MAX_BOUND_VALUES:
                 yield Problem(bind.name, f"is too long: a statement takes {MAX_BOUND_VALUES:,} values in all")
                 return
-        for index, item in enumerate(list_items(value)):
+        for index, item in enumerate(placeholders.items_of(value)):
             if cause := _item_problem(item, compared=bool(bind.membership)):
                 yield Problem(field_path([bind.name, index] if item is not value else [bind.name]), cause)
                 break

@@ -7,11 +7,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from reach_base import exact_json
 from reach_base.deadline import Deadline
+from registry.adapters import errors, payloads
 from registry.adapters.base import Reply
-from registry.adapters.errors import AdapterError, BusinessRefusal, NotSent, RolledBack
-from registry.adapters.payloads import blob
 from registry.adapters.sql import values
 from registry.adapters.sql.database import Account, Database, Query, not_a_query, permanent_failure, timed_out
 from registry.adapters.sql.statement import Bind
@@ -41,29 +39,22 @@ class Sqlite(Database):
     driver_error = sqlite3.Error
     probe = "SELECT count(*) FROM sqlite_master"
 
-    @property
-    def _path(self) -> Path:
-        return Path(self.url.database or "")
-
     def url_problems(self) -> Iterator[str]:
-        if self.url.host or self.url.port or self.url.username or not self._path.is_absolute():
+        if self.url.host or self.url.port or self.url.username or not Path(self.url.database or "").is_absolute():
             yield "must name a file by its absolute path, as in sqlite:////srv/stock.db (four slashes)"
         if self.url.query:
             yield "takes no options for SQLite"
 
     def address(self) -> str:
-        return f"sqlite:///{self._path}"
-
-    def touches_host(self) -> bool:
-        return True
+        return f"sqlite:///{Path(str(self.url.database))}"
 
     def connect(self, account: Account, deadline: Deadline) -> sqlite3.Connection:
         # `rw` never creates the file. `ro` would also refuse to recover one whose last writer crashed.
-        location = f"{self._path.as_uri()}?mode=rw"
+        location = f"{Path(str(self.url.database)).as_uri()}?mode=rw"
         try:
             return sqlite3.connect(location, deadline.remaining(), uri=True, isolation_level=None)
         except sqlite3.Error as error:
-            raise NotSent(f"The SQLite file is missing or cannot be opened: {error}") from None
+            raise errors.NotSent(f"The SQLite file is missing or cannot be opened: {error}") from None
 
     def run(self, connection: sqlite3.Connection, query: Query) -> Reply:
         sql, arguments = _bound(query)
@@ -89,14 +80,14 @@ class Sqlite(Database):
         # Opening a file is cheap, and closing it is the only way to forget temporary tables and counters.
         return False
 
-    def explain(self, error: sqlite3.Error) -> AdapterError:
+    def explain(self, error: sqlite3.Error) -> errors.AdapterError:
         code, message, status = _primary_code(error), str(error), getattr(error, "sqlite_errorname", None)
         if code == sqlite3.SQLITE_INTERRUPT:
             return timed_out()
         if code in _REFUSALS or message in _DATA_ERRORS:
-            return BusinessRefusal(message, status=status)
+            return errors.BusinessRefusal(message, status=status)
         if code in _LOCKS:
-            return RolledBack(message, code="lock_conflict", status=status)
+            return errors.RolledBack(message, code="lock_conflict", status=status)
         if code == sqlite3.SQLITE_READONLY:
             return permanent_failure("read_only_violation", message, status)
         if code == sqlite3.SQLITE_AUTH:
@@ -106,13 +97,13 @@ class Sqlite(Database):
             return permanent_failure("unexpected_reply", "A text value is not UTF-8; select it with CAST(x AS BLOB).")
         if code in (None, sqlite3.SQLITE_ERROR):
             return permanent_failure("bad_statement", message, status)
-        return RolledBack(message, status=status)
+        return errors.RolledBack(message, status=status)
 
     def refused_commit(self, error: sqlite3.Error) -> bool:
         return _primary_code(error) in _LOCKS | _REFUSALS
 
 
-def _reply(connection: sqlite3.Connection, sql: str, arguments: tuple[Any, ...], query: Query) -> Reply:
+def _reply(connection: sqlite3.Connection, sql: str, arguments: list[Any], query: Query) -> Reply:
     with closing(connection.execute(sql, arguments)) as cursor:
         if cursor.description:
             rows = ([_loaded(cell) if type(cell) in _CONVERTED else cell for cell in row] for row in cursor)
@@ -142,24 +133,19 @@ def _primary_code(error: sqlite3.Error) -> int | None:
     return code and code & 0xFF
 
 
-def _bound(query: Query) -> tuple[str, tuple[Any, ...]]:
-    arguments = []
+def _bound(query: Query) -> tuple[str, list[Any]]:
+    arguments: list[Any] = []
 
     def place(bind: Bind, value: Any, _index: int | None) -> str:
         arguments.append(_argument(bind.name, value))
         return "?"
 
-    sql = query.statement.render(query.params, place, _EMPTY_LISTS)
-    return sql, tuple(arguments)
+    return query.statement.render(query.params, place, _EMPTY_LISTS), arguments
 
 
 def _argument(name: str, value: Any) -> Any:
-    if values.is_blob(value):
-        return values.blob_bytes(value)
-    if isinstance(value, dict | list):
-        return exact_json.dumps_text(value)
     if not isinstance(value, int | Decimal):
-        return value
+        return values.for_driver(value)
     fits_real = isinstance(value, Decimal) and Decimal(repr(float(value))) == value
     fits_integer = value == int(value) and int(value) in _INTEGERS
     if fits_real and not (fits_integer and abs(int(value)) > _LARGEST_EXACT_REAL):
@@ -167,8 +153,8 @@ def _argument(name: str, value: Any) -> Any:
     if fits_integer:
         return int(value)
     message = f"{name}: has more digits than SQLite can hold in a number, and was refused rather than rounded."
-    raise BusinessRefusal(message, code="inexact_number")
+    raise errors.BusinessRefusal(message, code="inexact_number")
 
 
 def _loaded(value: float | bytes) -> Any:
-    return blob(value) if isinstance(value, bytes) else values.number(repr(value))
+    return payloads.blob(value) if isinstance(value, bytes) else values.number(repr(value))

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from registry.adapters.placeholders import invalid_field
+from registry.adapters.base import Params
+from registry.adapters.placeholders import invalid_field, items_of
 
 _OPENING = re.compile(r"""--|/\*|(?<![\w$])(?:[Ee]'|\$(?:[^\W\d]\w*)?\$)|['"`]""")
 # A doubled quote needs no rule of its own: it reads as two neighbouring literals.
@@ -66,21 +67,17 @@ class Statement:
     def names(self) -> list[str]:
         return list(dict.fromkeys(bind.name for bind in self.binds))
 
-    def render(self, params: Mapping[str, Any], place: Placeholder, empty_lists: Mapping[str, str]) -> str:
+    def render(self, params: Params, place: Placeholder, empty_lists: Mapping[str, str]) -> str:
         """Write the SQL for a driver. `empty_lists` says how to write `IN` and `NOT IN` over no items."""
 
         def spell(bind: Bind) -> str:
             value = params.get(bind.name)
             if not bind.membership:
                 return place(bind, value, None)
-            places = [place(bind, item, index) for index, item in enumerate(list_items(value))]
+            places = [place(bind, item, index) for index, item in enumerate(items_of(value))]
             return f"{bind.membership} ({', '.join(places)})" if places else empty_lists[bind.membership]
 
         return "".join(part if isinstance(part, str) else spell(part) for part in self.parts)
-
-
-def list_items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 @lru_cache(maxsize=4096)

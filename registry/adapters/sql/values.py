@@ -20,7 +20,11 @@ _NESTED = {dict, list}
 
 def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], query: Query) -> Reply:
     """Collect rows. A read stops past the row limit; a write is read to its end, so that all of it happens."""
-    _refuse_repeats(columns)
+    # Inventing a name such as `phone_2` would take the value past a mask on `phone`.
+    for name, uses in Counter(columns).items():
+        if uses > 1:
+            message = f"The result has {uses} columns named '{printable(name)}'. Give each its own name with AS."
+            raise permanent_failure("bad_statement", message)
     try:
         return _collected(columns, rows, query)
     except reply_limits.TooManyValues as cause:
@@ -85,26 +89,21 @@ class _KeptRows:
             raise permanent_failure("reply_too_large", message)
 
 
-def _refuse_repeats(columns: Sequence[str]) -> None:
-    # Inventing a name such as `phone_2` would take the value past a mask on `phone`.
-    for name, uses in Counter(columns).items():
-        if uses > 1:
-            message = f"The result has {uses} columns named '{printable(name)}'. Give each its own name with AS."
-            raise permanent_failure("bad_statement", message)
-
-
 def is_blob(value: Any) -> bool:
-    return (
-        isinstance(value, dict)
-        and value.keys() == {"encoding", "data"}
-        and value["encoding"] == "base64"
-        and isinstance(value["data"], str)
-    )
+    has_fields = isinstance(value, dict) and value.keys() == {"encoding", "data"}
+    return has_fields and value["encoding"] == "base64" and isinstance(value["data"], str)
 
 
 def blob_bytes(value: dict[str, str]) -> bytes:
     """Decode a base64 parameter. Raises `ValueError`."""
     return base64.b64decode(value["data"], validate=True)
+
+
+def for_driver(value: Any) -> Any:
+    """Convert a base64 parameter to bytes, and a list or an object to JSON text."""
+    if is_blob(value):
+        return blob_bytes(value)
+    return exact_json.dumps_text(value) if isinstance(value, dict | list) else value
 
 
 def number(text: str) -> Decimal | str:

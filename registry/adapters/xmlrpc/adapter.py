@@ -5,10 +5,9 @@ from http import HTTPStatus
 from xmlrpc.client import Fault
 
 from reach_base.http.messages import Response
+from registry.adapters import errors, rpc
 from registry.adapters.base import Attempt, Reply
-from registry.adapters.errors import sending_params
 from registry.adapters.http import outcomes
-from registry.adapters.rpc import RpcAdapter, declared_charset, filled, with_secret
 from registry.adapters.xmlrpc import messages
 from registry.adapters.xmlrpc.settings import XmlRpcSettings
 
@@ -20,22 +19,22 @@ _UNCAUGHT = re.compile(
 )
 
 
-class XmlRpcAdapter(XmlRpcSettings, RpcAdapter):
+class XmlRpcAdapter(XmlRpcSettings, rpc.RpcAdapter):
     def execute(self, attempt: Attempt) -> Reply:
-        with sending_params():
+        with errors.sending_params():
             params = messages.typed(dict(attempt.params), attempt.endpoint.get("types", {}))
         template = attempt.endpoint.get("arguments")
-        arguments = filled(template, params) if template is not None else [params] if params else []
-        body = messages.call(attempt.endpoint["method"], list(with_secret(arguments, attempt)))
-        request = self.http.request(attempt, "POST", "", {"Content-Type": "text/xml", "Accept": "text/xml"}, body)
-        return self.http.exchange(request, attempt, lambda response: self._reply_of(response, attempt))
+        arguments = rpc.filled(template, params) if template is not None else [params] if params else []
+        body = messages.call(attempt.endpoint["method"], list(rpc.with_secret(arguments, attempt)))
+        headers = {"Content-Type": "text/xml", "Accept": "text/xml"}
+        return self.http.exchange(attempt, body, headers, lambda response: self._reply_of(response, attempt))
 
     def _reply_of(self, response: Response, attempt: Attempt) -> Reply:
         fault_with_400 = response.status == HTTPStatus.BAD_REQUEST and b"<fault>" in response.body
         if response.status >= HTTPStatus.MULTIPLE_CHOICES and not fault_with_400:
             raise outcomes.status_error(response)
         try:
-            return Reply(messages.result(response.body, declared_charset(response)))
+            return Reply(messages.result(response.body, rpc.declared_charset(response)))
         except Fault as fault:
             code, text = fault.faultCode, fault.faultString
             crashed = code in _CRASHES or bool(_UNCAUGHT.match(str(text)))

@@ -14,10 +14,8 @@ from defusedxml.xmlrpc import DefusedExpatParser
 from reach_base import exact_json, reply_limits
 from reach_base.deadline import checkpoint
 from reach_base.problems import field_path
-from registry.adapters.errors import counting_values
-from registry.adapters.http.content import MAX_REPLY_DEPTH
-from registry.adapters.payloads import blob, encoded
-from registry.adapters.placeholders import Path, invalid_value
+from registry.adapters import errors, payloads, placeholders
+from registry.adapters.http.outcomes import MAX_REPLY_DEPTH
 
 TYPES = ("dateTime", "base64", "double")
 
@@ -26,17 +24,19 @@ class Unreadable(Exception):
     pass
 
 
-def typed(value: Any, types: Mapping[str, str], path: Path = ()) -> Any:
+def typed(value: Any, types: Mapping[str, str], path: placeholders.Path = ()) -> Any:
     """Convert the values that `types` names to dates, bytes or doubles. Raises `InvalidInput`."""
     kind = types.get(next((step for step in reversed(path) if isinstance(step, str)), ""))
     if isinstance(value, list):
         return [typed(item, types, (*path, place)) for place, item in enumerate(value)]
+    if kind == "base64" and value is not None:
+        return payloads.encoded(field_path(path), value, "binary")
     if kind and value is not None:
-        return {"dateTime": _date, "base64": _bytes, "double": _double}[kind](value, path)
+        return _date(value, path) if kind == "dateTime" else _double(value, path)
     if isinstance(value, dict):
         return {key: typed(item, types, (*path, key)) for key, item in value.items()}
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise invalid_value(path, "is beyond XML-RPC's 64-bit integers")
+        raise placeholders.invalid_value(path, "is beyond XML-RPC's 64-bit integers")
     return value
 
 
@@ -48,7 +48,7 @@ def call(method: str, arguments: list[Any]) -> bytes:
 
 def result(body: bytes, charset: str | None) -> Any:
     """Parse a response. Raises `Fault`, `Unreadable`, or `ServiceFault` for too many values."""
-    with counting_values():
+    with errors.counting_values():
         reply_limits.admit_xml(body)
     reader = _Reader()
     parser = DefusedExpatParser(reader, forbid_dtd=True)
@@ -66,23 +66,19 @@ def result(body: bytes, charset: str | None) -> Any:
     return values[0] if values else None
 
 
-def _date(value: Any, path: Path) -> datetime:
+def _date(value: Any, path: placeholders.Path) -> datetime:
     try:
         moment = datetime.fromisoformat(value)
     except (TypeError, ValueError):
-        raise invalid_value(path, "must be a date and time such as 2026-01-31T09:30:00") from None
+        raise placeholders.invalid_value(path, "must be a date and time such as 2026-01-31T09:30:00") from None
     if moment.tzinfo or re.search(r"[.,]0*[1-9]", value):
-        raise invalid_value(path, "must have no time zone or fraction of a second, as XML-RPC has neither")
+        raise placeholders.invalid_value(path, "must have no time zone or fraction of a second, as XML-RPC has neither")
     return moment
 
 
-def _bytes(value: Any, path: Path) -> bytes:
-    return encoded(field_path(path), value, "binary")
-
-
-def _double(value: Any, path: Path) -> Decimal:
+def _double(value: Any, path: placeholders.Path) -> Decimal:
     if isinstance(value, bool) or not isinstance(value, int | Decimal):
-        raise invalid_value(path, "must be a number")
+        raise placeholders.invalid_value(path, "must be a number")
     return Decimal(value)
 
 
@@ -95,10 +91,7 @@ class _Writer(Marshaller):
 
 
 def _reads(convert: Callable[[str], Any]) -> Callable[[Unmarshaller, str], None]:
-    def end(reader: Unmarshaller, text: str) -> None:
-        reader.append(convert(text.strip()))
-
-    return end
+    return lambda reader, text: reader.append(convert(text.strip()))
 
 
 class _Reader(Unmarshaller):
@@ -109,10 +102,9 @@ class _Reader(Unmarshaller):
     dispatch: Any = {
         **Unmarshaller.dispatch,
         **dict.fromkeys(
-            ("double", "float", "bigdecimal"),
-            _reads(lambda text: number if (number := Decimal(text)).is_finite() else text),
+            ("double", "float", "bigdecimal"), _reads(lambda text: Decimal(text) if Decimal(text).is_finite() else text)
         ),
-        "base64": _reads(lambda text: blob(base64.b64decode("".join(text.split()), validate=True))),
+        "base64": _reads(lambda text: payloads.blob(base64.b64decode("".join(text.split()), validate=True))),
         # Only the dashes are added, as some servers append a zone or a fraction.
         "dateTime.iso8601": _reads(lambda text: re.sub(r"^(\d{4})(\d\d)(\d\d)(?=T)", r"\1-\2-\3", text)),
     }

@@ -13,7 +13,7 @@ from reach_base import exact_json
 from reach_base.deadline import NEVER
 from reach_base.reply_limits import limits, reserve_memory
 from registry.adapters.base import Reply
-from registry.adapters.http import content
+from registry.adapters.http import outcomes as http_outcomes
 from registry.adapters.http.adapter import HttpAdapter
 from registry.snapshot import current_snapshot
 from routing.calls import paging
@@ -100,7 +100,7 @@ def test_parsing_stops_at_the_deadline(call, shop, monkeypatch, name, params, st
     configure(capabilities=[query_order(timeout_ms=1000), refund_order(timeout_ms=1000)])
     shop.on("GET", "/orders/*", numbers(50_000))
     shop.on("POST", "/refunds", numbers(50_000))
-    late(monkeypatch, content, "_text", 1)
+    late(monkeypatch, http_outcomes, "_text", 1)
 
     reply = call(name, **params)
 

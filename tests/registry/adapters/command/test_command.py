@@ -11,7 +11,7 @@ from reach_base.problems import InvalidInput
 from reach_base.redaction.secrets import MASK
 from reach_base.store import master_keys
 from registry.adapters.command import ADAPTER
-from registry.adapters.command.arguments import arguments_of
+from registry.adapters.command.settings import arguments_of
 from registry.adapters.errors import NotSent, ServiceFault
 from registry.roles import Author
 from tests.support import cast

@@ -188,7 +188,7 @@ def test_the_probe_believes_the_health_service(server, driver, monkeypatch):
 
 
 def test_calls_go_on_while_channels_are_replaced_and_use_no_proxy(server, subject, driver, monkeypatch):
-    monkeypatch.setattr("registry.adapters.grpc.channels.LIFE_SECONDS", 0)
+    monkeypatch.setattr("registry.adapters.grpc.calls.LIFE_SECONDS", 0)
     monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("no_grpc_proxy", "")
     adapter, login = driver.adapter(server.config | {"headers": {"X-Tenant": 7}}), Login(config={}, **BEARER)

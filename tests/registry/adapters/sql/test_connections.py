@@ -7,7 +7,6 @@ import pytest
 from reach_base.deadline import Deadline
 from registry.adapters.base import Login
 from registry.adapters.errors import AuthenticationRefused, NoAnswer, NotSent, RolledBack
-from registry.adapters.sql import pools
 from tests.registry.adapters.sql.support import ENDLESS, UNTOUCHED, Relay
 from tests.support.programs import wait_until
 
@@ -215,7 +214,7 @@ def test_closing_lets_a_running_call_finish_and_then_drops_its_connection(pg):
 
 
 def test_idle_connections_are_closed_without_another_call(pg, monkeypatch):
-    monkeypatch.setattr(pools, "POOL_SECONDS", 0.3)
+    monkeypatch.setattr("registry.adapters.sql.adapter.POOL_SECONDS", 0.3)
     pg.value("1")
     wait_until(lambda: not pg.sessions())
     assert pg.value("1") == 1

@@ -229,7 +229,7 @@ def test_a_deadlock_is_worth_retrying_only_if_all_was_undone(my, engine):
 
 
 def test_sleeping_spinning_and_waiting_for_a_lock_end_with_the_deadline(my, monkeypatch):
-    monkeypatch.setattr("registry.adapters.sql.mysql_connection.GIVE_UP_SECONDS", 0.5)
+    monkeypatch.setattr("registry.adapters.sql.mysql_session.GIVE_UP_SECONDS", 0.5)
     my.value("1")
     assert fails(my, (RolledBack, NotSent), "SELECT sleep(30)", None, True, seconds=0.3).code == "timeout"
     my.direct.execute(f"CREATE PROCEDURE spin() BEGIN {EMPTY}; LOOP DO sleep(0.01); END LOOP; END")

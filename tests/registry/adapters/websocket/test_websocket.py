@@ -184,7 +184,7 @@ def test_a_feed_answers_pings_and_ends_when_its_own_go_unanswered(opened, servic
     pong = listener.ping()
     wait_until(lambda: opened.poll() or pong.is_set())
 
-    monkeypatch.setattr("registry.adapters.websocket.connection.PING_SECONDS", 0)
+    monkeypatch.setattr("registry.adapters.websocket.adapter.PING_SECONDS", 0)
     # While this is held, the server's thread can answer nothing.
     with listener.protocol_mutex, pytest.raises(NoAnswer, match="pings"):
         wait_until(opened.poll)
