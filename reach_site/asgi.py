@@ -10,18 +10,8 @@ from typing import Any
 from django.conf import settings
 
 from reach_base import event_loop
-from reach_site import background
-from reach_site.bridge import (
-    UPLOAD_PATH,
-    Bridge,
-    ClientGone,
-    Message,
-    PageHandler,
-    Receive,
-    Send,
-    UploadBridge,
-    api_handler,
-)
+from reach_site import background, bridge
+from reach_site.bridge import Bridge, Message, Receive, Send
 from routing.api.http import CLIENT_LEFT
 from routing.api.mcp.entrance import McpEntrance
 from routing.api.rest.call_entrance import answer_call
@@ -41,12 +31,14 @@ class Application:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._api = Bridge(api_handler, settings.REACH_MAX_CALLS + SPARE_THREADS, settings.REACH_MAX_REQUEST_BYTES)
-        pages = PageHandler()
+        self._api = Bridge(
+            bridge.api_handler, settings.REACH_MAX_CALLS + SPARE_THREADS, settings.REACH_MAX_REQUEST_BYTES
+        )
+        pages = bridge.PageHandler()
         self._pages = Bridge(pages, PAGE_THREADS, settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
-        self._uploads = UploadBridge(pages, self._pages)
+        self._uploads = bridge.UploadBridge(pages, self._pages)
         # Threads of their own, so that a busy server is not mistaken for a dead one.
-        self._probes = Bridge(api_handler, PAGE_THREADS, 0)
+        self._probes = Bridge(bridge.api_handler, PAGE_THREADS, 0)
         self._waiters = Waiters()
         self._mcp = McpEntrance(self._api.run, self._waiters)
         self._sockets = WebSocketEntrance(self._api.run, self._waiters)
@@ -57,7 +49,7 @@ class Application:
         elif scope["type"] == "websocket":
             await self._sockets(scope, receive, send)
         else:
-            with suppress(ClientGone):
+            with suppress(bridge.ClientGone):
                 await self._answer(scope, receive, send)
 
     async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -69,12 +61,12 @@ class Application:
         elif path.startswith("/v1/"):
             await self._answer_api(await self._api.read_and_watch(scope, receive), receive, send)
         else:
-            bridge = self._probes if path in ("/healthz", "/readyz", "/metrics") else self._pages
-            bridge = self._uploads if (scope["method"], path) == ("POST", UPLOAD_PATH) else bridge
-            await bridge.send(await bridge.respond(scope, receive), receive, send)
+            chosen = self._probes if path in ("/healthz", "/readyz", "/metrics") else self._pages
+            chosen = self._uploads if (scope["method"], path) == ("POST", bridge.UPLOAD_PATH) else chosen
+            await chosen.send(await chosen.respond(scope, receive), receive, send)
 
     async def _answer_api(self, environ: Message, receive: Receive, send: Send) -> None:
-        response = await self._api.run(partial(api_handler, environ))
+        response = await self._api.run(partial(bridge.api_handler, environ))
         if wait := getattr(response, "wait", None):
             await self._waiters.wait(wait.task_id, wait.seconds, until_held=wait.until_held)
             response = await self._api.run(wait.then)

@@ -19,7 +19,7 @@ from django.http import HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.urls import Resolver404, ResolverMatch, resolve
 
 from reach_base.event_loop import in_thread
-from reach_site.console.refused_forms import stay_on_page
+from reach_site.console.submissions import stay_on_page
 from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT
 from routing.api.rest.base import internal_error, no_such_route
 

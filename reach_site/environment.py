@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -106,10 +107,8 @@ def model_url(name: str, model_name: str) -> str:
 
 def _url(name: str, schemes: tuple[str, ...], example: str) -> SplitResult:
     # The value may hold a password, so the message never repeats it.
-    try:
+    with suppress(ValueError):
         url = urlsplit(text(name))
         if url.scheme in schemes and url.port != 0:
             return url
-    except ValueError:
-        pass
     raise ImproperlyConfigured(f"{name} must be a URL such as {example}.")

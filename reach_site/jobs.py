@@ -5,7 +5,7 @@ A job without a `task` runs in every server and worker. One with a `task` runs o
 """
 
 import logging
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from celery import shared_task
 from django.conf import settings
@@ -17,11 +17,11 @@ from audit.history import checkpoints, followers, sealing, verification
 from audit.history.floods import FLUSH_SECONDS, floods
 from audit.statistics import counts
 from reach_site import tuning
+from reach_site.accounts.guesses import prune_guesses
 from reach_site.console.api_import.uploads import prune_uploads
 from reach_site.console.submissions import prune_submissions
 from reach_site.scheduler import Job, run_and_log
 from reach_site.store import schema_watch
-from registry.accounts.throttle import prune_guesses
 from registry.credentials.token_store import prune_tokens
 from registry.lifecycle.access_requests import prune_access_requests
 from registry.proposals.transitions import prune_proposals
@@ -68,10 +68,6 @@ def monitor() -> None:
     run_due(MONITORING, timezone.now())
 
 
-def _weekly_report(now: datetime) -> object:
-    return usage.weekly_messages(counts.start_of(now, WEEK))
-
-
 JOBS = (
     # Calls
     Job(leases.renew_leases, settings.REACH_LEASE_SECONDS / 4),
@@ -111,7 +107,7 @@ MONITORING = (
     alert_check(checks.DENIAL_BURST, MINUTE, checks.denial_burst),
     alert_check(checks.UNUSUAL_VOLUME, 5 * MINUTE, checks.unusual_volume),
     alert_check(checks.LOW_TRAFFIC, HOUR, checks.low_traffic, clears_after=timedelta()),
-    OncePerPeriod("usage_report", WEEK, _weekly_report, usage.send),
+    OncePerPeriod("usage_report", WEEK, lambda now: usage.weekly_messages(counts.start_of(now, WEEK)), usage.send),
     OncePerPeriod("prune_statistics", HOUR, lambda now: now, counts.prune),
 )
 

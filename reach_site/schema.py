@@ -2,7 +2,6 @@
 
 from collections.abc import Set
 from functools import cache
-from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.sql import emit_post_migrate_signal
@@ -24,9 +23,9 @@ def known() -> Schema:
     return _loader().graph.nodes.keys()
 
 
-def applied(database: Any = connection) -> Schema:
+def applied() -> Schema:
     """The migrations that the database has had."""
-    return MigrationRecorder(database).applied_migrations().keys()
+    return MigrationRecorder(connection).applied_migrations().keys()
 
 
 def require_usable(schema: Schema, what: str = "database") -> None:

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.templatetags.static import static
 
 from reach_base import __version__
 from reach_base.redaction.presets import PRESETS
 from reach_site import environment
 from reach_site.accounts.settings import *  # noqa: F403
 from reach_site.accounts.settings import SSO_APPS, SSO_MIDDLEWARE
-from reach_site.console.appearance import UNFOLD
 
 KB, MB = 1024, 1024 * 1024
 
@@ -137,24 +137,35 @@ INSTALLED_APPS = [
 
 # For pages only: the API has no cookies and skips all of these.
 MIDDLEWARE = [
-    "reach_site.accounts.middleware.page_headers",
+    "reach_site.accounts.middleware.PageHeaders",
     "django.middleware.security.SecurityMiddleware",
-    "reach_site.console.refused_forms.refuse_nul",
+    "reach_site.console.submissions.RefuseNul",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "reach_site.console.refused_forms.keep_refused_forms",
+    "reach_site.console.submissions.KeepRefusedForms",
     "reach_site.console.submissions.submit_once",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "reach_site.accounts.middleware.check_login",
+    "reach_site.accounts.middleware.CheckLogin",
     "reach_site.accounts.middleware.use_time_zone",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     *SSO_MIDDLEWARE,
 ]
 ROOT_URLCONF = "reach_site.urls"
-UNFOLD["ACCOUNT"] = {"navigation": "reach_site.accounts.profile.account_links"}
+UNFOLD = {
+    "SITE_TITLE": "Agent-Reach",
+    "SITE_HEADER": "Agent-Reach",
+    "SITE_SYMBOL": "hub",
+    "SITE_URL": None,
+    "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": lambda request: static("console/icon.svg")}],
+    "STYLES": [lambda request: static("console/console.css")],
+    "SIDEBAR": {"navigation": "reach_site.console.navigation.sidebar"},
+    "DASHBOARD_CALLBACK": "reach_site.console.home.home_context",
+    "LOGIN": {"form": "reach_site.accounts.login.LoginForm"},
+    "ACCOUNT": {"navigation": "reach_site.accounts.profile.account_links"},
+}
 
 # A wheel carries the templates inside `reach_site`, where APP_DIRS finds them.
 _checkout = Path(__file__).resolve().parent.parent

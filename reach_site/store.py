@@ -150,8 +150,7 @@ class SchemaWatch:
     `nothing_running` misses a process that is frozen, cut off or just starting.
     """
 
-    def __init__(self) -> None:
-        self._opened_with: set[tuple[object, ...]] | None = None
+    _opened_with: set[tuple[object, ...]] | None = None
 
     def begin(self) -> None:
         self._opened_with = self._migrations()

@@ -89,10 +89,10 @@ def wire_calls() -> None:
 
 def wire_console() -> None:
     """Fill in the hook that only pages need. Called when the console's URLs are loaded."""
-    from reach_site.console.access.wording import preview_access
-    from registry.admin import previews
+    from reach_site.console.access.callers import preview_access
+    from registry.admin import base
 
-    previews.preview_access = preview_access
+    base.preview_access = preview_access
 
 
 def _internal_keys(agents: dict[int, snapshot.AgentEntry]) -> Iterator[snapshot.KeyEntry]:

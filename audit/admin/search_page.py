@@ -26,8 +26,8 @@ from audit.history.search.filters import (
 from audit.history.search.requests import page_of
 from audit.history.search.scope import NAMED, Scope, choices_for
 from audit.models import Entry
-from reach_base.pages.days import shortcuts
 from reach_base.pages.display import badge, link, moment, page_url
+from reach_base.pages.lists import shortcuts
 from reach_base.pages.readable import in_brief
 from reach_base.problems import InvalidInput, Problem
 

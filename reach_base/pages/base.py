@@ -17,9 +17,8 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from reach_base.pages.display import page_url, shown
-from reach_base.pages.forms import add_problems
+from reach_base.pages.forms import problems_as_message, problems_on
 from reach_base.pages.lists import ListAdmin
-from reach_base.problems import InvalidInput
 
 
 @dataclass(frozen=True)
@@ -111,10 +110,8 @@ class ConsoleAdmin(ListAdmin):
             form = forms.Form(request.POST if posted else None, initial={} if row or posted else request.GET.dict())
             form.fields = self.form_fields(request, row)
             if form.is_valid():
-                try:
+                with problems_on(form):
                     return self.submit(request, form, row)
-                except InvalidInput as error:
-                    add_problems(form, error.problems)
         elif posted or row is None:
             raise PermissionDenied
         return self.row_page(request, row, form)
@@ -149,17 +146,14 @@ class ConsoleAdmin(ListAdmin):
         return TemplateResponse(request, f"console/{template}.html", shared | context)
 
     def row_page(self, request: HttpRequest, row: Any, form: forms.Form | None, **more: Any) -> HttpResponse:
-        return self.render(
-            request,
-            "row",
-            row,
-            title=self.title_of(row) if row else _("Add %(kind)s") % {"kind": self.opts.verbose_name},
-            form=form,
-            sections=[section for section in self.sections(request, row, form) if section[1]],
-            notices=list(self.notices(request, row)) if row else [],
-            buttons=[button for button in self._buttons(request, row) if button[1]] if row else [],
-            **({"submit_label": self.submit_label} | more),
-        )
+        context = {
+            "title": self.title_of(row) if row else _("Add %(kind)s") % {"kind": self.opts.verbose_name},
+            "sections": [section for section in self.sections(request, row, form) if section[1]],
+            "notices": list(self.notices(request, row)) if row else [],
+            "buttons": [button for button in self._buttons(request, row) if button[1]] if row else [],
+            "submit_label": self.submit_label,
+        }
+        return self.render(request, "row", row, form=form, **context | more)
 
     def _buttons(self, request: HttpRequest, row: Any) -> Iterator[tuple[Any, str]]:
         yield from self.links(request, row)
@@ -183,9 +177,7 @@ class ConsoleAdmin(ListAdmin):
         elif request.method != "POST":
             return self.render(request, "confirm", row, title=operation.label, question=operation.consequence)
         else:
-            try:
+            with problems_as_message(request):
                 if response := getattr(self, operation.name)(request, row):
                     return response
-            except InvalidInput as error:
-                messages.error(request, str(error))
         return redirect(page_url(row, "change", row.pk))

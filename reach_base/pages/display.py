@@ -39,9 +39,8 @@ def badge(value: str, text: Any = None) -> str:
 
 def moment(at: datetime) -> str:
     """Return a time in the viewer's zone."""
-    return format_html(
-        '<time datetime="{}">{}</time>', at.isoformat(), f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S %Z}"
-    )
+    local = f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S %Z}"
+    return format_html('<time datetime="{}">{}</time>', at.isoformat(), local)
 
 
 def yaml_text(value: Any) -> str:
@@ -107,4 +106,4 @@ def tool_url(name: str, section: str = "") -> str:
 
 def tool_link(name: str) -> str:
     """Return a link to a tool's home page, or nothing for an empty name."""
-    return name and format_html('<a class="reach-link" href="{}">{}</a>', tool_url(name), name)
+    return name and link(tool_url(name), name)

@@ -3,10 +3,13 @@
 import base64
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from django import forms
+from django.contrib import messages
+from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from django.utils.text import capfirst
@@ -55,13 +58,11 @@ class _SecretWidget(forms.Widget):
 
 
 class SecretInput(_SecretWidget, forms.PasswordInput):
-    def __init__(self, attrs: dict[str, Any]) -> None:
-        super().__init__(attrs | {"autocomplete": "new-password"})
+    """For a secret of one line."""
 
 
 class SecretTextarea(_SecretWidget, forms.Textarea):
-    def __init__(self, attrs: dict[str, Any]) -> None:
-        super().__init__(attrs | {"autocomplete": "off"})
+    """For a secret of several lines."""
 
 
 def _encrypt(secret: str, name: str) -> str:
@@ -87,6 +88,24 @@ def add_problems(form: forms.Form, problems: Iterable[Problem]) -> None:
         else:
             inner = problem.field.removeprefix(name).removeprefix(".")
             form.add_error(name, f"{inner}: {problem.message}" if inner else capfirst(problem.message))
+
+
+@contextmanager
+def problems_on(form: forms.Form, show: Callable[[forms.Form, Any], None] = add_problems) -> Iterator[None]:
+    """Catch `InvalidInput`, and show its problems on the form."""
+    try:
+        yield
+    except InvalidInput as error:
+        show(form, error.problems)
+
+
+@contextmanager
+def problems_as_message(request: HttpRequest) -> Iterator[None]:
+    """Catch `InvalidInput`, and show it as an error message on the next page."""
+    try:
+        yield
+    except InvalidInput as error:
+        messages.error(request, str(error))
 
 
 class TextField(forms.CharField):
@@ -133,7 +152,8 @@ class SecretField(forms.CharField):
 
     def __init__(self, *, rows: int = 1, **options: Any) -> None:
         box = {"rows": rows, "class": " ".join([*widgets.TEXTAREA_CLASSES, "reach-code-input"]), "spellcheck": "false"}
-        widget = SecretInput({"class": " ".join(widgets.INPUT_CLASSES)}) if rows == 1 else SecretTextarea(box)
+        line = {"class": " ".join(widgets.INPUT_CLASSES), "autocomplete": "new-password"}
+        widget = SecretInput(line) if rows == 1 else SecretTextarea(box | {"autocomplete": "off"})
         super().__init__(strip=False, widget=widget, **options)
 
     def to_python(self, value: Any) -> str:

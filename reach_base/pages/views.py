@@ -24,12 +24,15 @@ def render_page(request: HttpRequest, template: str, title: Any, /, **context: A
     return TemplateResponse(request, template, admin.site.each_context(request) | {"title": title} | context)
 
 
+def render_sections(request: HttpRequest, title: Any, sections: Any, **context: Any) -> TemplateResponse:
+    """Render a page of sections, each a heading with its lines."""
+    return render_page(request, "console/row.html", title, sections=sections, **context)
+
+
 def render_form(request: HttpRequest, title: Any, form: forms.Form, notice: Any, button: Any) -> TemplateResponse:
     """Render a page that is one form, under a notice of what sending it does."""
     sections = [(None, [Line(field) for field in form])]
-    return render_page(
-        request, "console/row.html", title, form=form, sections=sections, notices=[notice], submit_label=button
-    )
+    return render_sections(request, title, sections, form=form, notices=[notice], submit_label=button)
 
 
 def make_form(request: HttpRequest, fields: Mapping[str, forms.Field], initial: Any = None) -> forms.Form:

@@ -6,9 +6,10 @@ from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.deprecation import MiddlewareMixin
 
 from reach_base.times import zone_names
-from reach_site.console.refused_forms import View
+from reach_site.console.submissions import View
 from registry.access.people import uses_sso
 from registry.accounts import sessions, totp
 from registry.models import Person
@@ -18,39 +19,31 @@ _OPEN_BEFORE_SETUP = ("two-step", "admin:logout", "form-token")
 BROWSER_COOKIE = "reach_time_zone"
 
 
-def page_headers(get_response: View) -> View:
+class PageHeaders(MiddlewareMixin):
     """Adds the Content-Security-Policy and the other security headers."""
 
-    def respond(request: HttpRequest) -> HttpResponse:
-        response = get_response(request)
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         # Static files keep their own Cache-Control.
         for name, value in settings.REACH_PAGE_HEADERS.items():
             response.headers.setdefault(name, value)
         return response
 
-    return respond
 
-
-def check_login(get_response: View) -> View:
+class CheckLogin(MiddlewareMixin):
     """Drops a login that has been ended, and keeps someone who must set up two-step login on that page."""
 
-    def respond(request: HttpRequest) -> HttpResponse:
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
         sessions.use_current_signing_key()
         person = request.user
         if not isinstance(person, Person):
-            return get_response(request)
+            return None
+        must_set_up = settings.REACH_REQUIRE_TOTP and not totp.is_on(person)
         if not sessions.is_current(request, person) or not (settings.REACH_PASSWORD_LOGIN or uses_sso(person)):
             request.session.flush()
             request.user = AnonymousUser()
-        elif must_set_up_totp(person) and request.path not in map(reverse, _OPEN_BEFORE_SETUP):
+        elif must_set_up and request.path not in map(reverse, _OPEN_BEFORE_SETUP):
             return redirect_to_login(request.get_full_path(), "two-step")
-        return get_response(request)
-
-    return respond
-
-
-def must_set_up_totp(person: Person) -> bool:
-    return settings.REACH_REQUIRE_TOTP and not totp.is_on(person)
+        return None
 
 
 def use_time_zone(get_response: View) -> View:

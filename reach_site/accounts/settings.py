@@ -100,7 +100,7 @@ SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "reach_site.console.refused_forms.form_expired"
+CSRF_FAILURE_VIEW = "reach_site.console.submissions.form_expired"
 SESSION_COOKIE_AGE = 12 * 3600
 # Cookies ignore ports, so Django's default names would clash with other sites on the same host.
 # Browsers let no sibling domain, and no plain HTTP page, set a name that starts with `__Host-`.

@@ -52,7 +52,8 @@ class Contents:
 def write(path: Path, contents: Contents) -> None:
     """Write a backup. The file appears whole or not at all, and only its owner can read it."""
     try:
-        _refuse_to_replace_other_files(path)
+        if path.exists() and not _is_backup(path) and not (path.is_file() and path.stat().st_size == 0):
+            raise CommandError(f"{path} exists and is not a backup, so it is left alone. Name a new file.")
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".partial")
         try:
             with open(descriptor, "wb") as file:
@@ -75,19 +76,14 @@ def read(path: Path) -> Contents:
     items = map(json.loads, _checked_lines(path))
     heading = next(items)
     schema = {(app, name) for app, name in heading["migrations"]}
-    return Contents(heading["made_at"], schema, heading["master_key_ids"], _tables(items))
-
-
-def _tables(items: Iterator[Any]) -> Iterator[Table]:
-    for heading in items:
-        yield Table(heading["table"], heading["columns"], heading["last_id"], iter(items.__next__, None))
+    tables = (Table(each["table"], each["columns"], each["last_id"], iter(items.__next__, None)) for each in items)
+    return Contents(heading["made_at"], schema, heading["master_key_ids"], tables)
 
 
 def _lines_of(contents: Contents) -> Iterator[bytes]:
     yield MAGIC + FORMAT
-    yield _line(
-        {"made_at": contents.made_at, "master_key_ids": contents.master_key_ids, "migrations": sorted(contents.schema)}
-    )
+    migrations = sorted(contents.schema)
+    yield _line({"made_at": contents.made_at, "master_key_ids": contents.master_key_ids, "migrations": migrations})
     for table in contents.tables:
         yield _line({"table": table.name, "columns": table.columns, "last_id": table.last_id})
         try:
@@ -135,11 +131,6 @@ def _is_backup(path: Path) -> bool:
         with suppress(*_DAMAGE), gzip.open(path) as file:
             return file.read(len(MAGIC)) == MAGIC
     return False
-
-
-def _refuse_to_replace_other_files(path: Path) -> None:
-    if path.exists() and not _is_backup(path) and not (path.is_file() and path.stat().st_size == 0):
-        raise CommandError(f"{path} exists and is not a backup, so it is left alone. Name a new file.")
 
 
 def _sync(folder: Path) -> None:

@@ -1,8 +1,8 @@
-"""Backs a store up, restores one, and moves the embedded store to PostgreSQL. Each is all or nothing."""
+"""Backs a store up, restores one safely, and moves the embedded store to PostgreSQL. Each is all or nothing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +14,47 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Max
 from django.utils import timezone
 
+from audit.alerts import outbox, raise_alert
+from audit.history import chain, checkpoints
 from audit.history.chain import open_history
 from audit.history.entries import record_change
 from audit.history.lookup import LATEST
-from audit.models import Entry
+from audit.models import Alert, Entry
+from reach_base.ids import new_id
 from reach_base.store.statements import release_connection
 from reach_base.times import timestamp
 from reach_site import schema
 from reach_site.backups import archive
 from reach_site.backups.archive import Contents
-from reach_site.backups.safeguards import Restored, make_safe
 from reach_site.backups.tables import load, master_key_ids, read_store, require_master_keys
 from reach_site.store import changing_schema, embedded_database, home_lock, location, server_lock, setting_up
+from registry.access.keys import revoke_key
+from registry.accounts.sessions import end_logins
+from registry.models import Credential, Key, Pause, Person
+from registry.pauses import pause
 from registry.roles import Author
+from registry.version import changing_registry
+from routing.calls.recovery.restore import end_what_may_have_run
+from routing.workflows.schedules.controls import skip_passed_ticks
 
 _ALIAS = "embedded"
+
+
+@dataclass(frozen=True)
+class Restored:
+    """What a restore found and did."""
+
+    # What happened after this time is lost.
+    as_of: str
+    last_sealed_entry: int
+    # Whether REACH_CHECKPOINT_FILE knows of entries that the store does not have.
+    behind_checkpoints: bool
+    waiting_messages: int
+    unknown_calls: int
+    skipped_schedules: list[str]
+    revoked_keys: int
+    # Their refresh tokens may have been spent since.
+    refreshing_credentials: list[str]
 
 
 def back_up(path: Path) -> Contents:
@@ -85,9 +111,8 @@ def restore_in_place(revoke_keys: bool) -> Restored:
     """Make a store that was put back with other tools safe to start."""
     with setting_up(), changing_schema("restore"):
         if not master_key_ids(connection):
-            raise CommandError(
-                f"There is no store {location()}. Put it back first, or name a file from `reach backup`."
-            )
+            advice = "Put it back first, or name a file from `reach backup`."
+            raise CommandError(f"There is no store {location()}. {advice}")
         MigrationRecorder(connection).record_unapplied(*schema.MOVED)
         schema.require_usable(schema.applied())
         schema.upgrade()
@@ -96,15 +121,11 @@ def restore_in_place(revoke_keys: bool) -> Restored:
         return make_safe(timestamp(last_entry or timezone.now()), revoke_keys)
 
 
-@dataclass(frozen=True)
-class Moved:
-    rows: int
-    # Set if the store had been moved before, since its calls may then have run in that other database.
-    restored: Restored | None
+def move() -> tuple[int, Restored | None]:
+    """Move the embedded store into a cluster's PostgreSQL. No time is lost in between, so its calls simply go on.
 
-
-def move() -> Moved:
-    """Move the embedded store into a cluster's PostgreSQL. No time is lost in between, so its calls simply go on."""
+    Gives the number of rows. A store that was moved before is also restored, since its calls may have run there.
+    """
     if not embedded_database().exists():
         raise CommandError(f"There is no store in {settings.REACH_HOME} to move. Set REACH_HOME to its folder.")
     # The old store commits first. A crash in between leaves neither able to run the calls, and never both.
@@ -117,9 +138,9 @@ def move() -> Moved:
             rows = load(contents)
         record_change(Author.host().name, "store", {"database": "SQLite"}, {"database": "PostgreSQL"})
         if earlier := applied.get(schema.MOVED):
-            return Moved(rows, make_safe(timestamp(earlier.applied), revoke_keys=False))
+            return rows, make_safe(timestamp(earlier.applied), revoke_keys=False)
         MigrationRecorder(old).record_applied(*schema.MOVED)
-        return Moved(rows, None)
+        return rows, None
 
 
 @contextmanager
@@ -135,3 +156,84 @@ def _embedded_store() -> Iterator[Any]:
             raise CommandError(f"The database {embedded_database()} cannot be used: {error}") from None
         with transaction.atomic(_ALIAS):
             yield connections[_ALIAS], applied
+
+
+def make_safe(as_of: str, revoke_keys: bool) -> Restored:
+    """Pause writes, end logins, and settle whatever may have run since the backup.
+
+    Call it in the transaction of the restore, so that the store never exists without these safeguards.
+    """
+    author = Author.host()
+    with changing_registry():
+        pause(author, Pause.Scope.WRITES, reason=f"Restored to {as_of}. Check what was done since, then resume.")
+        # A session or password link that was ended or used since the backup would work again.
+        Session.objects.all().delete()
+        for person in Person.objects.all():
+            end_logins(person)
+        keys = list(Key.objects.filter(revoked_at=None)) if revoke_keys else []
+        for key in keys:
+            revoke_key(author, key)
+        refreshing = Credential.objects.filter(tokens__refreshes=True).distinct().order_by("name")
+        restored = Restored(
+            as_of,
+            last_sealed_entry=chain.current_head().position,
+            behind_checkpoints=_is_behind_checkpoints(),
+            waiting_messages=outbox.waiting().count(),
+            unknown_calls=end_what_may_have_run(author.name),
+            skipped_schedules=skip_passed_ticks(),
+            revoked_keys=len(keys),
+            refreshing_credentials=list(refreshing.values_list("name", flat=True)),
+        )
+        record_change(author.name, "restore", None, asdict(restored))
+        message = f"The store was restored to {as_of}, and knows nothing of what was done since. Writes were paused."
+        raise_alert("restored", Alert.Severity.CRITICAL, message, key=new_id())
+    return restored
+
+
+def _is_behind_checkpoints() -> bool:
+    """Whether the checkpoint file knows of lost history. It is the evidence of that, so it is only read."""
+    if (path := settings.REACH_CHECKPOINT_FILE) is None:
+        return False
+    try:
+        return any(faults for _, faults in checkpoints.compare_with_file(path))
+    except OSError:  # It may have been lost with the store, and must not stand in the way of the restore.
+        return False
+
+
+def checklist(restored: Restored) -> str:
+    """What the operator is told after a restore."""
+    steps = "\n".join(f"{number}. {step}" for number, step in enumerate(_steps(restored), 1))
+    return (
+        f"Restored to {restored.as_of}. All writes are paused, and everyone is logged out.\n"
+        f"Unfinished writes that are now unknown: {restored.unknown_calls}.\n"
+        f"\nBefore `reach resume --writes`:\n{steps}"
+    )
+
+
+def _steps(restored: Restored) -> Iterator[str]:
+    yield "Make sure that the installation this came from is stopped, and stays so."
+    if restored.behind_checkpoints:
+        yield (
+            f"{settings.REACH_CHECKPOINT_FILE} knows of history that this store lacks. Move it aside, and keep it "
+            "as the record of that: until then it raises alerts and gets no new checkpoints."
+        )
+    yield "Run `reach audit verify` and `reach doctor`."
+    yield (
+        "Reads are not paused, so before you let others reach the server, do again what was done since: apply your "
+        "manifests, revoke keys and grants, disable people, change passwords, pause, and erase users."
+    )
+    if restored.revoked_keys:
+        yield f"Hand out new keys with `reach key`. Keys revoked: {restored.revoked_keys}."
+    if restored.unknown_calls:
+        yield "Look each unknown write up in its service, and resolve it under Unresolved calls in the console."
+    yield (
+        "Request ids that were used since are forgotten, and a repeat of one would be carried out again. Find the "
+        "later writes in your services' records, and refuse their ids with `reach retire AGENT REQUEST_ID...`. "
+        "`reach audit export --kind refusal` shows what agents are repeating."
+    )
+    if restored.skipped_schedules:
+        yield f"Run by hand what these schedules really missed: {', '.join(restored.skipped_schedules)}."
+    if restored.refreshing_credentials:
+        yield f"Give these a new refresh token if theirs has rotated: {', '.join(restored.refreshing_credentials)}."
+    if restored.waiting_messages:
+        yield f"Callbacks and notifications that may arrive again, under the same ids: {restored.waiting_messages}."

@@ -70,7 +70,7 @@ def _rows(database: Any, model: type[Model], columns: list[str]) -> Generator[li
     with database.wrap_database_errors, database.cursor() as cursor:
         rows = cursor.stream(query) if database.vendor == "postgresql" else cursor.execute(query)
         try:
-            yield from dump_rows(model._meta.local_concrete_fields, rows)
+            yield from convert_rows(model._meta.local_concrete_fields, rows, "dump")
         except (TypeError, AttributeError) as error:
             raise CommandError(f"Table {name} holds a value of the wrong type: {error}.") from None
         finally:
@@ -122,7 +122,7 @@ def load(contents: Contents) -> int:
 def fill(model: type[Model], table: Table) -> int:
     """Copy the rows into the model's table, and give their number."""
     fields = {field.column: field for field in model._meta.local_concrete_fields}
-    rows = load_rows([fields[column] for column in table.columns], table.rows)
+    rows = convert_rows([fields[column] for column in table.columns], table.rows, "load")
     name, columns = connection.ops.quote_name(table.name), ", ".join(map(connection.ops.quote_name, table.columns))
     # A migration may have made rows that the contents have too.
     _execute(f"DELETE FROM {name}")
@@ -196,15 +196,8 @@ _CODECS: dict[str, Codec | None] = {
 }
 
 
-def dump_rows(fields: Sequence[Field], rows: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
-    return _converted(fields, rows, "dump")
-
-
-def load_rows(fields: Sequence[Field], rows: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
-    return _converted(fields, rows, "load")
-
-
-def _converted(fields: Sequence[Field], rows: Iterable[Sequence[Any]], way: str) -> Iterator[list[Any]]:
+def convert_rows(fields: Sequence[Field], rows: Iterable[Sequence[Any]], way: str) -> Iterator[list[Any]]:
+    """Pass each value through its codec's `dump` or `load`, as `way` says."""
     codecs = [(column, field.null, _codec(field)) for column, field in enumerate(fields)]
     steps = [(column, nullable, getattr(codec, way)) for column, nullable, codec in codecs if codec]
     for row in map(list, rows):

@@ -60,9 +60,8 @@ def catalogue(request: HttpRequest) -> HttpResponse:
     found = Matches([]) if too_long else searched.search(query) if query else Matches(searched.names)
     page = paginate(request, found.names, PAGE_SIZE)
     routes = Prefetch("routes", Route.objects.select_related("service__team"))
-    rows = {
-        row.name: row for row in catalogued_capabilities(person).filter(name__in=list(page)).prefetch_related(routes)
-    }
+    listed = catalogued_capabilities(person).filter(name__in=list(page)).prefetch_related(routes)
+    rows = {row.name: row for row in listed}
     holding, homes = list(Rule.objects.filter(effect=Rule.Effect.APPROVE)), with_home_page(person, rows)
     context = {
         "cards": [_card(rows[name], holding) | {"has_home": name in homes} for name in page if name in rows],

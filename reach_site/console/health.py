@@ -11,9 +11,8 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 
 from reach_base.pages.display import badge, moment, row_link
-from reach_base.pages.forms import SelectField, TextField, add_problems
+from reach_base.pages.forms import SelectField, TextField, problems_on
 from reach_base.pages.views import make_form, render_form, render_page, require
-from reach_base.problems import InvalidInput
 from registry import pauses
 from registry.access import ownership
 from registry.admin.base import author_of, person_of, stopped_badge
@@ -32,9 +31,8 @@ def visible_pauses(request: HttpRequest) -> list[Pause]:
     """Return the emergency stops that the person may see. An owner sees those that affect their services."""
     if sees_everything(request.user):
         return list(Pause.objects.all())
-    own = Pause.objects.filter(
-        scope=Pause.Scope.SERVICE, name__in=ownership.owned_services(person_of(request)).values("name")
-    )
+    names = ownership.owned_services(person_of(request)).values("name")
+    own = Pause.objects.filter(scope=Pause.Scope.SERVICE, name__in=names)
     return list(own | Pause.objects.filter(scope=Pause.Scope.WRITES)) if may_see_health(request) else []
 
 
@@ -63,12 +61,10 @@ def pause_page(request: HttpRequest) -> HttpResponse:
     form = make_form(request, fields, {"what": request.GET.get("what")})
     if form.is_valid():
         scope, name = form.cleaned_data["what"].split(":")
-        try:
+        with problems_on(form):
             pauses.pause(author_of(request), scope, name, form.cleaned_data["reason"])
             messages.success(request, _("Stopped %(what)s.") % {"what": Pause(scope=scope, name=name)})
             return redirect(_origin(request))
-        except InvalidInput as error:
-            add_problems(form, error.problems)
     notice = _("New calls are refused and queued ones are held. A request that has left is not recalled.")
     return render_form(request, _("Emergency stop"), form, notice, _("Stop now"))
 

@@ -8,7 +8,7 @@ from django.db.models import Case, Model, QuerySet, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
-from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext, ngettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
 from approvals.queue import awaiting_vote_of
@@ -16,9 +16,9 @@ from audit.models import Alert
 from reach_base.pages.display import badge, page_url, tool_url
 from reach_site.console.health import visible_pauses
 from reach_site.console.navigation import is_only_approver, may_open, page_title
-from reach_site.console.reviews.queue import count_to_review
+from reach_site.console.reviews import count_to_review
 from reach_site.console.statistics import PERIODS, activity, may_see_usage
-from reach_site.console.tool_search.playground import model_problem
+from reach_site.console.tool_search import model_problem
 from registry.access.ownership import owned_capabilities, owned_services
 from registry.admin.base import person_of
 from registry.credentials import secrets
@@ -93,10 +93,8 @@ def _attention(request: HttpRequest) -> Iterator[tuple[str, str]]:
         yield problem, reverse("playground")
     for credential in filter(secrets.is_stale, _visible(request, Credential)):
         text = gettext("Credential %(name)s needs its secret again, because %(service)s has moved")
-        yield (
-            text % {"name": credential, "service": secrets.moved(credential)},
-            page_url(credential, "change", credential.pk),
-        )
+        url = page_url(credential, "change", credential.pk)
+        yield text % {"name": credential, "service": secrets.moved(credential)}, url
     if count := _visible(request, Alert).filter(closed_at=None).count():
         text = ngettext("%d alert is open", "%d alerts are open", count)
         yield text % count, page_url(Alert, "changelist", state="open")
@@ -129,34 +127,31 @@ def _tool_notices(request: HttpRequest) -> Iterator[tuple[str, str]]:
     if requests:
         text = ngettext("%d request for access is waiting", "%d requests for access are waiting", requests)
         yield text % requests, reverse("reviews")
-    person = person_of(request)
-    if Role.OWNER in roles_of(person):
-        yield from _owner_notices(person)
+    if Role.OWNER in roles_of(request.user):
+        yield from _owner_notices(person_of(request))
 
 
 def _owner_notices(person: Person) -> Iterator[tuple[str, str]]:
     own = Proposal.objects.none() if is_admin(person) else own_proposals(person)
-    if count := (rows := own.filter(status=Proposal.Status.CHANGES_REQUESTED)).count():
-        text = ngettext("Changes are requested on %d proposal", "Changes are requested on %d proposals", count)
-        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage=Proposal.Status.CHANGES_REQUESTED))
-    if count := (rows := blocked(own)).count():
-        text = ngettext("%d proposal is blocked by someone's edit", "%d proposals are blocked by someone's edit", count)
-        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage="blocked"))
-    if count := (rows := own.filter(status=Proposal.Status.DRAFT)).count():
-        text = ngettext("%d draft has not been sent for review", "%d drafts have not been sent for review", count)
-        yield _notice(text, count, rows, page_url(Proposal, "changelist", stage=Proposal.Status.DRAFT))
-    if count := (tools := owned_capabilities(person).filter(state=Capability.State.DISABLED)).count():
-        text = ngettext("%d tool is disabled", "%d tools are disabled", count)
-        yield _notice(text, count, tools, page_url(Capability, "changelist", state__exact=Capability.State.DISABLED))
-    if count := (services := owned_services(person).filter(enabled=False)).count():
-        text = ngettext("%d service is disabled, with its tools", "%d services are disabled, with their tools", count)
-        yield _notice(text, count, services, page_url(Service, "changelist", enabled__exact="0"))
+    text = ngettext_lazy("Changes are requested on %d proposal", "Changes are requested on %d proposals")
+    stage = Proposal.Status.CHANGES_REQUESTED
+    yield from _notice(text, own.filter(status=stage), stage=stage)
+    text = ngettext_lazy("%d proposal is blocked by someone's edit", "%d proposals are blocked by someone's edit")
+    yield from _notice(text, blocked(own), stage="blocked")
+    text = ngettext_lazy("%d draft has not been sent for review", "%d drafts have not been sent for review")
+    yield from _notice(text, own.filter(status=Proposal.Status.DRAFT), stage=Proposal.Status.DRAFT)
+    text = ngettext_lazy("%d tool is disabled", "%d tools are disabled")
+    state = Capability.State.DISABLED
+    yield from _notice(text, owned_capabilities(person).filter(state=state), state__exact=state)
+    text = ngettext_lazy("%d service is disabled, with its tools", "%d services are disabled, with their tools")
+    yield from _notice(text, owned_services(person).filter(enabled=False), enabled__exact="0")
 
 
-def _notice(text: str, count: int, rows: QuerySet[Any], list_url: str) -> tuple[str, str]:
-    """Return a notice that names the first few rows, and links to their list or to a single tool's home page."""
-    first = list(rows[:NAMES_SHOWN])
-    names = ", ".join(row.name for row in first)
-    tools = [row for row in first if isinstance(row, Capability) or getattr(row, "section", "") == "capabilities"]
-    url = tool_url(tools[0].name) if count == 1 and tools else list_url
-    return f"{text % count}: {names}{', …' if count > NAMES_SHOWN else ''}", url
+def _notice(text: Any, rows: QuerySet[Any], **filters: str) -> Iterator[tuple[str, str]]:
+    """Yield a notice that names the first few rows, and links to their list or to a single tool's home page."""
+    if count := rows.count():
+        first = list(rows[:NAMES_SHOWN])
+        names = ", ".join(row.name for row in first)
+        tools = [row for row in first if isinstance(row, Capability) or getattr(row, "section", "") == "capabilities"]
+        url = tool_url(tools[0].name) if count == 1 and tools else page_url(rows.model, "changelist", **filters)
+        yield f"{text % count}: {names}{', …' if count > NAMES_SHOWN else ''}", url

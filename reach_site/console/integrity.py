@@ -22,11 +22,10 @@ from audit.history.faults import nearest_entry_id
 from audit.models import Entry, FoundFault, RequestedCheck, Verification
 from reach_base.pages.base import Line
 from reach_base.pages.display import badge, call_link, lines, link, moment, page_url, shown, side_by_side
-from reach_base.pages.forms import TextField, add_problems
-from reach_base.pages.views import make_form, paginate, render_form, render_page, require, wants_json
-from reach_base.problems import InvalidInput
-from registry.admin.base import person_of
-from registry.roles import Author, is_admin, sees_everything
+from reach_base.pages.forms import TextField, problems_on
+from reach_base.pages.views import make_form, paginate, render_form, render_page, render_sections, require, wants_json
+from registry.admin.base import author_of, person_of
+from registry.roles import is_admin, sees_everything
 from routing.calls.interventions import open_payload
 from routing.calls.request import ID
 from routing.calls.retention.erasure import Erased, erase_user
@@ -61,16 +60,13 @@ def payload(request: HttpRequest) -> HttpResponse:
     }
     form = make_form(request, fields, {"task_id": request.GET.get("task_id", "")})
     if form.is_valid():
-        try:
+        with problems_on(form):
             parts = open_payload(person_of(request), **form.cleaned_data)
-        except InvalidInput as error:
-            add_problems(form, error.problems)
-        else:
-            found = [Line(label=_("Task"), value=call_link(form.cleaned_data["task_id"])), *_parts(parts)]
+            labels = {"params": _("Parameters"), "purpose": _("Purpose"), "result": _("Result"), "error": _("Error")}
+            found = [Line(label=_("Task"), value=call_link(form.cleaned_data["task_id"]))]
+            found += [Line(label=labels[name], value=shown(part)) for name, part in parts.items() if part is not None]
             notice = _("This is not redacted. The history says that you opened it.")
-            return render_page(
-                request, "console/row.html", _("Full payload"), sections=[(None, found)], notices=[notice]
-            )
+            return render_sections(request, _("Full payload"), [(None, found)], notices=[notice])
     notice = _("This shows a call's parameters and result in full, without redaction. The history will record it.")
     return render_form(request, _("Open a payload"), form, notice, _("Open a payload"))
 
@@ -86,14 +82,9 @@ def erasure(request: HttpRequest) -> HttpResponse:
     if form.is_valid() and form.cleaned_data["again"] != form.cleaned_data["user_id"]:
         form.add_error("again", _("The two ids differ."))
     if form.is_valid():
-        try:
-            erased = erase_user(Author.of(person_of(request)), form.cleaned_data["user_id"])
-        except InvalidInput as error:
-            add_problems(form, error.problems)
-        else:
-            return render_page(
-                request, "console/row.html", _("The erasure is done"), sections=[(None, list(_erased(erased)))]
-            )
+        with problems_on(form):
+            erased = erase_user(author_of(request), form.cleaned_data["user_id"])
+            return render_sections(request, _("The erasure is done"), [(None, list(_erased(erased)))])
     notice = _(
         "This removes the user's calls with their payloads and approvals, and takes their id and summaries out of "
         "the history. It cannot be undone, and does not reach backups or exports."
@@ -174,11 +165,6 @@ def _retention() -> Iterator[Line]:
     yield Line(label=_("Reads and timelines"), value=_("%d days") % settings.REACH_READ_DAYS)
     presets = [name.replace("_", " ") for name in settings.REACH_REDACT]
     yield Line(label=_("Redacted in entries"), value=", ".join([_("sensitive fields"), _("secrets"), *presets]))
-
-
-def _parts(parts: dict[str, Any]) -> Iterator[Line]:
-    labels = {"params": _("Parameters"), "purpose": _("Purpose"), "result": _("Result"), "error": _("Error")}
-    yield from (Line(label=labels[name], value=shown(part)) for name, part in parts.items() if part is not None)
 
 
 def _erased(erased: Erased) -> Iterator[Line]:

@@ -18,7 +18,7 @@ from reach_base.pages.display import page_url
 from reach_site.console.api_import.pages import may_import
 from reach_site.console.guided.workspace import may_register
 from reach_site.console.health import may_see_health
-from reach_site.console.reviews.queue import count_to_review, may_review
+from reach_site.console.reviews import count_to_review, may_review
 from reach_site.console.statistics import may_see_usage
 from registry import models
 from registry.admin.base import person_of

@@ -16,8 +16,8 @@ from django.utils.translation import ngettext
 from audit.models.statistics import Outcome, Tally
 from audit.statistics.counts import KEPT_FOR
 from audit.statistics.figures import Figures, busiest, tallies_between, total
-from reach_base.pages.days import day_field, shortcut_links
 from reach_base.pages.display import row_link
+from reach_base.pages.lists import day_field, shortcut_links
 from reach_base.pages.views import render_page, require
 from reach_base.times import start_of_day
 from registry.admin.base import linked_names, person_of
@@ -69,18 +69,12 @@ def usage_page(request: HttpRequest) -> HttpResponse:
 
 def _usage_context(person: Person, report: Usage) -> dict[str, Any]:
     whole = report.total
-    named = [
-        *(key[1] for key, _each in report.pairs[:MAX_ROWS]),
-        *(key[0] for key, _each in report.failures[:MAX_ROWS]),
-    ]
-    links = linked_names(person, named)
+    called = [key[1] for key, _each in report.pairs[:MAX_ROWS]]
+    links = linked_names(person, called + [key[0] for key, _each in report.failures[:MAX_ROWS]])
     pairs = [(agent, links.get(capability) or "-", *_cells(each)) for (agent, capability), each in report.pairs]
+    outcomes = (Outcome.ERROR, Outcome.UNKNOWN, Outcome.DECLINED, Outcome.DENIED, Outcome.REFUSED)
     failures = [
-        (
-            *(links.get(capability) or "-", service or "-"),
-            *(_number(each.outcomes[outcome]) for outcome in (Outcome.ERROR, Outcome.UNKNOWN, Outcome.DECLINED)),
-            *(_number(each.outcomes[outcome]) for outcome in (Outcome.DENIED, Outcome.REFUSED)),
-        )
+        (links.get(capability) or "-", service or "-", *(_number(each.outcomes[outcome]) for outcome in outcomes))
         for (capability, service), each in report.failures
     ]
     pair_columns = _("Agent"), _("Capability"), _("Calls"), _("Error rate"), _("95th percentile")

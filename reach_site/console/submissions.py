@@ -1,32 +1,48 @@
-"""Makes every form safe to submit twice: a repeat does nothing, and gets the first submission's answer.
+"""Middleware for submitted forms: a repeat does nothing, and a refusal loses nothing that was typed.
 
-Django masks the CSRF token anew for each page that it renders. So the token, the address and the fields together name
-one submission, and no form needs anything of its own. The answer may hold a new key or recovery codes. It is encrypted
-under a key derived from that same name, which only the browser can supply again.
+A repeat gets the first submission's answer. Django masks the CSRF token anew for each page that it renders. So the
+token, the address and the fields together name one submission, and no form needs anything of its own. The answer may
+hold a new key or recovery codes. It is encrypted under a key derived from that name, which only the browser can supply.
+
+A form that cannot be handled gets a 204, for which a browser does not leave its page. `forms.js` sets a cookie as it
+submits, and we answer with the reason in another. A client without the script gets the ordinary redirect or error page.
 """
 
 import hashlib
 import hmac
 import json
 import logging
+import re
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from http import HTTPStatus
+from urllib.parse import quote, urlsplit
 
 from django.conf import settings
-from django.contrib import auth
+from django.contrib import auth, messages
+from django.contrib.auth.views import redirect_to_login
 from django.db import DatabaseError, transaction
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.middleware.csrf import CSRF_TOKEN_LENGTH
+from django.http import (
+    HttpRequest,
+    HttpResponse,
+    HttpResponseBase,
+    HttpResponseForbidden,
+    HttpResponseRedirect,
+    JsonResponse,
+)
+from django.middleware.csrf import CSRF_TOKEN_LENGTH, get_token
 from django.shortcuts import render
+from django.template.loader import render_to_string
 from django.utils import timezone
+from django.utils.deprecation import MiddlewareMixin
+from django.utils.text import Truncator
 
 from reach_base import encryption
 from reach_base.store import statements
 from reach_base.store.write_watch import watching_writes
-from reach_site.console.refused_forms import CHANGED_NOTHING, View, needs_login
 from registry.accounts import sessions
 from registry.accounts.models import Submission
 
@@ -39,6 +55,25 @@ SUBMISSION_KEPT = timedelta(days=7)
 # How long a repeat waits for the first to finish. Proxies commonly give up after a minute.
 WAIT_SECONDS = 50
 POLL_SECONDS = 0.1
+
+# Two, so that the answer to one click cannot overwrite what the next click sends.
+ATTEMPT_COOKIE, REASON_COOKIE = "reach_form", "reach_form_refused"
+# A tab in the background may run its timers only once a minute.
+COOKIE_SECONDS = 300
+# Set in `request.META` once it is known that the form's view committed no change.
+CHANGED_NOTHING = "reach.changed_nothing"
+# A cookie holds 4 KB, and one character may take 12 bytes of it.
+MESSAGE_LENGTH = 300
+# The script's number for this press of the button, and whether the person has filled anything in.
+_ATTEMPT = re.compile(r"[0-9]{1,10}(-filled)?")
+# Each is the id of a notice in console/refused_forms.html.
+_REASONS: dict[int, str] = {
+    HTTPStatus.FORBIDDEN: "form-forbidden",
+    HTTPStatus.NOT_FOUND: "form-gone",
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "form-too-large",
+    HTTPStatus.INTERNAL_SERVER_ERROR: "form-failed",
+}
+View = Callable[[HttpRequest], HttpResponse]
 
 
 def submit_once(get_response: View) -> View:
@@ -101,12 +136,12 @@ def _handle(request: HttpRequest, get_response: View, name: str, key: bytes) -> 
     postponed = response.status_code == HTTPStatus.TOO_MANY_REQUESTS or needs_login(request, response)
     submission = Submission.objects.filter(pk=name)
     try:
-        if writes.committed and not (postponed or response.streaming):
-            answer = encryption.encrypt(key, _pack_response(request, response), name)
-            with transaction.atomic():
+        is_kept = writes.committed and not (postponed or response.streaming)
+        answer = encryption.encrypt(key, _pack_response(request, response), name) if is_kept else None
+        with transaction.atomic():
+            if answer:
                 submission.update(answer=answer, updated_at=timezone.now())
-        else:
-            with transaction.atomic():
+            else:
                 submission.delete()
     except DatabaseError as error:
         # The work is done, so its answer goes out. The claim stays, and refuses a repeat.
@@ -140,9 +175,8 @@ def _unpack_response(request: HttpRequest, packed: bytes) -> HttpResponse | None
     """Return the first answer, if this is the same browser and its login has not ended."""
     line, _, content = zlib.decompress(packed).partition(b"\n")
     head = json.loads(line)
-    if _browser_cookies(request.COOKIES) not in head["browsers"] or (
-        head["login"] and not sessions.is_live(head["login"])
-    ):
+    is_same_browser = _browser_cookies(request.COOKIES) in head["browsers"]
+    if not is_same_browser or (head["login"] and not sessions.is_live(head["login"])):
         return None
     parts = {"content": content, "status": head["status"], "headers": head["headers"]}
     location = head["headers"].get("Location")
@@ -155,3 +189,64 @@ def _unpack_response(request: HttpRequest, packed: bytes) -> HttpResponse | None
 
 def _browser_cookies(cookies: dict[str, str]) -> list[str]:
     return [cookies.get(name, "") for name in (settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME)]
+
+
+class _ExpiredForm(HttpResponseForbidden):
+    pass
+
+
+class KeepRefusedForms(MiddlewareMixin):
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        return (request.method == "POST" and stay_on_page(request, response)) or response
+
+
+def stay_on_page(request: HttpRequest, response: HttpResponseBase) -> HttpResponse | None:
+    """Return a 204 to send instead of `response`, if that would leave a form that was not handled."""
+    attempt = request.COOKIES.get(ATTEMPT_COOKIE, "")
+    if not (_ATTEMPT.fullmatch(attempt) and "text/html" in request.headers.get("Accept", "")):
+        return None
+    if not (reason := _reason(request, response) or (attempt.endswith("-filled") and _error(request, response))):
+        return None
+    staying = HttpResponse(status=HTTPStatus.NO_CONTENT)
+    staying.set_cookie(REASON_COOKIE, f"{attempt}.{reason}", COOKIE_SECONDS, samesite="Strict")
+    return staying
+
+
+def needs_login(request: HttpRequest, response: HttpResponseBase) -> bool:
+    """Whether the request was sent away to log in, or to set up the two-step login that is required."""
+    if "Location" not in response:
+        return False
+    pages = (settings.LOGIN_URL, "two-step")
+    return any(response["Location"] == redirect_to_login(request.get_full_path(), page).url for page in pages)
+
+
+def form_expired(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """The CSRF failure view. Most often the person has logged in again, in another tab, since opening the form."""
+    return _ExpiredForm(render_to_string("403_csrf.html"))
+
+
+def form_token(request: HttpRequest) -> HttpResponse:
+    """Return a current CSRF token, which only our own pages can read."""
+    return JsonResponse({"token": get_token(request)})
+
+
+def _reason(request: HttpRequest, response: HttpResponseBase) -> str | None:
+    if isinstance(response, _ExpiredForm):
+        return "form-expired"
+    return "logged-out" if needs_login(request, response) else _REASONS.get(response.status_code)
+
+
+def _error(request: HttpRequest, response: HttpResponseBase) -> str | None:
+    """Return the error of a view that redirects to its own page, since following that would empty the form."""
+    if not (request.META.get(CHANGED_NOTHING) and urlsplit(response.get("Location", "")).path == request.path):
+        return None
+    text = " ".join(str(each) for each in messages.get_messages(request) if each.level == messages.ERROR)
+    return text and f"form-error:{quote(Truncator(text).chars(MESSAGE_LENGTH), safe='')}"
+
+
+class RefuseNul(MiddlewareMixin):
+    """Answers 400 to a NUL in the address, since PostgreSQL cannot even compare such text."""
+
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        texts = [request.path, *(name + "".join(values) for name, values in request.GET.lists())]
+        return render(request, "400.html", status=400) if any("\x00" in text for text in texts) else None

@@ -19,13 +19,12 @@ from audit.history.search.requests import page_of
 from audit.history.search.scope import Scope, scope_of
 from reach_base.pages.display import badge, link, moment, page_url
 from reach_base.pages.views import render_page
-from reach_site.console.access.callers import Access, callers_of
-from reach_site.console.access.wording import explanation, for_users, verdict_badge
+from reach_site.console.access.callers import Access, callers_of, explanation, for_users, verdict_badge
 from reach_site.console.statistics import may_see_usage
 from registry.access.ownership import catalogued_capabilities, owned_capabilities
 from registry.admin.base import access_check_link, linked_names, person_of, stop_links, stop_notices, stopped_badge
+from registry.admin.capabilities import recent_versions
 from registry.admin.drafts import standing_badges
-from registry.admin.versions import recent_versions
 from registry.lifecycle.stages import Standing, standings
 from registry.manifests.kinds import kind_of
 from registry.models import Capability, Grant, Pause, Person, Proposal, Workflow
@@ -146,12 +145,9 @@ def _callers(request: HttpRequest, snapshot: Snapshot, tool: CapabilityEntry) ->
 def _caller(access: Access, sees_all: bool) -> dict[str, Any]:
     """Return a row of Who may call it. Owners are not shown end users' ids or rules' conditions."""
     found = access.prediction
-    if sees_all:
-        agent = link(reverse("agent-page", args=[access.agent]), access.agent)
-        users, reasons = access.users and for_users(access.users), list(explanation(found))
-    else:
-        agent, users = access.agent, access.users and _for_some(access.users)
-        reasons = list(explanation(found, with_rules=False))
+    agent = link(reverse("agent-page", args=[access.agent]), access.agent) if sees_all else access.agent
+    users = access.users and (for_users if sees_all else _for_some)(access.users)
+    reasons = list(explanation(found, with_rules=sees_all))
     return {"who": format_html("{}{}", agent, users or ""), "badge": verdict_badge(found.verdict), "reasons": reasons}
 
 

@@ -13,19 +13,16 @@ from reach_site.console import health, integrity
 from reach_site.console.access.pages import access_check, agent_page
 from reach_site.console.api_import.pages import preview_page, source_page
 from reach_site.console.catalogue import catalogue
-from reach_site.console.guided.service_pages import choose_service_page, credential_page, service_page
-from reach_site.console.guided.start_page import start_page
+from reach_site.console.guided.service_pages import choose_service_page, credential_page, service_page, start_page
 from reach_site.console.guided.tool_page import tool_page
 from reach_site.console.guided.workspace import keeps_unsaved
 from reach_site.console.home import home, unknown_calls
 from reach_site.console.navigation import find_page
-from reach_site.console.passwords import set_password
-from reach_site.console.reviews.access_requests import ask_page, own_requests
-from reach_site.console.reviews.queue import review_queue
+from reach_site.console.reviews import ask_page, own_requests, review_queue
 from reach_site.console.statistics import usage_page
+from reach_site.console.submissions import form_token
 from reach_site.console.tool_home import tool_home
-from reach_site.console.tool_search.examples import examples_page, misses_page
-from reach_site.console.tool_search.playground import playground
+from reach_site.console.tool_search import examples_page, misses_page, playground
 from reach_site.console.traces.page import trace_page
 from routing.calls.admin.display import call_outcomes
 from routing.search.learning.reports import Outcome
@@ -49,7 +46,6 @@ _GUIDED_FORM = [
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     _page("", home),
-    path("admin/", include("reach_site.accounts.urls")),
     path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_outcomes, unknown_calls)}),
     path("", include((_GUIDED_FORM, "register"))),
     _page("catalogue/", catalogue, "catalogue"),
@@ -74,7 +70,7 @@ urlpatterns = [
     _page("integrity/payload/", integrity.payload, "payload"),
     _page("integrity/erase/", integrity.erasure, "erasure"),
     _page("search/", find_page),
-    path("admin/set-password/<uidb64>/<token>/", set_password, name="set-password"),
+    path("admin/form-token/", form_token, name="form-token"),
     # Django's "view on site" looks up any row for anyone logged in, and we have no site to view.
     path("admin/r/<path:exception>", page_not_found),
 ]

@@ -55,11 +55,10 @@ def _fill_queue(key: str) -> None:
     caller = authenticate(snapshot, key)
     complaint = {"user_id": "clerk-7", "purpose": "damaged_delivery"}
     erasure = {"user_id": "supervisor-2", "purpose": "erasure_request"}
+    refund = {"order_id": "A1003", "amount": Decimal("320.50")}
     for request in (
         CallRequest("query_order", {"order_id": "A1003"}, complaint, trace_id="ticket-311"),
-        CallRequest(
-            "refund_order", {"order_id": "A1003", "amount": Decimal("320.50")}, complaint, trace_id="ticket-311"
-        ),
+        CallRequest("refund_order", refund, complaint, trace_id="ticket-311"),
         CallRequest("delete_customer", {"customer_id": "C-58"}, erasure),
     ):
         submit(snapshot, caller, request)

@@ -55,27 +55,22 @@ class Orders:
                 return self._refund(self._orders[order_id], amount)
             case "POST", ["payouts"], {"order_id": str(order_id)} if order_id in self._orders:
                 return self._pay_claim(self._orders[order_id], body)
-            case "POST", ["payouts", payout_id, "recall"], _:
-                if payout_id not in self._payouts:
-                    return 404, {"error": "no such payout"}
+            case "POST", ["payouts", payout_id, "recall"], _ if payout_id in self._payouts:
                 self._payouts[payout_id]["status"] = "recalled"
                 return 200, self._payouts[payout_id]
             case "POST", ["collections"], {"order_id": str(order_id)} if order_id in self._orders:
                 shipped = self._orders[order_id]["tracking_number"]
                 return (201, {"day": "tomorrow"}) if shipped else (422, {"error": "nothing has been shipped yet"})
-            case "GET", ["customers", customer_id], _:
-                name = self._customers.get(customer_id)
-                return (
-                    (200, {"customer_id": customer_id, "name": name}) if name else (404, {"error": "no such customer"})
-                )
+            case "GET", ["customers", customer_id], _ if name := self._customers.get(customer_id):
+                return 200, {"customer_id": customer_id, "name": name}
             case "GET", ["health"], _:
                 return 200, {"status": "ok"}
             case "GET", ["customers"], _:
                 return 200, [{"customer_id": key, "name": name} for key, name in self._customers.copy().items()]
-            case "DELETE", ["customers", customer_id], _:
-                found = self._customers.pop(customer_id, None)
-                return (200, {"deleted": customer_id}) if found else (404, {"error": "no such customer"})
-        return 404, {"error": "no such order"}
+            case "DELETE", ["customers", customer_id], _ if self._customers.pop(customer_id, None):
+                return 200, {"deleted": customer_id}
+        missing = {"payouts": "payout", "customers": "customer"}.get(path[0], "order") if path[1:] else "order"
+        return 404, {"error": f"no such {missing}"}
 
     def _pay_claim(self, order: dict[str, Any], claim: dict[str, Any]) -> Response:
         if claim["customer_id"] != order["customer_id"] or claim["amount"] > order["total"]:

@@ -37,7 +37,10 @@ class ReachCommand(BaseCommand):
                 open_store()
             super().execute(*args, **options)
         except InvalidInput as error:
-            sys.exit(describe_problems(error))
+            lines = [f"reach: {problem}" for problem in error.problems[:MAX_PROBLEMS_SHOWN]]
+            if more := len(error.problems) - len(lines):
+                lines.append(f"reach: and {more} more problems")
+            sys.exit("\n".join([*lines, "Nothing was changed."]))
         except CommandError as error:
             sys.exit(f"reach: {error}")
         except DatabaseError as error:
@@ -53,10 +56,3 @@ class ReachCommand(BaseCommand):
                 "This is for a cluster, which needs DATABASE_URL, REDIS_URL and REACH_MASTER_KEYS. "
                 "When embedded, `reach serve` does this work itself."
             )
-
-
-def describe_problems(error: InvalidInput) -> str:
-    lines = [f"reach: {problem}" for problem in error.problems[:MAX_PROBLEMS_SHOWN]]
-    if len(error.problems) > MAX_PROBLEMS_SHOWN:
-        lines.append(f"reach: and {len(error.problems) - MAX_PROBLEMS_SHOWN} more problems")
-    return "\n".join([*lines, "Nothing was changed."])

@@ -1,1 +1,1 @@
-"""What a login needs besides the password: sessions, limits on guesses, two-step codes and SSO identities."""
+"""What a login needs besides the password: sessions, counts of guesses, two-step codes and SSO identities."""

@@ -14,8 +14,8 @@ from django.utils.translation import gettext_lazy as _
 
 from reach_base.pages.display import lines, link, page_url, row_link
 from reach_base.pages.forms import LongTextField
-from reach_base.pages.lists import badge_column
-from registry.admin.base import access_check_link, is_stopped, stop_links, stop_notices, stopped_badge
+from reach_base.pages.lists import badge_column, computed
+from registry.admin.base import access_check_link, stop_links, stop_notices
 from registry.admin.fields import person_choices
 from registry.admin.kinds import KindAdmin
 from registry.manifests.kinds.base import Document
@@ -28,6 +28,7 @@ from registry.roles import is_admin
 class AgentAdmin(KindAdmin):
     introduction = _("The applications that call. Each needs a key, and can use only what its grants allow.")
     list_display = ("name", "summary", "type", "switch", "overview")
+    stop_scope = Pause.Scope.AGENT
     list_filter = ("enabled",)
     fieldsets = (
         (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
@@ -65,10 +66,6 @@ class AgentAdmin(KindAdmin):
     def notices(self, request: HttpRequest, row: Agent) -> Iterator[Any]:
         yield from stop_notices(request, agent=row.name)
         yield from super().notices(request, row)
-
-    @admin.display(description=_("status"), ordering="enabled")
-    def switch(self, row: Agent) -> str:
-        return stopped_badge() if row.enabled and is_stopped(Pause.Scope.AGENT, row.name) else super().switch(row)
 
     @admin.display(description="")
     def overview(self, row: Agent) -> str:
@@ -134,6 +131,8 @@ class RuleAdmin(KindAdmin):
         "capability": _("A capability's name, where * matches any text, as in delete_*."),
     }
 
+    condition = computed(_("when"), lambda rule: format_html("<code>{}</code>", Truncator(rule.when).chars(70)))
+
     def form_fields(self, request: HttpRequest, row: Rule | None) -> dict[str, forms.Field]:
         when = LongTextField(
             label=_("When"),
@@ -143,10 +142,6 @@ class RuleAdmin(KindAdmin):
             help_text=render_to_string("console/rule_help.html", {"variables": VARIABLES.items()}),
         )
         return super().form_fields(request, row) | {"when": when}
-
-    @admin.display(description=_("when"))
-    def condition(self, rule: Rule) -> str:
-        return format_html("<code>{}</code>", Truncator(rule.when).chars(70))
 
 
 @admin.register(EndUser)
@@ -165,6 +160,4 @@ class EndUserAdmin(KindAdmin):
         "person": _("Their login here, if they have one. Nobody can approve a call that was made for them."),
     }
 
-    @admin.display(description=_("groups"))
-    def group_names(self, user: EndUser) -> str:
-        return ", ".join(user.groups)
+    group_names = computed(_("groups"), lambda user: ", ".join(user.groups))

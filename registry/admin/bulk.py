@@ -17,9 +17,8 @@ from reach_base import exact_json
 from reach_base.pages.base import ConsoleAdmin
 from reach_base.pages.forms import SelectField
 from reach_base.pages.views import render_page
-from registry.admin import previews
-from registry.admin.base import MAX_LISTED, report_outcome, some_of
-from registry.admin.previews import Preview
+from registry.admin import base
+from registry.admin.base import MAX_LISTED, Preview, report_outcome, some_of
 from registry.changes import Outcome
 from registry.lifecycle.bulk import Fields, Tally
 from registry.models import Action, Capability, Sensitivity
@@ -136,19 +135,17 @@ def _preview(chosen: Sequence[tuple[int, str]], fields: Fields) -> Preview:
     """Preview the edit on a copy of the snapshot, as trying thousands of writes would hold the lock too long."""
     before = current_snapshot()
     edited = {name: replace(tool, **fields) for _pk, name in chosen if (tool := before.capabilities.get(name))}
-    return previews.preview_access(before, replace(before, capabilities=before.capabilities | edited))
+    return base.preview_access(before, replace(before, capabilities=before.capabilities | edited))
 
 
 def _report(request: HttpRequest, tally: Tally) -> None:
     outcome = tally.outcome
     edited = [each.name for each in outcome.changes if each.label == "capability"]
+    proposed, drafted = [each.name for each in outcome.proposals], [each.name for each in outcome.drafts]
     counted = (
         (edited, ngettext("Changed %(count)d tool: %(names)s.", "Changed %(count)d tools: %(names)s.", len(edited))),
-        (
-            [each.name for each in outcome.proposals],
-            gettext("%(count)d in review, to take effect once published: %(names)s."),
-        ),
-        ([each.name for each in outcome.drafts], gettext("%(count)d saved, and not yet sent for review: %(names)s.")),
+        (proposed, gettext("%(count)d in review, to take effect once published: %(names)s.")),
+        (drafted, gettext("%(count)d saved, and not yet sent for review: %(names)s.")),
     )
     for names, text in counted:
         if names:

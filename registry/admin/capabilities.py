@@ -1,36 +1,55 @@
-"""The list of tools with its bulk actions, and a tool's settings."""
+"""The list of tools with its bulk actions, a tool's settings, and its versions."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import islice, pairwise
 from typing import Any
 
 from django import forms
-from django.contrib import admin
-from django.http import HttpRequest, HttpResponse
+from django.contrib import admin, messages
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
+from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
-from django.utils.translation import ngettext
 from unfold.widgets import UnfoldAdminSelectWidget
 
-from reach_base.pages.display import badge, page_url, tool_url
-from reach_base.pages.lists import badge_column
+from reach_base.pages.display import badge, moment, page_url, tool_url
+from reach_base.pages.forms import problems_as_message
+from reach_base.pages.lists import badge_column, computed
+from reach_base.pages.views import require
+from reach_base.problems import InvalidInput, invalid
 from registry.admin import bulk
-from registry.admin.base import access_check_link, author_of, person_of, stop_links, stop_notices
+from registry.admin.base import (
+    access_check_link,
+    author_of,
+    person_of,
+    preview_write,
+    report_outcome,
+    stop_links,
+    stop_notices,
+    write_if_confirmed,
+)
+from registry.admin.differences import Labeller, diff_table
 from registry.admin.drafts import Draft, standing_badges
 from registry.admin.fields import approver_choices
-from registry.admin.help_texts import ROUTE_HELP, adapter_help
-from registry.admin.kinds import KindAdmin
+from registry.admin.kinds import ROUTE_HELP, KindAdmin, adapter_help
 from registry.admin.services import service_filter
-from registry.admin.versions import recent_versions, versions_page
+from registry.changes import Outcome, roll_back, visible_versions
 from registry.lifecycle.bulk import Fields, Tally, edit_tools
 from registry.lifecycle.stages import Standing, standings
-from registry.manifests.kinds import kind_of, resilience, shaping
+from registry.manifests.kinds import KINDS, kind_of, resilience, shaping
 from registry.manifests.kinds.base import Document
-from registry.models import Action, Capability, Pause, Proposal, Workflow
+from registry.models import Action, Capability, CapabilityVersion, Pause, Person, Proposal, Workflow
 from registry.proposals.scope import visible_proposals
 from registry.roles import is_admin
 from registry.snapshot import CapabilityEntry
+from registry.version import changing_registry
+
+# The rest are on the page of versions.
+VERSIONS_SHOWN = 5
 
 
 def _edit(request: HttpRequest, chosen: Sequence[tuple[int, str]], edit: bulk.Edit, fields: Fields) -> Tally:
@@ -93,14 +112,16 @@ class CapabilityAdmin(KindAdmin):
         "quorum": _("How many different people must approve. One rejection is enough."),
     }
 
+    stage = computed(_("state"), lambda capability: standing_badges(capability.standing), ordering="state")
+    services = computed(_("services"), lambda capability: ", ".join(_services_of(capability)))
+
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
         deletion = super().get_actions(request)
         if not deletion:  # Whoever may delete a tool may edit it.
             return {}
         if is_admin(request.user):
-            return {
-                name: bulk.action(name, edit, _edit, may_waive=True) for name, edit in bulk.EDITS.items()
-            } | deletion
+            actions = {name: bulk.action(name, edit, _edit, may_waive=True) for name, edit in bulk.EDITS.items()}
+            return actions | deletion
         edits = {"send": bulk.SEND, **bulk.EDITS}
         return {name: bulk.action(name, edit, _edit, edit.for_owners) for name, edit in edits.items()} | deletion
 
@@ -112,9 +133,8 @@ class CapabilityAdmin(KindAdmin):
         found = standings(person, (row.name for row in changelist.result_list))
         for row in changelist.result_list:
             row.standing = found.get(row.name) or Standing(row.name, row, None)
-        changelist.has_new_proposals = (
-            visible_proposals(person).filter(status__in=Proposal.OPEN, section="capabilities", row_id=None).exists()
-        )
+        new = visible_proposals(person).filter(status__in=Proposal.OPEN, section="capabilities", row_id=None)
+        changelist.has_new_proposals = new.exists()
 
     def notices(self, request: HttpRequest, row: Capability) -> Iterator[Any]:
         yield from stop_notices(request, services=_services_of(row), writes=row.action != Action.READ)
@@ -163,9 +183,8 @@ class CapabilityAdmin(KindAdmin):
             fields["action"].initial = ""
         if "requires_approval" in fields:
             present = shown.get("requires_approval")
-            offered = [
-                value for value in bulk.APPROVAL if value is not False or present is False or is_admin(request.user)
-            ]
+            may_waive = present is False or is_admin(request.user)
+            offered = [value for value in bulk.APPROVAL if value is not False or may_waive]
             choices = [("" if value is None else str(value), bulk.APPROVAL[value]) for value in offered]
             fields["requires_approval"] = forms.NullBooleanField(
                 label=self.label_of("requires_approval"),
@@ -185,14 +204,6 @@ class CapabilityAdmin(KindAdmin):
         text = ngettext("%(count)d version of %(name)s", "%(count)d versions of %(name)s", row.version)
         yield text % {"count": row.version, "name": row}
 
-    @admin.display(description=_("state"), ordering="state")
-    def stage(self, capability: Any) -> str:
-        return standing_badges(capability.standing)
-
-    @admin.display(description=_("services"))
-    def services(self, capability: Capability) -> str:
-        return ", ".join(_services_of(capability))
-
     @admin.display(description=_("approval"))
     def approval(self, capability: Capability) -> str:
         if capability.requires_approval is False:
@@ -206,3 +217,64 @@ class CapabilityAdmin(KindAdmin):
         request = {name: shown[name] for name in ("action", "endpoint_config")}
         document = self.kind.with_defaults(self.kind.document(row)) | request
         return document.pop("action") == Action.READ and self.kind.matches(row, document)
+
+
+def recent_versions(person: Person, row: Capability) -> str:
+    """Render the newest versions, each with what it changed."""
+    kind = KINDS["workflows" if row.steps else "capabilities"]
+    newest = list(islice(visible_versions(person, row), VERSIONS_SHOWN + 1))
+    documents, labeller = [kind.with_defaults(version.document) for version in newest], Labeller(kind)
+    changes = [labeller.differences(older, newer) for newer, older in pairwise(documents)]
+    rows = [
+        (version, moment(version.created_at), changed)
+        for version, changed in zip(newest[:VERSIONS_SHOWN], [*changes, []], strict=False)
+    ]
+    return render_to_string("console/versions.html", {"rows": rows})
+
+
+def versions_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
+    row = pages.visible_row(request, object_id)
+    versions = {str(version.number): version for version in visible_versions(person_of(request), row)}
+    numbers = list(versions)
+    try:
+        old = versions[request.GET.get("from", numbers[:2][-1])]
+        new = versions[request.GET.get("to", numbers[0])]
+    except KeyError:
+        raise Http404 from None
+    may_change = pages.has_change_permission(request, row)
+    if request.method == "POST":
+        require(may_change)
+        with problems_as_message(request):
+            return _roll_back(request, row, new)
+    context: dict[str, Any] = {
+        "title": _("Versions of %(name)s") % {"name": row},
+        "versions": versions.values(),
+        "old": old,
+        "new": new,
+        "difference": diff_table(pages.kind, old.document, new.document),
+        # Only where the table shows just what rolling back would do.
+        "may_roll_back": may_change and old.number == row.version and new != old,
+        "may_change": may_change,
+    }
+    if context["may_roll_back"] and is_admin(request.user):
+        with suppress(InvalidInput):  # It is reported when the button is pressed.
+            context["preview"] = preview_write(partial(roll_back, author_of(request), row, new.number))[1]
+    return pages.render(request, "compare", row, **context)
+
+
+def _roll_back(request: HttpRequest, row: Capability, version: CapabilityVersion) -> HttpResponse:
+    def write() -> Outcome:
+        with changing_registry():
+            present = Capability.objects.filter(pk=row.pk).values_list("version", flat=True).first()
+            if request.GET.get("from") != str(present):
+                raise invalid(gettext("It has changed since you opened this page. Compare again."))
+            return roll_back(author_of(request), row, version.number)
+
+    outcome = write_if_confirmed(request, write)
+    if outcome.changes:
+        text = _("Restored the wording of version %d.") if outcome.proposals else _("Rolled back to version %d.")
+        messages.success(request, text % version.number)
+    elif not outcome.proposals:
+        messages.info(request, _("Nothing was changed."))
+    report_outcome(request, outcome)
+    return redirect(page_url(row, "change", row.pk))

@@ -128,9 +128,8 @@ class Labeller:
 
 def _values(value: Any, rule: Any, place: Place) -> Iterator[Value]:
     """Yield the plain values inside `value`, labelled by its schema `rule`."""
-    parts = (
-        [part for part in (rule, *rule.get("anyOf", ())) if isinstance(part, dict)] if isinstance(rule, dict) else []
-    )
+    forms = (rule, *rule.get("anyOf", ())) if isinstance(rule, dict) else ()
+    parts = [part for part in forms if isinstance(part, dict)]
     if place.path[-2:] in _SCHEMAS:
         yield from _schema_values(value, place)
     elif isinstance(value, dict) and value:
@@ -170,9 +169,8 @@ def _schema_values(schema: Any, place: Place) -> Iterator[Value]:
         elif keyword in ONE_SCHEMA:
             yield from _schema_values(value, place.inside(keyword, label=title))
         else:
-            yield from _values(
-                value, {"x-labels": TYPES} if keyword == "type" else {}, place.inside(keyword, label=title)
-            )
+            rule = {"x-labels": TYPES} if keyword == "type" else {}
+            yield from _values(value, rule, place.inside(keyword, label=title))
 
 
 def _own_name(name: str) -> str:

@@ -53,8 +53,7 @@ class Draft:
     def check_current(self, form: forms.Form, name: str) -> None:
         """Refuse to replace a proposal that the form did not show. Call it under the registry's lock."""
         if self._is_owners and form.cleaned_data["draft"] != self._stamp(self._pending(name)):
-            text = _("A proposal of this name has been made, changed or decided meanwhile. See Proposals.")
-            raise invalid(text)
+            raise invalid(_("A proposal of this name has been made, changed or decided meanwhile. See Proposals."))
 
     def _pending(self, name: str) -> Proposal | None:
         return _open_one(own_proposals(self._person), self._kind, name)
@@ -84,9 +83,8 @@ def proposal_notices(proposal: Proposal, live: Document | None) -> Iterator[str]
     if live and proposal.base and (edited := entries.conflicts(proposal, live)):
         then = entries.overlaid(live, proposal.base, edited)
         for each in Labeller(KINDS[proposal.section]).differences(then, live):
-            yield format_html(
-                _("The live value of {field} is now: {value}"), field=each.label, value=each.new or _("not set")
-            )
+            text = _("The live value of {field} is now: {value}")
+            yield format_html(text, field=each.label, value=each.new or _("not set"))
 
 
 def stage_badge(stage: Stage) -> str:

@@ -14,17 +14,8 @@ from django.utils.translation import gettext as _
 from unfold.widgets import UnfoldAdminIntegerFieldWidget, UnfoldAdminTextInputWidget
 
 from reach_base import exact_json
+from reach_base.pages import forms as styled
 from reach_base.pages.display import yaml_text
-from reach_base.pages.forms import (
-    LinesField,
-    LongTextField,
-    SecretField,
-    SelectField,
-    SwitchField,
-    TextField,
-    TicksField,
-    YamlField,
-)
 from reach_base.schemas.parts import declared_types
 from registry.admin.nested import NestedField, choice_label, has_lines
 from registry.manifests.kinds.base import Document, all_names
@@ -74,7 +65,7 @@ def has_parts(rule: Document) -> bool:
     return not ("enum" in rule or is_list_of_texts(rule) or (len(types := types_of(rule)) == 1 and types <= _SCALARS))
 
 
-class PairsField(LongTextField):
+class PairsField(styled.LongTextField):
     """A table of plain values, as `name: value` lines."""
 
     def __init__(self, rule: Document, table: Document, help_text: str, **options: Any) -> None:
@@ -99,25 +90,20 @@ class PairsField(LongTextField):
         return exact_json.loads(text) if _LITERAL.fullmatch(text) and not self._as_text else text
 
 
-class EnumField(SelectField):
+class EnumField(styled.SelectField):
     def __init__(self, rule: Document, value: Any, **options: Any) -> None:
         self._values = {exact_json.as_text(each): each for each in rule.get("enum", (True, False))}
         choices = [(text, choice_label(rule, each)) for text, each in self._values.items()]
-        blank = (
-            []
-            if "default" in rule
-            else [("", _("Choose…") if options["required"] else rule.get("x-blank", _("Automatic")))]
-        )
+        if "default" not in rule:
+            choices.insert(0, ("", _("Choose…") if options["required"] else rule.get("x-blank", _("Automatic"))))
         value = rule.get("default") if value is None else value
-        super().__init__(
-            choices=[*blank, *choices], initial="" if value is None else exact_json.as_text(value), **options
-        )
+        super().__init__(choices=choices, initial="" if value is None else exact_json.as_text(value), **options)
 
     def clean(self, value: Any) -> Any:
         return self._values.get(super().clean(value))
 
 
-class NumbersField(LinesField):
+class NumbersField(styled.LinesField):
     def __init__(self, numbers: list[Any], help_text: str, **options: Any) -> None:
         help_text = f"{help_text} {_('One a line.')}"
         super().__init__(rows=2, initial="\n".join(map(exact_json.as_text, numbers)), help_text=help_text, **options)
@@ -139,21 +125,21 @@ def field_for(
     """
     kind = rule.get("type")
     if rule.get("writeOnly") and not guided:
-        return SecretField(**options)
+        return styled.SecretField(**options)
     if choices is not None and kind == "array":
         # What is stored stays on offer, or saving the form would drop it.
         offered = dict(choices)
         stored = named_choices(set(value or ()) - offered.keys())
-        return TicksField(choices=[*offered.items(), *stored], initial=value, **options)
+        return styled.TicksField(choices=[*offered.items(), *stored], initial=value, **options)
     if choices is not None:
         blank = [] if rule.get("default") else [("", _("Choose…") if options["required"] else _("None"))]
-        return SelectField(choices=list(dict([*blank, *choices]).items()), initial=value, **options)
+        return styled.SelectField(choices=list(dict([*blank, *choices]).items()), initial=value, **options)
     if "enum" in rule or (kind == "boolean" and guided):
         return EnumField(rule, value, **options)
     value = rule.get("default") if value is None else value
     if kind == "boolean":
         options["required"] = False
-        return SwitchField(initial=value, **options)
+        return styled.SwitchField(initial=value, **options)
     if kind == "integer":
         return forms.IntegerField(widget=UnfoldAdminIntegerFieldWidget, initial=value, **options)
     if kind == "number":
@@ -161,15 +147,16 @@ def field_for(
     if kind == "string":
         is_long = has_lines(rule) if guided else rule.get("maxLength", 0) > LINE_LENGTH
         if is_long or "\n" in (value or ""):
-            return LongTextField(initial=value, **options)
-        return TextField(initial=value, strip=not guided, **options)
+            return styled.LongTextField(initial=value, **options)
+        return styled.TextField(initial=value, strip=not guided, **options)
     if is_list_of_texts(rule):
         if guided and "a line" not in options["help_text"]:
             options["help_text"] = f"{options['help_text']} {_('One a line.')}"
-        return LinesField(initial="\n".join(value or ()), **options)
+        return styled.LinesField(initial="\n".join(value or ()), **options)
     if guided:
         return _field_with_parts(rule, value, **options)
-    return YamlField(initial="" if value is None or value == {} == rule.get("default") else yaml_text(value), **options)
+    is_blank = value is None or value == {} == rule.get("default")
+    return styled.YamlField(initial="" if is_blank else yaml_text(value), **options)
 
 
 def _field_with_parts(rule: Document, value: Any, **options: Any) -> forms.Field:

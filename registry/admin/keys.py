@@ -17,17 +17,9 @@ from unfold.widgets import UnfoldAdminIntegerFieldWidget
 from reach_base.pages.base import ConsoleAdmin, Operation
 from reach_base.pages.display import badge, page_url
 from reach_base.pages.forms import SelectField, TextField
-from reach_base.pages.lists import choice_filter, column
+from reach_base.pages.lists import choice_filter, column, computed
 from reach_base.pages.views import require
-from registry.access.keys import (
-    MAX_NAME_LENGTH,
-    PREFIX_LENGTH,
-    create_key,
-    find_key,
-    pasted_key,
-    rename_key,
-    revoke_key,
-)
+from registry.access import keys
 from registry.admin.base import author_of
 from registry.manifests.kinds.base import named
 from registry.models import Agent, Key, Person
@@ -40,11 +32,11 @@ def state_badge(key: Key) -> str:
     return badge(key.state, (_STATES | {"suspended": _("Suspended")})[key.state])
 
 
-def _in_state(keys: QuerySet[Key], state: str) -> QuerySet[Key]:
-    keys = keys.filter(revoked_at__isnull=state != "revoked")
+def _in_state(rows: QuerySet[Key], state: str) -> QuerySet[Key]:
+    rows = rows.filter(revoked_at__isnull=state != "revoked")
     if state == "revoked":
-        return keys
-    return (keys.filter if state == "expired" else keys.exclude)(expires_at__lte=timezone.now())
+        return rows
+    return (rows.filter if state == "expired" else rows.exclude)(expires_at__lte=timezone.now())
 
 
 @admin.register(Key)
@@ -74,6 +66,12 @@ class KeyAdmin(ConsoleAdmin):
         ),
     )
 
+    name = computed(_("name"), lambda key: key.label)
+    key = computed(_("key"), str)
+    state = computed(_("state"), state_badge)
+    expiry = computed(_("expires"), lambda key: key.expires_at or _("Never"))
+    last_use = computed(_("last used"), lambda key: key.last_used_at or _("Never"))
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return is_admin(request.user)
 
@@ -102,7 +100,7 @@ class KeyAdmin(ConsoleAdmin):
         name = TextField(
             label=_("Name"),
             required=False,
-            max_length=MAX_NAME_LENGTH,
+            max_length=keys.MAX_NAME_LENGTH,
             initial=row and row.label,
             help_text=_("Where it is used, such as Help desk, production. It tells the holder's keys apart."),
         )
@@ -127,57 +125,34 @@ class KeyAdmin(ConsoleAdmin):
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Key | None) -> HttpResponse:
         if row:
-            rename_key(author_of(request), row, form.cleaned_data["name"])
+            keys.rename_key(author_of(request), row, form.cleaned_data["name"])
             messages.success(request, _("The key's name is saved."))
             return redirect(page_url(Key, "changelist"))
         kind, name = form.cleaned_data["holder"].split(":")
         holder = named(Agent, name, "holder") if kind == "agent" else Person.objects.get(username=name)
-        return self.render(
-            request,
-            "shown_once",
-            title=_("New key for %(holder)s") % {"holder": holder},
-            secret=create_key(author_of(request), holder, form.cleaned_data["days"], form.cleaned_data["name"]),
-            usage=_("Send it with each request, in the header Authorization: Bearer KEY."),
-        )
+        secret = keys.create_key(author_of(request), holder, form.cleaned_data["days"], form.cleaned_data["name"])
+        title = _("New key for %(holder)s") % {"holder": holder}
+        usage = _("Send it with each request, in the header Authorization: Bearer KEY.")
+        return self.render(request, "shown_once", title=title, secret=secret, usage=usage)
 
     def revoke(self, request: HttpRequest, key: Key) -> None:
-        revoke_key(author_of(request), key)
+        keys.revoke_key(author_of(request), key)
         messages.success(request, _("The key is revoked."))
 
     def _find(self, request: HttpRequest) -> HttpResponse:
         """Go to a pasted key's page, or search the list. No more of a key than its prefix gets into an address."""
         require(self.has_view_permission(request))
         words = request.POST.get("q", "").strip()
-        if secret := pasted_key(words):
-            if key := find_key(secret):
+        if secret := keys.pasted_key(words):
+            if key := keys.find_key(secret):
                 return redirect(page_url(key, "change", key.pk))
             messages.warning(request, _("No key here is exactly that one. Any that begin like it are listed."))
-            words = secret[:PREFIX_LENGTH]
+            words = secret[: keys.PREFIX_LENGTH]
         filters = {name: value for name, value in request.GET.dict().items() if name != PAGE_VAR}
         return redirect(reverse("admin:registry_key_changelist", query=filters | {SEARCH_VAR: words}))
-
-    @admin.display(description=_("name"))
-    def name(self, key: Key) -> str:
-        return key.label
-
-    @admin.display(description=_("key"))
-    def key(self, key: Key) -> str:
-        return str(key)
 
     @admin.display(description=_("holder"))
     def holder(self, key: Key) -> str:
         if key.end_user_id:
             return _("agent %(agent)s, for %(person)s alone") % {"agent": key.agent, "person": key.person}
         return (_("agent %s") % key.agent) if key.agent else (_("person %s") % key.person)
-
-    @admin.display(description=_("state"))
-    def state(self, key: Key) -> str:
-        return state_badge(key)
-
-    @admin.display(description=_("expires"))
-    def expiry(self, key: Key) -> Any:
-        return key.expires_at or _("Never")
-
-    @admin.display(description=_("last used"))
-    def last_use(self, key: Key) -> Any:
-        return key.last_used_at or _("Never")

@@ -1,4 +1,4 @@
-"""The pages of a manifest kind. A form edits the row's manifest entry, and `apply_changes` writes it."""
+"""The pages of a manifest kind, with their help. A form edits the row's entry, and `apply_changes` writes it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,28 +11,68 @@ from django.contrib.admin.utils import flatten_fieldsets
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.template.loader import render_to_string
+from django.utils.functional import lazy
 from django.utils.html import format_html
+from django.utils.safestring import SafeString
 from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from reach_base import exact_json
 from reach_base.pages.display import badge, link, page_url, row_link
+from reach_base.pages.lists import computed
 from reach_base.pages.views import require
 from reach_base.problems import InvalidInput, Problem, raise_if_any
 from registry.access.ownership import owned_teams
-from registry.admin.base import EditableAdmin, author_of, notes_of, person_of, report_outcome
+from registry.adapters import adapter_class
+from registry.adapters.base import Adapter
+from registry.admin.base import (
+    SEEN,
+    EditableAdmin,
+    Preview,
+    Unconfirmed,
+    author_of,
+    confirmation_page,
+    is_stopped,
+    notes_of,
+    person_of,
+    preview_write,
+    report_outcome,
+    stopped_badge,
+    write_if_confirmed,
+)
 from registry.admin.differences import field_table
 from registry.admin.drafts import Draft, review_notices
 from registry.admin.fields import Choices, field_for, has_parts, implied_choices, is_list_of_texts
-from registry.admin.help_texts import SHARED_HELP
-from registry.admin.previews import SEEN, Preview, Unconfirmed, confirmation_page, preview_write, write_if_confirmed
 from registry.changes import Item, Outcome, apply_changes
 from registry.lifecycle import authoring
 from registry.manifests.kinds import kind_of
 from registry.manifests.kinds.base import Document, Kind
 from registry.manifests.labels import titled_fields
-from registry.models import Proposal
+from registry.models import Proposal, Service
+from registry.proposals.entries import open_proposals
 from registry.roles import is_admin
+
+SHARED_HELP: dict[str, Any] = {
+    "name": _("Letters, digits, _ and -. It cannot be changed later."),
+    "rate_limit": _("Such as {capacity: 20, refill_per_sec: 5}: bursts of 20, then 5 a second. Blank is no limit."),
+    "limits": _("How many calls may run, wait and be queued, such as {running: 100, waiting: 100, queued: 500}."),
+    "health_check": _("Such as {path: /healthz, interval_sec: 30}, or {} for a database."),
+    "adaptive_timeout": _("For reads: cuts a slow attempt short and retries. Such as {min_ms: 200, max_ms: 5000}."),
+    "retry_later_sec": _("For background calls that have run out of retries: the delays, such as [30, 300, 1800]."),
+    "fallback": _("For reads, when every route has failed: {capability: NAME} of another read, or {value: ...}."),
+}
+_ROUTE_OPTIONS = {
+    "priority": _("Lower is tried first. Left out, it is the route's place in the list."),
+    "success_when": _('A condition on the reply, such as "result.code == 0". If false, the service has refused.'),
+    "fault_when": _("A condition on the reply. If true, the service has failed, as with a 5xx."),
+    "job": _(
+        "For a service that answers with a job to ask after: {params: {id: job.id}, poll: {path: '/jobs/{id}'}, "
+        "done_when: ...}, and optionally failed_when, interval_sec and timeout_sec."
+    ),
+}
+ROUTE_HELP = {"properties": {name: {"description": text} for name, text in _ROUTE_OPTIONS.items()}}
 
 
 class KindAdmin(EditableAdmin):
@@ -46,17 +86,19 @@ class KindAdmin(EditableAdmin):
     choices: dict[str, Callable[[], Choices]] = {}
     # Whether a note about a change is reason enough to show it before saving, even if nobody's access changes.
     previews_notes = False
+    # For a kind that has an emergency stop: its scope.
+    stop_scope = ""
+
+    summary = computed(_("description"), lambda row: Truncator(row.description).chars(70))
 
     @cached_property
     def kind(self) -> Kind[Any]:
         return kind_of(self.model)
 
     def choices_for(self, name: str) -> Choices | None:
-        return (
-            self.choices[name]()
-            if name in self.choices
-            else implied_choices(self._rules[name], self._columns.get(name))
-        )
+        if name in self.choices:
+            return self.choices[name]()
+        return implied_choices(self._rules[name], self._columns.get(name))
 
     def document_from(self, form: forms.Form, row: Any) -> Document:
         """Return the stored entry with the form's changes, so that whatever the form does not show is kept."""
@@ -125,21 +167,15 @@ class KindAdmin(EditableAdmin):
 
     def form_fields(self, request: HttpRequest, row: Any) -> dict[str, forms.Field]:
         draft = Draft(request, self.kind, row)
-        return (
-            self.seen_field(row)
-            | draft.hidden_fields()
-            | {
-                name: field_for(
-                    self._rules[name],
-                    draft.values.get(name),
-                    self.choices_for(name) if (own := draft.choices_for(name)) is None else own,
-                    label=self.label_of(name),
-                    help_text=self._help_for(name),
-                    required=name in self.kind.schema["required"],
-                )
-                for name in self._editable_names(request, adding=row is None)
-            }
-        )
+        fields = self.seen_field(row) | draft.hidden_fields()
+        for name in self._editable_names(request, adding=row is None):
+            choices = self.choices_for(name) if (own := draft.choices_for(name)) is None else own
+            # The page's own help, or else the help that the guided form gives.
+            help_text = self.help_texts.get(name) or SHARED_HELP.get(name) or self._titled[name].get("description", "")
+            words = {"label": self.label_of(name), "help_text": help_text}
+            required = name in self.kind.schema["required"]
+            fields[name] = field_for(self._rules[name], draft.values.get(name), choices, required=required, **words)
+        return fields
 
     def render(self, request: HttpRequest, template: str, row: Any = None, **context: Any) -> HttpResponse:
         if template == "row" and not is_admin(request.user):
@@ -164,9 +200,8 @@ class KindAdmin(EditableAdmin):
                 yield
 
         # An admin's entry is written as it is, even if it says that the tool is a draft.
-        step = (
-            authoring.save_draft if "as_draft" in request.POST or is_admin(request.user) else authoring.send_for_review
-        )
+        as_it_is = "as_draft" in request.POST or is_admin(request.user)
+        step = authoring.save_draft if as_it_is else authoring.send_for_review
         write = partial(step, author_of(request), [Item(self.kind, document)], unchanged_since_opened)
         try:
             outcome = write_if_confirmed(request, write, self.previews_notes)
@@ -193,12 +228,10 @@ class KindAdmin(EditableAdmin):
     def delete_selected(self, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse:
         return self._delete(request, list(rows.values_list("pk", flat=True)), confirmed="confirmed" in request.POST)
 
-    @admin.display(description=_("description"))
-    def summary(self, row: Any) -> str:
-        return Truncator(row.description).chars(70)
-
     @admin.display(description=_("status"), ordering="enabled")
     def switch(self, row: Any) -> str:
+        if row.enabled and self.stop_scope and is_stopped(self.stop_scope, row.name):
+            return stopped_badge()
         return badge("enabled", _("Enabled")) if row.enabled else badge("disabled", _("Disabled"))
 
     def _delete(self, request: HttpRequest, ids: list[int], confirmed: bool, row: Any = None) -> HttpResponse:
@@ -260,18 +293,11 @@ class KindAdmin(EditableAdmin):
         if not self.has_change_permission(request, row):
             return field_table(self.kind, self._values(row), name)
         table = field_table(self.kind, Draft(request, self.kind, row).values, name)
-        return format_html(
-            "{}{}",
-            table,
-            link(self.guided_url(row), _("Change it in the guided form") if table else _("Set it in the guided form")),
-        )
-
-    def _help_for(self, name: str) -> Any:
-        """Return the page's own help for a field, or else the help that the guided form gives."""
-        return self.help_texts.get(name) or SHARED_HELP.get(name) or self._titled[name].get("description", "")
+        text = _("Change it in the guided form") if table else _("Set it in the guided form")
+        return format_html("{}{}", table, link(self.guided_url(row), text))
 
     def _values(self, row: Any) -> Document:
-        return self.kind.with_defaults(self.kind.document(row) if row else {})
+        return self.kind.with_defaults(self.kind.document(row))
 
     @cached_property
     def _rules(self) -> Document:
@@ -284,3 +310,44 @@ class KindAdmin(EditableAdmin):
     @cached_property
     def _columns(self) -> dict[str, Any]:
         return {field.name: field for field in self.opts.fields}
+
+
+def adapters_in_use() -> list[type[Adapter]]:
+    """Return the adapters of published or proposed services. Loading the others would import every driver."""
+    proposed = open_proposals().filter(section="services").values_list("document", flat=True)
+    names = {*Service.objects.values_list("adapter", flat=True), *(entry["adapter"] for entry in proposed if entry)}
+    return [adapter for adapter in map(adapter_class, sorted(names)) if not adapter.unavailable]
+
+
+def _render_adapter_help(
+    introduction: Any, schemas_of: Callable[[type[Adapter]], dict[str, Document]], shared: Any = None
+) -> str:
+    titled = [pair for adapter in adapters_in_use() for pair in schemas_of(adapter).items()]
+    # Adapters that use HTTP share its credentials' schemas.
+    schemas = {id(schema): schema for _title, schema in titled}.values()
+    groups = [
+        (", ".join(title for title, each in titled if each is schema), list(settings_of(schema))) for schema in schemas
+    ]
+    groups += [(title, list(settings_of(schema))) for title, schema in (shared or {}).items()]
+    return render_to_string("console/adapter_help.html", {"introduction": introduction, "groups": groups})
+
+
+# Lazy, so that a process which shows no form loads no driver for it.
+adapter_help = lazy(_render_adapter_help, SafeString)
+
+
+def settings_of(schema: Document, prefix: str = "") -> Iterator[Document]:
+    """Yield a row of help for each setting in a schema, at any depth."""
+    for name, rule in schema.get("properties", {}).items():
+        yield {
+            "name": prefix + name,
+            "required": name in schema.get("required", ()),
+            "description": rule.get("description", ""),
+            "choices": rule.get("enum", ()),
+            "default": exact_json.dumps_text(rule["default"]).strip('"') if "default" in rule else "",
+        }
+        yield from settings_of(rule, f"{prefix}{name}.")
+        if isinstance(inner := rule.get("items"), dict):
+            yield from settings_of(inner, f"{prefix}{name}[].")
+        if isinstance(inner := rule.get("additionalProperties"), dict):
+            yield from settings_of(inner, f"{prefix}{name}.<name>.")

@@ -14,14 +14,13 @@ from django.utils.translation import gettext_lazy as _
 from reach_base.pages.base import Operation
 from reach_base.pages.display import badge, lines, page_url, row_link, side_by_side
 from reach_base.pages.forms import SwitchField, TextField, TicksField
-from reach_base.pages.lists import choice_filter, column
+from reach_base.pages.lists import choice_filter, column, computed
 from reach_base.problems import InvalidInput, Problem
 from registry.access.people import assigned_roles, password_link, save_person, uses_sso
 from registry.accounts import totp
-from registry.admin.base import EditableAdmin, author_of
+from registry.admin.base import EditableAdmin, Unconfirmed, author_of, confirmation_page, write_if_confirmed
 from registry.admin.fields import person_choices
 from registry.admin.kinds import KindAdmin
-from registry.admin.previews import Unconfirmed, confirmation_page, write_if_confirmed
 from registry.manifests.writer import Change, Outcome
 from registry.models import Person, Team
 from registry.roles import Role
@@ -65,6 +64,8 @@ class PersonAdmin(EditableAdmin):
             totp.is_on,
         ),
     )
+
+    teams = computed(_("teams"), lambda person: lines(map(row_link, Team.objects.filter(group__user=person))))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Person]:
         return Person.objects.select_related("sso").prefetch_related("groups")
@@ -118,15 +119,10 @@ class PersonAdmin(EditableAdmin):
         return redirect(page_url(Person, "changelist"))
 
     def invite(self, request: HttpRequest, person: Person) -> HttpResponse:
-        path = password_link(author_of(request), person)
-        return self.render(
-            request,
-            "shown_once",
-            person,
-            title=_("Password link for %(name)s") % {"name": person},
-            secret=request.build_absolute_uri(settings.REACH_PUBLIC_URL + path),
-            usage=_("Send it to them privately. It works once, for three days."),
-        )
+        url = request.build_absolute_uri(settings.REACH_PUBLIC_URL + password_link(author_of(request), person))
+        title = _("Password link for %(name)s") % {"name": person}
+        usage = _("Send it to them privately. It works once, for three days.")
+        return self.render(request, "shown_once", person, title=title, secret=url, usage=usage)
 
     def reset_totp(self, request: HttpRequest, person: Person) -> None:
         totp.turn_off(author_of(request), person)
@@ -157,10 +153,6 @@ class PersonAdmin(EditableAdmin):
     def user_ids(self, person: Person) -> str:
         return lines(map(row_link, person.end_users.all())) or gettext("None linked. Link one under End users.")
 
-    @admin.display(description=_("teams"))
-    def teams(self, person: Person) -> str:
-        return lines(map(row_link, Team.objects.filter(group__user=person)))
-
 
 @admin.register(Team)
 class TeamAdmin(KindAdmin):
@@ -170,10 +162,8 @@ class TeamAdmin(KindAdmin):
     labels = {"members": _("Members")}
     choices = {"members": person_choices}
 
+    services = computed(_("services"), lambda team: lines(map(row_link, team.services.all())))
+
     @admin.display(description=_("members"))
     def people(self, team: Team) -> str:
         return ", ".join(self.kind.related_values(team)["members"])
-
-    @admin.display(description=_("services"))
-    def services(self, team: Team) -> str:
-        return lines(map(row_link, team.services.all()))

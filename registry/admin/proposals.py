@@ -14,8 +14,8 @@ from django.utils.translation import gettext_lazy as _
 
 from reach_base.pages.base import ConsoleAdmin, Operation
 from reach_base.pages.display import page_url, tool_url
-from reach_base.pages.lists import choice_filter, column, text_filter
-from reach_base.problems import InvalidInput
+from reach_base.pages.forms import problems_as_message
+from reach_base.pages.lists import choice_filter, column, computed, text_filter
 from registry.admin import bulk
 from registry.admin.base import author_of, person_of, report_outcome, some_of
 from registry.admin.differences import diff_table
@@ -78,19 +78,16 @@ def _withdraw(request: HttpRequest, chosen: Sequence[tuple[int, str]], *_unused:
 
 
 def _discard(request: HttpRequest, chosen: Sequence[tuple[int, str]], *_unused: Any) -> None:
-    _step(
-        request, authoring.discard, _among(entries.open_proposals(), chosen), gettext("%(count)d discarded: %(names)s.")
-    )
+    text = gettext("%(count)d discarded: %(names)s.")
+    _step(request, authoring.discard, _among(entries.open_proposals(), chosen), text)
 
 
 def _step(
     request: HttpRequest, step: Callable[[Author, list[int]], list[Proposal]], chosen: list[tuple[int, str]], text: str
 ) -> None:
-    try:
+    with problems_as_message(request):
         moved = step(author_of(request), [pk for pk, _name in chosen])
         messages.success(request, text % {"count": len(moved), "names": some_of(moved)})
-    except InvalidInput as error:
-        messages.error(request, str(error))
 
 
 @admin.register(Proposal)
@@ -113,19 +110,16 @@ class ProposalAdmin(ConsoleAdmin):
         (_("What it changes"), {"fields": ("difference", "secret")}),
     )
     operations = (
-        Operation(
-            "send", bulk.SEND.label, bulk.SEND.consequence, _MAY, lambda row: row.is_own and row.status in _UNSENT
-        ),
-        Operation(
-            "withdraw",
-            _WITHDRAWAL.label,
-            _WITHDRAWAL.consequence,
-            _MAY,
-            lambda row: row.is_own and row.status == Proposal.Status.PENDING,
-        ),
+        Operation("send", bulk.SEND.label, bulk.SEND.consequence, _MAY, lambda row: row.may_send),
+        Operation("withdraw", _WITHDRAWAL.label, _WITHDRAWAL.consequence, _MAY, lambda row: row.may_withdraw),
         Operation("discard", _DISCARDING.label, _DISCARDING.consequence, _MAY, lambda row: row.may_discard),
         Operation("restore", _("Restore"), _RESTORING, _MAY, lambda row: row.is_own and authoring.can_restore(row)),
     )
+
+    subject = computed(_("about"), str, ordering="name")
+    asks_for = computed(_("asks for"), request_of)
+    standing = computed(_("state"), status_badge, ordering="status")
+    by = computed(_("by"), lambda proposal: ", ".join(proposal.authors))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Proposal]:
         return visible_proposals(person_of(request))
@@ -137,6 +131,8 @@ class ProposalAdmin(ConsoleAdmin):
         if row := super().get_object(request, object_id, from_field):
             person = person_of(request)
             row.is_own = not is_admin(person) and own_proposals(person).filter(pk=row.pk).exists()
+            row.may_send = row.is_own and row.status in _UNSENT
+            row.may_withdraw = row.is_own and row.status == Proposal.Status.PENDING
             row.may_discard = row.is_open and (row.is_own or (is_admin(person) and not row.private))
         return row
 
@@ -186,22 +182,6 @@ class ProposalAdmin(ConsoleAdmin):
             messages.info(request, _("Nothing was changed: what it asked for is live."))
         return redirect(page_url(row, "change", outcome.drafts[0].id)) if outcome.drafts else None
 
-    @admin.display(description=_("about"), ordering="name")
-    def subject(self, proposal: Proposal) -> str:
-        return str(proposal)
-
-    @admin.display(description=_("asks for"))
-    def asks_for(self, proposal: Proposal) -> Any:
-        return request_of(proposal)
-
-    @admin.display(description=_("state"), ordering="status")
-    def standing(self, proposal: Proposal) -> str:
-        return status_badge(proposal)
-
-    @admin.display(description=_("by"))
-    def by(self, proposal: Proposal) -> str:
-        return ", ".join(proposal.authors)
-
     @admin.display(description=_("reason"))
     def why(self, proposal: Proposal) -> str:
         return "" if proposal.status == Proposal.Status.PENDING else Truncator(proposal.reason).chars(120)
@@ -212,11 +192,8 @@ class ProposalAdmin(ConsoleAdmin):
 
     @admin.display(description=_("secret"))
     def secret(self, proposal: Proposal) -> Any:
-        return (
-            _("A new one, for %(addresses)s") % {"addresses": ", ".join(proposal.addresses)}
-            if proposal.addresses
-            else ""
-        )
+        addresses = ", ".join(proposal.addresses)
+        return addresses and _("A new one, for %(addresses)s") % {"addresses": addresses}
 
 
 def edit_url(proposal: Proposal) -> str:

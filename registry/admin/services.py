@@ -11,13 +11,12 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from reach_base.pages.display import badge, lines, row_link
-from reach_base.pages.lists import choice_filter, column
+from reach_base.pages.lists import choice_filter, column, computed
 from registry.access import ownership
 from registry.adapters import adapter_class, adapter_names
-from registry.admin.base import is_stopped, person_of, stop_links, stop_notices, stopped_badge
+from registry.admin.base import person_of, stop_links, stop_notices
 from registry.admin.fields import approver_choices, named_choices, person_choices
-from registry.admin.help_texts import adapter_help, adapters_in_use
-from registry.admin.kinds import KindAdmin
+from registry.admin.kinds import KindAdmin, adapter_help, adapters_in_use
 from registry.alerts import expiry_notice, has_expired
 from registry.credentials import secrets
 from registry.manifests.kinds.base import Document, all_names
@@ -43,6 +42,7 @@ class ServiceAdmin(KindAdmin):
     list_select_related = ("team",)
     list_filter = ("adapter", "enabled")
     readonly_fields = ("adapter",)
+    stop_scope = Pause.Scope.SERVICE
     fieldsets = (
         (None, {"fields": ("name", "description", "team", "enabled")}),
         (_("Connection"), {"fields": ("adapter", "config", "credentials_by", "credentials", "capabilities")}),
@@ -76,6 +76,8 @@ class ServiceAdmin(KindAdmin):
         ),
     }
 
+    credentials = computed(_("credentials"), lambda service: lines(map(row_link, service.credentials.all())))
+
     def guided_url(self, row: Service | None) -> str:
         return reverse("register:service", args=[row.name]) if row else f"{reverse('register:start')}#new-service"
 
@@ -95,17 +97,9 @@ class ServiceAdmin(KindAdmin):
         visible = ownership.visible_capabilities(person_of(request))
         return lines(map(row_link, visible.filter(routes__service=row).distinct()))
 
-    @admin.display(description=_("status"), ordering="enabled")
-    def switch(self, row: Service) -> str:
-        return stopped_badge() if row.enabled and is_stopped(Pause.Scope.SERVICE, row.name) else super().switch(row)
-
     @admin.display(description=_("address"))
     def address(self, service: Service) -> str:
         return ", ".join(adapter_class(service.adapter).addresses(service.config))
-
-    @admin.display(description=_("credentials"))
-    def credentials(self, service: Service) -> str:
-        return lines(map(row_link, service.credentials.all()))
 
 
 def moved_notice(credential: Credential) -> str:
@@ -148,6 +142,8 @@ class CredentialAdmin(KindAdmin):
         ),
     }
 
+    source = computed(_("read from"), lambda credential: credential.secret_file or credential.secret_env)
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Credential]:
         return ownership.visible_credentials(person_of(request)).select_related("service")
 
@@ -188,7 +184,3 @@ class CredentialAdmin(KindAdmin):
         if expiry_notice(credential):
             return badge("invalid", _("Expired")) if has_expired(credential) else badge("warning", _("Expires soon"))
         return badge("ready", _("Follows a file") if credential.secret_file else _("Stored"))
-
-    @admin.display(description=_("read from"))
-    def source(self, credential: Credential) -> str:
-        return credential.secret_file or credential.secret_env

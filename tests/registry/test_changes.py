@@ -8,7 +8,7 @@ from audit.history.entries import is_authentic
 from audit.models import Entry
 from reach_base import exact_yaml
 from reach_base.problems import InvalidInput
-from reach_site.watch import applying_changes
+from reach_site.management.commands.serve import applying_changes
 from registry.changes import apply_changes, describe_outcome
 from registry.credentials.secrets import is_stale, read_secret
 from registry.manifests.files import export_manifest, items_of

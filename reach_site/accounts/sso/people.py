@@ -66,8 +66,7 @@ def groups_in(claims: dict[str, Any], claim: str) -> list[str]:
 
 
 def _find(identity: dict[str, str]) -> Person | None:
-    found = SsoIdentity.objects.filter(**identity).select_related("person").first()
-    return found.person if found else None
+    return Person.objects.filter(sso__issuer=identity["issuer"], sso__subject=identity["subject"]).first()
 
 
 def _create(oidc: Oidc, identity: dict[str, str], claims: dict[str, Any]) -> Person:

@@ -17,9 +17,9 @@ from reach_base import exact_json
 from reach_base.pages.base import Line
 from reach_base.pages.display import badge, lines, page_url, side_by_side, tool_url
 from reach_base.pages.forms import SelectField, TextField, YamlField
-from reach_base.pages.views import make_form, render_page, require
+from reach_base.pages.views import make_form, render_page, render_sections, require
+from reach_site.console.access.callers import explanation, rule_text, step_text, verdict_badge
 from reach_site.console.access.snippets import code_snippets, mcp_snippets
-from reach_site.console.access.wording import explanation, rule_text, step_text, verdict_badge
 from registry.admin.base import access_check_link, stop_links, stop_notices
 from registry.admin.fields import named_choices
 from registry.models import Agent, Capability, Key, Pause
@@ -27,7 +27,6 @@ from registry.roles import is_admin, sees_everything
 from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot
 from routing.calls.gate.predictions import Prediction, Verdict, predict
 from routing.calls.request import ID, CallRequest
-from routing.calls.targets import Target
 from routing.policy.caller import Caller
 from routing.policy.rules import assess
 
@@ -54,8 +53,7 @@ def access_check(request: HttpRequest) -> HttpResponse:
     form = make_form(request, _fields(snapshot), request.GET.dict())
     sections = [(_("Answer"), list(_answer(snapshot, **form.cleaned_data)))] if form.is_valid() else []
     sections.append((_("Question"), [Line(field) for field in form]))
-    title = _("Can this agent do this?")
-    return render_page(request, "console/row.html", title, form=form, sections=sections, submit_label=_("Check"))
+    return render_sections(request, _("Can this agent do this?"), sections, form=form, submit_label=_("Check"))
 
 
 def _fields(snapshot: Snapshot) -> dict[str, forms.Field]:
@@ -87,7 +85,8 @@ def _answer(
         yield Line(label=_("Approvers"), value=lines(dict.fromkeys(_panels(found, given["user_id"]))))
     yield Line(label=_("Risk"), value=assess(tool, snapshot.user(given["user_id"]), given["purpose"]).explanation)
     if found.targets:
-        yield Line(label=_("Credential"), value=lines(map(_credential, found.targets)))
+        used = ({"name": each.credential_name or _("none"), "service": each.service.name} for each in found.targets)
+        yield Line(label=_("Credential"), value=lines(_("%(name)s at %(service)s") % each for each in used))
     if found.open_rules:
         yield Line(label=_("Rules to be checked"), value=lines(map(rule_text, found.open_rules)))
     for step in found.all_steps():
@@ -116,10 +115,6 @@ def _approvers(tool: CapabilityEntry, user_id: str) -> str:
     names = ", ".join(person.username for person in panel.approvers) or _("nobody")
     text = _("%(quorum)d of: %(names)s") % {"quorum": panel.quorum, "names": names}
     return text if panel.can_reach_quorum else side_by_side(text, badge("invalid", _("Quorum cannot be met")))
-
-
-def _credential(target: Target) -> str:
-    return _("%(name)s at %(service)s") % {"name": target.credential_name or _("none"), "service": target.service.name}
 
 
 def agent_page(request: HttpRequest, name: str) -> HttpResponse:

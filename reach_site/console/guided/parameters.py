@@ -93,11 +93,8 @@ def edited_rule(facts: Document, before: Document, stored: Any) -> Any:
     rule, type_ = dict(stored) if isinstance(stored, dict) else {}, facts["type"] or "string"
     if "type" in changed:
         rule = _retyped(rule, before.get("type"), type_)
-        changed |= {
-            "choices",
-            *now.keys() & _LIMITS,
-            *(now.keys() & {"fields"} if type_ in ("array", "object") else ()),
-        }
+        changed |= {"choices", *now.keys() & _LIMITS}
+        changed |= now.keys() & {"fields"} if type_ in ("array", "object") else set()
     if "description" in changed:
         _set(rule, "description", facts.get("description", "").strip())
     for keyword in (name for name in _LIMITS if name in changed):
@@ -245,9 +242,8 @@ class Parameters:
         self, data: QueryDict | None, schema: Document, placed: Document, places: list[str], values: dict[str, str]
     ) -> None:
         self._schema, self._placed = schema, placed
-        self._shown = {
-            name: facts_of(name, rule, schema) for name, rule in list(schema.get("properties", {}).items())[:MAX_ROWS]
-        }
+        listed = list(schema.get("properties", {}).items())[:MAX_ROWS]
+        self._shown = {name: facts_of(name, rule, schema) for name, rule in listed}
         initial = [_row(facts, placed.get(name, {}), values.get(name, "")) for name, facts in self._shown.items()]
         factory = forms.formset_factory(RowForm, extra=int(not initial), max_num=MAX_ROWS + 10)
         # Bound rows are compared with what their `original` says, whatever their position.
@@ -272,10 +268,9 @@ class Parameters:
             if name in properties or name in unshown:
                 form.add_error("name", _("Another parameter has this name."))
                 continue
+            facts = row | (row["details"] or {})
             try:
-                properties[name] = edited_rule(
-                    row | (row["details"] or {}), before, stored[row["original"]] if before else {}
-                )
+                properties[name] = edited_rule(facts, before, stored[row["original"]] if before else {})
             except InvalidInput as error:
                 form.refuse(error.problems)
             required += [name] if row["required"] else []
@@ -306,9 +301,8 @@ class Parameters:
                     values[row["name"]] = typed_value(row["value"], row["type"])
             except InvalidInput as error:
                 # Only a repeated name has a field. Any other cause would speak of JSON.
-                form.add_error(
-                    "value", str(error) if error.problems[0].field else _("This is not of the parameter's type.")
-                )
+                text = str(error) if error.problems[0].field else _("This is not of the parameter's type.")
+                form.add_error("value", text)
         return values
 
     def refuse_values(self, problems: Iterable[Problem]) -> list[Problem]:
@@ -326,9 +320,5 @@ class Parameters:
 
 def _row(facts: Document, placement: Document, value: str) -> Document:
     details = exact_json.dumps_text(details_of(facts)) if details_of(facts) else ""
-    return facts | {
-        "details": details,
-        "place": placement.get("in", ""),
-        "sent_as": placement.get("name", ""),
-        "value": value,
-    }
+    sent = {"place": placement.get("in", ""), "sent_as": placement.get("name", "")}
+    return facts | sent | {"details": details, "value": value}

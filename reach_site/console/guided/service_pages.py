@@ -1,9 +1,11 @@
-"""The first two steps of the guided form: where the service is, and the credential for it."""
+"""The guided form's first pages: paste a command or choose a service, say where it is, and give its credential."""
 
 import re
 from typing import Any
+from urllib.parse import urlsplit
 
 from django import forms
+from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -11,13 +13,17 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.debug import sensitive_post_parameters
 
-from reach_base.pages.forms import SecretField, SelectField, TextField
+from reach_base.pages.forms import SecretField, SelectField, TextField, problems_on
 from reach_base.problems import InvalidInput
+from reach_base.text.curl import CurlRequest, parse_curl
+from reach_site.console.guided.curl_drafts import Pasted, is_placeholder
 from reach_site.console.guided.problems import show_problems
 from reach_site.console.guided.workspace import Workspace, require_unchanged, revision_field
-from registry.adapters import adapter_class, adapter_names
+from registry.adapters import adapter_class, adapter_names, adapter_summary
 from registry.adapters.base import Adapter
+from registry.adapters.http import HttpAdapter
 from registry.adapters.jump_hosts import CREDENTIAL_TYPE as JUMP
+from registry.admin.drafts import stage_badge
 from registry.admin.fields import SchemaFields, named_choices
 from registry.admin.nested import has_lines
 from registry.manifests.kinds import KINDS
@@ -25,6 +31,12 @@ from registry.manifests.kinds.base import NAME, Document
 from registry.manifests.kinds.credentials import sources_of
 from registry.manifests.kinds.resilience import SERVICE_FIELDS
 from registry.manifests.labels import CREDENTIAL_TYPES, entry_schema, plain_name
+from registry.models import Service
+
+# An import leaves hundreds of drafts, which have a list of their own.
+LISTED_DRAFTS = 20
+# In the session: the values, other than secrets, of the command that was pasted last.
+PASTED_VALUES = "register values"
 
 # In the session: what a pasted command or an imported description said of a credential that had no secret.
 PASTED_CREDENTIAL = "register login"
@@ -33,6 +45,96 @@ _SECRET_LABELS = {
     "refresh_token": gettext_lazy("Refresh token"),
     "private_key": gettext_lazy("Private key"),
 }
+
+
+@sensitive_post_parameters()
+def start_page(request: HttpRequest) -> HttpResponse:
+    workspace = Workspace(request)
+    form = forms.Form(workspace.data)
+    form.fields = _paste_fields(workspace)
+    if workspace.was_posted and form.is_valid():
+        try:
+            return _paste(workspace, **form.cleaned_data)
+        except InvalidInput as error:
+            show_problems(form, (each if each.field else each.under("command") for each in error.problems))
+    return workspace.page(
+        "start",
+        _("Register a tool"),
+        form=form,
+        has_no_team=not (workspace.is_admin or workspace.teams),
+        adapters=[(name, adapter_summary(name)) for name in adapter_names()],
+        services=[(name, ("services", name) in workspace.waiting) for name in workspace.services],
+        tools=workspace.tools().order_by("name").values_list("name", flat=True),
+        drafts=[(name, stage_badge(stage)) for name, stage in workspace.unfinished()[:LISTED_DRAFTS]],
+    )
+
+
+def _paste_fields(workspace: Workspace) -> dict[str, forms.Field]:
+    help_text = _("It is read, never run. Its key goes to the credential store, so the command is never shown again.")
+    command = SecretField(label=_("curl command"), rows=5, help_text=help_text)
+    service = name_field(_("Service name"), "crm", required=False)
+    service.help_text = _("For an address that is new. Left blank, it is taken from the host's name.")
+    tool = name_field(_("Tool name"), "query_order")
+    return {"name": tool, "service_name": service, **team_fields(workspace), "command": command}
+
+
+def _paste(workspace: Workspace, command: str, name: str, service_name: str, team: str = "") -> HttpResponse:
+    """Save a curl command as drafts of a tool and, if they are new, of its service and credential."""
+    request, page = parse_curl(command), workspace.request
+    workspace.require_free("capabilities", name)
+    documents: dict[str, Document] = {}
+    service, base_path = _service_at(workspace, request)
+    if not service or service_name not in ("", service):
+        service, base_path = service_name or workspace.free_name("services", _host_name(request)), ""
+        workspace.require_free("services", service, "service_name")
+        config = {"base_url": request.origin}
+        documents["services"] = {"name": service, "team": team, "adapter": HttpAdapter.name, "config": config}
+    pasted = Pasted(request, base_path)
+    credential = pasted.credential
+    if credential and workspace.credentials(service):
+        pasted.notes.append(_("%s already has a credential, so the command's secret was dropped.") % service)
+        credential = None
+    if credential and not is_placeholder(credential["secret"]):
+        key = workspace.free_name("credentials", f"{service}-key")
+        documents["credentials"] = {"name": key, "service": service, **credential}
+    route = {"service": service, **pasted.endpoint}
+    tool = {"name": name, "state": "draft", "input_schema": pasted.schema, "endpoint_config": route}
+    workspace.save(**documents, capabilities=tool)
+    page.session[PASTED_VALUES] = {name: pasted.examples}
+    stored = _("Its secret is now the credential %s.") % key if "credentials" in documents else ""
+    messages.success(page, f"{_('The command is saved as a draft.')} {stored}")
+    for note in pasted.notes:
+        messages.warning(page, note)
+    if credential and "credentials" not in documents:
+        page.session[PASTED_CREDENTIAL] = {service: {"type": credential["type"], "config": credential["config"]}}
+        messages.warning(page, _("The command has only a placeholder for its secret. Enter the real one."))
+        return redirect(reverse("register:credential", args=[service], query={"tool": name}))
+    return redirect("register:tool", name)
+
+
+def _service_at(workspace: Workspace, request: CurlRequest) -> tuple[str, str]:
+    """Return the person's service whose address the request starts with, and that address's path."""
+    live = Service.objects.filter(name__in=workspace.services).values("name", "adapter", "config")
+    entries: dict[str, Document] = {entry["name"]: dict(entry) for entry in live}
+    entries |= workspace.proposed("services")
+    bases = {
+        name: urlsplit(entry["config"]["base_url"].rstrip("/"))
+        for name, entry in entries.items()
+        if entry["adapter"] == HttpAdapter.name
+    }
+    found = [
+        (name, base.path)
+        for name, base in bases.items()
+        if f"{base.scheme}://{base.netloc}".lower() == request.origin.lower()
+        and f"{request.path}/".startswith(f"{base.path}/")
+    ]
+    return max(found, key=lambda each: len(each[1]), default=("", ""))
+
+
+def _host_name(request: CurlRequest) -> str:
+    labels = (urlsplit(request.origin).hostname or "").split(".")
+    telling = (each for each in labels if re.fullmatch("[a-z][a-z0-9-]*", each) and each not in ("www", "api"))
+    return next(telling, "service")
 
 
 def name_field(label: str, example: str, required: bool = True) -> forms.Field:
@@ -74,33 +176,20 @@ def service_page(request: HttpRequest, adapter: str = "", name: str = "") -> Htt
     form.fields |= revision_field(entry)
     if workspace.was_posted and form.is_valid():
         document = rest.values() | {field: form.cleaned_data[field] for field in own} | {"config": config.values()}
-        try:
+        with problems_on(form, show_problems):
             if name:
                 require_unchanged(form)
             else:
                 workspace.require_free("services", form.cleaned_data["name"])
             if "finish" in request.POST:
-                return workspace.finish(
-                    "services", document, reverse("register:service", args=[document["name"]], query=request.GET)
-                )
+                address = reverse("register:service", args=[document["name"]], query=request.GET)
+                return workspace.finish("services", document, address)
             workspace.save(services=document)
-        except InvalidInput as error:
-            show_problems(form, error.problems)
-        else:
             return redirect(reverse("register:credential", args=[document["name"]], query=request.GET))
     title = _("Service %s") % name if name else _("New %s service") % chosen.name
-    return workspace.page(
-        "service",
-        title,
-        name,
-        step="service",
-        form=form,
-        own=[form[field] for field in own],
-        config=config,
-        rest=rest,
-        notices=workspace.notices("services", name),
-        about=chosen.description,
-    )
+    fields = {"form": form, "own": [form[field] for field in own], "config": config, "rest": rest}
+    notices = workspace.notices("services", name)
+    return workspace.page("service", title, name, step="service", notices=notices, about=chosen.description, **fields)
 
 
 def choose_service_page(request: HttpRequest) -> HttpResponse:
@@ -141,9 +230,7 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     form = forms.Form(workspace.data)
     current = known["config"] if known.get("type") == type_ else {}
     schema = adapter.login_schema(settings, type_)
-    config = SchemaFields(
-        form, "config", schema, current, unfolded=1 if "username" in schema.get("properties", ()) else 0
-    )
+    config = SchemaFields(form, "config", schema, current, unfolded=int("username" in schema.get("properties", ())))
     # An admin changes its use on the credential's own page, which first shows who would lose access.
     about = ("description", *(() if stored and workspace.is_admin else ("access",)), "expires_at")
     rest = SchemaFields(form, "", entry_schema(KINDS["credentials"], *about), stored)
@@ -156,17 +243,13 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
         replaced = {source: "" for name in given for source in sources_of(name)[1:]}
         identity = {"name": name, "service": service, "type": type_, "config": config.values()}
         document = rest.values() | identity | replaced | given
-        try:
+        with problems_on(form, show_problems):
             require_unchanged(form)
             if "finish" in request.POST:
                 query = {"name": name} | ({"tool": tool} if comes_from_tool else {})
-                return workspace.finish(
-                    "credentials", document, reverse("register:credential", args=[service], query=query)
-                )
+                address = reverse("register:credential", args=[service], query=query)
+                return workspace.finish("credentials", document, address)
             workspace.save(credentials=document)
-        except InvalidInput as error:
-            show_problems(form, error.problems)
-        else:
             if for_jump and lacks_jump:
                 return redirect(request.path + (f"?tool={tool}" if comes_from_tool else ""))
             request.session.pop(PASTED_CREDENTIAL, None)

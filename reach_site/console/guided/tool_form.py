@@ -80,7 +80,8 @@ class ToolForm(forms.Form):
         self._add_result_fields()
 
     def is_complete(self) -> bool:
-        return all([self.is_valid(), self.parameters.formset.is_bound, self._rows_are_valid()])
+        rows = self.parameters.formset
+        return all([self.is_valid(), rows.is_valid()]) and not any(form.errors for form in rows)
 
     def document(self) -> Document:
         """Return the tool's entry, as far as the fields could be read, with the output schema that is stored."""
@@ -171,10 +172,6 @@ class ToolForm(forms.Form):
     @property
     def service(self) -> forms.BoundField | None:
         return self["endpoint_config.service"] if "endpoint_config.service" in self.fields else None
-
-    def _rows_are_valid(self) -> bool:
-        formset = self.parameters.formset
-        return formset.is_valid() and not any(form.errors for form in formset)
 
     def _add_result_fields(self) -> None:
         masks = self._entry.get("mask", ())

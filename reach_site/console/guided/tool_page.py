@@ -1,6 +1,7 @@
 """The guided form's remaining steps, on one page: description, endpoint, parameters, test, result and publishing."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,9 +23,10 @@ from reach_base.redaction.secrets import redact
 from reach_base.schemas.inference import field_paths, infer_schema
 from reach_base.store.keyring import keyring
 from reach_base.text.field_paths import path_text
+from reach_base.text.measures import estimate_tokens, likeness, terms
 from reach_base.trimming import trim
 from reach_site.console.catalogue import parameters
-from reach_site.console.guided.advice import advice_on
+from reach_site.console.guided.service_pages import PASTED_VALUES
 from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm, valid_endpoint
 from reach_site.console.guided.workspace import Workspace, require_unchanged
 from registry.adapters import adapter_class
@@ -45,13 +47,31 @@ from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.results import preview
 
-# In the session: the values, other than secrets, of the command that was pasted last.
-PASTED_VALUES = "register values"
 _KIND = KINDS["capabilities"]
 # The templates that follow the form as it is typed in.
 _LIVE_PARTS = ("advice", "kind", "outcome", "shaped")
 SHOWN_BYTES = 32 * 1024
 OFFERED_FIELDS = 200
+
+MAX_DESCRIPTION_TOKENS = 64
+MAX_FIELD_TOKENS = 20
+ALIKE = 0.7
+
+_WHEN_NOT = re.compile(
+    r"\b((do not|don['’]t|never) (use|call)|not (for|to|when|if|meant|intended)|instead|unless|avoid)\b"
+    r"|不要|不适[用合]|请勿|不[能可]?用于|改用|而非",
+    re.IGNORECASE,
+)
+_WHEN = re.compile(
+    r"\b(when|whenever|if|useful for|(use|call)d? (it |this |this tool )?(to|for|after|before))\b"
+    r"|用于|适[用合]|时[，,]?(使用|调用)|当.{1,60}时",
+    re.IGNORECASE,
+)
+_EFFECTS = re.compile(
+    r"\b(undo|undone|(ir)?reversible|permanent|side effect|creates|changes|updates|deletes|removes|sends|charges)"
+    r"|撤销|不可逆|副作用|永久|[会将].{0,10}(创建|修改|删除|发送|扣|更新)",
+    re.IGNORECASE,
+)
 
 
 def tool_page(request: HttpRequest, service: str = "", name: str = "") -> HttpResponse:
@@ -210,9 +230,8 @@ class _ToolPage:
 
 def _confirmation(request_id: str, test: ConsoleTest, params: Document) -> str:
     """Sign a test's request id, entry and values, so that a confirmation covers only what was shown."""
-    return (
-        f"{request_id}.{keyring.sign('test confirmation', exact_json.canonical([request_id, test.document, params]))}"
-    )
+    signature = keyring.sign("test confirmation", exact_json.canonical([request_id, test.document, params]))
+    return f"{request_id}.{signature}"
 
 
 class TestReply:
@@ -231,11 +250,9 @@ class TestReply:
 
     def with_schema(self, choice: str) -> Document:
         """Return the entry with the chosen output schema. Raises `InvalidInput`."""
+        if choice == "inferred" and not self.succeeded:
+            raise InvalidInput(Problem("output_schema", _("There is no reply to take the fields from. Run a test.")))
         if choice == "inferred":
-            if not self.succeeded:
-                raise InvalidInput(
-                    Problem("output_schema", _("There is no reply to take the fields from. Run a test."))
-                )
             return self._document | {"output_schema": self._inferred}
         return {name: value for name, value in self._document.items() if (name, choice) != ("output_schema", "none")}
 
@@ -273,3 +290,44 @@ class TestReply:
 def _shown(value: Any) -> str:
     part, omitted = trim(value, SHOWN_BYTES)
     return format_html("{}{}", laid_out(redact(part)), format_html_join("", "<p>{}</p>", zip(omitted)))
+
+
+def advice_on(document: Document, is_write: bool, others: Mapping[str, str]) -> Iterator[str]:
+    """Yield advice on a tool's wording. It is a guess from key words, so it never blocks anything.
+
+    `others` has the descriptions of the tools that this person may see.
+    """
+    description = document.get("description", "")
+    if not _WHEN.search(re.sub(rf"({_WHEN_NOT.pattern})[^.;。；]*", "", description, flags=re.IGNORECASE)):
+        yield _("Say when to use it: “Use when a customer asks…”.")
+    if not _WHEN_NOT.search(description):
+        yield _("Say when not to use it: “Not for…”.")
+    if is_write and not _EFFECTS.search(description):
+        yield _("Say what it changes, and whether that can be undone.")
+    if (tokens := estimate_tokens(description)) > MAX_DESCRIPTION_TOKENS:
+        text = _("The description is about %(tokens)d tokens. Agents read it on every turn, so aim for %(limit)d.")
+        yield text % {"tokens": tokens, "limit": MAX_DESCRIPTION_TOKENS}
+    yield from _on_fields(document["input_schema"].get("properties", {}))
+    if twin := _nearest(document["name"], description, others):
+        yield _("It reads much like %s. Use that one, or say how this differs.") % twin
+
+
+def _on_fields(properties: Document) -> Iterator[str]:
+    texts = {name: rule.get("description", "") if isinstance(rule, dict) else "" for name, rule in properties.items()}
+    if undescribed := [name for name, text in texts.items() if not text.strip()]:
+        yield _("Describe these parameters: %s.") % ", ".join(undescribed)
+    for name, description in texts.items():
+        if (tokens := estimate_tokens(description)) > MAX_FIELD_TOKENS:
+            text = _("The description of %(name)s is about %(tokens)d tokens. Aim for %(limit)d.")
+            yield text % {"name": name, "tokens": tokens, "limit": MAX_FIELD_TOKENS}
+
+
+def _nearest(name: str, description: str, others: Mapping[str, str]) -> str:
+    """Return the tool whose name or description is most like this one's, if any is close."""
+    own_name, own_text = terms(name), terms(description)
+    scores = {
+        other: 1 if own_name and terms(other) == own_name else likeness(own_text, terms(text))
+        for other, text in others.items()
+        if other != name
+    }
+    return max((other for other in scores if scores[other] >= ALIKE), key=scores.__getitem__, default="")

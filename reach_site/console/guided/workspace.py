@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial, wraps
 from itertools import count
@@ -24,9 +25,8 @@ from reach_base.problems import InvalidInput, Problem, invalid
 from reach_base.store.keyring import keyring
 from registry.access.ownership import owned_capabilities, visible_capabilities
 from registry.adapters.base import Adapter
-from registry.admin.base import author_of, person_of, report_outcome
+from registry.admin.base import Preview, Unconfirmed, author_of, person_of, report_outcome, write_if_confirmed
 from registry.admin.drafts import proposal_notices
-from registry.admin.previews import Preview, Unconfirmed, write_if_confirmed
 from registry.changes import Item, Outcome
 from registry.credentials.secrets import SECRET_NAMES
 from registry.lifecycle import authoring
@@ -58,7 +58,7 @@ class Workspace:
     def __init__(self, request: HttpRequest) -> None:
         require(may_register(request))
         self.request, self.person, self._author = request, person_of(request), author_of(request)
-        self.is_admin = self._author.is_admin
+        self.is_admin, self.was_posted = self._author.is_admin, request.method == "POST"
         scope = None if self.is_admin else Scope(self.person)
         self.waiting = scope.waiting if scope else {}
         self.services = sorted(scope.services if scope else all_names(Service))
@@ -69,11 +69,15 @@ class Workspace:
 
     @cached_property
     def data(self) -> QueryDict | None:
-        return typed_data(self.request)
-
-    @property
-    def was_posted(self) -> bool:
-        return self.request.method == "POST"
+        """The form's data: what was posted, or else what was typed before the page was left."""
+        if self.was_posted:
+            return self.request.POST.copy()
+        kept = dict(self.request.session.get(_KEPT, []))
+        if encrypted := kept.pop(_page(self.request), ""):
+            self.request.session[_KEPT] = list(kept.items())
+            with suppress(DecryptionFailed):
+                return QueryDict(keyring.decrypt(base64.b64decode(encrypted), _binding(self.request)), mutable=True)
+        return None
 
     def adapters(self) -> dict[str, str]:
         """Return the adapter of each of the person's services."""
@@ -116,17 +120,14 @@ class Workspace:
         }
         return [*proposed.items(), *((name, Stage.DRAFT) for name in drafts if name not in proposed)]
 
-    def is_taken(self, section: str, name: str) -> bool:
-        return entries.working_entry(KINDS[section], name) is not None
-
     def require_free(self, section: str, name: str, field: str = "name") -> None:
         """Refuse a name that is taken, since saving would silently replace that entry."""
-        if self.is_taken(section, name):
+        if entries.working_entry(KINDS[section], name) is not None:
             raise InvalidInput(Problem(field, _("This name is taken. Choose another.")))
 
     def free_name(self, section: str, wanted: str) -> str:
         names = (f"{wanted[:60]}-{number}" if number > 1 else wanted[:64] for number in count(1))
-        return next(name for name in names if not self.is_taken(section, name))
+        return next(name for name in names if entries.working_entry(KINDS[section], name) is None)
 
     def save(self, step: Callable[[Author, list[Item]], Outcome] = authoring.save, /, **documents: Document) -> Outcome:
         """Save one entry for each section named, through `step`. With several, a problem names its kind."""
@@ -159,9 +160,9 @@ class Workspace:
 
     def notices(self, section: str, name: str) -> list[str]:
         proposal = self.waiting.get((section, name))
-        return (
-            list(proposal_notices(proposal, self.live(section, name))) if proposal and proposal.blocked_fields else []
-        )
+        if not (proposal and proposal.blocked_fields):
+            return []
+        return list(proposal_notices(proposal, self.live(section, name)))
 
     def unavailable_page(self, adapter: type[Adapter]) -> HttpResponse:
         return self.page("unavailable", _("The adapter cannot be used"), cause=adapter.unavailable)
@@ -207,20 +208,6 @@ def keeps_unsaved(view: Callable[..., HttpResponse]) -> Callable[..., HttpRespon
         return HttpResponseRedirect(target)
 
     return respond
-
-
-def typed_data(request: HttpRequest) -> QueryDict | None:
-    """Return the form's data: what was posted, or else what was typed before the page was left."""
-    if request.method == "POST":
-        return request.POST.copy()
-    kept = dict(request.session.get(_KEPT, []))
-    if not (encrypted := kept.pop(_page(request), "")):
-        return None
-    request.session[_KEPT] = list(kept.items())
-    try:
-        return QueryDict(keyring.decrypt(base64.b64decode(encrypted), _binding(request)), mutable=True)
-    except DecryptionFailed:
-        return None
 
 
 def revision_field(entry: Document) -> dict[str, forms.Field]:

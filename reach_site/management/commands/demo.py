@@ -21,10 +21,9 @@ class Command(ReachCommand):
 
     def handle(self, *, host: str, port: int | None, **_: Any) -> None:
         with ExitStack() as running:
+            wanted = settings.REACH_DEFAULT_PORT if port is None else port
             try:
-                listener = running.enter_context(
-                    server.listening(host, settings.REACH_DEFAULT_PORT if port is None else port)
-                )
+                listener = running.enter_context(server.listening(host, wanted))
             except CommandError:
                 if port is not None:
                     raise

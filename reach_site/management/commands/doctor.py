@@ -87,11 +87,10 @@ def _processes() -> Iterator[Finding]:
     yield ((Verdict.OK, "A server is running.") if "server" in roles else (Verdict.NOTE, "No server is running."))
     if not settings.REACH_CLUSTER:
         return
-    yield (
-        (Verdict.OK, "Redis answers.")
-        if broker_works()
-        else (Verdict.PROBLEM, "Redis does not answer, or takes no writes.")
-    )
+    if broker_works():
+        yield Verdict.OK, "Redis answers."
+    else:
+        yield Verdict.PROBLEM, "Redis does not answer, or takes no writes."
     if "worker" in roles:
         yield Verdict.OK, f"Workers running: {roles.count('worker')}."
     else:
@@ -121,10 +120,7 @@ def _search() -> Iterator[Finding]:
 def _service(service: ServiceEntry) -> Finding:
     # A stale secret must not go to the new address, even in a probe.
     if broken := [credential.name for credential in service.credentials if credential.problem]:
-        return (
-            Verdict.PROBLEM,
-            f"Service {service.name} needs the secret of {', '.join(broken)} entered again.",
-        )
+        return (Verdict.PROBLEM, f"Service {service.name} needs the secret of {', '.join(broken)} entered again.")
     credentials: list[CredentialEntry | None] = [*service.credentials] or [None]
     for credential in credentials:
         try:

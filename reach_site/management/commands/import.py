@@ -45,16 +45,15 @@ class Command(ReachCommand):
     def handle(self, *, service: str, activate: bool, only: list[str], dry_run: bool, **options: Any) -> None:
         source, base_url, adapter = options["source"], options["base_url"], options["adapter"] or ""
         author = Author.host()
-        with _progress_bar() as bar:
+        console, columns = Console(stderr=True), (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
             step = bar.add_task("Reading", total=None)
             content = source if source is None or re.match(r"\w+://", source) else read_file(Path(source))
             track = partial(bar.track, task_id=step)
             found = preview(author, content, service, base_url=base_url, adapter=adapter, track=track)
             listed = _matching(found.candidates, only)
             if not (keys := [candidate.key for candidate in listed if candidate.entry]):
-                reasons = (
-                    Problem(candidate.key, candidate.reason or "is gone from the source") for candidate in listed
-                )
+                reasons = (Problem(one.key, one.reason or "is gone from the source") for one in listed)
                 raise InvalidInput(Problem("", "no operation can be imported"), *reasons)
             bar.add_task("Saving", total=None)
             outcome = import_operations(author, found, keys, activate=activate, dry_run=dry_run)
@@ -63,12 +62,6 @@ class Command(ReachCommand):
         self.say("\n".join([*_remarks(listed), _totals(listed), *_next_steps(found, listed, activate)]))
         if dry_run:
             self.say("This was a dry run, so nothing was changed.")
-
-
-def _progress_bar() -> Progress:
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
 def _matching(candidates: list[Candidate], patterns: list[str]) -> list[Candidate]:
@@ -99,9 +92,8 @@ def _remarks(candidates: list[Candidate]) -> Iterator[str]:
 
 def _totals(candidates: list[Candidate]) -> str:
     counts = Counter(candidate.standing for candidate in candidates)
-    return (
-        "Operations: " + ", ".join(f"{counts[standing]} {standing}" for standing in Standing if counts[standing]) + "."
-    )
+    totals = ", ".join(f"{counts[standing]} {standing}" for standing in Standing if counts[standing])
+    return f"Operations: {totals}."
 
 
 def _next_steps(found: Preview, listed: list[Candidate], activate: bool) -> Iterator[str]:

@@ -5,8 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from reach_site.backups.operations import move
-from reach_site.backups.safeguards import checklist
+from reach_site.backups.operations import checklist, move
 from reach_site.management.base import ReachCommand
 
 
@@ -18,10 +17,10 @@ class Command(ReachCommand):
             raise CommandError(
                 "Set DATABASE_URL and REDIS_URL to the cluster's, and REACH_MASTER_KEYS to the store's master key."
             )
-        moved = move()
-        self.say(f"Moved {moved.rows:,} rows to PostgreSQL. The store in {settings.REACH_HOME} now refuses to start.")
-        if moved.restored:
+        rows, restored = move()
+        self.say(f"Moved {rows:,} rows to PostgreSQL. The store in {settings.REACH_HOME} now refuses to start.")
+        if restored:
             self.say("It had been moved before, and its calls may have run there, so this counts as a restore.")
-            self.say(checklist(moved.restored))
+            self.say(checklist(restored))
         else:
             self.say("Start `reach serve`, `reach worker` and `reach beat`. Waiting calls go on from where they were.")

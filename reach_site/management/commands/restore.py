@@ -6,8 +6,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from reach_site.backups.operations import checked_backup, restore, restore_in_place
-from reach_site.backups.safeguards import checklist
+from reach_site.backups.operations import checked_backup, checklist, restore, restore_in_place
 from reach_site.management.base import ReachCommand
 
 

@@ -1,4 +1,4 @@
-// Says why a form was not handled, on the page that still holds it. refused_forms.py is the server's half.
+// Says why a form was not handled, on the page that still holds it. submissions.py is the server's half.
 
 const ATTEMPT_COOKIE = "reach_form";
 const REASON_COOKIE = "reach_form_refused";

@@ -10,10 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from audit.models import Entry
-from reach_site.accounts.guesses import GUESSES, GUESSES_AN_ADDRESS, network_of
+from reach_site.accounts.guesses import (
+    GUESSES,
+    GUESSES_AN_ADDRESS,
+    Allowance,
+    Throttled,
+    guessing,
+    network_of,
+    prune_guesses,
+)
 from registry.access.people import password_link
 from registry.accounts.models import GuessCount
-from registry.accounts.throttle import Allowance, Throttled, guessing, prune_guesses
 from tests.reach_site.console.visitor import Visitor
 from tests.support import cast
 from tests.support.accounts import LOGIN, WebClient, is_in, log_in, visitor_from, with_password

@@ -44,7 +44,7 @@ def test_a_backup_has_every_table_and_column_and_can_carry_every_kind_of_field(b
         assert saved == {name: {column.name for column in describe(cursor, name)} for name in names}
     for model in apps.get_models(include_auto_created=True):
         assert model._meta.db_table in saved
-        assert list(tables.dump_rows(model._meta.local_concrete_fields, [])) == []
+        assert list(tables.convert_rows(model._meta.local_concrete_fields, [], "dump")) == []
 
 
 def test_a_backup_is_of_one_moment_and_holds_up_no_writer(backup, monkeypatch):

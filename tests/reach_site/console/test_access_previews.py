@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from audit.models import Entry
 from reach_base.pages.display import page_url
-from registry.admin.previews import SEEN
+from registry.admin.base import SEEN
 from registry.credentials.secrets import read_secrets
 from registry.manifests.files import export_manifest
 from registry.models import Agent, Capability, Credential, EndUser, Grant, Person, Rule, Service

@@ -136,7 +136,7 @@ def test_a_form_that_changed_nothing_can_be_sent_again(admin, form, monkeypatch)
     cast.configure(agents=[{"name": "later"}])
     admin.raise_request_exception = False
     with monkeypatch.context() as broken:
-        broken.setattr(key_pages, "create_key", lambda *_, **__: 1 / 0)
+        broken.setattr(key_pages.keys, "create_key", lambda *_, **__: 1 / 0)
         assert admin.post(NEW_KEY, later).status_code == 500
     assert secret_in(admin.post(NEW_KEY, later))
 

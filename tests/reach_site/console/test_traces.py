@@ -16,7 +16,7 @@ from audit.models import Entry
 from reach_base.ids import new_id
 from reach_site.console.traces import page as trace_page
 from reach_site.console.traces import records
-from reach_site.console.traces.waterfall import Axis
+from reach_site.console.traces.page import Axis
 from routing.calls.models import Call
 from routing.calls.retention.pruning import apply_retention
 from tests.reach_site.console.visitor import Visitor, url

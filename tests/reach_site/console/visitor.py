@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 from django.test import Client
 
 from reach_base.pages.display import page_url
-from registry.admin.previews import SEEN
+from registry.admin.base import SEEN
 from tests.support import cast
 
 

@@ -1,4 +1,4 @@
-"""The review queue, in which admins and publishers publish proposals or request changes to them."""
+"""The review queue, where proposals are published or sent back, and members' requests for access."""
 
 import re
 from typing import Any
@@ -6,37 +6,51 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import BadRequest
+from django.core.paginator import Page
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from reach_base.pages.display import badge, moment
-from reach_base.pages.forms import LongTextField, TicksField
-from reach_base.pages.views import paginate, render_page, require
+from reach_base.pages.display import badge, moment, tool_url
+from reach_base.pages.forms import (
+    LongTextField,
+    SelectField,
+    TextField,
+    TicksField,
+    problems_as_message,
+    problems_on,
+)
+from reach_base.pages.views import make_form, paginate, render_page, require
 from reach_base.problems import InvalidInput
 from reach_site.console.access.callers import impact_of, why_still_refused
-from reach_site.console.reviews.access_requests import decide_request, request_cards
+from registry.access import keys
 from registry.access.approvers import published_by
+from registry.access.ownership import catalogued_capabilities
 from registry.admin.base import MAX_LISTED, author_of, person_of, report_outcome, some_of
 from registry.admin.differences import Labeller, diff_table, field_table
+from registry.admin.drafts import stage_badge
 from registry.admin.fields import named_choices
 from registry.admin.proposals import request_of
-from registry.lifecycle import publishing
-from registry.lifecycle.access_requests import pending_requests
+from registry.lifecycle import access_requests, publishing
 from registry.lifecycle.review import Review, reviews_of
+from registry.lifecycle.stages import STAGE_OF_STATE
 from registry.manifests.kinds import KINDS
-from registry.models import Proposal, ProposalService
+from registry.models import AccessRequest, Capability, Proposal, ProposalService
 from registry.proposals import entries
 from registry.proposals.scope import reviewable
-from registry.roles import Author, is_admin
+from registry.roles import Author, is_admin, sees_everything
 from registry.snapshot import Snapshot, current_snapshot
 
 # The first is the default. With the last, a form stays under Django's limit of a thousand fields.
 PAGE_SIZES = (20, 100, 500)
 _CHOICE = re.compile(r"([0-9]{1,18}):([0-9a-f]{32})")
+
+PAGE_SIZE = 20
+CARDS_A_PAGE = 10
+_TONES = {"pending": "in_review", "granted": "approved", "declined": "rejected"}
 
 
 def may_review(request: HttpRequest) -> bool:
@@ -45,7 +59,9 @@ def may_review(request: HttpRequest) -> bool:
 
 def count_to_review(request: HttpRequest) -> tuple[int, int]:
     """Count the proposals and the requests for access that wait for this person."""
-    return reviewable(person_of(request)).count(), pending_requests().count() if is_admin(request.user) else 0
+    return reviewable(person_of(request)).count(), access_requests.pending_requests().count() if is_admin(
+        request.user
+    ) else 0
 
 
 def review_queue(request: HttpRequest) -> HttpResponse:
@@ -71,11 +87,7 @@ def review_queue(request: HttpRequest) -> HttpResponse:
     reviews = reviews_of(entries.pending().filter(pk__in=list(page)))
     brought = _count_dependents(reviews)
     labellers = {section: Labeller(KINDS[section]) for section in {review.proposal.section for review in reviews}}
-    cards = [
-        _card(review, author, snapshot, labellers[review.proposal.section])
-        | {"brings": brought.get(review.proposal.pk)}
-        for review in reviews
-    ]
+    cards = [_card(each, author, snapshot, labellers) | {"brings": brought.get(each.proposal.pk)} for each in reviews]
     requests, requests_page = request_cards(request, snapshot)
     may_grant = author.is_admin and snapshot.agents and any(review.capability for review in reviews)
     context = {
@@ -113,9 +125,8 @@ def _decision_form(request: HttpRequest, agents: list[str]) -> forms.Form:
 
 def _count_dependents(reviews: list[Review]) -> dict[int, int]:
     """Count, for each new service, the other proposals that would go back to their owner with it."""
-    new = {
-        each.proposal.name: each.proposal.pk for each in reviews if each.proposal.section == "services" and not each.row
-    }
+    unpublished = (review.proposal for review in reviews if not review.row)
+    new = {proposal.name: proposal.pk for proposal in unpublished if proposal.section == "services"}
     rows = ProposalService.objects.filter(name__in=new, proposal__status=Proposal.Status.PENDING)
     return {new[name]: count - 1 for name, count in rows.values_list("name").annotate(Count("pk"))}
 
@@ -163,8 +174,8 @@ def _publish(request: HttpRequest, author: Author, seen: dict[int, str]) -> None
     report_outcome(request, outcome)
 
 
-def _card(review: Review, author: Author, snapshot: Snapshot, labeller: Labeller) -> dict[str, Any]:
-    proposal = review.proposal
+def _card(review: Review, author: Author, snapshot: Snapshot, labellers: dict[str, Labeller]) -> dict[str, Any]:
+    proposal, labeller = review.proposal, labellers[review.proposal.section]
     tone = "deleted" if review.after is None else "changed" if review.before else "created"
     needs = [each for each in review.needs if each.section != "credentials" or not (each.document and review.after)]
     needs += review.moved_credentials
@@ -183,3 +194,99 @@ def _card(review: Review, author: Author, snapshot: Snapshot, labeller: Labeller
         else "",
         "impact": impact_of(snapshot, proposal.name, review.capability) if proposal.section == "capabilities" else None,
     }
+
+
+def ask_page(request: HttpRequest, name: str) -> HttpResponse:
+    person = person_of(request)
+    tool = get_object_or_404(catalogued_capabilities(person), name=name)
+    about_agent = _("Its name, or what you call it. The admin picks the exact one.")
+    fields = {
+        "agent": TextField(label=_("Agent"), max_length=access_requests.MAX_AGENT_LENGTH, help_text=about_agent),
+        "purpose": LongTextField(label=_("What it is for"), max_length=access_requests.MAX_PURPOSE_LENGTH),
+    }
+    fields["agent"].widget.attrs["list"] = "known-agents"
+    form = make_form(request, fields)
+    if form.is_valid():
+        with problems_on(form):
+            access_requests.ask_for_access(person, tool.name, **form.cleaned_data)
+            messages.success(request, _("Your request is in review. The answer will appear here."))
+            return redirect("access-requests")
+    # Only the names that the person can read elsewhere.
+    agents = (
+        current_snapshot().agents
+        if sees_everything(person)
+        else {agent.name for agent, _user in keys.personal_choices(person)}
+    )
+    title = _("Ask for access to %(tool)s") % {"tool": tool}
+    return render_page(request, "reviews/ask.html", title, tool=tool, form=form, agents=sorted(agents))
+
+
+def own_requests(request: HttpRequest) -> HttpResponse:
+    person = person_of(request)
+    if request.method == "POST":
+        with problems_as_message(request):
+            access_requests.withdraw_request(person, _number(request, "withdraw"))
+            messages.success(request, _("Withdrawn."))
+        return redirect(request.get_full_path())
+    page = paginate(request, person.access_requests.select_related("capability"), PAGE_SIZE)
+    rows = [
+        (each, badge(_TONES.get(each.status, ""), each.get_status_display()), moment(each.requested_at))
+        for each in page
+    ]
+    return render_page(request, "reviews/own_requests.html", _("My requests"), page=page, rows=rows)
+
+
+def decide_request(request: HttpRequest) -> None:
+    """Grant or decline the posted request. Raises `InvalidInput`."""
+    require(is_admin(request.user))
+    author, number = author_of(request), _number(request, "access_request")
+    if "grant" not in request.POST:
+        access_requests.decline_request(author, number, request.POST.get("answer", "").replace("\r\n", "\n"))
+        messages.success(request, _("Declined. Whoever asked can read your reason."))
+        return
+    agent = request.POST.get("agent", "")
+    outcome = access_requests.grant_request(author, number, agent, _number(request, "version"))
+    tool = Capability.objects.get(access_requests=number).name
+    messages.success(request, _("Granted %(tool)s to %(agent)s.") % {"tool": tool, "agent": agent})
+    outcome.notes += why_still_refused([agent], [tool])
+    report_outcome(request, outcome)
+
+
+def request_cards(request: HttpRequest, snapshot: Snapshot) -> tuple[list[dict[str, Any]], Page[AccessRequest]]:
+    """Return one page of waiting requests, oldest first. Only admins get any."""
+    waiting = access_requests.pending_requests() if is_admin(request.user) else AccessRequest.objects.none()
+    page = paginate(request, waiting.select_related("person", "capability").order_by("pk"), CARDS_A_PAGE, "requests")
+    return [_request_card(request, each, snapshot) for each in page], page
+
+
+def _request_card(request: HttpRequest, asked: AccessRequest, snapshot: Snapshot) -> dict[str, Any]:
+    tool = asked.capability
+    typed = request.POST.dict() if request.POST.get("access_request") == str(asked.pk) else {}
+    named = next((name for name in snapshot.agents if name.lower() == asked.agent.lower()), "")
+    form = forms.Form(initial={"agent": named} | typed, auto_id=f"request-{asked.pk}-%s", use_required_attribute=False)
+    agents = [("", _("Choose an agent")), *named_choices(snapshot.agents)]
+    why = _("Needed to decline. The member sees it.")
+    form.fields = {
+        "agent": SelectField(label=_("Grant it to"), choices=agents, required=False),
+        "answer": LongTextField(label=_("Why not"), required=False, rows=1, help_text=why),
+    }
+    entry = snapshot.capabilities.get(tool.name)
+    return {
+        "asked": asked,
+        "at": moment(asked.requested_at),
+        "url": tool_url(tool.name),
+        "badges": [
+            stage_badge(STAGE_OF_STATE[tool.state]),
+            badge(tool.action, tool.get_action_display()),
+            badge("", tool.get_sensitivity_display()),
+        ],
+        "impact": impact_of(snapshot, tool.name, entry) if entry and not entry.flow else None,
+        "form": form,
+    }
+
+
+def _number(request: HttpRequest, field: str) -> int:
+    text = request.POST.get(field, "")
+    if not (text.isdecimal() and len(text) < 19):
+        raise BadRequest
+    return int(text)

@@ -1,7 +1,7 @@
-"""The playground: shows what a request would find, and what an example would change.
+"""Pages about how agents find tools: the playground, searches that went wrong, and suggested examples.
 
-Nothing is called or stored. An owner searches their catalogue and never an agent's tools, which may include another
-team's private ones.
+The playground calls and stores nothing. An owner searches their catalogue and never an agent's tools, which may include
+another team's private ones.
 """
 
 import math
@@ -12,20 +12,22 @@ from typing import Any, cast
 
 from django import forms
 from django.conf import settings
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from reach_base.pages.base import Line
-from reach_base.pages.display import badge, side_by_side, tool_link
-from reach_base.pages.forms import SelectField, TextField, add_problems
+from reach_base.pages.display import badge, moment, side_by_side, tool_link
+from reach_base.pages.forms import SelectField, TextField, add_problems, problems_as_message
 from reach_base.pages.readable import laid_out
-from reach_base.pages.views import make_form, render_page, require
+from reach_base.pages.views import make_form, paginate, render_page, require
 from reach_base.problems import InvalidInput, Problem
 from reach_base.text.triggers import folded
+from reach_site.console.guided.workspace import may_register
 from reach_site.console.statistics import may_see_usage
-from reach_site.console.tool_search.examples import add_and_report
 from registry.access.ownership import visible_capabilities
-from registry.admin.base import person_of, with_home_page
+from registry.admin.base import linked_names, person_of, with_home_page
 from registry.admin.fields import named_choices
 from registry.lifecycle.stages import standings
 from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
@@ -40,7 +42,17 @@ from routing.search import parameters
 from routing.search.catalogue import catalogue_of
 from routing.search.explanations import Placing, as_searched, placing_of, placings, supposing
 from routing.search.findings import Finding, Reason, Verdict, choose, find
-from routing.search.learning.examples import digest_of, may_add_example
+from routing.search.learning.examples import (
+    accept,
+    add_example,
+    digest_of,
+    dismiss,
+    editable_tools,
+    may_add_example,
+    open_suggestions,
+)
+from routing.search.learning.reports import Outcome, grouped_searches, requests_in
+from routing.search.learning.searches import KEPT_FOR
 from routing.search.listing import Permitted, in_shadow, permitted
 from routing.search.queries import MAX_QUERY_LENGTH, break_tie, split_tags
 from routing.search.ranking.index import Mode, indexer
@@ -48,6 +60,9 @@ from routing.search.ranking.index import Mode, indexer
 # Any other tool's name can be typed.
 NAMES_OFFERED = 200
 WORDS_SHOWN = 8
+
+REQUESTS_A_PAGE = 50
+SUGGESTIONS_A_PAGE = 100
 
 
 def playground(request: HttpRequest) -> HttpResponse:
@@ -62,11 +77,12 @@ def playground(request: HttpRequest) -> HttpResponse:
         "names": visible_capabilities(person).values_list("name", flat=True)[:NAMES_OFFERED],
     }
     if form.is_valid():
+        asked = form.cleaned_data
+        example = " ".join((asked["example"] or asked["text"]).split())
         if "add" in request.POST:
-            asked = form.cleaned_data
-            add_and_report(request, asked["tool"], _example(asked), digest_of(asked["text"]))
+            add_and_report(request, asked["tool"], example, digest_of(asked["text"]))
         try:
-            context |= _answer(current_snapshot(), person, form.cleaned_data)
+            context |= _answer(current_snapshot(), person, asked, example)
         except Refusal as refusal:
             form.add_error("agent", refusal.failure.message)
         except InvalidInput as error:
@@ -78,13 +94,10 @@ def _fields(person: Person) -> dict[str, forms.Field]:
     fields: dict[str, forms.Field] = {"text": TextField(label=_("Request"), max_length=MAX_QUERY_LENGTH)}
     if sees_everything(person):
         agents = [("", _("None: search every live tool")), *named_choices(current_snapshot().agents)]
-        fields |= {
-            "agent": SelectField(label=_("Agent"), choices=agents, required=False),
-            "user_id": TextField(label=_("End user"), required=False, max_length=cast(int, ID["maxLength"])),
-            "tags": TextField(
-                label=_("Tags"), required=False, help_text=_("Narrows the search. Separate with commas.")
-            ),
-        }
+        fields["agent"] = SelectField(label=_("Agent"), choices=agents, required=False)
+        fields["user_id"] = TextField(label=_("End user"), required=False, max_length=cast(int, ID["maxLength"]))
+        about_tags = _("Narrows the search. Separate with commas.")
+        fields["tags"] = TextField(label=_("Tags"), required=False, help_text=about_tags)
     about_tool = _("The name of the tool that should be found. It may be a draft, or in review.")
     about_example = _("One to try on that tool. Blank tries the request itself.")
     fields["tool"] = TextField(label=_("Tool"), required=False, help_text=about_tool)
@@ -95,11 +108,7 @@ def _fields(person: Person) -> dict[str, forms.Field]:
     return fields
 
 
-def _example(asked: dict[str, str]) -> str:
-    return " ".join((asked["example"] or asked["text"]).split())
-
-
-def _answer(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> dict[str, Any]:
+def _answer(snapshot: Snapshot, person: Person, asked: dict[str, str], example: str) -> dict[str, Any]:
     text, tool = asked["text"], _chosen_tool(snapshot, person, asked)
     live, shadows = _searched(snapshot, person, asked)
     offered, started = supposing(live, tool) if tool else live, time.monotonic()
@@ -127,9 +136,8 @@ def _answer(snapshot: Snapshot, person: Person, asked: dict[str, str]) -> dict[s
         (_("Tokens saved of %(all)s") % {"all": f"{whole:,}"}, f"{whole - shown:,}"),
         (_("Time"), f"{ms:.0f} ms"),
     ]
-    comparison = tool and _compare_with_example(person, live, tool, finding, _example(asked)) | {
-        "is_supposed": offered is not live
-    }
+    supposed = {"is_supposed": offered is not live}
+    comparison = tool and _compare_with_example(person, live, tool, finding, example) | supposed
     return {"lines": list(_lines(routed, text)), "counts": counts, "table": table, "comparison": comparison}
 
 
@@ -239,3 +247,62 @@ def mode_notice() -> str:
 def model_problem() -> str:
     text = _("Search is lexical, because the model %(model)s cannot be used: %(cause)s")
     return indexer.problem and text % {"model": settings.REACH_ENCODER, "cause": indexer.problem}
+
+
+def misses_page(request: HttpRequest, outcome: Outcome) -> HttpResponse:
+    """List the requests that found nothing, or that put the wrong tool first."""
+    require(may_see_usage(request))
+    person, name = person_of(request), request.GET.get("tool", "")
+    if request.method == "POST":
+        add_and_report(request, *(request.POST.get(field, "") for field in ("tool", "text", "answers")))
+        return redirect(request.get_full_path())
+    page = paginate(request, grouped_searches(person, outcome, name), REQUESTS_A_PAGE)
+    misses = requests_in(person, outcome, page)
+    near = {tool for miss in misses for tool in miss.places}
+    editable = set(editable_tools(person).filter(name__in=near).values_list("name", flat=True))
+    links = linked_names(person, [name, *near, *(miss.first for miss in misses)])
+    rows: list[dict[str, Any]] = [
+        {
+            "miss": miss,
+            "last_at": moment(miss.last_at),
+            "first": links[miss.first],
+            "tools": [(tool, links[tool], place, tool in editable) for tool, place in miss.places.items()],
+            "is_editable": not editable.isdisjoint(miss.places),
+        }
+        for miss in misses
+    ]
+    is_outranked = outcome == Outcome.OUTRANKED
+    title = _("Requests that put the wrong tool first") if is_outranked else _("Requests that found nothing")
+    context = {"is_outranked": is_outranked, "sees_all": sees_everything(person), "days": KEPT_FOR.days}
+    return render_page(request, "finding/misses.html", title, page=page, rows=rows, tool=links[name], **context)
+
+
+def add_and_report(request: HttpRequest, name: str, text: str, answers: str) -> None:
+    with problems_as_message(request):
+        add_example(person_of(request), name, text, answers)
+        messages.success(request, _("Added as an example of %(tool)s.") % {"tool": name})
+
+
+def examples_page(request: HttpRequest) -> HttpResponse:
+    """List the suggested examples, for an owner to accept or dismiss."""
+    require(may_register(request))
+    person = person_of(request)
+    if request.method == "POST":
+        _decide(request, person)
+        return redirect(request.get_full_path())
+    waiting = open_suggestions(person).select_related("capability").order_by("capability__name", "-times", "pk")
+    page = paginate(request, waiting, SUGGESTIONS_A_PAGE)
+    return render_page(request, "finding/examples.html", _("Suggested examples"), page=page)
+
+
+def _decide(request: HttpRequest, person: Person) -> None:
+    number = request.POST.get("suggestion", "")
+    suggestion = open_suggestions(person).filter(pk=number).first() if number.isdecimal() else None
+    if suggestion is None:
+        messages.error(request, _("That suggestion is no longer waiting."))
+    elif "dismiss" in request.POST:
+        dismiss(suggestion)
+    else:
+        with problems_as_message(request):
+            accept(person, suggestion, request.POST.get("text", ""))
+            messages.success(request, _("Added as an example of %(tool)s.") % {"tool": suggestion.capability})
