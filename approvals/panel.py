@@ -82,9 +82,8 @@ def _approvers_by_tool(names: Any) -> dict[str, tuple[list[Person], int]]:
     """The eligible approvers and the quorum of each of these capabilities that exists."""
     routes = Prefetch("routes", Route.objects.select_related("service"))
     rows = Capability.objects.filter(name__in=names).prefetch_related(routes, *approver_prefetches(Capability))
-    prefetch_related_objects(
-        [route.service for row in rows for route in row.routes.all()], *approver_prefetches(Service)
-    )
+    services = [route.service for row in rows for route in row.routes.all()]
+    prefetch_related_objects(services, *approver_prefetches(Service))
     # A tool's approvers follow from whom it names, or else from its services, so most tools share one look-up.
     basis = {row: tuple(named_approvers(row) or (route.service_id for route in row.routes.all())) for row in rows}
     samples = {key: row for row, key in basis.items()}

@@ -5,21 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
-from django.core.paginator import Paginator
+from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.middleware.csrf import get_token
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
-from django.template.response import TemplateResponse
 from django.utils.translation import gettext_lazy as _
 
 from approvals import panel, queue, voting
 from approvals.cards import Card, Listing, Outcome
 from approvals.models import ApprovalRequest
 from reach_base.pages.forms import LongTextField
+from reach_base.pages.views import paginate, render_page, require, wants_json
 from registry.admin.base import person_of
 from registry.models import Person
 from registry.version import current_version
@@ -60,7 +58,7 @@ def request_page(request: HttpRequest, task_id: str, hooks: Hooks) -> HttpRespon
         raise Http404
     if request.method == "POST":
         refusal = _decide(request, task_id)
-        if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
+        if wants_json(request):
             return JsonResponse({"refusal": refusal})
         if not refusal:
             return redirect("approvals:request", task_id)
@@ -71,7 +69,8 @@ def request_page(request: HttpRequest, task_id: str, hooks: Hooks) -> HttpRespon
 def updates(request: HttpRequest, hooks: Hooks) -> HttpResponse:
     """Answer a page's poll with the changes to its cards (`shown=TASK_ID:REVISION`) and, given `page`, the new ones."""
     shown = dict(each.partition(":")[::2] for each in request.GET.getlist("shown")[:MAX_FOLLOWED])
-    changes: dict[str, Any] = dict.fromkeys(shown, _withdrawn())
+    withdrawn = {"progress": render_to_string("approvals/progress.html"), "timeLeft": "", "revision": ""}
+    changes: dict[str, Any] = dict.fromkeys(shown, withdrawn | {"approve": False, "reject": False})
     for card in _cards(request, hooks, ApprovalRequest.objects.filter(pk__in=shown)):
         if card.revision == shown[card.request.pk]:
             changes[card.request.pk] = {"timeLeft": card.time_left}
@@ -103,13 +102,12 @@ def _decide(request: HttpRequest, task_id: str) -> str:
 
 
 def _approver(request: HttpRequest) -> Person:
-    if not may_decide(request):
-        raise PermissionDenied
+    require(may_decide(request))
     return person_of(request)
 
 
 def _waiting_page(request: HttpRequest) -> Any:
-    return Paginator(queue.waiting_for(_approver(request)), PAGE_SIZE).get_page(request.GET.get("page"))
+    return paginate(request, queue.waiting_for(_approver(request)), PAGE_SIZE)
 
 
 def _summary(request: HttpRequest, hooks: Hooks, page: Any) -> dict[str, Any]:
@@ -137,15 +135,9 @@ def _progress(card: Card) -> dict[str, Any]:
     }
 
 
-def _withdrawn() -> dict[str, Any]:
-    progress = render_to_string("approvals/progress.html")
-    return {"progress": progress, "timeLeft": "", "revision": "", "approve": False, "reject": False}
-
-
 def _part(request: HttpRequest, name: str, **context: Any) -> str:
     return render_to_string(f"approvals/{name}.html", context | {"max_reason": voting.MAX_REASON_LENGTH}, request)
 
 
 def _page(request: HttpRequest, name: str, title: Any, context: dict[str, Any]) -> HttpResponse:
-    shared = admin.site.each_context(request) | {"title": title, "max_reason": voting.MAX_REASON_LENGTH}
-    return TemplateResponse(request, f"approvals/{name}.html", shared | context)
+    return render_page(request, f"approvals/{name}.html", title, max_reason=voting.MAX_REASON_LENGTH, **context)

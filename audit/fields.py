@@ -1,4 +1,4 @@
-"""Model fields that the packages above share."""
+"""The model fields, and a base for models, that the packages above share."""
 
 from base64 import b64decode, b64encode
 from functools import cached_property
@@ -12,6 +12,14 @@ from reach_base.problems import InvalidInput, invalid
 from reach_base.store.keyring import Keyring, keyring
 
 DAMAGED_TEXT = "[damaged]"
+
+
+class InternalModel(models.Model):
+    """A table that has no pages of its own in the console, and so needs no permissions."""
+
+    class Meta:
+        abstract = True
+        default_permissions = ()
 
 
 class ExactJSONField(models.Field):

@@ -190,7 +190,7 @@ def searches():
 def first_page(auditor, part, asked, expected):
     """The console's whole page, the search for requests behind it, or the search for entries that the API makes."""
     from audit.history.search.filters import read_filters
-    from audit.history.search.requests import page_of
+    from audit.history.search.results import page_of
     from audit.history.search.scope import EVERYTHING
 
     if part == "page":

@@ -12,10 +12,10 @@ from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
+from audit import statistics
 from audit.alerts import outbox, prune_alerts
 from audit.history import checkpoints, followers, sealing, verification
 from audit.history.floods import FLUSH_SECONDS, floods
-from audit.statistics import counts
 from reach_site import tuning
 from reach_site.accounts.guesses import prune_guesses
 from reach_site.console.api_import.uploads import prune_uploads
@@ -29,11 +29,11 @@ from routing.calls import receipts
 from routing.calls.recovery import late_outcomes, leases, processes, sweeper, withdrawn_callers
 from routing.calls.retention.pruning import apply_retention
 from routing.monitoring import checks, conditions, usage
-from routing.monitoring.periods import OncePerPeriod, alert_check, run_due
+from routing.monitoring.checks import OncePerPeriod, alert_check, run_due
 from routing.resilience import health, probes, shared_state, slots
 from routing.search.learning import examples, searches
 from routing.search.ranking import index
-from routing.workflows.schedules import ticker
+from routing.workflows.schedules import runs
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +68,10 @@ def monitor() -> None:
     run_due(MONITORING, timezone.now())
 
 
+def _weekly_report(now: datetime) -> object:
+    return usage.weekly_messages(statistics.start_of(now, WEEK))
+
+
 JOBS = (
     # Calls
     Job(leases.renew_leases, settings.REACH_LEASE_SECONDS / 4),
@@ -76,7 +80,7 @@ JOBS = (
     Job(late_outcomes.store_kept_answers, 1),
     Job(withdrawn_callers.end_held_calls, withdrawn_callers.CHECK_SECONDS),
     Job(receipts.store, receipts.STORE_SECONDS),
-    Job(ticker.tick, ticker.TICK_SECONDS),
+    Job(runs.tick, runs.TICK_SECONDS),
     # Services and Redis
     Job(health.sync, health.SYNC_SECONDS),
     Job(probes.probe_due, probes.TICK_SECONDS),
@@ -107,8 +111,8 @@ MONITORING = (
     alert_check(checks.DENIAL_BURST, MINUTE, checks.denial_burst),
     alert_check(checks.UNUSUAL_VOLUME, 5 * MINUTE, checks.unusual_volume),
     alert_check(checks.LOW_TRAFFIC, HOUR, checks.low_traffic, clears_after=timedelta()),
-    OncePerPeriod("usage_report", WEEK, lambda now: usage.weekly_messages(counts.start_of(now, WEEK)), usage.send),
-    OncePerPeriod("prune_statistics", HOUR, lambda now: now, counts.prune),
+    OncePerPeriod("usage_report", WEEK, _weekly_report, usage.send),
+    OncePerPeriod("prune_statistics", HOUR, lambda now: now, statistics.prune),
 )
 
 # Run once more, in this order, when a server or worker stops.

@@ -37,7 +37,7 @@ def wire_calls() -> None:
     from approvals import voting
     from audit.alerts import delivery
     from audit.history import followers, retention
-    from audit.history.search import index, requests, scope
+    from audit.history.search import index, results, scope
     from reach_site.console.history_choices import known_values
     from registry import pauses
     from registry.access.ownership import history_scope
@@ -74,7 +74,7 @@ def wire_calls() -> None:
     retention.before_pruning = before_pruning
     scope.scope_rule = history_scope
     scope.known_values = known_values
-    requests.unfinished_calls = UnfinishedCalls
+    results.unfinished_calls = UnfinishedCalls
     delivery.after_delivery = receipts.note_delivery
 
     pauses.after_resuming = sweeper.release_held_calls

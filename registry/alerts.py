@@ -11,8 +11,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from audit.alerts import Condition, close_alerts, new_alert, not_among, raise_alert, raise_alerts, standing_alerts
-from audit.models import Alert
-from audit.models.statistics import Outcome, Tally
+from audit.models import Alert, Outcome, Tally
 from reach_base import exact_json
 from reach_base.problems import printable
 from reach_base.times import timestamp

@@ -1,5 +1,3 @@
 """The console's pages for the history, alerts and deliveries."""
 
-from audit.admin import alerts, entries
-
-__all__ = ["alerts", "entries"]
+from audit.admin import alerts, entries  # noqa: F401

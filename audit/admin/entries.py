@@ -22,8 +22,14 @@ from audit.models import Entry
 from reach_base.exact_json import value_problems
 from reach_base.pages.base import ConsoleAdmin, Line
 from reach_base.pages.display import badge, call_link, error_shown, lines, page_url, shown, side_by_side
+from reach_base.pages.views import require
 from reach_base.problems import InvalidInput
 
+_OWN_FIELDS = ("requested", "at", "kind", "outcome", "code", "actor", "subject", "agent", "user", "signature")
+_CALL_FIELDS = (
+    *("capability", "capability_version", "service", "credential", "duration_ms", "attempts"),
+    *("task_id", "request_id", "trace_id", "conversation_id", "inference_id"),
+)
 _PARTS = {
     "params": _("Parameters"),
     "result": _("Result"),
@@ -60,26 +66,7 @@ def recorded_lines(entry: Entry) -> list[Line]:
 @admin.register(Entry)
 class EntryAdmin(ConsoleAdmin):
     introduction = _("Every call, refusal and change of configuration. Entries are signed and cannot be edited.")
-    fieldsets = (
-        (
-            None,
-            {
-                "fields": (
-                    *("requested", "at", "kind", "outcome", "code"),
-                    *("actor", "subject", "agent", "user", "signature"),
-                )
-            },
-        ),
-        (
-            _("Call"),
-            {
-                "fields": (
-                    *("capability", "capability_version", "service", "credential", "duration_ms", "attempts"),
-                    *("task_id", "request_id", "trace_id", "conversation_id", "inference_id"),
-                )
-            },
-        ),
-    )
+    fieldsets = ((None, {"fields": _OWN_FIELDS}), (_("Call"), {"fields": _CALL_FIELDS}))
 
     def has_view_permission(self, request: HttpRequest, obj: Entry | None = None) -> bool:
         return scope_of(request.user) is not None
@@ -95,12 +82,11 @@ class EntryAdmin(ConsoleAdmin):
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Entry | None:
         is_id = object_id.isascii() and object_id.isdigit() and len(object_id) < 19
         found = lookup.by_id([int(object_id)] if is_id else [])
-        return next(filter(_scope(request).covers, found.values()), None)
+        return next(filter(required_scope(request).covers, found.values()), None)
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        scope = _scope(request)
-        if request.method == "POST":
-            raise PermissionDenied
+        scope = required_scope(request)
+        require(request.method != "POST")
         if url := plainer_url(request):
             return redirect(url)
         introduction = self.introduction if scope.services is None else _("Calls to your teams' services.")
@@ -132,7 +118,7 @@ class EntryAdmin(ConsoleAdmin):
         return mark_of(entry) or badge("valid", _("Valid"))
 
     def _export(self, request: HttpRequest) -> HttpResponseBase:
-        scope, actor = _scope(request), request.user.get_username()
+        scope, actor = required_scope(request), request.user.get_username()
         search = f"{page_url(Entry, 'changelist')}?{request.GET.urlencode()}"
         try:
             filters = filters_in(request)
@@ -145,14 +131,15 @@ class EntryAdmin(ConsoleAdmin):
             return redirect(search)
 
     def _choices(self, request: HttpRequest) -> HttpResponse:
-        _scope(request)
+        required_scope(request)
         name, text = request.GET.get("filter"), request.GET.get("text", "").strip()
         if name not in NAMED or len(text) > MAX_FILTER_LENGTH or value_problems(text):
             raise BadRequest
         return JsonResponse({"choices": choices_for(request.user, name, text)})
 
 
-def _scope(request: HttpRequest) -> Scope:
+def required_scope(request: HttpRequest) -> Scope:
+    """What the person may read of the history. Answers 403 if that is nothing."""
     if (scope := scope_of(request.user)) is None:
         raise PermissionDenied
     return scope

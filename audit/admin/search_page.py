@@ -13,17 +13,8 @@ from django.utils.translation import gettext_lazy as _
 from unfold.widgets import INPUT_CLASSES
 
 from audit.history.search import index
-from audit.history.search.filters import (
-    ENTRIES,
-    EXACT_FILTERS,
-    FILTERS,
-    REQUESTS,
-    Filters,
-    exact_values,
-    parameters_of,
-    read_filters,
-)
-from audit.history.search.requests import page_of
+from audit.history.search.filters import ENTRIES, EXACT_FILTERS, FILTERS, REQUESTS, Filters, exact_values, read_filters
+from audit.history.search.results import page_of
 from audit.history.search.scope import NAMED, Scope, choices_for
 from audit.models import Entry
 from reach_base.pages.display import badge, link, moment, page_url
@@ -59,10 +50,7 @@ def mark_of(*entries: Entry) -> str:
 
 
 def filters_in(request: HttpRequest) -> Filters:
-    """Read a request's filters, or raise `InvalidInput`.
-
-    Unlike the API, the page lists requests by default, and is in the person's zone.
-    """
+    """Read the filters, or raise `InvalidInput`. Unlike the API's, they default to requests and the person's zone."""
     asked = {name: values for name, values in request.GET.lists() if name not in ("cursor", *_DAYS)}
     asked = {"view": [REQUESTS]} | asked | _days_asked(request)
     pairs = ((name, value) for name, values in asked.items() for value in values)
@@ -164,7 +152,7 @@ def _form_context(request: HttpRequest, chosen: dict[str, list[str]], entries: l
 
 def result_row(entry: Entry, by_request: bool) -> dict[str, Any]:
     """What the list shows of one entry or request."""
-    params, at = parameters_of(entry), entry.requested_at if by_request else entry.at
+    params, at = entry.parameters, entry.requested_at if by_request else entry.at
     time: Any = moment(at) if at else _("Entry %s") % entry.pk
     if entry.pk:
         time = link(page_url(entry, "change", entry.pk), time)

@@ -49,23 +49,15 @@ class Condition:
 
 
 def new_alert(
-    kind: str,
-    severity: Alert.Severity,
-    message: str,
-    task_id: str = "",
-    *,
-    key: str = "",
-    service: str = "",
-    subject: str = "",
+    kind: str, severity: Alert.Severity, message: str, task_id: str = "", *, key: str = "", **about: str
 ) -> Alert:
     """Make an alert without storing it.
 
-    Alerts of one kind are the same if their `key` is, or without one their message and task. The owners of `service`
-    see the alert. `subject` names what the kind is about: see `audit.alerts.kinds`.
+    Alerts of one kind are the same if their `key` is, or without one their message and task. `about` may give the
+    `service`, whose owners see the alert, and the `subject`: see `audit.alerts.kinds`.
     """
     standing = exact_json.digest([kind, key or [message, task_id]]).hex()
-    about = {"task_id": task_id, "service": service, "subject": subject}
-    return Alert(kind=kind, severity=severity, message=message, standing=standing, **about)
+    return Alert(kind=kind, severity=severity, message=message, standing=standing, task_id=task_id, **about)
 
 
 def raise_alert(kind: str, severity: Alert.Severity, message: str, task_id: str = "", **more: str) -> None:

@@ -89,7 +89,7 @@ def _attempt(delivery: Delivery, directory: Directory) -> tuple[SendFailed | Non
     try:
         sender, target = directory(delivery.channel)
         gap, envelope = sender.gap_seconds, _decrypted(delivery)
-        statements.release_connection()
+        release_connection()
         sender.send(target, envelope, Deadline.after(SEND_SECONDS))
     except SendFailed as failure:
         return failure, gap

@@ -63,17 +63,16 @@ def withdraw_all(channel: str) -> None:
 def end_pause(channel: str) -> None:
     """Try a channel's messages again soon. With new settings it should not wait out the failures of the old ones."""
     now = timezone.now()
-    ChannelLease.objects.filter(pk=channel, holder="", free_at__gt=now + _SHORT_PAUSE).update(
-        free_at=now + _SHORT_PAUSE
-    )
+    soon = now + _SHORT_PAUSE
+    ChannelLease.objects.filter(pk=channel, holder="", free_at__gt=soon).update(free_at=soon)
     waiting().filter(channel=channel).update(due_at=now)
 
 
+@transaction.atomic
 def prune() -> None:
     long_ago = timezone.now() - KEPT_FOR
-    with transaction.atomic():
-        Delivery.objects.filter(finished_at__lt=long_ago).delete()
-        ChannelLease.objects.filter(free_at__lt=long_ago).delete()
+    Delivery.objects.filter(finished_at__lt=long_ago).delete()
+    ChannelLease.objects.filter(free_at__lt=long_ago).delete()
 
 
 def _binding(delivery: Delivery) -> str:

@@ -30,17 +30,9 @@ LOST_HEAD = "lost head"
 # No real chain gets this far, and one that went on from a planted position would overflow.
 MAX_POSITION = 2**62
 
-# What the drivers and the JSON codec raise for a column that holds something no entry was written with.
-GARBLED = (
-    InvalidInput,
-    ValueError,
-    TypeError,
-    AttributeError,
-    ArithmeticError,
-    RecursionError,
-    DataError,
-    OperationalError,
-)
+# What the JSON codec and the drivers raise for a column that holds something no entry was written with.
+_UNDECODABLE = (InvalidInput, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError)
+GARBLED = (*_UNDECODABLE, DataError, OperationalError)
 
 COLUMNS = tuple(field.name for field in Entry._meta.concrete_fields)
 _ENDS = ("chain_id", "position", "link", "pruned_position", "pruned_link")
@@ -118,7 +110,10 @@ def begin() -> None:
 
 
 def current_head() -> ChainHead:
-    return _read_head(_SELECT_HEAD) or _blank_head()
+    if (head := _read_head(_SELECT_HEAD)) is None:
+        head = ChainHead(pk=1)
+        head.signing_key = keyring.signing_keys.current
+    return head
 
 
 def locked_head() -> ChainHead:
@@ -209,9 +204,9 @@ def _read_alone(columns: Sequence[str], pk: int) -> Entry | None:
         # SQLite reports a column that is not UTF-8 as it does a failing disk, which is no fault of the entry.
         if "decode" not in str(error):
             raise
-        return None
     except GARBLED:
-        return None
+        pass
+    return None
 
 
 def _decoded(columns: Sequence[str], row: Sequence[Any]) -> Entry:
@@ -237,12 +232,6 @@ def _read_head(sql: str) -> ChainHead | None:
         return None
     head = statements.new(ChainHead, id=1, **dict(zip((*_ENDS, "mac"), rows[0], strict=True)))
     head.signing_key = keys.current
-    return head
-
-
-def _blank_head() -> ChainHead:
-    head = ChainHead(pk=1)
-    head.signing_key = keyring.signing_keys.current
     return head
 
 

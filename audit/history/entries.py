@@ -86,10 +86,7 @@ def prepare(
 
 
 def inserting(entry: Entry) -> statements.Statement:
-    """The statement that stores a prepared entry.
-
-    If a rotation has replaced its key meanwhile, it is signed again, since it would count as forged.
-    """
+    """The statement that stores a prepared entry. It signs again after a rotation, or the entry would seem forged."""
 
     def sign_again() -> None:
         keyring.refresh()

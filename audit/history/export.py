@@ -16,8 +16,7 @@ from django.utils.translation import gettext as _
 
 from audit.history import entries, sealing
 from audit.history.search.filters import Filters
-from audit.history.search.requests import RequestSearch
-from audit.history.search.results import ids_to_search, read_page
+from audit.history.search.results import RequestSearch, ids_to_search, read_page
 from audit.history.search.scope import Scope
 from audit.models import Entry
 from reach_base import exact_json
@@ -128,10 +127,7 @@ FORMATS = {
 
 
 def export(actor: str, filters: Filters, scope: Scope, format_name: str) -> Iterator[bytes]:
-    """Record an export, and return its chunks.
-
-    Each chunk stands alone: none needs the thread or connection of another.
-    """
+    """Record an export, and return its chunks. None of them needs the thread or connection of another."""
     if format_name not in FORMATS:
         raise InvalidInput(Problem("format", _("must be one of: %s") % ", ".join(FORMATS)))
     if filters.by_request:

@@ -45,10 +45,7 @@ _retry_at: dict[str, float] = {}
 
 
 def catch_up(*needed: str) -> None:
-    """Seal, and bring every follower up to date now. If any of `needed` failed, raises once the others are done.
-
-    By default all are needed.
-    """
+    """Seal, and bring every follower up to date. Then raises if any of `needed` failed, which by default is all."""
     for name, error in _run(list(functions), BATCH).items():
         if name in needed or not needed:
             raise error

@@ -26,14 +26,10 @@ def checked(entries: QuerySet[Entry]) -> list[Entry]:
     """
     batch = chain.read(entries)
     misplaced = _faulty_positions(batch)
-    found = []
     for row in batch:
-        if row.entry and row.is_authentic and row.position not in misplaced:
-            row.entry.verified = True
-            found.append(row.entry)
-        else:
-            found.append(salvaged_from(row))
-    return found
+        if row.entry:
+            row.entry.verified = row.is_authentic and row.position not in misplaced
+    return [row.entry if row.entry and row.entry.verified else salvaged_from(row) for row in batch]
 
 
 def by_id(ids: Sequence[int]) -> dict[int, Entry]:

@@ -30,10 +30,7 @@ before_pruning: Callable[[int], None] = not_wired
 
 
 def erase_entries(candidates: QuerySet[Entry], rewrite: Callable[[Entry], bool]) -> int:
-    """Erase personal data from entries, and return how many were changed.
-
-    `rewrite` changes an entry's personal fields in place, and says whether it did.
-    """
+    """Erase personal data, and count the changed entries. `rewrite` changes one in place, and says whether it did."""
     count = 0
     for ids in chain.id_batches(candidates, BATCH):
         # Most candidates may need nothing, and finding that out takes no lock.

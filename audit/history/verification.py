@@ -112,7 +112,12 @@ def continue_requested_check() -> None:
             break
     progress: dict[str, object] = {"first": report.first, "reached": reached, "last": last, "held_until": None}
     is_last_step = reached >= last
-    failure = _check_configured_checkpoints(report) if is_last_step else ""
+    failure = ""
+    try:
+        if is_last_step:
+            _check_checkpoints(report, checkpoints.configured_files())
+    except OSError as error:
+        failure = f"The checkpoints cannot be read: {error}"
     with transaction.atomic():
         if is_last_step and not failure:
             _finish_full_check(report, check.requested_at, last)
@@ -159,10 +164,7 @@ def _checking(report: Report, after: int, end: int) -> Iterator[int]:
 
 
 def _check_checkpoints(report: Report, files: Sequence[Path]) -> None:
-    """Compare the history with files of checkpoints.
-
-    A history that was rolled back is whole in itself, so only checkpoints can clear what checkpoints showed.
-    """
+    """Compare with checkpoints. Only they can clear what they showed: a rollback looks whole in itself."""
     configured = checkpoints.configured_files()
     for path in files:
         for count, faults in checkpoints.compare_with_file(path):
@@ -183,20 +185,8 @@ def _check_checkpoints_if_in_doubt(report: Report) -> None:
             _check_checkpoints(report, files)
 
 
-def _check_configured_checkpoints(report: Report) -> str:
-    """Compare with the configured checkpoints. Returns why they could not be read, or nothing."""
-    try:
-        _check_checkpoints(report, checkpoints.configured_files())
-    except OSError as error:
-        return f"The checkpoints cannot be read: {error}"
-    return ""
-
-
 def _record(report: Report, part: Part, faults: list[Fault], lowest: int = 0) -> None:
-    """Report and store faults.
-
-    One without a usable position is stored at `lowest`, where the next check replaces it.
-    """
+    """Report and store faults. One with no usable position goes to `lowest`, where the next check replaces it."""
     if not faults:
         return
     report.add(faults)
@@ -245,10 +235,7 @@ def _stored_fault() -> list[Alert]:
 
 
 def _verified_since(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
-    """The alerts that a later check of everything has disproved.
-
-    Sealing and pruning report faults without storing them, so nothing less does.
-    """
+    """The alerts that a later full check has disproved. Nothing less does: sealing and pruning store no faults."""
     state = current_state()
     if state.problem or state.all_checked_since is None:
         return alerts.none()

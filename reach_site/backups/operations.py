@@ -35,7 +35,7 @@ from registry.pauses import pause
 from registry.roles import Author
 from registry.version import changing_registry
 from routing.calls.recovery.restore import end_what_may_have_run
-from routing.workflows.schedules.controls import skip_passed_ticks
+from routing.workflows.schedules.runs import skip_passed_ticks
 
 _ALIAS = "embedded"
 

@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Length
 
 from audit.history.search.scope import MAX_OFFERED
-from audit.models.statistics import Tally
+from audit.models import Tally
 from registry.access.ownership import visible_capabilities, visible_services
 from registry.models import Agent, EndUser, Person
 from registry.roles import sees_everything

@@ -13,9 +13,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from audit.models.statistics import Outcome, Tally
-from audit.statistics.counts import KEPT_FOR
-from audit.statistics.figures import Figures, busiest, tallies_between, total
+from audit.models import Outcome, Tally
+from audit.statistics import KEPT_FOR, Figures, busiest, tallies_between, total
 from reach_base.pages.display import row_link
 from reach_base.pages.lists import day_field, shortcut_links
 from reach_base.pages.views import render_page, require

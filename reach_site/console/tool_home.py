@@ -15,7 +15,7 @@ from django.utils.translation import ngettext
 
 from audit.admin.search_page import result_row, search_url
 from audit.history.search.filters import REQUESTS, read_filters
-from audit.history.search.requests import page_of
+from audit.history.search.results import page_of
 from audit.history.search.scope import Scope, scope_of
 from reach_base.pages.display import badge, link, moment, page_url
 from reach_base.pages.views import render_page

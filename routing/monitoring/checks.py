@@ -1,16 +1,27 @@
-"""Conditions that deserve an alert. Each check only reads, and returns the alerts for what it finds."""
+"""Checks the statistics for what deserves an alert, and runs such work once in each calendar period, such as an hour.
 
+A check only reads. The database remembers each job's last period, so no restart or second process repeats the work.
+"""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
 
+from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
-from audit.alerts import Condition, new_alert
-from audit.models import Alert
-from audit.models.statistics import TURNED_AWAY, Outcome, Tally
-from audit.statistics.figures import Figures, figures_by, tallies
+from audit.alerts import Condition, new_alert, report_conditions
+from audit.models import TURNED_AWAY, Alert, Outcome, PeriodicJob, Tally
+from audit.statistics import Figures, figures_by, start_of, tallies
+from reach_base.store import statements
 from registry.models import Capability, CapabilityVersion, Route
 from registry.snapshot.flows import PLAN
+
+logger = logging.getLogger(__name__)
 
 LOW_TRAFFIC, ERROR_RATE, UNUSUAL_VOLUME, DENIAL_BURST = "low_traffic", "error_rate", "unusual_volume", "denial_burst"
 
@@ -34,18 +45,11 @@ def low_traffic(now: datetime) -> list[Alert]:
     called = set(accepted.values_list("capability", flat=True).distinct())
     routes = Route.objects.filter(position=0, capability__state=Capability.State.ACTIVE)
     old_enough = _active_throughout(since)
+    tools = routes.order_by("capability__name").values_list("capability", "capability__name", "service__name")
+    idle = f"has not been called in {IDLE_FOR.days} days. Make it easier to find, grant it, or disable it."
     return [
-        new_alert(
-            LOW_TRAFFIC,
-            Alert.Severity.INFO,
-            f"{name} has not been called in {IDLE_FOR.days} days. Make it easier to find, grant it, or disable it.",
-            key=name,
-            service=service,
-            subject=name,
-        )
-        for pk, name, service in routes.order_by("capability__name").values_list(
-            "capability", "capability__name", "service__name"
-        )
+        new_alert(LOW_TRAFFIC, Alert.Severity.INFO, f"{name} {idle}", key=name, service=service, subject=name)
+        for pk, name, service in tools
         if pk in old_enough and name not in called
     ]
 
@@ -53,20 +57,15 @@ def low_traffic(now: datetime) -> list[Alert]:
 def error_rate(now: datetime) -> list[Alert]:
     """Tools that have lately failed too often."""
     recent = figures_by(tallies(Tally.Span.FIVE_MINUTES, now - RECENTLY), "capability", "service")
-    failing = {key: each for key, each in recent.items() if _fails_often(each)}
+    busy = {key: each for key, each in recent.items() if each.attempted >= ERROR_MIN_CALLS}
+    failing = {key: each for key, each in busy.items() if (each.error_percent or 0) > ERROR_PERCENT}
     in_use = {PLAN, *_tools_in_use().filter(name__in=[name for name, _ in failing]).values_list("name", flat=True)}
-    return [
-        new_alert(
-            ERROR_RATE,
-            Alert.Severity.WARNING,
-            f"{capability} failed in {each.errors} of its last {each.attempted} calls ({each.error_percent:.1f}%).",
-            key=f"{service}/{capability}",
-            service=service,
-            subject=capability,
-        )
-        for (capability, service), each in failing.items()
-        if capability in in_use
-    ]
+    return [_failing_tool(name, service, each) for (name, service), each in failing.items() if name in in_use]
+
+
+def _failing_tool(name: str, service: str, figures: Figures) -> Alert:
+    text = f"{name} failed in {figures.errors} of its last {figures.attempted} calls ({figures.error_percent:.1f}%)."
+    return new_alert(ERROR_RATE, Alert.Severity.WARNING, text, key=f"{service}/{name}", service=service, subject=name)
 
 
 def denial_burst(now: datetime) -> list[Alert]:
@@ -87,19 +86,12 @@ def unusual_volume(now: datetime) -> list[Alert]:
     peaks: dict[str, int] = {}
     for agent, _, calls in past.values_list("agent", "start").annotate(Sum("calls")):
         peaks[agent] = max(calls, peaks.get(agent, 0))
+    surge = "made {} calls in an hour; its busiest hour in the week before had {}"
     return [
-        _about_agent(
-            UNUSUAL_VOLUME,
-            agent,
-            f"made {busy[agent]} calls in an hour; its busiest hour in the week before had {peak}",
-        )
+        _about_agent(UNUSUAL_VOLUME, agent, surge.format(busy[agent], peak))
         for agent, peak in peaks.items()
         if busy[agent] > VOLUME_FACTOR * peak
     ]
-
-
-def _fails_often(figures: Figures) -> bool:
-    return figures.attempted >= ERROR_MIN_CALLS and (figures.error_percent or 0) > ERROR_PERCENT
 
 
 def _tools_in_use() -> QuerySet[Capability]:
@@ -133,3 +125,44 @@ def _called_or_not_active(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
 # With these, a remedy need not wait for the next check.
 FAILING_TOOLS = Condition((ERROR_RATE,), _out_of_use)
 IDLE_TOOLS = Condition((LOW_TRAFFIC,), _called_or_not_active)
+
+
+# So that a figure which hovers around its limit is one alert, and not one every other minute.
+CLEARS_AFTER = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class OncePerPeriod:
+    """`act` is given what `look` found. Looking may be slow, so it runs before the transaction that acts."""
+
+    name: str
+    seconds: int
+    look: Callable[[datetime], Any]
+    act: Callable[[Any], None]
+
+
+def alert_check(
+    kind: str, seconds: int, look: Callable[[datetime], list[Alert]], clears_after: timedelta = CLEARS_AFTER
+) -> OncePerPeriod:
+    """Raises the alerts that `look` finds, and clears those of its kind that it no longer finds."""
+    return OncePerPeriod(kind, seconds, look, partial(report_conditions, kind, clears_after=clears_after))
+
+
+def run_due(jobs: Iterable[OncePerPeriod], now: datetime) -> None:
+    """Run each job that has not run in its current period. One that fails does not hold up the others."""
+    done = dict(PeriodicJob.objects.values_list("name", "period_start"))
+    for job in jobs:
+        start = start_of(now, job.seconds)
+        if job.name not in done or done[job.name] < start:
+            try:
+                _run(job, now, start)
+            except Exception:
+                logger.exception("The job %s failed, and will be tried again", job.name)
+
+
+def _run(job: OncePerPeriod, now: datetime, start: datetime) -> None:
+    found = job.look(now)
+    with transaction.atomic():
+        earlier = PeriodicJob.objects.filter(name=job.name, period_start__lt=start)
+        if earlier.update(period_start=start) or statements.insert(PeriodicJob(name=job.name, period_start=start)):
+            job.act(found)

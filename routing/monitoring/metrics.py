@@ -12,9 +12,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from audit.alerts import outbox
-from audit.models import Alert, Entry
-from audit.models.statistics import LATENCY_BOUNDS_MS, Outcome, PeriodicJob, Tally
-from audit.statistics.figures import figures_by
+from audit.models import LATENCY_BOUNDS_MS, Alert, Entry, Outcome, PeriodicJob, Tally
+from audit.statistics import figures_by
 from routing.calls.models import Call
 from routing.calls.recovery.processes import live_processes
 from routing.calls.states import UNFINISHED
@@ -35,11 +34,8 @@ class Metrics(Collector):
         open_alerts = Alert.objects.filter(closed_at=None)
         yield _counted("reach_open_alerts", "Alerts that are open.", open_alerts, "severity", Alert.Severity.values)
         yield _counted("reach_processes", "Processes that are alive.", live_processes(), "role", ["server", "worker"])
-        yield GaugeMetricFamily(
-            "reach_unresolved_calls",
-            "Calls that wait for a person to resolve them.",
-            unresolved(Call.objects.all()).count(),
-        )
+        to_resolve = unresolved(Call.objects.all()).count()
+        yield GaugeMetricFamily("reach_unresolved_calls", "Calls that wait for a person to resolve them.", to_resolve)
         yield GaugeMetricFamily("reach_outbox_messages", "Notifications not yet delivered.", outbox.waiting().count())
         unsealed = Entry.objects.filter(position=None).aggregate(count=Count("pk"), oldest=Min("at"))
         yield GaugeMetricFamily("reach_unsealed_entries", "History entries not yet in the chain.", unsealed["count"])

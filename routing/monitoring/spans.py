@@ -39,9 +39,8 @@ def export(calls: list[Entry]) -> None:
         _call.set(call)
         end = round(call.at.timestamp() * 1e6) * 1000
         start = end - (call.duration_ms or 0) * 1_000_000
-        span = _tracer().start_span(
-            f"execute_tool {call.capability}", Context(), attributes=_attributes(call), start_time=start
-        )
+        name = f"execute_tool {call.capability}"
+        span = _tracer().start_span(name, Context(), attributes=_attributes(call), start_time=start)
         if call.status not in (Status.SUCCESS, Status.SHADOWED):
             span.set_attribute("error.type", call.code or call.status)
             span.set_status(StatusCode.ERROR)

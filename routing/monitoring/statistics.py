@@ -5,9 +5,8 @@ from functools import lru_cache
 
 from django.db.models import QuerySet
 
-from audit.models import Entry
-from audit.models.statistics import Tally
-from audit.statistics import counts
+from audit import statistics
+from audit.models import Entry, Tally
 from registry.access.ownership import owned_services
 from registry.models import Person, Route, Service, Workflow
 from registry.roles import sees_everything
@@ -19,10 +18,8 @@ from routing.policy.console_tests import TESTER_PREFIX
 def count_entries(entries: list[Entry]) -> None:
     """Add a batch of sealed entries to the statistics, without the console's tests."""
     entries = [entry for entry in entries if not entry.agent.startswith(TESTER_PREFIX)]
-    capabilities, services = (
-        frozenset(getattr(entry, name) for entry in entries) for name in ("capability", "service")
-    )
-    counts.count(entries, *_registered(current_version(), capabilities, services))
+    capabilities, services = frozenset(each.capability for each in entries), frozenset(each.service for each in entries)
+    statistics.count(entries, *_registered(current_version(), capabilities, services))
 
 
 @lru_cache(maxsize=1)
@@ -47,6 +44,5 @@ def visible_service_names(person: Person) -> list[str] | None:
 
 
 def of_services(rows: QuerySet[Tally], services: list[str] | None) -> QuerySet[Tally]:
-    return (
-        rows if services is None else rows.filter(service_id__in=Service.objects.filter(name__in=services).values("pk"))
-    )
+    named = Service.objects.filter(name__in=services or ()).values("pk")
+    return rows if services is None else rows.filter(service_id__in=named)

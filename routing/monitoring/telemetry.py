@@ -25,9 +25,8 @@ def is_wanted() -> bool:
     try:
         version("opentelemetry-exporter-otlp-proto-http")
     except PackageNotFoundError:
-        raise ImproperlyConfigured(
-            f"OTEL_EXPORTER_OTLP_ENDPOINT is set, but the export {install_hint('otel')}."
-        ) from None
+        problem = f"OTEL_EXPORTER_OTLP_ENDPOINT is set, but the export {install_hint('otel')}."
+        raise ImproperlyConfigured(problem) from None
     return True
 
 

@@ -9,8 +9,8 @@ from django.urls import reverse
 from django.utils.http import urlencode
 
 from audit.alerts import outbox
-from audit.models.statistics import TURNED_AWAY, Outcome, Tally
-from audit.statistics.figures import Figures, busiest, tallies_between, total
+from audit.models import TURNED_AWAY, Outcome, Tally
+from audit.statistics import Figures, busiest, tallies_between, total
 from reach_base.messages import Message
 from reach_base.times import start_of_day
 from registry import channels
@@ -42,14 +42,9 @@ def usage(first_day: date, last_day: date, services: list[str] | None, zone: tzi
     since, until = (start_of_day(day, zone) for day in (first_day, last_day + timedelta(days=1)))
     rows = of_services(tallies_between(since, until), services)
     failing = [item for item in busiest(rows, "capability", "service") if _failures(item[1])]
-    return Usage(
-        first_day,
-        last_day,
-        total(rows),
-        busiest(rows, "agent", "capability"),
-        sorted(failing, key=lambda item: (-item[1].errors, -_failures(item[1]))),
-        _unused_grants(rows, until) if services is None else None,
-    )
+    failing.sort(key=lambda item: (-item[1].errors, -_failures(item[1])))
+    unused = _unused_grants(rows, until) if services is None else None
+    return Usage(first_day, last_day, total(rows), busiest(rows, "agent", "capability"), failing, unused)
 
 
 def weekly_messages(week_end: datetime) -> list[tuple[Channel, Message]]:

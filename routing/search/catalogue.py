@@ -47,9 +47,8 @@ class Catalogue:
         return Matches(list(dict.fromkeys([*ranked, *named])))
 
     def _tagged(self, tag: str) -> "Catalogue":
-        return Catalogue(
-            Permitted(self.permitted.snapshot, [each for each in self.permitted.tools if tag in each.tags])
-        )
+        tools = [each for each in self.permitted.tools if tag in each.tags]
+        return Catalogue(Permitted(self.permitted.snapshot, tools))
 
 
 def catalogue_of(snapshot: Snapshot, person: Person) -> Catalogue:

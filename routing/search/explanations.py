@@ -38,11 +38,8 @@ def as_searched(snapshot: Snapshot, standing: Standing) -> CapabilityEntry | Non
     """The tool to search for in the console: a live one as it is now, and any other as it is proposed."""
     row, proposal = standing.row, standing.proposal
     is_unpublished = row is None or row.state == Capability.State.DRAFT
-    if (
-        proposal
-        and is_unpublished
-        and (entry := entries.merged_entry(proposal, entries.entry_of(KINDS["capabilities"], row)))
-    ):
+    kind = KINDS["capabilities"]
+    if proposal and is_unpublished and (entry := entries.merged_entry(proposal, entries.entry_of(kind, row))):
         # Search reads no route, and its service may be only proposed too.
         return compiled_entry(entry | {"endpoint_config": []}, {})
     return snapshot.capabilities.get(standing.name) if row else None

@@ -155,12 +155,9 @@ def choose(permitted: Permitted, text: str) -> Finding:
     if intent.is_unclear and finding.choice and not left[0].document.purpose.gives_information:
         finding = replace(finding, verdict=Verdict.UNSURE, confidence=min(finding.confidence, UNCLEAR_CONFIDENCE))
     is_best_ruled_out = bool(nearest) and suits[nearest[0].tool.name] is Suitability.RULED_OUT
-    return replace(
-        finding,
-        reason=_reason(intent, is_best_ruled_out) if finding.verdict == Verdict.NO_FIT else None,
-        # What is forbidden may hold a secret too.
-        nearest=nearest if intent.text == text else find(permitted, text).candidates,
-    )
+    reason = _reason(intent, is_best_ruled_out) if finding.verdict == Verdict.NO_FIT else None
+    # What is forbidden may hold a secret too.
+    return replace(finding, reason=reason, nearest=nearest if intent.text == text else find(permitted, text).candidates)
 
 
 def _lacks_change(intent: Intent, candidates: list[Candidate]) -> bool:
@@ -186,9 +183,8 @@ def _with_lookups_lifted(candidates: list[Candidate], ruled_out: list[Candidate]
     lookups = [each for each, purpose in purposes if purpose.gives_information and things & purpose.subject]
     if not lookups or (lift := write.score - lookups[0].score) <= 0:
         return candidates
-    lifted = {
-        each.tool.name: Candidate(each.document, each.score + lift, write.words, write.meaning) for each in lookups
-    }
+    evidence = {"words": write.words, "meaning": write.meaning}
+    lifted = {each.tool.name: Candidate(each.document, each.score + lift, **evidence) for each in lookups}
     return sorted((lifted.get(each.tool.name, each) for each in candidates), key=lambda each: -each.score)
 
 

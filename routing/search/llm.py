@@ -13,7 +13,7 @@ from reach_base import exact_json
 from reach_base.problems import InvalidInput
 from reach_base.schemas import declared_names
 from registry.snapshot import CapabilityEntry
-from routing.search.formats.tools import plain_tool
+from routing.search.formats import plain_tool
 from routing.search.model_api import InputRefused, ModelApi, ModelApiFailed, NoReply
 
 logger = logging.getLogger(__name__)
@@ -94,9 +94,8 @@ def fill(text: str, tool: CapabilityEntry) -> tuple[dict[str, Any], dict[str, st
 
 def draft_examples(tool: CapabilityEntry) -> list[str]:
     examples = _ask(_DRAFT, {"tool": plain_tool(tool)}, is_awaited=False).get("examples")
-    return (
-        [each for each in examples if isinstance(each, str)][:EXAMPLES_ASKED_FOR] if isinstance(examples, list) else []
-    )
+    texts = [each for each in examples if isinstance(each, str)] if isinstance(examples, list) else []
+    return texts[:EXAMPLES_ASKED_FOR]
 
 
 def check() -> None:
@@ -104,10 +103,7 @@ def check() -> None:
 
 
 def _ask(task: str, data: dict[str, Any], *, is_awaited: bool = True) -> dict[str, Any]:
-    """Send a task with its data, and parse the answer.
-
-    No temperature or response format is sent, since some servers refuse each.
-    """
+    """Send a task with its data, and parse the answer. Some servers would refuse a temperature or response format."""
     messages = [
         {"role": "system", "content": f"{task} {_DATA}"},
         {"role": "user", "content": exact_json.dumps_text(data)},

@@ -3,24 +3,18 @@
 from django.db import models
 from django.utils import timezone
 
-from audit.fields import EncryptedTextField, ExactJSONField
+from audit.fields import EncryptedTextField, ExactJSONField, InternalModel
 from registry.models import Capability
 
 
-class ToolVector(models.Model):
+class ToolVector(InternalModel):
     capability = models.OneToOneField(Capability, models.CASCADE, primary_key=True, related_name="+")
     # A digest of the model and the texts that gave it.
     source = models.CharField(max_length=64)
     vector = models.BinaryField()
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return self.source
-
-
-class RecentSearch(models.Model):
+class RecentSearch(InternalModel):
     """A search from the history, kept while a call may follow it, and longer if people can learn from it."""
 
     entry_id = models.BigIntegerField(primary_key=True)
@@ -39,8 +33,7 @@ class RecentSearch(models.Model):
     # Whether someone has made an example of it, so that it no longer needs attention.
     answered = models.BooleanField(default=False)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(InternalModel.Meta):
         indexes = [
             models.Index(fields=["missed", "at"], name="search_by_outcome"),
             models.Index(fields=["trace_id"], name="search_by_trace"),
@@ -51,7 +44,7 @@ class RecentSearch(models.Model):
         return self.text
 
 
-class SearchedTool(models.Model):
+class SearchedTool(InternalModel):
     """How one tool fared in a search. It lets a tool's requests be read without reading everyone else's."""
 
     class Outcome(models.TextChoices):
@@ -69,19 +62,15 @@ class SearchedTool(models.Model):
     # The first is 1.
     place = models.PositiveSmallIntegerField()
 
-    class Meta:
-        default_permissions = ()
+    class Meta(InternalModel.Meta):
         constraints = [models.UniqueConstraint(fields=["search", "outcome", "place"], name="searched_tool_once")]
         indexes = [
             models.Index(fields=["capability", "outcome", "search"], name="searches_of_tool"),
             models.Index(fields=["outcome", "search"], name="searches_by_outcome"),
         ]
 
-    def __str__(self) -> str:
-        return f"{self.outcome} at {self.place}"
 
-
-class SuggestedExample(models.Model):
+class SuggestedExample(InternalModel):
     capability = models.ForeignKey(Capability, models.CASCADE, related_name="+")
     # Blank once someone has decided. The digest stays, so that they are not asked again.
     text = EncryptedTextField(blank=True)
@@ -91,27 +80,20 @@ class SuggestedExample(models.Model):
     times = models.PositiveIntegerField(default=1)
     at = models.DateTimeField(default=timezone.now)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(InternalModel.Meta):
         constraints = [models.UniqueConstraint(fields=["capability", "digest"], name="suggested_once")]
 
     def __str__(self) -> str:
         return self.text
 
 
-class Drafting(models.Model):
+class Drafting(InternalModel):
     """Says that a model has been asked for this tool's examples."""
 
     capability = models.OneToOneField(Capability, models.CASCADE, primary_key=True, related_name="+")
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return str(self.pk)
-
-
-class SearchTally(models.Model):
+class SearchTally(InternalModel):
     """How many alike searches there have ever been."""
 
     via = models.CharField(max_length=10)
@@ -123,11 +105,7 @@ class SearchTally(models.Model):
     shown_tokens = models.BigIntegerField(default=0)
     whole_list_tokens = models.BigIntegerField(default=0)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(InternalModel.Meta):
         constraints = [
             models.UniqueConstraint(fields=["via", "strategy", "verdict", "latency_bucket"], name="search_tally_once")
         ]
-
-    def __str__(self) -> str:
-        return f"{self.searches} {self.via} {self.verdict}"

@@ -31,11 +31,7 @@ _DATES = ("date", "date-time", "time")
 
 
 def fill(
-    tool: CapabilityEntry,
-    text: str,
-    given: Mapping[str, Any],
-    groups: Mapping[str, str],
-    wanted_text: str | None = None,
+    tool: CapabilityEntry, text: str, given: Mapping[str, Any], groups: Mapping[str, str], wanted_text: str = ""
 ) -> dict[str, Any]:
     """Gather a call's parameters from the caller, then a trigger's groups, the schema's patterns and the model.
 

@@ -39,20 +39,18 @@ def hand_up(flow: Flow, progress: Progress, values: Values) -> None:
 
 def not_undone(flow: Flow, progress: Progress) -> list[str]:
     """The keys of the calls whose effects stand, after a failed run has made every compensation that it could."""
-    failed = {
-        (each.step, each.item) for each in progress.records.values() if each.role == Role.UNDO and each.has_failed
-    }
+    records = progress.records.values()
+    failed = {(each.step, each.item) for each in records if each.role == Role.UNDO and each.has_failed}
     return [
-        record.key
-        for record in progress.records.values()
-        if _lasts(flow, record) or (_changed_something(record) and (record.step, record.item) in failed)
+        each.key
+        for each in records
+        if _lasts(flow, each) or (_changed_something(each) and (each.step, each.item) in failed)
     ]
 
 
 def _all(flow: Flow, progress: Progress, values: Values) -> Iterator[Undo]:
-    for done in sorted(
-        (each for each in progress.records.values() if each.can_be_undone), key=lambda each: -each.order
-    ):
+    undoable = (each for each in progress.records.values() if each.can_be_undone)
+    for done in sorted(undoable, key=lambda each: -each.order):
         record = partial(Record, done.step, done.item, Role.UNDO)
         if undo := _declared(flow, done):
             yield Undo(record(undo.capability), partial(_filled, values, flow.steps[done.step], done, undo.params))

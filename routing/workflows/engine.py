@@ -204,9 +204,7 @@ class Turn:
                 self._finish(status, {"error": error, "meta": {}})
                 return False
             if not progress.failure and len(progress.outcomes) == len(self._flow.steps):
-                if self._succeed():
-                    return False
-                return self._store([], more=True)
+                return False if self._succeed() else self._store([], more=True)
         more = self._store(starts, planner.is_full)
         _enqueue(start.record for start in starts)
         if progress.failure:
@@ -248,9 +246,8 @@ class Turn:
     def _changes(self, stored: dict[str, Any], starts: list[Start]) -> dict[str, Any]:
         """The columns to write when the progress has changed."""
         run, progress = self._run, self._progress
-        waits_for = (
-            Call.Wait.CHECK if progress.is_paused else Call.Wait.VOTE if any(progress.waits()) else Call.Wait.STEPS
-        )
+        unless_paused = Call.Wait.VOTE if any(progress.waits()) else Call.Wait.STEPS
+        waits_for = Call.Wait.CHECK if progress.is_paused else unless_paused
         sends_write = any(start.record.task_id and self._writes(start.record.capability) for start in starts)
         return {
             "revision": run.revision + 1,
@@ -265,13 +262,10 @@ class Turn:
     def _next_look(self) -> datetime:
         """When the sweeper should advance the run, if no step has ended by then."""
         progress = self._progress
-        times = [
-            datetime.fromtimestamp(until / 1000, UTC) for _, until in progress.deferred.values() if until > self._now_ms
-        ]
+        deferred = (until for _, until in progress.deferred.values() if until > self._now_ms)
         stopping = progress.failure and any(each.role != Role.UNDO for each in progress.open_records())
-        return min(
-            [*times, timezone.now() + (WHILE_STOPPING if stopping and not progress.is_paused else LOOK_AGAIN_AFTER)]
-        )
+        latest = timezone.now() + (WHILE_STOPPING if stopping and not progress.is_paused else LOOK_AGAIN_AFTER)
+        return min([latest, *(datetime.fromtimestamp(until / 1000, UTC) for until in deferred)])
 
     def _succeed(self) -> bool:
         """End the run with its declared result. False if that cannot be made, which fails the run as a step would."""
@@ -310,10 +304,8 @@ class Turn:
                 record.alerted = True
                 self._progress.add(record)
                 step = record.key.removesuffix(f".{Role.UNDO}")
-                message = f"{run} could not undo step {step}: {record.capability} ended with {record.error['code']}."
-                raise_alert(
-                    "compensation_failed", Alert.Severity.CRITICAL, message, run.task_id, subject=run.capability
-                )
+                text = f"{run} could not undo step {step}: {record.capability} ended with {record.error['code']}."
+                raise_alert("compensation_failed", Alert.Severity.CRITICAL, text, run.task_id, subject=run.capability)
 
     def _cancel_steps(self) -> None:
         """Cancel the open steps of a failed run. A write that has been sent is waited for, and then undone."""

@@ -82,9 +82,8 @@ class Planner:
         if self._is_paused:
             return False
         try:
-            on_skipped_branch = any(
-                progress.outcomes[name].status == SKIPPED for name in step.fed_by & self._flow.steps.keys()
-            )
+            feeders = step.fed_by & self._flow.steps.keys()
+            on_skipped_branch = any(progress.outcomes[name].status == SKIPPED for name in feeders)
             if on_skipped_branch or (step.when and ITEM not in step.when.variables and not values.holds(step, {})):
                 progress.end_step(step.id, StepOutcome(SKIPPED, spent, values.degraded(self._inputs(step, step.main))))
                 return False
@@ -135,9 +134,8 @@ class Planner:
         progress = self._progress
         records = progress.latest_records(step.id)
         mains = (progress.records[key_of(step.id, each.item)] for each in records)
-        spent += max(
-            (each.ms + (0 if each is main else main.ms) for each, main in zip(records, mains, strict=True)), default=0
-        )
+        times = (each.ms + (0 if each is main else main.ms) for each, main in zip(records, mains, strict=True))
+        spent += max(times, default=0)
         if progress.widths[step.id] is None and records[0].has_failed:
             progress.end_step(step.id, StepOutcome(Status.FAILED.value, spent))
             return
@@ -197,16 +195,9 @@ def run_error(step: Step, record: Record) -> dict[str, Any] | None:
 
 
 def may_be_replaced(record: Record) -> bool:
-    """Whether the step's `on_error` may be tried.
-
-    It may not if the call had an effect, or if a person or the policy refused it, since that would evade the refusal.
-    """
+    """Whether `on_error` may be tried: not after an effect, nor to evade a refusal by a person or the policy."""
     if not (record.has_failed and record.error) or record.side_effect != "none":
         return False
-    if record.error["code"] in SWITCHED_OFF:
-        return True
-    said_no = record.error["stage"] in ("policy", "approval") or record.error["code"] in (
-        CANCELLED.code,
-        "duplicate_write",
-    )
-    return not said_no and record.error["stage"] != "workflow"
+    stage, code = record.error["stage"], record.error["code"]
+    refused = stage in ("policy", "approval", "workflow") or code in (CANCELLED.code, "duplicate_write")
+    return code in SWITCHED_OFF or not refused

@@ -176,7 +176,5 @@ def _not_made(step: Step, item: int | None, verdict: Verdict) -> StepPrediction:
 def _record(step: Step, item: int | None, role: Role, found: Prediction) -> Record:
     """What the run would note of this call."""
     failure = IN_SHADOW if found.verdict == Verdict.SHADOWED else found.failure
-    status = Status.FAILED if failure else Status.SUCCESS
-    return Record(
-        step.id, item, role, found.capability, status=status.value, error=failure.as_json() if failure else None
-    )
+    status, error = (Status.FAILED, failure.as_json()) if failure else (Status.SUCCESS, None)
+    return Record(step.id, item, role, found.capability, status=status.value, error=error)

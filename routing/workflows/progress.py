@@ -122,9 +122,8 @@ class Progress:
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Progress":
-        progress = cls(
-            **{name: value for name, value in stored.items() if name not in ("records", "widths", "endings")}
-        )
+        indexed = ("records", "widths", "endings")
+        progress = cls(**{name: value for name, value in stored.items() if name not in indexed})
         for step, width in stored.get("widths", {}).items():
             progress.begin_step(step, width)
         for record in stored.get("records", ()):

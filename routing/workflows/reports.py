@@ -46,14 +46,11 @@ def result_of(flow: Flow, progress: Progress, values: Values, max_output_size: i
         result = run_stages(filled.value, Shaping.of({}), max_output_size)
     except InvalidResult as error:
         raise StepFailed(error.code, error.message) from None
-    if masked := [path_text(_names(reference.place)) for reference in filled.masked]:
+    if masked := [path_text(tuple(part for part in each.place if isinstance(part, str))) for each in filled.masked]:
         result.meta["masked"] = list(dict.fromkeys(masked))
     read = {reference.root for reference in flow.result.references} & flow.steps.keys()
-    lacking = [
-        name
-        for name in read
-        if any(each.status not in (Status.SUCCESS, SKIPPED) for each in progress.latest_records(name))
-    ]
+    statuses = {each.status for name in read for each in progress.latest_records(name)}
+    lacking = statuses - {Status.SUCCESS, SKIPPED}
     if cause := values.degraded(flow.steps) or ("step_without_result" if lacking else ""):
         result.meta.update(degraded=True, degraded_because=cause)
     return result
@@ -107,7 +104,3 @@ def _status(name: str, latest: list[Record], progress: Progress) -> str:
     if len(latest) == len(progress.items_of(name)):
         return Status.SUCCESS.value
     return Status.CANCELLED.value if progress.failure else Status.RUNNING.value
-
-
-def _names(place: tuple[str | int, ...]) -> tuple[str, ...]:
-    return tuple(step for step in place if isinstance(step, str))

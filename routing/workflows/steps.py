@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.conf import settings
-from django.db import connection
 
+from reach_base.store import statements
 from reach_base.trimming import trim
 from registry.snapshot import Snapshot
 from registry.snapshot.flows import PLAN, WORKFLOW
@@ -24,7 +24,8 @@ from routing.workflows.models import internal_key_id
 from routing.workflows.planner import IN_SHADOW, Start
 from routing.workflows.progress import Progress, Record, Role, key_of
 
-_NOT_APPLIED = "A person has confirmed that it was not carried out."
+_NO_NEWS = "finished_at IS NULL AND status <> %s AND service <> %s"
+_NOT_APPLIED = {"message": "A person has confirmed that it was not carried out.", "code": "not_applied"}
 
 
 class Steps:
@@ -121,9 +122,7 @@ class Steps:
         record.status, record.side_effect, record.waits = call.status, call.side_effect, []
         record.error = IN_SHADOW.as_json() if call.status == Status.SHADOWED else envelope["error"]
         if call.resolution:
-            record.error = (
-                None if record.is_done else envelope["error"] | {"message": _NOT_APPLIED, "code": "not_applied"}
-            )
+            record.error = None if record.is_done else envelope["error"] | _NOT_APPLIED
         elif record.is_open:
             record.waits = [{"step": record.key, "task_id": call.pk, "needs": "resolution"}]
         record.ms, record.degraded = _work_ms(call), record.degraded or _degraded(call, envelope["meta"])
@@ -140,13 +139,8 @@ def _still_running(task_ids: list[str]) -> set[str]:
     if len(task_ids) < 2:  # A single call is nearly always the one that has just ended.
         return set()
     marks = ", ".join(["%s"] * len(task_ids))
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"SELECT task_id FROM calls_call WHERE task_id IN ({marks}) "
-            "AND finished_at IS NULL AND status <> %s AND service <> %s",
-            [*task_ids, Status.AWAITING_APPROVAL.value, WORKFLOW],
-        )
-        return {task_id for (task_id,) in cursor.fetchall()}
+    sql = f"SELECT task_id FROM calls_call WHERE task_id IN ({marks}) AND {_NO_NEWS}"
+    return {task_id for (task_id,) in statements.select(sql, [*task_ids, Status.AWAITING_APPROVAL.value, WORKFLOW])}
 
 
 def _caller(snapshot: Snapshot, run: Call, record: Record) -> Caller | None:

@@ -5,11 +5,10 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
+from audit import statistics
 from audit.history import entries, followers
-from audit.models import Entry
-from audit.models.statistics import LATENCY_BOUNDS_MS, Tally
-from audit.statistics import counts
-from audit.statistics.figures import Figures, figures_by, tallies, total
+from audit.models import LATENCY_BOUNDS_MS, Entry, Tally
+from audit.statistics import Figures, figures_by, tallies, total
 from registry.access.keys import create_key
 from routing.calls.models import Call
 from tests.support import cast, traffic
@@ -69,9 +68,9 @@ def test_waiting_for_approval_is_not_latency(support):
 def test_pruning_keeps_a_year_of_days_and_the_totals(store):
     for days in (0, 31, 365, 500):
         traffic.calls(1, ago=timedelta(days=days))
-    counts.prune(timezone.now())
+    statistics.prune(timezone.now())
     long_ago = timezone.now() - timedelta(days=1000)
-    assert [total(tallies(span, long_ago)).calls for span in counts.KEPT_FOR] == [1, 3, 2, 3]
+    assert [total(tallies(span, long_ago)).calls for span in statistics.KEPT_FOR] == [1, 3, 2, 3]
     assert total(all_time()).calls == 4
 
 

@@ -6,7 +6,7 @@ from django.db import connection
 
 from routing.calls.tasks import execute_calls
 from routing.workflows.schedules.models import Run, Schedule
-from routing.workflows.schedules.ticker import tick
+from routing.workflows.schedules.runs import tick
 from tests.support.cast import ORDER, REFUND, configure
 from tests.support.http_service import Answer
 from tests.support.programs import wait_until

@@ -5,11 +5,10 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from audit.models import Entry
-from audit.models.statistics import PeriodicJob
+from audit.models import Entry, PeriodicJob
 from reach_site.jobs import MONITORING
 from registry.models import Service
-from routing.monitoring.periods import run_due
+from routing.monitoring.checks import run_due
 from routing.monitoring.statistics import count_entries
 
 ENDINGS = {

@@ -1,1 +1,1 @@
-"""Finding history entries. The page, the API and the export all go through `finding` or `requests`."""
+"""Finding history entries. The page, the API and the export all go through `results`."""

@@ -59,7 +59,7 @@ class Parameters:
     """The values in an entry's redacted parameters, which is all the text that can be searched."""
 
     def __init__(self, entry: Entry) -> None:
-        values = list(_leaves(parameters_of(entry)))
+        values = list(_leaves(entry.parameters))
         self.numbers = [value for value in values if not isinstance(value, str)]
         self.text = _folded("\n".join(value if isinstance(value, str) else number_text(value) for value in values))
 
@@ -84,12 +84,6 @@ class Wanted:
         before = f"(?<!{_SPACED})" if _WORD.match(piece[0]) else ""
         after = f"(?!{_SPACED})" if _WORD.match(piece[-1]) else ""
         self.pattern = regex.compile(before + regex.escape(piece) + after, regex.V1)
-
-
-def parameters_of(entry: Entry) -> Any:
-    """An entry's parameters, without the notes on what was cut from long ones."""
-    params = entry.summary.get("params") if isinstance(entry.summary, dict) else None
-    return params["shortened"] if isinstance(params, dict) and params.keys() == {"shortened", "omitted"} else params
 
 
 def wanted_in(typed: str) -> list[Wanted]:

@@ -11,6 +11,7 @@ from hashlib import blake2b
 
 from django.db import connection
 
+from reach_base.store import statements
 from reach_base.store.keyring import SigningKey, keyring
 
 # The bits of a signed 64-bit column.
@@ -102,9 +103,7 @@ def _among(bases: Sequence[int], blocks: Bitmaps) -> Bitmaps:
 
 def _united(conditions: Iterable[str]) -> Bitmaps:
     bitmaps: Bitmaps = defaultdict(int)
-    with connection.cursor() as cursor:
-        for condition in conditions:
-            cursor.execute(f"SELECT block, bits FROM audit_posting WHERE {condition}")
-            for block, bits in cursor.fetchall():
-                bitmaps[block] |= bits
+    for condition in conditions:
+        for block, bits in statements.select(f"SELECT block, bits FROM audit_posting WHERE {condition}"):
+            bitmaps[block] |= bits
     return bitmaps

@@ -51,12 +51,9 @@ def is_since(entry: Entry, created_at: datetime) -> bool:
     A call to that earlier one may end, or be resolved, after the name has been taken again.
     """
     at = entry.at or entry.requested_at
-    return bool(at) and at > created_at and not _began_before(entry.task_id, created_at)
-
-
-def _began_before(task_id: str, moment: datetime) -> bool:
-    """A task id starts with its time in milliseconds."""
-    return bool(task_id) and task_id[:12] <= f"{int(moment.timestamp() * 1000):012x}"
+    # A task id starts with its time in milliseconds.
+    began_before = entry.task_id and entry.task_id[:12] <= f"{int(created_at.timestamp() * 1000):012x}"
+    return bool(at) and at > created_at and not began_before
 
 
 def choices_for(person: Any, name: str, text: str = "") -> list[str]:

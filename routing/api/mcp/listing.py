@@ -12,7 +12,7 @@ from routing.api.mcp.exchange import Exchange, Json, call_request
 from routing.api.mcp.schemas import output_schema, with_ids_as_text
 from routing.calls.gate.authentication import in_context
 from routing.calls.request import malformed
-from routing.search.formats.tools import mcp_tool, once_per_tool
+from routing.search.formats import mcp_tool, once_per_tool
 from routing.search.listing import all_tools
 from routing.search.queries import Query, search_tools
 

@@ -23,7 +23,7 @@ from routing.api.mcp.server import SERVER
 from routing.calls.errors import Refusal
 from routing.calls.request import malformed
 from routing.policy.access import decide
-from routing.search.formats.tools import mcp_tool, once_per_tool
+from routing.search.formats import mcp_tool, once_per_tool
 
 logger = logging.getLogger(__name__)
 

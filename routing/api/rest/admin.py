@@ -41,20 +41,11 @@ PAGE_SIZE = 100
 
 Rows = Callable[[Person], QuerySet[Any]]
 
-
 _MANIFEST = object_schema({"dry_run": FLAG, **{section: list_of(kind.schema) for section, kind in KINDS.items()}})
 _CHANGE = {"label": TEXT, "name": TEXT, "before": _ENTRY, "after": _ENTRY}
-
-
 _PROPOSAL = _CHANGE | {"id": {"type": ["integer", "null"]}, "secrets": list_of(TEXT), "fresh": FLAG}
-_OUTCOME = record(
-    {
-        "dry_run": FLAG,
-        "changes": list_of(record(_CHANGE)),
-        "proposals": list_of(record(_PROPOSAL)),
-        "notes": list_of(TEXT),
-    }
-)
+_CHANGES = {"changes": list_of(record(_CHANGE)), "proposals": list_of(record(_PROPOSAL))}
+_OUTCOME = record({"dry_run": FLAG, **_CHANGES, "notes": list_of(TEXT)})
 _SNAPSHOT = record({"version": COUNT, "size": {"type": "object", "additionalProperties": COUNT}})
 
 _MayReadSnapshot = permission(sees_everything, "only admins and auditors read the snapshot")
@@ -90,9 +81,8 @@ class ApplyView(PersonView):
         except NotPermitted as error:
             raise PermissionDenied(str(error), "not_permitted") from None
         except InvalidInput as error:
-            raise Refusal(
-                422, bad_input("invalid_manifest", "request", "Nothing was changed.", error.problems)
-            ) from None
+            failure = bad_input("invalid_manifest", "request", "Nothing was changed.", error.problems)
+            raise Refusal(422, failure) from None
         del outcome["drafts"]  # Only the console saves drafts.
         if dry_run:
             outcome["proposals"] = [each | {"id": None} for each in outcome["proposals"]]
@@ -139,10 +129,8 @@ def _described(snapshot: Snapshot) -> dict[str, Any]:
 
 def listing_routes() -> list[URLPattern]:
     """A route for each kind of manifest entry, and one for proposals."""
-    kinds = [
-        _listing(kind.section, kind.open_to_owners, kind.visible_to, partial(_entry, kind)) for kind in KINDS.values()
-    ]
-    return [*kinds, _listing("proposals", True, visible_proposals, _proposal)]
+    own = [_listing(name, kind.open_to_owners, kind.visible_to, partial(_entry, kind)) for name, kind in KINDS.items()]
+    return [*own, _listing("proposals", True, visible_proposals, _proposal)]
 
 
 def _listing(name: str, for_owners: bool, rows_for: Rows, describe: Callable[[Any], Document]) -> URLPattern:
@@ -172,18 +160,16 @@ def _listing(name: str, for_owners: bool, rows_for: Rows, describe: Callable[[An
 
 
 def _entry(kind: Kind[Any], row: Any) -> Document:
-    return kind.with_defaults(kind.document(row)) | _live_state(row)
-
-
-def _live_state(row: Any) -> Document:
-    """What is known of a row besides its manifest entry."""
+    """A row's manifest entry, with what is known of its present state."""
+    entry = kind.with_defaults(kind.document(row))
     if isinstance(row, Service):
-        return {"health": _health(row)}
+        return entry | {"health": _health(row)}
     if isinstance(row, Schedule):
-        return status_of(row)
+        return entry | status_of(row)
     if isinstance(row, Credential):
-        return {"secret_set_at": row.secret_set_at and timestamp(row.secret_set_at), "stale": secrets.is_stale(row)}
-    return {"version": row.version} if isinstance(row, Capability) else {}
+        set_at = row.secret_set_at and timestamp(row.secret_set_at)
+        return entry | {"secret_set_at": set_at, "stale": secrets.is_stale(row)}
+    return entry | {"version": row.version} if isinstance(row, Capability) else entry
 
 
 def _health(row: Service) -> Document | None:
@@ -200,16 +186,14 @@ def _health(row: Service) -> Document | None:
 
 
 def _proposal(row: Proposal) -> Document:
+    # A resubmitted proposal keeps its last decision for the reviewer, which the API leaves out.
+    is_pending = row.status == Proposal.Status.PENDING
     return {
         "id": row.pk,
         **{name: getattr(row, name) for name in ("label", "name", "authors")},
         "status": Proposal.Status.DECLINED if row.status == Proposal.Status.CHANGES_REQUESTED else row.status,
         "stage": STAGE_OF_STATUS.get(row.status),
-        # A resubmitted proposal keeps its last decision for the reviewer, which the API leaves out.
-        **{
-            name: "" if row.status == Proposal.Status.PENDING else getattr(row, name)
-            for name in ("decided_by", "reason")
-        },
+        **{name: "" if is_pending else getattr(row, name) for name in ("decided_by", "reason")},
         "before": row.base,
         "after": row.document,
         "proposed_at": timestamp(row.proposed_at),

@@ -22,13 +22,7 @@ from routing.calls.errors import Failure, Refusal
 PAGE_SIZE = 50
 
 _IsApprover = permission(may_decide, "only admins and approvers decide on calls", "not_an_approver")
-_DECISION = object_schema(
-    {
-        "approve": {"type": "boolean"},
-        "reason": {"type": "string", "maxLength": voting.MAX_REASON_LENGTH, "description": "The agent is told it."},
-    },
-    "approve",
-)
+_REASON = {"type": "string", "maxLength": voting.MAX_REASON_LENGTH, "description": "The agent is told it."}
 
 
 class ApprovalsView(PersonView):
@@ -49,7 +43,7 @@ class ApprovalsView(PersonView):
 
 class DecisionView(PersonView):
     permission_classes = [_IsApprover]
-    body_schema = _DECISION
+    body_schema = object_schema({"approve": openapi.FLAG, "reason": _REASON}, "approve")
 
     @extend_schema(operation_id="decide", responses={200: component("Approval"), **envelopes(404, 409)})
     def post(self, request: Request, task_id: str) -> Response:

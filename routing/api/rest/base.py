@@ -28,16 +28,7 @@ from reach_base.schemas import Schema, object_schema
 from registry.access.keys import person_with_key
 from registry.models import Person
 from registry.snapshot import Snapshot, current_snapshot
-from routing.api.http import (
-    FAILED_UNEXPECTEDLY,
-    NO_SUCH_ROUTE,
-    REPLY_HEADERS,
-    bearer_in,
-    json_body,
-    refusal_envelope,
-    refusal_headers,
-    status_and_headers,
-)
+from routing.api import http
 from routing.calls import history
 from routing.calls.envelope import Envelope, awaiting_receipt
 from routing.calls.errors import Failure, Refusal, forbidden
@@ -88,7 +79,7 @@ class PersonAuthentication(KeyAuthentication):
 
 
 def _key_of(request: Request) -> str:
-    return bearer_in(request.META.get("HTTP_AUTHORIZATION", ""))
+    return http.bearer_in(request.META.get("HTTP_AUTHORIZATION", ""))
 
 
 def permission(allows: Callable[[Any], object], reason: str, error_code: str = "not_permitted") -> type[BasePermission]:
@@ -108,7 +99,7 @@ class ExactJSONParser(BaseParser):
 
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
         """The server has already read the body into the environ, up to the size limit."""
-        return json_body(parser_context["request"].META)
+        return http.json_body(parser_context["request"].META)
 
 
 class ExactJSONRenderer(BaseRenderer):
@@ -133,10 +124,9 @@ def exception_handler(error: BaseException | None, context: dict[str, Any]) -> R
     match error:
         case exceptions.MethodNotAllowed():
             allowed = ", ".join(context["view"].allowed_methods)
-            failure = Failure(
-                "method_not_allowed", "This route does not take that method.", f"Use {allowed}.", "request"
-            )
-            return Response(refusal_envelope(Refusal(405, failure)), 405, headers={"Allow": allowed})
+            message = "This route does not take that method."
+            failure = Failure("method_not_allowed", message, f"Use {allowed}.", "request")
+            return Response(http.refusal_envelope(Refusal(405, failure)), 405, headers={"Allow": allowed})
         case exceptions.AuthenticationFailed():
             error = error.__cause__
         case exceptions.PermissionDenied():
@@ -168,7 +158,7 @@ class ReachView(APIView):
 
     @property
     def default_response_headers(self) -> dict[str, str]:
-        return dict(REPLY_HEADERS)
+        return dict(http.REPLY_HEADERS)
 
     def get_exception_handler(self) -> Any:
         return exception_handler
@@ -189,16 +179,13 @@ class ReachView(APIView):
     def read_body(self) -> Any:
         """Return the parsed body, checked against `body_schema` if the view has one."""
         # DRF takes a body that is missing, or that the server dropped for its size, as `{}` without asking the parser.
-        body = self.request.data if self.request.stream else json_body(self.request.META)
+        body = self.request.data if self.request.stream else http.json_body(self.request.META)
         if self.body_schema and (problems := Schema(self.body_schema).problems(body)):
             raise malformed(*problems)
         return body
 
     def read_query(self, lists: Collection[str] = ()) -> dict[str, Any]:
-        """Return the query's parameters, typed and checked by `query_schemas`.
-
-        The names in `lists` may be repeated, which is read as one value with commas.
-        """
+        """Return the query, typed and checked by `query_schemas`. Repeats of a name in `lists` are joined by commas."""
         values = {
             name: _typed(",".join(texts) if name in lists else texts[-1], self.query_schemas.get(name, {}))
             for name, texts in self.request.query_params.lists()
@@ -257,21 +244,23 @@ class EnvelopeReply(Response):
     """A call's envelope: 200 if the call has ended, and otherwise 202 with the address to poll."""
 
     def __init__(self, envelope: Envelope, wait: Wait | None = None) -> None:
-        status, headers = status_and_headers(envelope)
+        status, headers = http.status_and_headers(envelope)
         super().__init__(envelope, status, headers=headers)
         self.receipt_for = awaiting_receipt(envelope)
         self.wait = wait if envelope["status"] in UNFINISHED else None
 
 
 def refusal_reply(refusal: Refusal, about_earlier_call: bool = False) -> Response:
-    return Response(refusal_envelope(refusal, about_earlier_call), refusal.status, headers=refusal_headers(refusal))
+    return Response(
+        http.refusal_envelope(refusal, about_earlier_call), refusal.status, headers=http.refusal_headers(refusal)
+    )
 
 
 def rendered(reply: Any) -> Response:
     """Finish a reply that was made outside a view, as the view's dispatch would have."""
     reply.accepted_renderer, reply.accepted_media_type = ExactJSONRenderer(), ExactJSONRenderer.media_type
     reply.renderer_context = {}
-    for name, value in REPLY_HEADERS.items():
+    for name, value in http.REPLY_HEADERS.items():
         reply[name] = value
     return _render(reply)
 
@@ -283,8 +272,8 @@ def _render(reply: Any) -> Response:
 
 
 def no_such_route() -> Response:
-    return rendered(refusal_reply(Refusal(404, NO_SUCH_ROUTE)))
+    return rendered(refusal_reply(Refusal(404, http.NO_SUCH_ROUTE)))
 
 
 def internal_error() -> Response:
-    return rendered(refusal_reply(Refusal(500, FAILED_UNEXPECTEDLY)))
+    return rendered(refusal_reply(Refusal(500, http.FAILED_UNEXPECTEDLY)))

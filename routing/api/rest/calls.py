@@ -1,6 +1,5 @@
 """The routes for calls and plans: making one, following it, paging its result, cancelling it and resolving it."""
 
-import logging
 from contextlib import suppress
 
 from django.db import Error as DatabaseError
@@ -11,12 +10,7 @@ from rest_framework.response import Response
 from reach_base.schemas import object_schema
 from registry.snapshot.flows import PLAN
 from routing.api.http import MAX_WAIT_SECONDS, call_request
-from routing.api.rest.base import (
-    AgentView,
-    EnvelopeReply,
-    PersonView,
-    Wait,
-)
+from routing.api.rest.base import AgentView, EnvelopeReply, PersonView, Wait
 from routing.api.rest.openapi import COUNT, FLAG, TEXT, envelopes
 from routing.calls import gate, interventions
 from routing.calls.envelope import Envelope, call_envelope
@@ -26,9 +20,6 @@ from routing.calls.models import Call
 from routing.calls.paging import result_page
 from routing.calls.request import CALL_SCHEMA
 from routing.calls.visibility import calls_of, find_call, visible_calls
-
-logger = logging.getLogger(__name__)
-
 
 _EXAMPLE_CALL = {"capability": "query_order", "params": {"order_id": "A1001"}}
 _EXAMPLE_PLAN = {
@@ -41,6 +32,10 @@ _EXAMPLE_PLAN = {
 _CALL_OPTIONS = {name: rule for name, rule in CALL_SCHEMA["properties"].items() if name not in ("capability", "params")}
 _PLAN_TIMEOUT = COUNT | {"minimum": 1, "description": "The time budget of the whole plan."}
 _PLAN = object_schema(PLAN_FIELDS | _CALL_OPTIONS | {"timeout_ms": _PLAN_TIMEOUT}, "steps")
+_APPLIED = FLAG | {"description": "Whether the service carried the write out."}
+_NOTE = TEXT | {"maxLength": 1000, "description": "How you know."}
+_WAIT = {"type": "number", "minimum": 0, "description": f"Seconds to wait ({MAX_WAIT_SECONDS} at most)."}
+_CURSOR = TEXT | {"maxLength": 4000, "description": "From `meta.next`. Leave it out for the first page."}
 _IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")
 
 
@@ -87,9 +82,7 @@ class PlansView(AgentView):
 
 class TaskView(AgentView):
     tag = "Calls"
-    query_schemas = {
-        "wait": {"type": "number", "minimum": 0, "description": f"Seconds to wait ({MAX_WAIT_SECONDS} at most)."}
-    }
+    query_schemas = {"wait": _WAIT}
 
     @extend_schema(operation_id="get_task", responses=envelopes(200, 202, 404))
     def get(self, request: Request, task_id: str) -> Response:
@@ -108,9 +101,7 @@ class TaskView(AgentView):
 
 class ResultView(AgentView):
     tag = "Calls"
-    query_schemas = {
-        "cursor": TEXT | {"maxLength": 4000, "description": "From `meta.next`. Leave it out for the first page."}
-    }
+    query_schemas = {"cursor": _CURSOR}
 
     @extend_schema(operation_id="get_result_page", responses=envelopes(200, 202, 404, 410))
     def get(self, request: Request, task_id: str) -> Response:
@@ -134,13 +125,7 @@ class CancelView(AgentView):
 
 
 class ResolutionView(PersonView):
-    body_schema = object_schema(
-        {
-            "applied": FLAG | {"description": "Whether the service carried the write out."},
-            "note": TEXT | {"maxLength": 1000, "description": "How you know."},
-        },
-        "applied",
-    )
+    body_schema = object_schema({"applied": _APPLIED, "note": _NOTE}, "applied")
 
     @extend_schema(operation_id="resolve_task", responses=envelopes(200, 404, 409))
     def post(self, request: Request, task_id: str) -> Response:

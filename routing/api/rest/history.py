@@ -7,8 +7,7 @@ from rest_framework.response import Response
 
 from audit.history.export import FIELDS, FORMATS, as_json, download
 from audit.history.search.filters import CHOICES, EXACT_FILTERS, FILTERS, Filters, read_filters
-from audit.history.search.requests import page_of
-from audit.history.search.results import PAGE_SIZE
+from audit.history.search.results import PAGE_SIZE, page_of
 from audit.history.search.scope import Scope, scope_of
 from reach_base.problems import InvalidInput, Problem
 from routing.api.rest import openapi
@@ -38,14 +37,8 @@ _FIELD_TYPES = {
     **{name: {"type": "object"} for name in ("summary", "detail")},
     "approvers": {"type": "array", "items": {"type": "string"}},
 }
-
-
-_PAGE = record(
-    {
-        "entries": list_of({"type": "object", "required": list(FIELDS), "properties": _FIELD_TYPES}),
-        "next_cursor": {"type": ["string", "null"]},
-    }
-)
+_ENTRY = {"type": "object", "required": list(FIELDS), "properties": _FIELD_TYPES}
+_PAGE = record({"entries": list_of(_ENTRY), "next_cursor": {"type": ["string", "null"]}})
 
 
 class _HistoryView(PersonView):

@@ -8,8 +8,8 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from routing.api.rest.base import AgentAuthentication, PersonAuthentication
 from routing.calls.states import Status
-from routing.search.calls_from_words import PROPOSED
 from routing.search.findings import Reason, Verdict
+from routing.search.queries import PROPOSED
 from routing.search.ranking.index import Mode
 
 _MEANINGS = {
@@ -46,8 +46,6 @@ def page_size(default: int, most: int) -> dict[str, Any]:
 
 
 _TEXTS = list_of(TEXT)
-
-
 _CALLED = {"capability": TEXT, "params": {"type": "object"}}
 _ERROR = record(
     {
@@ -134,26 +132,18 @@ _ROUTE = {
     "strategy": {"enum": ["rule", "hybrid", "lexical", "llm"]},
     "candidates": list_of(record({"name": TEXT, "description": TEXT, "score": {"type": "number"}})),
 }
+_FORMATTED_TOOL = {"type": "object", "description": "As `format` says."}
+_ASKED = _ENVELOPE | {"status": {"enum": [*Status.values, PROPOSED]}, "route": record(_ROUTE)}
+_PROPOSED_CALL = record(_CALLED | {"context": {"type": "object"}, "trace_id": TEXT})
 _SCHEMAS = {
     "Approval": _APPROVAL,
     "Approvals": record({"approvals": list_of(_APPROVAL), "total": COUNT}),
     "Token": record({"token": TEXT, "expires_at": TEXT}),
     "Envelope": record(_ENVELOPE),
-    "Tools": record(
-        {"tools": list_of({"anyOf": [_TOOL, {"type": "object", "description": "As `format` says."}]})},
-        {"trace_id": TEXT, "prompt": TEXT},
-    ),
+    "Tools": record({"tools": list_of({"anyOf": [_TOOL, _FORMATTED_TOOL]})}, {"trace_id": TEXT, "prompt": TEXT}),
     "Route": record({"trace_id": TEXT, **_ROUTE}),
-    "Asked": record(
-        _ENVELOPE | {"status": {"enum": [*Status.values, PROPOSED]}, "route": record(_ROUTE)},
-        {
-            "call": record(_CALLED),
-            "proposed_call": record(_CALLED | {"context": {"type": "object"}, "trace_id": TEXT}),
-        },
-    ),
-    "Probe": record(
-        {"status": TEXT}, {"database": TEXT, "broker": TEXT, "search": {"enum": [mode.value for mode in Mode]}}
-    ),
+    "Asked": record(_ASKED, {"call": record(_CALLED), "proposed_call": _PROPOSED_CALL}),
+    "Probe": record({"status": TEXT}, {"database": TEXT, "broker": TEXT, "search": {"enum": list(map(str, Mode))}}),
 }
 
 

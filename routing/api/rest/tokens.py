@@ -49,12 +49,10 @@ class TokensView(AgentView):
         names = body.get("capabilities")
         for name in names or ():
             if name not in snapshot.capabilities or not decide(snapshot, caller, snapshot.capabilities[name]).routes:
-                raise forbidden(
-                    Decision([f"the key cannot call '{printable(name)}' for that user"], code="not_granted")
-                )
-        scope = TokenScope(
-            body.get("user_id", ""), body.get("purpose", ""), None if names is None else frozenset(names)
-        )
+                reason = f"the key cannot call '{printable(name)}' for that user"
+                raise forbidden(Decision([reason], code="not_granted"))
+        covered = None if names is None else frozenset(names)
+        scope = TokenScope(body.get("user_id", ""), body.get("purpose", ""), covered)
         assert caller.key
         token, expires_at = tokens.mint(caller.key, scope, int(body.get("expires_in", DEFAULT_SECONDS)))
         record_token(caller, scope, expires_at)

@@ -23,11 +23,20 @@ from routing.calls.request import CALL_SCHEMA, ID, TRACE_ID_PATTERN, CallRequest
 from routing.policy.access import decide
 from routing.policy.caller import Caller
 from routing.resilience.routes import quality
-from routing.search.calls_from_words import PROPOSED, Asked, ask, with_fallback
 from routing.search.findings import MAX_RESULTS, Finding
-from routing.search.formats.tools import FORMATS, once_per_tool, plain_tool
+from routing.search.formats import FORMATS, once_per_tool, plain_tool
 from routing.search.listing import all_tools
-from routing.search.queries import MAX_QUERY_LENGTH, Query, route, search_tools, split_tags
+from routing.search.queries import (
+    MAX_QUERY_LENGTH,
+    PROPOSED,
+    Asked,
+    Query,
+    ask,
+    route,
+    search_tools,
+    split_tags,
+    with_fallback,
+)
 from routing.search.ranking.scores import CONSIDERED
 
 _PARAMETERS: dict[str, dict[str, Any]] = {
@@ -88,15 +97,10 @@ _WORDS = {
     "tags": {"type": "array", "items": {"type": "string"}, "description": "Only tools with one of these."},
 }
 _ROUTE = object_schema(_WORDS | {name: _CALL[name] for name in ("trace_id", "context", "request_id")}, "query")
-_ASK = object_schema(
-    {
-        **_ROUTE["properties"],
-        "params": {"type": "object", "description": "Values that are already known. They are used as they are."},
-        "timeout_ms": _CALL["timeout_ms"],
-        "fallback": {"type": "boolean", "description": "False lets no other tool stand in for one that fails."},
-    },
-    "query",
-)
+_KNOWN = {"type": "object", "description": "Values that are already known. They are used as they are."}
+_FALLBACK = {"type": "boolean", "description": "False lets no other tool stand in for one that fails."}
+_ASK_OPTIONS = {"params": _KNOWN, "timeout_ms": _CALL["timeout_ms"], "fallback": _FALLBACK}
+_ASK = object_schema(_ROUTE["properties"] | _ASK_OPTIONS, "query")
 
 
 class _WordsView(AgentView):
@@ -105,9 +109,8 @@ class _WordsView(AgentView):
     def read_words(self, schema: dict[str, Any]) -> tuple[Caller, Query, CallRequest, bool]:
         """Split the body into the caller with its user, the query, the call's options, and the `fallback` flag."""
         body = with_headers(self.read_body(), self.request.META)
-        own = {
-            name: body.pop(name) for name in ("query", "tags", "fallback") if isinstance(body, dict) and name in body
-        }
+        names = ("query", "tags", "fallback") if isinstance(body, dict) else ()
+        own = {name: body.pop(name) for name in names if name in body}
         # The rest is a call without its capability, and is read as one.
         request = CallRequest.parse(body | {"capability": "-"} if isinstance(body, dict) else body)
         if problems := Schema(schema).problems(own | body | {"context": request.context}):
@@ -149,9 +152,8 @@ class AskView(_WordsView):
         def reply(outcome: Envelope, wait: Wait | None = None) -> Response:
             # The first call is recorded, so what happens to a second must not hide how it ended.
             with suppress(Refusal, DatabaseError):
-                outcome = (
-                    with_fallback(asked, lambda: self._caller_now(query), query, outcome) if may_fall_back else outcome
-                )
+                if may_fall_back:
+                    outcome = with_fallback(asked, lambda: self._caller_now(query), query, outcome)
             return EnvelopeReply(outcome | _about(asked), wait)
 
         envelope, seconds = asked.answer.envelope, asked.answer.wait_seconds

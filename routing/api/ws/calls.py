@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator
 
 from reach_base.event_loop import inline_or_thread
 from registry.snapshot import Snapshot
-from routing.api.ws.connection import Connection
-from routing.api.ws.messages import Id, Incoming
+from routing.api.ws.connection import Connection, Id, Incoming
 from routing.calls import gate, interventions, receipts
 from routing.calls.envelope import Envelope, awaiting_receipt, call_envelope
 from routing.calls.errors import Refusal

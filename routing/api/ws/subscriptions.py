@@ -13,8 +13,7 @@ from django.db import Error as DatabaseError
 from registry.snapshot import Snapshot
 from registry.version import current_version
 from routing.api.ws.calls import STORE_PAUSE_SECONDS, progress
-from routing.api.ws.connection import Connection, first_of
-from routing.api.ws.messages import Incoming
+from routing.api.ws.connection import Connection, Incoming, first_of
 from routing.calls import subscriptions
 from routing.calls.envelope import Envelope
 from routing.calls.errors import Refusal, overloaded
@@ -182,9 +181,8 @@ class _Follower:
         fields = incoming.fields()
         self.connection, self._id, self._name = connection, incoming.id, fields["schedule"]
         self.schedule_id = schedule_status.followed(snapshot, caller, self._name).pk
-        self.after = int(
-            fields["after"] if "after" in fields else schedule_status.last_delivered().get(self.schedule_id) or 0
-        )
+        after = fields["after"] if "after" in fields else schedule_status.last_delivered().get(self.schedule_id)
+        self.after = int(after or 0)
         # The registry's version and the key or token that it was last checked with.
         self.checked = snapshot.version, connection.bearer
         self.woken = asyncio.Event()

@@ -25,12 +25,18 @@ from reach_base.problems import InvalidInput, Problem
 from registry.admin.base import person_of
 from registry.roles import sees_everything
 from routing.calls import interventions
-from routing.calls.admin import board, bulk, unresolved
+from routing.calls.admin import worklists
 from routing.calls.admin.display import resolution_choices, status_badges, trace_url, with_console_status
+from routing.calls.admin.worklists import CANCELLING
 from routing.calls.errors import Refusal
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.calls.visibility import answerable_calls, visible_calls
+
+_FIELDS = (
+    *("outcome", "capability", "capability_version", "agent", "user", "service", "credential", "created_at"),
+    *("duration", "attempts", "task_id", "request_id", "trace_id", "resolved_by", "resolved_at"),
+)
 
 
 @admin.register(Call)
@@ -50,34 +56,17 @@ class CallAdmin(ConsoleAdmin):
     ordering = ("-task_id",)
     show_full_result_count = False
     submit_label = _("Record what happened")
-    fieldsets = (
-        (
-            None,
-            {
-                "fields": (
-                    *("outcome", "capability", "capability_version", "agent", "user", "service", "credential"),
-                    *("created_at", "duration", "attempts", "task_id", "request_id", "trace_id"),
-                    *("resolved_by", "resolved_at"),
-                )
-            },
-        ),
-    )
+    fieldsets = ((None, {"fields": _FIELDS}),)
     operations = (
-        Operation(
-            "cancel",
-            _("Cancel call"),
-            bulk.CANCELLING,
-            "calls.cancel_call",
-            lambda call: call.can_be_cancelled,
-        ),
+        Operation("cancel", _("Cancel call"), CANCELLING, "calls.cancel_call", lambda call: call.can_be_cancelled),
     )
 
     def get_urls(self) -> list[URLPattern]:
         views = {
-            "live": board.live_board,
-            "unknown": unresolved.unresolved_page,
-            "cancel_selected": require_POST(bulk.cancel_selected),
-            "resolve_selected": require_POST(bulk.resolve_selected),
+            "live": worklists.live_board,
+            "unknown": worklists.unresolved_page,
+            "cancel_selected": require_POST(worklists.cancel_selected),
+            "resolve_selected": require_POST(worklists.resolve_selected),
         }
         admin_view = self.admin_site.admin_view
         own = [path(f"{name}/", admin_view(view), name=f"calls_call_{name}") for name, view in views.items()]
@@ -103,7 +92,7 @@ class CallAdmin(ConsoleAdmin):
 
     def notices(self, request: HttpRequest, row: Call) -> Iterator[Any]:
         if row.needs_resolution and row.status != Status.UNKNOWN:
-            yield unresolved.effects_notice(row)
+            yield worklists.effects_notice(row)
         elif row.needs_resolution:
             yield _(
                 "This write may have been sent, and its outcome is not known. Someone has to check whether it "
@@ -119,21 +108,21 @@ class CallAdmin(ConsoleAdmin):
         for entry in lookup.checked(Entry.objects.filter(task_id=row.task_id).order_by("id")):
             title = _("Request and outcome (redacted)") if entry.kind == Entry.Kind.CALL else entry.get_kind_display()
             yield capfirst(title), [*check_lines(entry), *_entry_lines(row, entry)]
-        clues = [unresolved.look_for(row)] if row.needs_resolution else []
+        clues = [worklists.look_for(row)] if row.needs_resolution else []
         yield _("Resolve"), [*clues, *(Line(field) for field in form or ())]
 
     def form_fields(self, request: HttpRequest, row: Call) -> dict[str, forms.Field]:
         # A form sent for a call that someone else has just resolved still gets its answer.
-        return bulk.resolution_fields([row]) if row.needs_resolution or request.method == "POST" else {}
+        return worklists.resolution_fields([row]) if row.needs_resolution or request.method == "POST" else {}
 
     def render(self, request: HttpRequest, template: str, row: Any = None, **context: Any) -> HttpResponse:
         if template == "confirm":
-            context["items"] = [bulk.shown_params(row)]
+            context["items"] = [worklists.shown_params(row)]
         return super().render(request, template, row, **context)
 
     def submit(self, request: HttpRequest, form: forms.Form, row: Call) -> HttpResponse:
         try:
-            bulk.resolve_as_answered(request, row, form.cleaned_data)
+            worklists.resolve_as_answered(request, row, form.cleaned_data)
         except Refusal as refusal:
             raise InvalidInput(Problem("", str(refusal))) from None
         messages.success(request, _("The resolution is recorded."))

@@ -90,9 +90,7 @@ def call_outcomes(task_ids: list[str]) -> dict[str, Outcome]:
     """Return each call's status and any error for the approval pages, which never show a result."""
     calls = list(Call.objects.filter(pk__in=task_ids).only("status", "resolution"))
     errors = {task_id: _error(entry) for task_id, entry in lookup.outcomes_of(task_ids).items() if entry.code}
-    return {
-        call.pk: Outcome(side_by_side(status_badges(call), errors.get(call.pk, "")), call.finished) for call in calls
-    }
+    return {row.pk: Outcome(side_by_side(status_badges(row), errors.get(row.pk, "")), row.finished) for row in calls}
 
 
 def _error(entry: Entry) -> str:

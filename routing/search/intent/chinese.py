@@ -4,18 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from routing.search.intent import verbs
 from routing.search.intent.english import ALSO_NOUNS
-from routing.search.intent.verbs import (
-    CHANGE_VERBS,
-    INFORMATION,
-    LOOKUP_VERBS,
-    NEUTRAL_VERBS,
-    Act,
-    Clause,
-    kinds_of,
-    undone,
-    words,
-)
+from routing.search.intent.verbs import CHANGE_VERBS, Act, Clause, kinds_of, undone, words
 
 HAN = re.compile(r"[\u3400-\u9fff]")
 # Words that hold a verb's character and are not that verb.
@@ -24,11 +15,11 @@ _NOT_VERBS = words(
     构建 福建 退休 退出 衰退 买家 买方 支付宝 应付 问题 访问 顾问 调查 预算 打算 算法 算了 好看 看法 看起来 联系人
     联系方式 联系电话 制订 坐标 发酵 发布会 旋转 运转 周转 转速 转型 转化 转变 中转"""
 )
-_HAN_VERBS = frozenset(filter(HAN.match, CHANGE_VERBS | LOOKUP_VERBS | NEUTRAL_VERBS))
+_HAN_VERBS = frozenset(filter(HAN.match, CHANGE_VERBS | verbs.LOOKUP_VERBS | verbs.NEUTRAL_VERBS))
 # People mix in English verbs: 不要refund.
 _VERBS = _HAN_VERBS | (CHANGE_VERBS - ALSO_NOUNS) | {"refund"}
 _WORD = re.compile("|".join([*sorted(_HAN_VERBS | _NOT_VERBS, key=lambda word: (-len(word), word)), "[a-z]+"]))
-_INFORMATION = "|".join(sorted(filter(HAN.match, INFORMATION)))
+_INFORMATION = "|".join(sorted(filter(HAN.match, verbs.INFORMATION)))
 # What follows a verb that only describes a noun: 退款进度, 取消的订单.
 _DESCRIBES = re.compile(rf"[到过好了]?的|(?:{_INFORMATION}|金额|价格|数|单号|地址|日期|人)(?![为成到])")
 _TAKES_INFORMATION = kinds_of(["修改", "删除", "添加"])
@@ -97,11 +88,11 @@ def read_clause(text: str, *, has_question_mark: bool = False) -> Clause:
     if _NEGATION.search(_CAN_YOU.sub("", before)) or re.search(r"(?:不用|不必|算)了$", after):
         return Clause(Act.PROHIBITION, named)
     refers_back = not re.search(r"[a-z0-9]|另|其他|别的", text)
-    if verb[0] in LOOKUP_VERBS or _FOR_ME.search(text):
+    if verb[0] in verbs.LOOKUP_VERBS or _FOR_ME.search(text):
         return Clause(Act.LOOKUP, named, refers_back=refers_back)
     if verb[0] in ("发", "发送") and re.search(r"发送?给?我|给我发", text):
         return Clause(Act.SEND_ME, kinds_of(["发"]))
-    if verb[0] in NEUTRAL_VERBS:
+    if verb[0] in verbs.NEUTRAL_VERBS:
         return Clause(Act.OTHER, named)
     changes = kinds_of([verb[0]])
     if verb[0] in ("申请", "提交", "安排", "执行", "创建", "发", "标记", "设置", "设为"):

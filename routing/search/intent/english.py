@@ -3,18 +3,8 @@
 import re
 from dataclasses import replace
 
-from routing.search.intent.verbs import (
-    CHANGE_VERBS,
-    INFORMATION,
-    LOOKUP_VERBS,
-    MAKING_VERBS,
-    NEUTRAL_VERBS,
-    Act,
-    Clause,
-    kinds_of,
-    undone,
-    words,
-)
+from routing.search.intent import verbs
+from routing.search.intent.verbs import CHANGE_VERBS, INFORMATION, Act, Clause, kinds_of, undone, words
 
 _WORD = re.compile(r"[^\W_]+(?:[-_@.'][^\W_]+)*")
 # Idioms, each with the plain words for it.
@@ -106,7 +96,7 @@ LIGHT_VERBS = words(
 )
 _SENDING = words("send resend email mail text message forward share")
 _IRREGULAR = {"paid": "pay", "sent": "send", "bought": "buy", "sold": "sell", "made": "make", "frozen": "freeze"}
-_VERBS = CHANGE_VERBS | LOOKUP_VERBS | NEUTRAL_VERBS | LIGHT_VERBS
+_VERBS = CHANGE_VERBS | verbs.LOOKUP_VERBS | verbs.NEUTRAL_VERBS | LIGHT_VERBS
 
 
 def base_form(word: str) -> str:
@@ -132,9 +122,7 @@ def read_clause(text: str, *, has_question_mark: bool = False) -> Clause:
     named = changes_in(rest)
     if _RETRACTION.fullmatch(" ".join(rest)):
         return Clause(Act.RETRACTION)
-    if lead is None and _is_question(rest, has_question_mark):
-        return Clause(Act.QUESTION, named)
-    if _DOUBT.match(" ".join(rest)):
+    if (lead is None and _is_question(rest, has_question_mark)) or _DOUBT.match(" ".join(rest)):
         return Clause(Act.QUESTION, named)
     if named and _NOT_ALLOWED.search(" ".join(rest)):
         return Clause(Act.PROHIBITION, named)
@@ -217,15 +205,13 @@ def _command(said: list[str], lead: Act | None) -> Clause | None:
         return Clause(Act.SEND_ME, kinds_of(["send"]))
     if verb in CHANGE_VERBS:
         changes = kinds_of([verb])
-        return (
-            None
-            if (lead is None or verb == "order") and _is_noun(verb, after)
-            else Clause(act, changes, undone(changes, changes_in(head)))
-        )
-    if verb in LOOKUP_VERBS:
+        is_noun = (lead is None or verb == "order") and _is_noun(verb, after)
+        return None if is_noun else Clause(act, changes, undone(changes, changes_in(head)))
+    if verb in verbs.LOOKUP_VERBS:
         return Clause(Act.LOOKUP, changes_in(after))
-    if verb in NEUTRAL_VERBS or verb in LIGHT_VERBS:
-        return Clause(Act.UNCLEAR if verb not in MAKING_VERBS and changes_in(after) else Act.OTHER, changes_in(after))
+    if verb in verbs.NEUTRAL_VERBS or verb in LIGHT_VERBS:
+        named = changes_in(after)
+        return Clause(Act.UNCLEAR if named and verb not in verbs.MAKING_VERBS else Act.OTHER, named)
     looks_like_verb = re.fullmatch(r"\w{4,}(?:i[sz]e|ify)", verb)
     has_object = bool(after) and (lead is Act.CHANGE or looks_like_verb or after[0] in DETERMINERS - {"that"})
     could_be_verb = verb.isascii() and verb.isalpha() and verb not in _NOT_VERBS | _NEGATIONS
@@ -259,9 +245,8 @@ def _changes_by_object(verb: str, after: list[str], head: list[str]) -> frozense
     if verb in ("get", "give", "have"):
         is_new = words("a an").intersection(head) and words("refund reimbursement credit").intersection(head[-1:])
         is_done = verb != "give" and not words("that which were was are is been of all").intersection(after)
-        return kinds_of(
-            [*(head[-1:] if is_new else ()), *(done if is_done and done == _participles(after[-1:]) else ())]
-        )
+        ends_with_done = is_done and done == _participles(after[-1:])
+        return kinds_of([*(head[-1:] if is_new else ()), *(done if ends_with_done else ())])
     named = [word for word in head if word in ALSO_NOUNS and (word != "order" or verb in ("place", "create", "make"))]
     return kinds_of([verb, *named, *done]) if named or done else frozenset()
 
@@ -272,9 +257,8 @@ def _is_noun(verb: str, after: list[str]) -> bool:
         return False
     if verb == "order":
         return not (len(after) > 1 and re.fullmatch(r"[0-9]{1,2}|one|two|three|four|five|ten|some|more", after[0]))
-    return verb.endswith(("ment", "ion", "ing", "al")) or any(
-        word in _AUXILIARIES or word == "failed" for word in _object_of(after)[:3]
-    )
+    is_subject = any(word in _AUXILIARIES or word == "failed" for word in _object_of(after)[:3])
+    return is_subject or verb.endswith(("ment", "ion", "ing", "al"))
 
 
 def _statement(said: list[str], lead: Act | None) -> Clause:

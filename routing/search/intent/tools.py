@@ -7,18 +7,9 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from registry.snapshot import CapabilityEntry
-from routing.search.intent import chinese, english
+from routing.search.intent import chinese, english, verbs
 from routing.search.intent.requests import Intent, read_intent
-from routing.search.intent.verbs import (
-    BROAD,
-    CHANGE_VERBS,
-    INFORMATION,
-    LOOKUP_VERBS,
-    MAKING_VERBS,
-    kinds_of,
-    related_to,
-    words,
-)
+from routing.search.intent.verbs import BROAD, INFORMATION, MAKING_VERBS, kinds_of, words
 from routing.search.terms import spelled_out, terms
 
 _PREAMBLE = re.compile(r"^(?:(?:this|a|the) (?:tool|function|api) )?(?:(?:allows|lets|enables) (?:\S+ ){1,2}?to |to )?")
@@ -33,7 +24,7 @@ _PLAIN_LOOKUPS = words(
 )
 # These verbs just as often name the thing that is changed.
 _THINGS = words("order book file message post record")
-_CHANGE_TERMS = frozenset(terms(" ".join(CHANGE_VERBS - _THINGS)))
+_CHANGE_TERMS = frozenset(terms(" ".join(verbs.CHANGE_VERBS - _THINGS)))
 
 
 class Suitability(Enum):
@@ -63,15 +54,15 @@ class Purpose:
 def purpose_of(tool: CapabilityEntry, choices: Iterable[str]) -> Purpose:
     first, *others = map(_verbs_of_description, _SENTENCE_END.split(tool.description.lower()))
     named, said = set(_verbs_of_name(tool.name)), f"{spelled_out(tool.name)} {tool.description}"
-    verbs = named.union(first)
+    its_verbs = named.union(first)
     by_examples = frozenset(kind for example in tool.examples for kind in read_intent(example).wanted)
     if tool.is_read:
         # It is believed to do anything else only if its name and its description both begin by saying so.
-        own = (verbs & _BY_READS_TOO) | (named.intersection(first[:1]) - english.ALSO_NOUNS)
+        own = (its_verbs & _BY_READS_TOO) | (named.intersection(first[:1]) - english.ALSO_NOUNS)
         does = by_examples | kinds_of("create" if verb in MAKING_VERBS else verb for verb in own)
     else:
-        does = kinds_of(verbs)
-    only_looks_up = bool(verbs & _PLAIN_LOOKUPS) and not does and not any(map(kinds_of, others))
+        does = kinds_of(its_verbs)
+    only_looks_up = bool(its_verbs & _PLAIN_LOOKUPS) and not does and not any(map(kinds_of, others))
     return Purpose(
         does=does,
         also_does=by_examples | kinds_of(english.base_form(choice.lower()) for choice in choices),
@@ -108,7 +99,7 @@ def _suitability_of_write(purpose: Purpose, intent: Intent, is_triggered: bool) 
     # "Was it refunded? If not, cancel it."
     if own - BROAD and own <= intent.asked_about:
         return Suitability.RULED_OUT
-    is_other_change = own and intent.wanted and not (own | purpose.also_does) & related_to(intent.mentioned)
+    is_other_change = own and intent.wanted and not (own | purpose.also_does) & verbs.related_to(intent.mentioned)
     return Suitability.RULED_OUT if is_other_change and not is_triggered else Suitability.POSSIBLE
 
 
@@ -124,15 +115,15 @@ def _has_verb(purpose: Purpose, intent: Intent) -> bool:
 def _verbs_of_name(name: str) -> list[str]:
     """The verbs in a tool's name. One may stand anywhere: `cancel_order`, `order_cancel`, `orders_refund`."""
     said = english.plain_words(spelled_out(name).lower())
-    verbs = [word for word in said if word in LOOKUP_VERBS or word in MAKING_VERBS or kinds_of([word])]
-    sure = [word for word in verbs if word not in english.ALSO_NOUNS]
+    its_verbs = [word for word in said if word in verbs.LOOKUP_VERBS or word in MAKING_VERBS or kinds_of([word])]
+    sure = [word for word in its_verbs if word not in english.ALSO_NOUNS]
     if not sure:
         is_noun = bool(said) and said[-1] in INFORMATION
-        return [] if is_noun else ([word for word in verbs if word != "order"] or verbs)[:1]
+        return [] if is_noun else ([word for word in its_verbs if word != "order"] or its_verbs)[:1]
     # A verb in front outranks one in the middle, as in `schedule_export_job`.
-    if said[0] in verbs and said[0] not in (sure[0], "order") and sure[0] not in said[-1:]:
+    if said[0] in its_verbs and said[0] not in (sure[0], "order") and sure[0] not in said[-1:]:
         sure = [said[0]]
-    joined = [word for before, word in pairwise(said) if before in ("and", "or") and word in verbs]
+    joined = [word for before, word in pairwise(said) if before in ("and", "or") and word in its_verbs]
     return [*_with_object(sure[0], said), *joined]
 
 
@@ -140,7 +131,7 @@ def _verbs_of_description(sentence: str) -> list[str]:
     if chinese.HAN.search(sentence):
         pieces = re.split(r"[，,、；]|并|和|或", sentence)
         return [found[0] for piece in pieces if (found := next(chinese.verbs_in(piece), None))]
-    verbs: list[str] = []
+    its_verbs: list[str] = []
     for place, piece in enumerate(_NEXT_VERB.split(_PREAMBLE.sub("", sentence))):
         if not (said := english.plain_words(piece)):
             continue
@@ -148,8 +139,8 @@ def _verbs_of_description(sentence: str) -> list[str]:
         has_object = following and following[0] in english.DETERMINERS
         is_noun = verb in english.ALSO_NOUNS and (place or INFORMATION.intersection(following)) and not has_object
         if not is_noun and not said[0].endswith(("ed", "ing")):
-            verbs += _with_object(verb, said[:4])
-    return verbs
+            its_verbs += _with_object(verb, said[:4])
+    return its_verbs
 
 
 def _with_object(verb: str, said: list[str]) -> list[str]:

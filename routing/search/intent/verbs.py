@@ -58,22 +58,9 @@ CHANGE_VERBS = frozenset(_KINDS)
 BROAD = words("create update run")
 _MONEY = words("refund pay transfer")
 # A tool of one kind may be what a request of another kind in the same group means.
-_RELATED = tuple(
-    map(
-        words,
-        (
-            "cancel delete close block reject",
-            "refund return",
-            "pay transfer buy",
-            "buy book create",
-            "send ship",
-            "create send",
-            "create pay transfer",
-            "create update run unblock assign approve book",
-            "run cancel close",
-        ),
-    )
-)
+_RELATED_KINDS = """cancel delete close block reject, refund return, pay transfer buy, buy book create, send ship,
+    create send, create pay transfer, create update run unblock assign approve book, run cancel close"""
+_RELATED = [words(group) for group in _RELATED_KINDS.split(",")]
 
 LOOKUP_VERBS = words(
     """get show list find search look lookup check see view display tell give fetch retrieve read query track

@@ -1,7 +1,4 @@
-"""Example requests for tools, suggested from use or drafted by the language model.
-
-None affects a search until an owner has accepted it.
-"""
+"""Example requests for tools, suggested from use or drafted by the language model. None counts until accepted."""
 
 from datetime import timedelta
 

@@ -35,10 +35,7 @@ class Request:
 
 
 def grouped_searches(person: Person, outcome: Outcome, name: str = "") -> QuerySet[RecentSearch, Any]:
-    """A row for each wording, most frequent first, to be paged and given to `requests_in`.
-
-    Owners get only what concerns their own tools. `name` narrows it to one tool.
-    """
+    """A row for each wording, most frequent first, for `requests_in`: of the tool `name`, or of an owner's own."""
     if outcome == Outcome.MISSED and not name and sees_everything(person):
         return _grouped(RecentSearch.objects.filter(missed=True), outcome)
     links, tools = SearchedTool.objects.filter(outcome=outcome), visible_capabilities(person)

@@ -11,7 +11,7 @@ from reach_base.redaction.sensitive_fields import takes_secrets
 from reach_base.schemas.parts import walk
 from reach_base.text.measures import estimate_tokens
 from registry.snapshot import CapabilityEntry
-from routing.search.formats.tools import plain_tool
+from routing.search.formats import plain_tool
 from routing.search.intent.tools import Purpose, purpose_of
 from routing.search.terms import spelled_out, terms
 
@@ -54,10 +54,7 @@ class Document:
         return weights
 
     def descriptions(self) -> list[str]:
-        """The texts to encode: one with the parameters only named, and one with them described.
-
-        Their mean beats either.
-        """
+        """The texts to encode: with the parameters only named, and with them described. Their mean beats either."""
         head, parameters = f"{spelled_out(self.tool.name)}: {self.tool.description}", self._parameters()
         named = (" ".join([each.name, *each.choices[:CHOICES_ENCODED]]) for each in parameters)
         described = (
@@ -86,11 +83,8 @@ class Document:
     def _parameters(self) -> list[Parameter]:
         parts = (part for _, part in walk(self.tool.input_schema) if isinstance(part, dict))
         rules = (item for part in parts for item in part.get("properties", {}).items() if isinstance(item[1], dict))
-        return [
-            Parameter(
-                spelled_out(name),
-                rule.get("description", ""),
-                [each for each in rule.get("enum", ())[:MAX_CHOICES] if isinstance(each, str)],
-            )
-            for name, rule in islice(rules, MAX_PARAMETERS)
-        ]
+        parameters = []
+        for name, rule in islice(rules, MAX_PARAMETERS):
+            choices = [each for each in rule.get("enum", ())[:MAX_CHOICES] if isinstance(each, str)]
+            parameters.append(Parameter(spelled_out(name), rule.get("description", ""), choices))
+        return parameters

@@ -1,7 +1,4 @@
-"""The searchable form of a snapshot, and the periodic job that keeps it ready: the words first, then the vectors.
-
-A new index reuses all that the change did not touch.
-"""
+"""A snapshot's search index, which reuses the last one, and the job that readies it: words first, then vectors."""
 
 import logging
 import threading

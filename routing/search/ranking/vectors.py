@@ -104,12 +104,8 @@ class Vectors:
         ]
         with transaction.atomic():
             existing = set(Capability.objects.filter(pk__in=[row.pk for row in rows]).values_list("pk", flat=True))
-            ToolVector.objects.bulk_create(
-                [row for row in rows if row.pk in existing],
-                update_conflicts=True,
-                unique_fields=["capability"],
-                update_fields=["source", "vector"],
-            )
+            kept, columns = [row for row in rows if row.pk in existing], ["source", "vector"]
+            ToolVector.objects.bulk_create(kept, update_conflicts=True, unique_fields=["pk"], update_fields=columns)
         return {document.digest: bytes(row.vector) for document, row in zip(documents, rows, strict=True)}
 
     def _source(self, document: Document) -> str:
@@ -120,9 +116,6 @@ def _matrix_of(documents: list[Document], known: dict[bytes, bytes]) -> Matrix:
     stored = [known.get(document.digest) for document in documents]
     blank = bytes(len(next(iter(known.values()), b"\0\0")))
     halves = np.frombuffer(b"".join(each or blank for each in stored), _STORED_AS)
-    return Matrix(
-        documents,
-        halves.reshape(len(documents), len(blank) // 2).astype(np.float32),
-        np.array([each is not None for each in stored], bool),
-        np.array([len(document.tool.examples) for document in documents], np.float32),
-    )
+    vectors = halves.reshape(len(documents), len(blank) // 2).astype(np.float32)
+    example_counts = np.array([len(document.tool.examples) for document in documents], np.float32)
+    return Matrix(documents, vectors, np.array([each is not None for each in stored], bool), example_counts)

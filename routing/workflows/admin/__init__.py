@@ -1,5 +1,3 @@
 """The console's pages for workflows and their runs."""
 
-from routing.workflows.admin import runs, workflows
-
-__all__ = ["runs", "workflows"]
+from routing.workflows.admin import runs, workflows  # noqa: F401

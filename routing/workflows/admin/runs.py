@@ -19,6 +19,7 @@ from reach_base.encryption import DecryptionFailed
 from reach_base.pages.base import ConsoleAdmin, Operation
 from reach_base.pages.display import badge, error_shown, moment, page_url, shown
 from reach_base.pages.lists import column, text_filter
+from reach_base.pages.views import wants_json
 from registry.snapshot.flows import WORKFLOW
 from routing.calls.admin.calls import CallAdmin
 from routing.calls.admin.display import length, status_badges, trace_url
@@ -32,40 +33,28 @@ from routing.workflows.progress import Progress, Record
 
 # With more calls than this, the page lists only those of the step that was chosen in the graph.
 CALLS_SHOWN = 30
+_LEADING_COLUMNS = (column("created_at", _("time")), column("capability", _("workflow")))
+_CANCELLING = _("No further step starts. Writes that have left are waited for, and finished steps are compensated.")
 _PARTS = {"params": _("Input"), "result": _("Output"), "error": _("Error")}
 
 
 @admin.register(Run)
 class RunAdmin(ConsoleAdmin):
     introduction = _("Calls of workflows, and the plans that agents composed themselves.")
-    list_display = (
-        column("created_at", _("time")),
-        column("capability", _("workflow")),
-        "agent",
-        "user",
-        "outcome",
-        "duration",
-    )
+    list_display = (*_LEADING_COLUMNS, "agent", "user", "outcome", "duration")
     list_filter = ("created_at", text_filter("agent", _("agent")), text_filter("capability", _("workflow")))
     list_filter_submit = True
     search_fields, search_help_text = CallAdmin.search_fields, CallAdmin.search_help_text
     ordering = ("-task_id",)
     show_full_result_count = False
     operations = (
-        Operation(
-            "cancel",
-            _("Cancel run"),
-            _("No further step starts. Writes that have left are waited for, and finished steps are compensated."),
-            "calls.cancel_call",
-            lambda run: run.can_be_cancelled,
-        ),
+        Operation("cancel", _("Cancel run"), _CANCELLING, "calls.cancel_call", lambda run: run.can_be_cancelled),
     )
     cancel, outcome, duration = CallAdmin.cancel, CallAdmin.outcome, CallAdmin.duration
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
-        return Run.objects.filter(service=WORKFLOW).defer(
-            "encrypted_request", "encrypted_full_result", "encrypted_progress"
-        )
+        runs = Run.objects.filter(service=WORKFLOW)
+        return runs.defer("encrypted_request", "encrypted_full_result", "encrypted_progress")
 
     def changeform_view(self, request: HttpRequest, object_id: str | None = None, *_: Any, **__: Any) -> HttpResponse:
         """Show the run. The page's script asks the same address for JSON."""
@@ -74,7 +63,7 @@ class RunAdmin(ConsoleAdmin):
         run = self.visible_row(request, object_id)
         buttons = [button for button in self._buttons(request, run) if button[1]]
         context = {"title": str(run), "buttons": buttons, **_page_context(run, request.GET.get("step", ""))}
-        if request.get_preferred_type(["text/html", "application/json"]) == "application/json":
+        if wants_json(request):
             html = render_to_string("workflows/run.html", context, request)
             return JsonResponse({"html": html, "token": get_token(request)})
         return self.render(request, "run", run, **context)

@@ -6,7 +6,6 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
@@ -22,6 +21,7 @@ from reach_base.pages.base import Line
 from reach_base.pages.display import page_url, tool_url, yaml_text
 from reach_base.pages.forms import SelectField, TextField, YamlField
 from reach_base.pages.lists import badge_column
+from reach_base.pages.views import make_form, require
 from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
 from registry.admin.base import access_check_link, stop_notices
 from registry.admin.capabilities import CapabilityAdmin, versions_page
@@ -40,6 +40,7 @@ from routing.policy.caller import Caller
 from routing.workflows.admin.graph import draw
 from routing.workflows.models import Run, internal_key
 
+_APPROVAL_FIELDS = ("requires_approval", "approvers", "quorum", "approval_expires_sec")
 _DRAWN_FROM = ("input_schema", "steps", "result")
 
 
@@ -54,10 +55,7 @@ class WorkflowAdmin(KindAdmin):
         (_("Finding it"), {"fields": ("examples", "tags", "visibility")}),
         (_("Limits"), {"fields": ("permission_required", "rate_limit", "repeat_window_sec", "max_output_size")}),
         (_("Risk"), {"fields": ("sensitivity", "purposes")}),
-        (
-            _("Approval of the whole run"),
-            {"fields": ("requires_approval", "approvers", "quorum", "approval_expires_sec")},
-        ),
+        (_("Approval of the whole run"), {"fields": _APPROVAL_FIELDS}),
     )
     labels = {"approvers": _("Approvers"), "timeout_ms": _("Time budget (ms)")}
     help_texts = CapabilityAdmin.help_texts | {
@@ -123,17 +121,15 @@ class WorkflowAdmin(KindAdmin):
         return len(workflow.steps or ())
 
     def _preview(self, request: HttpRequest) -> HttpResponse:
-        if not is_admin(request.user):
-            raise PermissionDenied
+        require(is_admin(request.user))
         return JsonResponse({"html": self._graph_of(request)})
 
     def _graph_of(self, request: HttpRequest) -> str:
         """Draw the form as it stands, with whatever would keep it from being saved."""
         graph, problems = "", []
         try:
-            document = {"name": "new"} | {
-                name: value for name in _DRAWN_FROM if (value := _typed(request, name)) is not None
-            }
+            typed = {name: value for name in _DRAWN_FROM if (value := _typed(request, name)) is not None}
+            document = {"name": "new"} | typed
             if "steps" in document:
                 raise_if_any(self.kind.problems(document))
                 flow, known = Flow(document), current_snapshot().capabilities
@@ -158,14 +154,12 @@ def can_run(row: Workflow) -> bool:
 
 def start_page(pages: KindAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
     """Run now: an admin calls the workflow through the gate, as one of the agents."""
-    if not is_admin(request.user):
-        raise PermissionDenied
+    require(is_admin(request.user))
     row, snapshot = pages.visible_row(request, object_id), current_snapshot()
     if not can_run(row):
         messages.error(request, _("A workflow that is a draft or disabled cannot be run. Make it active first."))
         return redirect(page_url(row, "change", row.pk))
-    form = forms.Form(request.POST if request.method == "POST" else None)
-    form.fields = _fields(snapshot, row)
+    form = make_form(request, _fields(snapshot, row))
     if form.is_valid():
         try:
             task_id = _start(snapshot, row, request.user.get_username(), **form.cleaned_data)
@@ -188,6 +182,7 @@ def _fields(snapshot: Snapshot, row: Workflow) -> dict[str, forms.Field]:
     workflow = snapshot.capabilities[row.name]
     granted = (name for name, agent in snapshot.agents.items() if decide(snapshot, Caller(agent), workflow).routes)
     blank = dict.fromkeys(workflow.input_schema.get("required", ()))
+    to_fill = yaml_text(blank) if blank else ""
     optional: dict[str, Any] = {"required": False, "max_length": ID["maxLength"]}
     return {
         # Sending the form twice starts one run.
@@ -197,12 +192,7 @@ def _fields(snapshot: Snapshot, row: Workflow) -> dict[str, forms.Field]:
             label=_("End user"), help_text=_("For whom it runs, if anyone. They cannot approve its steps."), **optional
         ),
         "purpose": TextField(label=_("Purpose"), **optional),
-        "params": YamlField(
-            label=_("Parameters"),
-            required=False,
-            initial=yaml_text(blank) if blank else "",
-            help_text=_("YAML or JSON."),
-        ),
+        "params": YamlField(label=_("Parameters"), required=False, initial=to_fill, help_text=_("YAML or JSON.")),
     }
 
 

@@ -23,13 +23,19 @@ from registry.admin.kinds import KindAdmin
 from registry.manifests.kinds.base import all_names
 from registry.models import Capability, Channel
 from routing.calls.models import Call
-from routing.workflows.schedules import controls, status
+from routing.workflows.schedules import runs, status
 from routing.workflows.schedules.models import Run, Schedule
 from routing.workflows.schedules.timing import ORIGIN
 
 NEXT_SHOWN = 3
 LAST_SHOWN = 10
 _CHANGE = "schedules.change_schedule"
+_RUNNING_NOW = _("The call is really made, once, as the schedule's agent. Rules and approvals apply.")
+_PAUSING = _(
+    "No run starts until you resume it, and a call that has not been sent yet is stopped. "
+    "A workflow that has begun runs to its end, unless you cancel that run."
+)
+_RESUMING = _("It goes on with its next tick. Those that passed during the pause are not made up for.")
 _EVERY = ((3600, _("Every %(count)s h")), (60, _("Every %(count)s min")), (1, _("Every %(count)s s")))
 
 
@@ -68,30 +74,9 @@ class ScheduleAdmin(KindAdmin):
         "alert_after": _("So many failed runs in a row raise an alert."),
     }
     operations = (
-        Operation(
-            "run_now",
-            _("Run now"),
-            _("The call is really made, once, as the schedule's agent. Rules and approvals apply."),
-            _CHANGE,
-            lambda schedule: True,
-        ),
-        Operation(
-            "pause",
-            _("Pause"),
-            _(
-                "No run starts until you resume it, and a call that has not been sent yet is stopped. "
-                "A workflow that has begun runs to its end, unless you cancel that run."
-            ),
-            _CHANGE,
-            lambda schedule: not schedule.paused_by,
-        ),
-        Operation(
-            "resume",
-            _("Resume"),
-            _("It goes on with its next tick. Those that passed during the pause are not made up for."),
-            _CHANGE,
-            lambda schedule: bool(schedule.paused_by),
-        ),
+        Operation("run_now", _("Run now"), _RUNNING_NOW, _CHANGE, lambda schedule: True),
+        Operation("pause", _("Pause"), _PAUSING, _CHANGE, lambda schedule: not schedule.paused_by),
+        Operation("resume", _("Resume"), _RESUMING, _CHANGE, lambda schedule: bool(schedule.paused_by)),
     )
 
     def choices_for(self, name: str) -> Choices | None:
@@ -118,14 +103,14 @@ class ScheduleAdmin(KindAdmin):
         yield from super().notices(request, row)
 
     def run_now(self, request: HttpRequest, schedule: Schedule) -> None:
-        controls.run_now(author_of(request), schedule)
+        runs.run_now(author_of(request), schedule)
         messages.success(request, _("The run has started."))
 
     def pause(self, request: HttpRequest, schedule: Schedule) -> None:
-        controls.set_paused(author_of(request), schedule, True)
+        runs.set_paused(author_of(request), schedule, True)
 
     def resume(self, request: HttpRequest, schedule: Schedule) -> None:
-        controls.set_paused(author_of(request), schedule, False)
+        runs.set_paused(author_of(request), schedule, False)
 
     @admin.display(description=_("status"))
     def state(self, schedule: Schedule) -> str:

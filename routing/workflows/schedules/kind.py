@@ -14,17 +14,8 @@ from reach_base.schemas import object_schema
 from reach_base.times import zone_names
 from registry import callbacks
 from registry.channels import recipients_of
-from registry.manifests.kinds.base import (
-    DESCRIPTION,
-    NAME,
-    BrokenRow,
-    Document,
-    Kind,
-    WriteContext,
-    all_names,
-    named,
-    no_such,
-)
+from registry.manifests.kinds import base
+from registry.manifests.kinds.base import NAME, BrokenRow, Document, Kind, all_names, named, no_such
 from registry.models import Agent, Capability, Channel, Grant
 from registry.snapshot import AgentEntry, CapabilityEntry, GrantEntry
 from routing.workflows.schedules import alerts
@@ -47,7 +38,7 @@ class ScheduleKind(Kind[Schedule]):
     schema = object_schema(
         {
             "name": NAME,
-            "description": DESCRIPTION,
+            "description": base.DESCRIPTION,
             "enabled": {"type": "boolean", "default": True},
             "cron": _TEXT,
             # A tick is taken up to a second late, and a run needs a few more to start and end.
@@ -89,7 +80,7 @@ class ScheduleKind(Kind[Schedule]):
                 mistakes = [str(error)]
             yield from (Problem("only_when", mistake) for mistake in mistakes)
 
-    def save(self, row: Schedule, document: Document, context: WriteContext) -> None:
+    def save(self, row: Schedule, document: Document, context: base.WriteContext) -> None:
         agent = named(Agent, document["agent"], "agent")
         raise_if_any(_param_problems(named(Capability, document["capability"], "capability"), document["params"]))
         before: dict[str, Any] = {}

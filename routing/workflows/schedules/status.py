@@ -59,19 +59,14 @@ def obstacle(schedule: Schedule) -> str:
 
 def status_of(schedule: Schedule) -> dict[str, Any]:
     """The schedule's state, as the admin API shows it."""
-    last = [
-        {
-            "due_at": timestamp(run.due_at),
-            "status": run.status,
-            "code": run.code or None,
-            "task_id": run.task_id or None,
-        }
-        for run in last_runs(schedule, 1)
-    ]
+    last = None
+    for run in last_runs(schedule, 1):
+        outcome = {"status": run.status, "code": run.code or None, "task_id": run.task_id or None}
+        last = {"due_at": timestamp(run.due_at), **outcome}
     return {
         "paused": bool(schedule.paused_by),
         "next_run_at": schedule.next_at and timestamp(schedule.next_at),
-        "last_run": last[0] if last else None,
+        "last_run": last,
         "failures": schedule.failures,
     }
 
@@ -82,9 +77,8 @@ def followed(snapshot: Snapshot, caller: Caller, name: str) -> Schedule:
     if schedule is None or (caller.token and caller.token.user_id != schedule.user_id):
         raise Refusal(404, _NO_SUCH_SCHEDULE)
     as_scheduled, context = in_context(snapshot, caller, schedule.context)
-    authorize(
-        snapshot, as_scheduled, converted(snapshot, as_scheduled, replace(runs.request_of(schedule), context=context))
-    )
+    request = replace(runs.request_of(schedule), context=context)
+    authorize(snapshot, as_scheduled, converted(snapshot, as_scheduled, request))
     return schedule
 
 

@@ -52,10 +52,7 @@ class Timing:
         return found
 
     def _cron_after(self, moment: datetime) -> datetime:
-        """The next tick of the cron expression.
-
-        The library is given only wall times, as its own zones go wrong where the clocks change by half an hour.
-        """
+        """The next cron tick. The library gets only wall times, as its zones go wrong on half-hour clock changes."""
         local = moment.astimezone(self.zone).replace(tzinfo=None)
         first, second = self._readings(local)
         coming: list[datetime] = []

@@ -12,8 +12,7 @@ from audit.admin.alerts import acknowledge
 from audit.alerts import outbox, prune_alerts, raise_alert
 from audit.alerts.kinds import KINDS
 from audit.history import sealing, verification
-from audit.models import Alert, Delivery, Entry, Verification
-from audit.models.statistics import Tally
+from audit.models import Alert, Delivery, Entry, Tally, Verification
 from reach_base.messages import Message
 from reach_site.jobs import MONITORING
 from registry.models import Capability, CapabilityVersion, Channel, Person
@@ -194,7 +193,7 @@ def test_the_alerts_that_the_release_stored_stand_or_clear_by_their_causes(suppo
         ("denial_burst", "support", "Agent support was denied 20 times within 15 minutes."),
         ("risky_call", "support", "support was refused export: too risky."),
     ]
-    migration = import_module("audit.migrations.0007_alert_subjects")
+    migration = import_module("audit.migrations.0003_encryption_faults_and_subjects")
     with transaction.atomic():
         for number, (kind, _, message) in enumerate(released):
             Alert.objects.create(kind=kind, severity=WARNING, message=message, service="shop", standing=number)

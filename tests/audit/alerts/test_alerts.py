@@ -11,7 +11,7 @@ from audit.alerts import close_alerts, outbox, raise_alert
 from audit.models import Alert, Delivery, Entry
 from reach_site.jobs import MONITORING
 from registry.models import Capability, CapabilityVersion, Grant, Person
-from routing.monitoring.periods import run_due
+from routing.monitoring.checks import run_due
 from tests.support import cast, traffic
 from tests.support.http_service import Answer
 from tests.support.programs import wait_until

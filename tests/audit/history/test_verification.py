@@ -194,7 +194,7 @@ def test_an_upgrade_names_again_the_faults_that_were_known():
     tamper(delete("IN (3, 7)"))
     Verification.objects.update_or_create(pk=1, defaults={"problem": "Entry 3 is missing. Faults in all: 2."})
 
-    import_module("audit.migrations.0006_found_faults").find_faults_again(apps, None)
+    import_module("audit.migrations.0003_encryption_faults_and_subjects").find_faults_again(apps, None)
     finish_requested_check()
 
     assert standing() == [3, 7]

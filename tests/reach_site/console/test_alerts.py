@@ -7,8 +7,7 @@ from playwright.sync_api import expect
 
 from audit.alerts import raise_alert
 from audit.alerts.kinds import KINDS, About
-from audit.models import Alert
-from audit.models.statistics import Tally
+from audit.models import Alert, Tally
 from reach_base.pages.display import tool_url
 from registry.models import CapabilityVersion, Person
 from registry.pauses import pause

@@ -274,5 +274,5 @@ def test_the_upgrade_keeps_earlier_misses_with_their_tools(tools, owner):
     as_learnt = stored()
     SearchedTool.objects.all().delete()
     RecentSearch.objects.update(digest="")
-    import_module("routing.search.migrations.0004_earlier_misses").complete_searches(apps, None)
+    import_module("routing.search.migrations.0002_searched_tools").complete_searches(apps, None)
     assert stored() == as_learnt and "2 times" in owner.read(MISSES)

@@ -10,9 +10,9 @@ import pytest
 from django.apps import apps
 from django.utils import timezone
 
-from audit.models.statistics import Tally
-from audit.statistics import counts
-from audit.statistics.figures import tallies_between, total
+from audit import statistics
+from audit.models import Tally
+from audit.statistics import tallies_between, total
 from registry.access.people import password_link
 from registry.models import Person
 from routing.calls.models import Call
@@ -113,7 +113,7 @@ def test_usage_and_charts_count_exactly_the_viewers_days(clock, zone, day):
 
     for days_later in (2, 29, 300):
         clock.return_value = noon + timedelta(days=days_later)
-        counts.prune(timezone.now())
+        statistics.prune(timezone.now())
         auditor = Visitor("aud", "auditor")
         Person.objects.update(time_zone=zone)
         assert calls_on(auditor, day) == expected
@@ -138,11 +138,11 @@ def test_an_upgrade_keeps_every_call_in_the_finer_statistics(clock):
     clock.return_value = now = datetime(2097, 6, 30, 10, 50, tzinfo=UTC)
     for number, ago in ((1, timedelta(minutes=12)), (2, timedelta(hours=5)), (4, timedelta(days=20))):
         traffic.calls(number, ago=ago)
-    counts.prune(now)
+    statistics.prune(now)
     Tally.objects.filter(span=Tally.Span.QUARTER_HOUR).delete()
     Tally.objects.filter(span=Tally.Span.HOUR, start__lt=now - timedelta(days=9)).delete()
 
-    import_module("audit.migrations.0005_quarter_hours").add_finer_tallies(apps, None)
+    import_module("audit.migrations.0003_encryption_faults_and_subjects").add_finer_tallies(apps, None)
 
     quarters = Tally.objects.filter(span=Tally.Span.QUARTER_HOUR).order_by("start")
     assert [(f"{row.start:%d %H:%M}", row.calls, row.total_ms) for row in quarters] == [

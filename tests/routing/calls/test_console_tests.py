@@ -8,8 +8,7 @@ import pytest
 from approvals.models import ApprovalRequest
 from approvals.panel import UNREVIEWED, visible_requests
 from approvals.voting import VoteRefused, vote
-from audit.models import Entry
-from audit.models.statistics import Tally
+from audit.models import Entry, Tally
 from reach_base.ids import new_id
 from reach_base.problems import InvalidInput
 from registry.models import Person

@@ -11,9 +11,8 @@ from audit.models import Entry
 from registry.snapshot import current_snapshot
 from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
-from routing.search.calls_from_words import ask
 from routing.search.intent import verbs
-from routing.search.queries import MAX_QUERY_LENGTH, Query, route
+from routing.search.queries import MAX_QUERY_LENGTH, Query, ask, route
 from routing.search.ranking import scores
 from routing.search.ranking.index import Indexer
 from tests.routing.search.test_encoders import model  # noqa: F401

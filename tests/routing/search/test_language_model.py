@@ -12,12 +12,11 @@ from registry.version import changing_registry
 from routing.calls.errors import Refusal
 from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
-from routing.search.calls_from_words import ask
 from routing.search.learning.examples import draft_examples
 from routing.search.model_api import ModelApi
 from routing.search.models import Drafting, SuggestedExample
 from routing.search.parameters import fill
-from routing.search.queries import Query, route
+from routing.search.queries import Query, ask, route
 from tests.support import cast
 from tests.support.finding import LLM_KEY, catalogue, run_llm, said, tool
 from tests.support.http_service import HANG, Answer

@@ -11,7 +11,7 @@ from reach_base import exact_json
 from reach_base.schemas.check import schema_problems
 from registry.models import Capability
 from registry.snapshot import CapabilityEntry
-from routing.search.formats.tools import FORMATS, GROUNDING
+from routing.search.formats import FORMATS, GROUNDING
 from tests.support.providers import input_schemas
 
 PROVIDERS = [name for name in FORMATS if name != "prompt"]

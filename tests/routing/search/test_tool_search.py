@@ -9,7 +9,7 @@ from audit.models import Entry
 from reach_base import exact_json, exact_yaml
 from reach_base.problems import InvalidInput
 from registry.access.keys import create_key
-from routing.search.formats.tools import FORMATS
+from routing.search.formats import FORMATS
 from tests.support import cast
 from tests.support.api import Api
 from tests.support.finding import catalogue, tool

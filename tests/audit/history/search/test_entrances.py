@@ -7,9 +7,8 @@ from jsonschema import validate
 
 from audit.alerts import raise_alert
 from audit.history import followers
-from audit.models import Alert, Entry
-from audit.models.statistics import Tally
-from audit.statistics.figures import total
+from audit.models import Alert, Entry, Tally
+from audit.statistics import total
 from reach_base.ids import new_id
 from registry.models import Service
 from routing.monitoring.statistics import of_services

@@ -7,7 +7,7 @@ import pytest
 from django.db import transaction
 
 from audit.history.export import export
-from audit.history.search import index, requests
+from audit.history.search import index, results
 from audit.history.search.filters import read_filters
 from audit.history.search.scope import EVERYTHING
 from audit.models import Entry
@@ -23,7 +23,7 @@ START = datetime(2026, 3, 1, tzinfo=UTC)
 def listed(pairs, limit):
     filters, cursor, found = read_filters([*pairs, ("view", "requests")]), "", []
     while cursor is not None:
-        rows, cursor = requests.page_of(filters, EVERYTHING, cursor, limit)
+        rows, cursor = results.page_of(filters, EVERYTHING, cursor, limit)
         found += [row.request_id for row in rows]
     return found
 
@@ -31,7 +31,7 @@ def listed(pairs, limit):
 @pytest.mark.parametrize("seed", range(2))
 def test_pages_and_exports_agree_with_sorting_everything(store, monkeypatch, seed):
     monkeypatch.setattr(index, "PERIOD", 4)
-    monkeypatch.setattr(requests, "_PLACES_A_PASS", 25)
+    monkeypatch.setattr(results, "_PLACES_A_PASS", 25)
     chance, made = random.Random(seed), []
     with transaction.atomic():
         for number in range(90):

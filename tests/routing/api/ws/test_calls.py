@@ -4,7 +4,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from audit.models import Entry
-from routing.api.ws.session import MAX_OPEN
+from routing.api.ws.entrance import MAX_OPEN
 from routing.calls.models import Call
 from tests.support.cast import ORDER, REFUND, SHOP_SECRET, configure, refund_order
 from tests.support.http_service import Answer

@@ -11,7 +11,7 @@ django.setup()
 from django.db import connection, transaction  # noqa: E402
 
 from reach_site.store import open_store  # noqa: E402
-from routing.workflows.schedules.ticker import tick  # noqa: E402
+from routing.workflows.schedules.runs import tick  # noqa: E402
 from tests.support.schedules import START  # noqa: E402
 
 

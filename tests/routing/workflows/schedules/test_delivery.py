@@ -13,8 +13,8 @@ from reach_base import exact_json, exact_yaml
 from registry import callbacks
 from registry.models import Grant
 from routing.calls.models import Call
-from routing.workflows.schedules import controls
-from routing.workflows.schedules.ticker import tick
+from routing.workflows.schedules import runs
+from routing.workflows.schedules.runs import tick
 from tests.support.cast import HOST, configure, query_order
 from tests.support.http_service import Answer
 from tests.support.programs import wait_until
@@ -53,7 +53,7 @@ def test_the_manual(shop, receivers, support, gateway):
     for text in (first, second.replace("https://app.example.com/reach", receivers.callback)):
         [manifest] = exact_yaml.load_all(text.encode())
         row = schedule(**{"cron": None} | manifest["schedules"][0])
-        run = ended(controls.run_now(HOST, row))
+        run = ended(runs.run_now(HOST, row))
         assert run.status == "success"
     shown = exact_json.loads(posted)
     shown["data"]["run"] = run.pk

@@ -13,9 +13,9 @@ from reach_base.problems import InvalidInput
 from registry.models import Grant
 from routing.calls import interventions
 from routing.calls.models import Call
-from routing.workflows.schedules import controls
+from routing.workflows.schedules import runs
 from routing.workflows.schedules.models import Run, Schedule
-from routing.workflows.schedules.ticker import tick
+from routing.workflows.schedules.runs import tick
 from tests.support import flows
 from tests.support.cast import HOST, configure, person, refund_order
 from tests.support.http_service import RESET, Answer
@@ -82,7 +82,7 @@ def test_no_run_starts_while_the_last_is_running(shop, held, in_parallel):
     take_tick()
     assert take_tick().ticks == 2
     with pytest.raises(InvalidInput, match="has not ended"):
-        controls.run_now(HOST, row)
+        runs.run_now(HOST, row)
     held.release()
     ended(first)
     run_once()
@@ -109,8 +109,8 @@ def test_no_run_starts_until_an_unknown_one_is_resolved(shop):
 
 
 STOPS = {
-    "paused": (lambda row: controls.set_paused(HOST, row, True), "key_revoked"),
-    "resumed": (lambda row: [controls.set_paused(HOST, row, paused) for paused in (True, False)], "key_revoked"),
+    "paused": (lambda row: runs.set_paused(HOST, row, True), "key_revoked"),
+    "resumed": (lambda row: [runs.set_paused(HOST, row, paused) for paused in (True, False)], "key_revoked"),
     "disabled": (lambda _: configure(schedules=[entry(**PAYING, enabled=False)]), "key_revoked"),
     "other agent": (lambda _: configure(schedules=[entry(**PAYING, agent="stranger")]), "key_revoked"),
     "deleted": (lambda row: configure(delete=[row]), "key_revoked"),

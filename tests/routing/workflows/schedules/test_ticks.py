@@ -8,9 +8,9 @@ from registry import pauses
 from registry.models import Grant
 from registry.snapshot import current_snapshot
 from routing.calls.models import Call
-from routing.workflows.schedules import controls, runs
+from routing.workflows.schedules import runs
 from routing.workflows.schedules.models import Run, Schedule
-from routing.workflows.schedules.ticker import tick
+from routing.workflows.schedules.runs import tick
 from tests.support.api import Api
 from tests.support.cast import HOST, configure, grant, query_order
 from tests.support.http_service import Answer
@@ -52,8 +52,8 @@ def test_a_tick_that_is_too_late_is_missed_and_alerts():
 def test_a_clock_that_is_behind_cannot_bring_a_tick_back():
     row = schedule()
     run_once()
-    controls.set_paused(HOST, row, True)
-    controls.set_paused(HOST, row, False)
+    runs.set_paused(HOST, row, True)
+    runs.set_paused(HOST, row, False)
     assert Schedule.objects.get().next_at == START + HOUR
 
 
@@ -66,10 +66,10 @@ def test_an_operators_pause_refuses_ticks_without_an_alert(shop):
 
 
 def test_a_paused_schedule_survives_apply_and_can_be_run_by_hand():
-    controls.set_paused(HOST, row := schedule(), True)
+    runs.set_paused(HOST, row := schedule(), True)
     configure(schedules=[entry(cron="5 * * * *")])
     assert Schedule.objects.get().next_at is None
-    run = ended(controls.run_now(HOST, row))
+    run = ended(runs.run_now(HOST, row))
     assert (run.status, run.started_by) == ("success", HOST.name)
     assert Entry.objects.filter(subject="schedule hourly").latest("pk").detail["after"] == {"run_now": run.task_id}
 

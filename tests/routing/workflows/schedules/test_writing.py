@@ -13,7 +13,7 @@ from registry.models import Agent, Capability, Channel
 from registry.roles import Author, NotPermitted
 from routing.calls.models import Call
 from routing.calls.retention.erasure import erase_user
-from routing.workflows.schedules import controls
+from routing.workflows.schedules import runs
 from routing.workflows.schedules.models import Run, Schedule
 from tests.reach_site.console.visitor import Visitor, errors, url
 from tests.support.cast import HOST, configure, person, query_order
@@ -87,9 +87,9 @@ def test_only_an_admin_writes_runs_or_pauses_one():
         with pytest.raises(NotPermitted):
             configure(author, delete=[row])
         with pytest.raises(NotPermitted):
-            controls.run_now(author, row)
+            runs.run_now(author, row)
         with pytest.raises(NotPermitted):
-            controls.set_paused(author, row, True)
+            runs.set_paused(author, row, True)
         assert visitor.get(url(row)).status_code == (200 if role == "auditor" else 403)
         assert {visitor.send(url(row, page)).status_code for page in ("change", "run_now", "pause", "delete")} == {403}
     assert (Schedule.objects.get().paused_by, Call.objects.count()) == ("", 0)

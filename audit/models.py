@@ -1,15 +1,19 @@
-"""The history's entries, the state of its chain and of its verification, and its search index."""
+"""The tables of the history, the statistics and alerts."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
 from django.db import models
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from audit.fields import EncryptedJSONField, ExactJSONField
+from audit.fields import EncryptedJSONField, EncryptedTextField, ExactJSONField, InternalModel
 from reach_base.ids import time_in
-from reach_base.store.keyring import SigningKey
+from reach_base.store.keyring import (
+    DataKey,  # noqa: F401
+    SigningKey,
+)
 
 
 class Entry(models.Model):
@@ -81,7 +85,7 @@ class Entry(models.Model):
     signing_key_id = 0
     # Not a column: whether it passed its check in `audit.history.lookup`.
     verified = False
-    # Not a column: a call's entries of `EVENT_KINDS`, which `audit.history.search.requests` adds.
+    # Not a column: a call's entries of `EVENT_KINDS`, which `audit.history.search.results` adds.
     events: Sequence["Entry"] = ()
 
     class Meta:
@@ -103,6 +107,12 @@ class Entry(models.Model):
         raise TypeError("Entries are written once, by audit.history.entries.record.")
 
     @property
+    def parameters(self) -> Any:
+        """The summary's parameters, without the notes on what was cut from long ones."""
+        params = self.summary.get("params") if isinstance(self.summary, dict) else None
+        return params["shortened"] if isinstance(params, dict) and params.keys() == {"shortened", "omitted"} else params
+
+    @property
     def requested_at(self) -> datetime:
         """When the call that the entry is about was made. For any other entry, its own time."""
         accepted = self.accepted_at
@@ -112,7 +122,7 @@ class Entry(models.Model):
         return min(filter(None, (accepted, self.at)), default=self.at)
 
 
-class ChainHead(models.Model):
+class ChainHead(InternalModel):
     """The two ends of the chain, signed so that neither can be cut off unnoticed. There is one row."""
 
     # An anchor says nothing about another chain. Blank once the head has been lost, and then every anchor counts.
@@ -126,14 +136,8 @@ class ChainHead(models.Model):
     # Not a column: the signing key that was current when `audit.history.chain` read or saved the row.
     signing_key: SigningKey
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"entries {self.pruned_position + 1} to {self.position}"
-
-
-class Verification(models.Model):
+class Verification(InternalModel):
     """How far the background verification has come, and a summary of the faults that stand. There is one row."""
 
     checked_at = models.DateTimeField(null=True)
@@ -146,14 +150,8 @@ class Verification(models.Model):
     revisited = models.BigIntegerField(default=0)
     problem = models.TextField(blank=True)
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return self.problem or f"verified up to entry {self.newest}"
-
-
-class FoundFault(models.Model):
+class FoundFault(InternalModel):
     """A fault in the history. It stays until the part that it is in has been checked again."""
 
     class Part(models.TextChoices):
@@ -169,14 +167,11 @@ class FoundFault(models.Model):
     entry_id = models.BigIntegerField(null=True)
     seen_at = models.DateTimeField()
 
-    class Meta:
-        default_permissions = ()
-
     def __str__(self) -> str:
         return self.text
 
 
-class RequestedCheck(models.Model):
+class RequestedCheck(InternalModel):
     """The latest check of the whole history that someone asked for. There is one row, and any process may carry on."""
 
     # Always 1, so that of two requests at once the database takes one.
@@ -191,41 +186,23 @@ class RequestedCheck(models.Model):
     finished_at = models.DateTimeField(null=True)
     failure = models.TextField(blank=True)
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"check for {self.requested_by}"
-
-
-class Follower(models.Model):
+class Follower(InternalModel):
     """How far along the chain one reader of it has come. See `audit.history.followers`."""
 
     name = models.CharField(max_length=64, primary_key=True)
     position = models.BigIntegerField(default=0)
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return self.name
-
-
-class Posting(models.Model):
+class Posting(InternalModel):
     """Which entries of one block have one term. See `audit.history.search.postings`, which also makes the ids."""
 
     # Removing an entry must find its rows without knowing what it said.
     block = models.IntegerField(db_index=True)
     bits = models.BigIntegerField()
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"a term of block {self.block}"
-
-
-class Period(models.Model):
+class Period(InternalModel):
     """The times that a run of consecutive entries spans."""
 
     number = models.IntegerField(primary_key=True)
@@ -234,8 +211,148 @@ class Period(models.Model):
     # A call that waited was requested well before its entry was written.
     earliest_request = models.DateTimeField()
 
+
+class Outcome(models.TextChoices):
+    SUCCESS = "success"
+    # The service worked, and said no.
+    DECLINED = "declined"
+    # The service or the gateway did not work.
+    ERROR = "error"
+    UNKNOWN = "unknown"
+    DENIED = "denied"
+    # Turned away for another reason: bad parameters, an unknown name, a conflict, a limit or an emergency stop.
+    REFUSED = "refused"
+    # Accepted, then rejected by an approver, left undecided or cancelled.
+    STOPPED = "stopped"
+    SHADOWED = "shadowed"
+
+
+ERRORS = (Outcome.ERROR, Outcome.UNKNOWN)
+# Those that say whether a tool works. Error rates and latencies are about these alone.
+ATTEMPTED = (Outcome.SUCCESS, Outcome.DECLINED, *ERRORS)
+TURNED_AWAY = (Outcome.DENIED, Outcome.REFUSED)
+
+# The upper bounds of the latency histogram. Stored rows refer to them by index, and one past the end is "slower".
+LATENCY_BOUNDS_MS = (5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000)
+UNTIMED = -1
+
+
+class Tally(InternalModel):
+    """How many alike calls ended within one span of time. Each call is counted once for every kind of span."""
+
+    class Span(models.IntegerChoices):
+        """In seconds."""
+
+        FIVE_MINUTES = 300
+        # Every time zone is a whole number of these from UTC, so they add up to anyone's hours and days.
+        QUARTER_HOUR = 900
+        HOUR = 3600
+        DAY = 86_400
+        ALL_TIME = 0
+
+    span = models.IntegerField(choices=Span)
+    start = models.DateTimeField()
+    agent = models.TextField()
+    capability = models.TextField()
+    service = models.TextField()
+    # Tells apart services that had the same name within one span. 0 if the service was gone.
+    service_id = models.BigIntegerField(default=0)
+    outcome = models.CharField(max_length=10, choices=Outcome)
+    latency_bucket = models.SmallIntegerField()
+    calls = models.BigIntegerField()
+    total_ms = models.BigIntegerField()
+
+    class Meta(InternalModel.Meta):
+        constraints = [
+            models.UniqueConstraint(
+                fields=["span", "start", "agent", "capability", "service", "service_id", "outcome", "latency_bucket"],
+                name="tally_once",
+            )
+        ]
+
+
+class PeriodicJob(InternalModel):
+    """The last period for which a job that reads the statistics was done."""
+
+    name = models.CharField(max_length=40, primary_key=True)
+    period_start = models.DateTimeField()
+
+
+class Alert(models.Model):
+    """Something that a person should look at."""
+
+    class Severity(models.TextChoices):
+        INFO = "info", _("Info")
+        WARNING = "warning", _("Warning")
+        CRITICAL = "critical", _("Critical")
+
+    kind = models.CharField(max_length=40)
+    severity = models.CharField(max_length=10, choices=Severity)
+    message = models.TextField()
+    task_id = models.CharField(max_length=32, blank=True, db_index=True)
+    service = models.TextField(blank=True)
+    # The name of the tool, agent or whatever else its kind is about. See `audit.alerts.kinds`.
+    subject = models.TextField(blank=True)
+    # A digest of what the alert is about, set for as long as the same one must not be raised again.
+    standing = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
+    raised_at = models.DateTimeField(_("raised"), default=timezone.now)
+    seen_at = models.DateTimeField(_("last seen"), default=timezone.now)
+    # An alert is closed when someone acknowledges it, or when its cause is gone.
+    closed_at = models.DateTimeField(_("closed"), null=True, blank=True)
+    closed_by = models.TextField(blank=True)
+    acknowledged = models.BooleanField(default=False)
+
     class Meta:
-        default_permissions = ()
+        default_permissions = ("view", "change")
+        indexes = [models.Index(fields=["severity"], condition=models.Q(closed_at=None), name="alert_open")]
 
     def __str__(self) -> str:
-        return f"{self.earliest} to {self.latest}"
+        return self.message
+
+    @property
+    def title(self) -> str:
+        return self.kind.replace("_", " ").capitalize()
+
+
+class Delivery(models.Model):
+    """One message in the outbox, and what became of it."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued", _("Waiting")
+        SUCCESS = "success", _("Delivered")
+        FAILED = "failed", _("Failed")
+        WITHDRAWN = "withdrawn", _("Withdrawn")
+
+    uid = models.CharField(_("message id"), max_length=32)
+    channel = models.CharField(max_length=64)
+    recipient = models.TextField(blank=True)
+    event = models.CharField(max_length=40)
+    about = models.CharField(max_length=32, blank=True, db_index=True)
+    # Emptied when the delivery ends.
+    encrypted_message = models.BinaryField(db_column="sealed_message")
+    state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
+    attempts = models.PositiveIntegerField(default=0)
+    # A receiver's refusal may quote the message.
+    error = EncryptedTextField(_("last error"), blank=True)
+    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    due_at = models.DateTimeField(_("next attempt"), null=True)
+    finished_at = models.DateTimeField(_("finished"), null=True)
+
+    class Meta:
+        verbose_name_plural = _("deliveries")
+        default_permissions = ("view",)
+        indexes = [models.Index(fields=["state", "channel", "due_at"], name="delivery_by_turn")]
+
+    def __str__(self) -> str:
+        return f"{self.event} to {self.channel}"
+
+
+class ChannelLease(InternalModel):
+    """Which process may send to a channel. `free_at` serves as the lease's end, rate limit and Retry-After."""
+
+    channel = models.CharField(max_length=64, primary_key=True)
+    free_at = models.DateTimeField()
+    holder = models.CharField(max_length=32, blank=True)
+
+    class Meta(InternalModel.Meta):
+        db_table = "audit_lane"

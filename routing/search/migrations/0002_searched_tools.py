@@ -1,4 +1,4 @@
-"""Gives the searches that are already stored their digests, and links the misses to the tools that came near."""
+"""Encrypts stored requests, gives them digests, and links the misses to the tools that came near."""
 
 from base64 import b64decode
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from django.db import migrations, models
 from django.db.models.functions import Cast
 
+from audit.fields import EncryptedTextField
+from audit.migration_operations import EncryptField
 from reach_base.encryption import DecryptionFailed
 from reach_base.store import master_keys
 from reach_base.store.keyring import Keyring, SigningKey, unwrap
@@ -13,6 +15,7 @@ from reach_base.text.triggers import folded
 
 BATCH = 2000
 NEAR = 3
+OUTCOMES = [("found", "Found"), ("outranked", "Outranked"), ("missed", "Missed")]
 
 
 def complete_searches(apps: Any, _schema_editor: Any) -> None:
@@ -48,6 +51,31 @@ def _text(stored: str, keys: Keyring) -> str:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("search", "0003_searched_tools"), ("audit", "0004_replaceable_signing_key")]
+    dependencies = [("search", "0001_initial"), ("audit", "0003_encryption_faults_and_subjects")]
 
-    operations = [migrations.RunPython(complete_searches)]
+    operations = [
+        EncryptField("recentsearch", "text", EncryptedTextField()),
+        EncryptField("suggestedexample", "text", EncryptedTextField(blank=True)),
+        migrations.CreateModel(
+            name="SearchedTool",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("outcome", models.CharField(choices=OUTCOMES, max_length=10)),
+                ("place", models.PositiveSmallIntegerField()),
+                ("capability", models.ForeignKey("registry.capability", models.CASCADE, "+", db_index=False)),
+                ("search", models.ForeignKey("search.recentsearch", models.DO_NOTHING, "tools", db_index=False)),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.AddField("recentsearch", "answered", models.BooleanField(default=False)),
+        migrations.AddField("recentsearch", "digest", models.CharField(default="", max_length=64)),
+        migrations.AddIndex("recentsearch", models.Index(fields=["digest"], name="search_by_words")),
+        migrations.AddIndex(
+            "searchedtool", models.Index(fields=["capability", "outcome", "search"], name="searches_of_tool")
+        ),
+        migrations.AddIndex("searchedtool", models.Index(fields=["outcome", "search"], name="searches_by_outcome")),
+        migrations.AddConstraint(
+            "searchedtool", models.UniqueConstraint(fields=("search", "outcome", "place"), name="searched_tool_once")
+        ),
+        migrations.RunPython(complete_searches),
+    ]

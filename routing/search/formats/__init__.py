@@ -1,1 +1,0 @@
-"""Tools as each model provider wants them."""
