@@ -22,10 +22,8 @@ from registry.models import Capability, Credential, MatchedMask, Route, StoredTo
 from registry.snapshot import CapabilityEntry, current_snapshot
 
 TOOL_CHANGED = "tool_changed"
-
-NOTICE = timedelta(days=14)
-
 MASK_UNMATCHED = "mask_unmatched"
+NOTICE = timedelta(days=14)
 
 # By capability id, version, service and path: whether it has ever matched. So each costs a process two transactions
 # at most, and a mask that is taken away and put back is reported again.

@@ -13,8 +13,7 @@ from reach_base.messages import Message, webhook
 from reach_base.messages.base import Sender, SendFailed, Target
 from reach_base.store.keyring import keyring
 from registry import channels
-from registry.models import Channel
-from registry.models.access import Callbacks
+from registry.models import Callbacks, Channel
 
 # Tells an address's queue from a channel's, since no channel's name has this in it.
 _SEPARATOR = "#"
@@ -81,9 +80,8 @@ def encrypt_all_again() -> int:
 def _address(queue: str) -> tuple[Callbacks, str] | None:
     agent = queue.partition(_SEPARATOR)[0]
     rows = Callbacks.objects.filter(agent__name__startswith=agent, agent__enabled=True).select_related("agent")
-    return next(
-        ((row, url) for row in rows for url in row.urls if _queue_name(row.pk, row.agent.name, url) == queue), None
-    )
+    pairs = ((row, url) for row in rows for url in row.urls)
+    return next(((row, url) for row, url in pairs if _queue_name(row.pk, row.agent.name, url) == queue), None)
 
 
 def _target(row: Callbacks, url: str) -> Target:

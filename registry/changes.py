@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -12,29 +13,15 @@ from registry.access import ownership
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import WriteContext
 from registry.manifests.kinds.grants import omitted_grant_notes
-from registry.manifests.writer import (
-    Change,
-    Item,
-    Outcome,
-    Proposed,
-    Writer,
-    check_items,
-    load_checks,
-    only_capabilities,
-    warnings,
-)
+from registry.manifests.writer import Change, Item, Outcome, Writer, check_items, load_checks, warnings
 from registry.models import Capability, CapabilityVersion, Configured, Person
-from registry.proposals.submissions import Intent, submit
+from registry.proposals.submissions import Intent, Submitter
 from registry.proposals.transitions import reconcile_proposals
 from registry.roles import Author, sees_everything
 from registry.version import changing_registry, current_version, note_capability_edit, read_unlocked
 
-__all__ = ["Change", "Item", "Outcome", "Proposed", "apply_changes", "check_items"]
-
-
 MAX_VALUE_LENGTH = 200
 ABSENT = object()
-
 _KIND = KINDS["capabilities"]
 
 
@@ -59,12 +46,16 @@ def apply_changes(
     check_items(items)
     if prune:
         author.require_admin()
+    # On SQLite every call waits for the lock, so as much as can be is done before and after it.
+    version = current_version()
     if author.person and not author.is_admin:
+        prepare = partial(Submitter, author, author.person, items, list(delete))
+        submitter = read_unlocked(prepare)
         with lock():
-            outcome, stored = submit(author, author.person, items, list(delete), intent)
-            _commit_or_roll_back(
-                stored and not dry_run, all(change.label == "capability" for change in outcome.changes)
-            )
+            if current_version() != version + 1:  # Someone else came in between.
+                submitter = prepare()
+            stored, outcome = submitter.store(intent), submitter.outcome
+            _commit_or_roll_back(stored and not dry_run, all(each.label == "capability" for each in outcome.changes))
         return outcome
 
     def prepared() -> Writer:
@@ -72,8 +63,6 @@ def apply_changes(
         writer.prepare()
         return writer
 
-    # On SQLite every call waits for the lock, so as much as can be is done before and after it.
-    version = current_version()
     writer = read_unlocked(prepared)
     edits = list(writer.edits) if delete == () and not prune else None
     warned = set(read_unlocked(lambda: warnings(edits)))
@@ -85,11 +74,11 @@ def apply_changes(
         writer.write(delete, prune)
         outcome = Outcome(writer.changes, writer.context.notes)
         may_omit = from_manifest and not (prune or edits_only)
-        omitted = list(omitted_grant_notes(writer.written_rows())) if may_omit else []
+        omitted = list(omitted_grant_notes(set(writer.origins))) if may_omit else []
         if writer.changes:
             reconcile_proposals(author, writer.changes)
         predicted = warnings(edits) if dry_run else []
-        _commit_or_roll_back(bool(writer.changes) and not dry_run, only_capabilities(writer.touched))
+        _commit_or_roll_back(bool(writer.changes) and not dry_run, writer.only_capabilities)
     if writer.changes:
         present = predicted if dry_run else read_unlocked(lambda: warnings(edits))
         outcome.notes += [text for text in present if text not in warned]
@@ -120,7 +109,11 @@ def describe_change(change: Change) -> Iterator[str]:
 
 def changed_fields(before: Any, after: Any, under: str = "") -> Iterator[tuple[str, str, str]]:
     """Yield the path, old text and new text of each value that differs."""
-    return ((path, _text(old, path), _text(new, path)) for path, old, new in changed_values(before, after, under))
+    for path, *values in changed_values(before, after, under):
+        old, new = ("(not set)" if value is ABSENT else exact_json.dumps_text(value) for value in values)
+        # Whoever accepts a tool's new definition must be able to read all of it.
+        limit = len(old + new) if path.startswith("endpoint_config.definition") else MAX_VALUE_LENGTH
+        yield path, printable(old, limit), printable(new, limit)
 
 
 def changed_values(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -131,14 +124,6 @@ def changed_values(before: Any, after: Any, path: str = "") -> Iterator[tuple[st
             yield from changed_values(before.get(name, ABSENT), after.get(name, ABSENT), inner)
     elif not exact_json.same(before, after):
         yield path, before, after
-
-
-def _text(value: Any, path: str) -> str:
-    if value is ABSENT:
-        return "(not set)"
-    text = exact_json.dumps_text(value)
-    # Whoever accepts a tool's new definition must be able to read all of it.
-    return printable(text, len(text) if path.startswith("endpoint_config.definition") else MAX_VALUE_LENGTH)
 
 
 def visible_versions(person: Person | None, capability: Capability) -> Iterator[CapabilityVersion]:

@@ -24,9 +24,8 @@ def pause(author: Author, scope: str, name: str = "", reason: str = "") -> bool:
     with changing_registry():
         if scope != Pause.Scope.WRITES:
             named(Agent if scope == Pause.Scope.AGENT else Service, name, "")
-        row, created = Pause.objects.get_or_create(
-            scope=scope, name=name, defaults={"reason": reason, "paused_by": author.name}
-        )
+        details = {"reason": reason, "paused_by": author.name}
+        row, created = Pause.objects.get_or_create(scope=scope, name=name, defaults=details)
         if created:
             record_change(author.name, f"pause of {row}", None, {"reason": reason})
     return created

@@ -12,8 +12,6 @@ from reach_base.store.statements import afirst_value, first_value
 from registry.models import RegistryVersion
 
 T = TypeVar("T")
-
-
 _VERSION = "SELECT max(number) FROM registry_registryversion"
 
 

@@ -53,9 +53,8 @@ def create_key(author: Author, holder: Agent | Person, valid_days: int | None = 
 def personal_choices(person: Person) -> list[tuple[Agent, EndUser]]:
     """List the agents and end users for which the person may make a key. Only an admin's link to an end user counts."""
     users = EndUser.objects.filter(person=person, person__is_active=True, enabled=True)
-    return [
-        (agent, user) for agent in Agent.objects.filter(enabled=True) for user in users if agent.allows_key_of(user)
-    ]
+    agents = Agent.objects.filter(enabled=True)
+    return [(agent, user) for agent in agents for user in users if agent.allows_key_of(user)]
 
 
 def create_personal_key(

@@ -10,14 +10,13 @@ from registry.models import Capability, Credential, Person, Route, Service, Team
 from registry.roles import Role, roles_of, sees_everything
 
 _MAY_CHANGE = "registry.change_service"
-_OWNER_PERMISSIONS = ["registry.view_service", _MAY_CHANGE]
 
 
 def hand_to_team(service: Service) -> None:
     """Give the owner's permissions on a service to its present team, and take them from any other."""
     service.group_permissions.filter(permission__codename__in=["view_service", "change_service"]).delete()
     if service.team:
-        for permission in _OWNER_PERMISSIONS:
+        for permission in ("registry.view_service", _MAY_CHANGE):
             assign_perm(permission, service.team.group, service)
 
 

@@ -35,7 +35,11 @@ def save_person(
             person.set_unusable_password()
         person.email = person.email if email is None else email
         person.is_active = person.is_active if active is None else active
-        _validate(person)
+        try:
+            person.full_clean()
+        except ValidationError as error:
+            problems = (Problem(field, " ".join(texts)) for field, texts in error.message_dict.items())
+            raise InvalidInput(*problems) from None
         if before is None and (twin := name_in_use(person.username)):
             raise InvalidInput(Problem("username", f"{twin} already exists, and names must differ in more than case"))
         person.save()
@@ -97,14 +101,6 @@ def password_link(author: Author, person: Person) -> str:
 
 def has_admin() -> bool:
     return Person.objects.filter(is_active=True, groups__name=Role.ADMIN).exists()
-
-
-def _validate(person: Person) -> None:
-    try:
-        person.full_clean()
-    except ValidationError as error:
-        problems = (Problem(field, " ".join(texts)) for field, texts in error.message_dict.items())
-        raise InvalidInput(*problems) from None
 
 
 def _document(person: Person) -> dict[str, Any]:

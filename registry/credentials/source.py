@@ -18,7 +18,6 @@ MAX_BYTES = 65536
 FRESH_SECONDS = 0.5
 # A rotation may leave the file missing or empty for a moment. Past this, it was taken away on purpose.
 GRACE_SECONDS = 10
-
 # A process that has no earlier secret to go on with waits this long for a missing file.
 FILE_WAIT_SECONDS = 2
 

@@ -177,9 +177,8 @@ def _standing_error(row: StoredToken) -> NoToken | None:
     if row.retry_at is None:
         return GrantRevoked(row.error)
     wait = (row.retry_at - timezone.now()).total_seconds()
-    return (
-        NoToken(row.error, transient=row.transient, retry_after=wait if row.transient else None) if wait > 0 else None
-    )
+    retry_after = wait if row.transient else None
+    return NoToken(row.error, transient=row.transient, retry_after=retry_after) if wait > 0 else None
 
 
 def _digest(parts: list[object]) -> str:

@@ -22,13 +22,11 @@ from registry.adapters.base import Adapter, Issuer, Login
 from registry.adapters.errors import NoToken
 from registry.credentials.token_store import HeldToken, TokenState, TokenStore
 
-# Those used last are kept. An attempt adds its own again when it ends, however long it took.
-GENERATIONS = 6
-
 logger = logging.getLogger(__name__)
-
 T = TypeVar("T")
 
+# Those used last are kept. An attempt adds its own again when it ends, however long it took.
+GENERATIONS = 6
 # How soon a process notices that another has renewed the token, which may have killed the old one.
 READ_SECONDS = 1
 POLL_SECONDS = 0.05

@@ -1,27 +1,157 @@
-"""Works out which capability each operation would become, given what is registered and what was imported before."""
+"""Works out which capability each operation would become, merging a later import's changes with the owner's edits."""
 
 import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from reach_base.exact_json import same
-from registry.importers.drafts import CAPABILITIES, Conflict, draft_of, entry_problem, merge
-from registry.importers.formats import Format
+from reach_base.problems import Problem, join_path, printable
+from registry.adapters import adapter_class
+from registry.changes import ABSENT, changed_fields
+from registry.importers.formats import FORMATS, Format
 from registry.importers.operations import Description, Operation
+from registry.importers.prose import MAX_DESCRIPTION_LENGTH, one_line
+from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document, Kind
+from registry.manifests.kinds.capabilities import endpoint_problems
 from registry.models import Capability, ImportedOperation, Proposal, Route
 from registry.proposals import entries
 from registry.proposals.entries import open_proposals
 from registry.proposals.scope import Scope
 from registry.roles import Author
 
-MAX_LENGTH = 64
+CAPABILITIES = KINDS["capabilities"]
+MAX_TAGS = 10
+MAX_TAG_LENGTH = 64
+
+# These only make sense together.
+_REQUEST = ("input_schema", "endpoint_config", "action")
+_UNORDERED = ("required", "tags")
+MAX_NAME_LENGTH = 64
+
+
+def draft_of(operation: Operation, service: str, adapter: str) -> Document:
+    """Build the fields of an entry that a description decides. All others belong to the owner."""
+    request = {"method": operation.method, "path": operation.path} if FORMATS[adapter].has_paths else {}
+    endpoint = request | operation.endpoint
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[_.-]", " ", operation.identifier).strip().capitalize()
+    call = f"{operation.method} {operation.path}"
+    stand_in = f"{words} ({call})" if words and request else words or call
+    tags = dict.fromkeys(one_line(tag)[:MAX_TAG_LENGTH] for tag in operation.tags)
+    return {
+        "description": operation.description or one_line(stand_in)[:MAX_DESCRIPTION_LENGTH],
+        "tags": list(filter(None, tags))[:MAX_TAGS],
+        "action": adapter_class(adapter).default_action(endpoint),
+        "input_schema": operation.input_schema,
+        "endpoint_config": {"service": service, **endpoint},
+    }
+
+
+def entry_problem(entry: Document, adapter: str) -> Problem | None:
+    """Return the first problem that saving the entry would have, as far as can be told without the database."""
+    problems = CAPABILITIES.problems(entry)
+    if not problems and isinstance(route := entry["endpoint_config"], dict):
+        fields = adapter_class(adapter).endpoint_schema["properties"]
+        endpoint = {name: value for name, value in route.items() if name in fields}
+        problems = endpoint_problems(adapter, endpoint, entry["input_schema"])
+    return next(iter(problems), None)
+
+
+@dataclass(frozen=True)
+class Conflict:
+    field: str
+    kept: str
+    source: str
+
+
+def merge(base: Document | None, current: Document, draft: Document, form: Format) -> tuple[Document, list[Conflict]]:
+    """Merge the source's changes since `base` into the current entry. With no base, every difference is a conflict."""
+    current = _with_source_fields(current, draft, form)
+    ours = {name: current[name] for name in draft}
+    if base is None:
+        return current, _conflicts(ours, draft)
+    base = _with_source_fields(base, draft, form)
+    conflicts: list[Conflict] = []
+    merged = current | _merged(base, ours, draft, "", conflicts)
+    if not any(conflict.field.startswith("endpoint_config") for conflict in conflicts):
+        merged |= _consistent_request(merged, current, draft, form)
+        if same(merged, current) or not entry_problem(merged, form.adapter):
+            return merged, conflicts
+    # Half of each side's request might not work, or might send a value to the wrong place.
+    kept = {name: current[name] for name in _REQUEST}
+    changed = [f"{field}." for field, _, _ in changed_fields(base, draft)]
+    held_back = [
+        conflict
+        for conflict in _conflicts(kept, {name: draft[name] for name in _REQUEST})
+        if any(field.startswith(f"{conflict.field}.") or conflict.field.startswith(field) for field in changed)
+    ]
+    return merged | kept, list(dict.fromkeys([*conflicts, *held_back]))
+
+
+def _with_source_fields(entry: Document, draft: Document, form: Format) -> Document:
+    """Copy in the fields that always follow the source, for each route that is the draft's operation."""
+    source, routes = draft["endpoint_config"], entry["endpoint_config"]
+    followed = {name: source[name] for name in form.source_fields if name in source}
+
+    def updated(route: Document) -> Document:
+        alike = all(route.get(name) == source.get(name) for name in ("service", *form.identity_fields))
+        return route | followed if alike else route
+
+    return entry | {"endpoint_config": updated(routes) if isinstance(routes, dict) else list(map(updated, routes))}
+
+
+def _merged(base: Any, ours: Any, theirs: Any, path: str, conflicts: list[Conflict]) -> Any:
+    """Merge one value three ways. Where both sides have changed it, keep ours and add to `conflicts`."""
+    if _equal(base, theirs) or _equal(ours, theirs):
+        return ours
+    if _equal(base, ours):
+        return theirs
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        earlier = base if isinstance(base, dict) else {}
+        fields = {}
+        for name in ours | theirs:
+            before, mine, new = (side.get(name, ABSENT) for side in (earlier, ours, theirs))
+            fields[name] = _merged(before, mine, new, join_path(path, printable(name)), conflicts)
+        return {name: value for name, value in fields.items() if value is not ABSENT}
+    sides: list[Any] = [[] if side is ABSENT else side for side in (base, ours, theirs)]
+    if path.rpartition(".")[2] in _UNORDERED and all(isinstance(side, list) for side in sides):
+        before, mine, new = sides
+        kept = [item for item in mine if item in new or item not in before]
+        return kept + [item for item in new if item not in before and item not in kept]
+    # Wrapped, so that a missing value reads as not set.
+    kept_value, source_value = ({} if side is ABSENT else {"": side} for side in (ours, theirs))
+    conflicts += _conflicts(kept_value, source_value, path)
+    return ours
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return one is other or same(one, other)
+
+
+def _conflicts(ours: Document, theirs: Document, path: str = "") -> list[Conflict]:
+    return [Conflict(*difference) for difference in changed_fields(ours, theirs, path)]
+
+
+def _consistent_request(merged: Document, current: Document, draft: Document, form: Format) -> Document:
+    """Return the endpoint and action, corrected where a field-by-field merge would have left them wrong."""
+    route, before = merged["endpoint_config"], current["endpoint_config"]
+    if not isinstance(route, dict):
+        return {}
+    # A parameter that the source dropped and the owner keeps must go where it went before.
+    dropped = merged["input_schema"].get("properties", {}).keys() - draft["input_schema"].get("properties", {}).keys()
+    places = before.get("params", {}) if form.has_paths else {}
+    if kept := {name: place for name, place in places.items() if name in dropped}:
+        route = route | {"params": route.get("params", {}) | kept}
+    # Someone's word that a POST only reads does not cover the operation that replaces it.
+    moved = any(route.get(name) != before.get(name) for name in form.identity_fields)
+    unproven = moved and merged["action"] == "read" and adapter_class(form.adapter).default_action(route) != "read"
+    return {"endpoint_config": route, "action": "write" if unproven else merged["action"]}
 
 
 class WorkingEntries:
@@ -81,7 +211,7 @@ class Planner:
         self, working: WorkingEntries, service: str, form: Format, description: Description, address: str
     ) -> None:
         self._format = form
-        self._holdings, self._service, self._title = working, service, description.title
+        self._working, self._service, self._title = working, service, description.title
         # Choosing another of the description's servers as the base URL imports that server's operations.
         servers = {operation.server for operation in description.operations}
         self._server = address if address and address in servers else description.base_url
@@ -110,10 +240,10 @@ class Planner:
         draft = draft_of(placed, self._service, self._format.adapter)
         name = record.capability if record else self._name(operation, draft)
         current = self._current.get(name)
-        if self._holdings.is_foreign(CAPABILITIES, name, current):
+        if self._working.is_foreign(CAPABILITIES, name, current):
             return replace(skipped, reason="its capability also uses another team's service")
         found = Candidate(operation.key, Standing.NEW, name, operation.alias, notes=operation.notes, draft=draft)
-        base = base_of(record, self._holdings) if record and current else None
+        base = base_of(record, self._working) if record and current else None
         # A description's defaults are what the service assumes. Sent, they could overwrite a field or exclude another.
         entry = {"name": name, "state": Capability.State.DRAFT.value, "send_defaults": False, **draft}
         if not same(base, draft) and (problem := entry_problem(entry, self._format.adapter)):
@@ -139,7 +269,9 @@ class Planner:
         return server in ("", self._server.rstrip("/"))
 
     def _name(self, operation: Operation, draft: Document) -> str:
-        choices = alternatives(self._wanted[operation.key], self._service)
+        wanted = self._wanted[operation.key]
+        prefixed = f"{self._service}_{wanted}"
+        choices = map(_fitted, chain([wanted, prefixed], (f"{prefixed}_{number}" for number in count(2))))
         name = next(name for name in choices if name not in self._taken or self._is_same_operation(name, draft))
         self._taken.add(name)
         self._recorded.add(name)
@@ -167,12 +299,10 @@ def matched_records(description: Description, records: list[ImportedOperation]) 
 
 def base_of(record: ImportedOperation, working: WorkingEntries) -> Document | None:
     """Return the draft to merge against: a proposed one if it is published or the author's own, else the older one."""
-    proposal = record.proposal
-    stands = proposal and (
-        proposal.status == Proposal.Status.PUBLISHED
-        or working.waiting.get((proposal.section, proposal.name)) == proposal
-    )
-    return record.proposed if stands else record.base
+    if (proposal := record.proposal) is None:
+        return record.base
+    is_own = working.waiting.get((proposal.section, proposal.name)) == proposal
+    return record.proposed if is_own or proposal.status == Proposal.Status.PUBLISHED else record.base
 
 
 def wanted_names(operations: list[Operation]) -> dict[str, str]:
@@ -180,12 +310,6 @@ def wanted_names(operations: list[Operation]) -> dict[str, str]:
     names = {operation.key: _own_name(operation) for operation in operations}
     uses = Counter(names.values())
     return {key: _fitted(name) if uses[name] == 1 else _suffixed(name, key) for key, name in names.items()}
-
-
-def alternatives(name: str, service: str) -> Iterator[str]:
-    yield name
-    yield _fitted(f"{service}_{name}")
-    yield from (_fitted(f"{service}_{name}_{number}") for number in count(2))
 
 
 def _own_name(operation: Operation) -> str:
@@ -203,9 +327,9 @@ def _slug(text: str) -> str:
 
 
 def _fitted(name: str) -> str:
-    return name if len(name) <= MAX_LENGTH else _suffixed(name, name)
+    return name if len(name) <= MAX_NAME_LENGTH else _suffixed(name, name)
 
 
 def _suffixed(name: str, seed: str) -> str:
     suffix = hashlib.sha256(seed.encode()).hexdigest()[:8]
-    return f"{name[: MAX_LENGTH - len(suffix) - 1]}_{suffix}"
+    return f"{name[: MAX_NAME_LENGTH - len(suffix) - 1]}_{suffix}"

@@ -25,16 +25,8 @@ from registry.adapters.http.authentication import auth_for
 from registry.adapters.http.endpoint import encode_literal
 from registry.adapters.http.redirects import send_read
 from registry.adapters.jump_hosts import JumpHost, jump_host_of
-from registry.importers.formats import (
-    FORMATS,
-    Format,
-    address_in,
-    discoverable_adapters,
-    discovery_hint,
-    number_duplicates,
-    problems_under,
-    require_adapter,
-)
+from registry.importers import formats
+from registry.importers.formats import FORMATS, Format, discoverable_adapters, discovery_hint, number_duplicates
 from registry.importers.operations import Description, Operation
 from registry.importers.sources import Source
 from registry.manifests.kinds.base import Document
@@ -45,8 +37,9 @@ from registry.snapshot import CredentialEntry, ServiceEntry, current_snapshot
 
 # Frameworks build a large description on request, which can take them tens of seconds.
 FETCH_SECONDS = 60
-
 MAX_EVIDENCE_LENGTH = 300
+_STATUS_HINTS = dict.fromkeys(range(300, 400), "; give the URL that it redirects to")
+_STATUS_HINTS |= dict.fromkeys((401, 403), "; if it needs a login, download it and import the file")
 
 
 def fetch(author: Author, url: str, service: str) -> Source:
@@ -91,13 +84,14 @@ def _download(author: Author, url: str, service: str, deadline: Deadline) -> byt
     except (TransportError, ServiceFault) as error:
         raise InvalidInput(Problem(_without_query(url), f"cannot be fetched. {error} {discovery_hint()}")) from None
     if response.status != 200:
-        raise InvalidInput(Problem(_without_query(url), f"answered HTTP {response.status}{_hint(response.status)}"))
+        hint = _STATUS_HINTS.get(response.status, f". {discovery_hint()}")
+        raise InvalidInput(Problem(_without_query(url), f"answered HTTP {response.status}{hint}"))
     return response.body
 
 
 def _config_at(origin: Origin, service: str) -> dict[str, str]:
     live = Service.objects.filter(name=service).first()
-    address = address_in(live.adapter, live.config) if live else ""
+    address = formats.address_in(live.adapter, live.config) if live else ""
     return live.config if live and not url_problem(address) and Origin.of(address) == origin else {}
 
 
@@ -114,24 +108,16 @@ def _without_query(url: str) -> str:
     return f"{Origin.of(url)}{urlsplit(url).path}"
 
 
-def _hint(status: int) -> str:
-    if status in (401, 403):
-        return "; if it needs a login, download it and import the file"
-    if 300 <= status < 400:
-        return "; give the URL that it redirects to"
-    return f". {discovery_hint()}"
-
-
 def discover(author: Author, name: str, present: Document | None, adapter: str, url: str) -> tuple[Format, Description]:
     """Ask a service to describe itself, with its credential. Only an admin may name another `url`, which gets none."""
     adapter = adapter or (present["adapter"] if present else "")
     if adapter not in discoverable_adapters():
         cause = f"the {printable(adapter)} adapter cannot ask a service" if adapter else f"there is no service {name}"
         raise invalid(f"{cause}; give a file or URL, or one of {', '.join(discoverable_adapters())}")
-    require_adapter(adapter, present)
+    formats.require_adapter(adapter, present)
     found, snapshot = FORMATS[adapter], current_snapshot()
     live = snapshot.services.get(name)
-    address = address_in(adapter, live.adapter.config) if live else ""
+    address = formats.address_in(adapter, live.adapter.config) if live else ""
     published = live if url.rstrip("/") in ("", address.rstrip("/")) else None
     if not author.is_admin:
         assert author.person
@@ -143,11 +129,11 @@ def discover(author: Author, name: str, present: Document | None, adapter: str, 
     if published:
         credential = _credential(published)
         record({"asked": address or name, "as": credential.name if credential else None})
-        with problems_under(name):
+        with formats.problems_under(name):
             return found, _discover_masked(found, published, credential)
     with closing(_unregistered(found, present, url)) as unregistered:
         record({"asked": url, "as": None})
-        with problems_under(name):
+        with formats.problems_under(name):
             try:
                 return found, number_duplicates(_request_description(found, unregistered, None))
             except AdapterError as error:
@@ -160,7 +146,7 @@ def _unregistered(found: Format, present: Document | None, url: str) -> Adapter:
     if not url:
         raise InvalidInput(Problem("base_url", "is required to ask a new service (--base-url)"))
     kind = adapter_class(found.adapter)
-    config = (present["config"] if present else {}) | {found.address_field: url}
+    config = (present["config"] if present else {}) | {"base_url": url}
     raise_if_any(Schema(kind.service_schema).problems(config) or kind.check_service(config))
     if kind.touches_host(config):
         raise InvalidInput(Problem("service", "uses the host, so only `reach apply` may change its address"))

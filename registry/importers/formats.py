@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from django.conf import settings
@@ -14,25 +13,20 @@ from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput, Problem, invalid, printable
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter, Config, Login
-from registry.importers.operations import Description, as_mapping, as_text
-from registry.importers.readers.a2a import (
-    is_card,
-    read_card,
-)
+from registry.importers.operations import Description
+from registry.importers.readers.a2a import is_card, read_card
 from registry.importers.readers.mcp import read_tool
 from registry.importers.readers.openapi import read_openapi
 from registry.importers.readers.postman import read_postman
-from registry.importers.sources import Source
+from registry.importers.sources import Source, as_mapping, as_text
 from registry.manifests.kinds.base import Document
 
 _SCHEMA_LANGUAGE = re.compile(rb"(?m)^[ \t]*(schema|type[ \t]+(Query|Mutation))\s*[{@]")
-
 # The first field of the set is a file, whose first field is its name.
 _DESCRIPTOR_SET = re.compile(
     rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][ -~]+?\.proto[\x12\x1a\x22\x2a\x32]"
 )
 _PROTO_TEXT = re.compile(rb"""(?m)^(\xef\xbb\xbf)?(syntax\s*=\s*["']proto\d|edition\s*=\s*["']\d)""")
-
 _WSDL = re.compile(rb"(?s)[\xef\xbb\xbf\xfe\xff\s]*<.*?(?<=<|:)(definitions|description)\s[^>]*/wsdl")
 
 
@@ -50,8 +44,6 @@ class Format:
     asks: ClassVar[bool] = False
     # Whether an operation is a method and a path under the service's URL, with a place for each parameter.
     has_paths: ClassVar[bool] = False
-    # The field of the service's config that holds its URL.
-    address_field: ClassVar[str] = "base_url"
     # The fields of an endpoint that say which operation it is.
     identity_fields: ClassVar[tuple[str, ...]]
     # The fields of an endpoint that record the source's state, and so follow it whatever was edited.
@@ -196,9 +188,8 @@ class SoapFormat(Format):
         from registry.adapters.soap.documents import gathered
         from registry.importers.readers.wsdl import read_wsdl
 
-        return read_wsdl(
-            gathered(source.data, source.part or _no_part, settings.REACH_MAX_FILE_BYTES), config, keep=True
-        )
+        documents = gathered(source.data, source.part or _no_part, settings.REACH_MAX_FILE_BYTES)
+        return read_wsdl(documents, config, keep=True)
 
     def discover(self, adapter: Any, login: Login | None, deadline: Deadline) -> Description:
         from registry.importers.readers.wsdl import read_wsdl
@@ -232,7 +223,14 @@ def discovery_hint() -> str:
 def read_description(source: Source, service: Document | None) -> tuple[Format, Description]:
     """Recognise a source's format and read it. `service` is the entry of the service that it is for, if that exists."""
     with problems_under(source.name):
-        found = _format_of(source)
+        if len(source.data) > settings.REACH_MAX_FILE_BYTES:
+            raise invalid(f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes")
+        if not (found := next((each for each in FORMATS.values() if each.recognises(source)), None)):
+            field, message = source.finding.field, source.finding.message
+            if message.startswith(("looks like", "is not an API")):
+                message += f". These can be imported: {readable_files()}."
+                message += f" {discovery_hint()}" if source.fetched else ""
+            raise InvalidInput(Problem(field, message))
     require_adapter(found.adapter, service)
     with problems_under(source.name):
         return found, number_duplicates(found.read(source, service["config"] if service else {}))
@@ -258,18 +256,6 @@ def problems_under(name: str) -> Iterator[None]:
         raise InvalidInput(*(problem.under(f"{printable(name, 300)}: ") for problem in error.problems)) from None
 
 
-def _format_of(source: Source) -> Format:
-    if len(source.data) > settings.REACH_MAX_FILE_BYTES:
-        raise invalid(f"is larger than the limit of {settings.REACH_MAX_FILE_BYTES:,} bytes")
-    if found := next((each for each in FORMATS.values() if each.recognises(source)), None):
-        return found
-    finding = source.finding
-    if finding.message.startswith(("looks like", "is not an API")):
-        hint = f" {discovery_hint()}" if source.fetched else ""
-        finding = replace(finding, message=f"{finding.message}. These can be imported: {readable_files()}.{hint}")
-    raise InvalidInput(finding)
-
-
 def require_adapter(adapter: str, service: Document | None) -> None:
     if service and service["adapter"] != adapter:
         cause = f"{service['name']} uses the {service['adapter']} adapter, and this needs {adapter}"
@@ -280,4 +266,4 @@ def require_adapter(adapter: str, service: Document | None) -> None:
 
 def address_in(adapter: str, config: Config) -> str:
     """Return the URL in a service's config, or "" if it has none, as for a program on the host."""
-    return config.get(FORMATS[adapter].address_field, "") if adapter in FORMATS else ""
+    return config.get("base_url", "") if adapter in FORMATS else ""

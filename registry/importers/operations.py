@@ -1,15 +1,13 @@
-"""The common form that every reader gives a description: operations with their arguments, and helpers to read one."""
+"""The common form that every reader gives a description: operations with their arguments."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from reach_base.problems import printable
 from reach_base.redaction.secrets import looks_secret
 from registry.adapters.http.endpoint import Endpoint, header_key, header_name_problem
-from registry.adapters.placeholders import scalar_text
 from registry.manifests.kinds.base import Document
 
 MAX_KEY_LENGTH = 400
@@ -68,6 +66,15 @@ class Operation:
         shape = re.sub(r"\{[^{}]*\}", "{}", self.path)
         alias = self.identifier if self.identifier and not self.variant else f"{self.method} {shape}"
         return printable(alias, MAX_KEY_LENGTH)
+
+    @contextmanager
+    def skipped_if_unusable(self) -> Iterator[None]:
+        try:
+            yield
+        except Unusable as reason:
+            self.skipped = str(reason)
+        except RecursionError:
+            self.skipped = "has schemas that are nested too deeply"
 
     def leave_out(self, name: str, reason: str, *, required: bool) -> None:
         """Note that a parameter is not imported. If it is required, the whole operation is unusable."""
@@ -138,46 +145,3 @@ def is_credential(name: str, place: str) -> bool:
     if place == "query":
         return bool(_KEY_IN_QUERY.fullmatch(header_key(name).replace("-", "_")))
     return place == "header" and (looks_secret(name) or header_key(name).endswith(("-auth", "subscription-key")))
-
-
-def api_key_credential(name: str, place: str) -> Document:
-    return {"type": "api_key", "config": {"location": place, "name": name}}
-
-
-def is_json(media_type: str) -> bool:
-    return bool(re.fullmatch(r"(application|text)/(.+\+|x-)?json", bare_type(media_type)))
-
-
-def bare_type(media_type: str) -> str:
-    return media_type.partition(";")[0].strip().lower()
-
-
-# Descriptions in the wild put anything anywhere. These are for parts whose absence does no harm.
-
-
-def as_mapping(value: Any) -> Document:
-    return value if isinstance(value, dict) else {}
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def as_flag(value: Any, default: bool = False) -> bool:
-    """Read a boolean. YAML's `yes` and `no` arrive as text, as does a quoted "true"."""
-    return default if value is None else as_text(value).lower() in ("true", "yes", "on")
-
-
-def as_text(value: Any) -> str:
-    """Read a scalar as text, since unquoted YAML turns a name such as 200 into a number. Anything else gives ""."""
-    return "" if value is None or isinstance(value, dict | list) else scalar_text(value)
-
-
-@contextmanager
-def skipped_if_unusable(operation: Operation) -> Iterator[None]:
-    try:
-        yield
-    except Unusable as reason:
-        operation.skipped = str(reason)
-    except RecursionError:
-        operation.skipped = "has schemas that are nested too deeply"

@@ -78,15 +78,14 @@ def _plain(text: str) -> str:
 def _inline_text(tokens: list[Token]) -> Iterator[str]:
     previous, arithmetic = "", False
     for token in tokens:
+        tag = token.content if token.type == "html_inline" else ""
         if token.type == "em_open":
             arithmetic = previous[-1:].isalnum() and previous[-1:].isascii()
         if token.type in ("em_open", "em_close"):
             previous = token.markup if arithmetic else ""  # price*qty*rate
-        elif token.type in ("softbreak", "hardbreak") or (
-            token.type == "html_inline" and _BLOCK_TAG.match(token.content)
-        ):
+        elif token.type in ("softbreak", "hardbreak") or _BLOCK_TAG.match(tag):
             previous = " "
-        elif token.type == "image" or (token.type == "html_inline" and _INLINE_TAG.match(token.content)):
+        elif token.type == "image" or _INLINE_TAG.match(tag):
             previous = ""
         else:
             previous = token.content

@@ -1,4 +1,4 @@
-"""A description's bytes, and what they hold if they are JSON or YAML."""
+"""A description's bytes, what they hold if they are JSON or YAML, and lenient ways to read the values in it."""
 
 import codecs
 import re
@@ -13,7 +13,7 @@ from django.conf import settings
 
 from reach_base import exact_json, exact_yaml
 from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any
-from registry.importers.operations import as_mapping
+from registry.adapters.placeholders import scalar_text
 from registry.manifests.kinds.base import Document
 
 _LOOKS = {
@@ -99,3 +99,32 @@ def _parse(data: bytes, name: str) -> Any:
     # Aliases can nest deeper than the text does.
     raise_if_any(exact_json.value_problems(documents[0], exact_yaml.MAX_DEPTH))
     return documents[0]
+
+
+# Descriptions in the wild put anything anywhere. These are for parts whose absence does no harm.
+
+
+def as_mapping(value: Any) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_flag(value: Any, default: bool = False) -> bool:
+    """Read a boolean. YAML's `yes` and `no` arrive as text, as does a quoted "true"."""
+    return default if value is None else as_text(value).lower() in ("true", "yes", "on")
+
+
+def as_text(value: Any) -> str:
+    """Read a scalar as text, since unquoted YAML turns a name such as 200 into a number. Anything else gives ""."""
+    return "" if value is None or isinstance(value, dict | list) else scalar_text(value)
+
+
+def is_json(media_type: str) -> bool:
+    return bool(re.fullmatch(r"(application|text)/(.+\+|x-)?json", bare_type(media_type)))
+
+
+def bare_type(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()

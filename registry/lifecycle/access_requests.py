@@ -19,6 +19,7 @@ from registry.roles import Author
 from registry.snapshot import CapabilityEntry
 from registry.version import changing_registry
 
+Status = AccessRequest.Status
 MAX_AGENT_LENGTH = 64
 MAX_PURPOSE_LENGTH = 1000
 # For each person: enough for one project's tools, and too few to bury the admins' queue or their chat.
@@ -27,7 +28,7 @@ MAX_A_DAY = 50
 
 
 def pending_requests() -> QuerySet[AccessRequest]:
-    return AccessRequest.objects.filter(status=AccessRequest.Status.PENDING)
+    return AccessRequest.objects.filter(status=Status.PENDING)
 
 
 def ask_for_access(person: Person, tool: str, agent: str, purpose: str) -> AccessRequest:
@@ -53,7 +54,10 @@ def ask_for_access(person: Person, tool: str, agent: str, purpose: str) -> Acces
             raise invalid(_("You have made %d requests within a day. Try again tomorrow.") % MAX_A_DAY)
         request = AccessRequest.objects.create(person=person, capability=capability, agent=agent, purpose=purpose)
         record_change(person.username, _subject(request), None, {"agent": agent, "purpose": purpose})
-        announce_request(request)
+        # The notification leaves out the member's own words.
+        facts = (("Asked by", person.username), ("What", f"access to {capability}"))
+        services = set(capability.routes.values_list("service__name", flat=True))
+        notify_admins(facts, {"proposals": [], "access_requests": [request.pk]}, services)
     return request
 
 
@@ -68,20 +72,20 @@ def grant_request(author: Author, request_id: int, agent: str, seen_version: int
         if tool.version != seen_version:
             raise invalid(_("%(tool)s has changed since you opened the page. Review it again.") % {"tool": tool})
         outcome = apply_changes(author, grants_for(agent, CapabilityEntry.of(tool)))
-        _close(author, request, AccessRequest.Status.GRANTED, agent=agent)
+        _close(author, request, Status.GRANTED, agent=agent)
     return outcome
 
 
 def decline_request(author: Author, request_id: int, reason: str) -> None:
     author.require_admin()
     with transaction.atomic():
-        _close(author, _pending(pending_requests(), request_id), AccessRequest.Status.DECLINED, checked_reason(reason))
+        _close(author, _pending(pending_requests(), request_id), Status.DECLINED, checked_reason(reason))
 
 
 def withdraw_request(person: Person, request_id: int) -> None:
     with transaction.atomic():
         request = _pending(pending_requests().filter(person=person), request_id)
-        _close(Author.of(person), request, AccessRequest.Status.WITHDRAWN)
+        _close(Author.of(person), request, Status.WITHDRAWN)
 
 
 def prune_access_requests() -> None:
@@ -94,9 +98,7 @@ def _pending(allowed: QuerySet[AccessRequest], request_id: int) -> AccessRequest
     raise invalid(_("That request is no longer in review."))
 
 
-def _close(
-    author: Author, request: AccessRequest, status: AccessRequest.Status, reason: str = "", agent: str = ""
-) -> None:
+def _close(author: Author, request: AccessRequest, status: Status, reason: str = "", agent: str = "") -> None:
     before = {"status": request.status, "agent": request.agent}
     request.status, request.reason, request.agent = status, reason, agent or request.agent
     request.decided_by, request.decided_at = author.name, timezone.now()
@@ -107,10 +109,3 @@ def _close(
 
 def _subject(request: AccessRequest) -> str:
     return f"access request for {request.capability}"
-
-
-def announce_request(request: AccessRequest) -> None:
-    """Notify the admins of a request, leaving out the member's own words."""
-    facts = (("Asked by", request.person.username), ("What", f"access to {request.capability}"))
-    services = set(request.capability.routes.values_list("service__name", flat=True))
-    notify_admins(facts, {"proposals": [], "access_requests": [request.pk]}, services)

@@ -10,11 +10,11 @@ from django.db import transaction
 from audit.history.entries import record_change
 from reach_base.exact_json import same
 from reach_base.problems import InvalidInput, raise_if_any
-from registry.changes import Item, Outcome, Proposed, apply_changes, check_items
+from registry.changes import Item, Outcome, apply_changes, check_items
 from registry.lifecycle import authoring
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document, WriteContext
-from registry.manifests.writer import Writer
+from registry.manifests.writer import Proposed, Writer
 from registry.models import Capability
 from registry.proposals import entries
 from registry.proposals.scope import own_proposals
@@ -91,9 +91,8 @@ def _edit(author: Author, fields: Fields, send: bool, names: Sequence[str]) -> O
                 (to_save if is_unfinished and not send else to_send).append(_item(entry, fields))
         saved = authoring.save(author, to_save) if to_save else Outcome()
         sent = authoring.send_for_review(author, to_send) if to_send else Outcome()
-    return Outcome(
-        saved.changes + sent.changes, saved.notes + sent.notes, saved.proposals + sent.proposals, saved.drafts
-    )
+    changes, notes = saved.changes + sent.changes, saved.notes + sent.notes
+    return Outcome(changes, notes, saved.proposals + sent.proposals, saved.drafts)
 
 
 def _amend(author: Author, fields: Fields, names: Sequence[str]) -> Outcome:

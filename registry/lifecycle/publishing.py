@@ -12,7 +12,7 @@ from registry.credentials.secrets import current_addresses
 from registry.lifecycle.review import Review, reviews_of
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import WriteContext
-from registry.manifests.writer import Item, Outcome, Writer, check_items, only_capabilities, warnings
+from registry.manifests.writer import Item, Outcome, Writer, check_items, warnings
 from registry.models import Credential, Proposal
 from registry.proposals import entries
 from registry.proposals.scope import reviewable
@@ -73,11 +73,16 @@ def _publish(author: Author, plan: _Plan, seen: Mapping[int, str]) -> Writer:
     check_items(plan.items)
     writer = plan.writer
     writer.write(plan.deletions)
-    raise_if_any(problem for review in plan.reviews for problem in _secret_address_problems(review))
+    # A secret may have been given for a proposed address, while the service still has its old one.
+    raise_if_any(
+        Problem(str(each), _("Its secret is for its service's new address. Publish the two together."))
+        for each in (review.proposal for review in plan.reviews if review.new_secrets)
+        if current_addresses(Credential.objects.get(name=each.name)) != each.addresses
+    )
     for review in plan.reviews:
         set_status(author, review.proposal, Proposal.Status.PUBLISHED)
     reconcile_proposals(author, writer.changes)
-    if only_capabilities(writer.touched):
+    if writer.only_capabilities:
         note_capability_edit()
     return writer
 
@@ -129,13 +134,6 @@ def _refusals(author: Author, review: Review, seen: Mapping[int, str]) -> Iterat
         if credential.pk not in seen:
             text = _("Its calls would fail without the new secret of %(other)s. Publish the two together.")
             yield Problem(subject, text % {"other": credential})
-
-
-def _secret_address_problems(review: Review) -> Iterator[Problem]:
-    """Refuse a secret that was given for a proposed address, if the service still has its old one."""
-    proposal = review.proposal
-    if review.new_secrets and current_addresses(Credential.objects.get(name=proposal.name)) != proposal.addresses:
-        yield Problem(str(proposal), _("Its secret is for its service's new address. Publish the two together."))
 
 
 def grants_for(agent: str, tool: CapabilityEntry) -> list[Item]:

@@ -13,11 +13,10 @@ from registry.adapters import adapter_class
 from registry.adapters.base import Config, Target
 from registry.manifests.kinds import KINDS
 from registry.models import Capability, Grant, Rule, Sensitivity, Service
-from registry.snapshot import CapabilityEntry, GrantEntry, RouteEntry, RuleEntry, Snapshot, current_snapshot
+from registry.snapshot import CapabilityEntry, GrantEntry, RuleEntry, Snapshot, current_snapshot
 from registry.snapshot.access import Grants, Rules
 
 _PLAIN_HEADERS = {"accept", "content-type"}
-
 # Past this many edited tools, one new index is quicker than two.
 MAX_EDITED = 500
 
@@ -53,6 +52,8 @@ class Safeguards:
 
     def _is_protected(self, tool: CapabilityEntry) -> bool:
         routes = [(self.services[route.service], route) for route in tool.routes if route.service in self.services]
+        unenforced = ((at, route) for at, route in routes if not adapter_class(at.adapter).enforces_read_only)
+        look_like_reads = (only_reads(service, route.endpoint) for service, route in unenforced)
         return (
             is_held(tool)
             or is_stopped(tool)
@@ -60,7 +61,7 @@ class Safeguards:
             or tool.sensitivity not in (Sensitivity.PUBLIC, Sensitivity.INTERNAL)
             or bool(self.rules.covering(tool))
             or any(self.restrictions.covering(route.service, tool) for route in tool.routes)
-            or (not tool.is_read and any(_looks_like_a_read(service, route) for service, route in routes))
+            or (not tool.is_read and any(look_like_reads))
         )
 
 
@@ -86,10 +87,6 @@ def is_held(tool: CapabilityEntry) -> bool:
 
 def is_stopped(tool: CapabilityEntry) -> bool:
     return tool.state in (Capability.State.DISABLED, Capability.State.SHADOW)
-
-
-def _looks_like_a_read(service: Service, route: RouteEntry) -> bool:
-    return not adapter_class(service.adapter).enforces_read_only and only_reads(service, route.endpoint)
 
 
 @dataclass
@@ -151,15 +148,13 @@ class SafeguardIndex:
         self.services: dict[str, Service] = {service.name: service for service in KINDS["services"].rows()}
         self.rules = list(Rule.objects.all())
         for_users = Q(subject__startswith="user:") | Q(subject__startswith="group:")
-        # The denials, and the grants that close a tool to all but some end users.
         self.restrictions = Grants(map(GrantEntry.of, Grant.objects.filter(Q(effect=Grant.Effect.DENY) | for_users)))
-        self._guarded: dict[str, bool] = {}
+        self._protected: dict[str, bool] = {}
         # Indexing thousands of tools again after each publication would be slow, so the edited ones get a second index.
         self._all = _EndpointIndex(tools, self.services)
         self._older: _EndpointIndex = self._all
-        if earlier and all(
-            self._all.connections.get(name) == each for name, each in earlier._older.connections.items()
-        ):
+        now = self._all.connections
+        if earlier and all(now.get(name) == each for name, each in earlier._older.connections.items()):
             self._older = earlier._older
         edited = {name: tool for name, tool in tools.items() if self._older.tools.get(name) is not tool}
         if len(edited) > MAX_EDITED:
@@ -167,12 +162,11 @@ class SafeguardIndex:
         self._edited = _EndpointIndex(edited, self.services)
 
     def is_protected(self, server: str) -> bool:
-        if server not in self._guarded:
+        if server not in self._protected:
             tools, rules = self._all.by_server.get(server, ()), Rules(map(RuleEntry.of, self.rules))
-            self._guarded[server] = (
-                server in Safeguards(self.services, tools, rules, self.restrictions).protected_servers()
-            )
-        return self._guarded[server]
+            protected = Safeguards(self.services, tools, rules, self.restrictions).protected_servers()
+            self._protected[server] = server in protected
+        return self._protected[server]
 
     def tools_at(self, server: str, target: Target) -> list[CapabilityEntry]:
         """List the tools whose requests could go to this target."""

@@ -88,9 +88,8 @@ def _parse(path: Path) -> list[Any]:
 
 def _section_problems(manifest: dict[str, Any]) -> Iterator[Problem]:
     for section, entries in manifest.items():
-        if section in KINDS:
-            if not isinstance(entries, list | None):
-                yield Problem(section, "must be a list")
-        else:
+        if section not in KINDS:
             hint = suggestion(section, KINDS) or f"; the sections are {', '.join(KINDS)}"
             yield Problem(printable(section), f"is not a known section{hint}")
+        elif not isinstance(entries, list | None):
+            yield Problem(section, "must be a list")

@@ -20,10 +20,6 @@ def _titled(title: Any, description: Any = "", **properties: Document) -> Docume
     return {"title": title, "description": description} | ({"properties": properties} if properties else {})
 
 
-def _labelled(choices: Any) -> Document:
-    return {"x-labels": dict(choices)}
-
-
 # A group that is filled in or left out as a whole, and so is not spread over several rows of a form.
 _WHOLE = {"x-whole": True}
 _RATE_LIMIT = _titled(
@@ -39,15 +35,15 @@ _TRIGGER = {
 _TOOL = {
     "description": _titled(_("Description"), _("What it does, when to use it, when not to, and what it changes.")),
     "action": _titled(_("Kind of call"), _("A write needs a grant to write, and is never sent twice."))
-    | _labelled(Action.choices),
+    | {"x-labels": dict(Action.choices)},
     "sensitivity": _titled(_("Sensitivity"), _("Financial and restricted calls wait for approval."))
-    | _labelled(Sensitivity.choices),
+    | {"x-labels": dict(Sensitivity.choices)},
     "tags": _titled(_("Tags")),
     "examples": _titled(_("Example requests"), _("What a user might ask, one a line.")),
     "triggers": _titled(_("Direct routing"), _("Requests that go straight to this tool."))
     | {"items": {"properties": _TRIGGER}},
     "visibility": _titled(_("Found in the catalogue by"), _("Grants alone decide which agents may call it."))
-    | _labelled(Capability.Visibility.choices),
+    | {"x-labels": dict(Capability.Visibility.choices)},
     "input_schema": _titled(_("Parameters")),
     "send_defaults": _titled(_("Send defaults"), _("Choose No if the service applies its own.")),
     "endpoint_config": _titled(_("Endpoint")),
@@ -113,7 +109,7 @@ CREDENTIAL_TYPES = {
 _CREDENTIAL = {
     "config": _titled(_("Settings")),
     "type": _titled(_("Type")) | {"x-labels": CREDENTIAL_TYPES},
-    "access": _titled(_("May be used for")) | _labelled(Credential.Access.choices),
+    "access": _titled(_("May be used for")) | {"x-labels": dict(Credential.Access.choices)},
     "expires_at": _titled(_("Expires"), _("Such as 2030-06-30, in UTC. An alert is raised 14 days before.")),
 }
 _ROUTE = {
@@ -203,9 +199,8 @@ def route_schema(adapter: type[Adapter]) -> Document:
     job = ROUTE_OPTIONS["job"]
     options = ROUTE_OPTIONS | {"job": job | {"properties": job["properties"] | {"poll": adapter.endpoint_schema}}}
     own = adapter.endpoint_schema
-    return _with_titles(
-        object_schema(own.get("properties", {}) | options, *own.get("required", ())), {"properties": _ROUTE}
-    )
+    schema = object_schema(own.get("properties", {}) | options, *own.get("required", ()))
+    return _with_titles(schema, {"properties": _ROUTE})
 
 
 def _with_titles(rule: Document, words: Document) -> Document:

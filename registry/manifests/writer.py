@@ -31,6 +31,10 @@ class Item:
     # Where it came from, such as `crm.yaml: services[0]`. Problems are reported under it.
     origin: str = ""
 
+    @property
+    def name(self) -> str:
+        return self.kind.name_of(self.kind.with_defaults(self.document))
+
     @cached_property
     def problems(self) -> list[Problem]:
         """The entry's validation problems. Cached, so that they can be found before the write lock is taken."""
@@ -67,7 +71,12 @@ class Outcome:
 
 def check_items(items: Sequence[Item]) -> None:
     raise_if_any(problem for item in items for problem in item.problems)
-    raise_if_any(_repeated(items))
+    first: dict[tuple[str, str], Item] = {}
+    raise_if_any(
+        Problem(item.origin, f"{item.kind.label} '{item.name}' is also defined at {earlier.origin}")
+        for item in items
+        if (earlier := first.setdefault((item.kind.section, item.name), item)) is not item
+    )
 
 
 def warnings(written: Sequence[Item] | None = None) -> list[str]:
@@ -81,30 +90,17 @@ def load_checks(written: Sequence[Item] | None) -> None:
         next(iter(kind.broken_rows()), None)
 
 
-def only_capabilities(kinds: Iterable[Kind[Any]]) -> bool:
-    return all(issubclass(kind.model, Capability) for kind in kinds)
-
-
 def _affected_by_items(written: Sequence[Item] | None) -> list[Kind[Any]]:
     if written is None:
         return list(KINDS.values())
-    names = {item.kind.name_of(item.kind.with_defaults(item.document)) for item in written}
-    return _affected_by({item.kind for item in written}, names)
+    return _affected_by({item.kind for item in written}, {item.name for item in written})
 
 
 def _affected_by(written: Iterable[Kind[Any]], names: set[str]) -> list[Kind[Any]]:
-    if not only_capabilities(written):
+    if not all(issubclass(kind.model, Capability) for kind in written):
         return list(KINDS.values())
     kinds = [kind for kind in KINDS.values() if kind.depends_on_capabilities]
     return [kind.narrowed_to(names) for kind in kinds] if len(names) <= FEW_EDITS else kinds
-
-
-def _repeated(items: Sequence[Item]) -> Iterable[Problem]:
-    first: dict[tuple[str, str], Item] = {}
-    for item in items:
-        name = item.kind.name_of(item.kind.with_defaults(item.document))
-        if (earlier := first.setdefault((item.kind.section, name), item)) is not item:
-            yield Problem(item.origin, f"{item.kind.label} '{name}' is also defined at {earlier.origin}")
 
 
 def _change(kind: Kind[Any], before: Document | None, after: Document | None) -> Change:
@@ -125,8 +121,12 @@ class Writer:
         self._writes: dict[Kind[Any], list[Write[Any]]] = {}
         self._history: dict[Write[Any], Statement] = {}
         # Where each row's entry came from, whether or not it had to be written.
-        self._origins: dict[Configured, str] = {}
+        self.origins: dict[Configured, str] = {}
         context.named_services = {item.document["name"] for item in items if item.kind.model is Service}
+
+    @property
+    def only_capabilities(self) -> bool:
+        return all(issubclass(kind.model, Capability) for kind in self.touched)
 
     def prepare(self) -> None:
         """Compare the items with their rows, and do all the work that needs no lock. Writes nothing.
@@ -158,12 +158,11 @@ class Writer:
         for item, document in zip(items, documents, strict=True):
             row = existing.get(kind.name_of(document))
             if row and kind.can_skip(row, document, self.context):
-                self._origins[row] = item.origin
+                self.origins[row] = item.origin
                 continue
             before = kind.state(row) if row else None
-            writes.append(
-                write := Write(row or kind.model(from_manifest=self._from_manifest), document, item.origin, before)
-            )
+            write = Write(row or kind.model(from_manifest=self._from_manifest), document, item.origin, before)
+            writes.append(write)
             self.edits.append(item)
             with write.collecting_problems():
                 kind.prepare(write, self.context)
@@ -178,21 +177,17 @@ class Writer:
         self.touched.add(kind)
         kind.save_all([write for write in writes if not write.problems], self.context)
         raise_if_any(problem for write in writes for problem in write.problems)
-        self._origins |= {write.row: write.origin for write in writes}
+        self.origins |= {write.row: write.origin for write in writes}
         changes = {write: _change(kind, write.before, write.after) for write in writes if write.is_change}
         self.changes += changes.values()
         execute_all(self._history.get(write) or self._history_entry(change) for write, change in changes.items())
 
-    def written_rows(self) -> set[Configured]:
-        return set(self._origins)
-
     def _omitted_rows(self) -> list[Configured]:
         omitted: list[Configured] = []
         for kind in reversed(KINDS.values()):
-            written = {row.pk for row in self._origins if type(row) is kind.model}
-            ids = [
-                pk for pk in kind.rows().filter(from_manifest=True).values_list("pk", flat=True) if pk not in written
-            ]
+            written = {row.pk for row in self.origins if type(row) is kind.model}
+            stored = kind.rows().filter(from_manifest=True).values_list("pk", flat=True)
+            ids = [pk for pk in stored if pk not in written]
             omitted += map(kind.rows().in_bulk(ids).__getitem__, ids)
         return omitted
 
@@ -211,10 +206,11 @@ class Writer:
     def _handle_broken_rows(self) -> None:
         """Delete the rows that the change has made pointless, and refuse it if it breaks any others."""
         problems: list[Problem] = []
-        for kind in _affected_by(self.touched, self._changed_names()):
+        states = (state for change in self.changes for state in (change.before, change.after) if state)
+        for kind in _affected_by(self.touched, {state["name"] for state in states if "name" in state}):
             for broken in takewhile(lambda _: len(problems) < MAX_BROKEN_ROWS, kind.broken_rows()):
-                if broken.row in self._origins:
-                    problems.append(Problem(broken.problem.field, self._cause(broken)).under(self._origins[broken.row]))
+                if broken.row in self.origins:
+                    problems.append(Problem(broken.problem.field, self._cause(broken)).under(self.origins[broken.row]))
                 elif broken.removable:
                     self._delete(broken.row)
                 elif self._may_name(broken.row):
@@ -222,10 +218,6 @@ class Writer:
                 else:
                     problems.append(Problem("", f"a {kind.label} that only an admin may change would break"))
         raise_if_any(problems)
-
-    def _changed_names(self) -> set[str]:
-        states = (state for change in self.changes for state in (change.before, change.after) if state)
-        return {state["name"] for state in states if "name" in state}
 
     def _may_name(self, row: Any) -> bool:
         """Whether a message may tell the author this row's name."""

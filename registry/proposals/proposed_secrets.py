@@ -30,9 +30,8 @@ def decrypt_secrets(proposal: Proposal) -> dict[str, str]:
 
 
 def encrypt_all_again() -> int:
-    readable = [
-        (each, secrets) for each in Proposal.objects.exclude(addresses=[]) if (secrets := decrypt_secrets(each))
-    ]
+    candidates = Proposal.objects.exclude(addresses=[])
+    readable = [(each, secrets) for each in candidates if (secrets := decrypt_secrets(each))]
     for proposal, secrets in readable:
         encrypt_secrets(proposal, secrets)
     return len(readable)

@@ -126,7 +126,10 @@ class Scope:
             if kind.is_for_admins(name, value) and not same(value, present.get(name)) and not replaced:
                 yield Problem(name, "only an admin may set this")
         if kind.section == "services":
-            yield from self._team_problems(document["team"], live)
+            if live and document["team"] != live["team"]:
+                yield Problem("team", "only an admin may hand a service to another team")
+            elif document["team"] not in self.teams:
+                yield Problem("team", f"must be one of your teams: {', '.join(self.teams)}")
             return
         field = "service" if kind.section == "credentials" else "endpoint_config"
         for service in kind.services_in(document):
@@ -135,12 +138,6 @@ class Scope:
         fallback = fallback_of(document)
         if fallback and fallback != fallback_of(live) and fallback not in self.capabilities:
             yield no_such("capability", fallback, "fallback.capability", self.capabilities)
-
-    def _team_problems(self, team: str, live: Document | None) -> Iterator[Problem]:
-        if live and team != live["team"]:
-            yield Problem("team", "only an admin may hand a service to another team")
-        elif team not in self.teams:
-            yield Problem("team", f"must be one of your teams: {', '.join(self.teams)}")
 
     @cached_property
     def _all_waiting(self) -> set[Key]:

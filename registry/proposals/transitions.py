@@ -12,13 +12,7 @@ from registry.channels import notify
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import all_names
 from registry.manifests.writer import Change, Item
-from registry.models import (
-    Configured,
-    Person,
-    Proposal,
-    Service,
-    Team,
-)
+from registry.models import Configured, Person, Proposal, Service, Team
 from registry.proposals import entries, proposed_secrets
 from registry.proposals.proposed_secrets import as_proposed, entry_addresses
 from registry.roles import Author, Role
@@ -26,7 +20,6 @@ from registry.roles import Author, Role
 # For its authors to read why, or to restore it. The history keeps the decision, and what was published.
 KEPT_FOR = timedelta(days=90)
 _PENDING = Proposal.Status.PENDING
-
 # An import can propose a thousand at once.
 NAMES_SHOWN = 5
 
@@ -69,7 +62,11 @@ def reconcile_proposals(author: Author, changes: Sequence[Change] | None = None)
     Otherwise a proposal would hold a name, or come to act on something that is no longer its team's.
     Given `changes`, only the proposals that those can affect are read. Returns the ones that it closed.
     """
-    waiting = entries.by_key(_affected_by(changes))
+    if changes is None or any(change.label in ("service", "team") for change in changes):
+        waiting = entries.by_key(entries.open_proposals())
+    else:
+        names = entries.batches([change.name for change in changes if change.label in ("capability", "credential")])
+        waiting = entries.by_key(each for batch in names for each in entries.open_proposals().filter(name__in=batch))
     if not waiting:
         return []
     rows = entries.live_rows(waiting)
@@ -103,13 +100,6 @@ def reconcile_proposals(author: Author, changes: Sequence[Change] | None = None)
     return closed
 
 
-def _affected_by(changes: Sequence[Change] | None) -> list[Proposal]:
-    if changes is None or any(change.label in ("service", "team") for change in changes):
-        return list(entries.open_proposals())
-    names = [change.name for change in changes if change.label in ("capability", "credential")]
-    return [each for batch in entries.batches(names) for each in entries.open_proposals().filter(name__in=batch)]
-
-
 def _why_orphaned(proposal: Proposal, row: Configured | None, teams: dict[str, str | None]) -> str:
     """Say why a proposal can never be published, or return "" if it still can."""
     kind = KINDS[proposal.section]
@@ -118,9 +108,8 @@ def _why_orphaned(proposal: Proposal, row: Configured | None, teams: dict[str, s
     if any(teams.get(name) != team for name, team in proposal.services.items()):
         return "Its service is gone, or is no longer your team's."
     present = kind.services_in(kind.document(row)) if row else []
-    return (
-        "It is no longer your team's." if any(teams[name] not in proposal.services.values() for name in present) else ""
-    )
+    has_left = any(teams[name] not in proposal.services.values() for name in present)
+    return "It is no longer your team's." if has_left else ""
 
 
 def prune_proposals() -> None:

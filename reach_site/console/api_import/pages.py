@@ -37,7 +37,7 @@ from registry.changes import Outcome
 from registry.importers import Candidate, Preview, Source, Standing, import_operations, preview
 from registry.importers.candidates import WorkingEntries
 from registry.importers.formats import FORMATS, discoverable_adapters, readable_files
-from registry.importers.previews import existing_service
+from registry.importers.imports import existing_service
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import NAME, all_names
 from registry.manifests.labels import CREDENTIAL_TYPES

@@ -10,7 +10,7 @@ from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
 from reach_base.store.keyring import keyring
 from registry.importers import Candidate, Preview, Source, Standing
-from registry.importers.drafts import Conflict
+from registry.importers.candidates import Conflict
 from registry.models import HeldUpload, Person
 
 # Long enough to read through a thousand operations.

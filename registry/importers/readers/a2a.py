@@ -1,14 +1,13 @@
 """Reads an A2A agent card. Each skill becomes an operation. An address in the card is never trusted by itself."""
 
-from dataclasses import dataclass
-
 from reach_base.addresses import url_problem
 from reach_base.http.messages import Origin
 from reach_base.problems import invalid, printable
 from registry.adapters.base import Config
-from registry.importers.operations import Description, Operation, as_list, as_mapping, as_text
+from registry.importers.operations import Description, Operation
 from registry.importers.prose import describe_operation, one_line
 from registry.importers.readers.openapi import Security
+from registry.importers.sources import as_list, as_mapping, as_text
 from registry.manifests.kinds.base import Document
 
 # By binding and major version.
@@ -32,12 +31,6 @@ _INPUT = {
 }
 
 
-@dataclass(frozen=True)
-class _Interface:
-    url: str
-    config: Document
-
-
 def is_card(document: Document) -> bool:
     return isinstance(document.get("skills"), list) and bool(document.keys() & {"supportedInterfaces", "url"})
 
@@ -48,25 +41,23 @@ def read_card(card: Document, config: Config, fetched_from: str) -> Description:
     present = {"interface": "jsonrpc", "tenant": "", **config}
     if "base_url" in config:
         # The service stays where it is, and keeps its interface unless the card names only others for that URL.
-        accepted = [each for each in interfaces if each.url.rstrip("/") == config["base_url"].rstrip("/")]
-        accepted.sort(key=lambda each: each.config["interface"] != present["interface"])
-        wanted = accepted[0].config if accepted else {}
+        accepted = [(url, own) for url, own in interfaces if url.rstrip("/") == config["base_url"].rstrip("/")]
+        accepted.sort(key=lambda each: each[1]["interface"] != present["interface"])
+        address, wanted = accepted[0] if accepted else ("", {})
     else:
         # Whoever named the card's URL has accepted its origin, and no other.
-        accepted = [each for each in interfaces if fetched_from and Origin.of(each.url) == Origin.of(fetched_from)]
-        wanted = (accepted or interfaces)[0].config
+        accepted = [(url, own) for url, own in interfaces if fetched_from and Origin.of(url) == Origin.of(fetched_from)]
+        address, wanted = accepted[0] if accepted else ("", interfaces[0][1])
     wanted = {name: value for name, value in wanted.items() if value != present[name]}
-    note = f"the card names {printable(interfaces[0].url, 200)}, which is used only if you give it as the base URL"
+    note = f"the card names {printable(interfaces[0][0], 200)}, which is used only if you give it as the base URL"
     skills = map(as_mapping, card["skills"] or [{"name": card.get("name"), "description": card.get("description")}])
     operations = [_operation(skill, [] if accepted else [note]) for skill in skills]
     title = one_line(as_text(card.get("name")))
-    return Description(
-        "A2A agent card", title, accepted[0].url if accepted else "", _credential(card), operations, wanted
-    )
+    return Description("A2A agent card", title, address, _credential(card), operations, wanted)
 
 
-def _interfaces(card: Document) -> list[_Interface]:
-    """List the card's usable interfaces, in its order of preference."""
+def _interfaces(card: Document) -> list[tuple[str, Document]]:
+    """List the URL and config of each usable interface, in the card's order of preference."""
     offered = [
         (each.get("url"), each.get("protocolBinding"), each.get("protocolVersion", "1.0"), each.get("tenant"))
         for each in map(as_mapping, as_list(card.get("supportedInterfaces")))
@@ -75,7 +66,7 @@ def _interfaces(card: Document) -> list[_Interface]:
     older += map(as_mapping, as_list(card.get("additionalInterfaces")))
     offered += [(each.get("url"), each.get("transport"), "0.3", "") for each in older]
     return [
-        _Interface(url, {"interface": name, "tenant": as_text(tenant)})
+        (url, {"interface": name, "tenant": as_text(tenant)})
         for url, binding, version, tenant in offered
         if isinstance(url, str) and not url_problem(url)
         if (name := _INTERFACES.get((as_text(binding).upper(), as_text(version).partition(".")[0])))

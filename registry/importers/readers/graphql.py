@@ -3,23 +3,10 @@
 from itertools import count
 from typing import Any
 
-from graphql import (
-    GraphQLError,
-    GraphQLSchema,
-    build_client_schema,
-    build_schema,
-    get_named_type,
-    get_nullable_type,
-    is_enum_type,
-    is_input_object_type,
-    is_leaf_type,
-    is_list_type,
-    is_required_argument,
-    is_union_type,
-)
+import graphql
 
 from reach_base.problems import invalid, printable
-from registry.importers.operations import Description, Operation, skipped_if_unusable
+from registry.importers.operations import Description, Operation
 from registry.importers.prose import describe_operation
 from registry.importers.schemas.bundles import NamedSchemas, described, nullable, record
 from registry.manifests.kinds.base import Document
@@ -51,15 +38,15 @@ def read_schema(given: Any) -> Description:
     return Description("GraphQL", "", "", None, operations)
 
 
-def _built(given: Any) -> GraphQLSchema:
+def _built(given: Any) -> graphql.GraphQLSchema:
     try:
         if isinstance(given, bytes):
             # Files of a federated or annotated schema use directives that they do not declare.
-            return build_schema(given.decode("utf-8-sig"), assume_valid=True)
-        return build_client_schema(given, assume_valid=True)
+            return graphql.build_schema(given.decode("utf-8-sig"), assume_valid=True)
+        return graphql.build_client_schema(given, assume_valid=True)
     except UnicodeDecodeError:
         cause = "is not UTF-8 text"
-    except GraphQLError as error:
+    except graphql.GraphQLError as error:
         place = f" (line {error.locations[0].line})" if error.locations else ""
         cause = f"is not a valid GraphQL schema{place}: {printable(error.message, 200)}"
     except (TypeError, LookupError, AttributeError, ValueError, RecursionError) as error:
@@ -67,10 +54,10 @@ def _built(given: Any) -> GraphQLSchema:
     raise invalid(cause)
 
 
-def _operation(schema: GraphQLSchema, schemas: NamedSchemas, kind: str, name: str, field: Any) -> Operation:
+def _operation(schema: graphql.GraphQLSchema, schemas: NamedSchemas, kind: str, name: str, field: Any) -> Operation:
     operation = Operation(kind, name, identifier=name, description=describe_operation("", field.description or ""))
     operation.tags = [kind, *(["deprecated"] if field.deprecation_reason is not None else [])]
-    with skipped_if_unusable(operation):
+    with operation.skipped_if_unusable():
         operation.input_schema = schemas.bundle(_inputs(schemas, field.args))
         variables = ", ".join(f"${each}: {_variable_type(argument)}" for each, argument in field.args.items())
         arguments = ", ".join(f"{each}: ${each}" for each in field.args)
@@ -82,21 +69,21 @@ def _operation(schema: GraphQLSchema, schemas: NamedSchemas, kind: str, name: st
 
 def _variable_type(argument: Any) -> str:
     """Return the variable's type, which is nullable if the argument has a default."""
-    return str(argument.type if is_required_argument(argument) else get_nullable_type(argument.type))
+    return str(argument.type if graphql.is_required_argument(argument) else graphql.get_nullable_type(argument.type))
 
 
 def _inputs(schemas: NamedSchemas, inputs: dict[str, Any]) -> Document:
     properties = {name: described(_value(schemas, each.type), each.description) for name, each in inputs.items()}
-    return record(properties, [name for name, each in inputs.items() if is_required_argument(each)])
+    return record(properties, [name for name, each in inputs.items() if graphql.is_required_argument(each)])
 
 
 def _value(schemas: NamedSchemas, declared: Any) -> Document:
-    kind = get_nullable_type(declared)
-    if is_list_type(kind):
+    kind = graphql.get_nullable_type(declared)
+    if graphql.is_list_type(kind):
         schema = {"type": "array", "items": _value(schemas, kind.of_type)}
-    elif is_input_object_type(kind):
+    elif graphql.is_input_object_type(kind):
         return schemas.reference(kind.name, lambda: _inputs(schemas, kind.fields))
-    elif is_enum_type(kind):
+    elif graphql.is_enum_type(kind):
         schema = {"type": "string", "enum": list(kind.values)}
     else:
         schema = _SCALARS.get(kind.name) or described({"description": f"({kind.name})"}, kind.description)
@@ -108,9 +95,9 @@ class _TooMany(Exception):
     pass
 
 
-def selection(schema: GraphQLSchema, result: Any) -> str:
+def selection(schema: graphql.GraphQLSchema, result: Any) -> str:
     """Write what a query asks for: the result's own values, and those of the objects next to it. Empty for a scalar."""
-    if is_leaf_type(kind := get_named_type(result)):
+    if graphql.is_leaf_type(kind := graphql.get_named_type(result)):
         return ""
     for levels, limit in ((2, MAX_FIELDS), (1, 10 * MAX_FIELDS)):
         try:
@@ -121,26 +108,26 @@ def selection(schema: GraphQLSchema, result: Any) -> str:
 
 
 class _Selector:
-    def __init__(self, schema: GraphQLSchema, limit: int) -> None:
+    def __init__(self, schema: graphql.GraphQLSchema, limit: int) -> None:
         self._roots = (schema.query_type, schema.mutation_type)
         self._limit, self._counted = limit, count(1)
 
     def braces(self, kind: Any, levels: int, wrappers: int) -> str:
-        parts = self._members(kind, levels, wrappers) if is_union_type(kind) else None
+        parts = self._members(kind, levels, wrappers) if graphql.is_union_type(kind) else None
         parts = parts or [name + inner for name, inner in self._fields(kind, levels, wrappers).items()]
         return f" {{ {' '.join(parts)} }}" if parts else ""
 
     def _fields(self, kind: Any, levels: int, wrappers: int) -> dict[str, str]:
         chosen = {}
         for name, field in getattr(kind, "fields", {}).items():
-            inner, wraps = get_named_type(field.type), bool(wrappers) and name in _WRAPPERS
-            if field.deprecation_reason is not None or any(map(is_required_argument, field.args.values())):
+            inner, wraps = graphql.get_named_type(field.type), bool(wrappers) and name in _WRAPPERS
+            if field.deprecation_reason is not None or any(map(graphql.is_required_argument, field.args.values())):
                 continue
             if next(self._counted) > self._limit:
                 raise _TooMany
             # An object field with arguments is usually a long list to be paged through.
             near = (wraps or levels > 1) and not field.args and inner not in self._roots
-            if is_leaf_type(inner):
+            if graphql.is_leaf_type(inner):
                 chosen[name] = ""
             elif near and (below := self.braces(inner, levels - (not wraps), wrappers - wraps)):
                 chosen[name] = below

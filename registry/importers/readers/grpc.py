@@ -9,17 +9,8 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
 from registry.adapters.base import Config
-from registry.adapters.grpc.messages import (
-    FLOATS,
-    FREE_FORM,
-    INTEGERS,
-    WRAPPERS,
-    files_in,
-    is_map,
-    is_one_value,
-    pool_of,
-)
-from registry.importers.operations import Description, Operation, skipped_if_unusable
+from registry.adapters.grpc import messages
+from registry.importers.operations import Description, Operation
 from registry.importers.prose import describe_operation
 from registry.importers.schemas.bundles import BASE64, NamedSchemas, described, record
 from registry.manifests.kinds.base import Document
@@ -29,7 +20,7 @@ _WELL_KNOWN: dict[str, Document] = {
     "google.protobuf.Duration": {"type": "string", "description": "In seconds, such as 1.5s."},
     "google.protobuf.FieldMask": {"type": "string", "description": "Field paths in lowerCamelCase, joined by commas."},
     "google.protobuf.Any": {"type": "object", "description": "Names its type in @type."},
-    **dict(zip(FREE_FORM, ({}, {"type": "object"}, {"type": "array"}), strict=True)),
+    **dict(zip(messages.FREE_FORM, ({}, {"type": "object"}, {"type": "array"}), strict=True)),
 }
 # The numbers by which a comment's path goes from a file to a message, a nested one, a field, a service or a method.
 _STEPS = {"file": {4: "message_type", 6: "service"}, "service": {2: "method"}}
@@ -37,7 +28,7 @@ _MESSAGE_STEPS = {2: "field", 3: "nested_type"}
 
 
 def read_descriptor_set(data: bytes, config: Config) -> Description:
-    files = files_in(data)
+    files = messages.files_in(data)
     names = [_full_name(file.package, service.name) for file in files for service in file.service]
     return _description("gRPC descriptor set", names, files, _stored(files, config))
 
@@ -48,7 +39,7 @@ def read_reflection(names: list[str], files: list[FileDescriptorProto], config: 
 
 
 def _description(form: str, names: list[str], files: list[FileDescriptorProto], config: Document) -> Description:
-    pool, reader = pool_of(files), _Reader(files)
+    pool, reader = messages.pool_of(files), _Reader(files)
     described_names = {_full_name(file.package, service.name) for file in files for service in file.service}
     services = [pool.FindServiceByName(name) for name in sorted(described_names.intersection(names))]
     methods = [method for service in services for method in service.methods]
@@ -60,12 +51,12 @@ def _description(form: str, names: list[str], files: list[FileDescriptorProto], 
 
 def _stored(files: list[FileDescriptorProto], config: Config) -> Document:
     """Build the `descriptor_set` to store, without comments, and with earlier files that other tools may need."""
-    earlier = files_in(config["descriptor_set"]) if "descriptor_set" in config else []
+    earlier = messages.files_in(config["descriptor_set"]) if "descriptor_set" in config else []
     by_name = {file.name: file for file in (*earlier, *files)}
     merged = FileDescriptorSet(file=[by_name[name] for name in sorted(by_name)])
     for file in merged.file:
         file.ClearField("source_code_info")
-    pool_of(merged.file)
+    messages.pool_of(merged.file)
     return {"descriptor_set": base64.b64encode(merged.SerializeToString(deterministic=True)).decode()}
 
 
@@ -88,8 +79,8 @@ class _Reader:
         if method.client_streaming or method.server_streaming:
             operation.skipped = "streams, and only unary methods can be called"
             return operation
-        with skipped_if_unusable(operation):
-            root = record({"value": self._message(request)}, ["value"]) if is_one_value(request) else None
+        with operation.skipped_if_unusable():
+            root = record({"value": self._message(request)}, ["value"]) if messages.is_one_value(request) else None
             operation.input_schema = self._schemas.bundle(root or self._fields(request))
         return operation
 
@@ -98,7 +89,7 @@ class _Reader:
         return record(properties, [field.name for field in message.fields if field.is_required])
 
     def _field(self, field: Any) -> Document:
-        if is_map(field):
+        if messages.is_map(field):
             schema = {"type": "object", "additionalProperties": self._item(field.message_type.fields_by_name["value"])}
         else:
             schema = {"type": "array", "items": self._item(field)} if field.is_repeated else self._item(field)
@@ -112,16 +103,16 @@ class _Reader:
         if enum := field.enum_type:
             choices = {"type": "string", "enum": [value.name for value in enum.values]}
             return self._schemas.reference(enum.name, lambda: choices, enum.full_name)
-        if field.cpp_type in INTEGERS:
-            return {"type": "integer"} | ({} if INTEGERS[field.cpp_type][0] else {"minimum": 0})
-        if field.cpp_type in FLOATS:
+        if field.cpp_type in messages.INTEGERS:
+            return {"type": "integer"} | ({} if messages.INTEGERS[field.cpp_type][0] else {"minimum": 0})
+        if field.cpp_type in messages.FLOATS:
             return {"type": "number"}
         if field.type == FieldDescriptor.TYPE_BYTES:
             return BASE64
         return {"type": "boolean" if field.type == FieldDescriptor.TYPE_BOOL else "string"}
 
     def _message(self, message: Any) -> Document:
-        if message.file.name == WRAPPERS:
+        if message.file.name == messages.WRAPPERS:
             return self._item(message.fields_by_name["value"])
         if message.full_name in _WELL_KNOWN:
             return _WELL_KNOWN[message.full_name]

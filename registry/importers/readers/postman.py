@@ -4,7 +4,6 @@ Collections hold example data and live secrets, so only names and types are kept
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -15,23 +14,10 @@ from reach_base.problems import InvalidInput, printable
 from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, looks_secret, redact
 from registry.adapters.fields import SCALAR
 from registry.adapters.http.endpoint import READ_METHODS, header_key, path_template
-from registry.importers.operations import (
-    FILE,
-    METHODS,
-    Argument,
-    Description,
-    Operation,
-    Unusable,
-    api_key_credential,
-    as_list,
-    as_mapping,
-    as_text,
-    bare_type,
-    is_credential,
-    is_json,
-    skipped_if_unusable,
-)
+from registry.importers.operations import FILE, METHODS, Argument, Description, Operation, Unusable, is_credential
 from registry.importers.prose import describe_field, describe_operation, one_line
+from registry.importers.readers.openapi import api_key_credential, usual_server
+from registry.importers.sources import as_list, as_mapping, as_text, bare_type, is_json
 from registry.manifests.kinds.base import Document
 
 VARIABLE = re.compile(r"\{\{([^{}]+)\}\}")
@@ -40,10 +26,8 @@ _TOKEN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]{16})(?:[A-Za-z]*+\d){3}|[0-
 _WORD = re.compile(r"[\w+/=.~:@!$%^*-]+")
 _PUBLIC_AUTH_FIELDS = {"key", "in", "username", "grant_type", "addTokenTo", "tokenType", "accessTokenUrl", "scope"}
 
-# Examples show no types outside JSON, and all of these are sent as text.
 _RAW_TYPES = {"json": "application/json", "xml": "application/xml", "html": "text/html"}
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
-
 _URL = re.compile(r"(?:([^/?#]*)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)(?:\?([^#]*))?")
 
 # Deeper values are accepted as they come.
@@ -51,14 +35,9 @@ MAX_DEPTH = 10
 # Postman allows comments, and variables outside quotes.
 _NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+"?)|(\{\{[^{}]+\}\})|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 # One example cannot show that a number is always whole.
-_TYPES = {str: "string", bool: "boolean", int: "number", Decimal: "number"}
-_GENERATED = {
-    "<integer>": "integer",
-    "<long>": "integer",
-    "<number>": "number",
-    "<double>": "number",
-    "<boolean>": "boolean",
-}
+_TYPES = {str: "string", bool: "boolean", int: "number", Decimal: "number", dict: "object", list: "array"}
+# Collections made from OpenAPI hold such placeholders.
+_GENERATED = {"integer": "integer", "long": "integer", "number": "number", "double": "number", "boolean": "boolean"}
 
 
 class Secrets:
@@ -124,14 +103,9 @@ def _secret_values(node: Any) -> Iterator[str]:
 def read_postman(collection: Document) -> Description:
     reader = _Reader(Secrets(collection))
     operations = list(reader.operations(collection, [], None))
-    servers = Counter(operation.server for operation in operations if not operation.skipped)
-    return Description(
-        format="Postman collection",
-        title=one_line(reader.text(as_mapping(collection["info"]).get("name"))),
-        base_url=max(servers, key=servers.__getitem__, default=""),
-        credential=next(iter(reader.credentials), None),
-        operations=operations,
-    )
+    title = one_line(reader.text(as_mapping(collection["info"]).get("name")))
+    credential = next(iter(reader.credentials), None)
+    return Description("Postman collection", title, usual_server(operations), credential, operations)
 
 
 class _Reader:
@@ -158,7 +132,7 @@ class _Reader:
                 description=describe_operation(name, self.text(request.get("description") or item.get("description"))),
                 tags=tags,
             )
-            with skipped_if_unusable(operation):
+            with operation.skipped_if_unusable():
                 self._fill(operation, request, _credential_of(request.get("auth")) or credential)
             yield operation
 
@@ -228,7 +202,11 @@ class _Reader:
             return [operation.raw_body(media_type, binary=False, required=True)]
         if media_type != "application/json":
             operation.fix_header("Content-Type", media_type)
-        schema = schema_of_json(example, self._secrets)
+        try:
+            parsed = exact_json.loads(_NOT_JSON.sub(lambda match: match[1] or ("null" if match[2] else ""), example))
+        except InvalidInput:
+            raise Unusable("has an example body that is not valid JSON") from None
+        schema = _schema([parsed], self._secrets, 0)
         if "properties" in schema:
             return [Argument(name, "body", field) for name, field in schema["properties"].items()]
         return [Argument("body", "whole_body", schema, required=True)]
@@ -307,14 +285,6 @@ def _template(path: str, secrets: Secrets) -> str:
     return "/".join(segments) or "/"
 
 
-def schema_of_json(text: str, secrets: Secrets) -> Document:
-    try:
-        example = exact_json.loads(_NOT_JSON.sub(lambda match: match[1] or ("null" if match[2] else ""), text))
-    except InvalidInput:
-        raise Unusable("has an example body that is not valid JSON") from None
-    return _schema([example], secrets, 0)
-
-
 def _schema(examples: list[Any], secrets: Secrets, depth: int) -> Document:
     """Infer a schema that all the examples fit, from their names and types alone. A null stands for any type."""
     types = {_type(example) for example in examples}
@@ -334,7 +304,5 @@ def _schema(examples: list[Any], secrets: Secrets, depth: int) -> Document:
 
 
 def _type(example: Any) -> str | None:
-    if isinstance(example, dict | list):
-        return "object" if isinstance(example, dict) else "array"
-    # Collections made from OpenAPI hold such placeholders.
-    return _GENERATED.get(example) or _TYPES.get(type(example))
+    placeholder = isinstance(example, str) and re.fullmatch(r"<(\w+)>", example)
+    return (placeholder and _GENERATED.get(placeholder[1])) or _TYPES.get(type(example))

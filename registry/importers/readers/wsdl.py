@@ -13,7 +13,7 @@ from registry.adapters.base import Config
 from registry.adapters.soap.requests import is_unwrapped
 from registry.adapters.soap.types import TEXT_KEY, TYPE_KEY, Form, Member, Types
 from registry.adapters.soap.wsdl import Call, Port, Wsdl, wsdl_of
-from registry.importers.operations import Description, Operation, Unusable, skipped_if_unusable
+from registry.importers.operations import Description, Operation, Unusable
 from registry.importers.prose import describe_operation
 from registry.importers.schemas.bundles import BASE64, NamedSchemas, nullable, record
 from registry.manifests.kinds.base import Document
@@ -33,9 +33,8 @@ _HINTS: dict[type, Document] = {
     xsd.HexBinary: {"pattern": "^([0-9a-fA-F]{2})*$"},
     xsd.ListType: {"description": "Values separated by spaces."},
 }
-# Marks a field with the limits that its schema lacks, until `take_unchecked` removes the mark.
+# Marks a field with the limits that its schema lacks, until `_take_unchecked` removes the mark.
 _UNCHECKED = "x-unchecked"
-
 _WHO_IS_ASKING = ("user_name", "username", "login", "security")
 
 
@@ -58,10 +57,8 @@ class _Schemas(NamedSchemas):
     def value(self, kind: Any) -> Document:
         form = self._types.form(kind)
         if form is Form.RECORD:
-            options = [
-                self._named(kind, ""),
-                *(self._named(each, name) for name, each in self._types.derived(kind).items()),
-            ]
+            variants = {"": kind, **self._types.derived(kind)}
+            options = [self._named(each, name) for name, each in variants.items()]
             return {"anyOf": options} if options[1:] else options[0]
         if form is Form.ARRAY:
             item, levels = self._types.array(kind)
@@ -99,9 +96,8 @@ class _Schemas(NamedSchemas):
 
     def _named(self, kind: Any, type_name: str) -> Document:
         scope = f"{self._numbers.setdefault(kind.resolve(), next(self._next))} {type_name}"
-        return self.reference(
-            kind.qname.localname if kind.qname else "Item", lambda: self.fields(kind, type_name), scope
-        )
+        name = kind.qname.localname if kind.qname else "Item"
+        return self.reference(name, lambda: self.fields(kind, type_name), scope)
 
     def _member(self, member: Member) -> Document:
         """Write one member's schema. A record is never nullable, since leaving it out says the same more briefly."""
@@ -118,9 +114,8 @@ def read_wsdl(documents: Document, config: Config, *, keep: bool) -> Description
     ports.sort(key=wsdl.ports(config).index)
     if not ports:
         raise invalid(f"has no binding for SOAP {config.get('version', '1.1 or 1.2')} over HTTP")
-    if "wsdl" in config and not {port.interface for port in ports} & {
-        port.interface for port in wsdl_of(config).ports({})
-    }:
+    interfaces = {port.interface for port in ports}
+    if "wsdl" in config and interfaces.isdisjoint(port.interface for port in wsdl_of(config).ports({})):
         raise invalid("would replace the service's WSDL with an unrelated one; use a new service")
     schemas, named = _Schemas(wsdl.types), [(port, name) for port in ports for name in wsdl.operation_names(port)]
     uses = Counter(name for _, name in named)
@@ -128,7 +123,7 @@ def read_wsdl(documents: Document, config: Config, *, keep: bool) -> Description
     operations = [_operation(wsdl, schemas, port, name, uses[name] > 1, secrets) for port, name in named]
     credential = {"type": "soap_header", "config": {"fields": list(secrets)}} if secrets else None
     stored = {name: part for name, part in documents.items() if keep and (part or name in config)}
-    title = printable(", ".join(sorted(port.interface for port in ports)), 300)
+    title = printable(", ".join(sorted(interfaces)), 300)
     return Description(f"WSDL, SOAP {ports[0].version}", title, ports[0].address, credential, operations, stored)
 
 
@@ -144,12 +139,16 @@ def _operation(
         server=port.address.rstrip("/"),
         endpoint={"operation": name} | ({"port_type": port.interface} if shared else {}),
     )
-    with skipped_if_unusable(operation):
+    with operation.skipped_if_unusable():
         try:
             call = wsdl.call(port, name)
         except (ValueError, InvalidInput):
             raise Unusable("has a message that the WSDL does not define, or no request") from None
-        root, left_out = _body(call, schemas), []
+        root, left_out = record({}, []), []
+        if (body := call.operation.input.body) is not None and is_unwrapped(call):
+            root = schemas.fields(body.type)
+        elif body is not None:
+            root = record({body.name: schemas.value(body.type)}, [body.name])
         for header, element in call.headers.items():
             paths = _secret_paths(call, header, element)
             secrets |= dict.fromkeys(paths)
@@ -165,14 +164,6 @@ def _operation(
         if unchecked := _take_unchecked(operation.input_schema):
             operation.notes.append(f"these limits are not checked: {printable(', '.join(unchecked), 1000)}")
     return operation
-
-
-def _body(call: Call, schemas: _Schemas) -> Document:
-    if (element := call.operation.input.body) is None:
-        return record({}, [])
-    if is_unwrapped(call):
-        return schemas.fields(element.type)
-    return record({element.name: schemas.value(element.type)}, [element.name])
 
 
 def _secret_paths(call: Call, header: str, element: Any) -> list[str]:

@@ -38,9 +38,8 @@ class Bundler:
         """Resolve the schema's top level, following a reference and, where possible, merging an `allOf`."""
         if reference := schema.get("$ref"):
             self._check_size(schema)
-            target = memoized(
-                self._flat, reference, lambda: self.flat(self._definition(reference)), {"$ref": reference}
-            )
+            as_is = {"$ref": reference}
+            target = memoized(self._flat, reference, lambda: self.flat(self._definition(reference)), as_is)
             return target | without(schema, "$ref")
         if "allOf" in schema and (merged := _merged(schema | {"allOf": list(map(self.flat, schema["allOf"]))})):
             return merged

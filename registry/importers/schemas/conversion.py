@@ -11,8 +11,9 @@ import regex
 from reach_base import exact_json
 from reach_base.problems import printable
 from reach_base.schemas import compile_pattern
-from registry.importers.operations import Unusable, as_flag, as_list, as_mapping, as_text
+from registry.importers.operations import Unusable
 from registry.importers.prose import describe_field
+from registry.importers.sources import as_flag, as_list, as_mapping, as_text
 from registry.manifests.kinds.base import Document
 
 MAX_HOPS = 50
@@ -201,7 +202,8 @@ def plain_keywords(raw: Document) -> Document:
         schema["type"] = types if len(types) > 1 else types[0]
     if description := describe_field(as_text(raw.get("description"))):
         schema["description"] = description
-    if raw.get("type") == "file" or ("contentMediaType" in raw and "contentEncoding" not in raw and _is_file(raw)):
+    is_raw = "contentMediaType" in raw and "contentEncoding" not in raw
+    if raw.get("type") == "file" or (is_raw and not as_text(raw["contentMediaType"]).endswith("json")):
         schema["format"] = "binary"
     elif "string" in types_of(schema) and isinstance(raw.get("format"), str):
         schema["format"] = raw["format"]
@@ -215,10 +217,6 @@ def plain_keywords(raw: Document) -> Document:
 def types_of(schema: Document) -> list[str]:
     given = schema.get("type", [])
     return [given] if isinstance(given, str) else given
-
-
-def _is_file(raw: Document) -> bool:
-    return not as_text(raw["contentMediaType"]).endswith("json")
 
 
 def _numbers(raw: Document, *names: str) -> dict[str, int | Decimal]:

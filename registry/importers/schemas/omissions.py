@@ -7,24 +7,18 @@ from functools import lru_cache
 from typing import Any
 
 from reach_base.problems import printable
-from registry.importers.operations import Unusable, as_flag, as_list, as_mapping, as_text
-from registry.importers.schemas.conversion import (
-    BOUNDS,
-    COUNTS,
-    ONE_SCHEMA,
-    SCHEMA_LISTS,
-    References,
-    is_reference,
-    plain_keywords,
-)
+from registry.importers.operations import Unusable
+from registry.importers.schemas import conversion
+from registry.importers.schemas.conversion import ONE_SCHEMA, SCHEMA_LISTS, References, is_reference, plain_keywords
+from registry.importers.sources import as_flag, as_list, as_mapping, as_text
 from registry.manifests.kinds.base import Document
 
 MAX_NOTES = 20
 
 # What each keyword's value has to be. One that `plain_keywords` did not keep was something else.
 _EXPECTED = {
-    **dict.fromkeys(BOUNDS, "a plain number like 5000"),
-    **dict.fromkeys(COUNTS, "a whole number of 0 or more"),
+    **dict.fromkeys(conversion.BOUNDS, "a plain number like 5000"),
+    **dict.fromkeys(conversion.COUNTS, "a whole number of 0 or more"),
     "multipleOf": "a number above 0",
     "pattern": "a valid regular expression",
     "enum": "a list of choices",

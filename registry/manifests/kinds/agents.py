@@ -12,31 +12,20 @@ from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import object_schema
 from registry import callbacks
 from registry.adapters.http.checks import proxy_problem
-from registry.manifests.kinds.base import (
-    DESCRIPTION,
-    NAME,
-    OPTIONAL_NAME,
-    SECRET,
-    VARIABLE,
-    Document,
-    Kind,
-    WriteContext,
-    from_environment,
-)
+from registry.manifests.kinds import base
+from registry.manifests.kinds.base import NAME, Document, Kind, WriteContext
 from registry.manifests.kinds.resilience import RATE_LIMIT
-from registry.models import Agent
-from registry.models.access import Callbacks
+from registry.models import Agent, Callbacks
 
 _URL = {"type": "string", "minLength": 1, "maxLength": 2000}
 _SETTINGS: Document = {
     "callback_urls": {"type": "array", "items": _URL, "uniqueItems": True, "maxItems": 20, "default": []},
-    "callback_secret_env": VARIABLE,
+    "callback_secret_env": base.VARIABLE,
     "callback_proxy": {"type": "string", "maxLength": 200, "default": ""},
     "callback_ca_cert": {"type": "string", "maxLength": 65536, "default": ""},
 }
-FIELDS = _SETTINGS | {"callback_secret": SECRET}
+FIELDS = _SETTINGS | {"callback_secret": base.SECRET}
 _CHECKS = {"callback_secret": secret_problem, "callback_proxy": proxy_problem, "callback_ca_cert": ca_cert_problem}
-
 _END_USERS = {"type": "string", "pattern": r"^(\*|user:.{1,200}|group:.{1,64})$"}
 
 
@@ -56,7 +45,7 @@ def _save_callbacks(agent: Agent, document: Document, context: WriteContext) -> 
     row = earlier or Callbacks(agent=agent)
     stored = callbacks.read_secret(earlier) if earlier else None
     kept = stored if document["callback_secret_env"] in ("", row.config.get("callback_secret_env")) else None
-    given = from_environment("agent", document, "callback_secret", context, bool(kept), secret_problem)
+    given = base.from_environment("agent", document, "callback_secret", context, bool(kept), secret_problem)
     secret = document.get("callback_secret") or given or kept or ""
     if document["callback_urls"] and not secret:
         advice = "is required with callback_urls; in a manifest, name its variable in callback_secret_env"
@@ -79,8 +68,8 @@ class AgentKind(Kind[Agent]):
     schema = object_schema(
         {
             "name": NAME,
-            "description": DESCRIPTION,
-            "type": OPTIONAL_NAME,
+            "description": base.DESCRIPTION,
+            "type": base.OPTIONAL_NAME,
             "personal_keys": {"type": "array", "items": _END_USERS, "maxItems": 1000, "default": []},
             "enabled": {"type": "boolean", "default": True},
             "requires_user": {"type": "boolean", "default": False},

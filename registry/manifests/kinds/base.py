@@ -109,7 +109,7 @@ class BrokenRow:
     row: Configured
     problem: Problem
     # Whether deleting the row is harmless. If not, the change that led to it is refused.
-    removable: bool = True
+    removable: bool = False
 
 
 class Kind(Generic[Row]):

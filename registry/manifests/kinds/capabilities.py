@@ -16,33 +16,15 @@ from registry.access import ownership
 from registry.access.approvers import approver_prefetches, eligible_approvers, named_approvers
 from registry.adapters import adapter_class
 from registry.alerts import close_reviews
-from registry.manifests.kinds import resilience, shaping
-from registry.manifests.kinds.base import (
-    DESCRIPTION,
-    HOST_ONLY,
-    MAX_IN_VALUES,
-    NAME,
-    WORDS,
-    BrokenRow,
-    BulkKind,
-    Document,
-    Write,
-    WriteContext,
-    all_names,
-    installed_adapter,
-    no_such,
-)
+from registry.manifests.kinds import base, resilience, shaping
+from registry.manifests.kinds.base import NAME, BrokenRow, BulkKind, Document, Write, WriteContext
 from registry.manifests.kinds.people import PEOPLE, set_approvers
 from registry.models import Action, Capability, CapabilityVersion, Person, Route, Sensitivity, Service
 from registry.snapshot import CapabilityEntry
 
 _WORD = {"type": "string", "pattern": r"\S", "maxLength": 64}
-_TRIGGER = object_schema(
-    {
-        "keywords": {"type": "array", "items": _WORD, "minItems": 1, "maxItems": 10},
-        "pattern": {"type": "string", "minLength": 1, "maxLength": 500},
-    }
-)
+_KEYWORDS = {"type": "array", "items": _WORD, "minItems": 1, "maxItems": 10}
+_TRIGGER = object_schema({"keywords": _KEYWORDS, "pattern": {"type": "string", "minLength": 1, "maxLength": 500}})
 _TRIGGERS = {"type": "array", "items": _TRIGGER | {"minProperties": 1}, "maxItems": 20, "default": []}
 
 MAX_APPROVAL_SECONDS = 30 * 24 * 3600
@@ -85,7 +67,7 @@ def checked_route(field: str, config: Document, document: Document, context: Wri
     service = context.service(config["service"], f"{field}.service")
     if document.get("adapter", service.adapter) != service.adapter:
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
-    adapter, route = installed_adapter(service, f"{field}.service"), route_of(service, config)
+    adapter, route = base.installed_adapter(service, f"{field}.service"), route_of(service, config)
     problems = endpoint_problems(service.adapter, route.endpoint, document["input_schema"])
     problems += resilience.option_problems(route.options)
     if not problems:
@@ -116,13 +98,6 @@ def _endpoint_schema(adapter: str) -> Schema:
     return Schema(adapter_class(adapter).endpoint_schema)
 
 
-def _trigger_problems(document: Document) -> Iterator[Problem]:
-    for index, trigger in enumerate(document["triggers"]):
-        if "pattern" in trigger:
-            field = f"triggers[{index}].pattern"
-            yield from (Problem(field, text) for text in _pattern_problems(trigger, document["input_schema"]))
-
-
 def _pattern_problems(trigger: Document, schema: Document) -> Iterator[str]:
     try:
         pattern = compile_trigger(trigger["pattern"])
@@ -144,9 +119,9 @@ class CapabilityKind(BulkKind[Capability]):
     schema = object_schema(
         {
             "name": NAME,
-            "description": DESCRIPTION,
-            "tags": WORDS,
-            "examples": WORDS | {"items": {"type": "string", "minLength": 1, "maxLength": MAX_EXAMPLE_LENGTH}},
+            "description": base.DESCRIPTION,
+            "tags": base.WORDS,
+            "examples": base.WORDS | {"items": {"type": "string", "minLength": 1, "maxLength": MAX_EXAMPLE_LENGTH}},
             "triggers": _TRIGGERS,
             "action": {"enum": Action.values},
             "state": {"enum": Capability.State.values, "default": "active"},
@@ -161,7 +136,7 @@ class CapabilityKind(BulkKind[Capability]):
             "retries": {"type": "integer", "minimum": 0, "maximum": 10, "default": 2},
             **shaping.CAPABILITY_FIELDS,
             "sensitivity": {"enum": Sensitivity.values, "default": "internal"},
-            "purposes": WORDS,
+            "purposes": base.WORDS,
             "requires_approval": {"type": "boolean"},
             "approvers": PEOPLE,
             "quorum": {"type": "integer", "minimum": 1, "maximum": 20, "default": 1},
@@ -189,7 +164,10 @@ class CapabilityKind(BulkKind[Capability]):
         return list(dict.fromkeys(config["service"] for _, config in route_configs(document)))
 
     def check(self, document: Document) -> Iterator[Problem]:
-        yield from list(input_problems(document)) or _trigger_problems(document)
+        yield from (problems := list(input_problems(document)))
+        for index, trigger in enumerate(() if problems else document["triggers"]):
+            for text in _pattern_problems(trigger, document["input_schema"]) if "pattern" in trigger else ():
+                yield Problem(f"triggers[{index}].pattern", text)
         yield from shaping.capability_problems(document)
 
     def related_values(self, row: Capability) -> Document:
@@ -210,16 +188,12 @@ class CapabilityKind(BulkKind[Capability]):
             document = {"action": row.action} | document
         else:
             routes = [checked_route(field, config, document, context) for field, config in route_configs(document)]
-        require_host_for_routes(row, routes, document, context)
+        _require_host(row, routes, document, context)
         document = {"action": implied_action(routes)} | document
         raise_if_any(resilience.capability_problems(document))
         # `adapter` is only checked, and never stored.
-        stored = {
-            "adapter": None,
-            "endpoint_config": _endpoint_config(routes),
-            "approvers": sorted(document["approvers"]),
-        }
-        self.prepare_row(write, document | stored, version=row.version + 1)
+        document |= {"adapter": None, "endpoint_config": _endpoint_config(routes)}
+        self.prepare_row(write, document | {"approvers": sorted(document["approvers"])}, version=row.version + 1)
         if _differs(write, "endpoint_config"):
             write.routes = routes
 
@@ -240,10 +214,10 @@ class CapabilityKind(BulkKind[Capability]):
                 other = Capability.objects.filter(name=name).first()
                 if other is None:
                     yield BrokenRow(
-                        row, no_such("capability", name, "fallback.capability", all_names(Capability)), False
+                        row, base.no_such("capability", name, "fallback.capability", base.all_names(Capability))
                     )
                 elif other == row or other.action != Action.READ:
-                    yield BrokenRow(row, Problem("fallback.capability", f"{name} must be another read"), False)
+                    yield BrokenRow(row, Problem("fallback.capability", f"{name} must be another read"))
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows().filter(requires_approval=False):
@@ -256,7 +230,16 @@ class CapabilityKind(BulkKind[Capability]):
 
 def input_problems(document: Document) -> Iterator[Problem]:
     schema = document["input_schema"]
-    yield from (problem.under("input_schema") for problem in schema_problems(schema) or _undeclared(schema))
+    problems = list(schema_problems(schema))
+    # A required parameter that is not declared would get every call refused.
+    if not problems and closed(schema).get("additionalProperties") is False:
+        declared = schema.get("properties", {})
+        problems = [
+            Problem("required", f"'{printable(name)}' is not in properties{suggestion(name, declared)}")
+            for name in schema.get("required", ())
+            if name not in declared
+        ]
+    yield from (problem.under("input_schema") for problem in problems)
     if schema.get("type") != "object":
         yield Problem("input_schema.type", "must be 'object', because parameters are named")
 
@@ -273,8 +256,8 @@ def _differs(write: Write[Capability], field: str) -> bool:
 
 def _replace_routes(writes: Sequence[Write[Capability]]) -> None:
     edited = [write.row.pk for write in writes if write.before]
-    for start in range(0, len(edited), MAX_IN_VALUES):
-        Route.objects.filter(capability__in=edited[start : start + MAX_IN_VALUES]).delete()
+    for start in range(0, len(edited), base.MAX_IN_VALUES):
+        Route.objects.filter(capability__in=edited[start : start + base.MAX_IN_VALUES]).delete()
     services = dict(Service.objects.values_list("name", "pk")) if writes else {}
     for write in writes:
         for position, route in enumerate(write.routes):
@@ -298,25 +281,14 @@ def compiled_entry(document: Document, services: Mapping[str, Service]) -> Capab
     return CapabilityEntry.of(row, [route_of(services[each["service"]], each, at) for at, each in enumerate(configs)])
 
 
-def _undeclared(schema: Document) -> Iterator[Problem]:
-    """Find required parameters that are not declared, which would get every call refused."""
-    if closed(schema).get("additionalProperties") is False:
-        declared = schema.get("properties", {})
-        for name in schema.get("required", ()):
-            if name not in declared:
-                yield Problem("required", f"'{printable(name)}' is not in properties{suggestion(name, declared)}")
-
-
-def require_host_for_routes(
-    row: Capability, routes: Sequence[Route], document: Document, context: WriteContext
-) -> None:
+def _require_host(row: Capability, routes: Sequence[Route], document: Document, context: WriteContext) -> None:
     """Let only `reach apply` change a route that runs on the host, or the input schema that limits its arguments."""
     if context.author.on_host or not (wanted := _on_host(routes, context)):
         return
     if not (row.pk and wanted <= _on_host(row.routes.all(), context)):
-        raise InvalidInput(Problem("endpoint_config", HOST_ONLY))
+        raise InvalidInput(Problem("endpoint_config", base.HOST_ONLY))
     if not exact_json.same(row.input_schema, document["input_schema"]):
-        raise InvalidInput(Problem("input_schema", HOST_ONLY))
+        raise InvalidInput(Problem("input_schema", base.HOST_ONLY))
 
 
 def _on_host(routes: Iterable[Route], context: WriteContext) -> set[bytes]:

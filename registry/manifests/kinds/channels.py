@@ -13,35 +13,24 @@ from reach_base.problems import InvalidInput, Problem
 from reach_base.schemas import object_schema
 from registry import channels
 from registry.adapters.http.checks import proxy_problem
-from registry.channels import SUBSCRIPTIONS
-from registry.manifests.kinds.base import (
-    DESCRIPTION,
-    NAME,
-    SECRET,
-    VARIABLE,
-    BrokenRow,
-    Document,
-    Kind,
-    WriteContext,
-    all_names,
-    from_environment,
-    no_such,
-)
+from registry.manifests.kinds import base
+from registry.manifests.kinds.base import NAME, BrokenRow, Document, Kind, WriteContext, all_names, no_such
 from registry.models import Channel, Service
 
 SECRETS = ("url", "secret", "password")
 _LINE = {"type": "string", "maxLength": 200, "default": ""}
 _LIST = {"type": "array", "uniqueItems": True, "default": []}
+_EVENT = {"type": "string", "enum": sorted(set(channels.SUBSCRIPTIONS.values()))}
 _SETTINGS: Document = {
     "min_severity": {"enum": Alert.Severity.values, "default": Alert.Severity.INFO.value},
-    "url_env": VARIABLE,
-    "secret_env": VARIABLE,
+    "url_env": base.VARIABLE,
+    "secret_env": base.VARIABLE,
     "proxy": _LINE,
     "host": _LINE,
     "port": {"type": "integer", "minimum": 1, "maximum": 65535},
     "security": {"enum": list(mail.PORTS), "default": "starttls"},
     "username": _LINE,
-    "password_env": VARIABLE,
+    "password_env": base.VARIABLE,
     "from": _LINE,
     "to": _LIST | {"items": {"type": "string", "maxLength": 254}, "maxItems": 50},
     "ca_cert": {"type": "string", "maxLength": 65536, "default": ""},
@@ -64,14 +53,13 @@ class ChannelKind(Kind[Channel]):
     schema = object_schema(
         {
             "name": NAME,
-            "description": DESCRIPTION,
+            "description": base.DESCRIPTION,
             "type": {"enum": Channel.Type.values},
             "enabled": {"type": "boolean", "default": True},
-            "events": _LIST
-            | {"items": {"type": "string", "enum": sorted(set(SUBSCRIPTIONS.values()))}, "default": ["approvals"]},
+            "events": _LIST | {"items": _EVENT, "default": ["approvals"]},
             "services": _LIST | {"items": NAME},
             **_SETTINGS,
-            **dict.fromkeys(SECRETS, SECRET),
+            **dict.fromkeys(SECRETS, base.SECRET),
         },
         *("name", "type"),
     )
@@ -86,7 +74,14 @@ class ChannelKind(Kind[Channel]):
             elif problem := _value_problem(document["type"], name, document[name]):
                 yield Problem(name, problem)
         if document["type"] == Channel.Type.EMAIL:
-            yield from _mail_problems(document)
+            yield from (Problem(name, "is required for email") for name in ("host", "from") if not document[name])
+            for index, address in enumerate(document["to"]):
+                if problem := mail.address_problem(address):
+                    yield Problem(f"to[{index}]", problem)
+            if document["username"] and document["security"] == "none":
+                yield Problem("security", "must be starttls or tls, or the password would travel in clear")
+            if not document["username"] and ("password" in document or document["password_env"]):
+                yield Problem("username", "is required with a password")
 
     def related_values(self, row: Channel) -> Document:
         return row.config
@@ -106,7 +101,7 @@ class ChannelKind(Kind[Channel]):
             variable = document[f"{name}_env"]
             kept = (stored or {}).get(name) if variable in ("", earlier.get(f"{name}_env")) else None
             check = partial(_value_problem, document["type"], name)
-            given = document.get(name) or from_environment(self.label, document, name, context, bool(kept), check)
+            given = document.get(name) or base.from_environment(self.label, document, name, context, bool(kept), check)
             if stored is None and variable and given and given == old_password:
                 _follow_to_new_server(row, variable, context)
             if value := given or kept:
@@ -130,7 +125,7 @@ class ChannelKind(Kind[Channel]):
         services = all_names(Service)
         for row in self.rows():
             for name in sorted(set(row.services) - services):
-                yield BrokenRow(row, no_such("service", name, "services", services), removable=False)
+                yield BrokenRow(row, no_such("service", name, "services", services))
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows():
@@ -156,17 +151,6 @@ def _secrets_of(document: Document) -> dict[str, bool]:
         return {"password": True} if document["username"] else {}
     signing = {"secret": document["type"] == Channel.Type.WEBHOOK} if "secret" in FIELDS[document["type"]] else {}
     return {"url": True} | signing
-
-
-def _mail_problems(document: Document) -> Iterator[Problem]:
-    yield from (Problem(name, "is required for email") for name in ("host", "from") if not document[name])
-    for index, address in enumerate(document["to"]):
-        if problem := mail.address_problem(address):
-            yield Problem(f"to[{index}]", problem)
-    if document["username"] and document["security"] == "none":
-        yield Problem("security", "must be starttls or tls, or the password would travel in clear")
-    if not document["username"] and ("password" in document or document["password_env"]):
-        yield Problem("username", "is required with a password")
 
 
 def _value_problem(channel_type: str, name: str, value: str) -> str | None:

@@ -20,25 +20,13 @@ from registry.adapters.base import Login
 from registry.alerts import expiry_notice
 from registry.credentials import secrets
 from registry.credentials.source import Unreadable, read_secret_file
-from registry.manifests.kinds.base import (
-    DESCRIPTION,
-    HOST_ONLY,
-    NAME,
-    VARIABLE,
-    BrokenRow,
-    Document,
-    Kind,
-    WriteContext,
-    all_names,
-    from_environment,
-    installed_adapter,
-    named,
-    no_such,
-)
+from registry.manifests.kinds import base
+from registry.manifests.kinds.base import NAME, BrokenRow, Document, Kind, WriteContext
 from registry.manifests.kinds.grants import SUBJECT, SUBJECT_FORMS
 from registry.models import Agent, Credential, Person, Service
 
 _SECRET = {"type": "string", "minLength": 1, "maxLength": 65536, "writeOnly": True}
+_HOST_SOURCES = ("secret_env", "secret_file", "refresh_token_env", "private_key_env")
 
 
 @dataclass(repr=False)
@@ -59,22 +47,12 @@ def sources_of(name: str) -> tuple[str, ...]:
     return (name, f"{name}_env", "secret_file") if name == "secret" else (name, f"{name}_env")
 
 
-def source_problems(document: Document) -> Iterator[Problem]:
-    for name in secrets.SECRET_NAMES:
-        if len(used := [source for source in sources_of(name) if document.get(source)]) > 1:
-            yield Problem(used[0], f"cannot be given together with {used[1]}")
-    if document["secret_file"] and not os.path.isabs(document["secret_file"]):
-        yield Problem("secret_file", "must be an absolute path")
-
-
 def entry_secrets(
     row: Credential, service: Service, document: Document, needed: list[str], context: WriteContext
 ) -> EntrySecrets:
     """Collect each needed secret from the entry, the host's environment or file, or what is stored."""
     unneeded = (source for name in secrets.SECRET_NAMES if name not in needed for source in sources_of(name))
-    raise_if_any(
-        Problem(source, "is not used with this type and config") for source in unneeded if document.get(source)
-    )
+    raise_if_any(Problem(each, "is not used with this type and config") for each in unneeded if document.get(each))
     earlier = None
     if row.pk:
         with suppress(DecryptionFailed):
@@ -137,7 +115,7 @@ def _given(name: str, row: Credential, document: Document, context: WriteContext
     if not (document[source] or can_keep):
         raise InvalidInput(Problem(name, f"is required; in a manifest, name its variable in {source}"))
     can_keep = can_keep and document[source] == getattr(row, source)
-    return from_environment("credential", document, name, context, can_keep, check=lambda _: None)
+    return base.from_environment("credential", document, name, context, can_keep, check=lambda _: None)
 
 
 def _jump_problem(row: Credential, first: Credential) -> Problem | None:
@@ -146,18 +124,14 @@ def _jump_problem(row: Credential, first: Credential) -> Problem | None:
     return None if first is row else Problem("type", f"{row.service} already has the jump host's credential {first}")
 
 
-def _subject_problem(row: Credential, subject: str, agents: set[str]) -> Problem | None:
+def _subject_problem(row: Credential, first: Credential, subject: str, agents: set[str]) -> Problem | None:
     mode = row.service.credentials_by
     for_users = subject.startswith(("user:", "group:"))
     if subject and (mode == Service.CredentialsBy.SHARED or (for_users and mode != Service.CredentialsBy.USER)):
         needed = "user" if for_users else "agent"
         return Problem("mapped_to", f"has '{subject}', which needs `credentials_by: {needed}` on {row.service}")
     if subject not in ("", "*") and ":" not in subject and subject not in agents:
-        return no_such("agent", subject, "mapped_to", agents)
-    return None
-
-
-def _duplicate_problem(row: Credential, first: Credential, subject: str) -> Problem | None:
+        return base.no_such("agent", subject, "mapped_to", agents)
     if first is row:
         return None
     if subject:
@@ -172,30 +146,27 @@ class CredentialKind(Kind[Credential]):
     schema = object_schema(
         {
             "name": NAME,
-            "description": DESCRIPTION,
+            "description": base.DESCRIPTION,
             "service": NAME,
             "type": {"type": "string"},
             "access": {"enum": Credential.Access.values, "default": "write"},
             "mapped_to": {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "default": []},
             "config": {"type": "object", "default": {}},
-            "secret_env": VARIABLE,
+            "secret_env": base.VARIABLE,
             "secret_file": {"type": "string", "maxLength": 4096, "default": ""},
             "secret": _SECRET,
-            "refresh_token_env": VARIABLE,
+            "refresh_token_env": base.VARIABLE,
             "refresh_token": _SECRET,
-            "private_key_env": VARIABLE,
+            "private_key_env": base.VARIABLE,
             "private_key": _SECRET,
             "expires_at": {"type": "string", "maxLength": 40, "default": ""},
         },
         *("name", "service", "type"),
     )
-    columns = (
-        *("name", "description", "type", "access", "mapped_to", "config"),
-        *("secret_env", "secret_file", "refresh_token_env", "private_key_env"),
-    )
+    columns = ("name", "description", "type", "access", "mapped_to", "config", *_HOST_SOURCES)
     open_to_owners = True
     owner_fields = frozenset({"description"})
-    admin_fields = frozenset({"mapped_to", "secret_env", "secret_file", "refresh_token_env", "private_key_env"})
+    admin_fields = frozenset({"mapped_to", *_HOST_SOURCES})
     depends_on_capabilities = False
 
     def rows(self) -> QuerySet[Credential]:
@@ -208,7 +179,11 @@ class CredentialKind(Kind[Credential]):
         return [document["service"]]
 
     def check(self, document: Document) -> Iterator[Problem]:
-        yield from source_problems(document)
+        for name in secrets.SECRET_NAMES:
+            if len(used := [source for source in sources_of(name) if document.get(source)]) > 1:
+                yield Problem(used[0], f"cannot be given together with {used[1]}")
+        if document["secret_file"] and not os.path.isabs(document["secret_file"]):
+            yield Problem("secret_file", "must be an absolute path")
         try:
             _expiry(document["expires_at"])
         except (ValueError, OverflowError):
@@ -240,18 +215,18 @@ class CredentialKind(Kind[Credential]):
         return unchanged
 
     def save(self, row: Credential, document: Document, context: WriteContext) -> None:
-        service = named(Service, document["service"], "service")
+        service = base.named(Service, document["service"], "service")
         if (cause := adapter_class(service.adapter).unavailable) and _keeps_authentication(row, service, document):
             context.notes.append(f"credential {row} keeps its stored secrets, as {cause}")
             row.expires_at = _expiry(document["expires_at"])
             super().save(row, document, context)
             return
-        adapter = installed_adapter(service, "service")
+        adapter = base.installed_adapter(service, "service")
         raise_if_any(_config_problems(service, document))
         unchanged = (row.service_id, row.type, row.config) == (service.pk, document["type"], document["config"])
         touches_host = adapter.login_touches_host(service.config, document["config"])
         if touches_host and not (unchanged or context.author.on_host):
-            raise InvalidInput(Problem("config", HOST_ONLY))
+            raise InvalidInput(Problem("config", base.HOST_ONLY))
         needed = adapter.secret_names(document["type"], document["config"])
         entry = entry_secrets(row, service, document, needed, context)
         login = Login(document["type"], document["config"], **entry.values)
@@ -269,19 +244,19 @@ class CredentialKind(Kind[Credential]):
 
     def broken_rows(self) -> Iterator[BrokenRow]:
         """Find unknown and duplicate mappings. It runs last, so a manifest can replace a credential with another."""
-        agents = all_names(Agent)
+        agents = base.all_names(Agent)
         claimed: dict[tuple[int, str, str], Credential] = {}
         for row in self.rows().order_by("pk"):
             if row.type == jump_hosts.CREDENTIAL_TYPE:
                 first = claimed.setdefault((row.service_id, row.type, ""), row)
                 if problem := _jump_problem(row, first):
-                    yield BrokenRow(row, problem, removable=False)
+                    yield BrokenRow(row, problem)
                 continue
             shared = row.service.credentials_by == Service.CredentialsBy.SHARED
             for subject in row.mapped_to or ([""] if shared else []):
                 first = claimed.setdefault((row.service_id, row.access, subject), row)
-                if problem := _subject_problem(row, subject, agents) or _duplicate_problem(row, first, subject):
-                    yield BrokenRow(row, problem, removable=False)
+                if problem := _subject_problem(row, first, subject, agents):
+                    yield BrokenRow(row, problem)
 
     def warnings(self) -> Iterator[str]:
         for row in self.rows():
@@ -294,7 +269,7 @@ class CredentialKind(Kind[Credential]):
 
 def _keeps_authentication(row: Credential, service: Service, document: Document) -> bool:
     """Whether the entry changes nothing that an adapter would have to check."""
-    fields = ("type", "config", "secret_file", *(f"{name}_env" for name in secrets.SECRET_NAMES))
+    fields = ("type", "config", *_HOST_SOURCES)
     same = row.service_id == service.pk and all(getattr(row, name) == document[name] for name in fields)
     return same and not document.keys() & secrets.SECRET_NAMES
 

@@ -63,7 +63,7 @@ class GrantKind(BulkKind[Grant]):
         labels = set(labelled.values_list("permission_required", flat=True))
         types = set(Agent.objects.values_list("type", flat=True))
         groups = {group for groups in EndUser.objects.values_list("groups", flat=True).distinct() for group in groups}
-        actions = dict(_named_by(grants).values_list("name", "action"))
+        actions = dict(_capabilities_with("name", map(_capability, grants)).values_list("name", "action"))
         for grant in grants:
             action = actions.get(_capability(grant), grant.action)
             if grant.subject == NOBODY:
@@ -79,7 +79,8 @@ class GrantKind(BulkKind[Grant]):
 
 
 def _broken_grants(grants: list[Grant]) -> Iterator[BrokenRow]:
-    agents, services, named = all_names(Agent), all_names(Service) | {WORKFLOW}, _named_by(grants)
+    agents, services = all_names(Agent), all_names(Service) | {WORKFLOW}
+    named = _capabilities_with("name", map(_capability, grants))
     # Only a workflow has no route.
     routes = {(service or WORKFLOW, name) for service, name in named.values_list("routes__service__name", "name")}
     capabilities = {name for _, name in routes}
@@ -88,11 +89,11 @@ def _broken_grants(grants: list[Grant]) -> Iterator[BrokenRow]:
         # Dropping the denial of a capability that has only moved could let calls through.
         removable = grant.effect == Grant.Effect.ALLOW or capability not in capabilities
         if grant.subject != "*" and ":" not in grant.subject and grant.subject not in agents:
-            yield BrokenRow(grant, no_such("agent", grant.subject, "subject", agents))
+            yield BrokenRow(grant, no_such("agent", grant.subject, "subject", agents), removable=True)
         elif "*" not in service and service not in services:
             yield BrokenRow(grant, no_such("service", service, "resource", services), removable)
         elif "*" not in capability and capability not in capabilities:
-            yield BrokenRow(grant, no_such("capability", capability, "resource", all_names(Capability)))
+            yield BrokenRow(grant, no_such("capability", capability, "resource", all_names(Capability)), removable=True)
         elif "*" not in service + capability and (service, capability) not in routes:
             yield BrokenRow(grant, Problem("resource", f"{capability} has no route to {service}"), removable)
 
@@ -104,10 +105,6 @@ def omitted_grant_notes(written: set[Configured]) -> Iterator[str]:
     for grant in Grant.objects.filter(from_manifest=True) if subjects else ():
         if grant.subject in subjects and grant not in written:
             yield f"grant '{grant}' from an earlier manifest is still in force; `reach apply --prune` removes it"
-
-
-def _named_by(grants: list[Grant]) -> QuerySet[Capability]:
-    return _capabilities_with("name", map(_capability, grants))
 
 
 def _capabilities_with(column: str, values: Iterable[str]) -> QuerySet[Capability]:

@@ -20,14 +20,10 @@ def _whole(minimum: int, maximum: int) -> Document:
 
 
 _CONDITION = {"type": "string", "minLength": 1, "maxLength": MAX_LENGTH}
+_RATE = {"type": "number", "minimum": Decimal("0.000001"), "maximum": 10**9}
+_TIMEOUT = _whole(1, MAX_TIMEOUT_MS)
 
-RATE_LIMIT = object_schema(
-    {
-        "capacity": _whole(1, 10**9),
-        "refill_per_sec": {"type": "number", "minimum": Decimal("0.000001"), "maximum": 10**9},
-    },
-    *("capacity", "refill_per_sec"),
-)
+RATE_LIMIT = object_schema({"capacity": _whole(1, 10**9), "refill_per_sec": _RATE}, "capacity", "refill_per_sec")
 SERVICE_FIELDS = {
     "rate_limit": RATE_LIMIT,
     "limits": object_schema({"running": _whole(1, 100_000), "waiting": _whole(0, 100_000), "queued": _whole(1, 10**7)}),
@@ -35,9 +31,7 @@ SERVICE_FIELDS = {
 }
 CAPABILITY_FIELDS = {
     "rate_limit": RATE_LIMIT,
-    "adaptive_timeout": object_schema(
-        {"min_ms": _whole(1, MAX_TIMEOUT_MS), "max_ms": _whole(1, MAX_TIMEOUT_MS)}, "min_ms", "max_ms"
-    ),
+    "adaptive_timeout": object_schema({"min_ms": _TIMEOUT, "max_ms": _TIMEOUT}, "min_ms", "max_ms"),
     "retry_later_sec": {"type": "array", "items": _whole(1, DAY), "minItems": 1, "maxItems": 20},
     "fallback": object_schema({"capability": NAME, "value": {}}) | {"minProperties": 1, "maxProperties": 1},
     "repeat_window_sec": _whole(0, MAX_REPEAT_WINDOW_SECONDS),

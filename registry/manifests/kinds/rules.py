@@ -11,16 +11,8 @@ from reach_base.expressions import MAX_LENGTH, Condition, ExpressionError, compi
 from reach_base.expressions.type_errors import ConditionCheck, Fault
 from reach_base.problems import Problem, raise_if_any
 from reach_base.schemas import closed, object_schema
-from registry.manifests.kinds.base import (
-    DESCRIPTION,
-    MAX_IN_VALUES,
-    NAME,
-    BrokenRow,
-    BulkKind,
-    Document,
-    all_names,
-    no_such,
-)
+from registry.manifests.kinds import base
+from registry.manifests.kinds.base import NAME, BrokenRow, BulkKind, Document, all_names, no_such
 from registry.manifests.kinds.workflows import declared_fields
 from registry.models import Capability, Route, Rule
 from registry.snapshot.flows import WORKFLOW
@@ -40,13 +32,7 @@ _WRONG_TYPE = (
     "write numbers without quotes, and read text as a number with double()"
 )
 # The columns behind a condition's `capability`.
-_COLUMNS = {
-    "name": "name",
-    "action": "action",
-    "sensitivity": "sensitivity",
-    "tags": "tags",
-    "label": "permission_required",
-}
+_COLUMNS = {name: name for name in ("name", "action", "sensitivity", "tags")} | {"label": "permission_required"}
 
 
 class RuleKind(BulkKind[Rule]):
@@ -56,7 +42,7 @@ class RuleKind(BulkKind[Rule]):
     schema = object_schema(
         {
             "name": NAME,
-            "description": DESCRIPTION,
+            "description": base.DESCRIPTION,
             "capability": {"type": "string", "pattern": "^[A-Za-z0-9_*-]{1,64}$", "default": "*"},
             "when": {"type": "string", "minLength": 1, "maxLength": MAX_LENGTH},
             "effect": {"enum": Rule.Effect.values},
@@ -81,12 +67,10 @@ class RuleKind(BulkKind[Rule]):
         schemas = dict(covered.values_list("name", "input_schema"))
         for rule in rules:
             if (schema := schemas.get(rule.capability)) is None:
-                yield BrokenRow(
-                    rule, no_such("capability", rule.capability, "capability", all_names(Capability)), False
-                )
+                yield BrokenRow(rule, no_such("capability", rule.capability, "capability", all_names(Capability)))
             elif (names := declared_fields(closed(schema))) is not None:
                 for mistake in compiled(rule.when).mistakes(VARIABLES | {"params": names}):
-                    yield BrokenRow(rule, Problem("when", mistake), removable=False)
+                    yield BrokenRow(rule, Problem("when", mistake))
 
     def warnings(self) -> Iterator[str]:
         if patterns := self.rows().filter(capability__contains="*").exclude(capability="*"):
@@ -103,7 +87,7 @@ def check_conditions(written_rules: Mapping[str, str], written_tools: Collection
     type is a mistake, and raises `InvalidInput`. An older rule never keeps a tool from being saved.
     """
     rules = Rule.objects.filter(when__contains="params")
-    if len(written_rules) + len(written_tools) <= MAX_IN_VALUES:
+    if len(written_rules) + len(written_tools) <= base.MAX_IN_VALUES:
         at_tools = Q(capability__in=written_tools) | Q(capability__contains="*") if written_tools else Q()
         rules = rules.filter(Q(name__in=list(written_rules)) | at_tools)
     notes, problems = [], []
@@ -115,11 +99,13 @@ def check_conditions(written_rules: Mapping[str, str], written_tools: Collection
             if fault := check.fault(schema, {"capability": tool}):
                 faults[fault].append(tool["name"])
         for fault, names in faults.items():
+            more = len(names) - NAMES_SHOWN
+            listed = ", ".join(names[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
             if only is None and not fault.field:
-                text = f"cannot be checked for {_listed(names)}: {_WRONG_TYPE}"
+                text = f"cannot be checked for {listed}: {_WRONG_TYPE}"
                 problems.append(Problem("when", text).under(written_rules[rule.name]))
             else:
-                notes.append(f"rule {rule} cannot be checked for {_listed(names)}{_cause(fault)}")
+                notes.append(f"rule {rule} cannot be checked for {listed}{_cause(fault)}")
     raise_if_any(problems)
     return notes
 
@@ -130,7 +116,7 @@ def _covered(rule: Rule, only: Collection[str] | None) -> Iterator[tuple[dict[st
     rows = Capability.objects.filter(Q(name__startswith=start) if wildcard else Q(name=start)).order_by("name")
     if wildcard and only is not None:
         only = {name for name in only if fnmatchcase(name, rule.capability)}
-        rows = rows.filter(name__in=only) if len(only) <= MAX_IN_VALUES else rows
+        rows = rows.filter(name__in=only) if len(only) <= base.MAX_IN_VALUES else rows
     services = defaultdict(list)
     if "services" in rule.when:
         for name, service in Route.objects.filter(capability__in=rows).values_list("capability__name", "service__name"):
@@ -138,11 +124,6 @@ def _covered(rule: Rule, only: Collection[str] | None) -> Iterator[tuple[dict[st
     for schema, name, *rest in rows.values_list("input_schema", *_COLUMNS.values()):
         if fnmatchcase(name, rule.capability) and (only is None or name in only):
             yield dict(zip(_COLUMNS, (name, *rest), strict=True)) | {"services": services.get(name, [WORKFLOW])}, schema
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _cause(fault: Fault) -> str:

@@ -10,17 +10,8 @@ from reach_base.schemas import Schema, object_schema
 from registry.access import ownership
 from registry.access.approvers import PUBLISH, approver_prefetches, holders, named_approvers
 from registry.adapters import adapter_class, adapter_names
-from registry.manifests.kinds.base import (
-    DESCRIPTION,
-    NAME,
-    OPTIONAL_NAME,
-    Document,
-    Kind,
-    Write,
-    WriteContext,
-    named,
-    no_such,
-)
+from registry.manifests.kinds import base
+from registry.manifests.kinds.base import NAME, Document, Kind, Write, WriteContext
 from registry.manifests.kinds.people import PEOPLE, set_approvers, set_holders
 from registry.manifests.kinds.resilience import SERVICE_FIELDS
 from registry.models import Person, Service, Team
@@ -33,10 +24,10 @@ class ServiceKind(Kind[Service]):
     schema = object_schema(
         {
             "name": NAME,
-            "description": DESCRIPTION,
+            "description": base.DESCRIPTION,
             "adapter": {"type": "string"},
             "config": {"type": "object"},
-            "team": OPTIONAL_NAME,
+            "team": base.OPTIONAL_NAME,
             "enabled": {"type": "boolean", "default": True},
             "credentials_by": {"enum": Service.CredentialsBy.values, "default": "shared"},
             "approvers": PEOPLE,
@@ -80,10 +71,8 @@ class ServiceKind(Kind[Service]):
         reconfigured = row.config != document["config"]
         touches_host = adapter_class(document["adapter"]).touches_host(document["config"])
         if reconfigured and touches_host and not context.author.on_host:
-            raise InvalidInput(
-                Problem("config", "names files or programs on the host, so only `reach apply` may set it")
-            )
-        row.team = named(Team, document["team"], "team") if document["team"] else None
+            raise InvalidInput(Problem("config", f"names files or programs {base.APPLY_ONLY}"))
+        row.team = base.named(Team, document["team"], "team") if document["team"] else None
         super().save(row, document, context)
         set_approvers(row, document["approvers"], context)
         set_holders(row, PUBLISH, "publishers", document["publishers"], context)
@@ -94,7 +83,7 @@ class ServiceKind(Kind[Service]):
 
 def _connection_problems(document: Document) -> Iterator[Problem]:
     if document["adapter"] not in adapter_names():
-        yield no_such("adapter", document["adapter"], "adapter", adapter_names())
+        yield base.no_such("adapter", document["adapter"], "adapter", adapter_names())
         return
     adapter, config = adapter_class(document["adapter"]), document["config"]
     if adapter.unavailable:
@@ -102,16 +91,12 @@ def _connection_problems(document: Document) -> Iterator[Problem]:
         return
     for problem in Schema(adapter.service_schema).problems(config) or adapter.check_service(config):
         yield problem.under("config")
-    if (path := _probe_path(document.get("health_check"))) is not None:
+    if (path := document.get("health_check", {}).get("path")) is not None:
         yield from (Problem("health_check.path", text) for text in adapter.check_probe_path(path))
 
 
 def _keeps_its_connection(document: Document) -> bool:
     row = Service.objects.filter(name=document["name"], adapter=document["adapter"]).first()
-    if row is None or _probe_path(row.health_check) != _probe_path(document.get("health_check")):
+    if row is None or (row.health_check or {}).get("path") != document.get("health_check", {}).get("path"):
         return False
     return exact_json.same(row.config, document["config"])
-
-
-def _probe_path(health_check: Document | None) -> str | None:
-    return (health_check or {}).get("path")

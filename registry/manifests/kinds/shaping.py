@@ -77,7 +77,10 @@ def _mask_problems(entry: str | dict[str, str]) -> Iterator[Problem]:
 def _path_problems(document: Document, shaping: Shaping) -> Iterator[Problem]:
     # Two routes may each have their own name for one field.
     if not isinstance(document.get("endpoint_config"), list):
-        yield from _shared_names(shaping)
+        taken: dict[Path, Path] = {}
+        for old, name in shaping.renames.items():
+            if (first := taken.setdefault((*old[:-1], name), old)) != old:
+                yield Problem(f"rename.{_quoted(old)}", f"would overwrite '{_quoted(first)}', which gets the same name")
     placeholders = [piece.path for piece in shaping.template if isinstance(piece, Placeholder)]
     paths = [
         *((f"mask[{index}]", mask.path) for index, mask in enumerate(shaping.masks)),
@@ -93,13 +96,6 @@ def _path_problems(document: Document, shaping: Shaping) -> Iterator[Problem]:
     if "value" in (fallback := document.get("fallback") or {}):
         for problem in shaping.validator.problems(fallback["value"]):
             yield Problem(problem.field, f"{problem.message}, to fit output_schema").under("fallback.value")
-
-
-def _shared_names(shaping: Shaping) -> Iterator[Problem]:
-    taken: dict[Path, Path] = {}
-    for old, name in shaping.renames.items():
-        if (first := taken.setdefault((*old[:-1], name), old)) != old:
-            yield Problem(f"rename.{_quoted(old)}", f"would overwrite '{_quoted(first)}', which gets the same name")
 
 
 def _old_name(path: Path, shaping: Shaping) -> str | None:

@@ -44,10 +44,8 @@ DEFAULT_TIMEOUT_MS = 60_000
 
 _AS_FOR_CAPABILITIES = CapabilityKind.schema["properties"]
 _DESCRIBING = ("name", "description", "tags", "examples", "state", "visibility", "input_schema")
-_GOVERNING = (
-    *("permission_required", "max_output_size", "sensitivity", "purposes"),
-    *("requires_approval", "approvers", "quorum", "approval_expires_sec", "rate_limit", "repeat_window_sec"),
-)
+_LIMITING = ("permission_required", "max_output_size", "sensitivity", "purposes")
+_GOVERNING = ("requires_approval", "approvers", "quorum", "approval_expires_sec", "rate_limit", "repeat_window_sec")
 
 
 def definition_problems(definition: Document, inputs: Collection[str] | None) -> list[Problem]:
@@ -208,7 +206,7 @@ class WorkflowKind(Kind[Workflow]):
             **{name: _AS_FOR_CAPABILITIES[name] for name in _DESCRIBING},
             **FLOW_FIELDS,
             "timeout_ms": _AS_FOR_CAPABILITIES["timeout_ms"] | {"default": DEFAULT_TIMEOUT_MS},
-            **{name: _AS_FOR_CAPABILITIES[name] for name in _GOVERNING},
+            **{name: _AS_FOR_CAPABILITIES[name] for name in _LIMITING + _GOVERNING},
         },
         *("name", "steps"),
     )
@@ -249,4 +247,4 @@ class WorkflowKind(Kind[Workflow]):
         for row in self.rows().prefetch_related(None):
             flow, known = Flow(vars(row)), partial(all_names, Capability)
             for problem in unknown_capabilities(flow, find, known) or call_problems(row.name, flow, find):
-                yield BrokenRow(row, problem, removable=False)
+                yield BrokenRow(row, problem)

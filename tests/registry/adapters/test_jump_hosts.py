@@ -13,7 +13,7 @@ from reach_base.problems import InvalidInput
 from registry.adapters import adapter_class, jump_hosts
 from registry.adapters.base import Attempt, Limits, Login
 from registry.adapters.errors import NoAnswer, NotSent, RolledBack
-from registry.importers.previews import preview
+from registry.importers.imports import preview
 from registry.models import Credential
 from registry.roles import Author
 from registry.snapshot import current_snapshot

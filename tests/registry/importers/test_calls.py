@@ -75,7 +75,7 @@ def test_a_tool_that_was_imported_before_defaults_were_sent_still_sends_none(age
     CapabilityVersion.objects.update(document={})
     Proposal.objects.create(section="capabilities", name="act", document={}, status="pending")
 
-    import_module("registry.migrations.0008_send_defaults").leave_imported_defaults_to_the_service(apps, None)
+    import_module("registry.migrations.0008_fill_new_fields").leave_imported_defaults_to_the_service(apps, None)
 
     assert dict(Capability.objects.values_list("name", "send_defaults")) == {"act": False, "by_hand": True}
     versions = dict(CapabilityVersion.objects.values_list("capability__name", "document"))

@@ -1,15 +1,12 @@
-import django.db.models.deletion
-import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
+from django.utils import timezone
 
 import audit.fields
 
 
 class Migration(migrations.Migration):
-    dependencies = [
-        ("registry", "0009_matched_masks"),
-    ]
+    dependencies = [("registry", "0006_capability_edits")]
 
     operations = [
         migrations.CreateModel(
@@ -18,7 +15,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("agent", models.CharField(max_length=64)),
                 ("purpose", models.TextField()),
-                ("requested_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("requested_at", models.DateTimeField(default=timezone.now)),
                 (
                     "status",
                     models.CharField(
@@ -36,10 +33,22 @@ class Migration(migrations.Migration):
                 ("decided_by", models.TextField(blank=True)),
                 ("decided_at", models.DateTimeField(null=True)),
                 ("reason", models.TextField(blank=True)),
+                (
+                    "capability",
+                    models.ForeignKey("registry.capability", models.CASCADE, related_name="access_requests"),
+                ),
+                ("person", models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="access_requests")),
             ],
             options={
                 "ordering": ["-pk"],
                 "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(status="pending"),
+                        fields=("person", "capability", "agent"),
+                        name="one_pending_access_request",
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
@@ -47,25 +56,45 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=64)),
+                (
+                    "proposal",
+                    models.ForeignKey("registry.proposal", models.CASCADE, related_name="service_rows", db_index=False),
+                ),
             ],
             options={
                 "default_permissions": (),
+                "indexes": [models.Index(fields=["name", "proposal"], name="proposal_service_name")],
+                "constraints": [
+                    models.UniqueConstraint(fields=("proposal", "name"), name="one_row_a_proposed_service")
+                ],
             },
         ),
-        migrations.RemoveConstraint(
-            model_name="proposal",
-            name="one_pending_proposal_a_name",
+        migrations.CreateModel(
+            name="MatchedMask",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("service", models.CharField(max_length=64)),
+                ("digest", models.CharField(max_length=64)),
+                ("capability", models.ForeignKey("registry.capability", models.CASCADE, related_name="+")),
+            ],
+            options={
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(fields=("capability", "service", "digest"), name="mask_matched_once")
+                ],
+            },
+        ),
+        migrations.RemoveField("credential", "expiry_announced"),
+        migrations.RemoveConstraint("proposal", "one_pending_proposal_a_name"),
+        migrations.AddField(
+            "person", "time_zone", models.CharField("time zone", blank=True, db_default="", default="", max_length=64)
         ),
         migrations.AddField(
-            model_name="proposal",
-            name="blocked_fields",
-            field=audit.fields.ExactJSONField(default=list),
+            "capability", "repeat_window_sec", models.PositiveIntegerField("repeat window (s)", blank=True, null=True)
         ),
-        migrations.AddField(
-            model_name="proposal",
-            name="private",
-            field=models.BooleanField(default=False),
-        ),
+        migrations.AddField("capability", "send_defaults", models.BooleanField(default=True)),
+        migrations.AddField("proposal", "blocked_fields", audit.fields.ExactJSONField(default=list)),
+        migrations.AddField("proposal", "private", models.BooleanField(default=False)),
         migrations.AlterField(
             model_name="capability",
             name="state",
@@ -91,18 +120,9 @@ class Migration(migrations.Migration):
                 max_length=20,
             ),
         ),
-        migrations.AddIndex(
-            model_name="proposal",
-            index=models.Index(fields=["status", "-section", "name"], name="proposal_queue"),
-        ),
-        migrations.AddIndex(
-            model_name="proposal",
-            index=models.Index(fields=["name", "section"], name="proposal_name"),
-        ),
-        migrations.AddIndex(
-            model_name="proposal",
-            index=models.Index(fields=["private", "status"], name="proposal_private"),
-        ),
+        migrations.AddIndex("proposal", models.Index(fields=["status", "-section", "name"], name="proposal_queue")),
+        migrations.AddIndex("proposal", models.Index(fields=["name", "section"], name="proposal_name")),
+        migrations.AddIndex("proposal", models.Index(fields=["private", "status"], name="proposal_private")),
         migrations.AddConstraint(
             model_name="proposal",
             constraint=models.UniqueConstraint(
@@ -110,45 +130,5 @@ class Migration(migrations.Migration):
                 fields=("section", "name"),
                 name="one_open_proposal_a_name",
             ),
-        ),
-        migrations.AddField(
-            model_name="accessrequest",
-            name="capability",
-            field=models.ForeignKey(
-                on_delete=django.db.models.deletion.CASCADE, related_name="access_requests", to="registry.capability"
-            ),
-        ),
-        migrations.AddField(
-            model_name="accessrequest",
-            name="person",
-            field=models.ForeignKey(
-                on_delete=django.db.models.deletion.CASCADE, related_name="access_requests", to=settings.AUTH_USER_MODEL
-            ),
-        ),
-        migrations.AddField(
-            model_name="proposalservice",
-            name="proposal",
-            field=models.ForeignKey(
-                db_index=False,
-                on_delete=django.db.models.deletion.CASCADE,
-                related_name="service_rows",
-                to="registry.proposal",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="accessrequest",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("status", "pending")),
-                fields=("person", "capability", "agent"),
-                name="one_pending_access_request",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="proposalservice",
-            index=models.Index(fields=["name", "proposal"], name="proposal_service_name"),
-        ),
-        migrations.AddConstraint(
-            model_name="proposalservice",
-            constraint=models.UniqueConstraint(fields=("proposal", "name"), name="one_row_a_proposed_service"),
         ),
     ]

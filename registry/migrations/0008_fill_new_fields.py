@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.db import migrations, models
+from django.db import migrations
 
 
 def leave_imported_defaults_to_the_service(apps: Any, _editor: object) -> None:
@@ -18,10 +18,17 @@ def leave_imported_defaults_to_the_service(apps: Any, _editor: object) -> None:
             row.save(update_fields=["document"])
 
 
-class Migration(migrations.Migration):
-    dependencies = [("registry", "0007_repeat_window")]
+def list_services(apps: Any, schema_editor: Any) -> None:
+    proposals, rows = (apps.get_model("registry", name) for name in ("Proposal", "ProposalService"))
+    alias = schema_editor.connection.alias
+    concerned = proposals.objects.using(alias).values_list("pk", "services")
+    rows.objects.using(alias).bulk_create(
+        [rows(proposal_id=pk, name=name) for pk, services in concerned for name in services], batch_size=400
+    )
 
-    operations = [
-        migrations.AddField(model_name="capability", name="send_defaults", field=models.BooleanField(default=True)),
-        migrations.RunPython(leave_imported_defaults_to_the_service, migrations.RunPython.noop),
-    ]
+
+class Migration(migrations.Migration):
+    # Apart from the tables, since PostgreSQL cannot alter one in the transaction that has filled it.
+    dependencies = [("registry", "0007_life_of_a_tool")]
+
+    operations = [migrations.RunPython(leave_imported_defaults_to_the_service), migrations.RunPython(list_services)]
