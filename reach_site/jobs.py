@@ -5,7 +5,7 @@ A job without a `task` runs in every server and worker. One with a `task` runs o
 """
 
 import logging
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from celery import shared_task
 from django.conf import settings

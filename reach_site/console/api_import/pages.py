@@ -232,7 +232,7 @@ def _report_import(request: HttpRequest, found: Preview, outcome: Outcome) -> Ht
     report_outcome(request, outcome)
     if found.credential and not Credential.objects.filter(service__name=found.service).exists():
         request.session[PASTED_CREDENTIAL] = {found.service: {"config": {}} | found.credential}
-        needed = _("The description asks for a login of the type “{type}”. {link}.")
+        needed = gettext("The description asks for a login of the type “{type}”. {link}.")
         form = link(reverse("register:credential", args=[found.service]), _("Add the credential of %s") % found.service)
         type_ = found.credential["type"]
         messages.warning(request, format_html(needed, type=CREDENTIAL_TYPES.get(type_, type_), link=form))
