@@ -1,4 +1,7 @@
-"""A kind is one section of a manifest: its schema, and how its entries map to rows."""
+"""A kind is one section of a manifest: its schema, and how its entries map to rows.
+
+A field of the schema is stored only if `columns` names it, or the kind's own code saves it.
+"""
 
 import copy
 import os
