@@ -14,10 +14,8 @@ from jsonschema import Draft202012Validator
 # A nullable field has two. Each form is tried in turn, so many would multiply the work.
 MAX_FORMS = 3
 
-_PLAIN = {
-    *("type", "required", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
-}
+_PLAIN = {"type", "required", "minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 # The rest only describe, as `format` does here.
 _ASSERTING = Draft202012Validator.VALIDATORS.keys() - {"format"}
 
@@ -45,7 +43,7 @@ def _plain(schema: Any) -> Any:
     plain = {}
     for keyword in _ASSERTING & schema.keys():
         rule = schema[keyword]
-        if keyword in _PLAIN or (keyword == "enum" and all(each is None or isinstance(each, str) for each in rule)):
+        if _is_plain(keyword, rule):
             plain[keyword] = rule
         elif keyword in ("items", "additionalProperties"):
             plain[keyword] = _plain(rule)
@@ -56,3 +54,10 @@ def _plain(schema: Any) -> Any:
         else:
             return False
     return plain
+
+
+def _is_plain(keyword: str, rule: Any) -> bool:
+    if keyword in _BOUNDS:
+        # The library compares with some other bounds as doubles, and would take 100.00000000000000000001 for 1E+2.
+        return isinstance(rule, int) and abs(rule) <= 2**53
+    return keyword in _PLAIN or (keyword == "enum" and all(each is None or isinstance(each, str) for each in rule))

@@ -1,4 +1,6 @@
+import operator
 from decimal import Decimal
+from itertools import product
 from unittest.mock import patch
 
 import pytest
@@ -53,3 +55,26 @@ def test_only_a_value_that_keeps_to_the_plain_parts_is_accepted(value, accepted)
     fields = {"id": {"type": "integer", "maximum": LONG, "description": "An id."}, "c": {"pattern": "a"}}
 
     assert PlainRules({"type": "object", "properties": fields}).accept(value) is accepted
+
+
+@pytest.mark.parametrize(
+    ("keyword", "holds"),
+    {
+        "minimum": operator.ge,
+        "maximum": operator.le,
+        "exclusiveMinimum": operator.gt,
+        "exclusiveMaximum": operator.lt,
+    }.items(),
+)
+def test_a_bound_is_exact_however_it_and_the_value_are_spelt(keyword, holds):
+    wholes = [0, 1, -1, 100, LONG - 1, LONG, LONG + 1, -LONG, 2**63, 2**64, 10**30]
+    endings = ("", ".0", "E+0", ".5", f".{'0' * 25}1", f".{'9' * 25}")
+    numbers = [*wholes, *(Decimal(f"{whole}{ending}") for whole in [*wholes, 99, 2**64 - 1] for ending in endings)]
+    numbers += map(Decimal, ("1E+2", "-0.0", "1E-400", "-1E-400"))
+    schemas = [(bound, Schema({keyword: bound})) for bound in numbers]
+
+    wrong = [
+        (v, bound) for (bound, schema), v in product(schemas, numbers) if bool(schema.problems(v)) == holds(v, bound)
+    ]
+
+    assert wrong == []
