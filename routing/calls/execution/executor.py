@@ -91,8 +91,9 @@ class _Executor:
         Whenever it has waited or committed it returns, so that the last thing before sending is always a check.
         """
         call, checked = self._call, self._state.checked
-        # A read's first attempt follows the gate too closely to need another look.
-        snapshot = checked.snapshot if checked and not (call.is_write or self._waited) else await acurrent_snapshot()
+        # A read's first attempt usually follows the gate too closely to need another look.
+        is_fresh = checked and not (call.is_write or self._waited or checked.fresh_until.passed())
+        snapshot = checked.snapshot if checked and is_fresh else await acurrent_snapshot()
         target = await inline_or_thread(self._check_and_choose, snapshot)
         if target.capability.state == Capability.State.SHADOW:
             await outcomes.shadow(call)

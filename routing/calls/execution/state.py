@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from reach_base.deadline import Deadline
 from registry.snapshot import KeyEntry, Snapshot
 from routing.calls.envelope import Envelope
 from routing.calls.feeds import Listener
@@ -19,6 +20,8 @@ class CheckedTargets:
     snapshot: Snapshot
     key: KeyEntry
     targets: dict[int, Target]
+    # Until then, a read may leave without another look at the registry.
+    fresh_until: Deadline
 
 
 @dataclass(slots=True)

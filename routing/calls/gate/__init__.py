@@ -41,6 +41,8 @@ from routing.policy.caller import Caller, Decision
 # How long past its timeout a waiting caller is held for a worker, before being told to poll.
 WORKER_GRACE_SECONDS = 5
 LAST_LOOK_SECONDS = 0.01
+# A read that has taken longer than this to be recorded, as behind a revocation, is checked again.
+FRESH_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -183,9 +185,8 @@ def _claim(admission: Admission, state: ExecutionState) -> None:
     # A console test has no key. What it may do depends on more than the snapshot, so it is always checked again.
     with suppress(Stopped):
         targets = with_credentials(snapshot, caller, capability, admission.routes)
-        state.checked = (
-            CheckedTargets(snapshot, caller.key, targets) if caller.key and not caller.console_test else None
-        )
+        if caller.key and not caller.console_test:
+            state.checked = CheckedTargets(snapshot, caller.key, targets, Deadline.after(FRESH_SECONDS))
         target = targets.get(call.route)
         if (
             target

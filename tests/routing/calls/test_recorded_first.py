@@ -8,9 +8,12 @@ import pytest
 from django.db import OperationalError, connection
 
 from audit.models import Alert, Entry
-from routing.calls import tasks, transitions
+from reach_base.event_loop import in_thread
+from registry.models import Grant
+from routing.calls import gate, tasks, transitions
 from routing.calls.models import Call
-from tests.support.cast import ORDER, REFUND
+from tests.support.cast import ORDER, REFUND, configure
+from tests.support.gate_calls import calling
 
 
 @contextmanager
@@ -41,6 +44,20 @@ def test_no_record_no_call(support, shop, name, params):
     assert (reply.outcome, reply.headers["Retry-After"]) == ((503, "failed", "store_unavailable"), "2")
     assert shop.requests == []
     assert support.call(name, params, request_id="r-1")["status"] == "success"
+
+
+@pytest.mark.parametrize(("name", "params"), [("query_order", ORDER), ("refund_order", REFUND)])
+def test_a_revocation_stops_a_call_that_is_waiting_to_be_recorded(shop, monkeypatch, name, params):
+    insert = gate.Insertion.acommit
+
+    async def insert_after_revocation(insertion):
+        await in_thread(lambda: configure(delete=Grant.objects.all()))
+        return await insert(insertion)
+
+    monkeypatch.setattr(gate.Insertion, "acommit", insert_after_revocation)
+    monkeypatch.setattr(gate, "FRESH_SECONDS", 0)
+    with calling({}) as call:
+        assert (call(name, **params)["status"], shop.requests) == ("denied", [])
 
 
 def test_an_outcome_waits_for_its_entry_and_the_write_is_not_repeated(support, shop, held):
