@@ -2,6 +2,7 @@
 
 import base64
 import re
+import threading
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import lru_cache
@@ -9,12 +10,15 @@ from html.entities import html5
 from typing import Any
 
 from reach_base.deadline import paced
+from reach_base.event_loop import will_take
 
 MASK = "[redacted]"
 # A shorter secret is masked only where it stands alone, or it would blot out parts of ordinary words.
 DISTINCTIVE_LENGTH = 8
 # This many bytes give at least seven letters of base64, which do not turn up by chance.
 _DISTINCTIVE_IN_BASE64 = 6
+# In the steps that `will_take` counts: compiling one character of a secret, and searching one of a text for a secret.
+_STEPS_TO_COMPILE, _STEPS_TO_SEARCH = 3, 0.005
 # An escape such as `%3D` or `\n` ends in a letter or digit, and yet is no part of the word after it.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{2})|(?<=%25[0-9A-Fa-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4}))"
 
@@ -94,21 +98,30 @@ class Scrubber:
     """Masks known secrets, in the spellings in which a service may echo them."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        known = sorted(set(filter(None, secrets)), key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(_pattern, known))) if known else None
+        self._known = known = sorted(set(filter(None, secrets)), key=len, reverse=True)
+        # Compiled at first use, so that making a scrubber under a lock holds up nobody.
+        self._pattern: re.Pattern[str] | None = None
+        self._compiling = threading.Lock()
         self._numbers = {secret for secret in known if secret.isdigit()}
         # No spelling is shorter than the secret, and most keys and values are.
         self._shortest = len(known[-1]) if known else 0
 
     def __call__(self, value: Any) -> Any:
+        if self._known and self._pattern is None:
+            will_take(_STEPS_TO_COMPILE * sum(map(len, self._known)))
+            with self._compiling:
+                self._pattern = self._pattern or re.compile("|".join(map(_pattern, self._known)))
         return value if self._pattern is None else self._scrub(value, self._pattern)
 
     def _scrub(self, value: Any, pattern: re.Pattern[str]) -> Any:
         if isinstance(value, str):
-            return value if len(value) < self._shortest else pattern.sub(MASK, value)
+            if len(value) < self._shortest:
+                return value
+            will_take(_STEPS_TO_SEARCH * len(value) * len(self._known))
+            return pattern.sub(MASK, value)
         if isinstance(value, dict):
             return {
-                key if len(key) < self._shortest else pattern.sub(MASK, key): self._scrub(item, pattern)
+                key if len(key) < self._shortest else self._scrub(key, pattern): self._scrub(item, pattern)
                 for key, item in paced(value.items())
             }
         if isinstance(value, list | tuple):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from reach_base.deadline import paced
 from reach_base.schemas.parts import applying, referred, walk, with_children, without_identity
 
 # Gemini's rule, which is the strictest.
@@ -66,9 +67,9 @@ class Aliases:
         if not parts:
             return value
         if isinstance(value, list):
-            return [self._restored(item, list(_of_item(parts, index)), known) for index, item in enumerate(value)]
+            return [self._restored(item, list(_of_item(parts, at)), known) for at, item in enumerate(paced(value))]
         restored = {}
-        for key, item in value.items():
+        for key, item in paced(value.items()):
             name = self._by_alias.get(key, key)
             # Given both, neither may silently replace the other.
             name = name if name in declared and name not in value else key

@@ -10,6 +10,7 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from reach_base import exact_json
+from reach_base.deadline import paced
 from reach_base.problems import invalid
 from reach_base.schemas import MAX_STEPS, Schema, long_integers
 from reach_base.schemas.parts import IN_PLACE, TYPE_OF, children, declared_types, referred, walk
@@ -96,9 +97,11 @@ def _mapped(value: Any, place: "_Place", name: str, convert: Callable[[Any, "_Pl
     if not place.possible:
         return value
     if isinstance(value, dict):
-        return _if_changed(value, {key: _mapped(item, place.field(key), key, convert) for key, item in value.items()})
+        fields = paced(value.items())
+        return _if_changed(value, {key: _mapped(item, place.field(key), key, convert) for key, item in fields})
     if isinstance(value, list):
-        return _if_changed(value, [_mapped(item, place.item(at), name, convert) for at, item in enumerate(value)])
+        items = enumerate(paced(value))
+        return _if_changed(value, [_mapped(item, place.item(at), name, convert) for at, item in items])
     return convert(value, place, name)
 
 
@@ -123,7 +126,8 @@ class _Filling:
         if isinstance(value, dict) and place.certain:
             return self._object(value, place, inside)
         if isinstance(value, list) and place.certain:
-            return _if_changed(value, [self._value(item, place.item(at), inside) for at, item in enumerate(value)])
+            items = enumerate(paced(value))
+            return _if_changed(value, [self._value(item, place.item(at), inside) for at, item in items])
         return value
 
     def _object(
@@ -135,7 +139,7 @@ class _Filling:
     ) -> Json:
         filled = {
             name: self._value(item, place.field(name), inside) if names is None or name in names else item
-            for name, item in value.items()
+            for name, item in paced(value.items())
         }
         for name, text in place.defaults.items():
             default = place, name

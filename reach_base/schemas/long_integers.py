@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from reach_base.deadline import paced
 from reach_base.exact_json import MAX_DIGITS
 from reach_base.problems import Problem, field_path
 from reach_base.schemas.parts import declared_types
@@ -43,9 +44,9 @@ def from_text(text: str, name: str) -> int | None:
 def with_text_for_long(value: Any) -> Any:
     """A copy in which each long whole number is text. One such as 6.02e23, which a double keeps, stays a number."""
     if isinstance(value, dict):
-        return {key: with_text_for_long(item) for key, item in value.items()}
+        return {key: with_text_for_long(item) for key, item in paced(value.items())}
     if isinstance(value, list):
-        return [with_text_for_long(item) for item in value]
+        return [with_text_for_long(item) for item in paced(value)]
     if not is_long(value):
         return value
     if isinstance(value, int):
@@ -57,10 +58,10 @@ def with_text_for_long(value: Any) -> Any:
 def rounding_problems(value: Any, path: tuple[str | int, ...] = (), name: str = "") -> Iterator[Problem]:
     """The long numbers that are spelt just as JavaScript writes a rounded one, so that they may stand for another."""
     if isinstance(value, dict):
-        for key, item in value.items():
+        for key, item in paced(value.items()):
             yield from rounding_problems(item, (*path, key), key)
     elif isinstance(value, list):
-        for index, item in enumerate(value):
+        for index, item in enumerate(paced(value)):
             yield from rounding_problems(item, (*path, index), name)
     elif is_long(value) and _is_double(value) and (names_an_id(name) or _significant_digits(value) >= _DIGITS_KEPT):
         yield Problem(field_path(path), "may have been rounded on its way here; send its exact digits as a string")

@@ -10,6 +10,7 @@ from django.conf import settings
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
+from reach_base.event_loop import will_block
 from reach_base.redaction.secrets import Scrubber
 from reach_base.store import master_keys
 from registry import models
@@ -103,6 +104,7 @@ class ServiceEntry:
                 value = credential.source.recent.scrub(value)
         if self.adapter.runs_program(self.adapter.config):
             # Read each time, as a rotation may just have added one.
+            will_block()
             value = _master_key_scrubber(tuple(key.text() for key in master_keys.load()))(value)
         return value
 

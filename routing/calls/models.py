@@ -1,11 +1,12 @@
 """The rows of calls, of what is left of removed ones, and of the processes that run them."""
 
 from collections.abc import Callable, Collection, Mapping
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypedDict, cast
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models import Q
+from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
 from audit.fields import ExactJSONField
@@ -243,6 +244,7 @@ class Call(models.Model):
             return "unknown"
         return error["side_effect"] if error else "unknown" if self.sending_mark else "none"
 
+    # Not the one in `functools`: in Python 3.11 all calls would share its lock, and a large one stall the event loop.
     @cached_property
     def request(self) -> StoredRequest:
         return cast(StoredRequest, self._decrypt("request", self.encrypted_request))

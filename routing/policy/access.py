@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from reach_base.event_loop import will_take
 from registry.models import Capability, Credential, Service
 from registry.snapshot import (
     AgentEntry,
@@ -100,6 +101,7 @@ def workflow_denial(snapshot: Snapshot, caller: Caller, workflows: Iterable[str]
 
 def usable_capabilities(snapshot: Snapshot, caller: Caller) -> list[CapabilityEntry]:
     """List what the caller may use. Every list of tools, and every hint that names one, goes through this."""
+    will_take()
     return [
         capability
         for capability in snapshot.capabilities.values()
