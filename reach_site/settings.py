@@ -139,7 +139,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "reach_site.accounts.middleware.PageHeaders",
     "django.middleware.security.SecurityMiddleware",
-    "reach_site.console.submissions.RefuseNul",
+    "reach_site.accounts.middleware.RefuseNul",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "reach_site.console.submissions.KeepRefusedForms",
     "reach_site.console.submissions.submit_once",

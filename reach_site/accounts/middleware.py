@@ -1,9 +1,10 @@
-"""The middleware of logins: headers for the browser, ending a stale login, and the person's time zone."""
+"""Middleware for every page: security headers, refusing a bad address, ending a stale login, and the time zone."""
 
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.deprecation import MiddlewareMixin
@@ -27,6 +28,14 @@ class PageHeaders(MiddlewareMixin):
         for name, value in settings.REACH_PAGE_HEADERS.items():
             response.headers.setdefault(name, value)
         return response
+
+
+class RefuseNul(MiddlewareMixin):
+    """Answers 400 to a NUL in the address, since PostgreSQL cannot even compare such text."""
+
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        texts = [request.path, *(name + "".join(values) for name, values in request.GET.lists())]
+        return render(request, "400.html", status=400) if any("\x00" in text for text in texts) else None
 
 
 class CheckLogin(MiddlewareMixin):

@@ -15,7 +15,8 @@ from reach_base.pages.display import badge
 from reach_base.pages.views import paginate, render_page
 from reach_base.schemas.parts import referred
 from registry.access.ownership import catalogued_capabilities
-from registry.admin.base import person_of, with_home_page
+from registry.admin.base import person_of
+from registry.admin.links import with_home_page
 from registry.models import Capability, Route, Rule
 from registry.snapshot import CapabilityEntry, current_snapshot
 from routing.search.catalogue import Matches, catalogue_of

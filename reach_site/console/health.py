@@ -15,7 +15,8 @@ from reach_base.pages.forms import SelectField, TextField, problems_on
 from reach_base.pages.views import make_form, render_form, render_page, require
 from registry import pauses
 from registry.access import ownership
-from registry.admin.base import author_of, person_of, stopped_badge
+from registry.admin.base import author_of, person_of
+from registry.admin.links import stopped_badge
 from registry.models import Pause, Service
 from registry.roles import is_admin, sees_everything
 from registry.snapshot import ServiceEntry, Snapshot, current_snapshot

@@ -19,7 +19,8 @@ from reach_base.pages.display import row_link
 from reach_base.pages.lists import day_field, shortcut_links
 from reach_base.pages.views import render_page, require
 from reach_base.times import start_of_day
-from registry.admin.base import linked_names, person_of
+from registry.admin.base import person_of
+from registry.admin.links import linked_names
 from registry.models import Person
 from registry.roles import Role, roles_of, sees_everything
 from routing.monitoring.statistics import of_services, visible_service_names

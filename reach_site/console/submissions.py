@@ -242,11 +242,3 @@ def _error(request: HttpRequest, response: HttpResponseBase) -> str | None:
         return None
     text = " ".join(str(each) for each in messages.get_messages(request) if each.level == messages.ERROR)
     return text and f"form-error:{quote(Truncator(text).chars(MESSAGE_LENGTH), safe='')}"
-
-
-class RefuseNul(MiddlewareMixin):
-    """Answers 400 to a NUL in the address, since PostgreSQL cannot even compare such text."""
-
-    def process_request(self, request: HttpRequest) -> HttpResponse | None:
-        texts = [request.path, *(name + "".join(values) for name, values in request.GET.lists())]
-        return render(request, "400.html", status=400) if any("\x00" in text for text in texts) else None

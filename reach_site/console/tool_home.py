@@ -22,9 +22,10 @@ from reach_base.pages.views import render_page
 from reach_site.console.access.callers import Access, callers_of, explanation, for_users, verdict_badge
 from reach_site.console.statistics import may_see_usage
 from registry.access.ownership import catalogued_capabilities, owned_capabilities
-from registry.admin.base import access_check_link, linked_names, person_of, stop_links, stop_notices, stopped_badge
+from registry.admin.base import person_of
 from registry.admin.capabilities import recent_versions
 from registry.admin.drafts import standing_badges
+from registry.admin.links import access_check_link, linked_names, stop_links, stop_notices, stopped_badge
 from registry.lifecycle.stages import Standing, standings
 from registry.manifests.kinds import kind_of
 from registry.models import Capability, Grant, Pause, Person, Proposal, Workflow

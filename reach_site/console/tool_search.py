@@ -27,8 +27,9 @@ from reach_base.text.triggers import folded
 from reach_site.console.guided.workspace import may_register
 from reach_site.console.statistics import may_see_usage
 from registry.access.ownership import visible_capabilities
-from registry.admin.base import linked_names, person_of, with_home_page
+from registry.admin.base import person_of
 from registry.admin.fields import named_choices
+from registry.admin.links import linked_names, with_home_page
 from registry.lifecycle.stages import standings
 from registry.manifests.kinds.capabilities import MAX_EXAMPLE_LENGTH
 from registry.models import Capability, Person

@@ -15,9 +15,9 @@ from django.utils.translation import gettext_lazy as _
 from reach_base.pages.display import lines, link, page_url, row_link
 from reach_base.pages.forms import LongTextField
 from reach_base.pages.lists import badge_column, computed
-from registry.admin.base import access_check_link, stop_links, stop_notices
 from registry.admin.fields import person_choices
 from registry.admin.kinds import KindAdmin
+from registry.admin.links import access_check_link, stop_links, stop_notices
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.rules import VARIABLES
 from registry.models import Agent, EndUser, Grant, Key, Pause, Rule

@@ -22,20 +22,12 @@ from reach_base.pages.lists import badge_column, computed
 from reach_base.pages.views import require
 from reach_base.problems import InvalidInput, invalid
 from registry.admin import bulk
-from registry.admin.base import (
-    access_check_link,
-    author_of,
-    person_of,
-    preview_write,
-    report_outcome,
-    stop_links,
-    stop_notices,
-    write_if_confirmed,
-)
+from registry.admin.base import author_of, person_of, preview_write, report_outcome, write_if_confirmed
 from registry.admin.differences import Labeller, diff_table
 from registry.admin.drafts import Draft, standing_badges
 from registry.admin.fields import approver_choices
 from registry.admin.kinds import ROUTE_HELP, KindAdmin, adapter_help
+from registry.admin.links import access_check_link, stop_links, stop_notices
 from registry.admin.services import service_filter
 from registry.changes import Outcome, roll_back, visible_versions
 from registry.lifecycle.bulk import Fields, Tally, edit_tools

@@ -34,17 +34,16 @@ from registry.admin.base import (
     Unconfirmed,
     author_of,
     confirmation_page,
-    is_stopped,
     notes_of,
     person_of,
     preview_write,
     report_outcome,
-    stopped_badge,
     write_if_confirmed,
 )
 from registry.admin.differences import field_table
 from registry.admin.drafts import Draft, review_notices
 from registry.admin.fields import Choices, field_for, has_parts, implied_choices, is_list_of_texts
+from registry.admin.links import is_stopped, stopped_badge
 from registry.changes import Item, Outcome, apply_changes
 from registry.lifecycle import authoring
 from registry.manifests.kinds import kind_of

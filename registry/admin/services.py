@@ -14,9 +14,10 @@ from reach_base.pages.display import badge, lines, row_link
 from reach_base.pages.lists import choice_filter, column, computed
 from registry.access import ownership
 from registry.adapters import adapter_class, adapter_names
-from registry.admin.base import person_of, stop_links, stop_notices
+from registry.admin.base import person_of
 from registry.admin.fields import approver_choices, named_choices, person_choices
 from registry.admin.kinds import KindAdmin, adapter_help, adapters_in_use
+from registry.admin.links import stop_links, stop_notices
 from registry.alerts import expiry_notice, has_expired
 from registry.credentials import secrets
 from registry.manifests.kinds.base import Document, all_names

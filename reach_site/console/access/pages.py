@@ -20,8 +20,8 @@ from reach_base.pages.forms import SelectField, TextField, YamlField
 from reach_base.pages.views import make_form, render_page, render_sections, require
 from reach_site.console.access.callers import explanation, rule_text, step_text, verdict_badge
 from reach_site.console.access.snippets import code_snippets, mcp_snippets
-from registry.admin.base import access_check_link, stop_links, stop_notices
 from registry.admin.fields import named_choices
+from registry.admin.links import access_check_link, stop_links, stop_notices
 from registry.models import Agent, Capability, Key, Pause
 from registry.roles import is_admin, sees_everything
 from registry.snapshot import CapabilityEntry, Snapshot, current_snapshot

@@ -23,10 +23,10 @@ from reach_base.pages.forms import SelectField, TextField, YamlField
 from reach_base.pages.lists import badge_column
 from reach_base.pages.views import make_form, require
 from reach_base.problems import InvalidInput, Problem, invalid, raise_if_any
-from registry.admin.base import access_check_link, stop_notices
 from registry.admin.capabilities import CapabilityAdmin, versions_page
 from registry.admin.fields import Choices, approver_choices, named_choices
 from registry.admin.kinds import KindAdmin
+from registry.admin.links import access_check_link, stop_notices
 from registry.manifests.kinds import workflows
 from registry.models import Workflow
 from registry.roles import is_admin
