@@ -1,10 +1,12 @@
 import pytest
 
 from reach_base.store.keyring import keyring
+from registry.changes import apply_changes
 from registry.credentials import secrets
 from registry.lifecycle import publishing
 from registry.lifecycle.publishing import publish, request_changes
 from registry.lifecycle.review import reviews_of
+from registry.manifests.files import items_of
 from registry.models import Capability, Credential, Proposal, Service
 from registry.proposals.proposed_secrets import encrypt_all_again
 from registry.snapshot import current_snapshot, refresh_everywhere
@@ -107,6 +109,35 @@ def test_publishing_gives_up_if_someone_always_comes_in_between(staff, monkeypat
 
     assert "try again" in refusal(publish_now, staff.admin)
     assert (Capability.objects.get(name="query_order").retries, len(waiting())) == (2, 1)
+
+
+def propose_around(staff, meanwhile, tool):
+    """The owner's write, with another that comes after it is prepared and before it has the lock."""
+
+    def lock():
+        meanwhile()
+        return changing_registry()
+
+    return apply_changes(staff.owner, list(items_of({"capabilities": [tool]})), lock=lock)
+
+
+def test_an_owner_who_loses_the_service_while_waiting_for_the_lock_proposes_nothing(staff):
+    def hand_over():
+        cast.configure(services=[cast.http_service("shop", SHOP_URL, team="field")])
+
+    assert "is taken" in refusal(propose_around, staff, hand_over, cast.query_order(retries=9))
+    assert not Proposal.objects.exists()
+
+
+def test_two_owners_who_propose_one_new_tool_at_once_leave_one_proposal_in_review(staff):
+    def teammate():
+        cast.configure(staff.publisher, capabilities=[cast.query_order(name="find_order", retries=3)])
+
+    outcome = propose_around(staff, teammate, cast.query_order(name="find_order", retries=4))
+
+    (proposal,) = waiting()
+    assert (proposal.pk, proposal.document["retries"]) == (outcome.proposals[0].id, 4)
+    assert proposal.authors == ["petra", "olga"]
 
 
 def test_publishing_a_capability_reloads_nothing_else(staff):
