@@ -19,6 +19,12 @@ def has_disk_space() -> bool:
     return _database_has_disk_space() if settings.REACH_CLUSTER else _home_has_disk_space()
 
 
+def is_disk_full(error: BaseException) -> bool:
+    """Whether that is why a statement or a commit failed."""
+    cause = error.__cause__
+    return getattr(cause, "sqlstate", "") == "53100" or getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL"
+
+
 def _home_has_disk_space() -> bool:
     try:
         with tempfile.TemporaryFile(dir=settings.REACH_HOME) as filler:
@@ -32,15 +38,16 @@ def _home_has_disk_space() -> bool:
 
 def _database_has_disk_space() -> bool:
     """Fill a temporary table, which is on the database's own disk, writes no log, and frees its pages at once."""
-    from psycopg.errors import DiskFull, InsufficientPrivilege  # Slow to import, and an embedded store never needs it.
+    from psycopg.errors import InsufficientPrivilege  # Slow to import, and an embedded store never needs it.
 
     try:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS reach_filler (filler integer) ON COMMIT DELETE ROWS")
             cursor.execute("INSERT INTO reach_filler SELECT generate_series(1, %s)", [CHECK_BYTES // _ROW_BYTES])
     except DatabaseError as error:
-        if not isinstance(error.__cause__, DiskFull | InsufficientPrivilege):
-            raise
+        if is_disk_full(error):
+            return False
         # A role that may not make temporary tables has no way to tell.
-        return not isinstance(error.__cause__, DiskFull)
+        if not isinstance(error.__cause__, InsufficientPrivilege):
+            raise
     return True

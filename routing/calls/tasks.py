@@ -15,6 +15,7 @@ from routing.calls import broker, gate, runs, timeline
 from routing.calls.execution.executor import execute
 from routing.calls.execution.state import ExecutionState
 from routing.calls.models import Call, load_call
+from routing.calls.recovery.late_outcomes import waiting_for_room
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, permitted_targets
 from routing.calls.transitions import Superseded, Transition
@@ -33,7 +34,9 @@ def execute_calls(*task_ids: str) -> None:
     """Run the calls that one message names, side by side."""
 
     async def side_by_side() -> None:
-        await asyncio.gather(*map(_claim_and_execute, task_ids))
+        # The task outlasts every call, even if one fails, since a worker that is stopping waits only for its tasks.
+        for fault in filter(None, await asyncio.gather(*map(_claim_and_execute, task_ids), return_exceptions=True)):
+            logger.error("A queued call failed unexpectedly; the sweeper will settle it", exc_info=fault)
 
     event_loop.run(side_by_side())
 
@@ -58,10 +61,10 @@ async def _claim_and_execute(task_id: str) -> None:
 async def claim(task_id: str, state: ExecutionState) -> Transition | None:
     """Give the transition that starts a queued call, once it has a slot.
 
-    None if the call is a workflow's run, someone else's, not due, paused, or parked until its service has a slot.
+    None if the call is a workflow's run, someone else's, not due, paused or parked, or if the disk is full.
     """
     call, now = await load_call(task_id), timezone.now()
-    if call is None:
+    if call is None or waiting_for_room():
         return None
     if call.is_run:
         await in_thread(runs.advance, task_id)

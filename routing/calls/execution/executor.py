@@ -190,7 +190,7 @@ class _Executor:
             await in_thread(record_late_outcome, call, target, outcome)
             raise
         except outcomes.Unstored as unstored:
-            keep_outcome(call, target, outcome, unstored.transition.commit)
+            keep_outcome(call, target, outcome, unstored.transition.commit, unstored.error)
             raise Superseded(call.task_id) from None  # A background job stores it when it can.
 
     async def _send(self, target: Target) -> attempt.Outcome:

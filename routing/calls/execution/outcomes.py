@@ -40,8 +40,8 @@ DEFAULT_JOB_SECONDS = 3600
 class Unstored(DatabaseError):
     """The database is out for longer than a caller should wait. The transition can be tried again."""
 
-    def __init__(self, transition: Transition) -> None:
-        self.transition = transition
+    def __init__(self, transition: Transition, error: Exception) -> None:
+        self.transition, self.error = transition, error
 
 
 async def settle(call: Call, target: Target, reply: Reply, deadline: Deadline) -> AdapterError | None:
@@ -120,7 +120,7 @@ async def store(transition: Transition) -> None:
     try:
         return await transition.acommit()
     except late_outcomes.OUTAGES as error:
-        raise Unstored(transition) from error
+        raise Unstored(transition, error) from error
 
 
 async def _succeed(call: Call, result: Result) -> None:

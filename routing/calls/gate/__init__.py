@@ -6,8 +6,10 @@ A request is checked, which changes nothing. Then it is inserted, and either run
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from django.conf import settings
+from django.db import OperationalError, transaction
 from django.utils import timezone
 
 from audit.alerts import raise_alert
@@ -31,6 +33,7 @@ from routing.calls.gate.authentication import in_context, require_key
 from routing.calls.gate.checks import check, converted
 from routing.calls.gate.predictions import predict_converted
 from routing.calls.models import Call
+from routing.calls.recovery.late_outcomes import waiting_for_room
 from routing.calls.request import CallRequest
 from routing.calls.states import UNFINISHED, Status
 from routing.calls.targets import Stopped, with_credentials
@@ -153,14 +156,19 @@ def _hand_on(admission: Admission, stored: Call) -> Answer:
         return Answer(call_envelope(stored))
     if capability.flow and _is_awaited(admission):
         runs.advance(call.task_id)
-    else:
+    elif event_loop.on_loop():
         broker.enqueue(call.task_id)
+    else:
+        # A thread may have a transaction open, and a worker could not see the row before that ends.
+        transaction.on_commit(partial(broker.enqueue, call.task_id))
     return Answer(call_envelope(call), call.timeout_ms / 1000 + WORKER_GRACE_SECONDS if _is_awaited(admission) else 0)
 
 
 async def _run_now(admission: Admission) -> Answer:
     """Store the call as running in this process, and execute it."""
     call, caller, request = admission.call, admission.caller, admission.request
+    if waiting_for_room():
+        raise OperationalError("the disk is full")
     state = ExecutionState(call_for_fallback, listener=request.listener)
     deadline = Deadline.after(call.timeout_ms / 1000)
     try:

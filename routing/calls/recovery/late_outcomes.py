@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import InterfaceError, OperationalError, transaction
 
@@ -16,6 +16,7 @@ from audit.alerts import raise_alerts
 from audit.history import entries
 from audit.models import Alert, Entry
 from reach_base.store import statements
+from reach_base.store.disk_space import is_disk_full
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError
 from routing.calls import history
@@ -34,22 +35,36 @@ logger = logging.getLogger(__name__)
 # What may pass, such as a restart or a full disk.
 OUTAGES = (OperationalError, InterfaceError)
 
+
+class _Kept(NamedTuple):
+    task_id: str
+    needs_room: bool
+
+
 # No call starts while nothing can be stored, so these are the few that were in flight.
-_kept: dict[Callable[[], None], str] = {}
+_kept: dict[Callable[[], None], _Kept] = {}
 
 
-def keep(task_id: str, store: Callable[[], None]) -> None:
+def keep(task_id: str, store: Callable[[], None], error: Exception) -> None:
+    _kept[store] = _Kept(task_id, is_disk_full(error))
     logger.error("The answer to call %s cannot be stored, and is kept in memory until it can", task_id)
-    _kept[store] = task_id
 
 
 def kept_task_ids() -> set[str]:
-    return set(_kept.copy().values())
+    return {kept.task_id for kept in _kept.copy().values()}
+
+
+def waiting_for_room() -> bool:
+    """Whether an answer is kept because the disk is full. No call may start then.
+
+    A call's row can still fit in its table's free space when its outcome would not, and a crash would lose them all.
+    """
+    return bool(_kept) and any(kept.needs_room for kept in _kept.copy().values())
 
 
 def store_kept_answers() -> None:
     """Try again to store the outcomes that are kept in memory."""
-    for store, task_id in _kept.copy().items():
+    for store, (task_id, _) in _kept.copy().items():
         try:
             store()
         except OUTAGES:
@@ -64,7 +79,9 @@ def warn_of_lost_answers() -> None:
         logger.error("The answer to call %s is lost with this process; the sweeper will settle it", task_id)
 
 
-def keep_outcome(call: Call, target: Target, outcome: Reply | AdapterError, commit: Callable[[], None]) -> None:
+def keep_outcome(
+    call: Call, target: Target, outcome: Reply | AdapterError, commit: Callable[[], None], error: Exception
+) -> None:
     """Keep an outcome that the database would not take. It is late only if the call is settled before it does."""
 
     def store() -> None:
@@ -74,15 +91,15 @@ def keep_outcome(call: Call, target: Target, outcome: Reply | AdapterError, comm
             _record(call, target, outcome)
         announce_finished(call.task_id)
 
-    keep(call.task_id, store)
+    keep(call.task_id, store, error)
 
 
 def record_late_outcome(call: Call, target: Target, outcome: Reply | AdapterError) -> None:
     """Record an outcome that came after its call was settled. For a write, raise an alert."""
     try:
         _record(call, target, outcome)
-    except OUTAGES:
-        keep(call.task_id, partial(_record, call, target, outcome))
+    except OUTAGES as error:
+        keep(call.task_id, partial(_record, call, target, outcome), error)
 
 
 def _record(call: Call, target: Target, outcome: Reply | AdapterError) -> None:

@@ -23,7 +23,7 @@ from reach_base.times import timestamp
 from registry.roles import Author
 from registry.snapshot import Snapshot, current_snapshot
 from registry.version import changing_registry
-from routing.calls import broker, gate
+from routing.calls import gate
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal
 from routing.calls.models import Call
@@ -63,9 +63,6 @@ def start(schedule: Schedule, due_at: datetime, started_by: str = "") -> Run:
     settle(schedule)
     snapshot = current_snapshot()
     envelope = gate.submit(snapshot, caller_of(snapshot, schedule), request_of(schedule)).envelope
-    if envelope["status"] == Status.QUEUED:
-        # The gate's own message may reach a worker before the row is there.
-        transaction.on_commit(partial(broker.enqueue, envelope["task_id"]))
     return _add(schedule, due_at, envelope["status"], task_id=envelope["task_id"], started_by=started_by)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from django.db import OperationalError, connection
 
+from audit.history import followers
 from audit.models import Alert, Entry
 from reach_base.event_loop import in_thread
 from registry.models import Grant
@@ -92,9 +93,28 @@ def test_an_outcome_whose_commit_lost_only_its_reply_is_not_taken_for_a_late_one
     assert (Alert.objects.count(), len(shop.requests), transitions.Transition.acommit) == (0, 1, finish)
 
 
+def test_a_fault_in_one_queued_call_does_not_end_the_task_before_the_others(shop, accepted, monkeypatch, caplog):
+    broken, sound = (accepted("refund_order", REFUND | {"amount": n}, due_at=None)["task_id"] for n in (1, 2))
+    claim = tasks.claim
+
+    async def claim_or_fail(task_id, state):
+        if task_id == broken:
+            raise KeyError(task_id)
+        return await claim(task_id, state)
+
+    monkeypatch.setattr(tasks, "claim", claim_or_fail)
+
+    tasks.execute_calls.run(broken, sound)
+
+    assert [Call.objects.get(pk=task_id).status for task_id in (broken, sound)] == ["queued", "success"]
+    assert "failed unexpectedly" in caplog.text
+    assert len(shop.requests) == 1
+
+
 def test_without_its_database_the_gateway_does_not_claim_that_a_payment_changed_nothing(support, gateway):
     gateway.expects_outage = True
     paid = support.call("refund_order", REFUND, request_id="r-1")
+    followers.catch_up()  # They read the table too.
 
     with connection.cursor() as cursor:
         cursor.execute("ALTER TABLE registry_registryversion RENAME TO hidden")
