@@ -43,7 +43,7 @@ def test_an_added_service_is_stored_and_audited_under_its_author(admin):
     ("changes", "field", "cause"),
     [
         ({"name": "shop"}, "name", "already exists"),
-        ({"name": "two words"}, "name", "match"),
+        ({"name": "two words"}, "name", "letters (A to Z), digits"),
         ({"description": "a\x00b"}, "description", "Null"),
         ({"config": "base_url: ["}, "config", "not valid YAML"),
         ({"config": "base_uri: http://127.0.0.1:9"}, "config", "did you mean 'base_url'"),

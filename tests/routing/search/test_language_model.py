@@ -79,6 +79,7 @@ def test_only_values_that_the_request_gives_are_taken_from_it(llm, store):
     assert fill(current_snapshot().capabilities["rooms"], request, {"note": "mine"}, {}) == given | {"note": "mine"}
 
 
+@override_settings(REACH_INLINE=True)
 def test_what_it_fills_in_is_called_through_the_gate(llm, as_support, shop):
     llm.says({"city": "Oslo"}, {"city": "Paris"})
     shop.on("GET", "*", Answer(json={"sky": "clear"}))
