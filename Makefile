@@ -68,5 +68,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: requirements-dev.lock .venv/installed
-	$(BIN)/pip install --quiet --requirement requirements-dev.lock
+	$(BIN)/pip install --quiet --requirement requirements-dev.lock --editable client
 	@touch $@

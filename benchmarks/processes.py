@@ -6,6 +6,8 @@ from pathlib import Path
 
 # Places in /proc/PID/stat, counted from the field after the name. The CPU time includes that of ended children.
 _PARENT, _CPU, _THREADS, _RESIDENT = 1, slice(11, 15), 17, 21
+# A place in /proc/stat.
+_STOLEN = 8
 
 
 def _stat(pid):
@@ -37,3 +39,8 @@ def memory_mb(roots):
 
 def threads(roots):
     return sum(int(stat[_THREADS]) for stat in _family(roots))
+
+
+def stolen_seconds():
+    """How long a virtual machine's cores have had work to do while their host ran something else."""
+    return int(Path("/proc/stat").read_text().split()[_STOLEN]) / os.sysconf("SC_CLK_TCK")

@@ -13,6 +13,7 @@ import pytest
 
 from benchmarks.peers import crowd, environments, parts, report
 from benchmarks.peers.report import NAMES, Row
+from benchmarks.processes import stolen_seconds
 from benchmarks.tables import print_machine, progress
 from tests.support.mcp import MODERN, REVISIONS
 
@@ -57,7 +58,7 @@ def main():
     print_machine(f"MCP {options.revision}", *versions)
     measures, notes, failed = {}, [], []
     for name in options.parts:
-        started = time.monotonic()
+        started, stolen = time.monotonic(), stolen_seconds()
         try:
             measures[name] = crowd.run(options) if name == "crowd" else parts.run(parts.PARTS[name], options, notes)
         except pytest.skip.Exception as reason:
@@ -67,7 +68,8 @@ def main():
             # The other parts' minutes are not thrown away.
             traceback.print_exc()
             failed.append(name)
-        progress(f"The part {name} took {time.monotonic() - started:.0f} s.")
+        seconds, stolen = time.monotonic() - started, stolen_seconds() - stolen
+        progress(f"The part {name} took {seconds:.0f} s. The machine's host withheld {stolen:.0f} s of CPU time.")
     print("\n## Targets")
     report.print_targets(measures)
     for note in notes:
