@@ -1,6 +1,8 @@
 """The tools that an MCP client is shown."""
 
+from typing import NamedTuple
 from urllib.parse import parse_qsl
+from weakref import WeakKeyDictionary
 
 from django.utils import timezone
 
@@ -13,11 +15,21 @@ from routing.api.mcp.schemas import output_schema, with_ids_as_text
 from routing.calls.gate.authentication import in_context
 from routing.calls.request import malformed
 from routing.search.formats import mcp_tool, once_per_tool
-from routing.search.listing import all_tools
+from routing.search.listing import Permitted, permitted
 from routing.search.queries import Query, search_tools
 
 # Past this many, a list crowds a model's context, and some clients drop the rest.
 MAX_LISTED = 40
+
+
+class _Overview(NamedTuple):
+    """What the gateway's own tools need to know of all of a caller's, which takes long to see among thousands."""
+
+    finding_tools: list[Json]
+    any_writes: bool
+
+
+_overviews: WeakKeyDictionary[Permitted, _Overview] = WeakKeyDictionary()
 
 
 def listed_tools(exchange: Exchange) -> list[Json]:
@@ -26,12 +38,13 @@ def listed_tools(exchange: Exchange) -> list[Json]:
     if mode not in (None, "all", "search"):
         raise malformed(Problem("tools", "in the URL must be all or search"))
     caller, _ = in_context(exchange.snapshot, exchange.caller, call_request(exchange, "tools/list").context)
-    tools = all_tools(exchange.snapshot, caller)
+    usable = permitted(exchange.snapshot, caller)
+    tools, overview = usable.tools, _overview(usable)
     short = mode == "search" or (mode is None and len(tools) > MAX_LISTED)
     # A capability that has the name of one of ours is reached through the call tool.
     listed = [] if short else [_described(tool) for tool in tools if tool.name not in own_tools.NAMES]
-    finding = own_tools.finding_tools(tools) if len(listed) < len(tools) else []
-    repeating = [own_tools.repeat_tool()] if any(writes_of(exchange.snapshot, tool) for tool in tools) else []
+    finding = overview.finding_tools if len(listed) < len(tools) else []
+    repeating = [own_tools.repeat_tool()] if overview.any_writes else []
     return [*listed, *finding, own_tools.outcome_tool(), *repeating]
 
 
@@ -48,6 +61,13 @@ def search_report(exchange: Exchange, arguments: Json) -> Json:
         "result": list(map(_with_input_schema, found)),
         "hint": f"If one fits, call it through {own_tools.CALL}. If none does, try other words, or tell the user.",
     }
+
+
+def _overview(usable: Permitted) -> _Overview:
+    if usable not in _overviews:
+        any_writes = any(writes_of(usable.snapshot, tool) for tool in usable.tools)
+        _overviews[usable] = _Overview(own_tools.finding_tools(usable.tools), any_writes)
+    return _overviews[usable]
 
 
 def _with_input_schema(tool: CapabilityEntry) -> Json:
