@@ -41,6 +41,8 @@ def test_pages_and_exports_agree_with_sorting_everything(store, monkeypatch, see
             task_id = new_id() if kind == "call" else ""
             write(str(number), kind=Entry.Kind(kind), at=at, accepted_at=requested, agent=agent, task_id=task_id)
             made += [(requested, task_id, number, agent)] if kind != "login" else []
+        # Before the commit, or a server, with its own `PERIOD`, might index some of them first.
+        index.catch_up()
     for agents, first, last in [("abc", -99, 99), ("ab", 24, 48), ("c", 0, 70), ("abc", -30, 5)]:
         since, until = (START + timedelta(hours=hours) for hours in (first, last))
         pairs = [("since", since.isoformat()), ("until", until.isoformat()), *(("agent", name) for name in agents)]
