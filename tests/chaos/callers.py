@@ -122,12 +122,16 @@ class Errand:
 
     def state_set_back(self):
         """The last write is identical to the first, and must not be taken for it."""
-        self._notes.meant[self._ref] = 3
+        self._notes.meant[self._ref], refused = 3, False
         for state in ("blocked", "active", "blocked"):
             self._params["state"] = state
-            self._as_a_model("reserve", self._call("reserve"))
+            while (reply := self._call("reserve")).outcome[2] == "duplicate_write":
+                # A killed server loses its latest receipts. The refusal says to fetch the earlier outcome first.
+                self._send(self._doors.agent, methodcaller("task", reply["error"]))
+                refused = True
+            self._as_a_model("reserve", reply)
             self._notes.states[self._ref] = state
-        return True
+        return not refused
 
     def mcp_payment(self):
         """The client times out without closing anything, so its model never sees the first success."""
