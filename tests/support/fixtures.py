@@ -76,14 +76,11 @@ def _running_server(request, _opened_store, tmp_path_factory):
 
 @pytest.fixture
 def gateway(_running_server, store):
-    """A real server on the tests' own store. Whatever a test does, it must log no traceback.
-
-    Nor may a background job fail on the database, unless the test sets `expects_outage`.
-    """
-    _running_server.expects_outage, before = False, _running_server.logs()
+    """A real server on the tests' own store. Whatever a test does, it must log no traceback or outage."""
+    before = _running_server.logs()
     yield _running_server
     after = _running_server.logs()
-    for fault in ("Traceback", *([] if _running_server.expects_outage else ["cannot use the database, and will"])):
+    for fault in ("Traceback", "cannot use the database, and will"):
         assert after.count(fault) == before.count(fault), after[-6000:]
 
 

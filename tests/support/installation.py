@@ -163,7 +163,8 @@ class Installation:
         else:
             connection = sqlite3.connect(Path(self.variables["REACH_HOME"]) / "reach.sqlite3", timeout=30)
         with closing(connection), connection:
-            return connection.execute(sql).fetchall()
+            cursor = connection.execute(sql)
+            return cursor.fetchall() if cursor.description else []
 
     def spawn(self, name, *arguments):
         environment = outside_environment() | self.variables

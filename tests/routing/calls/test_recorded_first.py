@@ -7,14 +7,15 @@ from dataclasses import replace
 import pytest
 from django.db import OperationalError, connection
 
-from audit.history import followers
 from audit.models import Alert, Entry
 from reach_base.event_loop import in_thread
 from registry.models import Grant
 from routing.calls import gate, tasks, transitions
 from routing.calls.models import Call
-from tests.support.cast import ORDER, REFUND, configure
+from tests.support.api import Api
+from tests.support.cast import ORDER, REFUND, configure, shop_manifest
 from tests.support.gate_calls import calling
+from tests.support.http_service import Answer, run_http_service
 
 
 @contextmanager
@@ -111,16 +112,17 @@ def test_a_fault_in_one_queued_call_does_not_end_the_task_before_the_others(shop
     assert len(shop.requests) == 1
 
 
-def test_without_its_database_the_gateway_does_not_claim_that_a_payment_changed_nothing(support, gateway):
-    gateway.expects_outage = True
-    paid = support.call("refund_order", REFUND, request_id="r-1")
-    followers.catch_up()  # They read the table too.
+def test_without_its_database_the_gateway_does_not_claim_that_a_payment_changed_nothing(installation):
+    # A server of its own, since its background jobs fail too, and some then wait before they try again.
+    with run_http_service() as service:
+        service.on("*", "*", Answer(json={"ok": True}))
+        installation.apply(shop_manifest(service.url))
+        support = Api(installation.url, installation.key("support"))
+        installation.start()
+        paid = support.call("refund_order", REFUND, request_id="r-1")
+        assert paid["status"] == "success"
 
-    with connection.cursor() as cursor:
-        cursor.execute("ALTER TABLE registry_registryversion RENAME TO hidden")
-        try:
-            replies = [support.task(paid), support.cancel(paid), support.call("refund_order", REFUND, request_id="r-1")]
-        finally:
-            cursor.execute("ALTER TABLE hidden RENAME TO registry_registryversion")
+        installation.rows("ALTER TABLE registry_registryversion RENAME TO hidden")
+        replies = [support.task(paid), support.cancel(paid), support.call("refund_order", REFUND, request_id="r-1")]
 
     assert {(reply.http, reply["error"]["side_effect"]) for reply in replies} == {(503, "unknown")}
