@@ -202,7 +202,7 @@ def test_a_call_that_ends_after_a_revocation_tells_nobody(receiver, ask):
         with suppress(Refusal):  # A periodic job may already have ended it, for want of a caller.
             interventions.cancel(task_id)
         send_what_waits()
-        return wait_until(Delivery.objects.filter(about=task_id).exclude(error="").first).state
+        return wait_until(Delivery.objects.filter(about=task_id).exclude(finished_at=None).first).state
 
     receiver.register(callback_urls=[f"{receiver.url}/new"])
     assert state_after_ending(first) == "failed"
@@ -211,7 +211,8 @@ def test_a_call_that_ends_after_a_revocation_tells_nobody(receiver, ask):
     configure(delete=[Agent.objects.get(name="support")])
     receiver.register()
     agent_key("support")
-    assert state_after_ending(third) == "failed"
+    # If that job ended it while the agent was disabled, the deletion may have withdrawn its callback.
+    assert state_after_ending(third) in ("failed", "withdrawn")
     assert not receiver.service.requests
 
 
