@@ -28,7 +28,9 @@ def test_calls_outlive_redis_and_need_no_beat(cluster, service):
     lost = [pay(api, f"lost-{n}", background=True) for n in range(8)]
     messages = redis.Redis.from_url(broker.url).lrange("reach", 0, -1)
     arguments = [json.loads(base64.b64decode(json.loads(message)["body"]))[:2] for message in messages]
-    assert sorted(arguments) == sorted([[reply["task_id"]], {}] for reply in lost)
+    # Calls that are queued together share a message.
+    assert sorted(id_ for ids, _ in arguments for id_ in ids) == sorted(reply["task_id"] for reply in lost)
+    assert all(keywords == {} for _, keywords in arguments)
     assert not any(word in message for message in messages for word in (b"lost-", b"refund_order", b"support"))
     held = hold_requests(service)
     cluster.start_worker()
