@@ -5,7 +5,7 @@ The later one is refused while the earlier one
 
 - is open: unfinished, `unknown`, or failed with effects that stand, until a person resolves it;
 - took effect in the last 24 hours, and its caller has not heard so (see `routing.calls.receipts`);
-- took effect within the capability's repeat window, if the later one comes from a model with no `request_id`;
+- took effect within the capability's repeat window, if the later one comes by MCP or WebSocket with no `request_id`;
 - took effect in the last minutes, if the later one's caller has already left: that request was delayed on its way,
   and the earlier write is its repeat.
 
@@ -70,7 +70,7 @@ class Guard:
     @classmethod
     def of(cls, call: Call, request: CallRequest, capability: CapabilityEntry) -> "Guard":
         applies = call.is_write and (request.step.guarded if request.step else not request.allow_duplicate)
-        window = capability.repeat_window if request.from_model and not request.request_id else 0
+        window = capability.repeat_window if request.times_out_unseen and not request.request_id else 0
         call.duplicate_guard = "" if applies else call.task_id if call.is_write else None
         return cls(call, applies, request.means_twice, timedelta(seconds=window), request.client_left)
 
@@ -230,7 +230,8 @@ def _state_of(earlier: Call) -> tuple[str, str]:
     if not earlier.finished:
         return "has not finished", f"Do not send it again. Get its outcome from {link}."
     if earlier.took_effect_at:
-        hint = f"Use its outcome, in error.earlier. To make the write once more on purpose, first fetch {link}."
+        hint = "Use its outcome, in error.earlier. To make the write once more on purpose, "
+        hint += f"first fetch {link}. Then send it with a new request_id."
         return f"was carried out at {timestamp(earlier.took_effect_at)}", hint
     if earlier.duplicate_guard is None:
         return f"ended as {earlier.status}", "Its outcome is in error.earlier."

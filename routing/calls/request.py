@@ -98,6 +98,8 @@ class CallRequest:
     client_left: Callable[[], bool] | None = None
     # Whether a model chose to make it, which cannot tell a repeat from a new call by a request id.
     from_model: bool = False
+    # Whether its client can time out without closing anything, so that a reply which is sent may still go unread.
+    times_out_unseen: bool = False
     # The finished write that it makes again on purpose, and whose capability and parameters it takes.
     repeat_of: str = ""
     # Whether that write took effect. If it did not, its repeat is meant to happen once, like any other write.

@@ -117,4 +117,6 @@ def call_request(exchange: Exchange, name: str, arguments: Json | None = None, r
         "HTTP_X_TRACE_ID": exchange.headers.get("x-trace-id", ""),
     }
     client_left = exchange.environ[CLIENT_LEFT]
-    return CallRequest.parse(with_headers(body, headers), client_left, from_model=True, repeat_of=repeat_of)
+    return CallRequest.parse(
+        with_headers(body, headers), client_left, from_model=True, times_out_unseen=True, repeat_of=repeat_of
+    )

@@ -21,7 +21,9 @@ STORE_PAUSE_SECONDS = 2
 
 async def call(connection: Connection, incoming: Incoming) -> None:
     async def submit(snapshot: Snapshot, caller: Caller) -> gate.Answer:
-        request = await inline_or_thread(lambda: CallRequest.parse(incoming.fields(), connection.ended.is_set))
+        request = await inline_or_thread(
+            lambda: CallRequest.parse(incoming.fields(), connection.ended.is_set, times_out_unseen=True)
+        )
         return await gate.asubmit(snapshot, caller, request)
 
     answer = await connection.await_as_caller(submit)

@@ -172,7 +172,8 @@ def test_a_head_request_tells_no_outcome(support, shop, held):
 
 def test_a_caller_who_heard_the_outcome_may_repeat_at_once(gateway, support, shop):
     with open_socket(gateway.url, support.key) as socket:
-        replies = [api.call("refund_order", REFUND) for api in (support, support, socket, socket, support)]
+        ways = (support, None), (support, None), (socket, "second"), (socket, "third"), (support, None)
+        replies = [api.call("refund_order", REFUND, request_id=request_id) for api, request_id in ways]
 
     assert ([reply["status"] for reply in replies], len(shop.requests)) == (["success"] * 5, 5)
     assert Call.objects.exclude(duplicate_guard=None).count() == 2, "the guard's work does not grow with the repeats"

@@ -34,6 +34,21 @@ def test_a_slow_call_holds_up_no_other(socket, shop, held):
     assert socket.finished(socket.next(slow))["status"] == "success"
 
 
+def test_a_client_that_gives_up_stays_connected_and_repeats_a_payment_pays_once(socket, shop, held):
+    shop.on("POST", "/refunds", held)
+    abandoned = socket.send("call", capability="refund_order", params=REFUND)
+    held.wait_for()
+    held.release()
+    first = socket.finished(socket.next(abandoned))
+
+    repeat = socket.call("refund_order", REFUND)
+
+    assert repeat.outcome == (409, "failed", "duplicate_write")
+    assert (repeat["error"]["earlier"]["task_id"], len(shop.requests)) == (first["task_id"], 1)
+    assert socket.finished(socket.call("refund_order", REFUND, request_id="meant"))["status"] == "success"
+    assert len(shop.requests) == 2
+
+
 def test_each_status_of_a_call_is_pushed(socket, shop, held, approver):
     configure(capabilities=[refund_order(requires_approval=True)])
     shop.on("POST", "/refunds", held)
