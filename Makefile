@@ -8,6 +8,9 @@ PYTEST := $(BIN)/pytest --disable-plugin-autoload -p xdist -p hypothesispytest -
 unexport PYTHONDONTWRITEBYTECODE
 # What depends on the store or the broker, and so runs both ways.
 CLUSTER_TESTS := tests/routing tests/reach_base/store tests/approvals tests/audit tests/registry/test_changes.py tests/reach_site/test_crashes.py
+# These judge words and values, which are the same on every store.
+CLUSTER_TESTS += $(addprefix --ignore tests/routing/,search/test_intent.py search/test_language_model.py \
+	search/test_provider_formats.py calls/test_converted_parameters.py policy/test_rules.py results/test_stages.py results/test_pages.py)
 
 .PHONY: demo test test-cluster lint chaos bench soak bench-all screenshots lock
 

@@ -2,11 +2,12 @@
 
 import shutil
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 from django.conf import settings
 from django.contrib.auth.hashers import PBKDF2PasswordHasher
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Locator, sync_playwright
 
 from registry.models import Person
 from tests.reach_site.console.visitor import Visitor
@@ -30,8 +31,20 @@ def browser():
     """One a module, because Playwright's event loop would get in the way of other tests' own."""
     # The same engine without the browser around it, for half the work.
     program = shutil.which("chromium-headless-shell") or find_program("chromium")
-    with sync_playwright() as playwright:
+    patient = {name: _then_wait_for_load(getattr(Locator, name)) for name in ("click", "press")}
+    with sync_playwright() as playwright, patch.multiple(Locator, **patient):
         yield playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+
+
+def _then_wait_for_load(action):
+    """Playwright goes on as soon as the next page begins to arrive, when it may have no styles, scripts or end yet."""
+
+    def act(locator, *arguments, **options):
+        action(locator, *arguments, **options)
+        if not options.get("no_wait_after"):
+            locator.page.wait_for_load_state()
+
+    return act
 
 
 @pytest.fixture
