@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import urljoin, urlsplit
 
@@ -97,12 +97,20 @@ def preview(
         base_url=address,
         present_base_url=present,
         suggested_base_url=suggested,
-        credential=description.credential,
+        credential=_located(description.credential, address),
         candidates=candidates,
         adapter=form.adapter,
         config={name: value for name, value in description.config.items() if not same(value, config.get(name))},
         present_config=config_digest(existing),
     )
+
+
+def _located(credential: Document | None, address: str) -> Document | None:
+    """Complete a token URL, which a description may give relative to its server."""
+    if credential and "token_url" in (config := credential["config"]):
+        with suppress(ValueError):
+            return credential | {"config": config | {"token_url": urljoin(f"{address}/", config["token_url"])}}
+    return credential
 
 
 def existing_service(working: WorkingEntries, name: str) -> Document | None:

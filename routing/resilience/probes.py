@@ -30,10 +30,12 @@ _due_at: dict[str, float] = {}
 _busy: set[str] = set()
 
 
-def probe_service(service: ServiceEntry, credential: CredentialEntry | None, *, connect_only: bool = False) -> float:
+def probe_service(
+    service: ServiceEntry, credential: CredentialEntry | None, *, connect_only: bool = False, path: str | None = None
+) -> float:
     """Probe a service, and return the seconds that it took. Raises an `AdapterError`, whose text is not yet masked."""
     source = credential.source if credential else None
-    adapter, path = service.adapter, (service.health_check or {}).get("path")
+    adapter, path = service.adapter, path or (service.health_check or {}).get("path")
     for may_renew in (True, False):
         prepared = source.obtain(Deadline.after(TOKEN_SECONDS)) if source else None
         release_connection()

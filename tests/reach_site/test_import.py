@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from reach_base import exact_json
-from registry.models import Capability, ImportedOperation, Service
+from registry.models import Capability, Credential, ImportedOperation, Service
 from tests.support import cast
 from tests.support.api import Api
 from tests.support.descriptions import NOWHERE, openapi, operation, parameter
@@ -68,6 +68,20 @@ def test_a_pattern_that_matches_nothing_is_refused(reach):
     assert not Service.objects.exists()
 
 
+def test_a_printed_credential_is_refused_until_its_blank_is_filled_in(reach):
+    schemes = {"app": {"type": "oauth2", "flows": {"clientCredentials": {"tokenUrl": "/oauth/token"}}}}
+    described = openapi(PATHS, servers=[{"url": f"{NOWHERE}/v1"}], components={"securitySchemes": schemes})
+    (reach.folder / "api.json").write_bytes(exact_json.dumps(described))
+    steps, entry, _ = reach.run("import", "api.json", "--service", "my-depot").stdout.split("\n\n")
+    assert "fill in client_id, set MY_DEPOT_SECRET" in steps
+
+    (reach.folder / "login.yaml").write_text(entry)
+    assert "client_id" in reach.refuses("apply", "login.yaml", MY_DEPOT_SECRET="hush-hush")
+    (reach.folder / "login.yaml").write_text(entry.replace("''", "gateway"))
+    reach.run("apply", "login.yaml", MY_DEPOT_SECRET="hush-hush")
+    assert Credential.objects.get().config == {"token_url": f"{NOWHERE}/oauth/token", "client_id": "gateway"}
+
+
 def test_a_terminal_shows_progress(reach):
     screen, terminal = pty.openpty()
     command = [*REACH, "import", "api.json", "--service", "depot"]
@@ -118,9 +132,15 @@ def test_giteas_own_description_works_unedited(reach, gateway):
         work = work_in_gitea(gitea.user)
         chosen = [word for name in ["repoDelete", *(step[0] for step in work)] for word in ("--only", name)]
         url = gitea.api_url.replace("/api/v1", "/swagger.v1.json")
-        reach.run("import", url, "--service", "gitea", "--activate", *chosen)
-        token = {"name": "gitea-token", "service": "gitea", "type": "bearer", "secret": gitea.token}
-        cast.configure(credentials=[token], agents=[{"name": "support"}], grants=[cast.grant(resource="gitea/*")])
+        printed = reach.run("import", url, "--service", "gitea", "--activate", *chosen).stdout
+        (reach.folder / "login.yaml").write_text(printed.split("\n\n")[1])
+        # Gitea takes a token without its prefix for no login at all, which only a guarded path shows.
+        bare = {"name": "gitea-login", "service": "gitea", "type": "api_key", "config": {"name": "Authorization"}}
+        cast.configure(credentials=[bare | {"secret": gitea.token}])
+        assert "PROBLEM Service gitea refuses the login of gitea-login" in reach.run("doctor", check=False).stdout
+        reach.run("apply", "login.yaml", GITEA_SECRET=gitea.token)
+        assert "ok      Service gitea answers. It accepts the login." in reach.run("doctor", check=False).stdout
+        cast.configure(agents=[{"name": "support"}], grants=[cast.grant(resource="gitea/*")])
         agent = Api(gateway.url, cast.agent_key("support"))
 
         for name, params, expected in work:

@@ -19,7 +19,7 @@ from reach_base.schemas.inference import infer_schema
 from reach_base.text.curl import CurlRequest, Pairs
 from registry.adapters.http.endpoint import READ_METHODS, header_name_problem
 from registry.importers.operations import is_credential
-from registry.importers.readers.openapi import api_key_credential
+from registry.importers.readers.security import api_key_credential
 from registry.importers.sources import bare_type, is_json
 from registry.manifests.kinds.base import Document
 

@@ -2,31 +2,36 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from enum import StrEnum
+from functools import cache, partial
 from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError
 
 from audit.models import DataKey
+from reach_base.encryption import DecryptionFailed
 from reach_base.store import master_keys
 from reach_base.store.disk_space import has_disk_space
 from reach_site.management.base import ReachCommand
 from registry.access.people import has_admin
-from registry.adapters.errors import AdapterError
+from registry.adapters.errors import AdapterError, AuthenticationRefused
 from registry.alerts import has_expired
 from registry.manifests.kinds import KINDS
 from registry.models import Credential, Pause
-from registry.snapshot import CredentialEntry, ServiceEntry, current_snapshot
+from registry.snapshot import CredentialEntry, ServiceEntry, Snapshot, current_snapshot
 from routing.api.rest.monitoring import broker_works
 from routing.calls.models import Call
 from routing.calls.recovery.processes import live_processes
+from routing.calls.states import Status
 from routing.calls.visibility import unresolved
-from routing.resilience import probes
+from routing.resilience import logins, probes
 from routing.search import llm
 from routing.search.ranking.encoders import EncoderFailed, NotDownloaded, is_wanted, load_encoder
 
 PROBES_AT_ONCE = 16
+RECENT_CALLS = 10_000
 
 
 class Command(ReachCommand):
@@ -64,9 +69,10 @@ def findings() -> Iterator[Finding]:
     yield from ((Verdict.NOTE, f"Paused: {pause}. `reach resume` lifts that.") for pause in Pause.objects.all())
     if unknown := unresolved(Call.objects.all()).count():
         yield Verdict.NOTE, f"Calls that are unknown or left effects, waiting for a person: {unknown}."
-    services = [service for service in current_snapshot().services.values() if service.enabled]
+    snapshot = current_snapshot()
+    services = [service for service in snapshot.services.values() if service.enabled]
     with ThreadPoolExecutor(PROBES_AT_ONCE) as threads:
-        yield from threads.map(_service, services)
+        yield from threads.map(partial(_service, snapshot, _refused_credentials()), services)
 
 
 def _store() -> Iterator[Finding]:
@@ -117,15 +123,44 @@ def _search() -> Iterator[Finding]:
             yield Verdict.PROBLEM, f"The language model {settings.REACH_LLM_MODEL} cannot be used: {error}."
 
 
-def _service(service: ServiceEntry) -> Finding:
+def _service(snapshot: Snapshot, refused: set[str], service: ServiceEntry) -> Finding:
     # A stale secret must not go to the new address, even in a probe.
     if broken := [credential.name for credential in service.credentials if credential.problem]:
         return (Verdict.PROBLEM, f"Service {service.name} needs the secret of {', '.join(broken)} entered again.")
     credentials: list[CredentialEntry | None] = [*service.credentials] or [None]
+    guarded_paths = cache(partial(logins.guarded_paths, snapshot, service))
+    untested = []
     for credential in credentials:
         try:
             probes.probe_service(service, credential)
+            if credential and not logins.accepts(service, credential, guarded_paths()):
+                untested.append(credential.name)
         except AdapterError as error:
             cause = service.scrub(service.scrub_recent(str(error), credential))
+            if credential and logins.is_refusal(error):
+                return Verdict.PROBLEM, f"Service {service.name} refuses the login of {credential.name}: {cause}"
             return Verdict.PROBLEM, f"Service {service.name}: {cause}"
+    if failing := [name for name in untested if name in refused]:
+        return Verdict.PROBLEM, f"Service {service.name} refused the login of {', '.join(failing)} in its last call."
+    if service.credentials and not untested:
+        return Verdict.OK, f"Service {service.name} answers. It accepts the login."
+    if untested and service.adapter.name == "http":
+        return Verdict.OK, f"Service {service.name} answers. No read without parameters could test the login."
     return Verdict.OK, f"Service {service.name} answers."
+
+
+def _refused_credentials() -> set[str]:
+    """Name the credentials whose last call was turned away, and which have not been edited since."""
+    recent = Call.objects.order_by("-pk").values_list("credential", "pk", "status", "finished_at")[:RECENT_CALLS]
+    edited = {row.name: max(row.updated_at, row.secret_set_at or row.updated_at) for row in Credential.objects.all()}
+    last = {
+        name: (task_id, status)
+        for name, task_id, status, finished_at in reversed(list(recent))
+        if name in edited and finished_at and finished_at > edited[name]
+    }
+    refused = set()
+    for call in Call.objects.filter(pk__in=[task_id for task_id, status in last.values() if status == Status.FAILED]):
+        with suppress(DecryptionFailed):
+            if call.outcome["error"]["code"] == AuthenticationRefused.code:
+                refused.add(call.credential)
+    return refused

@@ -12,9 +12,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from reach_base import exact_json
+from reach_base import exact_json, exact_yaml
 from reach_base.problems import InvalidInput, Problem, printable, raise_if_any, suggestion
 from reach_site.management.base import ReachCommand
+from registry.adapters import adapter_class
 from registry.changes import describe_outcome
 from registry.importers import Candidate, Preview, Standing, import_operations, preview, read_file
 from registry.importers.formats import discoverable_adapters
@@ -100,5 +101,23 @@ def _next_steps(found: Preview, listed: list[Candidate], activate: bool) -> Iter
     if found.credential and not Credential.objects.filter(service__name=found.service).exists():
         login = printable(exact_json.dumps_text(found.credential), 400)
         yield f"The service has no credential yet. Its description asks for {login}."
+        yield from _credential_steps(found, found.credential)
     if not activate and any(candidate.standing is Standing.NEW for candidate in listed):
         yield "New capabilities are drafts, which agents cannot call. Activate them in the console, or with --activate."
+
+
+def _credential_steps(found: Preview, credential: dict[str, Any]) -> Iterator[str]:
+    """Print the credential as a manifest, with a blank for each setting that a description cannot know."""
+    variable = f"{found.service.upper().replace('-', '_')}_SECRET"
+    required = adapter_class(found.adapter).credential_schemas.get(credential["type"], {}).get("required", ())
+    known = {name: printable(value, 400) for name, value in credential["config"].items() if value}
+    blanks = {name: "" for name in required if name not in known}
+    entry: dict[str, Any] = {
+        "name": f"{found.service[:58]}-login",
+        "service": found.service,
+        "type": credential["type"],
+    }
+    entry |= {"secret_env": variable} | ({"config": known | blanks} if known or blanks else {})
+    fill = f"fill in {' and '.join(blanks)}, " if blanks else ""
+    yield f"Save this as a file, {fill}set {variable} to the secret, and run `reach apply FILE` and `reach doctor`:"
+    yield f"\n{exact_yaml.dump({'credentials': [entry]})}"

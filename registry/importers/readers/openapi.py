@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
 from reach_base.problems import printable
-from registry.adapters.http.endpoint import READ_METHODS, header_key, path_template
+from registry.adapters.http.endpoint import READ_METHODS, path_template
 from registry.importers.operations import FILE, METHODS, Argument, Description, Operation, Unusable
 from registry.importers.prose import describe_field, describe_operation, one_line
+from registry.importers.readers.security import Security
 from registry.importers.schemas.bundles import Bundler
 from registry.importers.schemas.conversion import ANNOTATIONS, Converter, References, types_of, without
 from registry.importers.schemas.omissions import Omissions
@@ -165,53 +166,6 @@ def _split_query(operation: Operation) -> None:
     operation.path = path if path.startswith("/") else f"/{path}"
     if fixed := {name: value for name, value in parse_qsl(query, keep_blank_values=True) if "{" not in value}:
         operation.endpoint["query"] = fixed
-
-
-class Security:
-    """The security schemes of a description."""
-
-    def __init__(self, document: Document) -> None:
-        schemes = document.get("securityDefinitions") or as_mapping(document.get("components")).get("securitySchemes")
-        self._schemes = {name: as_mapping(scheme) for name, scheme in as_mapping(schemes).items()}
-        self._default = document.get("security")
-        self._places = {
-            _parameter_key(as_text(scheme.get("name")), as_text(scheme.get("in"))) for scheme in self._schemes.values()
-        }
-
-    def covers(self, name: str, place: str) -> bool:
-        return _parameter_key(name, place) in self._places
-
-    def credential(self, operations: Iterable[Document]) -> Document | None:
-        """Suggest a credential for the scheme that most operations accept. A token in a header wins a tie."""
-        requirements = (one for operation in operations for one in as_list(operation.get("security", self._default)))
-        uses = Counter(name for requirement in requirements for name in as_mapping(requirement))
-        offered = {name: credential for name, scheme in self._schemes.items() if (credential := _credential(scheme))}
-        best = min(offered, key=lambda name: (-uses[name], _rank(offered[name])), default=None)
-        return None if best is None else offered[best]
-
-
-def api_key_credential(name: str, place: str) -> Document:
-    return {"type": "api_key", "config": {"location": place, "name": name}}
-
-
-def _parameter_key(name: str, place: str) -> tuple[str, str]:
-    return place, header_key(name) if place == "header" else name
-
-
-def _rank(credential: Document) -> int:
-    return 2 if credential["config"].get("location") == "query" else 1 if credential["type"] == "basic" else 0
-
-
-def _credential(scheme: Document) -> Document | None:
-    kind = as_text(scheme.get("scheme") or scheme.get("type")).lower()
-    if scheme.get("type") == "apiKey":
-        sendable = scheme.get("in") in ("header", "query")
-        return api_key_credential(as_text(scheme.get("name")), scheme["in"]) if sendable else None
-    flow = scheme if scheme.get("flow") == "application" else as_mapping(scheme.get("flows")).get("clientCredentials")
-    if token_url := as_text(as_mapping(flow).get("tokenUrl")):
-        return {"type": "oauth2", "config": {"token_url": token_url}}
-    types = {"basic": "basic", "bearer": "bearer", "oauth2": "bearer", "openidconnect": "bearer", "mutualtls": "mtls"}
-    return {"type": types[kind], "config": {}} if kind in types else None
 
 
 def _swagger_server_url(document: Document, operation: Document) -> str:

@@ -16,7 +16,8 @@ from registry.adapters.fields import SCALAR
 from registry.adapters.http.endpoint import READ_METHODS, header_key, path_template
 from registry.importers.operations import FILE, METHODS, Argument, Description, Operation, Unusable, is_credential
 from registry.importers.prose import describe_field, describe_operation, one_line
-from registry.importers.readers.openapi import api_key_credential, usual_server
+from registry.importers.readers.openapi import usual_server
+from registry.importers.readers.security import api_key_credential
 from registry.importers.sources import as_list, as_mapping, as_text, bare_type, is_json
 from registry.manifests.kinds.base import Document
 
@@ -24,6 +25,8 @@ VARIABLE = re.compile(r"\{\{([^{}]+)\}\}")
 # Long and random, as are the keys in webhook URLs, and the ids of examples.
 _TOKEN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]{16})(?:[A-Za-z]*+\d){3}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WORD = re.compile(r"[\w+/=.~:@!$%^*-]+")
+# The word before a key. An unknown one counts only before a variable, as it could be a part of the secret.
+_SCHEME = re.compile(r"(?i)(bearer|basic|token|api-?key|key|jwt|ssws|bot)(?= |$)|[a-z][a-z-]{1,23}(?= \{\{[^{}]+\}\}$)")
 _PUBLIC_AUTH_FIELDS = {"key", "in", "username", "grant_type", "addTokenTo", "tokenType", "accessTokenUrl", "scope"}
 
 _RAW_TYPES = {"json": "application/json", "xml": "application/xml", "html": "text/html"}
@@ -74,7 +77,8 @@ class Secrets:
 def _credential_of(auth: Any) -> Document | None:
     kind, fields = as_text(as_mapping(auth).get("type")), _auth_fields(auth)
     if kind == "apikey":
-        return api_key_credential(fields.get("key", ""), "query" if fields.get("in") == "query" else "header")
+        place = "query" if fields.get("in") == "query" else "header"
+        return _key_credential(fields.get("key", ""), place, fields.get("value", ""))
     if kind == "oauth2" and fields.get("grant_type") == "client_credentials":
         return {"type": "oauth2", "config": {}}
     types = {"basic": "basic", "bearer": "bearer", "oauth2": "bearer", "jwt": "bearer"}
@@ -152,8 +156,8 @@ class _Reader:
                 if not self._is_name(operation, name):
                     continue
                 if is_credential(name, place):
-                    self.credentials.append(_credential_in_request(name, place, same_name[0]))
-                is_key = credential == api_key_credential(name, place)
+                    self.credentials.append(_key_credential(name, place, as_text(same_name[0].get("value"))))
+                is_key = bool(credential and credential["config"].items() >= {"location": place, "name": name}.items())
                 if operation.takes(name, place, required=False, credential=is_key):
                     arguments.append(Argument(name, place, self._field(same_name, repeats=place == "query")))
         if "json" in (accept := _media_type(headers, "accept")) and accept != "application/json":
@@ -233,11 +237,9 @@ def _media_type(headers: dict[str, list[Document]], header: str) -> str:
     return next(filter(_MEDIA_TYPE.fullmatch, types), "")
 
 
-def _credential_in_request(name: str, place: str, entry: Document) -> Document:
-    scheme = as_text(entry.get("value")).partition(" ")[0].lower()
-    if name.lower() == "authorization" and scheme in ("bearer", "basic"):
-        return {"type": scheme, "config": {}}
-    return api_key_credential(name, place)
+def _key_credential(name: str, place: str, value: str) -> Document:
+    scheme = _SCHEME.match(value) if place == "header" else None
+    return api_key_credential(name, place, scheme[0] if scheme else "")
 
 
 def split_url(url: Any, secrets: Secrets) -> tuple[str, str, list[Document]]:

@@ -1,0 +1,80 @@
+"""Finds out whether an HTTP service accepts a credential. Its base URL seldom tells, as that needs no login."""
+
+import re
+from http import HTTPStatus
+
+from registry.adapters.errors import AdapterError, AuthenticationRefused, BusinessRefusal
+from registry.adapters.http.endpoint import path_steps
+from registry.models import Capability
+from registry.snapshot import CapabilityEntry, CredentialEntry, ServiceEntry, Snapshot
+from routing.resilience.probes import probe_service
+
+MAX_READS = 5
+
+_WHO_AM_I = re.compile(r"me|my_?self|self|who_?am_?i|user|account|profile|user_?info|current_?user|current")
+# Some APIs act on a GET.
+_MAY_ACT = re.compile(
+    "log.?(in|out|off)|sign.?(in|out|off)|token|secret|captcha|reset|refresh|revoke|delete|remove|clear|flush|purge"
+    "|start|stop|shutdown|reboot|reload|sync|send|trigger|run|exec|create|generate|export|download|backup|dump"
+)
+
+
+def guarded_paths(snapshot: Snapshot, service: ServiceEntry) -> list[str]:
+    """Try a few of the service's plainest reads without a credential, and return the paths that asked for one."""
+    if service.adapter.name != "http" or ("service", service.name) in snapshot.pauses:
+        return []
+    paths = {path for capability in snapshot.capabilities.values() for path in _plain_reads(capability, service)}
+    likeliest = sorted(paths, key=lambda path: (not _tells_who(path), path.count("/"), len(path), path))
+    guarded = []
+    for path in likeliest[:MAX_READS]:
+        try:
+            probe_service(service, None, path=path)
+        except AdapterError as error:
+            if is_refusal(error):
+                guarded.append(path)
+            elif error.status is None:
+                break
+    return guarded
+
+
+def accepts(service: ServiceEntry, credential: CredentialEntry, paths: list[str]) -> bool:
+    """Whether one of these guarded paths lets the credential in. Raises the `AdapterError` if all turn it away."""
+    refusals = []
+    for path in paths:
+        try:
+            probe_service(service, credential, path=path)
+            return True
+        except AdapterError as error:
+            if isinstance(error, AuthenticationRefused):
+                raise  # Asking again could lock the account.
+            refusals += [error] * is_refusal(error)
+    if refusals and len(refusals) == len(paths):
+        raise refusals[0]
+    return False
+
+
+def is_refusal(error: AdapterError) -> bool:
+    forbidden = isinstance(error, BusinessRefusal) and error.status == HTTPStatus.FORBIDDEN
+    return forbidden or isinstance(error, AuthenticationRefused)
+
+
+def _tells_who(path: str) -> bool:
+    return any(_WHO_AM_I.fullmatch(step.replace("-", "_")) for step in path_steps(path)[-1:])
+
+
+def _plain_reads(capability: CapabilityEntry, service: ServiceEntry) -> list[str]:
+    """List the paths at which a bare GET is this tool's whole request, if any agent could be left to make it."""
+    needs_a_person = capability.requires_approval or capability.held_by_default
+    if not capability.is_read or needs_a_person or capability.input_schema.get("required"):
+        return []
+    endpoints = (route.endpoint for route in capability.routes if route.service == service.name)
+    paths = [
+        endpoint["path"]
+        for endpoint in endpoints
+        if endpoint.get("method", "GET") == "GET" and service.adapter.only_reads(endpoint) and not endpoint.get("query")
+        if "{" not in endpoint["path"] and not _MAY_ACT.search(endpoint["path"].lower())
+    ]
+    # Nobody has yet agreed that a draft only reads.
+    if capability.state == Capability.State.DRAFT:
+        return list(filter(_tells_who, paths))
+    return paths if capability.state == Capability.State.ACTIVE else []
