@@ -25,6 +25,7 @@ def call(
     capability: str,
     params: Mapping[str, Any] | None = None,
     *,
+    select: str | None = None,
     request_id: str | None = None,
     wait: float = 0,
     timeout_ms: int | None = None,
@@ -34,10 +35,10 @@ def call(
 ) -> Steps[Outcome]:
     """Call a tool. Returns when the call ends, or once it has waited `wait` seconds for a person's approval."""
     flags = {"async": background, "dry_run": dry_run, "allow_duplicate": allow_duplicate}
-    body: Json = {"capability": capability, "params": params, "timeout_ms": timeout_ms}
+    body: Json = {"capability": capability, "params": params, "select": select, "timeout_ms": timeout_ms}
     outcome = yield from submit(gateway, "/v1/call", body | {name: True for name in flags if flags[name]}, request_id)
     if not background:
-        outcome = yield from follow(gateway, outcome, approval_seconds=wait)
+        outcome = yield from follow(gateway, outcome, approval_seconds=wait, select=select)
     return (yield from _with_later_pages(gateway, outcome))
 
 
@@ -56,14 +57,19 @@ def ask(
     return (yield from _with_later_pages(gateway, Outcome(first.envelope | last.envelope)))
 
 
-def wait(gateway: Gateway, task: Outcome | str, timeout: float = math.inf) -> Steps[Outcome]:
-    """The call's outcome when it ends, or how it stands after `timeout` seconds. With 0, that is one look."""
+def wait(
+    gateway: Gateway, task: Outcome | str, timeout: float = math.inf, *, select: str | None = None
+) -> Steps[Outcome]:
+    """The call's outcome when it ends, or how it stands after `timeout` seconds. With 0, that is one look.
+
+    `select` picks from its stored result, and the service is not called again.
+    """
     if isinstance(task, Outcome) and not task.task_id:
         return task
     until = time.monotonic() + timeout
-    outcome = yield from _poll(gateway, task, until)
+    outcome = yield from _poll(gateway, task, until, select)
     while not outcome.finished and time.monotonic() < until:
-        outcome = yield from _poll(gateway, outcome, until)
+        outcome = yield from _poll(gateway, outcome, until, select)
     return (yield from _with_later_pages(gateway, outcome))
 
 
@@ -83,22 +89,23 @@ def submit(gateway: Gateway, path: str, body: Json, request_id: str | None) -> S
     return Outcome(envelope | named)
 
 
-def follow(gateway: Gateway, outcome: Outcome, approval_seconds: float) -> Steps[Outcome]:
+def follow(gateway: Gateway, outcome: Outcome, approval_seconds: float, select: str | None = None) -> Steps[Outcome]:
     """Poll until the call ends, or until it has waited `approval_seconds` and still needs approval."""
     patience = time.monotonic() + approval_seconds
     while not outcome.finished:
         until = patience if outcome.status == "awaiting_approval" else math.inf
         if time.monotonic() >= until:
             break
-        outcome = yield from _poll(gateway, outcome, until)
+        outcome = yield from _poll(gateway, outcome, until, select)
     return outcome
 
 
-def _poll(gateway: Gateway, task: Outcome | str, until: float) -> Steps[Outcome]:
+def _poll(gateway: Gateway, task: Outcome | str, until: float, select: str | None = None) -> Steps[Outcome]:
     started = time.monotonic()
     seconds = max(0, min(until - started, POLL_SECONDS, gateway.timeout / 2))
+    query = {"wait": f"{seconds:.3f}", "select": select}
     try:
-        outcome = Outcome((yield from gateway.fetch("GET", _path_of(task), query={"wait": f"{seconds:.3f}"})))
+        outcome = Outcome((yield from gateway.fetch("GET", _path_of(task), query=query)))
     except ReachError as error:
         raise _about(task, error) from None
     if not outcome.finished:

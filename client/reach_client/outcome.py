@@ -8,7 +8,7 @@ from reach_client.exact import Json
 
 _UNFINISHED = frozenset({"queued", "running", "retrying", "awaiting_approval"})
 _GROUNDING = ("tool_name", "retrieved_at", "record_count")
-_CAVEATS = ("truncated", "omitted", "degraded", "masked", "summary")
+_CAVEATS = ("truncated", "omitted", "degraded", "masked", "summary", "shape", "unmatched", "select_error")
 _PENDING = "This has not happened yet, and may still. Say so, and do not call the tool again for it."
 _UNREPEATABLE = "It may have been carried out, or may still be. If it changes anything, do not call it again: say so."
 _ALREADY_DONE = (

@@ -27,6 +27,7 @@ _EMPTY_META = {
     "truncated": False,
     "degraded": False,
 }
+_ABOUT_THE_CUT = ("omitted", "page_bytes", "next", "shape")
 _RESOLVED = {
     Call.Resolution.APPLIED.value: {
         "side_effect": "applied",
@@ -40,7 +41,8 @@ _RESOLVED = {
 }
 
 
-def call_envelope(call: Call) -> Envelope:
+def call_envelope(call: Call, view: dict[str, Any] | None = None) -> Envelope:
+    """`view` has the parts that a page or a selection changes. Without one, the call's own `select` applies."""
     outcome = call.outcome
     error = outcome.get("error")
     meta = _EMPTY_META | {
@@ -64,6 +66,10 @@ def call_envelope(call: Call) -> Envelope:
         "error": error,
         "meta": meta,
     }
+    if view := view or outcome.get("selected"):
+        if "result" in view:
+            meta = {name: value for name, value in meta.items() if name not in _ABOUT_THE_CUT} | {"truncated": False}
+        envelope |= view | {"meta": meta | view["meta"]}
     return UnheardEnvelope(envelope) if call.unheard and call.finished else envelope
 
 

@@ -31,6 +31,9 @@ class StoredRequest(TypedDict, total=False):
     routes: list[int]
     background: bool
     budget_ms: int
+    # The caller's expression, and the capability's limit at which a selection is cut.
+    select: str
+    max_output_size: int | None
     # The capabilities that its task token allowed.
     token_covers: list[str]
     # For a held call: `reasons`, `quorum` and `expires_at`, and once it is released `approvers` and `notes`.
@@ -53,7 +56,6 @@ class StoredRequest(TypedDict, total=False):
     flow: dict[str, Any]
     pinned: dict[str, Any]
     shadow: bool
-    max_output_size: int | None
     in_trace_budget: bool
 
 
@@ -251,7 +253,7 @@ class Call(models.Model):
 
     @cached_property
     def outcome(self) -> dict[str, Any]:
-        """`result`, `error` and `meta`. Until the call has finished it is empty, but for a run's `meta`."""
+        """`result`, `error`, `meta` and `selected`. Until the call has finished it is empty, but for a run's `meta`."""
         return {} if self.encrypted_outcome is None else self._decrypt("outcome", self.encrypted_outcome)
 
     @property

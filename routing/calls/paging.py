@@ -1,26 +1,21 @@
-"""The rest of a result that was cut, read from the stored call."""
+"""Reads a stored result again: the rest of one that was cut, or a selection from it."""
 
-import hmac
-import re
-from typing import Any
-
-from reach_base.deadline import Deadline, OutOfTime
+from reach_base.deadline import OutOfTime
 from reach_base.problems import Problem
-from reach_base.reply_limits import MEMORY_A_BYTE, MEMORY_A_VALUE, limits, reserve_memory
-from reach_base.store.keyring import keyring
+from reach_base.trimming import trim
+from routing.calls.cursors import Cursor
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Failure, Refusal, overloaded
 from routing.calls.models import Call
-from routing.calls.request import malformed
+from routing.calls.request import checked_select, malformed
+from routing.calls.selections import select_from, selected_envelope, whole_result
 from routing.calls.visibility import calls_of, find_call
 from routing.policy.caller import Caller
-from routing.results.pages import NoSuchPage, Page, Position, page_at
+from routing.results.pages import NoSuchPage, Page, page_at
+from routing.results.selection import SelectFailed
 
-# How long a request for a page waits for memory.
-WAIT_SECONDS = 10
-
-_CURSOR = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})+)-([0-9a-f]{12})")
 _NOT_OURS = Problem("cursor", "is not one of this task's; follow meta.next as it is")
+_OTHER_SELECT = Problem("select", "applies to the whole result, so give it without a cursor")
 _GONE = Failure(
     "result_gone",
     "This task's result is no longer kept: it has been pruned or erased.",
@@ -29,45 +24,43 @@ _GONE = Failure(
 )
 
 
-def page_link(call: Call, position: Position) -> str:
-    cursor = f"{'.'.join(map(str, position))}-{_proof(call.agent_id, call.task_id)}"
-    return f"/v1/tasks/{call.task_id}/result?cursor={cursor}"
-
-
-def result_page(caller: Caller, task_id: str, cursor: str | None) -> Envelope:
-    """Give the page of a result that a cursor names, or with none the call's own envelope. Raises `Refusal`."""
-    parts = _CURSOR.fullmatch(cursor or "")
-    issued = parts and task_id.isalnum() and hmac.compare_digest(parts[2], _proof(caller.agent.id, task_id))
+def result_page(caller: Caller, task_id: str, cursor: str | None = None, select: str | None = None) -> Envelope:
+    """Give the page that a cursor names, or else the call's envelope with this `select`. Raises `Refusal`."""
+    select = checked_select(select)
+    issued = Cursor.issued(cursor or "", caller.agent.id, task_id)
     if issued and not Call.objects.filter(pk=task_id).exists():
         raise Refusal(410, _GONE)
     call = find_call(calls_of(caller), task_id)
-    envelope = call_envelope(call)
     if cursor is None:
-        return envelope
-    meta = envelope["meta"]
-    if not (parts and issued and "page_bytes" in meta):
+        return selected_envelope(call, select)
+    if not issued:
         raise malformed(_NOT_OURS)
+    if select not in ("", issued.select):
+        raise malformed(_OTHER_SELECT)
     try:
-        page = _page(call, envelope["result"], tuple(map(int, parts[1].split("."))), meta["page_bytes"])
-    except NoSuchPage:
+        page, page_bytes = _page(call, issued)
+    except (NoSuchPage, SelectFailed):
         raise malformed(_NOT_OURS) from None
     except OutOfTime:
         raise overloaded("reading as many large results") from None
-    del meta["omitted"]
-    meta["record_count"] = len(page.value) if isinstance(page.value, list) else 0
-    meta["page"] = {"path": list(page.path), "offset": page.offset, "total": page.total}
-    meta["next"] = page.next and page_link(call, page.next)
-    return envelope | {"result": page.value}
+    meta = {
+        "truncated": True,
+        "record_count": len(page.value) if isinstance(page.value, list) else 0,
+        "page_bytes": page_bytes,
+        "page": {"path": list(page.path), "offset": page.offset, "total": page.total},
+        "next": page.next and Cursor(page.next, issued.select, issued.page_bytes).link(call),
+    }
+    if issued.select:
+        meta["select"] = issued.select
+    return dict(call_envelope(call, {"result": page.value, "meta": meta}))
 
 
-def _page(call: Call, shown: Any, position: Position, page_bytes: int) -> Page:
-    """Cut a page from the whole result. Parsing that again waits for memory, as the reply did."""
-    with limits.share("stored results", Deadline.after(WAIT_SECONDS)):
-        size = len(call.encrypted_full_result or b"")
-        reserve_memory(size * MEMORY_A_BYTE + min(size // 2, limits.max_values) * MEMORY_A_VALUE)
-        return page_at(call.full_result, shown, position, page_bytes)
-
-
-def _proof(agent_id: int, task_id: str) -> str:
-    """Sign a task id for its agent, so that after the call is removed "gone" can be told from "never was"."""
-    return keyring.digest("result cursor", f"{agent_id} {task_id}".encode())[:12]
+def _page(call: Call, cursor: Cursor) -> tuple[Page, int]:
+    """Cut a page, and give the size that it was cut to. A selection is made again, and comes out the same."""
+    if not (page_bytes := cursor.page_bytes or call.outcome.get("meta", {}).get("page_bytes")):
+        raise NoSuchPage
+    with whole_result(call) as whole:
+        if not cursor.select:
+            return page_at(whole, call.outcome["result"], cursor.position, page_bytes), page_bytes
+        value = select_from(whole, cursor.select).value
+        return page_at(value, trim(value, page_bytes)[0], cursor.position, page_bytes), page_bytes

@@ -11,16 +11,24 @@ from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
 from routing.calls.errors import Refusal, bad_input
 from routing.calls.feeds import Listener
+from routing.results import selection
 
 _W3C_TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 ID = {"type": "string", "minLength": 1, "maxLength": 200}
 # It goes on to services in a header, so it holds nothing that a header could misread.
 TRACE_ID_PATTERN = r"^[A-Za-z0-9._:/+=@-]{1,128}$"
 
+SELECT = {
+    "type": "string",
+    "maxLength": selection.MAX_LENGTH,
+    "description": "JMESPath, to get only part of the result: length(@), or [?state=='open'].{id: id, by: user.name}",
+}
+
 CALL_SCHEMA = object_schema(
     {
         "capability": ID | {"description": "The name of the tool to call."},
         "params": {"type": "object", "description": "Its parameters, as its input schema describes them."},
+        "select": SELECT,
         "request_id": ID | {"description": "Repeating it returns the first call instead of making another."},
         "trace_id": {"type": "string", "pattern": TRACE_ID_PATTERN, "description": "Groups related calls."},
         "agent_id": ID | {"description": "If given, must be the name of the key's agent."},
@@ -94,6 +102,8 @@ class CallRequest:
     callback_url: str = ""
     dry_run: bool = False
     allow_duplicate: bool = False
+    # It changes only what the caller is shown, so it is no part of what is approved or guarded.
+    select: str = ""
     # If it came through an entrance: tells, on any thread, whether the client's connection has closed.
     client_left: Callable[[], bool] | None = None
     # Whether a model chose to make it, which cannot tell a repeat from a new call by a request id.
@@ -128,6 +138,8 @@ class CallRequest:
         if problems := _validator.problems(body):
             raise malformed(*problems)
         fields = {"background" if name == "async" else name: value for name, value in body.items()}
+        if "select" in fields:
+            fields["select"] = checked_select(fields["select"])
         return cls(**fields, names_trace="trace_id" in body, client_left=client_left, **from_entrance)
 
     @property
@@ -137,6 +149,14 @@ class CallRequest:
     @property
     def user(self) -> str:
         return self.context.get("user_id", "")
+
+
+def checked_select(expression: str | None) -> str:
+    """Give the expression, or "" for none: a model that must fill in every field leaves it blank. Raises `Refusal`."""
+    expression = (expression or "").strip()
+    if expression and (problem := selection.syntax_problem(expression)):
+        raise malformed(Problem("select", problem))
+    return expression
 
 
 def without_nulls(value: Any) -> Any:

@@ -21,6 +21,7 @@ from registry.snapshot.shown_schema import shown_schema
 from routing.results import fields
 from routing.results.fields import InvalidResult
 from routing.results.masking import Masker
+from routing.results.outline import outline
 
 MAX_LENGTH = 500
 # So that one long value does not fill the line.
@@ -75,6 +76,10 @@ class Result:
     # For each path in `mask`, whether the reply had that field. A reply without records shows none to be missing.
     masks_found: dict[str, bool] = field(default_factory=dict)
 
+    @property
+    def whole(self) -> Any:
+        return self.value if self.full is None else self.full
+
 
 def shape(reply: Reply, service: ServiceEntry, capability: CapabilityEntry, deadline: Deadline = NEVER) -> Result:
     """Scrub secrets from a reply and shape it.
@@ -96,8 +101,7 @@ def shape_stand_in(value: Any, capability: CapabilityEntry, *, fixed: bool, mask
     shaping = replace(capability.shaping, output_schema=None, renames={} if fixed else capability.shaping.renames)
     earlier = [shaping.new_path(parse_path(text)) if text else () for text in masked]
     result = run_stages(value, shaping, capability.max_output_size, already_masked=earlier)
-    whole = result.value if result.full is None else result.full
-    if Schema(capability.shown_schema or {}).problems(whole, MAX_REPLY_STEPS):
+    if Schema(capability.shown_schema or {}).problems(result.whole, MAX_REPLY_STEPS):
         raise InvalidResult("The fallback's result does not fit output_schema.")
     return result
 
@@ -129,7 +133,7 @@ def run_stages(
     shown, omitted = trim(value, page_bytes)
     watch("max_output_size", shown)
     if omitted:
-        meta["page_bytes"] = page_bytes
+        meta |= {"page_bytes": page_bytes, "shape": outline(value)}
     count = fields.record_count(shown, whole)
     paths = (mask.field for mask in shaping.masks if mask.field)
     masks_found = {path: path in found for path in paths if count or path in found}

@@ -32,6 +32,7 @@ from routing.calls.errors import DAMAGED, EXPIRED, INTERNAL_ERROR, Failure, Refu
 from routing.calls.execution import outcomes
 from routing.calls.gate import admission
 from routing.calls.models import Call, call_by_id
+from routing.calls.selections import with_own_selection
 from routing.calls.sensitive import storable
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED, caller_of
@@ -277,7 +278,8 @@ class Turn:
             return False
         if run.run_id:
             compensations.hand_up(self._flow, progress, self._values)
-        self._finish(Status.SUCCESS, {"result": result.value, "meta": outcomes.meta_of(run, result)}, result.full)
+        outcome = {"result": result.value, "meta": outcomes.meta_of(run, result)}
+        self._finish(Status.SUCCESS, with_own_selection(run, outcome, result.whole), result.full)
         return True
 
     def _finish(self, status: Status, outcome: dict[str, Any], full_result: Any = None) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 from django.conf import settings
 
 from reach_base.store import statements
-from reach_base.trimming import trim
 from registry.snapshot import Snapshot
 from registry.snapshot.flows import PLAN, WORKFLOW
 from routing.calls import gate, history
@@ -15,6 +14,7 @@ from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal, forbidden
 from routing.calls.models import Call, calls_by_id
 from routing.calls.request import CallRequest, StepOf
+from routing.calls.selections import never_fetched
 from routing.calls.sensitive import Hidden, hide_in_outcome, pairs, storable
 from routing.calls.states import Status
 from routing.calls.targets import KEY_REVOKED, caller_of
@@ -185,8 +185,7 @@ def _degraded(call: Call, meta: dict[str, Any]) -> str:
     if meta["degraded"]:
         return meta["degraded_because"]
     # Such as rows past a query's limit. Unlike what was cut for size, the run does not have these either.
-    cuts = trim(call.full_result, meta["page_bytes"])[1] if "page_bytes" in meta else []
-    return "incomplete_result" if set(meta.get("omitted", ())) - set(cuts) else ""
+    return "incomplete_result" if "omitted" in meta and never_fetched(meta, call.full_result) else ""
 
 
 def _hidden_in(call: Call) -> Hidden:

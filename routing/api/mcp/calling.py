@@ -32,7 +32,9 @@ async def call_tool(exchange: Exchange) -> Json:
             return await _call(exchange, name, arguments)
         arguments = await exchange.do_quickly(own_tools.checked_arguments, name, arguments)
         if name == own_tools.CALL:
-            return await _call(exchange, arguments["name"], arguments.get("arguments", {}))
+            return await _call(
+                exchange, arguments["name"], arguments.get("arguments", {}), select=arguments.get("select")
+            )
         if name == own_tools.REPEAT:
             return await _call(exchange, name, {}, repeat_of=arguments["task_id"])
         if name == own_tools.SEARCH:
@@ -54,8 +56,8 @@ def _may_write(exchange: Exchange, name: str, arguments: Json) -> bool:
     return name == own_tools.REPEAT or (tool is not None and not tool.is_read)
 
 
-async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str = "") -> Json:
-    request = await exchange.do_quickly(call_request, exchange, name, arguments, repeat_of)
+async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str = "", select: str | None = None) -> Json:
+    request = await exchange.do_quickly(call_request, exchange, name, arguments, repeat_of, select)
     answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request))
     if answer.envelope["status"] not in UNFINISHED:
         return await exchange.do_quickly(_result, exchange, answer.envelope)
@@ -77,6 +79,9 @@ def _latest(exchange: Exchange, call: Call) -> Json:
 def _result(exchange: Exchange, envelope: Envelope) -> Json:
     # Shaping has checked the whole result. It may since have been cut, or be a repeat's from an older schema.
     doubtful = envelope["meta"]["truncated"] or envelope["request_id"]
+    if "select" in envelope["meta"]:
+        # Only a tool that was called by its own name has promised a schema.
+        doubtful = exchange.message["params"]["name"] not in own_tools.NAMES
     return call_result(
         exchange.telling(envelope),
         exchange.snapshot.capabilities.get(envelope["meta"]["tool_name"]) if doubtful else None,
@@ -88,8 +93,9 @@ async def _outcome(exchange: Exchange, arguments: Json) -> Json:
     task_id, seconds, cursor = arguments["task_id"], int(arguments["wait_seconds"]), arguments.get("cursor") or None
 
     def look() -> Json:
-        page = exchange.telling(result_page(exchange.caller, task_id, cursor))
-        return call_result(page, None if cursor else exchange.snapshot.capabilities.get(page["meta"]["tool_name"]))
+        page = exchange.telling(result_page(exchange.caller, task_id, cursor, arguments.get("select")))
+        is_part = cursor or "select" in page["meta"]
+        return call_result(page, None if is_part else exchange.snapshot.capabilities.get(page["meta"]["tool_name"]))
 
     result = await exchange.do(look)
     if seconds and result["structuredContent"]["status"] in UNFINISHED:

@@ -107,10 +107,14 @@ def rpc_refusal(message: Any, code: int, refusal: Refusal) -> Json:
     return rpc_error(message, code, text, refusal.envelope)
 
 
-def call_request(exchange: Exchange, name: str, arguments: Json | None = None, repeat_of: str = "") -> CallRequest:
+def call_request(
+    exchange: Exchange, name: str, arguments: Json | None = None, repeat_of: str = "", select: str | None = None
+) -> CallRequest:
     """Read a call from a tool's name and arguments, and from `_meta`, where the host can speak and the model cannot."""
     meta = without_nulls(exchange.meta)
     body = {field: meta[field] for field in _FIELDS & meta.keys()} | {"capability": name, "params": arguments}
+    if select:
+        body["select"] = select
     # Not Idempotency-Key: an MCP client sends the same headers with every call.
     headers = {
         "HTTP_TRACEPARENT": str(meta.get("traceparent") or exchange.headers.get("traceparent", "")),

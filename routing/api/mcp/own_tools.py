@@ -7,8 +7,9 @@ from reach_base.schemas import Schema, object_schema
 from registry.snapshot import CapabilityEntry
 from routing.api.http import MAX_WAIT_SECONDS
 from routing.api.mcp.exchange import Json
+from routing.calls import cursors
 from routing.calls.errors import Refusal, bad_input
-from routing.calls.request import ID, without_nulls
+from routing.calls.request import ID, SELECT, without_nulls
 from routing.search.findings import MAX_RESULTS
 from routing.search.queries import MAX_QUERY_LENGTH
 
@@ -34,6 +35,7 @@ _INPUTS = {
         {
             "name": ID | {"description": f"A name that {SEARCH} gave."},
             "arguments": {"type": "object", "description": "As that tool's inputSchema describes them."},
+            "select": SELECT,
         },
         "name",
     ),
@@ -47,7 +49,12 @@ _INPUTS = {
                 "default": 20,
                 "description": "How long to wait for an unfinished call.",
             },
-            "cursor": {"type": "string", "maxLength": 4000, "description": "A result's next_cursor, to read on."},
+            "cursor": {
+                "type": "string",
+                "maxLength": cursors.MAX_LENGTH,
+                "description": "A result's next_cursor, to read on.",
+            },
+            "select": SELECT,
         },
         "task_id",
     ),
@@ -60,7 +67,7 @@ NAMES = frozenset(_INPUTS)
 def outcome_tool() -> Json:
     description = (
         "Get the outcome of an earlier call that was waiting for approval or still running, "
-        "or more of a result that was cut. It never runs the call again."
+        "or more of a result that was cut, or a selection from its whole result. It never runs the call again."
     )
     return _tool(OUTCOME, description, _READS)
 

@@ -22,11 +22,19 @@ _HINTS = {
     Status.SHADOWED: "This was only a rehearsal. Nothing was sent or changed, and there is no result.",
 }
 _PAUSED = f"Some steps may have been done. Tell the user that the rest waits for a person. {_FOLLOW}"
-_CUT = f"The result is incomplete. For the rest, call {OUTCOME} with the task_id, and next_cursor as its cursor."
+_CUT = (
+    f"The result is incomplete. Call {OUTCOME} with the task_id and either a select (JMESPath) to count, filter or "
+    "pick from the whole of it, or next_cursor as its cursor to read on."
+)
+_UNMATCHED = (
+    "The fields in unmatched were not found, and counted as null; compare shape. Text goes in 'single quotes'. "
+    f"To correct the select, call {OUTCOME} with the task_id."
+)
 # In place of hints that name REST routes.
 _ERROR_HINTS = {
     "no_such_capability": f"Use a listed tool, or one that {SEARCH} finds if that is listed.",
     "duplicate_write": _FOLLOW,
+    "select_failed": f"The result is kept. Call {OUTCOME} with the task_id and a select that fits its shape.",
 }
 _DONE_BEFORE = "This was already done, and error.earlier is that call's outcome. Carry on from it."
 _ON_PURPOSE = f"Only if the user wants it done once more, or it has been undone since, call {REPEAT} with the task_id."
@@ -74,6 +82,8 @@ def _report(envelope: Envelope) -> Json:
     if envelope["task_id"]:
         report["task_id"] = envelope["task_id"]
     report |= {name: value for name, value in meta.items() if value and name not in (*_FOR_THE_HOST, "next")}
+    if "unmatched" in meta:
+        report["hint"] = _UNMATCHED
     if link := meta.get("next"):
         report |= {"next_cursor": link.partition("cursor=")[2], "hint": _CUT}
     if status == Status.SUCCESS:

@@ -12,13 +12,13 @@ from registry.snapshot.flows import PLAN
 from routing.api.http import MAX_WAIT_SECONDS, call_request
 from routing.api.rest.base import AgentView, EnvelopeReply, PersonView, Wait
 from routing.api.rest.openapi import COUNT, FLAG, TEXT, envelopes
-from routing.calls import gate, interventions
+from routing.calls import cursors, gate, interventions
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal
 from routing.calls.gate.plans import PLAN_FIELDS
 from routing.calls.models import Call
 from routing.calls.paging import result_page
-from routing.calls.request import CALL_SCHEMA
+from routing.calls.request import CALL_SCHEMA, SELECT
 from routing.calls.visibility import calls_of, find_call, visible_calls
 
 _EXAMPLE_CALL = {"capability": "query_order", "params": {"order_id": "A1001"}}
@@ -35,7 +35,7 @@ _PLAN = object_schema(PLAN_FIELDS | _CALL_OPTIONS | {"timeout_ms": _PLAN_TIMEOUT
 _APPLIED = FLAG | {"description": "Whether the service carried the write out."}
 _NOTE = TEXT | {"maxLength": 1000, "description": "How you know."}
 _WAIT = {"type": "number", "minimum": 0, "description": f"Seconds to wait ({MAX_WAIT_SECONDS} at most)."}
-_CURSOR = TEXT | {"maxLength": 4000, "description": "From `meta.next`. Leave it out for the first page."}
+_CURSOR = TEXT | {"maxLength": cursors.MAX_LENGTH, "description": "From `meta.next`. Leave it out for the first page."}
 _IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="The same as `request_id`.")
 
 
@@ -82,34 +82,36 @@ class PlansView(AgentView):
 
 class TaskView(AgentView):
     tag = "Calls"
-    query_schemas = {"wait": _WAIT}
+    query_schemas = {"wait": _WAIT, "select": SELECT}
 
     @extend_schema(operation_id="get_task", responses=envelopes(200, 202, 404))
     def get(self, request: Request, task_id: str) -> Response:
         """Get a call's current envelope."""
-        envelope = call_envelope(find_call(calls_of(self.caller), task_id))
-        seconds = min(float(self.read_query().get("wait", 0)), MAX_WAIT_SECONDS)
-        return EnvelopeReply(envelope, Wait(task_id, seconds, lambda: self._after_wait(task_id)) if seconds else None)
+        query = self.read_query()
+        envelope = result_page(self.caller, task_id, select=query.get("select"))
+        seconds = min(float(query.get("wait", 0)), MAX_WAIT_SECONDS)
+        wait = Wait(task_id, seconds, lambda: self._after_wait(task_id, query.get("select")))
+        return EnvelopeReply(envelope, wait if seconds else None)
 
-    def _after_wait(self, task_id: str) -> Response:
+    def _after_wait(self, task_id: str, select: str | None) -> Response:
         try:
             caller, _ = self.authenticate_again()
-            return EnvelopeReply(call_envelope(find_call(calls_of(caller), task_id)))
+            return EnvelopeReply(result_page(caller, task_id, select=select))
         except (Refusal, DatabaseError) as error:
             return self.handle_exception(error)
 
 
 class ResultView(AgentView):
     tag = "Calls"
-    query_schemas = {"cursor": _CURSOR}
+    query_schemas = {"cursor": _CURSOR, "select": SELECT}
 
     @extend_schema(operation_id="get_result_page", responses=envelopes(200, 202, 404, 410))
     def get(self, request: Request, task_id: str) -> Response:
-        """Get the next page of a result that was cut.
+        """Get the next page of a result that was cut, or select from the whole result.
 
         Follow `meta.next` until it is null. The service is not called again.
         """
-        return EnvelopeReply(result_page(self.caller, task_id, self.read_query().get("cursor")))
+        return EnvelopeReply(result_page(self.caller, task_id, **self.read_query()))
 
 
 class CancelView(AgentView):

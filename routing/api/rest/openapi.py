@@ -85,6 +85,8 @@ _META = record(
         "summary": TEXT,
         "next": _TEXT_OR_NULL,
         "page_bytes": COUNT,
+        **dict.fromkeys(("shape", "select", "select_error"), TEXT),
+        "unmatched": _TEXTS,
         "page": record({"path": {"type": "array"}, **dict.fromkeys(("offset", "total"), _COUNT_OR_NULL)}),
         "budget_left_ms": COUNT,
         "steps": list_of(_STEP),

@@ -9,7 +9,9 @@ from routing.api.ws.connection import Connection, Id, Incoming
 from routing.calls import gate, interventions, receipts
 from routing.calls.envelope import Envelope, awaiting_receipt, call_envelope
 from routing.calls.errors import Refusal
-from routing.calls.request import CallRequest
+from routing.calls.paging import result_page
+from routing.calls.request import CallRequest, checked_select
+from routing.calls.selections import selected_envelope
 from routing.calls.states import UNFINISHED
 from routing.calls.visibility import calls_of, find_call
 from routing.policy.caller import Caller
@@ -27,14 +29,14 @@ async def call(connection: Connection, incoming: Incoming) -> None:
         return await gate.asubmit(snapshot, caller, request)
 
     answer = await connection.await_as_caller(submit)
-    await _follow(connection, incoming.id, answer.envelope, answer.wait_seconds)
+    await _follow(connection, incoming.id, answer.envelope, answer.wait_seconds, incoming.body.get("select"))
 
 
 async def watch(connection: Connection, incoming: Incoming) -> None:
     def read(_: Snapshot, caller: Caller) -> Envelope:
-        return call_envelope(find_call(calls_of(caller), incoming.fields()["task_id"]))
+        return result_page(caller, **incoming.fields())
 
-    await _follow(connection, incoming.id, await connection.as_caller(read))
+    await _follow(connection, incoming.id, await connection.as_caller(read), select=incoming.body.get("select"))
 
 
 async def cancel(connection: Connection, incoming: Incoming) -> None:
@@ -45,13 +47,15 @@ async def cancel(connection: Connection, incoming: Incoming) -> None:
     await _follow(connection, incoming.id, await connection.as_caller(stop))
 
 
-async def progress(connection: Connection, envelope: Envelope, wait_seconds: float = 0) -> AsyncIterator[Envelope]:
+async def progress(
+    connection: Connection, envelope: Envelope, wait_seconds: float = 0, select: str | None = None
+) -> AsyncIterator[Envelope]:
     """Yield what REST would answer, after waiting up to `wait_seconds`, and then each later status until the last."""
     task_id, revision = envelope["task_id"], -1
 
     def read(_: Snapshot, caller: Caller) -> tuple[int, Envelope]:
         row = find_call(calls_of(caller), task_id)
-        return row.revision, call_envelope(row)
+        return row.revision, selected_envelope(row, checked_select(select))
 
     async def latest() -> tuple[int, Envelope]:
         """The current state, or the last known one while the database is down."""
@@ -74,10 +78,12 @@ async def progress(connection: Connection, envelope: Envelope, wait_seconds: flo
             yield envelope
 
 
-async def _follow(connection: Connection, id_: Id, first: Envelope, wait_seconds: float = 0) -> None:
+async def _follow(
+    connection: Connection, id_: Id, first: Envelope, wait_seconds: float = 0, select: str | None = None
+) -> None:
     """Push a call's statuses. A write's outcome counts as heard once it is sent on a connection that is still open."""
     try:
-        async for envelope in progress(connection, first, wait_seconds):
+        async for envelope in progress(connection, first, wait_seconds, select):
             await connection.push("status" if envelope["status"] in UNFINISHED else "result", id_, envelope)
             if (task_id := awaiting_receipt(envelope)) and not connection.ended.is_set():
                 receipts.note(task_id)

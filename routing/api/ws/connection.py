@@ -20,7 +20,7 @@ from routing.api.waiting import Waiters
 from routing.calls import history
 from routing.calls.errors import Refusal
 from routing.calls.gate.authentication import authenticate
-from routing.calls.request import CALL_SCHEMA, ID, malformed, without_nulls
+from routing.calls.request import CALL_SCHEMA, ID, SELECT, malformed, without_nulls
 from routing.policy.caller import Caller
 
 Id = str | int | None
@@ -28,14 +28,16 @@ Event = dict[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 
 _HEAD = {"type": {}, "id": ID | {"type": ["string", "integer"]}}
-_SUBSCRIBED = {name: CALL_SCHEMA["properties"][name] for name in ("capability", "params", "trace_id", "timeout_ms")}
+_SUBSCRIBED = {
+    name: CALL_SCHEMA["properties"][name] for name in ("capability", "params", "select", "trace_id", "timeout_ms")
+}
 _INTERVAL = {"type": "number", "minimum": 1, "maximum": 86_400}
 _RUN_NUMBER = {"type": "integer", "minimum": 0, "maximum": 2**63 - 1}
 _SCHEMAS = {
     "auth": object_schema(_HEAD | {"key": {"type": "string"}}, "key"),
     # The gate's own parser checks the rest of a call, and the context of a subscription.
     "call": object_schema(_HEAD, "id") | {"additionalProperties": True},
-    "watch": object_schema(_HEAD | {"task_id": ID}, "id", "task_id"),
+    "watch": object_schema(_HEAD | {"task_id": ID, "select": SELECT}, "id", "task_id"),
     "cancel": object_schema(_HEAD | {"task_id": ID}, "id", "task_id"),
     "subscribe": object_schema(_HEAD | _SUBSCRIBED | {"context": {}, "interval_sec": _INTERVAL}, "id", "capability"),
     "follow": object_schema(_HEAD | {"schedule": NAME, "after": _RUN_NUMBER}, "id", "schedule"),

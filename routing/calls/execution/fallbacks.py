@@ -9,7 +9,6 @@ from typing import Any
 from reach_base.deadline import Deadline
 from reach_base.event_loop import inline_or_thread
 from reach_base.schemas import MAX_STEPS
-from reach_base.trimming import trim
 from registry.snapshot import CapabilityEntry, acurrent_snapshot
 from routing.calls import timeline
 from routing.calls.envelope import Envelope
@@ -17,6 +16,7 @@ from routing.calls.errors import Failure, Refusal
 from routing.calls.execution.state import ExecutionState
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
+from routing.calls.selections import never_fetched
 from routing.calls.states import Status
 from routing.calls.targets import Target, caller_of
 from routing.results.fields import InvalidResult
@@ -79,11 +79,9 @@ async def _call_other(
 def _taken_over(envelope: Envelope, capability: CapabilityEntry) -> Result:
     """Shape the other call's result as this one's. It is taken uncut, so that this call has pages of its own."""
     value, meta = envelope["result"], envelope["meta"]
-    notes = meta.get("omitted", [])
     if "page_bytes" in meta:
         value = Call.objects.get(pk=envelope["task_id"]).full_result
-        _, cuts = trim(value, meta["page_bytes"])
-        notes = [note for note in notes if note not in cuts]
+    notes = never_fetched(meta, value)
     result = shape_stand_in(value, capability, fixed=False, masked=meta.get("masked", ()))
     own = {"service": meta["service"], "fallback_task_id": envelope["task_id"]}
     return replace(result, omitted=(*notes, *result.omitted), meta=result.meta | own)

@@ -17,13 +17,14 @@ from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, BusinessRefusal
 from registry.alerts import note_masks
 from registry.snapshot import RouteEntry
+from routing.calls.cursors import Cursor
 from routing.calls.errors import APPLIED_ALL_THE_SAME, LEFT_OUT, Failure, service_failure
 from routing.calls.execution import fallbacks
 from routing.calls.execution.state import ExecutionState
 from routing.calls.feeds import Opened
 from routing.calls.models import Call
-from routing.calls.paging import page_link
 from routing.calls.recovery import late_outcomes
+from routing.calls.selections import with_own_selection
 from routing.calls.states import Status
 from routing.calls.targets import Stopped, Target
 from routing.calls.transitions import Transition
@@ -47,7 +48,7 @@ class Unstored(DatabaseError):
 async def settle(call: Call, target: Target, reply: Reply, deadline: Deadline) -> AdapterError | None:
     """End the call with this reply, or queue it to ask after its job. Gives the error if the reply allows neither."""
     if isinstance(reply, Opened):
-        await _succeed(call, Result())
+        await _succeed(call, Result(), deadline)
         return None
     if "job" in target.route.options:
         followed = await work_on_reply(_follow_job, call, target.route, reply)
@@ -60,7 +61,7 @@ async def settle(call: Call, target: Target, reply: Reply, deadline: Deadline) -
         result = await work_on_reply(shape, reply, target.service, target.capability, deadline)
     except InvalidResult as error:
         return error
-    await _succeed(call, result)
+    await _succeed(call, result, deadline)
     if result.masks_found:
         await inline_or_thread(note_masks, target.capability, target.service.name, result.masks_found)
     return None
@@ -71,7 +72,7 @@ def meta_of(call: Call, result: Result) -> dict[str, Any]:
     if result.omitted:
         meta |= {"truncated": True, "omitted": list(result.omitted)}
     if result.full is not None:
-        meta["next"] = page_link(call, pages.START)
+        meta["next"] = Cursor(pages.START).link(call)
     return meta
 
 
@@ -105,7 +106,7 @@ async def give_up(
     elif not isinstance(error, BusinessRefusal) and (
         result := await fallbacks.stand_in(call, state, target, failure, deadline)
     ):
-        await _succeed(call, result)
+        await _succeed(call, result, deadline)
     else:
         await stop(call, Status.FAILED, failure)
 
@@ -123,9 +124,12 @@ async def store(transition: Transition) -> None:
         raise Unstored(transition, error) from error
 
 
-async def _succeed(call: Call, result: Result) -> None:
+async def _succeed(call: Call, result: Result, deadline: Deadline) -> None:
     meta = meta_of(call, result) | await _spend_budget(call)
-    await _finish(call, Status.SUCCESS, {"result": result.value, "meta": meta}, result.full)
+    outcome = {"result": result.value, "meta": meta}
+    if "select" in call.request:
+        outcome = await work_on_reply(with_own_selection, call, outcome, result.whole, deadline)
+    await _finish(call, Status.SUCCESS, outcome, result.full)
 
 
 async def _finish(call: Call, status: Status, outcome: dict[str, Any], full_result: Any = None) -> None:

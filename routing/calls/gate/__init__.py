@@ -35,6 +35,7 @@ from routing.calls.gate.predictions import predict_converted
 from routing.calls.models import Call
 from routing.calls.recovery.late_outcomes import waiting_for_room
 from routing.calls.request import CallRequest
+from routing.calls.selections import selected_envelope
 from routing.calls.states import UNFINISHED, Status
 from routing.calls.targets import Stopped, with_credentials
 from routing.calls.transitions import due_time
@@ -108,7 +109,7 @@ def _examine(snapshot: Snapshot, caller: Caller, request: CallRequest, earlier_i
             require_key(caller, "allow_duplicate")
         # Before the other checks: a repeat must learn what became of the first call, whatever has changed since.
         if earlier_id and not outside_token(caller, request.capability) and (earlier := earlier_call(caller, request)):
-            return Answer(call_envelope(earlier))
+            return Answer(selected_envelope(earlier, request.select))
         if request.capability == PLAN and request.client_left:
             # Its steps meet the guard inside a transaction, where receipts cannot be stored.
             receipts.store()
@@ -153,7 +154,7 @@ def _hand_on(admission: Admission, stored: Call) -> Answer:
     call, request, capability = admission.call, admission.request, admission.capability
     if stored is not call or admission.approval or request.step:
         # A step is in its run's transaction, after which the run enqueues it.
-        return Answer(call_envelope(stored))
+        return Answer(selected_envelope(stored, request.select))
     if capability.flow and _is_awaited(admission):
         runs.advance(call.task_id)
     elif event_loop.on_loop():
@@ -177,7 +178,7 @@ async def _run_now(admission: Admission) -> Answer:
             _route(call, await capacity.admit_now(*wanted))
             await inline_or_thread(_claim, admission, state)
             if (stored := await Insertion(admission, marked=bool(state.marked_for)).acommit()) is not call:
-                return Answer(await in_thread(call_envelope, stored))
+                return Answer(await in_thread(selected_envelope, stored, request.select))
             await execute(call, state)
     finally:
         await state.permits.release()

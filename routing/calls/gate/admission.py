@@ -107,6 +107,10 @@ def new_call(
     }
     if request.background:
         call.request["background"] = True
+    if request.select:
+        call.request["select"] = request.select
+    if capability.max_output_size:
+        call.request["max_output_size"] = capability.max_output_size
     if budget_ms:
         call.request["budget_ms"] = budget_ms
     if request.fallback_for:

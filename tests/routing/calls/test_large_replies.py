@@ -16,7 +16,7 @@ from registry.adapters.base import Reply
 from registry.adapters.http import outcomes as http_outcomes
 from registry.adapters.http.adapter import HttpAdapter
 from registry.snapshot import current_snapshot
-from routing.calls import paging
+from routing.calls import paging, selections
 from routing.calls.errors import LEFT_OUT
 from routing.calls.execution import outcomes
 from routing.calls.gate.authentication import authenticate
@@ -216,7 +216,7 @@ def test_a_reply_that_its_driver_built_without_counting_is_held_to_the_limit(cal
 
 def test_a_page_of_a_large_stored_result_waits_for_room_too(call, shop, monkeypatch, in_parallel):
     monkeypatch.setattr(limits, "memory_bytes", 2_000_000)
-    monkeypatch.setattr(paging, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(selections, "WAIT_SECONDS", 0)
     shop.on("GET", "/orders/*", numbers(20_000))
     first = call("query_order", **ORDER)
     key = agent_key("support")
