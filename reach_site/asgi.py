@@ -18,6 +18,7 @@ from routing.api.rest.call_entrance import answer_call
 from routing.api.waiting import Waiters
 from routing.api.ws.entrance import WebSocketEntrance
 from routing.calls import receipts
+from routing.calls.gate import slow_calls
 
 PAGE_THREADS = 32
 # Left for refusals and polls when every call that a process may run is running.
@@ -87,6 +88,7 @@ class Application:
         self._release_waiters_on_exit()
         await send({"type": "lifespan.startup.complete"})
         await receive()
+        await slow_calls.drain()
         await asyncio.to_thread(running.close)
         await send({"type": "lifespan.shutdown.complete"})
 

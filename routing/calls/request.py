@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from reach_base.ids import new_id
 from reach_base.problems import Problem
@@ -108,6 +108,8 @@ class CallRequest:
     client_left: Callable[[], bool] | None = None
     # Whether a model chose to make it, which cannot tell a repeat from a new call by a request id.
     from_model: bool = False
+    # Set if it came through the gateway's own tool for reads, or that for writes. Each takes only its kind.
+    through: Literal["", "read", "write"] = ""
     # Whether its client can time out without closing anything, so that a reply which is sent may still go unread.
     times_out_unseen: bool = False
     # The finished write that it makes again on purpose, and whose capability and parameters it takes.

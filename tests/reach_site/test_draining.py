@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import TimeoutExpired
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -9,9 +10,16 @@ from websockets.exceptions import ConnectionClosed
 from tests.support import cast
 from tests.support.mcp import Mcp
 from tests.support.outages import open_full_shop
-from tests.support.payments import hold_requests, paid_orders, pay
+from tests.support.payments import hold_requests, open_shop, paid_orders, pay
 from tests.support.programs import listening, wait_until
 from tests.support.sockets import open_socket
+
+IMPATIENT_SERVER = """
+from django.core.management import call_command
+from routing.api.mcp import calling
+calling.PATIENCE_SECONDS = 0.1
+call_command("serve", "--port", "{port}")
+"""
 
 
 def refund(order):
@@ -79,3 +87,20 @@ def test_sigterm_finishes_calls_in_flight_and_keeps_the_rest_for_the_next_start(
     assert [api.finished(reply)["status"] for reply in (queued, run.result())] == ["success"] * 2
     assert paid_orders(service) == ["background", "mcp", "queued", "rest", "run-1", "run-2", "socket"]
     assert "Traceback" not in installation.logs()
+
+
+def test_sigterm_also_finishes_a_write_whose_caller_was_told_that_it_is_running(embedded, service):
+    api, held = open_shop(embedded, service), hold_requests(service)
+    server = embedded.spawn("server", "shell", "--no-imports", "-c", IMPATIENT_SERVER.format(port=embedded.port))
+    server.wait_for(embedded.is_ready)
+    assert Mcp(embedded.url, api.key).call("refund_order", refund("slow"))["status"] == "running"
+    held.wait_for()
+
+    server.process.terminate()
+    wait_until(lambda: not listening(embedded.port), what="the port to close")
+    with pytest.raises(TimeoutExpired):
+        server.process.wait(3)
+    held.release()
+
+    server.process.wait(30)
+    assert embedded.rows("SELECT status FROM calls_call") == [("success",)]

@@ -53,4 +53,4 @@ class Mcp:
         return self.result(name, arguments, **meta)["structuredContent"]
 
     def outcome(self, report, **arguments):
-        return self.call("reach_get_outcome", {"task_id": report["task_id"], **arguments})
+        return self.call("reach_get_outcome", {"task_id": report["task_id"], "wait_seconds": 20, **arguments})

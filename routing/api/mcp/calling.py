@@ -1,20 +1,28 @@
 """`tools/call`: a capability through the gate, or one of the gateway's own tools."""
 
 from contextlib import suppress
+from functools import partial
 
 from django.db import Error as DatabaseError
 
+from reach_base.deadline import Deadline
 from reach_base.event_loop import inline_or_thread
 from routing.api.mcp import own_tools, tasks
 from routing.api.mcp.exchange import Exchange, Json, call_request
 from routing.api.mcp.listing import search_report
-from routing.api.mcp.results import call_result, tool_result
+from routing.api.mcp.results import call_result, tool_result, unflagged
 from routing.calls import gate
 from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal
 from routing.calls.models import Call, load_call
 from routing.calls.paging import result_page
 from routing.calls.states import UNFINISHED
+
+# A call that takes longer is answered as running, with its task_id. LlamaIndex gives up at 30 s, and others at 60.
+PATIENCE_SECONDS = 25
+# How long the outcome tool waits unless it is told. OpenAI Agents gives up at 5 s, and by default allows a model ten
+# turns, so each must count. A client that asks to hear of progress is ready for more.
+SHORT_WAIT_SECONDS, LONG_WAIT_SECONDS = 4.5, 20
 
 # A model cannot send a request_id, so its repeat would be a second write.
 _UNREPEATABLE = {
@@ -26,15 +34,18 @@ _UNREPEATABLE = {
 async def call_tool(exchange: Exchange) -> Json:
     """Serve `tools/call`. A refusal is returned as a result, since clients show a model only those."""
     params = exchange.message["params"]
-    name, arguments = params["name"], params.get("arguments") or {}
+    result = await _serve(exchange, params["name"], params.get("arguments") or {})
+    return unflagged(result) if own_tools.CALLING.get(params["name"]) else result
+
+
+async def _serve(exchange: Exchange, name: str, arguments: Json) -> Json:
     try:
         if name not in own_tools.NAMES:
             return await _call(exchange, name, arguments)
         arguments = await exchange.do_quickly(own_tools.checked_arguments, name, arguments)
-        if name == own_tools.CALL:
-            return await _call(
-                exchange, arguments["name"], arguments.get("arguments", {}), select=arguments.get("select")
-            )
+        if name in own_tools.CALLING:
+            options = {"through": own_tools.CALLING[name], "select": arguments.get("select")}
+            return await _call(exchange, arguments["name"], arguments.get("arguments", {}), **options)
         if name == own_tools.REPEAT:
             return await _call(exchange, name, {}, repeat_of=arguments["task_id"])
         if name == own_tools.SEARCH:
@@ -52,13 +63,13 @@ async def call_tool(exchange: Exchange) -> Json:
 
 
 def _may_write(exchange: Exchange, name: str, arguments: Json) -> bool:
-    tool = exchange.snapshot.capabilities.get(arguments["name"] if name == own_tools.CALL else name)
+    tool = exchange.snapshot.capabilities.get(arguments["name"] if name in own_tools.CALLING else name)
     return name == own_tools.REPEAT or (tool is not None and not tool.is_read)
 
 
-async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str = "", select: str | None = None) -> Json:
-    request = await exchange.do_quickly(call_request, exchange, name, arguments, repeat_of, select)
-    answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request))
+async def _call(exchange: Exchange, name: str, arguments: Json, **from_tool: str | None) -> Json:
+    request = await exchange.do_quickly(partial(call_request, exchange, name, arguments, **from_tool))
+    answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request, PATIENCE_SECONDS))
     if answer.envelope["status"] not in UNFINISHED:
         return await exchange.do_quickly(_result, exchange, answer.envelope)
     if answer.wait_seconds:
@@ -90,16 +101,20 @@ def _result(exchange: Exchange, envelope: Envelope) -> Json:
 
 async def _outcome(exchange: Exchange, arguments: Json) -> Json:
     """Serve the tool that fetches an earlier call's outcome, waiting for it if asked to."""
-    task_id, seconds, cursor = arguments["task_id"], int(arguments["wait_seconds"]), arguments.get("cursor") or None
+    task_id, cursor = arguments["task_id"], arguments.get("cursor") or None
+    usual_wait = SHORT_WAIT_SECONDS if exchange.progress_token is None else LONG_WAIT_SECONDS
+    deadline = Deadline.after(float(arguments.get("wait_seconds", usual_wait)))
 
     def look() -> Json:
         page = exchange.telling(result_page(exchange.caller, task_id, cursor, arguments.get("select")))
         is_part = cursor or "select" in page["meta"]
-        return call_result(page, None if is_part else exchange.snapshot.capabilities.get(page["meta"]["tool_name"]))
+        result = call_result(page, None if is_part else exchange.snapshot.capabilities.get(page["meta"]["tool_name"]))
+        failed = Call.objects.filter(pk=task_id).first() if result["isError"] else None
+        return unflagged(result) if failed and "through" in failed.readable_request else result
 
     result = await exchange.do(look)
-    if seconds and result["structuredContent"]["status"] in UNFINISHED:
-        await exchange.waiters.wait(task_id, seconds)
+    if not deadline.passed() and result["structuredContent"]["status"] in UNFINISHED:
+        await exchange.waiters.wait(task_id, deadline.remaining())
         # The key may have been revoked during the wait.
         await exchange.authenticate()
         return await exchange.do(look)

@@ -19,9 +19,10 @@ from routing.calls.errors import Failure, Refusal
 from routing.calls.request import malformed
 
 PARSE_ERROR = -32700
-# Progress keeps clients and proxies from giving up. The pause doubles from the first to the longest.
+# Progress keeps clients and proxies from giving up. The pause doubles from the first to the longest,
+# which is under the 5 s for which httpx waits by default.
 FIRST_PAUSE_SECONDS = 0.1
-LONGEST_PAUSE_SECONDS = 5
+LONGEST_PAUSE_SECONDS = 4
 
 _PROTOCOL = "routing.api.mcp.protocol"
 _LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
@@ -47,7 +48,7 @@ class McpEntrance:
         # The SDK takes a second to load, which a server that nobody asks for MCP is spared.
         self._protocol = self._protocol or spawn(in_thread(importlib.import_module, _PROTOCOL))
         protocol = await asyncio.shield(self._protocol)
-        if (token := _progress_token(exchange)) is None:
+        if (token := exchange.progress_token) is None:
             reply, streamed = await protocol.serve(exchange), False
         else:
             reply, streamed = await _with_progress(send, asyncio.ensure_future(protocol.serve(exchange)), token)
@@ -79,13 +80,6 @@ def _read_message(exchange: Exchange) -> None:
 def _refused(exchange: Exchange, refusal: Refusal) -> Reply:
     code = PARSE_ERROR if refusal.status == 400 else REFUSED
     return Reply(refusal.status, rpc_refusal(exchange.message, code, refusal), refusal_headers(refusal))
-
-
-def _progress_token(exchange: Exchange) -> str | int | None:
-    match exchange.message:
-        case {"id": _, "method": "tools/call", "params": {"_meta": {"progressToken": str() | int() as token}}}:
-            return token if "text/event-stream" in exchange.headers.get("accept", "") else None
-    return None
 
 
 async def _send(send: Send, reply: Reply) -> None:

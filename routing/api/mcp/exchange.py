@@ -57,6 +57,14 @@ class Exchange:
         meta = (self.message.get("params") or {}).get("_meta")
         return meta if isinstance(meta, dict) else {}
 
+    @property
+    def progress_token(self) -> str | int | None:
+        """The token under which the client asks to hear of a slow call's progress, if it can take a stream."""
+        match self.message:
+            case {"id": _, "method": "tools/call", "params": {"_meta": {"progressToken": str() | int() as token}}}:
+                return token if "text/event-stream" in self.headers.get("accept", "") else None
+        return None
+
     async def authenticate(self) -> None:
         self.snapshot = await self.recording(acurrent_snapshot())
         self._caller = await self.do_quickly(
@@ -108,7 +116,7 @@ def rpc_refusal(message: Any, code: int, refusal: Refusal) -> Json:
 
 
 def call_request(
-    exchange: Exchange, name: str, arguments: Json | None = None, repeat_of: str = "", select: str | None = None
+    exchange: Exchange, name: str, arguments: Json | None = None, select: str | None = None, **from_tool: Any
 ) -> CallRequest:
     """Read a call from a tool's name and arguments, and from `_meta`, where the host can speak and the model cannot."""
     meta = without_nulls(exchange.meta)
@@ -122,5 +130,5 @@ def call_request(
     }
     client_left = exchange.environ[CLIENT_LEFT]
     return CallRequest.parse(
-        with_headers(body, headers), client_left, from_model=True, times_out_unseen=True, repeat_of=repeat_of
+        with_headers(body, headers), client_left, from_model=True, times_out_unseen=True, **from_tool
     )

@@ -41,7 +41,7 @@ def listed_tools(exchange: Exchange) -> list[Json]:
     usable = permitted(exchange.snapshot, caller)
     tools, overview = usable.tools, _overview(usable)
     short = mode == "search" or (mode is None and len(tools) > MAX_LISTED)
-    # A capability that has the name of one of ours is reached through the call tool.
+    # A capability that has the name of one of ours is reached through the read or the write tool.
     listed = [] if short else [_described(tool) for tool in tools if tool.name not in own_tools.NAMES]
     finding = overview.finding_tools if len(listed) < len(tools) else []
     repeating = [own_tools.repeat_tool()] if overview.any_writes else []
@@ -59,7 +59,7 @@ def search_report(exchange: Exchange, arguments: Json) -> Json:
         "retrieved_at": timestamp(timezone.now()),
         "record_count": len(found),
         "result": list(map(_with_input_schema, found)),
-        "hint": f"If one fits, call it through {own_tools.CALL}. If none does, try other words, or tell the user.",
+        "hint": f"{own_tools.WHICH_TO_USE} If none fits, try other words, or tell the user.",
     }
 
 

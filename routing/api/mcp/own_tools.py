@@ -13,11 +13,24 @@ from routing.calls.request import ID, SELECT, without_nulls
 from routing.search.findings import MAX_RESULTS
 from routing.search.queries import MAX_QUERY_LENGTH
 
-SEARCH, CALL, OUTCOME = "reach_search_tools", "reach_call_tool", "reach_get_outcome"
-REPEAT = "reach_repeat_call"
+SEARCH, OUTCOME, REPEAT = "reach_search_tools", "reach_get_outcome", "reach_repeat_call"
+READ, WRITE, CALL = "reach_read_tool", "reach_write_tool", "reach_call_tool"
+# The tools that call another, and the kind that each takes. The one that takes both is for programs, and is never
+# listed: a person who told their client to always allow it for a read would have allowed every write.
+CALLING = {READ: "read", WRITE: "write", CALL: ""}
+WHICH_TO_USE = f"Call a tool that is marked readOnlyHint through {READ}, and any other through {WRITE}."
 TOPICS_NAMED = 30
 
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
+_WRITES = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False}
+_CALL_INPUT = object_schema(
+    {
+        "name": ID | {"description": f"A name that {SEARCH} gave."},
+        "arguments": {"type": "object", "description": "As that tool's inputSchema describes them."},
+        "select": SELECT,
+    },
+    "name",
+)
 _INPUTS = {
     SEARCH: object_schema(
         {
@@ -31,14 +44,7 @@ _INPUTS = {
         },
         "query",
     ),
-    CALL: object_schema(
-        {
-            "name": ID | {"description": f"A name that {SEARCH} gave."},
-            "arguments": {"type": "object", "description": "As that tool's inputSchema describes them."},
-            "select": SELECT,
-        },
-        "name",
-    ),
+    **dict.fromkeys(CALLING, _CALL_INPUT),
     OUTCOME: object_schema(
         {
             "task_id": ID | {"description": "From the result of the call."},
@@ -46,8 +52,7 @@ _INPUTS = {
                 "type": "integer",
                 "minimum": 0,
                 "maximum": MAX_WAIT_SECONDS,
-                "default": 20,
-                "description": "How long to wait for an unfinished call.",
+                "description": "How long to wait for an unfinished call. Leave it out: some clients give up at 5 s.",
             },
             "cursor": {
                 "type": "string",
@@ -77,20 +82,23 @@ def repeat_tool() -> Json:
         "Make an earlier change once more, with the same arguments, so that it happens twice. Use it only when a call "
         "was refused as a duplicate and the user does want it done again. Never use it to retry or to check a call."
     )
-    return _tool(REPEAT, description, {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False})
+    return _tool(REPEAT, description, _WRITES)
 
 
 def finding_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:
-    """Describe the search tool and the call tool, which is marked as the most dangerous of those it can reach."""
+    """Describe the search tool, and those through which the caller's reads and writes are called."""
     topics = [tag for tag, _ in Counter(tag for tool in tools for tag in tool.tags).most_common(TOPICS_NAMED)]
     search = f"Find the tools for a task among the {len(tools)} that you may use. Gives their names and input schemas."
-    reads = all(tool.is_read for tool in tools)
-    repeatable = all(tool.is_read or tool.idempotent for tool in tools)
-    hints = {"readOnlyHint": reads, "destructiveHint": not reads, "idempotentHint": repeatable}
-    return [
-        _tool(SEARCH, f"{search} Topics: {', '.join(topics)}." if topics else search, _READS),
-        _tool(CALL, f"Call a tool that {SEARCH} found.", hints),
-    ]
+    listed = [_tool(SEARCH, f"{search} Topics: {', '.join(topics)}." if topics else search, _READS)]
+    writes = [tool for tool in tools if not tool.is_read]
+    if len(writes) < len(tools):
+        description = f"Call a tool that {SEARCH} found and that only reads (readOnlyHint is true)."
+        listed.append(_tool(READ, description, _READS | {"openWorldHint": True}))
+    if writes:
+        description = f"Call a tool that {SEARCH} found and that may change something (readOnlyHint is false)."
+        repeatable = all(tool.idempotent for tool in writes)
+        listed.append(_tool(WRITE, description, _WRITES | {"idempotentHint": repeatable}))
+    return listed
 
 
 def checked_arguments(name: str, arguments: Json) -> Json:

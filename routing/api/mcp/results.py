@@ -9,7 +9,7 @@ from reach_base.schemas import Schema
 from reach_base.schemas.long_integers import with_text_for_long
 from registry.snapshot import CapabilityEntry
 from routing.api.mcp.exchange import Json
-from routing.api.mcp.own_tools import OUTCOME, REPEAT, SEARCH
+from routing.api.mcp.own_tools import OUTCOME, READ, REPEAT, SEARCH, WRITE
 from routing.calls.envelope import Envelope
 from routing.calls.states import UNFINISHED, Status
 
@@ -35,6 +35,8 @@ _ERROR_HINTS = {
     "no_such_capability": f"Use a listed tool, or one that {SEARCH} finds if that is listed.",
     "duplicate_write": _FOLLOW,
     "select_failed": f"The result is kept. Call {OUTCOME} with the task_id and a select that fits its shape.",
+    "not_a_read": f"Nothing was done. If the user wants this change, call it through {WRITE}.",
+    "not_a_write": f"Nothing was done. Call it through {READ}.",
 }
 _DONE_BEFORE = "This was already done, and error.earlier is that call's outcome. Carry on from it."
 _ON_PURPOSE = f"Only if the user wants it done once more, or it has been undone since, call {REPEAT} with the task_id."
@@ -54,6 +56,14 @@ def call_result(envelope: Envelope, advertised: CapabilityEntry | None = None) -
     for_host = {name: envelope[name] for name in ("request_id", "trace_id")}
     for_host |= {name: meta[name] for name in _FOR_THE_HOST if name in meta}
     return tool_result(with_text_for_long(report)) | {"_meta": for_host}
+
+
+def unflagged(result: Json) -> Json:
+    """Take `isError` off the result of a call that went through the read or the write tool. Its `error` stays.
+
+    Frameworks end a run after a few flagged results of one tool, and these two stand for all the others.
+    """
+    return result | {"isError": False} if result.get("isError") else result
 
 
 def tool_result(report: Json) -> Json:

@@ -11,11 +11,11 @@ from mcp.server.lowlevel import Server
 from reach_base import __version__
 from routing.api.mcp import calling, listing, tasks
 from routing.api.mcp.exchange import Exchange, Json
-from routing.api.mcp.own_tools import CALL, OUTCOME, SEARCH
+from routing.api.mcp.own_tools import OUTCOME, SEARCH
 from routing.search.formats import GROUNDING
 
 INSTRUCTIONS = (
-    f"{GROUNDING} If {SEARCH} is listed, the tools that it finds count as listed; call them through {CALL}. "
+    f"{GROUNDING} If {SEARCH} is listed, the tools that it finds count as listed. "
     f"Some calls wait for a person's approval. Never repeat one: get its outcome from {OUTCOME}."
 )
 

@@ -4,6 +4,7 @@ A request is checked, which changes nothing. Then it is inserted, and either run
 """
 
 import asyncio
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,7 +28,7 @@ from routing.calls.envelope import Envelope, call_envelope, envelope_without_cal
 from routing.calls.errors import Refusal, forbidden
 from routing.calls.execution.executor import execute
 from routing.calls.execution.state import CheckedTargets, ExecutionState
-from routing.calls.gate import capacity
+from routing.calls.gate import capacity, slow_calls
 from routing.calls.gate.admission import Admission, Insertion, earlier_call, task_of_request
 from routing.calls.gate.authentication import in_context, require_key
 from routing.calls.gate.checks import check, converted
@@ -60,15 +61,25 @@ class Answer:
         return bool(self.wait_seconds) and self.envelope["status"] in UNFINISHED
 
 
-async def asubmit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:
-    """Check, record and start a call. Raises a `Refusal` that is already in the history."""
+async def asubmit(snapshot: Snapshot, caller: Caller, request: CallRequest, patience: float = math.inf) -> Answer:
+    """Check, record and start a call. Raises a `Refusal` that is already in the history.
+
+    A caller is kept waiting for `patience` seconds at most, and then told how the call stands.
+    """
     with logs.about(request.trace_id):
         earlier_id = request.request_id and await statements.afirst_value(*task_of_request(caller, request))
         checked = await inline_or_thread(_examine, snapshot, caller, request, earlier_id)
         if isinstance(checked, Answer):
             return checked
         # A task of its own, so that a request which is cancelled does not take its call with it.
-        return await asyncio.shield(event_loop.spawn(_start(checked)))
+        task = event_loop.spawn(_start(checked))
+        if checked.call.timeout_ms / 1000 + WORKER_GRACE_SECONDS <= patience:
+            return await asyncio.shield(task)
+        deadline = Deadline.after(patience)
+        if call := await slow_calls.unless_done(task, checked.call.task_id, patience):
+            return Answer(await inline_or_thread(call_envelope, call))
+        answer = task.result()
+        return replace(answer, wait_seconds=min(answer.wait_seconds, max(deadline.remaining(), LAST_LOOK_SECONDS)))
 
 
 def submit(snapshot: Snapshot, caller: Caller, request: CallRequest) -> Answer:

@@ -75,10 +75,8 @@ def test_an_official_client_lists_searches_calls_and_completes_an_approval(start
     assert shop.requests == []
     person.decide(waiting)
 
-    assert (
-        client.result(60)
-        == "reach_search_tools reach_call_tool reach_get_outcome reach_repeat_call\nrefund_order success\n"
-    )
+    listed = "reach_search_tools reach_read_tool reach_write_tool reach_get_outcome reach_repeat_call"
+    assert client.result(60) == f"{listed}\nrefund_order success\n"
     assert [request.json() for request in shop.requests] == [REFUND | {"order_id": "A1001"}]
     assert Entry.objects.get(kind="call", capability="refund_order").request_id == "refund-A1001"
 

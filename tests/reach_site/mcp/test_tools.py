@@ -14,7 +14,7 @@ from tests.support.http_service import Answer
 from tests.support.mcp import HANDSHAKE, Mcp
 from tests.support.values import json_values
 
-OWN = ["reach_search_tools", "reach_call_tool", "reach_get_outcome"]
+OWN = ["reach_search_tools", "reach_read_tool", "reach_write_tool", "reach_get_outcome", "reach_repeat_call"]
 LINES = {"type": "array", "minItems": 30, "items": {"$ref": "#/$defs/Line"}, "$defs": {"Line": {"required": ["sku"]}}}
 GROUNDS = {"tool_name": "t", "status": "success", "retrieved_at": None, "record_count": 0}
 
@@ -38,8 +38,8 @@ def test_many_tools_are_searched_and_called_instead_of_listed(gateway, mcp, shop
     many = [query_order(name=f"report_{number}", description="A report.", tags=["sales"]) for number in range(40)]
     configure(capabilities=many, grants=[grant(action="write", effect="deny")])
     tools = mcp.tools()
-    assert list(tools) == OWN and "sales" in tools[OWN[0]]["description"]
-    assert tools["reach_call_tool"]["annotations"]["readOnlyHint"]
+    assert list(tools) == ["reach_search_tools", "reach_read_tool", "reach_get_outcome"]
+    assert "sales" in tools["reach_search_tools"]["description"]
     found = mcp.call("reach_search_tools", {"query": "status of one order, or pay its money back", "limit": 50})
     assert found["result"][0]["name"] == "query_order" and found["record_count"] == len(found["result"])
     assert "refund_order" not in str(found)
@@ -50,16 +50,49 @@ def test_many_tools_are_searched_and_called_instead_of_listed(gateway, mcp, shop
     assert len(Mcp(gateway.url, mcp.api.key, path="/mcp?tools=all").tools()) == 42
 
 
-def test_the_call_tool_is_as_dangerous_as_what_it_reaches(gateway, support):
+def test_reads_and_writes_have_a_tool_each_so_that_allowing_one_does_not_allow_the_other(gateway, support):
     tools = Mcp(gateway.url, support.key, path="/mcp?tools=search").tools()
-    assert list(tools) == [*OWN, "reach_repeat_call"] and tools["reach_call_tool"]["annotations"]["destructiveHint"]
+    reading, writing = (tools[name]["annotations"] for name in ("reach_read_tool", "reach_write_tool"))
+    assert list(tools) == OWN and reading["readOnlyHint"] and not reading["destructiveHint"]
+    assert writing == {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False}
     assert "all or search" in Mcp(gateway.url, support.key, path="/mcp?tools=x").send("tools/list")["error"]["message"]
+
+
+def test_the_read_tool_makes_no_write_and_the_write_tool_no_read(mcp, shop):
+    steps = [{"id": "pay", "capability": "refund_order", "params": REFUND}]
+    configure(workflows=[{"name": "settle", "description": "Settle.", "steps": steps}], grants=[grant(resource="*/*")])
+    for name, arguments in [("refund_order", REFUND), ("settle", {})]:
+        for meta in ({}, {"async": True}, {"through": ""}):
+            error = mcp.call("reach_read_tool", {"name": name, "arguments": arguments}, **meta)["error"]
+            assert (error["code"], error["side_effect"]) == ("not_a_read", "none")
+            assert "reach_write_tool" in error["hint"]
+    error = mcp.call("reach_write_tool", {"name": "query_order", "arguments": ORDER})["error"]
+    assert error["code"] == "not_a_write" and "reach_read_tool" in error["hint"] and shop.requests == []
+    assert mcp.call("reach_read_tool", {"name": "query_order", "arguments": ORDER})["status"] == "success"
+    assert mcp.call("reach_write_tool", {"name": "settle"})["status"] == "success"
+    assert [request.method for request in shop.requests] == ["GET", "POST"]
+
+
+def test_a_tools_failure_is_not_flagged_as_one_of_the_tool_that_stands_for_it(mcp, shop):
+    shop.on("GET", "/orders/*", Answer(status=404))
+    shop.on("POST", "/refunds", Answer(status=404))
+    for through, name, arguments, flagged in [
+        ("reach_read_tool", "query_order", ORDER, False),
+        ("reach_read_tool", "query_order", {}, False),
+        ("reach_write_tool", "refund_order", REFUND, False),
+        ("reach_call_tool", "refund_order", REFUND, True),
+    ]:
+        result = mcp.result(through, {"name": name, "arguments": arguments})
+        report = result["structuredContent"]
+        assert (result["isError"], report["status"], "error" in report) == (flagged, "failed", True)
+        if "task_id" in report:
+            assert mcp.result("reach_get_outcome", {"task_id": report["task_id"]})["isError"] == flagged
 
 
 def test_a_capability_cannot_pose_as_one_of_the_gateways_tools(mcp, shop):
     configure(capabilities=[query_order(name="reach_get_outcome")])
     names = [tool["name"] for tool in mcp.send("tools/list")["result"]["tools"]]
-    assert names == ["query_order", "refund_order", *OWN, "reach_repeat_call"]
+    assert names == ["query_order", "refund_order", *OWN]
     assert mcp.call("reach_get_outcome", ORDER)["error"]["code"] == "invalid_params" and shop.requests == []
     assert mcp.call("reach_call_tool", {"name": "reach_get_outcome", "arguments": ORDER})["status"] == "success"
 
