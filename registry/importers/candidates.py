@@ -1,13 +1,11 @@
 """Works out which capability each operation would become, merging a later import's changes with the owner's edits."""
 
-import hashlib
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 
 from reach_base.exact_json import same
@@ -15,6 +13,7 @@ from reach_base.problems import Problem, join_path, printable
 from registry.adapters import adapter_class
 from registry.changes import ABSENT, changed_fields
 from registry.importers.formats import FORMATS, Format
+from registry.importers.names import Names
 from registry.importers.operations import Description, Operation
 from registry.importers.prose import MAX_DESCRIPTION_LENGTH, one_line
 from registry.manifests.kinds import KINDS
@@ -33,7 +32,6 @@ MAX_TAG_LENGTH = 64
 # These only make sense together.
 _REQUEST = ("input_schema", "endpoint_config", "action")
 _UNORDERED = ("required", "tags")
-MAX_NAME_LENGTH = 64
 
 
 def draft_of(operation: Operation, service: str, adapter: str) -> Document:
@@ -215,7 +213,7 @@ class Planner:
         # Choosing another of the description's servers as the base URL imports that server's operations.
         servers = {operation.server for operation in description.operations}
         self._server = address if address and address in servers else description.base_url
-        self._wanted = wanted_names(description.operations)
+        self._names = Names(description.operations, service)
         in_service = set(Route.objects.filter(service__name=service).values_list("capability__name", flat=True))
         live = set(Capability.objects.values_list("name", flat=True))
         proposed = dict(open_proposals().filter(section=CAPABILITIES.section).values_list("name", "services"))
@@ -269,9 +267,8 @@ class Planner:
         return server in ("", self._server.rstrip("/"))
 
     def _name(self, operation: Operation, draft: Document) -> str:
-        wanted = self._wanted[operation.key]
-        prefixed = f"{self._service}_{wanted}"
-        choices = map(_fitted, chain([wanted, prefixed], (f"{prefixed}_{number}" for number in count(2))))
+        adoptable = (name for name in self._names.unshortened(operation) if self._is_same_operation(name, draft))
+        choices = chain(adoptable, self._names.choices(operation))
         name = next(name for name in choices if name not in self._taken or self._is_same_operation(name, draft))
         self._taken.add(name)
         self._recorded.add(name)
@@ -303,33 +300,3 @@ def base_of(record: ImportedOperation, working: WorkingEntries) -> Document | No
         return record.base
     is_own = working.waiting.get((proposal.section, proposal.name)) == proposal
     return record.proposed if is_own or proposal.status == Proposal.Status.PUBLISHED else record.base
-
-
-def wanted_names(operations: list[Operation]) -> dict[str, str]:
-    """Choose a name for each operation, by key. All that want the same name get a suffix, so order does not matter."""
-    names = {operation.key: _own_name(operation) for operation in operations}
-    uses = Counter(names.values())
-    return {key: _fitted(name) if uses[name] == 1 else _suffixed(name, key) for key, name in names.items()}
-
-
-def _own_name(operation: Operation) -> str:
-    letters = unicodedata.normalize("NFKD", operation.identifier)
-    # Without its Chinese words, say, a name would mean nothing or something else.
-    readable = all(letter.isascii() or not letter.isalpha() for letter in letters)
-    name = _slug("".join(letter for letter in letters if not unicodedata.combining(letter))) if readable else ""
-    if re.match("[A-Za-z]", name):
-        return name
-    return _slug(f"{operation.method.lower()}_{name or operation.path.replace('{', 'by_')}".replace("_/", "_"))
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_-")
-
-
-def _fitted(name: str) -> str:
-    return name if len(name) <= MAX_NAME_LENGTH else _suffixed(name, name)
-
-
-def _suffixed(name: str, seed: str) -> str:
-    suffix = hashlib.sha256(seed.encode()).hexdigest()[:8]
-    return f"{name[: MAX_NAME_LENGTH - len(suffix) - 1]}_{suffix}"

@@ -1,3 +1,5 @@
+import hashlib
+
 import pytest
 
 from reach_base.problems import InvalidInput
@@ -111,6 +113,21 @@ def test_the_same_operation_from_a_manifest_is_adopted_as_it_is():
     (candidate,) = imported(bins(ZONE, SIZE)).candidates
     assert [conflict.field for conflict in candidate.conflicts] == ["input_schema.properties.size"]
     assert (stored(), Capability.objects.count()) == (before, 1)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("repeats", [3, 5])
+def test_a_tool_with_a_longer_name_than_imports_give_keeps_it(recorded, repeats):
+    identifier = "list" + "WarehouseBinLabels" * repeats
+    name = identifier if repeats == 3 else f"{identifier[:55]}_{hashlib.sha256(identifier.encode()).hexdigest()[:8]}"
+    description = openapi({"/bins": {"get": operation(identifier)}})
+    (first,) = imported(description).candidates
+    cast.configure(capabilities=[first.entry | {"name": name}], delete=[Capability.objects.get()])
+    ImportedOperation.objects.update(capability=name) if recorded else ImportedOperation.objects.all().delete()
+
+    (again,) = imported(description).candidates
+
+    assert (again.name, again.standing, Capability.objects.get().name) == (name, "unchanged", name)
 
 
 def test_an_edit_made_after_the_preview_is_not_lost():
