@@ -8,7 +8,11 @@ from reach_client.exact import Json
 
 _UNFINISHED = frozenset({"queued", "running", "retrying", "awaiting_approval"})
 _GROUNDING = ("tool_name", "retrieved_at", "record_count")
-_CAVEATS = ("truncated", "omitted", "degraded", "masked", "summary", "shape", "unmatched", "select_error")
+_CAVEATS = (
+    *("truncated", "omitted", "degraded", "masked", "summary", "shape", "unmatched", "select_error"),
+    *("more", "headers"),
+)
+_MORE = "The service has more items than this call read. For those, call again, adding any more.next to the arguments."
 _PENDING = "This has not happened yet, and may still. Say so, and do not call the tool again for it."
 _UNREPEATABLE = "It may have been carried out, or may still be. If it changes anything, do not call it again: say so."
 _ALREADY_DONE = (
@@ -76,6 +80,8 @@ class Outcome:
         """JSON that says where the result is from, when it was fetched, and whether any of it is missing."""
         shown = {"status": self.status, **{name: self.meta.get(name) for name in _GROUNDING}}
         shown |= {name: self.meta[name] for name in _CAVEATS if self.meta.get(name)}
+        if "more" in shown:
+            shown["hint"] = _MORE
         if self.ok:
             return exact.dumps(shown | {"result": self.envelope["result"]})
         rest = {"task_id": self.task_id, "error": self.error, "hint": None if self.finished else _PENDING}

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, final
@@ -73,11 +73,23 @@ class Attempt:
     # The same for all calls of one agent for one end user, and empty for a probe. Nobody outside the gateway can
     # work it out, so it may serve as a key. A rotation of the keys changes it.
     caller: str = field(default="", repr=False)
+    # The capability's, which says how a caller could ask for the rest of a list.
+    input_schema: Config = field(default_factory=dict, repr=False)
 
     @classmethod
     def for_probe(cls, login: Login | None, deadline: Deadline) -> "Attempt":
         """A read that belongs to no endpoint, as for a probe or for fetching a description."""
         return cls({}, {}, deadline, read_only=True, login=login)
+
+
+@dataclass(frozen=True)
+class More:
+    """Says that the service has more of a list than a reply holds."""
+
+    # How many items the whole list has, if the service says.
+    total: int | None = None
+    # The parameters to add to the same call for what follows, if the capability has such.
+    next: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +102,18 @@ class Reply:
     is_content: bool = False
     # Set when a write's reply was read with a second request, so that a failure in it may be that request's own.
     redirected: bool = False
+    more: More | None = None
+    # Those that the caller is told, by lower-case name.
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def scrubbed_beside(self, scrub: Callable[[Any], Any]) -> "Reply":
+        """Mask secrets in what comes beside the value. Parameters that hold one are dropped, as they would not work."""
+        if not (self.more or self.headers):
+            return self
+        more = self.more
+        if more and more.next and scrub(more.next) != more.next:
+            more = More(more.total)
+        return replace(self, more=more, headers=scrub(dict(self.headers)))
 
 
 @dataclass(frozen=True)
@@ -280,6 +304,8 @@ class Adapter(AdapterSettings):
 
     # When false, `execute` runs on a thread of its own and is abandoned at the deadline.
     keeps_deadline: ClassVar[bool] = False
+    # When false, the gateway looks in a read's value for the usual signs that a list goes on.
+    sets_more: ClassVar[bool] = False
 
     def __init__(self, config: Config, limits: Limits) -> None:
         self.config = config

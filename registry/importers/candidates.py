@@ -15,6 +15,7 @@ from registry.changes import ABSENT, changed_fields
 from registry.importers.formats import FORMATS, Format
 from registry.importers.names import Names
 from registry.importers.operations import Description, Operation
+from registry.importers.paging import paging_in_words
 from registry.importers.prose import MAX_DESCRIPTION_LENGTH, one_line
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document, Kind
@@ -200,6 +201,12 @@ class Candidate:
     # The source's own draft, now and as of the last import.
     draft: Document = field(default_factory=dict)
     base: Document | None = None
+
+    @property
+    def paging(self) -> str:
+        """How the import would have its pages followed, in words."""
+        route = self.entry.get("endpoint_config")
+        return paging_in_words(route) if isinstance(route, dict) and "pages" in self.draft["endpoint_config"] else ""
 
 
 class Planner:

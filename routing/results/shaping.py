@@ -19,6 +19,7 @@ from registry.snapshot import CapabilityEntry, ServiceEntry
 from registry.snapshot.shaping import Shaping
 from registry.snapshot.shown_schema import shown_schema
 from routing.results import fields
+from routing.results.beside import meta_beside
 from routing.results.fields import InvalidResult
 from routing.results.masking import Masker
 from routing.results.outline import outline
@@ -90,6 +91,7 @@ def shape(reply: Reply, service: ServiceEntry, capability: CapabilityEntry, dead
         with enforced(deadline):
             # Secrets go first: a cut or a mask through one would leave a part that no longer matches.
             result = run_stages(service.scrub(reply.value), capability.shaping, capability.max_output_size)
+            result.meta.update(meta_beside(reply, service.scrub, capability.shaping))
     except OutOfTime:
         raise InvalidResult("The reply is too large to be shaped in the time that was left.", code="timeout") from None
     return replace(result, omitted=(reply.truncated, *result.omitted)) if reply.truncated else result

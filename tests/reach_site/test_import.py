@@ -133,6 +133,8 @@ def test_giteas_own_description_works_unedited(reach, gateway):
         chosen = [word for name in ["repoDelete", *(step[0] for step in work)] for word in ("--only", name)]
         url = gitea.api_url.replace("/api/v1", "/swagger.v1.json")
         printed = reach.run("import", url, "--service", "gitea", "--activate", *chosen).stdout
+        (paging,) = (line for line in printed.splitlines() if line.startswith("Pages are followed by page number"))
+        assert "issueListIssues" in paging
         (reach.folder / "login.yaml").write_text(printed.split("\n\n")[1])
         # Gitea takes a token without its prefix for no login at all, which only a guarded path shows.
         bare = {"name": "gitea-login", "service": "gitea", "type": "api_key", "config": {"name": "Authorization"}}

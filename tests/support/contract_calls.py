@@ -78,7 +78,7 @@ class Driver:
         try:
             login = self.login(adapter, credential or self.subject.credential)
             with case.during():
-                attempt = Attempt(endpoint, case.params, Deadline.after(seconds), read_only, login)
+                attempt = Attempt(endpoint, case.params, Deadline.after(seconds), read_only, login, input_schema=schema)
                 return Deadline.after(seconds + GRACE).run(lambda: adapter.execute(attempt))
         except AdapterError as error:
             return error

@@ -2,7 +2,7 @@
 
 import re
 from argparse import ArgumentParser
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import partial
@@ -60,7 +60,9 @@ class Command(ReachCommand):
             outcome = import_operations(author, found, keys, activate=activate, dry_run=dry_run)
         self.say(f"{printable(found.title) or service} ({found.format}) at {found.base_url or 'this host'}")
         self.say(describe_outcome(outcome))
-        self.say("\n".join([*_remarks(listed), _totals(listed), *_next_steps(found, listed, activate)]))
+        self.say(
+            "\n".join([*_remarks(listed), *_paging(listed), _totals(listed), *_next_steps(found, listed, activate)])
+        )
         if dry_run:
             self.say("This was a dry run, so nothing was changed.")
 
@@ -89,6 +91,15 @@ def _remarks(candidates: list[Candidate]) -> Iterator[str]:
             yield f"Gone from the source, and kept here: {one.name} ({one.key})"
         elif one.standing is Standing.SKIPPED:
             yield f"Skipped {one.key}: {one.reason}."
+
+
+def _paging(candidates: list[Candidate]) -> Iterator[str]:
+    """Say how the lists seem to be paged, in one line for each way."""
+    names = defaultdict(list)
+    for one in candidates:
+        if one.paging and one.standing in (Standing.NEW, Standing.CHANGED):
+            names[one.paging].append(one.name)
+    return (f"Pages are followed {how}, in: {', '.join(listed)}." for how, listed in names.items())
 
 
 def _totals(candidates: list[Candidate]) -> str:

@@ -1,32 +1,69 @@
 """The adapter for plain HTTP: builds the request, sends it from the event loop and reads the response."""
 
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 
 from reach_base import event_loop
-from reach_base.http.messages import Origin, Request
+from reach_base.deadline import Deadline
+from reach_base.http.messages import Origin, Request, Response
 from registry.adapters.base import Attempt, Reply, asynchronous
-from registry.adapters.http import authentication, config_schemas, outcomes, pages
+from registry.adapters.http import outcomes
+from registry.adapters.http.authentication import RequestAuth
 from registry.adapters.http.base import OverHttp
+from registry.adapters.http.config_schemas import DEFAULT_MAX_PAGES
 from registry.adapters.http.endpoint import Endpoint
+from registry.adapters.http.inferred_pages import InferredPages
+from registry.adapters.http.listing import Listing
+from registry.adapters.http.pages import Pages, Paginator
+from registry.adapters.http.reply_headers import told_headers
 from registry.adapters.http.settings import HttpSettings
 
 
 class HttpAdapter(HttpSettings, OverHttp):
+    sets_more = True
+
     @asynchronous
     async def execute(self, attempt: Attempt) -> Reply:
         """Send the request from the event loop. It takes a thread only for a large request or reply."""
         endpoint = Endpoint.of(attempt.endpoint)
         request, credential = await event_loop.inline_or_thread(self._prepare, endpoint, attempt)
-        if rule := attempt.endpoint.get("pages"):
-            paginator = pages.Paginator(rule, Origin.of(self.config["base_url"]), credential)
-            # A console test may run as a write what is registered as a read.
-            max_pages = int(rule.get("max_pages", config_schemas.DEFAULT_MAX_PAGES)) if attempt.read_only else 1
-            send = partial(self.http.send_async, attempt=attempt, credential=credential)
-            return await pages.Pages(paginator, self.limits.reply_bytes).read(request, send, max_pages)
-        read = partial(outcomes.reply_of, expected=endpoint.reply, secrets=credential.secrets)
+        if "pages" in attempt.endpoint:
+            return _told(await self._read_pages(request, endpoint, attempt, credential), attempt, credential)
+
+        def read(response: Response) -> Reply:
+            reply = outcomes.reply_of(response, endpoint.reply, credential.secrets)
+            if attempt.read_only and (
+                more := Listing(endpoint, attempt).more_in(request.target, response.headers, reply.value)
+            ):
+                reply = replace(reply, more=more)
+            return _told(reply, attempt, credential, response.headers)
+
         response, redirected = await self.http.answer(request, attempt, credential)
         return await event_loop.inline_or_thread(self.http.read, read, response, redirected)
 
-    def _prepare(self, endpoint: Endpoint, attempt: Attempt) -> tuple[Request, authentication.RequestAuth]:
+    async def _read_pages(
+        self, request: Request, endpoint: Endpoint, attempt: Attempt, credential: RequestAuth
+    ) -> Reply:
+        rule, listing = attempt.endpoint["pages"], Listing(endpoint, attempt)
+        paginator = Paginator(rule, Origin.of(self.config["base_url"]), credential, listing)
+        # A console test may run as a write what is registered as a read.
+        alone = not attempt.read_only or listing.given.get(rule.get("size_param")) is not None
+
+        async def send(page: Request, deadline: Deadline) -> Response:
+            return await self.http.send_async(page, replace(attempt, deadline=deadline), credential)
+
+        kind = InferredPages if rule.get("inferred") and attempt.read_only else Pages
+        reader = kind(paginator, endpoint, attempt, self.limits.reply_bytes)
+        return await reader.read(request, send, 1 if alone else int(rule.get("max_pages", DEFAULT_MAX_PAGES)))
+
+    def _prepare(self, endpoint: Endpoint, attempt: Attempt) -> tuple[Request, RequestAuth]:
         credential = self.http.credential(attempt.login)
         return self.http.requests.call(endpoint, attempt, credential), credential
+
+
+def _told(reply: Reply, attempt: Attempt, credential: RequestAuth, headers: Mapping[str, str] | None = None) -> Reply:
+    """Give the reply with those of the response's headers that its caller is told."""
+    told = told_headers(
+        reply.headers if headers is None else headers, attempt.endpoint.get("reply_headers", ()), credential
+    )
+    return replace(reply, headers=told) if told or reply.headers else reply

@@ -53,6 +53,11 @@ _PAGES = {
     "param": fields.text("Paging parameter", "What the service calls it, if not cursor, page or offset."),
     "in": fields.option("Parameter's place", "Where the paging parameter goes.", "query", "body"),
     "start": fields.integer("First position", "Left out, pages count from 1 and offsets from 0.", minimum=0),
+    "size_param": fields.text("Page size parameter", "Such as limit. A caller who sets it gets only that one page."),
+    "inferred": fields.switch(
+        "Inferred",
+        "For a rule that nobody has checked: what the replies show comes first, and no later page fails the call.",
+    ),
     "max_pages": fields.positive(
         "Page limit",
         "The most pages to read. The reply says when it stopped early.",
@@ -84,6 +89,12 @@ _ENDPOINT = {
         "Expected reply",
         "How a successful reply is read. Auto goes by its content type and takes HTML for an error.",
         *("auto", "json", "text", "binary"),
+    ),
+    "reply_headers": fields.list_of(
+        "Reply headers to show",
+        "Told to the caller beside Location and ETag, such as X-Request-Id.",
+        {"type": "string", "minLength": 1, "maxLength": 100},
+        maxItems=20,
     ),
     "pages": object_schema(_PAGES, "by") | _ABOUT_PAGES,
 }

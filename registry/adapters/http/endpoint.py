@@ -44,8 +44,12 @@ def header_key(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
+def is_header_name(name: str) -> bool:
+    return bool(_TOKEN.fullmatch(name))
+
+
 def header_name_problem(name: str, *, for_parameter: bool = False) -> str | None:
-    if not _TOKEN.fullmatch(name):
+    if not is_header_name(name):
         return "is not a valid header name"
     if _SET_BY_GATEWAY.fullmatch(header_key(name)):
         return f"cannot set {name}, which Agent-Reach manages itself"

@@ -11,7 +11,7 @@ from reach_base.problems import Problem
 from reach_base.schemas import MAX_PROBLEMS
 from registry.adapters import jump_hosts
 from registry.adapters.base import AdapterSettings, Config, Issuer, Login, Params, Target
-from registry.adapters.http import authentication, checks, config_schemas, pages, tokens
+from registry.adapters.http import authentication, checks, config_schemas, pages, reply_headers, tokens
 from registry.adapters.http.endpoint import READ_METHODS, Endpoint, overrides_method, path_steps
 from registry.adapters.http.requests import Arguments
 
@@ -126,7 +126,11 @@ class HttpSettings(HttpServiceSettings):
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterable[Problem]:
         paging = pages.rule_problems(endpoint["pages"], Endpoint(endpoint)) if "pages" in endpoint else ()
-        return [*checks.endpoint_problems(endpoint, input_schema), *(problem.under("pages") for problem in paging)]
+        return [
+            *checks.endpoint_problems(endpoint, input_schema),
+            *reply_headers.name_problems(endpoint.get("reply_headers", ())),
+            *(problem.under("pages") for problem in paging),
+        ]
 
     @classmethod
     def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:

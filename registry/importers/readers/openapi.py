@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 from reach_base.problems import printable
 from registry.adapters.http.endpoint import READ_METHODS, path_template
 from registry.importers.operations import FILE, METHODS, Argument, Description, Operation, Unusable
+from registry.importers.paging import add_paging, described_reply
 from registry.importers.prose import describe_field, describe_operation, one_line
 from registry.importers.readers.security import Security
 from registry.importers.schemas.bundles import Bundler
@@ -79,7 +80,7 @@ class _Reader:
         operation.tags += ["deprecated"] if as_flag(raw.get("deprecated")) else []
         if operation.method not in METHODS:
             raise Unusable(f"uses {operation.method}, which is never sent")
-        parameters = self._parameters(item, raw)
+        parameters, responses = self._parameters(item, raw), raw.get("responses")
         if self._is_swagger:
             operation.server = _swagger_server_url(self._document, raw).rstrip("/")
             raw, parameters = _upgrade_swagger(self._document, raw, parameters)
@@ -96,6 +97,8 @@ class _Reader:
         operation.input_schema = self._bundler.bundle(operation.input_schema)
         operation.notes += self._omissions.notes(self._schemas_sent(parameters, body), parameters)
         self._expect_reply(operation, raw)
+        if operation.method == "GET":
+            add_paging(operation, *described_reply(responses, self._references))
 
     def _parameters(self, item: Document, raw: Document) -> list[Document]:
         """List an operation's parameters and its path's. The operation's own win."""

@@ -15,6 +15,7 @@ from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, looks_secret, redac
 from registry.adapters.fields import SCALAR
 from registry.adapters.http.endpoint import READ_METHODS, header_key, path_template
 from registry.importers.operations import FILE, METHODS, Argument, Description, Operation, Unusable, is_credential
+from registry.importers.paging import add_paging, saved_reply
 from registry.importers.prose import describe_field, describe_operation, one_line
 from registry.importers.readers.openapi import usual_server
 from registry.importers.readers.security import api_key_credential
@@ -138,6 +139,7 @@ class _Reader:
             )
             with operation.skipped_if_unusable():
                 self._fill(operation, request, _credential_of(request.get("auth")) or credential)
+                add_paging(operation, *saved_reply(item.get("response"), self._secrets.may_be_in))
             yield operation
 
     def _fill(self, operation: Operation, request: Document, credential: Document | None) -> None:

@@ -30,6 +30,12 @@ _UNMATCHED = (
     "The fields in unmatched were not found, and counted as null; compare shape. Text goes in 'single quotes'. "
     f"To correct the select, call {OUTCOME} with the task_id."
 )
+_MORE = (
+    "The service has more items than this call read. For those, call the tool again, adding more.next to the arguments."
+)
+_MORE_UNREACHABLE = (
+    "The service has more items than this call read. Ask for another page or narrow the request, or say so."
+)
 # In place of hints that name REST routes.
 _ERROR_HINTS = {
     "no_such_capability": f"Use a listed tool, or one that {SEARCH} finds if that is listed.",
@@ -96,6 +102,8 @@ def _report(envelope: Envelope) -> Json:
         report["hint"] = _UNMATCHED
     if link := meta.get("next"):
         report |= {"next_cursor": link.partition("cursor=")[2], "hint": _CUT}
+    if more := meta.get("more"):
+        report["hint"] = f"{_MORE if more['next'] else _MORE_UNREACHABLE} {report.get('hint', '')}".strip()
     if status == Status.SUCCESS:
         report["result"] = envelope["result"]
     elif error := envelope["error"]:

@@ -84,6 +84,8 @@ _META = record(
         "masked": _TEXTS,
         "summary": TEXT,
         "next": _TEXT_OR_NULL,
+        "more": record({"total": _COUNT_OR_NULL, "next": {"type": ["object", "null"]}}),
+        "headers": {"type": "object", "additionalProperties": TEXT},
         "page_bytes": COUNT,
         **dict.fromkeys(("shape", "select", "select_error"), TEXT),
         "unmatched": _TEXTS,

@@ -12,6 +12,7 @@ from reach_base.deadline import Deadline, OutOfTime, enforced
 from reach_base.event_loop import in_thread, inline_or_thread, spawn
 from reach_base.http.connection import CONNECT_SECONDS
 from reach_base.store.keyring import keyring
+from registry.adapters import lists
 from registry.adapters.base import Attempt, Login, Reply
 from registry.adapters.errors import (
     AdapterError,
@@ -60,6 +61,7 @@ async def send(call: Call, state: ExecutionState, target: Target, login: Login |
         idempotency_key=call.idempotency_key if call.sends_write and call.idempotent else None,
         trace_headers=trace_headers(call.trace_id, call.task_id),
         caller=keyring.sign("caller", f"{call.agent_id}:{call.user}".encode()),
+        input_schema={} if call.polling else target.capability.input_schema,
     )
     started, spent = time.monotonic(), dict[str, float]()
     # How fast a message that has already come is handed over says nothing about the service.
@@ -124,7 +126,9 @@ def _judged_reply(call: Call, target: Target, attempt: Attempt, reply: Reply, fr
     if isinstance(reply, Opened):
         return reply
     masked = replace(reply, value=_masked(reply.value, target, attempt), is_content=reply.is_content or from_feed)
-    return _judged(call, target, attempt, masked)
+    if attempt.read_only and not (masked.more or masked.is_content or target.service.adapter.sets_more):
+        masked = replace(masked, more=more) if (more := lists.more_in(reply.value, attempt)) else masked
+    return _judged(call, target, attempt, masked.scrubbed_beside(lambda value: _masked(value, target, attempt)))
 
 
 def _judged_error(call: Call, target: Target, attempt: Attempt, error: AdapterError) -> Outcome:

@@ -84,4 +84,7 @@ def _taken_over(envelope: Envelope, capability: CapabilityEntry) -> Result:
     notes = never_fetched(meta, value)
     result = shape_stand_in(value, capability, fixed=False, masked=meta.get("masked", ()))
     own = {"service": meta["service"], "fallback_task_id": envelope["task_id"]}
+    if more := meta.get("more"):
+        # Its `next` is in the other capability's parameters, and its total has not passed this one's masks.
+        own["more"] = {"total": None if capability.shaping.masks else more["total"], "next": None}
     return replace(result, omitted=(*notes, *result.omitted), meta=result.meta | own)
