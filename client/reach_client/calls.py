@@ -66,10 +66,7 @@ def wait(
     """
     if isinstance(task, Outcome) and not task.task_id:
         return task
-    until = time.monotonic() + timeout
-    outcome = yield from _poll(gateway, task, until, select)
-    while not outcome.finished and time.monotonic() < until:
-        outcome = yield from _poll(gateway, outcome, until, select)
+    outcome = yield from look(gateway, task, timeout, select)
     return (yield from _with_later_pages(gateway, outcome))
 
 
@@ -96,6 +93,20 @@ def follow(gateway: Gateway, outcome: Outcome, approval_seconds: float, select: 
         until = patience if outcome.status == "awaiting_approval" else math.inf
         if time.monotonic() >= until:
             break
+        outcome = yield from _poll(gateway, outcome, until, select)
+    return outcome
+
+
+def look(
+    gateway: Gateway, task: Outcome | str, seconds: float, select: str | None = None, cursor: str = ""
+) -> Steps[Outcome]:
+    """One page of a call's result: the one that the cursor names, or else the first, waiting `seconds` for it."""
+    if cursor:
+        query = {"cursor": cursor, "select": select}
+        return Outcome((yield from gateway.fetch("GET", f"{_path_of(task)}/result", query=query)))
+    until = time.monotonic() + seconds
+    outcome = yield from _poll(gateway, task, until, select)
+    while not outcome.finished and time.monotonic() < until:
         outcome = yield from _poll(gateway, outcome, until, select)
     return outcome
 

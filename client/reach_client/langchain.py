@@ -4,9 +4,12 @@ import asyncio
 import hashlib
 from collections.abc import Sequence
 
+from reach_client import catalogue, own_tools
 from reach_client.clients import AsyncReach, Reach
 from reach_client.exact import Json
+from reach_client.interrupts import pause_if_held
 from reach_client.outcome import Outcome
+from reach_client.own_tools import Found
 from reach_client.steps import Steps
 from reach_client.tool_calls import call_for_model, is_error
 
@@ -19,27 +22,40 @@ except ModuleNotFoundError as error:
 
 
 def langchain_tools(
-    reach: Reach, query: str | None = None, *, tags: Sequence[str] = (), wait: float = 0
+    reach: Reach, query: str | None = None, *, tags: Sequence[str] = (), wait: float = 0, on_demand: bool = False
 ) -> list[BaseTool]:
-    """Every tool of this key, or those that fit `query`. Each waits `wait` seconds for an approval."""
-    listed = reach.tools("openai", tags=tags) if query is None else reach.search(query, "openai", tags=tags)
-    return _tools(reach, listed, wait)
+    """Every tool of this key, or those that fit `query`, and one that fetches the rest of a result.
+
+    With `on_demand`, the model instead gets a tool to search them, one to call a read and one to call a write.
+    A call that needs approval waits `wait` seconds, and then interrupts the graph if that has a checkpointer.
+    """
+    return reach.run(_tools(reach, query, tags, wait, on_demand))
 
 
 async def async_langchain_tools(
-    reach: AsyncReach, query: str | None = None, *, tags: Sequence[str] = (), wait: float = 0
+    reach: AsyncReach, query: str | None = None, *, tags: Sequence[str] = (), wait: float = 0, on_demand: bool = False
 ) -> list[BaseTool]:
     """The same, for `ainvoke` alone. These hold no thread while they wait."""
-    listed = await (reach.tools("openai", tags=tags) if query is None else reach.search(query, "openai", tags=tags))
-    return _tools(reach, listed, wait)
+    return await reach.run(_tools(reach, query, tags, wait, on_demand))
 
 
-def _tools(reach: Reach | AsyncReach, listed: list[Json], wait: float) -> list[BaseTool]:
+def _tools(
+    reach: Reach | AsyncReach, query: str | None, tags: Sequence[str], wait: float, on_demand: bool
+) -> Steps[list[BaseTool]]:
+    if query is not None:
+        listed = yield from catalogue.search(reach.gateway, query, "openai", tags=tags)
+    else:
+        listed = [] if on_demand else (yield from catalogue.tools(reach.gateway, "openai", tags=tags))
+    own = own_tools.DEFINITIONS if on_demand else {own_tools.OUTCOME: own_tools.DEFINITIONS[own_tools.OUTCOME]}
+    theirs = [tool["function"] for tool in listed if tool["function"]["name"] not in own]
+
+    def fields(each: Json) -> Json:
+        described = {"name": each["name"], "description": each["description"], "args_schema": each["parameters"]}
+        return described | {"reach": reach, "wait": wait}
+
     return [
-        ReachTool(
-            name=each["name"], description=each["description"], args_schema=each["parameters"], reach=reach, wait=wait
-        )
-        for each in (tool["function"] for tool in listed)
+        *(ReachTool(**fields(each)) for each in theirs),
+        *(OwnTool(**fields(each), searched_tags=tags) for each in own.values()),
     ]
 
 
@@ -54,21 +70,33 @@ class ReachTool(BaseTool):
     def _run(self, params: Json, call_id: str | None) -> str | ToolMessage:
         if isinstance(self.reach, AsyncReach):
             raise TypeError("This tool was made with an AsyncReach, so use ainvoke.")
-        return self._message(self.reach.run(self._call(params, call_id)), call_id)
+        return self.reach.run(self._answer(params, call_id))
 
     async def _arun(self, params: Json, call_id: str | None) -> str | ToolMessage:
         if isinstance(self.reach, Reach):
             return await asyncio.to_thread(self._run, params, call_id)
-        return self._message(await self.reach.run(self._call(params, call_id)), call_id)
+        return await self.reach.run(self._answer(params, call_id))
 
-    def _call(self, params: Json, call_id: str | None) -> Steps[Outcome]:
+    def _answer(self, params: Json, call_id: str | None) -> Steps[str | ToolMessage]:
         # LangGraph runs a step again when it resumes from a checkpoint, under the same name. No other step has it.
-        step = ensure_config().get("metadata", {}).get("langgraph_checkpoint_ns")
+        config = ensure_config()
+        step = config.get("metadata", {}).get("langgraph_checkpoint_ns")
         request_id = hashlib.sha256(f"{step} {call_id}".encode()).hexdigest() if step and call_id else None
+        answer = yield from self._call(params, request_id)
+        if isinstance(answer, Outcome) and request_id and answer.request_id == request_id:
+            pause_if_held(answer, config)
+        if call_id is None:
+            return own_tools.for_model(answer)
+        status = "error" if isinstance(answer, Outcome) and is_error(answer) else "success"
+        return ToolMessage(own_tools.for_model(answer), tool_call_id=call_id, name=self.name, status=status)
+
+    def _call(self, params: Json, request_id: str | None) -> Steps[Outcome | Found]:
         return call_for_model(self.reach.gateway, self.name, params, self.wait, request_id)
 
-    def _message(self, outcome: Outcome, call_id: str | None) -> str | ToolMessage:
-        if call_id is None:
-            return outcome.for_model()
-        status = "error" if is_error(outcome) else "success"
-        return ToolMessage(outcome.for_model(), tool_call_id=call_id, name=self.name, status=status)
+
+class OwnTool(ReachTool):
+    searched_tags: Sequence[str] | str = ()
+
+    def _call(self, params: Json, request_id: str | None) -> Steps[Outcome | Found]:
+        options: Json = {"tags": self.searched_tags, "wait": self.wait, "request_id": request_id}
+        return own_tools.run(self.reach.gateway, self.name, params, **options)

@@ -34,16 +34,17 @@ def answer(gateway: Gateway, reply: Any, *, wait: float = 0, request_id: str | N
 
 
 def call_for_model(
-    gateway: Gateway, name: str, params: Mapping[str, Any], wait: float, request_id: str | None
+    gateway: Gateway, name: str, params: Mapping[str, Any], wait: float, request_id: str | None, **options: Any
 ) -> Steps[Outcome]:
     """Call a tool, and return any error as an outcome, since a model must be told of each call that it made."""
     try:
-        outcome = yield from calls.submit(gateway, "/v1/call", {"capability": name, "params": params}, request_id)
-        return (yield from calls.follow(gateway, outcome, wait))
+        body = {"capability": name, "params": params, **options}
+        outcome = yield from calls.submit(gateway, "/v1/call", body, request_id)
+        return (yield from calls.follow(gateway, outcome, wait, options.get("select")))
     except ReachError as error:
         return error.outcome
     except ValueError as error:
-        return _unreadable(name, str(error))
+        return unreadable(name, str(error))
 
 
 def is_error(outcome: Outcome) -> bool:
@@ -53,18 +54,18 @@ def is_error(outcome: Outcome) -> bool:
 def _run(gateway: Gateway, asked: ToolCall, wait: float, request_id: str | None) -> Steps[Outcome]:
     params = asked.arguments
     if asked.cut_short:
-        return _unreadable(asked.name, "the reply was cut off before they ended")
+        return unreadable(asked.name, "the reply was cut off before they ended")
     if isinstance(params, str):
         try:
             params = exact.loads(params.strip() or "{}")
         except ValueError as error:
-            return _unreadable(asked.name, str(error))
+            return unreadable(asked.name, str(error))
     if not isinstance(params, Mapping):
-        return _unreadable(asked.name, "they are not an object")
+        return unreadable(asked.name, "they are not an object")
     return (yield from call_for_model(gateway, asked.name, params, wait, request_id))
 
 
-def _unreadable(name: str, cause: str) -> Outcome:
+def unreadable(name: str, cause: str) -> Outcome:
     message, hint = f"The arguments cannot be read: {cause}.", "Call the tool again with one JSON object."
     return Outcome.without_answer({"capability": name}, "malformed_request", message, hint)
 

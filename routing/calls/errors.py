@@ -26,6 +26,8 @@ _DENIAL_HINTS = {
     "user_required": "The application must say for whom it calls, in user_id or with a task token.",
     "rule_error": ASK_AN_ADMIN,
     "no_credential": ASK_AN_ADMIN,
+    "not_a_read": "Nothing was done. This request allowed only a read.",
+    "not_a_write": "Nothing was done. This request did not allow a read.",
     "not_subscribable": "Only a read that needs no approval can be subscribed to. Make a single call instead.",
     "callback_not_registered": "Nothing was changed. Leave callback_url out, or have an administrator register it.",
     "approval_required": "Nothing was changed. Make the call again, with a new request_id, to ask for approval.",

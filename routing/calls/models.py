@@ -30,7 +30,7 @@ class StoredRequest(TypedDict, total=False):
     risk: int
     routes: list[int]
     background: bool
-    through: str
+    relayed: bool
     budget_ms: int
     # The caller's expression, and the capability's limit at which a selection is cut.
     select: str

@@ -59,6 +59,7 @@ CALL_SCHEMA = object_schema(
         },
         "dry_run": {"type": "boolean", "description": "Run every check, and send nothing."},
         "allow_duplicate": {"type": "boolean", "description": "Run a write though an identical one is guarded."},
+        "only": {"enum": ["read", "write"], "description": "Refuse the call unless the tool is a read, or is not."},
     },
     "capability",
 )
@@ -102,14 +103,15 @@ class CallRequest:
     callback_url: str = ""
     dry_run: bool = False
     allow_duplicate: bool = False
+    only: Literal["", "read", "write"] = ""
     # It changes only what the caller is shown, so it is no part of what is approved or guarded.
     select: str = ""
     # If it came through an entrance: tells, on any thread, whether the client's connection has closed.
     client_left: Callable[[], bool] | None = None
     # Whether a model chose to make it, which cannot tell a repeat from a new call by a request id.
     from_model: bool = False
-    # Set if it came through the gateway's own tool for reads, or that for writes. Each takes only its kind.
-    through: Literal["", "read", "write"] = ""
+    # Whether it came through the MCP tool for reads or that for writes, which stand for all the others.
+    relayed: bool = False
     # Whether its client can time out without closing anything, so that a reply which is sent may still go unread.
     times_out_unseen: bool = False
     # The finished write that it makes again on purpose, and whose capability and parameters it takes.

@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 from reach_client import AsyncReach, Reach, Toolbox, exact
 from reach_client.langchain import async_langchain_tools, langchain_tools
 
@@ -196,6 +197,98 @@ def test_resuming_from_a_checkpoint_repeats_no_write_but_a_new_conversation_does
         agent.invoke(QUESTION, first)
     assert (agent.invoke(None, first)["messages"][-1].content, len(shop.requests)) == ("success", 1)
     assert (agent.invoke(QUESTION, second)["messages"][-1].content, len(shop.requests)) == ("success", 2)
+
+
+THREAD = {"configurable": {"thread_id": "a"}}
+
+
+@pytest.mark.parametrize(("resume", "on_demand"), [(None, False), (Command(resume=True), True)])
+def test_a_held_call_interrupts_the_graph_until_it_is_approved_and_runs_once(reach, shop, approver, resume, on_demand):
+    cast.configure(capabilities=[cast.refund_order(requires_approval=True)])
+    asked = ("reach_write_tool", {"name": "refund_order", "arguments": cast.REFUND})
+    model = Scripted(turns=[lambda _: asked if on_demand else ("refund_order", cast.REFUND), lambda it: it["status"]])
+    agent = create_agent(model, langchain_tools(reach, on_demand=on_demand), checkpointer=InMemorySaver())
+
+    (held,) = agent.invoke(QUESTION, THREAD)["__interrupt__"]
+    assert held.value["tool_name"] == "refund_order" and held.value["reasons"]
+    for _ in range(2):
+        assert agent.invoke(resume, THREAD)["__interrupt__"] == [held] and shop.requests == []
+    approver().decide(held.value)
+    assert (agent.invoke(resume, THREAD)["messages"][-1].content, len(shop.requests)) == ("success", 1)
+
+
+def test_resuming_a_rejected_call_tells_the_model_and_answers_no_other_interrupt(gateway, key, shop, approver):
+    cast.configure(capabilities=[cast.refund_order(requires_approval=True)])
+    answers, person = [], approver()
+
+    @wrap_tool_call
+    async def then_ask(request, handler):
+        message = await handler(request)
+        answers.append(interrupt("Tell the customer?"))
+        return message
+
+    async def last_words():
+        model = Scripted(turns=[lambda _: ("refund_order", cast.REFUND), lambda it: it["error"]["message"]])
+        async with AsyncReach(gateway.url, key) as client:
+            tools = await async_langchain_tools(client)
+            agent = create_agent(model, tools, middleware=[then_ask], checkpointer=InMemorySaver())
+            (held,) = (await agent.ainvoke(QUESTION, THREAD))["__interrupt__"]
+            await agent.ainvoke(Command(resume={held.id: "too early"}), THREAD)
+            person.decide(held.value, approve=False, reason="Too much")
+            (other,) = (await agent.ainvoke(Command(resume={held.id: "go on"}), THREAD))["__interrupt__"]
+            assert other.value == "Tell the customer?"
+            return (await agent.ainvoke(Command(resume="no"), THREAD))["messages"][-1].content
+
+    with start_blocking_portal() as loop:
+        assert "Too much" in loop.call(last_words)
+    assert (answers, shop.requests) == (["no"], [])
+
+
+def test_a_graph_that_cannot_be_resumed_is_not_interrupted_and_its_model_fetches_the_outcome(reach, shop, approver):
+    cast.configure(capabilities=[cast.refund_order(requires_approval=True)])
+    person = approver()
+
+    def follow(pending):
+        assert pending["status"] == "awaiting_approval" and "reach_get_outcome" in pending["hint"]
+        person.decide(pending)
+        return "reach_get_outcome", {"task_id": pending["task_id"]}
+
+    model = Scripted(turns=[lambda _: ("refund_order", cast.REFUND), follow, lambda it: it["status"]])
+    state = create_agent(model, langchain_tools(reach)).invoke(QUESTION, THREAD)
+    assert (state["messages"][-1].content, len(shop.requests)) == ("success", 1)
+
+
+def test_a_model_reads_on_in_a_cut_result_or_selects_from_it(reach, shop):
+    cast.configure(capabilities=[cast.query_order(max_output_size=1000)])
+    shop.on("GET", "/orders/*", Answer(json=(lines := [{"sku": f"S{number}"} for number in range(200)])))
+    tools = {tool.name: tool for tool in langchain_tools(reach)}
+    page = exact.loads(tools["query_order"].invoke(cast.ORDER))
+    task, read = {"task_id": page["task_id"]}, page["result"]
+    assert len(read) < 200 and "reach_get_outcome" in page["hint"]
+    while cursor := page.get("next_cursor"):
+        page = exact.loads(tools["reach_get_outcome"].invoke(task | {"cursor": cursor, "select": None}))
+        read += page["result"]
+    assert read == lines
+    assert exact.loads(tools["reach_get_outcome"].invoke(task | {"select": "length(@)"}))["result"] == 200
+    assert len(shop.requests) == 1
+
+
+def test_tools_on_demand_refuse_the_wrong_kind_and_bad_arguments_and_reach_nothing(reach, shop):
+    tools = {tool.name: tool for tool in langchain_tools(reach, on_demand=True)}
+    assert list(tools) == ["reach_search_tools", "reach_read_tool", "reach_write_tool", "reach_get_outcome"]
+    for name, arguments, code in [
+        ("reach_read_tool", {"name": "refund_order", "arguments": cast.REFUND}, "not_a_read"),
+        ("reach_write_tool", {"name": "query_order", "arguments": cast.ORDER}, "not_a_write"),
+        ("reach_read_tool", {"name": "refund_order", "only": "write"}, "malformed_request"),
+        ("reach_read_tool", {"name": "query_order", "arguments": "A1"}, "malformed_request"),
+        ("reach_read_tool", {"name": "nothing"}, "no_such_capability"),
+        ("reach_search_tools", {}, "malformed_request"),
+        ("reach_search_tools", {"query": "order", "limit": -1}, "malformed_request"),
+        ("reach_get_outcome", {"task_id": "0" * 32}, "no_such_task"),
+    ]:
+        message = tools[name].invoke({"type": "tool_call", "id": "c1", "name": name, "args": arguments})
+        assert (message.status, exact.loads(message.content)["error"]["code"]) == ("error", code)
+    assert shop.requests == []
 
 
 def test_the_package_installs_with_httpx_alone_and_is_typed(tmp_path):

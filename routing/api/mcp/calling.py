@@ -44,7 +44,7 @@ async def _serve(exchange: Exchange, name: str, arguments: Json) -> Json:
             return await _call(exchange, name, arguments)
         arguments = await exchange.do_quickly(own_tools.checked_arguments, name, arguments)
         if name in own_tools.CALLING:
-            options = {"through": own_tools.CALLING[name], "select": arguments.get("select")}
+            options = {"only": own_tools.CALLING[name], "select": arguments.get("select")}
             return await _call(exchange, arguments["name"], arguments.get("arguments", {}), **options)
         if name == own_tools.REPEAT:
             return await _call(exchange, name, {}, repeat_of=arguments["task_id"])
@@ -67,8 +67,8 @@ def _may_write(exchange: Exchange, name: str, arguments: Json) -> bool:
     return name == own_tools.REPEAT or (tool is not None and not tool.is_read)
 
 
-async def _call(exchange: Exchange, name: str, arguments: Json, **from_tool: str | None) -> Json:
-    request = await exchange.do_quickly(partial(call_request, exchange, name, arguments, **from_tool))
+async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str = "", **from_tool: str | None) -> Json:
+    request = await exchange.do_quickly(partial(call_request, exchange, name, arguments, repeat_of, **from_tool))
     answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request, PATIENCE_SECONDS))
     if answer.envelope["status"] not in UNFINISHED:
         return await exchange.do_quickly(_result, exchange, answer.envelope)
@@ -110,7 +110,7 @@ async def _outcome(exchange: Exchange, arguments: Json) -> Json:
         is_part = cursor or "select" in page["meta"]
         result = call_result(page, None if is_part else exchange.snapshot.capabilities.get(page["meta"]["tool_name"]))
         failed = Call.objects.filter(pk=task_id).first() if result["isError"] else None
-        return unflagged(result) if failed and "through" in failed.readable_request else result
+        return unflagged(result) if failed and "relayed" in failed.readable_request else result
 
     result = await exchange.do(look)
     if not deadline.passed() and result["structuredContent"]["status"] in UNFINISHED:

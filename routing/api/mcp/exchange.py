@@ -116,19 +116,22 @@ def rpc_refusal(message: Any, code: int, refusal: Refusal) -> Json:
 
 
 def call_request(
-    exchange: Exchange, name: str, arguments: Json | None = None, select: str | None = None, **from_tool: Any
+    exchange: Exchange, name: str, arguments: Json | None = None, repeat_of: str = "", **from_tool: str | None
 ) -> CallRequest:
-    """Read a call from a tool's name and arguments, and from `_meta`, where the host can speak and the model cannot."""
+    """Read a call from a tool's name and arguments, and from `_meta`, where the host can speak and the model cannot.
+
+    `from_tool` has the fields that one of the gateway's own tools sets.
+    """
     meta = without_nulls(exchange.meta)
     body = {field: meta[field] for field in _FIELDS & meta.keys()} | {"capability": name, "params": arguments}
-    if select:
-        body["select"] = select
+    body |= {field: value for field, value in from_tool.items() if value}
     # Not Idempotency-Key: an MCP client sends the same headers with every call.
     headers = {
         "HTTP_TRACEPARENT": str(meta.get("traceparent") or exchange.headers.get("traceparent", "")),
         "HTTP_X_TRACE_ID": exchange.headers.get("x-trace-id", ""),
     }
     client_left = exchange.environ[CLIENT_LEFT]
+    from_entrance = {"repeat_of": repeat_of, "relayed": bool(from_tool.get("only"))}
     return CallRequest.parse(
-        with_headers(body, headers), client_left, from_model=True, times_out_unseen=True, **from_tool
+        with_headers(body, headers), client_left, from_model=True, times_out_unseen=True, **from_entrance
     )

@@ -41,7 +41,7 @@ async def get(exchange: Exchange) -> Json:
         if not call.finished or call.status == Status.CANCELLED:
             return _task(call)
         result = call_result(exchange.telling(call_envelope(call)), exchange.snapshot.capabilities.get(call.capability))
-        result = unflagged(result) if "through" in call.readable_request else result
+        result = unflagged(result) if "relayed" in call.readable_request else result
         return _task(call) | {"result": result | {"resultType": "complete"}}
 
     return await exchange.do(describe)

@@ -111,8 +111,8 @@ def new_call(
         call.request["select"] = request.select
     if capability.max_output_size:
         call.request["max_output_size"] = capability.max_output_size
-    if request.through:
-        call.request["through"] = request.through
+    if request.relayed:
+        call.request["relayed"] = True
     if budget_ms:
         call.request["budget_ms"] = budget_ms
     if request.fallback_for:

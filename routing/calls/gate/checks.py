@@ -80,9 +80,9 @@ def authorize(
     capability, access = _access(snapshot, caller, request)
     if not access.routes:
         raise forbidden(access)
-    if request.through and (request.through == "read") != capability.is_read:
+    if request.only and (request.only == "read") != capability.is_read:
         reason = f"{capability.name} is {'a read' if capability.is_read else 'not a read'}"
-        raise forbidden(Decision([reason], code=f"not_a_{request.through}"))
+        raise forbidden(Decision([reason], code=f"not_a_{request.only}"))
     if request.callback_url and not callbacks.is_registered(caller.agent.id, request.callback_url):
         reason = f"callback_url is not one of the addresses registered for {caller.agent.name}"
         raise forbidden(Decision([reason], code="callback_not_registered"))

@@ -62,7 +62,7 @@ def test_the_read_tool_makes_no_write_and_the_write_tool_no_read(mcp, shop):
     steps = [{"id": "pay", "capability": "refund_order", "params": REFUND}]
     configure(workflows=[{"name": "settle", "description": "Settle.", "steps": steps}], grants=[grant(resource="*/*")])
     for name, arguments in [("refund_order", REFUND), ("settle", {})]:
-        for meta in ({}, {"async": True}, {"through": ""}):
+        for meta in ({}, {"async": True}, {"only": "write"}):
             error = mcp.call("reach_read_tool", {"name": name, "arguments": arguments}, **meta)["error"]
             assert (error["code"], error["side_effect"]) == ("not_a_read", "none")
             assert "reach_write_tool" in error["hint"]
