@@ -2,7 +2,7 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 
 from reach_base.event_loop import in_thread, inline_or_thread
 from reach_base.http.messages import ReplyMissing, ReplyTooLarge, ReplyUnreadable
@@ -22,7 +22,7 @@ async def read_body(
     status: int,
     headers: Mapping[str, str],
     limit: int,
-    enough: Callable[[bytes], bool] | None = None,
+    enough: Callable[[bytes], Awaitable[bool]] | None = None,
 ) -> bytes:
     if encoding := headers.get("content-encoding"):
         chunks = _decompressed(chunks, encoding, status)
@@ -34,8 +34,7 @@ async def read_body(
             raise ReplyTooLarge(f"The reply is over the limit of {limit:,} bytes.", status=status)
         await inline_or_thread(reserve_memory, len(piece))
         pieces.append(piece)
-        has_enough = await in_thread(enough, piece) if enough else False
-        if has_enough:
+        if enough and await enough(piece):
             break
     return await in_thread(b"".join, pieces) if size > _JOINED_ON_LOOP_BYTES else b"".join(pieces)
 

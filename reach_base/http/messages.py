@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
@@ -56,8 +56,7 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     body: bytes | None = field(default=None, repr=False)
     # For a reply that is a stream with no end: shown each piece of the body, it says when enough has come.
-    # It is called on a thread, and may block.
-    enough: Callable[[bytes], bool] | None = field(default=None, repr=False)
+    enough: Callable[[bytes], Awaitable[bool]] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -201,6 +201,15 @@ class Candidate:
     # The source's own draft, now and as of the last import.
     draft: Document = field(default_factory=dict)
     base: Document | None = None
+    # Whether the source says that it only reads. It is a write until a person accepts that.
+    offered_as_read: bool = False
+
+    def as_read(self) -> "Candidate":
+        """Accept the source's word, if it has given it, that this only reads."""
+        if not self.offered_as_read:
+            return self
+        standing = Standing.NEW if self.current is None else Standing.CHANGED
+        return replace(self, standing=standing, entry=self.entry | {"action": "read"}, offered_as_read=False)
 
     @property
     def paging(self) -> str:
@@ -241,6 +250,8 @@ class Planner:
             return replace(skipped, reason=f"it {operation.skipped}")
         if not self._is_served(operation.server):
             return replace(skipped, reason="it is on another server; import it into a service with that base URL")
+        if record and (route := self._own_route(self._current.get(record.capability))):
+            operation = self._format.as_accepted(operation, route)
         placed = replace(operation, path=operation.server.removeprefix(self._server) + operation.path)
         draft = draft_of(placed, self._service, self._format.adapter)
         name = record.capability if record else self._name(operation, draft)
@@ -254,10 +265,11 @@ class Planner:
         if not same(base, draft) and (problem := entry_problem(entry, self._format.adapter)):
             return replace(skipped, reason=str(problem))
         if current is None:
-            return replace(found, entry=entry)
+            return self._with_claim(replace(found, entry=entry))
         entry, conflicts = merge(base, current, draft, self._format)
         standing = Standing.UNCHANGED if same(entry, current) and not conflicts else Standing.CHANGED
-        return replace(found, standing=standing, entry=entry, current=current, conflicts=conflicts, base=base)
+        merged = replace(found, standing=standing, entry=entry, current=current, conflicts=conflicts, base=base)
+        return self._with_claim(merged)
 
     def gone(self) -> list[Candidate]:
         """List the capabilities whose operation is no longer in this description."""
@@ -267,6 +279,22 @@ class Planner:
             for record in self._records
             if record.pk not in still_there and record.source == self._title and record.capability in self._current
         ]
+
+    def _with_claim(self, found: Candidate) -> Candidate:
+        """Offer a write as a read if the source calls it one, and take that back once the source does."""
+        claims, action = self._format.claims_to_read, found.entry["action"]
+        if claims(found.draft["endpoint_config"]):
+            # The claim says nothing of a capability's other routes.
+            return replace(found, offered_as_read=action == "write" and bool(self._own_route(found.entry)))
+        if action == "read" and claims(self._own_route(found.current)):
+            notes = [*found.notes, "the server no longer calls it read-only, so it becomes a write"]
+            return replace(found, standing=Standing.CHANGED, entry=found.entry | {"action": "write"}, notes=notes)
+        return found
+
+    def _own_route(self, entry: Document | None) -> Document:
+        """Return a capability's route, if it has just one and that leads to this service."""
+        route = entry and entry.get("endpoint_config")
+        return route if isinstance(route, dict) and route.get("service") == self._service else {}
 
     def _is_served(self, server: str) -> bool:
         if self._format.has_paths:

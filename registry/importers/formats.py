@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from django.conf import settings
@@ -13,9 +14,9 @@ from reach_base.deadline import Deadline
 from reach_base.problems import InvalidInput, Problem, invalid, printable
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter, Config, Login
-from registry.importers.operations import Description
+from registry.importers.operations import Description, Operation
 from registry.importers.readers.a2a import is_card, read_card
-from registry.importers.readers.mcp import read_tool
+from registry.importers.readers.mcp import read_tool, says_read_only
 from registry.importers.readers.openapi import read_openapi
 from registry.importers.readers.postman import read_postman
 from registry.importers.sources import Source, as_mapping, as_text
@@ -59,6 +60,14 @@ class Format:
     def discover(self, adapter: Adapter, login: Login | None, deadline: Deadline) -> Description:
         """Ask the service, changing nothing. May raise an `AdapterError`. The caller masks secrets."""
         raise NotImplementedError
+
+    def as_accepted(self, operation: Operation, route: Config) -> Operation:
+        """Give the operation as this route has it, if the source has only spelt it another way since."""
+        return operation
+
+    def claims_to_read(self, route: Config) -> bool:
+        """Whether the source says that the operation only reads, where nothing but a person can vouch for that."""
+        return False
 
 
 class HttpFormat(Format):
@@ -167,11 +176,25 @@ class McpFormat(Format):
     source_fields = ("definition",)
 
     def discover(self, adapter: Any, login: Login | None, deadline: Deadline) -> Description:
-        from registry.adapters.mcp.messages import definition_of
+        from registry.adapters.mcp.pins import changed_parts
 
-        operations = [read_tool(tool["name"], definition_of(tool)) for tool in adapter.list_tools(login, deadline)]
+        operations = [
+            read_tool(name, first, ambiguous=any(changed_parts(other, first) for other in others))
+            for name, (first, *others) in adapter.list_tools(login, deadline).items()
+        ]
         # Not the server's own name, which it may change: a tool is gone only within one title.
         return Description("MCP", "MCP server", "", None, operations)
+
+    def as_accepted(self, operation: Operation, route: Config) -> Operation:
+        from registry.adapters.mcp.pins import changed_parts
+
+        name, offered = operation.endpoint["tool"], operation.endpoint["definition"]
+        if route.get("tool") != name or changed_parts(offered, route["definition"]):
+            return operation
+        return replace(read_tool(name, route["definition"]), repeat=operation.repeat)
+
+    def claims_to_read(self, route: Config) -> bool:
+        return says_read_only(route.get("definition"))
 
 
 class SoapFormat(Format):

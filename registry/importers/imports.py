@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urljoin, urlsplit
 
 from django.db import transaction
@@ -54,6 +54,9 @@ class Preview:
     def importable(self) -> list[Candidate]:
         return [candidate for candidate in self.candidates if candidate.entry]
 
+    def with_reads_accepted(self) -> "Preview":
+        return replace(self, candidates=[candidate.as_read() for candidate in self.candidates])
+
 
 Tracker = Callable[[list[Operation]], Iterable[Operation]]
 
@@ -75,9 +78,9 @@ def preview(
     working = WorkingEntries(author)
     existing = existing_service(working, service)
     present = base_url_of(existing)
-    if isinstance(source, str) and not _URL_OF_A_FILE.search(source):
+    if isinstance(source, str):
         asked = existing["adapter"] if existing and source.rstrip("/") == present.rstrip("/") else adapter
-        if asked in discoverable_adapters():
+        if asked in discoverable_adapters() and not (FORMATS[asked].files and _URL_OF_A_FILE.search(source)):
             base_url, source = source, None
     if source is None:
         form, description = discover(author, service, existing, adapter, base_url)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from reach_base import addresses, event_loop
 from reach_base.deadline import Deadline
+from reach_base.event_loop import in_thread
 from reach_base.http import transport
 from reach_base.http.bodies import read_body
 from reach_base.http.messages import Origin, ReplyMissing, ReplyTooLarge, ReplyUnreadable, Request, RequestNotSent
@@ -228,8 +229,8 @@ def test_a_stream_that_breaks_off_gives_what_came_before(server, client):
     )
     seen = bytearray()
 
-    def enough(piece):
-        wait_until(lambda: not server.open_connections)
+    async def enough(piece):
+        await in_thread(wait_until, lambda: not server.open_connections)
         seen.extend(piece)
         return seen.endswith(b"two")
 

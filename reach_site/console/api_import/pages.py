@@ -180,7 +180,8 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
         try:
             if not (keys or (found.config and found.present_config)):
                 raise invalid(gettext("Tick at least one operation."))
-            write = partial(import_operations, author_of(request), found, list(keys.values()), team=team, activate=send)
+            taken = found.with_reads_accepted() if "accept_reads" in request.POST else found
+            write = partial(import_operations, author_of(request), taken, list(keys.values()), team=team, activate=send)
             # A new service's tools are all drafts, which nobody can call.
             outcome = write_if_confirmed(request, write) if found.present_config else write()
             uploads.discard(person_of(request), token)
@@ -189,6 +190,7 @@ def preview_page(request: HttpRequest, token: UUID) -> HttpResponse:
             problems = [capfirst(str(problem)) for problem in error.problems[:MAX_PROBLEMS_SHOWN]]
             access = error.preview if isinstance(error, Unconfirmed) else None
     context = {"preview": found, "problems": problems, "access": access, "reviewed": not is_admin(request.user)}
+    context |= {"reads": [one.name for one in found.importable if one.offered_as_read]}
     return _page(request, "preview", **context, **_preview_rows(found, ticked))
 
 
@@ -258,6 +260,7 @@ def _preview_rows(preview: Preview, ticked: Collection[int] | None) -> dict[str,
             "ticked": one.standing is Standing.CHANGED if ticked is None else number in ticked,
             "standing": standings[one.standing],
             "action": actions[one.entry["action"]],
+            "offered_action": actions[Action.READ.value] if one.offered_as_read else "",
             "differences": labeller.differences(one.current or {}, one.entry)
             if one.standing is Standing.CHANGED
             else [],

@@ -35,6 +35,9 @@ class Command(ReachCommand):
         )
         parser.add_argument("--activate", action="store_true", help="make the drafts active")
         parser.add_argument(
+            "--accept-reads", action="store_true", help="import as reads the tools that an MCP server calls read-only"
+        )
+        parser.add_argument(
             "--only",
             action="append",
             default=[],
@@ -52,6 +55,7 @@ class Command(ReachCommand):
             content = source if source is None or re.match(r"\w+://", source) else read_file(Path(source))
             track = partial(bar.track, task_id=step)
             found = preview(author, content, service, base_url=base_url, adapter=adapter, track=track)
+            found = found.with_reads_accepted() if options["accept_reads"] else found
             listed = _matching(found.candidates, only)
             if not (keys := [candidate.key for candidate in listed if candidate.entry]):
                 reasons = (Problem(one.key, one.reason or "is gone from the source") for one in listed)
@@ -113,6 +117,9 @@ def _next_steps(found: Preview, listed: list[Candidate], activate: bool) -> Iter
         login = printable(exact_json.dumps_text(found.credential), 400)
         yield f"The service has no credential yet. Its description asks for {login}."
         yield from _credential_steps(found, found.credential)
+    if reads := [candidate.name for candidate in listed if candidate.offered_as_read]:
+        yield f"The server calls these read-only, and they are writes until you accept that: {', '.join(reads)}."
+        yield "To accept it, run this again with --accept-reads. A read may be retried, and needs only a read grant."
     if not activate and any(candidate.standing is Standing.NEW for candidate in listed):
         yield "New capabilities are drafts, which agents cannot call. Activate them in the console, or with --activate."
 

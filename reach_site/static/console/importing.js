@@ -9,6 +9,7 @@ const choice = document.getElementById("choice");
 if (choice) {
   const all = document.getElementById("tick-shown");
   const filter = document.getElementById("filter");
+  const reads = document.getElementById("accept-reads");
   const operations = [...document.querySelectorAll(".reach-operation")].map((row) => ({
     row,
     box: row.querySelector("input"),
@@ -24,12 +25,19 @@ if (choice) {
     choice.elements.chosen.value = ticked.map(({ box }) => box.value).join(" ");
     document.getElementById("ticked-count").textContent = ticked.length;
     document.getElementById("no-match").hidden = shown().length > 0;
+    for (const badge of document.querySelectorAll("[data-if-reads]")) {
+      badge.hidden = (badge.dataset.ifReads === "on") !== reads.checked;
+    }
     all.checked = shown().length > 0 && shown().every(({ box }) => box.checked);
     all.indeterminate = !all.checked && shown().some(({ box }) => box.checked);
   };
 
   all.addEventListener("change", () => {
     for (const { box } of shown()) box.checked = all.checked;
+    update();
+  });
+  reads?.addEventListener("change", () => {
+    for (const { row, box } of operations) box.checked ||= reads.checked && !!row.querySelector("[data-if-reads]");
     update();
   });
   filter.addEventListener("input", update);

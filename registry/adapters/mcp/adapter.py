@@ -1,19 +1,26 @@
 """The MCP adapter: finds the caller's session, checks the tool's definition, and calls the tool once."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
+from reach_base import event_loop
 from reach_base.deadline import Deadline
-from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
-from registry.adapters.errors import NotSent, before_sending
+from reach_base.reply_limits import work_on_reply
+from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token, asynchronous
+from registry.adapters.errors import AdapterError, NotSent, before_sending
 from registry.adapters.http.base import HttpClient
-from registry.adapters.mcp.http_channel import HttpChannel
-from registry.adapters.mcp.messages import Channel, ErrorAnswer, Message, accepted_tool, failure_of, value_of
-from registry.adapters.mcp.session import Session, SessionPool
+from registry.adapters.mcp.http_channel import HttpChannel, HttpEndpoint
+from registry.adapters.mcp.link import Link
+from registry.adapters.mcp.messages import Channel, ErrorAnswer, Message, failure_of, value_of
+from registry.adapters.mcp.session import Session, SessionPool, lost_session
 from registry.adapters.mcp.settings import MAX_PROGRAMS, McpSettings
 from registry.adapters.mcp.stdio_channel import StdioChannel
+from registry.adapters.mcp.tool_lists import KeptLists
 
 # For each service, in each process.
 MAX_SESSIONS = 1000
+
+_UNCHECKED = "The tool's definition could not be checked."
 
 
 class McpAdapter(McpSettings, Adapter):
@@ -25,20 +32,33 @@ class McpAdapter(McpSettings, Adapter):
         self.jump = self._http.jump if self._http else None
         size = MAX_SESSIONS if self._http else MAX_PROGRAMS
         self._sessions = SessionPool(self._open_session, size, shared=config.get("shared_session", False))
+        self._endpoint = HttpEndpoint(self._http, limits.http_connections) if self._http else None
+        seconds = config.get("keep_tools_sec")
+        self._lists = KeptLists(limits.reply_bytes, None if seconds is None else int(seconds))
 
-    def execute(self, attempt: Attempt) -> Reply:
+    @asynchronous
+    async def execute(self, attempt: Attempt) -> Reply:
+        checking = replace(attempt, idempotency_key=None) if attempt.idempotency_key else attempt
         with self._sessions.session(attempt) as session:
-            with before_sending("The tool's definition could not be checked."):
-                link, tools = session.tools(replace(attempt, idempotency_key=None))
-            try:
-                return Reply(value_of(link.call(accepted_tool(attempt.endpoint, tools), attempt), attempt))
-            except ErrorAnswer as error:
-                raise failure_of(error, attempt) from None
+            with before_sending(_UNCHECKED):
+                link = await session.checked_by_kept_list(checking)
+            if link:
+                try:
+                    return await _call(link, attempt)
+                except AdapterError as error:
+                    # It may have failed because the tool has changed.
+                    session.drop_list()
+                    if not (attempt.read_only and lost_session(error)):
+                        raise
+            with before_sending(_UNCHECKED):
+                link = await session.checked_afresh(checking)
+            return await _call(link, attempt)
 
-    def list_tools(self, login: Login | None, deadline: Deadline) -> list[Message]:
+    def list_tools(self, login: Login | None, deadline: Deadline) -> dict[str, list[Message]]:
+        """Ask the server now. Gives the definitions of each name, of which there is usually one."""
         attempt = Attempt.for_probe(login, deadline)
         with self._sessions.session(attempt) as session:
-            return session.tools(attempt)[1]
+            return event_loop.run(session.tools(attempt))[1].definitions
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         self.list_tools(login, deadline)
@@ -57,11 +77,22 @@ class McpAdapter(McpSettings, Adapter):
         if self._http:
             self._http.close()
 
-    def _open_session(self, login: Login | None) -> Session:
+    def _open_session(self, login: Login | None, login_digest: bytes) -> Session:
         if login and (login.type == "env") != self.runs_program(self.config):
             raise NotSent("The credential's type does not fit the service.", code="invalid_credential", transient=False)
 
-        def open_channel() -> Channel:
-            return HttpChannel(self._http) if self._http else StdioChannel(self.config, login, self.limits.reply_bytes)
+        def open_channel(on_change: Callable[[], None]) -> Channel:
+            if self._endpoint:
+                return HttpChannel(self._endpoint, on_change)
+            return StdioChannel(self.config, login, self.limits.reply_bytes, on_change)
 
-        return Session(open_channel, self.config.get("revision", "auto"), self.limits.reply_bytes)
+        revision = self.config.get("revision", "auto")
+        return Session(open_channel, revision, self.limits.reply_bytes, self._lists, login_digest)
+
+
+async def _call(link: Link, attempt: Attempt) -> Reply:
+    try:
+        result = await link.call(attempt)
+    except ErrorAnswer as error:
+        raise failure_of(error, attempt) from None
+    return Reply(await work_on_reply(value_of, result, attempt))

@@ -1,30 +1,31 @@
-"""MCP's messages, and what a tool's definition and result mean.
+"""MCP's messages, and what a tool's result means.
 
 The SDK's client is not used, since it reads decimals as floats and opens its own connections.
 """
 
+import re
 from contextlib import suppress
 from functools import cache
 from typing import Any, Protocol
 
 from reach_base import exact_json
-from reach_base.problems import printable
+from reach_base.event_loop import BYTES_A_STEP, will_take
 from registry.adapters import errors, payloads
-from registry.adapters.base import Attempt, Config
+from registry.adapters.base import Attempt
 
 STATELESS_REVISION = "2026-07-28"
 HANDSHAKE_REVISION = "2025-11-25"
 METHOD_NOT_FOUND = -32601
+TOOLS_CHANGED = "notifications/tools/list_changed"
 
 Message = dict[str, Any]
-
-# Icons and `_meta` say nothing about what a tool does, and some servers change them with each release.
-PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations", "execution")
 
 # The request's text, headers or revision were wrong. "Invalid request", "method not found" and "invalid params" are not
 # here: servers also say them when a tool's question to the client is declined, or its output does not fit.
 _NEVER_RAN = (-32700, -32020, -32022)
 _INTERNAL_ERROR = -32603
+# A text, or what Python writes for a number that JSON lacks.
+_TEXT_OR_NO_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|-?Infinity|NaN')
 # The server turns the call away until its client has something.
 _NEEDED_FIRST = {
     -32042: "The server first needs a person to open a URL, such as to connect an account.",
@@ -33,13 +34,20 @@ _NEEDED_FIRST = {
 
 
 class Channel(Protocol):
-    """Carries the messages of one session, from many threads at once."""
+    """Carries the messages of one session, many at once."""
 
     # False once it can carry no more.
     usable: bool
 
-    def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
+    @property
+    def has_state(self) -> bool:
+        """Whether it leads to a program or a session of its own."""
+
+    async def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
         """Send a message. Returns a request's answer, or else `{}`. Raises a subclass of `AdapterError`."""
+
+    def listen(self, request: Message | None, attempt: Attempt, headers: dict[str, str]) -> None:
+        """Take the server's notifications in the background, unless that is being done. `request` asks for them."""
 
     def close(self) -> None:
         """Take no new messages, and close once the running exchanges have finished."""
@@ -52,8 +60,18 @@ def parse_message(data: bytes) -> Message:
     except errors.ServiceFault as error:
         if error.code == "reply_too_large":
             raise
-        return {}
+        return _list_with_infinities(data)
     return message if isinstance(message, dict) else {}
+
+
+def _list_with_infinities(data: bytes) -> Message:
+    """Read a list of tools in which one has a bound or default such as `Infinity`. A result must stay exact."""
+    will_take(len(data) // BYTES_A_STEP)
+    if (mended := _TEXT_OR_NO_NUMBER.sub(lambda found: found[1] or b"null", data)) != data:
+        match message := parse_message(mended):
+            case {"result": {"tools": list()} as result} if not result.keys() & {"content", "structuredContent"}:
+                return message
+    return {}
 
 
 def is_answer(message: Message) -> bool:
@@ -72,25 +90,6 @@ class ErrorAnswer(errors.ServiceFault):
     """A JSON-RPC error, which is its `body`."""
 
     transient = False
-
-
-def definition_of(tool: Message) -> Message:
-    return {name: tool[name] for name in PINNED if tool.get(name) is not None}
-
-
-def accepted_tool(endpoint: Config, tools: list[Message]) -> Message:
-    """Find the endpoint's tool, and check that the server still describes it as a person accepted it.
-
-    Raises `HeldForReview`, which quotes nothing of the new definition, so that it reaches no model unreviewed.
-    """
-    name, accepted = endpoint["tool"], endpoint["definition"]
-    if not (named := [tool for tool in tools if tool["name"] == name]):
-        raise errors.HeldForReview(f"The server no longer offers the tool {printable(name)}.", "gone")
-    for offered in map(definition_of, named):
-        if changed := [part for part in PINNED if not _same(offered.get(part), accepted.get(part))]:
-            message = f"The tool {printable(name)} has changed its {' and '.join(changed)}, and is held for review."
-            raise errors.HeldForReview(message, exact_json.digest(offered).hex())
-    return named[0]
 
 
 def value_of(result: Message, attempt: Attempt) -> Any:

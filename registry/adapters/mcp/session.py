@@ -1,169 +1,205 @@
 """Sessions with an MCP server, in whichever revision it speaks, and the pool that keeps them."""
 
+import asyncio
 import threading
-import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from http import HTTPStatus
 from itertools import islice
-from typing import Any
-from uuid import uuid4
 
-from mcp.shared.inbound import encode_header_value, find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, PROTOCOL_VERSION_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from reach_base import __version__, exact_json
-from registry.adapters import errors, servers
+from reach_base import event_loop, exact_json
+from registry.adapters import errors
 from registry.adapters.base import Attempt, Login
+from registry.adapters.mcp.link import CLIENT, Link
 from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION, Channel, ErrorAnswer, Message
+from registry.adapters.mcp.pins import check_pin
+from registry.adapters.mcp.tool_lists import KeptLists, ToolList, list_tools
 
-MAX_PAGES = 100
-# Before a call that the server has put off is made again. These are the official client's.
-FIRST_PAUSE, LONGEST_PAUSE = 0.05, 0.25
-
-_CLIENT = {"name": "agent-reach", "version": __version__}
-_ENVELOPE = {
-    PROTOCOL_VERSION_META_KEY: STATELESS_REVISION,
-    CLIENT_INFO_META_KEY: _CLIENT,
-    CLIENT_CAPABILITIES_META_KEY: {},
-}
+# Some older servers never answer a method that they do not know.
+DISCOVERY_SECONDS = 5
 
 # A digest of the credential, and the caller.
 _Key = tuple[bytes, str]
+# Is given what to call, on any thread, when the server's tools may have changed.
+OpenChannel = Callable[[Callable[[], None]], Channel]
 
 
-@dataclass(frozen=True)
-class Link:
-    """A channel, and the revision that is spoken over it."""
-
-    channel: Channel
-    revision: str
-
-    def request(self, method: str, params: Message, attempt: Attempt, headers: dict[str, str] | None = None) -> Message:
-        routing, meta = {"MCP-Protocol-Version": self.revision}, {}
-        if self.revision == STATELESS_REVISION:
-            routing, meta = routing | {"Mcp-Method": method} | (headers or {}), dict(_ENVELOPE)
-        meta |= {name: value for name, value in attempt.trace_headers.items() if name == "traceparent"}
-        params = params | ({"_meta": meta} if meta else {})
-        message = {"jsonrpc": "2.0", "id": uuid4().hex, "method": method, "params": params}
-        answer = self.channel.exchange(message, attempt, {} if method == "initialize" else routing)
-        if isinstance(answer.get("error"), dict):
-            raise ErrorAnswer(f"The server answered {method} with an error.", body=answer["error"])
-        if not isinstance(answer["result"], dict):
-            raise errors.unusable(f"The server's answer to {method} is not an object.")
-        return answer["result"]
-
-    def call(self, tool: Message, attempt: Attempt) -> Message:
-        arguments, schema = dict(attempt.params), tool.get("inputSchema")
-        # The revision has a client repeat the name and marked arguments in headers, encoded so that they stay text.
-        mirrored = {} if find_invalid_x_mcp_header(schema) else x_mcp_header_map(schema)
-        headers = {"Mcp-Name": encode_header_value(tool["name"]), **mcp_param_headers(mirrored, arguments)}
-        params, pause = {"name": tool["name"], "arguments": arguments}, FIRST_PAUSE
-        while True:
-            started = time.monotonic()
-            result = self.request("tools/call", params, attempt, headers)
-            # The server may put a call off, asking only to be called again, with the state that it hands over.
-            unfinished = result.get("resultType") == "input_required" and not result.get("inputRequests")
-            if not (unfinished and isinstance(result.get("requestState"), str)):
-                return result
-            # A request that the deadline cut short would leave a write's outcome unknown.
-            if attempt.deadline.remaining() < pause + max(LONGEST_PAUSE, 2 * (time.monotonic() - started)):
-                raise errors.Throttled("The server kept putting the call off.")
-            time.sleep(pause)
-            params["requestState"], pause = result["requestState"], min(2 * pause, LONGEST_PAUSE)
-
-    def tools(self, attempt: Attempt, limit: int) -> list[Message]:
-        tools: list[Message] = []
-        params: Message = {}
-        size = 0
-        for _ in range(MAX_PAGES):
-            page = self.request("tools/list", params, attempt)
-            if not isinstance(page.get("tools"), list):
-                raise errors.unusable("The server's answer to tools/list holds no list.")
-            tools += [tool for tool in page["tools"] if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
-            if not page.get("nextCursor"):
-                return tools
-            if (size := size + len(exact_json.dumps(page))) > limit:
-                raise errors.too_large("The server's list of tools", limit)
-            params = {"cursor": page["nextCursor"]}
-        raise errors.unusable(f"The server's list of tools has over {MAX_PAGES} pages.")
+def lost_session(error: errors.AdapterError) -> bool:
+    """Whether the server may have been restarted, or replaced by one of another revision."""
+    return error.code == "session_ended" or error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
 
 
 class Session:
     """One caller's session. It connects on first use, and again if the server has forgotten it."""
 
-    def __init__(self, open_channel: Callable[[], Channel], revision: str, reply_bytes: int) -> None:
+    def __init__(
+        self, open_channel: OpenChannel, revision: str, reply_bytes: int, lists: KeptLists, credential: bytes
+    ) -> None:
         self._open_channel = open_channel
         self._revision = revision
         self._reply_bytes = reply_bytes
+        self._lists, self._credential = lists, credential
         self._channel: Channel | None = None
         self._link: Link | None = None
-        self._connecting = threading.Lock()
+        self._connecting = asyncio.Lock()
 
-    def tools(self, attempt: Attempt) -> tuple[Link, list[Message]]:
+    async def checked_by_kept_list(self, attempt: Attempt) -> Link | None:
+        """Give the link over which to call the tool, if a kept list has it as it was accepted."""
+        link = await self.link(attempt)
+        # Without a session, a server that has been replaced by a new version looks the same.
+        tools = self._lists.get(self._holder, unstated_too=attempt.read_only or link.has_session)
+        if tools is None:
+            return None
+        try:
+            await _check(tools, attempt)
+        except errors.HeldForReview:
+            return None
+        # A write that met a forgotten session could not be sent again.
+        if link.has_session and not attempt.read_only and not await link.session_lives(attempt):
+            return None
+        return link
+
+    async def checked_afresh(self, attempt: Attempt) -> Link:
+        """List the tools, and give the link over which to call. Raises `HeldForReview` if the tool has changed."""
+        changes = self._lists.changes
+        link, tools = await self.tools(attempt)
+        if self._lists.keep(self._holder, tools, changes):
+            link.watch_tools(attempt)
+        await _check(tools, attempt)
+        return link
+
+    def drop_list(self) -> None:
+        self._lists.drop(self._holder)
+
+    async def tools(self, attempt: Attempt) -> tuple[Link, ToolList]:
         """List the server's tools now, and return the link that was used with them."""
         known = self._link
-        link = self.link(attempt)
+        link = await self.link(attempt)
         try:
-            return link, link.tools(attempt, self._reply_bytes)
+            return link, await list_tools(link, attempt, self._reply_bytes)
         except errors.AdapterError as error:
-            # The server may have been restarted, or replaced by one of another revision.
-            forgotten = error.code == "session_ended" or error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
-            if link is not known or not (forgotten or isinstance(error, ErrorAnswer)):
+            if link is not known or not (lost_session(error) or isinstance(error, ErrorAnswer)):
                 raise
         link.channel.close()
-        link = self.link(attempt)
-        return link, link.tools(attempt, self._reply_bytes)
+        link = await self.link(attempt)
+        return link, await list_tools(link, attempt, self._reply_bytes)
 
-    def link(self, attempt: Attempt) -> Link:
-        late = errors.NotSent("The server did not start a session in time.", code="timeout")
-        with servers.acquired(self._connecting, attempt.deadline, late):
-            if not (self._link and self._link.channel.usable):
-                self._link = self._negotiate(attempt)
+    async def link(self, attempt: Attempt) -> Link:
+        if self._link and self._link.channel.usable:
             return self._link
+        try:
+            async with asyncio.timeout(attempt.deadline.remaining()):
+                await self._connecting.acquire()
+        except TimeoutError:
+            raise errors.NotSent("The server did not start a session in time.", code="timeout") from None
+        try:
+            if not (self._link and self._link.channel.usable):
+                self._link = await self._negotiate(attempt)
+                if self._link.channel.has_state:
+                    self.drop_list()
+            return self._link
+        finally:
+            self._connecting.release()
 
     def close(self) -> None:
         if self._channel:
             self._channel.close()
 
-    def _usable_channel(self) -> Channel:
+    @property
+    def _holder(self) -> Hashable:
+        """Whom a private list is for. A server that keeps no state can tell callers apart only by their credential."""
+        return self if self._channel and self._channel.has_state else self._credential
+
+    def _note_change(self) -> None:
+        if event_loop.on_loop():
+            self._lists.note_change(self._holder)
+        else:
+            with suppress(RuntimeError):  # The loop has ended.
+                event_loop.the_loop().call_soon_threadsafe(self._lists.note_change, self._holder)
+
+    async def _usable_channel(self) -> Channel:
         """Return the open channel or a new one. A program that was slow to start is kept for the next try."""
         if not (self._channel and self._channel.usable):
-            self._channel = self._open_channel()
+            self._channel = await event_loop.inline_or_thread(self._open_channel, self._note_change)
         return self._channel
 
-    def _negotiate(self, attempt: Attempt) -> Link:
-        if self._revision != HANDSHAKE_REVISION:
-            stateless = Link(self._usable_channel(), STATELESS_REVISION)
-            if self._revision == STATELESS_REVISION or _is_stateless(stateless, attempt):
-                return stateless
-        channel = self._usable_channel()
-        offer = {"protocolVersion": HANDSHAKE_REVISION, "capabilities": {}, "clientInfo": _CLIENT}
+    async def _negotiate(self, attempt: Attempt) -> Link:
+        if self._revision == HANDSHAKE_REVISION:
+            return await self._handshake(attempt)
+        if self._revision == STATELESS_REVISION:
+            return Link(await self._usable_channel(), STATELESS_REVISION)
+        patience = attempt.deadline.within(min(DISCOVERY_SECONDS, attempt.deadline.remaining() / 2))
         try:
-            agreed: Any = Link(channel, HANDSHAKE_REVISION).request("initialize", offer, attempt).get("protocolVersion")
-            if agreed not in HANDSHAKE_PROTOCOL_VERSIONS:
+            if link := await self._discover(replace(attempt, deadline=patience)):
+                return link
+            return await self._handshake(attempt)
+        except _NoVerdict:
+            pass
+        try:
+            return await self._handshake(attempt)
+        except (ErrorAnswer, errors.BusinessRefusal):
+            # It may be a newer server after all, which was slow to start or failed once.
+            try:
+                if link := await self._discover(attempt):
+                    return link
+            except _NoVerdict as unanswered:
+                raise unanswered.error from None
+            raise
+
+    async def _discover(self, attempt: Attempt) -> Link | None:
+        """Ask whether the server speaks the stateless revision. An older one refuses the question, or exits."""
+        channel = await self._usable_channel()
+        try:
+            said = await Link(channel, STATELESS_REVISION).request("server/discover", {}, attempt)
+        except (ErrorAnswer, errors.BusinessRefusal):
+            return None
+        except errors.AdapterError as error:
+            if error.code in ("server_ended", "session_ended"):
+                return None
+            raise _NoVerdict(error) if error.may_have_acted or error.code == "timeout" else error from None
+        speaks = isinstance(revisions := said.get("supportedVersions"), list) and STATELESS_REVISION in revisions
+        return Link(channel, STATELESS_REVISION, _announces_changes(said)) if speaks else None
+
+    async def _handshake(self, attempt: Attempt) -> Link:
+        channel = await self._usable_channel()
+        offer = {"protocolVersion": HANDSHAKE_REVISION, "capabilities": {}, "clientInfo": CLIENT}
+        try:
+            said = await Link(channel, HANDSHAKE_REVISION).request("initialize", offer, attempt)
+            if (agreed := said.get("protocolVersion", HANDSHAKE_REVISION)) not in HANDSHAKE_PROTOCOL_VERSIONS:
                 raise errors.unusable("The server speaks no revision of MCP that is known here.")
             ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
-            channel.exchange(ready, attempt, {"MCP-Protocol-Version": agreed})
+            # Some servers take it for a request that they do not know. One that needed it refuses the next.
+            with suppress(errors.BusinessRefusal, errors.ServiceFault):
+                await channel.exchange(ready, attempt, {"MCP-Protocol-Version": agreed})
         except errors.AdapterError as error:
-            if error.code != "timeout" or self._revision == "auto":
+            # A program that has refused the handshake, or is still starting, can be asked again.
+            if not (isinstance(error, ErrorAnswer) or error.code == "timeout"):
                 channel.close()
             raise
-        return Link(channel, agreed)
+        return Link(channel, agreed, _announces_changes(said))
 
 
-def _is_stateless(link: Link, attempt: Attempt) -> bool:
-    """Ask whether the server speaks the stateless revision. An older one answers with an error, or exits."""
-    try:
-        revisions = link.request("server/discover", {}, attempt).get("supportedVersions")
-    except errors.AdapterError as error:
-        if isinstance(error, ErrorAnswer | errors.BusinessRefusal) or error.code in ("server_ended", "session_ended"):
-            return False
-        raise
-    return isinstance(revisions, list) and STATELESS_REVISION in revisions
+class _NoVerdict(Exception):
+    """The server failed or stayed silent when asked for its revision, as some older ones do."""
+
+    def __init__(self, error: errors.AdapterError) -> None:
+        self.error = error
+
+
+def _announces_changes(greeting: Message) -> bool:
+    match greeting:
+        case {"capabilities": {"tools": {"listChanged": True}}}:
+            return True
+    return False
+
+
+async def _check(tools: ToolList, attempt: Attempt) -> None:
+    offered = tools.definitions.get(attempt.endpoint["tool"], [])
+    await event_loop.inline_or_thread(check_pin, attempt.endpoint, offered)
 
 
 class SessionPool:
@@ -172,7 +208,7 @@ class SessionPool:
     Beyond `size`, it closes those that have been idle longest. The service's slots limit how many are in use.
     """
 
-    def __init__(self, open_session: Callable[[Login | None], Session], size: int, shared: bool) -> None:
+    def __init__(self, open_session: Callable[[Login | None, bytes], Session], size: int, shared: bool) -> None:
         self._open_session, self._size, self._shared = open_session, size, shared
         self._sessions: OrderedDict[_Key, Session] = OrderedDict()
         self._users: Counter[Session] = Counter()
@@ -186,7 +222,7 @@ class SessionPool:
         with self._lock:
             # One that only probes have used holds nobody's state, and its program has already started.
             known = self._sessions.pop(key, None) or self._sessions.pop((login_digest, ""), None)
-            session = self._sessions[key] = known or self._open_session(login)
+            session = self._sessions[key] = known or self._open_session(login, login_digest)
             self._users[session] += 1
             self._close_surplus()
         try:

@@ -2,15 +2,16 @@
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import parse_qsl
 
 from reach_base import exact_json
-from reach_base.problems import Problem, field_path
+from reach_base.problems import Problem, field_path, printable
 from reach_base.redaction.secrets import looks_secret
 from reach_base.schemas import object_schema
 from registry.adapters.base import AdapterSettings, Config, Limits, Login, Target
-from registry.adapters.fields import field, list_of, option, switch, table, text
+from registry.adapters.fields import field, integer, list_of, option, switch, table, text
 from registry.adapters.http import config_schemas
 from registry.adapters.http.settings import HttpServiceSettings
 from registry.adapters.mcp.messages import HANDSHAKE_REVISION, STATELESS_REVISION
@@ -25,7 +26,7 @@ _STDIO = {
 }
 _REVISION = option(
     "Revision",
-    "Auto asks the server. Name the older one for a server that ignores that question.",
+    "Auto asks the server. Naming it saves that question, which some older servers are slow to refuse.",
     *("auto", STATELESS_REVISION, HANDSHAKE_REVISION),
 )
 _SHARED_SESSION = switch(
@@ -33,7 +34,13 @@ _SHARED_SESSION = switch(
     "Only for a server that keeps nothing between calls. If off, each agent and end user has their own.",
     default=False,
 )
-_EITHER_KIND = {"revision": _REVISION, "shared_session": _SHARED_SESSION}
+_KEEP_TOOLS = integer(
+    "Keep the tool list (seconds)",
+    "How long a tool that has changed may go unnoticed. Blank lets the server say; 0 checks before every call.",
+    minimum=0,
+    maximum=3600,
+)
+_EITHER_KIND = {"revision": _REVISION, "shared_session": _SHARED_SESSION, "keep_tools_sec": _KEEP_TOOLS}
 
 SERVICE: dict[str, Any] = config_schemas.service_schema(
     "Server URL", "Of its Streamable HTTP endpoint, such as https://tools.example/mcp.", **_STDIO, **_EITHER_KIND
@@ -102,7 +109,9 @@ class McpSettings(HttpServiceSettings):
         for name in sorted(config.keys() & other_kind):
             yield Problem(name, f"applies only with {'program' if 'base_url' in config else 'base_url'}")
         if "base_url" in config:
-            yield from super().check_service(config)
+            address, _, query = config["base_url"].partition("?")
+            yield from super().check_service({**config, "base_url": address})
+            yield from (Problem("base_url", problem) for problem in _query_problems(query))
             return
         if os.sep in config["program"] and not os.path.isabs(config["program"]):
             yield Problem("program", "must be an absolute path, or a name on PATH")
@@ -126,3 +135,12 @@ class McpSettings(HttpServiceSettings):
         if (login.type == "env") != cls.runs_program(config):
             return [Problem("type", "must be env for a program, and any other for a URL")]
         return () if login.type == "env" else super().check_login_addresses(config, login)
+
+
+def _query_problems(query: str) -> Iterator[str]:
+    if "#" in query or not query.isprintable() or " " in query:
+        yield "must not contain #, spaces or control characters"
+    for name, _ in parse_qsl(query):
+        # Hosted servers often call it just `key`.
+        if looks_secret(name) or name.lower() == "key":
+            yield f"has '{printable(name)}', which looks like a secret; put it in a credential of type api_key"

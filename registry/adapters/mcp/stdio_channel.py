@@ -6,15 +6,17 @@ import selectors
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import IO
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
+from reach_base.event_loop import in_thread, will_block
 from registry.adapters.base import Attempt, Config, Login
 from registry.adapters.errors import AdapterError, NoAnswer, NotSent, too_large
-from registry.adapters.mcp.messages import Message, answer_to, is_answer, parse_message
+from registry.adapters.mcp.messages import TOOLS_CHANGED, Message, answer_to, is_answer, parse_message
 from registry.adapters.servers import kill_program, start_program
 
 # A server that has answered nothing for this long is replaced, once nobody waits for it.
@@ -35,11 +37,15 @@ _INHERITED = ("PATH", "HOME", "LANG")
 
 
 class StdioChannel:
-    def __init__(self, config: Config, login: Login | None, reply_bytes: int) -> None:
+    has_state = True
+
+    def __init__(self, config: Config, login: Login | None, reply_bytes: int, on_change: Callable[[], None]) -> None:
+        will_block()
         self.usable = True
+        self._on_change = on_change
         self._reply_bytes = reply_bytes
         self._waiting: dict[str, Future[Message]] = {}
-        self._answered = self._stopping = False
+        self._answered = self._stopping = self._listening = False
         self._asked_at: float | None = None
         self._errors = b""
         self._lock, self._writing = threading.Lock(), threading.Lock()
@@ -55,7 +61,19 @@ class StdioChannel:
         self._error_reader.start()
         threading.Thread(target=self._read, args=[self._process.stdout], name="mcp-stdio", daemon=True).start()
 
-    def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
+    async def exchange(self, message: Message, attempt: Attempt, headers: dict[str, str]) -> Message:
+        return await in_thread(self._exchange, message, attempt)
+
+    def listen(self, request: Message | None, attempt: Attempt, headers: dict[str, str]) -> None:
+        if request and not self._listening:
+            self._listening = True
+            self._write_in_background(request)
+
+    def close(self) -> None:
+        self.usable = False
+        self._stop_if_done()
+
+    def _exchange(self, message: Message, attempt: Attempt) -> Message:
         if "id" not in message:
             self._write(message, attempt.deadline)
             return {}
@@ -78,10 +96,6 @@ class StdioChannel:
             with self._lock:
                 self._waiting.pop(message["id"], None)
             self._stop_if_done()
-
-    def close(self) -> None:
-        self.usable = False
-        self._stop_if_done()
 
     def _write(self, message: Message, deadline: Deadline) -> None:
         """Write one line. A message that is cut short does not count, so that raises `NotSent`."""
@@ -128,6 +142,8 @@ class StdioChannel:
                     continue
                 if reply := answer_to(message):
                     self._write_in_background(reply)
+                elif message.get("method") == TOOLS_CHANGED:
+                    self._on_change()
                 elif is_answer(message) and (call := self._answered_call(str(message.get("id")))):
                     call.set_result(message)
         self.usable = False

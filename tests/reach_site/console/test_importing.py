@@ -19,6 +19,7 @@ from tests.support import cast
 from tests.support.browser import log_in_as_new
 from tests.support.graphql_shop import GraphqlShop
 from tests.support.http_service import Answer, run_http_service
+from tests.support.mcp_upstream import run_upstream
 from tests.support.remote_calls import register, run_behind_http
 
 IMPORT = "/admin/import/"
@@ -182,3 +183,25 @@ def test_a_large_file_is_filtered_and_ticked_in_a_browser(page, tmp_path):
     page.locator("#choice button").first.click()
     expect(page.get_by_text("Imported 2 capabilities")).to_be_visible(timeout=15_000)
     assert drafts() == ["list_bins", "list_zones"]
+
+
+def test_one_tick_accepts_the_tools_that_a_server_calls_read_only(page):
+    log_in_as_new(page, "ann", "admin")
+    with run_upstream() as upstream:
+        upstream.tools = [{"name": name, "annotations": {"readOnlyHint": True}} for name in ("look", "peek", "spy")]
+        upstream.tools.append({"name": "pay"})
+        page.goto(IMPORT)
+        page.locator("#id_name").fill("tools")
+        page.locator("#id_base_url").fill(f"{upstream.url}?project=p1")
+        page.locator("#id_adapter").select_option("mcp")
+        page.get_by_role("button", name="Preview").click()
+        page.get_by_label("Import as reads the 3 tools that the server calls read-only").check()
+    look = page.locator(".reach-operation", has_text="look")
+    expect(look.get_by_text("Read", exact=True)).to_be_visible()
+    expect(look.get_by_text("Write", exact=True)).to_be_hidden()
+    page.get_by_label("tool spy").uncheck()
+    page.get_by_label("tool pay").check()
+    page.locator("#choice button").first.click()
+    expect(page.get_by_text("Imported 3 capabilities")).to_be_visible(timeout=15_000)
+    imported = Capability.objects.filter(state="draft").values_list("name", "action")
+    assert dict(imported) == {"look": "read", "peek": "read", "pay": "write"}

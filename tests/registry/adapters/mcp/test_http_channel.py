@@ -23,8 +23,7 @@ from reach_base.deadline import Deadline
 from registry.adapters.base import Limits, Login
 from registry.adapters.errors import BusinessRefusal, HeldForReview, NoAnswer, NotSent, ServiceFault
 from registry.adapters.mcp import McpAdapter
-from registry.adapters.mcp.http_channel import Events
-from registry.adapters.mcp.messages import definition_of
+from registry.adapters.mcp.events import Events
 from registry.importers import preview
 from registry.manifests.files import export_manifest
 from registry.snapshot import current_snapshot
@@ -149,7 +148,7 @@ class TestContract(Contract):
         config = {"base_url": running_shop.url, "revision": request.param}
         with closing(McpAdapter(config, Limits())) as adapter:
             offered = adapter.list_tools(Login("bearer", {}, SECRET), Deadline.after(20))
-        endpoints = {each["name"]: {"tool": each["name"], "definition": definition_of(each)} for each in offered}
+        endpoints = {name: {"tool": name, "definition": definition} for name, [definition] in offered.items()}
         echo = Case(endpoints["echo"], pick=exact_json.loads)
 
         def misbehaving(how, **fields):
@@ -304,10 +303,10 @@ def test_an_answer_is_taken_from_a_stream_that_stays_open(scripted):
 def test_events_do_not_depend_on_how_the_stream_is_cut(end, cuts):
     stream = end.join([b": hi", b"", b'data: {"a":', 'data: "ü"}'.encode(), b"", b'data: {"a": 2}', b"", b""])
     seen, places = [], [0, *sorted(cuts), len(stream)]
-    events = Events(seen.append)
+    events = Events()
 
     for start, stop in pairwise(places):
-        events.feed(stream[start:stop])
+        seen += map(exact_json.loads, events.feed(stream[start:stop]))
 
     assert seen == [{"a": "ü"}, {"a": 2}]
 

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from django.core.management import call_command
 
 from reach_base import exact_json
 from registry.importers import Standing
+from registry.snapshot import current_snapshot
 from tests.support.gate_calls import calling, import_all
 from tests.support.programs import Program, find_program, free_port, listening
 
@@ -59,10 +61,15 @@ def test_the_filesystem_server_over_stdio(store, tmp_path):
         written = call("write_file", path=str(root / "a.txt"), content="Zoë")
         read = call("read_text_file", path=str(root / "a.txt"))
         missing = call("read_text_file", path=str(root / "b.txt"))
+        call_command("import", "--service", "tools", "--accept-reads")
+        missing_as_read = call("read_text_file", path=str(root / "c.txt"))
 
     assert (written["status"], (root / "a.txt").read_text(), read["result"]) == ("success", "Zoë", {"content": "Zoë"})
     assert (missing["status"], "ENOENT" in missing["error"]["upstream"]["body"]) == ("unknown", True)
     assert {(each.standing, each.entry["action"]) for each in found.candidates} == {(Standing.NEW, "write")}
+    writes = {name for name, each in current_snapshot().capabilities.items() if not each.is_read}
+    assert (writes, len(found.candidates)) == ({"write_file", "edit_file", "create_directory", "move_file"}, 14)
+    assert missing_as_read["status"] == "failed"
 
 
 def test_the_time_server_over_stdio(store):
