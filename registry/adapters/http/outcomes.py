@@ -16,6 +16,7 @@ from reach_base.http import messages
 from reach_base.http.messages import Response, TransportError
 from reach_base.problems import InvalidInput
 from reach_base.redaction.secrets import DISTINCTIVE_LENGTH, Scrubber
+from reach_base.text import charsets
 from registry.adapters import errors
 from registry.adapters.base import Reply
 
@@ -139,18 +140,18 @@ def value_at(value: Any, path: str, missing: Any = None) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _described(content_type: str) -> tuple[str, str]:
+def _described(content_type: str) -> tuple[str, str | None]:
     """The kind of content and its charset. A reply that names no type is expected to be JSON."""
     header = Message()
     header["Content-Type"] = content_type
     media_type = content_type.partition(";")[0].strip().lower()
     kind = next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(media_type)), "binary")
-    return kind, header.get_content_charset() or "utf-8"
+    return kind, header.get_content_charset()
 
 
-def _text(body: bytes, charset: str) -> str:
+def _text(body: bytes, charset: str | None) -> str:
     try:
-        return body.decode(charset).removeprefix("\ufeff")
+        return charsets.decode(body, charset or charsets.xml_label(body))
     except LookupError:
         raise Unexpected("names a charset that is not known") from None
     except ValueError:

@@ -9,6 +9,7 @@ from urllib.parse import urljoin
 from lxml import etree
 
 from reach_base.problems import InvalidInput, invalid, printable
+from reach_base.text import charsets
 
 WSDL = "http://schemas.xmlsoap.org/wsdl/"
 XSD = "http://www.w3.org/2001/XMLSchema"
@@ -64,9 +65,11 @@ APACHE_MAP = _schema(
 def parse(data: bytes, charset: str | None = None) -> Any:
     """Parse XML, whose size was limited earlier, with no entities or DTD. Raises `InvalidInput`."""
     try:
+        if (charset := charset or charsets.xml_label(data)) and charset.lower() != "utf-8":
+            data, charset = charsets.decode(data, charset).encode(), "utf-8"
         options: Any = {"resolve_entities": False, "remove_comments": True, "remove_pis": True, "huge_tree": True}
         root = etree.fromstring(data, etree.XMLParser(encoding=charset, no_network=True, **options))
-    except (etree.XMLSyntaxError, LookupError) as error:
+    except (etree.XMLSyntaxError, LookupError, UnicodeError) as error:
         raise invalid(f"is not well-formed XML: {printable(str(error), 200)}") from None
     if root.getroottree().docinfo.doctype:
         raise invalid("has a DOCTYPE, which is never read")

@@ -14,6 +14,7 @@ from defusedxml.xmlrpc import DefusedExpatParser
 from reach_base import exact_json, reply_limits
 from reach_base.deadline import checkpoint
 from reach_base.problems import field_path
+from reach_base.text import charsets
 from registry.adapters import errors, payloads, placeholders
 from registry.adapters.http.outcomes import MAX_REPLY_DEPTH
 
@@ -53,7 +54,8 @@ def result(body: bytes, charset: str | None) -> Any:
     reader = _Reader()
     parser = DefusedExpatParser(reader, forbid_dtd=True)
     try:
-        parser.feed(body.decode(charset) if charset else body)
+        charset = charset or charsets.xml_label(body)
+        parser.feed(charsets.decode(body, charset) if charset else body)
         parser.close()
         values = list(reader.close())
     except Fault as fault:
