@@ -178,6 +178,10 @@ class Card:
         return laid_out(params, self.details.get("input_schema")) if params else ""
 
     @property
+    def files(self) -> list[dict[str, Any]]:
+        return [each | {"name": visible_text(each["filename"])} for each in self.details.get("files", ())]
+
+    @property
     def routes(self) -> list[tuple[str, str]]:
         """Each service that the call may go to, with the endpoint there."""
         return [

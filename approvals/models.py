@@ -56,7 +56,7 @@ class ApprovalRequest(models.Model):
 
     @cached_property
     def details(self) -> dict[str, Any]:
-        """As of the request: `params`, `purpose`, `description`, `input_schema` and `routes`. Empty once closed."""
+        """As asked: `params`, `files`, `purpose`, `description`, `input_schema`, `routes`. Empty once closed."""
         encrypted = self.sealed_details
         return {} if encrypted is None else exact_json.loads(keyring.decrypt(encrypted, self._binding()))
 

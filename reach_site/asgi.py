@@ -59,6 +59,8 @@ class Application:
             await answer_call(await self._api.read_and_watch(scope, receive), self._waiters, send)
         elif path in ("/mcp", "/mcp/"):
             await self._mcp.answer(await self._api.read_and_watch(scope, receive), send)
+        elif (scope["method"], path) == ("POST", "/v1/files"):
+            await self._answer_upload(scope, receive, send)
         elif path.startswith("/v1/"):
             await self._answer_api(await self._api.read_and_watch(scope, receive), receive, send)
         else:
@@ -74,6 +76,13 @@ class Application:
         told = "" if environ["REQUEST_METHOD"] == "HEAD" else getattr(response, "receipt_for", "")
         with receipts.delivering(told, environ[CLIENT_LEFT]):
             await self._api.send(response, receive, send)
+
+    async def _answer_upload(self, scope: Message, receive: Receive, send: Send) -> None:
+        """Have the view accept the file, and only then read it."""
+        response = await self._api.run(partial(bridge.api_handler, bridge.upload_environ(scope)))
+        if upload := getattr(response, "upload", None):
+            response = await upload.receive(bridge.body_of(receive), self._api.run)
+        await self._api.send(response, receive, send)
 
     async def _handle_lifespan(self, receive: Receive, send: Send) -> None:
         """Handle ASGI's lifespan: start the background work, and stop it at shutdown."""

@@ -7,7 +7,7 @@ temporary files. a2wsgi holds a thread while a slow client sends its body, and d
 import asyncio
 import io
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import lru_cache
 from typing import Any
 
@@ -20,7 +20,7 @@ from django.urls import Resolver404, ResolverMatch, resolve
 
 from reach_base.event_loop import in_thread
 from reach_site.console.submissions import stay_on_page
-from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT
+from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT, UPLOAD_LENGTH, UPLOAD_TYPE
 from routing.api.rest.base import internal_error, no_such_route
 
 logger = logging.getLogger(__name__)
@@ -139,14 +139,34 @@ class Bridge:
             return None
         body = bytearray()
         while True:
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                raise ClientGone
+            message = await _more_body(receive)
             body += message.get("body", b"")
             if len(body) > self._max_body:
                 return None
             if not message.get("more_body"):
                 return bytes(body)
+
+
+async def _more_body(receive: Receive) -> Message:
+    if (message := await receive())["type"] == "http.disconnect":
+        raise ClientGone
+    return message
+
+
+async def body_of(receive: Receive) -> AsyncIterator[bytes]:
+    while True:
+        message = await _more_body(receive)
+        yield message.get("body", b"")
+        if not message.get("more_body"):
+            return
+
+
+def upload_environ(scope: Message) -> Message:
+    """Make the environ of a request whose body is left for `body_of`."""
+    environ = _environ(scope)
+    length = environ.pop("CONTENT_LENGTH", None)
+    about = {UPLOAD_LENGTH: length and int(length), UPLOAD_TYPE: environ.get("CONTENT_TYPE", "")}
+    return environ | about | {"wsgi.input": io.BytesIO()}
 
 
 async def _disconnect(receive: Receive) -> None:

@@ -27,6 +27,7 @@ from registry.lifecycle.access_requests import prune_access_requests
 from registry.proposals.transitions import prune_proposals
 from routing.calls import receipts
 from routing.calls.recovery import late_outcomes, leases, processes, sweeper, withdrawn_callers
+from routing.calls.retention.files import prune_files
 from routing.calls.retention.pruning import apply_retention
 from routing.monitoring import checks, conditions, usage
 from routing.monitoring.checks import OncePerPeriod, alert_check, run_due
@@ -80,6 +81,7 @@ JOBS = (
     Job(late_outcomes.store_kept_answers, 1),
     Job(withdrawn_callers.end_held_calls, withdrawn_callers.CHECK_SECONDS),
     Job(receipts.store, receipts.STORE_SECONDS),
+    Job(prune_files, MINUTE, task="reach.prune_files"),
     Job(runs.tick, runs.TICK_SECONDS),
     # Services and Redis
     Job(health.sync, health.SYNC_SECONDS),

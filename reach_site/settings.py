@@ -32,6 +32,9 @@ REACH_MAX_FILE_BYTES = environment.number("REACH_MAX_FILE_BYTES", 32 * MB)
 # An upload may hold secrets, so it never goes to a temporary file. The extra is for the rest of its form.
 FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
 FILE_UPLOAD_MAX_MEMORY_SIZE = REACH_MAX_FILE_BYTES + 64 * KB
+REACH_MAX_STORED_FILE_BYTES = environment.number("REACH_MAX_STORED_FILE_BYTES", 100 * MB)
+REACH_FILE_QUOTA_BYTES = environment.number("REACH_FILE_QUOTA_BYTES", 2048 * MB)
+REACH_FILE_SECONDS = environment.number("REACH_FILE_SECONDS", 24 * 3600)
 REACH_MAX_CALLS = environment.number("REACH_MAX_CALLS", 1000)
 REACH_WORKER_THREADS = environment.number("REACH_WORKER_THREADS", 1000)
 REACH_SERVICE_RUNNING = environment.number("REACH_SERVICE_RUNNING", 100)
@@ -127,6 +130,7 @@ INSTALLED_APPS = [
     "registry",
     "registry.accounts",
     "approvals",
+    "routing.files",
     "routing.calls",
     "routing.workflows",
     "routing.workflows.schedules",

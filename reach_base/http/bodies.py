@@ -1,11 +1,13 @@
-"""Takes in a reply's body, never holding much more of it than the limit."""
+"""Takes in a reply's body, never holding much more of it than the limit, or than a piece if it is a file."""
 
 import asyncio
 import zlib
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 
 from reach_base.event_loop import in_thread, inline_or_thread
-from reach_base.http.messages import ReplyMissing, ReplyTooLarge, ReplyUnreadable
+from reach_base.files.content import write_all
+from reach_base.files.references import Description
+from reach_base.http.messages import Download, ReplyMissing, ReplyTooLarge, ReplyUnreadable
 from reach_base.reply_limits import reserve_memory
 
 _INFLATED = (["gzip"], ["x-gzip"], ["deflate"])
@@ -14,6 +16,8 @@ _COMPRESSIONS = {"gzip", "x-gzip", "deflate", "br", "zstd", "compress"}
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 # Inflating this much holds the loop for under a millisecond.
 _PIECE_BYTES = 128 * 1024
+# Enough to be worth the hop to a thread.
+_STORED_TOGETHER_BYTES = 512 * 1024
 _JOINED_ON_LOOP_BYTES = 1024 * 1024
 
 
@@ -37,6 +41,31 @@ async def read_body(
         if enough and await enough(piece):
             break
     return await in_thread(b"".join, pieces) if size > _JOINED_ON_LOOP_BYTES else b"".join(pieces)
+
+
+async def store_body(
+    chunks: AsyncIterable[bytes], status: int, headers: Mapping[str, str], download: Download, target: str
+) -> Description | None:
+    """Write a body to a new file as it comes. One that is empty and has no name is no file."""
+    size = int(headers["content-length"]) if "content-length" in headers else None
+    if encoding := headers.get("content-encoding"):
+        chunks, size = _decompressed(chunks, encoding, status), None
+    writer, gathered = None, bytearray()
+    try:
+        async for piece in chunks:
+            gathered += piece
+            if gathered and not writer:
+                writer = await in_thread(download.open, target, headers, size)
+            if writer and len(gathered) >= _STORED_TOGETHER_BYTES:
+                await in_thread(writer.write, bytes(gathered))
+                gathered.clear()
+    except Exception:
+        if writer:
+            await in_thread(writer.discard)
+        raise
+    if not writer and size == 0 and "content-disposition" in headers:
+        writer = await in_thread(download.open, target, headers, size)
+    return await in_thread(write_all, writer, [bytes(gathered)]) if writer else None
 
 
 def _decompressed(chunks: AsyncIterable[bytes], encoding: str, status: int) -> AsyncIterable[bytes]:

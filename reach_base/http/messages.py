@@ -8,9 +8,12 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from http import HTTPStatus
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from reach_base.event_loop import will_take
+from reach_base.files.content import Stream, Writer
+from reach_base.files.references import Description
 
 # As much of a body as is decoded, searched or hashed in one of the steps that `will_take` counts.
 SCANNED_BYTES_A_STEP = 500
@@ -48,15 +51,25 @@ class Origin:
         return f"{self.scheme}://{self.authority}"
 
 
+class Download(Protocol):
+    """Has a reply's body stored as a file, and not kept in memory."""
+
+    def wants(self, status: int, headers: Mapping[str, str]) -> bool: ...
+
+    def open(self, target: str, headers: Mapping[str, str], size: int | None) -> Writer:
+        """Start the file for the reply to a request for `target`. It is called on a thread."""
+
+
 @dataclass(frozen=True)
 class Request:
     method: str
     # The path and query, already percent-encoded.
     target: str = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    body: bytes | None = field(default=None, repr=False)
+    body: bytes | Stream | None = field(default=None, repr=False)
     # For a reply that is a stream with no end: shown each piece of the body, it says when enough has come.
     enough: Callable[[bytes], Awaitable[bool]] | None = field(default=None, repr=False)
+    download: Download | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,8 @@ class Response:
     body: bytes = field(repr=False)
     # Every Set-Cookie line.
     cookies: tuple[str, ...] = field(default=(), repr=False)
+    # Set in place of a body that the request's `download` has stored.
+    file: Description | None = None
 
     @property
     def is_throttling(self) -> bool:

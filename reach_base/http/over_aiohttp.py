@@ -78,14 +78,13 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         options = request.extensions
         headers = [(name.decode(), value.decode("latin-1")) for name, value in request.headers.raw]
-        body = b"".join(request.stream) if "content-length" in request.headers else None  # type: ignore[arg-type]
         with _Exchange(self._origin.authority, options["deadline"], options["idle_seconds"]) as exchange:
             async with exchange.timer:
                 response = await self._session.request(
                     request.method,
                     self._url(options["target"].decode()),
                     headers=headers,
-                    data=_in_pieces(body) if body and len(body) > _PIECE_BYTES else body,
+                    data=_data_of(request),
                     ssl=options["tls"] or True,
                     proxy=self._proxy,
                     allow_redirects=False,
@@ -165,6 +164,13 @@ async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandler
         return await send(request)
     except _FAILURES as error:
         raise _exchange.get().failure(error) from None
+
+
+def _data_of(request: httpx.Request) -> Any:
+    if not isinstance(request.stream, httpx.ByteStream):
+        return request.stream
+    body = b"".join(request.stream) if "content-length" in request.headers else None
+    return _in_pieces(body) if body and len(body) > _PIECE_BYTES else body
 
 
 async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:

@@ -7,6 +7,7 @@ decompression, none of which is wanted.
 import asyncio
 import re
 import ssl
+from collections.abc import AsyncIterator
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -16,7 +17,8 @@ import httpx
 from reach_base import __version__, event_loop
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
-from reach_base.http.bodies import read_body
+from reach_base.files.content import Stream
+from reach_base.http.bodies import read_body, store_body
 from reach_base.http.connection import Dial, Route, connecting
 from reach_base.http.messages import Origin, Request, RequestNotSent, Response
 from reach_base.http.tls import ClientCertificate, tls_context
@@ -103,11 +105,15 @@ class HttpTransport:
             if "link" in headers:
                 headers["link"] = ", ".join(value for name, value in lines if name == "link")
             with phase("transfer"):
-                body = await read_body(reply.stream, reply.status_code, headers, self._reply_bytes, request.enough)
+                status, body, file = reply.status_code, b"", None
+                if request.download and request.download.wants(status, headers):
+                    file = await store_body(reply.stream, status, headers, request.download, request.target)
+                else:
+                    body = await read_body(reply.stream, status, headers, self._reply_bytes, request.enough)
         finally:
             await reply.aclose()
         cookies = tuple(value for name, value in lines if name == "set-cookie") if "set-cookie" in headers else ()
-        return Response(reply.status_code, headers, body, cookies)
+        return Response(status, headers, body, cookies, file=file)
 
     def open_connection(self, deadline: Deadline, certificate: ClientCertificate | None = None) -> None:
         """Connect now, for a later request to use. Raises `RequestNotSent`."""
@@ -142,7 +148,9 @@ class HttpTransport:
             request.method,
             _ROOT,
             headers=httpx.Headers(headers, encoding="latin-1"),
-            stream=httpx.ByteStream(request.body or b""),
+            stream=_Streamed(request.body)
+            if isinstance(request.body, Stream)
+            else httpx.ByteStream(request.body or b""),
             # As part of the URL, the target would be normalised.
             extensions=options | {"target": request.target.encode()},
         )
@@ -165,6 +173,18 @@ class HttpTransport:
         if self._closed:
             self._sender.retire()
         return self._sender
+
+
+class _Streamed(httpx.AsyncByteStream):
+    """A body whose pieces are read on a thread, each when the connection has taken the one before."""
+
+    def __init__(self, body: Stream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        pieces = self._body.pieces()
+        while (piece := await event_loop.in_thread(next, pieces, None)) is not None:
+            yield piece
 
 
 def _checked_origin(subject: str, url: str) -> Origin:

@@ -24,9 +24,11 @@ from reach_site import schema
 from reach_site.backups.archive import Contents, Table
 from reach_site.store import location
 from routing.calls.models import Process
+from routing.files.models import Chunk
 
 # The driver keeps what PostgreSQL has not yet taken, so each COPY is given only this many.
 ROWS_A_COPY = 2000
+CHUNKS_A_COPY = 8
 # A store that has only been started has rows in these.
 _FILLED_AT_START = (
     *("django_content_type", "auth_permission", "registry_registryversion", "calls_process"),
@@ -128,9 +130,10 @@ def fill(model: type[Model], table: Table) -> int:
     _execute(f"DELETE FROM {name}")
     with connection.wrap_database_errors, connection.cursor() as cursor:
         if connection.vendor == "postgresql":
+            most = CHUNKS_A_COPY if table.name == Chunk._meta.db_table else ROWS_A_COPY
             for first in rows:
                 with cursor.copy(f"COPY {name} ({columns}) FROM STDIN") as copy:
-                    for row in chain([first], islice(rows, ROWS_A_COPY)):
+                    for row in chain([first], islice(rows, most)):
                         copy.write_row(row)
         else:
             # Django's own cursor would keep every row in memory.

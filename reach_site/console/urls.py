@@ -13,6 +13,7 @@ from reach_site.console import health, integrity
 from reach_site.console.access.pages import access_check, agent_page
 from reach_site.console.api_import.pages import preview_page, source_page
 from reach_site.console.catalogue import catalogue
+from reach_site.console.downloads import approval_file
 from reach_site.console.guided.service_pages import choose_service_page, credential_page, service_page, start_page
 from reach_site.console.guided.tool_page import tool_page
 from reach_site.console.guided.workspace import keeps_unsaved
@@ -46,6 +47,7 @@ _GUIDED_FORM = [
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     _page("", home),
+    _page("approvals/<task_id>/files/<reference>/", approval_file, "approval-file"),
     path("admin/approvals/", include("approvals.urls"), {"hooks": Hooks(call_outcomes, unknown_calls)}),
     path("", include((_GUIDED_FORM, "register"))),
     _page("catalogue/", catalogue, "catalogue"),

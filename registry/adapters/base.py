@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar, final
 
 from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
+from reach_base.files.content import File, OpenWriter
 from reach_base.problems import Problem
 
 Config = Mapping[str, Any]
@@ -75,6 +76,10 @@ class Attempt:
     caller: str = field(default="", repr=False)
     # The capability's, which says how a caller could ask for the rest of a list.
     input_schema: Config = field(default_factory=dict, repr=False)
+    # For the parameters that the adapter `streams_file`: each file, by the short base64 that marks its place in them.
+    streamed: Mapping[str, File] = field(default_factory=dict)
+    # Stores a reply that is a file as it comes. What the writer's `finish` gives is the reply's value.
+    open_writer: OpenWriter | None = None
 
     @classmethod
     def for_probe(cls, login: Login | None, deadline: Deadline) -> "Attempt":
@@ -248,6 +253,16 @@ class AdapterSettings(ABC):
         Only those get their defaults. None means that the endpoint is not a partial update.
         """
         return None
+
+    @classmethod
+    def file_params(cls, endpoint: Config) -> Iterable[str]:
+        """List the parameters that are sent as bytes. A stored file comes in one as labelled base64."""
+        return ()
+
+    @classmethod
+    def streams_file(cls, endpoint: Config, param: str) -> bool:
+        """Whether a stored file in this parameter is taken from `Attempt.streamed`, and need not be in memory."""
+        return False
 
     @classmethod
     def own_job(cls, endpoint: Config) -> dict[str, Any] | None:

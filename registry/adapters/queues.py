@@ -33,6 +33,10 @@ def sending_problems(endpoint: Config, input_schema: Config, key_field: str) -> 
     return placeholders.undeclared(used, input_schema)
 
 
+def file_params(endpoint: Config) -> list[str]:
+    return [endpoint["body"]] if "body" in endpoint and endpoint.get("format") == "binary" else []
+
+
 def body_of(endpoint: Config, params: Params, key_field: str) -> bytes:
     """Build a message's body from the parameters. Raises `InvalidInput`."""
     if (name := endpoint.get("body")) is None:

@@ -56,6 +56,10 @@ class RecentSecrets:
                 self._scrubber = None
             self._generations.append(generation)
 
+    def known(self) -> frozenset[str]:
+        with self._lock:
+            return frozenset().union(*self._generations)
+
     def scrub(self, value: Any) -> Any:
         with self._lock:
             # A lone one is the stored secret, which the service's own scrubber masks.

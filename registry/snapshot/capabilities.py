@@ -11,6 +11,7 @@ from reach_base.schemas.aliases import Aliases
 from reach_base.schemas.conversions import Conversion
 from registry import models
 from registry.adapters import adapter_class
+from registry.snapshot.file_params import FileParams
 from registry.snapshot.flows import WORKFLOW, Flow
 from registry.snapshot.shaping import Shaping
 from registry.snapshot.shown_schema import shown_schema
@@ -30,13 +31,16 @@ class RouteEntry:
     deletes: bool
     # For a partial update, the parameters that are not fields of the record. None for any other request.
     beside_update: frozenset[str] | None = None
+    # The parameters that it sends as files.
+    file_params: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, row: models.Route) -> "RouteEntry":
         adapter = adapter_class(row.service.adapter)
         options = ({"job": job} if (job := adapter.own_job(row.endpoint)) else {}) | row.options
         deletes, beside_update = adapter.deletes(row.endpoint), adapter.params_beside_update(row.endpoint)
-        return cls(row.position, row.service.name, row.endpoint, options, deletes, beside_update)
+        files = frozenset(adapter.file_params(row.endpoint))
+        return cls(row.position, row.service.name, row.endpoint, options, deletes, beside_update, files)
 
     @property
     def priority(self) -> int:
@@ -122,7 +126,18 @@ class CapabilityEntry:
 
     @cached_property
     def aliases(self) -> Aliases:
-        return Aliases(self.input_schema)
+        return Aliases(self.listed_schema)
+
+    @cached_property
+    def file_params(self) -> FileParams:
+        return FileParams(
+            self.input_schema, frozenset.intersection(*(each.file_params for each in self.routes or [BY_STEPS]))
+        )
+
+    @property
+    def listed_schema(self) -> dict[str, Any]:
+        """The input schema to advertise, which also says where a file's reference fits."""
+        return self.file_params.listed_schema
 
     @cached_property
     def conversion(self) -> Conversion:

@@ -108,6 +108,14 @@ class ServiceEntry:
             value = _master_key_scrubber(tuple(key.text() for key in master_keys.load()))(value)
         return value
 
+    def known_secrets(self, used: CredentialEntry | None) -> set[str]:
+        """List what a file from the service must not hold: its secrets and tokens, in the forms that are sent."""
+        sources = [each.source for each in (used, *self.credentials[:MASKED_TOGETHER]) if each and each.source]
+        found = {secret for each in sources for secret in self.adapter.secrets_on_the_wire(each.stored)}
+        if self.adapter.runs_program(self.adapter.config):
+            found.update(key.text() for key in master_keys.load())
+        return found.union(*(each.recent.known() for each in sources))
+
     @cached_property
     def scrub(self) -> Scrubber:
         """Masks the service's stored secrets in a value."""

@@ -23,6 +23,8 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 BODY_TOO_LARGE = "reach.body_too_large"
 # Set by the server to a function that tells whether the client has closed its connection.
 CLIENT_LEFT = "reach.client_left"
+# Set by the server for an upload, whose body it has not read: the length that was announced, if any, and the type.
+UPLOAD_LENGTH, UPLOAD_TYPE = "reach.upload_length", "reach.upload_type"
 # Proxies commonly give up on a silent connection after a minute.
 MAX_WAIT_SECONDS = 55
 REPLY_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}

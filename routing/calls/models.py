@@ -14,6 +14,7 @@ from reach_base import exact_json
 from reach_base.batching import Batcher
 from reach_base.encryption import DecryptionFailed
 from reach_base.event_loop import BYTES_A_STEP, will_take
+from reach_base.files.references import Description
 from reach_base.store import statements
 from reach_base.store.keyring import keyring
 from registry.snapshot.flows import WORKFLOW
@@ -25,6 +26,8 @@ class StoredRequest(TypedDict, total=False):
 
     params: dict[str, Any]
     context: dict[str, Any]
+    # The files that the parameters refer to, by reference.
+    files: dict[str, Description]
     # The gate's decision: the grants that allowed it, its risk score, and the positions of its routes.
     reasons: list[str]
     risk: int

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from reach_base.files.references import Description
 from reach_base.ids import new_id
 from reach_base.problems import Problem
 from reach_base.schemas import Schema, object_schema
+from reach_base.schemas.parts import Path
 from routing.calls.errors import Refusal, bad_input
 from routing.calls.feeds import Listener
 from routing.results import selection
@@ -91,6 +93,17 @@ class StepOf:
 
 
 @dataclass(frozen=True)
+class Attachments:
+    """What the gate has found of the file references in a request's parameters."""
+
+    # The caller's files among them, by reference.
+    files: dict[str, Description] = field(default_factory=dict)
+    # For each place of a file, a short value in the form in which it is sent. Schemas and adapters check these.
+    stand_ins: dict[Path, Any] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class CallRequest:
     capability: str
     params: dict[str, Any] = field(default_factory=dict)
@@ -120,6 +133,8 @@ class CallRequest:
     means_twice: bool = False
     # The parameters before `routing.calls.gate.checks` converted them, if that changed any value.
     unconverted_params: dict[str, Any] | None = None
+    # Set by the gate, if the parameters refer to files.
+    attachments: Attachments | None = None
     # Whether the caller chose the trace id. One made up here can have no earlier calls.
     names_trace: bool = False
     # The task for which this call stands in.

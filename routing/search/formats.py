@@ -46,7 +46,7 @@ def once_per_tool(convert: Callable[[CapabilityEntry], T]) -> Callable[[Capabili
 
 
 def plain_tool(tool: CapabilityEntry) -> Json:
-    return {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+    return {"name": tool.name, "description": tool.description, "input_schema": tool.listed_schema}
 
 
 @once_per_tool
@@ -63,7 +63,7 @@ def mcp_tool(tool: CapabilityEntry) -> Json:
         "destructiveHint": not tool.is_read,
         "idempotentHint": tool.is_read or tool.idempotent,
     }
-    schema: Json = {"properties": {}} | closed(tool.aliases.schema() if tool.aliases.by_name else tool.input_schema)
+    schema: Json = {"properties": {}} | closed(tool.aliases.schema() if tool.aliases.by_name else tool.listed_schema)
     return {"name": tool.name, "description": tool.description, "inputSchema": schema, "annotations": hints}
 
 

@@ -77,6 +77,10 @@ class AmqpSettings(servers.ServerSettings):
         yield from placeholders.declaration_problems({"operation": needed}, input_schema)
 
     @classmethod
+    def file_params(cls, endpoint: Config) -> Iterable[str]:
+        return queues.file_params(endpoint)
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         if _sends(endpoint):
             return placeholders.problems_of(publisher.message_of, endpoint, params)

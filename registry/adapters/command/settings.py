@@ -103,6 +103,10 @@ class CommandSettings(AdapterSettings):
         return [login.secret, *(line for line in lines if len(line) >= DISTINCTIVE_LENGTH)]
 
     @classmethod
+    def file_params(cls, endpoint: Config) -> Iterable[str]:
+        return [endpoint["stdin"]] if "stdin" in endpoint and endpoint.get("stdin_format") == "binary" else ()
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         return placeholders.problems_of(program_input, endpoint, params)
 

@@ -22,13 +22,16 @@ class FilesAdapter(settings.FilesSettings, Adapter):
         endpoint, store, access = attempt.endpoint, self._usable_store(), self._access(attempt.login, attempt.deadline)
         path, after, data = paths.request_of(endpoint, attempt.params)
         if endpoint["operation"] == "write":
-            store.write(access, path, data, endpoint.get("overwrite", False))
-            return Reply({"path": "/".join(path), "size": len(data)})
+            content = next(iter(attempt.streamed.values()), data)
+            store.write(access, path, content, endpoint.get("overwrite", False))
+            return Reply({"path": "/".join(path), "size": len(content)})
         if endpoint["operation"] == "read":
             format_, encoding = endpoint.get("format", "text"), endpoint.get("encoding", "utf-8")
-            if not (content := store.read(access, path)).strip() and format_ == "json":
+            if format_ == "binary" and attempt.open_writer:
+                return Reply(dict(store.download(access, path, attempt.open_writer)), is_content=True)
+            if not (data := store.read(access, path)).strip() and format_ == "json":
                 raise unusable("The file is empty, so it is not JSON.")
-            return Reply(payloads.decoded(content, format_, "The file", encoding), is_content=True)
+            return Reply(payloads.decoded(data, format_, "The file", encoding), is_content=True)
         most = int(endpoint.get("max_entries", settings.DEFAULT_MAX_ENTRIES))
         entries = store.entries(access, path, after, most + 1)
         note = f"the folder has more than the {most:,} entries shown" if entries[most:] else None

@@ -4,17 +4,30 @@ import ftplib
 import re
 import socket
 import ssl
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from reach_base import sockets
 from reach_base.deadline import Deadline
+from reach_base.files.content import File, pieces_of
 from registry.adapters import errors, servers
 from registry.adapters.base import Config, Login
 from registry.adapters.files.paths import root_of
-from registry.adapters.files.store import FILE, FOLDER, LINK, OTHER, Access, Entry, RemoteStore, Session
+from registry.adapters.files.store import (
+    FILE,
+    FOLDER,
+    LINK,
+    OTHER,
+    PIECE_BYTES,
+    Access,
+    Entry,
+    RemoteStore,
+    Session,
+    at_most,
+)
 
 MAX_ANSWER_BYTES = 256 * 1024
 
@@ -68,18 +81,17 @@ class Client(ftplib.FTP):
             self.voidcmd("PBSZ 0")
             self.voidcmd("PROT P")
 
-    def receive(self, command: str, most: int) -> bytes:
-        """Download at most `most` bytes. If it stops there, the client cannot be used again."""
-        with self._transfer(command) as connected, connected.makefile("rb") as stream:
-            if len(data := stream.read(most)) == most:
-                return data
+    def receive(self, command: str) -> Generator[bytes, None, None]:
+        """Download in pieces. If they are not all taken, the client cannot be used again."""
+        with self._transfer(command) as connected:
+            yield from iter(partial(connected.recv, PIECE_BYTES), b"")
             _end_tls(connected)
         self.voidresp()
-        return data
 
-    def send(self, command: str, data: bytes) -> None:
+    def send(self, command: str, data: bytes | File) -> None:
         with self._transfer(command) as connected:
-            connected.sendall(data)
+            for piece in pieces_of(data):
+                connected.sendall(piece)
             _end_tls(connected)
         self.voidresp()
 
@@ -144,10 +156,10 @@ class FtpSession(Session):
     def make_folder(self, name: str) -> None:
         self._client.voidcmd(f"MKD ./{name}")
 
-    def download(self, name: str, most: int) -> bytes:
-        return self._client.receive(f"RETR ./{name}", most)
+    def download(self, name: str) -> Generator[bytes, None, None]:
+        return self._client.receive(f"RETR ./{name}")
 
-    def upload(self, name: str, data: bytes, replaces: str | None) -> None:
+    def upload(self, name: str, data: bytes | File, replaces: str | None) -> None:
         self._client.send(f"STOR ./{name}", data)
 
     def rename(self, old: str, new: str, overwrite: bool) -> None:
@@ -160,7 +172,9 @@ class FtpSession(Session):
         return [entry_of(line) for line in self._lines("LIST") if line and not line.startswith("total ")]
 
     def _lines(self, command: str) -> list[str]:
-        if len(data := self._client.receive(command, self._limit + 1)) > self._limit:
+        with closing(self._client.receive(command)) as pieces:
+            data = at_most(pieces, self._limit)
+        if data is None:
             cause = errors.too_large("The folder's listing", self._limit)
             raise errors.RolledBack(cause.message, code=cause.code, transient=False)
         return re.split("\r?\n", data.decode(errors="backslashreplace"))

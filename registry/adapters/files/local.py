@@ -5,29 +5,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from reach_base.reply_limits import reserve_memory
-from registry.adapters.errors import BusinessRefusal, NotSent, too_large
+from reach_base.files.content import File, pieces_of
+from registry.adapters.errors import BusinessRefusal, NotSent
 from registry.adapters.files import paths, store
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY
 
 
-class LocalStore(store.Store):
+class LocalStore(store.FolderStore):
     def entries(self, access: store.Access, folder: paths.Steps, after: str, count: int) -> list[store.Entry]:
         with self._folder(access, folder) as opened, os.scandir(opened) as listing:
             return store.first(filter(None, (_entry(opened, each.name) for each in listing)), after, count)
 
-    def read(self, access: store.Access, path: paths.Steps) -> bytes:
+    @contextmanager
+    def opened(self, access: store.Access, path: paths.Steps) -> Iterator[tuple[int, Iterator[bytes]]]:
         with self._folder(access, path[:-1]) as folder:
             size = store.require(_entry(folder, path[-1]), store.FILE, path).size or 0
-            reserve_memory(min(size, self.limit))
             with open(path[-1], "rb", opener=partial(_open, folder)) as file:
-                data = file.read(self.limit + 1)
-        if len(data) > self.limit:
-            raise too_large("The file", self.limit)
-        return data
+                yield size, iter(partial(file.read, store.PIECE_BYTES), b"")
 
-    def write(self, access: store.Access, path: paths.Steps, data: bytes, overwrite: bool) -> None:
+    def write(self, access: store.Access, path: paths.Steps, data: bytes | File, overwrite: bool) -> None:
         name, temporary = path[-1], store.temporary_name()
         with self._folder(access, path[:-1], make=True) as folder:
             store.require_writable(earlier := _entry(folder, name), path, overwrite)
@@ -35,7 +32,7 @@ class LocalStore(store.Store):
                 with open(temporary, "xb", opener=partial(_open, folder)) as file:
                     if earlier:
                         os.fchmod(file.fileno(), os.lstat(name, dir_fd=folder).st_mode & 0o777)
-                    file.write(data)
+                    file.writelines(pieces_of(data))
                     file.flush()
                     os.fsync(file.fileno())
                 if access.deadline.passed():

@@ -4,8 +4,11 @@ botocore only signs, with the key that it is handed. No session or client of its
 so nothing looks for the host's AWS credentials, and nothing resends a request.
 """
 
+import hashlib
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
 from mimetypes import guess_type
@@ -17,7 +20,9 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from defusedxml.ElementTree import fromstring
 
-from reach_base.http.messages import Origin, Request, Response
+from reach_base.files.content import File, OpenWriter, Writer
+from reach_base.files.references import Description
+from reach_base.http.messages import Download, Origin, Request, Response
 from reach_base.reply_limits import admit_xml
 from registry.adapters import errors
 from registry.adapters.base import Config, Limits
@@ -31,6 +36,29 @@ logging.getLogger("botocore.auth").setLevel(logging.INFO)
 
 _LOGIN_REFUSALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 _PAGE_KEYS = 1000
+
+
+class _Signer(S3SigV4Auth):
+    """Signs a body by its digest, which a stored file already has."""
+
+    def __init__(self, key_pair: Credentials, region: str, body: bytes | File | None) -> None:
+        super().__init__(key_pair, "s3", region)
+        self._digest = body.sha256 if isinstance(body, File) else hashlib.sha256(body or b"").hexdigest()
+
+    def payload(self, request: AWSRequest) -> str:
+        return self._digest
+
+
+@dataclass(frozen=True)
+class _ObjectDownload:
+    name: str
+    open_writer: OpenWriter
+
+    def wants(self, status: int, headers: Mapping[str, str]) -> bool:
+        return status == HTTPStatus.OK
+
+    def open(self, target: str, headers: Mapping[str, str], size: int | None) -> Writer:
+        return self.open_writer(self.name, headers.get("content-type", ""), size)
 
 
 class S3Store(Store):
@@ -55,7 +83,12 @@ class S3Store(Store):
     def read(self, access: Access, path: paths.Steps) -> bytes:
         return self._send(access, "GET", path).body
 
-    def write(self, access: Access, path: paths.Steps, data: bytes, overwrite: bool) -> None:
+    def download(self, access: Access, path: paths.Steps, open_writer: OpenWriter) -> Description:
+        download = _ObjectDownload(path[-1], open_writer)
+        response = self._send(access, "GET", path, download=download)
+        return response.file or download.open("", response.headers, 0).finish()
+
+    def write(self, access: Access, path: paths.Steps, data: bytes | File, overwrite: bool) -> None:
         if not overwrite and self._is_taken(access, path):
             raise store.already_exists(path)
         media_type, compression = guess_type(quote(path[-1]))
@@ -86,17 +119,18 @@ class S3Store(Store):
         *,
         query: Config | None = None,
         headers: Config | None = None,
-        body: bytes | None = None,
+        body: bytes | File | None = None,
+        download: Download | None = None,
     ) -> Response:
         key = "/" + quote("/".join((*self._bucket.prefix, *path))) if path else ""
         target = urlsplit(self._bucket.url).path + key or "/"
         target += f"?{urlencode(query, quote_via=quote)}" if query else ""
-        signed = AWSRequest(method, str(Origin.of(self._bucket.url)) + target, headers, body)
+        signed = AWSRequest(method, str(Origin.of(self._bucket.url)) + target, headers)
         if login := access.login:
             key_pair = Credentials(login.config["access_key_id"], login.secret)
-            S3SigV4Auth(key_pair, "s3", self.config.get("region", paths.DEFAULT_REGION)).add_auth(signed)
+            _Signer(key_pair, self.config.get("region", paths.DEFAULT_REGION), body).add_auth(signed)
         with outcomes.translating_errors():
-            request = Request(method, target, dict(signed.headers.items()), body)
+            request = Request(method, target, dict(signed.headers.items()), body, download=download)
             response = self._transport.send(request, access.deadline, read_only=method != "PUT")
         if response.status != HTTPStatus.OK:
             raise _failure(response, path)

@@ -188,5 +188,15 @@ class FilesSettings(servers.ServerSettings):
         return [login.secret, *lines]
 
     @classmethod
+    def file_params(cls, endpoint: Config) -> Iterable[str]:
+        return (
+            own_parameters(endpoint) if (endpoint["operation"], endpoint.get("format")) == ("write", "binary") else ()
+        )
+
+    @classmethod
+    def streams_file(cls, endpoint: Config, param: str) -> bool:
+        return param in cls.file_params(endpoint)
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         return placeholders.problems_of(request_of, endpoint, params)

@@ -1,14 +1,16 @@
 """A store on an SFTP server whose key is registered."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import paramiko
 from paramiko.sftp import CMD_CLOSE, CMD_NAME, CMD_OPENDIR, CMD_READDIR
 
 from reach_base import sockets
+from reach_base.files.content import File, pieces_of
 from reach_base.phases import phase
 from registry.adapters import errors, servers, ssh
 from registry.adapters.files import paths, store
@@ -60,22 +62,24 @@ class SftpSession(store.Session):
     def make_folder(self, name: str) -> None:
         self._client.mkdir(self._path(name))
 
-    def download(self, name: str, most: int) -> bytes:
+    def download(self, name: str) -> Generator[bytes, None, None]:
         with self._client.open(self._path(name), "rb") as file:
             size = file.stat().st_size or 0
-            if size < most:
-                file.prefetch(size)
-            data = file.read(most)
-        # paramiko takes a connection that ends for the end of the file.
-        if len(data) < min(size, most):
-            raise EOFError("the file came only in part")
-        return data
+            for start in range(0, size, store.PIECE_BYTES):
+                # This asks for a piece's packets together. `prefetch` would read the whole file ahead.
+                [piece] = file.readv([(start, wanted := min(store.PIECE_BYTES, size - start))])
+                # paramiko takes a connection that ends for the end of the file.
+                if len(piece) < wanted:
+                    raise EOFError("the file came only in part")
+                yield piece
+            # It may have grown.
+            yield from iter(partial(file.read, store.PIECE_BYTES), b"")
 
-    def upload(self, name: str, data: bytes, replaces: str | None) -> None:
+    def upload(self, name: str, data: bytes | File, replaces: str | None) -> None:
         with self._client.open(self._path(name), "wbx") as file:
             if replaces and (mode := self._client.lstat(self._path(replaces)).st_mode):
                 file.chmod(mode & 0o777)
-            file.write(data)
+            file.writelines(pieces_of(data))
         # paramiko passes over an error in closing.
         if self._client.lstat(self._path(name)).st_size != len(data):
             raise EOFError("the file arrived only in part")

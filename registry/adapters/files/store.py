@@ -3,14 +3,16 @@
 import heapq
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Protocol
 
 from reach_base.deadline import Deadline
+from reach_base.files.content import File, OpenWriter, write_all
+from reach_base.files.references import Description
 from reach_base.reply_limits import reserve_memory
 from registry.adapters.base import Config, Limits, Login
 from registry.adapters.errors import AdapterError, BusinessRefusal, NoAnswer, RolledBack, too_large
@@ -18,6 +20,7 @@ from registry.adapters.files.paths import Steps, is_hidden
 from registry.adapters.servers import cause_of
 
 FILE, FOLDER, LINK, OTHER = "file", "folder", "link", "other"
+PIECE_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,11 @@ class Store(ABC):
     def read(self, access: Access, path: Steps) -> bytes: ...
 
     @abstractmethod
-    def write(self, access: Access, path: Steps, data: bytes, overwrite: bool) -> None:
+    def download(self, access: Access, path: Steps, open_writer: OpenWriter) -> Description:
+        """Read a file into the gateway's store, a piece at a time."""
+
+    @abstractmethod
+    def write(self, access: Access, path: Steps, data: bytes | File, overwrite: bool) -> None:
         """Write a file atomically, making any missing folders."""
 
     @abstractmethod
@@ -72,6 +79,35 @@ class Store(ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
+
+
+class FolderStore(Store):
+    """A store of real folders, whose files are opened and read in order."""
+
+    @abstractmethod
+    def opened(self, access: Access, path: Steps) -> AbstractContextManager[tuple[int, Iterator[bytes]]]:
+        """Open a file, and give the size that it is listed with and its pieces."""
+
+    def read(self, access: Access, path: Steps) -> bytes:
+        with self.opened(access, path) as (size, pieces):
+            reserve_memory(size if size <= self.limit else 0)
+            if size > self.limit or (data := at_most(pieces, self.limit)) is None:
+                raise too_large("The file", self.limit)
+            return data
+
+    def download(self, access: Access, path: Steps, open_writer: OpenWriter) -> Description:
+        with self.opened(access, path) as (size, pieces):
+            return write_all(open_writer(path[-1], "", size), pieces)
+
+
+def at_most(pieces: Iterable[bytes], limit: int) -> bytes | None:
+    """Join the pieces, or give None as soon as they are over the limit."""
+    data = bytearray()
+    for piece in pieces:
+        data += piece
+        if len(data) > limit:
+            return None
+    return bytes(data)
 
 
 def first(entries: Iterable[Entry], after: str, count: int) -> list[Entry]:
@@ -132,16 +168,16 @@ class Session(Protocol):
 
     def make_folder(self, name: str) -> None: ...
 
-    def download(self, name: str, most: int) -> bytes: ...
+    def download(self, name: str) -> Generator[bytes, None, None]: ...
 
-    def upload(self, name: str, data: bytes, replaces: str | None) -> None: ...
+    def upload(self, name: str, data: bytes | File, replaces: str | None) -> None: ...
 
     def rename(self, old: str, new: str, overwrite: bool) -> None: ...
 
     def remove(self, name: str) -> None: ...
 
 
-class RemoteStore(Store):
+class RemoteStore(FolderStore):
     """A store on a server. It checks each folder before entering it, and writes by uploading and renaming."""
 
     @abstractmethod
@@ -152,15 +188,14 @@ class RemoteStore(Store):
         with self._open_folder(access, folder) as session:
             return first(session.entries(), after, count)
 
-    def read(self, access: Access, path: Steps) -> bytes:
+    @contextmanager
+    def opened(self, access: Access, path: Steps) -> Iterator[tuple[int, Iterator[bytes]]]:
         with self._open_folder(access, path[:-1]) as session:
             size = require(session.entry(path[-1]), FILE, path).size or 0
-            reserve_memory(size if size <= self.limit else 0)
-            if size > self.limit or len(data := session.download(path[-1], self.limit + 1)) > self.limit:
-                raise too_large("The file", self.limit)
-            return data
+            with closing(session.download(path[-1])) as pieces:
+                yield size, pieces
 
-    def write(self, access: Access, path: Steps, data: bytes, overwrite: bool) -> None:
+    def write(self, access: Access, path: Steps, data: bytes | File, overwrite: bool) -> None:
         name, temporary = path[-1], temporary_name()
         with self._open_folder(access, path[:-1], make=True) as session:
             require_writable(earlier := session.entry(name), path, overwrite)

@@ -12,6 +12,7 @@ from registry.adapters.http.authentication import RequestAuth
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.config_schemas import DEFAULT_MAX_PAGES
 from registry.adapters.http.endpoint import Endpoint
+from registry.adapters.http.files import FileDownload
 from registry.adapters.http.inferred_pages import InferredPages
 from registry.adapters.http.listing import Listing
 from registry.adapters.http.pages import Pages, Paginator
@@ -32,12 +33,16 @@ class HttpAdapter(HttpSettings, OverHttp):
 
         def read(response: Response) -> Reply:
             reply = outcomes.reply_of(response, endpoint.reply, credential.secrets)
-            if attempt.read_only and (
-                more := Listing(endpoint, attempt).more_in(request.target, response.headers, reply.value)
+            if (
+                attempt.read_only
+                and not response.file
+                and (more := Listing(endpoint, attempt).more_in(request.target, response.headers, reply.value))
             ):
                 reply = replace(reply, more=more)
             return _told(reply, attempt, credential, response.headers)
 
+        if attempt.open_writer:
+            request = replace(request, download=FileDownload(endpoint.reply, attempt.open_writer))
         response, redirected = await self.http.answer(request, attempt, credential)
         return await event_loop.inline_or_thread(self.http.read, read, response, redirected)
 

@@ -17,6 +17,7 @@ from authlib.oauth2.rfc6749.parameters import prepare_token_request
 
 from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
+from reach_base.files.content import pieces_of
 from reach_base.http.messages import SCANNED_BYTES_A_STEP, Origin, Request, Response, TransportError
 from reach_base.http.tls import ClientCertificate
 from reach_base.http.transport import HttpTransport
@@ -174,18 +175,23 @@ def _signed(request: Request, config: Config, key: str) -> Request:
     body = request.body or b""
     event_loop.will_take(len(body) // SCANNED_BYTES_A_STEP)
     algorithm: str = config["algorithm"]
+    digest, mac = hashlib.new(algorithm), hmac.new(key.encode(), digestmod=algorithm)
+    for piece in pieces_of(body):
+        digest.update(piece)
     values = {
         "method": request.method,
         "path": request.target,
         "timestamp": str(int(time.time() * (1000 if config["timestamp_unit"] == "milliseconds" else 1))),
         "nonce": token_hex(16),
-        "body_digest": _encoded(hashlib.new(algorithm, body).digest(), config),
+        "body_digest": _encoded(digest.digest(), config),
         "key_id": config.get("key_id", ""),
     }
     parts = {name.encode(): value.encode() for name, value in values.items()} | {b"body": body}
-    message = _SIGNED_PART.sub(lambda found: parts[found[1]], config["string_to_sign"].encode())
-    signature = hmac.digest(key.encode(), message, algorithm)
-    values["signature"] = config.get("prefix", "") + _encoded(signature, config)
+    # Literal text and names take turns.
+    for index, text in enumerate(_SIGNED_PART.split(config["string_to_sign"].encode())):
+        for piece in pieces_of(parts[text] if index % 2 else text):
+            mac.update(piece)
+    values["signature"] = config.get("prefix", "") + _encoded(mac.digest(), config)
     headers = {name: values[field.removesuffix("_header")] for field, name in signature_headers(config).items()}
     return replace(request, headers={**request.headers, **headers})
 

@@ -14,6 +14,7 @@ from registry.adapters import errors, jump_hosts
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
 from registry.adapters.http import outcomes, tokens
 from registry.adapters.http.authentication import NO_CREDENTIAL, RequestAuth
+from registry.adapters.http.files import with_files
 from registry.adapters.http.redirects import read_location, send_read, send_write
 from registry.adapters.http.requests import RequestBuilder, checked_credential
 from registry.adapters.http.settings import HttpServiceSettings
@@ -70,6 +71,8 @@ class HttpClient:
     async def send_async(
         self, request: Request, attempt: Attempt, credential: RequestAuth, *, allow_303: bool = False
     ) -> Response:
+        if attempt.streamed:
+            request = await event_loop.in_thread(with_files, request, attempt.streamed)
         try:
             if attempt.read_only:
                 return await send_read(self.transport, request, attempt.deadline, credential)

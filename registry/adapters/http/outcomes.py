@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from email.message import Message
@@ -35,6 +35,8 @@ _KINDS = {
 def reply_of(response: Response, expected: str, secrets: list[str]) -> Reply:
     if not 200 <= response.status < 300:
         raise status_error(response)
+    if response.file:
+        return Reply(dict(response.file), is_content=True)
     try:
         return Reply(result_of(response, expected, secrets))
     except Unexpected as cause:
@@ -114,6 +116,12 @@ def result_of(response: Response, expected: str, secrets: list[str]) -> Any:
             reply_limits.admit(1, len(response.body))
             return _binary(response, secrets)
     raise Unexpected("is an HTML page, as a login or error page would be")
+
+
+def is_binary(headers: Mapping[str, str], expected: str) -> bool:
+    """Whether a successful response with these headers is read as bytes."""
+    kind, _ = _described(headers.get("content-type", ""))
+    return kind == "binary" if expected == "auto" else expected == "binary" and kind != "html"
 
 
 def evidence_of(response: Response) -> Any:

@@ -112,7 +112,7 @@ def _redirected(request: Request, response: Response, origin: Origin, credential
     # Browsers turn a POST into a GET on 301 and 302 as well, which would drop a search's parameters.
     if response.status == HTTPStatus.SEE_OTHER and request.method != "HEAD":
         headers = {name: value for name, value in request.headers.items() if not _is_about_the_post(name)}
-        return Request("GET", target, headers)
+        return Request("GET", target, headers, download=request.download)
     return replace(request, target=target)
 
 

@@ -138,5 +138,16 @@ class HttpSettings(HttpServiceSettings):
             yield "must be read to follow pages, as a write is sent only once"
 
     @classmethod
+    def file_params(cls, endpoint: Config) -> Iterable[str]:
+        places = ("file", "whole_body") if endpoint.get("body_format") == "binary" else ("file",)
+        return [name for name, rule in endpoint.get("params", {}).items() if rule["in"] in places]
+
+    @classmethod
+    def streams_file(cls, endpoint: Config, param: str) -> bool:
+        parsed = Endpoint.of(endpoint)
+        # A form would have to escape the base64.
+        return parsed.placement(param).place in ("file", "body", "whole_body") and parsed.body_format != "form"
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         return Arguments(Endpoint.of(endpoint), params).problems[:MAX_PROBLEMS]

@@ -94,6 +94,10 @@ class KafkaSettings(servers.ServerSettings):
             yield Problem("group", "is required")
 
     @classmethod
+    def file_params(cls, endpoint: Config) -> Iterable[str]:
+        return queues.file_params(endpoint)
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         check = publisher.message_of if endpoint["operation"] == "publish" else consumer.position_of
         return placeholders.problems_of(check, endpoint, params)

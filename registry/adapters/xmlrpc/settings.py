@@ -33,6 +33,10 @@ class XmlRpcSettings(RpcSettings):
         return [*super().check_endpoint(endpoint, input_schema), *unfit, *xml_text_problems(dict(endpoint))]
 
     @classmethod
+    def file_params(cls, endpoint: Config) -> Iterable[str]:
+        return [name for name, kind in endpoint.get("types", {}).items() if kind == "base64"]
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         unfit = problems_of(messages.typed, dict(params), endpoint.get("types", {}))
         return [*super().check_params(endpoint, params), *unfit, *xml_text_problems(dict(params))]

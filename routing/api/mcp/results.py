@@ -1,13 +1,10 @@
 """A call's envelope as a tool result: a report for the model, and in `_meta` what only its host needs."""
 
-import base64
-import re
-from typing import Any
-
 from reach_base import exact_json
 from reach_base.schemas import Schema
 from reach_base.schemas.long_integers import with_text_for_long
 from registry.snapshot import CapabilityEntry
+from routing.api.mcp.attachments import file_blocks
 from routing.api.mcp.exchange import Json
 from routing.api.mcp.own_tools import OUTCOME, READ, REPEAT, SEARCH, WRITE
 from routing.calls.envelope import Envelope
@@ -48,11 +45,6 @@ _DONE_BEFORE = "This was already done, and error.earlier is that call's outcome.
 _ON_PURPOSE = f"Only if the user wants it done once more, or it has been undone since, call {REPEAT} with the task_id."
 
 
-# Providers refuse a whole request over an image of another type.
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_MEDIA_TYPE = re.compile(r"[\w.+-]{1,64}/[\w.+-]{1,128}", re.ASCII)
-
-
 def call_result(envelope: Envelope, advertised: CapabilityEntry | None = None) -> Json:
     """Make an envelope into a tool result. With `advertised`, check the result against that tool's schema."""
     report, meta = _report(envelope), envelope["meta"]
@@ -80,11 +72,7 @@ def _content(report: Json) -> list[Json]:
     # Prose reads better without JSON's escapes. With a brace in it, a service's text could pose as a report.
     if isinstance(prose := report.get("result"), str) and prose.strip() and "{" not in prose:
         return [_text(prose), _text(exact_json.dumps_text(report | {"result": "(the text before this)"}))]
-    text = exact_json.dumps_text(report)
-    if '"base64"' not in text or "task_id" not in report:
-        return [_text(text)]
-    shown, files = detached(report, report["task_id"])
-    return [_text(exact_json.dumps_text(shown)), *files]
+    return [_text(exact_json.dumps_text(report)), *file_blocks(report)]
 
 
 def _text(text: str) -> Json:
@@ -125,43 +113,3 @@ def _error(error: Json) -> Json:
     else:
         hint = earlier["error"]["hint"] if earlier["error"] else error["hint"]
     return error | {"hint": hint, "earlier": _report(earlier)}
-
-
-def detached(value: Any, task_id: str) -> tuple[Any, list[Json]]:
-    """Take the files out of a result, as content blocks that a model can see or hear.
-
-    A note stands in place of each file's data, which as base64 in text would only cost tokens.
-    """
-    blocks: list[Json] = []
-
-    def without_files(part: Any) -> Any:
-        match part:
-            case {"encoding": "base64", "content_type": str(kind), "data": str(data)} if _is_whole(data):
-                blocks.append(_block(kind, data, f"reach://tasks/{task_id}/files/{len(blocks) + 1}"))
-                return part | {"data": f"(attachment {len(blocks)})"}
-            case dict():
-                return {name: without_files(item) for name, item in part.items()}
-            case list():
-                return list(map(without_files, part))
-        return part
-
-    try:
-        return without_files(value), blocks
-    except RecursionError:
-        return value, []
-
-
-def _is_whole(data: str) -> bool:
-    """Say whether a file's data is intact. Cutting or masking leaves characters that base64 does not have."""
-    try:
-        return bool(base64.b64decode(data, validate=True))
-    except ValueError:
-        return False
-
-
-def _block(content_type: str, data: str, uri: str) -> Json:
-    named = _MEDIA_TYPE.match(content_type.lower())
-    kind = named[0] if named else "application/octet-stream"
-    if kind in _IMAGES or kind.startswith("audio/"):
-        return {"type": kind.partition("/")[0], "mimeType": kind, "data": data}
-    return {"type": "resource", "resource": {"uri": uri, "mimeType": kind, "blob": data}}

@@ -74,6 +74,7 @@ def _described(request: ApprovalRequest, listing: Listing, person: Person) -> di
         "purpose": details.get("purpose") or None,
         "description": details.get("description"),
         "params": details.get("params"),
+        "files": details.get("files", []),
         "routes": details.get("routes"),
         "reasons": request.reasons,
         "quorum": panel.quorum,

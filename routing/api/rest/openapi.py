@@ -18,12 +18,12 @@ _MEANINGS = {
     400: "Malformed request.",
     401: "Missing, unknown or revoked key.",
     403: "Not allowed.",
-    404: "No such capability or task.",
+    404: "No such capability, task or file.",
     409: "Conflicts with an earlier call, or with the call's state.",
     410: "The result has been pruned or erased.",
     413: "The body is too large.",
     422: "The parameters do not fit the capability.",
-    429: "A rate limit is reached. See `Retry-After`.",
+    429: "A rate limit is reached (see `Retry-After`), or the quota of files.",
     503: "Paused, too busy, or cannot be recorded now. See `Retry-After`.",
 }
 TEXT, COUNT, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
@@ -107,6 +107,7 @@ _TOOL = record(
     {"name": TEXT, "description": TEXT, "input_schema": {"type": "object"}, "quality": COUNT},
     {"cost": {"type": "number"}, "output_schema": {"type": "object"}, "tags": _TEXTS, "examples": _TEXTS},
 )
+_FILE = {**dict.fromkeys(("file", "filename", "content_type", "sha256"), TEXT), "size": COUNT}
 _VOTE = record({**dict.fromkeys(("person", "reason", "at"), TEXT), "approve": FLAG})
 _APPROVAL = record(
     {
@@ -114,6 +115,7 @@ _APPROVAL = record(
         **dict.fromkeys(("user_id", "purpose", "description"), _TEXT_OR_NULL),
         **dict.fromkeys(("quorum_reachable", "may_approve"), FLAG),
         "params": {"type": ["object", "null"]},
+        "files": list_of(record(_FILE)),
         "routes": {"type": ["array", "null"]},
         "reasons": _TEXTS,
         "quorum": COUNT,
@@ -142,6 +144,7 @@ _PROPOSED_CALL = record(_CALLED | {"context": {"type": "object"}, "trace_id": TE
 _SCHEMAS = {
     "Approval": _APPROVAL,
     "Approvals": record({"approvals": list_of(_APPROVAL), "total": COUNT}),
+    "File": record(_FILE | {"expires_at": TEXT}),
     "Token": record({"token": TEXT, "expires_at": TEXT}),
     "Envelope": record(_ENVELOPE),
     "Tools": record({"tools": list_of({"anyOf": [_TOOL, _FORMATTED_TOOL]})}, {"trace_id": TEXT, "prompt": TEXT}),

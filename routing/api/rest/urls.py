@@ -6,7 +6,7 @@ from django.conf import settings
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from routing.api.rest import admin, approvals, calls, history, monitoring, tokens, tools
+from routing.api.rest import admin, approvals, calls, files, history, monitoring, tokens, tools
 
 
 class DocsView(SpectacularSwaggerSplitView):
@@ -26,12 +26,15 @@ urlpatterns = [
     path("v1/tasks/<str:task_id>/result", calls.ResultView.as_view()),
     path("v1/tasks/<str:task_id>/cancel", calls.CancelView.as_view()),
     path("v1/tasks/<str:task_id>/resolution", calls.ResolutionView.as_view()),
+    path("v1/files", files.FilesView.as_view()),
+    path("v1/files/<str:id>", files.FileView.as_view()),
     path("v1/tools", tools.ToolsView.as_view()),
     path("v1/route", tools.RouteView.as_view()),
     path("v1/ask", tools.AskView.as_view()),
     path("v1/tokens", tokens.TokensView.as_view()),
     path("v1/approvals", approvals.ApprovalsView.as_view()),
     path("v1/approvals/<str:task_id>/decision", approvals.DecisionView.as_view()),
+    path("v1/approvals/<str:task_id>/files/<str:id>", files.ApprovalFileView.as_view()),
     path("v1/admin/apply", admin.ApplyView.as_view()),
     path("v1/admin/snapshot", admin.SnapshotView.as_view()),
     *admin.listing_routes(),

@@ -5,6 +5,7 @@ import logging
 import time
 import traceback
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from reach_base import phases, reply_limits
@@ -27,12 +28,14 @@ from registry.alerts import ask_for_review
 from registry.snapshot import CapabilityEntry
 from routing.calls import timeline
 from routing.calls.errors import LEFT_OUT
+from routing.calls.execution import files
 from routing.calls.execution.state import ExecutionState
 from routing.calls.feeds import Listener, Opened
 from routing.calls.models import Call
 from routing.calls.recovery.late_outcomes import record_late_outcome
 from routing.calls.request import trace_headers
 from routing.calls.targets import Target
+from routing.files.reading import FileLost
 from routing.resilience import replies, timeouts
 from routing.resilience.health import monitor_of
 from routing.resilience.replies import Outcome
@@ -62,6 +65,7 @@ async def send(call: Call, state: ExecutionState, target: Target, login: Login |
         trace_headers=trace_headers(call.trace_id, call.task_id),
         caller=keyring.sign("caller", f"{call.agent_id}:{call.user}".encode()),
         input_schema={} if call.polling else target.capability.input_schema,
+        open_writer=partial(files.ReplyFile, call, target),
     )
     started, spent = time.monotonic(), dict[str, float]()
     # How fast a message that has already come is handed over says nothing about the service.
@@ -108,11 +112,15 @@ async def _outcome_of(call: Call, target: Target, attempt: Attempt, listener: Li
             if listener:
                 reply = await in_thread(listener.execute, target, attempt)
             else:
-                reply = await adapter.execute_async(attempt)
+                has_files = "files" in call.request and not call.polling
+                sent = await in_thread(files.with_contents, call, target, attempt) if has_files else attempt
+                reply = await adapter.execute_async(sent)
             await inline_or_thread(reply_limits.admit_built, reply.value)
             return await reply_limits.work_on_reply(_judged_reply, call, target, attempt, reply, bool(listener))
     except OutOfTime:
         return ReadTooLate()
+    except FileLost:
+        return NoAnswer("a file was removed or altered as it was being sent", code="file_gone", transient=False)
     except AdapterError as error:
         return await reply_limits.work_on_reply(_judged_error, call, target, attempt, error)
     except Exception as error:

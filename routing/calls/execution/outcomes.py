@@ -19,7 +19,7 @@ from registry.alerts import note_masks
 from registry.snapshot import RouteEntry
 from routing.calls.cursors import Cursor
 from routing.calls.errors import APPLIED_ALL_THE_SAME, LEFT_OUT, Failure, service_failure
-from routing.calls.execution import fallbacks
+from routing.calls.execution import fallbacks, files
 from routing.calls.execution.state import ExecutionState
 from routing.calls.feeds import Opened
 from routing.calls.models import Call
@@ -58,6 +58,7 @@ async def settle(call: Call, target: Target, reply: Reply, deadline: Deadline) -
         if isinstance(followed, AdapterError):
             return followed
     try:
+        reply = await work_on_reply(files.without_contents, call, target, reply)
         result = await work_on_reply(shape, reply, target.service, target.capability, deadline)
     except InvalidResult as error:
         return error

@@ -31,7 +31,7 @@ from routing.calls.execution.state import CheckedTargets, ExecutionState
 from routing.calls.gate import capacity, slow_calls
 from routing.calls.gate.admission import Admission, Insertion, earlier_call, task_of_request
 from routing.calls.gate.authentication import in_context, require_key
-from routing.calls.gate.checks import check, converted
+from routing.calls.gate.checks import check, converted, with_files
 from routing.calls.gate.predictions import predict_converted
 from routing.calls.models import Call
 from routing.calls.recovery.late_outcomes import waiting_for_room
@@ -114,6 +114,7 @@ def _examine(snapshot: Snapshot, caller: Caller, request: CallRequest, earlier_i
             repeated = duplicates.repeatable(caller, request.repeat_of, request.user)
             params, took_effect = repeated.request["params"], repeated.side_effect == "applied"
             request = replace(request, capability=repeated.capability, params=params, means_twice=took_effect)
+        request = with_files(snapshot, caller, request)
         if request.agent_id not in ("", caller.agent.name):
             raise forbidden(Decision(["agent_id is not the agent of this key"], code="wrong_agent"))
         if request.allow_duplicate:

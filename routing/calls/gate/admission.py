@@ -16,6 +16,7 @@ from approvals import queue
 from approvals.models import ApprovalRequest
 from reach_base import exact_json
 from reach_base.event_loop import in_thread
+from reach_base.files.references import by_content
 from reach_base.ids import new_id
 from reach_base.store import group_commit, statements
 from reach_base.store.keyring import keyring
@@ -31,6 +32,7 @@ from routing.calls.sensitive import bound_for_marks, marked_schemas, pairs, stor
 from routing.calls.states import Status
 from routing.calls.transitions import due_time
 from routing.calls.visibility import scope_digest
+from routing.files.writing import hold_files
 from routing.policy.caller import Caller, Decision
 
 # One statement, so that a call that is being pruned is seen in one table or the other.
@@ -105,6 +107,8 @@ def new_call(
         "risk": decision.risk,
         "routes": [route.position for route in decision.routes],
     }
+    if request.attachments and request.attachments.files:
+        call.request["files"] = request.attachments.files
     if request.background:
         call.request["background"] = True
     if request.select:
@@ -178,7 +182,8 @@ class Insertion:
         insert = statements.inserting(
             self._row, *self._admission.guard.no_identical_write(), otherwise=self._apply_guard
         )
-        return [insert, self._open_approval] if self._admission.approval else [insert]
+        steps: list[group_commit.Step] = [insert, self._hold_files] if "files" in self._row.request else [insert]
+        return [*steps, self._open_approval] if self._admission.approval else steps
 
     def _apply_guard(self) -> None:
         """The insert met a similar call. Let the duplicate guard decide, in the same transaction."""
@@ -186,6 +191,10 @@ class Insertion:
         self._inserted = not self._blocker and statements.insert(
             statements.changed_copy(self._row, {"duplicate_guard": value})
         )
+
+    def _hold_files(self) -> None:
+        if self._inserted:
+            hold_files(self._row.request["files"], self._row.pk)
 
     def _open_approval(self) -> None:
         if self._inserted and self._admission.approval:
@@ -209,7 +218,8 @@ class Insertion:
 
 def _fingerprints(caller: Caller, request: CallRequest) -> tuple[str, str | None]:
     """Give keyed digests of the call with its parameters as sent, and as given if that differs."""
-    sent = _fingerprint(caller, request, request.params)
+    params = by_content(request.params, request.attachments.files) if request.attachments else request.params
+    sent = _fingerprint(caller, request, params)
     given = sent if request.unconverted_params is None else _fingerprint(caller, request, request.unconverted_params)
     return sent, None if given == sent else given
 

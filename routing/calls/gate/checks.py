@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from reach_base.files.references import references_in, with_values
 from reach_base.problems import InvalidInput, Problem, printable, suggestion
 from reach_base.schemas import MAX_PROBLEMS
 from reach_base.schemas.long_integers import rounding_problems
@@ -20,6 +21,7 @@ from routing.calls.duplicates import Guard
 from routing.calls.errors import Failure, Refusal, bad_input, forbidden
 from routing.calls.gate import admission, capacity, holds, plans
 from routing.calls.gate.admission import Admission, as_accepted, new_run
+from routing.calls.gate.attachments import attached
 from routing.calls.request import CallRequest
 from routing.policy.access import decide, usable_capabilities, workflow_denial
 from routing.policy.caller import Caller, Decision
@@ -90,6 +92,8 @@ def authorize(
     from_mcp = request.from_model and not request.repeat_of
     if from_mcp and (rounded := list(islice(rounding_problems(request.given_params), MAX_PROBLEMS))):
         raise invalid_params(rounded)
+    if request.attachments and request.attachments.problems:
+        raise invalid_params(request.attachments.problems[:MAX_PROBLEMS])
     if capability.name == PLAN:
         plans.check_fit(snapshot, capability)
         return capability, access
@@ -146,10 +150,11 @@ def _find_capability(snapshot: Snapshot, caller: Caller, name: str) -> Capabilit
 
 
 def _check_params(snapshot: Snapshot, capability: CapabilityEntry, decision: Decision, request: CallRequest) -> None:
-    problems = capability.params_schema.problems(request.params) or [
+    params = with_values(request.params, request.attachments.stand_ins) if request.attachments else request.params
+    problems = capability.params_schema.problems(params) or [
         problem
         for route in (() if capability.flow else decision.routes)
-        for problem in snapshot.services[route.service].adapter.check_params(route.endpoint, request.params)
+        for problem in snapshot.services[route.service].adapter.check_params(route.endpoint, params)
     ]
     if problems:
         raise invalid_params(problems)
@@ -173,6 +178,12 @@ def converted(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CallR
     if params is request.params:
         return request
     return replace(request, params=params, unconverted_params=None if params is given else given)
+
+
+def with_files(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CallRequest:
+    """Describe the files that the parameters refer to. Call it once the request's user is settled."""
+    found = references_in(request.params)
+    return attached(snapshot, caller, request, _capability(snapshot, caller, request), found) if found else request
 
 
 def _capability(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CapabilityEntry | None:

@@ -47,6 +47,7 @@ def hold(call: Call, capability: CapabilityEntry, decision: Decision) -> Approva
     request.encrypt_details(
         {
             "params": call.request["params"],
+            "files": list(call.request.get("files", {}).values()),
             "purpose": call.request["context"].get("purpose", ""),
             "description": capability.description,
             "input_schema": capability.input_schema,

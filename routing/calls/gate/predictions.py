@@ -15,7 +15,7 @@ from registry.snapshot import CapabilityEntry, RuleEntry, Snapshot
 from routing.calls.duplicates import DuplicateWrite, Guard
 from routing.calls.errors import Failure, Refusal
 from routing.calls.gate.authentication import in_context
-from routing.calls.gate.checks import Clearance, clear, converted, guard_for
+from routing.calls.gate.checks import Clearance, clear, converted, guard_for, with_files
 from routing.calls.request import CallRequest
 from routing.calls.targets import Stopped, Target, with_credentials
 from routing.policy.caller import Caller
@@ -111,7 +111,8 @@ def predict(snapshot: Snapshot, caller: Caller, request: CallRequest, *, params_
         caller, context = in_context(snapshot, caller, request.context)
     except Refusal as refusal:
         return _refused(request, refusal)
-    return predict_converted(snapshot, caller, replace(request, context=context, dry_run=True), params_known)
+    request = with_files(snapshot, caller, replace(request, context=context, dry_run=True))
+    return predict_converted(snapshot, caller, request, params_known)
 
 
 def predict_converted(

@@ -16,6 +16,8 @@ from registry.user_mentions import change_without, configuration_naming
 from routing.calls.models import Call
 from routing.calls.request import ID
 from routing.calls.retention.tombstones import OPEN, first_ids, remove_calls
+from routing.files.models import StoredFile
+from routing.files.writing import remove_files
 
 # On SQLite, calls wait for the write lock while a batch is removed.
 BATCH = 100
@@ -42,6 +44,7 @@ def erase_user(author: Author, user_id: str) -> Erased:
     with transaction.atomic():
         entries.record(Entry.Kind.ERASURE, actor=author.name, subject="an end user")
     call_count = _remove_calls_of(user_id)
+    remove_files(StoredFile.objects.filter(user=user_id))
     entry_count = erase_entries(Entry.objects.filter(user=user_id), _forget_user)
     mentioning = Entry.objects.filter(kind__in=(Entry.Kind.CHANGE, Entry.Kind.EXPORT))
     entry_count += erase_entries(mentioning, lambda entry: _forget_mentions(entry, user_id))

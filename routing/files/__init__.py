@@ -1,0 +1,1 @@
+"""The store of files, which calls take and give by reference."""
