@@ -9,7 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import httpx
 
-from reach_client import calls, catalogue, tool_calls
+from reach_client import calls, catalogue, files, tool_calls
 from reach_client.gateway import Gateway, without_none
 from reach_client.steps import Steps, run, run_async
 
@@ -94,6 +94,8 @@ class Reach(_Client[httpx.Client]):
     ask = _blocking(calls.ask)
     wait = _blocking(calls.wait)
     cancel = _blocking(calls.cancel)
+    upload = _blocking(files.upload)
+    download = _blocking(files.download)
     answer = _blocking(tool_calls.answer)
 
     def run(self, steps: Steps[T]) -> T:
@@ -123,6 +125,8 @@ class AsyncReach(_Client[httpx.AsyncClient]):
     ask = _awaitable(calls.ask)
     wait = _awaitable(calls.wait)
     cancel = _awaitable(calls.cancel)
+    upload = _awaitable(files.upload)
+    download = _awaitable(files.download)
     answer = _awaitable(tool_calls.answer)
 
     async def run(self, steps: Steps[T]) -> T:

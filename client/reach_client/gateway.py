@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 import httpx
 
 from reach_client import exact
 from reach_client.exact import Json
 from reach_client.outcome import Outcome, Refused, Unreachable
-from reach_client.steps import Send, Sleep, Steps
+from reach_client.steps import Send, Sleep, Steps, Transfer
 
 FIRST_PAUSE_SECONDS = 0.25
 # A refusal that asks for a longer pause is handed to the caller, who may have better things to do.
@@ -87,6 +87,22 @@ class Gateway:
             # This refusal speaks only for the last try.
             reply["error"] = error | {"side_effect": "unknown", "hint": _MAY_HAVE_RUN}
         return status, reply
+
+    def transfer(self, method: str, path: str, query: Json, headers: Json, **files: IO[bytes]) -> Steps[httpx.Response]:
+        """Send or fetch a file of this client's user, once. Raises `Refused` or `Unreachable`."""
+        options = {
+            "params": without_none(query | {"user_id": self.context.get("user_id")}),
+            "headers": headers | {"Authorization": f"Bearer {self.key}"},
+            "timeout": self.timeout,
+            "follow_redirects": False,
+        }
+        answer = yield Transfer(method, self.url + path, options, **files)
+        if isinstance(answer, httpx.Response):
+            if answer.is_success:
+                return answer
+            if reply := _reply_in(answer, exact.loads, is_call=False):
+                raise Refused(Outcome(reply))
+        raise Unreachable(self._unanswered({}, answer, may_have_arrived=False))
 
     def _unanswered(self, body: Json, answer: httpx.Response | Exception, may_have_arrived: bool) -> Outcome:
         if isinstance(answer, httpx.Response):

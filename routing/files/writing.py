@@ -266,7 +266,7 @@ def _finish(rows: list[StoredFile]) -> None:
 
 def _renewed(fingerprints: list[str]) -> dict[str, str]:
     """Give the live files with these fingerprints a new life, and return their references by fingerprint."""
-    found = {}
+    found: dict[str, str] = {}
     for start in range(0, len(fingerprints), _ROWS_TOGETHER):
         some = fingerprints[start : start + _ROWS_TOGETHER]
         if (twins := StoredFile.objects.filter(fingerprint__in=some, expires_at__gt=timezone.now())).exists():

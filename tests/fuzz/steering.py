@@ -40,13 +40,16 @@ class Steering:
             self._visits[case.method, case.path] += 1
 
     def steer(self, case):
-        case.body = _read(case.body) if isinstance(case.body, bytes) else case.body
+        # A file's bytes are only stored.
+        case.body = _read(case.body) if isinstance(case.body, bytes) and case.path != "/v1/files" else case.body
         case.query = dict(case.query or {})
         ending = case.path.rpartition("/")[2]
         visits = self._visits[case.method, case.path]
         if visits < (2 if "{task_id}" in case.path else 1):
             # Plain requests, so that each route's success, and then its 404, is checked whatever the seed.
             case.query, case.headers = {}, {}
+            if ending == "files":
+                case.body, case.media_type = b"%PDF", "application/octet-stream"
             if ending in PLAIN_BODIES:
                 case.body, case.media_type = PLAIN_BODIES[ending], "application/json"
             if visits or ending == "resolution":
@@ -60,6 +63,8 @@ class Steering:
             self._make_plausible(case)
             if self._dice.random() < 0.4:
                 self._spoil(case)
+        if "{id}" in case.path:
+            self._name_a_file(case, exists=not visits or (visits > 1 and self._dice.random() < 0.5))
         if ending == "export":
             # Hundreds of exports of the whole history would take most of a deep run.
             case.query.setdefault("since", (datetime.now(UTC) - timedelta(seconds=3)).isoformat())
@@ -76,6 +81,16 @@ class Steering:
             case.query["wait"] = 0.01
         if "cursor" in case.query and (following := made["meta"].get("next")):
             case.query["cursor"] = following.rpartition("=")[2]
+
+    def _name_a_file(self, case, exists):
+        if not exists:
+            case.path_parameters = {"id": "a"} | dict(case.path_parameters or {})
+            return
+        file = self._agent.post("/v1/files", self._dice.randbytes(8))["file"]
+        case.path_parameters = {"id": file}
+        if "{task_id}" in case.path:
+            waiting = self._agent.call("file_claim", {"scan": {"encoding": "base64", "data": file}})
+            case.path_parameters["task_id"] = waiting["task_id"] or "0" * 32
 
     def _make_plausible(self, case):
         case.query = self._few_of(case.query)
@@ -110,7 +125,7 @@ class Steering:
         elif case.query:
             case.query[self._dice.choice(list(case.query))] = self._dice.choice(AWKWARD_TEXTS)
         elif case.path_parameters:
-            case.path_parameters = {"task_id": quote(self._dice.choice(AWKWARD_TEXTS))}
+            case.path_parameters = dict.fromkeys(case.path_parameters, quote(self._dice.choice(AWKWARD_TEXTS)))
 
 
 def _read(body):

@@ -105,7 +105,7 @@ def never_answered(replies, *statuses):
 def test_an_agents_routes(site):
     replies = fuzz(site, site.agent, DEEP or 20, bool(DEEP), path_regex=f"^(?!.*({PEOPLES_ROUTES}))")
 
-    assert never_answered(replies, 200, 202) == set()
+    assert never_answered(replies, 200, 201, 202, 204) == set()
     assert replies["POST /v1/call", 202] and replies["POST /v1/plans", 202]
     assert {400, 404} <= {status for _, status in replies}
 

@@ -52,6 +52,7 @@ def manifest(url):
             _tool("find_coupon", "GET", "/coupons"),
             _tool("add_note", "POST", "/notes"),
             _tool("pay_claim", "POST", "/claims", "insurer"),
+            _tool("file_claim", "POST", "/notes", requires_approval=True),
             _tool("wipe_shop", "POST", "/wipe"),
         ],
         "workflows": [{"name": "settle_order", "description": "Refund an order.", "steps": STEPS}],

@@ -42,6 +42,7 @@ def test_beat_sends_each_task_that_a_worker_knows(monkeypatch):
     monkeypatch.setattr(app, "send_task", sent.add)
 
     with background.of_beat():
-        wait_until(lambda: len(sent) == 4)
+        wait_until(lambda: len(sent) == 5)
 
-    assert sent == {"reach.tend_history", "reach.clean_up", "reach.draft_examples", "reach.monitor"} <= set(app.tasks)
+    names = ("tend_history", "clean_up", "draft_examples", "monitor", "prune_files")
+    assert sent == {f"reach.{name}" for name in names} <= set(app.tasks)

@@ -15,6 +15,7 @@ from tests.support import cast
 from tests.support.installation import master_key
 from tests.support.payments import open_shop, paid_orders, pay
 from tests.support.programs import wait_until
+from tests.support.stored_files import download, upload
 
 
 @contextmanager
@@ -61,6 +62,7 @@ def history_is_authentic(installation):
 def test_an_embedded_store_moves_to_a_new_key_while_serving(embedded, service):
     api, key_file = open_shop(embedded, service), embedded.folder / "home/master.key"
     embedded.start()
+    file = upload(api, b"a scan")
     earlier = rotate_under_traffic(embedded, api, service)
     embedded.kill()
     new, old = key_file.read_text().split()
@@ -70,6 +72,7 @@ def test_an_embedded_store_moves_to_a_new_key_while_serving(embedded, service):
     key_file.write_text(new)
     embedded.start()
     assert api.task(earlier)["result"] == {"ok": True}
+    assert download(api, file).content == b"a scan"
     assert history_is_authentic(embedded)
 
 

@@ -1,9 +1,15 @@
 """What the files adapter must do on every kind of root, beyond the contract."""
 
+import hashlib
 import uuid
 from dataclasses import replace
+from types import SimpleNamespace
 
+from reach_base.deadline import Deadline
+from reach_base.files.content import File
+from registry.adapters.base import Attempt
 from tests.support.contract import Contract
+from tests.support.stored_files import SCAN
 from tests.support.subjects import REPLY_CAP, SECRET, Case
 
 
@@ -52,6 +58,22 @@ class FilesContract(Contract):
         driver.reply(write(path, "", overwrite=True))
         assert driver.reply(read(path)).value == ""
         assert driver.error(read(path + "x")).code == "file_not_found"
+
+    def test_a_large_file_is_written_and_read_in_pieces(self, driver):
+        path, content, received = f"{uuid.uuid4().hex}.bin", SCAN * 2, []
+        file = File(len(content), lambda: iter([SCAN, SCAN]), "a", "a/b", hashlib.sha256(content).hexdigest())
+        writer = SimpleNamespace(write=received.append, finish=lambda: {"size": sum(map(len, received))})
+
+        def execute(case, **files):
+            adapter = driver.adapter(driver.subject.config)
+            login = driver.login(adapter, driver.subject.credential)
+            return adapter.execute(Attempt(case.endpoint, case.params, Deadline.after(60), False, login, **files)).value
+
+        written = execute(write(path, "AAAA", format="binary"), streamed={"AAAA": file})
+        fetched = execute(read(path, format="binary"), open_writer=lambda *_: writer)
+
+        assert written["size"] == fetched["size"] == len(content) > REPLY_CAP
+        assert b"".join(received) == content and max(map(len, received)) < len(content)
 
     def test_odd_names_and_bytes_survive_and_a_listing_continues(self, driver):
         folder, names = uuid.uuid4().hex, ["-l", "a b+c%2F?#*&.txt", "sub.txt", "sub/", "~", "订单 -> é"]

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, unquote_plus
 
 from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
+from reach_base.files.content import Stream
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.problems import Problem, printable
 from reach_base.reply_limits import BYTES_A_STEP, limits, values_in
@@ -142,6 +143,7 @@ def with_values(request: Request, values: Config) -> Request:
 
 def _fields(request: Request) -> Any:
     event_loop.will_take(len(request.body or b"") // BYTES_A_STEP)
+    assert not isinstance(request.body, Stream)
     return exact_json.loads(request.body or b"{}")
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from django.db import Error as DatabaseError
-from django.http import HttpResponseBase
+from django.http import HttpResponse, HttpResponseBase
 from drf_spectacular.utils import OpenApiResponse, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -130,13 +130,13 @@ class FileView(_OwnerView):
         return download(request, file, file.content_type)
 
     @extend_schema(operation_id="delete_file", responses={204: None, **envelopes(404)})
-    def delete(self, request: Request, id: str) -> Response:
+    def delete(self, request: Request, id: str) -> HttpResponse:
         """Remove a file before it expires.
 
         A call that is waiting with it still gets it.
         """
         give_up_file(self._find(id).pk)
-        return Response(status=204)
+        return HttpResponse(status=204)
 
     def _find(self, reference: str) -> StoredFile:
         if row := find_files(self.owner(self.read_query()), [reference]).get(reference):

@@ -28,6 +28,7 @@ from tests.support.installation import Installation, Store, new_store
 from tests.support.next_version import install_next_version
 from tests.support.payments import pay
 from tests.support.programs import wait_until
+from tests.support.stored_files import SCAN, download, upload
 
 EXACT = {"order_id": "Zoë\t\\N \\x00 订单\n", "amount": Decimal("12345678901234567.10")}
 UNFINISHED_WRITES = ("running", "queued", "retrying", "awaiting", "run", "step")
@@ -81,6 +82,7 @@ def past(tmp_path_factory):
         keys = json.loads(setup.stdout)
         old.variables |= {"REACH_SERVICE_RUNNING": "1", "REACH_CHECKPOINT_FILE": str(checkpoints)}
         server, api, admin = old.start_server(), Api(old.url, keys["support"]), Approver(old.url, keys["admin"])
+        file = upload(api)
         calls, held = calls_in_every_state(api, service)
         wait_until(lambda: old.rows("SELECT 1 FROM audit_posting"), what="the search index")
 
@@ -124,6 +126,7 @@ def test_nothing_that_was_paid_since_a_backup_is_paid_again(past, tmp_path):
         admin = Approver(new.url, past.keys["admin"])
         new.start_server()
 
+        assert download(api, past.file).content == SCAN
         assert "Unfinished writes that are now unknown: 6." in said
         assert "knows of history that this store lacks" in said
         assert pay(api, "since").outcome == (503, "failed", "paused")
@@ -268,6 +271,7 @@ def test_a_moved_store_carries_on_and_is_backed_up_and_upgraded_as_a_cluster(mov
     assert writes(past.service, before) == ["/held", "/held", "/ship", "queued"]
     assert past.service.requests[-1].headers["X-API-Key"] == cast.SHOP_SECRET
     assert api.task(calls["paid"])["result"] == EXACT
+    assert download(api, past.file).content == SCAN
     assert calls["paid"]["task_id"] in admin.get("/v1/admin/history", q="订单").text
 
     later = install_next_version(tmp_path)
@@ -287,4 +291,5 @@ def test_a_moved_store_carries_on_and_is_backed_up_and_upgraded_as_a_cluster(mov
     other.run("restore", backup, **later)
     assert other.rows("SELECT colour FROM badges_badge") == cluster.rows("SELECT colour FROM badges_badge") != []
     assert other.rows("SELECT count(*) FROM calls_call") == cluster.rows("SELECT count(*) FROM calls_call")
+    assert set(other.rows("SELECT * FROM files_chunk")) == set(cluster.rows("SELECT * FROM files_chunk"))
     assert "are intact" in other.run("audit", "verify", **later).stdout

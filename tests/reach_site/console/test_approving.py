@@ -10,6 +10,7 @@ from tests.support import cast
 from tests.support.accounts import app_code, with_password
 from tests.support.browser import PASSWORD, log_in, log_in_as_new, open_page
 from tests.support.installation import Installation
+from tests.support.stored_files import attach_scan
 
 SOON = {"timeout": 15_000}
 SHOWS_ALL = "box => box.scrollHeight <= box.clientHeight && box.scrollWidth <= box.clientWidth"
@@ -173,3 +174,21 @@ def test_a_note_stays_with_its_vote_and_a_departed_users_request_closes(page, as
     expect(card_of(page, second)).to_contain_text("the user is disabled", **SOON)
     expect(card_of(page, second).get_by_role("button", name="Approve")).to_be_disabled()
     assert (support.task(second)["status"], shop.requests) == ("denied", [])
+
+
+def test_an_approver_downloads_a_file_which_is_never_shown_as_a_page(page, support):
+    cast.configure(capabilities=[attach_scan(requires_approval=True)])
+    html = b"<script>document.title = 'ran'</script>"
+    file = support.post("/v1/files?filename=offer.html", html, headers={"Content-Type": "text/html"})
+    waiting = support.call("attach_scan", {"scan": file["file"]})
+    log_in_as_new(page, "amy", "approver")
+    page.goto(f"/admin/approvals/{waiting['task_id']}/")
+    link = page.get_by_role("link", name="offer.html")
+
+    with page.expect_download() as started:
+        link.dispatch_event("click")
+
+    assert (started.value.suggested_filename, started.value.path().read_bytes()) == ("offer.html", html)
+    address = link.get_attribute("href")
+    log_in_as_new(page, "olga", "owner")
+    assert page.request.get(address).status == 404
