@@ -2,7 +2,7 @@
 
 Most values are valid by plain rules, and `PlainRules` accepts those natively. The rest are decided and explained here.
 `jsonschema` checks a part of a value afresh for each way in which the schema reaches it, and under a recursive `oneOf`
-that multiplies with every level. Here the keywords that can reach a part twice ask `_Validation.fits`, which remembers
+that multiplies with every level. Here the keywords that can reach a part twice ask `Validation.fits`, which remembers
 its verdicts. Reasons are worked out afterwards, and only for the errors that will be shown.
 """
 
@@ -56,7 +56,7 @@ _LOOP_OVER_VALUE = {
 Errors = Iterator[ValidationError]
 Keyword = Callable[[Any, Any, Any, Any], Iterable[ValidationError] | None]
 
-_current: ContextVar["_Validation"] = ContextVar("validation")
+_current: ContextVar["Validation"] = ContextVar("validation")
 
 
 class Schema:
@@ -64,23 +64,26 @@ class Schema:
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         # jsonschema goes back to its own inexact validator wherever it meets `$schema`.
-        rules = without_identity(schema)
+        self.rules = rules = without_identity(schema)
         self._validator = _ExactValidator(rules, registry=Registry())
         self._plainly_valid = PlainRules(rules).accept
         self._targets: dict[str, Any] = {}
+
+    def validation(self, max_steps: int = MAX_STEPS) -> "Validation":
+        return Validation(self._validator, self._targets, max_steps)
 
     def problems(self, value: Any, max_steps: int = MAX_STEPS) -> list[Problem]:
         """Return the first few reasons why the value does not fit, or none if it does."""
         if self._plainly_valid(value):
             return []
         try:
-            with _Validation(self._validator, self._targets, max_steps) as validation:
+            with self.validation(max_steps) as validation:
                 errors = validation.errors(value)
                 found = (problem for error in errors for problem in explain(error, validation.errors_by_form))
                 return list(dict.fromkeys(islice(found, MAX_PROBLEMS)))
         except TimeoutError:
             return [Problem("", "holds text that takes too long to match against the schema's pattern")]
-        except _TooMuchWork:
+        except TooMuchWork:
             return [Problem("", "takes too much work to check against its schema")]
         except RecursionError:
             return [Problem("", "is nested too deeply for its schema")]
@@ -133,12 +136,12 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
     return regex.compile(anchored, 0 if "\\p{" in pattern.lower() else regex.ASCII)
 
 
-class _TooMuchWork(Exception):
+class TooMuchWork(Exception):
     pass
 
 
-class _Validation:
-    """One check of one value, as a context manager. Its methods may raise `_TooMuchWork`."""
+class Validation:
+    """One check of one value, as a context manager. Its methods may raise `TooMuchWork`."""
 
     def __init__(self, validator: Any, targets: dict[str, Any], max_steps: int) -> None:
         """`targets` keeps what each `$ref` of the schema points to, from one check to the next."""
@@ -147,7 +150,7 @@ class _Validation:
         self._verdicts: defaultdict[int, dict[int, bool]] = defaultdict(dict)
         self._steps_left = max_steps
 
-    def __enter__(self) -> "_Validation":
+    def __enter__(self) -> "Validation":
         self._outer = _current.set(self)
         return self
 
@@ -203,7 +206,7 @@ class _Validation:
         checkpoint(steps)
         self._steps_left -= steps
         if self._steps_left < 0:
-            raise _TooMuchWork
+            raise TooMuchWork
 
     def _causes(self, error: ValidationError, schema: Any) -> Errors:
         return self._through_references(self._validator.descend(error.instance, schema), error)

@@ -12,8 +12,9 @@ from typing import Any
 from reach_base import exact_json
 from reach_base.deadline import paced
 from reach_base.problems import invalid
-from reach_base.schemas import MAX_STEPS, Schema, long_integers
-from reach_base.schemas.parts import IN_PLACE, TYPE_OF, children, declared_types, referred, walk
+from reach_base.schemas import MAX_STEPS, Schema
+from reach_base.schemas.parts import IN_PLACE, children, item_schema, listed_values, referred, value_types, walk
+from reach_base.schemas.repairs import JSON_TEXT, repaired
 
 # A default in a list's items is added to each of them, so a small request could otherwise grow without end.
 MAX_ADDED_BYTES = 1_000_000
@@ -25,8 +26,6 @@ _MAX_PLACES = 2000
 _ACROSS_FIELDS = {
     *(*IN_PLACE, "$ref", "dependentRequired", "maxProperties", "propertyNames", "uniqueItems", "contains"),
 }
-_NUMBERS = {"integer", "number"}
-_TYPE_OF = TYPE_OF | {int: "integer"}
 
 Json = dict[str, Any]
 
@@ -37,19 +36,17 @@ class Conversion:
     def __init__(self, schema: Mapping[str, Any], validator: Schema) -> None:
         self._schema, self._validator = schema, validator
         parts = [part for _, part in walk(schema) if isinstance(part, dict)]
-        self._has_numbers = any(_types(part) & _NUMBERS for part in parts)
+        self._has_integers = any("integer" in value_types(part) for part in parts)
         self._has_defaults = any(part.get("default") is not None for part in parts)
         self._defaults_may_conflict = any(_ACROSS_FIELDS & part.keys() or _lists_containers(part) for part in parts)
         self._places = _Places(schema)
 
     def typed(self, params: Json) -> Json:
-        """With each value as its declared type, where that loses nothing. Text is read only if it would be refused."""
-        if not self._has_numbers:
-            return params
+        """With each value as its declared type, where that loses nothing, and no null that only means "left out"."""
         root = self._root()
-        respelt = _mapped(params, root, "", _respelt)
-        read = _mapped(respelt, root, "", _read_from_text)
-        return read if read is not respelt and self._validator.problems(respelt) else respelt
+        if _may_need_repair(params, root) and self._validator.problems(params):
+            params = repaired(params, self._validator)
+        return _respelt(params, root) if self._has_integers else params
 
     def with_defaults(self, params: Json, names: Container[str] | None = None) -> Json:
         """With the default of each optional field that is left out: in all parameters, or only in those with `names`.
@@ -79,30 +76,31 @@ class Conversion:
         return self._places.root
 
 
-def _respelt(value: Any, place: "_Place", _name: str) -> Any:
-    """Turn `2.0` or `1e2` into an integer where one is declared. JSON Schema accepts them, and most services do not."""
-    if isinstance(value, Decimal) and "integer" in place.types and value.adjusted() < exact_json.MAX_DIGITS:
-        return int(value) if value == int(value) else value
-    return value
+def _may_need_repair(value: Any, place: "_Place") -> bool:
+    """A quick look, which spares nearly every request a second validation."""
+    if isinstance(value, str):
+        return bool((place.takes_more_than_text or value.startswith('"')) and JSON_TEXT.match(value))
+    if isinstance(value, dict) and place.possible:
+        return any(item is None or _may_need_repair(item, place.field(key)) for key, item in paced(value.items()))
+    if isinstance(value, list) and place.possible:
+        return any(_may_need_repair(item, place.item(at)) for at, item in enumerate(paced(value)))
+    return False
 
 
-def _read_from_text(value: Any, place: "_Place", name: str) -> Any:
-    if isinstance(value, str) and place.types & _NUMBERS and "string" not in place.types:
-        return value if (number := long_integers.from_text(value, name)) is None else number
-    return value
+def _respelt(value: Any, place: "_Place") -> Any:
+    """Turn `2.0` or `1e2` into an integer where one is declared. JSON Schema accepts them, and most services do not.
 
-
-def _mapped(value: Any, place: "_Place", name: str, convert: Callable[[Any, "_Place", str], Any]) -> Any:
-    """Convert each plain value. A part in which nothing changes is returned itself, not copied."""
+    A part in which nothing changes is returned itself, not copied.
+    """
     if not place.possible:
         return value
     if isinstance(value, dict):
-        fields = paced(value.items())
-        return _if_changed(value, {key: _mapped(item, place.field(key), key, convert) for key, item in fields})
+        return _if_changed(value, {key: _respelt(item, place.field(key)) for key, item in paced(value.items())})
     if isinstance(value, list):
-        items = enumerate(paced(value))
-        return _if_changed(value, [_mapped(item, place.item(at), name, convert) for at, item in items])
-    return convert(value, place, name)
+        return _if_changed(value, [_respelt(item, place.item(at)) for at, item in enumerate(paced(value))])
+    if isinstance(value, Decimal) and "integer" in place.types and value.adjusted() < exact_json.MAX_DIGITS:
+        return int(value) if value == int(value) else value
+    return value
 
 
 def _if_changed(old: Any, new: Any) -> Any:
@@ -195,7 +193,7 @@ class _Places:
         return found
 
     def _takes_containers(self, schema: Any) -> bool:
-        declared = filter(None, map(_types, self.parts([schema], self.always)))
+        declared = filter(None, map(value_types, self.parts([schema], self.always)))
         return all(types & {"object", "array"} for types in declared)
 
 
@@ -206,7 +204,8 @@ class _Place:
         self._places, self._declared = places, certain
         self.possible = places.parts(possible, places.maybe)
         self.certain = places.parts(certain, places.for_containers)
-        self.types = {name for part in self.possible for name in _types(part)}
+        self.types = {name for part in self.possible for name in value_types(part)}
+        self.takes_more_than_text = bool(self.types - {"string"})
         self._properties = _by_name(self.possible), _by_name(self.certain)
         self._prefix_length = max((len(part.get("prefixItems", ())) for part in self.possible), default=0)
         self._children: dict[str | int | None, _Place] = {}
@@ -225,7 +224,7 @@ class _Place:
 
     def item(self, index: int) -> "_Place":
         if (index := min(index, self._prefix_length)) not in self._children:
-            schemas = ([_of_item(part, index) for part in parts] for parts in (self.possible, self.certain))
+            schemas = ([item_schema(part, index) for part in parts] for parts in (self.possible, self.certain))
             self._children[index] = self._places.place(*schemas)
         return self._children[index]
 
@@ -241,7 +240,7 @@ class _Place:
         for layer in self._places.layers(self._declared, self._places.always):
             if values := [part["default"] for part in layer if "default" in part]:
                 agreed = all(exact_json.same(value, values[0]) for value in values)
-                return _mapped(values[0], self, "", _respelt) if agreed and self._fits(values[0]) else None
+                return _respelt(values[0], self) if agreed and self._fits(values[0]) else None
         return None
 
     def _fits(self, value: Any) -> bool:
@@ -259,19 +258,5 @@ def _by_name(parts: list[Json]) -> dict[str, list[Any]]:
     return dict(named)
 
 
-def _of_item(part: Json, index: int) -> Any:
-    first = part.get("prefixItems", ())
-    return first[index] if index < len(first) else part.get("items")
-
-
-def _listed(part: Json) -> list[Any]:
-    return [part["const"]] if "const" in part else part.get("enum", [])
-
-
 def _lists_containers(part: Json) -> bool:
-    return any(isinstance(value, dict | list) for value in _listed(part))
-
-
-def _types(part: Json) -> set[str]:
-    """The types that it names, or else those of the values that it lists."""
-    return set(declared_types(part)) or {_TYPE_OF.get(type(value), "null") for value in _listed(part)}
+    return any(isinstance(value, dict | list) for value in listed_values(part))

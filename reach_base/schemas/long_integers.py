@@ -15,7 +15,6 @@ MAX_SAFE = 2**53 - 1
 # A rounded number keeps 15 to 17 digits. One with fewer, such as 10^18, was most likely meant as it is.
 _DIGITS_KEPT = 15
 
-_INTEGER = re.compile(rf"0|-?[1-9][0-9]{{0,{MAX_DIGITS - 1}}}")
 _ID_NAME = re.compile(r"(?:(?:^|[\W_])(?i:ids?)|(?<=[a-z0-9])I[Dd]s?)$")
 
 
@@ -32,13 +31,6 @@ def may_be_long(schema: Mapping[str, Any]) -> bool:
 def names_an_id(name: str) -> bool:
     """As `id`, `order_id`, `orderId` and `ids` do."""
     return bool(_ID_NAME.search(name))
-
-
-def from_text(text: str, name: str) -> int | None:
-    """The integer that this text spells, if it is a long one or an id. `name` is the field's."""
-    if _INTEGER.fullmatch(text) and (is_long(number := int(text)) or names_an_id(name)):
-        return number
-    return None
 
 
 def with_text_for_long(value: Any) -> Any:

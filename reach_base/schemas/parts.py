@@ -52,6 +52,21 @@ def declared_types(schema: Mapping[str, Any]) -> list[str]:
     return [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type", [])
 
 
+def listed_values(schema: Mapping[str, Any]) -> list[Any]:
+    return [schema["const"]] if "const" in schema else schema.get("enum", [])
+
+
+def value_types(schema: Mapping[str, Any]) -> set[str]:
+    """The types that it names, or else those of the values that it lists."""
+    listed = ("integer" if type(each) is int else TYPE_OF.get(type(each), "null") for each in listed_values(schema))
+    return set(declared_types(schema) or listed)
+
+
+def item_schema(schema: Mapping[str, Any], index: int) -> Any:
+    first = schema.get("prefixItems", ())
+    return first[index] if index < len(first) else schema.get("items")
+
+
 def without_identity(schema: Mapping[str, Any]) -> dict[str, Any]:
     """Return a copy without the keywords that make a schema a document of its own."""
     return {keyword: value for keyword, value in schema.items() if keyword not in ("$schema", "$id")}

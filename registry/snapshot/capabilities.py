@@ -145,8 +145,15 @@ class CapabilityEntry:
 
     def converted(self, params: dict[str, Any]) -> dict[str, Any]:
         """Return the parameters as they are sent, with their declared types and defaults. Raises `InvalidInput`."""
-        typed = self.conversion.typed(params)
+        typed = self.typed(params)
         return self.with_defaults(typed) if self.send_defaults else typed
+
+    def typed(self, params: dict[str, Any]) -> dict[str, Any]:
+        typed = self.conversion.typed(params)
+        if typed is params or not self.aliases.by_name:
+            return typed
+        # An object that came as text may have aliases in it.
+        return self.conversion.typed(self.aliases.restore(typed))
 
     def with_defaults(self, params: dict[str, Any]) -> dict[str, Any]:
         return self.conversion.with_defaults(params, self._takes_defaults)

@@ -131,7 +131,7 @@ class ScheduleKind(Kind[Schedule]):
 def _param_problems(capability: Capability, params: Document) -> list[Problem]:
     entry = CapabilityEntry.of(capability)
     # A default never makes parameters invalid, nor supplies a required one.
-    typed = entry.conversion.typed(entry.aliases.restore(params))
+    typed = entry.typed(entry.aliases.restore(params))
     return [problem.under("params") for problem in entry.params_schema.problems(typed)]
 
 

@@ -54,7 +54,6 @@ def converted(schema, params):
         ({"oneOf": [fields(n=INTEGER) | {"required": ["n"]}, TEXT]}, '{"n":2.0,"m":2.0}', '{"n":2,"m":2.0}'),
         (INTEGER, f'"{LONG}"', f"{LONG}"),
         ({"items": INTEGER}, f'["-{LONG}"]', f"[-{LONG}]"),
-        (fields(orderId=INTEGER, paid=INTEGER), '{"orderId":"42","paid":"42"}', '{"orderId":42,"paid":"42"}'),
         (INTEGER, f'"0{LONG}"', f'"0{LONG}"'),
         (INTEGER, f'"{LONG}\\n"', f'"{LONG}\\n"'),
         ({"type": ["integer", "string"]}, f'"{LONG}"', f'"{LONG}"'),
@@ -63,6 +62,75 @@ def converted(schema, params):
 )
 def test_a_value_takes_its_declared_type_where_nothing_is_lost(rule, given, sent):
     assert exact_json.dumps_text(converted(fields(x=rule), {"x": exact_json.loads(given)})["x"]) == sent
+
+
+BOOLEAN, NUMBERS = {"type": "boolean"}, {"type": "array", "items": {"type": "number"}}
+CARD = fields(kind={"const": "card"}, n=TEXT, note=TEXT | {"type": ["string", "null"]})
+CASH = fields(kind={"const": "cash"}, n=INTEGER, note=TEXT)
+
+
+@pytest.mark.parametrize(
+    ("rule", "given", "sent"),
+    [
+        (INTEGER, "5", "5"),
+        (INTEGER, "5.0", "5"),
+        (INTEGER | {"maximum": 3}, "5", "5"),
+        ({"type": "number"}, "12345678901234567.10", "12345678901234567.10"),
+        (BOOLEAN, "false", "false"),
+        ({"type": ["integer", "null"]}, "null", "null"),
+        ({"enum": [1, "all"]}, "1", "1"),
+        ({"enum": ["open"]}, '"open"', '"open"'),
+        ({"anyOf": [{"enum": ["all"]}, ref("three")]}, "5", "5"),
+        (NUMBERS, ' [0.10, "2"]\n', "[0.10,2]"),
+        (ref("page"), '{"top": "4"}', '{"top":4}'),
+        (fields(a=NUMBERS, b=TEXT, c=TEXT), '{"a": "[1]", "b": "[1]", "c": null}', '{"a":[1],"b":"[1]"}'),
+        ({"prefixItems": [TEXT], "items": BOOLEAN}, ["true", "true"], '["true",true]'),
+        ({"additionalProperties": INTEGER}, {"a": "1"}, '{"a":1}'),
+        ({"oneOf": [CARD, CASH]}, {"kind": "cash", "n": "5", "note": None}, '{"kind":"cash","n":5}'),
+        ({"if": fields(on=BOOLEAN), "then": fields(n=INTEGER)}, {"n": "5"}, '{"n":5}'),
+        ({"items": fields(n=INTEGER)}, [{"n": None}, {"n": "null"}], "[{},{}]"),
+        ({"allOf": [fields(n={}), fields(n=INTEGER)]}, {"n": None}, "{}"),
+        (ref("page"), {"top": None}, '{"top":3}'),
+    ],
+)
+def test_json_text_is_read_and_a_null_that_is_refused_is_left_out(rule, given, sent):
+    assert exact_json.dumps_text(converted(fields(x=rule), {"x": given})["x"]) == sent
+
+
+@pytest.mark.parametrize(
+    ("rule", "given"),
+    [
+        *((INTEGER, text) for text in ("007", " 5", "+5", "2.5", "12e3", "1,000", "٥", "", "true", "[5]", "9" * 1001)),
+        *((BOOLEAN, text) for text in ("True", "yes", "1")),
+        *((NUMBERS, text) for text in ("[1,", "1", "[NaN]", "[" * 64 + "]" * 64)),
+        ({"type": "object"}, '{"a": 1, "a": 2}'),
+        ({"type": "object"}, '{"a": "\\u0000"}'),
+        (TEXT, 5),
+        (TEXT, "null"),
+        (TEXT | {"maxLength": 2}, '"ab"'),
+        ({"type": ["string", "null"], "maxLength": 2}, "null"),
+        ({"pattern": "^[a-z]+$"}, "5"),
+        ({"type": ["integer", "string"]}, "5"),
+        ({"anyOf": [INTEGER, {}]}, "5"),
+        ({}, None),
+        ({"type": ["integer", "null"]}, None),
+        (NUMBERS, [1, None]),
+        ({"additionalProperties": TEXT}, {"a": None}),
+        (fields(n=INTEGER) | {"required": ["n"]}, {"n": None}),
+        ({"oneOf": [CARD, CASH]}, {"kind": "card", "n": "5", "note": None}),
+        ({"anyOf": [fields(a=INTEGER), fields(b=INTEGER)]}, {"a": "1", "b": "2"}),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_a_value_that_fits_or_is_in_doubt_stays_as_it_is_whatever_happens_beside_it(rule, given):
+    assert converted(fields(x=rule, y=INTEGER), {"x": given, "y": "1"})["x"] == given
+
+
+def test_nulls_for_the_fields_of_the_other_forms_are_left_out():
+    forms = [fields(email=TEXT) | {"required": ["email"]}, fields(phone=TEXT) | {"required": ["phone"]}]
+
+    assert converted({"oneOf": forms}, {"email": "a@b.example", "phone": None}) == {"email": "a@b.example"}
+    assert converted({"oneOf": forms}, {"email": "a@b.example", "fax": None})["fax"] is None
 
 
 @pytest.mark.parametrize(
@@ -122,9 +190,9 @@ def test_a_recursive_filter_is_converted_at_any_depth():
     forms = [fields(**{name: ref("filter")}) | {"required": [name]} for name in ("and", "or", "not")]
     schema = ref("filter") | {"$defs": {"filter": {"oneOf": [*forms, fields(eq=INTEGER) | {"required": ["eq"]}]}}}
 
-    result = converted(schema, exact_json.loads('{"not":' * 40 + '{"eq":2.0}' + "}" * 40))
-
-    assert exact_json.dumps_text(result) == '{"not":' * 40 + '{"eq":2}' + "}" * 40
+    for leaf in ('{"eq":2.0}', '{"eq":"2","not":null}'):
+        result = converted(schema, exact_json.loads('{"not":' * 40 + leaf + "}" * 40))
+        assert exact_json.dumps_text(result) == '{"not":' * 40 + '{"eq":2}' + "}" * 40
 
 
 NAMES = st.sampled_from(["a", "b", "id"])
