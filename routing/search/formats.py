@@ -4,13 +4,13 @@ All providers want one plain object at a schema's root. Gemini takes only a subs
 it lacks are put into words.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
 from reach_base import exact_json
-from reach_base.schemas import closed
-from reach_base.schemas.parts import applying, referred, with_children
+from reach_base.schemas.parts import applying, listed_values, referred
+from reach_base.schemas.portable import MAX_CHAIN, plain_root, portable_parts
 from reach_base.trimming import ELLIPSIS
 from registry.snapshot import CapabilityEntry
 
@@ -18,6 +18,7 @@ Json = dict[str, Any]
 Schema = dict[str, Any]
 
 OPENAI_DESCRIPTION_LENGTH = 1024
+_OTHER_FIELDS = ("additionalProperties", "unevaluatedProperties")
 T = TypeVar("T")
 
 GROUNDING = (
@@ -51,8 +52,8 @@ def plain_tool(tool: CapabilityEntry) -> Json:
 
 @once_per_tool
 def portable_tool(tool: CapabilityEntry) -> Json:
-    """Describe a tool in Anthropic's form, with a schema that OpenAI accepts too."""
-    return plain_tool(tool) | {"input_schema": plain_root(tool.aliases.schema())}
+    """Describe a tool in Anthropic's form, with a schema that OpenAI and MCP clients accept too."""
+    return plain_tool(tool) | {"input_schema": portable_parts(plain_root(tool.aliases.schema()))}
 
 
 @once_per_tool
@@ -63,7 +64,10 @@ def mcp_tool(tool: CapabilityEntry) -> Json:
         "destructiveHint": not tool.is_read,
         "idempotentHint": tool.is_read or tool.idempotent,
     }
-    schema: Json = {"properties": {}} | closed(tool.aliases.schema() if tool.aliases.by_name else tool.listed_schema)
+    schema = portable_tool(tool)["input_schema"]
+    parts = applying(tool.input_schema, [tool.input_schema])
+    if all(part.get(keyword, False) is False for part in parts for keyword in _OTHER_FIELDS):
+        schema = schema | {"additionalProperties": False}
     return {"name": tool.name, "description": tool.description, "inputSchema": schema, "annotations": hints}
 
 
@@ -111,13 +115,6 @@ FORMATS: dict[str, Callable[[Sequence[CapabilityEntry]], Json]] = {
 }
 
 
-# References that lead only to further references are followed this far, well short of Python's own limit.
-MAX_CHAIN = 100
-
-_KEPT = ("description", "additionalProperties", "minProperties", "maxProperties", "$defs")
-_CHOICES = {"oneOf": "Give exactly one of these sets", "anyOf": "Give at least one of these sets"}
-
-
 # For Gemini, references are written out, which can multiply a schema's size.
 MAX_EXPANSIONS = 200
 # So can choices, as each branch repeats what they share. Past either limit, a part is given as its bare type.
@@ -140,66 +137,6 @@ _IN_WORDS = {
 _ANY_VALUE = ["string", "number", "boolean", "object"]
 
 
-def plain_root(schema: Schema) -> Schema:
-    """Merge a schema's branches into one object. It comes from `Aliases.schema`, so no reference points into those."""
-    properties, required = _merged(schema, schema, {})
-    plain = {"type": "object", "properties": properties} | {key: schema[key] for key in _KEPT if key in schema}
-    if required := [name for name in required if name in properties]:
-        plain["required"] = required
-    if notes := list(_notes(schema)):
-        plain["description"] = " ".join(filter(None, (schema.get("description"), *notes)))
-    return _with_items(plain)
-
-
-def _merged(
-    root: Schema, part: Any, done: dict[int, tuple[Schema, list[str]]], depth: int = 0
-) -> tuple[Schema, list[str]]:
-    """Every property that some branch allows, and those that every branch requires."""
-    if not isinstance(part, dict) or depth > MAX_CHAIN:
-        return {}, []
-    if id(part) in done:
-        return done[id(part)]
-    properties = {name: rule for name, rule in part.get("properties", {}).items() if rule is not False}
-    required = list(part.get("required", ()))
-    for always in [*part.get("allOf", ()), *([referred(root, part["$ref"])] if "$ref" in part else ())]:
-        more, needed = _merged(root, always, done, depth + 1)
-        properties, required = more | properties, required + needed
-    # The last stands for none of them applying.
-    conditional = [part.get("then"), part.get("else"), *part.get("dependentSchemas", {}).values(), True]
-    for branches in filter(None, (*map(part.get, _CHOICES), conditional)):
-        options = [_merged(root, branch, done, depth + 1) for branch in branches]
-        for name in dict.fromkeys(name for offered, _ in options for name in offered if name not in properties):
-            properties[name] = _either(offered[name] for offered, _ in options if name in offered)
-        required += [name for name in options[0][1] if all(name in needed for _, needed in options)]
-    done[id(part)] = properties, list(dict.fromkeys(required))
-    return done[id(part)]
-
-
-def _either(rules: Iterable[Any]) -> Any:
-    distinct = list({exact_json.canonical(rule): rule for rule in rules}.values())
-    return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
-
-
-def _notes(root: Schema) -> Iterator[str]:
-    """Sentences that say which sets of parameters go together."""
-    for part in applying(root, [root]):
-        for keyword, wording in _CHOICES.items():
-            sets = list(dict.fromkeys(", ".join(_merged(root, branch, {})[1]) for branch in part.get(keyword, ())))
-            if len(sets) > 1 and all(sets):
-                yield f"{wording}: {' or '.join(f'({names})' for names in sets)}."
-
-
-def _with_items(part: Any) -> Any:
-    """Give arrays their `items`, and replace `true` by `{}`. OpenAI refuses both otherwise."""
-    if not isinstance(part, dict):
-        return part
-    types = part.get("type", ())
-    part = {"items": {}} | part if types == "array" or "array" in types else part
-    if "properties" in part:
-        part = part | {"properties": {name: {} if rule is True else rule for name, rule in part["properties"].items()}}
-    return with_children(part, _with_items)
-
-
 class _GeminiConverter:
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -216,27 +153,31 @@ class _GeminiConverter:
 
     def _converted(self, part: Schema, inside: tuple[str, ...]) -> Schema:
         words = " ".join(filter(None, (part.get("description"), *_words(part))))
-        described = {"description": words} if words else {}
         types = _types(part)
         if branches := part.get("anyOf") or part.get("oneOf"):
             shared = {key: value for key, value in part.items() if key not in ("anyOf", "oneOf", "description")}
             options = [self.convert({"allOf": [shared, branch]}, inside) for branch in branches if branch is not False]
         else:
             options = [self._of_type(part, each, inside) for each in types]
-        nullable = {"nullable": True} if any(each.get("type") == "null" for each in options) else {}
-        options = [each for each in options if each.get("type") != "null"] or [{"type": "null"}]
-        if len(options) == 1:
-            return options[0] | described | (nullable if options[0].get("type") != "null" else {})
-        return {"anyOf": options} | described | nullable
+        options = [form for each in options for form in each.get("anyOf", [each])]
+        nullable = {"nullable": True} if any(each["type"] == "null" for each in options) else {}
+        forms = [each | nullable for each in options if each["type"] != "null"] or [{"type": "null"}]
+        # Vertex refuses any key beside `anyOf`, so each form carries the description.
+        forms = [_introduced(form, words) for form in forms]
+        return forms[0] if len(forms) == 1 else {"anyOf": forms}
 
     def _of_type(self, part: Schema, type_: str, inside: tuple[str, ...]) -> Schema:
         converted = {"type": type_} | {key: part[key] for key in _BY_TYPE.get(type_, ()) if key in part}
-        if type_ == "string" and (texts := [each for each in _choices(part) if isinstance(each, str)]) and all(texts):
+        if (
+            type_ == "string"
+            and (texts := [each for each in listed_values(part) if isinstance(each, str)])
+            and all(texts)
+        ):
             converted["enum"] = texts
         if type_ == "array":
             first = part.get("prefixItems")
             converted["items"] = self.convert(part.get("items") or ({"anyOf": first} if first else {}), inside)
-        allowed = {name: rule for name, rule in part.get("properties", {}).items() if rule is not False}
+        allowed = {name: rule for name, rule in part.get("properties", {}).items() if rule != {"not": {}}}
         if type_ == "object" and allowed:
             converted["properties"] = {name: self.convert(rule, inside) for name, rule in allowed.items()}
             if required := [name for name in part.get("required", ()) if name in allowed]:
@@ -265,19 +206,21 @@ class _GeminiConverter:
         return merged, tuple(dict.fromkeys(inside))
 
 
+def _introduced(form: Schema, words: str) -> Schema:
+    """Put the words about a whole choice before those about one of its forms."""
+    said = dict.fromkeys(filter(None, (words, form.get("description"))))
+    return form | {"description": " ".join(said)} if said else form
+
+
 def gemini_schema(schema: Schema) -> Schema:
     return _GeminiConverter(schema).convert(schema)
-
-
-def _choices(part: Schema) -> list[Any]:
-    return [part["const"]] if "const" in part else part.get("enum", [])
 
 
 def _types(part: Schema) -> list[str]:
     if declared := part.get("type"):
         return [declared] if isinstance(declared, str) else declared
     names = {str: "string", bool: "boolean", type(None): "null", dict: "object", list: "array"}
-    implied = dict.fromkeys(names.get(type(each), "number") for each in _choices(part))
+    implied = dict.fromkeys(names.get(type(each), "number") for each in listed_values(part))
     return list(implied) or (["object"] if part.get("properties") else ["array"] if "items" in part else _ANY_VALUE)
 
 
@@ -285,8 +228,8 @@ def _words(part: Schema) -> Iterator[str]:
     """Sentences for the rules that Gemini's schemas cannot state."""
     if part.get("anyOf") or part.get("oneOf"):
         return  # Each branch says it.
-    if any(each is not None and not (each and isinstance(each, str)) for each in _choices(part)):
-        yield f"One of {exact_json.dumps(_choices(part)).decode()}."
+    if any(each is not None and not (each and isinstance(each, str)) for each in listed_values(part)):
+        yield f"One of {exact_json.dumps(listed_values(part)).decode()}."
     if part.get("uniqueItems"):
         yield "No item twice."
     yield from (text.format(exact_json.dumps(part[key]).decode()) for key, text in _IN_WORDS.items() if key in part)

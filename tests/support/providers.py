@@ -4,7 +4,7 @@ import re
 
 from jsonschema import Draft202012Validator
 
-from reach_base.schemas.parts import referred, walk
+from reach_base.schemas.parts import declared_types, referred, walk
 
 NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 _GEMINI_KEYWORDS = {
@@ -25,12 +25,15 @@ def json_schema(schema):
 def plain_json_schema(schema):
     json_schema(schema)
     assert not {"oneOf", "anyOf", "allOf", "not", "enum", "$ref"} & schema.keys()
-    assert all("items" in part for _, part in walk(schema) if isinstance(part, dict) and part.get("type") == "array")
+    for part in (part for _, part in walk(schema) if isinstance(part, dict)):
+        assert "array" not in declared_types(part) or isinstance(part["items"], dict)
+        assert all(isinstance(rule, dict) for rule in part.get("properties", {}).values())
+        assert not re.search(r"(?<!\\)(\\\\)*\\[pP]", part.get("pattern", ""))
 
 
 def gemini_schema(schema):
     assert schema.keys() <= _GEMINI_KEYWORDS
-    assert isinstance(schema.get("type"), str) != ("anyOf" in schema)
+    assert schema.keys() == {"anyOf"} if "anyOf" in schema else isinstance(schema["type"], str)
     assert all(each and isinstance(each, str) for each in schema.get("enum", ()))
     assert set(schema.get("required", ())) <= set(schema.get("properties", ()))
     assert all(re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_]{0,63}", name) for name in schema.get("properties", ()))
@@ -57,5 +60,5 @@ def input_schemas(format_, tools):
         schemas = {each["name"]: each["inputSchema" if format_ == "mcp" else "input_schema"] for each in tools}
     assert all(map(NAME.fullmatch, schemas))
     for schema in schemas.values() if format_ != "gemini" else ():
-        (json_schema if format_ == "mcp" else plain_json_schema)(schema)
+        plain_json_schema(schema)
     return schemas

@@ -7,6 +7,8 @@ from weakref import WeakKeyDictionary
 from django.utils import timezone
 
 from reach_base.problems import Problem
+from reach_base.schemas import closed
+from reach_base.schemas.portable import with_objects_for_schemas
 from reach_base.times import timestamp
 from registry.snapshot import CapabilityEntry, writes_of
 from routing.api.mcp import own_tools
@@ -34,16 +36,19 @@ _overviews: WeakKeyDictionary[Permitted, _Overview] = WeakKeyDictionary()
 
 def listed_tools(exchange: Exchange) -> list[Json]:
     """Serve `tools/list`: the caller's tools or, if those are many, the gateway's tools for finding them."""
-    mode = dict(parse_qsl(exchange.environ["QUERY_STRING"])).get("tools")
-    if mode not in (None, "all", "search"):
+    options = dict(parse_qsl(exchange.environ["QUERY_STRING"]))
+    if (mode := options.get("tools")) not in (None, "all", "search"):
         raise malformed(Problem("tools", "in the URL must be all or search"))
+    if options.get("schemas") not in (None, "exact"):
+        raise malformed(Problem("schemas", "in the URL must be exact"))
+    describe = _described_exactly if "schemas" in options else _described
     caller, _ = in_context(exchange.snapshot, exchange.caller, call_request(exchange, "tools/list").context)
     usable = permitted(exchange.snapshot, caller)
     tools, overview = usable.tools, _overview(usable)
     short = mode == "search" or (mode is None and len(tools) > MAX_LISTED)
     # A capability that has the name of one of ours is reached through the read or the write tool.
-    listed = [] if short else [_described(tool) for tool in tools if tool.name not in own_tools.NAMES]
-    finding = overview.finding_tools if len(listed) < len(tools) else []
+    listed = [] if short else [describe(tool) for tool in tools if tool.name not in own_tools.NAMES]
+    finding = overview.finding_tools if len(listed) < len(tools) else own_tools.selecting_tools(tools)
     repeating = [own_tools.repeat_tool()] if overview.any_writes else []
     return [*listed, *finding, own_tools.outcome_tool(), *repeating]
 
@@ -78,11 +83,13 @@ def _with_input_schema(tool: CapabilityEntry) -> Json:
 @once_per_tool
 def _described(tool: CapabilityEntry) -> Json:
     described = _with_input_schema(tool)
-    schema = described["inputSchema"]
-    # Revision 2025-11-25 wants an object for each property, and clients refuse the whole list otherwise.
-    properties = {
-        name: rule if isinstance(rule, dict) else {} if rule else {"not": {}}
-        for name, rule in schema["properties"].items()
-    }
-    described["inputSchema"] = schema | {"type": "object", "properties": properties}
     return described if tool.shown_schema is None else described | {"outputSchema": output_schema(tool.shown_schema)}
+
+
+@once_per_tool
+def _described_exactly(tool: CapabilityEntry) -> Json:
+    """Describe a tool with every keyword of its schema, as the specification asks and many clients refuse."""
+    schema = with_ids_as_text(closed(tool.aliases.schema() if tool.aliases.by_name else tool.listed_schema))
+    return _described(tool) | {
+        "inputSchema": with_objects_for_schemas({"properties": {}} | schema | {"type": "object"})
+    }

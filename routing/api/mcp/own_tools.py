@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reach_base.schemas import Schema, object_schema
+from reach_base.schemas.conversions import Conversion
 from registry.snapshot import CapabilityEntry
 from routing.api.http import MAX_WAIT_SECONDS
 from routing.api.mcp.exchange import Json
@@ -25,7 +26,7 @@ _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True
 _WRITES = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False}
 _CALL_INPUT = object_schema(
     {
-        "name": ID | {"description": f"A name that {SEARCH} gave."},
+        "name": ID | {"description": "The tool's name."},
         "arguments": {"type": "object", "description": "As that tool's inputSchema describes them."},
         "select": SELECT,
     },
@@ -66,6 +67,7 @@ _INPUTS = {
     REPEAT: object_schema({"task_id": ID | {"description": "Of the latest call that made this change."}}, "task_id"),
 }
 _VALIDATORS = {name: Schema(schema) for name, schema in _INPUTS.items()}
+_CONVERSIONS = {name: Conversion(schema, _VALIDATORS[name]) for name, schema in _INPUTS.items()}
 NAMES = frozenset(_INPUTS)
 
 
@@ -101,9 +103,20 @@ def finding_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:
     return listed
 
 
+def selecting_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:
+    """Describe the read tool for a caller whose tools are listed, if one of those reads a list of many pages.
+
+    A tool's own arguments are all its service's, so this is where a model can give a `select` before the first result.
+    """
+    if not any(tool.is_read and "pages" in route.endpoint for tool in tools for route in tool.routes):
+        return []
+    description = "Call a listed tool that only reads, with a select: to count or filter a long list in few tokens."
+    return [_tool(READ, description, _READS | {"openWorldHint": True})]
+
+
 def checked_arguments(name: str, arguments: Json) -> Json:
     """Check the arguments of one of these tools, and fill in the defaults. Raises a `Refusal`."""
-    arguments = without_nulls(arguments)
+    arguments = _CONVERSIONS[name].typed(without_nulls(arguments))
     if problems := _VALIDATORS[name].problems(arguments):
         raise Refusal(422, bad_input("invalid_params", "validation", "Correct them and call again.", problems))
     properties = _INPUTS[name]["properties"]

@@ -3,7 +3,8 @@
 from typing import Any
 
 from reach_base.schemas.long_integers import may_be_long, names_an_id, with_text_for_long
-from reach_base.schemas.parts import declared_types, referred, with_children
+from reach_base.schemas.parts import declared_types, listed_values, referred, with_children
+from reach_base.schemas.portable import portable_parts
 from routing.api.mcp.exchange import Json
 
 # A client throws away a result that fails its check, even that of a write. So only these are advertised, which
@@ -54,7 +55,7 @@ def output_schema(of_result: Json) -> Json:
     properties = _REPORT | {"result": portable(of_result)}
     required = ["tool_name", "status", "retrieved_at", "record_count"]
     schema = {"type": "object", "properties": properties, "required": required}
-    return schema | ({"$defs": definitions} if definitions else {})
+    return portable_parts(schema | ({"$defs": definitions} if definitions else {}))
 
 
 def _with_long_as_text(schema: Json) -> Json:
@@ -64,10 +65,10 @@ def _with_long_as_text(schema: Json) -> Json:
         widened["type"] = [*types, "string"]
     if may_be_long(schema) or not types:
         widened = {keyword: rule for keyword, rule in widened.items() if keyword not in ("minLength", "maxLength")}
-    listed = [schema["const"]] if "const" in schema else schema.get("enum", [])
+    listed = listed_values(schema)
     if (shown := with_text_for_long(listed)) != listed:
         widened.pop("const", None)
-        widened["enum"] = [value for index, value in enumerate(shown) if value not in shown[:index]]
+        widened["enum"] = shown
     return widened
 
 

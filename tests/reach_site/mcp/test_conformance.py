@@ -79,7 +79,7 @@ def url(gateway, support, shop):
 
     with run_http_service() as proxy:
         proxy.on("*", "*", forward)
-        yield f"{proxy.url}/mcp"
+        yield f"{proxy.url}/mcp?schemas=exact"
 
 
 def not_applying():

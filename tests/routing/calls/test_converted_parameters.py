@@ -37,7 +37,7 @@ def bodies(shop):
     return [request.body.decode() for request in shop.requests if request.path == "/restock"]
 
 
-@pytest.mark.parametrize(("given", "sent"), [(Decimal("2.0"), 2), (Decimal("1e2"), 100), (str(LONG), LONG)])
+@pytest.mark.parametrize(("given", "sent"), [(Decimal("2.0"), 2), (Decimal("1e2"), 100), (str(LONG), LONG), ("5", 5)])
 def test_the_service_and_the_history_get_an_integer_and_the_default(support, shop, given, sent):
     assert support.call("restock", {"qty": given})["status"] == "success"
 
@@ -47,7 +47,7 @@ def test_the_service_and_the_history_get_an_integer_and_the_default(support, sho
 
 @pytest.mark.parametrize("entrance", ["mcp", "websocket", "ask", "workflow", "plan", "schedule", "console test"])
 def test_every_entrance_converts(gateway, support, shop, entrance):
-    params = {"qty": Decimal("2.0")}
+    params = {"qty": "2.0", "top": None}
 
     if entrance == "mcp":
         Mcp(gateway.url, support.key).call("restock", params)
@@ -71,6 +71,36 @@ def test_every_entrance_converts(gateway, support, shop, entrance):
         execute_calls.run(ConsoleTest(Person.objects.get(username="root"), unsaved, params).run(new_id()))
 
     assert wait_until(lambda: bodies(shop)) == ['{"qty":2,"top":3}']
+
+
+def test_the_gateways_own_tools_take_json_text_too(gateway, support, shop):
+    mcp = Mcp(gateway.url, support.key)
+
+    done = mcp.call("reach_write_tool", {"name": "restock", "arguments": '{"qty": "2"}', "select": None})
+
+    assert bodies(shop) == ['{"qty":2,"top":3}']
+    assert mcp.outcome(done, wait_seconds="1")["status"] == "success"
+    assert mcp.call("reach_search_tools", {"query": "restock", "limit": "1"})["record_count"] == 1
+
+
+def test_an_object_that_came_as_text_gets_its_real_names(support, shop):
+    query = {"type": "object", "properties": {"$top": {"type": "integer"}}, "additionalProperties": False}
+    configure(capabilities=[tool(input_schema={"type": "object", "properties": {"query": query}})])
+
+    support.call("restock", {"query": '{"_top": "5"}'})
+
+    assert bodies(shop) == ['{"query":{"$top":5}}']
+
+
+def test_text_gets_past_neither_a_rule_nor_the_duplicate_guard(support, shop, approver):
+    configure(rules=[{"name": "many", "capability": "restock", "when": "params.qty > 100", "effect": "approve"}])
+
+    assert support.call("restock", {"qty": "500", "top": None})["status"] == "awaiting_approval"
+
+    assert approver().queue()[0]["params"] == {"qty": 500, "top": 3}
+    assert support.call("restock", {"qty": 500})["error"]["code"] == "duplicate_write"
+    assert support.call("restock", {"qty": "five"})["error"]["code"] == "invalid_params"
+    assert bodies(shop) == []
 
 
 def test_rules_and_approvers_see_the_default(support, shop, approver):

@@ -163,6 +163,19 @@ def test_a_model_is_told_the_shape_of_a_cut_result_and_selects_from_it(gateway, 
     assert len(shop.requests) == 1
 
 
+def test_a_model_with_few_tools_is_offered_select_for_a_list_of_many_pages(gateway, support, shop):
+    mcp, tool = Mcp(gateway.url, support.key), query_order()
+    assert "reach_read_tool" not in mcp.tools()
+    tool["endpoint_config"]["pages"] = {"by": "page", "items": "lines"}
+    configure(capabilities=[tool])
+    shop.on(
+        "GET", "/orders/*", lambda asked: Answer(json={"lines": LINES[50 * int(asked.query["page"][0]) - 50 :][:50]})
+    )
+
+    assert {"query_order", "reach_read_tool"} <= mcp.tools().keys()
+    assert mcp.call("reach_read_tool", {"name": "query_order", "arguments": ORDER, "select": COUNT})["result"] == 121
+
+
 def test_the_call_tool_keeps_select_apart_from_a_parameter_of_that_name(gateway, support, shop):
     tool = query_order(output_schema={"type": "object"})
     tool["input_schema"]["properties"]["select"] = {"type": "string"}

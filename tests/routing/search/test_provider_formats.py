@@ -77,6 +77,18 @@ def test_gemini_is_told_in_words_what_its_schemas_cannot_say():
     }
 
 
+def test_gemini_gets_nothing_beside_a_choice():
+    choice = {"anyOf": [{"type": ["string", "null"]}, {"type": ["integer", "boolean"], "description": "Or none."}]}
+
+    assert shown("gemini", {"properties": {"id": choice | {"description": "An id."}}})["properties"]["id"] == {
+        "anyOf": [
+            {"type": "string", "nullable": True, "description": "An id."},
+            {"type": "integer", "description": "An id. Or none."},
+            {"type": "boolean", "description": "An id. Or none."},
+        ]
+    }
+
+
 def test_references_that_multiply_stay_small_for_gemini():
     levels = {
         f"n{level}": {"type": "object", "properties": {key: {"$ref": f"#/$defs/n{level + 1}"} for key in "abcd"}}
