@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from reach_base.files.references import Description
 
@@ -41,6 +41,14 @@ class File(Stream):
     filename: str
     content_type: str
     sha256: str
+
+
+class NewFile(NamedTuple):
+    """A file that is in memory, to be stored."""
+
+    filename: str
+    content_type: str
+    content: bytes
 
 
 class Writer(Protocol):

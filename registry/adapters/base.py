@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar, final
 
 from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
-from reach_base.files.content import File, OpenWriter
+from reach_base.files.content import File, NewFile, OpenWriter
 from reach_base.problems import Problem
 
 Config = Mapping[str, Any]
@@ -110,6 +110,8 @@ class Reply:
     more: More | None = None
     # Those that the caller is told, by lower-case name.
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The bytes that the value was read from, if they came as a file which the caller may want to pass on.
+    original: NewFile | None = field(default=None, repr=False)
 
     def scrubbed_beside(self, scrub: Callable[[Any], Any]) -> "Reply":
         """Mask secrets in what comes beside the value. Parameters that hold one are dropped, as they would not work."""

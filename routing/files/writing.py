@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -18,6 +17,7 @@ from django.utils import timezone
 
 from reach_base import exact_json
 from reach_base.event_loop import will_block
+from reach_base.files.content import NewFile
 from reach_base.files.names import name_and_type
 from reach_base.files.references import Description, new_reference
 from reach_base.store import statements
@@ -51,12 +51,6 @@ class FileTooLarge(NotStored):
 
 class NoRoom(NotStored):
     code = "file_quota_exceeded"
-
-
-class NewFile(NamedTuple):
-    filename: str
-    content_type: str
-    content: bytes
 
 
 class FileWriter:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from reach_base import event_loop
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, Request, Response
+from registry.adapters import errors
 from registry.adapters.base import Attempt, Reply, asynchronous
-from registry.adapters.http import outcomes
+from registry.adapters.http import files, outcomes
 from registry.adapters.http.authentication import RequestAuth
 from registry.adapters.http.base import OverHttp
 from registry.adapters.http.config_schemas import DEFAULT_MAX_PAGES
 from registry.adapters.http.endpoint import Endpoint
-from registry.adapters.http.files import FileDownload
 from registry.adapters.http.inferred_pages import InferredPages
 from registry.adapters.http.listing import Listing
 from registry.adapters.http.pages import Pages, Paginator
@@ -31,8 +31,13 @@ class HttpAdapter(HttpSettings, OverHttp):
         if "pages" in attempt.endpoint:
             return _told(await self._read_pages(request, endpoint, attempt, credential), attempt, credential)
 
+        if "download_from" in attempt.endpoint:
+            return await self._read_linked_file(request, attempt, credential)
+
         def read(response: Response) -> Reply:
             reply = outcomes.reply_of(response, endpoint.reply, credential.secrets)
+            if original := files.original_of(response):
+                reply = replace(reply, original=original)
             if (
                 attempt.read_only
                 and not response.file
@@ -41,10 +46,26 @@ class HttpAdapter(HttpSettings, OverHttp):
                 reply = replace(reply, more=more)
             return _told(reply, attempt, credential, response.headers)
 
-        if attempt.open_writer:
-            request = replace(request, download=FileDownload(endpoint.reply, attempt.open_writer))
+        request = self._storing_file(request, attempt, endpoint.reply)
         response, redirected = await self.http.answer(request, attempt, credential)
         return await event_loop.inline_or_thread(self.http.read, read, response, redirected)
+
+    def _storing_file(self, request: Request, attempt: Attempt, expected: str) -> Request:
+        if not attempt.open_writer:
+            return request
+        return replace(request, download=files.FileDownload(expected, attempt.open_writer, self.limits.reply_bytes))
+
+    async def _read_linked_file(self, request: Request, attempt: Attempt, credential: RequestAuth) -> Reply:
+        about = await self.http.send_async(request, attempt, credential)
+        field, origin = attempt.endpoint["download_from"], Origin.of(self.config["base_url"])
+        linked = await event_loop.in_thread(files.linked_request, request, about, field, origin, credential)
+        response = await self.http.send_async(self._storing_file(linked, attempt, files.LINKED), attempt, credential)
+        if response.file:
+            return Reply(dict(response.file), is_content=True)
+        # The body is left out, as the link may lead to anything that the credential can read.
+        if response.status >= 300:
+            raise outcomes.status_error(replace(response, body=b""))
+        raise errors.unusable(f"The link in '{field}' leads to no file.", status=response.status)
 
     async def _read_pages(
         self, request: Request, endpoint: Endpoint, attempt: Attempt, credential: RequestAuth

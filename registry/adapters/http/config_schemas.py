@@ -90,6 +90,10 @@ _ENDPOINT = {
         "How a successful reply is read. Auto goes by its content type and takes HTML for an error.",
         *("auto", "json", "text", "binary"),
     ),
+    "download_from": fields.text(
+        "Download from",
+        "For a reply that links to a file: the field with its URL, such as download_url. The result is that file.",
+    ),
     "reply_headers": fields.list_of(
         "Reply headers to show",
         "Told to the caller beside Location and ETag, such as X-Request-Id.",

@@ -130,12 +130,15 @@ class HttpSettings(HttpServiceSettings):
             *checks.endpoint_problems(endpoint, input_schema),
             *reply_headers.name_problems(endpoint.get("reply_headers", ())),
             *(problem.under("pages") for problem in paging),
+            *([Problem("download_from", "cannot go with pages")] * ({"download_from", "pages"} <= endpoint.keys())),
         ]
 
     @classmethod
     def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
         if "pages" in endpoint and action != "read":
             yield "must be read to follow pages, as a write is sent only once"
+        if "download_from" in endpoint and action != "read":
+            yield "must be read to follow download_from"
 
     @classmethod
     def file_params(cls, endpoint: Config) -> Iterable[str]:

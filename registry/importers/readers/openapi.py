@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 
 from reach_base.problems import printable
 from registry.adapters.http.endpoint import READ_METHODS, path_template
+from registry.importers.file_links import download_of
 from registry.importers.operations import FILE, METHODS, Argument, Description, Operation, Unusable
 from registry.importers.paging import add_paging, described_reply
 from registry.importers.prose import describe_field, describe_operation, one_line
@@ -68,6 +69,8 @@ class _Reader:
                     with operation.skipped_if_unusable():
                         self._fill(operation, item, self._references.mapping(raw, "a definition"))
                     yield operation
+                if download := download_of(operation, as_mapping(raw).get("responses"), self._references):
+                    yield download
         for name in as_mapping(self._document.get("webhooks")):
             yield Operation("WEBHOOK", name, skipped="is sent by the service, not to it")
 

@@ -72,6 +72,7 @@ _STEP = record(
     dict.fromkeys(("id", "capability", "status"), TEXT),
     {"code": TEXT, "reasons": _TEXTS, "depends_on": _TEXTS, "conditional": FLAG},
 )
+_FILE = {**dict.fromkeys(("file", "filename", "content_type", "sha256"), TEXT), "size": COUNT}
 _META = record(
     {
         **dict.fromkeys(("tool_name", "service", "retrieved_at"), _TEXT_OR_NULL),
@@ -83,6 +84,7 @@ _META = record(
         "omitted": _TEXTS,
         "masked": _TEXTS,
         "summary": TEXT,
+        "file": record(_FILE),
         "next": _TEXT_OR_NULL,
         "more": record({"total": _COUNT_OR_NULL, "next": {"type": ["object", "null"]}}),
         "headers": {"type": "object", "additionalProperties": TEXT},
@@ -107,7 +109,6 @@ _TOOL = record(
     {"name": TEXT, "description": TEXT, "input_schema": {"type": "object"}, "quality": COUNT},
     {"cost": {"type": "number"}, "output_schema": {"type": "object"}, "tags": _TEXTS, "examples": _TEXTS},
 )
-_FILE = {**dict.fromkeys(("file", "filename", "content_type", "sha256"), TEXT), "size": COUNT}
 _VOTE = record({**dict.fromkeys(("person", "reason", "at"), TEXT), "approve": FLAG})
 _APPROVAL = record(
     {

@@ -12,7 +12,7 @@ from django.db import transaction
 
 from reach_base import exact_json, reply_limits
 from reach_base.event_loop import will_block
-from reach_base.files.content import File, base64_length
+from reach_base.files.content import File, NewFile, base64_length
 from reach_base.files.echoes import EchoFinder
 from reach_base.files.references import Description, references_in, steps_in, value_at, with_values
 from reach_base.redaction.secrets import Scrubber
@@ -23,8 +23,9 @@ from routing.calls.models import Call
 from routing.calls.targets import Target
 from routing.files.models import Owner
 from routing.files.reading import FileLost, open_described
-from routing.files.writing import FileWriter, NewFile, NotStored, hold_files, store_files
+from routing.files.writing import FileWriter, NotStored, hold_files, store_files
 from routing.results.fields import InvalidResult
+from routing.results.shaping import Result
 
 # Bytes inside a result that have no type and are no longer than this are a value, such as an id or a hash.
 MAX_VALUE_BYTES = 1024
@@ -112,16 +113,31 @@ def without_contents(call: Call, target: Target, reply: Reply) -> Reply:
     if len(files) > MAX_FILES_A_RESULT:
         message = f"The reply holds more than {MAX_FILES_A_RESULT:,} files, which is the limit."
         raise InvalidResult(message, code="reply_too_large")
-    secrets = target.service.known_secrets(target.credential)
-    echoes, scrub = EchoFinder(secrets), Scrubber(secrets)
-    if any(echoes.finds(file.content) for file in files.values()):
-        raise InvalidResult(_ECHOED, code="file_withheld")
-    with _storing():
-        scrubbed = [NewFile(scrub(name), scrub(kind), content) for name, kind, content in files.values()]
-        stored = store_files(_owner(call), scrubbed)
-        _hold_for_run(call, stored)
+    stored = _store(call, target, list(files.values()))
     described = {path: _with_uri(each, value_at(reply.value, path)) for path, each in zip(files, stored, strict=True)}
     return replace(reply, value=with_values(reply.value, described))
+
+
+def with_original(call: Call, target: Target, original: NewFile, result: Result) -> Result:
+    """Add `meta.file` to the result of a text file, unless that would show more than the result does or has no room."""
+    shaping = target.capability.shaping
+    if not (shaping.masks or shaping.kept):
+        with suppress(InvalidResult):
+            return replace(result, meta=result.meta | {"file": _store(call, target, [original])[0]})
+    return result
+
+
+def _store(call: Call, target: Target, files: list[NewFile]) -> list[Description]:
+    secrets = target.service.known_secrets(target.credential)
+    echoes, scrub = EchoFinder(secrets), Scrubber(secrets)
+    if any(echoes.finds(file.content) for file in files):
+        raise InvalidResult(_ECHOED, code="file_withheld")
+    with _storing():
+        stored = store_files(
+            _owner(call), [NewFile(scrub(name), scrub(kind), content) for name, kind, content in files]
+        )
+        _hold_for_run(call, stored)
+    return stored
 
 
 def _files_in(value: Any, path: Path) -> Iterator[tuple[Path, NewFile]]:

@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from django.utils import timezone
 
 from reach_base.deadline import Deadline, OutOfTime, enforced
-from reach_base.event_loop import inline_or_thread
+from reach_base.event_loop import in_thread, inline_or_thread
 from reach_base.reply_limits import work_on_reply
 from reach_base.times import timestamp
 from registry.adapters.base import Reply
@@ -62,6 +62,8 @@ async def settle(call: Call, target: Target, reply: Reply, deadline: Deadline) -
         result = await work_on_reply(shape, reply, target.service, target.capability, deadline)
     except InvalidResult as error:
         return error
+    if reply.original:
+        result = await in_thread(files.with_original, call, target, reply.original, result)
     await _succeed(call, result, deadline)
     if result.masks_found:
         await inline_or_thread(note_masks, target.capability, target.service.name, result.masks_found)

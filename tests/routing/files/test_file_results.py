@@ -9,7 +9,8 @@ import pytest
 from routing.files.models import StoredFile
 from routing.files.writing import CHUNK_BYTES
 from tests.support.cast import SHOP_SECRET, configure
-from tests.support.http_service import CLOSE, Answer
+from tests.support.descriptions import imported, openapi
+from tests.support.http_service import CLOSE, Answer, run_http_service
 from tests.support.mcp import Mcp
 from tests.support.stored_files import PDF, SCAN, described, download, fetch_scan, serve_scan, tool
 
@@ -111,3 +112,40 @@ def test_over_mcp_an_image_is_a_block_and_no_file_is_base64_in_text(gateway, sup
     assert len(text["text"]) < 1000 and len(str(result["structuredContent"])) < 1000
     later = mcp.result("reach_get_outcome", {"task_id": result["structuredContent"]["task_id"]})
     assert later["content"][1] == image
+
+
+CSV = {"Content-Type": "text/csv; charset=latin-1", "Content-Disposition": 'attachment; filename="a.csv"'}
+
+
+def test_a_named_text_is_the_result_and_also_a_file_unless_that_would_show_more(support, shop):
+    serve_scan(shop, b"name\nZo\xeb\n", CSV)
+    reply = support.call("fetch_scan")
+    assert reply["result"] == "name\nZoë\n" and download(support, reply["meta"]["file"]).content == b"name\nZo\xeb\n"
+
+    serve_scan(shop, f"key\n{SHOP_SECRET}\n", CSV)
+    echoed = support.call("fetch_scan")
+    configure(capabilities=[fetch_scan(summary_fields=["name"])])
+    serve_scan(shop, b'{"name": "a", "salary": 1}', CSV | {"Content-Type": "application/json"})
+    picked = support.call("fetch_scan")
+
+    assert [echoed["result"], picked["result"]] == ["key\n[redacted]\n", {"name": "a"}]
+    assert "file" not in echoed["meta"] | picked["meta"] and StoredFile.objects.count() == 1
+
+
+def test_an_import_adds_a_download_that_follows_a_link_only_to_a_file_of_the_service(support, shop):
+    schema = {"type": "object", "properties": {"id": {}, "download_url": {"type": "string"}}}
+    about = {"200": {"description": "", "content": {"application/json": {"schema": schema}}}}
+    paths = {"/scan": {"get": {"operationId": "getScan", "summary": "Get a scan", "responses": about}}}
+    imported(openapi(paths), service="shop", base_url=shop.url, activate=True)
+    shop.on("GET", "/files/1", Answer(body="<html>", headers=CSV | {"Content-Type": "text/html"}))
+    shop.on("GET", "/users", Answer(json=["root"]))
+
+    with run_http_service() as other:
+        links = [f"{shop.url}/files/1", "/users", f"{other.url}/files/1", None]
+        shop.on("GET", "/scan", *(Answer(json={"download_url": link}) for link in links))
+        fetched, *refused = (support.call("downloadScan") for _ in links)
+
+    assert download(support, fetched["result"]).content == b"<html>"
+    assert shop.requests[1].headers["X-API-Key"] == SHOP_SECRET and other.requests == []
+    assert {each.outcome for each in refused} == {(200, "failed", "unexpected_reply")}
+    assert "root" not in refused[0].text

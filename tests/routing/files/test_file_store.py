@@ -6,11 +6,12 @@ import httpx
 import pytest
 from django.test import override_settings
 
+from reach_base.files.content import NewFile
 from routing.calls.retention.erasure import erase_user
 from routing.calls.retention.files import prune_files
 from routing.files.models import Chunk, Owner, StoredFile
 from routing.files.reading import FileLost, find_files, open_file
-from routing.files.writing import CHUNK_BYTES, MIN_BYTES, FileTooLarge, FileWriter, NewFile, NoRoom, store_files
+from routing.files.writing import CHUNK_BYTES, MIN_BYTES, FileTooLarge, FileWriter, NoRoom, store_files
 from tests.support.api import Api
 from tests.support.cast import HOST
 from tests.support.programs import wait_until
