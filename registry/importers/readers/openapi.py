@@ -69,8 +69,8 @@ class _Reader:
                     with operation.skipped_if_unusable():
                         self._fill(operation, item, self._references.mapping(raw, "a definition"))
                     yield operation
-                if download := download_of(operation, as_mapping(raw).get("responses"), self._references):
-                    yield download
+                    if download := download_of(operation, as_mapping(raw).get("responses"), self._references):
+                        yield download
         for name in as_mapping(self._document.get("webhooks")):
             yield Operation("WEBHOOK", name, skipped="is sent by the service, not to it")
 
