@@ -66,13 +66,15 @@ def _certificates(chain: str) -> list[x509.Certificate]:
     return x509.load_pem_x509_certificates(chain.encode())
 
 
-def tls_context(ca_cert: str | None, certificate: ClientCertificate | None = None) -> ssl.SSLContext:
-    """Give a context that trusts only these PEM certificates, or else the system's.
+def tls_context(
+    ca_cert: str | None, certificate: ClientCertificate | None = None, system_cas: bool = False
+) -> ssl.SSLContext:
+    """Give a context that trusts these PEM certificates, and the system's if there are none or with `system_cas`.
 
     Contexts are shared, because loading a trust store takes tens of milliseconds.
     """
     with _building:
-        return _build(ca_cert, certificate)
+        return _build(ca_cert, certificate, bool(ca_cert) and system_cas)
 
 
 def ca_cert_problem(ca_cert: str) -> str | None:
@@ -86,8 +88,10 @@ def ca_cert_problem(ca_cert: str) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _build(ca_cert: str | None, certificate: ClientCertificate | None) -> ssl.SSLContext:
+def _build(ca_cert: str | None, certificate: ClientCertificate | None, system_cas: bool) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=ca_cert)
+    if system_cas:
+        context.load_default_certs()
     # An issuing CA can then be trusted without its root, as is the default from Python 3.13.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.set_alpn_protocols(["http/1.1"])

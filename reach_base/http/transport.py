@@ -53,7 +53,10 @@ class HttpTransport:
         ca_cert: str | None = None,
         proxy: str | None = None,
         dial: Dial | None = None,
+        system_cas: bool = False,
     ) -> None:
+        """`ca_cert` is trusted in place of the system's certificates, or with `system_cas` beside them."""
+        self._system_cas = system_cas
         self._url = url
         self._proxy = proxy
         self._dial = dial
@@ -158,7 +161,7 @@ class HttpTransport:
     async def _tls(self, certificate: ClientCertificate | None) -> ssl.SSLContext | None:
         if self.route.origin.scheme == "https" and certificate not in self._contexts:
             with phase("connect"), connecting(self.route):
-                context = await event_loop.in_thread(tls_context, self._ca_cert, certificate)
+                context = await event_loop.in_thread(tls_context, self._ca_cert, certificate, self._system_cas)
             self._contexts.setdefault(certificate, context)
         return self._contexts.get(certificate)
 

@@ -80,6 +80,8 @@ class Attempt:
     streamed: Mapping[str, File] = field(default_factory=dict)
     # Stores a reply that is a file as it comes. What the writer's `finish` gives is the reply's value.
     open_writer: OpenWriter | None = None
+    # Set to poll a job at the `job_location` of the reply that started it, in place of the endpoint's request.
+    job_location: str = field(default="", repr=False)
 
     @classmethod
     def for_probe(cls, login: Login | None, deadline: Deadline) -> "Attempt":
@@ -112,15 +114,19 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     # The bytes that the value was read from, if they came as a file which the caller may want to pass on.
     original: NewFile | None = field(default=None, repr=False)
+    # Where a job that the request has started can be asked after, if the reply names a place at the service.
+    job_location: str = field(default="", repr=False)
+    # Set when the protocol itself says that the work is not done yet, as by HTTP 202.
+    unfinished: bool = False
 
     def scrubbed_beside(self, scrub: Callable[[Any], Any]) -> "Reply":
         """Mask secrets in what comes beside the value. Parameters that hold one are dropped, as they would not work."""
-        if not (self.more or self.headers):
+        if not (self.more or self.headers or self.job_location):
             return self
         more = self.more
         if more and more.next and scrub(more.next) != more.next:
             more = More(more.total)
-        return replace(self, more=more, headers=scrub(dict(self.headers)))
+        return replace(self, more=more, headers=scrub(dict(self.headers)), job_location=scrub(self.job_location))
 
 
 @dataclass(frozen=True)
@@ -146,6 +152,8 @@ class AdapterSettings(ABC):
     credential_schemas: ClassVar[dict[str, dict[str, Any]]] = {}
     # Whether any endpoint that is run as a read is kept from writing, as in a read-only transaction.
     enforces_read_only: ClassVar[bool] = False
+    # Whether its replies can have a `job_location`, so that a route's `job` needs no `poll`.
+    locates_jobs: ClassVar[bool] = False
     # Set only on the stand-in for an adapter that cannot be loaded: why, and what to do.
     unavailable: ClassVar[str] = ""
 

@@ -68,7 +68,8 @@ _ROUTE_OPTIONS = {
     "fault_when": _("A condition on the reply. If true, the service has failed, as with a 5xx."),
     "job": _(
         "For a service that answers with a job to ask after: {params: {id: job.id}, poll: {path: '/jobs/{id}'}, "
-        "done_when: ...}, and optionally failed_when, interval_sec and timeout_sec."
+        "done_when: ...}, and optionally failed_when, interval_sec and timeout_sec. Without params and poll, "
+        "the reply's Location is asked."
     ),
 }
 ROUTE_HELP = {"properties": {name: {"description": text} for name, text in _ROUTE_OPTIONS.items()}}

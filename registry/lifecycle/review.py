@@ -22,6 +22,7 @@ from registry.proposals.entries import differing_fields
 from registry.proposals.proposed_secrets import addresses_of, as_proposed, entry_addresses
 from registry.roles import Author
 from registry.snapshot import CapabilityEntry
+from registry.snapshot.capabilities import polls_of
 
 # Changing one of these changes what the same call does.
 _REQUEST_FIELDS = {"action", "endpoint_config", "input_schema", "send_defaults"}
@@ -81,7 +82,7 @@ class ConcernFinder:
             )
             retried = " " + _("A read is also retried.") if new.is_read else ""
             yield Concern(text % {"action": new.action} + retried, True)
-        polls = [(service, route.options["job"]["poll"]) for service, route in routes if "job" in route.options]
+        polls = [(service, poll) for service, route in routes for poll in polls_of(route.options)]
         if not all(only_reads(service, poll) for service, poll in polls):
             yield Concern(_("Its job is polled, again and again, with a request that can change things."), True)
 

@@ -15,6 +15,7 @@ from registry.manifests.kinds import KINDS
 from registry.models import Capability, Grant, Rule, Sensitivity, Service
 from registry.snapshot import CapabilityEntry, GrantEntry, RuleEntry, Snapshot, current_snapshot
 from registry.snapshot.access import Grants, Rules
+from registry.snapshot.capabilities import polls_of
 
 _PLAIN_HEADERS = {"accept", "content-type"}
 # Past this many edited tools, one new index is quicker than two.
@@ -32,7 +33,7 @@ def server_of(service: Service) -> str:
 def targets_of(tool: CapabilityEntry, services: Mapping[str, Service]) -> list[Target]:
     """List where a tool's requests go, including those that poll a job."""
     requests = [(services[each.service], each.endpoint) for each in tool.routes]
-    requests += [(services[each.service], each.options["job"]["poll"]) for each in tool.routes if "job" in each.options]
+    requests += [(services[each.service], poll) for each in tool.routes for poll in polls_of(each.options)]
     return [adapter_class(service.adapter).target(service.config, endpoint) for service, endpoint in requests]
 
 
@@ -78,7 +79,7 @@ def reasons_for_review(
         if headers := sorted(name for name in names if name.lower() not in _PLAIN_HEADERS):
             yield f"it sets the headers {', '.join(headers)}"
         if "job" in route.options:
-            yield f"it then asks after its job with {route.options['job']['poll']}"
+            yield f"it then asks after its job with {route.options['job'].get('poll', 'a GET of its location')}"
 
 
 def is_held(tool: CapabilityEntry) -> bool:

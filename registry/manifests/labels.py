@@ -121,7 +121,7 @@ _ROUTE = {
     "job": _titled(
         _("Job"),
         _("For a service that answers with a job to ask after."),
-        poll=_titled(_("How to ask")),
+        poll=_titled(_("How to ask"), _("Over HTTP, leave this and the values blank to ask at the reply's Location.")),
         params=_titled(_("Values from the first reply"), _("Each one's name, and where it is, such as job.id.")),
         done_when=_titled(_("Done when"), _("Such as result.status == 'done'.")),
         failed_when=_titled(_("Failed when")),

@@ -21,6 +21,11 @@ DEFAULT_REPEAT_WINDOW_SECONDS = 300
 MAX_REPEAT_WINDOW_SECONDS = 24 * 3600
 
 
+def polls_of(options: dict[str, Any]) -> list[dict[str, Any]]:
+    """List the endpoint that a route's job is polled at. One that is polled at its location, by GET, has none."""
+    return [options["job"]["poll"]] if "poll" in options.get("job", {}) else []
+
+
 @dataclass(frozen=True)
 class RouteEntry:
     position: int

@@ -14,6 +14,7 @@ from registry.models import Action, Capability, EndUser, Person, Service
 from registry.roles import is_admin
 from registry.snapshot import AgentEntry, CapabilityEntry, Snapshot, UserEntry
 from registry.snapshot.access import Grants
+from registry.snapshot.capabilities import polls_of
 from routing.policy.access import availability_denial, caller_denial
 from routing.policy.caller import Caller, Decision
 
@@ -84,7 +85,7 @@ def _judged_action(
     if live and (not live.is_read or _is_published(tested, live)):
         return live.action
     route = tested.routes[0]
-    polls = [route.options["job"]["poll"]] if "job" in route.options else []
+    polls = polls_of(route.options)
     # A parameter can override the method too.
     harmless = all(only_reads(service, each) for each in ({**route.endpoint, "given": dict(params)}, *polls))
     return Action.WRITE.value if tested.is_read and not harmless else tested.action

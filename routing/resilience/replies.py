@@ -101,6 +101,9 @@ def _reconsider_refusal(refusal: BusinessRefusal, attempt: Attempt, sent_before:
 
 def job_params(route: RouteEntry, reply: Reply) -> dict[str, Any] | AdapterError:
     """Read, from the reply that started a job, the parameters with which to poll it."""
+    if "poll" not in route.options["job"]:
+        missing = "The reply has no Location on the service's own origin by which to follow its job."
+        return {"location": reply.job_location} if reply.job_location else _unreadable(missing, reply)
     params = {}
     for name, path in route.options["job"]["params"].items():
         value = reply.value
@@ -115,6 +118,10 @@ def job_params(route: RouteEntry, reply: Reply) -> dict[str, Any] | AdapterError
 def job_outcome(route: RouteEntry, reply: Reply, params: Mapping[str, Any], *, is_write: bool) -> Outcome | None:
     """Return the outcome that a poll's reply shows, or None while the job is still running."""
     job = route.options["job"]
+    if "poll" not in job and reply.unfinished and not _holds_if_readable(job.get("failed_when"), reply.value):
+        return None
+    if "poll" not in job and reply.is_content:
+        return reply  # The location has led on to the job's file.
     try:
         failed = _holds(job.get("failed_when"), reply.value)
         if not (failed or _holds(job["done_when"], reply.value)):

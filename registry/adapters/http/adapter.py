@@ -1,7 +1,8 @@
 """The adapter for plain HTTP: builds the request, sends it from the event loop and reads the response."""
 
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property, partial
+from http import HTTPStatus
 
 from reach_base import event_loop
 from reach_base.deadline import Deadline
@@ -16,39 +17,49 @@ from registry.adapters.http.endpoint import Endpoint
 from registry.adapters.http.inferred_pages import InferredPages
 from registry.adapters.http.listing import Listing
 from registry.adapters.http.pages import Pages, Paginator
-from registry.adapters.http.reply_headers import told_headers
+from registry.adapters.http.redirects import at_location
+from registry.adapters.http.reply_headers import job_location, told_headers
+from registry.adapters.http.requests import with_key
 from registry.adapters.http.settings import HttpSettings
 
 
 class HttpAdapter(HttpSettings, OverHttp):
     sets_more = True
+    follows_downloads = True
+
+    @cached_property
+    def _origin(self) -> Origin:
+        return Origin.of(self.config["base_url"])
 
     @asynchronous
     async def execute(self, attempt: Attempt) -> Reply:
         """Send the request from the event loop. It takes a thread only for a large request or reply."""
         endpoint = Endpoint.of(attempt.endpoint)
         request, credential = await event_loop.inline_or_thread(self._prepare, endpoint, attempt)
-        if "pages" in attempt.endpoint:
-            return _told(await self._read_pages(request, endpoint, attempt, credential), attempt, credential)
-
-        if "download_from" in attempt.endpoint:
+        config = {} if attempt.job_location else attempt.endpoint
+        if "pages" in config:
+            reply = await self._read_pages(request, endpoint, attempt, credential)
+            return replace(reply, headers=told_headers(reply.headers, config, credential))
+        if "download_from" in config:
             return await self._read_linked_file(request, attempt, credential)
-
-        def read(response: Response) -> Reply:
-            reply = outcomes.reply_of(response, endpoint.reply, credential.secrets)
-            if original := files.original_of(response):
-                reply = replace(reply, original=original)
-            if (
-                attempt.read_only
-                and not response.file
-                and (more := Listing(endpoint, attempt).more_in(request.target, response.headers, reply.value))
-            ):
-                reply = replace(reply, more=more)
-            return _told(reply, attempt, credential, response.headers)
-
         request = self._storing_file(request, attempt, endpoint.reply)
+        read = partial(self._reply, request, endpoint, attempt, credential)
         response, redirected = await self.http.answer(request, attempt, credential)
         return await event_loop.inline_or_thread(self.http.read, read, response, redirected)
+
+    def _reply(
+        self, request: Request, endpoint: Endpoint, attempt: Attempt, credential: RequestAuth, response: Response
+    ) -> Reply:
+        reply = outcomes.reply_of(response, endpoint.reply, credential.secrets)
+        listing, may_be_a_list = Listing(endpoint, attempt), attempt.read_only and not response.file
+        return replace(
+            reply,
+            more=listing.more_in(request.target, response.headers, reply.value) if may_be_a_list else None,
+            headers=told_headers(response.headers, attempt.endpoint, credential),
+            job_location=job_location(response, request, self._origin, credential),
+            original=files.original_of(response),
+            unfinished=response.status == HTTPStatus.ACCEPTED,
+        )
 
     def _storing_file(self, request: Request, attempt: Attempt, expected: str) -> Request:
         if not attempt.open_writer:
@@ -57,7 +68,7 @@ class HttpAdapter(HttpSettings, OverHttp):
 
     async def _read_linked_file(self, request: Request, attempt: Attempt, credential: RequestAuth) -> Reply:
         about = await self.http.send_async(request, attempt, credential)
-        field, origin = attempt.endpoint["download_from"], Origin.of(self.config["base_url"])
+        field, origin = attempt.endpoint["download_from"], self._origin
         linked = await event_loop.in_thread(files.linked_request, request, about, field, origin, credential)
         response = await self.http.send_async(self._storing_file(linked, attempt, files.LINKED), attempt, credential)
         if response.file:
@@ -71,7 +82,7 @@ class HttpAdapter(HttpSettings, OverHttp):
         self, request: Request, endpoint: Endpoint, attempt: Attempt, credential: RequestAuth
     ) -> Reply:
         rule, listing = attempt.endpoint["pages"], Listing(endpoint, attempt)
-        paginator = Paginator(rule, Origin.of(self.config["base_url"]), credential, listing)
+        paginator = Paginator(rule, self._origin, credential, listing)
         # A console test may run as a write what is registered as a read.
         alone = not attempt.read_only or listing.given.get(rule.get("size_param")) is not None
 
@@ -79,17 +90,15 @@ class HttpAdapter(HttpSettings, OverHttp):
             return await self.http.send_async(page, replace(attempt, deadline=deadline), credential)
 
         kind = InferredPages if rule.get("inferred") and attempt.read_only else Pages
+        if kind is InferredPages:
+            request = self._storing_file(request, attempt, endpoint.reply)  # It may be no list at all.
         reader = kind(paginator, endpoint, attempt, self.limits.reply_bytes)
         return await reader.read(request, send, 1 if alone else int(rule.get("max_pages", DEFAULT_MAX_PAGES)))
 
     def _prepare(self, endpoint: Endpoint, attempt: Attempt) -> tuple[Request, RequestAuth]:
         credential = self.http.credential(attempt.login)
+        if attempt.job_location:
+            # The endpoint's fixed headers may name a version or a tenant.
+            request = self.http.request(attempt, "GET", "", endpoint.headers)
+            return at_location(request, with_key(attempt.job_location, credential)), credential
         return self.http.requests.call(endpoint, attempt, credential), credential
-
-
-def _told(reply: Reply, attempt: Attempt, credential: RequestAuth, headers: Mapping[str, str] | None = None) -> Reply:
-    """Give the reply with those of the response's headers that its caller is told."""
-    told = told_headers(
-        reply.headers if headers is None else headers, attempt.endpoint.get("reply_headers", ()), credential
-    )
-    return replace(reply, headers=told) if told or reply.headers else reply

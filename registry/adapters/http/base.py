@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
+from typing import ClassVar
 
 from reach_base import event_loop
 from reach_base.deadline import Deadline
@@ -14,6 +16,7 @@ from registry.adapters import errors, jump_hosts
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token
 from registry.adapters.http import outcomes, tokens
 from registry.adapters.http.authentication import NO_CREDENTIAL, RequestAuth
+from registry.adapters.http.downloads import fetch_elsewhere
 from registry.adapters.http.files import with_files
 from registry.adapters.http.redirects import read_location, send_read, send_write
 from registry.adapters.http.requests import RequestBuilder, checked_credential
@@ -26,8 +29,9 @@ _KEPT_CREDENTIALS = 256
 class HttpClient:
     """The connections to one HTTP service, and the requests that carry its fixed headers and its credential."""
 
-    def __init__(self, config: Config, limits: Limits) -> None:
-        self.config = config
+    def __init__(self, config: Config, limits: Limits, *, downloads: bool = False) -> None:
+        """With `downloads`, a read follows a redirect to another origin, without the credential."""
+        self.config, self._limits, self._downloads = config, limits, downloads
         self.requests = RequestBuilder(config)
         self._credentials: dict[tuple[object, ...], tuple[Login, RequestAuth]] = {}
         self.jump = jump_hosts.JumpHost.of(config)
@@ -75,10 +79,18 @@ class HttpClient:
             request = await event_loop.in_thread(with_files, request, attempt.streamed)
         try:
             if attempt.read_only:
-                return await send_read(self.transport, request, attempt.deadline, credential)
+                origin, deadline = self.transport.route.origin, attempt.deadline
+                elsewhere = partial(fetch_elsewhere, origin, self._transport_elsewhere, deadline, credential)
+                return await send_read(
+                    self.transport, request, deadline, credential, elsewhere if self._downloads else None
+                )
             return await send_write(self.transport, request, attempt.deadline, credential, allow_303=allow_303)
         except TransportError as error:
             raise outcomes.transport_error(error) from None
+
+    def _transport_elsewhere(self, url: str) -> HttpTransport:
+        """The way out is the service's own. Its files may be in its own network, under its CA, or in a public cloud."""
+        return transport_to(url, self.config, self._limits, self._dial, system_cas=True)
 
     async def answer(self, request: Request, attempt: Attempt, credential: RequestAuth) -> tuple[Response, bool]:
         """Return the response that holds the outcome, and whether it came from the location of a 303."""
@@ -86,7 +98,8 @@ class HttpClient:
         if response.status != HTTPStatus.SEE_OTHER:
             return response, False
         with _after_303():
-            return await read_location(self.transport, request, response, attempt.deadline, credential), True
+            outcome = await read_location(self.transport, request, response, attempt.deadline, credential)
+        return replace(outcome, headers={"location": response.headers["location"], **outcome.headers}), True
 
     @staticmethod
     def read(read: Callable[[Response], Reply], response: Response, redirected: bool) -> Reply:
@@ -121,9 +134,16 @@ class HttpClient:
             self.jump.close()
 
 
-def transport_to(url: str, config: Config, limits: Limits, dial: Dial | None = None) -> HttpTransport:
+def transport_to(
+    url: str, config: Config, limits: Limits, dial: Dial | None = None, *, system_cas: bool = False
+) -> HttpTransport:
     """Make a transport that uses a service's `ca_cert` and `proxy`."""
-    route: Config = {"ca_cert": config.get("ca_cert"), "proxy": config.get("proxy"), "dial": dial}
+    route: Config = {
+        "ca_cert": config.get("ca_cert"),
+        "proxy": config.get("proxy"),
+        "dial": dial,
+        "system_cas": system_cas,
+    }
     return HttpTransport(url, reply_bytes=limits.reply_bytes, max_connections=limits.http_connections, **route)
 
 
@@ -141,10 +161,11 @@ class OverHttp(HttpServiceSettings, Adapter):
     """An adapter that sends through an `HttpClient`. A subclass adds its name, description, endpoint and `execute`."""
 
     keeps_deadline = True
+    follows_downloads: ClassVar[bool] = False
 
     def __init__(self, config: Config, limits: Limits) -> None:
         super().__init__(config, limits)
-        self.http = HttpClient(config, limits)
+        self.http = HttpClient(config, limits, downloads=self.follows_downloads)
         self.jump = self.http.jump
 
     def post(self, attempt: Attempt, body: bytes, headers: Mapping[str, str], path: str = "") -> Response:

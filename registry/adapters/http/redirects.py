@@ -1,6 +1,7 @@
 """Follows redirects: a read's within the service's origin, and a write's only to read its result after a 303."""
 
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from http import HTTPStatus
 from urllib.parse import unquote_plus, urljoin, urlsplit
@@ -11,15 +12,19 @@ from reach_base.event_loop import inline_or_thread
 from reach_base.http.messages import Origin, Request, Response
 from reach_base.http.transport import HttpTransport
 from registry.adapters.errors import ServiceFault, unusable
-from registry.adapters.http.authentication import RequestAuth, looks_logged_out
+from registry.adapters.http.authentication import NO_CREDENTIAL, RequestAuth, looks_logged_out
 from registry.adapters.http.endpoint import encode_literal, is_method_override
 from registry.adapters.http.requests import url_pair, with_query
 
 MAX_REDIRECTS = 5
 
-_REDIRECTS = (301, 302, 303, 307, 308)
+REDIRECTS = (301, 302, 303, 307, 308)
 _LOGIN_PATH = re.compile(r"(?i)[/_-]((log|sign)[-_]?(in|on)|sso)\b|/(auth|authorize|authenticate|sessions?/new)/?$")
 _PASSWORD_FIELD = re.compile(rb"""(?i)<input\b[^<>]*\btype\s*=\s*["']?password""")
+
+
+# Is given a read and its redirect to another origin, and fetches what is there.
+Elsewhere = Callable[[Request, Response], Awaitable[Response]]
 
 
 class ForeignLink(Exception):
@@ -36,8 +41,8 @@ async def send_write(
     response = await _send(transport, request, deadline, credential, read_only=False)
     # Where a GET is the write, a GET of the location might be another.
     sees_other = allow_303 and response.status == HTTPStatus.SEE_OTHER and request.method not in ("GET", "HEAD")
-    if response.status in _REDIRECTS and not sees_other:
-        raise _not_followed(response, "a write follows no redirect")
+    if response.status in REDIRECTS and not sees_other:
+        raise not_followed(response, "a write follows no redirect")
     return response
 
 
@@ -47,22 +52,33 @@ async def read_location(
     """Fetch the result of a write that was answered 303, unless the location turns out to be a login page."""
     request = _redirected(write, see_other, transport.route.origin, credential)
     request, response = await _follow(transport, request, deadline, credential)
-    asks_for_password = await inline_or_thread(response.holds, _PASSWORD_FIELD)
-    if asks_for_password or _LOGIN_PATH.search(request.target.partition("?")[0]):
+    if await inline_or_thread(is_login_page, request, response):
         raise unusable("The location is a login page.", status=see_other.status)
     if credential.session:
         await credential.session.confirm(transport, deadline, credential.certificate)
     return response
 
 
+def is_login_page(request: Request, response: Response) -> bool:
+    return response.holds(_PASSWORD_FIELD) or bool(_LOGIN_PATH.search(request.target.partition("?")[0]))
+
+
 async def send_read(
-    transport: HttpTransport, request: Request, deadline: Deadline, credential: RequestAuth
+    transport: HttpTransport,
+    request: Request,
+    deadline: Deadline,
+    credential: RequestAuth,
+    elsewhere: Elsewhere | None = None,
 ) -> Response:
-    return (await _follow(transport, request, deadline, credential))[1]
+    return (await _follow(transport, request, deadline, credential, elsewhere))[1]
 
 
 async def _follow(
-    transport: HttpTransport, request: Request, deadline: Deadline, credential: RequestAuth
+    transport: HttpTransport,
+    request: Request,
+    deadline: Deadline,
+    credential: RequestAuth,
+    elsewhere: Elsewhere | None = None,
 ) -> tuple[Request, Response]:
     """Send a read and follow its redirects. Returns the last request and its response."""
     for _ in range(MAX_REDIRECTS + 1):
@@ -70,10 +86,12 @@ async def _follow(
         suspect = await inline_or_thread(looks_logged_out, response) if credential.session else False
         if credential.session and suspect:
             await credential.session.confirm(transport, deadline, credential.certificate)
-        if response.status not in _REDIRECTS:
+        if response.status not in REDIRECTS:
             return request, response
+        if elsewhere and own_location(response.headers.get("location", ""), request, transport.route.origin) is None:
+            return request, await elsewhere(request, response)
         request = _redirected(request, response, transport.route.origin, credential)
-    raise _not_followed(response, f"a read follows at most {MAX_REDIRECTS} redirects")
+    raise not_followed(response, f"a read follows at most {MAX_REDIRECTS} redirects")
 
 
 async def _send(
@@ -103,16 +121,29 @@ def linked_target(link: bytes, request: Request, origin: Origin, credential: Req
     return with_query(encode_literal(parts.path or "/"), pairs)
 
 
+def own_location(location: str, request: Request, origin: Origin) -> str | None:
+    """Resolve a header's URL to a path and query, or None unless it is on this origin."""
+    try:
+        return linked_target(location.encode("latin-1"), request, origin, NO_CREDENTIAL)
+    except ForeignLink:
+        return None
+
+
+def at_location(request: Request, target: str) -> Request:
+    """Build the GET that reads what a request has led to."""
+    headers = {name: value for name, value in request.headers.items() if not _is_about_the_post(name)}
+    return replace(request, method="GET", target=target, headers=headers, body=None)
+
+
 def _redirected(request: Request, response: Response, origin: Origin, credential: RequestAuth) -> Request:
     try:
         # Servers put raw UTF-8 there, and headers are read as Latin-1.
         target = linked_target(response.headers.get("location", "").encode("latin-1"), request, origin, credential)
     except ForeignLink as cause:
-        raise _not_followed(response, str(cause)) from None
+        raise not_followed(response, str(cause)) from None
     # Browsers turn a POST into a GET on 301 and 302 as well, which would drop a search's parameters.
     if response.status == HTTPStatus.SEE_OTHER and request.method != "HEAD":
-        headers = {name: value for name, value in request.headers.items() if not _is_about_the_post(name)}
-        return Request("GET", target, headers, download=request.download)
+        return at_location(request, target)
     return replace(request, target=target)
 
 
@@ -120,6 +151,6 @@ def _is_about_the_post(header: str) -> bool:
     return header.lower().startswith(("content-", "if-", "idempotency-key")) or is_method_override(header)
 
 
-def _not_followed(response: Response, reason: str) -> ServiceFault:
+def not_followed(response: Response, reason: str) -> ServiceFault:
     message = f"The service redirected with HTTP {response.status}, and {reason}."
     return ServiceFault(message, code="redirect_not_followed", transient=False, status=response.status)

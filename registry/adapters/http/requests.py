@@ -239,7 +239,7 @@ class RequestBuilder:
 
     def _target(self, path: str, credential: RequestAuth) -> str:
         whole = self._base_path.rstrip("/") + encode_literal(path) if path else self._base_path
-        return with_query(whole or "/", _pairs(credential.query))
+        return with_key(whole or "/", credential)
 
     def call(self, endpoint: Endpoint, attempt: Attempt, credential: RequestAuth) -> Request:
         arguments = Arguments(endpoint, attempt.params)
@@ -271,6 +271,10 @@ class RequestBuilder:
 
 def with_query(path: str, pairs: list[str]) -> str:
     return f"{path}{'&' if '?' in path else '?'}{'&'.join(pairs)}" if pairs else path
+
+
+def with_key(target: str, credential: RequestAuth) -> str:
+    return with_query(target, _pairs(credential.query))
 
 
 def _pairs(values: Config) -> list[str]:

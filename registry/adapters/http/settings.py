@@ -89,6 +89,7 @@ class HttpSettings(HttpServiceSettings):
     name = "http"
     description = "REST and other HTTP services"
     endpoint_schema = config_schemas.ENDPOINT
+    locates_jobs = True
 
     @classmethod
     def default_action(cls, endpoint: Config) -> str:

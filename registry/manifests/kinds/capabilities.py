@@ -21,6 +21,7 @@ from registry.manifests.kinds.base import NAME, BrokenRow, BulkKind, Document, W
 from registry.manifests.kinds.people import PEOPLE, set_approvers
 from registry.models import Action, Capability, CapabilityVersion, Person, Route, Sensitivity, Service
 from registry.snapshot import CapabilityEntry
+from registry.snapshot.capabilities import polls_of
 
 _WORD = {"type": "string", "pattern": r"\S", "maxLength": 64}
 _KEYWORDS = {"type": "array", "items": _WORD, "minItems": 1, "maxItems": 10}
@@ -73,7 +74,11 @@ def checked_route(field: str, config: Document, document: Document, context: Wri
     if not problems:
         action = document.get("action") or adapter.default_action(route.endpoint)
         raise_if_any(Problem("action", text) for text in adapter.check_action(route.endpoint, action))
-    if job := route.options.get("job"):
+    job = route.options.get("job", {})
+    if job and (missing := [name for name in ("poll", "params") if name not in job]):
+        if len(missing) == 1 or not adapter.locates_jobs:
+            problems += [Problem(f"job.{name}", "is required") for name in missing]
+    elif job:
         polling = endpoint_problems(service.adapter, job["poll"], resilience.poll_schema(job))
         problems += [each.under("job.poll") for each in polling]
         if adapter.deletes(job["poll"]):
@@ -295,7 +300,7 @@ def _on_host(routes: Iterable[Route], context: WriteContext) -> set[bytes]:
     found = set()
     for route in routes:
         service = context.service(route.service.name, "endpoint_config")
-        endpoints = [route.endpoint, *([route.options["job"]["poll"]] if "job" in route.options else [])]
+        endpoints = [route.endpoint, *polls_of(route.options)]
         if any(adapter_class(service.adapter).endpoint_touches_host(service.config, each) for each in endpoints):
             found.add(exact_json.canonical([service.name, route.endpoint, route.options.get("job")]))
     return found

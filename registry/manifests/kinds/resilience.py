@@ -51,7 +51,7 @@ ROUTE_OPTIONS = {
             "interval_sec": _whole(1, 3600),
             "timeout_sec": _whole(1, 7 * DAY),
         },
-        *("poll", "params", "done_when"),
+        "done_when",
     ),
 }
 

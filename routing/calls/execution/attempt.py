@@ -55,8 +55,9 @@ async def send(call: Call, state: ExecutionState, target: Target, login: Login |
     """Make the attempt, and give its reply or its error with secrets masked. It raises neither."""
     if deadline.passed():
         return NotSent("the time ran out before the request was sent", code="timeout")
+    poll = target.route.options["job"].get("poll") if call.polling else None
     attempt = Attempt(
-        endpoint=target.route.options["job"]["poll"] if call.polling else target.route.endpoint,
+        endpoint=target.route.endpoint if poll is None else poll,
         params=call.request["job"] if call.polling else call.request["params"],
         deadline=deadline,
         read_only=not call.sends_write,
@@ -66,6 +67,7 @@ async def send(call: Call, state: ExecutionState, target: Target, login: Login |
         caller=keyring.sign("caller", f"{call.agent_id}:{call.user}".encode()),
         input_schema={} if call.polling else target.capability.input_schema,
         open_writer=partial(files.ReplyFile, call, target),
+        job_location=call.request["job"]["location"] if call.polling and poll is None else "",
     )
     started, spent = time.monotonic(), dict[str, float]()
     # How fast a message that has already come is handed over says nothing about the service.

@@ -151,7 +151,9 @@ def _failure_of(error: AdapterError, target: Target, retries_left: int, deadline
 def _follow_job(call: Call, route: RouteEntry, reply: Reply) -> Reply | AdapterError | Transition:
     """Give the job's outcome, or the transition that queues the call until its next poll."""
     job, changes = route.options["job"], {}
-    if (call.polling or job.get("may_end_at_once")) and (
+    # A service that names a location when it takes its time may also answer at once, and name none.
+    may_have_ended = job.get("may_end_at_once") or not ("poll" in job or reply.job_location)
+    if (call.polling or may_have_ended) and (
         outcome := replies.job_outcome(route, reply, call.request["params"], is_write=call.is_write)
     ):
         return outcome

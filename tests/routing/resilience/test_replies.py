@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from reach_base.problems import InvalidInput
 from routing.calls.models import Call
-from tests.support.cast import ORDER, REFUND, configure, query_order, refund_order
+from tests.support.cast import ORDER, REFUND, SHOP_SECRET, configure, query_order, refund_order, shop_key
 from tests.support.http_service import Answer
 from tests.support.programs import wait_until
 
@@ -114,3 +114,39 @@ def test_a_write_whose_job_does_not_end_well_is_unknown(support, shop, started, 
 def test_options_are_checked_when_saved(shop, options, message):
     with pytest.raises(InvalidInput, match=message):
         with_options(query_order(), **options)
+
+
+AT_LOCATION = {"done_when": "result.state == 'done'", "interval_sec": 1}
+
+
+def test_a_job_is_polled_at_its_location_with_the_credential(support, shop):
+    configure(credentials=[shop_key(config={"location": "query", "name": "key"})])
+    with_options(refund_order(), job=AT_LOCATION, headers={"X-Version": 2})
+    shop.on("POST", "*", Answer(status=202, headers={"Location": "jobs/7?v=1&key=echo"}))
+    shop.on("GET", "*", Answer(status=202), Answer(json={"state": "done"}, headers={"Location": "/refunds/9"}))
+
+    reply = support.finished(support.call("refund_order", REFUND))
+
+    assert (reply["result"], reply["meta"]["headers"]) == ({"state": "done"}, {"location": "/refunds/9"})
+    asked = [(each.method, each.path, each.query, each.headers["X-Version"], each.body) for each in shop.requests[1:]]
+    assert asked == [("GET", "/jobs/7", {"v": ["1"], "key": [SHOP_SECRET]}, "2", b"")] * 2
+
+
+@pytest.mark.parametrize(
+    ("first", "status"),
+    [
+        (Answer(json={"state": "done"}), "success"),
+        (Answer(status=202), "unknown"),
+        (Answer(status=202, headers={"Location": "http://127.0.0.1:9/jobs/7"}), "unknown"),
+    ],
+)
+def test_a_job_with_no_location_at_the_service_is_not_polled(support, shop, first, status):
+    with_options(refund_order(), job=AT_LOCATION)
+    shop.on("POST", "*", first)
+
+    assert (support.call("refund_order", REFUND)["status"], len(shop.requests)) == (status, 1)
+
+
+def test_a_job_needs_both_its_poll_and_its_params_or_neither(shop):
+    with pytest.raises(InvalidInput, match=r"job\.poll: is required"):
+        with_options(refund_order(), job=AT_LOCATION | {"params": {"id": "id"}})

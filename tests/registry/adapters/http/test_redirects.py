@@ -4,7 +4,7 @@ import pytest
 
 from registry.adapters.base import Login
 from registry.adapters.errors import ServiceFault
-from tests.support.http_service import Answer, run_http_service
+from tests.support.http_service import Answer
 
 KEY = Login("api_key", {"location": "query", "name": "key"}, "k-1")
 
@@ -43,25 +43,6 @@ def test_a_write_follows_no_redirect(service, failure, method, status):
     error = failure(ServiceFault, {"method": method}, read_only=False)
     assert (error.code, error.transient, error.status) == ("redirect_not_followed", False, status)
     assert len(service.requests) == 1
-
-
-@pytest.mark.parametrize(
-    "location",
-    [
-        "http://127.0.0.1:{other}/y",
-        "//127.0.0.1:{other}/y",
-        "http://127.0.0.1:{own}@127.0.0.1:{other}/y",
-        "https://127.0.0.1:{own}/y",
-        "http://localhost:{own}/y",
-        "http://[broken",
-        "",
-    ],
-)
-def test_a_redirect_to_another_origin_reaches_nothing(service, failure, location):
-    with run_http_service() as other:
-        service.on("GET", "/x", redirect(location.format(own=service.port, other=other.port)))
-        assert failure(ServiceFault, login=KEY).code == "redirect_not_followed"
-        assert (len(service.requests), other.requests) == (1, [])
 
 
 def test_five_redirects_are_followed_and_no_more(service, call, failure):
