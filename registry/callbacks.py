@@ -1,7 +1,7 @@
 """Sends outcomes to an agent's registered addresses through the outbox, in which each address has its own queue."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Q
 from django.utils import timezone
@@ -9,6 +9,7 @@ from django.utils import timezone
 from audit.alerts import outbox
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
+from reach_base.http.connection import fixed_login
 from reach_base.messages import Message, webhook
 from reach_base.messages.base import Sender, SendFailed, Target
 from reach_base.store.keyring import keyring
@@ -55,26 +56,37 @@ def retry_now(row: Callbacks) -> None:
         outbox.end_pause(_queue_name(row.pk, row.agent.name, url))
 
 
-def read_secret(row: Callbacks) -> str | None:
-    """Decrypt the signing secret. None if the row was edited in the database, as by adding an address to it."""
+class Secrets(NamedTuple):
+    """What is stored encrypted, one a line. Neither can hold a line break."""
+
+    signing: str = ""
+    proxy_password: str = ""
+
+
+def read_secrets(row: Callbacks) -> Secrets | None:
+    """Decrypt the secrets. None if the row was edited in the database, as by adding an address to it."""
     try:
-        return keyring.decrypt(row.sealed_secret, _binding(row)).decode()
+        return Secrets(*keyring.decrypt(row.sealed_secret, _binding(row)).decode().split("\n", 1))
     except DecryptionFailed:
         return None
 
 
-def save_with_secret(row: Callbacks, secret: str) -> None:
+def read_secret(row: Callbacks) -> str | None:
+    return secrets.signing if (secrets := read_secrets(row)) else None
+
+
+def save_with_secrets(row: Callbacks, secrets: Secrets) -> None:
     keyring.refresh()
-    row.sealed_secret = keyring.encrypt(secret.encode(), _binding(row))
+    row.sealed_secret = keyring.encrypt("\n".join(secrets).encode(), _binding(row))
     row.save()
 
 
 def encrypt_all_again() -> int:
     """Re-encrypt the secrets under the current key, skipping unreadable ones, and return how many there are."""
-    readable = [(row, secret) for row in Callbacks.objects.all() if (secret := read_secret(row)) is not None]
-    for row, secret in readable:
-        save_with_secret(row, secret)
-    return sum(bool(secret) for _, secret in readable)
+    readable = [(row, secrets) for row in Callbacks.objects.all() if (secrets := read_secrets(row))]
+    for row, secrets in readable:
+        save_with_secrets(row, secrets)
+    return sum(any(secrets) for _, secrets in readable)
 
 
 def _address(queue: str) -> tuple[Callbacks, str] | None:
@@ -91,9 +103,12 @@ def _target(row: Callbacks, url: str) -> Target:
     # Both can be put right, so the message waits. An agent that only runs on schedules never had a key to lose.
     if own.exists() and not live.exists():
         raise SendFailed("Every key of the agent is revoked or has expired.")
-    if not (secret := read_secret(row)):
+    if not ((secrets := read_secrets(row)) and secrets.signing):
         raise SendFailed("The agent's callback secret cannot be decrypted; enter it again.")
-    return Target(url, secret, row.config.get("callback_proxy", ""), row.config.get("callback_ca_cert", ""))
+    proxy, ca_cert, username = (
+        row.config.get(f"callback_{name}", "") for name in ("proxy", "ca_cert", "proxy_username")
+    )
+    return Target(url, secrets.signing, proxy, ca_cert, proxy_login=fixed_login(username, secrets.proxy_password))
 
 
 def _queue_name(agent_id: int, agent: str, url: str) -> str:

@@ -11,6 +11,7 @@ from audit.models import Delivery
 from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
+from reach_base.http.connection import fixed_login
 from reach_base.messages import SENDERS, Message
 from reach_base.messages.base import Sender, SendFailed, Target
 from reach_base.messages.mail import PORTS
@@ -91,7 +92,11 @@ def directory(name: str) -> tuple[Sender, Target]:
         raise SendFailed("The channel's secrets cannot be decrypted; enter them again.", permanent=True)
     host, port, security = mail_server(channel)
     plain = {field: channel.config.get(field, "") for field in ("proxy", "ca_cert", "username")}
-    target = Target(host=host, port=port, security=security, sender=channel.config.get("from", ""), **plain, **secrets)
+    # The password goes only to the proxy that it was encrypted with.
+    password, given_for = secrets.pop("proxy_password", ""), secrets.pop("proxy", None)
+    login = fixed_login(channel.config.get("proxy_username", ""), password) if given_for == plain["proxy"] else None
+    sender = channel.config.get("from", "")
+    target = Target(host=host, port=port, security=security, sender=sender, proxy_login=login, **plain, **secrets)
     return SENDERS[channel.type], target
 
 

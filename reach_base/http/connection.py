@@ -4,6 +4,7 @@ Opening is a step of its own, before any byte of a request, which is how "not se
 """
 
 import asyncio
+import base64
 import os
 import re
 import socket
@@ -25,6 +26,8 @@ CONNECT_SECONDS = 5
 MAX_HEAD_BYTES = 100 * 1024
 
 Dial = Callable[[str, int, Deadline], socket.socket]
+# Gives the user name and password for a proxy. It may wait, as for a file, and raises `RequestNotSent`.
+ProxyLogin = Callable[[Deadline], tuple[str, str]]
 
 # The loop's timers count whole milliseconds, and must not end a wait before its deadline has passed.
 _TIMER_SLACK_SECONDS = 0.002
@@ -41,6 +44,28 @@ class Route:
     ca_cert: str | None
     # Makes the connection, where that is not for this machine to do. It blocks, and raises `RequestNotSent`.
     dial: Dial | None = None
+    proxy_login: ProxyLogin | None = None
+
+    async def proxy_headers(self, deadline: Deadline) -> dict[str, str]:
+        """The headers for the proxy alone: on the request for a tunnel, or else on each that it forwards."""
+        if not (self.proxy and self.proxy_login):
+            return {}
+        login = await event_loop.inline_or_thread(self.proxy_login, deadline)
+        return {"Proxy-Authorization": f"Basic {basic_token(*login)}"}
+
+
+def fixed_login(username: str, password: str) -> ProxyLogin | None:
+    return (lambda _deadline: (username, password)) if username and password else None
+
+
+def basic_token(username: str, password: str) -> str:
+    return base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def proxy_login_problem(text: str, *, is_username: bool = False) -> str | None:
+    if is_username and ":" in text:
+        return "must not contain a colon, which is what ends it"
+    return None if text.isprintable() else "must not contain line breaks or control characters"
 
 
 def loop_time(deadline: Deadline) -> float:
@@ -65,7 +90,7 @@ async def open_socket(route: Route, deadline: Deadline) -> tuple[socket.socket, 
         with ExitStack() as on_failure:
             on_failure.enter_context(connected)
             async with asyncio.timeout_at(loop_time(deadline)):
-                await _tunnel(connected, route.origin)
+                await _tunnel(connected, route.origin, await route.proxy_headers(deadline))
             on_failure.pop_all()
     return connected, deadline
 
@@ -103,7 +128,8 @@ def connecting(route: Route) -> Iterator[None]:
 
 def proxy_refusal(status: int) -> RequestNotSent:
     passing = status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-    return RequestNotSent(f"The proxy refused the connection with HTTP {status}.", permanent=not passing)
+    cause = ": its login is missing or wrong" if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED else ""
+    return RequestNotSent(f"The proxy refused the connection with HTTP {status}{cause}.", permanent=not passing)
 
 
 def refuses_certificate(error: OSError) -> bool:
@@ -136,9 +162,10 @@ async def _connect(addresses: list[str], port: int, deadline: Deadline) -> socke
     return await _connect(others, port, deadline)
 
 
-async def _tunnel(proxy: socket.socket, origin: Origin) -> None:
+async def _tunnel(proxy: socket.socket, origin: Origin, headers: dict[str, str]) -> None:
     loop, target = asyncio.get_running_loop(), origin.host_and_port
-    await loop.sock_sendall(proxy, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
+    lines = "".join(f"{name}: {value}\r\n" for name, value in {"Host": target, **headers}.items())
+    await loop.sock_sendall(proxy, f"CONNECT {target} HTTP/1.1\r\n{lines}\r\n".encode())
     head = b""
     while not (reply := _PROXY_REPLY.match(head)):
         if len(head) > MAX_HEAD_BYTES or not (more := await loop.sock_recv(proxy, MAX_HEAD_BYTES)):

@@ -8,6 +8,7 @@ import asyncio
 import re
 import ssl
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline
 from reach_base.files.content import Stream
 from reach_base.http.bodies import read_body, store_body
-from reach_base.http.connection import Dial, Route, connecting
+from reach_base.http.connection import Dial, ProxyLogin, Route, connecting
 from reach_base.http.messages import Origin, Request, RequestNotSent, Response
 from reach_base.http.tls import ClientCertificate, tls_context
 from reach_base.phases import phase
@@ -52,6 +53,7 @@ class HttpTransport:
         max_connections: int,
         ca_cert: str | None = None,
         proxy: str | None = None,
+        proxy_login: ProxyLogin | None = None,
         dial: Dial | None = None,
         system_cas: bool = False,
     ) -> None:
@@ -59,6 +61,7 @@ class HttpTransport:
         self._system_cas = system_cas
         self._url = url
         self._proxy = proxy
+        self._proxy_login = proxy_login
         self._dial = dial
         self._ca_cert = ca_cert
         self._reply_bytes = reply_bytes
@@ -71,7 +74,7 @@ class HttpTransport:
     @cached_property
     def route(self) -> Route:
         proxy = _checked_origin("The proxy's address", self._proxy) if self._proxy else None
-        return Route(_checked_origin("The address", self._url), proxy, self._ca_cert, self._dial)
+        return Route(_checked_origin("The address", self._url), proxy, self._ca_cert, self._dial, self._proxy_login)
 
     def send(
         self,
@@ -99,6 +102,8 @@ class HttpTransport:
             "idle_seconds": IDLE_SECONDS if read_only else WRITE_IDLE_SECONDS,
         }
         sender = await self._sender_on_this_loop()
+        if self._proxy_login and self.route.origin.scheme == "http":
+            request = replace(request, headers={**request.headers, **await self.route.proxy_headers(deadline)})
         reply = await sender.handle_async_request(self._for_httpx(request, options))
         assert isinstance(reply.stream, httpx.AsyncByteStream)
         try:

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any
 
 from reach_base.deadline import Deadline
+from reach_base.http.connection import ProxyLogin
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Target:
     username: str = ""
     password: str = field(default="", repr=False)
     sender: str = ""
+    proxy_login: ProxyLogin | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

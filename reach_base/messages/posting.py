@@ -30,6 +30,7 @@ def transport_to(target: Target) -> HttpTransport:
         max_connections=1,
         ca_cert=target.ca_cert or None,
         proxy=target.proxy or None,
+        proxy_login=target.proxy_login,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar, final
 from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
 from reach_base.files.content import File, NewFile, OpenWriter
+from reach_base.http.connection import ProxyLogin
 from reach_base.problems import Problem
 
 Config = Mapping[str, Any]
@@ -57,6 +58,8 @@ class Limits:
     sql_connections: int = 50
     # The gateway's own folder, with its master key and store, whose files no call may touch.
     home: Path | None = None
+    # For the service's `proxy`, if it has a credential for that.
+    proxy_login: ProxyLogin | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,9 @@ def table(title: str, description: str, values: dict[str, Any]) -> dict[str, Any
 
 
 CA_CERT = text("Private CA", "PEM certificates to trust in place of the system's.")
-PROXY = text("Outbound proxy", "An HTTP proxy to connect through, such as http://proxy:3128.")
+PROXY = text(
+    "Outbound proxy", "An HTTP proxy to connect through, such as http://proxy:3128. Its login is a credential."
+)
 FIXED_HEADERS = table("Fixed headers", "Sent with every request. Secrets belong in a credential.", SCALAR)
 USER_NAME = text("User name", "The secret is this user's password.")
 USER_AND_PASSWORD = object_schema({"username": USER_NAME}, "username")

@@ -18,6 +18,7 @@ from reach_base.pages.lists import badge_column, computed
 from registry.admin.fields import person_choices
 from registry.admin.kinds import KindAdmin
 from registry.admin.links import access_check_link, stop_links, stop_notices
+from registry.manifests.kinds.agents import PROXY_LOGIN
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.rules import VARIABLES
 from registry.models import Agent, EndUser, Grant, Key, Pause, Rule
@@ -34,7 +35,19 @@ class AgentAdmin(KindAdmin):
         (None, {"fields": ("name", "description", "type", "enabled", "requires_user")}),
         (_("Access"), {"fields": ("grants", "keys", "personal_keys")}),
         (_("Limits"), {"fields": ("rate_limit",)}),
-        (_("Callbacks"), {"fields": ("callback_urls", "callback_secret", "callback_proxy", "callback_ca_cert")}),
+        (
+            _("Callbacks"),
+            {
+                "fields": (
+                    "callback_urls",
+                    "callback_secret",
+                    "callback_proxy",
+                    "callback_proxy_username",
+                    "callback_proxy_password",
+                    "callback_ca_cert",
+                )
+            },
+        ),
     )
     labels = {
         "grants": _("Grants"),
@@ -42,6 +55,8 @@ class AgentAdmin(KindAdmin):
         "callback_urls": _("Addresses"),
         "callback_secret": _("Signing secret"),
         "callback_proxy": _("Outbound proxy"),
+        "callback_proxy_username": _("Proxy's user name"),
+        "callback_proxy_password": _("Proxy's password"),
         "callback_ca_cert": _("CA certificate"),
     }
     help_texts = {
@@ -50,6 +65,7 @@ class AgentAdmin(KindAdmin):
             "whsec_ and then the output of `openssl rand -base64 32`. It is never shown again; blank keeps it."
         ),
         "callback_proxy": _("Such as http://proxy:3128, if the gateway cannot connect directly."),
+        "callback_proxy_password": _("It is never shown again; blank keeps it."),
         "callback_ca_cert": _("In PEM, if the receiver's certificate comes from a private authority."),
         "type": _("Lets one grant, to type:NAME, cover every agent of this type."),
         "requires_user": _("Refuses its calls unless they say for which end user they are made."),
@@ -85,7 +101,7 @@ class AgentAdmin(KindAdmin):
         # A secret from the form is no longer the variable's, and with no address the variable has no use.
         if "callback_secret" in document or not document.get("callback_urls"):
             document.pop("callback_secret_env", None)
-        return document
+        return PROXY_LOGIN.from_form(document)
 
     def goes_with(self, row: Agent) -> Iterator[Any]:
         return (_("key %(key)s of %(agent)s") % {"key": key, "agent": row} for key in row.keys.all())

@@ -16,7 +16,7 @@ from registry.admin.fields import Choices, named_choices
 from registry.admin.kinds import KindAdmin
 from registry.channels import SUBSCRIPTIONS, send_test
 from registry.manifests.kinds.base import Document, all_names
-from registry.manifests.kinds.channels import FIELDS, SECRETS
+from registry.manifests.kinds.channels import FIELDS, PROXY_LOGIN, SECRETS
 from registry.models import Channel, Service
 
 RECENT_DELIVERIES = 10
@@ -51,7 +51,7 @@ class ChannelAdmin(KindAdmin):
     readonly_fields = ("type",)
     fieldsets = (
         (None, {"fields": ("name", "description", "type", "enabled", "events", "min_severity", "services")}),
-        (_("Chat or webhook"), {"fields": ("url", "secret", "proxy")}),
+        (_("Chat or webhook"), {"fields": ("url", "secret", "proxy", "proxy_username", "proxy_password")}),
         (_("Email"), {"fields": ("host", "port", "security", "username", "password", "from", "to")}),
         (_("Certificate"), {"fields": ("ca_cert",)}),
         (_("Activity"), {"fields": ("recent",)}),
@@ -62,6 +62,8 @@ class ChannelAdmin(KindAdmin):
         "url": _("Webhook URL"),
         "secret": _("Signing secret"),
         "proxy": _("Outbound proxy"),
+        "proxy_username": _("Proxy's user name"),
+        "proxy_password": _("Proxy's password"),
         "host": _("Mail server"),
         "port": _("Port"),
         "security": _("Security"),
@@ -78,6 +80,7 @@ class ChannelAdmin(KindAdmin):
         "proxy": _("Such as http://proxy:3128, if the gateway cannot connect directly."),
         "port": _("Blank means 587 for starttls, 465 for tls and 25 for none."),
         "password": _KEPT,
+        "proxy_password": _KEPT,
         "to": _("One address a line. Leave it blank to write to each request's approvers."),
         "ca_cert": _("In PEM, if the receiver's certificate comes from a private authority."),
     }
@@ -117,6 +120,7 @@ class ChannelAdmin(KindAdmin):
         given = super().document_from(form, row)
         # The form of a new channel also holds, hidden, the fields of the other types.
         document = {name: value for name, value in given.items() if _applies(name, given["type"])}
+        document = PROXY_LOGIN.from_form(document)
         if "events" in document:
             document["events"] = [event for event in document["events"] if event != NO_EVENTS]
         # A secret from the form is no longer the variable's, and another mail server needs one from the form.

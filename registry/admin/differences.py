@@ -18,6 +18,7 @@ from reach_base.problems import field_path, printable
 from reach_base.schemas.parts import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Path
 from registry.adapters import adapter_class
 from registry.adapters.base import Adapter
+from registry.adapters.proxies import credential_schemas
 from registry.admin.nested import choice_label
 from registry.lifecycle.stages import STAGE_OF_STATE
 from registry.manifests.kinds.base import Document, Kind
@@ -112,7 +113,7 @@ class Labeller:
         elif name == "config" and self.kind.section == "services":
             yield from _values(document[name], adapter_class(document["adapter"]).service_schema, place)
         elif name == "config" and "service" in document and (adapter := self._adapter(document["service"])):
-            yield from _values(document[name], adapter.credential_schemas.get(document["type"], {}), place)
+            yield from _values(document[name], credential_schemas(adapter).get(document["type"], {}), place)
         else:
             yield from _values(document[name], self._rules.get(name, {}), place)
 

@@ -14,6 +14,7 @@ from reach_base.pages.display import badge, lines, row_link
 from reach_base.pages.lists import choice_filter, column, computed
 from registry.access import ownership
 from registry.adapters import adapter_class, adapter_names
+from registry.adapters.proxies import credential_schemas
 from registry.admin.base import person_of
 from registry.admin.fields import approver_choices, named_choices, person_choices
 from registry.admin.kinds import KindAdmin, adapter_help, adapters_in_use
@@ -121,7 +122,7 @@ class CredentialAdmin(KindAdmin):
         (_("Login"), {"fields": ("type", "config", "secret", "expires_at", "usable", "secret_set_at", "source")}),
         (_("Further secrets"), {"fields": ("refresh_token", "private_key")}),
     )
-    choices = {"type": lambda: named_choices({name for each in adapters_in_use() for name in each.credential_schemas})}
+    choices = {"type": lambda: named_choices({name for each in adapters_in_use() for name in credential_schemas(each)})}
     labels = {
         "secret": _("Secret"),
         "mapped_to": _("Mapped to"),
@@ -139,7 +140,7 @@ class CredentialAdmin(KindAdmin):
         "private_key": _("Only for mutual TLS beside another login, with a certificate in the settings."),
         "config": adapter_help(
             _("YAML or JSON, such as name: X-API-Key. This is shown to people, so keep the secret out of it."),
-            lambda adapter: {f"{adapter.name}: {name}": schema for name, schema in adapter.credential_schemas.items()},
+            lambda adapter: {f"{adapter.name}: {name}": schema for name, schema in credential_schemas(adapter).items()},
         ),
     }
 

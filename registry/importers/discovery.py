@@ -12,6 +12,7 @@ from audit.history.entries import record_change
 from reach_base import event_loop, exact_json
 from reach_base.addresses import url_problem
 from reach_base.deadline import Deadline, Overrun
+from reach_base.http.connection import ProxyLogin
 from reach_base.http.messages import Origin, Request, TransportError
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import InvalidInput, Problem, invalid, printable, raise_if_any
@@ -73,6 +74,7 @@ def _download(author: Author, url: str, service: str, deadline: Deadline) -> byt
         max_connections=1,
         ca_cert=config.get("ca_cert"),
         proxy=config.get("proxy"),
+        proxy_login=_proxy_login(service, config),
         dial=jump.connect_for_http if jump else None,
     )
     try:
@@ -93,6 +95,11 @@ def _config_at(origin: Origin, service: str) -> dict[str, str]:
     live = Service.objects.filter(name=service).first()
     address = formats.address_in(live.adapter, live.config) if live else ""
     return live.config if live and not url_problem(address) and Origin.of(address) == origin else {}
+
+
+def _proxy_login(service: str, config: dict[str, str]) -> ProxyLogin | None:
+    entry = current_snapshot().services.get(service) if "proxy" in config else None
+    return entry.adapter.limits.proxy_login if entry and entry.adapter.config.get("proxy") == config["proxy"] else None
 
 
 def _jump_host(author: Author, service: str) -> JumpHost:

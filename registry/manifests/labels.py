@@ -103,6 +103,7 @@ CREDENTIAL_TYPES = {
     "hmac": _("HMAC signature"),
     "mtls": _("Client certificate"),
     "ssh_key": _("SSH key"),
+    "proxy": _("Login to the proxy"),
     "wsse": _("WS-Security"),
     "soap_header": _("SOAP header"),
 }

@@ -11,10 +11,11 @@ from reach_base import exact_json
 from reach_base.deadline import Deadline
 from reach_base.encryption import DecryptionFailed
 from reach_base.event_loop import will_block
+from reach_base.http.messages import RequestNotSent
 from reach_base.redaction.secrets import Scrubber
 from reach_base.store import master_keys
 from registry import models
-from registry.adapters import adapter_class, jump_hosts, stand_in
+from registry.adapters import adapter_class, jump_hosts, proxies, stand_in
 from registry.adapters.base import Adapter, Limits, Login
 from registry.adapters.errors import NoLogin
 from registry.credentials import secrets
@@ -55,11 +56,33 @@ class CredentialEntry:
             return f"its service or token server has moved since the secret of {self.name} was entered"
         return "" if self.source else f"the secret of {self.name} cannot be decrypted"
 
-    def login(self, deadline: Deadline) -> Login:
+    def login(self, deadline: Deadline, of: str = "jump host") -> Login:
         """Obtain the secret of a credential that no call chooses, such as a jump host's. Raises `NoLogin`."""
         if self.problem or not self.source:
-            raise NoLogin(f"The jump host's credential cannot be used: {self.problem}.", transient=False)
+            raise NoLogin(f"The {of}'s credential cannot be used: {self.problem}.", transient=False)
         return self.source.obtain(deadline).login
+
+
+class _ProxyCredential:
+    """Supplies the login to a service's proxy, and masks it where a proxy passes it on or shows it."""
+
+    entry: CredentialEntry
+
+    def __init__(self) -> None:
+        self._sent: frozenset[str] = frozenset()
+        self.scrub = Scrubber()
+
+    def __call__(self, deadline: Deadline) -> tuple[str, str]:
+        if self.entry.source and not self.entry.source.is_ready():
+            will_block()
+        try:
+            login = self.entry.login(deadline, "proxy")
+        except NoLogin as error:
+            raise RequestNotSent(error.message, permanent=True) from None
+        if not self._sent.issuperset(forms := proxies.ProxySettings.secrets_on_the_wire(login)):
+            self._sent = self._sent.union(forms)
+            self.scrub = Scrubber(self._sent)
+        return login.config["username"], login.secret
 
 
 class ServiceEntry:
@@ -75,16 +98,21 @@ class ServiceEntry:
         self.limits, pools = _limits(row)
         rows = list(row.credentials.all())
         jump_row = next((each for each in rows if each.type == jump_hosts.CREDENTIAL_TYPE), None)
+        proxy_row = next((each for each in rows if each.type == proxies.CREDENTIAL_TYPE), None)
         # Keeping the adapter keeps its open connections, which must not outlive the login that let them through.
-        self._adapter_basis: tuple[Any, ...] = (self.destination, pools, jump_row and _login_state(jump_row))
+        logins = [each and _login_state(each) for each in (jump_row, proxy_row)]
+        self._adapter_basis: tuple[Any, ...] = (self.destination, pools, logins)
         kept = previous if previous and previous._adapter_basis == self._adapter_basis else None
-        self.adapter: Adapter = kept.adapter if kept else _new_adapter(row, pools)
+        self._proxy: _ProxyCredential | None = kept._proxy if kept else _ProxyCredential() if proxy_row else None
+        self.adapter: Adapter = kept.adapter if kept else _new_adapter(row, replace(pools, proxy_login=self._proxy))
+        if proxy_row and self._proxy and not kept:
+            self._proxy.entry = CredentialEntry.of(proxy_row, self.adapter, None)
         if jump_row and not kept and (jump := jump_hosts.jump_host_of(self.adapter)):
             jump.login = CredentialEntry.of(jump_row, self.adapter, None).login
         self._by_name: dict[str, CredentialEntry] = {
             each.name: CredentialEntry.of(each, self.adapter, previous.credential(each.name) if previous else None)
             for each in rows
-            if each is not jump_row
+            if each is not jump_row and each is not proxy_row
         }
         self.credentials = list(self._by_name.values())
         # For each agent, user or group, the credentials that are mapped to it.
@@ -102,6 +130,8 @@ class ServiceEntry:
         for credential in [used, *others]:
             if credential and credential.source:
                 value = credential.source.recent.scrub(value)
+        if self._proxy:
+            value = self._proxy.scrub(value)
         if self.adapter.runs_program(self.adapter.config):
             # Read each time, as a rotation may just have added one.
             will_block()

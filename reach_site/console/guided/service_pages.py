@@ -20,9 +20,11 @@ from reach_site.console.guided.curl_drafts import Pasted, is_placeholder
 from reach_site.console.guided.problems import show_problems
 from reach_site.console.guided.workspace import Workspace, require_unchanged, revision_field
 from registry.adapters import adapter_class, adapter_names, adapter_summary
-from registry.adapters.base import Adapter
+from registry.adapters.base import AdapterSettings
 from registry.adapters.http import HttpAdapter
 from registry.adapters.jump_hosts import CREDENTIAL_TYPE as JUMP
+from registry.adapters.proxies import CREDENTIAL_TYPE as PROXY
+from registry.adapters.proxies import credential_schemas, settings_for
 from registry.admin.drafts import stage_badge
 from registry.admin.fields import SchemaFields, named_choices
 from registry.admin.nested import has_lines
@@ -40,6 +42,8 @@ PASTED_VALUES = "register values"
 
 # In the session: what a pasted command or an imported description said of a credential that had no secret.
 PASTED_CREDENTIAL = "register login"
+# The logins on the way to a service, each named as its setting is, and the ends of their credentials' names.
+_PASSAGES = {JUMP: "jump", PROXY: "proxy"}
 _SECRET_LABELS = {
     "secret": gettext_lazy("Secret"),
     "refresh_token": gettext_lazy("Refresh token"),
@@ -214,31 +218,33 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     entries = {name: workspace.entry("credentials", name) for name in workspace.credentials(service)}
     settings = workspace.entry("services", service)["config"]
     has_jump = "jump_host" in settings
-    types = [each for each in adapter.credential_schemas if has_jump or each != JUMP]
+    types = [each for each in credential_schemas(adapter) if each not in _PASSAGES or each in settings]
     # The jump host has a credential of its own, which is asked for first.
     lacks_jump = has_jump and all(entry["type"] != JUMP for entry in entries.values())
     chosen = request.GET.get("name", "")
     if chosen and chosen not in entries:
         raise Http404
-    for_jump = (entries[chosen]["type"] if chosen else request.GET.get("type", JUMP if lacks_jump else "")) == JUMP
-    names = [name for name, entry in entries.items() if (entry["type"] == JUMP) == for_jump]
+    passage = _PASSAGES.get(entries[chosen]["type"] if chosen else request.GET.get("type", JUMP if lacks_jump else ""))
+    names = [name for name, entry in entries.items() if _PASSAGES.get(entry["type"]) == passage]
     stored = entries[chosen or names[0]] if names and "new" not in request.GET else {}
     known = stored or pasted
-    type_ = JUMP if for_jump else request.GET.get("type") or known.get("type") or types[0]
+    type_ = next((each for each in _PASSAGES if _PASSAGES[each] == passage), None)
+    type_ = type_ or request.GET.get("type") or known.get("type") or types[0]
     if type_ not in types:
         raise Http404
     form = forms.Form(workspace.data)
     current = known["config"] if known.get("type") == type_ else {}
-    schema = adapter.login_schema(settings, type_)
+    knows = settings_for(adapter, type_)
+    schema = knows.login_schema(settings, type_)
     config = SchemaFields(form, "config", schema, current, unfolded=int("username" in schema.get("properties", ())))
     # An admin changes its use on the credential's own page, which first shows who would lose access.
     about = ("description", *(() if stored and workspace.is_admin else ("access",)), "expires_at")
     rest = SchemaFields(form, "", entry_schema(KINDS["credentials"], *about), stored)
-    secrets = _secret_fields(adapter, type_, is_stored=stored.get("type") == type_)
+    secrets = _secret_fields(knows, type_, is_stored=stored.get("type") == type_)
     # A secret typed for one address must not be bound to another that the service has moved to since.
     form.fields |= secrets | revision_field({"entry": stored, "addresses": adapter.addresses(settings)})
     if workspace.was_posted and form.is_valid():
-        name = stored.get("name") or workspace.free_name("credentials", f"{service}-{'jump' if for_jump else 'key'}")
+        name = stored.get("name") or workspace.free_name("credentials", f"{service}-{passage or 'key'}")
         given = {name: form.cleaned_data[name] for name in secrets if form.cleaned_data[name]}
         replaced = {source: "" for name in given for source in sources_of(name)[1:]}
         identity = {"name": name, "service": service, "type": type_, "config": config.values()}
@@ -250,11 +256,11 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
                 address = reverse("register:credential", args=[service], query=query)
                 return workspace.finish("credentials", document, address)
             workspace.save(credentials=document)
-            if for_jump and lacks_jump:
+            if passage and not stored:
                 return redirect(request.path + (f"?tool={tool}" if comes_from_tool else ""))
             request.session.pop(PASTED_CREDENTIAL, None)
             return redirect(onward)
-    shown = [form[name] for name in secrets if name in adapter.secret_names(type_, current) or form[name].errors]
+    shown = [form[name] for name in secrets if name in knows.secret_names(type_, current) or form[name].errors]
     return workspace.page(
         "credential",
         _("Credential for %s") % service,
@@ -274,7 +280,7 @@ def credential_page(request: HttpRequest, service: str) -> HttpResponse:
     )
 
 
-def _secret_fields(adapter: type[Adapter], type_: str, is_stored: bool) -> dict[str, forms.Field]:
+def _secret_fields(adapter: type[AdapterSettings], type_: str, is_stored: bool) -> dict[str, forms.Field]:
     """Return a field for every secret that any setting of this type of credential can need."""
     schema = adapter.credential_schemas[type_]
     rules: Document = schema.get("properties", {})

@@ -18,6 +18,7 @@ from authlib.oauth2.rfc6749.parameters import prepare_token_request
 from reach_base import event_loop, exact_json
 from reach_base.deadline import Deadline
 from reach_base.files.content import pieces_of
+from reach_base.http.connection import basic_token
 from reach_base.http.messages import SCANNED_BYTES_A_STEP, Origin, Request, Response, TransportError
 from reach_base.http.tls import ClientCertificate
 from reach_base.http.transport import HttpTransport
@@ -167,7 +168,7 @@ def secrets_on_the_wire(login: Login) -> list[str]:
 
 
 def _basic_token(login: Login) -> str:
-    return base64.b64encode(f"{login.config['username']}:{login.secret}".encode()).decode()
+    return basic_token(login.config["username"], login.secret)
 
 
 def _signed(request: Request, config: Config, key: str) -> Request:

@@ -144,7 +144,13 @@ def transport_to(
         "dial": dial,
         "system_cas": system_cas,
     }
-    return HttpTransport(url, reply_bytes=limits.reply_bytes, max_connections=limits.http_connections, **route)
+    return HttpTransport(
+        url,
+        reply_bytes=limits.reply_bytes,
+        max_connections=limits.http_connections,
+        proxy_login=limits.proxy_login,
+        **route,
+    )
 
 
 @contextmanager

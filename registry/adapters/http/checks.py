@@ -70,6 +70,8 @@ def _base_url_problem(url: str) -> str | None:
 
 
 def proxy_problem(url: str) -> str | None:
+    if "@" in url:
+        return "must not contain a user name or password, as it is shown to people; give the proxy's login separately"
     if problem := url_problem(url):
         return problem
     parts = urlsplit(url)

@@ -10,7 +10,7 @@ import httpx
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
-from reach_base.http.connection import Dial
+from reach_base.http.connection import Dial, ProxyLogin
 from reach_base.http.messages import Origin, Request, Response, TransportError
 from reach_base.http.transport import HttpTransport
 from reach_base.problems import printable
@@ -42,17 +42,19 @@ def fetch_token(
     try:
         if site and login.type == "cookie":
             return Token(_FormLogin(site, login, deadline).log_in().as_token())
-        return _ask_token_server(service, login, deadline, dial)
+        return _ask_token_server(service, login, deadline, dial, site.route.proxy_login if site else None)
     except TransportError as error:
         raise NoToken(str(error).removesuffix("."), transient=not error.permanent) from None
 
 
-def _ask_token_server(service: Config, login: Login, deadline: Deadline, dial: Dial | None) -> Token:
+def _ask_token_server(
+    service: Config, login: Login, deadline: Deadline, dial: Dial | None, proxy_login: ProxyLogin | None
+) -> Token:
     config = config_schemas.with_defaults(login.type, login.config)
     is_oauth = login.type == "oauth2"
     headers, body = authentication.token_request(login) if is_oauth else login_request(config, login.secret)
     request = Request("POST", request_target(url := config[URL_FIELDS[login.type]]), headers, body)
-    with closing(_transport_to(url, service, login, dial)) as transport:
+    with closing(_transport_to(url, service, login, dial, proxy_login)) as transport:
         response = transport.send(request, deadline, authentication.client_certificate(login))
     # Token servers often get the content type wrong.
     reply = evidence_of(Response(response.status, {"content-type": "application/json"}, response.body))
@@ -81,11 +83,19 @@ def login_request(config: Config, secret: str) -> tuple[dict[str, str], bytes]:
     return {"Accept": "application/json", "Content-Type": content_type}, body
 
 
-def _transport_to(url: str, service: Config, login: Login, dial: Dial | None) -> HttpTransport:
+def _transport_to(
+    url: str, service: Config, login: Login, dial: Dial | None, proxy_login: ProxyLogin | None
+) -> HttpTransport:
     # A service's private CA says nothing about a token server elsewhere.
     inherited_ca = service.get("ca_cert") if Origin.of(url) == Origin.of(service["base_url"]) else None
     ca_cert, proxy = login.config.get("ca_cert", inherited_ca), login.config.get("proxy", service.get("proxy"))
-    return HttpTransport(url, reply_bytes=REPLY_BYTES, max_connections=1, ca_cert=ca_cert, proxy=proxy, dial=dial)
+    # Nor is the login to the service's proxy for any other.
+    route: Config = {
+        "proxy": proxy,
+        "proxy_login": proxy_login if proxy == service.get("proxy") else None,
+        "dial": dial,
+    }
+    return HttpTransport(url, reply_bytes=REPLY_BYTES, max_connections=1, ca_cert=ca_cert, **route)
 
 
 def _refusal(response: Response, oauth_reply: Any, field: str, scrub: Scrubber, *, refreshing: bool) -> NoToken:

@@ -3,10 +3,11 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from reach_base.deadline import Deadline
 from reach_base.messages import SENDERS, mail, posting
-from reach_base.messages.base import Outcome, SendFailed
+from reach_base.messages.base import Outcome, SendFailed, Target
 from reach_base.messages.text import CUT, TITLE_BYTES, VALUE_BYTES, title_of
 from registry.adapters import placeholders
 from registry.adapters.base import Adapter, Attempt, Config, Login, Reply
@@ -27,7 +28,7 @@ class NotifyAdapter(settings.NotifySettings, Adapter):
     keeps_deadline = True
 
     def execute(self, attempt: Attempt) -> Reply:
-        sender, target = SENDERS[self.config["type"]], settings.target_of(self.config, attempt.login)
+        sender, target = SENDERS[self.config["type"]], self._target(attempt.login)
         envelope = settings.envelope_of(attempt.endpoint, attempt.params, attempt.idempotency_key or uuid.uuid4().hex)
         self._check_recipient(attempt.endpoint, envelope.recipient)
         if sender.shown:
@@ -44,13 +45,16 @@ class NotifyAdapter(settings.NotifySettings, Adapter):
 
     def probe(self, login: Login | None, deadline: Deadline, path: str | None = None) -> None:
         """Check the mail server, or only connect to a bot, which cannot be asked anything without posting."""
-        target = settings.target_of(self.config, login)
+        target = self._target(login)
         if settings.is_mail(self.config):
             with _translating_errors(deadline):
                 mail.check(target, deadline)
             return
         with outcomes.translating_errors(), closing(posting.transport_to(target)) as transport:
             transport.open_connection(deadline)
+
+    def _target(self, login: Login | None) -> Target:
+        return replace(settings.target_of(self.config, login), proxy_login=self.limits.proxy_login)
 
     def _check_recipient(self, endpoint: Config, recipient: str) -> None:
         if settings.is_mail(self.config) != bool(recipient):

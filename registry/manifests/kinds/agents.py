@@ -14,17 +14,20 @@ from registry import callbacks
 from registry.adapters.http.checks import proxy_problem
 from registry.manifests.kinds import base
 from registry.manifests.kinds.base import NAME, Document, Kind, WriteContext
+from registry.manifests.kinds.proxy_logins import ProxyLoginFields
 from registry.manifests.kinds.resilience import RATE_LIMIT
 from registry.models import Agent, Callbacks
 
 _URL = {"type": "string", "minLength": 1, "maxLength": 2000}
+PROXY_LOGIN = ProxyLoginFields("callback_proxy")
 _SETTINGS: Document = {
     "callback_urls": {"type": "array", "items": _URL, "uniqueItems": True, "maxItems": 20, "default": []},
     "callback_secret_env": base.VARIABLE,
     "callback_proxy": {"type": "string", "maxLength": 200, "default": ""},
+    **PROXY_LOGIN.settings,
     "callback_ca_cert": {"type": "string", "maxLength": 65536, "default": ""},
 }
-FIELDS = _SETTINGS | {"callback_secret": base.SECRET}
+FIELDS = _SETTINGS | dict.fromkeys(("callback_secret", PROXY_LOGIN.password), base.SECRET)
 _CHECKS = {"callback_secret": secret_problem, "callback_proxy": proxy_problem, "callback_ca_cert": ca_cert_problem}
 _END_USERS = {"type": "string", "pattern": r"^(\*|user:.{1,200}|group:.{1,64})$"}
 
@@ -43,16 +46,18 @@ def _save_callbacks(agent: Agent, document: Document, context: WriteContext) -> 
         Callbacks.objects.filter(agent=agent).delete()
         return
     row = earlier or Callbacks(agent=agent)
-    stored = callbacks.read_secret(earlier) if earlier else None
-    kept = stored if document["callback_secret_env"] in ("", row.config.get("callback_secret_env")) else None
+    stored = callbacks.read_secrets(earlier) if earlier else None
+    signing, password = stored or callbacks.Secrets()
+    kept = signing if document["callback_secret_env"] in ("", row.config.get("callback_secret_env")) else None
     given = base.from_environment("agent", document, "callback_secret", context, bool(kept), secret_problem)
     secret = document.get("callback_secret") or given or kept or ""
     if document["callback_urls"] and not secret:
         advice = "is required with callback_urls; in a manifest, name its variable in callback_secret_env"
         raise InvalidInput(Problem("callback_secret", advice))
-    if (config, secret) != (row.config, stored):
-        row.config, row.secret_set_at = config, row.secret_set_at if secret == stored else timezone.now()
-        callbacks.save_with_secret(row, secret)
+    secrets = callbacks.Secrets(secret, PROXY_LOGIN.password_of("agent", document, row.config, password, context))
+    if (config, secrets) != (row.config, stored):
+        row.config, row.secret_set_at = config, row.secret_set_at if secrets == stored else timezone.now()
+        callbacks.save_with_secrets(row, secrets)
 
 
 def _address_problem(url: str) -> str | None:
@@ -92,6 +97,7 @@ class AgentKind(Kind[Agent]):
                 yield Problem(name, problem)
         if "callback_secret" in document and document["callback_secret_env"]:
             yield Problem("callback_secret", "cannot be given together with callback_secret_env")
+        yield from PROXY_LOGIN.problems(document)
 
     def related_values(self, row: Agent) -> Document:
         return own.config if (own := _callbacks_of(row)) else {}

@@ -15,9 +15,11 @@ from registry import channels
 from registry.adapters.http.checks import proxy_problem
 from registry.manifests.kinds import base
 from registry.manifests.kinds.base import NAME, BrokenRow, Document, Kind, WriteContext, all_names, no_such
+from registry.manifests.kinds.proxy_logins import ProxyLoginFields
 from registry.models import Channel, Service
 
-SECRETS = ("url", "secret", "password")
+PROXY_LOGIN = ProxyLoginFields("proxy")
+SECRETS = ("url", "secret", "password", PROXY_LOGIN.password)
 _LINE = {"type": "string", "maxLength": 200, "default": ""}
 _LIST = {"type": "array", "uniqueItems": True, "default": []}
 _EVENT = {"type": "string", "enum": sorted(set(channels.SUBSCRIPTIONS.values()))}
@@ -26,6 +28,7 @@ _SETTINGS: Document = {
     "url_env": base.VARIABLE,
     "secret_env": base.VARIABLE,
     "proxy": _LINE,
+    **PROXY_LOGIN.settings,
     "host": _LINE,
     "port": {"type": "integer", "minimum": 1, "maximum": 65535},
     "security": {"enum": list(mail.PORTS), "default": "starttls"},
@@ -36,7 +39,7 @@ _SETTINGS: Document = {
     "ca_cert": {"type": "string", "maxLength": 65536, "default": ""},
 }
 _SHARED = ("min_severity", "ca_cert")
-_UNSIGNED = ("url", "url_env", "proxy", *_SHARED)
+_UNSIGNED = ("url", "url_env", "proxy", *PROXY_LOGIN.settings, PROXY_LOGIN.password, *_SHARED)
 _SIGNED = (*_UNSIGNED, "secret", "secret_env")
 # The settings and secrets that each type has.
 FIELDS = {
@@ -69,7 +72,7 @@ class ChannelKind(Kind[Channel]):
         for name in (*_given_settings(document), *(name for name in SECRETS if name in document)):
             if name not in FIELDS[document["type"]]:
                 yield Problem(name, f"does not apply to a channel of type {document['type']}")
-            elif document.get(f"{name}_env"):
+            elif document.get(f"{name}_env") and name != PROXY_LOGIN.password:
                 yield Problem(name, f"cannot be given together with {name}_env")
             elif problem := _value_problem(document["type"], name, document[name]):
                 yield Problem(name, problem)
@@ -82,6 +85,8 @@ class ChannelKind(Kind[Channel]):
                 yield Problem("security", "must be starttls or tls, or the password would travel in clear")
             if not document["username"] and ("password" in document or document["password_env"]):
                 yield Problem("username", "is required with a password")
+        else:
+            yield from PROXY_LOGIN.problems(document)
 
     def related_values(self, row: Channel) -> Document:
         return row.config
@@ -109,6 +114,11 @@ class ChannelKind(Kind[Channel]):
             elif required:
                 again = "must be entered again" if row.pk and stored is None else "is required"
                 raise InvalidInput(Problem(name, f"{again}; in a manifest, name its variable in {name}_env"))
+        old = stored or {}
+        # The stored address, and not the row's, says which proxy a password was given for.
+        given_for = earlier | {"proxy": old.get("proxy")}
+        if password := PROXY_LOGIN.password_of(self.label, document, given_for, old.get("proxy_password", ""), context):
+            secrets |= {"proxy_password": password, "proxy": document["proxy"]}
         super().save(row, document, context)
         if secrets != stored:
             channels.store_secrets(row, secrets)

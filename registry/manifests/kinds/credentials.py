@@ -15,7 +15,7 @@ from reach_base.schemas import Schema, object_schema
 from reach_base.store.keyring import keyring
 from reach_base.times import timestamp
 from registry.access import ownership
-from registry.adapters import adapter_class, jump_hosts
+from registry.adapters import adapter_class, jump_hosts, proxies
 from registry.adapters.base import Login
 from registry.alerts import expiry_notice
 from registry.credentials import secrets
@@ -118,10 +118,12 @@ def _given(name: str, row: Credential, document: Document, context: WriteContext
     return base.from_environment("credential", document, name, context, can_keep, check=lambda _: None)
 
 
-def _jump_problem(row: Credential, first: Credential) -> Problem | None:
+def _passage_problem(row: Credential, first: Credential) -> Problem | None:
+    """Check the credential of a jump host or a proxy."""
+    way = row.type.replace("_", " ")
     if row.mapped_to:
-        return Problem("mapped_to", "must be empty, as every call goes through the jump host with this one login")
-    return None if first is row else Problem("type", f"{row.service} already has the jump host's credential {first}")
+        return Problem("mapped_to", f"must be empty, as every call goes through the {way} with this one login")
+    return None if first is row else Problem("type", f"{row.service} already has the {way}'s credential {first}")
 
 
 def _subject_problem(row: Credential, first: Credential, subject: str, agents: set[str]) -> Problem | None:
@@ -205,9 +207,10 @@ class CredentialKind(Kind[Credential]):
         public = {name: value for name, value in document.items() if name not in secrets.SECRET_NAMES}
         if adapter.unavailable or secrets.is_stale(row) or not same(self.with_defaults(self.document(row)), public):
             return False
+        needed = proxies.settings_for(adapter, row.type).secret_names(row.type, row.config)
         scratch = WriteContext(context.author)  # If the entry has to be saved, that gives its notes.
         try:
-            entry = entry_secrets(row, row.service, document, adapter.secret_names(row.type, row.config), scratch)
+            entry = entry_secrets(row, row.service, document, needed, scratch)
         except InvalidInput:
             return False
         if unchanged := entry.readable and entry.values == entry.stored and not row.secret_file:
@@ -221,7 +224,7 @@ class CredentialKind(Kind[Credential]):
             row.expires_at = _expiry(document["expires_at"])
             super().save(row, document, context)
             return
-        adapter = base.installed_adapter(service, "service")
+        adapter = proxies.settings_for(base.installed_adapter(service, "service"), document["type"])
         raise_if_any(_config_problems(service, document))
         unchanged = (row.service_id, row.type, row.config) == (service.pk, document["type"], document["config"])
         touches_host = adapter.login_touches_host(service.config, document["config"])
@@ -247,9 +250,9 @@ class CredentialKind(Kind[Credential]):
         agents = base.all_names(Agent)
         claimed: dict[tuple[int, str, str], Credential] = {}
         for row in self.rows().order_by("pk"):
-            if row.type == jump_hosts.CREDENTIAL_TYPE:
+            if row.type in (jump_hosts.CREDENTIAL_TYPE, proxies.CREDENTIAL_TYPE):
                 first = claimed.setdefault((row.service_id, row.type, ""), row)
-                if problem := _jump_problem(row, first):
+                if problem := _passage_problem(row, first):
                     yield BrokenRow(row, problem)
                 continue
             shared = row.service.credentials_by == Service.CredentialsBy.SHARED
@@ -275,7 +278,7 @@ def _keeps_authentication(row: Credential, service: Service, document: Document)
 
 
 def _config_problems(service: Service, document: Document) -> list[Problem]:
-    schemas = adapter_class(service.adapter).credential_schemas
+    schemas = proxies.credential_schemas(adapter_class(service.adapter))
     if not schemas:
         return [Problem("service", f"takes no credential, as the {service.adapter} adapter has no login")]
     if document["type"] not in schemas:

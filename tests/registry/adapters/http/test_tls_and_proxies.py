@@ -1,5 +1,6 @@
 import select
 import socket
+from contextlib import closing
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -7,8 +8,10 @@ import pytest
 
 from reach_base.deadline import Deadline
 from reach_base.http import tls
-from registry.adapters.base import Attempt, Login
+from reach_base.http.connection import fixed_login
+from registry.adapters.base import Attempt, Limits, Login
 from registry.adapters.errors import NoAnswer, NotSent
+from registry.adapters.http import HttpAdapter
 from tests.support.certificates import Authority
 from tests.support.http_service import CLOSE, HANG, Answer, run_http_service, serve_on_loopback
 
@@ -103,6 +106,27 @@ def test_https_goes_through_one_tunnel_that_hides_the_credential(secure, proxy, 
     assert b"hunter2" not in proxy.seen
     sent = [(request.target, request.headers["Authorization"], request.connection) for request in secure.requests]
     assert sent == [("/x", "Bearer hunter2", 1)] * 2
+
+
+def test_the_proxys_login_opens_the_tunnel_and_does_not_go_through_it(secure, proxy):
+    config = {"base_url": secure.url, "ca_cert": CA.pem, "proxy": proxy.url}
+    with closing(HttpAdapter(config, Limits(proxy_login=fixed_login("ann", "pw")))) as adapter:
+        adapter.execute(Attempt({"path": "/x"}, {}, Deadline.after(10), True))
+    assert b"\r\nProxy-Authorization: Basic YW5uOnB3\r\n\r\n" in proxy.seen
+    assert "Proxy-Authorization" not in secure.requests[0].headers
+
+
+def test_a_download_may_be_under_the_services_ca_or_the_systems(secure, call, tmp_path, monkeypatch, request):
+    public = Authority()
+    (tmp_path / "store.pem").write_text(public.pem)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "store.pem"))
+    tls._build.cache_clear()
+    request.addfinalizer(tls._build.cache_clear)
+    for authority in (CA, public):
+        with run_http_service(tls=authority.server_context()) as bucket:
+            secure.on("GET", "/x", Answer(status=302, headers={"Location": f"{bucket.url}/signed"}))
+            assert call(config={"base_url": secure.url, "ca_cert": CA.pem}) == {"ok": True}
+            assert len(bucket.requests) == 1
 
 
 @pytest.mark.parametrize(
