@@ -1,7 +1,7 @@
 """Rewrites a schema so that every client takes it. One that a client refuses costs the model all of its tools.
 
-The result allows whatever the schema does, and a rule that it cannot state is put into words. The schema itself is
-still what a call is checked against.
+The result allows each field whatever the schema declares for it, and a rule that it cannot state is put into words.
+The schema itself is still what a call is checked against.
 """
 
 from collections.abc import Iterable, Iterator
@@ -75,30 +75,32 @@ def _with_known_keywords(part: Schema) -> Schema:
         if new["pattern"] is None:
             del new["pattern"]
             words.append(f"Must match the regular expression {part['pattern']}")
-    if "enum" in new:
-        new["enum"] = _distinct(part["enum"])
-        if not new["enum"]:
-            del new["enum"]
-            new["not"] = {}
-        elif len(new["enum"]) < len(exactly := _distinct(part["enum"], exactly=True)):
-            words.append(f"One of {exact_json.dumps_text(exactly)}.")
-    return _described(new, words)
+    return _described(_with_distinct_values(new) if "enum" in new else new, words)
 
 
-def _distinct(values: list[Any], exactly: bool = False) -> list[Any]:
-    """Each value once. Unless `exactly`, numbers count as the same if they are to JavaScript."""
+def _with_distinct_values(part: Schema) -> Schema:
+    """Ajv refuses an `enum` that is empty or has a value twice, and to it two long ids can be the same number."""
+    values = _distinct(part["enum"])
+    if values and len(_distinct(map(_as_javascript_reads, values))) == len(values):
+        return part | {"enum": values}
+    same: Schema = {"anyOf": [{"const": value} for value in values]} if values else {"not": {}}
+    rest = {keyword: rule for keyword, rule in part.items() if keyword != "enum"}
+    return rest | ({"allOf": [*rest.get("allOf", ()), same]} if rest.keys() & same.keys() else same)
 
-    def as_read(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: as_read(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return list(map(as_read, value))
-        return [[repr(float(Decimal(value or 0)))]] if type(value) in (int, Decimal) else value
 
+def _distinct(values: Iterable[Any]) -> list[Any]:
     first: dict[bytes, Any] = {}
     for value in values:
-        first.setdefault(exact_json.canonical(value if exactly else as_read(value)), value)
+        first.setdefault(exact_json.canonical(value), value)
     return list(first.values())
+
+
+def _as_javascript_reads(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_javascript_reads(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_javascript_reads, value))
+    return float(Decimal(value or 0)) if type(value) in (int, Decimal) else value
 
 
 def with_objects_for_schemas(part: Schema) -> Schema:
@@ -138,7 +140,7 @@ def _merged(
         both = {name: _both(properties[name], rule) for name, rule in more.items() if name in properties}
         properties, required = more | properties | both, required + needed
     # The last stands for none of them applying.
-    conditional = [part.get("then"), part.get("else"), *part.get("dependentSchemas", {}).values(), True]
+    conditional = [*map(part.get, ("if", "then", "else")), *part.get("dependentSchemas", {}).values(), True]
     for branches in filter(None, (*map(part.get, _CHOICES), conditional)):
         options = [_merged(root, branch, done, depth + 1) for branch in branches]
         for name in dict.fromkeys(name for offered, _ in options for name in offered if name not in properties):
@@ -158,7 +160,7 @@ def _both(nearer: Any, other: Any) -> Any:
 
 
 def _either(rules: Iterable[Any]) -> Any:
-    distinct = _distinct(list(rules), exactly=True)
+    distinct = _distinct(rules)
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
 
 

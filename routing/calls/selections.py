@@ -4,6 +4,7 @@ A selection is only a view. The call keeps its whole result, which is what the h
 `select` read. The view for the call's own `select` is made once, and stored in its outcome as `selected`.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,8 @@ from routing.results import pages
 from routing.results.fields import record_count
 from routing.results.outline import outline
 from routing.results.selection import SelectFailed, Selection, select
+
+logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
@@ -47,6 +50,10 @@ def with_own_selection(call: Call, outcome: Json, whole: Any, deadline: Deadline
             view = _view(call, outcome["meta"], exact_json.loads(stored), expression)
     except OutOfTime:
         view = _failed(call, _OUT_OF_TIME, outline(whole))
+    except Exception:
+        # The service has answered, and its answer is nowhere but here.
+        logger.exception("A select failed unexpectedly")
+        view = _failed(call, "failed unexpectedly", None)
     return outcome | {"selected": view}
 
 

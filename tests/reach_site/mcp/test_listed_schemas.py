@@ -9,8 +9,12 @@ import regex
 from jsonschema import Draft202012Validator
 
 from reach_base import exact_json
-from reach_base.schemas import compile_pattern
+from reach_base.schemas import Schema, closed, compile_pattern
+from reach_base.schemas.aliases import Aliases
+from reach_base.schemas.check import schema_problems
+from reach_base.schemas.parts import applying
 from reach_base.schemas.patterns import portable_pattern
+from reach_base.schemas.portable import plain_root, portable_parts
 from registry.importers import read_file
 from tests.support import flows
 from tests.support.cast import configure, grant
@@ -18,7 +22,7 @@ from tests.support.descriptions import NOWHERE, published_description
 from tests.support.gate_calls import import_all
 from tests.support.http_service import Answer
 from tests.support.mcp import NODE_FOLDER, Mcp, find_node
-from tests.support.providers import input_schemas
+from tests.support.providers import input_schemas, plain_json_schema
 
 DESCRIPTIONS = [
     *("adyen-legalentity.postman.json", "adyen-transfers-3.1.json", "airflow-3.1.yaml", "alertmanager-2.0.yaml"),
@@ -106,7 +110,7 @@ def test_an_awkward_schema_is_listed_in_a_form_that_allows_no_less_and_is_still_
     assert listed["description"] == "Give exactly one of these sets: (name) or (number)."
     assert listed["additionalProperties"] is False and "$defs" not in listed
     assert listed["properties"]["state"]["enum"] == ["a", "b", 1, True]
-    assert str(LONG + 1) in listed["properties"]["code"]["description"]
+    assert listed["properties"]["code"] == {"anyOf": [{"const": LONG}, {"const": LONG + 1}]}
     assert r"^\p{L}+$" in listed["properties"]["name"]["description"]
     assert Draft202012Validator(listed).is_valid(arguments)
     for refused in ({"name": "R2"}, {"number": 1}, {"word": "ax"}):
@@ -133,3 +137,38 @@ def test_a_respelt_pattern_means_in_javascript_what_it_means_here():
 
     assert len(patterns) > 1000
     assert [pattern for pattern, there in zip(patterns, found, strict=True) if there != patterns[pattern][1]] == []
+
+
+def random_schema(chance, depth):
+    if not depth:
+        return chance.choice([True, False, {}, TEXT, {"$ref": "#/$defs/node"}, *AWKWARD.values()])
+    inner = [random_schema(chance, chance.randrange(depth)) for _ in range(3)]
+    rules = {
+        **dict.fromkeys(("allOf", "anyOf", "oneOf", "prefixItems"), inner[:2]),
+        **{keyword: chance.choice(inner) for keyword in ("not", "if", "then", "else", "items", "contains")},
+        **dict.fromkeys(("additionalProperties", "unevaluatedProperties", "unevaluatedItems"), inner[0]),
+        "type": chance.choice(["array", "object", ["array", "string"]]),
+        "required": ["a"],
+        "maxContains": 1,
+    }
+    properties = {"properties": dict(zip("ab", inner[1:], strict=True))} if chance.random() < 0.5 else {}
+    return properties | dict(chance.sample(list(rules.items()), chance.randint(1, 2)))
+
+
+def test_a_random_schema_is_listed_so_that_it_passes_and_allows_whatever_the_gateway_does():
+    chance, listed, allowed = random.Random(11), {}, 0
+    values = [None, 1, "a", "Be", "x", [], ["a"], ["a", "b"], [1, "Be"], {}, {"a": "a"}, {"a": [], "b": "x"}]
+    for number in range(150):
+        real = random_schema(chance, 3) | {"type": "object", "$defs": {"node": {"items": {"$ref": "#"}}}}
+        assert schema_problems(real) == []
+        listed[f"t{number}"] = shown = portable_parts(plain_root(Aliases(real).schema()))
+        plain_json_schema(shown)
+        if any(part.keys() & {"additionalProperties", "unevaluatedProperties"} for part in applying(real, [real])):
+            continue  # A field is listed as it is declared, though another form may take any.
+        enforced, advertised = Schema(closed(real)), Schema(shown)
+        for arguments in ({name: chance.choice(values) for name in chance.choice(["a", "b", "ab"])} for _ in range(20)):
+            if not enforced.problems(arguments):
+                allowed += 1
+                assert advertised.problems(arguments) == [], (real, arguments)
+
+    assert allowed > 100 and in_node(AJV, listed) == {}

@@ -1,14 +1,21 @@
 """`select` on each entrance, on new calls and on stored results."""
 
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
+from django.test import override_settings
 from reach_client import CallFailed, Reach
 
 from audit.models import Entry
 from reach_base import exact_json
+from reach_base.deadline import OutOfTime
 from reach_base.redaction.secrets import MASK
+from registry.snapshot import current_snapshot
+from routing.calls import gate, selections
+from routing.calls.gate.authentication import authenticate
 from routing.calls.models import Call
+from routing.calls.request import CallRequest
 from routing.calls.retention.erasure import erase_user
 from tests.support.api import Reply
 from tests.support.cast import HOST, ORDER, REFUND, SHOP_SECRET, configure, query_order, refund_order
@@ -116,6 +123,31 @@ def test_a_write_whose_select_fails_is_a_success_with_its_result(gateway, suppor
     assert "sum()" in reply["meta"]["select_error"] and "select" not in reply["meta"]
     assert not later["isError"] and later["structuredContent"]["result"] == reply["result"]
     assert len(shop.requests) == 1
+
+
+@pytest.mark.parametrize("fault", [OutOfTime, MemoryError])
+def test_no_fault_in_selecting_costs_a_write_its_outcome(support, monkeypatch, fault):
+    monkeypatch.setattr(selections, "select", Mock(side_effect=fault))
+    snapshot = current_snapshot()
+    caller, request = authenticate(snapshot, support.key), CallRequest("refund_order", REFUND, select="paid")
+
+    with override_settings(REACH_INLINE=True):
+        envelope = gate.submit(snapshot, caller, request).envelope
+
+    assert (envelope["status"], envelope["result"]["refund"]) == ("success", "R1")
+    assert "select_error" in envelope["meta"]
+
+
+def test_what_was_never_fetched_is_still_told_beside_a_selection(support, shop):
+    tool = query_order(max_output_size=500)
+    tool["endpoint_config"]["pages"] = {"by": "page", "max_pages": 2}
+    configure(capabilities=[tool])
+    shop.on("GET", "/orders/*", lambda asked: Answer(json=LINES[int(asked.query["page"][0]) :: 3]))
+
+    reply = support.call("query_order", ORDER, select="length(@)")
+
+    assert (reply["result"], reply["meta"]["truncated"], len(reply["meta"]["omitted"])) == (80, True, 1)
+    assert reply["meta"]["more"] and "next" not in reply["meta"]
 
 
 def test_select_is_no_part_of_what_is_approved_or_guarded(support, approver, shop):
