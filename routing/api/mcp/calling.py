@@ -44,7 +44,7 @@ async def _serve(exchange: Exchange, name: str, arguments: Json) -> Json:
             return await _call(exchange, name, arguments)
         arguments = await exchange.do_quickly(own_tools.checked_arguments, name, arguments)
         if name in own_tools.CALLING:
-            options = {"only": own_tools.CALLING[name], "select": arguments.get("select")}
+            options = {"only": own_tools.CALLING[name], "select": arguments.get("select", "")}
             return await _call(exchange, arguments["name"], arguments.get("arguments", {}), **options)
         if name == own_tools.REPEAT:
             return await _call(exchange, name, {}, repeat_of=arguments["task_id"])
