@@ -72,7 +72,7 @@ class Format:
 
 class HttpFormat(Format):
     adapter = "http"
-    files = "OpenAPI 2.0, 3.0 and 3.1; Postman collections 2.0 and 2.1"
+    files = "OpenAPI 2.0 to 3.2; Postman collections 2.0 and 2.1"
     has_paths = True
     identity_fields = ("method", "path")
 
@@ -81,8 +81,8 @@ class HttpFormat(Format):
 
     def read(self, source: Source, config: Config) -> Description:
         if version := _version(source.document):
-            if not re.match(r"(2|3)$|(2\.0|3\.[01])(\.|$)", version):
-                raise invalid(f"is OpenAPI {printable(version, 20)}, and not 2.0, 3.0 or 3.1")
+            if not re.match(r"(2|3)$|(2\.0|3\.[012])(\.|$)", version):
+                raise invalid(f"is OpenAPI {printable(version, 20)}, and not 2.0, 3.0, 3.1 or 3.2")
             return read_openapi(source.document, version)
         if collection := _collection(source.document):
             return read_postman(collection)

@@ -1,17 +1,17 @@
 """The common form that every reader gives a description: operations with their arguments."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from reach_base.problems import printable
 from reach_base.redaction.secrets import looks_secret
-from registry.adapters.http.endpoint import Endpoint, header_key, header_name_problem
+from registry.adapters.http.endpoint import BODY_METHODS, Endpoint, header_key, header_name_problem
 from registry.manifests.kinds.base import Document
 
 MAX_KEY_LENGTH = 400
-METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY")
 FILE = {"type": ["string", "object"], "description": "A file: base64 text, or {data, filename, content_type}."}
 
 # A page cursor is often called a token too, so a query name has to be plainer than a header's.
@@ -120,10 +120,21 @@ class Operation:
     def fix_header(self, name: str, value: str) -> None:
         self.endpoint.setdefault("headers", {})[name] = value
 
-    def raw_body(self, media_type: str, *, binary: bool, required: bool) -> Argument:
+    def fix_content_type(self, media_type: str) -> None:
+        # Text is always sent in UTF-8.
+        self.fix_header("Content-Type", re.sub(r"(?i)(; *charset=)(?!utf-8)[^;]*", r"\1utf-8", media_type))
+
+    def without_body(self) -> None:
+        if self.method in BODY_METHODS:
+            self.endpoint["body_required"] = False
+
+    def raw_body(self, media_type: str, *, binary: bool, required: bool, choices: Sequence[str] = ()) -> Argument:
+        """Make one argument the body. `choices` are all the types that a file may have."""
         self.endpoint["body_format"] = "binary" if binary else "text"
-        if "*" not in media_type:
-            self.fix_header("Content-Type", media_type)
+        if choices[1:]:
+            self.endpoint["file_types"] = list(choices)
+        elif "*" not in media_type:
+            self.fix_content_type(media_type)
         schema = FILE if binary else {"type": "string", "description": f"The request's body, as {media_type}."}
         return Argument("body", "whole_body", schema, required)
 

@@ -47,10 +47,15 @@ def endpoint_problems(config: Config, input_schema: Config) -> Iterator[Problem]
     yield from (Problem("path", problem) for problem in template_problems(config["path"]))
     yield from _placeholder_problems(endpoint, declared, _required(input_schema))
     yield from _fixed_header_problems(endpoint.headers)
+    yield from (Problem("file_types", text) for text in map(header_value_problem, endpoint.file_types) if text)
     for name in filter(looks_secret, endpoint.query):
         yield Problem(field_path(["query", name]), _USE_A_CREDENTIAL)
     if endpoint.body_format in FORM_FORMATS and shadows_header("Content-Type", endpoint.headers):
         yield Problem("headers", f"cannot set Content-Type for a {endpoint.body_format} body")
+    if endpoint.body_required and endpoint.method in READ_METHODS:
+        yield Problem("body_required", f"asks for a body, which a {endpoint.method} request does not have")
+    if endpoint.file_types and (endpoint.body_format != "binary" or shadows_header("Content-Type", endpoint.headers)):
+        yield Problem("file_types", "needs body_format binary, and no fixed Content-Type")
     for param in dict.fromkeys([*endpoint.mapped, *declared]):
         placement = endpoint.placement(param)
         if param not in declared:

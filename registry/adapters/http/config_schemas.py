@@ -37,8 +37,8 @@ _PLACEMENT = {
     ),
     "style": fields.option(
         "Style for objects",
-        "In a query or form, send an object as filter[zone]=n (brackets) or as JSON text.",
-        *("plain", "brackets", "json"),
+        "In a query or form, send an object as filter[zone]=n (brackets) or as JSON text, whole or item by item.",
+        *("plain", "brackets", "json", "json_items"),
     ),
 }
 
@@ -69,8 +69,8 @@ _PAGES = {
 _ENDPOINT = {
     "method": fields.option(
         "Method",
-        "GET and HEAD count as reads unless the capability says otherwise.",
-        *("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"),
+        "GET, HEAD and QUERY count as reads unless the capability says otherwise.",
+        *("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"),
     ),
     "path": fields.text("Path", "Added to the base URL, with parameters in braces: /orders/{order_id}."),
     "params": fields.table(
@@ -83,7 +83,13 @@ _ENDPOINT = {
     "body_format": fields.choice(
         "Body format",
         "How the body is encoded. Left out, it is multipart if a parameter is a file, else JSON.",
-        *("json", "form", "multipart", "text", "binary"),
+        *("json", "form", "multipart", "json_or_multipart", "text", "binary"),
+    ),
+    "body_required": fields.switch(
+        "Send an empty body", "When no field is given. Left out, POST, PUT, PATCH and QUERY send {} or an empty form."
+    ),
+    "file_types": fields.list_of(
+        "File types", "What a binary body may be, such as image/png. The first is assumed.", {"type": "string"}
     ),
     "reply": fields.option(
         "Expected reply",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from reach_base import exact_json
-from registry.adapters.base import Config
+from registry.adapters.base import Config, Params
 
 _TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _NOT_HEADER_TEXT = re.compile(r"[^\t\x20-\x7e\xa0-\xff]")
@@ -29,6 +29,7 @@ _STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 _DOT_SEGMENTS = (".", "..")
 
 READ_METHODS = ("GET", "HEAD")
+BODY_METHODS = ("POST", "PUT", "PATCH", "QUERY")
 FORM_FORMATS = ("form", "multipart")
 RAW_FORMATS = ("text", "binary")
 
@@ -174,6 +175,11 @@ class Endpoint:
         }
         self.places = {placement.place for placement in self.mapped.values()}
         self.body_format: str = config.get("body_format", "multipart" if "file" in self.places else "json")
+        self.body_required: bool | None = config.get("body_required")
+        self.file_types: list[str] = config.get("file_types", [])
+        self.without_files: Endpoint | None = None
+        if self.body_format == "json_or_multipart":
+            self.body_format, self.without_files = "multipart", Endpoint({**config, "body_format": "json"})
         # The parameter that fills each placeholder.
         self.path_params = {name: name for name in self.path.placeholders}
         self.path_params |= {to.name: param for param, to in self.mapped.items() if to.place == "path"}
@@ -188,6 +194,13 @@ class Endpoint:
             # Keeping the config keeps its id from being used again.
             known = _known[id(config)] = config, cls(config)
         return known[1]
+
+    def for_params(self, params: Params) -> "Endpoint":
+        """Return the endpoint with the body format that this call takes."""
+        if not self.without_files:
+            return self
+        files = (params.get(param) for param, to in self.mapped.items() if to.place == "file")
+        return self.without_files if all(file in (None, []) for file in files) else self
 
     def placement(self, param: str) -> Placement:
         if param in self.mapped:

@@ -4,6 +4,8 @@ import base64
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from secrets import token_hex
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -16,7 +18,14 @@ from registry.adapters.base import Attempt, Config, Login, Params
 from registry.adapters.errors import NotSent, refuse_params
 from registry.adapters.http.authentication import NO_CREDENTIAL, RequestAuth, auth_for, secrets_on_the_wire
 from registry.adapters.http.checks import login_problems
-from registry.adapters.http.endpoint import READ_METHODS, Endpoint, Placement, encode_literal, header_value_problem
+from registry.adapters.http.endpoint import (
+    BODY_METHODS,
+    READ_METHODS,
+    Endpoint,
+    Placement,
+    encode_literal,
+    header_value_problem,
+)
 from registry.adapters.placeholders import items_of, scalar_text
 
 _WHERE = {"path": "the path", "query": "the query", "header": "a header", "body": "a form"}
@@ -27,7 +36,7 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
 _FILE_FIELDS = {"data", "filename", "content_type", "encoding"}
 
 _ACCEPT = {"auto": "application/json, */*;q=0.8", "json": "application/json", "text": "*/*", "binary": "*/*"}
-_METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
+_UNTYPED = "application/octet-stream"
 
 
 class InvalidValue(Exception):
@@ -68,11 +77,20 @@ def fields_of(placement: Placement, value: Any) -> list[tuple[str, str]]:
     """Return the query or form fields for one value, as names and texts."""
     if placement.style == "json":
         return [(placement.name, exact_json.dumps_text(value))]
+    if placement.style == "json_items":
+        return [
+            (placement.name, exact_json.dumps_text(item) if _is_nested(item) else text_of(item, placement.place))
+            for item in items_of(value)
+        ]
     if placement.style == "brackets":
         return list(_bracketed(placement.name, value, placement.place))
     if not placement.explode:
         return [(placement.name, joined(placement, value))]
     return [(placement.name, text_of(item, placement.place)) for item in items_of(value)]
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, dict | list)
 
 
 def url_pairs(placement: Placement, value: Any) -> list[str]:
@@ -112,7 +130,7 @@ class Arguments:
     def __init__(self, endpoint: Endpoint, params: Params) -> None:
         if event_loop.on_loop():
             _weigh(params)
-        self._endpoint = endpoint
+        self.endpoint = endpoint = endpoint.for_params(params)
         self.problems: list[Problem] = []
         self.query: list[str] = []
         self.headers: dict[str, str] = {}
@@ -135,38 +153,43 @@ class Arguments:
         self.problems.append(Problem(printable(param), message))
 
     def _fill_path(self, params: Params) -> str:
-        path_params = self._endpoint.path_params
+        path_params = self.endpoint.path_params
         values = {}
         for placeholder, param in path_params.items():
             try:
-                values[placeholder] = pieces_of(self._endpoint.placement(param), params.get(param))
+                values[placeholder] = pieces_of(self.endpoint.placement(param), params.get(param))
             except InvalidValue as unfit:
                 self._refuse(param, str(unfit))
         if self.problems:
             return ""
-        path, unsafe = self._endpoint.path.fill(values)
+        path, unsafe = self.endpoint.path.fill(values)
         for placeholder in dict.fromkeys(unsafe):
             self._refuse(path_params[placeholder], "goes in the path, where a segment cannot be empty, . or ..")
         return path
 
     def _place(self, placement: Placement, value: Any) -> None:
         place, name = placement.place, placement.name
-        body_format = self._endpoint.body_format
+        body_format = self.endpoint.body_format
         if place == "whole_body" and body_format == "json":
             self.json[""] = value
         elif place == "body" and body_format == "json":
             self.json[name] = value
+        elif (
+            place == "body" and value in (None, []) and self.endpoint.without_files and self.endpoint.method == "PATCH"
+        ):
+            raise InvalidValue("cannot be cleared in a call that sends a file; clear it in a call of its own")
         elif place == "path" or value is None:
             return
         elif place == "whole_body":
-            self.raw = _file(name, value) if body_format == "binary" else _plain_text(value)
+            binary = body_format == "binary"
+            self.raw = _typed(_file(name, value), self.endpoint.file_types) if binary else _plain_text(value)
         elif place == "header":
             self.headers[name] = joined(placement, value)
             if problem := header_value_problem(self.headers[name]):
                 raise InvalidValue(problem)
         elif place == "query":
             pairs = url_pairs(placement, value)
-            if value == [] and not pairs and self._endpoint.method not in READ_METHODS:
+            if value == [] and not pairs and self.endpoint.method not in READ_METHODS:
                 # It would vanish from the request, and "delete these none" would read as "delete all".
                 raise InvalidValue("goes in the query, which cannot carry an empty list")
             self.query += pairs
@@ -175,8 +198,14 @@ class Arguments:
         elif body_format == "form":
             self.form += url_pairs(placement, value)
         else:
-            content_type = "application/json" if placement.style == "json" else None
-            self.parts += [(to, Part(None, text.encode(), content_type)) for to, text in fields_of(placement, value)]
+            self.parts += _field_parts(placement, value)
+
+
+def _field_parts(placement: Placement, value: Any) -> Iterator[tuple[str, Part]]:
+    for item in items_of(value) if placement.style == "json_items" else [value]:
+        is_json = placement.style == "json" or (placement.style == "json_items" and _is_nested(item))
+        for name, text in fields_of(placement, [item] if placement.style == "json_items" else item):
+            yield name, Part(None, text.encode(), "application/json" if is_json else None)
 
 
 def _weigh(params: Params) -> None:
@@ -200,7 +229,7 @@ def _file(name: str, value: Any) -> Part:
     file = value if isinstance(value, dict) else {"data": value}
     well_formed = "data" in file and file.keys() <= _FILE_FIELDS and file.get("encoding", "base64") == "base64"
     filename = file.get("filename") or name
-    content_type = file.get("content_type") or "application/octet-stream"
+    content_type = file.get("content_type") or _UNTYPED
     if not well_formed or not all(isinstance(text, str) for text in (file["data"], filename, content_type)):
         raise InvalidValue("is a file: give base64 text, or an object with data (base64), filename and content_type")
     if re.search(r"[/\\\x00-\x1f]", filename) or filename in (".", ".."):
@@ -212,6 +241,17 @@ def _file(name: str, value: Any) -> Part:
         return Part(filename, base64.b64decode("".join(file["data"].split()), validate=True), content_type)
     except ValueError:
         raise InvalidValue("is a file whose data is not valid base64") from None
+
+
+def _typed(file: Part, types: list[str]) -> Part:
+    """Give a file one of the types that the endpoint takes, if it lists any."""
+    own = str(file.content_type).partition(";")[0].strip().lower()
+    if not types or any(fnmatchcase(own, each) for each in types):
+        return file
+    assumed = _UNTYPED if _UNTYPED in types else types[0] if own == _UNTYPED and "*" not in types[0] else None
+    if not assumed:
+        raise InvalidValue(f"must have one of these as its content_type: {printable(', '.join(types), 300)}")
+    return file._replace(content_type=assumed)
 
 
 def checked_credential(login: Login | None) -> RequestAuth:
@@ -244,6 +284,7 @@ class RequestBuilder:
     def call(self, endpoint: Endpoint, attempt: Attempt, credential: RequestAuth) -> Request:
         arguments = Arguments(endpoint, attempt.params)
         refuse_params(arguments.problems or self._shadowing(endpoint, attempt.params, credential))
+        endpoint = arguments.endpoint
         body, content_type = _body(endpoint, arguments)
         headers = _merged(
             {"Accept": _ACCEPT[endpoint.reply]},
@@ -256,6 +297,9 @@ class RequestBuilder:
             _attempt_headers(attempt),
             credential.headers,
         )
+        if not content_type and "whole_body" in endpoint.places:
+            # A fixed type names the body, which was left out.
+            headers = {name: value for name, value in headers.items() if name.lower() != "content-type"}
         query = [*arguments.query, *_pairs({**endpoint.query, **credential.query})]
         return Request(endpoint.method, with_query(self._base_path.rstrip("/") + arguments.path, query), headers, body)
 
@@ -299,15 +343,19 @@ def _attempt_headers(attempt: Attempt) -> Config:
 def _body(endpoint: Endpoint, arguments: Arguments) -> tuple[bytes | None, Mapping[str, str]]:
     """The body, and its Content-Type header."""
     whole = "whole_body" in endpoint.places
-    expected = endpoint.method in _METHODS_WITH_BODY
+    usual = endpoint.method in BODY_METHODS
+    expected = usual if endpoint.body_required is None else endpoint.body_required
     if arguments.raw:
         return arguments.raw.content, {"Content-Type": str(arguments.raw.content_type)}
     if arguments.parts:
         encoded = httpx.Request("POST", "/", files=arguments.parts)
         return encoded.read(), {"Content-Type": encoded.headers["Content-Type"]}
+    if endpoint.body_required and endpoint.body_format == "multipart":
+        boundary = token_hex(16)
+        return f"--{boundary}--\r\n".encode(), {"Content-Type": f"multipart/form-data; boundary={boundary}"}
     if arguments.form or (expected and endpoint.body_format == "form"):
         return "&".join(arguments.form).encode(), {"Content-Type": "application/x-www-form-urlencoded"}
     if arguments.json or (expected and endpoint.body_format == "json" and not whole):
         value = arguments.json[""] if whole else arguments.json
         return exact_json.dumps(value), {"Content-Type": "application/json"}
-    return b"" if expected else None, {}
+    return b"" if usual else None, {}

@@ -93,7 +93,7 @@ class HttpSettings(HttpServiceSettings):
 
     @classmethod
     def default_action(cls, endpoint: Config) -> str:
-        return "read" if endpoint.get("method", "GET") in READ_METHODS else "write"
+        return "read" if endpoint.get("method", "GET") in (*READ_METHODS, "QUERY") else "write"
 
     @classmethod
     def deletes(cls, endpoint: Config) -> bool:

@@ -51,6 +51,8 @@ class Member:
     optional: bool
     repeated: bool
     in_choice: bool
+    # Whether a sequence or choice around it repeats, so that its own count is no limit.
+    group_repeats: bool
 
 
 @dataclass(frozen=True)
@@ -109,16 +111,26 @@ class Types:
         found = self._enumerations.get(str(kind.qname), set())
         return list(next(iter(found))) if len(found) == 1 else []
 
-    def facets(self, kind: Any) -> list[str]:
-        """The names of the limits on a simple type, apart from its choices. zeep keeps none of them."""
-        return sorted(self._facets.get(str(getattr(kind, "qname", None)), ()))
+    def facets(self, kind: Any) -> dict[str, list[str]]:
+        """The limits on a simple type and its bases, apart from its choices. zeep keeps none of them.
+
+        A limit has no values if the types that share the name disagree on it.
+        """
+        found: dict[str, list[str]] = {}
+        name, seen = str(getattr(kind, "qname", None)), set()
+        while name not in seen and (nodes := self._simple_types.get(name)):
+            seen.add(name)
+            each = list(map(_own_facets, nodes))
+            agree = all(other == each[0] for other in each)
+            found = (each[0] if agree else {facet: [] for one in each for facet in one}) | found
+            name = _base_of(nodes[0]) if len(nodes) == 1 else name
+        return found
 
     @cached_property
-    def _facets(self) -> dict[str, set[str]]:
-        found: dict[str, set[str]] = defaultdict(set)
+    def _simple_types(self) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = defaultdict(list)
         for name, node in self._definitions("simpleType"):
-            found[name] |= set(map(local_name, node.iterfind(f"{{{XSD}}}restriction/*[@value]")))
-            found[name] -= {"enumeration", "whiteSpace"}
+            found[name].append(node)
         return found
 
     @cached_property
@@ -155,15 +167,31 @@ class Types:
                     yield f"{{{namespace}}}{name}" if namespace else name, node
 
 
+def _own_facets(simple_type: Any) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for facet in simple_type.iterfind(f"{{{XSD}}}restriction/*[@value]"):
+        if (name := local_name(facet)) not in ("enumeration", "whiteSpace"):
+            found.setdefault(name, []).append(facet.get("value"))
+    return found
+
+
+def _base_of(simple_type: Any) -> str:
+    if (restriction := simple_type.find(f"{{{XSD}}}restriction[@base]")) is None:
+        return ""
+    prefix, _, name = restriction.get("base").rpartition(":")
+    return f"{{{restriction.nsmap.get(prefix or None)}}}{name}"
+
+
 def members_of(
     particle: Any, optional: bool = False, repeated: bool = False, in_choice: bool = False
 ) -> Iterator[Member]:
     if particle is None or isinstance(particle, xsd.Any):
         return
-    optional, repeated = optional or particle.min_occurs == 0, repeated or particle.accepts_multiple
+    optional = optional or particle.min_occurs == 0
     if isinstance(particle, xsd.Element):
-        yield Member(particle, optional or in_choice, repeated, in_choice)
+        yield Member(particle, optional or in_choice, repeated or particle.accepts_multiple, in_choice, repeated)
         return
+    repeated = repeated or particle.accepts_multiple
     in_choice = in_choice or (isinstance(particle, xsd.Choice) and len(particle) > 1)
     for child in children_of(particle):
         yield from members_of(child, optional, repeated, in_choice)

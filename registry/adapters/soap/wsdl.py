@@ -71,6 +71,9 @@ class Wsdl:
             raise invalid("is not a WSDL 1.1 document")
         self._roots = list(roots.values())
         self.namespace = roots[""].get("targetNamespace", "")
+        # zeep names a nameless type after its parent, so the items of all lists would share a name.
+        for number, node in enumerate(self._found("//s:list[s:simpleType]")):
+            node.set("name", f"ListItem.{number}")
         if APACHE in text and not self._found("//s:schema[@targetNamespace=$name]", name=APACHE):
             for section in roots[""].xpath("w:types", namespaces=_NAMES)[:1]:
                 section.append(etree.fromstring(APACHE_MAP))

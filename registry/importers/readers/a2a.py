@@ -6,7 +6,7 @@ from reach_base.problems import invalid, printable
 from registry.adapters.base import Config
 from registry.importers.operations import Description, Operation
 from registry.importers.prose import describe_operation, one_line
-from registry.importers.readers.openapi import Security
+from registry.importers.readers.security import Security
 from registry.importers.sources import as_list, as_mapping, as_text
 from registry.manifests.kinds.base import Document
 

@@ -150,7 +150,7 @@ class _Reader:
         headers = _headers(request.get("header"))
         variables = _by_name(as_list(as_mapping(request.get("url")).get("variable")))
         arguments = [
-            Argument(name, "path", self._field(variables.get(name, [])), required=True)
+            Argument(name, "path", self._field(variables.get(name, [])) | {"minLength": 1}, required=True)
             for name in path_template(operation.path).placeholders
         ]
         for place, entries in (("query", _by_name(query)), ("header", headers)):
@@ -165,8 +165,7 @@ class _Reader:
         if "json" in (accept := _media_type(headers, "accept")) and accept != "application/json":
             operation.fix_header("Accept", accept)
         body = as_mapping(request.get("body"))
-        if not body.get("disabled"):
-            arguments += self._body(operation, body, _media_type(headers, "content-type"))
+        arguments += self._body(operation, {} if body.get("disabled") else body, _media_type(headers, "content-type"))
         operation.set_arguments(arguments)
 
     def _is_name(self, operation: Operation, name: str) -> bool:
@@ -182,6 +181,8 @@ class _Reader:
     def _body(self, operation: Operation, body: Document, media_type: str) -> list[Argument]:
         mode = as_text(body.get("mode"))
         if not (content := body.get(mode)) or (mode == "raw" and as_text(content).strip() in ("", "{}")):
+            if as_text(content).strip() != "{}":
+                operation.without_body()
             return []
         if operation.method in READ_METHODS:
             operation.leave_out("body", f"cannot go with a {operation.method}", required=False)

@@ -3,9 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
 from registry.adapters.http.endpoint import header_key
-from registry.importers.sources import as_list, as_mapping, as_text
+from registry.importers.operations import Unusable
+from registry.importers.schemas.conversion import References
+from registry.importers.sources import as_flag, as_list, as_mapping, as_text
 from registry.manifests.kinds.base import Document
 
 _WORD = r"([A-Za-z][A-Za-z0-9-]{1,23})"
@@ -30,7 +33,10 @@ class Security:
 
     def __init__(self, document: Document) -> None:
         schemes = document.get("securityDefinitions") or as_mapping(document.get("components")).get("securitySchemes")
-        self._schemes = {name: as_mapping(scheme) for name, scheme in as_mapping(schemes).items()}
+        self._schemes: dict[str, Document] = {}
+        for name, scheme in as_mapping(schemes).items():
+            with suppress(Unusable):
+                self._schemes[name] = as_mapping(References(document).follow(scheme))
         self._default = document.get("security")
         self._places = {
             _parameter_key(as_text(scheme.get("name")), as_text(scheme.get("in"))) for scheme in self._schemes.values()
@@ -42,13 +48,14 @@ class Security:
     def credential(self, operations: Iterable[Document]) -> Document | None:
         """Suggest a credential for the scheme that most operations accept. A token in a header wins a tie."""
         requirements = (one for operation in operations for one in as_list(operation.get("security", self._default)))
-        uses = Counter(name for requirement in requirements for name in as_mapping(requirement))
+        # OpenAPI 3.2 may name a scheme by a reference.
+        uses = Counter(name.rpartition("/securitySchemes/")[2] for each in requirements for name in as_mapping(each))
         offered = {name: found for name, scheme in self._schemes.items() if (found := _credential(name, scheme))}
 
         def rank(name: str) -> tuple[bool, int, bool, bool]:
             config = offered[name]["config"]
-            partial = bool(_BESIDE_A_LOGIN.search(config.get("name", "")))
-            return partial, -uses[name], config.get("location") == "query", offered[name]["type"] == "basic"
+            unfit = as_flag(self._schemes[name].get("deprecated")) or _BESIDE_A_LOGIN.search(config.get("name", ""))
+            return bool(unfit), -uses[name], config.get("location") == "query", offered[name]["type"] == "basic"
 
         return offered[min(offered, key=rank)] if offered else None
 

@@ -16,6 +16,7 @@ from registry.adapters.soap.wsdl import Call, Port, Wsdl, wsdl_of
 from registry.importers.operations import Description, Operation, Unusable
 from registry.importers.prose import describe_operation
 from registry.importers.schemas.bundles import BASE64, NamedSchemas, nullable, record
+from registry.importers.schemas.facets import limits_of
 from registry.manifests.kinds.base import Document
 
 _PLAIN: dict[Form, Document] = {
@@ -66,11 +67,12 @@ class _Schemas(NamedSchemas):
             for _ in range(sum(levels)):
                 schema = {"type": "array", "items": schema}
             return schema
+        limits, _ = limits_of(self._types, kind)
         if form is not Form.TEXT:
-            return _PLAIN[form]
+            return _PLAIN[form] | limits
         if choices := self._types.choices(kind):
             return self.reference(kind.qname.localname, lambda: {"type": "string", "enum": choices}, kind.qname.text)
-        return {"type": "string"} | next((hint for each, hint in _HINTS.items() if isinstance(kind, each)), {})
+        return {"type": "string"} | next((hint for each, hint in _HINTS.items() if isinstance(kind, each)), {}) | limits
 
     def fields(self, kind: Any, type_name: str = "") -> Document:
         found = self._types.record(kind)
@@ -79,19 +81,17 @@ class _Schemas(NamedSchemas):
         rivals = [name for name, member in found.members.items() if member.in_choice and not member.repeated]
         for name, member in found.members.items():
             note = {"description": f"Part of a choice between {', '.join(rivals)}."} if name in rivals else {}
-            counts = {"minOccurs": member.element.min_occurs, "maxOccurs": member.element.max_occurs}
-            limited = [limit for limit, number in counts.items() if isinstance(number, int) and number > 1]
-            properties[name] = self._member(member) | note | self._unchecked(name, member.element.type, limited)
+            properties[name] = self._member(member) | note | self._unchecked(name, member.element.type)
             required += [] if member.optional or member.element.nillable else [name]
         for name, attribute in found.attributes.items():
-            properties[name] = self.value(attribute.type) | self._unchecked(name, attribute.type, [])
+            properties[name] = self.value(attribute.type) | self._unchecked(name, attribute.type)
             required += [name] if attribute.required else []
         if found.text is not None:
             properties[TEXT_KEY] = self.value(found.text)
         return record(properties, required)
 
-    def _unchecked(self, name: str, kind: Any, others: list[str]) -> Document:
-        limits = [f"{limit} of '{printable(name)}'" for limit in (*self._types.facets(kind), *others)]
+    def _unchecked(self, name: str, kind: Any) -> Document:
+        limits = [f"{limit} of '{printable(name)}'" for limit in limits_of(self._types, kind)[1]]
         return {_UNCHECKED: limits} if limits else {}
 
     def _named(self, kind: Any, type_name: str) -> Document:
@@ -103,7 +103,12 @@ class _Schemas(NamedSchemas):
         """Write one member's schema. A record is never nullable, since leaving it out says the same more briefly."""
         schema = self.value(member.element.type)
         schema = nullable(schema) if member.element.nillable and "$ref" not in schema else schema
-        return {"type": "array", "items": schema} if member.repeated else schema
+        if not member.repeated:
+            return schema
+        least, most = member.element.min_occurs, member.element.max_occurs
+        counts = {} if member.optional else {"minItems": least}
+        counts |= {"maxItems": most} if isinstance(most, int) and not member.group_repeats else {}
+        return {"type": "array", "items": schema, **counts}
 
 
 def read_wsdl(documents: Document, config: Config, *, keep: bool) -> Description:

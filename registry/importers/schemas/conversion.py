@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, TypeVar
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
 import regex
 
@@ -40,9 +40,10 @@ BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 class References:
     def __init__(self, document: Document) -> None:
         self._document = document
+        self._own_address = as_text(document.get("$self"))
 
     def target(self, reference: str) -> Any:
-        if not reference.startswith("#"):
+        if not self._is_local(reference):
             outside = printable(reference.partition("?")[0].rpartition("@")[2])
             raise Unusable(f"refers to '{outside}', outside this file; bundle the description into one file")
         node: Any = self._document
@@ -54,6 +55,15 @@ class References:
         if node is self._document:
             raise Unusable(f"refers to '{printable(reference)}', which is not in this file")
         return node
+
+    def _is_local(self, reference: str) -> bool:
+        """Whether it points into this file, which in OpenAPI 3.2 can give its own address."""
+        if not (address := reference.partition("#")[0]) or not self._own_address:
+            return not address
+        try:
+            return urljoin(self._own_address, address) == self._own_address
+        except ValueError:
+            return False
 
     def follow(self, node: Any) -> Any:
         """Follow a node's references to their end. Fields beside a reference replace its target's."""
@@ -87,7 +97,7 @@ def is_reference(node: Any) -> bool:
 
 
 def steps_of(reference: str) -> list[str]:
-    return [step.replace("~1", "/").replace("~0", "~") for step in unquote(reference).split("/")[1:]]
+    return [step.replace("~1", "/").replace("~0", "~") for step in unquote(reference.partition("#")[2]).split("/")[1:]]
 
 
 def without(mapping: Document, *names: str) -> Document:

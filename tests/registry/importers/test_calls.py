@@ -161,6 +161,55 @@ def test_multipart_is_preferred_when_it_carries_a_file(sent):
     assert BYTES in request.body
 
 
+def test_json_is_sent_where_it_is_offered_and_no_file_is_given(agent_of, depot):
+    schema = {"schema": record(note=TEXT | {"nullable": True}, scan={"type": "string", "format": "binary"})}
+    body = {"content": {"application/json": schema, "multipart/form-data": schema}}
+    agent = agent_of(openapi({"/bins": {"patch": operation("act", requestBody=body)}}))
+
+    assert agent.call("act", {"note": None})["status"] == "success"
+    assert "note: cannot be cleared" in agent.call("act", {"note": None, "scan": ENCODED})["error"]["message"]
+    assert [request.json() for request in depot.requests] == [{"note": None}]
+
+
+def test_an_object_is_a_merge_patch_where_one_schema_stands_for_every_kind_of_patch(sent):
+    kinds = ("json-patch+json", "merge-patch+json", "strategic-merge-patch+json", "apply-patch+yaml")
+    body = {"name": "body", "in": "body", "required": True, "schema": {"$ref": "#/definitions/Patch"}}
+    patch = operation("act", body, consumes=[f"application/{kind}" for kind in kinds])
+    change = {"spec": {"replicas": 3}}
+
+    request = sent(swagger({"/pods": {"patch": patch}}, definitions={"Patch": {"type": "object"}}), {"body": change})
+
+    assert (request.headers["Content-Type"], request.json()) == ("application/merge-patch+json", change)
+
+
+def test_a_json_patch_is_a_list_though_it_is_described_as_any_object(agent_of, depot):
+    agent = agent_of(posting({"type": "object"}, "application/json-patch+json"))
+    steps = [{"op": "replace", "path": "/size", "value": 3}]
+    assert [agent.call("act", {"body": body}).http for body in (steps, {"size": 3})] == [200, 422]
+    assert [request.json() for request in depot.requests] == [steps]
+
+
+def test_a_json_type_keeps_its_parameters(sent):
+    media = "application/json;odata=verbose"
+    assert sent(posting(FILTER, media), {}).headers["Content-Type"] == media
+
+
+def test_a_file_is_sent_as_its_own_type_if_that_is_offered(agent_of, depot):
+    content = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in ("image/png", "image/jpeg")}
+    agent = agent_of(openapi({"/scan": {"put": operation("act", requestBody={"content": content})}}))
+    files = [ENCODED, *({"data": ENCODED, "content_type": kind} for kind in ("image/jpeg", "image/gif"))]
+
+    assert [agent.call("act", {"body": file}).http for file in files] == [200, 200, 422]
+    assert [request.headers["Content-Type"] for request in depot.requests] == ["image/png", "image/jpeg"]
+
+
+def test_openapi_3_2_has_reads_with_a_body_and_methods_that_are_never_sent(store):
+    item = {"query": operation("search", body=FILTER), "additionalOperations": {"COPY": operation("copy")}}
+    copy, search = imported(openapi({"/bins": item}) | {"openapi": "3.2.0"}).candidates
+    assert (search.key, search.entry["action"]) == ("QUERY /bins", "read")
+    assert copy.reason == "it uses COPY, which is never sent"
+
+
 def test_a_promised_html_reply_is_a_result_and_a_json_dialect_is_asked_for(agent_of, depot):
     def answering(name, media):
         return {"get": operation(name, responses={"200": {"content": {media: {}}}})}

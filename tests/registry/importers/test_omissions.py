@@ -102,16 +102,25 @@ def test_sound_limits_and_those_of_fields_that_are_never_sent_get_no_note():
     assert only(openapi({"/x": {"post": operation("act", body=body)}})).notes == []
 
 
-def test_the_facets_of_a_wsdl_are_noted():
+def test_the_facets_of_a_wsdl_are_kept_or_noted():
     pytest.importorskip("zeep")
     wsdl = """<definitions xmlns="http://schemas.xmlsoap.org/wsdl/" xmlns:s="http://schemas.xmlsoap.org/wsdl/soap/"
       xmlns:x="http://www.w3.org/2001/XMLSchema" xmlns:t="urn:t" targetNamespace="urn:t">
     <types><x:schema targetNamespace="urn:t">
       <x:simpleType name="Amount"><x:restriction base="x:int"><x:maxInclusive value="5000"/></x:restriction>
       </x:simpleType>
+      <x:simpleType name="Fee"><x:restriction base="t:Amount"><x:minExclusive value="0"/><x:totalDigits value="3"/>
+      </x:restriction></x:simpleType>
+      <x:simpleType name="Code"><x:restriction base="x:string"><x:length value="3"/><x:pattern value="[A-Z]+"/>
+      </x:restriction></x:simpleType>
+      <x:simpleType name="Name"><x:restriction base="x:string"><x:pattern value="\\i\\c*"/></x:restriction>
+      </x:simpleType>
+      <x:simpleType name="Day"><x:restriction base="x:int"><x:enumeration value="01"/><x:enumeration value="15"/>
+      </x:restriction></x:simpleType>
       <x:element name="Pay"><x:complexType><x:sequence>
         <x:element name="amount" type="t:Amount"/><x:element name="note" type="x:string" maxOccurs="3"/>
-        <x:element name="to" type="x:string" maxOccurs="unbounded"/>
+        <x:element name="to" type="t:Name" maxOccurs="unbounded"/><x:element name="fee" type="t:Fee"/>
+        <x:element name="currency" type="t:Code"/><x:element name="day" type="t:Day"/>
       </x:sequence></x:complexType></x:element>
     </x:schema></types>
     <message name="In"><part name="parameters" element="t:Pay"/></message>
@@ -123,8 +132,16 @@ def test_the_facets_of_a_wsdl_are_noted():
 
     candidate = only(wsdl.encode(), name="bank.wsdl")
 
-    assert candidate.notes == ["these limits are not checked: maxInclusive of 'amount', maxOccurs of 'note'"]
-    assert amount_of(candidate) == INTEGER
+    assert candidate.notes == ["these limits are not checked: pattern of 'to', totalDigits of 'fee'"]
+    amount = INTEGER | {"minimum": -(2**31), "maximum": 5000}
+    assert candidate.entry["input_schema"]["properties"] == {
+        "amount": amount,
+        "note": {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": 3},
+        "to": {"type": "array", "items": {"type": "string"}, "minItems": 1},
+        "fee": amount | {"exclusiveMinimum": 0},
+        "currency": {"type": "string", "minLength": 3, "maxLength": 3, "pattern": "^([A-Z]+)$"},
+        "day": INTEGER | {"enum": [1, 15]},
+    }
 
 
 @pytest.mark.parametrize(
