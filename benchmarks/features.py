@@ -16,6 +16,7 @@ from functools import cached_property, partial
 from statistics import median
 
 import httpx
+from mcp.server.caching import CacheHint
 from mcp.server.mcpserver import MCPServer
 from mcp.types import ToolAnnotations
 from reach_client import Reach
@@ -144,10 +145,10 @@ class Bench:
         return self.compare(name, inputs, *map(action_on, self.catalogues, self.options.tools))
 
 
-def upstream_mcp_server():
-    server = MCPServer("upstream", log_level="CRITICAL")
+def upstream_mcp_server(name, ttl_ms):
+    server = MCPServer("upstream", log_level="CRITICAL", cache_hints={"tools/list": CacheHint(ttl_ms)})
 
-    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
+    @server.tool(name, annotations=ToolAnnotations(read_only_hint=True))
     async def upstream_orders(count: int) -> str:
         """Lists orders."""
         return json.dumps(records(count))
@@ -158,7 +159,11 @@ def upstream_mcp_server():
 def adapters(bench):
     """A SQL statement on PostgreSQL, and a tool of a server on the official MCP SDK, both called over REST."""
     gateway = bench.rig.gateway
-    with orders.running_database() as postgres, run_asgi(upstream_mcp_server()) as url:
+    with (
+        orders.running_database() as postgres,
+        run_asgi(upstream_mcp_server("upstream_orders", ttl_ms=0)) as url,
+        run_asgi(upstream_mcp_server("cached_orders", ttl_ms=60_000)) as cached_url,
+    ):
         manifest = orders.sql_manifest(postgres)
         statement = "SELECT id, status, tracking_number FROM orders WHERE id < :count ORDER BY id"
         endpoint = {"service": "database", "statement": statement}
@@ -166,9 +171,12 @@ def adapters(bench):
             manifest["capabilities"][0]
             | {"name": "sql_orders", "input_schema": COUNT_SCHEMA, "endpoint_config": endpoint}
         )
-        manifest["services"].append({"name": "upstream", "adapter": "mcp", "config": {"base_url": f"{url}/mcp"}})
+        servers = {"upstream": url, "cached": cached_url}
+        for name, at in servers.items():
+            manifest["services"].append({"name": name, "adapter": "mcp", "config": {"base_url": f"{at}/mcp"}})
         gateway.apply(manifest)
-        gateway.run("import", "--service", "upstream", "--activate")
+        for name in servers:
+            gateway.run("import", "--service", name, "--activate", "--accept-reads")
         upstream = Mcp(url, key=None)
         upstream.api.http.headers.update({"Content-Type": "application/json", "Accept": "application/json"})
 
@@ -181,6 +189,8 @@ def adapters(bench):
         yield bench.compare("A SQL call", f"1 and {ROWS:,} rows", *(through("sql_orders", n) for n in (1, ROWS)))
         inputs = f"1 and {RECORDS} records"
         yield bench.compare("An upstream MCP call", inputs, *(through("upstream_orders", n) for n in (1, RECORDS)))
+        cached = (through("cached_orders", n) for n in (1, RECORDS))
+        yield bench.compare("The same, with a `ttlMs` on its list", inputs, *cached)
         yield bench.compare("That MCP server, called directly", inputs, directly(1), directly(RECORDS))
 
 

@@ -18,6 +18,9 @@ Config = Mapping[str, Any]
 # A call's parameters, by name.
 Params = Mapping[str, Any]
 
+# The endpoint of a read whose parameter `uri` is one of an earlier reply's `links`. No manifest can have it.
+READ_LINK: dict[str, Any] = {"read_link": True}
+
 
 @dataclass(frozen=True)
 class Login:
@@ -121,6 +124,8 @@ class Reply:
     job_location: str = field(default="", repr=False)
     # Set when the protocol itself says that the work is not done yet, as by HTTP 202.
     unfinished: bool = False
+    # The URIs in the value that the service gave as links, for an adapter that `reads_links`.
+    links: tuple[str, ...] = field(default=(), repr=False)
 
     def scrubbed_beside(self, scrub: Callable[[Any], Any]) -> "Reply":
         """Mask secrets in what comes beside the value. Parameters that hold one are dropped, as they would not work."""
@@ -157,6 +162,8 @@ class AdapterSettings(ABC):
     enforces_read_only: ClassVar[bool] = False
     # Whether its replies can have a `job_location`, so that a route's `job` needs no `poll`.
     locates_jobs: ClassVar[bool] = False
+    # Whether it takes the endpoint `READ_LINK`.
+    reads_links: ClassVar[bool] = False
     # Set only on the stand-in for an adapter that cannot be loaded: why, and what to do.
     unavailable: ClassVar[str] = ""
 

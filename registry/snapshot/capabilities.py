@@ -20,6 +20,9 @@ from registry.snapshot.shown_schema import shown_schema
 DEFAULT_REPEAT_WINDOW_SECONDS = 300
 MAX_REPEAT_WINDOW_SECONDS = 24 * 3600
 
+# The capability that reads a link from an earlier result. It is the gateway's own, and in no snapshot.
+READ_RESOURCE = "reach_read_resource"
+
 
 def polls_of(options: dict[str, Any]) -> list[dict[str, Any]]:
     """List the endpoint that a route's job is polled at. One that is polled at its location, by GET, has none."""
@@ -97,10 +100,13 @@ class CapabilityEntry:
     steps: list[dict[str, Any]] | None
     result: Any
     routes: tuple[RouteEntry, ...]
+    # For `READ_RESOURCE`: the workflows or tool through which the link came, and last the tool that was given it.
+    links_of: tuple["CapabilityEntry", ...] = ()
 
     @classmethod
     def of(cls, row: models.Capability, unsaved: list[models.Route] | None = None) -> "CapabilityEntry":
-        same_name = {name: getattr(row, name) for name in cls.__dataclass_fields__ if name not in ("label", "routes")}
+        derived = ("label", "routes", "links_of")
+        same_name = {name: getattr(row, name) for name in cls.__dataclass_fields__ if name not in derived}
         routes = (BY_STEPS,) if row.steps else tuple(map(RouteEntry.of, unsaved or row.routes.all()))
         return cls(**same_name, label=row.permission_required, routes=routes)
 

@@ -147,7 +147,7 @@ def _hide_as_primary(params: Any, hidden: Hidden, primary: dict[str, Any]) -> tu
 
 def _recordable(outcome: dict[str, Any], request: StoredRequest) -> dict[str, Any]:
     """Leave out of an outcome what the history's readers may not see."""
-    parts = {name: part for name, part in outcome.items() if name not in ("meta", "selected")}
+    parts = {name: part for name, part in outcome.items() if name not in ("meta", "selected", "links")}
     if task_id := outcome.get("meta", {}).get("fallback_task_id"):
         # The result came from another service, which this one's owners may not be allowed to read.
         return {"answered_by_task": task_id}

@@ -42,6 +42,13 @@ def marked_schemas(capability: CapabilityEntry) -> StoredRequest:
     return cast(StoredRequest, {name: schema for name, schema in schemas.items() if schema})
 
 
+def kept_from_history(tools: Sequence[CapabilityEntry]) -> dict[str, Any]:
+    """Say what the history may not show of a link from these tools. Their marks cannot say where in it a value is."""
+    marked = any(map(marked_schemas, tools))
+    schema = {"properties": {"uri": {"x-sensitive": True}}} if marked else None
+    return {"input_schema": schema, "hides_reply": marked or any(tool.shaping.kept for tool in tools)}
+
+
 def hide_in_outcome(outcome: dict[str, Any], schema: dict[str, Any] | None) -> tuple[dict[str, Any], Hidden]:
     """Hide what the schema marks. An error may quote a reply of another shape, so names alone count too."""
     if schema is None:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from approvals.panel import UNREVIEWED
 from registry.models import Capability
 from registry.snapshot import CapabilityEntry, CredentialEntry, RouteEntry, ServiceEntry, Snapshot, definition_digest
-from routing.calls.errors import ASK_AN_ADMIN, DAMAGED, Failure, changed, denial
+from registry.snapshot.capabilities import READ_RESOURCE
+from routing.calls.errors import ASK_AN_ADMIN, DAMAGED, Failure, Refusal, changed, denial
+from routing.calls.links import link_access
 from routing.calls.models import Call
 from routing.calls.states import Status
 from routing.policy.access import decide, mapped_credential, workflow_denial
@@ -47,7 +49,7 @@ def permitted_targets(snapshot: Snapshot, call: Call) -> dict[int, Target]:
     if not call.readable_request:
         raise Stopped(Status.FAILED, DAMAGED)
     caller, capability, decision = (_tester_access if "trial" in call.request else _agent_access)(snapshot, call)
-    if decision.routes:
+    if decision.routes and not capability.links_of:
         decision = judge(snapshot, caller, capability, decision, call.request["params"], call.request["context"])
     if not decision.routes:
         raise _denied(decision)
@@ -68,8 +70,13 @@ def _agent_access(snapshot: Snapshot, call: Call) -> tuple[Caller, CapabilityEnt
     key = snapshot.keys_by_id.get(call.key_id)
     if key is None or key.expired:
         raise _denied(KEY_REVOKED)
-    capability = _unchanged(snapshot, call, snapshot.capabilities.get(call.capability))
     caller = Caller(key.agent, key, user=snapshot.user(call.user))
+    if call.capability == READ_RESOURCE:
+        try:
+            return caller, *link_access(snapshot, caller, call.request["params"])
+        except Refusal as refusal:
+            raise Stopped(Status.DENIED if refusal.status == 403 else Status.FAILED, refusal.failure) from None
+    capability = _unchanged(snapshot, call, snapshot.capabilities.get(call.capability))
     revoked = workflow_denial(snapshot, caller, call.request["within"]) if call.run_id else None
     return caller, capability, revoked or decide(snapshot, caller, capability)
 

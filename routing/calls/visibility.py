@@ -7,11 +7,15 @@ from reach_base import exact_json
 from registry.access.approvers import approver_prefetches, eligible_approvers, folded, user_ids_of
 from registry.models import Capability, Person, Service
 from registry.roles import is_admin, sees_everything
+from registry.snapshot.capabilities import READ_RESOURCE
 from registry.snapshot.flows import PLAN
 from routing.calls.errors import Failure, Refusal
 from routing.calls.models import Call
 from routing.policy.caller import Caller
 from routing.policy.console_tests import TESTER_PREFIX
+
+# What no token names. Such a call is seen by the tokens that have the scope of the one that made it.
+SCOPED = (PLAN, READ_RESOURCE)
 
 
 def calls_of(caller: Caller) -> QuerySet[Call]:
@@ -20,8 +24,8 @@ def calls_of(caller: Caller) -> QuerySet[Call]:
     if caller.token is None:
         return calls
     calls, covered = calls.filter(user=caller.token.user_id), caller.token.capabilities
-    own_plans = Q(capability=PLAN, definition=scope_digest(caller))
-    return calls if covered is None else calls.filter(Q(capability__in=covered) | own_plans)
+    same_scope = Q(capability__in=SCOPED, definition=scope_digest(caller))
+    return calls if covered is None else calls.filter(Q(capability__in=covered) | same_scope)
 
 
 def scope_digest(caller: Caller) -> str:

@@ -10,6 +10,7 @@ from audit.models import Entry, Tally
 from registry.access.ownership import owned_services
 from registry.models import Person, Route, Service, Workflow
 from registry.roles import sees_everything
+from registry.snapshot.capabilities import READ_RESOURCE
 from registry.snapshot.flows import PLAN, WORKFLOW
 from registry.version import current_version
 from routing.policy.console_tests import TESTER_PREFIX
@@ -34,6 +35,7 @@ def _registered(
     first_services = dict(routes.values_list("capability__name", "service__name"))
     workflows = Workflow.objects.exclude(steps=None).filter(name__in=capabilities)
     first_services |= dict.fromkeys([PLAN, *workflows.values_list("name", flat=True)], WORKFLOW)
+    first_services[READ_RESOURCE] = ""
     named = Service.objects.filter(name__in={*first_services.values(), *services})
     return first_services, {name: (pk, since) for name, pk, since in named.values_list("name", "pk", "created_at")}
 

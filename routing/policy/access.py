@@ -38,7 +38,9 @@ def mapped_credential(service: ServiceEntry, capability: CapabilityEntry, caller
         holder = (service.credentials_by == Service.CredentialsBy.USER and caller.user) or caller.agent
         offered = [each for subject in holder.subjects for each in service.credentials_of.get(subject, ())]
         whose = f" for {caller.agent.name}" if holder is caller.agent else " for the user"
-    for access in (Credential.Access.READ, Credential.Access.WRITE)[0 if capability.is_read else 1 :]:
+    # A link may mean something only in the session that gave it.
+    is_read = (capability.links_of[-1] if capability.links_of else capability).is_read
+    for access in (Credential.Access.READ, Credential.Access.WRITE)[0 if is_read else 1 :]:
         if chosen := next((each for each in offered if each.access == access), None):
             return chosen
     raise NotMapped(f"{service.name} has no credential{whose}{' that may write' if offered else ''}")

@@ -39,7 +39,10 @@ class Mcp:
                 "io.modelcontextprotocol/protocolVersion": MODERN,
                 "io.modelcontextprotocol/clientCapabilities": self._capabilities,
             }
-            routing |= {"Mcp-Method": method, "Mcp-Name": params.get("name") or params.get("taskId", "")}
+            routing |= {
+                "Mcp-Method": method,
+                "Mcp-Name": params.get("name") or params.get("uri") or params.get("taskId", ""),
+            }
         message = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params | {"_meta": meta}}
         return self.api.post(self.path, message, headers=routing | (headers or {}))
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 from reach_base import event_loop
 from reach_base.deadline import Deadline
 from reach_base.reply_limits import work_on_reply
-from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply, Token, asynchronous
+from registry.adapters.base import READ_LINK, Adapter, Attempt, Config, Limits, Login, Reply, Token, asynchronous
 from registry.adapters.errors import AdapterError, NotSent, before_sending
 from registry.adapters.http.base import HttpClient
 from registry.adapters.mcp.http_channel import HttpChannel, HttpEndpoint
-from registry.adapters.mcp.link import Link
-from registry.adapters.mcp.messages import Channel, ErrorAnswer, Message, failure_of, value_of
+from registry.adapters.mcp.messages import Channel, ErrorAnswer, Message, failure_of, resource_reply, tool_reply
 from registry.adapters.mcp.session import Session, SessionPool, lost_session
 from registry.adapters.mcp.settings import MAX_PROGRAMS, McpSettings
 from registry.adapters.mcp.stdio_channel import StdioChannel
@@ -38,21 +37,13 @@ class McpAdapter(McpSettings, Adapter):
 
     @asynchronous
     async def execute(self, attempt: Attempt) -> Reply:
-        checking = replace(attempt, idempotency_key=None) if attempt.idempotency_key else attempt
         with self._sessions.session(attempt) as session:
-            with before_sending(_UNCHECKED):
-                link = await session.checked_by_kept_list(checking)
-            if link:
-                try:
-                    return await _call(link, attempt)
-                except AdapterError as error:
-                    # It may have failed because the tool has changed.
-                    session.drop_list()
-                    if not (attempt.read_only and lost_session(error)):
-                        raise
-            with before_sending(_UNCHECKED):
-                link = await session.checked_afresh(checking)
-            return await _call(link, attempt)
+            try:
+                if attempt.endpoint == READ_LINK:
+                    return await work_on_reply(resource_reply, await session.read(attempt))
+                return await _call_tool(session, attempt)
+            except ErrorAnswer as error:
+                raise failure_of(error, attempt) from None
 
     def list_tools(self, login: Login | None, deadline: Deadline) -> dict[str, list[Message]]:
         """Ask the server now. Gives the definitions of each name, of which there is usually one."""
@@ -90,9 +81,19 @@ class McpAdapter(McpSettings, Adapter):
         return Session(open_channel, revision, self.limits.reply_bytes, self._lists, login_digest)
 
 
-async def _call(link: Link, attempt: Attempt) -> Reply:
-    try:
-        result = await link.call(attempt)
-    except ErrorAnswer as error:
-        raise failure_of(error, attempt) from None
-    return Reply(await work_on_reply(value_of, result, attempt))
+async def _call_tool(session: Session, attempt: Attempt) -> Reply:
+    """Check the tool's definition and call it. Only a read is made again, if it finds that its session is gone."""
+    checking = replace(attempt, idempotency_key=None) if attempt.idempotency_key else attempt
+    with before_sending(_UNCHECKED):
+        link = await session.checked_by_kept_list(checking)
+    if link:
+        try:
+            return await work_on_reply(tool_reply, await link.call(attempt), attempt)
+        except AdapterError as error:
+            # It may have failed because the tool has changed.
+            session.drop_list()
+            if not (attempt.read_only and lost_session(error)):
+                raise
+    with before_sending(_UNCHECKED):
+        link = await session.checked_afresh(checking)
+    return await work_on_reply(tool_reply, await link.call(attempt), attempt)

@@ -57,6 +57,10 @@ class Link:
         headers["Mcp-Name"] = encode_header_value(name)
         return await self._until_answered("tools/call", {"name": name, "arguments": arguments}, attempt, headers)
 
+    async def read(self, attempt: Attempt) -> Message:
+        headers = {"Mcp-Name": encode_header_value(uri := attempt.params["uri"])}
+        return await self._until_answered("resources/read", {"uri": uri}, attempt, headers)
+
     async def session_lives(self, attempt: Attempt) -> bool:
         try:
             await self.request("ping", {}, attempt)

@@ -9,9 +9,10 @@ from functools import cache
 from typing import Any, Protocol
 
 from reach_base import exact_json
+from reach_base.deadline import paced
 from reach_base.event_loop import BYTES_A_STEP, will_take
 from registry.adapters import errors, payloads
-from registry.adapters.base import Attempt
+from registry.adapters.base import READ_LINK, Attempt, Reply
 
 STATELESS_REVISION = "2026-07-28"
 HANDSHAKE_REVISION = "2025-11-25"
@@ -92,14 +93,12 @@ class ErrorAnswer(errors.ServiceFault):
     transient = False
 
 
-def value_of(result: Message, attempt: Attempt) -> Any:
-    if result.get("resultType", "complete") != "complete":
-        message = "The tool asks for more input, or started a task, and neither can be followed from here."
-        raise errors.ServiceFault(message, code="input_required", transient=False)
+def tool_reply(result: Message, attempt: Attempt) -> Reply:
+    _require_complete(result)
     blocks, structured = result.get("content", []), result.get("structuredContent")
     if not isinstance(blocks, list) or not result.keys() & {"content", "structuredContent"}:
         raise errors.unusable("The tool's result has no content.")
-    parts = [_part(block) for block in blocks]
+    parts = [_part(block) for block in paced(blocks)]
     if structured is None:
         value = parts[0] if len(parts) == 1 else parts or None
     else:
@@ -107,7 +106,22 @@ def value_of(result: Message, attempt: Attempt) -> Any:
         value = {"structured": structured, "content": more} if more else structured
     if result.get("isError"):
         raise _reported(value, attempt)
-    return value
+    links = (block.get("uri") for block in blocks if isinstance(block, dict) and block.get("type") == "resource_link")
+    return Reply(value, links=tuple(uri for uri in links if isinstance(uri, str)))
+
+
+def resource_reply(result: Message) -> Reply:
+    _require_complete(result)
+    if not isinstance(contents := result.get("contents"), list):
+        raise errors.unusable("The resource has no contents.")
+    parts = [_part({"type": "resource", "resource": each}) for each in paced(contents)]
+    return Reply(parts[0] if len(parts) == 1 else parts, is_content=True)
+
+
+def _require_complete(result: Message) -> None:
+    if result.get("resultType", "complete") != "complete":
+        message = "The server asks for more input, or started a task, and neither can be followed from here."
+        raise errors.ServiceFault(message, code="input_required", transient=False)
 
 
 def failure_of(error: ErrorAnswer, attempt: Attempt) -> errors.AdapterError:
@@ -123,13 +137,15 @@ def failure_of(error: ErrorAnswer, attempt: Attempt) -> errors.AdapterError:
 
 def _reported(reason: Any, attempt: Attempt) -> errors.AdapterError:
     """Make the error for a tool's failure. MCP does not tell a refusal from a crash, so a write may have acted."""
+    if attempt.endpoint == READ_LINK:
+        return errors.BusinessRefusal("The server did not give the resource.", body=reason)
     if attempt.read_only or attempt.endpoint.get("errors_change_nothing"):
         return errors.BusinessRefusal("The tool reported an error.", body=reason)
     return errors.ServiceFault("The tool reported an error.", code="tool_error", transient=False, body=reason)
 
 
 def _part(block: Any) -> Any:
-    """Convert a content block to JSON: text as it is, and bytes as base64. A link is passed on, never fetched."""
+    """Convert a content block to JSON: text as it is, and bytes as base64. A link is passed on as it is."""
     match block:
         case {"type": "text", "text": str(text)}:
             return text

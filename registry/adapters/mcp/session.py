@@ -21,6 +21,8 @@ from registry.adapters.mcp.tool_lists import KeptLists, ToolList, list_tools
 
 # Some older servers never answer a method that they do not know.
 DISCOVERY_SECONDS = 5
+# Half of a shorter deadline is kept for the older handshake, but a newer server always gets this long.
+LEAST_DISCOVERY_SECONDS = 2
 
 # A digest of the credential, and the caller.
 _Key = tuple[bytes, str]
@@ -88,6 +90,19 @@ class Session:
         link = await self.link(attempt)
         return link, await list_tools(link, attempt, self._reply_bytes)
 
+    async def read(self, attempt: Attempt, again: bool = True) -> Message:
+        """Read a resource. An error in answer does not end the session, which may hold others."""
+        known = self._link if again else None
+        with errors.before_sending("No session could be started."):
+            link = await self.link(attempt)
+        try:
+            return await link.read(attempt)
+        except errors.AdapterError as error:
+            if link is not known or not (link.has_session and lost_session(error)):
+                raise
+        link.channel.close()
+        return await self.read(attempt, again=False)
+
     async def link(self, attempt: Attempt) -> Link:
         if self._link and self._link.channel.usable:
             return self._link
@@ -102,6 +117,11 @@ class Session:
                 if self._link.channel.has_state:
                     self.drop_list()
             return self._link
+        except errors.AdapterError as error:
+            # A program that is still starting is kept for the next try.
+            if error.code != "timeout":
+                self.close()
+            raise
         finally:
             self._connecting.release()
 
@@ -122,7 +142,6 @@ class Session:
                 event_loop.the_loop().call_soon_threadsafe(self._lists.note_change, self._holder)
 
     async def _usable_channel(self) -> Channel:
-        """Return the open channel or a new one. A program that was slow to start is kept for the next try."""
         if not (self._channel and self._channel.usable):
             self._channel = await event_loop.inline_or_thread(self._open_channel, self._note_change)
         return self._channel
@@ -132,7 +151,8 @@ class Session:
             return await self._handshake(attempt)
         if self._revision == STATELESS_REVISION:
             return Link(await self._usable_channel(), STATELESS_REVISION)
-        patience = attempt.deadline.within(min(DISCOVERY_SECONDS, attempt.deadline.remaining() / 2))
+        share = max(attempt.deadline.remaining() / 2, LEAST_DISCOVERY_SECONDS)
+        patience = attempt.deadline.within(min(DISCOVERY_SECONDS, share))
         try:
             if link := await self._discover(replace(attempt, deadline=patience)):
                 return link
@@ -167,19 +187,13 @@ class Session:
     async def _handshake(self, attempt: Attempt) -> Link:
         channel = await self._usable_channel()
         offer = {"protocolVersion": HANDSHAKE_REVISION, "capabilities": {}, "clientInfo": CLIENT}
-        try:
-            said = await Link(channel, HANDSHAKE_REVISION).request("initialize", offer, attempt)
-            if (agreed := said.get("protocolVersion", HANDSHAKE_REVISION)) not in HANDSHAKE_PROTOCOL_VERSIONS:
-                raise errors.unusable("The server speaks no revision of MCP that is known here.")
-            ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
-            # Some servers take it for a request that they do not know. One that needed it refuses the next.
-            with suppress(errors.BusinessRefusal, errors.ServiceFault):
-                await channel.exchange(ready, attempt, {"MCP-Protocol-Version": agreed})
-        except errors.AdapterError as error:
-            # A program that has refused the handshake, or is still starting, can be asked again.
-            if not (isinstance(error, ErrorAnswer) or error.code == "timeout"):
-                channel.close()
-            raise
+        said = await Link(channel, HANDSHAKE_REVISION).request("initialize", offer, attempt)
+        if (agreed := said.get("protocolVersion", HANDSHAKE_REVISION)) not in HANDSHAKE_PROTOCOL_VERSIONS:
+            raise errors.unusable("The server speaks no revision of MCP that is known here.")
+        ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+        # Some servers take it for a request that they do not know. One that needed it refuses the next.
+        with suppress(errors.BusinessRefusal, errors.ServiceFault):
+            await channel.exchange(ready, attempt, {"MCP-Protocol-Version": agreed})
         return Link(channel, agreed, _announces_changes(said))
 
 

@@ -69,6 +69,7 @@ MAX_PROGRAMS = 16
 class McpSettings(HttpServiceSettings):
     name = "mcp"
     description = "The tools of an MCP server, over HTTP or stdio"
+    reads_links = True
     service_schema = SERVICE
     endpoint_schema = object_schema(_ENDPOINT, "tool", "definition")
     credential_schemas = HttpServiceSettings.credential_schemas | {"env": ENV_CREDENTIAL}

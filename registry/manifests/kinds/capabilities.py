@@ -21,7 +21,7 @@ from registry.manifests.kinds.base import NAME, BrokenRow, BulkKind, Document, W
 from registry.manifests.kinds.people import PEOPLE, set_approvers
 from registry.models import Action, Capability, CapabilityVersion, Person, Route, Sensitivity, Service
 from registry.snapshot import CapabilityEntry
-from registry.snapshot.capabilities import polls_of
+from registry.snapshot.capabilities import READ_RESOURCE, polls_of
 
 _WORD = {"type": "string", "pattern": r"\S", "maxLength": 64}
 _KEYWORDS = {"type": "array", "items": _WORD, "minItems": 1, "maxItems": 10}
@@ -169,6 +169,8 @@ class CapabilityKind(BulkKind[Capability]):
         return list(dict.fromkeys(config["service"] for _, config in route_configs(document)))
 
     def check(self, document: Document) -> Iterator[Problem]:
+        if document["name"] == READ_RESOURCE:
+            yield Problem("name", "is that of one of the gateway's own tools")
         yield from (problems := list(input_problems(document)))
         for index, trigger in enumerate(() if problems else document["triggers"]):
             for text in _pattern_problems(trigger, document["input_schema"]) if "pattern" in trigger else ():

@@ -7,9 +7,11 @@ from django.db import Error as DatabaseError
 
 from reach_base.deadline import Deadline
 from reach_base.event_loop import inline_or_thread
+from registry.snapshot.capabilities import READ_RESOURCE
 from routing.api.mcp import own_tools, tasks
 from routing.api.mcp.exchange import Exchange, Json, call_request
 from routing.api.mcp.listing import search_report
+from routing.api.mcp.resources import with_links
 from routing.api.mcp.results import call_result, tool_result, unflagged
 from routing.calls import gate
 from routing.calls.envelope import Envelope, call_envelope
@@ -35,12 +37,13 @@ async def call_tool(exchange: Exchange) -> Json:
     """Serve `tools/call`. A refusal is returned as a result, since clients show a model only those."""
     params = exchange.message["params"]
     result = await _serve(exchange, params["name"], params.get("arguments") or {})
+    result = await inline_or_thread(with_links, exchange, result)
     return unflagged(result) if own_tools.CALLING.get(params["name"]) else result
 
 
 async def _serve(exchange: Exchange, name: str, arguments: Json) -> Json:
     try:
-        if name not in own_tools.NAMES:
+        if name not in own_tools.NAMES or name == READ_RESOURCE:
             return await _call(exchange, name, arguments)
         arguments = await exchange.do_quickly(own_tools.checked_arguments, name, arguments)
         if name in own_tools.CALLING:

@@ -29,6 +29,7 @@ class _Overview(NamedTuple):
 
     finding_tools: list[Json]
     any_writes: bool
+    any_links: bool
 
 
 _overviews: WeakKeyDictionary[Permitted, _Overview] = WeakKeyDictionary()
@@ -50,7 +51,8 @@ def listed_tools(exchange: Exchange) -> list[Json]:
     listed = [] if short else [describe(tool) for tool in tools if tool.name not in own_tools.NAMES]
     finding = overview.finding_tools if len(listed) < len(tools) else own_tools.selecting_tools(tools)
     repeating = [own_tools.repeat_tool()] if overview.any_writes else []
-    return [*listed, *finding, own_tools.outcome_tool(), *repeating]
+    reading = [own_tools.resource_tool()] if overview.any_links else []
+    return [*listed, *finding, own_tools.outcome_tool(), *repeating, *reading]
 
 
 def search_report(exchange: Exchange, arguments: Json) -> Json:
@@ -71,7 +73,9 @@ def search_report(exchange: Exchange, arguments: Json) -> Json:
 def _overview(usable: Permitted) -> _Overview:
     if usable not in _overviews:
         any_writes = any(writes_of(usable.snapshot, tool) for tool in usable.tools)
-        _overviews[usable] = _Overview(own_tools.finding_tools(usable.tools), any_writes)
+        linking = {name for name, service in usable.snapshot.services.items() if service.adapter.reads_links}
+        any_links = any(route.service in linking for tool in usable.tools for route in tool.routes)
+        _overviews[usable] = _Overview(own_tools.finding_tools(usable.tools), any_writes, any_links)
     return _overviews[usable]
 
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from reach_base.schemas import Schema, object_schema
 from reach_base.schemas.conversions import Conversion
 from registry.snapshot import CapabilityEntry
+from registry.snapshot.capabilities import READ_RESOURCE
 from routing.api.http import MAX_WAIT_SECONDS
 from routing.api.mcp.exchange import Json
-from routing.calls import cursors
+from routing.calls import cursors, links
 from routing.calls.errors import Refusal, bad_input
 from routing.calls.request import ID, SELECT, without_nulls
 from routing.search.findings import MAX_RESULTS
@@ -64,6 +65,7 @@ _INPUTS = {
         },
         "task_id",
     ),
+    READ_RESOURCE: links.INPUT_SCHEMA,
     REPEAT: object_schema({"task_id": ID | {"description": "Of the latest call that made this change."}}, "task_id"),
 }
 _VALIDATORS = {name: Schema(schema) for name, schema in _INPUTS.items()}
@@ -85,6 +87,11 @@ def repeat_tool() -> Json:
         "was refused as a duplicate and the user does want it done again. Never use it to retry or to check a call."
     )
     return _tool(REPEAT, description, _WRITES)
+
+
+def resource_tool() -> Json:
+    description = "Read what a resource_link in the result of an earlier call leads to."
+    return _tool(READ_RESOURCE, description, _READS | {"openWorldHint": True})
 
 
 def finding_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:

@@ -11,6 +11,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from reach_base.times import timestamp
 from routing.api.mcp.exchange import Exchange, Json
+from routing.api.mcp.resources import with_links
 from routing.api.mcp.results import call_result, unflagged
 from routing.calls import interventions
 from routing.calls.envelope import call_envelope
@@ -42,7 +43,7 @@ async def get(exchange: Exchange) -> Json:
             return _task(call)
         result = call_result(exchange.telling(call_envelope(call)), exchange.snapshot.capabilities.get(call.capability))
         result = unflagged(result) if "relayed" in call.readable_request else result
-        return _task(call) | {"result": result | {"resultType": "complete"}}
+        return _task(call) | {"result": with_links(exchange, result) | {"resultType": "complete"}}
 
     return await exchange.do(describe)
 

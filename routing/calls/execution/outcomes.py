@@ -1,6 +1,7 @@
 """How an execution ends: with a result, a job to ask after, a stand-in, a later retry, or a failure."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -9,7 +10,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.utils import timezone
 
-from reach_base.deadline import Deadline, OutOfTime, enforced
+from reach_base.deadline import Deadline, OutOfTime, enforced, paced
 from reach_base.event_loop import in_thread, inline_or_thread
 from reach_base.reply_limits import work_on_reply
 from reach_base.times import timestamp
@@ -22,6 +23,7 @@ from routing.calls.errors import APPLIED_ALL_THE_SAME, LEFT_OUT, Failure, servic
 from routing.calls.execution import fallbacks, files
 from routing.calls.execution.state import ExecutionState
 from routing.calls.feeds import Opened
+from routing.calls.links import link_digest
 from routing.calls.models import Call
 from routing.calls.recovery import late_outcomes
 from routing.calls.selections import with_own_selection
@@ -64,8 +66,8 @@ async def settle(call: Call, target: Target, reply: Reply, deadline: Deadline) -
         return error
     if reply.original:
         result = await in_thread(files.with_original, call, target, reply.original, result)
-    await _succeed(call, result, deadline)
-    if result.masks_found:
+    await _succeed(call, result, deadline, reply.links)
+    if result.masks_found and not target.capability.links_of:
         await inline_or_thread(note_masks, target.capability, target.service.name, result.masks_found)
     return None
 
@@ -127,11 +129,13 @@ async def store(transition: Transition) -> None:
         raise Unstored(transition, error) from error
 
 
-async def _succeed(call: Call, result: Result, deadline: Deadline) -> None:
+async def _succeed(call: Call, result: Result, deadline: Deadline, links: Sequence[str] = ()) -> None:
     meta = meta_of(call, result) | await _spend_budget(call)
     outcome = {"result": result.value, "meta": meta}
     if "select" in call.request:
         outcome = await work_on_reply(with_own_selection, call, outcome, result.whole, deadline)
+    if links:
+        outcome["links"] = await work_on_reply(lambda: [link_digest(uri) for uri in paced(links)])
     await _finish(call, Status.SUCCESS, outcome, result.full)
 
 

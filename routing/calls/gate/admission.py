@@ -28,10 +28,10 @@ from routing.calls.errors import Failure, Refusal, changed
 from routing.calls.models import Call
 from routing.calls.request import CallRequest, StepOf
 from routing.calls.retention import tombstones
-from routing.calls.sensitive import bound_for_marks, marked_schemas, pairs, storable
+from routing.calls.sensitive import bound_for_marks, kept_from_history, marked_schemas, pairs, storable
 from routing.calls.states import Status
 from routing.calls.transitions import due_time
-from routing.calls.visibility import scope_digest
+from routing.calls.visibility import SCOPED, scope_digest
 from routing.files.writing import hold_files
 from routing.policy.caller import Caller, Decision
 
@@ -82,7 +82,7 @@ def new_call(
         user=request.user,
         capability=capability.name,
         capability_version=capability.version,
-        definition=scope_digest(caller) if capability.name == PLAN else definition_digest(snapshot, capability),
+        definition=scope_digest(caller) if capability.name in SCOPED else definition_digest(snapshot, capability),
         is_write=bool(writes),
         idempotent=capability.idempotent,
         fingerprint=fingerprint,
@@ -127,6 +127,8 @@ def new_call(
         call.request["given_params"] = request.given_params
     if request.primary:
         call.request["primary"] = request.primary
+    if capability.links_of:
+        call.request["primary"] = kept_from_history(capability.links_of)
     if caller.console_test:
         call.request["trial"] = caller.console_test[1]
     if request.started_by:

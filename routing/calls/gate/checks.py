@@ -16,12 +16,14 @@ from reach_base.schemas.long_integers import rounding_problems
 from registry import callbacks
 from registry.models import Capability
 from registry.snapshot import CapabilityEntry, RouteEntry, Snapshot, writes_of
+from registry.snapshot.capabilities import READ_RESOURCE
 from registry.snapshot.flows import PLAN
 from routing.calls.duplicates import Guard
 from routing.calls.errors import Failure, Refusal, bad_input, forbidden
 from routing.calls.gate import admission, capacity, holds, plans
 from routing.calls.gate.admission import Admission, as_accepted, new_run
 from routing.calls.gate.attachments import attached
+from routing.calls.links import link_access
 from routing.calls.request import CallRequest
 from routing.policy.access import decide, usable_capabilities, workflow_denial
 from routing.policy.caller import Caller, Decision
@@ -94,6 +96,8 @@ def authorize(
         raise invalid_params(rounded)
     if request.attachments and request.attachments.problems:
         raise invalid_params(request.attachments.problems[:MAX_PROBLEMS])
+    if capability.links_of:
+        return capability, access
     if capability.name == PLAN:
         plans.check_fit(snapshot, capability)
         return capability, access
@@ -113,6 +117,8 @@ def authorize(
 def _access(snapshot: Snapshot, caller: Caller, request: CallRequest) -> tuple[CapabilityEntry, Decision]:
     """Find the capability, and decide by the grants whether the caller may use it."""
     if caller.console_test is None:
+        if request.capability == READ_RESOURCE and not (request.subscribed or request.step):
+            return link_access(snapshot, caller, request.params)
         # A model that could name a plan as a tool could wrap a write in one, past its repeat window.
         named_by_model = request.from_model and not request.repeat_of
         if request.capability == PLAN and not (request.subscribed or named_by_model):

@@ -1,6 +1,5 @@
 """The official servers: two of revision 2025-11-25 from npm, and one of 2026-07-28 from PyPI."""
 
-import base64
 import os
 import sys
 from pathlib import Path
@@ -37,17 +36,25 @@ def test_the_everything_server_over_http_also_after_a_restart(store, tmp_path):
         program.wait_for(lambda: listening(port))
         return program
 
+    def read(made, link):
+        return call("reach_read_resource", task_id=made["task_id"], uri=link["uri"])["result"]
+
     with calling(service(base_url=f"http://127.0.0.1:{port}/mcp")) as call:
         with started():
             found = import_all("tools")
             assert call("echo", message="Zoë\n订单")["result"] == "Echo: Zoë\n订单"
             weather = call("get-structured-content", location="Chicago")["result"]
             image = call("get-tiny-image")["result"][1]
+            links = call("get-resource-links", count=2)
+            made = call("gzip-file-as-resource", name="a.gz", data="data:text/plain,Zoe", outputType="resourceLink")
+            packed = read(made, made["result"])
         with started():
+            assert "Resource 2" in read(links, links["result"][2])["text"]
             assert call("get-sum", a=2, b=3)["result"] == "The sum of 2 and 3 is 5."
 
+    assert (packed["content_type"], packed["size"]) == ("application/gzip", 23)
     assert weather.keys() == {"temperature", "conditions", "humidity"}
-    assert image["content_type"] == "image/png" and base64.b64decode(image["data"]).startswith(b"\x89PNG")
+    assert image["content_type"] == "image/png" and image["size"] > 1000
     skipped = {each.key: each.reason for each in found.candidates if each.standing is Standing.SKIPPED}
     assert skipped == {"tool simulate-research-query": "it runs only as an MCP task, which is not followed"}
 
@@ -72,7 +79,8 @@ def test_the_filesystem_server_over_stdio(store, tmp_path):
     assert missing_as_read["status"] == "failed"
 
 
-def test_the_time_server_over_stdio(store):
+def test_the_time_server_over_stdio_also_when_it_is_slow_to_start(store, monkeypatch):
+    monkeypatch.setattr("registry.adapters.mcp.session.DISCOVERY_SECONDS", 0.01)
     config = {"program": sys.executable, "args": ["-m", "mcp_server_time", "--local-timezone", "UTC"]}
 
     with calling(service(**config)) as call:

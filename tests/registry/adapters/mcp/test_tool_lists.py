@@ -159,11 +159,13 @@ def changing_server():
 
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
-def test_the_sdks_server_is_heard(transport):
+def test_the_sdks_server_is_heard(transport, monkeypatch):
     def call(name):
         endpoint = {"tool": name, "definition": offered[name][0]}
         return adapter.execute(Attempt(endpoint, {}, Deadline.after(60), read_only=False))
 
+    # On a busy machine the program may be slow to start, and would then be spoken to in the older revision.
+    monkeypatch.setattr("registry.adapters.mcp.session.DISCOVERY_SECONDS", 60)
     script = f"from {__name__} import changing_server; changing_server().run()"
     program = {"program": sys.executable, "args": ["-c", script], "env": {"PYTHONPATH": ":".join(sys.path)}}
     with run_asgi(changing_server().streamable_http_app()) as url:
