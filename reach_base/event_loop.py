@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio.to_thread
@@ -22,6 +23,8 @@ Args = TypeVarTuple("Args")
 STEPS_ON_LOOP = 1000
 # As much text as is parsed, masked or stored in one step.
 BYTES_A_STEP = 100
+# For work that nothing else limits, such as recording refusals. It waits only for our own database.
+SHARED_THREADS = 32
 
 
 class BlockedLoop(RuntimeError):
@@ -40,8 +43,8 @@ _loop_thread: int | None = None
 _starting = threading.Lock()
 # Set while `inline_or_thread` runs work on the loop.
 _steps_left: float | None = None
-# Whoever hands work to a thread holds a place that is limited: that of a call, or of a request.
-_unlimited = anyio.CapacityLimiter(math.inf)
+_shared_threads, _own_threads = anyio.CapacityLimiter(SHARED_THREADS), anyio.CapacityLimiter(math.inf)
+_threads = ContextVar("threads", default=_shared_threads)
 _background: set[asyncio.Task[Any]] = set()
 
 
@@ -93,9 +96,19 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return task
 
 
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Never wait for a shared thread. For a task that holds a slot, so that a slow service takes up only its own."""
+    outer = _threads.set(_own_threads)
+    try:
+        yield
+    finally:
+        _threads.reset(outer)
+
+
 async def in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
     """Run blocking work on a pooled thread, which sees this task's context variables."""
-    return await anyio.to_thread.run_sync(_then_release, work, args, limiter=_unlimited)
+    return await anyio.to_thread.run_sync(_then_release, work, args, limiter=_threads.get())
 
 
 async def inline_or_thread(work: Callable[[*Args], T], *args: *Args) -> T:
@@ -132,7 +145,9 @@ def will_take(steps: float = math.inf) -> None:
 
 def _then_release(work: Callable[..., T], args: tuple[Any, ...]) -> T:
     try:
-        return work(*args)
+        # What this work hands on must not wait for the thread that it holds.
+        with own_threads():
+            return work(*args)
     finally:
         release_thread()
 

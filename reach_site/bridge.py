@@ -18,7 +18,7 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.urls import Resolver404, ResolverMatch, resolve
 
-from reach_base.event_loop import in_thread
+from reach_base.event_loop import in_thread, own_threads
 from reach_site.console.submissions import stay_on_page
 from routing.api.http import BODY_TOO_LARGE, CLIENT_LEFT, UPLOAD_LENGTH, UPLOAD_TYPE
 from routing.api.rest.base import internal_error, no_such_route
@@ -107,7 +107,8 @@ class Bridge:
 
     async def run(self, work: Callable[[], Any]) -> Any:
         async with self._threads:
-            return await in_thread(work)
+            with own_threads():
+                return await in_thread(work)
 
     async def send(self, response: Any, receive: Receive, send: Send) -> None:
         headers = [*response.items(), *(("Set-Cookie", c.OutputString()) for c in response.cookies.values())]

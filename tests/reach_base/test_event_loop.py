@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from contextvars import ContextVar
 
 import pytest
@@ -6,7 +7,17 @@ import regex
 
 from reach_base import event_loop
 from reach_base.deadline import matched_within
-from reach_base.event_loop import BlockedLoop, inline_or_thread, on_loop, will_block, will_take
+from reach_base.event_loop import (
+    SHARED_THREADS,
+    BlockedLoop,
+    in_thread,
+    inline_or_thread,
+    on_loop,
+    own_threads,
+    will_block,
+    will_take,
+)
+from tests.support.programs import wait_until
 
 
 def where(*steps):
@@ -53,3 +64,24 @@ def test_context_variables_follow_work_onto_the_loop_and_off_it():
     trace.set("t-1")
 
     assert event_loop.run(event_loop.in_thread(trace.get)) == "t-1"
+
+
+def test_work_without_a_slot_shares_a_few_threads_which_calls_do_not_wait_for():
+    entered, finish = [], threading.Event()
+
+    def hold():
+        entered.append(True)
+        finish.wait(60)
+        return event_loop.run(in_thread(lambda: "handed on"))
+
+    async def as_a_call():
+        with own_threads():
+            return await in_thread(len, entered)
+
+    waiting = [event_loop.submit(in_thread(hold)) for _ in range(3 * SHARED_THREADS)]
+    wait_until(lambda: len(entered) >= SHARED_THREADS, what="the threads to start")
+    meanwhile = event_loop.submit(as_a_call()).result(30)
+    finish.set()
+
+    assert meanwhile == SHARED_THREADS
+    assert {each.result(30) for each in waiting} == {"handed on"}

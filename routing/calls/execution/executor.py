@@ -14,7 +14,7 @@ from django.db import Error as DatabaseError
 
 from reach_base import logs
 from reach_base.deadline import Deadline
-from reach_base.event_loop import in_thread, inline_or_thread
+from reach_base.event_loop import in_thread, inline_or_thread, own_threads
 from reach_base.reply_limits import limits
 from registry.adapters.base import Reply
 from registry.adapters.errors import AdapterError, NotSent
@@ -50,7 +50,7 @@ async def execute(call: Call, state: ExecutionState) -> None:
         left = await inline_or_thread(budgets.time_left, call.agent_id, call.trace_id, None)
         call.timeout_ms = call.timeout_ms if left is None else min(call.timeout_ms, left)
     deadline = Deadline.after(call.timeout_ms / 1000)
-    with logs.about(call.trace_id, call.task_id), leases.holding(call.task_id, deadline):
+    with logs.about(call.trace_id, call.task_id), leases.holding(call.task_id, deadline), own_threads():
         try:
             await _Executor(call, state, deadline).run()
         except Superseded:
