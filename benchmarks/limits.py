@@ -5,6 +5,7 @@ python -m benchmarks.limits [--depths 5 20] [--only schemas|replies]
 
 import argparse
 import gzip
+import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from jsonschema import Draft202012Validator
 
 from benchmarks.rig import new_rig
 from benchmarks.tables import print_machine, print_table
+from reach_base.redaction.presets import PRESETS
 from reach_base.schemas import Schema, closed
 from tests.support.api import Api
 from tests.support.http_service import Answer, run_http_service
@@ -68,9 +70,13 @@ def peak_mb(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
-def under_load(values, at_once, **options):
+def numbers(values):
+    return b"[" + b",".join([b"1.5"] * (values - 1)) + b"]"
+
+
+def under_load(reply, at_once, **options):
     """A new server takes these replies, while one caller makes small calls."""
-    body = gzip.compress(b"[" + b",".join([b"1.5"] * (values - 1)) + b"]")
+    body = gzip.compress(reply)
     headers = {"Content-Type": "application/json"}
     with run_http_service() as service, new_rig(cluster=False) as rig, ThreadPoolExecutor(at_once) as callers:
         service.on("GET", "/large", Answer(body=body, headers=headers | {"Content-Encoding": "gzip"}))
@@ -94,11 +100,16 @@ def under_load(values, at_once, **options):
 
 def replies():
     checked = {"output_schema": {"items": {"type": "number"}}, "timeout_ms": SHORT_TIMEOUT_MS}
+    million, masks = numbers(1_000_000), [{"preset": name} for name in PRESETS] + ["salary"]
+    long_text = json.dumps({"log": "Order 20417 of 12 May: left the depot, signed for by a@example.com. " * 150_000})
+    slow = {"mask": [{"pattern": "(a|aa)+$"}]}
     rows = [
-        ["3 of 4,000,000 values", *under_load(4_000_000, 3)],
-        ["1 of 1,000,000", *under_load(1_000_000, 1)],
-        ["6 of 1,000,000", *under_load(1_000_000, 6)],
-        [f"1 of 1,000,000, `output_schema`, {SHORT_TIMEOUT_MS} ms deadline", *under_load(1_000_000, 1, **checked)],
+        ["3 of 4,000,000 values", *under_load(numbers(4_000_000), 3)],
+        ["1 of 1,000,000", *under_load(million, 1)],
+        ["6 of 1,000,000", *under_load(million, 6)],
+        [f"1 of 1,000,000, `output_schema`, {SHORT_TIMEOUT_MS} ms deadline", *under_load(million, 1, **checked)],
+        ["1 text of 10 MB, with every preset", *under_load(long_text.encode(), 1, mask=masks)],
+        ["1 with a pattern that never ends", *under_load(json.dumps("a" * 60 + "!").encode(), 1, **slow)],
     ]
     print_table(["Replies at once", "End as", "All done", "Slowest small call", "Peak memory", "Over idle"], rows, 2)
 

@@ -63,7 +63,12 @@ def _plain_text(value: Any) -> str:
     return "".join(value)
 
 
-_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=_plain_text)
+def _bare_digits(number: Decimal) -> msgspec.Raw:
+    """What msgspec's own format "number" writes. That never leaves C, so a million would hold up every other thread."""
+    return msgspec.Raw(str(number))
+
+
+_encoder = msgspec.json.Encoder(decimal_format=_bare_digits, enc_hook=_plain_text)
 
 
 def loads(data: bytes | str) -> Any:

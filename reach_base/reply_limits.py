@@ -5,6 +5,7 @@ in the text, before any is built, and a large reply waits for memory before more
 """
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -30,9 +31,14 @@ MEMORY_A_BYTE = 3
 # A reply that needs less than this never waits.
 LARGE_BYTES = 1024 * 1024
 
+# While a thread computes, any other waits this long each time it needs the interpreter, which a small call does dozens
+# of times. Python's usual 5 ms is cheaper, and comes back once no large reply is left.
+SWITCH_SECONDS = 0.0002
+
+_USUAL_SWITCH_SECONDS = sys.getswitchinterval()
 _CONTAINERS = dict, list, tuple
 _SCALARS = str, int, Decimal, type(None)
-_SLICE = 256 * 1024
+_SLICE = 32 * 1024
 
 
 class TooManyValues(Exception):
@@ -75,6 +81,7 @@ class ReplyLimits:
             if share.released:
                 return
             self._granted.setdefault(share, 0)
+            sys.setswitchinterval(SWITCH_SECONDS)
             if not self._freed.wait_for(lambda: share.released or fits(), share.deadline.remaining()):
                 raise OutOfTime
             if not share.released:
@@ -86,6 +93,8 @@ class ReplyLimits:
             with self._freed:
                 self._granted.pop(share, None)
                 self._freed.notify_all()
+                if not self._granted:
+                    sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
 
 
 class _Share:

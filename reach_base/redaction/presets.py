@@ -6,6 +6,7 @@ Order numbers, tracking numbers and amounts are digits too, so a number needs it
 import re
 from collections.abc import Callable
 
+from reach_base.long_text import substitute
 from reach_base.redaction.secrets import MASK
 
 # Not a part of a longer code or number. Only ASCII counts, as Chinese puts no space before a number.
@@ -51,24 +52,24 @@ _SHORTEST_IBAN = 15
 
 
 def mask_phones(text: str) -> str:
-    return _PHONE.sub(MASK, text)
+    return substitute(_PHONE, MASK, text)
 
 
 def mask_emails(text: str) -> str:
-    return _EMAIL.sub(MASK, text) if "@" in text else text
+    return substitute(_EMAIL, MASK, text) if "@" in text else text
 
 
 def mask_cards(text: str) -> str:
-    return _CARD.sub(_masked_card, text)
+    return substitute(_CARD, _masked_card, text)
 
 
 def mask_id_numbers(text: str) -> str:
-    text = _RESIDENT_ID.sub(lambda match: MASK if _is_resident_id(match[0]) else match[0], text)
-    return _SOCIAL_SECURITY.sub(MASK, text)
+    text = substitute(_RESIDENT_ID, lambda match: MASK if _is_resident_id(match[0]) else match[0], text)
+    return substitute(_SOCIAL_SECURITY, MASK, text)
 
 
 def mask_ibans(text: str) -> str:
-    return _IBAN.sub(_masked_iban, text) if len(text) >= _SHORTEST_IBAN else text
+    return substitute(_IBAN, _masked_iban, text) if len(text) >= _SHORTEST_IBAN else text
 
 
 # In the order in which to apply them: an address may hold a phone number, and a card's groups may look like one.

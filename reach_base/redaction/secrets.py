@@ -11,6 +11,7 @@ from typing import Any
 
 from reach_base.deadline import paced
 from reach_base.event_loop import will_take
+from reach_base.long_text import substitute
 
 MASK = "[redacted]"
 # A shorter secret is masked only where it stands alone, or it would blot out parts of ordinary words.
@@ -118,7 +119,7 @@ class Scrubber:
             if len(value) < self._shortest:
                 return value
             will_take(_STEPS_TO_SEARCH * len(value) * len(self._known))
-            return pattern.sub(MASK, value)
+            return substitute(pattern, MASK, value)
         if isinstance(value, dict):
             return {
                 key if len(key) < self._shortest else self._scrub(key, pattern): self._scrub(item, pattern)

@@ -1,17 +1,16 @@
 """A capability's checked shaping fields, parsed once."""
 
-import re
-import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from reach_base.long_text import folded
 from reach_base.redaction.secrets import REMEMBERED_NAME_LENGTH
 from reach_base.schemas import Schema
 from reach_base.text.field_paths import Path, Placeholder, Tree, parse_path, parse_template, tree_of
 
-SEPARATORS = re.compile(r"[ _.-]")
+SEPARATORS = " _.-"
 # What services put between an object and its fields: JSON:API, GraphQL connections, OData, Jira, HubSpot and others.
 _WRAPPERS = frozenset(
     (
@@ -54,13 +53,15 @@ class Mask(NamedTuple):
 Masks = tuple[Mask, ...]
 
 
-def folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+def without_separators(text: str) -> str:
+    for separator in SEPARATORS:
+        text = text.replace(separator, "")
+    return text
 
 
 def plain_name(name: str) -> str:
     """`netPay`, `NET_PAY` and `Net Pay` all become `netpay`."""
-    return SEPARATORS.sub("", folded(name)) or name
+    return without_separators(folded(name)) or name
 
 
 def masks_below(masks: Masks, names: Collection[str] | None) -> Masks:

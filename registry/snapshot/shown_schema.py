@@ -6,9 +6,10 @@ It is built from the keywords known to hold afterwards. Leaving a keyword out on
 import re
 from typing import Any
 
+from reach_base.long_text import folded
 from reach_base.schemas.parts import declared_types, referred
 from reach_base.text.field_paths import Tree
-from registry.snapshot.shaping import Masks, Shaping, folded
+from registry.snapshot.shaping import Masks, Shaping
 
 _ALWAYS_TRUE = {
     *("type", "title", "description", "deprecated", "minItems", "maxItems", "maxProperties"),

@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 
 from reach_base import exact_json
 from reach_base.deadline import checkpoint, matched_within, paced
+from reach_base.long_text import CHARACTERS_A_STEP, folded, has_match
 from reach_base.redaction.presets import PRESETS
 from reach_base.redaction.secrets import MASK, looks_sensitive
 from reach_base.redaction.summaries import MAX_HIDDEN, MIN_ECHO_LENGTH, Summariser
 from reach_base.schemas import PATTERN_SECONDS, compile_pattern
 from reach_base.text.field_paths import Path
 from registry.adapters.errors import AdapterError
-from registry.snapshot.shaping import SEPARATORS, Mask, Masks, Shaping, folded, plain_name
+from registry.snapshot.shaping import SEPARATORS, Mask, Masks, Shaping, plain_name, without_separators
 from routing.results.fields import InvalidResult
 
 # Each text earns the patterns this much more time: far more than an honest one needs, whatever the result's size.
 SECONDS_A_TEXT, SECONDS_A_CHARACTER = 5e-5, 1e-6
-# A preset gets through this many in about the time that one value takes to mask.
-CHARACTERS_A_STEP = 100
 # A result has few kinds of object, unless its keys are data.
 MAX_LAYOUTS = 1000
 
@@ -139,12 +138,12 @@ class Masker:
 
     def _holds_masked_field(self, text: str, rules: _Rules) -> bool:
         """Whether the text is an object written out, with a masked field in it. Nothing in it has been renamed."""
-        if not (rules.sought and _STRUCTURE.search(text := folded(text))):
+        if not (rules.sought and has_match(_STRUCTURE, text := folded(text))):
             return False
         checkpoint(len(text) // CHARACTERS_A_STEP)
-        letters, holds = SEPARATORS.sub("", text), False
+        letters, holds = without_separators(text), False
         for mask, name in rules.sought:
-            if name not in letters or not _field_pattern(name).search(text):
+            if name not in letters or not has_match(_field_pattern(name), text):
                 continue
             # Away from where the path leads, `?id=2` in a link is no `customer.id`.
             steps = map(self._shaping.with_old_names, mask.path if mask.floats else ())
@@ -218,7 +217,7 @@ def _by_presets(text: str, rules: _Rules, name: str, number: Any) -> str:
 @lru_cache(maxsize=1024)
 def _field_pattern(plain: str) -> re.Pattern[str]:
     """Match the field of this plain name in `folded` text, as JSON, XML or CSV would write it."""
-    name = "_*" + f"{SEPARATORS.pattern}?".join(map(re.escape, plain))
+    name = "_*" + f"[{SEPARATORS}]?".join(map(re.escape, plain))
     as_key = rf"(?<!\w){name}[\\\"')]{{0,4}} ?[:=>]|<(\w+:)?{name}\s"
     as_column = rf"(?:^|[,;\t|])\"?{name}\"?[,;\t|\r\n]"
     return re.compile(f"{as_key}|{as_column}")
@@ -248,6 +247,6 @@ def _without_fields(value: Any, names: set[str], echoes: set[str]) -> Any:
         return [_without_fields(item, names, echoes) for item in paced(value)]
     if isinstance(value, str):
         text = folded(value)
-        tells = any(echo in value for echo in echoes) or any(_field_pattern(name).search(text) for name in names)
+        tells = any(echo in value for echo in echoes) or any(has_match(_field_pattern(name), text) for name in names)
         return MASK if tells else value
     return MASK if value is not None and str(value) in echoes else value

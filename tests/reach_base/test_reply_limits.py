@@ -1,4 +1,5 @@
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -85,3 +86,16 @@ def test_a_reply_that_a_driver_built_holds_only_what_json_has(odd):
     assert reply_limits.values_in({"a": (1.5, None)}) == 4
     with pytest.raises(TypeError):
         reply_limits.values_in({"a": (odd,)})
+
+
+def test_threads_take_shorter_turns_only_while_a_large_reply_is_worked_on():
+    usual = sys.getswitchinterval()
+
+    with ReplyLimits().share("shop", Deadline.after(5)):
+        reserve_memory(LARGE_BYTES - 1)
+        with_a_small_one = sys.getswitchinterval()
+        reserve_memory(1)
+        with_a_large_one = sys.getswitchinterval()
+
+    assert with_a_large_one < usual / 10
+    assert with_a_small_one == sys.getswitchinterval() == pytest.approx(usual)
