@@ -3,6 +3,8 @@
 SQLite makes competing writers sleep and try again, which under load triples the slowest calls.
 """
 
+import sqlite3
+import sys
 import threading
 from typing import Any
 
@@ -12,10 +14,27 @@ from django.db.backends.sqlite3 import base
 from reach_base.store.statements import OffTheLoop
 
 _writer = threading.Lock()
+_this_thread = threading.local()
+
+
+class _ClosedWithThread:
+    """Closes a connection when its thread ends. It would otherwise keep its 2 MB cache until a full collection."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():  # A daemon thread may still be using it.
+            self._connection.close()
 
 
 class DatabaseWrapper(OffTheLoop, base.DatabaseWrapper):
     _is_writer = False
+
+    def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
+        connection = super().get_new_connection(conn_params)
+        setattr(_this_thread, self.alias, _ClosedWithThread(connection))
+        return connection
 
     def _start_transaction_under_autocommit(self) -> None:
         if not _writer.acquire(timeout=self.settings_dict["OPTIONS"]["timeout"]):
