@@ -77,7 +77,7 @@ def read_secret(row: Callbacks) -> str | None:
 
 def save_with_secrets(row: Callbacks, secrets: Secrets) -> None:
     keyring.refresh()
-    row.sealed_secret = keyring.encrypt("\n".join(secrets).encode(), _binding(row))
+    row.sealed_secret = keyring.encrypt("\n".join(secrets).removesuffix("\n").encode(), _binding(row))
     row.save()
 
 

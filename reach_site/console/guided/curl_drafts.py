@@ -19,6 +19,7 @@ from reach_base.schemas.inference import infer_schema
 from reach_base.text.curl import CurlRequest, Pairs
 from registry.adapters.http.endpoint import READ_METHODS, header_name_problem
 from registry.importers.operations import is_credential
+from registry.importers.paging import paging_in_words, paging_rule
 from registry.importers.readers.security import api_key_credential
 from registry.importers.sources import bare_type, is_json
 from registry.manifests.kinds.base import Document
@@ -71,6 +72,9 @@ class Pasted:
         self._read_body(request)
         dropped = [*self._read_headers(request.headers), *(name for name, _credential in credentials[1:])]
         self._note_omissions(request, dropped)
+        if rule := paging_rule(self.endpoint, self.schema, None, ()):
+            self.endpoint["pages"] = rule
+            self.notes.append(_("It seems to be a list. Its pages are followed %s.") % paging_in_words(self.endpoint))
 
     def _read_path(self, path: str, before: str) -> None:
         """Turn the ids in a path into parameters. `before` is the last segment of the service's own path."""

@@ -21,13 +21,15 @@ from registry.adapters.reported_failures import failure_in
 
 # How services answer for the page after the last.
 _PAST_THE_END = (HTTPStatus.NOT_FOUND, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
+# The rest of a call's time is kept for shaping what was read.
+_SHARE_OF_TIME = 0.75
 
 
 class InferredPages(Pages):
     async def read(self, request: Request, send: Send, max_pages: int) -> Reply:
-        """Read pages until the list, `max_pages` or half of the time ends. The rest of the time is for the result."""
+        """Read pages until the list, `max_pages` or their share of the time ends."""
         deadline = self._attempt.deadline
-        stop_at = time.monotonic() + deadline.remaining() / 2
+        stop_at = time.monotonic() + deadline.remaining() * _SHARE_OF_TIME
         self._max_pages = max_pages
         following = await event_loop.inline_or_thread(self._take_first, request, await send(request, deadline))
         while isinstance(following, Request):

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
+from reach_base.event_loop import will_take
 from registry.adapters import lists
 from registry.adapters.base import Attempt, Config, More
 from registry.adapters.http.endpoint import Endpoint
@@ -15,6 +16,7 @@ from registry.adapters.lists import NO_SIGNS, Path, Signs, whole_number
 # httpx's parser cuts a URL at a semicolon, and takes `rel="next last"` for one word.
 _LINK = re.compile(r'<([^<>]*)>((?:[^,"<]|"[^"]*")*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;]+))')
+_CHARACTERS_A_STEP = 20
 # As PostgREST and Dojo's stores write it. A range of bytes is no range of items.
 _RANGE = re.compile(r"(?i)(?:(?!bytes)[a-z]+[ =])?(\d{1,18})-\d+/(\d{1,18})")
 _HEADERS = {
@@ -35,9 +37,11 @@ _TELLING = frozenset(("link", "content-range", *(name for names in _HEADERS.valu
 def links_in(headers: Mapping[str, str]) -> dict[str, str]:
     """Give the first URL of each relation in the Link header."""
     links: dict[str, str] = {}
-    for url, attributes in _LINK.findall(headers.get("link", "")):
+    will_take(len(header := headers.get("link", "")) // _CHARACTERS_A_STEP)
+    for url, attributes in _LINK.findall(header):
         if relation := _RELATION.search(attributes):
-            links = dict.fromkeys((relation[1] or relation[2] or "").lower().split()[:8], url) | links
+            for name in (relation[1] or relation[2] or "").lower().split():
+                links.setdefault(name, url)
     return links
 
 

@@ -320,3 +320,23 @@ def test_a_near_duplicate_is_named_only_if_the_person_may_see_it(owner, admin):
 
 def test_the_token_estimate_is_the_documented_one():
     assert [estimate_tokens(text) for text in ("Status of one order.", "查询订单状态。", "A 1234567")] == [5, 7, 4]
+
+
+def test_a_pasted_list_gets_a_rule_for_its_pages_that_saving_keeps(owner):
+    page = owner.submit(START, name="list_orders", command=f"curl '{NOWHERE}/orders?page=1&per_page=10'")
+    assert "Its pages are followed by page number (page)" in page.text
+    saved = owner.submit(tool_url("list_orders"), description="Orders.", do="draft")
+    assert not errors(saved) and stored("list_orders")["description"] == "Orders."
+    rule = {"by": "page", "param": "page", "size_param": "per_page", "inferred": True}
+    assert stored("list_orders")["endpoint_config"]["pages"] == rule
+
+
+def test_a_proxys_login_is_entered_beside_the_services_own(admin, teams):
+    form = f"{START}services/shop/credential/"
+    assert admin.get(f"{form}?type=proxy").status_code == 404
+    service = cast.http_service("shop", NOWHERE, config={"base_url": NOWHERE, "proxy": NOWHERE})
+    cast.configure(services=[service], credentials=[cast.shop_key()])
+    page = admin.submit(f"{form}?type=proxy", secret=SECRET, **{"config.username": "ann"})
+    assert SECRET not in page.text and stored("shop-key", "credentials")["type"] == "api_key"
+    login = Credential.objects.get(name="shop-proxy")
+    assert (login.type, login.config, read_secrets(login)) == ("proxy", {"username": "ann"}, {"secret": SECRET})

@@ -48,6 +48,12 @@ def drafts():
     return list(Capability.objects.filter(state="draft").values_list("name", flat=True))
 
 
+def test_the_preview_says_how_a_list_seems_to_be_paged(admin):
+    parameters = [{"name": name, "in": "query"} for name in ("offset", "limit")]
+    preview = upload(admin, description({"/bins": {"get": {"parameters": parameters}}}), name="depot")
+    assert "Its pages are followed by offset (offset), up to 10 in a call" in preview.text
+
+
 def test_only_the_ticked_operations_become_drafts(admin):
     preview = upload(admin, name="depot")
     assert "TRACE /debug</code>: it " in preview.text and "<i>Depot" not in preview.text

@@ -129,3 +129,14 @@ def test_a_masked_total_is_not_told():
 )
 def test_masks_reach_headers(body, mask, location, shown):
     assert beside(body, mask, location=location) == {"headers": {"location": location if shown else MASK}}
+
+
+def test_a_fallback_that_is_one_page_says_so_without_its_own_parameters(support, shop):
+    failing = list_orders(name="fast", endpoint_config={"service": "shop", "path": "/down"}, retries=0)
+    configure(capabilities=[list_orders(), failing | {"fallback": {"capability": "list_orders"}}])
+    shop.on("GET", "/down", Answer(status=503))
+    shop.on("GET", "/orders", Answer(json=TEN, headers={"Link": "</orders?page=2>; rel=next", "X-Total": "121"}))
+
+    meta = support.call("fast", {})["meta"]
+
+    assert (meta["degraded"], meta["more"]) == (True, {"total": 121, "next": None})

@@ -271,7 +271,7 @@ def test_a_later_page_that_fails_leaves_what_was_read_and_says_so(service, read,
 def test_a_page_that_never_comes_leaves_time_to_give_the_rest(service, read):
     service.on("GET", "/list", Answer(json=TEN, headers=link(next="/list?page=2")), HANG)
 
-    reply = read({"page": NUMBER}, seconds=6, pages=BY_PAGE)
+    reply = read({"page": NUMBER}, seconds=4, pages=BY_PAGE)
 
     assert (reply.value, reply.more) == (TEN, More(None, {"page": 2})) and "the time ran out" in reply.truncated
 
