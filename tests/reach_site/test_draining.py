@@ -14,13 +14,6 @@ from tests.support.payments import hold_requests, open_shop, paid_orders, pay
 from tests.support.programs import listening, wait_until
 from tests.support.sockets import open_socket
 
-IMPATIENT_SERVER = """
-from django.core.management import call_command
-from routing.api.mcp import calling
-calling.PATIENCE_SECONDS = 0.1
-call_command("serve", "--port", "{port}")
-"""
-
 
 def refund(order):
     return {"order_id": order, "amount": 25}
@@ -91,9 +84,8 @@ def test_sigterm_finishes_calls_in_flight_and_keeps_the_rest_for_the_next_start(
 
 def test_sigterm_also_finishes_a_write_whose_caller_was_told_that_it_is_running(embedded, service):
     api, held = open_shop(embedded, service), hold_requests(service)
-    server = embedded.spawn("server", "shell", "--no-imports", "-c", IMPATIENT_SERVER.format(port=embedded.port))
-    server.wait_for(embedded.is_ready)
-    assert Mcp(embedded.url, api.key).call("refund_order", refund("slow"))["status"] == "running"
+    server, slow = embedded.start_server(), {"name": "refund_order", "arguments": refund("slow")}
+    assert Mcp(embedded.url, api.key).call("reach_write_tool", slow)["status"] == "running"
     held.wait_for()
 
     server.process.terminate()
@@ -102,5 +94,5 @@ def test_sigterm_also_finishes_a_write_whose_caller_was_told_that_it_is_running(
         server.process.wait(3)
     held.release()
 
-    server.process.wait(30)
+    assert server.process.wait(30) == 0, embedded.logs()
     assert embedded.rows("SELECT status FROM calls_call") == [("success",)]

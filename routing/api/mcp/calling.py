@@ -22,7 +22,7 @@ from routing.calls.states import UNFINISHED
 
 # A call that takes longer is answered as running, with its task_id. LlamaIndex gives up at 30 s, and others at 60.
 PATIENCE_SECONDS = 25
-# How long the outcome tool waits unless it is told. OpenAI Agents gives up at 5 s, and by default allows a model ten
+# How long the read, write and outcome tools wait. OpenAI Agents gives up at 5 s, and by default allows a model ten
 # turns, so each must count. A client that asks to hear of progress is ready for more.
 SHORT_WAIT_SECONDS, LONG_WAIT_SECONDS = 4.5, 20
 
@@ -72,7 +72,9 @@ def _may_write(exchange: Exchange, name: str, arguments: Json) -> bool:
 
 async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str = "", **from_tool: str | None) -> Json:
     request = await exchange.do_quickly(partial(call_request, exchange, name, arguments, repeat_of, **from_tool))
-    answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request, PATIENCE_SECONDS))
+    # A tool that is called by its own name may have a program behind it, which would rather wait than poll.
+    patience = _usual_wait(exchange) if request.relayed else PATIENCE_SECONDS
+    answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request, patience))
     if answer.envelope["status"] not in UNFINISHED:
         return await exchange.do_quickly(_result, exchange, answer.envelope)
     if answer.wait_seconds:
@@ -82,6 +84,10 @@ async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str =
         if call := await load_call(answer.envelope["task_id"]):
             return await inline_or_thread(_latest, exchange, call)
     return await exchange.do_quickly(_result, exchange, answer.envelope)
+
+
+def _usual_wait(exchange: Exchange) -> float:
+    return SHORT_WAIT_SECONDS if exchange.progress_token is None else LONG_WAIT_SECONDS
 
 
 def _latest(exchange: Exchange, call: Call) -> Json:
@@ -105,8 +111,7 @@ def _result(exchange: Exchange, envelope: Envelope) -> Json:
 async def _outcome(exchange: Exchange, arguments: Json) -> Json:
     """Serve the tool that fetches an earlier call's outcome, waiting for it if asked to."""
     task_id, cursor = arguments["task_id"], arguments.get("cursor") or None
-    usual_wait = SHORT_WAIT_SECONDS if exchange.progress_token is None else LONG_WAIT_SECONDS
-    deadline = Deadline.after(float(arguments.get("wait_seconds", usual_wait)))
+    deadline = Deadline.after(float(arguments.get("wait_seconds", _usual_wait(exchange))))
 
     def look() -> Json:
         page = exchange.telling(result_page(exchange.caller, task_id, cursor, arguments.get("select")))

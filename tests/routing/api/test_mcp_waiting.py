@@ -6,7 +6,6 @@ import pytest
 
 from registry.access.keys import revoke_key
 from registry.models import Key
-from routing.api.mcp import calling
 from tests.support.cast import HOST, REFUND, configure, refund_order
 from tests.support.http_service import Answer
 from tests.support.mcp import HANDSHAKE, WITH_TASKS, Mcp
@@ -34,17 +33,16 @@ def test_a_pending_result_says_what_to_do_and_a_repeat_is_pointed_to_it(mcp, app
     assert "Too much" in mcp.outcome(pending)["error"]["message"] and shop.requests == []
 
 
-def test_a_slow_write_is_answered_as_running_and_goes_on(gateway, support, shop, held, monkeypatch):
-    monkeypatch.setattr(calling, "PATIENCE_SECONDS", 0.2)
+def test_a_slow_write_is_answered_as_running_and_goes_on(gateway, support, shop, held):
     configure(capabilities=[refund_order(timeout_ms=120_000)])
     shop.on("POST", "/refunds", held)
     mcp = Mcp(gateway.url, support.key)
-    slow = mcp.call("refund_order", REFUND)
+    slow = mcp.call("reach_write_tool", {"name": "refund_order", "arguments": REFUND})
     assert slow["status"] in ("queued", "running") and "reach_get_outcome" in slow["hint"]
     held.wait_for()
     assert mcp.call("refund_order", REFUND)["error"]["task_id"] == slow["task_id"]
     held.release()
-    assert mcp.outcome(slow, wait_seconds=55)["result"] == {"ok": True} and len(held.arrivals) == 1
+    assert mcp.outcome(slow)["result"] == {"ok": True} and len(held.arrivals) == 1
 
 
 def test_a_call_is_kept_from_other_agents_and_users(gateway, mcp, support, stranger):
