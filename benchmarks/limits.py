@@ -6,13 +6,12 @@ python -m benchmarks.limits [--depths 5 20] [--only schemas|replies]
 import argparse
 import gzip
 import json
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from jsonschema import Draft202012Validator
 
+from benchmarks.processes import peak_mb
 from benchmarks.rig import new_rig
 from benchmarks.tables import print_machine, print_table
 from reach_base.redaction.presets import PRESETS
@@ -64,10 +63,6 @@ def schemas(depths):
 def tool(name, path, **more):
     endpoint = {"service": "source", "path": path}
     return {"name": name, "description": name, "input_schema": {"type": "object"}, "endpoint_config": endpoint, **more}
-
-
-def peak_mb(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def numbers(values):

@@ -1,6 +1,7 @@
 """What a process and all its descendants use, read from Linux's /proc."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,6 +36,11 @@ def cpu_seconds(roots):
 
 def memory_mb(roots):
     return sum(int(stat[_RESIDENT]) for stat in _family(roots)) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def peak_mb(pid):
+    """The most that one process has had in memory."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def threads(roots):

@@ -7,6 +7,9 @@ from typing import NamedTuple, Protocol
 
 from reach_base.files.references import Description
 
+# Bytes inside a result that have no type and are no longer than this are a value, such as an id or a hash, and no file.
+MAX_VALUE_BYTES = 1024
+
 
 @dataclass(frozen=True)
 class Stream:

@@ -88,6 +88,10 @@ class RpcSettings(HttpServiceSettings):
         return [*unmatched, *fixed_secrets(template, "arguments")]
 
     @classmethod
+    def streams_file(cls, endpoint: Config, param: str) -> bool:
+        return True
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         used = set(names_used(endpoint["arguments"])) if "arguments" in endpoint else params.keys()
         return [Problem(printable(name), "has no place among the arguments") for name in params if name not in used]

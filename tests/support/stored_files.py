@@ -6,14 +6,13 @@ from datetime import timedelta
 from email import policy
 from email.parser import BytesParser
 
+from django.apps import apps
 from django.utils import timezone
 
-from routing.files.models import StoredFile
-from routing.files.writing import CHUNK_BYTES
 from tests.support.http_service import Answer
 
 # Over two chunks, and a length that base64 has to pad.
-SCAN = random.Random(1).randbytes(2 * CHUNK_BYTES + 1000)
+SCAN = random.Random(1).randbytes(2**20 + 1000)
 PDF = {"Content-Type": "application/pdf"}
 
 
@@ -53,7 +52,7 @@ def described(file, content=SCAN, filename="scan.pdf", content_type="application
 
 
 def expire_all():
-    StoredFile.objects.update(expires_at=timezone.now() - timedelta(hours=1))
+    apps.get_model("files.StoredFile").objects.update(expires_at=timezone.now() - timedelta(hours=1))
 
 
 def parts_of(request):

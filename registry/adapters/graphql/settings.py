@@ -66,6 +66,10 @@ class GraphqlSettings(HttpServiceSettings):
         ]
 
     @classmethod
+    def streams_file(cls, endpoint: Config, param: str) -> bool:
+        return True
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         variables = stored_operation(endpoint["query"]).variables
         return [Problem(printable(name), "is not a variable of the query") for name in params if name not in variables]

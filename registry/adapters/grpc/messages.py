@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from reach_base.deadline import paced
+from reach_base.files.content import MAX_VALUE_BYTES, base64_length
 from reach_base.problems import invalid, printable, suggestion
 from registry.adapters.base import Params
 from registry.adapters.placeholders import Path, invalid_value
@@ -206,4 +207,6 @@ def _exact_float(number: int | Decimal, single: bool, path: Path) -> float:
 def _received(value: Any, field: Any, _path: Path) -> Any:
     if isinstance(value, float):
         return Decimal(repr(value))
+    if field and field.type == FieldDescriptor.TYPE_BYTES and len(value) > base64_length(MAX_VALUE_BYTES):
+        return {"encoding": "base64", "data": value}  # So that it is stored as a file.
     return int(value) if field and field.cpp_type in INTEGERS else value

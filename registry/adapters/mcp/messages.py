@@ -102,6 +102,8 @@ def tool_reply(result: Message, attempt: Attempt) -> Reply:
     if structured is None:
         value = parts[0] if len(parts) == 1 else parts or None
     else:
+        if files := {part["data"]: part for part in parts if _is_file(part)}:
+            structured = _with_files(structured, files)
         more = _not_repeating(structured, parts)
         value = {"structured": structured, "content": more} if more else structured
     if result.get("isError"):
@@ -157,6 +159,23 @@ def _part(block: Any) -> Any:
         case {"type": "resource", "resource": resource}:
             return resource
     return block
+
+
+def _is_file(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("encoding") == "base64" and isinstance(part.get("data"), str)
+
+
+def _with_files(value: Any, files: dict[str, Any]) -> Any:
+    """Label the base64 where a structured result repeats a file block's, so that it is not shown as text."""
+    if isinstance(value, dict):
+        return (
+            part
+            if _is_file(part := _part(value))
+            else {name: _with_files(item, files) for name, item in paced(value.items())}
+        )
+    if isinstance(value, list):
+        return [_with_files(item, files) for item in paced(value)]
+    return files.get(value, value) if isinstance(value, str) and value else value
 
 
 def _not_repeating(structured: Any, parts: list[Any]) -> list[Any]:

@@ -57,6 +57,10 @@ class SoapSettings(HttpServiceSettings):
         return [*unfilled, *rpc.xml_text_problems(dict(endpoint)), *rpc.fixed_secrets(headers, "headers")]
 
     @classmethod
+    def streams_file(cls, endpoint: Config, param: str) -> bool:
+        return True
+
+    @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
         return list(rpc.xml_text_problems(dict(params)))
 

@@ -12,7 +12,7 @@ from django.db import transaction
 
 from reach_base import exact_json, reply_limits
 from reach_base.event_loop import will_block
-from reach_base.files.content import File, NewFile, base64_length
+from reach_base.files.content import MAX_VALUE_BYTES, File, NewFile, base64_length
 from reach_base.files.echoes import EchoFinder
 from reach_base.files.references import Description, references_in, steps_in, value_at, with_values
 from reach_base.redaction.secrets import Scrubber
@@ -27,8 +27,6 @@ from routing.files.writing import FileWriter, NotStored, hold_files, store_files
 from routing.results.fields import InvalidResult
 from routing.results.shaping import Result
 
-# Bytes inside a result that have no type and are no longer than this are a value, such as an id or a hash.
-MAX_VALUE_BYTES = 1024
 MAX_FILES_A_RESULT = 1000
 
 _BLOB_FIELDS = {"encoding", "data", "content_type", "filename", "uri"}

@@ -242,6 +242,8 @@ def test_reflection_gives_capabilities_that_work(server, store):
     with pytest.raises(Refusal, match="must be one of"):
         through_gate("Echo", parts=[{"status": "LOST"}])
     assert through_gate("Wrapped", value=5)["result"] == 5
+    file = through_gate("Echo", scan="AP8Q" * 1000)["result"]["scan"]
+    assert file["size"] == 3000 and through_gate("Echo", scan=file["file"])["result"]["scan"] == file
 
 
 def test_a_descriptor_set_is_imported_with_its_comments_and_kept(server, descriptor_set, store, tmp_path):

@@ -1,5 +1,6 @@
 """The official servers: two of revision 2025-11-25 from npm, and one of 2026-07-28 from PyPI."""
 
+import base64
 import os
 import sys
 from pathlib import Path
@@ -10,8 +11,11 @@ from django.core.management import call_command
 from reach_base import exact_json
 from registry.importers import Standing
 from registry.snapshot import current_snapshot
+from tests.support.cast import agent_key
 from tests.support.gate_calls import calling, import_all
+from tests.support.mcp import Mcp
 from tests.support.programs import Program, find_program, free_port, listening
+from tests.support.stored_files import SCAN
 
 FOLDER = Path(__file__).with_name("reference")
 
@@ -54,7 +58,7 @@ def test_the_everything_server_over_http_also_after_a_restart(store, tmp_path):
 
     assert (packed["content_type"], packed["size"]) == ("application/gzip", 23)
     assert weather.keys() == {"temperature", "conditions", "humidity"}
-    assert image["content_type"] == "image/png" and image["size"] > 1000
+    assert image["content_type"] == "image/png" and image["size"] > 1000 and "data" not in image
     skipped = {each.key: each.reason for each in found.candidates if each.standing is Standing.SKIPPED}
     assert skipped == {"tool simulate-research-query": "it runs only as an MCP task, which is not followed"}
 
@@ -77,6 +81,21 @@ def test_the_filesystem_server_over_stdio(store, tmp_path):
     writes = {name for name, each in current_snapshot().capabilities.items() if not each.is_read}
     assert (writes, len(found.candidates)) == ({"write_file", "edit_file", "create_directory", "move_file"}, 14)
     assert missing_as_read["status"] == "failed"
+
+
+@pytest.mark.parametrize("size", [15_000, 40_000])
+def test_a_servers_image_reaches_an_mcp_client_as_a_block_and_never_as_text(gateway, tmp_path, size):
+    node, script = node_server("filesystem")
+    (picture := tmp_path / "chart.png").write_bytes(b"\x89PNG\r\n\x1a\n" + SCAN[:size])
+
+    with calling(service(program=node, args=[script, str(tmp_path)])):
+        import_all("tools")
+        result = Mcp(gateway.url, agent_key("support")).result("read_media_file", {"path": str(picture)})
+
+    text, image = result["content"]
+    assert (image["type"], image["mimeType"]) == ("image", "image/png")
+    assert base64.b64decode(image["data"]) == picture.read_bytes()
+    assert len(text["text"]) < 1000 and len(str(result["structuredContent"])) < 1000
 
 
 def test_the_time_server_over_stdio_also_when_it_is_slow_to_start(store, monkeypatch):

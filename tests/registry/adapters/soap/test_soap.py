@@ -208,6 +208,9 @@ def test_a_wsdls_url_makes_the_service_and_is_not_read_again(service, store):
     before, order = len(service.requests), {"lines": [{"@type": "Gift", "sku": "B", "greeting": "Hi"}]}
     assert through_gate("EchoOrder", order=order)["result"] == {"EchoOrderResult": order}
     assert [request.method for request in service.requests[before:]] == ["POST"]
+    file = through_gate("EchoOrder", order={"scan": "AP8Q" * 1000})["result"]["EchoOrderResult"]["scan"]
+    again = through_gate("EchoOrder", order={"scan": file["file"]})["result"]["EchoOrderResult"]["scan"]
+    assert file["size"] == 3000 and again == file
 
 
 def test_a_secret_is_refused_outside_a_credential(service, store):
