@@ -19,6 +19,7 @@ from routing.api.waiting import Waiters
 from routing.api.ws.entrance import WebSocketEntrance
 from routing.calls import receipts
 from routing.calls.gate import slow_calls
+from routing.files.reading import FileLost
 
 PAGE_THREADS = 32
 # Left for refusals and polls when every call that a process may run is running.
@@ -50,7 +51,8 @@ class Application:
         elif scope["type"] == "websocket":
             await self._sockets(scope, receive, send)
         else:
-            with suppress(bridge.ClientGone):
+            # A download whose file goes meanwhile ends short of its length, which tells the client.
+            with suppress(bridge.ClientGone, FileLost):
                 await self._answer(scope, receive, send)
 
     async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:

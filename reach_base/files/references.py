@@ -14,6 +14,7 @@ from reach_base.schemas.parts import Path
 PREFIX = "reach-file-"
 # Only letters, so that no redaction takes a part of one for a phone or card number. This many give 112 bits.
 _LETTERS = 24
+REFERENCE_LENGTH = len(PREFIX) + _LETTERS
 REFERENCE = re.compile(f"{PREFIX}[A-Za-z0-9]*")
 
 

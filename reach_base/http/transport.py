@@ -21,7 +21,7 @@ from reach_base.deadline import Deadline
 from reach_base.files.content import Stream
 from reach_base.http.bodies import read_body, store_body
 from reach_base.http.connection import Dial, ProxyLogin, Route, connecting
-from reach_base.http.messages import Origin, Request, RequestNotSent, Response
+from reach_base.http.messages import Origin, ReplyMissing, Request, RequestNotSent, Response
 from reach_base.http.tls import ClientCertificate, tls_context
 from reach_base.phases import phase
 
@@ -104,7 +104,12 @@ class HttpTransport:
         sender = await self._sender_on_this_loop()
         if self._proxy_login and self.route.origin.scheme == "http":
             request = replace(request, headers={**request.headers, **await self.route.proxy_headers(deadline)})
-        reply = await sender.handle_async_request(self._for_httpx(request, options))
+        sent = self._for_httpx(request, options)
+        try:
+            reply = await sender.handle_async_request(sent)
+        except ReplyMissing as error:
+            # A body that could not be read is no fault of the service's.
+            raise (isinstance(sent.stream, _Streamed) and sent.stream.failure) or error from None
         assert isinstance(reply.stream, httpx.AsyncByteStream)
         try:
             lines = [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in reply.headers.raw]
@@ -188,11 +193,16 @@ class _Streamed(httpx.AsyncByteStream):
 
     def __init__(self, body: Stream) -> None:
         self._body = body
+        self.failure: Exception | None = None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         pieces = self._body.pieces()
-        while (piece := await event_loop.in_thread(next, pieces, None)) is not None:
-            yield piece
+        try:
+            while (piece := await event_loop.in_thread(next, pieces, None)) is not None:
+                yield piece
+        except Exception as error:
+            self.failure = error
+            raise
 
 
 def _checked_origin(subject: str, url: str) -> Origin:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from reach_base.files.references import PREFIX, Description, value_at
+from reach_base.files.references import PREFIX, REFERENCE_LENGTH, Description, value_at
 from reach_base.schemas.parts import Path, applying, declared_types, walk, with_children
 from registry.adapters.base import AdapterSettings, Config
 
@@ -75,7 +75,7 @@ class FileParams:
     @cached_property
     def listed_schema(self) -> Json:
         """The input schema as models are shown it, in which each place of a file also admits a reference."""
-        if not (self._declared or any(_is_file(part, str(at[-1:])) for at, part in walk(self._schema))):
+        if not (self._declared or any(_is_file(part, str(at[-1]) if at else "") for at, part in walk(self._schema))):
             return self._schema
         listed = _with_notes(self._schema)
         named = listed.get("properties", {})
@@ -168,13 +168,20 @@ def _each_admitting(part: Json) -> Json:
 
 
 def _admitting(part: Mapping[str, Any]) -> Json:
-    """Loosen a schema, so that a client which checks arguments lets a reference through, and say that one fits."""
-    # A reference is not base64, and its length says nothing of the file's.
-    kept = {key: rule for key, rule in part.items() if key not in ("pattern", "minLength", "maxLength", "format")}
+    """Widen a schema, so that a client which checks arguments lets a reference through, and say that one fits."""
+    listed, text = dict(part), str(part.get("description", ""))
+    if text.endswith(NOTE) or part.get("maxLength", REFERENCE_LENGTH) < REFERENCE_LENGTH:
+        return listed
     if (types := declared_types(part)) and "string" not in types:
-        kept["type"] = ["string", *types]
-    encoding = kept.pop("contentEncoding", "base64" if part.get("format") == "byte" else part.get("format", ""))
-    text = str(part.get("description", "")).removesuffix(NOTE).strip()
+        listed |= {"type": ["string", *types], "pattern": f"^{PREFIX}"}
+    elif "pattern" in part:
+        listed["pattern"] = f"{part['pattern']}|^{PREFIX}"
+    if part.get("minLength", 0) > REFERENCE_LENGTH:
+        listed["minLength"] = REFERENCE_LENGTH
+    # Validators check this format, but not the encoding.
+    if part.get("format") == "byte":
+        del listed["format"]
+        listed.setdefault("contentEncoding", "base64")
     text += "." if text[-1:].isalnum() else ""
-    unsaid = f"In {encoding}." if _BASE64.search(encoding) and not _BASE64.search(text) else ""
-    return kept | {"description": " ".join(filter(None, (text, unsaid, NOTE)))}
+    unsaid = f"In {listed['contentEncoding']}." if "contentEncoding" in listed and not _BASE64.search(text) else ""
+    return listed | {"description": " ".join(filter(None, (text, unsaid, NOTE)))}

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from reach_base.files.content import File, NewFile, OpenWriter, Stream, Writer, concatenated
 from reach_base.files.names import filename_in
 from reach_base.http.messages import Origin, Request, Response
+from registry.adapters.errors import NotSent
 from registry.adapters.http.authentication import RequestAuth
 from registry.adapters.http.outcomes import is_binary, reply_of, unexpected_reply, value_at
 from registry.adapters.http.redirects import ForeignLink, linked_target
@@ -23,7 +24,9 @@ def with_files(request: Request, streamed: Mapping[str, File]) -> Request:
     streams: dict[bytes, Stream] = {marker.encode(): file.in_base64() for marker, file in streamed.items()}
     streams |= {base64.b64decode(marker): file for marker, file in streamed.items()}
     parts = re.split(b"(%b)" % b"|".join(map(re.escape, streams)), request.body)
-    return replace(request, body=concatenated([streams.get(part, part) for part in parts])) if parts[1:] else request
+    if not all(marker.encode() in parts or base64.b64decode(marker) in parts for marker in streamed):
+        raise NotSent("A file has no place in the request's body.", code="invalid_params", transient=False)
+    return replace(request, body=concatenated([streams.get(part, part) for part in parts]))
 
 
 def original_of(response: Response) -> NewFile | None:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import hmac
 
+import httpx
 import pytest
 from jsonschema import validate
 
@@ -19,6 +20,7 @@ from tests.support.stored_files import (
     SCAN,
     attach_scan,
     described,
+    download,
     expire_all,
     fetch_scan,
     parts_of,
@@ -197,3 +199,16 @@ def test_a_run_keeps_a_steps_file_for_a_later_step_that_waits(support, shop, app
 
     assert support.finished(run)["status"] == "success"
     assert [parts_of(request)[0][3] for request in shop.requests[1:]] == [SCAN, SCAN]
+
+
+def test_a_damaged_chunk_stops_a_transfer_short_so_that_nobody_takes_it_for_the_file(support, shop):
+    configure(capabilities=[attach_scan()])
+    file = upload(support)
+    Chunk.objects.filter(position=1).delete()
+
+    with pytest.raises(httpx.RemoteProtocolError):
+        download(support, file)
+    reply = support.call("attach_scan", {"scan": file["file"]})
+
+    assert reply["error"]["code"] == "file_gone"
+    assert all(len(each.body) < int(each.headers["Content-Length"]) for each in shop.requests)
