@@ -92,7 +92,15 @@ def header_trace_id(headers: dict[str, Any]) -> str:
 
 def too_large() -> Refusal:
     message = f"The body is larger than the limit of {settings.REACH_MAX_REQUEST_BYTES:,} bytes."
-    return Refusal(413, Failure("request_too_large", message, "Send less in one call.", "request"))
+    return Refusal(
+        413,
+        Failure(
+            "request_too_large",
+            message,
+            "Send less in one call. Store a file with POST /v1/files, and give its reference.",
+            "request",
+        ),
+    )
 
 
 def status_and_headers(envelope: Envelope) -> tuple[int, dict[str, str]]:

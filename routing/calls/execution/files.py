@@ -108,10 +108,13 @@ def without_contents(call: Call, target: Target, reply: Reply) -> Reply:
             raise InvalidResult(_MASKED, code="file_withheld")
         note = "; ".join(filter(None, (reply.truncated, "its files, as the tool's masks cannot look inside one")))
         return replace(reply, value=with_values(reply.value, dict.fromkeys(files)), truncated=note)
-    if len(files) > MAX_FILES_A_RESULT:
-        message = f"The reply holds more than {MAX_FILES_A_RESULT:,} files, which is the limit."
-        raise InvalidResult(message, code="reply_too_large")
-    stored = _store(call, target, list(files.values()))
+    try:
+        stored = _store(call, target, list(files.values()))
+    except InvalidResult as error:
+        # A write's reply, such as the messages that it took from a queue, cannot be asked for again.
+        if call.is_write and error.code != "file_withheld":
+            return reply
+        raise
     described = {path: _with_uri(each, value_at(reply.value, path)) for path, each in zip(files, stored, strict=True)}
     return replace(reply, value=with_values(reply.value, described))
 
@@ -130,6 +133,9 @@ def _store(call: Call, target: Target, files: list[NewFile]) -> list[Description
     echoes, scrub = EchoFinder(secrets), Scrubber(secrets)
     if any(echoes.finds(file.content) for file in files):
         raise InvalidResult(_ECHOED, code="file_withheld")
+    if len(files) > MAX_FILES_A_RESULT:
+        message = f"The reply holds more than {MAX_FILES_A_RESULT:,} files, which is the limit."
+        raise InvalidResult(message, code="reply_too_large")
     with _storing():
         stored = store_files(
             _owner(call), [NewFile(scrub(name), scrub(kind), content) for name, kind, content in files]

@@ -12,9 +12,15 @@ from routing.files.writing import remove_files
 
 # Longer than a call takes from finding its files to being stored with its hold on them.
 GRACE = timedelta(minutes=2)
+BATCH = 100
+
+_IS_UNFINISHED = Exists(Call.objects.filter(pk=OuterRef("task_id"), finished_at=None))
 
 
 def prune_files() -> int:
+    while ended := list(Hold.objects.exclude(_IS_UNFINISHED).values_list("pk", flat=True)[:BATCH]):
+        with transaction.atomic():
+            Hold.objects.filter(pk__in=ended).delete()
     return remove_files(_not_needed(StoredFile.objects.filter(expires_at__lt=timezone.now() - GRACE)))
 
 
@@ -27,5 +33,4 @@ def give_up_file(reference: str) -> None:
 
 
 def _not_needed(files: QuerySet[StoredFile]) -> QuerySet[StoredFile]:
-    unfinished = Call.objects.filter(pk=OuterRef("task_id"), finished_at=None)
-    return files.exclude(Exists(Hold.objects.filter(Exists(unfinished), file=OuterRef("pk"))))
+    return files.exclude(Exists(Hold.objects.filter(_IS_UNFINISHED, file=OuterRef("pk"))))

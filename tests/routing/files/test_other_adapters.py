@@ -101,3 +101,16 @@ def test_remote_calls_stream_their_base64(store):
     xml, rpc, graphql = service.requests
     assert xmlrpc.client.loads(xml.body)[0][0].data == SCAN
     assert rpc.json()["params"] == graphql.json()["variables"] == {"scan": base64.b64encode(SCAN).decode()}
+
+
+@override_settings(REACH_FILE_QUOTA_BYTES=1000)
+def test_without_room_a_read_fails_and_a_write_keeps_its_reply(store):
+    copy = ({"scan": TEXT}, {"stdin": "scan", "stdin_format": "binary", "output": "binary"})
+    manifest = tools_of("command", {"program": shutil.which("cat")}, peek=copy, take=copy)
+    manifest["capabilities"][0]["action"] = "read"
+
+    with calling(manifest) as call:
+        read, write = call("peek", scan="AP8Q"), call("take", scan="AP8Q")
+
+    assert read["error"]["code"] == "file_quota_exceeded"
+    assert write["result"] == {"encoding": "base64", "data": "AP8Q"}
