@@ -118,6 +118,8 @@ class Reply:
     more: More | None = None
     # Those that the caller is told, by lower-case name.
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # False if the value is known to have no labelled base64, which spares a large one the search for files.
+    may_hold_files: bool = True
     # The bytes that the value was read from, if they came as a file which the caller may want to pass on.
     original: NewFile | None = field(default=None, repr=False)
     # Where a job that the request has started can be asked after, if the reply names a place at the service.

@@ -98,8 +98,9 @@ class Attachments:
 
     # The caller's files among them, by reference.
     files: dict[str, Description] = field(default_factory=dict)
-    # For each place of a file, a short value in the form in which it is sent. Schemas and adapters check these.
-    stand_ins: dict[Path, Any] = field(default_factory=dict)
+    # What the schema and the adapters check at each place of a file: its form, with a little base64 as the content.
+    for_schema: dict[Path, Any] = field(default_factory=dict)
+    for_adapters: dict[Path, Any] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
 

@@ -38,7 +38,8 @@ def reply_of(response: Response, expected: str, secrets: list[str]) -> Reply:
     if response.file:
         return Reply(dict(response.file), is_content=True)
     try:
-        return Reply(result_of(response, expected, secrets))
+        value = result_of(response, expected, secrets)
+        return Reply(value, may_hold_files=b"base64" in response.body or is_binary(response.headers, expected))
     except Unexpected as cause:
         raise unexpected_reply(response, f"The reply {cause}.") from None
 

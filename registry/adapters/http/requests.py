@@ -1,7 +1,6 @@
 """Builds a request from its parameters, the fixed values and the credential, and reports what does not fit."""
 
 import base64
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -12,6 +11,7 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from reach_base import event_loop, exact_json, reply_limits
+from reach_base.files.names import UNKNOWN_TYPE, content_type_problem, filename_problem, media_type
 from reach_base.http.messages import Request
 from reach_base.problems import Problem, printable
 from registry.adapters.base import Attempt, Config, Login, Params
@@ -31,12 +31,9 @@ from registry.adapters.placeholders import items_of, scalar_text
 _WHERE = {"path": "the path", "query": "the query", "header": "a header", "body": "a form"}
 _DELIMITERS = {"comma": ",", "space": " ", "pipe": "|", "tab": "\t"}
 
-_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
-# The same fields as a binary reply has, so that one call's download can be another's upload.
 _FILE_FIELDS = {"data", "filename", "content_type", "encoding"}
 
 _ACCEPT = {"auto": "application/json, */*;q=0.8", "json": "application/json", "text": "*/*", "binary": "*/*"}
-_UNTYPED = "application/octet-stream"
 
 
 class InvalidValue(Exception):
@@ -229,13 +226,13 @@ def _file(name: str, value: Any) -> Part:
     file = value if isinstance(value, dict) else {"data": value}
     well_formed = "data" in file and file.keys() <= _FILE_FIELDS and file.get("encoding", "base64") == "base64"
     filename = file.get("filename") or name
-    content_type = file.get("content_type") or _UNTYPED
+    content_type = file.get("content_type") or UNKNOWN_TYPE
     if not well_formed or not all(isinstance(text, str) for text in (file["data"], filename, content_type)):
-        raise InvalidValue("is a file: give base64 text, or an object with data (base64), filename and content_type")
-    if re.search(r"[/\\\x00-\x1f]", filename) or filename in (".", ".."):
-        raise InvalidValue("must have a filename with no folder and no control characters")
-    if not _MEDIA_TYPE.fullmatch(content_type):
-        raise InvalidValue("must have a content_type such as application/pdf")
+        raise InvalidValue(
+            "is a file: give base64 text, a reference, or an object with data, filename and content_type"
+        )
+    if problem := filename_problem(filename) or content_type_problem(content_type):
+        raise InvalidValue(problem)
     try:
         # Many encoders break their output into lines.
         return Part(filename, base64.b64decode("".join(file["data"].split()), validate=True), content_type)
@@ -245,10 +242,12 @@ def _file(name: str, value: Any) -> Part:
 
 def _typed(file: Part, types: list[str]) -> Part:
     """Give a file one of the types that the endpoint takes, if it lists any."""
-    own = str(file.content_type).partition(";")[0].strip().lower()
+    own = media_type(str(file.content_type))
     if not types or any(fnmatchcase(own, each) for each in types):
         return file
-    assumed = _UNTYPED if _UNTYPED in types else types[0] if own == _UNTYPED and "*" not in types[0] else None
+    assumed = (
+        UNKNOWN_TYPE if UNKNOWN_TYPE in types else types[0] if own == UNKNOWN_TYPE and "*" not in types[0] else None
+    )
     if not assumed:
         raise InvalidValue(f"must have one of these as its content_type: {printable(', '.join(types), 300)}")
     return file._replace(content_type=assumed)

@@ -98,7 +98,7 @@ class ReplyFile:
 
 def without_contents(call: Call, target: Target, reply: Reply) -> Reply:
     """Store the files that a reply has in base64, and describe each in its place. Raises `InvalidResult`."""
-    if b'"encoding":"base64"' not in exact_json.dumps(reply.value):
+    if not reply.may_hold_files or b'"encoding":"base64"' not in exact_json.dumps(reply.value):
         return reply
     will_block()
     if not (files := dict(_files_in(reply.value, ()))):

@@ -79,7 +79,8 @@ def _fill_places(
             attachments.problems.extend(problem.under(field_path(place.path)) for problem in error.problems)
             continue
         attachments.files[reference] = each
-        attachments.stand_ins[place.path] = place.value(each, "AAAA" * max(1, (place.min_length + 3) // 4))
+        attachments.for_schema[place.path] = place.value(each, "AAAA" * max(1, (place.min_length + 3) // 4))
+        attachments.for_adapters[place.path] = place.sent(each, "AAAA")
     return described
 
 

@@ -156,11 +156,13 @@ def _find_capability(snapshot: Snapshot, caller: Caller, name: str) -> Capabilit
 
 
 def _check_params(snapshot: Snapshot, capability: CapabilityEntry, decision: Decision, request: CallRequest) -> None:
-    params = with_values(request.params, request.attachments.stand_ins) if request.attachments else request.params
+    params = sent = request.params
+    if files := request.attachments:
+        params, sent = with_values(params, files.for_schema), with_values(sent, files.for_adapters)
     problems = capability.params_schema.problems(params) or [
         problem
         for route in (() if capability.flow else decision.routes)
-        for problem in snapshot.services[route.service].adapter.check_params(route.endpoint, params)
+        for problem in snapshot.services[route.service].adapter.check_params(route.endpoint, sent)
     ]
     if problems:
         raise invalid_params(problems)

@@ -212,3 +212,14 @@ def test_a_damaged_chunk_stops_a_transfer_short_so_that_nobody_takes_it_for_the_
 
     assert reply["error"]["code"] == "file_gone"
     assert all(len(each.body) < int(each.headers["Content-Length"]) for each in shop.requests)
+
+
+def test_an_endpoints_list_of_types_applies_to_a_stored_file(support, shop):
+    endpoint = {"body_format": "binary", "params": {"body": {"in": "whole_body"}}, "file_types": ["image/*"]}
+    configure(capabilities=[tool("put", {"body": TEXT}, endpoint)])
+    pdf = upload(support, b"a")["file"]
+
+    replies = [support.call("put", {"body": each}) for each in (pdf, {"file": pdf, "content_type": "image/png"})]
+
+    assert [reply.http for reply in replies] == [422, 200]
+    assert [request.headers["Content-Type"] for request in shop.requests] == ["image/png"]
