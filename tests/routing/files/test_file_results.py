@@ -149,3 +149,13 @@ def test_an_import_adds_a_download_that_follows_a_link_only_to_a_file_of_the_ser
     assert shop.requests[1].headers["X-API-Key"] == SHOP_SECRET and other.requests == []
     assert {each.outcome for each in refused} == {(200, "failed", "unexpected_reply")}
     assert "root" not in refused[0].text
+
+
+def test_a_download_that_is_redirected_to_a_signed_url_is_stored_too(support, shop):
+    with run_http_service() as storage:
+        storage.on("GET", "/scan.pdf", Answer(body=SCAN, headers=PDF))
+        shop.on("GET", "/fetch_scan", Answer(status=302, headers={"Location": f"{storage.url}/scan.pdf?signature=1"}))
+
+        file = support.call("fetch_scan")["result"]
+
+    assert file == described(file)
