@@ -207,6 +207,11 @@ class AdapterSettings(ABC):
         return ()
 
     @classmethod
+    def check_endpoint_at(cls, config: Config, endpoint: Config) -> Iterable[Problem]:
+        """Check an endpoint against its service's config."""
+        return ()
+
+    @classmethod
     def check_action(cls, endpoint: Config, action: str) -> Iterable[str]:
         """Say why this endpoint cannot have this action, as when a mutation is registered as a read."""
         return ()
@@ -257,6 +262,21 @@ class AdapterSettings(ABC):
     def suggested_action(cls, endpoint: Config) -> str:
         """The action that the console's form fills in, where a person sees it before saving."""
         return cls.default_action(endpoint)
+
+    @classmethod
+    def input_schema(cls, endpoint: Config, given: Config) -> Config:
+        """Return the tool's input schema, which an endpoint with fixed parameters supplies if none is given."""
+        return given
+
+    @classmethod
+    def form_schema(cls, endpoint: Config) -> dict[str, Any]:
+        """Return the settings that the console's form offers for such an endpoint. Its others are kept as they are."""
+        return cls.endpoint_schema
+
+    @classmethod
+    def open_to_queries(cls, endpoint: Config) -> Mapping[str, Any]:
+        """For an endpoint that runs a caller's own queries: each table that they can read, with its columns or "*"."""
+        return {}
 
     @classmethod
     def only_reads(cls, endpoint: Config) -> bool:

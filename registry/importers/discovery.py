@@ -138,7 +138,7 @@ def discover(author: Author, name: str, present: Document | None, adapter: str, 
         record({"asked": address or name, "as": credential.name if credential else None})
         with formats.problems_under(name):
             return found, _discover_masked(found, published, credential)
-    with closing(_unregistered(found, present, url)) as unregistered:
+    with closing(_unregistered(author, found, present, url)) as unregistered:
         record({"asked": url, "as": None})
         with formats.problems_under(name):
             try:
@@ -148,14 +148,15 @@ def discover(author: Author, name: str, present: Document | None, adapter: str, 
                 raise _failure(error.message + hint, error.body) from None
 
 
-def _unregistered(found: Format, present: Document | None, url: str) -> Adapter:
+def _unregistered(author: Author, found: Format, present: Document | None, url: str) -> Adapter:
     """Build an adapter for an address that no stored service has."""
     if not url:
         raise InvalidInput(Problem("base_url", "is required to ask a new service (--base-url)"))
     kind = adapter_class(found.adapter)
-    config = (present["config"] if present else {}) | {"base_url": url}
+    config = (present["config"] if present else {}) | {found.address_field: url}
     raise_if_any(Schema(kind.service_schema).problems(config) or kind.check_service(config))
-    if kind.touches_host(config):
+    # On the host, a SQLite file may be read, as nothing is run.
+    if kind.runs_program(config) or (kind.touches_host(config) and not (author.on_host and found.adapter == "sql")):
         raise InvalidInput(Problem("service", "uses the host, so only `reach apply` may change its address"))
     return kind(config, Limits(settings.REACH_MAX_REPLY_BYTES))
 

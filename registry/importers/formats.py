@@ -19,6 +19,7 @@ from registry.importers.readers.a2a import is_card, read_card
 from registry.importers.readers.mcp import read_tool, says_read_only
 from registry.importers.readers.openapi import read_openapi
 from registry.importers.readers.postman import read_postman
+from registry.importers.readers.sql import read_database
 from registry.importers.sources import Source, as_mapping, as_text
 from registry.manifests.kinds.base import Document
 
@@ -39,6 +40,8 @@ class Format:
     """
 
     adapter: ClassVar[str]
+    # The field of a service's config that holds its address.
+    address_field: ClassVar[str] = "base_url"
     # The files that it reads, for messages, such as "WSDL 1.1".
     files: ClassVar[str] = ""
     # Whether it has `discover`.
@@ -220,6 +223,18 @@ class SoapFormat(Format):
         return read_wsdl(adapter.discover(login, deadline), adapter.config, keep="wsdl" in adapter.config)
 
 
+class SqlFormat(Format):
+    adapter = "sql"
+    address_field = "url"
+    asks = True
+    identity_fields = ("explore",)
+    # Each import says anew what is open.
+    source_fields = ("tables",)
+
+    def discover(self, adapter: Any, login: Login | None, deadline: Deadline) -> Description:
+        return read_database(adapter.discover(login, deadline))
+
+
 def _no_part(location: str) -> bytes:
     cause = "was not uploaded; give the WSDL's URL, upload one that stands alone, or use `reach import` in its folder"
     raise InvalidInput(Problem(printable(location, 200), cause))
@@ -227,7 +242,8 @@ def _no_part(location: str) -> bytes:
 
 # By adapter. HTTP is tried first, as its descriptions may quote any other kind.
 FORMATS: dict[str, Format] = {
-    each.adapter: each for each in (HttpFormat(), A2aFormat(), GraphqlFormat(), GrpcFormat(), McpFormat(), SoapFormat())
+    each.adapter: each
+    for each in (HttpFormat(), A2aFormat(), GraphqlFormat(), GrpcFormat(), McpFormat(), SoapFormat(), SqlFormat())
 }
 
 
@@ -289,4 +305,4 @@ def require_adapter(adapter: str, service: Document | None) -> None:
 
 def address_in(adapter: str, config: Config) -> str:
     """Return the URL in a service's config, or "" if it has none, as for a program on the host."""
-    return config.get("base_url", "") if adapter in FORMATS else ""
+    return config.get(FORMATS[adapter].address_field, "") if adapter in FORMATS else ""

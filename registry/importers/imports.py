@@ -18,6 +18,7 @@ from registry.importers.candidates import CAPABILITIES, Candidate, Planner, Work
 from registry.importers.discovery import discover, fetch
 from registry.importers.formats import FORMATS, address_in, discoverable_adapters, read_description, require_adapter
 from registry.importers.operations import Description, Operation
+from registry.importers.readers.sql import Choice, with_tables
 from registry.importers.sources import Source
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import NAME, Document
@@ -68,12 +69,14 @@ def preview(
     *,
     base_url: str = "",
     adapter: str = "",
+    tables: Choice | None = None,
     track: Tracker = iter,
 ) -> Preview:
     """Read a description and work out what importing it would do. Raises `InvalidInput` if it cannot be read.
 
     `source` is a file's content or a URL. The service is asked if there is none, if the URL is the service's own,
-    or if an `adapter` is named. `track` may wrap the operations to show progress.
+    or if an `adapter` is named. `tables` are what a database's tools open.
+    `track` may wrap the operations to show progress.
     """
     working = WorkingEntries(author)
     existing = existing_service(working, service)
@@ -89,6 +92,7 @@ def preview(
         source = fetch(author, source, service) if isinstance(source, str) else source
         form, description = read_description(source, existing)
         suggested = suggested_base_url(description, source, form.adapter)
+    description = with_tables(description, service, tables or {})
     address = completed_base_url(base_url, description) if base_url else present or suggested
     planner = Planner(working, service, form, description, address.rstrip("/"))
     candidates = [*map(planner.candidate, track(description.operations)), *planner.gone()]
@@ -146,6 +150,8 @@ def suggested_base_url(description: Description, source: Source, adapter: str) -
 
 def completed_base_url(given: str, description: Description) -> str:
     """Check the given address. If it has no path and the description names only one, such as /api/v2, join the two."""
+    if description.tables:
+        return given  # A database's URL, which its adapter has checked.
     if problem := url_problem(given):
         raise InvalidInput(Problem("base_url", problem))
     only_a_path = description.base_url.startswith("/") and not description.base_url.startswith("//")
@@ -226,7 +232,7 @@ def _record(preview: Preview, chosen: list[Candidate], working: WorkingEntries) 
 
 def _service_entry(present: Document | None, preview: Preview, team: str) -> Document | None:
     """Return the entry that gives the service the preview's address and config, or None if it has them already."""
-    address = {"base_url": preview.base_url}
+    address = {FORMATS[preview.adapter].address_field: preview.base_url}
     if present:
         moved = preview.base_url.rstrip("/") != base_url_of(present).rstrip("/")
         config = present["config"] | preview.config | (address if moved else {})

@@ -150,6 +150,8 @@ class Description:
     operations: list[Operation]
     # What the service's config needs beside its address, such as the WSDL itself.
     config: Document = field(default_factory=dict)
+    # For a database: its tables as the describe tool gives them, from which a person chooses.
+    tables: list[Document] = field(default_factory=list)
 
 
 def is_credential(name: str, place: str) -> bool:

@@ -9,7 +9,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import override
 
 from reach_base import exact_json
+from reach_base.problems import printable
 from registry.access.approvers import named_approvers
+from registry.adapters import adapter_class
 from registry.lifecycle import safeguards
 from registry.lifecycle.safeguards import SafeguardIndex, current_safeguards, is_held, is_stopped, only_reads, server_of
 from registry.lifecycle.stages import why_blocked
@@ -56,6 +58,7 @@ class ConcernFinder:
             yield from self._hidden_writes(new)
         if changed & {*_REQUEST_FIELDS, "state"}:
             yield from self._shared_endpoints(new)
+            yield from self._opened_tables(row, new)
         if new.idempotent and not new.is_read and changed & {*_REQUEST_FIELDS, "idempotent"}:
             yield Concern(_("It is marked idempotent, so a write that may have been carried out is sent again."), True)
         if Sensitivity.values.index(new.sensitivity) < Sensitivity.values.index(live["sensitivity"]):
@@ -126,6 +129,36 @@ class ConcernFinder:
                 text = _("It goes to the same endpoint as another capability, whose safeguards would not cover it.")
                 detail = _("%(name)s has: %(missed)s.") % {"name": other.name, "missed": "; ".join(missed)}
                 yield Concern(text, True, detail)
+
+    def _opened_tables(self, row: Capability | None, new: CapabilityEntry) -> Iterator[Concern]:
+        """Name the columns that queries could newly read, and the safeguards on other reads that they would pass by."""
+        is_live = row is not None and row.state == Capability.State.ACTIVE
+        before = set(self._open_columns(CapabilityEntry.of(row)) if row and is_live else ())
+        opened: dict[str, list[str]] = {}
+        for service, table, column in self._open_columns(new):
+            if before.isdisjoint([(service, table, column), (service, table, None)]):
+                opened.setdefault(table, []).append(
+                    _("every column, also those added later") if column is None else column
+                )
+        if not opened:
+            return
+        tables = "; ".join(f"{table} ({', '.join(dict.fromkeys(columns))})" for table, columns in opened.items())
+        yield Concern(_("It opens these to queries that agents write: %s.") % printable(tables, len(tables)))
+        reads = {other.name: other for at in self._servers(new) for other in self._index.tools_on(at) if other.is_read}
+        for other in reads.values():
+            if other.name != new.name and (missed := "; ".join(self._missing_safeguards(other, new))):
+                text = _("Another capability reads this database, with safeguards that would not cover these queries.")
+                yield Concern(text, True, _("%(name)s has: %(missed)s.") % {"name": other.name, "missed": missed})
+
+    def _open_columns(self, tool: CapabilityEntry) -> list[tuple[str, str, str | None]]:
+        """List the service, table and column of all that a tool's queries can read. None is every column."""
+        return [
+            (route.service, table, column)
+            for route in tool.routes
+            for endpoint in (route.endpoint, route.options.get("job", {}).get("poll", {}))
+            for table, columns in adapter_class(self._services[route.service].adapter).open_to_queries(endpoint).items()
+            for column in (columns if isinstance(columns, list) else [None])
+        ]
 
     def _missing_safeguards(self, other: CapabilityEntry, new: CapabilityEntry) -> Iterator[str]:
         for rule in self._rules:

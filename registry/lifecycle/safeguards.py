@@ -169,6 +169,9 @@ class SafeguardIndex:
             self._protected[server] = server in protected
         return self._protected[server]
 
+    def tools_on(self, server: str) -> list[CapabilityEntry]:
+        return self._all.by_server.get(server, [])
+
     def tools_at(self, server: str, target: Target) -> list[CapabilityEntry]:
         """List the tools whose requests could go to this target."""
         found = [*self._older.tools_at(server, target), *self._edited.tools_at(server, target)]

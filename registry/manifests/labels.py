@@ -195,11 +195,15 @@ def entry_schema(kind: Kind[Any], *names: str) -> Document:
     return {"properties": {name: rules[name] for name in names}}
 
 
-def route_schema(adapter: type[Adapter]) -> Document:
-    """Build the schema of all that a route through this adapter may say, apart from its service."""
+def route_schema(adapter: type[Adapter], in_form: Document | None = None) -> Document:
+    """Build the schema of all that a route through this adapter may say, apart from its service.
+
+    With `in_form`, it has only what the guided form offers for that route.
+    """
     job = ROUTE_OPTIONS["job"]
-    options = ROUTE_OPTIONS | {"job": job | {"properties": job["properties"] | {"poll": adapter.endpoint_schema}}}
-    own = adapter.endpoint_schema
+    own = adapter.endpoint_schema if in_form is None else adapter.form_schema(in_form)
+    poll = adapter.endpoint_schema if in_form is None else adapter.form_schema({})
+    options = ROUTE_OPTIONS | {"job": job | {"properties": job["properties"] | {"poll": poll}}}
     schema = object_schema(own.get("properties", {}) | options, *own.get("required", ()))
     return _with_titles(schema, {"properties": _ROUTE})
 

@@ -29,6 +29,7 @@ from reach_base.problems import InvalidInput, Problem, invalid
 from reach_base.schemas import Schema
 from reach_site.console.api_import import uploads
 from reach_site.console.guided.service_pages import PASTED_CREDENTIAL
+from reach_site.console.guided.tables_page import ADAPTER as DATABASE
 from registry.access.ownership import owned_teams
 from registry.admin.base import Unconfirmed, author_of, person_of, report_outcome, write_if_confirmed
 from registry.admin.differences import Difference, Labeller
@@ -91,7 +92,7 @@ class SourceForm(forms.Form):
         fields["file"].widget.attrs |= {"data-limit": settings.REACH_MAX_FILE_BYTES, "data-too-large": too_large()}
         fields["file"].help_text = f"{readable_files()}."
         if is_admin(person):
-            fields["adapter"].choices = [("", _("Do not ask")), *named_choices(discoverable_adapters())]
+            fields["adapter"].choices = [("", _("Do not ask")), *named_choices({*discoverable_adapters()} - {DATABASE})]
             self._services = set(all_names(Service))
             fields["team"].choices = [("", _("None")), *named_choices(all_names(Team))]
         else:
@@ -154,6 +155,8 @@ def source_page(request: HttpRequest) -> HttpResponse:
         return _page(request, "source", form=form, problems=[too_large()] if "too_large" in request.GET else [])
     form = SourceForm(person_of(request), request.POST, request.FILES)
     if form.is_valid():
+        if Service.objects.filter(name=form.cleaned_data["service"], adapter=DATABASE).exists():
+            return redirect("register:tables", form.cleaned_data["service"])
         try:
             return redirect("import-preview", _make_preview(request, form))
         except InvalidInput as error:

@@ -154,7 +154,7 @@ class ToolForm(forms.Form):
                 label=_("Service"), required=False, choices=list(named_choices(alike)), initial=route["service"]
             )
         self._placements = placements_field(self._adapter.endpoint_schema)
-        schema = route_schema(self._adapter)
+        schema = route_schema(self._adapter, route)
         schema["properties"] = {
             name: rule | {"x-folded": name in ROUTE_OPTIONS}
             for name, rule in schema["properties"].items()
@@ -233,5 +233,5 @@ def _route_forms(services: Mapping[str, str]) -> list[Document]:
     return [
         object_schema({"service": {"title": _("Service"), "enum": names}} | schema["properties"], *schema["required"])
         for adapter, names in adapters.items()
-        if (schema := route_schema(adapter))
+        if (schema := route_schema(adapter, {}))
     ]

@@ -26,6 +26,7 @@ from reach_base.text.field_paths import path_text
 from reach_base.text.measures import estimate_tokens, likeness, terms
 from reach_base.trimming import trim
 from reach_site.console.catalogue import parameters
+from reach_site.console.guided import tables_page
 from reach_site.console.guided.service_pages import PASTED_VALUES
 from reach_site.console.guided.tool_form import TIMEOUT_PRESETS, ToolForm, valid_endpoint
 from reach_site.console.guided.workspace import Workspace, require_unchanged
@@ -37,6 +38,7 @@ from registry.lifecycle import authoring
 from registry.lifecycle.stages import standings
 from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
+from registry.manifests.kinds.capabilities import route_configs
 from registry.manifests.kinds.shaping import CAPABILITY_FIELDS
 from registry.models import Action, Capability
 from routing.calls import interventions
@@ -137,6 +139,8 @@ class _ToolPage:
             step="tool",
             tool_name=name,
             can_import=not name and self._adapter.name in FORMATS,
+            is_database=self._adapter.name == tables_page.ADAPTER,
+            open_tables=list(route_configs(self._entry)[0][1].get("tables", {}).items()),
             was_tested=action in ("test", "cancel"),
             form=self._form,
             rows=self._form.parameters.formset,

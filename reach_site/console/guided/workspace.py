@@ -150,6 +150,15 @@ class Workspace:
             messages.warning(self.request, capfirst(note))
         return outcome
 
+    def save_tools(self, step: Callable[[Author, list[Item]], Outcome], documents: list[Document]) -> Outcome:
+        """Save several tools together, through `step`."""
+        items = [Item(KINDS["capabilities"], document, f"{document['name']}: ") for document in documents]
+        try:
+            return write_if_confirmed(self.request, partial(step, self._author, items))
+        except Unconfirmed as asked:
+            self._preview = asked.preview
+            raise
+
     def finish(self, section: str, document: Document, address: str) -> HttpResponse:
         """Save a service or a credential by itself, for an owner by sending it for review, and go to `address`."""
         outcome = self.save(authoring.send_for_review, **{section: document})

@@ -19,8 +19,11 @@ from registry.adapters import adapter_class
 from registry.changes import describe_outcome
 from registry.importers import Candidate, Preview, Standing, import_operations, preview, read_file
 from registry.importers.formats import discoverable_adapters
+from registry.importers.readers.sql import EVERY, Choice, tables_in_words
 from registry.models import Credential
 from registry.roles import Author
+
+_DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite)(\+\w+)?://")
 
 
 class Command(ReachCommand):
@@ -44,17 +47,26 @@ class Command(ReachCommand):
             metavar="PATTERN",
             help="import only this name, tag or 'GET /path'; * matches anything; may be repeated",
         )
+        parser.add_argument(
+            "--table",
+            action="append",
+            default=[],
+            metavar="NAME[:COLUMNS]",
+            help="for a database: open this table's columns, or only those listed, as in staff:id,name; "
+            "NAME:* includes columns added later, and * is every table; may be repeated",
+        )
         parser.add_argument("--dry-run", action="store_true", help="print the difference and change nothing")
 
     def handle(self, *, service: str, activate: bool, only: list[str], dry_run: bool, **options: Any) -> None:
         source, base_url, adapter = options["source"], options["base_url"], options["adapter"] or ""
-        author = Author.host()
+        adapter = adapter or ("sql" if _DATABASE_URL.match(source or base_url) else "")
+        author, tables = Author.host(), _chosen_tables(options["table"])
         console, columns = Console(stderr=True), (*Progress.get_default_columns()[:2], MofNCompleteColumn())
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
             step = bar.add_task("Reading", total=None)
-            content = source if source is None or re.match(r"\w+://", source) else read_file(Path(source))
+            content = source if source is None or re.match(r"[\w+]+://", source) else read_file(Path(source))
             track = partial(bar.track, task_id=step)
-            found = preview(author, content, service, base_url=base_url, adapter=adapter, track=track)
+            found = preview(author, content, service, base_url=base_url, adapter=adapter, tables=tables, track=track)
             found = found.with_reads_accepted() if options["accept_reads"] else found
             listed = _matching(found.candidates, only)
             if not (keys := [candidate.key for candidate in listed if candidate.entry]):
@@ -69,6 +81,17 @@ class Command(ReachCommand):
         )
         if dry_run:
             self.say("This was a dry run, so nothing was changed.")
+
+
+def _chosen_tables(given: list[str]) -> Choice:
+    chosen: dict[str, list[str] | str | None] = {}
+    for text in given:
+        name, colon, listed = (part.strip() for part in text.partition(":"))
+        columns = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
+        if name in chosen or (colon and not columns):
+            raise InvalidInput(Problem("--table", f"give {printable(name)} once, alone or with all its open columns"))
+        chosen[name] = EVERY if columns == [EVERY] else columns or None
+    return chosen
 
 
 def _matching(candidates: list[Candidate], patterns: list[str]) -> list[Candidate]:
@@ -113,6 +136,8 @@ def _totals(candidates: list[Candidate]) -> str:
 
 
 def _next_steps(found: Preview, listed: list[Candidate], activate: bool) -> Iterator[str]:
+    if tables := listed[0].draft.get("endpoint_config", {}).get("tables"):
+        yield f"Open to these tools: {tables_in_words(tables)}."
     if found.credential and not Credential.objects.filter(service__name=found.service).exists():
         login = printable(exact_json.dumps_text(found.credential), 400)
         yield f"The service has no credential yet. Its description asks for {login}."

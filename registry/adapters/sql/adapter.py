@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from reach_base.deadline import Deadline
@@ -14,7 +15,8 @@ from reach_base.phases import phase
 from registry.adapters import errors, jump_hosts, servers
 from registry.adapters.base import Adapter, Attempt, Config, Limits, Login, Reply
 from registry.adapters.sql.database import Account, Database, Query
-from registry.adapters.sql.settings import DEFAULT_MAX_ROWS, SqlSettings, database_at
+from registry.adapters.sql.explore.tools import Explorer, description_of
+from registry.adapters.sql.settings import CANNOT_EXPLORE, DEFAULT_MAX_ROWS, SqlSettings, database_at
 from registry.adapters.sql.statement import parse
 
 # A pool is replaced at this age, so no connection idles for 3 minutes and the host is looked up afresh.
@@ -121,18 +123,39 @@ class SqlAdapter(SqlSettings, Adapter):
         self._pools = Pools(self._database, limits.sql_connections)
 
     def execute(self, attempt: Attempt) -> Reply:
-        if self._unavailable:
-            raise errors.NotSent(f"The database {self._unavailable}.", code="adapter_unavailable", transient=False)
+        endpoint = attempt.endpoint
+        if "explore" not in endpoint:
+            return self._run(attempt.login, self._query(attempt, endpoint["statement"]))
+        explorer = self._explorer(attempt)
+        tool = explorer.query if endpoint["explore"] == "query" else explorer.describe
+        return tool(endpoint["tables"], attempt.params)
+
+    def discover(self, login: Login | None, deadline: Deadline) -> dict[str, Any]:
+        """Describe every table that the login can read, as the describe tool would."""
+        catalog = self._explorer(Attempt.for_probe(login, deadline)).catalog(None)
+        return description_of(catalog, catalog.tables)
+
+    def _explorer(self, attempt: Attempt) -> Explorer:
+        if not self._database.dialect:
+            raise errors.NotSent(f"Exploring {CANNOT_EXPLORE}.", code="adapter_unavailable", transient=False)
+        blank = self._query(attempt, self._database.probe)
+        return Explorer(self._database.dialect, blank, partial(self._run, attempt.login))
+
+    def _query(self, attempt: Attempt, statement: str) -> Query:
         margin = min(MAX_MARGIN_SECONDS, attempt.deadline.remaining() * MARGIN_SHARE)
-        query = Query(
-            statement=parse(attempt.endpoint["statement"]),
+        return Query(
+            statement=parse(statement),
             params=attempt.params,
             read_only=attempt.read_only,
             max_rows=int(attempt.endpoint.get("max_rows", DEFAULT_MAX_ROWS)),
             reply_bytes=self.limits.reply_bytes,
             deadline=Deadline(attempt.deadline.at - margin, attempt.deadline.connect_by),
         )
-        login, user = attempt.login, self._database.url.username
+
+    def _run(self, login: Login | None, query: Query) -> Reply:
+        if self._unavailable:
+            raise errors.NotSent(f"The database {self._unavailable}.", code="adapter_unavailable", transient=False)
+        user = self._database.url.username
         account = Account(login.config.get("username", user), login.secret) if login else Account(user, None)
         with self._pools.connection(account, query.deadline) as connection:
             try:

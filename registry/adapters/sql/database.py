@@ -31,6 +31,8 @@ class Query:
     max_rows: int
     reply_bytes: int
     deadline: Deadline
+    # Whether a caller wrote it, so that nobody has vouched for the time and memory that it takes.
+    is_ad_hoc: bool = False
 
     def require_time(self) -> None:
         if self.deadline.passed():
@@ -53,6 +55,8 @@ class Database(ABC):
 
     driver_error: ClassVar[type[Exception]]
     enforces_read_only: ClassVar[bool] = True
+    # sqlglot's name for its SQL, if it can be explored.
+    dialect: ClassVar[str] = ""
     # A query that works whenever the database does.
     probe = "SELECT 1"
 

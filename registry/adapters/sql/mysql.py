@@ -20,7 +20,7 @@ _SSL_MODES = ("disable", "prefer", "require", "verify-full")
 
 class MySql(database.ServerDatabase):
     driver_error = pymysql.Error if INSTALLED else Exception
-    scheme, default_port = "mysql", 3306
+    scheme, default_port, dialect = "mysql", 3306, "mysql"
     # Named as PostgreSQL's are. No other passes, so none can read an option file or turn on LOAD DATA LOCAL.
     options = {"sslmode": _SSL_MODES, "sslrootcert": (), "sslcert": (), "sslkey": ()}
 

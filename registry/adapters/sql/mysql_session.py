@@ -73,8 +73,12 @@ _OUTSIDE = re.compile(r"/\*M?!|\b(?:OUTFILE|DUMPFILE)\b", re.IGNORECASE | re.ASC
 _WRONG_RESULTS = {1260, 1292, 1301}
 # Likewise under IGNORE or in a CAST: a value was clamped, cut or replaced to fit.
 _WRONG_RESULTS |= {1264, 1265, 1366, 1406}
+# MariaDB stopped a recursive query early.
+_WRONG_RESULTS |= {1931}
 _NOT_ALL_UNDONE = 1196
 _WARNINGS_KEPT = 1024
+# Enough for the descriptions of a result's columns, and its warnings.
+_HEADER_BYTES = 2**20
 # The scale of a column that was declared with no number of places.
 _FLOATING = 31
 
@@ -91,6 +95,7 @@ class Session(pymysql.Connection):
     _write_timeout: float
     _execute_command: Any
     _read_ok_packet: Any
+    _read_bytes: Any
     server_version: str
 
     _server: Any = None
@@ -136,11 +141,30 @@ class Session(pymysql.Connection):
                 if not ended.wait(GIVE_UP_SECONDS):
                     other.rows(f"KILL CONNECTION {self.thread_id():d}")
 
+    @contextmanager
+    def reading_at_most(self, max_bytes: int) -> Iterator[None]:
+        """Close the connection once this much has come. The driver would hold a whole row, however large."""
+        read, left = self._read_bytes, max_bytes + _HEADER_BYTES
+
+        def counted(size: int) -> bytes:
+            nonlocal left
+            if (left := left - size) < 0:
+                self.close()
+                raise values.too_large(max_bytes)
+            return read(size)
+
+        self._read_bytes = counted
+        try:
+            yield
+        finally:
+            del self._read_bytes
+
     def drop_unread_rows(self) -> None:
         """Close the connection if rows are still arriving. The driver would otherwise read them all."""
         if self._result and self._result.unbuffered_active:
             self._result.unbuffered_active = False
-            self.close()
+            if self.open:
+                self.close()
         if self._result and not self.open:
             self._result.has_next = False
 
@@ -233,7 +257,8 @@ def run(session: Session, query: Query) -> Reply:
     with nullcontext() if session.is_mariadb and not is_call else session.stopped_at(query.deadline):
         _begin(session, query, sql, arguments)
         try:
-            return _execute(session, query, list(arguments), is_call)
+            with session.reading_at_most(query.reply_bytes) if query.is_ad_hoc else nullcontext():
+                return _execute(session, query, list(arguments), is_call)
         except pymysql.Error as error:
             failure = timed_out() if query.deadline.passed() else explain(error)
         except (UnicodeDecodeError, InvalidInput):

@@ -72,7 +72,7 @@ _DEFAULTS = {
 
 
 class Postgres(database.ServerDatabase):
-    driver_error = psycopg.Error
+    driver_error, dialect = psycopg.Error, "postgres"
     scheme, default_port, options = "postgresql", 5432, OPTIONS
 
     def connect(self, account: Account, deadline: Deadline) -> psycopg.Connection[Any]:

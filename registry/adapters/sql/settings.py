@@ -1,6 +1,7 @@
 """The settings of the SQL adapter, and their checks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from sqlalchemy import make_url
@@ -9,11 +10,12 @@ from sqlalchemy.exc import ArgumentError
 from reach_base import exact_json
 from reach_base.problems import InvalidInput, Problem, field_path, printable, raise_if_any, suggestion
 from reach_base.redaction.secrets import looks_secret
-from reach_base.schemas import declared_names, object_schema
+from reach_base.schemas import Schema, closed, declared_names, object_schema
 from registry.adapters import jump_hosts, placeholders
 from registry.adapters.base import AdapterSettings, Config, Limits, Login, Params
-from registry.adapters.fields import field, positive, text
+from registry.adapters.fields import choice, field, positive, table, text
 from registry.adapters.sql.database import NO_PASSWORD, Database, ServerDatabase, protection
+from registry.adapters.sql.explore.catalog import EVERY_COLUMN
 from registry.adapters.sql.generic import GenericDatabase
 from registry.adapters.sql.mysql import MySql
 from registry.adapters.sql.postgres import Postgres
@@ -42,17 +44,41 @@ _STATEMENT = field(
 _MAX_ROWS = positive(
     "Row limit", "The most rows to return. The reply says when there were more.", default=DEFAULT_MAX_ROWS
 )
+_STATEMENT_ENDPOINT = object_schema({"statement": _STATEMENT, "max_rows": _MAX_ROWS}, "statement")
+_EXPLORE = choice(
+    "Exploring",
+    "In place of a statement: list the open tables, or run a caller's own query on them.",
+    *("describe", "query"),
+    **{"x-labels": {"describe": "Describes the open tables", "query": "Runs any query on the open tables"}},
+)
+_NAME = {"type": "string", "minLength": 1, "maxLength": 200}
+_COLUMNS = {
+    "anyOf": [{"const": EVERY_COLUMN}, {"type": "array", "items": _NAME, "minItems": 1}],
+    "x-labels": {EVERY_COLUMN: "Every column, also those added later"},
+}
+_TABLES = table("Open tables", 'The columns that can be read of each table, or "*" for all.', _COLUMNS)
 _USERNAME = text("User name", "The database user. Leave it out to use the one in the service's URL.")
 
 # SQLite takes 32,766 values in a statement and PostgreSQL 65,535.
 MAX_BOUND_VALUES = 30_000
+
+MAX_QUERY_LENGTH = 20_000
+CANNOT_EXPLORE = "works only with PostgreSQL, MySQL, MariaDB and SQLite"
+_SQL = {"type": "string", "description": "One SELECT, which may begin with WITH.", "maxLength": MAX_QUERY_LENGTH}
+_TABLE = {"type": "string", "description": "Describe only this table."}
+_INPUT_SCHEMAS: dict[str, dict[str, Any]] = {
+    "describe": {"type": "object", "properties": {"table": _TABLE}},
+    "query": {"type": "object", "required": ["sql"], "properties": {"sql": _SQL}},
+}
 
 
 class SqlSettings(AdapterSettings):
     name = "sql"
     description = "One SQL statement with bound parameters, on PostgreSQL, MySQL, MariaDB or SQLite."
     service_schema = object_schema({"url": _URL, **jump_hosts.SETTINGS}, "url")
-    endpoint_schema = object_schema({"statement": _STATEMENT, "max_rows": _MAX_ROWS}, "statement")
+    endpoint_schema = object_schema(
+        {"statement": _STATEMENT, "explore": _EXPLORE, "tables": _TABLES | {"minProperties": 1}, "max_rows": _MAX_ROWS}
+    )
     credential_schemas = {"basic": object_schema({"username": _USERNAME}), **jump_hosts.CREDENTIALS}
     enforces_read_only = True
 
@@ -83,9 +109,27 @@ class SqlSettings(AdapterSettings):
         return not database_at(config["url"]).enforces_read_only
 
     @classmethod
+    def default_action(cls, endpoint: Config) -> str:
+        return "read" if "explore" in endpoint else "write"
+
+    @classmethod
+    def form_schema(cls, endpoint: Config) -> dict[str, Any]:
+        return object_schema({"max_rows": _MAX_ROWS}) if "explore" in endpoint else _STATEMENT_ENDPOINT
+
+    @classmethod
+    def input_schema(cls, endpoint: Config, given: Config) -> Config:
+        # One that was supplied for the other tool must follow a change of `explore`.
+        is_supplied = not declared_names(given) or given in _INPUT_SCHEMAS.values()
+        return _INPUT_SCHEMAS.get(str(endpoint.get("explore")), given) if is_supplied else given
+
+    @classmethod
+    def open_to_queries(cls, endpoint: Config) -> Mapping[str, Any]:
+        return endpoint["tables"] if endpoint.get("explore") == "query" else {}
+
+    @classmethod
     def suggested_action(cls, endpoint: Config) -> str:
         try:
-            return "read" if parse(endpoint["statement"]).only_selects else "write"
+            return "read" if "explore" in endpoint or parse(endpoint.get("statement", "")).only_selects else "write"
         except InvalidInput:
             return "write"
 
@@ -108,6 +152,12 @@ class SqlSettings(AdapterSettings):
 
     @classmethod
     def check_endpoint(cls, endpoint: Config, input_schema: Config) -> Iterator[Problem]:
+        if "explore" in endpoint:
+            yield from _explore_problems(endpoint, input_schema)
+            return
+        if "tables" in endpoint or "statement" not in endpoint:
+            yield Problem("explore" if "tables" in endpoint else "statement", "is required")
+            return
         try:
             statement = parse(endpoint["statement"])
         except InvalidInput as error:
@@ -124,6 +174,16 @@ class SqlSettings(AdapterSettings):
                 yield Problem("statement", cause)
 
     @classmethod
+    def check_endpoint_at(cls, config: Config, endpoint: Config) -> Iterator[Problem]:
+        if "explore" in endpoint and not database_at(config["url"]).dialect:
+            yield Problem("explore", CANNOT_EXPLORE)
+
+    @classmethod
+    def check_action(cls, endpoint: Config, action: str) -> Iterator[str]:
+        if "explore" in endpoint and action != "read":
+            yield "must be read, as exploring changes nothing"
+
+    @classmethod
     def check_login(cls, login: Login) -> Iterable[Problem]:
         return exact_json.value_problems({"secret": login.secret, "config": dict(login.config)})
 
@@ -137,7 +197,34 @@ class SqlSettings(AdapterSettings):
 
     @classmethod
     def check_params(cls, endpoint: Config, params: Params) -> Iterable[Problem]:
+        if "explore" in endpoint:
+            # The query itself is checked when it is run, on a thread and with the database's catalog.
+            return list(_explore_value_problems(endpoint["explore"], params))
         return list(dict.fromkeys(value_problems(parse(endpoint["statement"]), params)))
+
+
+def _explore_problems(endpoint: Config, input_schema: Config) -> Iterator[Problem]:
+    if "statement" in endpoint:
+        yield Problem("statement", "cannot be given together with explore")
+    if "tables" not in endpoint:
+        yield Problem("tables", 'is required, as in {staff: [name], orders: "*"}')
+    for name, columns in endpoint.get("tables", {}).items():
+        if name == EVERY_COLUMN:
+            yield Problem("tables", "must name each table")
+        elif columns != EVERY_COLUMN and EVERY_COLUMN in columns:
+            yield Problem(field_path(["tables", name]), 'write "*" alone, and not in a list')
+    if set(declared_names(input_schema)) != (wanted := _INPUT_SCHEMAS[endpoint["explore"]]["properties"]).keys():
+        yield Problem("explore", f"takes only the parameter {', '.join(wanted)}; leave input_schema out")
+
+
+@cache
+def _explore_schema(tool: str) -> Schema:
+    return Schema(closed(_INPUT_SCHEMAS[tool]))
+
+
+def _explore_value_problems(tool: str, params: Params) -> Iterator[Problem]:
+    """Check against the supplied schema, which the tool's own may have loosened."""
+    yield from exact_json.value_problems(dict(params)) or _explore_schema(tool).problems(dict(params))
 
 
 def database_at(written: str) -> Database:

@@ -1,7 +1,11 @@
 """SQLite: a file on this machine, opened afresh for each call."""
 
+import marshal
+import os
 import sqlite3
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -10,13 +14,14 @@ from typing import Any
 from reach_base.deadline import Deadline
 from registry.adapters import errors, payloads
 from registry.adapters.base import Reply
-from registry.adapters.sql import values
+from registry.adapters.sql import sqlite_process, values
 from registry.adapters.sql.database import Account, Database, Query, not_a_query, permanent_failure, timed_out
 from registry.adapters.sql.statement import Bind
 
 # Virtual-machine steps between looks at the clock: well under a millisecond.
 PROGRESS_STEPS = 10_000
 
+_PASSED_ON = ("LD_LIBRARY_PATH", "SQLITE_TMPDIR", "TMPDIR", "TZ")
 _EMPTY_LISTS = {"IN": "IN ()", "NOT IN": "NOT IN ()"}
 _INTEGERS = range(-(2**63), 2**63)
 _LARGEST_EXACT_REAL = 2**53
@@ -36,7 +41,7 @@ _DATA_ERRORS = ("integer overflow", "malformed JSON")
 
 
 class Sqlite(Database):
-    driver_error = sqlite3.Error
+    driver_error, dialect = sqlite3.Error, "sqlite"
     probe = "SELECT count(*) FROM sqlite_master"
 
     def url_problems(self) -> Iterator[str]:
@@ -48,16 +53,21 @@ class Sqlite(Database):
     def address(self) -> str:
         return f"sqlite:///{Path(str(self.url.database))}"
 
-    def connect(self, account: Account, deadline: Deadline) -> sqlite3.Connection:
+    @property
+    def _location(self) -> str:
         # `rw` never creates the file. `ro` would also refuse to recover one whose last writer crashed.
-        location = f"{Path(str(self.url.database)).as_uri()}?mode=rw"
+        return f"{Path(str(self.url.database)).as_uri()}?mode=rw"
+
+    def connect(self, account: Account, deadline: Deadline) -> sqlite3.Connection:
         try:
-            return sqlite3.connect(location, deadline.remaining(), uri=True, isolation_level=None)
+            return sqlite3.connect(self._location, deadline.remaining(), uri=True, isolation_level=None)
         except sqlite3.Error as error:
             raise errors.NotSent(f"The SQLite file is missing or cannot be opened: {error}") from None
 
     def run(self, connection: sqlite3.Connection, query: Query) -> Reply:
         sql, arguments = _bound(query)
+        if query.is_ad_hoc:
+            return _reply_from_process(self._location, sql, query)
         connection.execute("PRAGMA query_only = ON" if query.read_only else "PRAGMA foreign_keys = ON")
         _limit_lock_wait(connection, query)
         connection.execute("BEGIN" if query.read_only else "BEGIN IMMEDIATE")
@@ -106,12 +116,40 @@ class Sqlite(Database):
 def _reply(connection: sqlite3.Connection, sql: str, arguments: list[Any], query: Query) -> Reply:
     with closing(connection.execute(sql, arguments)) as cursor:
         if cursor.description:
-            rows = ([_loaded(cell) if type(cell) in _CONVERTED else cell for cell in row] for row in cursor)
-            return values.collect([column[0] for column in cursor.description], rows, query)
+            return _collected([column[0] for column in cursor.description], cursor, query)
     if query.read_only:
         raise not_a_query()
     # The driver's own count misses a write that starts with WITH.
     return Reply({"rows_affected": connection.execute("SELECT changes()").fetchone()[0]})
+
+
+def _reply_from_process(location: str, sql: str, query: Query) -> Reply:
+    seconds = query.milliseconds_left() / 1000
+    request = marshal.dumps((location, sql, seconds, query.reply_bytes))
+    # It gets none of the gateway's settings, which hold its keys.
+    environment = {name: value for name, value in os.environ.items() if name in _PASSED_ON}
+    command = [sys.executable, "-I", "-S", sqlite_process.__file__]
+    try:
+        ended = subprocess.run(
+            command, input=request, env=environment, capture_output=True, timeout=seconds, check=True
+        )
+    except subprocess.TimeoutExpired:
+        raise timed_out() from None
+    except (OSError, subprocess.CalledProcessError):
+        raise errors.RolledBack("The process that runs the query failed.") from None
+    answer = marshal.loads(ended.stdout)
+    if "too_large" in answer:
+        raise values.too_large(query.reply_bytes)
+    if "error" in answer:
+        error = sqlite3.OperationalError(answer["error"])
+        error.sqlite_errorcode, error.sqlite_errorname = answer["code"], answer["name"]
+        raise error
+    return _collected(answer["columns"], answer["rows"], query)
+
+
+def _collected(columns: list[str], rows: Iterable[Sequence[Any]], query: Query) -> Reply:
+    loaded = ([_loaded(cell) if type(cell) in _CONVERTED else cell for cell in row] for row in rows)
+    return values.collect(columns, loaded, query)
 
 
 def _limit_lock_wait(connection: sqlite3.Connection, query: Query) -> None:

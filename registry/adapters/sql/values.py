@@ -1,6 +1,7 @@
 """Collects a statement's rows into a reply within its limits, and converts values that JSON lacks."""
 
 import base64
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -11,6 +12,7 @@ from reach_base import exact_json, reply_limits
 from reach_base.deadline import OutOfTime
 from reach_base.problems import printable
 from registry.adapters.base import Reply
+from registry.adapters.errors import RolledBack
 from registry.adapters.sql.database import Query, permanent_failure, timed_out
 
 # How many cells and characters may be read before the limits are checked again.
@@ -20,7 +22,8 @@ _NESTED = {dict, list}
 
 def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], query: Query) -> Reply:
     """Collect rows. A read stops past the row limit; a write is read to its end, so that all of it happens."""
-    # Inventing a name such as `phone_2` would take the value past a mask on `phone`.
+    # Inventing a name such as `phone_2` would take the value past a mask on `phone`. An ad hoc query has no mask.
+    columns = _numbered(columns) if query.is_ad_hoc else columns
     for name, uses in Counter(columns).items():
         if uses > 1:
             message = f"The result has {uses} columns named '{printable(name)}'. Give each its own name with AS."
@@ -31,6 +34,21 @@ def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]], query: Query)
         raise permanent_failure("reply_too_large", f"The result {cause}. Ask for fewer rows or columns.") from None
     except OutOfTime:
         raise timed_out() from None
+
+
+def _numbered(columns: Sequence[str]) -> list[str]:
+    """Give repeated names a number, as in `id`, `id_2`."""
+    names: dict[str, None] = {}
+    numbers = {name: itertools.count(2) for name in columns}
+    for name in columns:
+        others = (f"{name}_{number}" for number in numbers[name])
+        names[next(each for each in others if each not in numbers) if name in names else name] = None
+    return list(names)
+
+
+def too_large(max_bytes: int) -> RolledBack:
+    message = f"The result is larger than {max_bytes:,} bytes. Ask for fewer rows or columns."
+    return permanent_failure("reply_too_large", message)
 
 
 def json_cell(text: str) -> Any:
@@ -85,8 +103,7 @@ class _KeptRows:
         self._bytes, self._values = self._bytes + size, self._values + values
         self._checked, self._unchecked_size = len(self.rows), 0
         if self._bytes > self._max_bytes:
-            message = f"The result is larger than {self._max_bytes:,} bytes. Ask for fewer rows or columns."
-            raise permanent_failure("reply_too_large", message)
+            raise too_large(self._max_bytes)
 
 
 def is_blob(value: Any) -> bool:

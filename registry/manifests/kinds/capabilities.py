@@ -70,6 +70,7 @@ def checked_route(field: str, config: Document, document: Document, context: Wri
         raise InvalidInput(Problem("adapter", f"must be '{service.adapter}', the adapter of {service}"))
     adapter, route = base.installed_adapter(service, f"{field}.service"), route_of(service, config)
     problems = endpoint_problems(service.adapter, route.endpoint, document["input_schema"])
+    problems = problems or list(adapter.check_endpoint_at(service.config, route.endpoint))
     problems += resilience.option_problems(route.options)
     if not problems:
         action = document.get("action") or adapter.default_action(route.endpoint)
@@ -84,7 +85,16 @@ def checked_route(field: str, config: Document, document: Document, context: Wri
         if adapter.deletes(job["poll"]):
             problems.append(Problem("job.poll", "is repeated freely, so it must not delete"))
     raise_if_any(problem.under(field) for problem in problems)
+    if any(map(adapter.open_to_queries, [route.endpoint, *([job["poll"]] if job else [])])):
+        cause = "cannot hide anything from a query, which can rename, respell or filter on it; close the column instead"
+        raise_if_any(Problem(name, cause) for name in ("mask", "summary_fields") if document.get(name))
     return route
+
+
+def with_input_schema(document: Document, adapter: str) -> Document:
+    """Fill in the input schema, if the entry's first endpoint supplies one."""
+    config = route_configs(document)[0][1]
+    return document | {"input_schema": adapter_class(adapter).input_schema(config, document["input_schema"])}
 
 
 def route_of(service: Service, config: Document, position: int = 0) -> Route:
@@ -182,7 +192,7 @@ class CapabilityKind(BulkKind[Capability]):
 
     def matches(self, row: Capability, document: Document) -> bool:
         routes = row.routes.all()
-        completed = {"action": implied_action(routes)} | document
+        completed = {"action": implied_action(routes)} | with_input_schema(document, routes[0].service.adapter)
         if {route.service.adapter for route in routes} == {document.get("adapter")}:
             del completed["adapter"]
         return super().matches(row, completed)
@@ -194,6 +204,8 @@ class CapabilityKind(BulkKind[Capability]):
         if routes := routes_kept_without_driver(row, document):
             document = {"action": row.action} | document
         else:
+            field, first = route_configs(document)[0]
+            document = with_input_schema(document, context.service(first["service"], f"{field}.service").adapter)
             routes = [checked_route(field, config, document, context) for field, config in route_configs(document)]
         _require_host(row, routes, document, context)
         document = {"action": implied_action(routes)} | document
@@ -283,8 +295,9 @@ def new_version(row: Capability, document: Document, context: WriteContext) -> s
 
 def compiled_entry(document: Document, services: Mapping[str, Service]) -> CapabilityEntry:
     """Compile a checked and complete entry as calls would see it, without storing it."""
+    configs = [config for _, config in route_configs(document)]
+    document = with_input_schema(document, services[configs[0]["service"]].adapter)
     row = Capability(id=0, **{name: document.get(name) for name in CapabilityKind.columns})
-    configs = (config for _, config in route_configs(document))
     return CapabilityEntry.of(row, [route_of(services[each["service"]], each, at) for at, each in enumerate(configs)])
 
 

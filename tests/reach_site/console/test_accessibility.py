@@ -16,6 +16,7 @@ from tests.reach_site.console.test_importing import place, upload
 from tests.reach_site.console.visitor import Visitor, url
 from tests.support import cast, flows, schedules, teams, traffic
 from tests.support.browser import log_in_as_new
+from tests.support.company import on_sqlite
 from tests.support.history import tamper
 from tests.support.http_service import Answer
 from tests.support.mcp import NODE_FOLDER
@@ -124,7 +125,9 @@ def test_a_fault_is_noticed_in_the_theme_that_has_it(page):
     assert found == ["button-name (light)", "color-contrast (dark)", "color-contrast (light)"]
 
 
-def test_no_page_has_a_serious_fault(page, held):
+def test_no_page_has_a_serious_fault(page, held, tmp_path):
+    with on_sqlite(tmp_path) as company:
+        cast.configure(**company.manifest())
     inspector = Inspector(page)
     tool, flow = Capability.objects.get(name="query_order"), Workflow.objects.get(name="flow")
     inspector.visit("/admin/login/", password_link(cast.HOST, cast.person("new", "owner")))
@@ -146,6 +149,7 @@ def test_no_page_has_a_serious_fault(page, held):
         ),
         *("/admin/audit/entry/?q=A1001", "/admin/integrity/payload/", "/admin/integrity/erase/"),
         *("/admin/time-zone/", "/admin/two-step/", "/admin/personal-keys/", "/admin/password_change/"),
+        "/admin/register/services/company/tables/",
     )
     inspector.visit("/admin/nothing/", status=404)
     inspector.visit("/admin/finding/playground/")
