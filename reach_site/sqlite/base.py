@@ -33,7 +33,8 @@ class DatabaseWrapper(OffTheLoop, base.DatabaseWrapper):
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         connection = super().get_new_connection(conn_params)
-        setattr(_this_thread, self.alias, _ClosedWithThread(connection))
+        # Not by alias: a thread has a second wrapper while it runs an event loop, and the first is still in use.
+        setattr(_this_thread, str(id(self)), _ClosedWithThread(connection))
         return connection
 
     def _start_transaction_under_autocommit(self) -> None:
