@@ -45,6 +45,7 @@ bench-all: bench soak
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.imports
 	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.files
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.access_previews

@@ -24,7 +24,8 @@ def substitute(pattern: re.Pattern[str], replacement: str | Callable[[re.Match[s
     """`pattern.sub`, for a pattern that never matches the empty text, and a replacement with no backslash."""
     if len(text) <= STRIDE:
         return pattern.sub(replacement, text)
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for match in _matches(pattern, text):
         pieces += text[done : match.start()], replacement if isinstance(replacement, str) else replacement(match)
         done = match.end()
