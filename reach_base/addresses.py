@@ -1,11 +1,13 @@
 """The one address rule: private and loopback addresses are normal, link-local ones are refused.
 
-Link-local addresses are where clouds hand out the machine's own credentials.
+Link-local addresses are where clouds hand out the machine's own credentials. An address that a service names, as
+in a redirect, must also be no more private than the service's own.
 """
 
 import re
 import socket
 from collections.abc import Iterable
+from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import unquote, urlsplit
 
@@ -17,6 +19,8 @@ _METADATA = frozenset(map(ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100
 _METADATA_NAMES = frozenset(("metadata.google.internal", "metadata.goog", "instance-data.ec2.internal"))
 # IPv6 ranges whose last 32 bits are an IPv4 address: mapped, compatible, translated, and NAT64's two.
 _IPV4_CARRIERS = tuple(map(ip_network, ("::ffff:0:0/96", "::/96", "::ffff:0:0:0/96", "64:ff9b::/96", "64:ff9b:1::/48")))
+# Connecting to 0.0.0.0 reaches this machine too, and the ranges above make 0.0.0.1 of ::1.
+_THIS_MACHINE = tuple(map(ip_network, ("127.0.0.0/8", "0.0.0.0/8")))
 # Parsers disagree about these, so a URL that holds one could be checked as one host and used as another.
 _AMBIGUOUS = re.compile(r"[\x00-\x20\x7f-\x9f\\]")
 _HOST_NAME = re.compile(r"[A-Za-z0-9_.-]+")
@@ -24,6 +28,14 @@ _HOST_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
 class AddressRefused(Exception):
     """A host is, or resolves to, an address that the rule forbids."""
+
+
+class Privacy(IntEnum):
+    """How few can reach an address: anyone, those in one network, or one machine."""
+
+    PUBLIC = 0
+    PRIVATE = 1
+    LOOPBACK = 2
 
 
 def url_problem(url: str) -> str | None:
@@ -54,12 +66,20 @@ def url_problem(url: str) -> str | None:
 
 def host_problem(host: str) -> str | None:
     """Why this host is refused. What a name resolves to is checked on connecting."""
-    address = _literal(plain := _plain_host(host))
-    if isinstance(address, IPv6Address) and any(address in carrier for carrier in _IPV4_CARRIERS):
-        address = IPv4Address(address.packed[-4:])
+    address = _destination(plain := _plain_host(host))
     if plain.lower() in _METADATA_NAMES or (address and (address.is_link_local or address in _METADATA)):
         return "is a link-local or cloud metadata address, which is never allowed"
     return None
+
+
+def privacy_of(host: str) -> Privacy:
+    """A name counts as public, unless it is `localhost`. Where its addresses are known, ask about those."""
+    if (address := _destination(plain := _plain_host(host))) is None:
+        return Privacy.LOOPBACK if plain.lower().rpartition(".")[2] == "localhost" else Privacy.PUBLIC
+    if any(address in network for network in _THIS_MACHINE):
+        return Privacy.LOOPBACK
+    is_site_local = isinstance(address, IPv6Address) and address.is_site_local
+    return Privacy.PUBLIC if address.is_global and not is_site_local else Privacy.PRIVATE
 
 
 def allowed_answers(host: str, answers: Iterable[str]) -> list[str]:
@@ -97,6 +117,14 @@ def _plain_host(host: str) -> str:
         return unquote(bare).encode("idna").decode().rstrip(".")
     except UnicodeError:
         return ""
+
+
+def _destination(host: str) -> IPv4Address | IPv6Address | None:
+    """The address that a literal leads to, which for some in IPv6 is one in IPv4."""
+    address = _literal(host)
+    if isinstance(address, IPv6Address) and any(address in carrier for carrier in _IPV4_CARRIERS):
+        return IPv4Address(address.packed[-4:])
+    return address
 
 
 def _literal(host: str) -> IPv4Address | IPv6Address | None:

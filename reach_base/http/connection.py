@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from reach_base import event_loop
-from reach_base.addresses import AddressRefused, resolve
+from reach_base.addresses import AddressRefused, Privacy, privacy_of, resolve
 from reach_base.deadline import Deadline
 from reach_base.http.messages import Origin, RequestNotSent
 from reach_base.http.stream import DeadlineStream
@@ -45,6 +45,13 @@ class Route:
     # Makes the connection, where that is not for this machine to do. It blocks, and raises `RequestNotSent`.
     dial: Dial | None = None
     proxy_login: ProxyLogin | None = None
+    # For an origin that a redirect named: the privacy of the address that sent the redirect.
+    most_private: Privacy | None = None
+
+    def check_privacy(self, *hosts: str) -> None:
+        """Raises `AddressRefused`."""
+        if self.most_private is not None and max(map(privacy_of, hosts)) > self.most_private:
+            raise AddressRefused("its address is more private than the one that sent the redirect")
 
     async def proxy_headers(self, deadline: Deadline) -> dict[str, str]:
         """The headers for the proxy alone: on the request for a tunnel, or else on each that it forwards."""
@@ -78,12 +85,15 @@ def loop_time(deadline: Deadline) -> float:
 async def open_socket(route: Route, deadline: Deadline) -> tuple[socket.socket, Deadline]:
     """A socket that is ready for TLS or a request, and the deadline for TLS. Call it inside `connecting`."""
     peer = route.proxy or route.origin
+    route.check_privacy(route.origin.host)
     if route.dial:
         connected = await event_loop.in_thread(route.dial, peer.host, peer.port, deadline)
         connected.setblocking(False)
         deadline = deadline.within(CONNECT_SECONDS)
     else:
         addresses = await event_loop.inline_or_thread(resolve, peer.host, peer.port, deadline)
+        if not route.proxy:
+            route.check_privacy(*addresses)
         deadline = deadline.within(CONNECT_SECONDS)
         connected = await _connect(addresses, peer.port, deadline)
     if route.proxy and route.origin.scheme == "https":

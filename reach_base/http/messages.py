@@ -82,6 +82,8 @@ class Response:
     cookies: tuple[str, ...] = field(default=(), repr=False)
     # Set in place of a body that the request's `download` has stored.
     file: Description | None = None
+    # The address that answered, or the origin's host where a proxy or a jump host looked that up.
+    address: str = field(default="", compare=False)
 
     @property
     def is_throttling(self) -> bool:

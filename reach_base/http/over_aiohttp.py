@@ -51,7 +51,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
     """Sends each request once, along one route, on the loop that made it. Raises subclasses of `TransportError`.
 
     A request's extensions give its exact `target`, its `deadline`, its `tls` context or None, and `idle_seconds`, the
-    longest that a kept connection may have been idle for it.
+    longest that a kept connection may have been idle for it. A response's give the `address` that it came from.
     """
 
     def __init__(self, route: Route, max_connections: int, idle_seconds: float) -> None:
@@ -92,7 +92,9 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         if self._proxy and response.status == httpx.codes.PROXY_AUTHENTICATION_REQUIRED:
             response.close()
             raise proxy_refusal(response.status)
-        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response, exchange))
+        assert exchange.peer is not None
+        body, extensions = _Body(response, exchange), {"address": exchange.peer.address}
+        return httpx.Response(response.status, headers=response.raw_headers, stream=body, extensions=extensions)
 
     async def open_connection(self, deadline: Deadline, tls: ssl.SSLContext | None) -> None:
         """Have a connection ready for a later request."""
@@ -245,6 +247,8 @@ class _Connector(aiohttp.BaseConnector):
             connected, deadline = await open_socket(self._route, exchange.deadline.for_connecting())
             peer = _Peer(loop, connected)
             try:
+                is_direct = not (self._route.proxy or self._route.dial)
+                peer.address = connected.getpeername()[0] if is_direct else self._route.origin.host
                 async with asyncio.timeout_at(loop_time(deadline)):
                     await peer.start(req.ssl, self._route.origin.host)
             except BaseException:
@@ -279,6 +283,7 @@ class _Peer(ResponseHandler):
 
     def __init__(self, loop: asyncio.AbstractEventLoop, connected: socket.socket) -> None:
         super().__init__(loop)
+        self.address = ""
         self.idle_since: float | None = None
         self.broken_by: OSError | None = None
         self._lost = False

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import httpx
 
 from reach_base import __version__, event_loop
-from reach_base.addresses import url_problem
+from reach_base.addresses import Privacy, url_problem
 from reach_base.deadline import Deadline
 from reach_base.files.content import Stream
 from reach_base.http.bodies import read_body, store_body
@@ -56,9 +56,11 @@ class HttpTransport:
         proxy_login: ProxyLogin | None = None,
         dial: Dial | None = None,
         system_cas: bool = False,
+        most_private: Privacy | None = None,
     ) -> None:
         """`ca_cert` is trusted in place of the system's certificates, or with `system_cas` beside them."""
         self._system_cas = system_cas
+        self._most_private = most_private
         self._url = url
         self._proxy = proxy
         self._proxy_login = proxy_login
@@ -74,7 +76,8 @@ class HttpTransport:
     @cached_property
     def route(self) -> Route:
         proxy = _checked_origin("The proxy's address", self._proxy) if self._proxy else None
-        return Route(_checked_origin("The address", self._url), proxy, self._ca_cert, self._dial, self._proxy_login)
+        origin = _checked_origin("The address", self._url)
+        return Route(origin, proxy, self._ca_cert, self._dial, self._proxy_login, self._most_private)
 
     def send(
         self,
@@ -126,7 +129,7 @@ class HttpTransport:
         finally:
             await reply.aclose()
         cookies = tuple(value for name, value in lines if name == "set-cookie") if "set-cookie" in headers else ()
-        return Response(status, headers, body, cookies, file=file)
+        return Response(status, headers, body, cookies, file=file, address=reply.extensions["address"])
 
     def open_connection(self, deadline: Deadline, certificate: ClientCertificate | None = None) -> None:
         """Connect now, for a later request to use. Raises `RequestNotSent`."""

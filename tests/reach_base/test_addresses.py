@@ -4,7 +4,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reach_base.addresses import AddressRefused, allowed_answers, host_problem, resolve, url_problem
+from reach_base.addresses import (
+    AddressRefused,
+    Privacy,
+    allowed_answers,
+    host_problem,
+    privacy_of,
+    resolve,
+    url_problem,
+)
 from reach_base.deadline import Deadline
 
 FORBIDDEN = [
@@ -102,3 +110,15 @@ def test_all_spellings_of_an_address_get_one_verdict(number):
 def test_any_text_gets_a_verdict(text):
     assert isinstance(url_problem(f"http://{text}"), str | None)
     assert isinstance(host_problem(text), str | None)
+
+
+@pytest.mark.parametrize(
+    ("privacy", "hosts"),
+    [
+        (Privacy.PUBLIC, "8.8.8.8 [2606:4700::1] 64:ff9b::808:808 files.example localhost.example"),
+        (Privacy.PRIVATE, "10.0.0.1 172.16.0.1 0xc0a80001 100.64.0.1 [fd00::1] fec0::1 ::ffff:10.0.0.1"),
+        (Privacy.LOOPBACK, "127.0.0.1 127.9 0 0.0.0.0 [::1] :: ::ffff:7f00:1 LocalHost. a.localhost"),
+    ],
+)
+def test_an_address_is_public_private_or_this_machines_however_it_is_spelt(privacy, hosts):
+    assert [host for host in hosts.split() if privacy_of(host) != privacy] == []

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from reach_base import event_loop
+from reach_base.addresses import Privacy
 from reach_base.deadline import Deadline
 from reach_base.http.connection import Dial
 from reach_base.http.messages import ReplyUnreadable, Request, Response, TransportError
@@ -88,9 +89,9 @@ class HttpClient:
         except TransportError as error:
             raise outcomes.transport_error(error) from None
 
-    def _transport_elsewhere(self, url: str) -> HttpTransport:
+    def _transport_elsewhere(self, url: str, most_private: Privacy) -> HttpTransport:
         """The way out is the service's own. Its files may be in its own network, under its CA, or in a public cloud."""
-        return transport_to(url, self.config, self._limits, self._dial, system_cas=True)
+        return transport_to(url, self.config, self._limits, self._dial, system_cas=True, most_private=most_private)
 
     async def answer(self, request: Request, attempt: Attempt, credential: RequestAuth) -> tuple[Response, bool]:
         """Return the response that holds the outcome, and whether it came from the location of a 303."""
@@ -134,22 +135,17 @@ class HttpClient:
             self.jump.close()
 
 
-def transport_to(
-    url: str, config: Config, limits: Limits, dial: Dial | None = None, *, system_cas: bool = False
-) -> HttpTransport:
-    """Make a transport that uses a service's `ca_cert` and `proxy`."""
-    route: Config = {
-        "ca_cert": config.get("ca_cert"),
-        "proxy": config.get("proxy"),
-        "dial": dial,
-        "system_cas": system_cas,
-    }
+def transport_to(url: str, config: Config, limits: Limits, dial: Dial | None = None, **options: Any) -> HttpTransport:
+    """Make a transport that uses a service's `ca_cert` and `proxy`, with any further options of `HttpTransport`."""
     return HttpTransport(
         url,
         reply_bytes=limits.reply_bytes,
         max_connections=limits.http_connections,
+        ca_cert=config.get("ca_cert"),
+        proxy=config.get("proxy"),
         proxy_login=limits.proxy_login,
-        **route,
+        dial=dial,
+        **options,
     )
 
 

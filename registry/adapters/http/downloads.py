@@ -9,10 +9,10 @@ from dataclasses import replace
 from http import HTTPStatus
 from urllib.parse import quote, unquote_plus, urljoin, urlsplit
 
-from reach_base.addresses import url_problem
+from reach_base.addresses import Privacy, privacy_of, url_problem
 from reach_base.deadline import Deadline
 from reach_base.event_loop import inline_or_thread
-from reach_base.http.messages import Origin, Request, Response
+from reach_base.http.messages import Origin, Request, RequestNotSent, Response
 from reach_base.http.transport import HttpTransport
 from reach_base.redaction.secrets import Scrubber
 from registry.adapters.http.authentication import RequestAuth
@@ -29,7 +29,7 @@ _LEFT_AS_IT_IS = "".join(map(chr, range(0x21, 0x7F)))
 
 async def fetch_elsewhere(
     origin: Origin,
-    transport_to: Callable[[str], HttpTransport],
+    transport_to: Callable[[str, Privacy], HttpTransport],
     deadline: Deadline,
     credential: RequestAuth,
     asked: Request,
@@ -48,8 +48,14 @@ async def fetch_elsewhere(
         # A service that has moved would answer a stranger, perhaps with only its public records.
         if redirect.status in _MOVED_FOR_GOOD or (credential.secrets and request.target == own_target):
             raise not_followed(redirect, f"it seems to have moved to another origin, {Origin.of(url)}")
-        with closing(transport_to(url)) as transport:
-            response = await transport.send_async(request, deadline, read_only=True)
+        try:
+            # Or any public server could have the gateway read from the network that it stands in.
+            with closing(transport_to(url, privacy_of(response.address))) as transport:
+                response = await transport.send_async(request, deadline, read_only=True)
+        except RequestNotSent as error:
+            if error.permanent:  # It says nothing about the service's health.
+                raise not_followed(response, f"its location cannot be used. {str(error).removesuffix('.')}") from None
+            raise
         if response.status not in REDIRECTS:
             return await inline_or_thread(_checked, redirect, url, request, response)
     raise not_followed(response, f"a read follows at most {MAX_REDIRECTS} redirects")

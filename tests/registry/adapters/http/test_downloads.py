@@ -2,9 +2,12 @@
 
 import pytest
 
+from reach_base.addresses import Privacy
+from reach_base.http import connection
 from reach_base.http.messages import Response
 from registry.adapters.base import Login
 from registry.adapters.errors import ServiceFault
+from registry.adapters.http import downloads
 from registry.adapters.http.authentication import NO_CREDENTIAL
 from registry.adapters.http.downloads import next_url
 from tests.support.http_service import Answer, run_http_service
@@ -102,3 +105,26 @@ def test_a_login_or_a_loop_over_there_is_no_result_and_no_refusal_of_the_credent
 
     assert failure(ServiceFault, {"reply": "text"}, login=BEARER).code == "redirect_not_followed"
     assert len(bucket.requests) <= 5
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "files.test"])
+def test_a_public_service_cannot_lead_to_this_machine(service, bucket, failure, monkeypatch, host):
+    judged = []
+    monkeypatch.setattr(downloads, "privacy_of", lambda address: judged.append(address) or Privacy.PUBLIC)
+    monkeypatch.setattr(connection, "resolve", lambda *_: ["127.0.0.1"])
+    service.on("GET", "/x", redirect(f"http://{host}:{bucket.port}/b/1"))
+
+    error = failure(ServiceFault, config={"base_url": f"http://depot.test:{service.port}"})
+
+    assert (error.code, error.transient, "more private" in error.message) == ("redirect_not_followed", False, True)
+    assert (judged, bucket.requests) == (["127.0.0.1"], [])
+
+
+def test_behind_a_proxy_hosts_are_judged_and_not_the_proxy(service, bucket, call, failure):
+    """`service` stands for the proxy, and answers in place of every host."""
+    service.on("GET", "*", redirect("http://files.test/b/1"), CSV, redirect(f"{bucket.url}/b/1"))
+    config = {"base_url": "http://depot.test", "proxy": service.url}
+
+    assert call(config=config) == "a,b"
+    assert "more private" in failure(ServiceFault, config=config).message
+    assert [each.headers["Host"] for each in service.requests] == ["depot.test", "files.test", "depot.test"]
