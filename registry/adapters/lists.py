@@ -37,6 +37,9 @@ MAX_DEPTH = 4
 MAX_FIELDS = 40
 MAX_CURSOR_LENGTH = 4096
 
+# How many items services put on a page when they are asked for no number, or for too many.
+_USUAL_SIZES = (10, 20, 25, 30, 50, 100, 200, 250, 500, 1000)
+
 _LIST_NAMES = ("items", "data", "results", "records", "rows", "value", "values", "list", "entries", "nodes", "edges")
 _OTHER_LISTS = {"errors", "warnings", "messages", "links", "link", "included", "facets", "schemas", "columns", "sort"}
 _PAYLOADS = ("data", "result", "response", "embedded", "structured", "hits", "d")
@@ -245,11 +248,11 @@ def _total(said: dict[str, Any], items: list[Any], others: list[str], paged: boo
     return total
 
 
-def has_more(signs: Signs, count: int, sent: Mapping[str, Any]) -> bool | None:
+def has_more(signs: Signs, count: int, sent: Mapping[str, Any], offered: Mapping[str, Config]) -> bool | None:
     """Whether anything follows a page of `count` items that was asked for with `sent`. None if it cannot be told."""
     if signs.more is not None:
         return signs.more
-    page, offset, size = (_position(role, signs, sent) for role in ("page", "offset", "size"))
+    page, offset = (_position(role, signs, sent) for role in ("page", "offset"))
     if not count:
         # A service that is asked for no items still tells its total.
         return bool(signs.total and not offset and not page) if signs.total is not None else None
@@ -258,10 +261,30 @@ def has_more(signs: Signs, count: int, sent: Mapping[str, Any]) -> bool | None:
     if offset is not None:
         return offset + count < signs.total
     if page:
-        # Whether pages count from 0 or from 1 is not known, nor whether the service gives as many items as asked.
-        earlier = (page - 1, page) if size and count < size else ()
-        return page * count < signs.total and all(pages * (size or 0) + count != signs.total for pages in earlier)
+        first = first_page(_schema_for("page", offered))
+        pages_before = (page - 1, page) if first is None else (page - first,)
+        sizes = _sizes_if_short(signs, count, sent, offered)
+        is_last = any(pages * size + count == signs.total for pages in pages_before for size in sizes)
+        return not (is_last or (pages_before[0] + 1) * count >= signs.total or 0 < (signs.pages or 0) <= page)
     return None if sent.get(parameter_for("cursor", sent) or "") else count < signs.total
+
+
+def _sizes_if_short(signs: Signs, count: int, sent: Mapping[str, Any], offered: Mapping[str, Config]) -> list[int]:
+    """Give the sizes that a full page may have, or none if this page may be a full one.
+
+    In doubt it is: a needless `more` costs one call, and a missing one loses the rest of the list.
+    """
+    if size := _position("size", signs, sent) or whole_number(_schema_for("size", offered).get("default")):
+        may_be_capped = signs.size is None and count in _USUAL_SIZES
+        return [size] if count < size and not may_be_capped else []
+    # A parameter that is not known by its name may have set the size.
+    asked = (whole_number(value) for name, value in sent.items() if not is_count(name))
+    is_round = count % 4 == 0 or count % 5 == 0
+    return [] if is_round or count in asked else [size for size in _USUAL_SIZES if count < size]
+
+
+def _schema_for(role: str, offered: Mapping[str, Config]) -> Config:
+    return offered.get(parameter_for(role, offered) or "", {})
 
 
 def _position(role: str, signs: Signs, sent: Mapping[str, Any]) -> int | None:
@@ -352,6 +375,6 @@ def more_in(value: Any, attempt: Attempt) -> More | None:
     if (signs := signs_in(value, path)) is NO_SIGNS:
         return None
     items, offered = items_at(value, path) or [], parameters_of(attempt.input_schema)
-    if not has_more(signs, len(items), attempt.params):
+    if not has_more(signs, len(items), attempt.params, offered):
         return None
     return More(signs.total, as_params(next_values(signs, items, attempt.params, offered), offered))

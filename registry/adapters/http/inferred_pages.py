@@ -170,4 +170,4 @@ def _repeats(items: list[Any], earlier: list[Any], *, is_trial: bool) -> bool:
 
 def _identity(item: Any) -> Any:
     """What shows an item to be one that came before, though its other fields may have changed since."""
-    return item.get("id", item) if isinstance(item, dict) else item
+    return item["id"] if isinstance(item, dict) and item.get("id") not in (None, "") else item

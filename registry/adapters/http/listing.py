@@ -69,10 +69,11 @@ class Page:
     items: list[Any]
     # The values that it was asked for with, by the service's names for them.
     sent: Config
+    offered: Mapping[str, Config]
 
     @property
     def has_more(self) -> bool | None:
-        return lists.has_more(self.signs, len(self.items), self.sent)
+        return lists.has_more(self.signs, len(self.items), self.sent, self.offered)
 
 
 class Listing:
@@ -105,7 +106,8 @@ class Listing:
             lists.parameter_for(role, [*sent, *self.offered]) for role in ("page", "offset", "cursor")
         )
         signs, items = in_headers.over(lists.signs_in(value, path, paged=paged)), lists.items_at(value, path) or []
-        return Page(signs if (signs.total or 0) >= len(items) else replace(signs, total=None), items, sent)
+        signs = signs if (signs.total or 0) >= len(items) else replace(signs, total=None)
+        return Page(signs, items, sent, self.offered)
 
     def more_in(self, target: str, headers: Mapping[str, str], value: Any) -> More | None:
         """Say what the service has beyond a reply that was read alone."""

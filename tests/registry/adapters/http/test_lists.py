@@ -15,6 +15,7 @@ from tests.support.subjects import SECRET, Case, Subject
 
 TEN = [{"id": number} for number in range(10)]
 NUMBER, TEXT = {"type": "integer"}, {"type": "string"}
+PAGED = {"page": NUMBER, "limit": NUMBER}
 BY_PAGE = {"by": "page", "size_param": "limit", "inferred": True}
 
 
@@ -88,7 +89,17 @@ def link(**relations):
         ),
         ({"entry": TEN, "link": [{"relation": "next", "url": "http://h/?_getpages=a"}]}, {}, {}, {}, More()),
         ({"items": TEN, "metadata": {"continue": "e"}}, {}, {"continue": TEXT}, {}, More(None, {"continue": "e"})),
+        # The service may give fewer than were asked for, or always this few.
+        (TEN, {"X-Total-Count": "110"}, PAGED, {"page": 1, "limit": 100}, More(110, {"page": 2})),
+        (TEN, {"X-Total-Count": "110"}, PAGED, {"page": 2, "limit": 100}, More(110, {"page": 3})),
+        (TEN[:5], {"X-Total-Count": "15"}, PAGED, {"page": 2}, More(15, {"page": 3})),
+        (TEN[:3], {"X-Total-Count": "13"}, PAGED | {"n": NUMBER}, {"page": 2, "n": 3}, More(13, {"page": 3})),
         # The list ends here.
+        (TEN[:1], {"X-Total-Count": "121"}, PAGED, {"page": 13}, None),
+        (TEN[:7], {"X-Total-Count": "107"}, PAGED, {"page": 3}, None),
+        (TEN[:5], {"X-Total-Count": "25"}, {"page": NUMBER, "limit": {"default": 10}}, {"page": 3}, None),
+        (TEN[:5], {"X-WP-Total": "25", "X-WP-TotalPages": "3"}, PAGED, {"page": 3}, None),
+        (TEN, {"X-Total-Count": "30"}, {"page": NUMBER | {"default": 0}}, {"page": 2}, None),
         (TEN, {"X-Total-Count": "10"}, {}, {}, None),
         (
             TEN[:1],
@@ -233,6 +244,13 @@ def test_a_service_that_gives_everything_when_no_page_is_named_has_nothing_repea
     for rule in (BY_PAGE, BY_PAGE | {"start": 1}):
         reply = read({"page": NUMBER}, pages=rule)
         assert (reply.value, reply.more, reply.truncated) == (everything, None, None)
+
+
+def test_items_whose_id_is_null_are_not_taken_for_one_another(service, read):
+    items = [{"id": None, "n": number} for number in range(20)]
+    service.on("GET", "/list", Answer(json=items[:10]), Answer(json=items[10:]), Answer(json=[]))
+
+    assert read({"page": NUMBER}, pages=BY_PAGE | {"start": 1}).value == items
 
 
 @pytest.mark.parametrize("answer", [Answer(json={"id": 1, "lines": TEN}), Answer(json=TEN), Answer(json=7)])
