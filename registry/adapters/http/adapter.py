@@ -56,7 +56,7 @@ class HttpAdapter(HttpSettings, OverHttp):
             reply,
             more=listing.more_in(request.target, response.headers, reply.value) if may_be_a_list else None,
             headers=told_headers(response.headers, attempt.endpoint, credential),
-            job_location=job_location(response, request, self._origin, credential),
+            job_location=job_location(response, request, self._origin, credential, read_only=attempt.read_only),
             original=files.original_of(response),
             unfinished=response.status == HTTPStatus.ACCEPTED,
         )

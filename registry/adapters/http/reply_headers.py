@@ -9,7 +9,7 @@ from reach_base.problems import Problem, field_path
 from reach_base.redaction.secrets import looks_secret
 from registry.adapters.base import Config
 from registry.adapters.http.authentication import RequestAuth
-from registry.adapters.http.endpoint import is_header_name
+from registry.adapters.http.endpoint import READ_METHODS, is_header_name
 from registry.adapters.http.redirects import own_location
 
 ALWAYS_TOLD = ("location", "etag")
@@ -27,14 +27,20 @@ def told_headers(headers: Mapping[str, str], endpoint: Config, credential: Reque
     return {name: _without_key(header_text(value), credential) for name, value in values}
 
 
-def job_location(response: Response, request: Request, origin: Origin, credential: RequestAuth) -> str:
+def job_location(
+    response: Response, request: Request, origin: Origin, credential: RequestAuth, *, read_only: bool
+) -> str:
     """Give the path and query at which the response says that its job can be asked after, if that is on this origin."""
     named = next((response.headers[name] for name in _JOB_HEADERS if name in response.headers), "")
     # Every reply may have a Content-Location. Only that of a 202 is a job's, as in FHIR's exports.
     if not named and response.status == HTTPStatus.ACCEPTED:
         named = response.headers.get("content-location", "")
     target = own_location(named, request, origin) if 0 < len(named) <= MAX_VALUE_LENGTH else None
-    return _without_key(target or "", credential)
+    # Where a GET is the write, each poll of its own path might be another.
+    is_own_path = target and target.partition("?")[0] == request.target.partition("?")[0]
+    if not target or (is_own_path and not read_only and request.method in READ_METHODS):
+        return ""
+    return _without_key(target, credential)
 
 
 def header_text(value: str) -> str:

@@ -147,6 +147,13 @@ def test_a_job_with_no_location_at_the_service_is_not_polled(support, shop, firs
     assert (support.call("refund_order", REFUND)["status"], len(shop.requests)) == (status, 1)
 
 
+def test_a_write_by_get_is_not_made_again_by_polling_its_own_location(support, shop):
+    with_options(refund_order(action="write"), job=AT_LOCATION, method="GET")
+    shop.on("GET", "*", lambda request: Answer(status=202, headers={"Content-Location": request.target}))
+
+    assert (support.call("refund_order", REFUND)["status"], len(shop.requests)) == ("unknown", 1)
+
+
 def test_a_job_needs_both_its_poll_and_its_params_or_neither(shop):
     with pytest.raises(InvalidInput, match=r"job\.poll: is required"):
         with_options(refund_order(), job=AT_LOCATION | {"params": {"id": "id"}})
