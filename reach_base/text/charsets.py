@@ -21,7 +21,7 @@ def decode(data: bytes, label: str | None) -> str:
         return data.decode(label or "").removeprefix("\ufeff")
     # The standard reads GBK with the decoder of its superset.
     name = "gb18030" if encoding.name == "gbk" else encoding.name
-    has_gaps = name.startswith(("gb", "windows-")) and not data.startswith(_BYTE_ORDER_MARKS)
+    has_gaps = name.startswith(("gb", "windows-", "big5", "euc-jp")) and not data.startswith(_BYTE_ORDER_MARKS)
     text: str = webencodings.decode(data, name, _GAPS if has_gaps else "strict")[0]
     return text.removeprefix("\ufeff")
 
@@ -34,14 +34,26 @@ def xml_label(data: bytes) -> str | None:
 
 
 def _fill_gap(error: UnicodeError) -> tuple[str, int]:
-    """Read a byte that the standard defines and Python's codec does not."""
+    """Read a character that the standard defines and Python's codec does not."""
     assert isinstance(error, UnicodeDecodeError)
     byte = error.object[error.start]
     if error.encoding == "gb18030" and byte == 0x80:
         return "€", error.start + 1
     if error.encoding == "charmap" and 0x80 <= byte <= 0x9F:
         return chr(byte), error.start + 1
+    pair = error.object[error.start : error.start + 2]
+    # The standard has Microsoft's additions, such as € and ①.
+    if error.encoding == "big5hkscs":
+        return pair.decode("cp950"), error.start + 2
+    if error.encoding == "euc_jp" and len(pair) == 2 and all(0xA1 <= each <= 0xFE for each in pair):
+        return _in_shift_jis(pair).decode("cp932"), error.start + 2
     raise error
+
+
+def _in_shift_jis(euc_pair: bytes) -> bytes:
+    """Both encodings number the same table, in rows of 94 and of 188."""
+    lead, trail = divmod((euc_pair[0] - 0xA1) * 94 + euc_pair[1] - 0xA1, 188)
+    return bytes([lead + (0x81 if lead < 0x1F else 0xC1), trail + (0x40 if trail < 0x3F else 0x41)])
 
 
 codecs.register_error(_GAPS, _fill_gap)

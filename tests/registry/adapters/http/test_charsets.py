@@ -20,6 +20,8 @@ NAME = "镕喆 𠮷"
         ("text/plain; charset=x-gbk", b"\x805", "€5"),
         ("text/plain; charset=iso-8859-1", b"\x93\x805\x94\x81", "“€5”\x81"),
         ("text/plain; charset=shift_jis", "①髙".encode("cp932"), "①髙"),
+        ("text/plain; charset=euc-jp", b"\xad\xa1\xfc\xe2\xb6\xb6", "①髙橋"),
+        ("text/plain; charset=big5", "價€5".encode("cp950"), "價€5"),
         ("text/plain; charset=ks_c_5601-1987", "똠".encode("cp949"), "똠"),
         ("text/csv; charset=gb2312", NAME.encode("utf-8-sig"), NAME),
         ("text/csv", NAME.encode("utf-16"), NAME),
