@@ -13,6 +13,7 @@ _CAVEATS = (
     *("more", "headers"),
 )
 _MORE = "The service has more items than this call read. For those, call again, adding any more.next to the arguments."
+_MORE_IN_A_STEP = "One of its steps read only a part of a list. If that matters, tell the user."
 _PENDING = "This has not happened yet, and may still. Say so, and do not call the tool again for it."
 _UNREPEATABLE = "It may have been carried out, or may still be. If it changes anything, do not call it again: say so."
 _ALREADY_DONE = (
@@ -81,7 +82,7 @@ class Outcome:
         shown = {"status": self.status, **{name: self.meta.get(name) for name in _GROUNDING}}
         shown |= {name: self.meta[name] for name in _CAVEATS if self.meta.get(name)}
         if "more" in shown:
-            shown["hint"] = _MORE
+            shown["hint"] = _MORE_IN_A_STEP if "steps" in self.meta else _MORE
         if self.ok:
             return exact.dumps(shown | {"result": self.envelope["result"]})
         rest = {"task_id": self.task_id, "error": self.error, "hint": None if self.finished else _PENDING}

@@ -42,6 +42,8 @@ class Record:
     ms: int = 0
     # Why its result is less than what was asked for, if it is.
     degraded: str = ""
+    # Whether the service has more of the list that it read.
+    more: bool = False
     # Whether it is the run of a nested workflow.
     nested: bool = False
     # What that run's progress said when it had succeeded.

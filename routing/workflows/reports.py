@@ -53,6 +53,9 @@ def result_of(flow: Flow, progress: Progress, values: Values, max_output_size: i
     lacking = statuses - {Status.SUCCESS, SKIPPED}
     if cause := values.degraded(flow.steps) or ("step_without_result" if lacking else ""):
         result.meta.update(degraded=True, degraded_because=cause)
+    if any(record.more for record in progress.records.values()):
+        # The result need not be that list, and the run has no parameter that is known to lead on.
+        result.meta["more"] = {"total": None, "next": None}
     return result
 
 
@@ -76,6 +79,8 @@ def _line(step: Step, progress: Progress) -> dict[str, Any]:
         line["latency_ms"] = ms
     if (width := progress.widths.get(step.id)) is not None:
         line["items"] = width
+    if any(record.more for record in latest):
+        line["more"] = True
     if step.alternative and any(record.role == Role.ALTERNATIVE for record in latest):
         line["on_error"] = step.alternative.capability
     if error := next((record.error for record in latest if record.has_failed), None):

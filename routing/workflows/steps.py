@@ -126,6 +126,7 @@ class Steps:
         elif record.is_open:
             record.waits = [{"step": record.key, "task_id": call.pk, "needs": "resolution"}]
         record.ms, record.degraded = _work_ms(call), record.degraded or _degraded(call, envelope["meta"])
+        record.more = "more" in envelope["meta"]
         if call.is_run:
             inner = Progress.of(call.progress)
             record.ms, record.handed_up, record.lasting = inner.spent_ms, inner.handed_up, inner.lasting

@@ -33,6 +33,7 @@ _MORE = (
 _MORE_UNREACHABLE = (
     "The service has more items than this call read. Ask for another page or narrow the request, or say so."
 )
+_MORE_IN_A_STEP = "A step that is marked more read only a part of a list. If that matters, tell the user."
 # In place of hints that name REST routes.
 _ERROR_HINTS = {
     "no_such_capability": f"Use a listed tool, or one that {SEARCH} finds if that is listed.",
@@ -91,7 +92,8 @@ def _report(envelope: Envelope) -> Json:
     if link := meta.get("next"):
         report |= {"next_cursor": link.partition("cursor=")[2], "hint": _CUT}
     if more := meta.get("more"):
-        report["hint"] = f"{_MORE if more['next'] else _MORE_UNREACHABLE} {report.get('hint', '')}".strip()
+        hint = _MORE_IN_A_STEP if "steps" in meta else _MORE if more["next"] else _MORE_UNREACHABLE
+        report["hint"] = f"{hint} {report.get('hint', '')}".strip()
     if status == Status.SUCCESS:
         report["result"] = envelope["result"]
     elif error := envelope["error"]:

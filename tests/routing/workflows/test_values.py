@@ -3,9 +3,11 @@
 from decimal import Decimal
 
 import pytest
+from reach_client.outcome import Outcome
 
+from routing.api.mcp.results import call_result
 from tests.support import cast
-from tests.support.flows import bodies, define, sent, statuses, step, stock_shop, tool, undo
+from tests.support.flows import bodies, define, sent, statuses, step, stock_shop, tool, undo, workflow
 from tests.support.http_service import Answer
 
 DOWN = Answer(status=400, json={"error": "no"})
@@ -115,6 +117,22 @@ def test_a_degraded_result_feeds_reads_but_no_write_however_indirectly(support, 
         define(*reads, step("pay") | use)
         assert support.call("flow").outcome == (200, "failed", "degraded_input")
     assert "pay" not in sent(shop)
+
+
+def test_a_run_says_which_step_read_only_a_part_of_a_list(support, shop):
+    shop.on("GET", "/look", Answer(json=[{"id": 1}], headers={"X-Total-Count": "121"}))
+    define(step("look"), step("pay", params={"id": "${look[0].id}"}), result="${look}")
+    cast.configure(workflows=[workflow(step("inner", "flow"), step("peek"), name="outer")])
+
+    for name, partial in (("flow", "look"), ("outer", "inner")):
+        reply = support.call(name, allow_duplicate=True)
+        assert (reply["status"], reply["meta"]["more"]) == ("success", {"total": None, "next": None})
+        assert [line["id"] for line in reply["meta"]["steps"] if line.get("more")] == [partial]
+        for told in (call_result(reply)["structuredContent"]["hint"], Outcome(reply).for_model()):
+            assert "only a part of a list" in told and "again" not in told
+
+    shop.on("GET", "/look", Answer(json=[{"id": 2}]))
+    assert "more" not in support.call("flow")["meta"]
 
 
 def test_a_degraded_result_feeds_no_compensation(support, shop):
