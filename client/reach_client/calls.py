@@ -47,13 +47,15 @@ def ask(
     query: str,
     params: Mapping[str, Any] | None = None,
     *,
+    select: str | None = None,
     tags: Sequence[str] | None = None,
     request_id: str | None = None,
     wait: float = 0,
 ) -> Steps[Outcome]:
     """Have the gateway choose a tool for these words, fill in its parameters and call it."""
-    first = yield from submit(gateway, "/v1/ask", {"query": query, "params": params, "tags": tags}, request_id)
-    last = yield from follow(gateway, first, approval_seconds=wait)
+    body = {"query": query, "params": params, "select": select, "tags": tags}
+    first = yield from submit(gateway, "/v1/ask", body, request_id)
+    last = yield from follow(gateway, first, approval_seconds=wait, select=select)
     return (yield from _with_later_pages(gateway, Outcome(first.envelope | last.envelope)))
 
 

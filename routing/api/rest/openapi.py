@@ -70,7 +70,7 @@ _ERROR = record(
 )
 _STEP = record(
     dict.fromkeys(("id", "capability", "status"), TEXT),
-    {"code": TEXT, "reasons": _TEXTS, "depends_on": _TEXTS, "conditional": FLAG},
+    {"code": TEXT, "reasons": _TEXTS, "depends_on": _TEXTS, "conditional": FLAG, "more": FLAG},
 )
 _FILE = {**dict.fromkeys(("file", "filename", "content_type", "sha256"), TEXT), "size": COUNT}
 _META = record(
@@ -141,7 +141,7 @@ _ROUTE = {
 }
 _FORMATTED_TOOL = {"type": "object", "description": "As `format` says."}
 _ASKED = _ENVELOPE | {"status": {"enum": [*Status.values, PROPOSED]}, "route": record(_ROUTE)}
-_PROPOSED_CALL = record(_CALLED | {"context": {"type": "object"}, "trace_id": TEXT})
+_PROPOSED_CALL = record(_CALLED | {"context": {"type": "object"}, "trace_id": TEXT}, {"select": TEXT})
 _SCHEMAS = {
     "Approval": _APPROVAL,
     "Approvals": record({"approvals": list_of(_APPROVAL), "total": COUNT}),

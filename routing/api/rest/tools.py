@@ -99,7 +99,7 @@ _WORDS = {
 _ROUTE = object_schema(_WORDS | {name: _CALL[name] for name in ("trace_id", "context", "request_id")}, "query")
 _KNOWN = {"type": "object", "description": "Values that are already known. They are used as they are."}
 _FALLBACK = {"type": "boolean", "description": "False lets no other tool stand in for one that fails."}
-_ASK_OPTIONS = {"params": _KNOWN, "timeout_ms": _CALL["timeout_ms"], "fallback": _FALLBACK}
+_ASK_OPTIONS = {"params": _KNOWN, "select": _CALL["select"], "timeout_ms": _CALL["timeout_ms"], "fallback": _FALLBACK}
 _ASK = object_schema(_ROUTE["properties"] | _ASK_OPTIONS, "query")
 
 
@@ -174,6 +174,8 @@ def _about(asked: Asked) -> dict[str, Any]:
     elif envelope["status"] == PROPOSED:
         # Without its context it would run for no user, and so not as it was checked.
         about["proposed_call"] = call | {"context": request.context, "trace_id": request.trace_id}
+        if request.select:
+            about["proposed_call"]["select"] = request.select
     return about
 
 

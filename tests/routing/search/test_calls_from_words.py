@@ -32,6 +32,15 @@ def test_a_read_is_filled_in_from_its_pattern_and_called(support, shop, text):
     assert [request.query for request in shop.requests] == [{"parcel": ["TRK0042"]}]
 
 
+def test_select_applies_to_a_read_and_goes_with_a_proposal(support, shop):
+    cast.configure(capabilities=[cast.refund_order()])
+
+    assert ask(support, "track parcel TRK0042", select="[").outcome == (400, "failed", "malformed_request")
+    assert ask(support, "track parcel TRK0042", select="from")["result"] == "/track_parcel"
+    proposed = ask(support, "refund_order", params=cast.REFUND, select="id")["proposed_call"]
+    assert (proposed["select"], len(shop.requests)) == ("id", 1)
+
+
 def test_a_repeated_request_id_does_not_call_again(support, shop):
     assert len({ask(support, "track parcel TRK0042", request_id="r-1")["task_id"] for _ in range(2)}) == 1
     assert len(shop.requests) == 1
