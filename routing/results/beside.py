@@ -18,6 +18,7 @@ from routing.results.masking import Masker
 
 # A cursor or a header is about the first or last records of a list, so only these are searched for hidden values.
 _ITEMS_AT_EACH_END = 10
+_DIGEST = re.compile("[A-Za-z0-9+/]{8}")
 _BASE64 = re.compile("[A-Za-z0-9+/_-]{4,}")
 
 
@@ -71,6 +72,8 @@ class _Hidden:
 
     def is_in(self, name: str, text: str) -> bool:
         """Whether a header or a cursor is masked by its name or its text, or repeats a hidden value."""
+        if name == "etag" and _DIGEST.search(text):
+            return True  # Often a hash of the whole body, against which a short hidden value could be guessed.
         readings = list(dict.fromkeys(_readings(text)))
         if any(self._changes(each, readings) for each in (name, name.removeprefix("x-"))):
             return True

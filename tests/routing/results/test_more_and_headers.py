@@ -131,6 +131,11 @@ def test_masks_reach_headers(body, mask, location, shown):
     assert beside(body, mask, location=location) == {"headers": {"location": location if shown else MASK}}
 
 
+@pytest.mark.parametrize(("etag", "shown"), [('W/"7"', True), ('"5d41402abc4b2a76b9719d911017c592"', False)])
+def test_with_masks_an_etag_that_could_be_a_hash_is_withheld(etag, shown):
+    assert beside({"salary": 900}, ["salary"], etag=etag) == {"headers": {"etag": etag if shown else MASK}}
+
+
 def test_a_fallback_that_is_one_page_says_so_without_its_own_parameters(support, shop):
     failing = list_orders(name="fast", endpoint_config={"service": "shop", "path": "/down"}, retries=0)
     configure(capabilities=[list_orders(), failing | {"fallback": {"capability": "list_orders"}}])
