@@ -183,9 +183,23 @@ def converted(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CallR
         params = capability.converted(given)
     except InvalidInput as error:
         raise invalid_params(error.problems) from None
+    if request.step and _drops_null(given, params):
+        # From a model, null means "left out". From an earlier step it is a value that is missing, such as an amount.
+        params = given
     if params is request.params:
         return request
     return replace(request, params=params, unconverted_params=None if params is given else given)
+
+
+def _drops_null(given: object, converted: object) -> bool:
+    """Whether a field that was null has been left out, or given its default."""
+    if given is converted:
+        return False
+    if isinstance(given, dict) and isinstance(converted, dict):
+        return any(name not in converted or _drops_null(item, converted[name]) for name, item in given.items())
+    if isinstance(given, list) and isinstance(converted, list):
+        return any(map(_drops_null, given, converted))
+    return given is None
 
 
 def with_files(snapshot: Snapshot, caller: Caller, request: CallRequest) -> CallRequest:

@@ -135,6 +135,19 @@ def test_a_run_says_which_step_read_only_a_part_of_a_list(support, shop):
     assert "more" not in support.call("flow")["meta"]
 
 
+@pytest.mark.parametrize("amount", [{"type": "number"}, {"type": "number", "default": 100}])
+def test_a_null_from_an_earlier_step_is_not_left_out_as_a_models_is(support, shop, amount):
+    shop.on("GET", "/look", Answer(json={"amount": None}))
+    cast.configure(capabilities=[tool("pay", input_schema={"type": "object", "properties": {"amount": amount}})])
+    define(step("look"), step("pay", params={"amount": "${look.amount}"}))
+
+    reply = support.call("flow")
+
+    assert (reply["status"], sent(shop)) == ("failed", ["look"])
+    assert "amount" in reply.text
+    assert support.call("pay", {"amount": None})["status"] == "success"
+
+
 def test_a_degraded_result_feeds_no_compensation(support, shop):
     shop.on("GET", "/look", Answer(status=500))
     shop.on("POST", "/ship", DOWN)
