@@ -23,6 +23,7 @@ from routing.calls.errors import Failure, Refusal, forbidden
 from routing.calls.gate.authentication import in_context
 from routing.calls.request import ID, malformed
 from routing.calls.retention.files import give_up_file
+from routing.files.forms import BadForm, FormWriter
 from routing.files.models import Owner, StoredFile
 from routing.files.reading import find_files, open_described, open_file
 from routing.files.writing import CHUNK_BYTES, FileTooLarge, FileWriter, NoRoom, NotStored
@@ -38,6 +39,7 @@ _NO_FILE = Failure(
     "gate",
 )
 _REFUSALS = {
+    BadForm: (400, "Send it as curl -F file=@scan.pdf does, with any user_id in the URL's query."),
     FileTooLarge: (413, "Send a smaller file."),
     NoRoom: (429, "Remove files with DELETE /v1/files/{id}, or wait for them to expire."),
     NotStored: (409, "Send the file again."),
@@ -66,7 +68,7 @@ class Upload:
     """Asks the server to read the body into a file. It needs a thread only while it stores a chunk."""
 
     view: _OwnerView
-    writer: FileWriter
+    writer: FileWriter | FormWriter
 
     async def receive(self, body: AsyncIterator[bytes], run: Callable[[Callable[[], Any]], Awaitable[Any]]) -> Response:
         gathered = bytearray()
@@ -79,6 +81,7 @@ class Upload:
             return await run(lambda: self._finish(bytes(gathered)))
         except (NotStored, DatabaseError) as error:
             failure = error
+            await run(self.writer.discard)
             return await run(lambda: rendered(self.view.handle_exception(failure)))
         except Exception:
             await run(self.writer.discard)
@@ -102,18 +105,19 @@ class FilesView(_OwnerView):
     def post(self, request: Request) -> Response:
         """Store a file.
 
-        The body is the file's bytes, and `Content-Type` is its type. Give the reply's `file` to a tool.
+        The body is the file's bytes, and `Content-Type` is its type. A multipart form with just one file
+        is taken too. Give the reply's `file` to a tool.
         """
         query, content_type = self.read_query(), request.META[UPLOAD_TYPE]
-        if media_type(content_type) == "multipart/form-data":
-            raise malformed(Problem("body", "must be the file's bytes and not a form, as curl --data-binary sends"))
+        is_form = media_type(content_type) == "multipart/form-data"
         if media_type(content_type) == "application/x-www-form-urlencoded":
             content_type = ""  # What curl and urllib send when they are told no type.
         filename = query.get("filename", "")
         if problem := filename_problem(filename) or (content_type and content_type_problem(content_type)):
             raise malformed(Problem("file", problem))
         reply: Any = Response()
-        reply.upload = Upload(self, FileWriter(self.owner(query), filename, content_type, request.META[UPLOAD_LENGTH]))
+        writer = FormWriter if is_form else FileWriter
+        reply.upload = Upload(self, writer(self.owner(query), filename, content_type, request.META[UPLOAD_LENGTH]))
         return reply
 
 

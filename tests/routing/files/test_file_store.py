@@ -9,6 +9,7 @@ from django.test import override_settings
 from reach_base.files.content import NewFile
 from routing.calls.retention.erasure import erase_user
 from routing.calls.retention.files import prune_files
+from routing.files.forms import FormWriter
 from routing.files.models import Chunk, Owner, StoredFile
 from routing.files.reading import FileLost, find_files, open_file
 from routing.files.writing import CHUNK_BYTES, MIN_BYTES, FileTooLarge, FileWriter, NoRoom, store_files
@@ -82,10 +83,38 @@ def test_an_upload_that_breaks_off_leaves_nothing(gateway, support):
     wait_until(lambda: not StoredFile.objects.exists())
 
 
-@pytest.mark.parametrize("options", [{"params": {"filename": "../a"}}, {"files": {"file": b"a"}}])
-def test_a_form_or_a_name_with_a_folder_is_refused(support, options):
-    assert support.http.post("/v1/files", **options).status_code == 400
+@pytest.mark.parametrize("content", [b"", SCAN + b"\r\n--"], ids=["empty", "chunks"])
+def test_the_file_in_a_form_is_stored(support, content):
+    stored = support.http.post("/v1/files?user_id=ann", files={"any": ("März.png", content, "application/pdf")}).json()
+
+    assert described(stored, content, "März.png").items() <= stored.items()
+    assert download(support, stored, user_id="ann").content == content
+
+
+def test_a_bad_form_or_a_name_with_a_folder_is_refused_and_leaves_nothing(support):
+    form = {"Content-Type": "multipart/form-data; boundary=b"}
+    part = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n' + SCAN
+    cases = [
+        ({"params": {"filename": "../a"}}, "no folder"),
+        ({"files": {"one": SCAN, "two": b"a"}}, "one file"),
+        ({"files": {"file": b"a"}, "data": {"user_id": "ann"}}, "no other field"),
+        ({"content": part, "headers": form}, "no closing boundary"),
+        ({"content": b"--b--\r\n", "headers": form}, "no file"),
+        ({"content": part, "headers": {"Content-Type": "multipart/form-data"}}, "not the form"),
+    ]
+
+    for options, cause in cases:
+        refused = support.http.post("/v1/files", **options)
+        assert refused.status_code == 400 and cause in refused.json()["error"]["message"]
     assert not StoredFile.objects.exists()
+
+
+@override_settings(REACH_MAX_STORED_FILE_BYTES=1000)
+def test_a_form_is_stopped_at_the_limit_whether_or_not_it_announces_its_size(store):
+    with pytest.raises(FileTooLarge):
+        FormWriter(ANN, "", "multipart/form-data; boundary=b", len(SCAN))
+    with pytest.raises(FileTooLarge):
+        FormWriter(ANN, "", "multipart/form-data; boundary=b", None).write(SCAN)
 
 
 def test_an_expired_file_is_gone_at_once_and_then_removed(support):
