@@ -13,7 +13,7 @@ from reach_site.console import health, integrity
 from reach_site.console.access.pages import access_check, agent_page
 from reach_site.console.api_import.pages import preview_page, source_page
 from reach_site.console.catalogue import catalogue
-from reach_site.console.downloads import approval_file
+from reach_site.console.downloads import approval_file, console_test_file
 from reach_site.console.guided.service_pages import choose_service_page, credential_page, service_page, start_page
 from reach_site.console.guided.tables_page import tables_page
 from reach_site.console.guided.tool_page import tool_page
@@ -43,6 +43,7 @@ _GUIDED_FORM = [
     _page("register/services/<str:service>/credential/", keeps_unsaved(credential_page), "credential"),
     _page("register/services/<str:service>/tool/", keeps_unsaved(tool_page), "new-tool"),
     _page("register/services/<str:service>/tables/", keeps_unsaved(tables_page), "tables"),
+    _page("register/files/<reference>/", console_test_file, "file"),
     _page("register/tools/<str:name>/", keeps_unsaved(tool_page), "tool"),
 ]
 

@@ -1,5 +1,6 @@
 """A person's test of a tool: an ordinary call through the gate, which carries its definition with it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.db.models import QuerySet
@@ -17,6 +18,8 @@ from routing.calls.errors import Refusal, forbidden
 from routing.calls.gate.checks import converted
 from routing.calls.models import Call
 from routing.calls.request import CallRequest
+from routing.files.models import Owner, StoredFile
+from routing.files.reading import find_files
 from routing.policy.console_tests import ConsoleTestDenied, decide_console_test, tester
 
 # With no shaping the result is the raw reply. With no fallback, later retry or `idempotent`, a write goes once.
@@ -54,6 +57,11 @@ class ConsoleTest:
         except ConsoleTestDenied as denied:
             raise forbidden(denied.decision) from None
         return gate.submit(current_snapshot(), caller, request).envelope["task_id"]
+
+
+def files_of_tests(person: Person, references: Iterable[str]) -> dict[str, StoredFile]:
+    """Fetch those of the files that the person's own tests were given, by reference."""
+    return find_files(Owner(-person.pk, person.username), references)
 
 
 def tests_by(person: Person) -> QuerySet[Call]:

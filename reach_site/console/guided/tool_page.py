@@ -15,6 +15,7 @@ from django.utils.translation import gettext as _
 
 from reach_base import exact_json
 from reach_base.encryption import DecryptionFailed
+from reach_base.files.references import Description, references_in
 from reach_base.ids import new_id
 from reach_base.pages.display import badge, moment
 from reach_base.pages.readable import laid_out
@@ -40,9 +41,9 @@ from registry.manifests.kinds import KINDS
 from registry.manifests.kinds.base import Document
 from registry.manifests.kinds.capabilities import route_configs
 from registry.manifests.kinds.shaping import CAPABILITY_FIELDS
-from registry.models import Action, Capability
+from registry.models import Action, Capability, Person
 from routing.calls import interventions
-from routing.calls.console_tests import ConsoleTest, tests_by
+from routing.calls.console_tests import ConsoleTest, files_of_tests, tests_by
 from routing.calls.envelope import call_envelope
 from routing.calls.errors import Refusal
 from routing.calls.models import Call
@@ -228,6 +229,7 @@ class _ToolPage:
             "automatic": action if is_automatic else None,
             "advice": list(advice_on(document, is_write, self._workspace.descriptions())),
             "test": reply.state(),
+            "files": reply.files(self._workspace.person),
             "shaped": reply.shaped(self._form["output_schema"].value() or ""),
         }
 
@@ -273,6 +275,11 @@ class TestReply:
             "call": self.call,
             **self.envelope,
         }
+
+    def files(self, person: Person) -> list[Description]:
+        """Describe the reply's files that can still be downloaded."""
+        found = references_in([self._raw, self.envelope.get("meta")])
+        return [row.description for row in files_of_tests(person, (reference for _, reference in found)).values()]
 
     def shaped(self, choice: str) -> dict[str, Any]:
         if not self.succeeded:

@@ -19,6 +19,7 @@ from registry.proposals.entries import working_entry
 from routing.calls.models import Call
 from tests.reach_site.console.visitor import Visitor, _Inputs, errors
 from tests.support import cast, plugins
+from tests.support.http_service import Answer
 from tests.support.programs import wait_until
 
 START = "/admin/register/"
@@ -259,6 +260,22 @@ def test_a_write_is_asked_about_first_and_a_confirmation_sends_only_that_once(ga
         settled(admin, path, press(admin, path, asked, confirmed=confirmed))
     sent = [request.json() for request in shop.requests if request.method == "POST"]
     assert sent == [{"order_id": "A1", "amount": Decimal("25.10")}]
+
+
+def test_only_the_tester_downloads_the_file_that_a_test_got(gateway, admin, owner, shop):
+    shop.on("POST", "/page", Answer(body=b"<script>", headers={"Content-Type": "image/png"}))
+    path, values = (
+        tool_url("refund_order"),
+        {"endpoint_config.path": "/page", **row(0, value="A1"), **row(1, value="5")},
+    )
+    asked = admin.submit(path, do="test", **values)
+    page = settled(admin, path, press(admin, path, asked, confirmed=asked.context_data["confirmation"]))
+
+    link = f"{START}files/{page.context_data['files'][0]['file']}/"
+    assert f'href="{link}"' in page.text
+    fetched = admin.get(link)
+    assert (fetched.getvalue(), fetched["Content-Type"]) == (b"<script>", "application/octet-stream")
+    assert owner.get(link).status_code == 404
 
 
 def test_an_owner_can_cancel_a_waiting_test_that_nobody_else_can_open(owner, admin):
