@@ -30,6 +30,7 @@ from tests.support.contract_calls import Driver
 from tests.support.gate_calls import caller, calling, example_of, import_all
 from tests.support.http_service import HANG, RESET, Answer, run_http_service
 from tests.support.programs import free_port
+from tests.support.stored_files import described, download
 from tests.support.subjects import EXACT_NUMBERS, REPLY_CAP, SECRET, Case, Subject
 
 PATHS = {"jsonrpc": "/a2a", "http+json": "/rest", "jsonrpc-0.3": "/a2a"}
@@ -193,6 +194,20 @@ def test_the_manuals_example(agent, gateway):
         [{"name": "report", "content": {"supplier": "Acme"}}],
     )
     assert parts.get_text_parts(agent.messages[-1].parts) == ["Report on the supplier named in the data."]
+
+
+@pytest.mark.parametrize("as_job", [False, True])
+def test_an_agents_file_is_stored_and_can_be_sent_back(agent, gateway, monkeypatch, as_job):
+    if as_job:
+        monkeypatch.setattr("registry.adapters.a2a.adapter.QUICK_PAUSES", [])
+    fields = {"message": {"type": "string"}, "scan": {"type": "string", "contentEncoding": "base64"}}
+    with calling(registered(f"{agent.url}/a2a", input_schema={"type": "object", "properties": fields})) as call:
+        api = Api(gateway.url, cast.agent_key("support"))
+        file = api.finished(call("ask", message="files"))["result"]["artifacts"][0]["content"][0]
+
+        assert file == described(file, b"\0", "a.png", "image/png") and download(api, file).content == b"\0"
+        assert api.finished(call("ask", message="status", scan=file["file"]))["status"] == "success"
+    assert parts.get_data_parts(agent.messages[-1].parts) == [{"scan": "AA=="}]
 
 
 def conversing(url):
